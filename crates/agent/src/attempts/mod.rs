@@ -1,0 +1,221 @@
+//! The agent's decisions about its attempts. No I/O.
+//!
+//! An attempt has an entry from its order until the tracker has acknowledged its end, and is then
+//! remembered as closed until no copy of its order can be taken any more. So none starts twice.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use accelbus_protocol::{
+    Timestamp,
+    api::agent::{Ending, Progress, Report, Start},
+    job::AttemptId,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::keeper::wire::KeeperId;
+
+/// Each may carry two tails, and all must fit in one message.
+const MOST_PER_REPORT: usize = 48;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub devices: Vec<String>,
+    pub grace_ms: u64,
+    /// `None` while it waits for a keeper. Only an entry with one is in the journal.
+    pub keeper: Option<KeeperId>,
+    /// The boot in which the keeper was given it.
+    pub boot: String,
+    pub started_at: Option<Timestamp>,
+    pub ending: Option<Ending>,
+}
+
+impl Entry {
+    fn lingers(&self) -> bool {
+        matches!(self.ending, Some(Ending::Lost { lingering: true, .. }))
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.ending.is_some() && !self.lingers()
+    }
+}
+
+/// How to stop an attempt.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Stop {
+    Keeper(KeeperId),
+    Strays,
+}
+
+#[derive(Default)]
+pub struct Attempts {
+    entries: BTreeMap<AttemptId, Entry>,
+    waiting: VecDeque<Start>,
+    unreported: BTreeSet<AttemptId>,
+    unwritten: Vec<AttemptId>,
+    /// Those whose end was acknowledged since `floor`. An order for an earlier one is below `floor`.
+    closed: BTreeSet<AttemptId>,
+    /// The number of the last answered report that listed all entries.
+    floor: u64,
+    /// An attempt failed through the host's fault since this was last taken.
+    fault: Option<String>,
+}
+
+impl Attempts {
+    pub fn new(entries: BTreeMap<AttemptId, Entry>) -> Self {
+        let ended = entries.iter().filter(|(_, entry)| entry.ending.is_some());
+        Self { unreported: ended.map(|(id, _)| *id).collect(), entries, ..Self::default() }
+    }
+
+    pub fn entries(&self) -> &BTreeMap<AttemptId, Entry> {
+        &self.entries
+    }
+
+    pub fn on_start(&mut self, start: Start, after_report: u64) {
+        let id = start.id;
+        if after_report < self.floor || self.entries.contains_key(&id) || self.closed.contains(&id)
+        {
+            return;
+        }
+        // The tracker's ledger should make this impossible. This guard does not rely on it.
+        let clash = self.entries.iter().filter(|(_, entry)| !entry.is_over()).find_map(
+            |(holder, entry)| {
+                let card = entry.devices.iter().find(|card| start.devices.contains(card))?;
+                Some(format!("card {card} is held by job {}", holder.job))
+            },
+        );
+        let entry =
+            Entry { devices: start.devices.clone(), grace_ms: start.grace_ms, ..Entry::default() };
+        self.entries.insert(id, entry);
+        match clash {
+            Some(message) => self.end(id, Ending::BadHost { message }),
+            None => self.waiting.push_back(start),
+        }
+    }
+
+    pub fn on_stop(&mut self, id: AttemptId) -> Option<Stop> {
+        match self.entries.get(&id) {
+            Some(entry) if entry.lingers() => return Some(Stop::Strays),
+            Some(Entry { ending: Some(_), .. }) => {}
+            Some(Entry { keeper: Some(keeper), .. }) => return Some(Stop::Keeper(*keeper)),
+            _ => self.end(id, Ending::Absent),
+        }
+        None
+    }
+
+    pub fn on_account(&mut self, id: AttemptId) {
+        match self.entries.contains_key(&id) {
+            true => _ = self.unreported.insert(id),
+            false => self.end(id, Ending::Absent),
+        }
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.waiting.len()
+    }
+
+    pub fn next_waiting(&mut self) -> Option<Start> {
+        self.waiting.pop_front()
+    }
+
+    /// The journal must be synced before the keeper hears of it.
+    pub fn hand_over(&mut self, id: AttemptId, keeper: KeeperId, boot: &str) {
+        let entry = self.entries.entry(id).or_default();
+        (entry.keeper, entry.boot) = (Some(keeper), boot.into());
+        self.unwritten.push(id);
+    }
+
+    /// The attempt that was handed to `keeper` and is not over.
+    pub fn kept_by(&self, keeper: KeeperId) -> Option<(AttemptId, &Entry)> {
+        let is_kept = |entry: &Entry| entry.keeper == Some(keeper) && !entry.is_over();
+        self.entries.iter().find(|(_, entry)| is_kept(entry)).map(|(id, entry)| (*id, entry))
+    }
+
+    pub fn on_progress(&mut self, Progress { id, started_at, ending }: Progress) {
+        if let Some(entry) = self.entries.get_mut(&id).filter(|entry| entry.ending.is_none()) {
+            entry.started_at = started_at;
+            self.unreported.insert(id);
+            ending.into_iter().for_each(|ending| self.end(id, ending));
+        }
+    }
+
+    /// Its keeper is known never to have taken it, so the tracker's next order may start it.
+    pub fn forget(&mut self, id: AttemptId) {
+        self.entries.remove(&id);
+        self.unreported.remove(&id);
+        self.unwritten.push(id);
+    }
+
+    pub fn end(&mut self, id: AttemptId, ending: Ending) {
+        if let Ending::BadHost { message } = &ending {
+            self.fault = Some(message.clone());
+        }
+        self.waiting.retain(|start| start.id != id);
+        let entry = self.entries.entry(id).or_default();
+        entry.ending = Some(ending);
+        self.unwritten.extend(entry.keeper.map(|_| id));
+        self.unreported.insert(id);
+    }
+
+    /// The last process of a lost attempt is gone.
+    pub fn on_idle(&mut self, id: AttemptId) {
+        if let Some(Ending::Lost { message, .. }) =
+            self.entries.get(&id).and_then(|entry| entry.ending.clone())
+        {
+            self.end(id, Ending::Lost { message, lingering: false });
+        }
+    }
+
+    pub fn take_fault(&mut self) -> Option<String> {
+        self.fault.take()
+    }
+
+    pub fn take_unwritten(&mut self) -> Vec<AttemptId> {
+        std::mem::take(&mut self.unwritten)
+    }
+
+    pub fn has_news(&self) -> bool {
+        !self.unreported.is_empty()
+    }
+
+    pub fn has_endings(&self) -> bool {
+        self.unreported.iter().any(|id| self.entries[id].ending.is_some())
+    }
+
+    pub fn take_news(&mut self) -> Vec<Progress> {
+        let progress = |id| {
+            let entry = &self.entries[&id];
+            Progress { id, started_at: entry.started_at, ending: entry.ending.clone() }
+        };
+        std::iter::from_fn(|| self.unreported.pop_first())
+            .take(MOST_PER_REPORT)
+            .map(progress)
+            .collect()
+    }
+
+    pub fn on_unanswered(&mut self, report: &Report) {
+        let ids = report.attempts.iter().map(|progress| progress.id);
+        self.unreported.extend(ids.filter(|id| self.entries.contains_key(id)));
+    }
+
+    pub fn on_answered(&mut self, report: &Report) {
+        for Progress { id, ending, .. } in &report.attempts {
+            if self.entries.get(id).is_some_and(|entry| entry.is_over() && entry.ending == *ending)
+            {
+                self.forget(*id);
+                self.closed.insert(*id);
+            }
+        }
+        if report.holding.is_some() {
+            self.floor = report.number;
+            self.closed.clear();
+        }
+    }
+
+    /// How many have processes, or may have.
+    pub fn running(&self) -> usize {
+        self.entries.values().filter(|entry| entry.keeper.is_some() && !entry.is_over()).count()
+    }
+}

@@ -1,0 +1,131 @@
+use uuid::Uuid;
+
+use super::*;
+
+const KEEPER: KeeperId = Uuid::nil();
+
+fn id(job: u64) -> AttemptId {
+    AttemptId { job: job.try_into().unwrap(), attempt: 1 }
+}
+
+fn start(job: u64, card: &str) -> Start {
+    let (command, devices) = (vec!["true".into()], vec![card.into()]);
+    Start {
+        id: id(job),
+        command,
+        cwd: None,
+        env: BTreeMap::new(),
+        devices,
+        time_limit_ms: None,
+        grace_ms: 0,
+    }
+}
+
+/// Hands over all that waits, and gives the jobs.
+fn launch(attempts: &mut Attempts) -> Vec<u64> {
+    let starts: Vec<_> = std::iter::from_fn(|| attempts.next_waiting()).collect();
+    starts.iter().for_each(|start| attempts.hand_over(start.id, KEEPER, "boot"));
+    starts.iter().map(|start| start.id.job.get()).collect()
+}
+
+fn report(attempts: &mut Attempts, number: u64, lists: bool) -> Report {
+    let holding = lists.then(Vec::new);
+    Report {
+        token: Uuid::nil(),
+        number,
+        attempts: attempts.take_news(),
+        holding,
+        sick: None,
+        leaving: false,
+    }
+}
+
+fn endings(report: &Report) -> Vec<(u64, Option<Ending>)> {
+    report
+        .attempts
+        .iter()
+        .map(|progress| (progress.id.job.get(), progress.ending.clone()))
+        .collect()
+}
+
+fn lost(lingering: bool) -> Ending {
+    Ending::Lost { message: String::new(), lingering }
+}
+
+#[test]
+fn no_copy_of_an_order_starts_an_attempt_again_however_late() {
+    let mut attempts = Attempts::default();
+    let order = |attempts: &mut Attempts| {
+        attempts.on_start(start(2, "a"), 1);
+        launch(attempts)
+    };
+    assert_eq!(order(&mut attempts), [2]);
+    assert_eq!(order(&mut attempts), [0; 0], "while it runs");
+    attempts.end(id(2), lost(false));
+    assert_eq!(order(&mut attempts), [0; 0], "before its end is acknowledged");
+    for (number, lists) in [(2, false), (3, true)] {
+        let report = report(&mut attempts, number, lists);
+        attempts.on_answered(&report);
+        assert_eq!(order(&mut attempts), [0; 0], "after report {number}");
+    }
+    assert!(attempts.entries.is_empty() && attempts.closed.is_empty());
+}
+
+#[test]
+fn a_stop_that_overtakes_its_start_wins() {
+    let mut attempts = Attempts::default();
+    assert_eq!(attempts.on_stop(id(2)), None);
+    attempts.on_start(start(2, "a"), 0);
+    attempts.on_start(start(3, "a"), 0);
+    assert_eq!(attempts.on_stop(id(3)), None);
+
+    assert_eq!(launch(&mut attempts), [0; 0]);
+    assert_eq!(
+        endings(&report(&mut attempts, 1, false)),
+        [(2, Some(Ending::Absent)), (3, Some(Ending::Absent))]
+    );
+}
+
+#[test]
+fn a_card_that_is_held_is_refused_whatever_the_tracker_says() {
+    let mut attempts = Attempts::default();
+    attempts.on_start(start(2, "a"), 0);
+    attempts.on_start(start(3, "a"), 0);
+    attempts.on_start(start(4, "b"), 0);
+
+    assert_eq!(launch(&mut attempts), [2, 4]);
+    let refusal = Ending::BadHost { message: "card a is held by job 2".into() };
+    assert_eq!(endings(&report(&mut attempts, 1, false)), [(3, Some(refusal))]);
+}
+
+#[test]
+fn a_result_is_reported_until_it_is_answered() {
+    let mut attempts = Attempts::default();
+    attempts.end(id(2), Ending::Absent);
+    let first = report(&mut attempts, 1, false);
+    attempts.on_unanswered(&first);
+    let second = report(&mut attempts, 2, false);
+    attempts.on_answered(&second);
+
+    assert_eq!(endings(&second), [(2, Some(Ending::Absent))]);
+    assert!(!attempts.has_news());
+}
+
+#[test]
+fn a_lost_attempt_holds_its_card_until_it_is_seen_idle() {
+    let mut attempts = Attempts::default();
+    attempts.on_start(start(2, "a"), 0);
+    launch(&mut attempts);
+    attempts.end(id(2), lost(true));
+    let first = report(&mut attempts, 1, false);
+    assert_eq!(attempts.on_stop(id(2)), Some(Stop::Strays));
+    attempts.on_start(start(3, "a"), 0);
+    assert_eq!(launch(&mut attempts), [0; 0]);
+
+    // The answer to the first report must not swallow the news that came while it was out.
+    attempts.on_idle(id(2));
+    attempts.on_answered(&first);
+    assert_eq!(endings(&report(&mut attempts, 2, false))[0], (2, Some(lost(false))));
+    attempts.on_start(start(4, "a"), 0);
+    assert_eq!(launch(&mut attempts), [4]);
+}

@@ -1,0 +1,103 @@
+//! The agent's own folder, and its layout.
+
+use std::{
+    fs::{self, DirBuilder, File, TryLockError},
+    io,
+    os::{
+        fd::AsRawFd,
+        unix::fs::{DirBuilderExt, MetadataExt},
+    },
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use accelbus_protocol::{
+    api::agent::Claimant,
+    job::{JobId, Stream},
+};
+use uuid::Uuid;
+
+use crate::Error;
+
+const KEEPERS: &str = "keepers";
+const LOGS: &str = "logs";
+const OUTPUTS: &str = "outputs";
+
+/// Locked for as long as any copy of this lives.
+#[derive(Clone)]
+pub struct Folder(Arc<Locked>);
+
+struct Locked {
+    path: PathBuf,
+    directory: File,
+    inode: u64,
+    boot: String,
+}
+
+impl Folder {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let open = || -> io::Result<Locked> {
+            for part in [KEEPERS, LOGS, OUTPUTS] {
+                DirBuilder::new().recursive(true).mode(0o700).create(path.join(part))?;
+            }
+            let directory = File::open(path)?;
+            let boot = procfs::sys::kernel::random::boot_id().map_err(io::Error::other)?;
+            // It is written into JSON, and into jobs' environments.
+            let path = fs::canonicalize(path)?;
+            path.to_str().ok_or_else(|| io::Error::other("its path is not UTF-8"))?;
+            Ok(Locked { path, inode: directory.metadata()?.ino(), directory, boot })
+        };
+        let locked = open().map_err(|error| Error::File(path.into(), error))?;
+        match locked.directory.try_lock() {
+            Ok(()) => Ok(Self(Arc::new(locked))),
+            Err(TryLockError::WouldBlock) => Err(Error::InUse(path.into())),
+            Err(TryLockError::Error(error)) => Err(Error::File(path.into(), error)),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    /// Differs after every start of the machine.
+    pub(crate) fn boot(&self) -> &str {
+        &self.0.boot
+    }
+
+    /// A cloned VM has the same journal in another boot, and a copied folder has another inode.
+    pub(crate) fn claimant(&self, journal: Uuid) -> Claimant {
+        Claimant {
+            lineage: format!("{journal}/{}/{}", self.0.boot, self.0.inode),
+            description: format!(
+                "process {} on {}",
+                std::process::id(),
+                rustix::system::uname().nodename().to_string_lossy()
+            ),
+        }
+    }
+
+    pub(crate) fn journal(&self) -> PathBuf {
+        self.path().join("journal")
+    }
+
+    pub(crate) fn keepers(&self) -> PathBuf {
+        self.path().join(KEEPERS)
+    }
+
+    /// A path to the keepers' folder that is short enough for a socket's address.
+    pub(crate) fn keepers_briefly(&self) -> PathBuf {
+        format!("/proc/self/fd/{}/{KEEPERS}", self.0.directory.as_raw_fd()).into()
+    }
+
+    pub(crate) fn log(&self, job: JobId, stream: Stream) -> PathBuf {
+        self.path().join(format!("{LOGS}/{job}.{stream}"))
+    }
+
+    pub(crate) fn outputs(&self) -> PathBuf {
+        self.path().join(OUTPUTS)
+    }
+
+    pub(crate) fn output(&self, job: JobId) -> PathBuf {
+        self.outputs().join(job.to_string())
+    }
+}

@@ -1,0 +1,181 @@
+//! A keeper: a small process that runs one job at a time and outlives the agent.
+//!
+//! It is a child subreaper, so every process of its job stays its descendant, and "none is left" is
+//! simply `wait` failing. It has a session of its own, and a cgroup where it may make one. It holds a
+//! lock on its file for as long as it lives, and writes each step there before it tells the agent. When
+//! the agent goes, an idle keeper exits, and a busy one finishes its job and listens for the next agent.
+
+pub(crate) mod cgroup;
+mod job;
+mod output;
+pub(crate) mod processes;
+pub(crate) mod wire;
+
+use std::{
+    ffi::{CString, OsString},
+    fs::{self, File},
+    io,
+    os::{fd::AsFd, unix::fs::FileExt},
+    process::ExitCode,
+};
+
+use accelbus_protocol::api::agent::{Ending, Progress};
+use job::Job;
+use tokio::{
+    net::{UnixListener, UnixStream},
+    signal::unix::{Signal, SignalKind, signal},
+};
+use wire::{Channel, KeeperId, Launch, Request, Status};
+
+pub(crate) const PROCESS_NAME: &str = "job-keeper";
+pub(crate) const NO_CGROUP: &str = "--no-cgroup";
+
+/// Runs as a keeper if the agent started this process as one. The binary calls it before all else.
+pub fn main_if_keeper() -> Option<ExitCode> {
+    let mut arguments = std::env::args_os();
+    arguments.next().filter(|name| name == PROCESS_NAME)?;
+    let id = arguments.next()?.to_str()?.parse().ok()?;
+    let use_cgroup = arguments.next() != Some(OsString::from(NO_CGROUP));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let kept = runtime
+        .and_then(|runtime| runtime.block_on(async { Keeper::start(id, use_cgroup)?.run().await }));
+    Some(if kept.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+struct Keeper {
+    id: KeeperId,
+    record: File,
+    status: Status,
+    listener: UnixListener,
+    agent: Option<Channel>,
+    children: Signal,
+}
+
+impl Keeper {
+    /// The working folder is the agent's folder of keepers, and standard input a socket to the agent.
+    fn start(id: KeeperId, use_cgroup: bool) -> io::Result<Self> {
+        rustix::process::setsid()?;
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        rustix::thread::set_name(&CString::new(PROCESS_NAME)?)?;
+        // Caught rather than ignored, since a job would inherit their being ignored.
+        for kind in [
+            SignalKind::hangup(),
+            SignalKind::interrupt(),
+            SignalKind::quit(),
+            SignalKind::terminate(),
+        ] {
+            drop(signal(kind)?);
+        }
+        let record = File::create_new(wire::record_name(id))?;
+        record.lock()?;
+        let stream =
+            std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+        stream.set_nonblocking(true)?;
+        Ok(Self {
+            id,
+            record,
+            listener: UnixListener::bind(wire::socket_name(id))?,
+            agent: Some(Channel::new(UnixStream::from_std(stream)?)),
+            children: signal(SignalKind::child())?,
+            status: Status {
+                version: wire::VERSION,
+                pid: std::process::id() as i32,
+                cgroup: use_cgroup.then(|| cgroup::enter_new(id)).flatten(),
+                attempt: None,
+            },
+        })
+    }
+
+    async fn run(mut self) -> io::Result<()> {
+        let started = self.write();
+        if started.is_ok() {
+            self.tell().await;
+            while let Some(agent) = &mut self.agent
+                && let Some(request) = agent.receive().await
+            {
+                if let Request::Run(launch) = request {
+                    self.keep(*launch).await;
+                }
+            }
+        }
+        // No agent has the result, and none may come before the machine goes down.
+        let synced = self.record.sync_data();
+        let _ = fs::remove_file(wire::socket_name(self.id));
+        if let Some(path) = &self.status.cgroup {
+            cgroup::leave(path);
+        }
+        started.and(synced)
+    }
+
+    async fn keep(&mut self, launch: Launch) {
+        let mut progress = Progress { id: launch.id, started_at: None, ending: None };
+        self.status.attempt = Some(progress.clone());
+        let job = match self.write() {
+            Ok(()) => Job::start(launch),
+            Err(error) => {
+                Err(Ending::BadHost { message: format!("a keeper cannot write its file: {error}") })
+            }
+        };
+        progress.ending = Some(match job {
+            Ok(job) => {
+                progress.started_at = Some(accelbus_bus::now());
+                self.publish(progress.clone()).await;
+                self.attend(job).await
+            }
+            Err(ending) => ending,
+        });
+        self.publish(progress).await;
+    }
+
+    async fn attend(&mut self, mut job: Job) -> Ending {
+        loop {
+            let request = async {
+                match &mut self.agent {
+                    Some(agent) => Heard::Request(agent.receive().await),
+                    // Only once the last agent's messages are all read.
+                    None => {
+                        Heard::Caller(self.listener.accept().await.ok().map(|(stream, _)| stream))
+                    }
+                }
+            };
+            tokio::select! {
+                _ = self.children.recv() => if let Some(exit) = job.reap() {
+                    return Ending::Exited(exit);
+                },
+                () = job.tend() => {}
+                heard = request => match heard {
+                    Heard::Request(Some(Request::Stop(id))) => job.stop_if(id),
+                    Heard::Request(Some(_)) => {}
+                    Heard::Request(None) => self.agent = None,
+                    Heard::Caller(stream) => {
+                        self.agent = stream.map(Channel::new);
+                        self.tell().await;
+                    }
+                },
+            }
+        }
+    }
+
+    async fn publish(&mut self, progress: Progress) {
+        self.status.attempt = Some(progress);
+        // If this fails the agent still hears. If it does not either, the job counts as lost.
+        let _ = self.write();
+        self.tell().await;
+    }
+
+    /// One write over the start of the file. A reader takes the first line.
+    fn write(&self) -> io::Result<()> {
+        self.record.write_all_at(&wire::line(&self.status), 0)
+    }
+
+    async fn tell(&mut self) {
+        if let Some(agent) = &mut self.agent {
+            agent.send(&self.status).await;
+        }
+    }
+}
+
+enum Heard {
+    Request(Option<Request>),
+    Caller(Option<UnixStream>),
+}

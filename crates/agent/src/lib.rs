@@ -1,0 +1,139 @@
+//! The agent: finds one Linux host's hardware, and runs its jobs.
+//!
+//! `attempts` decides, without I/O. `supervisor` is the loop around it, which writes the `journal`,
+//! hands work to the `pool` of keepers and reports to the tracker. A [`keeper`] is a process of its
+//! own, so jobs outlive the agent, and the next agent adopts them.
+
+mod attempts;
+pub mod discovery;
+mod folder;
+mod health;
+mod journal;
+pub mod keeper;
+mod launch;
+mod link;
+mod logs;
+mod pool;
+mod strays;
+mod supervisor;
+
+use std::{io, path::PathBuf};
+
+use accelbus_bus::{Bus, Service};
+use accelbus_protocol::{
+    HostName,
+    api::agent::{Ping, ReadLog, SendOrder},
+};
+pub use folder::Folder;
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinHandle,
+};
+
+use crate::{
+    discovery::{Discovery, Offer},
+    health::Health,
+    journal::Journal,
+    supervisor::{Event, Supervisor},
+};
+
+pub struct Config {
+    pub host: HostName,
+    pub folder: Folder,
+    pub discovery: Discovery,
+    pub offer: Offer,
+    /// Whether to take orders from a server that lets anyone give them.
+    pub insecure: bool,
+    pub use_cgroups: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("another agent is running in {0}; stop it, or give this one another --name")]
+    InUse(PathBuf),
+    #[error("cannot use {0}: {1}")]
+    File(PathBuf, io::Error),
+    #[error(
+        "the server asks for no credentials, so anyone could run commands here; to accept that, add --insecure"
+    )]
+    Insecure,
+    #[error(transparent)]
+    Refused(#[from] accelbus_protocol::Error),
+    #[error("the agent failed: {0}")]
+    Broken(#[from] tokio::task::JoinError),
+}
+
+pub struct Agent {
+    events: mpsc::UnboundedSender<Event>,
+    supervisor: JoinHandle<Result<usize, Error>>,
+    helpers: Service,
+}
+
+/// Waits for the tracker, and returns once the host can be given work.
+pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
+    let Config { host, folder, discovery, offer, insecure, use_cgroups } = config;
+    if !insecure && !bus.server_authenticates() {
+        return Err(Error::Insecure);
+    }
+    let journal_path = folder.journal();
+    let (journal, entries) =
+        Journal::open(&journal_path).map_err(|error| Error::File(journal_path, error))?;
+    let claimant = folder.claimant(journal.identity());
+    // The claim comes first: an agent that is refused must not have touched the host's records.
+    let link = link::Link::claim(bus.clone(), host.clone(), claimant.clone()).await?;
+
+    let (events, inbox) = mpsc::unbounded_channel();
+    let mut helpers = Service::default();
+    let orders = events.clone();
+    let take_order = move |order| {
+        let _ = orders.send(Event::Order(order));
+        std::future::ready(Ok(Default::default()))
+    };
+    helpers.spawn(bus.serve_host::<SendOrder, _, _>(&host, take_order).await?);
+    helpers.spawn(
+        bus.serve_host::<Ping, _, _>(&host, move |_| std::future::ready(Ok(claimant.clone())))
+            .await?,
+    );
+    let logs = folder.clone();
+    helpers.spawn(
+        bus.serve_host::<ReadLog, _, _>(&host, move |request| logs::read(logs.clone(), request))
+            .await?,
+    );
+
+    let (health, checks) =
+        Health::start(bus, host, folder.clone(), discovery, offer, events.clone()).await;
+    helpers.spawn(health.run());
+
+    let (online, is_online) = oneshot::channel();
+    let supervisor =
+        Supervisor::new(folder, journal, entries, link, checks, use_cgroups, events.clone())?;
+    let mut agent =
+        Agent { events, supervisor: tokio::spawn(supervisor.run(inbox, online)), helpers };
+    match is_online.await {
+        Ok(()) => Ok(agent),
+        Err(_) => Err(agent.broken().await),
+    }
+}
+
+impl Agent {
+    /// Resolves if the agent cannot go on, after which it can only be dropped.
+    pub async fn broken(&mut self) -> Error {
+        let ended = tokio::select! {
+            ended = &mut self.supervisor => ended,
+            () = self.helpers.broken() => Ok(Ok(0)),
+        };
+        match ended {
+            Ok(Ok(_)) => accelbus_protocol::Error::internal("a part of the agent ended").into(),
+            Ok(Err(error)) => error,
+            Err(panic) => panic.into(),
+        }
+    }
+
+    /// Leaves the running jobs to their keepers, and says how many there are.
+    pub async fn stop(self) -> Result<usize, Error> {
+        let _ = self.events.send(Event::Leave);
+        let running = self.supervisor.await;
+        self.helpers.stop().await;
+        running?
+    }
+}

@@ -1,0 +1,76 @@
+//! The agent's side of its talk with the tracker: the claim, and one report in flight at a time.
+
+use std::time::Duration;
+
+use accelbus_bus::Bus;
+use accelbus_protocol::{
+    Error, ErrorCode, HostName,
+    api::agent::{Claim, Claimant, Report, SendReport},
+};
+use tokio::{sync::watch, time};
+use uuid::Uuid;
+
+const RETRY: Duration = Duration::from_millis(200);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Link {
+    bus: Bus,
+    host: HostName,
+    claimant: Claimant,
+    pub token: Uuid,
+}
+
+pub enum Answer {
+    Committed,
+    /// The report may or may not have arrived.
+    Unknown,
+    /// The tracker did not know the host, and has granted it anew.
+    NewToken(Uuid),
+    /// Another agent has the host.
+    Displaced(Error),
+}
+
+impl Link {
+    /// Waits for as long as the tracker is away, or says to.
+    pub async fn claim(bus: Bus, host: HostName, claimant: Claimant) -> Result<Self, Error> {
+        let mut last_cause = String::new();
+        loop {
+            match bus.call::<Claim>(&host, &claimant).await {
+                Ok(grant) => return Ok(Self { bus, host, claimant, token: grant.token }),
+                Err(error) if !error.is_passing() => return Err(error),
+                Err(error) if error.message == last_cause => {}
+                Err(error) => {
+                    tracing::warn!("the agent waits: {error}");
+                    last_cause = error.message;
+                }
+            }
+            time::sleep(RETRY).await;
+        }
+    }
+
+    pub fn reconnections(&self) -> watch::Receiver<()> {
+        self.bus.reconnections()
+    }
+
+    /// A failure takes a moment to return, so that the caller can simply send again.
+    pub async fn send(self, report: &Report) -> Answer {
+        let Err(error) =
+            self.bus.call_within::<SendReport>(&self.host, report, REPORT_TIMEOUT).await
+        else {
+            return Answer::Committed;
+        };
+        match error.code {
+            _ if report.leaving => return Answer::Unknown,
+            ErrorCode::Conflict => return Answer::Displaced(error),
+            ErrorCode::NotFound => {
+                let claimed = Self::claim(self.bus, self.host, self.claimant).await;
+                return claimed.map_or_else(Answer::Displaced, |link| Answer::NewToken(link.token));
+            }
+            _ if error.is_passing() => tracing::debug!("cannot report: {error}"),
+            _ => tracing::error!("the tracker refused a report: {error}"),
+        }
+        time::sleep(RETRY).await;
+        Answer::Unknown
+    }
+}

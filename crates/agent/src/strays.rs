@@ -1,0 +1,104 @@
+//! Watches what is left of a job whose keeper was killed, until it is seen to be gone.
+//!
+//! Without their subreaper the processes are known only by their traces: the keeper's cgroup, its
+//! session, or the job's output folder in their environment. One can shed all three where there is no
+//! cgroup, so the cards must also be seen idle.
+
+use std::{ffi::OsStr, path::PathBuf, time::Duration};
+
+use procfs::process::Process;
+use rustix::process::Signal;
+use tokio::{
+    sync::watch,
+    task::AbortHandle,
+    time::{self, Instant},
+};
+
+use crate::{
+    attempts::Entry,
+    health::Checks,
+    keeper::{cgroup, processes, wire::Status},
+    launch::OUTPUT_VARIABLE,
+};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Traces {
+    pub keeper: Option<Status>,
+    pub output: PathBuf,
+    pub entry: Entry,
+}
+
+impl Traces {
+    fn find(&self) -> Vec<i32> {
+        let members =
+            self.keeper.as_ref().and_then(|keeper| keeper.cgroup.as_deref()).map(cgroup::members);
+        let all = processes::all();
+        // A live process with the keeper's id is a stranger that has reused it, with a session of its own.
+        let session = self
+            .keeper
+            .as_ref()
+            .map(|keeper| keeper.pid)
+            .filter(|&pid| all.iter().all(|stat| stat.pid != pid));
+        let is_marked = |pid| {
+            let environment =
+                Process::new(pid).and_then(|process| process.environ()).unwrap_or_default();
+            environment.get(OsStr::new(OUTPUT_VARIABLE)).is_some_and(|value| *value == self.output)
+        };
+        let is_stray = |stat: &&procfs::process::Stat| {
+            members.as_ref().is_some_and(|members| members.contains(&stat.pid))
+                || Some(stat.session) == session
+                || is_marked(stat.pid)
+        };
+        all.iter().filter(is_stray).map(|stat| stat.pid).collect()
+    }
+}
+
+pub struct Watch {
+    stop: watch::Sender<bool>,
+    task: AbortHandle,
+}
+
+impl Watch {
+    pub fn start(traces: Traces, checks: Checks, idle: impl FnOnce() + Send + 'static) -> Self {
+        let (stop, stopped) = watch::channel(false);
+        let task = tokio::spawn(async move {
+            outlast(traces, checks, stopped).await;
+            idle();
+        });
+        Self { stop, task: task.abort_handle() }
+    }
+
+    /// Ends the processes, and frees the cards once they are gone, whatever else is on them.
+    pub fn stop(&self) {
+        self.stop.send_replace(true);
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn outlast(traces: Traces, mut checks: Checks, stop: watch::Receiver<bool>) {
+    let mut kill_at = None;
+    loop {
+        let (strays, stopping) = (traces.find(), *stop.borrow());
+        let cards = &traces.entry.devices;
+        if strays.is_empty() && (stopping || cards.is_empty() || checks.are_idle(cards).await) {
+            return;
+        }
+        match kill_at {
+            None if stopping => {
+                processes::terminate(&strays);
+                kill_at = Some(Instant::now() + Duration::from_millis(traces.entry.grace_ms));
+            }
+            Some(deadline) if Instant::now() >= deadline => {
+                processes::signal(&strays, Signal::KILL)
+            }
+            _ => {}
+        }
+        time::sleep(LOOK_EVERY).await;
+    }
+}

@@ -1,0 +1,121 @@
+//! When to report. While one report is out, news gathers for the next.
+
+use std::time::Duration;
+
+use accelbus_protocol::api::agent::Report;
+use tokio::{
+    sync::mpsc,
+    time::{self, Instant},
+};
+
+use super::Event;
+use crate::{
+    Error,
+    attempts::Attempts,
+    link::{Answer, Link},
+};
+
+/// News of a start alone waits this long for an ending to travel with, which for short jobs saves
+/// the tracker a commit.
+const START_DELAY: Duration = Duration::from_millis(5);
+
+pub struct Reports {
+    pub link: Link,
+    pub leaving: bool,
+    events: mpsc::UnboundedSender<Event>,
+    number: u64,
+    in_flight: bool,
+    wants_list: bool,
+    said_goodbye: bool,
+    sick: Option<String>,
+    delayed_until: Option<Instant>,
+}
+
+impl Reports {
+    pub fn new(link: Link, events: mpsc::UnboundedSender<Event>) -> Self {
+        Self {
+            link,
+            leaving: false,
+            events,
+            number: 0,
+            in_flight: false,
+            wants_list: true,
+            said_goodbye: false,
+            sick: None,
+            delayed_until: None,
+        }
+    }
+
+    /// Has the next report list all that is held.
+    pub fn list(&mut self) {
+        self.wants_list = true;
+    }
+
+    pub fn set_sick(&mut self, fault: Option<String>) {
+        self.wants_list |= self.sick != fault;
+        self.sick = fault;
+    }
+
+    pub fn has_left(&self) -> bool {
+        self.said_goodbye && !self.in_flight
+    }
+
+    pub async fn delay_over(&self) {
+        match self.delayed_until {
+            Some(deadline) => time::sleep_until(deadline).await,
+            None => std::future::pending().await,
+        }
+    }
+
+    pub fn send_if_due(&mut self, attempts: &mut Attempts) {
+        if self.in_flight || self.said_goodbye {
+            return;
+        }
+        let now = Instant::now();
+        let is_urgent = self.wants_list || self.leaving || attempts.has_endings();
+        if !is_urgent && !attempts.has_news() {
+            self.delayed_until = None;
+            return;
+        }
+        if !is_urgent && now < *self.delayed_until.get_or_insert(now + START_DELAY) {
+            return;
+        }
+        self.number += 1;
+        let report = Report {
+            token: self.link.token,
+            number: self.number,
+            attempts: attempts.take_news(),
+            holding: self.wants_list.then(|| attempts.entries().keys().copied().collect()),
+            sick: self.sick.clone(),
+            leaving: self.leaving,
+        };
+        (self.in_flight, self.wants_list, self.delayed_until) = (true, false, None);
+        self.said_goodbye = self.leaving;
+        let (link, events) = (self.link.clone(), self.events.clone());
+        tokio::spawn(async move {
+            let answer = link.send(&report).await;
+            let _ = events.send(Event::Answer(report, answer));
+        });
+    }
+
+    pub fn on_answer(
+        &mut self,
+        attempts: &mut Attempts,
+        report: &Report,
+        answer: Answer,
+    ) -> Result<(), Error> {
+        self.in_flight = false;
+        match answer {
+            Answer::Committed => {
+                attempts.on_answered(report);
+                return Ok(());
+            }
+            Answer::Unknown => {}
+            Answer::NewToken(token) => self.link.token = token,
+            Answer::Displaced(error) => return Err(error.into()),
+        }
+        attempts.on_unanswered(report);
+        self.list();
+        Ok(())
+    }
+}

@@ -1,0 +1,210 @@
+//! A connection, and typed calls on it.
+
+use std::{sync::Arc, time::Duration};
+
+use accelbus_protocol::{Error, ErrorCode, Operation, error::ErrorBody, operation::Party};
+use async_nats::{
+    ConnectErrorKind, ConnectOptions, Event, Request, RequestErrorKind, ServerError,
+    connection::State, service::NATS_SERVICE_ERROR_CODE,
+};
+use bytes::Bytes;
+use tokio::{sync::watch, time};
+
+use crate::credentials::{Credentials, Role};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Where the server is, and what to show it.
+#[derive(Clone)]
+pub struct Access {
+    pub server: String,
+    pub credentials: Option<Credentials>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error("the credential is not a NATS .creds file: {0}")]
+    Malformed(std::io::Error),
+    #[error("`{0}` is no server address; write it as nats://HOST:PORT")]
+    BadAddress(String),
+    #[error(
+        "the server at {0} refused the credential, or needs one; give the right one with --creds"
+    )]
+    Refused(String),
+    #[error("cannot reach the broker at {server}: {cause}")]
+    Unreachable { server: String, cause: String },
+}
+
+#[derive(Clone)]
+pub struct Bus {
+    pub(crate) client: async_nats::Client,
+    news: Arc<News>,
+}
+
+/// What the server says outside any reply.
+#[derive(Default)]
+struct News {
+    connected: watch::Sender<()>,
+    denied: watch::Sender<String>,
+}
+
+impl News {
+    fn hear(&self, event: Event) {
+        match event {
+            Event::Connected => self.connected.send_replace(()),
+            Event::ServerError(ServerError::Other(text))
+                if text.contains("Permissions Violation") =>
+            {
+                self.denied.send_replace(text);
+            }
+            Event::SlowConsumer(_) | Event::ServerError(_) => tracing::warn!("NATS: {event}"),
+            _ => tracing::debug!("NATS: {event}"),
+        }
+    }
+}
+
+impl Bus {
+    /// Tries once. A connection that was made is remade for as long as it takes.
+    pub async fn connect(access: &Access, role: &Role) -> Result<Self, ConnectError> {
+        let news = Arc::new(News::default());
+        let listener = news.clone();
+        let mut options = ConnectOptions::new()
+            .name(role.name())
+            .custom_inbox_prefix(role.inbox())
+            // The default takes three minutes to notice a dead link.
+            .ping_interval(Duration::from_secs(5))
+            .reconnect_delay_callback(|tries| {
+                Duration::from_millis(50 * tries.saturating_sub(1).min(20) as u64)
+            })
+            .event_callback(move |event| {
+                listener.hear(event);
+                std::future::ready(())
+            });
+        if let Some(credentials) = &access.credentials {
+            options = options.credentials(credentials.text()).map_err(ConnectError::Malformed)?;
+        }
+        let server = access.server.clone();
+        match options.connect(&access.server).await {
+            Ok(client) => Ok(Self { client, news }),
+            Err(error) => Err(match error.kind() {
+                ConnectErrorKind::ServerParse => ConnectError::BadAddress(server),
+                ConnectErrorKind::AuthorizationViolation => ConnectError::Refused(server),
+                _ => ConnectError::Unreachable { server, cause: error.to_string() },
+            }),
+        }
+    }
+
+    /// Waits for a server that is not up yet.
+    pub async fn connect_patiently(access: &Access, role: &Role) -> Result<Self, ConnectError> {
+        let mut said = false;
+        loop {
+            match Self::connect(access, role).await {
+                Err(error @ ConnectError::Unreachable { .. }) => {
+                    if !std::mem::replace(&mut said, true) {
+                        tracing::warn!("{error}; waiting for it");
+                    }
+                    time::sleep(Duration::from_millis(250)).await;
+                }
+                settled => return settled,
+            }
+        }
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.client.connection_state() == State::Connected
+    }
+
+    pub fn server_authenticates(&self) -> bool {
+        self.client.server_info().auth_required
+    }
+
+    /// Changes each time the connection is made anew.
+    pub fn reconnections(&self) -> watch::Receiver<()> {
+        self.news.connected.subscribe()
+    }
+
+    pub async fn call<O: Operation>(
+        &self,
+        party: &Party<O>,
+        request: &O::Request,
+    ) -> Result<O::Reply, Error> {
+        self.call_within::<O>(party, request, CALL_TIMEOUT).await
+    }
+
+    /// A call that ends as `unavailable` may still have been carried out.
+    pub async fn call_within<O: Operation>(
+        &self,
+        party: &Party<O>,
+        request: &O::Request,
+        timeout: Duration,
+    ) -> Result<O::Reply, Error> {
+        let subject = O::subject(party);
+        let silent = |how| Error::unavailable(format!("`{}` {how}", O::NAME));
+        if !self.is_connected() {
+            return Err(Error::unavailable("the connection to the broker is down"));
+        }
+        let mut reconnected = self.reconnections();
+        let connections =
+            || self.client.statistics().connects.load(std::sync::atomic::Ordering::Relaxed);
+        let connection = connections();
+        let mut denied = self.news.denied.subscribe();
+        let request = Request::new().payload(self.encode(request)?).timeout(None);
+
+        let message = tokio::select! {
+            reply = self.client.send_request(subject.clone(), request) => {
+                reply.map_err(|error| match error.kind() {
+                    RequestErrorKind::NoResponders => silent("has nobody to answer it: its service is not running"),
+                    _ => Error::unavailable(error.to_string()),
+                })?
+            }
+            // The client's own timer does not run while its buffer is full.
+            () = time::sleep(timeout) => return Err(silent("got no answer in time")),
+            // The reply went down with the old connection.
+            true = async { reconnected.wait_for(|()| connections() != connection).await.is_ok() } => {
+                return Err(silent("was cut off by a restart of the broker"));
+            }
+            // Left alone, a denied publish would look like a timeout.
+            true = async { denied.wait_for(|text| text.contains(&format!("\"{subject}\""))).await.is_ok() } => {
+                let message = format!("this credential may not publish to {subject}");
+                return Err(Error::new(ErrorCode::Forbidden, message));
+            }
+        };
+
+        let garbled =
+            |error| Error::internal(format!("cannot read the reply to `{}`: {error}", O::NAME));
+        if message.headers.is_some_and(|headers| headers.get(NATS_SERVICE_ERROR_CODE).is_some()) {
+            let body: ErrorBody = serde_json::from_slice(&message.payload).map_err(garbled)?;
+            return Err(body.error);
+        }
+        serde_json::from_slice(&message.payload).map_err(garbled)
+    }
+
+    /// Sends a request and wants no answer. Like any message, it may be lost.
+    pub async fn tell<O: Operation>(&self, party: &Party<O>, request: &O::Request) {
+        match self.encode(request) {
+            Ok(payload) => self.publish(O::subject(party), payload).await,
+            Err(error) => tracing::error!("cannot send `{}`: {error}", O::NAME),
+        }
+    }
+
+    /// Drops the message while the connection is down: whatever is published is also repaired by a
+    /// timer, and a full buffer would stall the publisher.
+    pub(crate) async fn publish(&self, subject: String, payload: Bytes) {
+        if self.is_connected()
+            && let Err(error) = self.client.publish(subject, payload).await
+        {
+            tracing::warn!("cannot publish: {error}");
+        }
+    }
+
+    pub(crate) fn encode(&self, body: &impl serde::Serialize) -> Result<Bytes, Error> {
+        let json = serde_json::to_vec(body).map_err(Error::internal)?;
+        let most = self.client.max_payload();
+        if json.len() > most {
+            let message =
+                format!("the message takes {} bytes, and the limit is {most}", json.len());
+            return Err(Error::new(ErrorCode::TooLarge, message));
+        }
+        Ok(json.into())
+    }
+}

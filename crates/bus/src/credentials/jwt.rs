@@ -1,0 +1,33 @@
+//! The JWTs of NATS's operator mode, claims version 2.
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
+use nkeys::KeyPair;
+use serde_json::{Value, json};
+
+/// Signs `nats`, the claims about the key `subject`. A limit that they leave out counts as 0.
+pub fn sign(
+    issuer: &KeyPair,
+    subject: &KeyPair,
+    name: &str,
+    mut nats: Value,
+) -> Result<String, nkeys::error::Error> {
+    nats["version"] = 2.into();
+    let claims = json!({
+        "jti": uuid::Uuid::new_v4().simple().to_string(),
+        "iat": crate::now().as_second(),
+        "iss": issuer.public_key(),
+        "sub": subject.public_key(),
+        "name": name,
+        "nats": nats,
+    });
+    let header = BASE64.encode(r#"{"typ":"JWT","alg":"ed25519-nkey"}"#);
+    let signed = format!("{header}.{}", BASE64.encode(claims.to_string()));
+    Ok(format!("{signed}.{}", BASE64.encode(issuer.sign(signed.as_bytes())?)))
+}
+
+/// The `name` claim. The signature is the server's to check.
+pub(super) fn name(jwt: &str) -> Option<String> {
+    let claims: Value =
+        serde_json::from_slice(&BASE64.decode(jwt.split('.').nth(1)?).ok()?).ok()?;
+    claims["name"].as_str().map(Into::into)
+}

@@ -1,0 +1,84 @@
+//! What each kind of client may do. NATS enforces it, which is why a service can read its caller
+//! from the subject.
+
+use accelbus_protocol::{
+    Caller, HostName,
+    operation::{
+        FromAgent, Members, ROOT, Route, SERVICE_INBOX, ToAgent, agent_inbox, member_inbox,
+    },
+};
+use serde_json::{Value, json};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Role {
+    User(Caller),
+    Agent(HostName),
+    Service(String),
+}
+
+impl Role {
+    /// The name in its JWT, and of its connection.
+    pub fn name(&self) -> String {
+        match self {
+            Self::User(caller) => format!("user.{}.{}", caller.project, caller.user),
+            Self::Agent(host) => format!("host.{host}"),
+            Self::Service(service) => format!("service.{service}"),
+        }
+    }
+
+    pub(super) fn from_name(name: &str) -> Option<Self> {
+        let (kind, rest) = name.split_once('.')?;
+        match kind {
+            "user" => Members::party(rest.split('.')).ok().map(Self::User),
+            "host" => rest.parse().ok().map(Self::Agent),
+            "service" => Some(Self::Service(rest.into())),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn inbox(&self) -> String {
+        match self {
+            Self::User(caller) => member_inbox(caller),
+            Self::Agent(host) => agent_inbox(host),
+            Self::Service(_) => SERVICE_INBOX.into(),
+        }
+    }
+
+    /// The `nats` claims of its JWT.
+    pub fn claims(&self) -> Value {
+        let under = |prefix: &str| format!("{prefix}.>");
+        let ours = |route: &str| format!("{ROOT}.{route}.>");
+        let inbox = under(&self.inbox());
+        let (publish, subscribe) = match self {
+            Self::User(caller) if caller.is_admin() => (vec![">".into()], vec![">".into()]),
+            Self::User(caller) => (
+                vec![under(&Members::prefix(caller))],
+                vec![inbox, ours(&format!("event.{}", caller.project)), ours("event.shared")],
+            ),
+            Self::Agent(host) => {
+                (vec![under(&FromAgent::prefix(host))], vec![inbox, under(&ToAgent::prefix(host))])
+            }
+            Self::Service(_) => (
+                vec![
+                    ours("event"),
+                    ours("host"),
+                    ours("internal"),
+                    under("_INBOX"),
+                    under("$JS.API"),
+                ],
+                vec![inbox, under(ROOT), under("$SRV")],
+            ),
+        };
+        let mut claims = json!({
+            "type": "user",
+            "pub": {"allow": publish},
+            "sub": {"allow": subscribe},
+            "subs": -1, "data": -1, "payload": -1,
+        });
+        if let Self::Agent(_) = self {
+            // An agent may answer each request once, and cannot otherwise write to an inbox.
+            claims["resp"] = json!({"max": 1, "ttl": 60_000_000_000_u64});
+        }
+        claims
+    }
+}

@@ -1,0 +1,152 @@
+//! Follows another service's feed.
+//!
+//! Live events are taken only while each is the very next. On a gap, or a heartbeat that is ahead,
+//! the follower asks the owner for what it missed. A new generation sends it back to the snapshot.
+
+use std::time::Duration;
+
+use accelbus_protocol::{
+    Error, ErrorCode,
+    event::{Cursor, Event, EventsRequest, Feed, SnapshotRequest},
+    operation::ROOT,
+};
+use async_nats::{Message, Subscriber};
+use futures_util::{
+    FutureExt, StreamExt,
+    stream::{SelectAll, select_all},
+};
+use tokio::{sync::mpsc, time};
+
+use crate::Bus;
+
+const RETRY: Duration = Duration::from_millis(200);
+
+#[derive(Debug)]
+pub enum Update<R> {
+    /// Replaces all that was known.
+    Snapshot(Vec<R>),
+    /// Records that changed, oldest first.
+    Changes(Vec<R>),
+}
+
+/// Sends the snapshot and then every change to `updates`, until that is closed.
+pub async fn follow<F: Feed>(bus: Bus, updates: mpsc::Sender<Update<F::Record>>) {
+    // Subscribing comes first, so that nothing falls between the snapshot and the live events.
+    let kinds = F::KINDS.iter().map(|(kind, _)| format!("{ROOT}.event.*.{kind}.>"));
+    let mut subscriptions = Vec::new();
+    for subject in kinds.chain([F::heartbeat_subject()]) {
+        match bus.client.subscribe(subject).await {
+            Ok(subscription) => subscriptions.push(subscription),
+            Err(error) => return tracing::error!("cannot follow the {}: {error}", F::SERVICE),
+        }
+    }
+    let mut follower = Follower::<F> {
+        bus,
+        updates,
+        live: select_all(subscriptions),
+        cursor: None,
+        behind: false,
+    };
+    while !follower.updates.is_closed() {
+        if let Err(error) = follower.step().await {
+            tracing::debug!("cannot follow the {} yet: {error}", F::SERVICE);
+            time::sleep(RETRY).await;
+        }
+    }
+}
+
+struct Follower<F: Feed> {
+    bus: Bus,
+    updates: mpsc::Sender<Update<F::Record>>,
+    live: SelectAll<Subscriber>,
+    /// `None` until a snapshot is taken.
+    cursor: Option<Cursor>,
+    behind: bool,
+}
+
+impl<F: Feed> Follower<F> {
+    async fn step(&mut self) -> Result<(), Error> {
+        let update = match self.cursor {
+            None => Update::Snapshot(self.snapshot().await?),
+            Some(cursor) if self.behind => Update::Changes(self.catch_up(cursor).await?),
+            Some(cursor) => Update::Changes(self.listen(cursor).await?),
+        };
+        if matches!(&update, Update::Changes(records) if records.is_empty()) {
+            return Ok(());
+        }
+        self.updates.send(update).await.map_err(Error::internal)
+    }
+
+    async fn snapshot(&mut self) -> Result<Vec<F::Record>, Error> {
+        let (mut records, mut first, mut marker) = (Vec::new(), None, None);
+        loop {
+            let page = self.bus.call::<F::Snapshot>(&(), &SnapshotRequest { marker }).await?;
+            records.extend(page.records);
+            first.get_or_insert(page.cursor);
+            marker = page.next_marker;
+            if marker.is_none() {
+                (self.cursor, self.behind) = (first, false);
+                return Ok(records);
+            }
+        }
+    }
+
+    async fn catch_up(&mut self, cursor: Cursor) -> Result<Vec<F::Record>, Error> {
+        let request = EventsRequest {
+            after: Some(cursor.to_string()),
+            limit: Some(1000),
+            timeout_ms: Some(0),
+            ..Default::default()
+        };
+        let page = match self.bus.call::<F::CatchUp>(&(), &request).await {
+            Err(error) if error.code == ErrorCode::CursorExpired => {
+                self.cursor = None;
+                return Ok(Vec::new());
+            }
+            page => page?,
+        };
+        self.cursor = Some(page.next.parse()?);
+        self.behind = !page.events.is_empty();
+        Ok(page.events.iter().filter_map(record::<F>).collect())
+    }
+
+    /// Takes all that has arrived, so that a burst makes one update.
+    async fn listen(&mut self, mut cursor: Cursor) -> Result<Vec<F::Record>, Error> {
+        let first =
+            self.live.next().await.ok_or_else(|| Error::unavailable("the connection is closed"))?;
+        let rest = std::iter::from_fn(|| self.live.next().now_or_never().flatten());
+        let mut heard: Vec<_> =
+            [first].into_iter().chain(rest).take(4096).filter_map(read).collect();
+        // Each kind has its own subscription, and those are read in no set order.
+        heard.sort_by_key(|(at, event)| (at.sequence, event.is_none()));
+
+        let mut records = Vec::new();
+        for (at, event) in heard {
+            let is_old = at.generation == cursor.generation && at.sequence <= cursor.sequence;
+            match event {
+                _ if is_old => {}
+                Some(event) if at == cursor.next() => {
+                    records.extend(record::<F>(&event));
+                    cursor = at;
+                }
+                _ => self.behind = true,
+            }
+        }
+        self.cursor = Some(cursor);
+        Ok(records)
+    }
+}
+
+/// An event with its position, or a heartbeat's position alone.
+fn read(message: Message) -> Option<(Cursor, Option<Event>)> {
+    if message.subject.ends_with(".heartbeat") {
+        return Some((str::from_utf8(&message.payload).ok()?.parse().ok()?, None));
+    }
+    let event: Event = serde_json::from_slice(&message.payload).ok()?;
+    Some((event.cursor()?, Some(event)))
+}
+
+fn record<F: Feed>(event: &Event) -> Option<F::Record> {
+    let unreadable = |error| tracing::error!("cannot read event {}: {error}", event.subject);
+    F::record(event)?.map_err(unreadable).ok()
+}

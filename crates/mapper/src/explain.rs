@@ -1,0 +1,167 @@
+//! Puts the planner's reason for a wait into words, with the jobs that are in the way. No I/O.
+
+use accelbus_protocol::{
+    Caller, Timestamp,
+    api::mapper::{Cause, Explanation},
+    fit::{Booking, Demand},
+    hardware::Host,
+    job::JobId,
+    limits::JOBS_PER_HOST,
+    phrase::{counted, listed, span},
+};
+
+use crate::{
+    plan::{Plan, Reason, plan},
+    view::{Rank, View},
+};
+
+/// Keeps the reply short in a large fleet.
+const MOST_HOSTS: usize = 8;
+
+pub struct Question<'a> {
+    pub caller: &'a Caller,
+    pub demand: &'a Demand,
+    /// `None` for a request that has not been submitted.
+    pub job: Option<JobId>,
+    pub rank: Rank,
+    pub now: Timestamp,
+}
+
+pub fn explain(view: &View, question: &Question) -> Explanation {
+    let Question { demand, job, .. } = *question;
+    let (subject, waits) = match job {
+        Some(id) => (format!("Job {id}"), "waits"),
+        None => ("Such a job".into(), "would wait"),
+    };
+    let plan = plan(view);
+    let proposed = plan.assignments.iter().find(|assignment| Some(assignment.attempt.job) == job);
+    let assumed = job.and_then(|id| view.jobs.get(&id)?.host.as_ref());
+    let place =
+        match (assumed.or(proposed.map(|assignment| &assignment.host)), plan.waiting.get(demand)) {
+            (Some(host), _) => Ok(host),
+            (None, Some(reason)) => Err(*reason),
+            (None, None) => plan.room.find(demand).map(|place| place.host),
+        };
+
+    let mut reasons = vec![format!("{subject} {waits} for {}.", demand.describe())];
+    let mut blocked_by = Vec::new();
+    let cause = match place {
+        Ok(host) => {
+            let reasons = vec![format!("{subject} fits on {host}, and nothing is in its way.")];
+            return Explanation { cause: Cause::Fits, reasons, blocked_by };
+        }
+        Err(Reason::NeverFits(misfit)) => {
+            reasons.push(format!("It cannot start: {}.", misfit.describe(&view.fleet, demand)));
+            return Explanation { cause: Cause::NeverFits, reasons, blocked_by };
+        }
+        Err(Reason::HostsDown) => Cause::HostsDown,
+        Err(Reason::Busy) => Cause::Busy,
+    };
+
+    let mut hosts = view.fleet.allowed_hosts(demand);
+    hosts.retain(|host| view.fleet.could_hold(host, demand));
+    hosts.sort_by_key(|host| !view.takes_work(&host.name));
+    for host in hosts.iter().take(MOST_HOSTS) {
+        match view
+            .availability
+            .get(&host.name)
+            .filter(|state| state.online)
+            .map(|state| &state.sick)
+        {
+            None => reasons.push(format!(
+                "{} could hold it, but is offline: its agent is stopped or silent.",
+                host.name
+            )),
+            Some(Some(fault)) => reasons
+                .push(format!("{} could hold it, but fails its own check: {fault}.", host.name)),
+            Some(None) => reasons.extend(who_holds(view, &plan, question, host, &mut blocked_by)),
+        }
+    }
+    if hosts.len() > MOST_HOSTS {
+        reasons
+            .push(format!("{} could hold it too.", counted(hosts.len() - MOST_HOSTS, "more host")));
+    }
+    reasons.extend(elsewhere(&plan, demand));
+    match view.queues.get(demand).map_or(0, |queue| queue.range(..question.rank).count()) {
+        0 => {}
+        ahead => reasons.push(format!(
+            "Ahead of it in the queue: {} with the same needs.",
+            counted(ahead, "job")
+        )),
+    }
+    blocked_by.sort();
+    Explanation { cause, reasons, blocked_by }
+}
+
+/// What `host` is short of, and who has that.
+fn who_holds(
+    view: &View,
+    plan: &Plan,
+    question: &Question,
+    host: &Host,
+    blocked_by: &mut Vec<JobId>,
+) -> Vec<String> {
+    let Question { caller, demand, now, .. } = *question;
+    let (name, wanted) = (&host.name, demand.amounts);
+    let free = plan.room.free_amounts(name).unwrap_or_default();
+    let serves = |uuid: &_| view.fleet.accepted_cards(name, demand).any(|card| card.uuid == *uuid);
+    let (lacking, holds): (String, &dyn Fn(&Booking) -> bool) =
+        if plan.room.free_cards(host, demand).count() < demand.gpu_count {
+            ("the cards".into(), &|booking| booking.accelerators.iter().any(serves))
+        } else if free.cpu < wanted.cpu {
+            (format!("the cores ({} free)", free.cpu), &|booking| booking.amounts.cpu.0 > 0)
+        } else if free.memory < wanted.memory {
+            (format!("the RAM ({} free)", free.memory), &|booking| booking.amounts.memory.0 > 0)
+        } else {
+            (format!("all {JOBS_PER_HOST} places for jobs"), &|_| true)
+        };
+
+    let withheld = view.availability.get(name).map_or(&[][..], |state| &state.withheld);
+    let lost: Vec<_> = withheld.iter().filter(|lost| holds(&lost.booking)).collect();
+    let holders =
+        view.bookings.get(name).into_iter().flatten().filter(|(_, booking)| holds(booking));
+    let proposed = plan.assignments.iter().filter(|assignment| assignment.host == *name);
+    let holders =
+        holders.map(|(id, _)| *id).chain(proposed.map(|assignment| assignment.attempt.job));
+    let holders: Vec<_> = holders.map(|id| &view.jobs[&id]).collect();
+
+    let mut sentences = Vec::new();
+    if !holders.is_empty() {
+        let visible: Vec<_> =
+            holders.iter().filter(|job| caller.sees(&job.project)).map(|job| job.id.job).collect();
+        let hidden = holders.len() - visible.len();
+        let others = (hidden > 0).then(|| format!("{hidden} of other projects"));
+        let who = listed(visible.iter().map(JobId::to_string).chain(others), "and");
+        let who = match (holders.len(), visible.len()) {
+            (_, 0) => "Other projects hold".into(),
+            (1, _) => format!("Job {who} holds"),
+            _ => format!("Jobs {who} hold"),
+        };
+        let ends: Option<Vec<_>> = holders.iter().map(|job| job.ends_by).collect();
+        let left =
+            ends.and_then(|ends| ends.into_iter().max()?.duration_since(now).try_into().ok());
+        let until = left.map_or(String::new(), |left| format!(", for at most {} more", span(left)));
+        sentences.push(format!("{who} {lacking} on {name}{until}."));
+        blocked_by.extend(visible);
+    }
+    for lost in lost {
+        let id = lost.attempt.job;
+        sentences.push(if caller.sees(&lost.project) {
+            blocked_by.push(id);
+            format!("Job {id} was lost, and keeps {lacking} on {name} until its processes are gone; `accelbus cancel {id}` ends them.")
+        } else {
+            format!("Another project's lost job keeps {lacking} on {name} until its processes are gone.")
+        });
+    }
+    sentences
+}
+
+/// Says so when only the place of its files keeps a job from a free host.
+fn elsewhere(plan: &Plan, demand: &Demand) -> Option<String> {
+    let machine = demand.stays_on.as_ref()?;
+    let other = plan.room.find(&Demand { stays_on: None, ..demand.clone() }).ok()?.host;
+    Some(format!(
+        "It stays on {machine}, where it was submitted and its files are. {other} is free: to use \
+         it, submit from a shared path or with --host {other}."
+    ))
+}

@@ -1,0 +1,139 @@
+//! What the mapper knows: the hardware, the queue, and who holds what.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use accelbus_bus::feed::Update;
+use accelbus_protocol::{
+    HostName, ProjectName, Timestamp,
+    api::tracker::{Assignment, Availability, JobOutline, Work},
+    fit::{Booking, Demand, Fleet},
+    hardware::Hardware,
+    job::{AttemptId, JobId, State},
+};
+
+/// A place in the queue: higher priority first, then the older job.
+pub type Rank = (Reverse<u8>, JobId);
+
+pub struct Job {
+    pub id: AttemptId,
+    pub project: ProjectName,
+    pub rank: Rank,
+    pub demand: Arc<Demand>,
+    pub host: Option<HostName>,
+    /// When its time limit stops it.
+    pub ends_by: Option<Timestamp>,
+}
+
+#[derive(Default)]
+pub struct View {
+    pub fleet: Fleet,
+    pub jobs: HashMap<JobId, Job>,
+    /// Queued jobs by what they need. A pass costs by the kinds of job, not by their number.
+    pub queues: HashMap<Arc<Demand>, BTreeSet<Rank>>,
+    pub bookings: HashMap<HostName, BTreeMap<JobId, Booking>>,
+    pub availability: HashMap<HostName, Availability>,
+    has_hardware: bool,
+    has_work: bool,
+}
+
+impl View {
+    /// Whether both snapshots have arrived.
+    pub fn is_whole(&self) -> bool {
+        self.has_hardware && self.has_work
+    }
+
+    pub fn update_hardware(&mut self, update: Update<Hardware>) {
+        match update {
+            Update::Snapshot(records) => {
+                (self.fleet, self.has_hardware) = (records.into_iter().collect(), true)
+            }
+            Update::Changes(records) => {
+                records.into_iter().for_each(|record| self.fleet.apply(record))
+            }
+        }
+    }
+
+    pub fn update_work(&mut self, update: Update<Work>) {
+        if let Update::Snapshot(_) = update {
+            let (fleet, has_hardware) = (std::mem::take(&mut self.fleet), self.has_hardware);
+            *self = Self { fleet, has_hardware, has_work: true, ..Self::default() };
+        }
+        let (Update::Snapshot(records) | Update::Changes(records)) = update;
+        for record in records {
+            match record {
+                Work::Job(job) => self.update_job(*job),
+                Work::Availability(news) => drop(self.availability.insert(news.host.clone(), news)),
+            }
+        }
+    }
+
+    /// Books an assignment that the tracker has accepted, ahead of its event.
+    pub fn assume(&mut self, Assignment { attempt, host, accelerators }: Assignment) {
+        if let Some(job) = self.remove(attempt.job) {
+            self.insert(Job { host: Some(host), ..job }, accelerators);
+        }
+    }
+
+    pub fn takes_work(&self, host: &HostName) -> bool {
+        self.availability.get(host).is_some_and(|host| host.online && host.sick.is_none())
+    }
+
+    /// Who holds what on `host`, lost jobs included.
+    pub fn holders(&self, host: &HostName) -> impl Iterator<Item = (JobId, &Booking)> {
+        let running =
+            self.bookings.get(host).into_iter().flatten().map(|(id, booking)| (*id, booking));
+        let withheld = self.availability.get(host).into_iter().flat_map(|host| &host.withheld);
+        running.chain(withheld.map(|withheld| (withheld.attempt.job, &withheld.booking)))
+    }
+
+    fn update_job(&mut self, job: JobOutline) {
+        self.remove(job.id);
+        if job.state == State::Completed {
+            return;
+        }
+        let demand = Demand::new(&job.resources, job.stays_on.as_ref());
+        let shared = self.queues.get_key_value(&demand).map(|(shared, _)| shared.clone());
+        let limit = job.time_limit_ms.map(Duration::from_millis);
+        let known = Job {
+            id: AttemptId { job: job.id, attempt: job.attempt },
+            project: job.project,
+            rank: (Reverse(job.priority), job.id),
+            demand: shared.unwrap_or_else(|| Arc::new(demand)),
+            host: job.host,
+            ends_by: job
+                .started_at
+                .zip(limit)
+                .and_then(|(start, limit)| start.checked_add(limit).ok()),
+        };
+        self.insert(known, job.accelerators.iter().map(|card| card.uuid).collect());
+    }
+
+    fn insert(&mut self, job: Job, accelerators: Vec<uuid::Uuid>) {
+        match &job.host {
+            Some(host) => {
+                let booking = Booking { amounts: job.demand.amounts, accelerators };
+                self.bookings.entry(host.clone()).or_default().insert(job.id.job, booking);
+            }
+            None => _ = self.queues.entry(job.demand.clone()).or_default().insert(job.rank),
+        }
+        self.jobs.insert(job.id.job, job);
+    }
+
+    fn remove(&mut self, id: JobId) -> Option<Job> {
+        let job = self.jobs.remove(&id)?;
+        if let Some(host) = &job.host {
+            self.bookings.get_mut(host)?.remove(&id);
+        } else if let Some(queue) = self.queues.get_mut(&job.demand) {
+            queue.remove(&job.rank);
+            if queue.is_empty() {
+                self.queues.remove(&job.demand);
+            }
+        }
+        Some(job)
+    }
+}

@@ -1,0 +1,123 @@
+//! All of sea-orm in the tracker: the state machine tied to the commit loop, and the queries.
+
+mod migration;
+mod query;
+mod tables;
+
+use accelbus_bus::Bus;
+use accelbus_protocol::{Error, event::Sealed, fit::Fleet, job::JobId};
+use accelbus_store::{
+    Database, ROWS_PER_STATEMENT,
+    commit::{Machine, Step},
+    upsert,
+};
+pub use migration::Migrator;
+pub use query::*;
+use sea_orm::{ColumnTrait, DatabaseTransaction, DbErr, EntityTrait, QueryFilter};
+use tables::{environment, hardware, host, job};
+use tokio::sync::mpsc;
+
+use crate::{
+    state::{Changes, Dispatch, Input, Output, Tracker},
+    waiters::Waiters,
+};
+
+pub struct Stored {
+    tracker: Tracker,
+    bus: Bus,
+    dispatcher: mpsc::UnboundedSender<Dispatch>,
+    waiters: Waiters,
+}
+
+impl Stored {
+    pub fn new(bus: Bus, dispatcher: mpsc::UnboundedSender<Dispatch>, waiters: Waiters) -> Self {
+        let tracker = Tracker::new(Vec::new(), Vec::new(), Fleet::default(), JobId::FIRST);
+        Self { tracker, bus, dispatcher, waiters }
+    }
+}
+
+impl Machine for Stored {
+    type Input = Input;
+    type Output = Result<Output, Error>;
+    type Changes = Changes;
+
+    async fn reload(&mut self, database: &Database) -> Result<(), DbErr> {
+        self.tracker = load(database.reader()).await?;
+        self.waiters.unsettle();
+        Ok(())
+    }
+
+    async fn decide(&mut self, database: &Database, inputs: &[Input]) -> Result<Step<Self>, DbErr> {
+        // Looked up in the loop, because a finished job is in the database alone, and outside the loop
+        // the first of two twins could come and go between the look-up and the decision.
+        let keys = inputs.iter().filter_map(|input| match input {
+            Input::Submit(submission) => Some(submission.record.request_key.0.clone()),
+            _ => None,
+        });
+        let mut receipts = receipts(database.reader(), keys.collect()).await?;
+
+        let now = accelbus_bus::now();
+        let outputs =
+            inputs.iter().map(|input| self.tracker.apply(input, &mut receipts, now)).collect();
+        let mut changes = self.tracker.take_changes();
+        Ok(Step { outputs, events: std::mem::take(&mut changes.events), changes })
+    }
+
+    fn writes_nothing(changes: &Changes) -> bool {
+        let Changes {
+            jobs,
+            hosts,
+            environments,
+            hardware,
+            replaces_hardware,
+            events: _,
+            orders: _,
+        } = changes;
+        jobs.is_empty()
+            && hosts.is_empty()
+            && environments.is_empty()
+            && hardware.is_empty()
+            && !replaces_hardware
+    }
+
+    async fn write(transaction: &DatabaseTransaction, changes: &Changes) -> Result<(), DbErr> {
+        upsert(transaction, rows(changes.jobs.values(), job::row)?).await?;
+        upsert(transaction, rows(changes.hosts.values(), host::row)?).await?;
+
+        let (mut kept, mut dropped) = (Vec::new(), Vec::new());
+        for (digest, variables) in &changes.environments {
+            match variables.clone() {
+                Some(variables) => {
+                    kept.push(environment::Model { digest: digest.0.clone(), variables })
+                }
+                None => dropped.push(digest.0.as_str()),
+            }
+        }
+        upsert(transaction, kept).await?;
+        for digests in dropped.chunks(ROWS_PER_STATEMENT) {
+            let unused = environment::Column::Digest.is_in(digests.iter().copied());
+            environment::Entity::delete_many().filter(unused).exec(transaction).await?;
+        }
+
+        if changes.replaces_hardware {
+            hardware::Entity::delete_many().exec(transaction).await?;
+        }
+        upsert(transaction, rows(changes.hardware.iter(), hardware::row)?).await
+    }
+
+    async fn committed(&mut self, changes: Changes, events: Vec<Sealed>) {
+        for order in changes.orders {
+            // It is closed only while the service stops.
+            let _ = self.dispatcher.send(order);
+        }
+        self.bus.announce(events).await;
+        self.waiters.wake(changes.jobs.into_values().map(|record| record.job));
+    }
+}
+
+fn rows<T, R>(
+    records: impl IntoIterator<Item = T>,
+    convert: fn(T) -> Result<R, DbErr>,
+) -> Result<Vec<R>, DbErr> {
+    records.into_iter().map(convert).collect()
+}

@@ -1,0 +1,97 @@
+//! The mapper proposes a place. The tracker trusts none of it, since the mapper's view may be old.
+
+use accelbus_protocol::{
+    HostName,
+    api::{
+        agent::{Action, Start},
+        tracker::{Assignment, Refusals},
+    },
+    job::{GivenAccelerator, JobId, State},
+};
+
+use super::{Dispatch, Tracker};
+
+impl Tracker {
+    pub(super) fn on_assign(&mut self, assignments: &[Assignment]) -> Refusals {
+        let mut refused = Vec::new();
+        for assignment in assignments {
+            let id = assignment.attempt.job;
+            match self.check(assignment) {
+                Ok((accelerators, incarnation)) => {
+                    self.update(id, "assigned", |record| {
+                        let job = &mut record.job;
+                        (job.state, job.host) = (State::Assigned, Some(assignment.host.clone()));
+                        (job.accelerators, record.detail.incarnation) = (accelerators, incarnation);
+                    });
+                    self.order_start(id, &assignment.host);
+                }
+                Err(cause) => refused.push((id, cause.into())),
+            }
+        }
+        Refusals { refused }
+    }
+
+    fn check(&self, assignment: &Assignment) -> Result<(Vec<GivenAccelerator>, u64), &'static str> {
+        let Assignment { attempt, host: name, accelerators } = assignment;
+        let record = self.jobs.get(&attempt.job);
+        let record = record.filter(|record| {
+            record.job.state == State::Queued && record.job.attempt_id() == *attempt
+        });
+        let demand = record.ok_or("the attempt is not queued")?.demand();
+
+        let (Some(host), Some(hardware)) = (self.hosts.get(name), self.fleet.host(name)) else {
+            return Err("the host is unknown");
+        };
+        if !host.is_online() || host.record.availability.sick.is_some() {
+            return Err("the host takes no work");
+        }
+        if self
+            .fleet
+            .bounds(&demand)
+            .is_some_and(|allowed| allowed.iter().all(|host| host.name != *name))
+        {
+            return Err("the job may not use the host");
+        }
+        if !hardware.capacity().covers(host.booked() + demand.amounts) {
+            return Err("the host is full");
+        }
+        let given: Vec<_> = (self.fleet.accepted_cards(name, &demand))
+            .filter(|card| accelerators.contains(&card.uuid) && !host.is_held(card.uuid))
+            .map(|card| GivenAccelerator {
+                uuid: card.uuid,
+                device_uuid: card.device.device_uuid.clone(),
+                name: card.device.name.clone(),
+                product_id: card.device.product_id.clone(),
+                index: card.device.index,
+                simulated: card.device.simulated,
+            })
+            .collect();
+        if given.len() != demand.gpu_count || accelerators.len() != demand.gpu_count {
+            return Err("the cards are held, gone or not what the job asked for");
+        }
+        Ok((given, host.record.incarnation))
+    }
+
+    pub(super) fn order_start(&mut self, id: JobId, name: &HostName) {
+        let (Some(record), Some(host)) = (self.jobs.get(&id), self.hosts.get(name)) else { return };
+        let (job, detail) = (&record.job, &record.detail);
+        // A folder and an environment from a laptop mean nothing on a host.
+        let is_away =
+            job.stays_on.as_ref().is_some_and(|machine| self.fleet.hosts_on(machine).is_empty());
+        let start = Start {
+            id: job.attempt_id(),
+            command: job.command.clone(),
+            cwd: job.cwd.clone().filter(|_| !is_away || detail.keep_cwd),
+            env: Default::default(),
+            devices: job.accelerators.iter().map(|card| card.device_uuid.clone()).collect(),
+            time_limit_ms: job.time_limit_ms,
+            grace_ms: job.grace_ms,
+        };
+        self.changes.orders.push(Dispatch {
+            host: name.clone(),
+            order: host.order(Action::Start(Box::new(start))),
+            environment: detail.environment.clone(),
+            only: is_away.then(|| detail.keep_env.clone()),
+        });
+    }
+}

@@ -1,0 +1,59 @@
+//! One agent speaks for a host at a time.
+//!
+//! A claim reaches the state machine only if no agent answered a ping under that name. That leaves
+//! an earlier agent that is dead, and one that is merely cut off.
+
+use std::time::Duration;
+
+use accelbus_protocol::{
+    Error, ErrorCode, HostName,
+    api::{agent::Claimant, tracker::Availability},
+    phrase::span,
+};
+use uuid::Uuid;
+
+use super::{
+    Tracker,
+    host::{Host, SILENCE},
+};
+use crate::record::HostRecord;
+
+impl Tracker {
+    pub(super) fn on_claim(
+        &mut self,
+        name: &HostName,
+        claimant: &Claimant,
+        token: Uuid,
+    ) -> Result<(), Error> {
+        let host = self.hosts.entry(name.clone()).or_insert_with(|| {
+            Host::new(HostRecord {
+                claimant: claimant.clone(),
+                token: Uuid::nil(),
+                incarnation: 0,
+                availability: Availability {
+                    host: name.clone(),
+                    online: false,
+                    sick: None,
+                    withheld: Vec::new(),
+                },
+                spared: Default::default(),
+            })
+        });
+        let is_successor = host.record.claimant.lineage == claimant.lineage;
+        // Taking over would lose the jobs of an agent that may be back in a moment.
+        if !is_successor && !host.ledger.is_empty() && host.silent_for < SILENCE {
+            let message = format!(
+                "host {name} has jobs under another agent ({}), and is handed over once that has been silent for {}",
+                host.record.claimant.description,
+                span(SILENCE),
+            );
+            return Err(Error::new(ErrorCode::Busy, message));
+        }
+        self.update_host(name, |host| {
+            host.record.incarnation += u64::from(!is_successor);
+            (host.record.claimant, host.record.token) = (claimant.clone(), token);
+            (host.in_touch, host.silent_for, host.last_report) = (false, Duration::ZERO, 0);
+        });
+        Ok(())
+    }
+}

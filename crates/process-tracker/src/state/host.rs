@@ -1,0 +1,60 @@
+//! A host as the tracker knows it: who speaks for it, and what is booked on it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use accelbus_protocol::{
+    amount::Amounts,
+    api::agent::{Action, Order},
+    fit::Booking,
+    job::JobId,
+};
+use uuid::Uuid;
+
+use crate::record::HostRecord;
+
+/// After this long without a report a host gets no more work, and its jobs are marked unreachable.
+pub const SILENCE: Duration = Duration::from_secs(30);
+
+pub struct Host {
+    pub record: HostRecord,
+    /// What its unfinished jobs hold.
+    pub ledger: BTreeMap<JobId, Booking>,
+    /// Its agent has listed what it holds, to this run of the tracker, and has not left since.
+    pub in_touch: bool,
+    pub silent_for: Duration,
+    /// The number of the last report read, or 0.
+    pub last_report: u64,
+}
+
+impl Host {
+    pub fn new(record: HostRecord) -> Self {
+        Self {
+            record,
+            ledger: BTreeMap::new(),
+            in_touch: false,
+            silent_for: Duration::ZERO,
+            last_report: 0,
+        }
+    }
+
+    pub fn is_online(&self) -> bool {
+        self.in_touch && self.silent_for < SILENCE
+    }
+
+    pub fn order(&self, action: Action) -> Order {
+        Order { token: self.record.token, after_report: self.last_report, action }
+    }
+
+    fn bookings(&self) -> impl Iterator<Item = &Booking> {
+        let withheld = self.record.availability.withheld.iter().map(|withheld| &withheld.booking);
+        self.ledger.values().chain(withheld)
+    }
+
+    pub fn booked(&self) -> Amounts {
+        self.bookings().fold(Amounts::default(), |sum, booking| sum + booking.amounts)
+    }
+
+    pub fn is_held(&self, card: Uuid) -> bool {
+        self.bookings().any(|booking| booking.accelerators.contains(&card))
+    }
+}

@@ -1,0 +1,375 @@
+//! Each test compares every event and order that an input causes.
+
+use accelbus_protocol::{
+    ErrorCode,
+    amount::Mebibytes,
+    api::agent::{Ending, Exit, Progress, StopCause},
+    gpu::Vendor,
+    hardware::{self, Accelerator, AcceleratorStatus, Device, HostFacts},
+    job::AttemptId,
+};
+use serde_json::{Value, json};
+
+use super::{host::SILENCE, *};
+
+const NOTHING: [&str; 0] = [];
+
+/// A tracker with the host `gpu-1`, which has four cores and two T4 cards, numbered 0 and 1.
+struct Lab {
+    tracker: Tracker,
+    receipts: HashMap<Digest, Receipt>,
+    now: Timestamp,
+    token: Uuid,
+    reports: u64,
+    /// Every job as it was last written.
+    stored: BTreeMap<JobId, JobRecord>,
+}
+
+fn host() -> HostName {
+    "gpu-1".parse().unwrap()
+}
+
+fn attempt(job: u64, attempt: u32) -> AttemptId {
+    AttemptId { job: job.try_into().unwrap(), attempt }
+}
+
+fn exited(code: i32, stopped: Option<StopCause>) -> Ending {
+    let at = Timestamp::UNIX_EPOCH;
+    Ending::Exited(Exit {
+        at,
+        code: Some(code),
+        signal: None,
+        stopped,
+        tails: Default::default(),
+        log_error: None,
+    })
+}
+
+impl Lab {
+    fn new() -> Self {
+        let now = Timestamp::UNIX_EPOCH;
+        let card = |index: u32| {
+            Hardware::Accelerator(Accelerator {
+                id: index.into(),
+                uuid: Uuid::from_u128(index.into()),
+                host: Some(host()),
+                device: Device::gpu(
+                    Vendor::Nvidia,
+                    "T4",
+                    Some(Mebibytes(15360)),
+                    format!("GPU-{index}"),
+                    index,
+                ),
+                status: AcceleratorStatus::Available,
+                revision: 1,
+                created_at: now,
+                updated_at: now,
+            })
+        };
+        let facts = HostFacts {
+            machine: None,
+            cpu: 4.0,
+            memory_mib: Mebibytes(8192),
+            discovery_error: None,
+        };
+        let machine =
+            hardware::Host { name: host(), facts, revision: 1, created_at: now, updated_at: now };
+        let fleet = [card(0), card(1), Hardware::Host(machine)].into_iter().collect();
+        let tracker = Tracker::new(Vec::new(), Vec::new(), fleet, JobId::FIRST);
+        let mut lab = Self {
+            tracker,
+            receipts: HashMap::new(),
+            now,
+            token: Uuid::nil(),
+            reports: 0,
+            stored: BTreeMap::new(),
+        };
+        lab.claim("first");
+        assert_eq!(lab.list(&[]), ["online"]);
+        lab
+    }
+
+    fn apply(&mut self, input: Input) -> Vec<String> {
+        let mut seen = match self.tracker.apply(&input, &mut self.receipts, self.now) {
+            Ok(Output::Assigned(Refusals { refused })) => {
+                refused.into_iter().map(|(_, cause)| cause).collect()
+            }
+            Ok(_) => Vec::new(),
+            Err(error) => vec![format!("{:?}", error.code)],
+        };
+        let changes = self.tracker.take_changes();
+        for event in changes.events {
+            let data: Value = serde_json::from_str(event.data.get()).unwrap();
+            seen.push(match event.kind {
+                "job" => format!("{} {}", event.id, data["outcome"].as_str().unwrap_or(event.what)),
+                _ if data["sick"].is_string() => "sick".into(),
+                _ if data["withheld"] != json!([]) => {
+                    format!("withholding {}", data["withheld"][0]["attempt"]["job"])
+                }
+                _ => if data["online"] == true { "online" } else { "offline" }.into(),
+            });
+        }
+        seen.extend(changes.orders.into_iter().map(|dispatch| match dispatch.order.action {
+            Action::Start(start) => format!("start {}.{}", start.id.job, start.id.attempt),
+            Action::Stop(id) => format!("stop {}.{}", id.job, id.attempt),
+            Action::Account(id) => format!("account {}.{}", id.job, id.attempt),
+            Action::List => "list".into(),
+        }));
+        let environments = changes.environments.values();
+        seen.extend(
+            environments.map(|kept| if kept.is_some() { "keep env" } else { "delete env" }.into()),
+        );
+        self.stored.extend(changes.jobs);
+        seen
+    }
+
+    fn submit(&mut self, mut body: Value) -> Vec<String> {
+        body["command"] = json!(["true"]);
+        let request = serde_json::from_value(body).unwrap();
+        let submission = Submission::new(Caller::admin(), request, &[], Uuid::new_v4()).unwrap();
+        self.apply(Input::Submit(Box::new(submission)))
+    }
+
+    fn queue(&mut self, gpu: &str) {
+        self.submit(json!({"resources": {"gpu": gpu}}));
+    }
+
+    fn assign(&mut self, attempt: AttemptId, cards: &[u128]) -> Vec<String> {
+        let accelerators = cards.iter().copied().map(Uuid::from_u128).collect();
+        self.apply(Input::Assign(vec![Assignment { attempt, host: host(), accelerators }]))
+    }
+
+    /// Job 2, running on card 0.
+    fn with_a_running_job() -> Self {
+        let mut lab = Self::new();
+        lab.queue("1");
+        assert_eq!(lab.assign(attempt(2, 1), &[0]), ["2 assigned", "start 2.1"]);
+        let progress = Progress { id: attempt(2, 1), started_at: Some(lab.now), ending: None };
+        assert_eq!(lab.report(|report| report.attempts.push(progress)), ["2 running"]);
+        lab
+    }
+
+    fn cancel(&mut self, job: u64) -> Vec<String> {
+        self.apply(Input::Cancel { caller: Caller::admin(), id: job.try_into().unwrap() })
+    }
+
+    fn claim(&mut self, lineage: &str) -> Vec<String> {
+        (self.token, self.reports) = (Uuid::new_v4(), 0);
+        let claimant = Claimant { lineage: lineage.into(), description: lineage.into() };
+        self.apply(Input::Claim { host: host(), claimant, token: self.token })
+    }
+
+    fn report(&mut self, fill: impl FnOnce(&mut Report)) -> Vec<String> {
+        self.reports += 1;
+        let mut report = Report {
+            token: self.token,
+            number: self.reports,
+            attempts: Vec::new(),
+            holding: None,
+            sick: None,
+            leaving: false,
+        };
+        fill(&mut report);
+        self.apply(Input::Report { host: host(), report })
+    }
+
+    fn list(&mut self, holding: &[AttemptId]) -> Vec<String> {
+        self.report(|report| report.holding = Some(holding.to_vec()))
+    }
+
+    fn end(&mut self, id: AttemptId, ending: Ending) -> Vec<String> {
+        self.report(|report| {
+            report.attempts.push(Progress { id, started_at: None, ending: Some(ending) })
+        })
+    }
+
+    fn pass(&mut self, listened: Duration) -> Vec<String> {
+        self.now += listened;
+        self.apply(Input::Tick { listened })
+    }
+
+    /// As after `kill -9` of the tracker.
+    fn restart(&mut self) {
+        let unfinished =
+            self.stored.values().filter(|record| record.job.state != State::Completed).cloned();
+        let hosts = self.tracker.hosts.values().map(|host| host.record.clone()).collect();
+        self.tracker = Tracker::new(
+            unfinished.collect(),
+            hosts,
+            self.tracker.fleet.clone(),
+            self.tracker.next_id,
+        );
+    }
+}
+
+#[test]
+fn a_repeated_submit_makes_one_job_and_a_changed_one_conflicts() {
+    let mut lab = Lab::new();
+    assert_eq!(lab.submit(json!({"request_id": "a"})), ["2 queued"]);
+    assert_eq!(lab.submit(json!({"request_id": "a"})), NOTHING);
+    assert_eq!(
+        lab.submit(json!({"request_id": "a", "name": "b"})),
+        [format!("{:?}", ErrorCode::Conflict)]
+    );
+    assert_eq!(lab.submit(json!({})), ["3 queued"]);
+}
+
+#[test]
+fn an_environment_is_kept_once_and_goes_with_its_last_job() {
+    let mut lab = Lab::new();
+    assert_eq!(lab.submit(json!({"env": {"TOKEN": "x"}})), ["2 queued", "keep env"]);
+    assert_eq!(lab.submit(json!({"env": {"TOKEN": "x"}})), ["3 queued"]);
+    lab.restart();
+    assert_eq!(lab.cancel(2), ["2 cancelled"]);
+    assert_eq!(lab.cancel(3), ["3 cancelled", "delete env"]);
+}
+
+#[test]
+fn a_stale_assignment_is_refused_and_harms_nothing() {
+    let mut lab = Lab::with_a_running_job();
+    let bad_cards = ["the cards are held, gone or not what the job asked for"];
+    assert_eq!(lab.assign(attempt(2, 1), &[1]), ["the attempt is not queued"]);
+    lab.queue("1");
+    for cards in [&[0][..], &[7], &[], &[1, 1]] {
+        assert_eq!(lab.assign(attempt(3, 1), cards), bad_cards);
+    }
+    assert_eq!(lab.assign(attempt(3, 2), &[1]), ["the attempt is not queued"]);
+    lab.queue("A100");
+    assert_eq!(lab.assign(attempt(4, 1), &[1]), bad_cards);
+    lab.submit(json!({"resources": {"cpu": 4.5}}));
+    assert_eq!(lab.assign(attempt(5, 1), &[]), ["the host is full"]);
+    lab.submit(json!({"resources": {"hosts": ["gpu-2"]}}));
+    assert_eq!(lab.assign(attempt(6, 1), &[]), ["the job may not use the host"]);
+    assert_eq!(lab.assign(attempt(3, 1), &[1]), ["3 assigned", "start 3.1"]);
+}
+
+#[test]
+fn the_ledger_survives_a_restart() {
+    let mut lab = Lab::with_a_running_job();
+    lab.queue("1");
+    lab.restart();
+    assert_eq!(lab.assign(attempt(3, 1), &[1]), ["the host takes no work"]);
+    assert_eq!(lab.pass(Duration::from_secs(1)), ["offline", "list"]);
+    assert_eq!(lab.list(&[attempt(2, 1)]), ["online"]);
+    assert_eq!(lab.assign(attempt(3, 1), &[0]).len(), 1);
+    assert_eq!(lab.assign(attempt(3, 1), &[1]), ["3 assigned", "start 3.1"]);
+}
+
+#[test]
+fn a_repeated_result_completes_the_job_once() {
+    let mut lab = Lab::with_a_running_job();
+    assert_eq!(lab.end(attempt(2, 1), exited(3, None)), ["2 failed"]);
+    assert_eq!(lab.end(attempt(2, 1), exited(3, None)), NOTHING);
+}
+
+#[test]
+fn a_repeated_cancel_stops_the_job_once_and_its_card_is_held_until_it_is_gone() {
+    let mut lab = Lab::with_a_running_job();
+    lab.queue("1");
+    assert_eq!(lab.cancel(2), ["2 stopping", "stop 2.1"]);
+    assert_eq!(lab.cancel(2), NOTHING);
+    assert_eq!(lab.assign(attempt(3, 1), &[0]).len(), 1);
+    assert_eq!(lab.list(&[attempt(2, 1)]), ["stop 2.1"]);
+    assert_eq!(lab.end(attempt(2, 1), exited(0, Some(StopCause::Ordered))), ["2 cancelled"]);
+    assert_eq!(lab.assign(attempt(3, 1), &[0]), ["3 assigned", "start 3.1"]);
+}
+
+#[test]
+fn another_projects_member_cannot_cancel() {
+    let mut lab = Lab::with_a_running_job();
+    let caller = Caller { project: "other".parse().unwrap(), ..Caller::admin() };
+    assert_eq!(lab.apply(Input::Cancel { caller, id: JobId::FIRST }), NOTHING);
+}
+
+#[test]
+fn a_lost_order_is_sent_again_but_a_running_job_is_never_started_again() {
+    let mut lab = Lab::with_a_running_job();
+    lab.queue("1");
+    lab.assign(attempt(3, 1), &[1]);
+    assert_eq!(lab.list(&[attempt(9, 1)]), ["account 2.1", "stop 9.1", "start 3.1"]);
+    assert_eq!(lab.end(attempt(2, 1), Ending::Absent), ["2 lost"]);
+}
+
+#[test]
+fn an_agent_of_another_lineage_waits_and_then_starts_nothing_old() {
+    let mut lab = Lab::new();
+    lab.queue("1");
+    lab.assign(attempt(2, 1), &[0]);
+    let first_token = lab.token;
+    assert_eq!(lab.claim("clone"), ["Busy"]);
+    assert_eq!(lab.pass(SILENCE), ["offline", "2 unreachable"]);
+    assert_eq!(lab.claim("clone"), NOTHING);
+    assert_eq!(lab.list(&[]), ["online", "2 reachable", "account 2.1"]);
+    assert_eq!(lab.report(|report| report.token = first_token), ["Conflict"]);
+}
+
+#[test]
+fn a_silent_hosts_job_keeps_its_card_until_the_agent_has_stopped_it() {
+    let mut lab = Lab::with_a_running_job();
+    lab.queue("1");
+    assert_eq!(lab.pass(SILENCE - Duration::from_secs(1)), NOTHING);
+    assert_eq!(lab.pass(Duration::from_secs(1)), ["offline", "2 unreachable"]);
+    assert_eq!(lab.pass(Duration::from_secs(3569)), NOTHING);
+    assert_eq!(lab.pass(Duration::from_secs(1)), ["withholding 2", "2 lost"]);
+
+    assert_eq!(lab.list(&[attempt(2, 1)]), ["withholding 2", "stop 2.1"]);
+    assert_eq!(lab.assign(attempt(3, 1), &[0]).len(), 1);
+    assert_eq!(lab.end(attempt(2, 1), exited(0, Some(StopCause::Ordered))), ["online"]);
+    assert_eq!(lab.assign(attempt(3, 1), &[0]), ["3 assigned", "start 3.1"]);
+}
+
+#[test]
+fn the_trackers_own_outage_is_no_hosts_silence() {
+    let mut lab = Lab::with_a_running_job();
+    lab.now += Duration::from_secs(7200);
+    assert_eq!(lab.pass(Duration::ZERO), NOTHING);
+}
+
+#[test]
+fn the_processes_of_a_job_whose_keeper_died_are_spared_until_it_is_cancelled() {
+    let mut lab = Lab::with_a_running_job();
+    let lost = |lingering| Ending::Lost { message: "its keeper died".into(), lingering };
+    assert_eq!(lab.end(attempt(2, 1), lost(true)), ["withholding 2", "2 lost"]);
+    assert_eq!(lab.end(attempt(2, 1), lost(true)), NOTHING);
+    assert_eq!(lab.list(&[attempt(2, 1)]), NOTHING);
+    assert_eq!(lab.cancel(2), ["stop 2.1"]);
+    assert_eq!(lab.end(attempt(2, 1), lost(false)), ["online"]);
+}
+
+#[test]
+fn a_hosts_fault_requeues_a_job_three_times_at_most() {
+    let mut lab = Lab::new();
+    lab.queue("1");
+    for (number, result) in
+        [(1, "2 requeued"), (2, "2 requeued"), (3, "2 requeued"), (4, "2 failed")]
+    {
+        assert_eq!(
+            lab.assign(attempt(2, number), &[0]),
+            ["2 assigned".into(), format!("start 2.{number}")]
+        );
+        assert_eq!(
+            lab.end(attempt(2, number), Ending::BadHost { message: "disk full".into() }),
+            [result]
+        );
+    }
+}
+
+#[test]
+fn a_sick_host_gets_no_work_until_it_is_well() {
+    let mut lab = Lab::new();
+    lab.queue("1");
+    assert_eq!(lab.report(|report| report.sick = Some("disk full".into())), ["sick"]);
+    assert_eq!(lab.assign(attempt(2, 1), &[0]), ["the host takes no work"]);
+    assert_eq!(lab.report(|_| {}), ["online"]);
+    assert_eq!(lab.assign(attempt(2, 1), &[0]), ["2 assigned", "start 2.1"]);
+}
+
+#[test]
+fn a_queue_timeout_ends_only_a_job_that_is_still_queued() {
+    let mut lab = Lab::new();
+    lab.submit(json!({"queue_timeout_ms": 1000}));
+    lab.submit(json!({"queue_timeout_ms": 1000}));
+    lab.assign(attempt(2, 1), &[]);
+    assert_eq!(lab.pass(Duration::from_millis(999)), NOTHING);
+    assert_eq!(lab.pass(Duration::from_millis(1)), ["3 unschedulable"]);
+}

@@ -1,0 +1,163 @@
+//! What the tracker and an agent say to each other.
+//!
+//! The agent sends numbered [`Report`]s, one at a time, and repeats their content until one is
+//! answered. The tracker sends [`Order`]s and expects no answer: whatever is lost is sent again when
+//! the agent next lists what it holds.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{
+    Empty, Timestamp,
+    job::{AttemptId, JobId, StartError, Stream},
+    operation::operations,
+};
+
+operations! {
+    /// An agent asks to speak for its host.
+    Claim = "tracker.claim" by FromAgent: Claimant => Grant;
+    /// `conflict` means that another agent has the host, and `not_found` that it must claim again.
+    SendReport = "tracker.report" by FromAgent: Report => Empty;
+
+    SendOrder = "order" by ToAgent: Order => Empty;
+    /// Only the agent that holds the host listens.
+    Ping = "ping" by ToAgent: Empty => Claimant;
+    ReadLog = "log" by ToAgent: LogRequest => LogBytes;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claimant {
+    /// The same for two agents only if the later reads the very journal of the earlier, in the same
+    /// boot. Only then is an attempt that the journal lacks known never to have started.
+    pub lineage: String,
+    /// For a message: "process 812 on gpu-1".
+    pub description: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    pub token: Uuid,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub token: Uuid,
+    /// Rises with every report under one token, repeats included.
+    pub number: u64,
+    pub attempts: Vec<Progress>,
+    /// Every attempt that the agent holds. Sent on connecting and every few seconds.
+    pub holding: Option<Vec<AttemptId>>,
+    /// What the host's check of itself found wrong.
+    pub sick: Option<String>,
+    /// The agent is stopping. Its jobs go on.
+    pub leaving: bool,
+}
+
+/// All that is known of one attempt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub id: AttemptId,
+    pub started_at: Option<Timestamp>,
+    pub ending: Option<Ending>,
+}
+
+/// How an attempt ended, as its host saw it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    /// The command ran, and none of its processes is left.
+    Exited(Exit),
+    /// The command could not start, through the job's own fault.
+    BadJob { error: StartError, message: String },
+    /// The command could not start, through the host's fault.
+    BadHost { message: String },
+    /// The agent does not hold it, and will never start it.
+    Absent,
+    /// Nobody saw it end. While it is `lingering`, processes of it may still be using its cards.
+    Lost { message: String, lingering: bool },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    pub at: Timestamp,
+    pub code: Option<i32>,
+    pub signal: Option<i32>,
+    /// Set if the keeper began to stop the command before it ended by itself.
+    pub stopped: Option<StopCause>,
+    pub tails: Tails,
+    /// Why some of the output could not be written down.
+    pub log_error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StopCause {
+    Ordered,
+    TimeLimit,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tails {
+    pub stdout: Tail,
+    pub stderr: Tail,
+}
+
+/// The end of a log.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tail {
+    /// Of the whole log.
+    pub length: u64,
+    #[serde(with = "crate::bytes")]
+    pub data: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Order {
+    pub token: Uuid,
+    /// The number of the last report that the tracker had read. An order from before the last
+    /// answered `holding` is ignored, which lets the agent forget old attempts without ever starting
+    /// one again on a late copy of its order.
+    pub after_report: u64,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Start(Box<Start>),
+    /// Stop it. If it is unknown, never start it.
+    Stop(AttemptId),
+    /// Say what became of it. If it is unknown, never start it.
+    Account(AttemptId),
+    /// Send `holding` now.
+    List,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    pub id: AttemptId,
+    pub command: Vec<String>,
+    pub cwd: Option<String>,
+    pub env: BTreeMap<String, String>,
+    /// By `device_uuid`.
+    pub devices: Vec<String>,
+    pub time_limit_ms: Option<u64>,
+    pub grace_ms: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LogRequest {
+    pub job: JobId,
+    pub stream: Stream,
+    pub offset: u64,
+    /// How long to wait if there is nothing at `offset` yet.
+    pub timeout_ms: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LogBytes {
+    #[serde(with = "crate::bytes")]
+    pub data: Vec<u8>,
+}

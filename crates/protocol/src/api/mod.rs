@@ -1,0 +1,6 @@
+//! Every operation, declared once: its subject, who may call it, its request and its reply.
+
+pub mod agent;
+pub mod inventory;
+pub mod mapper;
+pub mod tracker;

@@ -1,0 +1,194 @@
+//! Events, and the feeds that carry them.
+//!
+//! A service numbers its events without gaps. They are published live, where some may be missed,
+//! and kept in its database, from which a reader catches up with a [`Cursor`].
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+use uuid::Uuid;
+
+use crate::{
+    Error, Operation, ProjectName, Timestamp,
+    operation::{Internal, ROOT},
+    phrase::quoted,
+};
+
+/// CloudEvents 1.0, in structured JSON.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Event {
+    pub specversion: String,
+    pub id: Uuid,
+    /// `accelbus/<service>/<generation>`
+    pub source: String,
+    /// `accelbus.<kind>.<what>`
+    #[serde(rename = "type")]
+    pub event_type: String,
+    /// The NATS subject on which it is published.
+    pub subject: String,
+    pub time: Timestamp,
+    /// 20 digits, so that it sorts as text.
+    pub sequence: String,
+    pub data: Box<RawValue>,
+}
+
+impl Event {
+    /// What it is about: `job`, `host`, ...
+    pub fn kind(&self) -> &str {
+        self.event_type.split('.').nth(1).unwrap_or_default()
+    }
+
+    pub fn record<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_str(self.data.get())
+    }
+
+    /// The position just after this event.
+    pub fn cursor(&self) -> Option<Cursor> {
+        let generation = self.source.rsplit('/').next()?.parse().ok()?;
+        Some(Cursor { generation, sequence: self.sequence.parse().ok()? })
+    }
+}
+
+/// An event that has no place in a feed yet.
+#[derive(Clone, Debug)]
+pub struct Draft {
+    pub project: ProjectName,
+    pub kind: &'static str,
+    pub id: String,
+    pub what: &'static str,
+    pub time: Timestamp,
+    pub data: Box<RawValue>,
+}
+
+impl Draft {
+    pub fn new(
+        project: ProjectName,
+        (kind, id, what): (&'static str, impl ToString, &'static str),
+        time: Timestamp,
+        record: &impl Serialize,
+    ) -> Self {
+        let data = serde_json::value::to_raw_value(record).expect("records have only text keys");
+        Self { project, kind, id: id.to_string(), what, time, data }
+    }
+
+    /// Gives the event its place. Its id follows from the place, so it is the same in every copy.
+    pub fn seal(self, service: &str, at: Cursor) -> Sealed {
+        let Self { project, kind, id, what, time, data } = self;
+        let event = Event {
+            specversion: "1.0".into(),
+            id: Uuid::new_v5(&at.generation, &at.sequence.to_be_bytes()),
+            source: format!("accelbus/{service}/{}", at.generation),
+            event_type: format!("accelbus.{kind}.{what}"),
+            subject: format!("{ROOT}.event.{project}.{kind}.{id}.{what}"),
+            time,
+            sequence: format!("{:020}", at.sequence),
+            data,
+        };
+        let json = serde_json::to_string(&event).expect("an event has only text keys");
+        let Event { event_type, subject, .. } = event;
+        Sealed { sequence: at.sequence, project, event_type, subject, json }
+    }
+}
+
+/// An event as it is stored and published.
+#[derive(Clone, Debug)]
+pub struct Sealed {
+    pub sequence: u64,
+    pub project: ProjectName,
+    pub event_type: String,
+    pub subject: String,
+    pub json: String,
+}
+
+/// A position in a feed. Sequences of different generations have nothing to do with each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub generation: Uuid,
+    pub sequence: u64,
+}
+
+impl Cursor {
+    pub fn next(self) -> Self {
+        Self { sequence: self.sequence + 1, ..self }
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.generation.simple(), self.sequence)
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let parse = || {
+            let (generation, sequence) = text.split_once('.')?;
+            Some(Self { generation: generation.parse().ok()?, sequence: sequence.parse().ok()? })
+        };
+        parse().ok_or_else(|| {
+            Error::field(
+                "after",
+                format!("must be \"now\" or an earlier `next`, not {}", quoted(text)),
+            )
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EventsRequest {
+    /// An earlier `next`, or `now`. Left out, it means the oldest event kept.
+    pub after: Option<String>,
+    /// Such as `accelbus.job.completed`. Empty means all.
+    pub types: Vec<String>,
+    pub limit: Option<u32>,
+    pub timeout_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EventPage {
+    pub events: Vec<Event>,
+    pub next: String,
+    pub timed_out: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SnapshotRequest {
+    pub marker: Option<String>,
+}
+
+/// Part of a service's state. Later pages may be newer than the first. Every event carries its whole
+/// record, so replaying the events after the first page's cursor evens that out.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SnapshotPage<R> {
+    pub cursor: Cursor,
+    pub records: Vec<R>,
+    pub next_marker: Option<String>,
+}
+
+/// A service's state as another service follows it: a snapshot, then events.
+pub trait Feed: 'static {
+    const SERVICE: &'static str;
+    /// Every kind of event in the feed, with all that can happen to it.
+    const KINDS: &'static [(&'static str, &'static [&'static str])];
+    type Record: Send + 'static;
+    type Snapshot: Operation<Route = Internal, Request = SnapshotRequest, Reply = SnapshotPage<Self::Record>>;
+    type CatchUp: Operation<Route = Internal, Request = EventsRequest, Reply = EventPage>;
+
+    /// The record that an event carries, or `None` for a kind that followers do not need.
+    fn record(event: &Event) -> Option<serde_json::Result<Self::Record>>;
+
+    /// Where the service publishes its newest [`Cursor`], so that a missed last event is noticed.
+    fn heartbeat_subject() -> String {
+        format!("{ROOT}.internal.{}.heartbeat", Self::SERVICE)
+    }
+
+    fn event_types() -> impl Iterator<Item = String> {
+        Self::KINDS.iter().flat_map(|(kind, whats)| {
+            whats.iter().map(move |what| format!("accelbus.{kind}.{what}"))
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! What a job needs, and what it holds once it is placed.
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{
+    HostName,
+    amount::{Amounts, Mebibytes, Millicores},
+    gpu::{Capability, Model, Vendor},
+    hardware::Device,
+    phrase::{counted, listed},
+    resources::Resources,
+};
+
+/// Jobs with equal demands fit the same places.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Demand {
+    pub amounts: Amounts,
+    pub gpu_count: usize,
+    pub models: Vec<Model>,
+    pub prefer: Vec<Model>,
+    pub vendor: Option<Vendor>,
+    pub least_memory: Option<Mebibytes>,
+    pub most_memory: Option<Mebibytes>,
+    pub capability: Option<Capability>,
+    pub hosts: Vec<HostName>,
+    pub stays_on: Option<HostName>,
+}
+
+impl Demand {
+    /// `resources` has been through [`Resources::for_job`].
+    pub fn new(resources: &Resources, stays_on: Option<&HostName>) -> Self {
+        Self {
+            amounts: Amounts {
+                cpu: Millicores::from_cores(resources.cpu.unwrap_or(0.0)),
+                memory: Mebibytes::from_gb(resources.memory_gb.unwrap_or(0.0)),
+                jobs: 1,
+            },
+            gpu_count: resources.gpu_count.unwrap_or(0) as usize,
+            models: resources.gpu_models.clone(),
+            prefer: resources.prefer.clone(),
+            vendor: resources.gpu_vendor,
+            least_memory: resources.gpu_memory_gb.filter(|&gb| gb > 0.0).map(Mebibytes::from_gb),
+            most_memory: resources.gpu_memory_max_gb.map(Mebibytes::from_gb),
+            capability: resources.gpu_min_capability,
+            hosts: resources.hosts.clone(),
+            stays_on: stays_on.cloned(),
+        }
+    }
+
+    /// A card whose size or capability is unknown meets no requirement on it.
+    pub fn accepts(&self, card: &Device) -> bool {
+        let memory = card.advertised_memory();
+        (self.models.is_empty() || self.models.iter().any(|model| model.matches(card)))
+            && self.vendor.is_none_or(|vendor| card.vendor_id == vendor.id())
+            && self.least_memory.is_none_or(|least| memory >= Some(least))
+            && self.most_memory.is_none_or(|most| memory.is_some_and(|memory| memory <= most))
+            && self.capability.is_none_or(|least| card.compute_capability >= Some(least))
+    }
+
+    /// "2 x H100", "a card with 96 GB".
+    pub fn describe_cards(&self) -> String {
+        let vendor = self.vendor.map_or(String::new(), |vendor| format!(" from {vendor}"));
+        let cards = match (self.gpu_count, self.models.as_slice()) {
+            (1, []) => "a card".into(),
+            (count, []) => counted(count, "card"),
+            (count, models) => format!("{count} x {}", listed(models, "or")),
+        };
+        let memory = match (self.least_memory, self.most_memory) {
+            (Some(least), Some(most)) => Some(format!("{least} to {most}")),
+            (Some(least), None) => Some(least.to_string()),
+            (None, Some(most)) => Some(format!("at most {most}")),
+            (None, None) => None,
+        };
+        let capability = self.capability.map(|least| format!("compute capability {least}"));
+        match listed(memory.into_iter().chain(capability), "and") {
+            traits if traits.is_empty() => format!("{cards}{vendor}"),
+            traits => format!("{cards}{vendor} with {traits}"),
+        }
+    }
+
+    /// "2 x H100, 8 cores and 64 GB of RAM".
+    pub fn describe(&self) -> String {
+        let Amounts { cpu, memory, .. } = self.amounts;
+        let parts = [
+            (self.gpu_count > 0).then(|| self.describe_cards()),
+            (cpu.0 > 0 || self.gpu_count == 0).then(|| cpu.to_string()),
+            (memory.0 > 0).then(|| format!("{memory} of RAM")),
+        ];
+        listed(parts.into_iter().flatten(), "and")
+    }
+}
+
+/// What one attempt holds of its host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Booking {
+    pub amounts: Amounts,
+    pub accelerators: Vec<Uuid>,
+}

@@ -1,0 +1,164 @@
+//! Why a job would not fit even if every host were idle.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use super::{Demand, Fleet};
+use crate::{
+    hardware::{Accelerator, Host},
+    phrase::listed,
+};
+
+/// The first requirement that rules out every host that the job may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Misfit {
+    NoHosts,
+    NoSuchHost,
+    /// Another host would do, but the job's files are not there.
+    FilesElsewhere,
+    NoSuchCard,
+    TooFewCards,
+    TooFewCores,
+    TooLittleMemory,
+}
+
+impl Misfit {
+    pub fn find(fleet: &Fleet, demand: &Demand) -> Option<Self> {
+        let hosts = fleet.allowed_hosts(demand);
+        if hosts.iter().any(|host| fleet.could_hold(host, demand)) {
+            return None;
+        }
+        let with_cards = with_cards(fleet, demand, &hosts);
+        let no_card = |host: &&Host| fleet.accepted_cards(&host.name, demand).next().is_none();
+        Some(if fleet.hosts().next().is_none() {
+            Self::NoHosts
+        } else if hosts.is_empty() {
+            Self::NoSuchHost
+        } else if demand.hosts.is_empty()
+            && fleet.hosts().any(|host| fleet.could_hold(host, demand))
+        {
+            Self::FilesElsewhere
+        } else if with_cards.is_empty() {
+            if hosts.iter().all(no_card) { Self::NoSuchCard } else { Self::TooFewCards }
+        } else if with_cards.iter().all(|host| host.capacity().cpu < demand.amounts.cpu) {
+            Self::TooFewCores
+        } else {
+            Self::TooLittleMemory
+        })
+    }
+
+    /// Names what is lacking, the nearest thing that there is, and the way out.
+    pub fn describe(self, fleet: &Fleet, demand: &Demand) -> String {
+        // Where no host at all would do, it does not matter where the job's files are.
+        let anywhere = Demand { stays_on: None, ..demand.clone() };
+        match Self::find(fleet, &anywhere) {
+            Some(misfit) if misfit != self => return misfit.describe(fleet, &anywhere),
+            _ => {}
+        }
+        let hosts = fleet.allowed_hosts(&anywhere);
+        let names = |hosts: &[&Host]| listed(hosts.iter().map(|host| &host.name), "or");
+        let no_host = match demand.hosts.as_slice() {
+            [] => "no host".into(),
+            named => format!("no host that it names ({})", listed(named, "or")),
+        };
+        let and_cards = match demand.gpu_count {
+            0 => String::new(),
+            _ => format!(" beside {}", demand.describe_cards()),
+        };
+        let wanted = demand.amounts;
+        let mut with_cards = with_cards(fleet, demand, &hosts).into_iter();
+
+        match self {
+            Self::NoHosts => "no host has joined yet. Start one with `accelbus agent`".into(),
+            Self::NoSuchHost => format!(
+                "there is no host named {}; there is {}",
+                listed(&demand.hosts, "or"),
+                listed(fleet.hosts().map(|host| &host.name), "and"),
+            ),
+            Self::FilesElsewhere => {
+                let others: Vec<_> =
+                    fleet.hosts().filter(|host| fleet.could_hold(host, demand)).collect();
+                format!(
+                    "it stays on {}, where it was submitted and its files are, and that host cannot \
+                     give it {}. To run it on {}, submit from a shared path or name the host with --host",
+                    names(&fleet.allowed_hosts(demand)),
+                    demand.describe(),
+                    names(&others),
+                )
+            }
+            Self::NoSuchCard => {
+                format!(
+                    "{no_host} has {}; {}",
+                    demand.describe_cards(),
+                    cards_there_are(fleet, &hosts)
+                )
+            }
+            Self::TooFewCards => {
+                let count = |host: &Host| fleet.accepted_cards(&host.name, demand).count();
+                format!(
+                    "{no_host} has {}; the most is {}, and {}",
+                    demand.describe_cards(),
+                    most(hosts.iter().copied(), count),
+                    cards_there_are(fleet, &hosts),
+                )
+            }
+            Self::TooFewCores => format!(
+                "{no_host} has {}{and_cards}; the most is {}. Ask for less",
+                wanted.cpu,
+                most(with_cards, |host| host.capacity().cpu),
+            ),
+            Self::TooLittleMemory => format!(
+                "{no_host} has {} of RAM{and_cards}; the most is {}. Ask for less",
+                wanted.memory,
+                most(
+                    with_cards.by_ref().filter(|host| host.capacity().cpu >= wanted.cpu),
+                    |host| host.capacity().memory
+                ),
+            ),
+        }
+    }
+}
+
+fn with_cards<'a>(fleet: &Fleet, demand: &Demand, hosts: &[&'a Host]) -> Vec<&'a Host> {
+    let enough =
+        |host: &&Host| fleet.accepted_cards(&host.name, demand).count() >= demand.gpu_count;
+    hosts.iter().copied().filter(enough).collect()
+}
+
+/// "16 cores on gpu-1"
+fn most<'a, T: Ord + std::fmt::Display>(
+    hosts: impl Iterator<Item = &'a Host>,
+    amount: impl Fn(&Host) -> T,
+) -> String {
+    let best = hosts.min_by_key(|host| Reverse(amount(host)));
+    best.map_or("none".into(), |host| format!("{} on {}", amount(host), host.name))
+}
+
+fn cards_there_are(fleet: &Fleet, hosts: &[&Host]) -> String {
+    let cards: Vec<(&Host, &Accelerator)> = hosts
+        .iter()
+        .flat_map(|&host| fleet.cards(&host.name).iter().map(move |card| (host, card)))
+        .collect();
+    let Some((host, largest)) =
+        cards.iter().min_by_key(|(_, card)| Reverse(card.device.gpu_memory_gb))
+    else {
+        let failed =
+            hosts.iter().find_map(|host| Some((&host.name, host.facts.discovery_error.as_ref()?)));
+        return match failed {
+            Some((host, error)) => format!("no GPUs are known, and on {host} {error}"),
+            None => "there are no GPUs. Leave out --gpu, or add a host that has some".into(),
+        };
+    };
+    let label = largest.device.label();
+    let size =
+        largest.device.advertised_memory().map_or("size unknown".into(), |size| size.to_string());
+    let others: BTreeSet<_> =
+        cards.iter().map(|(_, card)| card.device.label()).filter(|other| *other != label).collect();
+    let others = match others.is_empty() {
+        true => String::new(),
+        false => format!(", and there is also {}", listed(others, "and")),
+    };
+    format!(
+        "the largest card is the {label} on {} ({size}){others}. Ask for less, or add a host",
+        host.name
+    )
+}

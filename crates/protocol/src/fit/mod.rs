@@ -1,0 +1,12 @@
+//! Whether a job fits a host.
+//!
+//! The mapper places jobs by these rules. The tracker checks each assignment, and warns of a job that
+//! fits nowhere, by the same ones, so the two cannot disagree about what a request means.
+
+mod demand;
+mod fleet;
+mod misfit;
+
+pub use demand::{Booking, Demand};
+pub use fleet::Fleet;
+pub use misfit::Misfit;

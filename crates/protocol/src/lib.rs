@@ -1,0 +1,25 @@
+//! What travels between the parts of Accelbus, and the rules that more than one part applies.
+//!
+//! Nothing here does I/O or reads a clock. [`api`] declares every operation once; the server's
+//! routing and the typed client in `accelbus-bus` follow from those declarations.
+
+pub mod amount;
+pub mod api;
+pub mod bytes;
+pub mod decode;
+pub mod error;
+pub mod event;
+pub mod fit;
+pub mod gpu;
+pub mod hardware;
+pub mod job;
+pub mod limits;
+pub mod name;
+pub mod operation;
+pub mod phrase;
+pub mod resources;
+
+pub use error::{Error, ErrorCode};
+pub use jiff::Timestamp;
+pub use name::{Caller, HostName, ProjectName, UserName};
+pub use operation::{Empty, Operation};

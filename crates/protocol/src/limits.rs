@@ -1,0 +1,90 @@
+//! Bounds on input. Together they make every message derived from a request fit in NATS's 1 MiB.
+//! Sizes count the bytes of the value as JSON.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::{Error, ErrorCode};
+
+pub const COMMAND_BYTES: usize = 128 * 1024;
+pub const ENVIRONMENT_BYTES: usize = 256 * 1024;
+pub const RESOURCES_BYTES: usize = 16 * 1024;
+/// For `cwd`, `completion_key` and `request_id`.
+pub const TEXT_BYTES: usize = 4096;
+pub const NAME_BYTES: usize = 256;
+/// For every `_ms` field of a job: ten years.
+pub const SPAN_MS: u64 = 10 * 365 * 24 * 3600 * 1000;
+
+pub const UNFINISHED_JOBS: usize = 1_000_000;
+/// A job may reserve no cores at all, so their number needs a bound of its own.
+pub const JOBS_PER_HOST: u64 = 512;
+pub const ACCELERATORS_PER_HOST: usize = 256;
+pub const IDS_PER_WAIT: usize = 50_000;
+
+/// A page of records stops growing at this size, which leaves room for one more of the largest.
+pub const PAGE_BYTES: usize = 512 * 1024;
+pub const LOG_CHUNK_BYTES: usize = 512 * 1024;
+/// How much of the end of each log the tracker keeps.
+pub const LOG_TAIL_BYTES: usize = 4096;
+
+pub const LONGEST_WAIT_MS: u64 = 300_000;
+
+/// The `timeout_ms` of an operation that waits.
+pub fn timeout(timeout_ms: Option<u64>) -> Result<Duration, Error> {
+    match timeout_ms.unwrap_or(30_000) {
+        ms @ ..=LONGEST_WAIT_MS => Ok(Duration::from_millis(ms)),
+        _ => Err(Error::field("timeout_ms", format!("is at most {LONGEST_WAIT_MS}; wait again"))),
+    }
+}
+
+/// The `limit` of an operation that lists.
+pub fn page_length(limit: Option<u32>) -> Result<usize, Error> {
+    match limit.unwrap_or(100) {
+        length @ 1..=1000 => Ok(length as usize),
+        _ => Err(Error::field("limit", "must be from 1 to 1000")),
+    }
+}
+
+pub fn json_size(value: &impl Serialize) -> usize {
+    serde_json::to_vec(value).map_or(usize::MAX, |json| json.len())
+}
+
+pub fn check_size(field: &str, value: &impl Serialize, most: usize) -> Result<(), Error> {
+    match json_size(value) {
+        size if size <= most => Ok(()),
+        size => {
+            let message = format!("`{field}` takes {size} bytes, and the limit is {most}");
+            Err(Error::new(ErrorCode::TooLarge, message).at(field))
+        }
+    }
+}
+
+/// Takes records until the page is full by count or by size, and says whether any were left.
+pub fn fill_page<T: Serialize>(
+    records: impl IntoIterator<Item = T>,
+    length: usize,
+) -> (Vec<T>, bool) {
+    let (mut page, mut size) = (Vec::new(), 0);
+    for record in records {
+        if page.len() == length || size >= PAGE_BYTES {
+            return (page, true);
+        }
+        size += json_size(&record);
+        page.push(record);
+    }
+    (page, false)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_is_bounded_by_count_and_by_size() {
+        assert_eq!(fill_page(1..=3, 3), (vec![1, 2, 3], false));
+        assert_eq!(fill_page(1..=4, 3), (vec![1, 2, 3], true));
+        let (page, more) = fill_page(vec!["x".repeat(COMMAND_BYTES); 100], 100);
+        assert_eq!((page.len(), more), (4, true));
+    }
+}

@@ -1,0 +1,73 @@
+//! Small pieces of English that messages to people share.
+
+use std::{fmt::Display, time::Duration};
+
+/// `text`, cut to `most` characters, so that a message that repeats a caller's input stays small.
+pub fn shortened(text: &str, most: usize) -> String {
+    match text.char_indices().nth(most) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// A caller's input, as a message repeats it.
+pub fn quoted(text: &str) -> String {
+    format!("`{}`", shortened(text, 200))
+}
+
+/// "1 core", "2.5 cores".
+pub fn counted(amount: impl Display, noun: &str) -> String {
+    let amount = amount.to_string();
+    format!("{amount} {noun}{}", if amount == "1" { "" } else { "s" })
+}
+
+/// "a", "a and b", "a, b and c". A long list ends in "and 12 more".
+pub fn listed(items: impl IntoIterator<Item = impl Display>, conjunction: &str) -> String {
+    const MOST: usize = 8;
+    let mut items = items.into_iter();
+    let mut shown: Vec<_> = items.by_ref().take(MOST).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => {}
+        rest => shown.push(format!("{rest} more")),
+    }
+    match shown.split_last() {
+        Some((last, [])) => last.clone(),
+        Some((last, others)) => format!("{} {conjunction} {last}", others.join(", ")),
+        None => String::new(),
+    }
+}
+
+/// A span in its two largest units, as people type it: `1m30s`, `2h5m`.
+pub fn span(span: Duration) -> String {
+    let seconds = span.as_secs();
+    let two = |large: u64, large_unit, small: u64, small_unit| match seconds % large / small {
+        0 => format!("{}{large_unit}", seconds / large),
+        rest => format!("{}{large_unit}{rest}{small_unit}", seconds / large),
+    };
+    match seconds {
+        0 => format!("{}ms", span.as_millis()),
+        1..60 => format!("{seconds}s"),
+        60..3600 => two(60, "m", 1, "s"),
+        3600..86400 => two(3600, "h", 60, "m"),
+        _ => two(86400, "d", 3600, "h"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_read_as_english() {
+        assert_eq!(listed([1], "and"), "1");
+        assert_eq!(listed([1, 2, 3], "or"), "1, 2 or 3");
+        assert_eq!(listed(1..=10, "and"), "1, 2, 3, 4, 5, 6, 7, 8 and 2 more");
+    }
+
+    #[test]
+    fn spans_keep_their_two_largest_units() {
+        let shown = [250, 59_000, 90_000, 3_600_000, 9_030_000, 90_000_000]
+            .map(|ms| span(Duration::from_millis(ms)));
+        assert_eq!(shown, ["250ms", "59s", "1m30s", "1h", "2h30m", "1d1h"]);
+    }
+}

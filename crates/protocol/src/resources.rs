@@ -1,0 +1,197 @@
+//! A resource request as people write it. [`crate::fit::Demand`] is what it means.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Error, HostName,
+    gpu::{Capability, Model, Vendor, shorthand},
+    limits,
+};
+
+/// Declares [`Resources`], whose fields are all optional and are left out when they are absent.
+macro_rules! resources {
+    ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        pub struct Resources {$(
+            $(#[$doc])*
+            #[serde(skip_serializing_if = "is_absent")]
+            pub $field: $type,
+        )*}
+    };
+}
+
+resources! {
+    /// Cores, which may be fractional.
+    cpu: Option<f64>,
+    /// The host's RAM.
+    memory_gb: Option<f64>,
+    storage_gb: Option<f64>,
+    /// Whole cards, on one host.
+    gpu_count: Option<u32>,
+    /// Any of these will do.
+    gpu_models: Vec<Model>,
+    gpu_vendor: Option<Vendor>,
+    /// The least advertised size of each card.
+    gpu_memory_gb: Option<f64>,
+    gpu_memory_max_gb: Option<f64>,
+    gpu_min_capability: Option<Capability>,
+    gpu_fraction: Option<f64>,
+    gpu_slice_gb: Option<f64>,
+    /// Shorthand for the other `gpu_` fields: see [`shorthand`].
+    gpu: Option<String>,
+    /// The only hosts that may be used.
+    hosts: Vec<HostName>,
+    /// Models to try first, best first.
+    prefer: Vec<Model>,
+    allow_spot: Option<bool>,
+    providers: Vec<String>,
+    regions: Vec<String>,
+    max_hourly_cost: Option<f64>,
+    qos: Option<Qos>,
+}
+
+fn is_absent<T: Default + PartialEq>(field: &T) -> bool {
+    *field == T::default()
+}
+
+/// Kept, with no effect, so that a `ResourceSpec` from Tangle's blueprint-remote-providers is
+/// accepted as it is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Qos {
+    pub priority: Option<f64>,
+    pub sla_target: Option<f64>,
+    pub reliability_multiplier: Option<f64>,
+}
+
+const LARGEST_AMOUNT: f64 = 1e9;
+
+impl Resources {
+    /// Checks the request, spells out its shorthand and fills in a job's defaults.
+    pub fn for_job(mut self) -> Result<Self, Error> {
+        limits::check_size("resources", &self, limits::RESOURCES_BYTES)?;
+        if let Some(text) = self.gpu.take() {
+            self.merge(shorthand::parse(&text).map_err(|error| error.at("resources.gpu"))?)?;
+        }
+        self.check_amounts()?;
+        if self.gpu_fraction.is_some() || self.gpu_slice_gb.is_some() {
+            let field = if self.gpu_fraction.is_some() { "gpu_fraction" } else { "gpu_slice_gb" };
+            let message = "cards are handed out whole: ask for a number of cards, not part of one";
+            return Err(Error::invalid(message).at(&format!("resources.{field}")));
+        }
+        match (self.gpu_count, self.describes_a_card()) {
+            (Some(0), true) => {
+                return Err(Error::field("resources.gpu_count", "is 0, yet a card is described"));
+            }
+            (None, true) => self.gpu_count = Some(1),
+            (None | Some(0), false) => self.cpu = self.cpu.or(Some(1.0)),
+            (Some(1..), _) => {}
+        }
+        Ok(self)
+    }
+
+    fn describes_a_card(&self) -> bool {
+        !self.gpu_models.is_empty()
+            || !self.prefer.is_empty()
+            || self.gpu_vendor.is_some()
+            || self.gpu_memory_gb.is_some_and(|gb| gb > 0.0)
+            || self.gpu_memory_max_gb.is_some()
+            || self.gpu_min_capability.is_some()
+    }
+
+    fn merge(&mut self, shorthand: Self) -> Result<(), Error> {
+        macro_rules! merge {
+            ($($field:ident),*) => {$(
+                if is_absent(&self.$field) {
+                    self.$field = shorthand.$field;
+                } else if !is_absent(&shorthand.$field) && self.$field != shorthand.$field {
+                    let field = concat!("resources.", stringify!($field));
+                    return Err(Error::field(field, "contradicts `resources.gpu`: give only one"));
+                }
+            )*};
+        }
+        merge!(gpu_count, gpu_fraction, gpu_models, gpu_vendor, gpu_min_capability);
+        merge!(gpu_memory_gb, gpu_memory_max_gb);
+        Ok(())
+    }
+
+    fn check_amounts(&self) -> Result<(), Error> {
+        for (field, amount) in [
+            ("resources.cpu", self.cpu),
+            ("resources.memory_gb", self.memory_gb),
+            ("resources.storage_gb", self.storage_gb),
+            ("resources.gpu_memory_gb", self.gpu_memory_gb),
+            ("resources.gpu_memory_max_gb", self.gpu_memory_max_gb),
+            ("resources.gpu_fraction", self.gpu_fraction),
+            ("resources.gpu_slice_gb", self.gpu_slice_gb),
+            ("resources.max_hourly_cost", self.max_hourly_cost),
+        ] {
+            match amount {
+                None | Some(0.0..=LARGEST_AMOUNT) => {}
+                Some(amount @ ..0.0) => {
+                    return Err(Error::field(
+                        field,
+                        format!("cannot be negative, and is {amount}"),
+                    ));
+                }
+                Some(_) => return Err(Error::field(field, format!("is at most {LARGEST_AMOUNT}"))),
+            }
+        }
+        match (self.gpu_memory_gb, self.gpu_memory_max_gb) {
+            (Some(least), Some(most)) if least > most => Err(Error::field(
+                "resources.gpu_memory_max_gb",
+                format!("is {most}, below the least size of {least} GB"),
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn for_job(request: Value) -> Result<Value, Error> {
+        let resources: Resources = crate::decode::request(request.to_string().as_bytes())?;
+        Ok(serde_json::to_value(resources.for_job()?).unwrap())
+    }
+
+    #[test]
+    fn a_job_without_cards_gets_a_core_and_a_gpu_job_only_what_it_names() {
+        assert_eq!(for_job(json!({})), Ok(json!({"cpu": 1.0})));
+        assert_eq!(for_job(json!({"memory_gb": 2})), Ok(json!({"cpu": 1.0, "memory_gb": 2.0})));
+        assert_eq!(
+            for_job(json!({"gpu": "a100"})),
+            Ok(json!({"gpu_count": 1, "gpu_models": ["A100"]}))
+        );
+        assert_eq!(
+            for_job(json!({"gpu": "24GB", "gpu_count": 2})),
+            Ok(json!({"gpu_count": 2, "gpu_memory_gb": 24.0}))
+        );
+    }
+
+    #[test]
+    fn a_tangle_resource_spec_is_accepted_as_it_is() {
+        let spec = json!({"cpu": 8.0, "memory_gb": 256.0, "storage_gb": 100.0, "gpu_count": 1,
+            "allow_spot": false,
+            "qos": {"priority": 0.0, "sla_target": 0.0, "reliability_multiplier": 0.0}});
+        assert_eq!(for_job(spec.clone()), Ok(spec));
+    }
+
+    #[test]
+    fn contradictions_and_impossible_amounts_name_their_field() {
+        for (request, field) in [
+            (json!({"cpu": -1}), "cpu"),
+            (json!({"memory_gb": 1e300}), "memory_gb"),
+            (json!({"gpu": "2", "gpu_count": 3}), "gpu_count"),
+            (json!({"gpu": "A100:0"}), "gpu_count"),
+            (json!({"gpu": "48GB..24GB"}), "gpu_memory_max_gb"),
+            (json!({"gpu": "0.5"}), "gpu_fraction"),
+            (json!({"gpu": "2:3"}), "gpu"),
+        ] {
+            assert_eq!(for_job(request).unwrap_err().field, Some(format!("resources.{field}")));
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! One writer, group commit.
+//!
+//! One loop feeds a service's [`Machine`] all the inputs that are waiting, commits their changes and
+//! their events in one transaction, and only then lets anything be sent or answered. If the commit
+//! fails, the machine's memory is ahead of the database, so it is reloaded, and the inputs are tried
+//! again one by one: a record that cannot be stored then fails alone.
+
+use accelbus_protocol::{
+    Error, ErrorCode,
+    event::{Cursor, Draft, Sealed},
+};
+use sea_orm::{DatabaseTransaction, DbErr};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::{Database, outbox, outbox::Outbox};
+
+const MOST_WAITING: usize = 50_000;
+const MOST_PER_COMMIT: usize = 1000;
+
+/// What a group of inputs comes to.
+pub struct Step<M: Machine> {
+    /// One for each input, in order.
+    pub outputs: Vec<M::Output>,
+    pub events: Vec<Draft>,
+    pub changes: M::Changes,
+}
+
+pub trait Machine: Sized + Send + Sync + 'static {
+    /// A commit can fail after it has applied, so a repeated input must do no harm.
+    type Input: Send + Sync + 'static;
+    type Output: Send + Sync + 'static;
+    type Changes: Send + Sync;
+
+    /// Replaces what is in memory with what is in the database.
+    fn reload(&mut self, database: &Database) -> impl Future<Output = Result<(), DbErr>> + Send;
+
+    fn decide(
+        &mut self,
+        database: &Database,
+        inputs: &[Self::Input],
+    ) -> impl Future<Output = Result<Step<Self>, DbErr>> + Send;
+
+    /// Where there are no events either, no transaction is made.
+    fn writes_nothing(changes: &Self::Changes) -> bool;
+
+    fn write(
+        transaction: &DatabaseTransaction,
+        changes: &Self::Changes,
+    ) -> impl Future<Output = Result<(), DbErr>> + Send;
+
+    /// The changes are on disk, and may be acted on.
+    fn committed(
+        &mut self,
+        changes: Self::Changes,
+        events: Vec<Sealed>,
+    ) -> impl Future<Output = ()> + Send;
+}
+
+type Answer<M> = oneshot::Sender<Result<<M as Machine>::Output, Error>>;
+
+/// Hands inputs to the loop.
+pub struct Writer<M: Machine>(mpsc::Sender<(M::Input, Answer<M>)>);
+
+impl<M: Machine> Clone for Writer<M> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<M: Machine> Writer<M> {
+    /// Resolves once the input's changes are on disk.
+    pub async fn apply(&self, input: M::Input) -> Result<M::Output, Error> {
+        let stopping = || Error::unavailable("the service is stopping");
+        let (answer, output) = oneshot::channel();
+        self.0.try_send((input, answer)).map_err(|error| match error {
+            mpsc::error::TrySendError::Full(_) => {
+                Error::new(ErrorCode::Busy, "too many writes are waiting")
+            }
+            mpsc::error::TrySendError::Closed(_) => stopping(),
+        })?;
+        output.await.map_err(|_| stopping())?
+    }
+}
+
+pub struct CommitLoop<M: Machine> {
+    service: &'static str,
+    database: Database,
+    machine: M,
+    /// The last commit failed, so the machine must be reloaded before it decides again.
+    stale: bool,
+    head: watch::Sender<Cursor>,
+    inputs: mpsc::Receiver<(M::Input, Answer<M>)>,
+}
+
+impl<M: Machine> CommitLoop<M> {
+    /// Loads the machine.
+    pub async fn new(
+        service: &'static str,
+        database: &Database,
+        mut machine: M,
+    ) -> Result<(Self, Writer<M>, Outbox), DbErr> {
+        machine.reload(database).await?;
+        let (head, heads) = watch::channel(outbox::head(database.reader()).await?);
+        let (writer, inputs) = mpsc::channel(MOST_WAITING);
+        let commits =
+            Self { service, database: database.clone(), machine, stale: false, head, inputs };
+        Ok((commits, Writer(writer), Outbox::new(database.clone(), heads)))
+    }
+
+    /// Runs until every [`Writer`] is gone. It must not be cancelled: it may be in a transaction.
+    pub async fn run(mut self) {
+        let mut waiting = Vec::new();
+        while self.inputs.recv_many(&mut waiting, MOST_PER_COMMIT).await > 0 {
+            let (inputs, answers): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
+            match self.commit(&inputs).await {
+                Ok(outputs) => {
+                    for (answer, output) in answers.into_iter().zip(outputs) {
+                        let _ = answer.send(Ok(output));
+                    }
+                }
+                Err(_) => {
+                    for (input, answer) in inputs.into_iter().zip(answers) {
+                        let output = self.commit(&[input]).await;
+                        let _ = answer
+                            .send(output.map(|mut one| one.remove(0)).map_err(crate::unavailable));
+                    }
+                }
+            }
+        }
+        if let Err(error) = self.database.close().await {
+            tracing::warn!("cannot close the {}'s database: {error}", self.service);
+        }
+    }
+
+    async fn commit(&mut self, inputs: &[M::Input]) -> Result<Vec<M::Output>, DbErr> {
+        let result = self.try_commit(inputs).await;
+        self.stale = result.is_err();
+        result
+            .inspect_err(|error| tracing::error!("the {} could not commit: {error}", self.service))
+    }
+
+    async fn try_commit(&mut self, inputs: &[M::Input]) -> Result<Vec<M::Output>, DbErr> {
+        if self.stale {
+            self.head.send_replace(outbox::head(self.database.reader()).await?);
+            self.machine.reload(&self.database).await?;
+        }
+        let Step { outputs, events, changes } = self.machine.decide(&self.database, inputs).await?;
+        let mut head = *self.head.borrow();
+        let mut seal = |draft: Draft| {
+            head = head.next();
+            draft.seal(self.service, head)
+        };
+        let events: Vec<_> = events.into_iter().map(&mut seal).collect();
+
+        if !(events.is_empty() && M::writes_nothing(&changes)) {
+            let transaction = self.database.begin().await?;
+            M::write(&transaction, &changes).await?;
+            outbox::append(&transaction, &events).await?;
+            transaction.commit().await?;
+        }
+        self.machine.committed(changes, events).await;
+        // After the events are published, so that a heartbeat does not overtake them.
+        self.head.send_if_modified(|known| std::mem::replace(known, head) != head);
+        Ok(outputs)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,102 @@
+//! Opens a service's SQLite database, for one writer and a few readers.
+
+use std::{
+    fs::{File, OpenOptions, TryLockError},
+    io,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use sea_orm::{
+    ConnectOptions, DatabaseConnection, DatabaseTransaction, DbErr, SqliteTransactionMode,
+    TransactionOptions, TransactionTrait,
+    sqlx::sqlite::{SqliteJournalMode, SqliteSynchronous},
+};
+use sea_orm_migration::MigratorTrait;
+
+const READERS: u32 = 2;
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("{0} is in use by another copy of this service; stop that one first")]
+    InUse(PathBuf),
+    #[error("{0} was written by a later release of Accelbus; upgrade to open it")]
+    Newer(PathBuf),
+    #[error("cannot open {0}: {1}")]
+    File(PathBuf, io::Error),
+    #[error("cannot open the database {0}: {1}")]
+    Database(PathBuf, DbErr),
+}
+
+#[derive(Clone)]
+pub struct Database {
+    writer: DatabaseConnection,
+    readers: DatabaseConnection,
+    /// The writer keeps its state in memory, and the migrator takes no lock, so there may be only one.
+    _lock: Arc<File>,
+}
+
+impl Database {
+    /// Creates the file if need be, and brings it up to date.
+    pub async fn open<M: MigratorTrait>(path: &Path) -> Result<Self, OpenError> {
+        let file_error = |error| OpenError::File(path.into(), error);
+        let database_error = |error| OpenError::Database(path.into(), error);
+
+        let lock = private_file(&path.with_added_extension("lock")).map_err(file_error)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => OpenError::InUse(path.into()),
+            TryLockError::Error(error) => file_error(error),
+        })?;
+        // SQLite would make it readable by all, and it holds jobs' environments.
+        private_file(path).map_err(file_error)?;
+
+        let writer = connect(path, 1).await.map_err(database_error)?;
+        let applied = M::get_migration_models(&writer).await.map_err(database_error)?;
+        if applied.len() > M::migrations().len() {
+            return Err(OpenError::Newer(path.into()));
+        }
+        M::up(&writer, None).await.map_err(database_error)?;
+        let readers = connect(path, READERS).await.map_err(database_error)?;
+        Ok(Self { writer, readers, _lock: Arc::new(lock) })
+    }
+
+    /// Sees what has been committed.
+    pub fn reader(&self) -> &DatabaseConnection {
+        &self.readers
+    }
+
+    pub(crate) async fn begin(&self) -> Result<DatabaseTransaction, DbErr> {
+        let options = TransactionOptions {
+            sqlite_transaction_mode: Some(SqliteTransactionMode::Immediate),
+            ..Default::default()
+        };
+        self.writer.begin_with_options(options).await
+    }
+
+    /// Closing the last connection folds the write-ahead log into the file and removes it.
+    pub(crate) async fn close(self) -> Result<(), DbErr> {
+        self.readers.close().await?;
+        self.writer.close().await
+    }
+}
+
+fn private_file(path: &Path) -> io::Result<File> {
+    OpenOptions::new().create(true).append(true).mode(0o600).open(path)
+}
+
+async fn connect(path: &Path, connections: u32) -> Result<DatabaseConnection, DbErr> {
+    let path = path.to_owned();
+    // The path stays out of the URL, where `?` and `%` would mean something.
+    let mut options = ConnectOptions::new("sqlite:");
+    options.max_connections(connections).test_before_acquire(false).sqlx_logging(false);
+    options.map_sqlx_sqlite_opts(move |sqlite| {
+        sqlite
+            .filename(&path)
+            .journal_mode(SqliteJournalMode::Wal)
+            .synchronous(SqliteSynchronous::Full)
+            // A deleted environment may have held tokens.
+            .pragma("secure_delete", "ON")
+    });
+    sea_orm::Database::connect(options).await
+}

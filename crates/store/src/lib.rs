@@ -1,0 +1,59 @@
+//! Database plumbing: connect and migrate, commit in groups, and keep each service's outbox.
+
+pub mod commit;
+mod database;
+pub mod outbox;
+
+pub use database::{Database, OpenError};
+use sea_orm::{
+    DatabaseTransaction, DbErr, EntityTrait, IdenStatic, IntoActiveModel, Iterable, ModelTrait,
+    PrimaryKeyToColumn, sea_query::OnConflict,
+};
+
+/// Rows in one statement, which keeps even a wide table under SQLite's limit on bound values.
+pub const ROWS_PER_STATEMENT: usize = 500;
+
+/// How a database fault looks to a caller.
+pub fn unavailable(error: DbErr) -> accelbus_protocol::Error {
+    accelbus_protocol::Error::unavailable(format!("the database failed: {error}"))
+}
+
+/// For a column that holds a record as JSON.
+pub fn to_json(record: &impl serde::Serialize) -> Result<String, DbErr> {
+    serde_json::to_string(record).map_err(|error| DbErr::Json(error.to_string()))
+}
+
+pub fn from_json<T: serde::de::DeserializeOwned>(column: &str) -> Result<T, DbErr> {
+    serde_json::from_str(column).map_err(|error| DbErr::Json(error.to_string()))
+}
+
+/// Reads a column that holds a value's text on the wire.
+pub fn from_text<T: serde::de::DeserializeOwned>(text: String) -> Result<T, DbErr> {
+    serde_json::from_value(text.into()).map_err(|error| DbErr::Type(error.to_string()))
+}
+
+pub fn to_text(value: impl serde::Serialize) -> String {
+    serde_json::json!(value).as_str().unwrap_or_default().into()
+}
+
+/// Inserts rows, or replaces those that have the same primary key.
+pub async fn upsert<M>(
+    transaction: &DatabaseTransaction,
+    rows: impl IntoIterator<Item = M>,
+) -> Result<(), DbErr>
+where
+    M: ModelTrait + IntoActiveModel<<M::Entity as EntityTrait>::ActiveModel>,
+    M::Entity: EntityTrait<Model = M>,
+{
+    let key = || <M::Entity as EntityTrait>::PrimaryKey::iter().map(|key| key.into_column());
+    let others = <M::Entity as EntityTrait>::Column::iter()
+        .filter(|column| key().all(|key| key.as_str() != column.as_str()));
+    let replace = OnConflict::columns(key()).update_columns(others).to_owned();
+
+    let mut rows = rows.into_iter().map(M::into_active_model).peekable();
+    while rows.peek().is_some() {
+        let insert = M::Entity::insert_many(rows.by_ref().take(ROWS_PER_STATEMENT));
+        insert.on_conflict(replace.clone()).exec_without_returning(transaction).await?;
+    }
+    Ok(())
+}

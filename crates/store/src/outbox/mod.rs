@@ -1,0 +1,155 @@
+//! A service's events, numbered without gaps and stored in the transaction that caused them.
+
+mod tables;
+
+use accelbus_protocol::{
+    Caller, Error, ErrorCode, ProjectName,
+    event::{Cursor, Event, EventPage, EventsRequest, Feed, Sealed},
+    limits,
+    phrase::quoted,
+};
+use sea_orm::{
+    ActiveValue::Set, ColumnTrait, ConnectionTrait, DbErr, EntityTrait, QueryFilter, QueryOrder,
+    QuerySelect,
+};
+pub use tables::CreateOutbox;
+use tables::{event, feed};
+use tokio::{sync::watch, time};
+
+use crate::{Database, ROWS_PER_STATEMENT, from_json, unavailable};
+
+/// A reader that is further behind than this gets `cursor_expired`.
+const EVENTS_KEPT: u64 = 1_000_000;
+const PRUNE_EVERY: u64 = 1000;
+
+pub(crate) async fn head(connection: &impl ConnectionTrait) -> Result<Cursor, DbErr> {
+    let feed = feed::Entity::find().one(connection).await?;
+    let generation = feed.and_then(|feed| feed.generation.parse().ok());
+    let last = event::Entity::find().order_by_desc(event::Column::Sequence).one(connection).await?;
+    Ok(Cursor {
+        generation: generation
+            .ok_or_else(|| DbErr::RecordNotFound("the feed's generation".into()))?,
+        sequence: last.map_or(0, |event| event.sequence as u64),
+    })
+}
+
+pub(crate) async fn append(
+    transaction: &impl ConnectionTrait,
+    events: &[Sealed],
+) -> Result<(), DbErr> {
+    for events in events.chunks(ROWS_PER_STATEMENT) {
+        let rows = events.iter().map(|event| event::ActiveModel {
+            sequence: Set(event.sequence as i64),
+            project: Set(event.project.to_string()),
+            event_type: Set(event.event_type.clone()),
+            body: Set(event.json.clone()),
+        });
+        event::Entity::insert_many(rows).exec_without_returning(transaction).await?;
+    }
+    if let Some(round) = events.iter().rfind(|event| event.sequence % PRUNE_EVERY == 0) {
+        let expired = event::Column::Sequence.lte(expired_by(round.sequence) as i64);
+        event::Entity::delete_many().filter(expired).exec(transaction).await?;
+    }
+    Ok(())
+}
+
+/// The newest event that may be gone once the feed has reached `head`.
+fn expired_by(head: u64) -> u64 {
+    head.saturating_sub(EVENTS_KEPT)
+}
+
+/// Serves the reliable feed.
+#[derive(Clone)]
+pub struct Outbox {
+    database: Database,
+    head: watch::Receiver<Cursor>,
+}
+
+impl Outbox {
+    pub(crate) fn new(database: Database, head: watch::Receiver<Cursor>) -> Self {
+        Self { database, head }
+    }
+
+    /// The newest position. All up to it is committed.
+    pub fn head(&self) -> watch::Receiver<Cursor> {
+        self.head.clone()
+    }
+
+    /// The events that `caller` may see, waiting if there is none yet.
+    pub async fn read<F: Feed>(
+        &self,
+        caller: &Caller,
+        request: EventsRequest,
+    ) -> Result<EventPage, Error> {
+        let deadline = time::Instant::now() + limits::timeout(request.timeout_ms)?;
+        let length = limits::page_length(request.limit)?;
+        let types = check_types::<F>(request.types)?;
+        let mut heads = self.head();
+        let mut head = *heads.borrow_and_update();
+        let mut cursor = match request.after.as_deref() {
+            // A little short of the very oldest, which the next commit may prune.
+            None => Cursor { sequence: expired_by(head.sequence + PRUNE_EVERY), ..head },
+            Some("now") => head,
+            Some(cursor) => cursor.parse()?,
+        };
+        loop {
+            let mut query = event::Entity::find()
+                .filter(event::Column::Sequence.gt(cursor.sequence as i64))
+                .filter(event::Column::Sequence.lte(head.sequence as i64));
+            if !caller.is_admin() {
+                let projects = [caller.project.to_string(), ProjectName::shared().to_string()];
+                query = query.filter(event::Column::Project.is_in(projects));
+            }
+            if !types.is_empty() {
+                query = query.filter(event::Column::EventType.is_in(types.clone()));
+            }
+            let query = query.order_by_asc(event::Column::Sequence).limit(length as u64 + 1);
+            let rows = query.all(self.database.reader()).await.map_err(unavailable)?;
+            // After the read, since a commit may have pruned events during it.
+            check_cursor(cursor, *heads.borrow())?;
+
+            let events: Result<Vec<Event>, _> =
+                rows.iter().map(|row| from_json(&row.body)).collect();
+            let (events, more) = limits::fill_page(events.map_err(unavailable)?, length);
+            let last = if more { rows[events.len() - 1].sequence as u64 } else { head.sequence };
+            // A live event is published just before the head moves, so a cursor can be a little ahead.
+            cursor.sequence = cursor.sequence.max(last);
+            let timed_out = events.is_empty()
+                && !matches!(time::timeout_at(deadline, heads.changed()).await, Ok(Ok(())));
+            if timed_out || !events.is_empty() {
+                return Ok(EventPage { events, next: cursor.to_string(), timed_out });
+            }
+            head = *heads.borrow_and_update();
+        }
+    }
+}
+
+fn check_cursor(cursor: Cursor, head: Cursor) -> Result<(), Error> {
+    let cause = if cursor.generation != head.generation {
+        "this cursor is from another database"
+    } else if cursor.sequence < expired_by(head.sequence) {
+        "the events after this cursor are no longer kept"
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(ErrorCode::CursorExpired, format!("{cause}; leave `after` out to start over"))
+        .at("after"))
+}
+
+/// A misspelt type would wait for ever. The prefix `accelbus.` may be left out.
+fn check_types<F: Feed>(mut types: Vec<String>) -> Result<Vec<String>, Error> {
+    types.sort();
+    types.dedup();
+    let full_name = |name: &String| {
+        F::event_types()
+            .find(|known| known == name || *known == format!("accelbus.{name}"))
+            .ok_or_else(|| {
+                let known = F::event_types().collect::<Vec<_>>().join(", ");
+                Error::field(
+                    "types",
+                    format!("has {}; this feed's types are {known}", quoted(name)),
+                )
+            })
+    };
+    types.iter().map(full_name).collect()
+}
