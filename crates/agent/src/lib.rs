@@ -17,12 +17,13 @@ mod pool;
 mod strays;
 mod supervisor;
 
-use std::{io, path::PathBuf};
+use std::{io, path::PathBuf, sync::Arc};
 
 use accelbus_bus::{Bus, Service};
 use accelbus_protocol::{
     HostName,
     api::agent::{Ping, ReadLog, SendOrder},
+    hardware::Device,
 };
 pub use folder::Folder;
 use tokio::{
@@ -32,7 +33,7 @@ use tokio::{
 
 use crate::{
     discovery::{Discovery, Offer},
-    health::Health,
+    health::{Checks, Health},
     journal::Journal,
     supervisor::{Event, Supervisor},
 };
@@ -67,6 +68,7 @@ pub struct Agent {
     events: mpsc::UnboundedSender<Event>,
     supervisor: JoinHandle<Result<usize, Error>>,
     helpers: Service,
+    checks: Checks,
 }
 
 /// Waits for the tracker, and returns once the host can be given work.
@@ -105,10 +107,17 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
     helpers.spawn(health.run());
 
     let (online, is_online) = oneshot::channel();
-    let supervisor =
-        Supervisor::new(folder, journal, entries, link, checks, use_cgroups, events.clone())?;
+    let supervisor = Supervisor::new(
+        folder,
+        journal,
+        entries,
+        link,
+        checks.clone(),
+        use_cgroups,
+        events.clone(),
+    )?;
     let mut agent =
-        Agent { events, supervisor: tokio::spawn(supervisor.run(inbox, online)), helpers };
+        Agent { events, supervisor: tokio::spawn(supervisor.run(inbox, online)), helpers, checks };
     match is_online.await {
         Ok(()) => Ok(agent),
         Err(_) => Err(agent.broken().await),
@@ -116,6 +125,11 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
 }
 
 impl Agent {
+    /// The cards that the host offers.
+    pub fn cards(&self) -> Arc<[Device]> {
+        self.checks.cards()
+    }
+
     /// Resolves if the agent cannot go on, after which it can only be dropped.
     pub async fn broken(&mut self) -> Error {
         let ended = tokio::select! {

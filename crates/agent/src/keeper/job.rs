@@ -167,7 +167,10 @@ fn find_program(launch: &Launch) -> Result<PathBuf, Ending> {
             return bad(StartError::BadFolder, format!("the folder {folder} does not exist"));
         }
         Err(error) => {
-            return bad(StartError::BadFolder, format!("cannot enter the folder {folder}: {error}"));
+            return bad(
+                StartError::BadFolder,
+                format!("cannot enter the folder {folder}: {error}"),
+            );
         }
     }
     let name = launch.command.first().map_or("", String::as_str);

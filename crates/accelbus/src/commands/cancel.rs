@@ -1,0 +1,46 @@
+//! `accelbus cancel`
+
+use accelbus_protocol::{
+    ErrorCode,
+    api::tracker::{ById, Cancel},
+    phrase::listed,
+};
+use futures_util::{StreamExt, stream};
+
+use super::show::summary;
+use crate::{
+    broker::Broker,
+    exit::{DONE, Status},
+    print::{self, Format},
+    typed::Ids,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Numbers, ranges such as 7-12, or `last`
+    #[arg(required = true, value_delimiter = ',')]
+    ids: Vec<Ids>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn run(args: Args, broker: &Broker) -> Status {
+    let ids = broker.resolve_all(args.ids).await?;
+    let cancel = async |id| (id, broker.call::<Cancel>(&ById { id }).await);
+    // Newest first, so that a queued job does not start on the card that an older one gives up.
+    let mut answers = stream::iter(ids.into_iter().rev()).map(cancel).buffered(64);
+    let (mut jobs, mut missing) = (Vec::new(), Vec::new());
+    while let Some((id, answer)) = answers.next().await {
+        match answer {
+            Err(error) if error.code == ErrorCode::NotFound => missing.push(id),
+            answer => jobs.push(answer?),
+        }
+    }
+    jobs.reverse();
+    match args.format.json {
+        true => print::json(&jobs)?,
+        false => jobs.iter().try_for_each(|job| print::line(&summary(job)))?,
+    }
+    anyhow::ensure!(missing.is_empty(), "there is no job {}", listed(missing.iter().rev(), "or"));
+    Ok(DONE)
+}

@@ -1,0 +1,107 @@
+//! `accelbus demo`: real commands against a deployment in a temporary folder.
+
+use std::{path::Path, process::Stdio};
+
+use accelbus_agent::discovery::Discovery;
+use anyhow::ensure;
+use tokio::process::Command;
+
+use crate::{
+    exit::{DONE, Status},
+    home::{HOME_VARIABLE, Home},
+    local::{Deployment, agent::AgentFlags, service::Kind},
+    print::{self, note},
+    signals::Stop,
+};
+
+const SIMULATED: &str = "H100:2";
+
+pub async fn run() -> Status {
+    let mut stop = Stop::listen()?;
+    let real = Discovery::of_this_machine().search().await.map_or(0, |found| found.devices.len());
+    let mut flags = AgentFlags {
+        name: Some("demo".parse()?),
+        run_as: Some(crate::local::agent::RunAs::Agent),
+        ..Default::default()
+    };
+    if real == 0 {
+        flags.cards.simulate_gpus = Some(SIMULATED.parse()?);
+    }
+    let folder = tempfile::Builder::new().prefix("accelbus-demo-").tempdir()?;
+    let mut deployment = Deployment::open(Home::at(folder.path()), Some(0), &[]).await?;
+    let tour = Tour { home: folder.path() };
+
+    let toured = tokio::select! {
+        () = stop.requested() => Err(anyhow::anyhow!("the demo was interrupted")),
+        toured = async {
+            for kind in Kind::ALL {
+                deployment.start_service(kind).await?;
+            }
+            let host = deployment.start_agent(&flags).await?;
+            let why = if real == 0 { " This machine has no usable GPU, so they are pretended." } else { "" };
+            print::line(&format!("# A throw-away deployment is up: {host}.{why}"))?;
+            tour.take(real).await
+        } => toured,
+    };
+    if toured.is_err() {
+        // Jobs outlive a deployment, and the tour's must not.
+        for arguments in [["cancel", "2-9"], ["wait", "2-3"], ["wait", "4"]] {
+            let _ =
+                tour.command(&arguments).stdout(Stdio::null()).stderr(Stdio::null()).status().await;
+        }
+    }
+    deployment.stop().await;
+    folder.close()?;
+    toured?;
+    note!("\nThe demo has removed all that it made. To keep a deployment, run `accelbus up`.");
+    Ok(DONE)
+}
+
+struct Tour<'a> {
+    home: &'a Path,
+}
+
+impl Tour<'_> {
+    async fn take(&self, real_cards: usize) -> anyhow::Result<()> {
+        let all = if real_cards == 0 { 2 } else { real_cards }.to_string();
+        let hello = match real_cards {
+            0 => "echo job $ACCELBUS_JOB_ID has card $CUDA_VISIBLE_DEVICES",
+            _ => {
+                "nvidia-smi -i $CUDA_VISIBLE_DEVICES --query-gpu=index,name,memory.total --format=csv"
+            }
+        };
+        self.step("Run a job on one card.", &["run", "--gpu", "1", "--", "sh", "-c", hello])
+            .await?;
+        let hog = ["submit", "--gpu", &all, "--time-limit", "5m", "--", "sleep", "300"];
+        self.step("One job takes every card, so the next has to wait.", &hog).await?;
+        self.step("", &["submit", "--gpu", "1", "--", "echo", "my turn"]).await?;
+        self.step("", &["gpus"]).await?;
+        self.step("", &["why", "4"]).await?;
+        self.step("Cancel the first, and the second runs.", &["cancel", "3"]).await?;
+        self.step("", &["logs", "-f", "4"]).await?;
+        self.step(
+            "Each completion is an event on NATS.",
+            &["events", "--type", "job.completed", "--no-follow"],
+        )
+        .await
+    }
+
+    async fn step(&self, comment: &str, arguments: &[&str]) -> anyhow::Result<()> {
+        if !comment.is_empty() {
+            print::line("")?;
+            print::line(&format!("# {comment}"))?;
+        }
+        let typed = print::command(&arguments.iter().map(ToString::to_string).collect::<Vec<_>>());
+        print::line(&format!("$ accelbus {typed}"))?;
+        let status = self.command(arguments).status().await?;
+        ensure!(status.success(), "`accelbus {typed}` failed ({status})");
+        Ok(())
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("accelbus").args(arguments).env(HOME_VARIABLE, self.home).kill_on_drop(true);
+        command.env_remove("NATS_URL").env_remove("NATS_CREDS").env_remove("ACCELBUS_JOB_ID");
+        command
+    }
+}

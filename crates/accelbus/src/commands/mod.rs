@@ -1,0 +1,116 @@
+//! The commands, one to a file.
+
+mod agent;
+mod cancel;
+mod demo;
+mod discover;
+mod events;
+mod gpus;
+mod job_flags;
+mod jobs;
+mod logs;
+mod run;
+mod serve;
+mod show;
+mod submit;
+mod up;
+mod wait;
+mod why;
+
+use crate::{broker::Target, exit::Status};
+
+/// A GPU broker on NATS: it knows your GPUs, runs each job on the right one, and says when it is done
+#[derive(clap::Parser)]
+#[command(
+    version,
+    after_help = "Start with `accelbus demo`, or with `accelbus up` and then `accelbus run --gpu 1 -- nvidia-smi`."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run a job and show its output; Ctrl-C cancels it
+    #[command(after_help = "Example: accelbus run --gpu 24GB -- python train.py")]
+    Run(run::Args),
+    /// Queue a job and print its id
+    #[command(
+        after_help = "Example: accelbus submit --gpu A100:2 --time-limit 2h -- python train.py"
+    )]
+    Submit(submit::Args),
+    /// Wait for jobs to complete; the status is 0 if all succeeded
+    #[command(after_help = "Example: accelbus wait 7-12 --timeout 1h")]
+    Wait(wait::Args),
+    /// Stop jobs, or take them out of the queue
+    #[command(after_help = "Example: accelbus cancel last")]
+    Cancel(cancel::Args),
+    /// Show one job
+    #[command(after_help = "Example: accelbus show 7 --json")]
+    Show(show::Args),
+    /// Print a job's standard output and error
+    #[command(after_help = "Example: accelbus logs -f last")]
+    Logs(logs::Args),
+    /// List the jobs that are not complete
+    #[command(after_help = "Example: accelbus jobs --all")]
+    Jobs(jobs::Args),
+    /// List the cards, and who holds them
+    #[command(after_help = "Example: watch accelbus gpus")]
+    Gpus(gpus::Args),
+    /// Say why a job waits
+    #[command(after_help = "Example: accelbus why last")]
+    Why(why::Args),
+    /// Print the latest events, and follow new ones
+    #[command(after_help = "Example: accelbus events --type job.completed --json")]
+    Events(events::Args),
+    /// List this machine's cards; needs no broker
+    #[command(
+        after_help = "Example: nvidia-smi -q -x > gpus.xml; accelbus discover --gpus-from gpus.xml"
+    )]
+    Discover(discover::Args),
+    /// Take a tour on a throw-away deployment
+    Demo,
+    /// Run a whole deployment on this machine, in the foreground
+    #[command(
+        after_help = "Its files are in ACCELBUS_HOME [default: ~/.local/state/accelbus].\n\nExample: accelbus up --simulate-gpus H100:4"
+    )]
+    Up(up::Args),
+    /// Run one service alone
+    #[command(
+        after_help = "Example: accelbus serve tracker   (beside `accelbus up --without tracker`)"
+    )]
+    Serve(serve::Args),
+    /// Run one host's agent alone
+    #[command(after_help = "Example: accelbus agent --name gpu-2   (beside `accelbus up`)")]
+    Agent(agent::Args),
+}
+
+impl Cli {
+    pub fn is_run(&self) -> bool {
+        matches!(self.command, Command::Run(_))
+    }
+
+    pub async fn run(self) -> Status {
+        let target = &self.target;
+        match self.command {
+            Command::Run(args) => run::run(args, target).await,
+            Command::Submit(args) => submit::run(args, target).await,
+            Command::Wait(args) => wait::run(args, &target.connect().await?).await,
+            Command::Cancel(args) => cancel::run(args, &target.connect().await?).await,
+            Command::Show(args) => show::run(args, &target.connect().await?).await,
+            Command::Logs(args) => logs::run(args, &target.connect().await?).await,
+            Command::Jobs(args) => jobs::run(args, &target.connect().await?).await,
+            Command::Gpus(args) => gpus::run(args, &target.connect().await?).await,
+            Command::Why(args) => why::run(args, &target.connect().await?).await,
+            Command::Events(args) => events::run(args, &target.connect().await?).await,
+            Command::Discover(args) => discover::run(args).await,
+            Command::Demo => demo::run().await,
+            Command::Up(args) => up::run(args).await,
+            Command::Serve(args) => serve::run(args, target).await,
+            Command::Agent(args) => agent::run(args, target).await,
+        }
+    }
+}

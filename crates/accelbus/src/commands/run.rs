@@ -1,0 +1,104 @@
+//! `accelbus run`
+
+use std::{pin::pin, time::Duration};
+
+use accelbus_protocol::{
+    api::{
+        mapper::{Cause, Explain, ExplainRequest},
+        tracker::{ById, Cancel, Get},
+    },
+    job::{Job, JobId, Outcome, StartError},
+};
+use rustix::process::Signal;
+
+use super::{
+    job_flags::{JobFlags, submit},
+    logs,
+};
+use crate::{
+    broker::{Broker, Target},
+    exit::{CANNOT_EXECUTE, DONE, NOT_FOUND, NOT_THE_JOB, REFUSED, SIGNALLED, Status, TIMED_OUT},
+    print::{note, plain},
+    signals::Stop,
+};
+
+/// A job that is still queued after this long gets a word on why.
+const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
+const INTERRUPTED: u8 = SIGNALLED + Signal::INT.as_raw() as u8;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    job: JobFlags,
+}
+
+pub async fn run(args: Args, target: &Target) -> Status {
+    let request = args.job.into_request()?;
+    let broker = &target.connect().await?;
+    // Before the submit, so that no Ctrl-C can leave the job behind.
+    let mut stop = Stop::listen()?;
+    let id = submit(broker, &request).await?.id;
+
+    let mut finish = pin!(async {
+        logs::copy(broker, id, true).await?;
+        anyhow::Ok(broker.persist::<Get>(&ById { id }).await?)
+    });
+    let finished = tokio::select! {
+        finished = &mut finish => Some(finished),
+        () = stop.requested() => None,
+        () = explain_wait(broker, id) => None,
+    };
+    match finished {
+        Some(Ok(job)) => return Ok(conclude(&job)),
+        Some(Err(error)) => {
+            // Nobody reads its output any more, which would end a local command too.
+            let _ = broker.call::<Cancel>(&ById { id }).await;
+            return Err(error);
+        }
+        None => note!("cancelling job {id}; press Ctrl-C again to leave without waiting"),
+    }
+    let cancel = async {
+        broker.persist::<Cancel>(&ById { id }).await?;
+        finish.await
+    };
+    tokio::select! {
+        job = cancel => Ok(match job? {
+            Job { outcome: Some(Outcome::Cancelled), .. } => INTERRUPTED,
+            job => conclude(&job),
+        }),
+        () = stop.requested() => {
+            note!("left job {id}; `accelbus show {id}` tells whether it has stopped");
+            Ok(INTERRUPTED)
+        }
+    }
+}
+
+/// Never resolves.
+async fn explain_wait(broker: &Broker, id: JobId) {
+    tokio::time::sleep(EXPLAIN_AFTER).await;
+    if let Ok(why) = broker.call::<Explain>(&ExplainRequest { id: Some(id), resources: None }).await
+        && matches!(why.cause, Cause::Busy | Cause::HostsDown)
+    {
+        note!("{}", plain(&why.reasons.join(" ")));
+    }
+    std::future::pending().await
+}
+
+/// Gives the job's status as a shell would, and says what happened unless the status says it all.
+fn conclude(job: &Job) -> u8 {
+    if job.exit_code.is_none() || !matches!(job.outcome, Some(Outcome::Succeeded | Outcome::Failed))
+    {
+        note!("job {}: {}", job.id, plain(job.message.as_deref().unwrap_or_default()));
+    }
+    match (job.start_error, job.signal, job.exit_code, job.outcome) {
+        (Some(StartError::ProgramNotFound), ..) => NOT_FOUND,
+        (Some(_), ..) => CANNOT_EXECUTE,
+        (_, Some(signal), ..) => SIGNALLED + signal as u8,
+        (_, _, Some(0), Some(Outcome::Succeeded)) => DONE,
+        // It was stopped, and left in good order. That is still no success.
+        (_, _, Some(0), Some(Outcome::TimedOut)) => TIMED_OUT,
+        (_, _, Some(0), _) => REFUSED,
+        (_, _, Some(code), _) => code as u8,
+        (_, _, None, _) => NOT_THE_JOB,
+    }
+}

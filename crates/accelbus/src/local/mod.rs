@@ -1,0 +1,139 @@
+//! A deployment on this machine: a private nats-server, the services and an agent.
+
+pub mod agent;
+mod nats;
+pub mod service;
+
+use std::{
+    fs::{File, TryLockError},
+    path::PathBuf,
+};
+
+use accelbus_agent::Agent;
+use accelbus_bus::{
+    Access, Service,
+    credentials::{Credentials, Role},
+};
+use accelbus_inventory::Authority;
+use accelbus_protocol::Caller;
+use agent::{AgentFlags, Started};
+use anyhow::{Context, anyhow, bail};
+use futures_util::future::select_all;
+use nats::NatsServer;
+use service::Kind;
+
+use crate::{broker::DEFAULT_PORT, home::Home};
+
+/// Whatever has been started is stopped by [`Deployment::stop`], so a start may be cut off.
+pub struct Deployment {
+    home: Home,
+    authority: Authority,
+    server: NatsServer,
+    services: Vec<(Kind, Service)>,
+    agent: Option<Agent>,
+    _lock: File,
+}
+
+impl Deployment {
+    /// Starts the server and writes the credentials. With no `port`, it is the last one used.
+    pub async fn open(
+        home: Home,
+        port: Option<u16>,
+        shared_paths: &[PathBuf],
+    ) -> anyhow::Result<Self> {
+        let binary = nats::find_binary()?;
+        let lock = File::open(home.folder("")?)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => bail!(
+                "another `accelbus up` is running in {}; use that one, stop it, or set ACCELBUS_HOME to another folder",
+                home.path().display()
+            ),
+            locked => locked.with_context(|| format!("cannot lock {}", home.path().display()))?,
+        }
+        let authority = Authority::open_or_create(&service::keys(&home)?)?;
+        let last_port = || {
+            let credentials = Credentials::read(&home.admin_credentials()).ok()?;
+            credentials.server()?.rsplit(':').next()?.parse().ok()
+        };
+        let port = port.or_else(last_port).unwrap_or(DEFAULT_PORT);
+        let server = NatsServer::start(binary, home.folder("nats")?, port, &authority).await?;
+
+        let deployment =
+            Self { home, authority, server, services: Vec::new(), agent: None, _lock: lock };
+        deployment.save(Role::User(Caller::admin()), deployment.home.admin_credentials())?;
+        for kind in Kind::ALL {
+            deployment.home.folder(kind.name())?;
+            deployment.save(kind.role(), kind.credentials(&deployment.home))?;
+        }
+        service::save_shared_paths(&deployment.home, shared_paths)?;
+        Ok(deployment)
+    }
+
+    pub fn url(&self) -> String {
+        self.server.url()
+    }
+
+    fn access(&self, role: &Role) -> anyhow::Result<Access> {
+        Ok(Access { server: self.url(), credentials: Some(self.authority.issue(role)?) })
+    }
+
+    fn save(&self, role: Role, path: PathBuf) -> anyhow::Result<()> {
+        let credentials = self.authority.issue(&role)?.with_server(&self.url());
+        credentials.write(&path).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    pub async fn start_service(&mut self, kind: Kind) -> anyhow::Result<()> {
+        let service =
+            service::start(kind, &self.home, &self.access(&kind.role())?, None, Vec::new()).await?;
+        self.services.push((kind, service));
+        Ok(())
+    }
+
+    /// Gives a description of the host.
+    pub async fn start_agent(&mut self, flags: &AgentFlags) -> anyhow::Result<String> {
+        let access = self.access(&Role::Agent(flags.host()?))?;
+        let Started { agent, description } = agent::start(flags, &self.home, &access).await?;
+        self.agent = Some(agent);
+        Ok(description)
+    }
+
+    /// Starts the server again whenever it dies. Resolves if any part cannot go on.
+    pub async fn broken(&mut self) -> anyhow::Error {
+        let services = async {
+            if self.services.is_empty() {
+                std::future::pending::<()>().await;
+            }
+            let (_, index, _) =
+                select_all(self.services.iter_mut().map(|(_, service)| Box::pin(service.broken())))
+                    .await;
+            index
+        };
+        let agent = async {
+            match &mut self.agent {
+                Some(agent) => agent.broken().await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            error = self.server.supervise() => error,
+            index = services => anyhow!("the {} failed", self.services[index].0.name()),
+            error = agent => {
+                self.agent = None;
+                error.into()
+            }
+        }
+    }
+
+    /// Gives the number of jobs that the agent leaves running, if there is an agent.
+    pub async fn stop(self) -> Option<usize> {
+        let running = match self.agent {
+            Some(agent) => agent.stop().await.ok(),
+            None => None,
+        };
+        for (_, service) in self.services.into_iter().rev() {
+            service.stop().await;
+        }
+        self.server.stop().await;
+        running
+    }
+}

@@ -1,0 +1,181 @@
+//! The private nats-server, as a child process.
+//!
+//! Its standard input is a locked file, so the lock is held for exactly as long as it lives. That tells
+//! the next `up` whether a `kill -9` left a server behind, without trusting an old process id.
+
+use std::{
+    fs::{self, File},
+    io,
+    net::{Ipv4Addr, TcpListener},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use accelbus_inventory::Authority;
+use anyhow::{Context, anyhow, bail};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::{
+    net::TcpStream,
+    process::{Child, Command},
+    time::{self, Instant},
+};
+
+const BINARY_VARIABLE: &str = "ACCELBUS_NATS_SERVER";
+const CONFIGURATION: &str = "nats.conf";
+const PID_FILE: &str = "nats.pid";
+const LOG: &str = "nats.log";
+/// What the server stores. Both are copies, so they can be thrown away.
+const ACCOUNTS: &str = "accounts";
+const JETSTREAM: &str = "jetstream";
+
+const START_PATIENCE: Duration = Duration::from_secs(30);
+const STOP_PATIENCE: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(10);
+
+pub fn find_binary() -> anyhow::Result<PathBuf> {
+    if let Some(named) = std::env::var_os(BINARY_VARIABLE).filter(|named| !named.is_empty()) {
+        let found = which::which(&named).map_err(|_| {
+            anyhow!("{BINARY_VARIABLE} names {}, which is no program; point it at nats-server, or unset it", named.display())
+        });
+        return Ok(std::path::absolute(found?)?);
+    }
+    // Debian puts it in sbin, which is not on a user's PATH.
+    let beside = std::env::current_exe().ok().map(|exe| exe.with_file_name("nats-server"));
+    let places = [Some("nats-server".into()), beside, Some("/usr/sbin/nats-server".into())];
+    let found = places.into_iter().flatten().find_map(|place: PathBuf| which::which(place).ok());
+    let found = found.with_context(|| {
+        format!("nats-server was not found; install it (`apt install nats-server`), or set {BINARY_VARIABLE} to its path")
+    });
+    Ok(std::path::absolute(found?)?)
+}
+
+pub struct NatsServer {
+    binary: PathBuf,
+    folder: PathBuf,
+    port: u16,
+    child: Child,
+}
+
+impl NatsServer {
+    /// Port 0 takes any that is free.
+    pub async fn start(
+        binary: PathBuf,
+        folder: PathBuf,
+        port: u16,
+        authority: &Authority,
+    ) -> anyhow::Result<Self> {
+        drop(take_lock(&folder).await?);
+        let port = match TcpListener::bind((Ipv4Addr::LOCALHOST, port)) {
+            Ok(listener) => listener.local_addr()?.port(),
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+                bail!(
+                    "port {port} is taken; stop what listens there, or choose another with --port"
+                )
+            }
+            Err(error) => {
+                bail!("cannot listen on port {port}: {error}; choose another with --port")
+            }
+        };
+        let configuration = format!(
+            "listen: \"127.0.0.1:{port}\"\npid_file: \"{PID_FILE}\"\njetstream: {{store_dir: \".\"}}\n{}",
+            authority.server_configuration(ACCOUNTS)?
+        );
+        fs::write(folder.join(CONFIGURATION), configuration)?;
+        let child = launch(&binary, &folder, port).await?;
+        Ok(Self { binary, folder, port, child })
+    }
+
+    pub fn url(&self) -> String {
+        format!("nats://127.0.0.1:{}", self.port)
+    }
+
+    /// Resolves only if the server has died and cannot be started again.
+    pub async fn supervise(&mut self) -> anyhow::Error {
+        loop {
+            if let Ok(status) = self.child.wait().await {
+                tracing::warn!("nats-server ended ({status}); starting it again");
+            }
+            time::sleep(Duration::from_millis(200)).await;
+            match launch(&self.binary, &self.folder, self.port).await {
+                Ok(child) => self.child = child,
+                Err(error) => return error,
+            }
+        }
+    }
+
+    pub async fn stop(mut self) {
+        if let Some(pid) = self.child.id().and_then(|pid| Pid::from_raw(pid as i32)) {
+            let _ = kill_process(pid, Signal::INT);
+        }
+        if time::timeout(STOP_PATIENCE, self.child.wait()).await.is_err() {
+            let _ = self.child.kill().await;
+        }
+    }
+}
+
+/// Tries twice, the second time without the server's files, which a crash may have torn.
+async fn launch(binary: &Path, folder: &Path, port: u16) -> anyhow::Result<Child> {
+    if let Ok(child) = launch_once(binary, folder, port).await {
+        return Ok(child);
+    }
+    for copy in [ACCOUNTS, JETSTREAM] {
+        let _ = fs::remove_dir_all(folder.join(copy));
+    }
+    launch_once(binary, folder, port).await
+}
+
+async fn launch_once(binary: &Path, folder: &Path, port: u16) -> anyhow::Result<Child> {
+    let lock = take_lock(folder).await?;
+    let _ = fs::remove_file(folder.join(PID_FILE));
+    let log = File::create(folder.join(LOG))?;
+    let mut command = Command::new(binary);
+    command
+        .args(["-c", CONFIGURATION])
+        .current_dir(folder)
+        .stdin(lock)
+        .stdout(log.try_clone()?)
+        .stderr(log);
+    // Out of the reach of Ctrl-C: the other parts still need it while they stop.
+    let spawned = command.process_group(0).kill_on_drop(true).spawn();
+    let mut child = spawned.with_context(|| format!("cannot start {}", binary.display()))?;
+
+    let deadline = Instant::now() + START_PATIENCE;
+    while child.try_wait()?.is_none() && Instant::now() < deadline {
+        if TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.is_ok() {
+            return Ok(child);
+        }
+        time::sleep(POLL).await;
+    }
+    let said = fs::read_to_string(folder.join(LOG)).unwrap_or_default();
+    bail!(
+        "{} did not start as nats-server 2.9.10 or later would: {}; see {}",
+        binary.display(),
+        said.lines().last().unwrap_or("it printed nothing"),
+        folder.join(LOG).display()
+    )
+}
+
+/// Ends the server that an earlier `up` left behind, if there is one.
+async fn take_lock(folder: &Path) -> anyhow::Result<File> {
+    let path = folder.join("nats.lock");
+    let lock = File::options().create(true).read(true).append(true).open(&path)?;
+    let deadline = Instant::now() + STOP_PATIENCE;
+    while lock.try_lock().is_err() {
+        if Instant::now() > deadline {
+            bail!(
+                "an earlier nats-server holds {} and will not end; kill it, and try again",
+                path.display()
+            );
+        }
+        let pid = fs::read_to_string(folder.join(PID_FILE))
+            .ok()
+            .and_then(|pid| pid.trim().parse::<u32>().ok());
+        if let Some(pid) = pid.and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) {
+            let _ = kill_process(pid, Signal::KILL);
+            // Its port is closed a moment after its lock.
+            time::sleep(10 * POLL).await;
+        }
+        time::sleep(POLL).await;
+    }
+    Ok(lock)
+}

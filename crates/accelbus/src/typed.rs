@@ -1,0 +1,128 @@
+//! Values as people type them on the command line.
+
+use std::{ops::RangeInclusive, str::FromStr, time::Duration};
+
+use accelbus_protocol::{Error, amount::Mebibytes, job::JobId, limits::IDS_PER_WAIT};
+use jiff::{Span, SpanRelativeTo};
+
+/// `90s`, `2h30m`, `1d`. A bare number has no unit, so only 0 is taken.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let parse = || {
+        let span: Span = text.trim().to_lowercase().parse().ok()?;
+        span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
+    };
+    match text {
+        "0" => Ok(Duration::ZERO),
+        _ => parse()
+            .ok_or_else(|| "write a duration with its units, such as 90s, 2h30m or 1d".into()),
+    }
+}
+
+/// `512M`, `16G`, `1.5TB`, all in powers of 1024.
+pub fn size(text: &str) -> Result<Mebibytes, String> {
+    let lower = text.trim().to_lowercase();
+    let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
+    let gb = match unit {
+        "m" | "mb" | "mib" => 1.0 / 1024.0,
+        "g" | "gb" | "gib" => 1.0,
+        "t" | "tb" | "tib" => 1024.0,
+        "" if number == "0" => 0.0,
+        _ => return Err("write a size with its unit, such as 512M or 16G".into()),
+    };
+    Ok(Mebibytes::from_gb(amount(number)? * gb))
+}
+
+/// A number that JSON can carry, and that is not negative.
+pub fn amount(text: &str) -> Result<f64, String> {
+    match text.trim().parse::<f64>() {
+        Ok(amount @ 0.0..=1e6) => Ok(amount),
+        Ok(..0.0) => Err("it cannot be negative".into()),
+        _ => Err("write a number up to a million, such as 4 or 0.5".into()),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Id {
+    Number(JobId),
+    /// The caller's newest job.
+    Last,
+}
+
+impl FromStr for Id {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        if text.trim().eq_ignore_ascii_case("last") {
+            return Ok(Self::Last);
+        }
+        let number: u64 =
+            text.trim().parse().map_err(|_| Error::invalid("write a job's number, or `last`"))?;
+        number.try_into().map(Self::Number)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ids {
+    One(Id),
+    Range(RangeInclusive<u64>),
+}
+
+impl FromStr for Ids {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let Some((first, last)) = text.split_once('-') else { return text.parse().map(Self::One) };
+        match (first.parse()?, last.parse()?) {
+            (Id::Number(first), Id::Number(last)) if first <= last => {
+                match last.get() - first.get() {
+                    more if more < IDS_PER_WAIT as u64 => Ok(Self::Range(first.get()..=last.get())),
+                    _ => Err(Error::invalid(format!("a range holds at most {IDS_PER_WAIT} jobs"))),
+                }
+            }
+            _ => Err(Error::invalid("write a range as two numbers, the lower first: 7-106")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_need_their_units() {
+        for (text, ms) in [
+            ("90s", 90_000),
+            ("2h30m", 9_000_000),
+            ("1D", 86_400_000),
+            ("1.5s", 1500),
+            ("200ms", 200),
+            ("0", 0),
+        ] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(ms)), "{text}");
+        }
+        for text in ["90", "-5s", "soon", "", "1 month"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn sizes_need_their_units() {
+        for (text, mib) in
+            [("512M", 512), ("16g", 16384), ("1.5 GiB", 1536), ("1TB", 1 << 20), ("0", 0)]
+        {
+            assert_eq!(size(text), Ok(Mebibytes(mib)), "{text}");
+        }
+        for text in ["16", "-1G", "G", "nanG", "1,5G", "16K"] {
+            assert!(size(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn ids_are_numbers_ranges_or_last() {
+        assert_eq!("7-106".parse(), Ok(Ids::Range(7..=106)));
+        assert_eq!("LAST".parse(), Ok(Ids::One(Id::Last)));
+        for text in ["0", "1", "9-7", "2-last", "2-99999999999", "-3", "x"] {
+            assert!(text.parse::<Ids>().is_err(), "{text}");
+        }
+    }
+}
