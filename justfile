@@ -27,3 +27,7 @@ fmt:
 # Measure the release build
 bench *names:
     scripts/dev bench {{ names }}
+
+# Check against real files from outside the project
+conformance *folder:
+    scripts/dev conformance {{ folder }}

@@ -13,6 +13,7 @@ mod waiters;
 
 use std::{
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -27,13 +28,14 @@ use accelbus_store::{
     commit::{CommitLoop, Writer},
 };
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::{Notify, mpsc, oneshot},
     time,
 };
 
 use crate::{state::Input, waiters::Waiters};
 
 const TICK: Duration = Duration::from_millis(500);
+const SCRUB_DELAY: Duration = Duration::from_secs(2);
 /// How long a start waits for the inventory before it goes on with its own last copy.
 const INVENTORY_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -57,6 +59,7 @@ pub async fn start(
     let waiters = Waiters::default();
     let (dispatcher, orders) = mpsc::unbounded_channel();
     let machine = db::Stored::new(bus.clone(), dispatcher, waiters.clone());
+    let scrubbing = scrub(database.clone(), machine.forgotten.clone());
     let (commits, writer, outbox) =
         CommitLoop::new(TrackerFeed::SERVICE, &database, machine).await?;
     let heartbeat = feed::heartbeat::<TrackerFeed>(bus.clone(), outbox.head());
@@ -81,6 +84,7 @@ pub async fn start(
     service.spawn(copy_inventory(updates, writer.clone(), copied));
     service.spawn(tick(bus.clone(), writer));
     service.spawn(heartbeat);
+    service.spawn(scrubbing);
     service.spawn(feed::keep_stream(bus));
     let _ = time::timeout(INVENTORY_PATIENCE, has_copied).await;
     Ok(service)
@@ -101,6 +105,17 @@ async fn copy_inventory(
             time::sleep(TICK).await;
         }
         drop(copied.take());
+    }
+}
+
+/// Wipes deleted environments from the disk, since they may hold tokens. The first pass is for those
+/// that a crash left.
+async fn scrub(database: Database, forgotten: Arc<Notify>) {
+    loop {
+        time::sleep(SCRUB_DELAY).await;
+        if let Ok(true) = database.scrub().await {
+            forgotten.notified().await;
+        }
     }
 }
 

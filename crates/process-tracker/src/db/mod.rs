@@ -4,6 +4,8 @@ mod migration;
 mod query;
 mod tables;
 
+use std::sync::Arc;
+
 use accelbus_bus::Bus;
 use accelbus_protocol::{Error, event::Sealed, fit::Fleet, job::JobId};
 use accelbus_store::{
@@ -15,7 +17,7 @@ pub use migration::Migrator;
 pub use query::*;
 use sea_orm::{ColumnTrait, DatabaseTransaction, DbErr, EntityTrait, QueryFilter};
 use tables::{environment, hardware, host, job};
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 
 use crate::{
     state::{Changes, Dispatch, Input, Output, Tracker},
@@ -27,12 +29,14 @@ pub struct Stored {
     bus: Bus,
     dispatcher: mpsc::UnboundedSender<Dispatch>,
     waiters: Waiters,
+    /// Told whenever an environment has been deleted.
+    pub forgotten: Arc<Notify>,
 }
 
 impl Stored {
     pub fn new(bus: Bus, dispatcher: mpsc::UnboundedSender<Dispatch>, waiters: Waiters) -> Self {
         let tracker = Tracker::new(Vec::new(), Vec::new(), Fleet::default(), JobId::FIRST);
-        Self { tracker, bus, dispatcher, waiters }
+        Self { tracker, bus, dispatcher, waiters, forgotten: Arc::default() }
     }
 }
 
@@ -109,6 +113,9 @@ impl Machine for Stored {
         for order in changes.orders {
             // It is closed only while the service stops.
             let _ = self.dispatcher.send(order);
+        }
+        if changes.environments.values().any(Option::is_none) {
+            self.forgotten.notify_one();
         }
         self.bus.announce(events).await;
         self.waiters.wake(changes.jobs.into_values().map(|record| record.job));

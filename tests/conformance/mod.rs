@@ -1,0 +1,3 @@
+//! Checks against real files from outside the project. `scripts/dev conformance` runs them.
+
+mod discovery;

@@ -1,0 +1,198 @@
+//! A throw-away deployment of real processes, with a folder and a port of its own.
+
+mod client;
+mod process;
+
+use std::{
+    fs,
+    net::{Ipv4Addr, TcpListener},
+    path::{Path, PathBuf},
+    process::Stdio,
+    sync::atomic::{AtomicU32, Ordering},
+    time::{Duration, Instant},
+};
+
+pub use client::Client;
+pub use process::{Process, Ran, is_alive, signal};
+use rustix::process::Signal;
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::process::Command;
+
+/// Only a failing test waits this long.
+pub const DEADLINE: Duration = Duration::from_secs(90);
+pub const ACCELBUS: &str = env!("CARGO_BIN_EXE_accelbus");
+
+/// A file of the repository.
+pub fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+/// A file of the outside data that conformance checks and benchmarks read.
+pub fn outside_data(path: &str) -> PathBuf {
+    let folder = std::env::var_os("ACCELBUS_OUTSIDE_DATA");
+    Path::new(&folder.expect("set ACCELBUS_OUTSIDE_DATA, or use scripts/dev")).join(path)
+}
+
+pub fn nats_server() -> PathBuf {
+    let unpacked = || in_repository(".dev/packages/usr/sbin/nats-server");
+    let named = std::env::var_os("ACCELBUS_NATS_SERVER").map(PathBuf::from);
+    named.or_else(|| which::which("nats-server").ok()).unwrap_or_else(unpacked)
+}
+
+/// Below the ports that the kernel and the agent hand out, so that it stays free across a restart.
+pub fn free_port() -> u16 {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let next = || std::process::id().wrapping_mul(251) + TAKEN.fetch_add(1, Ordering::Relaxed);
+    std::iter::repeat_with(|| 10_000 + (next() % 10_000) as u16)
+        .find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
+        .unwrap()
+}
+
+/// Gives the first `Some` that `look` finds.
+pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + DEADLINE;
+    loop {
+        if let Some(found) = look().await {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    eventually(what, async || holds().await.then_some(())).await
+}
+
+pub struct Lab {
+    folder: TempDir,
+    pub port: u16,
+}
+
+impl Lab {
+    /// Nothing runs in it yet.
+    pub fn new() -> Self {
+        let temporary = fs::canonicalize(std::env::temp_dir()).unwrap();
+        let folder = tempfile::Builder::new().prefix("lab-").tempdir_in(temporary).unwrap();
+        Self { folder, port: free_port() }
+    }
+
+    /// With `accelbus up FLAGS` running, as the host `gpu-1`.
+    pub async fn with(flags: &str) -> Self {
+        let lab = Self::new();
+        lab.up(flags).await;
+        lab
+    }
+
+    pub async fn up(&self, flags: &str) -> Process {
+        self.start(&format!("up --name gpu-1 {flags}")).await
+    }
+
+    /// Runs `accelbus LINE` in the background until it says that it is ready.
+    pub async fn start(&self, line: &str) -> Process {
+        let mut process = Process::spawn(self.command(line), self.folder.path());
+        process.says("ready").await;
+        process
+    }
+
+    pub fn spawn(&self, line: &str) -> Process {
+        Process::spawn(self.command(line), self.folder.path())
+    }
+
+    /// `accelbus LINE`, split as a shell would, in the lab's folder and with nothing inherited.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = self.program(ACCELBUS);
+        command.args(shlex::split(line).unwrap());
+        command
+    }
+
+    pub fn program(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        // The lab's `bin` comes first, and hides any real `nvidia-smi` once a test puts one there.
+        let path = format!("{}:/usr/local/bin:/usr/bin:/bin", self.path("bin").display());
+        command.env_clear().env("PATH", path).env("HOME", self.folder.path());
+        command.env("ACCELBUS_HOME", self.path("state")).env("ACCELBUS_NATS_SERVER", nats_server());
+        command.env("ACCELBUS_PORT", self.port.to_string()).env("ACCELBUS_RUN_AS", "self");
+        command.current_dir(self.folder.path()).stdin(Stdio::null());
+        command
+    }
+
+    pub async fn cli(&self, line: &str) -> Ran {
+        Ran::of(self.command(line)).await
+    }
+
+    /// The standard output of a command that must succeed.
+    pub async fn ok(&self, line: &str) -> String {
+        self.cli(line).await.succeeded()
+    }
+
+    pub async fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.ok(&format!("{line} --json")).await).unwrap()
+    }
+
+    pub async fn submit(&self, line: &str) -> u64 {
+        self.ok(&format!("submit {line}")).await.trim().parse().unwrap()
+    }
+
+    pub fn url(&self) -> String {
+        format!("nats://127.0.0.1:{}", self.port)
+    }
+
+    pub async fn admin(&self) -> Client {
+        Client::connect(&self.url(), &self.path("state/admin.creds"), "admin", "admin").await
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Replaces the file in one step, and gives its path.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path.with_added_extension("new"), content).unwrap();
+        fs::rename(path.with_added_extension("new"), &path).unwrap();
+        path
+    }
+
+    /// The lines of a file that jobs write, of which there may be none yet.
+    pub fn lines(&self, name: &str) -> Vec<String> {
+        let text = fs::read_to_string(self.path(name)).unwrap_or_default();
+        text.lines().map(Into::into).collect()
+    }
+
+    /// Waits for a job to write its process id into this file.
+    pub async fn pid_in(&self, name: &str) -> i32 {
+        eventually(&format!("{name} is written"), async || self.lines(name).first()?.parse().ok())
+            .await
+    }
+
+    /// The id and name of each live process of this lab. All of them work in its folder.
+    pub fn processes(&self) -> Vec<(i32, String)> {
+        let all = procfs::process::all_processes().unwrap().flatten();
+        all.filter(|process| process.cwd().is_ok_and(|cwd| cwd.starts_with(self.folder.path())))
+            .filter_map(|process| Some((process.pid, process.stat().ok()?.comm)))
+            .collect()
+    }
+
+    pub fn processes_named(&self, name: &str) -> Vec<i32> {
+        let all = self.processes().into_iter();
+        all.filter(|(_, own)| own == name).map(|(pid, _)| pid).collect()
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        // Keepers are given a moment to leave by themselves, which removes their cgroups.
+        let patience = Instant::now() + Duration::from_secs(5);
+        while let left @ [_, ..] = self.processes().as_slice() {
+            for (pid, name) in left {
+                if name != "job-keeper" || Instant::now() > patience {
+                    signal(*pid, Signal::KILL);
+                }
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+}

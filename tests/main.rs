@@ -1,0 +1,10 @@
+//! Contract, end-to-end and fault tests, on real processes. One binary, since each costs a link.
+
+mod conformance;
+mod contract;
+mod deployment;
+mod faults;
+mod jobs;
+mod lab;
+mod placement;
+mod stopping;
