@@ -10,7 +10,7 @@ use async_nats::{
 use bytes::Bytes;
 use tokio::{sync::watch, time};
 
-use crate::credentials::{Credentials, Role};
+use crate::credentials::{ACCOUNT_UPDATE, Credentials, Role};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -28,7 +28,7 @@ pub enum ConnectError {
     #[error("`{0}` is no server address; write it as nats://HOST:PORT")]
     BadAddress(String),
     #[error(
-        "the server at {0} refused the credential, or needs one; give the right one with --creds"
+        "the server at {0} refused the credential: it is missing, revoked, or for another deployment"
     )]
     Refused(String),
     #[error("cannot reach the broker at {server}: {cause}")]
@@ -38,6 +38,7 @@ pub enum ConnectError {
 #[derive(Clone)]
 pub struct Bus {
     pub(crate) client: async_nats::Client,
+    server: Arc<str>,
     news: Arc<News>,
 }
 
@@ -46,6 +47,7 @@ pub struct Bus {
 struct News {
     connected: watch::Sender<()>,
     denied: watch::Sender<String>,
+    revoked: watch::Sender<bool>,
 }
 
 impl News {
@@ -56,6 +58,11 @@ impl News {
                 if text.contains("Permissions Violation") =>
             {
                 self.denied.send_replace(text);
+            }
+            Event::ServerError(ServerError::Other(text))
+                if text.to_lowercase().contains("authentication revoked") =>
+            {
+                self.revoked.send_replace(true);
             }
             Event::SlowConsumer(_) | Event::ServerError(_) => tracing::warn!("NATS: {event}"),
             _ => tracing::debug!("NATS: {event}"),
@@ -85,7 +92,7 @@ impl Bus {
         }
         let server = access.server.clone();
         match options.connect(&access.server).await {
-            Ok(client) => Ok(Self { client, news }),
+            Ok(client) => Ok(Self { client, server: server.into(), news }),
             Err(error) => Err(match error.kind() {
                 ConnectErrorKind::ServerParse => ConnectError::BadAddress(server),
                 ConnectErrorKind::AuthorizationViolation => ConnectError::Refused(server),
@@ -123,6 +130,25 @@ impl Bus {
         self.news.connected.subscribe()
     }
 
+    /// Resolves, with what to tell the user, if the server cuts this credential off.
+    pub async fn revoked(&self) -> Error {
+        // This bus holds the sender.
+        let _ = self.news.revoked.subscribe().wait_for(|revoked| *revoked).await;
+        Error::new(ErrorCode::Forbidden, "this credential has been revoked")
+    }
+
+    /// Hands the server an account's new JWT, over a connection of the system account.
+    pub async fn update_account(&self, system: Credentials, jwt: String) -> Result<(), Error> {
+        let failed = |cause: &dyn std::fmt::Display| {
+            Error::unavailable(format!("cannot tell the server of the revocation yet: {cause}"))
+        };
+        let access = Access { server: self.server.to_string(), credentials: Some(system) };
+        let bus = Self::connect(&access, &Role::System).await.map_err(|error| failed(&error))?;
+        let reply = bus.client.request(ACCOUNT_UPDATE, jwt.into()).await.map_err(|error| failed(&error))?;
+        let reply: serde_json::Value = serde_json::from_slice(&reply.payload).unwrap_or_default();
+        if reply["data"]["code"] == 200 { Ok(()) } else { Err(failed(&reply["error"])) }
+    }
+
     pub async fn call<O: Operation>(
         &self,
         party: &Party<O>,
@@ -140,6 +166,9 @@ impl Bus {
     ) -> Result<O::Reply, Error> {
         let subject = O::subject(party);
         let silent = |how| Error::unavailable(format!("`{}` {how}", O::NAME));
+        if *self.news.revoked.borrow() {
+            return Err(self.revoked().await);
+        }
         if !self.is_connected() {
             return Err(Error::unavailable("the connection to the broker is down"));
         }
@@ -163,6 +192,7 @@ impl Bus {
             true = async { reconnected.wait_for(|()| connections() != connection).await.is_ok() } => {
                 return Err(silent("was cut off by a restart of the broker"));
             }
+            error = self.revoked() => return Err(error),
             // Left alone, a denied publish would look like a timeout.
             true = async { denied.wait_for(|text| text.contains(&format!("\"{subject}\""))).await.is_ok() } => {
                 let message = format!("this credential may not publish to {subject}");

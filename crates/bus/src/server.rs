@@ -33,7 +33,7 @@ const MOST_OPEN_REQUESTS: usize = 50_000;
 pub struct Server {
     responder: Arc<Responder>,
     registration: service::Service,
-    service: Service,
+    pub service: Service,
 }
 
 impl Server {

@@ -1,6 +1,10 @@
 //! The keys of a deployment, and the JWTs signed with them.
+//!
+//! Revocations are kept in the keys' file and not in the database, since a server must be started
+//! with them, before any service is up.
 
 use std::{
+    collections::BTreeMap,
     fs, io,
     path::{Path, PathBuf},
 };
@@ -8,8 +12,11 @@ use std::{
 use accelbus_bus::credentials::{self, Credentials, Role, jwt};
 use nkeys::{KeyPair, KeyPairType};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
+
+/// The start of 2100. A revocation voids the JWTs issued before its time, and this spares it any clock.
+const FOR_GOOD: i64 = 4_102_444_800;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AuthorityError {
@@ -19,76 +26,107 @@ pub enum AuthorityError {
     Key(#[from] nkeys::error::Error),
 }
 
-/// The file's content: a seed for each key.
-#[derive(Serialize, Deserialize)]
-struct Seeds {
+/// The file's content.
+#[derive(Clone, Serialize, Deserialize)]
+struct Secrets {
+    /// The seed of each key.
     operator: String,
+    /// Operator mode needs a system account.
     system: String,
+    /// Every client of Accelbus is a user of this account.
     account: String,
+    /// How often each role has been revoked.
+    revoked: BTreeMap<String, u32>,
 }
 
 pub struct Authority {
-    operator: KeyPair,
-    /// Operator mode needs a system account.
-    system: KeyPair,
-    /// Every client of Accelbus is a user of this account.
-    account: KeyPair,
+    path: PathBuf,
+    secrets: Secrets,
 }
 
 impl Authority {
     pub fn open(path: &Path) -> Result<Self, AuthorityError> {
         let read = || Ok(serde_json::from_slice(&fs::read(path)?)?);
-        let seeds: Seeds = read().map_err(|error| AuthorityError::File(path.into(), error))?;
-        Ok(Self {
-            operator: KeyPair::from_seed(&seeds.operator)?,
-            system: KeyPair::from_seed(&seeds.system)?,
-            account: KeyPair::from_seed(&seeds.account)?,
-        })
+        let secrets = read().map_err(|error| AuthorityError::File(path.into(), error))?;
+        Ok(Self { path: path.into(), secrets })
     }
 
     pub fn open_or_create(path: &Path) -> Result<Self, AuthorityError> {
         if !path.exists() {
-            let seeds = Seeds {
+            let secrets = Secrets {
                 operator: KeyPair::new_operator().seed()?,
                 system: KeyPair::new_account().seed()?,
                 account: KeyPair::new_account().seed()?,
+                revoked: BTreeMap::new(),
             };
-            credentials::write_secret(path, json!(seeds).to_string().as_bytes())
-                .map_err(|error| AuthorityError::File(path.into(), error))?;
+            save(path, &secrets)?;
         }
         Self::open(path)
     }
 
-    /// The key follows from the role, so however often a credential is issued, its holder has one
-    /// public key by which the server knows it.
     pub fn issue(&self, role: &Role) -> Result<Credentials, AuthorityError> {
-        let secret = Sha256::new().chain_update(self.account.seed()?).chain_update(role.name());
-        let key = KeyPair::new_from_raw(KeyPairType::User, secret.finalize().into())?;
-        let jwt = jwt::sign(&self.account, &key, &role.name(), role.claims())?;
-        Ok(Credentials::new(&jwt, &key.seed()?))
+        let (name, account) = (role.name(), KeyPair::from_seed(&self.secrets.account)?);
+        let key = self.key(&name, self.secrets.revoked.get(&name).copied().unwrap_or(0))?;
+        Ok(Credentials::new(&jwt::sign(&account, &key, &name, role.claims())?, &key.seed()?))
+    }
+
+    /// With which to hand the server a new [`Self::account_jwt`].
+    pub(crate) fn issue_for_system(&self) -> Result<Credentials, AuthorityError> {
+        let (role, key) = (Role::System, KeyPair::new_user());
+        let system = KeyPair::from_seed(&self.secrets.system)?;
+        Ok(Credentials::new(&jwt::sign(&system, &key, &role.name(), role.claims())?, &key.seed()?))
+    }
+
+    /// A role's key follows from how often it has been revoked. So however many credentials were
+    /// issued in between, they share one public key, and one entry voids them all.
+    fn key(&self, role: &str, revocations: u32) -> Result<KeyPair, AuthorityError> {
+        let secret = Sha256::digest(format!("{} {role} {revocations}", self.secrets.account));
+        Ok(KeyPair::new_from_raw(KeyPairType::User, secret.into())?)
+    }
+
+    pub(crate) fn revoke(&mut self, role: &Role) -> Result<(), AuthorityError> {
+        let mut secrets = self.secrets.clone();
+        *secrets.revoked.entry(role.name()).or_default() += 1;
+        save(&self.path, &secrets)?;
+        self.secrets = secrets;
+        Ok(())
+    }
+
+    pub(crate) fn has_revoked(&self) -> bool {
+        !self.secrets.revoked.is_empty()
+    }
+
+    pub(crate) fn account_jwt(&self) -> Result<String, AuthorityError> {
+        let mut revocations = Map::new();
+        for (role, &count) in &self.secrets.revoked {
+            for earlier in 0..count {
+                revocations.insert(self.key(role, earlier)?.public_key(), FOR_GOOD.into());
+            }
+        }
+        let mut limits = no_limits();
+        for limit in ["mem_storage", "disk_storage", "streams", "consumer"] {
+            limits[limit] = (-1).into();
+        }
+        let claims = json!({"type": "account", "limits": limits, "revocations": revocations});
+        self.vouch_for(&self.secrets.account, "accelbus", claims)
+    }
+
+    fn vouch_for(&self, seed: &str, name: &str, claims: Value) -> Result<String, AuthorityError> {
+        let operator = KeyPair::from_seed(&self.secrets.operator)?;
+        Ok(jwt::sign(&operator, &KeyPair::from_seed(seed)?, name, claims)?)
     }
 
     /// The part of a nats-server's configuration that makes it trust these keys and no others. The
     /// server keeps the accounts' JWTs in `resolver_folder`.
     pub fn server_configuration(&self, resolver_folder: &str) -> Result<String, AuthorityError> {
-        let (system, account) = (self.system.public_key(), self.account.public_key());
-        let sign = |key, name, claims| jwt::sign(&self.operator, key, name, claims);
-        let limits = json!({
-            "subs": -1, "data": -1, "payload": -1, "imports": -1, "exports": -1, "conn": -1,
-            "leaf": -1, "wildcards": true,
-        });
-        let mut with_streams = limits.clone();
-        for limit in ["mem_storage", "disk_storage", "streams", "consumer"] {
-            with_streams[limit] = (-1).into();
-        }
-        let operator = sign(
-            &self.operator,
-            "accelbus",
-            json!({"type": "operator", "system_account": system}),
-        )?;
-        let system_jwt = sign(&self.system, "SYS", json!({"type": "account", "limits": limits}))?;
-        let account_jwt =
-            sign(&self.account, "accelbus", json!({"type": "account", "limits": with_streams}))?;
+        let Secrets { operator, system: system_seed, account, .. } = &self.secrets;
+        let system = KeyPair::from_seed(system_seed)?.public_key();
+        let account = KeyPair::from_seed(account)?.public_key();
+        let operator =
+            self.vouch_for(operator, "accelbus", json!({"type": "operator", "system_account": system}))?;
+        let system_jwt =
+            self.vouch_for(system_seed, "SYS", json!({"type": "account", "limits": no_limits()}))?;
+        let account_jwt = self.account_jwt()?;
         Ok(format!(
             "operator: \"{operator}\"\n\
              system_account: \"{system}\"\n\
@@ -96,4 +134,16 @@ impl Authority {
              resolver_preload: {{\n  {system}: \"{system_jwt}\"\n  {account}: \"{account_jwt}\"\n}}\n"
         ))
     }
+}
+
+fn no_limits() -> Value {
+    json!({
+        "subs": -1, "data": -1, "payload": -1, "imports": -1, "exports": -1, "conn": -1,
+        "leaf": -1, "wildcards": true,
+    })
+}
+
+fn save(path: &Path, secrets: &Secrets) -> Result<(), AuthorityError> {
+    credentials::write_secret(path, json!(secrets).to_string().as_bytes())
+        .map_err(|error| AuthorityError::File(path.into(), error))
 }

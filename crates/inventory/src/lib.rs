@@ -1,16 +1,22 @@
-//! The inventory: which hosts and accelerators exist. It alone holds the deployment's signing keys.
+//! The inventory: which accelerators, hosts, projects, users and profiles exist. It alone holds the
+//! deployment's signing keys.
+//!
+//! `api` turns messages into commands. `state` decides, without I/O, on all the records in memory.
+//! `db` commits what it decided, and serves the reads.
 
 mod api;
 mod authority;
 mod db;
-mod register;
+mod keys;
+mod state;
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use accelbus_bus::{Bus, Server, Service, feed};
 use accelbus_protocol::{api::inventory::InventoryFeed, event::Feed};
 use accelbus_store::{Database, commit::CommitLoop};
 pub use authority::{Authority, AuthorityError};
+use tokio::sync::Mutex;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -33,13 +39,14 @@ pub async fn start(
     let (commits, writer, outbox) =
         CommitLoop::new(InventoryFeed::SERVICE, &database, machine).await?;
     let heartbeat = feed::heartbeat::<InventoryFeed>(bus.clone(), outbox.head());
+    let keys = Arc::new(Mutex::new(keys::Keys { bus: bus.clone(), authority }));
 
     let mut server = Server::register(&bus, InventoryFeed::SERVICE).await?;
-    api::Api { database, writer, outbox, authority: authority.map(Into::into) }
-        .mount(&mut server)
-        .await?;
+    server.service.spawn_last(commits.run());
+    let api = api::Api::new(bus.clone(), database, writer, outbox, keys.clone()).await?;
+    api.mount(&mut server).await?;
     let mut service = server.start().await;
     service.spawn(heartbeat);
-    service.spawn_last(commits.run());
+    service.spawn(keys::keep_server_told(bus, keys));
     Ok(service)
 }

@@ -6,16 +6,26 @@ use serde_json::Value;
 
 use crate::{Error, phrase::shortened};
 
-/// An empty body is `{}`, `null` is the same as absent, and an unknown field is refused.
+/// An empty body is `{}`, and an unknown field is refused. `null` is the same as absent, except in an
+/// update's `changes`, where it clears a field.
 pub fn request<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
     let body = if body.trim_ascii().is_empty() { b"{}" } else { body };
     let mut value: Value = serde_json::from_slice(body)
         .map_err(|error| Error::invalid(format!("the body is not valid JSON: {error}")))?;
-    if !value.is_object() {
-        return Err(Error::invalid("the body must be a JSON object"));
+    let fields = value.as_object_mut();
+    let fields = fields.ok_or_else(|| Error::invalid("the body must be a JSON object"))?;
+    fields.retain(|_, field| !field.is_null());
+    for (name, field) in fields {
+        match field {
+            Value::Object(changes) if name == "changes" => changes.values_mut().for_each(drop_nulls),
+            _ => drop_nulls(field),
+        }
     }
-    drop_nulls(&mut value);
+    strictly(value)
+}
 
+/// Refuses an unknown field, and names the field of any other fault.
+pub fn strictly<T: DeserializeOwned>(value: Value) -> Result<T, Error> {
     let mut unknown = None;
     let mut note = |path: serde_ignored::Path| {
         // The library writes a `?` for each `Option` on the way.

@@ -102,13 +102,17 @@ pub struct Sealed {
 }
 
 /// A position in a feed. Sequences of different generations have nothing to do with each other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
     pub generation: Uuid,
     pub sequence: u64,
 }
 
 impl Cursor {
+    pub fn has_reached(self, other: Self) -> bool {
+        self.generation == other.generation && self.sequence >= other.sequence
+    }
+
     pub fn next(self) -> Self {
         Self { sequence: self.sequence + 1, ..self }
     }

@@ -1,4 +1,4 @@
-//! The inventory's records.
+//! The inventory's records of hardware.
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -7,26 +7,35 @@ use crate::{
     HostName, Timestamp,
     amount::{Amounts, Mebibytes, Millicores},
     gpu::{Capability, FormFactor},
+    labels::Labels,
     limits,
+    people::Owner,
 };
 
-/// What discovery finds out about one card.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// What is known of one accelerator, from discovery or from a person.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Device {
     /// As the driver names it: `NVIDIA A100-SXM4-80GB`.
     pub name: String,
+    /// GPU, FPGA, ...
     pub device_type: String,
+    /// Its use: Compute, Crypto, ...
     pub acc_type: String,
+    /// CUDA, AES, ...
     pub acc_capability: String,
     pub vendor_id: String,
     /// The model: `A100`. A card that the table of models lacks keeps its own name.
     pub product_id: String,
+    /// 1 if it can serve a job on another host.
     pub remotable: u8,
-    /// The card's identity on its host.
-    pub device_uuid: String,
-    /// Its place in PCI order, which can change when cards come and go.
-    pub index: u32,
+    /// Its identity on its host.
+    pub device_uuid: Option<String>,
+    /// Its number as its driver counts, which can change when cards come and go.
+    pub index: Option<u32>,
+    /// As the kernel writes it: `0000:3b:00.0`.
     pub pci_address: Option<String>,
+    /// Which part of a card it is: `MIG 1g.10gb`, `partition 2/4`.
+    pub partition: Option<String>,
     /// As reported.
     pub memory_mib: Option<Mebibytes>,
     /// As advertised. Requests are matched against this.
@@ -37,41 +46,87 @@ pub struct Device {
 }
 
 impl Device {
+    /// What a `device_uuid` starts with when no driver gives one, before the PCI address.
+    pub const BY_ADDRESS: &str = "PCI-";
+
     /// The model, for a message.
     pub fn label(&self) -> String {
-        format!("{}{}", if self.simulated { "simulated " } else { "" }, self.product_id)
+        let part = self.partition.as_ref().map_or(String::new(), |part| format!(" {part}"));
+        format!("{}{}{part}", if self.simulated { "simulated " } else { "" }, self.product_id)
     }
 
     pub fn advertised_memory(&self) -> Option<Mebibytes> {
         self.gpu_memory_gb.map(|gb| Mebibytes::from_gb(gb.into()))
     }
+
+    pub fn is_gpu(&self) -> bool {
+        self.device_type.eq_ignore_ascii_case("GPU")
+    }
+
+    pub fn is_mig(&self) -> bool {
+        self.partition.as_ref().is_some_and(|part| part.starts_with("MIG"))
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AcceleratorStatus {
+    #[default]
     Available,
     /// Its host no longer reports it, so it gets no work.
     Missing,
+    /// A GPU on the PCI bus that no driver offers, so it gets no work.
+    NoDriver,
     #[serde(other)]
     Unknown,
 }
 
+/// A device as discovery finds it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Accelerator {
-    pub id: u64,
-    pub uuid: Uuid,
-    pub host: Option<HostName>,
+pub struct Sighting {
     #[serde(flatten)]
     pub device: Device,
     pub status: AcceleratorStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Accelerator {
+    pub id: u64,
+    pub uuid: Uuid,
+    pub description: Option<String>,
+    /// With neither owner, it is in the shared pool.
+    pub project_id: Option<Uuid>,
+    pub user_id: Option<Uuid>,
+    pub host: Option<HostName>,
+    #[serde(flatten)]
+    pub device: Device,
+    pub labels: Labels,
+    pub status: AcceleratorStatus,
+    /// Its host's agent has found it. Otherwise it is there on a person's word.
+    pub discovered: bool,
+    /// It is being deleted, and gets no work.
+    pub retiring: bool,
     pub revision: u64,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
 }
 
+impl Accelerator {
+    pub fn serves(&self, owner: Owner) -> bool {
+        self.project_id.is_none_or(|id| id == owner.project_id)
+            && self.user_id.is_none_or(|id| id == owner.user_id)
+    }
+
+    /// Whether it can be given to any job at all.
+    pub fn takes_work(&self) -> bool {
+        self.status == AcceleratorStatus::Available
+            && !self.retiring
+            && (self.host.is_some() || self.device.remotable == 1)
+    }
+}
+
 /// What an agent offers of its machine, apart from cards.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HostFacts {
     /// The machine's own host name, which `agent --name` does not change.
     pub machine: Option<HostName>,
@@ -86,12 +141,37 @@ pub struct Host {
     pub name: HostName,
     #[serde(flatten)]
     pub facts: HostFacts,
+    pub labels: Labels,
+    /// Its agent has reported, at least once.
+    pub joined: bool,
+    /// It gets no new work.
+    pub cordoned: bool,
+    /// Why, in an admin's words.
+    pub reason: Option<String>,
+    /// It is being removed, and gets no work.
+    pub retiring: bool,
     pub revision: u64,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
 }
 
 impl Host {
+    /// One that has not joined yet.
+    pub fn new(name: HostName, now: Timestamp) -> Self {
+        Self {
+            name,
+            facts: HostFacts::default(),
+            labels: Labels::default(),
+            joined: false,
+            cordoned: false,
+            reason: None,
+            retiring: false,
+            revision: 0,
+            created_at: now,
+            updated_at: now,
+        }
+    }
+
     pub fn capacity(&self) -> Amounts {
         Amounts {
             cpu: Millicores::from_cores(self.facts.cpu),
@@ -99,12 +179,9 @@ impl Host {
             jobs: limits::JOBS_PER_HOST,
         }
     }
-}
 
-/// A record of the inventory's feed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Hardware {
-    Host(Host),
-    Accelerator(Accelerator),
+    /// Whether admins let it have work.
+    pub fn is_open(&self) -> bool {
+        !self.cordoned && !self.retiring
+    }
 }

@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Error, HostName, ProjectName, Timestamp, UserName, resources::Resources};
+use crate::{Error, HostName, ProjectName, Timestamp, UserName, fit::Demand, hardware::Accelerator, people::Owner, resources::Resources};
 
 pub const DEFAULT_PRIORITY: u8 = 128;
 
@@ -122,6 +122,8 @@ display_as_on_the_wire!(State, Outcome, Stream);
 pub enum StartError {
     ProgramNotFound,
     BadFolder,
+    /// The host has no Unix account under which it may run.
+    NoAccount,
     #[serde(other)]
     CannotExecute,
 }
@@ -134,15 +136,50 @@ pub enum Stream {
     Stderr,
 }
 
-/// A card that a job was given.
+/// An accelerator that a job was given.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GivenAccelerator {
     pub uuid: Uuid,
-    pub device_uuid: String,
     pub name: String,
+    pub device_type: String,
     pub product_id: String,
-    pub index: u32,
+    /// A remotable one may be on another host than the job, or on none.
+    pub host: Option<HostName>,
+    pub device_uuid: Option<String>,
+    pub pci_address: Option<String>,
+    pub index: Option<u32>,
+    pub partition: Option<String>,
+    pub discovered: bool,
     pub simulated: bool,
+    /// Its host lost sight of it while the job held it.
+    pub missing: bool,
+}
+
+impl From<&Accelerator> for GivenAccelerator {
+    fn from(card: &Accelerator) -> Self {
+        let device = card.device.clone();
+        Self {
+            uuid: card.uuid,
+            name: device.name,
+            device_type: device.device_type,
+            product_id: device.product_id,
+            host: card.host.clone(),
+            device_uuid: device.device_uuid,
+            pci_address: device.pci_address,
+            index: device.index,
+            partition: device.partition,
+            discovered: card.discovered,
+            simulated: device.simulated,
+            missing: false,
+        }
+    }
+}
+
+impl GivenAccelerator {
+    /// Its `device_uuid`, if it is one that the agent of `host` has found.
+    pub fn found_on(&self, host: &HostName) -> Option<&str> {
+        self.device_uuid.as_deref().filter(|_| self.discovered && self.host.as_ref() == Some(host))
+    }
 }
 
 /// It never holds the values of environment variables.
@@ -186,6 +223,10 @@ pub struct Job {
 impl Job {
     pub fn attempt_id(&self) -> AttemptId {
         AttemptId { job: self.id, attempt: self.attempt }
+    }
+
+    pub fn demand(&self) -> Demand {
+        Demand::new(&self.resources, self.stays_on.as_ref(), Owner::new(&self.project, &self.user))
     }
 
     /// Whether any attempt has reached or passed `state`.

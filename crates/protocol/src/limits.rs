@@ -12,6 +12,7 @@ pub const ENVIRONMENT_BYTES: usize = 256 * 1024;
 pub const RESOURCES_BYTES: usize = 16 * 1024;
 /// For `cwd`, `completion_key` and `request_id`.
 pub const TEXT_BYTES: usize = 4096;
+/// For a job's name, and for each text of an accelerator but its description.
 pub const NAME_BYTES: usize = 256;
 /// For every `_ms` field of a job: ten years.
 pub const SPAN_MS: u64 = 10 * 365 * 24 * 3600 * 1000;
@@ -20,6 +21,9 @@ pub const UNFINISHED_JOBS: usize = 1_000_000;
 /// A job may reserve no cores at all, so their number needs a bound of its own.
 pub const JOBS_PER_HOST: u64 = 512;
 pub const ACCELERATORS_PER_HOST: usize = 256;
+/// In one job's `resources.accelerators`.
+pub const OTHERS_PER_JOB: usize = 64;
+pub const ROWS_PER_IMPORT: usize = 100_000;
 pub const IDS_PER_WAIT: usize = 50_000;
 
 /// A page of records stops growing at this size, which leaves room for one more of the largest.
@@ -58,6 +62,13 @@ pub fn check_size(field: &str, value: &impl Serialize, most: usize) -> Result<()
             Err(Error::new(ErrorCode::TooLarge, message).at(field))
         }
     }
+}
+
+pub fn check_request_id(request_id: Option<&String>) -> Result<(), Error> {
+    if request_id.is_some_and(String::is_empty) {
+        return Err(Error::field("request_id", "is empty: give a unique text, or leave it out"));
+    }
+    check_size("request_id", &request_id, TEXT_BYTES)
 }
 
 /// Takes records until the page is full by count or by size, and says whether any were left.

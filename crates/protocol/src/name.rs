@@ -77,6 +77,12 @@ name!(
     "user"
 );
 
+name!(
+    /// A named resource spec.
+    ProfileName,
+    "profile"
+);
+
 impl HostName {
     /// The first label of a machine's host name, in lower case.
     pub fn of_machine(host_name: &str) -> Result<Self, Error> {

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, HostName,
+    Error, HostName, ProfileName,
+    fit::Wanted,
+    labels::Labels,
     gpu::{Capability, Model, Vendor, shorthand},
     limits,
 };
@@ -18,6 +20,13 @@ macro_rules! resources {
             #[serde(skip_serializing_if = "is_absent")]
             pub $field: $type,
         )*}
+
+        impl Resources {
+            /// Takes from `base` each field that is absent here.
+            pub(crate) fn or(self, base: &Self) -> Self {
+                Self {$($field: if is_absent(&self.$field) { base.$field.clone() } else { self.$field },)*}
+            }
+        }
     };
 }
 
@@ -40,8 +49,12 @@ resources! {
     gpu_slice_gb: Option<f64>,
     /// Shorthand for the other `gpu_` fields: see [`shorthand`].
     gpu: Option<String>,
+    /// Accelerators of any kind, beside the cards above.
+    accelerators: Vec<Wanted>,
     /// The only hosts that may be used.
     hosts: Vec<HostName>,
+    /// Each must be on the host, or on every accelerator that the job gets.
+    labels: Labels,
     /// Models to try first, best first.
     prefer: Vec<Model>,
     allow_spot: Option<bool>,
@@ -49,6 +62,8 @@ resources! {
     regions: Vec<String>,
     max_hourly_cost: Option<f64>,
     qos: Option<Qos>,
+    /// A named spec, from which the fields that are absent here are taken.
+    profile: Option<ProfileName>,
 }
 
 fn is_absent<T: Default + PartialEq>(field: &T) -> bool {
@@ -67,13 +82,25 @@ pub struct Qos {
 const LARGEST_AMOUNT: f64 = 1e9;
 
 impl Resources {
-    /// Checks the request, spells out its shorthand and fills in a job's defaults.
-    pub fn for_job(mut self) -> Result<Self, Error> {
+    /// Checks what holds for any request, and replaces the shorthand with the fields that it means.
+    pub fn spelt_out(mut self) -> Result<Self, Error> {
         limits::check_size("resources", &self, limits::RESOURCES_BYTES)?;
         if let Some(text) = self.gpu.take() {
             self.merge(shorthand::parse(&text).map_err(|error| error.at("resources.gpu"))?)?;
         }
         self.check_amounts()?;
+        let counts = || self.accelerators.iter().map(Wanted::count);
+        if counts().any(|count| count == 0) || counts().sum::<usize>() > limits::OTHERS_PER_JOB {
+            let most = limits::OTHERS_PER_JOB;
+            let complaint = format!("takes counts from 1, and {most} at most in all");
+            return Err(Error::field("resources.accelerators", complaint));
+        }
+        Ok(self)
+    }
+
+    /// Checks the request, spells it out and fills in a job's defaults.
+    pub fn for_job(mut self) -> Result<Self, Error> {
+        self = self.spelt_out()?;
         if self.gpu_fraction.is_some() || self.gpu_slice_gb.is_some() {
             let field = if self.gpu_fraction.is_some() { "gpu_fraction" } else { "gpu_slice_gb" };
             let message = "cards are handed out whole: ask for a number of cards, not part of one";

@@ -6,7 +6,7 @@ pub mod outbox;
 
 pub use database::{Database, OpenError};
 use sea_orm::{
-    DatabaseTransaction, DbErr, EntityTrait, IdenStatic, IntoActiveModel, Iterable, ModelTrait,
+    ColumnTrait, QueryFilter, DatabaseTransaction, DbErr, EntityTrait, IdenStatic, IntoActiveModel, Iterable, ModelTrait,
     PrimaryKeyToColumn, sea_query::OnConflict,
 };
 
@@ -34,6 +34,18 @@ pub fn from_text<T: serde::de::DeserializeOwned>(text: String) -> Result<T, DbEr
 
 pub fn to_text(value: impl serde::Serialize) -> String {
     serde_json::json!(value).as_str().unwrap_or_default().into()
+}
+
+/// Deletes the rows with these primary keys.
+pub async fn delete<E: EntityTrait, K: Clone + Into<sea_orm::Value>>(
+    transaction: &DatabaseTransaction,
+    keys: &[K],
+) -> Result<(), DbErr> {
+    for keys in keys.chunks(ROWS_PER_STATEMENT) {
+        let is_named = E::PrimaryKey::iter().map(|key| key.into_column().is_in(keys.iter().cloned()));
+        is_named.fold(E::delete_many(), QueryFilter::filter).exec(transaction).await?;
+    }
+    Ok(())
 }
 
 /// Inserts rows, or replaces those that have the same primary key.

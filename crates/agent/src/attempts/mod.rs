@@ -180,8 +180,15 @@ impl Attempts {
         !self.unreported.is_empty()
     }
 
-    pub fn has_endings(&self) -> bool {
-        self.unreported.iter().any(|id| self.entries[id].ending.is_some())
+    pub fn unreported_endings(&self) -> usize {
+        self.unreported.iter().filter(|id| self.entries[id].ending.is_some()).count()
+    }
+
+    /// Whether an attempt goes on of whose start the tracker has not been told.
+    pub fn has_fresh(&self) -> bool {
+        self.entries.iter().any(|(id, entry)| {
+            entry.ending.is_none() && (entry.started_at.is_none() || self.unreported.contains(id))
+        })
     }
 
     pub fn take_news(&mut self) -> Vec<Progress> {

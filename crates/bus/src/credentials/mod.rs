@@ -9,6 +9,7 @@ use std::{
     path::Path,
 };
 
+pub(crate) use role::ACCOUNT_UPDATE;
 pub use role::Role;
 
 /// Other NATS clients stop reading at the seed, so this line means nothing to them.
@@ -35,7 +36,8 @@ impl Credentials {
     }
 
     pub fn with_server(self, url: &str) -> Self {
-        Self(format!("{}\n{SERVER_LINE}{url}\n", self.0))
+        let rest: Vec<_> = self.0.lines().filter(|line| !line.starts_with(SERVER_LINE)).collect();
+        Self(format!("{}\n\n{SERVER_LINE}{url}\n", rest.join("\n").trim_end()))
     }
 
     pub fn text(&self) -> &str {
@@ -59,7 +61,8 @@ impl Credentials {
 
 /// Replaces `path` in one step with a file that only its owner can read.
 pub fn write_secret(path: &Path, content: &[u8]) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(Path::new("."));
+    let path = &std::path::absolute(path)?;
+    let folder = path.parent().unwrap_or(path);
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(content)?;
     file.as_file().sync_all()?;

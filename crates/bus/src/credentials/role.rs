@@ -9,11 +9,16 @@ use accelbus_protocol::{
 };
 use serde_json::{Value, json};
 
+/// Where the server takes an account's new JWT.
+pub(crate) const ACCOUNT_UPDATE: &str = "$SYS.REQ.CLAIMS.UPDATE";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
     User(Caller),
     Agent(HostName),
     Service(String),
+    /// The inventory, when it tells the server of a revocation. It is of the system account.
+    System,
 }
 
 impl Role {
@@ -23,6 +28,7 @@ impl Role {
             Self::User(caller) => format!("user.{}.{}", caller.project, caller.user),
             Self::Agent(host) => format!("host.{host}"),
             Self::Service(service) => format!("service.{service}"),
+            Self::System => "system".into(),
         }
     }
 
@@ -36,11 +42,12 @@ impl Role {
         }
     }
 
-    pub(crate) fn inbox(&self) -> String {
+    /// The prefix under which it receives replies.
+    pub fn inbox(&self) -> String {
         match self {
             Self::User(caller) => member_inbox(caller),
             Self::Agent(host) => agent_inbox(host),
-            Self::Service(_) => SERVICE_INBOX.into(),
+            Self::Service(_) | Self::System => SERVICE_INBOX.into(),
         }
     }
 
@@ -58,6 +65,7 @@ impl Role {
             Self::Agent(host) => {
                 (vec![under(&FromAgent::prefix(host))], vec![inbox, under(&ToAgent::prefix(host))])
             }
+            Self::System => (vec![ACCOUNT_UPDATE.into()], vec![inbox]),
             Self::Service(_) => (
                 vec![
                     ours("event"),

@@ -22,11 +22,13 @@ use crate::Bus;
 const RETRY: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]
-pub enum Update<R> {
-    /// Replaces all that was known.
-    Snapshot(Vec<R>),
-    /// Records that changed, oldest first.
-    Changes(Vec<R>),
+pub struct Update<R> {
+    /// Oldest first.
+    pub records: Vec<R>,
+    /// They replace all that was known. Otherwise they are those that changed.
+    pub whole: bool,
+    /// Where in the feed they bring the follower.
+    pub cursor: Cursor,
 }
 
 /// Sends the snapshot and then every change to `updates`, until that is closed.
@@ -66,15 +68,18 @@ struct Follower<F: Feed> {
 
 impl<F: Feed> Follower<F> {
     async fn step(&mut self) -> Result<(), Error> {
-        let update = match self.cursor {
-            None => Update::Snapshot(self.snapshot().await?),
-            Some(cursor) if self.behind => Update::Changes(self.catch_up(cursor).await?),
-            Some(cursor) => Update::Changes(self.listen(cursor).await?),
+        let whole = self.cursor.is_none();
+        let records = match self.cursor {
+            None => self.snapshot().await?,
+            Some(cursor) if self.behind => self.catch_up(cursor).await?,
+            Some(cursor) => self.listen(cursor).await?,
         };
-        if matches!(&update, Update::Changes(records) if records.is_empty()) {
-            return Ok(());
+        match self.cursor.filter(|_| whole || !records.is_empty()) {
+            Some(cursor) => {
+                self.updates.send(Update { records, whole, cursor }).await.map_err(Error::internal)
+            }
+            None => Ok(()),
         }
-        self.updates.send(update).await.map_err(Error::internal)
     }
 
     async fn snapshot(&mut self) -> Result<Vec<F::Record>, Error> {
@@ -122,7 +127,7 @@ impl<F: Feed> Follower<F> {
 
         let mut records = Vec::new();
         for (at, event) in heard {
-            let is_old = at.generation == cursor.generation && at.sequence <= cursor.sequence;
+            let is_old = cursor.has_reached(at);
             match event {
                 _ if is_old => {}
                 Some(event) if at == cursor.next() => {

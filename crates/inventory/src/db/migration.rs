@@ -7,67 +7,68 @@ pub struct Migrator;
 
 impl MigratorTrait for Migrator {
     fn migrations() -> Vec<Box<dyn MigrationTrait>> {
-        vec![Box::new(CreateOutbox), Box::new(CreateHardware)]
+        vec![Box::new(CreateOutbox), Box::new(CreateRecords)]
     }
 }
 
-struct CreateHardware;
+struct CreateRecords;
 
-impl MigrationName for CreateHardware {
+impl MigrationName for CreateRecords {
     fn name(&self) -> &str {
-        "m0001_hardware"
+        "m0001_records"
     }
 }
 
 #[async_trait::async_trait]
-impl MigrationTrait for CreateHardware {
+impl MigrationTrait for CreateRecords {
     fn use_transaction(&self) -> Option<bool> {
         Some(true)
     }
 
     async fn up(&self, manager: &SchemaManager) -> Result<(), DbErr> {
-        let hosts = Table::create()
-            .table("host")
-            .col(text("name").primary_key())
-            .col(text_null("machine"))
-            .col(double("cpu"))
-            .col(big_integer("memory_mib"))
-            .col(text_null("discovery_error"))
-            .col(big_integer("revision"))
-            .col(big_integer("created_at"))
-            .col(big_integer("updated_at"))
-            .take();
-        manager.create_table(hosts).await?;
+        let sort_keys = [
+            text("uuid"),
+            text("name"),
+            text_null("description"),
+            text_null("project_id"),
+            text_null("user_id"),
+            text_null("host"),
+            text("device_type"),
+            text("acc_type"),
+            text("acc_capability"),
+            text("vendor_id"),
+            text("product_id"),
+            boolean("remotable"),
+            text_null("device_uuid"),
+            big_integer_null("index"),
+            text_null("pci_address"),
+            text_null("partition"),
+            big_integer_null("memory_mib"),
+            big_integer_null("gpu_memory_gb"),
+            double_null("compute_capability"),
+            text_null("form_factor"),
+            boolean("simulated"),
+            text("status"),
+            boolean("discovered"),
+            boolean("retiring"),
+            big_integer("revision"),
+            big_integer("created_at"),
+            big_integer("updated_at"),
+        ];
+        let mut table = Table::create();
+        table.table("accelerator").col(big_integer("id").primary_key());
+        sort_keys.iter().cloned().for_each(|column| _ = table.col(column));
+        table.col(text("labels")).col(text("seen_by")).col(text("record")).col(text_null("found"));
+        manager.create_table(table).await?;
 
-        let accelerators = Table::create()
-            .table("accelerator")
-            .col(big_integer("id").primary_key())
-            .col(text_uniq("uuid"))
-            .col(text_null("host"))
-            .col(text("name"))
-            .col(text("device_type"))
-            .col(text("acc_type"))
-            .col(text("acc_capability"))
-            .col(text("vendor_id"))
-            .col(text("product_id"))
-            .col(boolean("remotable"))
-            .col(text_null("device_uuid"))
-            .col(big_integer_null("device_index"))
-            .col(text_null("pci_address"))
-            .col(big_integer_null("memory_mib"))
-            .col(big_integer_null("gpu_memory_gb"))
-            .col(text_null("compute_capability"))
-            .col(text_null("form_factor"))
-            .col(boolean("simulated"))
-            .col(text("status"))
-            .col(big_integer("revision"))
-            .col(big_integer("created_at"))
-            .col(big_integer("updated_at"))
-            .take();
-        manager.create_table(accelerators).await?;
+        for column in sort_keys.iter().map(ColumnDef::get_column_name) {
+            let mut index = Index::create();
+            index.name(format!("accelerator_by_{column}")).table("accelerator");
+            manager.create_index(index.col(column).col("id").take()).await?;
+        }
 
-        let mut by_device = Index::create();
-        by_device.name("accelerator_by_device").table("accelerator").unique();
-        manager.create_index(by_device.col("host").col("device_uuid").take()).await
+        let mut entries = Table::create();
+        entries.table("entry").col(text("name").primary_key()).col(text("record"));
+        manager.create_table(entries).await
     }
 }

@@ -1,132 +1,123 @@
-//! All of sea-orm in the inventory. Records are read from the database for each report, so the
-//! writer keeps nothing in memory but the last id.
+//! All of sea-orm in the inventory: the state machine tied to the commit loop, and the queries.
 
 mod accelerator;
-mod host;
+mod entry;
+pub mod listing;
 mod migration;
-
-use std::collections::{HashMap, hash_map::Entry};
 
 use accelbus_bus::Bus;
 use accelbus_protocol::{
-    Empty, HostName, ProjectName,
-    api::inventory::HardwareReport,
-    event::{Draft, Sealed},
-    hardware::{Accelerator, Hardware, Host},
+    Caller, Error, ProjectName,
+    event::Sealed,
+    hardware::Accelerator,
+    item::{Item, Key},
 };
 use accelbus_store::{
     Database,
     commit::{Machine, Step},
+    delete, from_json, to_json, upsert,
 };
 pub use migration::Migrator;
 use sea_orm::{
     ColumnTrait, DatabaseConnection, DatabaseTransaction, DbErr, EntityTrait, QueryFilter,
-    QueryOrder, QuerySelect,
+    QueryOrder, QuerySelect, Select,
 };
 use uuid::Uuid;
 
-use crate::register::Records;
+use crate::state::{Changes, Input, Inventory, Output};
 
 pub struct Stored {
+    inventory: Inventory,
     bus: Bus,
-    last_id: u64,
 }
 
 impl Stored {
     pub fn new(bus: Bus) -> Self {
-        Self { bus, last_id: 0 }
+        Self { inventory: Inventory::default(), bus }
     }
 }
 
 impl Machine for Stored {
-    type Input = (HostName, HardwareReport);
-    type Output = Empty;
-    type Changes = Vec<Hardware>;
+    type Input = Input;
+    type Output = Result<Output, Error>;
+    type Changes = Changes;
 
     async fn reload(&mut self, database: &Database) -> Result<(), DbErr> {
-        let last = accelerator::Entity::find().order_by_desc(accelerator::Column::Id);
-        self.last_id = last.one(database.reader()).await?.map_or(0, |row| row.id as u64);
+        let cards = accelerator::Entity::find().all(database.reader()).await?;
+        let cards = cards.into_iter().map(accelerator::card).collect::<Result<_, _>>()?;
+        let (mut items, mut receipts, mut last_id) = (Vec::new(), Vec::new(), 0);
+        for entry::Model { name, record } in entry::Entity::find().all(database.reader()).await? {
+            match name.as_str() {
+                entry::LAST_ID => last_id = from_json(&record)?,
+                _ if name.starts_with(entry::RECEIPT) => receipts.push(from_json(&record)?),
+                _ => items.push(from_json(&record)?),
+            }
+        }
+        self.inventory = Inventory::new(cards, items, receipts, last_id);
         Ok(())
     }
 
-    async fn decide(
-        &mut self,
-        database: &Database,
-        reports: &[Self::Input],
-    ) -> Result<Step<Self>, DbErr> {
+    async fn decide(&mut self, _: &Database, inputs: &[Input]) -> Result<Step<Self>, DbErr> {
         let now = accelbus_bus::now();
-        let mut by_host = HashMap::new();
-        let mut changes = Vec::new();
-        for (name, report) in reports {
-            let records = match by_host.entry(name) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(slot) => slot.insert(records_of(database.reader(), name).await?),
-            };
-            let new_identity = || {
-                self.last_id += 1;
-                (self.last_id, Uuid::new_v4())
-            };
-            changes.extend(records.absorb(name, report, new_identity, now));
-        }
-        let what = |revision| if revision == 1 { "created" } else { "updated" };
-        let shared = ProjectName::shared;
-        let event = |record: &Hardware| match record {
-            Hardware::Host(host) => {
-                Draft::new(shared(), ("host", &host.name, what(host.revision)), now, host)
-            }
-            Hardware::Accelerator(card) => {
-                Draft::new(shared(), ("accelerator", card.uuid, what(card.revision)), now, card)
-            }
-        };
-        Ok(Step {
-            outputs: vec![Empty {}; reports.len()],
-            events: changes.iter().map(event).collect(),
-            changes,
-        })
+        let outputs = inputs.iter().map(|input| self.inventory.apply(input, now)).collect();
+        let mut changes = self.inventory.take_changes();
+        Ok(Step { outputs, events: std::mem::take(&mut changes.events), changes })
     }
 
-    fn writes_nothing(changes: &Vec<Hardware>) -> bool {
-        changes.is_empty()
+    fn writes_nothing(changes: &Changes) -> bool {
+        changes.cards.is_empty() && changes.items.is_empty() && changes.receipts.is_empty()
     }
 
-    async fn write(
-        transaction: &DatabaseTransaction,
-        changes: &Vec<Hardware>,
-    ) -> Result<(), DbErr> {
-        for record in changes {
-            match record {
-                Hardware::Host(host) => {
-                    accelbus_store::upsert(transaction, [host::row(host)]).await?;
-                }
-                Hardware::Accelerator(card) => {
-                    accelbus_store::upsert(transaction, [accelerator::row(card)]).await?;
-                }
+    async fn write(transaction: &DatabaseTransaction, changes: &Changes) -> Result<(), DbErr> {
+        let gone = changes.cards.iter().filter(|(_, card)| card.is_none());
+        let gone: Vec<_> = gone.map(|(id, _)| *id as i64).collect();
+        delete::<accelerator::Entity, _>(transaction, &gone).await?;
+        let cards = changes.cards.values().flatten().map(accelerator::row);
+        upsert(transaction, cards.collect::<Result<Vec<_>, _>>()?).await?;
+
+        let items = changes.items.iter().map(|(key, item)| (key.to_string(), item.as_ref().map(to_json)));
+        let receipts = changes.receipts.iter().map(|(key, receipt)| {
+            (format!("{}{key}", entry::RECEIPT), receipt.as_ref().map(to_json))
+        });
+        let last_id = changes.last_id.map(|id| (entry::LAST_ID.into(), Some(to_json(&id))));
+        let (mut kept, mut gone) = (Vec::new(), Vec::new());
+        for (name, record) in items.chain(receipts).chain(last_id) {
+            match record.transpose()? {
+                Some(record) => kept.push(entry::Model { name, record }),
+                None => gone.push(name),
             }
         }
-        Ok(())
+        delete::<entry::Entity, _>(transaction, &gone).await?;
+        upsert(transaction, kept).await
     }
 
-    async fn committed(&mut self, _: Vec<Hardware>, events: Vec<Sealed>) {
+    async fn committed(&mut self, _: Changes, events: Vec<Sealed>) {
         self.bus.announce(events).await;
     }
 }
 
-async fn records_of(reader: &DatabaseConnection, name: &HostName) -> Result<Records, DbErr> {
-    let host = host::Entity::find_by_id(name.as_str()).one(reader).await?;
-    let cards = accelerator::Entity::find().filter(accelerator::Column::Host.eq(name.as_str()));
-    let cards = cards.order_by_asc(accelerator::Column::Id).all(reader).await?;
-    Ok(Records {
-        host: host.map(host::record).transpose()?,
-        accelerators: cards.into_iter().map(accelerator::record).collect::<Result<_, _>>()?,
-    })
+fn visible_to(caller: &Caller) -> Select<accelerator::Entity> {
+    let projects = [caller.project.to_string(), ProjectName::shared().to_string()];
+    match caller.is_admin() {
+        true => accelerator::Entity::find(),
+        false => accelerator::Entity::find().filter(accelerator::Column::SeenBy.is_in(projects)),
+    }
+}
+
+async fn row_of(
+    reader: &DatabaseConnection,
+    caller: &Caller,
+    uuid: Uuid,
+) -> Result<Option<accelerator::Model>, DbErr> {
+    visible_to(caller).filter(accelerator::Column::Uuid.eq(uuid.to_string())).one(reader).await
 }
 
 pub async fn accelerator(
     reader: &DatabaseConnection,
+    caller: &Caller,
     uuid: Uuid,
 ) -> Result<Option<Accelerator>, DbErr> {
-    let query = accelerator::Entity::find().filter(accelerator::Column::Uuid.eq(uuid.to_string()));
-    query.one(reader).await?.map(accelerator::record).transpose()
+    row_of(reader, caller, uuid).await?.map(|row| from_json(&row.record)).transpose()
 }
 
 pub async fn accelerators_after(
@@ -136,22 +127,26 @@ pub async fn accelerators_after(
 ) -> Result<Vec<Accelerator>, DbErr> {
     let query = accelerator::Entity::find().filter(accelerator::Column::Id.gt(id as i64));
     let rows = query.order_by_asc(accelerator::Column::Id).limit(most as u64).all(reader).await?;
-    rows.into_iter().map(accelerator::record).collect()
+    rows.iter().map(|row| from_json(&row.record)).collect()
 }
 
-pub async fn hosts_after(
+/// Any but an accelerator.
+pub async fn item(reader: &DatabaseConnection, key: &Key) -> Result<Option<Item>, DbErr> {
+    let row = entry::Entity::find_by_id(key.to_string()).one(reader).await?;
+    row.map(|row| from_json(&row.record)).transpose()
+}
+
+/// The items whose keys start with `prefix` and come after `after`, in order.
+pub async fn items(
     reader: &DatabaseConnection,
-    name: Option<&HostName>,
+    prefix: &str,
+    after: &str,
     most: usize,
-) -> Result<Vec<Host>, DbErr> {
-    let query =
-        host::Entity::find().filter(host::Column::Name.gt(name.map_or("", HostName::as_str)));
-    let rows = query.order_by_asc(host::Column::Name).limit(most as u64).all(reader).await?;
-    rows.into_iter().map(host::record).collect()
-}
-
-/// Times are kept as milliseconds since 1970, which sort the same in every database.
-fn from_ms(ms: i64) -> Result<accelbus_protocol::Timestamp, DbErr> {
-    accelbus_protocol::Timestamp::from_millisecond(ms)
-        .map_err(|error| DbErr::Type(error.to_string()))
+) -> Result<Vec<Item>, DbErr> {
+    let name = entry::Column::Name;
+    // Every character of a key lies before `~`, and its first after the `_` of our own entries.
+    let query = entry::Entity::find().filter(name.gt(after.max(prefix).max("`")));
+    let query = query.filter(name.lt(format!("{prefix}~"))).order_by_asc(name);
+    let rows = query.limit(most as u64).all(reader).await?;
+    rows.iter().map(|row| from_json(&row.record)).collect()
 }

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use crate::{
     Empty, Timestamp,
-    job::{AttemptId, JobId, StartError, Stream},
+    job::{AttemptId, GivenAccelerator, JobId, StartError, Stream},
     operation::operations,
 };
 
@@ -131,6 +131,8 @@ pub enum Action {
     Stop(AttemptId),
     /// Say what became of it. If it is unknown, never start it.
     Account(AttemptId),
+    /// Add this line to its standard error. It is sent once, and may be lost.
+    Tell(AttemptId, String),
     /// Send `holding` now.
     List,
 }
@@ -141,8 +143,9 @@ pub struct Start {
     pub command: Vec<String>,
     pub cwd: Option<String>,
     pub env: BTreeMap<String, String>,
-    /// By `device_uuid`.
-    pub devices: Vec<String>,
+    pub accelerators: Vec<GivenAccelerator>,
+    /// The Unix account on record for the job's user.
+    pub account: Option<String>,
     pub time_limit_ms: Option<u64>,
     pub grace_ms: u64,
 }

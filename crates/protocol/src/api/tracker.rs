@@ -8,7 +8,7 @@ use uuid::Uuid;
 use crate::{
     HostName, ProjectName, Timestamp, UserName,
     api::inventory::Page,
-    event::{Event, EventPage, EventsRequest, Feed, SnapshotPage, SnapshotRequest},
+    event::{Cursor, Event, EventPage, EventsRequest, Feed, SnapshotPage, SnapshotRequest},
     fit::Booking,
     job::{AttemptId, Job, JobId, Outcome, State, Stream},
     operation::operations,
@@ -27,11 +27,15 @@ operations! {
     Logs = "tracker.logs" by Members: LogsRequest => LogChunk;
     /// Which hosts can take work, by name.
     ListAvailability = "tracker.availability.list" by Members: Page<HostName> => AvailabilityPage;
+    /// Who holds these accelerators. Of another project's job it tells only since when.
+    ListHolders = "tracker.holder.list" by Members: HoldersRequest => Holders;
     /// The reliable feed.
     Events = "tracker.events" by Members: EventsRequest => EventPage;
 
     /// The mapper's proposals. Each is checked, and a stale one is refused without harm.
     Assign = "tracker.assign" by Internal: Assignments => Refusals;
+    /// Answers once the tracker goes by the inventory as of `after`.
+    Settle = "tracker.settle" by Internal: Settlement => Holders;
     Inspect = "tracker.get" by Internal: ById => Job;
     Snapshot = "tracker.snapshot" by Internal: SnapshotRequest => SnapshotPage<Work>;
     CatchUp = "tracker.events" by Internal: EventsRequest => EventPage;
@@ -189,6 +193,39 @@ pub struct AvailabilityPage {
     pub next_marker: Option<HostName>,
 }
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HoldersRequest {
+    pub accelerators: Vec<Uuid>,
+    /// Also list every job on this host.
+    pub host: Option<HostName>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settlement {
+    pub after: Cursor,
+    pub holders: HoldersRequest,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Holders {
+    pub holders: Vec<Holder>,
+}
+
+/// A job that has a host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holder {
+    pub job: Option<JobId>,
+    pub project: Option<ProjectName>,
+    pub user: Option<UserName>,
+    pub host: HostName,
+    /// Of those that were asked about.
+    pub accelerators: Vec<Uuid>,
+    pub since: Option<Timestamp>,
+    /// The job is lost, and its processes may be left.
+    pub withheld: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
     pub attempt: AttemptId,
@@ -212,6 +249,7 @@ pub struct Refusals {
 pub struct JobOutline {
     pub id: JobId,
     pub project: ProjectName,
+    pub user: UserName,
     pub state: State,
     pub attempt: u32,
     pub priority: u8,
@@ -246,6 +284,7 @@ impl Feed for TrackerFeed {
                 "requeued",
                 "unreachable",
                 "reachable",
+                "degraded",
                 "completed",
             ],
         ),

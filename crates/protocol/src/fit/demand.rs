@@ -3,11 +3,14 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::Wanted;
 use crate::{
     HostName,
     amount::{Amounts, Mebibytes, Millicores},
     gpu::{Capability, Model, Vendor},
-    hardware::Device,
+    hardware::{Accelerator, Device, Host},
+    labels::Labels,
+    people::Owner,
     phrase::{counted, listed},
     resources::Resources,
 };
@@ -23,13 +26,17 @@ pub struct Demand {
     pub least_memory: Option<Mebibytes>,
     pub most_memory: Option<Mebibytes>,
     pub capability: Option<Capability>,
+    pub others: Vec<Wanted>,
     pub hosts: Vec<HostName>,
+    pub labels: Labels,
     pub stays_on: Option<HostName>,
+    /// `None` asks what would fit if nothing were owned.
+    pub owner: Option<Owner>,
 }
 
 impl Demand {
     /// `resources` has been through [`Resources::for_job`].
-    pub fn new(resources: &Resources, stays_on: Option<&HostName>) -> Self {
+    pub fn new(resources: &Resources, stays_on: Option<&HostName>, owner: Owner) -> Self {
         Self {
             amounts: Amounts {
                 cpu: Millicores::from_cores(resources.cpu.unwrap_or(0.0)),
@@ -44,7 +51,10 @@ impl Demand {
             most_memory: resources.gpu_memory_max_gb.map(Mebibytes::from_gb),
             capability: resources.gpu_min_capability,
             hosts: resources.hosts.clone(),
+            others: resources.accelerators.clone(),
+            labels: resources.labels.clone(),
             stays_on: stays_on.cloned(),
+            owner: Some(owner),
         }
     }
 
@@ -52,10 +62,31 @@ impl Demand {
     pub fn accepts(&self, card: &Device) -> bool {
         let memory = card.advertised_memory();
         (self.models.is_empty() || self.models.iter().any(|model| model.matches(card)))
-            && self.vendor.is_none_or(|vendor| card.vendor_id == vendor.id())
+            && self.vendor.is_none_or(|vendor| card.vendor_id.eq_ignore_ascii_case(vendor.id()))
+            // MIG instances cannot work together.
+            && !(card.is_mig() && self.gpu_count > 1)
             && self.least_memory.is_none_or(|least| memory >= Some(least))
             && self.most_memory.is_none_or(|most| memory.is_some_and(|memory| memory <= most))
             && self.capability.is_none_or(|least| card.compute_capability >= Some(least))
+    }
+
+    pub fn may_use(&self, card: &Accelerator) -> bool {
+        self.owner.is_none_or(|owner| card.serves(owner))
+    }
+
+    /// A card has its host's labels, except for those that it sets itself.
+    pub fn has_its_labels(&self, host: &Host, card: Option<&Accelerator>) -> bool {
+        self.labels.iter().all(|(name, value)| {
+            card.and_then(|card| card.labels.get(name)).or(host.labels.get(name)) == Some(value)
+        })
+    }
+
+    /// The least is the best: a preferred model, a whole card for a job that names one, and the
+    /// smallest that serves.
+    pub fn cost(&self, card: &Device) -> (usize, bool, u32) {
+        let preferred = self.prefer.iter().position(|model| model.matches(card));
+        let is_less_than_named = card.partition.is_some() && !self.models.is_empty();
+        (preferred.unwrap_or(usize::MAX), is_less_than_named, card.gpu_memory_gb.unwrap_or(0))
     }
 
     /// "2 x H100", "a card with 96 GB".
@@ -84,10 +115,13 @@ impl Demand {
         let Amounts { cpu, memory, .. } = self.amounts;
         let parts = [
             (self.gpu_count > 0).then(|| self.describe_cards()),
+            (!self.others.is_empty()).then(|| listed(&self.others, "and")),
             (cpu.0 > 0 || self.gpu_count == 0).then(|| cpu.to_string()),
             (memory.0 > 0).then(|| format!("{memory} of RAM")),
         ];
-        listed(parts.into_iter().flatten(), "and")
+        let labelled = Some(&self.labels).filter(|labels| !labels.is_empty());
+        let labelled = labelled.map_or(String::new(), |labels| format!(", labelled {labels}"));
+        format!("{}{labelled}", listed(parts.into_iter().flatten(), "and"))
     }
 }
 

@@ -1,60 +1,135 @@
-//! A follower's copy of the inventory.
+//! A follower's copy of the inventory, with what bears on jobs.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use uuid::Uuid;
 
 use super::Demand;
 use crate::{
-    Error, HostName,
-    hardware::{Accelerator, AcceleratorStatus, Hardware, Host},
+    Error, HostName, ProfileName, ProjectName, UserName,
+    gpu::Model,
+    hardware::{Accelerator, Host},
+    item::{Change, Item, Key},
+    profile::Profile,
 };
+
+/// In the order in which they are handed out: by index, and then by id.
+type Shelf = BTreeMap<(Option<u32>, u64), Arc<Accelerator>>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fleet {
     hosts: BTreeMap<HostName, Host>,
-    /// Those that can take work, in PCI order.
-    cards: BTreeMap<HostName, Vec<Accelerator>>,
+    /// Those that take work. Each is also on one or two of the shelves.
+    accelerators: HashMap<Uuid, Arc<Accelerator>>,
+    /// Only discovered ones, since an agent cannot show a job a GPU that it has not found.
+    gpus: BTreeMap<HostName, Shelf>,
+    others: BTreeMap<HostName, Shelf>,
+    remotable: Shelf,
+    profiles: BTreeMap<ProfileName, Profile>,
+    accounts: HashMap<(ProjectName, UserName), Option<String>>,
 }
 
-impl FromIterator<Hardware> for Fleet {
-    fn from_iter<I: IntoIterator<Item = Hardware>>(records: I) -> Self {
+impl FromIterator<Change> for Fleet {
+    fn from_iter<I: IntoIterator<Item = Change>>(changes: I) -> Self {
         let mut fleet = Self::default();
-        records.into_iter().for_each(|record| fleet.apply(record));
+        changes.into_iter().for_each(|change| fleet.apply(change));
         fleet
     }
 }
 
 impl Fleet {
-    pub fn apply(&mut self, record: Hardware) {
-        match record {
-            Hardware::Host(host) => drop(self.hosts.insert(host.name.clone(), host)),
-            Hardware::Accelerator(card) => {
-                let Some(host) = card.host.clone() else { return };
-                let cards = self.cards.entry(host).or_default();
-                cards.retain(|known| known.uuid != card.uuid);
-                if card.status == AcceleratorStatus::Available {
-                    cards.push(card);
-                    cards.sort_by_key(|card| card.device.index);
-                }
+    pub fn apply(&mut self, change: Change) {
+        match change {
+            Change::Put(Item::Accelerator(card)) => self.shelve(*card),
+            Change::Put(Item::Host(host)) => drop(self.hosts.insert(host.name.clone(), host)),
+            Change::Put(Item::Profile(profile)) => {
+                self.profiles.insert(profile.name.clone(), *profile);
             }
+            Change::Put(Item::User(user)) => {
+                self.accounts.insert((user.project, user.name), user.account);
+            }
+            Change::Deleted(Key::Accelerator(uuid)) => self.unshelve(uuid),
+            Change::Deleted(Key::Host(name)) => drop(self.hosts.remove(&name)),
+            Change::Deleted(Key::Profile(name)) => drop(self.profiles.remove(&name)),
+            Change::Deleted(Key::User(project, name)) => drop(self.accounts.remove(&(project, name))),
+            Change::Put(Item::Project(_)) | Change::Deleted(Key::Project(_)) => {}
         }
     }
 
+    fn shelve(&mut self, mut card: Accelerator) {
+        self.unshelve(card.uuid);
+        if !card.takes_work() {
+            return;
+        }
+        // A person may have typed the model as "Tesla T4".
+        if card.discovered
+            && let Some(spec) = card.device.product_id.parse::<Model>().ok().and_then(|m| m.spec())
+        {
+            card.device.product_id = spec.name.into();
+        }
+        let card = Arc::new(card);
+        for shelf in self.shelves_of(&card) {
+            shelf.insert((card.device.index, card.id), card.clone());
+        }
+        self.accelerators.insert(card.uuid, card);
+    }
+
+    fn unshelve(&mut self, uuid: Uuid) {
+        if let Some(card) = self.accelerators.remove(&uuid) {
+            self.shelves_of(&card).for_each(|shelf| drop(shelf.remove(&(card.device.index, card.id))));
+        }
+    }
+
+    fn shelves_of(&mut self, card: &Accelerator) -> impl Iterator<Item = &mut Shelf> + use<'_> {
+        let is_gpu = card.discovered && card.device.is_gpu();
+        let by_host = if is_gpu { &mut self.gpus } else { &mut self.others };
+        let at_home = card.host.clone().map(|host| by_host.entry(host).or_default());
+        at_home.into_iter().chain((card.device.remotable == 1).then_some(&mut self.remotable))
+    }
+
+    /// Only one that has joined.
     pub fn host(&self, name: &HostName) -> Option<&Host> {
-        self.hosts.get(name)
+        self.hosts.get(name).filter(|host| host.joined)
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = &Host> {
-        self.hosts.values()
+        self.hosts.values().filter(|host| host.joined)
     }
 
-    pub fn cards(&self, host: &HostName) -> &[Accelerator] {
-        self.cards.get(host).map_or(&[], Vec::as_slice)
+    pub fn gpus(&self, host: &HostName) -> impl Iterator<Item = &Accelerator> + use<'_> {
+        self.gpus.get(host).into_iter().flat_map(Shelf::values).map(Arc::as_ref)
+    }
+
+    /// The accelerators of `host` that are no discovered GPUs.
+    pub(super) fn others(&self, host: &HostName) -> impl Iterator<Item = &Accelerator> + use<'_> {
+        self.others.get(host).into_iter().flat_map(Shelf::values).map(Arc::as_ref)
+    }
+
+    /// All that a job on `host` could use: its own, and then those that serve from afar.
+    pub(super) fn within_reach<'a>(
+        &'a self,
+        host: &HostName,
+    ) -> impl Iterator<Item = &'a Accelerator> {
+        let remote = self.remotable.values().filter(move |card| card.host.as_ref() != Some(host));
+        self.others(host).chain(self.gpus(host)).chain(remote.map(Arc::as_ref))
+    }
+
+    /// Those that an admin has added.
+    pub fn profiles(&self) -> impl Iterator<Item = &Profile> {
+        self.profiles.values()
+    }
+
+    pub fn account(&self, project: &ProjectName, user: &UserName) -> Option<String> {
+        self.accounts.get(&(project.clone(), user.clone()))?.clone()
     }
 
     /// The hosts that run on `machine`: the one of that name or, failing that, those whose agents
     /// were given other names. A laptop has none.
     pub fn hosts_on(&self, machine: &HostName) -> Vec<&Host> {
-        match self.hosts.get(machine) {
+        match self.host(machine) {
             Some(host) => vec![host],
             None => {
                 self.hosts().filter(|host| host.facts.machine.as_ref() == Some(machine)).collect()
@@ -75,23 +150,12 @@ impl Fleet {
         self.bounds(demand).unwrap_or_else(|| self.hosts().collect())
     }
 
-    pub fn accepted_cards(
-        &self,
-        host: &HostName,
-        demand: &Demand,
-    ) -> impl Iterator<Item = &Accelerator> {
-        self.cards(host).iter().filter(|card| demand.accepts(&card.device))
-    }
-
-    /// Whether the job would fit `host` if that were idle.
-    pub fn could_hold(&self, host: &Host, demand: &Demand) -> bool {
-        host.capacity().covers(demand.amounts)
-            && self.accepted_cards(&host.name, demand).count() >= demand.gpu_count
-    }
-
     /// Refuses a model that is neither in the table nor in any host.
     pub fn check_models(&self, demand: &Demand) -> Result<(), Error> {
-        let cards = || self.cards.values().flatten().map(|card| &card.device);
+        let cards = || {
+            let cards = self.gpus.values().flat_map(Shelf::values);
+            cards.filter(|card| demand.may_use(card)).map(|card| &card.device)
+        };
         for (field, models) in [("gpu_models", &demand.models), ("prefer", &demand.prefer)] {
             for model in models {
                 model.check(cards()).map_err(|error| error.at(&format!("resources.{field}")))?;

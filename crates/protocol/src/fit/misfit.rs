@@ -5,6 +5,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 use super::{Demand, Fleet};
 use crate::{
     hardware::{Accelerator, Host},
+    labels::Labels,
     phrase::listed,
 };
 
@@ -15,6 +16,10 @@ pub enum Misfit {
     NoSuchHost,
     /// Another host would do, but the job's files are not there.
     FilesElsewhere,
+    /// It would fit, but for accelerators that belong to others.
+    OwnedByOthers,
+    NoSuchLabels,
+    NoSuchAccelerator,
     NoSuchCard,
     TooFewCards,
     TooFewCores,
@@ -28,7 +33,9 @@ impl Misfit {
             return None;
         }
         let with_cards = with_cards(fleet, demand, &hosts);
-        let no_card = |host: &&Host| fleet.accepted_cards(&host.name, demand).next().is_none();
+        let no_card = |host: &&Host| fleet.accepted_gpus(host, demand).next().is_none();
+        let fits = |demand: Demand| hosts.iter().any(|host| fleet.could_hold(host, &demand));
+        let gpus_alone = Demand { others: Vec::new(), ..demand.clone() };
         Some(if fleet.hosts().next().is_none() {
             Self::NoHosts
         } else if hosts.is_empty() {
@@ -37,6 +44,16 @@ impl Misfit {
             && fleet.hosts().any(|host| fleet.could_hold(host, demand))
         {
             Self::FilesElsewhere
+        } else if fits(Demand { owner: None, ..demand.clone() }) {
+            Self::OwnedByOthers
+        } else if fits(Demand { labels: Labels::default(), ..demand.clone() })
+            || (demand.gpu_count == 0 && demand.others.is_empty() && with_cards.is_empty())
+        {
+            Self::NoSuchLabels
+        } else if with_cards.is_empty()
+            && (demand.gpu_count == 0 || !self::with_cards(fleet, &gpus_alone, &hosts).is_empty())
+        {
+            Self::NoSuchAccelerator
         } else if with_cards.is_empty() {
             if hosts.iter().all(no_card) { Self::NoSuchCard } else { Self::TooFewCards }
         } else if with_cards.iter().all(|host| host.capacity().cpu < demand.amounts.cpu) {
@@ -85,20 +102,34 @@ impl Misfit {
                     names(&others),
                 )
             }
+            Self::OwnedByOthers => format!(
+                "{no_host} has {} for you, since what would serve is owned by another project or \
+                 user. Ask for something else, or have an admin change the owner",
+                demand.describe(),
+            ),
+            Self::NoSuchLabels => format!(
+                "{no_host} has {}. `accelbus hosts` shows the labels that there are",
+                demand.describe(),
+            ),
+            Self::NoSuchAccelerator => format!(
+                "{no_host} has {}{and_cards}, or can reach that remotely. \
+                 `accelbus accelerator list` shows what there is",
+                listed(&demand.others, "and"),
+            ),
             Self::NoSuchCard => {
                 format!(
                     "{no_host} has {}; {}",
                     demand.describe_cards(),
-                    cards_there_are(fleet, &hosts)
+                    cards_there_are(fleet, demand, &hosts)
                 )
             }
             Self::TooFewCards => {
-                let count = |host: &Host| fleet.accepted_cards(&host.name, demand).count();
+                let count = |host: &Host| fleet.accepted_gpus(host, demand).count();
                 format!(
                     "{no_host} has {}; the most is {}, and {}",
                     demand.describe_cards(),
                     most(hosts.iter().copied(), count),
-                    cards_there_are(fleet, &hosts),
+                    cards_there_are(fleet, demand, &hosts),
                 )
             }
             Self::TooFewCores => format!(
@@ -119,8 +150,7 @@ impl Misfit {
 }
 
 fn with_cards<'a>(fleet: &Fleet, demand: &Demand, hosts: &[&'a Host]) -> Vec<&'a Host> {
-    let enough =
-        |host: &&Host| fleet.accepted_cards(&host.name, demand).count() >= demand.gpu_count;
+    let enough = |host: &&Host| fleet.choose(host, demand, |_| true).is_some();
     hosts.iter().copied().filter(enough).collect()
 }
 
@@ -133,19 +163,23 @@ fn most<'a, T: Ord + std::fmt::Display>(
     best.map_or("none".into(), |host| format!("{} on {}", amount(host), host.name))
 }
 
-fn cards_there_are(fleet: &Fleet, hosts: &[&Host]) -> String {
+fn cards_there_are(fleet: &Fleet, demand: &Demand, hosts: &[&Host]) -> String {
     let cards: Vec<(&Host, &Accelerator)> = hosts
         .iter()
-        .flat_map(|&host| fleet.cards(&host.name).iter().map(move |card| (host, card)))
+        .flat_map(|&host| fleet.gpus(&host.name).map(move |card| (host, card)))
+        .filter(|(_, card)| demand.may_use(card))
         .collect();
     let Some((host, largest)) =
         cards.iter().min_by_key(|(_, card)| Reverse(card.device.gpu_memory_gb))
     else {
         let failed =
             hosts.iter().find_map(|host| Some((&host.name, host.facts.discovery_error.as_ref()?)));
-        return match failed {
-            Some((host, error)) => format!("no GPUs are known, and on {host} {error}"),
-            None => "there are no GPUs. Leave out --gpu, or add a host that has some".into(),
+        let is_gpu = |card: &Accelerator| card.device.is_gpu() && demand.may_use(card);
+        let typed = hosts.iter().find(|host| fleet.others(&host.name).any(is_gpu));
+        return match (failed, typed) {
+            (Some((host, error)), _) => format!("no GPUs are known, and on {host} {error}"),
+            (_, Some(host)) => format!("{} has GPUs on record, but its agent has found none", host.name),
+            _ => "there are no GPUs that you can use. Leave out --gpu, or add a host that has some".into(),
         };
     };
     let label = largest.device.label();
@@ -153,12 +187,16 @@ fn cards_there_are(fleet: &Fleet, hosts: &[&Host]) -> String {
         largest.device.advertised_memory().map_or("size unknown".into(), |size| size.to_string());
     let others: BTreeSet<_> =
         cards.iter().map(|(_, card)| card.device.label()).filter(|other| *other != label).collect();
+    let alone = match demand.gpu_count > 1 && cards.iter().any(|(_, card)| card.device.is_mig()) {
+        true => ". A job can use only one MIG instance",
+        false => "",
+    };
     let others = match others.is_empty() {
         true => String::new(),
         false => format!(", and there is also {}", listed(others, "and")),
     };
     format!(
-        "the largest card is the {label} on {} ({size}){others}. Ask for less, or add a host",
+        "the largest card is the {label} on {} ({size}){others}{alone}. Ask for less, or add a host",
         host.name
     )
 }

@@ -3,10 +3,13 @@
 //! The mapper places jobs by these rules. The tracker checks each assignment, and warns of a job that
 //! fits nowhere, by the same ones, so the two cannot disagree about what a request means.
 
+mod choose;
 mod demand;
 mod fleet;
 mod misfit;
+mod wanted;
 
 pub use demand::{Booking, Demand};
 pub use fleet::Fleet;
 pub use misfit::Misfit;
+pub use wanted::Wanted;

@@ -1,0 +1,57 @@
+//! Hosts, and what their agents report.
+
+use std::sync::Arc;
+
+use accelbus_bus::credentials::Role;
+use accelbus_protocol::{Caller, Empty, Error, HostName, api::inventory::*, hardware::Host, item::Key};
+
+use super::{Api, ticket};
+use crate::state::{Command, check_report};
+
+impl Api {
+    pub(super) async fn add_host(
+        self: Arc<Self>,
+        caller: Caller,
+        new: NewHost,
+    ) -> Result<Enrolled<Host>, Error> {
+        let ticket = ticket::<AddHost>(&caller, new.request_id.as_ref(), &new)?;
+        let keys = self.keys.lock().await;
+        let creds = keys.issue(&Role::Agent(new.name.clone()))?;
+        Ok(Enrolled { record: self.write(Command::AddHost(new.name), ticket).await?, creds })
+    }
+
+    pub(super) async fn get_host(
+        self: Arc<Self>,
+        _: Caller,
+        ByName { name }: ByName<HostName>,
+    ) -> Result<Host, Error> {
+        self.read(Key::Host(name)).await
+    }
+
+    pub(super) async fn list_hosts(
+        self: Arc<Self>,
+        _: Caller,
+        page: Page<HostName>,
+    ) -> Result<HostPage, Error> {
+        let (hosts, more) = self.page::<Host>(("host", ""), page).await?;
+        let next_marker = hosts.last().filter(|_| more).map(|host| host.name.clone());
+        Ok(HostPage { hosts, next_marker })
+    }
+
+    pub(super) async fn update_host(
+        self: Arc<Self>,
+        _: Caller,
+        update: HostUpdate,
+    ) -> Result<Host, Error> {
+        self.write(Command::UpdateHost(update), None).await
+    }
+
+    pub(super) async fn report_hardware(
+        self: Arc<Self>,
+        host: HostName,
+        report: HardwareReport,
+    ) -> Result<Empty, Error> {
+        check_report(&report)?;
+        self.apply(Command::Report(host, report), None).await.and(Ok(Empty {}))
+    }
+}

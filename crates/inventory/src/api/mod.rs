@@ -1,0 +1,161 @@
+//! Turns messages into commands for the commit loop, or into queries.
+
+mod accelerators;
+mod batches;
+mod bookmarks;
+mod deleting;
+mod hosts;
+mod people;
+mod profiles;
+mod snapshot;
+
+use std::{sync::Arc, time::Duration};
+
+use accelbus_bus::{Bus, Server};
+use accelbus_protocol::{
+    Caller, Error, Operation,
+    api::{
+        inventory::*,
+        tracker::{Holder, HoldersRequest, Settle, Settlement},
+    },
+    item::{Item, Key},
+    limits,
+};
+use accelbus_store::{Database, commit::Writer, outbox::Outbox, unavailable};
+use serde::Serialize;
+use tokio::sync::Mutex;
+use uuid::Uuid;
+
+use crate::{
+    db,
+    keys::Keys,
+    state::{Command, Input, Output, Ticket, not_found},
+};
+
+/// How long a write waits for the tracker to hear of it, and how long a deletion does.
+const SETTLE_BRIEFLY: Duration = Duration::from_secs(1);
+const SETTLE_SURELY: Duration = Duration::from_secs(4);
+
+pub struct Api {
+    bus: Bus,
+    database: Database,
+    writer: Writer<db::Stored>,
+    outbox: Outbox,
+    /// Held from a user's or a host's change of record to that of their credential.
+    keys: Arc<Mutex<Keys>>,
+    batches: Mutex<batches::Batches>,
+    bookmarks: Mutex<bookmarks::Bookmarks>,
+}
+
+impl Api {
+    /// Also repairs what the last run left half done.
+    pub async fn new(
+        bus: Bus,
+        database: Database,
+        writer: Writer<db::Stored>,
+        outbox: Outbox,
+        keys: Arc<Mutex<Keys>>,
+    ) -> Result<Self, Error> {
+        let (batches, bookmarks) = Default::default();
+        let api = Self { bus, database, writer, outbox, keys, batches, bookmarks };
+        api.apply(Command::Found, None).await?;
+        api.apply(Command::Reinstate(None), None).await?;
+        Ok(api)
+    }
+
+    pub async fn mount(self, server: &mut Server) -> Result<(), Error> {
+        let api = &Arc::new(self);
+        server.handle::<CreateAccelerator, _, _>(api, Self::create_accelerator).await?;
+        server.handle::<GetAccelerator, _, _>(api, Self::get_accelerator).await?;
+        server.handle::<ListAccelerators, _, _>(api, Self::list_accelerators).await?;
+        server.handle::<UpdateAccelerator, _, _>(api, Self::update_accelerator).await?;
+        server.handle::<DeleteAccelerator, _, _>(api, Self::delete_accelerator).await?;
+        server.handle::<ImportAccelerators, _, _>(api, Self::import_accelerators).await?;
+
+        server.handle::<AddHost, _, _>(api, Self::add_host).await?;
+        server.handle::<GetHost, _, _>(api, Self::get_host).await?;
+        server.handle::<ListHosts, _, _>(api, Self::list_hosts).await?;
+        server.handle::<UpdateHost, _, _>(api, Self::update_host).await?;
+        server.handle::<RemoveHost, _, _>(api, Self::remove_host).await?;
+        server.handle::<ReportHardware, _, _>(api, Self::report_hardware).await?;
+
+        server.handle::<CreateProject, _, _>(api, Self::create_project).await?;
+        server.handle::<GetProject, _, _>(api, Self::get_project).await?;
+        server.handle::<ListProjects, _, _>(api, Self::list_projects).await?;
+        server.handle::<AddUser, _, _>(api, Self::add_user).await?;
+        server.handle::<RevokeUser, _, _>(api, Self::revoke_user).await?;
+        server.handle::<ListUsers, _, _>(api, Self::list_users).await?;
+
+        server.handle::<CreateProfile, _, _>(api, Self::create_profile).await?;
+        server.handle::<GetProfile, _, _>(api, Self::get_profile).await?;
+        server.handle::<ListProfiles, _, _>(api, Self::list_profiles).await?;
+        server.handle::<UpdateProfile, _, _>(api, Self::update_profile).await?;
+        server.handle::<DeleteProfile, _, _>(api, Self::delete_profile).await?;
+
+        server.handle::<Events, _, _>(api, Self::events).await?;
+        server.handle::<Snapshot, _, _>(api, Self::snapshot).await?;
+        server
+            .handle::<CatchUp, _, _>(api, |api, (), request| api.events(Caller::admin(), request))
+            .await
+    }
+
+    async fn apply(&self, command: Command, ticket: Option<Ticket>) -> Result<Output, Error> {
+        self.writer.apply(Input { command, ticket, seed: Uuid::new_v4() }).await?
+    }
+
+    /// Gives the record that `command` wrote. If the tracker is up, it has heard by then, so the
+    /// caller's next job is treated accordingly.
+    async fn write<R: TryFrom<Item>>(&self, command: Command, ticket: Option<Ticket>) -> Result<R, Error> {
+        let output = self.apply(command, ticket).await?;
+        let _ = self.settle(HoldersRequest::default(), SETTLE_BRIEFLY).await;
+        match output {
+            Output::Item(item) => record(item),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    /// Who holds these, once the tracker goes by all that has been written here.
+    async fn settle(&self, holders: HoldersRequest, patience: Duration) -> Result<Vec<Holder>, Error> {
+        let settlement = Settlement { after: *self.outbox.head().borrow(), holders };
+        Ok(self.bus.call_within::<Settle>(&(), &settlement, patience).await?.holders)
+    }
+
+    async fn read<R: TryFrom<Item>>(&self, key: Key) -> Result<R, Error> {
+        let item = db::item(self.database.reader(), &key).await.map_err(unavailable)?;
+        record(item.ok_or_else(|| not_found(&key))?)
+    }
+
+    /// A page of the items of one `kind` whose keys go on with `within`, and whether more follow.
+    async fn page<R: TryFrom<Item> + Serialize>(
+        &self,
+        (kind, within): (&str, &str),
+        page: Page<impl ToString>,
+    ) -> Result<(Vec<R>, bool), Error> {
+        let length = limits::page_length(page.limit)?;
+        let after = page.marker.map_or(String::new(), |marker| format!("{kind}.{}", marker.to_string()));
+        let prefix = format!("{kind}.{within}");
+        let items = db::items(self.database.reader(), &prefix, &after, length + 1).await;
+        let records: Result<Vec<R>, _> = items.map_err(unavailable)?.into_iter().map(record).collect();
+        Ok(limits::fill_page(records?, length))
+    }
+}
+
+fn record<R: TryFrom<Item>>(item: Item) -> Result<R, Error> {
+    let key = item.key();
+    item.try_into().map_err(|_| Error::internal(format!("{key} is the wrong kind of record")))
+}
+
+fn unexpected(output: Output) -> Error {
+    Error::internal(format!("the inventory gave the wrong kind of answer: {output:?}"))
+}
+
+fn ticket<O: Operation>(
+    caller: &Caller,
+    request_id: Option<&String>,
+    request: &O::Request,
+) -> Result<Option<Ticket>, Error> {
+    limits::check_request_id(request_id)?;
+    let body = serde_json::to_vec(&(O::NAME, request)).map_err(Error::internal)?;
+    let digest = |bytes: &[u8]| Uuid::new_v5(&caller.owner().user_id, bytes);
+    Ok(request_id.map(|id| Ticket { key: digest(id.as_bytes()), body: digest(&body) }))
+}

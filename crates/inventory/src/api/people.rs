@@ -1,0 +1,93 @@
+//! Projects, users and their credentials.
+
+use std::sync::Arc;
+
+use accelbus_bus::credentials::Role;
+use accelbus_protocol::{
+    Caller, Error, ErrorCode, ProjectName,
+    api::inventory::*,
+    item::Key,
+    people::{Project, User},
+};
+
+use super::{Api, ticket};
+use crate::state::{Command, not_found};
+
+impl Api {
+    pub(super) async fn create_project(
+        self: Arc<Self>,
+        caller: Caller,
+        new: NewProject,
+    ) -> Result<Project, Error> {
+        let ticket = ticket::<CreateProject>(&caller, new.request_id.as_ref(), &new)?;
+        self.write(Command::CreateProject(new), ticket).await
+    }
+
+    pub(super) async fn get_project(
+        self: Arc<Self>,
+        caller: Caller,
+        ByName { name }: ByName<ProjectName>,
+    ) -> Result<Project, Error> {
+        match (caller.sees(&name), Key::Project(name)) {
+            (true, key) => self.read(key).await,
+            (false, key) => Err(not_found(&key)),
+        }
+    }
+
+    pub(super) async fn list_projects(
+        self: Arc<Self>,
+        caller: Caller,
+        page: Page<ProjectName>,
+    ) -> Result<ProjectPage, Error> {
+        let within = if caller.is_admin() { "" } else { caller.project.as_str() };
+        let (mut projects, more) = self.page::<Project>(("project", within), page).await?;
+        projects.retain(|project| caller.sees(&project.name));
+        let last = projects.last().filter(|_| more && caller.is_admin());
+        Ok(ProjectPage { next_marker: last.map(|project| project.name.clone()), projects })
+    }
+
+    pub(super) async fn add_user(
+        self: Arc<Self>,
+        caller: Caller,
+        new: NewUser,
+    ) -> Result<Enrolled<User>, Error> {
+        let ticket = ticket::<AddUser>(&caller, new.request_id.as_ref(), &new)?;
+        let keys = self.keys.lock().await;
+        let (project, user) = (new.project.clone(), new.name.clone());
+        let creds = keys.issue(&Role::User(Caller { project: project.clone(), user: user.clone() }))?;
+        let record = self.write(Command::AddUser(new), ticket).await?;
+        // A late copy of the first request must not let a revoked user back in.
+        if self.read::<User>(Key::User(project, user)).await?.revoked {
+            let message = "the user has been revoked since this `request_id` added them";
+            return Err(Error::new(ErrorCode::Conflict, message).at("request_id"));
+        }
+        Ok(Enrolled { record, creds })
+    }
+
+    pub(super) async fn revoke_user(
+        self: Arc<Self>,
+        caller: Caller,
+        which: ByUser,
+    ) -> Result<User, Error> {
+        let user = Caller { project: which.project.clone(), user: which.name.clone() };
+        if user == caller {
+            return Err(Error::field("name", "is your own, and you would lock yourself out; have another admin do it"));
+        }
+        let mut keys = self.keys.lock().await;
+        self.read::<User>(Key::User(which.project.clone(), which.name.clone())).await?;
+        // First, so that no record says "revoked" of a credential that works.
+        keys.revoke(&Role::User(user)).await?;
+        self.write(Command::RevokeUser(which), None).await
+    }
+
+    pub(super) async fn list_users(
+        self: Arc<Self>,
+        caller: Caller,
+        page: Page<String>,
+    ) -> Result<UserPage, Error> {
+        let within = if caller.is_admin() { String::new() } else { format!("{}.", caller.project) };
+        let (users, more) = self.page::<User>(("user", &within), page).await?;
+        let last = users.last().filter(|_| more);
+        Ok(UserPage { next_marker: last.map(|user| format!("{}.{}", user.project, user.name)), users })
+    }
+}

@@ -1,0 +1,57 @@
+//! The authority as the running service uses it: a revocation is stored, and then told to the server.
+
+use std::{sync::Arc, time::Duration};
+
+use accelbus_bus::{Bus, credentials::Role};
+use accelbus_protocol::Error;
+use tokio::{sync::Mutex, time};
+
+use crate::Authority;
+
+const RETRY: Duration = Duration::from_secs(2);
+const REPEAT: Duration = Duration::from_secs(60);
+
+pub struct Keys {
+    pub bus: Bus,
+    pub authority: Option<Authority>,
+}
+
+impl Keys {
+    pub fn can_sign(&self) -> bool {
+        self.authority.is_some()
+    }
+
+    /// The text of a `.creds` file.
+    pub fn issue(&self, role: &Role) -> Result<String, Error> {
+        let authority = self.authority.as_ref().ok_or_else(no_keys)?;
+        Ok(authority.issue(role).map_err(Error::internal)?.text().into())
+    }
+
+    /// Returns once the server has cut the connections of `role`.
+    pub async fn revoke(&mut self, role: &Role) -> Result<(), Error> {
+        self.authority.as_mut().ok_or_else(no_keys)?.revoke(role).map_err(Error::internal)?;
+        self.tell_server().await
+    }
+
+    async fn tell_server(&self) -> Result<(), Error> {
+        let Some(authority) = self.authority.as_ref().filter(|it| it.has_revoked()) else {
+            return Ok(());
+        };
+        let system = authority.issue_for_system().map_err(Error::internal)?;
+        self.bus.update_account(system, authority.account_jwt().map_err(Error::internal)?).await
+    }
+}
+
+/// Repairs a server that has missed a revocation, or has lost its files.
+pub async fn keep_server_told(bus: Bus, keys: Arc<Mutex<Keys>>) {
+    let mut reconnections = bus.reconnections();
+    loop {
+        let told = keys.lock().await.tell_server().await;
+        let pause = told.map_or(RETRY, |()| REPEAT);
+        let _ = time::timeout(pause, reconnections.changed()).await;
+    }
+}
+
+fn no_keys() -> Error {
+    Error::invalid("this inventory runs without signing keys, so it cannot issue or revoke credentials")
+}

@@ -1,0 +1,43 @@
+//! What admins do to a host, short of removing it.
+
+use accelbus_protocol::{
+    Error, HostName,
+    api::inventory::HostUpdate,
+    hardware::Host,
+    item::{Item, Key},
+    limits::TEXT_BYTES,
+};
+
+use super::{
+    Inventory, check_revision,
+    edit::{check_text, set},
+    not_found,
+};
+
+impl Inventory {
+    pub(super) fn host(&self, name: &HostName) -> Result<Host, Error> {
+        let key = Key::Host(name.clone());
+        match self.items.get(&key) {
+            Some(Item::Host(host)) => Ok(host.clone()),
+            _ => Err(not_found(&key)),
+        }
+    }
+
+    pub(super) fn host_or_new(&self, name: &HostName) -> Host {
+        self.host(name).unwrap_or_else(|_| Host::new(name.clone(), self.now))
+    }
+
+    pub(super) fn on_add_host(&mut self, name: &HostName) -> Item {
+        self.put(Item::Host(self.host_or_new(name)), "updated")
+    }
+
+    pub(super) fn on_update_host(&mut self, update: &HostUpdate) -> Result<Item, Error> {
+        let (mut host, changes) = (self.host(&update.name)?, update.changes.clone());
+        check_revision(update.revision, host.revision)?;
+        set(&mut host.labels, changes.labels.map(Option::unwrap_or_default));
+        set(&mut host.cordoned, changes.cordoned.map(Option::unwrap_or_default));
+        set(&mut host.reason, changes.reason);
+        check_text("changes.reason", host.reason.as_ref(), TEXT_BYTES)?;
+        Ok(self.put(Item::Host(host), "updated"))
+    }
+}

@@ -1,0 +1,285 @@
+//! The inventory as a state machine. It does no I/O and reads no clock.
+//!
+//! Each command is checked whole before anything changes, so a refused one leaves no trace.
+
+mod accelerators;
+mod edit;
+mod hosts;
+mod import;
+mod people;
+mod profiles;
+mod register;
+mod retire;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap};
+
+use accelbus_protocol::{
+    Error, ErrorCode, HostName, ProfileName, ProjectName, Timestamp,
+    api::inventory::*,
+    event::Draft,
+    hardware::{Accelerator, Device},
+    item::{Item, Key},
+};
+pub use import::Row;
+pub use register::check_report;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub enum Command {
+    Report(HostName, HardwareReport),
+    Create(Box<AcceleratorFields>),
+    Update(Box<AcceleratorUpdate>),
+    Import { rows: Vec<Row>, dry_run: bool },
+    AddHost(HostName),
+    UpdateHost(HostUpdate),
+    /// Takes an accelerator, or a host with all of its own, out of use ahead of its deletion.
+    Retire(Key),
+    Delete(Key),
+    /// Undoes `Retire`: for this one, or for all.
+    Reinstate(Option<Key>),
+    CreateProject(NewProject),
+    AddUser(NewUser),
+    RevokeUser(ByUser),
+    /// Makes the user that a deployment starts with.
+    Found,
+    CreateProfile(Box<NewProfile>),
+    UpdateProfile(Box<ProfileUpdate>),
+    DeleteProfile(ProfileName),
+}
+
+pub struct Input {
+    pub command: Command,
+    pub ticket: Option<Ticket>,
+    /// Random. New records' UUIDs are drawn from it.
+    pub seed: Uuid,
+}
+
+/// Tells a repeated request from a new one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ticket {
+    /// Stands for the caller and its `request_id`.
+    pub key: Uuid,
+    /// Stands for the operation and its body.
+    pub body: Uuid,
+}
+
+/// What a repeated request is answered from, for as long as the item is kept.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Receipt {
+    pub ticket: Ticket,
+    pub answer: Item,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Output {
+    Done,
+    Item(Item),
+    /// The accelerators that are now out of use.
+    Retired(Vec<Uuid>),
+    Imported(Imported),
+}
+
+/// An accelerator, with what is stored beside its record.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Card {
+    pub record: Accelerator,
+    /// As discovery last saw it. Where the record differs from this, a person has edited it.
+    pub found: Option<Device>,
+    /// The project whose members may see it: its owner, `shared`, or `admin` for an unknown owner.
+    pub seen_by: ProjectName,
+}
+
+/// All that the inputs since the last commit come to. `None` deletes.
+#[derive(Debug, Default)]
+pub struct Changes {
+    pub cards: BTreeMap<u64, Option<Card>>,
+    pub items: BTreeMap<Key, Option<Item>>,
+    pub receipts: BTreeMap<Uuid, Option<Receipt>>,
+    pub last_id: Option<u64>,
+    pub events: Vec<Draft>,
+}
+
+#[derive(Default)]
+pub struct Inventory {
+    cards: HashMap<Uuid, Card>,
+    /// Each host's, by id.
+    by_host: HashMap<HostName, BTreeMap<u64, Uuid>>,
+    by_device: HashMap<(HostName, String), Uuid>,
+    /// All but accelerators.
+    items: BTreeMap<Key, Item>,
+    /// The project for each project's and user's UUID.
+    owners: HashMap<Uuid, ProjectName>,
+    receipts: HashMap<Uuid, Receipt>,
+    receipts_of: HashMap<Key, Vec<Uuid>>,
+    /// Ids are never used again, so this may be above every record's.
+    last_id: u64,
+    /// Of the input at hand.
+    now: Timestamp,
+    seed: Uuid,
+    changes: Changes,
+}
+
+impl Inventory {
+    pub fn new(cards: Vec<Card>, items: Vec<Item>, receipts: Vec<Receipt>, last_id: u64) -> Self {
+        let mut inventory = Self { last_id, ..Self::default() };
+        cards.into_iter().for_each(|card| inventory.remember_card(card));
+        items.into_iter().for_each(|item| inventory.remember_item(item));
+        receipts.into_iter().for_each(|receipt| inventory.remember_receipt(receipt));
+        inventory
+    }
+
+    pub fn apply(&mut self, input: &Input, now: Timestamp) -> Result<Output, Error> {
+        (self.now, self.seed) = (now, input.seed);
+        let Some(ticket) = input.ticket else { return self.obey(&input.command) };
+        match self.receipts.get(&ticket.key) {
+            Some(receipt) if receipt.ticket == ticket => Ok(Output::Item(receipt.answer.clone())),
+            Some(receipt) => {
+                let (kind, id) = receipt.answer.key().kind_and_id();
+                let message = format!("this `request_id` made {kind} {id}, from another request");
+                Err(conflict(message).at("request_id"))
+            }
+            None => self.obey(&input.command).inspect(|output| {
+                if let Output::Item(answer) = output {
+                    let receipt = Receipt { ticket, answer: answer.clone() };
+                    self.changes.receipts.insert(ticket.key, Some(receipt.clone()));
+                    self.remember_receipt(receipt);
+                }
+            }),
+        }
+    }
+
+    fn obey(&mut self, command: &Command) -> Result<Output, Error> {
+        let item = match command {
+            Command::Report(host, report) => return Ok(self.on_report(host, report)),
+            Command::Import { rows, dry_run } => return Ok(self.on_import(rows, *dry_run)),
+            Command::Retire(key) => return self.on_retire(key),
+            Command::Reinstate(key) => return Ok(self.on_reinstate(key.as_ref())),
+            Command::Found => return Ok(self.on_found()),
+            Command::Create(fields) => self.on_create(fields),
+            Command::Update(update) => self.on_update(update),
+            Command::AddHost(name) => Ok(self.on_add_host(name)),
+            Command::UpdateHost(update) => self.on_update_host(update),
+            Command::Delete(key) => self.on_delete(key),
+            Command::CreateProject(project) => self.on_create_project(project),
+            Command::AddUser(user) => self.on_add_user(user),
+            Command::RevokeUser(user) => self.on_revoke_user(user),
+            Command::CreateProfile(profile) => self.on_create_profile(profile),
+            Command::UpdateProfile(update) => self.on_update_profile(update),
+            Command::DeleteProfile(name) => self.on_delete_profile(name),
+        };
+        item.map(Output::Item)
+    }
+
+    pub fn take_changes(&mut self) -> Changes {
+        std::mem::take(&mut self.changes)
+    }
+
+    fn remember_card(&mut self, card: Card) {
+        let Accelerator { id, uuid, host, device, .. } = &card.record;
+        if let Some(host) = host {
+            self.by_host.entry(host.clone()).or_default().insert(*id, *uuid);
+            self.by_device.extend(device.device_uuid.clone().map(|on| ((host.clone(), on), *uuid)));
+        }
+        self.cards.insert(*uuid, card);
+    }
+
+    fn forget_card(&mut self, uuid: Uuid) -> Option<Card> {
+        let card = self.cards.remove(&uuid)?;
+        if let Some(host) = card.record.host.clone() {
+            self.by_host.get_mut(&host).map(|cards| cards.remove(&card.record.id));
+            card.record.device.device_uuid.clone().map(|on| self.by_device.remove(&(host, on)));
+        }
+        Some(card)
+    }
+
+    fn remember_item(&mut self, item: Item) {
+        match &item {
+            Item::Project(project) => _ = self.owners.insert(project.uuid, project.name.clone()),
+            Item::User(user) => _ = self.owners.insert(user.uuid, user.project.clone()),
+            _ => {}
+        }
+        self.items.insert(item.key(), item);
+    }
+
+    fn remember_receipt(&mut self, receipt: Receipt) {
+        self.receipts_of.entry(receipt.answer.key()).or_default().push(receipt.ticket.key);
+        self.receipts.insert(receipt.ticket.key, receipt);
+    }
+
+    /// The only way in which an item other than an accelerator is written. If it is as it was, nothing
+    /// happens; otherwise its revision rises, and `what` is announced unless it is new.
+    fn put(&mut self, mut item: Item, what: &'static str) -> Item {
+        let known = self.items.get(&item.key());
+        if known != Some(&item) {
+            let what = if known.is_none() { "created" } else { what };
+            match &mut item {
+                Item::Host(host) => (host.revision, host.updated_at) = (host.revision + 1, self.now),
+                Item::Profile(profile) => profile.revision += 1,
+                _ => {}
+            }
+            self.announce(&item, what);
+            self.changes.items.insert(item.key(), Some(item.clone()));
+            self.remember_item(item.clone());
+        }
+        item
+    }
+
+    /// The only way in which anything is deleted.
+    fn remove(&mut self, key: &Key) -> Option<Item> {
+        let item = match key {
+            Key::Accelerator(uuid) => {
+                let record = self.forget_card(*uuid)?.record;
+                self.changes.cards.insert(record.id, None);
+                Item::Accelerator(record.into())
+            }
+            _ => {
+                let item = self.items.remove(key)?;
+                self.changes.items.insert(key.clone(), None);
+                item
+            }
+        };
+        for receipt in self.receipts_of.remove(key).unwrap_or_default() {
+            self.receipts.remove(&receipt);
+            self.changes.receipts.insert(receipt, None);
+        }
+        self.announce(&item, "deleted");
+        Some(item)
+    }
+
+    /// Under the project that may see it.
+    fn announce(&mut self, item: &Item, what: &'static str) {
+        let (kind, id) = item.key().kind_and_id();
+        let (subject, now, shared) = ((kind, id, what), self.now, ProjectName::shared());
+        self.changes.events.push(match item {
+            Item::Accelerator(card) => Draft::new(self.seen_by(card), subject, now, card),
+            Item::Host(host) => Draft::new(shared, subject, now, host),
+            Item::Profile(profile) => Draft::new(shared, subject, now, profile),
+            Item::Project(project) => Draft::new(project.name.clone(), subject, now, project),
+            Item::User(user) => Draft::new(user.project.clone(), subject, now, user),
+        });
+    }
+}
+
+fn conflict(message: String) -> Error {
+    Error::new(ErrorCode::Conflict, message)
+}
+
+pub fn not_found(key: &Key) -> Error {
+    let (kind, id) = key.kind_and_id();
+    Error::not_found(match key {
+        Key::User(project, _) => format!("there is no user {id} in project {project}"),
+        _ => format!("there is no {kind} {id}"),
+    })
+}
+
+fn check_revision(given: Option<u64>, current: u64) -> Result<(), Error> {
+    match given.filter(|&given| given != current) {
+        Some(given) => {
+            let message = format!("the record is at revision {current}, not {given}; read it again");
+            Err(conflict(message).at("revision"))
+        }
+        None => Ok(()),
+    }
+}

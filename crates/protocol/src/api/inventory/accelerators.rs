@@ -1,0 +1,89 @@
+//! Accelerator records. A member sees their project's and the shared pool's.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use uuid::Uuid;
+
+use super::AcceleratorFields;
+use crate::{api::tracker::SortDir, hardware::Accelerator, operation::operations};
+
+operations! {
+    CreateAccelerator = "inventory.accelerator.create" by Admins: AcceleratorFields => Accelerator;
+    GetAccelerator = "inventory.accelerator.get" by Members: ByUuid => Accelerator;
+    ListAccelerators = "inventory.accelerator.list" by Members: AcceleratorQuery => AcceleratorPage;
+    UpdateAccelerator = "inventory.accelerator.update" by Admins: AcceleratorUpdate => Accelerator;
+    /// Refused while a job holds it.
+    DeleteAccelerator = "inventory.accelerator.delete" by Admins: ByUuid => Accelerator;
+    /// Creates and updates many records, all or none.
+    ImportAccelerators = "inventory.accelerator.import" by Admins: ImportRequest => Imported;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ByUuid {
+    pub uuid: Uuid,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AcceleratorQuery {
+    pub limit: Option<u32>,
+    /// The last record of the page before.
+    pub marker: Option<Uuid>,
+    /// Any field but `labels`. Null counts as the least, and ties break on `id`.
+    pub sort_key: Option<String>,
+    pub sort_dir: SortDir,
+    /// Only what the caller's own project owns.
+    pub project_only: bool,
+    /// Fields, with the values that they must have.
+    pub filters: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AcceleratorPage {
+    pub accelerators: Vec<Accelerator>,
+    pub next_marker: Option<Uuid>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AcceleratorUpdate {
+    pub uuid: Uuid,
+    pub changes: AcceleratorFields,
+    /// If given, it must be the record's.
+    pub revision: Option<u64>,
+}
+
+/// Rows that do not fit one message go in parts, one after another, under one `batch`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ImportRequest {
+    /// Each has the fields of a `create`. They are read one by one, so that every fault is found.
+    pub rows: Vec<Map<String, Value>>,
+    #[serde(default)]
+    pub dry_run: bool,
+    pub batch: Option<Uuid>,
+    /// How many rows of the batch came before these.
+    #[serde(default)]
+    pub offset: usize,
+    /// Another part follows, so nothing is done yet.
+    #[serde(default)]
+    pub more: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Imported {
+    /// False after a fault, for a dry run, and while more parts are to come.
+    pub applied: bool,
+    pub created: usize,
+    pub updated: usize,
+    pub unchanged: usize,
+    /// As many as fit in a page, of `fault_count`.
+    pub faults: Vec<Fault>,
+    pub fault_count: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fault {
+    /// From 1.
+    pub row: usize,
+    pub column: String,
+    pub message: String,
+}

@@ -1,0 +1,79 @@
+//! Hosts, which every member sees.
+
+use serde::{Deserialize, Serialize};
+
+use super::{ByName, Enrolled, HostFields, Page};
+use crate::{
+    Empty, HostName,
+    hardware::{Host, HostFacts, Sighting},
+    operation::operations,
+};
+
+operations! {
+    /// Gives the credential with which the host's agent connects. For a known host, it gives it again.
+    AddHost = "inventory.host.add" by Admins: NewHost => Enrolled<Host>;
+    GetHost = "inventory.host.get" by Members: ByName<HostName> => Host;
+    /// By name.
+    ListHosts = "inventory.host.list" by Members: Page<HostName> => HostPage;
+    UpdateHost = "inventory.host.update" by Admins: HostUpdate => Host;
+    /// Deletes the host and its accelerators, and revokes its credential.
+    RemoveHost = "inventory.host.remove" by Admins: HostRemoval => Host;
+
+    /// An agent says what its host has. Saying the same again changes nothing.
+    ReportHardware = "inventory.report" by FromAgent: HardwareReport => Empty;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NewHost {
+    pub name: HostName,
+    pub request_id: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostPage {
+    pub hosts: Vec<Host>,
+    pub next_marker: Option<HostName>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostUpdate {
+    pub name: HostName,
+    pub changes: HostFields,
+    pub revision: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostRemoval {
+    pub name: HostName,
+    /// Even if it has jobs, which are then `lost`.
+    #[serde(default)]
+    pub force: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HardwareReport {
+    pub facts: HostFacts,
+    pub devices: Vec<Sighting>,
+    /// What the search failed on, which is not the same as finding none.
+    pub unsure: Vec<Probe>,
+}
+
+/// One way of finding devices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Probe {
+    Nvidia,
+    Amd,
+    Pci,
+}
+
+impl Probe {
+    /// The one that tells of a device like this.
+    pub fn of(device: &crate::hardware::Device) -> Self {
+        match device.vendor_id.parse() {
+            Ok(crate::gpu::Vendor::Nvidia) if device.is_gpu() => Self::Nvidia,
+            Ok(crate::gpu::Vendor::Amd) if device.is_gpu() => Self::Amd,
+            _ => Self::Pci,
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Projects and users. A member sees their own project's.
+
+use serde::{Deserialize, Serialize};
+
+use super::{ByName, Enrolled, Page};
+use crate::{
+    ProjectName, UserName,
+    operation::operations,
+    people::{Project, User},
+};
+
+operations! {
+    CreateProject = "inventory.project.create" by Admins: NewProject => Project;
+    GetProject = "inventory.project.get" by Members: ByName<ProjectName> => Project;
+    /// By name.
+    ListProjects = "inventory.project.list" by Members: Page<ProjectName> => ProjectPage;
+
+    /// Creates the project too, if need be. For a known user, it gives a credential again.
+    AddUser = "inventory.user.add" by Admins: NewUser => Enrolled<User>;
+    /// Cuts the user's connections, and voids every credential issued so far. Their jobs go on.
+    RevokeUser = "inventory.user.revoke" by Admins: ByUser => User;
+    /// By project and name. A marker is `<project>.<user>`.
+    ListUsers = "inventory.user.list" by Members: Page<String> => UserPage;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NewProject {
+    pub name: ProjectName,
+    pub description: Option<String>,
+    pub request_id: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProjectPage {
+    pub projects: Vec<Project>,
+    pub next_marker: Option<ProjectName>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NewUser {
+    pub project: ProjectName,
+    pub name: UserName,
+    /// A new user's is by default their name.
+    pub account: Option<String>,
+    pub request_id: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ByUser {
+    pub project: ProjectName,
+    pub name: UserName,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UserPage {
+    pub users: Vec<User>,
+    pub next_marker: Option<String>,
+}

@@ -1,0 +1,37 @@
+//! Profiles, which every member sees and uses.
+
+use serde::{Deserialize, Serialize};
+
+use super::{ByName, Page, ProfileFields};
+use crate::{ProfileName, operation::operations, profile::Profile, resources::Resources};
+
+operations! {
+    CreateProfile = "inventory.profile.create" by Admins: NewProfile => Profile;
+    GetProfile = "inventory.profile.get" by Members: ByName<ProfileName> => Profile;
+    /// By name, the built-in ones included.
+    ListProfiles = "inventory.profile.list" by Members: Page<ProfileName> => ProfilePage;
+    /// Jobs that were already submitted keep what they got.
+    UpdateProfile = "inventory.profile.update" by Admins: ProfileUpdate => Profile;
+    DeleteProfile = "inventory.profile.delete" by Admins: ByName<ProfileName> => Profile;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NewProfile {
+    pub name: ProfileName,
+    pub description: Option<String>,
+    pub resources: Resources,
+    pub request_id: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProfilePage {
+    pub profiles: Vec<Profile>,
+    pub next_marker: Option<ProfileName>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProfileUpdate {
+    pub name: ProfileName,
+    pub changes: ProfileFields,
+    pub revision: Option<u64>,
+}

@@ -1,0 +1,78 @@
+//! Which accelerators a job gets on one host.
+
+use super::{Demand, Fleet, wanted::match_up};
+use crate::hardware::{Accelerator, Host};
+
+impl Fleet {
+    /// The best of those that are free, GPUs first. `None` if they are not enough.
+    pub fn choose(
+        &self,
+        host: &Host,
+        demand: &Demand,
+        is_free: impl Fn(&Accelerator) -> bool,
+    ) -> Option<Vec<&Accelerator>> {
+        if demand.gpu_count == 0 && demand.others.is_empty() {
+            return demand.has_its_labels(host, None).then(Vec::new);
+        }
+        let mut gpus: Vec<_> = self.accepted_gpus(host, demand).filter(|card| is_free(card)).collect();
+        gpus.sort_by_key(|card| demand.cost(&card.device));
+        let mut chosen = of_one_vendor(&gpus, demand.gpu_count)?;
+
+        // No slot needs more candidates than there are slots.
+        let slot_count = demand.others.iter().map(|wanted| wanted.count()).sum();
+        let candidates = demand.others.iter().map(|wanted| {
+            let found = self.accepted_others(host, demand).filter(|card| {
+                wanted.accepts(&card.device)
+                    && is_free(card)
+                    && chosen.iter().all(|gpu| gpu.uuid != card.uuid)
+            });
+            (found.take(slot_count).collect::<Vec<_>>(), wanted.count())
+        });
+        let candidates: Vec<_> = candidates.collect();
+        let slots = candidates.iter().flat_map(|(cards, count)| vec![cards.as_slice(); *count]);
+        chosen.extend(match_up(&slots.collect::<Vec<_>>())?);
+        Some(chosen)
+    }
+
+    /// Whether the job would fit `host` if everything were idle.
+    pub fn could_hold(&self, host: &Host, demand: &Demand) -> bool {
+        host.capacity().covers(demand.amounts) && self.choose(host, demand, |_| true).is_some()
+    }
+
+    pub fn accepted_gpus<'a>(
+        &'a self,
+        host: &Host,
+        demand: &Demand,
+    ) -> impl Iterator<Item = &'a Accelerator> {
+        self.gpus(&host.name).filter(|card| {
+            demand.gpu_count > 0
+                && demand.accepts(&card.device)
+                && demand.may_use(card)
+                && demand.has_its_labels(host, Some(card))
+        })
+    }
+
+    /// Those that serve any of the job's requests for accelerators other than by `gpu_count`.
+    pub fn accepted_others<'a>(
+        &'a self,
+        host: &Host,
+        demand: &Demand,
+    ) -> impl Iterator<Item = &'a Accelerator> {
+        let reach = (!demand.others.is_empty()).then(|| self.within_reach(&host.name));
+        reach.into_iter().flatten().filter(|card| {
+            demand.others.iter().any(|wanted| wanted.accepts(&card.device))
+                && demand.may_use(card)
+                && demand.has_its_labels(host, Some(card))
+        })
+    }
+}
+
+/// The first `count` that one program can use together.
+fn of_one_vendor<'a>(gpus: &[&'a Accelerator], count: usize) -> Option<Vec<&'a Accelerator>> {
+    let like = |first: &&Accelerator| {
+        let vendor = &first.device.vendor_id;
+        let same = gpus.iter().filter(|card| card.device.vendor_id.eq_ignore_ascii_case(vendor));
+        Some(same.copied().take(count).collect::<Vec<_>>()).filter(|same| same.len() == count)
+    };
+    if count == 0 { Some(Vec::new()) } else { gpus.iter().find_map(like) }
+}

@@ -1,0 +1,70 @@
+//! Projects and their users.
+//!
+//! Their UUIDs follow from their names. So any part can tell whose a job or a card is without asking,
+//! and an export means the same in every deployment.
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{Caller, ProjectName, Timestamp, UserName};
+
+const NAMESPACE: Uuid = Uuid::from_u128(0x5b1f_7c0e_93d4_4a52_8e61_acce_1b05_0001);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Project {
+    pub uuid: Uuid,
+    pub name: ProjectName,
+    pub description: Option<String>,
+    pub created_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct User {
+    pub uuid: Uuid,
+    pub project: ProjectName,
+    pub name: UserName,
+    /// The Unix account under which an agent that is root runs the user's jobs.
+    pub account: Option<String>,
+    /// No credential of the user's works.
+    pub revoked: bool,
+    pub created_at: Timestamp,
+}
+
+impl ProjectName {
+    pub fn uuid(&self) -> Uuid {
+        Uuid::new_v5(&NAMESPACE, self.as_str().as_bytes())
+    }
+}
+
+/// Whose a job is, in the terms in which an accelerator names its owners.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Owner {
+    pub project_id: Uuid,
+    pub user_id: Uuid,
+}
+
+impl Owner {
+    pub fn new(project: &ProjectName, user: &UserName) -> Self {
+        let project_id = project.uuid();
+        Self { project_id, user_id: Uuid::new_v5(&project_id, user.as_str().as_bytes()) }
+    }
+}
+
+impl Caller {
+    pub fn owner(&self) -> Owner {
+        Owner::new(&self.project, &self.user)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Stored records hold these.
+    #[test]
+    fn the_uuids_of_names_never_change() {
+        let Owner { project_id, user_id } = Caller::admin().owner();
+        assert_eq!(project_id.to_string(), "bd7a728b-4dc9-580e-ad0b-aae963c1a71b");
+        assert_eq!(user_id.to_string(), "93afccc2-4626-5f35-b1df-ecacb54e44a4");
+    }
+}
