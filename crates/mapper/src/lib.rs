@@ -1,16 +1,17 @@
-//! The mapper: where a job should go, and why it waits.
+//! The mapper: where a job should go, why it waits, and what a machine for it costs.
 //!
-//! It stores nothing. It follows the inventory's and the tracker's feeds into a `view`, and proposes
-//! to the tracker what `plan` makes of that.
+//! It follows the inventory's and the tracker's feeds into a `view`, and proposes to the tracker what
+//! `plan` makes of that. It stores only the catalogs and tiers of [`prices`].
 
 mod api;
 mod explain;
 mod plan;
+pub mod prices;
 #[cfg(test)]
 mod tests;
 mod view;
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use accelbus_bus::{Bus, Server, Service, feed};
 use accelbus_protocol::{
@@ -26,18 +27,21 @@ use tokio::{
     time,
 };
 
-use crate::view::View;
+use crate::{prices::Prices, view::View};
 
 /// After a proposal failed or was refused, how long to wait for news before trying again anyway.
 const RETRY: Duration = Duration::from_millis(200);
 
-/// Returns once the service answers.
-pub async fn start(bus: Bus) -> Result<Service, Error> {
+/// Returns once the service answers. It keeps its prices in `folder`.
+pub async fn start(bus: Bus, folder: PathBuf) -> Result<Service, Error> {
+    let prices = Prices::open(folder).await?;
     let view = Arc::new(Mutex::new(View::default()));
     let mut server = Server::register(&bus, "mapper").await?;
     api::Api { bus: bus.clone(), view: view.clone() }.mount(&mut server).await?;
+    prices.mount(&mut server).await?;
 
     let mut service = server.start().await;
+    service.spawn(prices.keep_fresh());
     let (hardware, hardware_updates) = mpsc::channel(64);
     let (work, work_updates) = mpsc::channel(64);
     service.spawn(feed::follow::<InventoryFeed>(bus.clone(), hardware));

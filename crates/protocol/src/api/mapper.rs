@@ -1,12 +1,40 @@
-//! The mapper: where a job should go.
+//! The mapper: where a job should go, and what a machine for it costs.
+
+pub mod catalog;
+pub mod tiers;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{job::JobId, operation::operations, resources::Resources};
+use crate::{job::JobId, offer::Offer, operation::operations, resources::Resources};
 
 operations! {
     /// Why a job waits, or whether a request would start now.
     Explain = "mapper.explain" by Members: ExplainRequest => Explanation;
+    /// The machines for rent that meet a request, cheapest first.
+    Offers = "mapper.offers" by Members: OffersRequest => Found;
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OffersRequest {
+    /// Each amount is a minimum.
+    pub resources: Resources,
+    /// No more cards than were asked for.
+    pub exact: bool,
+    pub limit: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Found {
+    pub offers: Vec<Offer>,
+    /// With no offers: the requirement that ruled out the last candidates.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reasons: Vec<String>,
+    /// With no offers: the one that came closest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nearest: Option<Offer>,
+    /// What the answer could not take into account.
+    pub warnings: Vec<String>,
 }
 
 /// Exactly one of the two.

@@ -83,6 +83,13 @@ impl fmt::Display for Vendor {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Capability(u16);
 
+impl Capability {
+    /// 0 where `other` is as high or higher.
+    pub fn tenths_above(self, other: Self) -> u16 {
+        self.0.saturating_sub(other.0)
+    }
+}
+
 /// Reads `8.6`, `8`, `sm86` and `sm_86`.
 impl FromStr for Capability {
     type Err = Error;

@@ -33,6 +33,9 @@ const NOISE: &[&str] = &[
     "DGXS",
 ];
 
+/// What providers put after a name to set one offering of it apart: `H100-MEGA`, `RTXPRO6000WS`.
+const EDITIONS: [&str; 2] = ["MEGA", "WS"];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum FormFactor {
     #[serde(rename = "SXM")]
@@ -53,10 +56,18 @@ pub struct Model {
     spec: Option<&'static Spec>,
     size_gb: Option<u32>,
     form_factor: Option<FormFactor>,
+    edition: Option<&'static str>,
 }
 
 fn letters(name: &str) -> impl Iterator<Item = u8> {
     name.bytes().filter(u8::is_ascii_alphanumeric).map(|byte| byte.to_ascii_uppercase())
+}
+
+/// People leave the series out: 4090, A6000, 1080Ti, V520.
+fn find(family: &str) -> Option<&'static Spec> {
+    ["", "RTX", "GTX", "PRO"].into_iter().find_map(|series| {
+        MODELS.iter().find(|spec| letters(spec.name).eq(series.bytes().chain(family.bytes())))
+    })
 }
 
 impl Model {
@@ -67,7 +78,7 @@ impl Model {
             let size = token.strip_suffix("GB").or(token.strip_suffix('G')).map(str::parse);
             match (token, size) {
                 (_, Some(Ok(size))) if !family.is_empty() => size_gb = Some(size),
-                ("SXM" | "SXM2" | "SXM3" | "SXM4" | "SXM5", _) => {
+                ("SXM" | "SXM2" | "SXM3" | "SXM4" | "SXM5" | "SXM6", _) => {
                     form_factor = Some(FormFactor::Sxm)
                 }
                 ("PCIE", _) => form_factor = Some(FormFactor::Pcie),
@@ -76,14 +87,14 @@ impl Model {
                 _ => family.push_str(token),
             }
         }
-        // People leave the series out: 4090, A6000, 1080Ti.
-        let spec = ["", "RTX", "GTX"].into_iter().find_map(|series| {
-            MODELS.iter().find(|spec| letters(spec.name).eq(series.bytes().chain(family.bytes())))
+        let edition = EDITIONS.into_iter().find(|edition| {
+            family.strip_suffix(edition).is_some_and(|family| find(family).is_some())
         });
+        let spec = find(&family[..family.len() - edition.map_or(0, str::len)]);
         if let Some(spec) = spec {
             family = letters(spec.name).map(char::from).collect();
         }
-        Self { family, spec, size_gb, form_factor }
+        Self { family, spec, size_gb, form_factor, edition }
     }
 
     /// Its row in the table of models.
@@ -91,9 +102,28 @@ impl Model {
         self.spec
     }
 
+    /// The sizes that a card of this name may have, the usual one first.
+    pub fn sizes_gb(&self) -> &[u32] {
+        let sizes = self.spec.map_or(&[][..], |spec| spec.sizes);
+        match (self.size_gb, self.form_factor, self.spec.map(|spec| spec.name)) {
+            (Some(_), ..) => self.size_gb.as_slice(),
+            // Only as an NVL does the H100 have its larger size.
+            (_, Some(FormFactor::Nvl), Some("H100")) => &sizes[1..],
+            _ => sizes,
+        }
+    }
+
     /// The size that the name states, or else the model's usual one.
     pub fn usual_size_gb(&self) -> Option<u32> {
-        self.size_gb.or_else(|| self.spec?.sizes.first().copied())
+        self.sizes_gb().first().copied()
+    }
+
+    /// Whether a card that a provider calls `offered`, of that size, is one of these.
+    pub fn takes(&self, offered: &Self, size_gb: Option<u32>) -> bool {
+        self.family == offered.family
+            && self.size_gb.is_none_or(|size| size_gb == Some(size))
+            && self.form_factor.is_none_or(|form| offered.form_factor == Some(form))
+            && self.edition.is_none_or(|edition| offered.edition == Some(edition))
     }
 
     pub fn matches(&self, card: &Device) -> bool {
@@ -109,10 +139,15 @@ impl Model {
     /// Refuses a name that is neither in the table nor that of one of `cards`, and suggests the
     /// nearest one.
     pub fn check<'a>(&self, cards: impl Iterator<Item = &'a Device>) -> Result<(), Error> {
+        self.check_among(cards.map(|card| card.product_id.as_str()))
+    }
+
+    /// As [`Self::check`], with the names of the cards.
+    pub fn check_among<'a>(&self, names: impl Iterator<Item = &'a str>) -> Result<(), Error> {
         if self.spec.is_some() {
             return Ok(());
         }
-        let mut names: Vec<&str> = cards.map(|card| card.product_id.as_str()).collect();
+        let mut names: Vec<&str> = names.collect();
         names.dedup();
         names.extend(MODELS.iter().map(|spec| spec.name));
         // An O for a 0 is the usual slip.
@@ -155,9 +190,9 @@ impl fmt::Display for Model {
         }
         if let Some(form_factor) = self.form_factor {
             f.write_str("-")?;
-            form_factor.serialize(f)?;
+            form_factor.serialize(&mut *f)?;
         }
-        Ok(())
+        self.edition.map_or(Ok(()), |edition| write!(f, "-{edition}"))
     }
 }
 
@@ -256,6 +291,26 @@ mod tests {
         assert!(!matches("A100-80GB", "NVIDIA A100-PCIE-40GB", 40960));
         assert!(matches("H100-SXM", "NVIDIA H100 80GB HBM3", 81559));
         assert!(!matches("H100-SXM", "NVIDIA H100 PCIe", 81559));
+    }
+
+    #[test]
+    fn a_providers_name_is_taken_by_its_family_and_by_itself() {
+        let model = |name: &str| name.parse::<Model>().unwrap();
+        for (request, offered, is_taken) in [
+            ("H100", "H100-MEGA", true),
+            ("h100-mega", "H100-MEGA", true),
+            ("H100-MEGA", "H100", false),
+            ("H100-SXM", "H100", false),
+            ("H100-94GB", "H100-NVL", true),
+            ("A100-80GB", "A100-80GB-SXM", true),
+            ("RTXPRO6000", "RTXPRO6000WS", true),
+            ("V520", "Radeon Pro V520", true),
+            ("RTX6000", "RTX6000-Ada", false),
+        ] {
+            let offered = model(offered);
+            assert_eq!(model(request).takes(&offered, offered.usual_size_gb()), is_taken);
+            assert_eq!(model(&offered.to_string()), offered);
+        }
     }
 
     #[test]

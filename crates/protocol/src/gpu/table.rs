@@ -6,17 +6,45 @@ use super::{Capability, Vendor};
 pub struct Spec {
     pub name: &'static str,
     pub vendor: Vendor,
+    /// The architecture, as its maker names it.
+    pub generation: &'static str,
     pub capability: Option<Capability>,
     /// In GB, the usual one first. Empty where the card uses the host's memory.
     pub sizes: &'static [u32],
 }
 
-const fn nvidia(name: &'static str, capability: u16, sizes: &'static [u32]) -> Spec {
-    Spec { name, vendor: Vendor::Nvidia, capability: Some(Capability(capability)), sizes }
+impl Spec {
+    /// The Ti and Super models that bear this one's name.
+    pub fn upgrades(&self) -> impl Iterator<Item = &'static Self> {
+        MODELS.iter().filter(|other| {
+            let suffix = other.name.strip_prefix(self.name).unwrap_or_default();
+            suffix.starts_with("-Ti") || suffix.starts_with("-Super")
+        })
+    }
 }
 
-const fn amd(name: &'static str, sizes: &'static [u32]) -> Spec {
-    Spec { name, vendor: Vendor::Amd, capability: None, sizes }
+const fn nvidia(name: &'static str, capability: u16, sizes: &'static [u32]) -> Spec {
+    let generation = match capability {
+        ..50 => "Kepler",
+        50..60 => "Maxwell",
+        60..70 => "Pascal",
+        70..75 => "Volta",
+        75..80 => "Turing",
+        80..89 => "Ampere",
+        89 => "Ada Lovelace",
+        90..100 => "Hopper",
+        100.. => "Blackwell",
+    };
+    let capability = Some(Capability(capability));
+    Spec { name, vendor: Vendor::Nvidia, generation, capability, sizes }
+}
+
+const fn amd(name: &'static str, generation: &'static str, sizes: &'static [u32]) -> Spec {
+    Spec { name, vendor: Vendor::Amd, generation, capability: None, sizes }
+}
+
+const fn intel(name: &'static str, generation: &'static str, sizes: &'static [u32]) -> Spec {
+    Spec { name, vendor: Vendor::Intel, generation, capability: None, sizes }
 }
 
 /// Where a misspelling is equally near to two names the earlier is suggested, so the models that
@@ -73,7 +101,7 @@ pub static MODELS: &[Spec] = &[
     nvidia("RTX3090-Ti", 86, &[24]),
     nvidia("RTX3090", 86, &[24]),
     nvidia("RTX3080-Ti", 86, &[12]),
-    nvidia("RTX3080", 86, &[10, 12]),
+    nvidia("RTX3080", 86, &[10]),
     nvidia("RTX3070-Ti", 86, &[8]),
     nvidia("RTX3070", 86, &[8]),
     nvidia("RTX3060-Ti", 86, &[8]),
@@ -91,6 +119,9 @@ pub static MODELS: &[Spec] = &[
     nvidia("Titan-Xp", 61, &[12]),
     // Workstation
     nvidia("RTXPRO6000", 120, &[96]),
+    nvidia("RTXPRO5000", 120, &[48, 72]),
+    nvidia("RTXPRO4500", 120, &[32]),
+    nvidia("RTXPRO4000", 120, &[24]),
     nvidia("RTX6000-Ada", 89, &[48]),
     nvidia("RTX5880-Ada", 89, &[48]),
     nvidia("RTX5000-Ada", 89, &[32]),
@@ -112,13 +143,21 @@ pub static MODELS: &[Spec] = &[
     nvidia("P4000", 61, &[8]),
     nvidia("M4000", 52, &[8]),
     // AMD
-    amd("MI300X", &[192]),
-    amd("MI325X", &[256]),
-    amd("MI355X", &[288]),
-    amd("MI300A", &[128]),
-    amd("MI250X", &[128]),
-    amd("MI250", &[128]),
-    amd("MI210", &[64]),
-    amd("MI100", &[32]),
-    amd("MI25", &[16]),
+    amd("MI300X", "CDNA 3", &[192]),
+    amd("MI325X", "CDNA 3", &[256]),
+    amd("MI355X", "CDNA 4", &[288]),
+    amd("MI350X", "CDNA 4", &[288]),
+    amd("MI300A", "CDNA 3", &[128]),
+    amd("MI250X", "CDNA 2", &[128]),
+    amd("MI250", "CDNA 2", &[128]),
+    amd("MI210", "CDNA 2", &[64]),
+    amd("MI100", "CDNA", &[32]),
+    amd("MI25", "GCN 5", &[16]),
+    amd("Pro-V520", "RDNA", &[8]),
+    amd("Pro-V620", "RDNA 2", &[32]),
+    amd("Pro-V710", "RDNA 3", &[28]),
+    // Intel
+    intel("Gaudi-HL-205", "Gaudi", &[32]),
+    intel("Gaudi2", "Gaudi 2", &[96]),
+    intel("Gaudi3", "Gaudi 3", &[128]),
 ];

@@ -1,0 +1,74 @@
+//! Who answers: the broker's mapper, or else the same code in this process, on a cache of its own.
+
+use std::{path::Path, time::Duration};
+
+use accelbus_mapper::prices::{Prices, Question};
+use accelbus_protocol::{
+    Caller, Error,
+    api::mapper::catalog::{SyncCatalogs, SyncReport, SyncRequest},
+    limits,
+    operation::Route,
+};
+
+use crate::{
+    broker::{Broker, Target},
+    home::Home,
+    print::{note, plain},
+};
+
+/// For storing a catalog, after its download's own deadline.
+const SYNC_MARGIN: Duration = Duration::from_secs(30);
+
+pub enum Desk {
+    Broker(Broker),
+    Cache(Prices),
+    Folder(Prices),
+}
+
+impl Desk {
+    /// A broker that was named must answer. The local deployment need not exist, or run.
+    pub async fn find(target: &Target) -> anyhow::Result<Self> {
+        let error = match target.connect().await {
+            Ok(broker) => return Ok(Self::Broker(broker)),
+            Err(error) if target.server.is_some() || target.creds.is_some() => return Err(error),
+            Err(error) => error,
+        };
+        let home = Home::find()?;
+        let cache = home.path().join("price-cache");
+        if home.admin_credentials().exists() {
+            note!("warning: {}", plain(&format!("{error:#}")));
+            note!(
+                "Using the prices in {}, which are not the broker's.",
+                plain(&cache.to_string_lossy())
+            );
+        }
+        Ok(Self::Cache(Prices::open(cache).await?))
+    }
+
+    pub fn read(folder: &Path) -> anyhow::Result<Self> {
+        let (prices, failures) = Prices::read_folder(folder)?;
+        failures.iter().for_each(|failure| note!("warning: {}", plain(&failure.message)));
+        Ok(Self::Folder(prices))
+    }
+
+    pub async fn ask<O>(&self, request: O::Request) -> Result<O::Reply, Error>
+    where
+        O: Question<Route: Route<Party = Caller>>,
+    {
+        match self {
+            Self::Broker(broker) => broker.call::<O>(&request).await,
+            Self::Cache(prices) | Self::Folder(prices) => prices.answer::<O>(request).await,
+        }
+    }
+
+    /// Unlike other calls, it may take minutes.
+    pub async fn sync(&self, request: SyncRequest) -> Result<SyncReport, Error> {
+        match self {
+            Self::Broker(broker) => {
+                let limit = limits::timeout(request.timeout_ms)? + SYNC_MARGIN;
+                broker.bus.call_within::<SyncCatalogs>(&broker.caller, &request, limit).await
+            }
+            _ => self.ask::<SyncCatalogs>(request).await,
+        }
+    }
+}

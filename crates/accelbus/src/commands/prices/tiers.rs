@@ -1,0 +1,87 @@
+//! `accelbus tiers`
+
+use std::{fs::File, io::Read, path::PathBuf};
+
+use accelbus_mapper::prices::read_tiers;
+use accelbus_protocol::{
+    Empty,
+    api::mapper::tiers::{ByProvider, DeleteTiers, ListTiers, SetTiers, Tiers},
+    offer::ProviderName,
+};
+use anyhow::{Context, ensure};
+
+use super::desk::Desk;
+use crate::{
+    broker::Target,
+    exit::{DONE, Status},
+    print::{self, Format, note, or_dash},
+    typed,
+};
+
+const FILE_BYTES: u64 = 1 << 20;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List every provider's tiers
+    List(Format),
+    /// Add a provider's tiers, or replace them
+    Set {
+        provider: ProviderName,
+        /// CSV with the columns memory_gb, instance_type, hourly_cost and, if known, gpu_memory_gb
+        file: PathBuf,
+        /// The provider offers spot machines
+        #[arg(long)]
+        spot: bool,
+        /// The estimate for an instance type that is in no tier
+        #[arg(long, value_name = "DOLLARS", value_parser = typed::amount)]
+        default_price: Option<f64>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Forget the tiers that were set for a provider; built-in ones apply again
+    Delete { provider: ProviderName },
+}
+
+pub async fn run(command: Command, target: &Target) -> Status {
+    let desk = Desk::find(target).await?;
+    match command {
+        Command::List(format) => {
+            let all = desk.ask::<ListTiers>(Empty {}).await?.providers;
+            if format.json { print::json(&all)? } else { show(&all)? }
+        }
+        Command::Set { provider, file, spot, default_price, format } => {
+            let read = || {
+                let mut csv = Vec::new();
+                File::open(&file)?.take(FILE_BYTES + 1).read_to_end(&mut csv)?;
+                ensure!(csv.len() as u64 <= FILE_BYTES, "a table of tiers takes at most 1 MB");
+                Ok(read_tiers(&csv)?)
+            };
+            let tiers = read().with_context(|| format!("cannot use {}", file.display()))?;
+            let default_hourly_cost = default_price.map(TryInto::try_into).transpose()?;
+            let table = Tiers { provider, spot_capable: spot, default_hourly_cost, tiers };
+            let table = desk.ask::<SetTiers>(table).await?;
+            if format.json { print::json(&table)? } else { show(&[table])? }
+        }
+        Command::Delete { provider } => {
+            let table = desk.ask::<DeleteTiers>(ByProvider { provider }).await?;
+            note!("Deleted the tiers that were set for {}.", table.provider);
+        }
+    }
+    Ok(DONE)
+}
+
+fn show(tables: &[Tiers]) -> std::io::Result<()> {
+    let rows = tables.iter().flat_map(|table| {
+        table.tiers.iter().map(|tier| {
+            [
+                table.provider.to_string(),
+                format!("{} GB", tier.memory_gb),
+                tier.instance_type.clone(),
+                or_dash(tier.gpu_memory_gb.map(|gb| format!("{gb} GB"))),
+                tier.hourly_cost.to_string(),
+            ]
+        })
+    });
+    let header = ["PROVIDER", "FROM", "TYPE", "CARD", "PER CARD AND HOUR"].map(String::from);
+    print::table([header].into_iter().chain(rows))
+}

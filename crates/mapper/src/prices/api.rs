@@ -1,0 +1,83 @@
+//! Turns the operations on prices into calls.
+
+use std::mem;
+
+use accelbus_bus::Server;
+use accelbus_protocol::{
+    Empty, Error, Operation,
+    api::mapper::{
+        Offers,
+        catalog::{Catalogs, DeleteCatalog, ImportCatalog, ListCatalogs, ListSkipped, SyncCatalogs},
+        tiers::{AllTiers, DeleteTiers, Estimate, ListTiers, Map, SetTiers},
+    },
+    resources::Resources,
+};
+
+use super::{Prices, tiers};
+
+/// An operation that [`Prices`] answers.
+pub trait Question: Operation {
+    fn resources(_request: &mut Self::Request) -> Option<&mut Resources> {
+        None
+    }
+
+    fn answer(
+        prices: &Prices,
+        request: Self::Request,
+    ) -> impl Future<Output = Result<Self::Reply, Error>> + Send;
+}
+
+impl Prices {
+    /// Every request comes through here, from a message or from a command.
+    pub async fn answer<O: Question>(&self, mut request: O::Request) -> Result<O::Reply, Error> {
+        if let Some(resources) = O::resources(&mut request) {
+            *resources = mem::take(resources).for_offer()?;
+        }
+        O::answer(self, request).await
+    }
+
+    async fn serve<O: Question>(&self, server: &mut Server) -> Result<(), Error> {
+        let answer = |prices: Self, _caller, request| async move { prices.answer::<O>(request).await };
+        server.handle::<O, _, _>(self, answer).await
+    }
+}
+
+/// `Operation(the field that holds resources) => |prices, request| reply;`
+macro_rules! answers {
+    ($($operation:ident $(($field:ident))? => |$prices:ident, $request:pat_param| $reply:expr;)*) => {
+        $(impl Question for $operation {
+            $(fn resources(request: &mut Self::Request) -> Option<&mut Resources> {
+                Some(&mut request.$field)
+            })?
+
+            async fn answer($prices: &Prices, $request: Self::Request) -> Result<Self::Reply, Error> {
+                $reply
+            }
+        })*
+
+        impl Prices {
+            pub(crate) async fn mount(&self, server: &mut Server) -> Result<(), Error> {
+                $(self.serve::<$operation>(server).await?;)*
+                Ok(())
+            }
+        }
+    };
+}
+
+answers! {
+    Offers(resources) => |prices, request| prices.state().market.offers(request, accelbus_bus::now());
+    Map(resources) => |prices, request| tiers::map(&prices.tiers(&request.provider)?, &request.resources);
+    Estimate => |prices, request| tiers::estimate(&prices.tiers(&request.provider)?, &request.instance_type);
+
+    ListTiers => |prices, Empty {}| {
+        Ok(AllTiers { providers: prices.all_tiers()?.into_values().collect::<Result<_, _>>()? })
+    };
+    SetTiers => |prices, table| prices.set_tiers(table).await;
+    DeleteTiers => |prices, request| prices.delete_tiers(request.provider).await;
+
+    ListCatalogs => |prices, Empty {}| Ok(Catalogs { catalogs: prices.state().market.infos() });
+    ListSkipped => |prices, request| prices.state().market.skipped(request);
+    SyncCatalogs => |prices, request| prices.sync(request).await;
+    ImportCatalog => |prices, request| prices.import(request).await;
+    DeleteCatalog => |prices, id| prices.delete_catalog(id).await;
+}

@@ -1,0 +1,171 @@
+//! Reads a catalog's rows, and says why it skips one.
+
+use accelbus_protocol::{
+    Error,
+    amount::{Mebibytes, Millicores},
+    money::MicroDollars,
+    offer::Cards,
+    phrase::shortened,
+    sheet::{Column, Row, Sheet},
+};
+
+use super::{
+    Catalog, Machine, Skip, Tally, card,
+    fold::{Fold, Gpus, Price},
+    gcp::{self, Join},
+};
+
+const REQUIRED: [&str; 7] = [
+    "InstanceType",
+    "AcceleratorName",
+    "AcceleratorCount",
+    "vCPUs",
+    "MemoryGiB",
+    "Price",
+    "Region",
+];
+/// In bytes. It keeps a page of offers within a message.
+const LONGEST_NAME: usize = 100;
+const LARGEST_AMOUNT: f64 = 1e9;
+
+struct Columns {
+    instance_type: Column,
+    accelerator: Column,
+    count: Column,
+    cpu: Column,
+    memory: Column,
+    info: Column,
+    price: Column,
+    spot_price: Column,
+    region: Column,
+    zone: Column,
+}
+
+pub fn read(csv: &[u8]) -> Result<Catalog, Error> {
+    let mut sheet = Sheet::open(csv, &REQUIRED)?;
+    let columns = Columns {
+        instance_type: sheet.column("InstanceType")?,
+        accelerator: sheet.column("AcceleratorName")?,
+        count: sheet.column("AcceleratorCount")?,
+        cpu: sheet.column("vCPUs")?,
+        memory: sheet.column("MemoryGiB")?,
+        info: sheet.column("GpuInfo")?,
+        price: sheet.column("Price")?,
+        spot_price: sheet.column("SpotPrice")?,
+        region: sheet.column("Region")?,
+        zone: sheet.column("AvailabilityZone")?,
+    };
+    let (mut fold, mut join, mut tally) = (Fold::default(), Join::default(), Tally::default());
+    let mut has_short_rows = false;
+    while let Some(row) = sheet.next_row()? {
+        // Some programs drop a row's last empty cells, but never in the last row alone.
+        if row.is_short() && row.is_unfinished() && !has_short_rows && tally.rows > 0 {
+            let line = row.line;
+            return Err(Error::invalid(format!("the file is cut off in the middle of line {line}")));
+        }
+        has_short_rows |= row.is_short();
+        tally.rows += 1;
+        if let Err(skip) = columns.take(&row, &mut fold, &mut join) {
+            tally.skip(row.line, skip);
+        }
+    }
+    join.finish(&mut fold, &mut tally);
+    tally.listed.sort_by_key(|row| row.line);
+    Ok(fold.finish(tally))
+}
+
+impl Columns {
+    fn take(&self, row: &Row, fold: &mut Fold, join: &mut Join) -> Result<(), Skip> {
+        let instance_type = name(row, self.instance_type, "InstanceType")?;
+        let region = name(row, self.region, "Region")?;
+        if row.surplus().is_some() && !region.contains(char::is_alphabetic) {
+            return Err(fault("a stray separator has moved the cells out of their columns"));
+        }
+        if region.is_empty() {
+            return Err(fault("Region is empty"));
+        }
+        let gpus = self.gpus(row, instance_type, fold)?;
+        let price = Price {
+            on_demand: dollars(row, self.price)?,
+            spot: dollars(row, self.spot_price)?,
+            zone: fold.name(name(row, self.zone, "AvailabilityZone")?),
+        };
+        let region = fold.name(region);
+        match (instance_type, gpus, row.text(self.accelerator)) {
+            ("", Some(gpus), _) => join.add_gpus(row.line, gpus, region, price),
+            ("", None, "") => return Err(fault("InstanceType is empty")),
+            ("", None, other) => return Err(Skip::NoOffer(format!("`{other}` is not a GPU"))),
+            _ => {
+                let machine = Machine {
+                    instance_type: fold.name(instance_type),
+                    region,
+                    cpu: Millicores::from_cores(amount(row, self.cpu, "vCPUs")?),
+                    memory: Mebibytes::from_gb(amount(row, self.memory, "MemoryGiB")?),
+                };
+                if gpus.is_none() && gcp::may_host(instance_type) {
+                    join.add_host(machine, price);
+                    if gcp::needs_gpus(instance_type) {
+                        return Ok(());
+                    }
+                }
+                if !fold.add(gpus, machine, price) {
+                    return Err(Skip::NoOffer("it has no price".into()));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn gpus(&self, row: &Row, instance_type: &str, fold: &mut Fold) -> Result<Option<Gpus>, Skip> {
+        let accelerator = name(row, self.accelerator, "AcceleratorName")?;
+        let count = || amount(row, self.count, "AcceleratorCount").map(Cards::from);
+        if accelerator.is_empty() {
+            return match row.text(self.count).is_empty() || count()? == Cards(0) {
+                true => Ok(None),
+                false => Err(fault("it has an AcceleratorCount, but no AcceleratorName")),
+            };
+        }
+        if !card::is_gpu(accelerator) {
+            return Ok(None);
+        }
+        let count = count()?;
+        if count == Cards(0) {
+            return Ok(None);
+        }
+        let model = fold.name(accelerator);
+        let read = fold.model(model).map_err(|error| Skip::Fault(error.message))?;
+        let size_gb = card::size_gb(read, count, row.text(self.info), instance_type);
+        Ok(Some(Gpus { model, size_gb, count }))
+    }
+}
+
+fn fault(reason: &str) -> Skip {
+    Skip::Fault(reason.into())
+}
+
+fn name<'a>(row: &Row<'a>, column: Column, heading: &str) -> Result<&'a str, Skip> {
+    match row.text(column) {
+        text if text.len() > LONGEST_NAME || text.bytes().any(|byte| byte.is_ascii_control()) => {
+            let text = shortened(text, 40);
+            Err(Skip::Fault(format!("{heading} `{text}` is not one line of up to {LONGEST_NAME} bytes")))
+        }
+        text => Ok(text),
+    }
+}
+
+fn amount(row: &Row, column: Column, heading: &str) -> Result<f64, Skip> {
+    match row.number(column).map_err(|error| Skip::Fault(error.message))? {
+        Some(amount @ 0.0..=LARGEST_AMOUNT) => Ok(amount),
+        Some(..0.0) => Err(Skip::Fault(format!("{heading} is negative"))),
+        Some(_) => Err(Skip::Fault(format!("{heading} is above {LARGEST_AMOUNT}"))),
+        None => Err(Skip::Fault(format!("{heading} is empty"))),
+    }
+}
+
+fn dollars(row: &Row, column: Column) -> Result<Option<MicroDollars>, Skip> {
+    const NONE: [&str; 6] = ["-", "n/a", "#n/a", "na", "null", "none"];
+    match row.number(column).and_then(|number| number.map(TryInto::try_into).transpose()) {
+        Err(_) if NONE.iter().any(|none| none.eq_ignore_ascii_case(row.text(column))) => Ok(None),
+        read => read.map_err(|error| Skip::Fault(error.message)),
+    }
+}

@@ -1,0 +1,205 @@
+//! What a machine costs: offers from catalogs, and providers' tiers.
+//!
+//! [`Prices`] answers the same operations inside the service and, with no broker, inside a command.
+//! `catalog`, `search`, `market` and `tiers` decide. `shelf` holds the files, and a change is made in
+//! memory only once it is on disk. Only `download` touches the network, and only `sync` calls it.
+
+mod api;
+mod catalog;
+mod download;
+mod files;
+mod market;
+mod search;
+mod shelf;
+mod sync;
+mod tiers;
+mod upload;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use accelbus_protocol::{
+    Error, ErrorCode,
+    api::mapper::{
+        catalog::{CatalogId, CatalogInfo, ImportRequest, Imported, Origin},
+        tiers::Tiers,
+    },
+    limits,
+    offer::ProviderName,
+    phrase::listed,
+};
+pub use api::Question;
+use catalog::Catalog;
+pub use files::CatalogFile;
+use market::{Held, Label, Market};
+use shelf::Shelf;
+pub use sync::providers_to_sync;
+pub use tiers::read_tiers;
+use tokio::sync::Notify;
+use upload::{Arrival, Uploads};
+
+/// Of catalogs, and of providers with tiers, so that a list of either fits in one message.
+const MOST_HELD: usize = 100;
+/// Every offer repeats its source.
+const SOURCE_BYTES: usize = 512;
+
+#[derive(Clone)]
+pub struct Prices(Arc<Shared>);
+
+struct Shared {
+    /// None for a folder that is read in place.
+    shelf: Option<Shelf>,
+    state: Mutex<State>,
+    /// Held from a write until memory agrees with it.
+    writing: tokio::sync::Mutex<()>,
+    schedule_changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    market: Market,
+    /// Those that an admin set, or why their file cannot be read.
+    tiers: BTreeMap<ProviderName, Result<Tiers, Error>>,
+    uploads: Uploads,
+}
+
+impl Prices {
+    /// The folder is made when something is first stored.
+    pub async fn open(folder: PathBuf) -> Result<Self, Error> {
+        let shelf = Shelf::new(folder);
+        let reader = shelf.clone();
+        Ok(Self::new(Some(shelf), blocking(move || reader.load()).await?))
+    }
+
+    /// Reads `folder/<provider>/vms.csv` in place. Also says why it could not use a file.
+    pub fn read_folder(folder: &Path) -> Result<(Self, Vec<Error>), Error> {
+        let (mut state, mut failures) = (State::default(), Vec::new());
+        for file in CatalogFile::find(folder, None)? {
+            match file.and_then(|file| file.hold()) {
+                Ok((id, held)) => state.market.insert(id, held),
+                Err(error) => failures.push(error),
+            }
+        }
+        Ok((Self::new(None, state), failures))
+    }
+
+    fn new(shelf: Option<Shelf>, state: State) -> Self {
+        let (writing, schedule_changed) = Default::default();
+        Self(Arc::new(Shared { shelf, state: state.into(), writing, schedule_changed }))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn write(
+        &self,
+        change: impl FnOnce(&Shelf) -> Result<(), Error> + Send + 'static,
+    ) -> Result<(), Error> {
+        let shelf = self.0.shelf.clone();
+        let shelf = shelf.ok_or_else(|| Error::invalid("a folder read in place cannot be changed"))?;
+        blocking(move || change(&shelf)).await
+    }
+
+    async fn import(&self, mut request: ImportRequest) -> Result<Imported, Error> {
+        limits::check_size("source", &request.source, SOURCE_BYTES)?;
+        limits::check_size("request_id", &request.request_id, limits::TEXT_BYTES)?;
+        let _writing = self.0.writing.lock().await;
+        let id = CatalogId { provider: request.provider.clone(), origin: Origin::Imported };
+        self.state().market.check_room(&id)?;
+        let csv = match self.state().uploads.take(&mut request)? {
+            Arrival::Piece => return Ok(Imported { catalog: None }),
+            Arrival::Repeat(answer) => return answer,
+            Arrival::Whole(csv) => csv,
+        };
+        let label = Label {
+            source: Some(request.source.unwrap_or_else(|| "import".into())),
+            as_of: Some(request.as_of.unwrap_or_else(accelbus_bus::now)),
+            ..Label::default()
+        };
+        let stored = async {
+            let (csv, catalog) = parse(csv).await?;
+            self.store(id, label, csv, catalog).await
+        };
+        let answer = stored.await.map(|info| Imported { catalog: Some(info) });
+        self.state().uploads.remember(&answer);
+        answer
+    }
+
+    /// The caller holds `writing`.
+    async fn store(
+        &self,
+        id: CatalogId,
+        label: Label,
+        csv: Vec<u8>,
+        catalog: Catalog,
+    ) -> Result<CatalogInfo, Error> {
+        let held = Held::new(&id, label.clone(), Some(catalog.into()));
+        let (info, file) = (held.info(&id), id.clone());
+        self.write(move |shelf| shelf.put_catalog(&file, &label, &csv)).await?;
+        self.state().market.insert(id, held);
+        Ok(info)
+    }
+
+    async fn delete_catalog(&self, id: CatalogId) -> Result<CatalogInfo, Error> {
+        let _writing = self.0.writing.lock().await;
+        let (info, file) = (self.state().market.get(&id)?.info(&id), id.clone());
+        self.write(move |shelf| shelf.remove_catalog(&file)).await?;
+        self.state().market.remove(&id);
+        Ok(info)
+    }
+
+    fn all_tiers(&self) -> Result<BTreeMap<ProviderName, Result<Tiers, Error>>, Error> {
+        let (built_in, mut all) = (tiers::built_in()?, self.state().tiers.clone());
+        all.entry(built_in.provider.clone()).or_insert(Ok(built_in));
+        Ok(all)
+    }
+
+    fn tiers(&self, provider: &ProviderName) -> Result<Tiers, Error> {
+        let mut all = self.all_tiers()?;
+        all.remove(provider).unwrap_or_else(|| {
+            let known = listed(all.keys(), "and");
+            let message = format!(
+                "unknown provider `{provider}`: there are tiers for {known}. An admin adds others with `accelbus tiers set`"
+            );
+            Err(Error::invalid(message).at("provider"))
+        })
+    }
+
+    async fn set_tiers(&self, table: Tiers) -> Result<Tiers, Error> {
+        let table = tiers::checked(table)?;
+        let _writing = self.0.writing.lock().await;
+        if self.state().tiers.keys().filter(|&other| *other != table.provider).count() >= MOST_HELD {
+            let message = format!("{MOST_HELD} providers have tiers, which is the limit; delete one");
+            return Err(Error::new(ErrorCode::TooLarge, message));
+        }
+        let stored = table.clone();
+        self.write(move |shelf| shelf.put_tiers(&stored)).await?;
+        self.state().tiers.insert(table.provider.clone(), Ok(table.clone()));
+        Ok(table)
+    }
+
+    async fn delete_tiers(&self, provider: ProviderName) -> Result<Tiers, Error> {
+        let _writing = self.0.writing.lock().await;
+        let set = self.state().tiers.get(&provider).cloned();
+        let none = || Error::not_found(format!("no tiers were set for {provider}"));
+        let (table, file) = (set.ok_or_else(none)??, provider.clone());
+        self.write(move |shelf| shelf.remove_tiers(&file)).await?;
+        self.state().tiers.remove(&provider);
+        Ok(table)
+    }
+}
+
+async fn parse(csv: Vec<u8>) -> Result<(Vec<u8>, Catalog), Error> {
+    blocking(move || Catalog::read(&csv).map(|catalog| (csv, catalog))).await
+}
+
+/// Keeps parsing and the disk off the thread that places jobs.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
+}

@@ -1,0 +1,108 @@
+//! Finds the cheapest offers that meet a request. No I/O.
+
+mod miss;
+#[cfg(test)]
+mod tests;
+mod wish;
+
+use std::{
+    cmp::Reverse,
+    collections::{BinaryHeap, binary_heap::PeekMut},
+    sync::Arc,
+};
+
+use accelbus_protocol::{
+    Error, Timestamp,
+    api::mapper::{Found, OffersRequest},
+    limits,
+    offer::{Offer, ProviderName},
+};
+use wish::Wish;
+
+use super::catalog::{Catalog, Group, Listing};
+
+/// A catalog, and where it came from.
+#[derive(Clone, Debug)]
+pub struct PriceList {
+    pub provider: ProviderName,
+    pub source: Arc<str>,
+    pub as_of: Timestamp,
+    pub catalog: Arc<Catalog>,
+}
+
+/// Equal prices go to on-demand before spot, then by the order of `lists`, instance type and region.
+pub fn search(lists: &[&PriceList], request: OffersRequest) -> Result<Found, Error> {
+    let limit = limits::page_length(request.limit)?;
+    let wish = Wish::new(request.resources, request.exact, lists)?;
+    let mut found = Found { offers: cheapest(lists, &wish, limit), ..Found::default() };
+    if found.offers.is_empty() {
+        (found.reasons, found.nearest) = miss::explain(lists, &wish);
+    }
+    if wish.names_storage {
+        let warning = "no catalog states disk sizes: `storage_gb` is neither checked nor priced";
+        found.warnings.push(warning.into());
+    }
+    Ok(found)
+}
+
+/// Merges the groups that fit, each of which is in order.
+fn cheapest(lists: &[&PriceList], wish: &Wish, limit: usize) -> Vec<Offer> {
+    let mut queues = Vec::new();
+    for (place, &list) in lists.iter().enumerate() {
+        if wish.takes_from(place) {
+            for group in list.catalog.groups.iter().filter(|group| wish.takes_cards(group)) {
+                let affordable = group.listings(wish.allow_spot).iter();
+                let affordable = affordable.take_while(|listing| wish.affords(listing));
+                let fitting = affordable.filter(move |listing| wish.takes(place, listing));
+                queues.push((place, group, fitting));
+            }
+        }
+    }
+    let rank = |queue: usize, place: usize, &listing: &Listing| {
+        Reverse((listing.cost, listing.spot, place, listing, queue))
+    };
+    let heads = queues.iter_mut().enumerate();
+    let mut heads: BinaryHeap<_> = heads
+        .filter_map(|(queue, (place, _, fitting))| Some(rank(queue, *place, fitting.next()?)))
+        .collect();
+
+    let mut offers = Vec::new();
+    while offers.len() < limit
+        && let Some(mut head) = heads.peek_mut()
+    {
+        let Reverse((.., listing, queue)) = *head;
+        let (place, group, fitting) = &mut queues[queue];
+        offers.push(lists[*place].offer(group, &listing));
+        match fitting.next() {
+            Some(next) => *head = rank(queue, *place, next),
+            None => drop(PeekMut::pop(head)),
+        }
+    }
+    offers
+}
+
+impl PriceList {
+    fn offer(&self, group: &Group, listing: &Listing) -> Offer {
+        let (card, machine) = (group.card.as_ref(), listing.machine);
+        let spec = card.and_then(|card| card.model.spec());
+        Offer {
+            provider: self.provider.clone(),
+            region: self.catalog.name(machine.region).clone(),
+            zone: Some(self.catalog.name(listing.zone)).filter(|zone| !zone.is_empty()).cloned(),
+            instance_type: self.catalog.name(machine.instance_type).clone(),
+            gpu_model: card.map(|card| card.name.clone()),
+            gpu_count: group.count,
+            gpu_memory_gb: card.and_then(|card| card.size_gb),
+            gpu_vendor: spec.map(|spec| spec.vendor),
+            gpu_generation: card.and_then(|card| card.generation.clone()),
+            gpu_capability: spec.and_then(|spec| spec.capability),
+            cpu: machine.cpu.0 as f64 / 1000.0,
+            // Mebibytes would turn a catalog's 1.7 into 1.7001953125.
+            memory_gb: (machine.memory.as_gb() * 1000.0).round() / 1000.0,
+            spot: listing.spot,
+            hourly_cost: listing.cost,
+            source: self.source.clone(),
+            as_of: self.as_of,
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The folder in which catalogs and tiers are kept.
+//!
+//! A file is one line of JSON with its format's version, followed by a catalog's text as it arrived.
+//! It is replaced whole, so a crash leaves the old one or the new one. One that cannot be read is
+//! reported and left alone: it does not keep the mapper from placing jobs.
+
+use std::{
+    fmt::Display,
+    fs::{self, DirBuilder},
+    io::{self, ErrorKind},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use accelbus_bus::credentials::write_secret;
+use accelbus_protocol::{
+    Error,
+    api::mapper::{
+        catalog::{CatalogId, Origin},
+        tiers::Tiers,
+    },
+    offer::ProviderName,
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::{
+    State,
+    catalog::Catalog,
+    market::{Held, Label},
+    tiers,
+};
+
+const FORMAT: u32 = 1;
+const TIERS: &str = "tiers";
+
+#[derive(Serialize, Deserialize)]
+struct Head<T> {
+    format: u32,
+    content: T,
+}
+
+#[derive(Clone)]
+pub struct Shelf(PathBuf);
+
+impl Shelf {
+    pub fn new(folder: PathBuf) -> Self {
+        Self(folder)
+    }
+
+    pub fn load(&self) -> Result<State, Error> {
+        let mut state = State::default();
+        let entries = match fs::read_dir(&self.0) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(state),
+            entries => entries.and_then(Iterator::collect::<io::Result<Vec<_>>>),
+        };
+        for entry in entries.map_err(|error| cannot("read", &self.0, error))? {
+            let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
+            let Some((Ok(provider), kind)) = name.split_once('.').map(|(a, b)| (a.parse(), b)) else {
+                continue;
+            };
+            let mut origins = [Origin::Imported, Origin::Synced].into_iter();
+            if let Some(origin) = origins.find(|origin| origin.to_string() == kind) {
+                let id = CatalogId { provider, origin };
+                let (label, catalog) = read_catalog(&path).unwrap_or_else(|error| {
+                    (Label { error: Some(error.message), ..Label::default() }, None)
+                });
+                let held = Held::new(&id, label, catalog.map(Into::into));
+                state.market.insert(id, held);
+            } else if kind == TIERS {
+                state.tiers.insert(provider, read(&path).and_then(|(table, _)| tiers::checked(table)));
+            }
+        }
+        Ok(state)
+    }
+
+    pub fn put_catalog(&self, id: &CatalogId, label: &Label, csv: &[u8]) -> Result<(), Error> {
+        self.put(&self.path(&id.provider, id.origin), label, csv)
+    }
+
+    /// Keeps the catalog's text, if there is any.
+    pub fn put_label(&self, id: &CatalogId, label: &Label) -> Result<(), Error> {
+        let path = self.path(&id.provider, id.origin);
+        let csv = if path.exists() { read::<Label>(&path)?.1 } else { Vec::new() };
+        self.put(&path, label, &csv)
+    }
+
+    pub fn remove_catalog(&self, id: &CatalogId) -> Result<(), Error> {
+        remove(&self.path(&id.provider, id.origin))
+    }
+
+    pub fn put_tiers(&self, table: &Tiers) -> Result<(), Error> {
+        self.put(&self.path(&table.provider, TIERS), table, &[])
+    }
+
+    pub fn remove_tiers(&self, provider: &ProviderName) -> Result<(), Error> {
+        remove(&self.path(provider, TIERS))
+    }
+
+    fn path(&self, provider: &ProviderName, kind: impl Display) -> PathBuf {
+        self.0.join(format!("{provider}.{kind}"))
+    }
+
+    fn put(&self, path: &Path, content: impl Serialize, text: &[u8]) -> Result<(), Error> {
+        let write = || {
+            let head = serde_json::to_vec(&Head { format: FORMAT, content })?;
+            DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
+            // A site's URL may hold a password.
+            write_secret(path, &[&head[..], b"\n", text].concat())
+        };
+        write().map_err(|error| cannot("write", path, error))
+    }
+}
+
+fn read_catalog(path: &Path) -> Result<(Label, Option<Catalog>), Error> {
+    let (label, csv) = read(path)?;
+    let catalog = (!csv.is_empty()).then(|| Catalog::read(&csv)).transpose();
+    Ok((label, catalog.map_err(|error| cannot("read", path, error))?))
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Result<(T, Vec<u8>), Error> {
+    let mut text = fs::read(path).map_err(|error| cannot("read", path, error))?;
+    let end = text.iter().position(|&byte| byte == b'\n').map_or(text.len(), |end| end + 1);
+    let damaged = |error| cannot("read", path, format!("it is damaged ({error}); store it anew"));
+    let head: Head<serde_json::Value> = serde_json::from_slice(&text[..end]).map_err(damaged)?;
+    if head.format != FORMAT {
+        let cause = format!("it has format {}, which needs a newer Accelbus", head.format);
+        return Err(cannot("read", path, cause));
+    }
+    text.drain(..end);
+    Ok((serde_json::from_value(head.content).map_err(damaged)?, text))
+}
+
+fn remove(path: &Path) -> Result<(), Error> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(cannot("remove", path, error)),
+        _ => Ok(()),
+    }
+}
+
+fn cannot(verb: &str, path: &Path, cause: impl Display) -> Error {
+    Error::internal(format!("cannot {verb} {}: {cause}", path.display()))
+}
