@@ -7,7 +7,9 @@ use accelbus_protocol::{
     Empty, Error, Operation,
     api::mapper::{
         Offers,
-        catalog::{Catalogs, DeleteCatalog, ImportCatalog, ListCatalogs, ListSkipped, SyncCatalogs},
+        catalog::{
+            Catalogs, DeleteCatalog, ImportCatalog, ListCatalogs, ListSkipped, SyncCatalogs,
+        },
         tiers::{AllTiers, DeleteTiers, Estimate, ListTiers, Map, SetTiers},
     },
     resources::Resources,
@@ -37,7 +39,8 @@ impl Prices {
     }
 
     async fn serve<O: Question>(&self, server: &mut Server) -> Result<(), Error> {
-        let answer = |prices: Self, _caller, request| async move { prices.answer::<O>(request).await };
+        let answer =
+            |prices: Self, _caller, request| async move { prices.answer::<O>(request).await };
         server.handle::<O, _, _>(self, answer).await
     }
 }

@@ -53,12 +53,18 @@ impl Site {
 fn checked(field: &str, text: &str) -> Result<String, Error> {
     let is_folder = |url: &Url| url.query().is_none() && url.fragment().is_none();
     match Url::parse(text.trim()) {
-        Ok(url) if ["http", "https"].contains(&url.scheme()) && is_folder(&url) && url.as_str().len() <= LONGEST_URL => {
+        Ok(url)
+            if ["http", "https"].contains(&url.scheme())
+                && is_folder(&url)
+                && url.as_str().len() <= LONGEST_URL =>
+        {
             Ok(url.as_str().trim_end_matches('/').into())
         }
         _ => Err(Error::field(
             field,
-            format!("must be the http or https URL of a folder with <provider>/vms.csv, in up to {LONGEST_URL} bytes"),
+            format!(
+                "must be the http or https URL of a folder with <provider>/vms.csv, in up to {LONGEST_URL} bytes"
+            ),
         )),
     }
 }
@@ -123,7 +129,9 @@ impl Downloader {
             // A silent site leaves half of the time to its mirror.
             .read_timeout(limit / 2)
             .build()
-            .map_err(|error| Error::internal(format!("cannot download: {}", Failure::from(error).message)))?;
+            .map_err(|error| {
+                Error::internal(format!("cannot download: {}", Failure::from(error).message))
+            })?;
         Ok(Self { client, limit, deadline: Instant::now() + limit })
     }
 
@@ -166,7 +174,12 @@ impl Downloader {
         })
     }
 
-    async fn get(&self, url: Url, source: &str, held: Option<&Version>) -> Result<Fetched, Failure> {
+    async fn get(
+        &self,
+        url: Url,
+        source: &str,
+        held: Option<&Version>,
+    ) -> Result<Fetched, Failure> {
         let mut request = self.client.get(url);
         let same = held.filter(|held| held.source == source);
         if let Some(etag) = same.and_then(|held| held.etag.as_ref()) {
@@ -180,7 +193,8 @@ impl Downloader {
             StatusCode::OK => {}
             StatusCode::NOT_MODIFIED if same.is_some() => return Ok(Fetched::Unchanged),
             status => {
-                let (message, is_absent) = (format!("the server answered {status}"), status == StatusCode::NOT_FOUND);
+                let (message, is_absent) =
+                    (format!("the server answered {status}"), status == StatusCode::NOT_FOUND);
                 return Err(Failure { message, is_absent, timed_out: false });
             }
         }

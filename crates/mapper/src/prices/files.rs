@@ -35,7 +35,9 @@ impl CatalogFile {
         let paths = search(path).map_err(|error| about(path, error))?;
         match (paths.len(), provider) {
             (0, _) => return Err(about(path, format!("it holds no <provider>/{FILE_NAME}"))),
-            (2.., Some(_)) => return Err(about(path, "it holds several catalogs, so name no provider")),
+            (2.., Some(_)) => {
+                return Err(about(path, "it holds several catalogs, so name no provider"));
+            }
             _ => {}
         }
         let mut files: Vec<Result<Self, Error>> = Vec::new();
@@ -43,7 +45,9 @@ impl CatalogFile {
             let named = provider.cloned().map_or_else(|| provider_of(&path), Ok);
             let file = named.and_then(|provider| {
                 match files.iter().flatten().find(|other| other.provider == provider) {
-                    Some(other) => Err(about(&path, format!("{} is {provider}'s too", other.path.display()))),
+                    Some(other) => {
+                        Err(about(&path, format!("{} is {provider}'s too", other.path.display())))
+                    }
                     None => Ok(Self { provider, path }),
                 }
             });
@@ -84,7 +88,8 @@ fn search(path: &Path) -> io::Result<Vec<PathBuf>> {
     }
     let mut found = Vec::new();
     for entry in entries(path)? {
-        let is_hidden = entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        let is_hidden =
+            entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
         match entry.is_dir() {
             true if is_hidden => {}
             true => found.extend(entries(&entry)?),
@@ -106,7 +111,8 @@ fn is_vms(path: &Path) -> bool {
 
 fn provider_of(path: &Path) -> Result<ProviderName, Error> {
     let whole = std::path::absolute(path).map_err(|error| about(path, error))?;
-    let name = if is_vms(path) { whole.parent().and_then(Path::file_name) } else { path.file_stem() };
+    let name =
+        if is_vms(path) { whole.parent().and_then(Path::file_name) } else { path.file_stem() };
     let named = name.unwrap_or_default().to_string_lossy().parse();
     named.map_err(|error| about(path, format!("{error}. Rename it, or import it with --provider")))
 }

@@ -63,7 +63,8 @@ impl Held {
     }
 
     pub fn info(&self, id: &CatalogId) -> CatalogInfo {
-        let count = |of: fn(&Catalog) -> u64| self.list.as_ref().map_or(0, |list| of(&list.catalog));
+        let count =
+            |of: fn(&Catalog) -> u64| self.list.as_ref().map_or(0, |list| of(&list.catalog));
         CatalogInfo {
             provider: id.provider.clone(),
             origin: id.origin,
@@ -86,7 +87,9 @@ impl Market {
     pub fn get(&self, id: &CatalogId) -> Result<&Held, Error> {
         let CatalogId { provider, origin } = id;
         self.0.get(id).ok_or_else(|| {
-            Error::not_found(format!("{provider} has no {origin} catalog; see `accelbus catalog list`"))
+            Error::not_found(format!(
+                "{provider} has no {origin} catalog; see `accelbus catalog list`"
+            ))
         })
     }
 
@@ -140,7 +143,9 @@ impl Market {
             let Some(PriceList { catalog, as_of, source, .. }) = list else { continue };
             if let Some(SkippedRow { line, reason }) = &catalog.tally.first_fault {
                 let rows = counted(catalog.tally.faulty, "row");
-                warnings.push(format!("{rows} of {source} could not be read; on line {line}, {reason}"));
+                warnings.push(format!(
+                    "{rows} of {source} could not be read; on line {line}, {reason}"
+                ));
             }
             let age = now.duration_since(*as_of).try_into().unwrap_or_default();
             if *origin == Origin::Synced && age > STALE {
@@ -150,11 +155,15 @@ impl Market {
         }
         if !failed.is_empty() {
             let failed = listed(failed, "and");
-            warnings.push(format!("the prices of {failed} may be old or missing; `accelbus catalog list` says why"));
+            warnings.push(format!(
+                "the prices of {failed} may be old or missing; `accelbus catalog list` says why"
+            ));
         }
         if !stale.is_empty() {
             let (stale, age) = (listed(stale, "and"), span(oldest));
-            warnings.push(format!("the prices of {stale} are up to {age} old; run `accelbus catalog sync`"));
+            warnings.push(format!(
+                "the prices of {stale} are up to {age} old; run `accelbus catalog sync`"
+            ));
         }
     }
 }
@@ -178,6 +187,9 @@ mod tests {
             market.offers(OffersRequest::default(), now).unwrap().warnings
         };
         assert_eq!(warnings(7), [""; 0]);
-        assert_eq!(warnings(8), ["the prices of far are up to 8d old; run `accelbus catalog sync`"]);
+        assert_eq!(
+            warnings(8),
+            ["the prices of far are up to 8d old; run `accelbus catalog sync`"]
+        );
     }
 }

@@ -100,7 +100,8 @@ impl Prices {
         change: impl FnOnce(&Shelf) -> Result<(), Error> + Send + 'static,
     ) -> Result<(), Error> {
         let shelf = self.0.shelf.clone();
-        let shelf = shelf.ok_or_else(|| Error::invalid("a folder read in place cannot be changed"))?;
+        let shelf =
+            shelf.ok_or_else(|| Error::invalid("a folder read in place cannot be changed"))?;
         blocking(move || change(&shelf)).await
     }
 
@@ -172,8 +173,10 @@ impl Prices {
     async fn set_tiers(&self, table: Tiers) -> Result<Tiers, Error> {
         let table = tiers::checked(table)?;
         let _writing = self.0.writing.lock().await;
-        if self.state().tiers.keys().filter(|&other| *other != table.provider).count() >= MOST_HELD {
-            let message = format!("{MOST_HELD} providers have tiers, which is the limit; delete one");
+        if self.state().tiers.keys().filter(|&other| *other != table.provider).count() >= MOST_HELD
+        {
+            let message =
+                format!("{MOST_HELD} providers have tiers, which is the limit; delete one");
             return Err(Error::new(ErrorCode::TooLarge, message));
         }
         let stored = table.clone();

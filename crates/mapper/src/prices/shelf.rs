@@ -55,7 +55,8 @@ impl Shelf {
         };
         for entry in entries.map_err(|error| cannot("read", &self.0, error))? {
             let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
-            let Some((Ok(provider), kind)) = name.split_once('.').map(|(a, b)| (a.parse(), b)) else {
+            let Some((Ok(provider), kind)) = name.split_once('.').map(|(a, b)| (a.parse(), b))
+            else {
                 continue;
             };
             let mut origins = [Origin::Imported, Origin::Synced].into_iter();
@@ -67,7 +68,9 @@ impl Shelf {
                 let held = Held::new(&id, label, catalog.map(Into::into));
                 state.market.insert(id, held);
             } else if kind == TIERS {
-                state.tiers.insert(provider, read(&path).and_then(|(table, _)| tiers::checked(table)));
+                state
+                    .tiers
+                    .insert(provider, read(&path).and_then(|(table, _)| tiers::checked(table)));
             }
         }
         Ok(state)

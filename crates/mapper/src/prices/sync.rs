@@ -21,8 +21,19 @@ use super::{
 };
 
 const USUAL_PROVIDERS: [&str; 13] = [
-    "aws", "azure", "cudo", "do", "fluidstack", "gcp", "ibm", "lambda", "oci", "paperspace",
-    "runpod", "scp", "vast",
+    "aws",
+    "azure",
+    "cudo",
+    "do",
+    "fluidstack",
+    "gcp",
+    "ibm",
+    "lambda",
+    "oci",
+    "paperspace",
+    "runpod",
+    "scp",
+    "vast",
 ];
 /// SkyPilot publishes every seven hours.
 const USUAL_REFRESH_MS: u64 = 7 * 3600 * 1000;
@@ -51,9 +62,13 @@ impl Prices {
         let limit = limits::timeout(request.timeout_ms)?;
         let orders = orders(&self.state().market, &request)?;
         let downloader = Downloader::new(limit)?;
-        let results = join_all(orders.into_iter().map(|order| self.fill(order, Ok(&downloader)))).await;
+        let results =
+            join_all(orders.into_iter().map(|order| self.fill(order, Ok(&downloader)))).await;
         let timed_out = results.iter().any(|&(_, timed_out)| timed_out);
-        Ok(SyncReport { results: results.into_iter().map(|(result, _)| result).collect(), timed_out })
+        Ok(SyncReport {
+            results: results.into_iter().map(|(result, _)| result).collect(),
+            timed_out,
+        })
     }
 
     pub(crate) async fn keep_fresh(self) {
@@ -66,13 +81,19 @@ impl Prices {
             let downloader = Downloader::new(TIMERS_LIMIT);
             let fills = orders.into_iter().map(|order| self.fill(order, downloader.as_ref()));
             for (SyncResult { provider, error, .. }, _) in join_all(fills).await {
-                error.inspect(|error| tracing::warn!("cannot refresh the prices of {provider}: {error}"));
+                error.inspect(|error| {
+                    tracing::warn!("cannot refresh the prices of {provider}: {error}")
+                });
             }
         }
     }
 
     /// Also says whether it ran out of time.
-    async fn fill(&self, order: Order, downloader: Result<&Downloader, &Error>) -> (SyncResult, bool) {
+    async fn fill(
+        &self,
+        order: Order,
+        downloader: Result<&Downloader, &Error>,
+    ) -> (SyncResult, bool) {
         let id = &order.id;
         let held = || self.state().market.get(id).ok().cloned();
         let version = held().filter(|held| held.list.is_some()).and_then(|held| held.label.version);
@@ -86,7 +107,9 @@ impl Prices {
         let (outcome, error) = match (fetched, held()) {
             // It was deleted while the download ran.
             (_, None) if order.is_timers => (SyncOutcome::Absent, None),
-            (Err(failure), None) if failure.is_absent => (SyncOutcome::Absent, Some(failure.message)),
+            (Err(failure), None) if failure.is_absent => {
+                (SyncOutcome::Absent, Some(failure.message))
+            }
             (fetched, before) => match self.record(&order, fetched, before).await {
                 Ok(outcome) => (outcome, None),
                 Err(error) => (SyncOutcome::Failed, Some(error)),
@@ -143,8 +166,14 @@ impl Prices {
 
 /// What is not given is as it was for that provider, or else as in the last download that worked.
 fn orders(market: &Market, request: &SyncRequest) -> Result<Vec<Order>, Error> {
-    if request.refresh_ms.is_some_and(|ms| ms != 0 && !(SHORTEST_REFRESH_MS..=limits::SPAN_MS).contains(&ms)) {
-        return Err(Error::field("refresh_ms", "must be from a second to ten years, or 0 for never"));
+    if request
+        .refresh_ms
+        .is_some_and(|ms| ms != 0 && !(SHORTEST_REFRESH_MS..=limits::SPAN_MS).contains(&ms))
+    {
+        return Err(Error::field(
+            "refresh_ms",
+            "must be from a second to ten years, or 0 for never",
+        ));
     }
     let providers = match request.providers.len() {
         0 => providers_to_sync(&market.infos()),
@@ -174,14 +203,18 @@ fn orders(market: &Market, request: &SyncRequest) -> Result<Vec<Order>, Error> {
 fn due(market: &Market, now: Timestamp) -> (Vec<Order>, Duration) {
     let (mut orders, mut wait) = (Vec::new(), LONGEST_SLEEP);
     for (id, Held { label, .. }) in market.iter() {
-        let Some(Schedule { site, refresh_ms: refresh_ms @ 1.., tried_at }) = label.schedule.clone() else {
+        let Some(Schedule { site, refresh_ms: refresh_ms @ 1.., tried_at }) =
+            label.schedule.clone()
+        else {
             continue;
         };
         let pause = if label.error.is_some() { refresh_ms.min(RETRY_MS) } else { refresh_ms };
         // A clock that was set back makes it due, rather than never.
         let passed = now.duration_since(tried_at).unsigned_abs();
         match Duration::from_millis(pause).saturating_sub(passed) {
-            Duration::ZERO => orders.push(Order { id: id.clone(), site, refresh_ms, is_timers: true }),
+            Duration::ZERO => {
+                orders.push(Order { id: id.clone(), site, refresh_ms, is_timers: true })
+            }
             left => wait = wait.min(left),
         }
     }
@@ -201,8 +234,10 @@ mod tests {
             ("never", 0, Some("429".into())),
         ] {
             let id = CatalogId { provider: provider.parse().unwrap(), origin: Origin::Synced };
-            let schedule = Schedule { site: Site::default(), refresh_ms, tried_at: Timestamp::UNIX_EPOCH };
-            let held = Held::new(&id, Label { error, schedule: Some(schedule), ..Label::default() }, None);
+            let schedule =
+                Schedule { site: Site::default(), refresh_ms, tried_at: Timestamp::UNIX_EPOCH };
+            let held =
+                Held::new(&id, Label { error, schedule: Some(schedule), ..Label::default() }, None);
             market.insert(id, held);
         }
         let due_after = |minutes: i64| {

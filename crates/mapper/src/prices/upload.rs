@@ -63,7 +63,8 @@ impl Uploads {
 
         let place = self.open.iter().position(|(other, _)| *other == id);
         if offset > place.map_or(0, |place| self.open[place].1.len()) {
-            let message = "an earlier piece of this file is missing; import it again from the start";
+            let message =
+                "an earlier piece of this file is missing; import it again from the start";
             return Err(Error::new(ErrorCode::Conflict, message).at("offset"));
         }
         let (_, mut file) = place.and_then(|place| self.open.remove(place)).unwrap_or_default();

@@ -83,8 +83,10 @@ impl Fold {
 
         let mut groups: Vec<_> = self.groups.iter().collect();
         groups.sort_by_key(|(gpus, _)| gpus.map(|gpus| Gpus { model: sorted(gpus.model), ..gpus }));
-        let groups: Vec<_> =
-            groups.into_iter().map(|(gpus, machines)| self.group(*gpus, machines, sorted)).collect();
+        let groups: Vec<_> = groups
+            .into_iter()
+            .map(|(gpus, machines)| self.group(*gpus, machines, sorted))
+            .collect();
 
         let mut is_region = vec![false; names.len()];
         for listing in groups.iter().flat_map(|group| &group.spot_allowed) {

@@ -98,21 +98,27 @@ impl Join {
     pub fn finish(self, fold: &mut Fold, tally: &mut Tally) {
         for (line, gpus, region, price) in self.gpus {
             let (model, count) = (fold.text(gpus.model), gpus.count);
-            let whole = Some(count.0 / Cards::ONE.0).filter(|whole| whole * Cards::ONE.0 == count.0);
+            let whole =
+                Some(count.0 / Cards::ONE.0).filter(|whole| whole * Cards::ONE.0 == count.0);
             let Some(permitted) = whole.and_then(|n| hosts(model, n, fold.text(price.zone))) else {
-                let reason = format!("InstanceType is empty, and no known host takes {count} x {model}");
+                let reason =
+                    format!("InstanceType is empty, and no known host takes {count} x {model}");
                 tally.skip(line, Skip::Fault(reason));
                 continue;
             };
             let mut is_offered = false;
-            for (host, own) in self.hosts.get(&(region, price.zone)).into_iter().flat_map(HashMap::values) {
+            for (host, own) in
+                self.hosts.get(&(region, price.zone)).into_iter().flat_map(HashMap::values)
+            {
                 if permitted.admit(fold.text(host.instance_type), host) {
-                    let (on_demand, spot) = (sum(price.on_demand, own.on_demand), sum(price.spot, own.spot));
+                    let (on_demand, spot) =
+                        (sum(price.on_demand, own.on_demand), sum(price.spot, own.spot));
                     is_offered |= fold.add(Some(gpus), *host, Price { on_demand, spot, ..price });
                 }
             }
             if !is_offered {
-                tally.skip(line, Skip::NoOffer("its zone has no priced host for these GPUs".into()));
+                tally
+                    .skip(line, Skip::NoOffer("its zone has no priced host for these GPUs".into()));
             }
         }
     }

@@ -61,7 +61,9 @@ pub fn read(csv: &[u8]) -> Result<Catalog, Error> {
         // Some programs drop a row's last empty cells, but never in the last row alone.
         if row.is_short() && row.is_unfinished() && !has_short_rows && tally.rows > 0 {
             let line = row.line;
-            return Err(Error::invalid(format!("the file is cut off in the middle of line {line}")));
+            return Err(Error::invalid(format!(
+                "the file is cut off in the middle of line {line}"
+            )));
         }
         has_short_rows |= row.is_short();
         tally.rows += 1;
@@ -147,7 +149,9 @@ fn name<'a>(row: &Row<'a>, column: Column, heading: &str) -> Result<&'a str, Ski
     match row.text(column) {
         text if text.len() > LONGEST_NAME || text.bytes().any(|byte| byte.is_ascii_control()) => {
             let text = shortened(text, 40);
-            Err(Skip::Fault(format!("{heading} `{text}` is not one line of up to {LONGEST_NAME} bytes")))
+            Err(Skip::Fault(format!(
+                "{heading} `{text}` is not one line of up to {LONGEST_NAME} bytes"
+            )))
         }
         text => Ok(text),
     }

@@ -40,7 +40,9 @@ pub fn explain(lists: &[&PriceList], wish: &Wish) -> (Vec<String>, Option<Offer>
         let mut with_spot = wish.clone();
         with_spot.allow_spot = true;
         let spot = cheapest(lists, &with_spot, 1);
-        reasons.extend(spot.iter().map(|offer| format!("If spot is allowed, {offer} fits.")));
+        reasons.extend(
+            spot.iter().map(|offer| format!("If spot were allowed, this would fit: {offer}.")),
+        );
     }
     (reasons, nearest)
 }

@@ -2,6 +2,8 @@
 
 mod miss;
 #[cfg(test)]
+mod scan;
+#[cfg(test)]
 mod tests;
 mod wish;
 

@@ -132,10 +132,13 @@ impl Wish {
         match requirement {
             R::Model if self.models.iter().any(|model| model.takes(&card.model, card.size_gb)) => 0,
             R::Model => self.models.first().map_or(0, |model| {
-                let [wanted, offered] = [model.usual_size_gb(), card.size_gb].map(Option::unwrap_or_default);
+                let [wanted, offered] =
+                    [model.usual_size_gb(), card.size_gb].map(Option::unwrap_or_default);
                 1 + u64::from(wanted.abs_diff(offered))
             }),
-            R::Vendor => u64::from(self.vendor.is_some() && spec.map(|spec| spec.vendor) != self.vendor),
+            R::Vendor => {
+                u64::from(self.vendor.is_some() && spec.map(|spec| spec.vendor) != self.vendor)
+            }
             R::CardMemory if self.least_size.is_none() && self.most_size.is_none() => 0,
             R::CardMemory => size.map_or(u64::MAX, |size| {
                 self.least_size.map_or(0, |least| least.0.saturating_sub(size))
@@ -184,14 +187,18 @@ impl Wish {
                 (None, Some(most)) => format!("at most {most} of memory a card"),
                 (least, None) => text(least.map(|least| format!("{least} of memory a card"))),
             },
-            R::Capability => text(self.capability.map(|least| format!("compute capability {least}"))),
+            R::Capability => {
+                text(self.capability.map(|least| format!("compute capability {least}")))
+            }
             R::Count => match self.slice {
                 Some(slice) => format!("{slice} of one card"),
                 None if self.exact => format!("exactly {}", counted(self.count, "card")),
                 None => counted(self.count, "card"),
             },
             R::Provider => format!("the provider {}", listed(&self.providers, "or")),
-            R::Region => format!("the region {}", listed(self.regions.iter().map(|r| quoted(r)), "or")),
+            R::Region => {
+                format!("the region {}", listed(self.regions.iter().map(|r| quoted(r)), "or"))
+            }
             R::Cores => self.cpu.to_string(),
             R::Memory => format!("{} of RAM", self.memory),
             R::Price => text(self.cap.map(|cap| format!("a price of at most {cap}/h"))),

@@ -28,7 +28,9 @@ pub fn checked(mut table: Tiers) -> Result<Tiers, Error> {
     let refuse = |complaint: String| Err(Error::field("tiers", complaint));
     for (place, tier) in table.tiers.iter().enumerate() {
         let (name, above) = (quoted(&tier.instance_type), &table.tiers[..place]);
-        let is_repriced = |other: &Tier| is_type(other, &tier.instance_type) && other.hourly_cost != tier.hourly_cost;
+        let is_repriced = |other: &Tier| {
+            is_type(other, &tier.instance_type) && other.hourly_cost != tier.hourly_cost
+        };
         if tier.instance_type.trim().is_empty() {
             return refuse("has one with no instance type".into());
         } else if ![tier.memory_gb].iter().chain(&tier.gpu_memory_gb).all(|&gb| gb >= 0.0) {
@@ -54,7 +56,8 @@ pub fn read_tiers(csv: &[u8]) -> Result<Vec<Tier>, Error> {
     let size = sheet.column("gpu_memory_gb")?;
     let mut tiers = Vec::new();
     while let Some(row) = sheet.next_row()? {
-        let filled = |column, name| row.number(column)?.ok_or_else(|| Error::field(name, "is empty"));
+        let filled =
+            |column, name| row.number(column)?.ok_or_else(|| Error::field(name, "is empty"));
         let tier = || match row.surplus() {
             Some(_) => Err(Error::invalid("there are more cells than columns")),
             None => Ok(Tier {
@@ -64,7 +67,9 @@ pub fn read_tiers(csv: &[u8]) -> Result<Vec<Tier>, Error> {
                 gpu_memory_gb: row.number(size)?,
             }),
         };
-        tiers.push(tier().map_err(|error| Error::invalid(format!("on line {}, {error}", row.line)))?);
+        tiers.push(
+            tier().map_err(|error| Error::invalid(format!("on line {}, {error}", row.line)))?,
+        );
     }
     Ok(tiers)
 }
@@ -80,7 +85,9 @@ pub fn map(table: &Tiers, resources: &Resources) -> Result<Mapping, Error> {
     let wanted_gb = memory_gb.max(resources.gpu_memory_gb.unwrap_or(0.0));
     if let Some(gb) = tier.gpu_memory_gb.filter(|&gb| gb < wanted_gb) {
         let name = &tier.instance_type;
-        warnings.push(format!("{name} has {gb} GB a card, less memory than the {wanted_gb} GB asked for"));
+        warnings.push(format!(
+            "{name} has {gb} GB a card, less memory than the {wanted_gb} GB asked for"
+        ));
     }
     if resources.allow_spot == Some(true) && !table.spot_capable {
         warnings.push(format!("spot is not offered by {provider}: this is the on-demand price"));
@@ -93,7 +100,8 @@ pub fn map(table: &Tiers, resources: &Resources) -> Result<Mapping, Error> {
         warnings.push(format!("the total of {total}/h is above the cap of {cap}/h"));
     }
     if describes_more(resources) {
-        let warning = "only `memory_gb` chooses a tier; to choose by the card or the region, ask for offers";
+        let warning =
+            "only `memory_gb` chooses a tier; to choose by the card or the region, ask for offers";
         warnings.push(warning.into());
     }
     Ok(Mapping {
