@@ -67,6 +67,10 @@ async fn a_bad_file_in_the_folder_is_named_and_the_others_are_searched() {
         .await
         .failed(0, "south/vms.csv: it is a web page");
     assert!(ran.stdout.contains("$6.00"), "{ran:#?}");
+    lab.write("all/north/vms.csv", "");
+    lab.cli("offers --catalog all")
+        .await
+        .failed(1, "error: cannot use all/north/vms.csv: the file is empty");
 }
 
 #[tokio::test]

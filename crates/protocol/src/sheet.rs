@@ -81,7 +81,7 @@ impl<'a> Sheet<'a> {
                 let message = format!("a quote on line {} is never closed", self.line);
                 return Err(Error::invalid(message));
             }
-            let cells = || self.record.iter().map(str::trim);
+            let cells = || self.record.iter().map(trimmed);
             if !cells().all(str::is_empty) && !cells().eq(&self.header) {
                 return Ok(Some(Row { line: self.line, sheet: self }));
             }
@@ -113,26 +113,26 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
+    #[inline]
     pub fn text(&self, Column(place): Column) -> &'a str {
-        place.and_then(|place| self.sheet.record.get(place)).unwrap_or_default().trim()
+        trimmed(place.and_then(|place| self.sheet.record.get(place)).unwrap_or_default())
     }
 
     /// Takes `1234.5`, `$1,234.50` and `1.234,5`. An empty cell is `None`.
     pub fn number(&self, column: Column) -> Result<Option<f64>, Error> {
-        let (Column(Some(place)), text @ [_, ..]) = (column, self.text(column).as_bytes()) else {
-            return Ok(None);
-        };
+        let text = self.text(column);
+        let Some(place) = column.0.filter(|_| !text.is_empty()) else { return Ok(None) };
         let Sheet { header, separator, .. } = self.sheet;
         let is_split = *separator == b','
             && place + 1 == header.len()
-            && !text.contains(&b'.')
+            && !text.contains('.')
             && self.surplus().is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
         let read = match is_split {
             true => Err("seems to go on after a comma; write decimals with a point"),
-            false => number::read(self.text(column), *separator, || self.sheet.decimal_mark()),
+            false => number::read(text, *separator, || self.sheet.decimal_mark()),
         };
         read.map(Some).map_err(|fault| {
-            let (name, text) = (&header[place], shortened(self.text(column), 40));
+            let (name, text) = (&header[place], shortened(text, 40));
             Error::invalid(format!("{} `{text}` {fault}", shortened(name, 40)))
         })
     }
@@ -215,6 +215,13 @@ fn is_same_name(written: &str, wanted: &str) -> bool {
         name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase)
     }
     letters(written).eq(letters(wanted))
+}
+
+/// Most cells need no trimming, and their two ends show that without decoding them.
+#[inline]
+fn trimmed(cell: &str) -> &str {
+    let mut ends = cell.as_bytes().first().into_iter().chain(cell.as_bytes().last());
+    if ends.all(u8::is_ascii_graphic) { cell } else { cell.trim() }
 }
 
 fn is_line_end(byte: &u8) -> bool {

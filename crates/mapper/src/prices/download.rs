@@ -1,6 +1,6 @@
 //! Fetches one catalog, from a site or else its mirror, and takes nothing but a whole, readable file.
 
-use std::{error::Error as _, time::Duration};
+use std::{error::Error as _, sync::Arc, time::Duration};
 
 use accelbus_protocol::{
     Error,
@@ -81,7 +81,7 @@ pub struct Version {
 }
 
 pub enum Fetched {
-    New { csv: Vec<u8>, catalog: Catalog, version: Version },
+    New { csv: Vec<u8>, catalog: Arc<Catalog>, version: Version },
     Unchanged,
 }
 

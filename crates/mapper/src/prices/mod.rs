@@ -17,8 +17,10 @@ mod upload;
 
 use std::{
     collections::BTreeMap,
+    panic::resume_unwind,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    thread,
 };
 
 use accelbus_protocol::{
@@ -74,14 +76,17 @@ impl Prices {
         Ok(Self::new(Some(shelf), blocking(move || reader.load()).await?))
     }
 
-    /// Reads `folder/<provider>/vms.csv` in place. Also says why it could not use a file.
+    /// Reads `folder/<provider>/vms.csv` in place. Also says why it left out a file.
     pub fn read_folder(folder: &Path) -> Result<(Self, Vec<Error>), Error> {
         let (mut state, mut failures) = (State::default(), Vec::new());
-        for file in CatalogFile::find(folder, None)? {
-            match file.and_then(|file| file.hold()) {
+        for read in in_parallel(CatalogFile::find(folder, None)?, |file| file?.hold()) {
+            match read {
                 Ok((id, held)) => state.market.insert(id, held),
                 Err(error) => failures.push(error),
             }
+        }
+        if state.market.iter().next().is_none() {
+            return Err(Error::invalid(listed(failures, "and")));
         }
         Ok((Self::new(None, state), failures))
     }
@@ -136,9 +141,9 @@ impl Prices {
         id: CatalogId,
         label: Label,
         csv: Vec<u8>,
-        catalog: Catalog,
+        catalog: Arc<Catalog>,
     ) -> Result<CatalogInfo, Error> {
-        let held = Held::new(&id, label.clone(), Some(catalog.into()));
+        let held = Held::new(&id, label.clone(), Some(catalog));
         let (info, file) = (held.info(&id), id.clone());
         self.write(move |shelf| shelf.put_catalog(&file, &label, &csv)).await?;
         self.state().market.insert(id, held);
@@ -196,8 +201,19 @@ impl Prices {
     }
 }
 
-async fn parse(csv: Vec<u8>) -> Result<(Vec<u8>, Catalog), Error> {
-    blocking(move || Catalog::read(&csv).map(|catalog| (csv, catalog))).await
+async fn parse(csv: Vec<u8>) -> Result<(Vec<u8>, Arc<Catalog>), Error> {
+    blocking(move || Catalog::read(&csv).map(|catalog| (csv, catalog.into()))).await
+}
+
+/// Reading its catalogs is nearly all of a command's time.
+fn in_parallel<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
+    thread::scope(|scope| {
+        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|p| resume_unwind(p)))
+            .collect()
+    })
 }
 
 /// Keeps parsing and the disk off the thread that places jobs.

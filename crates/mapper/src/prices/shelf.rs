@@ -26,6 +26,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::{
     State,
     catalog::Catalog,
+    in_parallel,
     market::{Held, Label},
     tiers,
 };
@@ -48,7 +49,7 @@ impl Shelf {
     }
 
     pub fn load(&self) -> Result<State, Error> {
-        let mut state = State::default();
+        let (mut state, mut catalogs) = (State::default(), Vec::new());
         let entries = match fs::read_dir(&self.0) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(state),
             entries => entries.and_then(Iterator::collect::<io::Result<Vec<_>>>),
@@ -61,17 +62,19 @@ impl Shelf {
             };
             let mut origins = [Origin::Imported, Origin::Synced].into_iter();
             if let Some(origin) = origins.find(|origin| origin.to_string() == kind) {
-                let id = CatalogId { provider, origin };
-                let (label, catalog) = read_catalog(&path).unwrap_or_else(|error| {
-                    (Label { error: Some(error.message), ..Label::default() }, None)
-                });
-                let held = Held::new(&id, label, catalog.map(Into::into));
-                state.market.insert(id, held);
+                catalogs.push((CatalogId { provider, origin }, path));
             } else if kind == TIERS {
                 state
                     .tiers
                     .insert(provider, read(&path).and_then(|(table, _)| tiers::checked(table)));
             }
+        }
+        for (id, read) in in_parallel(catalogs, |(id, path)| (id, read_catalog(&path))) {
+            let damaged =
+                |error: Error| (Label { error: Some(error.message), ..Label::default() }, None);
+            let (label, catalog) = read.unwrap_or_else(damaged);
+            let held = Held::new(&id, label, catalog.map(Into::into));
+            state.market.insert(id, held);
         }
         Ok(state)
     }

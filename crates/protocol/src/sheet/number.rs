@@ -40,7 +40,10 @@ pub fn evident_mark(text: &str) -> Option<Mark> {
 fn bare(text: &str) -> String {
     let text = text.trim();
     let text = text.strip_prefix("USD").or(text.strip_suffix("USD")).unwrap_or(text);
-    text.chars().filter(|&c| !c.is_whitespace() && !matches!(c, '$' | '\'' | '’')).collect()
+    let text = text.trim_matches(|c: char| c.is_whitespace() || c == '$');
+    let groups = || text.split(|c: char| c.is_whitespace() || matches!(c, '\'' | '’'));
+    let is_group = |group: &str| group.split(['.', ',']).next().is_some_and(is_thousands);
+    if groups().skip(1).all(is_group) { groups().collect() } else { text.into() }
 }
 
 fn last_mark(digits: &str) -> Option<Mark> {

@@ -62,6 +62,7 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
         (b"Name,UnitPrice\ncaf\xe9,1\n", "line 2 is not UTF-8"),
         (b"Name,UnitPrice\na,1\n\"b,2\nc,3\n", "a quote on line 3 is never closed"),
         (b"Name,UnitPrice\na,NaN\n", "UnitPrice `NaN` is not a number"),
+        (b"Name,UnitPrice\na,1 5\n", "UnitPrice `1 5` is not a number"),
         (b"Name,UnitPrice\na,1,99\n", "seems to go on after a comma"),
         (b"Name;UnitPrice\na;1,024\n", "may mean thousands or decimals"),
     ] {

@@ -62,7 +62,7 @@ pub fn size_gb(model: &Model, count: Cards, info: &str, instance_type: &str) -> 
 
 /// In GB: the number after `key` in a Python dict.
 fn figure(info: &str, key: &str) -> Option<f64> {
-    let value = info.split_once(key)?.1.trim_start_matches(['\'', '"', ':', ' ']);
+    let value = info.split_once(key)?.1.trim_start_matches(|c: char| !c.is_alphanumeric());
     let digits = value.split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
     match digits.parse().ok()? {
         mib @ 2048.0.. => Some(mib / 1024.0),

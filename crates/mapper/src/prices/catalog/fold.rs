@@ -66,8 +66,11 @@ impl Fold {
         let lowest = self.groups.entry(gpus).or_default().entry(machine).or_default();
         let rank = |(cost, Name(zone))| (cost, &self.names[zone as usize]);
         for (lowest, cost) in lowest.iter_mut().zip(costs) {
-            let offered = cost.map(|cost| (cost, price.zone));
-            *lowest = lowest.iter().copied().chain(offered).min_by_key(|&priced| rank(priced));
+            if let Some(offered) = cost.map(|cost| (cost, price.zone))
+                && lowest.is_none_or(|kept| rank(offered) < rank(kept))
+            {
+                *lowest = Some(offered);
+            }
         }
         true
     }

@@ -120,17 +120,11 @@ impl Columns {
 
     fn gpus(&self, row: &Row, instance_type: &str, fold: &mut Fold) -> Result<Option<Gpus>, Skip> {
         let accelerator = name(row, self.accelerator, "AcceleratorName")?;
-        let count = || amount(row, self.count, "AcceleratorCount").map(Cards::from);
-        if accelerator.is_empty() {
-            return match row.text(self.count).is_empty() || count()? == Cards(0) {
-                true => Ok(None),
-                false => Err(fault("it has an AcceleratorCount, but no AcceleratorName")),
-            };
-        }
-        if !card::is_gpu(accelerator) {
+        // Azure's FPGA machines have a count and no name.
+        if accelerator.is_empty() || !card::is_gpu(accelerator) {
             return Ok(None);
         }
-        let count = count()?;
+        let count = Cards::from(amount(row, self.count, "AcceleratorCount")?);
         if count == Cards(0) {
             return Ok(None);
         }

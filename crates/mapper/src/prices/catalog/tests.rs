@@ -133,7 +133,10 @@ fn a_bad_row_is_skipped_with_its_line_and_cause_and_the_good_ones_stay() {
         \u{1b}[2J,T4,1,4,16,,1,,west,
         Total,,,,,,3",
     );
-    assert_eq!(listings(&catalog, true), ["chip west/ $0.20", "0.167xA10 surplus west/ $0.45"]);
+    assert_eq!(
+        listings(&catalog, true),
+        ["chip west/ $0.20", "nameless west/ $1.00", "0.167xA10 surplus west/ $0.45"]
+    );
     assert_eq!(
         skipped(&catalog),
         [
@@ -142,13 +145,12 @@ fn a_bad_row_is_skipped_with_its_line_and_cause_and_the_good_ones_stay() {
             "6 Price `O.5` is not a number",
             "7 a price cannot be negative, and is -1",
             "8 AcceleratorCount is empty",
-            "9 it has an AcceleratorCount, but no AcceleratorName",
             "10 a stray separator has moved the cells out of their columns",
             "11 InstanceType `\u{1b}[2J` is not one line of up to 100 bytes",
             "12 Region is empty",
         ]
     );
-    assert_eq!((catalog.tally.rows, catalog.tally.skipped, catalog.tally.faulty), (11, 9, 7));
+    assert_eq!((catalog.tally.rows, catalog.tally.skipped, catalog.tally.faulty), (11, 8, 6));
 }
 
 #[test]
