@@ -7,4 +7,5 @@ mod faults;
 mod jobs;
 mod lab;
 mod placement;
+mod prices;
 mod stopping;

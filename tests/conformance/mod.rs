@@ -1,3 +1,4 @@
 //! Checks against real files from outside the project. `scripts/dev conformance` runs them.
 
+mod catalogs;
 mod discovery;

@@ -17,7 +17,7 @@ use accelbus_protocol::{
     api::tracker::{List, ListRequest, SortDir},
     job::{Job, JobId},
     limits::IDS_PER_WAIT,
-    operation::Members,
+    operation::{Members, Route},
 };
 use anyhow::Context;
 use tokio::time::{self, Instant};
@@ -102,7 +102,7 @@ impl Target {
 }
 
 pub struct Broker {
-    bus: Bus,
+    pub bus: Bus,
     pub caller: Caller,
     /// The user has been told that the broker does not answer.
     is_away: AtomicBool,
@@ -110,7 +110,7 @@ pub struct Broker {
 
 impl Broker {
     /// Every public operation can be repeated without harm, a submit thanks to its `request_id`.
-    pub async fn call<O: Operation<Route = Members>>(
+    pub async fn call<O: Operation<Route: Route<Party = Caller>>>(
         &self,
         request: &O::Request,
     ) -> Result<O::Reply, Error> {

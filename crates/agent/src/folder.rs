@@ -29,23 +29,27 @@ pub struct Folder(Arc<Locked>);
 
 struct Locked {
     path: PathBuf,
+    outputs: PathBuf,
     directory: File,
     inode: u64,
     boot: String,
 }
 
 impl Folder {
-    pub fn open(path: &Path) -> Result<Self, Error> {
+    /// `outputs` is where jobs' output folders go, if not in here, which other accounts cannot enter.
+    pub fn open(path: &Path, outputs: Option<&Path>) -> Result<Self, Error> {
         let open = || -> io::Result<Locked> {
-            for part in [KEEPERS, LOGS, OUTPUTS] {
+            for part in [KEEPERS, LOGS] {
                 DirBuilder::new().recursive(true).mode(0o700).create(path.join(part))?;
             }
             let directory = File::open(path)?;
             let boot = procfs::sys::kernel::random::boot_id().map_err(io::Error::other)?;
             // It is written into JSON, and into jobs' environments.
             let path = fs::canonicalize(path)?;
-            path.to_str().ok_or_else(|| io::Error::other("its path is not UTF-8"))?;
-            Ok(Locked { path, inode: directory.metadata()?.ino(), directory, boot })
+            let outputs = std::path::absolute(outputs.map_or_else(|| path.join(OUTPUTS), Into::into))?;
+            DirBuilder::new().recursive(true).mode(0o711).create(&outputs)?;
+            path.to_str().and(outputs.to_str()).ok_or_else(|| io::Error::other("its path is not UTF-8"))?;
+            Ok(Locked { path, outputs, inode: directory.metadata()?.ino(), directory, boot })
         };
         let locked = open().map_err(|error| Error::File(path.into(), error))?;
         match locked.directory.try_lock() {
@@ -93,8 +97,8 @@ impl Folder {
         self.path().join(format!("{LOGS}/{job}.{stream}"))
     }
 
-    pub(crate) fn outputs(&self) -> PathBuf {
-        self.path().join(OUTPUTS)
+    pub(crate) fn outputs(&self) -> &Path {
+        &self.0.outputs
     }
 
     pub(crate) fn output(&self, job: JobId) -> PathBuf {

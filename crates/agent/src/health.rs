@@ -6,30 +6,30 @@ use std::{fs, io, sync::Arc, time::Duration};
 use accelbus_bus::Bus;
 use accelbus_protocol::{
     HostName,
-    api::inventory::{HardwareReport, ReportHardware},
-    hardware::Device,
+    api::inventory::{HardwareReport, Probe, ReportHardware},
+    hardware::AcceleratorStatus,
     phrase::shortened,
 };
 use tokio::{
     sync::{Notify, mpsc, watch},
-    time,
+    time::{self, Instant},
 };
 
 use crate::{
-    Folder,
+    Config, Folder,
     discovery::{Discovery, Found, Offer},
     supervisor::Event,
 };
 
-const LOOK_EVERY: Duration = Duration::from_secs(60);
+/// An unchanged report is sent again this often, which repairs an inventory that has lost it.
+const REPEAT: Duration = Duration::from_secs(60);
 /// While the inventory has not heard, or the host is sick.
 const HURRY: Duration = Duration::from_secs(2);
 
 /// The rest of the agent's hold on [`Health`].
 #[derive(Clone)]
 pub struct Checks {
-    /// From the last search that succeeded.
-    found: watch::Receiver<Option<Arc<Found>>>,
+    found: watch::Receiver<Arc<Found>>,
     nudges: Arc<Nudges>,
 }
 
@@ -40,8 +40,8 @@ struct Nudges {
 }
 
 impl Checks {
-    pub fn cards(&self) -> Arc<[Device]> {
-        self.found.borrow().as_ref().map_or_else(Arc::default, |found| found.devices.clone())
+    pub fn found(&self) -> Arc<Found> {
+        self.found.borrow().clone()
     }
 
     /// The verdict comes as [`Event::Checked`].
@@ -53,13 +53,11 @@ impl Checks {
     pub async fn are_idle(&mut self, cards: &[String]) -> bool {
         self.found.mark_unchanged();
         self.nudges.look.notify_one();
-        let is_fresh = matches!(time::timeout(LOOK_EVERY, self.found.changed()).await, Ok(Ok(())));
+        let is_fresh = matches!(time::timeout(REPEAT, self.found.changed()).await, Ok(Ok(())));
+        let found = self.found();
         is_fresh
-            && self
-                .found
-                .borrow()
-                .as_ref()
-                .is_some_and(|found| cards.iter().all(|card| !found.in_use.contains(card)))
+            && found.failures.iter().all(|(probe, _)| *probe != Probe::Nvidia)
+            && cards.iter().all(|card| !found.in_use.contains(card))
     }
 }
 
@@ -68,41 +66,25 @@ pub struct Health {
     host: HostName,
     folder: Folder,
     discovery: Discovery,
+    pause: Duration,
     offer: Offer,
     events: mpsc::UnboundedSender<Event>,
-    found: watch::Sender<Option<Arc<Found>>>,
+    found: watch::Sender<Arc<Found>>,
     nudges: Arc<Nudges>,
-    report: HardwareReport,
-    /// The inventory has `report`.
-    reported: bool,
+    /// What the inventory has, and since when. `None` while it lacks the latest.
+    reported: Option<(HardwareReport, Instant)>,
 }
 
 impl Health {
     /// Takes the first look.
-    pub async fn start(
-        bus: Bus,
-        host: HostName,
-        folder: Folder,
-        discovery: Discovery,
-        offer: Offer,
-        events: mpsc::UnboundedSender<Event>,
-    ) -> (Self, Checks) {
-        let (found, seen) = watch::channel(None);
+    pub async fn start(bus: Bus, config: Config, events: mpsc::UnboundedSender<Event>) -> (Self, Checks) {
+        let Config { host, folder, discovery, discover_every, offer, .. } = config;
+        let (found, seen) = watch::channel(Arc::default());
         let nudges = Arc::<Nudges>::default();
         let checks = Checks { found: seen, nudges: nudges.clone() };
-        let report = HardwareReport { facts: offer.facts(None), devices: None };
-        let mut health = Self {
-            bus,
-            host,
-            folder,
-            discovery,
-            offer,
-            events,
-            found,
-            nudges,
-            report,
-            reported: false,
-        };
+        let pause = discover_every.unwrap_or(discovery.usual_pause());
+        let mut health =
+            Self { bus, host, folder, discovery, pause, offer, events, found, nudges, reported: None };
         health.look().await;
         (health, checks)
     }
@@ -110,11 +92,11 @@ impl Health {
     pub async fn run(mut self) {
         let mut checking = false;
         loop {
-            let pause = if checking || !self.reported { HURRY } else { LOOK_EVERY };
+            let hurry = checking || self.reported.is_none();
             tokio::select! {
-                () = self.nudges.check.notified() => checking = true,
+                () = self.nudges.check.notified() => (checking, self.reported) = (true, None),
                 () = self.nudges.look.notified() => {}
-                () = time::sleep(pause) => {}
+                () = time::sleep(if hurry { self.pause.min(HURRY) } else { self.pause }) => {}
             }
             self.look().await;
             if checking {
@@ -126,41 +108,50 @@ impl Health {
     }
 
     async fn look(&mut self) {
-        let found = self.discovery.search().await.map(Arc::new);
-        let error = found.as_ref().err().map(|error| shortened(&error.to_string(), 500));
-        if let Some(error) = error.as_ref().filter(|_| error != self.report.facts.discovery_error) {
-            tracing::warn!("{error}; keeping the cards that were known");
+        let found = Arc::new(self.discovery.search().await);
+        let earlier = self.found.send_replace(found.clone());
+        for note in found.notes.iter().filter(|note| !earlier.notes.contains(note)) {
+            tracing::warn!("{note}");
         }
-        let devices = found.as_ref().ok().map(|found| found.devices.to_vec());
-        self.report = HardwareReport { facts: self.offer.facts(error), devices };
-        if let Ok(found) = found {
-            let earlier = self.found.send_replace(Some(found.clone()));
-            let is_new = |note: &&String| {
-                earlier.as_ref().is_none_or(|earlier| !earlier.notes.contains(note))
-            };
-            found.notes.iter().filter(is_new).for_each(|note| tracing::warn!("{note}"));
+        for (_, cause) in found.failures.iter().filter(|failure| !earlier.failures.contains(failure)) {
+            tracing::warn!("{cause}; keeping the cards that were known");
         }
-        // Sent even if unchanged, which repairs an inventory that has lost it.
-        let sent = self.bus.call::<ReportHardware>(&self.host, &self.report).await;
-        self.reported =
-            sent.inspect_err(|error| tracing::warn!("cannot tell the inventory: {error}")).is_ok();
+        let report = HardwareReport {
+            facts: self.offer.facts(found.error().map(|error| shortened(&error, 500))),
+            devices: found.devices.clone(),
+            unsure: found.failures.iter().map(|(probe, _)| *probe).collect(),
+        };
+        if self.reported.as_ref().is_none_or(|(known, at)| *known != report || at.elapsed() > REPEAT) {
+            let sent = self.bus.call::<ReportHardware>(&self.host, &report).await;
+            let sent = sent.inspect_err(|error| tracing::warn!("cannot tell the inventory: {error}"));
+            self.reported = sent.ok().map(|_| (report, Instant::now()));
+        }
     }
 
     fn fault(&self) -> Option<String> {
         if let Err(error) = self.try_disk() {
-            return Some(format!("cannot write in {}: {error}", self.folder.path().display()));
+            return Some(format!("cannot write its files: {error}"));
         }
-        if self.found.borrow().is_none() {
-            return self.report.facts.discovery_error.clone();
+        // The inventory keeps a failed probe's cards, and an agent that never saw them cannot use them.
+        let found = self.found.borrow();
+        let is_blind = |probe: Probe| {
+            let mut usable = found.devices.iter().filter(|it| it.status == AcceleratorStatus::Available);
+            !usable.any(|it| Probe::of(&it.device) == probe)
+        };
+        if let Some((_, cause)) = found.failures.iter().find(|(probe, _)| is_blind(*probe)) {
+            return Some(cause.clone());
         }
         // Until then, jobs might be sent to a card that is gone.
-        (!self.reported).then(|| "the inventory has not heard what cards there are".into())
+        self.reported.is_none().then(|| "the inventory has not heard what cards there are".into())
     }
 
     fn try_disk(&self) -> io::Result<()> {
-        let trial = self.folder.outputs().join("check");
-        fs::create_dir_all(&trial)?;
-        let written = accelbus_bus::credentials::write_secret(&trial.join("file"), &[0; 64 * 1024]);
-        fs::remove_dir_all(&trial).and(written)
+        for folder in [self.folder.outputs(), &self.folder.keepers()] {
+            let trial = folder.join("check");
+            fs::create_dir_all(&trial)?;
+            let written = accelbus_bus::credentials::write_secret(&trial.join("file"), &[0; 64 * 1024]);
+            fs::remove_dir_all(&trial).and(written)?;
+        }
+        Ok(())
     }
 }

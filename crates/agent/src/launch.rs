@@ -1,17 +1,19 @@
-//! Turns an order into exactly what a keeper runs: the folder, the environment and the cards.
+//! Turns an order into exactly what a keeper runs: the account, the folder, the environment and the
+//! cards.
 
 use std::{collections::BTreeMap, net::Ipv4Addr, ops::Range, path::PathBuf};
 
 use accelbus_protocol::{
-    api::agent::Start,
+    api::agent::{Ending, Start},
     gpu::{VISIBILITY_VARIABLES, Vendor},
     hardware::Device,
-    job::Stream,
+    job::{StartError, Stream},
 };
 use nix::unistd::{Uid, User};
+use serde_json::json;
 use tokio::net::TcpSocket;
 
-use crate::{Folder, keeper::wire::Launch};
+use crate::{Folder, RunAs, account::Account, discovery::Found, keeper::wire::Launch};
 
 /// Below the ports that the kernel gives to outgoing connections.
 const PORTS: Range<u16> = 20000..30000;
@@ -19,6 +21,8 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 
 pub struct Launcher {
     folder: Folder,
+    run_as: RunAs,
+    /// The agent's own.
     home: PathBuf,
     user: String,
     binary: PathBuf,
@@ -26,10 +30,11 @@ pub struct Launcher {
 }
 
 impl Launcher {
-    pub fn new(folder: Folder) -> Self {
+    pub fn new(folder: Folder, run_as: RunAs) -> Self {
         let uid = Uid::effective();
         Self {
             folder,
+            run_as,
             home: std::env::home_dir().unwrap_or_else(|| "/".into()),
             user: User::from_uid(uid)
                 .ok()
@@ -41,45 +46,65 @@ impl Launcher {
         }
     }
 
-    /// An error is the host's fault.
-    pub fn prepare(&mut self, start: Start, cards: &[Device]) -> Result<Launch, String> {
-        let Start { id, command, cwd, mut env, devices, time_limit_ms, grace_ms } = start;
-        let find = |uuid: &String| cards.iter().find(|card| card.device_uuid == *uuid);
-        let given = devices
-            .iter()
-            .map(|uuid| find(uuid).ok_or_else(|| format!("card {uuid} is not there")));
-        let given: Vec<_> = given.collect::<Result<_, _>>()?;
-        let cwd = cwd.map_or_else(|| self.home.clone(), Into::into);
-        let output = self.folder.output(id.job);
+    pub fn prepare(&mut self, start: Start, found: &Found) -> Result<Launch, Ending> {
+        let Start { id, command, cwd, mut env, accelerators, account, time_limit_ms, grace_ms } = start;
+        let bad_host = |message| Ending::BadHost { message };
+        let local = accelerators.iter().filter_map(|given| given.found_here());
+        let local = local.map(|uuid| found.usable(uuid).ok_or_else(|| format!("card {uuid} is not there")));
+        let mut gpus: Vec<_> = local.collect::<Result<_, _>>().map_err(bad_host)?;
+        gpus.retain(|device| device.is_gpu());
 
-        let port = self.free_port().ok_or("no port is free for MASTER_PORT")?.to_string();
+        let account = self.account(account);
+        let account = account.map_err(|message| Ending::BadJob { error: StartError::NoAccount, message })?;
+        let (user, home) = match &account {
+            Some(account) => (account.name.clone(), account.home.clone()),
+            None => (self.user.clone(), self.home.clone()),
+        };
+        let port = self.free_port().ok_or_else(|| bad_host("no port is free for MASTER_PORT".into()))?;
         for (name, value) in [
             ("PATH", DEFAULT_PATH),
-            ("HOME", &self.home.to_string_lossy()),
-            ("USER", &self.user),
+            ("HOME", &home.to_string_lossy()),
+            ("USER", &user),
             ("PYTHONUNBUFFERED", "1"),
-            ("MASTER_PORT", &port),
-            ("PET_MASTER_PORT", &port),
+            ("MASTER_PORT", &port.to_string()),
+            ("PET_MASTER_PORT", &port.to_string()),
         ] {
             env.entry(name.into()).or_insert_with(|| value.into());
         }
-        set_visibility(&mut env, &given);
+
+        set_visibility(&mut env, &gpus, found.has_doubtful_indices);
+        let (cwd, output) = (cwd.map_or(home, Into::into), self.folder.output(id.job));
+        let uuids: Vec<_> = accelerators.iter().map(|given| given.uuid.to_string()).collect();
         for (name, value) in [
             ("PWD", cwd.to_string_lossy().into()),
             ("ACCELBUS_JOB_ID", id.job.to_string()),
             ("ACCELBUS_ATTEMPT", id.attempt.to_string()),
-            ("ACCELBUS_GPU_COUNT", given.len().to_string()),
+            ("ACCELBUS_GPU_COUNT", gpus.len().to_string()),
+            ("ACCELBUS_ACCELERATORS", uuids.join(",")),
+            ("ACCELBUS_ACCELERATORS_JSON", json!(accelerators).to_string()),
             ("ACCELBUS_BIN", self.binary.to_string_lossy().into()),
             (OUTPUT_VARIABLE, output.to_string_lossy().into()),
         ] {
             env.insert(name.into(), value);
         }
-        if given.iter().any(|card| card.simulated) {
+        if gpus.iter().any(|card| card.simulated) {
             env.insert("ACCELBUS_GPUS_SIMULATED".into(), "1".into());
         }
         let [stdout, stderr] =
             [Stream::Stdout, Stream::Stderr].map(|stream| self.folder.log(id.job, stream));
-        Ok(Launch { id, command, cwd, env, output, stdout, stderr, time_limit_ms, grace_ms })
+        Ok(Launch { id, command, cwd, env, account, output, stdout, stderr, time_limit_ms, grace_ms })
+    }
+
+    /// `None` is the agent's own.
+    fn account(&self, on_record: Option<String>) -> Result<Option<Account>, String> {
+        let way_out = "an admin sets a user's with `accelbus user add --account`, \
+                       or starts the agent with --run-as";
+        let found = match (&self.run_as, &on_record) {
+            (RunAs::Agent, _) => return Ok(None),
+            (RunAs::Account(name), _) | (RunAs::Submitter, Some(name)) => Account::find(name),
+            (RunAs::Submitter, None) => Err("the job's user has no Unix account on record".into()),
+        };
+        found.map(Some).map_err(|cause| format!("{cause}; {way_out}"))
     }
 
     /// In turn, so that jobs that have not bound theirs yet do not get the same.
@@ -96,44 +121,47 @@ impl Launcher {
 /// Its value is unique to a job, so it also marks the job's processes.
 pub const OUTPUT_VARIABLE: &str = "ACCELBUS_OUTPUT";
 
-/// Whole cards are given as indices in PCI order, because some programs parse them as integers.
-fn set_visibility(env: &mut BTreeMap<String, String>, given: &[&Device]) {
+/// Cards are given as indices where those can be trusted, because some programs parse them as integers.
+fn set_visibility(env: &mut BTreeMap<String, String>, gpus: &[&Device], has_doubtful_indices: bool) {
     env.retain(|name, _| !VISIBILITY_VARIABLES.contains(&name.as_str()));
-    let indices = |vendor: Vendor| {
-        let cards = given.iter().filter(|card| card.vendor_id == vendor.id());
-        cards.map(|card| card.index.to_string()).collect::<Vec<_>>().join(",")
+    let names = |vendor: Vendor, by_uuid: bool| {
+        let cards = gpus.iter().filter(|card| card.vendor_id == vendor.id());
+        let name = |card: &&Device| {
+            let uuid = card.device_uuid.clone().filter(|uuid| by_uuid && !uuid.starts_with(Device::BY_ADDRESS));
+            uuid.or(card.index.map(|index| index.to_string()))
+        };
+        cards.filter_map(name).collect::<Vec<_>>().join(",")
     };
-    let (nvidia, amd) = (indices(Vendor::Nvidia), indices(Vendor::Amd));
+    let (nvidia, amd) = (names(Vendor::Nvidia, has_doubtful_indices), names(Vendor::Amd, false));
     // On AMD the CUDA variable would index into what ROCR's leaves.
     if amd.is_empty() || !nvidia.is_empty() {
         env.insert("CUDA_VISIBLE_DEVICES".into(), nvidia);
         env.insert("CUDA_DEVICE_ORDER".into(), "PCI_BUS_ID".into());
     }
-    if !amd.is_empty() {
-        env.insert("ROCR_VISIBLE_DEVICES".into(), amd);
-    }
+    env.insert("ROCR_VISIBLE_DEVICES".into(), amd);
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn visibility(vendor: Vendor, indices: &[u32]) -> Vec<String> {
-        let cards: Vec<_> = indices
-            .iter()
-            .map(|&index| Device::gpu(vendor, "X", None, String::new(), index))
-            .collect();
+    fn visibility(vendor: Vendor, indices: &[u32], has_doubtful_indices: bool) -> String {
+        let card = |&index| Device::gpu(vendor, "X", None, format!("GPU-{index}"), index);
+        let cards: Vec<_> = indices.iter().map(card).collect();
         let mut env =
             VISIBILITY_VARIABLES.iter().map(|name| (name.to_string(), "7".into())).collect();
-        set_visibility(&mut env, &cards.iter().collect::<Vec<_>>());
-        env.into_iter().map(|(name, value)| format!("{name}={value}")).collect()
+        set_visibility(&mut env, &cards.iter().collect::<Vec<_>>(), has_doubtful_indices);
+        env.into_iter().map(|(name, value)| format!("{name}={value} ")).collect()
     }
 
     #[test]
     fn a_job_sees_its_own_cards_and_no_others_whatever_it_inherited() {
-        let order = "CUDA_DEVICE_ORDER=PCI_BUS_ID";
-        assert_eq!(visibility(Vendor::Nvidia, &[1, 3]), [order, "CUDA_VISIBLE_DEVICES=1,3"]);
-        assert_eq!(visibility(Vendor::Nvidia, &[]), [order, "CUDA_VISIBLE_DEVICES="]);
-        assert_eq!(visibility(Vendor::Amd, &[2]), ["ROCR_VISIBLE_DEVICES=2"]);
+        let cuda = |cards| {
+            format!("CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES={cards} ROCR_VISIBLE_DEVICES= ")
+        };
+        assert_eq!(visibility(Vendor::Nvidia, &[1, 3], false), cuda("1,3"));
+        assert_eq!(visibility(Vendor::Nvidia, &[1, 3], true), cuda("GPU-1,GPU-3"));
+        assert_eq!(visibility(Vendor::Nvidia, &[], false), cuda(""));
+        assert_eq!(visibility(Vendor::Amd, &[2], true), "ROCR_VISIBLE_DEVICES=2 ");
     }
 }

@@ -4,6 +4,7 @@
 //! hands work to the `pool` of keepers and reports to the tracker. A [`keeper`] is a process of its
 //! own, so jobs outlive the agent, and the next agent adopts them.
 
+mod account;
 mod attempts;
 pub mod discovery;
 mod folder;
@@ -17,14 +18,14 @@ mod pool;
 mod strays;
 mod supervisor;
 
-use std::{io, path::PathBuf, sync::Arc};
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use accelbus_bus::{Bus, Service};
 use accelbus_protocol::{
     HostName,
     api::agent::{Ping, ReadLog, SendOrder},
-    hardware::Device,
 };
+pub use account::RunAs;
 pub use folder::Folder;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -32,17 +33,22 @@ use tokio::{
 };
 
 use crate::{
-    discovery::{Discovery, Offer},
+    discovery::{Discovery, Found, Offer},
+    launch::Launcher,
     health::{Checks, Health},
     journal::Journal,
-    supervisor::{Event, Supervisor},
+    pool::Pool,
+    supervisor::{Event, Parts, Supervisor},
 };
 
 pub struct Config {
     pub host: HostName,
     pub folder: Folder,
     pub discovery: Discovery,
+    /// `None` leaves it to the kind of discovery.
+    pub discover_every: Option<Duration>,
     pub offer: Offer,
+    pub run_as: RunAs,
     /// Whether to take orders from a server that lets anyone give them.
     pub insecure: bool,
     pub use_cgroups: bool,
@@ -58,6 +64,8 @@ pub enum Error {
         "the server asks for no credentials, so anyone could run commands here; to accept that, add --insecure"
     )]
     Insecure,
+    #[error("an admin has removed this host; to bring it back, use `accelbus host add`")]
+    Removed,
     #[error(transparent)]
     Refused(#[from] accelbus_protocol::Error),
     #[error("the agent failed: {0}")]
@@ -65,6 +73,7 @@ pub enum Error {
 }
 
 pub struct Agent {
+    bus: Bus,
     events: mpsc::UnboundedSender<Event>,
     supervisor: JoinHandle<Result<usize, Error>>,
     helpers: Service,
@@ -73,8 +82,8 @@ pub struct Agent {
 
 /// Waits for the tracker, and returns once the host can be given work.
 pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
-    let Config { host, folder, discovery, offer, insecure, use_cgroups } = config;
-    if !insecure && !bus.server_authenticates() {
+    let (host, folder, use_cgroups) = (config.host.clone(), config.folder.clone(), config.use_cgroups);
+    if !config.insecure && !bus.server_authenticates() {
         return Err(Error::Insecure);
     }
     let journal_path = folder.journal();
@@ -102,22 +111,15 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
             .await?,
     );
 
-    let (health, checks) =
-        Health::start(bus, host, folder.clone(), discovery, offer, events.clone()).await;
+    let launcher = Launcher::new(folder.clone(), config.run_as.clone());
+    let (health, checks) = Health::start(bus.clone(), config, events.clone()).await;
     helpers.spawn(health.run());
 
     let (online, is_online) = oneshot::channel();
-    let supervisor = Supervisor::new(
-        folder,
-        journal,
-        entries,
-        link,
-        checks.clone(),
-        use_cgroups,
-        events.clone(),
-    )?;
-    let mut agent =
-        Agent { events, supervisor: tokio::spawn(supervisor.run(inbox, online)), helpers, checks };
+    let pool = Pool::new(folder.clone(), use_cgroups, events.clone());
+    let parts = Parts { folder, journal, pool, launcher, checks: checks.clone(), link };
+    let supervisor = tokio::spawn(Supervisor::new(parts, entries, events.clone())?.run(inbox, online));
+    let mut agent = Agent { bus, events, supervisor, helpers, checks };
     match is_online.await {
         Ok(()) => Ok(agent),
         Err(_) => Err(agent.broken().await),
@@ -125,15 +127,16 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
 }
 
 impl Agent {
-    /// The cards that the host offers.
-    pub fn cards(&self) -> Arc<[Device]> {
-        self.checks.cards()
+    /// What the last search found.
+    pub fn found(&self) -> Arc<Found> {
+        self.checks.found()
     }
 
-    /// Resolves if the agent cannot go on, after which it can only be dropped.
+    /// Resolves if the agent cannot go on. It can then only be dropped or, once `Removed`, stopped.
     pub async fn broken(&mut self) -> Error {
         let ended = tokio::select! {
             ended = &mut self.supervisor => ended,
+            _ = self.bus.revoked() => return Error::Removed,
             () = self.helpers.broken() => Ok(Ok(0)),
         };
         match ended {

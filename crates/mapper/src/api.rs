@@ -31,36 +31,35 @@ impl Api {
     }
 
     async fn explain(self, caller: Caller, request: ExplainRequest) -> Result<Explanation, Error> {
-        let (demand, rank) = match (request.id, request.resources) {
+        let job = match (request.id, &request.resources) {
+            // The view may not have heard of a job that was just submitted, and forgets finished ones.
             (Some(id), None) => {
-                // The view may not have heard of a job that was just submitted, and forgets finished ones.
                 let job = self.bus.call::<Inspect>(&(), &ById { id }).await?;
-                if !caller.sees(&job.project) {
-                    return Err(id.not_found());
-                }
-                if job.state != State::Queued {
-                    return Ok(Explanation {
-                        cause: Cause::NotQueued,
-                        reasons: vec![standing(&job)],
-                        blocked_by: vec![],
-                    });
-                }
-                (Demand::new(&job.resources, job.stays_on.as_ref()), (Reverse(job.priority), id))
+                Some(Some(job).filter(|job| caller.sees(&job.project)).ok_or_else(|| id.not_found())?)
             }
-            (None, Some(resources)) => {
-                (Demand::new(&resources.for_job()?, None), (Reverse(DEFAULT_PRIORITY), JobId::LAST))
-            }
+            (None, Some(_)) => None,
             _ => return Err(Error::invalid("give either `id` or `resources`")),
         };
+        if let Some(job) = job.as_ref().filter(|job| job.state != State::Queued) {
+            let reasons = vec![standing(job)];
+            return Ok(Explanation { cause: Cause::NotQueued, reasons, blocked_by: vec![] });
+        }
         let view = self.view.lock().await;
         if !view.is_whole() {
             return Err(Error::unavailable(
                 "the mapper has not yet heard from both the inventory and the tracker",
             ));
         }
-        if request.id.is_none() {
-            view.fleet.check_models(&demand)?;
-        }
+        let (demand, rank) = match job {
+            Some(job) => (job.demand(), (Reverse(job.priority), job.id)),
+            None => {
+                let resources = request.resources.unwrap_or_default();
+                let resources = resources.with_profile(view.fleet.profiles())?.for_job()?;
+                let demand = Demand::new(&resources, None, caller.owner());
+                view.fleet.check_models(&demand)?;
+                (demand, (Reverse(DEFAULT_PRIORITY), JobId::LAST))
+            }
+        };
         let now = accelbus_bus::now();
         Ok(explain(
             &view,

@@ -1,7 +1,9 @@
 //! Puts the planner's reason for a wait into words, with the jobs that are in the way. No I/O.
 
+use std::collections::BTreeSet;
+
 use accelbus_protocol::{
-    Caller, Timestamp,
+    HostName, Caller, Timestamp,
     api::mapper::{Cause, Explanation},
     fit::{Booking, Demand},
     hardware::Host,
@@ -62,19 +64,9 @@ pub fn explain(view: &View, question: &Question) -> Explanation {
     hosts.retain(|host| view.fleet.could_hold(host, demand));
     hosts.sort_by_key(|host| !view.takes_work(&host.name));
     for host in hosts.iter().take(MOST_HOSTS) {
-        match view
-            .availability
-            .get(&host.name)
-            .filter(|state| state.online)
-            .map(|state| &state.sick)
-        {
-            None => reasons.push(format!(
-                "{} could hold it, but is offline: its agent is stopped or silent.",
-                host.name
-            )),
-            Some(Some(fault)) => reasons
-                .push(format!("{} could hold it, but fails its own check: {fault}.", host.name)),
-            Some(None) => reasons.extend(who_holds(view, &plan, question, host, &mut blocked_by)),
+        match trouble(view, host) {
+            Some(trouble) => reasons.push(format!("{} could hold it, but {trouble}.", host.name)),
+            None => reasons.extend(who_holds(view, &plan, question, host, &mut blocked_by)),
         }
     }
     if hosts.len() > MOST_HOSTS {
@@ -90,7 +82,19 @@ pub fn explain(view: &View, question: &Question) -> Explanation {
         )),
     }
     blocked_by.sort();
+    blocked_by.dedup();
     Explanation { cause, reasons, blocked_by }
+}
+
+/// Why `host` takes no work.
+fn trouble(view: &View, host: &Host) -> Option<String> {
+    let state = view.availability.get(&host.name).filter(|state| state.online);
+    match (host.is_open(), &host.reason, state) {
+        (false, Some(reason), _) => Some(format!("is cordoned: {reason}")),
+        (false, None, _) => Some("is cordoned".into()),
+        (true, _, None) => Some("is offline: its agent is stopped or silent".into()),
+        (true, _, Some(state)) => Some(format!("fails its own check: {}", state.sick.as_ref()?)),
+    }
 }
 
 /// What `host` is short of, and who has that.
@@ -104,9 +108,21 @@ fn who_holds(
     let Question { caller, demand, now, .. } = *question;
     let (name, wanted) = (&host.name, demand.amounts);
     let free = plan.room.free_amounts(name).unwrap_or_default();
-    let serves = |uuid: &_| view.fleet.accepted_cards(name, demand).any(|card| card.uuid == *uuid);
+    let fleet = &view.fleet;
+    let serving: Vec<_> =
+        fleet.accepted_gpus(host, demand).chain(fleet.accepted_others(host, demand)).collect();
+    if fleet.choose(host, demand, |card| plan.room.is_up(card)).is_none() {
+        let homes = serving.iter().filter_map(|card| fleet.host(fleet.home_of(card)?));
+        let down = homes.filter_map(|home| Some((&home.name, trouble(view, home)?)));
+        let say = |(home, trouble)| format!("{name} needs an accelerator of {home}, which {trouble}.");
+        return down.take(1).map(say).collect();
+    }
+    let serves = |uuid: &_| serving.iter().any(|card| card.uuid == *uuid);
+    let lacks_cards = fleet.choose(host, demand, |card| plan.room.is_free(card)).is_none();
+    // A remotable card may be held from any host.
+    let is_near = |other: &HostName| lacks_cards || other == name;
     let (lacking, holds): (String, &dyn Fn(&Booking) -> bool) =
-        if plan.room.free_cards(host, demand).count() < demand.gpu_count {
+        if lacks_cards {
             ("the cards".into(), &|booking| booking.accelerators.iter().any(serves))
         } else if free.cpu < wanted.cpu {
             (format!("the cores ({} free)", free.cpu), &|booking| booking.amounts.cpu.0 > 0)
@@ -116,14 +132,17 @@ fn who_holds(
             (format!("all {JOBS_PER_HOST} places for jobs"), &|_| true)
         };
 
-    let withheld = view.availability.get(name).map_or(&[][..], |state| &state.withheld);
-    let lost: Vec<_> = withheld.iter().filter(|lost| holds(&lost.booking)).collect();
-    let holders =
-        view.bookings.get(name).into_iter().flatten().filter(|(_, booking)| holds(booking));
-    let proposed = plan.assignments.iter().filter(|assignment| assignment.host == *name);
-    let holders =
-        holders.map(|(id, _)| *id).chain(proposed.map(|assignment| assignment.attempt.job));
-    let holders: Vec<_> = holders.map(|id| &view.jobs[&id]).collect();
+    let near = view.availability.values().filter(|state| is_near(&state.host));
+    let mut lost: Vec<_> = near.flat_map(|state| &state.withheld).filter(|lost| holds(&lost.booking)).collect();
+    lost.sort_by_key(|lost| lost.attempt);
+    let booked = view.bookings.iter().filter(|(other, _)| is_near(other)).flat_map(|(_, all)| all);
+    let proposed = plan.assignments.iter().filter(|assignment| {
+        let amounts = view.jobs[&assignment.attempt.job].demand.amounts;
+        is_near(&assignment.host) && holds(&Booking { amounts, accelerators: assignment.accelerators.clone() })
+    });
+    let holders = booked.filter(|(_, booking)| holds(booking)).map(|(id, _)| *id);
+    let holders: BTreeSet<_> = holders.chain(proposed.map(|assignment| assignment.attempt.job)).collect();
+    let holders: Vec<_> = holders.iter().map(|id| &view.jobs[id]).collect();
 
     let mut sentences = Vec::new();
     if !holders.is_empty() {

@@ -20,7 +20,7 @@ use accelbus_protocol::{
         inventory::InventoryFeed,
         tracker::{Assign, Assignments, TrackerFeed, Work},
     },
-    hardware::Hardware,
+    item::Change,
 };
 use tokio::{
     sync::{Mutex, mpsc},
@@ -53,7 +53,7 @@ pub async fn start(bus: Bus, folder: PathBuf) -> Result<Service, Error> {
 async fn place(
     bus: Bus,
     view: Arc<Mutex<View>>,
-    mut hardware: mpsc::Receiver<feed::Update<Hardware>>,
+    mut hardware: mpsc::Receiver<feed::Update<Change>>,
     mut work: mpsc::Receiver<feed::Update<Work>>,
 ) {
     let mut unsettled = false;

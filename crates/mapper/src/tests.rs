@@ -4,14 +4,16 @@ use std::collections::HashSet;
 
 use accelbus_bus::feed::Update;
 use accelbus_protocol::{
-    Caller, Timestamp,
+    Caller, ProjectName, Timestamp,
+    people::Owner,
     amount::{Amounts, Mebibytes},
     api::{
         mapper::Explanation,
         tracker::{Availability, JobOutline, Work},
     },
     gpu::{Model, Vendor},
-    hardware::{Accelerator, AcceleratorStatus, Device, Hardware, Host, HostFacts},
+    hardware::{Accelerator, Device, Host, HostFacts},
+    item::{Change, Item},
     job::{JobId, State},
     resources::Resources,
 };
@@ -30,6 +32,11 @@ const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 #[derive(Default)]
 struct Lab {
     view: View,
+    cards: Vec<Accelerator>,
+}
+
+fn news_of<R>(record: R) -> Update<R> {
+    Update { records: vec![record], whole: false, cursor: Default::default() }
 }
 
 impl Lab {
@@ -42,41 +49,49 @@ impl Lab {
                 .unwrap()
                 .usual_size_gb()
                 .map(|gb| Mebibytes::from_gb(gb.into()));
-            Hardware::Accelerator(Accelerator {
-                id: 0,
-                uuid: Uuid::new_v4(),
-                host: Some(name.clone()),
-                device: Device::gpu(Vendor::Nvidia, model, memory, index.to_string(), index),
-                status: AcceleratorStatus::Available,
-                revision: 1,
-                created_at: NOW,
-                updated_at: NOW,
-            })
+            let device = Device::gpu(Vendor::Nvidia, model, memory, index.to_string(), index);
+            Accelerator { host: Some(name.clone()), device, discovered: true, ..Default::default() }
         };
-        let facts = HostFacts {
-            machine: None,
-            cpu: 8.0,
-            memory_mib: Mebibytes(32768),
-            discovery_error: None,
-        };
-        let host =
-            Host { name: name.clone(), facts, revision: 1, created_at: NOW, updated_at: NOW };
-        let records = (0..).zip(models).map(card).chain([Hardware::Host(host)]).collect();
-        self.view.update_hardware(Update::Changes(records));
+        (0..).zip(models).map(card).for_each(|card| self.add(card));
+        let facts = HostFacts { cpu: 8.0, memory_mib: Mebibytes(32768), ..Default::default() };
+        self.put(Item::Host(Host { facts, joined: true, ..Host::new(name.clone(), NOW) }));
         self.set_online(name.as_str(), true);
         self
+    }
+
+    fn put(&mut self, item: Item) {
+        self.view.update_hardware(news_of(Change::Put(item)));
+    }
+
+    fn add(&mut self, card: Accelerator) {
+        let card = Accelerator { id: self.cards.len() as u64, uuid: Uuid::new_v4(), ..card };
+        self.cards.push(card.clone());
+        self.put(Item::Accelerator(card.into()));
+    }
+
+    fn change(&mut self, card: usize, change: impl FnOnce(&mut Accelerator)) {
+        change(&mut self.cards[card]);
+        self.put(Item::Accelerator(self.cards[card].clone().into()));
+    }
+
+    /// Its index stands for its name.
+    fn add_fpga(&mut self, index: u32, capability: &str, host: Option<&str>, remotable: u8) {
+        let (device_type, acc_capability) = ("FPGA".into(), capability.into());
+        let device = Device { device_type, acc_capability, remotable, index: Some(index), ..Default::default() };
+        self.add(Accelerator { host: host.map(|host| host.parse().unwrap()), device, ..Default::default() });
     }
 
     fn set_online(&mut self, host: &str, online: bool) {
         let news =
             Availability { host: host.parse().unwrap(), online, sick: None, withheld: Vec::new() };
-        self.view.update_work(Update::Changes(vec![Work::Availability(news)]));
+        self.view.update_work(news_of(Work::Availability(news)));
     }
 
     fn queue_as(&mut self, resources: Value, change: impl FnOnce(&mut JobOutline)) -> JobId {
         let mut job = JobOutline {
             id: (self.view.jobs.len() as u64 + 2).try_into().unwrap(),
             project: "lab".parse().unwrap(),
+            user: "ann".parse().unwrap(),
             state: State::Queued,
             attempt: 1,
             priority: 128,
@@ -89,7 +104,7 @@ impl Lab {
         };
         change(&mut job);
         let id = job.id;
-        self.view.update_work(Update::Changes(vec![Work::Job(Box::new(job))]));
+        self.view.update_work(news_of(Work::Job(Box::new(job))));
         id
     }
 
@@ -101,9 +116,9 @@ impl Lab {
     fn place(&mut self) -> Vec<String> {
         let mut placed = Vec::new();
         for assignment in plan(&self.view).assignments {
-            let cards = self.view.fleet.cards(&assignment.host).iter();
+            let cards = self.cards.iter();
             let cards = cards.filter(|card| assignment.accelerators.contains(&card.uuid));
-            let indices: Vec<_> = cards.map(|card| card.device.index).collect();
+            let indices: Vec<_> = cards.filter_map(|card| card.device.index).collect();
             placed.push(format!("{} {} {indices:?}", assignment.attempt.job, assignment.host));
             self.view.assume(assignment);
         }
@@ -233,6 +248,83 @@ fn an_offline_host_gets_no_work() {
     );
 }
 
+#[test]
+fn an_owned_card_serves_only_its_owner() {
+    let mut lab = Lab::default().host("a", &["T4", "T4", "T4"]);
+    let [ours, theirs] = ["lab", "other"].map(|name| name.parse::<ProjectName>().unwrap());
+    lab.change(0, |card| card.project_id = Some(theirs.uuid()));
+    lab.change(1, |card| card.user_id = Some(Owner::new(&ours, &"bob".parse().unwrap()).user_id));
+    lab.change(2, |card| card.project_id = Some(ours.uuid()));
+    let never = lab.queue(json!({"gpu": "2"}));
+    lab.queue(json!({"gpu": "1"}));
+    lab.queue(json!({"gpu": "1"}));
+    lab.queue_as(json!({"gpu": "1"}), |job| job.user = "bob".parse().unwrap());
+    assert_eq!(lab.place(), ["3 a [2]", "5 a [1]"]);
+    assert!(lab.why(never).contains("what would serve is owned by another project or user"));
+}
+
+#[test]
+fn a_loose_request_leaves_a_strict_one_the_accelerator_that_it_needs() {
+    let mut lab = Lab::default().host("a", &["T4"]);
+    lab.add_fpga(7, "AES", Some("a"), 0);
+    lab.add_fpga(8, "FFT", Some("a"), 0);
+    let both = json!([{"device_type": "fpga"}, {"acc_capability": "aes"}]);
+    lab.queue(json!({"gpu": "1", "accelerators": both}));
+    let never = lab.queue(json!({"accelerators": [{"acc_capability": "AES", "count": 2}]}));
+    assert_eq!(lab.place(), ["2 a [0, 7, 8]"]);
+    assert!(lab.why(never).contains("no host has 2 x accelerator with AES, or can reach that"));
+}
+
+#[test]
+fn only_a_remotable_accelerator_serves_from_afar_and_one_job_at_a_time() {
+    let mut lab = Lab::default().host("a", &[]).host("b", &[]);
+    for (index, host, remotable) in [(1, Some("b"), 0), (2, None, 0), (3, Some("b"), 1), (4, None, 1)] {
+        lab.add_fpga(index, "AES", host, remotable);
+    }
+    let on = |host| json!({"accelerators": [{"device_type": "FPGA"}], "hosts": [host]});
+    let last = ["a", "a", "b", "b"].map(|host| lab.queue(on(host)))[3];
+    assert_eq!(lab.place(), ["2 a [3]", "3 a [4]", "4 b [1]"]);
+    assert_eq!(lab.why(last), "Job 5 waits for 1 x FPGA and 1 core. Jobs 2, 3 and 4 hold the cards on b.");
+}
+
+#[test]
+fn a_remotable_accelerator_needs_its_own_host_to_be_up() {
+    let mut lab = Lab::default().host("a", &[]).host("b", &[]);
+    lab.add_fpga(1, "AES", Some("b"), 1);
+    lab.set_online("b", false);
+    let job = lab.queue(json!({"accelerators": [{}], "hosts": ["a"]}));
+    assert_eq!(lab.place(), [""; 0]);
+    assert!(lab.why(job).contains("a needs an accelerator of b, which is offline"));
+}
+
+#[test]
+fn a_job_gets_cards_that_can_work_together_and_a_whole_one_if_it_names_the_model() {
+    let mut lab = Lab::default().host("a", &["A100", "A100", "MI100", "A100", "A100", "A100"]);
+    for part in [0, 1] {
+        lab.change(part, |card| {
+            (card.device.partition, card.device.gpu_memory_gb) = (Some("MIG 1g.5gb".into()), Some(5))
+        });
+    }
+    lab.change(2, |card| card.device.vendor_id = "AMD".into());
+    for gpu in ["2", "A100", "1"] {
+        lab.queue(json!({"gpu": gpu}));
+    }
+    assert_eq!(lab.place(), ["2 a [3, 4]", "3 a [5]", "4 a [0]"]);
+}
+
+#[test]
+fn a_label_must_be_on_the_host_or_on_the_cards() {
+    let mut lab = Lab::default().host("a", &["T4", "T4"]).host("b", &["T4"]);
+    let host = lab.view.fleet.host(&"b".parse().unwrap()).unwrap().clone();
+    lab.put(Item::Host(Host { labels: "room=b12".parse().unwrap(), ..host }));
+    lab.change(1, |card| card.labels = "fast".parse().unwrap());
+    lab.queue(json!({"gpu": "1", "labels": {"fast": ""}}));
+    lab.queue(json!({"labels": {"room": "b12"}}));
+    let never = lab.queue(json!({"labels": {"fast": ""}}));
+    assert_eq!(lab.place(), ["2 a [1]", "3 b []"]);
+    assert!(lab.why(never).contains("no host has 1 core, labelled fast. `accelbus hosts`"));
+}
+
 proptest! {
     #[test]
     fn no_plan_over_commits_and_what_it_leaves_fits_nowhere(
@@ -253,14 +345,14 @@ proptest! {
             let (mut used, mut held) = (Amounts::default(), HashSet::new());
             for (id, booking) in view.holders(&host.name) {
                 let demand = &view.jobs[&id].demand;
-                let fitting = view.fleet.accepted_cards(&host.name, demand);
+                let fitting = view.fleet.accepted_gpus(host, demand);
                 prop_assert_eq!(fitting.filter(|card| booking.accelerators.contains(&card.uuid)).count(), demand.gpu_count);
                 prop_assert!(booking.accelerators.iter().all(|card| held.insert(*card)));
                 used = used + booking.amounts;
             }
             prop_assert!(host.capacity().covers(used));
             for demand in view.queues.keys() {
-                let free = view.fleet.accepted_cards(&host.name, demand).filter(|card| !held.contains(&card.uuid));
+                let free = view.fleet.accepted_gpus(host, demand).filter(|card| !held.contains(&card.uuid));
                 prop_assert!(free.count() < demand.gpu_count || !host.capacity().covers(used + demand.amounts));
             }
         }

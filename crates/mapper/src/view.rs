@@ -12,7 +12,8 @@ use accelbus_protocol::{
     HostName, ProjectName, Timestamp,
     api::tracker::{Assignment, Availability, JobOutline, Work},
     fit::{Booking, Demand, Fleet},
-    hardware::Hardware,
+    item::Change,
+    people::Owner,
     job::{AttemptId, JobId, State},
 };
 
@@ -47,23 +48,18 @@ impl View {
         self.has_hardware && self.has_work
     }
 
-    pub fn update_hardware(&mut self, update: Update<Hardware>) {
-        match update {
-            Update::Snapshot(records) => {
-                (self.fleet, self.has_hardware) = (records.into_iter().collect(), true)
-            }
-            Update::Changes(records) => {
-                records.into_iter().for_each(|record| self.fleet.apply(record))
-            }
+    pub fn update_hardware(&mut self, Update { records, whole, .. }: Update<Change>) {
+        if whole {
+            (self.fleet, self.has_hardware) = (Fleet::default(), true);
         }
+        records.into_iter().for_each(|record| self.fleet.apply(record));
     }
 
-    pub fn update_work(&mut self, update: Update<Work>) {
-        if let Update::Snapshot(_) = update {
+    pub fn update_work(&mut self, Update { records, whole, .. }: Update<Work>) {
+        if whole {
             let (fleet, has_hardware) = (std::mem::take(&mut self.fleet), self.has_hardware);
             *self = Self { fleet, has_hardware, has_work: true, ..Self::default() };
         }
-        let (Update::Snapshot(records) | Update::Changes(records)) = update;
         for record in records {
             match record {
                 Work::Job(job) => self.update_job(*job),
@@ -81,6 +77,7 @@ impl View {
 
     pub fn takes_work(&self, host: &HostName) -> bool {
         self.availability.get(host).is_some_and(|host| host.online && host.sick.is_none())
+            && self.fleet.host(host).is_some_and(|host| host.is_open())
     }
 
     /// Who holds what on `host`, lost jobs included.
@@ -96,7 +93,7 @@ impl View {
         if job.state == State::Completed {
             return;
         }
-        let demand = Demand::new(&job.resources, job.stays_on.as_ref());
+        let demand = Demand::new(&job.resources, job.stays_on.as_ref(), Owner::new(&job.project, &job.user));
         let shared = self.queues.get_key_value(&demand).map(|(shared, _)| shared.clone());
         let limit = job.time_limit_ms.map(Duration::from_millis);
         let known = Job {

@@ -20,15 +20,15 @@ use std::{
 use accelbus_bus::{Bus, Server, Service, feed};
 use accelbus_protocol::{
     api::{inventory::InventoryFeed, tracker::TrackerFeed},
-    event::Feed,
-    hardware::Hardware,
+    event::{Cursor, Feed},
+    item::Change,
 };
 use accelbus_store::{
     Database,
     commit::{CommitLoop, Writer},
 };
 use tokio::{
-    sync::{Notify, mpsc, oneshot},
+    sync::{Notify, mpsc, watch},
     time,
 };
 
@@ -64,6 +64,7 @@ pub async fn start(
         CommitLoop::new(TrackerFeed::SERVICE, &database, machine).await?;
     let heartbeat = feed::heartbeat::<TrackerFeed>(bus.clone(), outbox.head());
 
+    let (copied, mut inventory_copied) = watch::channel(Cursor::default());
     let mut server = Server::register(&bus, TrackerFeed::SERVICE).await?;
     let api = api::Api {
         bus: bus.clone(),
@@ -71,40 +72,35 @@ pub async fn start(
         writer: writer.clone(),
         outbox,
         waiters,
+        inventory_copied: inventory_copied.clone(),
         shared_paths,
     };
     api.mount(&mut server).await?;
 
     let mut service = server.start().await;
-    let (hardware, updates) = mpsc::channel(16);
-    let (copied, has_copied) = oneshot::channel();
+    let (inventory, updates) = mpsc::channel(16);
     service.spawn_last(commits.run());
     service.spawn(dispatch::run(bus.clone(), database, orders));
-    service.spawn(feed::follow::<InventoryFeed>(bus.clone(), hardware));
+    service.spawn(feed::follow::<InventoryFeed>(bus.clone(), inventory));
     service.spawn(copy_inventory(updates, writer.clone(), copied));
     service.spawn(tick(bus.clone(), writer));
     service.spawn(heartbeat);
     service.spawn(scrubbing);
     service.spawn(feed::keep_stream(bus));
-    let _ = time::timeout(INVENTORY_PATIENCE, has_copied).await;
+    let _ = time::timeout(INVENTORY_PATIENCE, inventory_copied.changed()).await;
     Ok(service)
 }
 
 async fn copy_inventory(
-    mut updates: mpsc::Receiver<feed::Update<Hardware>>,
+    mut updates: mpsc::Receiver<feed::Update<Change>>,
     writer: Writer<db::Stored>,
-    copied: oneshot::Sender<()>,
+    copied: watch::Sender<Cursor>,
 ) {
-    let mut copied = Some(copied);
-    while let Some(update) = updates.recv().await {
-        let (records, whole) = match update {
-            feed::Update::Snapshot(records) => (records, true),
-            feed::Update::Changes(records) => (records, false),
-        };
-        while writer.apply(Input::Hardware { records: records.clone(), whole }).await.is_err() {
+    while let Some(feed::Update { records, whole, cursor }) = updates.recv().await {
+        while writer.apply(Input::Inventory { records: records.clone(), whole }).await.is_err() {
             time::sleep(TICK).await;
         }
-        drop(copied.take());
+        copied.send_replace(cursor);
     }
 }
 

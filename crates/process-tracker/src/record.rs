@@ -8,7 +8,7 @@ use accelbus_protocol::{
         agent::{Claimant, Tails},
         tracker::{Availability, Submitted},
     },
-    fit::{Booking, Demand},
+    fit::Booking,
     job::{AttemptId, Job},
 };
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,12 @@ impl Digest {
         let hash = sha2::Sha256::digest(content);
         let half = |bytes: &[u8]| bytes.iter().fold(0, |all, &byte| all << 8 | u128::from(byte));
         Self(format!("{:032x}{:032x}", half(&hash[..16]), half(&hash[16..])))
+    }
+}
+
+impl std::fmt::Display for Digest {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
     }
 }
 
@@ -56,13 +62,9 @@ pub struct Receipt {
 }
 
 impl JobRecord {
-    pub fn demand(&self) -> Demand {
-        Demand::new(&self.job.resources, self.job.stays_on.as_ref())
-    }
-
     pub fn booking(&self) -> Booking {
         let accelerators = self.job.accelerators.iter().map(|card| card.uuid).collect();
-        Booking { amounts: self.demand().amounts, accelerators }
+        Booking { amounts: self.job.demand().amounts, accelerators }
     }
 
     pub fn receipt(&self) -> Receipt {

@@ -20,7 +20,7 @@ const DEFAULT_LOST_AFTER_MS: u64 = 3_600_000;
 
 #[derive(Clone, Debug)]
 pub struct Submission {
-    /// Complete but for its id and time, which the loop gives.
+    /// The loop gives it its id and time, and what follows from its profile.
     pub record: JobRecord,
     /// As JSON.
     pub environment: Option<String>,
@@ -40,11 +40,10 @@ impl Submission {
             Some(id) => format!("{}.{}.{id}", caller.project, caller.user),
             None => nonce.to_string(),
         };
-        let resources = request.resources.clone().for_job()?;
+        let resources = request.resources.clone().spelt_out()?;
         let is_shared =
             request.cwd.as_deref().is_some_and(|cwd| is_under(Path::new(cwd), shared_paths));
-        let stays_on =
-            request.submit_host.clone().filter(|_| !is_shared && resources.hosts.is_empty());
+        let stays_on = request.submit_host.clone().filter(|_| !is_shared);
         let environment = (!request.env.is_empty()).then(|| json!(request.env).to_string());
 
         let detail = Detail {
@@ -97,7 +96,7 @@ fn check(request: &SubmitRequest) -> Result<(), Error> {
     check_size("keep_env", &request.keep_env, limits::RESOURCES_BYTES)?;
     check_size("name", &request.name, limits::NAME_BYTES)?;
     check_size("cwd", &request.cwd, limits::TEXT_BYTES)?;
-    check_size("request_id", &request.request_id, limits::TEXT_BYTES)?;
+    limits::check_request_id(request.request_id.as_ref())?;
     check_size("completion_key", &request.completion_key, limits::TEXT_BYTES)?;
 
     if request.command.first().is_none_or(|program| program.trim().is_empty()) {
@@ -127,9 +126,6 @@ fn check(request: &SubmitRequest) -> Result<(), Error> {
             ));
         }
         _ => {}
-    }
-    if request.request_id.as_deref() == Some("") {
-        return Err(Error::field("request_id", "is empty: give a unique text, or leave it out"));
     }
     for (field, span, least) in [
         ("time_limit_ms", request.time_limit_ms, 1),
@@ -196,17 +192,12 @@ mod tests {
     }
 
     #[test]
-    fn a_job_stays_where_it_was_submitted_unless_its_folder_is_shared_or_it_names_hosts() {
-        for (cwd, hosts, stays) in [
-            ("/home/a", json!([]), true),
-            ("/data/a", json!([]), false),
-            ("/database", json!([]), true),
-            ("/data/../home", json!([]), true),
-            ("/home/a", json!(["gpu-2"]), false),
-        ] {
-            let job =
-                submit(json!({"submit_host": "gpu-1", "cwd": cwd, "resources": {"hosts": hosts}}));
-            assert_eq!(job.unwrap().stays_on.is_some(), stays, "{cwd} {hosts}");
+    fn a_job_stays_where_it_was_submitted_unless_its_folder_is_shared() {
+        for (cwd, stays) in
+            [("/home/a", true), ("/data/a", false), ("/database", true), ("/data/../home", true)]
+        {
+            let job = submit(json!({"submit_host": "gpu-1", "cwd": cwd}));
+            assert_eq!(job.unwrap().stays_on.is_some(), stays, "{cwd}");
         }
     }
 }

@@ -143,8 +143,9 @@ pub struct GivenAccelerator {
     pub name: String,
     pub device_type: String,
     pub product_id: String,
-    /// A remotable one may be on another host than the job, or on none.
     pub host: Option<HostName>,
+    /// It is on another host than the job, or on none.
+    pub remote: bool,
     pub device_uuid: Option<String>,
     pub pci_address: Option<String>,
     pub index: Option<u32>,
@@ -155,8 +156,9 @@ pub struct GivenAccelerator {
     pub missing: bool,
 }
 
-impl From<&Accelerator> for GivenAccelerator {
-    fn from(card: &Accelerator) -> Self {
+impl GivenAccelerator {
+    /// For a job on `host`.
+    pub fn new(card: &Accelerator, host: &HostName) -> Self {
         let device = card.device.clone();
         Self {
             uuid: card.uuid,
@@ -164,6 +166,7 @@ impl From<&Accelerator> for GivenAccelerator {
             device_type: device.device_type,
             product_id: device.product_id,
             host: card.host.clone(),
+            remote: card.host.as_ref() != Some(host),
             device_uuid: device.device_uuid,
             pci_address: device.pci_address,
             index: device.index,
@@ -173,12 +176,10 @@ impl From<&Accelerator> for GivenAccelerator {
             missing: false,
         }
     }
-}
 
-impl GivenAccelerator {
-    /// Its `device_uuid`, if it is one that the agent of `host` has found.
-    pub fn found_on(&self, host: &HostName) -> Option<&str> {
-        self.device_uuid.as_deref().filter(|_| self.discovered && self.host.as_ref() == Some(host))
+    /// Its `device_uuid`, if it is one that the job's own agent has found.
+    pub fn found_here(&self) -> Option<&str> {
+        self.device_uuid.as_deref().filter(|_| self.discovered && !self.remote)
     }
 }
 

@@ -16,12 +16,15 @@ pub mod item;
 pub mod job;
 pub mod labels;
 pub mod limits;
+pub mod money;
 pub mod name;
+pub mod offer;
 pub mod operation;
 pub mod people;
 pub mod phrase;
 pub mod profile;
 pub mod resources;
+pub mod sheet;
 
 pub use error::{Error, ErrorCode};
 pub use jiff::Timestamp;

@@ -117,6 +117,28 @@ impl Resources {
         Ok(self)
     }
 
+    /// Checks a request for a machine to rent, and spells out its shorthand.
+    pub fn for_offer(mut self) -> Result<Self, Error> {
+        limits::check_size("resources", &self, limits::RESOURCES_BYTES)?;
+        if let Some(text) = self.gpu.take() {
+            self.merge(shorthand::parse(&text).map_err(|error| error.at("resources.gpu"))?)?;
+        }
+        self.check_amounts()?;
+        let parts = self.gpu_fraction.iter().chain(&self.gpu_slice_gb).count();
+        match (self.gpu_count, parts, self.describes_a_card()) {
+            (Some(0), 0, true) => {
+                return Err(Error::field("resources.gpu_count", "is 0, yet a card is described"));
+            }
+            (None, 0, true) => self.gpu_count = Some(1),
+            (_, 0, _) | (None | Some(1), 1, _) => {}
+            _ => {
+                let complaint = "takes one of `gpu_count`, `gpu_fraction` and `gpu_slice_gb`";
+                return Err(Error::field("resources", complaint));
+            }
+        }
+        Ok(self)
+    }
+
     fn describes_a_card(&self) -> bool {
         !self.gpu_models.is_empty()
             || !self.prefer.is_empty()
@@ -161,6 +183,7 @@ impl Resources {
                         format!("cannot be negative, and is {amount}"),
                     ));
                 }
+                Some(nan) if nan.is_nan() => return Err(Error::field(field, "is not a number")),
                 Some(_) => return Err(Error::field(field, format!("is at most {LARGEST_AMOUNT}"))),
             }
         }

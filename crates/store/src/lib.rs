@@ -4,6 +4,8 @@ pub mod commit;
 mod database;
 pub mod outbox;
 
+use std::collections::BTreeMap;
+
 pub use database::{Database, OpenError};
 use sea_orm::{
     ColumnTrait, QueryFilter, DatabaseTransaction, DbErr, EntityTrait, IdenStatic, IntoActiveModel, Iterable, ModelTrait,
@@ -34,6 +36,27 @@ pub fn from_text<T: serde::de::DeserializeOwned>(text: String) -> Result<T, DbEr
 
 pub fn to_text(value: impl serde::Serialize) -> String {
     serde_json::json!(value).as_str().unwrap_or_default().into()
+}
+
+/// Makes a table whose primary key is text agree with `changes`, in which `None` deletes.
+pub async fn mirror<K: ToString, R, M>(
+    transaction: &DatabaseTransaction,
+    changes: &BTreeMap<K, Option<R>>,
+    row: fn(&K, &R) -> Result<M, DbErr>,
+) -> Result<(), DbErr>
+where
+    M: ModelTrait + IntoActiveModel<<M::Entity as EntityTrait>::ActiveModel>,
+    M::Entity: EntityTrait<Model = M>,
+{
+    let (mut kept, mut gone) = (Vec::new(), Vec::new());
+    for (key, record) in changes {
+        match record {
+            Some(record) => kept.push(row(key, record)?),
+            None => gone.push(key.to_string()),
+        }
+    }
+    delete::<M::Entity, _>(transaction, &gone).await?;
+    upsert(transaction, kept).await
 }
 
 /// Deletes the rows with these primary keys.

@@ -9,6 +9,7 @@ mod gpus;
 mod job_flags;
 mod jobs;
 mod logs;
+mod prices;
 mod run;
 mod serve;
 mod show;
@@ -66,6 +67,18 @@ enum Command {
     /// Print the latest events, and follow new ones
     #[command(after_help = "Example: accelbus events --type job.completed --json")]
     Events(events::Args),
+    /// List machines for rent, cheapest first; needs no broker
+    #[command(after_help = "Example: accelbus offers --gpu 80GB:4")]
+    Offers(prices::offers::Args),
+    /// Give a provider's tier and its estimated price; needs no broker
+    #[command(after_help = "Example: accelbus map --memory 80G --gpu 2")]
+    Map(prices::map::Args),
+    /// Manage the catalogs that offers come from
+    #[command(subcommand, after_help = "Example: accelbus catalog sync")]
+    Catalog(prices::catalog::Command),
+    /// Manage the tiers that `map` uses
+    #[command(subcommand, after_help = "Example: accelbus tiers set acme tiers.csv")]
+    Tiers(prices::tiers::Command),
     /// List this machine's cards; needs no broker
     #[command(
         after_help = "Example: nvidia-smi -q -x > gpus.xml; accelbus discover --gpus-from gpus.xml"
@@ -106,6 +119,10 @@ impl Cli {
             Command::Gpus(args) => gpus::run(args, &target.connect().await?).await,
             Command::Why(args) => why::run(args, &target.connect().await?).await,
             Command::Events(args) => events::run(args, &target.connect().await?).await,
+            Command::Offers(args) => prices::offers::run(args, target).await,
+            Command::Map(args) => prices::map::run(args, target).await,
+            Command::Catalog(command) => prices::catalog::run(command, target).await,
+            Command::Tiers(command) => prices::tiers::run(command, target).await,
             Command::Discover(args) => discover::run(args).await,
             Command::Demo => demo::run().await,
             Command::Up(args) => up::run(args).await,

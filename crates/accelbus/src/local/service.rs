@@ -98,6 +98,6 @@ pub async fn start(
             accelbus_process_tracker::start(bus, &database.map_or_else(local, Ok)?, shared_paths)
                 .await?
         }
-        Kind::Mapper => accelbus_mapper::start(bus).await?,
+        Kind::Mapper => accelbus_mapper::start(bus, home.path().join("mapper/prices")).await?,
     })
 }

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use accelbus_protocol::{
     Timestamp,
     api::agent::{Ending, Progress, Report, Start},
-    job::AttemptId,
+    job::{AttemptId, GivenAccelerator},
 };
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,7 @@ const MOST_PER_REPORT: usize = 48;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
+    /// The `device_uuid` of each accelerator that it holds or, for one without, its record's UUID.
     pub devices: Vec<String>,
     pub grace_ms: u64,
     /// `None` while it waits for a keeper. Only an entry with one is in the journal.
@@ -79,15 +80,19 @@ impl Attempts {
         {
             return;
         }
+        let name = |given: &GivenAccelerator| {
+            given.found_here().map_or_else(|| given.uuid.to_string(), Into::into)
+        };
+        let devices: Vec<_> = start.accelerators.iter().map(name).collect();
         // The tracker's ledger should make this impossible. This guard does not rely on it.
         let clash = self.entries.iter().filter(|(_, entry)| !entry.is_over()).find_map(
             |(holder, entry)| {
-                let card = entry.devices.iter().find(|card| start.devices.contains(card))?;
+                let card = entry.devices.iter().find(|card| devices.contains(card))?;
                 Some(format!("card {card} is held by job {}", holder.job))
             },
         );
         let entry =
-            Entry { devices: start.devices.clone(), grace_ms: start.grace_ms, ..Entry::default() };
+            Entry { devices, grace_ms: start.grace_ms, ..Entry::default() };
         self.entries.insert(id, entry);
         match clash {
             Some(message) => self.end(id, Ending::BadHost { message }),

@@ -1,3 +1,4 @@
+use accelbus_protocol::hardware::{Accelerator, Device};
 use uuid::Uuid;
 
 use super::*;
@@ -9,13 +10,16 @@ fn id(job: u64) -> AttemptId {
 }
 
 fn start(job: u64, card: &str) -> Start {
-    let (command, devices) = (vec!["true".into()], vec![card.into()]);
+    let device = Device { device_uuid: Some(card.into()), ..Default::default() };
+    let host = "gpu-1".parse().unwrap();
+    let card = Accelerator { device, discovered: true, host: Some(host), ..Default::default() };
     Start {
         id: id(job),
-        command,
+        command: vec!["true".into()],
         cwd: None,
         env: BTreeMap::new(),
-        devices,
+        accelerators: vec![GivenAccelerator::new(&card, card.host.as_ref().unwrap())],
+        account: None,
         time_limit_ms: None,
         grace_ms: 0,
     }

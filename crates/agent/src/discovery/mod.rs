@@ -1,81 +1,177 @@
-//! Finds what a machine has.
+//! Finds what a machine has: NVIDIA cards through `nvidia-smi`, AMD cards through the kernel's KFD
+//! topology, and all else on the PCI bus. Every search asks all three.
 
+mod amd;
 mod nvidia;
 mod offer;
+mod pci;
 mod simulated;
-mod smi;
+#[cfg(test)]
+mod tests;
 
-use std::{io, path::PathBuf, sync::Arc};
+use std::{io, path::PathBuf, time::Duration};
 
-use accelbus_protocol::{HostName, hardware::Device};
+use accelbus_protocol::{
+    HostName,
+    api::inventory::Probe,
+    gpu::{Model, Vendor},
+    hardware::{AcceleratorStatus, Device, Sighting},
+    limits::ACCELERATORS_PER_HOST,
+};
 pub use offer::Offer;
 pub use simulated::Simulation;
 
-#[derive(Debug, thiserror::Error)]
-pub enum DiscoveryError {
-    #[error("cannot read {0}: {1}")]
-    File(PathBuf, io::Error),
-    #[error("{0} is not the output of `nvidia-smi -q -x`: {1}")]
-    Content(PathBuf, String),
-    #[error("nvidia-smi failed: {0}")]
-    Probe(String),
+/// What one probe has found.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Findings {
+    devices: Vec<Device>,
+    /// The PCI addresses that it speaks for, those of cards that it leaves out included.
+    addresses: Vec<String>,
+    in_use: Vec<String>,
+    notes: Vec<String>,
+    has_doubtful_indices: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Found {
-    /// The cards that can be given to jobs, in PCI order.
-    pub devices: Arc<[Device]>,
-    /// The `device_uuid` of each card on which a process computes.
+    /// Where a probe has failed, with what it found the last time that it did not.
+    pub devices: Vec<Sighting>,
+    /// The `device_uuid` of each NVIDIA card on which a process computes.
     pub in_use: Vec<String>,
-    /// Why a card was left out.
+    /// Why a card was left out, or cannot be used.
     pub notes: Vec<String>,
+    pub failures: Vec<(Probe, String)>,
+    /// CUDA may not count the NVIDIA cards as `index` does, so jobs must be told UUIDs.
+    pub has_doubtful_indices: bool,
 }
 
-pub struct Discovery(Source);
+impl Found {
+    /// The one with this `device_uuid`, if it can be given to a job.
+    pub fn usable(&self, device_uuid: &str) -> Option<&Device> {
+        self.all_usable().find(|device| device.device_uuid.as_deref() == Some(device_uuid))
+    }
 
-enum Source {
-    Smi(smi::Smi),
-    File(PathBuf),
-    Simulated(Found),
+    pub fn all_usable(&self) -> impl Iterator<Item = &Device> {
+        let usable = self.devices.iter().filter(|it| it.status == AcceleratorStatus::Available);
+        usable.map(|sighting| &sighting.device)
+    }
+
+    pub fn error(&self) -> Option<String> {
+        let causes: Vec<_> = self.failures.iter().map(|(_, cause)| cause.as_str()).collect();
+        Some(causes.join("; ")).filter(|all| !all.is_empty())
+    }
+}
+
+enum Gpus {
+    Smi(nvidia::Smi),
+    Files(Vec<PathBuf>),
+    Simulated(Vec<Device>),
+}
+
+pub struct Discovery {
+    gpus: Gpus,
+    /// What stands for `/sys`, if anything does.
+    sysfs: Option<PathBuf>,
+    /// From each probe's last success.
+    nvidia: Findings,
+    amd: Findings,
+    bus: Vec<pci::Function>,
 }
 
 impl Discovery {
-    /// Asks `nvidia-smi`. A machine without it has no cards.
     pub fn of_this_machine() -> Self {
-        Self(Source::Smi(smi::Smi::default()))
+        Self::new(Gpus::Smi(nvidia::Smi::default())).with_sysfs("/sys".into())
     }
 
-    /// Reads saved output of `nvidia-smi -q -x`.
-    pub fn from_file(path: PathBuf) -> Self {
-        Self(Source::File(path))
+    /// Reads saved output of `nvidia-smi`: that of `-q -x`, of `--query-gpu` or of `-L`.
+    pub fn from_files(paths: Vec<PathBuf>) -> Self {
+        Self::new(Gpus::Files(paths))
     }
 
     pub fn simulated(simulation: &Simulation, host: &HostName) -> Self {
-        Self(Source::Simulated(Found {
-            devices: simulation.devices(host).into(),
-            ..Found::default()
-        }))
+        Self::new(Gpus::Simulated(simulation.devices(host)))
     }
 
-    /// An error is not "no GPUs": what was known before still stands.
-    pub async fn search(&mut self) -> Result<Found, DiscoveryError> {
-        let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
-        let parse = |xml: &[u8]| nvidia::parse(&String::from_utf8_lossy(xml), visible.as_deref());
-        match &mut self.0 {
-            Source::Simulated(found) => Ok(found.clone()),
-            Source::Smi(smi) => match smi.query().await.map_err(DiscoveryError::Probe)? {
-                Some(xml) => parse(&xml).map_err(DiscoveryError::Probe),
-                None => Ok(Found::default()),
-            },
-            Source::File(path) => {
-                let xml = tokio::fs::read(&path)
-                    .await
-                    .map_err(|error| DiscoveryError::File(path.clone(), error))?;
-                let found =
-                    parse(&xml).map_err(|cause| DiscoveryError::Content(path.clone(), cause))?;
-                // The processes in a saved file ended long ago.
-                Ok(Found { in_use: Vec::new(), ..found })
+    fn new(gpus: Gpus) -> Self {
+        let (nvidia, amd, bus) = Default::default();
+        Self { gpus, sysfs: None, nvidia, amd, bus }
+    }
+
+    pub fn with_sysfs(self, root: PathBuf) -> Self {
+        Self { sysfs: Some(root), ..self }
+    }
+
+    /// How often a search is worth its cost. `nvidia-smi` can take seconds.
+    pub fn usual_pause(&self) -> Duration {
+        Duration::from_secs(if let Gpus::Smi(_) = self.gpus { 10 } else { 2 })
+    }
+
+    pub async fn search(&mut self) -> Found {
+        let mut failures = Vec::new();
+        let mut failed = |probe, cause| failures.push((probe, cause));
+        if let Some(root) = self.sysfs.clone() {
+            // A read of sysfs can wait on a driver that is in trouble.
+            let read = move || (pci::read(&root), amd::read(&root, visible("ROCR_VISIBLE_DEVICES")));
+            let (bus, amd) = tokio::task::spawn_blocking(read).await.expect("it does not panic");
+            let unreadable = |error: io::Error| format!("cannot read sysfs: {error}");
+            bus.map(|bus| self.bus = bus).map_err(unreadable).unwrap_or_else(|cause| failed(Probe::Pci, cause));
+            amd.map(|amd| self.amd = amd).map_err(unreadable).unwrap_or_else(|cause| failed(Probe::Amd, cause));
+        }
+        let visible = visible("CUDA_VISIBLE_DEVICES");
+        let nvidia = match &mut self.gpus {
+            Gpus::Simulated(devices) => Ok(Findings { devices: devices.clone(), ..Default::default() }),
+            Gpus::Files(paths) => nvidia::read_files(paths, visible).await,
+            Gpus::Smi(smi) => {
+                let on_the_bus = self.bus.iter().filter(|it| it.is_gpu_of(Vendor::Nvidia));
+                let addresses = on_the_bus.map(|it| &it.address).chain(&self.nvidia.addresses);
+                nvidia::probe(smi, addresses.cloned().collect(), visible).await
+            }
+        };
+        nvidia.map(|nvidia| self.nvidia = nvidia).unwrap_or_else(|cause| failed(Probe::Nvidia, cause));
+        Found { failures, ..self.combine() }
+    }
+
+    fn combine(&self) -> Found {
+        let drivers = [&self.nvidia, &self.amd];
+        let available = |device| Sighting { device, status: AcceleratorStatus::Available };
+        let mut found = Found {
+            devices: drivers.iter().flat_map(|it| it.devices.clone()).map(available).collect(),
+            notes: drivers.iter().flat_map(|it| it.notes.clone()).collect(),
+            in_use: self.nvidia.in_use.clone(),
+            has_doubtful_indices: self.nvidia.has_doubtful_indices,
+            failures: Vec::new(),
+        };
+        let is_claimed = |address: &String| drivers.iter().any(|it| it.addresses.contains(address));
+        for sighting in pci::accelerators(&self.bus) {
+            let address = sighting.device.pci_address.clone().unwrap_or_default();
+            if !is_claimed(&address) {
+                if sighting.status == AcceleratorStatus::NoDriver {
+                    let name = &sighting.device.name;
+                    found.notes.push(format!("the {name} at {address} gets no work, since no driver offers it"));
+                }
+                found.devices.push(sighting);
             }
         }
+        if found.devices.len() > ACCELERATORS_PER_HOST {
+            found.devices.truncate(ACCELERATORS_PER_HOST);
+            found.notes.push(format!("only the first {ACCELERATORS_PER_HOST} accelerators are offered"));
+        }
+        found
     }
+}
+
+/// The entries of the agent's own visibility variable, which limit the cards that it offers.
+fn visible(variable: &str) -> Option<Vec<String>> {
+    Some(std::env::var(variable).ok()?.split(',').map(|entry| entry.trim().into()).collect())
+}
+
+fn is_visible(visible: Option<&Vec<String>>, index: u32, uuid: &str) -> bool {
+    let names_it = |entry: &String| entry.parse() == Ok(index) || (entry.len() > 4 && uuid.starts_with(entry));
+    visible.is_none_or(|entries| entries.iter().any(names_it))
+}
+
+/// Where a card reports no memory, its name may leave no doubt of its size.
+fn size_by_name(name: &str) -> Option<u32> {
+    let [size] = *name.parse::<Model>().ok()?.sizes_gb() else { return None };
+    Some(size)
 }

@@ -80,7 +80,7 @@ mod tests {
         let simulation: Simulation = "a100:80GB:2,MI300X".parse().unwrap();
         let cards = simulation.devices(&"a".parse().unwrap());
         let seen: Vec<_> =
-            cards.iter().map(|card| (card.index, card.name.as_str(), card.gpu_memory_gb)).collect();
+            cards.iter().map(|card| (card.index.unwrap(), card.name.as_str(), card.gpu_memory_gb)).collect();
         let a100 = "A100 (simulated)";
         assert_eq!(
             seen,

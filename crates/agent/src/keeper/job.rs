@@ -1,26 +1,24 @@
 //! One job under a keeper: starting it, stopping it, and seeing its last process end.
 
 use std::{
-    fs, io,
-    os::unix::process::CommandExt,
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::{PermissionsExt, fchown, lchown},
     path::PathBuf,
-    process::{Command, Stdio},
     time::Duration,
 };
 
 use accelbus_protocol::{
     api::agent::{Ending, Exit, StopCause, Tails},
-    job::{AttemptId, StartError},
-    phrase::quoted,
+    job::AttemptId,
 };
 use rustix::{
-    fs::Access,
     io::Errno,
     process::{Pid, Signal, WaitOptions, WaitStatus},
 };
 use tokio::time::{self, Instant};
 
-use super::{output::Output, processes, wire::Launch};
+use super::{output::Output, processes, spawn::spawn, wire::Launch};
 
 /// How often KILL is sent again, to catch what was forked meanwhile.
 const KILL_EVERY: Duration = Duration::from_millis(50);
@@ -42,28 +40,27 @@ pub struct Job {
 
 impl Job {
     pub fn start(launch: Launch) -> Result<Self, Ending> {
-        let program = find_program(&launch)?;
         let bad_host = |what, error: io::Error| Ending::BadHost {
-            message: format!("cannot make {what}: {error}"),
+            message: format!("cannot {what}: {error}"),
         };
-        let (stdout, stdout_end) =
-            Output::new(launch.stdout).map_err(|error| bad_host("a pipe", error))?;
-        let (stderr, stderr_end) =
-            Output::new(launch.stderr).map_err(|error| bad_host("a pipe", error))?;
-        fs::create_dir_all(&launch.output).map_err(|error| bad_host("the output folder", error))?;
-
-        let mut command = Command::new(program);
-        command.arg0(&launch.command[0]).args(&launch.command[1..]).env_clear().envs(launch.env);
-        command
-            .current_dir(launch.cwd)
-            .process_group(0)
-            .stdin(Stdio::null())
-            .stdout(stdout_end)
-            .stderr(stderr_end);
-        let child = command.spawn().map_err(|error| {
-            let _ = fs::remove_dir(&launch.output);
-            blame(&launch.command[0], &error)
-        })?;
+        let pipe = |log| Output::new(log).map_err(|error| bad_host("make a pipe", error));
+        let ((stdout, stdout_end), (stderr, stderr_end)) = (pipe(launch.stdout.clone())?, pipe(launch.stderr.clone())?);
+        fs::create_dir_all(&launch.output).map_err(|error| bad_host("make the output folder", error))?;
+        let child = match &launch.account {
+            None => spawn(&launch, stdout_end, stderr_end),
+            Some(account) => {
+                let (uid, gid) = (Some(account.uid), Some(account.gid));
+                // Without the pipes, it could not open /dev/stdout.
+                let handed_over = fchown(&stdout_end, uid, gid)
+                    .and_then(|()| fchown(&stderr_end, uid, gid))
+                    .and_then(|()| fs::set_permissions(&launch.output, Permissions::from_mode(0o700)))
+                    .and_then(|()| lchown(&launch.output, uid, gid));
+                handed_over
+                    .and_then(|()| account.act(|| spawn(&launch, stdout_end, stderr_end)))
+                    .unwrap_or_else(|error| Err(bad_host("act as the job's account", error)))
+            }
+        };
+        let child = child.inspect_err(|_| _ = fs::remove_dir(&launch.output))?;
         Ok(Self {
             id: launch.id,
             main: Pid::from_child(&child),
@@ -97,6 +94,12 @@ impl Job {
     pub fn stop_if(&mut self, id: AttemptId) {
         if id == self.id {
             self.stop(Some(StopCause::Ordered));
+        }
+    }
+
+    pub fn tell_if(&mut self, id: AttemptId, text: &str) {
+        if id == self.id {
+            self.stderr.keep(format!("accelbus: {text}\n").as_bytes());
         }
     }
 
@@ -156,61 +159,3 @@ impl Job {
     }
 }
 
-/// A failed `exec` does not say whether the folder or the program was missing, so both are looked for
-/// first.
-fn find_program(launch: &Launch) -> Result<PathBuf, Ending> {
-    let bad = |error, message| Err(Ending::BadJob { error, message });
-    let folder = quoted(&launch.cwd.to_string_lossy());
-    match rustix::fs::access(launch.cwd.join("."), Access::EXEC_OK) {
-        Ok(()) => {}
-        Err(Errno::NOENT) => {
-            return bad(StartError::BadFolder, format!("the folder {folder} does not exist"));
-        }
-        Err(error) => {
-            return bad(
-                StartError::BadFolder,
-                format!("cannot enter the folder {folder}: {error}"),
-            );
-        }
-    }
-    let name = launch.command.first().map_or("", String::as_str);
-    let hint = if name.contains(' ') { "; for a shell's command line, use `sh -c`" } else { "" };
-    let found = match name.contains('/') {
-        true => Some(launch.cwd.join(name)).filter(|path| path.exists()),
-        false => which::which_in(name, launch.env.get("PATH"), &launch.cwd).ok(),
-    };
-    let place = match name {
-        _ if name.starts_with('/') => String::new(),
-        _ if name.contains('/') => format!(" in {folder}"),
-        _ => " on the job's PATH".into(),
-    };
-    found.map_or_else(
-        || {
-            bad(
-                StartError::ProgramNotFound,
-                format!("the program {} was not found{place}{hint}", quoted(name)),
-            )
-        },
-        Ok,
-    )
-}
-
-fn blame(program: &str, error: &io::Error) -> Ending {
-    let cause = match Errno::from_io_error(error) {
-        Some(Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE) => {
-            return Ending::BadHost { message: format!("cannot start a process: {error}") };
-        }
-        Some(Errno::ACCESS) => "it is not an executable file; try chmod +x".into(),
-        Some(Errno::NOEXEC) => {
-            "it is neither a binary for this machine nor a script with a #! line".into()
-        }
-        Some(Errno::NOENT) => {
-            "the interpreter that it names is missing; check its #! line, and its line ends".into()
-        }
-        _ => error.to_string(),
-    };
-    Ending::BadJob {
-        error: StartError::CannotExecute,
-        message: format!("cannot execute {}: {cause}", quoted(program)),
-    }
-}

@@ -9,6 +9,7 @@ pub(crate) mod cgroup;
 mod job;
 mod output;
 pub(crate) mod processes;
+mod spawn;
 pub(crate) mod wire;
 
 use std::{
@@ -145,6 +146,7 @@ impl Keeper {
                 () = job.tend() => {}
                 heard = request => match heard {
                     Heard::Request(Some(Request::Stop(id))) => job.stop_if(id),
+                    Heard::Request(Some(Request::Tell(id, text))) => job.tell_if(id, &text),
                     Heard::Request(Some(_)) => {}
                     Heard::Request(None) => self.agent = None,
                     Heard::Caller(stream) => {

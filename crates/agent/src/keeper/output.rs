@@ -70,7 +70,7 @@ impl Output {
     }
 
     /// After a failed write the job goes on, and only the tail is kept.
-    fn keep(&mut self, data: &[u8]) {
+    pub fn keep(&mut self, data: &[u8]) {
         if self.error.is_none() {
             self.error = self.write(data).err();
         }

@@ -19,6 +19,8 @@ use tokio::{
     },
 };
 
+use crate::account::Account;
+
 /// Tells an agent which requests the keeper understands.
 pub const VERSION: u32 = 1;
 
@@ -37,6 +39,8 @@ pub fn socket_name(id: KeeperId) -> String {
 pub enum Request {
     Run(Box<Launch>),
     Stop(AttemptId),
+    /// A line for the job's standard error.
+    Tell(AttemptId, String),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,6 +50,8 @@ pub struct Launch {
     pub cwd: PathBuf,
     /// All of it: nothing is inherited.
     pub env: BTreeMap<String, String>,
+    /// `None` is the keeper's own.
+    pub account: Option<Account>,
     pub output: PathBuf,
     pub stdout: PathBuf,
     pub stderr: PathBuf,

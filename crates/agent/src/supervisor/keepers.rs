@@ -19,13 +19,13 @@ impl Supervisor {
             && let Some(start) = self.attempts.next_waiting()
         {
             let id = start.id;
-            match self.launcher.prepare(start, &self.checks.cards()) {
+            match self.launcher.prepare(start, &self.checks.found()) {
                 Ok(launch) => {
                     let keeper = self.pool.take_ready();
                     self.attempts.hand_over(id, keeper, self.folder.boot());
                     launches.push((keeper, launch));
                 }
-                Err(message) => self.attempts.end(id, Ending::BadHost { message }),
+                Err(ending) => self.attempts.end(id, ending),
             }
         }
 

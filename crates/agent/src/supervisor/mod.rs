@@ -59,22 +59,27 @@ pub struct Supervisor {
     events: mpsc::UnboundedSender<Event>,
 }
 
+/// What the loop drives.
+pub struct Parts {
+    pub folder: Folder,
+    pub journal: Journal,
+    pub pool: Pool,
+    pub launcher: Launcher,
+    pub checks: Checks,
+    pub link: Link,
+}
+
 impl Supervisor {
     pub fn new(
-        folder: Folder,
-        journal: Journal,
+        Parts { folder, journal, mut pool, launcher, checks, link }: Parts,
         entries: BTreeMap<AttemptId, Entry>,
-        link: Link,
-        checks: Checks,
-        use_cgroups: bool,
         events: mpsc::UnboundedSender<Event>,
     ) -> Result<Self, Error> {
-        let mut pool = Pool::new(folder.clone(), use_cgroups, events.clone());
         let kept = entries.values().filter(|entry| !entry.is_over());
         pool.adopt(kept.filter_map(|entry| entry.keeper))
             .map_err(|error| Error::File(folder.keepers(), error))?;
         Ok(Self {
-            launcher: Launcher::new(folder.clone()),
+            launcher,
             reports: Reports::new(link, events.clone()),
             attempts: Attempts::new(entries),
             strays: HashMap::new(),
@@ -152,6 +157,10 @@ impl Supervisor {
                 None => {}
             },
             Action::Account(id) => self.attempts.on_account(id),
+            Action::Tell(id, text) => {
+                let keeper = self.attempts.entries().get(&id).and_then(|entry| entry.keeper);
+                keeper.into_iter().for_each(|keeper| self.pool.send(keeper, Request::Tell(id, text.clone())));
+            }
             Action::List => self.reports.list(),
         }
     }

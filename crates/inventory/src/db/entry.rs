@@ -18,3 +18,7 @@ pub struct Model {
 pub enum Relation {}
 
 impl ActiveModelBehavior for ActiveModel {}
+
+pub fn row(name: &impl ToString, record: &impl serde::Serialize) -> Result<Model, DbErr> {
+    Ok(Model { name: name.to_string(), record: accelbus_store::to_json(record)? })
+}

@@ -15,7 +15,7 @@ use accelbus_protocol::{
 use accelbus_store::{
     Database,
     commit::{Machine, Step},
-    delete, from_json, to_json, upsert,
+    delete, from_json, mirror, upsert,
 };
 pub use migration::Migrator;
 use sea_orm::{
@@ -75,20 +75,12 @@ impl Machine for Stored {
         let cards = changes.cards.values().flatten().map(accelerator::row);
         upsert(transaction, cards.collect::<Result<Vec<_>, _>>()?).await?;
 
-        let items = changes.items.iter().map(|(key, item)| (key.to_string(), item.as_ref().map(to_json)));
-        let receipts = changes.receipts.iter().map(|(key, receipt)| {
-            (format!("{}{key}", entry::RECEIPT), receipt.as_ref().map(to_json))
-        });
-        let last_id = changes.last_id.map(|id| (entry::LAST_ID.into(), Some(to_json(&id))));
-        let (mut kept, mut gone) = (Vec::new(), Vec::new());
-        for (name, record) in items.chain(receipts).chain(last_id) {
-            match record.transpose()? {
-                Some(record) => kept.push(entry::Model { name, record }),
-                None => gone.push(name),
-            }
-        }
-        delete::<entry::Entity, _>(transaction, &gone).await?;
-        upsert(transaction, kept).await
+        mirror(transaction, &changes.items, entry::row).await?;
+        let receipts = changes.receipts.iter();
+        let receipts = receipts.map(|(key, receipt)| (format!("{}{key}", entry::RECEIPT), receipt.as_ref()));
+        mirror(transaction, &receipts.collect(), entry::row).await?;
+        let last_id = changes.last_id.map(|id| entry::row(&entry::LAST_ID, &id));
+        upsert(transaction, last_id.transpose()?).await
     }
 
     async fn committed(&mut self, _: Changes, events: Vec<Sealed>) {

@@ -15,7 +15,7 @@ use crate::view::View;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     NeverFits(Misfit),
-    /// Every host that could hold it is offline or sick.
+    /// Every host that could hold it is offline, sick or cordoned, or the home of a remote card is.
     HostsDown,
     /// Other jobs hold what it needs.
     Busy,
@@ -36,41 +36,41 @@ pub struct Room<'a> {
 impl<'a> Room<'a> {
     pub fn new(view: &'a View) -> Self {
         let mut room = Self { view, free: HashMap::new(), held: HashSet::new() };
+        // Every host's, since a job on one that is down may hold a remotable card of another.
+        for name in view.availability.keys().chain(view.bookings.keys()) {
+            room.held.extend(view.holders(name).flat_map(|(_, booking)| &booking.accelerators));
+        }
         for host in view.fleet.hosts().filter(|host| view.takes_work(&host.name)) {
-            let mut free = host.capacity();
-            for (_, booking) in view.holders(&host.name) {
-                free = free - booking.amounts;
-                room.held.extend(&booking.accelerators);
-            }
-            room.free.insert(&host.name, free);
+            let booked = view.holders(&host.name).map(|(_, booking)| booking.amounts);
+            room.free.insert(&host.name, booked.fold(host.capacity(), |free, booked| free - booked));
         }
         room
     }
 
-    /// The best place has the most preferred cards, then the smallest that serve, and is then on the
-    /// fullest host, which keeps large cards and whole hosts for the jobs that need them.
+    /// The best place has the most preferred cards, then the smallest that serve, then the fewest
+    /// remote ones, and is then on the fullest host, which keeps large cards and whole hosts for the jobs that need them.
     pub fn find(&self, demand: &Demand) -> Result<Place<'a>, Reason> {
         let fleet = &self.view.fleet;
         let hosts = fleet.allowed_hosts(demand);
         let places = hosts.iter().filter_map(|&host| {
             let free = self.free_amounts(&host.name).filter(|free| free.covers(demand.amounts))?;
-            let mut cards: Vec<_> = self.free_cards(host, demand).collect();
-            cards.sort_by_key(|card| cost(card, demand));
-            let cards = cards.get(..demand.gpu_count)?;
-            let dearest = cards.last().map(|card| cost(card, demand));
-            let idle_cards =
-                fleet.cards(&host.name).iter().filter(|card| !self.held.contains(&card.uuid));
+            let cards = fleet.choose(host, demand, |card| self.is_free(card))?;
+            let dearest = cards[..demand.gpu_count].last().map(|card| demand.cost(&card.device));
+            let remote = cards.iter().filter(|card| card.host.as_ref() != Some(&host.name));
+            let idle = fleet.gpus(&host.name).filter(|card| !self.held.contains(&card.uuid));
             let accelerators = cards.iter().map(|card| card.uuid).collect();
-            Some((
-                (dearest, idle_cards.count(), free.cpu),
-                Place { host: &host.name, accelerators },
-            ))
+            let score = (dearest, remote.count(), idle.count(), free.cpu);
+            Some((score, Place { host: &host.name, accelerators }))
         });
         if let Some((_, place)) = places.min_by_key(|(score, _)| *score) {
             return Ok(place);
         }
         let is_up =
-            |host: &&Host| self.view.takes_work(&host.name) && fleet.could_hold(host, demand);
+|host: &&Host| {
+            self.view.takes_work(&host.name)
+                && host.capacity().covers(demand.amounts)
+                && fleet.choose(host, demand, |card| self.is_up(card)).is_some()
+        };
         Err(match hosts.iter().any(is_up) {
             true => Reason::Busy,
             false => Misfit::find(fleet, demand).map_or(Reason::HostsDown, Reason::NeverFits),
@@ -86,17 +86,11 @@ impl<'a> Room<'a> {
         self.free.get(host).copied()
     }
 
-    pub fn free_cards(
-        &self,
-        host: &Host,
-        demand: &Demand,
-    ) -> impl Iterator<Item = &'a Accelerator> {
-        let cards = self.view.fleet.cards(&host.name).iter();
-        cards.filter(|card| !self.held.contains(&card.uuid) && demand.accepts(&card.device))
+    pub fn is_free(&self, card: &Accelerator) -> bool {
+        !self.held.contains(&card.uuid) && self.is_up(card)
     }
-}
 
-fn cost(card: &Accelerator, demand: &Demand) -> (usize, Option<u32>) {
-    let preferred = demand.prefer.iter().position(|model| model.matches(&card.device));
-    (preferred.unwrap_or(usize::MAX), card.device.gpu_memory_gb)
+    pub fn is_up(&self, card: &Accelerator) -> bool {
+        self.view.fleet.home_of(card).is_none_or(|home| self.free.contains_key(home))
+    }
 }

@@ -1,6 +1,7 @@
 //! Turns messages into inputs of the commit loop, or into queries.
 
 mod agents;
+mod holders;
 mod jobs;
 mod logs;
 mod snapshot;
@@ -12,8 +13,10 @@ use accelbus_bus::{Bus, Server};
 use accelbus_protocol::{
     Caller, Error,
     api::{agent, tracker::*},
+    event::Cursor,
 };
 use accelbus_store::{Database, commit::Writer, outbox::Outbox};
+use tokio::sync::watch;
 
 use crate::{
     db,
@@ -27,6 +30,8 @@ pub struct Api {
     pub writer: Writer<db::Stored>,
     pub outbox: Outbox,
     pub waiters: Waiters,
+    /// How far the committed copy of the inventory goes.
+    pub inventory_copied: watch::Receiver<Cursor>,
     pub shared_paths: Vec<PathBuf>,
 }
 
@@ -41,12 +46,14 @@ impl Api {
         server.handle::<WaitMany, _, _>(api, Self::wait_many).await?;
         server.handle::<Logs, _, _>(api, Self::logs).await?;
         server.handle::<ListAvailability, _, _>(api, Self::list_availability).await?;
+        server.handle::<ListHolders, _, _>(api, Self::list_holders).await?;
         server.handle::<Events, _, _>(api, Self::events).await?;
 
         server.handle::<agent::Claim, _, _>(api, Self::claim).await?;
         server.handle::<agent::SendReport, _, _>(api, Self::report).await?;
 
         server.handle::<Assign, _, _>(api, Self::assign).await?;
+        server.handle::<Settle, _, _>(api, Self::settle).await?;
         server.handle::<Snapshot, _, _>(api, Self::snapshot).await?;
         server.handle::<Inspect, _, _>(api, |api, (), id| api.get(Caller::admin(), id)).await?;
         server

@@ -46,7 +46,7 @@ impl MigrationTrait for CreateJobs {
 
         for (table, key, value) in [
             ("host", "name", "record"),
-            ("hardware", "name", "record"),
+            ("inventory", "name", "record"),
             ("environment", "digest", "variables"),
         ] {
             manager

@@ -9,14 +9,14 @@ use std::sync::Arc;
 use accelbus_bus::Bus;
 use accelbus_protocol::{Error, event::Sealed, fit::Fleet, job::JobId};
 use accelbus_store::{
-    Database, ROWS_PER_STATEMENT,
+    Database, mirror,
     commit::{Machine, Step},
     upsert,
 };
 pub use migration::Migrator;
 pub use query::*;
-use sea_orm::{ColumnTrait, DatabaseTransaction, DbErr, EntityTrait, QueryFilter};
-use tables::{environment, hardware, host, job};
+use sea_orm::{DatabaseTransaction, DbErr, EntityTrait};
+use tables::{environment, host, inventory, job};
 use tokio::sync::{Notify, mpsc};
 
 use crate::{
@@ -68,45 +68,25 @@ impl Machine for Stored {
     }
 
     fn writes_nothing(changes: &Changes) -> bool {
-        let Changes {
-            jobs,
-            hosts,
-            environments,
-            hardware,
-            replaces_hardware,
-            events: _,
-            orders: _,
-        } = changes;
+        let Changes { jobs, hosts, environments, inventory, replaces_inventory, .. } = changes;
         jobs.is_empty()
             && hosts.is_empty()
             && environments.is_empty()
-            && hardware.is_empty()
-            && !replaces_hardware
+            && inventory.is_empty()
+            && !replaces_inventory
     }
 
     async fn write(transaction: &DatabaseTransaction, changes: &Changes) -> Result<(), DbErr> {
         upsert(transaction, rows(changes.jobs.values(), job::row)?).await?;
-        upsert(transaction, rows(changes.hosts.values(), host::row)?).await?;
-
-        let (mut kept, mut dropped) = (Vec::new(), Vec::new());
-        for (digest, variables) in &changes.environments {
-            match variables.clone() {
-                Some(variables) => {
-                    kept.push(environment::Model { digest: digest.0.clone(), variables })
-                }
-                None => dropped.push(digest.0.as_str()),
-            }
+        mirror(transaction, &changes.hosts, |_, host| host::row(host)).await?;
+        mirror(transaction, &changes.environments, |digest, variables| {
+            Ok(environment::Model { digest: digest.to_string(), variables: variables.clone() })
+        })
+        .await?;
+        if changes.replaces_inventory {
+            inventory::Entity::delete_many().exec(transaction).await?;
         }
-        upsert(transaction, kept).await?;
-        for digests in dropped.chunks(ROWS_PER_STATEMENT) {
-            let unused = environment::Column::Digest.is_in(digests.iter().copied());
-            environment::Entity::delete_many().filter(unused).exec(transaction).await?;
-        }
-
-        if changes.replaces_hardware {
-            hardware::Entity::delete_many().exec(transaction).await?;
-        }
-        upsert(transaction, rows(changes.hardware.iter(), hardware::row)?).await
+        mirror(transaction, &changes.inventory, |_, item| inventory::row(item)).await
     }
 
     async fn committed(&mut self, changes: Changes, events: Vec<Sealed>) {

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use accelbus_protocol::{
     Caller, HostName,
     api::tracker::{Availability, ListRequest, SortDir},
-    job::{JobId, Outcome, State},
+    item::Change,
+    job::{Job, JobId, Outcome, State},
 };
 use accelbus_store::{ROWS_PER_STATEMENT, from_json};
 use sea_orm::{
@@ -16,7 +17,7 @@ use serde::de::DeserializeOwned;
 
 use super::{
     rows,
-    tables::{environment, hardware, host, job},
+    tables::{environment, host, inventory, job},
 };
 use crate::{
     record::{Digest, HostRecord, JobRecord, Receipt},
@@ -26,12 +27,12 @@ use crate::{
 pub(super) async fn load(reader: &DatabaseConnection) -> Result<Tracker, DbErr> {
     let unfinished = rows(unfinished(job::Entity::find()).all(reader).await?, job::record)?;
     let hosts = rows(host::Entity::find().all(reader).await?, |row| from_json(&row.record))?;
-    let fleet = rows(hardware::Entity::find().all(reader).await?, |row| from_json(&row.record))?;
+    let fleet = rows(inventory::Entity::find().all(reader).await?, |row| from_json(&row.record))?;
     // No job is ever deleted, so the newest holds the highest id that was issued.
     let newest = job::Entity::find().order_by_desc(job::Column::Id).one(reader).await?;
     let next_id =
         newest.map(job::record).transpose()?.map_or(JobId::FIRST, |record| record.job.id.next());
-    Ok(Tracker::new(unfinished, hosts, fleet.into_iter().collect(), next_id))
+    Ok(Tracker::new(unfinished, hosts, fleet.into_iter().map(Change::Put).collect(), next_id))
 }
 
 fn unfinished(query: Select<job::Entity>) -> Select<job::Entity> {
@@ -95,6 +96,13 @@ pub async fn jobs<T: DeserializeOwned>(
     let records =
         query.select_only().column(job::Column::Record).limit(most as u64).into_tuple::<String>();
     rows(records.all(reader).await?, |record| from_json(&record))
+}
+
+/// Those that have a host, and are not complete.
+pub async fn placed_jobs(reader: &DatabaseConnection) -> Result<Vec<Job>, DbErr> {
+    let states = [State::Assigned, State::Running, State::Stopping].map(|state| state.to_string());
+    let query = job::Entity::find().filter(job::Column::State.is_in(states));
+    rows(query.order_by_asc(job::Column::Id).all(reader).await?, |row| from_json(&row.record))
 }
 
 /// For each of `ids` that exists: its outcome, if it has one.

@@ -89,12 +89,12 @@ pub mod environment {
 }
 
 /// The tracker's copy of the inventory's feed, so that it can check assignments on its own.
-pub mod hardware {
-    use accelbus_protocol::hardware::Hardware;
+pub mod inventory {
+    use accelbus_protocol::item::Item;
     use sea_orm::entity::prelude::*;
 
     #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
-    #[sea_orm(table_name = "hardware")]
+    #[sea_orm(table_name = "inventory")]
     pub struct Model {
         #[sea_orm(primary_key, auto_increment = false)]
         pub name: String,
@@ -106,11 +106,7 @@ pub mod hardware {
 
     impl ActiveModelBehavior for ActiveModel {}
 
-    pub fn row(record: &Hardware) -> Result<Model, DbErr> {
-        let name = match record {
-            Hardware::Host(host) => format!("host.{}", host.name),
-            Hardware::Accelerator(card) => format!("accelerator.{}", card.uuid),
-        };
-        Ok(Model { name, record: accelbus_store::to_json(record)? })
+    pub fn row(item: &Item) -> Result<Model, DbErr> {
+        Ok(Model { name: item.key().to_string(), record: accelbus_store::to_json(item)? })
     }
 }

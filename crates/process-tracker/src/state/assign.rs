@@ -6,10 +6,11 @@ use accelbus_protocol::{
         agent::{Action, Start},
         tracker::{Assignment, Refusals},
     },
+    hardware::Accelerator,
     job::{GivenAccelerator, JobId, State},
 };
 
-use super::{Dispatch, Tracker};
+use super::{Dispatch, Tracker, host::Host};
 
 impl Tracker {
     pub(super) fn on_assign(&mut self, assignments: &[Assignment]) -> Refusals {
@@ -37,12 +38,12 @@ impl Tracker {
         let record = record.filter(|record| {
             record.job.state == State::Queued && record.job.attempt_id() == *attempt
         });
-        let demand = record.ok_or("the attempt is not queued")?.demand();
+        let demand = record.ok_or("the attempt is not queued")?.job.demand();
 
         let (Some(host), Some(hardware)) = (self.hosts.get(name), self.fleet.host(name)) else {
             return Err("the host is unknown");
         };
-        if !host.is_online() || host.record.availability.sick.is_some() {
+        if !self.takes_work(name) {
             return Err("the host takes no work");
         }
         if self
@@ -55,21 +56,22 @@ impl Tracker {
         if !hardware.capacity().covers(host.booked() + demand.amounts) {
             return Err("the host is full");
         }
-        let given: Vec<_> = (self.fleet.accepted_cards(name, &demand))
-            .filter(|card| accelerators.contains(&card.uuid) && !host.is_held(card.uuid))
-            .map(|card| GivenAccelerator {
-                uuid: card.uuid,
-                device_uuid: card.device.device_uuid.clone(),
-                name: card.device.name.clone(),
-                product_id: card.device.product_id.clone(),
-                index: card.device.index,
-                simulated: card.device.simulated,
-            })
-            .collect();
-        if given.len() != demand.gpu_count || accelerators.len() != demand.gpu_count {
-            return Err("the cards are held, gone or not what the job asked for");
-        }
-        Ok((given, host.record.incarnation))
+        let is_offered = |card: &Accelerator| {
+            accelerators.contains(&card.uuid)
+                && !self.held.contains_key(&card.uuid)
+                && !self.hosts.values().any(|host| host.withholds(card.uuid))
+                && self.fleet.home_of(card).is_none_or(|home| self.takes_work(home))
+        };
+        let given = self.fleet.choose(hardware, &demand, is_offered);
+        let given = given.filter(|given| given.len() == accelerators.len());
+        let given = given.ok_or("the cards are held, gone or not what the job asked for")?;
+        Ok((given.into_iter().map(|card| GivenAccelerator::new(card, name)).collect(), host.record.incarnation))
+    }
+
+    fn takes_work(&self, name: &HostName) -> bool {
+        let is_well = |host: &Host| host.is_online() && host.record.availability.sick.is_none();
+        self.hosts.get(name).is_some_and(is_well)
+            && self.fleet.host(name).is_some_and(|host| host.is_open())
     }
 
     pub(super) fn order_start(&mut self, id: JobId, name: &HostName) {
@@ -83,7 +85,8 @@ impl Tracker {
             command: job.command.clone(),
             cwd: job.cwd.clone().filter(|_| !is_away || detail.keep_cwd),
             env: Default::default(),
-            devices: job.accelerators.iter().map(|card| card.device_uuid.clone()).collect(),
+            accelerators: job.accelerators.clone(),
+            account: self.fleet.account(&job.project, &job.user),
             time_limit_ms: job.time_limit_ms,
             grace_ms: job.grace_ms,
         };

@@ -109,8 +109,10 @@ fn judge(exit: &Exit, job: &Job) -> (Outcome, String) {
             (Outcome::Failed, format!("killed by signal {}", signal.unwrap_or_default()))
         }
     };
-    match &exit.log_error {
-        Some(error) => (outcome, format!("{message}; some of its output was lost: {error}")),
-        None => (outcome, message),
-    }
+    let missing = job.accelerators.iter().any(|card| card.missing);
+    let notes = [
+        missing.then(|| "one of its accelerators went missing".into()),
+        exit.log_error.as_ref().map(|error| format!("some of its output was lost: {error}")),
+    ];
+    (outcome, [message].into_iter().chain(notes.into_iter().flatten()).collect::<Vec<_>>().join("; "))
 }

@@ -54,7 +54,9 @@ impl Host {
         self.bookings().fold(Amounts::default(), |sum, booking| sum + booking.amounts)
     }
 
-    pub fn is_held(&self, card: Uuid) -> bool {
-        self.bookings().any(|booking| booking.accelerators.contains(&card))
+    /// Whether a lost job of this host may still be using it.
+    pub fn withholds(&self, card: Uuid) -> bool {
+        let mut withheld = self.record.availability.withheld.iter();
+        withheld.any(|withheld| withheld.booking.accelerators.contains(&card))
     }
 }

@@ -9,6 +9,7 @@ mod cancel;
 mod claim;
 mod ending;
 mod host;
+mod inventory;
 mod report;
 mod submit;
 #[cfg(test)]
@@ -28,7 +29,7 @@ use accelbus_protocol::{
     },
     event::Draft,
     fit::Fleet,
-    hardware::Hardware,
+    item::{Change, Item, Key},
     job::{Job, JobId, Outcome, State},
 };
 use host::Host;
@@ -57,8 +58,8 @@ pub enum Input {
         report: Report,
     },
     /// The inventory's records: all of them if `whole`, else those that changed.
-    Hardware {
-        records: Vec<Hardware>,
+    Inventory {
+        records: Vec<Change>,
         whole: bool,
     },
     /// The tracker has been able to hear agents for this much longer.
@@ -88,11 +89,11 @@ pub struct Dispatch {
 #[derive(Debug, Default)]
 pub struct Changes {
     pub jobs: BTreeMap<JobId, JobRecord>,
-    pub hosts: BTreeMap<HostName, HostRecord>,
-    /// `None` deletes.
+    /// Here and below, `None` deletes.
+    pub hosts: BTreeMap<HostName, Option<HostRecord>>,
     pub environments: BTreeMap<Digest, Option<String>>,
-    pub hardware: Vec<Hardware>,
-    pub replaces_hardware: bool,
+    pub inventory: BTreeMap<Key, Option<Item>>,
+    pub replaces_inventory: bool,
     pub events: Vec<Draft>,
     pub orders: Vec<Dispatch>,
 }
@@ -101,6 +102,8 @@ pub struct Tracker {
     jobs: BTreeMap<JobId, JobRecord>,
     hosts: BTreeMap<HostName, Host>,
     fleet: Fleet,
+    /// The unfinished job that holds each accelerator. A remotable one's may be on any host.
+    held: HashMap<Uuid, JobId>,
     /// How many unfinished jobs use each.
     environments: HashMap<Digest, usize>,
     /// When the queued jobs that have a `queue_timeout_ms` give up.
@@ -122,6 +125,7 @@ impl Tracker {
             jobs: BTreeMap::new(),
             hosts: hosts.into_iter().map(|host| (host.name().clone(), Host::new(host))).collect(),
             fleet,
+            held: HashMap::new(),
             environments: HashMap::new(),
             queue_deadlines: BTreeSet::new(),
             next_id,
@@ -148,7 +152,7 @@ impl Tracker {
             Input::Cancel { caller, id } => self.on_cancel(caller, *id),
             Input::Claim { host, claimant, token } => self.on_claim(host, claimant, *token)?,
             Input::Report { host, report } => self.on_report(host, report)?,
-            Input::Hardware { records, whole } => self.on_hardware(records, *whole),
+            Input::Inventory { records, whole } => self.on_inventory(records, *whole),
             Input::Tick { listened } => self.on_tick(*listened),
         }
         Ok(Output::Done)
@@ -156,16 +160,6 @@ impl Tracker {
 
     pub fn take_changes(&mut self) -> Changes {
         std::mem::take(&mut self.changes)
-    }
-
-    fn on_hardware(&mut self, records: &[Hardware], whole: bool) {
-        if whole {
-            self.fleet = Fleet::default();
-            self.changes.hardware.clear();
-            self.changes.replaces_hardware = true;
-        }
-        records.iter().for_each(|record| self.fleet.apply(record.clone()));
-        self.changes.hardware.extend_from_slice(records);
     }
 
     /// Takes an unfinished job into memory and its indexes.
@@ -177,6 +171,7 @@ impl Tracker {
         if let Some(host) = job.host.as_ref().and_then(|name| self.hosts.get_mut(name)) {
             host.ledger.insert(job.id, record.booking());
         }
+        self.held.extend(job.accelerators.iter().map(|card| (card.uuid, job.id)));
         self.queue_deadlines.extend(queue_deadline(job));
         self.jobs.insert(job.id, record);
     }
@@ -188,6 +183,7 @@ impl Tracker {
         if let Some(host) = record.job.host.as_ref().and_then(|name| self.hosts.get_mut(name)) {
             host.ledger.remove(&id);
         }
+        record.job.accelerators.iter().for_each(|card| _ = self.held.remove(&card.uuid));
         if let Some(deadline) = queue_deadline(&record.job) {
             self.queue_deadlines.remove(&deadline);
         }
@@ -263,7 +259,7 @@ impl Tracker {
             ));
         }
         if host.record != before {
-            self.changes.hosts.insert(name.clone(), host.record.clone());
+            self.changes.hosts.insert(name.clone(), Some(host.record.clone()));
         }
     }
 }

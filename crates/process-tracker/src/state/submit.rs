@@ -32,10 +32,13 @@ impl Tracker {
             let message = format!("{UNFINISHED_JOBS} jobs are unfinished, which is the limit");
             return Err(Error::new(ErrorCode::Busy, message));
         }
-        let demand = submission.record.demand();
+        let mut record = submission.record.clone();
+        let job = &mut record.job;
+        job.resources = job.resources.clone().with_profile(self.fleet.profiles())?.for_job()?;
+        job.stays_on.take_if(|_| !job.resources.hosts.is_empty());
+        let demand = job.demand();
         self.fleet.check_models(&demand)?;
 
-        let mut record = submission.record.clone();
         (record.job.id, record.job.submitted_at) = (self.next_id, self.now);
         self.next_id = self.next_id.next();
         record.detail.warnings.extend(self.placement_warnings(&demand));

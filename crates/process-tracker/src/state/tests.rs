@@ -45,36 +45,22 @@ fn exited(code: i32, stopped: Option<StopCause>) -> Ending {
     })
 }
 
+fn card(index: u32) -> Accelerator {
+    let device = Device::gpu(Vendor::Nvidia, "T4", Some(Mebibytes(15360)), format!("GPU-{index}"), index);
+    let uuid = Uuid::from_u128(index.into());
+    Accelerator { uuid, host: Some(host()), device, discovered: true, ..Default::default() }
+}
+
+fn put(card: Accelerator) -> Change {
+    Change::Put(Item::Accelerator(card.into()))
+}
+
 impl Lab {
     fn new() -> Self {
         let now = Timestamp::UNIX_EPOCH;
-        let card = |index: u32| {
-            Hardware::Accelerator(Accelerator {
-                id: index.into(),
-                uuid: Uuid::from_u128(index.into()),
-                host: Some(host()),
-                device: Device::gpu(
-                    Vendor::Nvidia,
-                    "T4",
-                    Some(Mebibytes(15360)),
-                    format!("GPU-{index}"),
-                    index,
-                ),
-                status: AcceleratorStatus::Available,
-                revision: 1,
-                created_at: now,
-                updated_at: now,
-            })
-        };
-        let facts = HostFacts {
-            machine: None,
-            cpu: 4.0,
-            memory_mib: Mebibytes(8192),
-            discovery_error: None,
-        };
-        let machine =
-            hardware::Host { name: host(), facts, revision: 1, created_at: now, updated_at: now };
-        let fleet = [card(0), card(1), Hardware::Host(machine)].into_iter().collect();
+        let facts = HostFacts { cpu: 4.0, memory_mib: Mebibytes(8192), ..Default::default() };
+        let machine = hardware::Host { facts, joined: true, ..hardware::Host::new(host(), now) };
+        let fleet = [put(card(0)), put(card(1)), Change::Put(Item::Host(machine))].into_iter().collect();
         let tracker = Tracker::new(Vec::new(), Vec::new(), fleet, JobId::FIRST);
         let mut lab = Self {
             tracker,
@@ -113,6 +99,7 @@ impl Lab {
             Action::Start(start) => format!("start {}.{}", start.id.job, start.id.attempt),
             Action::Stop(id) => format!("stop {}.{}", id.job, id.attempt),
             Action::Account(id) => format!("account {}.{}", id.job, id.attempt),
+            Action::Tell(_, text) => text,
             Action::List => "list".into(),
         }));
         let environments = changes.environments.values();
@@ -181,6 +168,10 @@ impl Lab {
         self.report(|report| {
             report.attempts.push(Progress { id, started_at: None, ending: Some(ending) })
         })
+    }
+
+    fn hear(&mut self, change: Change) -> Vec<String> {
+        self.apply(Input::Inventory { records: vec![change], whole: false })
     }
 
     fn pass(&mut self, listened: Duration) -> Vec<String> {
@@ -372,4 +363,46 @@ fn a_queue_timeout_ends_only_a_job_that_is_still_queued() {
     lab.assign(attempt(2, 1), &[]);
     assert_eq!(lab.pass(Duration::from_millis(999)), NOTHING);
     assert_eq!(lab.pass(Duration::from_millis(1)), ["3 unschedulable"]);
+}
+
+#[test]
+fn an_assignment_is_checked_for_owner_retirement_and_cordon() {
+    let mut lab = Lab::new();
+    lab.queue("1");
+    let bad_cards = ["the cards are held, gone or not what the job asked for"];
+    for closed in [
+        Accelerator { project_id: Some(Uuid::max()), ..card(0) },
+        Accelerator { user_id: Some(Uuid::max()), ..card(0) },
+        Accelerator { retiring: true, ..card(0) },
+        Accelerator { discovered: false, ..card(0) },
+    ] {
+        lab.hear(put(closed));
+        assert_eq!(lab.assign(attempt(2, 1), &[0]), bad_cards);
+    }
+    let open = lab.tracker.fleet.host(&host()).unwrap().clone();
+    lab.hear(Change::Put(Item::Host(hardware::Host { cordoned: true, ..open })));
+    assert_eq!(lab.assign(attempt(2, 1), &[1]), ["the host takes no work"]);
+}
+
+#[test]
+fn a_job_is_told_once_that_its_card_is_missing() {
+    let mut lab = Lab::with_a_running_job();
+    let missing = |index| put(Accelerator { status: AcceleratorStatus::Missing, ..card(index) });
+    assert_eq!(lab.hear(missing(1)), NOTHING);
+    assert_eq!(lab.hear(missing(0)), ["2 degraded", "job 2: its T4 (GPU-0) has gone missing"]);
+    assert_eq!(lab.hear(missing(0)), NOTHING);
+}
+
+#[test]
+fn a_removed_hosts_jobs_are_lost_but_not_those_of_a_host_that_a_snapshot_merely_lacks() {
+    let mut lab = Lab::with_a_running_job();
+    assert_eq!(lab.apply(Input::Inventory { records: Vec::new(), whole: true }), NOTHING);
+    assert_eq!(lab.hear(Change::Deleted(Key::Host(host()))), ["2 lost", "offline", "stop 2.1"]);
+}
+
+#[test]
+fn a_job_that_names_its_hosts_is_not_bound_to_where_it_was_submitted() {
+    let mut lab = Lab::new();
+    lab.submit(json!({"submit_host": "gpu-1", "resources": {"hosts": ["gpu-2"]}}));
+    assert_eq!(lab.stored[&JobId::FIRST].job.stays_on, None);
 }

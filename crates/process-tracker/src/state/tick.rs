@@ -33,7 +33,7 @@ impl Tracker {
     fn give_up(&mut self, id: JobId) {
         let record = &self.jobs[&id];
         let waited = span(Duration::from_millis(record.job.queue_timeout_ms.unwrap_or_default()));
-        let demand = record.demand();
+        let demand = record.job.demand();
         let cause = match Misfit::find(&self.fleet, &demand) {
             Some(misfit) => misfit.describe(&self.fleet, &demand),
             None => format!("no host had {} free", demand.describe()),

@@ -82,11 +82,11 @@ impl Demand {
     }
 
     /// The least is the best: a preferred model, a whole card for a job that names one, and the
-    /// smallest that serves.
+    /// smallest that serves. One of unknown size may be a display adapter, and comes last.
     pub fn cost(&self, card: &Device) -> (usize, bool, u32) {
         let preferred = self.prefer.iter().position(|model| model.matches(card));
         let is_less_than_named = card.partition.is_some() && !self.models.is_empty();
-        (preferred.unwrap_or(usize::MAX), is_less_than_named, card.gpu_memory_gb.unwrap_or(0))
+        (preferred.unwrap_or(usize::MAX), is_less_than_named, card.gpu_memory_gb.unwrap_or(u32::MAX))
     }
 
     /// "2 x H100", "a card with 96 GB".

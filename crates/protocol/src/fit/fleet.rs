@@ -117,6 +117,11 @@ impl Fleet {
         self.others(host).chain(self.gpus(host)).chain(remote.map(Arc::as_ref))
     }
 
+    /// The host that must be up for `card` to serve. One on a machine without an agent has none.
+    pub fn home_of<'a>(&self, card: &'a Accelerator) -> Option<&'a HostName> {
+        card.host.as_ref().filter(|host| self.host(host).is_some())
+    }
+
     /// Those that an admin has added.
     pub fn profiles(&self) -> impl Iterator<Item = &Profile> {
         self.profiles.values()

@@ -1,0 +1,162 @@
+//! NVIDIA cards, from `nvidia-smi` or from its saved output.
+
+mod formats;
+mod mig;
+mod smi;
+mod xml;
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use accelbus_protocol::{
+    amount::Mebibytes,
+    gpu::{Capability, Vendor},
+    hardware::Device,
+};
+use mig::Instance;
+pub use smi::Smi;
+
+use super::{Findings, is_visible, pci, size_by_name};
+
+/// A card as one of the outputs describes it. Each leaves something out.
+#[derive(Debug, Default)]
+struct Gpu {
+    name: String,
+    uuid: Option<String>,
+    address: Option<String>,
+    /// Where the output numbers its cards.
+    index: Option<u32>,
+    memory: Option<Mebibytes>,
+    capability: Option<Capability>,
+    is_in_mig_mode: bool,
+    instances: Vec<Instance>,
+    is_busy: bool,
+}
+
+/// `addresses` are those of the cards that there may be.
+pub(super) async fn probe(
+    smi: &mut Smi,
+    addresses: BTreeSet<String>,
+    visible: Option<Vec<String>>,
+) -> Result<Findings, String> {
+    let failed = |cause| format!("nvidia-smi failed: {cause}");
+    let whole = match smi.query(&["-q", "-x"]).await.transpose() {
+        None => return Ok(Findings::default()),
+        Some(answer) => answer.and_then(|answer| xml::parse(&answer)),
+    };
+    let is_partial = whole.is_err();
+    let mut gpus = match whole {
+        Ok(gpus) => gpus,
+        Err(cause) => one_by_one(smi, addresses).await.ok_or_else(|| failed(cause))?,
+    };
+    if gpus.iter().any(|gpu| !gpu.instances.is_empty()) {
+        // Nothing else lists the instances' UUIDs. It prints the other cards even if one is lost.
+        let list = smi.query_leniently(&["-L"]).await.map_err(failed)?;
+        join(&mut gpus, formats::parse_list(&list).map_err(failed)?);
+    }
+    let found = findings(gpus, visible).map_err(failed)?;
+    Ok(Findings { has_doubtful_indices: found.has_doubtful_indices || is_partial, ..found })
+}
+
+/// One lost card can fail the whole query while the others still answer. `None` unless that is so.
+async fn one_by_one(smi: &mut Smi, addresses: BTreeSet<String>) -> Option<Vec<Gpu>> {
+    let mut gpus = Vec::new();
+    for address in addresses {
+        if smi.has_hung() {
+            return None;
+        }
+        let answer = smi.query(&["-q", "-x", "-i", &address]).await.ok().flatten();
+        join(&mut gpus, answer.and_then(|answer| xml::parse(&answer).ok()).unwrap_or_default());
+    }
+    Some(gpus).filter(|gpus| !gpus.is_empty() && !smi.has_hung())
+}
+
+pub(super) async fn read_files(
+    paths: &[PathBuf],
+    visible: Option<Vec<String>>,
+) -> Result<Findings, String> {
+    let mut gpus = Vec::new();
+    for path in paths {
+        let shown = path.display();
+        let bytes = tokio::fs::read(path).await.map_err(|error| format!("cannot read {shown}: {error}"))?;
+        let read = formats::parse_any(&bytes);
+        join(&mut gpus, read.map_err(|cause| format!("{shown} is not the output of nvidia-smi: {cause}"))?);
+    }
+    // The processes in a saved file ended long ago.
+    Ok(Findings { in_use: Vec::new(), ..findings(gpus, visible)? })
+}
+
+/// Adds what another output says of the same cards, and its other cards.
+fn join(gpus: &mut Vec<Gpu>, more: Vec<Gpu>) {
+    let earlier = gpus.len();
+    for other in more {
+        let same = gpus[..earlier].iter_mut().find(|gpu| gpu.uuid.is_some() && gpu.uuid == other.uuid);
+        let Some(gpu) = same else {
+            gpus.push(other);
+            continue;
+        };
+        gpu.address = gpu.address.take().or(other.address);
+        gpu.index = gpu.index.or(other.index);
+        gpu.memory = gpu.memory.or(other.memory);
+        gpu.capability = gpu.capability.or(other.capability);
+        gpu.is_in_mig_mode |= other.is_in_mig_mode;
+        mig::join(&mut gpu.instances, other.instances);
+    }
+}
+
+fn findings(mut gpus: Vec<Gpu>, visible: Option<Vec<String>>) -> Result<Findings, String> {
+    // Neither the order of a document nor the device minors need be PCI order.
+    gpus.sort_by_key(|gpu| (gpu.address.as_deref().map(pci::order), gpu.index));
+    let (mut found, mut seen) = (Findings::default(), BTreeSet::new());
+    for (place, gpu) in (0..).zip(gpus) {
+        let index = gpu.index.unwrap_or(place);
+        let name = Some(gpu.name.as_str()).filter(|name| !name.is_empty()).unwrap_or("Graphics Device");
+        let by_address = gpu.address.as_ref().map(|at| format!("{}{at}", Device::BY_ADDRESS));
+        let uuid = gpu.uuid.clone().or(by_address).ok_or("a card has neither a UUID nor an address")?;
+        if !seen.insert(uuid.clone()) {
+            return Err(format!("two cards have the UUID {uuid}"));
+        }
+        found.addresses.extend(gpu.address.clone());
+        // With any card in MIG mode, CUDA does not count as `nvidia-smi` does.
+        found.has_doubtful_indices |= gpu.is_in_mig_mode;
+
+        let card = Device::gpu(Vendor::Nvidia, name, gpu.memory, uuid.clone(), index);
+        let card = Device {
+            pci_address: gpu.address,
+            gpu_memory_gb: card.gpu_memory_gb.or_else(|| size_by_name(name)),
+            compute_capability: gpu.capability.or(card.compute_capability),
+            ..card
+        };
+        let parts = match gpu.is_in_mig_mode {
+            true => mig::devices(&card, &gpu.instances),
+            false => vec![(card, gpu.is_busy)],
+        };
+        let offered = parts.iter().filter(|(part, _)| {
+            let names = [&uuid].into_iter().chain(&part.device_uuid);
+            names.into_iter().any(|uuid| is_visible(visible.as_ref(), index, uuid))
+        });
+        let left_out = match (parts.len(), offered.clone().count()) {
+            (0, _) => Some("it is in MIG mode and no instance of it is listed"),
+            (_, 0) => Some("CUDA_VISIBLE_DEVICES does not name it"),
+            _ => None,
+        };
+        found.notes.extend(left_out.map(|cause| format!("card {index} ({name}) is left out, since {cause}")));
+        for (part, is_busy) in offered {
+            found.in_use.extend(part.device_uuid.clone().filter(|_| *is_busy));
+            found.devices.push(part.clone());
+        }
+    }
+    Ok(found)
+}
+
+/// Drivers write `N/A` or `[N/A]` for what they do not know.
+fn memory(total: &str) -> Result<Option<Mebibytes>, String> {
+    if !total.contains(|c: char| c.is_ascii_digit()) {
+        return Ok(None);
+    }
+    let mib = total.trim().trim_end_matches("MiB").trim().parse().map(|mib| Some(Mebibytes(mib)));
+    mib.map_err(|_| format!("a card's memory, {}, is not in whole MiB", accelbus_protocol::phrase::quoted(total)))
+}
+
+fn uuid(text: &str) -> Option<String> {
+    Some(text.trim().to_owned()).filter(|uuid| uuid.starts_with("GPU-") || uuid.starts_with("MIG-"))
+}

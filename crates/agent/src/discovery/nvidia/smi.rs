@@ -1,0 +1,72 @@
+//! Runs `nvidia-smi`, which can hang beyond the reach of any signal.
+
+use std::{
+    io,
+    process::{Output, Stdio},
+    time::Duration,
+};
+
+use accelbus_protocol::phrase::{shortened, span};
+use tokio::{
+    io::AsyncReadExt,
+    process::{Child, Command},
+    time,
+};
+
+const DEADLINE: Duration = Duration::from_secs(20);
+
+#[derive(Default)]
+pub struct Smi {
+    /// The last one, if it passed its deadline. No second is started until it has died.
+    stuck: Option<Child>,
+}
+
+impl Smi {
+    pub fn has_hung(&self) -> bool {
+        self.stuck.is_some()
+    }
+
+    /// What it prints, or `None` where it is not installed.
+    pub async fn query(&mut self, arguments: &[&str]) -> Result<Option<String>, String> {
+        let Some(Output { status, stdout, stderr }) = self.run(arguments).await? else { return Ok(None) };
+        if status.success() {
+            return Ok(Some(String::from_utf8_lossy(&stdout).into()));
+        }
+        // Its errors come on either stream.
+        let said = String::from_utf8_lossy(&[stderr, stdout].concat()).into_owned();
+        let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
+        Err(format!("{} ({status})", shortened(&said, 300)))
+    }
+
+    /// What it prints, whatever its status.
+    pub async fn query_leniently(&mut self, arguments: &[&str]) -> Result<String, String> {
+        let printed = self.run(arguments).await?.map_or(Vec::new(), |output| output.stdout);
+        Ok(String::from_utf8_lossy(&printed).into())
+    }
+
+    async fn run(&mut self, arguments: &[&str]) -> Result<Option<Output>, String> {
+        if self.stuck.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None))) {
+            return Err("it hangs, and cannot be killed".into());
+        }
+        self.stuck = None;
+        let mut command = Command::new("nvidia-smi");
+        command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = match command.kill_on_drop(true).spawn() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            child => child.map_err(|error| error.to_string())?,
+        };
+
+        let (mut out, mut errors) = child.stdout.take().zip(child.stderr.take()).ok_or("it has no pipes")?;
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let finish = async {
+            tokio::try_join!(out.read_to_end(&mut stdout), errors.read_to_end(&mut stderr), child.wait())
+        };
+        let Ok(finished) = time::timeout(DEADLINE, finish).await else {
+            let _ = child.start_kill();
+            self.stuck = Some(child);
+            return Err(format!("it gave no answer in {}", span(DEADLINE)));
+        };
+        let (_, _, status) = finished.map_err(|error| error.to_string())?;
+        Ok(Some(Output { status, stdout, stderr }))
+    }
+}

@@ -1,0 +1,115 @@
+//! Reads the output of `nvidia-smi -q -x`.
+
+use serde::Deserialize;
+
+use super::{super::pci, Gpu, Instance, memory, uuid};
+
+pub const ROOT: &str = "<nvidia_smi_log";
+
+#[derive(Deserialize)]
+struct Log {
+    #[serde(default)]
+    gpu: Vec<Card>,
+}
+
+/// Drivers differ in what they leave out.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Card {
+    #[serde(rename = "@id")]
+    address: String,
+    product_name: String,
+    uuid: String,
+    pci: Pci,
+    fb_memory_usage: Memory,
+    mig_mode: MigMode,
+    mig_devices: MigDevices,
+    processes: Processes,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Pci {
+    /// The device and then the vendor: `0x20B210DE`.
+    pci_device_id: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Memory {
+    total: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct MigMode {
+    current_mig: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct MigDevices {
+    mig_device: Vec<MigDevice>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct MigDevice {
+    index: u32,
+    gpu_instance_id: String,
+    compute_instance_id: String,
+    fb_memory_usage: Memory,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Processes {
+    process_info: Vec<Process>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Process {
+    /// `C` computes, `G` draws, and `C+G` does both.
+    #[serde(rename = "type")]
+    kind: String,
+    gpu_instance_id: String,
+}
+
+pub(super) fn parse(text: &str) -> Result<Vec<Gpu>, String> {
+    // The driver prints its warnings ahead of the document.
+    let start = text.find(ROOT).ok_or("it has no <nvidia_smi_log> element")?;
+    let log: Log = quick_xml::de::from_str(&text[start..]).map_err(|error| error.to_string())?;
+    log.gpu.into_iter().map(gpu).collect()
+}
+
+fn gpu(card: Card) -> Result<Gpu, String> {
+    let computing = || card.processes.process_info.iter().filter(|process| process.kind.contains('C'));
+    let instance = |mig: &MigDevice| {
+        Ok(Instance {
+            index: mig.index,
+            ids: Some((mig.gpu_instance_id.trim().into(), mig.compute_instance_id.trim().into())),
+            memory: memory(&mig.fb_memory_usage.total)?,
+            is_busy: computing().any(|process| process.gpu_instance_id.trim() == mig.gpu_instance_id.trim()),
+            ..Default::default()
+        })
+    };
+    let id = u32::from_str_radix(card.pci.pci_device_id.trim().trim_start_matches("0x"), 16);
+    let name = match (card.product_name.trim(), id) {
+        // So a driver calls a card that is newer than itself.
+        ("" | "Graphics Device" | "NVIDIA Graphics Device", Ok(id)) => {
+            format!("NVIDIA {}", pci::model(id as u16, (id >> 16) as u16))
+        }
+        (name, _) => name.into(),
+    };
+    Ok(Gpu {
+        name,
+        uuid: uuid(&card.uuid),
+        address: Some(pci::address(&card.address)?),
+        memory: memory(&card.fb_memory_usage.total)?,
+        is_in_mig_mode: card.mig_mode.current_mig.trim().eq_ignore_ascii_case("enabled"),
+        instances: card.mig_devices.mig_device.iter().map(instance).collect::<Result<_, String>>()?,
+        is_busy: computing().next().is_some(),
+        ..Default::default()
+    })
+}

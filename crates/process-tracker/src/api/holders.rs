@@ -1,0 +1,76 @@
+//! Who holds which accelerator.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use accelbus_protocol::{
+    Caller, Error,
+    api::tracker::{Holder, Holders, HoldersRequest, Settlement},
+    job::Job,
+};
+use accelbus_store::unavailable;
+use tokio::time;
+use uuid::Uuid;
+
+use super::Api;
+use crate::db;
+
+const SETTLE_PATIENCE: Duration = Duration::from_secs(10);
+
+impl Api {
+    pub(super) async fn settle(self: Arc<Self>, (): (), request: Settlement) -> Result<Holders, Error> {
+        let mut copied = self.inventory_copied.clone();
+        let caught_up = async { copied.wait_for(|at| at.has_reached(request.after)).await.is_ok() };
+        match time::timeout(SETTLE_PATIENCE, caught_up).await {
+            Ok(true) => self.list_holders(Caller::admin(), request.holders).await,
+            _ => Err(Error::unavailable("the tracker is behind the inventory")),
+        }
+    }
+
+    pub(super) async fn list_holders(
+        self: Arc<Self>,
+        caller: Caller,
+        HoldersRequest { accelerators, host: whole_host }: HoldersRequest,
+    ) -> Result<Holders, Error> {
+        if accelerators.is_empty() && whole_host.is_none() {
+            return Ok(Holders { holders: Vec::new() });
+        }
+        let reader = self.database.reader();
+        // In this order, since a job that is lost passes from the first to the second.
+        let placed = db::placed_jobs(reader).await.map_err(unavailable)?;
+        let hosts = db::availability(reader, None, u32::MAX as usize).await.map_err(unavailable)?;
+
+        let placed = placed.into_iter().filter_map(|job: Job| {
+            let holder = Holder {
+                job: Some(job.id),
+                project: Some(job.project),
+                user: Some(job.user),
+                host: job.host?,
+                accelerators: job.accelerators.iter().map(|card| card.uuid).collect(),
+                since: job.started_at,
+                withheld: false,
+            };
+            Some(holder)
+        });
+        let withheld = hosts.iter().flat_map(|host| {
+            host.withheld.iter().map(|lost| Holder {
+                job: Some(lost.attempt.job),
+                project: Some(lost.project.clone()),
+                user: None,
+                host: host.host.clone(),
+                accelerators: lost.booking.accelerators.clone(),
+                since: None,
+                withheld: true,
+            })
+        });
+        let asked: HashSet<Uuid> = accelerators.into_iter().collect();
+        let shown = placed.chain(withheld).filter_map(|mut holder| {
+            holder.accelerators.retain(|uuid| asked.contains(uuid));
+            if holder.project.as_ref().is_some_and(|project| !caller.sees(project)) {
+                (holder.job, holder.project, holder.user) = (None, None, None);
+            }
+            let is_asked = !holder.accelerators.is_empty() || Some(&holder.host) == whole_host.as_ref();
+            is_asked.then_some(holder)
+        });
+        Ok(Holders { holders: shown.collect() })
+    }
+}
