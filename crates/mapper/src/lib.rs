@@ -27,14 +27,17 @@ use tokio::{
     time,
 };
 
-use crate::{prices::Prices, view::View};
+use crate::{
+    prices::{Prices, Scope},
+    view::View,
+};
 
 /// After a proposal failed or was refused, how long to wait for news before trying again anyway.
 const RETRY: Duration = Duration::from_millis(200);
 
 /// Returns once the service answers. It keeps its prices in `folder`.
 pub async fn start(bus: Bus, folder: PathBuf) -> Result<Service, Error> {
-    let prices = Prices::open(folder).await?;
+    let prices = Prices::open(folder, Scope::All).await?;
     let view = Arc::new(Mutex::new(View::default()));
     let mut server = Server::register(&bus, "mapper").await?;
     api::Api { bus: bus.clone(), view: view.clone() }.mount(&mut server).await?;

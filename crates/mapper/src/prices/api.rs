@@ -68,9 +68,15 @@ macro_rules! answers {
 }
 
 answers! {
-    Offers(resources) => |prices, request| prices.state().market.offers(request, accelbus_bus::now());
-    Map(resources) => |prices, request| tiers::map(&prices.tiers(&request.provider)?, &request.resources);
-    Estimate => |prices, request| tiers::estimate(&prices.tiers(&request.provider)?, &request.instance_type);
+    Offers(resources) => |prices, request| {
+        prices.state().market.offers(request, accelbus_bus::now())
+    };
+    Map(resources) => |prices, request| {
+        tiers::map(&prices.tiers(&request.provider)?, &request.resources)
+    };
+    Estimate => |prices, request| {
+        tiers::estimate(&prices.tiers(&request.provider)?, &request.instance_type)
+    };
 
     ListTiers => |prices, Empty {}| {
         Ok(AllTiers { providers: prices.all_tiers()?.into_values().collect::<Result<_, _>>()? })

@@ -35,6 +35,7 @@ use accelbus_protocol::{
 };
 pub use api::Question;
 use catalog::Catalog;
+pub use catalog::Scope;
 pub use files::CatalogFile;
 use market::{Held, Label, Market};
 use shelf::Shelf;
@@ -70,16 +71,16 @@ struct State {
 
 impl Prices {
     /// The folder is made when something is first stored.
-    pub async fn open(folder: PathBuf) -> Result<Self, Error> {
+    pub async fn open(folder: PathBuf, scope: Scope) -> Result<Self, Error> {
         let shelf = Shelf::new(folder);
         let reader = shelf.clone();
-        Ok(Self::new(Some(shelf), blocking(move || reader.load()).await?))
+        Ok(Self::new(Some(shelf), blocking(move || reader.load(scope)).await?))
     }
 
     /// Reads `folder/<provider>/vms.csv` in place. Also says why it left out a file.
-    pub fn read_folder(folder: &Path) -> Result<(Self, Vec<Error>), Error> {
+    pub fn read_folder(folder: &Path, scope: Scope) -> Result<(Self, Vec<Error>), Error> {
         let (mut state, mut failures) = (State::default(), Vec::new());
-        for read in in_parallel(CatalogFile::find(folder, None)?, |file| file?.hold()) {
+        for read in in_parallel(CatalogFile::find(folder, None)?, |file| file?.hold(scope)) {
             match read {
                 Ok((id, held)) => state.market.insert(id, held),
                 Err(error) => failures.push(error),
@@ -202,7 +203,7 @@ impl Prices {
 }
 
 async fn parse(csv: Vec<u8>) -> Result<(Vec<u8>, Arc<Catalog>), Error> {
-    blocking(move || Catalog::read(&csv).map(|catalog| (csv, catalog.into()))).await
+    blocking(move || Catalog::read(&csv, Scope::All).map(|catalog| (csv, catalog.into()))).await
 }
 
 /// Reading its catalogs is nearly all of a command's time.

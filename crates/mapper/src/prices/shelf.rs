@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
     State,
-    catalog::Catalog,
+    catalog::{Catalog, Scope},
     in_parallel,
     market::{Held, Label},
     tiers,
@@ -48,7 +48,7 @@ impl Shelf {
         Self(folder)
     }
 
-    pub fn load(&self) -> Result<State, Error> {
+    pub fn load(&self, scope: Scope) -> Result<State, Error> {
         let (mut state, mut catalogs) = (State::default(), Vec::new());
         let entries = match fs::read_dir(&self.0) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(state),
@@ -69,7 +69,7 @@ impl Shelf {
                     .insert(provider, read(&path).and_then(|(table, _)| tiers::checked(table)));
             }
         }
-        for (id, read) in in_parallel(catalogs, |(id, path)| (id, read_catalog(&path))) {
+        for (id, read) in in_parallel(catalogs, |(id, path)| (id, read_catalog(&path, scope))) {
             let damaged =
                 |error: Error| (Label { error: Some(error.message), ..Label::default() }, None);
             let (label, catalog) = read.unwrap_or_else(damaged);
@@ -117,9 +117,9 @@ impl Shelf {
     }
 }
 
-fn read_catalog(path: &Path) -> Result<(Label, Option<Catalog>), Error> {
+fn read_catalog(path: &Path, scope: Scope) -> Result<(Label, Option<Catalog>), Error> {
     let (label, csv) = read(path)?;
-    let catalog = (!csv.is_empty()).then(|| Catalog::read(&csv)).transpose();
+    let catalog = (!csv.is_empty()).then(|| Catalog::read(&csv, scope)).transpose();
     Ok((label, catalog.map_err(|error| cannot("read", path, error))?))
 }
 

@@ -1,5 +1,6 @@
 //! `accelbus catalog`
 
+use accelbus_mapper::prices::Scope;
 use accelbus_protocol::{
     Empty, Error,
     api::mapper::catalog::{
@@ -50,7 +51,7 @@ pub struct Which {
 }
 
 pub async fn run(command: Command, target: &Target) -> Status {
-    let desk = &Desk::find(target).await?;
+    let desk = &Desk::find(target, Scope::All).await?;
     match command {
         Command::Sync(args) => return sync::run(args, desk).await,
         Command::Import(args) => return import::run(args, desk).await,

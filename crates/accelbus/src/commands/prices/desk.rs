@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use accelbus_mapper::prices::{Prices, Question};
+use accelbus_mapper::prices::{Prices, Question, Scope};
 use accelbus_protocol::{
     Caller, Error,
     api::mapper::catalog::{SyncCatalogs, SyncReport, SyncRequest},
@@ -20,16 +20,16 @@ use crate::{
 const SYNC_MARGIN: Duration = Duration::from_secs(30);
 
 pub enum Desk {
-    Broker(Broker),
+    Broker(Box<Broker>),
     Cache(Prices),
     Folder(Prices),
 }
 
 impl Desk {
     /// A broker that was named must answer. The local deployment need not exist, or run.
-    pub async fn find(target: &Target) -> anyhow::Result<Self> {
+    pub async fn find(target: &Target, scope: Scope) -> anyhow::Result<Self> {
         let error = match target.connect().await {
-            Ok(broker) => return Ok(Self::Broker(broker)),
+            Ok(broker) => return Ok(Self::Broker(broker.into())),
             Err(error) if target.server.is_some() || target.creds.is_some() => return Err(error),
             Err(error) => error,
         };
@@ -42,11 +42,11 @@ impl Desk {
                 plain(&cache.to_string_lossy())
             );
         }
-        Ok(Self::Cache(Prices::open(cache).await?))
+        Ok(Self::Cache(Prices::open(cache, scope).await?))
     }
 
-    pub fn read(folder: &Path) -> anyhow::Result<Self> {
-        let (prices, failures) = Prices::read_folder(folder)?;
+    pub fn read(folder: &Path, scope: Scope) -> anyhow::Result<Self> {
+        let (prices, failures) = Prices::read_folder(folder, scope)?;
         failures.iter().for_each(|failure| note!("warning: {}", plain(&failure.message)));
         Ok(Self::Folder(prices))
     }

@@ -1,5 +1,6 @@
 //! `accelbus map`
 
+use accelbus_mapper::prices::Scope;
 use accelbus_protocol::{
     amount::Mebibytes,
     api::mapper::tiers::{Estimate, EstimateRequest, Map, MapRequest},
@@ -38,7 +39,7 @@ pub struct Args {
 
 pub async fn run(args: Args, target: &Target) -> Status {
     let Args { provider, memory, gpu, spot, instance_type, format } = args;
-    let desk = Desk::find(target).await?;
+    let desk = Desk::find(target, Scope::All).await?;
     if let Some(instance_type) = instance_type {
         let estimate = desk.ask::<Estimate>(EstimateRequest { provider, instance_type }).await?;
         warn(&estimate.warnings);

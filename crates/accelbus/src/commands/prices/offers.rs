@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+use accelbus_mapper::prices::Scope;
 use accelbus_protocol::{
     Empty,
     amount::Mebibytes,
@@ -75,11 +76,10 @@ pub async fn run(args: Args, target: &Target) -> Status {
         allow_spot: Some(args.spot),
         ..Default::default()
     };
-    // A slip is better found before a download.
-    resources.clone().for_offer()?;
+    let scope = Scope::of(&resources.clone().for_offer()?);
     let desk = match &args.catalog {
-        Some(folder) => Desk::read(folder)?,
-        None => Desk::find(target).await?,
+        Some(folder) => Desk::read(folder, scope)?,
+        None => Desk::find(target, scope).await?,
     };
     if let Desk::Cache(_) = desk
         && !has_prices(&desk).await?

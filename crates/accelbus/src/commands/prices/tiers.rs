@@ -2,7 +2,7 @@
 
 use std::{fs::File, io::Read, path::PathBuf};
 
-use accelbus_mapper::prices::read_tiers;
+use accelbus_mapper::prices::{Scope, read_tiers};
 use accelbus_protocol::{
     Empty,
     api::mapper::tiers::{ByProvider, DeleteTiers, ListTiers, SetTiers, Tiers},
@@ -43,7 +43,7 @@ pub enum Command {
 }
 
 pub async fn run(command: Command, target: &Target) -> Status {
-    let desk = Desk::find(target).await?;
+    let desk = Desk::find(target, Scope::All).await?;
     match command {
         Command::List(format) => {
             let all = desk.ask::<ListTiers>(Empty {}).await?.providers;

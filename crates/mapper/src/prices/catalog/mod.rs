@@ -18,6 +18,7 @@ use accelbus_protocol::{
     api::mapper::catalog::{CATALOG_BYTES, SkippedRow},
     money::MicroDollars,
     offer::Cards,
+    resources::Resources,
 };
 pub use card::Card;
 
@@ -29,6 +30,22 @@ pub struct Catalog {
     /// Each region once.
     pub regions: Vec<Name>,
     pub tally: Tally,
+}
+
+/// Which machines are read. Most rows have no GPU, and a command that asks for one need not wait for
+/// them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    All,
+    Gpus,
+}
+
+impl Scope {
+    /// `resources` has been through [`Resources::for_offer`].
+    pub fn of(resources: &Resources) -> Self {
+        let wants_part = resources.gpu_fraction.or(resources.gpu_slice_gb).is_some();
+        if wants_part || resources.gpu_count > Some(0) { Self::Gpus } else { Self::All }
+    }
 }
 
 /// A place in a catalog's names.
@@ -96,11 +113,12 @@ impl Tally {
 
 impl Catalog {
     /// Bad rows are skipped. A file that gives no offer at all is refused.
-    pub fn read(csv: &[u8]) -> Result<Self, Error> {
+    pub fn read(csv: &[u8], scope: Scope) -> Result<Self, Error> {
         check_size(csv.len() as u64)?;
-        let catalog = rows::read(csv)?;
+        let catalog = rows::read(csv, scope)?;
         match catalog.tally.first_fault.as_ref().or(catalog.tally.listed.first()) {
             _ if !catalog.groups.is_empty() => Ok(catalog),
+            _ if scope == Scope::Gpus => Self::read(csv, Scope::All),
             Some(SkippedRow { line, reason }) => {
                 Err(Error::invalid(format!("no row gives an offer; on line {line}, {reason}")))
             }

@@ -10,7 +10,7 @@ use accelbus_protocol::{
 };
 
 use super::{
-    Catalog, Machine, Skip, Tally, card,
+    Catalog, Machine, Scope, Skip, Tally, card,
     fold::{Fold, Gpus, Price},
     gcp::{self, Join},
 };
@@ -41,7 +41,7 @@ struct Columns {
     zone: Column,
 }
 
-pub fn read(csv: &[u8]) -> Result<Catalog, Error> {
+pub fn read(csv: &[u8], scope: Scope) -> Result<Catalog, Error> {
     let mut sheet = Sheet::open(csv, &REQUIRED)?;
     let columns = Columns {
         instance_type: sheet.column("InstanceType")?,
@@ -67,6 +67,12 @@ pub fn read(csv: &[u8]) -> Result<Catalog, Error> {
         }
         has_short_rows |= row.is_short();
         tally.rows += 1;
+        if scope == Scope::Gpus
+            && row.text(columns.accelerator).is_empty()
+            && !gcp::may_host(row.text(columns.instance_type))
+        {
+            continue;
+        }
         if let Err(skip) = columns.take(&row, &mut fold, &mut join) {
             tally.skip(row.line, skip);
         }

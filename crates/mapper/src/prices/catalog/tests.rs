@@ -3,7 +3,7 @@ use super::*;
 pub const HEADER: &str = "InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,GpuInfo,Price,SpotPrice,Region,AvailabilityZone";
 
 pub fn catalog(rows: &str) -> Catalog {
-    Catalog::read(format!("{HEADER}\n{rows}\n").as_bytes()).unwrap()
+    Catalog::read(format!("{HEADER}\n{rows}\n").as_bytes(), Scope::All).unwrap()
 }
 
 /// Each as its cards, type, place and price.
@@ -158,7 +158,10 @@ fn a_spreadsheets_copy_gives_the_same_offers() {
     let saved = "\u{feff}Our prices;;;\r\n;;;\r\nregion;PRICE;Instance Type;vcpus;MemoryGiB;AcceleratorName;AcceleratorCount\r\n\
         west, north;1,006;one;4;16;T4;1\r\n;;;;;;\r\neast;$0,50;two;4;7,5;;\r\n";
     let clean = catalog("one,T4,1,4,16,,1.006,,\"west, north\",\ntwo,,,4,7.5,,0.5,,east,");
-    assert_eq!(listings(&Catalog::read(saved.as_bytes()).unwrap(), true), listings(&clean, true));
+    assert_eq!(
+        listings(&Catalog::read(saved.as_bytes(), Scope::All).unwrap(), true),
+        listings(&clean, true)
+    );
 }
 
 #[test]
@@ -168,7 +171,23 @@ fn a_file_that_is_cut_off_or_offers_nothing_is_refused() {
         ("one,T4,1,4,16,,,,west,\n", "no row gives an offer; on line 2, it has no price"),
         ("one,T4,1,4,16,,1,,west,\ntwo,T4,1,4", "the file is cut off in the middle of line 3"),
     ] {
-        let error = Catalog::read(format!("{HEADER}\n{rows}").as_bytes()).unwrap_err();
+        let error = Catalog::read(format!("{HEADER}\n{rows}").as_bytes(), Scope::All).unwrap_err();
         assert_eq!(error.message, message);
     }
+}
+
+#[test]
+fn reading_for_gpus_alone_keeps_every_offer_that_has_one() {
+    let for_gpus = |rows: &str| {
+        listings(
+            &Catalog::read(format!("{HEADER}\n{rows}\n").as_bytes(), Scope::Gpus).unwrap(),
+            true,
+        )
+    };
+    let plain = "plain,,,2,4,,0.1,,r,a";
+    let rows =
+        format!("{plain}\none,T4,1,4,16,,1,,r,a\n,L4,1,,,,1,,r,a\ng2-standard-4,,,4,16,,1,,r,a");
+    assert_eq!(for_gpus(&rows), ["1xL4 g2-standard-4 r/a $2.00", "1xT4 one r/a $1.00"]);
+    // A catalog without GPUs is no bad file.
+    assert_eq!(for_gpus(plain), ["plain r/a $0.10"]);
 }

@@ -57,7 +57,8 @@ prop_compose! {
     fn row()(
         provider in select(&PROVIDERS[..]), name in 0..2u8, card in select(&CARDS[..]),
         count in select(&[0.5, 1.0, 2.0, 8.0][..]), cpu in select(&[4, 32][..]),
-        memory in select(&[16, 256][..]), prices in [option::weighted(0.9, 0..12u32), option::of(0..12u32)],
+        memory in select(&[16, 256][..]),
+        prices in [option::weighted(0.9, 0..12u32), option::of(0..12u32)],
         region in select(&REGIONS[..]), zone in 0..3u8,
     ) -> Row {
         let count = if card.0.is_empty() { 0.0 } else { count };
@@ -81,7 +82,10 @@ prop_compose! {
         cap in rarely(0..12u32), (spot, exact) in any::<(bool, bool)>(), limit in 1..60usize,
     ) -> Request {
         let models = models.unwrap_or_default();
-        Request { count, models, vendor, sizes, capability, cpu, memory, provider, regions, cap, spot, exact, limit }
+        Request {
+            count, models, vendor, sizes, capability, cpu, memory, provider, regions, cap, spot, exact,
+            limit,
+        }
     }
 }
 
