@@ -4,6 +4,7 @@ mod burst;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/lab/mod.rs"]
 mod lab;
+mod offers;
 
 use std::{process::ExitCode, time::Duration};
 
@@ -14,6 +15,9 @@ async fn main() -> ExitCode {
     let mut verdicts = Vec::new();
     if is_wanted("burst") {
         verdicts.push(burst::run().await);
+    }
+    if is_wanted("offers") {
+        verdicts.push(offers::run().await);
     }
     if verdicts.is_empty() {
         eprintln!("there is no benchmark named {}", names.join(" or "));

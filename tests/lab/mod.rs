@@ -68,6 +68,7 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 pub struct Lab {
     folder: TempDir,
     pub port: u16,
+    dead_port: u16,
 }
 
 impl Lab {
@@ -75,7 +76,7 @@ impl Lab {
     pub fn new() -> Self {
         let temporary = fs::canonicalize(std::env::temp_dir()).unwrap();
         let folder = tempfile::Builder::new().prefix("lab-").tempdir_in(temporary).unwrap();
-        Self { folder, port: free_port() }
+        Self { folder, port: free_port(), dead_port: free_port() }
     }
 
     /// With `accelbus up FLAGS` running, as the host `gpu-1`.
@@ -114,6 +115,8 @@ impl Lab {
         command.env_clear().env("PATH", path).env("HOME", self.folder.path());
         command.env("ACCELBUS_HOME", self.path("state")).env("ACCELBUS_NATS_SERVER", nats_server());
         command.env("ACCELBUS_PORT", self.port.to_string()).env("ACCELBUS_RUN_AS", "self");
+        // Nothing listens there, so no test can fetch a real catalog by mistake.
+        command.env("ACCELBUS_CATALOG_URL", format!("http://127.0.0.1:{}", self.dead_port));
         command.current_dir(self.folder.path()).stdin(Stdio::null());
         command
     }

@@ -14,10 +14,11 @@ use accelbus_bus::{
 };
 use accelbus_protocol::{
     Caller, Error, Operation,
+    api::inventory::Page,
     api::tracker::{List, ListRequest, SortDir},
     job::{Job, JobId},
     limits::IDS_PER_WAIT,
-    operation::{Members, Route},
+    operation::{Members, Paged, Route},
 };
 use anyhow::Context;
 use tokio::time::{self, Instant};
@@ -30,6 +31,8 @@ use crate::{
 };
 
 pub const DEFAULT_PORT: u16 = 4222;
+/// The longest page that there is.
+pub const PAGE: Option<u32> = Some(1000);
 /// How long one request waits at the broker. A request that died with a service costs this much.
 pub const WAIT_SLICE: Duration = Duration::from_secs(5);
 /// How long a command that does not wait tries again, which covers a service's restart.
@@ -42,7 +45,7 @@ pub struct Target {
     /// The NATS server [default: the one that the credential names]
     #[arg(long, env = "NATS_URL", global = true, value_name = "URL", hide_env_values = true)]
     pub server: Option<String>,
-    /// A NATS credential [default: the local deployment's]
+    /// A NATS credential [default: the saved login, or else the local deployment's]
     #[arg(long, env = "NATS_CREDS", global = true, value_name = "FILE")]
     pub creds: Option<PathBuf>,
 }
@@ -69,7 +72,7 @@ impl Target {
                             .is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::NotFound) =>
                     {
                         let message = format!(
-                            "there is no deployment in {}; start one with `accelbus up`, or give --server and --creds",
+                            "there is no deployment in {}; start one with `accelbus up`, or use one with `accelbus login FILE`",
                             home.path().display()
                         );
                         self.server.as_ref().ok_or(Exit(exit::UNREACHABLE, message))?;
@@ -85,7 +88,8 @@ impl Target {
     }
 
     pub async fn connect(&self) -> anyhow::Result<Broker> {
-        let access = self.access(Home::admin_credentials)?;
+        let saved = |home: &Home| Some(home.login()).filter(|login| login.exists());
+        let access = self.access(|home| saved(home).unwrap_or_else(|| home.admin_credentials()))?;
         let caller = match access.credentials.as_ref().and_then(Credentials::role) {
             Some(Role::User(caller)) => caller,
             Some(other) => anyhow::bail!("this credential is for {}, not for a user", other.name()),
@@ -148,12 +152,17 @@ impl Broker {
         }
     }
 
+    /// Every record of a list.
+    pub async fn all<O: Paged<Route = Members>>(&self) -> Result<Vec<O::Record>, Error> {
+        all_pages(async |marker| self.call::<O>(&Page { limit: PAGE, marker }).await.map(O::open))
+            .await
+    }
+
     /// Every job that `request` selects.
     pub async fn jobs(&self, request: ListRequest) -> Result<Vec<Job>, Error> {
         let page = async |marker| {
-            let page = self
-                .call::<List>(&ListRequest { marker, limit: Some(1000), ..request.clone() })
-                .await?;
+            let page =
+                self.call::<List>(&ListRequest { marker, limit: PAGE, ..request.clone() }).await?;
             Ok((page.jobs, page.next_marker))
         };
         all_pages(page).await

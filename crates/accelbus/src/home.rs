@@ -44,6 +44,16 @@ impl Home {
         self.0.join("admin.creds")
     }
 
+    /// Saved by `login`. Commands take it before the admin's.
+    pub fn login(&self) -> PathBuf {
+        self.0.join("login.creds")
+    }
+
+    /// Saved by `agent join`.
+    pub fn joined(&self) -> PathBuf {
+        self.0.join("host.creds")
+    }
+
     pub fn agent(&self, host: &HostName) -> PathBuf {
         self.0.join("agents").join(host.as_str())
     }

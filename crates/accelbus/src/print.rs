@@ -1,7 +1,11 @@
 //! Results go to standard output, and all else to standard error.
 
-use std::io::{self, Write};
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
 
+use accelbus_protocol::{hardware::Device, phrase::listed};
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
@@ -19,6 +23,31 @@ pub struct Format {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+}
+
+impl Format {
+    /// The record as JSON, or else a line about it.
+    pub fn one(&self, record: &impl Serialize, text: impl FnOnce() -> String) -> io::Result<()> {
+        if self.json { json(record) } else { line(&text()) }
+    }
+
+    /// The records as JSON, or else as a table. `none` is said in place of an empty table.
+    pub fn list<R: Serialize, const COLUMNS: usize>(
+        &self,
+        records: &[R],
+        none: &str,
+        header: [&str; COLUMNS],
+        row: impl Fn(&R) -> [String; COLUMNS],
+    ) -> io::Result<()> {
+        match (self.json, records) {
+            (true, _) => json(&records)?,
+            (false, []) => note!("{none}"),
+            (false, _) => {
+                table([header.map(String::from)].into_iter().chain(records.iter().map(row)))?
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Other people's text, made safe for a terminal: control characters are spelt out.
@@ -46,6 +75,21 @@ pub fn table<const COLUMNS: usize>(
         .add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     writeln!(io::stdout(), "{}", table.trim_fmt())
+}
+
+/// A field a line, leaving out those that have no value.
+pub fn record<'a>(fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -> io::Result<()> {
+    table(fields.into_iter().filter_map(|(field, value)| Some([field.into(), value?])))
+}
+
+/// "4 x H100 and 1 x T4"
+pub fn cards<'a>(devices: impl Iterator<Item = &'a Device>) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    devices.for_each(|device| *counts.entry(device.label()).or_default() += 1);
+    match counts.is_empty() {
+        true => "no GPUs".into(),
+        false => listed(counts.iter().map(|(label, count)| format!("{count} x {label}")), "and"),
+    }
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {

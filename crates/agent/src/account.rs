@@ -43,7 +43,9 @@ pub struct Account {
 impl Account {
     /// Never root's.
     pub fn find(name: &str) -> Result<Self, String> {
-        let unreadable = |error: &dyn std::fmt::Display| format!("cannot look up the Unix account {name}: {error}");
+        let unreadable = |error: &dyn std::fmt::Display| {
+            format!("cannot look up the Unix account {name}: {error}")
+        };
         let user = User::from_name(name).map_err(|error| unreadable(&error))?;
         let user = user.ok_or_else(|| format!("there is no Unix account {name}"))?;
         if user.uid.is_root() {

@@ -46,9 +46,12 @@ impl Folder {
             let boot = procfs::sys::kernel::random::boot_id().map_err(io::Error::other)?;
             // It is written into JSON, and into jobs' environments.
             let path = fs::canonicalize(path)?;
-            let outputs = std::path::absolute(outputs.map_or_else(|| path.join(OUTPUTS), Into::into))?;
+            let outputs =
+                std::path::absolute(outputs.map_or_else(|| path.join(OUTPUTS), Into::into))?;
             DirBuilder::new().recursive(true).mode(0o711).create(&outputs)?;
-            path.to_str().and(outputs.to_str()).ok_or_else(|| io::Error::other("its path is not UTF-8"))?;
+            path.to_str()
+                .and(outputs.to_str())
+                .ok_or_else(|| io::Error::other("its path is not UTF-8"))?;
             Ok(Locked { path, outputs, inode: directory.metadata()?.ino(), directory, boot })
         };
         let locked = open().map_err(|error| Error::File(path.into(), error))?;

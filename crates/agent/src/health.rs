@@ -77,14 +77,28 @@ pub struct Health {
 
 impl Health {
     /// Takes the first look.
-    pub async fn start(bus: Bus, config: Config, events: mpsc::UnboundedSender<Event>) -> (Self, Checks) {
+    pub async fn start(
+        bus: Bus,
+        config: Config,
+        events: mpsc::UnboundedSender<Event>,
+    ) -> (Self, Checks) {
         let Config { host, folder, discovery, discover_every, offer, .. } = config;
         let (found, seen) = watch::channel(Arc::default());
         let nudges = Arc::<Nudges>::default();
         let checks = Checks { found: seen, nudges: nudges.clone() };
         let pause = discover_every.unwrap_or(discovery.usual_pause());
-        let mut health =
-            Self { bus, host, folder, discovery, pause, offer, events, found, nudges, reported: None };
+        let mut health = Self {
+            bus,
+            host,
+            folder,
+            discovery,
+            pause,
+            offer,
+            events,
+            found,
+            nudges,
+            reported: None,
+        };
         health.look().await;
         (health, checks)
     }
@@ -113,7 +127,9 @@ impl Health {
         for note in found.notes.iter().filter(|note| !earlier.notes.contains(note)) {
             tracing::warn!("{note}");
         }
-        for (_, cause) in found.failures.iter().filter(|failure| !earlier.failures.contains(failure)) {
+        for (_, cause) in
+            found.failures.iter().filter(|failure| !earlier.failures.contains(failure))
+        {
             tracing::warn!("{cause}; keeping the cards that were known");
         }
         let report = HardwareReport {
@@ -121,9 +137,14 @@ impl Health {
             devices: found.devices.clone(),
             unsure: found.failures.iter().map(|(probe, _)| *probe).collect(),
         };
-        if self.reported.as_ref().is_none_or(|(known, at)| *known != report || at.elapsed() > REPEAT) {
+        if self
+            .reported
+            .as_ref()
+            .is_none_or(|(known, at)| *known != report || at.elapsed() > REPEAT)
+        {
             let sent = self.bus.call::<ReportHardware>(&self.host, &report).await;
-            let sent = sent.inspect_err(|error| tracing::warn!("cannot tell the inventory: {error}"));
+            let sent =
+                sent.inspect_err(|error| tracing::warn!("cannot tell the inventory: {error}"));
             self.reported = sent.ok().map(|_| (report, Instant::now()));
         }
     }
@@ -135,7 +156,8 @@ impl Health {
         // The inventory keeps a failed probe's cards, and an agent that never saw them cannot use them.
         let found = self.found.borrow();
         let is_blind = |probe: Probe| {
-            let mut usable = found.devices.iter().filter(|it| it.status == AcceleratorStatus::Available);
+            let mut usable =
+                found.devices.iter().filter(|it| it.status == AcceleratorStatus::Available);
             !usable.any(|it| Probe::of(&it.device) == probe)
         };
         if let Some((_, cause)) = found.failures.iter().find(|(probe, _)| is_blind(*probe)) {
@@ -149,7 +171,8 @@ impl Health {
         for folder in [self.folder.outputs(), &self.folder.keepers()] {
             let trial = folder.join("check");
             fs::create_dir_all(&trial)?;
-            let written = accelbus_bus::credentials::write_secret(&trial.join("file"), &[0; 64 * 1024]);
+            let written =
+                accelbus_bus::credentials::write_secret(&trial.join("file"), &[0; 64 * 1024]);
             fs::remove_dir_all(&trial).and(written)?;
         }
         Ok(())

@@ -47,20 +47,24 @@ impl Launcher {
     }
 
     pub fn prepare(&mut self, start: Start, found: &Found) -> Result<Launch, Ending> {
-        let Start { id, command, cwd, mut env, accelerators, account, time_limit_ms, grace_ms } = start;
+        let Start { id, command, cwd, mut env, accelerators, account, time_limit_ms, grace_ms } =
+            start;
         let bad_host = |message| Ending::BadHost { message };
         let local = accelerators.iter().filter_map(|given| given.found_here());
-        let local = local.map(|uuid| found.usable(uuid).ok_or_else(|| format!("card {uuid} is not there")));
+        let local =
+            local.map(|uuid| found.usable(uuid).ok_or_else(|| format!("card {uuid} is not there")));
         let mut gpus: Vec<_> = local.collect::<Result<_, _>>().map_err(bad_host)?;
         gpus.retain(|device| device.is_gpu());
 
         let account = self.account(account);
-        let account = account.map_err(|message| Ending::BadJob { error: StartError::NoAccount, message })?;
+        let account =
+            account.map_err(|message| Ending::BadJob { error: StartError::NoAccount, message })?;
         let (user, home) = match &account {
             Some(account) => (account.name.clone(), account.home.clone()),
             None => (self.user.clone(), self.home.clone()),
         };
-        let port = self.free_port().ok_or_else(|| bad_host("no port is free for MASTER_PORT".into()))?;
+        let port =
+            self.free_port().ok_or_else(|| bad_host("no port is free for MASTER_PORT".into()))?;
         for (name, value) in [
             ("PATH", DEFAULT_PATH),
             ("HOME", &home.to_string_lossy()),
@@ -72,7 +76,7 @@ impl Launcher {
             env.entry(name.into()).or_insert_with(|| value.into());
         }
 
-        set_visibility(&mut env, &gpus, found.has_doubtful_indices);
+        set_visibility(&mut env, &gpus, found);
         let (cwd, output) = (cwd.map_or(home, Into::into), self.folder.output(id.job));
         let uuids: Vec<_> = accelerators.iter().map(|given| given.uuid.to_string()).collect();
         for (name, value) in [
@@ -92,7 +96,18 @@ impl Launcher {
         }
         let [stdout, stderr] =
             [Stream::Stdout, Stream::Stderr].map(|stream| self.folder.log(id.job, stream));
-        Ok(Launch { id, command, cwd, env, account, output, stdout, stderr, time_limit_ms, grace_ms })
+        Ok(Launch {
+            id,
+            command,
+            cwd,
+            env,
+            account,
+            output,
+            stdout,
+            stderr,
+            time_limit_ms,
+            grace_ms,
+        })
     }
 
     /// `None` is the agent's own.
@@ -122,27 +137,36 @@ impl Launcher {
 pub const OUTPUT_VARIABLE: &str = "ACCELBUS_OUTPUT";
 
 /// Cards are given as indices where those can be trusted, because some programs parse them as integers.
-fn set_visibility(env: &mut BTreeMap<String, String>, gpus: &[&Device], has_doubtful_indices: bool) {
+fn set_visibility(env: &mut BTreeMap<String, String>, gpus: &[&Device], found: &Found) {
     env.retain(|name, _| !VISIBILITY_VARIABLES.contains(&name.as_str()));
     let names = |vendor: Vendor, by_uuid: bool| {
         let cards = gpus.iter().filter(|card| card.vendor_id == vendor.id());
         let name = |card: &&Device| {
-            let uuid = card.device_uuid.clone().filter(|uuid| by_uuid && !uuid.starts_with(Device::BY_ADDRESS));
+            let uuid = card
+                .device_uuid
+                .clone()
+                .filter(|uuid| by_uuid && !uuid.starts_with(Device::BY_ADDRESS));
             uuid.or(card.index.map(|index| index.to_string()))
         };
         cards.filter_map(name).collect::<Vec<_>>().join(",")
     };
-    let (nvidia, amd) = (names(Vendor::Nvidia, has_doubtful_indices), names(Vendor::Amd, false));
+    let (nvidia, amd) =
+        (names(Vendor::Nvidia, found.has_doubtful_indices), names(Vendor::Amd, false));
     // On AMD the CUDA variable would index into what ROCR's leaves.
     if amd.is_empty() || !nvidia.is_empty() {
         env.insert("CUDA_VISIBLE_DEVICES".into(), nvidia);
         env.insert("CUDA_DEVICE_ORDER".into(), "PCI_BUS_ID".into());
     }
-    env.insert("ROCR_VISIBLE_DEVICES".into(), amd);
+    // Only there, since some programs refuse to see both variables.
+    if found.all_usable().any(|device| device.vendor_id == Vendor::Amd.id()) {
+        env.insert("ROCR_VISIBLE_DEVICES".into(), amd);
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use accelbus_protocol::hardware::Sighting;
+
     use super::*;
 
     fn visibility(vendor: Vendor, indices: &[u32], has_doubtful_indices: bool) -> String {
@@ -150,18 +174,19 @@ mod tests {
         let cards: Vec<_> = indices.iter().map(card).collect();
         let mut env =
             VISIBILITY_VARIABLES.iter().map(|name| (name.to_string(), "7".into())).collect();
-        set_visibility(&mut env, &cards.iter().collect::<Vec<_>>(), has_doubtful_indices);
+        let devices = vec![Sighting { device: card(&9), status: Default::default() }];
+        let found = Found { devices, has_doubtful_indices, ..Default::default() };
+        set_visibility(&mut env, &cards.iter().collect::<Vec<_>>(), &found);
         env.into_iter().map(|(name, value)| format!("{name}={value} ")).collect()
     }
 
     #[test]
     fn a_job_sees_its_own_cards_and_no_others_whatever_it_inherited() {
-        let cuda = |cards| {
-            format!("CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES={cards} ROCR_VISIBLE_DEVICES= ")
-        };
+        let cuda = |cards| format!("CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES={cards} ");
         assert_eq!(visibility(Vendor::Nvidia, &[1, 3], false), cuda("1,3"));
         assert_eq!(visibility(Vendor::Nvidia, &[1, 3], true), cuda("GPU-1,GPU-3"));
         assert_eq!(visibility(Vendor::Nvidia, &[], false), cuda(""));
         assert_eq!(visibility(Vendor::Amd, &[2], true), "ROCR_VISIBLE_DEVICES=2 ");
+        assert_eq!(visibility(Vendor::Amd, &[], false), cuda("") + "ROCR_VISIBLE_DEVICES= ");
     }
 }

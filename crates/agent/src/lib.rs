@@ -34,9 +34,9 @@ use tokio::{
 
 use crate::{
     discovery::{Discovery, Found, Offer},
-    launch::Launcher,
     health::{Checks, Health},
     journal::Journal,
+    launch::Launcher,
     pool::Pool,
     supervisor::{Event, Parts, Supervisor},
 };
@@ -82,7 +82,8 @@ pub struct Agent {
 
 /// Waits for the tracker, and returns once the host can be given work.
 pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
-    let (host, folder, use_cgroups) = (config.host.clone(), config.folder.clone(), config.use_cgroups);
+    let (host, folder, use_cgroups) =
+        (config.host.clone(), config.folder.clone(), config.use_cgroups);
     if !config.insecure && !bus.server_authenticates() {
         return Err(Error::Insecure);
     }
@@ -118,7 +119,8 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
     let (online, is_online) = oneshot::channel();
     let pool = Pool::new(folder.clone(), use_cgroups, events.clone());
     let parts = Parts { folder, journal, pool, launcher, checks: checks.clone(), link };
-    let supervisor = tokio::spawn(Supervisor::new(parts, entries, events.clone())?.run(inbox, online));
+    let supervisor =
+        tokio::spawn(Supervisor::new(parts, entries, events.clone())?.run(inbox, online));
     let mut agent = Agent { bus, events, supervisor, helpers, checks };
     match is_online.await {
         Ok(()) => Ok(agent),

@@ -117,6 +117,11 @@ impl Bus {
         }
     }
 
+    /// The address that was given.
+    pub fn server(&self) -> &str {
+        &self.server
+    }
+
     pub fn is_connected(&self) -> bool {
         self.client.connection_state() == State::Connected
     }
@@ -144,7 +149,8 @@ impl Bus {
         };
         let access = Access { server: self.server.to_string(), credentials: Some(system) };
         let bus = Self::connect(&access, &Role::System).await.map_err(|error| failed(&error))?;
-        let reply = bus.client.request(ACCOUNT_UPDATE, jwt.into()).await.map_err(|error| failed(&error))?;
+        let reply =
+            bus.client.request(ACCOUNT_UPDATE, jwt.into()).await.map_err(|error| failed(&error))?;
         let reply: serde_json::Value = serde_json::from_slice(&reply.payload).unwrap_or_default();
         if reply["data"]["code"] == 200 { Ok(()) } else { Err(failed(&reply["error"])) }
     }

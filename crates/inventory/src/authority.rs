@@ -122,8 +122,11 @@ impl Authority {
         let Secrets { operator, system: system_seed, account, .. } = &self.secrets;
         let system = KeyPair::from_seed(system_seed)?.public_key();
         let account = KeyPair::from_seed(account)?.public_key();
-        let operator =
-            self.vouch_for(operator, "accelbus", json!({"type": "operator", "system_account": system}))?;
+        let operator = self.vouch_for(
+            operator,
+            "accelbus",
+            json!({"type": "operator", "system_account": system}),
+        )?;
         let system_jwt =
             self.vouch_for(system_seed, "SYS", json!({"type": "account", "limits": no_limits()}))?;
         let account_jwt = self.account_jwt()?;

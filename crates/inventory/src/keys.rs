@@ -53,5 +53,7 @@ pub async fn keep_server_told(bus: Bus, keys: Arc<Mutex<Keys>>) {
 }
 
 fn no_keys() -> Error {
-    Error::invalid("this inventory runs without signing keys, so it cannot issue or revoke credentials")
+    Error::invalid(
+        "this inventory runs without signing keys, so it cannot issue or revoke credentials",
+    )
 }

@@ -35,7 +35,11 @@ impl Api {
             // The view may not have heard of a job that was just submitted, and forgets finished ones.
             (Some(id), None) => {
                 let job = self.bus.call::<Inspect>(&(), &ById { id }).await?;
-                Some(Some(job).filter(|job| caller.sees(&job.project)).ok_or_else(|| id.not_found())?)
+                Some(
+                    Some(job)
+                        .filter(|job| caller.sees(&job.project))
+                        .ok_or_else(|| id.not_found())?,
+                )
             }
             (None, Some(_)) => None,
             _ => return Err(Error::invalid("give either `id` or `resources`")),

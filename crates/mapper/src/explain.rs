@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use accelbus_protocol::{
-    HostName, Caller, Timestamp,
+    Caller, HostName, Timestamp,
     api::mapper::{Cause, Explanation},
     fit::{Booking, Demand},
     hardware::Host,
@@ -114,34 +114,37 @@ fn who_holds(
     if fleet.choose(host, demand, |card| plan.room.is_up(card)).is_none() {
         let homes = serving.iter().filter_map(|card| fleet.host(fleet.home_of(card)?));
         let down = homes.filter_map(|home| Some((&home.name, trouble(view, home)?)));
-        let say = |(home, trouble)| format!("{name} needs an accelerator of {home}, which {trouble}.");
+        let say =
+            |(home, trouble)| format!("{name} needs an accelerator of {home}, which {trouble}.");
         return down.take(1).map(say).collect();
     }
     let serves = |uuid: &_| serving.iter().any(|card| card.uuid == *uuid);
     let lacks_cards = fleet.choose(host, demand, |card| plan.room.is_free(card)).is_none();
     // A remotable card may be held from any host.
     let is_near = |other: &HostName| lacks_cards || other == name;
-    let (lacking, holds): (String, &dyn Fn(&Booking) -> bool) =
-        if lacks_cards {
-            ("the cards".into(), &|booking| booking.accelerators.iter().any(serves))
-        } else if free.cpu < wanted.cpu {
-            (format!("the cores ({} free)", free.cpu), &|booking| booking.amounts.cpu.0 > 0)
-        } else if free.memory < wanted.memory {
-            (format!("the RAM ({} free)", free.memory), &|booking| booking.amounts.memory.0 > 0)
-        } else {
-            (format!("all {JOBS_PER_HOST} places for jobs"), &|_| true)
-        };
+    let (lacking, holds): (String, &dyn Fn(&Booking) -> bool) = if lacks_cards {
+        ("the cards".into(), &|booking| booking.accelerators.iter().any(serves))
+    } else if free.cpu < wanted.cpu {
+        (format!("the cores ({} free)", free.cpu), &|booking| booking.amounts.cpu.0 > 0)
+    } else if free.memory < wanted.memory {
+        (format!("the RAM ({} free)", free.memory), &|booking| booking.amounts.memory.0 > 0)
+    } else {
+        (format!("all {JOBS_PER_HOST} places for jobs"), &|_| true)
+    };
 
     let near = view.availability.values().filter(|state| is_near(&state.host));
-    let mut lost: Vec<_> = near.flat_map(|state| &state.withheld).filter(|lost| holds(&lost.booking)).collect();
+    let mut lost: Vec<_> =
+        near.flat_map(|state| &state.withheld).filter(|lost| holds(&lost.booking)).collect();
     lost.sort_by_key(|lost| lost.attempt);
     let booked = view.bookings.iter().filter(|(other, _)| is_near(other)).flat_map(|(_, all)| all);
     let proposed = plan.assignments.iter().filter(|assignment| {
         let amounts = view.jobs[&assignment.attempt.job].demand.amounts;
-        is_near(&assignment.host) && holds(&Booking { amounts, accelerators: assignment.accelerators.clone() })
+        is_near(&assignment.host)
+            && holds(&Booking { amounts, accelerators: assignment.accelerators.clone() })
     });
     let holders = booked.filter(|(_, booking)| holds(booking)).map(|(id, _)| *id);
-    let holders: BTreeSet<_> = holders.chain(proposed.map(|assignment| assignment.attempt.job)).collect();
+    let holders: BTreeSet<_> =
+        holders.chain(proposed.map(|assignment| assignment.attempt.job)).collect();
     let holders: Vec<_> = holders.iter().map(|id| &view.jobs[id]).collect();
 
     let mut sentences = Vec::new();

@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use accelbus_bus::feed::Update;
 use accelbus_protocol::{
     Caller, ProjectName, Timestamp,
-    people::Owner,
     amount::{Amounts, Mebibytes},
     api::{
+        inventory::ByUuid,
         mapper::Explanation,
         tracker::{Availability, JobOutline, Work},
     },
@@ -15,6 +15,7 @@ use accelbus_protocol::{
     hardware::{Accelerator, Device, Host, HostFacts},
     item::{Change, Item},
     job::{JobId, State},
+    people::Owner,
     resources::Resources,
 };
 use proptest::prelude::*;
@@ -77,8 +78,18 @@ impl Lab {
     /// Its index stands for its name.
     fn add_fpga(&mut self, index: u32, capability: &str, host: Option<&str>, remotable: u8) {
         let (device_type, acc_capability) = ("FPGA".into(), capability.into());
-        let device = Device { device_type, acc_capability, remotable, index: Some(index), ..Default::default() };
-        self.add(Accelerator { host: host.map(|host| host.parse().unwrap()), device, ..Default::default() });
+        let device = Device {
+            device_type,
+            acc_capability,
+            remotable,
+            index: Some(index),
+            ..Default::default()
+        };
+        self.add(Accelerator {
+            host: host.map(|host| host.parse().unwrap()),
+            device,
+            ..Default::default()
+        });
     }
 
     fn set_online(&mut self, host: &str, online: bool) {
@@ -237,6 +248,21 @@ fn a_job_stays_with_its_files_and_says_so() {
 }
 
 #[test]
+fn a_refused_proposal_frees_its_card_unless_an_event_has_confirmed_it_since() {
+    let mut lab = Lab::default().host("a", &["T4", "T4"]);
+    let jobs = [lab.queue(json!({"gpu": "1"})), lab.queue(json!({"gpu": "1"}))];
+    assert_eq!(lab.place(), ["2 a [0]", "3 a [1]"]);
+    let card = ByUuid { uuid: lab.cards[0].uuid };
+    lab.queue_as(json!({"gpu": "1"}), |job| {
+        (job.id, job.host, job.accelerators) = (jobs[0], Some("a".parse().unwrap()), vec![card]);
+    });
+
+    assert!(lab.view.take_back(jobs.into()));
+
+    assert_eq!(lab.place(), ["3 a [1]"]);
+}
+
+#[test]
 fn an_offline_host_gets_no_work() {
     let mut lab = Lab::default().host("a", &["T4"]);
     lab.set_online("a", false);
@@ -278,13 +304,18 @@ fn a_loose_request_leaves_a_strict_one_the_accelerator_that_it_needs() {
 #[test]
 fn only_a_remotable_accelerator_serves_from_afar_and_one_job_at_a_time() {
     let mut lab = Lab::default().host("a", &[]).host("b", &[]);
-    for (index, host, remotable) in [(1, Some("b"), 0), (2, None, 0), (3, Some("b"), 1), (4, None, 1)] {
+    for (index, host, remotable) in
+        [(1, Some("b"), 0), (2, None, 0), (3, Some("b"), 1), (4, None, 1)]
+    {
         lab.add_fpga(index, "AES", host, remotable);
     }
     let on = |host| json!({"accelerators": [{"device_type": "FPGA"}], "hosts": [host]});
     let last = ["a", "a", "b", "b"].map(|host| lab.queue(on(host)))[3];
     assert_eq!(lab.place(), ["2 a [3]", "3 a [4]", "4 b [1]"]);
-    assert_eq!(lab.why(last), "Job 5 waits for 1 x FPGA and 1 core. Jobs 2, 3 and 4 hold the cards on b.");
+    assert_eq!(
+        lab.why(last),
+        "Job 5 waits for 1 x FPGA and 1 core. Jobs 2, 3 and 4 hold the cards on b."
+    );
 }
 
 #[test]
@@ -302,7 +333,8 @@ fn a_job_gets_cards_that_can_work_together_and_a_whole_one_if_it_names_the_model
     let mut lab = Lab::default().host("a", &["A100", "A100", "MI100", "A100", "A100", "A100"]);
     for part in [0, 1] {
         lab.change(part, |card| {
-            (card.device.partition, card.device.gpu_memory_gb) = (Some("MIG 1g.5gb".into()), Some(5))
+            (card.device.partition, card.device.gpu_memory_gb) =
+                (Some("MIG 1g.5gb".into()), Some(5))
         });
     }
     lab.change(2, |card| card.device.vendor_id = "AMD".into());

@@ -13,8 +13,8 @@ use accelbus_protocol::{
     api::tracker::{Assignment, Availability, JobOutline, Work},
     fit::{Booking, Demand, Fleet},
     item::Change,
-    people::Owner,
     job::{AttemptId, JobId, State},
+    people::Owner,
 };
 
 /// A place in the queue: higher priority first, then the older job.
@@ -26,6 +26,8 @@ pub struct Job {
     pub rank: Rank,
     pub demand: Arc<Demand>,
     pub host: Option<HostName>,
+    /// Its host is only proposed: no event has told of it yet.
+    is_assumed: bool,
     /// When its time limit stops it.
     pub ends_by: Option<Timestamp>,
 }
@@ -68,11 +70,22 @@ impl View {
         }
     }
 
-    /// Books an assignment that the tracker has accepted, ahead of its event.
+    /// Books a proposal, ahead of its event.
     pub fn assume(&mut self, Assignment { attempt, host, accelerators }: Assignment) {
         if let Some(job) = self.remove(attempt.job) {
-            self.insert(Job { host: Some(host), ..job }, accelerators);
+            self.insert(Job { host: Some(host), is_assumed: true, ..job }, accelerators);
         }
+    }
+
+    /// Puts back in the queue those of `jobs` that are still only assumed. Says whether there were any.
+    pub fn take_back(&mut self, mut jobs: Vec<JobId>) -> bool {
+        jobs.retain(|id| self.jobs.get(id).is_some_and(|job| job.is_assumed));
+        for &id in &jobs {
+            if let Some(job) = self.remove(id) {
+                self.insert(Job { host: None, is_assumed: false, ..job }, Vec::new());
+            }
+        }
+        !jobs.is_empty()
     }
 
     pub fn takes_work(&self, host: &HostName) -> bool {
@@ -93,7 +106,8 @@ impl View {
         if job.state == State::Completed {
             return;
         }
-        let demand = Demand::new(&job.resources, job.stays_on.as_ref(), Owner::new(&job.project, &job.user));
+        let demand =
+            Demand::new(&job.resources, job.stays_on.as_ref(), Owner::new(&job.project, &job.user));
         let shared = self.queues.get_key_value(&demand).map(|(shared, _)| shared.clone());
         let limit = job.time_limit_ms.map(Duration::from_millis);
         let known = Job {
@@ -102,6 +116,7 @@ impl View {
             rank: (Reverse(job.priority), job.id),
             demand: shared.unwrap_or_else(|| Arc::new(demand)),
             host: job.host,
+            is_assumed: false,
             ends_by: job
                 .started_at
                 .zip(limit)

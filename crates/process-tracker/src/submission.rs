@@ -40,7 +40,6 @@ impl Submission {
             Some(id) => format!("{}.{}.{id}", caller.project, caller.user),
             None => nonce.to_string(),
         };
-        let resources = request.resources.clone().spelt_out()?;
         let is_shared =
             request.cwd.as_deref().is_some_and(|cwd| is_under(Path::new(cwd), shared_paths));
         let stays_on = request.submit_host.clone().filter(|_| !is_shared);
@@ -61,7 +60,7 @@ impl Submission {
             user: caller.user,
             name: request.name,
             command: request.command,
-            resources,
+            resources: request.resources,
             cwd: request.cwd,
             request_id: request.request_id,
             completion_key: request.completion_key,
@@ -91,6 +90,7 @@ impl Submission {
 }
 
 fn check(request: &SubmitRequest) -> Result<(), Error> {
+    request.resources.clone().spelt_out()?;
     check_size("command", &request.command, limits::COMMAND_BYTES)?;
     check_size("env", &request.env, limits::ENVIRONMENT_BYTES)?;
     check_size("keep_env", &request.keep_env, limits::RESOURCES_BYTES)?;

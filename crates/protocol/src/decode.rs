@@ -17,7 +17,9 @@ pub fn request<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
     fields.retain(|_, field| !field.is_null());
     for (name, field) in fields {
         match field {
-            Value::Object(changes) if name == "changes" => changes.values_mut().for_each(drop_nulls),
+            Value::Object(changes) if name == "changes" => {
+                changes.values_mut().for_each(drop_nulls)
+            }
             _ => drop_nulls(field),
         }
     }

@@ -5,7 +5,13 @@ use std::{fmt, time::Duration};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Error, HostName, ProjectName, Timestamp, UserName, fit::Demand, hardware::Accelerator, people::Owner, resources::Resources};
+use crate::{
+    Error, HostName, ProjectName, Timestamp, UserName,
+    fit::Demand,
+    hardware::{Accelerator, AcceleratorStatus},
+    people::Owner,
+    resources::Resources,
+};
 
 pub const DEFAULT_PRIORITY: u8 = 128;
 
@@ -114,7 +120,7 @@ macro_rules! display_as_on_the_wire {
         }
     )*};
 }
-display_as_on_the_wire!(State, Outcome, Stream);
+display_as_on_the_wire!(State, Outcome, Stream, AcceleratorStatus);
 
 /// What was wrong with a job whose command never ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

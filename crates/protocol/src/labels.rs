@@ -15,7 +15,9 @@ impl TryFrom<BTreeMap<String, String>> for Labels {
 
     fn try_from(labels: BTreeMap<String, String>) -> Result<Self, Error> {
         let is_plain = |c: char| c.is_alphanumeric() || "-_./".contains(c);
-        if let Some(name) = labels.keys().find(|name| name.is_empty() || !name.chars().all(is_plain)) {
+        if let Some(name) =
+            labels.keys().find(|name| name.is_empty() || !name.chars().all(is_plain))
+        {
             return Err(Error::invalid(format!(
                 "{} is no label's name: use letters, digits and `-_./`, as in room=b12",
                 quoted(name)
@@ -55,7 +57,9 @@ impl FromStr for Labels {
     fn from_str(text: &str) -> Result<Self, Error> {
         match text.starts_with('{') {
             true => serde_json::from_str(text).map_err(|error| Error::invalid(error.to_string())),
-            false => Self::from_pairs(text.split([',', ';']).filter(|pair| !pair.trim().is_empty())),
+            false => {
+                Self::from_pairs(text.split([',', ';']).filter(|pair| !pair.trim().is_empty()))
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Caller, Error, ErrorCode, HostName};
+use crate::{Caller, Error, ErrorCode, HostName, api::inventory::Page};
 
 /// Every subject of Accelbus starts with this.
 pub const ROOT: &str = "accelbus.v1";
@@ -156,6 +156,30 @@ impl Route for Internal {
         Ok(())
     }
 }
+
+/// An operation that lists records by name, a page at a time.
+pub trait Paged: Operation<Request = Page<Self::Marker>> {
+    type Record;
+    type Marker;
+
+    /// The records, and the next marker.
+    fn open(page: Self::Reply) -> (Vec<Self::Record>, Option<Self::Marker>);
+}
+
+/// `Operation: the reply's field of Record, by Marker;`
+macro_rules! paged {
+    ($($operation:ident: $field:ident of $record:ty, by $marker:ty;)*) => {$(
+        impl $crate::operation::Paged for $operation {
+            type Record = $record;
+            type Marker = $marker;
+
+            fn open(page: Self::Reply) -> (Vec<$record>, Option<$marker>) {
+                (page.$field, page.next_marker)
+            }
+        }
+    )*};
+}
+pub(crate) use paged;
 
 /// `{}`
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -40,12 +40,23 @@ impl Profile {
 }
 
 impl Resources {
+    /// Takes from `base` what this leaves out. The `gpu` shorthand says all there is to say of cards.
+    pub fn over(self, base: &Self) -> Result<Self, Error> {
+        let mut base = base.clone();
+        if self.gpu.is_some() {
+            (base.gpu_count, base.gpu_fraction, base.gpu_slice_gb) = (None, None, None);
+            (base.gpu_models, base.gpu_vendor, base.gpu_min_capability) = (Vec::new(), None, None);
+            (base.gpu_memory_gb, base.gpu_memory_max_gb) = (None, None);
+        }
+        Ok(self.spelt_out()?.or(&base))
+    }
+
     /// Fills in what the request leaves out from the profile that it names, if it names one.
     pub fn with_profile<'a>(self, added: impl Iterator<Item = &'a Profile>) -> Result<Self, Error> {
         let Some(name) = self.profile.clone() else { return Ok(self) };
         let known: Vec<_> = Profile::built_in().chain(added.cloned()).collect();
         match known.iter().find(|profile| profile.name == name) {
-            Some(profile) => Ok(self.spelt_out()?.or(&profile.resources)),
+            Some(profile) => self.over(&profile.resources),
             None => {
                 let names = listed(known.iter().map(|profile| &profile.name), "and");
                 let message = format!("there is no profile `{name}`; there is {names}");

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Error, HostName, ProfileName,
     fit::Wanted,
-    labels::Labels,
     gpu::{Capability, Model, Vendor, shorthand},
+    labels::Labels,
     limits,
 };
 
@@ -119,11 +119,19 @@ impl Resources {
 
     /// Checks a request for a machine to rent, and spells out its shorthand.
     pub fn for_offer(mut self) -> Result<Self, Error> {
-        limits::check_size("resources", &self, limits::RESOURCES_BYTES)?;
-        if let Some(text) = self.gpu.take() {
-            self.merge(shorthand::parse(&text).map_err(|error| error.at("resources.gpu"))?)?;
+        self = self.spelt_out()?;
+        for (field, is_given) in [
+            ("resources.accelerators", !self.accelerators.is_empty()),
+            ("resources.hosts", !self.hosts.is_empty()),
+            ("resources.labels", !self.labels.is_empty()),
+        ] {
+            if is_given {
+                return Err(Error::field(
+                    field,
+                    "is for hosts of your own; no catalog tells of that",
+                ));
+            }
         }
-        self.check_amounts()?;
         let parts = self.gpu_fraction.iter().chain(&self.gpu_slice_gb).count();
         match (self.gpu_count, parts, self.describes_a_card()) {
             (Some(0), 0, true) => {

@@ -37,6 +37,12 @@ pub struct Sheet<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Column(Option<usize>);
 
+impl Column {
+    pub fn is_there(self) -> bool {
+        self.0.is_some()
+    }
+}
+
 impl<'a> Sheet<'a> {
     pub fn open(bytes: &'a [u8], required: &[&str]) -> Result<Self, Error> {
         let text = decode(bytes)?;
@@ -56,6 +62,10 @@ impl<'a> Sheet<'a> {
     /// The names of all columns, as they are written.
     pub fn header(&self) -> &[String] {
         &self.header
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = (&str, Column)> {
+        self.header.iter().enumerate().map(|(at, name)| (name.as_str(), Column(Some(at))))
     }
 
     pub fn column(&self, name: &str) -> Result<Column, Error> {

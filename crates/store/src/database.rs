@@ -9,13 +9,17 @@ use std::{
 };
 
 use sea_orm::{
-    ConnectOptions, ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, DbErr,
-    SqliteTransactionMode, Statement, TransactionOptions, TransactionTrait,
+    ConnectOptions, ConnectionTrait, DatabaseConnection, DbBackend, DbErr, SqliteTransactionMode,
+    Statement, TransactionOptions, TransactionTrait,
     sqlx::sqlite::{SqliteJournalMode, SqliteSynchronous},
 };
 use sea_orm_migration::MigratorTrait;
 
+use crate::Writes;
+
 const READERS: u32 = 2;
+/// A larger script would be kept, prepared, in the connection's cache.
+const VALUES_IN_ONE_TRIP: usize = 1000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -66,12 +70,34 @@ impl Database {
         &self.readers
     }
 
-    pub(crate) async fn begin(&self) -> Result<DatabaseTransaction, DbErr> {
+    /// All of them, or none.
+    pub(crate) async fn commit(&self, Writes(statements): Writes) -> Result<(), DbErr> {
+        let values = statements.iter().flat_map(|statement| &statement.values);
+        if values.map(|values| values.0.len()).sum::<usize>() <= VALUES_IN_ONE_TRIP {
+            return self.commit_in_one_trip(statements).await;
+        }
         let options = TransactionOptions {
             sqlite_transaction_mode: Some(SqliteTransactionMode::Immediate),
             ..Default::default()
         };
-        self.writer.begin_with_options(options).await
+        let transaction = self.writer.begin_with_options(options).await?;
+        for statement in statements {
+            transaction.execute_raw(statement).await?;
+        }
+        transaction.commit().await
+    }
+
+    /// SQLite runs on a thread of its own, and on a busy machine the trips there take longer than a
+    /// small commit does.
+    async fn commit_in_one_trip(&self, statements: Vec<Statement>) -> Result<(), DbErr> {
+        let script: Vec<_> = statements.iter().map(|statement| statement.sql.as_str()).collect();
+        let script = format!("BEGIN IMMEDIATE; {}; COMMIT", script.join("; "));
+        let values = statements.into_iter().flat_map(|statement| statement.values).flatten();
+        let script = Statement::from_sql_and_values(DbBackend::Sqlite, script, values);
+        let Err(error) = self.writer.execute_raw(script).await else { return Ok(()) };
+        // The writer has one connection. This fails if the error has already ended the transaction.
+        let _ = self.writer.execute_unprepared("ROLLBACK").await;
+        Err(error)
     }
 
     /// Empties the write-ahead log, which holds old copies of deleted rows. Says whether it could,

@@ -2,14 +2,15 @@
 
 use std::{path::Path, process::Stdio};
 
-use accelbus_agent::discovery::Discovery;
+use accelbus_agent::{RunAs, discovery::Discovery};
+use accelbus_protocol::{gpu::Vendor, hardware::Device};
 use anyhow::ensure;
 use tokio::process::Command;
 
 use crate::{
     exit::{DONE, Status},
     home::{HOME_VARIABLE, Home},
-    local::{Deployment, agent::AgentFlags, service::Kind},
+    local::{Deployment, agent_flags::AgentFlags, service::Kind},
     print::{self, note},
     signals::Stop,
 };
@@ -18,10 +19,14 @@ const SIMULATED: &str = "H100:2";
 
 pub async fn run() -> Status {
     let mut stop = Stop::listen()?;
-    let real = Discovery::of_this_machine().search().await.map_or(0, |found| found.devices.len());
+    let found = Discovery::of_this_machine().search().await;
+    // The tour's jobs run `nvidia-smi`, and one of them takes all the cards at once.
+    let is_whole_nvidia = |card: &Device| card.vendor_id == Vendor::Nvidia.id() && !card.is_mig();
+    let gpus: Vec<_> = found.all_usable().filter(|card| card.is_gpu()).collect();
+    let real = if gpus.iter().copied().all(is_whole_nvidia) { gpus.len() } else { 0 };
     let mut flags = AgentFlags {
         name: Some("demo".parse()?),
-        run_as: Some(crate::local::agent::RunAs::Agent),
+        run_as: Some(RunAs::Agent),
         ..Default::default()
     };
     if real == 0 {
@@ -38,7 +43,7 @@ pub async fn run() -> Status {
                 deployment.start_service(kind).await?;
             }
             let host = deployment.start_agent(&flags).await?;
-            let why = if real == 0 { " This machine has no usable GPU, so they are pretended." } else { "" };
+            let why = if real == 0 { " They are pretended, for want of whole NVIDIA cards." } else { "" };
             print::line(&format!("# A throw-away deployment is up: {host}.{why}"))?;
             tour.take(real).await
         } => toured,

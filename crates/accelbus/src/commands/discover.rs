@@ -1,12 +1,12 @@
 //! `accelbus discover`
 
-use accelbus_protocol::hardware::Device;
+use accelbus_protocol::hardware::Sighting;
 
 use crate::{
     exit::{DONE, Status},
     home,
-    local::agent::CardFlags,
-    print::{self, Format, note, or_dash, plain},
+    local::agent_flags::CardFlags,
+    print::{Format, note, or_dash, plain},
 };
 
 #[derive(clap::Args)]
@@ -19,27 +19,22 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Status {
     let host = home::machine().or_else(|_| "localhost".parse())?;
-    let found = args.cards.discovery(&host).search().await?;
+    let found = args.cards.discovery(&host).search().await;
     found.notes.iter().for_each(|text| note!("warning: {}", plain(text)));
-    let row = |card: &Device| {
-        [
-            card.index.to_string(),
-            card.label(),
-            or_dash(card.advertised_memory()),
-            or_dash(card.compute_capability),
-            or_dash(card.pci_address.as_ref()),
-            card.device_uuid.clone(),
-        ]
-    };
-    match (args.format.json, found.devices.is_empty()) {
-        (true, _) => print::json(&found.devices)?,
-        (_, true) => {
-            note!("No NVIDIA card can be used here. An agent would run jobs that need none.")
-        }
-        (_, false) => {
-            let header = ["GPU", "MODEL", "MEMORY", "CAPABILITY", "PCI", "UUID"].map(String::from);
-            print::table([header].into_iter().chain(found.devices.iter().map(row)))?;
-        }
+    if found.failures.is_empty() || !found.devices.is_empty() {
+        let header = ["TYPE", "INDEX", "MODEL", "MEMORY", "STATUS", "PCI", "UUID"];
+        let none = "No accelerator can be used here. An agent would run jobs that need none.";
+        args.format.list(&found.devices, none, header, |Sighting { device, status }| {
+            [
+                device.device_type.clone(),
+                or_dash(device.index),
+                device.label(),
+                or_dash(device.advertised_memory()),
+                status.to_string(),
+                or_dash(device.pci_address.as_ref()),
+                or_dash(device.device_uuid.as_ref()),
+            ]
+        })?;
     }
-    Ok(DONE)
+    found.error().map_or(Ok(DONE), |error| Err(anyhow::anyhow!(error)))
 }

@@ -120,15 +120,12 @@ fn describe(event: &Event) -> String {
             format!("job {id} completed, {}: {}", text("outcome"), text("message"))
         }
         ("job", "requeued") => format!("job {id} {}", text("message")),
+        ("job", "degraded") => format!("job {id} degraded: {}", text("message")),
         ("job", "queued") => format!("job {id} queued by {}", text("user")),
         ("job", _) => format!("job {id} {what} on {}", text("host")),
-        ("accelerator", _) => format!(
-            "card {} of {} {what}: {}, {}",
-            data["index"],
-            text("host"),
-            text("name"),
-            text("status")
-        ),
+        ("accelerator", _) => {
+            format!("accelerator {} {what}: {}, {}", data["id"], text("name"), text("status"))
+        }
         ("availability", _) if data["sick"].is_string() => {
             format!("host {id} is sick: {}", text("sick"))
         }

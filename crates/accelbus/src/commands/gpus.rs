@@ -1,121 +1,156 @@
 //! `accelbus gpus`
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    io::{self, IsTerminal, Write},
+    time::Duration,
+};
 
 use accelbus_protocol::{
-    Timestamp,
+    Error, Timestamp, UserName,
     api::{
-        inventory::{ListAccelerators, Page},
-        tracker::{Availability, ListAvailability, ListRequest},
+        inventory::{AcceleratorQuery, ListHosts},
+        tracker::{Holder, ListAvailability},
     },
     hardware::{Accelerator, AcceleratorStatus},
-    job::{Job, JobId, State},
+    job::JobId,
     phrase::span,
 };
 use serde::Serialize;
 
+use super::inventory::{Owners, accelerators, holders, hosts};
 use crate::{
-    broker::{Broker, all_pages},
+    broker::Broker,
     exit::{DONE, Status},
-    print::{self, Format, note, or_dash},
+    print::{Format, note, or_dash, plain},
 };
+
+const REFRESH: Duration = Duration::from_secs(2);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Keep it up to date, until Ctrl-C
+    #[arg(short, long)]
+    watch: bool,
     #[command(flatten)]
     format: Format,
 }
 
 #[derive(Serialize)]
-struct Row<'a> {
+struct Row {
     #[serde(flatten)]
-    card: &'a Accelerator,
-    /// `free`, `held`, `withheld`, `missing`, `offline` or `sick`.
+    card: Accelerator,
+    owner: String,
     state: &'static str,
     job: Option<JobId>,
-    #[serde(skip)]
-    holder: Option<&'a Job>,
+    user: Option<UserName>,
+    since: Option<Timestamp>,
 }
 
 pub async fn run(args: Args, broker: &Broker) -> Status {
-    let limit = Some(1000);
-    let mut cards = all_pages(async |marker| {
-        let page = broker.call::<ListAccelerators>(&Page { limit, marker }).await?;
-        Ok((page.accelerators, page.next_marker))
-    })
-    .await?;
-    let hosts = all_pages(async |marker| {
-        let page = broker.call::<ListAvailability>(&Page { limit, marker }).await?;
-        Ok((page.hosts, page.next_marker))
-    })
-    .await?;
-    // In the order in which a job passes through them, so that none slips between two lists.
-    let mut jobs = Vec::new();
-    for state in [State::Assigned, State::Running, State::Stopping] {
-        jobs.extend(broker.jobs(ListRequest { state: Some(state), ..Default::default() }).await?);
+    loop {
+        let rows = rows(broker).await;
+        if args.watch && io::stdout().is_terminal() && !args.format.json {
+            write!(io::stdout(), "{CLEAR_SCREEN}").and_then(|()| io::stdout().flush())?;
+        }
+        match rows {
+            Err(error) if args.watch && error.is_passing() => {
+                note!("{}; trying again", plain(&error.message))
+            }
+            rows => {
+                let header =
+                    ["HOST", "GPU", "MODEL", "MEMORY", "STATE", "JOB", "USER", "TIME", "OWNER"];
+                let none =
+                    "No host has a GPU for you. `accelbus discover` shows what this machine has.";
+                args.format.list(&rows?, none, header, Row::cells)?;
+            }
+        }
+        if !args.watch {
+            return Ok(DONE);
+        }
+        tokio::time::sleep(REFRESH).await;
     }
-    let holders: HashMap<_, _> = jobs
-        .iter()
-        .flat_map(|job| job.accelerators.iter().map(move |card| (card.uuid, job)))
+}
+
+async fn rows(broker: &Broker) -> Result<Vec<Row>, Error> {
+    let mut cards = accelerators(broker, &AcceleratorQuery::default()).await?;
+    cards.retain(|card| card.host.is_some() || card.takes_work());
+    let (hosts, availability) =
+        (broker.all::<ListHosts>().await?, broker.all::<ListAvailability>().await?);
+    let states: HashMap<_, _> = (hosts.iter().filter(|host| host.joined))
+        .map(|host| {
+            (&host.name, hosts::state(host, availability.iter().find(|it| it.host == host.name)))
+        })
         .collect();
+    let (owners, holders) = (Owners::of(broker, &cards).await?, holders(broker, &cards).await?);
+    let held = holders
+        .iter()
+        .flat_map(|holder| holder.accelerators.iter().map(move |uuid| (uuid, holder)));
+    let held: HashMap<_, _> = held.collect();
 
     // A pretend card that is no longer pretended is nothing that anyone misses.
     cards.retain(|card| {
-        !card.device.simulated
-            || card.status != AcceleratorStatus::Missing
-            || holders.contains_key(&card.uuid)
+        !card.device.simulated || card.takes_work() || held.contains_key(&card.uuid)
     });
-    cards.sort_by(|a, b| (&a.host, a.device.index).cmp(&(&b.host, b.device.index)));
-    let host_of =
-        |card: &Accelerator| hosts.iter().find(|host| Some(&host.host) == card.host.as_ref());
-    let rows: Vec<_> = cards
-        .iter()
-        .map(|card| Row::new(card, host_of(card), holders.get(&card.uuid).copied()))
-        .collect();
-
-    match (args.format.json, rows.is_empty()) {
-        (true, _) => print::json(&rows)?,
-        (_, true) => note!("No host has a GPU. `accelbus discover` shows what this machine has."),
-        (_, false) => {
-            let header = ["HOST", "GPU", "MODEL", "MEMORY", "STATE", "JOB", "USER", "TIME"]
-                .map(String::from);
-            print::table([header].into_iter().chain(rows.iter().map(Row::cells)))?;
+    cards.sort_by_key(|card| {
+        (card.host.is_none(), card.host.clone(), !card.device.is_gpu(), card.device.index)
+    });
+    let row = |card: Accelerator| {
+        let holder = held.get(&card.uuid).copied();
+        Row {
+            state: state(
+                &card,
+                card.host.as_ref().and_then(|host| states.get(host).copied()),
+                holder,
+            ),
+            owner: owners.name(&card),
+            job: holder.and_then(|holder| holder.job),
+            user: holder.and_then(|holder| holder.user.clone()),
+            since: holder.and_then(|holder| holder.since),
+            card,
         }
-    }
-    Ok(DONE)
+    };
+    Ok(cards.into_iter().map(row).collect())
 }
 
-impl<'a> Row<'a> {
-    fn new(card: &'a Accelerator, host: Option<&Availability>, holder: Option<&'a Job>) -> Self {
-        let mut withheld = host.into_iter().flat_map(|host| &host.withheld);
-        let lost = withheld.find(|lost| lost.booking.accelerators.contains(&card.uuid));
-        let state = match host {
-            _ if card.status == AcceleratorStatus::Missing => "missing",
-            None | Some(Availability { online: false, .. }) => "offline",
-            _ if holder.is_some() => "held",
-            _ if lost.is_some() => "withheld",
-            Some(Availability { sick: Some(_), .. }) => "sick",
-            Some(_) => "free",
-        };
-        Self {
-            card,
-            state,
-            job: holder.map(|job| job.id).or(lost.map(|lost| lost.attempt.job)),
-            holder,
+/// `host` is the state of its host, if that has an agent.
+fn state(card: &Accelerator, host: Option<&'static str>, holder: Option<&Holder>) -> &'static str {
+    match (card.status, holder, host) {
+        (AcceleratorStatus::Missing, ..) => "missing",
+        (AcceleratorStatus::NoDriver, ..) => "no driver",
+        (_, _, Some("offline")) => "offline",
+        (_, Some(holder), _) => {
+            if holder.withheld {
+                "withheld"
+            } else {
+                "held"
+            }
         }
+        (_, _, None) if card.device.remotable == 0 => "offline",
+        (_, _, None | Some("ready")) if card.device.is_gpu() && !card.discovered => "unseen",
+        (_, _, None | Some("ready")) => "free",
+        (_, _, Some(trouble)) => trouble,
     }
+}
 
-    fn cells(&self) -> [String; 8] {
+impl Row {
+    fn cells(&self) -> [String; 9] {
         let device = &self.card.device;
+        let held_for =
+            self.since.and_then(|since| Timestamp::now().duration_since(since).try_into().ok());
+        let stranger =
+            (self.job.is_none() && self.state.ends_with("held")).then(|| "another project".into());
         [
             or_dash(self.card.host.as_ref()),
-            device.index.to_string(),
+            if device.is_gpu() { or_dash(device.index) } else { device.device_type.clone() },
             device.label(),
             or_dash(device.advertised_memory()),
             self.state.into(),
             or_dash(self.job),
-            or_dash(self.holder.map(|job| &job.user)),
-            or_dash(self.holder.and_then(|job| job.run_time(Timestamp::now())).map(span)),
+            or_dash(self.user.as_ref().map(ToString::to_string).or(stranger)),
+            or_dash(held_for.map(span)),
+            self.owner.clone(),
         ]
     }
 }

@@ -3,14 +3,14 @@
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use accelbus_protocol::{
-    HostName,
-    amount::Mebibytes,
+    ProfileName,
     api::tracker::{Submit, SubmitRequest, Submitted},
-    gpu::{Model, VISIBILITY_VARIABLES},
+    gpu::VISIBILITY_VARIABLES,
     resources::Resources,
 };
 use anyhow::{Context, anyhow};
 
+use super::resource_flags::ResourceFlags;
 use crate::{
     broker::Broker,
     exit::{Exit, USAGE},
@@ -34,21 +34,11 @@ const PRIVATE_NAMES: [&str; 8] = [
 
 #[derive(clap::Args)]
 pub struct JobFlags {
-    /// The cards: 2, A100, H100:4, 24GB, 24GB..48GB, sm80, A100,H100:80GB:2
-    #[arg(long, value_name = "SPEC", allow_negative_numbers = true)]
-    gpu: Option<String>,
-    /// Cores to reserve [default: 1 for a job without cards]
-    #[arg(long, value_name = "N", value_parser = typed::amount, allow_negative_numbers = true)]
-    cpus: Option<f64>,
-    /// RAM to reserve, such as 16G
-    #[arg(long, value_name = "SIZE", value_parser = typed::size, allow_hyphen_values = true)]
-    memory: Option<Mebibytes>,
-    /// The only hosts on which it may run
-    #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
-    host: Vec<HostName>,
-    /// GPU models to try first, best first
-    #[arg(long, value_name = "MODELS", value_delimiter = ',')]
-    prefer: Vec<Model>,
+    #[command(flatten)]
+    resources: ResourceFlags,
+    /// A named spec, for what the other flags leave out: see `accelbus profile list`
+    #[arg(long, value_name = "NAME")]
+    profile: Option<ProfileName>,
     /// A name to show in lists
     #[arg(long)]
     name: Option<String>,
@@ -95,14 +85,7 @@ impl JobFlags {
         let ms = |span: Option<Duration>| span.map(|span| span.as_millis() as u64);
         Ok(SubmitRequest {
             command: self.command,
-            resources: Resources {
-                gpu: self.gpu,
-                cpu: self.cpus,
-                memory_gb: self.memory.map(Mebibytes::as_gb),
-                hosts: self.host,
-                prefer: self.prefer,
-                ..Default::default()
-            },
+            resources: Resources { profile: self.profile, ..self.resources.into_resources()? },
             name: self.name,
             env,
             cwd: Some(

@@ -11,7 +11,7 @@ use super::show::{cards, standing};
 use crate::{
     broker::Broker,
     exit::{DONE, Status},
-    print::{self, Format, note, or_dash},
+    print::{self, Format, or_dash},
 };
 
 #[derive(clap::Args)]
@@ -37,16 +37,10 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
             shortened(&job.name.clone().unwrap_or_else(|| print::command(&job.command)), 50),
         ]
     };
-    match (args.format.json, jobs.is_empty(), args.all) {
-        (true, ..) => print::json(&jobs)?,
-        (_, true, true) => note!("There are no jobs. Try `accelbus run -- echo hello`."),
-        (_, true, false) => {
-            note!("No job is queued or running. `accelbus jobs --all` shows completed ones.")
-        }
-        (_, false, _) => {
-            let header = ["ID", "STATE", "USER", "HOST", "CARDS", "TIME", "NAME"].map(String::from);
-            print::table([header].into_iter().chain(jobs.iter().map(row)))?;
-        }
-    }
+    let none = match args.all {
+        true => "There are no jobs. Try `accelbus run -- echo hello`.",
+        false => "No job is queued or running. `accelbus jobs --all` shows completed ones.",
+    };
+    args.format.list(&jobs, none, ["ID", "STATE", "USER", "HOST", "CARDS", "TIME", "NAME"], row)?;
     Ok(DONE)
 }

@@ -6,10 +6,12 @@ mod demo;
 mod discover;
 mod events;
 mod gpus;
+mod inventory;
 mod job_flags;
 mod jobs;
 mod logs;
 mod prices;
+mod resource_flags;
 mod run;
 mod serve;
 mod show;
@@ -18,7 +20,7 @@ mod up;
 mod wait;
 mod why;
 
-use crate::{broker::Target, exit::Status};
+use crate::{broker::Target, exit::Status, print::Format};
 
 /// A GPU broker on NATS: it knows your GPUs, runs each job on the right one, and says when it is done
 #[derive(clap::Parser)]
@@ -59,8 +61,10 @@ enum Command {
     #[command(after_help = "Example: accelbus jobs --all")]
     Jobs(jobs::Args),
     /// List the cards, and who holds them
-    #[command(after_help = "Example: watch accelbus gpus")]
+    #[command(after_help = "Example: accelbus gpus --watch")]
     Gpus(gpus::Args),
+    /// List the hosts
+    Hosts(Format),
     /// Say why a job waits
     #[command(after_help = "Example: accelbus why last")]
     Why(why::Args),
@@ -79,7 +83,30 @@ enum Command {
     /// Manage the tiers that `map` uses
     #[command(subcommand, after_help = "Example: accelbus tiers set acme tiers.csv")]
     Tiers(prices::tiers::Command),
-    /// List this machine's cards; needs no broker
+    /// Read and change the records of accelerators
+    #[command(subcommand, after_help = "Example: accelbus accelerator import cards.csv --dry-run")]
+    Accelerator(Box<inventory::accelerator::Command>),
+    /// Add, label, cordon, drain and remove hosts
+    #[command(subcommand, after_help = "Example: accelbus host add gpu-2 --out gpu-2.creds")]
+    Host(inventory::host::Command),
+    /// Add and revoke users
+    #[command(
+        subcommand,
+        after_help = "Example: accelbus user add ann --project vision --out ann.creds"
+    )]
+    User(inventory::user::Command),
+    /// List and add projects
+    #[command(subcommand)]
+    Project(inventory::project::Command),
+    /// Manage named resource specs
+    #[command(subcommand, after_help = "Example: accelbus run --profile basic -- make")]
+    Profile(Box<inventory::profile::Command>),
+    /// Use this credential from now on
+    #[command(after_help = "Example: accelbus login ann.creds")]
+    Login(inventory::login::Args),
+    /// Forget the saved login
+    Logout,
+    /// List this machine's accelerators; needs no broker
     #[command(
         after_help = "Example: nvidia-smi -q -x > gpus.xml; accelbus discover --gpus-from gpus.xml"
     )]
@@ -97,7 +124,7 @@ enum Command {
     )]
     Serve(serve::Args),
     /// Run one host's agent alone
-    #[command(after_help = "Example: accelbus agent --name gpu-2   (beside `accelbus up`)")]
+    #[command(after_help = "Example: accelbus agent join gpu-2.creds")]
     Agent(agent::Args),
 }
 
@@ -123,6 +150,18 @@ impl Cli {
             Command::Map(args) => prices::map::run(args, target).await,
             Command::Catalog(command) => prices::catalog::run(command, target).await,
             Command::Tiers(command) => prices::tiers::run(command, target).await,
+            Command::Hosts(format) => inventory::hosts::run(format, &target.connect().await?).await,
+            Command::Accelerator(command) => inventory::accelerator::run(*command, target).await,
+            Command::Host(command) => inventory::host::run(command, &target.connect().await?).await,
+            Command::User(command) => inventory::user::run(command, &target.connect().await?).await,
+            Command::Project(command) => {
+                inventory::project::run(command, &target.connect().await?).await
+            }
+            Command::Profile(command) => {
+                inventory::profile::run(*command, &target.connect().await?).await
+            }
+            Command::Login(args) => inventory::login::login(args, target).await,
+            Command::Logout => inventory::login::logout(),
             Command::Discover(args) => discover::run(args).await,
             Command::Demo => demo::run().await,
             Command::Up(args) => up::run(args).await,

@@ -5,7 +5,6 @@ use std::time::Duration;
 use accelbus_protocol::{
     Timestamp,
     api::tracker::{ById, Get},
-    fit::Demand,
     job::Job,
     phrase::span,
 };
@@ -39,7 +38,7 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
         ("message", job.message.clone()),
         ("command", Some(print::command(&job.command))),
         ("folder", job.cwd.clone()),
-        ("needs", Some(Demand::new(&job.resources, None).describe())),
+        ("needs", Some(job.demand().describe())),
         ("time limit", job.time_limit_ms.map(|ms| span(Duration::from_millis(ms)))),
         ("attempt", (job.attempt > 1).then(|| job.attempt.to_string())),
         ("host", job.host.as_ref().map(ToString::to_string)),
@@ -49,9 +48,7 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
         ("completed", job.completed_at.map(local_time)),
         ("run time", job.run_time(Timestamp::now()).map(span)),
     ];
-    for (label, value) in rows {
-        value.map_or(Ok(()), |value| print::line(&format!("{label:<12}{value}")))?;
-    }
+    print::record(rows)?;
     Ok(DONE)
 }
 
@@ -78,10 +75,17 @@ pub fn summary(job: &Job) -> String {
 
 /// "H100 0,1"
 pub fn cards(job: &Job) -> Option<String> {
-    let kinds = job.accelerators.chunk_by(|a, b| a.product_id == b.product_id).map(|kind| {
-        let indices: Vec<_> = kind.iter().map(|card| card.index.to_string()).collect();
-        let simulated = if kind[0].simulated { " (simulated)" } else { "" };
-        format!("{} {}{simulated}", kind[0].product_id, indices.join(","))
-    });
+    let kinds = job
+        .accelerators
+        .chunk_by(|a, b| (&a.product_id, &a.partition) == (&b.product_id, &b.partition))
+        .map(|kind| {
+            let indices: Vec<_> = kind
+                .iter()
+                .map(|card| card.index.map_or_else(|| card.name.clone(), |index| index.to_string()))
+                .collect();
+            let part = kind[0].partition.as_ref().map_or(String::new(), |part| format!(" {part}"));
+            let simulated = if kind[0].simulated { " (simulated)" } else { "" };
+            format!("{} {}{part}{simulated}", kind[0].product_id, indices.join(","))
+        });
     Some(kinds.collect::<Vec<_>>().join(", ")).filter(|cards| !cards.is_empty())
 }

@@ -1,18 +1,31 @@
 //! `accelbus up`
 
+use std::time::Duration;
+
+use accelbus_agent::RunAs;
+use accelbus_bus::{Access, Bus, credentials::Role};
+use accelbus_protocol::{
+    Caller,
+    api::inventory::{Events, ListUsers, Page},
+    event::EventsRequest,
+};
 use clap::ValueEnum;
 
 use crate::{
+    broker::PAGE,
     exit::{DONE, Status},
     home::Home,
     local::{
         Deployment,
-        agent::{AgentFlags, farewell},
+        agent::farewell,
+        agent_flags::AgentFlags,
         service::{Kind, SharedPaths},
     },
     print::note,
     signals::Stop,
 };
+
+const LONG_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -97,5 +110,41 @@ async fn serve(deployment: &mut Deployment, args: &Args, home: &Home) -> Status 
     if agent_first {
         note!("{ready}");
     }
+    if home.login().exists() {
+        note!(
+            "commands here use the saved login, not that credential; `accelbus logout` ends that"
+        );
+    }
+    if args.runs(Part::Agent) && args.agent.run_as.as_ref().is_none_or(|who| *who == RunAs::Agent) {
+        tokio::spawn(warn_of_a_second_user(deployment.access(&Role::User(Caller::admin()))?));
+    }
     Err(deployment.broken().await)
+}
+
+async fn warn_of_a_second_user(access: Access) -> anyhow::Result<()> {
+    let admin = Caller::admin();
+    let bus = Bus::connect_patiently(&access, &Role::User(admin.clone())).await?;
+    let types = vec!["user.created".into(), "user.updated".into()];
+    let mut news =
+        EventsRequest { after: Some("now".into()), types, limit: None, timeout_ms: Some(0) };
+    loop {
+        let look = async {
+            let next = bus.call_within::<Events>(&admin, &news, 2 * LONG_WAIT).await?.next;
+            let users =
+                bus.call::<ListUsers>(&admin, &Page { limit: PAGE, marker: None }).await?.users;
+            anyhow::Ok((next, users.iter().filter(|user| !user.revoked).count()))
+        };
+        match look.await {
+            Ok((_, 2..)) => break,
+            Ok((next, _)) => {
+                (news.after, news.timeout_ms) = (Some(next), Some(LONG_WAIT.as_millis() as u64))
+            }
+            Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
+        }
+    }
+    note!(
+        "warning: there is more than one user, and their jobs on this host run under this account, \
+         which can read the deployment's keys; see --run-as, or use --without agent"
+    );
+    Ok(())
 }

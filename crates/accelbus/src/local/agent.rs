@@ -2,109 +2,27 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use accelbus_agent::{
-    Agent, Config, Folder,
-    discovery::{Discovery, Offer, Simulation},
-};
+use accelbus_agent::{Agent, Config, Folder, RunAs};
 use accelbus_bus::{
     Access, Bus,
     credentials::{Credentials, Role},
 };
 use accelbus_protocol::{
     Caller, HostName,
-    amount::{Mebibytes, Millicores},
-    api::inventory::{ByName, IssueHostCredential},
-    hardware::Device,
-    phrase::{counted, listed},
+    amount::Millicores,
+    api::inventory::{AddHost, NewHost},
+    phrase::counted,
 };
 use anyhow::{Context, bail};
 
-use crate::{home, home::Home, print::note, typed};
+use super::agent_flags::{AgentFlags, is_root};
+use crate::{
+    home::Home,
+    print::{self, note},
+};
 
-/// Where a host's cards come from.
-#[derive(Default, clap::Args)]
-pub struct CardFlags {
-    /// Read the cards from saved output of `nvidia-smi -q -x`
-    #[arg(long, env = "ACCELBUS_GPUS_FROM", value_name = "FILE", conflicts_with = "simulate_gpus")]
-    pub gpus_from: Option<PathBuf>,
-    /// Pretend to have these cards, such as H100:8 or A100:2,T4:1
-    #[arg(long, env = "ACCELBUS_SIMULATE_GPUS", value_name = "MODEL:COUNT")]
-    pub simulate_gpus: Option<Simulation>,
-}
-
-impl CardFlags {
-    pub fn discovery(&self, host: &HostName) -> Discovery {
-        match (&self.gpus_from, &self.simulate_gpus) {
-            (Some(file), _) => Discovery::from_file(file.clone()),
-            (None, Some(simulation)) => Discovery::simulated(simulation, host),
-            (None, None) => Discovery::of_this_machine(),
-        }
-    }
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum RunAs {
-    /// The account that runs the agent
-    #[value(name = "self")]
-    Agent,
-}
-
-#[derive(Default, clap::Args)]
-#[command(next_help_heading = "Agent")]
-pub struct AgentFlags {
-    /// The host's name [default: this machine's, up to the first dot]
-    #[arg(long, env = "ACCELBUS_NAME", value_name = "HOST")]
-    pub name: Option<HostName>,
-    /// The cores to offer [default: all]
-    #[arg(long, env = "ACCELBUS_CPUS", value_name = "N", value_parser = typed::amount, allow_negative_numbers = true)]
-    pub cpus: Option<f64>,
-    /// The RAM to offer, such as 64G [default: all]
-    #[arg(long, env = "ACCELBUS_MEMORY", value_name = "SIZE", value_parser = typed::size)]
-    pub memory: Option<Mebibytes>,
-    /// RAM to keep back for the system
-    #[arg(long, env = "ACCELBUS_RESERVE_MEMORY", value_name = "SIZE", value_parser = typed::size)]
-    pub reserve_memory: Option<Mebibytes>,
-    #[command(flatten)]
-    pub cards: CardFlags,
-    /// The account under which jobs run
-    #[arg(long, env = "ACCELBUS_RUN_AS", value_name = "WHO")]
-    pub run_as: Option<RunAs>,
-    /// Take orders from a server that asks for no credentials
-    #[arg(long, env = "ACCELBUS_INSECURE", value_parser = clap::builder::BoolishValueParser::new())]
-    pub insecure: bool,
-    /// Make no cgroups, even where that is allowed
-    #[arg(long, env = "ACCELBUS_NO_CGROUPS", value_parser = clap::builder::BoolishValueParser::new())]
-    pub no_cgroups: bool,
-}
-
-impl AgentFlags {
-    pub fn host(&self) -> anyhow::Result<HostName> {
-        let machine = || home::machine().context("give this host a name with --name");
-        self.name.clone().map_or_else(machine, Ok)
-    }
-
-    fn offer(&self) -> anyhow::Result<Offer> {
-        let machine =
-            Offer::of_this_machine().context("cannot find this machine's cores and RAM")?;
-        let (memory, reserve) =
-            (self.memory.unwrap_or(machine.memory), self.reserve_memory.unwrap_or_default());
-        if reserve > memory {
-            bail!("--reserve-memory is {reserve}, and the host has only {memory}");
-        }
-        Ok(Offer { cpu: self.cpus.unwrap_or(machine.cpu), memory: Mebibytes(memory.0 - reserve.0) })
-    }
-
-    /// Refuses, before anything is started, what the user typed wrong. A failing `nvidia-smi` is the
-    /// machine's trouble, and the agent keeps trying it.
-    pub async fn check(&self) -> anyhow::Result<()> {
-        self.offer()?;
-        let host = self.host()?;
-        if self.cards.gpus_from.is_some() {
-            self.cards.discovery(&host).search().await?;
-        }
-        Ok(())
-    }
-}
+/// Other accounts cannot enter root's home.
+const SHARED_OUTPUTS: &str = "/var/lib/accelbus/outputs";
 
 pub struct Started {
     pub agent: Agent,
@@ -113,7 +31,13 @@ pub struct Started {
 }
 
 /// With an admin's credential in `access`, the agent first gets its own from the inventory.
-pub async fn start(flags: &AgentFlags, home: &Home, access: &Access) -> anyhow::Result<Started> {
+/// `is_alone` unless it is part of the deployment in `home`.
+pub async fn start(
+    flags: &AgentFlags,
+    home: &Home,
+    access: &Access,
+    is_alone: bool,
+) -> anyhow::Result<Started> {
     let role = access.credentials.as_ref().and_then(Credentials::role);
     let host = match (&role, &flags.name) {
         (Some(Role::Agent(host)), Some(name)) if name != host => {
@@ -122,26 +46,39 @@ pub async fn start(flags: &AgentFlags, home: &Home, access: &Access) -> anyhow::
         (Some(Role::Agent(host)), _) => host.clone(),
         _ => flags.host()?,
     };
-    let folder = Folder::open(&home.agent(&host))?;
+    let usual = if is_alone && is_root() { RunAs::Submitter } else { RunAs::Agent };
+    let run_as = flags.run_as.clone().unwrap_or(usual);
+    let for_others =
+        (run_as != RunAs::Agent).then(|| PathBuf::from(SHARED_OUTPUTS).join(host.as_str()));
+    let folder = Folder::open(&home.agent(&host), flags.outputs.clone().or(for_others).as_deref())?;
     let bus = match role {
         Some(Role::User(caller)) => enrol(access, caller, &host, &folder, flags.insecure).await?,
         _ => Bus::connect_patiently(access, &Role::Agent(host.clone())).await?,
     };
 
     let offer = flags.offer()?;
-    let discovery = flags.cards.discovery(&host);
-    let (insecure, use_cgroups) = (flags.insecure, !flags.no_cgroups);
-    let agent = accelbus_agent::start(
-        bus,
-        Config { host: host.clone(), folder, discovery, offer, insecure, use_cgroups },
-    )
-    .await?;
-    if rustix::process::geteuid().is_root() && flags.run_as.is_none() {
-        note!(
+    let config = Config {
+        discovery: flags.cards.discovery(&host),
+        discover_every: flags.discover_every,
+        insecure: flags.insecure,
+        use_cgroups: !flags.no_cgroups,
+        host: host.clone(),
+        run_as: run_as.clone(),
+        folder,
+        offer,
+    };
+    let agent = accelbus_agent::start(bus, config).await?;
+    match run_as {
+        _ if !is_root() || flags.run_as.is_some() => {}
+        RunAs::Agent => note!(
             "warning: jobs will run as root; start Accelbus as an ordinary user, or accept this with --run-as self"
-        );
+        ),
+        _ => note!(
+            "jobs will run under their users' Unix accounts, never as root; --run-as changes that"
+        ),
     }
-    let (cards, cores) = (describe(&agent.cards()), Millicores::from_cores(offer.cpu));
+    let (cards, cores) =
+        (print::cards(agent.found().all_usable()), Millicores::from_cores(offer.cpu));
     Ok(Started {
         agent,
         description: format!("{host} has {cards}, {cores} and {} of RAM", offer.memory),
@@ -171,7 +108,10 @@ async fn enrol(
     }
     let mut said = false;
     let credentials = loop {
-        match admin.call::<IssueHostCredential>(&caller, &ByName { name: host.clone() }).await {
+        match admin
+            .call::<AddHost>(&caller, &NewHost { name: host.clone(), request_id: None })
+            .await
+        {
             Err(error) if error.is_passing() => {
                 if !std::mem::replace(&mut said, true) {
                     note!("the agent waits to enrol: {error}");
@@ -185,14 +125,6 @@ async fn enrol(
     };
     credentials.write(&path).with_context(|| format!("cannot write {}", path.display()))?;
     Ok(Bus::connect_patiently(&with(credentials), &role).await?)
-}
-
-fn describe(cards: &[Device]) -> String {
-    let kinds = cards.chunk_by(|a, b| a.product_id == b.product_id);
-    match cards {
-        [] => "no GPUs".into(),
-        _ => listed(kinds.map(|kind| format!("{} x {}", kind.len(), kind[0].label())), "and"),
-    }
 }
 
 /// What a stopping agent leaves behind.

@@ -1,6 +1,7 @@
 //! A deployment on this machine: a private nats-server, the services and an agent.
 
 pub mod agent;
+pub mod agent_flags;
 mod nats;
 pub mod service;
 
@@ -16,18 +17,18 @@ use accelbus_bus::{
 };
 use accelbus_inventory::Authority;
 use accelbus_protocol::Caller;
-use agent::{AgentFlags, Started};
+use agent::Started;
+use agent_flags::AgentFlags;
 use anyhow::{Context, anyhow, bail};
 use futures_util::future::select_all;
 use nats::NatsServer;
 use service::Kind;
 
-use crate::{broker::DEFAULT_PORT, home::Home};
+use crate::{broker::DEFAULT_PORT, home::Home, print::note};
 
 /// Whatever has been started is stopped by [`Deployment::stop`], so a start may be cut off.
 pub struct Deployment {
     home: Home,
-    authority: Authority,
     server: NatsServer,
     services: Vec<(Kind, Service)>,
     agent: Option<Agent>,
@@ -50,16 +51,16 @@ impl Deployment {
             ),
             locked => locked.with_context(|| format!("cannot lock {}", home.path().display()))?,
         }
-        let authority = Authority::open_or_create(&service::keys(&home)?)?;
+        let keys = service::keys(&home)?;
+        Authority::open_or_create(&keys)?;
         let last_port = || {
             let credentials = Credentials::read(&home.admin_credentials()).ok()?;
             credentials.server()?.rsplit(':').next()?.parse().ok()
         };
         let port = port.or_else(last_port).unwrap_or(DEFAULT_PORT);
-        let server = NatsServer::start(binary, home.folder("nats")?, port, &authority).await?;
+        let server = NatsServer::start(binary, home.folder("nats")?, port, keys).await?;
 
-        let deployment =
-            Self { home, authority, server, services: Vec::new(), agent: None, _lock: lock };
+        let deployment = Self { home, server, services: Vec::new(), agent: None, _lock: lock };
         deployment.save(Role::User(Caller::admin()), deployment.home.admin_credentials())?;
         for kind in Kind::ALL {
             deployment.home.folder(kind.name())?;
@@ -73,12 +74,17 @@ impl Deployment {
         self.server.url()
     }
 
-    fn access(&self, role: &Role) -> anyhow::Result<Access> {
-        Ok(Access { server: self.url(), credentials: Some(self.authority.issue(role)?) })
+    /// From the keys as they are now, since the inventory may have revoked some.
+    fn issue(&self, role: &Role) -> anyhow::Result<Credentials> {
+        Ok(Authority::open(&service::keys(&self.home)?)?.issue(role)?)
+    }
+
+    pub fn access(&self, role: &Role) -> anyhow::Result<Access> {
+        Ok(Access { server: self.url(), credentials: Some(self.issue(role)?) })
     }
 
     fn save(&self, role: Role, path: PathBuf) -> anyhow::Result<()> {
-        let credentials = self.authority.issue(&role)?.with_server(&self.url());
+        let credentials = self.issue(&role)?.with_server(&self.url());
         credentials.write(&path).with_context(|| format!("cannot write {}", path.display()))
     }
 
@@ -92,7 +98,8 @@ impl Deployment {
     /// Gives a description of the host.
     pub async fn start_agent(&mut self, flags: &AgentFlags) -> anyhow::Result<String> {
         let access = self.access(&Role::Agent(flags.host()?))?;
-        let Started { agent, description } = agent::start(flags, &self.home, &access).await?;
+        let Started { agent, description } =
+            agent::start(flags, &self.home, &access, false).await?;
         self.agent = Some(agent);
         Ok(description)
     }
@@ -109,10 +116,19 @@ impl Deployment {
             index
         };
         let agent = async {
-            match &mut self.agent {
-                Some(agent) => agent.broken().await,
-                None => std::future::pending().await,
+            if let Some(agent) = &mut self.agent {
+                match agent.broken().await {
+                    accelbus_agent::Error::Removed => {}
+                    error => return error,
+                }
+                note!(
+                    "an admin has removed this host, so it runs no jobs until the next `accelbus up`"
+                );
+                if let Some(agent) = self.agent.take() {
+                    let _ = agent.stop().await;
+                }
             }
+            std::future::pending().await
         };
         tokio::select! {
             error = self.server.supervise() => error,

@@ -52,6 +52,7 @@ pub fn find_binary() -> anyhow::Result<PathBuf> {
 pub struct NatsServer {
     binary: PathBuf,
     folder: PathBuf,
+    keys: PathBuf,
     port: u16,
     child: Child,
 }
@@ -62,7 +63,7 @@ impl NatsServer {
         binary: PathBuf,
         folder: PathBuf,
         port: u16,
-        authority: &Authority,
+        keys: PathBuf,
     ) -> anyhow::Result<Self> {
         drop(take_lock(&folder).await?);
         let port = match TcpListener::bind((Ipv4Addr::LOCALHOST, port)) {
@@ -76,13 +77,9 @@ impl NatsServer {
                 bail!("cannot listen on port {port}: {error}; choose another with --port")
             }
         };
-        let configuration = format!(
-            "listen: \"127.0.0.1:{port}\"\npid_file: \"{PID_FILE}\"\njetstream: {{store_dir: \".\"}}\n{}",
-            authority.server_configuration(ACCOUNTS)?
-        );
-        fs::write(folder.join(CONFIGURATION), configuration)?;
+        configure(&folder, port, &keys)?;
         let child = launch(&binary, &folder, port).await?;
-        Ok(Self { binary, folder, port, child })
+        Ok(Self { binary, folder, keys, port, child })
     }
 
     pub fn url(&self) -> String {
@@ -96,6 +93,9 @@ impl NatsServer {
                 tracing::warn!("nats-server ended ({status}); starting it again");
             }
             time::sleep(Duration::from_millis(200)).await;
+            if let Err(error) = configure(&self.folder, self.port, &self.keys) {
+                return error;
+            }
             match launch(&self.binary, &self.folder, self.port).await {
                 Ok(child) => self.child = child,
                 Err(error) => return error,
@@ -111,6 +111,15 @@ impl NatsServer {
             let _ = self.child.kill().await;
         }
     }
+}
+
+/// Before every start, so that the server knows of every revocation from its first moment.
+fn configure(folder: &Path, port: u16, keys: &Path) -> anyhow::Result<()> {
+    let configuration = format!(
+        "listen: \"127.0.0.1:{port}\"\npid_file: \"{PID_FILE}\"\njetstream: {{store_dir: \".\"}}\n{}",
+        Authority::open(keys)?.server_configuration(ACCOUNTS)?
+    );
+    Ok(fs::write(folder.join(CONFIGURATION), configuration)?)
 }
 
 /// Tries twice, the second time without the server's files, which a crash may have torn.

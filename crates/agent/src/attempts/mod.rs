@@ -91,8 +91,7 @@ impl Attempts {
                 Some(format!("card {card} is held by job {}", holder.job))
             },
         );
-        let entry =
-            Entry { devices, grace_ms: start.grace_ms, ..Entry::default() };
+        let entry = Entry { devices, grace_ms: start.grace_ms, ..Entry::default() };
         self.entries.insert(id, entry);
         match clash {
             Some(message) => self.end(id, Ending::BadHost { message }),
@@ -185,15 +184,8 @@ impl Attempts {
         !self.unreported.is_empty()
     }
 
-    pub fn unreported_endings(&self) -> usize {
-        self.unreported.iter().filter(|id| self.entries[id].ending.is_some()).count()
-    }
-
-    /// Whether an attempt goes on of whose start the tracker has not been told.
-    pub fn has_fresh(&self) -> bool {
-        self.entries.iter().any(|(id, entry)| {
-            entry.ending.is_none() && (entry.started_at.is_none() || self.unreported.contains(id))
-        })
+    pub fn has_endings(&self) -> bool {
+        self.unreported.iter().any(|id| self.entries[id].ending.is_some())
     }
 
     pub fn take_news(&mut self) -> Vec<Progress> {

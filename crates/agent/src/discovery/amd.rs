@@ -33,7 +33,10 @@ pub fn read(sysfs: &Path, visible: Option<Vec<String>>) -> io::Result<Findings> 
     for (index, node) in (0..).zip(&nodes) {
         let (address, model) = (node.address(), pci::model(AMD, node.get("device_id") as u16));
         let is_alike = |other: &&Node| other.address() == address;
-        let (parts, earlier) = (nodes.iter().filter(is_alike).count(), nodes[..index as usize].iter().filter(is_alike));
+        let (parts, earlier) = (
+            nodes.iter().filter(is_alike).count(),
+            nodes[..index as usize].iter().filter(is_alike),
+        );
         let whole = match node.get("unique_id") {
             0 => format!("{}{address}", Device::BY_ADDRESS),
             id => format!("GPU-{id:016x}"),
@@ -44,13 +47,21 @@ pub fn read(sysfs: &Path, visible: Option<Vec<String>>) -> io::Result<Findings> 
         found.addresses.push(address.clone());
 
         if INTEGRATED.contains(&node.get("gfx_target_version")) {
-            found.notes.push(format!("AMD card {index} ({model}) is left out, since it is the processor's own"));
+            found.notes.push(format!(
+                "AMD card {index} ({model}) is left out, since it is the processor's own"
+            ));
         } else if !is_visible(visible.as_ref(), index, &uuid) {
             found.notes.push(format!("AMD card {index} ({model}) is left out, since ROCR_VISIBLE_DEVICES does not name it"));
         } else {
             let gpu = Device::gpu(Vendor::Amd, &format!("AMD {model}"), node.memory, uuid, index);
-            let gpu_memory_gb = gpu.gpu_memory_gb.or_else(|| size_by_name(&model).filter(|_| parts == 1));
-            found.devices.push(Device { pci_address: Some(address), partition, gpu_memory_gb, ..gpu });
+            let gpu_memory_gb =
+                gpu.gpu_memory_gb.or_else(|| size_by_name(&model).filter(|_| parts == 1));
+            found.devices.push(Device {
+                pci_address: Some(address),
+                partition,
+                gpu_memory_gb,
+                ..gpu
+            });
         }
     }
     Ok(found)
@@ -61,7 +72,9 @@ fn read_nodes(sysfs: &Path) -> io::Result<Vec<Node>> {
     let folder = sysfs.join("class/kfd/kfd/topology/nodes");
     let mut numbers: Vec<u32> = match fs::read_dir(&folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-        entries => entries?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect(),
+        entries => {
+            entries?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect()
+        }
     };
     numbers.sort();
     let mut nodes = Vec::new();
@@ -71,7 +84,9 @@ fn read_nodes(sysfs: &Path) -> io::Result<Vec<Node>> {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => continue,
             properties => properties?,
         };
-        let bytes = read_properties(&node.join("mem_banks/0")).ok().and_then(|bank| bank.get("size_in_bytes").copied());
+        let bytes = read_properties(&node.join("mem_banks/0"))
+            .ok()
+            .and_then(|bank| bank.get("size_in_bytes").copied());
         let memory = bytes.filter(|&bytes| bytes > 0).map(|bytes| Mebibytes(bytes >> 20));
         nodes.extend(Some(Node { properties, memory }).filter(|node| node.get("simd_count") > 0));
     }

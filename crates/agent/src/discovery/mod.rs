@@ -111,15 +111,22 @@ impl Discovery {
         let mut failed = |probe, cause| failures.push((probe, cause));
         if let Some(root) = self.sysfs.clone() {
             // A read of sysfs can wait on a driver that is in trouble.
-            let read = move || (pci::read(&root), amd::read(&root, visible("ROCR_VISIBLE_DEVICES")));
+            let read =
+                move || (pci::read(&root), amd::read(&root, visible("ROCR_VISIBLE_DEVICES")));
             let (bus, amd) = tokio::task::spawn_blocking(read).await.expect("it does not panic");
             let unreadable = |error: io::Error| format!("cannot read sysfs: {error}");
-            bus.map(|bus| self.bus = bus).map_err(unreadable).unwrap_or_else(|cause| failed(Probe::Pci, cause));
-            amd.map(|amd| self.amd = amd).map_err(unreadable).unwrap_or_else(|cause| failed(Probe::Amd, cause));
+            bus.map(|bus| self.bus = bus)
+                .map_err(unreadable)
+                .unwrap_or_else(|cause| failed(Probe::Pci, cause));
+            amd.map(|amd| self.amd = amd)
+                .map_err(unreadable)
+                .unwrap_or_else(|cause| failed(Probe::Amd, cause));
         }
         let visible = visible("CUDA_VISIBLE_DEVICES");
         let nvidia = match &mut self.gpus {
-            Gpus::Simulated(devices) => Ok(Findings { devices: devices.clone(), ..Default::default() }),
+            Gpus::Simulated(devices) => {
+                Ok(Findings { devices: devices.clone(), ..Default::default() })
+            }
             Gpus::Files(paths) => nvidia::read_files(paths, visible).await,
             Gpus::Smi(smi) => {
                 let on_the_bus = self.bus.iter().filter(|it| it.is_gpu_of(Vendor::Nvidia));
@@ -127,7 +134,9 @@ impl Discovery {
                 nvidia::probe(smi, addresses.cloned().collect(), visible).await
             }
         };
-        nvidia.map(|nvidia| self.nvidia = nvidia).unwrap_or_else(|cause| failed(Probe::Nvidia, cause));
+        nvidia
+            .map(|nvidia| self.nvidia = nvidia)
+            .unwrap_or_else(|cause| failed(Probe::Nvidia, cause));
         Found { failures, ..self.combine() }
     }
 
@@ -147,14 +156,18 @@ impl Discovery {
             if !is_claimed(&address) {
                 if sighting.status == AcceleratorStatus::NoDriver {
                     let name = &sighting.device.name;
-                    found.notes.push(format!("the {name} at {address} gets no work, since no driver offers it"));
+                    found.notes.push(format!(
+                        "the {name} at {address} gets no work, since no driver offers it"
+                    ));
                 }
                 found.devices.push(sighting);
             }
         }
         if found.devices.len() > ACCELERATORS_PER_HOST {
             found.devices.truncate(ACCELERATORS_PER_HOST);
-            found.notes.push(format!("only the first {ACCELERATORS_PER_HOST} accelerators are offered"));
+            found
+                .notes
+                .push(format!("only the first {ACCELERATORS_PER_HOST} accelerators are offered"));
         }
         found
     }
@@ -166,7 +179,8 @@ fn visible(variable: &str) -> Option<Vec<String>> {
 }
 
 fn is_visible(visible: Option<&Vec<String>>, index: u32, uuid: &str) -> bool {
-    let names_it = |entry: &String| entry.parse() == Ok(index) || (entry.len() > 4 && uuid.starts_with(entry));
+    let names_it =
+        |entry: &String| entry.parse() == Ok(index) || (entry.len() > 4 && uuid.starts_with(entry));
     visible.is_none_or(|entries| entries.iter().any(names_it))
 }
 

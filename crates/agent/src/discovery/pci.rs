@@ -40,7 +40,9 @@ pub struct Function {
 pub fn address(text: &str) -> Result<String, String> {
     let parts = text.trim().split([':', '.']).map(|part| u32::from_str_radix(part, 16));
     match parts.collect::<Result<Vec<_>, _>>().as_deref() {
-        Ok([domain, bus, device, function]) => Ok(format!("{domain:04x}:{bus:02x}:{device:02x}.{function:x}")),
+        Ok([domain, bus, device, function]) => {
+            Ok(format!("{domain:04x}:{bus:02x}:{device:02x}.{function:x}"))
+        }
         Ok([bus, device, function]) => Ok(format!("0000:{bus:02x}:{device:02x}.{function:x}")),
         _ => Err(format!("{} is no PCI address", quoted(text))),
     }
@@ -117,7 +119,8 @@ impl Function {
     }
 
     fn accelerator(&self) -> Option<Sighting> {
-        let (model, uuid) = (model(self.vendor, self.device), format!("{}{}", Device::BY_ADDRESS, self.address));
+        let (model, uuid) =
+            (model(self.vendor, self.device), format!("{}{}", Device::BY_ADDRESS, self.address));
         let pci_address = Some(self.address.clone());
         if let Some(vendor) = self.gpu_vendor() {
             let gpu = Device::gpu(vendor, &format!("{vendor} {model}"), None, uuid, 0);
@@ -127,14 +130,21 @@ impl Function {
                 true => AcceleratorStatus::Available,
                 false => AcceleratorStatus::NoDriver,
             };
-            return Some(Sighting { device: Device { index: None, pci_address, gpu_memory_gb, ..gpu }, status });
+            return Some(Sighting {
+                device: Device { index: None, pci_address, gpu_memory_gb, ..gpu },
+                status,
+            });
         }
         let (vendor_id, device_type, acc_type, acc_capability) = match (self.vendor, self.class) {
             (_, class) if [NETWORK, BRIDGE].contains(&(class >> 8)) => return None,
             (XILINX, _) => ("XILINX".into(), "FPGA", "Compute", "XRT"),
             (ALTERA, _) => ("ALTERA".into(), "FPGA", "Compute", "OPAE"),
-            (INTEL, _) if INTEL_FPGAS.contains(&self.device) => ("INTEL".into(), "FPGA", "Compute", "OPAE"),
-            (INTEL, CO_PROCESSOR) if QATS.contains(&self.device) => ("INTEL".into(), "QAT", "Crypto", "AES"),
+            (INTEL, _) if INTEL_FPGAS.contains(&self.device) => {
+                ("INTEL".into(), "FPGA", "Compute", "OPAE")
+            }
+            (INTEL, CO_PROCESSOR) if QATS.contains(&self.device) => {
+                ("INTEL".into(), "QAT", "Crypto", "AES")
+            }
             (HABANA, _) => ("HABANA".into(), "AICHIP", "Compute", "SynapseAI"),
             (vendor, ACCELERATOR) => (vendor_name(vendor), "AICHIP", "Compute", "Generic"),
             _ => return None,
@@ -156,7 +166,8 @@ impl Function {
 
 /// The name under which it is sold: the list of PCI ids puts that in brackets, after the chip's.
 pub fn model(vendor: u16, device: u16) -> String {
-    let Some(name) = pci_ids::Device::from_vid_pid(vendor, device).map(|device| device.name()) else {
+    let Some(name) = pci_ids::Device::from_vid_pid(vendor, device).map(|device| device.name())
+    else {
         return format!("{vendor:04x}:{device:04x}");
     };
     let sold = name.split_once('[').and_then(|(_, rest)| rest.split([']', '/']).next());

@@ -79,8 +79,10 @@ mod tests {
     fn each_kind_gives_its_cards_and_all_are_labelled() {
         let simulation: Simulation = "a100:80GB:2,MI300X".parse().unwrap();
         let cards = simulation.devices(&"a".parse().unwrap());
-        let seen: Vec<_> =
-            cards.iter().map(|card| (card.index.unwrap(), card.name.as_str(), card.gpu_memory_gb)).collect();
+        let seen: Vec<_> = cards
+            .iter()
+            .map(|card| (card.index.unwrap(), card.name.as_str(), card.gpu_memory_gb))
+            .collect();
         let a100 = "A100 (simulated)";
         assert_eq!(
             seen,

@@ -32,7 +32,9 @@ fn document() -> String {
         gpu("00000000:1A:00.0", "N/A", "15360 MiB", "<processes>N/A</processes>"),
     ];
     let gpus = gpus.join("\r\n");
-    format!("\u{feff}WARNING: infoROM is corrupted\r\n<nvidia_smi_log>{gpus}</nvidia_smi_log>\r\n$ ")
+    format!(
+        "\u{feff}WARNING: infoROM is corrupted\r\n<nvidia_smi_log>{gpus}</nvidia_smi_log>\r\n$ "
+    )
 }
 
 const LIST: &str = "GPU 1: Tesla T4 (UUID: GPU-bbbb)
@@ -68,7 +70,8 @@ async fn cards_are_numbered_in_pci_order_and_mig_instances_stand_for_their_paren
 
 #[tokio::test]
 async fn the_list_gives_instances_their_uuids_and_their_share_of_shared_memory() {
-    let expected = ["1 MIG-x T4 MIG 1c.3g.6gb 2", "1 MIG-y T4 MIG 2c.3g.6gb 4", "1 MIG-z T4 MIG 1g.6gb+me 6"];
+    let expected =
+        ["1 MIG-x T4 MIG 1c.3g.6gb 2", "1 MIG-y T4 MIG 2c.3g.6gb 4", "1 MIG-z T4 MIG 1g.6gb+me 6"];
     assert_eq!(read(&[&document(), LIST], None).await.unwrap()[1..4], expected);
     assert_eq!(read(&[LIST], None).await.unwrap(), expected);
 }
@@ -112,7 +115,10 @@ impl Sysfs {
             let words: Vec<_> = function.split(' ').collect();
             let names = ["class", "vendor", "device"].into_iter().chain(words[4..].iter().copied());
             for (name, value) in names.zip(&words[1..]) {
-                sysfs.write(&format!("bus/pci/devices/0000:{}/{name}", words[0]), &format!("0x{value}\n"));
+                sysfs.write(
+                    &format!("bus/pci/devices/0000:{}/{name}", words[0]),
+                    &format!("0x{value}\n"),
+                );
             }
         }
         sysfs
@@ -121,7 +127,10 @@ impl Sysfs {
     fn add_node(&self, number: u32, properties: &str, gb: u64) {
         let node = format!("class/kfd/kfd/topology/nodes/{number}");
         self.write(&format!("{node}/properties"), &properties.replace(", ", "\n"));
-        self.write(&format!("{node}/mem_banks/0/properties"), &format!("size_in_bytes {}\n", gb << 30));
+        self.write(
+            &format!("{node}/mem_banks/0/properties"),
+            &format!("size_in_bytes {}\n", gb << 30),
+        );
     }
 
     async fn search(&self) -> Vec<Sighting> {
@@ -147,7 +156,12 @@ async fn the_bus_gives_one_record_for_each_card_and_none_for_what_only_looks_lik
         "af:00.0 038000 8086 56c0 driver",
     ]);
     let brief = |Sighting { device, status }: Sighting| {
-        format!("{} {} {} {status:?}", device.pci_address.unwrap(), device.vendor_id, device.device_type)
+        format!(
+            "{} {} {} {status:?}",
+            device.pci_address.unwrap(),
+            device.vendor_id,
+            device.device_type
+        )
     };
     let found = sysfs.search().await;
     assert_eq!(describe(&found[0].device), "-1 PCI-0000:17:00.0 RTX4090 0");
@@ -166,7 +180,11 @@ async fn amd_partitions_are_counted_as_rocm_does_and_their_card_is_not_listed_ag
     let sysfs = Sysfs::with_functions(&["0a:00.0 120000 1002 74a1", "0b:00.0 030000 1002 164e"]);
     let mi300x = "simd_count 608, device_id 29857, unique_id 255";
     sysfs.add_node(0, "simd_count 0, cpu_cores_count 8", 64);
-    sysfs.add_node(2, "simd_count 4, device_id 5710, location_id 2816, gfx_target_version 100306", 1);
+    sysfs.add_node(
+        2,
+        "simd_count 4, device_id 5710, location_id 2816, gfx_target_version 100306",
+        1,
+    );
     sysfs.add_node(9, &format!("{mi300x}, location_id 2560"), 96);
     sysfs.add_node(10, &format!("{mi300x}, location_id 2561"), 96);
 

@@ -40,12 +40,13 @@ pub struct Job {
 
 impl Job {
     pub fn start(launch: Launch) -> Result<Self, Ending> {
-        let bad_host = |what, error: io::Error| Ending::BadHost {
-            message: format!("cannot {what}: {error}"),
-        };
+        let bad_host =
+            |what, error: io::Error| Ending::BadHost { message: format!("cannot {what}: {error}") };
         let pipe = |log| Output::new(log).map_err(|error| bad_host("make a pipe", error));
-        let ((stdout, stdout_end), (stderr, stderr_end)) = (pipe(launch.stdout.clone())?, pipe(launch.stderr.clone())?);
-        fs::create_dir_all(&launch.output).map_err(|error| bad_host("make the output folder", error))?;
+        let ((stdout, stdout_end), (stderr, stderr_end)) =
+            (pipe(launch.stdout.clone())?, pipe(launch.stderr.clone())?);
+        fs::create_dir_all(&launch.output)
+            .map_err(|error| bad_host("make the output folder", error))?;
         let child = match &launch.account {
             None => spawn(&launch, stdout_end, stderr_end),
             Some(account) => {
@@ -53,7 +54,9 @@ impl Job {
                 // Without the pipes, it could not open /dev/stdout.
                 let handed_over = fchown(&stdout_end, uid, gid)
                     .and_then(|()| fchown(&stderr_end, uid, gid))
-                    .and_then(|()| fs::set_permissions(&launch.output, Permissions::from_mode(0o700)))
+                    .and_then(|()| {
+                        fs::set_permissions(&launch.output, Permissions::from_mode(0o700))
+                    })
                     .and_then(|()| lchown(&launch.output, uid, gid));
                 handed_over
                     .and_then(|()| account.act(|| spawn(&launch, stdout_end, stderr_end)))
@@ -158,4 +161,3 @@ impl Job {
         }
     }
 }
-

@@ -141,7 +141,7 @@ impl Keeper {
             };
             tokio::select! {
                 _ = self.children.recv() => if let Some(exit) = job.reap() {
-                    return Ending::Exited(exit);
+                    return Ending::Exited(exit.into());
                 },
                 () = job.tend() => {}
                 heard = request => match heard {

@@ -159,7 +159,9 @@ impl Supervisor {
             Action::Account(id) => self.attempts.on_account(id),
             Action::Tell(id, text) => {
                 let keeper = self.attempts.entries().get(&id).and_then(|entry| entry.keeper);
-                keeper.into_iter().for_each(|keeper| self.pool.send(keeper, Request::Tell(id, text.clone())));
+                keeper
+                    .into_iter()
+                    .for_each(|keeper| self.pool.send(keeper, Request::Tell(id, text.clone())));
             }
             Action::List => self.reports.list(),
         }

@@ -15,9 +15,9 @@ use crate::{
     link::{Answer, Link},
 };
 
-/// While jobs have only just started, news waits up to this long for their endings to travel with.
-/// In a burst of short jobs that saves most commits, and a lone job's ending is not held up.
-const GATHER: Duration = Duration::from_millis(10);
+/// News of a start alone waits this long for an ending to travel with, which for short jobs saves
+/// the tracker a commit.
+const START_DELAY: Duration = Duration::from_millis(5);
 
 pub struct Reports {
     pub link: Link,
@@ -72,15 +72,13 @@ impl Reports {
             return;
         }
         let now = Instant::now();
-        if !self.wants_list && !self.leaving {
-            if !attempts.has_news() {
-                self.delayed_until = None;
-                return;
-            }
-            static K: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| std::fs::read_to_string("/tmp/k").unwrap().trim().parse().unwrap()); let k = *K;
-            if attempts.unreported_endings() < k && attempts.has_fresh() && now < *self.delayed_until.get_or_insert(now + GATHER) {
-                return;
-            }
+        let is_urgent = self.wants_list || self.leaving || attempts.has_endings();
+        if !is_urgent && !attempts.has_news() {
+            self.delayed_until = None;
+            return;
+        }
+        if !is_urgent && now < *self.delayed_until.get_or_insert(now + START_DELAY) {
+            return;
         }
         self.number += 1;
         let report = Report {

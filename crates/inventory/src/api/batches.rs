@@ -25,7 +25,8 @@ impl Batches {
         let open = self.0.iter().position(|(open, _)| *open == batch);
         let mut rows = open.and_then(|at| self.0.remove(at)).map_or(Vec::new(), |(_, rows)| rows);
         if offset > rows.len() {
-            let complaint = "follows rows that the inventory does not hold; import again from the start";
+            let complaint =
+                "follows rows that the inventory does not hold; import again from the start";
             return Err(Error::field("offset", complaint));
         }
         rows.truncate(offset);

@@ -64,12 +64,20 @@ impl Api {
     }
 
     /// `force` overlooks the jobs on the host itself, but not those that use its cards from afar.
-    async fn check_idle(&self, key: &Key, accelerators: Vec<Uuid>, force: bool) -> Result<(), Error> {
-        let host: Option<HostName> = if let Key::Host(name) = key { Some(name.clone()) } else { None };
+    async fn check_idle(
+        &self,
+        key: &Key,
+        accelerators: Vec<Uuid>,
+        force: bool,
+    ) -> Result<(), Error> {
+        let host: Option<HostName> =
+            if let Key::Host(name) = key { Some(name.clone()) } else { None };
         let (kind, id) = key.kind_and_id();
         let asked = self.settle(HoldersRequest { accelerators, host: host.clone() }, SETTLE_SURELY);
         let mut holders = asked.await.map_err(|error| {
-            Error::unavailable(format!("only the tracker can say whether {kind} {id} is in use: {error}"))
+            Error::unavailable(format!(
+                "only the tracker can say whether {kind} {id} is in use: {error}"
+            ))
         })?;
         holders.retain(|holder| !force || Some(&holder.host) != host.as_ref());
         let jobs = listed(holders.iter().filter_map(|holder| holder.job), "and");

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use accelbus_bus::credentials::Role;
-use accelbus_protocol::{Caller, Empty, Error, HostName, api::inventory::*, hardware::Host, item::Key};
+use accelbus_protocol::{
+    Caller, Empty, Error, HostName, api::inventory::*, hardware::Host, item::Key,
+};
 
 use super::{Api, ticket};
 use crate::state::{Command, check_report};

@@ -105,7 +105,11 @@ impl Api {
 
     /// Gives the record that `command` wrote. If the tracker is up, it has heard by then, so the
     /// caller's next job is treated accordingly.
-    async fn write<R: TryFrom<Item>>(&self, command: Command, ticket: Option<Ticket>) -> Result<R, Error> {
+    async fn write<R: TryFrom<Item>>(
+        &self,
+        command: Command,
+        ticket: Option<Ticket>,
+    ) -> Result<R, Error> {
         let output = self.apply(command, ticket).await?;
         let _ = self.settle(HoldersRequest::default(), SETTLE_BRIEFLY).await;
         match output {
@@ -115,7 +119,11 @@ impl Api {
     }
 
     /// Who holds these, once the tracker goes by all that has been written here.
-    async fn settle(&self, holders: HoldersRequest, patience: Duration) -> Result<Vec<Holder>, Error> {
+    async fn settle(
+        &self,
+        holders: HoldersRequest,
+        patience: Duration,
+    ) -> Result<Vec<Holder>, Error> {
         let settlement = Settlement { after: *self.outbox.head().borrow(), holders };
         Ok(self.bus.call_within::<Settle>(&(), &settlement, patience).await?.holders)
     }
@@ -132,10 +140,12 @@ impl Api {
         page: Page<impl ToString>,
     ) -> Result<(Vec<R>, bool), Error> {
         let length = limits::page_length(page.limit)?;
-        let after = page.marker.map_or(String::new(), |marker| format!("{kind}.{}", marker.to_string()));
+        let after =
+            page.marker.map_or(String::new(), |marker| format!("{kind}.{}", marker.to_string()));
         let prefix = format!("{kind}.{within}");
         let items = db::items(self.database.reader(), &prefix, &after, length + 1).await;
-        let records: Result<Vec<R>, _> = items.map_err(unavailable)?.into_iter().map(record).collect();
+        let records: Result<Vec<R>, _> =
+            items.map_err(unavailable)?.into_iter().map(record).collect();
         Ok(limits::fill_page(records?, length))
     }
 }

@@ -54,7 +54,8 @@ impl Api {
         let ticket = ticket::<AddUser>(&caller, new.request_id.as_ref(), &new)?;
         let keys = self.keys.lock().await;
         let (project, user) = (new.project.clone(), new.name.clone());
-        let creds = keys.issue(&Role::User(Caller { project: project.clone(), user: user.clone() }))?;
+        let creds =
+            keys.issue(&Role::User(Caller { project: project.clone(), user: user.clone() }))?;
         let record = self.write(Command::AddUser(new), ticket).await?;
         // A late copy of the first request must not let a revoked user back in.
         if self.read::<User>(Key::User(project, user)).await?.revoked {
@@ -71,7 +72,10 @@ impl Api {
     ) -> Result<User, Error> {
         let user = Caller { project: which.project.clone(), user: which.name.clone() };
         if user == caller {
-            return Err(Error::field("name", "is your own, and you would lock yourself out; have another admin do it"));
+            return Err(Error::field(
+                "name",
+                "is your own, and you would lock yourself out; have another admin do it",
+            ));
         }
         let mut keys = self.keys.lock().await;
         self.read::<User>(Key::User(which.project.clone(), which.name.clone())).await?;
@@ -88,6 +92,9 @@ impl Api {
         let within = if caller.is_admin() { String::new() } else { format!("{}.", caller.project) };
         let (users, more) = self.page::<User>(("user", &within), page).await?;
         let last = users.last().filter(|_| more);
-        Ok(UserPage { next_marker: last.map(|user| format!("{}.{}", user.project, user.name)), users })
+        Ok(UserPage {
+            next_marker: last.map(|user| format!("{}.{}", user.project, user.name)),
+            users,
+        })
     }
 }

@@ -36,7 +36,8 @@ impl Api {
         _: Caller,
         page: Page<ProfileName>,
     ) -> Result<ProfilePage, Error> {
-        let (mut profiles, more_stored) = self.page::<Profile>(("profile", ""), page.clone()).await?;
+        let (mut profiles, more_stored) =
+            self.page::<Profile>(("profile", ""), page.clone()).await?;
         let last_stored = profiles.last().filter(|_| more_stored).map(|last| last.name.clone());
         profiles.extend(Profile::built_in().filter(|Profile { name, .. }| {
             Some(name) > page.marker.as_ref() && last_stored.as_ref().is_none_or(|last| name < last)

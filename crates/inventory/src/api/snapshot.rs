@@ -36,7 +36,8 @@ impl Api {
         let (items, next_marker) = if let Ok(id) = marker.parse() {
             let found = db::accelerators_after(reader, id, PAGE_LENGTH + 1).await;
             let (cards, more) = limits::fill_page(found.map_err(unavailable)?, PAGE_LENGTH);
-            let next = cards.last().filter(|_| more).map_or(String::new(), |card| card.id.to_string());
+            let next =
+                cards.last().filter(|_| more).map_or(String::new(), |card| card.id.to_string());
             (cards.into_iter().map(|card| Item::Accelerator(card.into())).collect(), Some(next))
         } else {
             let found = db::items(reader, "", &marker, PAGE_LENGTH + 1).await;
@@ -44,6 +45,10 @@ impl Api {
             let next = items.last().filter(|_| more).map(|item| item.key().to_string());
             (items, next)
         };
-        Ok(SnapshotPage { cursor, records: items.into_iter().map(Change::Put).collect(), next_marker })
+        Ok(SnapshotPage {
+            cursor,
+            records: items.into_iter().map(Change::Put).collect(),
+            next_marker,
+        })
     }
 }

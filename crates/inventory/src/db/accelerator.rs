@@ -74,7 +74,9 @@ pub fn row(Card { record, found, seen_by }: &Card) -> Result<Model, DbErr> {
         partition: device.partition,
         memory_mib: device.memory_mib.map(|memory| memory.0 as i64),
         gpu_memory_gb: device.gpu_memory_gb.map(Into::into),
-        compute_capability: device.compute_capability.and_then(|text| text.to_string().parse().ok()),
+        compute_capability: device
+            .compute_capability
+            .and_then(|text| text.to_string().parse().ok()),
         form_factor: device.form_factor.map(to_text),
         simulated: device.simulated,
         status: to_text(record.status),

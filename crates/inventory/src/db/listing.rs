@@ -48,7 +48,9 @@ impl Listing {
         if request.project_only {
             let owned = Column::SeenBy.eq(caller.project.as_str());
             // Records of unknown owners are seen by admins, and are not theirs.
-            let is_known = Column::ProjectId.eq(caller.project.uuid().to_string()).or(Column::ProjectId.is_null());
+            let is_known = Column::ProjectId
+                .eq(caller.project.uuid().to_string())
+                .or(Column::ProjectId.is_null());
             query = query.filter(owned).filter(is_known);
         }
         for (name, value) in &request.filters {
@@ -98,7 +100,10 @@ impl Listing {
                 break;
             }
         }
-        rows.iter().take(most).map(|row| Ok((from_json(&row.record)?, self.position(row)))).collect()
+        rows.iter()
+            .take(most)
+            .map(|row| Ok((from_json(&row.record)?, self.position(row))))
+            .collect()
     }
 
     fn runs(&self, after: Option<&Position>) -> Vec<Expr> {

@@ -13,14 +13,14 @@ use accelbus_protocol::{
     item::{Item, Key},
 };
 use accelbus_store::{
-    Database,
+    Database, Writes,
     commit::{Machine, Step},
-    delete, from_json, mirror, upsert,
+    from_json,
 };
 pub use migration::Migrator;
 use sea_orm::{
-    ColumnTrait, DatabaseConnection, DatabaseTransaction, DbErr, EntityTrait, QueryFilter,
-    QueryOrder, QuerySelect, Select,
+    ColumnTrait, DatabaseConnection, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect,
+    Select,
 };
 use uuid::Uuid;
 
@@ -64,23 +64,18 @@ impl Machine for Stored {
         Ok(Step { outputs, events: std::mem::take(&mut changes.events), changes })
     }
 
-    fn writes_nothing(changes: &Changes) -> bool {
-        changes.cards.is_empty() && changes.items.is_empty() && changes.receipts.is_empty()
-    }
-
-    async fn write(transaction: &DatabaseTransaction, changes: &Changes) -> Result<(), DbErr> {
+    fn write(writes: &mut Writes, changes: &Changes) -> Result<(), DbErr> {
         let gone = changes.cards.iter().filter(|(_, card)| card.is_none());
-        let gone: Vec<_> = gone.map(|(id, _)| *id as i64).collect();
-        delete::<accelerator::Entity, _>(transaction, &gone).await?;
+        writes.delete::<accelerator::Entity>(&gone.map(|(id, _)| *id as i64).collect::<Vec<_>>());
         let cards = changes.cards.values().flatten().map(accelerator::row);
-        upsert(transaction, cards.collect::<Result<Vec<_>, _>>()?).await?;
+        writes.upsert(cards.collect::<Result<_, _>>()?, &[]);
 
-        mirror(transaction, &changes.items, entry::row).await?;
-        let receipts = changes.receipts.iter();
-        let receipts = receipts.map(|(key, receipt)| (format!("{}{key}", entry::RECEIPT), receipt.as_ref()));
-        mirror(transaction, &receipts.collect(), entry::row).await?;
         let last_id = changes.last_id.map(|id| entry::row(&entry::LAST_ID, &id));
-        upsert(transaction, last_id.transpose()?).await
+        writes.upsert(last_id.transpose()?.into_iter().collect(), &[]);
+        writes.mirror(&changes.items, entry::row)?;
+        let name = |key| format!("{}{key}", entry::RECEIPT);
+        let receipts = changes.receipts.iter().map(|(key, receipt)| (name(key), receipt.as_ref()));
+        writes.mirror(&receipts.collect(), entry::row)
     }
 
     async fn committed(&mut self, _: Changes, events: Vec<Sealed>) {

@@ -35,7 +35,11 @@ impl Inventory {
     }
 
     pub(super) fn cards_of(&self, host: &HostName) -> impl Iterator<Item = &Card> + use<'_> {
-        self.by_host.get(host).into_iter().flat_map(|cards| cards.values()).map(|uuid| &self.cards[uuid])
+        self.by_host
+            .get(host)
+            .into_iter()
+            .flat_map(|cards| cards.values())
+            .map(|uuid| &self.cards[uuid])
     }
 
     /// As [`Self::put`]. A record is new if its `id` is 0, and gets a UUID if its own is nil. `found`

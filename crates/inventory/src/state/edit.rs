@@ -40,10 +40,19 @@ impl Inventory {
         if faults.is_empty() { Ok(record) } else { Err(faults) }
     }
 
-    fn set_owners(&self, record: &mut Accelerator, fields: &AcceleratorFields) -> Result<(), Error> {
-        let project_id = match fields.project.clone().map(|name| name.filter(|name| *name != ProjectName::shared())) {
+    fn set_owners(
+        &self,
+        record: &mut Accelerator,
+        fields: &AcceleratorFields,
+    ) -> Result<(), Error> {
+        let project_id = match fields
+            .project
+            .clone()
+            .map(|name| name.filter(|name| *name != ProjectName::shared()))
+        {
             Some(Some(name)) if !self.items.contains_key(&Key::Project(name.clone())) => {
-                let complaint = format!("is {name}, which is no project; see `accelbus project list`");
+                let complaint =
+                    format!("is {name}, which is no project; see `accelbus project list`");
                 return Err(Error::field("project", complaint));
             }
             name => name.map(|name| name.as_ref().map(ProjectName::uuid)),
@@ -75,12 +84,21 @@ impl Inventory {
     }
 
     /// One physical card must never have two records, or it could be given out twice.
-    fn check_place(&self, known: Option<&Accelerator>, record: &mut Accelerator) -> Result<(), Error> {
-        let place = |record: &Accelerator| record.host.clone().zip(record.device.device_uuid.clone());
-        if let Some(known) = known.filter(|known| known.discovered && place(known) != place(record)) {
+    fn check_place(
+        &self,
+        known: Option<&Accelerator>,
+        record: &mut Accelerator,
+    ) -> Result<(), Error> {
+        let place =
+            |record: &Accelerator| record.host.clone().zip(record.device.device_uuid.clone());
+        if let Some(known) = known.filter(|known| known.discovered && place(known) != place(record))
+        {
             if known.status != AcceleratorStatus::Missing {
                 let field = if known.host == record.host { "device_uuid" } else { "host" };
-                return Err(Error::field(field, "cannot be changed while the host reports the card"));
+                return Err(Error::field(
+                    field,
+                    "cannot be changed while the host reports the card",
+                ));
             }
             // Someone has moved it. It is there on their word until an agent finds it.
             (record.discovered, record.status) = (false, AcceleratorStatus::Available);
@@ -88,7 +106,8 @@ impl Inventory {
         }
         match place(record).and_then(|place| self.by_device.get(&place)) {
             Some(other) if known.is_none_or(|known| known.uuid != *other) => {
-                let message = format!("accelerator {other} has this `host` and `device_uuid` already");
+                let message =
+                    format!("accelerator {other} has this `host` and `device_uuid` already");
                 Err(conflict(message).at("device_uuid"))
             }
             _ => Ok(()),
@@ -129,7 +148,10 @@ fn set_plain_fields(record: &mut Accelerator, fields: &AcceleratorFields) -> Vec
     if fields.form_factor == Some(Some(FormFactor::Other)) {
         faults.push(Error::field("form_factor", "must be SXM, PCIe or NVL"));
     }
-    set(&mut device.memory_mib, fields.memory_mib.map(|mib| mib.map(|mib| Mebibytes(mib.0.into()))));
+    set(
+        &mut device.memory_mib,
+        fields.memory_mib.map(|mib| mib.map(|mib| Mebibytes(mib.0.into()))),
+    );
     set(&mut device.gpu_memory_gb, fields.gpu_memory_gb.map(|gb| gb.map(|gb| gb.0)));
     set(&mut device.compute_capability, fields.compute_capability);
     set(&mut device.form_factor, fields.form_factor);

@@ -58,7 +58,10 @@ impl Inventory {
             let uuid = known.map(|known| known.uuid).or(row.fields.uuid.flatten());
             let twins = [
                 ("uuid", uuid.and_then(|uuid| uuids.insert(uuid, number))),
-                ("device_uuid", row.host().zip(row.device()).and_then(|at| places.insert(at, number))),
+                (
+                    "device_uuid",
+                    row.host().zip(row.device()).and_then(|at| places.insert(at, number)),
+                ),
             ];
             if let Some((field, _)) = twins.iter().rfind(|(_, twin)| twin.is_some()) {
                 found.push(Error::field(field, "is that of an earlier row"));
@@ -70,9 +73,11 @@ impl Inventory {
                     changed.push(record);
                 }
                 // A field that could not be read is not also missing.
-                Err(more) => found.extend(more.into_iter().filter(|fault| {
-                    row.faults.iter().all(|unread| unread.field != fault.field)
-                })),
+                Err(more) => {
+                    found.extend(more.into_iter().filter(|fault| {
+                        row.faults.iter().all(|unread| unread.field != fault.field)
+                    }))
+                }
             }
             faults.extend(found.into_iter().map(|Error { field, message, .. }| Fault {
                 row: number,
@@ -106,18 +111,27 @@ impl Inventory {
         rest.sort_by_key(|record| record.id);
         let mut by_name: HashMap<_, VecDeque<_>> = HashMap::new();
         for record in rest {
-            by_name.entry((record.host.clone(), &record.device.name)).or_default().push_back(record);
+            by_name
+                .entry((record.host.clone(), &record.device.name))
+                .or_default()
+                .push_back(record);
         }
         for (row, known) in rows.iter().zip(&mut matched) {
-            if let (None, None, Some(Some(name))) = (&known, row.fields.uuid.flatten(), &row.fields.name)
+            if let (None, None, Some(Some(name))) =
+                (&known, row.fields.uuid.flatten(), &row.fields.name)
                 && let Some(alike) = by_name.get_mut(&(row.host(), name))
             {
                 // With a `device_uuid` of its own it is no record that has another.
                 let fits = |record: &&Accelerator| {
-                    row.device().is_none() || record.device.device_uuid == row.device()
+                    row.device().is_none()
+                        || record.device.device_uuid == row.device()
                         || record.device.device_uuid.is_none()
                 };
-                *known = alike.iter().take(limits::ACCELERATORS_PER_HOST).position(fits).and_then(|at| alike.remove(at));
+                *known = alike
+                    .iter()
+                    .take(limits::ACCELERATORS_PER_HOST)
+                    .position(fits)
+                    .and_then(|at| alike.remove(at));
             }
         }
         matched
@@ -125,7 +139,10 @@ impl Inventory {
 }
 
 /// An empty cell clears its field, but not a record's identity, nor what discovery has filled in.
-fn keeping_what_was_found(fields: &AcceleratorFields, known: Option<&Accelerator>) -> AcceleratorFields {
+fn keeping_what_was_found(
+    fields: &AcceleratorFields,
+    known: Option<&Accelerator>,
+) -> AcceleratorFields {
     fn keep<T>(field: &mut Option<Option<T>>) {
         field.take_if(|given| given.is_none());
     }

@@ -31,7 +31,10 @@ pub enum Command {
     Report(HostName, HardwareReport),
     Create(Box<AcceleratorFields>),
     Update(Box<AcceleratorUpdate>),
-    Import { rows: Vec<Row>, dry_run: bool },
+    Import {
+        rows: Vec<Row>,
+        dry_run: bool,
+    },
     AddHost(HostName),
     UpdateHost(HostUpdate),
     /// Takes an accelerator, or a host with all of its own, out of use ahead of its deletion.
@@ -215,7 +218,9 @@ impl Inventory {
         if known != Some(&item) {
             let what = if known.is_none() { "created" } else { what };
             match &mut item {
-                Item::Host(host) => (host.revision, host.updated_at) = (host.revision + 1, self.now),
+                Item::Host(host) => {
+                    (host.revision, host.updated_at) = (host.revision + 1, self.now)
+                }
                 Item::Profile(profile) => profile.revision += 1,
                 _ => {}
             }
@@ -277,7 +282,8 @@ pub fn not_found(key: &Key) -> Error {
 fn check_revision(given: Option<u64>, current: u64) -> Result<(), Error> {
     match given.filter(|&given| given != current) {
         Some(given) => {
-            let message = format!("the record is at revision {current}, not {given}; read it again");
+            let message =
+                format!("the record is at revision {current}, not {given}; read it again");
             Err(conflict(message).at("revision"))
         }
         None => Ok(()),

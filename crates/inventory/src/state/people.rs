@@ -63,7 +63,8 @@ impl Inventory {
     }
 
     fn put_project(&mut self, name: &ProjectName, description: Option<String>) -> Item {
-        let project = Project { uuid: name.uuid(), name: name.clone(), description, created_at: self.now };
+        let project =
+            Project { uuid: name.uuid(), name: name.clone(), description, created_at: self.now };
         self.put_owner(Item::Project(project))
     }
 
@@ -90,6 +91,9 @@ fn check_account(account: &str) -> Result<(), Error> {
     match account {
         "root" => Err(Error::field("account", "cannot be root")),
         _ if (1..=64).contains(&account.len()) && account.chars().all(is_plain) => Ok(()),
-        _ => Err(Error::field("account", format!("is {}, which is no Unix account's name", quoted(account)))),
+        _ => Err(Error::field(
+            "account",
+            format!("is {}, which is no Unix account's name", quoted(account)),
+        )),
     }
 }

@@ -57,7 +57,9 @@ impl Inventory {
         let models = profile.resources.gpu_models.iter().chain(&profile.resources.prefer);
         for model in models {
             let cards = self.cards.values().map(|card| &card.record.device);
-            model.check(cards.filter(|device| device.is_gpu())).map_err(|error| error.at("resources"))?;
+            model
+                .check(cards.filter(|device| device.is_gpu()))
+                .map_err(|error| error.at("resources"))?;
         }
         Ok(self.put(Item::Profile(profile.into()), "updated"))
     }

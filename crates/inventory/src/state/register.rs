@@ -58,14 +58,20 @@ impl Inventory {
             }
             // A card is one record, whether its driver names it or only the bus shows it.
             let known = known.or_else(|| {
-                take(&|card| in_the_slot(card) && card.found.as_ref().is_some_and(|found| {
-                    is_one_card(found, device)
-                }))
+                take(&|card| {
+                    in_the_slot(card)
+                        && card.found.as_ref().is_some_and(|found| is_one_card(found, device))
+                })
             });
             let (record, found) = match known {
-                None => (Accelerator { device: device.clone(), ..Default::default() }, device.clone()),
+                None => {
+                    (Accelerator { device: device.clone(), ..Default::default() }, device.clone())
+                }
                 Some(Card { record, found: Some(found), .. })
-                    if is_by_bus_alone && !is_by_address(&found) => (record, found),
+                    if is_by_bus_alone && !is_by_address(&found) =>
+                {
+                    (record, found)
+                }
                 Some(Card { record, found, .. }) => {
                     let merged = merge(record.device, found.as_ref(), device);
                     (Accelerator { device: merged, ..record }, device.clone())

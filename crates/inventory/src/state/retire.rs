@@ -52,7 +52,8 @@ impl Inventory {
     }
 
     fn all_retiring(&self) -> Vec<Key> {
-        let hosts = self.items.values().filter(|item| matches!(item, Item::Host(host) if host.retiring));
+        let hosts =
+            self.items.values().filter(|item| matches!(item, Item::Host(host) if host.retiring));
         let cards = self.cards.values().filter(|card| card.record.retiring);
         hosts.map(Item::key).chain(cards.map(|card| Key::Accelerator(card.record.uuid))).collect()
     }

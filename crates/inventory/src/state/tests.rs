@@ -45,7 +45,8 @@ impl Lab {
             }
             Ok(_) => Vec::new(),
         };
-        for event in self.0.take_changes().events.iter().filter(|event| event.kind == "accelerator") {
+        for event in self.0.take_changes().events.iter().filter(|event| event.kind == "accelerator")
+        {
             let card: Accelerator = serde_json::from_str(event.data.get()).unwrap();
             seen.push(format!("{} {} {:?}", card.id, event.what, card.status));
         }
@@ -118,7 +119,8 @@ fn what_a_person_edited_survives_rediscovery_and_the_rest_follows_it() {
 #[test]
 fn discovery_adopts_a_typed_record_and_leaves_others_alone() {
     let mut lab = Lab::default();
-    let rows = ["a", "b"].map(|uuid| typed(json!({"host": "gpu-1", "device_uuid": uuid, "memory_mib": null})));
+    let rows = ["a", "b"]
+        .map(|uuid| typed(json!({"host": "gpu-1", "device_uuid": uuid, "memory_mib": null})));
     lab.import(&rows);
     assert_eq!(lab.report(&[t4("a", 0)], &[]), ["1 updated Available"]);
     assert_eq!(lab.card(1).device, Device { name: "mine".into(), ..t4("a", 0).device });

@@ -42,7 +42,8 @@ impl<'a> Room<'a> {
         }
         for host in view.fleet.hosts().filter(|host| view.takes_work(&host.name)) {
             let booked = view.holders(&host.name).map(|(_, booking)| booking.amounts);
-            room.free.insert(&host.name, booked.fold(host.capacity(), |free, booked| free - booked));
+            room.free
+                .insert(&host.name, booked.fold(host.capacity(), |free, booked| free - booked));
         }
         room
     }
@@ -65,8 +66,7 @@ impl<'a> Room<'a> {
         if let Some((_, place)) = places.min_by_key(|(score, _)| *score) {
             return Ok(place);
         }
-        let is_up =
-|host: &&Host| {
+        let is_up = |host: &&Host| {
             self.view.takes_work(&host.name)
                 && host.capacity().covers(demand.amounts)
                 && fleet.choose(host, demand, |card| self.is_up(card)).is_some()

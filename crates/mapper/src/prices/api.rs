@@ -1,6 +1,6 @@
 //! Turns the operations on prices into calls.
 
-use std::mem;
+use std::{iter, mem, sync::Arc};
 
 use accelbus_bus::Server;
 use accelbus_protocol::{
@@ -15,7 +15,10 @@ use accelbus_protocol::{
     resources::Resources,
 };
 
+use tokio::sync::Mutex;
+
 use super::{Prices, tiers};
+use crate::view::View;
 
 /// An operation that [`Prices`] answers.
 pub trait Question: Operation {
@@ -33,15 +36,26 @@ impl Prices {
     /// Every request comes through here, from a message or from a command.
     pub async fn answer<O: Question>(&self, mut request: O::Request) -> Result<O::Reply, Error> {
         if let Some(resources) = O::resources(&mut request) {
-            *resources = mem::take(resources).for_offer()?;
+            *resources = mem::take(resources).with_profile(iter::empty())?.for_offer()?;
         }
         O::answer(self, request).await
     }
 
-    async fn serve<O: Question>(&self, server: &mut Server) -> Result<(), Error> {
-        let answer =
-            |prices: Self, _caller, request| async move { prices.answer::<O>(request).await };
-        server.handle::<O, _, _>(self, answer).await
+    /// Profiles that an admin has added are known only to the service, from the inventory's feed.
+    async fn serve<O: Question>(
+        &self,
+        server: &mut Server,
+        view: &Arc<Mutex<View>>,
+    ) -> Result<(), Error> {
+        let answer = |(prices, view): (Self, Arc<Mutex<View>>), _caller, mut request| async move {
+            if let Some(resources) = O::resources(&mut request) {
+                let filled =
+                    mem::take(resources).with_profile(view.lock().await.fleet.profiles())?;
+                *resources = Resources { profile: None, ..filled };
+            }
+            prices.answer::<O>(request).await
+        };
+        server.handle::<O, _, _>(&(self.clone(), view.clone()), answer).await
     }
 }
 
@@ -59,8 +73,8 @@ macro_rules! answers {
         })*
 
         impl Prices {
-            pub(crate) async fn mount(&self, server: &mut Server) -> Result<(), Error> {
-                $(self.serve::<$operation>(server).await?;)*
+            pub(crate) async fn mount(&self, server: &mut Server, view: &Arc<Mutex<View>>) -> Result<(), Error> {
+                $(self.serve::<$operation>(server, view).await?;)*
                 Ok(())
             }
         }

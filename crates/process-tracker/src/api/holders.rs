@@ -17,7 +17,11 @@ use crate::db;
 const SETTLE_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Api {
-    pub(super) async fn settle(self: Arc<Self>, (): (), request: Settlement) -> Result<Holders, Error> {
+    pub(super) async fn settle(
+        self: Arc<Self>,
+        (): (),
+        request: Settlement,
+    ) -> Result<Holders, Error> {
         let mut copied = self.inventory_copied.clone();
         let caught_up = async { copied.wait_for(|at| at.has_reached(request.after)).await.is_ok() };
         match time::timeout(SETTLE_PATIENCE, caught_up).await {
@@ -68,7 +72,8 @@ impl Api {
             if holder.project.as_ref().is_some_and(|project| !caller.sees(project)) {
                 (holder.job, holder.project, holder.user) = (None, None, None);
             }
-            let is_asked = !holder.accelerators.is_empty() || Some(&holder.host) == whole_host.as_ref();
+            let is_asked =
+                !holder.accelerators.is_empty() || Some(&holder.host) == whole_host.as_ref();
             is_asked.then_some(holder)
         });
         Ok(Holders { holders: shown.collect() })

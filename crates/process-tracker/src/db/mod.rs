@@ -9,13 +9,12 @@ use std::sync::Arc;
 use accelbus_bus::Bus;
 use accelbus_protocol::{Error, event::Sealed, fit::Fleet, job::JobId};
 use accelbus_store::{
-    Database, mirror,
+    Database, Writes,
     commit::{Machine, Step},
-    upsert,
 };
 pub use migration::Migrator;
 pub use query::*;
-use sea_orm::{DatabaseTransaction, DbErr, EntityTrait};
+use sea_orm::{DbErr, EntityTrait};
 use tables::{environment, host, inventory, job};
 use tokio::sync::{Notify, mpsc};
 
@@ -67,26 +66,16 @@ impl Machine for Stored {
         Ok(Step { outputs, events: std::mem::take(&mut changes.events), changes })
     }
 
-    fn writes_nothing(changes: &Changes) -> bool {
-        let Changes { jobs, hosts, environments, inventory, replaces_inventory, .. } = changes;
-        jobs.is_empty()
-            && hosts.is_empty()
-            && environments.is_empty()
-            && inventory.is_empty()
-            && !replaces_inventory
-    }
-
-    async fn write(transaction: &DatabaseTransaction, changes: &Changes) -> Result<(), DbErr> {
-        upsert(transaction, rows(changes.jobs.values(), job::row)?).await?;
-        mirror(transaction, &changes.hosts, |_, host| host::row(host)).await?;
-        mirror(transaction, &changes.environments, |digest, variables| {
+    fn write(writes: &mut Writes, changes: &Changes) -> Result<(), DbErr> {
+        writes.upsert(rows(changes.jobs.values(), job::row)?, &[job::Column::RequestKey]);
+        writes.mirror(&changes.hosts, |_, host| host::row(host))?;
+        writes.mirror(&changes.environments, |digest, variables| {
             Ok(environment::Model { digest: digest.to_string(), variables: variables.clone() })
-        })
-        .await?;
+        })?;
         if changes.replaces_inventory {
-            inventory::Entity::delete_many().exec(transaction).await?;
+            writes.add(inventory::Entity::delete_many());
         }
-        mirror(transaction, &changes.inventory, |_, item| inventory::row(item)).await
+        writes.mirror(&changes.inventory, |_, item| inventory::row(item))
     }
 
     async fn committed(&mut self, changes: Changes, events: Vec<Sealed>) {

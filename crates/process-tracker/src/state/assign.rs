@@ -65,7 +65,10 @@ impl Tracker {
         let given = self.fleet.choose(hardware, &demand, is_offered);
         let given = given.filter(|given| given.len() == accelerators.len());
         let given = given.ok_or("the cards are held, gone or not what the job asked for")?;
-        Ok((given.into_iter().map(|card| GivenAccelerator::new(card, name)).collect(), host.record.incarnation))
+        Ok((
+            given.into_iter().map(|card| GivenAccelerator::new(card, name)).collect(),
+            host.record.incarnation,
+        ))
     }
 
     fn takes_work(&self, name: &HostName) -> bool {

@@ -114,5 +114,8 @@ fn judge(exit: &Exit, job: &Job) -> (Outcome, String) {
         missing.then(|| "one of its accelerators went missing".into()),
         exit.log_error.as_ref().map(|error| format!("some of its output was lost: {error}")),
     ];
-    (outcome, [message].into_iter().chain(notes.into_iter().flatten()).collect::<Vec<_>>().join("; "))
+    (
+        outcome,
+        [message].into_iter().chain(notes.into_iter().flatten()).collect::<Vec<_>>().join("; "),
+    )
 }

@@ -17,14 +17,17 @@ impl Tracker {
         let mut retiring = Vec::new();
         if whole {
             let before = std::mem::take(&mut self.fleet);
-            retiring.extend(before.hosts().filter(|host| host.retiring).map(|host| host.name.clone()));
+            retiring
+                .extend(before.hosts().filter(|host| host.retiring).map(|host| host.name.clone()));
             self.changes.inventory.clear();
             self.changes.replaces_inventory = true;
         }
         for change in changes {
             self.fleet.apply(change.clone());
             match change {
-                Change::Put(item) => _ = self.changes.inventory.insert(item.key(), Some(item.clone())),
+                Change::Put(item) => {
+                    _ = self.changes.inventory.insert(item.key(), Some(item.clone()))
+                }
                 Change::Deleted(key) => _ = self.changes.inventory.insert(key.clone(), None),
             }
             match change {
@@ -41,12 +44,15 @@ impl Tracker {
     fn mind_card(&mut self, card: &Accelerator) {
         let holder = self.held.get(&card.uuid).and_then(|id| self.jobs.get(id));
         let Some(job) = holder.map(|record| &record.job) else { return };
-        let is_news = job.accelerators.iter().any(|given| given.uuid == card.uuid && !given.missing);
-        let Some(host) = job.host.clone().filter(|_| is_news && card.status != AcceleratorStatus::Available)
+        let is_news =
+            job.accelerators.iter().any(|given| given.uuid == card.uuid && !given.missing);
+        let Some(host) =
+            job.host.clone().filter(|_| is_news && card.status != AcceleratorStatus::Available)
         else {
             return;
         };
-        let (attempt, uuid) = (job.attempt_id(), card.device.device_uuid.as_deref().unwrap_or_default());
+        let (attempt, uuid) =
+            (job.attempt_id(), card.device.device_uuid.as_deref().unwrap_or_default());
         let message = format!("its {} ({uuid}) has gone missing", card.device.label());
         self.order(&host, Action::Tell(attempt, format!("job {}: {message}", attempt.job)));
         self.update(attempt.job, "degraded", |record| {

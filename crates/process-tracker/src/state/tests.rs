@@ -35,18 +35,19 @@ fn attempt(job: u64, attempt: u32) -> AttemptId {
 
 fn exited(code: i32, stopped: Option<StopCause>) -> Ending {
     let at = Timestamp::UNIX_EPOCH;
-    Ending::Exited(Exit {
+    Ending::Exited(Box::new(Exit {
         at,
         code: Some(code),
         signal: None,
         stopped,
         tails: Default::default(),
         log_error: None,
-    })
+    }))
 }
 
 fn card(index: u32) -> Accelerator {
-    let device = Device::gpu(Vendor::Nvidia, "T4", Some(Mebibytes(15360)), format!("GPU-{index}"), index);
+    let device =
+        Device::gpu(Vendor::Nvidia, "T4", Some(Mebibytes(15360)), format!("GPU-{index}"), index);
     let uuid = Uuid::from_u128(index.into());
     Accelerator { uuid, host: Some(host()), device, discovered: true, ..Default::default() }
 }
@@ -60,7 +61,8 @@ impl Lab {
         let now = Timestamp::UNIX_EPOCH;
         let facts = HostFacts { cpu: 4.0, memory_mib: Mebibytes(8192), ..Default::default() };
         let machine = hardware::Host { facts, joined: true, ..hardware::Host::new(host(), now) };
-        let fleet = [put(card(0)), put(card(1)), Change::Put(Item::Host(machine))].into_iter().collect();
+        let fleet =
+            [put(card(0)), put(card(1)), Change::Put(Item::Host(machine))].into_iter().collect();
         let tracker = Tracker::new(Vec::new(), Vec::new(), fleet, JobId::FIRST);
         let mut lab = Self {
             tracker,

@@ -68,7 +68,7 @@ pub struct Progress {
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
     /// The command ran, and none of its processes is left.
-    Exited(Exit),
+    Exited(Box<Exit>),
     /// The command could not start, through the job's own fault.
     BadJob { error: StartError, message: String },
     /// The command could not start, through the host's fault.

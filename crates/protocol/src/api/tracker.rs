@@ -11,7 +11,7 @@ use crate::{
     event::{Cursor, Event, EventPage, EventsRequest, Feed, SnapshotPage, SnapshotRequest},
     fit::Booking,
     job::{AttemptId, Job, JobId, Outcome, State, Stream},
-    operation::operations,
+    operation::{operations, paged},
     resources::Resources,
 };
 
@@ -39,6 +39,10 @@ operations! {
     Inspect = "tracker.get" by Internal: ById => Job;
     Snapshot = "tracker.snapshot" by Internal: SnapshotRequest => SnapshotPage<Work>;
     CatchUp = "tracker.events" by Internal: EventsRequest => EventPage;
+}
+
+paged! {
+    ListAvailability: hosts of Availability, by HostName;
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

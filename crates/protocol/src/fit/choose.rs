@@ -14,7 +14,8 @@ impl Fleet {
         if demand.gpu_count == 0 && demand.others.is_empty() {
             return demand.has_its_labels(host, None).then(Vec::new);
         }
-        let mut gpus: Vec<_> = self.accepted_gpus(host, demand).filter(|card| is_free(card)).collect();
+        let mut gpus: Vec<_> =
+            self.accepted_gpus(host, demand).filter(|card| is_free(card)).collect();
         gpus.sort_by_key(|card| demand.cost(&card.device));
         let mut chosen = of_one_vendor(&gpus, demand.gpu_count)?;
 

@@ -86,7 +86,11 @@ impl Demand {
     pub fn cost(&self, card: &Device) -> (usize, bool, u32) {
         let preferred = self.prefer.iter().position(|model| model.matches(card));
         let is_less_than_named = card.partition.is_some() && !self.models.is_empty();
-        (preferred.unwrap_or(usize::MAX), is_less_than_named, card.gpu_memory_gb.unwrap_or(u32::MAX))
+        (
+            preferred.unwrap_or(usize::MAX),
+            is_less_than_named,
+            card.gpu_memory_gb.unwrap_or(u32::MAX),
+        )
     }
 
     /// "2 x H100", "a card with 96 GB".

@@ -54,7 +54,9 @@ impl Fleet {
             Change::Deleted(Key::Accelerator(uuid)) => self.unshelve(uuid),
             Change::Deleted(Key::Host(name)) => drop(self.hosts.remove(&name)),
             Change::Deleted(Key::Profile(name)) => drop(self.profiles.remove(&name)),
-            Change::Deleted(Key::User(project, name)) => drop(self.accounts.remove(&(project, name))),
+            Change::Deleted(Key::User(project, name)) => {
+                drop(self.accounts.remove(&(project, name)))
+            }
             Change::Put(Item::Project(_)) | Change::Deleted(Key::Project(_)) => {}
         }
     }
@@ -79,7 +81,8 @@ impl Fleet {
 
     fn unshelve(&mut self, uuid: Uuid) {
         if let Some(card) = self.accelerators.remove(&uuid) {
-            self.shelves_of(&card).for_each(|shelf| drop(shelf.remove(&(card.device.index, card.id))));
+            self.shelves_of(&card)
+                .for_each(|shelf| drop(shelf.remove(&(card.device.index, card.id))));
         }
     }
 

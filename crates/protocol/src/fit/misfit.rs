@@ -178,8 +178,11 @@ fn cards_there_are(fleet: &Fleet, demand: &Demand, hosts: &[&Host]) -> String {
         let typed = hosts.iter().find(|host| fleet.others(&host.name).any(is_gpu));
         return match (failed, typed) {
             (Some((host, error)), _) => format!("no GPUs are known, and on {host} {error}"),
-            (_, Some(host)) => format!("{} has GPUs on record, but its agent has found none", host.name),
-            _ => "there are no GPUs that you can use. Leave out --gpu, or add a host that has some".into(),
+            (_, Some(host)) => {
+                format!("{} has GPUs on record, but its agent has found none", host.name)
+            }
+            _ => "there are no GPUs that you can use. Leave out --gpu, or add a host that has some"
+                .into(),
         };
     };
     let label = largest.device.label();

@@ -47,7 +47,9 @@ impl FromStr for Wanted {
         let mut parts: Vec<_> = text.split(':').map(str::trim).collect();
         let count = parts.last().and_then(|last| last.parse().ok());
         parts.truncate(parts.len() - usize::from(count.is_some()));
-        if !(1..=2).contains(&parts.len()) || parts.iter().any(|part| part.is_empty() || part.starts_with('-')) {
+        if !(1..=2).contains(&parts.len())
+            || parts.iter().any(|part| part.is_empty() || part.starts_with('-'))
+        {
             let hint = "write it as TYPE[:CAPABILITY][:COUNT], such as FPGA:AES";
             return Err(Error::invalid(format!("{} names no accelerator: {hint}", quoted(text))));
         }

@@ -9,10 +9,10 @@ use accelbus_protocol::{
     Error, ErrorCode,
     event::{Cursor, Draft, Sealed},
 };
-use sea_orm::{DatabaseTransaction, DbErr};
+use sea_orm::DbErr;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::{Database, outbox, outbox::Outbox};
+use crate::{Database, Writes, outbox, outbox::Outbox};
 
 const MOST_WAITING: usize = 50_000;
 const MOST_PER_COMMIT: usize = 1000;
@@ -40,13 +40,8 @@ pub trait Machine: Sized + Send + Sync + 'static {
         inputs: &[Self::Input],
     ) -> impl Future<Output = Result<Step<Self>, DbErr>> + Send;
 
-    /// Where there are no events either, no transaction is made.
-    fn writes_nothing(changes: &Self::Changes) -> bool;
-
-    fn write(
-        transaction: &DatabaseTransaction,
-        changes: &Self::Changes,
-    ) -> impl Future<Output = Result<(), DbErr>> + Send;
+    /// If it adds nothing, and there are no events, no transaction is made.
+    fn write(writes: &mut Writes, changes: &Self::Changes) -> Result<(), DbErr>;
 
     /// The changes are on disk, and may be acted on.
     fn committed(
@@ -152,11 +147,11 @@ impl<M: Machine> CommitLoop<M> {
         };
         let events: Vec<_> = events.into_iter().map(&mut seal).collect();
 
-        if !(events.is_empty() && M::writes_nothing(&changes)) {
-            let transaction = self.database.begin().await?;
-            M::write(&transaction, &changes).await?;
-            outbox::append(&transaction, &events).await?;
-            transaction.commit().await?;
+        let mut writes = Writes::default();
+        M::write(&mut writes, &changes)?;
+        outbox::append(&mut writes, &events);
+        if !writes.0.is_empty() {
+            self.database.commit(writes).await?;
         }
         self.machine.committed(changes, events).await;
         // After the events are published, so that a heartbeat does not overtake them.

@@ -7,7 +7,7 @@ use accelbus_protocol::{
     api::tracker::TrackerFeed,
     event::{EventPage, EventsRequest},
 };
-use sea_orm::ConnectionTrait;
+use sea_orm::{ConnectionTrait, DbBackend, Statement};
 use sea_orm_migration::{MigrationTrait, MigratorTrait};
 use tempfile::TempDir;
 
@@ -48,13 +48,11 @@ impl Machine for Notes {
         Ok(Step { outputs, events: notes.iter().map(event).collect(), changes: notes.to_vec() })
     }
 
-    fn writes_nothing(_: &Self::Changes) -> bool {
-        false
-    }
-
-    async fn write(transaction: &DatabaseTransaction, notes: &Self::Changes) -> Result<(), DbErr> {
+    fn write(writes: &mut Writes, notes: &Self::Changes) -> Result<(), DbErr> {
+        // The first of the two works, and must be undone.
         if notes.contains(&"poison") {
-            transaction.execute_unprepared("INSERT INTO event (sequence) VALUES (0)").await?;
+            let insert = "INSERT INTO event VALUES (99, 'admin', '', '')";
+            writes.0.extend([insert; 2].map(|sql| Statement::from_string(DbBackend::Sqlite, sql)));
         }
         Ok(())
     }

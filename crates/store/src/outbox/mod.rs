@@ -9,14 +9,13 @@ use accelbus_protocol::{
     phrase::quoted,
 };
 use sea_orm::{
-    ActiveValue::Set, ColumnTrait, ConnectionTrait, DbErr, EntityTrait, QueryFilter, QueryOrder,
-    QuerySelect,
+    ColumnTrait, ConnectionTrait, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect,
 };
 pub use tables::CreateOutbox;
 use tables::{event, feed};
 use tokio::{sync::watch, time};
 
-use crate::{Database, ROWS_PER_STATEMENT, from_json, unavailable};
+use crate::{Database, Writes, from_json, unavailable};
 
 /// A reader that is further behind than this gets `cursor_expired`.
 const EVENTS_KEPT: u64 = 1_000_000;
@@ -33,24 +32,18 @@ pub(crate) async fn head(connection: &impl ConnectionTrait) -> Result<Cursor, Db
     })
 }
 
-pub(crate) async fn append(
-    transaction: &impl ConnectionTrait,
-    events: &[Sealed],
-) -> Result<(), DbErr> {
-    for events in events.chunks(ROWS_PER_STATEMENT) {
-        let rows = events.iter().map(|event| event::ActiveModel {
-            sequence: Set(event.sequence as i64),
-            project: Set(event.project.to_string()),
-            event_type: Set(event.event_type.clone()),
-            body: Set(event.json.clone()),
-        });
-        event::Entity::insert_many(rows).exec_without_returning(transaction).await?;
-    }
+pub(crate) fn append(writes: &mut Writes, events: &[Sealed]) {
+    let row = |event: &Sealed| event::Model {
+        sequence: event.sequence as i64,
+        project: event.project.to_string(),
+        event_type: event.event_type.clone(),
+        body: event.json.clone(),
+    };
+    writes.insert(events.iter().map(row).collect());
     if let Some(round) = events.iter().rfind(|event| event.sequence % PRUNE_EVERY == 0) {
         let expired = event::Column::Sequence.lte(expired_by(round.sequence) as i64);
-        event::Entity::delete_many().filter(expired).exec(transaction).await?;
+        writes.add(event::Entity::delete_many().filter(expired));
     }
-    Ok(())
 }
 
 /// The newest event that may be gone once the feed has reached `head`.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use accelbus_mapper::prices::Scope;
 use accelbus_protocol::{
-    Empty,
+    Empty, ProfileName,
     amount::Mebibytes,
     api::mapper::{Offers, OffersRequest, catalog::ListCatalogs},
     offer::Offer,
@@ -33,6 +33,9 @@ pub struct Args {
     /// The least RAM, such as 64G
     #[arg(long, value_name = "SIZE", value_parser = typed::size, allow_hyphen_values = true)]
     memory: Option<Mebibytes>,
+    /// A named spec to start from, such as recommended
+    #[arg(long, value_name = "NAME")]
+    profile: Option<ProfileName>,
     /// Only these providers
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     provider: Vec<String>,
@@ -73,7 +76,8 @@ pub async fn run(args: Args, target: &Target) -> Status {
         providers: args.provider,
         regions: args.region,
         max_hourly_cost: args.max_price,
-        allow_spot: Some(args.spot),
+        allow_spot: args.spot.then_some(true),
+        profile: args.profile,
         ..Default::default()
     };
     let scope = Scope::of(&resources.clone().for_offer()?);

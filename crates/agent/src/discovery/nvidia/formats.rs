@@ -27,7 +27,12 @@ pub(super) fn parse_list(text: &str) -> Result<Vec<Gpu>, String> {
             let words: Vec<_> = head.split_whitespace().collect();
             let (index, uuid) = (words.last()?.parse().ok()?, uuid(own));
             if words[0] == "GPU" {
-                gpus.push(Gpu { name: name.trim().into(), uuid, index: Some(index), ..Default::default() });
+                gpus.push(Gpu {
+                    name: name.trim().into(),
+                    uuid,
+                    index: Some(index),
+                    ..Default::default()
+                });
             } else {
                 let (gpu, profile) = (gpus.last_mut()?, Some(words[1].into()));
                 gpu.is_in_mig_mode = true;
@@ -42,7 +47,15 @@ pub(super) fn parse_list(text: &str) -> Result<Vec<Gpu>, String> {
 
 fn parse_table(bytes: &[u8]) -> Result<Vec<Gpu>, Error> {
     let mut sheet = Sheet::open(bytes, &["name", "uuid"])?;
-    let names = ["name", "uuid", "pci.bus_id", "index", "memory.total [MiB]", "compute_cap", "mig.mode.current"];
+    let names = [
+        "name",
+        "uuid",
+        "pci.bus_id",
+        "index",
+        "memory.total [MiB]",
+        "compute_cap",
+        "mig.mode.current",
+    ];
     let columns = names.iter().map(|name| sheet.column(name)).collect::<Result<Vec<_>, _>>()?;
     let mut gpus = Vec::new();
     while let Some(row) = sheet.next_row()? {
@@ -50,7 +63,8 @@ fn parse_table(bytes: &[u8]) -> Result<Vec<Gpu>, Error> {
         if row.is_short() {
             return Err(on_its_line("cells are missing".into()));
         }
-        let [name, own, address, index, total, capability, mig] = std::array::from_fn(|at| row.text(columns[at]));
+        let [name, own, address, index, total, capability, mig] =
+            std::array::from_fn(|at| row.text(columns[at]));
         let address = Some(address).filter(|address| address.contains(':'));
         gpus.push(Gpu {
             name: name.into(),

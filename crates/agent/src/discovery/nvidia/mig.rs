@@ -19,7 +19,10 @@ pub(super) struct Instance {
 impl Instance {
     /// The number before `unit` in its profile.
     fn count_of(&self, unit: &str) -> Option<u32> {
-        self.profile.as_ref()?.split(['.', '+', '-']).find_map(|part| part.strip_suffix(unit)?.parse().ok())
+        self.profile
+            .as_ref()?
+            .split(['.', '+', '-'])
+            .find_map(|part| part.strip_suffix(unit)?.parse().ok())
     }
 
     /// Its part of its GPU instance's memory. The others there report the same, and it is there once.
@@ -51,12 +54,15 @@ pub(super) fn join(instances: &mut Vec<Instance>, more: Vec<Instance>) {
 pub(super) fn devices(card: &Device, instances: &[Instance]) -> Vec<(Device, bool)> {
     let device = |instance: &Instance| {
         let share = instance.share(instances);
-        let whole_gb = instance.count_of("gb").map(f64::from).or(instance.memory.map(|it| it.as_gb().round()));
+        let whole_gb =
+            instance.count_of("gb").map(f64::from).or(instance.memory.map(|it| it.as_gb().round()));
         let size = whole_gb.map_or(String::new(), |gb| format!("{gb}gb"));
-        let partition = format!("MIG {}", instance.profile.as_ref().unwrap_or(&size)).trim().to_owned();
+        let partition =
+            format!("MIG {}", instance.profile.as_ref().unwrap_or(&size)).trim().to_owned();
         // CUDA takes this older form of name too.
         let parent = card.device_uuid.as_deref().unwrap_or_default();
-        let by_ids = instance.ids.as_ref().map(|(gpu, compute)| format!("MIG-{parent}/{gpu}/{compute}"));
+        let by_ids =
+            instance.ids.as_ref().map(|(gpu, compute)| format!("MIG-{parent}/{gpu}/{compute}"));
         let device = Device {
             name: format!("{} {partition}", card.name),
             device_uuid: Some(instance.uuid.clone().or(by_ids)?),

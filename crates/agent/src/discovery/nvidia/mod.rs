@@ -77,9 +77,13 @@ pub(super) async fn read_files(
     let mut gpus = Vec::new();
     for path in paths {
         let shown = path.display();
-        let bytes = tokio::fs::read(path).await.map_err(|error| format!("cannot read {shown}: {error}"))?;
+        let bytes =
+            tokio::fs::read(path).await.map_err(|error| format!("cannot read {shown}: {error}"))?;
         let read = formats::parse_any(&bytes);
-        join(&mut gpus, read.map_err(|cause| format!("{shown} is not the output of nvidia-smi: {cause}"))?);
+        join(
+            &mut gpus,
+            read.map_err(|cause| format!("{shown} is not the output of nvidia-smi: {cause}"))?,
+        );
     }
     // The processes in a saved file ended long ago.
     Ok(Findings { in_use: Vec::new(), ..findings(gpus, visible)? })
@@ -89,7 +93,8 @@ pub(super) async fn read_files(
 fn join(gpus: &mut Vec<Gpu>, more: Vec<Gpu>) {
     let earlier = gpus.len();
     for other in more {
-        let same = gpus[..earlier].iter_mut().find(|gpu| gpu.uuid.is_some() && gpu.uuid == other.uuid);
+        let same =
+            gpus[..earlier].iter_mut().find(|gpu| gpu.uuid.is_some() && gpu.uuid == other.uuid);
         let Some(gpu) = same else {
             gpus.push(other);
             continue;
@@ -109,9 +114,11 @@ fn findings(mut gpus: Vec<Gpu>, visible: Option<Vec<String>>) -> Result<Findings
     let (mut found, mut seen) = (Findings::default(), BTreeSet::new());
     for (place, gpu) in (0..).zip(gpus) {
         let index = gpu.index.unwrap_or(place);
-        let name = Some(gpu.name.as_str()).filter(|name| !name.is_empty()).unwrap_or("Graphics Device");
+        let name =
+            Some(gpu.name.as_str()).filter(|name| !name.is_empty()).unwrap_or("Graphics Device");
         let by_address = gpu.address.as_ref().map(|at| format!("{}{at}", Device::BY_ADDRESS));
-        let uuid = gpu.uuid.clone().or(by_address).ok_or("a card has neither a UUID nor an address")?;
+        let uuid =
+            gpu.uuid.clone().or(by_address).ok_or("a card has neither a UUID nor an address")?;
         if !seen.insert(uuid.clone()) {
             return Err(format!("two cards have the UUID {uuid}"));
         }
@@ -139,7 +146,9 @@ fn findings(mut gpus: Vec<Gpu>, visible: Option<Vec<String>>) -> Result<Findings
             (_, 0) => Some("CUDA_VISIBLE_DEVICES does not name it"),
             _ => None,
         };
-        found.notes.extend(left_out.map(|cause| format!("card {index} ({name}) is left out, since {cause}")));
+        found.notes.extend(
+            left_out.map(|cause| format!("card {index} ({name}) is left out, since {cause}")),
+        );
         for (part, is_busy) in offered {
             found.in_use.extend(part.device_uuid.clone().filter(|_| *is_busy));
             found.devices.push(part.clone());
@@ -154,7 +163,12 @@ fn memory(total: &str) -> Result<Option<Mebibytes>, String> {
         return Ok(None);
     }
     let mib = total.trim().trim_end_matches("MiB").trim().parse().map(|mib| Some(Mebibytes(mib)));
-    mib.map_err(|_| format!("a card's memory, {}, is not in whole MiB", accelbus_protocol::phrase::quoted(total)))
+    mib.map_err(|_| {
+        format!(
+            "a card's memory, {}, is not in whole MiB",
+            accelbus_protocol::phrase::quoted(total)
+        )
+    })
 }
 
 fn uuid(text: &str) -> Option<String> {

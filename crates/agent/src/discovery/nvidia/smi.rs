@@ -28,7 +28,9 @@ impl Smi {
 
     /// What it prints, or `None` where it is not installed.
     pub async fn query(&mut self, arguments: &[&str]) -> Result<Option<String>, String> {
-        let Some(Output { status, stdout, stderr }) = self.run(arguments).await? else { return Ok(None) };
+        let Some(Output { status, stdout, stderr }) = self.run(arguments).await? else {
+            return Ok(None);
+        };
         if status.success() {
             return Ok(Some(String::from_utf8_lossy(&stdout).into()));
         }
@@ -56,10 +58,15 @@ impl Smi {
             child => child.map_err(|error| error.to_string())?,
         };
 
-        let (mut out, mut errors) = child.stdout.take().zip(child.stderr.take()).ok_or("it has no pipes")?;
+        let (mut out, mut errors) =
+            child.stdout.take().zip(child.stderr.take()).ok_or("it has no pipes")?;
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         let finish = async {
-            tokio::try_join!(out.read_to_end(&mut stdout), errors.read_to_end(&mut stderr), child.wait())
+            tokio::try_join!(
+                out.read_to_end(&mut stdout),
+                errors.read_to_end(&mut stderr),
+                child.wait()
+            )
         };
         let Ok(finished) = time::timeout(DEADLINE, finish).await else {
             let _ = child.start_kill();

@@ -84,13 +84,15 @@ pub(super) fn parse(text: &str) -> Result<Vec<Gpu>, String> {
 }
 
 fn gpu(card: Card) -> Result<Gpu, String> {
-    let computing = || card.processes.process_info.iter().filter(|process| process.kind.contains('C'));
+    let computing =
+        || card.processes.process_info.iter().filter(|process| process.kind.contains('C'));
     let instance = |mig: &MigDevice| {
         Ok(Instance {
             index: mig.index,
             ids: Some((mig.gpu_instance_id.trim().into(), mig.compute_instance_id.trim().into())),
             memory: memory(&mig.fb_memory_usage.total)?,
-            is_busy: computing().any(|process| process.gpu_instance_id.trim() == mig.gpu_instance_id.trim()),
+            is_busy: computing()
+                .any(|process| process.gpu_instance_id.trim() == mig.gpu_instance_id.trim()),
             ..Default::default()
         })
     };
@@ -108,7 +110,12 @@ fn gpu(card: Card) -> Result<Gpu, String> {
         address: Some(pci::address(&card.address)?),
         memory: memory(&card.fb_memory_usage.total)?,
         is_in_mig_mode: card.mig_mode.current_mig.trim().eq_ignore_ascii_case("enabled"),
-        instances: card.mig_devices.mig_device.iter().map(instance).collect::<Result<_, String>>()?,
+        instances: card
+            .mig_devices
+            .mig_device
+            .iter()
+            .map(instance)
+            .collect::<Result<_, String>>()?,
         is_busy: computing().next().is_some(),
         ..Default::default()
     })

@@ -59,10 +59,6 @@ pub struct Wish {
 impl Wish {
     /// `resources` has been through [`Resources::for_offer`].
     pub fn new(resources: Resources, exact: bool, lists: &[&PriceList]) -> Result<Self, Error> {
-        if !resources.hosts.is_empty() {
-            let complaint = "names your own hosts, which no offer is; leave it out";
-            return Err(Error::field("resources.hosts", complaint));
-        }
         for model in &resources.gpu_models {
             let groups = lists.iter().flat_map(|list| &list.catalog.groups);
             let names = groups.filter_map(|group| Some(&*group.card.as_ref()?.name));

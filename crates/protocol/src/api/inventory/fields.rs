@@ -70,8 +70,15 @@ fields! {
 }
 
 impl AcceleratorFields {
-    pub const REQUIRED: [&str; 7] =
-        ["name", "device_type", "acc_type", "acc_capability", "vendor_id", "product_id", "remotable"];
+    pub const REQUIRED: [&str; 7] = [
+        "name",
+        "device_type",
+        "acc_type",
+        "acc_capability",
+        "vendor_id",
+        "product_id",
+        "remotable",
+    ];
     /// A record has these too, but only the inventory sets them. An import passes over them.
     pub const DERIVED: [&str; 10] = [
         "id",

@@ -6,7 +6,7 @@ use super::{ByName, Enrolled, HostFields, Page};
 use crate::{
     Empty, HostName,
     hardware::{Host, HostFacts, Sighting},
-    operation::operations,
+    operation::{operations, paged},
 };
 
 operations! {
@@ -21,6 +21,10 @@ operations! {
 
     /// An agent says what its host has. Saying the same again changes nothing.
     ReportHardware = "inventory.report" by FromAgent: HardwareReport => Empty;
+}
+
+paged! {
+    ListHosts: hosts of Host, by HostName;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{ByName, Enrolled, Page};
 use crate::{
     ProjectName, UserName,
-    operation::operations,
+    operation::{operations, paged},
     people::{Project, User},
 };
 
@@ -21,6 +21,11 @@ operations! {
     RevokeUser = "inventory.user.revoke" by Admins: ByUser => User;
     /// By project and name. A marker is `<project>.<user>`.
     ListUsers = "inventory.user.list" by Members: Page<String> => UserPage;
+}
+
+paged! {
+    ListProjects: projects of Project, by ProjectName;
+    ListUsers: users of User, by String;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,7 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::{ByName, Page, ProfileFields};
-use crate::{ProfileName, operation::operations, profile::Profile, resources::Resources};
+use crate::{
+    ProfileName,
+    operation::{operations, paged},
+    profile::Profile,
+    resources::Resources,
+};
 
 operations! {
     CreateProfile = "inventory.profile.create" by Admins: NewProfile => Profile;
@@ -13,6 +18,10 @@ operations! {
     /// Jobs that were already submitted keep what they got.
     UpdateProfile = "inventory.profile.update" by Admins: ProfileUpdate => Profile;
     DeleteProfile = "inventory.profile.delete" by Admins: ByName<ProfileName> => Profile;
+}
+
+paged! {
+    ListProfiles: profiles of Profile, by ProfileName;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,0 +1,227 @@
+//! `accelbus accelerator`
+
+use std::str::FromStr;
+
+use accelbus_protocol::{
+    Error,
+    api::{inventory::*, tracker::SortDir},
+    hardware::{Accelerator, AcceleratorStatus},
+};
+use serde_json::{Map, json};
+use uuid::Uuid;
+
+use super::{
+    Owners, accelerators, export,
+    fields::{FieldFlags, check_required, field_name},
+    import,
+};
+use crate::{
+    broker::{Broker, Target},
+    exit::{DONE, Exit, Status, USAGE},
+    print::{self, Format, note, or_dash},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List records
+    List(List),
+    /// Show one record
+    Get {
+        #[arg(help = WHICH)]
+        which: Which,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Add a record of what discovery cannot find
+    #[command(
+        after_help = "Example: accelbus accelerator create --name crypto-1 --device-type FPGA --acc-type Crypto \\\n    --acc-capability AES --vendor-id XILINX --product-id U250 --remotable 0 --host gpu-1"
+    )]
+    Create {
+        #[command(flatten)]
+        fields: FieldFlags,
+        #[arg(long)]
+        uuid: Option<Uuid>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Change the fields that are named
+    #[command(after_help = "Example: accelbus accelerator update 3 --project vision")]
+    Update {
+        #[arg(help = WHICH)]
+        which: Which,
+        #[command(flatten)]
+        fields: FieldFlags,
+        /// Fields to empty
+        #[arg(long, value_name = "FIELDS", value_delimiter = ',', value_parser = field_name)]
+        clear: Vec<&'static str>,
+        /// Refuse unless the record is still at this revision
+        #[arg(long, value_name = "N")]
+        revision: Option<u64>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Delete a record, unless a job holds it
+    Delete {
+        #[arg(help = WHICH)]
+        which: Which,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Create and update records from CSV or JSON, all or none
+    Import(import::Args),
+    /// Print all records as CSV or JSON
+    Export(export::Args),
+}
+
+const WHICH: &str = "The record's uuid, or its id";
+
+#[derive(Clone, Copy)]
+pub enum Which {
+    Uuid(Uuid),
+    Id(u64),
+}
+
+impl FromStr for Which {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let read = text.parse().map(Self::Uuid).or(text.parse().map(Self::Id));
+        read.or(Err("give a uuid or an id from `accelbus accelerator list`"))
+    }
+}
+
+impl Which {
+    async fn uuid(self, broker: &Broker) -> Result<Uuid, Error> {
+        match self {
+            Self::Uuid(uuid) => Ok(uuid),
+            Self::Id(id) => {
+                let filters = Map::from_iter([("id".into(), id.into())]);
+                let found =
+                    accelerators(broker, &AcceleratorQuery { filters, ..Default::default() })
+                        .await?;
+                let none = || Error::not_found(format!("there is no accelerator {id}"));
+                found.first().map(|card| card.uuid).ok_or_else(none)
+            }
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct List {
+    /// Only records with this value, such as device_type=FPGA or labels=room=b12
+    #[arg(long, value_name = "FIELD=VALUE", value_parser = filter)]
+    filter: Vec<(String, String)>,
+    /// Leave out the shared pool and other projects
+    #[arg(long)]
+    project_only: bool,
+    /// Any field but labels [default: id]
+    #[arg(long, value_name = "FIELD")]
+    sort_key: Option<String>,
+    #[arg(long, value_parser = ["asc", "desc"], default_value = "asc", ignore_case = true)]
+    sort_dir: String,
+    /// One page of this length [default: all records]
+    #[arg(long, value_name = "N")]
+    limit: Option<u32>,
+    /// Start after this record
+    #[arg(long, value_name = "UUID")]
+    marker: Option<Uuid>,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn filter(typed: &str) -> Result<(String, String), &'static str> {
+    let (field, value) = typed.split_once('=').ok_or("write it as FIELD=VALUE")?;
+    Ok((field.trim().to_lowercase().replace('-', "_"), value.into()))
+}
+
+pub async fn run(command: Command, target: &Target) -> Status {
+    let broker = &target.connect().await?;
+    let (record, format) = match command {
+        Command::List(args) => return list(args, broker).await,
+        Command::Import(args) => return import::run(args, broker).await,
+        Command::Export(args) => return export::run(args, broker).await,
+        Command::Get { which, format } => (
+            broker.call::<GetAccelerator>(&ByUuid { uuid: which.uuid(broker).await? }).await?,
+            format,
+        ),
+        Command::Create { fields, uuid, format } => {
+            let mut fields = fields.into_fields(&[("request_id", Uuid::new_v4().to_string())])?;
+            check_required(&fields)?;
+            fields.uuid = uuid.map(Some);
+            (broker.call::<CreateAccelerator>(&fields).await?, format)
+        }
+        Command::Update { which, fields, clear, revision, format } => {
+            let cleared: Vec<_> = clear.into_iter().map(|field| (field, String::new())).collect();
+            let changes = fields.into_fields(&cleared)?;
+            if changes == AcceleratorFields::default() {
+                return Err(
+                    Exit(USAGE, "name a field to change, such as --description".into()).into()
+                );
+            }
+            let update = AcceleratorUpdate { uuid: which.uuid(broker).await?, changes, revision };
+            (broker.call::<UpdateAccelerator>(&update).await?, format)
+        }
+        Command::Delete { which, format } => {
+            let which = ByUuid { uuid: which.uuid(broker).await? };
+            return deleted(&broker.call::<DeleteAccelerator>(&which).await?, &format);
+        }
+    };
+    if format.json {
+        print::json(&record)?;
+    } else {
+        let mut shown = export::cells(&record);
+        shown.push((
+            "owner",
+            Owners::of(broker, std::slice::from_ref(&record)).await?.name(&record),
+        ));
+        print::record(
+            shown
+                .into_iter()
+                .map(|(field, text)| (field, Some(text).filter(|text| !text.is_empty()))),
+        )?;
+    }
+    Ok(DONE)
+}
+
+fn deleted(record: &Accelerator, format: &Format) -> Status {
+    match format.json {
+        true => print::json(record)?,
+        false => print::line(&format!("deleted {} ({})", record.uuid, record.device.name))?,
+    }
+    if record.discovered && record.status != AcceleratorStatus::Missing {
+        note!("warning: its host still reports it, so it will be back as a new record");
+    }
+    Ok(DONE)
+}
+
+async fn list(args: List, broker: &Broker) -> Status {
+    let List { filter, project_only, sort_key, sort_dir, limit, marker, format } = args;
+    let filters = filter.into_iter().map(|(field, value)| (field, json!(value))).collect();
+    let sort_dir = if sort_dir.eq_ignore_ascii_case("desc") { SortDir::Desc } else { SortDir::Asc };
+    let query = AcceleratorQuery { limit, marker, sort_key, sort_dir, project_only, filters };
+    let page = match limit {
+        Some(_) => broker.call::<ListAccelerators>(&query).await?,
+        None => {
+            AcceleratorPage { accelerators: accelerators(broker, &query).await?, next_marker: None }
+        }
+    };
+    let owners = Owners::of(broker, &page.accelerators).await?;
+    let header = ["ID", "NAME", "TYPE", "CAPABILITY", "MEMORY", "HOST", "OWNER", "STATUS", "UUID"];
+    format.list(&page.accelerators, "There is no such accelerator.", header, |card| {
+        [
+            card.id.to_string(),
+            card.device.name.clone(),
+            card.device.device_type.clone(),
+            card.device.acc_capability.clone(),
+            or_dash(card.device.advertised_memory()),
+            or_dash(card.host.as_ref()),
+            owners.name(card),
+            card.status.to_string(),
+            card.uuid.to_string(),
+        ]
+    })?;
+    page.next_marker
+        .into_iter()
+        .for_each(|marker| note!("For the next page, add --marker {marker}"));
+    Ok(DONE)
+}

@@ -1,0 +1,141 @@
+//! `accelbus accelerator export`, and how text is kept as text in a spreadsheet's cell.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    path::PathBuf,
+};
+
+use accelbus_protocol::{api::inventory::AcceleratorQuery, hardware::Accelerator};
+use anyhow::Context;
+use serde_json::{Value, json};
+
+use super::accelerators;
+use crate::{
+    broker::Broker,
+    exit::{DONE, Status},
+    print::Format,
+};
+
+const COLUMNS: [&str; 29] = [
+    "id",
+    "uuid",
+    "name",
+    "description",
+    "host",
+    "device_type",
+    "acc_type",
+    "acc_capability",
+    "vendor_id",
+    "product_id",
+    "remotable",
+    "project_id",
+    "user_id",
+    "labels",
+    "device_uuid",
+    "pci_address",
+    "memory_mib",
+    "gpu_memory_gb",
+    "compute_capability",
+    "form_factor",
+    "index",
+    "partition",
+    "status",
+    "discovered",
+    "simulated",
+    "retiring",
+    "revision",
+    "created_at",
+    "updated_at",
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Write a new file, as JSON if its name ends in .json [default: standard output]
+    #[arg(value_name = "FILE")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn run(args: Args, broker: &Broker) -> Status {
+    let records = accelerators(broker, &AcceleratorQuery::default()).await?;
+    let extension = args.out.as_ref().and_then(|path| path.extension());
+    let content =
+        match args.format.json || extension.is_some_and(|it| it.eq_ignore_ascii_case("json")) {
+            true => format!("{}\n", serde_json::to_string(&records)?).into_bytes(),
+            false => csv(&records)?,
+        };
+    match &args.out {
+        None => io::stdout().write_all(&content)?,
+        Some(path) => File::create_new(path)
+            .and_then(|mut file| file.write_all(&content))
+            .with_context(|| format!("cannot write {}", path.display()))?,
+    }
+    Ok(DONE)
+}
+
+fn csv(records: &[Accelerator]) -> anyhow::Result<Vec<u8>> {
+    // Always quoted, or a spreadsheet that splits at semicolons could find a formula inside a cell.
+    let mut writer =
+        csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(Vec::new());
+    writer.write_record(COLUMNS)?;
+    for record in records {
+        writer.write_record(cells(record).into_iter().map(|(_, text)| escape(&text)))?;
+    }
+    Ok(writer.into_inner()?)
+}
+
+/// Every field, as text. A null is empty.
+pub fn cells(record: &Accelerator) -> Vec<(&'static str, String)> {
+    let mut fields = json!(record);
+    fields["labels"] = record.labels.to_string().into();
+    let text = |value| match value {
+        Value::Null => String::new(),
+        Value::String(text) => text,
+        other => other.to_string(),
+    };
+    COLUMNS.into_iter().map(|field| (field, text(fields[field].take()))).collect()
+}
+
+/// An apostrophe goes before what a spreadsheet would take for a formula, and around white space,
+/// which an import would trim.
+fn escape(text: &str) -> String {
+    let is_risky = |c: char| c.is_whitespace() || "=+-@'＝＋－＠".contains(c);
+    match (text.starts_with(is_risky), text.ends_with(char::is_whitespace), text.ends_with('\'')) {
+        (false, false, _) => text.into(),
+        (true, false, false) => format!("'{text}"),
+        _ => format!("'{text}'"),
+    }
+}
+
+/// Apostrophes that [`escape`] would not have put there are the text's own.
+pub fn unescape(cell: &str) -> &str {
+    let opened = cell.strip_prefix('\'');
+    let readings = [opened.and_then(|rest| rest.strip_suffix('\'')), opened];
+    readings.into_iter().flatten().find(|text| escape(text) == cell).unwrap_or(cell)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn no_cell_is_a_formula_and_each_reads_back_the_same(text in "[-=+@' \t\r\na]{0,5}") {
+            let cell = escape(&text);
+            prop_assert!(!cell.starts_with(['=', '+', '-', '@', '\t', '\r']));
+            prop_assert_eq!(unescape(cell.trim()), text);
+        }
+    }
+
+    #[test]
+    fn every_field_of_a_record_has_a_column() {
+        let record = json!(Accelerator::default());
+        let (mut columns, fields) = (COLUMNS, record.as_object().unwrap().keys());
+        columns.sort();
+        assert_eq!(fields.collect::<Vec<_>>(), columns);
+    }
+}

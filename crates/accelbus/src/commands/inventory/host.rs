@@ -1,0 +1,251 @@
+//! `accelbus host`
+
+use std::time::Duration;
+
+use accelbus_bus::credentials::Role;
+use accelbus_protocol::{
+    Error, HostName,
+    amount::Millicores,
+    api::{
+        inventory::*,
+        tracker::{ById, Cancel, HoldersRequest, ListHolders, Until, WaitMany, WaitManyRequest},
+    },
+    hardware::Host,
+    job::JobId,
+    labels::Labels,
+    phrase::listed,
+};
+
+use super::{credential::OutFile, hosts};
+use crate::{
+    broker::{Broker, WAIT_SLICE},
+    exit::{DONE, Exit, Status, TIMED_OUT, USAGE},
+    print::{self, Format, note},
+    typed,
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the hosts, as `accelbus hosts` does
+    List(Format),
+    /// Show one host
+    #[command(alias = "get")]
+    Show(Named),
+    /// Write the one file with which a machine joins
+    Add {
+        #[command(flatten)]
+        named: Named,
+        #[command(flatten)]
+        file: OutFile,
+    },
+    /// Set labels, by which a job can limit its place
+    #[command(
+        alias = "labels",
+        after_help = "Example: accelbus host label gpu-1 room=b12 nvlink --remove old"
+    )]
+    Label {
+        #[command(flatten)]
+        named: Named,
+        #[arg(value_name = "NAME[=VALUE]", value_delimiter = ',')]
+        labels: Vec<String>,
+        /// Labels to take off
+        #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+        remove: Vec<String>,
+    },
+    /// Give it no new jobs
+    Cordon(Cordon),
+    /// Give it jobs again
+    Uncordon(Named),
+    /// Cordon it, and wait until its jobs are complete
+    Drain {
+        #[command(flatten)]
+        cordon: Cordon,
+        /// Cancel its jobs
+        #[arg(long)]
+        cancel: bool,
+        /// Give up after this long, with status 124; it stays cordoned
+        #[arg(long, value_name = "DURATION", value_parser = typed::duration)]
+        timeout: Option<Duration>,
+    },
+    /// Delete it and its accelerators, and revoke its credential
+    Remove {
+        #[command(flatten)]
+        named: Named,
+        /// Even if it has jobs, which are then stopped and count as lost
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Named {
+    #[arg(value_name = "HOST")]
+    name: HostName,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Args)]
+pub struct Cordon {
+    #[command(flatten)]
+    named: Named,
+    /// Shown by `hosts` and `why`
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+}
+
+pub async fn run(command: Command, broker: &Broker) -> Status {
+    let (host, format, news) = match command {
+        Command::List(format) => return hosts::run(format, broker).await,
+        Command::Show(named) => return show(named, broker).await,
+        Command::Add { named: Named { name, format }, file } => {
+            file.check(&Role::Agent(name.clone()))?;
+            let added = broker.call::<AddHost>(&NewHost { name, request_id: None }).await?;
+            file.write(added.creds, broker)?;
+            let path = print::command(&[file.out.to_string_lossy().into()]);
+            (added.record, format, format!("joins when it runs: accelbus agent join {path}"))
+        }
+        Command::Label { named: Named { name, format }, labels, remove } => {
+            let host = label(broker, name, &labels, &remove).await?;
+            let news = if host.labels.is_empty() {
+                "has no labels".into()
+            } else {
+                format!("is labelled {}", host.labels)
+            };
+            (host, format, news)
+        }
+        Command::Cordon(Cordon { named: Named { name, format }, reason }) => (
+            cordon(broker, name, true, reason.map(Some)).await?,
+            format,
+            "is cordoned; its running jobs go on".into(),
+        ),
+        Command::Uncordon(Named { name, format }) => {
+            (cordon(broker, name, false, Some(None)).await?, format, "is no longer cordoned".into())
+        }
+        Command::Drain {
+            cordon: Cordon { named: Named { name, format }, reason },
+            cancel,
+            timeout,
+        } => {
+            let host = cordon(broker, name, true, reason.map(Some)).await?;
+            drain(broker, &host.name, cancel, timeout).await?;
+            (host, format, "is cordoned, and has no jobs".into())
+        }
+        Command::Remove { named: Named { name, format }, force } => (
+            broker.call::<RemoveHost>(&HostRemoval { name, force }).await?,
+            format,
+            "is removed".into(),
+        ),
+    };
+    format.one(&host, || format!("{} {news}", host.name))?;
+    Ok(DONE)
+}
+
+async fn show(Named { name, format }: Named, broker: &Broker) -> Status {
+    let host = broker.call::<GetHost>(&ByName { name: name.clone() }).await?;
+    let standing = hosts::standings(broker, vec![host]).await?.remove(0);
+    if format.json {
+        print::json(&standing)?;
+        return Ok(DONE);
+    }
+    let (Host { facts, labels, reason, .. }, jobs) = (standing.host, jobs_on(broker, &name).await?);
+    print::record([
+        ("host", Some(name.to_string())),
+        ("state", Some(standing.state.into())),
+        ("reason", reason),
+        ("agent", Some(if standing.online { "online" } else { "offline" }.into())),
+        ("sick", standing.sick),
+        ("discovery", facts.discovery_error),
+        ("machine", facts.machine.map(|machine| machine.to_string())),
+        ("cards", Some(standing.cards)),
+        (
+            "offers",
+            Some(format!("{} and {} of RAM", Millicores::from_cores(facts.cpu), facts.memory_mib)),
+        ),
+        ("labels", (!labels.is_empty()).then(|| labels.to_string())),
+        ("jobs", (!jobs.is_empty()).then(|| listed(jobs, "and"))),
+    ])?;
+    Ok(DONE)
+}
+
+async fn label(
+    broker: &Broker,
+    name: HostName,
+    typed: &[String],
+    remove: &[String],
+) -> anyhow::Result<Host> {
+    let added = Labels::from_pairs(typed.iter().map(String::as_str));
+    let added = added.map_err(|error| Exit(USAGE, error.message))?;
+    let host = broker.call::<GetHost>(&ByName { name: name.clone() }).await?;
+    let mut labels = (*host.labels).clone();
+    for label in remove {
+        labels.remove(label).ok_or_else(|| anyhow::anyhow!("{name} has no label {label}"))?;
+    }
+    labels.extend((*added).clone());
+    if labels == *host.labels {
+        return Ok(host);
+    }
+    let changes = HostFields { labels: Some(Some(labels.try_into()?)), ..Default::default() };
+    Ok(broker
+        .call::<UpdateHost>(&HostUpdate { name, changes, revision: Some(host.revision) })
+        .await?)
+}
+
+async fn cordon(
+    broker: &Broker,
+    name: HostName,
+    cordoned: bool,
+    reason: Option<Option<String>>,
+) -> Result<Host, Error> {
+    let changes = HostFields { cordoned: Some(Some(cordoned)), reason, labels: None };
+    broker.call::<UpdateHost>(&HostUpdate { name, changes, revision: None }).await
+}
+
+async fn drain(
+    broker: &Broker,
+    name: &HostName,
+    cancel: bool,
+    timeout: Option<Duration>,
+) -> anyhow::Result<()> {
+    let (start, mut has_said) = (tokio::time::Instant::now(), false);
+    loop {
+        let ids = jobs_on(broker, name).await?;
+        if ids.is_empty() {
+            return Ok(());
+        }
+        for &id in ids.iter().filter(|_| cancel) {
+            broker.persist::<Cancel>(&ById { id }).await?;
+        }
+        let left = timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(start.elapsed()));
+        if left.is_zero() {
+            let message = format!(
+                "timed out; {name} is cordoned, and not complete are: {}",
+                listed(ids, "and")
+            );
+            return Err(Exit(TIMED_OUT, message).into());
+        }
+        if !std::mem::replace(&mut has_said, true) {
+            note!("{name} is cordoned; waiting for its jobs: {}", listed(&ids, "and"));
+        }
+        // In slices, since a job may also leave by going back to the queue.
+        let timeout_ms = Some(left.min(WAIT_SLICE).as_millis() as u64);
+        broker.persist::<WaitMany>(&WaitManyRequest { ids, until: Until::All, timeout_ms }).await?;
+    }
+}
+
+/// The unfinished jobs that run there, or use one of its accelerators from afar.
+async fn jobs_on(broker: &Broker, name: &HostName) -> Result<Vec<JobId>, Error> {
+    let filters = [("host".into(), name.as_str().into()), ("remotable".into(), 1.into())];
+    let query = AcceleratorQuery { filters: filters.into_iter().collect(), ..Default::default() };
+    let accelerators =
+        super::accelerators(broker, &query).await?.iter().map(|card| card.uuid).collect();
+    let holders = broker
+        .call::<ListHolders>(&HoldersRequest { accelerators, host: Some(name.clone()) })
+        .await?;
+    Ok(holders
+        .holders
+        .iter()
+        .filter(|holder| !holder.withheld)
+        .filter_map(|holder| holder.job)
+        .collect())
+}

@@ -1,0 +1,99 @@
+//! `accelbus hosts`, and a host as commands show it.
+
+use accelbus_protocol::{
+    Error,
+    amount::Millicores,
+    api::{
+        inventory::{AcceleratorQuery, ListHosts},
+        tracker::{Availability, ListAvailability},
+    },
+    hardware::{Accelerator, Host},
+};
+use serde::Serialize;
+
+use super::{accelerators, holders};
+use crate::{
+    broker::Broker,
+    exit::{DONE, Status},
+    print::{self, Format, or_dash},
+};
+
+#[derive(Serialize)]
+pub struct Standing {
+    #[serde(flatten)]
+    pub host: Host,
+    /// `ready`, `cordoned`, `sick`, `offline` or `not joined`.
+    pub state: &'static str,
+    pub online: bool,
+    pub sick: Option<String>,
+    /// Of the GPUs that the caller may see, and that can take work.
+    pub gpus: usize,
+    pub gpus_held: usize,
+    #[serde(skip)]
+    pub cards: String,
+}
+
+/// A cordon is an admin's word, so it shows even while the host is down.
+pub fn state(host: &Host, availability: Option<&Availability>) -> &'static str {
+    match availability {
+        _ if !host.joined => "not joined",
+        _ if !host.is_open() => "cordoned",
+        None | Some(Availability { online: false, .. }) => "offline",
+        Some(Availability { sick: Some(_), .. }) => "sick",
+        Some(_) => "ready",
+    }
+}
+
+pub async fn standings(broker: &Broker, hosts: Vec<Host>) -> Result<Vec<Standing>, Error> {
+    let filters = [("discovered".into(), true.into())].into_iter().collect();
+    let mut cards =
+        accelerators(broker, &AcceleratorQuery { filters, ..Default::default() }).await?;
+    cards.retain(Accelerator::takes_work);
+    let (holders, all) = (holders(broker, &cards).await?, broker.all::<ListAvailability>().await?);
+    let standing = |host: Host| {
+        let own = || cards.iter().filter(|card| card.host.as_ref() == Some(&host.name));
+        let gpus = || own().filter(|card| card.device.is_gpu());
+        let is_held =
+            |card: &&Accelerator| holders.iter().any(|it| it.accelerators.contains(&card.uuid));
+        let availability = all.iter().find(|it| it.host == host.name);
+        Standing {
+            state: state(&host, availability),
+            online: availability.is_some_and(|it| it.online),
+            sick: availability.and_then(|it| it.sick.clone()),
+            gpus: gpus().count(),
+            gpus_held: gpus().filter(is_held).count(),
+            cards: print::cards(own().map(|card| &card.device)),
+            host,
+        }
+    };
+    Ok(hosts.into_iter().map(standing).collect())
+}
+
+impl Standing {
+    /// What an admin would want to know of it.
+    pub fn remark(&self) -> Option<&String> {
+        self.sick
+            .as_ref()
+            .or(self.host.facts.discovery_error.as_ref())
+            .or(self.host.reason.as_ref())
+    }
+}
+
+pub async fn run(format: Format, broker: &Broker) -> Status {
+    let hosts = standings(broker, broker.all::<ListHosts>().await?).await?;
+    let header = ["HOST", "STATE", "CARDS", "HELD", "CORES", "RAM", "LABELS", "NOTE"];
+    format.list(&hosts, "There are no hosts. Add one with `accelbus host add`.", header, |it| {
+        let Host { name, facts, labels, .. } = &it.host;
+        [
+            name.to_string(),
+            it.state.into(),
+            it.cards.clone(),
+            format!("{}/{}", it.gpus_held, it.gpus),
+            Millicores::from_cores(facts.cpu).to_string(),
+            facts.memory_mib.to_string(),
+            or_dash(Some(labels).filter(|labels| !labels.is_empty())),
+            or_dash(it.remark().map(|remark| accelbus_protocol::phrase::shortened(remark, 60))),
+        ]
+    })?;
+    Ok(DONE)
+}

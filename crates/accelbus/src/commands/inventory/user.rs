@@ -1,0 +1,93 @@
+//! `accelbus user`
+
+use accelbus_bus::credentials::Role;
+use accelbus_protocol::{
+    Caller, ProjectName, UserName,
+    api::inventory::{AddUser, ByUser, ListUsers, NewUser, RevokeUser},
+    operation::{Members, Route},
+    people::User,
+};
+use serde_json::json;
+
+use super::credential::OutFile;
+use crate::{
+    broker::Broker,
+    exit::{DONE, Status},
+    print::{self, Format, note, or_dash},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Add a user, and their project if it is new, and write their credential
+    Add {
+        name: UserName,
+        #[arg(long)]
+        project: ProjectName,
+        /// The Unix account under which an agent that is root runs their jobs [default: NAME]
+        #[arg(long)]
+        account: Option<String>,
+        #[command(flatten)]
+        file: OutFile,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Void all of a user's credentials, at once
+    Revoke {
+        name: UserName,
+        #[arg(long)]
+        project: ProjectName,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the users
+    List(Format),
+}
+
+pub async fn run(command: Command, broker: &Broker) -> Status {
+    match command {
+        Command::Add { name, project, account, file, format } => {
+            let caller = Caller { project: project.clone(), user: name.clone() };
+            file.check(&Role::User(caller.clone()))?;
+            let added = broker
+                .call::<AddUser>(&NewUser { project, name, account, request_id: None })
+                .await?;
+            let server = file.write(added.creds, broker)?;
+            match format.json {
+                true => print::json(&added.record)?,
+                false => directions(&caller, &file.out.to_string_lossy(), &server)
+                    .lines()
+                    .try_for_each(print::line)?,
+            }
+        }
+        Command::Revoke { name, project, format } => {
+            let user = broker.call::<RevokeUser>(&ByUser { project, name }).await?;
+            format.one(&user, || format!("revoked {} of project {}", user.name, user.project))?;
+            note!("Their jobs go on; `accelbus jobs` lists them.");
+        }
+        Command::List(format) => {
+            let header = ["PROJECT", "USER", "ACCOUNT", "STATE", "UUID"];
+            format.list(&broker.all::<ListUsers>().await?, "There are no users.", header, row)?;
+        }
+    }
+    Ok(DONE)
+}
+
+fn row(user: &User) -> [String; 5] {
+    let state = if user.revoked { "revoked" } else { "active" };
+    let account = or_dash(user.account.as_ref());
+    [user.project.to_string(), user.name.to_string(), account, state.into(), user.uuid.to_string()]
+}
+
+fn directions(caller: &Caller, path: &str, server: &str) -> String {
+    let (inbox, subject) = (Role::User(caller.clone()).inbox(), Members::prefix(caller));
+    let (file, in_python) = (print::command(&[path.into()]), json!(path));
+    format!(
+        "With accelbus:
+  accelbus login {file}
+With the nats CLI:
+  nats --server {server} --creds {file} --inbox-prefix {inbox} request {subject}.tracker.list '{{}}'
+With a client library, such as nats-py. Without the inbox prefix, no reply arrives:
+  client = await nats.connect(\"{server}\", user_credentials={in_python}, inbox_prefix=\"{inbox}\")
+  reply = await client.request(\"{subject}.tracker.list\", b\"{{}}\")"
+    )
+}

@@ -1,0 +1,114 @@
+//! The flags of an agent, which `up` and `agent` share.
+
+use std::{path::PathBuf, time::Duration};
+
+use accelbus_agent::{
+    RunAs,
+    discovery::{Discovery, Offer, Simulation},
+};
+use accelbus_protocol::{HostName, amount::Mebibytes};
+use anyhow::{Context, bail};
+
+use crate::{home, typed};
+
+/// Where a host's cards come from.
+#[derive(Default, clap::Args)]
+pub struct CardFlags {
+    /// Read NVIDIA cards from saved output of `nvidia-smi`: of -q -x, --query-gpu or -L; may be repeated
+    #[arg(long, env = "ACCELBUS_GPUS_FROM", value_name = "FILE", conflicts_with = "simulate_gpus")]
+    pub gpus_from: Vec<PathBuf>,
+    /// Pretend to have these cards, such as H100:8 or A100:2,T4:1
+    #[arg(long, env = "ACCELBUS_SIMULATE_GPUS", value_name = "MODEL:COUNT")]
+    pub simulate_gpus: Option<Simulation>,
+    /// Find AMD and PCI devices here [default: /sys, unless the cards are read or pretended]
+    #[arg(long, env = "ACCELBUS_SYSFS", value_name = "DIR", value_parser = sysfs)]
+    pub sysfs: Option<PathBuf>,
+}
+
+fn sysfs(typed: &str) -> Result<PathBuf, &'static str> {
+    Some(PathBuf::from(typed)).filter(|path| path.is_dir()).ok_or("it is no folder")
+}
+
+impl CardFlags {
+    pub fn discovery(&self, host: &HostName) -> Discovery {
+        let gpus = match (self.gpus_from.as_slice(), &self.simulate_gpus) {
+            ([], None) => Discovery::of_this_machine(),
+            ([], Some(simulation)) => Discovery::simulated(simulation, host),
+            (files, _) => Discovery::from_files(files.into()),
+        };
+        self.sysfs.clone().into_iter().fold(gpus, Discovery::with_sysfs)
+    }
+}
+
+#[derive(Default, clap::Args)]
+#[command(next_help_heading = "Agent")]
+pub struct AgentFlags {
+    /// The host's name [default: this machine's, up to the first dot]
+    #[arg(long, env = "ACCELBUS_NAME", value_name = "HOST")]
+    pub name: Option<HostName>,
+    /// The cores to offer [default: all]
+    #[arg(long, env = "ACCELBUS_CPUS", value_name = "N", value_parser = typed::amount, allow_negative_numbers = true)]
+    pub cpus: Option<f64>,
+    /// The RAM to offer, such as 64G [default: all]
+    #[arg(long, env = "ACCELBUS_MEMORY", value_name = "SIZE", value_parser = typed::size)]
+    pub memory: Option<Mebibytes>,
+    /// RAM to keep back for the system
+    #[arg(long, env = "ACCELBUS_RESERVE_MEMORY", value_name = "SIZE", value_parser = typed::size)]
+    pub reserve_memory: Option<Mebibytes>,
+    #[command(flatten)]
+    pub cards: CardFlags,
+    /// How often to look for cards again [default: 10s]
+    #[arg(long, env = "ACCELBUS_DISCOVER_EVERY", value_name = "DURATION", value_parser = typed::duration)]
+    pub discover_every: Option<Duration>,
+    /// Under which account jobs run: self, submitter, or an account's name [default: submitter for a root agent on its own, else self]
+    #[arg(long, env = "ACCELBUS_RUN_AS", value_name = "WHO")]
+    pub run_as: Option<RunAs>,
+    /// Where jobs' output folders go [default: the agent's folder or, for other accounts, /var/lib/accelbus/outputs/HOST]
+    #[arg(long, env = "ACCELBUS_OUTPUTS", value_name = "DIR")]
+    pub outputs: Option<PathBuf>,
+    /// Take orders from a server that asks for no credentials
+    #[arg(long, env = "ACCELBUS_INSECURE", value_parser = clap::builder::BoolishValueParser::new())]
+    pub insecure: bool,
+    /// Make no cgroups, even where that is allowed
+    #[arg(long, env = "ACCELBUS_NO_CGROUPS", value_parser = clap::builder::BoolishValueParser::new())]
+    pub no_cgroups: bool,
+}
+
+impl AgentFlags {
+    pub fn host(&self) -> anyhow::Result<HostName> {
+        let machine = || home::machine().context("give this host a name with --name");
+        self.name.clone().map_or_else(machine, Ok)
+    }
+
+    pub fn offer(&self) -> anyhow::Result<Offer> {
+        let machine =
+            Offer::of_this_machine().context("cannot find this machine's cores and RAM")?;
+        let (memory, reserve) =
+            (self.memory.unwrap_or(machine.memory), self.reserve_memory.unwrap_or_default());
+        if reserve > memory {
+            bail!("--reserve-memory is {reserve}, and the host has only {memory}");
+        }
+        Ok(Offer { cpu: self.cpus.unwrap_or(machine.cpu), memory: Mebibytes(memory.0 - reserve.0) })
+    }
+
+    /// Refuses, before anything is started, what the user typed wrong. A failing `nvidia-smi` is the
+    /// machine's trouble, and the agent keeps trying it.
+    pub async fn check(&self) -> anyhow::Result<()> {
+        self.offer()?;
+        if self.run_as.as_ref().is_some_and(|who| *who != RunAs::Agent) && !is_root() {
+            bail!("only root can run jobs under another account; leave --run-as out");
+        }
+        if self.discover_every.is_some_and(|pause| pause.is_zero()) {
+            bail!("--discover-every must be more than 0");
+        }
+        if !self.cards.gpus_from.is_empty() {
+            let found = Discovery::from_files(self.cards.gpus_from.clone()).search().await;
+            found.error().map_or(Ok(()), |error| Err(anyhow::anyhow!(error)))?;
+        }
+        Ok(())
+    }
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
