@@ -4,6 +4,7 @@ mod conformance;
 mod contract;
 mod deployment;
 mod faults;
+mod inventory;
 mod jobs;
 mod lab;
 mod placement;

@@ -83,7 +83,7 @@ async fn why_and_gpus_name_the_job_that_holds_the_card() {
     let table = lab.ok("gpus").await;
     let rows: Vec<Vec<_>> = table.lines().map(|row| row.split_whitespace().collect()).collect();
     assert_eq!(rows[1][..9], ["gpu-1", "0", "simulated", "H100", "80", "GB", "held", "2", "admin"]);
-    assert_eq!(rows[2][6..], ["free", "-", "-", "-"]);
+    assert_eq!(rows[2][6..], ["free", "-", "-", "-", "shared"]);
 }
 
 #[tokio::test]

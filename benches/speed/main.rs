@@ -1,6 +1,7 @@
 //! Benchmarks of the release build, on real processes. An argument picks them by name.
 
 mod burst;
+mod inventory;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/lab/mod.rs"]
 mod lab;
@@ -15,6 +16,9 @@ async fn main() -> ExitCode {
     let mut verdicts = Vec::new();
     if is_wanted("burst") {
         verdicts.push(burst::run().await);
+    }
+    if is_wanted("inventory") {
+        verdicts.push(inventory::run().await);
     }
     if is_wanted("offers") {
         verdicts.push(offers::run().await);

@@ -146,6 +146,12 @@ impl Lab {
         Client::connect(&self.url(), &self.path("state/admin.creds"), "admin", "admin").await
     }
 
+    /// Adds the user, whose credential is then in `<user>.creds`.
+    pub async fn member(&self, project: &str, user: &str) -> Client {
+        self.ok(&format!("user add {user} --project {project} --out {user}.creds")).await;
+        Client::connect(&self.url(), &self.path(&format!("{user}.creds")), project, user).await
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
