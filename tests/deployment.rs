@@ -109,3 +109,18 @@ async fn the_demo_runs_jobs_and_cleans_up_after_itself() {
     assert_eq!(fs::read_dir(lab.path("temporary")).unwrap().count(), 0);
     assert_eq!(lab.processes(), []);
 }
+
+#[tokio::test]
+async fn an_agent_stops_taking_orders_if_its_server_comes_back_open() {
+    let lab = Lab::new();
+    let up = lab.up("--without agent").await;
+    let agent = lab.start("agent --name gpu-2").await;
+    up.ctrl_c().await;
+
+    let mut server = lab.program(nats_server());
+    server.args(["--addr", "127.0.0.1", "--port", &lab.port.to_string()]);
+    Process::spawn(server, &lab.path("")).says("Server is ready").await;
+    lab.start("serve tracker").await;
+
+    agent.ended().await.failed(1, "add --insecure");
+}

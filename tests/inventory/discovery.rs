@@ -125,7 +125,7 @@ async fn a_failed_or_hung_probe_keeps_the_cards_and_jobs_go_on() {
     lab.write("hung", "");
     fs::rename(lab.path("bin/on"), lab.path("bin/nvidia-smi")).unwrap();
     lab.pid_in("hung").await;
-    assert_eq!(lab.ok("run --gpu 2 -- printenv CUDA_VISIBLE_DEVICES").await, "0,1\n");
+    assert_eq!(lab.ok("run --gpu 2 -- printenv CUDA_VISIBLE_DEVICES").await, "GPU-1,GPU-2\n");
     says("it gave no answer").await;
     until_the_records_are(&lab, &["GPU-1 available", "GPU-2 available"]).await;
 }

@@ -92,7 +92,7 @@ async fn paging_by_every_key_in_both_directions_shows_each_random_record_once_an
             let mut expected = all.clone();
             expected.sort_by(|a, b| compare(key, a, b));
             for direction in ["asc", "desc"] {
-                let limit = (1..9).new_tree(&mut runner).unwrap().current();
+                let limit = (1..9u32).new_tree(&mut runner).unwrap().current();
                 let query = json!({"sort_key": key, "sort_dir": direction, "limit": limit});
                 let seen = page_through(&admin, query.clone(), async |_| {}).await;
                 assert_eq!(seen, expected, "{query}, with the seed {seed:?}");

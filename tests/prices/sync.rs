@@ -124,3 +124,38 @@ async fn with_no_broker_offers_downloads_on_first_use_only() {
     lab.cli(&offers).await.failed(1, "There is no catalog");
     assert_eq!(site.statuses(), [0; 0]);
 }
+
+#[tokio::test]
+async fn a_first_download_that_was_cut_off_is_done_again() {
+    let (lab, site) = (Lab::new(), Site::with("lambda", Answer::File(catalog(6.0))).await);
+    site.set("aws", Answer::Silence);
+    let offers = format!("offers --gpu H100 --url {}", site.url);
+    let first = lab.spawn(&offers);
+    until("one is stored", async || lab.ok("catalog list --json").await.contains("lambda")).await;
+    first.kill().await;
+
+    site.set("aws", Answer::File(catalog(5.0)));
+
+    assert_eq!(each(&lab.json(&offers).await, "hourly_cost"), json!([5.0, 6.0]));
+}
+
+#[tokio::test]
+async fn a_sync_from_a_mistyped_url_leaves_nothing_behind_once_the_right_one_has_worked() {
+    let (lab, site) = (Lab::new(), Site::with("lambda", Answer::File(catalog(6.0))).await);
+    assert_eq!(lab.cli("catalog sync").await.status, 1);
+
+    lab.ok(&format!("catalog sync --url {}", site.url)).await;
+
+    assert_eq!(each(&lab.json("catalog list").await, "provider"), json!(["lambda"]));
+}
+
+#[tokio::test]
+async fn after_a_login_the_brokers_prices_are_used_or_none() {
+    let (lab, laptop) = (Lab::new(), Lab::new());
+    let up = lab.up("--without agent").await;
+    laptop.ok(&format!("login {}", lab.path("state/admin.creds").display())).await;
+
+    up.ctrl_c().await;
+
+    laptop.cli("offers").await.failed(3, "cannot reach the broker");
+}

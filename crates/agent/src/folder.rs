@@ -75,6 +75,7 @@ impl Folder {
     pub(crate) fn claimant(&self, journal: Uuid) -> Claimant {
         Claimant {
             lineage: format!("{journal}/{}/{}", self.0.boot, self.0.inode),
+            boot: self.0.boot.clone(),
             description: format!(
                 "process {} on {}",
                 std::process::id(),

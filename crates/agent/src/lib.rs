@@ -96,9 +96,11 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
 
     let (events, inbox) = mpsc::unbounded_channel();
     let mut helpers = Service::default();
-    let orders = events.clone();
+    let (orders, server, insecure) = (events.clone(), bus.clone(), config.insecure);
     let take_order = move |order| {
-        let _ = orders.send(Event::Order(order));
+        // The server may have been started again, without its configuration.
+        let is_trusted = insecure || server.server_authenticates();
+        let _ = orders.send(if is_trusted { Event::Order(order) } else { Event::OpenServer });
         std::future::ready(Ok(Default::default()))
     };
     helpers.spawn(bus.serve_host::<SendOrder, _, _>(&host, take_order).await?);

@@ -64,9 +64,17 @@ impl Link {
             _ if report.leaving => return Answer::Unknown,
             ErrorCode::Conflict => return Answer::Displaced(error),
             ErrorCode::NotFound => {
+                // If the host has just been removed, its credential is about to be revoked.
+                time::sleep(RETRY).await;
                 let claimed = Self::claim(self.bus, self.host, self.claimant).await;
-                return claimed.map_or_else(Answer::Displaced, |link| Answer::NewToken(link.token));
+                match claimed {
+                    Ok(link) => return Answer::NewToken(link.token),
+                    Err(error) if error.code == ErrorCode::Forbidden => {}
+                    Err(error) => return Answer::Displaced(error),
+                }
             }
+            // A revocation ends the agent by another way.
+            ErrorCode::Forbidden => {}
             _ if error.is_passing() => tracing::debug!("cannot report: {error}"),
             _ => tracing::error!("the tracker refused a report: {error}"),
         }

@@ -118,7 +118,8 @@ fn who_holds(
             |(home, trouble)| format!("{name} needs an accelerator of {home}, which {trouble}.");
         return down.take(1).map(say).collect();
     }
-    let serves = |uuid: &_| serving.iter().any(|card| card.uuid == *uuid);
+    let serves =
+        |uuid: &_| serving.iter().flat_map(|card| fleet.silicon_of(card)).any(|own| own == *uuid);
     let lacks_cards = fleet.choose(host, demand, |card| plan.room.is_free(card)).is_none();
     // A remotable card may be held from any host.
     let is_near = |other: &HostName| lacks_cards || other == name;

@@ -17,7 +17,10 @@ use tokio::{
     time::{self, Instant},
 };
 
-use crate::{plan::plan, view::View};
+use crate::{
+    plan::{MOST_HEIRS, heirs, plan},
+    view::View,
+};
 
 /// After a proposal failed or was refused, how long to wait for news before trying again anyway.
 const RETRY: Duration = Duration::from_millis(200);
@@ -30,7 +33,7 @@ pub async fn run(
     mut work: mpsc::Receiver<Update<Work>>,
 ) {
     let (mut in_flight, mut retry_at) = (FuturesUnordered::new(), None);
-    let mut is_due = false;
+    let (mut is_due, mut named) = (false, (Vec::new(), None));
     loop {
         tokio::select! {
             Some(update) = hardware.recv() => view.lock().await.update_hardware(update),
@@ -52,10 +55,17 @@ pub async fn run(
             .for_each(|update| view.update_hardware(update));
         std::iter::from_fn(|| work.try_recv().ok()).for_each(|update| view.update_work(update));
         is_due = in_flight.len() >= MOST_IN_FLIGHT;
-        let assignments = if is_due { Vec::new() } else { plan(&view).assignments };
-        if !assignments.is_empty() {
-            assignments.iter().for_each(|assignment| view.assume(assignment.clone()));
-            in_flight.push(propose(&bus, Assignments { assignments }));
+        if is_due {
+            continue;
+        }
+        let assignments = plan(&view).assignments;
+        assignments.iter().for_each(|assignment| view.assume(assignment.clone()));
+        let (heirs, newest) = (heirs(&view), view.newest);
+        // The tracker drops its list when it hears of a new job, and otherwise uses it up.
+        let unnamed = heirs.iter().filter(|heir| newest != named.1 || !named.0.contains(*heir));
+        if !assignments.is_empty() || 2 * unnamed.count() > MOST_HEIRS {
+            named = (heirs.clone(), newest);
+            in_flight.push(propose(&bus, Assignments { assignments, heirs, newest }));
         }
     }
 }

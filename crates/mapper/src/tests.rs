@@ -24,7 +24,7 @@ use uuid::Uuid;
 
 use crate::{
     explain::{Question, explain},
-    plan::plan,
+    plan::{heirs, plan},
     view::View,
 };
 
@@ -260,6 +260,16 @@ fn a_refused_proposal_frees_its_card_unless_an_event_has_confirmed_it_since() {
     assert!(lab.view.take_back(jobs.into()));
 
     assert_eq!(lab.place(), ["3 a [1]"]);
+}
+
+#[test]
+fn heirs_are_named_in_order_and_only_while_one_kind_of_job_waits() {
+    let mut lab = Lab::default();
+    lab.queue(json!({"gpu": "1"}));
+    lab.queue_as(json!({"gpu": "1"}), |job| job.priority = 200);
+    assert_eq!(heirs(&lab.view).iter().map(|heir| heir.job.get()).collect::<Vec<_>>(), [3, 2]);
+    lab.queue_as(json!({"gpu": "1"}), |job| job.user = "bob".parse().unwrap());
+    assert_eq!(heirs(&lab.view), []);
 }
 
 #[test]

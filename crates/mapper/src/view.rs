@@ -40,6 +40,8 @@ pub struct View {
     pub queues: HashMap<Arc<Demand>, BTreeSet<Rank>>,
     pub bookings: HashMap<HostName, BTreeMap<JobId, Booking>>,
     pub availability: HashMap<HostName, Availability>,
+    /// The newest job that it has heard of.
+    pub newest: Option<JobId>,
     has_hardware: bool,
     has_work: bool,
 }
@@ -103,6 +105,7 @@ impl View {
 
     fn update_job(&mut self, job: JobOutline) {
         self.remove(job.id);
+        self.newest = self.newest.max(Some(job.id));
         if job.state == State::Completed {
             return;
         }

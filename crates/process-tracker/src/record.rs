@@ -82,9 +82,11 @@ pub struct HostRecord {
     /// Rises when the host passes to an agent of another lineage. That agent cannot know whether an
     /// earlier attempt was started, so it is never told to start one.
     pub incarnation: u64,
+    /// The incarnation in which the machine was last started.
+    pub booted_in: u64,
     /// As last published.
     pub availability: Availability,
-    /// Withheld attempts whose keeper died. Their processes may be doing useful work, and are left
+    /// Withheld attempts whose keeper died or is another agent's. Their processes may be doing useful work, and are left
     /// alone unless the job is cancelled.
     pub spared: BTreeSet<AttemptId>,
 }

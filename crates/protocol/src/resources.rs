@@ -128,7 +128,7 @@ impl Resources {
             if is_given {
                 return Err(Error::field(
                     field,
-                    "is for hosts of your own; no catalog tells of that",
+                    "is for your own hosts, which no offer is; leave it out",
                 ));
             }
         }

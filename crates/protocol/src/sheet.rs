@@ -153,6 +153,16 @@ impl<'a> Row<'a> {
         (header.len()..record.len()).map(|place| record[place].trim()).find(|cell| !cell.is_empty())
     }
 
+    /// Whether it has more cells than the header, even empty ones.
+    pub fn is_long(&self) -> bool {
+        self.sheet.record.len() > self.sheet.header.len()
+    }
+
+    /// Whether a quoted cell of it goes on over a line end.
+    pub fn spans_lines(&self) -> bool {
+        memchr::memchr2(b'\n', b'\r', self.sheet.record.as_slice().as_bytes()).is_some()
+    }
+
     /// Whether it has fewer cells than the header.
     pub fn is_short(&self) -> bool {
         self.sheet.record.len() < self.sheet.header.len()

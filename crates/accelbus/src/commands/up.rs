@@ -144,7 +144,7 @@ async fn warn_of_a_second_user(access: Access) -> anyhow::Result<()> {
     }
     note!(
         "warning: there is more than one user, and their jobs on this host run under this account, \
-         which can read the deployment's keys; see --run-as, or use --without agent"
+         which can read the deployment's keys; as root, --run-as submitter prevents that"
     );
     Ok(())
 }

@@ -144,6 +144,9 @@ async fn launch_once(binary: &Path, folder: &Path, port: u16) -> anyhow::Result<
         .stdin(lock)
         .stdout(log.try_clone()?)
         .stderr(log);
+    // Go's idle threads spin on every core that it is given, and the jobs need those more.
+    let cores = std::thread::available_parallelism()?.get();
+    command.env("GOMAXPROCS", (cores / 2).clamp(1, 4).to_string());
     // Out of the reach of Ctrl-C: the other parts still need it while they stop.
     let spawned = command.process_group(0).kill_on_drop(true).spawn();
     let mut child = spawned.with_context(|| format!("cannot start {}", binary.display()))?;

@@ -184,10 +184,6 @@ impl Attempts {
         !self.unreported.is_empty()
     }
 
-    pub fn has_endings(&self) -> bool {
-        self.unreported.iter().any(|id| self.entries[id].ending.is_some())
-    }
-
     pub fn take_news(&mut self) -> Vec<Progress> {
         let progress = |id| {
             let entry = &self.entries[&id];

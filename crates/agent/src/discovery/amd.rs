@@ -4,7 +4,7 @@ use std::{collections::HashMap, fs, io, path::Path};
 
 use accelbus_protocol::{amount::Mebibytes, gpu::Vendor, hardware::Device};
 
-use super::{Findings, is_visible, pci, size_by_name};
+use super::{Findings, Visible, pci, size_by_name};
 
 const AMD: u16 = 0x1002;
 /// The `gfx_target_version` of processors' own graphics. As the smallest card, one would get most jobs.
@@ -28,7 +28,7 @@ impl Node {
     }
 }
 
-pub fn read(sysfs: &Path, visible: Option<Vec<String>>) -> io::Result<Findings> {
+pub fn read(sysfs: &Path, visible: &Visible) -> io::Result<Findings> {
     let (nodes, mut found) = (read_nodes(sysfs)?, Findings::default());
     for (index, node) in (0..).zip(&nodes) {
         let (address, model) = (node.address(), pci::model(AMD, node.get("device_id") as u16));
@@ -45,12 +45,13 @@ pub fn read(sysfs: &Path, visible: Option<Vec<String>>) -> io::Result<Findings> 
         let uuid = if parts > 1 { format!("{whole}/{}", node.get("location_id")) } else { whole };
         let partition = (parts > 1).then(|| format!("partition {}/{parts}", earlier.count() + 1));
         found.addresses.push(address.clone());
+        found.numbering.push((index, uuid.clone()));
 
         if INTEGRATED.contains(&node.get("gfx_target_version")) {
             found.notes.push(format!(
                 "AMD card {index} ({model}) is left out, since it is the processor's own"
             ));
-        } else if !is_visible(visible.as_ref(), index, &uuid) {
+        } else if !visible.has(index, &uuid) {
             found.notes.push(format!("AMD card {index} ({model}) is left out, since ROCR_VISIBLE_DEVICES does not name it"));
         } else {
             let gpu = Device::gpu(Vendor::Amd, &format!("AMD {model}"), node.memory, uuid, index);

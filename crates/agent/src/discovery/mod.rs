@@ -8,6 +8,7 @@ mod pci;
 mod simulated;
 #[cfg(test)]
 mod tests;
+mod visible;
 
 use std::{io, path::PathBuf, time::Duration};
 
@@ -20,6 +21,7 @@ use accelbus_protocol::{
 };
 pub use offer::Offer;
 pub use simulated::Simulation;
+use visible::Visible;
 
 /// What one probe has found.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,6 +29,8 @@ struct Findings {
     devices: Vec<Device>,
     /// The PCI addresses that it speaks for, those of cards that it leaves out included.
     addresses: Vec<String>,
+    /// Likewise, every card's index and UUID.
+    numbering: Vec<(u32, String)>,
     in_use: Vec<String>,
     notes: Vec<String>,
     has_doubtful_indices: bool,
@@ -72,6 +76,8 @@ pub struct Discovery {
     gpus: Gpus,
     /// What stands for `/sys`, if anything does.
     sysfs: Option<PathBuf>,
+    visible_nvidia: Visible,
+    visible_amd: Visible,
     /// From each probe's last success.
     nvidia: Findings,
     amd: Findings,
@@ -94,7 +100,9 @@ impl Discovery {
 
     fn new(gpus: Gpus) -> Self {
         let (nvidia, amd, bus) = Default::default();
-        Self { gpus, sysfs: None, nvidia, amd, bus }
+        let [visible_nvidia, visible_amd] =
+            ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"].map(Visible::from_env);
+        Self { gpus, sysfs: None, visible_nvidia, visible_amd, nvidia, amd, bus }
     }
 
     pub fn with_sysfs(self, root: PathBuf) -> Self {
@@ -110,9 +118,9 @@ impl Discovery {
         let mut failures = Vec::new();
         let mut failed = |probe, cause| failures.push((probe, cause));
         if let Some(root) = self.sysfs.clone() {
+            let visible = self.visible_amd.clone();
             // A read of sysfs can wait on a driver that is in trouble.
-            let read =
-                move || (pci::read(&root), amd::read(&root, visible("ROCR_VISIBLE_DEVICES")));
+            let read = move || (pci::read(&root), amd::read(&root, &visible));
             let (bus, amd) = tokio::task::spawn_blocking(read).await.expect("it does not panic");
             let unreadable = |error: io::Error| format!("cannot read sysfs: {error}");
             bus.map(|bus| self.bus = bus)
@@ -122,7 +130,7 @@ impl Discovery {
                 .map_err(unreadable)
                 .unwrap_or_else(|cause| failed(Probe::Amd, cause));
         }
-        let visible = visible("CUDA_VISIBLE_DEVICES");
+        let visible = &self.visible_nvidia;
         let nvidia = match &mut self.gpus {
             Gpus::Simulated(devices) => {
                 Ok(Findings { devices: devices.clone(), ..Default::default() })
@@ -137,6 +145,10 @@ impl Discovery {
         nvidia
             .map(|nvidia| self.nvidia = nvidia)
             .unwrap_or_else(|cause| failed(Probe::Nvidia, cause));
+        self.visible_nvidia.pin(&self.nvidia.numbering);
+        self.visible_amd.pin(&self.amd.numbering);
+        self.nvidia.has_doubtful_indices |=
+            failures.iter().any(|(probe, _)| *probe == Probe::Nvidia);
         Found { failures, ..self.combine() }
     }
 
@@ -171,17 +183,6 @@ impl Discovery {
         }
         found
     }
-}
-
-/// The entries of the agent's own visibility variable, which limit the cards that it offers.
-fn visible(variable: &str) -> Option<Vec<String>> {
-    Some(std::env::var(variable).ok()?.split(',').map(|entry| entry.trim().into()).collect())
-}
-
-fn is_visible(visible: Option<&Vec<String>>, index: u32, uuid: &str) -> bool {
-    let names_it =
-        |entry: &String| entry.parse() == Ok(index) || (entry.len() > 4 && uuid.starts_with(entry));
-    visible.is_none_or(|entries| entries.iter().any(names_it))
 }
 
 /// Where a card reports no memory, its name may leave no doubt of its size.

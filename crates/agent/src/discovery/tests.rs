@@ -52,7 +52,7 @@ async fn read(texts: &[&str], visible: Option<&[&str]>) -> Result<Vec<String>, S
     let paths: Vec<_> = (0..texts.len()).map(|at| folder.path().join(at.to_string())).collect();
     paths.iter().zip(texts).for_each(|(path, text)| fs::write(path, text).unwrap());
     let visible = visible.map(|entries| entries.iter().map(ToString::to_string).collect());
-    Ok(nvidia::read_files(&paths, visible).await?.devices.iter().map(describe).collect())
+    Ok(nvidia::read_files(&paths, &Visible(visible)).await?.devices.iter().map(describe).collect())
 }
 
 #[tokio::test]
@@ -96,6 +96,20 @@ async fn what_is_not_a_whole_report_is_an_error_and_not_an_empty_machine() {
     let misspelt = whole.replace("15360 MiB", "15,360 MiB");
     for text in ["", "No devices were found", "<html></html>", half, &misspelt, &LIST[..60]] {
         assert!(read(&[text], None).await.is_err(), "{text}");
+    }
+}
+
+#[tokio::test]
+async fn a_lost_card_does_not_shift_which_cards_an_agent_offers() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut discovery = Discovery::from_files(vec![file.path().into()]);
+    discovery.visible_nvidia = Visible(Some(vec!["0".into(), "1".into()]));
+    for (slots, offered) in [(0..3, 2), (1..3, 1)] {
+        let gpus: String =
+            slots.map(|n| gpu(&format!("0000:0{n}:00.0"), &format!("GPU-{n}"), "", "")).collect();
+        fs::write(file.path(), format!("<nvidia_smi_log>{gpus}</nvidia_smi_log>")).unwrap();
+        let found = discovery.search().await;
+        assert_eq!((found.devices.len(), found.usable("GPU-2")), (offered, None));
     }
 }
 

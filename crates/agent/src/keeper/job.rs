@@ -1,10 +1,10 @@
 //! One job under a keeper: starting it, stopping it, and seeing its last process end.
 
 use std::{
-    fs::{self, Permissions},
+    fs::{self, File, Permissions},
     io,
-    os::unix::fs::{PermissionsExt, fchown, lchown},
-    path::PathBuf,
+    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -13,12 +13,14 @@ use accelbus_protocol::{
     job::AttemptId,
 };
 use rustix::{
+    fs::{Mode, OFlags},
     io::Errno,
     process::{Pid, Signal, WaitOptions, WaitStatus},
 };
 use tokio::time::{self, Instant};
 
 use super::{output::Output, processes, spawn::spawn, wire::Launch};
+use crate::account::Account;
 
 /// How often KILL is sent again, to catch what was forked meanwhile.
 const KILL_EVERY: Duration = Duration::from_millis(50);
@@ -54,10 +56,7 @@ impl Job {
                 // Without the pipes, it could not open /dev/stdout.
                 let handed_over = fchown(&stdout_end, uid, gid)
                     .and_then(|()| fchown(&stderr_end, uid, gid))
-                    .and_then(|()| {
-                        fs::set_permissions(&launch.output, Permissions::from_mode(0o700))
-                    })
-                    .and_then(|()| lchown(&launch.output, uid, gid));
+                    .and_then(|()| hand_over(&launch.output, account));
                 handed_over
                     .and_then(|()| account.act(|| spawn(&launch, stdout_end, stderr_end)))
                     .unwrap_or_else(|error| Err(bad_host("act as the job's account", error)))
@@ -160,4 +159,16 @@ impl Job {
             log_error: self.stdout.error().or(self.stderr.error()),
         }
     }
+}
+
+/// Root follows no link here, and takes no folder from another account, since users may be able to
+/// write where the outputs are.
+fn hand_over(output: &Path, account: &Account) -> io::Result<()> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let folder = File::from(rustix::fs::open(output, flags, Mode::empty())?);
+    if ![0, account.uid].contains(&folder.metadata()?.uid()) {
+        return Err(io::Error::other(format!("{} is another account's", output.display())));
+    }
+    folder.set_permissions(Permissions::from_mode(0o700))?;
+    fchown(&folder, Some(account.uid), Some(account.gid))
 }

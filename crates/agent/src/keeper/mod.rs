@@ -18,6 +18,7 @@ use std::{
     io,
     os::{fd::AsFd, unix::fs::FileExt},
     process::ExitCode,
+    time::Duration,
 };
 
 use accelbus_protocol::api::agent::{Ending, Progress};
@@ -25,11 +26,15 @@ use job::Job;
 use tokio::{
     net::{UnixListener, UnixStream},
     signal::unix::{Signal, SignalKind, signal},
+    time::{self, Instant},
 };
 use wire::{Channel, KeeperId, Launch, Request, Status};
 
 pub(crate) const PROCESS_NAME: &str = "job-keeper";
 pub(crate) const NO_CGROUP: &str = "--no-cgroup";
+
+/// A job that ends sooner has its start and its end told together, which saves the tracker a commit.
+const ANNOUNCE_AFTER: Duration = Duration::from_millis(8);
 
 /// Runs as a keeper if the agent started this process as one. The binary calls it before all else.
 pub fn main_if_keeper() -> Option<ExitCode> {
@@ -120,15 +125,17 @@ impl Keeper {
         progress.ending = Some(match job {
             Ok(job) => {
                 progress.started_at = Some(accelbus_bus::now());
-                self.publish(progress.clone()).await;
+                self.status.attempt = Some(progress.clone());
                 self.attend(job).await
             }
             Err(ending) => ending,
         });
-        self.publish(progress).await;
+        self.status.attempt = Some(progress);
+        self.publish().await;
     }
 
     async fn attend(&mut self, mut job: Job) -> Ending {
+        let mut announce_at = Some(Instant::now() + ANNOUNCE_AFTER);
         loop {
             let request = async {
                 match &mut self.agent {
@@ -144,6 +151,10 @@ impl Keeper {
                     return Ending::Exited(exit.into());
                 },
                 () = job.tend() => {}
+                () = time::sleep_until(announce_at.unwrap_or_else(Instant::now)), if announce_at.is_some() => {
+                    announce_at = None;
+                    self.publish().await;
+                }
                 heard = request => match heard {
                     Heard::Request(Some(Request::Stop(id))) => job.stop_if(id),
                     Heard::Request(Some(Request::Tell(id, text))) => job.tell_if(id, &text),
@@ -158,8 +169,7 @@ impl Keeper {
         }
     }
 
-    async fn publish(&mut self, progress: Progress) {
-        self.status.attempt = Some(progress);
+    async fn publish(&mut self) {
         // If this fails the agent still hears. If it does not either, the job counts as lost.
         let _ = self.write();
         self.tell().await;

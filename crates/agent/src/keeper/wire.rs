@@ -21,7 +21,7 @@ use tokio::{
 
 use crate::account::Account;
 
-/// Tells an agent which requests the keeper understands.
+/// For a later agent, which may have requests that this keeper would ignore.
 pub const VERSION: u32 = 1;
 
 pub type KeeperId = uuid::Uuid;

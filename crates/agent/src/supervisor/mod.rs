@@ -44,6 +44,8 @@ pub enum Event {
     Idle(AttemptId),
     /// What the host's check of itself found wrong.
     Checked(Option<String>),
+    /// An order came through a server that lets anyone give them.
+    OpenServer,
     Leave,
 }
 
@@ -107,7 +109,6 @@ impl Supervisor {
             tokio::select! {
                 _ = inbox.recv_many(&mut events, 1024) => {}
                 _ = reconnections.changed() => self.reports.list(),
-                () = self.reports.delay_over() => {}
                 _ = ticks.tick() => self.on_tick().await,
             }
             for event in events.drain(..) {
@@ -138,6 +139,7 @@ impl Supervisor {
             }
             Event::Idle(id) => self.on_idle(id),
             Event::Checked(fault) => self.reports.set_sick(fault),
+            Event::OpenServer => return Err(Error::Insecure),
             Event::Leave => self.reports.leaving = true,
         }
         Ok(())

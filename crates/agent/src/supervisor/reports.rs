@@ -1,12 +1,7 @@
 //! When to report. While one report is out, news gathers for the next.
 
-use std::time::Duration;
-
 use accelbus_protocol::api::agent::Report;
-use tokio::{
-    sync::mpsc,
-    time::{self, Instant},
-};
+use tokio::sync::mpsc;
 
 use super::Event;
 use crate::{
@@ -14,10 +9,6 @@ use crate::{
     attempts::Attempts,
     link::{Answer, Link},
 };
-
-/// News of a start alone waits this long for an ending to travel with, which for short jobs saves
-/// the tracker a commit.
-const START_DELAY: Duration = Duration::from_millis(5);
 
 pub struct Reports {
     pub link: Link,
@@ -28,7 +19,6 @@ pub struct Reports {
     wants_list: bool,
     said_goodbye: bool,
     sick: Option<String>,
-    delayed_until: Option<Instant>,
 }
 
 impl Reports {
@@ -42,7 +32,6 @@ impl Reports {
             wants_list: true,
             said_goodbye: false,
             sick: None,
-            delayed_until: None,
         }
     }
 
@@ -60,24 +49,9 @@ impl Reports {
         self.said_goodbye && !self.in_flight
     }
 
-    pub async fn delay_over(&self) {
-        match self.delayed_until {
-            Some(deadline) => time::sleep_until(deadline).await,
-            None => std::future::pending().await,
-        }
-    }
-
     pub fn send_if_due(&mut self, attempts: &mut Attempts) {
-        if self.in_flight || self.said_goodbye {
-            return;
-        }
-        let now = Instant::now();
-        let is_urgent = self.wants_list || self.leaving || attempts.has_endings();
-        if !is_urgent && !attempts.has_news() {
-            self.delayed_until = None;
-            return;
-        }
-        if !is_urgent && now < *self.delayed_until.get_or_insert(now + START_DELAY) {
+        let is_due = self.wants_list || self.leaving || attempts.has_news();
+        if !is_due || self.in_flight || self.said_goodbye {
             return;
         }
         self.number += 1;
@@ -89,7 +63,7 @@ impl Reports {
             sick: self.sick.clone(),
             leaving: self.leaving,
         };
-        (self.in_flight, self.wants_list, self.delayed_until) = (true, false, None);
+        (self.in_flight, self.wants_list) = (true, false);
         self.said_goodbye = self.leaving;
         let (link, events) = (self.link.clone(), self.events.clone());
         tokio::spawn(async move {

@@ -37,14 +37,21 @@ impl Api {
         HostRemoval { name, force }: HostRemoval,
     ) -> Result<Host, Error> {
         let (key, mut keys) = (Key::Host(name.clone()), self.keys.lock().await);
-        let host = self.read(key.clone()).await?;
-        self.check_idle(&key, Vec::new(), force).await?;
-        // By its end the tracker has told the agent to stop its jobs, which a revoked one would not hear.
-        self.retire_and_delete::<Host>(key, force).await?;
+        let host = self.read(key.clone()).await;
+        match &host {
+            // An earlier try may have been cut off between the deletion and the revocation.
+            Err(error) if error.code == ErrorCode::NotFound => {}
+            Err(_) => return host,
+            Ok(_) => {
+                self.check_idle(&key, Vec::new(), force).await?;
+                // By its end the agent has been told to stop its jobs, which a revoked one would not hear.
+                self.retire_and_delete::<Host>(key, force).await?;
+            }
+        }
         if keys.can_sign() {
             keys.revoke(&Role::Agent(name)).await?;
         }
-        Ok(host)
+        host
     }
 
     async fn retire_and_delete<R: TryFrom<Item>>(&self, key: Key, force: bool) -> Result<R, Error> {
@@ -82,6 +89,7 @@ impl Api {
         holders.retain(|holder| !force || Some(&holder.host) != host.as_ref());
         let jobs = listed(holders.iter().filter_map(|holder| holder.job), "and");
         let way_out = match (&host, force) {
+            _ if holders.iter().all(|holder| holder.withheld) => "that is lost, so cancel it",
             (Some(_), false) => "drain the host, or remove it with --force",
             _ => "wait for that, or cancel it",
         };

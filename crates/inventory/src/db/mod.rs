@@ -132,7 +132,7 @@ pub async fn items(
 ) -> Result<Vec<Item>, DbErr> {
     let name = entry::Column::Name;
     // Every character of a key lies before `~`, and its first after the `_` of our own entries.
-    let query = entry::Entity::find().filter(name.gt(after.max(prefix).max("`")));
+    let query = entry::Entity::find().filter(name.gt(after.max("`"))).filter(name.gte(prefix));
     let query = query.filter(name.lt(format!("{prefix}~"))).order_by_asc(name);
     let rows = query.limit(most as u64).all(reader).await?;
     rows.iter().map(|row| from_json(&row.record)).collect()

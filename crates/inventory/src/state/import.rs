@@ -52,21 +52,23 @@ impl Row {
 impl Inventory {
     pub(super) fn on_import(&mut self, rows: &[Row], dry_run: bool) -> Output {
         let (mut tally, mut changed, mut faults) = (Imported::default(), Vec::new(), Vec::new());
-        let (mut uuids, mut places) = (HashMap::new(), HashMap::new());
+        let (mut uuids, mut places) = (HashSet::new(), HashSet::new());
         for (number, (row, known)) in (1..).zip(rows.iter().zip(self.match_rows(rows))) {
             let mut found = row.faults.clone();
             let uuid = known.map(|known| known.uuid).or(row.fields.uuid.flatten());
+            let edited = self.edited(known, &keeping_what_was_found(&row.fields, known));
+            let place = match &edited {
+                Ok(record) => record.host.clone().zip(record.device.device_uuid.clone()),
+                Err(_) => row.host().zip(row.device()),
+            };
             let twins = [
-                ("uuid", uuid.and_then(|uuid| uuids.insert(uuid, number))),
-                (
-                    "device_uuid",
-                    row.host().zip(row.device()).and_then(|at| places.insert(at, number)),
-                ),
+                ("uuid", uuid.is_some_and(|uuid| !uuids.insert(uuid))),
+                ("device_uuid", place.is_some_and(|place| !places.insert(place))),
             ];
-            if let Some((field, _)) = twins.iter().rfind(|(_, twin)| twin.is_some()) {
+            if let Some((field, _)) = twins.iter().rfind(|(_, is_twin)| *is_twin) {
                 found.push(Error::field(field, "is that of an earlier row"));
             }
-            match self.edited(known, &keeping_what_was_found(&row.fields, known)) {
+            match edited {
                 Ok(record) if known == Some(&record) => tally.unchanged += 1,
                 Ok(record) => {
                     *if known.is_some() { &mut tally.updated } else { &mut tally.created } += 1;

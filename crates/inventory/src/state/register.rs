@@ -64,9 +64,7 @@ impl Inventory {
                 })
             });
             let (record, found) = match known {
-                None => {
-                    (Accelerator { device: device.clone(), ..Default::default() }, device.clone())
-                }
+                None => (self.new_record(name, device, report), device.clone()),
                 Some(Card { record, found: Some(found), .. })
                     if is_by_bus_alone && !is_by_address(&found) =>
                 {
@@ -92,6 +90,25 @@ impl Inventory {
         let host = Host { facts: report.facts.clone(), joined: true, ..self.host_or_new(name) };
         self.put(Item::Host(host), "updated");
         Output::Done
+    }
+
+    /// Repartitioning must not move an owned card into the shared pool.
+    fn new_record(&self, host: &HostName, device: &Device, report: &HardwareReport) -> Accelerator {
+        let is_replaced = |old: &&Accelerator| {
+            old.discovered
+                && old.device.pci_address.is_some()
+                && old.device.pci_address == device.pci_address
+                && (old.device.partition.is_some() || device.partition.is_some())
+                && report
+                    .devices
+                    .iter()
+                    .all(|seen| seen.device.device_uuid != old.device.device_uuid)
+        };
+        let replaced = self.cards_of(host).map(|card| &card.record).filter(is_replaced);
+        let latest = replaced
+            .max_by_key(|old| (old.status == AcceleratorStatus::Available, old.updated_at, old.id));
+        let Accelerator { project_id, user_id, labels, .. } = latest.cloned().unwrap_or_default();
+        Accelerator { device: device.clone(), project_id, user_id, labels, ..Default::default() }
     }
 }
 

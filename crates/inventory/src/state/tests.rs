@@ -117,6 +117,19 @@ fn what_a_person_edited_survives_rediscovery_and_the_rest_follows_it() {
 }
 
 #[test]
+fn the_parts_of_a_repartitioned_card_have_its_owner_and_labels() {
+    let (mut lab, mut part) = (Lab::default(), t4("MIG-a", 0));
+    part.device.partition = Some("MIG 1g.5gb".into());
+    lab.report(&[t4("a", 0)], &[]);
+    lab.update(1, json!({"project_id": Uuid::max(), "labels": {"a": "b"}}));
+    assert_eq!(lab.report(&[part], &[]), ["2 created Available", "1 updated Missing"]);
+    assert_eq!(
+        (lab.card(2).project_id, &lab.card(2).labels),
+        (Some(Uuid::max()), &lab.card(1).labels)
+    );
+}
+
+#[test]
 fn discovery_adopts_a_typed_record_and_leaves_others_alone() {
     let mut lab = Lab::default();
     let rows = ["a", "b"]
@@ -133,6 +146,9 @@ fn one_physical_card_cannot_get_a_second_record() {
     lab.report(&[t4("a", 0)], &[]);
     lab.import(&[typed(json!({"host": "gpu-1"}))]);
     assert!(lab.update(2, json!({"device_uuid": "a"}))[0].contains("`device_uuid` already"));
+    lab.import(&[typed(json!({"host": "gpu-1", "name": "other"}))]);
+    let twins = [2, 3].map(|id| json!({"uuid": lab.card(id).uuid, "device_uuid": "b"}));
+    assert_eq!(lab.import(&twins), ["2 device_uuid"]);
     let refusal = "`host` cannot be changed while the host reports the card";
     assert_eq!(lab.update(1, json!({"host": "gpu-2"})), [refusal]);
     lab.report(&[], &[]);

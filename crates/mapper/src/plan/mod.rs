@@ -10,13 +10,15 @@ use std::{
     collections::{BinaryHeap, HashMap},
 };
 
-use accelbus_protocol::{api::tracker::Assignment, fit::Demand};
+use accelbus_protocol::{api::tracker::Assignment, fit::Demand, job::AttemptId};
 pub use room::{Reason, Room};
 
 use crate::view::View;
 
 /// Keeps a proposal within one message. Its events bring on the next pass.
 const MOST_CARDS_AND_JOBS: usize = 4000;
+
+pub const MOST_HEIRS: usize = 64;
 
 pub struct Plan<'a> {
     pub assignments: Vec<Assignment>,
@@ -58,4 +60,10 @@ pub fn plan(view: &View) -> Plan<'_> {
         }
     }
     plan
+}
+
+/// The jobs that are next whichever place comes free. That is certain only while one kind waits.
+pub fn heirs(view: &View) -> Vec<AttemptId> {
+    let only = view.queues.values().next().filter(|_| view.queues.len() == 1);
+    only.into_iter().flatten().take(MOST_HEIRS).map(|(_, job)| view.jobs[job].id).collect()
 }

@@ -87,7 +87,7 @@ impl<'a> Room<'a> {
     }
 
     pub fn is_free(&self, card: &Accelerator) -> bool {
-        !self.held.contains(&card.uuid) && self.is_up(card)
+        !self.view.fleet.silicon_of(card).any(|uuid| self.held.contains(&uuid)) && self.is_up(card)
     }
 
     pub fn is_up(&self, card: &Accelerator) -> bool {

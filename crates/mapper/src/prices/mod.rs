@@ -113,7 +113,7 @@ impl Prices {
 
     async fn import(&self, mut request: ImportRequest) -> Result<Imported, Error> {
         limits::check_size("source", &request.source, SOURCE_BYTES)?;
-        limits::check_size("request_id", &request.request_id, limits::TEXT_BYTES)?;
+        limits::check_request_id(request.request_id.as_ref())?;
         let _writing = self.0.writing.lock().await;
         let id = CatalogId { provider: request.provider.clone(), origin: Origin::Imported };
         self.state().market.check_room(&id)?;
@@ -195,7 +195,9 @@ impl Prices {
         let _writing = self.0.writing.lock().await;
         let set = self.state().tiers.get(&provider).cloned();
         let none = || Error::not_found(format!("no tiers were set for {provider}"));
-        let (table, file) = (set.ok_or_else(none)??, provider.clone());
+        // A damaged file is deleted too, and has no tiers to show.
+        let empty = Tiers { provider: provider.clone(), tiers: Vec::new(), ..tiers::built_in()? };
+        let (table, file) = (set.ok_or_else(none)?.unwrap_or(empty), provider.clone());
         self.write(move |shelf| shelf.remove_tiers(&file)).await?;
         self.state().tiers.remove(&provider);
         Ok(table)

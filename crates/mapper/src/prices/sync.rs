@@ -54,7 +54,8 @@ struct Order {
     id: CatalogId,
     site: Site,
     refresh_ms: u64,
-    is_timers: bool,
+    /// For the timer's own, when the catalog was last tried.
+    follows: Option<Timestamp>,
 }
 
 impl Prices {
@@ -105,9 +106,23 @@ impl Prices {
 
         let _writing = self.0.writing.lock().await;
         let (outcome, error) = match (fetched, held()) {
-            // It was deleted while the download ran.
-            (_, None) if order.is_timers => (SyncOutcome::Absent, None),
-            (Err(failure), None) if failure.is_absent => {
+            // An admin has deleted or synced it while the download ran.
+            (_, before)
+                if order.follows.is_some()
+                    && order.follows != before.as_ref().and_then(tried_at) =>
+            {
+                (SyncOutcome::Unchanged, None)
+            }
+            (Err(failure), before)
+                if failure.is_absent
+                    && before.as_ref().is_none_or(|it| it.label.as_of.is_none()) =>
+            {
+                // All that may be held of it is the note of an earlier failure.
+                let file = id.clone();
+                if before.is_some() {
+                    self.state().market.remove(id);
+                    let _ = self.write(move |shelf| shelf.remove_catalog(&file)).await;
+                }
                 (SyncOutcome::Absent, Some(failure.message))
             }
             (fetched, before) => match self.record(&order, fetched, before).await {
@@ -164,7 +179,11 @@ impl Prices {
     }
 }
 
-/// What is not given is as it was for that provider, or else as in the last download that worked.
+fn tried_at(held: &Held) -> Option<Timestamp> {
+    Some(held.label.schedule.as_ref()?.tried_at)
+}
+
+/// What is not given is as it was for that provider. A site falls back on the last one that worked.
 fn orders(market: &Market, request: &SyncRequest) -> Result<Vec<Order>, Error> {
     if request
         .refresh_ms
@@ -188,12 +207,13 @@ fn orders(market: &Market, request: &SyncRequest) -> Result<Vec<Order>, Error> {
         });
         let known = schedules.max_by_key(|&(rank, _)| rank).map(|(_, schedule)| schedule);
         let site = known.map(|known| known.site.clone()).unwrap_or_default();
-        let refresh_ms = request.refresh_ms.or(known.map(|known| known.refresh_ms));
+        let own = market.get(&id).ok().and_then(|held| held.label.schedule.as_ref());
+        let refresh_ms = request.refresh_ms.or(own.map(|own| own.refresh_ms));
         Ok(Order {
             id,
             site: site.changed(request.url.as_deref(), request.mirror.as_deref())?,
             refresh_ms: refresh_ms.unwrap_or(USUAL_REFRESH_MS),
-            is_timers: false,
+            follows: None,
         })
     };
     providers.into_iter().map(order).collect()
@@ -213,7 +233,7 @@ fn due(market: &Market, now: Timestamp) -> (Vec<Order>, Duration) {
         let passed = now.duration_since(tried_at).unsigned_abs();
         match Duration::from_millis(pause).saturating_sub(passed) {
             Duration::ZERO => {
-                orders.push(Order { id: id.clone(), site, refresh_ms, is_timers: true })
+                orders.push(Order { id: id.clone(), site, refresh_ms, follows: Some(tried_at) })
             }
             left => wait = wait.min(left),
         }

@@ -1,7 +1,7 @@
 //! Puts together a file that is imported in pieces, any of which may be sent twice. No I/O.
 
 use std::{
-    collections::VecDeque,
+    collections::{HashSet, VecDeque},
     hash::{DefaultHasher, Hash, Hasher},
     mem,
 };
@@ -17,13 +17,15 @@ use super::catalog;
 const MOST_OPEN: usize = 4;
 const MOST_ANSWERED: usize = 256;
 
+/// A digest of each.
+type Pieces = HashSet<u64>;
+
 #[derive(Default)]
 pub struct Uploads {
-    open: VecDeque<(String, Vec<u8>)>,
-    /// Each with a digest of its last piece.
-    answered: VecDeque<(String, u64, Result<Imported, Error>)>,
+    open: VecDeque<(String, Vec<u8>, Pieces)>,
+    answered: VecDeque<(String, Pieces, Result<Imported, Error>)>,
     /// The one that was last found to be whole.
-    whole: Option<(String, u64)>,
+    whole: Option<(String, Pieces)>,
 }
 
 pub enum Arrival {
@@ -50,39 +52,43 @@ impl Uploads {
         };
 
         let mut hasher = DefaultHasher::new();
-        (&request.provider, offset, size, &data).hash(&mut hasher);
+        (&request.provider, &request.source, request.as_of, offset, size, &data).hash(&mut hasher);
         let digest = hasher.finish();
-        if let Some((_, last, answer)) = self.answered.iter().find(|(other, ..)| *other == id) {
+        if let Some((_, pieces, answer)) = self.answered.iter().find(|(other, ..)| *other == id) {
             let message = "this `request_id` was used for another import";
-            return match (end < size, *last == digest) {
-                (true, _) => Ok(Arrival::Piece),
-                (false, true) => Ok(Arrival::Repeat(answer.clone())),
-                (false, false) => Err(Error::new(ErrorCode::Conflict, message).at("request_id")),
+            return match (pieces.contains(&digest), end < size) {
+                (true, true) => Ok(Arrival::Piece),
+                (true, false) => Ok(Arrival::Repeat(answer.clone())),
+                (false, _) => Err(Error::new(ErrorCode::Conflict, message).at("request_id")),
             };
         }
 
-        let place = self.open.iter().position(|(other, _)| *other == id);
+        let place = self.open.iter().position(|(other, ..)| *other == id);
         if offset > place.map_or(0, |place| self.open[place].1.len()) {
             let message =
                 "an earlier piece of this file is missing; import it again from the start";
             return Err(Error::new(ErrorCode::Conflict, message).at("offset"));
         }
-        let (_, mut file) = place.and_then(|place| self.open.remove(place)).unwrap_or_default();
+        let (_, mut file, mut pieces) =
+            place.and_then(|place| self.open.remove(place)).unwrap_or_default();
         file.splice(offset..end.min(file.len()), data);
+        pieces.insert(digest);
         if end == size {
-            self.whole = Some((id, digest));
+            self.whole = Some((id, pieces));
             file.truncate(size);
             return Ok(Arrival::Whole(file));
         }
-        self.open.push_front((id, file));
+        self.open.push_front((id, file, pieces));
         self.open.truncate(MOST_OPEN);
         Ok(Arrival::Piece)
     }
 
     /// The answer to the last [`Arrival::Whole`], for when its request comes again.
     pub fn remember(&mut self, answer: &Result<Imported, Error>) {
-        if let Some((id, digest)) = self.whole.take() {
-            self.answered.push_front((id, digest, answer.clone()));
+        // A fault of ours, such as a full disk, may pass.
+        let is_final = !answer.as_ref().is_err_and(|error| error.code == ErrorCode::Internal);
+        if let Some((id, pieces)) = self.whole.take().filter(|_| is_final) {
+            self.answered.push_front((id, pieces, answer.clone()));
             self.answered.truncate(MOST_ANSWERED);
         }
     }
@@ -120,6 +126,7 @@ mod tests {
         let results = pieces.map(|(offset, data)| send(&mut uploads, offset, data).unwrap());
         assert_eq!(results, ["piece", "piece", "piece", "abcdef", "repeat"]);
         assert_eq!(send(&mut uploads, 4, "xy"), Err(ErrorCode::Conflict));
+        assert_eq!(send(&mut uploads, 0, "xy"), Err(ErrorCode::Conflict));
     }
 
     #[test]

@@ -69,7 +69,7 @@ impl Api {
         (): (),
         request: Assignments,
     ) -> Result<Refusals, Error> {
-        match self.apply(Input::Assign(request.assignments)).await? {
+        match self.apply(Input::Assign(request)).await? {
             Output::Assigned(refusals) => Ok(refusals),
             other => Err(unexpected(other)),
         }

@@ -63,8 +63,9 @@ impl Api {
             return Ok(LogChunk { ended: true, ..chunk(offset, Vec::new()) });
         };
         let Some(tails) = record.detail.tails else {
-            // A lost job's log has no known length: it ends where the host's copy does.
-            let data = self.read_from(&host, request, Duration::ZERO).await?;
+            // A lost job's log has no known length: it ends where the host's copy does, or here if the
+            // host is gone.
+            let data = self.read_from(&host, request, Duration::ZERO).await.unwrap_or_default();
             return Ok(LogChunk { ended: data.is_empty(), ..chunk(offset, data) });
         };
         let Tail { length, data: tail } = match request.stream {

@@ -26,13 +26,14 @@ impl Api {
 
     pub(super) async fn list_availability(
         self: Arc<Self>,
-        _: Caller,
+        caller: Caller,
         page: Page<HostName>,
     ) -> Result<AvailabilityPage, Error> {
         let length = limits::page_length(page.limit)?;
         let found =
             db::availability(self.database.reader(), page.marker.as_ref(), length + 1).await;
-        let (hosts, more) = limits::fill_page(found.map_err(unavailable)?, length);
+        let (mut hosts, more) = limits::fill_page(found.map_err(unavailable)?, length);
+        hosts.iter_mut().for_each(|host| host.withheld.retain(|lost| caller.sees(&lost.project)));
         Ok(AvailabilityPage {
             next_marker: hosts.last().filter(|_| more).map(|last| last.host.clone()),
             hosts,

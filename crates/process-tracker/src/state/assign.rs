@@ -58,8 +58,10 @@ impl Tracker {
         }
         let is_offered = |card: &Accelerator| {
             accelerators.contains(&card.uuid)
-                && !self.held.contains_key(&card.uuid)
-                && !self.hosts.values().any(|host| host.withholds(card.uuid))
+                && !self.fleet.silicon_of(card).any(|uuid| {
+                    self.held.contains_key(&uuid)
+                        || self.hosts.values().any(|host| host.withholds(uuid))
+                })
                 && self.fleet.home_of(card).is_none_or(|home| self.takes_work(home))
         };
         let given = self.fleet.choose(hardware, &demand, is_offered);

@@ -30,6 +30,7 @@ impl Tracker {
                 claimant: claimant.clone(),
                 token: Uuid::nil(),
                 incarnation: 0,
+                booted_in: 0,
                 availability: Availability {
                     host: name.clone(),
                     online: false,
@@ -51,6 +52,10 @@ impl Tracker {
         }
         self.update_host(name, |host| {
             host.record.incarnation += u64::from(!is_successor);
+            if host.record.claimant.boot != claimant.boot {
+                host.record.booted_in = host.record.incarnation;
+                host.record.spared.clear();
+            }
             (host.record.claimant, host.record.token) = (claimant.clone(), token);
             (host.in_touch, host.silent_for, host.last_report) = (false, Duration::ZERO, 0);
         });

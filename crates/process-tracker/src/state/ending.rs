@@ -23,12 +23,15 @@ impl Tracker {
     pub(super) fn on_ending(&mut self, host: &HostName, id: AttemptId, ending: &Ending) {
         let record = &self.jobs[&id.job];
         let job = &record.job;
-        let never_ran = job.started_at.is_none()
-            && record.detail.incarnation == self.hosts[host].record.incarnation;
+        let (incarnation, on) = (record.detail.incarnation, &self.hosts[host].record);
+        let (is_of_this_agent, is_of_this_boot) =
+            (incarnation == on.incarnation, incarnation >= on.booted_in);
+        let never_ran = job.started_at.is_none() && is_of_this_agent;
         let id = job.id;
         match ending {
             Ending::Exited(exit) => {
                 let (outcome, message) = judge(exit, job);
+                let (demand, cards) = (job.demand(), record.booking().accelerators);
                 self.complete(id, outcome, message, |record| {
                     let job = &mut record.job;
                     (job.exit_code, job.signal) = (exit.code, exit.signal);
@@ -36,6 +39,7 @@ impl Tracker {
                     job.completed_at = Some(exit.at);
                     record.detail.tails = Some(exit.tails.clone());
                 });
+                self.pass_on(host, &demand, cards);
             }
             Ending::BadJob { error, message } => {
                 let message = format!("could not start on {host}: {message}");
@@ -44,7 +48,7 @@ impl Tracker {
                 });
             }
             Ending::BadHost { .. } | Ending::Absent
-                if job.state == State::Stopping && never_ran =>
+                if job.state == State::Stopping && (never_ran || *ending != Ending::Absent) =>
             {
                 self.complete(id, Outcome::Cancelled, CANCELLED_BEFORE_START.into(), |_| {});
             }
@@ -61,6 +65,16 @@ impl Tracker {
                 (job.host, job.accelerators, job.unreachable) = (None, Vec::new(), false);
                 job.message = Some(format!("requeued, since {host} could not start it: {message}"));
             }),
+            // The earlier agent's keeper may well be running it still.
+            Ending::Absent if is_of_this_boot && !is_of_this_agent => {
+                let attempt = job.attempt_id();
+                self.update_host(host, |host| _ = host.record.spared.insert(attempt));
+                let message = format!(
+                    "{host} passed to an agent that does not know it. What it held stays out of use; \
+                     once its processes are gone, `accelbus cancel {id}` frees that"
+                );
+                self.lose(host, id, message);
+            }
             Ending::Absent => {
                 self.complete(id, Outcome::Lost, format!("{host} came back without it"), |_| {})
             }

@@ -22,6 +22,7 @@ impl Tracker {
             self.changes.inventory.clear();
             self.changes.replaces_inventory = true;
         }
+        self.heirs.clear();
         for change in changes {
             self.fleet.apply(change.clone());
             match change {

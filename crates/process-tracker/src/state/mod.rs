@@ -8,6 +8,7 @@ mod assign;
 mod cancel;
 mod claim;
 mod ending;
+mod heirs;
 mod host;
 mod inventory;
 mod report;
@@ -17,7 +18,7 @@ mod tests;
 mod tick;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     time::Duration,
 };
 
@@ -25,12 +26,12 @@ use accelbus_protocol::{
     Caller, Error, HostName, ProjectName, Timestamp,
     api::{
         agent::{Action, Claimant, Order, Report},
-        tracker::{Assignment, Refusals, Submitted},
+        tracker::{Assignments, Refusals, Submitted},
     },
     event::Draft,
     fit::Fleet,
     item::{Change, Item, Key},
-    job::{Job, JobId, Outcome, State},
+    job::{AttemptId, Job, JobId, Outcome, State},
 };
 use host::Host;
 use uuid::Uuid;
@@ -46,7 +47,7 @@ pub enum Input {
         caller: Caller,
         id: JobId,
     },
-    Assign(Vec<Assignment>),
+    Assign(Assignments),
     /// `token` is a fresh one, to be granted.
     Claim {
         host: HostName,
@@ -108,6 +109,7 @@ pub struct Tracker {
     environments: HashMap<Digest, usize>,
     /// When the queued jobs that have a `queue_timeout_ms` give up.
     queue_deadlines: BTreeSet<(Timestamp, JobId)>,
+    heirs: VecDeque<AttemptId>,
     next_id: JobId,
     /// The time of the input at hand.
     now: Timestamp,
@@ -128,6 +130,7 @@ impl Tracker {
             held: HashMap::new(),
             environments: HashMap::new(),
             queue_deadlines: BTreeSet::new(),
+            heirs: VecDeque::new(),
             next_id,
             now: Timestamp::UNIX_EPOCH,
             changes: Changes::default(),
@@ -148,7 +151,11 @@ impl Tracker {
             Input::Submit(submission) => {
                 return self.on_submit(submission, receipts).map(Output::Submitted);
             }
-            Input::Assign(assignments) => return Ok(Output::Assigned(self.on_assign(assignments))),
+            Input::Assign(Assignments { assignments, heirs, newest }) => {
+                let is_current = newest.is_some_and(|newest| newest >= self.newest_unfinished());
+                self.heirs = heirs.iter().copied().filter(|_| is_current).collect();
+                return Ok(Output::Assigned(self.on_assign(assignments)));
+            }
             Input::Cancel { caller, id } => self.on_cancel(caller, *id),
             Input::Claim { host, claimant, token } => self.on_claim(host, claimant, *token)?,
             Input::Report { host, report } => self.on_report(host, report)?,
@@ -162,6 +169,10 @@ impl Tracker {
         std::mem::take(&mut self.changes)
     }
 
+    fn newest_unfinished(&self) -> JobId {
+        self.jobs.last_key_value().map_or(JobId::FIRST, |(id, _)| *id)
+    }
+
     /// Takes an unfinished job into memory and its indexes.
     fn remember(&mut self, record: JobRecord) {
         let job = &record.job;
@@ -172,6 +183,9 @@ impl Tracker {
             host.ledger.insert(job.id, record.booking());
         }
         self.held.extend(job.accelerators.iter().map(|card| (card.uuid, job.id)));
+        if job.state == State::Queued {
+            self.heirs.clear();
+        }
         self.queue_deadlines.extend(queue_deadline(job));
         self.jobs.insert(job.id, record);
     }
@@ -252,7 +266,8 @@ impl Tracker {
         if host.record.availability != before.availability {
             let subject = ("availability", name, "changed");
             self.changes.events.push(Draft::new(
-                ProjectName::shared(),
+                // What is withheld tells of any project's jobs.
+                ProjectName::admin(),
                 subject,
                 self.now,
                 &host.record.availability,

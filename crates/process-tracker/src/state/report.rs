@@ -55,7 +55,12 @@ impl Tracker {
 
     fn on_progress(&mut self, name: &HostName, Progress { id, started_at, ending }: &Progress) {
         if !self.is_open_on(name, *id) {
-            if !matches!(ending, None | Some(Ending::Lost { lingering: true, .. })) {
+            let is_gone = match ending {
+                None | Some(Ending::Lost { lingering: true, .. }) => false,
+                Some(Ending::Absent) => !self.hosts[name].record.spared.contains(id),
+                Some(_) => true,
+            };
+            if is_gone {
                 self.update_host(name, |host| {
                     host.record.availability.withheld.retain(|withheld| withheld.attempt != *id);
                     host.record.spared.remove(id);
@@ -98,7 +103,8 @@ impl Tracker {
         }
         for withheld in &host.record.availability.withheld {
             let id = withheld.attempt;
-            if !(holding.remove(&id) && host.record.spared.contains(&id)) {
+            holding.remove(&id);
+            if !host.record.spared.contains(&id) {
                 actions.push(Action::Stop(id));
             }
         }

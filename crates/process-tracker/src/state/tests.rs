@@ -4,6 +4,7 @@ use accelbus_protocol::{
     ErrorCode,
     amount::Mebibytes,
     api::agent::{Ending, Exit, Progress, StopCause},
+    api::tracker::Assignment,
     gpu::Vendor,
     hardware::{self, Accelerator, AcceleratorStatus, Device, HostFacts},
     job::AttemptId,
@@ -125,7 +126,10 @@ impl Lab {
 
     fn assign(&mut self, attempt: AttemptId, cards: &[u128]) -> Vec<String> {
         let accelerators = cards.iter().copied().map(Uuid::from_u128).collect();
-        self.apply(Input::Assign(vec![Assignment { attempt, host: host(), accelerators }]))
+        self.apply(Input::Assign(Assignments {
+            assignments: vec![Assignment { attempt, host: host(), accelerators }],
+            ..Default::default()
+        }))
     }
 
     /// Job 2, running on card 0.
@@ -138,13 +142,27 @@ impl Lab {
         lab
     }
 
+    fn name_heirs(&mut self, jobs: &[u64], newest: u64) {
+        let (heirs, newest) =
+            (jobs.iter().map(|&job| attempt(job, 1)).collect(), newest.try_into().ok());
+        assert_eq!(
+            self.apply(Input::Assign(Assignments { assignments: Vec::new(), heirs, newest })),
+            NOTHING
+        );
+    }
+
     fn cancel(&mut self, job: u64) -> Vec<String> {
         self.apply(Input::Cancel { caller: Caller::admin(), id: job.try_into().unwrap() })
     }
 
+    /// Lineages with the same first letter are in the same boot.
     fn claim(&mut self, lineage: &str) -> Vec<String> {
         (self.token, self.reports) = (Uuid::new_v4(), 0);
-        let claimant = Claimant { lineage: lineage.into(), description: lineage.into() };
+        let claimant = Claimant {
+            lineage: lineage.into(),
+            boot: lineage[..1].into(),
+            description: lineage.into(),
+        };
         self.apply(Input::Claim { host: host(), claimant, token: self.token })
     }
 
@@ -407,4 +425,67 @@ fn a_job_that_names_its_hosts_is_not_bound_to_where_it_was_submitted() {
     let mut lab = Lab::new();
     lab.submit(json!({"submit_host": "gpu-1", "resources": {"hosts": ["gpu-2"]}}));
     assert_eq!(lab.stored[&JobId::FIRST].job.stays_on, None);
+}
+
+#[test]
+fn a_place_passes_to_the_first_heir_that_still_waits() {
+    let mut lab = Lab::with_a_running_job();
+    (0..2).for_each(|_| lab.queue("1"));
+    lab.name_heirs(&[3, 4], 4);
+    lab.cancel(3);
+    assert_eq!(lab.end(attempt(2, 1), exited(0, None)), ["2 succeeded", "4 assigned", "start 4.1"]);
+}
+
+#[test]
+fn no_heir_passes_a_job_that_the_mapper_had_not_heard_of_or_takes_another_kinds_place() {
+    for case in ["submitted before", "submitted after", "another kind"] {
+        let mut lab = Lab::with_a_running_job();
+        lab.queue(if case == "another kind" { "T4" } else { "1" });
+        (case == "submitted before").then(|| lab.queue("2"));
+        lab.name_heirs(&[3], 3);
+        (case == "submitted after").then(|| lab.queue("2"));
+        assert_eq!(lab.end(attempt(2, 1), exited(0, None)), ["2 succeeded"], "{case}");
+    }
+}
+
+#[test]
+fn a_stranger_on_the_same_running_machine_cannot_free_the_cards_of_a_job_that_it_does_not_know() {
+    let mut lab = Lab::with_a_running_job();
+    lab.pass(SILENCE);
+    lab.claim("from another folder");
+    assert_eq!(lab.list(&[]), ["online", "2 reachable", "account 2.1"]);
+    assert_eq!(lab.end(attempt(2, 1), Ending::Absent), ["withholding 2", "2 lost"]);
+    assert_eq!(lab.end(attempt(2, 1), Ending::Absent), NOTHING);
+    assert_eq!(lab.list(&[]), NOTHING);
+    assert_eq!(lab.cancel(2), ["stop 2.1"]);
+    assert_eq!(lab.end(attempt(2, 1), Ending::Absent), ["online"]);
+}
+
+#[test]
+fn a_cancelled_job_is_never_requeued() {
+    let mut lab = Lab::new();
+    lab.queue("1");
+    lab.assign(attempt(2, 1), &[0]);
+    lab.cancel(2);
+    lab.pass(SILENCE);
+    lab.claim("after a reboot");
+    assert_eq!(
+        lab.end(attempt(2, 1), Ending::BadHost { message: String::new() }),
+        ["2 cancelled", "list"]
+    );
+}
+
+#[test]
+fn no_part_of_a_card_is_given_out_while_a_job_holds_what_it_was_before() {
+    let mut lab = Lab::with_a_running_job();
+    let in_the_slot = |index, status| {
+        let device = Device { pci_address: Some("0000:01:00.0".into()), ..card(index).device };
+        put(Accelerator { device, status, ..card(index) })
+    };
+    lab.hear(in_the_slot(0, AcceleratorStatus::Missing));
+    lab.hear(in_the_slot(1, AcceleratorStatus::Available));
+    lab.queue("1");
+    assert_eq!(lab.assign(attempt(3, 1), &[1]).len(), 1);
+    lab.end(attempt(2, 1), exited(0, None));
+    assert_eq!(lab.assign(attempt(3, 1), &[1]), ["3 assigned", "start 3.1"]);
 }

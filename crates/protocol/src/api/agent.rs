@@ -32,6 +32,8 @@ pub struct Claimant {
     /// The same for two agents only if the later reads the very journal of the earlier, in the same
     /// boot. Only then is an attempt that the journal lacks known never to have started.
     pub lineage: String,
+    /// Differs after every start of the machine.
+    pub boot: String,
     /// For a message: "process 812 on gpu-1".
     pub description: String,
 }

@@ -237,9 +237,13 @@ pub struct Assignment {
     pub accelerators: Vec<Uuid>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Assignments {
     pub assignments: Vec<Assignment>,
+    /// Queued attempts, in order, each of which may take the place of the next like job that ends.
+    pub heirs: Vec<AttemptId>,
+    /// The newest job that the mapper had heard of. After a newer one, `heirs` is void.
+    pub newest: Option<JobId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

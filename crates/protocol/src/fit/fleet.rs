@@ -11,7 +11,7 @@ use super::Demand;
 use crate::{
     Error, HostName, ProfileName, ProjectName, UserName,
     gpu::Model,
-    hardware::{Accelerator, Host},
+    hardware::{Accelerator, AcceleratorStatus, Host},
     item::{Change, Item, Key},
     profile::Profile,
 };
@@ -24,10 +24,12 @@ pub struct Fleet {
     hosts: BTreeMap<HostName, Host>,
     /// Those that take work. Each is also on one or two of the shelves.
     accelerators: HashMap<Uuid, Arc<Accelerator>>,
-    /// Only discovered ones, since an agent cannot show a job a GPU that it has not found.
+    /// Only those to which an agent can confine a job: it has found them, and knows their index.
     gpus: BTreeMap<HostName, Shelf>,
     others: BTreeMap<HostName, Shelf>,
     remotable: Shelf,
+    /// The host and PCI address of each that has gone missing.
+    missing: HashMap<Uuid, (Option<HostName>, String)>,
     profiles: BTreeMap<ProfileName, Profile>,
     accounts: HashMap<(ProjectName, UserName), Option<String>>,
 }
@@ -64,6 +66,9 @@ impl Fleet {
     fn shelve(&mut self, mut card: Accelerator) {
         self.unshelve(card.uuid);
         if !card.takes_work() {
+            let address =
+                card.device.pci_address.filter(|_| card.status == AcceleratorStatus::Missing);
+            self.missing.extend(address.map(|address| (card.uuid, (card.host, address))));
             return;
         }
         // A person may have typed the model as "Tesla T4".
@@ -80,6 +85,7 @@ impl Fleet {
     }
 
     fn unshelve(&mut self, uuid: Uuid) {
+        self.missing.remove(&uuid);
         if let Some(card) = self.accelerators.remove(&uuid) {
             self.shelves_of(&card)
                 .for_each(|shelf| drop(shelf.remove(&(card.device.index, card.id))));
@@ -87,7 +93,7 @@ impl Fleet {
     }
 
     fn shelves_of(&mut self, card: &Accelerator) -> impl Iterator<Item = &mut Shelf> + use<'_> {
-        let is_gpu = card.discovered && card.device.is_gpu();
+        let is_gpu = card.discovered && card.device.is_gpu() && card.device.index.is_some();
         let by_host = if is_gpu { &mut self.gpus } else { &mut self.others };
         let at_home = card.host.clone().map(|host| by_host.entry(host).or_default());
         at_home.into_iter().chain((card.device.remotable == 1).then_some(&mut self.remotable))
@@ -118,6 +124,14 @@ impl Fleet {
     ) -> impl Iterator<Item = &'a Accelerator> {
         let remote = self.remotable.values().filter(move |card| card.host.as_ref() != Some(host));
         self.others(host).chain(self.gpus(host)).chain(remote.map(Arc::as_ref))
+    }
+
+    /// `card`, and what its slot held before it was repartitioned. None of them may be held.
+    pub fn silicon_of(&self, card: &Accelerator) -> impl Iterator<Item = Uuid> {
+        let before = self.missing.iter().filter(|(_, (host, address))| {
+            *host == card.host && Some(address) == card.device.pci_address.as_ref()
+        });
+        before.map(|(uuid, _)| *uuid).chain([card.uuid])
     }
 
     /// The host that must be up for `card` to serve. One on a machine without an agent has none.

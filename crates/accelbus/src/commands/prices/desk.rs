@@ -16,6 +16,8 @@ use crate::{
     print::{note, plain},
 };
 
+/// In the home folder.
+pub const CACHE: &str = "price-cache";
 /// For storing a catalog, after its download's own deadline.
 const SYNC_MARGIN: Duration = Duration::from_secs(30);
 
@@ -26,15 +28,16 @@ pub enum Desk {
 }
 
 impl Desk {
-    /// A broker that was named must answer. The local deployment need not exist, or run.
+    /// A broker that was named, or logged in to, must answer. The local deployment need not exist, or run.
     pub async fn find(target: &Target, scope: Scope) -> anyhow::Result<Self> {
+        let home = Home::find()?;
+        let is_named = target.server.is_some() || target.creds.is_some() || home.login().exists();
         let error = match target.connect().await {
             Ok(broker) => return Ok(Self::Broker(broker.into())),
-            Err(error) if target.server.is_some() || target.creds.is_some() => return Err(error),
+            Err(error) if is_named => return Err(error),
             Err(error) => error,
         };
-        let home = Home::find()?;
-        let cache = home.path().join("price-cache");
+        let cache = home.path().join(CACHE);
         if home.admin_credentials().exists() {
             note!("warning: {}", plain(&format!("{error:#}")));
             note!(

@@ -1,6 +1,6 @@
 //! `accelbus offers`
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, fs, path::PathBuf};
 
 use accelbus_mapper::prices::Scope;
 use accelbus_protocol::{
@@ -12,10 +12,15 @@ use accelbus_protocol::{
 };
 use anyhow::bail;
 
-use super::{age, desk::Desk, sync, warn};
+use super::{
+    age,
+    desk::{CACHE, Desk},
+    sync, warn,
+};
 use crate::{
     broker::Target,
     exit::{DONE, REFUSED, Status},
+    home::Home,
     print::{self, Format, note, or_dash, plain},
     typed,
 };
@@ -85,14 +90,8 @@ pub async fn run(args: Args, target: &Target) -> Status {
         Some(folder) => Desk::read(folder, scope)?,
         None => Desk::find(target, scope).await?,
     };
-    if let Desk::Cache(_) = desk
-        && !has_prices(&desk).await?
-    {
-        note!("Downloading the catalogs, once. `accelbus catalog sync` renews them.");
-        sync::report(&sync::download(&desk, &[], &args.download, None).await?, false);
-        if !has_prices(&desk).await? {
-            bail!("there are no prices to search; try again, or give a folder with --catalog");
-        }
+    if let Desk::Cache(_) = desk {
+        fill_cache(&desk, &args.download).await?;
     }
 
     // A line of the table may stand for many offers.
@@ -106,6 +105,22 @@ pub async fn run(args: Args, target: &Target) -> Status {
         show(&found.offers, args.limit as usize)?;
     }
     Ok(if found.offers.is_empty() { REFUSED } else { DONE })
+}
+
+/// On first use, and again if that was cut off: with only some providers, a cheaper offer may be missed.
+async fn fill_cache(desk: &Desk, flags: &sync::Flags) -> anyhow::Result<()> {
+    let unfinished = Home::find()?.folder(CACHE)?.join("unfinished");
+    if unfinished.exists() || !has_prices(desk).await? {
+        note!("Downloading the catalogs, once. `accelbus catalog sync` renews them.");
+        fs::write(&unfinished, "")?;
+        let results = sync::download(desk, &[], flags, None).await?;
+        fs::remove_file(unfinished)?;
+        sync::report(&results, false);
+        if !has_prices(desk).await? {
+            bail!("there are no prices to search; try again, or give a folder with --catalog");
+        }
+    }
+    Ok(())
 }
 
 async fn has_prices(desk: &Desk) -> anyhow::Result<bool> {

@@ -15,7 +15,7 @@ use accelbus_protocol::{
 use mig::Instance;
 pub use smi::Smi;
 
-use super::{Findings, is_visible, pci, size_by_name};
+use super::{Findings, Visible, pci, size_by_name};
 
 /// A card as one of the outputs describes it. Each leaves something out.
 #[derive(Debug, Default)]
@@ -36,7 +36,7 @@ struct Gpu {
 pub(super) async fn probe(
     smi: &mut Smi,
     addresses: BTreeSet<String>,
-    visible: Option<Vec<String>>,
+    visible: &Visible,
 ) -> Result<Findings, String> {
     let failed = |cause| format!("nvidia-smi failed: {cause}");
     let whole = match smi.query(&["-q", "-x"]).await.transpose() {
@@ -70,10 +70,7 @@ async fn one_by_one(smi: &mut Smi, addresses: BTreeSet<String>) -> Option<Vec<Gp
     Some(gpus).filter(|gpus| !gpus.is_empty() && !smi.has_hung())
 }
 
-pub(super) async fn read_files(
-    paths: &[PathBuf],
-    visible: Option<Vec<String>>,
-) -> Result<Findings, String> {
+pub(super) async fn read_files(paths: &[PathBuf], visible: &Visible) -> Result<Findings, String> {
     let mut gpus = Vec::new();
     for path in paths {
         let shown = path.display();
@@ -108,7 +105,7 @@ fn join(gpus: &mut Vec<Gpu>, more: Vec<Gpu>) {
     }
 }
 
-fn findings(mut gpus: Vec<Gpu>, visible: Option<Vec<String>>) -> Result<Findings, String> {
+fn findings(mut gpus: Vec<Gpu>, visible: &Visible) -> Result<Findings, String> {
     // Neither the order of a document nor the device minors need be PCI order.
     gpus.sort_by_key(|gpu| (gpu.address.as_deref().map(pci::order), gpu.index));
     let (mut found, mut seen) = (Findings::default(), BTreeSet::new());
@@ -123,6 +120,7 @@ fn findings(mut gpus: Vec<Gpu>, visible: Option<Vec<String>>) -> Result<Findings
             return Err(format!("two cards have the UUID {uuid}"));
         }
         found.addresses.extend(gpu.address.clone());
+        found.numbering.push((index, uuid.clone()));
         // With any card in MIG mode, CUDA does not count as `nvidia-smi` does.
         found.has_doubtful_indices |= gpu.is_in_mig_mode;
 
@@ -139,7 +137,7 @@ fn findings(mut gpus: Vec<Gpu>, visible: Option<Vec<String>>) -> Result<Findings
         };
         let offered = parts.iter().filter(|(part, _)| {
             let names = [&uuid].into_iter().chain(&part.device_uuid);
-            names.into_iter().any(|uuid| is_visible(visible.as_ref(), index, uuid))
+            names.into_iter().any(|uuid| visible.has(index, uuid))
         });
         let left_out = match (parts.len(), offered.clone().count()) {
             (0, _) => Some("it is in MIG mode and no instance of it is listed"),

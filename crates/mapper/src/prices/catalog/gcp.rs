@@ -6,7 +6,7 @@ use accelbus_protocol::{
     money::MicroDollars,
     offer::Cards,
 };
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::{
     Machine, Name, Skip, Tally,
@@ -81,6 +81,8 @@ pub struct Join {
     gpus: Vec<(u64, Gpus, Name, Price)>,
     /// By region and zone, then by type. A type that is listed twice keeps its lower prices.
     hosts: HashMap<(Name, Name), HashMap<Name, (Machine, Price)>>,
+    /// Each host's line, with its region, zone and type.
+    lines: Vec<(u64, [Name; 3])>,
 }
 
 impl Join {
@@ -88,7 +90,8 @@ impl Join {
         self.gpus.push((line, gpus, region, price));
     }
 
-    pub fn add_host(&mut self, host: Machine, price: Price) {
+    pub fn add_host(&mut self, line: u64, host: Machine, price: Price) {
+        self.lines.push((line, [host.region, price.zone, host.instance_type]));
         let zone = self.hosts.entry((host.region, price.zone)).or_default();
         let (_, kept) = zone.entry(host.instance_type).or_insert((host, price));
         kept.on_demand = kept.on_demand.into_iter().chain(price.on_demand).min();
@@ -96,6 +99,7 @@ impl Join {
     }
 
     pub fn finish(self, fold: &mut Fold, tally: &mut Tally) {
+        let mut joined = HashSet::default();
         for (line, gpus, region, price) in self.gpus {
             let (model, count) = (fold.text(gpus.model), gpus.count);
             let whole =
@@ -111,6 +115,7 @@ impl Join {
                 self.hosts.get(&(region, price.zone)).into_iter().flat_map(HashMap::values)
             {
                 if permitted.admit(fold.text(host.instance_type), host) {
+                    joined.insert([region, price.zone, host.instance_type]);
                     let (on_demand, spot) =
                         (sum(price.on_demand, own.on_demand), sum(price.spot, own.spot));
                     is_offered |= fold.add(Some(gpus), *host, Price { on_demand, spot, ..price });
@@ -119,6 +124,16 @@ impl Join {
             if !is_offered {
                 tally
                     .skip(line, Skip::NoOffer("its zone has no priced host for these GPUs".into()));
+            }
+        }
+        for (line, host) in self.lines {
+            if needs_gpus(fold.text(host[2])) && !joined.contains(&host) {
+                tally.skip(
+                    line,
+                    Skip::NoOffer(
+                        "it is sold only with GPUs, and its zone lists none for it".into(),
+                    ),
+                );
             }
         }
     }

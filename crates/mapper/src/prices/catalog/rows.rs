@@ -84,9 +84,13 @@ pub fn read(csv: &[u8], scope: Scope) -> Result<Catalog, Error> {
 
 impl Columns {
     fn take(&self, row: &Row, fold: &mut Fold, join: &mut Join) -> Result<(), Skip> {
+        // Only a note may take several lines. Elsewhere, a stray quote has swallowed other rows.
+        if row.spans_lines() && self.all().any(|column| row.text(column).contains(['\n', '\r'])) {
+            return Err(fault("a quote is not closed on its line"));
+        }
         let instance_type = name(row, self.instance_type, "InstanceType")?;
         let region = name(row, self.region, "Region")?;
-        if row.surplus().is_some() && !region.contains(char::is_alphabetic) {
+        if row.is_long() && !region.contains(char::is_alphabetic) {
             return Err(fault("a stray separator has moved the cells out of their columns"));
         }
         if region.is_empty() {
@@ -111,7 +115,7 @@ impl Columns {
                     memory: Mebibytes::from_gb(amount(row, self.memory, "MemoryGiB")?),
                 };
                 if gpus.is_none() && gcp::may_host(instance_type) {
-                    join.add_host(machine, price);
+                    join.add_host(row.line, machine, price);
                     if gcp::needs_gpus(instance_type) {
                         return Ok(());
                     }
@@ -122,6 +126,23 @@ impl Columns {
             }
         }
         Ok(())
+    }
+
+    fn all(&self) -> impl Iterator<Item = Column> {
+        let Self {
+            instance_type,
+            accelerator,
+            count,
+            cpu,
+            memory,
+            info,
+            price,
+            spot_price,
+            region,
+            zone,
+        } = *self;
+        [instance_type, accelerator, count, cpu, memory, info, price, spot_price, region, zone]
+            .into_iter()
     }
 
     fn gpus(&self, row: &Row, instance_type: &str, fold: &mut Fold) -> Result<Option<Gpus>, Skip> {

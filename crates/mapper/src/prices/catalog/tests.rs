@@ -71,9 +71,26 @@ fn gpus_priced_apart_are_joined_with_each_permitted_host_of_their_zone() {
         skipped(&catalog),
         [
             "4 its zone has no priced host for these GPUs",
-            "5 InstanceType is empty, and no known host takes 1 x K80"
+            "5 InstanceType is empty, and no known host takes 1 x K80",
+            "10 it is sold only with GPUs, and its zone lists none for it",
         ]
     );
+}
+
+#[test]
+fn a_stray_comma_or_quote_gives_a_fault_and_not_a_wrong_price() {
+    let catalog = catalog(
+        "big,H100,8,192,2048,,1,250.00,9,,
+        merged,H100,8,192,2048,\"H100,41.5,,west,a
+        small,T4,1,4,16,\"T4\",0.55,,west,a
+        good,T4,1,4,16,,0.5,,west,a",
+    );
+    assert_eq!(listings(&catalog, false), ["1xT4 good west/a $0.50"]);
+    let causes = [
+        "2 a stray separator has moved the cells out of their columns",
+        "3 a quote is not closed on its line",
+    ];
+    assert_eq!(skipped(&catalog), causes);
 }
 
 #[test]
