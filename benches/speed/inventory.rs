@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::{
-    lab::{Client, Lab},
+    lab::{Client, Lab, until},
     median, verdict,
 };
 
@@ -28,6 +28,10 @@ pub async fn run() -> bool {
     println!("  {RECORDS} rows {:.1?}", import(&lab, RECORDS).await);
     println!("inventory: a page of {PAGE} among {RECORDS} records, the median of 51");
     let admin = lab.admin().await;
+    // A deletion waits for the tracker, which is busy at first with its copy of all these.
+    until("the import has settled", async || lab.cli("accelerator delete 1").await.status == 0)
+        .await;
+    lab.ok("accelerator import cards.csv").await;
     // Unique values, few values, and mostly nulls.
     for (key, direction) in
         [("id", "asc"), ("name", "desc"), ("device_type", "asc"), ("gpu_memory_gb", "desc")]
