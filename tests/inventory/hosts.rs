@@ -66,7 +66,7 @@ async fn a_drained_host_finishes_its_jobs_and_gets_none_until_it_is_uncordoned()
 
     lab.cli("host drain gpu-1 --reason 'new fans' --timeout 50ms")
         .await
-        .failed(124, "not complete are: 2");
+        .failed(124, "still has these jobs: 2");
     let mut drain = lab.spawn("host drain gpu-1");
     drain.says("waiting for its jobs: 2").await;
     let waiting = lab.submit("-- sleep 1000").await;

@@ -92,7 +92,9 @@ async fn one_file_is_all_that_a_laptop_needs() {
     let (lab, laptop) = (Lab::new(), Lab::new());
     let mut up = lab.up("").await;
     lab.write("notes.txt", "precious");
-    lab.cli("user add ann --project vision --out notes.txt").await.failed(1, "is something else");
+    lab.cli("user add ann --project vision --out notes.txt")
+        .await
+        .failed(1, "is not a credential for the same name");
 
     let directions = lab.ok("user add ann --project vision --out ann.creds").await;
 

@@ -74,6 +74,7 @@ async fn an_owned_card_serves_only_its_owner_and_gpus_shows_each_member_their_vi
     assert_eq!(view("ann").await, ["vision/ann free null", "vision held cat", "shared held null"]);
     assert_eq!(view("bob").await, ["shared held bob"]);
     assert!(lab.ok("gpus --creds ann.creds").await.contains("another project"));
+    assert_eq!(lab.json("accelerator update 1 --project shared").await["user_id"], Value::Null);
 }
 
 #[tokio::test]
@@ -118,5 +119,5 @@ async fn a_profile_gives_what_the_job_leaves_out() {
     lab.ok("profile delete train").await;
     lab.cli("submit --profile train -- true")
         .await
-        .failed(1, "there is no profile `train`; there is minimal");
+        .failed(1, "there is no profile `train`; the profiles are minimal");
 }

@@ -22,6 +22,7 @@ async fn a_sheet_as_people_save_it_imports_as_the_clean_one_and_a_repeat_changes
         CLEAN.into(),
         CLEAN.replace(',', ";"),
         CLEAN.replace(',', "\t"),
+        CLEAN.replace(",80,", ",80 GB,"),
         format!("\u{feff}{CLEAN}"),
         crlf,
         format!("{}\n{rows}", header.to_uppercase().replace('_', " ")),
@@ -129,7 +130,7 @@ async fn an_export_holds_no_formula_and_reads_back_the_same_in_either_format() {
             row.unwrap().iter().all(|cell| !cell.starts_with(['=', '+', '-', '@', '\t', '\r']))
         );
     }
-    lab.cli("accelerator export cards.csv").await.failed(1, "File exists");
+    lab.cli("accelerator export cards.csv").await.failed(1, "exists already");
 }
 
 #[tokio::test]
@@ -163,4 +164,6 @@ async fn a_sheet_of_two_columns_gives_discovered_cards_their_owners() {
     );
 
     assert_eq!(lab.json("gpus").await[0]["owner"], "vision");
+    lab.write("notes.csv", "host,name,description\ngpu-1,T4 (simulated),loud\n");
+    assert_eq!(lab.ok("accelerator import notes.csv").await, "0 created, 1 updated, 0 unchanged\n");
 }

@@ -73,7 +73,15 @@ pub fn explain(view: &View, question: &Question) -> Explanation {
         reasons
             .push(format!("{} could hold it too.", counted(hosts.len() - MOST_HOSTS, "more host")));
     }
-    reasons.extend(elsewhere(&plan, demand));
+    if let Some(elsewhere) = elsewhere(&plan, demand) {
+        reasons.push(elsewhere);
+        // As when a machine's agent has been given another name.
+        let is_offline =
+            |host: &&&Host| view.availability.get(&host.name).is_none_or(|it| !it.online);
+        reasons.extend(hosts.iter().find(is_offline).map(|Host { name, .. }| {
+            format!("If {name} is gone for good, `accelbus host remove {name}` lets the job go.")
+        }));
+    }
     match view.queues.get(demand).map_or(0, |queue| queue.range(..question.rank).count()) {
         0 => {}
         ahead => reasons.push(format!(

@@ -198,7 +198,7 @@ fn a_job_that_never_fits_says_what_is_lacking_and_holds_up_nobody() {
             json!({"gpu": "A100", "memory_gb": 64}),
             "no host has 64 GB of RAM beside 1 x A100; the most is 32 GB on b. Ask for less",
         ),
-        (json!({"hosts": ["c"]}), "there is no host named c; there is a and b"),
+        (json!({"hosts": ["c"]}), "there is no host named c, only a and b"),
     ] {
         let mut lab = Lab::default().host("a", &["T4", "T4"]).host("b", &["A100-80GB"]);
         let job = lab.queue(resources);
@@ -240,6 +240,8 @@ fn a_job_stays_with_its_files_and_says_so() {
         lab.why(behind)
             .contains("It stays on a, where it was submitted and its files are. b is free")
     );
+    lab.set_online("a", false);
+    assert!(lab.why(behind).contains("`accelbus host remove a` lets the job go"));
     assert!(
         lab.why(never).contains(
             "it stays on a, where it was submitted and its files are, and that host cannot"

@@ -45,7 +45,9 @@ impl TryFrom<u64> for JobId {
     fn try_from(id: u64) -> Result<Self, Error> {
         match id {
             0 => Err(Error::invalid("0 is no job id: ids start at 2")),
-            1 => Err(Error::invalid("id 1 is reserved for a job that asks about itself")),
+            1 => Err(Error::invalid(
+                "ids start at 2; 1 is reserved for a job that asks about itself",
+            )),
             _ if id > Self::LAST.0 => Err(Error::invalid(format!("{id} is no job id"))),
             _ => Ok(Self(id)),
         }

@@ -59,7 +59,7 @@ impl Resources {
             Some(profile) => self.over(&profile.resources),
             None => {
                 let names = listed(known.iter().map(|profile| &profile.name), "and");
-                let message = format!("there is no profile `{name}`; there is {names}");
+                let message = format!("there is no profile `{name}`; the profiles are {names}");
                 Err(Error::invalid(message).at("resources.profile"))
             }
         }

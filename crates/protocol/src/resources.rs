@@ -1,6 +1,7 @@
 //! A resource request as people write it. [`crate::fit::Demand`] is what it means.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
 use crate::{
     Error, HostName, ProfileName,
@@ -48,6 +49,7 @@ resources! {
     gpu_fraction: Option<f64>,
     gpu_slice_gb: Option<f64>,
     /// Shorthand for the other `gpu_` fields: see [`shorthand`].
+    #[serde(deserialize_with = "text_or_number")]
     gpu: Option<String>,
     /// Accelerators of any kind, beside the cards above.
     accelerators: Vec<Wanted>,
@@ -64,6 +66,13 @@ resources! {
     qos: Option<Qos>,
     /// A named spec, from which the fields that are absent here are taken.
     profile: Option<ProfileName>,
+}
+
+fn text_or_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    match Value::deserialize(deserializer)? {
+        Value::Number(count) => Ok(Some(count.to_string())),
+        other => Option::deserialize(other).map_err(serde::de::Error::custom),
+    }
 }
 
 fn is_absent<T: Default + PartialEq>(field: &T) -> bool {
@@ -207,7 +216,7 @@ impl Resources {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 
@@ -218,6 +227,7 @@ mod tests {
 
     #[test]
     fn a_job_without_cards_gets_a_core_and_a_gpu_job_only_what_it_names() {
+        assert_eq!(for_job(json!({"gpu": 2})), Ok(json!({"gpu_count": 2})));
         assert_eq!(for_job(json!({})), Ok(json!({"cpu": 1.0})));
         assert_eq!(for_job(json!({"memory_gb": 2})), Ok(json!({"cpu": 1.0, "memory_gb": 2.0})));
         assert_eq!(

@@ -3,6 +3,7 @@
 use accelbus_protocol::{
     ErrorCode,
     api::tracker::{ById, Cancel},
+    job::Outcome,
     phrase::listed,
 };
 use futures_util::{StreamExt, stream};
@@ -39,7 +40,14 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
     jobs.reverse();
     match args.format.json {
         true => print::json(&jobs)?,
-        false => jobs.iter().try_for_each(|job| print::line(&summary(job)))?,
+        false => jobs.iter().try_for_each(|job| {
+            let is_other = job.outcome.is_some_and(|outcome| outcome != Outcome::Cancelled);
+            print::line(&format!(
+                "{}{}",
+                summary(job),
+                if is_other { " (it was already complete)" } else { "" }
+            ))
+        })?,
     }
     anyhow::ensure!(missing.is_empty(), "there is no job {}", listed(missing.iter().rev(), "or"));
     Ok(DONE)

@@ -31,7 +31,8 @@ impl FromStr for Simulation {
             let asked = shorthand::parse(kind)?;
             let model = asked.gpu_models.first().cloned().map_or_else(|| "H100".parse(), Ok)?;
             model.check(std::iter::empty())?;
-            let is_plain = asked.gpu_fraction.is_none()
+            let is_plain = asked.gpu_count != Some(0)
+                && asked.gpu_fraction.is_none()
                 && asked.gpu_vendor.is_none()
                 && asked.gpu_min_capability.is_none()
                 && asked.gpu_memory_max_gb.is_none();

@@ -129,7 +129,7 @@ fn column(name: &str) -> Result<Column, String> {
     let scalars = || Column::iter().take_while(|column| !matches!(column, Column::Labels));
     scalars().find(|column| column.as_str() == name).ok_or_else(|| {
         let names: Vec<_> = scalars().map(|column| column.as_str()).collect();
-        format!("is {}, which is none of {}", quoted(name), names.join(", "))
+        format!("names no field of a record; use one of {}", names.join(", "))
     })
 }
 

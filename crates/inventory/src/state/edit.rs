@@ -70,6 +70,14 @@ impl Inventory {
                 Some(Some(Owner::new(project, user).user_id))
             }
             (Some(None), _) => Some(None),
+            // Giving a card back to the pool takes it from its user too.
+            (None, _)
+                if fields.project.is_some()
+                    && record.project_id.is_none()
+                    && fields.user_id.is_none() =>
+            {
+                Some(None)
+            }
             (None, _) => None,
         };
         set(&mut record.user_id, either("user", user_id, fields.user_id)?);

@@ -42,7 +42,8 @@ impl Inventory {
         match self.items.get(&key) {
             Some(Item::Profile(profile)) => Ok(*profile.clone()),
             _ if is_built_in(name) => {
-                Err(Error::field("name", format!("is {name}, which is built in; create another")))
+                Err(Error::invalid(format!("profile {name} is built in, and stays as it is"))
+                    .at("name"))
             }
             _ => Err(not_found(&key)),
         }

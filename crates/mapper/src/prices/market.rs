@@ -124,6 +124,7 @@ impl Market {
 
     pub fn offers(&self, request: OffersRequest, now: Timestamp) -> Result<Found, Error> {
         let lists: Vec<_> = self.0.values().filter_map(|held| held.list.as_ref()).collect();
+        let providers = request.resources.providers.clone();
         let mut found = match lists.is_empty() {
             false => search(&lists, request)?,
             true => {
@@ -131,14 +132,19 @@ impl Market {
                 Found { reasons: vec![reason.into()], ..Found::default() }
             }
         };
-        self.warn(now, &mut found.warnings);
+        self.warn(&providers, now, &mut found.warnings);
         Ok(found)
     }
 
     /// Of whatever may hide a cheaper offer, or show a price that no longer holds.
-    fn warn(&self, now: Timestamp, warnings: &mut Vec<String>) {
+    fn warn(&self, only: &[String], now: Timestamp, warnings: &mut Vec<String>) {
         let (mut failed, mut stale, mut oldest) = (Vec::new(), Vec::new(), Duration::ZERO);
         for (CatalogId { provider, origin }, Held { label, list }) in self.iter() {
+            if !only.is_empty()
+                && !only.iter().any(|name| name.trim().eq_ignore_ascii_case(provider.as_str()))
+            {
+                continue;
+            }
             failed.extend(label.error.as_ref().map(|_| provider));
             let Some(PriceList { catalog, as_of, source, .. }) = list else { continue };
             if let Some(SkippedRow { line, reason }) = &catalog.tally.first_fault {

@@ -194,7 +194,11 @@ impl Prices {
     async fn delete_tiers(&self, provider: ProviderName) -> Result<Tiers, Error> {
         let _writing = self.0.writing.lock().await;
         let set = self.state().tiers.get(&provider).cloned();
-        let none = || Error::not_found(format!("no tiers were set for {provider}"));
+        let none = || {
+            Error::not_found(format!(
+                "no admin has set tiers for {provider}, and built-in ones stay"
+            ))
+        };
         // A damaged file is deleted too, and has no tiers to show.
         let empty = Tiers { provider: provider.clone(), tiers: Vec::new(), ..tiers::built_in()? };
         let (table, file) = (set.ok_or_else(none)?.unwrap_or(empty), provider.clone());

@@ -87,7 +87,7 @@ impl Misfit {
         match self {
             Self::NoHosts => "no host has joined yet. Start one with `accelbus agent`".into(),
             Self::NoSuchHost => format!(
-                "there is no host named {}; there is {}",
+                "there is no host named {}, only {}",
                 listed(&demand.hosts, "or"),
                 listed(fleet.hosts().map(|host| &host.name), "and"),
             ),
@@ -181,7 +181,7 @@ fn cards_there_are(fleet: &Fleet, demand: &Demand, hosts: &[&Host]) -> String {
             (_, Some(host)) => {
                 format!("{} has GPUs on record, but its agent has found none", host.name)
             }
-            _ => "there are no GPUs that you can use. Leave out --gpu, or add a host that has some"
+            _ => "there are no GPUs that you can use; see `accelbus gpus`. Leave out --gpu, or add a host"
                 .into(),
         };
     };

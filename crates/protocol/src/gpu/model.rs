@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 use super::{Spec, Vendor, table::MODELS};
 use crate::{Error, amount::Mebibytes, hardware::Device, phrase::quoted};
 
+/// What is taken for a model is often a slip in one of the shorthand's other parts.
+const FORMS: &str = "A count goes as in H100:2, memory as in 80GB, and a capability as in sm80";
+
 /// Words that do not tell one model from another.
 const NOISE: &[&str] = &[
     "NVIDIA",
@@ -118,6 +121,13 @@ impl Model {
         self.sizes_gb().first().copied()
     }
 
+    /// Its family's name, if it is narrowed by a form factor or an edition.
+    pub fn wider(&self) -> Option<&'static str> {
+        self.spec
+            .filter(|_| self.form_factor.is_some() || self.edition.is_some())
+            .map(|spec| spec.name)
+    }
+
     /// Whether a card that a provider calls `offered`, of that size, is one of these.
     pub fn takes(&self, offered: &Self, size_gb: Option<u32>) -> bool {
         self.family == offered.family
@@ -166,7 +176,10 @@ impl Model {
                 nearest = (distance, name);
             }
         }
-        Err(Error::invalid(format!("unknown GPU model `{self}`; the nearest is {}", nearest.1)))
+        Err(Error::invalid(format!(
+            "unknown GPU model `{self}`; the nearest is {}. {FORMS}",
+            nearest.1
+        )))
     }
 }
 
@@ -326,7 +339,8 @@ mod tests {
         let owned = [card("Quadro P400", 1998)];
         let check = |name: &str| name.parse::<Model>().unwrap().check(owned.iter());
         for (typed, nearest) in [("H1OO", "H100"), ("A1000", "A100"), ("RTX4009", "RTX4090")] {
-            let expected = format!("unknown GPU model `{typed}`; the nearest is {nearest}");
+            let expected =
+                format!("unknown GPU model `{typed}`; the nearest is {nearest}. {FORMS}");
             assert_eq!(check(typed).unwrap_err().message, expected);
         }
         assert_eq!(check("P400"), Ok(()));

@@ -166,6 +166,15 @@ pub async fn run(command: Command, target: &Target) -> Status {
             return deleted(&broker.call::<DeleteAccelerator>(&which).await?, &format);
         }
     };
+    if let Some(name) =
+        record.host.clone().filter(|_| !record.discovered && record.device.remotable == 0)
+        && !broker
+            .call::<GetHost>(&ByName { name: name.clone() })
+            .await
+            .is_ok_and(|host| host.joined)
+    {
+        note!("warning: no host {name} has joined, so no job can use this yet");
+    }
     if format.json {
         print::json(&record)?;
     } else {

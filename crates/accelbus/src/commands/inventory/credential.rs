@@ -40,7 +40,7 @@ impl OutFile {
             fs::symlink_metadata(path).map_or(true, |file| file.is_file() && file.len() == 0);
         ensure!(
             is_same || is_empty,
-            "{shown} exists, and is something else; give --out another name"
+            "{shown} exists, and is not a credential for the same name; give --out another name"
         );
         let folder = std::path::absolute(path)?.with_file_name("");
         tempfile::tempfile_in(folder).map(drop).with_context(|| format!("cannot write {shown}"))

@@ -7,7 +7,7 @@ use std::{
 };
 
 use accelbus_protocol::{api::inventory::AcceleratorQuery, hardware::Accelerator};
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
 use super::accelerators;
@@ -61,11 +61,15 @@ pub struct Args {
 pub async fn run(args: Args, broker: &Broker) -> Status {
     let records = accelerators(broker, &AcceleratorQuery::default()).await?;
     let extension = args.out.as_ref().and_then(|path| path.extension());
-    let content =
-        match args.format.json || extension.is_some_and(|it| it.eq_ignore_ascii_case("json")) {
-            true => format!("{}\n", serde_json::to_string(&records)?).into_bytes(),
-            false => csv(&records)?,
-        };
+    let is = |kind: &str| extension.is_some_and(|it| it.eq_ignore_ascii_case(kind));
+    ensure!(!["xlsx", "xls", "ods"].into_iter().any(is), "an export is CSV or JSON; name it .csv");
+    if let Some(path) = args.out.as_ref().filter(|path| path.exists()) {
+        bail!("{} exists already; give another name, or remove it", path.display());
+    }
+    let content = match args.format.json || is("json") {
+        true => format!("{}\n", serde_json::to_string(&records)?).into_bytes(),
+        false => csv(&records)?,
+    };
     match &args.out {
         None => io::stdout().write_all(&content)?,
         Some(path) => File::create_new(path)

@@ -219,7 +219,7 @@ async fn drain(
         let left = timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(start.elapsed()));
         if left.is_zero() {
             let message = format!(
-                "timed out; {name} is cordoned, and not complete are: {}",
+                "timed out; {name} is cordoned, and still has these jobs: {}",
                 listed(ids, "and")
             );
             return Err(Exit(TIMED_OUT, message).into());

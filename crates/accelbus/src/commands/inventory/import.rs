@@ -14,7 +14,7 @@ use accelbus_protocol::{
     phrase::{counted, listed, quoted},
     sheet::{Column, Row, Sheet},
 };
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::{Map, Value};
 use uuid::Uuid;
 
@@ -111,6 +111,7 @@ fn read(args: &Args) -> anyhow::Result<Table> {
     source.take(most + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= most, "it is larger than the limit of {LARGEST_FILE_MIB} MiB");
 
+    ensure!(!bytes.starts_with(b"PK\x03\x04"), "it is a workbook; save its sheet as CSV UTF-8");
     let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
     let table = match text.trim_start().starts_with(['[', '{']) && !is_garbled {
         true => read_json(&text)?,
@@ -143,8 +144,15 @@ fn read_json(text: &str) -> anyhow::Result<Table> {
 fn read_csv(bytes: &[u8], ignore_unknown: bool) -> anyhow::Result<Table> {
     // A sheet that only updates records needs no more than what identifies them.
     let mut sheet = Sheet::open(bytes, &AcceleratorFields::REQUIRED).or_else(|error| {
-        let keys: [&[&str]; 2] = [&["uuid"], &["host", "device_uuid"]];
-        keys.into_iter().find_map(|key| Sheet::open(bytes, key).ok()).ok_or(error)
+        let keys: [&[&str]; 3] = [&["uuid"], &["host", "device_uuid"], &["host", "name"]];
+        keys.into_iter().find_map(|key| Sheet::open(bytes, key).ok()).ok_or_else(|| {
+            match error.message.contains("header") {
+                true => {
+                    anyhow!("{error}. To update records, `uuid`, or `host` and `name`, would do")
+                }
+                false => error.into(),
+            }
+        })
     })?;
     let mut columns = Vec::new();
     let settable = AcceleratorFields::NAMES.iter().filter(|field| **field != "request_id");
@@ -175,6 +183,13 @@ fn read_csv(bytes: &[u8], ignore_unknown: bool) -> anyhow::Result<Table> {
     Ok(table)
 }
 
+/// A whole number may have the column's own unit after it.
+fn amount(row: &Row, column: Column, units: &[&str]) -> Result<Value, Error> {
+    let text = row.text(column).to_lowercase();
+    let bare = units.iter().find_map(|unit| text.strip_suffix(unit)?.trim().parse::<u32>().ok());
+    bare.map_or_else(|| row.number(column).map(Value::from), |whole| Ok(whole.into()))
+}
+
 impl Table {
     fn add(&mut self, row: &Row, columns: &[(&str, Column)]) {
         let (mut cells, number) = (Map::new(), self.rows.len() + 1);
@@ -183,7 +198,8 @@ impl Table {
         };
         for &(field, column) in columns {
             let read = match field {
-                "memory_mib" | "gpu_memory_gb" => row.number(column).map(Value::from),
+                "memory_mib" => amount(row, column, &["mib"]),
+                "gpu_memory_gb" => amount(row, column, &["gib", "gb", "g"]),
                 "compute_capability" => fields::value(field, &row.text(column).replace(',', ".")),
                 _ => fields::value(field, unescape(row.text(column))),
             };

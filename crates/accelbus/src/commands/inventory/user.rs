@@ -2,8 +2,8 @@
 
 use accelbus_bus::credentials::Role;
 use accelbus_protocol::{
-    Caller, ProjectName, UserName,
-    api::inventory::{AddUser, ByUser, ListUsers, NewUser, RevokeUser},
+    Caller, ErrorCode, ProjectName, UserName,
+    api::inventory::{AddUser, ByName, ByUser, GetProject, ListUsers, NewUser, RevokeUser},
     operation::{Members, Route},
     people::User,
 };
@@ -48,6 +48,13 @@ pub async fn run(command: Command, broker: &Broker) -> Status {
         Command::Add { name, project, account, file, format } => {
             let caller = Caller { project: project.clone(), user: name.clone() };
             file.check(&Role::User(caller.clone()))?;
+            if broker
+                .call::<GetProject>(&ByName { name: project.clone() })
+                .await
+                .is_err_and(|error| error.code == ErrorCode::NotFound)
+            {
+                note!("The project {project} is new.");
+            }
             let added = broker
                 .call::<AddUser>(&NewUser { project, name, account, request_id: None })
                 .await?;

@@ -24,7 +24,7 @@ pub struct Args {
     /// The memory that chooses the tier, such as 80G [default: 0]
     #[arg(long, value_name = "SIZE", value_parser = typed::size, allow_hyphen_values = true)]
     memory: Option<Mebibytes>,
-    /// The number of cards [default: 1]
+    /// The number of cards; the tier goes by --memory alone [default: 1]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     gpu: Option<String>,
     /// Ask for a spot machine

@@ -77,5 +77,5 @@ fn parse_table(bytes: &[u8]) -> Result<Vec<Gpu>, Error> {
             ..Default::default()
         });
     }
-    Ok(gpus)
+    if gpus.is_empty() { Err(Error::invalid("it lists no card")) } else { Ok(gpus) }
 }

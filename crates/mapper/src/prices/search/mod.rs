@@ -35,8 +35,16 @@ pub struct PriceList {
 /// Equal prices go to on-demand before spot, then by the order of `lists`, instance type and region.
 pub fn search(lists: &[&PriceList], request: OffersRequest) -> Result<Found, Error> {
     let limit = limits::page_length(request.limit)?;
+    let narrow =
+        request.resources.gpu_models.iter().filter_map(|model| Some((model, model.wider()?)));
+    let warn = |(model, family)| {
+        format!(
+            "only rows that name the {model} are taken, and catalogs often say just {family}; try that too"
+        )
+    };
+    let warnings = narrow.map(warn).collect();
     let wish = Wish::new(request.resources, request.exact, lists)?;
-    let mut found = Found { offers: cheapest(lists, &wish, limit), ..Found::default() };
+    let mut found = Found { offers: cheapest(lists, &wish, limit), warnings, ..Found::default() };
     if found.offers.is_empty() {
         (found.reasons, found.nearest) = miss::explain(lists, &wish);
     }

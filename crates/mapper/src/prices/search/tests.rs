@@ -107,4 +107,5 @@ fn what_no_catalog_can_answer_is_refused_or_warned_of() {
         assert!(error.message.contains(cause), "{error}");
     }
     assert!(in_market(json!({"storage_gb": 100})).unwrap().warnings[0].contains("disk"));
+    assert!(in_market(json!({"gpu": "H100-SXM"})).unwrap().warnings[0].contains("say just H100"));
 }
