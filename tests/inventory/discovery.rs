@@ -6,9 +6,14 @@ use serde_json::{Value, json};
 
 use crate::lab::{Lab, until};
 
-/// Each file in `cards` is one card's element. One named `broken` or `hung` spoils the whole query.
+/// Each file in `cards` is one card's element. One named `broken` or `hung` spoils the whole query,
+/// and `mismatch` every query. With `mending`, that ends just after the first card has been asked.
 const SMI: &str = r#"#!/bin/sh
 cd "$(dirname "$0")/../cards"
+if [ -e ../mismatch ]; then
+    [ -e ../mending ] && [ "$4" = 0000:01:00.0 ] && rm ../mismatch
+    echo Driver/library version mismatch && exit 18
+fi
 case "$*" in
 -L) cat ../list ;;
 *-i*) cat "$4" > /dev/null && echo "<nvidia_smi_log>$(cat "$4")</nvidia_smi_log>" ;;
@@ -111,20 +116,15 @@ async fn a_failed_or_hung_probe_keeps_the_cards_and_jobs_go_on() {
         .await
     };
 
-    fs::rename(
-        lab.write("failing", "#!/bin/sh\necho Driver/library version mismatch; exit 18"),
-        lab.path("bin/off"),
-    )
-    .unwrap();
-    fs::set_permissions(lab.path("bin/off"), fs::Permissions::from_mode(0o755)).unwrap();
-    fs::copy(lab.path("bin/nvidia-smi"), lab.path("bin/on")).unwrap();
-    fs::rename(lab.path("bin/off"), lab.path("bin/nvidia-smi")).unwrap();
+    lab.write("mismatch", "");
     says("version mismatch").await;
     until_the_records_are(&lab, &["GPU-1 available", "GPU-2 available"]).await;
 
     lab.write("hung", "");
-    fs::rename(lab.path("bin/on"), lab.path("bin/nvidia-smi")).unwrap();
+    lab.write("mending", "");
     lab.pid_in("hung").await;
+    let cards = lab.admin().await.records(json!({})).await;
+    assert!(cards.iter().all(|card| card["status"] == "available"), "{cards:?}");
     assert_eq!(lab.ok("run --gpu 2 -- printenv CUDA_VISIBLE_DEVICES").await, "GPU-1,GPU-2\n");
     says("it gave no answer").await;
     until_the_records_are(&lab, &["GPU-1 available", "GPU-2 available"]).await;

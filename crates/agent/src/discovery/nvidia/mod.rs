@@ -59,14 +59,22 @@ pub(super) async fn probe(
 
 /// One lost card can fail the whole query while the others still answer. `None` unless that is so.
 async fn one_by_one(smi: &mut Smi, addresses: BTreeSet<String>) -> Option<Vec<Gpu>> {
-    let mut gpus = Vec::new();
-    for address in addresses {
-        if smi.has_hung() {
+    let mut cards: Vec<_> = addresses.into_iter().map(|address| (address, None)).collect();
+    // A driver that recovers halfway must not cost the cards asked before then, so ask those again.
+    for _ in 0..2 {
+        for (address, known) in cards.iter_mut().filter(|(_, known)| known.is_none()) {
+            if smi.has_hung() {
+                return None;
+            }
+            let answer = smi.query(&["-q", "-x", "-i", address]).await.ok().flatten();
+            *known = answer.and_then(|answer| xml::parse(&answer).ok());
+        }
+        if cards.iter().all(|(_, known)| known.is_none()) {
             return None;
         }
-        let answer = smi.query(&["-q", "-x", "-i", &address]).await.ok().flatten();
-        join(&mut gpus, answer.and_then(|answer| xml::parse(&answer).ok()).unwrap_or_default());
     }
+    let mut gpus = Vec::new();
+    cards.into_iter().filter_map(|(_, known)| known).for_each(|more| join(&mut gpus, more));
     Some(gpus).filter(|gpus| !gpus.is_empty() && !smi.has_hung())
 }
 

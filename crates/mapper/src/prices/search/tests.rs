@@ -40,7 +40,9 @@ fn an_offer_says_what_it_is_and_where_its_price_came_from() {
         "gpu_generation": "Hopper", "gpu_capability": "9.0", "cpu": 32.0, "memory_gb": 256.0,
         "spot": false, "hourly_cost": 6.0, "source": "south.csv", "as_of": "1970-01-01T00:00:00Z",
     });
-    assert_eq!(json!(found), json!({"offers": [offer], "warnings": []}));
+    let warning = "only rows that name the H100-SXM are taken, and catalogs often say just H100; try that too";
+    assert_eq!(json!(found), json!({"offers": [offer], "warnings": [warning]}));
+    assert!(in_market(json!({"gpu": "h100"})).unwrap().warnings.is_empty());
 }
 
 #[test]
@@ -107,5 +109,4 @@ fn what_no_catalog_can_answer_is_refused_or_warned_of() {
         assert!(error.message.contains(cause), "{error}");
     }
     assert!(in_market(json!({"storage_gb": 100})).unwrap().warnings[0].contains("disk"));
-    assert!(in_market(json!({"gpu": "H100-SXM"})).unwrap().warnings[0].contains("say just H100"));
 }
