@@ -21,7 +21,7 @@ pub async fn run() -> bool {
     }
     let (small, large) = (median(small), median(large));
     let ratio = large.div_duration_f64(small);
-    let figure = format!("1,000 rows {small:.0?}, 10,000 rows {large:.0?}: {ratio:.1} times");
+    let figure = format!("1,000 rows {small:.0?}, 10,000 rows {large:.1?}: {ratio:.1} times");
     let mut is_met = verdict(&figure, "12 or less", ratio <= 12.0);
 
     let lab = Lab::with("").await;
