@@ -42,9 +42,7 @@ impl Format {
         match (self.json, records) {
             (true, _) => json(&records)?,
             (false, []) => note!("{none}"),
-            (false, _) => {
-                table([header.map(String::from)].into_iter().chain(records.iter().map(row)))?
-            }
+            (false, _) => headed(header, records.iter().map(row))?,
         }
         Ok(())
     }
@@ -55,6 +53,10 @@ pub fn plain(text: &str) -> String {
     text.chars()
         .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
         .collect()
+}
+
+pub fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| note!("warning: {}", plain(warning)));
 }
 
 pub fn line(text: &str) -> io::Result<()> {
@@ -75,6 +77,14 @@ pub fn table<const COLUMNS: usize>(
         .add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     writeln!(io::stdout(), "{}", table.trim_fmt())
+}
+
+/// A table under the names of its columns.
+pub fn headed<const COLUMNS: usize>(
+    header: [&str; COLUMNS],
+    rows: impl Iterator<Item = [String; COLUMNS]>,
+) -> io::Result<()> {
+    table([header.map(String::from)].into_iter().chain(rows))
 }
 
 /// A field a line, leaving out those that have no value.

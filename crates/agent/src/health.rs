@@ -7,7 +7,6 @@ use accelbus_bus::Bus;
 use accelbus_protocol::{
     HostName,
     api::inventory::{HardwareReport, Probe, ReportHardware},
-    hardware::AcceleratorStatus,
     phrase::shortened,
 };
 use tokio::{
@@ -155,11 +154,7 @@ impl Health {
         }
         // The inventory keeps a failed probe's cards, and an agent that never saw them cannot use them.
         let found = self.found.borrow();
-        let is_blind = |probe: Probe| {
-            let mut usable =
-                found.devices.iter().filter(|it| it.status == AcceleratorStatus::Available);
-            !usable.any(|it| Probe::of(&it.device) == probe)
-        };
+        let is_blind = |probe: Probe| !found.all_usable().any(|device| Probe::of(device) == probe);
         if let Some((_, cause)) = found.failures.iter().find(|(probe, _)| is_blind(*probe)) {
             return Some(cause.clone());
         }

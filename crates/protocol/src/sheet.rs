@@ -59,11 +59,7 @@ impl<'a> Sheet<'a> {
         Ok(Self { reader, separator, header, record, start: 0, line, decimal_mark })
     }
 
-    /// The names of all columns, as they are written.
-    pub fn header(&self) -> &[String] {
-        &self.header
-    }
-
+    /// All of them, with their names as they are written.
     pub fn columns(&self) -> impl Iterator<Item = (&str, Column)> {
         self.header.iter().enumerate().map(|(at, name)| (name.as_str(), Column(Some(at))))
     }

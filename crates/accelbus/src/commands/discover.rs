@@ -6,7 +6,7 @@ use crate::{
     exit::{DONE, Status},
     home,
     local::agent_flags::CardFlags,
-    print::{Format, note, or_dash, plain},
+    print::{Format, or_dash, warn},
 };
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Status {
     let host = home::machine().or_else(|_| "localhost".parse())?;
     let found = args.cards.discovery(&host).search().await;
-    found.notes.iter().for_each(|text| note!("warning: {}", plain(text)));
+    warn(&found.notes);
     if found.failures.is_empty() || !found.devices.is_empty() {
         let header = ["TYPE", "INDEX", "MODEL", "MEMORY", "STATUS", "PCI", "UUID"];
         let none = "No accelerator can be used here. An agent would run jobs that need none.";

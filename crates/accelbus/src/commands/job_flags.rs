@@ -15,7 +15,7 @@ use crate::{
     broker::Broker,
     exit::{Exit, USAGE},
     home,
-    print::{note, plain},
+    print::{note, plain, warn},
     typed,
 };
 
@@ -108,7 +108,7 @@ impl JobFlags {
 /// Submits, and prints the warnings.
 pub async fn submit(broker: &Broker, request: &SubmitRequest) -> anyhow::Result<Submitted> {
     let submitted = broker.call::<Submit>(request).await?;
-    submitted.warnings.iter().for_each(|warning| note!("warning: {}", plain(warning)));
+    warn(&submitted.warnings);
     Ok(submitted)
 }
 

@@ -4,7 +4,7 @@ use super::job_flags::{JobFlags, submit};
 use crate::{
     broker::Target,
     exit::{DONE, Status},
-    print::{self, Format},
+    print::Format,
 };
 
 #[derive(clap::Args)]
@@ -18,9 +18,6 @@ pub struct Args {
 pub async fn run(args: Args, target: &Target) -> Status {
     let request = args.job.into_request()?;
     let submitted = submit(&target.connect().await?, &request).await?;
-    match args.format.json {
-        true => print::json(&submitted)?,
-        false => print::line(&submitted.id.to_string())?,
-    }
+    args.format.one(&submitted, || submitted.id.to_string())?;
     Ok(DONE)
 }

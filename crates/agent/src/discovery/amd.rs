@@ -6,7 +6,6 @@ use accelbus_protocol::{amount::Mebibytes, gpu::Vendor, hardware::Device};
 
 use super::{Findings, Visible, pci, size_by_name};
 
-const AMD: u16 = 0x1002;
 /// The `gfx_target_version` of processors' own graphics. As the smallest card, one would get most jobs.
 const INTEGRATED: [u64; 11] =
     [90002, 90009, 90012, 100303, 100305, 100306, 100307, 110003, 110500, 110502, 110503];
@@ -31,7 +30,7 @@ impl Node {
 pub fn read(sysfs: &Path, visible: &Visible) -> io::Result<Findings> {
     let (nodes, mut found) = (read_nodes(sysfs)?, Findings::default());
     for (index, node) in (0..).zip(&nodes) {
-        let (address, model) = (node.address(), pci::model(AMD, node.get("device_id") as u16));
+        let (address, model) = (node.address(), pci::model(pci::AMD, node.get("device_id") as u16));
         let is_alike = |other: &&Node| other.address() == address;
         let (parts, earlier) = (
             nodes.iter().filter(is_alike).count(),

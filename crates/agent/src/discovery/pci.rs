@@ -9,7 +9,7 @@ use accelbus_protocol::{
 };
 
 const NVIDIA: u16 = 0x10de;
-const AMD: u16 = 0x1002;
+pub const AMD: u16 = 0x1002;
 const INTEL: u16 = 0x8086;
 const XILINX: u16 = 0x10ee;
 const ALTERA: u16 = 0x1172;

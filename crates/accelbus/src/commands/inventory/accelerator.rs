@@ -193,10 +193,7 @@ pub async fn run(command: Command, target: &Target) -> Status {
 }
 
 fn deleted(record: &Accelerator, format: &Format) -> Status {
-    match format.json {
-        true => print::json(record)?,
-        false => print::line(&format!("deleted {} ({})", record.uuid, record.device.name))?,
-    }
+    format.one(record, || format!("deleted {} ({})", record.uuid, record.device.name))?;
     if record.discovered && record.status != AcceleratorStatus::Missing {
         note!("warning: its host still reports it, so it will be back as a new record");
     }

@@ -1,7 +1,7 @@
 //! An accelerator's fields as people type them, in a flag or in a spreadsheet's cell.
 
 use accelbus_protocol::{
-    Error, ErrorCode,
+    Error,
     api::inventory::AcceleratorFields,
     decode,
     labels::Labels,
@@ -117,7 +117,5 @@ pub fn value(field: &str, text: &str) -> Result<Value, Error> {
 pub fn field_name(typed: &str) -> Result<&'static str, Error> {
     let name = typed.trim().to_lowercase().replace('-', "_");
     let found = AcceleratorFields::NAMES.iter().find(|known| **known == name);
-    found
-        .copied()
-        .ok_or_else(|| Error::new(ErrorCode::Invalid, format!("{} is no field", quoted(typed))))
+    found.copied().ok_or_else(|| Error::invalid(format!("{} is no field", quoted(typed))))
 }

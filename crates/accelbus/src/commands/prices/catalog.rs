@@ -106,9 +106,7 @@ async fn skipped(desk: &Desk, catalog: CatalogInfo, format: Format) -> anyhow::R
         (_, 0) => note!("No row was skipped."),
         _ => {
             let row = |SkippedRow { line, reason }: &_| [line.to_string(), String::clone(reason)];
-            print::table(
-                [["LINE", "REASON"].map(String::from)].into_iter().chain(rows.iter().map(row)),
-            )?;
+            print::headed(["LINE", "REASON"], rows.iter().map(row))?;
         }
     }
     if (rows.len() as u64) < catalog.skipped {
@@ -133,6 +131,6 @@ pub fn show(catalogs: &[CatalogInfo], format: &Format) -> std::io::Result<()> {
     match (format.json, catalogs) {
         (true, _) => print::json(&catalogs),
         (_, []) => Ok(()),
-        _ => print::table([header.map(String::from)].into_iter().chain(catalogs.iter().map(row))),
+        _ => print::headed(header, catalogs.iter().map(row)),
     }
 }

@@ -8,11 +8,11 @@ use accelbus_protocol::{
     resources::Resources,
 };
 
-use super::{desk::Desk, warn};
+use super::desk::Desk;
 use crate::{
     broker::Target,
     exit::{DONE, Status},
-    print::{self, Format},
+    print::{Format, warn},
     typed,
 };
 
@@ -43,10 +43,7 @@ pub async fn run(args: Args, target: &Target) -> Status {
     if let Some(instance_type) = instance_type {
         let estimate = desk.ask::<Estimate>(EstimateRequest { provider, instance_type }).await?;
         warn(&estimate.warnings);
-        match format.json {
-            true => print::json(&estimate)?,
-            false => print::line(&format!("{}/h a card", estimate.estimated_hourly_cost))?,
-        }
+        format.one(&estimate, || format!("{}/h a card", estimate.estimated_hourly_cost))?;
         return Ok(DONE);
     }
 
@@ -54,12 +51,11 @@ pub async fn run(args: Args, target: &Target) -> Status {
     let resources = Resources { gpu, memory_gb, allow_spot: Some(spot), ..Default::default() };
     let mapping = desk.ask::<Map>(MapRequest { provider, resources }).await?;
     warn(&mapping.warnings);
-    match format.json {
-        true => print::json(&mapping)?,
-        false => print::line(&format!(
+    format.one(&mapping, || {
+        format!(
             "{} at {}/h a card, {}/h in all",
             mapping.instance_type, mapping.estimated_hourly_cost, mapping.total_hourly_cost
-        ))?,
-    }
+        )
+    })?;
     Ok(DONE)
 }

@@ -10,12 +10,6 @@ pub mod tiers;
 
 use accelbus_protocol::{Timestamp, phrase::span};
 
-use crate::print::{note, plain};
-
-fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| note!("warning: {}", plain(warning)));
-}
-
 fn age(as_of: Timestamp) -> String {
     let seconds = Timestamp::now().duration_since(as_of).as_secs().max(1);
     span(std::time::Duration::from_secs(seconds.unsigned_abs()))

@@ -15,7 +15,7 @@ use anyhow::bail;
 use super::{
     age,
     desk::{CACHE, Desk},
-    sync, warn,
+    sync,
 };
 use crate::{
     broker::Target,
@@ -97,7 +97,7 @@ pub async fn run(args: Args, target: &Target) -> Status {
     // A line of the table may stand for many offers.
     let limit = Some(if args.format.json { args.limit } else { LONGEST_PAGE });
     let found = desk.ask::<Offers>(OffersRequest { resources, exact: args.exact, limit }).await?;
-    warn(&found.warnings);
+    print::warn(&found.warnings);
     found.reasons.iter().for_each(|reason| note!("{}", plain(reason)));
     if args.format.json {
         print::json(&found.offers)?;
@@ -156,7 +156,7 @@ fn show(offers: &[Offer], limit: usize) -> anyhow::Result<()> {
         ]
     };
     let header = ["PER HOUR", "CARDS", "EACH", "CORES", "RAM", "PROVIDER", "TYPE", "REGION", "AGE"];
-    print::table([header.map(String::from)].into_iter().chain(lines.iter().map(row)))?;
+    print::headed(header, lines.iter().map(row))?;
 
     // Sources that differ only in the provider are named once.
     let mut sources = BTreeMap::<_, Vec<_>>::new();

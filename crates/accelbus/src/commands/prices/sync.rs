@@ -60,8 +60,8 @@ pub async fn run(args: Args, desk: &Desk) -> Status {
     if args.format.json {
         print::json(&results)?;
     } else {
-        let header = ["PROVIDER", "OUTCOME", "ROWS", "SKIPPED", "OFFERS"].map(String::from);
-        print::table([header].into_iter().chain(results.iter().map(row)))?;
+        let header = ["PROVIDER", "OUTCOME", "ROWS", "SKIPPED", "OFFERS"];
+        print::headed(header, results.iter().map(row))?;
     }
     Ok(if report(&results, !args.providers.is_empty()) { DONE } else { REFUSED })
 }

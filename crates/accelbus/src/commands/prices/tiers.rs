@@ -82,6 +82,5 @@ fn show(tables: &[Tiers]) -> std::io::Result<()> {
             ]
         })
     });
-    let header = ["PROVIDER", "FROM", "TYPE", "CARD", "PER CARD AND HOUR"].map(String::from);
-    print::table([header].into_iter().chain(rows))
+    print::headed(["PROVIDER", "FROM", "TYPE", "CARD", "PER CARD AND HOUR"], rows)
 }
