@@ -6,12 +6,15 @@
 pub mod amount;
 pub mod api;
 pub mod bytes;
+pub mod container;
 pub mod decode;
+pub mod digest;
 pub mod error;
 pub mod event;
 pub mod fit;
 pub mod gpu;
 pub mod hardware;
+pub mod indices;
 pub mod item;
 pub mod job;
 pub mod labels;

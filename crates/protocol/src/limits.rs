@@ -9,6 +9,8 @@ use crate::{Error, ErrorCode};
 
 pub const COMMAND_BYTES: usize = 128 * 1024;
 pub const ENVIRONMENT_BYTES: usize = 256 * 1024;
+pub const SCRIPT_BYTES: usize = 256 * 1024;
+/// Also for `mounts`.
 pub const RESOURCES_BYTES: usize = 16 * 1024;
 /// For `cwd`, `completion_key` and `request_id`.
 pub const TEXT_BYTES: usize = 4096;
@@ -25,9 +27,26 @@ pub const ACCELERATORS_PER_HOST: usize = 256;
 pub const OTHERS_PER_JOB: usize = 64;
 pub const ROWS_PER_IMPORT: usize = 100_000;
 pub const IDS_PER_WAIT: usize = 50_000;
+pub const JOBS_PER_ARRAY: u64 = 250_000;
+/// In `after` and `after_any` together. A whole array counts as one.
+pub const DEPENDENCIES: usize = 10_000;
+pub const RETRIES: u32 = 100;
+/// The least `lost_after_ms` of a job that is to be rerun when lost.
+pub const SHORTEST_LEASE_MS: u64 = 1000;
+
+pub const PROPERTIES_PER_JOB: usize = 256;
+pub const PROPERTY_BYTES: usize = 64 * 1024;
+/// For the names and values of one job's properties together.
+pub const ALL_PROPERTIES_BYTES: usize = 512 * 1024;
+
+/// For an upload as it is sent, and for the files of an output that the tracker keeps a copy of.
+pub const FILE_BYTES: u64 = 1 << 30;
+/// For what an upload unpacks to.
+pub const UNPACKED_BYTES: u64 = 16 << 30;
 
 /// A page of records stops growing at this size, which leaves room for one more of the largest.
 pub const PAGE_BYTES: usize = 512 * 1024;
+/// For a part of a log, an upload or an output.
 pub const LOG_CHUNK_BYTES: usize = 512 * 1024;
 /// How much of the end of each log the tracker keeps.
 pub const LOG_TAIL_BYTES: usize = 4096;

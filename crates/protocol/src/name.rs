@@ -16,6 +16,26 @@ fn is_name(text: &str) -> bool {
         && text.chars().all(|c| plain(c) || c == '_' || c == '-')
 }
 
+/// For `#[serde(try_from = "String", into = "String")]` on types that are parsed and displayed.
+macro_rules! as_text {
+    ($($type:ty),*) => {$(
+        impl TryFrom<String> for $type {
+            type Error = $crate::Error;
+
+            fn try_from(text: String) -> Result<Self, Self::Error> {
+                text.parse()
+            }
+        }
+
+        impl From<$type> for String {
+            fn from(value: $type) -> Self {
+                value.to_string()
+            }
+        }
+    )*};
+}
+pub(crate) use as_text;
+
 macro_rules! name {
     ($(#[$doc:meta])* $type:ident, $noun:literal) => {
         $(#[$doc])*

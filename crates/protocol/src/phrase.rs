@@ -53,6 +53,17 @@ pub fn span(span: Duration) -> String {
     }
 }
 
+/// "512 bytes", "1.5 MB", in powers of 1024.
+pub fn bytes(count: u64) -> String {
+    let scaled = |shift: u32| (count as f64 / (1_u64 << shift) as f64 * 10.0).round() / 10.0;
+    match count.checked_ilog2().unwrap_or(0) {
+        ..10 => counted(count, "byte"),
+        10..20 => format!("{} KB", scaled(10)),
+        20..30 => format!("{} MB", scaled(20)),
+        _ => format!("{} GB", scaled(30)),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

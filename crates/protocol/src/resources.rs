@@ -75,7 +75,7 @@ fn text_or_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<S
     }
 }
 
-fn is_absent<T: Default + PartialEq>(field: &T) -> bool {
+pub(crate) fn is_absent<T: Default + PartialEq>(field: &T) -> bool {
     *field == T::default()
 }
 

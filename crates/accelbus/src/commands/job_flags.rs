@@ -101,6 +101,7 @@ impl JobFlags {
             queue_timeout_ms: ms(self.queue_timeout),
             grace_ms: ms(self.grace),
             lost_after_ms: ms(self.lost_after),
+            ..Default::default()
         })
     }
 }
