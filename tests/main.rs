@@ -5,6 +5,7 @@ mod contract;
 mod deployment;
 mod faults;
 mod inventory;
+mod job_files;
 mod jobs;
 mod lab;
 mod placement;

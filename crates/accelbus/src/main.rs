@@ -4,6 +4,7 @@ mod broker;
 mod commands;
 mod exit;
 mod home;
+mod job;
 mod local;
 mod print;
 mod signals;

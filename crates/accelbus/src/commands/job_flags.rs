@@ -4,36 +4,32 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use accelbus_protocol::{
     ProfileName,
-    api::tracker::{Submit, SubmitRequest, Submitted},
-    gpu::VISIBILITY_VARIABLES,
-    resources::Resources,
+    amount::Mebibytes,
+    api::tracker::{Submit, Submitted},
+    container::{Image, Mount},
+    indices::Indices,
+    limits::RETRIES,
 };
-use anyhow::{Context, anyhow};
 
 use super::resource_flags::ResourceFlags;
+pub use crate::job::{Draft, Program};
 use crate::{
     broker::Broker,
-    exit::{Exit, USAGE},
-    home,
-    print::{note, plain, warn},
-    typed,
+    exit::Exit,
+    job::{
+        self, Cores, Memory, Spec,
+        paths::{self, Folder, HERE},
+        usage, variables,
+    },
+    print::{self, warn},
+    typed::{self, Ids},
 };
-
-/// Not passed on: they belong to the login, to the broker, or to one job alone.
-const PRIVATE_PREFIXES: [&str; 3] = ["SSH_", "NATS_", "ACCELBUS_"];
-const PRIVATE_NAMES: [&str; 8] = [
-    "DISPLAY",
-    "WAYLAND_DISPLAY",
-    "XAUTHORITY",
-    "HOME",
-    "USER",
-    "LOGNAME",
-    "MASTER_PORT",
-    "PET_MASTER_PORT",
-];
 
 #[derive(clap::Args)]
 pub struct JobFlags {
+    /// A job file, in YAML or JSON, for what the other flags leave out
+    #[arg(short, long, value_name = "FILE")]
+    file: Option<PathBuf>,
     #[command(flatten)]
     resources: ResourceFlags,
     /// A named spec, for what the other flags leave out: see `accelbus profile list`
@@ -48,7 +44,10 @@ pub struct JobFlags {
     /// Add a variable, or pass on one that would be left out
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
-    /// Pass on no variables but those of --env
+    /// Add the variables of a file of NAME=VALUE lines; may be repeated
+    #[arg(long, value_name = "FILE")]
+    env_file: Vec<PathBuf>,
+    /// Pass on no variables but those of --env and --env-file
     #[arg(long)]
     clean_env: bool,
     /// Stop it after this long, such as 2h30m
@@ -66,80 +65,103 @@ pub struct JobFlags {
     /// From 0 to 255; higher goes first [default: 128]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<u8>,
-    /// The program and its arguments
-    #[arg(last = true, required = true, value_name = "COMMAND")]
-    command: Vec<String>,
+    /// How often to run it again if it fails [default: 0]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(RETRIES)), allow_negative_numbers = true)]
+    retries: Option<u32>,
+    /// Run it again if its host is lost
+    #[arg(long)]
+    rerun_when_lost: bool,
+    /// A job for each index: 1-100, 1,3,5, 0-15:4, or 1-100%8 for 8 at a time
+    #[arg(long, value_name = "INDICES", allow_negative_numbers = true)]
+    array: Option<Indices>,
+    /// Start once these jobs have succeeded: numbers, ranges or `last`
+    #[arg(long, value_name = "IDS", value_delimiter = ',')]
+    after: Vec<Ids>,
+    /// Start once these jobs have ended, in any way
+    #[arg(long, value_name = "IDS", value_delimiter = ',')]
+    after_any: Vec<Ids>,
+    /// Run in a container of this image, with only the variables that are named
+    #[arg(long)]
+    image: Option<Image>,
+    /// A folder of the host for the container; may be repeated
+    #[arg(long, value_name = "SOURCE[:TARGET][:ro]", value_parser = |text: &str| paths::mount(text, HERE.as_ref()))]
+    mount: Vec<Mount>,
+    /// Send the job's folder along, and start in a copy of it
+    #[arg(long)]
+    upload: bool,
 }
 
 impl JobFlags {
-    pub fn into_request(self) -> anyhow::Result<SubmitRequest> {
-        let named = named_variables(&self.env)?;
-        let keep_env = named.keys().cloned().collect();
-        let mut env = if self.clean_env { BTreeMap::new() } else { inherited_variables() };
-        env.extend(named);
-        let cwd = self.cwd.as_ref().map_or_else(std::env::current_dir, std::path::absolute);
-        let cwd = cwd
-            .context("cannot tell the job's folder; give one with --cwd")?
-            .into_os_string()
-            .into_string();
-        let ms = |span: Option<Duration>| span.map(|span| span.as_millis() as u64);
-        Ok(SubmitRequest {
-            command: self.command,
-            resources: Resources { profile: self.profile, ..self.resources.into_resources()? },
+    /// Reads the files that the flags and the program name, and prints their warnings.
+    pub fn into_draft(self, program: Program) -> anyhow::Result<Draft> {
+        let mut env = BTreeMap::new();
+        for file in &self.env_file {
+            env.extend(variables::read_file(file)?);
+        }
+        for typed in &self.env {
+            env.extend([variables::named(typed).map_err(|cause| usage(format!("--env {cause}")))?]);
+        }
+        let resources = self.resources.into_resources()?;
+        let flags = Spec {
             name: self.name,
+            gpu: resources.gpu,
+            accelerators: resources.accelerators,
+            cpus: resources.cpu.map(Cores::InAll),
+            memory: resources.memory_gb.map(Mebibytes::from_gb).map(Memory::InAll),
+            hosts: resources.hosts,
+            labels: resources.labels,
+            prefer: resources.prefer,
+            profile: self.profile,
+            cwd: self.cwd.map(|path| Folder { path, base: HERE.into() }),
             env,
-            cwd: Some(
-                cwd.map_err(|cwd| anyhow!("the folder {} is not named in UTF-8", cwd.display()))?,
-            ),
-            request_id: Some(uuid::Uuid::new_v4().to_string()),
-            completion_key: None,
-            submit_host: home::machine().ok(),
-            keep_env,
-            keep_cwd: self.cwd.is_some(),
+            clean_env: self.clean_env.then_some(true),
+            time_limit: self.time_limit,
+            queue_timeout: self.queue_timeout,
+            grace: self.grace,
+            lost_after: self.lost_after,
             priority: self.priority,
-            time_limit_ms: ms(self.time_limit),
-            queue_timeout_ms: ms(self.queue_timeout),
-            grace_ms: ms(self.grace),
-            lost_after_ms: ms(self.lost_after),
+            retries: self.retries,
+            rerun_when_lost: self.rerun_when_lost.then_some(true),
+            array: self.array,
+            after: self.after,
+            after_any: self.after_any,
+            image: self.image,
+            mounts: self.mount,
+            upload: self.upload.then_some(true),
             ..Default::default()
-        })
+        };
+        job::draft(flags, self.file.as_deref(), program)
     }
+}
+
+// The command of `run`. Words before `--` are taken too, but only to say where they belong.
+#[derive(clap::Args)]
+pub struct CommandWords {
+    #[arg(hide = true, trailing_var_arg = true)]
+    words: Vec<String>,
+}
+
+impl CommandWords {
+    pub fn into_program(self) -> Result<Program, Exit> {
+        if self.words.is_empty() || follow_dashes(&self.words) {
+            return Ok(Program::Command(self.words));
+        }
+        let command = print::command(&self.words);
+        Err(usage(format!("write `--` before the command: accelbus run [OPTIONS] -- {command}")))
+    }
+}
+
+/// Whether `--` stands before these last words of the command line, which clap does not tell.
+pub fn follow_dashes(words: &[String]) -> bool {
+    std::env::args_os().nth_back(words.len()).is_some_and(|word| word == "--")
 }
 
 /// Submits, and prints the warnings.
-pub async fn submit(broker: &Broker, request: &SubmitRequest) -> anyhow::Result<Submitted> {
-    let submitted = broker.call::<Submit>(request).await?;
+pub async fn submit(broker: &Broker, draft: Draft) -> anyhow::Result<Submitted> {
+    let mut request = draft.request;
+    request.after = broker.resolve_all(draft.after).await?;
+    request.after_any = broker.resolve_all(draft.after_any).await?;
+    let submitted = broker.call::<Submit>(&request).await?;
     warn(&submitted.warnings);
     Ok(submitted)
-}
-
-fn named_variables(typed: &[String]) -> Result<BTreeMap<String, String>, Exit> {
-    let read = |typed: &String| match typed.split_once('=') {
-        Some((name, value)) => Ok((name.into(), value.into())),
-        None => std::env::var(typed).map(|value| (typed.clone(), value)).map_err(|error| {
-            Exit(USAGE, format!("--env {typed}: {error}; to give it a value, write {typed}=VALUE"))
-        }),
-    };
-    typed.iter().map(read).collect()
-}
-
-fn inherited_variables() -> BTreeMap<String, String> {
-    let is_private = |name: &str| {
-        PRIVATE_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-            || PRIVATE_NAMES.contains(&name)
-            || VISIBILITY_VARIABLES.contains(&name)
-    };
-    let mut variables = BTreeMap::new();
-    for (name, value) in
-        std::env::vars_os().filter(|(name, _)| !is_private(&name.to_string_lossy()))
-    {
-        match (name.to_str(), value.into_string()) {
-            (Some(name), Ok(value)) => drop(variables.insert(name.into(), value)),
-            _ => note!(
-                "warning: {} is not UTF-8, and is not passed on",
-                plain(&name.to_string_lossy())
-            ),
-        }
-    }
-    variables
 }

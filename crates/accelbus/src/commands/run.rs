@@ -12,7 +12,7 @@ use accelbus_protocol::{
 use rustix::process::Signal;
 
 use super::{
-    job_flags::{JobFlags, submit},
+    job_flags::{CommandWords, JobFlags, submit},
     logs,
 };
 use crate::{
@@ -27,17 +27,22 @@ const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
 const INTERRUPTED: u8 = SIGNALLED + Signal::INT.as_raw() as u8;
 
 #[derive(clap::Args)]
+#[command(
+    override_usage = "accelbus run [OPTIONS] -- <COMMAND>...\n       accelbus run [OPTIONS] -f <FILE>"
+)]
 pub struct Args {
     #[command(flatten)]
     job: JobFlags,
+    #[command(flatten)]
+    command: CommandWords,
 }
 
 pub async fn run(args: Args, target: &Target) -> Status {
-    let request = args.job.into_request()?;
+    let draft = args.job.into_draft(args.command.into_program()?)?;
     let broker = &target.connect().await?;
     // Before the submit, so that no Ctrl-C can leave the job behind.
     let mut stop = Stop::listen()?;
-    let id = submit(broker, &request).await?.id;
+    let id = submit(broker, draft).await?.id;
 
     let mut finish = pin!(async {
         logs::copy(broker, id, true).await?;

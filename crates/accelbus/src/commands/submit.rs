@@ -1,23 +1,109 @@
 //! `accelbus submit`
 
-use super::job_flags::{JobFlags, submit};
+use std::io::{self, Write};
+
+use accelbus_protocol::api::tracker::Submitted;
+use clap::Args as _;
+use serde_json::{Value, json};
+
+use super::job_flags::{Draft, JobFlags, Program, follow_dashes, submit};
 use crate::{
     broker::Target,
-    exit::{DONE, Status},
+    exit::{DONE, Exit, Status},
+    job::{self, usage},
     print::Format,
+    typed::{Id, Ids},
 };
 
+const USAGE: &str = "accelbus submit [OPTIONS] -- <COMMAND>...
+       accelbus submit [OPTIONS] <SCRIPT> [ARGUMENTS]...
+       accelbus submit [OPTIONS] -f <FILE>";
+
 #[derive(clap::Args)]
+#[command(override_usage = USAGE)]
 pub struct Args {
     #[command(flatten)]
     job: JobFlags,
+    /// Print the request as JSON, and submit nothing; needs no broker
+    #[arg(long)]
+    dry_run: bool,
+    /// Print the JSON Schema of job files
+    #[arg(long, exclusive = true)]
+    schema: bool,
     #[command(flatten)]
     format: Format,
+    /// A script, which may have #SBATCH lines, and its arguments; or, after `--`, a command
+    #[arg(trailing_var_arg = true, value_name = "SCRIPT")]
+    words: Vec<String>,
 }
 
 pub async fn run(args: Args, target: &Target) -> Status {
-    let request = args.job.into_request()?;
-    let submitted = submit(&target.connect().await?, &request).await?;
-    args.format.one(&submitted, || submitted.id.to_string())?;
+    if args.schema {
+        writeln!(io::stdout(), "{:#}", job::file::schema())?;
+        return Ok(DONE);
+    }
+    let draft = args.job.into_draft(program(args.words)?)?;
+    if args.dry_run {
+        draft.request.resources.clone().spelt_out()?;
+        writeln!(io::stdout(), "{:#}", shown(draft))?;
+        return Ok(DONE);
+    }
+    let submitted = submit(&target.connect().await?, draft).await?;
+    args.format.one(&submitted, || ids(&submitted))?;
     Ok(DONE)
+}
+
+fn program(mut words: Vec<String>) -> Result<Program, Exit> {
+    if words.is_empty() || follow_dashes(&words) {
+        return Ok(Program::Command(words));
+    }
+    let script = words.remove(0);
+    if words.first().is_some_and(|word| word == "--") {
+        words.remove(0);
+    } else if let Some(flag) = words.iter().find(|word| is_own_flag(word))
+        && std::fs::exists(&script).unwrap_or_default()
+    {
+        // Either guess could be wrong in silence, and `--dry-run` would submit.
+        return Err(usage(format!(
+            "`{flag}` could be for accelbus or for the script: put it before {script}, \
+             or write `{script} --` before the script's own arguments"
+        )));
+    }
+    Ok(Program::Script { path: script.into(), arguments: words })
+}
+
+fn is_own_flag(word: &str) -> bool {
+    let flags = Target::augment_args(Args::augment_args(clap::Command::default()));
+    let name = word.strip_prefix("--").and_then(|rest| rest.split('=').next());
+    word == "-f" || name.is_some() && flags.get_arguments().any(|flag| flag.get_long() == name)
+}
+
+fn ids(Submitted { id, count, .. }: &Submitted) -> String {
+    match count {
+        ..=1 => id.to_string(),
+        _ => format!("{id}-{}", id.get() + u64::from(count - 1)),
+    }
+}
+
+/// The request, with what only a broker can fill in as it was typed. Inherited variables are only
+/// counted, since this gets pasted into chats.
+fn shown(Draft { mut request, upload, after, after_any }: Draft) -> Value {
+    let inherited = request.env.len() - request.keep_env.len();
+    request.env.retain(|name, _| request.keep_env.contains(name));
+    request.request_id = None;
+    let typed = |ids: Vec<Ids>| {
+        let each = ids.into_iter().map(|ids| match ids {
+            Ids::One(Id::Number(id)) => json!(id),
+            Ids::One(Id::Last) => json!("last"),
+            Ids::Range(range) => json!(format!("{}-{}", range.start(), range.end())),
+        });
+        Some(each.collect::<Vec<_>>()).filter(|each| !each.is_empty())
+    };
+    let mut shown = json!(request);
+    shown["inherited_variables"] = inherited.into();
+    shown["upload"] = json!(upload.map(|folder| folder.display().to_string()));
+    shown["after"] = json!(typed(after));
+    shown["after_any"] = json!(typed(after_any));
+    shown.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, field| !field.is_null()));
+    shown
 }

@@ -1,0 +1,160 @@
+//! Turns what a person says about a job into a submit.
+//!
+//! Flags, a job file and a script's `#SBATCH` lines each give a [`Spec`]. They are laid over one
+//! another in that order, and only the result gets defaults, so that a default never hides what a
+//! lower one says.
+
+pub mod file;
+pub mod paths;
+mod script;
+mod slurm;
+mod source;
+mod spec;
+pub mod variables;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use accelbus_protocol::api::tracker::SubmitRequest;
+use anyhow::Context;
+use script::Script;
+pub use spec::{Cores, Memory, Spec};
+
+use crate::{
+    exit::{Exit, USAGE},
+    home,
+    typed::Ids,
+};
+
+/// What the command line says to run.
+pub enum Program {
+    /// If it is empty, the job file must have one.
+    Command(Vec<String>),
+    Script {
+        path: PathBuf,
+        arguments: Vec<String>,
+    },
+}
+
+/// A submit, and the parts of it that take a broker to fill in.
+pub struct Draft {
+    pub request: SubmitRequest,
+    pub upload: Option<PathBuf>,
+    pub after: Vec<Ids>,
+    pub after_any: Vec<Ids>,
+}
+
+/// Reads the files, and prints their warnings.
+pub fn draft(flags: Spec, file: Option<&Path>, program: Program) -> anyhow::Result<Draft> {
+    let mut spec = flags.over(file.map(file::read).transpose()?.unwrap_or_default());
+    let (mut script, mut is_slurm) = (None, false);
+    match program {
+        Program::Command(command) if command.is_empty() => {}
+        Program::Command(command) => spec.command = command,
+        Program::Script { path, arguments } => {
+            let read = Script::read(&path, &arguments)?;
+            if let Some(directives) = slurm::read(&read.source)? {
+                (spec, is_slurm) = (spec.over(directives), true);
+            }
+            spec.name.get_or_insert_with(|| read.name.clone());
+            spec.command = [read.name.clone()].into_iter().chain(arguments).collect();
+            script = Some(read.into_program(spec.image.is_some()));
+        }
+    }
+    if spec.command.is_empty() {
+        let way_out = file.map_or("give -f a job file that has one".into(), |file| {
+            format!("give {} a `command`", file.display())
+        });
+        return Err(usage(format!("there is no command: write it after `--`, or {way_out}")).into());
+    }
+    if spec.image.is_none() && !spec.mounts.is_empty() {
+        return Err(usage("a mount is for a container: name an image too").into());
+    }
+
+    let (cwd, upload) = folders(&spec)?;
+    let resources = spec.resources();
+    let inherits = spec.clean_env != Some(true) && spec.image.is_none();
+    let mut env = if inherits { variables::inherited() } else { BTreeMap::new() };
+    if is_slurm {
+        env.retain(|name, _| !name.starts_with("SLURM_") && !name.starts_with("SLURMD_"));
+        // Scripts `cd` to it, and this machine's folder is not in a copy or a container.
+        let folder = if upload.is_some() || spec.image.is_some() { ".".into() } else { here()? };
+        spec.env.entry("SLURM_SUBMIT_DIR".into()).or_insert(paths::as_text(folder).map_err(usage)?);
+    }
+    let keep_env = spec.env.keys().cloned().collect();
+    env.extend(spec.env);
+
+    let ms = |span: Option<Duration>| span.map(|span| span.as_millis() as u64);
+    let request = SubmitRequest {
+        command: spec.command,
+        resources,
+        name: spec.name,
+        env,
+        keep_env,
+        keep_cwd: cwd.is_some() && spec.cwd.is_some(),
+        cwd: cwd.map(paths::as_text).transpose().map_err(anyhow::Error::msg)?,
+        request_id: Some(uuid::Uuid::new_v4().to_string()),
+        submit_host: home::machine().ok(),
+        priority: spec.priority,
+        time_limit_ms: ms(spec.time_limit),
+        queue_timeout_ms: ms(spec.queue_timeout),
+        grace_ms: ms(spec.grace),
+        lost_after_ms: ms(spec.lost_after),
+        retries: spec.retries.unwrap_or_default(),
+        rerun_when_lost: spec.rerun_when_lost.unwrap_or_default(),
+        array: spec.array,
+        image: spec.image,
+        mounts: spec.mounts,
+        script,
+        stdout_file: spec.stdout_file,
+        stderr_file: spec.stderr_file,
+        slurm: is_slurm,
+        ..Default::default()
+    };
+    Ok(Draft { request, upload, after: spec.after, after_any: spec.after_any })
+}
+
+/// The folder to start in and the folder to upload, of which a job has one at most.
+fn folders(spec: &Spec) -> anyhow::Result<(Option<PathBuf>, Option<PathBuf>)> {
+    let local = || match &spec.cwd {
+        Some(cwd) => Ok(cwd.local().map_err(usage)?),
+        None => here(),
+    };
+    let fault = match (spec.upload, &spec.image, &spec.cwd) {
+        (Some(true), ..) => match local()? {
+            folder if folder.is_dir() => return Ok((None, Some(folder))),
+            other => format!("cannot upload {}: it is no folder", other.display()),
+        },
+        (_, None, _) => return Ok((Some(local()?), None)),
+        (_, Some(_), Some(cwd)) if cwd.path.is_relative() => format!(
+            "the folder `{}` would be inside the container: make it absolute, or add --upload",
+            cwd.path.display()
+        ),
+        (_, Some(_), cwd) => return Ok((cwd.as_ref().map(|cwd| cwd.path.clone()), None)),
+    };
+    Err(usage(fault).into())
+}
+
+fn here() -> anyhow::Result<PathBuf> {
+    std::env::current_dir().context("cannot tell the job's folder; give one with --cwd")
+}
+
+pub fn usage(message: impl Into<String>) -> Exit {
+    Exit(USAGE, message.into())
+}
+
+fn parsed<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|error: T::Err| error.to_string())
+}
+
+/// Of `names`, the one that `typed` is most like.
+fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> &'a str {
+    let typed = accelbus_protocol::phrase::shortened(typed, 100);
+    let likeness = |name: &str| {
+        strsim::jaro_winkler(&typed, name) + strsim::normalized_damerau_levenshtein(&typed, name)
+    };
+    names.max_by(|one, other| likeness(one).total_cmp(&likeness(other))).unwrap_or_default()
+}

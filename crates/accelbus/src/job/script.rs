@@ -1,0 +1,60 @@
+//! A script that travels in the submit, so that a later edit does not change the job.
+
+use std::path::Path;
+
+use super::{source::Source, usage};
+use crate::{exit::Exit, print};
+
+/// Files that a shell would take for its own language, with the program that they are meant for.
+const INTERPRETERS: [(&str, &str); 7] = [
+    ("py", "python"),
+    ("r", "Rscript"),
+    ("jl", "julia"),
+    ("pl", "perl"),
+    ("rb", "ruby"),
+    ("js", "node"),
+    ("ipynb", "jupyter execute"),
+];
+
+pub struct Script {
+    pub name: String,
+    pub source: Source,
+}
+
+impl Script {
+    /// `arguments` serve only to spell out a command in an error.
+    pub fn read(path: &Path, arguments: &[String]) -> Result<Self, Exit> {
+        let typed = path.to_string_lossy().into_owned();
+        let command = print::command(&[std::slice::from_ref(&typed), arguments].concat());
+        let way_out = format!("; to run a program, write `accelbus submit -- {command}`");
+        if path.try_exists().is_ok_and(|exists| !exists) || path.is_dir() {
+            return Err(usage(format!("there is no script named {typed}{way_out}")));
+        }
+        let source = Source::read(path, &way_out)?;
+        if source.text.trim().is_empty() {
+            return Err(usage(format!("{typed} is empty")));
+        }
+        if !source.text.trim_start().starts_with("#!") {
+            let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+            if ["yaml", "yml", "json"].contains(&extension.as_str()) {
+                let way_out = format!("for a job file, write `accelbus submit -f {typed}`");
+                return Err(usage(format!("{typed} is no script; {way_out}")));
+            }
+            if let Some((_, program)) = INTERPRETERS.iter().find(|(own, _)| *own == extension) {
+                let way_out = format!("add one, or write `accelbus submit -- {program} {command}`");
+                return Err(usage(format!("{typed} has no `#!` line; {way_out}")));
+            }
+        }
+        let name = path.file_name().map_or(typed, |name| name.to_string_lossy().into());
+        Ok(Self { name, source })
+    }
+
+    /// The text from a `#!` line on. People write for bash, but an image may have only sh.
+    pub fn into_program(self, is_in_container: bool) -> String {
+        match self.source.text.trim_start() {
+            text if text.starts_with("#!") => text.into(),
+            _ if is_in_container => format!("#!/bin/sh\n{}", self.source.text),
+            _ => format!("#!/bin/bash\n{}", self.source.text),
+        }
+    }
+}

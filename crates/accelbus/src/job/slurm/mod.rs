@@ -1,0 +1,116 @@
+//! A script's `#SBATCH` lines. Each one is honoured, or else named with its line.
+
+mod directives;
+mod meaning;
+mod options;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use accelbus_protocol::phrase::quoted;
+use directives::Directive;
+use meaning::Meaning;
+use options::Treatment;
+
+use super::{Spec, source::Source, usage};
+use crate::exit::Exit;
+
+/// One error names this many, so that a script is mended in one go.
+const MOST_REFUSALS: usize = 10;
+
+/// Causes, each with its line.
+#[derive(Default)]
+struct Findings {
+    warnings: Vec<(u64, String)>,
+    refusals: Vec<(u64, String)>,
+}
+
+impl Findings {
+    fn warn(&mut self, line: u64, cause: impl Into<String>) {
+        self.warnings.push((line, cause.into()));
+    }
+
+    fn refuse(&mut self, line: u64, cause: impl Into<String>) {
+        self.refusals.push((line, cause.into()));
+    }
+}
+
+/// `None` for a script with no `#SBATCH` line. Prints the warnings.
+pub fn read(script: &Source) -> Result<Option<Spec>, Exit> {
+    let (spec, Findings { warnings, refusals }) = interpret(&script.text);
+    warnings.into_iter().for_each(|(line, cause)| script.warn(line, cause));
+    if refusals.is_empty() {
+        return Ok(spec);
+    }
+    let causes = refusals.iter().map(|(line, cause)| format!("line {line}: {cause}"));
+    let causes: Vec<_> = causes.take(MOST_REFUSALS).collect();
+    Err(usage(format!("{}, {}", script.path.display(), causes.join(". Also "))))
+}
+
+fn interpret(script: &str) -> (Option<Spec>, Findings) {
+    let mut findings = Findings::default();
+    let spec = directives::find(script, &mut findings).map(|directives| {
+        let mut meaning = Meaning::default();
+        for directive in last_of_each(directives, &mut findings) {
+            apply(&directive, &mut meaning, &mut findings);
+        }
+        if let Some((line, _)) = (1..).zip(script.lines()).find(|(_, text)| calls_srun(text)) {
+            findings.warn(line, "`srun` is Slurm's own; run the command without it");
+        }
+        meaning.into_spec()
+    });
+    findings.warnings.sort();
+    findings.refusals.sort();
+    (spec, findings)
+}
+
+/// As for sbatch, the last of an option holds.
+fn last_of_each(directives: Vec<Directive>, findings: &mut Findings) -> Vec<Directive> {
+    let mut kept: Vec<Directive> = Vec::new();
+    for later in directives {
+        if let Some(at) = kept.iter().position(|earlier| earlier.option == later.option) {
+            let earlier = kept.remove(at);
+            if (earlier.line, &earlier.value) != (later.line, &later.value) {
+                let cause = format!("is replaced by the one on line {}", later.line);
+                findings.warn(earlier.line, format!("{} {cause}", spelt(&earlier)));
+            }
+        }
+        kept.push(later);
+    }
+    kept
+}
+
+fn apply(directive: &Directive, meaning: &mut Meaning, findings: &mut Findings) {
+    let (line, typed) = (directive.line, spelt(directive));
+    match directive.option.treatment {
+        Treatment::Ignored(cause) => findings.warn(line, format!("{typed} is ignored: {cause}")),
+        Treatment::Refused(cause) => {
+            findings.refuse(line, format!("{typed} cannot be honoured: {cause}"));
+        }
+        Treatment::Honoured => {
+            let mut remarks = Vec::new();
+            if let Err(cause) = meaning.add(directive.option.name, &directive.value, &mut remarks) {
+                findings.refuse(line, format!("{typed} cannot be honoured: {cause}"));
+            }
+            if directive.value.contains('$') {
+                remarks.push("as in Slurm, no variable is expanded in a directive".into());
+            }
+            remarks.iter().for_each(|remark| findings.warn(line, format!("{typed}: {remark}")));
+        }
+    }
+}
+
+fn spelt(Directive { option, value, .. }: &Directive) -> String {
+    // The values of --export may be secrets.
+    match value.is_empty() || option.name == "export" {
+        true => format!("`--{}`", option.name),
+        false => quoted(&format!("--{}={value}", option.name)),
+    }
+}
+
+fn calls_srun(line: &str) -> bool {
+    let words = line.split(|c: char| c.is_whitespace() || ";&|(`".contains(c));
+    words
+        .take_while(|word| !word.starts_with('#'))
+        .any(|word| word.rsplit('/').next() == Some("srun"))
+}
