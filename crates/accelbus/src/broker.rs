@@ -1,7 +1,6 @@
 //! How a command finds the broker, and calls it.
 
 use std::{
-    collections::BTreeSet,
     io,
     path::{Path, PathBuf},
     sync::atomic::{AtomicBool, Ordering},
@@ -17,7 +16,6 @@ use accelbus_protocol::{
     api::inventory::Page,
     api::tracker::{List, ListRequest, SortDir},
     job::{Job, JobId},
-    limits::IDS_PER_WAIT,
     operation::{Members, Paged, Route},
 };
 use anyhow::Context;
@@ -26,8 +24,9 @@ use tokio::time::{self, Instant};
 use crate::{
     exit::{self, Exit},
     home::Home,
+    inside::{self, JOB_VARIABLE, Keeper},
     print::note,
-    typed::{Id, Ids},
+    typed::Id,
 };
 
 pub const DEFAULT_PORT: u16 = 4222;
@@ -37,6 +36,7 @@ pub const PAGE: Option<u32> = Some(1000);
 pub const WAIT_SLICE: Duration = Duration::from_secs(5);
 /// How long a command that does not wait tries again, which covers a service's restart.
 const PATIENCE: Duration = Duration::from_secs(3);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
@@ -58,9 +58,9 @@ impl Target {
         };
         let credentials = match &self.creds {
             Some(path) => Some(read(path)?),
-            None if std::env::var_os("ACCELBUS_JOB_ID").is_some() => {
+            None if std::env::var_os(JOB_VARIABLE).is_some() => {
                 anyhow::bail!(
-                    "a job holds no credential; to reach the broker from inside one, give --creds"
+                    "a job holds no credential: it can use `progress`, and `property`, `show` and `cancel` on `self`. For more, give --creds"
                 )
             }
             None => {
@@ -96,23 +96,74 @@ impl Target {
             None => Caller::admin(),
         };
         match Bus::connect(&access, &Role::User(caller.clone())).await {
-            Ok(bus) => Ok(Broker { bus, caller, is_away: false.into() }),
+            Ok(bus) => Ok(Broker { line: Line::Bus(bus), caller, is_away: false.into() }),
             Err(error @ ConnectError::Unreachable { .. }) => {
                 Err(Exit(exit::UNREACHABLE, format!("{error}. Is `accelbus up` running?")).into())
             }
             Err(error) => Err(error.into()),
         }
     }
+
+    /// For the commands that a job may run about itself, with no credential.
+    pub async fn connect_even_inside(&self) -> anyhow::Result<Broker> {
+        match inside::own_socket().filter(|_| self.creds.is_none()) {
+            // The tracker knows whose job it is, so the caller here is never sent.
+            Some(socket) => Ok(Broker {
+                line: Line::Job(socket),
+                caller: Caller::admin(),
+                is_away: false.into(),
+            }),
+            None => self.connect().await,
+        }
+    }
 }
 
 pub struct Broker {
-    pub bus: Bus,
+    line: Line,
     pub caller: Caller,
     /// The user has been told that the broker does not answer.
     is_away: AtomicBool,
 }
 
+enum Line {
+    Bus(Bus),
+    /// The socket of the job that this process belongs to.
+    Job(PathBuf),
+}
+
 impl Broker {
+    /// The address that was given. A job is told none.
+    pub fn server(&self) -> &str {
+        match &self.line {
+            Line::Bus(bus) => bus.server(),
+            Line::Job(_) => "",
+        }
+    }
+
+    /// Tries once.
+    pub async fn call_within<O: Operation<Route: Route<Party = Caller>>>(
+        &self,
+        request: &O::Request,
+        timeout: Duration,
+    ) -> Result<O::Reply, Error> {
+        match &self.line {
+            Line::Bus(bus) => bus.call_within::<O>(&self.caller, request, timeout).await,
+            Line::Job(socket) => {
+                let gone = |error| {
+                    Error::not_found(format!(
+                        "cannot reach the job's keeper at {}: {error}",
+                        socket.display()
+                    ))
+                };
+                let call = async {
+                    Keeper::connect(socket).await.map_err(gone)?.call(O::NAME, request).await
+                };
+                let late = |_| Error::unavailable(format!("`{}` got no answer in time", O::NAME));
+                time::timeout(timeout, call).await.map_err(late)?
+            }
+        }
+    }
+
     /// Every public operation can be repeated without harm, a submit thanks to its `request_id`.
     pub async fn call<O: Operation<Route: Route<Party = Caller>>>(
         &self,
@@ -120,7 +171,7 @@ impl Broker {
     ) -> Result<O::Reply, Error> {
         let mut give_up = None;
         loop {
-            match self.bus.call::<O>(&self.caller, request).await {
+            match self.call_within::<O>(request, CALL_TIMEOUT).await {
                 Err(error)
                     if error.is_passing()
                         && Instant::now() < *give_up.get_or_insert(Instant::now() + PATIENCE) =>
@@ -152,6 +203,14 @@ impl Broker {
         }
     }
 
+    pub async fn call_or_persist<O: Operation<Route = Members>>(
+        &self,
+        request: &O::Request,
+        persists: bool,
+    ) -> Result<O::Reply, Error> {
+        if persists { self.persist::<O>(request).await } else { self.call::<O>(request).await }
+    }
+
     /// Every record of a list.
     pub async fn all<O: Paged<Route = Members>>(&self) -> Result<Vec<O::Record>, Error> {
         all_pages(async |marker| self.call::<O>(&Page { limit: PAGE, marker }).await.map(O::open))
@@ -169,9 +228,13 @@ impl Broker {
     }
 
     pub async fn resolve(&self, id: Id) -> Result<JobId, Error> {
-        if let Id::Number(id) = id {
-            return Ok(id);
+        match id {
+            Id::Number(id) => Ok(id),
+            Id::Last => Ok(self.last_job().await?.id),
         }
+    }
+
+    pub async fn last_job(&self) -> Result<Job, Error> {
         let Caller { project, user } = self.caller.clone();
         let (project, user) = (Some(project), Some(user));
         let newest = ListRequest {
@@ -181,28 +244,37 @@ impl Broker {
             user,
             ..Default::default()
         };
-        let jobs = self.call::<List>(&newest).await?.jobs;
-        jobs.first()
-            .map(|job| job.id)
-            .ok_or_else(|| Error::not_found("there is no last job: you have submitted none"))
+        let job = self.call::<List>(&newest).await?.jobs.pop();
+        job.ok_or_else(|| Error::not_found("there is no last job: you have submitted none"))
     }
+}
 
-    /// In order, each once.
-    pub async fn resolve_all(&self, typed: Vec<Ids>) -> Result<Vec<JobId>, Error> {
-        let mut ids = BTreeSet::new();
-        for part in typed {
-            match part {
-                Ids::One(id) => _ = ids.insert(self.resolve(id).await?),
-                Ids::Range(range) => ids.extend(range.flat_map(JobId::try_from)),
-            }
-            if ids.len() > IDS_PER_WAIT {
-                return Err(Error::invalid(format!(
-                    "one command takes at most {IDS_PER_WAIT} jobs"
-                )));
-            }
+/// Waits until `deadline`, a slice at a time. `wait` takes a `timeout_ms`, and says whether that ran out.
+pub async fn in_slices<T>(
+    deadline: Option<Instant>,
+    wait: impl AsyncFn(Option<u64>) -> Result<(bool, T), Error>,
+) -> Result<T, Error> {
+    loop {
+        let left = deadline
+            .map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
+        let (timed_out, answer) = wait(Some(left.min(WAIT_SLICE).as_millis() as u64)).await?;
+        if !timed_out || left <= WAIT_SLICE {
+            return Ok(answer);
         }
-        Ok(ids.into_iter().collect())
     }
+}
+
+/// Makes the user's `--timeout` hold even if the broker does not answer.
+pub async fn within<T>(
+    timeout: Option<Duration>,
+    waiting: impl Future<Output = Result<T, Error>>,
+) -> anyhow::Result<T> {
+    /// How long after the timeout a broker that does not answer is given up on.
+    const LAST_WORD: Duration = Duration::from_secs(2);
+    let Some(timeout) = timeout else { return Ok(waiting.await?) };
+    let waited = time::timeout(timeout + LAST_WORD, waiting).await;
+    Ok(waited
+        .map_err(|_| Exit(exit::TIMED_OUT, "timed out, and the broker does not answer".into()))??)
 }
 
 /// `page` gives the records after a marker, and the next marker.

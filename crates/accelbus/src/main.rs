@@ -1,14 +1,18 @@
 //! The one binary: the command line, a local deployment (`up`), and each part alone.
 
+mod bar;
 mod broker;
 mod commands;
 mod exit;
 mod home;
+mod inside;
 mod job;
 mod local;
 mod print;
+mod selection;
 mod signals;
 mod typed;
+mod upload;
 
 use std::{io::IsTerminal, process::ExitCode};
 

@@ -2,8 +2,10 @@
 
 use std::{ops::RangeInclusive, str::FromStr, time::Duration};
 
-use accelbus_protocol::{Error, amount::Mebibytes, job::JobId, limits::IDS_PER_WAIT};
+use accelbus_protocol::{Error, amount::Mebibytes, job::JobId, limits::UNFINISHED_JOBS};
 use jiff::{Span, SpanRelativeTo};
+
+use crate::inside::JOB_VARIABLE;
 
 /// `90s`, `2h30m`, `1d`. A bare number has no unit, so only 0 is taken.
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -43,6 +45,7 @@ pub fn amount(text: &str) -> Result<f64, String> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Id {
+    /// Inside a job, `self` and 1 are read as its id.
     Number(JobId),
     /// The caller's newest job.
     Last,
@@ -54,6 +57,10 @@ impl FromStr for Id {
     fn from_str(text: &str) -> Result<Self, Error> {
         if text.trim().eq_ignore_ascii_case("last") {
             return Ok(Self::Last);
+        }
+        if ["self", "1"].contains(&text.trim().to_lowercase().as_str()) {
+            let own = std::env::var(JOB_VARIABLE).ok().and_then(|id| id.parse::<u64>().ok());
+            return own.ok_or_else(JobId::outside_a_job)?.try_into().map(Self::Number);
         }
         let number: u64 =
             text.trim().parse().map_err(|_| Error::invalid("write a job's number, or `last`"))?;
@@ -75,8 +82,12 @@ impl FromStr for Ids {
         match (first.parse()?, last.parse()?) {
             (Id::Number(first), Id::Number(last)) if first <= last => {
                 match last.get() - first.get() {
-                    more if more < IDS_PER_WAIT as u64 => Ok(Self::Range(first.get()..=last.get())),
-                    _ => Err(Error::invalid(format!("a range holds at most {IDS_PER_WAIT} jobs"))),
+                    more if more < UNFINISHED_JOBS as u64 => {
+                        Ok(Self::Range(first.get()..=last.get()))
+                    }
+                    _ => {
+                        Err(Error::invalid(format!("a range holds at most {UNFINISHED_JOBS} jobs")))
+                    }
                 }
             }
             _ => Err(Error::invalid("write a range as two numbers, the lower first: 7-106")),

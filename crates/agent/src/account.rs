@@ -62,6 +62,11 @@ impl Account {
         })
     }
 
+    /// Enough to read its own files.
+    pub(crate) fn bare(uid: u32, gid: u32) -> Self {
+        Self { name: uid.to_string(), home: "/".into(), uid, gid, groups: Vec::new() }
+    }
+
     /// Runs `work` on a thread that has given up root for good. Linux keeps credentials by the
     /// thread, so the paths that it opens, and the processes that it starts, are the account's.
     pub(crate) fn act<T: Send>(&self, work: impl FnOnce() -> T + Send) -> io::Result<T> {

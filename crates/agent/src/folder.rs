@@ -13,15 +13,37 @@ use std::{
 
 use accelbus_protocol::{
     api::agent::Claimant,
-    job::{JobId, Stream},
+    digest::Digest,
+    job::{AttemptId, JobId, Stream},
 };
 use uuid::Uuid;
 
-use crate::Error;
+use crate::{Error, logs::Log};
 
 const KEEPERS: &str = "keepers";
 const LOGS: &str = "logs";
+const UPLOADS: &str = "uploads";
 const OUTPUTS: &str = "outputs";
+
+#[derive(Clone, Copy)]
+pub(crate) enum AttemptFile {
+    Socket,
+    Script,
+    /// The copy of its upload.
+    Work,
+}
+
+impl AttemptFile {
+    pub const ALL: [Self; 3] = [Self::Socket, Self::Script, Self::Work];
+
+    pub fn extension(self) -> &'static str {
+        match self {
+            Self::Socket => "sock",
+            Self::Script => "script",
+            Self::Work => "work",
+        }
+    }
+}
 
 /// Locked for as long as any copy of this lives.
 #[derive(Clone)]
@@ -39,7 +61,7 @@ impl Folder {
     /// `outputs` is where jobs' output folders go, if not in here, which other accounts cannot enter.
     pub fn open(path: &Path, outputs: Option<&Path>) -> Result<Self, Error> {
         let open = || -> io::Result<Locked> {
-            for part in [KEEPERS, LOGS] {
+            for part in [KEEPERS, LOGS, UPLOADS] {
                 DirBuilder::new().recursive(true).mode(0o700).create(path.join(part))?;
             }
             let directory = File::open(path)?;
@@ -97,8 +119,21 @@ impl Folder {
         format!("/proc/self/fd/{}/{KEEPERS}", self.0.directory.as_raw_fd()).into()
     }
 
-    pub(crate) fn log(&self, job: JobId, stream: Stream) -> PathBuf {
-        self.path().join(format!("{LOGS}/{job}.{stream}"))
+    /// Every name in here, and in `outputs`, begins with a job's id.
+    pub(crate) fn logs(&self) -> PathBuf {
+        self.path().join(LOGS)
+    }
+
+    pub(crate) fn log(&self, job: JobId, stream: Stream) -> Log {
+        Log(self.logs().join(format!("{job}.{stream}")))
+    }
+
+    pub(crate) fn uploads(&self) -> PathBuf {
+        self.path().join(UPLOADS)
+    }
+
+    pub(crate) fn upload(&self, digest: &Digest) -> PathBuf {
+        self.uploads().join(digest.as_str())
     }
 
     pub(crate) fn outputs(&self) -> &Path {
@@ -107,5 +142,10 @@ impl Folder {
 
     pub(crate) fn output(&self, job: JobId) -> PathBuf {
         self.outputs().join(job.to_string())
+    }
+
+    /// For what only one attempt needs, and its account must be able to reach.
+    pub(crate) fn of_attempt(&self, id: AttemptId, kind: AttemptFile) -> PathBuf {
+        self.outputs().join(format!("{}.{}.{}", id.job, id.attempt, kind.extension()))
     }
 }

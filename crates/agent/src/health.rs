@@ -7,6 +7,7 @@ use accelbus_bus::Bus;
 use accelbus_protocol::{
     HostName,
     api::inventory::{HardwareReport, Probe, ReportHardware},
+    hardware::Abilities,
     phrase::shortened,
 };
 use tokio::{
@@ -17,6 +18,8 @@ use tokio::{
 use crate::{
     Config, Folder,
     discovery::{Discovery, Found, Offer},
+    engine::{Engine, EngineChoice},
+    keeper::cgroup::Powers,
     supervisor::Event,
 };
 
@@ -29,6 +32,7 @@ const HURRY: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct Checks {
     found: watch::Receiver<Arc<Found>>,
+    engine: watch::Receiver<Option<Engine>>,
     nudges: Arc<Nudges>,
 }
 
@@ -41,6 +45,10 @@ struct Nudges {
 impl Checks {
     pub fn found(&self) -> Arc<Found> {
         self.found.borrow().clone()
+    }
+
+    pub fn engine(&self) -> Option<Engine> {
+        self.engine.borrow().clone()
     }
 
     /// The verdict comes as [`Event::Checked`].
@@ -69,6 +77,11 @@ pub struct Health {
     offer: Offer,
     events: mpsc::UnboundedSender<Event>,
     found: watch::Sender<Arc<Found>>,
+    powers: Powers,
+    engine_choice: EngineChoice,
+    engine: watch::Sender<Option<Engine>>,
+    /// When the engine was last looked for. `None` asks for that.
+    engine_sought: Option<Instant>,
     nudges: Arc<Nudges>,
     /// What the inventory has, and since when. `None` while it lacks the latest.
     reported: Option<(HardwareReport, Instant)>,
@@ -81,10 +94,20 @@ impl Health {
         config: Config,
         events: mpsc::UnboundedSender<Event>,
     ) -> (Self, Checks) {
-        let Config { host, folder, discovery, discover_every, offer, .. } = config;
+        let Config {
+            host,
+            folder,
+            discovery,
+            discover_every,
+            offer,
+            use_cgroups,
+            engine: engine_choice,
+            ..
+        } = config;
+        let (engine, engine_seen) = watch::channel(None);
         let (found, seen) = watch::channel(Arc::default());
         let nudges = Arc::<Nudges>::default();
-        let checks = Checks { found: seen, nudges: nudges.clone() };
+        let checks = Checks { found: seen, engine: engine_seen, nudges: nudges.clone() };
         let pause = discover_every.unwrap_or(discovery.usual_pause());
         let mut health = Self {
             bus,
@@ -95,6 +118,10 @@ impl Health {
             offer,
             events,
             found,
+            powers: if use_cgroups { Powers::find() } else { Powers::default() },
+            engine_choice,
+            engine,
+            engine_sought: None,
             nudges,
             reported: None,
         };
@@ -107,7 +134,7 @@ impl Health {
         loop {
             let hurry = checking || self.reported.is_none();
             tokio::select! {
-                () = self.nudges.check.notified() => (checking, self.reported) = (true, None),
+                () = self.nudges.check.notified() => (checking, self.reported, self.engine_sought) = (true, None, None),
                 () = self.nudges.look.notified() => {}
                 () = time::sleep(if hurry { self.pause.min(HURRY) } else { self.pause }) => {}
             }
@@ -120,7 +147,25 @@ impl Health {
         }
     }
 
+    /// An engine that has answered is doubted only after a fault.
+    async fn abilities(&mut self) -> Abilities {
+        let is_missing = self.engine.borrow().is_none();
+        if self.engine_sought.is_none_or(|at| is_missing && at.elapsed() > REPEAT) {
+            let found = Engine::find(self.engine_choice).await;
+            self.engine.send_replace(
+                found.inspect_err(|cause| tracing::info!("no containers: {cause}")).ok(),
+            );
+            self.engine_sought = Some(Instant::now());
+        }
+        Abilities {
+            container_engine: self.engine.borrow().as_ref().map(|engine| engine.name().into()),
+            limits_memory: self.powers.limits_memory,
+            weighs_cores: self.powers.weighs_cores,
+        }
+    }
+
     async fn look(&mut self) {
+        let abilities = self.abilities().await;
         let found = Arc::new(self.discovery.search().await);
         let earlier = self.found.send_replace(found.clone());
         for note in found.notes.iter().filter(|note| !earlier.notes.contains(note)) {
@@ -132,7 +177,7 @@ impl Health {
             tracing::warn!("{cause}; keeping the cards that were known");
         }
         let report = HardwareReport {
-            facts: self.offer.facts(found.error().map(|error| shortened(&error, 500))),
+            facts: self.offer.facts(found.error().map(|error| shortened(&error, 500)), abilities),
             devices: found.devices.clone(),
             unsure: found.failures.iter().map(|(probe, _)| *probe).collect(),
         };

@@ -4,16 +4,31 @@
 use std::{collections::BTreeMap, net::Ipv4Addr, ops::Range, path::PathBuf};
 
 use accelbus_protocol::{
-    api::agent::{Ending, Start},
-    gpu::{VISIBILITY_VARIABLES, Vendor},
-    hardware::Device,
+    amount::Mebibytes,
+    api::{
+        agent::{Ending, Start},
+        socket::SOCKET_VARIABLE,
+    },
+    gpu::VISIBILITY_VARIABLES,
     job::{StartError, Stream},
 };
 use nix::unistd::{Uid, User};
 use serde_json::json;
 use tokio::net::TcpSocket;
 
-use crate::{Folder, RunAs, account::Account, discovery::Found, keeper::wire::Launch};
+use crate::{
+    AllowedMount, Config, Folder, RunAs,
+    account::Account,
+    discovery::Found,
+    engine::Engine,
+    folder::AttemptFile,
+    keeper::{
+        container::inside,
+        wire::{Container, Launch, LogPlan},
+    },
+    lease::Lease,
+    visibility::{confine, set_visibility},
+};
 
 /// Below the ports that the kernel gives to outgoing connections.
 const PORTS: Range<u16> = 20000..30000;
@@ -22,6 +37,8 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 pub struct Launcher {
     folder: Folder,
     run_as: RunAs,
+    log_limit: Mebibytes,
+    allowed_mounts: Vec<AllowedMount>,
     /// The agent's own.
     home: PathBuf,
     user: String,
@@ -30,11 +47,13 @@ pub struct Launcher {
 }
 
 impl Launcher {
-    pub fn new(folder: Folder, run_as: RunAs) -> Self {
+    pub fn new(config: &Config) -> Self {
         let uid = Uid::effective();
         Self {
-            folder,
-            run_as,
+            folder: config.folder.clone(),
+            run_as: config.run_as.clone(),
+            log_limit: config.log_limit,
+            allowed_mounts: config.allowed_mounts.clone(),
             home: std::env::home_dir().unwrap_or_else(|| "/".into()),
             user: User::from_uid(uid)
                 .ok()
@@ -46,9 +65,24 @@ impl Launcher {
         }
     }
 
-    pub fn prepare(&mut self, start: Start, found: &Found) -> Result<Launch, Ending> {
-        let Start { id, command, cwd, mut env, accelerators, account, time_limit_ms, grace_ms } =
-            start;
+    pub fn prepare(
+        &mut self,
+        start: Start,
+        lease: Option<Lease>,
+        found: &Found,
+        engine: Option<Engine>,
+    ) -> Result<Launch, Ending> {
+        let Start {
+            id,
+            command,
+            cwd,
+            mut env,
+            accelerators,
+            account,
+            time_limit_ms,
+            grace_ms,
+            setup,
+        } = start;
         let bad_host = |message| Ending::BadHost { message };
         let local = accelerators.iter().filter_map(|given| given.found_here());
         let local =
@@ -65,48 +99,97 @@ impl Launcher {
         };
         let port =
             self.free_port().ok_or_else(|| bad_host("no port is free for MASTER_PORT".into()))?;
-        for (name, value) in [
-            ("PATH", DEFAULT_PATH),
-            ("HOME", &home.to_string_lossy()),
+        let of_attempt = |kind| self.folder.of_attempt(id, kind);
+        let (output, socket) = (self.folder.output(id.job), of_attempt(AttemptFile::Socket));
+        let is_contained = setup.image.is_some();
+        let host_cwd = match (&setup.upload, &cwd) {
+            (Some(_), _) => of_attempt(AttemptFile::Work),
+            (None, Some(cwd)) if !is_contained => cwd.into(),
+            (None, _) => home.clone(),
+        };
+
+        // The account's home is not in an image, and the image has its own PATH.
+        let home = if is_contained { "/tmp".into() } else { home.to_string_lossy() };
+        let path = (!is_contained).then_some(("PATH", DEFAULT_PATH));
+        let port = port.to_string();
+        let defaults = [
+            ("HOME", &*home),
             ("USER", &user),
             ("PYTHONUNBUFFERED", "1"),
-            ("MASTER_PORT", &port.to_string()),
-            ("PET_MASTER_PORT", &port.to_string()),
-        ] {
+            ("MASTER_PORT", &port),
+            ("PET_MASTER_PORT", &port),
+        ];
+        for (name, value) in defaults.into_iter().chain(path) {
             env.entry(name.into()).or_insert_with(|| value.into());
         }
 
         set_visibility(&mut env, &gpus, found);
-        let (cwd, output) = (cwd.map_or(home, Into::into), self.folder.output(id.job));
+        let seen = |path: &PathBuf, name| {
+            if is_contained { inside(name) } else { path.to_string_lossy().into() }
+        };
         let uuids: Vec<_> = accelerators.iter().map(|given| given.uuid.to_string()).collect();
-        for (name, value) in [
-            ("PWD", cwd.to_string_lossy().into()),
+        let own = [
             ("ACCELBUS_JOB_ID", id.job.to_string()),
             ("ACCELBUS_ATTEMPT", id.attempt.to_string()),
             ("ACCELBUS_GPU_COUNT", gpus.len().to_string()),
             ("ACCELBUS_ACCELERATORS", uuids.join(",")),
             ("ACCELBUS_ACCELERATORS_JSON", json!(accelerators).to_string()),
-            ("ACCELBUS_BIN", self.binary.to_string_lossy().into()),
-            (OUTPUT_VARIABLE, output.to_string_lossy().into()),
-        ] {
-            env.insert(name.into(), value);
-        }
-        if gpus.iter().any(|card| card.simulated) {
-            env.insert("ACCELBUS_GPUS_SIMULATED".into(), "1".into());
-        }
-        let [stdout, stderr] =
-            [Stream::Stdout, Stream::Stderr].map(|stream| self.folder.log(id.job, stream));
+            ("ACCELBUS_BIN", seen(&self.binary, "accelbus")),
+            (SOCKET_VARIABLE, seen(&socket, "socket")),
+            (OUTPUT_VARIABLE, seen(&output, "output")),
+        ];
+        let simulated =
+            gpus.iter().any(|card| card.simulated).then(|| ("ACCELBUS_GPUS_SIMULATED", "1".into()));
+        let pwd = (!is_contained).then(|| ("PWD", host_cwd.to_string_lossy().into()));
+        env.extend(
+            own.into_iter().chain(simulated).chain(pwd).map(|(name, value)| (name.into(), value)),
+        );
+
+        let container = setup.image.map(|image| {
+            let engine = engine.ok_or_else(|| bad_host("no container engine answers".into()))?;
+            Ok(Container {
+                cards: confine(&mut env, &gpus, &engine),
+                engine,
+                name: format!(
+                    "accelbus-{}-{}-{:08x}",
+                    id.job,
+                    id.attempt,
+                    uuid::Uuid::new_v4().as_fields().0
+                ),
+                image,
+                cwd: setup.upload.as_ref().map(|_| inside("work")).or(cwd),
+                mounts: setup.mounts,
+                allowed_mounts: self.allowed_mounts.clone(),
+                binary: self.binary.clone(),
+            })
+        });
+        let container = container.transpose()?;
+        let plan = |stream, copy: Option<String>| LogPlan {
+            log: self.folder.log(id.job, stream),
+            offset: setup.log_offsets.of(stream),
+            most_bytes: self.log_limit.0 << 20,
+            copy: copy.map(Into::into),
+        };
         Ok(Launch {
             id,
             command,
-            cwd,
+            cwd: host_cwd,
+            shared_env: if is_contained { BTreeMap::new() } else { for_attached(&env) },
             env,
             account,
             output,
-            stdout,
-            stderr,
+            socket,
+            stdout: plan(Stream::Stdout, setup.stdout_file),
+            stderr: plan(Stream::Stderr, setup.stderr_file),
+            empties_copies: setup.empties_files,
             time_limit_ms,
             grace_ms,
+            cpu: setup.cpu,
+            memory: setup.memory,
+            lease,
+            upload: setup.upload.map(|digest| self.folder.upload(&digest)),
+            script: setup.script.map(|text| (of_attempt(AttemptFile::Script), text)),
+            container,
         })
     }
 
@@ -136,57 +219,15 @@ impl Launcher {
 /// Its value is unique to a job, so it also marks the job's processes.
 pub const OUTPUT_VARIABLE: &str = "ACCELBUS_OUTPUT";
 
-/// Cards are given as indices where those can be trusted, because some programs parse them as integers.
-fn set_visibility(env: &mut BTreeMap<String, String>, gpus: &[&Device], found: &Found) {
-    env.retain(|name, _| !VISIBILITY_VARIABLES.contains(&name.as_str()));
-    let names = |vendor: Vendor, by_uuid: bool| {
-        let cards = gpus.iter().filter(|card| card.vendor_id == vendor.id());
-        let name = |card: &&Device| {
-            let uuid = card
-                .device_uuid
-                .clone()
-                .filter(|uuid| by_uuid && !uuid.starts_with(Device::BY_ADDRESS));
-            uuid.or(card.index.map(|index| index.to_string()))
-        };
-        cards.filter_map(name).collect::<Vec<_>>().join(",")
+/// What an attached command gets of a job's variables: its cards, and how to speak as the job.
+fn for_attached(env: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+    let is_shared = |name: &str| {
+        name.starts_with("ACCELBUS_")
+            || VISIBILITY_VARIABLES.contains(&name)
+            || ["CUDA_DEVICE_ORDER", "MASTER_PORT", "PET_MASTER_PORT"].contains(&name)
     };
-    let (nvidia, amd) =
-        (names(Vendor::Nvidia, found.has_doubtful_indices), names(Vendor::Amd, false));
-    // On AMD the CUDA variable would index into what ROCR's leaves.
-    if amd.is_empty() || !nvidia.is_empty() {
-        env.insert("CUDA_VISIBLE_DEVICES".into(), nvidia);
-        env.insert("CUDA_DEVICE_ORDER".into(), "PCI_BUS_ID".into());
-    }
-    // Only there, since some programs refuse to see both variables.
-    if found.all_usable().any(|device| device.vendor_id == Vendor::Amd.id()) {
-        env.insert("ROCR_VISIBLE_DEVICES".into(), amd);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use accelbus_protocol::hardware::Sighting;
-
-    use super::*;
-
-    fn visibility(vendor: Vendor, indices: &[u32], has_doubtful_indices: bool) -> String {
-        let card = |&index| Device::gpu(vendor, "X", None, format!("GPU-{index}"), index);
-        let cards: Vec<_> = indices.iter().map(card).collect();
-        let mut env =
-            VISIBILITY_VARIABLES.iter().map(|name| (name.to_string(), "7".into())).collect();
-        let devices = vec![Sighting { device: card(&9), status: Default::default() }];
-        let found = Found { devices, has_doubtful_indices, ..Default::default() };
-        set_visibility(&mut env, &cards.iter().collect::<Vec<_>>(), &found);
-        env.into_iter().map(|(name, value)| format!("{name}={value} ")).collect()
-    }
-
-    #[test]
-    fn a_job_sees_its_own_cards_and_no_others_whatever_it_inherited() {
-        let cuda = |cards| format!("CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES={cards} ");
-        assert_eq!(visibility(Vendor::Nvidia, &[1, 3], false), cuda("1,3"));
-        assert_eq!(visibility(Vendor::Nvidia, &[1, 3], true), cuda("GPU-1,GPU-3"));
-        assert_eq!(visibility(Vendor::Nvidia, &[], false), cuda(""));
-        assert_eq!(visibility(Vendor::Amd, &[2], true), "ROCR_VISIBLE_DEVICES=2 ");
-        assert_eq!(visibility(Vendor::Amd, &[], false), cuda("") + "ROCR_VISIBLE_DEVICES= ");
-    }
+    env.iter()
+        .filter(|(name, _)| is_shared(name))
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect()
 }

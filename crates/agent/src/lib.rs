@@ -2,43 +2,57 @@
 //!
 //! `attempts` decides, without I/O. `supervisor` is the loop around it, which writes the `journal`,
 //! hands work to the `pool` of keepers and reports to the tracker. A [`keeper`] is a process of its
-//! own, so jobs outlive the agent, and the next agent adopts them.
+//! own, so jobs outlive the agent, and the next agent adopts them. Beside the loop, `logs`, `outputs`
+//! and `relay` serve requests, and `cleaning` keeps the disk within its cap.
 
 mod account;
 mod attempts;
+mod cleaning;
 pub mod discovery;
+mod engine;
 mod folder;
 mod health;
 mod journal;
 pub mod keeper;
 mod launch;
+mod lease;
 mod link;
 mod logs;
+mod outputs;
 mod pool;
+mod relay;
 mod strays;
 mod supervisor;
+mod uploads;
+mod visibility;
 
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use accelbus_bus::{Bus, Service};
 use accelbus_protocol::{
     HostName,
-    api::agent::{Ping, ReadLog, SendOrder},
+    amount::Mebibytes,
+    api::agent::{Ping, ReadLog, ReadOutput, SendOrder},
 };
 pub use account::RunAs;
+pub use engine::{Engine, EngineChoice};
 pub use folder::Folder;
+pub use keeper::{cgroup::Powers, mounts::AllowedMount};
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::{Notify, mpsc, oneshot},
     task::JoinHandle,
 };
 
 use crate::{
+    cleaning::Cleaner,
     discovery::{Discovery, Found, Offer},
     health::{Checks, Health},
     journal::Journal,
     launch::Launcher,
+    outputs::Outputs,
     pool::Pool,
     supervisor::{Event, Parts, Supervisor},
+    uploads::Uploads,
 };
 
 pub struct Config {
@@ -52,6 +66,12 @@ pub struct Config {
     /// Whether to take orders from a server that lets anyone give them.
     pub insecure: bool,
     pub use_cgroups: bool,
+    pub engine: EngineChoice,
+    pub allowed_mounts: Vec<AllowedMount>,
+    /// For each of a job's two streams.
+    pub log_limit: Mebibytes,
+    /// The cap on what finished jobs leave here. `None` is a tenth of the disk.
+    pub disk_limit: Option<Mebibytes>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -113,14 +133,36 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
         bus.serve_host::<ReadLog, _, _>(&host, move |request| logs::read(logs.clone(), request))
             .await?,
     );
+    let outputs = Outputs::new(folder.clone());
+    helpers.spawn(
+        bus.serve_host::<ReadOutput, _, _>(&host, move |request| outputs.clone().read(request))
+            .await?,
+    );
+    let relay = relay::listen(bus.clone(), host.clone(), &folder);
+    helpers.spawn(relay.map_err(|error| Error::File(folder.keepers(), error))?);
+    let cleaner = Arc::new(Notify::new());
+    let (cap, nudge) = (config.disk_limit, cleaner.clone());
+    helpers.spawn(
+        Cleaner {
+            bus: bus.clone(),
+            host: host.clone(),
+            folder: folder.clone(),
+            cap,
+            events: events.clone(),
+            nudge,
+        }
+        .run(),
+    );
 
-    let launcher = Launcher::new(folder.clone(), config.run_as.clone());
+    let launcher = Launcher::new(&config);
     let (health, checks) = Health::start(bus.clone(), config, events.clone()).await;
     helpers.spawn(health.run());
 
     let (online, is_online) = oneshot::channel();
     let pool = Pool::new(folder.clone(), use_cgroups, events.clone());
-    let parts = Parts { folder, journal, pool, launcher, checks: checks.clone(), link };
+    let uploads = Uploads::new(bus.clone(), host, folder.clone(), events.clone());
+    let parts =
+        Parts { folder, journal, pool, launcher, checks: checks.clone(), link, uploads, cleaner };
     let supervisor =
         tokio::spawn(Supervisor::new(parts, entries, events.clone())?.run(inbox, online));
     let mut agent = Agent { bus, events, supervisor, helpers, checks };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use accelbus_bus::Bus;
 use accelbus_protocol::{
     Error, ErrorCode, HostName,
-    api::agent::{Claim, Claimant, Report, SendReport},
+    api::agent::{Claim, Claimant, Receipt, Report, SendReport},
 };
 use tokio::{sync::watch, time};
 use uuid::Uuid;
@@ -22,7 +22,8 @@ pub struct Link {
 }
 
 pub enum Answer {
-    Committed,
+    /// With the time since boot at which the report was sent.
+    Committed(Receipt, Duration),
     /// The report may or may not have arrived.
     Unknown,
     /// The tracker did not know the host, and has granted it anew.
@@ -55,11 +56,12 @@ impl Link {
 
     /// A failure takes a moment to return, so that the caller can simply send again.
     pub async fn send(self, report: &Report) -> Answer {
-        let Err(error) =
-            self.bus.call_within::<SendReport>(&self.host, report, REPORT_TIMEOUT).await
-        else {
-            return Answer::Committed;
-        };
+        let sent = crate::lease::since_boot();
+        let error =
+            match self.bus.call_within::<SendReport>(&self.host, report, REPORT_TIMEOUT).await {
+                Ok(receipt) => return Answer::Committed(receipt, sent),
+                Err(error) => error,
+            };
         match error.code {
             _ if report.leaving => return Answer::Unknown,
             ErrorCode::Conflict => return Answer::Displaced(error),

@@ -162,11 +162,14 @@ impl Pool {
         let folder = self.folder.keepers();
         for id in self.dead.extract_if(.., |id| attempts.kept_by(*id).is_none()) {
             let record = folder.join(wire::record_name(id));
-            if let Some(path) = Status::read(&record).and_then(|status| status.cgroup) {
-                cgroup::remove(&path);
-            }
-            for file in [record, folder.join(wire::socket_name(id))] {
-                let _ = fs::remove_file(file);
+            Status::read(&record).iter().flat_map(Status::cgroups).for_each(cgroup::remove);
+            for name in [
+                wire::socket_name,
+                wire::container_id_name,
+                wire::container_env_name,
+                wire::record_name,
+            ] {
+                let _ = fs::remove_file(folder.join(name(id)));
             }
         }
     }
@@ -176,9 +179,13 @@ impl Pool {
         let old =
             self.ready.iter().take_while(|(_, since)| since.elapsed() > DISMISS_AFTER).count();
         let surplus = old.min(self.ready.len().saturating_sub(SPARES));
-        for (id, _) in self.ready.drain(..surplus) {
-            self.keepers.insert(id, Keeper { phase: Phase::Dismissed, requests: None });
-        }
+        let old: Vec<_> = self.ready.drain(..surplus).collect();
+        old.into_iter().for_each(|(id, _)| self.dismiss(id));
+    }
+
+    /// For one that is idle, and not among the ready.
+    pub fn dismiss(&mut self, id: KeeperId) {
+        self.keepers.insert(id, Keeper { phase: Phase::Dismissed, requests: None });
     }
 
     pub fn dismiss_idle(&mut self) {

@@ -2,11 +2,10 @@
 //!
 //! Without their subreaper the processes are known only by their traces: the keeper's cgroup, its
 //! session, or the job's output folder in their environment. One can shed all three where there is no
-//! cgroup, so the cards must also be seen idle.
+//! cgroup, so the cards must also be seen idle. Of a container, its engine is asked.
 
-use std::{ffi::OsStr, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
-use procfs::process::Process;
 use rustix::process::Signal;
 use tokio::{
     sync::watch,
@@ -18,7 +17,6 @@ use crate::{
     attempts::Entry,
     health::Checks,
     keeper::{cgroup, processes, wire::Status},
-    launch::OUTPUT_VARIABLE,
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -31,8 +29,8 @@ pub struct Traces {
 
 impl Traces {
     fn find(&self) -> Vec<i32> {
-        let members =
-            self.keeper.as_ref().and_then(|keeper| keeper.cgroup.as_deref()).map(cgroup::members);
+        let members: Vec<_> =
+            self.keeper.iter().flat_map(Status::cgroups).flat_map(cgroup::members).collect();
         let all = processes::all();
         // A live process with the keeper's id is a stranger that has reused it, with a session of its own.
         let session = self
@@ -40,15 +38,10 @@ impl Traces {
             .as_ref()
             .map(|keeper| keeper.pid)
             .filter(|&pid| all.iter().all(|stat| stat.pid != pid));
-        let is_marked = |pid| {
-            let environment =
-                Process::new(pid).and_then(|process| process.environ()).unwrap_or_default();
-            environment.get(OsStr::new(OUTPUT_VARIABLE)).is_some_and(|value| *value == self.output)
-        };
         let is_stray = |stat: &&procfs::process::Stat| {
-            members.as_ref().is_some_and(|members| members.contains(&stat.pid))
+            members.contains(&stat.pid)
                 || Some(stat.session) == session
-                || is_marked(stat.pid)
+                || processes::is_marked(stat.pid, &self.output)
         };
         all.iter().filter(is_stray).map(|stat| stat.pid).collect()
     }
@@ -86,16 +79,30 @@ async fn outlast(traces: Traces, mut checks: Checks, stop: watch::Receiver<bool>
     loop {
         let (strays, stopping) = (traces.find(), *stop.borrow());
         let cards = &traces.entry.devices;
-        if strays.is_empty() && (stopping || cards.is_empty() || checks.are_idle(cards).await) {
+        let container = checks.engine().zip(traces.entry.container.as_deref());
+        let is_gone = strays.is_empty()
+            && match &container {
+                Some((engine, name)) => {
+                    engine.runs(name).await == Some(false) && engine.remove(name).await
+                }
+                None => stopping || traces.entry.container.is_none(),
+            };
+        if is_gone && (stopping || cards.is_empty() || checks.are_idle(cards).await) {
             return;
         }
         match kill_at {
             None if stopping => {
-                processes::terminate(&strays);
+                match &container {
+                    Some((engine, name)) => engine.terminate(name).await,
+                    None => processes::terminate(&strays),
+                }
                 kill_at = Some(Instant::now() + Duration::from_millis(traces.entry.grace_ms));
             }
             Some(deadline) if Instant::now() >= deadline => {
-                processes::signal(&strays, Signal::KILL)
+                processes::signal(&strays, Signal::KILL);
+                if let Some((engine, name)) = &container {
+                    engine.remove(name).await;
+                }
             }
             _ => {}
         }

@@ -36,13 +36,15 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// Sockets, pipes and devices are left out.
-    pub fn of(folder: &Path, kind: Kind) -> io::Result<Self> {
+    /// Sockets, pipes and devices are left out, and so is `except`.
+    pub fn of(folder: &Path, kind: Kind, except: Option<PathBuf>) -> io::Result<Self> {
         let is_upload = kind == Kind::Upload;
         let mut walk = WalkBuilder::new(folder);
         walk.standard_filters(is_upload).hidden(false).ignore(false).require_git(false);
         walk.sort_by_file_name(Ord::cmp);
-        walk.filter_entry(move |entry| !(is_upload && entry.file_name() == ".git"));
+        walk.filter_entry(move |entry| {
+            !(is_upload && entry.file_name() == ".git") && Some(entry.path()) != except.as_deref()
+        });
         let mut entries = Vec::new();
         for entry in walk.build() {
             let entry = entry.map_err(io::Error::other)?;

@@ -14,12 +14,12 @@ fn folder_of(files: &[(&str, &str)]) -> tempfile::TempDir {
 
 fn packed(folder: &Path, kind: Kind) -> Vec<u8> {
     let mut archive = Vec::new();
-    Listing::of(folder, kind).unwrap().pack(&mut archive).unwrap();
+    Listing::of(folder, kind, None).unwrap().pack(&mut archive).unwrap();
     archive
 }
 
 fn names(folder: &Path, kind: Kind) -> Vec<String> {
-    let entries = Listing::of(folder, kind).unwrap().entries;
+    let entries = Listing::of(folder, kind, None).unwrap().entries;
     entries.iter().map(|(name, _)| name.display().to_string()).collect()
 }
 

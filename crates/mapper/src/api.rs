@@ -15,7 +15,7 @@ use accelbus_protocol::{
 use tokio::sync::Mutex;
 
 use crate::{
-    explain::{Question, explain},
+    explain::{Question, explain, explain_hold},
     view::View,
 };
 
@@ -54,6 +54,10 @@ impl Api {
                 "the mapper has not yet heard from both the inventory and the tracker",
             ));
         }
+        let now = accelbus_bus::now();
+        if let Some(hold) = job.as_ref().and_then(|job| explain_hold(&view, job, now)) {
+            return Ok(hold);
+        }
         let (demand, rank) = match job {
             Some(job) => (job.demand(), (Reverse(job.priority), job.id)),
             None => {
@@ -64,7 +68,6 @@ impl Api {
                 (demand, (Reverse(DEFAULT_PRIORITY), JobId::LAST))
             }
         };
-        let now = accelbus_bus::now();
         Ok(explain(
             &view,
             &Question { caller: &caller, demand: &demand, job: request.id, rank, now },

@@ -1,13 +1,16 @@
 //! Puts the planner's reason for a wait into words, with the jobs that are in the way. No I/O.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::Duration,
+};
 
 use accelbus_protocol::{
     Caller, HostName, Timestamp,
     api::mapper::{Cause, Explanation},
     fit::{Booking, Demand},
     hardware::Host,
-    job::JobId,
+    job::{Job, JobId, WaitsFor},
     limits::JOBS_PER_HOST,
     phrase::{counted, listed, span},
 };
@@ -56,6 +59,7 @@ pub fn explain(view: &View, question: &Question) -> Explanation {
             reasons.push(format!("It cannot start: {}.", misfit.describe(&view.fleet, demand)));
             return Explanation { cause: Cause::NeverFits, reasons, blocked_by };
         }
+        Err(Reason::AtCap) => return at_cap(view, &plan, &subject, demand),
         Err(Reason::HostsDown) => Cause::HostsDown,
         Err(Reason::Busy) => Cause::Busy,
     };
@@ -92,6 +96,67 @@ pub fn explain(view: &View, question: &Question) -> Explanation {
     blocked_by.sort();
     blocked_by.dedup();
     Explanation { cause, reasons, blocked_by }
+}
+
+fn at_cap(view: &View, plan: &Plan, subject: &str, demand: &Demand) -> Explanation {
+    let placed = view.bookings.values().flat_map(|bookings| bookings.keys().copied());
+    let mut blocked_by: Vec<_> =
+        placed.chain(plan.assignments.iter().map(|it| it.attempt.job)).collect();
+    blocked_by.retain(|id| view.jobs[id].demand.cap == demand.cap);
+    blocked_by.sort();
+    let most = counted(demand.cap.map_or(0, |(_, most)| most), "job");
+    let reasons = vec![format!(
+        "{subject} waits for its turn: its array runs at most {most} at once, which for now is {}.",
+        listed(&blocked_by, "and"),
+    )];
+    Explanation { cause: Cause::ArrayCap, reasons, blocked_by }
+}
+
+/// For a queued job that the tracker holds back.
+pub fn explain_hold(view: &View, job: &Job, now: Timestamp) -> Option<Explanation> {
+    let (id, mut blocked_by) = (job.id, Vec::new());
+    let (cause, mut reasons) = match job.waits_for? {
+        WaitsFor::Dependencies => {
+            let open: HashSet<_> = view.jobs.values().filter_map(|other| other.array).collect();
+            let mut reasons = Vec::new();
+            for (ids, verb) in [(&job.after, "succeed"), (&job.after_any, "end")] {
+                let mut ids = ids.clone();
+                ids.retain(|id| open.contains(id) || view.jobs.contains_key(id));
+                let name = |id: &JobId| {
+                    format!("{} {id}", if open.contains(id) { "array" } else { "job" })
+                };
+                if !ids.is_empty() {
+                    reasons.push(format!(
+                        "Job {id} waits for {} to {verb}.",
+                        listed(ids.iter().map(name), "and")
+                    ));
+                }
+                blocked_by.extend(ids);
+            }
+            if reasons.is_empty() {
+                reasons.push(format!("Job {id} waits for the jobs that it comes after."));
+            }
+            (Cause::Dependencies, reasons)
+        }
+        WaitsFor::Backoff => {
+            let left = job.ready_at.and_then(|at| at.duration_since(now).try_into().ok());
+            let left = span(left.unwrap_or_default());
+            (
+                Cause::Backoff,
+                vec![format!("Job {id} pauses for {left} more before attempt {}.", job.attempt)],
+            )
+        }
+        WaitsFor::Lease => {
+            let lease = span(Duration::from_millis(job.lost_after_ms));
+            let reason = format!(
+                "Job {id} waits out the lease of its lost attempt, {lease} at most, so that it never runs twice at once."
+            );
+            (Cause::Lease, vec![reason])
+        }
+        WaitsFor::Unknown => return None,
+    };
+    reasons.extend(job.message.as_ref().map(|message| format!("It was {message}.")));
+    Some(Explanation { cause, reasons, blocked_by })
 }
 
 /// Why `host` takes no work.

@@ -63,7 +63,11 @@ pub async fn run(
         let (heirs, newest) = (heirs(&view), view.newest);
         // The tracker drops its list when it hears of a new job, and otherwise uses it up.
         let unnamed = heirs.iter().filter(|heir| newest != named.1 || !named.0.contains(*heir));
-        if !assignments.is_empty() || 2 * unnamed.count() > MOST_HEIRS {
+        // A job that has become ready may come before those that are named.
+        let is_void = !view.queues.is_empty()
+            && !named.0.is_empty()
+            && heirs.first().is_none_or(|first| !named.0.contains(first));
+        if !assignments.is_empty() || is_void || 2 * unnamed.count() > MOST_HEIRS {
             named = (heirs.clone(), newest);
             in_flight.push(propose(&bus, Assignments { assignments, heirs, newest }));
         }

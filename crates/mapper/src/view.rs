@@ -14,18 +14,21 @@ use accelbus_protocol::{
     fit::{Booking, Demand, Fleet},
     item::Change,
     job::{AttemptId, JobId, State},
-    people::Owner,
 };
 
 /// A place in the queue: higher priority first, then the older job.
 pub type Rank = (Reverse<u8>, JobId);
 
+#[derive(Clone)]
 pub struct Job {
     pub id: AttemptId,
     pub project: ProjectName,
     pub rank: Rank,
+    pub array: Option<JobId>,
     pub demand: Arc<Demand>,
     pub host: Option<HostName>,
+    /// The tracker would not take an assignment of it yet, so it is in no queue.
+    is_held: bool,
     /// Its host is only proposed: no event has told of it yet.
     is_assumed: bool,
     /// When its time limit stops it.
@@ -40,6 +43,8 @@ pub struct View {
     pub queues: HashMap<Arc<Demand>, BTreeSet<Rank>>,
     pub bookings: HashMap<HostName, BTreeMap<JobId, Booking>>,
     pub availability: HashMap<HostName, Availability>,
+    /// How many jobs of each array with a cap have a host.
+    pub placed: HashMap<JobId, u32>,
     /// The newest job that it has heard of.
     pub newest: Option<JobId>,
     has_hardware: bool,
@@ -67,6 +72,8 @@ impl View {
         for record in records {
             match record {
                 Work::Job(job) => self.update_job(*job),
+                Work::NewArray(each) => self.update_array(*each, true),
+                Work::ChangedArray(each) => self.update_array(*each, false),
                 Work::Availability(news) => drop(self.availability.insert(news.host.clone(), news)),
             }
         }
@@ -109,23 +116,43 @@ impl View {
         if job.state == State::Completed {
             return;
         }
-        let demand =
-            Demand::new(&job.resources, job.stays_on.as_ref(), Owner::new(&job.project, &job.user));
+        self.insert(self.known(&job), job.accelerators.iter().map(|card| card.uuid).collect());
+    }
+
+    /// A job that the tracker has touched gets an event of its own right after its array's. So it does
+    /// no harm that a snapshot does not tell the two kinds apart.
+    fn update_array(&mut self, each: JobOutline, is_new: bool) {
+        let Some(ids) = each.array.map(|array| array.ids()) else { return };
+        let like = self.known(&each);
+        self.newest = self.newest.max(Some(*ids.end()));
+        for job in (ids.start().get()..=ids.end().get()).flat_map(JobId::try_from) {
+            let is_waiting = |job: &Job| job.host.is_none() && job.id.attempt == 1;
+            if is_new || self.jobs.get(&job).is_some_and(is_waiting) {
+                self.remove(job);
+                let (id, rank) = (AttemptId { job, attempt: 1 }, (like.rank.0, job));
+                self.insert(Job { id, rank, ..like.clone() }, Vec::new());
+            }
+        }
+    }
+
+    fn known(&self, job: &JobOutline) -> Job {
+        let demand = job.demand();
         let shared = self.queues.get_key_value(&demand).map(|(shared, _)| shared.clone());
         let limit = job.time_limit_ms.map(Duration::from_millis);
-        let known = Job {
+        Job {
             id: AttemptId { job: job.id, attempt: job.attempt },
-            project: job.project,
+            project: job.project.clone(),
             rank: (Reverse(job.priority), job.id),
+            array: job.array.map(|array| array.id),
             demand: shared.unwrap_or_else(|| Arc::new(demand)),
-            host: job.host,
+            host: job.host.clone(),
+            is_held: job.waits_for.is_some(),
             is_assumed: false,
             ends_by: job
                 .started_at
                 .zip(limit)
                 .and_then(|(start, limit)| start.checked_add(limit).ok()),
-        };
-        self.insert(known, job.accelerators.iter().map(|card| card.uuid).collect());
+        }
     }
 
     fn insert(&mut self, job: Job, accelerators: Vec<uuid::Uuid>) {
@@ -133,7 +160,11 @@ impl View {
             Some(host) => {
                 let booking = Booking { amounts: job.demand.amounts, accelerators };
                 self.bookings.entry(host.clone()).or_default().insert(job.id.job, booking);
+                if let Some((array, _)) = job.demand.cap {
+                    *self.placed.entry(array).or_default() += 1;
+                }
             }
+            None if job.is_held => {}
             None => _ = self.queues.entry(job.demand.clone()).or_default().insert(job.rank),
         }
         self.jobs.insert(job.id.job, job);
@@ -143,6 +174,11 @@ impl View {
         let job = self.jobs.remove(&id)?;
         if let Some(host) = &job.host {
             self.bookings.get_mut(host)?.remove(&id);
+            if let Some((array, _)) = job.demand.cap
+                && let Some(count @ 2..) = self.placed.remove(&array)
+            {
+                self.placed.insert(array, count - 1);
+            }
         } else if let Some(queue) = self.queues.get_mut(&job.demand) {
             queue.remove(&job.rank);
             if queue.is_empty() {

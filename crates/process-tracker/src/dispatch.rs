@@ -1,35 +1,61 @@
-//! Sends committed orders to agents. It reads each job's environment here, outside the commit loop.
+//! Sends committed orders to agents. It reads each job's environment and script here, outside the
+//! commit loop.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use accelbus_bus::Bus;
-use accelbus_protocol::api::agent::{Action, SendOrder};
-use accelbus_store::Database;
+use accelbus_protocol::{
+    api::agent::{Action, SendOrder, Start},
+    digest::Digest,
+};
+use accelbus_store::{Database, from_json};
+use sea_orm::DbErr;
 use tokio::sync::mpsc;
 
-use crate::{db, record::Digest, state::Dispatch};
+use crate::{
+    db,
+    state::{Dispatch, Texts},
+};
 
 pub async fn run(bus: Bus, database: Database, mut orders: mpsc::UnboundedReceiver<Dispatch>) {
-    // The jobs of a burst share one environment.
-    let mut last: Option<(Digest, BTreeMap<String, String>)> = None;
-    while let Some(Dispatch { host, mut order, environment, only }) = orders.recv().await {
-        if let (Action::Start(start), Some(digest)) = (&mut order.action, environment) {
-            let variables = match last.take().filter(|(known, _)| *known == digest) {
-                Some((_, variables)) => variables,
-                None => match db::environment(database.reader(), &digest).await {
-                    Ok(Some(variables)) => variables,
-                    // The job has completed since.
-                    Ok(None) => continue,
-                    Err(error) => {
-                        tracing::error!(job = %start.id.job, "cannot read the environment, and will try again: {error}");
-                        continue;
-                    }
-                },
-            };
-            start.env = variables.clone();
-            start.env.retain(|name, _| only.as_ref().is_none_or(|only| only.contains(name)));
-            last = Some((digest, variables));
+    // The jobs of a burst share their texts.
+    let mut last = HashMap::new();
+    while let Some(Dispatch { host, mut order, texts }) = orders.recv().await {
+        if let Action::Start(start) = &mut order.action {
+            match fill_in(start, texts, &database, &mut last).await {
+                Ok(true) => {}
+                // The job has completed since.
+                Ok(false) => continue,
+                Err(error) => {
+                    tracing::error!(job = %start.id.job, "cannot read the environment, and will try again: {error}");
+                    continue;
+                }
+            }
         }
         bus.tell::<SendOrder>(&host, &order).await;
     }
+}
+
+async fn fill_in(
+    start: &mut Start,
+    Texts { environment, only, script }: Texts,
+    database: &Database,
+    last: &mut HashMap<Digest, String>,
+) -> Result<bool, DbErr> {
+    let wanted: Vec<_> = environment.iter().chain(&script).collect();
+    last.retain(|digest, _| wanted.contains(&digest));
+    for digest in wanted {
+        if !last.contains_key(digest) {
+            let Some(text) = db::text(database.reader(), digest).await? else { return Ok(false) };
+            last.insert(digest.clone(), text);
+        }
+    }
+    if let Some(digest) = environment {
+        let mut variables: BTreeMap<String, String> = from_json(&last[&digest])?;
+        variables.retain(|name, _| only.as_ref().is_none_or(|only| only.contains(name)));
+        variables.append(&mut start.env);
+        start.env = variables;
+    }
+    start.setup.script = script.map(|digest| last[&digest].clone());
+    Ok(true)
 }

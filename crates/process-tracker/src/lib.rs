@@ -1,11 +1,15 @@
 //! The process tracker: each job's life, and who holds which card.
 //!
 //! `api` turns messages into inputs. `state` decides, without I/O. `db` commits what it decided, and
-//! only then are events published, orders sent (`dispatch`) and waiters woken (`waiters`).
+//! only then are events published, orders sent (`dispatch`) and waiters woken (`waiters`). Uploads and
+//! outputs (`files`) and `cleaning` write beside that loop, to rows that it never changes.
 
 mod api;
+mod cleaning;
 mod db;
 mod dispatch;
+mod files;
+mod launching;
 mod record;
 mod state;
 mod submission;
@@ -19,6 +23,7 @@ use std::{
 
 use accelbus_bus::{Bus, Server, Service, feed};
 use accelbus_protocol::{
+    amount::Mebibytes,
     api::{inventory::InventoryFeed, tracker::TrackerFeed},
     event::{Cursor, Feed},
     item::Change,
@@ -27,12 +32,13 @@ use accelbus_store::{
     Database,
     commit::{CommitLoop, Writer},
 };
+use serde::{Deserialize, Serialize};
 use tokio::{
-    sync::{Notify, mpsc, watch},
+    sync::{Semaphore, mpsc, watch},
     time,
 };
 
-use crate::{state::Input, waiters::Waiters};
+use crate::{db::Nudges, files::Files, state::Input, waiters::Waiters};
 
 const TICK: Duration = Duration::from_millis(500);
 const SCRUB_DELAY: Duration = Duration::from_secs(2);
@@ -49,20 +55,50 @@ pub enum StartError {
     Bus(#[from] accelbus_protocol::Error),
 }
 
-/// Returns once the service answers. `shared_paths` are the folders that every host has.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    /// The folders that every host has.
+    pub shared_paths: Vec<PathBuf>,
+    /// How many completed jobs are remembered.
+    pub keep_jobs: u64,
+    /// The cap on uploads and copies of outputs.
+    pub keep_files: Mebibytes,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            shared_paths: Vec::new(),
+            keep_jobs: 1_000_000,
+            keep_files: Mebibytes::from_gb(10.0),
+        }
+    }
+}
+
+impl From<Vec<PathBuf>> for Settings {
+    fn from(shared_paths: Vec<PathBuf>) -> Self {
+        Self { shared_paths, ..Self::default() }
+    }
+}
+
+/// Returns once the service answers.
 pub async fn start(
     bus: Bus,
     database: &Path,
-    shared_paths: Vec<PathBuf>,
+    settings: impl Into<Settings>,
 ) -> Result<Service, StartError> {
+    let Settings { shared_paths, keep_jobs, keep_files } = settings.into();
     let database = Database::open::<db::Migrator>(database).await?;
     let waiters = Waiters::default();
     let (dispatcher, orders) = mpsc::unbounded_channel();
     let machine = db::Stored::new(bus.clone(), dispatcher, waiters.clone());
-    let scrubbing = scrub(database.clone(), machine.forgotten.clone());
+    let nudges = machine.nudges.clone();
     let (commits, writer, outbox) =
         CommitLoop::new(TrackerFeed::SERVICE, &database, machine).await?;
     let heartbeat = feed::heartbeat::<TrackerFeed>(bus.clone(), outbox.head());
+    let files = Arc::new(Files::new(database.clone(), writer.clone(), keep_files.0 << 20));
+    let cleaning = cleaning::run(database.clone(), files.clone(), keep_jobs, outbox.head());
 
     let (copied, mut inventory_copied) = watch::channel(Cursor::default());
     let mut server = Server::register(&bus, TrackerFeed::SERVICE).await?;
@@ -74,18 +110,23 @@ pub async fn start(
         waiters,
         inventory_copied: inventory_copied.clone(),
         shared_paths,
+        files: files.clone(),
+        reads: Semaphore::new(api::MOST_READS),
     };
     api.mount(&mut server).await?;
 
     let mut service = server.start().await;
     let (inventory, updates) = mpsc::channel(16);
     service.spawn_last(commits.run());
-    service.spawn(dispatch::run(bus.clone(), database, orders));
+    service.spawn(dispatch::run(bus.clone(), database.clone(), orders));
     service.spawn(feed::follow::<InventoryFeed>(bus.clone(), inventory));
     service.spawn(copy_inventory(updates, writer.clone(), copied));
-    service.spawn(tick(bus.clone(), writer));
+    service.spawn(tick(bus.clone(), writer.clone()));
+    service.spawn(drain(writer, nudges.clone()));
     service.spawn(heartbeat);
-    service.spawn(scrubbing);
+    service.spawn(scrub(database, nudges.clone()));
+    service.spawn(files::copy_outputs(bus.clone(), files, nudges));
+    service.spawn(cleaning);
     service.spawn(feed::keep_stream(bus));
     let _ = time::timeout(INVENTORY_PATIENCE, inventory_copied.changed()).await;
     Ok(service)
@@ -106,12 +147,21 @@ async fn copy_inventory(
 
 /// Wipes deleted environments from the disk, since they may hold tokens. The first pass is for those
 /// that a crash left.
-async fn scrub(database: Database, forgotten: Arc<Notify>) {
+async fn scrub(database: Database, nudges: Arc<Nudges>) {
     loop {
         time::sleep(SCRUB_DELAY).await;
         if let Ok(true) = database.scrub().await {
-            forgotten.notified().await;
+            nudges.scrub.notified().await;
         }
+    }
+}
+
+/// One commit at a time, so that other inputs get in between.
+async fn drain(writer: Writer<db::Stored>, nudges: Arc<Nudges>) {
+    loop {
+        nudges.drain.notified().await;
+        // After a failed commit, the next tick starts this again.
+        let _ = writer.apply(Input::Drain).await;
     }
 }
 

@@ -1,11 +1,18 @@
 //! Checks and bounds a submit before it enters the commit loop.
 
-use std::path::{Component, Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Component, Path, PathBuf},
+};
 
 use accelbus_protocol::{
-    Caller, Error, Timestamp,
+    Caller, Error, ErrorCode, Timestamp,
     api::tracker::SubmitRequest,
+    array::Membership,
+    digest::Digest,
+    fit::Needs,
     gpu::VISIBILITY_VARIABLES,
+    indices::Indices,
     job::{DEFAULT_PRIORITY, Job, JobId, State},
     limits::{self, check_size},
     phrase::quoted,
@@ -13,7 +20,10 @@ use accelbus_protocol::{
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::record::{Detail, Digest, JobRecord};
+use crate::{
+    launching::file_name,
+    record::{Detail, JobRecord},
+};
 
 const DEFAULT_GRACE_MS: u64 = 10_000;
 const DEFAULT_LOST_AFTER_MS: u64 = 3_600_000;
@@ -22,8 +32,9 @@ const DEFAULT_LOST_AFTER_MS: u64 = 3_600_000;
 pub struct Submission {
     /// The loop gives it its id and time, and what follows from its profile.
     pub record: JobRecord,
-    /// As JSON.
-    pub environment: Option<String>,
+    /// Its environment, as JSON, and its script.
+    pub texts: Vec<(Digest, String)>,
+    pub indices: Option<Indices>,
 }
 
 impl Submission {
@@ -35,24 +46,43 @@ impl Submission {
         nonce: Uuid,
     ) -> Result<Self, Error> {
         check(&request)?;
-        let digest = Digest::of(&serde_json::to_string(&request).map_err(Error::internal)?);
+        let digest = Digest::of(serde_json::to_string(&request).map_err(Error::internal)?);
         let key = match &request.request_id {
             Some(id) => format!("{}.{}.{id}", caller.project, caller.user),
             None => nonce.to_string(),
         };
-        let is_shared =
-            request.cwd.as_deref().is_some_and(|cwd| is_under(Path::new(cwd), shared_paths));
-        let stays_on = request.submit_host.clone().filter(|_| !is_shared);
+        let is_shared = |path: &str| is_under(Path::new(path), shared_paths);
+        let can_move = match (&request.image, &request.upload) {
+            _ if request.hold => false,
+            (None, None) => request.cwd.as_deref().is_some_and(is_shared),
+            _ => request.mounts.iter().all(|mount| is_shared(&mount.source)),
+        };
+        let stays_on = request.submit_host.clone().filter(|_| !can_move);
         let environment = (!request.env.is_empty()).then(|| json!(request.env).to_string());
+        let [environment, script] = [environment, request.script.clone()]
+            .map(|text| text.map(|text| (Digest::of(&text), text)));
+        let needs = needs(&request);
+        let after: BTreeSet<_> = request.after.iter().copied().collect();
+        let after_any: BTreeSet<_> = request.after_any.iter().copied().collect();
+        let array = request.array.as_ref().map(|indices| Membership {
+            id: JobId::FIRST,
+            index: indices.at(0).unwrap_or_default(),
+            count: indices.count(),
+            most_at_once: indices.most_at_once(),
+        });
 
         let detail = Detail {
             request: digest,
             warnings: warnings(&request),
-            environment: environment.as_deref().map(Digest::of),
+            environment: environment.as_ref().map(|(digest, _)| digest.clone()),
+            script: script.as_ref().map(|(digest, _)| digest.clone()),
             keep_env: request.keep_env,
             keep_cwd: request.keep_cwd,
             incarnation: 0,
             tails: None,
+            logs: Vec::new(),
+            limit: Default::default(),
+            pace_from: None,
         };
         let job = Job {
             id: JobId::FIRST,
@@ -71,8 +101,23 @@ impl Submission {
             queue_timeout_ms: request.queue_timeout_ms,
             grace_ms: request.grace_ms.unwrap_or(DEFAULT_GRACE_MS),
             lost_after_ms: request.lost_after_ms.unwrap_or(DEFAULT_LOST_AFTER_MS),
+            retries: request.retries,
+            rerun_when_lost: request.rerun_when_lost,
+            array,
+            after_any: after_any.difference(&after).copied().collect(),
+            after: after.into_iter().collect(),
+            image: request.image,
+            mounts: request.mounts,
+            upload: request.upload,
+            stdout_file: request.stdout_file,
+            stderr_file: request.stderr_file,
+            append_to_files: request.append_to_files,
+            slurm: request.slurm,
+            hold: request.hold,
+            needs,
             state: State::Queued,
             outcome: None,
+            end_cause: None,
             exit_code: None,
             signal: None,
             start_error: None,
@@ -84,8 +129,40 @@ impl Submission {
             submitted_at: Timestamp::UNIX_EPOCH,
             started_at: None,
             completed_at: None,
+            waits_for: None,
+            ready_at: None,
+            returns_to: None,
+            earlier_attempts: Vec::new(),
+            progress: None,
+            usage: None,
+            output: None,
+            socket: None,
         };
-        Ok(Self { record: JobRecord { job, request_key: Digest::of(&key), detail }, environment })
+        for (field, pattern) in
+            [("stdout_file", &job.stdout_file), ("stderr_file", &job.stderr_file)]
+        {
+            let name = pattern.as_ref().map(|pattern| file_name(pattern, &job)).transpose();
+            name.map_err(|complaint| Error::field(field, complaint))?;
+        }
+        Ok(Self {
+            record: JobRecord { job, request_key: Digest::of(key).into(), detail },
+            texts: environment.into_iter().chain(script).collect(),
+            indices: request.array,
+        })
+    }
+}
+
+fn needs(request: &SubmitRequest) -> Needs {
+    let texts = [&request.script, &request.stdout_file, &request.stderr_file];
+    let is_more_than_plain = request.retries > 0
+        || request.rerun_when_lost
+        || request.hold
+        || request.upload.is_some()
+        || texts.iter().any(|text| text.is_some());
+    match (&request.image, is_more_than_plain) {
+        (Some(_), _) => Needs::Containers,
+        (None, true) => Needs::Abilities,
+        (None, false) => Needs::Nothing,
     }
 }
 
@@ -98,6 +175,11 @@ fn check(request: &SubmitRequest) -> Result<(), Error> {
     check_size("cwd", &request.cwd, limits::TEXT_BYTES)?;
     limits::check_request_id(request.request_id.as_ref())?;
     check_size("completion_key", &request.completion_key, limits::TEXT_BYTES)?;
+    check_size("script", &request.script, limits::SCRIPT_BYTES)?;
+    check_size("mounts", &request.mounts, limits::RESOURCES_BYTES)?;
+    check_size("stdout_file", &request.stdout_file, limits::TEXT_BYTES)?;
+    check_size("stderr_file", &request.stderr_file, limits::TEXT_BYTES)?;
+    check_together(request)?;
 
     if request.command.first().is_none_or(|program| program.trim().is_empty()) {
         return Err(Error::field("command", "is empty: give a program and its arguments"));
@@ -133,14 +215,49 @@ fn check(request: &SubmitRequest) -> Result<(), Error> {
         ("lost_after_ms", request.lost_after_ms, 1),
         ("grace_ms", request.grace_ms, 0),
     ] {
-        if span.is_some_and(|ms| !(least..=limits::SPAN_MS).contains(&ms)) {
-            return Err(Error::field(
-                field,
-                format!("must be from {least} ms to ten years, or left out"),
-            ));
-        }
+        check_span(field, span, least)?;
     }
     Ok(())
+}
+
+pub fn check_span(field: &str, span: Option<u64>, least: u64) -> Result<(), Error> {
+    match span.is_none_or(|ms| (least..=limits::SPAN_MS).contains(&ms)) {
+        true => Ok(()),
+        false => {
+            Err(Error::field(field, format!("must be from {least} ms to ten years, or left out")))
+        }
+    }
+}
+
+/// The fields that bear on each other, and those that are counted.
+fn check_together(request: &SubmitRequest) -> Result<(), Error> {
+    let (most_retries, shortest) = (limits::RETRIES, limits::SHORTEST_LEASE_MS);
+    if request.after.len() + request.after_any.len() > limits::DEPENDENCIES {
+        let message = format!(
+            "a job comes after at most {} others; an array's id stands for all of its jobs",
+            limits::DEPENDENCIES
+        );
+        return Err(Error::new(ErrorCode::TooLarge, message).at("after"));
+    }
+    let mut targets = BTreeSet::new();
+    let (field, complaint) = if request.retries > most_retries {
+        ("retries", format!("is at most {most_retries}"))
+    } else if request.rerun_when_lost && request.lost_after_ms.is_some_and(|ms| ms < shortest) {
+        ("lost_after_ms", format!("is the lease of a job that is rerun, and at least {shortest}"))
+    } else if request.image.is_none() && !request.mounts.is_empty() {
+        ("mounts", "are for a container, so the job needs an `image`".into())
+    } else if let Some(twice) = request.mounts.iter().find(|mount| !targets.insert(&mount.target)) {
+        ("mounts", format!("has two for {}", quoted(&twice.target)))
+    } else if request.upload.is_some() && request.cwd.is_some() {
+        ("cwd", "cannot go with `upload`, in whose copy the job starts".into())
+    } else if request.script.as_ref().is_some_and(|script| !script.starts_with("#!")) {
+        ("script", "must begin with a #! line".into())
+    } else if request.hold && (request.image.is_some() || request.array.is_some()) {
+        ("hold", "keeps cards for commands on the host, and takes no `image` or `array`".into())
+    } else {
+        return Ok(());
+    };
+    Err(Error::field(field, complaint))
 }
 
 /// What the request asks for and will not get.
@@ -186,6 +303,16 @@ mod tests {
             (json!({"cwd": "relative"}), "cwd"),
             (json!({"time_limit_ms": 0}), "time_limit_ms"),
             (json!({"grace_ms": u64::MAX}), "grace_ms"),
+            (json!({"retries": 101}), "retries"),
+            (json!({"rerun_when_lost": true, "lost_after_ms": 999}), "lost_after_ms"),
+            (json!({"after": vec![2; 5000], "after_any": vec![2; 5001]}), "after"),
+            (json!({"mounts": ["/a"]}), "mounts"),
+            (json!({"image": "a", "mounts": ["/a:/c", "/b:/c"]}), "mounts"),
+            (json!({"upload": Digest::of(""), "cwd": "/a"}), "cwd"),
+            (json!({"script": "echo"}), "script"),
+            (json!({"hold": true, "array": "1-2"}), "hold"),
+            (json!({"stdout_file": "%q"}), "stdout_file"),
+            (json!({"stderr_file": ""}), "stderr_file"),
         ] {
             assert_eq!(submit(body).unwrap_err().field.as_deref(), Some(field));
         }
@@ -198,6 +325,19 @@ mod tests {
         {
             let job = submit(json!({"submit_host": "gpu-1", "cwd": cwd}));
             assert_eq!(job.unwrap().stays_on.is_some(), stays, "{cwd}");
+        }
+    }
+
+    #[test]
+    fn an_upload_or_an_image_frees_a_job_of_its_host_unless_it_mounts_what_only_that_has() {
+        for (mut body, stays) in [
+            (json!({"upload": Digest::of("")}), false),
+            (json!({"image": "a", "mounts": ["/data/a"]}), false),
+            (json!({"image": "a", "mounts": ["/data/a", "/home/a"]}), true),
+            (json!({"hold": true, "cwd": "/data/a"}), true),
+        ] {
+            body["submit_host"] = json!("gpu-1");
+            assert_eq!(submit(body.clone()).unwrap().stays_on.is_some(), stays, "{body}");
         }
     }
 }

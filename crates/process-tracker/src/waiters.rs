@@ -1,26 +1,32 @@
-//! Wakes the requests that wait for a job.
+//! Wakes the requests that wait for a job, an array or a property.
 //!
-//! A waiter registers first and reads the job second, so no change can fall between the two.
+//! A waiter registers first and reads the database second, so no change can fall between the two.
 
 use std::{
-    collections::HashMap,
+    collections::BTreeMap,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use accelbus_protocol::job::{Job, JobId};
+use accelbus_protocol::{
+    api::tracker::Property,
+    job::{Job, JobId},
+};
 use tokio::sync::mpsc;
 
+#[derive(Clone)]
 pub enum News {
     Changed(Arc<Job>),
-    /// A commit failed, and may have applied all the same. Read the jobs again.
+    Set(Arc<Property>),
+    /// The array with this id is complete.
+    ArrayCompleted,
+    /// A commit failed, and may have applied all the same. Read the database again.
     Unsure,
 }
 
-type Listeners = HashMap<JobId, HashMap<u64, mpsc::UnboundedSender<News>>>;
-
 #[derive(Default)]
 struct Register {
-    listeners: Listeners,
+    /// By job, and by a key for each watch.
+    listeners: BTreeMap<(JobId, u64), mpsc::UnboundedSender<News>>,
     last_key: u64,
 }
 
@@ -33,33 +39,29 @@ impl Waiters {
     }
 
     pub fn watch(&self, ids: Vec<JobId>) -> Watch {
-        // A job changes only a few times, which bounds the channel.
+        // A waiter takes its news between any two commits, which bounds the channel.
         let (sender, news) = mpsc::unbounded_channel();
         let mut register = self.lock();
         register.last_key += 1;
         let key = register.last_key;
-        for &id in &ids {
-            register.listeners.entry(id).or_default().insert(key, sender.clone());
-        }
+        register.listeners.extend(ids.iter().map(|&id| ((id, key), sender.clone())));
         Watch { waiters: self.clone(), ids, key, news }
     }
 
-    pub fn wake(&self, jobs: impl Iterator<Item = Job>) {
+    pub fn wake(&self, id: JobId, news: impl FnOnce() -> News) {
         let register = self.lock();
-        for job in jobs {
-            if let Some(listeners) = register.listeners.get(&job.id) {
-                let job = Arc::new(job);
-                listeners
-                    .values()
-                    .for_each(|listener| drop(listener.send(News::Changed(job.clone()))));
-            }
+        let mut listeners = register.listeners.range((id, 0)..=(id, u64::MAX)).peekable();
+        if listeners.peek().is_some() {
+            let news = news();
+            listeners.for_each(|(_, listener)| drop(listener.send(news.clone())));
         }
     }
 
     pub fn unsettle(&self) {
         let register = self.lock();
-        let listeners: HashMap<_, _> = register.listeners.values().flatten().collect();
-        listeners.values().for_each(|listener| drop(listener.send(News::Unsure)));
+        let each_once: BTreeMap<_, _> =
+            register.listeners.iter().map(|((_, key), listener)| (key, listener)).collect();
+        each_once.values().for_each(|listener| drop(listener.send(News::Unsure)));
     }
 }
 
@@ -75,18 +77,25 @@ impl Watch {
     pub async fn next(&mut self, deadline: tokio::time::Instant) -> Option<News> {
         tokio::time::timeout_at(deadline, self.news.recv()).await.ok().flatten()
     }
+
+    /// Waits for news that `matters`, or that is unsure. `false` at the deadline.
+    pub async fn until(
+        &mut self,
+        deadline: tokio::time::Instant,
+        matters: impl Fn(&News) -> bool,
+    ) -> bool {
+        while let Some(news) = self.next(deadline).await {
+            if matches!(news, News::Unsure) || matters(&news) {
+                return true;
+            }
+        }
+        false
+    }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
         let mut register = self.waiters.lock();
-        for id in &self.ids {
-            if let Some(listeners) = register.listeners.get_mut(id) {
-                listeners.remove(&self.key);
-                if listeners.is_empty() {
-                    register.listeners.remove(id);
-                }
-            }
-        }
+        self.ids.iter().for_each(|&id| drop(register.listeners.remove(&(id, self.key))));
     }
 }

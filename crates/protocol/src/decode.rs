@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{Error, phrase::shortened};
 
 /// An empty body is `{}`, and an unknown field is refused. `null` is the same as absent, except in an
-/// update's `changes`, where it clears a field.
+/// update's `changes`, where it clears a field, and within a property's `value`, which is the caller's own.
 pub fn request<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
     let body = if body.trim_ascii().is_empty() { b"{}" } else { body };
     let mut value: Value = serde_json::from_slice(body)
@@ -20,6 +20,7 @@ pub fn request<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
             Value::Object(changes) if name == "changes" => {
                 changes.values_mut().for_each(drop_nulls)
             }
+            _ if name == "value" => {}
             _ => drop_nulls(field),
         }
     }

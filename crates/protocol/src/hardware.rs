@@ -134,6 +134,20 @@ pub struct HostFacts {
     pub memory_mib: Mebibytes,
     /// Why the last search for cards failed. The cards known before it are kept.
     pub discovery_error: Option<String>,
+    /// An agent of the first release reports none: it runs plain commands, once each.
+    pub abilities: Option<Abilities>,
+}
+
+/// What holds for jobs on a host.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Abilities {
+    /// `docker` or `podman`.
+    pub container_engine: Option<String>,
+    /// The RAM that a job names is its ceiling.
+    pub limits_memory: bool,
+    /// The cores that a job names are its weight.
+    pub weighs_cores: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,6 +5,7 @@
 
 pub mod amount;
 pub mod api;
+pub mod array;
 pub mod bytes;
 pub mod container;
 pub mod decode;

@@ -70,8 +70,9 @@ impl Database {
         &self.readers
     }
 
-    /// All of them, or none.
-    pub(crate) async fn commit(&self, Writes(statements): Writes) -> Result<(), DbErr> {
+    /// All of them, or none. Beside the commit loop, this is only for rows that the loop never changes,
+    /// and for a few megabytes at a time, since the loop waits meanwhile.
+    pub async fn commit(&self, Writes(statements): Writes) -> Result<(), DbErr> {
         let values = statements.iter().flat_map(|statement| &statement.values);
         if values.map(|values| values.0.len()).sum::<usize>() <= VALUES_IN_ONE_TRIP {
             return self.commit_in_one_trip(statements).await;

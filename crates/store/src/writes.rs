@@ -32,6 +32,11 @@ impl Writes {
         self.0.push(query.build(DbBackend::Sqlite));
     }
 
+    /// For what the query builder cannot say.
+    pub fn add_sql(&mut self, sql: &str, values: impl IntoIterator<Item = Value>) {
+        self.0.push(Statement::from_sql_and_values(DbBackend::Sqlite, sql, values));
+    }
+
     /// A row with a primary key that is taken fails the commit.
     pub fn insert<M: Row>(&mut self, rows: Vec<M>) {
         self.insert_or(rows, None);

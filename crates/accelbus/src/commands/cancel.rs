@@ -2,17 +2,18 @@
 
 use accelbus_protocol::{
     ErrorCode,
-    api::tracker::{ById, Cancel},
-    job::Outcome,
+    api::tracker::{ById, Cancel, CancelArray},
+    job::{Job, Outcome},
     phrase::listed,
 };
 use futures_util::{StreamExt, stream};
 
-use super::show::summary;
+use super::show::{array_summary, members, range, summary};
 use crate::{
     broker::Broker,
     exit::{DONE, Status},
-    print::{self, Format},
+    print::{self, Format, note},
+    selection::Selection,
     typed::Ids,
 };
 
@@ -26,7 +27,10 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, broker: &Broker) -> Status {
-    let ids = broker.resolve_all(args.ids).await?;
+    let Selection { mut arrays, jobs: ids } = Selection::of(args.ids, broker).await?;
+    for array in arrays.iter_mut().rev() {
+        *array = broker.call::<CancelArray>(&ById { id: array.id }).await?;
+    }
     let cancel = async |id| (id, broker.call::<Cancel>(&ById { id }).await);
     // Newest first, so that a queued job does not start on the card that an older one gives up.
     let mut answers = stream::iter(ids.into_iter().rev()).map(cancel).buffered(64);
@@ -39,7 +43,11 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
     }
     jobs.reverse();
     match args.format.json {
-        true => print::json(&jobs)?,
+        true => {
+            jobs.extend(members(&arrays, broker).await?);
+            jobs.sort_by_key(|job| job.id);
+            print::json(&jobs)?;
+        }
         false => jobs.iter().try_for_each(|job| {
             let is_other = job.outcome.is_some_and(|outcome| outcome != Outcome::Cancelled);
             print::line(&format!(
@@ -48,6 +56,18 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
                 if is_other { " (it was already complete)" } else { "" }
             ))
         })?,
+    }
+    if !args.format.json {
+        arrays.iter().try_for_each(|array| print::line(&array_summary(array)))?;
+    }
+    if let [Job { id, array: Some(array), .. }] = jobs[..]
+        && array.id == id
+        && array.count > 1
+    {
+        note!(
+            "that is only the first job of its array; `accelbus cancel {}` cancels them all",
+            range(array.ids())
+        );
     }
     anyhow::ensure!(missing.is_empty(), "there is no job {}", listed(missing.iter().rev(), "or"));
     Ok(DONE)

@@ -6,6 +6,7 @@ use accelbus_protocol::{
         inventory::{self, InventoryFeed},
         tracker::{self, TrackerFeed},
     },
+    array::Array,
     event::{Cursor, Event, EventPage, EventsRequest, Feed},
     operation::Members,
     phrase::quoted,
@@ -122,6 +123,14 @@ fn describe(event: &Event) -> String {
         ("job", "requeued") => format!("job {id} {}", text("message")),
         ("job", "degraded") => format!("job {id} degraded: {}", text("message")),
         ("job", "queued") => format!("job {id} queued by {}", text("user")),
+        ("job", "ready" | "updated") => format!("job {id} {what}"),
+        ("array", "queued") => {
+            format!("array {id} queued by {}, with {} jobs", text("user"), data["count"])
+        }
+        ("array", "completed") => {
+            let counts = event.record().map(|array: Array| array.tally.describe());
+            format!("array {id} completed: {}", counts.unwrap_or_default())
+        }
         ("job", _) => format!("job {id} {what} on {}", text("host")),
         ("accelerator", _) => {
             format!("accelerator {} {what}: {}, {}", data["id"], text("name"), text("status"))

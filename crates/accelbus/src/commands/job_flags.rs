@@ -1,11 +1,11 @@
-//! The flags that `run` and `submit` share, and the submit that they make.
+//! The flags that `run`, `submit` and `hold` share, and the submit that they make.
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use accelbus_protocol::{
     ProfileName,
     amount::Mebibytes,
-    api::tracker::{Submit, Submitted},
+    api::tracker::{Submit, SubmitRequest, Submitted},
     container::{Image, Mount},
     indices::Indices,
     limits::RETRIES,
@@ -22,6 +22,7 @@ use crate::{
         usage, variables,
     },
     print::{self, warn},
+    selection::Selection,
     typed::{self, Ids},
 };
 
@@ -156,12 +157,22 @@ pub fn follow_dashes(words: &[String]) -> bool {
     std::env::args_os().nth_back(words.len()).is_some_and(|word| word == "--")
 }
 
+/// Fills in what takes a broker, and sends the upload.
+pub async fn prepare(
+    broker: &Broker,
+    Draft { mut request, upload, after, after_any }: Draft,
+) -> anyhow::Result<SubmitRequest> {
+    request.after = Selection::of(after, broker).await?.into_predecessors();
+    request.after_any = Selection::of(after_any, broker).await?.into_predecessors();
+    if let Some(folder) = upload {
+        request.upload = Some(crate::upload::send(&folder, broker).await?);
+    }
+    Ok(request)
+}
+
 /// Submits, and prints the warnings.
-pub async fn submit(broker: &Broker, draft: Draft) -> anyhow::Result<Submitted> {
-    let mut request = draft.request;
-    request.after = broker.resolve_all(draft.after).await?;
-    request.after_any = broker.resolve_all(draft.after_any).await?;
-    let submitted = broker.call::<Submit>(&request).await?;
+pub async fn submit(broker: &Broker, request: &SubmitRequest) -> anyhow::Result<Submitted> {
+    let submitted = broker.call::<Submit>(request).await?;
     warn(&submitted.warnings);
     Ok(submitted)
 }

@@ -2,45 +2,145 @@
 
 use accelbus_protocol::{
     Timestamp,
-    api::tracker::ListRequest,
-    job::Job,
+    api::tracker::{ArrayListRequest, ListArrays, ListRequest},
+    array::Array,
+    job::{Job, JobId, Outcome, State},
     phrase::{shortened, span},
 };
 
-use super::show::{cards, standing};
+use super::show::{cards, range, standing};
 use crate::{
-    broker::Broker,
+    bar,
+    broker::{Broker, PAGE, all_pages},
     exit::{DONE, Status},
-    print::{self, Format, or_dash},
+    print::{self, Format, note, or_dash},
+    typed::Id,
 };
+
+const HEADER: [&str; 8] = ["ID", "STATE", "USER", "HOST", "CARDS", "TIME", "NAME", "PROGRESS"];
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Completed jobs too
     #[arg(short, long)]
     all: bool,
+    /// Each job of the array that this job belongs to, in place of one line for it
+    #[arg(long, value_name = "ID", value_parser = first_id)]
+    array: Option<Id>,
+    /// Only completed jobs that ended so, such as failed
+    #[arg(long, value_parser = outcome)]
+    outcome: Option<Outcome>,
     #[command(flatten)]
     format: Format,
 }
 
-pub async fn run(args: Args, broker: &Broker) -> Status {
-    let jobs = broker.jobs(ListRequest { unfinished: !args.all, ..Default::default() }).await?;
+/// So that what `submit` printed can be pasted.
+fn first_id(typed: &str) -> Result<Id, accelbus_protocol::Error> {
+    typed.split('-').next().unwrap_or_default().parse()
+}
+
+fn outcome(typed: &str) -> Result<Outcome, &'static str> {
+    let known = serde_json::from_value(typed.to_lowercase().replace('-', "_").into()).ok();
+    let known = known.filter(|outcome| *outcome != Outcome::Unknown);
+    known.ok_or("write succeeded, failed, cancelled, timed_out, lost, skipped or unschedulable")
+}
+
+pub async fn run(Args { all, array, outcome, format }: Args, broker: &Broker) -> Status {
+    let array = match array {
+        Some(id) => Some(super::show::get(id, broker).await?),
+        None => None,
+    };
+    let array = array
+        .map(|job| job.array.map(|array| array.id).ok_or_else(|| Array::not_found(job.id)))
+        .transpose()?;
+    let is_narrowed = array.is_some() || outcome.is_some();
+    let (unfinished, without_arrays) = (!all && !is_narrowed, !is_narrowed && !format.json);
+    let jobs = broker
+        .jobs(ListRequest { unfinished, outcome, array, without_arrays, ..Default::default() })
+        .await?;
+    if format.json {
+        print::json(&jobs)?;
+        return Ok(DONE);
+    }
+
     let now = Timestamp::now();
-    let row = |job: &Job| {
-        [
-            job.id.to_string(),
-            standing(job),
-            job.user.to_string(),
-            or_dash(job.host.as_ref()),
-            or_dash(cards(job)),
-            or_dash(job.run_time(now).map(span)),
-            shortened(&job.name.clone().unwrap_or_else(|| print::command(&job.command)), 50),
-        ]
-    };
-    let none = match args.all {
-        true => "There are no jobs. Try `accelbus run -- echo hello`.",
-        false => "No job is queued or running. `accelbus jobs --all` shows completed ones.",
-    };
-    args.format.list(&jobs, none, ["ID", "STATE", "USER", "HOST", "CARDS", "TIME", "NAME"], row)?;
+    let mut rows: Vec<_> = jobs.iter().map(|job| job_row(job, now)).collect();
+    if without_arrays {
+        let page = async |marker| {
+            let page = broker
+                .call::<ListArrays>(&ArrayListRequest { limit: PAGE, marker, unfinished })
+                .await?;
+            Ok((page.arrays, page.next_marker))
+        };
+        rows.extend(all_pages(page).await?.iter().map(|array| array_row(array, now)));
+    }
+    rows.sort();
+    let rows: Vec<_> = rows.into_iter().map(|(_, row)| row).collect();
+    if rows.is_empty() {
+        note!(
+            "{}",
+            match (is_narrowed, all) {
+                (true, _) => "There are no such jobs.",
+                (_, true) => "There are no jobs. Try `accelbus run -- echo hello`.",
+                _ => "No job is queued or running. `accelbus jobs --all` shows completed ones.",
+            }
+        );
+    } else {
+        let mut header = HEADER;
+        if rows.iter().all(|[.., progress]| progress.is_empty()) {
+            header[HEADER.len() - 1] = "";
+        }
+        print::headed(header, rows.into_iter())?;
+    }
     Ok(DONE)
+}
+
+fn name(name: &Option<String>, command: &[String]) -> String {
+    shortened(&name.clone().unwrap_or_else(|| print::command(command)), 50)
+}
+
+fn job_row(job: &Job, now: Timestamp) -> (JobId, [String; 8]) {
+    let index = job.array.map_or(String::new(), |array| format!(" [{}]", array.index));
+    let row = [
+        job.id.to_string(),
+        standing(job),
+        job.user.to_string(),
+        or_dash(job.host.as_ref()),
+        or_dash(cards(job)),
+        or_dash(job.run_time(now).map(span)),
+        name(&job.name, &job.command) + &index,
+        job.progress
+            .as_ref()
+            .map(|progress| shortened(&bar::cell(progress, now), 80))
+            .unwrap_or_default(),
+    ];
+    (job.id, row)
+}
+
+fn array_row(array: &Array, now: Timestamp) -> (JobId, [String; 8]) {
+    let tally = &array.tally;
+    let state = match (tally.state, array.each_job.waits_for, &tally.first_failure) {
+        (State::Completed, _, None) => Outcome::Succeeded.to_string(),
+        (State::Completed, _, Some(failure)) => failure.outcome.to_string(),
+        (State::Queued, Some(awaited), _) => format!("{} ({awaited})", tally.state),
+        (state, ..) => state.to_string(),
+    };
+    let time = tally
+        .started_at
+        .and_then(|start| tally.completed_at.unwrap_or(now).duration_since(start).try_into().ok());
+    let row = [
+        range(array.id..=array.last()),
+        state,
+        array.user.to_string(),
+        "-".into(),
+        "-".into(),
+        or_dash(time.map(span)),
+        format!(
+            "{} [{}]",
+            name(&array.name, &array.command),
+            shortened(&array.indices.to_string(), 20)
+        ),
+        bar::cell(&bar::of_array(array, now), now),
+    ];
+    (array.id, row)
 }

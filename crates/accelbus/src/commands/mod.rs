@@ -1,22 +1,29 @@
 //! The commands, one to a file.
 
 mod agent;
+mod attach;
 mod cancel;
 mod demo;
 mod discover;
+mod doctor;
+mod download;
 mod events;
 mod gpus;
+mod hold;
 mod inventory;
 mod job_flags;
 mod jobs;
 mod logs;
 mod prices;
+mod progress;
+mod property;
 mod resource_flags;
 mod run;
 mod serve;
 mod show;
 mod submit;
 mod up;
+mod update;
 mod wait;
 mod why;
 
@@ -60,6 +67,24 @@ enum Command {
     /// List the jobs that are not complete
     #[command(after_help = "Example: accelbus jobs --all")]
     Jobs(jobs::Args),
+    /// Change the time limit or the priority of jobs, running ones too
+    #[command(after_help = "Example: accelbus update 7 --time-limit +2h")]
+    Update(update::Args),
+    /// Fetch what jobs left in their ACCELBUS_OUTPUT
+    #[command(after_help = "Example: accelbus download last --out results")]
+    Download(download::Args),
+    /// Set, read and wait for a job's properties
+    #[command(subcommand, after_help = "Example: accelbus property set 7 stop yes")]
+    Property(property::Command),
+    /// From inside a job, say how far it has come
+    #[command(after_help = "Example: \"$ACCELBUS_BIN\" progress 40/100 loss 0.21")]
+    Progress(progress::Args),
+    /// Keep cards for interactive work, and print the hold's id
+    #[command(after_help = "Example: accelbus hold --gpu 1 --time-limit 4h")]
+    Hold(hold::Args),
+    /// Run a command here, on the cards of a hold
+    #[command(after_help = "Example: accelbus attach last -- jupyter lab")]
+    Attach(attach::Args),
     /// List the cards, and who holds them
     #[command(after_help = "Example: accelbus gpus --watch")]
     Gpus(gpus::Args),
@@ -111,6 +136,8 @@ enum Command {
         after_help = "Example: nvidia-smi -q -x > gpus.xml; accelbus discover --gpus-from gpus.xml"
     )]
     Discover(discover::Args),
+    /// Check this machine: the broker, its cards, which limits hold, and containers
+    Doctor(Format),
     /// Take a tour on a throw-away deployment
     Demo,
     /// Run a whole deployment on this machine, in the foreground
@@ -139,10 +166,19 @@ impl Cli {
             Command::Run(args) => run::run(args, target).await,
             Command::Submit(args) => submit::run(args, target).await,
             Command::Wait(args) => wait::run(args, &target.connect().await?).await,
-            Command::Cancel(args) => cancel::run(args, &target.connect().await?).await,
-            Command::Show(args) => show::run(args, &target.connect().await?).await,
+            Command::Cancel(args) => cancel::run(args, &target.connect_even_inside().await?).await,
+            Command::Show(args) => show::run(args, &target.connect_even_inside().await?).await,
             Command::Logs(args) => logs::run(args, &target.connect().await?).await,
             Command::Jobs(args) => jobs::run(args, &target.connect().await?).await,
+            Command::Update(args) => update::run(args, &target.connect().await?).await,
+            Command::Download(args) => download::run(args, &target.connect().await?).await,
+            Command::Property(command) => {
+                property::run(command, &target.connect_even_inside().await?).await
+            }
+            Command::Progress(args) => progress::run(args, target).await,
+            Command::Hold(args) => hold::run(args, target).await,
+            Command::Attach(args) => attach::run(args, &target.connect().await?).await,
+            Command::Doctor(format) => doctor::run(format, target).await,
             Command::Gpus(args) => gpus::run(args, &target.connect().await?).await,
             Command::Why(args) => why::run(args, &target.connect().await?).await,
             Command::Events(args) => events::run(args, &target.connect().await?).await,

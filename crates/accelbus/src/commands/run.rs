@@ -7,17 +7,18 @@ use accelbus_protocol::{
         mapper::{Cause, Explain, ExplainRequest},
         tracker::{ById, Cancel, Get},
     },
-    job::{Job, JobId, Outcome, StartError},
+    job::{EndCause, Job, JobId, Outcome, StartError},
 };
 use rustix::process::Signal;
 
 use super::{
-    job_flags::{CommandWords, JobFlags, submit},
+    job_flags::{CommandWords, JobFlags, prepare, submit},
     logs,
 };
 use crate::{
     broker::{Broker, Target},
     exit::{CANNOT_EXECUTE, DONE, NOT_FOUND, NOT_THE_JOB, REFUSED, SIGNALLED, Status, TIMED_OUT},
+    job::usage,
     print::{note, plain},
     signals::Stop,
 };
@@ -39,10 +40,17 @@ pub struct Args {
 
 pub async fn run(args: Args, target: &Target) -> Status {
     let draft = args.job.into_draft(args.command.into_program()?)?;
+    if draft.request.array.is_some() {
+        return Err(usage(
+            "`run` follows one job; for an array, use `accelbus submit` and `accelbus wait last`",
+        )
+        .into());
+    }
     let broker = &target.connect().await?;
+    let request = prepare(broker, draft).await?;
     // Before the submit, so that no Ctrl-C can leave the job behind.
     let mut stop = Stop::listen()?;
-    let id = submit(broker, draft).await?.id;
+    let id = submit(broker, &request).await?.id;
 
     let mut finish = pin!(async {
         logs::copy(broker, id, true).await?;
@@ -79,10 +87,10 @@ pub async fn run(args: Args, target: &Target) -> Status {
 }
 
 /// Never resolves.
-async fn explain_wait(broker: &Broker, id: JobId) {
+pub async fn explain_wait(broker: &Broker, id: JobId) {
     tokio::time::sleep(EXPLAIN_AFTER).await;
     if let Ok(why) = broker.call::<Explain>(&ExplainRequest { id: Some(id), resources: None }).await
-        && matches!(why.cause, Cause::Busy | Cause::HostsDown)
+        && !matches!(why.cause, Cause::Fits | Cause::NotQueued | Cause::NeverFits | Cause::Backoff)
     {
         note!("{}", plain(&why.reasons.join(" ")));
     }
@@ -91,13 +99,14 @@ async fn explain_wait(broker: &Broker, id: JobId) {
 
 /// Gives the job's status as a shell would, and says what happened unless the status says it all.
 fn conclude(job: &Job) -> u8 {
-    if job.exit_code.is_none() || !matches!(job.outcome, Some(Outcome::Succeeded | Outcome::Failed))
-    {
+    if job.end_cause != Some(EndCause::Exit) || (job.attempt > 1 && job.exit_code != Some(0)) {
         note!("job {}: {}", job.id, plain(job.message.as_deref().unwrap_or_default()));
     }
     match (job.start_error, job.signal, job.exit_code, job.outcome) {
         (Some(StartError::ProgramNotFound), ..) => NOT_FOUND,
         (Some(_), ..) => CANNOT_EXECUTE,
+        (.., Some(Outcome::Skipped)) => REFUSED,
+        (.., Some(Outcome::Lost)) => NOT_THE_JOB,
         (_, Some(signal), ..) => SIGNALLED + signal as u8,
         (_, _, Some(0), Some(Outcome::Succeeded)) => DONE,
         // It was stopped, and left in good order. That is still no success.

@@ -6,7 +6,10 @@ use crate::{
     broker::Target,
     exit::{DONE, Exit, Status, USAGE},
     home::Home,
-    local::service::{self, Kind, SharedPaths},
+    local::{
+        service::{self, Kind},
+        tracker_flags::TrackerFlags,
+    },
     print::note,
     signals::Stop,
 };
@@ -18,16 +21,16 @@ pub struct Args {
     #[arg(long, env = "ACCELBUS_DATABASE", value_name = "URL", hide_env_values = true)]
     database: Option<String>,
     #[command(flatten)]
-    shared_paths: SharedPaths,
+    tracker: TrackerFlags,
 }
 
-pub async fn run(Args { service: kind, database, shared_paths }: Args, target: &Target) -> Status {
+pub async fn run(Args { service: kind, database, tracker }: Args, target: &Target) -> Status {
     let database = database.as_deref().map(sqlite_file).transpose()?;
     let mut stop = Stop::listen()?;
     let (home, access) = (Home::find()?, target.access(|home| kind.credentials(home))?);
     let mut service = tokio::select! {
         () = stop.requested() => return Ok(DONE),
-        started = service::start(kind, &home, &access, database, shared_paths.absolute()?) => started?,
+        started = service::start(kind, &home, &access, database, &tracker) => started?,
     };
     note!("the {} is ready", kind.name());
     let ended = tokio::select! {

@@ -1,15 +1,17 @@
 //! `accelbus show`, and the words in which other commands show a job.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use accelbus_protocol::{
     Timestamp,
-    api::tracker::{ById, Get},
-    job::Job,
-    phrase::span,
+    api::tracker::{ById, Get, ListRequest},
+    array::{Array, Failure},
+    job::{Job, JobId, Outcome, State},
+    phrase::{listed, span},
 };
 
 use crate::{
+    bar,
     broker::Broker,
     exit::{DONE, Status},
     print::{self, Format},
@@ -18,28 +20,39 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A number, or `last`
+    /// A number, `last`, or inside a job `self`
     id: Id,
     #[command(flatten)]
     format: Format,
 }
 
 pub async fn run(args: Args, broker: &Broker) -> Status {
-    let job = broker.call::<Get>(&ById { id: broker.resolve(args.id).await? }).await?;
+    let job = get(args.id, broker).await?;
     if args.format.json {
         print::json(&job)?;
         return Ok(DONE);
     }
+    let ids = |ids: &[JobId]| (!ids.is_empty()).then(|| listed(ids, "and"));
     let rows = [
         ("job", Some(job.id.to_string())),
         ("name", job.name.clone()),
         ("owner", Some(format!("{} in {}", job.user, job.project))),
         ("state", Some(standing(&job))),
+        ("progress", job.progress.as_ref().map(|progress| bar::cell(progress, Timestamp::now()))),
+        (
+            "array",
+            job.array.map(|array| format!("{}, at index {}", range(array.ids()), array.index)),
+        ),
+        ("after", ids(&job.after)),
+        ("after any end of", ids(&job.after_any)),
         ("message", job.message.clone()),
         ("command", Some(print::command(&job.command))),
-        ("folder", job.cwd.clone()),
+        ("folder", job.upload.as_ref().map(|_| "a copy of its upload".into()).or(job.cwd.clone())),
+        ("image", job.image.as_ref().map(ToString::to_string)),
+        ("mounts", (!job.mounts.is_empty()).then(|| listed(&job.mounts, "and"))),
         ("needs", Some(job.demand().describe())),
         ("time limit", job.time_limit_ms.map(|ms| span(Duration::from_millis(ms)))),
+        ("retries", (job.retries > 0).then(|| job.retries.to_string())),
         ("attempt", (job.attempt > 1).then(|| job.attempt.to_string())),
         ("host", job.host.as_ref().map(ToString::to_string)),
         ("cards", cards(&job)),
@@ -47,9 +60,36 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
         ("started", job.started_at.map(local_time)),
         ("completed", job.completed_at.map(local_time)),
         ("run time", job.run_time(Timestamp::now()).map(span)),
+        ("CPU time", job.usage.map(|usage| span(Duration::from_millis(usage.cpu_ms)))),
+        ("peak memory", job.usage.map(|usage| usage.peak_memory_mib.to_string())),
+        ("output", job.output.as_ref().map(|output| format!("{} on {}", output.path, output.host))),
     ];
-    print::record(rows)?;
+    let earlier = job.earlier_attempts.iter().map(|earlier| {
+        (
+            "earlier",
+            Some(format!("attempt {} on {}: {}", earlier.attempt, earlier.host, earlier.message)),
+        )
+    });
+    print::record(rows.into_iter().chain(earlier))?;
     Ok(DONE)
+}
+
+pub async fn get(id: Id, broker: &Broker) -> Result<Job, accelbus_protocol::Error> {
+    broker.call::<Get>(&ById { id: broker.resolve(id).await? }).await
+}
+
+/// Every job of these arrays, for `--json`.
+pub async fn members(
+    arrays: &[Array],
+    broker: &Broker,
+) -> Result<Vec<Job>, accelbus_protocol::Error> {
+    let mut jobs = Vec::new();
+    for array in arrays {
+        jobs.extend(
+            broker.jobs(ListRequest { array: Some(array.id), ..Default::default() }).await?,
+        );
+    }
+    Ok(jobs)
 }
 
 pub fn local_time(time: Timestamp) -> String {
@@ -58,11 +98,38 @@ pub fn local_time(time: Timestamp) -> String {
 
 /// The outcome, or else the state.
 pub fn standing(job: &Job) -> String {
-    match job.outcome {
-        Some(outcome) => outcome.to_string(),
-        None if job.unreachable => format!("{} (unreachable)", job.state),
-        None => job.state.to_string(),
+    match (job.outcome, job.waits_for) {
+        (Some(outcome), _) => outcome.to_string(),
+        (None, Some(awaited)) => format!("{} ({awaited})", job.state),
+        _ if job.unreachable => format!("{} (unreachable)", job.state),
+        _ => job.state.to_string(),
     }
+}
+
+/// "7-106"
+pub fn range(ids: RangeInclusive<JobId>) -> String {
+    if ids.start() == ids.end() {
+        ids.start().to_string()
+    } else {
+        format!("{}-{}", ids.start(), ids.end())
+    }
+}
+
+/// "7-106: 99 succeeded and 1 failed"
+pub fn array_summary(array: &Array) -> String {
+    let culprit = array
+        .tally
+        .first_failure
+        .as_ref()
+        .filter(|it| !matches!(it.outcome, Outcome::Cancelled | Outcome::Skipped));
+    let culprit = culprit.map_or(String::new(), |Failure { id, index, .. }| {
+        format!(
+            "; the first that did not succeed is job {id} (index {})",
+            index.unwrap_or_default()
+        )
+    });
+    let stopping = if array.tally.state == State::Stopping { " stopping" } else { "" };
+    format!("{}{stopping}: {}{culprit}", range(array.id..=array.last()), array.tally.describe())
 }
 
 /// "7 failed: exited with status 3"

@@ -6,7 +6,7 @@ use accelbus_protocol::api::tracker::Submitted;
 use clap::Args as _;
 use serde_json::{Value, json};
 
-use super::job_flags::{Draft, JobFlags, Program, follow_dashes, submit};
+use super::job_flags::{Draft, JobFlags, Program, follow_dashes, prepare, submit};
 use crate::{
     broker::Target,
     exit::{DONE, Exit, Status},
@@ -48,7 +48,8 @@ pub async fn run(args: Args, target: &Target) -> Status {
         writeln!(io::stdout(), "{:#}", shown(draft))?;
         return Ok(DONE);
     }
-    let submitted = submit(&target.connect().await?, draft).await?;
+    let broker = &target.connect().await?;
+    let submitted = submit(broker, &prepare(broker, draft).await?).await?;
     args.format.one(&submitted, || ids(&submitted))?;
     Ok(DONE)
 }

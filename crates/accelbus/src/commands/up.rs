@@ -16,10 +16,8 @@ use crate::{
     exit::{DONE, Status},
     home::Home,
     local::{
-        Deployment,
-        agent::farewell,
-        agent_flags::AgentFlags,
-        service::{Kind, SharedPaths},
+        Deployment, agent::farewell, agent_flags::AgentFlags, service::Kind,
+        tracker_flags::TrackerFlags,
     },
     print::note,
     signals::Stop,
@@ -33,7 +31,7 @@ pub struct Args {
     #[arg(long, env = "ACCELBUS_PORT", value_name = "N")]
     port: Option<u16>,
     #[command(flatten)]
-    shared_paths: SharedPaths,
+    tracker: TrackerFlags,
     /// Leave parts out, to be run with `serve` or `agent`
     #[arg(long, env = "ACCELBUS_WITHOUT", value_name = "PARTS", value_delimiter = ',')]
     without: Vec<Part>,
@@ -71,8 +69,7 @@ pub async fn run(args: Args) -> Status {
         args.agent.check().await?;
     }
     let home = Home::find()?;
-    let mut deployment =
-        Deployment::open(home.clone(), args.port, &args.shared_paths.absolute()?).await?;
+    let mut deployment = Deployment::open(home.clone(), args.port, &args.tracker).await?;
     let ended = tokio::select! {
         () = stop.requested() => Ok(DONE),
         failed = serve(&mut deployment, &args, &home) => failed,

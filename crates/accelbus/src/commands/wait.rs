@@ -4,25 +4,28 @@ use std::time::Duration;
 
 use accelbus_protocol::{
     Error,
-    api::tracker::{ById, Get, Until, WaitMany, WaitManyRequest, WaitedMany},
-    job::{Job, JobId, Outcome},
+    api::tracker::{
+        ArrayWaitRequest, ById, Get, Until, WaitArray, WaitMany, WaitManyRequest, WaitedMany,
+    },
+    array::Array,
+    job::{Job, JobId, JobProgress, Outcome, Steps},
     phrase::listed,
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio::time::{self, Instant};
+use tokio::time::Instant;
 
-use super::show::summary;
+use super::show::{array_summary, members, range, summary};
 use crate::{
-    broker::{Broker, WAIT_SLICE},
+    bar::Bar,
+    broker::{Broker, in_slices, within},
     exit::{DONE, Exit, REFUSED, Status, TIMED_OUT},
     print::{self, Format},
+    selection::Selection,
     typed::{self, Ids},
 };
 
 /// More jobs than this are counted, not listed.
 const MOST_LISTED: usize = 20;
-/// How long after the timeout a broker that does not answer is given up on.
-const LAST_WORD: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,59 +43,105 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, broker: &Broker) -> Status {
-    let mut ids = broker.resolve_all(args.ids).await?;
+    let mut selection = Selection::of(args.ids, broker).await?;
+    if args.any {
+        selection = Selection { jobs: selection.each_job()?, arrays: Vec::new() };
+    }
     let until = if args.any { Until::Any } else { Until::All };
-    let waiting =
-        wait(broker, ids.clone(), until, args.timeout.map(|timeout| Instant::now() + timeout));
-    let waited = match args.timeout {
-        Some(timeout) => time::timeout(timeout + LAST_WORD, waiting)
-            .await
-            .map_err(|_| Exit(TIMED_OUT, "timed out, and the broker does not answer".into()))??,
-        None => waiting.await?,
+    let waiter = Waiter {
+        broker,
+        deadline: args.timeout.map(|timeout| Instant::now() + timeout),
+        bar: Bar::default(),
     };
+    let waiting = async {
+        // The jobs first, since a mistyped id is to be refused at once.
+        let waited = waiter.jobs(&selection.jobs, until).await?;
+        let mut arrays = Vec::new();
+        for array in &selection.arrays {
+            arrays.push(waiter.array(array.id).await?);
+        }
+        Ok::<_, Error>((waited, arrays))
+    };
+    let (waited, arrays) = within(args.timeout, waiting).await?;
+    drop(waiter);
 
+    let mut ids = selection.jobs;
     ids.retain(|id| waited.pending.binary_search(id).is_err());
     if args.format.json || ids.len() <= MOST_LISTED {
         let get = async |id| broker.call::<Get>(&ById { id }).await;
-        let jobs: Vec<Job> = stream::iter(ids).map(get).buffered(32).try_collect().await?;
-        match args.format.json {
-            true => print::json(&jobs)?,
-            false => jobs.iter().try_for_each(|job| print::line(&summary(job)))?,
+        let mut jobs: Vec<Job> = stream::iter(ids).map(get).buffered(32).try_collect().await?;
+        if args.format.json {
+            jobs.extend(
+                members(&arrays, broker).await?.into_iter().filter(|job| job.outcome.is_some()),
+            );
+            jobs.sort_by_key(|job| job.id);
+            print::json(&jobs)?;
+        } else {
+            jobs.iter().try_for_each(|job| print::line(&summary(job)))?;
         }
     } else {
-        print::line(&listed(
-            waited.outcomes.iter().map(|(outcome, count)| format!("{count} {outcome}")),
-            "and",
-        ))?;
+        let counts = waited.outcomes.iter().map(|(outcome, count)| format!("{count} {outcome}"));
+        print::line(&listed(counts, "and"))?;
     }
-    if waited.timed_out {
+    if !args.format.json {
+        arrays.iter().try_for_each(|array| print::line(&array_summary(array)))?;
+    }
+
+    let open = arrays.iter().filter(|array| array.tally.completed_at.is_none());
+    let jobs = waited.pending.iter().filter(|_| waited.timed_out).map(JobId::to_string);
+    let pending: Vec<_> = open.map(|array| range(array.id..=array.last())).chain(jobs).collect();
+    if !pending.is_empty() {
         return Err(Exit(
             TIMED_OUT,
-            format!("timed out; not complete: {}", listed(waited.pending, "and")),
+            format!("timed out; not complete: {}", listed(pending, "and")),
         )
         .into());
     }
-    Ok(if waited.outcomes.keys().all(|outcome| *outcome == Outcome::Succeeded) {
-        DONE
-    } else {
-        REFUSED
-    })
+    let mut outcomes =
+        waited.outcomes.keys().chain(arrays.iter().flat_map(|array| array.tally.outcomes.keys()));
+    Ok(if outcomes.all(|outcome| *outcome == Outcome::Succeeded) { DONE } else { REFUSED })
 }
 
-async fn wait(
-    broker: &Broker,
-    ids: Vec<JobId>,
-    until: Until,
+struct Waiter<'a> {
+    broker: &'a Broker,
     deadline: Option<Instant>,
-) -> Result<WaitedMany, Error> {
-    let mut request = WaitManyRequest { ids, until, timeout_ms: None };
-    loop {
-        let left = deadline
-            .map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
-        request.timeout_ms = Some(left.min(WAIT_SLICE).as_millis() as u64);
-        let waited = broker.persist::<WaitMany>(&request).await?;
-        if !waited.timed_out || left <= WAIT_SLICE {
-            return Ok(waited);
+    bar: Bar,
+}
+
+impl Waiter<'_> {
+    async fn jobs(&self, ids: &[JobId], until: Until) -> Result<WaitedMany, Error> {
+        let waiting = in_slices(self.deadline, async |timeout_ms| {
+            let request = WaitManyRequest { ids: ids.into(), until, timeout_ms };
+            let waited = self.broker.persist::<WaitMany>(&request).await?;
+            if let (Until::All, total @ 2..) = (until, ids.len() as u64) {
+                let steps = Steps { done: total - waited.pending.len() as u64, total, text: None };
+                self.bar.show(Some(&JobProgress { steps, expected_end: None }));
+            }
+            Ok((waited.timed_out, waited))
+        });
+        match *ids {
+            [] => Ok(WaitedMany {
+                timed_out: false,
+                pending: Vec::new(),
+                outcomes: Default::default(),
+            }),
+            [id] => tokio::select! {
+                waited = waiting => waited,
+                never = self.bar.follow_job(self.broker, id) => never,
+            },
+            _ => waiting.await,
+        }
+    }
+
+    async fn array(&self, id: JobId) -> Result<Array, Error> {
+        let waiting = in_slices(self.deadline, async |timeout_ms| {
+            let waited =
+                self.broker.persist::<WaitArray>(&ArrayWaitRequest { id, timeout_ms }).await?;
+            Ok((waited.timed_out, waited.array))
+        });
+        tokio::select! {
+            waited = waiting => waited,
+            never = self.bar.follow_array(self.broker, id) => never,
         }
     }
 }

@@ -111,6 +111,7 @@ pub fn draft(flags: Spec, file: Option<&Path>, program: Program) -> anyhow::Resu
         script,
         stdout_file: spec.stdout_file,
         stderr_file: spec.stderr_file,
+        append_to_files: spec.append_to_files.unwrap_or_default(),
         slurm: is_slurm,
         ..Default::default()
     };

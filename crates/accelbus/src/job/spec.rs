@@ -66,6 +66,7 @@ spec! {
     upload: Option<bool>,
     stdout_file: Option<String>,
     stderr_file: Option<String>,
+    append_to_files: Option<bool>,
 }
 
 /// An amount for each card stays so to the end, since a flag may yet change the number of cards.

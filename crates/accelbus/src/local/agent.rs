@@ -9,7 +9,7 @@ use accelbus_bus::{
 };
 use accelbus_protocol::{
     Caller, HostName,
-    amount::Millicores,
+    amount::{Mebibytes, Millicores},
     api::inventory::{AddHost, NewHost},
     phrase::counted,
 };
@@ -23,6 +23,8 @@ use crate::{
 
 /// Other accounts cannot enter root's home.
 const SHARED_OUTPUTS: &str = "/var/lib/accelbus/outputs";
+
+const LOG_LIMIT: Mebibytes = Mebibytes(256);
 
 pub struct Started {
     pub agent: Agent,
@@ -62,6 +64,10 @@ pub async fn start(
         discover_every: flags.discover_every,
         insecure: flags.insecure,
         use_cgroups: !flags.no_cgroups,
+        engine: flags.container_engine.unwrap_or_default(),
+        allowed_mounts: flags.allow_mount.clone(),
+        log_limit: flags.log_limit.unwrap_or(LOG_LIMIT),
+        disk_limit: flags.disk_limit,
         host: host.clone(),
         run_as: run_as.clone(),
         folder,

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use accelbus_agent::{
-    RunAs,
+    AllowedMount, EngineChoice, RunAs,
     discovery::{Discovery, Offer, Simulation},
 };
 use accelbus_protocol::{HostName, amount::Mebibytes};
@@ -66,12 +66,41 @@ pub struct AgentFlags {
     /// Where jobs' output folders go [default: the agent's folder or, for other accounts, /var/lib/accelbus/outputs/HOST]
     #[arg(long, env = "ACCELBUS_OUTPUTS", value_name = "DIR")]
     pub outputs: Option<PathBuf>,
+    /// What runs jobs that have an image: docker, podman or none [default: the first that answers]
+    #[arg(long, env = "ACCELBUS_CONTAINER_ENGINE", value_name = "ENGINE", value_parser = engine)]
+    pub container_engine: Option<EngineChoice>,
+    /// A folder under which containers may mount, with :ro only for reading; may be repeated
+    #[arg(long, env = "ACCELBUS_ALLOW_MOUNT", value_name = "DIR[:ro]", value_delimiter = ',', value_parser = allowed_mount)]
+    pub allow_mount: Vec<AllowedMount>,
+    /// The most that is kept of each of a job's two logs: its beginning and its end [default: 256M]
+    #[arg(long, env = "ACCELBUS_LOG_LIMIT", value_name = "SIZE", value_parser = typed::size)]
+    pub log_limit: Option<Mebibytes>,
+    /// The most that finished jobs' logs and outputs may take here [default: a tenth of the disk]
+    #[arg(long, env = "ACCELBUS_DISK_LIMIT", value_name = "SIZE", value_parser = typed::size)]
+    pub disk_limit: Option<Mebibytes>,
     /// Take orders from a server that asks for no credentials
     #[arg(long, env = "ACCELBUS_INSECURE", value_parser = clap::builder::BoolishValueParser::new())]
     pub insecure: bool,
     /// Make no cgroups, even where that is allowed
     #[arg(long, env = "ACCELBUS_NO_CGROUPS", value_parser = clap::builder::BoolishValueParser::new())]
     pub no_cgroups: bool,
+}
+
+fn engine(typed: &str) -> Result<EngineChoice, &'static str> {
+    match typed.to_lowercase().as_str() {
+        "docker" => Ok(EngineChoice::Docker),
+        "podman" => Ok(EngineChoice::Podman),
+        "none" => Ok(EngineChoice::None),
+        _ => Err("write docker, podman or none"),
+    }
+}
+
+fn allowed_mount(typed: &str) -> Result<AllowedMount, &'static str> {
+    let (folder, read_only) =
+        typed.strip_suffix(":ro").map_or((typed, false), |folder| (folder, true));
+    let source = std::path::absolute(folder).ok().filter(|folder| folder.is_dir());
+    let folder = source.filter(|folder| folder.to_str().is_some()).ok_or("it is no folder")?;
+    Ok(AllowedMount { folder, read_only })
 }
 
 impl AgentFlags {
@@ -97,6 +126,9 @@ impl AgentFlags {
         self.offer()?;
         if self.run_as.as_ref().is_some_and(|who| *who != RunAs::Agent) && !is_root() {
             bail!("only root can run jobs under another account; leave --run-as out");
+        }
+        if self.log_limit == Some(Mebibytes(0)) {
+            bail!("--log-limit must be 1M or more");
         }
         if self.discover_every.is_some_and(|pause| pause.is_zero()) {
             bail!("--discover-every must be more than 0");

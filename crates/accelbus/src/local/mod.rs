@@ -2,8 +2,9 @@
 
 pub mod agent;
 pub mod agent_flags;
-mod nats;
+pub mod nats;
 pub mod service;
+pub mod tracker_flags;
 
 use std::{
     fs::{File, TryLockError},
@@ -23,6 +24,7 @@ use anyhow::{Context, anyhow, bail};
 use futures_util::future::select_all;
 use nats::NatsServer;
 use service::Kind;
+use tracker_flags::TrackerFlags;
 
 use crate::{broker::DEFAULT_PORT, home::Home, print::note};
 
@@ -40,7 +42,7 @@ impl Deployment {
     pub async fn open(
         home: Home,
         port: Option<u16>,
-        shared_paths: &[PathBuf],
+        tracker: &TrackerFlags,
     ) -> anyhow::Result<Self> {
         let binary = nats::find_binary()?;
         let lock = File::open(home.folder("")?)?;
@@ -66,7 +68,7 @@ impl Deployment {
             deployment.home.folder(kind.name())?;
             deployment.save(kind.role(), kind.credentials(&deployment.home))?;
         }
-        service::save_shared_paths(&deployment.home, shared_paths)?;
+        tracker.save(&deployment.home)?;
         Ok(deployment)
     }
 
@@ -89,8 +91,14 @@ impl Deployment {
     }
 
     pub async fn start_service(&mut self, kind: Kind) -> anyhow::Result<()> {
-        let service =
-            service::start(kind, &self.home, &self.access(&kind.role())?, None, Vec::new()).await?;
+        let service = service::start(
+            kind,
+            &self.home,
+            &self.access(&kind.role())?,
+            None,
+            &TrackerFlags::default(),
+        )
+        .await?;
         self.services.push((kind, service));
         Ok(())
     }

@@ -6,7 +6,10 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::Duration,
+};
 
 use accelbus_protocol::{
     Timestamp,
@@ -15,10 +18,10 @@ use accelbus_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::keeper::wire::KeeperId;
+use crate::{keeper::wire::KeeperId, lease::Lease};
 
 /// Each may carry two tails, and all must fit in one message.
-const MOST_PER_REPORT: usize = 48;
+const MOST_PER_REPORT: usize = 40;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -31,6 +34,14 @@ pub struct Entry {
     pub boot: String,
     pub started_at: Option<Timestamp>,
     pub ending: Option<Ending>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease: Option<Lease>,
+    /// The name of its container.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
+    /// Its keeper says it again to a new agent.
+    #[serde(skip)]
+    pub socket: Option<String>,
 }
 
 impl Entry {
@@ -91,7 +102,11 @@ impl Attempts {
                 Some(format!("card {card} is held by job {}", holder.job))
             },
         );
-        let entry = Entry { devices, grace_ms: start.grace_ms, ..Entry::default() };
+        let lease = start
+            .setup
+            .lease_ms
+            .map(|ms| Lease { length: Duration::from_millis(ms), renewed: None });
+        let entry = Entry { devices, grace_ms: start.grace_ms, lease, ..Entry::default() };
         self.entries.insert(id, entry);
         match clash {
             Some(message) => self.end(id, Ending::BadHost { message }),
@@ -120,14 +135,60 @@ impl Attempts {
         self.waiting.len()
     }
 
-    pub fn next_waiting(&mut self) -> Option<Start> {
-        self.waiting.pop_front()
+    /// The first that `is_ready`, given its lease.
+    pub fn next_waiting(
+        &mut self,
+        mut is_ready: impl FnMut(&Start, Option<Lease>) -> bool,
+    ) -> Option<(Start, Option<Lease>)> {
+        let lease = |start: &Start| self.entries.get(&start.id)?.lease;
+        let place = self.waiting.iter().position(|start| is_ready(start, lease(start)))?;
+        let start = self.waiting.remove(place)?;
+        let lease = lease(&start);
+        Some((start, lease))
+    }
+
+    /// Gives the keeper that must be told, if it has one by now.
+    pub fn on_limit(&mut self, id: AttemptId, limit: Option<u64>) -> Option<KeeperId> {
+        self.waiting
+            .iter_mut()
+            .filter(|start| start.id == id)
+            .for_each(|start| start.time_limit_ms = limit);
+        self.keeper_of(id)
+    }
+
+    /// Likewise. `sent` is the time since boot at which the report left.
+    pub fn on_renewed(&mut self, id: AttemptId, sent: Duration) -> Option<KeeperId> {
+        self.entries.get_mut(&id)?.lease.iter_mut().for_each(|lease| lease.renew(sent));
+        self.keeper_of(id)
+    }
+
+    pub fn keeper_of(&self, id: AttemptId) -> Option<KeeperId> {
+        self.entries.get(&id)?.keeper
+    }
+
+    /// How often the shortest lease wants renewing.
+    pub fn renew_every(&self) -> Option<Duration> {
+        let open = self.entries.values().filter(|entry| entry.ending.is_none());
+        open.filter_map(|entry| entry.lease.map(Lease::renew_every)).min()
+    }
+
+    /// Unless it has been stopped meanwhile.
+    pub fn fail_waiting(&mut self, id: AttemptId, ending: Ending) {
+        if self.waiting.iter().any(|start| start.id == id) {
+            self.end(id, ending);
+        }
     }
 
     /// The journal must be synced before the keeper hears of it.
-    pub fn hand_over(&mut self, id: AttemptId, keeper: KeeperId, boot: &str) {
+    pub fn hand_over(
+        &mut self,
+        id: AttemptId,
+        keeper: KeeperId,
+        boot: &str,
+        container: Option<String>,
+    ) {
         let entry = self.entries.entry(id).or_default();
-        (entry.keeper, entry.boot) = (Some(keeper), boot.into());
+        (entry.keeper, entry.boot, entry.container) = (Some(keeper), boot.into(), container);
         self.unwritten.push(id);
     }
 
@@ -137,9 +198,9 @@ impl Attempts {
         self.entries.iter().find(|(_, entry)| is_kept(entry)).map(|(id, entry)| (*id, entry))
     }
 
-    pub fn on_progress(&mut self, Progress { id, started_at, ending }: Progress) {
+    pub fn on_progress(&mut self, Progress { id, started_at, ending, socket }: Progress) {
         if let Some(entry) = self.entries.get_mut(&id).filter(|entry| entry.ending.is_none()) {
-            entry.started_at = started_at;
+            (entry.started_at, entry.socket) = (started_at, socket);
             self.unreported.insert(id);
             ending.into_iter().for_each(|ending| self.end(id, ending));
         }
@@ -187,7 +248,12 @@ impl Attempts {
     pub fn take_news(&mut self) -> Vec<Progress> {
         let progress = |id| {
             let entry = &self.entries[&id];
-            Progress { id, started_at: entry.started_at, ending: entry.ending.clone() }
+            Progress {
+                id,
+                started_at: entry.started_at,
+                ending: entry.ending.clone(),
+                socket: entry.socket.clone(),
+            }
         };
         std::iter::from_fn(|| self.unreported.pop_first())
             .take(MOST_PER_REPORT)

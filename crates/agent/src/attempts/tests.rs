@@ -22,13 +22,15 @@ fn start(job: u64, card: &str) -> Start {
         account: None,
         time_limit_ms: None,
         grace_ms: 0,
+        setup: Default::default(),
     }
 }
 
 /// Hands over all that waits, and gives the jobs.
 fn launch(attempts: &mut Attempts) -> Vec<u64> {
-    let starts: Vec<_> = std::iter::from_fn(|| attempts.next_waiting()).collect();
-    starts.iter().for_each(|start| attempts.hand_over(start.id, KEEPER, "boot"));
+    let starts: Vec<_> =
+        std::iter::from_fn(|| Some(attempts.next_waiting(|_, _| true)?.0)).collect();
+    starts.iter().for_each(|start| attempts.hand_over(start.id, KEEPER, "boot", None));
     starts.iter().map(|start| start.id.job.get()).collect()
 }
 

@@ -2,7 +2,11 @@
 
 use std::io;
 
-use accelbus_protocol::{HostName, amount::Mebibytes, hardware::HostFacts};
+use accelbus_protocol::{
+    HostName,
+    amount::Mebibytes,
+    hardware::{Abilities, HostFacts},
+};
 use procfs::Current;
 
 #[derive(Clone, Copy, Debug)]
@@ -21,9 +25,15 @@ impl Offer {
         })
     }
 
-    pub(crate) fn facts(&self, discovery_error: Option<String>) -> HostFacts {
+    pub(crate) fn facts(&self, discovery_error: Option<String>, abilities: Abilities) -> HostFacts {
         let machine =
             HostName::of_machine(&rustix::system::uname().nodename().to_string_lossy()).ok();
-        HostFacts { machine, cpu: self.cpu, memory_mib: self.memory, discovery_error }
+        HostFacts {
+            machine,
+            cpu: self.cpu,
+            memory_mib: self.memory,
+            discovery_error,
+            abilities: Some(abilities),
+        }
     }
 }

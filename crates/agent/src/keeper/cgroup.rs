@@ -1,48 +1,220 @@
-//! A keeper's own cgroup (version 2), which its jobs inherit.
+//! The cgroups of a keeper and of its job, in either version of them.
 //!
-//! It is made beside the agent's cgroup, not inside it, so that stopping the agent's systemd unit or
-//! scope does not reach it. If the keeper is killed, it still says which processes were the job's.
+//! A keeper's own (version 2) is made beside the agent's, not inside it, so that stopping the agent's
+//! systemd unit or scope does not reach it. If the keeper is killed, it still says which processes were
+//! the job's. It also carries the job's weight, since moving a process takes milliseconds. Only a job
+//! that names its RAM gets a cgroup of its own: the kernel must not pick the keeper when that runs out.
 
 use std::{
-    fs,
+    fs::{self, File},
+    io,
     path::{Path, PathBuf},
 };
 
+use accelbus_protocol::amount::{Mebibytes, Millicores};
 use procfs::process::Process;
+use rustix::fs::Access;
 
-use super::wire::KeeperId;
+const ONE_CORE: Millicores = Millicores(1000);
+const MEMBERS: &str = "cgroup.procs";
 
-/// Moves this process into a new cgroup. `None` where that is not allowed.
-pub fn enter_new(keeper: KeeperId) -> Option<PathBuf> {
-    let me = Process::myself().ok()?;
-    let mount = me.mountinfo().ok()?.into_iter().find(|mount| mount.fs_type == "cgroup2")?;
-    let own = me.cgroups().ok()?.into_iter().find(|cgroup| cgroup.hierarchy == 0)?;
-    let own = Path::new(&own.pathname).strip_prefix(&mount.root).ok()?;
-    let path = mount
-        .mount_point
-        .join(own.parent().unwrap_or(own))
-        .join(format!("accelbus-keeper-{keeper}"));
-    fs::create_dir(&path).ok()?;
-    if !enter(&path) {
+/// Where this process may try to make cgroups.
+#[derive(Default)]
+struct Places {
+    unified: Option<PathBuf>,
+    /// These two are of version 1.
+    cpu: Option<PathBuf>,
+    memory: Option<PathBuf>,
+}
+
+impl Places {
+    fn find() -> Option<Self> {
+        let me = Process::myself().ok()?;
+        let (mounts, cgroups) = (me.mountinfo().ok()?.0, me.cgroups().ok()?.0);
+        let place = |controller: Option<&str>| {
+            let mount = mounts.iter().find(|mount| match controller {
+                None => mount.fs_type == "cgroup2",
+                Some(name) => mount.fs_type == "cgroup" && mount.super_options.contains_key(name),
+            })?;
+            let own = cgroups.iter().find(|cgroup| match controller {
+                None => cgroup.hierarchy == 0,
+                Some(name) => cgroup.controllers.iter().any(|known| known == name),
+            })?;
+            let own = Path::new(&own.pathname).strip_prefix(&mount.root).ok()?;
+            let beside = own.parent().filter(|_| controller.is_none());
+            Some(mount.mount_point.join(beside.unwrap_or(own)))
+        };
+        Some(Self { unified: place(None), cpu: place(Some("cpu")), memory: place(Some("memory")) })
+    }
+}
+
+/// What keepers that this process starts will be able to do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Powers {
+    /// Jobs stand outside the agent's cgroup.
+    pub stands_apart: bool,
+    pub limits_memory: bool,
+    pub weighs_cores: bool,
+}
+
+impl Powers {
+    pub fn find() -> Self {
+        let places = Places::find().unwrap_or_default();
+        let name = format!("accelbus-trial-{}", uuid::Uuid::new_v4());
+        let gives = |place: &Option<PathBuf>, file: &str| {
+            place.as_ref().is_some_and(|place| {
+                let trial = place.join(&name);
+                let has_file = fs::create_dir(&trial).is_ok() && trial.join(file).exists();
+                remove(&trial);
+                has_file && rustix::fs::access(place.join(MEMBERS), Access::WRITE_OK).is_ok()
+            })
+        };
+        Self {
+            stands_apart: gives(&places.unified, MEMBERS),
+            limits_memory: gives(&places.unified, "memory.max")
+                || gives(&places.memory, "memory.limit_in_bytes"),
+            weighs_cores: gives(&places.unified, "cpu.weight") || gives(&places.cpu, "cpu.shares"),
+        }
+    }
+}
+
+/// A keeper's. By default it has none.
+#[derive(Default)]
+pub struct Cgroups {
+    pub own: Option<PathBuf>,
+    /// Where version 1 has the `cpu` controller.
+    cpu: Option<PathBuf>,
+    /// Where a job's goes, and whether that is of version 2.
+    ceiling: Option<(PathBuf, bool)>,
+    weight: Option<Millicores>,
+}
+
+impl Cgroups {
+    /// Moves this process into new ones, as far as that is allowed.
+    pub fn enter_new(name: &str) -> Self {
+        let places = Places::find().unwrap_or_default();
+        let enter_new = |place: Option<PathBuf>| {
+            let path = place?.join(format!("accelbus-keeper-{name}"));
+            fs::create_dir(&path).ok()?;
+            add(&path, std::process::id()).inspect_err(|_| remove(&path)).ok().map(|()| path)
+        };
+        let own = enter_new(places.unified);
+        let beside =
+            own.as_ref().filter(|own| own.join("memory.max").exists()).and_then(|own| own.parent());
+        let version_1 =
+            places.memory.filter(|place| rustix::fs::access(place, Access::WRITE_OK).is_ok());
+        let ceiling =
+            beside.map(|place| (place.into(), true)).or(version_1.map(|place| (place, false)));
+        let ceiling = ceiling
+            .map(|(place, is_2): (PathBuf, _)| (place.join(format!("accelbus-job-{name}")), is_2));
+        Self { own, cpu: enter_new(places.cpu), ceiling, weight: None }
+    }
+
+    /// All that there may ever be, but for `own`.
+    pub fn others(&self) -> Vec<PathBuf> {
+        self.cpu.iter().chain(self.ceiling.iter().map(|(path, _)| path)).cloned().collect()
+    }
+
+    /// Sets them up for the next job. A job that names no cores weighs as one.
+    pub fn confine(
+        &mut self,
+        cpu: Option<Millicores>,
+        memory: Option<Mebibytes>,
+    ) -> io::Result<Confinement> {
+        let cpu = cpu.unwrap_or(ONE_CORE);
+        let mut paths: Vec<_> = self.own.iter().chain(&self.cpu).cloned().collect();
+        if self.weight.replace(cpu).unwrap_or(ONE_CORE) != cpu {
+            paths.iter().for_each(|path| weigh(path, cpu));
+        }
+        let Some(((path, is_2), memory)) = self.ceiling.clone().zip(memory) else {
+            return Ok(Confinement { paths, ceiling: None });
+        };
+        // Anew for each job, so that its count of kills starts at zero.
         remove(&path);
-        return None;
+        fs::create_dir(&path)?;
+        paths.push(path.clone());
+        let confinement = Confinement { paths, ceiling: Some(path.clone()) };
+        let bytes = (memory.0 << 20).to_string();
+        let (limit, no_swap) = match is_2 {
+            true => ("memory.max", "memory.swap.max"),
+            false => ("memory.limit_in_bytes", "memory.swappiness"),
+        };
+        fs::write(path.join(limit), bytes)?;
+        // A kernel without swap has no such file.
+        let _ = fs::write(path.join(no_swap), "0");
+        weigh(&path, cpu);
+        Ok(confinement)
     }
-    Some(path)
+
+    /// Where a parent takes no processes this fails, and the next agent removes the empty cgroup.
+    pub fn leave(&self) {
+        for path in self.own.iter().chain(&self.cpu) {
+            if path.parent().is_some_and(|parent| add(parent, std::process::id()).is_ok()) {
+                remove(path);
+            }
+        }
+    }
 }
 
-/// Where the parent takes no processes this fails, and the next agent removes the empty cgroup.
-pub fn leave(path: &Path) {
-    if path.parent().is_some_and(enter) {
-        remove(path);
+/// Each version has one of the two files, and neither does without the `cpu` controller.
+fn weigh(path: &Path, Millicores(millicores): Millicores) {
+    let _ = fs::write(path.join("cpu.weight"), (millicores / 10).clamp(1, 10_000).to_string());
+    let _ = fs::write(
+        path.join("cpu.shares"),
+        (millicores * 1024 / 1000).clamp(2, 262_144).to_string(),
+    );
+}
+
+/// The cgroups of one job.
+pub struct Confinement {
+    paths: Vec<PathBuf>,
+    ceiling: Option<PathBuf>,
+}
+
+impl Confinement {
+    /// A process that writes `0` here comes under the ceiling.
+    pub fn door(&self) -> io::Result<Option<File>> {
+        self.ceiling
+            .as_ref()
+            .map(|path| File::options().write(true).open(path.join(MEMBERS)))
+            .transpose()
+    }
+
+    /// Takes in a process from outside, where that is allowed.
+    pub fn adopt(&self, pid: i32) {
+        self.paths.iter().for_each(|path| _ = add(path, pid as u32));
+    }
+
+    /// The keeper is among them.
+    pub fn members(&self) -> impl Iterator<Item = i32> {
+        self.paths.iter().flat_map(|path| members(path))
+    }
+
+    pub fn ran_out_of_memory(&self) -> bool {
+        let files = self
+            .ceiling
+            .iter()
+            .flat_map(|path| ["memory.events", "memory.oom_control"].map(|file| path.join(file)));
+        files.flat_map(fs::read_to_string).any(|counts| {
+            counts
+                .lines()
+                .any(|line| line.strip_prefix("oom_kill ").is_some_and(|kills| kills != "0"))
+        })
     }
 }
 
-fn enter(path: &Path) -> bool {
-    fs::write(path.join("cgroup.procs"), std::process::id().to_string()).is_ok()
+impl Drop for Confinement {
+    fn drop(&mut self) {
+        self.ceiling.iter().for_each(|path| remove(path));
+    }
+}
+
+fn add(path: &Path, pid: u32) -> io::Result<()> {
+    fs::write(path.join(MEMBERS), pid.to_string())
 }
 
 pub fn members(path: &Path) -> Vec<i32> {
-    let pids = fs::read_to_string(path.join("cgroup.procs")).unwrap_or_default();
+    let pids = fs::read_to_string(path.join(MEMBERS)).unwrap_or_default();
     pids.lines().filter_map(|pid| pid.parse().ok()).collect()
 }
 

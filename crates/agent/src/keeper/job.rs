@@ -1,10 +1,9 @@
 //! One job under a keeper: starting it, stopping it, and seeing its last process end.
 
 use std::{
-    fs::{self, File, Permissions},
-    io,
-    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
-    path::{Path, PathBuf},
+    collections::BTreeSet,
+    os::unix::{fs::fchown, process::ExitStatusExt},
+    process::ExitStatus,
     time::Duration,
 };
 
@@ -12,107 +11,199 @@ use accelbus_protocol::{
     api::agent::{Ending, Exit, StopCause, Tails},
     job::AttemptId,
 };
-use rustix::{
-    fs::{Mode, OFlags},
-    io::Errno,
-    process::{Pid, Signal, WaitOptions, WaitStatus},
-};
+use rustix::process::{Pid, Signal};
 use tokio::time::{self, Instant};
 
-use super::{output::Output, processes, spawn::spawn, wire::Launch};
-use crate::account::Account;
+use super::{
+    attached::Attached,
+    cgroup::{Cgroups, Confinement},
+    container,
+    files::{self, Files},
+    meter::Meter,
+    output::Output,
+    processes,
+    socket::Socket,
+    spawn::spawn,
+    wire::{KeeperId, Launch, Request, bad_host},
+};
+use crate::lease::{Lease, since_boot};
 
-/// How often KILL is sent again, to catch what was forked meanwhile.
-const KILL_EVERY: Duration = Duration::from_millis(50);
+/// How often a job that is being stopped is looked at, and sent KILL again for what it forked meanwhile.
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// The timers stand still while the machine sleeps, and a lease does not.
+const LEASE_LOOK_EVERY: Duration = Duration::from_millis(250);
 
 pub struct Job {
     id: AttemptId,
     /// The command's own process, and the leader of the job's process group.
     main: Pid,
-    exit: Option<WaitStatus>,
-    output_folder: PathBuf,
+    exit: Option<ExitStatus>,
+    has_children: bool,
     stdout: Output,
     stderr: Output,
+    socket: Socket,
+    attached: Attached,
+    container: Option<container::Running>,
+    confinement: Confinement,
+    files: Files,
+    meter: Meter,
+    time_limit: Option<Duration>,
     grace: Duration,
-    /// The time limit at first, and once the job is being stopped, the next KILL.
-    deadline: Option<Instant>,
-    stopping: bool,
+    lease: Option<Lease>,
+    /// Set once it is being stopped.
+    kill_at: Option<Instant>,
     cause: Option<StopCause>,
+    /// When to act on the time next.
+    look_at: Instant,
 }
 
 impl Job {
-    pub fn start(launch: Launch) -> Result<Self, Ending> {
-        let bad_host =
-            |what, error: io::Error| Ending::BadHost { message: format!("cannot {what}: {error}") };
-        let pipe = |log| Output::new(log).map_err(|error| bad_host("make a pipe", error));
-        let ((stdout, stdout_end), (stderr, stderr_end)) =
-            (pipe(launch.stdout.clone())?, pipe(launch.stderr.clone())?);
-        fs::create_dir_all(&launch.output)
-            .map_err(|error| bad_host("make the output folder", error))?;
-        let child = match &launch.account {
-            None => spawn(&launch, stdout_end, stderr_end),
-            Some(account) => {
-                let (uid, gid) = (Some(account.uid), Some(account.gid));
-                // Without the pipes, it could not open /dev/stdout.
-                let handed_over = fchown(&stdout_end, uid, gid)
-                    .and_then(|()| fchown(&stderr_end, uid, gid))
-                    .and_then(|()| hand_over(&launch.output, account));
-                handed_over
-                    .and_then(|()| account.act(|| spawn(&launch, stdout_end, stderr_end)))
-                    .unwrap_or_else(|error| Err(bad_host("act as the job's account", error)))
+    pub fn start(keeper: KeeperId, launch: Launch, cgroups: &mut Cgroups) -> Result<Self, Ending> {
+        let output = launch.output.clone();
+        // This removes it only if an earlier attempt left nothing there.
+        Self::try_start(keeper, launch, cgroups).inspect_err(|_| _ = std::fs::remove_dir(output))
+    }
+
+    fn try_start(keeper: KeeperId, launch: Launch, cgroups: &mut Cgroups) -> Result<Self, Ending> {
+        let files = Files::make(&launch)?;
+        let socket = Socket::open(&launch).map_err(bad_host("make the job's socket"))?;
+        let (mut stdout, stdout_end) =
+            Output::new(&launch.stdout).map_err(bad_host("make a pipe"))?;
+        let (mut stderr, stderr_end) =
+            Output::new(&launch.stderr).map_err(bad_host("make a pipe"))?;
+        [stdout.copy, stderr.copy] = files::open_copies(&launch)?;
+        // A container's limits are its engine's to keep.
+        let (cpu, memory) =
+            if launch.container.is_some() { (None, None) } else { (launch.cpu, launch.memory) };
+        let confinement =
+            cgroups.confine(cpu, memory).map_err(bad_host("limit the job's memory"))?;
+        if launch.lease.is_some_and(|lease| lease.until_kill(since_boot()).is_zero()) {
+            return Err(Ending::BadHost {
+                message: "its lease ran out while it was being set up".into(),
+            });
+        }
+
+        let (container, child) = match &launch.container {
+            Some(container) => {
+                let (running, client) =
+                    container::Running::start(keeper, &launch, container, stdout_end, stderr_end)?;
+                (Some(running), client)
+            }
+            None => {
+                if let Some(account) = &launch.account {
+                    // Without the pipes, it could not open /dev/stdout.
+                    let give = |end| fchown(end, Some(account.uid), Some(account.gid));
+                    give(&stdout_end)
+                        .and(give(&stderr_end))
+                        .map_err(bad_host("hand over a pipe"))?;
+                }
+                let door = confinement.door().map_err(bad_host("limit the job's memory"))?;
+                (None, launch.as_the_job(|| spawn(&launch, door, stdout_end, stderr_end))?)
             }
         };
-        let child = child.inspect_err(|_| _ = fs::remove_dir(&launch.output))?;
-        Ok(Self {
+        let mut job = Self {
             id: launch.id,
             main: Pid::from_child(&child),
             exit: None,
-            output_folder: launch.output,
+            has_children: true,
             stdout,
             stderr,
+            socket,
+            attached: Attached::default(),
+            meter: Meter::start(container.is_some()),
+            container,
+            confinement,
+            files,
+            time_limit: launch.time_limit_ms.map(Duration::from_millis),
             grace: Duration::from_millis(launch.grace_ms),
-            deadline: launch.time_limit_ms.map(|ms| Instant::now() + Duration::from_millis(ms)),
-            stopping: false,
+            lease: launch.lease,
+            kill_at: None,
             cause: None,
-        })
+            look_at: Instant::now(),
+        };
+        job.look();
+        Ok(job)
     }
 
-    /// Copies some output, or acts on a deadline. Safe to cancel.
-    pub async fn tend(&mut self) {
+    /// Copies some output, serves the socket, or acts on the time. Says whether the job may be over.
+    /// Safe to cancel.
+    pub async fn tend(&mut self) -> bool {
         tokio::select! {
-            () = self.stdout.copy() => {}
-            () = self.stderr.copy() => {}
-            () = time::sleep_until(self.deadline.unwrap_or_else(Instant::now)), if self.deadline.is_some() => {
-                if self.stopping {
-                    self.signal_all(Signal::KILL);
-                    self.deadline = Some(Instant::now() + KILL_EVERY);
-                } else {
-                    self.stop(Some(StopCause::TimeLimit));
-                }
+            () = self.stdout.drain() => {}
+            () = self.stderr.drain() => {}
+            attachment = self.socket.serve() => if self.kill_at.is_none() {
+                self.attached.admit(attachment, &self.confinement);
+            },
+            () = time::sleep_until(self.look_at) => {
+                self.look();
+                return !self.has_children;
             }
         }
+        false
     }
 
-    pub fn stop_if(&mut self, id: AttemptId) {
-        if id == self.id {
-            self.stop(Some(StopCause::Ordered));
+    pub fn obey(&mut self, request: Request) {
+        match request {
+            Request::Stop(id) if id == self.id => self.stop(Some(StopCause::Ordered)),
+            Request::Tell(id, text) if id == self.id => {
+                self.stderr.keep(format!("accelbus: {text}\n").as_bytes())
+            }
+            Request::Limit(id, ms) if id == self.id => {
+                self.time_limit = ms.map(Duration::from_millis)
+            }
+            Request::Renew(id, sent) if id == self.id => {
+                self.lease.iter_mut().for_each(|lease| lease.renew(sent))
+            }
+            _ => {}
         }
+        self.look();
     }
 
-    pub fn tell_if(&mut self, id: AttemptId, text: &str) {
-        if id == self.id {
-            self.stderr.keep(format!("accelbus: {text}\n").as_bytes());
+    /// Does all that is due, and notes when to look again.
+    fn look(&mut self) {
+        let now = Instant::now();
+        let limit_at = self.time_limit.map(|limit| self.meter.start + limit);
+        if limit_at.is_some_and(|at| at <= now) {
+            self.stop(Some(StopCause::TimeLimit));
         }
+        let mut lease_at = None;
+        if let Some(lease) = self.lease {
+            let (until_term, until_kill) =
+                (lease.until_term(self.grace, since_boot()), lease.until_kill(since_boot()));
+            if until_term.is_zero() {
+                self.stop(Some(StopCause::Lease));
+                self.kill_at = self.kill_at.min(Some(now + until_kill));
+            }
+            lease_at = Some(now + until_term.min(LEASE_LOOK_EVERY));
+        }
+        if self.meter.next_sample <= now {
+            let all = self
+                .container
+                .as_ref()
+                .map_or_else(processes::own_descendants, |it| it.processes());
+            self.meter.sample(&all);
+        }
+        self.look_at = match self.kill_at {
+            Some(at) if at <= now => {
+                self.signal_all(Signal::KILL);
+                now + LOOK_EVERY
+            }
+            // Only a child's end is announced by a signal.
+            Some(_) if !self.has_children => now + LOOK_EVERY,
+            Some(at) if self.lease.is_some() => at.min(now + LEASE_LOOK_EVERY),
+            Some(at) => at,
+            None => limit_at.into_iter().chain(lease_at).fold(self.meter.next_sample, Instant::min),
+        };
     }
 
     /// TERM goes out once: sent again, it would also hit what a handler starts to clean up.
     fn stop(&mut self, cause: Option<StopCause>) {
-        if !std::mem::replace(&mut self.stopping, true) {
-            self.cause = cause;
+        if self.kill_at.is_none() {
+            (self.cause, self.kill_at) = (cause, Some(Instant::now() + self.grace));
+            self.socket.announce_stop();
             self.signal_all(Signal::TERM);
             // A stopped process acts on no other signal.
             self.signal_all(Signal::CONT);
-            self.deadline = Some(Instant::now() + self.grace);
         }
     }
 
@@ -120,55 +211,76 @@ impl Job {
     fn signal_all(&self, signal: Signal) {
         let group = self.main.as_raw_pid();
         let (members, others): (Vec<_>, Vec<_>) =
-            processes::descendants().into_iter().partition(|stat| stat.pgrp == group);
+            processes::own_descendants().into_iter().partition(|stat| stat.pgrp == group);
         // An empty group's id may be a stranger's by now.
         if !members.is_empty() {
             let _ = rustix::process::kill_process_group(self.main, signal);
         }
-        processes::signal(&others.iter().map(|stat| stat.pid).collect::<Vec<_>>(), signal);
+        let mut singly: BTreeSet<_> = self.attached_processes().into_iter().collect();
+        members.iter().for_each(|stat| _ = singly.remove(&stat.pid));
+        // A client passes a signal on by itself, and its helpers must live to do so.
+        if self.container.is_none() || signal == Signal::KILL {
+            singly.extend(others.iter().map(|stat| stat.pid));
+        }
+        if signal == Signal::KILL {
+            // An `attach` leaves by itself once its command is gone, unless it is stopped.
+            processes::signal(&self.attached.connected(), Signal::CONT);
+            singly.extend(self.container.iter().flat_map(|it| it.processes()).map(|stat| stat.pid));
+        }
+        processes::signal(&Vec::from_iter(singly), signal);
     }
 
-    /// Collects the children that have ended. Gives the job's end once none is left.
-    pub fn reap(&mut self) -> Option<Exit> {
-        loop {
-            match rustix::process::wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if pid == self.main && self.exit.is_none() => {
-                    self.exit = Some(status)
+    fn attached_processes(&self) -> Vec<i32> {
+        self.attached.processes(&self.confinement, &self.files.output)
+    }
+
+    /// Collects the children that have ended. Says whether no process of the job is left.
+    pub fn reap(&mut self) -> bool {
+        while self.has_children {
+            match self.meter.reap() {
+                Ok(Some((pid, status))) if pid == self.main.as_raw_pid() => {
+                    _ = self.exit.get_or_insert(status)
                 }
-                Ok(Some(_)) | Err(Errno::INTR) => {}
+                Ok(Some(_)) => {}
                 Ok(None) => break,
-                Err(_) => return Some(self.finish()),
+                Err(error) => self.has_children = error.kind() == std::io::ErrorKind::Interrupted,
+            }
+        }
+        if !self.has_children && self.attached_processes().is_empty() {
+            let is_late =
+                self.kill_at.is_some_and(|at| at + Duration::from_secs(1) <= Instant::now());
+            if self.attached.connected().is_empty() || is_late {
+                return true;
             }
         }
         if self.exit.is_some() {
             // What the command left behind does not get to keep the cards.
             self.stop(None);
+            self.look();
         }
-        None
+        false
     }
 
-    fn finish(&mut self) -> Exit {
-        // This removes it only if the job left nothing there.
-        let _ = fs::remove_dir(&self.output_folder);
-        Exit {
+    pub async fn finish(mut self) -> Ending {
+        let exit = Exit {
             at: accelbus_bus::now(),
-            code: self.exit.and_then(WaitStatus::exit_status),
-            signal: self.exit.and_then(WaitStatus::terminating_signal),
+            code: self.exit.and_then(|status| status.code()),
+            signal: self.exit.and_then(|status| status.signal()),
             stopped: self.cause,
             tails: Tails { stdout: self.stdout.finish(), stderr: self.stderr.finish() },
             log_error: self.stdout.error().or(self.stderr.error()),
+            out_of_memory: self.confinement.ran_out_of_memory(),
+            usage: Some(self.meter.usage()),
+            output: None,
+        };
+        let mut ending = match self.container.take() {
+            Some(container) => container.finish(exit).await,
+            None => Ending::Exited(exit.into()),
+        };
+        let output = self.files.left_output();
+        if let Ending::Exited(exit) = &mut ending {
+            exit.output = output;
         }
+        ending
     }
-}
-
-/// Root follows no link here, and takes no folder from another account, since users may be able to
-/// write where the outputs are.
-fn hand_over(output: &Path, account: &Account) -> io::Result<()> {
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let folder = File::from(rustix::fs::open(output, flags, Mode::empty())?);
-    if ![0, account.uid].contains(&folder.metadata()?.uid()) {
-        return Err(io::Error::other(format!("{} is another account's", output.display())));
-    }
-    folder.set_permissions(Permissions::from_mode(0o700))?;
-    fchown(&folder, Some(account.uid), Some(account.gid))
 }

@@ -5,10 +5,16 @@
 //! lock on its file for as long as it lives, and writes each step there before it tells the agent. When
 //! the agent goes, an idle keeper exits, and a busy one finishes its job and listens for the next agent.
 
+mod attached;
 pub(crate) mod cgroup;
+pub(crate) mod container;
+mod files;
 mod job;
+mod meter;
+pub(crate) mod mounts;
 mod output;
 pub(crate) mod processes;
+mod socket;
 mod spawn;
 pub(crate) mod wire;
 
@@ -22,6 +28,7 @@ use std::{
 };
 
 use accelbus_protocol::api::agent::{Ending, Progress};
+use cgroup::Cgroups;
 use job::Job;
 use tokio::{
     net::{UnixListener, UnixStream},
@@ -55,6 +62,7 @@ struct Keeper {
     listener: UnixListener,
     agent: Option<Channel>,
     children: Signal,
+    cgroups: Cgroups,
 }
 
 impl Keeper {
@@ -77,18 +85,23 @@ impl Keeper {
         let stream =
             std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
         stream.set_nonblocking(true)?;
+        let listener = UnixListener::bind(wire::socket_name(id))?;
+        let cgroups =
+            if use_cgroup { Cgroups::enter_new(&id.to_string()) } else { Cgroups::default() };
         Ok(Self {
             id,
             record,
-            listener: UnixListener::bind(wire::socket_name(id))?,
+            listener,
             agent: Some(Channel::new(UnixStream::from_std(stream)?)),
             children: signal(SignalKind::child())?,
             status: Status {
                 version: wire::VERSION,
                 pid: std::process::id() as i32,
-                cgroup: use_cgroup.then(|| cgroup::enter_new(id)).flatten(),
+                cgroup: cgroups.own.clone(),
+                more_cgroups: cgroups.others(),
                 attempt: None,
             },
+            cgroups,
         })
     }
 
@@ -107,17 +120,16 @@ impl Keeper {
         // No agent has the result, and none may come before the machine goes down.
         let synced = self.record.sync_data();
         let _ = fs::remove_file(wire::socket_name(self.id));
-        if let Some(path) = &self.status.cgroup {
-            cgroup::leave(path);
-        }
+        self.cgroups.leave();
         started.and(synced)
     }
 
     async fn keep(&mut self, launch: Launch) {
-        let mut progress = Progress { id: launch.id, started_at: None, ending: None };
+        let mut progress = Progress { id: launch.id, started_at: None, ending: None, socket: None };
+        let socket = launch.socket.to_string_lossy().into_owned();
         self.status.attempt = Some(progress.clone());
         let job = match self.write() {
-            Ok(()) => Job::start(launch),
+            Ok(()) => Job::start(self.id, launch, &mut self.cgroups),
             Err(error) => {
                 Err(Ending::BadHost { message: format!("a keeper cannot write its file: {error}") })
             }
@@ -125,7 +137,7 @@ impl Keeper {
         progress.ending = Some(match job {
             Ok(job) => {
                 progress.started_at = Some(accelbus_bus::now());
-                self.status.attempt = Some(progress.clone());
+                self.status.attempt = Some(Progress { socket: Some(socket), ..progress.clone() });
                 self.attend(job).await
             }
             Err(ending) => ending,
@@ -147,18 +159,18 @@ impl Keeper {
                 }
             };
             tokio::select! {
-                _ = self.children.recv() => if let Some(exit) = job.reap() {
-                    return Ending::Exited(exit.into());
+                _ = self.children.recv() => if job.reap() {
+                    return job.finish().await;
                 },
-                () = job.tend() => {}
+                may_be_over = job.tend() => if may_be_over && job.reap() {
+                    return job.finish().await;
+                },
                 () = time::sleep_until(announce_at.unwrap_or_else(Instant::now)), if announce_at.is_some() => {
                     announce_at = None;
                     self.publish().await;
                 }
                 heard = request => match heard {
-                    Heard::Request(Some(Request::Stop(id))) => job.stop_if(id),
-                    Heard::Request(Some(Request::Tell(id, text))) => job.tell_if(id, &text),
-                    Heard::Request(Some(_)) => {}
+                    Heard::Request(Some(request)) => job.obey(request),
                     Heard::Request(None) => self.agent = None,
                     Heard::Caller(stream) => {
                         self.agent = stream.map(Channel::new);

@@ -3,13 +3,15 @@
 //! The job gets a pipe and not the file, because `echo x > /dev/stderr` would truncate a file.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{self, PipeWriter, Write},
-    path::PathBuf,
 };
 
 use accelbus_protocol::{api::agent::Tail, limits::LOG_TAIL_BYTES};
 use tokio::net::unix::pipe::Receiver;
+
+use super::wire::LogPlan;
+use crate::logs::Writer;
 
 const BUFFER_BYTES: usize = 64 * 1024;
 /// More than the largest pipe holds. Past it, the writer is some process outside the job.
@@ -18,24 +20,28 @@ const MOST_LAST_READS: usize = 32;
 pub struct Output {
     /// `None` once every writer has closed it.
     pipe: Option<Receiver>,
-    path: PathBuf,
-    /// Made with the first byte, so that a silent job leaves no file.
-    file: Option<File>,
+    /// Each is given up at its first failure.
+    log: Option<Writer>,
+    pub copy: Option<File>,
     tail: Tail,
     error: Option<io::Error>,
 }
 
 impl Output {
-    pub fn new(path: PathBuf) -> io::Result<(Self, PipeWriter)> {
-        // A log under this id can only be from a deployment whose database was thrown away.
-        let _ = fs::remove_file(&path);
+    pub fn new(plan: &LogPlan) -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
-        let pipe = Some(Receiver::from_owned_fd(reader.into())?);
-        Ok((Self { pipe, path, file: None, tail: Tail::default(), error: None }, writer))
+        let output = Self {
+            pipe: Some(Receiver::from_owned_fd(reader.into())?),
+            log: Some(Writer::new(plan.log.clone(), plan.offset, plan.most_bytes)),
+            copy: None,
+            tail: Tail { length: plan.offset, data: Vec::new() },
+            error: None,
+        };
+        Ok((output, writer))
     }
 
     /// Safe to cancel.
-    pub async fn copy(&mut self) {
+    pub async fn drain(&mut self) {
         let Some(pipe) = &self.pipe else { return std::future::pending().await };
         let _ = pipe.readable().await;
         let mut data = Vec::with_capacity(BUFFER_BYTES);
@@ -71,19 +77,14 @@ impl Output {
 
     /// After a failed write the job goes on, and only the tail is kept.
     pub fn keep(&mut self, data: &[u8]) {
-        if self.error.is_none() {
-            self.error = self.write(data).err();
+        if let Some(Err(error)) = self.log.as_mut().map(|log| log.write(data)) {
+            (self.log, self.error) = (None, Some(error));
+        }
+        if let Some(Err(error)) = self.copy.as_mut().map(|copy| copy.write_all(data)) {
+            (self.copy, self.error) = (None, Some(error));
         }
         self.tail.length += data.len() as u64;
         self.tail.data.extend_from_slice(&data[data.len().saturating_sub(LOG_TAIL_BYTES)..]);
         self.tail.data.drain(..self.tail.data.len().saturating_sub(LOG_TAIL_BYTES));
-    }
-
-    fn write(&mut self, data: &[u8]) -> io::Result<()> {
-        match &mut self.file {
-            Some(file) => file,
-            None => self.file.insert(File::create(&self.path)?),
-        }
-        .write_all(data)
     }
 }

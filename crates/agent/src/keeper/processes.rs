@@ -1,9 +1,11 @@
 //! Finding and signalling processes.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ffi::OsStr, path::Path};
 
-use procfs::process::Stat;
+use procfs::process::{Process, Stat};
 use rustix::process::{Pid, Signal};
+
+use crate::launch::OUTPUT_VARIABLE;
 
 /// Every live process. A zombie is dead, unless only its first thread has ended.
 pub fn all() -> Vec<Stat> {
@@ -12,17 +14,28 @@ pub fn all() -> Vec<Stat> {
     stats.filter(|stat| stat.state != 'Z' || stat.num_threads > 1).collect()
 }
 
-/// Of this process.
-pub fn descendants() -> Vec<Stat> {
+/// Of any of `ancestors`.
+pub fn descendants(ancestors: &[i32]) -> Vec<Stat> {
     let mut children: HashMap<i32, Vec<Stat>> = HashMap::new();
     all().into_iter().for_each(|stat| children.entry(stat.ppid).or_default().push(stat));
-    let mut found = children.remove(&(std::process::id() as i32)).unwrap_or_default();
+    let mut found: Vec<_> =
+        ancestors.iter().flat_map(|pid| children.remove(pid)).flatten().collect();
     let mut next = 0;
     while let Some(parent) = found.get(next) {
         found.extend(children.remove(&parent.pid).unwrap_or_default());
         next += 1;
     }
     found
+}
+
+pub fn own_descendants() -> Vec<Stat> {
+    descendants(&[std::process::id() as i32])
+}
+
+/// Whether it was started with the output folder of a job, which marks it as that job's.
+pub fn is_marked(pid: i32, output: &Path) -> bool {
+    let environment = Process::new(pid).and_then(|process| process.environ()).unwrap_or_default();
+    environment.get(OsStr::new(OUTPUT_VARIABLE)).is_some_and(|value| value == output)
 }
 
 /// One that has ended meanwhile is no fault.

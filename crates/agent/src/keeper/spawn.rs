@@ -1,6 +1,7 @@
 //! Starts a job's command, and says whose fault it is if that fails.
 
 use std::{
+    fs::File,
     io::{self, PipeWriter},
     os::unix::process::CommandExt,
     path::PathBuf,
@@ -12,11 +13,24 @@ use rustix::{fs::Access, io::Errno};
 
 use super::wire::Launch;
 
-pub fn spawn(launch: &Launch, stdout: PipeWriter, stderr: PipeWriter) -> Result<Child, Ending> {
+/// With a `door` to a cgroup, the process goes through it before it runs anything.
+pub fn spawn(
+    launch: &Launch,
+    door: Option<File>,
+    stdout: PipeWriter,
+    stderr: PipeWriter,
+) -> Result<Child, Ending> {
     let mut command = Command::new(find_program(launch)?);
     command.arg0(&launch.command[0]).args(&launch.command[1..]).env_clear().envs(&launch.env);
     command.current_dir(&launch.cwd).process_group(0);
     command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
+    if let Some(door) = door {
+        #[allow(unsafe_code, reason = "nothing else runs between fork and exec")]
+        // SAFETY: it makes one system call, and neither allocates nor takes a lock.
+        unsafe {
+            command.pre_exec(move || Ok(rustix::io::write(&door, b"0").map(drop)?));
+        }
+    }
     command.spawn().map_err(|error| blame(&launch.command[0], &error))
 }
 
@@ -36,6 +50,9 @@ fn find_program(launch: &Launch) -> Result<PathBuf, Ending> {
                 format!("cannot enter the folder {folder}: {error}"),
             );
         }
+    }
+    if let Some((path, _)) = &launch.script {
+        return Ok(path.clone());
     }
     let name = launch.command.first().map_or("", String::as_str);
     let hint = if name.contains(' ') { "; for a shell's command line, use `sh -c`" } else { "" };

@@ -5,11 +5,17 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
+    fs, io,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
-use accelbus_protocol::{api::agent::Progress, job::AttemptId};
+use accelbus_protocol::{
+    amount::{Mebibytes, Millicores},
+    api::agent::{Ending, Progress},
+    container::{Image, Mount},
+    job::AttemptId,
+};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
@@ -19,10 +25,13 @@ use tokio::{
     },
 };
 
-use crate::account::Account;
+use super::mounts::AllowedMount;
+use crate::{account::Account, engine::Engine, lease::Lease, logs::Log};
 
-/// For a later agent, which may have requests that this keeper would ignore.
-pub const VERSION: u32 = 1;
+/// A keeper of an earlier version would ignore parts of a launch, so it finishes its job and gets no other.
+pub const VERSION: u32 = 2;
+/// In the keepers' folder. Here the agent takes jobs' requests, one to a connection.
+pub const AGENT_SOCKET: &str = "agent.sock";
 
 pub type KeeperId = uuid::Uuid;
 
@@ -34,6 +43,15 @@ pub fn socket_name(id: KeeperId) -> String {
     format!("{id}.sock")
 }
 
+/// Holds the id of the job's container, once there is one.
+pub fn container_id_name(id: KeeperId) -> String {
+    format!("{id}.cid")
+}
+
+pub fn container_env_name(id: KeeperId) -> String {
+    format!("{id}.env")
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
@@ -41,6 +59,10 @@ pub enum Request {
     Stop(AttemptId),
     /// A line for the job's standard error.
     Tell(AttemptId, String),
+    /// Its time limit.
+    Limit(AttemptId, Option<u64>),
+    /// Its lease now counts from this time since boot.
+    Renew(AttemptId, Duration),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -53,10 +75,71 @@ pub struct Launch {
     /// `None` is the keeper's own.
     pub account: Option<Account>,
     pub output: PathBuf,
-    pub stdout: PathBuf,
-    pub stderr: PathBuf,
+    pub socket: PathBuf,
+    pub stdout: LogPlan,
+    pub stderr: LogPlan,
+    pub empties_copies: bool,
     pub time_limit_ms: Option<u64>,
     pub grace_ms: u64,
+    /// What an attached command gets. With none, nothing can attach.
+    pub shared_env: BTreeMap<String, String>,
+    pub cpu: Option<Millicores>,
+    pub memory: Option<Mebibytes>,
+    pub lease: Option<Lease>,
+    /// An archive to unpack as `cwd`.
+    pub upload: Option<PathBuf>,
+    /// Where to write the program, and its text.
+    pub script: Option<(PathBuf, String)>,
+    pub container: Option<Container>,
+}
+
+impl Launch {
+    pub fn uid(&self) -> u32 {
+        self.account
+            .as_ref()
+            .map_or_else(|| rustix::process::geteuid().as_raw(), |account| account.uid)
+    }
+
+    /// Does `work` with the rights of the job, and no more.
+    pub fn as_the_job<T: Send>(
+        &self,
+        work: impl FnOnce() -> Result<T, Ending> + Send,
+    ) -> Result<T, Ending> {
+        match &self.account {
+            Some(account) => account.act(work).map_err(bad_host("act as the job's account"))?,
+            None => work(),
+        }
+    }
+}
+
+/// For `map_err`: the host could not do `what`.
+pub fn bad_host(what: &'static str) -> impl Fn(io::Error) -> Ending {
+    move |error| Ending::BadHost { message: format!("cannot {what}: {error}") }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LogPlan {
+    pub log: Log,
+    /// Where in the log this attempt begins.
+    pub offset: u64,
+    pub most_bytes: u64,
+    /// The job's own file, which gets all of it.
+    pub copy: Option<PathBuf>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Container {
+    pub engine: Engine,
+    pub name: String,
+    pub image: Image,
+    /// Inside it. `None` is the image's own.
+    pub cwd: Option<String>,
+    pub mounts: Vec<Mount>,
+    pub allowed_mounts: Vec<AllowedMount>,
+    /// The engine's options that give it its cards.
+    pub cards: Vec<String>,
+    /// This binary.
+    pub binary: PathBuf,
 }
 
 /// The keeper's only message, sent on connecting and at each change, and the content of its file.
@@ -65,11 +148,18 @@ pub struct Status {
     pub version: u32,
     pub pid: i32,
     pub cgroup: Option<PathBuf>,
+    /// Those that limit its job.
+    #[serde(default)]
+    pub more_cgroups: Vec<PathBuf>,
     /// The last that it took. Once that has ended, the keeper is ready for another.
     pub attempt: Option<Progress>,
 }
 
 impl Status {
+    pub fn cgroups(&self) -> impl Iterator<Item = &Path> {
+        self.cgroup.iter().chain(&self.more_cgroups).map(PathBuf::as_path)
+    }
+
     pub fn read(record: &Path) -> Option<Self> {
         serde_json::from_slice(fs::read(record).ok()?.split(|&byte| byte == b'\n').next()?).ok()
     }

@@ -1,13 +1,14 @@
 //! Hands attempts to keepers, and makes sense of what keepers say and of their deaths.
 
 use accelbus_protocol::{
-    api::agent::{Ending, Progress},
+    api::agent::{Ending, Progress, Start},
     job::AttemptId,
 };
 
 use super::{Event, Supervisor};
 use crate::{
-    keeper::wire::{KeeperId, Request, Status},
+    keeper::wire::{self, KeeperId, Request, Status},
+    lease::{Lease, since_boot},
     pool::News,
     strays::{self, Traces},
 };
@@ -15,14 +16,20 @@ use crate::{
 impl Supervisor {
     pub(super) async fn launch_waiting(&mut self) {
         let mut launches = Vec::new();
+        let mut is_ready = |start: &Start, lease: Option<Lease>| {
+            start.setup.upload.as_ref().is_none_or(|digest| self.uploads.is_here(digest, start.id))
+                && lease.is_none_or(|lease| lease.is_worth_a_start(since_boot()))
+        };
         while self.pool.has_ready()
-            && let Some(start) = self.attempts.next_waiting()
+            && let Some((start, lease)) = self.attempts.next_waiting(&mut is_ready)
         {
             let id = start.id;
-            match self.launcher.prepare(start, &self.checks.found()) {
+            match self.launcher.prepare(start, lease, &self.checks.found(), self.checks.engine()) {
                 Ok(launch) => {
                     let keeper = self.pool.take_ready();
-                    self.attempts.hand_over(id, keeper, self.folder.boot());
+                    let container =
+                        launch.container.as_ref().map(|container| container.name.clone());
+                    self.attempts.hand_over(id, keeper, self.folder.boot(), container);
                     launches.push((keeper, launch));
                 }
                 Err(ending) => self.attempts.end(id, ending),
@@ -49,7 +56,7 @@ impl Supervisor {
     }
 
     fn fail_one_waiting(&mut self, message: String) {
-        if let Some(start) = self.attempts.next_waiting() {
+        if let Some((start, _)) = self.attempts.next_waiting(|_, _| true) {
             self.attempts.end(start.id, Ending::BadHost { message });
         }
     }
@@ -71,13 +78,16 @@ impl Supervisor {
             Some(progress @ Progress { ending: None, .. }) => {
                 // Only if the journal was deleted under a running job.
                 if !self.attempts.entries().contains_key(&progress.id) {
-                    self.attempts.hand_over(progress.id, keeper, self.folder.boot());
+                    self.attempts.hand_over(progress.id, keeper, self.folder.boot(), None);
                 }
                 self.attempts.on_progress(progress);
             }
             ended => {
                 ended.into_iter().for_each(|progress| self.attempts.on_progress(progress));
-                self.pool.mark_ready(keeper);
+                match status.version < wire::VERSION {
+                    true => self.pool.dismiss(keeper),
+                    false => self.pool.mark_ready(keeper),
+                }
             }
         }
     }
@@ -105,6 +115,9 @@ impl Supervisor {
             None => {}
         }
         if !same_boot {
+            if let Some((engine, name)) = self.checks.engine().zip(entry.container) {
+                tokio::spawn(async move { engine.remove(&name).await });
+            }
             let message = "the machine restarted under it".into();
             return self.attempts.end(id, Ending::Lost { message, lingering: false });
         }

@@ -6,17 +6,19 @@ mod reports;
 
 use std::{
     collections::{BTreeMap, HashMap},
+    sync::Arc,
     time::Duration,
 };
 
 use accelbus_protocol::{
-    api::agent::{Action, Order, Report},
-    job::AttemptId,
+    api::agent::{Action, Ending, Order, Report},
+    digest::Digest,
+    job::{AttemptId, JobId},
 };
 use reports::Reports;
 use tokio::{
-    sync::{mpsc, oneshot},
-    time::{self, MissedTickBehavior},
+    sync::{Notify, mpsc, oneshot},
+    time::{self, Instant},
 };
 
 use crate::{
@@ -29,6 +31,7 @@ use crate::{
     link::{Answer, Link},
     pool::{News, Pool},
     strays,
+    uploads::Uploads,
 };
 
 /// How often the agent lists what it holds, which is also its heartbeat.
@@ -46,6 +49,10 @@ pub enum Event {
     Checked(Option<String>),
     /// An order came through a server that lets anyone give them.
     OpenServer,
+    /// If it failed: for which attempt it was tried, and how that ends.
+    Fetched(Digest, Option<(AttemptId, Ending)>),
+    /// The cleaner asks which jobs have an attempt here.
+    WhichJobs(oneshot::Sender<Vec<JobId>>),
     Leave,
 }
 
@@ -56,6 +63,8 @@ pub struct Supervisor {
     pool: Pool,
     launcher: Launcher,
     checks: Checks,
+    uploads: Uploads,
+    cleaner: Arc<Notify>,
     reports: Reports,
     strays: HashMap<AttemptId, strays::Watch>,
     events: mpsc::UnboundedSender<Event>,
@@ -69,11 +78,13 @@ pub struct Parts {
     pub launcher: Launcher,
     pub checks: Checks,
     pub link: Link,
+    pub uploads: Uploads,
+    pub cleaner: Arc<Notify>,
 }
 
 impl Supervisor {
     pub fn new(
-        Parts { folder, journal, mut pool, launcher, checks, link }: Parts,
+        Parts { folder, journal, mut pool, launcher, checks, link, uploads, cleaner }: Parts,
         entries: BTreeMap<AttemptId, Entry>,
         events: mpsc::UnboundedSender<Event>,
     ) -> Result<Self, Error> {
@@ -89,6 +100,8 @@ impl Supervisor {
             journal,
             pool,
             checks,
+            uploads,
+            cleaner,
             events,
         })
     }
@@ -102,17 +115,25 @@ impl Supervisor {
     ) -> Result<usize, Error> {
         let mut online = Some(online);
         let mut reconnections = self.reports.link.reconnections();
-        let mut ticks = time::interval(LIST_EVERY);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut last_tick = Instant::now();
         let mut events = Vec::new();
+        self.launch_waiting().await;
+        self.reports.send_if_due(&mut self.attempts);
         loop {
+            let pause =
+                self.attempts.renew_every().map_or(LIST_EVERY, |pause| pause.min(LIST_EVERY));
             tokio::select! {
                 _ = inbox.recv_many(&mut events, 1024) => {}
                 _ = reconnections.changed() => self.reports.list(),
-                _ = ticks.tick() => self.on_tick().await,
+                () = time::sleep_until(last_tick + pause) => {
+                    last_tick = Instant::now();
+                    self.on_tick().await;
+                }
             }
             for event in events.drain(..) {
-                if let Event::Answer(Report { holding: Some(_), .. }, Answer::Committed) = &event {
+                if let Event::Answer(Report { holding: Some(_), .. }, Answer::Committed(..)) =
+                    &event
+                {
                     online.take().map(|online| online.send(()));
                 }
                 self.on_event(event)?;
@@ -135,11 +156,27 @@ impl Supervisor {
             Event::Order(order) => self.on_order(order),
             Event::Keeper(keeper, news) => self.on_keeper(keeper, news),
             Event::Answer(report, answer) => {
+                if let Answer::Committed(receipt, sent) = &answer {
+                    for &id in &receipt.renewed {
+                        let keeper = self.attempts.on_renewed(id, *sent);
+                        self.tell(keeper, Request::Renew(id, *sent));
+                    }
+                    if report.attempts.iter().any(|progress| progress.ending.is_some()) {
+                        self.cleaner.notify_one();
+                    }
+                }
                 self.reports.on_answer(&mut self.attempts, &report, answer)?
             }
             Event::Idle(id) => self.on_idle(id),
             Event::Checked(fault) => self.reports.set_sick(fault),
             Event::OpenServer => return Err(Error::Insecure),
+            Event::Fetched(digest, failure) => {
+                self.uploads.on_fetched(&digest);
+                failure.into_iter().for_each(|(id, ending)| self.attempts.fail_waiting(id, ending));
+            }
+            Event::WhichJobs(answer) => {
+                _ = answer.send(self.attempts.entries().keys().map(|id| id.job).collect())
+            }
             Event::Leave => self.reports.leaving = true,
         }
         Ok(())
@@ -150,7 +187,13 @@ impl Supervisor {
             return;
         }
         match action {
-            Action::Start(start) => self.attempts.on_start(*start, after_report),
+            Action::Start(start) => {
+                // It starts only once a list has brought its lease.
+                if start.setup.lease_ms.is_some() {
+                    self.reports.list();
+                }
+                self.attempts.on_start(*start, after_report);
+            }
             Action::Stop(id) => match self.attempts.on_stop(id) {
                 Some(Stop::Keeper(keeper)) => self.pool.send(keeper, Request::Stop(id)),
                 Some(Stop::Strays) => {
@@ -160,12 +203,19 @@ impl Supervisor {
             },
             Action::Account(id) => self.attempts.on_account(id),
             Action::Tell(id, text) => {
-                let keeper = self.attempts.entries().get(&id).and_then(|entry| entry.keeper);
-                keeper
-                    .into_iter()
-                    .for_each(|keeper| self.pool.send(keeper, Request::Tell(id, text.clone())));
+                self.tell(self.attempts.keeper_of(id), Request::Tell(id, text))
+            }
+            Action::Limit(id, limit) => {
+                let keeper = self.attempts.on_limit(id, limit);
+                self.tell(keeper, Request::Limit(id, limit));
             }
             Action::List => self.reports.list(),
+        }
+    }
+
+    fn tell(&self, keeper: Option<KeeperId>, request: Request) {
+        if let Some(keeper) = keeper {
+            self.pool.send(keeper, request);
         }
     }
 

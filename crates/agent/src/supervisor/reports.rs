@@ -80,7 +80,7 @@ impl Reports {
     ) -> Result<(), Error> {
         self.in_flight = false;
         match answer {
-            Answer::Committed => {
+            Answer::Committed(..) => {
                 attempts.on_answered(report);
                 return Ok(());
             }

@@ -7,6 +7,7 @@ use accelbus_protocol::{
     amount::Amounts,
     fit::{Demand, Misfit},
     hardware::{Accelerator, Host},
+    job::JobId,
 };
 use uuid::Uuid;
 
@@ -19,6 +20,8 @@ pub enum Reason {
     HostsDown,
     /// Other jobs hold what it needs.
     Busy,
+    /// As many of its array's jobs have a host as the array allows.
+    AtCap,
 }
 
 pub struct Place<'a> {
@@ -31,11 +34,14 @@ pub struct Room<'a> {
     /// For the hosts that take work.
     free: HashMap<&'a HostName, Amounts>,
     held: HashSet<Uuid>,
+    /// By array, for those with a cap.
+    placed: HashMap<JobId, u32>,
 }
 
 impl<'a> Room<'a> {
     pub fn new(view: &'a View) -> Self {
-        let mut room = Self { view, free: HashMap::new(), held: HashSet::new() };
+        let mut room =
+            Self { view, free: HashMap::new(), held: HashSet::new(), placed: view.placed.clone() };
         // Every host's, since a job on one that is down may hold a remotable card of another.
         for name in view.availability.keys().chain(view.bookings.keys()) {
             room.held.extend(view.holders(name).flat_map(|(_, booking)| &booking.accelerators));
@@ -48,9 +54,13 @@ impl<'a> Room<'a> {
         room
     }
 
-    /// The best place has the most preferred cards, then the smallest that serve, then the fewest
-    /// remote ones, and is then on the fullest host, which keeps large cards and whole hosts for the jobs that need them.
+    /// The best place is where a retry ran before. Otherwise it has the most preferred cards, then the
+    /// smallest that serve, then the fewest remote ones, and is then on the fullest host, which keeps
+    /// large cards and whole hosts for the jobs that need them.
     pub fn find(&self, demand: &Demand) -> Result<Place<'a>, Reason> {
+        if demand.cap.is_some_and(|(array, most)| self.placed.get(&array) >= Some(&most)) {
+            return Err(Reason::AtCap);
+        }
         let fleet = &self.view.fleet;
         let hosts = fleet.allowed_hosts(demand);
         let places = hosts.iter().filter_map(|&host| {
@@ -60,7 +70,8 @@ impl<'a> Room<'a> {
             let remote = cards.iter().filter(|card| card.host.as_ref() != Some(&host.name));
             let idle = fleet.gpus(&host.name).filter(|card| !self.held.contains(&card.uuid));
             let accelerators = cards.iter().map(|card| card.uuid).collect();
-            let score = (dearest, remote.count(), idle.count(), free.cpu);
+            let is_elsewhere = demand.returns_to.as_ref() != Some(&host.name);
+            let score = (is_elsewhere, dearest, remote.count(), idle.count(), free.cpu);
             Some((score, Place { host: &host.name, accelerators }))
         });
         if let Some((_, place)) = places.min_by_key(|(score, _)| *score) {
@@ -80,6 +91,9 @@ impl<'a> Room<'a> {
     pub fn take(&mut self, place: &Place<'a>, demand: &Demand) {
         self.free.entry(place.host).and_modify(|free| *free = *free - demand.amounts);
         self.held.extend(&place.accelerators);
+        if let Some((array, _)) = demand.cap {
+            *self.placed.entry(array).or_default() += 1;
+        }
     }
 
     pub fn free_amounts(&self, host: &HostName) -> Option<Amounts> {

@@ -4,17 +4,17 @@ use std::{sync::Arc, time::Duration};
 
 use accelbus_protocol::{
     Empty, Error, ErrorCode, HostName,
-    api::agent::{Claimant, Grant, Ping, Report},
+    api::agent::{Claimant, Grant, Ping, Receipt, Report},
     limits::{self, check_size},
 };
 use uuid::Uuid;
 
-use super::Api;
-use crate::state::Input;
+use super::{Api, unexpected};
+use crate::state::{Input, Output};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
-/// Two tails in base64, and a message.
-const PROGRESS_BYTES: usize = 4 * limits::LOG_TAIL_BYTES;
+/// Two tails in base64, a message and two paths.
+const PROGRESS_BYTES: usize = 5 * limits::LOG_TAIL_BYTES;
 
 impl Api {
     pub(super) async fn claim(
@@ -42,13 +42,15 @@ impl Api {
         self: Arc<Self>,
         host: HostName,
         report: Report,
-    ) -> Result<Empty, Error> {
+    ) -> Result<Receipt, Error> {
         check_size("sick", &report.sick, limits::TEXT_BYTES)?;
         report
             .attempts
             .iter()
             .try_for_each(|progress| check_size("attempts", progress, PROGRESS_BYTES))?;
-        self.apply(Input::Report { host, report }).await?;
-        Ok(Empty {})
+        match self.apply(Input::Report { host, report }).await? {
+            Output::Reported(receipt) => Ok(receipt),
+            other => Err(unexpected(other)),
+        }
     }
 }

@@ -1,22 +1,21 @@
-//! Submitting, reading, cancelling and assigning jobs.
+//! Submitting, reading, changing, cancelling and assigning jobs.
 
 use std::sync::Arc;
 
 use accelbus_protocol::{
-    Caller, Error,
+    Caller, Error, ErrorCode,
     api::tracker::*,
-    job::{Job, JobId, State},
+    job::{Job, JobId, Outcome, State},
     limits,
 };
-use accelbus_store::unavailable;
 use uuid::Uuid;
 
 use super::{Api, unexpected};
 use crate::{
     db,
     record::JobRecord,
-    state::{Input, Output},
-    submission::Submission,
+    state::{Input, Output, Whom},
+    submission::{Submission, check_span},
 };
 
 impl Api {
@@ -26,6 +25,9 @@ impl Api {
         request: SubmitRequest,
     ) -> Result<Submitted, Error> {
         let submission = Submission::new(caller, request, &self.shared_paths, Uuid::new_v4())?;
+        if let Job { upload: Some(digest), project, .. } = &submission.record.job {
+            self.files.use_upload(project, digest).await?;
+        }
         match self.apply(Input::Submit(Box::new(submission))).await? {
             Output::Submitted(answer) => Ok(answer),
             other => Err(unexpected(other)),
@@ -33,10 +35,26 @@ impl Api {
     }
 
     pub(super) async fn record(&self, caller: &Caller, id: JobId) -> Result<JobRecord, Error> {
-        db::job(self.database.reader(), caller, id)
-            .await
-            .map_err(unavailable)?
-            .ok_or_else(|| id.not_found())
+        self.read(|reader| db::job(reader, caller, id)).await?.ok_or_else(|| id.not_found())
+    }
+
+    /// The state machine knows unfinished jobs only. This tells a completed one from none at all.
+    pub(super) async fn change(
+        &self,
+        caller: &Caller,
+        id: JobId,
+        input: Input,
+    ) -> Result<Output, Error> {
+        match self.apply(input).await {
+            Err(error) if error.code == ErrorCode::NotFound => {
+                self.record(caller, id).await?;
+                Err(Error::new(
+                    ErrorCode::Conflict,
+                    format!("job {id} is complete, and can only be read"),
+                ))
+            }
+            result => result,
+        }
     }
 
     pub(super) async fn get(
@@ -48,8 +66,19 @@ impl Api {
     }
 
     pub(super) async fn cancel(self: Arc<Self>, caller: Caller, which: ById) -> Result<Job, Error> {
-        self.apply(Input::Cancel { caller: caller.clone(), id: which.id }).await?;
+        self.apply(Input::Cancel { caller: caller.clone(), whom: Whom::Job(which.id) }).await?;
         self.get(caller, which).await
+    }
+
+    pub(super) async fn update(
+        self: Arc<Self>,
+        caller: Caller,
+        UpdateRequest { id, changes }: UpdateRequest,
+    ) -> Result<Job, Error> {
+        check_changes(changes)?;
+        let input = Input::Update { caller: caller.clone(), whom: Whom::Job(id), changes };
+        self.change(&caller, id, input).await?;
+        self.get(caller, ById { id }).await
     }
 
     pub(super) async fn list(
@@ -59,8 +88,12 @@ impl Api {
     ) -> Result<JobPage, Error> {
         request.state.map(State::known).transpose()?;
         let length = limits::page_length(request.limit)?;
-        let found = db::jobs::<Job>(self.database.reader(), &caller, &request, length + 1).await;
-        let (jobs, more) = limits::fill_page(found.map_err(unavailable)?, length);
+        if request.outcome == Some(Outcome::Unknown) {
+            let known = "succeeded, failed, cancelled, timed_out, lost, skipped or unschedulable";
+            return Err(Error::field("outcome", format!("must be {known}")));
+        }
+        let found = self.read(|reader| db::jobs(reader, &caller, &request, length + 1)).await?;
+        let (jobs, more) = limits::fill_page(found, length);
         Ok(JobPage { next_marker: jobs.last().filter(|_| more).map(|job| job.id), jobs })
     }
 
@@ -74,4 +107,11 @@ impl Api {
             other => Err(unexpected(other)),
         }
     }
+}
+
+pub(super) fn check_changes(changes: JobChanges) -> Result<(), Error> {
+    if changes == JobChanges::default() {
+        return Err(Error::field("changes", "is empty: give `time_limit_ms` or `priority`"));
+    }
+    check_span("changes.time_limit_ms", changes.time_limit_ms.flatten(), 1)
 }

@@ -1,13 +1,15 @@
-//! A job's output. It lives on the job's host and passes through in chunks; the tracker has only the
-//! tail, from when the job completed.
+//! A job's output: one stream of bytes, in which each attempt's share follows the last.
+//!
+//! Each share lives on its attempt's host and passes through in chunks. The tracker has only where
+//! the shares end, and the tail of the last.
 
 use std::{sync::Arc, time::Duration};
 
 use accelbus_protocol::{
     Caller, Error, HostName,
     api::{
-        agent::{LogRequest, ReadLog, Tail},
-        tracker::{LogChunk, LogsRequest, Waited},
+        agent::{LogBytes, LogRequest, ReadLog, Tail},
+        tracker::{LogChunk, LogsRequest},
     },
     job::{State, Stream},
     limits,
@@ -15,6 +17,10 @@ use accelbus_protocol::{
 use tokio::time::Instant;
 
 use super::Api;
+use crate::{
+    record::{ClosedLog, JobRecord},
+    waiters::News,
+};
 
 /// How long an agent is asked to wait at a time, and how much longer its answer may take.
 const AGENT_WAIT: Duration = Duration::from_secs(20);
@@ -24,65 +30,114 @@ impl Api {
     pub(super) async fn logs(
         self: Arc<Self>,
         caller: Caller,
-        request: LogsRequest,
+        mut request: LogsRequest,
     ) -> Result<LogChunk, Error> {
         let deadline = Instant::now() + limits::timeout(request.timeout_ms)?;
-        let nothing_yet =
-            LogChunk { next_offset: request.offset, timed_out: true, ..Default::default() };
+        let mut watch = self.waiters.watch(vec![request.id]);
         loop {
-            let Waited { job, timed_out } =
-                self.wait_until(&caller, request.id, State::Running, deadline).await?;
-            let host = match job.host {
-                _ if job.state == State::Completed => {
-                    return self.finished_log(&caller, &request).await;
-                }
-                Some(host) if !timed_out => host,
-                _ => return Ok(nothing_yet),
+            let record = self.record(&caller, request.id).await?;
+            if let Some(chunk) = self.of_ended_attempts(&record, &mut request).await {
+                return Ok(chunk);
+            }
+            let (state, attempt, has_started) =
+                (record.job.state, record.job.attempt, record.job.started_at.is_some());
+            let host = record.job.host.filter(|_| has_started);
+            let has_moved_on = |news: &News| {
+                matches!(news, News::Changed(job)
+                    if (job.state, job.attempt, job.started_at.is_some()) != (state, attempt, has_started))
             };
-            let wait = deadline.saturating_duration_since(Instant::now()).min(AGENT_WAIT);
-            let patience = Instant::now() + wait + 2 * AGENT_MARGIN;
-            tokio::select! {
-                data = self.read_from(&host, &request, wait) => match data? {
-                    data if !data.is_empty() => return Ok(chunk(request.offset, data)),
-                    _ if Instant::now() >= deadline => return Ok(nothing_yet),
-                    _ => {}
-                },
-                waited = self.wait_until(&caller, request.id, State::Completed, patience) => drop(waited?),
+            let has_news = match host {
+                None => watch.until(deadline, has_moved_on).await,
+                Some(host) => {
+                    let wait = deadline.saturating_duration_since(Instant::now()).min(AGENT_WAIT);
+                    let patience = Instant::now() + wait + 2 * AGENT_MARGIN;
+                    tokio::select! {
+                        read = self.read_from(&host, &request, wait) => match read? {
+                            LogBytes { data, .. } if data.is_empty() => false,
+                            LogBytes { data, skipped } => return Ok(chunk(request.offset, skipped, data, attempt)),
+                        },
+                        has_news = watch.until(patience, has_moved_on) => has_news,
+                    }
+                }
+            };
+            if !has_news && Instant::now() >= deadline {
+                return Ok(LogChunk {
+                    next_offset: request.offset,
+                    timed_out: true,
+                    ..Default::default()
+                });
             }
         }
     }
 
-    async fn finished_log(
+    /// `None` if all of that is read and the job is not complete. It moves `request` past the room
+    /// that was left after lost attempts.
+    async fn of_ended_attempts(
         &self,
-        caller: &Caller,
+        record: &JobRecord,
+        request: &mut LogsRequest,
+    ) -> Option<LogChunk> {
+        let is_complete = record.job.state == State::Completed;
+        let last = record.closed_log().filter(|_| is_complete);
+        let logs: Vec<_> = record.detail.logs.iter().chain(&last).collect();
+        let mut offset = request.offset;
+        for (number, log) in (1..).zip(&logs) {
+            let end = log.ends.of(request.stream);
+            if offset >= end {
+                continue;
+            }
+            let tails =
+                record.detail.tails.as_ref().filter(|_| number == logs.len() && !log.is_guess);
+            let tail = tails.map(|tails| match request.stream {
+                Stream::Stdout => &tails.stdout,
+                Stream::Stderr => &tails.stderr,
+            });
+            if let Some(chunk) =
+                self.of_attempt(log, tail, &LogsRequest { offset, ..*request }).await
+            {
+                let ended = is_complete && number == logs.len() && chunk.next_offset >= end;
+                return Some(LogChunk { ended, ..chunk });
+            }
+            offset = end;
+        }
+        if is_complete {
+            return Some(LogChunk {
+                next_offset: request.offset,
+                ended: true,
+                ..Default::default()
+            });
+        }
+        request.offset = offset;
+        None
+    }
+
+    /// `None` once a lost attempt has nothing more, or its host does not say.
+    async fn of_attempt(
+        &self,
+        log: &ClosedLog,
+        tail: Option<&Tail>,
         request: &LogsRequest,
-    ) -> Result<LogChunk, Error> {
-        let record = self.record(caller, request.id).await?;
-        let offset = request.offset;
-        let Some(host) = record.job.host.filter(|_| record.job.started_at.is_some()) else {
-            return Ok(LogChunk { ended: true, ..chunk(offset, Vec::new()) });
-        };
-        let Some(tails) = record.detail.tails else {
-            // A lost job's log has no known length: it ends where the host's copy does, or here if the
-            // host is gone.
-            let data = self.read_from(&host, request, Duration::ZERO).await.unwrap_or_default();
-            return Ok(LogChunk { ended: data.is_empty(), ..chunk(offset, data) });
-        };
-        let Tail { length, data: tail } = match request.stream {
-            Stream::Stdout => tails.stdout,
-            Stream::Stderr => tails.stderr,
-        };
-        let tail_offset = length.saturating_sub(tail.len() as u64);
-        if offset < tail_offset
-            && let Ok(data) = self.read_from(&host, request, Duration::ZERO).await
-            && !data.is_empty()
-        {
-            let chunk = chunk(offset, data);
-            return Ok(LogChunk { ended: chunk.next_offset >= length, ..chunk });
+    ) -> Option<LogChunk> {
+        let (offset, end) = (request.offset, log.ends.of(request.stream));
+        let tail = tail.map_or(&[][..], |tail| &tail.data);
+        let tail_offset = end.saturating_sub(tail.len() as u64);
+        let mut has_answered = true;
+        if offset < tail_offset {
+            match self.read_from(&log.host, request, Duration::ZERO).await {
+                // What lies past the end is a later attempt's.
+                Ok(LogBytes { mut data, skipped })
+                    if !data.is_empty() && skipped < tail_offset - offset =>
+                {
+                    data.truncate((end - offset - skipped).try_into().unwrap_or(usize::MAX));
+                    return Some(chunk(offset, skipped, data, log.attempt));
+                }
+                read => has_answered = read.is_ok(),
+            }
         }
         let from = offset.max(tail_offset);
-        let data = tail.get((from - tail_offset) as usize..).unwrap_or_default().to_vec();
-        Ok(LogChunk { ended: true, skipped: from - offset, ..chunk(from, data) })
+        let data = tail[(from - tail_offset) as usize..].to_vec();
+        let chunk = chunk(offset, from - offset, data, log.attempt);
+        (!log.is_guess).then_some(LogChunk { deleted: chunk.deleted && has_answered, ..chunk })
     }
 
     async fn read_from(
@@ -90,19 +145,25 @@ impl Api {
         host: &HostName,
         request: &LogsRequest,
         wait: Duration,
-    ) -> Result<Vec<u8>, Error> {
+    ) -> Result<LogBytes, Error> {
         let LogsRequest { id: job, stream, offset, .. } = *request;
         let request = LogRequest { job, stream, offset, timeout_ms: wait.as_millis() as u64 };
         match self.bus.call_within::<ReadLog>(host, &request, wait + AGENT_MARGIN).await {
-            Ok(log) => Ok(log.data),
             Err(error) if error.is_passing() => Err(Error::unavailable(format!(
                 "the log of job {job} is on {host}, whose agent does not answer"
             ))),
-            Err(error) => Err(error),
+            result => result,
         }
     }
 }
 
-fn chunk(offset: u64, data: Vec<u8>) -> LogChunk {
-    LogChunk { next_offset: offset + data.len() as u64, data, ..Default::default() }
+fn chunk(offset: u64, skipped: u64, data: Vec<u8>, attempt: u32) -> LogChunk {
+    LogChunk {
+        next_offset: offset.saturating_add(skipped).saturating_add(data.len() as u64),
+        data,
+        skipped,
+        deleted: skipped > 0,
+        attempt: Some(attempt),
+        ..Default::default()
+    }
 }

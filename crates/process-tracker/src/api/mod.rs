@@ -1,9 +1,13 @@
 //! Turns messages into inputs of the commit loop, or into queries.
 
 mod agents;
+mod arrays;
+mod files;
 mod holders;
 mod jobs;
 mod logs;
+mod properties;
+mod relay;
 mod snapshot;
 mod waits;
 
@@ -16,13 +20,17 @@ use accelbus_protocol::{
     event::Cursor,
 };
 use accelbus_store::{Database, commit::Writer, outbox::Outbox};
-use tokio::sync::watch;
+use sea_orm::{DatabaseConnection, DbErr};
+use tokio::sync::{Semaphore, watch};
 
 use crate::{
     db,
+    files::Files,
     state::{Input, Output},
     waiters::Waiters,
 };
+
+pub const MOST_READS: usize = 8;
 
 pub struct Api {
     pub bus: Bus,
@@ -33,6 +41,9 @@ pub struct Api {
     /// How far the committed copy of the inventory goes.
     pub inventory_copied: watch::Receiver<Cursor>,
     pub shared_paths: Vec<PathBuf>,
+    pub files: Arc<Files>,
+    /// Starts with [`MOST_READS`].
+    pub reads: Semaphore,
 }
 
 impl Api {
@@ -45,12 +56,26 @@ impl Api {
         server.handle::<Wait, _, _>(api, Self::wait).await?;
         server.handle::<WaitMany, _, _>(api, Self::wait_many).await?;
         server.handle::<Logs, _, _>(api, Self::logs).await?;
+        server.handle::<Update, _, _>(api, Self::update).await?;
+        server.handle::<GetArray, _, _>(api, Self::get_array).await?;
+        server.handle::<CancelArray, _, _>(api, Self::cancel_array).await?;
+        server.handle::<UpdateArray, _, _>(api, Self::update_array).await?;
+        server.handle::<ListArrays, _, _>(api, Self::list_arrays).await?;
+        server.handle::<WaitArray, _, _>(api, Self::wait_array).await?;
+        server.handle::<SetProperty, _, _>(api, Self::set_property).await?;
+        server.handle::<GetProperty, _, _>(api, Self::get_property).await?;
+        server.handle::<ListProperties, _, _>(api, Self::list_properties).await?;
+        server.handle::<Upload, _, _>(api, Self::upload).await?;
+        server.handle::<Download, _, _>(api, Self::download).await?;
         server.handle::<ListAvailability, _, _>(api, Self::list_availability).await?;
         server.handle::<ListHolders, _, _>(api, Self::list_holders).await?;
         server.handle::<Events, _, _>(api, Self::events).await?;
 
         server.handle::<agent::Claim, _, _>(api, Self::claim).await?;
         server.handle::<agent::SendReport, _, _>(api, Self::report).await?;
+        server.handle::<agent::Relay, _, _>(api, Self::relay).await?;
+        server.handle::<agent::FetchUpload, _, _>(api, Self::fetch_upload).await?;
+        server.handle::<agent::Survey, _, _>(api, Self::survey).await?;
 
         server.handle::<Assign, _, _>(api, Self::assign).await?;
         server.handle::<Settle, _, _>(api, Self::settle).await?;
@@ -63,6 +88,17 @@ impl Api {
 
     async fn apply(&self, input: Input) -> Result<Output, Error> {
         self.writer.apply(input).await?
+    }
+
+    /// A query's future takes kilobytes. Made here, it is no part of a waiter that outlasts it, and a
+    /// crowd of waiters makes only a few at a time, which also leaves the commit loop its turn to read.
+    async fn read<'a, T, F: Future<Output = Result<T, DbErr>>>(
+        &'a self,
+        query: impl FnOnce(&'a DatabaseConnection) -> F,
+    ) -> Result<T, Error> {
+        let _turn = self.reads.acquire().await.map_err(Error::internal)?;
+        let query = Box::pin(query(self.database.reader()));
+        query.await.map_err(accelbus_store::unavailable)
     }
 }
 

@@ -60,9 +60,10 @@ impl Api {
                 let marker = id.parse::<u64>().ok().and_then(|id| id.try_into().ok());
                 let request = ListRequest { marker, unfinished: true, ..Default::default() };
                 let (reader, admin) = (self.database.reader(), Caller::admin());
-                let found =
-                    db::jobs::<Box<JobOutline>>(reader, &admin, &request, PAGE_LENGTH + 1).await;
-                let (jobs, more) = limits::fill_page(found.map_err(unavailable)?, PAGE_LENGTH);
+                let found = db::jobs(reader, &admin, &request, PAGE_LENGTH + 1).await;
+                let outlines =
+                    found.map_err(unavailable)?.map(|job| Box::new(JobOutline::from(&job)));
+                let (jobs, more) = limits::fill_page(outlines, PAGE_LENGTH);
                 let next = jobs
                     .last()
                     .filter(|_| more)

@@ -11,7 +11,6 @@ use accelbus_protocol::{
     job::{JobId, Outcome, State},
     limits::{self, IDS_PER_WAIT},
 };
-use accelbus_store::unavailable;
 use tokio::time::Instant;
 
 use super::Api;
@@ -25,26 +24,25 @@ impl Api {
     ) -> Result<Waited, Error> {
         let deadline = Instant::now() + limits::timeout(request.timeout_ms)?;
         let state = request.state.unwrap_or(State::Completed).known()?;
-        self.wait_until(&caller, request.id, state, deadline).await
-    }
-
-    pub(super) async fn wait_until(
-        &self,
-        caller: &Caller,
-        id: JobId,
-        state: State,
-        deadline: Instant,
-    ) -> Result<Waited, Error> {
-        let mut watch = self.waiters.watch(vec![id]);
-        let mut job = self.record(caller, id).await?.job;
-        while !job.has_reached(state) {
-            job = match watch.next(deadline).await {
-                Some(News::Changed(job)) => Arc::unwrap_or_clone(job),
-                Some(News::Unsure) => self.record(caller, id).await?.job,
-                None => return Ok(Waited { timed_out: true, job }),
-            };
+        let mut watch = self.waiters.watch(vec![request.id]);
+        loop {
+            // A job can be large, so a waiter does not keep one.
+            {
+                let job = self.record(&caller, request.id).await?.job;
+                if job.has_reached(state) || Instant::now() >= deadline {
+                    return Ok(Waited { timed_out: !job.has_reached(state), job });
+                }
+            }
+            loop {
+                match watch.next(deadline).await {
+                    Some(News::Changed(job)) if job.has_reached(state) => {
+                        return Ok(Waited { timed_out: false, job: Arc::unwrap_or_clone(job) });
+                    }
+                    Some(News::Unsure) | None => break,
+                    Some(_) => {}
+                }
+            }
         }
-        Ok(Waited { timed_out: false, job })
     }
 
     pub(super) async fn wait_many(
@@ -71,6 +69,7 @@ impl Api {
             match news {
                 Some(News::Changed(job)) => tally.count(job.id, job.outcome),
                 Some(News::Unsure) => self.recount(&caller, &mut tally).await?,
+                Some(_) => {}
                 None => break true,
             }
             if tally.pending.is_empty()
@@ -89,8 +88,7 @@ impl Api {
 
     async fn recount(&self, caller: &Caller, tally: &mut Tally) -> Result<(), Error> {
         let ids: Vec<_> = tally.pending.iter().copied().collect();
-        let outcomes =
-            db::outcomes(self.database.reader(), caller, &ids).await.map_err(unavailable)?;
+        let outcomes = self.read(|reader| db::outcomes(reader, caller, &ids)).await?;
         for id in ids {
             tally.count(id, *outcomes.get(&id.get()).ok_or_else(|| id.not_found())?);
         }

@@ -7,7 +7,7 @@ pub struct Migrator;
 
 impl MigratorTrait for Migrator {
     fn migrations() -> Vec<Box<dyn MigrationTrait>> {
-        vec![Box::new(CreateOutbox), Box::new(CreateJobs)]
+        vec![Box::new(CreateOutbox), Box::new(CreateJobs), Box::new(AddArraysAndFiles)]
     }
 }
 
@@ -58,6 +58,87 @@ impl MigrationTrait for CreateJobs {
                         .take(),
                 )
                 .await?;
+        }
+        Ok(())
+    }
+}
+
+struct AddArraysAndFiles;
+
+impl MigrationName for AddArraysAndFiles {
+    fn name(&self) -> &str {
+        "m0002_arrays_properties_files"
+    }
+}
+
+#[async_trait::async_trait]
+impl MigrationTrait for AddArraysAndFiles {
+    fn use_transaction(&self) -> Option<bool> {
+        Some(true)
+    }
+
+    async fn up(&self, manager: &SchemaManager) -> Result<(), DbErr> {
+        for column in ["array_id", "completed_ms"] {
+            let alter = Table::alter().table("job").add_column(big_integer_null(column)).take();
+            manager.alter_table(alter).await?;
+        }
+        // Only their order matters, and those that are complete by now come before all others.
+        let is_complete = Expr::col("state").eq("completed");
+        manager
+            .exec_stmt(
+                Query::update()
+                    .table("job")
+                    .value("completed_ms", 0)
+                    .and_where(is_complete)
+                    .to_owned(),
+            )
+            .await?;
+
+        let arrays = Table::create()
+            .table("job_array")
+            .col(big_integer("id").primary_key())
+            .col(big_integer("last_id"))
+            .col(text("project"))
+            .col(boolean("is_complete"))
+            .col(text("standing"))
+            .col(text("template"))
+            .take();
+        let properties = Table::create()
+            .table("property")
+            .col(big_integer("job"))
+            .col(text("name"))
+            .col(big_integer("version"))
+            .col(big_integer("size"))
+            .col(text("request_key"))
+            .col(text("value"))
+            .primary_key(Index::create().col("job").col("name"))
+            .take();
+        let files = Table::create()
+            .table("file")
+            .col(text("name").primary_key())
+            .col(text_null("awaited_from"))
+            .col(big_integer("size"))
+            .col(boolean("is_whole"))
+            .col(big_integer("used_ms"))
+            .take();
+        let parts = Table::create()
+            .table("file_part")
+            .col(text("file"))
+            .col(big_integer("start"))
+            .col(blob("data"))
+            .primary_key(Index::create().col("file").col("start"))
+            .take();
+        for table in [arrays, properties, files, parts] {
+            manager.create_table(table).await?;
+        }
+        for (name, table, column) in [
+            ("job_by_completion", "job", "completed_ms"),
+            ("file_by_host", "file", "awaited_from"),
+            ("file_by_use", "file", "used_ms"),
+        ] {
+            let mut index = Index::create();
+            index.name(name).table(table).col(column).and_where(Expr::col(column).is_not_null());
+            manager.create_index(index).await?;
         }
         Ok(())
     }

@@ -1,26 +1,33 @@
 //! All of sea-orm in the tracker: the state machine tied to the commit loop, and the queries.
 
+pub mod files;
+pub mod history;
+mod load;
 mod migration;
 mod query;
 mod tables;
+mod write;
 
 use std::sync::Arc;
 
 use accelbus_bus::Bus;
-use accelbus_protocol::{Error, event::Sealed, fit::Fleet, job::JobId};
+use accelbus_protocol::{
+    Error,
+    event::Sealed,
+    job::{JobId, State},
+};
 use accelbus_store::{
     Database, Writes,
     commit::{Machine, Step},
 };
 pub use migration::Migrator;
 pub use query::*;
-use sea_orm::{DbErr, EntityTrait};
-use tables::{environment, host, inventory, job};
+use sea_orm::DbErr;
 use tokio::sync::{Notify, mpsc};
 
 use crate::{
-    state::{Changes, Dispatch, Input, Output, Tracker},
-    waiters::Waiters,
+    state::{Changes, Dispatch, Input, Loaded, Output, Tracker},
+    waiters::{News, Waiters},
 };
 
 pub struct Stored {
@@ -28,14 +35,23 @@ pub struct Stored {
     bus: Bus,
     dispatcher: mpsc::UnboundedSender<Dispatch>,
     waiters: Waiters,
-    /// Told whenever an environment has been deleted.
-    pub forgotten: Arc<Notify>,
+    pub nudges: Arc<Nudges>,
+}
+
+/// Work that commits leave for the tasks beside the loop.
+#[derive(Default)]
+pub struct Nudges {
+    /// An environment has been deleted.
+    pub scrub: Notify,
+    pub drain: Notify,
+    /// A job has left an output.
+    pub copy: Notify,
 }
 
 impl Stored {
     pub fn new(bus: Bus, dispatcher: mpsc::UnboundedSender<Dispatch>, waiters: Waiters) -> Self {
-        let tracker = Tracker::new(Vec::new(), Vec::new(), Fleet::default(), JobId::FIRST);
-        Self { tracker, bus, dispatcher, waiters, forgotten: Arc::default() }
+        let tracker = Tracker::new(Loaded::default());
+        Self { tracker, bus, dispatcher, waiters, nudges: Arc::default() }
     }
 }
 
@@ -45,37 +61,25 @@ impl Machine for Stored {
     type Changes = Changes;
 
     async fn reload(&mut self, database: &Database) -> Result<(), DbErr> {
-        self.tracker = load(database.reader()).await?;
+        self.tracker = Tracker::new(load::state(database.reader()).await?);
         self.waiters.unsettle();
         Ok(())
     }
 
     async fn decide(&mut self, database: &Database, inputs: &[Input]) -> Result<Step<Self>, DbErr> {
         // Looked up in the loop, because a finished job is in the database alone, and outside the loop
-        // the first of two twins could come and go between the look-up and the decision.
-        let keys = inputs.iter().filter_map(|input| match input {
-            Input::Submit(submission) => Some(submission.record.request_key.0.clone()),
-            _ => None,
-        });
-        let mut receipts = receipts(database.reader(), keys.collect()).await?;
+        // a twin or a predecessor could come and go between the look-up and the decision.
+        let mut lookups = load::lookups(database.reader(), inputs).await?;
 
         let now = accelbus_bus::now();
         let outputs =
-            inputs.iter().map(|input| self.tracker.apply(input, &mut receipts, now)).collect();
+            inputs.iter().map(|input| self.tracker.apply(input, &mut lookups, now)).collect();
         let mut changes = self.tracker.take_changes();
         Ok(Step { outputs, events: std::mem::take(&mut changes.events), changes })
     }
 
     fn write(writes: &mut Writes, changes: &Changes) -> Result<(), DbErr> {
-        writes.upsert(rows(changes.jobs.values(), job::row)?, &[job::Column::RequestKey]);
-        writes.mirror(&changes.hosts, |_, host| host::row(host))?;
-        writes.mirror(&changes.environments, |digest, variables| {
-            Ok(environment::Model { digest: digest.to_string(), variables: variables.clone() })
-        })?;
-        if changes.replaces_inventory {
-            writes.add(inventory::Entity::delete_many());
-        }
-        writes.mirror(&changes.inventory, |_, item| inventory::row(item))
+        write::write(writes, changes)
     }
 
     async fn committed(&mut self, changes: Changes, events: Vec<Sealed>) {
@@ -83,17 +87,40 @@ impl Machine for Stored {
             // It is closed only while the service stops.
             let _ = self.dispatcher.send(order);
         }
-        if changes.environments.values().any(Option::is_none) {
-            self.forgotten.notify_one();
+        let jobs = || changes.jobs.values().map(|record| &record.job);
+        for (nudge, is_due) in [
+            (&self.nudges.scrub, changes.texts.values().any(Option::is_none)),
+            (&self.nudges.drain, changes.wants_drain),
+            (
+                &self.nudges.copy,
+                jobs().any(|job| job.state == State::Completed && job.output.is_some()),
+            ),
+        ] {
+            is_due.then(|| nudge.notify_one());
         }
         self.bus.announce(events).await;
-        self.waiters.wake(changes.jobs.into_values().map(|record| record.job));
+        // Properties first, so that a waiter that hears of a job's end has heard of its last values.
+        for ((id, _), record) in changes.properties {
+            self.waiters.wake(id, || News::Set(record.property.into()));
+        }
+        for (id, record) in changes.jobs {
+            self.waiters.wake(id, || News::Changed(record.job.into()));
+        }
+        for (id, standing) in changes.standings {
+            if standing.tally.state == State::Completed {
+                self.waiters.wake(id, || News::ArrayCompleted);
+            }
+        }
     }
 }
 
 fn rows<T, R>(
     records: impl IntoIterator<Item = T>,
-    convert: fn(T) -> Result<R, DbErr>,
+    convert: impl FnMut(T) -> Result<R, DbErr>,
 ) -> Result<Vec<R>, DbErr> {
     records.into_iter().map(convert).collect()
+}
+
+fn job_id(column: i64) -> Result<JobId, DbErr> {
+    JobId::try_from(column as u64).map_err(|error| DbErr::Type(error.message))
 }

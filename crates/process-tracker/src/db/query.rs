@@ -1,11 +1,12 @@
 //! Reads of what has been committed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{HashMap, hash_map::Entry};
 
 use accelbus_protocol::{
     Caller, HostName,
-    api::tracker::{Availability, ListRequest, SortDir},
-    item::Change,
+    api::tracker::{ArrayListRequest, Availability, ListRequest, Property, SortDir},
+    array::Array,
+    digest::Digest,
     job::{Job, JobId, Outcome, State},
 };
 use accelbus_store::{ROWS_PER_STATEMENT, from_json};
@@ -13,29 +14,38 @@ use sea_orm::{
     ColumnTrait, DatabaseConnection, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect,
     QueryTrait, Select,
 };
-use serde::de::DeserializeOwned;
 
 use super::{
-    rows,
-    tables::{environment, host, inventory, job},
+    job_id, rows,
+    tables::{array, host, job, property, text},
 };
-use crate::{
-    record::{Digest, HostRecord, JobRecord, Receipt},
-    state::Tracker,
-};
+use crate::record::{HostRecord, JobRecord, Standing, Template};
 
-pub(super) async fn load(reader: &DatabaseConnection) -> Result<Tracker, DbErr> {
-    let unfinished = rows(unfinished(job::Entity::find()).all(reader).await?, job::record)?;
-    let hosts = rows(host::Entity::find().all(reader).await?, |row| from_json(&row.record))?;
-    let fleet = rows(inventory::Entity::find().all(reader).await?, |row| from_json(&row.record))?;
-    // No job is ever deleted, so the newest holds the highest id that was issued.
-    let newest = job::Entity::find().order_by_desc(job::Column::Id).one(reader).await?;
-    let next_id =
-        newest.map(job::record).transpose()?.map_or(JobId::FIRST, |record| record.job.id.next());
-    Ok(Tracker::new(unfinished, hosts, fleet.into_iter().map(Change::Put).collect(), next_id))
+/// The jobs that `query` finds. An untouched one is made from its template only as it is taken.
+pub(super) async fn records(
+    reader: &DatabaseConnection,
+    query: Select<job::Entity>,
+) -> Result<impl Iterator<Item = JobRecord> + use<>, DbErr> {
+    let (mut found, mut templates) = (Vec::new(), HashMap::<i64, Template>::new());
+    for row in query.all(reader).await? {
+        let Some(array) = row.array_id.filter(|_| row.record.is_empty()) else {
+            let (job, detail) = (from_json(&row.record)?, from_json(&row.detail)?);
+            found.push(Ok(JobRecord { job, request_key: row.request_key, detail }));
+            continue;
+        };
+        if let Entry::Vacant(place) = templates.entry(array) {
+            let row = array::Entity::find_by_id(array).one(reader).await?;
+            let row = row.ok_or_else(|| DbErr::RecordNotFound(format!("array {array}")))?;
+            place.insert(from_json(&row.template)?);
+        }
+        found.push(Err((array, job_id(row.id)?)));
+    }
+    Ok(found
+        .into_iter()
+        .map(move |found| found.unwrap_or_else(|(array, id)| templates[&array].member(id))))
 }
 
-fn unfinished(query: Select<job::Entity>) -> Select<job::Entity> {
+pub(super) fn unfinished(query: Select<job::Entity>) -> Select<job::Entity> {
     query.filter(job::Column::State.is_in(State::UNFINISHED.map(|state| state.to_string())))
 }
 
@@ -45,45 +55,41 @@ fn visible_to(caller: &Caller) -> Select<job::Entity> {
         .apply_if(project, |query, project| query.filter(job::Column::Project.eq(project)))
 }
 
-pub(super) async fn receipts(
-    reader: &DatabaseConnection,
-    keys: Vec<String>,
-) -> Result<HashMap<Digest, Receipt>, DbErr> {
-    let mut receipts = HashMap::new();
-    for keys in keys.chunks(ROWS_PER_STATEMENT) {
-        let query = job::Entity::find().filter(job::Column::RequestKey.is_in(keys));
-        for record in rows(query.all(reader).await?, job::record)? {
-            receipts.insert(record.request_key.clone(), record.receipt());
-        }
-    }
-    Ok(receipts)
-}
-
 pub async fn job(
     reader: &DatabaseConnection,
     caller: &Caller,
     id: JobId,
 ) -> Result<Option<JobRecord>, DbErr> {
     let query = visible_to(caller).filter(job::Column::Id.eq(id.get() as i64));
-    query.one(reader).await?.map(job::record).transpose()
+    Ok(records(reader, query).await?.next())
 }
 
-/// Up to `most` jobs, each read as a `T`.
-pub async fn jobs<T: DeserializeOwned>(
+/// Up to `most` jobs.
+pub async fn jobs(
     reader: &DatabaseConnection,
     caller: &Caller,
     request: &ListRequest,
     most: usize,
-) -> Result<Vec<T>, DbErr> {
+) -> Result<impl Iterator<Item = Job> + use<>, DbErr> {
     let marker = request.marker.map(|marker| marker.get() as i64);
     let id = job::Column::Id;
-    let query = match request.sort_dir {
+    let mut query = match request.sort_dir {
         SortDir::Asc => visible_to(caller).order_by_asc(id).filter(id.gt(marker.unwrap_or(0))),
         SortDir::Desc => {
             visible_to(caller).order_by_desc(id).filter(id.lt(marker.unwrap_or(i64::MAX)))
         }
     };
+    if let Some(first) = request.array.map(|array| array.get() as i64) {
+        let last = array::Entity::find_by_id(first).one(reader).await?.map_or(0, |row| row.last_id);
+        query = query.filter(id.between(first, last));
+    }
+    if request.without_arrays {
+        query = query.filter(job::Column::ArrayId.is_null());
+    }
     let query = if request.unfinished { unfinished(query) } else { query }
+        .apply_if(request.outcome, |query, outcome| {
+            query.filter(job::Column::Outcome.eq(outcome.to_string()))
+        })
         .apply_if(request.state, |query, state| {
             query.filter(job::Column::State.eq(state.to_string()))
         })
@@ -93,9 +99,57 @@ pub async fn jobs<T: DeserializeOwned>(
         .apply_if(request.user.as_ref(), |query, name| {
             query.filter(job::Column::UserName.eq(name.as_str()))
         });
-    let records =
-        query.select_only().column(job::Column::Record).limit(most as u64).into_tuple::<String>();
-    rows(records.all(reader).await?, |record| from_json(&record))
+    Ok(records(reader, query.limit(most as u64)).await?.map(|record| record.job))
+}
+
+async fn find_arrays(
+    reader: &DatabaseConnection,
+    caller: &Caller,
+    query: Select<array::Entity>,
+) -> Result<Vec<Array>, DbErr> {
+    let project = Some(caller.project.as_str()).filter(|_| !caller.is_admin());
+    let query =
+        query.apply_if(project, |query, name| query.filter(array::Column::Project.eq(name)));
+    rows(query.all(reader).await?, |row| {
+        let (template, standing): (Template, Standing) =
+            (from_json(&row.template)?, from_json(&row.standing)?);
+        Ok(template.array(standing.tally))
+    })
+}
+
+pub async fn array(
+    reader: &DatabaseConnection,
+    caller: &Caller,
+    id: JobId,
+) -> Result<Option<Array>, DbErr> {
+    Ok(find_arrays(reader, caller, array::Entity::find_by_id(id.get() as i64)).await?.pop())
+}
+
+pub async fn arrays(
+    reader: &DatabaseConnection,
+    caller: &Caller,
+    request: &ArrayListRequest,
+    most: usize,
+) -> Result<Vec<Array>, DbErr> {
+    let after = request.marker.map_or(0, |marker| marker.get() as i64);
+    let mut query = array::Entity::find().filter(array::Column::Id.gt(after));
+    if request.unfinished {
+        query = query.filter(array::Column::IsComplete.eq(false));
+    }
+    find_arrays(reader, caller, query.order_by_asc(array::Column::Id).limit(most as u64)).await
+}
+
+/// The one of this name, or else all.
+pub async fn properties(
+    reader: &DatabaseConnection,
+    id: JobId,
+    name: Option<&str>,
+) -> Result<Vec<Property>, DbErr> {
+    let query = property::Entity::find().filter(property::Column::Job.eq(id.get() as i64));
+    let query = query.apply_if(name, |query, name| query.filter(property::Column::Name.eq(name)));
+    rows(query.order_by_asc(property::Column::Name).all(reader).await?, |row| {
+        Ok(Property { name: row.name, value: from_json(&row.value)?, version: row.version as u64 })
+    })
 }
 
 /// Those that have a host, and are not complete.
@@ -134,10 +188,7 @@ pub async fn availability(
     rows(found, |row| Ok(from_json::<HostRecord>(&row.record)?.availability))
 }
 
-pub async fn environment(
-    reader: &DatabaseConnection,
-    digest: &Digest,
-) -> Result<Option<BTreeMap<String, String>>, DbErr> {
-    let row = environment::Entity::find_by_id(&digest.0).one(reader).await?;
-    row.map(|row| from_json(&row.variables)).transpose()
+/// An environment or a script.
+pub async fn text(reader: &DatabaseConnection, digest: &Digest) -> Result<Option<String>, DbErr> {
+    Ok(text::Entity::find_by_id(digest.as_str()).one(reader).await?.map(|row| row.text))
 }

@@ -1,14 +1,26 @@
 //! The tracker's tables. A record is kept whole as JSON, beside the columns by which it is found.
 
-pub mod job {
-    use accelbus_store::{from_json, to_json};
-    use sea_orm::entity::prelude::*;
+/// Declares a table's entity, in a module of its own.
+macro_rules! table {
+    ($(#[$doc:meta])* $module:ident = $name:literal { $($fields:tt)* }) => {
+        $(#[$doc])*
+        pub mod $module {
+            use sea_orm::entity::prelude::*;
 
-    use crate::record::{Digest, JobRecord};
+            #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
+            #[sea_orm(table_name = $name)]
+            pub struct Model { $($fields)* }
 
-    #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
-    #[sea_orm(table_name = "job")]
-    pub struct Model {
+            #[derive(Clone, Copy, Debug, EnumIter, DeriveRelation)]
+            pub enum Relation {}
+
+            impl ActiveModelBehavior for ActiveModel {}
+        }
+    };
+}
+
+table! {
+    job = "job" {
         #[sea_orm(primary_key, auto_increment = false)]
         pub id: i64,
         pub project: String,
@@ -16,97 +28,85 @@ pub mod job {
         pub state: String,
         pub outcome: Option<String>,
         pub request_key: String,
+        /// Empty, as is `detail`, for an untouched job of an array.
         pub record: String,
         pub detail: String,
-    }
-
-    #[derive(Clone, Copy, Debug, EnumIter, DeriveRelation)]
-    pub enum Relation {}
-
-    impl ActiveModelBehavior for ActiveModel {}
-
-    pub fn row(JobRecord { job, request_key, detail }: &JobRecord) -> Result<Model, DbErr> {
-        Ok(Model {
-            id: job.id.get() as i64,
-            project: job.project.to_string(),
-            user_name: job.user.to_string(),
-            state: job.state.to_string(),
-            outcome: job.outcome.map(|outcome| outcome.to_string()),
-            request_key: request_key.0.clone(),
-            record: to_json(job)?,
-            detail: to_json(detail)?,
-        })
-    }
-
-    pub fn record(row: Model) -> Result<JobRecord, DbErr> {
-        Ok(JobRecord {
-            job: from_json(&row.record)?,
-            request_key: Digest(row.request_key),
-            detail: from_json(&row.detail)?,
-        })
+        pub array_id: Option<i64>,
+        pub completed_ms: Option<i64>,
     }
 }
 
-pub mod host {
-    use sea_orm::entity::prelude::*;
+table! {
+    array = "job_array" {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub id: i64,
+        pub last_id: i64,
+        pub project: String,
+        pub is_complete: bool,
+        pub standing: String,
+        pub template: String,
+    }
+}
 
-    use crate::record::HostRecord;
+table! {
+    property = "property" {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub job: i64,
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub name: String,
+        pub version: i64,
+        pub size: i64,
+        pub request_key: String,
+        pub value: String,
+    }
+}
 
-    #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
-    #[sea_orm(table_name = "host")]
-    pub struct Model {
+table! {
+    host = "host" {
         #[sea_orm(primary_key, auto_increment = false)]
         pub name: String,
         pub record: String,
     }
-
-    #[derive(Clone, Copy, Debug, EnumIter, DeriveRelation)]
-    pub enum Relation {}
-
-    impl ActiveModelBehavior for ActiveModel {}
-
-    pub fn row(host: &HostRecord) -> Result<Model, DbErr> {
-        Ok(Model { name: host.name().to_string(), record: accelbus_store::to_json(host)? })
-    }
 }
 
-/// The environments of unfinished jobs, by content.
-pub mod environment {
-    use sea_orm::entity::prelude::*;
-
-    #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
-    #[sea_orm(table_name = "environment")]
-    pub struct Model {
+table! {
+    /// The environments and scripts of unfinished jobs, by content.
+    text = "environment" {
         #[sea_orm(primary_key, auto_increment = false)]
         pub digest: String,
-        pub variables: String,
+        #[sea_orm(column_name = "variables")]
+        pub text: String,
     }
-
-    #[derive(Clone, Copy, Debug, EnumIter, DeriveRelation)]
-    pub enum Relation {}
-
-    impl ActiveModelBehavior for ActiveModel {}
 }
 
-/// The tracker's copy of the inventory's feed, so that it can check assignments on its own.
-pub mod inventory {
-    use accelbus_protocol::item::Item;
-    use sea_orm::entity::prelude::*;
-
-    #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
-    #[sea_orm(table_name = "inventory")]
-    pub struct Model {
+table! {
+    /// The tracker's copy of the inventory's feed, so that it can check assignments on its own.
+    inventory = "inventory" {
         #[sea_orm(primary_key, auto_increment = false)]
         pub name: String,
         pub record: String,
     }
+}
 
-    #[derive(Clone, Copy, Debug, EnumIter, DeriveRelation)]
-    pub enum Relation {}
+table! {
+    /// An upload or an output. Its parts are always its first `size` bytes.
+    file = "file" {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub name: String,
+        /// The host from which an output is still to be copied.
+        pub awaited_from: Option<String>,
+        pub size: i64,
+        pub is_whole: bool,
+        pub used_ms: i64,
+    }
+}
 
-    impl ActiveModelBehavior for ActiveModel {}
-
-    pub fn row(item: &Item) -> Result<Model, DbErr> {
-        Ok(Model { name: item.key().to_string(), record: accelbus_store::to_json(item)? })
+table! {
+    part = "file_part" {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub file: String,
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub start: i64,
+        pub data: Vec<u8>,
     }
 }

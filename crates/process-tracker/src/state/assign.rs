@@ -3,14 +3,19 @@
 use accelbus_protocol::{
     HostName,
     api::{
-        agent::{Action, Start},
+        agent::{Action, Setup, Start},
         tracker::{Assignment, Refusals},
     },
+    fit::Needs,
     hardware::Accelerator,
     job::{GivenAccelerator, JobId, State},
 };
 
-use super::{Dispatch, Tracker, host::Host};
+use super::{Dispatch, Texts, Tracker, host::Host};
+use crate::{
+    launching::{file_name, variables},
+    record::Limit,
+};
 
 impl Tracker {
     pub(super) fn on_assign(&mut self, assignments: &[Assignment]) -> Refusals {
@@ -19,7 +24,11 @@ impl Tracker {
             let id = assignment.attempt.job;
             match self.check(assignment) {
                 Ok((accelerators, incarnation)) => {
+                    let host = self.fleet.host(&assignment.host);
+                    let is_able = host.is_some_and(|host| Needs::Abilities.are_met_by(host));
                     self.update(id, "assigned", |record| {
+                        record.detail.limit =
+                            if is_able { Limit::Changeable } else { Limit::Fixed };
                         let job = &mut record.job;
                         (job.state, job.host) = (State::Assigned, Some(assignment.host.clone()));
                         (job.accelerators, record.detail.incarnation) = (accelerators, incarnation);
@@ -34,11 +43,17 @@ impl Tracker {
 
     fn check(&self, assignment: &Assignment) -> Result<(Vec<GivenAccelerator>, u64), &'static str> {
         let Assignment { attempt, host: name, accelerators } = assignment;
-        let record = self.jobs.get(&attempt.job);
-        let record = record.filter(|record| {
-            record.job.state == State::Queued && record.job.attempt_id() == *attempt
-        });
-        let demand = record.ok_or("the attempt is not queued")?.job.demand();
+        let job = self.job_like(attempt.job);
+        let job = job.filter(|job| job.state == State::Queued && job.attempt == attempt.attempt);
+        let job = job.ok_or("the attempt is not queued")?;
+        let standing = job.array.and_then(|array| Some(&self.arrays.get(&array.id)?.standing));
+        if job.waits_for.is_some() || self.is_doomed(attempt.job) {
+            return Err("the job is not ready");
+        }
+        let demand = job.demand();
+        if demand.cap.zip(standing).is_some_and(|((_, most), it)| it.tally.running >= most) {
+            return Err("its array is at its cap");
+        }
 
         let (Some(host), Some(hardware)) = (self.hosts.get(name), self.fleet.host(name)) else {
             return Err("the host is unknown");
@@ -83,23 +98,47 @@ impl Tracker {
         let (Some(record), Some(host)) = (self.jobs.get(&id), self.hosts.get(name)) else { return };
         let (job, detail) = (&record.job, &record.detail);
         // A folder and an environment from a laptop mean nothing on a host.
-        let is_away =
-            job.stays_on.as_ref().is_some_and(|machine| self.fleet.hosts_on(machine).is_empty());
+        let is_away = (job.stays_on.is_some() || job.upload.is_some())
+            && job
+                .submit_host
+                .as_ref()
+                .is_some_and(|machine| self.fleet.hosts_on(machine).is_empty());
+        let indices =
+            job.array.and_then(|array| Some(&self.arrays.get(&array.id)?.template.indices));
+        let file = |pattern: &Option<String>| file_name(pattern.as_ref()?, job).ok();
+        let amounts = job.demand().amounts;
+        let setup = Setup {
+            cpu: Some(amounts.cpu).filter(|cpu| cpu.0 > 0),
+            memory: Some(amounts.memory).filter(|memory| memory.0 > 0),
+            lease_ms: job.rerun_when_lost.then_some(job.lost_after_ms),
+            log_offsets: record.log_offsets(),
+            image: job.image.clone(),
+            mounts: job.mounts.clone(),
+            upload: job.upload.clone(),
+            script: None,
+            stdout_file: file(&job.stdout_file),
+            stderr_file: file(&job.stderr_file),
+            empties_files: !job.append_to_files && detail.logs.is_empty(),
+        };
         let start = Start {
             id: job.attempt_id(),
             command: job.command.clone(),
             cwd: job.cwd.clone().filter(|_| !is_away || detail.keep_cwd),
-            env: Default::default(),
+            env: variables(job, indices),
             accelerators: job.accelerators.clone(),
             account: self.fleet.account(&job.project, &job.user),
             time_limit_ms: job.time_limit_ms,
             grace_ms: job.grace_ms,
+            setup,
         };
         self.changes.orders.push(Dispatch {
             host: name.clone(),
             order: host.order(Action::Start(Box::new(start))),
-            environment: detail.environment.clone(),
-            only: is_away.then(|| detail.keep_env.clone()),
+            texts: Texts {
+                environment: detail.environment.clone(),
+                only: is_away.then(|| detail.keep_env.clone()),
+                script: detail.script.clone(),
+            },
         });
     }
 }

@@ -3,24 +3,21 @@
 use accelbus_protocol::{
     Caller,
     api::agent::Action,
-    job::{JobId, Outcome, State},
+    job::{AttemptId, JobId, State},
 };
 
-use super::{Tracker, ending::CANCELLED_BEFORE_START};
+use super::{
+    Tracker,
+    verdict::{Seen, judge},
+};
 
 impl Tracker {
     pub(super) fn on_cancel(&mut self, caller: &Caller, id: JobId) {
-        let Some(job) = self.jobs.get(&id).map(|record| &record.job) else {
-            return self.stop_sparing(caller, id);
-        };
-        if !caller.sees(&job.project) {
-            return;
-        }
+        self.stop_sparing(caller, id);
+        let Some(job) = self.job_like(id).filter(|job| caller.sees(&job.project)) else { return };
         match (job.state, job.host.clone()) {
             (State::Stopping, _) => {}
-            (_, None) => {
-                self.complete(id, Outcome::Cancelled, CANCELLED_BEFORE_START.into(), |_| {})
-            }
+            (_, None) => self.conclude(id, Seen::Cancel),
             // The cards stay held until the agent confirms that the processes are gone.
             (_, Some(host)) => {
                 let attempt = job.attempt_id();
@@ -30,15 +27,25 @@ impl Tracker {
         }
     }
 
+    pub(super) fn on_cancel_array(&mut self, caller: &Caller, id: JobId) {
+        let Some(array) = self.arrays.get_mut(&id) else { return };
+        let job = &array.template.first.job;
+        if caller.sees(&job.project) {
+            let verdict = judge(&Seen::Cancel, job);
+            array.standing.tally.state = State::Stopping;
+            self.touched(id).into_iter().for_each(|member| self.on_cancel(caller, member));
+            self.doom(id, verdict);
+        }
+    }
+
     /// Cancelling a lost job ends what is left of it, which frees its cards.
     fn stop_sparing(&mut self, caller: &Caller, id: JobId) {
-        let left = self.hosts.iter().find_map(|(name, host)| {
-            let mut withheld = host.record.availability.withheld.iter();
-            let found = withheld
-                .find(|withheld| withheld.attempt.job == id && caller.sees(&withheld.project))?;
-            Some((name.clone(), found.attempt))
+        let left = self.hosts.iter().flat_map(|(name, host)| {
+            let withheld = host.record.availability.withheld.iter();
+            let own = withheld.filter(|lost| lost.attempt.job == id && caller.sees(&lost.project));
+            own.map(|lost| (name.clone(), lost.attempt))
         });
-        if let Some((name, attempt)) = left {
+        for (name, attempt) in left.collect::<Vec<(_, AttemptId)>>() {
             self.update_host(&name, |host| host.record.spared.retain(|spared| *spared != attempt));
             self.order(&name, Action::Stop(attempt));
         }

@@ -1,102 +1,75 @@
-//! From what a host saw to a job's outcome and a plain message.
-
-use std::time::Duration;
+//! An attempt ends: the job completes, or goes back to the queue.
 
 use accelbus_protocol::{
     HostName,
-    api::{
-        agent::{Ending, Exit, StopCause},
-        tracker::Withheld,
-    },
-    job::{AttemptId, Job, JobId, Outcome, State},
-    phrase::span,
+    api::{agent::Ending, tracker::Withheld},
+    job::{AttemptId, EarlierAttempt, JobId, OutputFolder, State, WaitsFor},
+    phrase::shortened,
 };
 
-use super::Tracker;
-
-pub const CANCELLED_BEFORE_START: &str = "cancelled before it started";
-/// How often a job goes back to the queue because a host could not start it.
-const MOST_REQUEUES: u32 = 3;
+use super::{
+    Tracker,
+    verdict::{Again, Seen, final_word, judge},
+};
+use crate::record::JobRecord;
 
 impl Tracker {
     /// `id` is open on `host`.
-    pub(super) fn on_ending(&mut self, host: &HostName, id: AttemptId, ending: &Ending) {
-        let record = &self.jobs[&id.job];
+    pub(super) fn on_ending(&mut self, host: &HostName, attempt: AttemptId, ending: &Ending) {
+        let record = &self.jobs[&attempt.job];
         let job = &record.job;
         let (incarnation, on) = (record.detail.incarnation, &self.hosts[host].record);
         let (is_of_this_agent, is_of_this_boot) =
             (incarnation == on.incarnation, incarnation >= on.booted_in);
         let never_ran = job.started_at.is_none() && is_of_this_agent;
-        let id = job.id;
+        let (id, is_stopping) = (job.id, job.state == State::Stopping);
+        // Someone must say that a lost job's processes may go. For a rerun, its owner has.
+        let is_rerun = || Again::of(&judge(&Seen::Loss(String::new()), job), job).is_some();
         match ending {
             Ending::Exited(exit) => {
-                let (outcome, message) = judge(exit, job);
                 let (demand, cards) = (job.demand(), record.booking().accelerators);
-                self.complete(id, outcome, message, |record| {
-                    let job = &mut record.job;
-                    (job.exit_code, job.signal) = (exit.code, exit.signal);
-                    // By the clock that gave `started_at`, and true even if the tracker was away.
-                    job.completed_at = Some(exit.at);
-                    record.detail.tails = Some(exit.tails.clone());
-                });
+                self.conclude(id, Seen::Exit(exit));
+                // A job that waited for this one may have the better claim.
+                self.settle();
                 self.pass_on(host, &demand, cards);
             }
-            Ending::BadJob { error, message } => {
-                let message = format!("could not start on {host}: {message}");
-                self.complete(id, Outcome::Failed, message, |record| {
-                    record.job.start_error = Some(*error)
-                });
-            }
-            Ending::BadHost { .. } | Ending::Absent
-                if job.state == State::Stopping && (never_ran || *ending != Ending::Absent) =>
-            {
-                self.complete(id, Outcome::Cancelled, CANCELLED_BEFORE_START.into(), |_| {});
-            }
-            Ending::BadHost { message } if job.attempt > MOST_REQUEUES => {
-                let message = format!(
-                    "could not start in {} tries; the last, on {host}: {message}",
-                    job.attempt
-                );
-                self.complete(id, Outcome::Failed, message, |_| {});
-            }
-            Ending::BadHost { message } => self.update(id, "requeued", |record| {
-                let job = &mut record.job;
-                (job.state, job.attempt) = (State::Queued, job.attempt + 1);
-                (job.host, job.accelerators, job.unreachable) = (None, Vec::new(), false);
-                job.message = Some(format!("requeued, since {host} could not start it: {message}"));
-            }),
+            Ending::BadJob { error, message } => self.conclude(id, Seen::BadJob(*error, message)),
+            Ending::BadHost { .. } if is_stopping => self.conclude(id, Seen::Cancel),
+            Ending::Absent if is_stopping && never_ran => self.conclude(id, Seen::Cancel),
+            Ending::BadHost { message } => self.conclude(id, Seen::BadHost(message)),
             // The earlier agent's keeper may well be running it still.
             Ending::Absent if is_of_this_boot && !is_of_this_agent => {
-                let attempt = job.attempt_id();
+                let mut story = format!("{host} passed to an agent that does not know it");
+                if !is_rerun() {
+                    story += &format!(
+                        ". What it held stays out of use; once its processes are gone, `accelbus cancel {id}` frees that"
+                    );
+                }
                 self.update_host(host, |host| _ = host.record.spared.insert(attempt));
-                let message = format!(
-                    "{host} passed to an agent that does not know it. What it held stays out of use; \
-                     once its processes are gone, `accelbus cancel {id}` frees that"
-                );
-                self.lose(host, id, message);
+                self.lose(host, id, story);
             }
-            Ending::Absent => {
-                self.complete(id, Outcome::Lost, format!("{host} came back without it"), |_| {})
-            }
+            Ending::Absent => self.conclude(id, Seen::Loss(format!("{host} came back without it"))),
             Ending::Lost { message, lingering: false } => {
-                self.complete(id, Outcome::Lost, format!("on {host}, {message}"), |_| {});
+                self.conclude(id, Seen::Loss(format!("on {host}, {message}")));
+            }
+            Ending::Lost { message, lingering: true } if is_rerun() => {
+                self.lose(host, id, format!("on {host}, {message}"));
             }
             Ending::Lost { message, lingering: true } => {
-                let attempt = job.attempt_id();
-                if job.state != State::Stopping {
+                if !is_stopping {
                     self.update_host(host, |host| _ = host.record.spared.insert(attempt));
                 }
-                let message = format!(
+                let story = format!(
                     "on {host}, {message}. What it held stays out of use until its processes are gone; \
                      `accelbus cancel {id}` ends them"
                 );
-                self.lose(host, id, message);
+                self.lose(host, id, story);
             }
         }
     }
 
-    /// Completes a job whose processes may be left, and keeps what it held out of use.
-    pub(super) fn lose(&mut self, host: &HostName, id: JobId, message: String) {
+    /// Ends an attempt whose processes may be left, and keeps what it held out of use.
+    pub(super) fn lose(&mut self, host: &HostName, id: JobId, story: String) {
         let Some(record) = self.jobs.get(&id) else { return };
         let withheld = Withheld {
             attempt: record.job.attempt_id(),
@@ -105,31 +78,65 @@ impl Tracker {
         };
         // First, so that no follower sees the cards free in between.
         self.update_host(host, |host| host.record.availability.withheld.push(withheld));
-        self.complete(id, Outcome::Lost, message, |_| {});
+        self.conclude(id, Seen::Loss(story));
+    }
+
+    /// Acts on the verdict on an unfinished job's present attempt.
+    pub(super) fn conclude(&mut self, id: JobId, seen: Seen) {
+        let Some(job) = self.job_like(id) else { return };
+        let verdict = judge(&seen, job);
+        let Some(again) = Again::of(&verdict, job) else {
+            return self.complete(id, final_word(verdict, job), |record| note(record, &seen));
+        };
+        let (message, now) = (again.describe(&verdict, job), self.now);
+        let ready_at = now.checked_add(again.pause(job)).unwrap_or(now);
+        self.update(id, "requeued", |record| {
+            note(record, &seen);
+            record.detail.logs.extend(record.closed_log());
+            record.detail.pace_from = None;
+            let job = &mut record.job;
+            let earlier = job.host.take().map(|host| EarlierAttempt {
+                attempt: job.attempt,
+                host,
+                started_at: job.started_at.take(),
+                ended_at: job.completed_at.take().unwrap_or(now),
+                end_cause: verdict.cause,
+                message: shortened(&verdict.message, 100),
+            });
+            (job.waits_for, job.returns_to) = match (again, &seen) {
+                (Again::Retry, _) => {
+                    (Some(WaitsFor::Backoff), earlier.as_ref().map(|it| it.host.clone()))
+                }
+                (Again::Rerun, Seen::Loss(_)) => (Some(WaitsFor::Lease), None),
+                (Again::Rerun, _) => (None, earlier.as_ref().map(|it| it.host.clone())),
+                (Again::Requeue, _) => (None, None),
+            };
+            job.earlier_attempts.extend(earlier);
+            (job.state, job.attempt, job.ready_at) =
+                (State::Queued, job.attempt + 1, Some(ready_at));
+            (job.accelerators, job.unreachable, job.message) = (Vec::new(), false, Some(message));
+            (job.exit_code, job.signal, job.progress, job.socket) = (None, None, None, None);
+        });
     }
 }
 
-/// A job that ended by itself keeps its true outcome, even if a cancel was on its way.
-fn judge(exit: &Exit, job: &Job) -> (Outcome, String) {
-    let (outcome, message) = match (exit.stopped, exit.code, exit.signal) {
-        (Some(StopCause::Ordered), ..) => (Outcome::Cancelled, "cancelled while it ran".into()),
-        (Some(StopCause::TimeLimit), ..) => {
-            let limit = span(Duration::from_millis(job.time_limit_ms.unwrap_or_default()));
-            (Outcome::TimedOut, format!("stopped at its time limit of {limit}"))
+/// Writes down what the host saw.
+fn note(JobRecord { job, detail, .. }: &mut JobRecord, seen: &Seen) {
+    if job.started_at.is_some() {
+        detail.tails = None;
+    }
+    match seen {
+        Seen::Exit(exit) => {
+            (job.exit_code, job.signal) = (exit.code, exit.signal);
+            // By the clock that gave `started_at`, and true even if the tracker was away.
+            job.completed_at = Some(exit.at);
+            job.usage =
+                exit.usage.map(|last| job.usage.unwrap_or_default().and(last)).or(job.usage);
+            let left = job.host.clone().zip(exit.output.clone());
+            job.output = left.map(|(host, path)| OutputFolder { host, path }).or(job.output.take());
+            detail.tails = Some(exit.tails.clone());
         }
-        (None, Some(0), _) => (Outcome::Succeeded, "exited with status 0".into()),
-        (None, Some(code), _) => (Outcome::Failed, format!("exited with status {code}")),
-        (None, None, signal) => {
-            (Outcome::Failed, format!("killed by signal {}", signal.unwrap_or_default()))
-        }
-    };
-    let missing = job.accelerators.iter().any(|card| card.missing);
-    let notes = [
-        missing.then(|| "one of its accelerators went missing".into()),
-        exit.log_error.as_ref().map(|error| format!("some of its output was lost: {error}")),
-    ];
-    (
-        outcome,
-        [message].into_iter().chain(notes.into_iter().flatten()).collect::<Vec<_>>().join("; "),
-    )
+        Seen::BadJob(error, _) => job.start_error = Some(*error),
+        _ => {}
+    }
 }

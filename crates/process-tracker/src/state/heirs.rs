@@ -13,9 +13,9 @@ impl Tracker {
     /// A job with this demand has just left these accelerators on `host`.
     pub(super) fn pass_on(&mut self, host: &HostName, demand: &Demand, accelerators: Vec<Uuid>) {
         while let Some(&attempt) = self.heirs.front() {
-            let waiting = self.jobs.get(&attempt.job).filter(|record| record.job.host.is_none());
-            if let Some(record) = waiting {
-                if record.job.demand() == *demand {
+            let waiting = self.job_like(attempt.job).filter(|job| job.host.is_none());
+            if let Some(job) = waiting {
+                if job.demand() == *demand {
                     self.on_assign(&[Assignment { attempt, host: host.clone(), accelerators }]);
                 }
                 return;

@@ -5,10 +5,9 @@ use accelbus_protocol::{
     api::agent::Action,
     hardware::{Accelerator, AcceleratorStatus},
     item::{Change, Item, Key},
-    job::Outcome,
 };
 
-use super::Tracker;
+use super::{Tracker, verdict::Seen};
 
 impl Tracker {
     pub(super) fn on_inventory(&mut self, changes: &[Change], whole: bool) {
@@ -67,7 +66,7 @@ impl Tracker {
         let Some(host) = self.hosts.get(name) else { return };
         for id in host.ledger.keys().copied().collect::<Vec<_>>() {
             self.order(name, Action::Stop(self.jobs[&id].job.attempt_id()));
-            self.complete(id, Outcome::Lost, format!("an admin removed {name}"), |_| {});
+            self.conclude(id, Seen::Loss(format!("an admin removed {name}")));
         }
         self.update_host(name, |host| {
             host.in_touch = false;

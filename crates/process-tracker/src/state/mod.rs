@@ -4,18 +4,25 @@
 //! until its agent has shown that it is over, so no card is given out twice. Every input may be
 //! repeated or late, and then changes nothing.
 
+mod arrays;
 mod assign;
 mod cancel;
 mod claim;
+mod dependencies;
 mod ending;
 mod heirs;
 mod host;
 mod inventory;
+mod io;
+mod leases;
+mod properties;
 mod report;
 mod submit;
 #[cfg(test)]
 mod tests;
 mod tick;
+mod update;
+mod verdict;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
@@ -23,92 +30,37 @@ use std::{
 };
 
 use accelbus_protocol::{
-    Caller, Error, HostName, ProjectName, Timestamp,
-    api::{
-        agent::{Action, Claimant, Order, Report},
-        tracker::{Assignments, Refusals, Submitted},
-    },
+    Error, HostName, ProjectName, Timestamp,
+    api::{agent::Action, tracker::Assignments},
+    digest::Digest,
     event::Draft,
     fit::Fleet,
-    item::{Change, Item, Key},
-    job::{AttemptId, Job, JobId, Outcome, State},
+    job::{AttemptId, Job, JobId, State},
 };
+use arrays::OpenArray;
+use dependencies::Dependencies;
 use host::Host;
+pub use io::*;
+use tick::{Timer, timer_of};
 use uuid::Uuid;
 
-use crate::{
-    record::{Digest, HostRecord, JobRecord, Receipt},
-    submission::Submission,
-};
-
-pub enum Input {
-    Submit(Box<Submission>),
-    Cancel {
-        caller: Caller,
-        id: JobId,
-    },
-    Assign(Assignments),
-    /// `token` is a fresh one, to be granted.
-    Claim {
-        host: HostName,
-        claimant: Claimant,
-        token: Uuid,
-    },
-    Report {
-        host: HostName,
-        report: Report,
-    },
-    /// The inventory's records: all of them if `whole`, else those that changed.
-    Inventory {
-        records: Vec<Change>,
-        whole: bool,
-    },
-    /// The tracker has been able to hear agents for this much longer.
-    Tick {
-        listened: Duration,
-    },
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Output {
-    Done,
-    Submitted(Submitted),
-    Assigned(Refusals),
-}
-
-/// An order, with what must still be read from the database to complete it.
-#[derive(Debug, PartialEq)]
-pub struct Dispatch {
-    pub host: HostName,
-    pub order: Order,
-    pub environment: Option<Digest>,
-    /// If set, the only variables of the environment that the job gets.
-    pub only: Option<Vec<String>>,
-}
-
-/// All that the inputs since the last commit come to.
-#[derive(Debug, Default)]
-pub struct Changes {
-    pub jobs: BTreeMap<JobId, JobRecord>,
-    /// Here and below, `None` deletes.
-    pub hosts: BTreeMap<HostName, Option<HostRecord>>,
-    pub environments: BTreeMap<Digest, Option<String>>,
-    pub inventory: BTreeMap<Key, Option<Item>>,
-    pub replaces_inventory: bool,
-    pub events: Vec<Draft>,
-    pub orders: Vec<Dispatch>,
-}
+use crate::record::{JobRecord, PropertyMark, Verdict};
 
 pub struct Tracker {
+    /// Apart from the untouched jobs of arrays.
     jobs: BTreeMap<JobId, JobRecord>,
+    arrays: BTreeMap<JobId, OpenArray>,
     hosts: BTreeMap<HostName, Host>,
     fleet: Fleet,
     /// The unfinished job that holds each accelerator. A remotable one's may be on any host.
     held: HashMap<Uuid, JobId>,
-    /// How many unfinished jobs use each.
-    environments: HashMap<Digest, usize>,
-    /// When the queued jobs that have a `queue_timeout_ms` give up.
-    queue_deadlines: BTreeSet<(Timestamp, JobId)>,
+    /// How many unfinished jobs and arrays use each environment and script.
+    texts: HashMap<Digest, usize>,
+    properties: HashMap<JobId, HashMap<String, PropertyMark>>,
+    dependencies: Dependencies,
+    /// How long ago each lease was renewed.
+    leases: HashMap<JobId, Duration>,
+    timers: BTreeSet<(Timestamp, Timer)>,
     heirs: VecDeque<AttemptId>,
     next_id: JobId,
     /// The time of the input at hand.
@@ -117,68 +69,104 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    pub fn new(
-        unfinished: Vec<JobRecord>,
-        hosts: Vec<HostRecord>,
-        fleet: Fleet,
-        next_id: JobId,
-    ) -> Self {
+    pub fn new(Loaded { jobs, arrays, properties, hosts, fleet, next_id }: Loaded) -> Self {
         let mut tracker = Self {
             jobs: BTreeMap::new(),
+            arrays: BTreeMap::new(),
             hosts: hosts.into_iter().map(|host| (host.name().clone(), Host::new(host))).collect(),
             fleet,
             held: HashMap::new(),
-            environments: HashMap::new(),
-            queue_deadlines: BTreeSet::new(),
+            texts: HashMap::new(),
+            properties: HashMap::new(),
+            dependencies: Dependencies::default(),
+            leases: HashMap::new(),
+            timers: BTreeSet::new(),
             heirs: VecDeque::new(),
             next_id,
             now: Timestamp::UNIX_EPOCH,
             changes: Changes::default(),
         };
-        unfinished.into_iter().for_each(|record| tracker.remember(record));
+        for (template, standing, untouched) in arrays {
+            tracker.open_array(OpenArray { template, standing, untouched });
+        }
+        for record in jobs {
+            tracker.use_texts(&record);
+            tracker.remember(record);
+        }
+        for (id, name, mark) in properties {
+            tracker.properties.entry(id).or_default().insert(name, mark);
+        }
+        let singles = tracker.jobs.values().filter(|record| record.job.array.is_none());
+        let ids = singles.map(|record| record.job.id).chain(tracker.arrays.keys().copied());
+        ids.collect::<Vec<_>>().into_iter().for_each(|id| tracker.await_predecessors(id));
         tracker
     }
 
-    /// `receipts` has the earlier answer for each submit that is a repeat.
     pub fn apply(
         &mut self,
         input: &Input,
-        receipts: &mut HashMap<Digest, Receipt>,
+        lookups: &mut Lookups,
         now: Timestamp,
     ) -> Result<Output, Error> {
         self.now = now;
+        let output = self.decide(input, lookups);
+        self.settle();
+        output
+    }
+
+    fn decide(&mut self, input: &Input, lookups: &mut Lookups) -> Result<Output, Error> {
         match input {
             Input::Submit(submission) => {
-                return self.on_submit(submission, receipts).map(Output::Submitted);
+                return self.on_submit(submission, lookups).map(Output::Submitted);
             }
             Input::Assign(Assignments { assignments, heirs, newest }) => {
                 let is_current = newest.is_some_and(|newest| newest >= self.newest_unfinished());
                 self.heirs = heirs.iter().copied().filter(|_| is_current).collect();
                 return Ok(Output::Assigned(self.on_assign(assignments)));
             }
-            Input::Cancel { caller, id } => self.on_cancel(caller, *id),
+            Input::Report { host, report } => {
+                return self.on_report(host, report).map(Output::Reported);
+            }
+            Input::SetProperty { caller, request, request_key } => {
+                return self.on_set_property(caller, request, request_key).map(Output::Version);
+            }
+            Input::ListUploads => {
+                let templates = self.arrays.values().map(|array| &array.template.first);
+                let jobs = self.jobs.values().chain(templates).map(|record| &record.job);
+                let uploads =
+                    jobs.filter_map(|job| Some((job.project.clone(), job.upload.clone()?)));
+                return Ok(Output::Uploads(uploads.collect()));
+            }
+            Input::Cancel { caller, whom: Whom::Job(id) } => self.on_cancel(caller, *id),
+            Input::Cancel { caller, whom: Whom::Array(id) } => self.on_cancel_array(caller, *id),
+            Input::Update { caller, whom, changes } => self.on_update(caller, *whom, *changes)?,
             Input::Claim { host, claimant, token } => self.on_claim(host, claimant, *token)?,
-            Input::Report { host, report } => self.on_report(host, report)?,
             Input::Inventory { records, whole } => self.on_inventory(records, *whole),
             Input::Tick { listened } => self.on_tick(*listened),
+            Input::Drain => self.drain(),
         }
         Ok(Output::Done)
     }
 
     pub fn take_changes(&mut self) -> Changes {
+        self.dependencies.forget_the_committed();
         std::mem::take(&mut self.changes)
     }
 
     fn newest_unfinished(&self) -> JobId {
-        self.jobs.last_key_value().map_or(JobId::FIRST, |(id, _)| *id)
+        let untouched = self.arrays.values().rev().find_map(|array| array.untouched.last());
+        *self.jobs.keys().next_back().max(untouched).unwrap_or(&JobId::FIRST)
+    }
+
+    /// An unfinished job. For one that is untouched this is its array's first, with that one's id.
+    fn job_like(&self, id: JobId) -> Option<&Job> {
+        let template = || Some(&self.array_with_untouched(id)?.template.first);
+        self.jobs.get(&id).or_else(template).map(|record| &record.job)
     }
 
     /// Takes an unfinished job into memory and its indexes.
     fn remember(&mut self, record: JobRecord) {
         let job = &record.job;
-        if let Some(environment) = &record.detail.environment {
-            *self.environments.entry(environment.clone()).or_default() += 1;
-        }
         if let Some(host) = job.host.as_ref().and_then(|name| self.hosts.get_mut(name)) {
             host.ledger.insert(job.id, record.booking());
         }
@@ -186,38 +174,50 @@ impl Tracker {
         if job.state == State::Queued {
             self.heirs.clear();
         }
-        self.queue_deadlines.extend(queue_deadline(job));
+        self.mind_lease(job);
+        self.timers.extend(timer_of(job));
         self.jobs.insert(job.id, record);
     }
 
-    /// The only way in which an unfinished job changes: `change` it, and announce that as `what`.
-    /// The ledger and the indexes follow from the job's new state.
-    fn update(&mut self, id: JobId, what: &'static str, change: impl FnOnce(&mut JobRecord)) {
-        let Some(mut record) = self.jobs.remove(&id) else { return };
+    /// Takes it out of them again.
+    fn take(&mut self, id: JobId) -> Option<JobRecord> {
+        let Some(record) = self.jobs.remove(&id) else { return self.touch(id) };
         if let Some(host) = record.job.host.as_ref().and_then(|name| self.hosts.get_mut(name)) {
             host.ledger.remove(&id);
         }
         record.job.accelerators.iter().for_each(|card| _ = self.held.remove(&card.uuid));
-        if let Some(deadline) = queue_deadline(&record.job) {
-            self.queue_deadlines.remove(&deadline);
+        if let Some(timer) = timer_of(&record.job) {
+            self.timers.remove(&timer);
         }
-        let environment = record.detail.environment.clone();
-        let users =
-            environment.as_ref().and_then(|environment| self.environments.get_mut(environment));
-        let was_last_user = users.is_some_and(|users| {
-            *users -= 1;
-            *users == 0
-        });
+        Some(record)
+    }
 
+    /// The way in which an unfinished job changes: `change` it, and announce that as `what`.
+    /// The ledger, the indexes and its array's tally follow from the job's new state.
+    fn update(&mut self, id: JobId, what: &'static str, change: impl FnOnce(&mut JobRecord)) {
+        let Some(mut record) = self.take(id) else { return };
+        let before = record.job.state;
         change(&mut record);
 
         self.announce(&record, what);
+        self.count_in_array(&record.job, before);
         if record.job.state != State::Completed {
-            self.remember(record);
-        } else if let Some(environment) = environment.filter(|_| was_last_user) {
-            // It may hold tokens, so it goes with the last job that needs it.
-            self.environments.remove(&environment);
-            self.changes.environments.insert(environment, None);
+            return self.remember(record);
+        }
+        self.release_texts(&record);
+        self.properties.remove(&id);
+        self.leases.remove(&id);
+        // The id of an array's first job stands for the array.
+        if record.job.array.is_none_or(|array| array.id != id) {
+            self.dependencies.hear(id, (&record.job).into());
+        }
+    }
+
+    /// For a change that is worth no event, and that no index depends on.
+    fn amend(&mut self, id: JobId, change: impl FnOnce(&mut JobRecord)) {
+        if let Some(record) = self.jobs.get_mut(&id) {
+            change(record);
+            self.changes.jobs.insert(id, record.clone());
         }
     }
 
@@ -233,27 +233,39 @@ impl Tracker {
     }
 
     /// Gives the job its one completion, and frees what it held.
-    fn complete(
-        &mut self,
-        id: JobId,
-        outcome: Outcome,
-        message: String,
-        details: impl FnOnce(&mut JobRecord),
-    ) {
+    fn complete(&mut self, id: JobId, verdict: Verdict, details: impl FnOnce(&mut JobRecord)) {
         let now = self.now;
         self.update(id, "completed", |record| {
             let job = &mut record.job;
-            (job.state, job.outcome, job.message) =
-                (State::Completed, Some(outcome), Some(message));
+            (job.state, job.outcome) = (State::Completed, Some(verdict.outcome));
+            (job.end_cause, job.message) = (Some(verdict.cause), Some(verdict.message));
             (job.completed_at, job.unreachable) = (Some(now), false);
+            (job.waits_for, job.socket) = (None, None);
+            job.progress.iter_mut().for_each(|progress| progress.expected_end = None);
             details(record);
         });
     }
 
+    fn use_texts(&mut self, record: &JobRecord) {
+        record.texts().for_each(|digest| *self.texts.entry(digest.clone()).or_default() += 1);
+    }
+
+    /// They may hold tokens, so each goes with the last job that needs it.
+    fn release_texts(&mut self, record: &JobRecord) {
+        for digest in record.texts() {
+            match self.texts.get_mut(digest) {
+                Some(users @ 2..) => *users -= 1,
+                _ => {
+                    self.texts.remove(digest);
+                    self.changes.texts.insert(digest.clone(), None);
+                }
+            }
+        }
+    }
+
     fn order(&mut self, name: &HostName, action: Action) {
         let order = self.hosts.get(name).map(|host| host.order(action));
-        let dispatch =
-            |order| Dispatch { host: name.clone(), order, environment: None, only: None };
+        let dispatch = |order| Dispatch { host: name.clone(), order, texts: Texts::default() };
         self.changes.orders.extend(order.map(dispatch));
     }
 
@@ -277,10 +289,4 @@ impl Tracker {
             self.changes.hosts.insert(name.clone(), Some(host.record.clone()));
         }
     }
-}
-
-fn queue_deadline(job: &Job) -> Option<(Timestamp, JobId)> {
-    let timeout =
-        Duration::from_millis(job.queue_timeout_ms.filter(|_| job.state == State::Queued)?);
-    Some((job.submitted_at.checked_add(timeout).ok()?, job.id))
 }

@@ -4,14 +4,15 @@ use std::{collections::BTreeSet, time::Duration};
 
 use accelbus_protocol::{
     Error, ErrorCode, HostName,
-    api::agent::{Action, Ending, Progress, Report},
+    api::agent::{Action, Ending, Progress, Receipt, Report},
     job::{AttemptId, State},
 };
 
 use super::Tracker;
+use crate::record::{JobRecord, Limit};
 
 impl Tracker {
-    pub(super) fn on_report(&mut self, name: &HostName, report: &Report) -> Result<(), Error> {
+    pub(super) fn on_report(&mut self, name: &HostName, report: &Report) -> Result<Receipt, Error> {
         let unknown = || Error::not_found(format!("host {name} has not been claimed"));
         let host = self.hosts.get(name).ok_or_else(unknown)?;
         if host.record.token != report.token {
@@ -23,7 +24,7 @@ impl Tracker {
         }
         // The agent has since sent a later report with all that this one says.
         if report.number < host.last_report {
-            return Ok(());
+            return Ok(Receipt::default());
         }
         let jobs: Vec<_> = host.ledger.keys().copied().collect();
         // Before any job is requeued, so that the mapper never sees it beside a host that seems well.
@@ -45,40 +46,47 @@ impl Tracker {
             None if !self.hosts[name].in_touch && !report.leaving => self.order(name, Action::List),
             None => {}
         }
-        Ok(())
+        Ok(Receipt { renewed: self.renew(name, report.holding.as_deref().unwrap_or_default()) })
     }
 
-    fn is_open_on(&self, name: &HostName, id: AttemptId) -> bool {
+    pub(super) fn is_open_on(&self, name: &HostName, id: AttemptId) -> bool {
         let job = self.jobs.get(&id.job).map(|record| &record.job);
         job.is_some_and(|job| job.attempt_id() == id && job.host.as_ref() == Some(name))
     }
 
-    fn on_progress(&mut self, name: &HostName, Progress { id, started_at, ending }: &Progress) {
+    fn on_progress(
+        &mut self,
+        name: &HostName,
+        Progress { id, started_at, ending, socket }: &Progress,
+    ) {
         if !self.is_open_on(name, *id) {
             let is_gone = match ending {
                 None | Some(Ending::Lost { lingering: true, .. }) => false,
                 Some(Ending::Absent) => !self.hosts[name].record.spared.contains(id),
                 Some(_) => true,
             };
-            if is_gone {
+            let withheld = &self.hosts[name].record.availability.withheld;
+            if is_gone && withheld.iter().any(|withheld| withheld.attempt == *id) {
                 self.update_host(name, |host| {
                     host.record.availability.withheld.retain(|withheld| withheld.attempt != *id);
                     host.record.spared.remove(id);
                 });
+                if self.job_like(id.job).is_some_and(|job| job.attempt == id.attempt + 1) {
+                    self.end_lease(id.job);
+                }
             }
             return;
         }
-        if let Some(record) = self.jobs.get_mut(&id.job)
-            && record.job.started_at.is_none()
-            && started_at.is_some()
-        {
-            record.job.started_at = *started_at;
-            match record.job.state {
-                State::Assigned => {
-                    self.update(id.job, "running", |record| record.job.state = State::Running)
-                }
+        let job = &self.jobs[&id.job].job;
+        if job.started_at.is_none() && started_at.is_some() {
+            let start = |record: &mut JobRecord| {
+                record.job.state = record.job.state.max(State::Running);
+                (record.job.started_at, record.job.socket) = (*started_at, socket.clone());
+            };
+            match job.state {
+                State::Assigned => self.update(id.job, "running", start),
                 // Cancelled while it was starting. States do not go back, so there is no event.
-                _ => drop(self.changes.jobs.insert(id.job, record.clone())),
+                _ => self.amend(id.job, start),
             }
         }
         if let Some(ending) = ending {
@@ -96,6 +104,9 @@ impl Tracker {
             let never_started = record.detail.incarnation == host.record.incarnation;
             match (record.job.state, holding.remove(&id)) {
                 (State::Stopping, _) => actions.push(Action::Stop(id)),
+                (_, true) if record.detail.limit == Limit::Changed => {
+                    actions.push(Action::Limit(id, record.job.time_limit_ms))
+                }
                 (_, true) => {}
                 (State::Assigned, false) if never_started => starts.push(id.job),
                 (_, false) => actions.push(Action::Account(id)),

@@ -1,17 +1,16 @@
 //! A job enters the queue.
 
-use std::collections::HashMap;
-
 use accelbus_protocol::{
     Error, ErrorCode,
     api::tracker::Submitted,
     fit::{Demand, Misfit},
+    job::WaitsFor,
     limits::UNFINISHED_JOBS,
 };
 
-use super::Tracker;
+use super::{Lookups, Tracker, dependencies::Standing};
 use crate::{
-    record::{Digest, Receipt},
+    record::{Receipt, Template},
     submission::Submission,
 };
 
@@ -19,17 +18,23 @@ impl Tracker {
     pub(super) fn on_submit(
         &mut self,
         submission: &Submission,
-        receipts: &mut HashMap<Digest, Receipt>,
+        lookups: &mut Lookups,
     ) -> Result<Submitted, Error> {
-        if let Some(Receipt { request, answer }) = receipts.get(&submission.record.request_key) {
+        if let Some(Receipt { request, answer }) =
+            lookups.receipts.get(&submission.record.request_key)
+        {
             if *request == submission.record.detail.request {
                 return Ok(answer.clone());
             }
             let message = format!("this `request_id` made job {}, from another request", answer.id);
             return Err(Error::new(ErrorCode::Conflict, message).at("request_id"));
         }
-        if self.jobs.len() >= UNFINISHED_JOBS {
-            let message = format!("{UNFINISHED_JOBS} jobs are unfinished, which is the limit");
+        let count = submission.record.job.array.map_or(1, |array| array.count);
+        let untouched: usize = self.arrays.values().map(|array| array.untouched.len()).sum();
+        let unfinished = self.jobs.len() + untouched;
+        if unfinished + count as usize > UNFINISHED_JOBS {
+            let message =
+                format!("{unfinished} jobs are unfinished, and the limit is {UNFINISHED_JOBS}");
             return Err(Error::new(ErrorCode::Busy, message));
         }
         let mut record = submission.record.clone();
@@ -38,35 +43,63 @@ impl Tracker {
         job.stays_on.take_if(|_| !job.resources.hosts.is_empty());
         let demand = job.demand();
         self.fleet.check_models(&demand)?;
+        let predecessors = self.look_back(job, lookups)?;
 
-        (record.job.id, record.job.submitted_at) = (self.next_id, self.now);
-        self.next_id = self.next_id.next();
-        record.detail.warnings.extend(self.placement_warnings(&demand));
-        if let Some(digest) = &record.detail.environment
-            && !self.environments.contains_key(digest)
-        {
-            self.changes.environments.insert(digest.clone(), submission.environment.clone());
+        let id = self.next_id;
+        self.next_id = id.plus(count);
+        (job.id, job.submitted_at) = (id, self.now);
+        job.array.iter_mut().for_each(|array| array.id = id);
+        job.waits_for = (!matches!(predecessors, Standing::Done)).then_some(WaitsFor::Dependencies);
+        let has_own_folder = job.upload.is_some() || job.image.is_some() || job.hold;
+        record.detail.warnings.extend(self.placement_warnings(&demand, has_own_folder));
+        if let Standing::Failed(_, failure) = &predecessors {
+            record
+                .detail
+                .warnings
+                .push(format!("it is skipped, since job {} has not succeeded", failure.id));
         }
+        let new_texts =
+            submission.texts.iter().filter(|(digest, _)| !self.texts.contains_key(digest));
+        self.changes
+            .texts
+            .extend(new_texts.map(|(digest, text)| (digest.clone(), Some(text.clone()))));
 
         let receipt = record.receipt();
-        receipts.insert(record.request_key.clone(), receipt.clone());
-        self.announce(&record, "queued");
-        self.remember(record);
+        lookups.receipts.insert(record.request_key.clone(), receipt.clone());
+        match submission.indices.clone() {
+            Some(indices) => self.add_array(Template { first: record, indices }),
+            None => {
+                self.announce(&record, "queued");
+                self.use_texts(&record);
+                self.remember(record);
+            }
+        }
+        match predecessors {
+            Standing::Done => {}
+            Standing::Unfinished => self.await_predecessors(id),
+            Standing::Failed(predecessor, failure) => self.skip(id, predecessor, &failure),
+        }
         Ok(receipt.answer)
     }
 
-    fn placement_warnings(&self, demand: &Demand) -> impl Iterator<Item = String> {
+    fn placement_warnings(
+        &self,
+        demand: &Demand,
+        has_own_folder: bool,
+    ) -> impl Iterator<Item = String> {
         let misfit = Misfit::find(&self.fleet, demand);
         let waits = misfit
             .map(|misfit| format!("the job will wait: {}", misfit.describe(&self.fleet, demand)));
         let is_no_host = |machine: &_| {
-            misfit != Some(Misfit::NoHosts) && self.fleet.hosts_on(machine).is_empty()
+            !has_own_folder
+                && misfit != Some(Misfit::NoHosts)
+                && self.fleet.hosts_on(machine).is_empty()
         };
         let leaves_files = demand.stays_on.clone().filter(is_no_host).map(|machine| {
             format!(
                 "{machine} is no host, so the job starts without its folder and environment: in the \
                  account's home, with only the variables that it names. Submit from a shared path, \
-                 or use --cwd and --env"
+                 or use --upload, or --cwd and --env"
             )
         });
         waits.into_iter().chain(leaves_files)

@@ -3,22 +3,60 @@
 use std::time::Duration;
 
 use accelbus_protocol::{
-    HostName,
+    HostName, Timestamp,
     api::agent::Action,
     fit::Misfit,
-    job::{JobId, Outcome},
-    phrase::span,
+    job::{Job, JobId, State, WaitsFor},
+    phrase::{counted, span},
 };
 
-use super::{Tracker, host::SILENCE};
+use super::{
+    Tracker,
+    host::SILENCE,
+    verdict::{Seen, judge},
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timer {
+    Retry(JobId),
+    GiveUp(JobId),
+    /// For the array's untouched jobs.
+    GiveUpArray(JobId),
+}
+
+pub fn timer_of(job: &Job) -> Option<(Timestamp, Timer)> {
+    match job.waits_for {
+        Some(WaitsFor::Backoff) => Some((job.ready_at?, Timer::Retry(job.id))),
+        _ => Some((queue_deadline(job)?, Timer::GiveUp(job.id))),
+    }
+}
+
+pub fn timer_of_array(template: &Job) -> Option<(Timestamp, Timer)> {
+    Some((queue_deadline(template)?, Timer::GiveUpArray(template.id)))
+}
+
+fn queue_deadline(job: &Job) -> Option<Timestamp> {
+    let is_ready = job.state == State::Queued && job.waits_for.is_none();
+    let timeout = Duration::from_millis(job.queue_timeout_ms.filter(|_| is_ready)?);
+    job.ready_at.unwrap_or(job.submitted_at).checked_add(timeout).ok()
+}
 
 impl Tracker {
     pub(super) fn on_tick(&mut self, listened: Duration) {
-        while let Some(&(deadline, id)) = self.queue_deadlines.first()
-            && deadline <= self.now
+        while self.timers.first().is_some_and(|(due, _)| *due <= self.now)
+            && let Some((_, timer)) = self.timers.pop_first()
         {
-            self.give_up(id);
+            match timer {
+                Timer::Retry(id) => self.make_ready(id),
+                Timer::GiveUp(id) => self.conclude(id, self.never_placed(&self.jobs[&id].job)),
+                Timer::GiveUpArray(id) => {
+                    let job = &self.arrays[&id].template.first.job;
+                    self.doom(id, judge(&self.never_placed(job), job));
+                }
+            }
         }
+        // After a restart, nothing else would.
+        self.drain();
         for name in self.hosts.keys().cloned().collect::<Vec<_>>() {
             let host = &self.hosts[&name];
             // After the tracker's own start, this spares the wait for the agent's next list.
@@ -28,22 +66,23 @@ impl Tracker {
             self.update_host(&name, |host| host.silent_for += listened);
             self.mind_silence(&name);
         }
+        self.age_leases(listened);
     }
 
-    fn give_up(&mut self, id: JobId) {
-        let record = &self.jobs[&id];
-        let waited = span(Duration::from_millis(record.job.queue_timeout_ms.unwrap_or_default()));
-        let demand = record.job.demand();
-        let cause = match Misfit::find(&self.fleet, &demand) {
-            Some(misfit) => misfit.describe(&self.fleet, &demand),
-            None => format!("no host had {} free", demand.describe()),
+    fn never_placed(&self, job: &Job) -> Seen<'static> {
+        let demand = job.demand();
+        let is_at_cap = |(id, most): &(JobId, u32)| {
+            self.arrays.get(id).is_some_and(|array| array.standing.tally.running >= *most)
         };
-        self.complete(
-            id,
-            Outcome::Unschedulable,
-            format!("not placed within {waited}: {cause}"),
-            |_| {},
-        );
+        Seen::NeverPlaced(
+            match (Misfit::find(&self.fleet, &demand), demand.cap.filter(is_at_cap)) {
+                (Some(misfit), _) => misfit.describe(&self.fleet, &demand),
+                (None, Some((_, most))) => {
+                    format!("its array runs at most {} at once", counted(most, "job"))
+                }
+                (None, None) => format!("no host had {} free", demand.describe()),
+            },
+        )
     }
 
     /// Silence proves nothing, so a silent host's jobs keep their cards, even once they are lost.

@@ -7,11 +7,16 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use uuid::Uuid;
 
 use crate::{
     Empty, Timestamp,
-    job::{AttemptId, GivenAccelerator, JobId, StartError, Stream},
+    amount::{Mebibytes, Millicores},
+    api::tracker::Downloaded,
+    container::{Image, Mount},
+    digest::Digest,
+    job::{AttemptId, GivenAccelerator, JobId, StartError, Stream, Usage},
     operation::operations,
 };
 
@@ -19,12 +24,20 @@ operations! {
     /// An agent asks to speak for its host.
     Claim = "tracker.claim" by FromAgent: Claimant => Grant;
     /// `conflict` means that another agent has the host, and `not_found` that it must claim again.
-    SendReport = "tracker.report" by FromAgent: Report => Empty;
+    SendReport = "tracker.report" by FromAgent: Report => Receipt;
+    /// A job's own request, which came through its socket.
+    Relay = "tracker.relay" by FromAgent: Relayed => Value;
+    /// The upload of a job that is on this host.
+    FetchUpload = "tracker.upload" by FromAgent: UploadPart => Downloaded;
+    /// Asked before any job's files are deleted.
+    Survey = "tracker.survey" by FromAgent: SurveyRequest => Surveyed;
 
     SendOrder = "order" by ToAgent: Order => Empty;
     /// Only the agent that holds the host listens.
     Ping = "ping" by ToAgent: Empty => Claimant;
     ReadLog = "log" by ToAgent: LogRequest => LogBytes;
+    /// Packs a job's output folder as it is read. The last part may be asked for again.
+    ReadOutput = "output" by ToAgent: OutputRequest => Downloaded;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,12 +70,21 @@ pub struct Report {
     pub leaving: bool,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Receipt {
+    /// Those of `holding` whose lease now counts from when the report was sent.
+    pub renewed: Vec<AttemptId>,
+}
+
 /// All that is known of one attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     pub id: AttemptId,
     pub started_at: Option<Timestamp>,
     pub ending: Option<Ending>,
+    /// The path of its socket, while it runs.
+    pub socket: Option<String>,
 }
 
 /// How an attempt ended, as its host saw it.
@@ -91,6 +113,12 @@ pub struct Exit {
     pub tails: Tails,
     /// Why some of the output could not be written down.
     pub log_error: Option<String>,
+    /// The kernel killed a process of it for want of memory.
+    #[serde(default)]
+    pub out_of_memory: bool,
+    pub usage: Option<Usage>,
+    /// Its output folder, if it left anything there.
+    pub output: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,6 +126,8 @@ pub struct Exit {
 pub enum StopCause {
     Ordered,
     TimeLimit,
+    /// Its lease was about to end.
+    Lease,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,10 +136,32 @@ pub struct Tails {
     pub stderr: Tail,
 }
 
+impl Tails {
+    pub fn ends(&self) -> Offsets {
+        Offsets { stdout: self.stdout.length, stderr: self.stderr.length }
+    }
+}
+
+/// A place in each of a job's logs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offsets {
+    pub stdout: u64,
+    pub stderr: u64,
+}
+
+impl Offsets {
+    pub fn of(self, stream: Stream) -> u64 {
+        match stream {
+            Stream::Stdout => self.stdout,
+            Stream::Stderr => self.stderr,
+        }
+    }
+}
+
 /// The end of a log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tail {
-    /// Of the whole log.
+    /// Of the whole log, earlier attempts included.
     pub length: u64,
     #[serde(with = "crate::bytes")]
     pub data: Vec<u8>,
@@ -135,6 +187,8 @@ pub enum Action {
     Account(AttemptId),
     /// Add this line to its standard error. It is sent once, and may be lost.
     Tell(AttemptId, String),
+    /// Its time limit is now this. It is sent again with every list.
+    Limit(AttemptId, Option<u64>),
     /// Send `holding` now.
     List,
 }
@@ -150,6 +204,29 @@ pub struct Start {
     pub account: Option<String>,
     pub time_limit_ms: Option<u64>,
     pub grace_ms: u64,
+    #[serde(default)]
+    pub setup: Setup,
+}
+
+/// What an agent that reports no abilities ignores.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Setup {
+    /// Its weight.
+    pub cpu: Option<Millicores>,
+    /// Its ceiling.
+    pub memory: Option<Mebibytes>,
+    /// It runs only while a report that was sent less than this long ago has renewed it.
+    pub lease_ms: Option<u64>,
+    /// Where this attempt's logs begin.
+    pub log_offsets: Offsets,
+    pub image: Option<Image>,
+    pub mounts: Vec<Mount>,
+    pub upload: Option<Digest>,
+    pub script: Option<String>,
+    pub stdout_file: Option<String>,
+    pub stderr_file: Option<String>,
+    pub empties_files: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -165,4 +242,44 @@ pub struct LogRequest {
 pub struct LogBytes {
     #[serde(with = "crate::bytes")]
     pub data: Vec<u8>,
+    /// Bytes before `data` that the host no longer has.
+    #[serde(default)]
+    pub skipped: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Relayed {
+    pub attempt: AttemptId,
+    /// Such as `tracker.property.set`.
+    pub operation: String,
+    pub body: Value,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct UploadPart {
+    pub job: JobId,
+    pub offset: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OutputRequest {
+    pub job: JobId,
+    /// Begun by the request with offset 0.
+    pub transfer: Uuid,
+    pub offset: u64,
+    /// A folder whose files come to more is refused as `too_large`.
+    pub most_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SurveyRequest {
+    pub jobs: Vec<JobId>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Surveyed {
+    /// They are unfinished, or their outputs are still to be copied.
+    pub needed: Vec<JobId>,
+    /// The tracker has a copy of their outputs.
+    pub copied: Vec<JobId>,
 }

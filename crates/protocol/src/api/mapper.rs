@@ -67,6 +67,14 @@ pub enum Cause {
     HostsDown,
     /// Other jobs hold what it needs.
     Busy,
+    /// Jobs that it comes after have not ended.
+    Dependencies,
+    /// It pauses before a retry.
+    Backoff,
+    /// Its lost attempt may be running still.
+    Lease,
+    /// As many of its array's jobs run as the array allows.
+    ArrayCap,
     #[serde(other)]
     Unknown,
 }

@@ -3,4 +3,5 @@
 pub mod agent;
 pub mod inventory;
 pub mod mapper;
+pub mod socket;
 pub mod tracker;

@@ -11,6 +11,9 @@ impl Fleet {
         demand: &Demand,
         is_free: impl Fn(&Accelerator) -> bool,
     ) -> Option<Vec<&Accelerator>> {
+        if !demand.needs.are_met_by(host) {
+            return None;
+        }
         if demand.gpu_count == 0 && demand.others.is_empty() {
             return demand.has_its_labels(host, None).then(Vec::new);
         }

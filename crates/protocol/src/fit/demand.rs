@@ -7,8 +7,10 @@ use super::Wanted;
 use crate::{
     HostName,
     amount::{Amounts, Mebibytes, Millicores},
+    array::Membership,
     gpu::{Capability, Model, Vendor},
     hardware::{Accelerator, Device, Host},
+    job::JobId,
     labels::Labels,
     people::Owner,
     phrase::{counted, listed},
@@ -32,6 +34,33 @@ pub struct Demand {
     pub stays_on: Option<HostName>,
     /// `None` asks what would fit if nothing were owned.
     pub owner: Option<Owner>,
+    pub needs: Needs,
+    /// The array whose cap it counts against, and that cap.
+    pub cap: Option<(JobId, u32)>,
+    /// Goes before every other preference.
+    pub returns_to: Option<HostName>,
+}
+
+/// What a job asks of its host's agent, each step including those before it. An agent ignores what it
+/// does not know, so a job must not reach one that would run it without its image or its lease.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Needs {
+    #[default]
+    Nothing,
+    /// An agent that reports its [`Abilities`](crate::hardware::Abilities).
+    Abilities,
+    Containers,
+}
+
+impl Needs {
+    pub fn are_met_by(self, host: &Host) -> bool {
+        match (self, &host.facts.abilities) {
+            (Self::Nothing, _) | (Self::Abilities, Some(_)) => true,
+            (Self::Containers, Some(abilities)) => abilities.container_engine.is_some(),
+            (_, None) => false,
+        }
+    }
 }
 
 impl Demand {
@@ -55,7 +84,21 @@ impl Demand {
             labels: resources.labels.clone(),
             stays_on: stays_on.cloned(),
             owner: Some(owner),
+            needs: Needs::Nothing,
+            cap: None,
+            returns_to: None,
         }
+    }
+
+    /// Adds what a job has beyond its resources.
+    pub fn of_job(
+        self,
+        needs: Needs,
+        array: Option<Membership>,
+        returns_to: Option<&HostName>,
+    ) -> Self {
+        let cap = array.and_then(|array| Some((array.id, array.most_at_once?)));
+        Self { needs, cap, returns_to: returns_to.cloned(), ..self }
     }
 
     /// A card whose size or capability is unknown meets no requirement on it.

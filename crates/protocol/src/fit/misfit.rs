@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use super::{Demand, Fleet};
+use super::{Demand, Fleet, Needs};
 use crate::{
     hardware::{Accelerator, Host},
     labels::Labels,
@@ -18,6 +18,8 @@ pub enum Misfit {
     FilesElsewhere,
     /// It would fit, but for accelerators that belong to others.
     OwnedByOthers,
+    /// It would fit, but for what the agents there cannot do.
+    Unable,
     NoSuchLabels,
     NoSuchAccelerator,
     NoSuchCard,
@@ -31,6 +33,10 @@ impl Misfit {
         let hosts = fleet.allowed_hosts(demand);
         if hosts.iter().any(|host| fleet.could_hold(host, demand)) {
             return None;
+        }
+        if demand.needs != Needs::Nothing {
+            let plain = Demand { needs: Needs::Nothing, ..demand.clone() };
+            return Self::find(fleet, &plain).or(Some(Self::Unable));
         }
         let with_cards = with_cards(fleet, demand, &hosts);
         let no_card = |host: &&Host| fleet.accepted_gpus(host, demand).next().is_none();
@@ -65,6 +71,8 @@ impl Misfit {
 
     /// Names what is lacking, the nearest thing that there is, and the way out.
     pub fn describe(self, fleet: &Fleet, demand: &Demand) -> String {
+        let needs = demand.needs;
+        let demand = &Demand { needs: Needs::Nothing, ..demand.clone() };
         // Where no host at all would do, it does not matter where the job's files are.
         let anywhere = Demand { stays_on: None, ..demand.clone() };
         match Self::find(fleet, &anywhere) {
@@ -107,6 +115,20 @@ impl Misfit {
                  user. Ask for something else, or have an admin change the owner",
                 demand.describe(),
             ),
+            Self::Unable => {
+                let mut able = fleet.allowed_hosts(demand);
+                able.retain(|host| fleet.could_hold(host, demand));
+                match needs {
+                    Needs::Containers => format!(
+                        "it has an image, and no agent on {} can use Docker or Podman. `accelbus doctor` there says why",
+                        names(&able),
+                    ),
+                    _ => format!(
+                        "the agent on {} is too old for it. Upgrade Accelbus there",
+                        names(&able)
+                    ),
+                }
+            }
             Self::NoSuchLabels => format!(
                 "{no_host} has {}. `accelbus hosts` shows the labels that there are",
                 demand.describe(),

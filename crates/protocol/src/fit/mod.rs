@@ -9,7 +9,7 @@ mod fleet;
 mod misfit;
 mod wanted;
 
-pub use demand::{Booking, Demand};
+pub use demand::{Booking, Demand, Needs};
 pub use fleet::Fleet;
 pub use misfit::Misfit;
 pub use wanted::Wanted;

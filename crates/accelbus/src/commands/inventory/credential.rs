@@ -48,7 +48,7 @@ impl OutFile {
 
     /// Gives the server's address.
     pub fn write(&self, creds: String, broker: &Broker) -> anyhow::Result<String> {
-        let server = self.address.clone().unwrap_or_else(|| broker.bus.server().into());
+        let server = self.address.clone().unwrap_or_else(|| broker.server().into());
         let written = Credentials::from_text(creds).with_server(&server).write(&self.out);
         written.with_context(|| format!("cannot write {}", self.out.display()))?;
         note!("Wrote {}. It is a key: hand it over in private.", self.out.display());

@@ -93,10 +93,7 @@ async fn send(
         part.offset += part.rows.len();
         (part.rows, part.more) = limits::fill_page(rows[part.offset..].iter().cloned(), usize::MAX);
         if !part.more {
-            return broker
-                .bus
-                .call_within::<ImportAccelerators>(&broker.caller, &part, PATIENCE)
-                .await;
+            return broker.call_within::<ImportAccelerators>(&part, PATIENCE).await;
         }
         broker.call::<ImportAccelerators>(&part).await?;
     }

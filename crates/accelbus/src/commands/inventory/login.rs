@@ -29,13 +29,13 @@ pub async fn login(Args { file }: Args, target: &Target) -> Status {
     if let Some((credentials, _)) = given {
         let home = Home::find()?;
         home.folder("")?;
-        let saved = credentials.with_server(broker.bus.server()).write(&home.login());
+        let saved = credentials.with_server(broker.server()).write(&home.login());
         saved.with_context(|| format!("cannot write {}", home.login().display()))?;
         if target.creds.is_some() {
             note!("warning: --creds and NATS_CREDS go before a login");
         }
     }
-    let (caller, server) = (&broker.caller, broker.bus.server());
+    let (caller, server) = (&broker.caller, broker.server());
     print::line(&format!("you are {} of project {} at {server}", caller.user, caller.project))?;
     Ok(DONE)
 }

@@ -69,7 +69,7 @@ impl Desk {
         match self {
             Self::Broker(broker) => {
                 let limit = limits::timeout(request.timeout_ms)? + SYNC_MARGIN;
-                broker.bus.call_within::<SyncCatalogs>(&broker.caller, &request, limit).await
+                broker.call_within::<SyncCatalogs>(&request, limit).await
             }
             _ => self.ask::<SyncCatalogs>(request).await,
         }

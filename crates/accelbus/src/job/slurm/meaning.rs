@@ -50,6 +50,10 @@ impl Meaning {
             "chdir" => spec.cwd = Some(Folder { path: value.into(), base: HERE.into() }),
             "output" => spec.stdout_file = Some(values::file_pattern(value)?),
             "error" => spec.stderr_file = Some(values::file_pattern(value)?),
+            "open-mode" => match value.to_lowercase().as_str() {
+                mode @ ("append" | "truncate") => spec.append_to_files = Some(mode == "append"),
+                _ => return Err("write append or truncate".into()),
+            },
             "input" if value == "/dev/null" || value.eq_ignore_ascii_case("none") => {}
             "input" => return Err("a job has no standard input; use `<` in the script".into()),
             "nodelist" => {

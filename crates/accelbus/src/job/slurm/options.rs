@@ -40,7 +40,7 @@ const OPTIONS: &[(Treatment, &str)] = &[
     (
         Honoured,
         "job-name/J= gres= gpus/G= gpus-per-node= gpus-per-task= cpus-per-task/c= cpus-per-gpu= \
-         mem= mem-per-cpu= mem-per-gpu= time/t= array/a= dependency/d= chdir/D= output/o= error/e= \
+         mem= mem-per-cpu= mem-per-gpu= time/t= array/a= dependency/d= chdir/D= open-mode= output/o= error/e= \
          nodelist/w= export= nodes/N= ntasks/n= ntasks-per-node= input/i= no-requeue",
     ),
     (
@@ -69,7 +69,7 @@ const OPTIONS: &[(Treatment, &str)] = &[
     ),
     (
         Ignored("Accelbus has nothing like it"),
-        "comment= extra= licenses/L= time-min= open-mode= oversubscribe/s share overcommit/O \
+        "comment= extra= licenses/L= time-min= oversubscribe/s share overcommit/O \
          contiguous switches= spread-job use-min-nodes wait-all-nodes= no-kill/k network= cpu-freq= \
          gpu-freq= power= profile= acctg-freq= propagate reboot delay-boot= oom-kill-step \
          ignore-pbs parsable quiet/Q verbose/v",

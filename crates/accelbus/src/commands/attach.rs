@@ -1,0 +1,121 @@
+//! `accelbus attach`
+
+use std::{io, os::unix::process::ExitStatusExt, path::Path};
+
+use accelbus_protocol::{
+    Empty,
+    api::{
+        socket::{ATTACH, Attached},
+        tracker::{Wait, WaitRequest},
+    },
+    gpu::VISIBILITY_VARIABLES,
+    job::{Job, JobId, State},
+};
+use anyhow::{Context, anyhow, bail};
+use rustix::process::{Pid, Signal};
+use tokio::{
+    process::Command,
+    signal::unix::{SignalKind, signal},
+};
+
+use super::{run::explain_wait, show::summary};
+use crate::{
+    broker::{Broker, WAIT_SLICE},
+    exit::{CANNOT_EXECUTE, Exit, NOT_FOUND, SIGNALLED, Status},
+    inside::Keeper,
+    print::note,
+    typed::Id,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A hold, or any job that runs on this machine: a number, or `last`
+    id: Id,
+    /// The program and its arguments [default: your shell]
+    #[arg(last = true, value_name = "COMMAND")]
+    command: Vec<String>,
+}
+
+pub async fn run(Args { id, mut command }: Args, broker: &Broker) -> Status {
+    let id = broker.resolve(id).await?;
+    let job = tokio::select! {
+        job = running(id, broker) => job?,
+        () = explain_wait(broker, id) => unreachable!("it never resolves"),
+    };
+    let mut keeper = connect(&job).await?;
+    // So that what the command leaves behind can still be told by its descent.
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    let Attached { env } = keeper.call(ATTACH, &Empty {}).await?;
+
+    let is_shell = command.is_empty();
+    if is_shell {
+        command.push(std::env::var("SHELL").unwrap_or("/bin/sh".into()));
+        note!("this shell has the cards of job {id}; leaving it does not give them back");
+    }
+    // A terminal sends these to the command too.
+    let _heard = [signal(SignalKind::interrupt())?, signal(SignalKind::quit())?];
+    let (mut terminate, mut hang_up) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+    let mut program = Command::new(&command[0]);
+    VISIBILITY_VARIABLES.iter().for_each(|name| _ = program.env_remove(name));
+    let mut child = program.args(&command[1..]).envs(env).spawn().map_err(|error| {
+        let status =
+            if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE };
+        Exit(status, format!("cannot run {}: {error}", command[0]))
+    })?;
+
+    let pid =
+        child.id().and_then(|pid| Pid::from_raw(pid as i32)).context("the command has no id")?;
+    let pass_on = |signal| _ = rustix::process::kill_process(pid, signal);
+    let mut has_heard = false;
+    loop {
+        tokio::select! {
+            // The notice comes before the signal, and is to be shown even if that ends the command.
+            biased;
+            notice = keeper.next(), if !has_heard => {
+                has_heard = true;
+                if notice.is_some() {
+                    note!("job {id} is stopping, and takes its commands with it");
+                    // An interactive shell ignores the keeper's TERM.
+                    is_shell.then(|| pass_on(Signal::HUP));
+                }
+            }
+            ended = child.wait() => {
+                let ended = ended?;
+                return Ok(ended.code().map_or_else(|| SIGNALLED + ended.signal().unwrap_or(0) as u8, |code| code as u8));
+            }
+            _ = terminate.recv() => pass_on(Signal::TERM),
+            _ = hang_up.recv() => pass_on(Signal::HUP),
+        }
+    }
+}
+
+async fn running(id: JobId, broker: &Broker) -> anyhow::Result<Job> {
+    let timeout_ms = Some(WAIT_SLICE.as_millis() as u64);
+    loop {
+        let waited = broker
+            .persist::<Wait>(&WaitRequest { id, state: Some(State::Running), timeout_ms })
+            .await?;
+        match waited.job.state {
+            State::Running => return Ok(waited.job),
+            _ if waited.timed_out => {}
+            _ => bail!("there is nothing to attach to: job {}", summary(&waited.job)),
+        }
+    }
+}
+
+async fn connect(job: &Job) -> anyhow::Result<Keeper> {
+    let (id, host) = (job.id, job.host.as_ref().map_or("", |host| host.as_str()));
+    let socket = job
+        .socket
+        .as_deref()
+        .with_context(|| format!("the agent on {host} is too old to attach to"))?;
+    Keeper::connect(Path::new(socket)).await.map_err(|error| match error.kind() {
+        io::ErrorKind::PermissionDenied => {
+            anyhow!("job {id} runs under another Unix account, and only that can attach to it")
+        }
+        _ => anyhow!(
+            "job {id} runs on {host}, and is not found on this machine; run `accelbus attach` there"
+        ),
+    })
+}

@@ -1,0 +1,75 @@
+//! `accelbus hold`
+
+use std::time::Duration;
+
+use accelbus_protocol::{
+    api::{
+        mapper::{Cause, Explain, ExplainRequest},
+        tracker::{Wait, WaitRequest},
+    },
+    job::{Job, State},
+};
+use anyhow::bail;
+
+use super::{
+    job_flags::{JobFlags, Program, prepare, submit},
+    show::{cards, summary},
+};
+use crate::{
+    broker::Target,
+    exit::{DONE, Status},
+    job::usage,
+    print::{Format, note, plain},
+};
+
+/// How long it waits for a start before it asks whether one is in sight.
+const LOOK_AFTER: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    job: JobFlags,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn run(Args { job, format }: Args, target: &Target) -> Status {
+    let mut draft = job.into_draft(Program::Command(vec!["sleep".into(), "infinity".into()]))?;
+    let request = &mut draft.request;
+    if request.image.is_some() || request.array.is_some() || draft.upload.is_some() {
+        return Err(usage("a hold is for commands of your own on its host; it takes no --image, --array or --upload").into());
+    }
+    // An attached command has its own folder and variables.
+    (request.hold, request.cwd) = (true, Some("/".into()));
+    (request.env, request.keep_env) = Default::default();
+    request.name.get_or_insert("hold".into());
+
+    let broker = &target.connect().await?;
+    let submitted = submit(broker, &prepare(broker, draft).await?).await?;
+    let id = submitted.id;
+    format.one(&submitted, || id.to_string())?;
+    let start = WaitRequest {
+        id,
+        state: Some(State::Running),
+        timeout_ms: Some(LOOK_AFTER.as_millis() as u64),
+    };
+    loop {
+        match broker.call::<Wait>(&start).await?.job {
+            job @ Job { outcome: Some(_), .. } => bail!("job {}", summary(&job)),
+            ref job @ Job { state: State::Running, host: Some(ref host), .. } => {
+                let held = cards(job).unwrap_or_else(|| job.demand().describe());
+                note!(
+                    "holding {} on {host}. Use it there with `accelbus attach {id}`, and give it back with `accelbus cancel {id}`",
+                    plain(&held)
+                );
+                return Ok(DONE);
+            }
+            _ => {}
+        }
+        let why = broker.call::<Explain>(&ExplainRequest { id: Some(id), resources: None }).await?;
+        if !matches!(why.cause, Cause::Fits | Cause::NotQueued) {
+            note!("{} `accelbus attach {id}` waits for it.", plain(&why.reasons.join(" ")));
+            return Ok(DONE);
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! `accelbus progress`
+
+use std::time::Duration;
+
+use accelbus_protocol::{
+    api::tracker::{SetProperty, SetPropertyRequest},
+    job::Steps,
+};
+use serde_json::json;
+
+use crate::{
+    broker::Target,
+    exit::{DONE, Status},
+    job::usage,
+    print::warn,
+    typed::Id,
+};
+
+/// A report is not worth holding a job up for.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Such as 40/100
+    #[arg(value_name = "DONE/TOTAL", value_parser = steps)]
+    steps: Steps,
+    /// A few words to show beside the bar
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    text: Vec<String>,
+}
+
+fn steps(typed: &str) -> Result<Steps, &'static str> {
+    let number = |text: &str| text.trim().parse::<u64>().ok();
+    match typed.split_once('/').and_then(|(done, total)| number(done).zip(number(total))) {
+        Some((done, total @ 1..)) if done <= total => Ok(Steps { done, total, text: None }),
+        Some(_) => Err("the total must be 1 or more, and no less than what is done"),
+        None => Err("write two whole numbers, as in 40/100"),
+    }
+}
+
+pub async fn run(Args { mut steps, text }: Args, target: &Target) -> Status {
+    let own: Id = "self"
+        .parse()
+        .map_err(|_| usage("this is for a job to run, to say how far it has come"))?;
+    let broker = target.connect_even_inside().await?;
+    steps.text = Some(text.join(" ")).filter(|text| !text.is_empty());
+    let request = SetPropertyRequest {
+        id: broker.resolve(own).await?,
+        name: Steps::PROPERTY.into(),
+        value: json!(steps),
+        if_version: None,
+        request_id: None,
+    };
+    match broker.call_within::<SetProperty>(&request, PATIENCE).await {
+        Err(error) if error.is_passing() => warn(&[format!("progress was not recorded: {error}")]),
+        set => drop(set?),
+    }
+    Ok(DONE)
+}

@@ -1,0 +1,144 @@
+//! `accelbus property`
+
+use std::{
+    io::{self, IsTerminal, Write},
+    time::Duration,
+};
+
+use accelbus_protocol::{
+    api::tracker::*,
+    phrase::{quoted, shortened},
+};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::{
+    broker::{Broker, in_slices, within},
+    exit::{DONE, Exit, REFUSED, Status, TIMED_OUT},
+    inside,
+    job::usage,
+    print::{self, Format},
+    typed::{self, Id},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Set a property of a job that is not complete
+    Set {
+        #[command(flatten)]
+        named: Named,
+        #[arg(allow_hyphen_values = true)]
+        value: String,
+        /// Read VALUE as JSON, and not as text
+        #[arg(long)]
+        parse: bool,
+        /// Only if this is its version; 0 if it must not exist yet
+        #[arg(long, value_name = "N")]
+        if_version: Option<u64>,
+    },
+    /// Print a property's value
+    Get {
+        #[command(flatten)]
+        named: Named,
+        /// Wait for a newer version than this; 0 waits for it to exist
+        #[arg(long, value_name = "N")]
+        after_version: Option<u64>,
+        /// Give up waiting after this long, with status 124
+        #[arg(long, value_name = "DURATION", value_parser = typed::duration, requires = "after_version")]
+        timeout: Option<Duration>,
+    },
+    /// List a job's properties
+    List {
+        /// A number, `last`, or inside a job `self`
+        id: Id,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Named {
+    /// A number, `last`, or inside a job `self`
+    id: Id,
+    name: String,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn run(command: Command, broker: &Broker) -> Status {
+    // A restart of the broker must not fail a job's script.
+    let is_patient = inside::own_socket().is_some();
+    match command {
+        Command::Set { named: Named { id, name, format }, value, parse, if_version } => {
+            let value = match parse {
+                true => serde_json::from_str(&value)
+                    .map_err(|error| usage(format!("the value is no JSON: {error}")))?,
+                false => Value::String(value),
+            };
+            let request_id = Some(uuid::Uuid::new_v4().to_string());
+            let request = SetPropertyRequest {
+                id: broker.resolve(id).await?,
+                name,
+                value,
+                if_version,
+                request_id,
+            };
+            let property = broker.call_or_persist::<SetProperty>(&request, is_patient).await?;
+            format.json.then(|| print::json(&property)).transpose()?;
+        }
+        Command::Get { named: Named { id, name, format }, after_version, timeout } => {
+            let id = broker.resolve(id).await?;
+            let waiting =
+                in_slices(timeout.map(|timeout| Instant::now() + timeout), async |timeout_ms| {
+                    let request =
+                        GetPropertyRequest { id, name: name.clone(), after_version, timeout_ms };
+                    let got = broker
+                        .call_or_persist::<GetProperty>(
+                            &request,
+                            is_patient || after_version.is_some(),
+                        )
+                        .await?;
+                    Ok((got.timed_out, got))
+                });
+            let got = within(timeout, waiting).await?;
+            let is_newer = Some(got.property.version) > after_version;
+            match (format.json, is_newer, text(&got.property.value)) {
+                (true, ..) => print::json(&got)?,
+                (_, false, _) => {}
+                (_, true, text) if io::stdout().is_terminal() => print::line(&text)?,
+                (_, true, text) => writeln!(io::stdout(), "{text}")?,
+            }
+            if !is_newer {
+                let (status, cause) = if got.ended {
+                    (REFUSED, format!("job {id} is complete"))
+                } else {
+                    (TIMED_OUT, "timed out".into())
+                };
+                return Err(Exit(
+                    status,
+                    format!("{cause}, with {} at version {}", quoted(&name), got.property.version),
+                )
+                .into());
+            }
+        }
+        Command::List { id, format } => {
+            let id = broker.resolve(id).await?;
+            let all = broker
+                .call_or_persist::<ListProperties>(&ById { id }, is_patient)
+                .await?
+                .properties;
+            format.list(
+                &all,
+                &format!("Job {id} has no properties."),
+                ["NAME", "VERSION", "VALUE"],
+                |it| [it.name.clone(), it.version.to_string(), shortened(&text(&it.value), 100)],
+            )?;
+        }
+    }
+    Ok(DONE)
+}
+
+/// Text as it is, and any other value as JSON.
+fn text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), Into::into)
+}

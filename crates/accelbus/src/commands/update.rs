@@ -1,0 +1,98 @@
+//! `accelbus update`
+
+use std::time::Duration;
+
+use accelbus_protocol::{
+    api::tracker::{ById, Get, JobChanges, Update, UpdateArray, UpdateRequest},
+    phrase::span,
+};
+use anyhow::Context;
+
+use super::show::{members, range};
+use crate::{
+    broker::Broker,
+    exit::{DONE, Status},
+    print::{self, Format},
+    selection::Selection,
+    typed::{self, Ids},
+};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+pub struct Args {
+    /// Numbers, ranges such as 7-12, or `last`
+    #[arg(required = true, value_delimiter = ',')]
+    ids: Vec<Ids>,
+    /// The new limit, counted from the job's start, such as 4h; +1h to add to it; or none
+    #[arg(long, group = "change", value_name = "DURATION", value_parser = limit, allow_hyphen_values = true)]
+    time_limit: Option<Limit>,
+    /// From 0 to 255; higher goes first
+    #[arg(long, group = "change", value_name = "N", allow_negative_numbers = true)]
+    priority: Option<u8>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Clone, Copy)]
+enum Limit {
+    None,
+    Of(Duration),
+    More(Duration),
+}
+
+fn limit(typed: &str) -> Result<Limit, String> {
+    match typed.trim().strip_prefix('+') {
+        Some(more) => typed::duration(more).map(Limit::More),
+        None if typed.eq_ignore_ascii_case("none") => Ok(Limit::None),
+        None if typed == "0" => Err("write `none` for no limit".into()),
+        None => typed::duration(typed).map(Limit::Of),
+    }
+}
+
+pub async fn run(Args { ids, time_limit, priority, format }: Args, broker: &Broker) -> Status {
+    let selection = Selection::of(ids, broker).await?;
+    let request = |id, before: Option<u64>| {
+        let time_limit_ms = match time_limit {
+            None => None,
+            Some(Limit::None) => Some(None),
+            Some(Limit::Of(limit)) => Some(Some(limit.as_millis() as u64)),
+            Some(Limit::More(more)) => {
+                let before =
+                    before.with_context(|| format!("job {id} has no time limit to add to"))?;
+                Some(Some(before + more.as_millis() as u64))
+            }
+        };
+        anyhow::Ok(UpdateRequest { id, changes: JobChanges { time_limit_ms, priority } })
+    };
+    let say = |ids, limit: Option<u64>, priority: u8| {
+        let limit = limit.map_or("no time limit".into(), |ms| {
+            format!("a time limit of {}", span(Duration::from_millis(ms)))
+        });
+        if format.json {
+            Ok(())
+        } else {
+            print::line(&format!("{} has {limit} and priority {priority}", range(ids)))
+        }
+    };
+
+    let mut jobs = Vec::new();
+    for array in &selection.arrays {
+        let each = broker
+            .call::<UpdateArray>(&request(array.id, array.each_job.time_limit_ms)?)
+            .await?
+            .each_job;
+        say(array.id..=array.last(), each.time_limit_ms, each.priority)?;
+    }
+    for &id in &selection.jobs {
+        let before = broker.call::<Get>(&ById { id }).await?.time_limit_ms;
+        let job = broker.call::<Update>(&request(id, before)?).await?;
+        say(id..=id, job.time_limit_ms, job.priority)?;
+        jobs.push(job);
+    }
+    match (format.json, selection.arrays.as_slice(), jobs.as_slice()) {
+        (false, ..) => {}
+        (true, [], [job]) => print::json(job)?,
+        (true, arrays, _) => print::json(&[members(arrays, broker).await?, jobs].concat())?,
+    }
+    Ok(DONE)
+}

@@ -1,0 +1,151 @@
+//! Docker or Podman, through its own command.
+
+use std::{collections::BTreeMap, path::PathBuf, process::Stdio, time::Duration};
+
+use accelbus_protocol::phrase::shortened;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::{process::Command, time};
+
+const PROBE_PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(60);
+/// The agent's variables that say where its engine is. A job's own never reach the engine's command.
+const SETTINGS: [&str; 8] =
+    ["PATH", "HOME", "USER", "DOCKER_", "CONTAINER", "XDG_", "DBUS_", "REGISTRY_"];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum EngineChoice {
+    /// Docker if it answers, or else Podman.
+    #[default]
+    Any,
+    Docker,
+    Podman,
+    None,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Engine {
+    pub program: PathBuf,
+    pub is_podman: bool,
+    /// It runs in a user namespace, in which the agent's account is root.
+    pub is_rootless: bool,
+    env: BTreeMap<String, String>,
+}
+
+/// How a container that is about to be removed has fared.
+#[derive(Default)]
+pub struct Fate {
+    pub never_started: bool,
+    pub out_of_memory: bool,
+}
+
+impl Engine {
+    /// Otherwise says why there is none.
+    pub async fn find(choice: EngineChoice) -> Result<Self, String> {
+        let names: &[_] = match choice {
+            EngineChoice::Any => &["docker", "podman"],
+            EngineChoice::Docker => &["docker"],
+            EngineChoice::Podman => &["podman"],
+            EngineChoice::None => return Err("containers are turned off".into()),
+        };
+        let mut cause = None;
+        for program in names.iter().filter_map(|name| which::which(name).ok()) {
+            match Self::probe(program).await {
+                Ok(engine) => return Ok(engine),
+                Err(error) => _ = cause.get_or_insert(error),
+            }
+        }
+        Err(cause.unwrap_or_else(|| format!("there is no {} on PATH", names.join(" or "))))
+    }
+
+    async fn probe(program: PathBuf) -> Result<Self, String> {
+        let env = std::env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        });
+        let is_setting = |name: &str| {
+            SETTINGS.iter().any(|it| name.starts_with(it))
+                || name.to_uppercase().ends_with("_PROXY")
+        };
+        let env = env.filter(|(name, _)| is_setting(name)).collect();
+        let engine = Self { program, is_podman: false, is_rootless: false, env };
+        let info = engine.ask(&["info", "--format", "{{json .}}"], PROBE_PATIENCE).await?;
+        let info: Value = serde_json::from_str(&info).unwrap_or_default();
+        // By its answer, since `docker` is often Podman under another name.
+        let is_podman = info["host"].is_object();
+        if !is_podman && info["ServerVersion"].as_str().is_none_or(str::is_empty) {
+            return Err(format!(
+                "docker does not answer: {}",
+                info["ServerErrors"][0].as_str().unwrap_or("no server")
+            ));
+        }
+        let mut options = info["SecurityOptions"].as_array().into_iter().flatten();
+        let is_rootless =
+            info["host"]["security"]["rootless"] == true || options.any(|it| it == "name=rootless");
+        Ok(Self { is_podman, is_rootless, ..engine })
+    }
+
+    pub fn name(&self) -> &'static str {
+        if self.is_podman { "podman" } else { "docker" }
+    }
+
+    pub(crate) fn command(&self) -> std::process::Command {
+        let mut command = std::process::Command::new(&self.program);
+        command.env_clear().envs(&self.env).stdin(Stdio::null());
+        command
+    }
+
+    async fn ask(&self, arguments: &[&str], patience: Duration) -> Result<String, String> {
+        let name = self.program.display();
+        let mut command = Command::from(self.command());
+        let ran =
+            time::timeout(patience, command.args(arguments).kill_on_drop(true).output()).await;
+        let ran = ran.map_err(|_| format!("{name} does not answer"))?;
+        let ran = ran.map_err(|error| format!("cannot run {name}: {error}"))?;
+        match ran.status.success() {
+            true => Ok(String::from_utf8_lossy(&ran.stdout).trim().into()),
+            false => Err(format!(
+                "{name} fails: {}",
+                shortened(String::from_utf8_lossy(&ran.stderr).trim(), 300)
+            )),
+        }
+    }
+
+    /// `None` if the engine does not answer.
+    async fn has(&self, name: &str, stopped_too: bool) -> Option<bool> {
+        let (all, filter) = (format!("--all={stopped_too}"), format!("name=^{name}$"));
+        Some(
+            !self
+                .ask(&["ps", "--quiet", &all, "--filter", &filter], PATIENCE)
+                .await
+                .ok()?
+                .is_empty(),
+        )
+    }
+
+    pub(crate) async fn runs(&self, name: &str) -> Option<bool> {
+        self.has(name, false).await
+    }
+
+    pub(crate) async fn terminate(&self, name: &str) {
+        let _ = self.ask(&["kill", "--signal", "TERM", name], PATIENCE).await;
+    }
+
+    pub(crate) async fn fate(&self, name: &str) -> Fate {
+        let state = self
+            .ask(&["container", "inspect", "--format", "{{json .State}}", name], PATIENCE)
+            .await;
+        let state: Value = serde_json::from_str(&state.unwrap_or_default()).unwrap_or_default();
+        Fate {
+            never_started: state["StartedAt"].as_str().is_some_and(|at| at.starts_with("0001")),
+            out_of_memory: state["OOMKilled"] == true,
+        }
+    }
+
+    /// Kills it if need be. Says whether it is known to be gone.
+    pub(crate) async fn remove(&self, name: &str) -> bool {
+        let at_once = self.is_podman.then_some("--time=0");
+        let arguments: Vec<_> =
+            ["rm", "--force", "--volumes"].into_iter().chain(at_once).chain([name]).collect();
+        self.ask(&arguments, PATIENCE).await.is_ok() || self.has(name, true).await == Some(false)
+    }
+}

@@ -1,0 +1,220 @@
+//! A job in a container. The keeper's child is the engine's client, which passes on the output, the
+//! signals and the exit status. The job is over only once the engine has removed the container.
+
+use std::{
+    fs,
+    io::PipeWriter,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::Child,
+    time::Duration,
+};
+
+use accelbus_bus::credentials::write_secret;
+use accelbus_protocol::{
+    api::agent::{Ending, Exit},
+    container::{Mount, OWN_FOLDER},
+    job::StartError,
+    phrase::shortened,
+};
+use procfs::{
+    Current, Meminfo,
+    process::{Process, Stat},
+};
+
+use super::{
+    mounts, processes,
+    wire::{self, Container, KeeperId, Launch, bad_host},
+};
+use crate::engine::Engine;
+
+/// The engine reads a line of at most 64 KiB.
+const LONGEST_ENV_LINE: usize = 60_000;
+
+/// The path inside a container of something that Accelbus gives it.
+pub fn inside(name: &str) -> String {
+    format!("{OWN_FOLDER}/{name}")
+}
+
+pub struct Running {
+    engine: Engine,
+    name: String,
+    id_file: PathBuf,
+    env_file: PathBuf,
+}
+
+impl Running {
+    pub fn start(
+        keeper: KeeperId,
+        launch: &Launch,
+        container: &Container,
+        stdout: PipeWriter,
+        stderr: PipeWriter,
+    ) -> Result<(Self, Child), Ending> {
+        let mounts = launch.as_the_job(|| {
+            let check =
+                |mount| mounts::check(mount, &container.allowed_mounts, launch.account.is_some());
+            let checked = container.mounts.iter().map(check).collect::<Result<Vec<_>, _>>();
+            checked.map_err(|message| Ending::BadJob { error: StartError::BadMount, message })
+        })?;
+        let running = Self {
+            engine: container.engine.clone(),
+            name: container.name.clone(),
+            id_file: wire::container_id_name(keeper).into(),
+            env_file: wire::container_env_name(keeper).into(),
+        };
+        // In a file, since anyone can read a command line. What no line can hold goes there all the same.
+        let pairs = launch.env.iter().map(|(name, value)| (name, format!("{name}={value}")));
+        let (lines, others): (Vec<_>, Vec<_>) = pairs.partition(|(name, pair)| {
+            name.chars().all(|c| c.is_alphanumeric() || c == '_')
+                && pair.len() < LONGEST_ENV_LINE
+                && !pair.contains(['\n', '\r'])
+        });
+        let lines: String = lines.into_iter().map(|(_, pair)| pair + "\n").collect();
+        write_secret(&running.env_file, lines.as_bytes())
+            .map_err(bad_host("write the container's variables"))?;
+
+        let mut command = container.engine.command();
+        command
+            .arg("run")
+            .arg("--cidfile")
+            .arg(&running.id_file)
+            .arg("--env-file")
+            .arg(&running.env_file);
+        command.args(others.into_iter().map(|(_, pair)| format!("--env={pair}")));
+        command.args(options(launch, container, mounts)).arg(container.image.to_string());
+        let program =
+            launch.script.as_ref().map_or_else(|| launch.command[0].clone(), |_| inside("script"));
+        command
+            .arg(program)
+            .args(&launch.command[1..])
+            .process_group(0)
+            .stdout(stdout)
+            .stderr(stderr);
+        Ok((running, command.spawn().map_err(bad_host("run the container engine"))?))
+    }
+
+    fn id(&self) -> Option<String> {
+        Some(fs::read_to_string(&self.id_file).ok()?.trim().to_owned()).filter(|id| !id.is_empty())
+    }
+
+    pub fn processes(&self) -> Vec<Stat> {
+        let Some(id) = self.id() else { return Vec::new() };
+        let is_inside = |stat: &Stat| {
+            let cgroups = Process::new(stat.pid).and_then(|process| process.cgroups());
+            cgroups.is_ok_and(|all| {
+                all.0.iter().any(|it| it.pathname.contains(&id) && !it.pathname.contains("conmon"))
+            })
+        };
+        processes::all().into_iter().filter(is_inside).collect()
+    }
+
+    /// The client has ended as `exit` says. Waits for the engine, however long it is away.
+    pub async fn finish(self, mut exit: Exit) -> Ending {
+        let was_made = self.id().is_some();
+        let fate = if was_made { self.engine.fate(&self.name).await } else { Default::default() };
+        while !self.engine.remove(&self.name).await && was_made {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        exit.out_of_memory = fate.out_of_memory;
+        if exit.stopped.is_some() || exit.code == Some(0) || (was_made && !fate.never_started) {
+            return Ending::Exited(exit.into());
+        }
+        let said = String::from_utf8_lossy(&exit.tails.stderr.data);
+        let is_news = |line: &&str| {
+            !line.trim().is_empty() && !line.contains("--help") && !line.starts_with("time=")
+        };
+        let said =
+            shortened(said.lines().rfind(is_news).unwrap_or("the engine gave no reason"), 500);
+        let is_hosts_fault =
+            ["device driver", "CDI", "no space left"].iter().any(|sign| said.contains(sign))
+                || (!was_made && self.engine.runs(&self.name).await.is_none());
+        match (is_hosts_fault, was_made) {
+            (true, _) => Ending::BadHost { message: said },
+            (_, false) => Ending::BadJob {
+                error: StartError::BadImage,
+                message: format!("cannot use its image: {said}"),
+            },
+            (_, true) => Ending::BadJob { error: StartError::CannotExecute, message: said },
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = (fs::remove_file(&self.id_file), fs::remove_file(&self.env_file));
+    }
+}
+
+/// The job gets no right in its container that it would lack outside.
+fn options(launch: &Launch, container: &Container, mut mounts: Vec<Mount>) -> Vec<String> {
+    let mut options = vec![
+        format!("--name={}", container.name),
+        format!("--label=accelbus.job={}", launch.id.job),
+        "--init".into(),
+        // So that a stop reaches more than the first process.
+        "--env=TINI_KILL_PROCESS_GROUP=1".into(),
+        "--cap-drop=ALL".into(),
+        "--security-opt=no-new-privileges".into(),
+        // The keeper has the log, within its cap.
+        "--log-driver=none".into(),
+    ];
+    let (gid, groups) = match &launch.account {
+        Some(account) => (account.gid, account.groups.clone()),
+        None => {
+            let groups = rustix::process::getgroups().unwrap_or_default();
+            (rustix::process::getegid().as_raw(), groups.iter().map(|gid| gid.as_raw()).collect())
+        }
+    };
+    match (container.engine.is_rootless, container.engine.is_podman) {
+        (true, true) => {
+            options.extend(["--userns=keep-id".into(), "--group-add=keep-groups".into()])
+        }
+        (true, false) => options.push("--user=0:0".into()),
+        (false, _) => {
+            options.push(format!("--user={}:{gid}", launch.uid()));
+            options.extend(groups.iter().map(|group| format!("--group-add={group}")));
+        }
+    }
+
+    // PyTorch's loaders pass batches through /dev/shm, for which an engine's own default is 64 MB.
+    let half_of_host = || Meminfo::current().map_or(1024, |all| all.mem_total >> 21);
+    options.push(format!(
+        "--shm-size={}m",
+        launch.memory.map_or_else(half_of_host, |memory| memory.0)
+    ));
+    if let Some(memory) = launch.memory {
+        options
+            .extend(["--memory", "--memory-swap"].map(|option| format!("{option}={}m", memory.0)));
+    }
+    options.extend(
+        launch.cpu.map(|cpu| format!("--cpu-shares={}", (cpu.0 * 1024 / 1000).clamp(2, 262_144))),
+    );
+    options.extend(container.cards.iter().cloned());
+
+    let given = [
+        Some((&launch.output, "output", false)),
+        Some((&launch.socket, "socket", false)),
+        Some((&container.binary, "accelbus", true)).filter(|(binary, ..)| binary.exists()),
+        launch.upload.as_ref().map(|_| (&launch.cwd, "work", false)),
+        launch.script.as_ref().map(|(path, _)| (path, "script", true)),
+    ];
+    let own = |(source, name, read_only): (&PathBuf, _, _)| Mount {
+        source: text(source),
+        target: inside(name),
+        read_only,
+    };
+    mounts.extend(given.into_iter().flatten().map(own));
+    options.extend(mounts.iter().map(|Mount { source, target, read_only }| {
+        // The option is a row of CSV, and a path may hold a comma.
+        let [source, target] = [source, target].map(|path| path.replace('"', "\"\""));
+        let mode = if *read_only { ",readonly=true" } else { "" };
+        format!("--mount=type=bind,\"source={source}\",\"target={target}\"{mode}")
+    }));
+    options.extend(container.cwd.iter().map(|cwd| format!("--workdir={cwd}")));
+    options
+}
+
+fn text(path: &Path) -> String {
+    path.to_string_lossy().into()
+}

@@ -1,0 +1,105 @@
+//! Which of a host's paths a job's container may have. This runs under the job's account.
+
+use std::path::{Path, PathBuf};
+
+use accelbus_protocol::{
+    container::Mount,
+    phrase::{listed, quoted},
+};
+use rustix::fs::Access;
+use serde::{Deserialize, Serialize};
+
+/// A folder under which containers may mount.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AllowedMount {
+    pub folder: PathBuf,
+    pub read_only: bool,
+}
+
+/// Gives the mount with its links resolved, or says why it is refused.
+///
+/// The engine finds the source again by its path, as root. So where the job has another account than
+/// the agent, no folder above the source may be one in which that account could put a link meanwhile.
+pub fn check(
+    mount: &Mount,
+    allowed: &[AllowedMount],
+    is_another_account: bool,
+) -> Result<Mount, String> {
+    let name = quoted(&mount.source);
+    let source = std::fs::canonicalize(&mount.source)
+        .map_err(|error| format!("cannot mount {name}: {error}"))?;
+    let roots =
+        allowed.iter().filter_map(|root| Some((root.folder.canonicalize().ok()?, root.read_only)));
+    let nearest = roots
+        .filter(|(root, _)| source.starts_with(root))
+        .max_by_key(|(root, _): &(PathBuf, _)| root.clone());
+    match nearest {
+        None if allowed.is_empty() => {
+            return Err(format!(
+                "this host allows no mounts, so not {name}; its admin allows a folder with --allow-mount"
+            ));
+        }
+        None => {
+            let roots = listed(allowed.iter().map(|root| root.folder.display()), "and");
+            return Err(format!(
+                "{name} is outside what this host allows to be mounted, which is {roots}"
+            ));
+        }
+        Some((_, true)) if !mount.read_only => {
+            return Err(format!("this host allows {name} to be mounted only for reading; add :ro"));
+        }
+        Some(_) => {}
+    }
+    let is_writable = |folder: &&Path| rustix::fs::access(*folder, Access::WRITE_OK).is_ok();
+    let is_own = |folder: &&Path| {
+        rustix::fs::stat(*folder).is_ok_and(|it| it.st_uid == rustix::process::geteuid().as_raw())
+    };
+    if is_another_account
+        && let Some(folder) =
+            source.ancestors().skip(1).filter(|it| is_writable(it) || is_own(it)).last()
+    {
+        return Err(format!(
+            "{name} lies in {}, which the job's account can change while the container starts; mount that folder itself",
+            folder.display()
+        ));
+    }
+    let source = source
+        .into_os_string()
+        .into_string()
+        .map_err(|_| format!("{name} leads to a path that is not UTF-8"))?;
+    Ok(Mount { source, ..mount.clone() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mount_stays_within_what_the_host_allows_wherever_its_links_lead() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        for name in ["data/sets/a", "data/scratch", "database"] {
+            std::fs::create_dir_all(root.join(name)).unwrap();
+        }
+        std::os::unix::fs::symlink(root.join("database"), root.join("data/door")).unwrap();
+        let mount = |text: &str| format!("{}/{text}", root.display()).parse::<Mount>().unwrap();
+        let allowed = [("data", true), ("data/scratch", false)]
+            .map(|(name, read_only)| AllowedMount { folder: root.join(name), read_only });
+
+        for text in ["data/sets/a:/in:ro", "data/scratch:/out"] {
+            assert_eq!(check(&mount(text), &allowed, false), Ok(mount(text)));
+        }
+        for (text, is_another_account, cause) in [
+            ("data/sets", false, "only for reading"),
+            ("database:ro", false, "is outside"),
+            ("data/door:ro", false, "is outside"),
+            ("data/../database:ro", false, "is outside"),
+            ("data/none:ro", false, "No such file"),
+            ("data/sets/a:ro", true, "can change"),
+        ] {
+            let refusal = check(&mount(text), &allowed, is_another_account).unwrap_err();
+            assert!(refusal.contains(cause), "{text}: {refusal}");
+        }
+        assert!(check(&mount("data"), &[], false).unwrap_err().contains("--allow-mount"));
+    }
+}

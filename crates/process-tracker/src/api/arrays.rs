@@ -1,0 +1,91 @@
+//! Arrays as wholes.
+
+use std::sync::Arc;
+
+use accelbus_protocol::{
+    Caller, Error, ErrorCode,
+    api::tracker::*,
+    array::Array,
+    job::{JobId, State},
+    limits,
+};
+use tokio::time::Instant;
+
+use super::{Api, jobs::check_changes};
+use crate::{
+    db,
+    state::{Input, Whom},
+    waiters::News,
+};
+
+impl Api {
+    async fn array(&self, caller: &Caller, id: JobId) -> Result<Array, Error> {
+        self.read(|reader| db::array(reader, caller, id)).await?.ok_or_else(|| Array::not_found(id))
+    }
+
+    pub(super) async fn get_array(
+        self: Arc<Self>,
+        caller: Caller,
+        ById { id }: ById,
+    ) -> Result<Array, Error> {
+        self.array(&caller, id).await
+    }
+
+    pub(super) async fn cancel_array(
+        self: Arc<Self>,
+        caller: Caller,
+        ById { id }: ById,
+    ) -> Result<Array, Error> {
+        self.apply(Input::Cancel { caller: caller.clone(), whom: Whom::Array(id) }).await?;
+        self.array(&caller, id).await
+    }
+
+    pub(super) async fn update_array(
+        self: Arc<Self>,
+        caller: Caller,
+        UpdateRequest { id, changes }: UpdateRequest,
+    ) -> Result<Array, Error> {
+        check_changes(changes)?;
+        let updated = self
+            .apply(Input::Update { caller: caller.clone(), whom: Whom::Array(id), changes })
+            .await;
+        let array = self.array(&caller, id).await?;
+        match updated {
+            Err(error) if error.code == ErrorCode::NotFound => Err(Error::new(
+                ErrorCode::Conflict,
+                format!("array {id} is complete, and can only be read"),
+            )),
+            updated => updated.map(|_| array),
+        }
+    }
+
+    pub(super) async fn list_arrays(
+        self: Arc<Self>,
+        caller: Caller,
+        request: ArrayListRequest,
+    ) -> Result<ArrayPage, Error> {
+        let length = limits::page_length(request.limit)?;
+        let found = self.read(|reader| db::arrays(reader, &caller, &request, length + 1)).await?;
+        let (arrays, more) = limits::fill_page(found, length);
+        Ok(ArrayPage { next_marker: arrays.last().filter(|_| more).map(|array| array.id), arrays })
+    }
+
+    pub(super) async fn wait_array(
+        self: Arc<Self>,
+        caller: Caller,
+        ArrayWaitRequest { id, timeout_ms }: ArrayWaitRequest,
+    ) -> Result<WaitedArray, Error> {
+        let deadline = Instant::now() + limits::timeout(timeout_ms)?;
+        let mut watch = self.waiters.watch(vec![id]);
+        loop {
+            {
+                let array = self.array(&caller, id).await?;
+                let is_complete = array.tally.state == State::Completed;
+                if is_complete || Instant::now() >= deadline {
+                    return Ok(WaitedArray { timed_out: !is_complete, array });
+                }
+            }
+            watch.until(deadline, |news| matches!(news, News::ArrayCompleted)).await;
+        }
+    }
+}

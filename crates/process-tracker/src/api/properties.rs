@@ -1,0 +1,105 @@
+//! Setting, reading and waiting for properties.
+
+use std::sync::Arc;
+
+use accelbus_protocol::{
+    Caller, Error,
+    api::tracker::*,
+    digest::Digest,
+    job::State,
+    limits::{self, check_size},
+    phrase::quoted,
+};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::{Api, unexpected};
+use crate::{
+    db,
+    state::{Input, Output},
+    waiters::News,
+};
+
+impl Api {
+    pub(super) async fn set_property(
+        self: Arc<Self>,
+        caller: Caller,
+        request: SetPropertyRequest,
+    ) -> Result<Property, Error> {
+        check_name(&request.name)?;
+        check_size("value", &request.value, limits::PROPERTY_BYTES)?;
+        limits::check_request_id(request.request_id.as_ref())?;
+        // The nonce lets the loop repeat any set safely.
+        let nonce = request.request_id.is_none().then(Uuid::new_v4);
+        let request_key =
+            Digest::of(json!([caller.project, caller.user, request, nonce]).to_string()).into();
+        let (id, name, value) = (request.id, request.name.clone(), request.value.clone());
+        let input = Input::SetProperty { caller: caller.clone(), request, request_key };
+        match self.change(&caller, id, input).await? {
+            Output::Version(version) => Ok(Property { name, value, version }),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    pub(super) async fn get_property(
+        self: Arc<Self>,
+        caller: Caller,
+        request: GetPropertyRequest,
+    ) -> Result<GotProperty, Error> {
+        let GetPropertyRequest { id, name, after_version, timeout_ms } = request;
+        check_name(&name)?;
+        let deadline = Instant::now() + limits::timeout(timeout_ms)?;
+        let mut watch = self.waiters.watch(vec![id]);
+        loop {
+            {
+                // The job first: if it is complete by then, the value that is read next is the last.
+                let ended = self.record(&caller, id).await?.job.state == State::Completed;
+                let found =
+                    self.read(|reader| db::properties(reader, id, Some(&name))).await?.pop();
+                let property = match (found, after_version) {
+                    (Some(property), _) => property,
+                    (None, Some(_)) => {
+                        Property { name: name.clone(), value: Value::Null, version: 0 }
+                    }
+                    (None, None) => {
+                        return Err(Error::not_found(format!(
+                            "job {id} has no property {}",
+                            quoted(&name)
+                        ))
+                        .at("name"));
+                    }
+                };
+                let is_answer = ended || Some(property.version) > after_version;
+                if is_answer || Instant::now() >= deadline {
+                    return Ok(GotProperty { property, timed_out: !is_answer, ended });
+                }
+            }
+            let matters = |news: &News| match news {
+                News::Set(property) => {
+                    property.name == name && Some(property.version) > after_version
+                }
+                News::Changed(job) => job.state == State::Completed,
+                _ => false,
+            };
+            watch.until(deadline, matters).await;
+        }
+    }
+
+    pub(super) async fn list_properties(
+        self: Arc<Self>,
+        caller: Caller,
+        ById { id }: ById,
+    ) -> Result<Properties, Error> {
+        self.record(&caller, id).await?;
+        Ok(Properties { properties: self.read(|reader| db::properties(reader, id, None)).await? })
+    }
+}
+
+fn check_name(name: &str) -> Result<(), Error> {
+    check_size("name", &name, limits::NAME_BYTES)?;
+    match name.is_empty() || name.contains(char::is_control) {
+        true => Err(Error::field("name", "must be some text, without control characters")),
+        false => Ok(()),
+    }
+}

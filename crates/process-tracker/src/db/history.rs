@@ -1,0 +1,64 @@
+//! Forgets the jobs that completed longest ago.
+
+use accelbus_protocol::job::JobId;
+use accelbus_store::{Database, Writes};
+use sea_orm::{
+    ColumnTrait, DatabaseConnection, DbErr, EntityTrait, PaginatorTrait, QueryFilter, QueryOrder,
+    QuerySelect, QueryTrait, Select,
+    sea_query::{Expr, ExprTrait},
+};
+
+use super::{
+    job_id, rows,
+    tables::{array, job, property},
+};
+
+fn ids() -> Select<job::Entity> {
+    job::Entity::find().select_only().column(job::Column::Id)
+}
+
+/// The highest id that was ever issued. Its job is never forgotten, so that no id comes twice.
+pub(super) async fn newest_id(reader: &DatabaseConnection) -> Result<Option<i64>, DbErr> {
+    ids().order_by_desc(job::Column::Id).into_tuple().one(reader).await
+}
+
+/// How many completed jobs there are beyond `kept`.
+pub async fn surplus(reader: &DatabaseConnection, kept: u64) -> Result<u64, DbErr> {
+    // Counting reads every one.
+    if newest_id(reader).await?.unwrap_or(0) as u64 <= kept {
+        return Ok(0);
+    }
+    Ok(ids()
+        .filter(job::Column::CompletedMs.is_not_null())
+        .count(reader)
+        .await?
+        .saturating_sub(kept))
+}
+
+/// Up to `most` completed jobs, oldest first. Those of an unfinished array are not among them.
+pub async fn oldest(reader: &DatabaseConnection, most: u64) -> Result<Vec<JobId>, DbErr> {
+    let open = array::Entity::find().filter(array::Column::IsComplete.eq(false));
+    let open = open.select_only().column(array::Column::Id).into_query();
+    let query = ids()
+        .filter(job::Column::CompletedMs.is_not_null())
+        .filter(job::Column::Id.ne(newest_id(reader).await?.unwrap_or(0)))
+        .filter(job::Column::ArrayId.is_null().or(job::Column::ArrayId.not_in_subquery(open)));
+    let query = query.order_by_asc(job::Column::CompletedMs).limit(most);
+    rows(query.into_tuple().all(reader).await?, job_id)
+}
+
+/// Deletes completed jobs with their properties, and each array with its last job.
+pub async fn forget(database: &Database, jobs: &[JobId]) -> Result<(), DbErr> {
+    let jobs: Vec<_> = jobs.iter().map(|id| id.get() as i64).collect();
+    let mut writes = Writes::default();
+    writes.delete::<job::Entity>(&jobs);
+    writes.add(property::Entity::delete_many().filter(property::Column::Job.is_in(jobs)));
+    let bound = |column| Expr::col((array::Entity, column));
+    let is_member = Expr::col((job::Entity, job::Column::Id))
+        .between(bound(array::Column::Id), bound(array::Column::LastId));
+    let is_empty = Expr::exists(ids().filter(is_member).into_query()).not();
+    writes.add(
+        array::Entity::delete_many().filter(array::Column::IsComplete.eq(true)).filter(is_empty),
+    );
+    database.commit(writes).await
+}

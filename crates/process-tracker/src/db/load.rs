@@ -1,0 +1,108 @@
+//! What the commit loop reads: its whole state, and what a group of inputs refers to.
+
+use std::collections::BTreeSet;
+
+use accelbus_protocol::{
+    item::Change,
+    job::{Job, JobId},
+};
+use accelbus_store::{ROWS_PER_STATEMENT, from_json};
+use sea_orm::{
+    ColumnTrait, DatabaseConnection, DbErr, EntityTrait, QueryFilter, QuerySelect, QueryTrait,
+};
+
+use super::{
+    job_id,
+    query::{records, unfinished},
+    rows,
+    tables::{array, host, inventory, job, property},
+};
+use crate::{
+    record::{Predecessor, PropertyMark, Standing},
+    state::{Input, Loaded, Lookups},
+};
+
+pub async fn state(reader: &DatabaseConnection) -> Result<Loaded, DbErr> {
+    let touched = unfinished(job::Entity::find()).filter(job::Column::Record.ne(""));
+    let jobs = records(reader, touched).await?.collect();
+
+    let mut arrays = Vec::new();
+    for row in array::Entity::find().filter(array::Column::IsComplete.eq(false)).all(reader).await?
+    {
+        let members = job::Entity::find().filter(job::Column::Id.between(row.id, row.last_id));
+        let untouched =
+            members.filter(job::Column::Record.eq("")).select_only().column(job::Column::Id);
+        let untouched = rows(untouched.into_tuple().all(reader).await?, job_id)?;
+        arrays.push((
+            from_json(&row.template)?,
+            from_json(&row.standing)?,
+            untouched.into_iter().collect(),
+        ));
+    }
+
+    let open = unfinished(job::Entity::find()).select_only().column(job::Column::Id).into_query();
+    let marks = property::Entity::find()
+        .filter(property::Column::Job.in_subquery(open))
+        .select_only()
+        .columns([
+            property::Column::Job,
+            property::Column::Name,
+            property::Column::Version,
+            property::Column::Size,
+            property::Column::RequestKey,
+        ]);
+    let marks = marks.into_tuple::<(i64, String, i64, i64, String)>().all(reader).await?;
+    let properties = rows(marks, |(job, name, version, size, request_key)| {
+        Ok((
+            job_id(job)?,
+            name,
+            PropertyMark { version: version as u64, size: size as usize, request_key },
+        ))
+    })?;
+
+    let hosts = rows(host::Entity::find().all(reader).await?, |row| from_json(&row.record))?;
+    let fleet = rows(inventory::Entity::find().all(reader).await?, |row| from_json(&row.record))?;
+    let newest = super::history::newest_id(reader).await?;
+    let next_id = newest.map(job_id).transpose()?.map_or(JobId::FIRST, JobId::next);
+    let fleet = fleet.into_iter().map(Change::Put).collect();
+    Ok(Loaded { jobs, arrays, properties, hosts, fleet, next_id })
+}
+
+pub async fn lookups(reader: &DatabaseConnection, inputs: &[Input]) -> Result<Lookups, DbErr> {
+    let submits = inputs.iter().filter_map(|input| match input {
+        Input::Submit(submission) => Some(&submission.record),
+        _ => None,
+    });
+    let keys: Vec<_> = submits.clone().map(|record| &record.request_key).collect();
+    let ids = submits.flat_map(|record| record.job.after.iter().chain(&record.job.after_any));
+    let ids = Vec::from_iter(ids.map(|id| id.get() as i64).collect::<BTreeSet<_>>());
+
+    let mut lookups = Lookups::default();
+    for keys in keys.chunks(ROWS_PER_STATEMENT) {
+        let query = job::Entity::find().filter(job::Column::RequestKey.is_in(keys.iter().copied()));
+        for record in records(reader, query).await? {
+            lookups.receipts.insert(record.request_key.clone(), record.receipt());
+        }
+    }
+    for ids in ids.chunks(ROWS_PER_STATEMENT) {
+        let named = job::Entity::find().filter(job::Column::Id.is_in(ids.iter().copied()));
+        let completed = named.filter(job::Column::Outcome.is_not_null());
+        for row in completed.all(reader).await? {
+            let job: Job = from_json(&row.record)?;
+            lookups.predecessors.insert(job.id, (&job).into());
+        }
+        // After the jobs, since an array's id is also its first job's.
+        for row in array::Entity::find()
+            .filter(array::Column::Id.is_in(ids.iter().copied()))
+            .all(reader)
+            .await?
+        {
+            let standing: Standing = from_json(&row.standing)?;
+            let project = accelbus_store::from_text(row.project)?;
+            lookups
+                .predecessors
+                .insert(job_id(row.id)?, Predecessor::of_array(project, &standing.tally));
+        }
+    }
+    Ok(lookups)
+}

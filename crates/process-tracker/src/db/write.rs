@@ -1,0 +1,100 @@
+//! The statements that store one commit's changes.
+
+use accelbus_protocol::job::State;
+use accelbus_store::{Writes, to_json};
+use sea_orm::{ColumnTrait, DbErr, EntityTrait, QueryFilter, sea_query::Expr};
+
+use super::{
+    files, rows,
+    tables::{array, host, inventory, job, property, text},
+};
+use crate::{
+    record::{JobRecord, Template},
+    state::Changes,
+};
+
+pub fn write(writes: &mut Writes, changes: &Changes) -> Result<(), DbErr> {
+    changes.new_arrays.iter().for_each(|id| add_untouched_jobs(writes, &changes.templates[id]));
+    write_arrays(writes, changes)?;
+    let fixed = [job::Column::RequestKey, job::Column::ArrayId];
+    writes.upsert(rows(changes.jobs.values(), job_row)?, &fixed);
+    let jobs = changes.jobs.values().map(|record| &record.job);
+    let completed = jobs.filter(|job| job.state == State::Completed);
+    writes.upsert(completed.filter_map(files::awaited_output).collect(), &[]);
+
+    let properties = rows(&changes.properties, |((id, name), record)| {
+        Ok(property::Model {
+            job: id.get() as i64,
+            name: name.clone(),
+            version: record.mark.version as i64,
+            size: record.mark.size as i64,
+            request_key: record.mark.request_key.clone(),
+            value: to_json(&record.property.value)?,
+        })
+    })?;
+    writes.upsert(properties, &[]);
+    writes.mirror(&changes.hosts, |name, host| {
+        Ok(host::Model { name: name.to_string(), record: to_json(host)? })
+    })?;
+    writes.mirror(&changes.texts, |digest, text| {
+        Ok(text::Model { digest: digest.to_string(), text: text.clone() })
+    })?;
+    if changes.replaces_inventory {
+        writes.add(inventory::Entity::delete_many());
+    }
+    writes.mirror(&changes.inventory, |key, item| {
+        Ok(inventory::Model { name: key.to_string(), record: to_json(item)? })
+    })
+}
+
+fn job_row(JobRecord { job, request_key, detail }: &JobRecord) -> Result<job::Model, DbErr> {
+    Ok(job::Model {
+        id: job.id.get() as i64,
+        project: job.project.to_string(),
+        user_name: job.user.to_string(),
+        state: job.state.to_string(),
+        outcome: job.outcome.map(|outcome| outcome.to_string()),
+        request_key: request_key.clone(),
+        record: to_json(job)?,
+        detail: to_json(detail)?,
+        array_id: job.array.map(|array| array.id.get() as i64),
+        completed_ms: job.completed_at.map(|at| at.as_millisecond()),
+    })
+}
+
+/// The database counts them out by itself, which takes a fraction of the time of sending them.
+fn add_untouched_jobs(writes: &mut Writes, template: &Template) {
+    const SQL: &str = "\
+        INSERT INTO job (id, project, user_name, state, request_key, record, detail, array_id) \
+        WITH RECURSIVE member (id, request_key) AS \
+            (SELECT ?, ? UNION ALL SELECT id + 1, CAST(id + 1 AS TEXT) FROM member WHERE id < ?) \
+        SELECT id, ?, ?, 'queued', request_key, '', '', ? FROM member";
+    let JobRecord { job, request_key, .. } = &template.first;
+    let (first, last) = (template.id().get() as i64, template.last().get() as i64);
+    let (project, user) = (job.project.as_str(), job.user.as_str());
+    writes.add_sql(
+        SQL,
+        [first.into(), request_key.into(), last.into(), project.into(), user.into(), first.into()],
+    );
+}
+
+fn write_arrays(writes: &mut Writes, changes: &Changes) -> Result<(), DbErr> {
+    let mut whole = Vec::new();
+    for (id, standing) in &changes.standings {
+        let Some(template) = changes.templates.get(id) else {
+            let update = array::Entity::update_many().filter(array::Column::Id.eq(id.get() as i64));
+            writes.add(update.col_expr(array::Column::Standing, Expr::value(to_json(standing)?)));
+            continue;
+        };
+        whole.push(array::Model {
+            id: id.get() as i64,
+            last_id: template.last().get() as i64,
+            project: template.first.job.project.to_string(),
+            is_complete: standing.tally.state == State::Completed,
+            standing: to_json(standing)?,
+            template: to_json(template)?,
+        });
+    }
+    writes.upsert(whole, &[]);
+    Ok(())
+}

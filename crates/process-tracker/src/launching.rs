@@ -1,0 +1,101 @@
+//! What a job is told of itself that only the tracker knows: its place in an array, the names of its
+//! files, and all that Slurm would tell it.
+
+use std::collections::BTreeMap;
+
+use accelbus_protocol::{indices::Indices, job::Job, phrase::quoted};
+
+/// `indices` are those of its array.
+pub fn variables(job: &Job, indices: Option<&Indices>) -> BTreeMap<String, String> {
+    let mut all = Vec::new();
+    if let Some(array) = job.array {
+        all.push(("ACCELBUS_ARRAY_ID", array.id.to_string()));
+        all.push(("ACCELBUS_ARRAY_INDEX", array.index.to_string()));
+        all.push(("ACCELBUS_ARRAY_COUNT", array.count.to_string()));
+    }
+    if job.slurm {
+        all.extend(slurm_variables(job, indices));
+    }
+    all.into_iter().map(|(name, value)| (name.into(), value)).collect()
+}
+
+fn slurm_variables(job: &Job, indices: Option<&Indices>) -> Vec<(&'static str, String)> {
+    let mut all = Vec::new();
+    let mut set = |names: &[&'static str], value: Option<&dyn ToString>| {
+        all.extend(names.iter().flat_map(|&name| Some((name, value?.to_string()))));
+    };
+    fn some(value: &Option<impl ToString>) -> Option<&dyn ToString> {
+        value.as_ref().map(|value| value as _)
+    }
+    let cores = job.resources.cpu.map(|cores| cores.ceil().max(1.0));
+    let gpus = job.accelerators.iter().take(job.resources.gpu_count.unwrap_or(0) as usize);
+    let gpus: Vec<_> = gpus.filter_map(|card| Some(card.index?.to_string())).collect();
+
+    set(&["SLURM_JOB_ID", "SLURM_JOBID"], Some(&job.id));
+    set(&["SLURM_JOB_NAME"], Some(&name(job)));
+    set(&["SLURM_JOB_USER"], Some(&job.user));
+    set(&["SLURM_SUBMIT_HOST"], some(&job.submit_host));
+    set(&["SLURM_JOB_NODELIST", "SLURM_NODELIST", "SLURMD_NODENAME"], some(&job.host));
+    set(&["SLURM_JOB_NUM_NODES", "SLURM_NNODES", "SLURM_NTASKS"], Some(&1));
+    set(&["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"], Some(&0));
+    set(&["SLURM_CPUS_PER_TASK"], some(&cores));
+    set(&["SLURM_CPUS_ON_NODE"], Some(&cores.unwrap_or(1.0)));
+    set(&["SLURM_MEM_PER_NODE"], some(&job.resources.memory_gb.map(|gb| (gb * 1024.0).round())));
+    set(&["SLURM_RESTART_COUNT"], some(&Some(job.attempt - 1).filter(|&count| count > 0)));
+    if !gpus.is_empty() {
+        set(&["SLURM_GPUS", "SLURM_GPUS_ON_NODE"], Some(&gpus.len()));
+        set(&["SLURM_JOB_GPUS"], Some(&gpus.join(",")));
+    }
+    if let Some((array, indices)) = job.array.zip(indices) {
+        set(&["SLURM_ARRAY_JOB_ID"], Some(&array.id));
+        set(&["SLURM_ARRAY_TASK_ID"], Some(&array.index));
+        set(&["SLURM_ARRAY_TASK_COUNT"], Some(&array.count));
+        set(&["SLURM_ARRAY_TASK_MIN"], Some(&indices.least()));
+        set(&["SLURM_ARRAY_TASK_MAX"], Some(&indices.greatest()));
+        set(&["SLURM_ARRAY_TASK_STEP"], Some(&indices.step()));
+    }
+    all
+}
+
+/// A name may hold a NUL, which no variable or path can.
+fn name(job: &Job) -> String {
+    let program = job.command.first().and_then(|program| program.rsplit('/').next());
+    job.name.as_deref().or(program).unwrap_or_default().replace('\0', "")
+}
+
+/// Fills in a pattern as `sbatch --output` takes it, or says what is wrong with it.
+pub fn file_name(pattern: &str, job: &Job) -> Result<String, String> {
+    /// Slurm's `%a` for a job of no array.
+    const NO_INDEX: u32 = u32::MAX - 1;
+    if pattern.is_empty() || pattern.contains('\0') {
+        return Err("must be a file's path".into());
+    }
+    let (mut filled, mut rest) = (String::new(), pattern);
+    while let Some((before, after)) = rest.split_once('%') {
+        let mut letters = after.trim_start_matches(|c: char| c.is_ascii_digit()).chars();
+        let width =
+            after[..after.len() - letters.as_str().len()].parse().unwrap_or(0_usize).min(10);
+        let padded = |number: u64| format!("{number:0width$}");
+        filled += before;
+        filled += &match letters.next() {
+            Some('%') => "%".into(),
+            Some('j' | 'J') => padded(job.id.get()),
+            Some('A') => padded(job.array.map_or(job.id, |array| array.id).get()),
+            Some('a') => padded(job.array.map_or(NO_INDEX, |array| array.index).into()),
+            Some('n' | 't') => padded(0),
+            Some('s') => "batch".into(),
+            Some('x') => name(job),
+            Some('u') => job.user.to_string(),
+            Some('N') => job.host.as_ref().map(ToString::to_string).unwrap_or_default(),
+            other => {
+                let found = quoted(&format!("%{}", other.map(String::from).unwrap_or_default()));
+                return Err(format!("has {found}; it takes %j, %A, %a, %x, %u, %N and %%"));
+            }
+        };
+        rest = letters.as_str();
+        if filled.len() > accelbus_protocol::limits::TEXT_BYTES {
+            return Err("is too long once it is filled in".into());
+        }
+    }
+    Ok(filled + rest)
+}

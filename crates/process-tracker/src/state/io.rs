@@ -1,0 +1,151 @@
+//! What goes into the state machine, and what comes out.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::Duration,
+};
+
+use accelbus_protocol::{
+    Caller, HostName, ProjectName,
+    api::{
+        agent::{self, Claimant, Order, Report},
+        tracker::{Assignments, JobChanges, Refusals, SetPropertyRequest, Submitted},
+    },
+    digest::Digest,
+    event::Draft,
+    fit::Fleet,
+    item::{Change, Item, Key},
+    job::JobId,
+};
+use uuid::Uuid;
+
+use crate::{
+    record::{
+        HostRecord, JobRecord, Predecessor, PropertyMark, PropertyRecord, Receipt, Standing,
+        Template,
+    },
+    submission::Submission,
+};
+
+pub enum Input {
+    Submit(Box<Submission>),
+    Cancel {
+        caller: Caller,
+        whom: Whom,
+    },
+    Update {
+        caller: Caller,
+        whom: Whom,
+        changes: JobChanges,
+    },
+    /// `request_key` stands for the request, so that a repeat is known.
+    SetProperty {
+        caller: Caller,
+        request: SetPropertyRequest,
+        request_key: String,
+    },
+    Assign(Assignments),
+    /// `token` is a fresh one, to be granted.
+    Claim {
+        host: HostName,
+        claimant: Claimant,
+        token: Uuid,
+    },
+    Report {
+        host: HostName,
+        report: Report,
+    },
+    /// The inventory's records: all of them if `whole`, else those that changed.
+    Inventory {
+        records: Vec<Change>,
+        whole: bool,
+    },
+    /// The tracker has been able to hear agents for this much longer.
+    Tick {
+        listened: Duration,
+    },
+    /// Ends more of the jobs of arrays that are doomed.
+    Drain,
+    /// Asks which uploads the unfinished jobs need.
+    ListUploads,
+}
+
+#[derive(Clone, Copy)]
+pub enum Whom {
+    Job(JobId),
+    Array(JobId),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Output {
+    Done,
+    Submitted(Submitted),
+    Assigned(Refusals),
+    Reported(agent::Receipt),
+    Version(u64),
+    Uploads(BTreeSet<(ProjectName, Digest)>),
+}
+
+/// What the database says of the things that a group of inputs names, and that memory may lack.
+#[derive(Default)]
+pub struct Lookups {
+    /// By request key, the earlier answer for each submit that is a repeat.
+    pub receipts: HashMap<String, Receipt>,
+    pub predecessors: HashMap<JobId, Predecessor>,
+}
+
+/// All that the state machine is made from.
+pub struct Loaded {
+    /// The unfinished ones that have records of their own.
+    pub jobs: Vec<JobRecord>,
+    /// The unfinished ones, each with its untouched jobs.
+    pub arrays: Vec<(Template, Standing, BTreeSet<JobId>)>,
+    pub properties: Vec<(JobId, String, PropertyMark)>,
+    pub hosts: Vec<HostRecord>,
+    pub fleet: Fleet,
+    pub next_id: JobId,
+}
+
+impl Default for Loaded {
+    fn default() -> Self {
+        let (jobs, arrays, properties, hosts, fleet) = Default::default();
+        Self { jobs, arrays, properties, hosts, fleet, next_id: JobId::FIRST }
+    }
+}
+
+/// An order, with what must still be read from the database to complete it.
+#[derive(Debug, PartialEq)]
+pub struct Dispatch {
+    pub host: HostName,
+    pub order: Order,
+    pub texts: Texts,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Texts {
+    pub environment: Option<Digest>,
+    /// If set, the only variables of the environment that the job gets.
+    pub only: Option<Vec<String>>,
+    pub script: Option<Digest>,
+}
+
+/// All that the inputs since the last commit come to.
+#[derive(Debug, Default)]
+pub struct Changes {
+    pub jobs: BTreeMap<JobId, JobRecord>,
+    /// Each of these arrays is also in the next two.
+    pub new_arrays: Vec<JobId>,
+    pub templates: BTreeMap<JobId, Template>,
+    pub standings: BTreeMap<JobId, Standing>,
+    pub properties: BTreeMap<(JobId, String), PropertyRecord>,
+    /// Here and below, `None` deletes.
+    pub hosts: BTreeMap<HostName, Option<HostRecord>>,
+    /// Environments and scripts.
+    pub texts: BTreeMap<Digest, Option<String>>,
+    pub inventory: BTreeMap<Key, Option<Item>>,
+    pub replaces_inventory: bool,
+    /// An [`Input::Drain`] would have work to do.
+    pub wants_drain: bool,
+    pub events: Vec<Draft>,
+    pub orders: Vec<Dispatch>,
+}

@@ -1,0 +1,83 @@
+//! Logs, uploads and outputs, which travel in parts.
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{
+    digest::Digest,
+    job::{JobId, Stream},
+    operation::operations,
+};
+
+operations! {
+    /// One stream of bytes through all of the job's attempts.
+    Logs = "tracker.logs" by Members: LogsRequest => LogChunk;
+    /// Takes the part of a gzipped tar at `offset`, and says which part is needed next. Without `data` it only asks.
+    Upload = "tracker.upload" by Members: UploadRequest => Uploaded;
+    /// The job's output folder as a gzipped tar. The parts are read in order.
+    Download = "tracker.download" by Members: DownloadRequest => Downloaded;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LogsRequest {
+    pub id: JobId,
+    #[serde(default)]
+    pub stream: Stream,
+    #[serde(default)]
+    pub offset: u64,
+    pub timeout_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogChunk {
+    #[serde(with = "crate::bytes")]
+    pub data: Vec<u8>,
+    pub next_offset: u64,
+    /// The job is complete and nothing follows.
+    pub ended: bool,
+    pub timed_out: bool,
+    /// Bytes before `data` that cannot be given.
+    pub skipped: u64,
+    /// Those bytes are over a cap and deleted. Otherwise their host does not answer.
+    #[serde(default)]
+    pub deleted: bool,
+    /// The attempt that wrote `data`.
+    pub attempt: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UploadRequest {
+    /// Of the whole archive.
+    pub digest: Digest,
+    pub size: u64,
+    #[serde(default)]
+    pub offset: u64,
+    #[serde(default, with = "crate::bytes")]
+    pub data: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Uploaded {
+    pub next_offset: u64,
+    /// The caller's project has all of it, and a submit may name it.
+    pub complete: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DownloadRequest {
+    pub id: JobId,
+    #[serde(default)]
+    pub offset: u64,
+    /// From the last reply.
+    pub transfer: Option<Uuid>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Downloaded {
+    #[serde(with = "crate::bytes")]
+    pub data: Vec<u8>,
+    pub next_offset: u64,
+    pub ended: bool,
+    /// Set while the parts come from the job's host, and not from the tracker's copy.
+    pub transfer: Option<Uuid>,
+}

@@ -1,0 +1,160 @@
+//! Reading, changing and waiting for jobs and arrays.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::{
+    ProjectName, UserName,
+    array::Array,
+    job::{Job, JobId, Outcome, State},
+    operation::operations,
+    resources::is_absent,
+};
+
+operations! {
+    Get = "tracker.get" by Members: ById => Job;
+    /// Answers at once. A job that runs is `stopping` until its processes are gone.
+    Cancel = "tracker.cancel" by Members: ById => Job;
+    Update = "tracker.update" by Members: UpdateRequest => Job;
+    List = "tracker.list" by Members: ListRequest => JobPage;
+    Wait = "tracker.wait" by Members: WaitRequest => Waited;
+    WaitMany = "tracker.wait_many" by Members: WaitManyRequest => WaitedMany;
+
+    GetArray = "tracker.array.get" by Members: ById => Array;
+    /// Answers at once, and the jobs follow.
+    CancelArray = "tracker.array.cancel" by Members: ById => Array;
+    /// Changes those of its jobs that are not complete.
+    UpdateArray = "tracker.array.update" by Members: UpdateRequest => Array;
+    ListArrays = "tracker.array.list" by Members: ArrayListRequest => ArrayPage;
+    /// Until all of its jobs are complete.
+    WaitArray = "tracker.array.wait" by Members: ArrayWaitRequest => WaitedArray;
+
+    Inspect = "tracker.get" by Internal: ById => Job;
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ById {
+    pub id: JobId,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SortDir {
+    #[default]
+    Asc,
+    Desc,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ListRequest {
+    pub limit: Option<u32>,
+    pub marker: Option<JobId>,
+    /// By id.
+    pub sort_dir: SortDir,
+    pub state: Option<State>,
+    /// Leaves out completed jobs.
+    pub unfinished: bool,
+    pub project: Option<ProjectName>,
+    pub user: Option<UserName>,
+    #[serde(skip_serializing_if = "is_absent")]
+    pub outcome: Option<Outcome>,
+    /// Only the jobs of this array.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub array: Option<JobId>,
+    /// Leaves out the jobs of every array.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub without_arrays: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobPage {
+    pub jobs: Vec<Job>,
+    pub next_marker: Option<JobId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WaitRequest {
+    pub id: JobId,
+    /// `completed` by default.
+    pub state: Option<State>,
+    pub timeout_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Waited {
+    pub timed_out: bool,
+    pub job: Job,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Until {
+    #[default]
+    All,
+    Any,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WaitManyRequest {
+    pub ids: Vec<JobId>,
+    #[serde(default)]
+    pub until: Until,
+    pub timeout_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WaitedMany {
+    pub timed_out: bool,
+    /// The jobs that are not complete.
+    pub pending: Vec<JobId>,
+    pub outcomes: BTreeMap<Outcome, u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UpdateRequest {
+    pub id: JobId,
+    pub changes: JobChanges,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobChanges {
+    /// Counted from the start of an attempt, the running one too. `null` lifts it.
+    #[serde(deserialize_with = "even_if_null", skip_serializing_if = "is_absent")]
+    pub time_limit_ms: Option<Option<u64>>,
+    #[serde(skip_serializing_if = "is_absent")]
+    pub priority: Option<u8>,
+}
+
+fn even_if_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Option<u64>>, D::Error> {
+    Option::deserialize(from).map(Some)
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ArrayListRequest {
+    pub limit: Option<u32>,
+    pub marker: Option<JobId>,
+    /// Leaves out completed arrays.
+    pub unfinished: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ArrayPage {
+    pub arrays: Vec<Array>,
+    pub next_marker: Option<JobId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ArrayWaitRequest {
+    pub id: JobId,
+    pub timeout_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WaitedArray {
+    pub timed_out: bool,
+    pub array: Array,
+}

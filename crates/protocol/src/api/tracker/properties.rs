@@ -1,0 +1,57 @@
+//! A job's properties: named JSON values, each with a version from 1.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::ById;
+use crate::{job::JobId, operation::operations};
+
+operations! {
+    /// Until the job is complete.
+    SetProperty = "tracker.property.set" by Members: SetPropertyRequest => Property;
+    GetProperty = "tracker.property.get" by Members: GetPropertyRequest => GotProperty;
+    /// By name.
+    ListProperties = "tracker.property.list" by Members: ById => Properties;
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Property {
+    pub name: String,
+    pub value: Value,
+    pub version: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SetPropertyRequest {
+    pub id: JobId,
+    pub name: String,
+    pub value: Value,
+    /// Set it only if this is its version. 0 means that it must not exist yet.
+    pub if_version: Option<u64>,
+    /// A repeat gets the first answer, unless the property has been set again since.
+    pub request_id: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetPropertyRequest {
+    pub id: JobId,
+    pub name: String,
+    /// Wait for a newer version than this.
+    pub after_version: Option<u64>,
+    pub timeout_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GotProperty {
+    /// After a wait for one that does not exist, it has a null value and version 0.
+    #[serde(flatten)]
+    pub property: Property,
+    pub timed_out: bool,
+    /// The job is complete, so no newer version will come.
+    pub ended: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Properties {
+    pub properties: Vec<Property>,
+}

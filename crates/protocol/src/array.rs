@@ -1,0 +1,95 @@
+//! An array: like jobs with consecutive ids, of which the first is the array's own.
+
+use std::{collections::BTreeMap, ops::RangeInclusive};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ProjectName, Timestamp, UserName,
+    api::tracker::JobOutline,
+    indices::Indices,
+    job::{JobId, Outcome, State},
+    phrase::listed,
+};
+
+/// A job's place in its array.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Membership {
+    pub id: JobId,
+    pub index: u32,
+    pub count: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub most_at_once: Option<u32>,
+}
+
+impl Membership {
+    pub fn ids(self) -> RangeInclusive<JobId> {
+        self.id..=self.id.plus(self.count - 1)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Array {
+    pub id: JobId,
+    pub count: u32,
+    pub indices: Indices,
+    pub project: ProjectName,
+    pub user: UserName,
+    pub name: Option<String>,
+    pub command: Vec<String>,
+    pub request_id: Option<String>,
+    pub completion_key: Option<String>,
+    pub submitted_at: Timestamp,
+    #[serde(flatten)]
+    pub tally: Tally,
+    /// What each of its jobs is like until it leaves the queue.
+    pub each_job: Box<JobOutline>,
+}
+
+impl Array {
+    pub fn last(&self) -> JobId {
+        self.id.plus(self.count - 1)
+    }
+
+    /// Also the answer for another project's array.
+    pub fn not_found(id: JobId) -> crate::Error {
+        crate::Error::not_found(format!("there is no array {id}; an array's id is its first job's"))
+    }
+}
+
+/// How an array's jobs stand.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    /// `running` from its first assignment, and `stopping` once it is cancelled.
+    pub state: State,
+    pub queued: u32,
+    /// Those that have a host.
+    pub running: u32,
+    pub outcomes: BTreeMap<Outcome, u64>,
+    /// The first of its jobs to end without success.
+    pub first_failure: Option<Failure>,
+    pub started_at: Option<Timestamp>,
+    pub completed_at: Option<Timestamp>,
+}
+
+impl Tally {
+    pub fn completed(&self) -> u64 {
+        self.outcomes.values().sum()
+    }
+
+    /// "90 queued, 8 running and 2 succeeded"
+    pub fn describe(&self) -> String {
+        let open = [(self.queued, "queued"), (self.running, "running")];
+        let open = open.into_iter().filter(|(count, _)| *count > 0);
+        let ended = self.outcomes.iter().map(|(outcome, count)| format!("{count} {outcome}"));
+        listed(open.map(|(count, state)| format!("{count} {state}")).chain(ended), "and")
+    }
+}
+
+/// A job that did not succeed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub id: JobId,
+    pub index: Option<u32>,
+    pub outcome: Outcome,
+}

@@ -1,0 +1,138 @@
+//! A job, as replies and events show it.
+
+mod given;
+mod id;
+mod run;
+mod state;
+
+use std::time::Duration;
+
+pub use given::GivenAccelerator;
+pub use id::{AttemptId, JobId};
+pub use run::{EarlierAttempt, JobProgress, OutputFolder, Steps, Usage};
+use serde::{Deserialize, Serialize};
+pub use state::{EndCause, Outcome, StartError, State, Stream, WaitsFor};
+
+use crate::{
+    HostName, ProjectName, Timestamp, UserName,
+    array::Membership,
+    container::{Image, Mount},
+    digest::Digest,
+    fit::{Demand, Needs},
+    people::Owner,
+    resources::{Resources, is_absent},
+};
+
+pub const DEFAULT_PRIORITY: u8 = 128;
+
+/// It never holds the values of environment variables.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub project: ProjectName,
+    pub user: UserName,
+    pub name: Option<String>,
+    pub command: Vec<String>,
+    /// With the shorthand spelt out and the defaults filled in.
+    pub resources: Resources,
+    pub cwd: Option<String>,
+    pub request_id: Option<String>,
+    pub completion_key: Option<String>,
+    pub submit_host: Option<HostName>,
+    /// The machine that has its files, unless they are shared or it names its hosts.
+    pub stays_on: Option<HostName>,
+    pub priority: u8,
+    pub time_limit_ms: Option<u64>,
+    pub queue_timeout_ms: Option<u64>,
+    pub grace_ms: u64,
+    pub lost_after_ms: u64,
+    #[serde(default)]
+    pub retries: u32,
+    #[serde(default)]
+    pub rerun_when_lost: bool,
+    pub array: Option<Membership>,
+    #[serde(default)]
+    pub after: Vec<JobId>,
+    #[serde(default)]
+    pub after_any: Vec<JobId>,
+    pub image: Option<Image>,
+    #[serde(default)]
+    pub mounts: Vec<Mount>,
+    pub upload: Option<Digest>,
+    #[serde(skip_serializing_if = "is_absent")]
+    pub stdout_file: Option<String>,
+    #[serde(skip_serializing_if = "is_absent")]
+    pub stderr_file: Option<String>,
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub append_to_files: bool,
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub slurm: bool,
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub hold: bool,
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub needs: Needs,
+
+    pub state: State,
+    pub outcome: Option<Outcome>,
+    pub end_cause: Option<EndCause>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub start_error: Option<StartError>,
+    pub message: Option<String>,
+    pub attempt: u32,
+    pub host: Option<HostName>,
+    pub accelerators: Vec<GivenAccelerator>,
+    /// Its host has gone silent. It keeps its cards.
+    pub unreachable: bool,
+    pub submitted_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    pub completed_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_absent")]
+    pub waits_for: Option<WaitsFor>,
+    /// When its present stay in the queue began to count, or will, if not at its submit.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub ready_at: Option<Timestamp>,
+    /// Where a retry would rather run, since its files are there.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub returns_to: Option<HostName>,
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub earlier_attempts: Vec<EarlierAttempt>,
+    #[serde(skip_serializing_if = "is_absent")]
+    pub progress: Option<JobProgress>,
+    /// Of all attempts that were seen to end.
+    pub usage: Option<Usage>,
+    #[serde(skip_serializing_if = "is_absent")]
+    pub output: Option<OutputFolder>,
+    /// The path of the running attempt's socket, on its host.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub socket: Option<String>,
+}
+
+impl Job {
+    pub fn attempt_id(&self) -> AttemptId {
+        AttemptId { job: self.id, attempt: self.attempt }
+    }
+
+    pub fn demand(&self) -> Demand {
+        let owner = Owner::new(&self.project, &self.user);
+        Demand::new(&self.resources, self.stays_on.as_ref(), owner).of_job(
+            self.needs,
+            self.array,
+            self.returns_to.as_ref(),
+        )
+    }
+
+    /// Whether any attempt has reached or passed `state`.
+    pub fn has_reached(&self, state: State) -> bool {
+        let has_run = self.earlier_attempts.iter().any(|earlier| earlier.started_at.is_some());
+        self.state >= state
+            || (self.attempt > 1 && state <= State::Assigned)
+            || (has_run && state <= State::Stopping)
+    }
+
+    /// How long its last attempt ran, or has run so far.
+    pub fn run_time(&self, now: Timestamp) -> Option<Duration> {
+        let until = self.completed_at.unwrap_or(now);
+        Some(until.duration_since(self.started_at?).try_into().unwrap_or_default())
+    }
+}

@@ -1,0 +1,65 @@
+//! What is recorded of a job's running.
+
+use serde::{Deserialize, Serialize};
+
+use super::EndCause;
+use crate::{HostName, Timestamp, amount::Mebibytes};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub wall_ms: u64,
+    /// User and system time, of all its processes.
+    pub cpu_ms: u64,
+    pub peak_memory_mib: Mebibytes,
+}
+
+impl Usage {
+    /// Of this attempt and a later one.
+    pub fn and(self, later: Self) -> Self {
+        Self {
+            wall_ms: self.wall_ms.saturating_add(later.wall_ms),
+            cpu_ms: self.cpu_ms.saturating_add(later.cpu_ms),
+            peak_memory_mib: self.peak_memory_mib.max(later.peak_memory_mib),
+        }
+    }
+}
+
+/// One after which the job went back to the queue.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EarlierAttempt {
+    pub attempt: u32,
+    pub host: HostName,
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Timestamp,
+    pub end_cause: EndCause,
+    pub message: String,
+}
+
+/// An `ACCELBUS_OUTPUT` in which the job left something.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutputFolder {
+    pub host: HostName,
+    pub path: String,
+}
+
+/// The value of the property `progress`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Steps {
+    pub done: u64,
+    pub total: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+}
+
+impl Steps {
+    pub const PROPERTY: &str = "progress";
+}
+
+/// How far the running attempt has come, by its last report.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobProgress {
+    #[serde(flatten)]
+    pub steps: Steps,
+    /// At its pace so far.
+    pub expected_end: Option<Timestamp>,
+}

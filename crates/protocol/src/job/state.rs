@@ -1,0 +1,122 @@
+//! Where a job stands, and how it ended.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, hardware::AcceleratorStatus};
+
+/// In the order in which a job passes through them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Queued,
+    Assigned,
+    Running,
+    Stopping,
+    Completed,
+    /// A state of a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+impl State {
+    pub const UNFINISHED: [Self; 4] = [Self::Queued, Self::Assigned, Self::Running, Self::Stopping];
+
+    /// Readers tolerate a state that they do not know, but a request may not name one.
+    pub fn known(self) -> Result<Self, Error> {
+        match self {
+            Self::Unknown => Err(Error::field(
+                "state",
+                "must be queued, assigned, running, stopping or completed",
+            )),
+            _ => Ok(self),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Succeeded,
+    Failed,
+    Cancelled,
+    TimedOut,
+    /// Nobody saw how it ended, and some of its processes may be left.
+    Lost,
+    /// A job that it came after did not succeed.
+    Skipped,
+    /// Its `queue_timeout_ms` ran out.
+    Unschedulable,
+    /// An outcome of a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+/// What brought an attempt or a job to its end: finer than an [`Outcome`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EndCause {
+    Exit,
+    Signal,
+    OutOfMemory,
+    TimeLimit,
+    Cancel,
+    CouldNotStart,
+    HostFault,
+    NeverPlaced,
+    Dependency,
+    Lost,
+    #[serde(other)]
+    Unknown,
+}
+
+/// Why a queued job may not be placed yet, even if there is room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WaitsFor {
+    /// The jobs of `after` and `after_any`.
+    Dependencies,
+    /// The pause before a retry, which ends at `ready_at`.
+    Backoff,
+    /// Its lost attempt may be running still.
+    Lease,
+    #[serde(other)]
+    Unknown,
+}
+
+macro_rules! display_as_on_the_wire {
+    ($($type:ty),*) => {$(
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(f)
+            }
+        }
+    )*};
+}
+display_as_on_the_wire!(State, Outcome, WaitsFor, Stream, AcceleratorStatus);
+
+/// What was wrong with a job whose command never ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StartError {
+    ProgramNotFound,
+    BadFolder,
+    /// The host has no Unix account under which it may run.
+    NoAccount,
+    BadImage,
+    BadMount,
+    BadUpload,
+    /// Its `stdout_file` or `stderr_file` cannot be written.
+    BadFile,
+    #[serde(other)]
+    CannotExecute,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stream {
+    #[default]
+    Stdout,
+    Stderr,
+}
