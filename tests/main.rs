@@ -11,3 +11,4 @@ mod lab;
 mod placement;
 mod prices;
 mod stopping;
+mod tracker;

@@ -6,6 +6,7 @@ mod inventory;
 #[path = "../../tests/lab/mod.rs"]
 mod lab;
 mod offers;
+mod tracker;
 
 use std::{process::ExitCode, time::Duration};
 
@@ -16,6 +17,9 @@ async fn main() -> ExitCode {
     let mut verdicts = Vec::new();
     if is_wanted("burst") {
         verdicts.push(burst::run().await);
+    }
+    if is_wanted("tracker") {
+        verdicts.push(tracker::run().await);
     }
     if is_wanted("inventory") {
         verdicts.push(inventory::run().await);

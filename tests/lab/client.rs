@@ -1,8 +1,9 @@
 //! A client that knows only the public contract: plain subjects and JSON, and none of our types.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use async_nats::{ConnectOptions, Message, Subscriber};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -80,6 +81,35 @@ impl Client {
         eventually(&format!("job {id} waits as {cause}"), async || {
             let why = self.ask("mapper.explain", json!({"id": id})).await.ok()?;
             (why["cause"] == cause).then(|| why["reasons"].to_string())
+        })
+        .await
+    }
+
+    /// A whole log, read as the contract says.
+    pub async fn log(&self, id: u64, stream: &str) -> Vec<u8> {
+        let (mut log, mut offset) = (Vec::new(), json!(0));
+        loop {
+            let mut chunk = self
+                .call("tracker.logs", json!({"id": id, "stream": stream, "offset": offset}))
+                .await;
+            log.extend(BASE64_STANDARD.decode(chunk["data"].as_str().unwrap()).unwrap());
+            if chunk["ended"] == true {
+                return log;
+            }
+            offset = chunk["next_offset"].take();
+        }
+    }
+
+    /// Asks again for as long as the broker is away, or leaves a request unanswered.
+    pub async fn persist(&self, operation: &str, body: Value) -> Value {
+        let patience = Duration::from_millis(body["timeout_ms"].as_u64().unwrap_or(0) + 5000);
+        eventually(operation, async || {
+            let request = self.nats.request(self.subject(operation), body.to_string().into());
+            let reply: Value =
+                serde_json::from_slice(&timeout(patience, request).await.ok()?.ok()?.payload)
+                    .unwrap();
+            assert!(reply["error"].is_null() || reply["error"]["code"] == "unavailable", "{reply}");
+            Some(reply).filter(|reply| reply["error"].is_null())
         })
         .await
     }

@@ -13,7 +13,7 @@ use std::{
 };
 
 pub use client::Client;
-pub use process::{Process, Ran, is_alive, signal};
+pub use process::{Process, Ran, is_alive, peak_memory_mib, signal};
 use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -21,6 +21,8 @@ use tokio::process::Command;
 
 /// Only a failing test waits this long.
 pub const DEADLINE: Duration = Duration::from_secs(90);
+/// A line of shell that returns once the file `go` exists.
+pub const UNTIL_GO: &str = "until [ -e go ]; do sleep 0.02; done";
 pub const ACCELBUS: &str = env!("CARGO_BIN_EXE_accelbus");
 
 /// A file of the repository.
@@ -115,6 +117,7 @@ impl Lab {
         command.env_clear().env("PATH", path).env("HOME", self.folder.path());
         command.env("ACCELBUS_HOME", self.path("state")).env("ACCELBUS_NATS_SERVER", nats_server());
         command.env("ACCELBUS_PORT", self.port.to_string()).env("ACCELBUS_RUN_AS", "self");
+        command.env("ACCELBUS_CONTAINER_ENGINE", "none");
         // Nothing listens there, so no test can fetch a real catalog by mistake.
         command.env("ACCELBUS_CATALOG_URL", format!("http://127.0.0.1:{}", self.dead_port));
         command.current_dir(self.folder.path()).stdin(Stdio::null());
@@ -175,6 +178,20 @@ impl Lab {
     pub async fn pid_in(&self, name: &str) -> i32 {
         eventually(&format!("{name} is written"), async || self.lines(name).first()?.parse().ok())
             .await
+    }
+
+    /// Waits until `name` exists.
+    pub async fn sees(&self, name: &str) {
+        until(&format!("{name} exists"), async || self.path(name).exists()).await
+    }
+
+    /// Runs `accelbus LINE` on a terminal of its own, and shows all that it prints there.
+    pub fn spawn_on_a_terminal(&self, line: &str) -> Process {
+        let mut command = self.program("script");
+        let line = format!("stty cols 120; exec {ACCELBUS} {line}");
+        command.args(["--quiet", "--flush", "--return", "--command", &line, "/dev/null"]);
+        command.env("TERM", "xterm").stdin(Stdio::piped());
+        Process::spawn(command, self.folder.path())
     }
 
     /// The id and name of each live process of this lab. All of them work in its folder.

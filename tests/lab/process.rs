@@ -23,6 +23,11 @@ pub fn is_alive(pid: i32) -> bool {
     stat.is_ok_and(|stat| stat.state != 'Z')
 }
 
+/// The most that it has ever had resident.
+pub fn peak_memory_mib(pid: i32) -> f64 {
+    procfs::process::Process::new(pid).unwrap().status().unwrap().vmhwm.unwrap() as f64 / 1024.0
+}
+
 #[derive(Debug, PartialEq)]
 pub struct Ran {
     /// As a shell gives it.

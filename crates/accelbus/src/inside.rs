@@ -64,6 +64,12 @@ impl Keeper {
         }
     }
 
+    /// Gives the keeper's last words, if it has any.
+    pub async fn hang_up(mut self) -> Option<Value> {
+        self.0.shutdown().await.ok()?;
+        self.next().await
+    }
+
     /// `None` once the keeper has hung up.
     pub async fn next(&mut self) -> Option<Value> {
         let mut line = String::new();

@@ -67,27 +67,26 @@ pub async fn run(Args { id, mut command }: Args, broker: &Broker) -> Status {
     let pid =
         child.id().and_then(|pid| Pid::from_raw(pid as i32)).context("the command has no id")?;
     let pass_on = |signal| _ = rustix::process::kill_process(pid, signal);
+    let tell = || note!("job {id} is stopping, and takes its commands with it");
     let mut has_heard = false;
-    loop {
+    let ended = loop {
         tokio::select! {
-            // The notice comes before the signal, and is to be shown even if that ends the command.
-            biased;
             notice = keeper.next(), if !has_heard => {
                 has_heard = true;
-                if notice.is_some() {
-                    note!("job {id} is stopping, and takes its commands with it");
-                    // An interactive shell ignores the keeper's TERM.
-                    is_shell.then(|| pass_on(Signal::HUP));
-                }
+                notice.is_some().then(tell);
+                // An interactive shell ignores the keeper's TERM.
+                (notice.is_some() && is_shell).then(|| pass_on(Signal::HUP));
             }
-            ended = child.wait() => {
-                let ended = ended?;
-                return Ok(ended.code().map_or_else(|| SIGNALLED + ended.signal().unwrap_or(0) as u8, |code| code as u8));
-            }
+            ended = child.wait() => break ended?,
             _ = terminate.recv() => pass_on(Signal::TERM),
             _ = hang_up.recv() => pass_on(Signal::HUP),
         }
+    };
+    // The keeper's signal can come before its notice.
+    if !has_heard {
+        keeper.hang_up().await.is_some().then(tell);
     }
+    Ok(ended.code().unwrap_or_else(|| i32::from(SIGNALLED) + ended.signal().unwrap_or(0)) as u8)
 }
 
 async fn running(id: JobId, broker: &Broker) -> anyhow::Result<Job> {

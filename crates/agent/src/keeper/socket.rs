@@ -181,8 +181,11 @@ impl Attempt {
         stream.write_all(&wire::line(&Attached { env: self.env.clone() })).await?;
         let mut is_stopping = self.is_stopping.subscribe();
         tokio::select! {
-            _ = stream.read_u8() => return Ok(()),
+            _ = stream.read_u8() => {}
             _ = async { is_stopping.wait_for(|is| *is).await.is_ok() } => {}
+        }
+        if !*is_stopping.borrow() {
+            return Ok(());
         }
         stream.write_all(b"{}\n").await?;
         stream.read_u8().await.map(drop)

@@ -1,0 +1,13 @@
+//! What a researcher does all day: waits, properties, sweeps, limits, files, containers and holds.
+
+mod cleaning;
+mod containers;
+mod files;
+mod holds;
+mod limits;
+mod logs;
+mod properties;
+mod reruns;
+mod sweeps;
+mod upgrade;
+mod waits;

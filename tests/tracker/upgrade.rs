@@ -1,0 +1,33 @@
+//! What the first release stored opens whole.
+
+use serde_json::{Value, json};
+
+use super::files::shell;
+use crate::lab::{Lab, in_repository};
+
+#[tokio::test]
+async fn the_first_releases_jobs_logs_and_receipts_are_all_there() {
+    let lab = Lab::new();
+    lab.write("state/agents/gpu-1/logs/2.stdout", "x".repeat(5000));
+    lab.write("state/agents/gpu-1/outputs/2/result", "kept\n");
+    let load = "import sqlite3, sys; sqlite3.connect('state/tracker/tracker.db').executescript(sys.stdin.read())";
+    let dump = in_repository("tests/data/tracker-0.1.sql");
+    shell(&lab, &format!("mkdir state/tracker; python3 -c \"{load}\" < {}", dump.display())).await;
+
+    lab.up("--simulate-gpus T4").await;
+
+    let admin = lab.admin().await;
+    let completion = admin.feed("tracker", &["job.completed"]).await.remove(0);
+    let job = admin.call("tracker.get", json!({"id": 2})).await;
+    for (field, value) in completion["data"].as_object().unwrap() {
+        assert_eq!(job[field], *value, "{field}");
+    }
+    assert_eq!((&job["usage"], admin.log(2, "stdout").await.len()), (&Value::Null, 5000));
+    lab.ok("download 2").await;
+    assert_eq!(lab.lines("job-2/result"), ["kept"]);
+
+    let queued = json!({"command": ["printenv", "WORD"], "env": {"WORD": "stored"}, "resources": {"gpu": "1"}, "request_id": "a"});
+    assert_eq!(admin.submit(queued).await, 3);
+    assert_eq!(admin.log(3, "stdout").await, b"stored\n");
+    assert_eq!(lab.ok("run --after 2,3 -- printenv ACCELBUS_JOB_ID").await, "4\n");
+}
