@@ -153,6 +153,12 @@ pub fn explain_hold(view: &View, job: &Job, now: Timestamp) -> Option<Explanatio
             );
             (Cause::Lease, vec![reason])
         }
+        WaitsFor::Release => {
+            let reason = format!(
+                "Job {id} is held since a restore, as it may have run after the backup was made. An admin lets it go on with `accelbus release`."
+            );
+            (Cause::Release, vec![reason])
+        }
         WaitsFor::Unknown => return None,
     };
     reasons.extend(job.message.as_ref().map(|message| format!("It was {message}.")));

@@ -73,6 +73,8 @@ pub enum Cause {
     Backoff,
     /// Its lost attempt may be running still.
     Lease,
+    /// It is held since a restore, until an admin releases it.
+    Release,
     /// As many of its array's jobs run as the array allows.
     ArrayCap,
     #[serde(other)]

@@ -81,6 +81,8 @@ pub enum WaitsFor {
     Backoff,
     /// Its lost attempt may be running still.
     Lease,
+    /// It was unfinished in a backup that has been restored, and may have run since that was made.
+    Release,
     #[serde(other)]
     Unknown,
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{
-    ProjectName, UserName,
+    Empty, ProjectName, UserName,
     array::Array,
     job::{Job, JobId, Outcome, State},
     operation::operations,
@@ -29,6 +29,8 @@ operations! {
     ListArrays = "tracker.array.list" by Members: ArrayListRequest => ArrayPage;
     /// Until all of its jobs are complete.
     WaitArray = "tracker.array.wait" by Members: ArrayWaitRequest => WaitedArray;
+    /// Lets the jobs that are held since a restore go on.
+    Release = "tracker.release" by Admins: Empty => Released;
 
     Inspect = "tracker.get" by Internal: ById => Job;
 }
@@ -157,4 +159,10 @@ pub struct ArrayWaitRequest {
 pub struct WaitedArray {
     pub timed_out: bool,
     pub array: Array,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Released {
+    /// How many jobs were held.
+    pub count: u64,
 }
