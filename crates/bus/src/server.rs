@@ -12,7 +12,7 @@ use std::{
 use accelbus_protocol::{
     Caller, Error, ErrorCode, HostName, Operation, decode,
     error::ErrorBody,
-    event::{Cursor, Draft},
+    event::{Cursor, Draft, Refusal},
     operation::{Party, Route, SERVICE_INBOX, ToAgent},
 };
 use async_nats::{
@@ -232,12 +232,12 @@ impl Responder {
                 .as_str()
                 .filter(|text| text.len() <= accelbus_protocol::limits::TEXT_BYTES)
         };
-        let data = json!({
-            "operation": operation,
-            "request_id": echo("request_id"),
-            "completion_key": echo("completion_key"),
-            "error": error,
-        });
+        let data = Refusal {
+            operation: operation.into(),
+            request_id: echo("request_id").map(Into::into),
+            completion_key: echo("completion_key").map(Into::into),
+            error,
+        };
         let sequence = self.refusals.fetch_add(1, Ordering::Relaxed) + 1;
         let event = Draft::new(
             caller.project.clone(),

@@ -2,18 +2,20 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     ProjectName, Timestamp, UserName,
     api::tracker::JobOutline,
+    contract::Time,
     indices::Indices,
     job::{JobId, Outcome, State},
     phrase::listed,
 };
 
 /// A job's place in its array.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Membership {
     pub id: JobId,
     pub index: u32,
@@ -28,7 +30,7 @@ impl Membership {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Array {
     pub id: JobId,
     pub count: u32,
@@ -39,6 +41,7 @@ pub struct Array {
     pub command: Vec<String>,
     pub request_id: Option<String>,
     pub completion_key: Option<String>,
+    #[schemars(with = "Time")]
     pub submitted_at: Timestamp,
     #[serde(flatten)]
     pub tally: Tally,
@@ -58,17 +61,21 @@ impl Array {
 }
 
 /// How an array's jobs stand.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tally {
     /// `running` from its first assignment, and `stopping` once it is cancelled.
     pub state: State,
     pub queued: u32,
     /// Those that have a host.
     pub running: u32,
+    /// How many jobs have had each `outcome`.
+    #[schemars(with = "BTreeMap<String, u64>")]
     pub outcomes: BTreeMap<Outcome, u64>,
     /// The first of its jobs to end without success.
     pub first_failure: Option<Failure>,
+    #[schemars(with = "Option<Time>")]
     pub started_at: Option<Timestamp>,
+    #[schemars(with = "Option<Time>")]
     pub completed_at: Option<Timestamp>,
 }
 
@@ -87,7 +94,7 @@ impl Tally {
 }
 
 /// A job that did not succeed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     pub id: JobId,
     pub index: Option<u32>,

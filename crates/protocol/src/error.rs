@@ -1,24 +1,28 @@
 //! The one error that crosses the wire.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ErrorCode {
     /// The request is wrong in itself, and repeating it will not help.
     Invalid,
     /// There is no such record, or it belongs to another project.
     NotFound,
+    /// The caller may not do this.
     Forbidden,
     /// The request contradicts something that is already there.
     Conflict,
+    /// A field is over its size limit.
     TooLarge,
-    /// The feed no longer holds the events after this cursor.
+    /// The feed no longer holds the events after this cursor. Leave `after` out to start over.
     CursorExpired,
     /// Too much is waiting. Try again later.
     Busy,
     /// A service or its database does not answer. Try again later.
     Unavailable,
+    /// A service has failed. Treat a code that you do not know as this one.
     #[serde(other)]
     Internal,
 }
@@ -40,7 +44,7 @@ impl ErrorCode {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     pub code: ErrorCode,
@@ -87,7 +91,7 @@ impl Error {
 }
 
 /// The body of a reply that is an error.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ErrorBody {
     pub error: Error,
 }

@@ -5,20 +5,23 @@
 
 use std::{fmt, str::FromStr};
 
+use schemars::{JsonSchema, SchemaGenerator};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use crate::{
     Error, Operation, ProjectName, Timestamp,
+    contract::{SchemaOf, Time},
     operation::{Internal, ROOT},
     phrase::quoted,
 };
 
 /// CloudEvents 1.0, in structured JSON.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
     pub specversion: String,
+    /// The same in every copy.
     pub id: Uuid,
     /// `accelbus/<service>/<generation>`
     pub source: String,
@@ -27,9 +30,11 @@ pub struct Event {
     pub event_type: String,
     /// The NATS subject on which it is published.
     pub subject: String,
+    #[schemars(with = "Time")]
     pub time: Timestamp,
-    /// 20 digits, so that it sorts as text.
+    /// Its place within its `source`: 20 digits, so that it sorts as text.
     pub sequence: String,
+    /// The whole record.
     pub data: Box<RawValue>,
 }
 
@@ -141,7 +146,7 @@ impl FromStr for Cursor {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct EventsRequest {
     /// An earlier `next`, or `now`. Left out, it means the oldest event kept.
@@ -152,7 +157,7 @@ pub struct EventsRequest {
     pub timeout_ms: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct EventPage {
     pub events: Vec<Event>,
     pub next: String,
@@ -173,11 +178,48 @@ pub struct SnapshotPage<R> {
     pub next_marker: Option<String>,
 }
 
+/// The events about one kind of record.
+pub struct Kind {
+    pub name: &'static str,
+    /// All that can happen to such a record, each with what it means.
+    pub whats: &'static [(&'static str, &'static str)],
+    pub(crate) record: SchemaOf,
+}
+
+impl Kind {
+    /// In no feed, since refusals are not stored.
+    pub const REQUEST: Self = Self::of::<Refusal>(
+        "request",
+        &[("refused", "A request without a reply subject was refused. The `id` is its user.")],
+    );
+
+    pub(crate) const fn of<Record: JsonSchema>(
+        name: &'static str,
+        whats: &'static [(&'static str, &'static str)],
+    ) -> Self {
+        Self { name, whats, record: SchemaGenerator::subschema_for::<Record> }
+    }
+
+    pub fn event_type(&self, what: &str) -> String {
+        format!("accelbus.{}.{what}", self.name)
+    }
+}
+
+/// Why a request without a reply subject was not carried out.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Refusal {
+    pub operation: String,
+    /// The request's own, like `completion_key`.
+    pub request_id: Option<String>,
+    pub completion_key: Option<String>,
+    pub error: Error,
+}
+
 /// A service's state as another service follows it: a snapshot, then events.
 pub trait Feed: 'static {
     const SERVICE: &'static str;
     /// Every kind of event in the feed, with all that can happen to it.
-    const KINDS: &'static [(&'static str, &'static [&'static str])];
+    const KINDS: &'static [Kind];
     type Record: Send + 'static;
     type Snapshot: Operation<Route = Internal, Request = SnapshotRequest, Reply = SnapshotPage<Self::Record>>;
     type CatchUp: Operation<Route = Internal, Request = EventsRequest, Reply = EventPage>;
@@ -191,8 +233,6 @@ pub trait Feed: 'static {
     }
 
     fn event_types() -> impl Iterator<Item = String> {
-        Self::KINDS.iter().flat_map(|(kind, whats)| {
-            whats.iter().map(move |what| format!("accelbus.{kind}.{what}"))
-        })
+        Self::KINDS.iter().flat_map(|kind| kind.whats.iter().map(|(what, _)| kind.event_type(what)))
     }
 }

@@ -1,11 +1,13 @@
 //! The inventory's records of hardware.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
     HostName, Timestamp,
     amount::{Amounts, Mebibytes, Millicores},
+    contract::Time,
     gpu::{Capability, FormFactor},
     labels::Labels,
     limits,
@@ -13,7 +15,7 @@ use crate::{
 };
 
 /// What is known of one accelerator, from discovery or from a person.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Device {
     /// As the driver names it: `NVIDIA A100-SXM4-80GB`.
     pub name: String,
@@ -68,7 +70,7 @@ impl Device {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AcceleratorStatus {
     #[default]
@@ -78,6 +80,7 @@ pub enum AcceleratorStatus {
     /// A GPU on the PCI bus that no driver offers, so it gets no work.
     NoDriver,
     #[serde(other)]
+    #[schemars(skip)]
     Unknown,
 }
 
@@ -89,7 +92,7 @@ pub struct Sighting {
     pub status: AcceleratorStatus,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Accelerator {
     pub id: u64,
     pub uuid: Uuid,
@@ -107,7 +110,9 @@ pub struct Accelerator {
     /// It is being deleted, and gets no work.
     pub retiring: bool,
     pub revision: u64,
+    #[schemars(with = "Time")]
     pub created_at: Timestamp,
+    #[schemars(with = "Time")]
     pub updated_at: Timestamp,
 }
 
@@ -126,7 +131,7 @@ impl Accelerator {
 }
 
 /// What an agent offers of its machine, apart from cards.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HostFacts {
     /// The machine's own host name, which `agent --name` does not change.
     pub machine: Option<HostName>,
@@ -139,7 +144,7 @@ pub struct HostFacts {
 }
 
 /// What holds for jobs on a host.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Abilities {
     /// `docker` or `podman`.
@@ -150,7 +155,7 @@ pub struct Abilities {
     pub weighs_cores: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Host {
     pub name: HostName,
     #[serde(flatten)]
@@ -165,7 +170,9 @@ pub struct Host {
     /// It is being removed, and gets no work.
     pub retiring: bool,
     pub revision: u64,
+    #[schemars(with = "Time")]
     pub created_at: Timestamp,
+    #[schemars(with = "Time")]
     pub updated_at: Timestamp,
 }
 

@@ -1,13 +1,15 @@
 //! What travels between the parts of Accelbus, and the rules that more than one part applies.
 //!
 //! Nothing here does I/O or reads a clock. [`api`] declares every operation once; the server's
-//! routing and the typed client in `accelbus-bus` follow from those declarations.
+//! routing and the typed client in `accelbus-bus` follow from those declarations, and so does
+//! the published [`contract`].
 
 pub mod amount;
 pub mod api;
 pub mod array;
 pub mod bytes;
 pub mod container;
+pub mod contract;
 pub mod decode;
 pub mod digest;
 pub mod error;

@@ -2,16 +2,18 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, HostName, Timestamp,
+    contract::Time,
     gpu::{Capability, Vendor},
     money::MicroDollars,
     phrase::{counted, quoted},
 };
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Offer {
     pub provider: ProviderName,
     pub region: Arc<str>,
@@ -34,6 +36,7 @@ pub struct Offer {
     /// The URL or the file that gave the price.
     pub source: Arc<str>,
     /// When the source was last seen to give it.
+    #[schemars(with = "Time")]
     pub as_of: Timestamp,
 }
 

@@ -1,5 +1,6 @@
 //! What an operation is, and the five routes on which one can travel.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{Caller, Error, ErrorCode, HostName, api::inventory::Page};
@@ -181,14 +182,20 @@ macro_rules! paged {
 }
 pub(crate) use paged;
 
-/// `{}`
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// No fields.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Empty {}
 
 /// Declares operations: `Type = "service.operation" by Route: Request => Reply;`
+///
+/// It also lists them as `DECLARED`, which is dead code, and so fails the lint, until it is part of
+/// `api::ALL`.
 macro_rules! operations {
-    ($($(#[$doc:meta])* $type:ident = $name:literal by $route:ident: $request:ty => $reply:ty;)*) => {$(
-        $(#[$doc])*
+    ($($(#[doc = $doc:literal])* $type:ident = $name:literal by $route:ident: $request:ty => $reply:ty;)*) => {
+        pub(in crate::api) const DECLARED: $crate::contract::Declarations =
+            &[$($crate::contract::if_public!($route, $type, concat!($($doc),*))),*];
+    $(
+        $(#[doc = $doc])*
         pub struct $type;
 
         impl $crate::Operation for $type {

@@ -3,22 +3,24 @@
 //! Their UUIDs follow from their names. So any part can tell whose a job or a card is without asking,
 //! and an export means the same in every deployment.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Caller, ProjectName, Timestamp, UserName};
+use crate::{Caller, ProjectName, Timestamp, UserName, contract::Time};
 
 const NAMESPACE: Uuid = Uuid::from_u128(0x5b1f_7c0e_93d4_4a52_8e61_acce_1b05_0001);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Project {
     pub uuid: Uuid,
     pub name: ProjectName,
     pub description: Option<String>,
+    #[schemars(with = "Time")]
     pub created_at: Timestamp,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct User {
     pub uuid: Uuid,
     pub project: ProjectName,
@@ -27,6 +29,7 @@ pub struct User {
     pub account: Option<String>,
     /// No credential of the user's works.
     pub revoked: bool,
+    #[schemars(with = "Time")]
     pub created_at: Timestamp,
 }
 

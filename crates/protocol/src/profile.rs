@@ -1,10 +1,11 @@
 //! Named resource specs.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, ProfileName, phrase::listed, resources::Resources};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Profile {
     pub name: ProfileName,
     pub description: Option<String>,

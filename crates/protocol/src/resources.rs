@@ -1,10 +1,12 @@
 //! A resource request as people write it. [`crate::fit::Demand`] is what it means.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::{
     Error, HostName, ProfileName,
+    contract::Shorthand,
     fit::Wanted,
     gpu::{Capability, Model, Vendor, shorthand},
     labels::Labels,
@@ -14,7 +16,7 @@ use crate::{
 /// Declares [`Resources`], whose fields are all optional and are left out when they are absent.
 macro_rules! resources {
     ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
-        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
         #[serde(default)]
         pub struct Resources {$(
             $(#[$doc])*
@@ -46,9 +48,12 @@ resources! {
     gpu_memory_gb: Option<f64>,
     gpu_memory_max_gb: Option<f64>,
     gpu_min_capability: Option<Capability>,
+    /// Part of one card, as a share. A job cannot ask for that.
     gpu_fraction: Option<f64>,
+    /// Part of one card, in memory. A job cannot ask for that.
     gpu_slice_gb: Option<f64>,
-    /// Shorthand for the other `gpu_` fields: see [`shorthand`].
+    /// Shorthand for the other `gpu_` fields, as in `H100:2` or `24GB..48GB`. A number is a count.
+    #[schemars(with = "Option<Shorthand>")]
     #[serde(deserialize_with = "text_or_number")]
     gpu: Option<String>,
     /// Accelerators of any kind, beside the cards above.
@@ -81,7 +86,7 @@ pub(crate) fn is_absent<T: Default + PartialEq>(field: &T) -> bool {
 
 /// Kept, with no effect, so that a `ResourceSpec` from Tangle's blueprint-remote-providers is
 /// accepted as it is.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Qos {
     pub priority: Option<f64>,
     pub sla_target: Option<f64>,

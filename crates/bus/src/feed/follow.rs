@@ -34,7 +34,7 @@ pub struct Update<R> {
 /// Sends the snapshot and then every change to `updates`, until that is closed.
 pub async fn follow<F: Feed>(bus: Bus, updates: mpsc::Sender<Update<F::Record>>) {
     // Subscribing comes first, so that nothing falls between the snapshot and the live events.
-    let kinds = F::KINDS.iter().map(|(kind, _)| format!("{ROOT}.event.*.{kind}.>"));
+    let kinds = F::KINDS.iter().map(|kind| format!("{ROOT}.event.*.{}.>", kind.name));
     let mut subscriptions = Vec::new();
     for subject in kinds.chain([F::heartbeat_subject()]) {
         match bus.client.subscribe(subject).await {

@@ -3,6 +3,7 @@
 pub mod catalog;
 pub mod tiers;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{job::JobId, offer::Offer, operation::operations, resources::Resources};
@@ -14,7 +15,10 @@ operations! {
     Offers = "mapper.offers" by Members: OffersRequest => Found;
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) const ALL: &[crate::contract::Declarations] =
+    &[DECLARED, catalog::DECLARED, tiers::DECLARED];
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct OffersRequest {
     /// Each amount is a minimum.
@@ -24,7 +28,7 @@ pub struct OffersRequest {
     pub limit: Option<u32>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Found {
     pub offers: Vec<Offer>,
     /// With no offers: the requirement that ruled out the last candidates.
@@ -38,13 +42,13 @@ pub struct Found {
 }
 
 /// Exactly one of the two.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ExplainRequest {
     pub id: Option<JobId>,
     pub resources: Option<Resources>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Explanation {
     /// The main cause, for programs.
     pub cause: Cause,
@@ -54,7 +58,7 @@ pub struct Explanation {
     pub blocked_by: Vec<JobId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     /// Nothing is in the way.
@@ -78,5 +82,6 @@ pub enum Cause {
     /// As many of its array's jobs run as the array allows.
     ArrayCap,
     #[serde(other)]
+    #[schemars(skip)]
     Unknown,
 }

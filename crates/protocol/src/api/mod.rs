@@ -5,3 +5,8 @@ pub mod inventory;
 pub mod mapper;
 pub mod socket;
 pub mod tracker;
+
+use crate::contract::Declarations;
+
+pub(crate) const ALL: &[&[Declarations]] =
+    &[tracker::ALL, inventory::ALL, mapper::ALL, &[agent::DECLARED]];

@@ -1,5 +1,6 @@
 //! What a job needs, and what it holds once it is placed.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -43,12 +44,12 @@ pub struct Demand {
 
 /// What a job asks of its host's agent, each step including those before it. An agent ignores what it
 /// does not know, so a job must not reach one that would run it without its image or its lease.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Needs {
     #[default]
     Nothing,
-    /// An agent that reports its [`Abilities`](crate::hardware::Abilities).
+    /// An agent that reports its `abilities`.
     Abilities,
     Containers,
 }
@@ -173,7 +174,7 @@ impl Demand {
 }
 
 /// What one attempt holds of its host.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Booking {
     pub amounts: Amounts,
     pub accelerators: Vec<Uuid>,

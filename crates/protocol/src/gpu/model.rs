@@ -6,6 +6,7 @@
 
 use std::{fmt, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Spec, Vendor, table::MODELS};
@@ -39,7 +40,7 @@ const NOISE: &[&str] = &[
 /// What providers put after a name to set one offering of it apart: `H100-MEGA`, `RTXPRO6000WS`.
 const EDITIONS: [&str; 2] = ["MEGA", "WS"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum FormFactor {
     #[serde(rename = "SXM")]
     Sxm,

@@ -1,12 +1,13 @@
 //! What a job is given of the inventory.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{HostName, hardware::Accelerator};
 
 /// An accelerator that a job was given.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct GivenAccelerator {
     pub uuid: Uuid,
     pub name: String,

@@ -10,6 +10,7 @@ use std::time::Duration;
 pub use given::GivenAccelerator;
 pub use id::{AttemptId, JobId};
 pub use run::{EarlierAttempt, JobProgress, OutputFolder, Steps, Usage};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use state::{EndCause, Outcome, StartError, State, Stream, WaitsFor};
 
@@ -17,6 +18,7 @@ use crate::{
     HostName, ProjectName, Timestamp, UserName,
     array::Membership,
     container::{Image, Mount},
+    contract::Time,
     digest::Digest,
     fit::{Demand, Needs},
     people::Owner,
@@ -26,7 +28,7 @@ use crate::{
 pub const DEFAULT_PRIORITY: u8 = 128;
 
 /// It never holds the values of environment variables.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Job {
     pub id: JobId,
     pub project: ProjectName,
@@ -84,13 +86,17 @@ pub struct Job {
     pub accelerators: Vec<GivenAccelerator>,
     /// Its host has gone silent. It keeps its cards.
     pub unreachable: bool,
+    #[schemars(with = "Time")]
     pub submitted_at: Timestamp,
+    #[schemars(with = "Option<Time>")]
     pub started_at: Option<Timestamp>,
+    #[schemars(with = "Option<Time>")]
     pub completed_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_absent")]
     pub waits_for: Option<WaitsFor>,
     /// When its present stay in the queue began to count, or will, if not at its submit.
     #[serde(skip_serializing_if = "is_absent")]
+    #[schemars(with = "Option<Time>")]
     pub ready_at: Option<Timestamp>,
     /// Where a retry would rather run, since its files are there.
     #[serde(skip_serializing_if = "is_absent")]

@@ -1,11 +1,12 @@
 //! What is recorded of a job's running.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::EndCause;
-use crate::{HostName, Timestamp, amount::Mebibytes};
+use crate::{HostName, Timestamp, amount::Mebibytes, contract::Time};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     pub wall_ms: u64,
     /// User and system time, of all its processes.
@@ -25,25 +26,27 @@ impl Usage {
 }
 
 /// One after which the job went back to the queue.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct EarlierAttempt {
     pub attempt: u32,
     pub host: HostName,
+    #[schemars(with = "Option<Time>")]
     pub started_at: Option<Timestamp>,
+    #[schemars(with = "Time")]
     pub ended_at: Timestamp,
     pub end_cause: EndCause,
     pub message: String,
 }
 
 /// An `ACCELBUS_OUTPUT` in which the job left something.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct OutputFolder {
     pub host: HostName,
     pub path: String,
 }
 
 /// The value of the property `progress`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Steps {
     pub done: u64,
     pub total: u64,
@@ -56,10 +59,11 @@ impl Steps {
 }
 
 /// How far the running attempt has come, by its last report.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct JobProgress {
     #[serde(flatten)]
     pub steps: Steps,
     /// At its pace so far.
+    #[schemars(with = "Option<Time>")]
     pub expected_end: Option<Timestamp>,
 }

@@ -2,12 +2,15 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, hardware::AcceleratorStatus};
 
 /// In the order in which a job passes through them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
     Queued,
@@ -17,6 +20,7 @@ pub enum State {
     Completed,
     /// A state of a later release.
     #[serde(other)]
+    #[schemars(skip)]
     Unknown,
 }
 
@@ -35,7 +39,9 @@ impl State {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Succeeded,
@@ -50,11 +56,12 @@ pub enum Outcome {
     Unschedulable,
     /// An outcome of a later release.
     #[serde(other)]
+    #[schemars(skip)]
     Unknown,
 }
 
-/// What brought an attempt or a job to its end: finer than an [`Outcome`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What brought an attempt or a job to its end: finer than an `outcome`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum EndCause {
     Exit,
@@ -68,11 +75,12 @@ pub enum EndCause {
     Dependency,
     Lost,
     #[serde(other)]
+    #[schemars(skip)]
     Unknown,
 }
 
 /// Why a queued job may not be placed yet, even if there is room.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WaitsFor {
     /// The jobs of `after` and `after_any`.
@@ -84,6 +92,7 @@ pub enum WaitsFor {
     /// It was unfinished in a backup that has been restored, and may have run since that was made.
     Release,
     #[serde(other)]
+    #[schemars(skip)]
     Unknown,
 }
 
@@ -99,7 +108,7 @@ macro_rules! display_as_on_the_wire {
 display_as_on_the_wire!(State, Outcome, WaitsFor, Stream, AcceleratorStatus);
 
 /// What was wrong with a job whose command never ran.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum StartError {
     ProgramNotFound,
@@ -115,7 +124,7 @@ pub enum StartError {
     CannotExecute,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Stream {
     #[default]

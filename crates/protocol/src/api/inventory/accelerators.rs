@@ -1,5 +1,6 @@
 //! Accelerator records. A member sees their project's and the shared pool's.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use uuid::Uuid;
@@ -8,9 +9,13 @@ use super::AcceleratorFields;
 use crate::{api::tracker::SortDir, hardware::Accelerator, operation::operations};
 
 operations! {
+    /// Needs `name`, `remotable`, both `acc_` fields, `device_type`, `vendor_id` and `product_id`.
     CreateAccelerator = "inventory.accelerator.create" by Admins: AcceleratorFields => Accelerator;
+    /// One record.
     GetAccelerator = "inventory.accelerator.get" by Members: ByUuid => Accelerator;
+    /// By `id`, unless it names a `sort_key`.
     ListAccelerators = "inventory.accelerator.list" by Members: AcceleratorQuery => AcceleratorPage;
+    /// Changes the fields that it names, and clears those that are `null`.
     UpdateAccelerator = "inventory.accelerator.update" by Admins: AcceleratorUpdate => Accelerator;
     /// Refused while a job holds it.
     DeleteAccelerator = "inventory.accelerator.delete" by Admins: ByUuid => Accelerator;
@@ -18,12 +23,12 @@ operations! {
     ImportAccelerators = "inventory.accelerator.import" by Admins: ImportRequest => Imported;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ByUuid {
     pub uuid: Uuid,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct AcceleratorQuery {
     pub limit: Option<u32>,
@@ -38,13 +43,13 @@ pub struct AcceleratorQuery {
     pub filters: Map<String, Value>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AcceleratorPage {
     pub accelerators: Vec<Accelerator>,
     pub next_marker: Option<Uuid>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AcceleratorUpdate {
     pub uuid: Uuid,
     pub changes: AcceleratorFields,
@@ -53,7 +58,7 @@ pub struct AcceleratorUpdate {
 }
 
 /// Rows that do not fit one message go in parts, one after another, under one `batch`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ImportRequest {
     /// Each has the fields of a `create`. They are read one by one, so that every fault is found.
     pub rows: Vec<Map<String, Value>>,
@@ -68,7 +73,7 @@ pub struct ImportRequest {
     pub more: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Imported {
     /// False after a fault, for a dry run, and while more parts are to come.
     pub applied: bool,
@@ -80,7 +85,7 @@ pub struct Imported {
     pub fault_count: usize,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Fault {
     /// From 1.
     pub row: usize,

@@ -1,6 +1,7 @@
 //! The fields that people set. Each is absent (`None`), `null` (`Some(None)`) or given, since in an
 //! update the first leaves it alone and the second clears it.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
@@ -15,7 +16,7 @@ use crate::{
 
 macro_rules! fields {
     ($(pub struct $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty,)* })*) => {$(
-        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
         #[serde(default)]
         pub struct $name {$(
             $(#[$doc])*

@@ -1,5 +1,6 @@
 //! Hosts, which every member sees.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ByName, Enrolled, HostFields, Page};
@@ -12,9 +13,11 @@ use crate::{
 operations! {
     /// Gives the credential with which the host's agent connects. For a known host, it gives it again.
     AddHost = "inventory.host.add" by Admins: NewHost => Enrolled<Host>;
+    /// One host.
     GetHost = "inventory.host.get" by Members: ByName<HostName> => Host;
     /// By name.
     ListHosts = "inventory.host.list" by Members: Page<HostName> => HostPage;
+    /// Labels a host, cordons it or opens it again.
     UpdateHost = "inventory.host.update" by Admins: HostUpdate => Host;
     /// Deletes the host and its accelerators, and revokes its credential.
     RemoveHost = "inventory.host.remove" by Admins: HostRemoval => Host;
@@ -27,26 +30,26 @@ paged! {
     ListHosts: hosts of Host, by HostName;
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewHost {
     pub name: HostName,
     pub request_id: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HostPage {
     pub hosts: Vec<Host>,
     pub next_marker: Option<HostName>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HostUpdate {
     pub name: HostName,
     pub changes: HostFields,
     pub revision: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HostRemoval {
     pub name: HostName,
     /// Even if it has jobs, which are then `lost`.

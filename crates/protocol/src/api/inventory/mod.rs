@@ -11,12 +11,17 @@ pub use fields::*;
 pub use hosts::*;
 pub use people::*;
 pub use profiles::*;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    event::{Event, EventPage, EventsRequest, Feed, SnapshotPage, SnapshotRequest},
+    contract::Declarations,
+    event::{Event, EventPage, EventsRequest, Feed, Kind, SnapshotPage, SnapshotRequest},
+    hardware::{Accelerator, Host},
     item::{Change, Item},
     operation::operations,
+    people::{Project, User},
+    profile::Profile,
 };
 
 operations! {
@@ -27,16 +32,51 @@ operations! {
     CatchUp = "inventory.events" by Internal: EventsRequest => EventPage;
 }
 
+pub(super) const ALL: &[Declarations] =
+    &[accelerators::DECLARED, hosts::DECLARED, people::DECLARED, profiles::DECLARED, DECLARED];
+
 pub struct InventoryFeed;
 
 impl Feed for InventoryFeed {
     const SERVICE: &'static str = "inventory";
-    const KINDS: &'static [(&'static str, &'static [&'static str])] = &[
-        ("accelerator", &["created", "updated", "retiring", "deleted"]),
-        ("host", &["created", "updated", "retiring", "deleted"]),
-        ("profile", &["created", "updated", "deleted"]),
-        ("project", &["created"]),
-        ("user", &["created", "updated"]),
+    const KINDS: &'static [Kind] = &[
+        Kind::of::<Accelerator>(
+            "accelerator",
+            &[
+                ("created", "Discovery has found it, or an admin has entered it."),
+                ("updated", "It has changed, or its deletion was called off."),
+                ("retiring", "Its deletion has begun."),
+                ("deleted", "It is gone."),
+            ],
+        ),
+        Kind::of::<Host>(
+            "host",
+            &[
+                ("created", "An admin has added it, or its agent has joined."),
+                ("updated", "It has changed, or its removal was called off."),
+                ("retiring", "Its removal has begun."),
+                ("deleted", "It is gone."),
+            ],
+        ),
+        Kind::of::<Profile>(
+            "profile",
+            &[
+                ("created", "An admin has made it."),
+                ("updated", "An admin has changed it."),
+                ("deleted", "It is gone."),
+            ],
+        ),
+        Kind::of::<Project>(
+            "project",
+            &[("created", "It was made, by itself or with its first user.")],
+        ),
+        Kind::of::<User>(
+            "user",
+            &[
+                ("created", "An admin has added the user."),
+                ("updated", "The user was revoked or reinstated, or has another account."),
+            ],
+        ),
     ];
     type Record = Change;
     type Snapshot = Snapshot;
@@ -58,12 +98,14 @@ impl Feed for InventoryFeed {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "By{N}")]
 pub struct ByName<N> {
     pub name: N,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "PageRequest_{M}")]
 pub struct Page<M> {
     pub limit: Option<u32>,
     /// The `next_marker` of the page before.
@@ -71,7 +113,8 @@ pub struct Page<M> {
 }
 
 /// A record, with a credential for it.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Enrolled{R}")]
 pub struct Enrolled<R> {
     #[serde(flatten)]
     pub record: R,

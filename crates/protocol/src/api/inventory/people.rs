@@ -1,5 +1,6 @@
 //! Projects and users. A member sees their own project's.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ByName, Enrolled, Page};
@@ -10,7 +11,9 @@ use crate::{
 };
 
 operations! {
+    /// A project, which has no users yet.
     CreateProject = "inventory.project.create" by Admins: NewProject => Project;
+    /// One project. A member sees only their own.
     GetProject = "inventory.project.get" by Members: ByName<ProjectName> => Project;
     /// By name.
     ListProjects = "inventory.project.list" by Members: Page<ProjectName> => ProjectPage;
@@ -28,20 +31,20 @@ paged! {
     ListUsers: users of User, by String;
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewProject {
     pub name: ProjectName,
     pub description: Option<String>,
     pub request_id: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ProjectPage {
     pub projects: Vec<Project>,
     pub next_marker: Option<ProjectName>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewUser {
     pub project: ProjectName,
     pub name: UserName,
@@ -50,13 +53,13 @@ pub struct NewUser {
     pub request_id: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ByUser {
     pub project: ProjectName,
     pub name: UserName,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct UserPage {
     pub users: Vec<User>,
     pub next_marker: Option<String>,

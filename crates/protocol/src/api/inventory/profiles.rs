@@ -1,5 +1,6 @@
 //! Profiles, which every member sees and uses.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ByName, Page, ProfileFields};
@@ -11,12 +12,15 @@ use crate::{
 };
 
 operations! {
+    /// Gives a resource spec a name.
     CreateProfile = "inventory.profile.create" by Admins: NewProfile => Profile;
+    /// One profile.
     GetProfile = "inventory.profile.get" by Members: ByName<ProfileName> => Profile;
     /// By name, the built-in ones included.
     ListProfiles = "inventory.profile.list" by Members: Page<ProfileName> => ProfilePage;
     /// Jobs that were already submitted keep what they got.
     UpdateProfile = "inventory.profile.update" by Admins: ProfileUpdate => Profile;
+    /// Any but a built-in one.
     DeleteProfile = "inventory.profile.delete" by Admins: ByName<ProfileName> => Profile;
 }
 
@@ -24,7 +28,7 @@ paged! {
     ListProfiles: profiles of Profile, by ProfileName;
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewProfile {
     pub name: ProfileName,
     pub description: Option<String>,
@@ -32,13 +36,13 @@ pub struct NewProfile {
     pub request_id: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ProfilePage {
     pub profiles: Vec<Profile>,
     pub next_marker: Option<ProfileName>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ProfileUpdate {
     pub name: ProfileName,
     pub changes: ProfileFields,

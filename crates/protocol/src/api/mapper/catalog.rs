@@ -3,11 +3,18 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Empty, Timestamp, offer::ProviderName, operation::operations};
+use crate::{
+    Empty, Timestamp,
+    contract::{Bytes, Time},
+    offer::ProviderName,
+    operation::operations,
+};
 
 operations! {
+    /// Every catalog that is held.
     ListCatalogs = "mapper.catalog.list" by Members: Empty => Catalogs;
     /// The rows of a catalog that gave no offer, in pages.
     ListSkipped = "mapper.catalog.skipped" by Members: SkippedRequest => SkippedPage;
@@ -15,6 +22,7 @@ operations! {
     SyncCatalogs = "mapper.catalog.sync" by Admins: SyncRequest => SyncReport;
     /// Replaces a provider's imported catalog.
     ImportCatalog = "mapper.catalog.import" by Admins: ImportRequest => Imported;
+    /// Forgets a catalog, and stops refreshing it.
     DeleteCatalog = "mapper.catalog.delete" by Admins: CatalogId => CatalogInfo;
 }
 
@@ -23,7 +31,9 @@ pub const CATALOG_BYTES: usize = 64 << 20;
 /// So much of a file fits in one import request.
 pub const PIECE_BYTES: usize = 512 << 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
     Imported,
@@ -36,23 +46,24 @@ impl fmt::Display for Origin {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct CatalogId {
     pub provider: ProviderName,
     pub origin: Origin,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Catalogs {
     pub catalogs: Vec<CatalogInfo>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct CatalogInfo {
     pub provider: ProviderName,
     pub origin: Origin,
     /// The URL or the file. Absent, like `as_of`, until a download has succeeded.
     pub source: Option<String>,
+    #[schemars(with = "Option<Time>")]
     pub as_of: Option<Timestamp>,
     pub rows: u64,
     /// Machines by region, with zones folded.
@@ -65,7 +76,7 @@ pub struct CatalogInfo {
     pub error: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SkippedRequest {
     pub provider: ProviderName,
     pub origin: Origin,
@@ -73,19 +84,19 @@ pub struct SkippedRequest {
     pub marker: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SkippedPage {
     pub rows: Vec<SkippedRow>,
     pub next_marker: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SkippedRow {
     pub line: u64,
     pub reason: String,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SyncRequest {
     /// By default, the usual providers and all that were synced before.
@@ -99,14 +110,14 @@ pub struct SyncRequest {
     pub timeout_ms: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SyncReport {
     pub results: Vec<SyncResult>,
     /// Some download ran out of time.
     pub timed_out: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SyncResult {
     pub provider: ProviderName,
     pub outcome: SyncOutcome,
@@ -115,7 +126,7 @@ pub struct SyncResult {
     pub catalog: Option<CatalogInfo>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SyncOutcome {
     Updated,
@@ -128,15 +139,18 @@ pub enum SyncOutcome {
 }
 
 /// A file, or one piece of a file that is too large for a message.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "CatalogImportRequest")]
 pub struct ImportRequest {
     pub provider: ProviderName,
     /// Shown with each offer, such as the file's name.
     pub source: Option<String>,
     /// When the prices held; by default, now.
+    #[schemars(with = "Option<Time>")]
     pub as_of: Option<Timestamp>,
     /// CSV, in base64.
     #[serde(with = "crate::bytes")]
+    #[schemars(with = "Bytes")]
     pub data: Vec<u8>,
     /// The same in all pieces of a file.
     pub request_id: Option<String>,
@@ -147,7 +161,8 @@ pub struct ImportRequest {
     pub size: Option<usize>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "CatalogImported")]
 pub struct Imported {
     /// Absent until the last piece has arrived.
     pub catalog: Option<CatalogInfo>,

@@ -1,6 +1,7 @@
 //! A provider's tiers: a rule of thumb from a request's `memory_gb` to an instance type and a price,
 //! as in Tangle's blueprint-remote-providers.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -12,6 +13,7 @@ operations! {
     Map = "mapper.map" by Members: MapRequest => Mapping;
     /// The price of one card of an instance type.
     Estimate = "mapper.estimate" by Members: EstimateRequest => Estimated;
+    /// Every provider's tiers.
     ListTiers = "mapper.tiers.list" by Members: Empty => AllTiers;
     /// Adds a provider's tiers, or replaces them.
     SetTiers = "mapper.tiers.set" by Admins: Tiers => Tiers;
@@ -19,14 +21,14 @@ operations! {
     DeleteTiers = "mapper.tiers.delete" by Admins: ByProvider => Tiers;
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct MapRequest {
     pub provider: ProviderName,
     #[serde(default)]
     pub resources: Resources,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Mapping {
     pub instance_type: String,
     pub spot_capable: bool,
@@ -38,29 +40,29 @@ pub struct Mapping {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct EstimateRequest {
     pub provider: ProviderName,
     pub instance_type: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Estimated {
     pub estimated_hourly_cost: MicroDollars,
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ByProvider {
     pub provider: ProviderName,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AllTiers {
     pub providers: Vec<Tiers>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tiers {
     pub provider: ProviderName,
     #[serde(default)]
@@ -71,7 +73,7 @@ pub struct Tiers {
     pub tiers: Vec<Tier>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tier {
     /// The least `memory_gb` of a request that is given this tier.
     pub memory_gb: f64,

@@ -1,5 +1,6 @@
 //! The tracker's events, and what its followers make of them.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Availability;
@@ -7,7 +8,8 @@ use crate::{
     HostName, ProjectName, Timestamp, UserName,
     api::inventory::ByUuid,
     array::{Array, Membership},
-    event::{Event, EventPage, EventsRequest, Feed, SnapshotPage, SnapshotRequest},
+    contract::Time,
+    event::{Event, EventPage, EventsRequest, Feed, Kind, SnapshotPage, SnapshotRequest},
     fit::{Demand, Needs},
     job::{Job, JobId, State, WaitsFor},
     operation::operations,
@@ -23,8 +25,8 @@ operations! {
     CatchUp = "tracker.events" by Internal: EventsRequest => EventPage;
 }
 
-/// The fields of a [`Job`] that bear on placing it and others.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// The fields of a job that bear on placing it and others.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct JobOutline {
     pub id: JobId,
     pub project: ProjectName,
@@ -37,6 +39,7 @@ pub struct JobOutline {
     pub host: Option<HostName>,
     pub accelerators: Vec<ByUuid>,
     pub time_limit_ms: Option<u64>,
+    #[schemars(with = "Option<Time>")]
     pub started_at: Option<Timestamp>,
     pub array: Option<Membership>,
     #[serde(default)]
@@ -95,25 +98,36 @@ pub struct TrackerFeed;
 
 impl Feed for TrackerFeed {
     const SERVICE: &'static str = "tracker";
-    const KINDS: &'static [(&'static str, &'static [&'static str])] = &[
-        (
+    const KINDS: &'static [Kind] = &[
+        Kind::of::<Job>(
             "job",
             &[
-                "queued",
-                "ready",
-                "updated",
-                "assigned",
-                "running",
-                "stopping",
-                "requeued",
-                "unreachable",
-                "reachable",
-                "degraded",
-                "completed",
+                ("queued", "It is accepted. An array's jobs share `array.queued` instead."),
+                ("ready", "It now waits for nothing but room."),
+                ("updated", "Its time limit or its priority was changed."),
+                ("assigned", "It has a host and its accelerators."),
+                ("running", "Its command has started."),
+                ("stopping", "It was told to stop, and its processes are not gone yet."),
+                ("requeued", "An attempt has ended, and it waits for the next."),
+                ("unreachable", "Its host has gone silent."),
+                ("reachable", "Its host is back."),
+                ("degraded", "A card that it holds has gone missing."),
+                ("completed", "It has its `outcome`. Each job has exactly one of these."),
             ],
         ),
-        ("array", &["queued", "ready", "updated", "completed"]),
-        ("availability", &["changed"]),
+        Kind::of::<Array>(
+            "array",
+            &[
+                ("queued", "All of its jobs are accepted."),
+                ("ready", "Its jobs now wait for nothing but room."),
+                ("updated", "Its jobs' time limit or priority was changed."),
+                ("completed", "All of its jobs are complete."),
+            ],
+        ),
+        Kind::of::<Availability>(
+            "availability",
+            &[("changed", "Whether a host can take work has changed. It is in project `admin`.")],
+        ),
     ];
     type Record = Work;
     type Snapshot = Snapshot;

@@ -1,9 +1,11 @@
 //! Logs, uploads and outputs, which travel in parts.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
+    contract::Bytes,
     digest::Digest,
     job::{JobId, Stream},
     operation::operations,
@@ -18,7 +20,7 @@ operations! {
     Download = "tracker.download" by Members: DownloadRequest => Downloaded;
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct LogsRequest {
     pub id: JobId,
     #[serde(default)]
@@ -28,9 +30,10 @@ pub struct LogsRequest {
     pub timeout_ms: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LogChunk {
     #[serde(with = "crate::bytes")]
+    #[schemars(with = "Bytes")]
     pub data: Vec<u8>,
     pub next_offset: u64,
     /// The job is complete and nothing follows.
@@ -45,7 +48,7 @@ pub struct LogChunk {
     pub attempt: Option<u32>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct UploadRequest {
     /// Of the whole archive.
     pub digest: Digest,
@@ -53,17 +56,18 @@ pub struct UploadRequest {
     #[serde(default)]
     pub offset: u64,
     #[serde(default, with = "crate::bytes")]
+    #[schemars(with = "Bytes")]
     pub data: Vec<u8>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Uploaded {
     pub next_offset: u64,
     /// The caller's project has all of it, and a submit may name it.
     pub complete: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct DownloadRequest {
     pub id: JobId,
     #[serde(default)]
@@ -72,9 +76,10 @@ pub struct DownloadRequest {
     pub transfer: Option<Uuid>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Downloaded {
     #[serde(with = "crate::bytes")]
+    #[schemars(with = "Bytes")]
     pub data: Vec<u8>,
     pub next_offset: u64,
     pub ended: bool,

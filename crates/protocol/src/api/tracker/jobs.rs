@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{
@@ -13,19 +14,26 @@ use crate::{
 };
 
 operations! {
+    /// One job.
     Get = "tracker.get" by Members: ById => Job;
     /// Answers at once. A job that runs is `stopping` until its processes are gone.
     Cancel = "tracker.cancel" by Members: ById => Job;
+    /// Changes a job's time limit or priority.
     Update = "tracker.update" by Members: UpdateRequest => Job;
+    /// Jobs by id.
     List = "tracker.list" by Members: ListRequest => JobPage;
+    /// Until any attempt has reached or passed a state.
     Wait = "tracker.wait" by Members: WaitRequest => Waited;
+    /// Until all of these jobs are complete, or any one.
     WaitMany = "tracker.wait_many" by Members: WaitManyRequest => WaitedMany;
 
+    /// One array, by the id of its first job.
     GetArray = "tracker.array.get" by Members: ById => Array;
     /// Answers at once, and the jobs follow.
     CancelArray = "tracker.array.cancel" by Members: ById => Array;
     /// Changes those of its jobs that are not complete.
     UpdateArray = "tracker.array.update" by Members: UpdateRequest => Array;
+    /// Arrays by id.
     ListArrays = "tracker.array.list" by Members: ArrayListRequest => ArrayPage;
     /// Until all of its jobs are complete.
     WaitArray = "tracker.array.wait" by Members: ArrayWaitRequest => WaitedArray;
@@ -35,12 +43,12 @@ operations! {
     Inspect = "tracker.get" by Internal: ById => Job;
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ById {
     pub id: JobId,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SortDir {
     #[default]
@@ -48,7 +56,7 @@ pub enum SortDir {
     Desc,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ListRequest {
     pub limit: Option<u32>,
@@ -70,13 +78,13 @@ pub struct ListRequest {
     pub without_arrays: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct JobPage {
     pub jobs: Vec<Job>,
     pub next_marker: Option<JobId>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct WaitRequest {
     pub id: JobId,
     /// `completed` by default.
@@ -84,13 +92,13 @@ pub struct WaitRequest {
     pub timeout_ms: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Waited {
     pub timed_out: bool,
     pub job: Job,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Until {
     #[default]
@@ -98,7 +106,7 @@ pub enum Until {
     Any,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct WaitManyRequest {
     pub ids: Vec<JobId>,
     #[serde(default)]
@@ -106,21 +114,23 @@ pub struct WaitManyRequest {
     pub timeout_ms: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct WaitedMany {
     pub timed_out: bool,
     /// The jobs that are not complete.
     pub pending: Vec<JobId>,
+    /// How many jobs have had each `outcome`.
+    #[schemars(with = "BTreeMap<String, u64>")]
     pub outcomes: BTreeMap<Outcome, u64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct UpdateRequest {
     pub id: JobId,
     pub changes: JobChanges,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct JobChanges {
     /// Counted from the start of an attempt, the running one too. `null` lifts it.
@@ -134,7 +144,7 @@ fn even_if_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Option<u64>
     Option::deserialize(from).map(Some)
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ArrayListRequest {
     pub limit: Option<u32>,
@@ -143,25 +153,25 @@ pub struct ArrayListRequest {
     pub unfinished: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ArrayPage {
     pub arrays: Vec<Array>,
     pub next_marker: Option<JobId>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ArrayWaitRequest {
     pub id: JobId,
     pub timeout_ms: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct WaitedArray {
     pub timed_out: bool,
     pub array: Array,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Released {
     /// How many jobs were held.
     pub count: u64,

@@ -13,3 +13,12 @@ pub use jobs::*;
 pub use placing::*;
 pub use properties::*;
 pub use submit::*;
+
+pub(super) const ALL: &[crate::contract::Declarations] = &[
+    submit::DECLARED,
+    jobs::DECLARED,
+    properties::DECLARED,
+    files::DECLARED,
+    placing::DECLARED,
+    feed::DECLARED,
+];

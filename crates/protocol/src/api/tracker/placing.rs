@@ -1,11 +1,13 @@
 //! Who holds what, and the mapper's proposals.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
     HostName, ProjectName, Timestamp, UserName,
     api::inventory::Page,
+    contract::Time,
     event::Cursor,
     fit::Booking,
     job::{AttemptId, JobId},
@@ -29,7 +31,7 @@ paged! {
 }
 
 /// Whether a host can take work.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Availability {
     pub host: HostName,
     pub online: bool,
@@ -39,20 +41,20 @@ pub struct Availability {
 }
 
 /// What a lost job held. It stays out of use until the agent has seen the job's processes gone.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Withheld {
     pub attempt: AttemptId,
     pub project: ProjectName,
     pub booking: Booking,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AvailabilityPage {
     pub hosts: Vec<Availability>,
     pub next_marker: Option<HostName>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct HoldersRequest {
     pub accelerators: Vec<Uuid>,
@@ -66,13 +68,13 @@ pub struct Settlement {
     pub holders: HoldersRequest,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Holders {
     pub holders: Vec<Holder>,
 }
 
 /// A job that has a host.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Holder {
     pub job: Option<JobId>,
     pub project: Option<ProjectName>,
@@ -80,6 +82,7 @@ pub struct Holder {
     pub host: HostName,
     /// Of those that were asked about.
     pub accelerators: Vec<Uuid>,
+    #[schemars(with = "Option<Time>")]
     pub since: Option<Timestamp>,
     /// The job is lost, and its processes may be left.
     pub withheld: bool,

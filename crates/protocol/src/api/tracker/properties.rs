@@ -1,5 +1,6 @@
 //! A job's properties: named JSON values, each with a version from 1.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -7,21 +8,22 @@ use super::ById;
 use crate::{job::JobId, operation::operations};
 
 operations! {
-    /// Until the job is complete.
+    /// Sets a property of a job that is not complete.
     SetProperty = "tracker.property.set" by Members: SetPropertyRequest => Property;
+    /// Reads a property, or waits for a newer version.
     GetProperty = "tracker.property.get" by Members: GetPropertyRequest => GotProperty;
-    /// By name.
+    /// All of a job's, by name.
     ListProperties = "tracker.property.list" by Members: ById => Properties;
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Property {
     pub name: String,
     pub value: Value,
     pub version: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SetPropertyRequest {
     pub id: JobId,
     pub name: String,
@@ -32,7 +34,7 @@ pub struct SetPropertyRequest {
     pub request_id: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GetPropertyRequest {
     pub id: JobId,
     pub name: String,
@@ -41,7 +43,7 @@ pub struct GetPropertyRequest {
     pub timeout_ms: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GotProperty {
     /// After a wait for one that does not exist, it has a null value and version 0.
     #[serde(flatten)]
@@ -51,7 +53,7 @@ pub struct GotProperty {
     pub ended: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Properties {
     pub properties: Vec<Property>,
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -15,24 +16,27 @@ use crate::{
 };
 
 operations! {
-    /// Answers once the job is on disk.
+    /// Queues a job or an array, and answers once it is on disk.
     Submit = "tracker.submit" by Members: SubmitRequest => Submitted;
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SubmitRequest {
     /// The program and its arguments. No shell is involved.
     pub command: Vec<String>,
     #[serde(default)]
     pub resources: Resources,
     pub name: Option<String>,
+    /// By default it has no variables but a job's own.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
     /// Absolute. The default is the home of the account that runs the job.
     pub cwd: Option<String>,
+    /// Repeating it gets the first answer, or `conflict` if the body differs.
     pub request_id: Option<String>,
+    /// Any text. It comes back in the job's events.
     pub completion_key: Option<String>,
-    /// The machine from which `cwd` and `env` came.
+    /// The machine from which `cwd` and `env` came. If it is no host, they are dropped.
     pub submit_host: Option<HostName>,
     /// The variables of `env` that were named on purpose, and so hold on any machine.
     #[serde(default)]
@@ -40,10 +44,15 @@ pub struct SubmitRequest {
     /// Whether `cwd` was named on purpose.
     #[serde(default)]
     pub keep_cwd: bool,
+    /// 128 by default. Higher goes first.
     pub priority: Option<u8>,
+    /// For each attempt.
     pub time_limit_ms: Option<u64>,
+    /// How long it may wait for a place before it is `unschedulable`.
     pub queue_timeout_ms: Option<u64>,
+    /// Between TERM and KILL. 10 s by default.
     pub grace_ms: Option<u64>,
+    /// How long its host may be silent before it is `lost`. An hour by default.
     pub lost_after_ms: Option<u64>,
 
     // A repeat is told from a conflict by a hash of this as JSON. So that the hash of a request stays
@@ -61,11 +70,12 @@ pub struct SubmitRequest {
     /// Jobs that must end first, in any way.
     #[serde(default, skip_serializing_if = "is_absent")]
     pub after_any: Vec<JobId>,
+    /// It runs in a container of this image.
     #[serde(skip_serializing_if = "is_absent")]
     pub image: Option<Image>,
     #[serde(default, skip_serializing_if = "is_absent")]
     pub mounts: Vec<Mount>,
-    /// An archive that has been sent. The job starts in a copy of it.
+    /// An archive that this project has sent. The job starts in a copy of it, in place of `cwd`.
     #[serde(skip_serializing_if = "is_absent")]
     pub upload: Option<Digest>,
     /// The text of the program, from its `#!` line on. The first word of `command` only names it.
@@ -88,9 +98,11 @@ pub struct SubmitRequest {
     pub hold: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Submitted {
+    /// An array's is that of its first job.
     pub id: JobId,
+    /// How many jobs, with consecutive ids.
     pub count: u32,
     pub warnings: Vec<String>,
 }

@@ -1,0 +1,78 @@
+//! The schemas of types that read and write themselves, and of those that other crates own.
+
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+
+use crate::{
+    HostName, ProfileName, ProjectName, UserName,
+    api::inventory::{Flag, Whole},
+    container::{Image, Mount},
+    digest::Digest,
+    gpu::{Capability, Model, Vendor},
+    indices::Indices,
+    job::JobId,
+    labels::Labels,
+    money::MicroDollars,
+    offer::{Cards, ProviderName},
+};
+
+/// For `#[schemars(with)]` on a [`crate::Timestamp`].
+pub(crate) struct Time;
+/// For `#[schemars(with)]` on a field that goes through [`crate::bytes`].
+pub(crate) struct Bytes;
+/// For `#[schemars(with)]` on `resources.gpu`.
+pub(crate) struct Shorthand;
+
+const NAME: &str = "^[a-z0-9][a-z0-9_-]{0,62}$";
+
+/// `Type as "its name": "what it is", {its schema};`
+macro_rules! scalars {
+    ($($type:ty as $name:literal: $about:literal, {$($schema:tt)*};)*) => {$(
+        impl JsonSchema for $type {
+            fn schema_name() -> Cow<'static, str> {
+                $name.into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                json_schema!({"description": $about, $($schema)*})
+            }
+        }
+    )*};
+}
+
+scalars! {
+    Time as "Time": "RFC 3339. Replies and events give it in UTC.",
+        {"type": "string", "format": "date-time"};
+    Bytes as "Bytes": "In base64, with padding.", {"type": "string", "contentEncoding": "base64"};
+    Shorthand as "GpuShorthand": "Parts joined by `:`, in any order: a count, models, a vendor, a capability, memory.",
+        {"type": ["string", "number"]};
+    JobId as "JobId": "Ids start at 2 and are never reused.", {"type": "integer", "minimum": 2};
+    HostName as "HostName": "A machine that runs an agent.", {"type": "string", "pattern": NAME};
+    ProjectName as "ProjectName": "A group of users who see each other's jobs.",
+        {"type": "string", "pattern": NAME};
+    UserName as "UserName": "A person or a program, within a project.",
+        {"type": "string", "pattern": NAME};
+    ProfileName as "ProfileName": "A named resource spec.", {"type": "string", "pattern": NAME};
+    ProviderName as "ProviderName": "In any letter case. Replies give it in lower case.",
+        {"type": "string", "pattern": r"^\s*[A-Za-z0-9][A-Za-z0-9_-]{0,62}\s*$"};
+    Digest as "Digest": "A SHA-256, in hex.", {"type": "string", "pattern": "^[0-9A-Fa-f]{64}$"};
+    Image as "Image": "A container image's name.", {"type": "string"};
+    Mount as "Mount": "`SOURCE[:TARGET][:ro]` with absolute paths, as in `/data:/in:ro`.",
+        {"type": "string", "pattern": "^/"};
+    Indices as "Indices": "An array's indices, as in `1-100`, `1,3,5-7` or `0-15:4`. With `%8`, eight run at once.",
+        {"type": "string"};
+    Model as "GpuModel": "A family such as `A100`, or one variant: `A100-80GB`, `H100-SXM`.",
+        {"type": "string"};
+    Vendor as "GpuVendor": "`NVIDIA`, `AMD` or `INTEL`, in any letter case.", {"type": "string"};
+    Capability as "Capability": "CUDA compute capability, as `8.0` or `sm80`.", {"type": "string"};
+    Labels as "Labels": "Names of letters, digits and `-_./`, each with a text.",
+        {"type": "object", "additionalProperties": {"type": "string"}};
+    MicroDollars as "Dollars": "US dollars.", {"type": "number", "minimum": 0};
+    Cards as "Cards": "A number of cards. Some machines have part of one.",
+        {"type": "number", "minimum": 0};
+    Flag as "Flag": "0 or 1, or a boolean.",
+        {"type": ["integer", "boolean"], "minimum": 0, "maximum": 1};
+    Whole as "Whole": "A whole number, which may be written as `80.0`.",
+        {"type": "integer", "minimum": 0, "maximum": 1_000_000_000};
+}
