@@ -28,6 +28,14 @@ fmt:
 bench *names:
     scripts/dev bench {{ names }}
 
+# Run the contract tests on a current nats-server, or on the deployment of an admin's credential
+contract *creds:
+    scripts/dev contract {{ creds }}
+
+# Write docs/contract anew from the protocol crate
+regenerate:
+    scripts/dev regenerate
+
 # Check against real files from outside the project
 conformance *folder:
     scripts/dev conformance {{ folder }}

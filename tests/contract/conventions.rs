@@ -1,4 +1,4 @@
-//! The public contract, as a program that speaks only NATS sees it.
+//! The rules that hold throughout, where showing them takes a deployment of the test's own.
 
 use std::time::Duration;
 
@@ -7,11 +7,13 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
 
+use super::deployment::own_lab;
 use crate::lab::{DEADLINE, Lab, Ran, in_repository, until};
 
 #[tokio::test]
 async fn the_python_example_receives_its_completion_event_with_its_key() {
-    let lab = Lab::with("--simulate-gpus H100").await;
+    let Some(lab) = own_lab() else { return };
+    lab.up("--simulate-gpus H100").await;
     let mut example = lab.program(in_repository(".dev/venv/bin/python"));
     example.arg(in_repository("examples/submit_and_wait.py"));
     example.args(["state/admin.creds", "--gpu", "H100", "--", "sh", "-c", "exit 0"]);
@@ -27,7 +29,8 @@ async fn the_python_example_receives_its_completion_event_with_its_key() {
 
 #[tokio::test]
 async fn live_events_and_the_reliable_feed_agree_and_hold_no_environment() {
-    let lab = Lab::with("").await;
+    let Some(lab) = own_lab() else { return };
+    lab.up("").await;
     let admin = lab.admin().await;
     let mut live = admin.listen("admin.job.>").await;
 
@@ -59,7 +62,8 @@ async fn live_events_and_the_reliable_feed_agree_and_hold_no_environment() {
 
 #[tokio::test]
 async fn an_environment_is_gone_from_disk_once_its_job_is_complete() {
-    let lab = Lab::with("").await;
+    let Some(lab) = own_lab() else { return };
+    lab.up("").await;
     let is_stored = async || {
         let mut grep = lab.program("grep");
         grep.args(["-rq", "hunter2", "state"]);
@@ -75,7 +79,8 @@ async fn an_environment_is_gone_from_disk_once_its_job_is_complete() {
 
 #[tokio::test]
 async fn each_bad_request_gets_its_cause_and_the_service_goes_on() {
-    let lab = Lab::with("--simulate-gpus H100").await;
+    let Some(lab) = own_lab() else { return };
+    lab.up("--simulate-gpus H100").await;
     let admin = lab.admin().await;
     let with = |resources| json!({"command": ["true"], "resources": resources}).to_string();
 
@@ -108,7 +113,8 @@ async fn each_bad_request_gets_its_cause_and_the_service_goes_on() {
 
 #[tokio::test]
 async fn a_client_without_this_deployments_credential_cannot_connect() {
-    let (lab, other) = (Lab::with("").await, Lab::with("").await);
+    let Some(lab) = own_lab() else { return };
+    let (_, other) = (lab.up("").await, Lab::with("").await);
 
     let error = async_nats::connect(lab.url()).await.unwrap_err();
 
@@ -118,7 +124,7 @@ async fn a_client_without_this_deployments_credential_cannot_connect() {
 
 #[tokio::test]
 async fn a_request_id_gives_the_first_answer_even_after_the_job_and_a_restart() {
-    let lab = Lab::new();
+    let Some(lab) = own_lab() else { return };
     let up = lab.up("").await;
     let job = json!({"command": ["true"], "request_id": "once"});
     let first = lab.admin().await.call("tracker.submit", job.clone()).await;
@@ -135,7 +141,8 @@ async fn a_request_id_gives_the_first_answer_even_after_the_job_and_a_restart() 
 
 #[tokio::test]
 async fn a_request_without_a_reply_subject_is_carried_out_or_its_refusal_announced() {
-    let lab = Lab::with("").await;
+    let Some(lab) = own_lab() else { return };
+    lab.up("").await;
     let admin = lab.admin().await;
     let mut completions = admin.listen("admin.job.*.completed").await;
     let mut refusals = admin.listen("admin.request.admin.refused").await;
@@ -153,7 +160,8 @@ async fn a_request_without_a_reply_subject_is_carried_out_or_its_refusal_announc
 
 #[tokio::test]
 async fn lists_page_by_marker_and_a_wait_that_runs_out_is_a_normal_reply() {
-    let lab = Lab::with("--without agent").await;
+    let Some(lab) = own_lab() else { return };
+    lab.up("--without agent").await;
     let admin = lab.admin().await;
     for _ in 0..3 {
         admin.submit(json!({"command": ["true"]})).await;
@@ -173,7 +181,8 @@ async fn lists_page_by_marker_and_a_wait_that_runs_out_is_a_normal_reply() {
 
 #[tokio::test]
 async fn admins_find_the_services_and_the_copy_of_the_events_in_the_usual_places() {
-    let lab = Lab::with("").await;
+    let Some(lab) = own_lab() else { return };
+    lab.up("").await;
     let nats = lab.admin().await.nats;
     let inbox = nats.new_inbox();
     let answers = nats.subscribe(inbox.clone()).await.unwrap();

@@ -1,0 +1,71 @@
+//! The deployment under test: the one that `ACCELBUS_CONTRACT_CREDS` names, or else a new one.
+
+use std::{
+    env, fs,
+    io::{self, Write},
+    thread,
+};
+
+use async_nats::ConnectOptions;
+
+use super::witness::Caller;
+use crate::lab::{DEADLINE, Lab, in_repository};
+
+const CREDS: &str = "ACCELBUS_CONTRACT_CREDS";
+
+/// Says so past the harness, which hides what a passing test prints.
+pub fn leave_out(what: &str) {
+    let line = format!("left out, since the deployment is not the tests' own: {what}\n");
+    io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
+/// A lab in which nothing runs yet, unless the tests are to start none.
+pub fn own_lab() -> Option<Lab> {
+    if env::var_os(CREDS).is_some() {
+        leave_out(thread::current().name().unwrap_or_default());
+        return None;
+    }
+    Some(Lab::new())
+}
+
+pub struct Deployment {
+    pub lab: Option<Lab>,
+    url: String,
+    admin_creds: String,
+}
+
+impl Deployment {
+    pub async fn named_or_new() -> Self {
+        let Ok(path) = env::var(CREDS) else { return Self::up(Lab::new(), "").await };
+        // Cargo runs tests in their package's folder, where nobody keeps a credential.
+        let admin_creds = fs::read_to_string(in_repository(&path)).expect(&path);
+        let own = admin_creds.lines().find_map(|line| line.strip_prefix("# accelbus server: "));
+        let url = env::var("NATS_URL").ok().or(own.map(|url| url.trim().into()));
+        let url = url.expect("the credential names no server, so set NATS_URL");
+        Self { lab: None, url, admin_creds }
+    }
+
+    pub async fn up(lab: Lab, flags: &str) -> Self {
+        lab.up(flags).await;
+        let admin_creds = fs::read_to_string(lab.path("state/admin.creds")).unwrap();
+        Self { url: lab.url(), lab: Some(lab), admin_creds }
+    }
+
+    pub async fn admin(&self) -> Caller {
+        self.connect(&self.admin_creds, "admin", "admin").await
+    }
+
+    pub async fn connect(&self, creds: &str, project: &str, user: &str) -> Caller {
+        let mut options = ConnectOptions::with_credentials(creds).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let from_ca = self.admin_creds.find("-----BEGIN CERTIFICATE-----");
+        if let Some(start) = from_ca {
+            fs::write(folder.path().join("ca.pem"), &self.admin_creds[start..]).unwrap();
+            options = options.add_root_certificates(folder.path().join("ca.pem"));
+        }
+        let servers: Vec<_> = self.url.split(',').map(str::trim).collect();
+        let options = options.custom_inbox_prefix(format!("_INBOX.{project}.{user}"));
+        let nats = options.request_timeout(Some(DEADLINE)).connect(servers).await.expect(&self.url);
+        Caller::new(nats, project, user)
+    }
+}

@@ -1,0 +1,69 @@
+//! What no caller can bring about, on a deployment that the test may harm.
+
+use std::fs;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::{
+    deployment::Deployment,
+    witness::{Caller, Seen},
+};
+use crate::lab::{Lab, signal};
+
+pub const NAMES: [&str; 7] = [
+    "accelbus.availability.changed",
+    "accelbus.job.degraded",
+    "accelbus.job.reachable",
+    "accelbus.job.unreachable",
+    "busy",
+    "internal",
+    "unavailable",
+];
+
+const CARDS: [&str; 2] = ["GPU 0: Tesla T4 (UUID: GPU-0)\n", "GPU 1: Tesla T4 (UUID: GPU-1)\n"];
+
+pub async fn all() -> Seen {
+    let deployment = Deployment::up(Lab::new(), "--without agent,tracker,mapper").await;
+    let (lab, admin) = (deployment.lab.as_ref().unwrap(), deployment.admin().await);
+
+    admin.call("inventory.host.add", json!({"name": "spare"})).await;
+    admin.refused("unavailable", "inventory.host.remove", json!({"name": "spare"})).await;
+
+    lab.start("serve tracker").await;
+    let mapper = lab.start("serve mapper").await;
+    a_card_and_then_its_host_vanish(lab, &admin).await;
+
+    // A file takes the place of the mapper's folder.
+    let _ = fs::remove_dir_all(lab.path("state/mapper/prices"));
+    lab.write("state/mapper/prices", "");
+    let tier = json!({"memory_gb": 0, "instance_type": "small", "hourly_cost": 1});
+    admin.refused("internal", "mapper.tiers.set", json!({"provider": "a", "tiers": [tier]})).await;
+
+    // So that nothing runs. With the job above, the fourth array is one job too many.
+    mapper.kill().await;
+    let sweep = json!({"command": ["true"], "array": "1-250000"});
+    for _ in 0..3 {
+        admin.call("tracker.submit", sweep.clone()).await;
+    }
+    admin.refused("busy", "tracker.submit", sweep).await;
+    admin.seen.take()
+}
+
+async fn a_card_and_then_its_host_vanish(lab: &Lab, admin: &Caller) {
+    let mut live = admin.listen("").await;
+    lab.write("cards", CARDS.concat());
+    let agent = lab.start("agent --name gpu-1 --gpus-from cards --discover-every 200ms").await;
+    live.hear("availability.changed", &json!("gpu-1")).await;
+    let job = json!({"command": ["sleep", "1000"], "resources": {"gpu": 2}});
+    let id = &admin.call("tracker.submit", job).await["id"].take();
+    admin.wait(id, "running").await;
+
+    lab.write("cards", CARDS[0]);
+    assert_eq!(live.hear("job.degraded", id).await["data"]["accelerators"][1]["missing"], true);
+
+    signal(agent.pid, Signal::STOP);
+    assert_eq!(live.hear("job.unreachable", id).await["data"]["unreachable"], true);
+    signal(agent.pid, Signal::CONT);
+    assert_eq!(live.hear("job.reachable", id).await["data"]["unreachable"], false);
+}
