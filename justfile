@@ -12,6 +12,10 @@ demo:
 test *arguments:
     scripts/dev test {{ arguments }}
 
+# Run the tests of tests/ on PostgreSQL
+test-postgres *filters:
+    scripts/dev test-postgres {{ filters }}
+
 # Install accelbus beside cargo's other programs
 install:
     scripts/dev install

@@ -1,5 +1,6 @@
 //! Contract, end-to-end and fault tests, on real processes. One binary, since each costs a link.
 
+mod backup;
 mod conformance;
 mod contract;
 mod deployment;
@@ -9,6 +10,8 @@ mod job_files;
 mod jobs;
 mod lab;
 mod placement;
+mod postgres;
 mod prices;
+mod standbys;
 mod stopping;
 mod tracker;

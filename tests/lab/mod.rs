@@ -1,6 +1,7 @@
 //! A throw-away deployment of real processes, with a folder and a port of its own.
 
 mod client;
+mod postgres;
 mod process;
 
 use std::{
@@ -13,6 +14,7 @@ use std::{
 };
 
 pub use client::Client;
+pub use postgres::{Postgres, psql};
 pub use process::{Process, Ran, is_alive, peak_memory_mib, signal};
 use rustix::process::Signal;
 use serde_json::Value;
@@ -74,8 +76,16 @@ pub struct Lab {
 }
 
 impl Lab {
-    /// Nothing runs in it yet.
+    /// Nothing runs in it yet. Its services will use PostgreSQL if `ACCELBUS_TEST_POSTGRES` names a server.
     pub fn new() -> Self {
+        let lab = Self::on_sqlite();
+        if let Some(url) = postgres::database_for(lab.port) {
+            lab.write("state/database-url", url);
+        }
+        lab
+    }
+
+    pub fn on_sqlite() -> Self {
         let temporary = fs::canonicalize(std::env::temp_dir()).unwrap();
         let folder = tempfile::Builder::new().prefix("lab-").tempdir_in(temporary).unwrap();
         Self { folder, port: free_port(), dead_port: free_port() }

@@ -7,7 +7,7 @@ use crate::lab::{Lab, in_repository};
 
 #[tokio::test]
 async fn the_first_releases_jobs_logs_and_receipts_are_all_there() {
-    let lab = Lab::new();
+    let lab = Lab::on_sqlite();
     lab.write("state/agents/gpu-1/logs/2.stdout", "x".repeat(5000));
     lab.write("state/agents/gpu-1/outputs/2/result", "kept\n");
     let load = "import sqlite3, sys; sqlite3.connect('state/tracker/tracker.db').executescript(sys.stdin.read())";

@@ -173,6 +173,10 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
 }
 
 impl Agent {
+    pub fn bus(&self) -> &Bus {
+        &self.bus
+    }
+
     /// What the last search found.
     pub fn found(&self) -> Arc<Found> {
         self.checks.found()

@@ -1,14 +1,17 @@
 //! NATS plumbing: connect with a credential, call operations, serve them, and follow feeds.
 
+mod account;
 mod client;
 pub mod credentials;
 pub mod feed;
+mod lead;
 mod server;
 mod service;
 
 pub use client::{Access, Bus, ConnectError};
+pub use lead::{Probe, Term};
 pub use server::Server;
-pub use service::Service;
+pub use service::{End, Service};
 
 use accelbus_protocol::Timestamp;
 

@@ -24,7 +24,7 @@ use futures_util::{Stream, StreamExt, stream::FuturesUnordered};
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::{Bus, Service};
+use crate::{Bus, End, Service};
 
 /// For each operation. Past it, callers are told `busy`.
 const MOST_OPEN_REQUESTS: usize = 50_000;
@@ -32,20 +32,35 @@ const MOST_OPEN_REQUESTS: usize = 50_000;
 /// Collects the endpoints of a service, under the NATS services API.
 pub struct Server {
     responder: Arc<Responder>,
+    name: &'static str,
     registration: service::Service,
     pub service: Service,
 }
 
 impl Server {
     pub async fn register(bus: &Bus, name: &'static str) -> Result<Self, Error> {
-        let builder = bus.client.service_builder();
+        // In a group of its own, since a paused leader would otherwise take half of its successor's requests.
+        let builder = bus.client.service_builder().queue_group(Uuid::new_v4());
         let registration =
             builder.start(format!("accelbus-{name}"), env!("CARGO_PKG_VERSION")).await;
         Ok(Self {
             responder: Responder::new(bus, name),
+            name,
             registration: registration.map_err(Error::internal)?,
             service: Service::default(),
         })
+    }
+
+    /// Keeps standbys waiting from now on. The service ends as replaced once `is_leading`, which asks the
+    /// database of this `generation`, says no.
+    pub async fn lead<F: Future<Output = Option<bool>> + Send + 'static>(
+        &mut self,
+        generation: Option<Uuid>,
+        is_leading: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Result<(), Error> {
+        let leading = self.responder.bus.lead(self.name, generation, is_leading).await?;
+        self.service.spawn_until(End::Replaced, leading);
+        Ok(())
     }
 
     /// Requests for one operation reach `handler` in the order in which they arrived.
@@ -78,10 +93,15 @@ impl Server {
         let probe =
             self.responder.bus.client.request(format!("{SERVICE_INBOX}.nobody"), Bytes::new());
         let _ = tokio::time::timeout(Duration::from_secs(1), probe).await;
-        let registration = self.registration;
+        let (kept, dropped) = tokio::sync::oneshot::channel::<()>();
         self.service.spawn(async move {
-            let _kept = registration;
+            let _kept = kept;
             std::future::pending().await
+        });
+        // A copy that goes back to being a standby must leave the services API too.
+        tokio::spawn(async move {
+            let _ = dropped.await;
+            self.registration.stop().await.ok()
         });
         self.service
     }

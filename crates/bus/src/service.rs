@@ -5,14 +5,32 @@ use tokio::task::{JoinHandle, JoinSet};
 /// The tasks of one service. None of them ends by itself while all is well.
 #[derive(Default)]
 pub struct Service {
-    tasks: JoinSet<()>,
+    tasks: JoinSet<End>,
     last: Option<JoinHandle<()>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Failed,
+    /// Another copy has taken over.
+    Replaced,
 }
 
 impl Service {
     /// Adds a task that may be cut off at any point.
     pub fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(task);
+        self.spawn_until(End::Failed, task);
+    }
+
+    pub(crate) fn spawn_until(
+        &mut self,
+        end: End,
+        task: impl Future<Output = ()> + Send + 'static,
+    ) {
+        self.tasks.spawn(async move {
+            task.await;
+            end
+        });
     }
 
     /// Adds the task that must not be cut off, and that ends by itself once the others are gone.
@@ -21,14 +39,20 @@ impl Service {
     }
 
     /// Resolves if a task ends, after which the service can only be stopped.
-    pub async fn broken(&mut self) {
-        match &mut self.last {
+    pub async fn ended(&mut self) -> End {
+        let ended = match &mut self.last {
             Some(last) => tokio::select! {
-                _ = self.tasks.join_next() => {}
-                _ = last => self.last = None,
+                ended = self.tasks.join_next() => ended,
+                _ = last => self.last.take().and(None),
             },
-            None => drop(self.tasks.join_next().await),
-        }
+            None => self.tasks.join_next().await,
+        };
+        ended.and_then(Result::ok).unwrap_or(End::Failed)
+    }
+
+    /// Likewise, for a part that has no standby.
+    pub async fn broken(&mut self) {
+        self.ended().await;
     }
 
     pub async fn stop(mut self) {

@@ -4,7 +4,7 @@
 //! with them, before any service is up.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs, io,
     path::{Path, PathBuf},
 };
@@ -37,6 +37,9 @@ struct Secrets {
     account: String,
     /// How often each role has been revoked.
     revoked: BTreeMap<String, u32>,
+    /// Public keys that the server knew to be revoked, and this file did not: it is from a backup.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    adopted: BTreeSet<String>,
 }
 
 pub struct Authority {
@@ -58,6 +61,7 @@ impl Authority {
                 system: KeyPair::new_account().seed()?,
                 account: KeyPair::new_account().seed()?,
                 revoked: BTreeMap::new(),
+                adopted: BTreeSet::new(),
             };
             save(path, &secrets)?;
         }
@@ -66,7 +70,7 @@ impl Authority {
 
     pub fn issue(&self, role: &Role) -> Result<Credentials, AuthorityError> {
         let (name, account) = (role.name(), KeyPair::from_seed(&self.secrets.account)?);
-        let key = self.key(&name, self.secrets.revoked.get(&name).copied().unwrap_or(0))?;
+        let key = self.key(&name, self.revocations_of(&name)?)?;
         Ok(Credentials::new(&jwt::sign(&account, &key, &name, role.claims())?, &key.seed()?))
     }
 
@@ -84,25 +88,65 @@ impl Authority {
         Ok(KeyPair::new_from_raw(KeyPairType::User, secret.into())?)
     }
 
-    pub(crate) fn revoke(&mut self, role: &Role) -> Result<(), AuthorityError> {
+    fn revocations_of(&self, role: &str) -> Result<u32, AuthorityError> {
+        let mut count = self.secrets.revoked.get(role).copied().unwrap_or(0);
+        while self.secrets.adopted.contains(&self.key(role, count)?.public_key()) {
+            count += 1;
+        }
+        Ok(count)
+    }
+
+    fn change(&mut self, change: impl FnOnce(&mut Secrets)) -> Result<(), AuthorityError> {
         let mut secrets = self.secrets.clone();
-        *secrets.revoked.entry(role.name()).or_default() += 1;
+        change(&mut secrets);
         save(&self.path, &secrets)?;
         self.secrets = secrets;
         Ok(())
     }
 
-    pub(crate) fn has_revoked(&self) -> bool {
-        !self.secrets.revoked.is_empty()
+    pub(crate) fn revoke(&mut self, role: &Role) -> Result<(), AuthorityError> {
+        let count = self.revocations_of(&role.name())? + 1;
+        self.change(|secrets| _ = secrets.revoked.insert(role.name(), count))
+    }
+
+    /// Takes on those of these revoked public keys that it does not know.
+    pub(crate) fn adopt(&mut self, mut keys: Vec<String>) -> Result<(), AuthorityError> {
+        let known = self.revoked_keys()?;
+        keys.retain(|key| !known.contains(key));
+        if keys.is_empty() { Ok(()) } else { self.change(|secrets| secrets.adopted.extend(keys)) }
+    }
+
+    /// Whether both are of one deployment.
+    pub fn has_the_keys_of(&self, other: &Self) -> bool {
+        self.secrets.account == other.secrets.account
+    }
+
+    /// Writes these keys, from a backup, to `path`. Whatever the same keys there have revoked stays so.
+    pub fn restore_to(mut self, path: &Path) -> Result<(), AuthorityError> {
+        if let Some(newer) = Self::open(path).ok().filter(|newer| newer.has_the_keys_of(&self)) {
+            let known = self.revoked_keys()?;
+            self.secrets.adopted.extend(newer.revoked_keys()?.difference(&known).cloned());
+        }
+        save(path, &self.secrets)
+    }
+
+    pub(crate) fn account(&self) -> Result<String, AuthorityError> {
+        Ok(KeyPair::from_seed(&self.secrets.account)?.public_key())
+    }
+
+    pub(crate) fn revoked_keys(&self) -> Result<BTreeSet<String>, AuthorityError> {
+        let mut keys = self.secrets.adopted.clone();
+        for (role, &count) in &self.secrets.revoked {
+            for earlier in 0..count {
+                keys.insert(self.key(role, earlier)?.public_key());
+            }
+        }
+        Ok(keys)
     }
 
     pub(crate) fn account_jwt(&self) -> Result<String, AuthorityError> {
-        let mut revocations = Map::new();
-        for (role, &count) in &self.secrets.revoked {
-            for earlier in 0..count {
-                revocations.insert(self.key(role, earlier)?.public_key(), FOR_GOOD.into());
-            }
-        }
+        let revocations: Map<_, _> =
+            self.revoked_keys()?.into_iter().map(|key| (key, FOR_GOOD.into())).collect();
         let mut limits = no_limits();
         for limit in ["mem_storage", "disk_storage", "streams", "consumer"] {
             limits[limit] = (-1).into();

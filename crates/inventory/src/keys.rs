@@ -33,11 +33,17 @@ impl Keys {
         self.tell_server().await
     }
 
-    async fn tell_server(&self) -> Result<(), Error> {
-        let Some(authority) = self.authority.as_ref().filter(|it| it.has_revoked()) else {
-            return Ok(());
-        };
+    /// It asks first, so that keys from a backup take back no revocation that the server has heard of.
+    async fn tell_server(&mut self) -> Result<(), Error> {
+        let Some(authority) = &mut self.authority else { return Ok(()) };
         let system = authority.issue_for_system().map_err(Error::internal)?;
+        let account = authority.account().map_err(Error::internal)?;
+        let known = self.bus.revoked_keys(system.clone(), &account).await?;
+        authority.adopt(known.clone()).map_err(Error::internal)?;
+        if authority.revoked_keys().map_err(Error::internal)?.iter().all(|key| known.contains(key))
+        {
+            return Ok(());
+        }
         self.bus.update_account(system, authority.account_jwt().map_err(Error::internal)?).await
     }
 }

@@ -10,38 +10,31 @@ mod db;
 mod keys;
 mod state;
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 use accelbus_bus::{Bus, Server, Service, feed};
 use accelbus_protocol::{api::inventory::InventoryFeed, event::Feed};
-use accelbus_store::{Database, commit::CommitLoop};
+pub use accelbus_store::ServiceError as StartError;
+use accelbus_store::{Database, Location, commit::CommitLoop};
 pub use authority::{Authority, AuthorityError};
+pub use db::backup::{back_up, restore};
 use tokio::sync::Mutex;
-
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error(transparent)]
-    Open(#[from] accelbus_store::OpenError),
-    #[error("cannot read the inventory's database: {0}")]
-    Load(#[from] sea_orm::DbErr),
-    #[error(transparent)]
-    Bus(#[from] accelbus_protocol::Error),
-}
 
 /// Returns once the service answers. Without an `authority` it issues no credentials.
 pub async fn start(
     bus: Bus,
-    database: &Path,
+    database: impl Into<Location>,
     authority: Option<Authority>,
 ) -> Result<Service, StartError> {
-    let database = Database::open::<db::Migrator>(database).await?;
+    let database = Database::open::<db::Migrator>(&database.into(), InventoryFeed::SERVICE).await?;
+    let mut server = Server::register(&bus, InventoryFeed::SERVICE).await?;
+    server.lead(Some(database.generation().await?), database.lead_check()).await?;
     let machine = db::Stored::new(bus.clone());
     let (commits, writer, outbox) =
         CommitLoop::new(InventoryFeed::SERVICE, &database, machine).await?;
     let heartbeat = feed::heartbeat::<InventoryFeed>(bus.clone(), outbox.head());
     let keys = Arc::new(Mutex::new(keys::Keys { bus: bus.clone(), authority }));
 
-    let mut server = Server::register(&bus, InventoryFeed::SERVICE).await?;
     server.service.spawn_last(commits.run());
     let api = api::Api::new(bus.clone(), database, writer, outbox, keys.clone()).await?;
     api.mount(&mut server).await?;

@@ -28,9 +28,10 @@ use crate::{
 
 /// Returns once the service answers. It keeps its prices in `folder`.
 pub async fn start(bus: Bus, folder: PathBuf) -> Result<Service, Error> {
+    let mut server = Server::register(&bus, "mapper").await?;
+    server.lead(None, async || Some(true)).await?;
     let prices = Prices::open(folder, Scope::All).await?;
     let view = Arc::new(Mutex::new(View::default()));
-    let mut server = Server::register(&bus, "mapper").await?;
     api::Api { bus: bus.clone(), view: view.clone() }.mount(&mut server).await?;
     prices.mount(&mut server, &view).await?;
 

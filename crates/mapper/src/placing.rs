@@ -24,6 +24,8 @@ use crate::{
 
 /// After a proposal failed or was refused, how long to wait for news before trying again anyway.
 const RETRY: Duration = Duration::from_millis(200);
+/// A proposal that died with its tracker keeps its cards idle this long.
+const PATIENCE: Duration = Duration::from_secs(3);
 const MOST_IN_FLIGHT: usize = 4;
 
 pub async fn run(
@@ -76,7 +78,7 @@ pub async fn run(
 
 /// Gives the jobs that the tracker has not taken, or may not have.
 async fn propose(bus: &Bus, proposal: Assignments) -> Vec<JobId> {
-    match bus.call::<Assign>(&(), &proposal).await {
+    match bus.call_within::<Assign>(&(), &proposal, PATIENCE).await {
         Ok(answer) => {
             let note = |(job, cause): (JobId, String)| {
                 tracing::debug!(%job, "an assignment was refused: {cause}");

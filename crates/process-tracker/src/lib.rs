@@ -15,11 +15,7 @@ mod state;
 mod submission;
 mod waiters;
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use accelbus_bus::{Bus, Server, Service, feed};
 use accelbus_protocol::{
@@ -28,10 +24,12 @@ use accelbus_protocol::{
     event::{Cursor, Feed},
     item::Change,
 };
+pub use accelbus_store::ServiceError as StartError;
 use accelbus_store::{
-    Database,
+    Database, Location,
     commit::{CommitLoop, Writer},
 };
+pub use db::backup::{Restored, back_up, restore};
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::{Semaphore, mpsc, watch},
@@ -44,16 +42,6 @@ const TICK: Duration = Duration::from_millis(500);
 const SCRUB_DELAY: Duration = Duration::from_secs(2);
 /// How long a start waits for the inventory before it goes on with its own last copy.
 const INVENTORY_PATIENCE: Duration = Duration::from_secs(1);
-
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error(transparent)]
-    Open(#[from] accelbus_store::OpenError),
-    #[error("cannot read the tracker's database: {0}")]
-    Load(#[from] sea_orm::DbErr),
-    #[error(transparent)]
-    Bus(#[from] accelbus_protocol::Error),
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -85,11 +73,13 @@ impl From<Vec<PathBuf>> for Settings {
 /// Returns once the service answers.
 pub async fn start(
     bus: Bus,
-    database: &Path,
+    database: impl Into<Location>,
     settings: impl Into<Settings>,
 ) -> Result<Service, StartError> {
     let Settings { shared_paths, keep_jobs, keep_files } = settings.into();
-    let database = Database::open::<db::Migrator>(database).await?;
+    let database = Database::open::<db::Migrator>(&database.into(), TrackerFeed::SERVICE).await?;
+    let mut server = Server::register(&bus, TrackerFeed::SERVICE).await?;
+    server.lead(Some(database.generation().await?), database.lead_check()).await?;
     let waiters = Waiters::default();
     let (dispatcher, orders) = mpsc::unbounded_channel();
     let machine = db::Stored::new(bus.clone(), dispatcher, waiters.clone());
@@ -101,7 +91,9 @@ pub async fn start(
     let cleaning = cleaning::run(database.clone(), files.clone(), keep_jobs, outbox.head());
 
     let (copied, mut inventory_copied) = watch::channel(Cursor::default());
-    let mut server = Server::register(&bus, TrackerFeed::SERVICE).await?;
+    server.service.spawn_last(commits.run());
+    // Before anything can be assigned.
+    writer.apply(Input::HoldRestored).await??;
     let api = api::Api {
         bus: bus.clone(),
         database: database.clone(),
@@ -117,7 +109,6 @@ pub async fn start(
 
     let mut service = server.start().await;
     let (inventory, updates) = mpsc::channel(16);
-    service.spawn_last(commits.run());
     service.spawn(dispatch::run(bus.clone(), database.clone(), orders));
     service.spawn(feed::follow::<InventoryFeed>(bus.clone(), inventory));
     service.spawn(copy_inventory(updates, writer.clone(), copied));

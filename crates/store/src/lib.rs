@@ -1,11 +1,14 @@
-//! Database plumbing: connect and migrate, commit in groups, and keep each service's outbox.
+//! Database plumbing: connect and migrate, keep to one leader, commit in groups, keep each service's
+//! outbox, and copy it all.
 
 pub mod commit;
+mod copy;
 mod database;
 pub mod outbox;
 mod writes;
 
-pub use database::{Database, OpenError};
+pub use copy::Copying;
+pub use database::{Database, Location, OpenError};
 use sea_orm::DbErr;
 pub use writes::Writes;
 
@@ -33,4 +36,26 @@ pub fn from_text<T: serde::de::DeserializeOwned>(text: String) -> Result<T, DbEr
 
 pub fn to_text(value: impl serde::Serialize) -> String {
     serde_json::json!(value).as_str().unwrap_or_default().into()
+}
+
+/// Why a service could not start, or could not be backed up or restored.
+#[derive(Debug, thiserror::Error)]
+pub enum ServiceError {
+    #[error(transparent)]
+    Open(#[from] OpenError),
+    #[error("the database failed: {0}")]
+    Load(#[from] DbErr),
+    #[error(transparent)]
+    Bus(#[from] accelbus_protocol::Error),
+}
+
+impl ServiceError {
+    /// Whether it is worth trying again.
+    pub fn is_passing(&self) -> bool {
+        match self {
+            Self::Open(error) => matches!(error, OpenError::Away(..)),
+            Self::Load(error) => database::is_away(error),
+            Self::Bus(error) => error.is_passing(),
+        }
+    }
 }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use sea_orm::{
-    ColumnTrait, DbBackend, DbErr, EntityTrait, IdenStatic, IntoActiveModel, Iterable, ModelTrait,
-    PrimaryKeyToColumn, QueryFilter, QueryTrait, Statement, Value, sea_query::OnConflict,
+    ColumnTrait, ConnectionTrait, DatabaseTransaction, DbBackend, DbErr, EntityTrait, IdenStatic,
+    IntoActiveModel, Iterable, ModelTrait, PrimaryKeyToColumn, QueryFilter, QueryTrait, Statement,
+    Value, sea_query::OnConflict,
 };
 
 use crate::ROWS_PER_STATEMENT;
@@ -24,17 +25,40 @@ impl<M> Row for M where
 {
 }
 
-#[derive(Default)]
-pub struct Writes(pub(crate) Vec<Statement>);
+pub struct Writes {
+    backend: DbBackend,
+    pub(crate) statements: Vec<Statement>,
+}
 
 impl Writes {
-    pub fn add(&mut self, query: impl QueryTrait) {
-        self.0.push(query.build(DbBackend::Sqlite));
+    pub(crate) fn new(backend: DbBackend) -> Self {
+        Self { backend, statements: Vec::new() }
     }
 
-    /// For what the query builder cannot say.
+    pub(crate) async fn run(self, transaction: &DatabaseTransaction) -> Result<(), DbErr> {
+        for statement in self.statements {
+            transaction.execute_raw(statement).await?;
+        }
+        Ok(())
+    }
+
+    pub fn add(&mut self, query: impl QueryTrait) {
+        self.statements.push(query.build(self.backend));
+    }
+
+    /// For what the query builder cannot say. Each `?` in it stands for the next value.
     pub fn add_sql(&mut self, sql: &str, values: impl IntoIterator<Item = Value>) {
-        self.0.push(Statement::from_sql_and_values(DbBackend::Sqlite, sql, values));
+        let numbered =
+            (0..).zip(sql.split('?')).map(|(number, part)| match (number, self.backend) {
+                (0, _) => part.into(),
+                (_, DbBackend::Postgres) => format!("${number}{part}"),
+                _ => format!("?{part}"),
+            });
+        self.statements.push(Statement::from_sql_and_values(
+            self.backend,
+            numbered.collect::<String>(),
+            values,
+        ));
     }
 
     /// A row with a primary key that is taken fails the commit.

@@ -16,6 +16,7 @@ use crate::{
     local::{
         agent::{self, Started, farewell},
         agent_flags::AgentFlags,
+        heartbeat::Heartbeat,
     },
     print::note,
     signals::Stop,
@@ -30,9 +31,11 @@ pub struct Args {
     file: Option<PathBuf>,
     #[command(flatten)]
     flags: AgentFlags,
+    #[command(flatten)]
+    heartbeat: Heartbeat,
 }
 
-pub async fn run(Args { file, flags, .. }: Args, target: &Target) -> Status {
+pub async fn run(Args { file, flags, heartbeat, .. }: Args, target: &Target) -> Status {
     let mut stop = Stop::listen()?;
     flags.check().await?;
     let home = Home::find()?;
@@ -47,7 +50,9 @@ pub async fn run(Args { file, flags, .. }: Args, target: &Target) -> Status {
         started = agent::start(&flags, &home, &access, is_alone) => started?,
     };
     note!("the agent is ready: {description}");
+    let bus = agent.bus().clone();
     let removed = tokio::select! {
+        error = heartbeat.keep(|| bus.is_connected().then_some("agent")) => return Err(error),
         () = stop.requested() => None,
         error = agent.broken() => match error {
             accelbus_agent::Error::Removed => Some(error),

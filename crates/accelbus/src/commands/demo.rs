@@ -41,7 +41,7 @@ pub async fn run() -> Status {
         () = stop.requested() => Err(anyhow::anyhow!("the demo was interrupted")),
         toured = async {
             for kind in Kind::ALL {
-                deployment.start_service(kind).await?;
+                deployment.start_service(kind, &Default::default()).await?;
             }
             let host = deployment.start_agent(&flags).await?;
             let why = if real == 0 { " They are pretended, for want of whole NVIDIA cards." } else { "" };

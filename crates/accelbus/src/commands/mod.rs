@@ -2,6 +2,7 @@
 
 mod agent;
 mod attach;
+mod backup;
 mod cancel;
 mod demo;
 mod discover;
@@ -18,6 +19,7 @@ mod prices;
 mod progress;
 mod property;
 mod resource_flags;
+mod restore;
 mod run;
 mod serve;
 mod show;
@@ -145,7 +147,17 @@ enum Command {
         after_help = "Its files are in ACCELBUS_HOME [default: ~/.local/state/accelbus].\n\nExample: accelbus up --simulate-gpus H100:4"
     )]
     Up(up::Args),
-    /// Run one service alone
+    /// Write the deployment's records and keys to one file, while it runs
+    #[command(after_help = "Example: accelbus backup accelbus.tgz")]
+    Backup(backup::Args),
+    /// Put a backup in place, on SQLite or PostgreSQL; the services must be stopped
+    #[command(
+        after_help = "Example: accelbus restore accelbus.tgz --database postgres://accelbus@db/accelbus"
+    )]
+    Restore(restore::Args),
+    /// Let the jobs that a restore has held go on
+    Release(Format),
+    /// Run one service alone; a second copy is a standby
     #[command(
         after_help = "Example: accelbus serve tracker   (beside `accelbus up --without tracker`)"
     )]
@@ -201,6 +213,9 @@ impl Cli {
             Command::Discover(args) => discover::run(args).await,
             Command::Demo => demo::run().await,
             Command::Up(args) => up::run(args).await,
+            Command::Backup(args) => backup::run(args).await,
+            Command::Restore(args) => restore::run(args, target).await,
+            Command::Release(format) => restore::release(format, &target.connect().await?).await,
             Command::Serve(args) => serve::run(args, target).await,
             Command::Agent(args) => agent::run(args, target).await,
         }

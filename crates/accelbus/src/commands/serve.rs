@@ -1,13 +1,13 @@
 //! `accelbus serve`
 
-use std::path::PathBuf;
-
 use crate::{
     broker::Target,
-    exit::{DONE, Exit, Status, USAGE},
+    exit::{DONE, Status},
     home::Home,
     local::{
-        service::{self, Kind},
+        database_flag::DatabaseFlag,
+        heartbeat::Heartbeat,
+        service::{Kind, Replica, greeting},
         tracker_flags::TrackerFlags,
     },
     print::note,
@@ -17,39 +17,32 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     service: Kind,
-    /// An SQLite file, as sqlite://PATH [default: in the local deployment]
-    #[arg(long, env = "ACCELBUS_DATABASE", value_name = "URL", hide_env_values = true)]
-    database: Option<String>,
+    #[command(flatten)]
+    database: DatabaseFlag,
     #[command(flatten)]
     tracker: TrackerFlags,
+    #[command(flatten)]
+    heartbeat: Heartbeat,
 }
 
-pub async fn run(Args { service: kind, database, tracker }: Args, target: &Target) -> Status {
-    let database = database.as_deref().map(sqlite_file).transpose()?;
+pub async fn run(
+    Args { service: kind, database, tracker, heartbeat }: Args,
+    target: &Target,
+) -> Status {
     let mut stop = Stop::listen()?;
     let (home, access) = (Home::find()?, target.access(|home| kind.credentials(home))?);
-    let mut service = tokio::select! {
+    let mut replica = tokio::select! {
         () = stop.requested() => return Ok(DONE),
-        started = service::start(kind, &home, &access, database, &tracker) => started?,
+        started = Replica::start(kind, &home, &access, &database, &tracker) => started?,
     };
-    note!("the {} is ready", kind.name());
+    note!("{}", greeting(&replica));
+    let (bus, leads) = (replica.bus.clone(), replica.leads());
+    let role = || bus.is_connected().then(|| if *leads.borrow() { "leader" } else { "standby" });
     let ended = tokio::select! {
         () = stop.requested() => Ok(DONE),
-        () = service.broken() => Err(anyhow::anyhow!("the {} failed", kind.name())),
+        error = replica.run() => Err(error),
+        error = heartbeat.keep(role) => Err(error),
     };
-    service.stop().await;
+    replica.stop().await;
     ended
-}
-
-/// The URL is not repeated in the error, since it may hold a password.
-fn sqlite_file(url: &str) -> Result<PathBuf, Exit> {
-    let path = url.strip_prefix("sqlite://").or(url.strip_prefix("sqlite:")).unwrap_or(url);
-    let path = path.strip_suffix("?mode=rwc").unwrap_or(path);
-    if path.is_empty() || path.contains("://") || path.contains(['?']) || path.starts_with(':') {
-        return Err(Exit(
-            USAGE,
-            "--database must name an SQLite file, as sqlite://PATH with no options".into(),
-        ));
-    }
-    Ok(path.into())
 }

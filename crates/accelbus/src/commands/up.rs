@@ -16,8 +16,8 @@ use crate::{
     exit::{DONE, Status},
     home::Home,
     local::{
-        Deployment, agent::farewell, agent_flags::AgentFlags, service::Kind,
-        tracker_flags::TrackerFlags,
+        Deployment, agent::farewell, agent_flags::AgentFlags, database_flag::DatabaseFlag,
+        service::Kind, tracker_flags::TrackerFlags,
     },
     print::note,
     signals::Stop,
@@ -32,6 +32,8 @@ pub struct Args {
     port: Option<u16>,
     #[command(flatten)]
     tracker: TrackerFlags,
+    #[command(flatten)]
+    database: DatabaseFlag,
     /// Leave parts out, to be run with `serve` or `agent`
     #[arg(long, env = "ACCELBUS_WITHOUT", value_name = "PARTS", value_delimiter = ',')]
     without: Vec<Part>,
@@ -69,6 +71,7 @@ pub async fn run(args: Args) -> Status {
         args.agent.check().await?;
     }
     let home = Home::find()?;
+    args.database.for_all(&home)?;
     let mut deployment = Deployment::open(home.clone(), args.port, &args.tracker).await?;
     let ended = tokio::select! {
         () = stop.requested() => Ok(DONE),
@@ -89,8 +92,9 @@ impl Args {
 
 async fn serve(deployment: &mut Deployment, args: &Args, home: &Home) -> Status {
     for kind in Kind::ALL.into_iter().filter(|&kind| args.runs(Part::Service(kind))) {
-        deployment.start_service(kind).await?;
+        deployment.start_service(kind, &args.database).await?;
     }
+    args.database.remember(home)?;
     let ready = format!(
         "ready at {}, with the credential {}",
         deployment.url(),

@@ -2,6 +2,9 @@
 
 pub mod agent;
 pub mod agent_flags;
+pub mod bundle;
+pub mod database_flag;
+pub mod heartbeat;
 pub mod nats;
 pub mod service;
 pub mod tracker_flags;
@@ -13,17 +16,18 @@ use std::{
 
 use accelbus_agent::Agent;
 use accelbus_bus::{
-    Access, Service,
+    Access,
     credentials::{Credentials, Role},
 };
 use accelbus_inventory::Authority;
 use accelbus_protocol::Caller;
 use agent::Started;
 use agent_flags::AgentFlags;
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
+use database_flag::DatabaseFlag;
 use futures_util::future::select_all;
 use nats::NatsServer;
-use service::Kind;
+use service::{Kind, Replica};
 use tracker_flags::TrackerFlags;
 
 use crate::{broker::DEFAULT_PORT, home::Home, print::note};
@@ -32,7 +36,7 @@ use crate::{broker::DEFAULT_PORT, home::Home, print::note};
 pub struct Deployment {
     home: Home,
     server: NatsServer,
-    services: Vec<(Kind, Service)>,
+    services: Vec<Replica>,
     agent: Option<Agent>,
     _lock: File,
 }
@@ -45,14 +49,7 @@ impl Deployment {
         tracker: &TrackerFlags,
     ) -> anyhow::Result<Self> {
         let binary = nats::find_binary()?;
-        let lock = File::open(home.folder("")?)?;
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => bail!(
-                "another `accelbus up` is running in {}; use that one, stop it, or set ACCELBUS_HOME to another folder",
-                home.path().display()
-            ),
-            locked => locked.with_context(|| format!("cannot lock {}", home.path().display()))?,
-        }
+        let lock = lock(&home)?;
         let keys = service::keys(&home)?;
         Authority::open_or_create(&keys)?;
         let last_port = || {
@@ -90,16 +87,23 @@ impl Deployment {
         credentials.write(&path).with_context(|| format!("cannot write {}", path.display()))
     }
 
-    pub async fn start_service(&mut self, kind: Kind) -> anyhow::Result<()> {
-        let service = service::start(
+    pub async fn start_service(
+        &mut self,
+        kind: Kind,
+        database: &DatabaseFlag,
+    ) -> anyhow::Result<()> {
+        let replica = Replica::start(
             kind,
             &self.home,
             &self.access(&kind.role())?,
-            None,
+            database,
             &TrackerFlags::default(),
         )
         .await?;
-        self.services.push((kind, service));
+        if !*replica.leads().borrow() {
+            note!("{}", service::greeting(&replica));
+        }
+        self.services.push(replica);
         Ok(())
     }
 
@@ -118,10 +122,7 @@ impl Deployment {
             if self.services.is_empty() {
                 std::future::pending::<()>().await;
             }
-            let (_, index, _) =
-                select_all(self.services.iter_mut().map(|(_, service)| Box::pin(service.broken())))
-                    .await;
-            index
+            select_all(self.services.iter_mut().map(|replica| Box::pin(replica.run()))).await.0
         };
         let agent = async {
             if let Some(agent) = &mut self.agent {
@@ -140,7 +141,7 @@ impl Deployment {
         };
         tokio::select! {
             error = self.server.supervise() => error,
-            index = services => anyhow!("the {} failed", self.services[index].0.name()),
+            error = services => error,
             error = agent => {
                 self.agent = None;
                 error.into()
@@ -154,10 +155,23 @@ impl Deployment {
             Some(agent) => agent.stop().await.ok(),
             None => None,
         };
-        for (_, service) in self.services.into_iter().rev() {
-            service.stop().await;
+        for mut replica in self.services.into_iter().rev() {
+            replica.stop().await;
         }
         self.server.stop().await;
         running
     }
+}
+
+/// Held by `up` for as long as it runs.
+pub fn lock(home: &Home) -> anyhow::Result<File> {
+    let lock = File::open(home.folder("")?)?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => bail!(
+            "another `accelbus up` is running in {}; use that one, stop it, or set ACCELBUS_HOME to another folder",
+            home.path().display()
+        ),
+        locked => locked.with_context(|| format!("cannot lock {}", home.path().display()))?,
+    }
+    Ok(lock)
 }

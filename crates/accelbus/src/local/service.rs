@@ -1,12 +1,20 @@
-//! Starts one service, under `up` or alone.
+//! Runs one copy of a service, under `up` or alone.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
-use accelbus_bus::{Access, Bus, Service, credentials::Role};
+use accelbus_bus::{Access, Bus, End, Probe, Service, Term, credentials::Role};
 use accelbus_inventory::Authority;
+use accelbus_process_tracker::Settings;
+use accelbus_protocol::Error;
+use accelbus_store::{Location, ServiceError, outbox};
+use anyhow::anyhow;
+use tokio::{
+    sync::watch,
+    time::{self, Instant},
+};
 
-use super::tracker_flags::TrackerFlags;
-use crate::home::Home;
+use super::{database_flag::DatabaseFlag, tracker_flags::TrackerFlags};
+use crate::{home::Home, print::note};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Kind {
@@ -38,33 +46,157 @@ impl Kind {
 }
 
 pub fn keys(home: &Home) -> anyhow::Result<PathBuf> {
-    Ok(home.folder(Kind::Inventory.name())?.join("keys.json"))
+    home.folder(Kind::Inventory.name())?;
+    Ok(keys_in(home))
 }
 
-/// What is not given comes from the local deployment.
-pub async fn start(
-    kind: Kind,
-    home: &Home,
-    access: &Access,
-    database: Option<PathBuf>,
-    tracker: &TrackerFlags,
-) -> anyhow::Result<Service> {
-    let bus = Bus::connect_patiently(access, &kind.role()).await?;
-    let local = || anyhow::Ok(home.folder(kind.name())?.join(format!("{}.db", kind.name())));
-    Ok(match kind {
-        Kind::Inventory => {
-            let keys = Some(keys(home)?).filter(|keys| keys.exists());
-            let authority = keys.map(|keys| Authority::open(&keys)).transpose()?;
-            accelbus_inventory::start(bus, &database.map_or_else(local, Ok)?, authority).await?
+pub fn keys_in(home: &Home) -> PathBuf {
+    home.path().join(Kind::Inventory.name()).join("keys.json")
+}
+
+pub fn prices_in(home: &Home) -> PathBuf {
+    home.path().join("mapper/prices")
+}
+
+/// How long a leader may be silent before a standby takes over.
+const PATIENCE: Duration = Duration::from_secs(4);
+const RETRY: Duration = Duration::from_millis(500);
+
+/// One copy of a service: its leader, or a standby that waits to be.
+pub struct Replica {
+    pub kind: Kind,
+    pub bus: Bus,
+    home: Home,
+    /// The mapper has none.
+    database: Option<Location>,
+    settings: Settings,
+    service: Option<Service>,
+    leads: watch::Sender<bool>,
+}
+
+impl Replica {
+    /// Waits for the server and the database, and returns once it leads or has found a leader. What is
+    /// not given comes from the local deployment.
+    pub async fn start(
+        kind: Kind,
+        home: &Home,
+        access: &Access,
+        database: &DatabaseFlag,
+        tracker: &TrackerFlags,
+    ) -> anyhow::Result<Self> {
+        let database = (kind != Kind::Mapper).then(|| database.location(home, kind)).transpose()?;
+        let settings =
+            if kind == Kind::Tracker { tracker.settings(home)? } else { Settings::default() };
+        let bus = Bus::connect_patiently(access, &kind.role()).await?;
+        let mut replica = Self {
+            kind,
+            bus,
+            home: home.clone(),
+            database,
+            settings,
+            service: None,
+            leads: watch::Sender::new(false),
+        };
+        replica.decide().await?;
+        Ok(replica)
+    }
+
+    /// Whether it leads, from now on.
+    pub fn leads(&self) -> watch::Receiver<bool> {
+        self.leads.subscribe()
+    }
+
+    /// Takes over and steps down as often as it comes to that. Resolves if it cannot go on.
+    pub async fn run(&mut self) -> anyhow::Error {
+        let (name, mut patience) = (self.kind.name(), PATIENCE);
+        loop {
+            if let Some(service) = &mut self.service {
+                let since = Instant::now();
+                if service.ended().await == End::Failed {
+                    return anyhow!("the {name} failed");
+                }
+                note!("another {name} has taken over, and this one is a standby again");
+                self.stop().await;
+                // Two that each take long to load must not take over from each other for ever.
+                patience = if since.elapsed() < PATIENCE { 2 * patience } else { PATIENCE };
+            }
+            self.bus.vacancy(name, patience).await;
+            match self.decide().await {
+                Ok(()) if self.service.is_some() => {
+                    note!("the {name} has taken over, and is ready")
+                }
+                Ok(()) => {}
+                Err(error) => return error,
+            }
         }
-        Kind::Tracker => {
-            accelbus_process_tracker::start(
-                bus,
-                &database.map_or_else(local, Ok)?,
-                tracker.settings(home)?,
-            )
-            .await?
+    }
+
+    pub async fn stop(&mut self) {
+        self.leads.send_replace(false);
+        if let Some(service) = self.service.take() {
+            service.stop().await;
         }
-        Kind::Mapper => accelbus_mapper::start(bus, home.path().join("mapper/prices")).await?,
-    })
+    }
+
+    async fn decide(&mut self) -> anyhow::Result<()> {
+        let mut has_said = false;
+        loop {
+            let decided = match self.bus.probe(self.kind.name()).await {
+                Probe::Leader(term) => self.check_database(term).await,
+                Probe::Silent | Probe::Absent => self.lead().await,
+                Probe::Unknown => {
+                    Err(Error::unavailable("the connection to the broker is down").into())
+                }
+            };
+            match decided {
+                Err(error) if error.is_passing() => {
+                    if !std::mem::replace(&mut has_said, true) {
+                        note!("the {} waits: {error}", self.kind.name());
+                    }
+                    time::sleep(RETRY).await;
+                }
+                decided => return Ok(decided?),
+            }
+        }
+    }
+
+    /// A standby with a database of its own would take over knowing no job, and stop them all.
+    async fn check_database(&self, leader: Term) -> Result<(), ServiceError> {
+        let (Some(location), name) = (&self.database, self.kind.name()) else { return Ok(()) };
+        if outbox::head_at(location, name).await?.map(|head| head.generation) == leader.generation {
+            return Ok(());
+        }
+        let message = format!(
+            "another {name} is running, and not on {location}; a standby needs its leader's --database"
+        );
+        Err(Error::invalid(message).into())
+    }
+
+    async fn lead(&mut self) -> Result<(), ServiceError> {
+        let bus = self.bus.clone();
+        let service = match (self.kind, self.database.clone()) {
+            (Kind::Inventory, Some(database)) => {
+                // Read now, since the last leader may have revoked some.
+                let keys = Some(keys_in(&self.home)).filter(|keys| keys.exists());
+                let authority = keys.map(|keys| Authority::open(&keys)).transpose();
+                accelbus_inventory::start(bus, database, authority.map_err(Error::internal)?)
+                    .await?
+            }
+            (Kind::Tracker, Some(database)) => {
+                accelbus_process_tracker::start(bus, database, self.settings.clone()).await?
+            }
+            _ => accelbus_mapper::start(bus, prices_in(&self.home)).await?,
+        };
+        self.service = Some(service);
+        self.leads.send_replace(true);
+        Ok(())
+    }
+}
+
+/// Says that it is ready, or that it is a standby.
+pub fn greeting(replica: &Replica) -> String {
+    match *replica.leads.borrow() {
+        true => format!("the {} is ready", replica.kind.name()),
+        false => format!("another {} leads, and this one is its standby", replica.kind.name()),
+    }
 }

@@ -65,7 +65,10 @@ impl Role {
             Self::Agent(host) => {
                 (vec![under(&FromAgent::prefix(host))], vec![inbox, under(&ToAgent::prefix(host))])
             }
-            Self::System => (vec![ACCOUNT_UPDATE.into()], vec![inbox]),
+            Self::System => (
+                vec![ACCOUNT_UPDATE.into(), "$SYS.REQ.ACCOUNT.*.CLAIMS.LOOKUP".into()],
+                vec![inbox],
+            ),
             Self::Service(_) => (
                 vec![
                     ours("event"),

@@ -19,6 +19,8 @@ use tokio::{sync::mpsc, time};
 
 use crate::Bus;
 
+/// A request that died with its leader holds the follower up this long.
+const CATCH_UP_PATIENCE: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]
@@ -103,7 +105,8 @@ impl<F: Feed> Follower<F> {
             timeout_ms: Some(0),
             ..Default::default()
         };
-        let page = match self.bus.call::<F::CatchUp>(&(), &request).await {
+        let page = match self.bus.call_within::<F::CatchUp>(&(), &request, CATCH_UP_PATIENCE).await
+        {
             Err(error) if error.code == ErrorCode::CursorExpired => {
                 self.cursor = None;
                 return Ok(Vec::new());

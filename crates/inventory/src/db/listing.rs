@@ -154,6 +154,8 @@ fn filter(name: &str, given: &serde_json::Value) -> Result<Condition, String> {
         (_, ColumnType::BigInteger | ColumnType::Double) => {
             text.parse::<f64>().map(Value::from).or(Err("a number"))
         }
+        // No record holds a NUL, and PostgreSQL takes none.
+        _ if text.contains('\0') => return Ok(Condition::any()),
         _ => Ok(text.as_str().into()),
     };
     let value = value.map_err(|wanted| format!("must be {wanted}, not {}", quoted(&text)))?;

@@ -62,6 +62,12 @@ impl MigrationTrait for CreateRecords {
         manager.create_table(table).await?;
 
         for column in sort_keys.iter().map(ColumnDef::get_column_name) {
+            // An entry of PostgreSQL's indexes is too small for the longest description.
+            if column == "description"
+                && manager.get_database_backend() == sea_orm::DbBackend::Postgres
+            {
+                continue;
+            }
             let mut index = Index::create();
             index.name(format!("accelerator_by_{column}")).table("accelerator");
             manager.create_index(index.col(column).col("id").take()).await?;

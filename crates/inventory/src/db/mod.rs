@@ -1,6 +1,7 @@
 //! All of sea-orm in the inventory: the state machine tied to the commit loop, and the queries.
 
 mod accelerator;
+pub mod backup;
 mod entry;
 pub mod listing;
 mod migration;
@@ -131,6 +132,8 @@ pub async fn items(
     most: usize,
 ) -> Result<Vec<Item>, DbErr> {
     let name = entry::Column::Name;
+    // PostgreSQL takes no NUL, and no key holds one.
+    let after = after.split('\0').next().unwrap_or_default();
     // Every character of a key lies before `~`, and its first after the `_` of our own entries.
     let query = entry::Entity::find().filter(name.gt(after.max("`"))).filter(name.gte(prefix));
     let query = query.filter(name.lt(format!("{prefix}~"))).order_by_asc(name);

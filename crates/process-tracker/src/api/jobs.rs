@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use accelbus_protocol::{
-    Caller, Error, ErrorCode,
+    Caller, Empty, Error, ErrorCode,
     api::tracker::*,
     job::{Job, JobId, Outcome, State},
     limits,
@@ -95,6 +95,13 @@ impl Api {
         let found = self.read(|reader| db::jobs(reader, &caller, &request, length + 1)).await?;
         let (jobs, more) = limits::fill_page(found, length);
         Ok(JobPage { next_marker: jobs.last().filter(|_| more).map(|job| job.id), jobs })
+    }
+
+    pub(super) async fn release(self: Arc<Self>, _: Caller, _: Empty) -> Result<Released, Error> {
+        match self.apply(Input::Release).await? {
+            Output::Released(count) => Ok(Released { count }),
+            other => Err(unexpected(other)),
+        }
     }
 
     pub(super) async fn assign(

@@ -57,6 +57,7 @@ impl Api {
         server.handle::<WaitMany, _, _>(api, Self::wait_many).await?;
         server.handle::<Logs, _, _>(api, Self::logs).await?;
         server.handle::<Update, _, _>(api, Self::update).await?;
+        server.handle::<Release, _, _>(api, Self::release).await?;
         server.handle::<GetArray, _, _>(api, Self::get_array).await?;
         server.handle::<CancelArray, _, _>(api, Self::cancel_array).await?;
         server.handle::<UpdateArray, _, _>(api, Self::update_array).await?;

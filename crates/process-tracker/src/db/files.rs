@@ -5,7 +5,7 @@ use accelbus_protocol::{
     digest::Digest,
     job::{Job, JobId},
 };
-use accelbus_store::{Database, ROWS_PER_STATEMENT, Writes, from_text};
+use accelbus_store::{Database, ROWS_PER_STATEMENT, from_text};
 use sea_orm::{
     ColumnTrait, DatabaseConnection, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect,
     sea_query::{Expr, ExprTrait},
@@ -110,7 +110,7 @@ pub async fn read(reader: &DatabaseConnection, name: &str, offset: u64) -> Resul
 
 /// Stores `file` as used just now, and `data` as its next part.
 pub async fn append(database: &Database, file: &mut File, data: Vec<u8>) -> Result<(), DbErr> {
-    let mut writes = Writes::default();
+    let mut writes = database.writes();
     let start = file.size;
     file.size += data.len() as i64;
     file.used_ms = accelbus_bus::now().as_millisecond();
@@ -130,7 +130,7 @@ pub async fn shorten(database: &Database, file: &mut File) -> Result<(), DbErr> 
     let last: Vec<i64> = last.into_tuple().all(database.reader()).await?;
     (file.size, file.is_whole) = (last.last().copied().unwrap_or(0), false);
 
-    let mut writes = Writes::default();
+    let mut writes = database.writes();
     writes.add(
         part::Entity::delete_many().filter(of_file).filter(part::Column::Start.gte(file.size)),
     );

@@ -1,10 +1,10 @@
 //! Forgets the jobs that completed longest ago.
 
 use accelbus_protocol::job::JobId;
-use accelbus_store::{Database, Writes};
+use accelbus_store::Database;
 use sea_orm::{
-    ColumnTrait, DatabaseConnection, DbErr, EntityTrait, PaginatorTrait, QueryFilter, QueryOrder,
-    QuerySelect, QueryTrait, Select,
+    ColumnTrait, ConnectionTrait, DatabaseConnection, DbErr, EntityTrait, PaginatorTrait,
+    QueryFilter, QueryOrder, QuerySelect, QueryTrait, Select,
     sea_query::{Expr, ExprTrait},
 };
 
@@ -18,7 +18,7 @@ fn ids() -> Select<job::Entity> {
 }
 
 /// The highest id that was ever issued. Its job is never forgotten, so that no id comes twice.
-pub(super) async fn newest_id(reader: &DatabaseConnection) -> Result<Option<i64>, DbErr> {
+pub(super) async fn newest_id(reader: &impl ConnectionTrait) -> Result<Option<i64>, DbErr> {
     ids().order_by_desc(job::Column::Id).into_tuple().one(reader).await
 }
 
@@ -50,7 +50,7 @@ pub async fn oldest(reader: &DatabaseConnection, most: u64) -> Result<Vec<JobId>
 /// Deletes completed jobs with their properties, and each array with its last job.
 pub async fn forget(database: &Database, jobs: &[JobId]) -> Result<(), DbErr> {
     let jobs: Vec<_> = jobs.iter().map(|id| id.get() as i64).collect();
-    let mut writes = Writes::default();
+    let mut writes = database.writes();
     writes.delete::<job::Entity>(&jobs);
     writes.add(property::Entity::delete_many().filter(property::Column::Job.is_in(jobs)));
     let bound = |column| Expr::col((array::Entity, column));

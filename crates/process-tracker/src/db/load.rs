@@ -8,14 +8,15 @@ use accelbus_protocol::{
 };
 use accelbus_store::{ROWS_PER_STATEMENT, from_json};
 use sea_orm::{
-    ColumnTrait, DatabaseConnection, DbErr, EntityTrait, QueryFilter, QuerySelect, QueryTrait,
+    ColumnTrait, ConnectionTrait, DatabaseConnection, DbErr, EntityTrait, QueryFilter, QuerySelect,
+    QueryTrait,
 };
 
 use super::{
     job_id,
     query::{records, unfinished},
     rows,
-    tables::{array, host, inventory, job, property},
+    tables::{array, host, inventory, job, property, restore},
 };
 use crate::{
     record::{Predecessor, PropertyMark, Standing},
@@ -62,10 +63,18 @@ pub async fn state(reader: &DatabaseConnection) -> Result<Loaded, DbErr> {
 
     let hosts = rows(host::Entity::find().all(reader).await?, |row| from_json(&row.record))?;
     let fleet = rows(inventory::Entity::find().all(reader).await?, |row| from_json(&row.record))?;
-    let newest = super::history::newest_id(reader).await?;
-    let next_id = newest.map(job_id).transpose()?.map_or(JobId::FIRST, JobId::next);
+    let (next_id, held_below) = next_id(reader).await?;
     let fleet = fleet.into_iter().map(Change::Put).collect();
-    Ok(Loaded { jobs, arrays, properties, hosts, fleet, next_id })
+    Ok(Loaded { jobs, arrays, properties, hosts, fleet, next_id, held_below })
+}
+
+/// Also the id below which jobs are held, since a restore.
+pub async fn next_id(reader: &impl ConnectionTrait) -> Result<(JobId, Option<JobId>), DbErr> {
+    let newest = super::history::newest_id(reader).await?;
+    let next = newest.map(job_id).transpose()?.map_or(JobId::FIRST, JobId::next);
+    let Some(restore) = restore::Entity::find().one(reader).await? else { return Ok((next, None)) };
+    let after_it = job_id(restore.next_id)?;
+    Ok((next.max(after_it), restore.holds.then_some(after_it)))
 }
 
 pub async fn lookups(reader: &DatabaseConnection, inputs: &[Input]) -> Result<Lookups, DbErr> {

@@ -7,7 +7,12 @@ pub struct Migrator;
 
 impl MigratorTrait for Migrator {
     fn migrations() -> Vec<Box<dyn MigrationTrait>> {
-        vec![Box::new(CreateOutbox), Box::new(CreateJobs), Box::new(AddArraysAndFiles)]
+        vec![
+            Box::new(CreateOutbox),
+            Box::new(CreateJobs),
+            Box::new(AddArraysAndFiles),
+            Box::new(AddRestores),
+        ]
     }
 }
 
@@ -141,5 +146,26 @@ impl MigrationTrait for AddArraysAndFiles {
             manager.create_index(index).await?;
         }
         Ok(())
+    }
+}
+
+struct AddRestores;
+
+impl MigrationName for AddRestores {
+    fn name(&self) -> &str {
+        "m0003_restores"
+    }
+}
+
+#[async_trait::async_trait]
+impl MigrationTrait for AddRestores {
+    fn use_transaction(&self) -> Option<bool> {
+        Some(true)
+    }
+
+    async fn up(&self, manager: &SchemaManager) -> Result<(), DbErr> {
+        let mut restores = Table::create();
+        restores.table("restore").col(big_integer("next_id").primary_key()).col(boolean("holds"));
+        manager.create_table(restores).await
     }
 }

@@ -1,5 +1,6 @@
 //! All of sea-orm in the tracker: the state machine tied to the commit loop, and the queries.
 
+pub mod backup;
 pub mod files;
 pub mod history;
 mod load;

@@ -110,3 +110,14 @@ table! {
         pub data: Vec<u8>,
     }
 }
+
+table! {
+    /// The last restore, if there has been one.
+    restore = "restore" {
+        /// The first id after it.
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub next_id: i64,
+        /// The jobs from before it have not been released.
+        pub holds: bool,
+    }
+}

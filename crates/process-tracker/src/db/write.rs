@@ -6,7 +6,7 @@ use sea_orm::{ColumnTrait, DbErr, EntityTrait, QueryFilter, sea_query::Expr};
 
 use super::{
     files, rows,
-    tables::{array, host, inventory, job, property, text},
+    tables::{array, host, inventory, job, property, restore, text},
 };
 use crate::{
     record::{JobRecord, Template},
@@ -39,6 +39,11 @@ pub fn write(writes: &mut Writes, changes: &Changes) -> Result<(), DbErr> {
     writes.mirror(&changes.texts, |digest, text| {
         Ok(text::Model { digest: digest.to_string(), text: text.clone() })
     })?;
+    if changes.releases {
+        writes.add(
+            restore::Entity::update_many().col_expr(restore::Column::Holds, Expr::value(false)),
+        );
+    }
     if changes.replaces_inventory {
         writes.add(inventory::Entity::delete_many());
     }

@@ -68,6 +68,9 @@ pub enum Input {
     Drain,
     /// Asks which uploads the unfinished jobs need.
     ListUploads,
+    /// The first input of every run.
+    HoldRestored,
+    Release,
 }
 
 #[derive(Clone, Copy)]
@@ -83,6 +86,7 @@ pub enum Output {
     Assigned(Refusals),
     Reported(agent::Receipt),
     Version(u64),
+    Released(u64),
     Uploads(BTreeSet<(ProjectName, Digest)>),
 }
 
@@ -104,12 +108,14 @@ pub struct Loaded {
     pub hosts: Vec<HostRecord>,
     pub fleet: Fleet,
     pub next_id: JobId,
+    /// Jobs with lower ids are from a restored backup, and have not been released.
+    pub held_below: Option<JobId>,
 }
 
 impl Default for Loaded {
     fn default() -> Self {
         let (jobs, arrays, properties, hosts, fleet) = Default::default();
-        Self { jobs, arrays, properties, hosts, fleet, next_id: JobId::FIRST }
+        Self { jobs, arrays, properties, hosts, fleet, next_id: JobId::FIRST, held_below: None }
     }
 }
 
@@ -144,6 +150,8 @@ pub struct Changes {
     pub texts: BTreeMap<Digest, Option<String>>,
     pub inventory: BTreeMap<Key, Option<Item>>,
     pub replaces_inventory: bool,
+    /// The restored jobs are held no more.
+    pub releases: bool,
     /// An [`Input::Drain`] would have work to do.
     pub wants_drain: bool,
     pub events: Vec<Draft>,

@@ -17,6 +17,7 @@ mod io;
 mod leases;
 mod properties;
 mod report;
+mod restore;
 mod submit;
 #[cfg(test)]
 mod tests;
@@ -63,13 +64,16 @@ pub struct Tracker {
     timers: BTreeSet<(Timestamp, Timer)>,
     heirs: VecDeque<AttemptId>,
     next_id: JobId,
+    held_below: Option<JobId>,
     /// The time of the input at hand.
     now: Timestamp,
     changes: Changes,
 }
 
 impl Tracker {
-    pub fn new(Loaded { jobs, arrays, properties, hosts, fleet, next_id }: Loaded) -> Self {
+    pub fn new(
+        Loaded { jobs, arrays, properties, hosts, fleet, next_id, held_below }: Loaded,
+    ) -> Self {
         let mut tracker = Self {
             jobs: BTreeMap::new(),
             arrays: BTreeMap::new(),
@@ -83,6 +87,7 @@ impl Tracker {
             timers: BTreeSet::new(),
             heirs: VecDeque::new(),
             next_id,
+            held_below,
             now: Timestamp::UNIX_EPOCH,
             changes: Changes::default(),
         };
@@ -143,6 +148,8 @@ impl Tracker {
             Input::Claim { host, claimant, token } => self.on_claim(host, claimant, *token)?,
             Input::Inventory { records, whole } => self.on_inventory(records, *whole),
             Input::Tick { listened } => self.on_tick(*listened),
+            Input::Release => return Ok(Output::Released(self.on_release())),
+            Input::HoldRestored => self.hold_restored(),
             Input::Drain => self.drain(),
         }
         Ok(Output::Done)
@@ -198,6 +205,7 @@ impl Tracker {
         let Some(mut record) = self.take(id) else { return };
         let before = record.job.state;
         change(&mut record);
+        restore::keep_held(&mut record.job, self.held_below);
 
         self.announce(&record, what);
         self.count_in_array(&record.job, before);

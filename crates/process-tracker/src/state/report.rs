@@ -14,7 +14,8 @@ use crate::record::{JobRecord, Limit};
 impl Tracker {
     pub(super) fn on_report(&mut self, name: &HostName, report: &Report) -> Result<Receipt, Error> {
         let unknown = || Error::not_found(format!("host {name} has not been claimed"));
-        let host = self.hosts.get(name).ok_or_else(unknown)?;
+        let host =
+            self.hosts.get(name).filter(|host| !host.record.token.is_nil()).ok_or_else(unknown)?;
         if host.record.token != report.token {
             let holder = &host.record.claimant.description;
             return Err(Error::new(

@@ -113,18 +113,38 @@ impl<M: Machine> CommitLoop<M> {
                         let _ = answer.send(Ok(output));
                     }
                 }
-                Err(_) => {
-                    for (input, answer) in inputs.into_iter().zip(answers) {
-                        let output = self.commit(&[input]).await;
-                        let _ = answer
-                            .send(output.map(|mut one| one.remove(0)).map_err(crate::unavailable));
-                    }
-                }
+                Err(_) => self.commit_singly(inputs, answers).await,
             }
         }
         if let Err(error) = self.database.close().await {
             tracing::warn!("cannot close the {}'s database: {error}", self.service);
         }
+    }
+
+    /// Where the database itself is at fault, the rest fail at once, and not each after its own wait.
+    async fn commit_singly(&mut self, inputs: Vec<M::Input>, answers: Vec<Answer<M>>) {
+        let mut outage = None;
+        for (input, answer) in inputs.into_iter().zip(answers) {
+            if outage.is_none() {
+                outage = self.refresh().await.err();
+            }
+            let output = match &outage {
+                Some(error) => Err(error.clone()),
+                None => self.commit(&[input]).await,
+            };
+            let _ = answer.send(output.map(|mut one| one.remove(0)).map_err(crate::unavailable));
+        }
+    }
+
+    async fn refresh(&mut self) -> Result<(), DbErr> {
+        if self.stale {
+            // A copy that has been replaced need not load anything.
+            self.database.commit(self.database.writes()).await?;
+            self.head.send_replace(outbox::head(self.database.reader()).await?);
+            self.machine.reload(&self.database).await?;
+            self.stale = false;
+        }
+        Ok(())
     }
 
     async fn commit(&mut self, inputs: &[M::Input]) -> Result<Vec<M::Output>, DbErr> {
@@ -135,10 +155,7 @@ impl<M: Machine> CommitLoop<M> {
     }
 
     async fn try_commit(&mut self, inputs: &[M::Input]) -> Result<Vec<M::Output>, DbErr> {
-        if self.stale {
-            self.head.send_replace(outbox::head(self.database.reader()).await?);
-            self.machine.reload(&self.database).await?;
-        }
+        self.refresh().await?;
         let Step { outputs, events, changes } = self.machine.decide(&self.database, inputs).await?;
         let mut head = *self.head.borrow();
         let mut seal = |draft: Draft| {
@@ -147,12 +164,10 @@ impl<M: Machine> CommitLoop<M> {
         };
         let events: Vec<_> = events.into_iter().map(&mut seal).collect();
 
-        let mut writes = Writes::default();
+        let mut writes = self.database.writes();
         M::write(&mut writes, &changes)?;
         outbox::append(&mut writes, &events);
-        if !writes.0.is_empty() {
-            self.database.commit(writes).await?;
-        }
+        self.database.commit(writes).await?;
         self.machine.committed(changes, events).await;
         // After the events are published, so that a heartbeat does not overtake them.
         self.head.send_if_modified(|known| std::mem::replace(known, head) != head);

@@ -7,7 +7,7 @@ use accelbus_protocol::{
     api::tracker::TrackerFeed,
     event::{EventPage, EventsRequest},
 };
-use sea_orm::{ConnectionTrait, DbBackend, Statement};
+use sea_orm::ConnectionTrait;
 use sea_orm_migration::{MigrationTrait, MigratorTrait};
 use tempfile::TempDir;
 
@@ -52,7 +52,7 @@ impl Machine for Notes {
         // The first of the two works, and must be undone.
         if notes.contains(&"poison") {
             let insert = "INSERT INTO event VALUES (99, 'admin', '', '')";
-            writes.0.extend([insert; 2].map(|sql| Statement::from_string(DbBackend::Sqlite, sql)));
+            (0..2).for_each(|_| writes.add_sql(insert, []));
         }
         Ok(())
     }
@@ -63,7 +63,11 @@ impl Machine for Notes {
 }
 
 async fn open(folder: &TempDir) -> Result<Database, OpenError> {
-    Database::open::<Migrator>(&folder.path().join("what? 100%.db")).await
+    Database::open::<Migrator>(
+        &crate::Location::Sqlite(folder.path().join("what? 100%.db")),
+        "test",
+    )
+    .await
 }
 
 async fn start(folder: &TempDir, notes: Notes) -> (Writer<Notes>, Outbox) {
@@ -145,10 +149,22 @@ async fn a_cursor_from_another_database_has_expired() {
 }
 
 #[tokio::test]
-async fn a_database_is_refused_while_in_use_and_when_a_later_release_wrote_it() {
+async fn a_writer_that_has_been_replaced_commits_nothing_not_even_an_empty_commit() {
+    let folder = TempDir::new().unwrap();
+    let (replaced, _) = start(&folder, Notes::default()).await;
+    let beside = open(&folder).await.unwrap();
+    let (leader, outbox) = start(&folder, Notes::default()).await;
+
+    assert!(replaced.apply("late").await.unwrap_err().message.contains("has taken over"));
+    assert!(beside.commit(beside.writes()).await.is_err());
+    assert_eq!(leader.apply("a").await, Ok(1));
+    assert_eq!(notes_in(&read(&outbox, "admin", None, 10).await.unwrap()), [(1, "a".into())]);
+}
+
+#[tokio::test]
+async fn a_database_is_refused_when_a_later_release_wrote_it() {
     let folder = TempDir::new().unwrap();
     let database = open(&folder).await.unwrap();
-    assert!(matches!(open(&folder).await, Err(OpenError::InUse(_))));
 
     let later = "INSERT INTO seaql_migrations VALUES ('m9999_later', 0)";
     database.reader().execute_unprepared(later).await.unwrap();

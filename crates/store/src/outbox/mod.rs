@@ -11,11 +11,12 @@ use accelbus_protocol::{
 use sea_orm::{
     ColumnTrait, ConnectionTrait, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect,
 };
+use sea_orm_migration::SchemaManager;
 pub use tables::CreateOutbox;
 use tables::{event, feed};
 use tokio::{sync::watch, time};
 
-use crate::{Database, Writes, from_json, unavailable};
+use crate::{Database, Location, OpenError, Writes, from_json, unavailable};
 
 /// A reader that is further behind than this gets `cursor_expired`.
 const EVENTS_KEPT: u64 = 1_000_000;
@@ -30,6 +31,24 @@ pub(crate) async fn head(connection: &impl ConnectionTrait) -> Result<Cursor, Db
             .ok_or_else(|| DbErr::RecordNotFound("the feed's generation".into()))?,
         sequence: last.map_or(0, |event| event.sequence as u64),
     })
+}
+
+/// Where the feed stands in a database that this process need not lead. `None` if that is still empty.
+pub async fn head_at(location: &Location, service: &str) -> Result<Option<Cursor>, OpenError> {
+    let Some(connection) = location.look(service).await? else { return Ok(None) };
+    let has_feed =
+        SchemaManager::new(&connection).has_table("feed").await.map_err(location.blame())?;
+    let head =
+        if has_feed { Some(head(&connection).await.map_err(location.blame())?) } else { None };
+    connection.close().await.map_err(location.blame())?;
+    Ok(head)
+}
+
+/// Begins a new generation, which sends every follower back to a snapshot.
+pub(crate) fn start_over(writes: &mut Writes) {
+    writes.add(event::Entity::delete_many());
+    writes.add(feed::Entity::delete_many());
+    writes.insert(vec![feed::Model { generation: uuid::Uuid::new_v4().to_string() }]);
 }
 
 pub(crate) fn append(writes: &mut Writes, events: &[Sealed]) {

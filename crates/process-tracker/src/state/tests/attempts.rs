@@ -194,3 +194,34 @@ fn a_request_has_the_hash_that_the_first_release_gave_it() {
     let then = r#"{"command":["true"],"resources":{},"name":null,"env":{},"cwd":null,"request_id":"a","completion_key":null,"submit_host":null,"keep_env":[],"keep_cwd":false,"priority":null,"time_limit_ms":null,"queue_timeout_ms":null,"grace_ms":null,"lost_after_ms":null}"#;
     assert_eq!(submission.record.detail.request, Digest::of(then));
 }
+
+#[test]
+fn no_job_of_a_restored_backup_starts_until_it_is_released() {
+    let mut lab = Lab::new();
+    for job in [json!({}), json!({"retries": 1}), json!({"after_any": [2]}), json!({"array": "1"})]
+    {
+        lab.submit(job);
+    }
+    lab.assign(attempt(2, 1), &[]);
+    lab.run(attempt(3, 1));
+    (lab.tracker.next_id, lab.tracker.held_below) =
+        (attempt(100, 1).job, Some(attempt(100, 1).job));
+    lab.restart();
+
+    assert_eq!(lab.apply(Input::HoldRestored), ["offline", "array 5 updated", "2 running"]);
+    assert_eq!(lab.list(&[]), ["NotFound"]);
+    lab.claim("first");
+    assert_eq!(lab.list(&[attempt(3, 1)]), ["online", "account 2.1"]);
+    lab.end(attempt(2, 1), Ending::Absent);
+    lab.end(attempt(3, 1), exited(1, None));
+    lab.pass(Duration::from_secs(1));
+    for id in [attempt(3, 2), attempt(4, 1), attempt(5, 1)] {
+        assert_eq!(lab.assign(id, &[]), ["the job is not ready"]);
+    }
+    lab.submit(json!({}));
+    lab.run(attempt(100, 1));
+
+    assert_eq!(lab.apply(Input::Release), ["array 5 ready", "3 ready", "4 ready"]);
+    assert_eq!(lab.apply(Input::Release), NOTHING);
+    lab.run(attempt(5, 1));
+}

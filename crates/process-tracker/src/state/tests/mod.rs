@@ -253,6 +253,7 @@ impl Lab {
             hosts,
             fleet: self.tracker.fleet.clone(),
             next_id: self.tracker.next_id,
+            held_below: self.tracker.held_below,
         });
     }
 

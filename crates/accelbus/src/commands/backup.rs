@@ -1,0 +1,58 @@
+//! `accelbus backup`
+
+use std::path::PathBuf;
+
+use accelbus_protocol::phrase::bytes;
+use anyhow::{Context, ensure};
+
+use crate::{
+    exit::{DONE, Status},
+    home::Home,
+    local::{bundle::Bundle, database_flag::DatabaseFlag, service::Kind},
+    print::note,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The file to write
+    file: PathBuf,
+    /// Replace a file that is there
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    database: DatabaseFlag,
+}
+
+pub async fn run(Args { file, force, database }: Args) -> Status {
+    let (home, file) = (Home::find()?, std::path::absolute(file)?);
+    ensure!(!file.is_dir(), "{} is a folder; name a file in it", file.display());
+    ensure!(
+        force || !file.exists(),
+        "{} exists; name another file, or add --force",
+        file.display()
+    );
+    let has_records =
+        database.for_all(&home)?.is_some() || home.path().join(Kind::Tracker.name()).exists();
+    ensure!(
+        has_records,
+        "there is no deployment in {}; run this where the services run, or give --database",
+        home.path().display()
+    );
+
+    let bundle = Bundle::new_in(file.parent().unwrap_or(&file))?;
+    let from = |kind| database.location(&home, kind);
+    accelbus_process_tracker::back_up(&from(Kind::Tracker)?, &bundle.database(Kind::Tracker))
+        .await?;
+    // After the tracker, and the keys last, so that each knows all that the one before refers to.
+    accelbus_inventory::back_up(&from(Kind::Inventory)?, &bundle.database(Kind::Inventory)).await?;
+    bundle.take_files_from(&home)?;
+    let has_keys = bundle.keys().is_some();
+    bundle.pack(&file).with_context(|| format!("cannot write {}", file.display()))?;
+
+    let keys = match has_keys {
+        true => "It holds the signing keys, so keep it as secret as they are".into(),
+        false => format!("It holds no keys, since there are none in {}", home.path().display()),
+    };
+    note!("wrote {} ({}). {keys}", file.display(), bytes(file.metadata()?.len()));
+    Ok(DONE)
+}

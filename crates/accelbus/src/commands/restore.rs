@@ -1,0 +1,112 @@
+//! `accelbus restore`, and the `release` that follows it.
+
+use std::path::PathBuf;
+
+use accelbus_bus::{Bus, Probe, credentials::Credentials};
+use accelbus_inventory::Authority;
+use accelbus_protocol::{Empty, Timestamp, api::tracker::Release, phrase::counted};
+use accelbus_store::outbox;
+use anyhow::{bail, ensure};
+
+use super::show::local_time;
+use crate::{
+    broker::{Broker, Target},
+    exit::{DONE, Status},
+    home::Home,
+    local::{
+        self,
+        bundle::Bundle,
+        database_flag::DatabaseFlag,
+        service::{self, Kind},
+    },
+    print::{Format, note},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// From `accelbus backup`
+    file: PathBuf,
+    /// Replace the records and the keys that are there
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    database: DatabaseFlag,
+}
+
+pub async fn run(Args { file, force, database }: Args, target: &Target) -> Status {
+    let home = Home::find()?;
+    database.for_all(&home)?;
+    let _lock = local::lock(&home)?;
+    ensure_stopped(target).await?;
+    let bundle = Bundle::unpack(&file, home.path())?;
+    let keys = bundle.keys().map(|keys| Authority::open(&keys)).transpose()?;
+
+    let to = |kind| database.location(&home, kind);
+    for kind in [Kind::Inventory, Kind::Tracker] {
+        let is_used = outbox::head_at(&to(kind)?, kind.name()).await?.is_some();
+        ensure!(
+            force || !is_used,
+            "{} has the {}'s records; to replace them, add --force",
+            to(kind)?,
+            kind.name()
+        );
+    }
+    let present = Authority::open(&service::keys_in(&home)).ok();
+    if !force
+        && present.zip(keys.as_ref()).is_some_and(|(present, keys)| !present.has_the_keys_of(keys))
+    {
+        bail!(
+            "{} has the keys of another deployment; to replace them, add --force",
+            home.path().display()
+        );
+    }
+
+    let age = Timestamp::now().duration_since(bundle.made_at).try_into().unwrap_or_default();
+    let restored = accelbus_process_tracker::restore(
+        &bundle.database(Kind::Tracker),
+        &to(Kind::Tracker)?,
+        age,
+    )
+    .await?;
+    accelbus_inventory::restore(&bundle.database(Kind::Inventory), &to(Kind::Inventory)?).await?;
+    bundle.put_files_in(&home)?;
+    keys.map(|keys| anyhow::Ok(keys.restore_to(&service::keys(&home)?)?)).transpose()?;
+    database.remember(&home)?;
+
+    note!(
+        "restored the backup of {}; the next job is {}",
+        local_time(bundle.made_at),
+        restored.next_id
+    );
+    if restored.unfinished_jobs > 0 {
+        note!(
+            "it has {}, which may have run since. Start the services, cancel those that are not to run, and then run `accelbus release`",
+            counted(restored.unfinished_jobs, "unfinished job")
+        );
+    }
+    Ok(DONE)
+}
+
+/// As far as this machine can tell. A server that is down has no services.
+async fn ensure_stopped(target: &Target) -> anyhow::Result<()> {
+    let Ok(access) = target.access(Home::admin_credentials) else { return Ok(()) };
+    let role =
+        access.credentials.as_ref().and_then(Credentials::role).unwrap_or(Kind::Tracker.role());
+    let Ok(bus) = Bus::connect(&access, &role).await else { return Ok(()) };
+    for kind in Kind::ALL {
+        if let Probe::Leader(_) = bus.probe(kind.name()).await {
+            bail!(
+                "the {} is running at {}; stop every service, standbys too, before a restore",
+                kind.name(),
+                bus.server()
+            );
+        }
+    }
+    Ok(())
+}
+
+pub async fn release(format: Format, broker: &Broker) -> Status {
+    let released = broker.call::<Release>(&Empty {}).await?;
+    format.one(&released, || format!("released {}", counted(released.count, "job")))?;
+    Ok(DONE)
+}

@@ -1,0 +1,136 @@
+//! A backup's file: a gzipped tar of one SQLite database for each service, whatever they run on, and
+//! of the files that cannot be made again.
+
+use std::{
+    fs, io,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use accelbus_archive::Listing;
+use accelbus_bus::credentials::write_secret;
+use accelbus_protocol::Timestamp;
+use accelbus_store::Location;
+use anyhow::{Context, ensure};
+use serde::{Deserialize, Serialize};
+use tempfile::{NamedTempFile, TempDir};
+
+use super::service::{Kind, keys_in, prices_in};
+use crate::home::Home;
+
+const FORMAT: u32 = 1;
+const MANIFEST: &str = "accelbus-backup.json";
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    format: u32,
+    made_at: Timestamp,
+}
+
+/// Unpacked in a private folder, with the layout of a deployment's own.
+pub struct Bundle {
+    folder: TempDir,
+    pub made_at: Timestamp,
+}
+
+/// Beside the databases and the keys.
+fn folders(home: &Home) -> [PathBuf; 2] {
+    [prices_in(home), home.path().join("tls")]
+}
+
+fn private_folder_in(place: &Path) -> anyhow::Result<TempDir> {
+    let made = tempfile::Builder::new()
+        .prefix(".backup-")
+        .permissions(fs::Permissions::from_mode(0o700))
+        .tempdir_in(place);
+    made.with_context(|| format!("cannot write in {}", place.display()))
+}
+
+impl Bundle {
+    pub fn new_in(place: &Path) -> anyhow::Result<Self> {
+        Ok(Self { folder: private_folder_in(place)?, made_at: Timestamp::now() })
+    }
+
+    /// Reads all of it, so a damaged one is refused before anything is changed.
+    pub fn unpack(file: &Path, place: &Path) -> anyhow::Result<Self> {
+        let folder = private_folder_in(place)?;
+        let read = || {
+            accelbus_archive::unpack(
+                io::BufReader::new(fs::File::open(file)?),
+                folder.path(),
+                u64::MAX,
+            )?;
+            let manifest = fs::read(folder.path().join(MANIFEST))
+                .ok()
+                .context("it is no backup of Accelbus")?;
+            let manifest: Manifest = serde_json::from_slice(&manifest)?;
+            ensure!(
+                manifest.format <= FORMAT,
+                "a later release of Accelbus made it; upgrade to restore it"
+            );
+            Ok(manifest.made_at)
+        };
+        let made_at = read().with_context(|| format!("cannot use {}", file.display()))?;
+        Ok(Self { folder, made_at })
+    }
+
+    /// The file appears whole or not at all, for its owner's eyes only.
+    pub fn pack(self, file: &Path) -> anyhow::Result<()> {
+        let manifest = serde_json::to_vec(&Manifest { format: FORMAT, made_at: self.made_at })?;
+        fs::write(self.folder.path().join(MANIFEST), manifest)?;
+        let listing = Listing::of(self.folder.path(), accelbus_archive::Kind::Output, None)?;
+        let mut packed = NamedTempFile::new_in(self.folder.path())?;
+        listing.pack(&mut packed)?;
+        packed.as_file().sync_all()?;
+        packed.persist(file)?;
+        Ok(fs::File::open(self.folder.path().join(".."))?.sync_all()?)
+    }
+
+    fn home(&self) -> Home {
+        Home::at(self.folder.path())
+    }
+
+    pub fn database(&self, kind: Kind) -> Location {
+        Location::Sqlite(self.folder.path().join(format!("{}.db", kind.name())))
+    }
+
+    /// A deployment on a server that others run may have none.
+    pub fn keys(&self) -> Option<PathBuf> {
+        Some(keys_in(&self.home())).filter(|keys| keys.exists())
+    }
+
+    pub fn take_files_from(&self, home: &Home) -> anyhow::Result<()> {
+        if keys_in(home).exists() {
+            copy_file(&keys_in(home), &keys_in(&self.home()))?;
+        }
+        copy_folders(home, &self.home())
+    }
+
+    /// All but the keys.
+    pub fn put_files_in(&self, home: &Home) -> anyhow::Result<()> {
+        copy_folders(&self.home(), home)
+    }
+}
+
+fn copy_folders(from: &Home, to: &Home) -> anyhow::Result<()> {
+    for (from, to) in folders(from).into_iter().zip(folders(to)).filter(|(from, _)| from.exists()) {
+        for entry in
+            fs::read_dir(&from).with_context(|| format!("cannot read {}", from.display()))?
+        {
+            let name = entry?.file_name();
+            // One that is being written has a hidden name until it is whole.
+            if !name.as_encoded_bytes().starts_with(b".") {
+                copy_file(&from.join(&name), &to.join(&name))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn copy_file(from: &Path, to: &Path) -> anyhow::Result<()> {
+    let copy = || {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(to.parent().unwrap_or(to))?;
+        write_secret(to, &fs::read(from)?)
+    };
+    copy().with_context(|| format!("cannot copy {} to {}", from.display(), to.display()))
+}

@@ -1,0 +1,130 @@
+//! Which copy of a service answers.
+//!
+//! The leader answers a probe. A standby serves nothing, and takes over once probes have failed for a
+//! while. That is only a guess, so it decides nothing that must be right: a service with a database is
+//! fenced by the epoch in it, and two mappers at once do no harm.
+
+use std::time::Duration;
+
+use accelbus_protocol::{Error, Timestamp, operation::ROOT};
+use async_nats::{Request, RequestErrorKind};
+use futures_util::StreamExt;
+use serde::{Deserialize, Serialize};
+use tokio::time::{self, Instant};
+use uuid::Uuid;
+
+use crate::Bus;
+
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+const CHECK_PATIENCE: Duration = Duration::from_secs(5);
+const PROBE_EVERY: Duration = Duration::from_millis(500);
+const PROBE_PATIENCE: Duration = Duration::from_secs(1);
+/// With nobody subscribed, the leader is dead, or on its way to another server of the cluster.
+const ABSENT_FOR: Duration = Duration::from_secs(2);
+
+/// One copy's time as the leader. A later one is greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Term {
+    since: Timestamp,
+    id: Uuid,
+    /// Of its database, if it has one.
+    pub generation: Option<Uuid>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Probe {
+    Leader(Term),
+    /// It is paused, overloaded, or without its database.
+    Silent,
+    Absent,
+    /// This process is not connected.
+    Unknown,
+}
+
+fn subject(service: &str) -> String {
+    format!("{ROOT}.internal.{service}.leader")
+}
+
+impl Bus {
+    pub async fn probe(&self, service: &str) -> Probe {
+        let asking = self.client.send_request(subject(service), Request::new().timeout(None));
+        let answer = if self.is_connected() {
+            time::timeout(PROBE_PATIENCE, asking).await.ok()
+        } else {
+            None
+        };
+        match answer {
+            Some(Ok(reply)) => {
+                serde_json::from_slice(&reply.payload).map_or(Probe::Silent, Probe::Leader)
+            }
+            Some(Err(error)) if error.kind() == RequestErrorKind::NoResponders => Probe::Absent,
+            _ if self.is_connected() => Probe::Silent,
+            _ => Probe::Unknown,
+        }
+    }
+
+    /// Resolves once the leader has been absent for a moment, or silent for `patience`.
+    pub async fn vacancy(&self, service: &str, patience: Duration) {
+        let mut heard = Instant::now();
+        loop {
+            let next = time::sleep(PROBE_EVERY);
+            match self.probe(service).await {
+                Probe::Leader(_) | Probe::Unknown => heard = Instant::now(),
+                Probe::Absent if heard.elapsed() >= ABSENT_FOR => return,
+                Probe::Silent if heard.elapsed() >= patience => return,
+                _ => {}
+            }
+            next.await;
+        }
+    }
+
+    /// The returned future answers probes, and resolves once another copy has taken over. `is_leading`
+    /// asks the service's database, and gives `None` if that fails. With no `generation` there is no
+    /// database, and the later term wins.
+    pub(crate) async fn lead<C, F>(
+        &self,
+        service: &str,
+        generation: Option<Uuid>,
+        is_leading: C,
+    ) -> Result<impl Future<Output = ()> + use<C, F>, Error>
+    where
+        C: Fn() -> F,
+        F: Future<Output = Option<bool>>,
+    {
+        let (bus, subject) = (self.clone(), subject(service));
+        let mut heard = self.client.subscribe(subject.clone()).await.map_err(Error::internal)?;
+        let term = Term { since: crate::now(), id: Uuid::new_v4(), generation };
+        let said = self.encode(&term)?;
+        Ok(async move {
+            let is_well = std::sync::atomic::AtomicBool::new(true);
+            let order = std::sync::atomic::Ordering::Relaxed;
+            let checking = async {
+                loop {
+                    time::sleep(CHECK_EVERY).await;
+                    match time::timeout(CHECK_PATIENCE, is_leading()).await.ok().flatten() {
+                        Some(false) => return,
+                        answer => is_well.store(answer.is_some(), order),
+                    }
+                    if generation.is_none() {
+                        bus.publish(subject.clone(), said.clone()).await;
+                    }
+                }
+            };
+            let answering = async {
+                while let Some(message) = heard.next().await {
+                    match (message.reply, serde_json::from_slice::<Term>(&message.payload)) {
+                        (Some(reply), _) if is_well.load(order) => {
+                            bus.publish(reply.to_string(), said.clone()).await
+                        }
+                        (None, Ok(other)) if generation.is_none() && other > term => return,
+                        _ => {}
+                    }
+                }
+            };
+            tokio::select! {
+                () = checking => {}
+                () = answering => {}
+            }
+        })
+    }
+}

@@ -1,0 +1,65 @@
+//! The tracker's records, to a backup and from one.
+
+use std::time::Duration;
+
+use accelbus_protocol::{api::tracker::TrackerFeed, event::Feed, limits::UNFINISHED_JOBS};
+use accelbus_store::{Copying, Database, Location, ServiceError};
+use sea_orm::{DbErr, EntityTrait, PaginatorTrait};
+
+use super::{Migrator, load, query::unfinished, tables::*};
+
+/// More jobs than a deployment keeps up for long. With it, ids leap past those that were issued after
+/// a backup, even where the database that knew them is lost.
+const JOBS_PER_SECOND: u64 = 100;
+
+pub struct Restored {
+    /// They are held until they are released.
+    pub unfinished_jobs: u64,
+    pub next_id: u64,
+}
+
+async fn copy(copying: &Copying) -> Result<(), DbErr> {
+    copying.table::<job::Model>(250).await?;
+    copying.table::<array::Model>(250).await?;
+    copying.table::<property::Model>(250).await?;
+    copying.table::<host::Model>(250).await?;
+    copying.table::<text::Model>(50).await?;
+    copying.table::<inventory::Model>(500).await?;
+    copying.table::<file::Model>(500).await?;
+    copying.table::<part::Model>(8).await?;
+    copying.table::<restore::Model>(2).await
+}
+
+/// The tracker may be running.
+pub async fn back_up(database: &Location, file: &Location) -> Result<(), ServiceError> {
+    let copying = Copying::begin::<Migrator>(database, file, TrackerFeed::SERVICE).await?;
+    copy(&copying).await?;
+    Ok(copying.commit().await?)
+}
+
+/// Replaces all that is in `database` with a backup of this `age`. One of an earlier release is migrated first.
+pub async fn restore(
+    file: &Location,
+    database: &Location,
+    age: Duration,
+) -> Result<Restored, ServiceError> {
+    Database::open::<Migrator>(file, TrackerFeed::SERVICE).await?.close().await?;
+    let copying = Copying::begin::<Migrator>(file, database, TrackerFeed::SERVICE).await?;
+    let (replaced, _) = load::next_id(copying.target()).await?;
+    copy(&copying).await?;
+    let (then, _) = load::next_id(copying.target()).await?;
+    let leap = UNFINISHED_JOBS as u64 + JOBS_PER_SECOND * age.as_secs();
+    let next_id = replaced.get().max(then.get() + leap).next_multiple_of(100);
+    let unfinished_jobs = unfinished(job::Entity::find()).count(copying.target()).await?;
+    copying
+        .write(|writes| {
+            writes.add(restore::Entity::delete_many());
+            writes.insert(vec![restore::Model {
+                next_id: next_id as i64,
+                holds: unfinished_jobs > 0,
+            }]);
+        })
+        .await?;
+    copying.commit().await?;
+    Ok(Restored { unfinished_jobs, next_id })
+}
