@@ -22,8 +22,9 @@ use crate::lab::DEADLINE;
 use deployment::{Deployment, leave_out};
 use published::PUBLISHED;
 
+/// It waits out 30 s of a host's silence, so its name is one that starts before the others.
 #[tokio::test]
-async fn every_operation_event_and_error_is_as_published() {
+async fn all_operations_events_and_errors_are_as_published() {
     let deployment = Deployment::named_or_new().await;
     let is_own = deployment.lab.is_some();
     let provoke = async { if is_own { Some(provoked::all().await) } else { None } };
