@@ -15,12 +15,8 @@ async fn a_deployment_moves_from_sqlite_to_postgresql_and_back_with_all_its_reco
     let mut up = lab.up("--simulate-gpus T4:2").await;
     lab.member("vision", "ann").await;
     lab.ok("profile create small --cpus 1").await;
-    lab.write(
-        "tiers.json",
-        include_str!("../crates/mapper/src/prices/tiers/tensordock.json")
-            .replace("tensordock", "acme"),
-    );
-    lab.ok("tiers set acme tiers.json").await;
+    lab.write("tiers.csv", "memory_gb,instance_type,hourly_cost\n24,small,0.5\n");
+    lab.ok("tiers set acme tiers.csv").await;
     let make = "$ACCELBUS_BIN property set self a b; head -c 6000000 /dev/urandom | tee model > $ACCELBUS_OUTPUT/model";
     lab.ok(&format!("run --creds ann.creds -- sh -c '{make}'")).await;
     let admin = lab.admin().await;

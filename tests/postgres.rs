@@ -30,7 +30,7 @@ async fn services_wait_for_a_late_server_and_database_and_ride_out_their_restart
     let wait = lab.spawn("wait 2-61");
     until("some have run", async || lab.lines("ran").len() >= 10).await;
     postgres.quit().await;
-    lab.cli("submit -- true").await.failed(3, "the database failed");
+    lab.cli("show 2").await.failed(3, "the database failed");
     postgres.start().await;
     until("more have run", async || lab.lines("ran").len() >= 30).await;
     up.kill().await;
