@@ -45,6 +45,7 @@ async fn history_forgets_what_completed_longest_ago_and_never_an_unfinished_job_
 async fn the_agent_deletes_the_oldest_past_its_cap_and_nothing_of_a_job_that_is_not_over() {
     let lab = Lab::with("--disk-limit 3M --cpus 4").await;
     let admin = lab.admin().await;
+    shell(&lab, "cd state/agents/gpu-1/outputs; mkdir 2023; head -c 9M /dev/zero > 2023/thesis; touch -d 2023-01-01 2023 2023/*").await;
     let fill = "head -c 1M /dev/zero | tee $ACCELBUS_OUTPUT/data";
     let running = lab.submit(&format!("-- sh -c '{fill}; {UNTIL_GO}'")).await;
     // Between two attempts, only the tracker knows that this one is not over.
@@ -66,7 +67,7 @@ async fn the_agent_deletes_the_oldest_past_its_cap_and_nothing_of_a_job_that_is_
         })
         .await
     };
-    left("gpu-1", "logs: 2.stdout 6.stdout outputs: 2 6").await;
+    left("gpu-1", "logs: 2.stdout 6.stdout outputs: 2 2023 6").await;
     left("gpu-2", "logs: 3.stdout outputs: 3 4").await;
 
     lab.cli("logs 5").await.failed(0, "--disk-limit");

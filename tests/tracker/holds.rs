@@ -19,6 +19,7 @@ async fn an_attached_command_gets_the_holds_cards_and_the_callers_terminal_and_s
         (7, format!("1,2 kept {}\n", lab.path("").display().to_string().trim_end_matches('/')))
     );
     lab.spawn_on_a_terminal("attach 3 -- sh -c 'test -t 0 && test -t 1'").ended().await.succeeded();
+    assert_eq!(lab.ok(&format!("attach 3 {} jobs", crate::lab::ACCELBUS)).await.lines().count(), 3);
     lab.cli("attach 3 -- no-such-program").await.failed(127, "cannot run");
     let hold = lab.json("show 3").await;
     assert_eq!(json!([hold["state"], hold["progress"]["done"]]), json!(["running", 1]));

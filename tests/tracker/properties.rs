@@ -69,6 +69,8 @@ async fn compare_and_set_lets_many_count_without_losing_a_step() {
     assert_eq!(lab.ok("property get 2 count").await, "20\n");
     let large = json!({"id": 2, "name": "a", "value": "x".repeat(70_000)});
     assert_eq!(admin.refusal("tracker.property.set", large).await["code"], "too_large");
+    let deep = format!("{}{}", "[".repeat(65), "]".repeat(65));
+    lab.cli(&format!("property set 2 a {deep} --parse")).await.failed(1, "deeper than 64");
 }
 
 #[tokio::test]

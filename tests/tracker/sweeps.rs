@@ -107,7 +107,7 @@ async fn a_huge_array_is_one_line_and_can_be_waited_for_and_come_after() {
     assert_eq!(lab.json("show 70001").await["array"]["index"], 70_000);
     lab.cli("wait 2-100001 --timeout 0").await.failed(124, "not complete: 2-100001");
     assert_eq!(lab.submit("--after 2-100001 -- true").await, 100_002);
-    lab.cli("cancel 2").await.failed(0, "`accelbus cancel 2-100001` cancels them all");
+    lab.cli("cancel 2").await.failed(0, "for all, use `accelbus cancel 2-100001`");
     assert_eq!(lab.json("show last").await["outcome"], "skipped");
     lab.cli("submit --array 1-250001 -- true").await.failed(2, "the limit is 250000");
     lab.cli("run --array 1-2 -- true").await.failed(2, "`run` follows one job");
@@ -182,4 +182,10 @@ async fn a_slurm_script_runs_as_it_was_at_its_submit_with_its_variables_and_its_
     lab.ok("submit more.sbatch").await;
     lab.ok("wait last").await;
     assert_eq!(lab.lines("logs/fit-3_07.out")[2..], ["fit", "more"]);
+    lab.cli("run -- sh more.sbatch").await.failed(0, "#SBATCH lines of more.sbatch are ignored");
+
+    lab.ok("submit --upload --cwd logs more.sbatch").await;
+    lab.ok("wait last").await;
+    lab.ok("download last --out fetched").await;
+    assert_eq!(lab.lines("fetched/logs/fit-3_07.out"), ["more"]);
 }

@@ -10,7 +10,7 @@ use accelbus_protocol::{
     Timestamp,
     api::tracker::{ById, Get, GetArray, GetProperty, GetPropertyRequest},
     array::Array,
-    job::{JobId, JobProgress, Steps},
+    job::{JobId, JobProgress, Outcome, Steps},
     phrase::span,
 };
 use indicatif::{ProgressBar, ProgressStyle};
@@ -23,14 +23,15 @@ const LEAST_PAUSE: Duration = Duration::from_millis(200);
 /// The time left goes down between reports too.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// Its completed jobs, with the pace of those so far.
+/// Its completed jobs, with the pace of those that ran to their end.
 pub fn of_array(array: &Array, now: Timestamp) -> JobProgress {
     let (done, total) = (array.tally.completed(), u64::from(array.count));
-    let expected_end =
-        array.tally.started_at.filter(|_| (1..total).contains(&done)).and_then(|start| {
-            let whole = now.duration_since(start).as_secs_f64() * total as f64 / done as f64;
-            start.checked_add(Duration::try_from_secs_f64(whole).ok()?).ok()
-        });
+    let ran = [Outcome::Succeeded, Outcome::Failed, Outcome::TimedOut];
+    let ran: u64 = ran.iter().filter_map(|outcome| array.tally.outcomes.get(outcome)).sum();
+    let expected_end = array.tally.started_at.filter(|_| done < total).and_then(|start| {
+        let left = now.duration_since(start).as_secs_f64() * (total - done) as f64 / ran as f64;
+        now.checked_add(Duration::try_from_secs_f64(left).ok()?).ok()
+    });
     JobProgress { steps: Steps { done, total, text: Some(array.tally.describe()) }, expected_end }
 }
 

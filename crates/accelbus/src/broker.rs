@@ -24,7 +24,7 @@ use tokio::time::{self, Instant};
 use crate::{
     exit::{self, Exit},
     home::Home,
-    inside::{self, JOB_VARIABLE, Keeper},
+    inside::{self, Keeper},
     print::note,
     typed::Id,
 };
@@ -58,7 +58,7 @@ impl Target {
         };
         let credentials = match &self.creds {
             Some(path) => Some(read(path)?),
-            None if std::env::var_os(JOB_VARIABLE).is_some() => {
+            None if inside::is_a_job() => {
                 anyhow::bail!(
                     "a job holds no credential: it can use `progress`, and `property`, `show` and `cancel` on `self`. For more, give --creds"
                 )
@@ -230,7 +230,17 @@ impl Broker {
     pub async fn resolve(&self, id: Id) -> Result<JobId, Error> {
         match id {
             Id::Number(id) => Ok(id),
-            Id::Last => Ok(self.last_job().await?.id),
+            Id::Last => {
+                let job = self.last_job().await?;
+                if let Some(array) = job.array.filter(|array| array.count > 1) {
+                    note!(
+                        "`last` is job {} alone here, the last of array {}-{0}",
+                        job.id,
+                        array.id
+                    );
+                }
+                Ok(job.id)
+            }
         }
     }
 

@@ -21,9 +21,16 @@ use tokio::{
 
 pub const JOB_VARIABLE: &str = "ACCELBUS_JOB_ID";
 
+/// An attached command has a job's variables, but is its user's own, with their credential.
+pub const ATTACHED_VARIABLE: &str = "ACCELBUS_ATTACHED";
+
+pub fn is_a_job() -> bool {
+    std::env::var_os(JOB_VARIABLE).is_some() && std::env::var_os(ATTACHED_VARIABLE).is_none()
+}
+
 /// That of the job which this process belongs to.
 pub fn own_socket() -> Option<PathBuf> {
-    std::env::var_os(SOCKET_VARIABLE).map(Into::into)
+    std::env::var_os(SOCKET_VARIABLE).filter(|_| is_a_job()).map(Into::into)
 }
 
 pub struct Keeper(BufReader<UnixStream>);

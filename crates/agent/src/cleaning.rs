@@ -106,7 +106,12 @@ impl Cleaner {
         let _ = self.events.send(Event::WhichJobs(ask));
         needed.extend(held.await.map_err(Error::internal)?);
 
-        let doomed = choose(items, cap, &needed, &copied);
+        let mut doomed = choose(items, cap, &needed, &copied);
+        let outputs = doomed.iter().filter(|path| path.parent() == Some(self.folder.outputs()));
+        let marks: Vec<_> = outputs
+            .filter_map(|path| Some(self.folder.output_marks().join(path.file_name()?)))
+            .collect();
+        doomed.extend(marks);
         spawn_blocking(move || doomed.iter().for_each(|path| delete(path)))
             .await
             .map_err(Error::internal)?;
@@ -139,11 +144,13 @@ fn choose(
     over.map(|item| item.path).collect()
 }
 
-/// The outputs may lie among files that are not the agent's, so only names that it gives count.
+/// The outputs may lie among files that are not the agent's, so only those that it has marked count.
 fn list(folder: &Folder) -> Vec<Item> {
     let job = |name: &str| JobId::try_from(name.split('.').next()?.parse::<u64>().ok()?).ok();
     let of_outputs = |name: &str| match name.split('.').collect::<Vec<_>>()[..] {
-        [id] => job(id).filter(|job| job.to_string() == id).map(Kind::Output),
+        [id] => job(id)
+            .filter(|job| job.to_string() == id && folder.output_mark(*job).exists())
+            .map(Kind::Output),
         [id, _, kind] if AttemptFile::ALL.iter().any(|it| it.extension() == kind) => {
             job(id).map(Kind::Trace)
         }

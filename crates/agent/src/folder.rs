@@ -23,6 +23,7 @@ use crate::{Error, logs::Log};
 const KEEPERS: &str = "keepers";
 const LOGS: &str = "logs";
 const UPLOADS: &str = "uploads";
+const MARKS: &str = "left-outputs";
 const OUTPUTS: &str = "outputs";
 
 #[derive(Clone, Copy)]
@@ -61,7 +62,7 @@ impl Folder {
     /// `outputs` is where jobs' output folders go, if not in here, which other accounts cannot enter.
     pub fn open(path: &Path, outputs: Option<&Path>) -> Result<Self, Error> {
         let open = || -> io::Result<Locked> {
-            for part in [KEEPERS, LOGS, UPLOADS] {
+            for part in [KEEPERS, LOGS, UPLOADS, MARKS] {
                 DirBuilder::new().recursive(true).mode(0o700).create(path.join(part))?;
             }
             let directory = File::open(path)?;
@@ -142,6 +143,15 @@ impl Folder {
 
     pub(crate) fn output(&self, job: JobId) -> PathBuf {
         self.outputs().join(job.to_string())
+    }
+
+    pub(crate) fn output_marks(&self) -> PathBuf {
+        self.path().join(MARKS)
+    }
+
+    /// Says that a job of this agent made the folder. The outputs may lie among other people's files.
+    pub(crate) fn output_mark(&self, job: JobId) -> PathBuf {
+        self.output_marks().join(job.to_string())
     }
 
     /// For what only one attempt needs, and its account must be able to reach.

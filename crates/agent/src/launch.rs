@@ -130,7 +130,7 @@ impl Launcher {
         let uuids: Vec<_> = accelerators.iter().map(|given| given.uuid.to_string()).collect();
         let own = [
             ("ACCELBUS_JOB_ID", id.job.to_string()),
-            ("ACCELBUS_ATTEMPT", id.attempt.to_string()),
+            (ATTEMPT_VARIABLE, id.attempt.to_string()),
             ("ACCELBUS_GPU_COUNT", gpus.len().to_string()),
             ("ACCELBUS_ACCELERATORS", uuids.join(",")),
             ("ACCELBUS_ACCELERATORS_JSON", json!(accelerators).to_string()),
@@ -164,11 +164,13 @@ impl Launcher {
             })
         });
         let container = container.transpose()?;
+        let has_no_folder = is_contained || setup.upload.is_some();
         let plan = |stream, copy: Option<String>| LogPlan {
             log: self.folder.log(id.job, stream),
             offset: setup.log_offsets.of(stream),
             most_bytes: self.log_limit.0 << 20,
-            copy: copy.map(Into::into),
+            // The copy of an upload is deleted, and a container's folder is not the host's.
+            copy: copy.map(|name| if has_no_folder { output.join(name) } else { name.into() }),
         };
         Ok(Launch {
             id,
@@ -177,7 +179,8 @@ impl Launcher {
             shared_env: if is_contained { BTreeMap::new() } else { for_attached(&env) },
             env,
             account,
-            output,
+            output: output.clone(),
+            output_mark: self.folder.output_mark(id.job),
             socket,
             stdout: plan(Stream::Stdout, setup.stdout_file),
             stderr: plan(Stream::Stderr, setup.stderr_file),
@@ -216,7 +219,8 @@ impl Launcher {
     }
 }
 
-/// Its value is unique to a job, so it also marks the job's processes.
+/// Together these are unique to an attempt, so they also mark its processes.
+pub const ATTEMPT_VARIABLE: &str = "ACCELBUS_ATTEMPT";
 pub const OUTPUT_VARIABLE: &str = "ACCELBUS_OUTPUT";
 
 /// What an attached command gets of a job's variables: its cards, and how to speak as the job.

@@ -24,6 +24,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 pub struct Traces {
     pub keeper: Option<Status>,
     pub output: PathBuf,
+    pub attempt: u32,
     pub entry: Entry,
 }
 
@@ -41,7 +42,7 @@ impl Traces {
         let is_stray = |stat: &&procfs::process::Stat| {
             members.contains(&stat.pid)
                 || Some(stat.session) == session
-                || processes::is_marked(stat.pid, &self.output)
+                || processes::is_marked(stat.pid, &self.output, self.attempt)
         };
         all.iter().filter(is_stray).map(|stat| stat.pid).collect()
     }

@@ -6,6 +6,7 @@
 mod tests;
 
 use std::{
+    cell::Cell,
     fs,
     io::{self, Read, Write},
     path::{Component, Path, PathBuf},
@@ -16,6 +17,8 @@ use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use ignore::WalkBuilder;
 use tar::{EntryType, HeaderMode};
 
+/// For all that comes between two files' contents.
+const HEADER_BYTES: u64 = 64 * 1024;
 const MOST_ENTRIES: usize = 1_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -114,7 +117,9 @@ pub fn unpack(archive: impl Read, into: &Path, most_bytes: u64) -> io::Result<us
     let bad = |message: String| io::Error::new(io::ErrorKind::InvalidData, message);
     let unreadable = |error: io::Error| bad(format!("it is no whole gzipped tar: {error}"));
     fs::create_dir_all(into)?;
-    let mut archive = tar::Archive::new(GzDecoder::new(archive));
+    // The library reads a long name into memory, however long it claims to be.
+    let allowed = Cell::new(HEADER_BYTES);
+    let mut archive = tar::Archive::new(Rationed(GzDecoder::new(archive), &allowed));
     let (mut files, mut total) = (0, 0_u64);
     for (number, entry) in archive.entries().map_err(unreadable)?.enumerate() {
         let mut entry = entry.map_err(unreadable)?;
@@ -123,6 +128,7 @@ pub fn unpack(archive: impl Read, into: &Path, most_bytes: u64) -> io::Result<us
         if !path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
             return Err(bad(format!("{name} would lie outside its folder")));
         }
+        allowed.set(entry.size().saturating_add(HEADER_BYTES));
         total = total.saturating_add(entry.size());
         if total > most_bytes || number > MOST_ENTRIES {
             let most = bytes(most_bytes);
@@ -153,8 +159,19 @@ pub fn unpack(archive: impl Read, into: &Path, most_bytes: u64) -> io::Result<us
         })?;
     }
     // The checksum comes last.
-    io::copy(&mut archive.into_inner().take(1 << 20), &mut io::sink()).map_err(unreadable)?;
+    io::copy(&mut archive.into_inner().0.take(1 << 20), &mut io::sink()).map_err(unreadable)?;
     Ok(files)
+}
+
+struct Rationed<'a, R>(R, &'a Cell<u64>);
+
+impl<R: Read> Read for Rationed<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        let left = self.1.get().checked_sub(count as u64);
+        self.1.set(left.ok_or_else(|| io::Error::other("a name in it is too long"))?);
+        Ok(count)
+    }
 }
 
 fn make_folder(root: &Path, path: &Path) -> io::Result<()> {

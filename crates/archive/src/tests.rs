@@ -120,3 +120,17 @@ fn an_archive_that_is_too_large_or_cut_short_is_refused() {
     assert!(refusal(&archive[..archive.len() - 4], 1000).contains("no whole gzipped tar"));
     assert!(refusal(b"plain text, and long enough", 1000).contains("no whole gzipped tar"));
 }
+
+#[test]
+fn a_name_of_any_length_takes_little_memory_and_a_short_message() {
+    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
+    let mut header = tar::Header::new_gnu();
+    header.set_entry_type(EntryType::Symlink);
+    header.set_size(0);
+    archive.append_link(&mut header, "link", "x".repeat(2_000_000)).unwrap();
+    let archive = archive.into_inner().unwrap().finish().unwrap();
+
+    let refusal = unpack(&archive[..], tempfile::tempdir().unwrap().path(), 100).unwrap_err();
+
+    assert_eq!(refusal.to_string(), "it is no whole gzipped tar: a name in it is too long");
+}

@@ -146,7 +146,7 @@ impl View {
             array: job.array.map(|array| array.id),
             demand: shared.unwrap_or_else(|| Arc::new(demand)),
             host: job.host.clone(),
-            is_held: job.waits_for.is_some(),
+            is_held: job.waits_for.is_some() || job.state != State::Queued,
             is_assumed: false,
             ends_by: job
                 .started_at

@@ -89,7 +89,9 @@ pub fn file_name(pattern: &str, job: &Job) -> Result<String, String> {
             Some('N') => job.host.as_ref().map(ToString::to_string).unwrap_or_default(),
             other => {
                 let found = quoted(&format!("%{}", other.map(String::from).unwrap_or_default()));
-                return Err(format!("has {found}; it takes %j, %A, %a, %x, %u, %N and %%"));
+                return Err(format!(
+                    "has {found}; after `%` comes one of j, J, A, a, x, u, N, n, t, s and %"
+                ));
             }
         };
         rest = letters.as_str();

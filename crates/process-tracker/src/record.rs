@@ -6,13 +6,13 @@ use accelbus_protocol::{
     HostName, ProjectName, Timestamp,
     api::{
         agent::{Claimant, Offsets, Tails},
-        tracker::{Availability, Property, Submitted},
+        tracker::{Availability, JobOutline, Property, Submitted},
     },
     array::{Array, Failure, Membership, Tally},
     digest::Digest,
     fit::Booking,
     indices::Indices,
-    job::{AttemptId, EndCause, Job, JobId, Outcome},
+    job::{AttemptId, EndCause, Job, JobId, Outcome, State},
 };
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -143,8 +143,9 @@ impl Template {
         record
     }
 
-    pub fn array(&self, tally: Tally) -> Array {
+    pub fn array(&self, Standing { tally, doom }: Standing) -> Array {
         let job = &self.first.job;
+        let state = if doom.is_some() { State::Stopping } else { job.state };
         Array {
             id: job.id,
             count: self.indices.count(),
@@ -157,7 +158,7 @@ impl Template {
             completion_key: job.completion_key.clone(),
             submitted_at: job.submitted_at,
             tally,
-            each_job: Box::new(job.into()),
+            each_job: Box::new(JobOutline { state, ..job.into() }),
         }
     }
 }
@@ -181,6 +182,8 @@ pub struct Verdict {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Predecessor {
     pub project: ProjectName,
+    /// Its own id, or that of its last job.
+    pub last: JobId,
     pub is_complete: bool,
     pub failure: Option<Failure>,
 }
@@ -191,6 +194,7 @@ impl From<&Job> for Predecessor {
         let index = job.array.map(|array| array.index);
         Self {
             project: job.project.clone(),
+            last: job.id,
             is_complete: job.outcome.is_some(),
             failure: outcome.map(|outcome| Failure { id: job.id, index, outcome }),
         }
@@ -198,9 +202,10 @@ impl From<&Job> for Predecessor {
 }
 
 impl Predecessor {
-    pub fn of_array(project: ProjectName, tally: &Tally) -> Self {
+    pub fn of_array(project: ProjectName, last: JobId, tally: &Tally) -> Self {
         Self {
             project,
+            last,
             is_complete: tally.completed_at.is_some(),
             failure: tally.first_failure.clone(),
         }

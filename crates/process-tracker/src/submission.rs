@@ -104,7 +104,7 @@ impl Submission {
             retries: request.retries,
             rerun_when_lost: request.rerun_when_lost,
             array,
-            after_any: after_any.difference(&after).copied().collect(),
+            after_any: after_any.into_iter().collect(),
             after: after.into_iter().collect(),
             image: request.image,
             mounts: request.mounts,

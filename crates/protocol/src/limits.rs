@@ -35,6 +35,8 @@ pub const RETRIES: u32 = 100;
 pub const SHORTEST_LEASE_MS: u64 = 1000;
 
 pub const PROPERTIES_PER_JOB: usize = 256;
+/// Readers of JSON stop at a depth, and a reply wraps the value.
+pub const PROPERTY_DEPTH: usize = 64;
 pub const PROPERTY_BYTES: usize = 64 * 1024;
 /// For the names and values of one job's properties together.
 pub const ALL_PROPERTIES_BYTES: usize = 512 * 1024;

@@ -22,7 +22,7 @@ use super::{run::explain_wait, show::summary};
 use crate::{
     broker::{Broker, WAIT_SLICE},
     exit::{CANNOT_EXECUTE, Exit, NOT_FOUND, SIGNALLED, Status},
-    inside::Keeper,
+    inside::{ATTACHED_VARIABLE, Keeper},
     print::note,
     typed::Id,
 };
@@ -32,7 +32,7 @@ pub struct Args {
     /// A hold, or any job that runs on this machine: a number, or `last`
     id: Id,
     /// The program and its arguments [default: your shell]
-    #[arg(last = true, value_name = "COMMAND")]
+    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<String>,
 }
 
@@ -58,11 +58,16 @@ pub async fn run(Args { id, mut command }: Args, broker: &Broker) -> Status {
         (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
     let mut program = Command::new(&command[0]);
     VISIBILITY_VARIABLES.iter().for_each(|name| _ = program.env_remove(name));
-    let mut child = program.args(&command[1..]).envs(env).spawn().map_err(|error| {
-        let status =
-            if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE };
-        Exit(status, format!("cannot run {}: {error}", command[0]))
-    })?;
+    let mut child = program
+        .args(&command[1..])
+        .envs(env)
+        .env(ATTACHED_VARIABLE, "1")
+        .spawn()
+        .map_err(|error| {
+            let status =
+                if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE };
+            Exit(status, format!("cannot run {}: {error}", command[0]))
+        })?;
 
     let pid =
         child.id().and_then(|pid| Pid::from_raw(pid as i32)).context("the command has no id")?;

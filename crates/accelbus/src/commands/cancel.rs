@@ -3,16 +3,16 @@
 use accelbus_protocol::{
     ErrorCode,
     api::tracker::{ById, Cancel, CancelArray},
-    job::{Job, Outcome},
+    job::Outcome,
     phrase::listed,
 };
 use futures_util::{StreamExt, stream};
 
-use super::show::{array_summary, members, range, summary};
+use super::show::{array_summary, hint_at_the_array, members, summary};
 use crate::{
     broker::Broker,
     exit::{DONE, Status},
-    print::{self, Format, note},
+    print::{self, Format},
     selection::Selection,
     typed::Ids,
 };
@@ -60,15 +60,7 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
     if !args.format.json {
         arrays.iter().try_for_each(|array| print::line(&array_summary(array)))?;
     }
-    if let [Job { id, array: Some(array), .. }] = jobs[..]
-        && array.id == id
-        && array.count > 1
-    {
-        note!(
-            "that is only the first job of its array; `accelbus cancel {}` cancels them all",
-            range(array.ids())
-        );
-    }
+    hint_at_the_array(&jobs, "cancel");
     anyhow::ensure!(missing.is_empty(), "there is no job {}", listed(missing.iter().rev(), "or"));
     Ok(DONE)
 }

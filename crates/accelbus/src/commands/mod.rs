@@ -62,6 +62,7 @@ enum Command {
     Cancel(cancel::Args),
     /// Show one job
     #[command(after_help = "Example: accelbus show 7 --json")]
+    #[command(alias = "status")]
     Show(show::Args),
     /// Print a job's standard output and error
     #[command(after_help = "Example: accelbus logs -f last")]

@@ -14,7 +14,7 @@ use crate::{
     bar,
     broker::Broker,
     exit::{DONE, Status},
-    print::{self, Format},
+    print::{self, Format, note},
     typed::Id,
 };
 
@@ -67,7 +67,7 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
     let earlier = job.earlier_attempts.iter().map(|earlier| {
         (
             "earlier",
-            Some(format!("attempt {} on {}: {}", earlier.attempt, earlier.host, earlier.message)),
+            Some(format!("attempt {} ({}): {}", earlier.attempt, earlier.host, earlier.message)),
         )
     });
     print::record(rows.into_iter().chain(earlier))?;
@@ -76,6 +76,19 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
 
 pub async fn get(id: Id, broker: &Broker) -> Result<Job, accelbus_protocol::Error> {
     broker.call::<Get>(&ById { id: broker.resolve(id).await? }).await
+}
+
+/// An array's id is easily taken for all of it.
+pub fn hint_at_the_array(jobs: &[Job], command: &str) {
+    if let [Job { id, array: Some(array), .. }] = *jobs
+        && array.id == id
+        && array.count > 1
+    {
+        note!(
+            "that is only the first job of its array; for all, use `accelbus {command} {}`",
+            range(array.ids())
+        );
+    }
 }
 
 /// Every job of these arrays, for `--json`.

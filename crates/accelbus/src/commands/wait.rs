@@ -14,7 +14,7 @@ use accelbus_protocol::{
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
-use super::show::{array_summary, members, range, summary};
+use super::show::{array_summary, hint_at_the_array, members, range, summary};
 use crate::{
     bar::Bar,
     broker::{Broker, in_slices, within},
@@ -78,6 +78,7 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
             print::json(&jobs)?;
         } else {
             jobs.iter().try_for_each(|job| print::line(&summary(job)))?;
+            hint_at_the_array(&jobs, "wait");
         }
     } else {
         let counts = waited.outcomes.iter().map(|(outcome, count)| format!("{count} {outcome}"));

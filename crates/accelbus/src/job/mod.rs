@@ -18,7 +18,7 @@ use std::{
     time::Duration,
 };
 
-use accelbus_protocol::api::tracker::SubmitRequest;
+use accelbus_protocol::{api::tracker::SubmitRequest, limits::SCRIPT_BYTES};
 use anyhow::Context;
 use script::Script;
 pub use spec::{Cores, Memory, Spec};
@@ -26,6 +26,7 @@ pub use spec::{Cores, Memory, Spec};
 use crate::{
     exit::{Exit, USAGE},
     home,
+    print::warn,
     typed::Ids,
 };
 
@@ -53,7 +54,10 @@ pub fn draft(flags: Spec, file: Option<&Path>, program: Program) -> anyhow::Resu
     let (mut script, mut is_slurm) = (None, false);
     match program {
         Program::Command(command) if command.is_empty() => {}
-        Program::Command(command) => spec.command = command,
+        Program::Command(command) => {
+            warn_of_directives(&command);
+            spec.command = command;
+        }
         Program::Script { path, arguments } => {
             let read = Script::read(&path, &arguments)?;
             if let Some(directives) = slurm::read(&read.source)? {
@@ -116,6 +120,22 @@ pub fn draft(flags: Spec, file: Option<&Path>, program: Program) -> anyhow::Resu
         ..Default::default()
     };
     Ok(Draft { request, upload, after: spec.after, after_any: spec.after_any })
+}
+
+/// For `-- ./job.sh` and `-- bash job.sh`, which run a script without reading it.
+fn warn_of_directives(command: &[String]) {
+    let is_small = |path: &&String| {
+        std::fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() <= SCRIPT_BYTES as u64)
+    };
+    let has_directives = |path: &&String| {
+        std::fs::read_to_string(path)
+            .is_ok_and(|text| text.lines().any(|line| line.starts_with("#SBATCH")))
+    };
+    if let Some(script) = command.iter().take(2).filter(is_small).find(has_directives) {
+        warn(&[format!(
+            "the #SBATCH lines of {script} are ignored after `--`; `accelbus submit {script}` reads them"
+        )]);
+    }
 }
 
 /// The folder to start in and the folder to upload, of which a job has one at most.

@@ -56,6 +56,9 @@ impl Deployment {
             let credentials = Credentials::read(&home.admin_credentials()).ok()?;
             credentials.server()?.rsplit(':').next()?.parse().ok()
         };
+        // Any port will do, but clients that wait for a restart know only the last.
+        let is_free = |port: &u16| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok();
+        let port = port.filter(|&port| port > 0 || last_port().filter(is_free).is_none());
         let port = port.or_else(last_port).unwrap_or(DEFAULT_PORT);
         let server = NatsServer::start(binary, home.folder("nats")?, port, keys).await?;
 

@@ -15,6 +15,7 @@ use accelbus_protocol::{
     Timestamp,
     api::agent::{Ending, Progress, Report, Start},
     job::{AttemptId, GivenAccelerator},
+    phrase::shortened,
 };
 use serde::{Deserialize, Serialize};
 
@@ -213,7 +214,11 @@ impl Attempts {
         self.unwritten.push(id);
     }
 
-    pub fn end(&mut self, id: AttemptId, ending: Ending) {
+    pub fn end(&mut self, id: AttemptId, mut ending: Ending) {
+        // It may repeat a job's own input, and one that no report can carry would block all others.
+        if let Ending::BadJob { message, .. } | Ending::BadHost { message } = &mut ending {
+            *message = shortened(message, 600);
+        }
         if let Ending::BadHost { message } = &ending {
             self.fault = Some(message.clone());
         }

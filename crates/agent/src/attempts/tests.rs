@@ -135,3 +135,15 @@ fn a_lost_attempt_holds_its_card_until_it_is_seen_idle() {
     attempts.on_start(start(4, "a"), 0);
     assert_eq!(launch(&mut attempts), [4]);
 }
+
+#[test]
+fn an_ending_that_repeats_a_huge_input_still_fits_a_report() {
+    let mut attempts = Attempts::default();
+    attempts.on_start(start(2, "a"), 0);
+    attempts.end(id(2), Ending::BadHost { message: "\0".repeat(2_000_000) });
+    let size = |value| accelbus_protocol::limits::json_size(&value);
+    assert!(
+        size(serde_json::json!(attempts.take_news())) < 4096
+            && size(attempts.take_fault().into()) < 4096
+    );
+}

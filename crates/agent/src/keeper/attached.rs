@@ -32,7 +32,7 @@ impl Attached {
     }
 
     /// Their commands, and all that those started. The job's own processes may be among them.
-    pub fn processes(&self, confinement: &Confinement, output: &Path) -> Vec<i32> {
+    pub fn processes(&self, confinement: &Confinement, output: &Path, attempt: u32) -> Vec<i32> {
         if self.0.is_empty() {
             return Vec::new();
         }
@@ -41,6 +41,8 @@ impl Attached {
         let known: Vec<_> = descendants.chain(confinement.members()).collect();
         let others = processes::all().into_iter().map(|stat| stat.pid);
         let others = others.filter(|pid| *pid != keeper && !connected.contains(pid));
-        others.filter(|&pid| known.contains(&pid) || processes::is_marked(pid, output)).collect()
+        others
+            .filter(|&pid| known.contains(&pid) || processes::is_marked(pid, output, attempt))
+            .collect()
     }
 }

@@ -159,10 +159,12 @@ impl Cgroups {
 /// Each version has one of the two files, and neither does without the `cpu` controller.
 fn weigh(path: &Path, Millicores(millicores): Millicores) {
     let _ = fs::write(path.join("cpu.weight"), (millicores / 10).clamp(1, 10_000).to_string());
-    let _ = fs::write(
-        path.join("cpu.shares"),
-        (millicores * 1024 / 1000).clamp(2, 262_144).to_string(),
-    );
+    let _ = fs::write(path.join("cpu.shares"), shares(Millicores(millicores)).to_string());
+}
+
+/// A weight as version 1 and container engines count it.
+pub fn shares(cpu: Millicores) -> u64 {
+    (cpu.0 * 1024 / 1000).clamp(2, 262_144)
 }
 
 /// The cgroups of one job.

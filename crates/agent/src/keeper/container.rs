@@ -23,7 +23,7 @@ use procfs::{
 };
 
 use super::{
-    mounts, processes,
+    cgroup, mounts, processes,
     wire::{self, Container, KeeperId, Launch, bad_host},
 };
 use crate::engine::Engine;
@@ -187,9 +187,7 @@ fn options(launch: &Launch, container: &Container, mut mounts: Vec<Mount>) -> Ve
         options
             .extend(["--memory", "--memory-swap"].map(|option| format!("{option}={}m", memory.0)));
     }
-    options.extend(
-        launch.cpu.map(|cpu| format!("--cpu-shares={}", (cpu.0 * 1024 / 1000).clamp(2, 262_144))),
-    );
+    options.extend(launch.cpu.map(|cpu| format!("--cpu-shares={}", cgroup::shares(cpu))));
     options.extend(container.cards.iter().cloned());
 
     let given = [

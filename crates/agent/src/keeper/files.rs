@@ -20,6 +20,7 @@ use crate::account::Account;
 
 pub struct Files {
     pub output: PathBuf,
+    output_mark: PathBuf,
     copy_of_upload: Option<PathBuf>,
     script: Option<PathBuf>,
 }
@@ -30,6 +31,7 @@ impl Files {
         make_folder(&launch.output, account).map_err(bad_host("make the output folder"))?;
         let files = Self {
             output: launch.output.clone(),
+            output_mark: launch.output_mark.clone(),
             copy_of_upload: launch.upload.as_ref().map(|_| launch.cwd.clone()),
             script: launch.script.as_ref().map(|(path, _)| path.clone()),
         };
@@ -61,7 +63,9 @@ impl Files {
         let kept = fs::remove_dir(&self.output)
             .err()
             .filter(|error| error.kind() == io::ErrorKind::DirectoryNotEmpty);
-        kept.map(|_| self.output.to_string_lossy().into())
+        // Without the mark, it is merely never cleaned up.
+        kept.inspect(|_| _ = File::create(&self.output_mark))
+            .map(|_| self.output.to_string_lossy().into())
     }
 
     fn remove_copies(&self) {

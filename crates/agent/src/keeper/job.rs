@@ -58,20 +58,24 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn start(keeper: KeeperId, launch: Launch, cgroups: &mut Cgroups) -> Result<Self, Ending> {
-        let output = launch.output.clone();
-        // This removes it only if an earlier attempt left nothing there.
-        Self::try_start(keeper, launch, cgroups).inspect_err(|_| _ = std::fs::remove_dir(output))
-    }
-
-    fn try_start(keeper: KeeperId, launch: Launch, cgroups: &mut Cgroups) -> Result<Self, Ending> {
-        let files = Files::make(&launch)?;
+    pub fn start(
+        keeper: KeeperId,
+        launch: Launch,
+        files: Files,
+        cgroups: &mut Cgroups,
+    ) -> Result<Self, Ending> {
         let socket = Socket::open(&launch).map_err(bad_host("make the job's socket"))?;
         let (mut stdout, stdout_end) =
             Output::new(&launch.stdout).map_err(bad_host("make a pipe"))?;
         let (mut stderr, stderr_end) =
             Output::new(&launch.stderr).map_err(bad_host("make a pipe"))?;
-        [stdout.copy, stderr.copy] = files::open_copies(&launch)?;
+        for (output, file) in
+            [&mut stdout, &mut stderr].into_iter().zip(files::open_copies(&launch)?)
+        {
+            file.map(|file| output.copy_to(file))
+                .transpose()
+                .map_err(bad_host("start a thread"))?;
+        }
         // A container's limits are its engine's to keep.
         let (cpu, memory) =
             if launch.container.is_some() { (None, None) } else { (launch.cpu, launch.memory) };
@@ -231,7 +235,7 @@ impl Job {
     }
 
     fn attached_processes(&self) -> Vec<i32> {
-        self.attached.processes(&self.confinement, &self.files.output)
+        self.attached.processes(&self.confinement, &self.files.output, self.id.attempt)
     }
 
     /// Collects the children that have ended. Says whether no process of the job is left.
@@ -267,7 +271,7 @@ impl Job {
             code: self.exit.and_then(|status| status.code()),
             signal: self.exit.and_then(|status| status.signal()),
             stopped: self.cause,
-            tails: Tails { stdout: self.stdout.finish(), stderr: self.stderr.finish() },
+            tails: Tails { stdout: self.stdout.finish().await, stderr: self.stderr.finish().await },
             log_error: self.stdout.error().or(self.stderr.error()),
             out_of_memory: self.confinement.ran_out_of_memory(),
             usage: Some(self.meter.usage()),

@@ -29,6 +29,7 @@ use std::{
 
 use accelbus_protocol::api::agent::{Ending, Progress};
 use cgroup::Cgroups;
+use files::Files;
 use job::Job;
 use tokio::{
     net::{UnixListener, UnixStream},
@@ -129,7 +130,7 @@ impl Keeper {
         let socket = launch.socket.to_string_lossy().into_owned();
         self.status.attempt = Some(progress.clone());
         let job = match self.write() {
-            Ok(()) => Job::start(self.id, launch, &mut self.cgroups),
+            Ok(()) => self.start_job(launch).await,
             Err(error) => {
                 Err(Ending::BadHost { message: format!("a keeper cannot write its file: {error}") })
             }
@@ -144,6 +145,29 @@ impl Keeper {
         });
         self.status.attempt = Some(progress);
         self.publish().await;
+    }
+
+    async fn start_job(&mut self, mut launch: Launch) -> Result<Job, Ending> {
+        let output = launch.output.clone();
+        let started = async {
+            let files = Files::make(&launch)?;
+            // Unpacking may have taken long, and the lease have been renewed meanwhile.
+            let mut early = Vec::new();
+            while let Some(agent) = self.agent.as_mut().filter(|_| launch.upload.is_some())
+                && let Ok(Some(request)) =
+                    time::timeout(Duration::from_millis(2), agent.receive()).await
+            {
+                match (request, &mut launch.lease) {
+                    (Request::Renew(id, sent), Some(lease)) if id == launch.id => lease.renew(sent),
+                    (other, _) => early.push(other),
+                }
+            }
+            let mut job = Job::start(self.id, launch, files, &mut self.cgroups)?;
+            early.into_iter().for_each(|request| job.obey(request));
+            Ok(job)
+        };
+        // This removes it only if an earlier attempt left nothing there.
+        started.await.inspect_err(|_| _ = fs::remove_dir(output))
     }
 
     async fn attend(&mut self, mut job: Job) -> Ending {

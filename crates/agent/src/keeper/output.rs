@@ -8,7 +8,10 @@ use std::{
 };
 
 use accelbus_protocol::{api::agent::Tail, limits::LOG_TAIL_BYTES};
-use tokio::net::unix::pipe::Receiver;
+use tokio::{
+    net::unix::pipe::Receiver,
+    sync::{mpsc, oneshot},
+};
 
 use super::wire::LogPlan;
 use crate::logs::Writer;
@@ -20,14 +23,39 @@ const MOST_LAST_READS: usize = 32;
 pub struct Output {
     /// `None` once every writer has closed it.
     pipe: Option<Receiver>,
-    /// Each is given up at its first failure.
+    /// It is given up at its first failure.
     log: Option<Writer>,
-    pub copy: Option<File>,
+    copy: Option<Copier>,
     tail: Tail,
     error: Option<io::Error>,
 }
 
+/// The job's own file may be on a network, where a write can hang. That must hold up the job, and not
+/// its keeper, which has a lease and a time limit to enforce.
+struct Copier {
+    parts: mpsc::Sender<Vec<u8>>,
+    failure: oneshot::Receiver<io::Error>,
+}
+
 impl Output {
+    pub fn copy_to(&mut self, mut file: File) -> io::Result<()> {
+        let ((parts, mut waiting), (failed, failure)) =
+            (mpsc::channel::<Vec<u8>>(4), oneshot::channel());
+        self.copy = Some(Copier { parts, failure });
+        let copy = move || {
+            let written = std::iter::from_fn(|| waiting.blocking_recv())
+                .try_for_each(|part| file.write_all(&part));
+            written.map_err(|error| failed.send(error))
+        };
+        std::thread::Builder::new().spawn(copy).map(drop)
+    }
+
+    async fn has_room(&self) {
+        if let Some(copy) = &self.copy {
+            drop(copy.parts.reserve().await);
+        }
+    }
+
     pub fn new(plan: &LogPlan) -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
         let output = Self {
@@ -43,6 +71,7 @@ impl Output {
     /// Safe to cancel.
     pub async fn drain(&mut self) {
         let Some(pipe) = &self.pipe else { return std::future::pending().await };
+        self.has_room().await;
         let _ = pipe.readable().await;
         let mut data = Vec::with_capacity(BUFFER_BYTES);
         match pipe.try_read_buf(&mut data) {
@@ -55,7 +84,7 @@ impl Output {
     }
 
     /// Takes what is left in the pipe.
-    pub fn finish(&mut self) -> Tail {
+    pub async fn finish(&mut self) -> Tail {
         if let Some(pipe) = self.pipe.take() {
             let mut data = Vec::with_capacity(BUFFER_BYTES);
             for _ in 0..MOST_LAST_READS {
@@ -64,9 +93,14 @@ impl Output {
                 else {
                     break;
                 };
+                self.has_room().await;
                 self.keep(&data);
                 data.clear();
             }
+        }
+        if let Some(Copier { parts, failure }) = self.copy.take() {
+            drop(parts);
+            self.error = failure.await.ok().or(self.error.take());
         }
         std::mem::take(&mut self.tail)
     }
@@ -80,9 +114,7 @@ impl Output {
         if let Some(Err(error)) = self.log.as_mut().map(|log| log.write(data)) {
             (self.log, self.error) = (None, Some(error));
         }
-        if let Some(Err(error)) = self.copy.as_mut().map(|copy| copy.write_all(data)) {
-            (self.copy, self.error) = (None, Some(error));
-        }
+        self.copy.iter().for_each(|copy| _ = copy.parts.try_send(data.into()));
         self.tail.length += data.len() as u64;
         self.tail.data.extend_from_slice(&data[data.len().saturating_sub(LOG_TAIL_BYTES)..]);
         self.tail.data.drain(..self.tail.data.len().saturating_sub(LOG_TAIL_BYTES));

@@ -5,7 +5,7 @@ use std::{collections::HashMap, ffi::OsStr, path::Path};
 use procfs::process::{Process, Stat};
 use rustix::process::{Pid, Signal};
 
-use crate::launch::OUTPUT_VARIABLE;
+use crate::launch::{ATTEMPT_VARIABLE, OUTPUT_VARIABLE};
 
 /// Every live process. A zombie is dead, unless only its first thread has ended.
 pub fn all() -> Vec<Stat> {
@@ -32,10 +32,13 @@ pub fn own_descendants() -> Vec<Stat> {
     descendants(&[std::process::id() as i32])
 }
 
-/// Whether it was started with the output folder of a job, which marks it as that job's.
-pub fn is_marked(pid: i32, output: &Path) -> bool {
+/// Whether it was started with the output folder of a job and the number of an attempt, which marks it
+/// as that attempt's.
+pub fn is_marked(pid: i32, output: &Path, attempt: u32) -> bool {
     let environment = Process::new(pid).and_then(|process| process.environ()).unwrap_or_default();
-    environment.get(OsStr::new(OUTPUT_VARIABLE)).is_some_and(|value| value == output)
+    let value = |name| environment.get(OsStr::new(name));
+    value(OUTPUT_VARIABLE).is_some_and(|value| value == output)
+        && value(ATTEMPT_VARIABLE).is_some_and(|value| *value == *attempt.to_string())
 }
 
 /// One that has ended meanwhile is no fault.

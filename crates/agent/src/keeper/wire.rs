@@ -75,6 +75,8 @@ pub struct Launch {
     /// `None` is the keeper's own.
     pub account: Option<Account>,
     pub output: PathBuf,
+    /// To be made if the job leaves anything there.
+    pub output_mark: PathBuf,
     pub socket: PathBuf,
     pub stdout: LogPlan,
     pub stderr: LogPlan,

@@ -124,7 +124,8 @@ impl Supervisor {
 
         let message = "its keeper was killed, so nobody saw how it ended".into();
         self.attempts.end(id, Ending::Lost { message, lingering: true });
-        let traces = Traces { keeper: last, output: self.folder.output(id.job), entry };
+        let traces =
+            Traces { keeper: last, output: self.folder.output(id.job), attempt: id.attempt, entry };
         let events = self.events.clone();
         let idle = move || drop(events.send(Event::Idle(id)));
         self.strays.insert(id, strays::Watch::start(traces, self.checks.clone(), idle));

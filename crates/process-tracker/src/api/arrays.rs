@@ -36,7 +36,8 @@ impl Api {
         caller: Caller,
         ById { id }: ById,
     ) -> Result<Array, Error> {
-        self.apply(Input::Cancel { caller: caller.clone(), whom: Whom::Array(id) }).await?;
+        let ids = id..=self.array(&caller, id).await?.last();
+        self.apply(Input::CancelArray { caller: caller.clone(), ids }).await?;
         self.array(&caller, id).await
     }
 

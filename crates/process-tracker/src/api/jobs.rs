@@ -25,7 +25,10 @@ impl Api {
         request: SubmitRequest,
     ) -> Result<Submitted, Error> {
         let submission = Submission::new(caller, request, &self.shared_paths, Uuid::new_v4())?;
-        if let Job { upload: Some(digest), project, .. } = &submission.record.job {
+        // A repeat gets its first answer, even once its upload is gone.
+        if let Job { upload: Some(digest), project, .. } = &submission.record.job
+            && !self.read(|reader| db::has_request(reader, &submission.record.request_key)).await?
+        {
             self.files.use_upload(project, digest).await?;
         }
         match self.apply(Input::Submit(Box::new(submission))).await? {
@@ -66,7 +69,7 @@ impl Api {
     }
 
     pub(super) async fn cancel(self: Arc<Self>, caller: Caller, which: ById) -> Result<Job, Error> {
-        self.apply(Input::Cancel { caller: caller.clone(), whom: Whom::Job(which.id) }).await?;
+        self.apply(Input::Cancel { caller: caller.clone(), id: which.id }).await?;
         self.get(caller, which).await
     }
 

@@ -29,6 +29,12 @@ impl Api {
     ) -> Result<Property, Error> {
         check_name(&request.name)?;
         check_size("value", &request.value, limits::PROPERTY_BYTES)?;
+        if depth(&request.value) > limits::PROPERTY_DEPTH {
+            return Err(Error::field(
+                "value",
+                format!("is nested deeper than {}", limits::PROPERTY_DEPTH),
+            ));
+        }
         limits::check_request_id(request.request_id.as_ref())?;
         // The nonce lets the loop repeat any set safely.
         let nonce = request.request_id.is_none().then(Uuid::new_v4);
@@ -101,5 +107,13 @@ fn check_name(name: &str) -> Result<(), Error> {
     match name.is_empty() || name.contains(char::is_control) {
         true => Err(Error::field("name", "must be some text, without control characters")),
         false => Ok(()),
+    }
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
     }
 }

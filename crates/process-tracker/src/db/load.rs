@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     record::{Predecessor, PropertyMark, Standing},
-    state::{Input, Loaded, Lookups},
+    state::{Input, Loaded, Lookups, Whom},
 };
 
 pub async fn state(reader: &DatabaseConnection) -> Result<Loaded, DbErr> {
@@ -98,9 +98,8 @@ pub async fn lookups(reader: &DatabaseConnection, inputs: &[Input]) -> Result<Lo
         let completed = named.filter(job::Column::Outcome.is_not_null());
         for row in completed.all(reader).await? {
             let job: Job = from_json(&row.record)?;
-            lookups.predecessors.insert(job.id, (&job).into());
+            lookups.predecessors.insert(Whom::Job(job.id), (&job).into());
         }
-        // After the jobs, since an array's id is also its first job's.
         for row in array::Entity::find()
             .filter(array::Column::Id.is_in(ids.iter().copied()))
             .all(reader)
@@ -108,9 +107,10 @@ pub async fn lookups(reader: &DatabaseConnection, inputs: &[Input]) -> Result<Lo
         {
             let standing: Standing = from_json(&row.standing)?;
             let project = accelbus_store::from_text(row.project)?;
-            lookups
-                .predecessors
-                .insert(job_id(row.id)?, Predecessor::of_array(project, &standing.tally));
+            lookups.predecessors.insert(
+                Whom::Array(job_id(row.id)?),
+                Predecessor::of_array(project, job_id(row.last_id)?, &standing.tally),
+            );
         }
     }
     Ok(lookups)

@@ -64,6 +64,14 @@ pub async fn job(
     Ok(records(reader, query).await?.next())
 }
 
+pub async fn has_request(reader: &DatabaseConnection, key: &str) -> Result<bool, DbErr> {
+    let made = job::Entity::find()
+        .filter(job::Column::RequestKey.eq(key))
+        .select_only()
+        .column(job::Column::Id);
+    Ok(made.into_tuple::<i64>().one(reader).await?.is_some())
+}
+
 /// Up to `most` jobs.
 pub async fn jobs(
     reader: &DatabaseConnection,
@@ -113,7 +121,7 @@ async fn find_arrays(
     rows(query.all(reader).await?, |row| {
         let (template, standing): (Template, Standing) =
             (from_json(&row.template)?, from_json(&row.standing)?);
-        Ok(template.array(standing.tally))
+        Ok(template.array(standing))
     })
 }
 

@@ -10,7 +10,7 @@ use accelbus_protocol::{
     limits,
 };
 
-use super::{Tracker, restore::keep_held, tick::timer_of_array};
+use super::{Tracker, Whom, restore::keep_held, tick::timer_of_array};
 use crate::record::{JobRecord, Predecessor, Standing, Template, Verdict};
 
 const MOST_JOBS_PER_DRAIN: usize = 500;
@@ -21,6 +21,16 @@ pub struct OpenArray {
     pub standing: Standing,
     /// Its jobs that are queued, and have no record of their own.
     pub untouched: BTreeSet<JobId>,
+}
+
+impl OpenArray {
+    pub fn as_predecessor(&self) -> Predecessor {
+        Predecessor::of_array(
+            self.template.first.job.project.clone(),
+            self.template.last(),
+            &self.standing.tally,
+        )
+    }
 }
 
 impl Tracker {
@@ -91,7 +101,7 @@ impl Tracker {
         self.heirs.clear();
         self.changes.templates.insert(id, array.template.clone());
         self.changes.standings.insert(id, array.standing.clone());
-        let public = array.template.array(array.standing.tally.clone());
+        let public = array.template.array(array.standing.clone());
         self.changes.events.push(Draft::new(
             public.project.clone(),
             ("array", id, what),
@@ -125,13 +135,14 @@ impl Tracker {
         }
         if is_complete || failure.is_some() {
             tally.first_failure = tally.first_failure.take().or(failure);
-            self.dependencies.hear(id, Predecessor::of_array(job.project.clone(), tally));
+            self.dependencies.hear(Whom::Array(id), array.as_predecessor());
         }
         self.changes.standings.insert(id, array.standing.clone());
         if is_complete {
             self.update_template(id, "completed", |job| {
                 (job.waits_for, job.queue_timeout_ms) = (None, None)
             });
+            self.dependencies.withdraw(id);
             if let Some(array) = self.arrays.remove(&id) {
                 self.release_texts(&array.template.first);
             }
@@ -144,6 +155,10 @@ impl Tracker {
             array.standing.doom.get_or_insert(verdict);
             self.changes.standings.insert(id, array.standing.clone());
             self.drain();
+        }
+        // The rest will take a while, and the mapper is not to keep cards for them meanwhile.
+        if self.arrays.get(&id).is_some_and(|array| !array.untouched.is_empty()) {
+            self.update_template(id, "updated", |_| {});
         }
     }
 

@@ -1,9 +1,11 @@
 //! A caller asks for a job to stop.
 
+use std::ops::RangeInclusive;
+
 use accelbus_protocol::{
     Caller,
     api::agent::Action,
-    job::{AttemptId, JobId, State},
+    job::{AttemptId, JobId, State, WaitsFor},
 };
 
 use super::{
@@ -13,10 +15,16 @@ use super::{
 
 impl Tracker {
     pub(super) fn on_cancel(&mut self, caller: &Caller, id: JobId) {
-        self.stop_sparing(caller, id);
+        self.stop_sparing(caller, id..=id);
         let Some(job) = self.job_like(id).filter(|job| caller.sees(&job.project)) else { return };
         match (job.state, job.host.clone()) {
             (State::Stopping, _) => {}
+            // To call it cancelled would say that none of its processes is left.
+            (_, None) if job.waits_for == Some(WaitsFor::Lease) => {
+                let story =
+                    format!("attempt {} was lost, and its rerun was cancelled", job.attempt - 1);
+                self.complete(id, judge(&Seen::Loss(story), job), |_| {});
+            }
             (_, None) => self.conclude(id, Seen::Cancel),
             // The cards stay held until the agent confirms that the processes are gone.
             (_, Some(host)) => {
@@ -27,7 +35,9 @@ impl Tracker {
         }
     }
 
-    pub(super) fn on_cancel_array(&mut self, caller: &Caller, id: JobId) {
+    pub(super) fn on_cancel_array(&mut self, caller: &Caller, ids: RangeInclusive<JobId>) {
+        let id = *ids.start();
+        self.stop_sparing(caller, ids);
         let Some(array) = self.arrays.get_mut(&id) else { return };
         let job = &array.template.first.job;
         if caller.sees(&job.project) {
@@ -39,10 +49,11 @@ impl Tracker {
     }
 
     /// Cancelling a lost job ends what is left of it, which frees its cards.
-    fn stop_sparing(&mut self, caller: &Caller, id: JobId) {
+    fn stop_sparing(&mut self, caller: &Caller, ids: RangeInclusive<JobId>) {
         let left = self.hosts.iter().flat_map(|(name, host)| {
             let withheld = host.record.availability.withheld.iter();
-            let own = withheld.filter(|lost| lost.attempt.job == id && caller.sees(&lost.project));
+            let own = withheld
+                .filter(|lost| ids.contains(&lost.attempt.job) && caller.sees(&lost.project));
             own.map(|lost| (name.clone(), lost.attempt))
         });
         for (name, attempt) in left.collect::<Vec<(_, AttemptId)>>() {

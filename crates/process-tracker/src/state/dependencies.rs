@@ -1,6 +1,6 @@
 //! Jobs and arrays that come after others.
 //!
-//! Here an array's id stands for the whole array, on both sides. None of this is stored: a failure
+//! An array's id stands for the whole array, unless more of its jobs are named beside it. None of this is stored: a failure
 //! skips its dependents in its own commit, so a job that still waits has no failed predecessor.
 
 use std::collections::{HashMap, VecDeque};
@@ -12,7 +12,7 @@ use accelbus_protocol::{
 };
 
 use super::{
-    Lookups, Tracker,
+    Lookups, Tracker, Whom,
     verdict::{Seen, judge},
 };
 use crate::record::Predecessor;
@@ -22,23 +22,27 @@ pub struct Dependencies {
     /// For how many predecessors each dependent still waits.
     awaited: HashMap<JobId, usize>,
     /// For each unfinished predecessor: its dependents, and whether each needs it to succeed.
-    dependents: HashMap<JobId, Vec<(JobId, bool)>>,
+    dependents: HashMap<Whom, Vec<(JobId, bool)>>,
     /// Not yet acted on. A queue, since a chain of skips can be longer than the stack is deep.
-    news: VecDeque<(JobId, Predecessor)>,
+    news: VecDeque<(Whom, Predecessor)>,
     /// Those that have completed since the last commit, and so are neither in memory nor on disk.
-    uncommitted: HashMap<JobId, Predecessor>,
+    uncommitted: HashMap<Whom, Predecessor>,
 }
 
 impl Dependencies {
     /// It has completed or, as an array, has had its first failure.
-    pub fn hear(&mut self, id: JobId, news: Predecessor) {
+    pub fn hear(&mut self, whom: Whom, news: Predecessor) {
         if news.is_complete {
-            self.awaited.remove(&id);
-            self.uncommitted.insert(id, news.clone());
+            self.uncommitted.insert(whom, news.clone());
         }
-        if self.dependents.contains_key(&id) {
-            self.news.push_back((id, news));
+        if self.dependents.contains_key(&whom) {
+            self.news.push_back((whom, news));
         }
+    }
+
+    /// The job or the array has completed, whatever it waited for.
+    pub fn withdraw(&mut self, id: JobId) {
+        self.awaited.remove(&id);
     }
 
     pub fn forget_the_committed(&mut self) {
@@ -53,19 +57,31 @@ pub enum Standing {
     Failed(JobId, Failure),
 }
 
-/// Each with whether it must succeed.
-fn predecessors(job: &Job) -> impl Iterator<Item = (JobId, bool)> {
-    job.after.iter().map(|&id| (id, true)).chain(job.after_any.iter().map(|&id| (id, false)))
+/// Each with whether it must succeed. `last_of` gives the last id of an array. The lists are in order.
+fn predecessors(job: &Job, last_of: impl Fn(JobId) -> Option<JobId>) -> Vec<(Whom, bool)> {
+    let lists = [(&job.after, true), (&job.after_any, false)].into_iter();
+    let each = lists.flat_map(|(ids, must_succeed)| {
+        (0..ids.len()).map(move |at| (ids[at], ids.get(at + 1), must_succeed))
+    });
+    each.map(|(id, next, must_succeed)| match last_of(id) {
+        Some(last) if next.is_none_or(|next| *next > last) => (Whom::Array(id), must_succeed),
+        _ => (Whom::Job(id), must_succeed),
+    })
+    .collect()
+}
+
+impl Whom {
+    fn id(self) -> JobId {
+        let (Self::Job(id) | Self::Array(id)) = self;
+        id
+    }
 }
 
 impl Tracker {
-    fn unfinished_predecessor(&self, id: JobId) -> Option<Predecessor> {
-        match self.arrays.get(&id) {
-            Some(array) => Some(Predecessor::of_array(
-                array.template.first.job.project.clone(),
-                &array.standing.tally,
-            )),
-            None => self.job_like(id).map(Into::into),
+    fn unfinished_predecessor(&self, whom: Whom) -> Option<Predecessor> {
+        match whom {
+            Whom::Array(id) => self.arrays.get(&id).map(|array| array.as_predecessor()),
+            Whom::Job(id) => self.job_like(id).map(Into::into),
         }
     }
 
@@ -73,10 +89,13 @@ impl Tracker {
     pub(super) fn look_back(&self, job: &Job, lookups: &Lookups) -> Result<Standing, Error> {
         let owner = Caller { project: job.project.clone(), user: job.user.clone() };
         let mut standing = Standing::Done;
-        for (id, must_succeed) in predecessors(job) {
+        let find = |whom| {
             let finished =
-                || self.dependencies.uncommitted.get(&id).or(lookups.predecessors.get(&id));
-            let found = self.unfinished_predecessor(id).or_else(|| finished().cloned());
+                || self.dependencies.uncommitted.get(&whom).or(lookups.predecessors.get(&whom));
+            self.unfinished_predecessor(whom).or_else(|| finished().cloned())
+        };
+        for (whom, must_succeed) in predecessors(job, |id| Some(find(Whom::Array(id))?.last)) {
+            let (id, found) = (whom.id(), find(whom));
             let field = if must_succeed { "after" } else { "after_any" };
             let found = found.filter(|found| owner.sees(&found.project)).ok_or_else(|| {
                 Error::not_found(format!("there is no job {id} to come after")).at(field)
@@ -94,7 +113,8 @@ impl Tracker {
     /// Does nothing unless the job or array `id` waits for its dependencies.
     pub(super) fn await_predecessors(&mut self, id: JobId) {
         let job = self.dependent(id).filter(|job| job.waits_for == Some(WaitsFor::Dependencies));
-        let mut open: Vec<_> = job.into_iter().flat_map(predecessors).collect();
+        let last_of = |id| Some(self.arrays.get(&id)?.template.last());
+        let mut open = job.map(|job| predecessors(job, last_of)).unwrap_or_default();
         open.retain(|(predecessor, _)| self.unfinished_predecessor(*predecessor).is_some());
         for (predecessor, must_succeed) in open {
             *self.dependencies.awaited.entry(id).or_default() += 1;
@@ -112,16 +132,16 @@ impl Tracker {
 
     /// Releases or skips whatever waited for those that have ended.
     pub(super) fn settle(&mut self) {
-        while let Some((id, news)) = self.dependencies.news.pop_front() {
+        while let Some((whom, news)) = self.dependencies.news.pop_front() {
             let dependents = match news.is_complete {
-                true => self.dependencies.dependents.remove(&id),
-                false => self.dependencies.dependents.get(&id).cloned(),
+                true => self.dependencies.dependents.remove(&whom),
+                false => self.dependencies.dependents.get(&whom).cloned(),
             };
             for (dependent, must_succeed) in dependents.into_iter().flatten() {
                 let Some(left) = self.dependencies.awaited.get_mut(&dependent) else { continue };
                 *left -= usize::from(news.is_complete);
                 match news.failure.as_ref().filter(|_| must_succeed) {
-                    Some(failure) => self.skip(dependent, id, failure),
+                    Some(failure) => self.skip(dependent, whom.id(), failure),
                     None if *left == 0 => self.release(dependent),
                     None => {}
                 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
+    ops::RangeInclusive,
     time::Duration,
 };
 
@@ -31,7 +32,11 @@ pub enum Input {
     Submit(Box<Submission>),
     Cancel {
         caller: Caller,
-        whom: Whom,
+        id: JobId,
+    },
+    CancelArray {
+        caller: Caller,
+        ids: RangeInclusive<JobId>,
     },
     Update {
         caller: Caller,
@@ -73,7 +78,7 @@ pub enum Input {
     Release,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Whom {
     Job(JobId),
     Array(JobId),
@@ -95,7 +100,7 @@ pub enum Output {
 pub struct Lookups {
     /// By request key, the earlier answer for each submit that is a repeat.
     pub receipts: HashMap<String, Receipt>,
-    pub predecessors: HashMap<JobId, Predecessor>,
+    pub predecessors: HashMap<Whom, Predecessor>,
 }
 
 /// All that the state machine is made from.

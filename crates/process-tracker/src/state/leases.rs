@@ -11,7 +11,7 @@ use accelbus_protocol::{
     job::{AttemptId, Job, JobId, WaitsFor},
 };
 
-use super::Tracker;
+use super::{Tracker, host::Host};
 
 /// For the first tick, which counts in full, and for a container that takes a moment to die.
 const MARGIN: Duration = Duration::from_secs(2);
@@ -43,6 +43,17 @@ impl Tracker {
             // Two clocks may differ by a part in a thousand.
             ended.extend((*age >= lease + lease / 1000 + MARGIN).then_some(*id));
         }
+        // A killed keeper enforces no lease, so a host that can still speak has the last word.
+        ended.retain(|id| {
+            let lost = self.jobs[id].job.earlier_attempts.last();
+            let host =
+                lost.and_then(|lost| self.hosts.get(&lost.host)).filter(|host| host.is_online());
+            host.is_none_or(|Host { record, .. }| {
+                let mut withheld =
+                    record.availability.withheld.iter().map(|withheld| withheld.attempt);
+                !withheld.any(|attempt| attempt.job == *id && !record.spared.contains(&attempt))
+            })
+        });
         ended.sort();
         ended.into_iter().for_each(|id| self.end_lease(id));
     }

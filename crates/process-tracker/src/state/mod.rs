@@ -142,8 +142,8 @@ impl Tracker {
                     jobs.filter_map(|job| Some((job.project.clone(), job.upload.clone()?)));
                 return Ok(Output::Uploads(uploads.collect()));
             }
-            Input::Cancel { caller, whom: Whom::Job(id) } => self.on_cancel(caller, *id),
-            Input::Cancel { caller, whom: Whom::Array(id) } => self.on_cancel_array(caller, *id),
+            Input::Cancel { caller, id } => self.on_cancel(caller, *id),
+            Input::CancelArray { caller, ids } => self.on_cancel_array(caller, ids.clone()),
             Input::Update { caller, whom, changes } => self.on_update(caller, *whom, *changes)?,
             Input::Claim { host, claimant, token } => self.on_claim(host, claimant, *token)?,
             Input::Inventory { records, whole } => self.on_inventory(records, *whole),
@@ -215,10 +215,10 @@ impl Tracker {
         self.release_texts(&record);
         self.properties.remove(&id);
         self.leases.remove(&id);
-        // The id of an array's first job stands for the array.
-        if record.job.array.is_none_or(|array| array.id != id) {
-            self.dependencies.hear(id, (&record.job).into());
+        if record.job.array.is_none() {
+            self.dependencies.withdraw(id);
         }
+        self.dependencies.hear(Whom::Job(id), (&record.job).into());
     }
 
     /// For a change that is worth no event, and that no index depends on.

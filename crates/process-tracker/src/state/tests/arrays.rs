@@ -2,8 +2,11 @@
 
 use super::*;
 
-fn cancel_array(lab: &mut Lab, id: u64) -> Vec<String> {
-    lab.apply(Input::Cancel { caller: Caller::admin(), whom: Whom::Array(id.try_into().unwrap()) })
+fn cancel_array(lab: &mut Lab, last: u64) -> Vec<String> {
+    lab.apply(Input::CancelArray {
+        caller: Caller::admin(),
+        ids: JobId::FIRST..=last.try_into().unwrap(),
+    })
 }
 
 #[test]
@@ -33,8 +36,11 @@ fn a_large_array_is_cancelled_over_several_commits_even_across_a_restart() {
     let mut lab = Lab::new();
     lab.submit(json!({"array": "1-1200"}));
     lab.run(attempt(2, 1));
-    let mut seen = cancel_array(&mut lab, 2);
-    assert_eq!((seen.len(), &*seen[0], &*seen[500]), (501, "2 stopping", "stop 2.1"));
+    let mut seen = cancel_array(&mut lab, 1201);
+    assert_eq!(
+        (&*seen[0], &seen[500..]),
+        ("2 stopping", &["array 2 updated", "stop 2.1"].map(String::from)[..])
+    );
     assert_eq!(lab.assign(attempt(1201, 1), &[]), ["the job is not ready"]);
     lab.restart();
     seen.extend(lab.pass(Duration::ZERO));
@@ -110,7 +116,7 @@ fn the_jobs_of_a_waiting_array_are_released_even_if_one_has_been_changed_or_canc
 fn a_predecessor_that_ends_in_the_same_commit_as_the_submit_is_not_waited_for() {
     let mut lab = Lab::new();
     lab.submit(json!({}));
-    let cancel = Input::Cancel { caller: Caller::admin(), whom: Whom::Job(JobId::FIRST) };
+    let cancel = Input::Cancel { caller: Caller::admin(), id: JobId::FIRST };
     lab.tracker.apply(&cancel, &mut lab.lookups, lab.now).unwrap();
     assert_eq!(lab.submit(json!({"after": [2]})), ["2 cancelled", "3 queued", "3 skipped"]);
 }
@@ -153,4 +159,25 @@ fn a_place_passes_to_an_untouched_heir() {
     lab.run(attempt(2, 1));
     lab.name_heirs(&[3, 4], 4);
     assert_eq!(lab.end(attempt(2, 1), exited(0, None)), ["2 succeeded", "3 assigned", "start 3.1"]);
+}
+
+#[test]
+fn a_job_that_names_part_of_an_array_comes_after_that_part_alone() {
+    let mut lab = Lab::new();
+    lab.submit(json!({"array": "1-3"}));
+    lab.submit(json!({"after": [2, 3]}));
+    assert_eq!(lab.exit(attempt(4, 1), 1), ["4 failed"]);
+    assert_eq!(lab.exit(attempt(3, 1), 0), ["3 succeeded"]);
+    assert_eq!(lab.exit(attempt(2, 1), 0), ["2 succeeded", "array 2 completed", "5 ready"]);
+    assert_eq!(lab.submit(json!({"after": [2, 3]})), ["6 queued"]);
+    assert_eq!(lab.submit(json!({"after": [2, 6]})), ["7 queued", "7 skipped"]);
+}
+
+#[test]
+fn cancelling_an_array_ends_what_is_left_of_its_lost_jobs() {
+    let mut lab = Lab::new();
+    lab.submit(json!({"array": "1"}));
+    lab.run(attempt(2, 1));
+    lab.end(attempt(2, 1), Ending::Lost { message: String::new(), lingering: true });
+    assert_eq!(cancel_array(&mut lab, 2), ["stop 2.1"]);
 }

@@ -225,3 +225,14 @@ fn no_job_of_a_restored_backup_starts_until_it_is_released() {
     assert_eq!(lab.apply(Input::Release), NOTHING);
     lab.run(attempt(5, 1));
 }
+
+#[test]
+fn no_rerun_begins_while_its_host_is_there_and_still_ends_the_last_attempt() {
+    let mut lab = with_a_leased_job();
+    lab.end(attempt(2, 1), lost(true));
+    for _ in 0..5 {
+        assert_eq!(lab.pass(Duration::from_secs(20)), NOTHING);
+        assert_eq!(lab.list(&[attempt(2, 1)]), ["stop 2.1"]);
+    }
+    assert_eq!(lab.cancel(2), ["2 lost", "stop 2.1"], "its processes may be left");
+}

@@ -78,7 +78,7 @@ fn a_repeated_cancel_stops_the_job_once_and_its_card_is_held_until_it_is_gone() 
 fn another_projects_member_cannot_cancel() {
     let mut lab = Lab::with_a_running_job();
     let caller = Caller { project: "other".parse().unwrap(), ..Caller::admin() };
-    assert_eq!(lab.apply(Input::Cancel { caller, whom: Whom::Job(JobId::FIRST) }), NOTHING);
+    assert_eq!(lab.apply(Input::Cancel { caller, id: JobId::FIRST }), NOTHING);
 }
 
 #[test]

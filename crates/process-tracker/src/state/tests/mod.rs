@@ -132,15 +132,18 @@ impl Lab {
         seen.extend(
             environments.map(|kept| if kept.is_some() { "keep env" } else { "delete env" }.into()),
         );
-        let jobs = changes
-            .jobs
-            .iter()
-            .filter(|(id, record)| record.job.array.is_none_or(|it| it.id != **id));
-        self.lookups.predecessors.extend(jobs.map(|(id, record)| (*id, (&record.job).into())));
-        let arrays = changes.standings.iter();
-        self.lookups.predecessors.extend(
-            arrays.map(|(id, it)| (*id, Predecessor::of_array(ProjectName::admin(), &it.tally))),
-        );
+        let jobs = changes.jobs.iter().map(|(id, record)| (Whom::Job(*id), (&record.job).into()));
+        let arrays = changes.templates.iter().map(|(id, template)| {
+            (
+                Whom::Array(*id),
+                Predecessor::of_array(
+                    ProjectName::admin(),
+                    template.last(),
+                    &changes.standings[id].tally,
+                ),
+            )
+        });
+        self.lookups.predecessors.extend(jobs.chain(arrays));
         self.stored.extend(changes.jobs);
         seen
     }
@@ -185,10 +188,7 @@ impl Lab {
     }
 
     fn cancel(&mut self, job: u64) -> Vec<String> {
-        self.apply(Input::Cancel {
-            caller: Caller::admin(),
-            whom: Whom::Job(job.try_into().unwrap()),
-        })
+        self.apply(Input::Cancel { caller: Caller::admin(), id: job.try_into().unwrap() })
     }
 
     /// Lineages with the same first letter are in the same boot.
