@@ -17,6 +17,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// Where the server is, and what to show it.
 #[derive(Clone)]
 pub struct Access {
+    /// One URL, or those of a cluster joined by commas.
     pub server: String,
     pub credentials: Option<Credentials>,
 }
@@ -91,7 +92,11 @@ impl Bus {
             options = options.credentials(credentials.text()).map_err(ConnectError::Malformed)?;
         }
         let server = access.server.clone();
-        match options.connect(&access.server).await {
+        let urls: Vec<_> = access.server.split(',').map(str::trim).collect();
+        if urls.contains(&"") {
+            return Err(ConnectError::BadAddress(server));
+        }
+        match options.connect(urls).await {
             Ok(client) => Ok(Self { client, server: server.into(), news }),
             Err(error) => Err(match error.kind() {
                 ConnectErrorKind::ServerParse => ConnectError::BadAddress(server),
