@@ -9,6 +9,7 @@ calls `tracker.wait`, or reads the reliable feed, `tracker.events`.
 import argparse
 import asyncio
 import json
+import ssl
 import sys
 import uuid
 from pathlib import Path
@@ -21,13 +22,17 @@ SERVER_LINE = "# accelbus server: "
 
 
 async def run(credentials: Path, job: dict[str, Any]) -> dict[str, Any]:
-    # Accelbus writes the server's address at the end of each credential.
-    server = credentials.read_text().partition(SERVER_LINE)[2].split()[0]
+    # Accelbus writes the server's address, and any CA, at the end of each credential.
+    text = credentials.read_text()
+    ca = "".join(text.partition("-----BEGIN CERTIFICATE-----")[1:])
+    tls = ssl.create_default_context(cadata=ca) if ca else None
+    server = text.partition(SERVER_LINE)[2].split()[0]
     async with await nats.connect(
         server,
         user_credentials=str(credentials),
         inbox_prefix=f"_INBOX.{PROJECT}.{USER}",
         max_reconnect_attempts=3,
+        tls=tls,
     ) as client:
         # Subscribe first: a short job can complete before the reply to its submit is read.
         completions = await client.subscribe(f"accelbus.v1.event.{PROJECT}.job.*.completed")

@@ -11,4 +11,5 @@ mod lab;
 mod placement;
 mod prices;
 mod stopping;
+mod team;
 mod tracker;

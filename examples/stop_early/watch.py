@@ -9,6 +9,7 @@ import argparse
 import asyncio
 import base64
 import json
+import ssl
 import sys
 from pathlib import Path
 from typing import Any
@@ -20,10 +21,15 @@ GOOD_ENOUGH = 0.2
 
 
 async def watch(credentials: Path) -> bool:
-    # Accelbus writes the server's address at the end of each credential.
-    server = credentials.read_text().partition("# accelbus server: ")[2].split()[0]
+    # Accelbus writes the server's address, and any CA, at the end of each credential.
+    text = credentials.read_text()
+    ca = "".join(text.partition("-----BEGIN CERTIFICATE-----")[1:])
+    tls = ssl.create_default_context(cadata=ca) if ca else None
+    server = text.partition("# accelbus server: ")[2].split()[0]
     inbox = f"_INBOX.{PROJECT}.{USER}"
-    client = await nats.connect(server, user_credentials=str(credentials), inbox_prefix=inbox)
+    client = await nats.connect(
+        server, user_credentials=str(credentials), inbox_prefix=inbox, tls=tls
+    )
 
     async def call(operation: str, **body: Any) -> dict[str, Any]:
         subject = f"accelbus.v1.api.{PROJECT}.{USER}.tracker.{operation}"

@@ -87,9 +87,13 @@ impl Target {
         Ok(Access { server, credentials })
     }
 
-    pub async fn connect(&self) -> anyhow::Result<Broker> {
+    pub fn user_access(&self) -> anyhow::Result<Access> {
         let saved = |home: &Home| Some(home.login()).filter(|login| login.exists());
-        let access = self.access(|home| saved(home).unwrap_or_else(|| home.admin_credentials()))?;
+        self.access(|home| saved(home).unwrap_or_else(|| home.admin_credentials()))
+    }
+
+    pub async fn connect(&self) -> anyhow::Result<Broker> {
+        let access = self.user_access()?;
         let caller = match access.credentials.as_ref().and_then(Credentials::role) {
             Some(Role::User(caller)) => caller,
             Some(other) => anyhow::bail!("this credential is for {}, not for a user", other.name()),

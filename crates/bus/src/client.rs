@@ -10,7 +10,10 @@ use async_nats::{
 use bytes::Bytes;
 use tokio::{sync::watch, time};
 
-use crate::credentials::{ACCOUNT_UPDATE, Credentials, Role};
+use crate::{
+    credentials::{ACCOUNT_UPDATE, Credentials, Role},
+    tls,
+};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -20,6 +23,17 @@ pub struct Access {
     /// One URL, or those of a cluster joined by commas.
     pub server: String,
     pub credentials: Option<Credentials>,
+}
+
+impl Access {
+    /// The same server, trusted by the same CA, under another credential.
+    pub fn with(&self, credentials: Credentials) -> Self {
+        Self { server: self.server.clone(), credentials: Some(credentials.with_ca(self.ca())) }
+    }
+
+    pub fn ca(&self) -> Option<&str> {
+        self.credentials.as_ref()?.ca()
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -32,6 +46,8 @@ pub enum ConnectError {
         "the server at {0} refused the credential: it is missing, revoked, or for another deployment"
     )]
     Refused(String),
+    #[error("cannot trust the server at {server}: {cause}")]
+    Untrusted { server: String, cause: String },
     #[error("cannot reach the broker at {server}: {cause}")]
     Unreachable { server: String, cause: String },
 }
@@ -39,7 +55,7 @@ pub enum ConnectError {
 #[derive(Clone)]
 pub struct Bus {
     pub(crate) client: async_nats::Client,
-    server: Arc<str>,
+    access: Arc<Access>,
     news: Arc<News>,
 }
 
@@ -91,17 +107,26 @@ impl Bus {
         if let Some(credentials) = &access.credentials {
             options = options.credentials(credentials.text()).map_err(ConnectError::Malformed)?;
         }
+        if let Some(ca) = access.ca() {
+            let trust = tls::trusting(ca).map_err(ConnectError::Malformed)?;
+            options = options.require_tls(true).tls_client_config(trust);
+        }
         let server = access.server.clone();
         let urls: Vec<_> = access.server.split(',').map(str::trim).collect();
         if urls.contains(&"") {
             return Err(ConnectError::BadAddress(server));
         }
         match options.connect(urls).await {
-            Ok(client) => Ok(Self { client, server: server.into(), news }),
+            Ok(client) => Ok(Self { client, access: Arc::new(access.clone()), news }),
             Err(error) => Err(match error.kind() {
-                ConnectErrorKind::ServerParse => ConnectError::BadAddress(server),
+                ConnectErrorKind::ServerParse | ConnectErrorKind::Configuration => {
+                    ConnectError::BadAddress(server)
+                }
                 ConnectErrorKind::AuthorizationViolation => ConnectError::Refused(server),
-                _ => ConnectError::Unreachable { server, cause: error.to_string() },
+                _ => match tls::distrust(&error, access.ca().is_some()) {
+                    Some(cause) => ConnectError::Untrusted { server, cause },
+                    None => ConnectError::Unreachable { server, cause: error.to_string() },
+                },
             }),
         }
     }
@@ -124,7 +149,11 @@ impl Bus {
 
     /// The address that was given.
     pub fn server(&self) -> &str {
-        &self.server
+        &self.access.server
+    }
+
+    pub fn access(&self) -> &Access {
+        &self.access
     }
 
     pub fn is_connected(&self) -> bool {
@@ -149,15 +178,23 @@ impl Bus {
 
     /// Hands the server an account's new JWT, over a connection of the system account.
     pub async fn update_account(&self, system: Credentials, jwt: String) -> Result<(), Error> {
-        let failed = |cause: &dyn std::fmt::Display| {
+        Self::send_account(&self.access.with(system), jwt).await.map_err(|cause| {
             Error::unavailable(format!("cannot tell the server of the revocation yet: {cause}"))
-        };
-        let access = Access { server: self.server.to_string(), credentials: Some(system) };
-        let bus = Self::connect(&access, &Role::System).await.map_err(|error| failed(&error))?;
-        let reply =
-            bus.client.request(ACCOUNT_UPDATE, jwt.into()).await.map_err(|error| failed(&error))?;
+        })
+    }
+
+    /// The same, for an account that the server may not know yet. The error is the cause.
+    pub async fn send_account(system: &Access, jwt: String) -> Result<(), String> {
+        let bus = Self::connect(system, &Role::System).await.map_err(|error| error.to_string())?;
+        let reply = bus.client.request(ACCOUNT_UPDATE, jwt.into()).await;
+        let reply = reply.map_err(|error| match error.kind() {
+            RequestErrorKind::NoResponders => {
+                "it takes no accounts: its resolver must be of type full".into()
+            }
+            _ => error.to_string(),
+        })?;
         let reply: serde_json::Value = serde_json::from_slice(&reply.payload).unwrap_or_default();
-        if reply["data"]["code"] == 200 { Ok(()) } else { Err(failed(&reply["error"])) }
+        if reply["data"]["code"] == 200 { Ok(()) } else { Err(reply["error"].to_string()) }
     }
 
     pub async fn call<O: Operation>(

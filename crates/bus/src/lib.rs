@@ -5,6 +5,7 @@ pub mod credentials;
 pub mod feed;
 mod server;
 mod service;
+mod tls;
 
 pub use client::{Access, Bus, ConnectError};
 pub use server::Server;

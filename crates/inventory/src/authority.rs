@@ -9,7 +9,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use accelbus_bus::credentials::{self, Credentials, Role, jwt};
+use accelbus_bus::{
+    Access, Bus,
+    credentials::{self, Credentials, Role, jwt},
+};
 use nkeys::{KeyPair, KeyPairType};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -24,6 +27,10 @@ pub enum AuthorityError {
     File(PathBuf, io::Error),
     #[error("cannot sign: {0}")]
     Key(#[from] nkeys::error::Error),
+    #[error("the {0} key is no seed that starts with {1}")]
+    Seed(&'static str, &'static str),
+    #[error("the server did not take the account: {0}")]
+    NotTaken(String),
 }
 
 /// The file's content.
@@ -114,6 +121,37 @@ impl Authority {
     fn vouch_for(&self, seed: &str, name: &str, claims: Value) -> Result<String, AuthorityError> {
         let operator = KeyPair::from_seed(&self.secrets.operator)?;
         Ok(jwt::sign(&operator, &KeyPair::from_seed(seed)?, name, claims)?)
+    }
+
+    /// Puts the account under another's operator, and keeps those seeds once that server has taken it.
+    /// `access` says how to reach it with a credential.
+    pub async fn move_under(
+        &mut self,
+        operator: &str,
+        system: &str,
+        access: impl Fn(Credentials) -> Access,
+    ) -> Result<(), AuthorityError> {
+        for (seed, whose, prefix) in
+            [(operator, "operator's", "SO"), (system, "system account's", "SA")]
+        {
+            if !seed.starts_with(prefix) || KeyPair::from_seed(seed).is_err() {
+                return Err(AuthorityError::Seed(whose, prefix));
+            }
+        }
+        let secrets =
+            Secrets { operator: operator.into(), system: system.into(), ..self.secrets.clone() };
+        let moved = Self { path: self.path.clone(), secrets };
+        let sent =
+            Bus::send_account(&access(moved.issue_for_system()?), moved.account_jwt()?).await;
+        sent.map_err(AuthorityError::NotTaken)?;
+        // A server stores an account whoever signed it, and checks only when a user connects.
+        let role = Role::Service("inventory".into());
+        Bus::connect(&access(moved.issue(&role)?), &role).await.map_err(|error| {
+            AuthorityError::NotTaken(format!("{error}. Is the key its operator's?"))
+        })?;
+        save(&moved.path, &moved.secrets)?;
+        *self = moved;
+        Ok(())
     }
 
     /// The part of a nats-server's configuration that makes it trust these keys and no others. The

@@ -33,8 +33,13 @@ pub async fn run() -> Status {
         flags.cards.simulate_gpus = Some(SIMULATED.parse()?);
     }
     let folder = tempfile::Builder::new().prefix("accelbus-demo-").tempdir()?;
-    let mut deployment =
-        Deployment::open(Home::at(folder.path()), Some(0), &Default::default()).await?;
+    let mut deployment = Deployment::open(
+        Home::at(folder.path()),
+        Some(0),
+        &Default::default(),
+        &Default::default(),
+    )
+    .await?;
     let tour = Tour { home: folder.path() };
 
     let toured = tokio::select! {

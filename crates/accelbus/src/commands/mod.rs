@@ -14,6 +14,7 @@ mod inventory;
 mod job_flags;
 mod jobs;
 mod logs;
+mod nats_setup;
 mod prices;
 mod progress;
 mod property;
@@ -150,6 +151,11 @@ enum Command {
         after_help = "Example: accelbus serve tracker   (beside `accelbus up --without tracker`)"
     )]
     Serve(serve::Args),
+    /// Prepare a deployment on a NATS server that you already run
+    #[command(
+        after_help = "Example: accelbus nats-setup tls://nats.example:4222 --ca ca.pem > accelbus.conf"
+    )]
+    NatsSetup(nats_setup::Args),
     /// Run one host's agent alone
     #[command(after_help = "Example: accelbus agent join gpu-2.creds")]
     Agent(agent::Args),
@@ -188,8 +194,8 @@ impl Cli {
             Command::Tiers(command) => prices::tiers::run(command, target).await,
             Command::Hosts(format) => inventory::hosts::run(format, &target.connect().await?).await,
             Command::Accelerator(command) => inventory::accelerator::run(*command, target).await,
-            Command::Host(command) => inventory::host::run(command, &target.connect().await?).await,
-            Command::User(command) => inventory::user::run(command, &target.connect().await?).await,
+            Command::Host(command) => inventory::host::run(command, target).await,
+            Command::User(command) => inventory::user::run(command, target).await,
             Command::Project(command) => {
                 inventory::project::run(command, &target.connect().await?).await
             }
@@ -202,6 +208,7 @@ impl Cli {
             Command::Demo => demo::run().await,
             Command::Up(args) => up::run(args).await,
             Command::Serve(args) => serve::run(args, target).await,
+            Command::NatsSetup(args) => nats_setup::run(args).await,
             Command::Agent(args) => agent::run(args, target).await,
         }
     }

@@ -16,7 +16,7 @@ use crate::{
     exit::{DONE, Status},
     home::Home,
     local::{
-        Deployment, agent::farewell, agent_flags::AgentFlags, service::Kind,
+        Deployment, agent::farewell, agent_flags::AgentFlags, listen::ListenFlags, service::Kind,
         tracker_flags::TrackerFlags,
     },
     print::note,
@@ -27,9 +27,11 @@ const LONG_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The port of the private nats-server, on loopback; 0 takes any [default: the last one used, or 4222]
+    /// The port of the private nats-server; 0 takes any [default: the last one used, or 4222]
     #[arg(long, env = "ACCELBUS_PORT", value_name = "N")]
     port: Option<u16>,
+    #[command(flatten)]
+    listen: ListenFlags,
     #[command(flatten)]
     tracker: TrackerFlags,
     /// Leave parts out, to be run with `serve` or `agent`
@@ -69,7 +71,8 @@ pub async fn run(args: Args) -> Status {
         args.agent.check().await?;
     }
     let home = Home::find()?;
-    let mut deployment = Deployment::open(home.clone(), args.port, &args.tracker).await?;
+    let mut deployment =
+        Deployment::open(home.clone(), args.port, &args.listen, &args.tracker).await?;
     let ended = tokio::select! {
         () = stop.requested() => Ok(DONE),
         failed = serve(&mut deployment, &args, &home) => failed,

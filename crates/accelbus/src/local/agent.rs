@@ -100,10 +100,8 @@ async fn enrol(
     insecure: bool,
 ) -> anyhow::Result<Bus> {
     let (path, role) = (folder.path().join("host.creds"), Role::Agent(host.clone()));
-    let with =
-        |credentials| Access { server: access.server.clone(), credentials: Some(credentials) };
     if let Ok(saved) = Credentials::read(&path)
-        && let Ok(bus) = Bus::connect_patiently(&with(saved), &role).await
+        && let Ok(bus) = Bus::connect_patiently(&access.with(saved), &role).await
     {
         return Ok(bus);
     }
@@ -130,7 +128,7 @@ async fn enrol(
         }
     };
     credentials.write(&path).with_context(|| format!("cannot write {}", path.display()))?;
-    Ok(Bus::connect_patiently(&with(credentials), &role).await?)
+    Ok(Bus::connect_patiently(&access.with(credentials), &role).await?)
 }
 
 /// What a stopping agent leaves behind.

@@ -2,8 +2,10 @@
 
 pub mod agent;
 pub mod agent_flags;
+pub mod listen;
 pub mod nats;
 pub mod service;
+mod tls;
 pub mod tracker_flags;
 
 use std::{
@@ -22,8 +24,10 @@ use agent::Started;
 use agent_flags::AgentFlags;
 use anyhow::{Context, anyhow, bail};
 use futures_util::future::select_all;
+use listen::ListenFlags;
 use nats::NatsServer;
 use service::Kind;
+use tls::Tls;
 use tracker_flags::TrackerFlags;
 
 use crate::{broker::DEFAULT_PORT, home::Home, print::note};
@@ -42,6 +46,7 @@ impl Deployment {
     pub async fn open(
         home: Home,
         port: Option<u16>,
+        listen: &ListenFlags,
         tracker: &TrackerFlags,
     ) -> anyhow::Result<Self> {
         let binary = nats::find_binary()?;
@@ -55,12 +60,23 @@ impl Deployment {
         }
         let keys = service::keys(&home)?;
         Authority::open_or_create(&keys)?;
-        let last_port = || {
-            let credentials = Credentials::read(&home.admin_credentials()).ok()?;
-            credentials.server()?.rsplit(':').next()?.parse().ok()
-        };
-        let port = port.or_else(last_port).unwrap_or(DEFAULT_PORT);
-        let server = NatsServer::start(binary, home.folder("nats")?, port, keys).await?;
+        let last = Credentials::read(&home.admin_credentials()).ok();
+        let last_port = || last.as_ref()?.server()?.rsplit(':').next()?.parse().ok();
+        let port = listen.port().or(port).or_else(last_port).unwrap_or(DEFAULT_PORT);
+        let tls = listen.reach().map(|reach| Tls::open(&home, reach)).transpose()?;
+        let server = NatsServer::start(binary, home.folder("nats")?, port, keys, tls).await?;
+        match (last.map(|last| last.ca().is_some()), server.ca()) {
+            (Some(false), Some(_)) => note!(
+                "TLS is now on. Users and hosts whose files were made without it need new ones: run `accelbus user add` and `accelbus host add` again"
+            ),
+            (Some(true), None) => note!(
+                "warning: the last start had --listen and this one has not, so files made with TLS cannot connect"
+            ),
+            _ => {}
+        }
+        if let Some(url) = server.public_url() {
+            note!("other machines reach this one at {url}; --advertise changes that");
+        }
 
         let deployment = Self { home, server, services: Vec::new(), agent: None, _lock: lock };
         deployment.save(Role::User(Caller::admin()), deployment.home.admin_credentials())?;
@@ -78,7 +94,7 @@ impl Deployment {
 
     /// From the keys as they are now, since the inventory may have revoked some.
     fn issue(&self, role: &Role) -> anyhow::Result<Credentials> {
-        Ok(Authority::open(&service::keys(&self.home)?)?.issue(role)?)
+        Ok(Authority::open(&service::keys(&self.home)?)?.issue(role)?.with_ca(self.server.ca()))
     }
 
     pub fn access(&self, role: &Role) -> anyhow::Result<Access> {
@@ -86,7 +102,10 @@ impl Deployment {
     }
 
     fn save(&self, role: Role, path: PathBuf) -> anyhow::Result<()> {
-        let credentials = self.issue(&role)?.with_server(&self.url());
+        let public = self.server.public_url();
+        let credentials =
+            public.iter().fold(self.issue(&role)?, |it, url| it.with_public_server(url));
+        let credentials = credentials.with_server(&self.url());
         credentials.write(&path).with_context(|| format!("cannot write {}", path.display()))
     }
 

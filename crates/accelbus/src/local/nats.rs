@@ -6,7 +6,7 @@
 use std::{
     fs::{self, File},
     io,
-    net::{Ipv4Addr, TcpListener},
+    net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -20,6 +20,11 @@ use tokio::{
     time::{self, Instant},
 };
 
+use super::{
+    listen::tls_url,
+    tls::{self, Tls},
+};
+
 const BINARY_VARIABLE: &str = "ACCELBUS_NATS_SERVER";
 const CONFIGURATION: &str = "nats.conf";
 const PID_FILE: &str = "nats.pid";
@@ -31,6 +36,9 @@ const JETSTREAM: &str = "jetstream";
 const START_PATIENCE: Duration = Duration::from_secs(30);
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(10);
+const CERTIFICATE_CHECK: Duration = Duration::from_secs(10);
+/// A dead or paused client is dropped 12 to 16 s after its last word. The default takes six minutes.
+const PINGS: &str = "ping_interval: \"4s\"\nping_max: 2\n";
 
 pub fn find_binary() -> anyhow::Result<PathBuf> {
     if let Some(named) = std::env::var_os(BINARY_VARIABLE).filter(|named| !named.is_empty()) {
@@ -53,50 +61,76 @@ pub struct NatsServer {
     binary: PathBuf,
     folder: PathBuf,
     keys: PathBuf,
-    port: u16,
+    /// As this machine reaches it.
+    address: SocketAddr,
+    tls: Option<Tls>,
     child: Child,
 }
 
 impl NatsServer {
-    /// Port 0 takes any that is free.
+    /// Port 0 takes any that is free. Without `tls` it listens on loopback.
     pub async fn start(
         binary: PathBuf,
         folder: PathBuf,
         port: u16,
         keys: PathBuf,
+        mut tls: Option<Tls>,
     ) -> anyhow::Result<Self> {
         drop(take_lock(&folder).await?);
-        let port = match TcpListener::bind((Ipv4Addr::LOCALHOST, port)) {
+        let ip = listening_ip(tls.as_ref());
+        let port = match TcpListener::bind((ip, port)) {
             Ok(listener) => listener.local_addr()?.port(),
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
                 bail!(
                     "port {port} is taken; stop what listens there, or choose another with --port"
                 )
             }
+            Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
+                bail!("{ip} is no address of this machine; give --listen one that is, or 0.0.0.0")
+            }
             Err(error) => {
                 bail!("cannot listen on port {port}: {error}; choose another with --port")
             }
         };
-        configure(&folder, port, &keys)?;
-        let child = launch(&binary, &folder, port).await?;
-        Ok(Self { binary, folder, keys, port, child })
+        let address = SocketAddr::new(tls.as_ref().map_or(ip, |tls| tls.reach.own_ip()), port);
+        configure(&folder, port, &keys, tls.as_mut())?;
+        let child = launch(&binary, &folder, address).await?;
+        Ok(Self { binary, folder, keys, address, tls, child })
     }
 
     pub fn url(&self) -> String {
-        format!("nats://127.0.0.1:{}", self.port)
+        format!("{}://{}", if self.tls.is_some() { "tls" } else { "nats" }, self.address)
+    }
+
+    /// As other machines reach it, if they can.
+    pub fn public_url(&self) -> Option<String> {
+        Some(tls_url(self.tls.as_ref()?.public_name()?, self.address.port()))
+    }
+
+    pub fn ca(&self) -> Option<&str> {
+        Some(&self.tls.as_ref()?.ca)
     }
 
     /// Resolves only if the server has died and cannot be started again.
     pub async fn supervise(&mut self) -> anyhow::Error {
         loop {
-            if let Ok(status) = self.child.wait().await {
-                tracing::warn!("nats-server ended ({status}); starting it again");
+            match time::timeout(CERTIFICATE_CHECK, self.child.wait()).await {
+                Ok(Ok(status)) => tracing::warn!("nats-server ended ({status}); starting it again"),
+                Ok(Err(_)) => {}
+                // A reload would also bring back the accounts as they were at its start.
+                Err(_) if self.tls.as_ref().is_some_and(Tls::needs_renewal) => {
+                    tracing::warn!("restarting nats-server with a new certificate");
+                    self.end().await;
+                }
+                Err(_) => continue,
             }
             time::sleep(Duration::from_millis(200)).await;
-            if let Err(error) = configure(&self.folder, self.port, &self.keys) {
+            if let Err(error) =
+                configure(&self.folder, self.address.port(), &self.keys, self.tls.as_mut())
+            {
                 return error;
             }
-            match launch(&self.binary, &self.folder, self.port).await {
+            match launch(&self.binary, &self.folder, self.address).await {
                 Ok(child) => self.child = child,
                 Err(error) => return error,
             }
@@ -104,6 +138,10 @@ impl NatsServer {
     }
 
     pub async fn stop(mut self) {
+        self.end().await;
+    }
+
+    async fn end(&mut self) {
         if let Some(pid) = self.child.id().and_then(|pid| Pid::from_raw(pid as i32)) {
             let _ = kill_process(pid, Signal::INT);
         }
@@ -113,27 +151,38 @@ impl NatsServer {
     }
 }
 
+fn listening_ip(tls: Option<&Tls>) -> IpAddr {
+    tls.map_or(Ipv4Addr::LOCALHOST.into(), |tls| tls.reach.ip)
+}
+
 /// Before every start, so that the server knows of every revocation from its first moment.
-fn configure(folder: &Path, port: u16, keys: &Path) -> anyhow::Result<()> {
-    let configuration = format!(
-        "listen: \"127.0.0.1:{port}\"\npid_file: \"{PID_FILE}\"\njetstream: {{store_dir: \".\"}}\n{}",
+fn configure(folder: &Path, port: u16, keys: &Path, tls: Option<&mut Tls>) -> anyhow::Result<()> {
+    let address = SocketAddr::new(listening_ip(tls.as_deref()), port);
+    let mut configuration = format!(
+        "listen: \"{address}\"\npid_file: \"{PID_FILE}\"\njetstream: {{store_dir: \".\"}}\n{PINGS}{}",
         Authority::open(keys)?.server_configuration(ACCOUNTS)?
     );
+    if let Some(tls) = tls {
+        tls.issue_into(folder)?;
+        let (certificate, key) = (tls::CERTIFICATE, tls::KEY);
+        configuration +=
+            &format!("tls: {{cert_file: \"{certificate}\", key_file: \"{key}\", timeout: 10}}\n");
+    }
     Ok(fs::write(folder.join(CONFIGURATION), configuration)?)
 }
 
 /// Tries twice, the second time without the server's files, which a crash may have torn.
-async fn launch(binary: &Path, folder: &Path, port: u16) -> anyhow::Result<Child> {
-    if let Ok(child) = launch_once(binary, folder, port).await {
+async fn launch(binary: &Path, folder: &Path, address: SocketAddr) -> anyhow::Result<Child> {
+    if let Ok(child) = launch_once(binary, folder, address).await {
         return Ok(child);
     }
     for copy in [ACCOUNTS, JETSTREAM] {
         let _ = fs::remove_dir_all(folder.join(copy));
     }
-    launch_once(binary, folder, port).await
+    launch_once(binary, folder, address).await
 }
 
-async fn launch_once(binary: &Path, folder: &Path, port: u16) -> anyhow::Result<Child> {
+async fn launch_once(binary: &Path, folder: &Path, address: SocketAddr) -> anyhow::Result<Child> {
     let lock = take_lock(folder).await?;
     let _ = fs::remove_file(folder.join(PID_FILE));
     let log = File::create(folder.join(LOG))?;
@@ -153,7 +202,7 @@ async fn launch_once(binary: &Path, folder: &Path, port: u16) -> anyhow::Result<
 
     let deadline = Instant::now() + START_PATIENCE;
     while child.try_wait()?.is_none() && Instant::now() < deadline {
-        if TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.is_ok() {
+        if TcpStream::connect(address).await.is_ok() {
             return Ok(child);
         }
         time::sleep(POLL).await;

@@ -14,8 +14,11 @@ pub use role::Role;
 
 /// Other NATS clients stop reading at the seed, so this line means nothing to them.
 const SERVER_LINE: &str = "# accelbus server: ";
+const PUBLIC_LINE: &str = "# accelbus server for other machines: ";
+const CA_BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+const CA_END: &str = "-----END CERTIFICATE-----";
 
-/// The text of an ordinary `.creds` file, which may also carry the server's address.
+/// The text of an ordinary `.creds` file, which may also carry the server's address and, in PEM, its CA.
 #[derive(Clone)]
 pub struct Credentials(String);
 
@@ -36,8 +39,38 @@ impl Credentials {
     }
 
     pub fn with_server(self, url: &str) -> Self {
-        let rest: Vec<_> = self.0.lines().filter(|line| !line.starts_with(SERVER_LINE)).collect();
-        Self(format!("{}\n\n{SERVER_LINE}{url}\n", rest.join("\n").trim_end()))
+        self.with_line(SERVER_LINE, url)
+    }
+
+    /// For a credential whose own address serves only on the server's machine.
+    pub fn with_public_server(self, url: &str) -> Self {
+        self.with_line(PUBLIC_LINE, url)
+    }
+
+    fn with_line(self, label: &str, value: &str) -> Self {
+        let rest: Vec<_> = self.0.lines().filter(|line| !line.starts_with(label)).collect();
+        Self(format!("{}\n\n{label}{value}\n", rest.join("\n").trim_end()))
+    }
+
+    /// In place of any that it had. With a CA, a client takes only TLS, and only from that CA.
+    pub fn with_ca(self, ca: Option<&str>) -> Self {
+        let rest = self.ca().map_or_else(|| self.0.clone(), |old| self.0.replace(old, ""));
+        Self(
+            ca.map_or_else(|| rest.clone(), |ca| format!("{}\n\n{}\n", rest.trim_end(), ca.trim())),
+        )
+    }
+
+    /// One that was cut short still counts, so that it is refused and not passed over.
+    pub fn ca(&self) -> Option<&str> {
+        let from = &self.0[self.0.find(CA_BEGIN)?..];
+        Some(from.rfind(CA_END).map_or(from, |end| &from[..end + CA_END.len()]))
+    }
+
+    /// The certificates in a PEM file, without any private key that it also holds.
+    pub fn ca_in(pem: &str) -> io::Result<String> {
+        let blocks = pem.split(CA_BEGIN).skip(1).filter_map(|rest| rest.split_once(CA_END));
+        let ca: String = blocks.map(|(body, _)| format!("{CA_BEGIN}{body}{CA_END}\n")).collect();
+        crate::tls::trusting(&ca).map(|_| ca)
     }
 
     pub fn text(&self) -> &str {
@@ -45,7 +78,15 @@ impl Credentials {
     }
 
     pub fn server(&self) -> Option<&str> {
-        self.0.lines().find_map(|line| line.strip_prefix(SERVER_LINE)).map(str::trim)
+        self.line(SERVER_LINE)
+    }
+
+    pub fn public_server(&self) -> Option<&str> {
+        self.line(PUBLIC_LINE)
+    }
+
+    fn line(&self, label: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| line.strip_prefix(label)).map(str::trim)
     }
 
     /// `None` for a credential that Accelbus did not issue.

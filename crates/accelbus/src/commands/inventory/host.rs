@@ -18,7 +18,7 @@ use accelbus_protocol::{
 
 use super::{credential::OutFile, hosts};
 use crate::{
-    broker::{Broker, WAIT_SLICE},
+    broker::{Broker, Target, WAIT_SLICE},
     exit::{DONE, Exit, Status, TIMED_OUT, USAGE},
     print::{self, Format, note},
     typed,
@@ -94,14 +94,16 @@ pub struct Cordon {
     reason: Option<String>,
 }
 
-pub async fn run(command: Command, broker: &Broker) -> Status {
+pub async fn run(command: Command, target: &Target) -> Status {
+    let broker = &target.connect().await?;
     let (host, format, news) = match command {
         Command::List(format) => return hosts::run(format, broker).await,
         Command::Show(named) => return show(named, broker).await,
         Command::Add { named: Named { name, format }, file } => {
-            file.check(&Role::Agent(name.clone()))?;
+            let access = target.user_access()?;
+            file.check(&Role::Agent(name.clone()), &access)?;
             let added = broker.call::<AddHost>(&NewHost { name, request_id: None }).await?;
-            file.write(added.creds, broker)?;
+            file.write(added.creds, &access)?;
             let path = print::command(&[file.out.to_string_lossy().into()]);
             (added.record, format, format!("joins when it runs: accelbus agent join {path}"))
         }

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::credential::OutFile;
 use crate::{
-    broker::Broker,
+    broker::Target,
     exit::{DONE, Status},
     print::{self, Format, note, or_dash},
 };
@@ -43,11 +43,13 @@ pub enum Command {
     List(Format),
 }
 
-pub async fn run(command: Command, broker: &Broker) -> Status {
+pub async fn run(command: Command, target: &Target) -> Status {
+    let broker = &target.connect().await?;
     match command {
         Command::Add { name, project, account, file, format } => {
             let caller = Caller { project: project.clone(), user: name.clone() };
-            file.check(&Role::User(caller.clone()))?;
+            let access = target.user_access()?;
+            file.check(&Role::User(caller.clone()), &access)?;
             if broker
                 .call::<GetProject>(&ByName { name: project.clone() })
                 .await
@@ -58,10 +60,11 @@ pub async fn run(command: Command, broker: &Broker) -> Status {
             let added = broker
                 .call::<AddUser>(&NewUser { project, name, account, request_id: None })
                 .await?;
-            let server = file.write(added.creds, broker)?;
+            let server = file.write(added.creds, &access)?;
+            let ca = access.ca().map(|_| file.ca_file().to_string_lossy().into_owned());
             match format.json {
                 true => print::json(&added.record)?,
-                false => directions(&caller, &file.out.to_string_lossy(), &server)
+                false => directions(&caller, &file.out.to_string_lossy(), &server, ca)
                     .lines()
                     .try_for_each(print::line)?,
             }
@@ -85,16 +88,20 @@ fn row(user: &User) -> [String; 5] {
     [user.project.to_string(), user.name.to_string(), account, state.into(), user.uuid.to_string()]
 }
 
-fn directions(caller: &Caller, path: &str, server: &str) -> String {
+fn directions(caller: &Caller, path: &str, server: &str, ca: Option<String>) -> String {
     let (inbox, subject) = (Role::User(caller.clone()).inbox(), Members::prefix(caller));
     let (file, in_python) = (print::command(&[path.into()]), json!(path));
+    let (tls_flag, tls_option) = ca.map_or_else(Default::default, |ca| {
+        let option = format!(", tls=ssl.create_default_context(cafile={})", json!(ca));
+        (format!(" --tlsca {}", print::command(&[ca])), option)
+    });
     format!(
         "With accelbus:
   accelbus login {file}
 With the nats CLI:
-  nats --server {server} --creds {file} --inbox-prefix {inbox} request {subject}.tracker.list '{{}}'
+  nats --server {server} --creds {file}{tls_flag} --inbox-prefix {inbox} request {subject}.tracker.list '{{}}'
 With a client library, such as nats-py. Without the inbox prefix, no reply arrives:
-  client = await nats.connect(\"{server}\", user_credentials={in_python}, inbox_prefix=\"{inbox}\")
+  client = await nats.connect(\"{server}\", user_credentials={in_python}, inbox_prefix=\"{inbox}\"{tls_option})
   reply = await client.request(\"{subject}.tracker.list\", b\"{{}}\")"
     )
 }

@@ -1,0 +1,141 @@
+//! The deployment's own CA, and the server's certificate.
+//!
+//! Credentials carry the CA, so it is made once and kept. Nobody pins the server's certificate, so each
+//! start of the server gets a new one.
+
+use std::{fs, io, path::Path};
+
+use accelbus_bus::credentials::write_secret;
+use anyhow::{Context, ensure};
+use jiff::{SignedDuration, Timestamp};
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
+
+use super::listen::Reach;
+use crate::home::Home;
+
+pub const CERTIFICATE: &str = "server.pem";
+pub const KEY: &str = "server.key";
+
+const DAY: i64 = 24;
+const CA_LIFE: SignedDuration = SignedDuration::from_hours(30 * 365 * DAY);
+const SERVER_LIFE: SignedDuration = SignedDuration::from_hours(365 * DAY);
+const RENEW_AFTER: SignedDuration = SignedDuration::from_hours(335 * DAY);
+/// For clients whose clocks are behind.
+const BACKDATED: SignedDuration = SignedDuration::from_hours(2 * DAY);
+
+pub struct Tls {
+    pub reach: Reach,
+    /// In PEM.
+    pub ca: String,
+    issuer: Issuer<'static, KeyPair>,
+    issued: Option<Issued>,
+}
+
+struct Issued {
+    names: Vec<String>,
+    at: Timestamp,
+}
+
+impl Issued {
+    /// A name too many harms nothing.
+    fn serves(&self, names: &[String], now: Timestamp) -> bool {
+        (self.at - BACKDATED..self.at + RENEW_AFTER).contains(&now)
+            && names.iter().all(|name| self.names.contains(name))
+    }
+}
+
+impl Tls {
+    pub fn open(home: &Home, reach: Reach) -> anyhow::Result<Self> {
+        let folder = home.folder("tls")?;
+        let (key_file, ca_file) = (folder.join("ca.key"), folder.join("ca.pem"));
+        ensure!(
+            key_file.exists() || !ca_file.exists(),
+            "{} is missing; restore it, or delete {} and give every user and host a new credential",
+            key_file.display(),
+            folder.display()
+        );
+        let key = kept(&key_file, || Ok(KeyPair::generate()?.serialize_pem()))?;
+        let key = KeyPair::from_pem(&key)
+            .with_context(|| format!("{} is damaged; restore it", key_file.display()))?;
+
+        // Certificates name their issuer, so this name can never change.
+        let mut params = valid_for(CA_LIFE, "Accelbus CA", Vec::new())?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let ca = kept(&ca_file, || Ok(params.self_signed(&key)?.pem()))?;
+        Ok(Self { reach, ca, issuer: Issuer::new(params, key), issued: None })
+    }
+
+    /// Writes a new [`CERTIFICATE`] and [`KEY`].
+    pub fn issue_into(&mut self, folder: &Path) -> anyhow::Result<()> {
+        let (names, key) = (self.reach.names()?, KeyPair::generate()?);
+        let mut params = valid_for(SERVER_LIFE, "Accelbus broker", names.clone())?;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        params.use_authority_key_identifier_extension = true;
+        let certificate = params.signed_by(&key, &self.issuer)?;
+        for (file, pem) in [(KEY, key.serialize_pem()), (CERTIFICATE, certificate.pem())] {
+            write_secret(&folder.join(file), pem.as_bytes())
+                .with_context(|| format!("cannot write {}", folder.join(file).display()))?;
+        }
+        self.issued = Some(Issued { names, at: Timestamp::now() });
+        Ok(())
+    }
+
+    /// The certificate nears its end, or the machine has a name or an address that it lacks.
+    pub fn needs_renewal(&self) -> bool {
+        let names = self.reach.names().unwrap_or_default();
+        self.issued.as_ref().is_none_or(|issued| !issued.serves(&names, Timestamp::now()))
+    }
+
+    /// The name that new credentials carry.
+    pub fn public_name(&self) -> Option<&str> {
+        Some(self.issued.as_ref()?.names.first()?)
+    }
+}
+
+fn valid_for(
+    life: SignedDuration,
+    name: &str,
+    hosts: Vec<String>,
+) -> anyhow::Result<CertificateParams> {
+    let mut params = CertificateParams::new(hosts)?;
+    params.distinguished_name.push(DnType::CommonName, name);
+    let (epoch, now) = (rcgen::date_time_ymd(1970, 1, 1), Timestamp::now());
+    params.not_before = epoch + (now - BACKDATED).as_duration().unsigned_abs();
+    params.not_after = epoch + (now + life).as_duration().unsigned_abs();
+    Ok(params)
+}
+
+/// The text of a file that is made if there is none.
+fn kept(file: &Path, make: impl FnOnce() -> anyhow::Result<String>) -> anyhow::Result<String> {
+    match fs::read_to_string(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            let text = make()?;
+            write_secret(file, text.as_bytes())
+                .with_context(|| format!("cannot write {}", file.display()))?;
+            Ok(text)
+        }
+        read => read.with_context(|| format!("cannot read {}", file.display())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_certificate_is_renewed_for_a_new_name_or_near_its_end_and_not_for_a_lost_name() {
+        let names = |names: &[&str]| names.iter().map(ToString::to_string).collect::<Vec<_>>();
+        let issued = Issued { names: names(&["broker", "10.0.0.1"]), at: Timestamp::now() };
+        let on_day = |day: i64| issued.at + SignedDuration::from_hours(day * DAY);
+
+        assert!(issued.serves(&names(&["broker"]), on_day(334)));
+        assert!(!issued.serves(&names(&["broker", "10.0.0.2"]), on_day(0)));
+        assert!(!issued.serves(&names(&["broker"]), on_day(336)));
+        assert!(!issued.serves(&names(&["broker"]), on_day(-3)));
+    }
+}
