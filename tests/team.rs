@@ -134,10 +134,14 @@ async fn a_client_says_why_it_refuses_a_server() {
     let elsewhere = format!("jobs --creds ann.creds --server {}", other.url());
     lab.cli(&elsewhere).await.failed(1, "not from this credential's CA");
     up.ctrl_c().await.succeeded();
-    lab.up("--without agent").await.says("the last start had --listen").await;
+    let mut up = lab.up("--without agent").await;
+    up.says("the last start had --listen").await;
     let plain = format!("jobs --creds ann.creds --server {}", lab.url());
     lab.cli(&plain).await.failed(1, "it offers no TLS");
     lab.ok("jobs --creds old.creds").await;
+    up.ctrl_c().await.succeeded();
+    lab.up(&format!("{LISTEN} --without agent")).await;
+    lab.cli("jobs --creds old.creds").await.failed(3, "listens only at tls://127.0.0.2:");
 }
 
 #[tokio::test]
@@ -179,20 +183,21 @@ async fn any_one_of_several_servers_will_do() {
 
 #[tokio::test]
 async fn the_server_drops_a_paused_client() {
-    let lab = Lab::with("--without mapper,agent").await;
-    let mapper = lab.start("serve mapper").await;
+    let lab = Lab::with("--without inventory,tracker,mapper,agent").await;
+    let inventory = lab.start("serve inventory").await;
     let admin = lab.admin().await;
-    let is_unheard = async || {
-        let request = admin.nats.request(admin.subject("mapper.offers"), "{}".into());
-        let answer = tokio::time::timeout(Duration::from_millis(500), request).await;
+    admin.call("inventory.host.list", serde_json::json!({})).await;
+
+    signal(inventory.pid, Signal::STOP);
+
+    until("the server drops it", async || {
+        // nats-server 2.9 takes a message to a client as a sign of its life, so it is asked seldom.
+        tokio::time::sleep(Duration::from_secs(17)).await;
+        let request = admin.nats.request(admin.subject("inventory.host.list"), "{}".into());
+        let answer = tokio::time::timeout(Duration::from_secs(5), request).await;
         matches!(answer, Ok(Err(error)) if error.kind() == async_nats::RequestErrorKind::NoResponders)
-    };
-    assert!(!is_unheard().await);
-
-    signal(mapper.pid, Signal::STOP);
-
-    let dropped = until("the server drops it", is_unheard);
-    tokio::time::timeout(Duration::from_secs(30), dropped).await.expect("it is still subscribed");
+    })
+    .await;
 }
 
 /// Runs a job and revokes a user, on the services of a home that `nats-setup` has prepared.

@@ -50,6 +50,19 @@ pub struct Target {
     pub creds: Option<PathBuf>,
 }
 
+/// For a server that cannot be reached. `up --listen` may have moved it off loopback.
+fn advice(access: &Access) -> String {
+    let local =
+        Home::find().ok().and_then(|home| Credentials::read(&home.admin_credentials()).ok());
+    let is_on_loopback = |url: &str| url.contains("127.0.0.1:");
+    match local.as_ref().filter(|local| local.ca().is_some()).and_then(Credentials::server) {
+        Some(now) if is_on_loopback(&access.server) && !is_on_loopback(now) => format!(
+            "The deployment here listens only at {now}; a file made before that needs replacing, with `accelbus user add`"
+        ),
+        _ => "Is `accelbus up` running?".into(),
+    }
+}
+
 impl Target {
     /// `local` is the credential to use if none was given, in the local deployment.
     pub fn access(&self, local: impl FnOnce(&Home) -> PathBuf) -> anyhow::Result<Access> {
@@ -102,7 +115,7 @@ impl Target {
         match Bus::connect(&access, &Role::User(caller.clone())).await {
             Ok(bus) => Ok(Broker { line: Line::Bus(bus), caller, is_away: false.into() }),
             Err(error @ ConnectError::Unreachable { .. }) => {
-                Err(Exit(exit::UNREACHABLE, format!("{error}. Is `accelbus up` running?")).into())
+                Err(Exit(exit::UNREACHABLE, format!("{error}. {}", advice(&access))).into())
             }
             Err(error) => Err(error.into()),
         }

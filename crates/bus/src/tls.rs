@@ -1,6 +1,6 @@
 //! Trusting the CA that a credential carries and no other, and saying why a server was refused.
 
-use std::io;
+use std::{io, sync::Arc};
 
 use async_nats::ConnectErrorKind;
 use rustls::{
@@ -20,7 +20,11 @@ pub(crate) fn trusting(ca: &str) -> io::Result<ClientConfig> {
     if roots.is_empty() {
         return Err(damaged(&"it is not in PEM"));
     }
-    Ok(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth())
+    #[expect(deprecated, reason = "its successor needs a large C library")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    Ok(builder.map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth())
 }
 
 /// `None` if it was not this client that refused the server.

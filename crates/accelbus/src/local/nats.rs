@@ -37,7 +37,8 @@ const START_PATIENCE: Duration = Duration::from_secs(30);
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(10);
 const CERTIFICATE_CHECK: Duration = Duration::from_secs(10);
-/// A dead or paused client is dropped 12 to 16 s after its last word. The default takes six minutes.
+/// A dead or paused client is dropped within about 15 s, not the default's six minutes. nats-server 2.9
+/// counts that from the last message that it sent the client.
 const PINGS: &str = "ping_interval: \"4s\"\nping_max: 2\n";
 
 pub fn find_binary() -> anyhow::Result<PathBuf> {
