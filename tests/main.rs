@@ -14,4 +14,5 @@ mod postgres;
 mod prices;
 mod standbys;
 mod stopping;
+mod team;
 mod tracker;

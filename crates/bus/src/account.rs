@@ -5,7 +5,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde_json::Value;
 
 use crate::{
-    Access, Bus,
+    Bus,
     credentials::{Credentials, Role},
 };
 
@@ -19,7 +19,7 @@ impl Bus {
         let failed = |cause: &dyn std::fmt::Display| {
             Error::unavailable(format!("cannot ask the server what is revoked: {cause}"))
         };
-        let access = Access { server: self.server().into(), credentials: Some(system) };
+        let access = self.access().with(system);
         let bus = Self::connect(&access, &Role::System).await.map_err(|error| failed(&error))?;
         let lookup =
             bus.client.request(format!("$SYS.REQ.ACCOUNT.{account}.CLAIMS.LOOKUP"), "".into());

@@ -17,7 +17,7 @@ use crate::{
     home::Home,
     local::{
         Deployment, agent::farewell, agent_flags::AgentFlags, database_flag::DatabaseFlag,
-        service::Kind, tracker_flags::TrackerFlags,
+        listen::ListenFlags, service::Kind, tracker_flags::TrackerFlags,
     },
     print::note,
     signals::Stop,
@@ -27,9 +27,11 @@ const LONG_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The port of the private nats-server, on loopback; 0 takes any [default: the last one used, or 4222]
+    /// The port of the private nats-server; 0 takes any [default: the last one used, or 4222]
     #[arg(long, env = "ACCELBUS_PORT", value_name = "N")]
     port: Option<u16>,
+    #[command(flatten)]
+    listen: ListenFlags,
     #[command(flatten)]
     tracker: TrackerFlags,
     #[command(flatten)]
@@ -72,7 +74,8 @@ pub async fn run(args: Args) -> Status {
     }
     let home = Home::find()?;
     args.database.for_all(&home)?;
-    let mut deployment = Deployment::open(home.clone(), args.port, &args.tracker).await?;
+    let mut deployment =
+        Deployment::open(home.clone(), args.port, &args.listen, &args.tracker).await?;
     let ended = tokio::select! {
         () = stop.requested() => Ok(DONE),
         failed = serve(&mut deployment, &args, &home) => failed,
