@@ -7,6 +7,7 @@ pub mod feed;
 mod lead;
 mod server;
 mod service;
+mod tls;
 
 pub use client::{Access, Bus, ConnectError};
 pub use lead::{Probe, Term};
