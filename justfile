@@ -12,6 +12,10 @@ demo:
 test *arguments:
     scripts/dev test {{ arguments }}
 
+# Test docker-compose.yml, on images built from this system's packages
+compose:
+    scripts/dev compose
+
 # Install accelbus beside cargo's other programs
 install:
     scripts/dev install

@@ -1,5 +1,6 @@
 //! Contract, end-to-end and fault tests, on real processes. One binary, since each costs a link.
 
+mod compose;
 mod conformance;
 mod contract;
 mod deployment;

@@ -10,6 +10,7 @@ mod download;
 mod events;
 mod gpus;
 mod hold;
+mod init;
 mod inventory;
 mod job_flags;
 mod jobs;
@@ -145,6 +146,9 @@ enum Command {
         after_help = "Its files are in ACCELBUS_HOME [default: ~/.local/state/accelbus].\n\nExample: accelbus up --simulate-gpus H100:4"
     )]
     Up(up::Args),
+    /// Make the keys, passwords and credentials of a deployment in containers; safe to repeat
+    #[command(after_help = "Example: accelbus init /var/lib/accelbus --agent gpu-1")]
+    Init(init::Args),
     /// Run one service alone
     #[command(
         after_help = "Example: accelbus serve tracker   (beside `accelbus up --without tracker`)"
@@ -200,6 +204,7 @@ impl Cli {
             Command::Logout => inventory::login::logout(),
             Command::Discover(args) => discover::run(args).await,
             Command::Demo => demo::run().await,
+            Command::Init(args) => init::run(args),
             Command::Up(args) => up::run(args).await,
             Command::Serve(args) => serve::run(args, target).await,
             Command::Agent(args) => agent::run(args, target).await,

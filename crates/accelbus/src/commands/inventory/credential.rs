@@ -20,7 +20,7 @@ pub struct OutFile {
     address: Option<String>,
 }
 
-fn address(typed: &str) -> Result<String, &'static str> {
+pub fn address(typed: &str) -> Result<String, &'static str> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.:/[],".contains(c);
     match typed {
         _ if typed.is_empty() || !typed.chars().all(is_plain) => {

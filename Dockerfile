@@ -1,0 +1,26 @@
+# The one image of every part of Accelbus: see docs/compose.md.
+ARG RUST_IMAGE=rust:1-bookworm
+ARG DEBIAN_IMAGE=debian:bookworm-slim
+
+FROM ${RUST_IMAGE} AS build
+# A binary in the build context, to be taken in place of compiling one. An argument and not a stage,
+# since the classic builder runs every stage.
+ARG PREBUILT=
+WORKDIR /source
+COPY . .
+RUN if [ -n "$PREBUILT" ]; then ln -s "$PWD/$PREBUILT" /accelbus; \
+    else cargo build --locked --release --package accelbus && mv target/release/accelbus / && rm -r target; fi
+
+FROM ${DEBIAN_IMAGE}
+# A new volume takes its owner from the folder that it covers, so no container has to start as root.
+RUN echo 'accelbus:x:10001:10001::/home/accelbus:/bin/sh' >>/etc/passwd \
+    && echo 'accelbus:x:10001:' >>/etc/group \
+    && mkdir -p /var/empty /var/lib/accelbus && cd /var/lib/accelbus \
+    && install -d -o 10001 -g 10001 -m 700 admin nats postgres inventory tracker mapper agent /home/accelbus
+# For the price catalogs, which come over HTTPS.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY deploy/compose/bin/ /usr/local/bin/
+COPY --from=build /accelbus /usr/local/bin/accelbus
+ENV ACCELBUS_HOME=/var/lib/accelbus
+USER 10001:10001
+CMD ["accelbus", "--help"]

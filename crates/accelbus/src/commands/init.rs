@@ -1,0 +1,146 @@
+//! `accelbus init`: the secrets of a deployment whose parts each run in a container of their own.
+//!
+//! Each part gets a folder that holds only what that part may know. Keys and passwords are made once.
+//! All else follows from them and is written anew each time, so a run that was cut off is repaired by
+//! the next, and a server starts with every revocation and with any keys that were restored.
+
+use std::{
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use accelbus_bus::credentials::{Role, write_secret};
+use accelbus_inventory::Authority;
+use accelbus_protocol::{Caller, HostName};
+use anyhow::{Context, ensure};
+use serde_json::json;
+use uuid::Uuid;
+
+use super::inventory::credential;
+use crate::{
+    broker::DEFAULT_PORT,
+    exit::{DONE, Status},
+    home::Home,
+    local::service::{self, Kind},
+    print::note,
+};
+
+const ROUTE_PORT: u16 = 6222;
+/// For health checks. It asks for no credential, so it stays on loopback.
+const MONITOR: &str = "127.0.0.1:8222";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Gets a folder for each part: admin, nats, postgres, inventory, tracker, mapper and agent
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// The server's address as the admin reaches it
+    #[arg(long, value_name = "URL", default_value = "nats://127.0.0.1:4222", value_parser = credential::address)]
+    address: String,
+    /// The name of the agent's host
+    #[arg(long, value_name = "HOST")]
+    agent: HostName,
+    /// Also configure a NATS cluster of these machines, three or more
+    #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
+    cluster: Vec<HostName>,
+}
+
+pub fn run(Args { folder, address, agent, cluster }: Args) -> Status {
+    let home = Home::at(&std::path::absolute(folder)?);
+    let shown = home.path().display();
+    ensure!(
+        !home.admin_credentials().exists(),
+        "{shown} holds a deployment of `accelbus up`; give another folder"
+    );
+    let is_new = |(index, node)| !cluster[..index].contains(node);
+    ensure!(
+        !matches!(cluster.len(), 1 | 2) && cluster.iter().enumerate().all(is_new),
+        "--cluster needs three or more different hosts, so that it outlives one of them"
+    );
+
+    let authority = Authority::open_or_create(&service::keys(&home)?)?;
+    let admin = authority.issue(&Role::User(Caller::admin()))?.with_server(&address);
+    write(&Home::at(&home.folder("admin")?).admin_credentials(), admin.text())?;
+    let host = authority.issue(&Role::Agent(agent))?;
+    write(&Home::at(&home.folder("agent")?).joined(), host.text())?;
+    for kind in Kind::ALL {
+        home.folder(kind.name())?;
+        write(&kind.credentials(&home), authority.issue(&kind.role())?.text())?;
+    }
+    share_database_password(&home)?;
+    configure_servers(&home.folder("nats")?, &authority, &cluster)?;
+    note!("the keys, credentials and passwords in {shown} are ready");
+    Ok(DONE)
+}
+
+fn share_database_password(home: &Home) -> anyhow::Result<()> {
+    let folder = home.folder("postgres")?;
+    let file = folder.join("password");
+    let password = password(&file)?;
+    // PostgreSQL reads it under an account of its own. What guards it is who is given the folder.
+    fs::set_permissions(&folder, Permissions::from_mode(0o755))?;
+    fs::set_permissions(&file, Permissions::from_mode(0o644))?;
+    for part in ["admin", Kind::Inventory.name(), Kind::Tracker.name()] {
+        write(&home.folder(part)?.join("pgpass"), &format!("*:*:*:*:{password}\n"))?;
+    }
+    Ok(())
+}
+
+/// `nats.conf` is for a server alone, and `NODE.cluster.conf` for each node. They share no stored
+/// files, so a deployment can change from one to the other.
+fn configure_servers(
+    folder: &Path,
+    authority: &Authority,
+    nodes: &[HostName],
+) -> anyhow::Result<()> {
+    let configure = |name: &str, more: &str| {
+        let store = folder.join(name);
+        let store = store.to_str().filter(|store| !store.contains(['"', '\\']));
+        let store = store.context("NATS cannot name this folder; give one with a plainer path")?;
+        let trust = authority.server_configuration(&format!("{store}/accounts"))?;
+        let text = format!(
+            "port: {DEFAULT_PORT}\nhttp: \"{MONITOR}\"\njetstream: {{store_dir: \"{store}\"}}\n{more}{trust}"
+        );
+        write(&folder.join(format!("{name}.conf")), &text)
+    };
+    configure("nats", "")?;
+    for node in nodes {
+        // Whoever joins the cluster hears every message, and jobs can reach this port.
+        let password = password(&folder.join("route-password"))?;
+        let route = |other| format!("nats://route:{password}@{other}:{ROUTE_PORT}");
+        let routes: Vec<_> = nodes.iter().filter(|&other| other != node).map(route).collect();
+        // Clients outside cannot reach the addresses that the nodes would advertise.
+        let cluster = format!(
+            "server_name: \"{node}\"\n\
+             cluster: {{\n  name: accelbus\n  port: {ROUTE_PORT}\n  no_advertise: true\n  \
+             authorization: {{user: route, password: \"{password}\"}}\n  routes: {}\n}}\n",
+            json!(routes)
+        );
+        configure(&format!("{node}.cluster"), &cluster)?;
+    }
+    Ok(())
+}
+
+/// The one in `file`, made if there is none.
+fn password(file: &Path) -> anyhow::Result<String> {
+    let password = match fs::read_to_string(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            let new = Uuid::new_v4().simple().to_string();
+            write(file, &new)?;
+            new
+        }
+        read => read.with_context(|| format!("cannot read {}", file.display()))?.trim_end().into(),
+    };
+    ensure!(
+        !password.is_empty() && password.chars().all(|c| c.is_ascii_alphanumeric()),
+        "{} must hold a password of letters and digits; correct it, or delete it to get a new one",
+        file.display()
+    );
+    Ok(password)
+}
+
+fn write(file: &Path, text: &str) -> anyhow::Result<()> {
+    write_secret(file, text.as_bytes()).with_context(|| format!("cannot write {}", file.display()))
+}

@@ -1,0 +1,204 @@
+# Accelbus for a team: see docs/compose.md.
+#
+#   docker compose up -d
+#   (umask 077; docker compose run --rm -T admin credential >admin.creds)
+#   accelbus login admin.creds
+
+x-locked: &locked
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  logging:
+    driver: json-file
+    options: {max-size: 10m, max-file: "3"}
+
+x-accelbus: &accelbus
+  <<: *locked
+  image: ${ACCELBUS_IMAGE:-accelbus:local}
+  # `init` builds it.
+  pull_policy: never
+
+x-checked: &checked
+  interval: 2s
+  timeout: 5s
+  retries: 5
+  start_period: 2m
+
+x-part: &part
+  <<: *accelbus
+  restart: unless-stopped
+  tmpfs: ["/run/accelbus:mode=1777"]
+  healthcheck:
+    <<: *checked
+    test: [CMD, healthy]
+
+x-environment: &environment
+  NATS_URL: nats://nats:4222
+  ACCELBUS_HEARTBEAT_FILE: /run/accelbus/heartbeat
+  ACCELBUS_LOG:
+
+x-database: &database
+  ACCELBUS_DATABASE: postgres://accelbus@postgres/accelbus
+
+services:
+  # Makes the secrets on the first start, gives each part its own, and exits.
+  init:
+    <<: *locked
+    image: ${ACCELBUS_IMAGE:-accelbus:local}
+    build:
+      context: .
+      args:
+        RUST_IMAGE: ${RUST_IMAGE:-rust:1-bookworm}
+        DEBIAN_IMAGE: ${DEBIAN_IMAGE:-debian:bookworm-slim}
+        PREBUILT: ${ACCELBUS_PREBUILT:-}
+    command:
+      - accelbus
+      - init
+      - /var/lib/accelbus
+      - --agent=${ACCELBUS_NAME:-compose}
+      - --address=${ACCELBUS_DOCKER_HOST:-127.0.0.1}:${ACCELBUS_PORT:-4222}
+    network_mode: none
+    volumes:
+      - admin:/var/lib/accelbus/admin
+      - nats:/var/lib/accelbus/nats
+      - postgres-password:/var/lib/accelbus/postgres
+      - inventory:/var/lib/accelbus/inventory
+      - tracker:/var/lib/accelbus/tracker
+      - mapper:/var/lib/accelbus/mapper
+      - agent:/var/lib/accelbus/agent
+
+  nats:
+    <<: *locked
+    # An Alpine variant, which has wget for the health check.
+    image: ${NATS_IMAGE:-nats:2.12-alpine}
+    command: [nats-server, --config, /var/lib/accelbus/nats/nats.conf]
+    user: "10001:10001"
+    restart: unless-stopped
+    read_only: true
+    ports: ["${ACCELBUS_BIND:-127.0.0.1}:${ACCELBUS_PORT:-4222}:4222"]
+    networks: [bus]
+    volumes: ["nats:/var/lib/accelbus/nats"]
+    healthcheck:
+      <<: *checked
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz"]
+    depends_on:
+      init: {condition: service_completed_successfully}
+
+  postgres:
+    <<: *locked
+    image: ${POSTGRES_IMAGE:-postgres:17-bookworm}
+    user: postgres
+    restart: unless-stopped
+    shm_size: 256m
+    environment:
+      POSTGRES_USER: accelbus
+      POSTGRES_DB: accelbus
+      POSTGRES_PASSWORD_FILE: /secrets/password
+      PGDATA: /var/lib/postgresql/data
+    networks: [database]
+    volumes:
+      - postgres:/var/lib/postgresql/data
+      - postgres-password:/secrets:ro
+    healthcheck:
+      <<: *checked
+      # Over TCP, since the server that sets the database up listens on its socket alone.
+      test: [CMD, pg_isready, --quiet, --host=127.0.0.1, --username=accelbus]
+    depends_on:
+      init: {condition: service_completed_successfully}
+
+  inventory:
+    <<: *part
+    command: [accelbus, serve, inventory]
+    read_only: true
+    environment:
+      <<: [*environment, *database]
+      PGPASSFILE: /var/lib/accelbus/inventory/pgpass
+    networks: [bus, database]
+    volumes: ["inventory:/var/lib/accelbus/inventory"]
+    depends_on:
+      nats: {condition: service_healthy}
+      postgres: {condition: service_healthy}
+
+  tracker:
+    <<: *part
+    command: [accelbus, serve, process-tracker]
+    environment:
+      <<: [*environment, *database]
+      PGPASSFILE: /var/lib/accelbus/tracker/pgpass
+      ACCELBUS_SHARED_PATH:
+      ACCELBUS_KEEP_JOBS:
+      ACCELBUS_KEEP_FILES:
+    read_only: true
+    networks: [bus, database]
+    volumes: ["tracker:/var/lib/accelbus/tracker"]
+    depends_on:
+      nats: {condition: service_healthy}
+      postgres: {condition: service_healthy}
+
+  mapper:
+    <<: *part
+    command: [accelbus, serve, mapper]
+    read_only: true
+    environment: *environment
+    networks: [bus]
+    volumes: ["mapper:/var/lib/accelbus/mapper"]
+    depends_on:
+      nats: {condition: service_healthy}
+
+  # Jobs run in here, so it is kept off the database's network.
+  agent:
+    <<: *part
+    command: [accelbus, agent]
+    # Keepers outlive their parent, and something must reap them.
+    init: true
+    hostname: ${ACCELBUS_NAME:-compose}
+    shm_size: 2g
+    environment:
+      <<: *environment
+      ACCELBUS_HOME: /var/lib/accelbus/agent
+      ACCELBUS_CONTAINER_ENGINE: none
+      # The container's /sys shows devices that it has not been given.
+      ACCELBUS_SYSFS: /var/empty
+      ACCELBUS_SIMULATE_GPUS:
+      ACCELBUS_CPUS:
+      ACCELBUS_MEMORY:
+    networks: [bus]
+    volumes:
+      - agent:/var/lib/accelbus/agent
+      - jobs:/home/accelbus
+    depends_on:
+      nats: {condition: service_healthy}
+
+  # Not started by `up`: docker compose run --rm -T admin credential|backup|restore|accelbus ...
+  admin:
+    <<: *accelbus
+    profiles: [admin]
+    environment:
+      <<: *database
+      NATS_URL: nats://nats:4222
+      NATS_CREDS: /var/lib/accelbus/admin/admin.creds
+      PGPASSFILE: /var/lib/accelbus/admin/pgpass
+    # What it prints is a key or a backup.
+    logging: {driver: none}
+    networks: [bus, database]
+    volumes:
+      - admin:/var/lib/accelbus/admin
+      - inventory:/var/lib/accelbus/inventory
+      - mapper:/var/lib/accelbus/mapper
+    depends_on:
+      postgres: {condition: service_healthy}
+
+networks:
+  bus:
+  database:
+    internal: true
+
+volumes:
+  admin:
+  nats:
+  postgres:
+  postgres-password:
+  inventory:
+  tracker:
+  mapper:
+  agent:
+  jobs:

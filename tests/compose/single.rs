@@ -1,0 +1,115 @@
+//! `docker-compose.yml` alone.
+
+use std::{collections::BTreeMap, fs::File};
+
+use serde_json::{Value, json};
+
+use super::stack::{Stack, docker, inspect, service};
+use crate::lab::{Ran, until};
+
+#[tokio::test]
+#[ignore = "needs images: scripts/dev compose"]
+async fn a_job_from_outside_runs_and_its_records_outlive_the_containers_and_the_volumes() {
+    let stack = Stack::new(&[]);
+    stack.up().await;
+    is_locked_down(&stack).await;
+    let (lab, admin) = (&stack.lab, stack.admin().await);
+
+    let mut events = admin.listen("admin.job.*.completed").await;
+    let script = "echo $(id -un) $ACCELBUS_GPU_COUNT | tee kept";
+    let job = json!({"command": ["sh", "-c", script], "resources": {"gpu": "H100:2"}});
+    admin.nats.publish(admin.subject("tracker.submit"), job.to_string().into()).await.unwrap();
+    let completed = events.next().await["data"].take();
+    assert_eq!(
+        (&completed["outcome"], &completed["host"]),
+        (&json!("succeeded"), &json!("compose"))
+    );
+    let logs = format!("logs {}", completed["id"]);
+    assert_eq!(lab.ok(&logs).await, "accelbus 2\n");
+
+    lab.ok("user add ann --project vision --out ann.creds").await;
+    lab.ok("user add bob --project vision --out bob.creds").await;
+    lab.ok("user revoke bob --project vision").await;
+    let before = records(&stack).await;
+    let is_as_before = async || {
+        assert_eq!(records(&stack).await, before);
+        assert_eq!(lab.ok(&logs).await, "accelbus 2\n");
+        lab.ok("--creds ann.creds jobs").await;
+        lab.cli("--creds bob.creds jobs").await.failed(1, "refused the credential");
+    };
+
+    stack.ok("down").await;
+    stack.ok("up -d").await;
+    stack.until_healthy().await;
+    is_as_before().await;
+    assert_eq!(lab.ok("run -- cat kept").await, "accelbus 2\n");
+
+    let mut backup = stack.command("run --rm -T admin backup");
+    let backup = backup.stdout(File::create(lab.path("backup")).unwrap()).output().unwrap();
+    assert!(backup.status.success(), "{backup:?}");
+    let before = records(&stack).await;
+    stack.ok("down --volumes --timeout 0").await;
+    let mut restore = stack.command("run --rm -T admin restore");
+    restore.stdin(File::open(lab.path("backup")).unwrap());
+    Ran::of(restore.into()).await.succeeded();
+    stack.ok("up -d").await;
+    stack.until_healthy().await;
+    assert_eq!(records(&stack).await, before);
+    assert_eq!(lab.ok("--creds ann.creds run --gpu 1 -- echo again").await, "again\n");
+    lab.cli("--creds bob.creds jobs").await.failed(1, "refused the credential");
+
+    let mapper = stack.containers("mapper").await;
+    docker(&["kill", &stack.containers("nats").await[0]]).await.succeeded();
+    until("a part without NATS fails its health check", async || {
+        docker(&["exec", &mapper[0], "healthy"]).await.stdout.starts_with("no heartbeat")
+    })
+    .await;
+}
+
+async fn records(stack: &Stack) -> Vec<Value> {
+    let mut records = Vec::new();
+    for list in ["jobs --all", "user list", "project list"] {
+        records.push(stack.lab.json(list).await);
+    }
+    let cards = stack.lab.json("accelerator list").await;
+    records.extend(cards.as_array().unwrap().iter().map(|card| card["uuid"].clone()));
+    assert_eq!(records.len(), 3 + 4, "there are four cards");
+    records
+}
+
+/// No part is root, each has its own secrets and no others, and one port is open, on loopback.
+async fn is_locked_down(stack: &Stack) {
+    let (mut secrets, mut published) = (BTreeMap::new(), Vec::new());
+    let containers = inspect(&stack.containers("").await).await;
+    for container in containers.iter().filter(|container| service(container) != "init") {
+        let process =
+            procfs::process::Process::new(container["State"]["Pid"].as_i64().unwrap() as i32);
+        assert_ne!(process.unwrap().status().unwrap().euid, 0, "{}", service(container));
+        let ports = container["NetworkSettings"]["Ports"].as_object().unwrap();
+        published.extend(ports.values().filter_map(Value::as_array).flatten());
+        let mounts = container["Mounts"].as_array().unwrap().iter();
+        let mut volumes: Vec<_> =
+            mounts.filter_map(|mount| mount["Name"].as_str()?.rsplit('_').next()).collect();
+        volumes.sort();
+        secrets.insert(service(container), volumes);
+    }
+    assert_eq!(
+        published,
+        [&json!({"HostIp": "127.0.0.1", "HostPort": stack.lab.port.to_string()})]
+    );
+    let expected = json!({
+        "nats": ["nats"], "postgres": ["postgres", "postgres-password"], "inventory": ["inventory"],
+        "tracker": ["tracker"], "mapper": ["mapper"], "agent": ["agent", "jobs"],
+    });
+    assert_eq!(json!(secrets), expected);
+
+    let find = "run -- find /var/lib/accelbus -name *.creds -o -name keys.json -o -name pgpass";
+    assert_eq!(stack.lab.ok(find).await, "/var/lib/accelbus/agent/host.creds\n");
+}
+
+#[tokio::test]
+#[ignore = "needs Compose: scripts/dev compose"]
+async fn the_override_for_real_gpus_is_valid_beside_the_other() {
+    let stack = Stack::new(&["deploy/compose.gpus.yml", "deploy/compose.standby.yml"]);
+    assert!(stack.ok("config").await.contains("driver: nvidia"));
+}
