@@ -88,6 +88,8 @@ services:
     image: ${POSTGRES_IMAGE:-postgres:17-bookworm}
     user: postgres
     restart: unless-stopped
+    # A fast shutdown, which does not wait for clients.
+    stop_signal: SIGINT
     shm_size: 256m
     environment:
       POSTGRES_USER: accelbus

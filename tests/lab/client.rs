@@ -20,7 +20,8 @@ impl Client {
     pub async fn connect(url: &str, credentials: &Path, project: &str, user: &str) -> Self {
         let options = ConnectOptions::with_credentials_file(credentials).await.unwrap();
         let options = options.custom_inbox_prefix(format!("_INBOX.{project}.{user}"));
-        let nats = options.request_timeout(Some(DEADLINE)).connect(url).await.unwrap();
+        let servers: Vec<_> = url.split(',').collect();
+        let nats = options.request_timeout(Some(DEADLINE)).connect(servers).await.unwrap();
         Self { nats, prefix: format!("accelbus.v1.api.{project}.{user}") }
     }
 
