@@ -12,6 +12,10 @@ demo:
 test *arguments:
     scripts/dev test {{ arguments }}
 
+# Run the tests of tests/ on PostgreSQL
+test-postgres *filters:
+    scripts/dev test-postgres {{ filters }}
+
 # Test docker-compose.yml, on images built from this system's packages
 compose:
     scripts/dev compose

@@ -2,6 +2,7 @@
 
 mod agent;
 mod attach;
+mod backup;
 mod cancel;
 mod demo;
 mod discover;
@@ -19,6 +20,7 @@ mod prices;
 mod progress;
 mod property;
 mod resource_flags;
+mod restore;
 mod run;
 mod serve;
 mod show;
@@ -149,7 +151,17 @@ enum Command {
     /// Make the keys, passwords and credentials of a deployment in containers; safe to repeat
     #[command(after_help = "Example: accelbus init /var/lib/accelbus --agent gpu-1")]
     Init(init::Args),
-    /// Run one service alone
+    /// Write the deployment's records and keys to one file, while it runs
+    #[command(after_help = "Example: accelbus backup accelbus.tgz")]
+    Backup(backup::Args),
+    /// Put a backup in place, on SQLite or PostgreSQL; the services must be stopped
+    #[command(
+        after_help = "Example: accelbus restore accelbus.tgz --database postgres://accelbus@db/accelbus"
+    )]
+    Restore(restore::Args),
+    /// Let the jobs that a restore has held go on
+    Release(Format),
+    /// Run one service alone; a second copy is a standby
     #[command(
         after_help = "Example: accelbus serve tracker   (beside `accelbus up --without tracker`)"
     )]
@@ -206,6 +218,9 @@ impl Cli {
             Command::Demo => demo::run().await,
             Command::Init(args) => init::run(args),
             Command::Up(args) => up::run(args).await,
+            Command::Backup(args) => backup::run(args).await,
+            Command::Restore(args) => restore::run(args, target).await,
+            Command::Release(format) => restore::release(format, &target.connect().await?).await,
             Command::Serve(args) => serve::run(args, target).await,
             Command::Agent(args) => agent::run(args, target).await,
         }
