@@ -26,7 +26,8 @@ x-checked: &checked
 x-part: &part
   <<: *accelbus
   restart: unless-stopped
-  tmpfs: ["/run/accelbus:mode=1777"]
+  # Emptied by a restart, so that no old heartbeat passes for a new one.
+  tmpfs: ["/run/accelbus:uid=10001,gid=10001"]
   healthcheck:
     <<: *checked
     test: [CMD, healthy]

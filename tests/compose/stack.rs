@@ -80,7 +80,7 @@ impl Stack {
 impl Drop for Stack {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let _ = self.command("logs --no-color --tail 40").status();
+            let _ = self.command("logs --no-color --tail 15").status();
         }
         let _ = self.command("down --volumes --timeout 0").output();
     }
