@@ -16,6 +16,10 @@ test *arguments:
 test-postgres *filters:
     scripts/dev test-postgres {{ filters }}
 
+# Test docker-compose.yml, on images built from this system's packages
+compose:
+    scripts/dev compose
+
 # Install accelbus beside cargo's other programs
 install:
     scripts/dev install

@@ -1,6 +1,7 @@
 //! Contract, end-to-end and fault tests, on real processes. One binary, since each costs a link.
 
 mod backup;
+mod compose;
 mod conformance;
 mod contract;
 mod deployment;

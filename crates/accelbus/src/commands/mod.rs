@@ -11,6 +11,7 @@ mod download;
 mod events;
 mod gpus;
 mod hold;
+mod init;
 mod inventory;
 mod job_flags;
 mod jobs;
@@ -149,6 +150,9 @@ enum Command {
         after_help = "Its files are in ACCELBUS_HOME [default: ~/.local/state/accelbus].\n\nExample: accelbus up --simulate-gpus H100:4"
     )]
     Up(up::Args),
+    /// Make the keys, passwords and credentials of a deployment in containers; safe to repeat
+    #[command(after_help = "Example: accelbus init /var/lib/accelbus --agent gpu-1")]
+    Init(init::Args),
     /// Write the deployment's records and keys to one file, while it runs
     #[command(after_help = "Example: accelbus backup accelbus.tgz")]
     Backup(backup::Args),
@@ -219,6 +223,7 @@ impl Cli {
             Command::Logout => inventory::login::logout(),
             Command::Discover(args) => discover::run(args).await,
             Command::Demo => demo::run().await,
+            Command::Init(args) => init::run(args),
             Command::Up(args) => up::run(args).await,
             Command::Backup(args) => backup::run(args).await,
             Command::Restore(args) => restore::run(args, target).await,
