@@ -1,0 +1,156 @@
+"""What the broker answers. States and outcomes are text, so that a later release may add some."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, TypeVar
+
+R = TypeVar("R", bound="Record")
+_TIMES = (datetime, datetime | None)
+
+
+@dataclass(frozen=True)
+class Record:
+    #: The whole JSON object, with the fields that have no attribute here.
+    raw: Mapping[str, Any] = field(repr=False, compare=False)
+
+
+def read(kind: type[R], raw: Mapping[str, Any], **given: Any) -> R:
+    values: dict[str, Any] = {}
+    for each in dataclasses.fields(kind):
+        value = raw.get(each.name)
+        values[each.name] = (
+            datetime.fromisoformat(value) if value and each.type in _TIMES else value
+        )
+    return kind(**(values | given | {"raw": raw}))
+
+
+@dataclass(frozen=True)
+class Submitted(Record):
+    #: Of the job, or of the array and its first job.
+    id: int
+    count: int
+    #: Such as that no host could hold the job yet.
+    warnings: list[str]
+
+    @property
+    def ids(self) -> range:
+        return range(self.id, self.id + self.count)
+
+
+@dataclass(frozen=True)
+class Job(Record):
+    id: int
+    project: str
+    user: str
+    name: str | None
+    command: list[str]
+    resources: dict[str, Any]
+    completion_key: str | None
+    #: `queued`, `assigned`, `running`, `stopping` or `completed`.
+    state: str
+    #: `succeeded`, `failed`, `cancelled`, `timed_out`, `lost`, `skipped` or `unschedulable`.
+    outcome: str | None
+    exit_code: int | None
+    signal: int | None
+    message: str | None
+    attempt: int
+    host: str | None
+    accelerators: list[dict[str, Any]]
+    array: dict[str, int] | None
+    progress: dict[str, Any] | None
+    usage: dict[str, int] | None
+    submitted_at: datetime
+    started_at: datetime | None
+    completed_at: datetime | None
+
+    @property
+    def succeeded(self) -> bool:
+        return self.outcome == "succeeded"
+
+
+@dataclass(frozen=True)
+class Array(Record):
+    id: int
+    count: int
+    name: str | None
+    state: str
+    queued: int
+    running: int
+    #: How many of its jobs had each.
+    outcomes: dict[str, int]
+    first_failure: dict[str, Any] | None
+    submitted_at: datetime
+    completed_at: datetime | None
+
+    @property
+    def succeeded(self) -> bool:
+        return self.outcomes.get("succeeded") == self.count
+
+
+@dataclass(frozen=True)
+class Tally(Record):
+    """How several jobs stand."""
+
+    #: Those that are not complete.
+    pending: list[int]
+    outcomes: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Property(Record):
+    name: str
+    value: Any
+    #: From 1.
+    version: int
+
+
+@dataclass(frozen=True)
+class Event(Record):
+    #: The same in every copy of the event.
+    id: str
+    #: Such as `accelbus.job.completed`.
+    type: str
+    source: str
+    subject: str
+    sequence: str
+    time: datetime
+    #: The whole record that it is about.
+    data: dict[str, Any]
+
+    @property
+    def cursor(self) -> str:
+        """Give this to `events` as `after`, to go on with the next event."""
+        return f"{self.source.rpartition('/')[2]}.{int(self.sequence)}"
+
+    @property
+    def job(self) -> Job | None:
+        """Its record, if that is a job."""
+        return read(Job, self.data) if self.type.startswith("accelbus.job.") else None
+
+
+@dataclass(frozen=True)
+class Offer(Record):
+    provider: str
+    region: str
+    instance_type: str
+    gpu_model: str | None
+    gpu_count: float
+    gpu_memory_gb: int | None
+    cpu: float
+    memory_gb: float
+    spot: bool
+    #: US dollars, for the whole machine.
+    hourly_cost: float
+    source: str
+    as_of: datetime
+
+
+@dataclass(frozen=True)
+class Offers(Record):
+    #: Cheapest first.
+    offers: list[Offer]
+    #: With no offers: the requirement that ruled out the last candidates.
+    reasons: list[str]
+    warnings: list[str]
