@@ -1,9 +1,11 @@
 //! Contract, end-to-end and fault tests, on real processes. One binary, since each costs a link.
 
+mod clients;
 mod conformance;
 mod contract;
 mod deployment;
 mod faults;
+mod installing;
 mod inventory;
 mod job_files;
 mod jobs;

@@ -2,42 +2,33 @@
 
 use std::{
     io,
+    ops::Deref,
     path::{Path, PathBuf},
-    sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
 
+pub use accelbus_bus::user::{DEFAULT_PORT, PAGE, WAIT_SLICE, all_pages, in_slices};
 use accelbus_bus::{
     Access, Bus, ConnectError,
     credentials::{Credentials, Role},
+    user::{self, Client, JOB_VARIABLE},
 };
 use accelbus_protocol::{
-    Caller, Error, Operation,
-    api::inventory::Page,
+    Caller, Error,
     api::tracker::{List, ListRequest, SortDir},
     job::{Job, JobId},
-    operation::{Members, Paged, Route},
 };
 use anyhow::Context;
-use tokio::time::{self, Instant};
 
 use crate::{
     exit::{self, Exit},
     home::Home,
-    inside::{self, JOB_VARIABLE, Keeper},
     print::note,
     typed::Id,
 };
 
-pub const DEFAULT_PORT: u16 = 4222;
-/// The longest page that there is.
-pub const PAGE: Option<u32> = Some(1000);
-/// How long one request waits at the broker. A request that died with a service costs this much.
-pub const WAIT_SLICE: Duration = Duration::from_secs(5);
 /// How long a command that does not wait tries again, which covers a service's restart.
 const PATIENCE: Duration = Duration::from_secs(3);
-const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-const RETRY: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -96,7 +87,7 @@ impl Target {
             None => Caller::admin(),
         };
         match Bus::connect(&access, &Role::User(caller.clone())).await {
-            Ok(bus) => Ok(Broker { line: Line::Bus(bus), caller, is_away: false.into() }),
+            Ok(bus) => Ok(Broker::new(Client::on(bus, caller))),
             Err(error @ ConnectError::Unreachable { .. }) => {
                 Err(Exit(exit::UNREACHABLE, format!("{error}. Is `accelbus up` running?")).into())
             }
@@ -106,125 +97,28 @@ impl Target {
 
     /// For the commands that a job may run about itself, with no credential.
     pub async fn connect_even_inside(&self) -> anyhow::Result<Broker> {
-        match inside::own_socket().filter(|_| self.creds.is_none()) {
-            // The tracker knows whose job it is, so the caller here is never sent.
-            Some(socket) => Ok(Broker {
-                line: Line::Job(socket),
-                caller: Caller::admin(),
-                is_away: false.into(),
-            }),
+        match user::own_socket().filter(|_| self.creds.is_none()) {
+            Some(socket) => Ok(Broker::new(Client::inside(socket))),
             None => self.connect().await,
         }
     }
 }
 
-pub struct Broker {
-    line: Line,
-    pub caller: Caller,
-    /// The user has been told that the broker does not answer.
-    is_away: AtomicBool,
-}
+/// The library's client, as the command line uses it.
+pub struct Broker(Client);
 
-enum Line {
-    Bus(Bus),
-    /// The socket of the job that this process belongs to.
-    Job(PathBuf),
+impl Deref for Broker {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.0
+    }
 }
 
 impl Broker {
-    /// The address that was given. A job is told none.
-    pub fn server(&self) -> &str {
-        match &self.line {
-            Line::Bus(bus) => bus.server(),
-            Line::Job(_) => "",
-        }
-    }
-
-    /// Tries once.
-    pub async fn call_within<O: Operation<Route: Route<Party = Caller>>>(
-        &self,
-        request: &O::Request,
-        timeout: Duration,
-    ) -> Result<O::Reply, Error> {
-        match &self.line {
-            Line::Bus(bus) => bus.call_within::<O>(&self.caller, request, timeout).await,
-            Line::Job(socket) => {
-                let gone = |error| {
-                    Error::not_found(format!(
-                        "cannot reach the job's keeper at {}: {error}",
-                        socket.display()
-                    ))
-                };
-                let call = async {
-                    Keeper::connect(socket).await.map_err(gone)?.call(O::NAME, request).await
-                };
-                let late = |_| Error::unavailable(format!("`{}` got no answer in time", O::NAME));
-                time::timeout(timeout, call).await.map_err(late)?
-            }
-        }
-    }
-
-    /// Every public operation can be repeated without harm, a submit thanks to its `request_id`.
-    pub async fn call<O: Operation<Route: Route<Party = Caller>>>(
-        &self,
-        request: &O::Request,
-    ) -> Result<O::Reply, Error> {
-        let mut give_up = None;
-        loop {
-            match self.call_within::<O>(request, CALL_TIMEOUT).await {
-                Err(error)
-                    if error.is_passing()
-                        && Instant::now() < *give_up.get_or_insert(Instant::now() + PATIENCE) =>
-                {
-                    time::sleep(RETRY).await;
-                }
-                result => return result,
-            }
-        }
-    }
-
-    /// For waits, which ride out an outage of any length.
-    pub async fn persist<O: Operation<Route = Members>>(
-        &self,
-        request: &O::Request,
-    ) -> Result<O::Reply, Error> {
-        loop {
-            match self.call::<O>(request).await {
-                Err(error) if error.is_passing() => {
-                    if !self.is_away.swap(true, Ordering::Relaxed) {
-                        note!("{error}; still waiting, and running jobs go on");
-                    }
-                }
-                result => {
-                    self.is_away.store(false, Ordering::Relaxed);
-                    return result;
-                }
-            }
-        }
-    }
-
-    pub async fn call_or_persist<O: Operation<Route = Members>>(
-        &self,
-        request: &O::Request,
-        persists: bool,
-    ) -> Result<O::Reply, Error> {
-        if persists { self.persist::<O>(request).await } else { self.call::<O>(request).await }
-    }
-
-    /// Every record of a list.
-    pub async fn all<O: Paged<Route = Members>>(&self) -> Result<Vec<O::Record>, Error> {
-        all_pages(async |marker| self.call::<O>(&Page { limit: PAGE, marker }).await.map(O::open))
-            .await
-    }
-
-    /// Every job that `request` selects.
-    pub async fn jobs(&self, request: ListRequest) -> Result<Vec<Job>, Error> {
-        let page = async |marker| {
-            let page =
-                self.call::<List>(&ListRequest { marker, limit: PAGE, ..request.clone() }).await?;
-            Ok((page.jobs, page.next_marker))
-        };
-        all_pages(page).await
+    fn new(client: Client) -> Self {
+        let tell = |error: &Error| note!("{error}; still waiting, and running jobs go on");
+        Self(client.with_patience(PATIENCE).on_outage(tell))
     }
 
     pub async fn resolve(&self, id: Id) -> Result<JobId, Error> {
@@ -249,43 +143,11 @@ impl Broker {
     }
 }
 
-/// Waits until `deadline`, a slice at a time. `wait` takes a `timeout_ms`, and says whether that ran out.
-pub async fn in_slices<T>(
-    deadline: Option<Instant>,
-    wait: impl AsyncFn(Option<u64>) -> Result<(bool, T), Error>,
-) -> Result<T, Error> {
-    loop {
-        let left = deadline
-            .map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
-        let (timed_out, answer) = wait(Some(left.min(WAIT_SLICE).as_millis() as u64)).await?;
-        if !timed_out || left <= WAIT_SLICE {
-            return Ok(answer);
-        }
-    }
-}
-
 /// Makes the user's `--timeout` hold even if the broker does not answer.
 pub async fn within<T>(
     timeout: Option<Duration>,
     waiting: impl Future<Output = Result<T, Error>>,
 ) -> anyhow::Result<T> {
-    /// How long after the timeout a broker that does not answer is given up on.
-    const LAST_WORD: Duration = Duration::from_secs(2);
-    let Some(timeout) = timeout else { return Ok(waiting.await?) };
-    let waited = time::timeout(timeout + LAST_WORD, waiting).await;
-    Ok(waited
-        .map_err(|_| Exit(exit::TIMED_OUT, "timed out, and the broker does not answer".into()))??)
-}
-
-/// `page` gives the records after a marker, and the next marker.
-pub async fn all_pages<T, M>(
-    page: impl AsyncFn(Option<M>) -> Result<(Vec<T>, Option<M>), Error>,
-) -> Result<Vec<T>, Error> {
-    let (mut all, mut marker) = page(None).await?;
-    while marker.is_some() {
-        let (records, next) = page(marker).await?;
-        all.extend(records);
-        marker = next;
-    }
-    Ok(all)
+    let late = || Exit(exit::TIMED_OUT, "timed out, and the broker does not answer".into());
+    Ok(user::within(timeout, waiting).await.ok_or_else(late)??)
 }

@@ -6,11 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use accelbus_bus::user;
+pub use accelbus_bus::user::HOME_VARIABLE;
 use accelbus_protocol::HostName;
 use anyhow::Context;
-use etcetera::{BaseStrategy, base_strategy::Xdg};
-
-pub const HOME_VARIABLE: &str = "ACCELBUS_HOME";
 
 #[derive(Clone)]
 pub struct Home(PathBuf);
@@ -18,17 +17,7 @@ pub struct Home(PathBuf);
 impl Home {
     /// `ACCELBUS_HOME`, or else the user's state folder.
     pub fn find() -> anyhow::Result<Self> {
-        let path = match std::env::var_os(HOME_VARIABLE).filter(|path| !path.is_empty()) {
-            Some(path) => path.into(),
-            None => {
-                let state = Xdg::new().ok().and_then(|folders| folders.state_dir());
-                state
-                    .with_context(|| {
-                        format!("this account has no home folder; set {HOME_VARIABLE}")
-                    })?
-                    .join("accelbus")
-            }
-        };
+        let path = user::home()?;
         Ok(Self(std::path::absolute(path)?))
     }
 
@@ -41,12 +30,12 @@ impl Home {
     }
 
     pub fn admin_credentials(&self) -> PathBuf {
-        self.0.join("admin.creds")
+        self.0.join(user::ADMIN_FILE)
     }
 
     /// Saved by `login`. Commands take it before the admin's.
     pub fn login(&self) -> PathBuf {
-        self.0.join("login.creds")
+        self.0.join(user::LOGIN_FILE)
     }
 
     /// Saved by `agent join`.

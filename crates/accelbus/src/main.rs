@@ -1,11 +1,13 @@
 //! The one binary: the command line, a local deployment (`up`), and each part alone.
 
+// Some of what is shared has only the agent's commands for users.
+#![cfg_attr(not(agent), allow(dead_code, unused_imports))]
+
 mod bar;
 mod broker;
 mod commands;
 mod exit;
 mod home;
-mod inside;
 mod job;
 mod local;
 mod print;
@@ -22,6 +24,7 @@ use tracing_subscriber::EnvFilter;
 use crate::commands::Cli;
 
 fn main() -> ExitCode {
+    #[cfg(agent)]
     if let Some(status) = accelbus_agent::keeper::main_if_keeper() {
         return status;
     }

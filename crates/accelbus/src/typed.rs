@@ -2,10 +2,9 @@
 
 use std::{ops::RangeInclusive, str::FromStr, time::Duration};
 
+use accelbus_bus::user;
 use accelbus_protocol::{Error, amount::Mebibytes, job::JobId, limits::UNFINISHED_JOBS};
 use jiff::{Span, SpanRelativeTo};
-
-use crate::inside::JOB_VARIABLE;
 
 /// `90s`, `2h30m`, `1d`. A bare number has no unit, so only 0 is taken.
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -59,8 +58,7 @@ impl FromStr for Id {
             return Ok(Self::Last);
         }
         if ["self", "1"].contains(&text.trim().to_lowercase().as_str()) {
-            let own = std::env::var(JOB_VARIABLE).ok().and_then(|id| id.parse::<u64>().ok());
-            return own.ok_or_else(JobId::outside_a_job)?.try_into().map(Self::Number);
+            return user::own_job().map(Self::Number);
         }
         let number: u64 =
             text.trim().parse().map_err(|_| Error::invalid("write a job's number, or `last`"))?;

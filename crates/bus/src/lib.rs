@@ -1,10 +1,13 @@
 //! NATS plumbing: connect with a credential, call operations, serve them, and follow feeds.
+//!
+//! A program that uses Accelbus starts with [`user::Client`].
 
 mod client;
 pub mod credentials;
 pub mod feed;
 mod server;
 mod service;
+pub mod user;
 
 pub use client::{Access, Bus, ConnectError};
 pub use server::Server;

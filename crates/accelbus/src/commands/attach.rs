@@ -2,6 +2,7 @@
 
 use std::{io, os::unix::process::ExitStatusExt, path::Path};
 
+use accelbus_bus::user::Keeper;
 use accelbus_protocol::{
     Empty,
     api::{
@@ -22,7 +23,6 @@ use super::{run::explain_wait, show::summary};
 use crate::{
     broker::{Broker, WAIT_SLICE},
     exit::{CANNOT_EXECUTE, Exit, NOT_FOUND, SIGNALLED, Status},
-    inside::Keeper,
     print::note,
     typed::Id,
 };

@@ -1,21 +1,21 @@
 //! `accelbus events`, from the reliable feeds.
 
+use accelbus_bus::user::{Events, Source};
 use accelbus_protocol::{
-    Error, ErrorCode, Operation,
+    Error, ErrorCode,
     api::{
         inventory::{self, InventoryFeed},
         tracker::{self, TrackerFeed},
     },
     array::Array,
-    event::{Cursor, Event, EventPage, EventsRequest, Feed},
-    operation::Members,
+    event::{Cursor, Event, Feed},
     phrase::quoted,
 };
 use serde_json::Value;
 
 use super::show::local_time;
 use crate::{
-    broker::{Broker, WAIT_SLICE},
+    broker::Broker,
     exit::{DONE, Status},
     print::{self, Format, note},
 };
@@ -52,63 +52,47 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
     let hardware = past::<InventoryFeed, inventory::Events>(&args, broker).await?;
     let work = past::<TrackerFeed, tracker::Events>(&args, broker).await?;
     if !args.no_follow {
-        tokio::try_join!(
-            follow::<inventory::Events>(&args, broker, hardware),
-            follow::<tracker::Events>(&args, broker, work)
-        )?;
+        tokio::try_join!(follow(&args, hardware), follow(&args, work))?;
     }
     Ok(DONE)
 }
 
-trait Events: Operation<Route = Members, Request = EventsRequest, Reply = EventPage> {}
-impl Events for inventory::Events {}
-impl Events for tracker::Events {}
-
-/// Gives the request with which to go on, or `None` if this feed has none of the wanted types.
-async fn past<F: Feed, O: Events>(
+/// Gives the reader with which to go on, or `None` if this feed has none of the wanted types.
+async fn past<'a, F: Feed, S: Source>(
     args: &Args,
-    broker: &Broker,
-) -> anyhow::Result<Option<EventsRequest>> {
+    broker: &'a Broker,
+) -> anyhow::Result<Option<Events<'a, S>>> {
     let types: Vec<_> = F::event_types().filter(|name| args.types.contains(name)).collect();
     if types.is_empty() && !args.types.is_empty() {
         return Ok(None);
     }
-    let mut request = EventsRequest { after: None, types, limit: Some(1000), timeout_ms: Some(0) };
+    let mut after = None;
     if !args.all {
-        let now = EventsRequest { after: Some("now".into()), ..request.clone() };
-        let head: Cursor = broker.call::<O>(&now).await?.next.parse()?;
-        request.after =
-            Some(Cursor { sequence: head.sequence.saturating_sub(RECENT), ..head }.to_string());
+        let head = broker.cursor::<S>().await?;
+        after = Some(Cursor { sequence: head.sequence.saturating_sub(RECENT), ..head });
     }
-    while show(args, broker.call::<O>(&request).await?, &mut request)? {}
-    Ok(Some(request))
+    let mut events = broker.events(after, types);
+    while let Some(event) = events.next_past().await? {
+        show(args, &event)?;
+    }
+    Ok(Some(events))
 }
 
-async fn follow<O: Events>(
-    args: &Args,
-    broker: &Broker,
-    request: Option<EventsRequest>,
-) -> anyhow::Result<()> {
-    let Some(mut request) = request else { return Ok(()) };
-    request.timeout_ms = Some(WAIT_SLICE.as_millis() as u64);
+async fn follow(args: &Args, events: Option<Events<'_, impl Source>>) -> anyhow::Result<()> {
+    let Some(mut events) = events else { return Ok(()) };
     loop {
-        match broker.persist::<O>(&request).await {
+        match events.next().await {
             Err(Error { code: ErrorCode::CursorExpired, .. }) => {
                 note!("warning: events were missed; going on from the oldest that is kept");
-                request.after = None;
+                events.start_over();
             }
-            page => _ = show(args, page?, &mut request)?,
+            event => show(args, &event?)?,
         }
     }
 }
 
-/// Prints the page and moves `request` past it. Says whether it held anything.
-fn show(args: &Args, page: EventPage, request: &mut EventsRequest) -> std::io::Result<bool> {
-    for event in &page.events {
-        if args.format.json { print::json(event)? } else { print::line(&describe(event))? }
-    }
-    request.after = Some(page.next);
-    Ok(!page.events.is_empty())
+fn show(args: &Args, event: &Event) -> std::io::Result<()> {
+    if args.format.json { print::json(event) } else { print::line(&describe(event)) }
 }
 
 fn describe(event: &Event) -> String {

@@ -3,28 +3,21 @@
 use std::{
     cell::Cell,
     io::{self, IsTerminal},
-    time::Duration,
 };
 
 use accelbus_protocol::{
-    api::tracker::{LogChunk, Logs, LogsRequest},
+    api::tracker::LogChunk,
     job::{JobId, Stream},
 };
-use tokio::{
-    io::{AsyncWrite, AsyncWriteExt},
-    time::{self, Instant},
-};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::{
     bar::Bar,
-    broker::{Broker, WAIT_SLICE},
+    broker::Broker,
     exit::{DONE, Status},
     print::note,
     typed::Id,
 };
-
-/// How long a follower waits for an agent that may be restarting, before it settles for the tail.
-const AGENT_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -70,22 +63,8 @@ impl Reader<'_> {
         meets_the_bar: bool,
         mut sink: impl AsyncWrite + Unpin,
     ) -> anyhow::Result<()> {
-        let Self { broker, id, follow, .. } = *self;
-        let timeout_ms = Some(if follow { WAIT_SLICE.as_millis() as u64 } else { 0 });
-        let mut request = LogsRequest { id, stream, offset: 0, timeout_ms };
-        let mut settle_at = None;
-        loop {
-            let chunk = match follow {
-                true => broker.persist::<Logs>(&request).await?,
-                false => broker.call::<Logs>(&request).await?,
-            };
-            let may_yet_come = follow && chunk.skipped > 0 && !chunk.deleted;
-            if may_yet_come
-                && Instant::now() < *settle_at.get_or_insert(Instant::now() + AGENT_PATIENCE)
-            {
-                time::sleep(Duration::from_millis(200)).await;
-                continue;
-            }
+        let mut log = self.broker.logs(self.id, stream, self.follow);
+        while let Some(chunk) = log.next().await? {
             self.remark_on(&chunk, stream);
             if let Some(last) = chunk.data.last() {
                 meets_the_bar.then(|| self.bar.give_way(true));
@@ -93,11 +72,8 @@ impl Reader<'_> {
                 sink.flush().await?;
                 meets_the_bar.then(|| self.bar.give_way(*last != b'\n'));
             }
-            if chunk.ended || (chunk.timed_out && !follow) {
-                return Ok(());
-            }
-            request.offset = chunk.next_offset;
         }
+        Ok(())
     }
 
     fn remark_on(&self, chunk: &LogChunk, stream: Stream) {

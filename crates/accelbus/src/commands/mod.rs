@@ -1,10 +1,16 @@
 //! The commands, one to a file.
 
+#[cfg(agent)]
 mod agent;
+#[cfg(agent)]
 mod attach;
 mod cancel;
+mod completions;
+#[cfg(agent)]
 mod demo;
+#[cfg(agent)]
 mod discover;
+#[cfg(agent)]
 mod doctor;
 mod download;
 mod events;
@@ -14,6 +20,7 @@ mod inventory;
 mod job_flags;
 mod jobs;
 mod logs;
+mod manual;
 mod prices;
 mod progress;
 mod property;
@@ -84,6 +91,7 @@ enum Command {
     Hold(hold::Args),
     /// Run a command here, on the cards of a hold
     #[command(after_help = "Example: accelbus attach last -- jupyter lab")]
+    #[cfg(agent)]
     Attach(attach::Args),
     /// List the cards, and who holds them
     #[command(after_help = "Example: accelbus gpus --watch")]
@@ -131,14 +139,23 @@ enum Command {
     Login(inventory::login::Args),
     /// Forget the saved login
     Logout,
+    /// Print a shell's script for completing commands and flags
+    #[command(after_help = "Example: source <(accelbus completions bash)")]
+    Completions(completions::Args),
+    /// Print the manual page, or write one for each command
+    #[command(after_help = "Example: accelbus manual --out ~/.local/share/man/man1")]
+    Manual(manual::Args),
     /// List this machine's accelerators; needs no broker
     #[command(
         after_help = "Example: nvidia-smi -q -x > gpus.xml; accelbus discover --gpus-from gpus.xml"
     )]
+    #[cfg(agent)]
     Discover(discover::Args),
     /// Check this machine: the broker, its cards, which limits hold, and containers
+    #[cfg(agent)]
     Doctor(Format),
     /// Take a tour on a throw-away deployment
+    #[cfg(agent)]
     Demo,
     /// Run a whole deployment on this machine, in the foreground
     #[command(
@@ -152,6 +169,7 @@ enum Command {
     Serve(serve::Args),
     /// Run one host's agent alone
     #[command(after_help = "Example: accelbus agent join gpu-2.creds")]
+    #[cfg(agent)]
     Agent(agent::Args),
 }
 
@@ -177,7 +195,9 @@ impl Cli {
             }
             Command::Progress(args) => progress::run(args, target).await,
             Command::Hold(args) => hold::run(args, target).await,
+            #[cfg(agent)]
             Command::Attach(args) => attach::run(args, &target.connect().await?).await,
+            #[cfg(agent)]
             Command::Doctor(format) => doctor::run(format, target).await,
             Command::Gpus(args) => gpus::run(args, &target.connect().await?).await,
             Command::Why(args) => why::run(args, &target.connect().await?).await,
@@ -198,10 +218,15 @@ impl Cli {
             }
             Command::Login(args) => inventory::login::login(args, target).await,
             Command::Logout => inventory::login::logout(),
+            Command::Completions(args) => completions::run(args),
+            Command::Manual(args) => manual::run(args),
+            #[cfg(agent)]
             Command::Discover(args) => discover::run(args).await,
+            #[cfg(agent)]
             Command::Demo => demo::run().await,
             Command::Up(args) => up::run(args).await,
             Command::Serve(args) => serve::run(args, target).await,
+            #[cfg(agent)]
             Command::Agent(args) => agent::run(args, target).await,
         }
     }

@@ -1,23 +1,14 @@
 //! `accelbus progress`
 
-use std::time::Duration;
-
-use accelbus_protocol::{
-    api::tracker::{SetProperty, SetPropertyRequest},
-    job::Steps,
-};
-use serde_json::json;
+use accelbus_bus::user;
+use accelbus_protocol::job::Steps;
 
 use crate::{
     broker::Target,
     exit::{DONE, Status},
     job::usage,
     print::warn,
-    typed::Id,
 };
-
-/// A report is not worth holding a job up for.
-const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,21 +30,13 @@ fn steps(typed: &str) -> Result<Steps, &'static str> {
 }
 
 pub async fn run(Args { mut steps, text }: Args, target: &Target) -> Status {
-    let own: Id = "self"
-        .parse()
+    let own = user::own_job()
         .map_err(|_| usage("this is for a job to run, to say how far it has come"))?;
     let broker = target.connect_even_inside().await?;
     steps.text = Some(text.join(" ")).filter(|text| !text.is_empty());
-    let request = SetPropertyRequest {
-        id: broker.resolve(own).await?,
-        name: Steps::PROPERTY.into(),
-        value: json!(steps),
-        if_version: None,
-        request_id: None,
-    };
-    match broker.call_within::<SetProperty>(&request, PATIENCE).await {
+    match broker.progress(own, &steps).await {
         Err(error) if error.is_passing() => warn(&[format!("progress was not recorded: {error}")]),
-        set => drop(set?),
+        set => set?,
     }
     Ok(DONE)
 }

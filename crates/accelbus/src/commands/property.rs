@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use accelbus_bus::user;
 use accelbus_protocol::{
     api::tracker::*,
     phrase::{quoted, shortened},
@@ -15,7 +16,6 @@ use tokio::time::Instant;
 use crate::{
     broker::{Broker, in_slices, within},
     exit::{DONE, Exit, REFUSED, Status, TIMED_OUT},
-    inside,
     job::usage,
     print::{self, Format},
     typed::{self, Id},
@@ -67,7 +67,7 @@ pub struct Named {
 
 pub async fn run(command: Command, broker: &Broker) -> Status {
     // A restart of the broker must not fail a job's script.
-    let is_patient = inside::own_socket().is_some();
+    let is_patient = user::own_socket().is_some();
     match command {
         Command::Set { named: Named { id, name, format }, value, parse, if_version } => {
             let value = match parse {
@@ -75,15 +75,8 @@ pub async fn run(command: Command, broker: &Broker) -> Status {
                     .map_err(|error| usage(format!("the value is no JSON: {error}")))?,
                 false => Value::String(value),
             };
-            let request_id = Some(uuid::Uuid::new_v4().to_string());
-            let request = SetPropertyRequest {
-                id: broker.resolve(id).await?,
-                name,
-                value,
-                if_version,
-                request_id,
-            };
-            let property = broker.call_or_persist::<SetProperty>(&request, is_patient).await?;
+            let id = broker.resolve(id).await?;
+            let property = broker.set_property(id, &name, value, if_version).await?;
             format.json.then(|| print::json(&property)).transpose()?;
         }
         Command::Get { named: Named { id, name, format }, after_version, timeout } => {
@@ -123,10 +116,7 @@ pub async fn run(command: Command, broker: &Broker) -> Status {
         }
         Command::List { id, format } => {
             let id = broker.resolve(id).await?;
-            let all = broker
-                .call_or_persist::<ListProperties>(&ById { id }, is_patient)
-                .await?
-                .properties;
+            let all = broker.properties(id).await?;
             format.list(
                 &all,
                 &format!("Job {id} has no properties."),

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use accelbus_agent::RunAs;
 use accelbus_bus::{Access, Bus, credentials::Role};
 use accelbus_protocol::{
     Caller,
@@ -112,7 +111,7 @@ async fn serve(deployment: &mut Deployment, args: &Args, home: &Home) -> Status 
             "commands here use the saved login, not that credential; `accelbus logout` ends that"
         );
     }
-    if args.runs(Part::Agent) && args.agent.run_as.as_ref().is_none_or(|who| *who == RunAs::Agent) {
+    if args.runs(Part::Agent) && args.agent.runs_jobs_as_itself() {
         tokio::spawn(warn_of_a_second_user(deployment.access(&Role::User(Caller::admin()))?));
     }
     Err(deployment.broken().await)

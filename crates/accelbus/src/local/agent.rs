@@ -2,7 +2,8 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use accelbus_agent::{Agent, Config, Folder, RunAs};
+pub use accelbus_agent::{Agent, Error};
+use accelbus_agent::{Config, Folder, RunAs};
 use accelbus_bus::{
     Access, Bus,
     credentials::{Credentials, Role},

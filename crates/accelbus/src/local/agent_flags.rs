@@ -104,6 +104,11 @@ fn allowed_mount(typed: &str) -> Result<AllowedMount, &'static str> {
 }
 
 impl AgentFlags {
+    /// Whether, under `up`, jobs run under the agent's own account.
+    pub fn runs_jobs_as_itself(&self) -> bool {
+        self.run_as.as_ref().is_none_or(|who| *who == RunAs::Agent)
+    }
+
     pub fn host(&self) -> anyhow::Result<HostName> {
         let machine = || home::machine().context("give this host a name with --name");
         self.name.clone().map_or_else(machine, Ok)

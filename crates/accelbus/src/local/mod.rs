@@ -1,6 +1,8 @@
 //! A deployment on this machine: a private nats-server, the services and an agent.
 
+#[cfg_attr(not(agent), path = "no_agent.rs")]
 pub mod agent;
+#[cfg_attr(not(agent), path = "no_agent_flags.rs")]
 pub mod agent_flags;
 pub mod nats;
 pub mod service;
@@ -11,14 +13,13 @@ use std::{
     path::PathBuf,
 };
 
-use accelbus_agent::Agent;
 use accelbus_bus::{
     Access, Service,
     credentials::{Credentials, Role},
 };
 use accelbus_inventory::Authority;
 use accelbus_protocol::Caller;
-use agent::Started;
+use agent::{Agent, Started};
 use agent_flags::AgentFlags;
 use anyhow::{Context, anyhow, bail};
 use futures_util::future::select_all;
@@ -126,7 +127,7 @@ impl Deployment {
         let agent = async {
             if let Some(agent) = &mut self.agent {
                 match agent.broken().await {
-                    accelbus_agent::Error::Removed => {}
+                    agent::Error::Removed => {}
                     error => return error,
                 }
                 note!(

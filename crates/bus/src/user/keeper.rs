@@ -1,8 +1,7 @@
-//! How a command reaches a job's keeper: from inside the job, or to attach to it.
+//! How a process reaches a job's keeper: from inside the job, or to attach to it.
 
 use std::{
     io,
-    os::fd::AsRawFd,
     path::{Path, PathBuf},
 };
 
@@ -10,8 +9,8 @@ use accelbus_protocol::{
     Error,
     api::socket::{Call, SOCKET_VARIABLE},
     error::ErrorBody,
+    job::JobId,
 };
-use rustix::fs::{Mode, OFlags};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::{
@@ -19,20 +18,34 @@ use tokio::{
     net::UnixStream,
 };
 
+/// Holds the id of the job that this process belongs to.
 pub const JOB_VARIABLE: &str = "ACCELBUS_JOB_ID";
 
-/// That of the job which this process belongs to.
+/// The job that this process belongs to.
+pub fn own_job() -> Result<JobId, Error> {
+    let id = std::env::var(JOB_VARIABLE).ok().and_then(|id| id.parse::<u64>().ok());
+    id.ok_or_else(JobId::outside_a_job)?.try_into()
+}
+
+/// The socket of the job which this process belongs to.
 pub fn own_socket() -> Option<PathBuf> {
     std::env::var_os(SOCKET_VARIABLE).map(Into::into)
 }
 
+/// A connection to the socket of a job's attempt.
 pub struct Keeper(BufReader<UnixStream>);
 
 impl Keeper {
+    /// Takes a path of any length.
     pub async fn connect(socket: &Path) -> io::Result<Self> {
         let stream = match UnixStream::connect(socket).await {
             // An address has room for about a hundred bytes.
+            #[cfg(target_os = "linux")]
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                use rustix::{
+                    fd::AsRawFd,
+                    fs::{Mode, OFlags},
+                };
                 let folder = rustix::fs::open(
                     socket.parent().unwrap_or(socket),
                     OFlags::PATH | OFlags::CLOEXEC,
@@ -46,6 +59,7 @@ impl Keeper {
         Ok(Self(BufReader::new(stream?)))
     }
 
+    /// Sends one request, and reads its answer.
     pub async fn call<R: DeserializeOwned>(
         &mut self,
         operation: &str,

@@ -1,0 +1,23 @@
+//! `accelbus completions`
+
+use std::io::{self, Write};
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use super::Cli;
+use crate::exit::{DONE, Status};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The shell that is to read it
+    shell: Shell,
+}
+
+pub fn run(Args { shell }: Args) -> Status {
+    // The generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "accelbus", &mut script);
+    io::stdout().write_all(&script)?;
+    Ok(DONE)
+}

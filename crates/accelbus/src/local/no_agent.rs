@@ -1,0 +1,41 @@
+//! Takes the place of `agent.rs` in a build that has no agent, so that `up` can run all the rest.
+
+use accelbus_bus::Access;
+
+use super::agent_flags::{AgentFlags, refusal};
+use crate::home::Home;
+
+/// There can be none.
+pub enum Agent {}
+
+/// What the deployment tells apart.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the host was removed")]
+    Removed,
+    #[error("the agent failed")]
+    Failed,
+}
+
+impl Agent {
+    pub async fn broken(&mut self) -> Error {
+        match *self {}
+    }
+
+    pub async fn stop(self) -> Result<usize, Error> {
+        match self {}
+    }
+}
+
+pub struct Started {
+    pub agent: Agent,
+    pub description: String,
+}
+
+pub async fn start(_: &AgentFlags, _: &Home, _: &Access, _: bool) -> anyhow::Result<Started> {
+    Err(refusal())
+}
+
+pub fn farewell(_running: Option<usize>, _command: &str) -> String {
+    "stopped; running jobs go on".into()
+}

@@ -1,0 +1,27 @@
+//! Takes the place of `agent_flags.rs` in a build that has no agent.
+
+use accelbus_protocol::HostName;
+
+use crate::exit::{Exit, USAGE};
+
+#[derive(clap::Args)]
+pub struct AgentFlags {}
+
+pub fn refusal() -> anyhow::Error {
+    let message = "this build has no agent, which runs only on Linux; add --without agent";
+    Exit(USAGE, message.into()).into()
+}
+
+impl AgentFlags {
+    pub async fn check(&self) -> anyhow::Result<()> {
+        Err(refusal())
+    }
+
+    pub fn host(&self) -> anyhow::Result<HostName> {
+        Err(refusal())
+    }
+
+    pub fn runs_jobs_as_itself(&self) -> bool {
+        false
+    }
+}

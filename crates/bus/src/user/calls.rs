@@ -1,0 +1,128 @@
+//! Calling any operation, and how long to keep asking.
+
+use std::{sync::atomic::Ordering, time::Duration};
+
+use accelbus_protocol::{
+    Caller, Error, Operation,
+    api::{
+        inventory::Page,
+        tracker::{List, ListRequest},
+    },
+    job::Job,
+    operation::{Members, Paged, Route},
+};
+use tokio::time::{self, Instant};
+
+use super::{Client, Keeper, Line};
+
+/// The longest page that there is.
+pub const PAGE: Option<u32> = Some(1000);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_millis(100);
+
+impl Client {
+    /// Tries once. A call that ends as `unavailable` may still have been carried out.
+    pub async fn call_within<O: Operation<Route: Route<Party = Caller>>>(
+        &self,
+        request: &O::Request,
+        timeout: Duration,
+    ) -> Result<O::Reply, Error> {
+        match &self.line {
+            Line::Bus(bus) => bus.call_within::<O>(&self.caller, request, timeout).await,
+            Line::Job(socket) => {
+                let gone = |error| {
+                    Error::not_found(format!(
+                        "cannot reach the job's keeper at {}: {error}",
+                        socket.display()
+                    ))
+                };
+                let call = async {
+                    Keeper::connect(socket).await.map_err(gone)?.call(O::NAME, request).await
+                };
+                let late = |_| Error::unavailable(format!("`{}` got no answer in time", O::NAME));
+                time::timeout(timeout, call).await.map_err(late)?
+            }
+        }
+    }
+
+    /// Any public operation, tried again for the client's patience while the broker is away.
+    ///
+    /// Each can be repeated without harm, provided that what creates something has a `request_id`.
+    pub async fn call<O: Operation<Route: Route<Party = Caller>>>(
+        &self,
+        request: &O::Request,
+    ) -> Result<O::Reply, Error> {
+        let mut give_up = None;
+        loop {
+            match self.call_within::<O>(request, CALL_TIMEOUT).await {
+                Err(error)
+                    if error.is_passing()
+                        && Instant::now()
+                            < *give_up.get_or_insert(Instant::now() + self.patience) =>
+                {
+                    time::sleep(RETRY).await;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// For waits, which ride out an outage of any length.
+    pub async fn persist<O: Operation<Route = Members>>(
+        &self,
+        request: &O::Request,
+    ) -> Result<O::Reply, Error> {
+        loop {
+            match self.call::<O>(request).await {
+                Err(error) if error.is_passing() => {
+                    if !self.is_away.swap(true, Ordering::Relaxed) {
+                        (self.on_outage)(&error);
+                    }
+                    time::sleep(RETRY).await;
+                }
+                result => {
+                    self.is_away.store(false, Ordering::Relaxed);
+                    return result;
+                }
+            }
+        }
+    }
+
+    /// [`persist`](Self::persist) or [`call`](Self::call).
+    pub async fn call_or_persist<O: Operation<Route = Members>>(
+        &self,
+        request: &O::Request,
+        persists: bool,
+    ) -> Result<O::Reply, Error> {
+        if persists { self.persist::<O>(request).await } else { self.call::<O>(request).await }
+    }
+
+    /// Every record of a list.
+    pub async fn all<O: Paged<Route = Members>>(&self) -> Result<Vec<O::Record>, Error> {
+        all_pages(async |marker| self.call::<O>(&Page { limit: PAGE, marker }).await.map(O::open))
+            .await
+    }
+
+    /// Every job that `request` selects.
+    pub async fn jobs(&self, request: ListRequest) -> Result<Vec<Job>, Error> {
+        let page = async |marker| {
+            let page =
+                self.call::<List>(&ListRequest { marker, limit: PAGE, ..request.clone() }).await?;
+            Ok((page.jobs, page.next_marker))
+        };
+        all_pages(page).await
+    }
+}
+
+/// `page` gives the records after a marker, and the next marker.
+pub async fn all_pages<T, M>(
+    page: impl AsyncFn(Option<M>) -> Result<(Vec<T>, Option<M>), Error>,
+) -> Result<Vec<T>, Error> {
+    let (mut all, mut marker) = page(None).await?;
+    while marker.is_some() {
+        let (records, next) = page(marker).await?;
+        all.extend(records);
+        marker = next;
+    }
+    Ok(all)
+}
