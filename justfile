@@ -16,6 +16,10 @@ test *arguments:
 install:
     scripts/dev install
 
+# Install the last commit from git, as a .deb and as a wheel, and use each
+release-check:
+    scripts/dev release-check
+
 # Check formatting, lints and types
 lint:
     scripts/dev lint
