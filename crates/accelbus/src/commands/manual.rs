@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Context;
-use clap::{Command, CommandFactory};
+use clap::{Arg, Command, CommandFactory};
 use clap_mangen::Man;
 
 use super::Cli;
@@ -45,10 +45,21 @@ fn write_pages(command: &Command, folder: &Path) -> io::Result<()> {
 /// Its file's name, and its text.
 fn page(command: &Command) -> io::Result<(String, Vec<u8>)> {
     let source = concat!("Accelbus ", env!("CARGO_PKG_VERSION"));
-    let page = Man::new(command.clone()).source(source).manual("Accelbus Manual");
+    let page =
+        Man::new(command.clone().mut_args(name_variable)).source(source).manual("Accelbus Manual");
     let mut text = Vec::new();
     page.render(&mut text)?;
     let is_main = command.get_name() == env!("CARGO_PKG_NAME");
     text.extend(if is_main { REFERENCE } else { ".SH SEE ALSO\n.BR accelbus (1)\n" }.bytes());
     Ok((page.get_filename(), text))
+}
+
+/// Adds a flag's variable to its help, as `--help` does, but never the value that it has here.
+fn name_variable(flag: Arg) -> Arg {
+    let (Some(variable), Some(help)) = (flag.get_env(), flag.get_long_help().or(flag.get_help()))
+    else {
+        return flag;
+    };
+    let help = format!("{help} [env: {}]", variable.display());
+    flag.long_help(help)
 }
