@@ -1,4 +1,6 @@
 //! NATS plumbing: connect with a credential, call operations, serve them, and follow feeds.
+//!
+//! A program that uses Accelbus starts with [`user::Client`].
 
 mod account;
 mod client;
@@ -8,6 +10,7 @@ mod lead;
 mod server;
 mod service;
 mod tls;
+pub mod user;
 
 pub use client::{Access, Bus, ConnectError};
 pub use lead::{Probe, Term};
