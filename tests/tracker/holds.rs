@@ -68,6 +68,7 @@ async fn a_holds_end_closes_its_shell_without_waiting_out_the_grace() {
 
     lab.ok("update 2 --time-limit 1s").await;
 
-    assert!(shell.ended().await.stdout.contains("job 2 is stopping"));
     assert_eq!(lab.admin().await.wait(2, "completed").await["outcome"], "timed_out");
+    // Only now, since this closes its input, on which a shell leaves anyway.
+    assert!(shell.ended().await.stdout.contains("job 2 is stopping"));
 }

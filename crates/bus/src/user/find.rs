@@ -8,7 +8,7 @@ use std::{
 use accelbus_protocol::{Error, ErrorCode};
 use etcetera::{BaseStrategy, base_strategy::Xdg};
 
-use super::{Client, JOB_VARIABLE, own_socket};
+use super::{Client, is_a_job, own_socket};
 use crate::{
     Access, Bus, ConnectError,
     credentials::{Credentials, Role},
@@ -76,7 +76,7 @@ impl Client {
 }
 
 fn saved() -> Result<PathBuf, Error> {
-    if env::var_os(JOB_VARIABLE).is_some() {
+    if is_a_job() {
         let message = "a job holds no credential, and this one has no socket; set NATS_CREDS";
         return Err(Error::new(ErrorCode::Forbidden, message));
     }
