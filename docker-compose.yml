@@ -121,7 +121,7 @@ services:
       nats: {condition: service_healthy}
       postgres: {condition: service_healthy}
 
-  tracker:
+  process-tracker:
     <<: *part
     command: [accelbus, serve, process-tracker]
     environment:

@@ -63,7 +63,7 @@ services:
     ports: ["${ACCELBUS_BIND:-127.0.0.1}:${ACCELBUS_PORT_3:-4224}:4222"]
 
   inventory: *service
-  tracker: *service
+  process-tracker: *service
   mapper: *service
   agent: *client
   admin: *client

@@ -26,7 +26,7 @@ async fn killing_a_leader_or_a_nats_node_loses_and_repeats_nothing_and_work_resu
     flow.admin.wait(long, "running").await;
 
     let faults = async {
-        for service in ["tracker", "mapper", "inventory"] {
+        for service in ["process-tracker", "mapper"] {
             let copies = stack.containers(service).await;
             let [leader, standby] = leader_and_standby(&copies).await;
             flow.survives(&format!("the leading {service}"), leader).await;

@@ -99,7 +99,7 @@ async fn is_locked_down(stack: &Stack) {
     );
     let expected = json!({
         "nats": ["nats"], "postgres": ["postgres", "postgres-password"], "inventory": ["inventory"],
-        "tracker": ["tracker"], "mapper": ["mapper"], "agent": ["agent", "jobs"],
+        "process-tracker": ["tracker"], "mapper": ["mapper"], "agent": ["agent", "jobs"],
     });
     assert_eq!(json!(secrets), expected);
 

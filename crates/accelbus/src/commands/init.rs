@@ -23,7 +23,10 @@ use crate::{
     broker::DEFAULT_PORT,
     exit::{DONE, Status},
     home::Home,
-    local::service::{self, Kind},
+    local::{
+        nats::PINGS,
+        service::{self, Kind},
+    },
     print::note,
 };
 
@@ -101,7 +104,7 @@ fn configure_servers(
         let store = store.context("NATS cannot name this folder; give one with a plainer path")?;
         let trust = authority.server_configuration(&format!("{store}/accounts"))?;
         let text = format!(
-            "port: {DEFAULT_PORT}\nhttp: \"{MONITOR}\"\njetstream: {{store_dir: \"{store}\"}}\n{more}{trust}"
+            "port: {DEFAULT_PORT}\nhttp: \"{MONITOR}\"\njetstream: {{store_dir: \"{store}\"}}\n{PINGS}{more}{trust}"
         );
         write(&folder.join(format!("{name}.conf")), &text)
     };

@@ -39,7 +39,7 @@ const POLL: Duration = Duration::from_millis(10);
 const CERTIFICATE_CHECK: Duration = Duration::from_secs(10);
 /// A dead or paused client is dropped within about 15 s, not the default's six minutes. nats-server 2.9
 /// counts that from the last message that it sent the client.
-const PINGS: &str = "ping_interval: \"4s\"\nping_max: 2\n";
+pub const PINGS: &str = "ping_interval: \"4s\"\nping_max: 2\n";
 
 pub fn find_binary() -> anyhow::Result<PathBuf> {
     if let Some(named) = std::env::var_os(BINARY_VARIABLE).filter(|named| !named.is_empty()) {
