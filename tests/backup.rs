@@ -15,7 +15,7 @@ async fn a_deployment_moves_from_sqlite_to_postgresql_and_back_with_all_its_reco
     let mut up = lab.up("--simulate-gpus T4:2").await;
     lab.member("vision", "ann").await;
     lab.ok("profile create small --cpus 1").await;
-    lab.write("tiers.csv", "memory_gb,instance_type,hourly_cost\n24,small,0.5\n");
+    lab.write("tiers.csv", "memory_gb,instance_type,hourly_cost\n0,small,0.5\n");
     lab.ok("tiers set acme tiers.csv").await;
     let make = "$ACCELBUS_BIN property set self a b; head -c 6000000 /dev/urandom | tee model > $ACCELBUS_OUTPUT/model";
     lab.ok(&format!("run --creds ann.creds -- sh -c '{make}'")).await;
@@ -47,6 +47,8 @@ async fn a_deployment_moves_from_sqlite_to_postgresql_and_back_with_all_its_reco
         lab.ok(&format!("backup {file}")).await;
         lab.cli(&format!("restore {file}")).await.failed(1, "another `accelbus up` is running");
         up.ctrl_c().await;
+        let unmoved = format!("up --database {}", database.trim_end_matches(" --force"));
+        lab.cli(&unmoved).await.failed(1, "`accelbus restore --database`");
         lab.cli(&format!("restore {file} --database {database}"))
             .await
             .failed(0, "602 unfinished jobs");
@@ -136,4 +138,20 @@ async fn an_inventory_with_older_keys_keeps_the_servers_revocations_and_a_runnin
     for user in ["ann", "bob"] {
         lab.cli(&format!("jobs --creds {user}.creds")).await.failed(1, "refused the credential");
     }
+}
+
+#[tokio::test]
+async fn an_agent_that_started_after_the_backup_of_an_idle_deployment_outlives_the_restore() {
+    let lab = Lab::new();
+    let up = lab.up("--without agent").await;
+    let first = lab.start("agent").await;
+    lab.ok("backup idle.tgz").await;
+    first.ctrl_c().await;
+    lab.start("agent").await;
+    up.ctrl_c().await;
+
+    lab.ok("restore idle.tgz --force").await;
+    lab.up("--without agent").await;
+
+    assert_eq!(lab.ok("run -- echo there").await, "there\n");
 }

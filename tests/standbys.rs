@@ -74,6 +74,7 @@ async fn a_paused_leader_that_wakes_commits_nothing_and_becomes_the_standby() {
     let lab = Lab::new();
     let mut pairs = pairs(&lab).await;
     let admin = lab.admin().await;
+    lab.member("lab", "ann").await;
     let mut ids = submit(&admin, "before").await;
     // SQLite lets nobody past a writer that is paused within its commit.
     each_ran_once(&admin, &ids).await;
@@ -84,6 +85,7 @@ async fn a_paused_leader_that_wakes_commits_nothing_and_becomes_the_standby() {
     for (operation, body) in [
         ("tracker.submit", json!({"command": ["true"]})),
         ("inventory.project.create", json!({"name": "late"})),
+        ("inventory.user.revoke", json!({"project": "lab", "name": "ann"})),
     ] {
         admin
             .nats
@@ -103,6 +105,7 @@ async fn a_paused_leader_that_wakes_commits_nothing_and_becomes_the_standby() {
     assert_eq!(ids.iter().max(), Some(&21));
     each_ran_once(&admin, &ids).await;
     assert!(!lab.ok("project list").await.contains("late"));
+    lab.ok("jobs --creds ann.creds").await;
     while let Some(Some(reply)) = replies.next().now_or_never() {
         assert!(String::from_utf8_lossy(&reply.payload).contains("unavailable"), "{reply:?}");
     }
@@ -122,4 +125,17 @@ async fn a_standby_with_another_database_than_its_leaders_is_refused() {
         .failed(1, "a standby needs its leader's --database");
 
     assert!(!lab.path("other.db").exists());
+}
+
+#[tokio::test]
+async fn a_standby_with_an_empty_database_does_not_take_over_from_a_paused_leader() {
+    let lab = Lab::with("--without tracker,agent").await;
+    let leader = lab.start("serve tracker").await;
+
+    signal(leader.pid, Signal::STOP);
+    let mut standby = lab.spawn("serve tracker --database sqlite://other.db");
+    standby.says("other.db is empty").await;
+    signal(leader.pid, Signal::CONT);
+
+    standby.ended().await.failed(1, "a standby needs its leader's --database");
 }

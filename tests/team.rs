@@ -251,7 +251,11 @@ async fn a_server_with_an_operator_of_its_own_takes_one_more_account() {
 
     lab.ok(&with("operator")).await;
 
+    let keys_of_a_backup = read(&lab, "state/inventory/keys.json");
     works_and_revokes(&lab).await;
+    lab.write("state/inventory/keys.json", keys_of_a_backup);
+    lab.ok(&with("operator")).await;
+    lab.cli("jobs --creds ann.creds").await.failed(1, "refused the credential");
     let across = their_client.nats.request(their_client.subject("tracker.list"), "{}".into()).await;
     assert_eq!(across.unwrap_err().kind(), async_nats::RequestErrorKind::NoResponders);
 }

@@ -79,8 +79,8 @@ impl Bus {
     }
 
     /// The returned future answers probes, and resolves once another copy has taken over. `is_leading`
-    /// asks the service's database, and gives `None` if that fails. With no `generation` there is no
-    /// database, and the later term wins.
+    /// asks the service's database, and gives `None` if that fails. Then, and with no `generation`,
+    /// which means no database, the later term wins.
     pub(crate) async fn lead<C, F>(
         &self,
         service: &str,
@@ -105,7 +105,7 @@ impl Bus {
                         Some(false) => return,
                         answer => is_well.store(answer.is_some(), order),
                     }
-                    if generation.is_none() {
+                    if is_well.load(order) {
                         bus.publish(subject.clone(), said.clone()).await;
                     }
                 }
@@ -116,7 +116,11 @@ impl Bus {
                         (Some(reply), _) if is_well.load(order) => {
                             bus.publish(reply.to_string(), said.clone()).await
                         }
-                        (None, Ok(other)) if generation.is_none() && other > term => return,
+                        (None, Ok(other))
+                            if other > term && (generation.is_none() || !is_well.load(order)) =>
+                        {
+                            return;
+                        }
                         _ => {}
                     }
                 }

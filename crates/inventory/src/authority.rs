@@ -184,12 +184,17 @@ impl Authority {
         }
         let secrets =
             Secrets { operator: operator.into(), system: system.into(), ..self.secrets.clone() };
-        let moved = Self { path: self.path.clone(), secrets };
+        let mut moved = Self { path: self.path.clone(), secrets };
+        let role = Role::Service("inventory".into());
+        // A server that has the account already may know revocations that keys from a backup do not.
+        if let Ok(bus) = Bus::connect(&access(moved.issue(&role)?), &role).await {
+            let known = bus.revoked_keys(moved.issue_for_system()?, &moved.account()?).await;
+            moved.adopt(known.map_err(|error| AuthorityError::NotTaken(error.to_string()))?)?;
+        }
         let sent =
             Bus::send_account(&access(moved.issue_for_system()?), moved.account_jwt()?).await;
         sent.map_err(AuthorityError::NotTaken)?;
         // A server stores an account whoever signed it, and checks only when a user connects.
-        let role = Role::Service("inventory".into());
         Bus::connect(&access(moved.issue(&role)?), &role).await.map_err(|error| {
             AuthorityError::NotTaken(format!("{error}. Is the key its operator's?"))
         })?;

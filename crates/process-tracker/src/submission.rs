@@ -252,6 +252,8 @@ fn check_together(request: &SubmitRequest) -> Result<(), Error> {
         ("cwd", "cannot go with `upload`, in whose copy the job starts".into())
     } else if request.script.as_ref().is_some_and(|script| !script.starts_with("#!")) {
         ("script", "must begin with a #! line".into())
+    } else if request.script.as_ref().is_some_and(|script| script.contains('\0')) {
+        ("script", "must be text, and has a NUL character".into())
     } else if request.hold && (request.image.is_some() || request.array.is_some()) {
         ("hold", "keeps cards for commands on the host, and takes no `image` or `array`".into())
     } else {
@@ -310,6 +312,7 @@ mod tests {
             (json!({"image": "a", "mounts": ["/a:/c", "/b:/c"]}), "mounts"),
             (json!({"upload": Digest::of(""), "cwd": "/a"}), "cwd"),
             (json!({"script": "echo"}), "script"),
+            (json!({"script": "#!/bin/sh\n\0"}), "script"),
             (json!({"hold": true, "array": "1-2"}), "hold"),
             (json!({"stdout_file": "%q"}), "stdout_file"),
             (json!({"stderr_file": ""}), "stderr_file"),

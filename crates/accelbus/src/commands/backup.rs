@@ -53,6 +53,7 @@ pub async fn run(Args { file, force, database }: Args) -> Status {
         true => "It holds the signing keys, so keep it as secret as they are".into(),
         false => format!("It holds no keys, since there are none in {}", home.path().display()),
     };
-    note!("wrote {} ({}). {keys}", file.display(), bytes(file.metadata()?.len()));
+    let size = bytes(file.metadata()?.len());
+    note!("wrote {} ({size}) from {}. {keys}", file.display(), database.describe(&home)?);
     Ok(DONE)
 }

@@ -74,8 +74,9 @@ pub async fn run(Args { file, force, database }: Args, target: &Target) -> Statu
     database.remember(&home)?;
 
     note!(
-        "restored the backup of {}; the next job is {}",
+        "restored the backup of {} to {}; the next job is {}",
         local_time(bundle.made_at),
+        database.describe(&home)?,
         restored.next_id
     );
     if restored.unfinished_jobs > 0 {

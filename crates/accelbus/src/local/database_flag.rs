@@ -6,8 +6,8 @@
 use std::{fs, io, path::PathBuf};
 
 use accelbus_bus::credentials::write_secret;
-use accelbus_store::Location;
-use anyhow::Context;
+use accelbus_store::{Location, outbox};
+use anyhow::{Context, ensure};
 
 use super::service::Kind;
 use crate::{
@@ -49,6 +49,32 @@ impl DatabaseFlag {
         self.named(home)?.map_or_else(local, Ok)
     }
 
+    /// Refuses a database other than the one with this deployment's records. A tracker there would stop
+    /// every running job, and give out old ids again.
+    pub async fn check_is_no_switch(&self, home: &Home, kind: Kind) -> anyhow::Result<()> {
+        let (old, new) = (Self::default().location(home, kind)?, self.location(home, kind)?);
+        let is_one_services_file = matches!(self.named(home)?, Some(Location::Sqlite(_)));
+        if old == new || is_one_services_file {
+            return Ok(());
+        }
+        let generation = async |location| {
+            anyhow::Ok(outbox::head_at(location, kind.name()).await?.map(|head| head.generation))
+        };
+        let is_the_same = match generation(&old).await {
+            Ok(None) => true,
+            Ok(known) => generation(&new).await? == known,
+            // The server may have a new address or password.
+            Err(_) => matches!(new, Location::Postgres(_)) && generation(&new).await?.is_some(),
+        };
+        ensure!(
+            is_the_same,
+            "the {}'s records are in {old}, not in {new}; move them with `accelbus backup` and \
+             `accelbus restore --database`, or start afresh in another ACCELBUS_HOME",
+            kind.name()
+        );
+        Ok(())
+    }
+
     /// For a command about all services, which one file cannot serve. Gives PostgreSQL's URL, if it is that.
     pub fn for_all(&self, home: &Home) -> anyhow::Result<Option<String>> {
         match self.named(home)? {
@@ -61,6 +87,11 @@ impl DatabaseFlag {
             Some(Location::Postgres(url)) => Ok(Some(url)),
             None => Ok(None),
         }
+    }
+
+    pub fn describe(&self, home: &Home) -> anyhow::Result<String> {
+        let local = || format!("the SQLite files in {}", home.path().display());
+        Ok(self.named(home)?.map_or_else(local, |location| location.to_string()))
     }
 
     pub fn remember(&self, home: &Home) -> anyhow::Result<()> {

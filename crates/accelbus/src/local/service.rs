@@ -84,7 +84,12 @@ impl Replica {
         database: &DatabaseFlag,
         tracker: &TrackerFlags,
     ) -> anyhow::Result<Self> {
-        let database = (kind != Kind::Mapper).then(|| database.location(home, kind)).transpose()?;
+        let database = if kind == Kind::Mapper {
+            None
+        } else {
+            database.check_is_no_switch(home, kind).await?;
+            Some(database.location(home, kind)?)
+        };
         let settings =
             if kind == Kind::Tracker { tracker.settings(home)? } else { Settings::default() };
         let bus = Bus::connect_patiently(access, &kind.role()).await?;
@@ -143,7 +148,8 @@ impl Replica {
         loop {
             let decided = match self.bus.probe(self.kind.name()).await {
                 Probe::Leader(term) => self.check_database(term).await,
-                Probe::Silent | Probe::Absent => self.lead().await,
+                Probe::Silent => self.succeed().await,
+                Probe::Absent => self.lead().await,
                 Probe::Unknown => {
                     Err(Error::unavailable("the connection to the broker is down").into())
                 }
@@ -170,6 +176,18 @@ impl Replica {
             "another {name} is running, and not on {location}; a standby needs its leader's --database"
         );
         Err(Error::invalid(message).into())
+    }
+
+    /// A silent leader cannot say which database it has, but that is not an empty one.
+    async fn succeed(&mut self) -> Result<(), ServiceError> {
+        let name = self.kind.name();
+        if let Some(location) = &self.database
+            && outbox::head_at(location, name).await?.is_none()
+        {
+            let message = format!("another {name} seems to be running, and {location} is empty");
+            return Err(Error::unavailable(message).into());
+        }
+        self.lead().await
     }
 
     async fn lead(&mut self) -> Result<(), ServiceError> {

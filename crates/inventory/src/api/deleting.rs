@@ -49,7 +49,7 @@ impl Api {
             }
         }
         if keys.can_sign() {
-            keys.revoke(&Role::Agent(name)).await?;
+            self.revoke(&mut keys, &Role::Agent(name)).await?;
         }
         host
     }

@@ -11,7 +11,7 @@ mod snapshot;
 
 use std::{sync::Arc, time::Duration};
 
-use accelbus_bus::{Bus, Server};
+use accelbus_bus::{Bus, Server, credentials::Role};
 use accelbus_protocol::{
     Caller, Error, Operation,
     api::{
@@ -116,6 +116,14 @@ impl Api {
             Output::Item(item) => record(item),
             other => Err(unexpected(other)),
         }
+    }
+
+    /// The keys are outside the database, so no commit would stop a leader that has been replaced.
+    async fn revoke(&self, keys: &mut Keys, role: &Role) -> Result<(), Error> {
+        if !self.database.is_leading().await.map_err(unavailable)? {
+            return Err(Error::unavailable("another inventory has taken over"));
+        }
+        keys.revoke(role).await
     }
 
     /// Who holds these, once the tracker goes by all that has been written here.

@@ -80,7 +80,7 @@ impl Api {
         let mut keys = self.keys.lock().await;
         self.read::<User>(Key::User(which.project.clone(), which.name.clone())).await?;
         // First, so that no record says "revoked" of a credential that works.
-        keys.revoke(&Role::User(user)).await?;
+        self.revoke(&mut keys, &Role::User(user)).await?;
         self.write(Command::RevokeUser(which), None).await
     }
 

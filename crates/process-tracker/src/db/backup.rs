@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use accelbus_protocol::{api::tracker::TrackerFeed, event::Feed, limits::UNFINISHED_JOBS};
-use accelbus_store::{Copying, Database, Location, ServiceError};
-use sea_orm::{DbErr, EntityTrait, PaginatorTrait};
+use accelbus_store::{Copying, Database, Location, ServiceError, from_json, to_json};
+use sea_orm::{ConnectionTrait, DbErr, EntityTrait, PaginatorTrait};
+use uuid::Uuid;
 
 use super::{Migrator, load, query::unfinished, tables::*};
+use crate::record::HostRecord;
 
 /// More jobs than a deployment keeps up for long. With it, ids leap past those that were issued after
 /// a backup, even where the database that knew them is lost.
@@ -30,6 +32,15 @@ async fn copy(copying: &Copying) -> Result<(), DbErr> {
     copying.table::<restore::Model>(2).await
 }
 
+/// Their agents may have been granted other tokens since the backup, and are to claim again.
+async fn without_tokens(reader: &impl ConnectionTrait) -> Result<Vec<host::Model>, DbErr> {
+    let mut hosts = host::Entity::find().all(reader).await?;
+    for host in &mut hosts {
+        host.record = to_json(&HostRecord { token: Uuid::nil(), ..from_json(&host.record)? })?;
+    }
+    Ok(hosts)
+}
+
 /// The tracker may be running.
 pub async fn back_up(database: &Location, file: &Location) -> Result<(), ServiceError> {
     let copying = Copying::begin::<Migrator>(database, file, TrackerFeed::SERVICE).await?;
@@ -51,8 +62,10 @@ pub async fn restore(
     let leap = UNFINISHED_JOBS as u64 + JOBS_PER_SECOND * age.as_secs();
     let next_id = replaced.get().max(then.get() + leap).next_multiple_of(100);
     let unfinished_jobs = unfinished(job::Entity::find()).count(copying.target()).await?;
+    let hosts = without_tokens(copying.target()).await?;
     copying
         .write(|writes| {
+            writes.upsert(hosts, &[]);
             writes.add(restore::Entity::delete_many());
             writes.insert(vec![restore::Model {
                 next_id: next_id as i64,

@@ -2,7 +2,6 @@
 //! a start until an admin releases them. One that still runs is taken up as it is.
 
 use accelbus_protocol::job::{Job, JobId, State, WaitsFor};
-use uuid::Uuid;
 
 use super::Tracker;
 
@@ -16,10 +15,6 @@ pub fn keep_held(job: &mut Job, held_below: Option<JobId>) {
 impl Tracker {
     pub(super) fn hold_restored(&mut self) {
         let Some(below) = self.held_below else { return };
-        // Their agents may have been granted others since, and are to claim again.
-        for name in self.hosts.keys().cloned().collect::<Vec<_>>() {
-            self.update_host(&name, |host| host.record.token = Uuid::nil());
-        }
         for id in self.arrays_that(|job| job.id < below && job.waits_for.is_none()) {
             self.update_template(id, "updated", |_| {});
         }

@@ -21,8 +21,17 @@ pub fn options(url: &str, service: &str, is_writer: bool) -> ConnectOptions {
     options
 }
 
-/// Held by the connection, until it is `unlock`ed or closed.
+/// Bounds how long the connection may be idle, on a server that can: 14 and later.
+async fn limit_idling(writer: &DatabaseConnection, to: &str) -> Result<(), DbErr> {
+    let setting = format!(
+        "SELECT set_config(name, '{to}', false) FROM pg_settings WHERE name = 'idle_session_timeout'"
+    );
+    writer.execute_unprepared(&setting).await.map(drop)
+}
+
+/// Held by the connection, until it is `unlock`ed or closed, as that of a paused holder will be.
 pub async fn lock(writer: &DatabaseConnection, service: &str) -> Result<(), DbErr> {
+    limit_idling(writer, "15s").await?;
     writer
         .execute_unprepared(&format!("SELECT pg_advisory_lock(hashtext('accelbus {service}'))"))
         .await?;
@@ -30,7 +39,8 @@ pub async fn lock(writer: &DatabaseConnection, service: &str) -> Result<(), DbEr
 }
 
 pub async fn unlock(writer: &DatabaseConnection) -> Result<(), DbErr> {
-    writer.execute_unprepared("SELECT pg_advisory_unlock_all()").await.map(drop)
+    writer.execute_unprepared("SELECT pg_advisory_unlock_all()").await?;
+    limit_idling(writer, "0").await
 }
 
 /// Makes every text sort by its bytes, as in SQLite, whatever the database's locale. Lists page by that

@@ -207,8 +207,9 @@ fn no_job_of_a_restored_backup_starts_until_it_is_released() {
     (lab.tracker.next_id, lab.tracker.held_below) =
         (attempt(100, 1).job, Some(attempt(100, 1).job));
     lab.restart();
+    lab.tracker.hosts.values_mut().for_each(|host| host.record.token = uuid::Uuid::nil());
 
-    assert_eq!(lab.apply(Input::HoldRestored), ["offline", "array 5 updated", "2 running"]);
+    assert_eq!(lab.apply(Input::HoldRestored), ["array 5 updated", "2 running"]);
     assert_eq!(lab.list(&[]), ["NotFound"]);
     lab.claim("first");
     assert_eq!(lab.list(&[attempt(3, 1)]), ["online", "account 2.1"]);
