@@ -38,8 +38,8 @@ async fn a_job_on_a_silent_host_is_stopped_by_its_keeper_and_then_rerun_on_anoth
     assert!(is_alive(plain_pid));
 
     signal(silent.pid, Signal::CONT);
-    assert_eq!(admin.log(2, "stdout").await, b"attempt 1\nattempt 2\n");
     lab.ok("run --host gpu-1 -- true").await;
+    assert_eq!(admin.log(2, "stdout").await, b"attempt 1\nattempt 2\n");
     assert_eq!(
         admin
             .feed("tracker", &["job.completed"])
