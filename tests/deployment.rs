@@ -29,7 +29,7 @@ async fn ctrl_c_leaves_nothing_but_the_running_job_and_says_so() {
     lab.ok("cancel 2").await;
     assert_eq!(lab.cli("wait 2").await.stdout, "2 cancelled: cancelled while it ran\n");
     assert!(!is_alive(job));
-    assert!(up.ctrl_c().await.stderr.contains("stopped; no job was running"));
+    assert!(up.ctrl_c().await.stderr.contains("stopped; no job was running on this host"));
     assert_eq!(lab.processes(), []);
 }
 

@@ -81,6 +81,9 @@ impl Lab {
         let lab = Self::on_sqlite();
         if let Some(url) = postgres::database_for(lab.port) {
             lab.write("state/database-url", url);
+            // As `up` would have made it.
+            let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+            fs::set_permissions(lab.path("state"), private).unwrap();
         }
         lab
     }

@@ -230,7 +230,7 @@ impl Bus {
         let message = tokio::select! {
             reply = self.client.send_request(subject.clone(), request) => {
                 reply.map_err(|error| match error.kind() {
-                    RequestErrorKind::NoResponders => silent("has nobody to answer it: its service is not running (see `accelbus up`)"),
+                    RequestErrorKind::NoResponders => silent("has nobody to answer it: its service is not running (see `accelbus up` or `serve`)"),
                     _ => Error::unavailable(error.to_string()),
                 })?
             }

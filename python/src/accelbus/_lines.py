@@ -71,7 +71,7 @@ class NatsLine:
                 raise Unavailable(f"`{operation}` was cut off by a restart of the broker")
             return reply.result().data
         except nats.errors.NoRespondersError:
-            cause = "its service is not running (see `accelbus up`)"
+            cause = "its service is not running (see `accelbus up` or `serve`)"
             raise Unavailable(f"`{operation}` has nobody to answer it: {cause}") from None
         except nats.errors.TimeoutError:
             raise Unavailable(f"`{operation}` got no answer in time") from None

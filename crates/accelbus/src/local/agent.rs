@@ -135,7 +135,7 @@ async fn enrol(
 /// What a stopping agent leaves behind.
 pub fn farewell(running: Option<usize>, command: &str) -> String {
     match running {
-        Some(0) => "stopped; no job was running".into(),
+        Some(0) => "stopped; no job was running on this host".into(),
         Some(1) => {
             format!("stopped; 1 running job goes on, and the next `accelbus {command}` adopts it")
         }
