@@ -206,11 +206,12 @@ impl Responder {
             };
             self.bus.encode(&handler(party.clone(), request).await?)
         };
+        // Sending is boxed, so that a request takes no room for it while it waits.
         match (result.await, reply, O::Route::caller(&party)) {
-            (result, Some(_), _) => self.respond(&incoming, result).await,
+            (result, Some(_), _) => Box::pin(self.respond(&incoming, result)).await,
             (Ok(_), None, _) => {}
             (Err(error), None, Some(caller)) => {
-                self.announce_refusal(caller, O::NAME, payload, error).await
+                Box::pin(self.announce_refusal(caller, O::NAME, payload, error)).await
             }
             (Err(error), None, None) => tracing::warn!(%subject, "refused a message: {error}"),
         }

@@ -3,7 +3,7 @@
 //! A waiter registers first and reads the database second, so no change can fall between the two.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
@@ -11,7 +11,7 @@ use accelbus_protocol::{
     api::tracker::Property,
     job::{Job, JobId},
 };
-use tokio::sync::mpsc;
+use tokio::sync::Notify;
 
 #[derive(Clone)]
 pub enum News {
@@ -23,10 +23,38 @@ pub enum News {
     Unsure,
 }
 
+/// A channel would take a kilobyte for each waiter. One takes its news between any two commits, which
+/// bounds this.
+#[derive(Default)]
+struct Inbox {
+    news: Mutex<VecDeque<News>>,
+    arrived: Notify,
+}
+
+impl Inbox {
+    fn lock(&self) -> MutexGuard<'_, VecDeque<News>> {
+        self.news.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn put(&self, news: News) {
+        self.lock().push_back(news);
+        self.arrived.notify_one();
+    }
+
+    async fn take(&self) -> News {
+        loop {
+            if let Some(news) = self.lock().pop_front() {
+                return news;
+            }
+            self.arrived.notified().await;
+        }
+    }
+}
+
 #[derive(Default)]
 struct Register {
     /// By job, and by a key for each watch.
-    listeners: BTreeMap<(JobId, u64), mpsc::UnboundedSender<News>>,
+    listeners: BTreeMap<(JobId, u64), Arc<Inbox>>,
     last_key: u64,
 }
 
@@ -39,13 +67,12 @@ impl Waiters {
     }
 
     pub fn watch(&self, ids: Vec<JobId>) -> Watch {
-        // A waiter takes its news between any two commits, which bounds the channel.
-        let (sender, news) = mpsc::unbounded_channel();
+        let inbox = Arc::<Inbox>::default();
         let mut register = self.lock();
         register.last_key += 1;
         let key = register.last_key;
-        register.listeners.extend(ids.iter().map(|&id| ((id, key), sender.clone())));
-        Watch { waiters: self.clone(), ids, key, news }
+        register.listeners.extend(ids.iter().map(|&id| ((id, key), inbox.clone())));
+        Watch { waiters: self.clone(), ids, key, inbox }
     }
 
     pub fn wake(&self, id: JobId, news: impl FnOnce() -> News) {
@@ -53,7 +80,7 @@ impl Waiters {
         let mut listeners = register.listeners.range((id, 0)..=(id, u64::MAX)).peekable();
         if listeners.peek().is_some() {
             let news = news();
-            listeners.for_each(|(_, listener)| drop(listener.send(news.clone())));
+            listeners.for_each(|(_, listener)| listener.put(news.clone()));
         }
     }
 
@@ -61,7 +88,7 @@ impl Waiters {
         let register = self.lock();
         let each_once: BTreeMap<_, _> =
             register.listeners.iter().map(|((_, key), listener)| (key, listener)).collect();
-        each_once.values().for_each(|listener| drop(listener.send(News::Unsure)));
+        each_once.values().for_each(|listener| listener.put(News::Unsure));
     }
 }
 
@@ -69,13 +96,13 @@ pub struct Watch {
     waiters: Waiters,
     ids: Vec<JobId>,
     key: u64,
-    news: mpsc::UnboundedReceiver<News>,
+    inbox: Arc<Inbox>,
 }
 
 impl Watch {
     /// `None` at the deadline.
     pub async fn next(&mut self, deadline: tokio::time::Instant) -> Option<News> {
-        tokio::time::timeout_at(deadline, self.news.recv()).await.ok().flatten()
+        tokio::time::timeout_at(deadline, self.inbox.take()).await.ok()
     }
 
     /// Waits for news that `matters`, or that is unsure. `false` at the deadline.
