@@ -15,6 +15,7 @@ mod lab;
 mod placement;
 mod postgres;
 mod prices;
+mod sharing;
 mod standbys;
 mod stopping;
 mod team;

@@ -77,7 +77,9 @@ async fn why_and_gpus_name_the_job_that_holds_the_card() {
     lab.admin().await.wait(holder, "running").await;
     lab.submit("--gpu 2 -- true").await;
 
-    let why = "Job 3 waits for 2 cards.\nJob 2 holds the cards on gpu-1.\n";
+    let why = "Job 3 waits for 2 cards.\nJob 2 holds the cards on gpu-1.\nIt is first in the queue. \
+               Estimated start: unknown, since a job in its way has no time limit and reports no progress.\n\
+               It would start now with --gpu 1.\n";
     assert_eq!(lab.ok("why last").await, why);
     assert_eq!(lab.json("why 3").await["blocked_by"], json!([2]));
     let table = lab.ok("gpus").await;

@@ -6,6 +6,7 @@ mod inventory;
 #[path = "../../tests/lab/mod.rs"]
 mod lab;
 mod offers;
+mod planner;
 mod tracker;
 
 use std::{process::ExitCode, time::Duration};
@@ -26,6 +27,9 @@ async fn main() -> ExitCode {
     }
     if is_wanted("offers") {
         verdicts.push(offers::run().await);
+    }
+    if is_wanted("planner") {
+        verdicts.push(planner::run().await);
     }
     if verdicts.is_empty() {
         eprintln!("there is no benchmark named {}", names.join(" or "));

@@ -2,3 +2,4 @@
 
 mod catalogs;
 mod discovery;
+mod packing;

@@ -77,7 +77,8 @@ async fn the_services_serve_the_published_operations_and_no_other_public_one() {
 
 #[test]
 fn a_published_reply_leaves_room_for_a_later_release_and_a_request_does_not() {
-    let later = json!({"cause": "eclipse", "reasons": [], "blocked_by": [], "colour": 1});
+    let later = json!({"cause": "eclipse", "reasons": [], "blocked_by": [], "colour": 1,
+        "queue_position": null, "estimated_start": null, "alternatives": []});
     let is_reply =
         |reply| PUBLISHED.as_published(&PUBLISHED.reply("mapper.explain"), reply).is_ok();
     assert!(is_reply(&later));

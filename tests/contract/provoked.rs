@@ -1,4 +1,4 @@
-//! What no caller can bring about, on a deployment that the test may harm.
+//! What no caller can bring about, or not without a GPU, on a deployment that the test may harm.
 
 use std::fs;
 
@@ -9,11 +9,21 @@ use super::{
     deployment::Deployment,
     witness::{Caller, Seen},
 };
-use crate::lab::{Lab, signal};
+use crate::{
+    lab::{Lab, signal},
+    sharing::Smi,
+};
 
-pub const NAMES: [&str; 7] = [
+pub const NAMES: [&str; 14] = [
+    "inventory.booking.create",
+    "inventory.booking.delete",
+    "accelbus.booking.created",
+    "accelbus.booking.deleted",
     "accelbus.availability.changed",
+    "accelbus.job.active",
     "accelbus.job.degraded",
+    "accelbus.job.idle",
+    "accelbus.job.overrun",
     "accelbus.job.reachable",
     "accelbus.job.unreachable",
     "busy",
@@ -32,7 +42,10 @@ pub async fn all() -> Seen {
 
     lab.start("serve tracker").await;
     let mapper = lab.start("serve mapper").await;
-    a_card_and_then_its_host_vanish(lab, &admin).await;
+    tokio::join!(
+        a_card_and_then_its_host_vanish(lab, &admin),
+        a_card_is_booked_and_watched(lab, &admin)
+    );
 
     // A file takes the place of the mapper's folder.
     let _ = fs::remove_dir_all(lab.path("state/mapper/prices"));
@@ -55,7 +68,7 @@ async fn a_card_and_then_its_host_vanish(lab: &Lab, admin: &Caller) {
     lab.write("cards", CARDS.concat());
     let agent = lab.start("agent --name gpu-1 --gpus-from cards --discover-every 200ms").await;
     live.hear("availability.changed", &json!("gpu-1")).await;
-    let job = json!({"command": ["sleep", "1000"], "resources": {"gpu": 2}});
+    let job = json!({"command": ["sleep", "1000"], "resources": {"gpu": 2, "hosts": ["gpu-1"]}});
     let id = &admin.call("tracker.submit", job).await["id"].take();
     admin.wait(id, "running").await;
 
@@ -66,4 +79,35 @@ async fn a_card_and_then_its_host_vanish(lab: &Lab, admin: &Caller) {
     assert_eq!(live.hear("job.unreachable", id).await["data"]["unreachable"], true);
     signal(agent.pid, Signal::CONT);
     assert_eq!(live.hear("job.reachable", id).await["data"]["unreachable"], false);
+}
+
+async fn a_card_is_booked_and_watched(lab: &Lab, admin: &Caller) {
+    let (mut live, smi) = (admin.listen("").await, Smi::install(lab, 1));
+    lab.start(&format!("agent --name gpu-2 {}", Smi::FLAGS)).await;
+    let (name, resources) = (json!("class"), json!({"gpu": 1, "hosts": ["gpu-2"]}));
+    let new = json!({"name": name, "project": "admin", "resources": resources, "ends_at": "2999-01-01T00:00:00Z"});
+    let booking = admin.call("inventory.booking.create", new).await;
+    assert_eq!(live.hear("booking.created", &name).await["data"], booking);
+    assert_eq!(admin.call("inventory.booking.list", json!({})).await["bookings"], json!([booking]));
+    admin.call("inventory.booking.delete", json!({"name": name})).await;
+    live.hear("booking.deleted", &name).await;
+
+    admin
+        .call("inventory.project.update", json!({"name": "admin", "changes": {"idle_after_ms": 1}}))
+        .await;
+    let resources = json!({"gpu": 0.5, "hosts": ["gpu-2"]});
+    let job =
+        json!({"command": ["sh", "-c", "echo $$ > pid; exec sleep 1000"], "resources": resources});
+    let id = &admin.call("tracker.submit", job).await["id"].take();
+    assert!(live.hear("job.idle", id).await["data"]["idle_since"].is_string());
+    smi.show(0, 99, &[(lab.pid_in("pid").await, "C", "python", 9000)]);
+    assert_eq!(live.hear("job.overrun", id).await["data"]["overrun_mib"], 9000);
+    assert_eq!(live.hear("job.active", id).await["data"]["state"], "running");
+    let usage = admin.call("tracker.usage", json!({"by": ["model"]})).await;
+    assert!(
+        usage["usage"][0]["model"] == "T4" && usage["usage"][0]["gpu_hours"].as_f64() > Some(0.0),
+        "{usage}"
+    );
+    admin.call("tracker.cancel", json!({"id": id})).await;
+    admin.wait(id, "completed").await;
 }

@@ -31,3 +31,19 @@ async fn the_first_releases_jobs_logs_and_receipts_are_all_there() {
     assert_eq!(admin.log(3, "stdout").await, b"stored\n");
     assert_eq!(lab.ok("run --after 2,3 -- printenv ACCELBUS_JOB_ID").await, "4\n");
 }
+
+#[tokio::test]
+async fn the_gpu_time_of_jobs_from_before_usage_was_kept_is_counted() {
+    let lab = Lab::on_sqlite();
+    let up = lab.up("--simulate-gpus T4").await;
+    lab.ok("run --gpu 1 -- sleep 0.1").await;
+    let usage = lab.json("usage").await;
+    up.ctrl_c().await;
+    let undo = "DROP TABLE gpu_usage; DELETE FROM seaql_migrations WHERE version >= 'm0004'";
+    let run = "import sqlite3, sys; sqlite3.connect('state/tracker/tracker.db').executescript(sys.argv[1])";
+    shell(&lab, &format!("python3 -c \"{run}\" \"{undo}\"")).await;
+
+    lab.up("--simulate-gpus T4").await;
+
+    assert_eq!((lab.json("usage").await, &usage[0]["model"]), (usage.clone(), &json!("T4")));
+}

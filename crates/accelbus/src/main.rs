@@ -13,6 +13,7 @@ mod local;
 mod print;
 mod selection;
 mod signals;
+mod spreadsheet;
 mod typed;
 mod upload;
 

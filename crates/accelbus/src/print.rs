@@ -68,13 +68,11 @@ pub fn json(value: &impl Serialize) -> io::Result<()> {
 }
 
 /// Aligned columns, with no frame.
-pub fn table<const COLUMNS: usize>(
-    rows: impl IntoIterator<Item = [String; COLUMNS]>,
-) -> io::Result<()> {
+pub fn table(rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>) -> io::Result<()> {
     let mut table = Table::new();
     table
         .load_style(presets::NOTHING)
-        .add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
+        .add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| plain(&cell))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     writeln!(io::stdout(), "{}", table.trim_fmt())
 }

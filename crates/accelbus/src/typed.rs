@@ -3,8 +3,12 @@
 use std::{ops::RangeInclusive, str::FromStr, time::Duration};
 
 use accelbus_bus::user;
-use accelbus_protocol::{Error, amount::Mebibytes, job::JobId, limits::UNFINISHED_JOBS};
-use jiff::{Span, SpanRelativeTo};
+use accelbus_protocol::{Error, Timestamp, amount::Mebibytes, job::JobId, limits::UNFINISHED_JOBS};
+use jiff::{
+    Span, SpanRelativeTo,
+    civil::{Date, DateTime, Time},
+    tz::TimeZone,
+};
 
 /// `90s`, `2h30m`, `1d`. A bare number has no unit, so only 0 is taken.
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -17,6 +21,45 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         _ => parse()
             .ok_or_else(|| "write a duration with its units, such as 90s, 2h30m or 1d".into()),
     }
+}
+
+/// `now`, `+2h`, `2027-03-01 09:00` in local time or with an offset, or `2027-03-01` for its start.
+pub fn start(text: &str) -> Result<Timestamp, String> {
+    time(text, Time::midnight(), Timestamp::now(), &TimeZone::system())
+}
+
+/// Likewise, but a day alone means its end.
+pub fn end(text: &str) -> Result<Timestamp, String> {
+    time(text, Time::constant(23, 59, 59, 0), Timestamp::now(), &TimeZone::system())
+}
+
+fn time(text: &str, of_day: Time, now: Timestamp, zone: &TimeZone) -> Result<Timestamp, String> {
+    let text = text.trim();
+    let local = || {
+        let time: DateTime = text.parse().ok()?;
+        let time = if text.contains(':') { time } else { time.date().to_datetime(of_day) };
+        zone.to_timestamp(time).ok()
+    };
+    let read = match text.strip_prefix('+') {
+        Some(span) => now.checked_add(duration(span)?).ok(),
+        None if text.eq_ignore_ascii_case("now") => Some(now),
+        None => text.parse().ok().or_else(local),
+    };
+    read.ok_or_else(|| {
+        "write a time as '2027-03-01 09:00', as 2027-03-01, or as +2h from now".into()
+    })
+}
+
+/// In UTC: `2027-03-01`, `today`, `yesterday`, or `7d` for seven days ago.
+pub fn day(text: &str) -> Result<Date, String> {
+    let ago = match &*text.trim().to_lowercase() {
+        "today" => Ok(Duration::ZERO),
+        "yesterday" => duration("1d"),
+        other => duration(other),
+    };
+    let then = ago.ok().and_then(|ago| Timestamp::now().checked_sub(ago).ok());
+    let day = text.trim().parse().ok().or(then.map(|then| TimeZone::UTC.to_datetime(then).date()));
+    day.ok_or_else(|| "write a day as 2027-03-01, as today, or as 7d for seven days ago".into())
 }
 
 /// `512M`, `16G`, `1.5TB`, all in powers of 1024.
@@ -112,6 +155,24 @@ mod tests {
         for text in ["90", "-5s", "soon", "", "1 month"] {
             assert!(duration(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_time_is_local_unless_it_has_an_offset() {
+        let (now, zone) =
+            ("2027-01-01T00:00Z".parse().unwrap(), TimeZone::fixed(jiff::tz::offset(2)));
+        let read =
+            |text| time(text, Time::constant(23, 59, 59, 0), now, &zone).map(|it| it.to_string());
+        for (text, meant) in [
+            ("2027-03-01 09:00", "2027-03-01T07:00:00Z"),
+            ("2027-03-01T09:00:00-01:00", "2027-03-01T10:00:00Z"),
+            ("2027-03-01", "2027-03-01T21:59:59Z"),
+            ("+1d2h", "2027-01-02T02:00:00Z"),
+            ("Now", "2027-01-01T00:00:00Z"),
+        ] {
+            assert_eq!(read(text).as_deref(), Ok(meant), "{text}");
+        }
+        assert!(["03/01/2027", "2027-02-30", "2h", ""].into_iter().all(|text| read(text).is_err()));
     }
 
     #[test]

@@ -161,6 +161,7 @@ impl Health {
             container_engine: self.engine.borrow().as_ref().map(|engine| engine.name().into()),
             limits_memory: self.powers.limits_memory,
             weighs_cores: self.powers.weighs_cores,
+            shares_cards: true,
         }
     }
 
@@ -168,6 +169,7 @@ impl Health {
         let abilities = self.abilities().await;
         let found = Arc::new(self.discovery.search().await);
         let earlier = self.found.send_replace(found.clone());
+        let _ = self.events.send(Event::Looked(found.clone()));
         for note in found.notes.iter().filter(|note| !earlier.notes.contains(note)) {
             tracing::warn!("{note}");
         }
@@ -177,7 +179,7 @@ impl Health {
             tracing::warn!("{cause}; keeping the cards that were known");
         }
         let report = HardwareReport {
-            facts: self.offer.facts(found.error().map(|error| shortened(&error, 500)), abilities),
+            facts: self.offer.facts(&found, abilities),
             devices: found.devices.clone(),
             unsure: found.failures.iter().map(|(probe, _)| *probe).collect(),
         };

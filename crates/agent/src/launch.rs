@@ -129,7 +129,7 @@ impl Launcher {
         };
         let uuids: Vec<_> = accelerators.iter().map(|given| given.uuid.to_string()).collect();
         let own = [
-            ("ACCELBUS_JOB_ID", id.job.to_string()),
+            (JOB_VARIABLE, id.job.to_string()),
             (ATTEMPT_VARIABLE, id.attempt.to_string()),
             ("ACCELBUS_GPU_COUNT", gpus.len().to_string()),
             ("ACCELBUS_ACCELERATORS", uuids.join(",")),
@@ -219,6 +219,7 @@ impl Launcher {
     }
 }
 
+pub const JOB_VARIABLE: &str = "ACCELBUS_JOB_ID";
 /// Together these are unique to an attempt, so they also mark its processes.
 pub const ATTEMPT_VARIABLE: &str = "ACCELBUS_ATTEMPT";
 pub const OUTPUT_VARIABLE: &str = "ACCELBUS_OUTPUT";

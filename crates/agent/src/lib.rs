@@ -25,6 +25,7 @@ mod strays;
 mod supervisor;
 mod uploads;
 mod visibility;
+mod watch;
 
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
 

@@ -1,31 +1,36 @@
 //! Turns messages into calls.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::sync::Arc;
 
 use accelbus_bus::{Bus, Server};
 use accelbus_protocol::{
-    Caller, Error,
+    Caller, Empty, Error,
     api::{
         mapper::{Cause, Explain, ExplainRequest, Explanation},
-        tracker::{ById, Inspect},
+        tracker::{ById, Inspect, JobOutline, ListPaces},
     },
-    fit::Demand,
-    job::{DEFAULT_PRIORITY, Job, JobId, State},
+    job::{Job, State},
 };
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 
 use crate::{
-    explain::{Question, explain, explain_hold},
+    explain::{SUPPOSED, explain, explain_hold},
     view::View,
 };
 
 #[derive(Clone)]
 pub struct Api {
-    pub bus: Bus,
-    pub view: Arc<Mutex<View>>,
+    bus: Bus,
+    view: Arc<Mutex<View>>,
+    /// An explanation works on copies of the view, and must leave a core to the planner.
+    turn: Arc<Semaphore>,
 }
 
 impl Api {
+    pub fn new(bus: Bus, view: Arc<Mutex<View>>) -> Self {
+        Self { bus, view, turn: Arc::new(Semaphore::new(1)) }
+    }
+
     pub async fn mount(self, server: &mut Server) -> Result<(), Error> {
         server.handle::<Explain, _, _>(&self, Self::explain).await
     }
@@ -45,9 +50,12 @@ impl Api {
             _ => return Err(Error::invalid("give either `id` or `resources`")),
         };
         if let Some(job) = job.as_ref().filter(|job| job.state != State::Queued) {
-            let reasons = vec![standing(job)];
-            return Ok(Explanation { cause: Cause::NotQueued, reasons, blocked_by: vec![] });
+            return Ok(Explanation::new(Cause::NotQueued, vec![standing(job)]));
         }
+        // Without them, the estimate goes by time limits alone.
+        let paces =
+            self.bus.call::<ListPaces>(&(), &Empty {}).await.into_iter().flatten().collect();
+        let _turn = self.turn.acquire().await.map_err(Error::internal)?;
         let view = self.view.lock().await;
         if !view.is_whole() {
             return Err(Error::unavailable(
@@ -58,20 +66,34 @@ impl Api {
         if let Some(hold) = job.as_ref().and_then(|job| explain_hold(&view, job, now)) {
             return Ok(hold);
         }
-        let (demand, rank) = match job {
-            Some(job) => (job.demand(), (Reverse(job.priority), job.id)),
+        let outline = match job {
+            Some(job) => JobOutline::from(&job),
             None => {
                 let resources = request.resources.unwrap_or_default();
                 let resources = resources.with_profile(view.fleet.profiles())?.for_job()?;
-                let demand = Demand::new(&resources, None, caller.owner());
-                view.fleet.check_models(&demand)?;
-                (demand, (Reverse(DEFAULT_PRIORITY), JobId::LAST))
+                let time_limit_ms = view.fleet.policy(&caller.project).time_limit(None);
+                let outline = JobOutline {
+                    time_limit_ms,
+                    ..JobOutline::queued(SUPPOSED, &caller, resources)
+                };
+                view.fleet.check_models(&outline.demand())?;
+                outline
             }
         };
-        Ok(explain(
-            &view,
-            &Question { caller: &caller, demand: &demand, job: request.id, rank, now },
-        ))
+        let mut copy = view.clone();
+        drop(view);
+        let answer = tokio::task::spawn_blocking(move || {
+            if copy
+                .jobs
+                .get(&outline.id)
+                .is_none_or(|job| job.hold.is_none() || job.id.attempt < outline.attempt)
+            {
+                copy.hear_job(&JobOutline { waits_for: None, ..outline.clone() });
+            }
+            copy.settle(now);
+            explain(&copy, &caller, outline.id, &paces)
+        });
+        answer.await.map_err(Error::internal)
     }
 }
 

@@ -5,6 +5,8 @@
 
 mod api;
 mod explain;
+pub mod offline;
+mod packing;
 mod placing;
 mod plan;
 pub mod prices;
@@ -32,7 +34,7 @@ pub async fn start(bus: Bus, folder: PathBuf) -> Result<Service, Error> {
     server.lead(None, async || Some(true)).await?;
     let prices = Prices::open(folder, Scope::All).await?;
     let view = Arc::new(Mutex::new(View::default()));
-    api::Api { bus: bus.clone(), view: view.clone() }.mount(&mut server).await?;
+    api::Api::new(bus.clone(), view.clone()).mount(&mut server).await?;
     prices.mount(&mut server, &view).await?;
 
     let mut service = server.start().await;

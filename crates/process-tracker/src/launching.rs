@@ -1,9 +1,12 @@
-//! What a job is told of itself that only the tracker knows: its place in an array, the names of its
+//! What a job is told of itself that only the tracker knows: its place in an array, its share of a card, the names of its
 //! files, and all that Slurm would tell it.
 
 use std::collections::BTreeMap;
 
 use accelbus_protocol::{indices::Indices, job::Job, phrase::quoted};
+
+/// Ours, and JAX's.
+const FRACTION_VARIABLES: [&str; 2] = ["ACCELBUS_GPU_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"];
 
 /// `indices` are those of its array.
 pub fn variables(job: &Job, indices: Option<&Indices>) -> BTreeMap<String, String> {
@@ -12,6 +15,15 @@ pub fn variables(job: &Job, indices: Option<&Indices>) -> BTreeMap<String, Strin
         all.push(("ACCELBUS_ARRAY_ID", array.id.to_string()));
         all.push(("ACCELBUS_ARRAY_INDEX", array.index.to_string()));
         all.push(("ACCELBUS_ARRAY_COUNT", array.count.to_string()));
+    }
+    if let Some(card) = job.accelerators.first()
+        && let Some(share) = card.share
+    {
+        let fraction = f64::from(share).to_string();
+        all.extend(FRACTION_VARIABLES.map(|name| (name, fraction.clone())));
+        all.extend(card.memory_mib.map(|size| ("ACCELBUS_GPU_MEMORY_MIB", size.0.to_string())));
+        // TensorFlow reads no fraction, but with this it takes only what it needs.
+        all.push(("TF_FORCE_GPU_ALLOW_GROWTH", "true".into()));
     }
     if job.slurm {
         all.extend(slurm_variables(job, indices));

@@ -13,6 +13,7 @@ mod launching;
 mod record;
 mod state;
 mod submission;
+mod usage;
 mod waiters;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};

@@ -78,7 +78,8 @@ pub struct Receipt {
 impl JobRecord {
     pub fn booking(&self) -> Booking {
         let accelerators = self.job.accelerators.iter().map(|card| card.uuid).collect();
-        Booking { amounts: self.job.demand().amounts, accelerators }
+        let share = self.job.accelerators.first().and_then(|card| card.share);
+        Booking { amounts: self.job.demand().amounts, accelerators, share }
     }
 
     pub fn receipt(&self) -> Receipt {

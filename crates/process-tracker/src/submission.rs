@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     path::{Component, Path, PathBuf},
+    time::Duration,
 };
 
 use accelbus_protocol::{
@@ -13,9 +14,9 @@ use accelbus_protocol::{
     fit::Needs,
     gpu::VISIBILITY_VARIABLES,
     indices::Indices,
-    job::{DEFAULT_PRIORITY, Job, JobId, State},
+    job::{DEFAULT_GRACE_MS, DEFAULT_PRIORITY, Job, JobId, State},
     limits::{self, check_size},
-    phrase::quoted,
+    phrase::{quoted, span},
 };
 use serde_json::json;
 use uuid::Uuid;
@@ -25,7 +26,6 @@ use crate::{
     record::{Detail, JobRecord},
 };
 
-const DEFAULT_GRACE_MS: u64 = 10_000;
 const DEFAULT_LOST_AFTER_MS: u64 = 3_600_000;
 
 #[derive(Clone, Debug)]
@@ -115,6 +115,7 @@ impl Submission {
             slurm: request.slurm,
             hold: request.hold,
             needs,
+            preemptible: request.preemptible,
             state: State::Queued,
             outcome: None,
             end_cause: None,
@@ -137,6 +138,10 @@ impl Submission {
             usage: None,
             output: None,
             socket: None,
+            stop_cause: None,
+            preemptions: 0,
+            idle_since: None,
+            overrun_mib: None,
         };
         for (field, pattern) in
             [("stdout_file", &job.stdout_file), ("stderr_file", &job.stderr_file)]
@@ -157,6 +162,7 @@ fn needs(request: &SubmitRequest) -> Needs {
     let is_more_than_plain = request.retries > 0
         || request.rerun_when_lost
         || request.hold
+        || request.preemptible
         || request.upload.is_some()
         || texts.iter().any(|text| text.is_some());
     match (&request.image, is_more_than_plain) {
@@ -244,6 +250,12 @@ fn check_together(request: &SubmitRequest) -> Result<(), Error> {
         ("retries", format!("is at most {most_retries}"))
     } else if request.rerun_when_lost && request.lost_after_ms.is_some_and(|ms| ms < shortest) {
         ("lost_after_ms", format!("is the lease of a job that is rerun, and at least {shortest}"))
+    } else if request.preemptible && request.grace_ms > Some(limits::PREEMPTIBLE_GRACE_MS) {
+        let longest = span(Duration::from_millis(limits::PREEMPTIBLE_GRACE_MS));
+        (
+            "grace_ms",
+            format!("is at most {longest} for a preemptible job, since others wait it out"),
+        )
     } else if request.image.is_none() && !request.mounts.is_empty() {
         ("mounts", "are for a container, so the job needs an `image`".into())
     } else if let Some(twice) = request.mounts.iter().find(|mount| !targets.insert(&mount.target)) {
@@ -305,6 +317,7 @@ mod tests {
             (json!({"cwd": "relative"}), "cwd"),
             (json!({"time_limit_ms": 0}), "time_limit_ms"),
             (json!({"grace_ms": u64::MAX}), "grace_ms"),
+            (json!({"preemptible": true, "grace_ms": 600_001}), "grace_ms"),
             (json!({"retries": 101}), "retries"),
             (json!({"rerun_when_lost": true, "lost_after_ms": 999}), "lost_after_ms"),
             (json!({"after": vec![2; 5000], "after_any": vec![2; 5001]}), "after"),

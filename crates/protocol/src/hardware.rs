@@ -141,10 +141,16 @@ pub struct HostFacts {
     pub discovery_error: Option<String>,
     /// An agent of the first release reports none: it runs plain commands, once each.
     pub abilities: Option<Abilities>,
+    /// The `index` of each GPU, in groups that NVLink joins.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub linked_gpus: Vec<Vec<u32>>,
+    /// Likewise by NUMA node, where they are on several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub numa_gpus: Vec<Vec<u32>>,
 }
 
 /// What holds for jobs on a host.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Abilities {
     /// `docker` or `podman`.
@@ -153,6 +159,8 @@ pub struct Abilities {
     pub limits_memory: bool,
     /// The cores that a job names are its weight.
     pub weighs_cores: bool,
+    /// Jobs can share a card. Otherwise one that asks for a part gets the whole.
+    pub shares_cards: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
-    HostName, ProfileName, ProjectName, UserName,
+    BookingName, HostName, ProfileName, ProjectName, UserName,
+    booking::CardBooking,
     hardware::{Accelerator, Host},
     people::{Project, User},
     profile::Profile,
@@ -16,6 +17,7 @@ use crate::{
 #[serde(rename_all = "snake_case")]
 pub enum Item {
     Accelerator(Box<Accelerator>),
+    CardBooking(CardBooking),
     Host(Host),
     Profile(Box<Profile>),
     Project(Project),
@@ -26,6 +28,7 @@ pub enum Item {
 #[serde(rename_all = "snake_case")]
 pub enum Key {
     Accelerator(Uuid),
+    Booking(BookingName),
     Host(HostName),
     Profile(ProfileName),
     Project(ProjectName),
@@ -44,6 +47,7 @@ impl Item {
     pub fn key(&self) -> Key {
         match self {
             Self::Accelerator(card) => Key::Accelerator(card.uuid),
+            Self::CardBooking(booking) => Key::Booking(booking.name.clone()),
             Self::Host(host) => Key::Host(host.name.clone()),
             Self::Profile(profile) => Key::Profile(profile.name.clone()),
             Self::Project(project) => Key::Project(project.name.clone()),
@@ -63,13 +67,14 @@ macro_rules! record_of_an_item {
         }
     )*};
 }
-record_of_an_item!(Accelerator(it) => *it, Host(it) => it, Profile(it) => *it, Project(it) => it, User(it) => it);
+record_of_an_item!(Accelerator(it) => *it, CardBooking(it) => it, Host(it) => it, Profile(it) => *it, Project(it) => it, User(it) => it);
 
 impl Key {
     /// As in an event's subject.
     pub fn kind_and_id(&self) -> (&'static str, String) {
         match self {
             Self::Accelerator(uuid) => ("accelerator", uuid.to_string()),
+            Self::Booking(name) => ("booking", name.to_string()),
             Self::Host(name) => ("host", name.to_string()),
             Self::Profile(name) => ("profile", name.to_string()),
             Self::Project(name) => ("project", name.to_string()),

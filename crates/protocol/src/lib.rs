@@ -7,6 +7,7 @@
 pub mod amount;
 pub mod api;
 pub mod array;
+pub mod booking;
 pub mod bytes;
 pub mod container;
 pub mod contract;
@@ -28,11 +29,13 @@ pub mod offer;
 pub mod operation;
 pub mod people;
 pub mod phrase;
+pub mod policy;
 pub mod profile;
 pub mod resources;
+pub mod share;
 pub mod sheet;
 
 pub use error::{Error, ErrorCode};
 pub use jiff::Timestamp;
-pub use name::{Caller, HostName, ProfileName, ProjectName, UserName};
+pub use name::{BookingName, Caller, HostName, ProfileName, ProjectName, UserName};
 pub use operation::{Empty, Operation};

@@ -34,6 +34,15 @@ pub const RETRIES: u32 = 100;
 /// The least `lost_after_ms` of a job that is to be rerun when lost.
 pub const SHORTEST_LEASE_MS: u64 = 1000;
 
+/// The most `grace_ms` of a preemptible job, for which the owner of its cards waits.
+pub const PREEMPTIBLE_GRACE_MS: u64 = 600_000;
+/// The least `gpu_fraction`.
+pub const SMALLEST_FRACTION: f64 = 0.001;
+
+/// These two keep the list of all bookings within one message.
+pub const BOOKINGS: usize = 500;
+pub const BOOKED_CARDS: usize = 10_000;
+
 pub const PROPERTIES_PER_JOB: usize = 256;
 /// Readers of JSON stop at a depth, and a reply wraps the value.
 pub const PROPERTY_DEPTH: usize = 64;

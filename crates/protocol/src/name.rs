@@ -103,6 +103,12 @@ name!(
     "profile"
 );
 
+name!(
+    /// Cards that are kept for someone between two times.
+    BookingName,
+    "booking"
+);
+
 impl HostName {
     /// The first label of a machine's host name, in lower case.
     pub fn of_machine(host_name: &str) -> Result<Self, Error> {

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Caller, ProjectName, Timestamp, UserName, contract::Time};
+use crate::{Caller, ProjectName, Timestamp, UserName, contract::Time, policy::Policy};
 
 const NAMESPACE: Uuid = Uuid::from_u128(0x5b1f_7c0e_93d4_4a52_8e61_acce_1b05_0001);
 
@@ -16,6 +16,8 @@ pub struct Project {
     pub uuid: Uuid,
     pub name: ProjectName,
     pub description: Option<String>,
+    #[serde(flatten)]
+    pub policy: Policy,
     #[schemars(with = "Time")]
     pub created_at: Timestamp,
 }

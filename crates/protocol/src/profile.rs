@@ -49,6 +49,9 @@ impl Resources {
             (base.gpu_models, base.gpu_vendor, base.gpu_min_capability) = (Vec::new(), None, None);
             (base.gpu_memory_gb, base.gpu_memory_max_gb) = (None, None);
         }
+        if self.gpu_fraction.is_some() || self.gpu_slice_gb.is_some() || self.gpu_count.is_some() {
+            (base.gpu_count, base.gpu_fraction, base.gpu_slice_gb) = (None, None, None);
+        }
         Ok(self.spelt_out()?.or(&base))
     }
 

@@ -48,9 +48,9 @@ resources! {
     gpu_memory_gb: Option<f64>,
     gpu_memory_max_gb: Option<f64>,
     gpu_min_capability: Option<Capability>,
-    /// Part of one card, as a share. A job cannot ask for that.
+    /// Part of one card, as a share of its memory.
     gpu_fraction: Option<f64>,
-    /// Part of one card, in memory. A job cannot ask for that.
+    /// Part of one card, in the memory that the card reports.
     gpu_slice_gb: Option<f64>,
     /// Shorthand for the other `gpu_` fields, as in `H100:2` or `24GB..48GB`. A number is a count.
     #[schemars(with = "Option<Shorthand>")]
@@ -115,11 +115,7 @@ impl Resources {
     /// Checks the request, spells it out and fills in a job's defaults.
     pub fn for_job(mut self) -> Result<Self, Error> {
         self = self.spelt_out()?;
-        if self.gpu_fraction.is_some() || self.gpu_slice_gb.is_some() {
-            let field = if self.gpu_fraction.is_some() { "gpu_fraction" } else { "gpu_slice_gb" };
-            let message = "cards are handed out whole: ask for a number of cards, not part of one";
-            return Err(Error::invalid(message).at(&format!("resources.{field}")));
-        }
+        self.check_part()?;
         match (self.gpu_count, self.describes_a_card()) {
             (Some(0), true) => {
                 return Err(Error::field("resources.gpu_count", "is 0, yet a card is described"));
@@ -159,6 +155,29 @@ impl Resources {
             }
         }
         Ok(self)
+    }
+
+    /// A job's part of a card is also its one card.
+    fn check_part(&mut self) -> Result<(), Error> {
+        let least = limits::SMALLEST_FRACTION;
+        let (field, complaint) = match (self.gpu_fraction, self.gpu_slice_gb, self.gpu_count) {
+            (None, None, _) => return Ok(()),
+            (Some(_), Some(_), _) => ("gpu_slice_gb", "cannot go with a fraction: give one".into()),
+            (.., Some(count @ (0 | 2..))) => {
+                ("gpu_count", format!("is {count}, but a fraction or a slice is part of one card"))
+            }
+            (Some(fraction), ..) if !(least..=1.0).contains(&fraction) => {
+                ("gpu_fraction", format!("must be from {least} to 1, and is {fraction}"))
+            }
+            (_, Some(gb), _) if gb * 1024.0 < 1.0 => {
+                ("gpu_slice_gb", "must be 1 MB or more".into())
+            }
+            _ => {
+                self.gpu_count = Some(1);
+                return Ok(());
+            }
+        };
+        Err(Error::field(&format!("resources.{field}"), complaint))
     }
 
     fn describes_a_card(&self) -> bool {
@@ -261,7 +280,11 @@ mod tests {
             (json!({"gpu": "2", "gpu_count": 3}), "gpu_count"),
             (json!({"gpu": "A100:0"}), "gpu_count"),
             (json!({"gpu": "48GB..24GB"}), "gpu_memory_max_gb"),
-            (json!({"gpu": "0.5"}), "gpu_fraction"),
+            (json!({"gpu_fraction": 1.5}), "gpu_fraction"),
+            (json!({"gpu": "0.0001"}), "gpu_fraction"),
+            (json!({"gpu": "0.5", "gpu_slice_gb": 4}), "gpu_slice_gb"),
+            (json!({"gpu_slice_gb": 0}), "gpu_slice_gb"),
+            (json!({"gpu": "2", "gpu_slice_gb": 4}), "gpu_count"),
             (json!({"gpu": "2:3"}), "gpu"),
         ] {
             assert_eq!(for_job(request).unwrap_err().field, Some(format!("resources.{field}")));

@@ -45,6 +45,7 @@ class JobOptions(TypedDict, total=False):
     request_id: str
     completion_key: str
     priority: int
+    preemptible: bool
     time_limit_ms: int
     queue_timeout_ms: int
     grace_ms: int

@@ -13,6 +13,18 @@ impl Tour {
         let projects = member.call("inventory.project.list", json!({})).await;
         assert_eq!(projects, json!({"projects": [project], "next_marker": null}));
 
+        let update = json!({"name": name, "changes": {"quota": 2, "weight": 3, "priority": null}});
+        let project = self.admin.call("inventory.project.update", update).await;
+        assert_eq!(
+            json!([project["quota"], project["weight"], project["priority"]]),
+            json!([2, 3, 0])
+        );
+        assert_eq!(self.live.hear("project.updated", &name).await["data"], project);
+        assert_eq!(member.call("inventory.booking.list", json!({})).await["bookings"], json!([]));
+        let usage =
+            member.call("tracker.usage", json!({"from": "2026-01-01", "by": ["day"]})).await;
+        assert_eq!(usage, json!({"usage": [], "next_marker": null}));
+
         let user = self.live.hear("user.created", &name).await["data"].take();
         let users = member.call("inventory.user.list", json!({"limit": 5})).await;
         assert_eq!(users["users"], json!([user]));

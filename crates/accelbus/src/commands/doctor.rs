@@ -118,6 +118,7 @@ async fn limits(host: Option<Host>) -> Vec<Finding> {
         container_engine: engine.as_ref().ok().map(|engine| engine.name().into()),
         limits_memory: powers.limits_memory,
         weighs_cores: powers.weighs_cores,
+        shares_cards: true,
     };
     let (whose, abilities) = match host.and_then(|host| Some((host.name, host.facts.abilities?))) {
         Some((name, abilities)) => (format!("the agent of {name}"), abilities),

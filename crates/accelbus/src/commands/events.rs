@@ -9,6 +9,7 @@ use accelbus_protocol::{
     },
     array::Array,
     event::{Cursor, Event, Feed},
+    phrase::counted,
     phrase::quoted,
 };
 use serde_json::Value;
@@ -105,7 +106,10 @@ fn describe(event: &Event) -> String {
             format!("job {id} completed, {}: {}", text("outcome"), text("message"))
         }
         ("job", "requeued") => format!("job {id} {}", text("message")),
-        ("job", "degraded") => format!("job {id} degraded: {}", text("message")),
+        ("job", "degraded" | "idle" | "overrun") => format!("job {id} {what}: {}", text("message")),
+        ("job", "stopping") if data["stop_cause"].is_string() => {
+            format!("job {id} stopping: {}", text("message"))
+        }
         ("job", "queued") => format!("job {id} queued by {}", text("user")),
         ("job", "ready" | "updated") => format!("job {id} {what}"),
         ("array", "queued") => {
@@ -123,7 +127,14 @@ fn describe(event: &Event) -> String {
             format!("host {id} is sick: {}", text("sick"))
         }
         ("availability", _) => {
-            format!("host {id} is {}", if data["online"] == true { "online" } else { "offline" })
+            let outside = data["outsiders"]
+                .as_array()
+                .map(|all| format!(", with {} in outside use", counted(all.len(), "card")));
+            format!(
+                "host {id} is {}{}",
+                if data["online"] == true { "online" } else { "offline" },
+                outside.unwrap_or_default()
+            )
         }
         (kind, _) => format!("{kind} {id} {what}"),
     };

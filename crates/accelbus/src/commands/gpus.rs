@@ -1,24 +1,29 @@
 //! `accelbus gpus`
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     io::{self, IsTerminal, Write},
     time::Duration,
 };
 
 use accelbus_protocol::{
-    Error, Timestamp, UserName,
+    Empty, Error, Timestamp, UserName,
     api::{
-        inventory::{AcceleratorQuery, ListHosts},
-        tracker::{Holder, ListAvailability},
+        inventory::{AcceleratorQuery, ListBookings, ListHosts},
+        tracker::{Holder, ListAvailability, Outsider},
     },
+    booking::Booked,
     hardware::{Accelerator, AcceleratorStatus},
     job::JobId,
     phrase::span,
+    share::Share,
 };
 use serde::Serialize;
 
-use super::inventory::{Owners, accelerators, holders, hosts};
+use super::{
+    inventory::{Owners, accelerators, holders, hosts},
+    show::local_time,
+};
 use crate::{
     broker::Broker,
     exit::{DONE, Status},
@@ -46,6 +51,12 @@ struct Row {
     job: Option<JobId>,
     user: Option<UserName>,
     since: Option<Timestamp>,
+    /// The three above are the first's.
+    holders: Vec<Holder>,
+    outsider: Option<Outsider>,
+    /// Of the booking that it is in, or else of its next.
+    booked_from: Option<Timestamp>,
+    booked_until: Option<Timestamp>,
 }
 
 pub async fn run(args: Args, broker: &Broker) -> Status {
@@ -59,11 +70,16 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
                 note!("{}; trying again", plain(&error.message))
             }
             rows => {
-                let header =
-                    ["HOST", "GPU", "MODEL", "MEMORY", "STATE", "JOB", "USER", "TIME", "OWNER"];
+                let rows = rows?;
+                let notes =
+                    if rows.iter().any(|row| !row.notes().is_empty()) { "NOTES" } else { "" };
+                let header = [
+                    "HOST", "GPU", "MODEL", "MEMORY", "STATE", "JOB", "USER", "TIME", "OWNER",
+                    notes,
+                ];
                 let none =
                     "No host has a GPU for you. `accelbus discover` shows what this machine has.";
-                args.format.list(&rows?, none, header, Row::cells)?;
+                args.format.list(&rows, none, header, Row::cells)?;
             }
         }
         if !args.watch {
@@ -84,10 +100,16 @@ async fn rows(broker: &Broker) -> Result<Vec<Row>, Error> {
         })
         .collect();
     let (owners, holders) = (Owners::of(broker, &cards).await?, holders(broker, &cards).await?);
-    let held = holders
-        .iter()
-        .flat_map(|holder| holder.accelerators.iter().map(move |uuid| (uuid, holder)));
-    let held: HashMap<_, _> = held.collect();
+    let mut held = HashMap::<_, Vec<_>>::new();
+    for holder in &holders {
+        holder
+            .accelerators
+            .iter()
+            .for_each(|uuid| held.entry(*uuid).or_default().push(holder.clone()));
+    }
+    let (bookings, now) = (broker.call::<ListBookings>(&Empty {}).await?, Timestamp::now());
+    let booked = bookings.bookings.into_iter().map(|booking| booking.booked).chain(bookings.others);
+    let booked: Vec<Booked> = booked.filter(|booked| booked.ends_at > now).collect();
 
     // A pretend card that is no longer pretended is nothing that anyone misses.
     cards.retain(|card| {
@@ -97,60 +119,107 @@ async fn rows(broker: &Broker) -> Result<Vec<Row>, Error> {
         (card.host.is_none(), card.host.clone(), !card.device.is_gpu(), card.device.index)
     });
     let row = |card: Accelerator| {
-        let holder = held.get(&card.uuid).copied();
-        Row {
-            state: state(
-                &card,
-                card.host.as_ref().and_then(|host| states.get(host).copied()),
-                holder,
-            ),
+        let holders = held.remove(&card.uuid).unwrap_or_default();
+        let host = availability.iter().find(|it| Some(&it.host) == card.host.as_ref());
+        let booked = booked.iter().filter(|it| it.accelerators.contains(&card.uuid));
+        let (booked, first) = (booked.min_by_key(|it| it.starts_at), holders.first());
+        let mut row = Row {
+            state: "",
             owner: owners.name(&card),
-            job: holder.and_then(|holder| holder.job),
-            user: holder.and_then(|holder| holder.user.clone()),
-            since: holder.and_then(|holder| holder.since),
+            job: first.and_then(|holder| holder.job),
+            user: first.and_then(|holder| holder.user.clone()),
+            since: first.and_then(|holder| holder.since),
+            outsider: host.and_then(|host| host.outsider_on(&card.device)).cloned(),
+            booked_from: booked.map(|booked| booked.starts_at),
+            booked_until: booked.map(|booked| booked.ends_at),
+            holders,
             card,
-        }
+        };
+        row.state =
+            row.state(row.card.host.as_ref().and_then(|host| states.get(host).copied()), now);
+        row
     };
     Ok(cards.into_iter().map(row).collect())
 }
 
-/// `host` is the state of its host, if that has an agent.
-fn state(card: &Accelerator, host: Option<&'static str>, holder: Option<&Holder>) -> &'static str {
-    match (card.status, holder, host) {
-        (AcceleratorStatus::Missing, ..) => "missing",
-        (AcceleratorStatus::NoDriver, ..) => "no driver",
-        (_, _, Some("offline")) => "offline",
-        (_, Some(holder), _) => {
-            if holder.withheld {
-                "withheld"
-            } else {
-                "held"
-            }
-        }
-        (_, _, None) if card.device.remotable == 0 => "offline",
-        (_, _, None | Some("ready")) if card.device.is_gpu() && !card.discovered => "unseen",
-        (_, _, None | Some("ready")) => "free",
-        (_, _, Some(trouble)) => trouble,
-    }
-}
-
 impl Row {
-    fn cells(&self) -> [String; 9] {
+    /// `host` is the state of its host, if that has an agent.
+    fn state(&self, host: Option<&'static str>, now: Timestamp) -> &'static str {
+        let card = &self.card;
+        match (card.status, self.holders.as_slice(), host) {
+            (AcceleratorStatus::Missing, ..) => "missing",
+            (AcceleratorStatus::NoDriver, ..) => "no driver",
+            (_, _, Some("offline")) => "offline",
+            (_, holders, _) if holders.iter().any(|holder| holder.withheld) => "withheld",
+            (_, [_, ..], _) => "held",
+            _ if self.outsider.is_some() => "outside",
+            (_, _, None) if card.device.remotable == 0 => "offline",
+            (_, _, None | Some("ready")) if card.device.is_gpu() && !card.discovered => "unseen",
+            (_, _, None | Some("ready")) if self.booked_from.is_some_and(|from| from <= now) => {
+                "booked"
+            }
+            (_, _, None | Some("ready")) => "free",
+            (_, _, Some(trouble)) => trouble,
+        }
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let held = self.holders.iter().map(|it| it.share.unwrap_or(Share::WHOLE)).sum::<Share>();
+        let left =
+            Some(Share::WHOLE - held).filter(|left| held > Share::NONE && left.thousandths() > 0);
+        let flags = self.holders.iter().flat_map(|holder| {
+            let who = holder
+                .job
+                .filter(|_| self.holders.len() > 1)
+                .map_or(String::new(), |id| format!("{id} "));
+            let flags = [
+                (holder.preemptible, "preemptible"),
+                (holder.idle, "idle"),
+                (holder.overrun, "over its share"),
+            ];
+            flags
+                .into_iter()
+                .filter(|(is_set, _)| *is_set)
+                .map(move |(_, flag)| format!("{who}{flag}"))
+        });
+        let booked = self.booked_from.zip(self.booked_until).map(|(from, until)| {
+            match from <= Timestamp::now() {
+                true => format!("booked until {}", local_time(until)),
+                false => format!("booked from {}", local_time(from)),
+            }
+        });
+        let outside = self.outsider.as_ref().map(|outsider| format!("in use by {outsider}"));
+        left.map(|left| format!("{left} free"))
+            .into_iter()
+            .chain(flags)
+            .chain(outside)
+            .chain(booked)
+            .collect()
+    }
+
+    fn cells(&self) -> [String; 10] {
         let device = &self.card.device;
         let held_for =
             self.since.and_then(|since| Timestamp::now().duration_since(since).try_into().ok());
-        let stranger =
-            (self.job.is_none() && self.state.ends_with("held")).then(|| "another project".into());
+        let jobs = self.holders.iter().filter_map(|holder| holder.job).map(|id| id.to_string());
+        let users = self.holders.iter().filter_map(|holder| match holder.job {
+            Some(_) => holder.user.as_ref().map(ToString::to_string),
+            None => Some("another project".into()),
+        });
+        let outsider = self.outsider.as_ref().filter(|_| self.holders.is_empty());
+        let users: BTreeSet<_> = users.chain(outsider.and_then(|it| it.account.clone())).collect();
+        let joined = |all: Vec<String>| or_dash(Some(all.join(",")).filter(|all| !all.is_empty()));
         [
             or_dash(self.card.host.as_ref()),
             if device.is_gpu() { or_dash(device.index) } else { device.device_type.clone() },
             device.label(),
             or_dash(device.advertised_memory()),
             self.state.into(),
-            or_dash(self.job),
-            or_dash(self.user.as_ref().map(ToString::to_string).or(stranger)),
+            joined(jobs.collect()),
+            joined(users.into_iter().collect()),
             or_dash(held_for.map(span)),
             self.owner.clone(),
+            self.notes().join("; "),
         ]
     }
 }

@@ -63,9 +63,12 @@ pub struct JobFlags {
     /// Count it as lost once its host has been silent this long [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = typed::duration, allow_hyphen_values = true)]
     lost_after: Option<Duration>,
-    /// From 0 to 255; higher goes first [default: 128]
+    /// From 0 to 255; among your own jobs, higher goes first [default: 128]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<u8>,
+    /// Borrow idle quota and others' idle cards; it is stopped and queued again when they are needed
+    #[arg(long)]
+    preemptible: bool,
     /// How often to run it again if it fails [default: 0]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(RETRIES)), allow_negative_numbers = true)]
     retries: Option<u32>,
@@ -106,6 +109,7 @@ impl JobFlags {
         let flags = Spec {
             name: self.name,
             gpu: resources.gpu,
+            gpu_slice: resources.gpu_slice_gb.map(Mebibytes::from_gb),
             accelerators: resources.accelerators,
             cpus: resources.cpu.map(Cores::InAll),
             memory: resources.memory_gb.map(Mebibytes::from_gb).map(Memory::InAll),
@@ -121,6 +125,7 @@ impl JobFlags {
             grace: self.grace,
             lost_after: self.lost_after,
             priority: self.priority,
+            preemptible: self.preemptible.then_some(true),
             retries: self.retries,
             rerun_when_lost: self.rerun_when_lost.then_some(true),
             array: self.array,

@@ -27,6 +27,7 @@ mod nats_setup;
 mod prices;
 mod progress;
 mod property;
+mod replay;
 mod resource_flags;
 mod restore;
 mod run;
@@ -35,6 +36,7 @@ mod show;
 mod submit;
 mod up;
 mod update;
+mod usage;
 mod wait;
 mod why;
 
@@ -103,9 +105,15 @@ enum Command {
     Gpus(gpus::Args),
     /// List the hosts
     Hosts(Format),
-    /// Say why a job waits
+    /// Say why a job waits, when it may start, and what would start now
     #[command(after_help = "Example: accelbus why last")]
     Why(why::Args),
+    /// Give GPU-hours by day, project, user and model
+    #[command(after_help = "Example: accelbus usage --by project,user --from 30d --csv")]
+    Usage(usage::Args),
+    /// Run the planner on a trace, and say what it allocates and strands; needs no broker
+    #[command(after_help = "Example: accelbus replay --hosts hosts.csv --jobs jobs.csv --seed 1")]
+    Replay(replay::Args),
     /// Print the latest events, and follow new ones
     #[command(after_help = "Example: accelbus events --type job.completed --json")]
     Events(events::Args),
@@ -133,9 +141,15 @@ enum Command {
         after_help = "Example: accelbus user add ann --project vision --out ann.creds"
     )]
     User(inventory::user::Command),
-    /// List and add projects
-    #[command(subcommand)]
+    /// List and add projects, and set their quotas and limits
+    #[command(subcommand, after_help = "Example: accelbus project update vision --quota 8")]
     Project(inventory::project::Command),
+    /// Keep cards for a user or a project between two times
+    #[command(
+        subcommand,
+        after_help = "Example: accelbus booking create class --project course --gpu 4 --for 2h"
+    )]
+    Booking(inventory::booking::Command),
     /// Manage named resource specs
     #[command(subcommand, after_help = "Example: accelbus run --profile basic -- make")]
     Profile(Box<inventory::profile::Command>),
@@ -224,6 +238,11 @@ impl Cli {
             Command::Doctor(format) => doctor::run(format, target).await,
             Command::Gpus(args) => gpus::run(args, &target.connect().await?).await,
             Command::Why(args) => why::run(args, &target.connect().await?).await,
+            Command::Usage(args) => usage::run(args, &target.connect().await?).await,
+            Command::Replay(args) => replay::run(args),
+            Command::Booking(command) => {
+                inventory::booking::run(command, &target.connect().await?).await
+            }
             Command::Events(args) => events::run(args, &target.connect().await?).await,
             Command::Offers(args) => prices::offers::run(args, target).await,
             Command::Map(args) => prices::map::run(args, target).await,

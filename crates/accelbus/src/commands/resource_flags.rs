@@ -11,9 +11,12 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct ResourceFlags {
-    /// The cards: 2, A100, H100:4, 24GB, 24GB..48GB, sm80, A100,H100:80GB:2
+    /// The cards: 2, 0.25, A100, H100:4, 24GB, 24GB..48GB, sm80, A100,H100:80GB:2
     #[arg(long, value_name = "SPEC", allow_negative_numbers = true)]
     gpu: Option<String>,
+    /// Part of one card, in memory, such as 10G; it is booked and watched, not fenced
+    #[arg(long, value_name = "SIZE", value_parser = typed::size, allow_hyphen_values = true)]
+    gpu_slice: Option<Mebibytes>,
     /// An accelerator of any kind, such as FPGA:AES or QAT:2; may be repeated
     #[arg(long, value_name = "TYPE[:CAPABILITY][:COUNT]")]
     accelerator: Vec<Wanted>,
@@ -39,6 +42,7 @@ impl ResourceFlags {
         let labels = Labels::from_pairs(self.label.iter().map(String::as_str));
         Ok(Resources {
             gpu: self.gpu,
+            gpu_slice_gb: self.gpu_slice.map(Mebibytes::as_gb),
             accelerators: self.accelerator,
             cpu: self.cpus,
             memory_gb: self.memory.map(Mebibytes::as_gb),

@@ -6,8 +6,8 @@ use accelbus_protocol::{
     Timestamp,
     api::tracker::{ById, Get, ListRequest},
     array::{Array, Failure},
-    job::{Job, JobId, Outcome, State},
-    phrase::{listed, span},
+    job::{EndCause, Job, JobId, Outcome, State},
+    phrase::{counted, listed, span},
 };
 
 use crate::{
@@ -53,6 +53,13 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
         ("needs", Some(job.demand().describe())),
         ("time limit", job.time_limit_ms.map(|ms| span(Duration::from_millis(ms)))),
         ("retries", (job.retries > 0).then(|| job.retries.to_string())),
+        (
+            "preemptible",
+            job.preemptible
+                .then(|| format!("yes; it has given way {}", counted(job.preemptions, "time"))),
+        ),
+        ("idle since", job.idle_since.map(local_time)),
+        ("over its share", job.overrun_mib.map(|most| format!("it has used {most} of its card"))),
         ("attempt", (job.attempt > 1).then(|| job.attempt.to_string())),
         ("host", job.host.as_ref().map(ToString::to_string)),
         ("cards", cards(&job)),
@@ -115,6 +122,9 @@ pub fn standing(job: &Job) -> String {
         (Some(outcome), _) => outcome.to_string(),
         (None, Some(awaited)) => format!("{} ({awaited})", job.state),
         _ if job.unreachable => format!("{} (unreachable)", job.state),
+        _ if job.stop_cause == Some(EndCause::Preempted) => format!("{} (preempted)", job.state),
+        _ if job.idle_since.is_some() => format!("{} (idle)", job.state),
+        _ if job.overrun_mib.is_some() => format!("{} (over its share)", job.state),
         _ => job.state.to_string(),
     }
 }
@@ -165,7 +175,8 @@ pub fn cards(job: &Job) -> Option<String> {
                 .collect();
             let part = kind[0].partition.as_ref().map_or(String::new(), |part| format!(" {part}"));
             let simulated = if kind[0].simulated { " (simulated)" } else { "" };
-            format!("{} {}{part}{simulated}", kind[0].product_id, indices.join(","))
+            let share = kind[0].share.map_or(String::new(), |share| format!("{share} of "));
+            format!("{share}{} {}{part}{simulated}", kind[0].product_id, indices.join(","))
         });
     Some(kinds.collect::<Vec<_>>().join(", ")).filter(|cards| !cards.is_empty())
 }

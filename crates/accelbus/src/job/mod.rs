@@ -107,6 +107,7 @@ pub fn draft(flags: Spec, file: Option<&Path>, program: Program) -> anyhow::Resu
         queue_timeout_ms: ms(spec.queue_timeout),
         grace_ms: ms(spec.grace),
         lost_after_ms: ms(spec.lost_after),
+        preemptible: spec.preemptible.unwrap_or_default(),
         retries: spec.retries.unwrap_or_default(),
         rerun_when_lost: spec.rerun_when_lost.unwrap_or_default(),
         array: spec.array,

@@ -42,6 +42,7 @@ spec! {
     name: Option<String>,
     /// As `--gpu` takes it.
     gpu: Option<String>,
+    gpu_slice: Option<Mebibytes>,
     accelerators: Vec<Wanted>,
     cpus: Option<Cores>,
     memory: Option<Memory>,
@@ -56,6 +57,7 @@ spec! {
     grace: Option<Duration>,
     lost_after: Option<Duration>,
     priority: Option<u8>,
+    preemptible: Option<bool>,
     retries: Option<u32>,
     rerun_when_lost: Option<bool>,
     array: Option<Indices>,
@@ -98,6 +100,7 @@ impl Spec {
         });
         Resources {
             gpu: self.gpu.clone(),
+            gpu_slice_gb: self.gpu_slice.map(Mebibytes::as_gb),
             accelerators: self.accelerators.clone(),
             cpu,
             memory_gb,

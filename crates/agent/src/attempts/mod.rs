@@ -16,6 +16,7 @@ use accelbus_protocol::{
     api::agent::{Ending, Progress, Report, Start},
     job::{AttemptId, GivenAccelerator},
     phrase::shortened,
+    share::Share,
 };
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +29,9 @@ const MOST_PER_REPORT: usize = 40;
 pub struct Entry {
     /// The `device_uuid` of each accelerator that it holds or, for one without, its record's UUID.
     pub devices: Vec<String>,
+    /// Of the first of them, if that is not held whole.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share: Option<Share>,
     pub grace_ms: u64,
     /// `None` while it waits for a keeper. Only an entry with one is in the journal.
     pub keeper: Option<KeeperId>,
@@ -46,6 +50,14 @@ pub struct Entry {
 }
 
 impl Entry {
+    fn share_of(&self, card: &String) -> Share {
+        match self.devices.iter().position(|own| own == card) {
+            Some(0) => self.share.unwrap_or(Share::WHOLE),
+            Some(_) => Share::WHOLE,
+            None => Share::NONE,
+        }
+    }
+
     fn lingers(&self) -> bool {
         matches!(self.ending, Some(Ending::Lost { lingering: true, .. }))
     }
@@ -96,18 +108,21 @@ impl Attempts {
             given.found_here().map_or_else(|| given.uuid.to_string(), Into::into)
         };
         let devices: Vec<_> = start.accelerators.iter().map(name).collect();
-        // The tracker's ledger should make this impossible. This guard does not rely on it.
-        let clash = self.entries.iter().filter(|(_, entry)| !entry.is_over()).find_map(
-            |(holder, entry)| {
-                let card = entry.devices.iter().find(|card| devices.contains(card))?;
-                Some(format!("card {card} is held by job {}", holder.job))
-            },
-        );
+        let share = start.accelerators.first().and_then(|card| card.share);
         let lease = start
             .setup
             .lease_ms
             .map(|ms| Lease { length: Duration::from_millis(ms), renewed: None });
-        let entry = Entry { devices, grace_ms: start.grace_ms, lease, ..Entry::default() };
+        let entry = Entry { devices, share, grace_ms: start.grace_ms, lease, ..Entry::default() };
+        // The tracker's ledger should make this impossible. This guard does not rely on it.
+        let clash = entry.devices.iter().find_map(|card| {
+            let mut holders =
+                self.entries.iter().filter(|(_, it)| !it.is_over() && it.devices.contains(card));
+            let held = holders.clone().map(|(_, other)| other.share_of(card)).sum::<Share>();
+            let (holder, _) =
+                holders.next().filter(|_| held + entry.share_of(card) > Share::WHOLE)?;
+            Some(format!("card {card} is held by job {}", holder.job))
+        });
         self.entries.insert(id, entry);
         match clash {
             Some(message) => self.end(id, Ending::BadHost { message }),

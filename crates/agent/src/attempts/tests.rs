@@ -43,6 +43,7 @@ fn report(attempts: &mut Attempts, number: u64, lists: bool) -> Report {
         holding,
         sick: None,
         leaving: false,
+        watch: Default::default(),
     }
 }
 
@@ -146,4 +147,15 @@ fn an_ending_that_repeats_a_huge_input_still_fits_a_report() {
         size(serde_json::json!(attempts.take_news())) < 4096
             && size(attempts.take_fault().into()) < 4096
     );
+}
+
+#[test]
+fn a_card_is_shared_until_it_is_full() {
+    let mut attempts = Attempts::default();
+    for (job, share) in [(2, Some(0.5)), (3, None), (4, Some(0.5)), (5, Some(0.001))] {
+        let mut start = start(job, "GPU-0");
+        start.accelerators[0].share = share.map(Share::from);
+        attempts.on_start(start, 0);
+    }
+    assert_eq!(launch(&mut attempts), [2, 4]);
 }

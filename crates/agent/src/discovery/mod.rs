@@ -5,12 +5,13 @@ mod amd;
 mod nvidia;
 mod offer;
 mod pci;
+mod reading;
 mod simulated;
 #[cfg(test)]
 mod tests;
 mod visible;
 
-use std::{io, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, io, path::PathBuf, time::Duration};
 
 use accelbus_protocol::{
     HostName,
@@ -20,6 +21,7 @@ use accelbus_protocol::{
     limits::ACCELERATORS_PER_HOST,
 };
 pub use offer::Offer;
+pub use reading::{CardProcess, Identity, Reading};
 pub use simulated::Simulation;
 use visible::Visible;
 
@@ -31,7 +33,8 @@ struct Findings {
     addresses: Vec<String>,
     /// Likewise, every card's index and UUID.
     numbering: Vec<(u32, String)>,
-    in_use: Vec<String>,
+    readings: BTreeMap<String, Reading>,
+    linked: Vec<Vec<u32>>,
     notes: Vec<String>,
     has_doubtful_indices: bool,
 }
@@ -42,6 +45,11 @@ pub struct Found {
     pub devices: Vec<Sighting>,
     /// The `device_uuid` of each NVIDIA card on which a process computes.
     pub in_use: Vec<String>,
+    /// Of the NVIDIA cards, by `device_uuid`.
+    pub readings: BTreeMap<String, Reading>,
+    /// The GPUs' indices in groups: those that NVLink joins, and those of each NUMA node.
+    pub linked: Vec<Vec<u32>>,
+    pub numa: Vec<Vec<u32>>,
     /// Why a card was left out, or cannot be used.
     pub notes: Vec<String>,
     pub failures: Vec<(Probe, String)>,
@@ -139,7 +147,7 @@ impl Discovery {
             Gpus::Smi(smi) => {
                 let on_the_bus = self.bus.iter().filter(|it| it.is_gpu_of(Vendor::Nvidia));
                 let addresses = on_the_bus.map(|it| &it.address).chain(&self.nvidia.addresses);
-                nvidia::probe(smi, addresses.cloned().collect(), visible).await
+                nvidia::probe(smi, addresses.cloned().collect(), visible, &self.nvidia).await
             }
         };
         nvidia
@@ -152,13 +160,33 @@ impl Discovery {
         Found { failures, ..self.combine() }
     }
 
+    fn by_numa_node<'a>(&self, gpus: impl Iterator<Item = &'a Device>) -> Vec<Vec<u32>> {
+        let mut nodes = BTreeMap::<_, Vec<_>>::new();
+        for gpu in gpus.take(ACCELERATORS_PER_HOST) {
+            let function = self.bus.iter().find(|it| Some(&it.address) == gpu.pci_address.as_ref());
+            if let Some((node, index)) = function.and_then(|it| it.numa_node).zip(gpu.index) {
+                nodes.entry(node).or_default().push(index);
+            }
+        }
+        if nodes.len() > 1 { nodes.into_values().collect() } else { Vec::new() }
+    }
+
     fn combine(&self) -> Found {
         let drivers = [&self.nvidia, &self.amd];
         let available = |device| Sighting { device, status: AcceleratorStatus::Available };
         let mut found = Found {
             devices: drivers.iter().flat_map(|it| it.devices.clone()).map(available).collect(),
             notes: drivers.iter().flat_map(|it| it.notes.clone()).collect(),
-            in_use: self.nvidia.in_use.clone(),
+            in_use: self
+                .nvidia
+                .readings
+                .iter()
+                .filter(|(_, it)| !it.processes.is_empty())
+                .map(|(uuid, _)| uuid.clone())
+                .collect(),
+            readings: self.nvidia.readings.clone(),
+            linked: self.nvidia.linked.clone(),
+            numa: self.by_numa_node(drivers.iter().flat_map(|it| &it.devices)),
             has_doubtful_indices: self.nvidia.has_doubtful_indices,
             failures: Vec::new(),
         };

@@ -6,8 +6,11 @@ use accelbus_protocol::{
     HostName,
     amount::Mebibytes,
     hardware::{Abilities, HostFacts},
+    phrase::shortened,
 };
 use procfs::Current;
+
+use super::Found;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Offer {
@@ -25,14 +28,16 @@ impl Offer {
         })
     }
 
-    pub(crate) fn facts(&self, discovery_error: Option<String>, abilities: Abilities) -> HostFacts {
+    pub(crate) fn facts(&self, found: &Found, abilities: Abilities) -> HostFacts {
         let machine =
             HostName::of_machine(&rustix::system::uname().nodename().to_string_lossy()).ok();
         HostFacts {
             machine,
             cpu: self.cpu,
             memory_mib: self.memory,
-            discovery_error,
+            discovery_error: found.error().map(|error| shortened(&error, 500)),
+            linked_gpus: found.linked.clone(),
+            numa_gpus: found.numa.clone(),
             abilities: Some(abilities),
         }
     }

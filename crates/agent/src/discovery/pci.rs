@@ -34,6 +34,7 @@ pub struct Function {
     vendor: u16,
     device: u16,
     has_driver: bool,
+    pub numa_node: Option<u32>,
 }
 
 /// As the kernel writes it, from any spelling: `00000000:2D:00.0` is `0000:2d:00.0`.
@@ -86,6 +87,10 @@ fn read_function(folder: &Path) -> io::Result<Option<Function>> {
         vendor: number("vendor")? as u16,
         device: number("device")? as u16,
         has_driver: has("driver"),
+        // It is -1 where there is only one.
+        numa_node: fs::read_to_string(folder.join("numa_node"))
+            .ok()
+            .and_then(|it| it.trim().parse().ok()),
     };
     Ok(Some(function).filter(|_| !has("physfn")))
 }

@@ -30,6 +30,7 @@ impl Supervisor {
                     let container =
                         launch.container.as_ref().map(|container| container.name.clone());
                     self.attempts.hand_over(id, keeper, self.folder.boot(), container);
+                    self.watcher.on_start(id, &self.attempts.entries()[&id], None);
                     launches.push((keeper, launch));
                 }
                 Err(ending) => self.attempts.end(id, ending),
@@ -80,6 +81,8 @@ impl Supervisor {
                 if !self.attempts.entries().contains_key(&progress.id) {
                     self.attempts.hand_over(progress.id, keeper, self.folder.boot(), None);
                 }
+                let entry = &self.attempts.entries()[&progress.id];
+                self.watcher.on_start(progress.id, entry, Some(status.pid));
                 self.attempts.on_progress(progress);
             }
             ended => {

@@ -24,14 +24,17 @@ use tokio::{
 use crate::{
     Error, Folder,
     attempts::{Attempts, Entry, Stop},
+    discovery::Found,
     health::Checks,
     journal::Journal,
     keeper::wire::{KeeperId, Request},
     launch::Launcher,
+    lease::since_boot,
     link::{Answer, Link},
     pool::{News, Pool},
     strays,
     uploads::Uploads,
+    watch::Watcher,
 };
 
 /// How often the agent lists what it holds, which is also its heartbeat.
@@ -47,6 +50,8 @@ pub enum Event {
     Idle(AttemptId),
     /// What the host's check of itself found wrong.
     Checked(Option<String>),
+    /// What a search has found.
+    Looked(Arc<Found>),
     /// An order came through a server that lets anyone give them.
     OpenServer,
     /// If it failed: for which attempt it was tried, and how that ends.
@@ -66,6 +71,7 @@ pub struct Supervisor {
     uploads: Uploads,
     cleaner: Arc<Notify>,
     reports: Reports,
+    watcher: Watcher,
     strays: HashMap<AttemptId, strays::Watch>,
     events: mpsc::UnboundedSender<Event>,
 }
@@ -95,6 +101,7 @@ impl Supervisor {
             launcher,
             reports: Reports::new(link, events.clone()),
             attempts: Attempts::new(entries),
+            watcher: Watcher::default(),
             strays: HashMap::new(),
             folder,
             journal,
@@ -117,6 +124,8 @@ impl Supervisor {
         let mut reconnections = self.reports.link.reconnections();
         let mut last_tick = Instant::now();
         let mut events = Vec::new();
+        // The first list brings work, so it must already name the outsiders.
+        self.on_look(&self.checks.found());
         self.launch_waiting().await;
         self.reports.send_if_due(&mut self.attempts);
         loop {
@@ -169,6 +178,7 @@ impl Supervisor {
             }
             Event::Idle(id) => self.on_idle(id),
             Event::Checked(fault) => self.reports.set_sick(fault),
+            Event::Looked(found) => self.on_look(&found),
             Event::OpenServer => return Err(Error::Insecure),
             Event::Fetched(digest, failure) => {
                 self.uploads.on_fetched(&digest);
@@ -180,6 +190,12 @@ impl Supervisor {
             Event::Leave => self.reports.leaving = true,
         }
         Ok(())
+    }
+
+    fn on_look(&mut self, found: &Found) {
+        let (entries, before) = (self.attempts.entries(), self.reports.watch());
+        let watch = self.watcher.on_look(found, entries, before, since_boot());
+        self.reports.set_watch(watch);
     }
 
     fn on_order(&mut self, Order { token, after_report, action }: Order) {

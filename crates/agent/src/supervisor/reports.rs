@@ -1,6 +1,6 @@
 //! When to report. While one report is out, news gathers for the next.
 
-use accelbus_protocol::api::agent::Report;
+use accelbus_protocol::api::agent::{Report, Watch};
 use tokio::sync::mpsc;
 
 use super::Event;
@@ -19,6 +19,7 @@ pub struct Reports {
     wants_list: bool,
     said_goodbye: bool,
     sick: Option<String>,
+    watch: Watch,
 }
 
 impl Reports {
@@ -32,6 +33,7 @@ impl Reports {
             wants_list: true,
             said_goodbye: false,
             sick: None,
+            watch: Watch::default(),
         }
     }
 
@@ -43,6 +45,16 @@ impl Reports {
     pub fn set_sick(&mut self, fault: Option<String>) {
         self.wants_list |= self.sick != fault;
         self.sick = fault;
+    }
+
+    pub fn watch(&self) -> &Watch {
+        &self.watch
+    }
+
+    /// An outsider's coming or going is told at once, and the rest with the next list.
+    pub fn set_watch(&mut self, watch: Watch) {
+        self.wants_list |= self.watch.outsiders != watch.outsiders;
+        self.watch = watch;
     }
 
     pub fn has_left(&self) -> bool {
@@ -62,6 +74,7 @@ impl Reports {
             holding: self.wants_list.then(|| attempts.entries().keys().copied().collect()),
             sick: self.sick.clone(),
             leaving: self.leaving,
+            watch: if self.wants_list { self.watch.clone() } else { Watch::default() },
         };
         (self.in_flight, self.wants_list) = (true, false);
         self.said_goodbye = self.leaving;

@@ -2,6 +2,7 @@
 
 mod accelerators;
 mod batches;
+mod bookings;
 mod bookmarks;
 mod deleting;
 mod hosts;
@@ -82,6 +83,7 @@ impl Api {
         server.handle::<CreateProject, _, _>(api, Self::create_project).await?;
         server.handle::<GetProject, _, _>(api, Self::get_project).await?;
         server.handle::<ListProjects, _, _>(api, Self::list_projects).await?;
+        server.handle::<UpdateProject, _, _>(api, Self::update_project).await?;
         server.handle::<AddUser, _, _>(api, Self::add_user).await?;
         server.handle::<RevokeUser, _, _>(api, Self::revoke_user).await?;
         server.handle::<ListUsers, _, _>(api, Self::list_users).await?;
@@ -91,6 +93,10 @@ impl Api {
         server.handle::<ListProfiles, _, _>(api, Self::list_profiles).await?;
         server.handle::<UpdateProfile, _, _>(api, Self::update_profile).await?;
         server.handle::<DeleteProfile, _, _>(api, Self::delete_profile).await?;
+
+        server.handle::<CreateBooking, _, _>(api, Self::create_booking).await?;
+        server.handle::<ListBookings, _, _>(api, Self::list_bookings).await?;
+        server.handle::<DeleteBooking, _, _>(api, Self::delete_booking).await?;
 
         server.handle::<Events, _, _>(api, Self::events).await?;
         server.handle::<Snapshot, _, _>(api, Self::snapshot).await?;

@@ -23,6 +23,14 @@ impl Api {
         self.write(Command::CreateProject(new), ticket).await
     }
 
+    pub(super) async fn update_project(
+        self: Arc<Self>,
+        _: Caller,
+        update: ProjectUpdate,
+    ) -> Result<Project, Error> {
+        self.write(Command::UpdateProject(update), None).await
+    }
+
     pub(super) async fn get_project(
         self: Arc<Self>,
         caller: Caller,

@@ -3,6 +3,7 @@
 //! Each command is checked whole before anything changes, so a refused one leaves no trace.
 
 mod accelerators;
+mod bookings;
 mod edit;
 mod hosts;
 mod import;
@@ -13,10 +14,10 @@ mod retire;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use accelbus_protocol::{
-    Error, ErrorCode, HostName, ProfileName, ProjectName, Timestamp,
+    BookingName, Error, ErrorCode, HostName, ProfileName, ProjectName, Timestamp,
     api::inventory::*,
     event::Draft,
     hardware::{Accelerator, Device},
@@ -43,6 +44,7 @@ pub enum Command {
     /// Undoes `Retire`: for this one, or for all.
     Reinstate(Option<Key>),
     CreateProject(NewProject),
+    UpdateProject(ProjectUpdate),
     AddUser(NewUser),
     RevokeUser(ByUser),
     /// Makes the user that a deployment starts with.
@@ -50,6 +52,9 @@ pub enum Command {
     CreateProfile(Box<NewProfile>),
     UpdateProfile(Box<ProfileUpdate>),
     DeleteProfile(ProfileName),
+    /// With the cards that jobs are on.
+    CreateBooking(Box<NewBooking>, HashSet<Uuid>),
+    DeleteBooking(BookingName),
 }
 
 pub struct Input {
@@ -166,11 +171,14 @@ impl Inventory {
             Command::UpdateHost(update) => self.on_update_host(update),
             Command::Delete(key) => self.on_delete(key),
             Command::CreateProject(project) => self.on_create_project(project),
+            Command::UpdateProject(update) => self.on_update_project(update),
             Command::AddUser(user) => self.on_add_user(user),
             Command::RevokeUser(user) => self.on_revoke_user(user),
             Command::CreateProfile(profile) => self.on_create_profile(profile),
             Command::UpdateProfile(update) => self.on_update_profile(update),
             Command::DeleteProfile(name) => self.on_delete_profile(name),
+            Command::CreateBooking(new, held) => self.on_create_booking(new, held),
+            Command::DeleteBooking(name) => self.on_delete_booking(name),
         };
         item.map(Output::Item)
     }
@@ -259,6 +267,9 @@ impl Inventory {
         let (subject, now, shared) = ((kind, id, what), self.now, ProjectName::shared());
         self.changes.events.push(match item {
             Item::Accelerator(card) => Draft::new(self.seen_by(card), subject, now, card),
+            Item::CardBooking(booking) => {
+                Draft::new(booking.project.clone(), subject, now, booking)
+            }
             Item::Host(host) => Draft::new(shared, subject, now, host),
             Item::Profile(profile) => Draft::new(shared, subject, now, profile),
             Item::Project(project) => Draft::new(project.name.clone(), subject, now, project),

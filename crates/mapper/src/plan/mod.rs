@@ -1,69 +1,201 @@
-//! The planner: a pure function from the view to assignments, and to a reason for all that waits.
+//! The planner: a pure function from the view to assignments and preemptions.
 //!
-//! Jobs are tried in the order of their rank. One that does not fit is passed over, so it holds up
-//! nobody behind it.
+//! Jobs are tried in their [`order`], the preemptible ones last. One that does not fit has others
+//! give way if they can, and otherwise gets a reservation. Jobs behind it may then take only what
+//! cannot delay it. A job that has begun to gather its place keeps its turn from pass to pass.
 
+mod menu;
+pub mod order;
+mod preempt;
+mod quota;
+mod reason;
+mod reserve;
 mod room;
+mod search;
 
-use std::{
-    cmp::Reverse,
-    collections::{BinaryHeap, HashMap},
+use accelbus_protocol::{
+    HostName, Timestamp,
+    api::tracker::{Assignment, Preemption},
+    job::{AttemptId, JobId},
+    share::Share,
 };
+use foldhash::HashMap;
+use order::Then;
+use quota::Quota;
+pub use reason::Reason;
+pub use room::Room;
+use search::Search;
+use uuid::Uuid;
 
-use accelbus_protocol::{api::tracker::Assignment, fit::Demand, job::AttemptId};
-pub use room::{Reason, Room};
-
-use crate::view::View;
+use crate::view::{Job, Queue, View, holds::Tenure};
 
 /// Keeps a proposal within one message. Its events bring on the next pass.
 const MOST_CARDS_AND_JOBS: usize = 4000;
+/// Each of these takes a look at every host. Half are kept for jobs of several cards.
+const MOST_RESERVATIONS: usize = 16;
+const MOST_FORECASTS: usize = 64;
+/// How many jobs wait at once for others to give way.
+const MOST_PROMISES: usize = 64;
 
 pub const MOST_HEIRS: usize = 64;
 
-pub struct Plan<'a> {
-    pub assignments: Vec<Assignment>,
-    /// Why the jobs with each of these demands stay queued.
-    pub waiting: HashMap<&'a Demand, Reason>,
-    /// What is left once the assignments are made.
-    pub room: Room<'a>,
+#[derive(Clone, Debug, Default)]
+pub struct Proposal {
+    /// Each with its share of its card, if that is less than the whole.
+    pub assignments: Vec<(Assignment, Option<Share>)>,
+    pub preemptions: Vec<Preemption>,
+    /// The jobs that keep their turn.
+    pub kept: Vec<JobId>,
 }
 
-pub fn plan(view: &View) -> Plan<'_> {
-    let mut plan = Plan { assignments: Vec::new(), waiting: HashMap::new(), room: Room::new(view) };
-    let mut queues: Vec<_> =
-        view.queues.iter().map(|(demand, ranks)| (&**demand, ranks.iter())).collect();
-    let fronts = queues
-        .iter_mut()
-        .enumerate()
-        .filter_map(|(queue, (_, ranks))| Some(Reverse((*ranks.next()?, queue))));
-    let mut fronts: BinaryHeap<_> = fronts.collect();
+pub struct Plan<'a> {
+    pub proposal: Proposal,
+    /// What is left once the assignments are made.
+    pub room: Room<'a>,
+    /// By project.
+    quotas: HashMap<Uuid, Option<Quota>>,
+    /// The jobs for which others give way, each with its site.
+    promised: Vec<(JobId, usize)>,
+    /// The jobs for which anything is kept, in order.
+    claimants: Vec<JobId>,
+    size: usize,
+    reservations: usize,
+    forecasts: usize,
+}
 
-    let mut size = 0;
-    while let Some(Reverse(((_, job), queue))) = fronts.pop()
-        && size < MOST_CARDS_AND_JOBS
-    {
-        let (demand, ranks) = &mut queues[queue];
-        match plan.room.find(demand) {
-            Ok(place) => {
-                plan.room.take(&place, demand);
-                size += 1 + place.accelerators.len();
-                let (attempt, host) = (view.jobs[&job].id, place.host.clone());
-                plan.assignments.push(Assignment {
-                    attempt,
-                    host,
-                    accelerators: place.accelerators,
-                });
-                fronts.extend(ranks.next().map(|rank| Reverse((*rank, queue))));
+/// `view` has been settled.
+pub fn plan(view: &View) -> Plan<'_> {
+    let (proposal, quotas, promised, claimants, size, reservations, forecasts) = Default::default();
+    let room = Room::new(view);
+    let mut plan =
+        Plan { proposal, room, quotas, promised, claimants, size, reservations, forecasts };
+    for preemptible in [false, true] {
+        let kept = order::kept(view, preemptible);
+        let kept: Vec<_> =
+            kept.map(|(queue, job)| (job, plan.serve(queue, &view.jobs[&job], true))).collect();
+        order::walk(view, preemptible, |queue, job| {
+            if plan.size >= MOST_CARDS_AND_JOBS {
+                return Then::Stop;
             }
-            // Room only shrinks during a pass, so the rest of this queue cannot fit either.
-            Err(reason) => _ = plan.waiting.insert(demand, reason),
-        }
+            let served = kept.iter().find(|(other, _)| *other == job).map(|(_, served)| *served);
+            match served.unwrap_or_else(|| plan.serve(queue, &view.jobs[&job], false)) {
+                true => Then::Next,
+                false => Then::SkipQueue,
+            }
+        });
     }
     plan
+}
+
+impl Plan<'_> {
+    /// Says whether the job has its place, now or once others have given way.
+    fn serve(&mut self, queue: &Queue, job: &Job, keeps_turn: bool) -> bool {
+        let (view, demand, id) = (self.room.view, &*queue.demand, job.id.job);
+        if self.room.is_at_cap(demand) {
+            return false;
+        }
+        self.quotas
+            .entry(queue.owner.project_id)
+            .or_insert_with(|| Quota::of(view, &queue.project));
+        let mut search = Search::new(&self.room, queue);
+        if let Some(quota) = self.quota(queue) {
+            let Some(least) = search.least() else { return false };
+            search.allowance = quota.allowance(demand, view.now);
+            if least > search.allowance {
+                if least > quota.left && least <= quota.whole && quota.is_open() {
+                    let (start, gathers) =
+                        (quota.frees_by(view, &queue.project, least), quota.left > Share::NONE);
+                    self.quota_mut(queue)
+                        .into_iter()
+                        .for_each(|quota| quota.claim(id, least, start));
+                    self.note_claim(id, gathers || keeps_turn);
+                }
+                return false;
+            }
+        }
+
+        let may_preempt = !demand.preemptible && self.promised.len() < MOST_PROMISES;
+        let place = if let Some(place) = search.best() {
+            let hold = self.room.take(job, &place);
+            let (host, accelerators) = (hold.host.clone(), hold.booking.accelerators.clone());
+            self.size += 1 + accelerators.len();
+            self.proposal
+                .assignments
+                .push((Assignment { attempt: job.id, host, accelerators }, hold.booking.share));
+            place
+        } else if let Some(eviction) = may_preempt.then(|| preempt::cheapest(&search)).flatten() {
+            let holders = &self.room.site(eviction.place.site).holders;
+            let asked = eviction.leaving.iter().map(|&number| &holders[number].hold);
+            let asked = asked.filter(|hold| hold.tenure == Tenure::Lent);
+            self.proposal
+                .preemptions
+                .extend(asked.map(|hold| Preemption { attempt: hold.attempt, claimant: id }));
+            self.room.promise(job, &eviction.place, &eviction.leaving);
+            self.promised.push((id, eviction.place.site));
+            self.note_claim(id, true);
+            eviction.place
+        } else {
+            let most = if demand.gpu_count > 1 { MOST_RESERVATIONS } else { MOST_RESERVATIONS / 2 };
+            let is_due =
+                keeps_turn || (self.reservations < most && self.forecasts < MOST_FORECASTS);
+            if !is_due || search.least().is_none() {
+                return false;
+            }
+            let found = reserve::soonest(&search, id);
+            self.forecasts += 1;
+            if let Some(reserve::Reservation { place, claim, gathers }) = found {
+                self.quota_mut(queue)
+                    .into_iter()
+                    .for_each(|it| it.claim(id, place.cards(demand), claim.start));
+                self.room.reserve(place.site, claim);
+                self.reservations += 1;
+                self.note_claim(id, gathers || keeps_turn);
+            }
+            return false;
+        };
+        self.quota_mut(queue)
+            .into_iter()
+            .for_each(|it| it.take(demand, place.cards(demand), view.now));
+        true
+    }
+
+    /// A job that keeps its turn must not get ahead of those before it, so they keep theirs.
+    fn note_claim(&mut self, job: JobId, keeps_turn: bool) {
+        self.claimants.push(job);
+        if keeps_turn {
+            self.proposal.kept.clone_from(&self.claimants);
+        }
+    }
+
+    /// The quota that the queue's jobs count against, if they do.
+    fn quota(&self, queue: &Queue) -> Option<&Quota> {
+        self.quotas.get(&queue.owner.project_id).filter(|_| counts(queue))?.as_ref()
+    }
+
+    fn quota_mut(&mut self, queue: &Queue) -> Option<&mut Quota> {
+        self.quotas.get_mut(&queue.owner.project_id).filter(|_| counts(queue))?.as_mut()
+    }
+
+    /// Of all that is reserved, in places and in quotas.
+    pub fn starts(&self) -> Vec<Timestamp> {
+        let plans = (0..self.room.view.layout.sites.len()).filter_map(|at| self.room.plans(at));
+        let places = plans.flat_map(|plans| &plans.claims).map(|claim| claim.start);
+        places.chain(self.quotas.values().flatten().flat_map(Quota::starts)).collect()
+    }
+
+    pub fn host_of(&self, job: JobId) -> Option<&HostName> {
+        let own = self.proposal.assignments.iter().find(|(it, _)| it.attempt.job == job);
+        own.map(|(assignment, _)| &assignment.host)
+    }
+}
+
+fn counts(queue: &Queue) -> bool {
+    queue.demand.gpu_count > 0 && !queue.demand.preemptible
 }
 
 /// The jobs that are next whichever place comes free. That is certain only while one kind waits.
 pub fn heirs(view: &View) -> Vec<AttemptId> {
     let only = view.queues.values().next().filter(|_| view.queues.len() == 1);
-    only.into_iter().flatten().take(MOST_HEIRS).map(|(_, job)| view.jobs[job].id).collect()
+    let ranks = only.into_iter().flat_map(|queue| &queue.ranks);
+    ranks.take(MOST_HEIRS).map(|(_, job)| view.jobs[job].id).collect()
 }

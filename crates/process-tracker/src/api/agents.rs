@@ -15,6 +15,8 @@ use crate::state::{Input, Output};
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
 /// Two tails in base64, a message and two paths.
 const PROGRESS_BYTES: usize = 5 * limits::LOG_TAIL_BYTES;
+/// An agent names one for each card, in a few hundred bytes.
+const OUTSIDERS_BYTES: usize = 512 * limits::ACCELERATORS_PER_HOST;
 
 impl Api {
     pub(super) async fn claim(
@@ -44,6 +46,7 @@ impl Api {
         report: Report,
     ) -> Result<Receipt, Error> {
         check_size("sick", &report.sick, limits::TEXT_BYTES)?;
+        check_size("watch.outsiders", &report.watch.outsiders, OUTSIDERS_BYTES)?;
         report
             .attempts
             .iter()

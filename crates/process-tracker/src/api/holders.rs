@@ -52,6 +52,10 @@ impl Api {
                 accelerators: job.accelerators.iter().map(|card| card.uuid).collect(),
                 since: job.started_at,
                 withheld: false,
+                share: job.accelerators.first().and_then(|card| card.share),
+                preemptible: job.preemptible,
+                idle: job.idle_since.is_some(),
+                overrun: job.overrun_mib.is_some(),
             };
             Some(holder)
         });
@@ -64,6 +68,10 @@ impl Api {
                 accelerators: lost.booking.accelerators.clone(),
                 since: None,
                 withheld: true,
+                share: lost.booking.share,
+                preemptible: false,
+                idle: false,
+                overrun: false,
             })
         });
         let asked: HashSet<Uuid> = accelerators.into_iter().collect();

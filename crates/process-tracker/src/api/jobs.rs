@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use accelbus_protocol::{
-    Caller, Empty, Error, ErrorCode,
+    Caller, Empty, Error, ErrorCode, Timestamp,
     api::tracker::*,
     job::{Job, JobId, Outcome, State},
     limits,
@@ -103,6 +103,17 @@ impl Api {
     pub(super) async fn release(self: Arc<Self>, _: Caller, _: Empty) -> Result<Released, Error> {
         match self.apply(Input::Release).await? {
             Output::Released(count) => Ok(Released { count }),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    pub(super) async fn list_paces(
+        self: Arc<Self>,
+        (): (),
+        _: Empty,
+    ) -> Result<Vec<(JobId, Timestamp)>, Error> {
+        match self.apply(Input::ListPaces).await? {
+            Output::Paces(paces) => Ok(paces),
             other => Err(unexpected(other)),
         }
     }

@@ -9,6 +9,7 @@ mod logs;
 mod properties;
 mod relay;
 mod snapshot;
+mod usage;
 mod waits;
 
 use std::{path::PathBuf, sync::Arc};
@@ -70,6 +71,7 @@ impl Api {
         server.handle::<Download, _, _>(api, Self::download).await?;
         server.handle::<ListAvailability, _, _>(api, Self::list_availability).await?;
         server.handle::<ListHolders, _, _>(api, Self::list_holders).await?;
+        server.handle::<GetUsage, _, _>(api, Self::usage).await?;
         server.handle::<Events, _, _>(api, Self::events).await?;
 
         server.handle::<agent::Claim, _, _>(api, Self::claim).await?;
@@ -80,6 +82,12 @@ impl Api {
 
         server.handle::<Assign, _, _>(api, Self::assign).await?;
         server.handle::<Settle, _, _>(api, Self::settle).await?;
+        server.handle::<ListPaces, _, _>(api, Self::list_paces).await?;
+        server
+            .handle::<RecentUsage, _, _>(api, |api, (), request| {
+                api.usage(Caller::admin(), request)
+            })
+            .await?;
         server.handle::<Snapshot, _, _>(api, Self::snapshot).await?;
         server.handle::<Inspect, _, _>(api, |api, (), id| api.get(Caller::admin(), id)).await?;
         server

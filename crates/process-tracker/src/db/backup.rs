@@ -29,6 +29,7 @@ async fn copy(copying: &Copying) -> Result<(), DbErr> {
     copying.table::<inventory::Model>(500).await?;
     copying.table::<file::Model>(500).await?;
     copying.table::<part::Model>(8).await?;
+    copying.table::<usage::Model>(500).await?;
     copying.table::<restore::Model>(2).await
 }
 

@@ -1,7 +1,11 @@
 //! The tracker's migrations. A released one never changes.
 
-use accelbus_store::outbox::CreateOutbox;
+use accelbus_protocol::job::Job;
+use accelbus_store::{from_json, outbox::CreateOutbox};
+use sea_orm::QueryTrait;
 use sea_orm_migration::{prelude::*, schema::*};
+
+use crate::usage::GpuTime;
 
 pub struct Migrator;
 
@@ -12,6 +16,7 @@ impl MigratorTrait for Migrator {
             Box::new(CreateJobs),
             Box::new(AddArraysAndFiles),
             Box::new(AddRestores),
+            Box::new(AddUsage),
         ]
     }
 }
@@ -167,5 +172,52 @@ impl MigrationTrait for AddRestores {
         let mut restores = Table::create();
         restores.table("restore").col(big_integer("next_id").primary_key()).col(boolean("holds"));
         manager.create_table(restores).await
+    }
+}
+
+struct AddUsage;
+
+impl MigrationName for AddUsage {
+    fn name(&self) -> &str {
+        "m0004_usage"
+    }
+}
+
+#[async_trait::async_trait]
+impl MigrationTrait for AddUsage {
+    fn use_transaction(&self) -> Option<bool> {
+        Some(true)
+    }
+
+    /// It starts with the last attempt of each job that is remembered.
+    async fn up(&self, manager: &SchemaManager) -> Result<(), DbErr> {
+        let (mut table, mut key) = (Table::create(), Index::create());
+        for column in ["day", "project", "user_name", "model"] {
+            table.col(text(column));
+            key.col(column);
+        }
+        table.table("gpu_usage").col(big_integer("gpu_ms")).primary_key(&mut key);
+        manager.create_table(table).await?;
+
+        let (connection, mut time, mut last) =
+            (manager.get_connection(), GpuTime::default(), 0_i64);
+        loop {
+            let mut page = Query::select();
+            page.columns(["id", "record"]).from("job").and_where(Expr::col("id").gt(last));
+            page.and_where(Expr::col("outcome").is_not_null())
+                .order_by("id", Order::Asc)
+                .limit(1000);
+            let rows = connection.query_all(&page).await?;
+            let Some(final_row) = rows.last() else { break };
+            last = final_row.try_get("", "id")?;
+            for row in rows {
+                let job: Job = from_json(&row.try_get::<String>("", "record")?)?;
+                job.completed_at.into_iter().for_each(|end| time.charge(&job, end));
+            }
+        }
+        for insert in super::usage::additions(&time) {
+            connection.execute_raw(insert.build(manager.get_database_backend())).await?;
+        }
+        Ok(())
     }
 }

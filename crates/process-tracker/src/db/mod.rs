@@ -7,6 +7,7 @@ mod load;
 mod migration;
 mod query;
 mod tables;
+pub mod usage;
 mod write;
 
 use std::sync::Arc;

@@ -121,3 +121,17 @@ table! {
         pub holds: bool,
     }
 }
+
+table! {
+    usage = "gpu_usage" {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub day: String,
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub project: String,
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub user_name: String,
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub model: String,
+        pub gpu_ms: i64,
+    }
+}

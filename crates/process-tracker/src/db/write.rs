@@ -22,6 +22,8 @@ pub fn write(writes: &mut Writes, changes: &Changes) -> Result<(), DbErr> {
     let completed = jobs.filter(|job| job.state == State::Completed);
     writes.upsert(completed.filter_map(files::awaited_output).collect(), &[]);
 
+    super::usage::additions(&changes.gpu_time).into_iter().for_each(|insert| writes.add(insert));
+
     let properties = rows(&changes.properties, |((id, name), record)| {
         Ok(property::Model {
             job: id.get() as i64,

@@ -6,9 +6,10 @@ use accelbus_protocol::{
         agent::{Action, Setup, Start},
         tracker::{Assignment, Refusals},
     },
-    fit::Needs,
-    hardware::Accelerator,
+    fit::{Demand, Needs},
+    hardware::{self, Accelerator},
     job::{GivenAccelerator, JobId, State},
+    share::Share,
 };
 
 use super::{Dispatch, Texts, Tracker, host::Host};
@@ -72,20 +73,45 @@ impl Tracker {
             return Err("the host is full");
         }
         let is_offered = |card: &Accelerator| {
-            accelerators.contains(&card.uuid)
-                && !self.fleet.silicon_of(card).any(|uuid| {
-                    self.held.contains_key(&uuid)
-                        || self.hosts.values().any(|host| host.withholds(uuid))
-                })
-                && self.fleet.home_of(card).is_none_or(|home| self.takes_work(home))
+            accelerators.contains(&card.uuid) && self.has_room_on(card, &demand, hardware)
         };
         let given = self.fleet.choose(hardware, &demand, is_offered);
         let given = given.filter(|given| given.len() == accelerators.len());
         let given = given.ok_or("the cards are held, gone or not what the job asked for")?;
-        Ok((
-            given.into_iter().map(|card| GivenAccelerator::new(card, name)).collect(),
-            host.record.incarnation,
-        ))
+        let (gpus, others) = given.split_at(demand.gpu_count);
+        if !others.iter().all(|card| self.held_of(card) == Share::NONE) {
+            return Err("the cards are held, gone or not what the job asked for");
+        }
+        let part = |card: &&Accelerator| {
+            GivenAccelerator::part_of(card, name, demand.share_of(hardware, &card.device))
+        };
+        let mut given: Vec<_> = gpus.iter().map(part).collect();
+        let after = self.held.of_project(&job.project) + given.iter().map(|it| it.held()).sum();
+        let quota = self.fleet.policy(&job.project).most_cards();
+        if !job.preemptible && !gpus.is_empty() && quota.is_some_and(|quota| after > quota) {
+            return Err("its project is at its quota");
+        }
+        given.extend(others.iter().map(|card| GivenAccelerator::new(card, name)));
+        Ok((given, host.record.incarnation))
+    }
+
+    fn has_room_on(&self, card: &Accelerator, demand: &Demand, host: &hardware::Host) -> bool {
+        let home = self.fleet.home_of(card);
+        let state = home.and_then(|home| self.hosts.get(home)).map(|it| &it.record.availability);
+        self.held_of(card) + demand.share_of(host, &card.device) <= Share::WHOLE
+            && home.is_none_or(|home| self.takes_work(home))
+            && state.is_none_or(|state| state.outsider_on(&card.device).is_none())
+            && self.fleet.lets(card.uuid, demand, self.now)
+    }
+
+    /// By unfinished jobs and lost ones. Whoever holds part of what its slot was before holds all of it.
+    fn held_of(&self, card: &Accelerator) -> Share {
+        let held = |uuid| {
+            let withheld = self.hosts.values().map(|host| host.withheld_of(uuid));
+            let held = self.held.of_card(uuid).map(|(_, share)| share).chain(withheld).sum();
+            if uuid == card.uuid || held == Share::NONE { held } else { Share::WHOLE }
+        };
+        self.fleet.silicon_of(card).map(held).sum()
     }
 
     fn takes_work(&self, name: &HostName) -> bool {

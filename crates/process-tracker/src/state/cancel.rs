@@ -18,7 +18,7 @@ impl Tracker {
         self.stop_sparing(caller, id..=id);
         let Some(job) = self.job_like(id).filter(|job| caller.sees(&job.project)) else { return };
         match (job.state, job.host.clone()) {
-            (State::Stopping, _) => {}
+            _ if job.is_called_off() => {}
             // To call it cancelled would say that none of its processes is left.
             (_, None) if job.waits_for == Some(WaitsFor::Lease) => {
                 let story =
@@ -29,7 +29,9 @@ impl Tracker {
             // The cards stay held until the agent confirms that the processes are gone.
             (_, Some(host)) => {
                 let attempt = job.attempt_id();
-                self.update(id, "stopping", |record| record.job.state = State::Stopping);
+                self.update(id, "stopping", |record| {
+                    (record.job.state, record.job.stop_cause) = (State::Stopping, None)
+                });
                 self.order(&host, Action::Stop(attempt));
             }
         }

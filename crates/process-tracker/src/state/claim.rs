@@ -31,12 +31,7 @@ impl Tracker {
                 token: Uuid::nil(),
                 incarnation: 0,
                 booted_in: 0,
-                availability: Availability {
-                    host: name.clone(),
-                    online: false,
-                    sick: None,
-                    withheld: Vec::new(),
-                },
+                availability: Availability::offline(name.clone()),
                 spared: Default::default(),
             })
         });

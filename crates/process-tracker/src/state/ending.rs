@@ -3,7 +3,7 @@
 use accelbus_protocol::{
     HostName,
     api::{agent::Ending, tracker::Withheld},
-    job::{AttemptId, EarlierAttempt, JobId, OutputFolder, State, WaitsFor},
+    job::{AttemptId, EarlierAttempt, EndCause, Job, JobId, OutputFolder, State, WaitsFor},
     phrase::shortened,
 };
 
@@ -83,6 +83,10 @@ impl Tracker {
 
     /// Acts on the verdict on an unfinished job's present attempt.
     pub(super) fn conclude(&mut self, id: JobId, seen: Seen) {
+        if let Some(record) = self.jobs.get(&id) {
+            let end = if let Seen::Exit(exit) = seen { exit.at } else { self.now };
+            self.changes.gpu_time.charge(&record.job, end);
+        }
         let Some(job) = self.job_like(id) else { return };
         let verdict = judge(&seen, job);
         let Some(again) = Again::of(&verdict, job) else {
@@ -108,15 +112,31 @@ impl Tracker {
                     (Some(WaitsFor::Backoff), earlier.as_ref().map(|it| it.host.clone()))
                 }
                 (Again::Rerun, Seen::Loss(_)) => (Some(WaitsFor::Lease), None),
-                (Again::Rerun, _) => (None, earlier.as_ref().map(|it| it.host.clone())),
+                (Again::Rerun | Again::Resume, _) => {
+                    (None, earlier.as_ref().map(|it| it.host.clone()))
+                }
                 (Again::Requeue, _) => (None, None),
             };
             job.earlier_attempts.extend(earlier);
+            if again == Again::Resume {
+                count_preemption(job);
+            }
+            (job.stop_cause, job.idle_since, job.overrun_mib) = (None, None, None);
             (job.state, job.attempt, job.ready_at) =
                 (State::Queued, job.attempt + 1, Some(ready_at));
             (job.accelerators, job.unreachable, job.message) = (Vec::new(), false, Some(message));
             (job.exit_code, job.signal, job.progress, job.socket) = (None, None, None, None);
         });
+    }
+}
+
+/// There is no end to how often a job gives way, and its record must stay small.
+fn count_preemption(job: &mut Job) {
+    const MOST_LISTED: u32 = 20;
+    job.preemptions += 1;
+    let oldest = job.earlier_attempts.iter().position(|it| it.end_cause == EndCause::Preempted);
+    if let Some(oldest) = oldest.filter(|_| job.preemptions > MOST_LISTED) {
+        job.earlier_attempts.remove(oldest);
     }
 }
 

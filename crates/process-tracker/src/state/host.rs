@@ -7,6 +7,7 @@ use accelbus_protocol::{
     api::agent::{Action, Order},
     fit::Booking,
     job::JobId,
+    share::Share,
 };
 use uuid::Uuid;
 
@@ -54,9 +55,9 @@ impl Host {
         self.bookings().fold(Amounts::default(), |sum, booking| sum + booking.amounts)
     }
 
-    /// Whether a lost job of this host may still be using it.
-    pub fn withholds(&self, card: Uuid) -> bool {
-        let mut withheld = self.record.availability.withheld.iter();
-        withheld.any(|withheld| withheld.booking.accelerators.contains(&card))
+    /// What the lost jobs of this host may still be using of it.
+    pub fn withheld_of(&self, card: Uuid) -> Share {
+        let withheld = self.record.availability.withheld.iter().flat_map(|it| it.booking.shares());
+        withheld.filter(|(uuid, _)| *uuid == card).map(|(_, share)| share).sum()
     }
 }

@@ -5,6 +5,7 @@ use accelbus_protocol::{
     api::agent::Action,
     hardware::{Accelerator, AcceleratorStatus},
     item::{Change, Item, Key},
+    job::JobId,
 };
 
 use super::{Tracker, verdict::Seen};
@@ -31,7 +32,10 @@ impl Tracker {
                 Change::Deleted(key) => _ = self.changes.inventory.insert(key.clone(), None),
             }
             match change {
-                Change::Put(Item::Accelerator(card)) => self.mind_card(card),
+                Change::Put(Item::Accelerator(card)) => {
+                    let holders: Vec<_> = self.held.of_card(card.uuid).collect();
+                    holders.into_iter().for_each(|(id, _)| self.mind_card(card, id));
+                }
                 Change::Deleted(Key::Host(name)) => self.forget_host(name),
                 _ => {}
             }
@@ -41,9 +45,8 @@ impl Tracker {
     }
 
     /// The job goes on: it may have other cards, or work to save.
-    fn mind_card(&mut self, card: &Accelerator) {
-        let holder = self.held.get(&card.uuid).and_then(|id| self.jobs.get(id));
-        let Some(job) = holder.map(|record| &record.job) else { return };
+    fn mind_card(&mut self, card: &Accelerator, holder: JobId) {
+        let job = &self.jobs[&holder].job;
         let is_news =
             job.accelerators.iter().any(|given| given.uuid == card.uuid && !given.missing);
         let Some(host) =
@@ -71,6 +74,7 @@ impl Tracker {
         self.update_host(name, |host| {
             host.in_touch = false;
             host.record.availability.withheld.clear();
+            host.record.availability.outsiders.clear();
         });
         self.hosts.remove(name);
         self.changes.hosts.insert(name.clone(), None);

@@ -7,7 +7,7 @@ use std::{
 };
 
 use accelbus_protocol::{
-    Caller, HostName, ProjectName,
+    Caller, HostName, ProjectName, Timestamp,
     api::{
         agent::{self, Claimant, Order, Report},
         tracker::{Assignments, JobChanges, Refusals, SetPropertyRequest, Submitted},
@@ -26,6 +26,7 @@ use crate::{
         Template,
     },
     submission::Submission,
+    usage::GpuTime,
 };
 
 pub enum Input {
@@ -73,6 +74,8 @@ pub enum Input {
     Drain,
     /// Asks which uploads the unfinished jobs need.
     ListUploads,
+    /// Asks when the jobs that report progress expect to end.
+    ListPaces,
     /// The first input of every run.
     HoldRestored,
     Release,
@@ -93,6 +96,7 @@ pub enum Output {
     Version(u64),
     Released(u64),
     Uploads(BTreeSet<(ProjectName, Digest)>),
+    Paces(Vec<(JobId, Timestamp)>),
 }
 
 /// What the database says of the things that a group of inputs names, and that memory may lack.
@@ -154,6 +158,8 @@ pub struct Changes {
     /// Environments and scripts.
     pub texts: BTreeMap<Digest, Option<String>>,
     pub inventory: BTreeMap<Key, Option<Item>>,
+    /// Of the attempts that have ended.
+    pub gpu_time: GpuTime,
     pub replaces_inventory: bool,
     /// The restored jobs are held no more.
     pub releases: bool,

@@ -11,10 +11,12 @@ mod claim;
 mod dependencies;
 mod ending;
 mod heirs;
+mod holdings;
 mod host;
 mod inventory;
 mod io;
 mod leases;
+mod preempt;
 mod properties;
 mod report;
 mod restore;
@@ -24,6 +26,7 @@ mod tests;
 mod tick;
 mod update;
 mod verdict;
+mod watch;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
@@ -40,10 +43,10 @@ use accelbus_protocol::{
 };
 use arrays::OpenArray;
 use dependencies::Dependencies;
+use holdings::Holdings;
 use host::Host;
 pub use io::*;
 use tick::{Timer, timer_of};
-use uuid::Uuid;
 
 use crate::record::{JobRecord, PropertyMark, Verdict};
 
@@ -53,8 +56,7 @@ pub struct Tracker {
     arrays: BTreeMap<JobId, OpenArray>,
     hosts: BTreeMap<HostName, Host>,
     fleet: Fleet,
-    /// The unfinished job that holds each accelerator. A remotable one's may be on any host.
-    held: HashMap<Uuid, JobId>,
+    held: Holdings,
     /// How many unfinished jobs and arrays use each environment and script.
     texts: HashMap<Digest, usize>,
     properties: HashMap<JobId, HashMap<String, PropertyMark>>,
@@ -79,7 +81,7 @@ impl Tracker {
             arrays: BTreeMap::new(),
             hosts: hosts.into_iter().map(|host| (host.name().clone(), Host::new(host))).collect(),
             fleet,
-            held: HashMap::new(),
+            held: Holdings::default(),
             texts: HashMap::new(),
             properties: HashMap::new(),
             dependencies: Dependencies::default(),
@@ -124,10 +126,12 @@ impl Tracker {
             Input::Submit(submission) => {
                 return self.on_submit(submission, lookups).map(Output::Submitted);
             }
-            Input::Assign(Assignments { assignments, heirs, newest }) => {
+            Input::Assign(Assignments { assignments, heirs, newest, preemptions }) => {
                 let is_current = newest.is_some_and(|newest| newest >= self.newest_unfinished());
                 self.heirs = heirs.iter().copied().filter(|_| is_current).collect();
-                return Ok(Output::Assigned(self.on_assign(assignments)));
+                let mut refusals = self.on_assign(assignments);
+                refusals.refused.extend(self.on_preempt(preemptions));
+                return Ok(Output::Assigned(refusals));
             }
             Input::Report { host, report } => {
                 return self.on_report(host, report).map(Output::Reported);
@@ -141,6 +145,12 @@ impl Tracker {
                 let uploads =
                     jobs.filter_map(|job| Some((job.project.clone(), job.upload.clone()?)));
                 return Ok(Output::Uploads(uploads.collect()));
+            }
+            Input::ListPaces => {
+                let placed = self.hosts.values().flat_map(|host| host.ledger.keys());
+                let pace =
+                    |id: &JobId| Some((*id, self.jobs[id].job.progress.as_ref()?.expected_end?));
+                return Ok(Output::Paces(placed.filter_map(pace).collect()));
             }
             Input::Cancel { caller, id } => self.on_cancel(caller, *id),
             Input::CancelArray { caller, ids } => self.on_cancel_array(caller, ids.clone()),
@@ -177,7 +187,7 @@ impl Tracker {
         if let Some(host) = job.host.as_ref().and_then(|name| self.hosts.get_mut(name)) {
             host.ledger.insert(job.id, record.booking());
         }
-        self.held.extend(job.accelerators.iter().map(|card| (card.uuid, job.id)));
+        self.held.add(job);
         if job.state == State::Queued {
             self.heirs.clear();
         }
@@ -192,7 +202,7 @@ impl Tracker {
         if let Some(host) = record.job.host.as_ref().and_then(|name| self.hosts.get_mut(name)) {
             host.ledger.remove(&id);
         }
-        record.job.accelerators.iter().for_each(|card| _ = self.held.remove(&card.uuid));
+        self.held.remove(&record.job);
         if let Some(timer) = timer_of(&record.job) {
             self.timers.remove(&timer);
         }
@@ -248,7 +258,7 @@ impl Tracker {
             (job.state, job.outcome) = (State::Completed, Some(verdict.outcome));
             (job.end_cause, job.message) = (Some(verdict.cause), Some(verdict.message));
             (job.completed_at, job.unreachable) = (Some(now), false);
-            (job.waits_for, job.socket) = (None, None);
+            (job.waits_for, job.socket, job.stop_cause, job.idle_since) = (None, None, None, None);
             job.progress.iter_mut().for_each(|progress| progress.expected_end = None);
             details(record);
         });

@@ -33,6 +33,9 @@ impl Tracker {
             (host.last_report, host.silent_for) = (report.number, Duration::ZERO);
             host.in_touch = (host.in_touch || report.holding.is_some()) && !report.leaving;
             host.record.availability.sick.clone_from(&report.sick);
+            if report.holding.is_some() {
+                host.record.availability.outsiders.clone_from(&report.watch.outsiders);
+            }
         });
         for progress in &report.attempts {
             self.on_progress(name, progress);
@@ -42,6 +45,7 @@ impl Tracker {
                 self.update(id, "reachable", |record| record.job.unreachable = false);
             }
         }
+        report.watch.attempts.iter().for_each(|activity| self.on_activity(name, *activity));
         match &report.holding {
             Some(holding) => self.reconcile(name, holding.iter().copied().collect()),
             None if !self.hosts[name].in_touch && !report.leaving => self.order(name, Action::List),

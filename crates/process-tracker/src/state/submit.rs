@@ -6,6 +6,7 @@ use accelbus_protocol::{
     fit::{Demand, Misfit},
     job::WaitsFor,
     limits::UNFINISHED_JOBS,
+    phrase::counted,
 };
 
 use super::{Lookups, Tracker, dependencies::Standing};
@@ -41,6 +42,10 @@ impl Tracker {
         let job = &mut record.job;
         job.resources = job.resources.clone().with_profile(self.fleet.profiles())?.for_job()?;
         job.stays_on.take_if(|_| !job.resources.hosts.is_empty());
+        let policy = self.fleet.policy(&job.project);
+        job.time_limit_ms = policy.time_limit(job.time_limit_ms);
+        let checked = policy.check_time_limit(&job.project, job.time_limit_ms);
+        checked.map_err(|error| error.at("time_limit_ms"))?;
         let demand = job.demand();
         self.fleet.check_models(&demand)?;
         let predecessors = self.look_back(job, lookups)?;
@@ -51,6 +56,15 @@ impl Tracker {
         job.array.iter_mut().for_each(|array| array.id = id);
         job.waits_for = (!matches!(predecessors, Standing::Done)).then_some(WaitsFor::Dependencies);
         let has_own_folder = job.upload.is_some() || job.image.is_some() || job.hold;
+        if let Some(quota) =
+            policy.most_cards().filter(|&quota| !job.preemptible && demand.least_cards() > quota)
+        {
+            record.detail.warnings.push(format!(
+                "the job will wait: project {} has a quota of {}. Ask for less, or add --preemptible",
+                job.project,
+                counted(quota, "card"),
+            ));
+        }
         record.detail.warnings.extend(self.placement_warnings(&demand, has_own_folder));
         if let Standing::Failed(_, failure) = &predecessors {
             record

@@ -74,13 +74,18 @@ impl Tracker {
         let is_at_cap = |(id, most): &(JobId, u32)| {
             self.arrays.get(id).is_some_and(|array| array.standing.tally.running >= *most)
         };
+        let after = self.held.of_project(&job.project) + demand.least_cards();
+        let quota = self.fleet.policy(&job.project).most_cards();
+        let is_at_quota =
+            !job.preemptible && demand.gpu_count > 0 && quota.is_some_and(|it| after > it);
         Seen::NeverPlaced(
             match (Misfit::find(&self.fleet, &demand), demand.cap.filter(is_at_cap)) {
                 (Some(misfit), _) => misfit.describe(&self.fleet, &demand),
                 (None, Some((_, most))) => {
                     format!("its array runs at most {} at once", counted(most, "job"))
                 }
-                (None, None) => format!("no host had {} free", demand.describe()),
+                (None, None) if is_at_quota => format!("project {} was at its quota", job.project),
+                (None, None) => format!("no host had {} free for it", demand.describe()),
             },
         )
     }

@@ -22,7 +22,11 @@ impl Tracker {
                 (id, self.arrays.get(&id).map(|array| &array.template.first.job), self.touched(id))
             }
         };
-        job.filter(|job| caller.sees(&job.project)).ok_or_else(|| id.not_found())?;
+        let job = job.filter(|job| caller.sees(&job.project)).ok_or_else(|| id.not_found())?;
+        if let Some(limit) = changes.time_limit_ms.filter(|_| !caller.is_admin()) {
+            let checked = self.fleet.policy(&job.project).check_time_limit(&job.project, limit);
+            checked.map_err(|error| error.at("changes.time_limit_ms"))?;
+        }
         if matches!(whom, Whom::Job(_)) && self.is_doomed(id) {
             return Err(Error::new(
                 ErrorCode::Conflict,

@@ -42,6 +42,17 @@ pub fn judge(seen: &Seen, job: &Job) -> Verdict {
     let ms = |ms: Option<u64>| span(Duration::from_millis(ms.unwrap_or_default()));
 
     let (outcome, cause, mut message) = match seen {
+        Seen::Exit(Exit { stopped: Some(StopCause::Ordered | StopCause::Lease), .. })
+        | Seen::Cancel
+            if job.stop_cause.is_some() =>
+        {
+            let cause = job.stop_cause.unwrap_or(Cause::Cancel);
+            let message = match cause {
+                Cause::Idle => "stopped, since it left its cards idle",
+                _ => "it gave way to another job",
+            };
+            (Cancelled, cause, message.into())
+        }
         Seen::Exit(Exit { stopped: Some(StopCause::Ordered), .. }) => {
             (Cancelled, Cause::Cancel, "cancelled while it ran".into())
         }
@@ -144,6 +155,8 @@ pub enum Again {
     Retry,
     Requeue,
     Rerun,
+    /// After a preemption.
+    Resume,
 }
 
 impl Again {
@@ -152,7 +165,9 @@ impl Again {
             EndCause::Exit | EndCause::Signal | EndCause::OutOfMemory => Some(Self::Retry),
             EndCause::HostFault => Some(Self::Requeue),
             EndCause::Lost => Some(Self::Rerun),
+            EndCause::Preempted => Some(Self::Resume),
             EndCause::TimeLimit
+            | EndCause::Idle
             | EndCause::Cancel
             | EndCause::CouldNotStart
             | EndCause::NeverPlaced
@@ -168,7 +183,10 @@ impl Again {
         };
         match self {
             // The first release requeued without keeping a record of the attempt.
-            Self::Requeue => job.attempt - 1 - others(Self::Retry) - others(Self::Rerun),
+            Self::Requeue => {
+                job.attempt - 1 - others(Self::Retry) - others(Self::Rerun) - job.preemptions
+            }
+            Self::Resume => job.preemptions,
             _ => others(self),
         }
     }
@@ -179,12 +197,13 @@ impl Again {
             Self::Requeue => MOST_REQUEUES,
             Self::Rerun if job.rerun_when_lost => MOST_RERUNS,
             Self::Rerun => 0,
+            Self::Resume => u32::MAX,
         }
     }
 
     /// How the job gets another attempt, if it does.
     pub fn of(verdict: &Verdict, job: &Job) -> Option<Self> {
-        let is_wanted = verdict.outcome != Outcome::Succeeded && job.state != State::Stopping;
+        let is_wanted = verdict.outcome != Outcome::Succeeded && !job.is_called_off();
         Self::after(verdict.cause).filter(|way| is_wanted && way.used(job) < way.allowed(job))
     }
 
@@ -192,7 +211,7 @@ impl Again {
     pub fn pause(self, job: &Job) -> Duration {
         match self {
             Self::Retry => LONGEST_PAUSE.min(FIRST_PAUSE * (1 << self.used(job).min(16))),
-            Self::Requeue | Self::Rerun => Duration::ZERO,
+            Self::Requeue | Self::Rerun | Self::Resume => Duration::ZERO,
         }
     }
 
@@ -204,7 +223,7 @@ impl Again {
                 "requeued for retry {next} of {}, since attempt {attempt} failed: {message}",
                 job.retries
             ),
-            Self::Requeue => format!("requeued, since {message}"),
+            Self::Requeue | Self::Resume => format!("requeued, since {message}"),
             Self::Rerun => format!("requeued, since attempt {attempt} was lost: {message}"),
         }
     }

@@ -13,7 +13,7 @@ use uuid::Uuid;
 use crate::{
     Empty, Timestamp,
     amount::{Mebibytes, Millicores},
-    api::tracker::Downloaded,
+    api::tracker::{Downloaded, Outsider},
     container::{Image, Mount},
     digest::Digest,
     job::{AttemptId, GivenAccelerator, JobId, StartError, Stream, Usage},
@@ -68,6 +68,26 @@ pub struct Report {
     pub sick: Option<String>,
     /// The agent is stopping. Its jobs go on.
     pub leaving: bool,
+    /// Sent with `holding`.
+    #[serde(default)]
+    pub watch: Watch,
+}
+
+/// What the last look at the host's cards has shown.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Watch {
+    pub outsiders: Vec<Outsider>,
+    /// Of the running attempts whose cards could be read.
+    pub attempts: Vec<Activity>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Activity {
+    pub id: AttemptId,
+    /// For how long all of its cards have been idle. `None` if one is at work.
+    pub idle_ms: Option<u64>,
+    /// What its processes use of their memory.
+    pub memory: Mebibytes,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,10 @@ pub mod tiers;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{job::JobId, offer::Offer, operation::operations, resources::Resources};
+use crate::{
+    Timestamp, contract::Time, job::JobId, offer::Offer, operation::operations,
+    resources::Resources,
+};
 
 operations! {
     /// Why a job waits, or whether a request would start now.
@@ -56,6 +59,22 @@ pub struct Explanation {
     pub reasons: Vec<String>,
     /// The jobs in the way that the caller may see.
     pub blocked_by: Vec<JobId>,
+    /// From 1, among the jobs that wait only for room.
+    pub queue_position: Option<u64>,
+    /// If no other job is submitted. Null where it is unknown.
+    #[schemars(with = "Option<Time>")]
+    pub estimated_start: Option<Timestamp>,
+    /// Changes to the request, each of which alone would let it start now.
+    #[serde(default)]
+    pub alternatives: Vec<String>,
+}
+
+impl Explanation {
+    /// With no jobs in the way, and nothing known of a start.
+    pub fn new(cause: Cause, reasons: Vec<String>) -> Self {
+        let (blocked_by, queue_position, estimated_start, alternatives) = Default::default();
+        Self { cause, reasons, blocked_by, queue_position, estimated_start, alternatives }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -81,6 +100,16 @@ pub enum Cause {
     Release,
     /// As many of its array's jobs run as the array allows.
     ArrayCap,
+    /// Its project would hold more cards than its quota.
+    Quota,
+    /// What is free is kept for a larger job that is ahead of it.
+    Reserved,
+    /// What is free is booked for others.
+    Booked,
+    /// What no job holds is in use by a process that Accelbus did not start.
+    OutsideUse,
+    /// Preemptible jobs are being stopped to make room for it.
+    Preempting,
     #[serde(other)]
     #[schemars(skip)]
     Unknown,

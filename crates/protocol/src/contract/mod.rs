@@ -7,7 +7,7 @@ mod reference;
 mod scalars;
 mod schemas;
 
-pub(crate) use scalars::{Bytes, Shorthand, Time};
+pub(crate) use scalars::{Bytes, Day, Shorthand, Time};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use crate::{

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use crate::{
-    HostName, ProfileName, ProjectName, UserName,
+    BookingName, HostName, ProfileName, ProjectName, UserName,
     api::inventory::{Flag, Whole},
     container::{Image, Mount},
     digest::Digest,
@@ -15,10 +15,13 @@ use crate::{
     labels::Labels,
     money::MicroDollars,
     offer::{Cards, ProviderName},
+    share::Share,
 };
 
 /// For `#[schemars(with)]` on a [`crate::Timestamp`].
 pub(crate) struct Time;
+/// For `#[schemars(with)]` on a [`jiff::civil::Date`].
+pub(crate) struct Day;
 /// For `#[schemars(with)]` on a field that goes through [`crate::bytes`].
 pub(crate) struct Bytes;
 /// For `#[schemars(with)]` on `resources.gpu`.
@@ -44,6 +47,7 @@ macro_rules! scalars {
 scalars! {
     Time as "Time": "RFC 3339. Replies and events give it in UTC.",
         {"type": "string", "format": "date-time"};
+    Day as "Day": "A day in UTC, as `2026-03-01`.", {"type": "string", "format": "date"};
     Bytes as "Bytes": "In base64, with padding.", {"type": "string", "contentEncoding": "base64"};
     Shorthand as "GpuShorthand": "Parts joined by `:`, in any order: a count, models, a vendor, a capability, memory.",
         {"type": ["string", "number"]};
@@ -54,6 +58,9 @@ scalars! {
     UserName as "UserName": "A person or a program, within a project.",
         {"type": "string", "pattern": NAME};
     ProfileName as "ProfileName": "A named resource spec.", {"type": "string", "pattern": NAME};
+    BookingName as "BookingName": "Cards that are kept for someone between two times.",
+        {"type": "string", "pattern": NAME};
+    Share as "Share": "Part of a card, where 1 is all of it.", {"type": "number", "minimum": 0};
     ProviderName as "ProviderName": "In any letter case. Replies give it in lower case.",
         {"type": "string", "pattern": r"^\s*[A-Za-z0-9][A-Za-z0-9_-]{0,62}\s*$"};
     Digest as "Digest": "A SHA-256, in hex.", {"type": "string", "pattern": "^[0-9A-Fa-f]{64}$"};

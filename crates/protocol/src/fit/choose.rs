@@ -11,7 +11,7 @@ impl Fleet {
         demand: &Demand,
         is_free: impl Fn(&Accelerator) -> bool,
     ) -> Option<Vec<&Accelerator>> {
-        if !demand.needs.are_met_by(host) {
+        if !self.admits(host, demand) {
             return None;
         }
         if demand.gpu_count == 0 && demand.others.is_empty() {
@@ -38,6 +38,11 @@ impl Fleet {
         Some(chosen)
     }
 
+    /// Whether the job may run on `host` at all, whatever cards that has.
+    pub fn admits(&self, host: &Host, demand: &Demand) -> bool {
+        demand.needs.are_met_by(host)
+    }
+
     /// Whether the job would fit `host` if everything were idle.
     pub fn could_hold(&self, host: &Host, demand: &Demand) -> bool {
         host.capacity().covers(demand.amounts) && self.choose(host, demand, |_| true).is_some()
@@ -51,7 +56,7 @@ impl Fleet {
         self.gpus(&host.name).filter(|card| {
             demand.gpu_count > 0
                 && demand.accepts(&card.device)
-                && demand.may_use(card)
+                && (demand.may_use(card) || demand.may_borrow(card))
                 && demand.has_its_labels(host, Some(card))
         })
     }

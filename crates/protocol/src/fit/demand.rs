@@ -1,12 +1,14 @@
 //! What a job needs, and what it holds once it is placed.
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::Wanted;
 use crate::{
-    HostName,
+    HostName, Timestamp,
     amount::{Amounts, Mebibytes, Millicores},
     array::Membership,
     gpu::{Capability, Model, Vendor},
@@ -16,13 +18,16 @@ use crate::{
     people::Owner,
     phrase::{counted, listed},
     resources::Resources,
+    share::Share,
 };
 
 /// Jobs with equal demands fit the same places.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Demand {
     pub amounts: Amounts,
     pub gpu_count: usize,
+    /// Of its one card.
+    pub part: Option<Part>,
     pub models: Vec<Model>,
     pub prefer: Vec<Model>,
     pub vendor: Option<Vendor>,
@@ -40,6 +45,41 @@ pub struct Demand {
     pub cap: Option<(JobId, u32)>,
     /// Goes before every other preference.
     pub returns_to: Option<HostName>,
+    /// It may borrow what is others', since it is stopped when they need it.
+    pub preemptible: bool,
+    pub time_limit: Option<Duration>,
+    pub grace: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Part {
+    Fraction(Share),
+    Slice(Mebibytes),
+}
+
+impl Part {
+    /// How much of `card` serves, if any does. A partition is a hard slice, and is taken whole.
+    fn of(self, card: &Device) -> Option<Share> {
+        let Some(partition) = &card.partition else {
+            return match self {
+                Self::Fraction(share) => Some(share),
+                Self::Slice(size) => {
+                    let memory = card.memory_mib.or(card.advertised_memory());
+                    memory.filter(|&memory| memory >= size).map(|memory| Share::of(size, memory))
+                }
+            };
+        };
+        let least = match self {
+            Self::Slice(size) => size,
+            Self::Fraction(share) => {
+                let named = card.name.trim_end_matches(partition.as_str()).parse::<Model>().ok();
+                let model =
+                    named.filter(|it| it.spec().is_some()).or(card.product_id.parse().ok())?;
+                share.take_of(Mebibytes::from_gb((*model.sizes_gb().iter().max()?).into()))
+            }
+        };
+        (card.advertised_memory() >= Some(least)).then_some(Share::WHOLE)
+    }
 }
 
 /// What a job asks of its host's agent, each step including those before it. An agent ignores what it
@@ -67,7 +107,10 @@ impl Needs {
 impl Demand {
     /// `resources` has been through [`Resources::for_job`].
     pub fn new(resources: &Resources, stays_on: Option<&HostName>, owner: Owner) -> Self {
+        let fraction = resources.gpu_fraction.filter(|&fraction| fraction < 1.0);
+        let slice = resources.gpu_slice_gb.map(Mebibytes::from_gb);
         Self {
+            part: fraction.map(|it| Part::Fraction(it.into())).or(slice.map(Part::Slice)),
             amounts: Amounts {
                 cpu: Millicores::from_cores(resources.cpu.unwrap_or(0.0)),
                 memory: Mebibytes::from_gb(resources.memory_gb.unwrap_or(0.0)),
@@ -88,6 +131,9 @@ impl Demand {
             needs: Needs::Nothing,
             cap: None,
             returns_to: None,
+            preemptible: false,
+            time_limit: None,
+            grace: Duration::ZERO,
         }
     }
 
@@ -102,6 +148,58 @@ impl Demand {
         Self { needs, cap, returns_to: returns_to.cloned(), ..self }
     }
 
+    /// Adds how long a job stays, and whether it gives way.
+    pub fn with_terms(self, preemptible: bool, time_limit_ms: Option<u64>, grace_ms: u64) -> Self {
+        let time_limit = time_limit_ms.map(Duration::from_millis);
+        Self { preemptible, time_limit, grace: Duration::from_millis(grace_ms), ..self }
+    }
+
+    /// Only what says how many cards it needs, and which will do.
+    pub fn cards_alone(&self) -> Self {
+        let Self { gpu_count, part, vendor, least_memory, most_memory, capability, .. } = *self;
+        let models = self.models.clone();
+        Self {
+            gpu_count,
+            part,
+            models,
+            vendor,
+            least_memory,
+            most_memory,
+            capability,
+            ..Self::default()
+        }
+    }
+
+    /// Whether it asks for more than just any card.
+    pub fn is_choosy(&self) -> bool {
+        self.with_any_card() != *self || matches!(self.part, Some(Part::Slice(_)))
+    }
+
+    pub fn with_any_card(&self) -> Self {
+        let (models, vendor, least_memory, most_memory, capability) = Default::default();
+        Self { models, vendor, least_memory, most_memory, capability, ..self.clone() }
+    }
+
+    /// The latest that a job that starts then lets go of its place.
+    pub fn gone_by(&self, start: Timestamp) -> Option<Timestamp> {
+        start.checked_add(self.time_limit? + self.grace).ok()
+    }
+
+    /// What it takes of a GPU of `host` that it accepts.
+    pub fn share_of(&self, host: &Host, card: &Device) -> Share {
+        let is_able = host.facts.abilities.as_ref().is_some_and(|it| it.shares_cards);
+        self.part.filter(|_| is_able).and_then(|part| part.of(card)).unwrap_or(Share::WHOLE)
+    }
+
+    /// The least that it takes of cards, wherever it goes.
+    pub fn least_cards(&self) -> Share {
+        match self.part {
+            Some(Part::Fraction(share)) => share,
+            Some(Part::Slice(size)) => Share::of(size, Mebibytes::from_gb(1024.0)),
+            None => Share::cards(self.gpu_count),
+        }
+    }
+
     /// A card whose size or capability is unknown meets no requirement on it.
     pub fn accepts(&self, card: &Device) -> bool {
         let memory = card.advertised_memory();
@@ -112,10 +210,16 @@ impl Demand {
             && self.least_memory.is_none_or(|least| memory >= Some(least))
             && self.most_memory.is_none_or(|most| memory.is_some_and(|memory| memory <= most))
             && self.capability.is_none_or(|least| card.compute_capability >= Some(least))
+            && self.part.is_none_or(|part| part.of(card).is_some())
     }
 
     pub fn may_use(&self, card: &Accelerator) -> bool {
         self.owner.is_none_or(|owner| card.serves(owner))
+    }
+
+    /// Whether it may have a GPU that it may not use, until the owner needs that.
+    pub fn may_borrow(&self, card: &Accelerator) -> bool {
+        self.preemptible && card.discovered && card.device.is_gpu()
     }
 
     /// A card has its host's labels, except for those that it sets itself.
@@ -129,7 +233,8 @@ impl Demand {
     /// smallest that serves. One of unknown size may be a display adapter, and comes last.
     pub fn cost(&self, card: &Device) -> (usize, bool, u32) {
         let preferred = self.prefer.iter().position(|model| model.matches(card));
-        let is_less_than_named = card.partition.is_some() && !self.models.is_empty();
+        let is_less_than_named =
+            card.partition.is_some() && !self.models.is_empty() && self.part.is_none();
         (
             preferred.unwrap_or(usize::MAX),
             is_less_than_named,
@@ -144,6 +249,11 @@ impl Demand {
             (1, []) => "a card".into(),
             (count, []) => counted(count, "card"),
             (count, models) => format!("{count} x {}", listed(models, "or")),
+        };
+        let cards = match self.part {
+            Some(Part::Fraction(share)) => format!("{share} of {cards}"),
+            Some(Part::Slice(size)) => format!("{size} of {cards}"),
+            None => cards,
         };
         let memory = match (self.least_memory, self.most_memory) {
             (Some(least), Some(most)) => Some(format!("{least} to {most}")),
@@ -178,4 +288,15 @@ impl Demand {
 pub struct Booking {
     pub amounts: Amounts,
     pub accelerators: Vec<Uuid>,
+    /// Of the first accelerator, if that is not held whole.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share: Option<Share>,
+}
+
+impl Booking {
+    /// Each accelerator, with how much of it is held.
+    pub fn shares(&self) -> impl Iterator<Item = (Uuid, Share)> {
+        let shares = self.share.into_iter().chain(std::iter::repeat(Share::WHOLE));
+        self.accelerators.iter().copied().zip(shares)
+    }
 }

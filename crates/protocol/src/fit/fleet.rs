@@ -9,10 +9,12 @@ use uuid::Uuid;
 
 use super::Demand;
 use crate::{
-    Error, HostName, ProfileName, ProjectName, UserName,
+    BookingName, Error, HostName, ProfileName, ProjectName, Timestamp, UserName,
+    booking::{CardBooking, Term},
     gpu::Model,
     hardware::{Accelerator, AcceleratorStatus, Host},
     item::{Change, Item, Key},
+    policy::Policy,
     profile::Profile,
 };
 
@@ -32,6 +34,10 @@ pub struct Fleet {
     missing: HashMap<Uuid, (Option<HostName>, String)>,
     profiles: BTreeMap<ProfileName, Profile>,
     accounts: HashMap<(ProjectName, UserName), Option<String>>,
+    policies: HashMap<ProjectName, Policy>,
+    /// The cards of each booking, and the bookings of each card.
+    booked: HashMap<BookingName, Vec<Uuid>>,
+    terms: HashMap<Uuid, Vec<Arc<Term>>>,
 }
 
 impl FromIterator<Change> for Fleet {
@@ -59,8 +65,66 @@ impl Fleet {
             Change::Deleted(Key::User(project, name)) => {
                 drop(self.accounts.remove(&(project, name)))
             }
-            Change::Put(Item::Project(_)) | Change::Deleted(Key::Project(_)) => {}
+            Change::Put(Item::Project(project)) => {
+                self.policies.insert(project.name, project.policy);
+            }
+            Change::Deleted(Key::Project(name)) => _ = self.policies.remove(&name),
+            Change::Put(Item::CardBooking(booking)) => self.book(booking),
+            Change::Deleted(Key::Booking(name)) => self.unbook(&name),
         }
+    }
+
+    fn book(&mut self, booking: CardBooking) {
+        self.unbook(&booking.name);
+        let term = Arc::new(Term::from(&booking));
+        for &uuid in &booking.booked.accelerators {
+            self.terms.entry(uuid).or_default().push(term.clone());
+        }
+        self.booked.insert(booking.name, booking.booked.accelerators);
+    }
+
+    fn unbook(&mut self, name: &BookingName) {
+        for uuid in self.booked.remove(name).unwrap_or_default() {
+            self.terms.entry(uuid).or_default().retain(|term| term.name != *name);
+        }
+    }
+
+    pub fn terms(&self, card: Uuid) -> &[Arc<Term>] {
+        self.terms.get(&card).map_or(&[], Vec::as_slice)
+    }
+
+    /// The bookings of `card` that are for others, and that a job that starts then might run into.
+    pub fn terms_against<'a>(
+        &'a self,
+        card: Uuid,
+        demand: &Demand,
+        start: Timestamp,
+    ) -> impl Iterator<Item = &'a Term> + use<'a> {
+        let (owner, until) = (demand.owner, demand.gone_by(start));
+        self.terms(card).iter().map(Arc::as_ref).filter(move |term| {
+            term.overlaps(start, until) && owner.is_some_and(|owner| !term.is_for(owner))
+        })
+    }
+
+    /// Whether bookings let a job that starts then have `card`.
+    pub fn lets(&self, card: Uuid, demand: &Demand, start: Timestamp) -> bool {
+        demand.preemptible || self.terms_against(card, demand, start).next().is_none()
+    }
+
+    /// The first time after `now` at which a booking ends.
+    pub fn next_end_of_a_booking(&self, now: Timestamp) -> Option<Timestamp> {
+        let first_cards = self.booked.values().filter_map(|cards| cards.first());
+        let ends = first_cards.flat_map(|&card| self.terms(card)).map(|term| term.ends_at);
+        ends.filter(|&end| end > now).min()
+    }
+
+    pub fn policy(&self, project: &ProjectName) -> Policy {
+        self.policies.get(project).copied().unwrap_or_default()
+    }
+
+    /// Only one that takes work.
+    pub fn accelerator(&self, uuid: Uuid) -> Option<&Arc<Accelerator>> {
+        self.accelerators.get(&uuid)
     }
 
     fn shelve(&mut self, mut card: Accelerator) {
@@ -113,7 +177,7 @@ impl Fleet {
     }
 
     /// The accelerators of `host` that are no discovered GPUs.
-    pub(super) fn others(&self, host: &HostName) -> impl Iterator<Item = &Accelerator> + use<'_> {
+    pub fn others(&self, host: &HostName) -> impl Iterator<Item = &Accelerator> + use<'_> {
         self.others.get(host).into_iter().flat_map(Shelf::values).map(Arc::as_ref)
     }
 
@@ -176,7 +240,9 @@ impl Fleet {
     pub fn check_models(&self, demand: &Demand) -> Result<(), Error> {
         let cards = || {
             let cards = self.gpus.values().flat_map(Shelf::values);
-            cards.filter(|card| demand.may_use(card)).map(|card| &card.device)
+            cards
+                .filter(|card| demand.may_use(card) || demand.may_borrow(card))
+                .map(|card| &card.device)
         };
         for (field, models) in [("gpu_models", &demand.models), ("prefer", &demand.prefer)] {
             for model in models {

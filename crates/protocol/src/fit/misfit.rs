@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use super::{Demand, Fleet, Needs};
+use super::{Demand, Fleet, Needs, Part};
 use crate::{
     hardware::{Accelerator, Host},
     labels::Labels,
@@ -212,6 +212,10 @@ fn cards_there_are(fleet: &Fleet, demand: &Demand, hosts: &[&Host]) -> String {
         largest.device.advertised_memory().map_or("size unknown".into(), |size| size.to_string());
     let others: BTreeSet<_> =
         cards.iter().map(|(_, card)| card.device.label()).filter(|other| *other != label).collect();
+    let reported =
+        largest.device.memory_mib.filter(|_| matches!(demand.part, Some(Part::Slice(_))));
+    let size =
+        reported.map_or(size.clone(), |mib| format!("{size}, of which it reports {} MB", mib.0));
     let alone = match demand.gpu_count > 1 && cards.iter().any(|(_, card)| card.device.is_mig()) {
         true => ". A job can use only one MIG instance",
         false => "",

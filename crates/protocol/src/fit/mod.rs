@@ -9,7 +9,7 @@ mod fleet;
 mod misfit;
 mod wanted;
 
-pub use demand::{Booking, Demand, Needs};
+pub use demand::{Booking, Demand, Needs, Part};
 pub use fleet::Fleet;
 pub use misfit::Misfit;
 pub use wanted::Wanted;

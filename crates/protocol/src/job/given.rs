@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{HostName, hardware::Accelerator};
+use crate::{HostName, amount::Mebibytes, hardware::Accelerator, share::Share};
 
 /// An accelerator that a job was given.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -24,6 +24,12 @@ pub struct GivenAccelerator {
     pub simulated: bool,
     /// Its host lost sight of it while the job held it.
     pub missing: bool,
+    /// Set if the job has only part of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share: Option<Share>,
+    /// What that share comes to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_mib: Option<Mebibytes>,
 }
 
 impl GivenAccelerator {
@@ -44,7 +50,24 @@ impl GivenAccelerator {
             discovered: card.discovered,
             simulated: device.simulated,
             missing: false,
+            share: None,
+            memory_mib: None,
         }
+    }
+
+    pub fn part_of(card: &Accelerator, host: &HostName, share: Share) -> Self {
+        let share = Some(share).filter(|&share| share < Share::WHOLE);
+        let memory = card.device.memory_mib.or(card.device.advertised_memory());
+        let memory_mib = share.zip(memory).map(|(share, memory)| share.take_of(memory));
+        Self { share, memory_mib, ..Self::new(card, host) }
+    }
+
+    pub fn held(&self) -> Share {
+        self.share.unwrap_or(Share::WHOLE)
+    }
+
+    pub fn is_gpu(&self) -> bool {
+        self.device_type.eq_ignore_ascii_case("GPU")
     }
 
     /// Its `device_uuid`, if it is one that the job's own agent has found.

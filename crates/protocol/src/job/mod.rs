@@ -16,6 +16,7 @@ pub use state::{EndCause, Outcome, StartError, State, Stream, WaitsFor};
 
 use crate::{
     HostName, ProjectName, Timestamp, UserName,
+    amount::Mebibytes,
     array::Membership,
     container::{Image, Mount},
     contract::Time,
@@ -23,9 +24,11 @@ use crate::{
     fit::{Demand, Needs},
     people::Owner,
     resources::{Resources, is_absent},
+    share::Share,
 };
 
 pub const DEFAULT_PRIORITY: u8 = 128;
+pub const DEFAULT_GRACE_MS: u64 = 10_000;
 
 /// It never holds the values of environment variables.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -73,6 +76,8 @@ pub struct Job {
     pub hold: bool,
     #[serde(default, skip_serializing_if = "is_absent")]
     pub needs: Needs,
+    #[serde(default)]
+    pub preemptible: bool,
 
     pub state: State,
     pub outcome: Option<Outcome>,
@@ -112,6 +117,19 @@ pub struct Job {
     /// The path of the running attempt's socket, on its host.
     #[serde(skip_serializing_if = "is_absent")]
     pub socket: Option<String>,
+    /// While it is `stopping`: why, unless it was cancelled.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub stop_cause: Option<EndCause>,
+    /// How often it has given way to another job.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub preemptions: u32,
+    /// Set once it has left its cards idle for its project's `idle_after_ms`, until it uses them.
+    #[serde(skip_serializing_if = "is_absent")]
+    #[schemars(with = "Option<Time>")]
+    pub idle_since: Option<Timestamp>,
+    /// The most of its card's memory that it was seen to use, if that is more than its share.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub overrun_mib: Option<Mebibytes>,
 }
 
 impl Job {
@@ -121,11 +139,20 @@ impl Job {
 
     pub fn demand(&self) -> Demand {
         let owner = Owner::new(&self.project, &self.user);
-        Demand::new(&self.resources, self.stays_on.as_ref(), owner).of_job(
-            self.needs,
-            self.array,
-            self.returns_to.as_ref(),
-        )
+        Demand::new(&self.resources, self.stays_on.as_ref(), owner)
+            .of_job(self.needs, self.array, self.returns_to.as_ref())
+            .with_terms(self.preemptible, self.time_limit_ms, self.grace_ms)
+    }
+
+    /// What it holds of the GPUs that it asked for by `gpu_count`.
+    pub fn cards_held(&self) -> Share {
+        let count = self.resources.gpu_count.unwrap_or(0) as usize;
+        self.accelerators.iter().take(count).map(GivenAccelerator::held).sum()
+    }
+
+    /// Whether someone has asked for it to end for good.
+    pub fn is_called_off(&self) -> bool {
+        self.state == State::Stopping && self.stop_cause != Some(EndCause::Preempted)
     }
 
     /// Whether any attempt has reached or passed `state`.

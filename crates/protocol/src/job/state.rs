@@ -74,6 +74,10 @@ pub enum EndCause {
     NeverPlaced,
     Dependency,
     Lost,
+    /// It gave way to another job.
+    Preempted,
+    /// It left its cards idle, and its project has such jobs stopped.
+    Idle,
     #[serde(other)]
     #[schemars(skip)]
     Unknown,

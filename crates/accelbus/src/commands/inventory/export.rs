@@ -1,4 +1,4 @@
-//! `accelbus accelerator export`, and how text is kept as text in a spreadsheet's cell.
+//! `accelbus accelerator export`
 
 use std::{
     fs::File,
@@ -15,6 +15,7 @@ use crate::{
     broker::Broker,
     exit::{DONE, Status},
     print::Format,
+    spreadsheet,
 };
 
 const COLUMNS: [&str; 29] = [
@@ -80,14 +81,8 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
 }
 
 fn csv(records: &[Accelerator]) -> anyhow::Result<Vec<u8>> {
-    // Always quoted, or a spreadsheet that splits at semicolons could find a formula inside a cell.
-    let mut writer =
-        csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(Vec::new());
-    writer.write_record(COLUMNS)?;
-    for record in records {
-        writer.write_record(cells(record).into_iter().map(|(_, text)| escape(&text)))?;
-    }
-    Ok(writer.into_inner()?)
+    let row = |record| cells(record).into_iter().map(|(_, text)| text).collect();
+    spreadsheet::csv(&COLUMNS, records.iter().map(row))
 }
 
 /// Every field, as text. A null is empty.
@@ -102,38 +97,9 @@ pub fn cells(record: &Accelerator) -> Vec<(&'static str, String)> {
     COLUMNS.into_iter().map(|field| (field, text(fields[field].take()))).collect()
 }
 
-/// An apostrophe goes before what a spreadsheet would take for a formula, and around white space,
-/// which an import would trim.
-fn escape(text: &str) -> String {
-    let is_risky = |c: char| c.is_whitespace() || "=+-@'＝＋－＠".contains(c);
-    match (text.starts_with(is_risky), text.ends_with(char::is_whitespace), text.ends_with('\'')) {
-        (false, false, _) => text.into(),
-        (true, false, false) => format!("'{text}"),
-        _ => format!("'{text}'"),
-    }
-}
-
-/// Apostrophes that [`escape`] would not have put there are the text's own.
-pub fn unescape(cell: &str) -> &str {
-    let opened = cell.strip_prefix('\'');
-    let readings = [opened.and_then(|rest| rest.strip_suffix('\'')), opened];
-    readings.into_iter().flatten().find(|text| escape(text) == cell).unwrap_or(cell)
-}
-
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
-
-    proptest! {
-        #[test]
-        fn no_cell_is_a_formula_and_each_reads_back_the_same(text in "[-=+@' \t\r\na]{0,5}") {
-            let cell = escape(&text);
-            prop_assert!(!cell.starts_with(['=', '+', '-', '@', '\t', '\r']));
-            prop_assert_eq!(unescape(cell.trim()), text);
-        }
-    }
 
     #[test]
     fn every_field_of_a_record_has_a_column() {

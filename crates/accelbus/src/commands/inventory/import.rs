@@ -18,11 +18,12 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::{Map, Value};
 use uuid::Uuid;
 
-use super::{export::unescape, fields};
+use super::fields;
 use crate::{
     broker::Broker,
     exit::{DONE, Status},
     print::{self, Format, note, plain},
+    spreadsheet::unescape,
 };
 
 const LARGEST_FILE_MIB: u64 = 128;

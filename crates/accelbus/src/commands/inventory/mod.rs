@@ -1,6 +1,7 @@
 //! The commands that read and change the inventory.
 
 pub mod accelerator;
+pub mod booking;
 pub mod credential;
 mod export;
 mod fields;

@@ -1,15 +1,23 @@
 //! `accelbus project`
 
+use std::time::Duration;
+
 use accelbus_protocol::{
     ProjectName,
-    api::inventory::{CreateProject, ListProjects, NewProject},
+    api::inventory::{
+        ByName, CreateProject, GetProject, ListProjects, NewProject, ProjectFields, ProjectUpdate,
+        UpdateProject,
+    },
+    people::Project,
+    phrase::{counted, span},
 };
 use uuid::Uuid;
 
 use crate::{
     broker::Broker,
     exit::{DONE, Status},
-    print::{Format, or_dash},
+    print::{self, Format, or_dash},
+    typed,
 };
 
 #[derive(clap::Subcommand)]
@@ -25,6 +33,80 @@ pub enum Command {
     },
     /// List the projects
     List(Format),
+    /// Show one project, with its policy
+    #[command(alias = "show")]
+    Get {
+        name: ProjectName,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Set a project's quota, its rank, its time limits and what is done about idle jobs
+    #[command(
+        alias = "set",
+        after_help = "Example: accelbus project update vision --quota 8 --longest-time-limit 2d"
+    )]
+    Update {
+        name: ProjectName,
+        #[command(flatten)]
+        changes: Changes,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+/// A value, or `none` for its default.
+type OrNone<T> = Option<T>;
+
+#[derive(clap::Args)]
+#[group(required = true)]
+pub struct Changes {
+    /// The most cards that its jobs hold at once, apart from preemptible ones; or none
+    #[arg(long, value_name = "CARDS", value_parser = or_none(|text| text.parse::<u32>().map_err(|_| "write a whole number of cards, or none".into())), allow_negative_numbers = true)]
+    quota: Option<OrNone<u32>>,
+    /// A project with a higher one goes first, whatever it has used; it starts at 0
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i32>,
+    /// Among projects of one priority, twice the weight earns twice the cards; it starts at 1
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    weight: Option<u32>,
+    /// For a job that names no time limit; or none
+    #[arg(long, value_name = "DURATION", value_parser = or_none(typed::duration))]
+    default_time_limit: Option<OrNone<Duration>>,
+    /// The longest that a job may ask for; or none
+    #[arg(long, alias = "max-time-limit", value_name = "DURATION", value_parser = or_none(typed::duration))]
+    longest_time_limit: Option<OrNone<Duration>>,
+    /// Flag a job that leaves its cards idle this long; it starts at 30m
+    #[arg(long, value_name = "DURATION", value_parser = typed::duration)]
+    idle_after: Option<Duration>,
+    /// Whether a job that is flagged as idle is also stopped; it starts at no
+    #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    stop_idle: Option<bool>,
+    #[arg(long, value_name = "TEXT")]
+    description: Option<String>,
+}
+
+fn or_none<T>(
+    parse: fn(&str) -> Result<T, String>,
+) -> impl Fn(&str) -> Result<OrNone<T>, String> + Clone {
+    move |text| {
+        if text.trim().eq_ignore_ascii_case("none") { Ok(None) } else { parse(text).map(Some) }
+    }
+}
+
+impl From<Changes> for ProjectFields {
+    fn from(changes: Changes) -> Self {
+        let ms = |span: OrNone<Duration>| span.map(|span| span.as_millis() as u64);
+        Self {
+            description: changes.description.map(Some),
+            quota: changes.quota,
+            priority: changes.priority.map(Some),
+            weight: changes.weight.map(Some),
+            default_time_limit_ms: changes.default_time_limit.map(ms),
+            longest_time_limit_ms: changes.longest_time_limit.map(ms),
+            idle_after_ms: changes.idle_after.map(Some).map(ms),
+            stop_idle: changes.stop_idle.map(Some),
+        }
+    }
 }
 
 pub async fn run(command: Command, broker: &Broker) -> Status {
@@ -37,16 +119,49 @@ pub async fn run(command: Command, broker: &Broker) -> Status {
                 .one(&project, || format!("created project {} ({})", project.name, project.uuid))?;
         }
         Command::List(format) => {
-            let (projects, header) =
-                (broker.all::<ListProjects>().await?, ["PROJECT", "UUID", "DESCRIPTION"]);
-            format.list(&projects, "There are no projects.", header, |project| {
-                [
-                    project.name.to_string(),
-                    project.uuid.to_string(),
-                    or_dash(project.description.as_ref()),
-                ]
-            })?;
+            let header = ["PROJECT", "UUID", "QUOTA", "PRIORITY", "WEIGHT", "DESCRIPTION"];
+            format.list(
+                &broker.all::<ListProjects>().await?,
+                "There are no projects.",
+                header,
+                |project| {
+                    [
+                        project.name.to_string(),
+                        project.uuid.to_string(),
+                        or_dash(project.policy.quota),
+                        project.policy.priority.to_string(),
+                        project.policy.weight.to_string(),
+                        or_dash(project.description.as_ref()),
+                    ]
+                },
+            )?;
+        }
+        Command::Get { name, format } => {
+            show(&broker.call::<GetProject>(&ByName { name }).await?, format)?
+        }
+        Command::Update { name, changes, format } => {
+            let update = ProjectUpdate { name, changes: changes.into() };
+            show(&broker.call::<UpdateProject>(&update).await?, format)?;
         }
     }
     Ok(DONE)
+}
+
+fn show(project: &Project, format: Format) -> std::io::Result<()> {
+    if format.json {
+        return print::json(project);
+    }
+    let (policy, ms) = (project.policy, |ms| span(Duration::from_millis(ms)));
+    let or_none = |value: Option<String>| value.or(Some("none".into()));
+    let fate = if policy.stop_idle { "stopped" } else { "flagged" };
+    print::record([
+        ("project", Some(project.name.to_string())),
+        ("description", project.description.clone()),
+        ("quota", or_none(policy.quota.map(|quota| counted(quota, "card")))),
+        ("priority", Some(policy.priority.to_string())),
+        ("weight", Some(policy.weight.to_string())),
+        ("default time limit", or_none(policy.time_limit(None).map(ms))),
+        ("longest time limit", or_none(policy.longest_time_limit_ms.map(ms))),
+        ("idle jobs", Some(format!("{fate} after {}", ms(policy.idle_after_ms)))),
+    ])
 }

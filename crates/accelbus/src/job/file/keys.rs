@@ -55,8 +55,13 @@ const fn key(names: &'static [&'static str], about: &'static str, form: Form) ->
 pub const RESOURCE_KEYS: &[Key] = &[
     key(
         &["gpu", "gpus"],
-        "The cards: 2, A100, H100:4, 24GB, 24GB..48GB, sm80",
+        "The cards: 2, 0.25, A100, H100:4, 24GB, 24GB..48GB, sm80",
         Form::Text(|spec, text, _| add_to_gpu(spec, text)),
+    ),
+    key(
+        &["gpu_slice"],
+        "Part of one card, in memory, such as 10G",
+        Form::Size(|spec, size| spec.gpu_slice = Some(size)),
     ),
     key(
         &["accelerator", "accelerators"],
@@ -100,6 +105,19 @@ pub const RESOURCE_KEYS: &[Key] = &[
         &["memory_gb"],
         "As `memory`, in GB",
         Form::Amount(|spec, gb| spec.memory = Some(Memory::InAll(Mebibytes::from_gb(gb)))),
+    ),
+    key(
+        &["gpu_slice_gb"],
+        "As `gpu_slice`, in GB",
+        Form::Amount(|spec, gb| spec.gpu_slice = Some(Mebibytes::from_gb(gb))),
+    ),
+    key(
+        &["gpu_fraction"],
+        "The fraction of `gpu`",
+        Form::Text(|spec, text, _| match typed::amount(text)? {
+            fraction @ ..=1.0 if fraction > 0.0 => add_to_gpu(spec, &fraction.to_string()),
+            _ => Err("write a number above 0 and up to 1, such as 0.25".into()),
+        }),
     ),
     key(
         &["gpu_count"],
@@ -181,8 +199,13 @@ pub const OTHER_KEYS: &[Key] = &[
     ),
     key(
         &["priority"],
-        "Higher goes first; 128 by default",
+        "Among its user's jobs, higher goes first; 128 by default",
         Form::Whole(u8::MAX as u32, |spec, priority| spec.priority = Some(priority as u8)),
+    ),
+    key(
+        &["preemptible"],
+        "Borrow idle quota and others' idle cards, and give way when they are needed",
+        Form::Switch(|spec| &mut spec.preemptible),
     ),
     key(
         &["retries"],

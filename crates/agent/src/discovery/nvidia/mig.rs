@@ -2,6 +2,8 @@
 
 use accelbus_protocol::{amount::Mebibytes, hardware::Device};
 
+use crate::discovery::{CardProcess, Reading};
+
 /// A compute instance. The XML gives its ids and memory, and the list its UUID and profile.
 #[derive(Debug, Default)]
 pub(super) struct Instance {
@@ -13,7 +15,7 @@ pub(super) struct Instance {
     pub ids: Option<(String, String)>,
     /// All of its GPU instance's.
     pub memory: Option<Mebibytes>,
-    pub is_busy: bool,
+    pub processes: Vec<CardProcess>,
 }
 
 impl Instance {
@@ -50,8 +52,7 @@ pub(super) fn join(instances: &mut Vec<Instance>, more: Vec<Instance>) {
     }
 }
 
-/// Each with whether a process computes on it.
-pub(super) fn devices(card: &Device, instances: &[Instance]) -> Vec<(Device, bool)> {
+pub(super) fn devices(card: &Device, instances: &[Instance]) -> Vec<(Device, Reading)> {
     let device = |instance: &Instance| {
         let share = instance.share(instances);
         let whole_gb =
@@ -71,7 +72,7 @@ pub(super) fn devices(card: &Device, instances: &[Instance]) -> Vec<(Device, boo
             gpu_memory_gb: whole_gb.map(|gb| (gb * share) as u32),
             ..card.clone()
         };
-        Some((device, instance.is_busy))
+        Some((device, Reading { load: None, processes: instance.processes.clone() }))
     };
     instances.iter().filter_map(device).collect()
 }

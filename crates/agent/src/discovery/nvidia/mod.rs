@@ -1,6 +1,7 @@
 //! NVIDIA cards, from `nvidia-smi` or from its saved output.
 
 mod formats;
+mod links;
 mod mig;
 mod smi;
 mod xml;
@@ -15,7 +16,7 @@ use accelbus_protocol::{
 use mig::Instance;
 pub use smi::Smi;
 
-use super::{Findings, Visible, pci, size_by_name};
+use super::{Findings, Reading, Visible, pci, size_by_name};
 
 /// A card as one of the outputs describes it. Each leaves something out.
 #[derive(Debug, Default)]
@@ -29,7 +30,7 @@ struct Gpu {
     capability: Option<Capability>,
     is_in_mig_mode: bool,
     instances: Vec<Instance>,
-    is_busy: bool,
+    reading: Reading,
 }
 
 /// `addresses` are those of the cards that there may be.
@@ -37,6 +38,7 @@ pub(super) async fn probe(
     smi: &mut Smi,
     addresses: BTreeSet<String>,
     visible: &Visible,
+    before: &Findings,
 ) -> Result<Findings, String> {
     let failed = |cause| format!("nvidia-smi failed: {cause}");
     let whole = match smi.query(&["-q", "-x"]).await.transpose() {
@@ -53,7 +55,19 @@ pub(super) async fn probe(
         let list = smi.query_leniently(&["-L"]).await.map_err(failed)?;
         join(&mut gpus, formats::parse_list(&list).map_err(failed)?);
     }
-    let found = findings(gpus, visible).map_err(failed)?;
+    let mut found = findings(gpus, visible).map_err(failed)?;
+    let mut readings = std::mem::take(&mut found.readings);
+    let identify = move || {
+        readings.values_mut().flat_map(|it| &mut it.processes).for_each(|it| it.identify());
+        readings
+    };
+    found.readings = tokio::task::spawn_blocking(identify).await.expect("it does not panic");
+    // Links change only with the cards. Where they cannot be told, cards are picked without them.
+    found.linked = match found.numbering.len() {
+        _ if found.numbering == before.numbering => before.linked.clone(),
+        ..2 => Vec::new(),
+        _ => links::groups(&smi.query_leniently(&["topo", "-m"]).await.unwrap_or_default()),
+    };
     Ok(Findings { has_doubtful_indices: found.has_doubtful_indices || is_partial, ..found })
 }
 
@@ -91,7 +105,7 @@ pub(super) async fn read_files(paths: &[PathBuf], visible: &Visible) -> Result<F
         );
     }
     // The processes in a saved file ended long ago.
-    Ok(Findings { in_use: Vec::new(), ..findings(gpus, visible)? })
+    Ok(Findings { readings: Default::default(), ..findings(gpus, visible)? })
 }
 
 /// Adds what another output says of the same cards, and its other cards.
@@ -141,7 +155,7 @@ fn findings(mut gpus: Vec<Gpu>, visible: &Visible) -> Result<Findings, String> {
         };
         let parts = match gpu.is_in_mig_mode {
             true => mig::devices(&card, &gpu.instances),
-            false => vec![(card, gpu.is_busy)],
+            false => vec![(card, gpu.reading)],
         };
         let offered = parts.iter().filter(|(part, _)| {
             let names = [&uuid].into_iter().chain(&part.device_uuid);
@@ -155,8 +169,8 @@ fn findings(mut gpus: Vec<Gpu>, visible: &Visible) -> Result<Findings, String> {
         found.notes.extend(
             left_out.map(|cause| format!("card {index} ({name}) is left out, since {cause}")),
         );
-        for (part, is_busy) in offered {
-            found.in_use.extend(part.device_uuid.clone().filter(|_| *is_busy));
+        for (part, reading) in offered {
+            found.readings.extend(part.device_uuid.clone().map(|uuid| (uuid, reading.clone())));
             found.devices.push(part.clone());
         }
     }

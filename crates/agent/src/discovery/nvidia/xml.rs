@@ -2,7 +2,10 @@
 
 use serde::Deserialize;
 
-use super::{super::pci, Gpu, Instance, memory, uuid};
+use super::{
+    super::{CardProcess, Reading, pci},
+    Gpu, Instance, memory, uuid,
+};
 
 pub const ROOT: &str = "<nvidia_smi_log";
 
@@ -25,6 +28,13 @@ struct Card {
     mig_mode: MigMode,
     mig_devices: MigDevices,
     processes: Processes,
+    utilization: Utilization,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Utilization {
+    gpu_util: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -74,6 +84,17 @@ struct Process {
     #[serde(rename = "type")]
     kind: String,
     gpu_instance_id: String,
+    pid: String,
+    process_name: String,
+    used_memory: String,
+}
+
+impl Process {
+    fn computing(&self) -> Option<CardProcess> {
+        let used = memory(&self.used_memory).ok().flatten().unwrap_or_default();
+        let pid = self.pid.trim().parse().unwrap_or_default();
+        CardProcess::new(pid, &self.process_name, used).filter(|_| self.kind.contains('C'))
+    }
 }
 
 pub(super) fn parse(text: &str) -> Result<Vec<Gpu>, String> {
@@ -84,15 +105,16 @@ pub(super) fn parse(text: &str) -> Result<Vec<Gpu>, String> {
 }
 
 fn gpu(card: Card) -> Result<Gpu, String> {
-    let computing =
-        || card.processes.process_info.iter().filter(|process| process.kind.contains('C'));
+    let processes = || card.processes.process_info.iter();
     let instance = |mig: &MigDevice| {
         Ok(Instance {
             index: mig.index,
             ids: Some((mig.gpu_instance_id.trim().into(), mig.compute_instance_id.trim().into())),
             memory: memory(&mig.fb_memory_usage.total)?,
-            is_busy: computing()
-                .any(|process| process.gpu_instance_id.trim() == mig.gpu_instance_id.trim()),
+            processes: processes()
+                .filter(|process| process.gpu_instance_id.trim() == mig.gpu_instance_id.trim())
+                .filter_map(Process::computing)
+                .collect(),
             ..Default::default()
         })
     };
@@ -116,7 +138,10 @@ fn gpu(card: Card) -> Result<Gpu, String> {
             .iter()
             .map(instance)
             .collect::<Result<_, String>>()?,
-        is_busy: computing().next().is_some(),
+        reading: Reading {
+            load: card.utilization.gpu_util.trim().trim_end_matches('%').trim().parse().ok(),
+            processes: processes().filter_map(Process::computing).collect(),
+        },
         ..Default::default()
     })
 }

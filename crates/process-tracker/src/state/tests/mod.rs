@@ -4,6 +4,7 @@ mod arrays;
 mod attempts;
 mod life;
 mod properties;
+mod sharing;
 
 use accelbus_protocol::{
     Caller, ErrorCode,
@@ -16,6 +17,7 @@ use accelbus_protocol::{
     job::AttemptId,
 };
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 use super::{host::SILENCE, *};
 use crate::{record::Predecessor, submission::Submission};
@@ -73,7 +75,7 @@ impl Lab {
         let facts = HostFacts {
             cpu: 4.0,
             memory_mib: Mebibytes(8192),
-            abilities: Some(Default::default()),
+            abilities: Some(hardware::Abilities { shares_cards: true, ..Default::default() }),
             ..Default::default()
         };
         let machine = hardware::Host { facts, joined: true, ..hardware::Host::new(host(), now) };
@@ -182,7 +184,12 @@ impl Lab {
         let (heirs, newest) =
             (jobs.iter().map(|&job| attempt(job, 1)).collect(), newest.try_into().ok());
         assert_eq!(
-            self.apply(Input::Assign(Assignments { assignments: Vec::new(), heirs, newest })),
+            self.apply(Input::Assign(Assignments {
+                assignments: Vec::new(),
+                heirs,
+                newest,
+                preemptions: Vec::new()
+            })),
             NOTHING
         );
     }
@@ -211,6 +218,7 @@ impl Lab {
             holding: None,
             sick: None,
             leaving: false,
+            watch: Default::default(),
         };
         fill(&mut report);
         self.apply(Input::Report { host: host(), report })

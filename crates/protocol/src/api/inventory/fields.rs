@@ -64,6 +64,17 @@ fields! {
         reason: String,
     }
 
+    pub struct ProjectFields {
+        description: String,
+        quota: u32,
+        priority: i32,
+        weight: u32,
+        default_time_limit_ms: u64,
+        longest_time_limit_ms: u64,
+        idle_after_ms: u64,
+        stop_idle: bool,
+    }
+
     pub struct ProfileFields {
         description: String,
         resources: Resources,

@@ -1,12 +1,14 @@
 //! The inventory: what exists, and whose it is.
 
 mod accelerators;
+mod bookings;
 mod fields;
 mod hosts;
 mod people;
 mod profiles;
 
 pub use accelerators::*;
+pub use bookings::*;
 pub use fields::*;
 pub use hosts::*;
 pub use people::*;
@@ -15,6 +17,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    booking::CardBooking,
     contract::Declarations,
     event::{Event, EventPage, EventsRequest, Feed, Kind, SnapshotPage, SnapshotRequest},
     hardware::{Accelerator, Host},
@@ -32,8 +35,14 @@ operations! {
     CatchUp = "inventory.events" by Internal: EventsRequest => EventPage;
 }
 
-pub(super) const ALL: &[Declarations] =
-    &[accelerators::DECLARED, hosts::DECLARED, people::DECLARED, profiles::DECLARED, DECLARED];
+pub(super) const ALL: &[Declarations] = &[
+    accelerators::DECLARED,
+    hosts::DECLARED,
+    people::DECLARED,
+    profiles::DECLARED,
+    bookings::DECLARED,
+    DECLARED,
+];
 
 pub struct InventoryFeed;
 
@@ -68,7 +77,20 @@ impl Feed for InventoryFeed {
         ),
         Kind::of::<Project>(
             "project",
-            &[("created", "It was made, by itself or with its first user.")],
+            &[
+                ("created", "It was made, by itself or with its first user."),
+                ("updated", "An admin has changed it."),
+            ],
+        ),
+        Kind::of::<CardBooking>(
+            "booking",
+            &[
+                ("created", "An admin has made it."),
+                (
+                    "deleted",
+                    "An admin has deleted it, or it is over and has made way for a new one.",
+                ),
+            ],
         ),
         Kind::of::<User>(
             "user",
@@ -85,6 +107,7 @@ impl Feed for InventoryFeed {
     fn record(event: &Event) -> Option<serde_json::Result<Change>> {
         let item = match event.kind() {
             "accelerator" => event.record().map(Item::Accelerator),
+            "booking" => event.record().map(Item::CardBooking),
             "host" => event.record().map(Item::Host),
             "profile" => event.record().map(Item::Profile),
             "project" => event.record().map(Item::Project),

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ByName, Enrolled, Page};
+use super::{ByName, Enrolled, Page, ProjectFields};
 use crate::{
     ProjectName, UserName,
     operation::{operations, paged},
@@ -17,6 +17,8 @@ operations! {
     GetProject = "inventory.project.get" by Members: ByName<ProjectName> => Project;
     /// By name.
     ListProjects = "inventory.project.list" by Members: Page<ProjectName> => ProjectPage;
+    /// Sets its quota, its rank among projects, its time limits and what is done about idle jobs.
+    UpdateProject = "inventory.project.update" by Admins: ProjectUpdate => Project;
 
     /// Creates the project too, if need be. For a known user, it gives a credential again.
     AddUser = "inventory.user.add" by Admins: NewUser => Enrolled<User>;
@@ -36,6 +38,13 @@ pub struct NewProject {
     pub name: ProjectName,
     pub description: Option<String>,
     pub request_id: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ProjectUpdate {
+    pub name: ProjectName,
+    /// `null` brings back a field's default.
+    pub changes: ProjectFields,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

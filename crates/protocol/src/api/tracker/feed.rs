@@ -2,19 +2,20 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::Availability;
 use crate::{
-    HostName, ProjectName, Timestamp, UserName,
-    api::inventory::ByUuid,
+    Caller, HostName, ProjectName, Timestamp, UserName,
     array::{Array, Membership},
     contract::Time,
     event::{Event, EventPage, EventsRequest, Feed, Kind, SnapshotPage, SnapshotRequest},
     fit::{Demand, Needs},
-    job::{Job, JobId, State, WaitsFor},
+    job::{DEFAULT_GRACE_MS, DEFAULT_PRIORITY, Job, JobId, State, WaitsFor},
     operation::operations,
     people::Owner,
     resources::Resources,
+    share::Share,
 };
 
 operations! {
@@ -37,7 +38,7 @@ pub struct JobOutline {
     pub resources: Resources,
     pub stays_on: Option<HostName>,
     pub host: Option<HostName>,
-    pub accelerators: Vec<ByUuid>,
+    pub accelerators: Vec<HeldCard>,
     pub time_limit_ms: Option<u64>,
     #[schemars(with = "Option<Time>")]
     pub started_at: Option<Timestamp>,
@@ -46,16 +47,49 @@ pub struct JobOutline {
     pub needs: Needs,
     pub waits_for: Option<WaitsFor>,
     pub returns_to: Option<HostName>,
+    #[serde(default)]
+    pub preemptible: bool,
+    #[serde(default)]
+    pub grace_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HeldCard {
+    pub uuid: Uuid,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share: Option<Share>,
 }
 
 impl JobOutline {
+    /// A new job with every default. `resources` has been through [`Resources::for_job`].
+    pub fn queued(id: JobId, owner: &Caller, resources: Resources) -> Self {
+        Self {
+            id,
+            project: owner.project.clone(),
+            user: owner.user.clone(),
+            state: State::Queued,
+            attempt: 1,
+            priority: DEFAULT_PRIORITY,
+            resources,
+            stays_on: None,
+            host: None,
+            accelerators: Vec::new(),
+            time_limit_ms: None,
+            started_at: None,
+            array: None,
+            needs: Needs::Nothing,
+            waits_for: None,
+            returns_to: None,
+            preemptible: false,
+            grace_ms: DEFAULT_GRACE_MS,
+        }
+    }
+
     pub fn demand(&self) -> Demand {
         let owner = Owner::new(&self.project, &self.user);
-        Demand::new(&self.resources, self.stays_on.as_ref(), owner).of_job(
-            self.needs,
-            self.array,
-            self.returns_to.as_ref(),
-        )
+        Demand::new(&self.resources, self.stays_on.as_ref(), owner)
+            .of_job(self.needs, self.array, self.returns_to.as_ref())
+            .with_terms(self.preemptible, self.time_limit_ms, self.grace_ms)
     }
 }
 
@@ -71,13 +105,19 @@ impl From<&Job> for JobOutline {
             resources: job.resources.clone(),
             stays_on: job.stays_on.clone(),
             host: job.host.clone(),
-            accelerators: job.accelerators.iter().map(|card| ByUuid { uuid: card.uuid }).collect(),
+            accelerators: job
+                .accelerators
+                .iter()
+                .map(|card| HeldCard { uuid: card.uuid, share: card.share })
+                .collect(),
             time_limit_ms: job.time_limit_ms,
             started_at: job.started_at,
             array: job.array,
             needs: job.needs,
             waits_for: job.waits_for,
             returns_to: job.returns_to.clone(),
+            preemptible: job.preemptible,
+            grace_ms: job.grace_ms,
         }
     }
 }
@@ -107,11 +147,17 @@ impl Feed for TrackerFeed {
                 ("updated", "Its time limit or its priority was changed."),
                 ("assigned", "It has a host and its accelerators."),
                 ("running", "Its command has started."),
-                ("stopping", "It was told to stop, and its processes are not gone yet."),
+                (
+                    "stopping",
+                    "It was cancelled, preempted or idle, and its processes are not gone yet.",
+                ),
                 ("requeued", "An attempt has ended, and it waits for the next."),
                 ("unreachable", "Its host has gone silent."),
                 ("reachable", "Its host is back."),
                 ("degraded", "A card that it holds has gone missing."),
+                ("idle", "It has left its cards idle for its project's `idle_after_ms`."),
+                ("active", "It was idle, and uses its cards again."),
+                ("overrun", "It uses more of its card's memory than its share."),
                 ("completed", "It has its `outcome`. Each job has exactly one of these."),
             ],
         ),
@@ -126,7 +172,10 @@ impl Feed for TrackerFeed {
         ),
         Kind::of::<Availability>(
             "availability",
-            &[("changed", "Whether a host can take work has changed. It is in project `admin`.")],
+            &[(
+                "changed",
+                "Whether a host, or a card of it, can take work has changed. It is in project `admin`.",
+            )],
         ),
     ];
     type Record = Work;

@@ -6,6 +6,7 @@ mod jobs;
 mod placing;
 mod properties;
 mod submit;
+mod usage;
 
 pub use feed::*;
 pub use files::*;
@@ -13,6 +14,7 @@ pub use jobs::*;
 pub use placing::*;
 pub use properties::*;
 pub use submit::*;
+pub use usage::*;
 
 pub(super) const ALL: &[crate::contract::Declarations] = &[
     submit::DECLARED,
@@ -20,5 +22,6 @@ pub(super) const ALL: &[crate::contract::Declarations] = &[
     properties::DECLARED,
     files::DECLARED,
     placing::DECLARED,
+    usage::DECLARED,
     feed::DECLARED,
 ];

@@ -1,17 +1,22 @@
 //! Who holds what, and the mapper's proposals.
 
+use std::fmt;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
-    HostName, ProjectName, Timestamp, UserName,
+    Empty, HostName, ProjectName, Timestamp, UserName,
     api::inventory::Page,
     contract::Time,
     event::Cursor,
     fit::Booking,
+    hardware::Device,
     job::{AttemptId, JobId},
     operation::{operations, paged},
+    resources::is_absent,
+    share::Share,
 };
 
 operations! {
@@ -24,6 +29,8 @@ operations! {
     Assign = "tracker.assign" by Internal: Assignments => Refusals;
     /// Answers once the tracker goes by the inventory as of `after`.
     Settle = "tracker.settle" by Internal: Settlement => Holders;
+    /// When the running jobs that report progress expect to end.
+    ListPaces = "tracker.paces" by Internal: Empty => Vec<(JobId, Timestamp)>;
 }
 
 paged! {
@@ -38,6 +45,39 @@ pub struct Availability {
     /// What its check of itself found wrong.
     pub sick: Option<String>,
     pub withheld: Vec<Withheld>,
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub outsiders: Vec<Outsider>,
+}
+
+impl Availability {
+    /// Of a host that has not been heard from.
+    pub fn offline(host: HostName) -> Self {
+        Self { host, online: false, sick: None, withheld: Vec::new(), outsiders: Vec::new() }
+    }
+
+    /// The first outsider on a card of this host.
+    pub fn outsider_on(&self, card: &Device) -> Option<&Outsider> {
+        self.outsiders.iter().find(|it| card.device_uuid.as_ref() == Some(&it.device_uuid))
+    }
+}
+
+/// A process that computes on a card, and is of no job that holds the card. While it does, the card
+/// is not handed out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Outsider {
+    pub device_uuid: String,
+    pub pid: i32,
+    /// Its Unix account, if the agent can see the process.
+    pub account: Option<String>,
+    pub program: String,
+}
+
+/// "ann's python (pid 812)"
+impl fmt::Display for Outsider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.account.iter().try_for_each(|account| write!(f, "{account}'s "))?;
+        write!(f, "{} (pid {})", self.program, self.pid)
+    }
 }
 
 /// What a lost job held. It stays out of use until the agent has seen the job's processes gone.
@@ -86,6 +126,18 @@ pub struct Holder {
     pub since: Option<Timestamp>,
     /// The job is lost, and its processes may be left.
     pub withheld: bool,
+    /// Set if it has only part of its card.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub share: Option<Share>,
+    /// It gives way to a job that is not preemptible.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub preemptible: bool,
+    /// It is flagged for leaving its cards idle.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub idle: bool,
+    /// It is flagged for using more than its share.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub overrun: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,6 +154,16 @@ pub struct Assignments {
     pub heirs: Vec<AttemptId>,
     /// The newest job that the mapper had heard of. After a newer one, `heirs` is void.
     pub newest: Option<JobId>,
+    #[serde(default)]
+    pub preemptions: Vec<Preemption>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Preemption {
+    /// The attempt that is to give way.
+    pub attempt: AttemptId,
+    /// The queued job that needs its place.
+    pub claimant: JobId,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

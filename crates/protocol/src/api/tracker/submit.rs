@@ -44,7 +44,7 @@ pub struct SubmitRequest {
     /// Whether `cwd` was named on purpose.
     #[serde(default)]
     pub keep_cwd: bool,
-    /// 128 by default. Higher goes first.
+    /// 128 by default. Higher goes first, among its user's own jobs.
     pub priority: Option<u8>,
     /// For each attempt.
     pub time_limit_ms: Option<u64>,
@@ -96,6 +96,9 @@ pub struct SubmitRequest {
     /// It keeps cards for attached commands, and so stays on `submit_host` even in a shared folder.
     #[serde(default, skip_serializing_if = "is_absent")]
     pub hold: bool,
+    /// It may use idle quota and others' idle cards, and is stopped and queued again when they are needed.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub preemptible: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,0 +1,132 @@
+//! The planner, on Alibaba's trace: how well it packs, and how long a replay and a pass take.
+
+use std::{
+    collections::HashMap,
+    fs,
+    time::{Duration, Instant},
+};
+
+use accelbus_mapper::offline::{Planner, TraceHost, TraceJob, read_hosts, read_jobs, replay};
+use accelbus_protocol::{
+    Caller, Timestamp,
+    api::tracker::{JobOutline, Work},
+    job::{JobId, State},
+};
+
+use crate::{
+    lab::{Lab, outside_data},
+    median, verdict,
+};
+
+const HOSTS: &str = "packing/openb_node_list_gpu_node.csv";
+/// Each with the least percentage of the cards that is to be allocated.
+const LISTS: [(&str, f64); 5] = [
+    ("default", 96.0),
+    ("gpushare100", 87.9),
+    ("multigpu50", 97.25),
+    ("gpuspec33", 94.8),
+    ("cpu250", 95.0),
+];
+const SEEDS: u64 = 10;
+const QUEUED: usize = 100_000;
+const USERS: usize = 20;
+const COMPLETIONS: usize = 500;
+
+fn list(name: &str) -> String {
+    format!("packing/openb_pod_list_{name}.csv")
+}
+
+pub async fn run() -> bool {
+    let hosts = read_hosts(&fs::read(outside_data(HOSTS)).unwrap()).unwrap();
+    let jobs = |name| read_jobs(&fs::read(outside_data(&list(name))).unwrap()).unwrap();
+    println!("planner: cards allocated, as the mean of {SEEDS} seeds");
+    let mut verdicts = Vec::new();
+    for (name, least) in LISTS {
+        let jobs = jobs(name);
+        let scores = (1..=SEEDS).map(|seed| replay(&hosts, &jobs, Some(seed)));
+        let mean = scores.map(|it| 100.0 * it.allocated as f64 / it.capacity as f64).sum::<f64>()
+            / SEEDS as f64;
+        verdicts.push(verdict(&format!("{name}: {mean:.2}%"), &format!("{least}%"), mean >= least));
+    }
+    verdicts.push(whole_replay().await);
+    verdicts.extend(
+        [false, true].map(|has_limits| passes(&hosts[..1000], &jobs("default"), has_limits)),
+    );
+    !verdicts.contains(&false)
+}
+
+async fn whole_replay() -> bool {
+    let (lab, mut times) = (Lab::on_sqlite(), Vec::new());
+    let [hosts, jobs] = [HOSTS, &list("default")].map(outside_data);
+    for seed in 1..=5 {
+        let start = Instant::now();
+        lab.ok(&format!(
+            "replay --hosts '{}' --jobs '{}' --seed {seed}",
+            hosts.display(),
+            jobs.display()
+        ))
+        .await;
+        times.push(start.elapsed());
+    }
+    let time = median(times);
+    verdict(
+        &format!("`accelbus replay` of the default list: {time:.2?}"),
+        "under 2 s",
+        time < Duration::from_secs(2),
+    )
+}
+
+/// The fleet is full, and each pass follows the end of one running job.
+fn passes(hosts: &[TraceHost], trace: &[TraceJob], has_limits: bool) -> bool {
+    let (mut planner, mut now) = (Planner::default(), Timestamp::UNIX_EPOCH);
+    for (number, host) in hosts.iter().enumerate() {
+        let (hardware, state) = host.records(number);
+        planner.hear_hardware(hardware);
+        planner.hear_work(vec![state], now);
+    }
+    let (mut jobs, mut running) = (HashMap::new(), Vec::new());
+    while jobs.len() - running.len() < QUEUED {
+        for number in jobs.len()..QUEUED + running.len() {
+            let (user, id) = (number % USERS, JobId::FIRST.plus(number as u32));
+            let caller = Caller {
+                project: format!("p{}", user % 5).parse().unwrap(),
+                user: format!("u{user}").parse().unwrap(),
+            };
+            let job =
+                JobOutline::queued(id, &caller, trace[number % trace.len()].resources.clone());
+            let job = JobOutline {
+                time_limit_ms: has_limits.then_some((user as u64 + 1) * 3_600_000),
+                ..job
+            };
+            planner.hear_work(vec![Work::Job(job.clone().into())], now);
+            jobs.insert(id, job);
+        }
+        while let placed @ [_, ..] = planner.pass(now).as_slice() {
+            running.extend(placed.iter().map(|assignment| assignment.attempt.job));
+        }
+    }
+
+    let mut times = Vec::new();
+    for round in 0..COMPLETIONS {
+        now += Duration::from_secs(1);
+        let which = round * 7919 % running.len();
+        let ended =
+            JobOutline { state: State::Completed, ..jobs[&running.swap_remove(which)].clone() };
+        let start = Instant::now();
+        planner.hear_work(vec![Work::Job(ended.into())], now);
+        let placed = planner.pass(now);
+        times.push(start.elapsed());
+        running.extend(placed.iter().map(|assignment| assignment.attempt.job));
+    }
+    times.sort();
+    let (time, slow, with) = (
+        times[COMPLETIONS / 2],
+        times[COMPLETIONS * 99 / 100],
+        if has_limits { "with" } else { "without" },
+    );
+    let figure = format!(
+        "a pass with {} hosts and {QUEUED} queued jobs, {with} time limits: {time:.2?}, and {slow:.2?} at p99",
+        hosts.len()
+    );
+    verdict(&figure, "under 10 ms", time < Duration::from_millis(10))
+}

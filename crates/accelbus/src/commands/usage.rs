@@ -1,0 +1,96 @@
+//! `accelbus usage`
+
+use std::io::{self, Write};
+
+use accelbus_protocol::{
+    ProjectName, UserName,
+    api::tracker::{GetUsage, Grouping, UsageKey, UsageRequest, UsageRow},
+};
+use jiff::civil::Date;
+
+use crate::{
+    broker::{Broker, PAGE, all_pages},
+    exit::{DONE, Status},
+    print::{self, Format, note},
+    spreadsheet, typed,
+};
+
+const GROUPINGS: [(&str, Grouping); 4] = [
+    ("day", Grouping::Day),
+    ("project", Grouping::Project),
+    ("user", Grouping::User),
+    ("model", Grouping::Model),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A row for each: any of day, project, user and model [default: all four]
+    #[arg(long, value_name = "FIELDS", value_delimiter = ',', value_parser = grouping)]
+    by: Vec<Grouping>,
+    /// The first day, in UTC: 2026-03-01, today, or 7d for seven days ago
+    #[arg(long, visible_alias = "since", value_name = "DAY", value_parser = typed::day)]
+    from: Option<Date>,
+    /// The last day
+    #[arg(long, visible_alias = "until", value_name = "DAY", value_parser = typed::day)]
+    to: Option<Date>,
+    /// Only this project's
+    #[arg(long)]
+    project: Option<ProjectName>,
+    /// Only this user's
+    #[arg(long)]
+    user: Option<UserName>,
+    /// Print CSV
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn grouping(typed: &str) -> Result<Grouping, &'static str> {
+    let known = GROUPINGS.iter().find(|(name, _)| name.eq_ignore_ascii_case(typed.trim()));
+    known.map(|(_, grouping)| *grouping).ok_or("write day, project, user or model")
+}
+
+pub async fn run(
+    Args { by, from, to, project, user, csv, format }: Args,
+    broker: &Broker,
+) -> Status {
+    let request = UsageRequest { from, to, project, user, by, limit: PAGE, marker: None };
+    let rows = all_pages(async |marker| {
+        let page = broker.call::<GetUsage>(&UsageRequest { marker, ..request.clone() }).await?;
+        Ok((page.usage, page.next_marker))
+    })
+    .await?;
+
+    let named = GROUPINGS.iter().filter(|(_, it)| request.by.is_empty() || request.by.contains(it));
+    let header: Vec<_> = named.map(|(name, _)| *name).chain(["gpu_hours"]).collect();
+    if format.json {
+        print::json(&rows)?;
+    } else if csv {
+        io::stdout()
+            .write_all(&spreadsheet::csv(&header, rows.iter().map(|row| cells(row, 6)))?)?;
+    } else if rows.is_empty() {
+        note!("No job has used a GPU{}.", if from.or(to).is_some() { " in that time" } else { "" });
+    } else {
+        let mut total = vec![String::new(); header.len() - 1];
+        total[0] = "total".into();
+        total.push(format!("{:.3}", rows.iter().map(|row| row.gpu_hours).sum::<f64>()));
+        let header = header.iter().map(|name| name.to_uppercase().replace('_', "-")).collect();
+        print::table(
+            [header].into_iter().chain(rows.iter().map(|row| cells(row, 3))).chain([total]),
+        )?;
+    }
+    Ok(DONE)
+}
+
+fn cells(UsageRow { key, gpu_hours }: &UsageRow, decimals: usize) -> Vec<String> {
+    let UsageKey { day, project, user, model } = key;
+    let cells = [
+        day.map(|day| day.to_string()),
+        project.as_ref().map(ToString::to_string),
+        user.as_ref().map(ToString::to_string),
+        model.clone(),
+        Some(format!("{gpu_hours:.decimals$}")),
+    ];
+    cells.into_iter().flatten().collect()
+}

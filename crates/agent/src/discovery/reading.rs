@@ -1,0 +1,83 @@
+//! What a card is doing: its load, and the processes that compute on it.
+
+use std::ffi::OsStr;
+
+use accelbus_protocol::{amount::Mebibytes, job::AttemptId};
+use nix::unistd::{Uid, User};
+use procfs::process::Process;
+
+use crate::launch::{ATTEMPT_VARIABLE, JOB_VARIABLE};
+
+/// They open a card for as long as someone is logged in, or on behalf of others.
+const BYSTANDERS: [&str; 11] = [
+    "X",
+    "Xorg",
+    "Xwayland",
+    "gnome-shell",
+    "gnome-remote-desktop-daemon",
+    "kwin_wayland",
+    "kwin_x11",
+    "mutter",
+    "sway",
+    "weston",
+    "nvidia-cuda-mps-server",
+];
+/// Process ids are reused, so a chain of parents that is read bit by bit could be a ring.
+const MOST_ANCESTORS: usize = 64;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reading {
+    /// In percent. A MIG instance reports none.
+    pub load: Option<u8>,
+    pub processes: Vec<CardProcess>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CardProcess {
+    pub pid: i32,
+    pub program: String,
+    pub memory: Mebibytes,
+    /// `None` if the process has ended, or is hidden from the agent.
+    pub identity: Option<Identity>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Identity {
+    pub account: String,
+    pub ancestors: Vec<i32>,
+    /// The attempt that its environment names.
+    pub mark: Option<AttemptId>,
+}
+
+impl CardProcess {
+    /// `None` for a display server and its like. `command` may have a path and arguments.
+    pub fn new(pid: i32, command: &str, memory: Mebibytes) -> Option<Self> {
+        let path = command.split_whitespace().next().unwrap_or("a process");
+        let program = path.rsplit('/').next().unwrap_or_default().to_owned();
+        (!BYSTANDERS.contains(&&*program)).then_some(Self { pid, program, memory, identity: None })
+    }
+
+    /// It may wait on a process that is stuck in the driver.
+    pub fn identify(&mut self) {
+        let parent =
+            |pid: &i32| Some(Process::new(*pid).ok()?.stat().ok()?.ppid).filter(|&it| it > 0);
+        self.identity = Process::new(self.pid).ok().and_then(|process| {
+            let uid = process.status().ok()?.ruid;
+            let account = User::from_uid(Uid::from_raw(uid)).ok().flatten();
+            let variables = process.environ().unwrap_or_default();
+            let number =
+                |name: &str| variables.get(OsStr::new(name))?.to_str()?.parse::<u64>().ok();
+            let mark = || {
+                let (job, attempt) = number(JOB_VARIABLE).zip(number(ATTEMPT_VARIABLE))?;
+                Some(AttemptId { job: job.try_into().ok()?, attempt: attempt.try_into().ok()? })
+            };
+            Some(Identity {
+                account: account.map_or_else(|| uid.to_string(), |user| user.name),
+                ancestors: std::iter::successors(parent(&self.pid), parent)
+                    .take(MOST_ANCESTORS)
+                    .collect(),
+                mark: mark(),
+            })
+        });
+    }
+}

@@ -1,0 +1,216 @@
+//! Whose each process on a card is, and whether each attempt keeps its cards at work. No I/O.
+//!
+//! A look at the cards takes a while, so it may show processes of an attempt that has ended since.
+//! An attempt is therefore remembered for one look beyond its end.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
+
+use accelbus_protocol::{
+    amount::Mebibytes,
+    api::{
+        agent::{Activity, Watch},
+        inventory::Probe,
+        tracker::Outsider,
+    },
+    job::AttemptId,
+    phrase::shortened,
+};
+
+use crate::{
+    attempts::Entry,
+    discovery::{CardProcess, Found},
+};
+
+/// In percent. A desktop, or a look at the card, makes this much.
+const IDLE_LOAD: u8 = 2;
+
+#[derive(Default)]
+struct Watched {
+    cards: Vec<String>,
+    keeper_pid: Option<i32>,
+    /// By the time since boot.
+    idle_since: Option<Duration>,
+    was_over: bool,
+}
+
+#[derive(Default)]
+pub struct Watcher {
+    attempts: BTreeMap<AttemptId, Watched>,
+    /// By card and pid, for processes that the agent cannot look up: who held the card when they
+    /// first showed. Such a process is taken for theirs until it outlives them.
+    suspects: HashMap<(String, i32), Vec<AttemptId>>,
+}
+
+impl Watcher {
+    pub fn on_start(&mut self, id: AttemptId, entry: &Entry, keeper_pid: Option<i32>) {
+        if !entry.devices.is_empty() {
+            let watched = self.attempts.entry(id).or_default();
+            (watched.cards, watched.keeper_pid) =
+                (entry.devices.clone(), keeper_pid.or(watched.keeper_pid));
+        }
+    }
+
+    /// `before` is what the last look came to.
+    pub fn on_look(
+        &mut self,
+        found: &Found,
+        entries: &BTreeMap<AttemptId, Entry>,
+        before: &Watch,
+        now: Duration,
+    ) -> Watch {
+        entries
+            .iter()
+            .filter(|(_, it)| !it.is_over())
+            .for_each(|(id, entry)| self.on_start(*id, entry, None));
+        let watch = match found.failures.iter().any(|(probe, _)| *probe == Probe::Nvidia) {
+            true => {
+                self.attempts.values_mut().for_each(|watched| watched.idle_since = None);
+                Watch { outsiders: before.outsiders.clone(), attempts: Vec::new() }
+            }
+            false => self.judge(found, entries, now),
+        };
+        self.attempts.retain(|id, watched| {
+            let is_over = entries.get(id).is_none_or(Entry::is_over);
+            !(std::mem::replace(&mut watched.was_over, is_over) && is_over)
+        });
+        watch
+    }
+
+    fn judge(
+        &mut self,
+        found: &Found,
+        entries: &BTreeMap<AttemptId, Entry>,
+        now: Duration,
+    ) -> Watch {
+        let (mut watch, earlier) = (Watch::default(), std::mem::take(&mut self.suspects));
+        let mut own = HashMap::<_, Vec<_>>::new();
+        for (card, reading) in &found.readings {
+            let mut outsiders = Vec::new();
+            for process in &reading.processes {
+                let key = (card.clone(), process.pid);
+                let owners = self.owners(card, process, earlier.get(&key));
+                owners.iter().for_each(|&id| {
+                    own.entry(id).or_default().push((card, process, owners.len() == 1))
+                });
+                outsiders.extend(owners.is_empty().then_some(process));
+                self.suspects.extend(process.identity.is_none().then_some((key, owners)));
+            }
+            watch.outsiders.extend(outsiders.first().map(|process| Outsider {
+                device_uuid: card.clone(),
+                pid: process.pid,
+                account: process.identity.as_ref().map(|it| shortened(&it.account, 32)),
+                program: shortened(&process.program, 32),
+            }));
+        }
+
+        let runs = |id: &AttemptId| {
+            entries.get(id).is_some_and(|it| it.started_at.is_some() && it.ending.is_none())
+        };
+        for (&id, watched) in self.attempts.iter_mut().filter(|(id, _)| runs(id)) {
+            let Some(readings) = watched
+                .cards
+                .iter()
+                .map(|card| Some((card, found.readings.get(card)?)))
+                .collect::<Option<Vec<_>>>()
+            else {
+                continue;
+            };
+            let processes = own.remove(&id).unwrap_or_default();
+            let is_at_work = readings.iter().any(|(card, reading)| {
+                let is_there = processes.iter().any(|(on, ..)| on == card);
+                // In a container, `nvidia-smi` may list no process at all.
+                let may_be_its = is_there || reading.processes.is_empty();
+                reading.load.map_or(is_there, |load| load > IDLE_LOAD && may_be_its)
+            });
+            watched.idle_since = (!is_at_work).then(|| watched.idle_since.unwrap_or(now));
+            let certain = processes.iter().filter(|(.., is_certain)| *is_certain);
+            watch.attempts.push(Activity {
+                id,
+                idle_ms: watched.idle_since.map(|since| (now - since).as_millis() as u64),
+                memory: Mebibytes(certain.map(|(_, process, _)| process.memory.0).sum()),
+            });
+        }
+        watch
+    }
+
+    /// The holders of `card` whose process it may be.
+    fn owners(
+        &self,
+        card: &String,
+        process: &CardProcess,
+        suspects: Option<&Vec<AttemptId>>,
+    ) -> Vec<AttemptId> {
+        let holders = self.attempts.iter().filter(|(_, watched)| watched.cards.contains(card));
+        let owns = |(id, watched): &(&AttemptId, &Watched)| match &process.identity {
+            Some(it) => {
+                it.mark == Some(**id)
+                    || watched.keeper_pid.is_some_and(|pid| it.ancestors.contains(&pid))
+            }
+            None => suspects.is_none_or(|suspects| suspects.contains(id)),
+        };
+        holders.filter(owns).map(|(id, _)| *id).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use accelbus_protocol::Timestamp;
+
+    use super::*;
+    use crate::discovery::{Identity, Reading};
+
+    /// One card, which job 2 holds under the keeper with pid 100.
+    struct Lab(Watcher, BTreeMap<AttemptId, Entry>, Duration);
+
+    impl Lab {
+        fn new() -> Self {
+            let id = AttemptId { job: 2.try_into().unwrap(), attempt: 1 };
+            let entry = Entry {
+                devices: vec!["GPU-0".into()],
+                started_at: Some(Timestamp::UNIX_EPOCH),
+                ..Entry::default()
+            };
+            let mut watcher = Watcher::default();
+            watcher.on_start(id, &entry, Some(100));
+            Self(watcher, [(id, entry)].into(), Duration::ZERO)
+        }
+
+        /// Each process is its pid and its parent. Gives the outsiders' pids, and the job's idle seconds.
+        fn look(&mut self, load: u8, processes: &[(i32, Option<i32>)]) -> (Vec<i32>, Option<u64>) {
+            let process = |&(pid, parent): &(i32, Option<i32>)| CardProcess {
+                pid,
+                identity: parent
+                    .map(|parent| Identity { ancestors: vec![parent], ..Identity::default() }),
+                ..CardProcess::default()
+            };
+            let reading =
+                Reading { load: Some(load), processes: processes.iter().map(process).collect() };
+            let found = Found { readings: [("GPU-0".into(), reading)].into(), ..Found::default() };
+            self.2 += Duration::from_secs(10);
+            let watch = self.0.on_look(&found, &self.1, &Watch::default(), self.2);
+            let idle = watch.attempts.first().and_then(|it| it.idle_ms).map(|ms| ms / 1000);
+            (watch.outsiders.iter().map(|it| it.pid).collect(), idle)
+        }
+    }
+
+    #[test]
+    fn a_job_is_idle_until_its_own_process_loads_the_card() {
+        let (mut lab, own, other) = (Lab::new(), (101, Some(100)), (7, Some(1)));
+        assert_eq!(lab.look(0, &[own]), (vec![], Some(0)));
+        assert_eq!(lab.look(90, &[other]), (vec![7], Some(10)));
+        assert_eq!(lab.look(90, &[own, other]), (vec![7], None));
+        assert_eq!(lab.look(1, &[own]), (vec![], Some(0)));
+    }
+
+    #[test]
+    fn a_hidden_process_is_the_holders_until_it_outlives_the_holder() {
+        let mut lab = Lab::new();
+        assert_eq!(lab.look(90, &[(7, None)]), (vec![], None));
+        lab.1.clear();
+        let outsiders = [(); 3].map(|()| lab.look(90, &[(7, None)]).0);
+        assert_eq!(outsiders, [vec![], vec![], vec![7]]);
+    }
+}

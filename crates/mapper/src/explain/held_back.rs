@@ -1,0 +1,65 @@
+//! Why the tracker holds a queued job back.
+
+use std::{collections::HashSet, time::Duration};
+
+use accelbus_protocol::{
+    Timestamp,
+    api::mapper::{Cause, Explanation},
+    job::{Job, JobId, WaitsFor},
+    phrase::{listed, span},
+};
+
+use crate::view::View;
+
+/// `None` if it does not.
+pub fn explain_hold(view: &View, job: &Job, now: Timestamp) -> Option<Explanation> {
+    let (id, mut blocked_by) = (job.id, Vec::new());
+    let (cause, mut reasons) = match job.waits_for? {
+        WaitsFor::Dependencies => {
+            let open: HashSet<_> = view.jobs.values().filter_map(|other| other.array).collect();
+            let mut reasons = Vec::new();
+            for (ids, verb) in [(&job.after, "succeed"), (&job.after_any, "end")] {
+                let mut ids = ids.clone();
+                ids.retain(|id| open.contains(id) || view.jobs.contains_key(id));
+                let name = |id: &JobId| {
+                    format!("{} {id}", if open.contains(id) { "array" } else { "job" })
+                };
+                if !ids.is_empty() {
+                    reasons.push(format!(
+                        "Job {id} waits for {} to {verb}.",
+                        listed(ids.iter().map(name), "and")
+                    ));
+                }
+                blocked_by.extend(ids);
+            }
+            if reasons.is_empty() {
+                reasons.push(format!("Job {id} waits for the jobs that it comes after."));
+            }
+            (Cause::Dependencies, reasons)
+        }
+        WaitsFor::Backoff => {
+            let left = job.ready_at.and_then(|at| at.duration_since(now).try_into().ok());
+            let left = span(left.unwrap_or_default());
+            (
+                Cause::Backoff,
+                vec![format!("Job {id} pauses for {left} more before attempt {}.", job.attempt)],
+            )
+        }
+        WaitsFor::Lease => {
+            let lease = span(Duration::from_millis(job.lost_after_ms));
+            let reason = format!(
+                "Job {id} waits out the lease of its lost attempt, {lease} at most, so that it never runs twice at once."
+            );
+            (Cause::Lease, vec![reason])
+        }
+        WaitsFor::Release => {
+            let reason = format!(
+                "Job {id} is held since a restore, as it may have run after the backup was made. An admin lets it go on with `accelbus release`."
+            );
+            (Cause::Release, vec![reason])
+        }
+        WaitsFor::Unknown => return None,
+    };
+    reasons.extend(job.message.as_ref().map(|message| format!("It was {message}.")));
+    Some(Explanation { blocked_by, ..Explanation::new(cause, reasons) })
+}

@@ -1,0 +1,236 @@
+//! What keeps a job off each host that could hold it, in words.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use accelbus_protocol::{
+    Timestamp,
+    fit::Demand,
+    hardware::{Accelerator, Host},
+    limits::JOBS_PER_HOST,
+    phrase::counted,
+    share::Share,
+};
+
+use super::Telling;
+use crate::{
+    plan::plan,
+    view::{
+        View,
+        holds::{Hold, Tenure},
+    },
+};
+
+/// Keeps the reply short in a large fleet.
+const MOST_HOSTS: usize = 8;
+
+/// Why `host` takes no work.
+fn trouble(view: &View, host: &Host) -> Option<String> {
+    let state = view.availability.get(&host.name).filter(|state| state.online);
+    match (host.is_open(), &host.reason, state) {
+        (false, Some(reason), _) => Some(format!("is cordoned: {reason}")),
+        (false, None, _) => Some("is cordoned".into()),
+        (true, _, None) => Some("is offline: its agent is stopped or silent".into()),
+        (true, _, Some(state)) => Some(format!("fails its own check: {}", state.sick.as_ref()?)),
+    }
+}
+
+impl Telling<'_> {
+    /// `first` is the site that comes nearest to taking the job.
+    pub(super) fn tell_of_hosts(&mut self, first: Option<usize>) {
+        let (view, demand) = (self.view, self.demand);
+        let mut hosts = view.fleet.allowed_hosts(demand);
+        hosts.retain(|host| view.fleet.could_hold(host, demand));
+        hosts.sort_by_key(|host| {
+            (view.layout.site_of(&host.name) != first, !view.takes_work(&host.name))
+        });
+        for host in hosts.iter().take(MOST_HOSTS) {
+            match (trouble(view, host), view.layout.site_of(&host.name)) {
+                (Some(trouble), _) => {
+                    self.say(format!("{} could hold it, but {trouble}.", host.name))
+                }
+                (None, Some(at)) => self.tell_of_site(at),
+                (None, None) => {}
+            }
+        }
+        if hosts.len() > MOST_HOSTS {
+            self.say(format!(
+                "{} could hold it too.",
+                counted(hosts.len() - MOST_HOSTS, "more host")
+            ));
+        }
+        self.tell_of_its_files(&hosts);
+    }
+
+    fn tell_of_site(&mut self, at: usize) {
+        let (view, demand, room) = (self.view, self.demand, &self.plan.room);
+        let (fleet, site) = (&view.fleet, room.site(at));
+        let (host, name) = (&site.machine.host, &site.machine.host.name);
+        let serving: Vec<_> =
+            fleet.accepted_gpus(host, demand).chain(fleet.accepted_others(host, demand)).collect();
+        let is_up =
+            |card: &Accelerator| fleet.home_of(card).is_none_or(|home| view.takes_work(home));
+        if fleet.choose(host, demand, is_up).is_none() {
+            let mut homes = serving.iter().filter_map(|card| fleet.host(fleet.home_of(card)?));
+            if let Some((home, trouble)) =
+                homes.find_map(|home| Some((&home.name, trouble(view, home)?)))
+            {
+                self.say(format!("{name} needs an accelerator of {home}, which {trouble}."));
+            }
+            return;
+        }
+
+        let is_free = |card: &Accelerator| match view.layout.place_of(card.uuid) {
+            Some((home, number)) if home == at => {
+                site.load.shares[number] + demand.share_of(host, &card.device) <= Share::WHOLE
+            }
+            _ => room.is_free_afar(card, demand),
+        };
+        let is_open = |card: &Accelerator| is_free(card) && fleet.lets(card.uuid, demand, view.now);
+        let (free, wanted) = (site.machine.capacity - site.load.amounts, demand.amounts);
+        let own = || {
+            site.holders
+                .iter()
+                .filter(|holder| holder.hold.host == *name)
+                .map(|holder| &holder.hold)
+        };
+        let mut on_the_cards = Vec::new();
+        if fleet.choose(host, demand, is_open).is_none() {
+            self.tell_of_cards(host, &serving);
+            let slots: Vec<_> = serving.iter().flat_map(|card| fleet.silicon_of(card)).collect();
+            let planned =
+                own().filter(|hold| hold.booking.accelerators.iter().any(|it| slots.contains(it)));
+            on_the_cards
+                .extend(slots.iter().flat_map(|&uuid| view.holds.on_card(uuid)).chain(planned));
+        }
+        let (lacking, holds): (String, Vec<_>) = if !on_the_cards.is_empty() {
+            ("the cards".into(), on_the_cards)
+        } else if free.cpu < wanted.cpu {
+            (
+                format!("the cores ({} free)", free.cpu),
+                own().filter(|it| it.booking.amounts.cpu.0 > 0).collect(),
+            )
+        } else if free.memory < wanted.memory {
+            (
+                format!("the RAM ({} free)", free.memory),
+                own().filter(|it| it.booking.amounts.memory.0 > 0).collect(),
+            )
+        } else if free.jobs == 0 {
+            (format!("all {JOBS_PER_HOST} places for jobs"), own().collect())
+        } else {
+            return self.tell_of_reservations(at);
+        };
+        self.tell_of_holders(&holds, &format!("{lacking} on {name}"));
+    }
+
+    fn tell_of_reservations(&mut self, at: usize) {
+        let (room, now) = (&self.plan.room, self.view.now);
+        let (Some(plans), name) = (room.plans(at), &room.site(at).machine.host.name) else {
+            return;
+        };
+        let promised = plans.soon.iter().map(|(job, _)| (*job, None));
+        let claims = plans.claims.iter().filter(|claim| claim.binds(self.demand, now));
+        let mut all = promised.chain(claims.map(|claim| (claim.job, Some(claim.start))));
+        if let Some((job, start)) = all.find(|(job, _)| *job != self.job) {
+            let start = start.and_then(|start| self.span_until(start));
+            let start =
+                start.map_or(String::new(), |span| format!(", and starts in {span} at most"));
+            let whom = self.name_as_in_the_way(job);
+            self.say(format!(
+                "What is free on {name} is kept for {whom}, which is ahead of it{start}."
+            ));
+        }
+    }
+
+    /// The bookings and the outsiders on cards that would serve.
+    fn tell_of_cards(&mut self, host: &Host, serving: &[&Accelerator]) {
+        let (view, name) = (self.view, &host.name);
+        let mut terms = BTreeMap::<_, (_, usize)>::new();
+        for card in serving.iter().filter(|_| !self.demand.preemptible) {
+            let first = view
+                .fleet
+                .terms_against(card.uuid, self.demand, view.now)
+                .min_by_key(|it| it.starts_at);
+            first.into_iter().for_each(|term| terms.entry(&term.name).or_insert((term, 0)).1 += 1);
+        }
+        for (term, count) in terms.into_values() {
+            let whose = match self.caller.sees(&term.project) {
+                true => format!("Booking {}", term.name),
+                false => "Another project's booking".into(),
+            };
+            let span = |time| self.span_until(time).unwrap_or_default();
+            let when = match (term.starts_at <= view.now, self.demand.time_limit) {
+                (true, _) => format!("for {} more", span(term.ends_at)),
+                (_, Some(_)) => {
+                    format!("from {} on, before its time limit would end it", span(term.starts_at))
+                }
+                (_, None) => format!(
+                    "from {} on, and it has no time limit to end it before then",
+                    span(term.starts_at)
+                ),
+            };
+            self.say(format!("{whose} has {} on {name} {when}.", counted(count, "card")));
+        }
+        for card in serving.iter().filter(|card| card.host.as_ref() == Some(name)) {
+            let outsider = view.availability.get(name).and_then(|it| it.outsider_on(&card.device));
+            if let Some((outsider, index)) = outsider.zip(card.device.index) {
+                self.say(format!(
+                    "Card {index} on {name} is in use outside Accelbus, by {outsider}."
+                ));
+            }
+        }
+    }
+
+    /// `what` is "the cards on gpu-1".
+    pub(super) fn tell_of_holders(&mut self, holds: &[&Arc<Hold>], what: &str) {
+        let holds: BTreeMap<_, _> = holds.iter().map(|hold| (hold.attempt, *hold)).collect();
+        let (lost, holds): (Vec<_>, Vec<_>) =
+            holds.into_values().partition(|it| it.tenure == Tenure::Lost);
+        if !holds.is_empty() {
+            let paced = |hold: &Hold| self.paces.get(&hold.attempt.job).copied();
+            let ends = holds.iter().map(|hold| hold.ends_by.into_iter().chain(paced(hold)).min());
+            let last =
+                ends.collect::<Option<Vec<Timestamp>>>().and_then(|ends| ends.into_iter().max());
+            self.has_met_the_endless |= last.is_none();
+            let about =
+                if holds.iter().any(|hold| paced(hold).is_some()) { "about" } else { "at most" };
+            let until = last.and_then(|last| self.span_until(last));
+            let until = until.map_or(String::new(), |left| format!(", for {about} {left} more"));
+            let (who, is_one) =
+                self.name_all_as_in_the_way(holds.iter().map(|it| (it.attempt.job, &*it.project)));
+            self.say(format!("{who} {} {what}{until}.", if is_one { "holds" } else { "hold" }));
+        }
+        for lost in lost {
+            let id = lost.attempt.job;
+            let sentence = if self.caller.sees(&lost.project) {
+                self.told.blocked_by.push(id);
+                format!(
+                    "Job {id} was lost, and keeps {what} until its processes are gone; `accelbus cancel {id}` ends them."
+                )
+            } else {
+                format!("Another project's lost job keeps {what} until its processes are gone.")
+            };
+            self.say(sentence);
+        }
+    }
+
+    /// Says so when only the place of its files keeps a job from a free host.
+    fn tell_of_its_files(&mut self, hosts: &[&Host]) {
+        let Some(machine) = &self.demand.stays_on else { return };
+        let mut view = self.view.clone();
+        view.requeue(self.job, Some(Demand { stays_on: None, ..self.demand.clone() }));
+        let plan = plan(&view);
+        let Some(other) = plan.host_of(self.job) else { return };
+        self.say(format!(
+            "It stays on {machine}, where it was submitted and its files are. {other} is free: to use \
+             it, submit from a shared path or with --host {other}."
+        ));
+        // As when a machine's agent has been given another name.
+        let is_offline =
+            |host: &&&Host| view.availability.get(&host.name).is_none_or(|it| !it.online);
+        if let Some(Host { name, .. }) = hosts.iter().find(is_offline) {
+            self.say(format!(
+                "If {name} is gone for good, `accelbus host remove {name}` lets the job go."
+            ));
+        }
+    }
+}

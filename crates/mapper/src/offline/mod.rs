@@ -1,0 +1,37 @@
+//! The planner with no broker around it: for [`replay`], and for whoever plays the feeds themselves.
+
+mod replay;
+mod trace;
+
+use accelbus_protocol::{
+    Timestamp,
+    api::tracker::{Assignment, Work},
+    item::Change,
+};
+pub use replay::{Outcome, Replay, Stranded, replay};
+pub use trace::{TraceHost, TraceJob, read_hosts, read_jobs};
+
+use crate::{plan::plan, view::View};
+
+#[derive(Default)]
+pub struct Planner(View);
+
+impl Planner {
+    /// Records of the inventory's feed.
+    pub fn hear_hardware(&mut self, records: Vec<Change>) {
+        self.0.hear_hardware(records, false);
+    }
+
+    /// Records of the tracker's feed.
+    pub fn hear_work(&mut self, records: Vec<Work>, now: Timestamp) {
+        self.0.hear_work(records, false, now);
+    }
+
+    /// One pass, as the mapper makes it after any news. Its assignments count as made.
+    pub fn pass(&mut self, now: Timestamp) -> Vec<Assignment> {
+        self.0.settle(now);
+        let proposal = plan(&self.0).proposal;
+        self.0.assume(&proposal);
+        proposal.assignments.into_iter().map(|(assignment, _)| assignment).collect()
+    }
+}

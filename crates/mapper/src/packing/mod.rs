@@ -1,0 +1,52 @@
+//! Packing: what a host is worth to the jobs to come. A job goes where that drops least.
+//!
+//! The worth has three parts, all in thousandths of a card: the free cards, as far as they are likely
+//! to be used and dearer where they are scarce; how much of that the free cores and RAM can serve;
+//! and a bonus for a host whose cards are all free. All three follow from the [`Mix`].
+
+mod mix;
+mod rates;
+
+use std::sync::Arc;
+
+use accelbus_protocol::fit::Demand;
+use mix::Mix;
+pub use rates::Rates;
+
+use crate::view::site::Site;
+
+/// The most news of jobs between two workings of the rates.
+const LONGEST_GAP: f64 = 400.0;
+
+#[derive(Clone, Default)]
+pub struct Packing {
+    mix: Mix,
+    pub rates: Arc<Rates>,
+    /// How many more jobs may come or go before the rates are worked out again.
+    credit: f64,
+}
+
+impl Packing {
+    pub fn learn(&mut self, demand: &Demand, count: u32) {
+        if demand.gpu_count > 0 {
+            self.mix.learn(demand, count);
+            self.credit -= f64::from(count);
+        }
+    }
+
+    /// A job has ended.
+    pub fn age(&mut self) {
+        self.credit -= 1.0;
+    }
+
+    pub fn outdate(&mut self) {
+        self.credit = 0.0;
+    }
+
+    pub fn refresh(&mut self, sites: &[Site]) {
+        if self.credit <= 0.0 {
+            self.rates = Arc::new(Rates::new(&self.mix, sites));
+            self.credit = (self.mix.total / 10.0).floor().clamp(1.0, LONGEST_GAP);
+        }
+    }
+}

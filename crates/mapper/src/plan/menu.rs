@@ -1,0 +1,173 @@
+//! The GPUs of a machine that would serve a job, best first, and which of them to take together.
+
+use accelbus_protocol::{fit::Demand, share::Share};
+
+use crate::view::{
+    View,
+    site::{Load, Machine},
+};
+
+/// Whose a card is, for one job.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Title {
+    BookedForIt,
+    Open,
+    Borrowed,
+}
+
+/// The least is the best.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cost {
+    preferred: usize,
+    title: Title,
+    is_less_than_named: bool,
+    /// The smallest that serves, but a scarce one counts as the largest.
+    size: u32,
+}
+
+#[derive(Clone, Copy)]
+pub struct Choice {
+    pub card: usize,
+    pub share: Share,
+    pub cost: Cost,
+}
+
+impl Choice {
+    pub fn is_free(&self, load: &Load) -> bool {
+        load.shares[self.card] + self.share <= Share::WHOLE
+    }
+}
+
+/// How far apart the cards of one job are.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
+pub struct Spread {
+    is_unlinked: bool,
+    crosses_nodes: bool,
+}
+
+/// A list for each vendor, since one program cannot use the cards of two.
+pub struct Menu(Vec<Vec<Choice>>);
+
+impl Menu {
+    /// `None` if the job cannot run there. No card takes more of a quota than `allowance`.
+    pub fn new(
+        view: &View,
+        machine: &Machine,
+        demand: &Demand,
+        allowance: Share,
+        heeds_bookings: bool,
+    ) -> Option<Self> {
+        let (fleet, host, now) = (&view.fleet, &machine.host, view.now);
+        if demand.gpu_count == 0 {
+            let will_do =
+                !demand.others.is_empty() || fleet.choose(host, demand, |_| true).is_some();
+            return will_do.then(|| Self(vec![Vec::new()]));
+        }
+        if !fleet.admits(host, demand)
+            || (demand.part.is_none() && Share::cards(demand.gpu_count) > allowance)
+        {
+            return None;
+        }
+        let mut lists: Vec<Vec<Choice>> = Vec::new();
+        for card in fleet.accepted_gpus(host, demand) {
+            let number = machine.cards.iter().position(|own| own.uuid == card.uuid)?;
+            let share = demand.share_of(host, &card.device);
+            if share > allowance || (heeds_bookings && !fleet.lets(card.uuid, demand, now)) {
+                continue;
+            }
+            let is_others = !demand.may_use(card)
+                || fleet.terms_against(card.uuid, demand, now).next().is_some();
+            let mut terms =
+                fleet.terms(card.uuid).iter().filter(|term| term.overlaps(now, Some(now)));
+            let is_its = terms.any(|term| demand.owner.is_some_and(|owner| term.is_for(owner)));
+            let title = match (is_others, is_its) {
+                (true, _) => Title::Borrowed,
+                (_, true) => Title::BookedForIt,
+                _ => Title::Open,
+            };
+            let (preferred, is_less_than_named, size) = demand.cost(&card.device);
+            let is_scarce = view.packing.rates.is_scarce(machine, number);
+            let size = if is_scarce { size.max(u32::MAX - 1) } else { size };
+            let choice = Choice {
+                card: number,
+                share,
+                cost: Cost { preferred, title, is_less_than_named, size },
+            };
+            let vendor = |list: &&mut Vec<Choice>| {
+                machine.cards[list[0].card]
+                    .device
+                    .vendor_id
+                    .eq_ignore_ascii_case(&card.device.vendor_id)
+            };
+            match lists.iter_mut().find(vendor) {
+                Some(list) => list.push(choice),
+                None => lists.push(vec![choice]),
+            }
+        }
+        lists.retain(|list| list.len() >= demand.gpu_count);
+        lists.iter_mut().for_each(|list| list.sort_by_key(|choice| choice.cost));
+        (!lists.is_empty()).then_some(Self(lists))
+    }
+
+    pub fn choices(&self) -> impl Iterator<Item = &Choice> {
+        self.0.iter().flatten()
+    }
+
+    /// The most that one job could have beside `load`.
+    pub fn free_count(&self, load: &Load) -> usize {
+        let free = |list: &Vec<Choice>| list.iter().filter(|choice| choice.is_free(load)).count();
+        self.0.iter().map(free).max().unwrap_or(0)
+    }
+
+    /// The best `count` that are free beside `load`. Among equals, it takes those that `is_handy` first.
+    pub fn pick(
+        &self,
+        machine: &Machine,
+        load: &Load,
+        count: usize,
+        is_handy: impl Fn(usize) -> bool,
+    ) -> Option<(Vec<Choice>, Spread)> {
+        let facts = &machine.host.facts;
+        let is_in = |group: &Vec<u32>, choice: &Choice| {
+            machine.cards[choice.card].device.index.is_some_and(|index| group.contains(&index))
+        };
+        let spread = |picked: &[Choice]| {
+            let is_within = |groups: &[Vec<u32>]| {
+                groups.iter().any(|group| picked.iter().all(|it| is_in(group, it)))
+            };
+            Spread {
+                is_unlinked: count > 1 && !is_within(&facts.linked_gpus),
+                crosses_nodes: count > 1
+                    && !facts.numa_gpus.is_empty()
+                    && !is_within(&facts.numa_gpus),
+            }
+        };
+        let mut options = Vec::new();
+        for list in &self.0 {
+            for (links, node) in within(&facts.linked_gpus)
+                .flat_map(|links| within(&facts.numa_gpus).map(move |node| (links, node)))
+            {
+                let is_near = |choice: &Choice| {
+                    links.into_iter().chain(node).all(|group| is_in(group, choice))
+                };
+                let mut free: Vec<_> =
+                    list.iter().copied().filter(|it| it.is_free(load) && is_near(it)).collect();
+                // The smallest group that will do leaves the larger ones whole.
+                if let Some(left_over) = free.len().checked_sub(count) {
+                    free.sort_by_key(|choice| (choice.cost, !is_handy(choice.card)));
+                    free.truncate(count);
+                    options.push(((free.last().map(|it| it.cost), spread(&free), left_over), free));
+                }
+            }
+        }
+        options
+            .into_iter()
+            .min_by_key(|(key, _)| *key)
+            .map(|((_, spread, _), picked)| (picked, spread))
+    }
+}
+
+/// No group in particular, and then each.
+fn within(groups: &[Vec<u32>]) -> impl Iterator<Item = Option<&Vec<u32>>> {
+    std::iter::once(None).chain(groups.iter().map(Some))
+}

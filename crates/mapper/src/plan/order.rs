@@ -1,0 +1,139 @@
+//! Whose turn it is: a project's by its priority and then by fair share, a user's within it by fair
+//! share, and a job's among its user's by priority and then by age.
+
+use std::{
+    cmp::{Ordering, Reverse},
+    collections::{BinaryHeap, binary_heap::PeekMut, btree_set},
+};
+
+use accelbus_protocol::job::JobId;
+use foldhash::HashMap;
+
+use crate::view::{Queue, Rank, View, holds::size};
+
+pub enum Then {
+    /// The job has its place, which counts against its user and its project from here on.
+    Next,
+    /// It has none. Room only shrinks during a pass, so the rest of its queue has none either.
+    SkipQueue,
+    Stop,
+}
+
+/// In a heap, the least key comes first.
+struct Keyed<K, T> {
+    key: K,
+    item: T,
+}
+
+impl<K: Ord, T> Ord for Keyed<K, T> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        other.key.cmp(&self.key)
+    }
+}
+
+impl<K: Ord, T> PartialOrd for Keyed<K, T> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl<K: Ord, T> PartialEq for Keyed<K, T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.key == other.key
+    }
+}
+
+impl<K: Ord, T> Eq for Keyed<K, T> {}
+
+/// A project's priority, the bits of a score, which is never negative, and the job that is next.
+type Standing = (Reverse<i32>, u64, JobId);
+type Fronts<'a> = BinaryHeap<Keyed<Rank, (&'a Queue, btree_set::Iter<'a, Rank>)>>;
+type Users<'a> = BinaryHeap<Keyed<Standing, Fronts<'a>>>;
+
+fn charged((priority, score, _): Standing, more: f64, next: JobId) -> Standing {
+    (priority, (f64::from_bits(score) + more).to_bits(), next)
+}
+
+/// Shows `visit` the queued jobs in turn: either the preemptible ones, or the others.
+pub fn walk<'a>(
+    view: &'a View,
+    preemptible: bool,
+    mut visit: impl FnMut(&'a Queue, JobId) -> Then,
+) {
+    let mut projects = projects(view, preemptible);
+    while let Some(mut project) = projects.peek_mut() {
+        let (weight, users) = &mut project.item;
+        let Some(mut user) = users.peek_mut() else { return };
+        let Some(mut front) = user.item.peek_mut() else { return };
+        let (queue, (_, job)) = (front.item.0, front.key);
+        let (next, taken) = match visit(queue, job) {
+            Then::Next => {
+                let size = size(queue.demand.least_cards(), queue.demand.amounts.cpu.0);
+                (front.item.1.next(), f64::from(size))
+            }
+            Then::SkipQueue => (None, 0.0),
+            Then::Stop => return,
+        };
+        let for_project = taken / *weight;
+        rekey(front, next.copied());
+        let key = user.item.peek().map(|front| charged(user.key, taken, front.key.1));
+        rekey(user, key);
+        let next = users.peek().map(|user| user.key.2);
+        let key = next.map(|next| charged(project.key, for_project, next));
+        rekey(project, key);
+    }
+}
+
+fn rekey<K: Ord, T>(mut first: PeekMut<'_, Keyed<K, T>>, key: Option<K>) {
+    match key {
+        Some(key) => first.key = key,
+        None => drop(PeekMut::pop(first)),
+    }
+}
+
+/// Each with its weight.
+fn projects(view: &View, preemptible: bool) -> BinaryHeap<Keyed<Standing, (f64, Users<'_>)>> {
+    let mut by_user = HashMap::<_, Fronts>::default();
+    for queue in view.queues.values().filter(|queue| queue.demand.preemptible == preemptible) {
+        let mut ranks = queue.ranks.iter();
+        let front = ranks.next().map(|&key| Keyed { key, item: (queue, ranks) });
+        by_user.entry(queue.owner).or_default().extend(front);
+    }
+    let score = |whose| view.stakes.score(whose, view.now).max(0.0);
+    let mut by_project = HashMap::<_, Users>::default();
+    for (owner, fronts) in by_user {
+        let Some(&Keyed { key: (_, next), item: (queue, _) }) = fronts.peek() else { continue };
+        let key = (Reverse(0), score(owner.user_id).to_bits(), next);
+        let users = by_project.entry((owner.project_id, &*queue.project)).or_default();
+        users.push(Keyed { key, item: fronts });
+    }
+    let projects = by_project.into_iter().filter_map(|((id, name), users)| {
+        let policy = view.fleet.policy(name);
+        let weight = f64::from(policy.weight.max(1));
+        let key = (Reverse(policy.priority), (score(id) / weight).to_bits(), users.peek()?.key.2);
+        Some(Keyed { key, item: (weight, users) })
+    });
+    projects.collect()
+}
+
+/// From 1, if each job ahead of it were to start in its turn.
+pub fn position(view: &View, job: JobId) -> Option<u64> {
+    let preemptible = view.queue_of(job)?.demand.preemptible;
+    let firm = view.queues.values().filter(|queue| preemptible && !queue.demand.preemptible);
+    let mut ahead = firm.map(|queue| queue.ranks.len()).sum::<usize>();
+    let kept: Vec<_> = kept(view, preemptible).map(|(_, id)| id).collect();
+    ahead += kept.iter().take_while(|&&id| id != job).count();
+    if !kept.contains(&job) {
+        walk(view, preemptible, |_, id| {
+            ahead += usize::from(id != job && !kept.contains(&id));
+            if id == job { Then::Stop } else { Then::Next }
+        });
+    }
+    Some(ahead as u64 + 1)
+}
+
+/// The jobs that go before all that [`walk`] would show.
+pub fn kept(view: &View, preemptible: bool) -> impl Iterator<Item = (&Queue, JobId)> {
+    let queued = view.kept.iter().filter_map(|&id| Some((view.queue_of(id)?, id)));
+    queued.filter(move |(queue, _)| queue.demand.preemptible == preemptible)
+}

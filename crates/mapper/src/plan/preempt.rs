@@ -1,0 +1,80 @@
+//! Room for a job from those that give way, at the least cost in work that is lost.
+
+use std::cmp::Reverse;
+
+use accelbus_protocol::Timestamp;
+
+use super::{room::Place, search::Search};
+use crate::view::holds::{Hold, Tenure};
+
+/// What a start costs a job, in seconds, beside the time that it has run.
+const RESTART: f64 = 60.0;
+
+pub struct Eviction {
+    pub place: Place,
+    /// The holders of its site, by their number.
+    pub leaving: Vec<usize>,
+}
+
+/// In thousandths of a card, times seconds.
+fn loss(hold: &Hold, now: Timestamp) -> u64 {
+    let seconds = now.duration_since(hold.since).as_secs_f64().max(0.0) + RESTART;
+    if hold.tenure == Tenure::Leaving {
+        0
+    } else {
+        (f64::from(hold.size()) * 1000.0 * seconds) as u64
+    }
+}
+
+pub fn cheapest(search: &Search) -> Option<Eviction> {
+    let mut best = None::<(u64, Eviction)>;
+    for at in search.sites_among(&search.room.lent_gaps) {
+        let found = on_site(search, at);
+        best = best.into_iter().chain(found).min_by_key(|(loss, _)| *loss);
+        if best.as_ref().is_some_and(|(loss, _)| *loss == 0) {
+            break;
+        }
+    }
+    best.map(|(_, eviction)| eviction)
+}
+
+fn on_site(search: &Search, at: usize) -> Option<(u64, Eviction)> {
+    let (room, site) = (search.room, search.room.site(at));
+    let (menu, holders) = (search.menu(&site.machine)?, &site.holders);
+    let lent = holders.iter().enumerate().filter(|(_, holder)| holder.hold.gives_way());
+    let mut lent: Vec<_> =
+        lent.map(|(number, it)| (loss(&it.hold, room.view.now), number)).collect();
+    lent.sort_by_key(|&(loss, number)| Reverse((loss, Reverse(holders[number].hold.attempt))));
+    let without = |leaving: &[(u64, usize)]| {
+        let mut load = room.soon(at).clone();
+        leaving.iter().for_each(|&(_, number)| load.remove(&holders[number].need));
+        room.with_claims(at, &load, search.demand).into_owned()
+    };
+    let is_enough = |leaving: &[(u64, usize)]| search.fits(at, &menu, &without(leaving));
+    if !is_enough(&lent) {
+        return None;
+    }
+
+    // All leave, and then each is spared if it can be, the dearest first.
+    let mut leaving = lent.clone();
+    for spared in &lent {
+        let others: Vec<_> = leaving.iter().copied().filter(|other| other != spared).collect();
+        if is_enough(&others) {
+            leaving = others;
+        }
+    }
+    // That misses one large job that has done less than the several small ones in its stead.
+    let total = |leaving: &[(u64, usize)]| leaving.iter().map(|(loss, _)| loss).sum::<u64>();
+    let single = lent
+        .iter()
+        .rev()
+        .take_while(|(loss, _)| *loss < total(&leaving))
+        .find(|it| is_enough(&[**it]));
+    let leaving = single.map_or(leaving, |single| vec![*single]);
+
+    let place = search.place(at, &menu, &without(&leaving), |_| true)?;
+    Some((
+        total(&leaving),
+        Eviction { place, leaving: leaving.into_iter().map(|(_, number)| number).collect() },
+    ))
+}

@@ -1,0 +1,126 @@
+//! What attempts hold, by host and by card.
+
+use std::sync::Arc;
+
+use accelbus_protocol::{
+    HostName, ProjectName, Timestamp,
+    api::tracker::Withheld,
+    fit::{Booking, Demand},
+    job::AttemptId,
+    share::Share,
+};
+use foldhash::HashMap;
+use uuid::Uuid;
+
+/// The end of what has no time limit.
+pub const UNKNOWN: Timestamp = Timestamp::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tenure {
+    Firm,
+    /// It gives way when it is asked to.
+    Lent,
+    /// It was lent, and is being stopped.
+    Leaving,
+    /// Its processes may be left, for who knows how long.
+    Lost,
+}
+
+#[derive(Clone, Debug)]
+pub struct Hold {
+    pub attempt: AttemptId,
+    pub project: Arc<ProjectName>,
+    pub host: HostName,
+    pub booking: Booking,
+    pub tenure: Tenure,
+    /// Of the GPUs that it asked for.
+    pub cards: Share,
+    pub since: Timestamp,
+    /// When its time limit stops it.
+    pub ends_by: Option<Timestamp>,
+    /// When its grace is over too, or [`UNKNOWN`].
+    pub gone_by: Timestamp,
+}
+
+impl Hold {
+    pub fn new(job: &super::Job, host: HostName, booking: Booking, since: Timestamp) -> Self {
+        let demand: &Demand = &job.demand;
+        Self {
+            attempt: job.id,
+            project: job.project.clone(),
+            host,
+            tenure: if demand.preemptible { Tenure::Lent } else { Tenure::Firm },
+            cards: booking.shares().take(demand.gpu_count).map(|(_, share)| share).sum(),
+            booking,
+            since,
+            ends_by: demand.time_limit.and_then(|limit| since.checked_add(limit).ok()),
+            gone_by: demand.gone_by(since).unwrap_or(UNKNOWN),
+        }
+    }
+
+    pub fn lost(Withheld { attempt, project, booking }: Withheld, host: HostName) -> Self {
+        Self {
+            attempt,
+            project: Arc::new(project),
+            host,
+            booking,
+            tenure: Tenure::Lost,
+            cards: Share::NONE,
+            since: Timestamp::UNIX_EPOCH,
+            ends_by: None,
+            gone_by: UNKNOWN,
+        }
+    }
+
+    pub fn gives_way(&self) -> bool {
+        matches!(self.tenure, Tenure::Lent | Tenure::Leaving)
+    }
+
+    /// How much of the fleet it takes, in cards. Cores count a little, so that jobs without cards
+    /// take turns too.
+    pub fn size(&self) -> Share {
+        size(self.cards, self.booking.amounts.cpu.0)
+    }
+}
+
+pub fn size(cards: Share, millicores: u64) -> Share {
+    const CORES_PER_CARD: f64 = 64.0;
+    let cores = Share::from(millicores.max(100) as f64 / 1000.0 / CORES_PER_CARD);
+    if cards == Share::NONE { cores } else { cards }
+}
+
+#[derive(Clone, Default)]
+pub struct Holds {
+    by_host: HashMap<HostName, Vec<Arc<Hold>>>,
+    /// A remotable card may be held from any host.
+    by_card: HashMap<Uuid, Vec<Arc<Hold>>>,
+}
+
+impl Holds {
+    pub fn add(&mut self, hold: &Arc<Hold>) {
+        self.by_host.entry(hold.host.clone()).or_default().push(hold.clone());
+        for &card in &hold.booking.accelerators {
+            self.by_card.entry(card).or_default().push(hold.clone());
+        }
+    }
+
+    pub fn remove(&mut self, hold: &Arc<Hold>) {
+        let drop_from = |all: &mut Vec<Arc<Hold>>| all.retain(|other| !Arc::ptr_eq(other, hold));
+        self.by_host.get_mut(&hold.host).map(drop_from);
+        for card in &hold.booking.accelerators {
+            self.by_card.get_mut(card).map(drop_from);
+        }
+    }
+
+    pub fn on_host(&self, host: &HostName) -> &[Arc<Hold>] {
+        self.by_host.get(host).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn on_card(&self, card: Uuid) -> &[Arc<Hold>] {
+        self.by_card.get(&card).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Hold>> {
+        self.by_host.values().flatten()
+    }
+}

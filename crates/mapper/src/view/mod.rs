@@ -1,0 +1,225 @@
+//! What the mapper knows: the hardware, the queue, and who holds what.
+//!
+//! News is cheap to take. [`View::settle`] then brings up to date, once, all that follows from it.
+
+pub mod holds;
+mod layout;
+mod news;
+pub mod site;
+pub mod stakes;
+
+use std::{
+    cmp::Reverse,
+    collections::BTreeSet,
+    sync::{Arc, OnceLock},
+};
+
+use accelbus_protocol::{
+    HostName, ProjectName, Timestamp,
+    api::tracker::{Assignment, Availability},
+    fit::{Booking, Demand, Fleet},
+    job::{AttemptId, JobId},
+    people::Owner,
+    share::Share,
+};
+use foldhash::HashMap;
+use holds::{Hold, Holds, Tenure};
+use layout::Layout;
+use stakes::Stakes;
+
+use crate::{packing::Packing, plan::Proposal};
+
+/// A place among one user's jobs: higher priority first, then the older job.
+pub type Rank = (Reverse<u8>, JobId);
+
+#[derive(Clone)]
+pub struct Job {
+    pub id: AttemptId,
+    pub project: Arc<ProjectName>,
+    pub owner: Owner,
+    pub rank: Rank,
+    pub array: Option<JobId>,
+    pub demand: Arc<Demand>,
+    pub hold: Option<Arc<Hold>>,
+    /// The tracker would not take an assignment of it yet, so it is in no queue.
+    is_held_back: bool,
+    /// Its host, or its giving way, is only proposed: no event has told of it yet.
+    is_assumed: bool,
+    is_assumed_to_leave: bool,
+}
+
+/// The queued jobs of one user that have one demand.
+#[derive(Clone)]
+pub struct Queue {
+    pub demand: Arc<Demand>,
+    pub project: Arc<ProjectName>,
+    pub owner: Owner,
+    pub ranks: BTreeSet<Rank>,
+    pub reach: Reach,
+}
+
+/// What the planner has worked out of a queue, which holds until the hosts change.
+#[derive(Clone, Default)]
+pub struct Reach {
+    /// The sites to which it is limited, if it is.
+    pub bounds: OnceLock<Option<Vec<usize>>>,
+    /// The least that a job of it takes of cards. `None` if no host that takes work could hold one.
+    pub least: OnceLock<Option<Share>>,
+}
+
+#[derive(Clone, Default)]
+pub struct View {
+    pub fleet: Fleet,
+    pub jobs: HashMap<JobId, Job>,
+    /// A pass costs by the kinds of job, not by their number.
+    pub queues: HashMap<Arc<Demand>, Queue>,
+    pub holds: Holds,
+    pub layout: Layout,
+    pub availability: HashMap<HostName, Availability>,
+    pub stakes: Stakes,
+    pub packing: Packing,
+    /// How many jobs of each array with a cap have a host.
+    pub placed: HashMap<JobId, u32>,
+    /// What each project holds against its quota.
+    pub firm: HashMap<Arc<ProjectName>, Share>,
+    /// The jobs that keep their turn until they start, in order.
+    pub kept: Vec<JobId>,
+    /// The newest job that it has heard of.
+    pub newest: Option<JobId>,
+    /// Of the last news.
+    pub now: Timestamp,
+    hosts_have_changed: bool,
+    has_hardware: bool,
+    has_work: bool,
+}
+
+impl View {
+    /// Whether both snapshots have arrived.
+    pub fn is_whole(&self) -> bool {
+        self.has_hardware && self.has_work
+    }
+
+    /// Comes before every plan.
+    pub fn settle(&mut self, now: Timestamp) {
+        self.now = now;
+        let is_new = !self.layout.is_current;
+        self.layout.refresh(&self.fleet, &self.holds, &self.availability);
+        if std::mem::take(&mut self.hosts_have_changed) || is_new {
+            self.queues.values_mut().for_each(|queue| queue.reach = Reach::default());
+            self.packing.outdate();
+        }
+        self.packing.refresh(&self.layout.sites);
+    }
+
+    /// Books a proposal, ahead of its events.
+    pub fn assume(&mut self, proposal: &Proposal) {
+        for (Assignment { attempt, host, accelerators }, share) in &proposal.assignments {
+            if let Some(job) = self.remove(attempt.job) {
+                let (amounts, accelerators) = (job.demand.amounts, accelerators.clone());
+                let booking = Booking { amounts, accelerators, share: *share };
+                let hold = Some(Arc::new(Hold::new(&job, host.clone(), booking, self.now)));
+                self.insert(Job { hold, is_assumed: true, ..job });
+            }
+        }
+        proposal.preemptions.iter().for_each(|it| self.set_leaving(it.attempt.job, true));
+        self.kept.clone_from(&proposal.kept);
+    }
+
+    /// Undoes what is still only assumed of `jobs`. Says whether there was any.
+    pub fn take_back(&mut self, jobs: &[JobId]) -> bool {
+        let mut was_any = false;
+        for &id in jobs {
+            let Some(job) = self.jobs.get(&id) else { continue };
+            was_any |= job.is_assumed || job.is_assumed_to_leave;
+            if job.is_assumed {
+                self.requeue(id, None);
+            } else if job.is_assumed_to_leave {
+                self.set_leaving(id, false);
+            }
+        }
+        was_any
+    }
+
+    /// Puts a job back in the queue, with another demand if one is given.
+    pub fn requeue(&mut self, id: JobId, demand: Option<Demand>) {
+        if let Some(job) = self.remove(id) {
+            let demand = demand.map_or(job.demand, Arc::new);
+            let (is_held_back, is_assumed, is_assumed_to_leave) = (false, false, false);
+            self.insert(Job {
+                demand,
+                hold: None,
+                is_held_back,
+                is_assumed,
+                is_assumed_to_leave,
+                ..job
+            });
+        }
+    }
+
+    fn set_leaving(&mut self, id: JobId, is_leaving: bool) {
+        let Some(job) = self.remove(id) else { return };
+        let tenure = if is_leaving { Tenure::Leaving } else { Tenure::Lent };
+        let hold = job.hold.as_deref().map(|hold| Arc::new(Hold { tenure, ..hold.clone() }));
+        self.insert(Job { hold, is_assumed_to_leave: is_leaving, ..job });
+    }
+
+    pub fn takes_work(&self, host: &HostName) -> bool {
+        self.layout.site_of(host).is_some_and(|site| self.layout.sites[site].takes_work)
+    }
+
+    /// The queue that a job is in, if it is in one.
+    pub fn queue_of(&self, id: JobId) -> Option<&Queue> {
+        let job = self.jobs.get(&id)?;
+        self.queues.get(&job.demand).filter(|queue| queue.ranks.contains(&job.rank))
+    }
+
+    fn insert(&mut self, job: Job) {
+        match &job.hold {
+            Some(hold) => {
+                self.holds.add(hold);
+                self.count(&job, hold, true);
+            }
+            None if job.is_held_back => {}
+            None => {
+                let queue = self.queues.entry(job.demand.clone()).or_insert_with(|| Queue {
+                    demand: job.demand.clone(),
+                    project: job.project.clone(),
+                    owner: job.owner,
+                    ranks: BTreeSet::new(),
+                    reach: Reach::default(),
+                });
+                queue.ranks.insert(job.rank);
+            }
+        }
+        self.jobs.insert(job.id.job, job);
+    }
+
+    pub fn remove(&mut self, id: JobId) -> Option<Job> {
+        let job = self.jobs.remove(&id)?;
+        if let Some(hold) = &job.hold {
+            self.holds.remove(hold);
+            self.count(&job, hold, false);
+        } else if let Some(queue) = self.queues.get_mut(&job.demand) {
+            queue.ranks.remove(&job.rank);
+            if queue.ranks.is_empty() {
+                self.queues.remove(&job.demand);
+            }
+        }
+        Some(job)
+    }
+
+    fn count(&mut self, job: &Job, hold: &Hold, is_new: bool) {
+        let change = |sum: Share, part| if is_new { sum + part } else { sum - part };
+        self.layout.touch(hold);
+        self.stakes.change(job.owner, self.now, |sum| change(sum, hold.size()));
+        if !job.demand.preemptible {
+            let firm = self.firm.entry(job.project.clone()).or_default();
+            *firm = change(*firm, hold.cards);
+        }
+        if let Some((array, _)) = job.demand.cap {
+            let before = self.placed.remove(&array).unwrap_or(0);
+            let count = if is_new { before + 1 } else { before - 1 };
+            self.placed.extend((count > 0).then_some((array, count)));
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! How the records of the two feeds change the view.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use accelbus_protocol::{
+    Timestamp,
+    api::tracker::{Availability, JobOutline, Work},
+    fit::{Booking, Fleet},
+    item::Change,
+    job::{AttemptId, JobId, State},
+    people::Owner,
+};
+
+use super::{
+    Job, View,
+    holds::{Hold, Tenure},
+};
+
+impl View {
+    /// `whole` says that the records are a snapshot.
+    pub fn hear_hardware(&mut self, records: Vec<Change>, whole: bool) {
+        if whole {
+            (self.fleet, self.has_hardware) = (Fleet::default(), true);
+        }
+        self.layout.is_current &= !whole && records.is_empty();
+        records.into_iter().for_each(|record| self.fleet.apply(record));
+    }
+
+    pub fn hear_work(&mut self, records: Vec<Work>, whole: bool, now: Timestamp) {
+        if whole {
+            let Self { fleet, has_hardware, kept, .. } = std::mem::take(self);
+            *self = Self { fleet, has_hardware, kept, has_work: true, ..Self::default() };
+        }
+        self.now = now;
+        for record in records {
+            match record {
+                Work::Job(job) => self.hear_job(&job),
+                Work::NewArray(each) => self.hear_array(&each, true),
+                Work::ChangedArray(each) => self.hear_array(&each, false),
+                Work::Availability(news) => self.hear_host(news),
+            }
+        }
+    }
+
+    pub fn hear_job(&mut self, outline: &JobOutline) {
+        let before = self.remove(outline.id);
+        self.newest = self.newest.max(Some(outline.id));
+        if outline.state == State::Completed {
+            return self.packing.age();
+        }
+        let mut job = self.known(outline);
+        match &before {
+            None => self.packing.learn(&job.demand, 1),
+            // The event is from before the tracker read the proposal.
+            Some(before) if before.is_assumed_to_leave && outline.state != State::Stopping => {
+                job.is_assumed_to_leave = before.id == job.id;
+            }
+            Some(_) => {}
+        }
+        if before.is_none_or(|before| before.rank != job.rank || before.is_held_back) {
+            self.make_way_for(&job);
+        }
+        job.hold = outline.host.clone().map(|host| {
+            let booking = Booking {
+                amounts: job.demand.amounts,
+                accelerators: outline.accelerators.iter().map(|card| card.uuid).collect(),
+                share: outline.accelerators.first().and_then(|card| card.share),
+            };
+            let hold = Hold::new(&job, host, booking, outline.started_at.unwrap_or(self.now));
+            let is_stopping = outline.state == State::Stopping || job.is_assumed_to_leave;
+            let tenure =
+                if is_stopping && hold.gives_way() { Tenure::Leaving } else { hold.tenure };
+            Arc::new(Hold { tenure, ..hold })
+        });
+        self.insert(job);
+    }
+
+    /// A job that the tracker has touched gets an event of its own right after its array's. So it does
+    /// no harm that a snapshot does not tell the two kinds apart.
+    fn hear_array(&mut self, each: &JobOutline, is_new: bool) {
+        let Some(array) = each.array else { return };
+        let (like, ids) = (self.known(each), array.ids());
+        self.newest = self.newest.max(Some(*ids.end()));
+        if is_new {
+            self.packing.learn(&like.demand, array.count);
+        }
+        self.make_way_for(&like);
+        for job in (ids.start().get()..=ids.end().get()).flat_map(JobId::try_from) {
+            let is_waiting = |job: &Job| job.hold.is_none() && job.id.attempt == 1;
+            if is_new || self.jobs.get(&job).is_some_and(is_waiting) {
+                self.remove(job);
+                let (id, rank) = (AttemptId { job, attempt: 1 }, (like.rank.0, job));
+                self.insert(Job { id, rank, ..like.clone() });
+            }
+        }
+    }
+
+    fn hear_host(&mut self, news: Availability) {
+        let own = self.holds.on_host(&news.host).iter();
+        for lost in own.filter(|hold| hold.tenure == Tenure::Lost).cloned().collect::<Vec<_>>() {
+            self.layout.touch(&lost);
+            self.holds.remove(&lost);
+        }
+        for withheld in &news.withheld {
+            let lost = Arc::new(Hold::lost(withheld.clone(), news.host.clone()));
+            self.layout.touch(&lost);
+            self.holds.add(&lost);
+        }
+        self.layout.touch_host(&news.host);
+        let is_well = |state: &Availability| state.online && state.sick.is_none();
+        self.hosts_have_changed |=
+            self.availability.get(&news.host).is_some_and(is_well) != is_well(&news);
+        self.availability.insert(news.host.clone(), news);
+    }
+
+    /// A turn that is kept against fair share is not kept against a higher priority.
+    fn make_way_for(&mut self, job: &Job) {
+        if self.kept.is_empty() || job.is_held_back {
+            return;
+        }
+        let priority = self.fleet.policy(&job.project).priority;
+        let is_outranked = |other: &Job| {
+            (other.owner == job.owner && other.rank.0 > job.rank.0)
+                || self.fleet.policy(&other.project).priority < priority
+        };
+        self.kept.retain(|id| !self.jobs.get(id).is_some_and(is_outranked));
+    }
+
+    fn known(&self, job: &JobOutline) -> Job {
+        let demand = job.demand();
+        let (demand, project) = match self.queues.get(&demand) {
+            Some(queue) => (queue.demand.clone(), queue.project.clone()),
+            None => (Arc::new(demand), Arc::new(job.project.clone())),
+        };
+        Job {
+            id: AttemptId { job: job.id, attempt: job.attempt },
+            project,
+            owner: demand.owner.unwrap_or_else(|| Owner::new(&job.project, &job.user)),
+            rank: (Reverse(job.priority), job.id),
+            array: job.array.map(|array| array.id),
+            demand,
+            hold: None,
+            is_held_back: job.waits_for.is_some() || job.state != State::Queued,
+            is_assumed: false,
+            is_assumed_to_leave: false,
+        }
+    }
+}

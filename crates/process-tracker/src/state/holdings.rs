@@ -1,0 +1,49 @@
+//! What the unfinished jobs hold of accelerators: by card, and against each project's quota.
+
+use std::collections::HashMap;
+
+use accelbus_protocol::{
+    ProjectName,
+    job::{Job, JobId},
+    share::Share,
+};
+use uuid::Uuid;
+
+#[derive(Default)]
+pub struct Holdings {
+    /// A remotable accelerator's holder may be on any host.
+    by_card: HashMap<Uuid, Vec<(JobId, Share)>>,
+    /// Without preemptible jobs, which only borrow.
+    by_project: HashMap<ProjectName, Share>,
+}
+
+impl Holdings {
+    pub fn add(&mut self, job: &Job) {
+        for card in &job.accelerators {
+            self.by_card.entry(card.uuid).or_default().push((job.id, card.held()));
+        }
+        self.count(job, |before, held| before + held);
+    }
+
+    pub fn remove(&mut self, job: &Job) {
+        for card in &job.accelerators {
+            self.by_card.entry(card.uuid).or_default().retain(|(id, _)| *id != job.id);
+        }
+        self.count(job, |before, held| before - held);
+    }
+
+    fn count(&mut self, job: &Job, change: fn(Share, Share) -> Share) {
+        if !job.preemptible && !job.accelerators.is_empty() {
+            let sum = self.by_project.entry(job.project.clone()).or_default();
+            *sum = change(*sum, job.cards_held());
+        }
+    }
+
+    pub fn of_card(&self, card: Uuid) -> impl Iterator<Item = (JobId, Share)> {
+        self.by_card.get(&card).into_iter().flatten().copied()
+    }
+
+    pub fn of_project(&self, project: &ProjectName) -> Share {
+        self.by_project.get(project).copied().unwrap_or_default()
+    }
+}
