@@ -21,13 +21,18 @@ use accelbus_protocol::{
 };
 use foldhash::HashMap;
 use order::Then;
+use preempt::Eviction;
 use quota::Quota;
 pub use reason::Reason;
-pub use room::Room;
+use reserve::Reservation;
+use room::{Place, Room};
 use search::Search;
 use uuid::Uuid;
 
-use crate::view::{Job, Queue, View, holds::Tenure};
+use crate::view::{
+    Job, Queue, View,
+    holds::{Tenure, UNKNOWN},
+};
 
 /// Keeps a proposal within one message. Its events bring on the next pass.
 const MOST_CARDS_AND_JOBS: usize = 4000;
@@ -102,61 +107,100 @@ impl Plan<'_> {
             let Some(least) = search.least() else { return false };
             search.allowance = quota.allowance(demand, view.now);
             if least > search.allowance {
-                if least > quota.left && least <= quota.whole && quota.is_open() {
-                    let (start, gathers) =
-                        (quota.frees_by(view, &queue.project, least), quota.left > Share::NONE);
-                    self.quota_mut(queue)
-                        .into_iter()
-                        .for_each(|quota| quota.claim(id, least, start));
-                    self.note_claim(id, gathers || keeps_turn);
-                }
+                self.await_quota(queue, id, least, keeps_turn);
                 return false;
             }
         }
 
         let may_preempt = !demand.preemptible && self.promised.len() < MOST_PROMISES;
         let place = if let Some(place) = search.best() {
-            let hold = self.room.take(job, &place);
-            let (host, accelerators) = (hold.host.clone(), hold.booking.accelerators.clone());
-            self.size += 1 + accelerators.len();
-            self.proposal
-                .assignments
-                .push((Assignment { attempt: job.id, host, accelerators }, hold.booking.share));
+            self.assign(job, &place);
             place
         } else if let Some(eviction) = may_preempt.then(|| preempt::cheapest(&search)).flatten() {
-            let holders = &self.room.site(eviction.place.site).holders;
-            let asked = eviction.leaving.iter().map(|&number| &holders[number].hold);
-            let asked = asked.filter(|hold| hold.tenure == Tenure::Lent);
-            self.proposal
-                .preemptions
-                .extend(asked.map(|hold| Preemption { attempt: hold.attempt, claimant: id }));
-            self.room.promise(job, &eviction.place, &eviction.leaving);
-            self.promised.push((id, eviction.place.site));
-            self.note_claim(id, true);
+            self.promise(job, &eviction);
             eviction.place
         } else {
-            let most = if demand.gpu_count > 1 { MOST_RESERVATIONS } else { MOST_RESERVATIONS / 2 };
-            let is_due =
-                keeps_turn || (self.reservations < most && self.forecasts < MOST_FORECASTS);
-            if !is_due || search.least().is_none() {
-                return false;
-            }
-            let found = reserve::soonest(&search, id);
-            self.forecasts += 1;
-            if let Some(reserve::Reservation { place, claim, gathers }) = found {
-                self.quota_mut(queue)
-                    .into_iter()
-                    .for_each(|it| it.claim(id, place.cards(demand), claim.start));
-                self.room.reserve(place.site, claim);
-                self.reservations += 1;
-                self.note_claim(id, gathers || keeps_turn);
+            let allowance = search.allowance;
+            if let Some(reservation) = self.forecast(queue, id, allowance, keeps_turn) {
+                self.reserve(queue, reservation, keeps_turn);
             }
             return false;
         };
-        self.quota_mut(queue)
-            .into_iter()
-            .for_each(|it| it.take(demand, place.cards(demand), view.now));
+        if let Some(quota) = self.quota_mut(queue) {
+            quota.take(demand, place.cards(demand), view.now);
+        }
         true
+    }
+
+    fn assign(&mut self, job: &Job, place: &Place) {
+        let hold = self.room.take(job, place);
+        let (host, accelerators) = (hold.host.clone(), hold.booking.accelerators.clone());
+        self.size += 1 + accelerators.len();
+        let assignment = Assignment { attempt: job.id, host, accelerators };
+        self.proposal.assignments.push((assignment, hold.booking.share));
+    }
+
+    fn promise(&mut self, job: &Job, Eviction { place, leaving }: &Eviction) {
+        let (claimant, holders) = (job.id.job, &self.room.site(place.site).holders);
+        let holds = leaving.iter().map(|&number| &holders[number].hold);
+        let asked = holds.filter(|hold| hold.tenure == Tenure::Lent);
+        self.proposal
+            .preemptions
+            .extend(asked.map(|hold| Preemption { attempt: hold.attempt, claimant }));
+        self.room.promise(job, place, leaving);
+        self.promised.push((claimant, place.site));
+        self.note_claim(claimant, true);
+    }
+
+    /// The job claims the quota as it comes free. It keeps a place from other projects only where
+    /// it would have to wait as long for that anyway.
+    fn await_quota(&mut self, queue: &Queue, job: JobId, least: Share, keeps_turn: bool) {
+        let is_worth_a_claim = |it: &&Quota| least > it.left && least <= it.whole && it.is_open();
+        let Some(quota) = self.quota(queue).filter(is_worth_a_claim) else { return };
+        let (whole, keeps_turn) = (quota.whole, keeps_turn || quota.left > Share::NONE);
+        let start = quota.frees_by(self.room.view, &queue.project, least);
+        let place =
+            (start != UNKNOWN).then(|| self.forecast(queue, job, whole, keeps_turn)).flatten();
+        match place.filter(|it| (start..UNKNOWN).contains(&it.claim.start)) {
+            Some(reservation) => self.reserve(queue, reservation, keeps_turn),
+            None => {
+                self.quota_mut(queue).into_iter().for_each(|quota| quota.claim(job, least, start));
+                self.note_claim(job, keeps_turn);
+            }
+        }
+    }
+
+    fn forecast(
+        &mut self,
+        queue: &Queue,
+        job: JobId,
+        allowance: Share,
+        keeps_turn: bool,
+    ) -> Option<Reservation> {
+        let most =
+            if queue.demand.gpu_count > 1 { MOST_RESERVATIONS } else { MOST_RESERVATIONS / 2 };
+        if !keeps_turn && (self.reservations >= most || self.forecasts >= MOST_FORECASTS) {
+            return None;
+        }
+        let mut search = Search::new(&self.room, queue);
+        search.allowance = allowance;
+        search.least()?;
+        self.forecasts += 1;
+        reserve::soonest(&search, job)
+    }
+
+    fn reserve(
+        &mut self,
+        queue: &Queue,
+        Reservation { place, claim, gathers }: Reservation,
+        keeps_turn: bool,
+    ) {
+        if let Some(quota) = self.quota_mut(queue) {
+            quota.claim(claim.job, place.cards(&queue.demand), claim.start);
+        }
+        self.note_claim(claim.job, gathers || keeps_turn);
+        self.room.reserve(place.site, claim);
+        self.reservations += 1;
     }
 
     /// A job that keeps its turn must not get ahead of those before it, so they keep theirs.

@@ -117,3 +117,15 @@ fn a_job_uses_its_own_booking_before_the_open_cards() {
     lab.submit("1", "");
     assert_eq!(lab.place(), ["2 a [1]"]);
 }
+
+#[test]
+fn a_job_keeps_its_place_while_a_short_one_has_its_quota() {
+    let mut lab = Lab::default().host("a", &["T4"; 2]);
+    lab.set_policy("lab", json!({"quota": 1}));
+    lab.queue_as(json!({"cpu": 4}), |job| set_terms(job, "20"));
+    lab.queue(json!({"gpu": 1, "cpu": 8}));
+    lab.submit("1", "10");
+    assert_eq!(lab.place(), ["2 a []", "4 a [0]"]);
+    lab.queue(json!({"cpu": 1}));
+    assert_eq!(lab.place(), NOTHING);
+}

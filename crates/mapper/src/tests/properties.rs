@@ -2,7 +2,7 @@
 //! records and the rules of `fit`, and by nothing that the planner keeps.
 
 use accelbus_protocol::{amount::Amounts, fit::Demand, share::Share};
-use proptest::prelude::*;
+use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
 
@@ -135,7 +135,17 @@ impl Lab {
     }
 }
 
+/// The same cases in every run, unless `PROPTEST_RNG_SEED` names others.
+fn config() -> ProptestConfig {
+    let usual = ProptestConfig::default();
+    let rng_seed =
+        if usual.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { usual.rng_seed };
+    ProptestConfig { rng_seed, max_shrink_time: 20_000, max_global_rejects: 1 << 20, ..usual }
+}
+
 proptest! {
+    #![proptest_config(config())]
+
     #[test]
     fn no_plan_over_commits_and_every_wait_has_its_true_reason(
         hosts in hosts(), steps in steps(), quota in 0..6_usize, has_rules: bool,
@@ -194,23 +204,22 @@ proptest! {
         later in prop::collection::vec((resources(), prop::sample::select(&["", "3", "10", "25", "preemptible"][..])), 1..40),
         quota in prop::option::of(2..8_u32),
     ) {
-        let start = |later: &[(Value, &str)]| {
-            let mut lab = Lab::of(&hosts);
-            lab.set_policy("lab", json!({"quota": quota}));
-            for (resources, minutes) in &running {
-                let id = lab.queue_as(resources.clone(), |job| set_terms(job, &minutes.to_string()));
-                lab.place().is_empty().then(|| lab.end(id));
+        let mut lab = Lab::of(&hosts);
+        lab.set_policy("lab", json!({"quota": quota}));
+        for (resources, minutes) in &running {
+            let id = lab.queue_as(resources.clone(), |job| set_terms(job, &minutes.to_string()));
+            lab.place().is_empty().then(|| lab.end(id));
+        }
+        let (job, mut later) = (lab.queue(large), later.iter());
+        prop_assume!(lab.ask("lab", job).cause == Cause::Busy);
+        let reserved = plan(&lab.view).starts().into_iter().max();
+
+        let start = lab.run_until_it_starts(job, |lab| {
+            for (resources, terms) in later.by_ref().take(2) {
+                lab.queue_as(resources.clone(), |job| set_terms(job, terms));
             }
-            let (job, mut later) = (lab.queue(large.clone()), later.iter());
-            lab.view.settle(lab.now);
-            let reserved = plan(&lab.view).starts().into_iter().max();
-            let submit = |lab: &mut Lab| {
-                later.by_ref().take(2).for_each(|(it, terms)| _ = lab.queue_as(it.clone(), |job| set_terms(job, terms)));
-            };
-            reserved.map(|_| lab.run_until_it_starts(job, submit))
-        };
-        let (alone, crowded) = (start(&[]), start(&later));
-        prop_assert!(alone != Some(None));
-        prop_assert_eq!(alone, crowded);
+        });
+
+        prop_assert!(start.is_some() && start <= reserved, "{start:?} is after {reserved:?}");
     }
 }
