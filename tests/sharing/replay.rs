@@ -66,6 +66,8 @@ async fn a_faulty_trace_is_refused_by_file_and_line() {
             "jobs.csv: line 3: `num_gpu` is 2 and `gpu_milli` is 500",
         ),
         (HOSTS.into(), JOBS.replace("600,0", "-6,0"), "line 4: `cpu_milli` is -6"),
+        (HOSTS.into(), JOBS.replace("2,1000", "2,1.000"), "`1.000`, which has two readings"),
+        (HOSTS.into(), JOBS.replace("1,300", "0,300"), "`num_gpu` is 0 and `gpu_milli` is 300"),
         (HOSTS.into(), HOSTS.into(), "the header lacks `name`, `num_gpu` and `gpu_milli`"),
     ] {
         with(&hosts, &jobs).cli(REPLAY).await.failed(1, cause);

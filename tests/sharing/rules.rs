@@ -112,6 +112,13 @@ async fn booked_cards_wait_for_their_user_and_open_again_when_the_booking_ends()
 
     lab.ok("booking delete deadline").await;
     bob.wait(other, "completed").await;
+    lab.ok("booking create soon --project x --gpu 2 --from +2h --for 1h").await;
+    let short = lab.submit("--creds bob.creds --gpu 1 --time-limit 1h -- sleep 1000").await;
+    bob.wait(short, "running").await;
+    lab.ok("update last --creds bob.creds --time-limit 90m").await;
+    lab.cli("update last --creds bob.creds --time-limit 3h").await.failed(1, "into a booking");
+    lab.ok(&format!("cancel {short}")).await;
+    lab.ok("booking delete soon").await;
     let brief = lab.json("booking create brief --project x --gpu 2 --for 3s").await;
     let after = bob.wait(bob.shell("1", "true").await, "completed").await;
     let time =

@@ -118,11 +118,11 @@ impl Watcher {
             else {
                 continue;
             };
-            let processes = own.remove(&id).unwrap_or_default();
+            let processes = own.get(&id).map_or(&[][..], Vec::as_slice);
             let is_at_work = readings.iter().any(|(card, reading)| {
                 let is_there = processes.iter().any(|(on, ..)| on == card);
-                // In a container, `nvidia-smi` may list no process at all.
-                let may_be_its = is_there || reading.processes.is_empty();
+                // Its process may have gone unlisted or unrecognised, and a job is stopped on this.
+                let may_be_its = is_there || !own.values().flatten().any(|(on, ..)| on == card);
                 reading.load.map_or(is_there, |load| load > IDLE_LOAD && may_be_its)
             });
             watched.idle_since = (!is_at_work).then(|| watched.idle_since.unwrap_or(now));
@@ -197,10 +197,10 @@ mod tests {
     }
 
     #[test]
-    fn a_job_is_idle_until_its_own_process_loads_the_card() {
+    fn a_job_is_idle_while_its_card_has_no_load() {
         let (mut lab, own, other) = (Lab::new(), (101, Some(100)), (7, Some(1)));
         assert_eq!(lab.look(0, &[own]), (vec![], Some(0)));
-        assert_eq!(lab.look(90, &[other]), (vec![7], Some(10)));
+        assert_eq!(lab.look(0, &[other]), (vec![7], Some(10)));
         assert_eq!(lab.look(90, &[own, other]), (vec![7], None));
         assert_eq!(lab.look(1, &[own]), (vec![], Some(0)));
     }

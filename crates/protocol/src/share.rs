@@ -30,12 +30,12 @@ impl Share {
 
     /// This share of `whole`. It undoes [`Self::of`].
     pub fn take_of(self, whole: Mebibytes) -> Mebibytes {
-        Mebibytes((self.0 + 1).saturating_mul(whole.0) / Self::WHOLE.0)
+        Mebibytes(self.0.saturating_add(1).saturating_mul(whole.0) / Self::WHOLE.0)
     }
 
     /// The nearest number of thousandths.
     pub fn thousandths(self) -> u64 {
-        (self.0 + 500_000) / 1_000_000
+        self.0.saturating_add(500_000) / 1_000_000
     }
 }
 

@@ -26,7 +26,7 @@ pub struct Args {
     /// The new limit, counted from the job's start, such as 4h; +1h to add to it; or none
     #[arg(long, group = "change", value_name = "DURATION", value_parser = limit, allow_hyphen_values = true)]
     time_limit: Option<Limit>,
-    /// From 0 to 255; among your own jobs, higher goes first
+    /// From 0 to 255; among your own jobs, higher goes first. A job starts at 128.
     #[arg(long, group = "change", value_name = "N", allow_negative_numbers = true)]
     priority: Option<u8>,
     #[command(flatten)]

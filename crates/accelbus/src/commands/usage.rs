@@ -70,7 +70,11 @@ pub async fn run(
         io::stdout()
             .write_all(&spreadsheet::csv(&header, rows.iter().map(|row| cells(row, 6)))?)?;
     } else if rows.is_empty() {
-        note!("No job has used a GPU{}.", if from.or(to).is_some() { " in that time" } else { "" });
+        let whose = request.user.iter().map(|user| format!(" of a user named {user}"));
+        let whose =
+            whose.chain(request.project.iter().map(|it| format!(" in a project named {it}")));
+        let when = if from.or(to).is_some() { " in that time" } else { "" };
+        note!("You can see no GPU time{}{when}.", whose.collect::<String>());
     } else {
         let mut total = vec![String::new(); header.len() - 1];
         total[0] = "total".into();

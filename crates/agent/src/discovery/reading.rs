@@ -45,7 +45,7 @@ pub struct CardProcess {
 pub struct Identity {
     pub account: String,
     pub ancestors: Vec<i32>,
-    /// The attempt that its environment names.
+    /// The attempt that its environment names, or else its nearest ancestor's.
     pub mark: Option<AttemptId>,
 }
 
@@ -61,23 +61,23 @@ impl CardProcess {
     pub fn identify(&mut self) {
         let parent =
             |pid: &i32| Some(Process::new(*pid).ok()?.stat().ok()?.ppid).filter(|&it| it > 0);
-        self.identity = Process::new(self.pid).ok().and_then(|process| {
-            let uid = process.status().ok()?.ruid;
-            let account = User::from_uid(Uid::from_raw(uid)).ok().flatten();
-            let variables = process.environ().unwrap_or_default();
-            let number =
-                |name: &str| variables.get(OsStr::new(name))?.to_str()?.parse::<u64>().ok();
-            let mark = || {
-                let (job, attempt) = number(JOB_VARIABLE).zip(number(ATTEMPT_VARIABLE))?;
-                Some(AttemptId { job: job.try_into().ok()?, attempt: attempt.try_into().ok()? })
-            };
-            Some(Identity {
-                account: account.map_or_else(|| uid.to_string(), |user| user.name),
-                ancestors: std::iter::successors(parent(&self.pid), parent)
-                    .take(MOST_ANCESTORS)
-                    .collect(),
-                mark: mark(),
-            })
+        self.identity = Process::new(self.pid).and_then(|it| it.status()).ok().map(|status| {
+            let account = User::from_uid(Uid::from_raw(status.ruid)).ok().flatten();
+            let ancestors = std::iter::successors(parent(&self.pid), parent).take(MOST_ANCESTORS);
+            let ancestors: Vec<_> = ancestors.collect();
+            Identity {
+                account: account.map_or_else(|| status.ruid.to_string(), |user| user.name),
+                // A process that sets its own title overwrites its environment.
+                mark: [self.pid].iter().chain(&ancestors).find_map(|&pid| mark(pid)),
+                ancestors,
+            }
         });
     }
+}
+
+fn mark(pid: i32) -> Option<AttemptId> {
+    let variables = Process::new(pid).ok()?.environ().ok()?;
+    let number = |name: &str| variables.get(OsStr::new(name))?.to_str()?.parse::<u64>().ok();
+    let (job, attempt) = number(JOB_VARIABLE).zip(number(ATTEMPT_VARIABLE))?;
+    Some(AttemptId { job: job.try_into().ok()?, attempt: attempt.try_into().ok()? })
 }

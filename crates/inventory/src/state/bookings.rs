@@ -35,8 +35,9 @@ impl Inventory {
         let NewBooking { name, description, project, user, ends_at, .. } = new.clone();
         check_text("description", description.as_ref(), NAME_BYTES)?;
         let whose = user.clone().map(|user| Key::User(project.clone(), user));
-        for key in [Key::Project(project.clone())].iter().chain(&whose) {
-            self.items.get(key).ok_or_else(|| not_found(key))?;
+        let hosts = new.resources.hosts.iter().cloned().map(Key::Host);
+        for key in [Key::Project(project.clone())].into_iter().chain(whose).chain(hosts) {
+            self.items.get(&key).ok_or_else(|| not_found(&key))?;
         }
         let starts_at = new.starts_at.unwrap_or(self.now);
         if ends_at <= starts_at || ends_at <= self.now {

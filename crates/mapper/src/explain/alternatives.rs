@@ -10,6 +10,7 @@ use accelbus_protocol::{
     share::Share,
 };
 
+use super::SUPPOSED;
 use crate::{
     plan::plan,
     view::{View, holds::UNKNOWN},
@@ -18,30 +19,39 @@ use crate::{
 /// The smallest change of each kind that would let the job start now, as the flags that make it.
 pub fn alternatives(mut view: View, job: JobId) -> Vec<String> {
     let Some(demand) = view.jobs.get(&job).map(|job| job.demand.clone()) else { return Vec::new() };
+    let limits = shorter(&view, &demand).into_iter().find(|(_, changed)| {
+        view.requeue(job, Some(changed.clone()));
+        plan(&view).host_of(job).is_some()
+    });
+    // Only the time limit can be changed in place. For all else, a new job joins the queue's end.
+    let (mut id, borrows) = (job, Demand { preemptible: true, ..(*demand).clone() });
+    let mut starts = |(flags, changed): (String, Demand)| {
+        view.resubmit(std::mem::replace(&mut id, SUPPOSED), SUPPOSED, changed.clone());
+        let assignments = plan(&view).proposal.assignments;
+        let (own, _) = assignments.iter().find(|(it, _)| it.attempt.job == SUPPOSED)?;
+        if !flags.is_empty() {
+            return Some(flags);
+        }
+        let card = view.fleet.accelerator(*own.accelerators.first()?)?;
+        Some(gpu_flags(&Demand { models: vec![card.device.product_id.parse().ok()?], ..changed }))
+    };
     let changes = [
         fewer_cards(&demand),
-        Vec::from_iter(demand.is_choosy().then(|| (String::new(), demand.with_any_card()))),
+        vec![(String::new(), demand.with_any_card())],
         fewer_cores(&demand),
         less_memory(&demand),
-        shorter(&view, &demand),
-        vec![("--preemptible".into(), Demand { preemptible: true, ..(*demand).clone() })],
+        vec![("--preemptible".into(), borrows)],
     ];
-    let mut starts = |(flags, changed): (String, Demand)| {
-        view.requeue(job, Some(changed.clone()).filter(|changed| *changed != *demand)?.into());
-        let assignments = plan(&view).proposal.assignments;
-        let (own, _) = assignments.iter().find(|(it, _)| it.attempt.job == job)?;
-        match flags.is_empty() {
-            true => {
-                let model =
-                    view.fleet.accelerator(*own.accelerators.first()?)?.device.product_id.parse();
-                Some(gpu_flags(&Demand { models: vec![model.ok()?], ..changed }))
-            }
-            false => Some(flags),
-        }
-    };
-    changes.into_iter().filter_map(|kind| kind.into_iter().find_map(&mut starts)).collect()
+    let first =
+        |kind: Changes| kind.into_iter().filter(|(_, it)| *it != *demand).find_map(&mut starts);
+    limits
+        .map(|(flags, _)| flags)
+        .into_iter()
+        .chain(changes.into_iter().filter_map(first))
+        .collect()
 }
 
+/// Each with its flags. Where those are empty, they name the model that the job then gets.
 type Changes = Vec<(String, Demand)>;
 
 fn gpu_flags(demand: &Demand) -> String {

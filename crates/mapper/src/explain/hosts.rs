@@ -132,8 +132,7 @@ impl Telling<'_> {
         let mut all = promised.chain(claims.map(|claim| (claim.job, Some(claim.start))));
         if let Some((job, start)) = all.find(|(job, _)| *job != self.job) {
             let start = start.and_then(|start| self.span_until(start));
-            let start =
-                start.map_or(String::new(), |span| format!(", and starts in {span} at most"));
+            let start = start.map_or(String::new(), |span| format!(", and starts in about {span}"));
             let whom = self.name_as_in_the_way(job);
             self.say(format!(
                 "What is free on {name} is kept for {whom}, which is ahead of it{start}."

@@ -116,7 +116,7 @@ impl Telling<'_> {
         format!("job {job}")
     }
 
-    /// "Jobs 7, 8 and 2 of other projects", and whether that is just one.
+    /// "Jobs 7 and 8, and other projects,", and whether that is just one.
     fn name_all_as_in_the_way<'j>(
         &mut self,
         jobs: impl Iterator<Item = (JobId, &'j ProjectName)>,
@@ -124,12 +124,12 @@ impl Telling<'_> {
         let (visible, hidden): (Vec<_>, Vec<_>) =
             jobs.partition(|(_, project)| self.caller.sees(project));
         self.told.blocked_by.extend(visible.iter().map(|(id, _)| id));
-        let others = (!hidden.is_empty()).then(|| format!("{} of other projects", hidden.len()));
-        let who = listed(visible.iter().map(|(id, _)| id.to_string()).chain(others), "and");
+        let ids = listed(visible.iter().map(|(id, _)| id), "and");
+        let own = format!("{} {ids}", if visible.len() == 1 { "Job" } else { "Jobs" });
         match (visible.len(), hidden.len()) {
             (0, _) => ("Other projects".into(), false),
-            (1, 0) => (format!("Job {who}"), true),
-            _ => (format!("Jobs {who}"), false),
+            (count, 0) => (own, count == 1),
+            _ => (format!("{own}, and other projects,"), false),
         }
     }
 
@@ -183,11 +183,9 @@ impl Telling<'_> {
             holds.filter(|hold| staying.iter().all(|other| other.hold.attempt != hold.attempt));
         let (who, is_one) =
             self.name_all_as_in_the_way(leaving.map(|it| (it.attempt.job, &*it.project)));
-        let (verb, their) = if is_one { ("is", "its") } else { ("are", "their") };
-        self.say(format!(
-            "{who} {verb} giving way on {}, within {their} grace.",
-            site.machine.host.name
-        ));
+        let (verb, their) = if is_one { ("is giving", "its") } else { ("are giving", "their") };
+        let verb = if self.job == SUPPOSED { "would give" } else { verb };
+        self.say(format!("{who} {verb} way on {}, within {their} grace.", site.machine.host.name));
         Cause::Preempting
     }
 

@@ -81,7 +81,7 @@ pub fn read_hosts(bytes: &[u8]) -> Result<Vec<TraceHost>, Error> {
         let model = if gpu_count == 0 {
             String::new()
         } else {
-            row.text(model.1).parse::<Model>()?.to_string()
+            self::name(row, model)?.parse::<Model>()?.to_string()
         };
         let (cpu_milli, memory_mib) =
             (whole(row, cpu, LARGEST_AMOUNT)?, whole(row, memory, LARGEST_AMOUNT)?);
@@ -100,18 +100,18 @@ pub fn read_jobs(bytes: &[u8]) -> Result<Vec<TraceJob>, Error> {
         |row, [job, cpu, memory, count, part, spec]| {
             let count = whole(row, count, ACCELERATORS_PER_HOST as u64)?;
             let each = match (count, row.text(part.1)) {
-                (0, _) => 0,
+                (0, "") => 0,
                 (_, "") => 1000,
                 _ => whole(row, part, 1000)?,
             };
-            if count > 0 && (each == 0 || (count > 1 && each < 1000)) {
+            if (count == 0) != (each == 0) || (count > 1 && each < 1000) {
                 return Err(Error::invalid(format!(
                     "`num_gpu` is {count} and `gpu_milli` is {each}; a job has whole cards, or 1 to 1000 thousandths of one"
                 )));
             }
             let models = row
                 .text(spec.1)
-                .split('|')
+                .split(['|', ','])
                 .map(str::trim)
                 .filter(|name| !name.is_empty() && count > 0);
             let resources = Resources {
@@ -166,6 +166,17 @@ fn name(row: &Row, (column_name, column): Named) -> Result<String, Error> {
 }
 
 fn whole(row: &Row, (name, column): Named, most: u64) -> Result<u64, Error> {
+    let text = row.text(column);
+    if text
+        .split_once(['.', ','])
+        .is_some_and(|(before, after)| before.len() <= 3 && after.len() == 3)
+    {
+        let message = format!(
+            "`{name}` is {}, which has two readings; write it with no point or comma",
+            quoted(text)
+        );
+        return Err(Error::invalid(message));
+    }
     match row.number(column)? {
         Some(number) if number.fract() == 0.0 && (0.0..=most as f64).contains(&number) => {
             Ok(number as u64)

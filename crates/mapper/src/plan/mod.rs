@@ -36,7 +36,7 @@ use crate::view::{
 
 /// Keeps a proposal within one message. Its events bring on the next pass.
 const MOST_CARDS_AND_JOBS: usize = 4000;
-/// Each of these takes a look at every host. Half are kept for jobs of several cards.
+/// Each forecast looks at every host, and may find no place. Half of both are kept for jobs of several cards.
 const MOST_RESERVATIONS: usize = 16;
 const MOST_FORECASTS: usize = 64;
 /// How many jobs wait at once for others to give way.
@@ -75,17 +75,14 @@ pub fn plan(view: &View) -> Plan<'_> {
     let mut plan =
         Plan { proposal, room, quotas, promised, claimants, size, reservations, forecasts };
     for preemptible in [false, true] {
-        let kept = order::kept(view, preemptible);
-        let kept: Vec<_> =
-            kept.map(|(queue, job)| (job, plan.serve(queue, &view.jobs[&job], true))).collect();
-        order::walk(view, preemptible, |queue, job| {
+        order::walk(view, preemptible, |queue, job, keeps_turn| {
             if plan.size >= MOST_CARDS_AND_JOBS {
                 return Then::Stop;
             }
-            let served = kept.iter().find(|(other, _)| *other == job).map(|(_, served)| *served);
-            match served.unwrap_or_else(|| plan.serve(queue, &view.jobs[&job], false)) {
-                true => Then::Next,
-                false => Then::SkipQueue,
+            if plan.serve(queue, &view.jobs[&job], keeps_turn) {
+                Then::Next
+            } else {
+                Then::SkipQueue
             }
         });
     }
@@ -120,9 +117,10 @@ impl Plan<'_> {
             self.promise(job, &eviction);
             eviction.place
         } else {
-            let allowance = search.allowance;
-            if let Some(reservation) = self.forecast(queue, id, allowance, keeps_turn) {
-                self.reserve(queue, reservation, keeps_turn);
+            if self.may_forecast(queue, keeps_turn) && search.least().is_some() {
+                let found = reserve::soonest(&search, id);
+                self.forecasts += 1;
+                found.into_iter().for_each(|it| self.reserve(queue, it, keeps_turn));
             }
             return false;
         };
@@ -159,8 +157,17 @@ impl Plan<'_> {
         let Some(quota) = self.quota(queue).filter(is_worth_a_claim) else { return };
         let (whole, keeps_turn) = (quota.whole, keeps_turn || quota.left > Share::NONE);
         let start = quota.frees_by(self.room.view, &queue.project, least);
-        let place =
-            (start != UNKNOWN).then(|| self.forecast(queue, job, whole, keeps_turn)).flatten();
+        let mut place = None;
+        if self.may_forecast(queue, keeps_turn) {
+            let mut search = Search::new(&self.room, queue);
+            search.allowance = whole;
+            place = reserve::soonest(&search, job);
+            self.forecasts += 1;
+            // Bookings or outsiders keep it off every host, so the quota would be of no use to it.
+            if place.is_none() {
+                return;
+            }
+        }
         match place.filter(|it| (start..UNKNOWN).contains(&it.claim.start)) {
             Some(reservation) => self.reserve(queue, reservation, keeps_turn),
             None => {
@@ -170,23 +177,11 @@ impl Plan<'_> {
         }
     }
 
-    fn forecast(
-        &mut self,
-        queue: &Queue,
-        job: JobId,
-        allowance: Share,
-        keeps_turn: bool,
-    ) -> Option<Reservation> {
-        let most =
-            if queue.demand.gpu_count > 1 { MOST_RESERVATIONS } else { MOST_RESERVATIONS / 2 };
-        if !keeps_turn && (self.reservations >= most || self.forecasts >= MOST_FORECASTS) {
-            return None;
-        }
-        let mut search = Search::new(&self.room, queue);
-        search.allowance = allowance;
-        search.least()?;
-        self.forecasts += 1;
-        reserve::soonest(&search, job)
+    fn may_forecast(&self, queue: &Queue, keeps_turn: bool) -> bool {
+        let part = if queue.demand.gpu_count > 1 { 1 } else { 2 };
+        keeps_turn
+            || (self.reservations < MOST_RESERVATIONS / part
+                && self.forecasts < MOST_FORECASTS / part)
     }
 
     fn reserve(
@@ -196,7 +191,7 @@ impl Plan<'_> {
         keeps_turn: bool,
     ) {
         if let Some(quota) = self.quota_mut(queue) {
-            quota.claim(claim.job, place.cards(&queue.demand), claim.start);
+            quota.claim(claim.job, place.cards(&queue.demand), claim.not_before);
         }
         self.note_claim(claim.job, gathers || keeps_turn);
         self.room.reserve(place.site, claim);
@@ -223,7 +218,7 @@ impl Plan<'_> {
     /// Of all that is reserved, in places and in quotas.
     pub fn starts(&self) -> Vec<Timestamp> {
         let plans = (0..self.room.view.layout.sites.len()).filter_map(|at| self.room.plans(at));
-        let places = plans.flat_map(|plans| &plans.claims).map(|claim| claim.start);
+        let places = plans.flat_map(|plans| &plans.claims).map(|claim| claim.not_before);
         places.chain(self.quotas.values().flatten().flat_map(Quota::starts)).collect()
     }
 

@@ -11,6 +11,7 @@ use foldhash::HashMap;
 
 use crate::view::{Queue, Rank, View, holds::size};
 
+#[derive(Clone, Copy)]
 pub enum Then {
     /// The job has its place, which counts against its user and its project from here on.
     Next,
@@ -54,8 +55,33 @@ fn charged((priority, score, _): Standing, more: f64, next: JobId) -> Standing {
     (priority, (f64::from_bits(score) + more).to_bits(), next)
 }
 
-/// Shows `visit` the queued jobs in turn: either the preemptible ones, or the others.
+/// Shows `visit` the queued jobs in turn: either the preemptible ones, or the others. It is told
+/// which of them keep their turn. Those go before all others of their project's priority.
 pub fn walk<'a>(
+    view: &'a View,
+    preemptible: bool,
+    mut visit: impl FnMut(&'a Queue, JobId, bool) -> Then,
+) {
+    let priority = |queue: &Queue| view.fleet.policy(&queue.project).priority;
+    let kept = view.kept.iter().filter_map(|&id| Some((view.queue_of(id)?, id)));
+    let mut kept: Vec<_> =
+        kept.filter(|(queue, _)| queue.demand.preemptible == preemptible).collect();
+    kept.sort_by_key(|(queue, _)| Reverse(priority(queue)));
+    let (mut kept, mut visited) = (kept.into_iter().peekable(), Vec::new());
+    by_fair_share(view, preemptible, |queue, job| {
+        while let Some((queue, id)) = kept.next_if(|(other, _)| priority(other) >= priority(queue))
+        {
+            match visit(queue, id, true) {
+                Then::Stop => return Then::Stop,
+                then => visited.push((id, then)),
+            }
+        }
+        let before = visited.iter().find(|(id, _)| *id == job);
+        before.map_or_else(|| visit(queue, job, false), |(_, then)| *then)
+    });
+}
+
+fn by_fair_share<'a>(
     view: &'a View,
     preemptible: bool,
     mut visit: impl FnMut(&'a Queue, JobId) -> Then,
@@ -121,19 +147,9 @@ pub fn position(view: &View, job: JobId) -> Option<u64> {
     let preemptible = view.queue_of(job)?.demand.preemptible;
     let firm = view.queues.values().filter(|queue| preemptible && !queue.demand.preemptible);
     let mut ahead = firm.map(|queue| queue.ranks.len()).sum::<usize>();
-    let kept: Vec<_> = kept(view, preemptible).map(|(_, id)| id).collect();
-    ahead += kept.iter().take_while(|&&id| id != job).count();
-    if !kept.contains(&job) {
-        walk(view, preemptible, |_, id| {
-            ahead += usize::from(id != job && !kept.contains(&id));
-            if id == job { Then::Stop } else { Then::Next }
-        });
-    }
+    walk(view, preemptible, |_, id, _| {
+        ahead += usize::from(id != job);
+        if id == job { Then::Stop } else { Then::Next }
+    });
     Some(ahead as u64 + 1)
-}
-
-/// The jobs that go before all that [`walk`] would show.
-pub fn kept(view: &View, preemptible: bool) -> impl Iterator<Item = (&Queue, JobId)> {
-    let queued = view.kept.iter().filter_map(|&id| Some((view.queue_of(id)?, id)));
-    queued.filter(move |(queue, _)| queue.demand.preemptible == preemptible)
 }

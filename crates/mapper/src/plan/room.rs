@@ -41,8 +41,11 @@ impl Place {
 /// A reservation, as it bears on its site.
 pub struct Claim {
     pub job: JobId,
-    /// May be [`UNKNOWN`].
+    /// Any of these three may be [`UNKNOWN`].
     pub start: Timestamp,
+    /// Its start or, where that is unknown, the start of a reservation that it comes after.
+    pub not_before: Timestamp,
+    pub gone_by: Timestamp,
     pub need: Need,
     /// The site's load at `start`, with the job in it.
     pub load: Load,
@@ -53,7 +56,7 @@ pub struct Claim {
 impl Claim {
     /// Whether a job that starts now could delay it, and so may only take what it leaves over.
     pub fn binds(&self, demand: &Demand, now: Timestamp) -> bool {
-        !(self.is_firm && demand.preemptible) && !is_gone_by(demand, now, self.start)
+        !(self.is_firm && demand.preemptible) && !is_gone_by(demand, now, self.not_before)
     }
 }
 

@@ -13,7 +13,7 @@ fn only_a_job_that_ends_in_time_or_gives_way_goes_before_a_large_one() {
     assert_eq!((why.cause, why.blocked_by), (Cause::Reserved, vec![large]));
     assert_eq!(
         why.reasons[1],
-        "What is free on a is kept for job 3, which is ahead of it, and starts in 1h at most."
+        "What is free on a is kept for job 3, which is ahead of it, and starts in about 1h."
     );
     assert_eq!(why.alternatives, ["--time-limit 54m", "--preemptible"]);
 
@@ -80,4 +80,27 @@ fn nothing_is_kept_for_a_job_that_an_outsider_keeps_off_the_host() {
     lab.set_outsiders("a", &[0]);
     _ = ["2", "1"].map(|gpu| lab.submit(gpu, ""));
     assert_eq!(lab.place(), ["3 a [1]"]);
+}
+
+#[test]
+fn a_second_large_job_is_reserved_the_host_after_the_first() {
+    let mut lab = Lab::default().host("a", &["T4"; 8]);
+    let jobs = [("6", "60"), ("4", "60"), ("8", ""), ("1", ""), ("1", "121"), ("1", "120")];
+    _ = jobs.map(|(gpu, terms)| lab.submit(gpu, terms));
+    assert_eq!(lab.place(), ["2 a [0, 1, 2, 3, 4, 5]", "7 a [6]"]);
+}
+
+#[test]
+fn a_kept_turn_outlasts_a_higher_projects_job_but_does_not_hold_it_up() {
+    let mut lab = Lab::default().host("a", &["T4"; 2]);
+    let past = json!({"day": "1969-12-31", "project": "lab", "user": "bob", "gpu_hours": 900});
+    lab.view.stakes.recall(&[serde_json::from_value(past).unwrap()], NOW);
+    _ = [("1", ""), ("2", "lab/bob")].map(|(gpu, terms)| lab.submit(gpu, terms));
+    lab.place();
+    let [urgent, _] = ["other/cy", ""].map(|terms| lab.submit("1", terms));
+    assert_eq!(lab.place(), NOTHING);
+    lab.set_policy("other", json!({"priority": 1}));
+    assert_eq!(lab.place(), ["4 a [1]"]);
+    lab.end(urgent);
+    assert_eq!(lab.place(), NOTHING);
 }

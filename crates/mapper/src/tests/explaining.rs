@@ -124,3 +124,20 @@ fn a_card_with_an_outsider_is_not_handed_out_until_that_has_gone() {
     lab.set_outsiders("a", &[]);
     assert_eq!(lab.place(), ["3 a [0]"]);
 }
+
+#[test]
+fn a_change_that_takes_a_new_submit_is_tried_at_the_end_of_the_queue() {
+    let mut lab = Lab::default().host("a", &["T4"; 2]);
+    let [_, large, _] = ["1", "2", "1"].map(|gpu| lab.submit(gpu, ""));
+    lab.place();
+    assert_eq!(lab.ask("lab", large).alternatives, NOTHING);
+}
+
+#[test]
+fn a_cancelled_job_is_expected_to_end_within_its_grace() {
+    let mut lab = Lab::default().host("a", &["T4"]);
+    let [holder, job] = ["", ""].map(|terms| lab.submit("1", terms));
+    lab.place();
+    lab.update(holder, |job| (job.state, job.grace_ms) = (State::Stopping, 60_000));
+    assert_eq!(lab.ask("lab", job).estimated_start, Some(NOW + MINUTE));
+}

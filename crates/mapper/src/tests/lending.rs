@@ -129,3 +129,12 @@ fn a_job_keeps_its_place_while_a_short_one_has_its_quota() {
     lab.queue(json!({"cpu": 1}));
     assert_eq!(lab.place(), NOTHING);
 }
+
+#[test]
+fn a_job_that_a_booking_keeps_off_every_host_claims_no_quota() {
+    let mut lab = Lab::default().host("a", &["T4"; 3]).host("b", &["T4"; 2]);
+    lab.set_policy("lab", json!({"quota": 3}));
+    lab.book("course", &[0], 0, 600);
+    _ = ["1", "3", "1"].map(|gpu| lab.submit(gpu, ""));
+    assert_eq!(lab.place().len(), 2);
+}

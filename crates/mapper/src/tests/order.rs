@@ -89,3 +89,19 @@ fn a_refused_proposal_frees_its_card_unless_an_event_has_confirmed_it_since() {
 
     assert_eq!(lab.place(), ["3 a [1]"]);
 }
+
+#[test]
+fn a_job_of_one_card_keeps_no_turn_just_for_having_waited() {
+    let mut lab = Lab::default().host("a", &["T4"; 2]);
+    lab.set_policy("other", json!({"priority": 1}));
+    lab.queue_as(json!({"cpu": 1}), |job| set_terms(job, "5"));
+    let sweep = [(); 5].map(|()| lab.submit("1", "other/cy 60"));
+    let behind = lab.submit("1", "");
+    lab.place();
+    assert_eq!(lab.ask("lab", behind).queue_position, Some(4));
+    let colleague = lab.submit("1", "other/dee");
+    for (ended, next) in [(sweep[0], "9 a [0]"), (colleague, "5 a [0]"), (sweep[1], "6 a [1]")] {
+        lab.end(ended);
+        assert_eq!(lab.place(), [next]);
+    }
+}

@@ -1,6 +1,6 @@
 //! What attempts hold, by host and by card.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use accelbus_protocol::{
     HostName, ProjectName, Timestamp,
@@ -70,6 +70,13 @@ impl Hold {
             ends_by: None,
             gone_by: UNKNOWN,
         }
+    }
+
+    /// Once it has been told to stop.
+    pub fn stopping(self, now: Timestamp, grace: Duration) -> Self {
+        let gone_by = now.checked_add(grace).unwrap_or(UNKNOWN).min(self.gone_by);
+        let tenure = if self.gives_way() { Tenure::Leaving } else { self.tenure };
+        Self { tenure, gone_by, ends_by: Some(gone_by), ..self }
     }
 
     pub fn gives_way(&self) -> bool {

@@ -156,6 +156,14 @@ impl View {
         }
     }
 
+    /// As if a queued job were cancelled, and submitted again as `new`.
+    pub fn resubmit(&mut self, id: JobId, new: JobId, demand: Demand) {
+        if let Some(job) = self.remove(id) {
+            let (id, rank) = (AttemptId { job: new, attempt: 1 }, (job.rank.0, new));
+            self.insert(Job { id, rank, demand: Arc::new(demand), ..job });
+        }
+    }
+
     fn set_leaving(&mut self, id: JobId, is_leaving: bool) {
         let Some(job) = self.remove(id) else { return };
         let tenure = if is_leaving { Tenure::Leaving } else { Tenure::Lent };

@@ -68,9 +68,7 @@ impl View {
             };
             let hold = Hold::new(&job, host, booking, outline.started_at.unwrap_or(self.now));
             let is_stopping = outline.state == State::Stopping || job.is_assumed_to_leave;
-            let tenure =
-                if is_stopping && hold.gives_way() { Tenure::Leaving } else { hold.tenure };
-            Arc::new(Hold { tenure, ..hold })
+            Arc::new(if is_stopping { hold.stopping(self.now, job.demand.grace) } else { hold })
         });
         self.insert(job);
     }
@@ -113,15 +111,11 @@ impl View {
         self.availability.insert(news.host.clone(), news);
     }
 
-    /// A turn that is kept against fair share is not kept against a higher priority.
+    /// A turn is not kept against a job of the same user that has a higher priority and competes.
     fn make_way_for(&mut self, job: &Job) {
-        if self.kept.is_empty() || job.is_held_back {
-            return;
-        }
-        let priority = self.fleet.policy(&job.project).priority;
+        let class = |job: &Job| (job.owner, job.demand.preemptible, job.demand.gpu_count > 0);
         let is_outranked = |other: &Job| {
-            (other.owner == job.owner && other.rank.0 > job.rank.0)
-                || self.fleet.policy(&other.project).priority < priority
+            !job.is_held_back && class(other) == class(job) && other.rank.0 > job.rank.0
         };
         self.kept.retain(|id| !self.jobs.get(id).is_some_and(is_outranked));
     }

@@ -44,11 +44,36 @@ impl Tracker {
             );
             return Err(Error::new(ErrorCode::Conflict, message));
         }
+        if let Some(limit) = changes.time_limit_ms.filter(|_| !caller.is_admin()) {
+            let mut jobs = ids.iter().filter_map(|id| self.jobs.get(id));
+            jobs.try_for_each(|record| self.check_bookings(&record.job, limit))?;
+        }
         if let Whom::Array(_) = whom {
             self.update_template(id, "updated", |job| change(job, changes));
         }
         ids.into_iter().for_each(|id| self.update_one(id, changes));
         Ok(())
+    }
+
+    /// A job that got a booked card for its short limit must not then stay on.
+    fn check_bookings(&self, job: &Job, time_limit_ms: Option<u64>) -> Result<(), Error> {
+        let is_longer = time_limit_ms.unwrap_or(u64::MAX) > job.time_limit_ms.unwrap_or(u64::MAX);
+        let demand = job.demand().with_terms(job.preemptible, time_limit_ms, job.grace_ms);
+        let start = job.started_at.unwrap_or(self.now);
+        let terms = job
+            .accelerators
+            .iter()
+            .flat_map(|card| self.fleet.terms_against(card.uuid, &demand, start));
+        match terms.filter(|term| term.ends_at > self.now).map(|term| term.starts_at).min() {
+            Some(from) if is_longer && !job.preemptible => {
+                let message = format!(
+                    "job {} cannot run longer into a booking that others have of its card, from {from:.0}",
+                    job.id
+                );
+                Err(Error::new(ErrorCode::Conflict, message).at("changes.time_limit_ms"))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn update_one(&mut self, id: JobId, changes: JobChanges) {

@@ -90,6 +90,10 @@ impl Misfit {
             _ => format!(" beside {}", demand.describe_cards()),
         };
         let wanted = demand.amounts;
+        let borrow = match Self::find(fleet, &Demand { preemptible: true, ..demand.clone() }) {
+            None => " (--preemptible borrows it)",
+            Some(_) => "",
+        };
         let mut with_cards = with_cards(fleet, demand, &hosts).into_iter();
 
         match self {
@@ -102,9 +106,14 @@ impl Misfit {
             Self::FilesElsewhere => {
                 let others: Vec<_> =
                     fleet.hosts().filter(|host| fleet.could_hold(host, demand)).collect();
+                let unowned = Demand { owner: None, ..demand.clone() };
+                let owned = match Self::find(fleet, &unowned) {
+                    None => format!(", since what would serve is owned by others{borrow}"),
+                    Some(_) => String::new(),
+                };
                 format!(
                     "it stays on {}, where it was submitted and its files are, and that host cannot \
-                     give it {}. To run it on {}, submit from a shared path or name the host with --host",
+                     give it {}{owned}. To run it on {}, submit from a shared path or name the host with --host",
                     names(&fleet.allowed_hosts(demand)),
                     demand.describe(),
                     names(&others),
@@ -112,7 +121,7 @@ impl Misfit {
             }
             Self::OwnedByOthers => format!(
                 "{no_host} has {} for you, since what would serve is owned by another project or \
-                 user. Ask for something else, or have an admin change the owner",
+                 user{borrow}. Ask for something else, or have an admin change the owner",
                 demand.describe(),
             ),
             Self::Unable => {

@@ -33,6 +33,11 @@ fn read(token: &str, found: &mut Resources) -> Result<(), Error> {
         Err(Error::invalid("a part is empty; write it as 2, A100:2 or 24GB"))
     } else if token.starts_with('-') {
         Err(Error::invalid(format!("{} cannot be negative", quoted(token))))
+    } else if token.starts_with("0,")
+        || token.ends_with('%')
+        || token.split('/').filter_map(number).count() == 2
+    {
+        Err(Error::invalid("write part of a card with a decimal point, as 0.5"))
     } else if let Some((least, most)) = lower.split_once("..") {
         read_range(least, most, found)
     } else if let Some(least) = gigabytes(lower.trim_end_matches('+')) {
@@ -126,6 +131,9 @@ mod tests {
             ("A100:", "a part is empty"),
             ("-1", "cannot be negative"),
             ("1.5", "neither whole cards nor part of one"),
+            ("1/2", "as 0.5"),
+            ("50%", "as 0.5"),
+            ("0,5", "as 0.5"),
             ("1:2", "more than one count"),
             ("2:0.5", "both a count and a fraction"),
             ("A100:80", "write a size as 80GB"),

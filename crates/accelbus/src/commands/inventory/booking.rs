@@ -91,7 +91,7 @@ pub async fn run(command: Command, broker: &Broker) -> Status {
             let (cards, now) =
                 (accelerators(broker, &AcceleratorQuery::default()).await?, Timestamp::now());
             let header = ["BOOKING", "FOR", "STATE", "FROM", "UNTIL", "CARDS", "DESCRIPTION"];
-            format.list(&bookings, "There are no bookings.", header, |booking| {
+            format.list(&bookings, "You can see no bookings. `accelbus gpus` marks the cards that other projects have booked.", header, |booking| {
                 let Booked { starts_at, ends_at, .. } = booking.booked;
                 let state = if now < starts_at {
                     "coming"
