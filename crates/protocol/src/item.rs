@@ -38,6 +38,7 @@ pub enum Key {
 /// A record of the inventory's feed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[allow(clippy::large_enum_variant, reason = "nearly all are of the larger kind")]
 pub enum Change {
     Put(Item),
     Deleted(Key),

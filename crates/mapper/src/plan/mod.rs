@@ -4,6 +4,7 @@
 //! give way if they can, and otherwise gets a reservation. Jobs behind it may then take only what
 //! cannot delay it. A job that has begun to gather its place keeps its turn from pass to pass.
 
+mod gaps;
 mod menu;
 pub mod order;
 mod preempt;

@@ -1,6 +1,6 @@
 //! The sites as a pass changes them: what it has placed, promised and reserved so far.
 
-use std::{borrow::Cow, cmp::Reverse, sync::Arc};
+use std::{borrow::Cow, sync::Arc};
 
 use accelbus_protocol::{
     Timestamp,
@@ -12,10 +12,11 @@ use accelbus_protocol::{
 use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
+use super::gaps::Gaps;
 use crate::view::{
     Job, View,
     holds::{Hold, UNKNOWN},
-    site::{Gap, Holder, Load, Need, Site, likeness},
+    site::{Holder, Load, Need, Site, likeness},
 };
 
 /// Whether a job that starts now is certain to have let go by `then`.
@@ -56,7 +57,8 @@ pub struct Claim {
 impl Claim {
     /// Whether a job that starts now could delay it, and so may only take what it leaves over.
     pub fn binds(&self, demand: &Demand, now: Timestamp) -> bool {
-        !(self.is_firm && demand.preemptible) && !is_gone_by(demand, now, self.not_before)
+        let gives_way = self.is_firm && demand.preemptible;
+        !gives_way && !is_gone_by(demand, now, self.not_before)
     }
 }
 
@@ -72,10 +74,10 @@ pub struct Room<'a> {
     pub view: &'a View,
     /// Those that the pass has changed.
     drafts: Vec<Option<Box<(Site, Plans)>>>,
-    /// The sites that take work, with their gaps before the pass, the most cards first.
-    pub gaps: Vec<(Gap, usize)>,
+    /// As they were before the pass, which only makes them smaller.
+    pub gaps: Gaps,
     /// Likewise, of those where some give way.
-    pub lent_gaps: Vec<(Gap, usize)>,
+    pub lent_gaps: Gaps,
     /// Accelerators of no site.
     taken: HashSet<Uuid>,
     /// By array, for those with a cap.
@@ -85,17 +87,11 @@ pub struct Room<'a> {
 impl<'a> Room<'a> {
     pub fn new(view: &'a View) -> Self {
         let sites = &view.layout.sites;
-        let gaps = |gap: fn(&Site) -> Option<Gap>| {
-            let up = sites.iter().enumerate().filter(|(_, site)| site.takes_work);
-            let mut gaps: Vec<_> = up.filter_map(|(at, site)| Some((gap(site)?, at))).collect();
-            gaps.sort_by_key(|(gap, _)| Reverse(gap.cards));
-            gaps
-        };
         Self {
             view,
             drafts: std::iter::repeat_with(|| None).take(sites.len()).collect(),
-            gaps: gaps(|site| Some(site.gap)),
-            lent_gaps: gaps(|site| site.lent_gap),
+            gaps: Gaps::new(sites, |site| Some(site.gap)),
+            lent_gaps: Gaps::new(sites, |site| site.lent_gap),
             taken: HashSet::default(),
             placed: view.placed.clone(),
         }

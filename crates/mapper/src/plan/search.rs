@@ -6,12 +6,13 @@ use accelbus_protocol::{fit::Demand, hardware::Accelerator, share::Share};
 use foldhash::{HashMap, HashSet};
 
 use super::{
+    gaps::Gaps,
     menu::{Choice, Cost, Menu, Spread},
     room::{Place, Room},
 };
 use crate::view::{
     Queue,
-    site::{Gap, Load, Machine, Need},
+    site::{Load, Machine, Need},
 };
 
 /// The least is the best.
@@ -73,11 +74,9 @@ impl<'a> Search<'a> {
     }
 
     /// Of those, the ones whose gap may be enough.
-    pub fn sites_among(&self, gaps: &'a [(Gap, usize)]) -> impl Iterator<Item = usize> {
-        let (bounds, cards, amounts) =
-            (self.bounds(), self.demand.least_cards(), self.demand.amounts);
-        let wide = gaps.iter().take_while(move |(gap, _)| gap.cards >= cards);
-        let enough = wide.filter(move |(gap, _)| gap.amounts.covers(amounts)).map(|(_, at)| *at);
+    pub fn sites_among(&self, gaps: &'a Gaps) -> impl Iterator<Item = usize> {
+        let (bounds, enough) =
+            (self.bounds(), gaps.covering(self.demand.least_cards(), self.demand.amounts));
         enough.filter(move |at| bounds.is_none_or(|bounds| bounds.binary_search(at).is_ok()))
     }
 
