@@ -12,13 +12,13 @@ RUN if [ -n "$PREBUILT" ]; then ln -s "$PWD/$PREBUILT" /accelbus; \
     else cargo build --locked --release --package accelbus && mv target/release/accelbus / && rm -r target; fi
 
 FROM ${DEBIAN_IMAGE}
-# For the price catalogs, which come over HTTPS.
+# For the price catalogs and the providers, which are reached over HTTPS.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 # A new volume takes its owner from the folder that it covers, so no container has to start as root.
 RUN echo 'accelbus:x:10001:10001::/home/accelbus:/bin/sh' >>/etc/passwd \
     && echo 'accelbus:x:10001:' >>/etc/group \
     && mkdir -p /var/empty /var/lib/accelbus && cd /var/lib/accelbus \
-    && install -d -o 10001 -g 10001 -m 700 . admin nats postgres inventory tracker mapper agent /home/accelbus
+    && install -d -o 10001 -g 10001 -m 700 . admin nats postgres inventory tracker mapper renter agent /home/accelbus
 COPY deploy/compose/bin/ /usr/local/bin/
 COPY --from=build /accelbus /usr/local/bin/accelbus
 ENV ACCELBUS_HOME=/var/lib/accelbus

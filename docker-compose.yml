@@ -65,6 +65,7 @@ services:
       - inventory:/var/lib/accelbus/inventory
       - tracker:/var/lib/accelbus/tracker
       - mapper:/var/lib/accelbus/mapper
+      - renter:/var/lib/accelbus/renter
       - agent:/var/lib/accelbus/agent
 
   nats:
@@ -147,6 +148,21 @@ services:
     depends_on:
       nats: {condition: service_healthy}
 
+  renter:
+    <<: *part
+    command: [accelbus, serve, renter]
+    # It reaps what a provider's command leaves behind.
+    init: true
+    read_only: true
+    environment:
+      <<: [*environment, *database]
+      PGPASSFILE: /var/lib/accelbus/renter/pgpass
+    networks: [bus, database]
+    volumes: ["renter:/var/lib/accelbus/renter"]
+    depends_on:
+      nats: {condition: service_healthy}
+      postgres: {condition: service_healthy}
+
   # Jobs run in here, so it is kept off the database's network.
   agent:
     <<: *part
@@ -203,5 +219,6 @@ volumes:
   inventory:
   tracker:
   mapper:
+  renter:
   agent:
   jobs:

@@ -65,5 +65,6 @@ services:
   inventory: *service
   process-tracker: *service
   mapper: *service
+  renter: *service
   agent: *client
   admin: *client

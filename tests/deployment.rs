@@ -59,8 +59,13 @@ async fn what_keeps_up_from_starting_gets_one_line_with_the_way_out() {
 async fn keys_credentials_and_databases_are_for_their_owners_eyes_only() {
     let lab = Lab::with("").await;
 
-    for file in ["admin.creds", "inventory/keys.json", "mapper/service.creds", "tracker/tracker.db"]
-    {
+    for file in [
+        "admin.creds",
+        "inventory/keys.json",
+        "mapper/service.creds",
+        "tracker/tracker.db",
+        "renter/renter.db",
+    ] {
         let mode = fs::metadata(lab.path("state").join(file)).unwrap().permissions().mode();
         assert_eq!(mode & 0o777, 0o600, "{file}");
     }
@@ -106,6 +111,10 @@ async fn the_demo_runs_jobs_and_cleans_up_after_itself() {
     let tour = Ran::of(demo).await.succeeded();
 
     assert!(tour.contains("\nmy turn\n") && tour.contains("job 4 completed, succeeded"), "{tour}");
+    assert!(
+        tour.contains("\ntrained on a rented machine\n") && tour.contains("it was idle"),
+        "{tour}"
+    );
     assert_eq!(fs::read_dir(lab.path("temporary")).unwrap().count(), 0);
     assert_eq!(lab.processes(), []);
 }

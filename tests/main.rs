@@ -15,6 +15,7 @@ mod lab;
 mod placement;
 mod postgres;
 mod prices;
+mod renting;
 mod sharing;
 mod standbys;
 mod stopping;

@@ -183,7 +183,7 @@ async fn any_one_of_several_servers_will_do() {
 
 #[tokio::test]
 async fn the_server_drops_a_paused_client() {
-    let lab = Lab::with("--without inventory,tracker,mapper,agent").await;
+    let lab = Lab::with("--without inventory,tracker,mapper,renter,agent").await;
     let inventory = lab.start("serve inventory").await;
     let admin = lab.admin().await;
     admin.call("inventory.host.list", serde_json::json!({})).await;

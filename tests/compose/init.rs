@@ -29,6 +29,7 @@ async fn init_makes_secrets_of_its_own_once_and_repairs_what_follows_from_them()
         ("inventory", "keys.json pgpass service.creds"),
         ("mapper", "service.creds"),
         ("nats", "a.cluster.conf b.cluster.conf c.cluster.conf nats.conf route-password"),
+        ("renter", "pgpass service.creds"),
         ("tracker", "pgpass service.creds"),
     ];
     for (part, expected) in expected {

@@ -30,6 +30,7 @@ async fn a_job_from_outside_runs_and_its_records_outlive_the_containers_and_the_
     lab.ok("user add ann --project vision --out ann.creds").await;
     lab.ok("user add bob --project vision --out bob.creds").await;
     lab.ok("user revoke bob --project vision").await;
+    lab.ok("budget set 20 --project vision --per month").await;
     let before = records(&stack).await;
     let is_as_before = async || {
         assert_eq!(records(&stack).await, before);
@@ -68,12 +69,12 @@ async fn a_job_from_outside_runs_and_its_records_outlive_the_containers_and_the_
 
 async fn records(stack: &Stack) -> Vec<Value> {
     let mut records = Vec::new();
-    for list in ["jobs --all", "user list", "project list"] {
+    for list in ["jobs --all", "user list", "project list", "budget"] {
         records.push(stack.lab.json(list).await);
     }
     let cards = stack.lab.json("accelerator list").await;
     records.extend(cards.as_array().unwrap().iter().map(|card| card["uuid"].clone()));
-    assert_eq!(records.len(), 3 + 4, "there are four cards");
+    assert_eq!(records.len(), 4 + 4, "there are four cards");
     records
 }
 
@@ -99,7 +100,8 @@ async fn is_locked_down(stack: &Stack) {
     );
     let expected = json!({
         "nats": ["nats"], "postgres": ["postgres", "postgres-password"], "inventory": ["inventory"],
-        "process-tracker": ["tracker"], "mapper": ["mapper"], "agent": ["agent", "jobs"],
+        "process-tracker": ["tracker"], "mapper": ["mapper"], "renter": ["renter"],
+        "agent": ["agent", "jobs"],
     });
     assert_eq!(json!(secrets), expected);
 

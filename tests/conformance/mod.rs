@@ -3,3 +3,4 @@
 mod catalogs;
 mod discovery;
 mod packing;
+mod providers;

@@ -9,6 +9,7 @@ mod deployment;
 mod provoked;
 mod published;
 mod recorded;
+mod renting;
 mod tour;
 mod witness;
 
@@ -29,18 +30,20 @@ async fn all_operations_events_and_errors_are_as_published() {
     let is_own = deployment.lab.is_some();
     let provoke = async { if is_own { Some(provoked::all().await) } else { None } };
 
-    let (mut seen, provoked) = tokio::join!(tour::take(&deployment), provoke);
+    let rent = async { if is_own { renting::all().await } else { Default::default() } };
+
+    let (mut seen, provoked, rented) = tokio::join!(tour::take(&deployment), provoke, rent);
 
     let mut missing = PUBLISHED.names();
     match provoked {
         Some(provoked) => {
             seen.events.extend(provoked.events.iter().cloned());
-            missing.retain(|name| !provoked.has(name));
+            missing.retain(|name| !provoked.has(name) && !rented.has(name));
             recorded::save_if_asked(&seen);
             recorded::check_events(&seen.events);
         }
         None => {
-            let excused = provoked::NAMES.iter().chain(&seen.left_out);
+            let excused = provoked::NAMES.iter().chain(&renting::NAMES).chain(&seen.left_out);
             for name in excused.filter(|name| !seen.has(name)) {
                 missing.remove(*name);
                 leave_out(name);
@@ -78,7 +81,7 @@ async fn the_services_serve_the_published_operations_and_no_other_public_one() {
 #[test]
 fn a_published_reply_leaves_room_for_a_later_release_and_a_request_does_not() {
     let later = json!({"cause": "eclipse", "reasons": [], "blocked_by": [], "colour": 1,
-        "queue_position": null, "estimated_start": null, "alternatives": []});
+        "queue_position": null, "estimated_start": null, "alternatives": [], "rental": null});
     let is_reply =
         |reply| PUBLISHED.as_published(&PUBLISHED.reply("mapper.explain"), reply).is_ok();
     assert!(is_reply(&later));

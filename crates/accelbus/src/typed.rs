@@ -85,6 +85,29 @@ pub fn amount(text: &str) -> Result<f64, String> {
     }
 }
 
+/// `12.50` or `$12.50`.
+pub fn dollars(text: &str) -> Result<f64, String> {
+    amount(text.trim().trim_start_matches('$'))
+}
+
+/// The longest wait before renting: `never`, `now` or a duration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rent(pub Option<Duration>);
+
+impl FromStr for Rent {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().to_lowercase().as_str() {
+            "never" => Ok(Self(None)),
+            "now" => Ok(Self(Some(Duration::ZERO))),
+            wait => duration(wait)
+                .map(|wait| Self(Some(wait)))
+                .map_err(|_| "write never, now, or the longest wait, such as 30m".into()),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Id {
     /// Inside a job, `self` and 1 are read as its id.

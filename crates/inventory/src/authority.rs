@@ -13,6 +13,7 @@ use accelbus_bus::{
     Access, Bus,
     credentials::{self, Credentials, Role, jwt},
 };
+use accelbus_protocol::Timestamp;
 use nkeys::{KeyPair, KeyPairType};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -20,6 +21,9 @@ use sha2::{Digest, Sha256};
 
 /// The start of 2100. A revocation voids the JWTs issued before its time, and this spares it any clock.
 const FOR_GOOD: i64 = 4_102_444_800;
+/// Rentals come without end, and the account's JWT must fit in a message. The credential of an older one
+/// opens a connection, on which the inventory and the tracker refuse it.
+const RENTALS_REFUSED: usize = 1000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AuthorityError {
@@ -47,6 +51,10 @@ struct Secrets {
     /// Public keys that the server knew to be revoked, and this file did not: it is from a backup.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     adopted: BTreeSet<String>,
+    /// The public keys of the last rented hosts, newest first. The server refuses the first
+    /// `RENTALS_REFUSED`, and the rest are kept so as not to be adopted from it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    rented: Vec<String>,
 }
 
 pub struct Authority {
@@ -69,6 +77,7 @@ impl Authority {
                 account: KeyPair::new_account().seed()?,
                 revoked: BTreeMap::new(),
                 adopted: BTreeSet::new(),
+                rented: Vec::new(),
             };
             save(path, &secrets)?;
         }
@@ -79,6 +88,17 @@ impl Authority {
         let (name, account) = (role.name(), KeyPair::from_seed(&self.secrets.account)?);
         let key = self.key(&name, self.revocations_of(&name)?)?;
         Ok(Credentials::new(&jwt::sign(&account, &key, &name, role.claims())?, &key.seed()?))
+    }
+
+    /// It expires, and so needs no entry among the revocations.
+    pub(crate) fn issue_until(
+        &self,
+        role: &Role,
+        expiry: Timestamp,
+    ) -> Result<Credentials, AuthorityError> {
+        let (account, key) = (KeyPair::from_seed(&self.secrets.account)?, KeyPair::new_user());
+        let jwt = jwt::sign_until(&account, &key, &role.name(), role.claims(), Some(expiry))?;
+        Ok(Credentials::new(&jwt, &key.seed()?))
     }
 
     /// With which to hand the server a new [`Self::account_jwt`].
@@ -112,6 +132,14 @@ impl Authority {
     }
 
     pub(crate) fn revoke(&mut self, role: &Role) -> Result<(), AuthorityError> {
+        if matches!(role, Role::Agent(host) if host.is_of_a_rental()) {
+            let key = self.key(&role.name(), self.revocations_of(&role.name())?)?.public_key();
+            return self.change(|Secrets { rented, .. }| {
+                rented.retain(|other| *other != key);
+                rented.insert(0, key);
+                rented.truncate(2 * RENTALS_REFUSED);
+            });
+        }
         let count = self.revocations_of(&role.name())? + 1;
         self.change(|secrets| _ = secrets.revoked.insert(role.name(), count))
     }
@@ -119,7 +147,7 @@ impl Authority {
     /// Takes on those of these revoked public keys that it does not know.
     pub(crate) fn adopt(&mut self, mut keys: Vec<String>) -> Result<(), AuthorityError> {
         let known = self.revoked_keys()?;
-        keys.retain(|key| !known.contains(key));
+        keys.retain(|key| !known.contains(key) && !self.secrets.rented.contains(key));
         if keys.is_empty() { Ok(()) } else { self.change(|secrets| secrets.adopted.extend(keys)) }
     }
 
@@ -143,6 +171,7 @@ impl Authority {
 
     pub(crate) fn revoked_keys(&self) -> Result<BTreeSet<String>, AuthorityError> {
         let mut keys = self.secrets.adopted.clone();
+        keys.extend(self.secrets.rented.iter().take(RENTALS_REFUSED).cloned());
         for (role, &count) in &self.secrets.revoked {
             for earlier in 0..count {
                 keys.insert(self.key(role, earlier)?.public_key());
@@ -236,4 +265,25 @@ fn no_limits() -> Value {
 fn save(path: &Path, secrets: &Secrets) -> Result<(), AuthorityError> {
     credentials::write_secret(path, json!(secrets).to_string().as_bytes())
         .map_err(|error| AuthorityError::File(path.into(), error))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_revocations_of_rented_hosts_stay_bounded_even_though_the_server_knows_older_ones() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut authority = Authority::open_or_create(&folder.path().join("keys.json")).unwrap();
+        authority.secrets.rented = (0..2 * RENTALS_REFUSED).map(|key| key.to_string()).collect();
+        let on_the_server = authority.revoked_keys().unwrap();
+        let role = Role::Agent("accelbus-00000000-00000001".parse().unwrap());
+
+        authority.revoke(&role).unwrap();
+        authority.adopt(on_the_server.into_iter().collect()).unwrap();
+
+        let revoked = authority.revoked_keys().unwrap();
+        assert!(revoked.contains(&authority.key(&role.name(), 0).unwrap().public_key()));
+        assert_eq!(revoked.len(), RENTALS_REFUSED);
+    }
 }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use accelbus_bus::{Bus, credentials::Role};
-use accelbus_protocol::Error;
+use accelbus_protocol::{Error, Timestamp};
 use tokio::{sync::Mutex, time};
 
 use crate::Authority;
@@ -25,6 +25,11 @@ impl Keys {
     pub fn issue(&self, role: &Role) -> Result<String, Error> {
         let authority = self.authority.as_ref().ok_or_else(no_keys)?;
         Ok(authority.issue(role).map_err(Error::internal)?.text().into())
+    }
+
+    pub fn issue_until(&self, role: &Role, expiry: Timestamp) -> Result<String, Error> {
+        let authority = self.authority.as_ref().ok_or_else(no_keys)?;
+        Ok(authority.issue_until(role, expiry).map_err(Error::internal)?.text().into())
     }
 
     /// Returns once the server has cut the connections of `role`.

@@ -6,15 +6,18 @@ use accelbus_bus::{Bus, Server};
 use accelbus_protocol::{
     Caller, Empty, Error,
     api::{
-        mapper::{Cause, Explain, ExplainRequest, Explanation},
+        mapper::{Cause, Explain, ExplainRequest, Explanation, Foresee, Outlook},
+        renter::Enquiry,
         tracker::{ById, Inspect, JobOutline, ListPaces},
     },
-    job::{Job, State},
+    job::{Job, JobId, State},
 };
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, MutexGuard, Semaphore};
 
 use crate::{
-    explain::{SUPPOSED, explain, explain_hold},
+    explain::{Paces, SUPPOSED, explain, explain_hold, outlooks},
+    prices::Prices,
+    renting::add_rental,
     view::View,
 };
 
@@ -22,17 +25,47 @@ use crate::{
 pub struct Api {
     bus: Bus,
     view: Arc<Mutex<View>>,
+    prices: Prices,
     /// An explanation works on copies of the view, and must leave a core to the planner.
     turn: Arc<Semaphore>,
 }
 
 impl Api {
-    pub fn new(bus: Bus, view: Arc<Mutex<View>>) -> Self {
-        Self { bus, view, turn: Arc::new(Semaphore::new(1)) }
+    pub fn new(bus: Bus, view: Arc<Mutex<View>>, prices: Prices) -> Self {
+        Self { bus, view, prices, turn: Arc::new(Semaphore::new(1)) }
     }
 
     pub async fn mount(self, server: &mut Server) -> Result<(), Error> {
+        server.handle::<Foresee, _, _>(&self, Self::foresee).await?;
         server.handle::<Explain, _, _>(&self, Self::explain).await
+    }
+
+    /// Without them, an estimate goes by time limits alone.
+    async fn paces(&self) -> Paces {
+        self.bus.call::<ListPaces>(&(), &Empty {}).await.into_iter().flatten().collect()
+    }
+
+    async fn whole_view(&self) -> Result<MutexGuard<'_, View>, Error> {
+        Some(self.view.lock().await).filter(|view| view.is_whole()).ok_or_else(|| {
+            Error::unavailable(
+                "the mapper has not yet heard from both the inventory and the tracker",
+            )
+        })
+    }
+
+    async fn foresee(
+        self,
+        (): (),
+        jobs: Vec<(JobId, bool)>,
+    ) -> Result<Vec<(JobId, Outlook)>, Error> {
+        let paces = self.paces().await;
+        let _turn = self.turn.acquire().await.map_err(Error::internal)?;
+        let mut copy = self.whole_view().await?.clone();
+        let answer = tokio::task::spawn_blocking(move || {
+            copy.settle(accelbus_bus::now());
+            outlooks(copy, &jobs, &paces)
+        });
+        answer.await.map_err(Error::internal)
     }
 
     async fn explain(self, caller: Caller, request: ExplainRequest) -> Result<Explanation, Error> {
@@ -52,22 +85,15 @@ impl Api {
         if let Some(job) = job.as_ref().filter(|job| job.state != State::Queued) {
             return Ok(Explanation::new(Cause::NotQueued, vec![standing(job)]));
         }
-        // Without them, the estimate goes by time limits alone.
-        let paces =
-            self.bus.call::<ListPaces>(&(), &Empty {}).await.into_iter().flatten().collect();
-        let _turn = self.turn.acquire().await.map_err(Error::internal)?;
-        let view = self.view.lock().await;
-        if !view.is_whole() {
-            return Err(Error::unavailable(
-                "the mapper has not yet heard from both the inventory and the tracker",
-            ));
-        }
+        let paces = self.paces().await;
+        let turn = self.turn.acquire().await.map_err(Error::internal)?;
+        let view = self.whole_view().await?;
         let now = accelbus_bus::now();
         if let Some(hold) = job.as_ref().and_then(|job| explain_hold(&view, job, now)) {
             return Ok(hold);
         }
-        let outline = match job {
-            Some(job) => JobOutline::from(&job),
+        let outline = match &job {
+            Some(job) => JobOutline::from(job),
             None => {
                 let resources = request.resources.unwrap_or_default();
                 let resources = resources.with_profile(view.fleet.profiles())?.for_job()?;
@@ -82,6 +108,17 @@ impl Api {
         };
         let mut copy = view.clone();
         drop(view);
+        let enquiry = match job {
+            Some(job) if job.tie_to_own_hosts().is_some() => None,
+            Some(job) => {
+                let can_move = job.upload.is_some() || job.image.is_some();
+                Some(Enquiry::Job { job: outline.clone().into(), can_move })
+            }
+            None => Some(Enquiry::Request {
+                project: caller.project.clone(),
+                resources: outline.resources.clone().into(),
+            }),
+        };
         let answer = tokio::task::spawn_blocking(move || {
             if copy
                 .jobs
@@ -93,7 +130,12 @@ impl Api {
             copy.settle(now);
             explain(&copy, &caller, outline.id, &paces)
         });
-        answer.await.map_err(Error::internal)
+        let mut told = answer.await.map_err(Error::internal)?;
+        drop(turn);
+        if let Some(enquiry) = enquiry {
+            add_rental(&mut told, enquiry, &self.bus, &self.prices).await;
+        }
+        Ok(told)
     }
 }
 

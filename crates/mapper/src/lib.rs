@@ -10,6 +10,7 @@ mod packing;
 mod placing;
 mod plan;
 pub mod prices;
+mod renting;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -32,9 +33,9 @@ use crate::{
 pub async fn start(bus: Bus, folder: PathBuf) -> Result<Service, Error> {
     let mut server = Server::register(&bus, "mapper").await?;
     server.lead(None, async || Some(true)).await?;
-    let prices = Prices::open(folder, Scope::All).await?;
+    let prices = Prices::open(folder, Scope::All).await?.with_stock_from(&bus);
     let view = Arc::new(Mutex::new(View::default()));
-    api::Api::new(bus.clone(), view.clone()).mount(&mut server).await?;
+    api::Api::new(bus.clone(), view.clone(), prices.clone()).mount(&mut server).await?;
     prices.mount(&mut server, &view).await?;
 
     let mut service = server.start().await;

@@ -116,6 +116,7 @@ impl Submission {
             hold: request.hold,
             needs,
             preemptible: request.preemptible,
+            rent_after_ms: request.rent_after_ms,
             state: State::Queued,
             outcome: None,
             end_cause: None,
@@ -136,6 +137,7 @@ impl Submission {
             earlier_attempts: Vec::new(),
             progress: None,
             usage: None,
+            cost: None,
             output: None,
             socket: None,
             stop_cause: None,
@@ -220,6 +222,7 @@ fn check(request: &SubmitRequest) -> Result<(), Error> {
         ("queue_timeout_ms", request.queue_timeout_ms, 1),
         ("lost_after_ms", request.lost_after_ms, 1),
         ("grace_ms", request.grace_ms, 0),
+        ("rent_after_ms", request.rent_after_ms, 0),
     ] {
         check_span(field, span, least)?;
     }
@@ -280,7 +283,7 @@ fn warnings(request: &SubmitRequest) -> Vec<String> {
     let mut warnings: Vec<_> = overridden
         .map(|name| format!("{name} is ignored: the job is told its own cards"))
         .collect();
-    if request.resources.storage_gb.is_some_and(|gb| gb > 0.0) {
+    if request.resources.storage_gb.is_some_and(|gb| gb > 0.0) && request.rent_after_ms.is_none() {
         warnings.push(
             "`storage_gb` is recorded, but disk space is neither checked nor reserved".into(),
         );

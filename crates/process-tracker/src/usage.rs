@@ -63,6 +63,8 @@ impl GpuTime {
             };
             *sums.entry(key).or_default() += ms;
         }
-        sums.into_iter().map(|(key, ms)| UsageRow { key, gpu_hours: ms as f64 / 3.6e6 }).collect()
+        sums.into_iter()
+            .map(|(key, ms)| UsageRow { key, gpu_hours: ms as f64 / 3.6e6, cost: None })
+            .collect()
     }
 }

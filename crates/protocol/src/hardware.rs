@@ -12,6 +12,7 @@ use crate::{
     labels::Labels,
     limits,
     people::Owner,
+    rental::Rented,
 };
 
 /// What is known of one accelerator, from discovery or from a person.
@@ -177,6 +178,8 @@ pub struct Host {
     pub reason: Option<String>,
     /// It is being removed, and gets no work.
     pub retiring: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rented: Option<Box<Rented>>,
     pub revision: u64,
     #[schemars(with = "Time")]
     pub created_at: Timestamp,
@@ -195,6 +198,7 @@ impl Host {
             cordoned: false,
             reason: None,
             retiring: false,
+            rented: None,
             revision: 0,
             created_at: now,
             updated_at: now,

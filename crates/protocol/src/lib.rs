@@ -31,6 +31,7 @@ pub mod people;
 pub mod phrase;
 pub mod policy;
 pub mod profile;
+pub mod rental;
 pub mod resources;
 pub mod share;
 pub mod sheet;

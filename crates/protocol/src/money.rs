@@ -1,6 +1,6 @@
 //! US dollars: a JSON number on the wire, and an integer inside, so that sums and caps are exact.
 
-use std::{fmt, ops};
+use std::{fmt, iter::Sum, ops, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,22 @@ const MOST_DOLLARS: f64 = 1e9;
 )]
 #[serde(try_from = "f64", into = "f64")]
 pub struct MicroDollars(pub u64);
+
+impl MicroDollars {
+    /// What this price an hour comes to, rounded up.
+    pub fn over(self, span: Duration) -> Self {
+        let amount = u128::from(self.0).saturating_mul(span.as_millis()).div_ceil(3_600_000);
+        Self(amount.try_into().unwrap_or(u64::MAX))
+    }
+
+    /// For people: in cents, or below one in hundredths of it, so that no cost shows as none.
+    pub fn rounded(self) -> Self {
+        match self.0 {
+            ..10_000 => Self(self.0.next_multiple_of(100)),
+            _ => Self(self.0.saturating_add(5000) / 10_000 * 10_000),
+        }
+    }
+}
 
 impl TryFrom<f64> for MicroDollars {
     type Error = Error;
@@ -38,6 +54,21 @@ impl ops::Add for MicroDollars {
 
     fn add(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
+    }
+}
+
+/// Stops at zero.
+impl ops::Sub for MicroDollars {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+}
+
+impl Sum for MicroDollars {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        amounts.fold(Self(0), ops::Add::add)
     }
 }
 

@@ -11,6 +11,7 @@ use crate::{
     gpu::{Capability, Vendor},
     money::MicroDollars,
     phrase::{counted, quoted},
+    resources::is_absent,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -38,6 +39,9 @@ pub struct Offer {
     /// When the source was last seen to give it.
     #[schemars(with = "Time")]
     pub as_of: Timestamp,
+    /// A provider that is configured here had it at that time. A catalog does not say.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub in_stock: bool,
 }
 
 /// "lambda gpu_2x_h100 in us-east-1 (2 x H100 with 80 GB, 52 cores, 450 GB of RAM) at $6.38/h"

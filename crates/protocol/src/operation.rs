@@ -1,4 +1,4 @@
-//! What an operation is, and the five routes on which one can travel.
+//! What an operation is, and the routes on which one can travel.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -16,6 +16,11 @@ pub fn member_inbox(caller: &Caller) -> String {
 
 pub fn agent_inbox(host: &HostName) -> String {
     format!("_INBOX._host.{host}")
+}
+
+/// Apart from its agent's, so that a spent token hears nothing that the host is told.
+pub fn machine_inbox(host: &HostName) -> String {
+    format!("_INBOX._join.{host}")
 }
 
 /// A request and its reply. The declarations are in [`crate::api`].
@@ -123,6 +128,26 @@ impl Route for FromAgent {
 
     fn may_reply(host: &HostName, reply: &str) -> bool {
         is_under(reply, &agent_inbox(host))
+    }
+}
+
+/// From a rented machine that holds only its token.
+pub struct FromMachine;
+
+impl Route for FromMachine {
+    type Party = HostName;
+    const PATTERN: &'static str = "accelbus.v1.join.*";
+
+    fn prefix(host: &HostName) -> String {
+        format!("{ROOT}.join.{host}")
+    }
+
+    fn party<'a>(tokens: impl Iterator<Item = &'a str>) -> Result<HostName, Error> {
+        FromAgent::party(tokens)
+    }
+
+    fn may_reply(host: &HostName, reply: &str) -> bool {
+        is_under(reply, &machine_inbox(host))
     }
 }
 

@@ -15,6 +15,26 @@ pub use writes::Writes;
 /// Rows in one statement, which keeps even a wide table under SQLite's limit on bound values.
 pub const ROWS_PER_STATEMENT: usize = 500;
 
+/// Declares a table's entity, in a module of its own.
+#[macro_export]
+macro_rules! table {
+    ($(#[$doc:meta])* $module:ident = $name:literal { $($fields:tt)* }) => {
+        $(#[$doc])*
+        pub mod $module {
+            use sea_orm::entity::prelude::*;
+
+            #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
+            #[sea_orm(table_name = $name)]
+            pub struct Model { $($fields)* }
+
+            #[derive(Clone, Copy, Debug, EnumIter, DeriveRelation)]
+            pub enum Relation {}
+
+            impl ActiveModelBehavior for ActiveModel {}
+        }
+    };
+}
+
 /// How a database fault looks to a caller.
 pub fn unavailable(error: DbErr) -> accelbus_protocol::Error {
     accelbus_protocol::Error::unavailable(format!("the database failed: {error}"))

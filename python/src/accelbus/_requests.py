@@ -60,6 +60,8 @@ class JobOptions(TypedDict, total=False):
     mounts: Sequence[str]
     script: str
     upload: str
+    #: The longest wait before a machine is rented. It needs a time limit, and an upload or an image.
+    rent_after_ms: int
     stdout_file: str
     stderr_file: str
     append_to_files: bool

@@ -67,6 +67,7 @@ impl Tour {
         let card = self.accelerators().await;
         self.catalogs().await;
         self.tiers().await;
+        self.rentals().await;
         self.a_jobs_life(&card).await;
         self.files().await;
         self.retries().await;

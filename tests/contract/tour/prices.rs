@@ -1,4 +1,4 @@
-//! The mapper's operations on prices, for a made-up provider that is too dear to be anyone's choice.
+//! The operations on prices, for a made-up provider that is too dear to be anyone's choice.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
@@ -37,6 +37,18 @@ impl Tour {
         assert_eq!(each(&report["results"], "outcome"), json!(["failed"]));
         let synced = json!({"provider": name, "origin": "synced"});
         assert_eq!(admin.call("mapper.catalog.delete", synced).await["offers"], 0);
+    }
+
+    /// Its project has no budget, so nothing is rented for it.
+    pub async fn rentals(&self) {
+        let member = &self.member;
+        assert!(member.call("renter.provider.list", json!({})).await["providers"].is_array());
+        assert_eq!(member.call("renter.budget.list", json!({})).await["budgets"], json!([]));
+        assert_eq!(member.call("renter.rental.list", json!({})).await["rentals"], json!([]));
+        assert_eq!(
+            member.call("renter.events", json!({"timeout_ms": 0})).await["events"],
+            json!([])
+        );
     }
 
     pub async fn tiers(&self) {

@@ -1,12 +1,21 @@
 //! `accelbus agent`
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use accelbus_bus::{
     Access, Bus,
-    credentials::{Credentials, Role},
+    credentials::{Credentials, Role, write_secret},
+};
+use accelbus_protocol::{
+    HostName,
+    api::renter::{Join, Joining},
 };
 use anyhow::{Context, bail};
+use uuid::Uuid;
 
 use super::inventory::credential;
 use crate::{
@@ -40,7 +49,10 @@ pub async fn run(Args { file, flags, heartbeat, .. }: Args, target: &Target) -> 
     flags.check().await?;
     let home = Home::find()?;
     let creds = match file {
-        Some(file) => Some(join(&file, &home, target).await?),
+        Some(file) => tokio::select! {
+            () = stop.requested() => return Ok(DONE),
+            joined = join(&file, &home, target) => Some(joined?),
+        },
         None => target.creds.clone().or_else(|| joined(&home, &flags)),
     };
     let is_alone = creds.is_some() || !home.admin_credentials().exists();
@@ -69,7 +81,11 @@ pub async fn run(Args { file, flags, heartbeat, .. }: Args, target: &Target) -> 
 
 /// Keeps a copy of the file once the server has taken it, and gives the copy's path.
 async fn join(file: &Path, home: &Home, target: &Target) -> anyhow::Result<PathBuf> {
-    let (credentials, role @ Role::Agent(_)) = credential::read(file)? else {
+    let (credentials, role) = credential::read(file)?;
+    if let Role::Machine(host) = &role {
+        return spend_token(&credentials, host, home, target).await;
+    }
+    let Role::Agent(_) = role else {
         bail!(
             "{} is not a host's; make one with `accelbus host add`, or give this one to `accelbus login`",
             file.display()
@@ -80,6 +96,41 @@ async fn join(file: &Path, home: &Home, target: &Target) -> anyhow::Result<PathB
     Bus::connect(&access, &role).await?;
     home.folder("")?;
     let saved = credentials.with_server(&access.server).write(&home.joined());
+    saved.with_context(|| format!("cannot write {}", home.joined().display()))?;
+    Ok(home.joined())
+}
+
+/// A rented machine gets its host's credential from the renter, once.
+async fn spend_token(
+    token: &Credentials,
+    host: &HostName,
+    home: &Home,
+    target: &Target,
+) -> anyhow::Result<PathBuf> {
+    let role = Credentials::read(&home.joined()).ok().and_then(|saved| saved.role());
+    if role == Some(Role::Agent(host.clone())) {
+        return Ok(home.joined());
+    }
+    // Kept, so that this machine alone can ask again if the answer is lost.
+    let file = home.folder("")?.join("claim");
+    let saved = fs::read_to_string(&file).ok().and_then(|claim| claim.parse().ok());
+    let claim: Uuid = saved.unwrap_or_else(Uuid::new_v4);
+    write_secret(&file, claim.to_string().as_bytes())?;
+
+    let server =
+        target.server.as_deref().or(token.server()).context("the token names no server")?;
+    let access = Access { server: server.into(), credentials: Some(token.clone()) };
+    let joined = loop {
+        let bus = Bus::connect_patiently(&access, &Role::Machine(host.clone())).await?;
+        match bus.call::<Join>(host, &Joining { claim }).await {
+            Err(error) if error.is_passing() => {
+                tokio::time::sleep(Duration::from_millis(500)).await
+            }
+            joined => break joined.context("cannot join")?,
+        }
+    };
+    let credentials = Credentials::from_text(joined.creds).with_server(server).with_ca(token.ca());
+    let saved = credentials.write(&home.joined());
     saved.with_context(|| format!("cannot write {}", home.joined().display()))?;
     Ok(home.joined())
 }

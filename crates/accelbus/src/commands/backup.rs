@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use accelbus_protocol::phrase::bytes;
+use accelbus_store::outbox;
 use anyhow::{Context, ensure};
 
 use crate::{
@@ -45,6 +46,10 @@ pub async fn run(Args { file, force, database }: Args) -> Status {
         .await?;
     // After the tracker, and the keys last, so that each knows all that the one before refers to.
     accelbus_inventory::back_up(&from(Kind::Inventory)?, &bundle.database(Kind::Inventory)).await?;
+    // A deployment need not have a renter.
+    if outbox::head_at(&from(Kind::Renter)?, Kind::Renter.name()).await?.is_some() {
+        accelbus_renter::back_up(&from(Kind::Renter)?, &bundle.database(Kind::Renter)).await?;
+    }
     bundle.take_files_from(&home)?;
     let has_keys = bundle.keys().is_some();
     bundle.pack(&file).with_context(|| format!("cannot write {}", file.display()))?;

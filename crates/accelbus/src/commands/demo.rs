@@ -1,12 +1,13 @@
 //! `accelbus demo`: real commands against a deployment in a temporary folder.
 
-use std::{path::Path, process::Stdio};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Stdio, time::Duration};
 
 use accelbus_agent::{RunAs, discovery::Discovery};
 use accelbus_protocol::{gpu::Vendor, hardware::Device};
 use anyhow::ensure;
 use tokio::process::Command;
 
+use super::pretend_cloud;
 use crate::{
     exit::{DONE, Status},
     home::{HOME_VARIABLE, Home},
@@ -16,6 +17,8 @@ use crate::{
 };
 
 const SIMULATED: &str = "H100:2";
+/// The folder of the pretended provider's machines.
+const MACHINES: &str = "machines";
 
 pub async fn run() -> Status {
     let mut stop = Stop::listen()?;
@@ -33,6 +36,7 @@ pub async fn run() -> Status {
         flags.cards.simulate_gpus = Some(SIMULATED.parse()?);
     }
     let folder = tempfile::Builder::new().prefix("accelbus-demo-").tempdir()?;
+    fs::create_dir(folder.path().join("work"))?;
     let mut deployment = Deployment::open(
         Home::at(folder.path()),
         Some(0),
@@ -40,7 +44,7 @@ pub async fn run() -> Status {
         &Default::default(),
     )
     .await?;
-    let tour = Tour { home: folder.path() };
+    let tour = Tour { home: folder.path(), url: deployment.url() };
 
     let toured = tokio::select! {
         () = stop.requested() => Err(anyhow::anyhow!("the demo was interrupted")),
@@ -56,12 +60,13 @@ pub async fn run() -> Status {
     };
     if toured.is_err() {
         // Jobs outlive a deployment, and the tour's must not.
-        for arguments in [["cancel", "2-9"], ["wait", "2-3"], ["wait", "4"]] {
+        for arguments in [["cancel", "2-9"], ["wait", "2-3"], ["wait", "4"], ["wait", "5"]] {
             let _ =
                 tour.command(&arguments).stdout(Stdio::null()).stderr(Stdio::null()).status().await;
         }
     }
     deployment.stop().await;
+    pretend_cloud::switch_all_off(&folder.path().join(MACHINES));
     folder.close()?;
     toured?;
     note!("\nThe demo has removed all that it made. To keep a deployment, run `accelbus up`.");
@@ -70,6 +75,7 @@ pub async fn run() -> Status {
 
 struct Tour<'a> {
     home: &'a Path,
+    url: String,
 }
 
 impl Tour<'_> {
@@ -88,13 +94,56 @@ impl Tour<'_> {
         self.step("", &["submit", "--gpu", "1", "--", "echo", "my turn"]).await?;
         self.step("", &["gpus"]).await?;
         self.step("", &["why", "4"]).await?;
-        self.step("Cancel the first, and the second runs.", &["cancel", "3"]).await?;
+        self.rent().await?;
+        self.step("Cancel the first job, and the second runs.", &["cancel", "3"]).await?;
         self.step("", &["logs", "-f", "4"]).await?;
         self.step(
             "Each completion is an event on NATS.",
             &["events", "--type", "job.completed", "--no-follow"],
         )
         .await
+    }
+
+    /// While every card is held.
+    async fn rent(&self) -> anyhow::Result<()> {
+        let words = [std::env::current_exe()?, "pretend-cloud".into(), self.home.join(MACHINES)];
+        let cloud = print::command(&words.map(|word| word.to_string_lossy().into_owned()));
+        let script = self.home.join("work/simulated-cloud");
+        fs::write(&script, format!("#!/bin/sh\nexec {cloud} \"$1\"\n"))?;
+        fs::set_permissions(&script, fs::Permissions::from_mode(0o700))?;
+        fs::write(
+            self.home.join("work/train.sh"),
+            "echo trained on a rented machine | tee \"$ACCELBUS_OUTPUT/model\"\n",
+        )?;
+
+        let steps = [
+            (
+                "Or rent. This provider is simulated: its machines are processes here, and no money is spent.",
+                format!(
+                    "provider add simulated --command simulated-cloud --broker-url {} --idle 0",
+                    self.url
+                ),
+            ),
+            ("", "budget set 20 --project admin --per day".into()),
+            ("", "why 4".into()),
+            ("", "run --gpu 1 --rent now --time-limit 2h --upload -- sh train.sh".into()),
+        ];
+        for (comment, line) in &steps {
+            self.step(comment, &line.split(' ').collect::<Vec<_>>()).await?;
+        }
+        let is_given_back = async {
+            while self.command(&["rentals", "--open", "--json"]).output().await?.stdout != b"[]\n" {
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+            anyhow::Ok(())
+        };
+        tokio::time::timeout(Duration::from_secs(60), is_given_back).await??;
+        self.step(
+            "The simulated machine is given back, and the job's output is kept.",
+            &["rentals"],
+        )
+        .await?;
+        self.step("", &["download", "5", "--out", "result"]).await
     }
 
     async fn step(&self, comment: &str, arguments: &[&str]) -> anyhow::Result<()> {
@@ -112,6 +161,7 @@ impl Tour<'_> {
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("accelbus").args(arguments).env(HOME_VARIABLE, self.home).kill_on_drop(true);
+        command.current_dir(self.home.join("work"));
         command.env_remove("NATS_URL").env_remove("NATS_CREDS").env_remove("ACCELBUS_JOB_ID");
         command
     }

@@ -5,12 +5,14 @@ use accelbus_protocol::{
     Error, ErrorCode,
     api::{
         inventory::{self, InventoryFeed},
+        renter::{self, RenterFeed},
         tracker::{self, TrackerFeed},
     },
     array::Array,
     event::{Cursor, Event, Feed},
     phrase::counted,
     phrase::quoted,
+    rental::Budget,
 };
 use serde_json::Value;
 
@@ -40,7 +42,11 @@ pub struct Args {
 }
 
 fn event_type(typed: &str) -> Result<String, String> {
-    let known = || InventoryFeed::event_types().chain(TrackerFeed::event_types());
+    let known = || {
+        InventoryFeed::event_types()
+            .chain(TrackerFeed::event_types())
+            .chain(RenterFeed::event_types())
+    };
     let short = |name: &str| name.trim_start_matches("accelbus.").to_owned();
     known().find(|name| short(name) == short(typed)).ok_or_else(|| {
         let names: Vec<_> = known().map(|name| short(&name)).collect();
@@ -49,11 +55,16 @@ fn event_type(typed: &str) -> Result<String, String> {
 }
 
 pub async fn run(args: Args, broker: &Broker) -> Status {
-    // The past of one feed and then of the other; after that, both as they come.
+    // The past of one feed after the other; after that, all as they come.
     let hardware = past::<InventoryFeed, inventory::Events>(&args, broker).await?;
     let work = past::<TrackerFeed, tracker::Events>(&args, broker).await?;
+    let is_named = RenterFeed::event_types().any(|name| args.types.contains(&name));
+    let rentals = match is_named || super::renting::has_a_renter(broker).await {
+        true => past::<RenterFeed, renter::Events>(&args, broker).await?,
+        false => None,
+    };
     if !args.no_follow {
-        tokio::try_join!(follow(&args, hardware), follow(&args, work))?;
+        tokio::try_join!(follow(&args, hardware), follow(&args, work), follow(&args, rentals))?;
     }
     Ok(DONE)
 }
@@ -136,6 +147,18 @@ fn describe(event: &Event) -> String {
                 outside.unwrap_or_default()
             )
         }
+        ("rental", "returning" | "ended") => format!("rental {id} {what}: {}", text("message")),
+        ("rental", _) => {
+            format!("rental {id} {what}: {} {}", text("provider"), text("instance_type"))
+        }
+        ("budget", _) => {
+            let left = event
+                .record()
+                .map(|it: Budget| format!("{} of {} is left", it.left.rounded(), it.amount));
+            format!("budget of {id} {what}: {}", left.unwrap_or_default())
+        }
+        ("provider", "stopped") => format!("provider {id} stopped: {}", text("problem")),
+        ("stray", _) => format!("{} at {id} has no rental, and is given back", text("name")),
         (kind, _) => format!("{kind} {id} {what}"),
     };
     format!("{}  {news}", local_time(event.time))

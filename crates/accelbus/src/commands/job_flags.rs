@@ -23,7 +23,7 @@ use crate::{
     },
     print::{self, warn},
     selection::Selection,
-    typed::{self, Ids},
+    typed::{self, Ids, Rent},
 };
 
 #[derive(clap::Args)]
@@ -93,6 +93,21 @@ pub struct JobFlags {
     /// Send the job's folder along, and start in a copy of it
     #[arg(long)]
     upload: bool,
+    /// Rent a machine if your own cards are busy: never, now, or if the wait would pass this, such as 30m [default: never]
+    #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
+    rent: Option<Rent>,
+    /// It may be rented a spot machine, and is run again if that is taken away
+    #[arg(long)]
+    spot: bool,
+    /// The most that a rented machine may cost, in dollars an hour
+    #[arg(long, value_name = "DOLLARS", value_parser = typed::dollars, allow_negative_numbers = true)]
+    max_price: Option<f64>,
+    /// Rent only from these providers
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    provider: Vec<String>,
+    /// Rent only in this region; may be repeated
+    #[arg(long, value_name = "NAME")]
+    region: Vec<String>,
 }
 
 impl JobFlags {
@@ -134,6 +149,11 @@ impl JobFlags {
             image: self.image,
             mounts: self.mount,
             upload: self.upload.then_some(true),
+            rent: self.rent,
+            spot: self.spot.then_some(true),
+            max_price: self.max_price,
+            providers: self.provider,
+            regions: self.region,
             ..Default::default()
         };
         job::draft(flags, self.file.as_deref(), program)
@@ -179,5 +199,8 @@ pub async fn prepare(
 pub async fn submit(broker: &Broker, request: &SubmitRequest) -> anyhow::Result<Submitted> {
     let submitted = broker.call::<Submit>(request).await?;
     warn(&submitted.warnings);
+    if request.rent_after_ms.is_some() {
+        warn(super::renting::obstacle(broker, submitted.id).await.as_slice());
+    }
     Ok(submitted)
 }

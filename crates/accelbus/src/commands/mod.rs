@@ -24,9 +24,12 @@ mod jobs;
 mod logs;
 mod manual;
 mod nats_setup;
+#[cfg(agent)]
+mod pretend_cloud;
 mod prices;
 mod progress;
 mod property;
+mod renting;
 mod replay;
 mod resource_flags;
 mod restore;
@@ -129,6 +132,18 @@ enum Command {
     /// Manage the tiers that `map` uses
     #[command(subcommand, after_help = "Example: accelbus tiers set acme tiers.csv")]
     Tiers(prices::tiers::Command),
+    /// List the rented machines and what they cost, or give one back
+    #[command(after_help = "Example: accelbus rentals --open")]
+    Rentals(renting::rentals::Args),
+    /// Show and set what projects may spend on renting
+    #[command(after_help = "Example: accelbus budget set 200 --project vision --per month")]
+    Budget(renting::budget::Args),
+    /// Add, list and remove the providers that machines are rented from
+    #[command(
+        subcommand,
+        after_help = "Example: accelbus provider add lambda --key-file lambda.key"
+    )]
+    Provider(Box<renting::provider::Command>),
     /// Read and change the records of accelerators
     #[command(subcommand, after_help = "Example: accelbus accelerator import cards.csv --dry-run")]
     Accelerator(Box<inventory::accelerator::Command>),
@@ -176,6 +191,10 @@ enum Command {
     /// Take a tour on a throw-away deployment
     #[cfg(agent)]
     Demo,
+    /// The demo's provider
+    #[command(hide = true)]
+    #[cfg(agent)]
+    PretendCloud(pretend_cloud::Args),
     /// Run a whole deployment on this machine, in the foreground
     #[command(
         after_help = "Its files are in ACCELBUS_HOME [default: ~/.local/state/accelbus].\n\nExample: accelbus up --simulate-gpus H100:4"
@@ -248,6 +267,9 @@ impl Cli {
             Command::Map(args) => prices::map::run(args, target).await,
             Command::Catalog(command) => prices::catalog::run(command, target).await,
             Command::Tiers(command) => prices::tiers::run(command, target).await,
+            Command::Rentals(args) => renting::rentals::run(args, &target.connect().await?).await,
+            Command::Budget(args) => renting::budget::run(args, &target.connect().await?).await,
+            Command::Provider(command) => renting::provider::run(*command, target).await,
             Command::Hosts(format) => inventory::hosts::run(format, &target.connect().await?).await,
             Command::Accelerator(command) => inventory::accelerator::run(*command, target).await,
             Command::Host(command) => inventory::host::run(command, target).await,
@@ -266,6 +288,8 @@ impl Cli {
             Command::Discover(args) => discover::run(args).await,
             #[cfg(agent)]
             Command::Demo => demo::run().await,
+            #[cfg(agent)]
+            Command::PretendCloud(args) => pretend_cloud::run(args),
             Command::Init(args) => init::run(args),
             Command::Up(args) => up::run(args).await,
             Command::Backup(args) => backup::run(args).await,

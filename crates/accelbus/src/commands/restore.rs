@@ -42,7 +42,7 @@ pub async fn run(Args { file, force, database }: Args, target: &Target) -> Statu
     let keys = bundle.keys().map(|keys| Authority::open(&keys)).transpose()?;
 
     let to = |kind| database.location(&home, kind);
-    for kind in [Kind::Inventory, Kind::Tracker] {
+    for kind in [Kind::Inventory, Kind::Tracker, Kind::Renter] {
         let is_used = outbox::head_at(&to(kind)?, kind.name()).await?.is_some();
         ensure!(
             force || !is_used,
@@ -52,9 +52,9 @@ pub async fn run(Args { file, force, database }: Args, target: &Target) -> Statu
         );
     }
     let present = Authority::open(&service::keys_in(&home)).ok();
-    if !force
-        && present.zip(keys.as_ref()).is_some_and(|(present, keys)| !present.has_the_keys_of(keys))
-    {
+    let is_another =
+        present.zip(keys.as_ref()).is_some_and(|(present, keys)| !present.has_the_keys_of(keys));
+    if !force && is_another {
         bail!(
             "{} has the keys of another deployment; to replace them, add --force",
             home.path().display()
@@ -69,6 +69,10 @@ pub async fn run(Args { file, force, database }: Args, target: &Target) -> Statu
     )
     .await?;
     accelbus_inventory::restore(&bundle.database(Kind::Inventory), &to(Kind::Inventory)?).await?;
+    let rentals = bundle.database(Kind::Renter);
+    if outbox::head_at(&rentals, Kind::Renter.name()).await?.is_some() {
+        accelbus_renter::restore(&rentals, &to(Kind::Renter)?, !is_another).await?;
+    }
     bundle.put_files_in(&home)?;
     keys.map(|keys| anyhow::Ok(keys.restore_to(&service::keys(&home)?)?)).transpose()?;
     database.remember(&home)?;

@@ -52,6 +52,13 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
         ("mounts", (!job.mounts.is_empty()).then(|| listed(&job.mounts, "and"))),
         ("needs", Some(job.demand().describe())),
         ("time limit", job.time_limit_ms.map(|ms| span(Duration::from_millis(ms)))),
+        (
+            "rent",
+            job.rent_after_ms.map(|ms| match ms {
+                0 => "now".into(),
+                _ => format!("if the wait would pass {}", span(Duration::from_millis(ms))),
+            }),
+        ),
         ("retries", (job.retries > 0).then(|| job.retries.to_string())),
         (
             "preemptible",
@@ -69,6 +76,7 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
         ("run time", job.run_time(Timestamp::now()).map(span)),
         ("CPU time", job.usage.map(|usage| span(Duration::from_millis(usage.cpu_ms)))),
         ("peak memory", job.usage.map(|usage| usage.peak_memory_mib.to_string())),
+        ("cost", job.cost.map(|cost| cost.rounded().to_string())),
         ("output", job.output.as_ref().map(|output| format!("{} on {}", output.path, output.host))),
     ];
     let earlier = job.earlier_attempts.iter().map(|earlier| {

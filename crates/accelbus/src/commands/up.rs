@@ -6,7 +6,9 @@ use accelbus_bus::{Access, Bus, credentials::Role};
 use accelbus_protocol::{
     Caller,
     api::inventory::{Events, ListUsers, Page},
+    api::renter::{ListRentals, RentalsRequest},
     event::EventsRequest,
+    phrase::listed,
 };
 use clap::ValueEnum;
 
@@ -54,6 +56,7 @@ impl ValueEnum for Part {
             Self::Service(Kind::Inventory),
             Self::Service(Kind::Tracker),
             Self::Service(Kind::Mapper),
+            Self::Service(Kind::Renter),
             Self::Agent,
         ]
     }
@@ -79,6 +82,7 @@ pub async fn run(args: Args) -> Status {
         () = stop.requested() => Ok(DONE),
         failed = serve(&mut deployment, &args, &home) => failed,
     };
+    warn_of_rentals(&deployment).await;
     let running = deployment.stop().await;
     if ended.is_ok() {
         note!("{}", farewell(running, "up"));
@@ -122,6 +126,25 @@ async fn serve(deployment: &mut Deployment, args: &Args, home: &Home) -> Status 
         tokio::spawn(warn_of_a_second_user(deployment.access(&Role::User(Caller::admin()))?));
     }
     Err(deployment.broken().await)
+}
+
+async fn warn_of_rentals(deployment: &Deployment) {
+    let admin = Caller::admin();
+    let open = async {
+        let role = Role::User(admin.clone());
+        let bus = Bus::connect(&deployment.access(&role)?, &role).await?;
+        let request = RentalsRequest { since: Some(accelbus_bus::now()), ..Default::default() };
+        anyhow::Ok(bus.call::<ListRentals>(&admin, &request).await?.rentals)
+    };
+    if let Ok(Ok(open)) = tokio::time::timeout(Duration::from_secs(1), open).await
+        && !open.is_empty()
+    {
+        let names = open.iter().map(|it| format!("{} at {}", it.name, it.offer.provider));
+        note!(
+            "warning: still rented, and billed until the next `accelbus up` gives it back: {}",
+            listed(names, "and")
+        );
+    }
 }
 
 async fn warn_of_a_second_user(access: Access) -> anyhow::Result<()> {

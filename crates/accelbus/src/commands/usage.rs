@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use accelbus_protocol::{
     ProjectName, UserName,
     api::tracker::{GetUsage, Grouping, UsageKey, UsageRequest, UsageRow},
+    money::MicroDollars,
 };
 use jiff::civil::Date;
 
@@ -63,12 +64,20 @@ pub async fn run(
     .await?;
 
     let named = GROUPINGS.iter().filter(|(_, it)| request.by.is_empty() || request.by.contains(it));
-    let header: Vec<_> = named.map(|(name, _)| *name).chain(["gpu_hours"]).collect();
+    let mut header: Vec<_> = named.map(|(name, _)| *name).chain(["gpu_hours"]).collect();
+    let (keys, has_costs) = (header.len() - 1, rows.iter().any(|row| row.cost.is_some()));
+    header.extend(has_costs.then_some("cost"));
+    let line = |row: &UsageRow, decimals, dollars: fn(MicroDollars) -> String| {
+        let cost = has_costs.then(|| dollars(row.cost.unwrap_or_default()));
+        cells(row, decimals).into_iter().chain(cost).collect::<Vec<_>>()
+    };
     if format.json {
         print::json(&rows)?;
     } else if csv {
-        io::stdout()
-            .write_all(&spreadsheet::csv(&header, rows.iter().map(|row| cells(row, 6)))?)?;
+        io::stdout().write_all(&spreadsheet::csv(
+            &header,
+            rows.iter().map(|row| line(row, 6, |it| f64::from(it).to_string())),
+        )?)?;
     } else if rows.is_empty() {
         let whose = request.user.iter().map(|user| format!(" of a user named {user}"));
         let whose =
@@ -76,18 +85,23 @@ pub async fn run(
         let when = if from.or(to).is_some() { " in that time" } else { "" };
         note!("You can see no GPU time{}{when}.", whose.collect::<String>());
     } else {
-        let mut total = vec![String::new(); header.len() - 1];
+        let mut total = vec![String::new(); keys];
         total[0] = "total".into();
         total.push(format!("{:.3}", rows.iter().map(|row| row.gpu_hours).sum::<f64>()));
+        let cost: MicroDollars = rows.iter().filter_map(|row| row.cost).sum();
+        total.extend(has_costs.then(|| cost.rounded().to_string()));
         let header = header.iter().map(|name| name.to_uppercase().replace('_', "-")).collect();
         print::table(
-            [header].into_iter().chain(rows.iter().map(|row| cells(row, 3))).chain([total]),
+            [header]
+                .into_iter()
+                .chain(rows.iter().map(|row| line(row, 3, |it| it.rounded().to_string())))
+                .chain([total]),
         )?;
     }
     Ok(DONE)
 }
 
-fn cells(UsageRow { key, gpu_hours }: &UsageRow, decimals: usize) -> Vec<String> {
+fn cells(UsageRow { key, gpu_hours, .. }: &UsageRow, decimals: usize) -> Vec<String> {
     let UsageKey { day, project, user, model } = key;
     let cells = [
         day.map(|day| day.to_string()),

@@ -118,6 +118,7 @@ pub fn draft(flags: Spec, file: Option<&Path>, program: Program) -> anyhow::Resu
         stderr_file: spec.stderr_file,
         append_to_files: spec.append_to_files.unwrap_or_default(),
         slurm: is_slurm,
+        rent_after_ms: ms(spec.rent.and_then(|rent| rent.0)),
         ..Default::default()
     };
     Ok(Draft { request, upload, after: spec.after, after_any: spec.after_any })

@@ -14,7 +14,7 @@ use accelbus_protocol::{
 };
 
 use super::paths::Folder;
-use crate::typed::Ids;
+use crate::typed::{Ids, Rent};
 
 macro_rules! spec {
     ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
@@ -66,6 +66,11 @@ spec! {
     image: Option<Image>,
     mounts: Vec<Mount>,
     upload: Option<bool>,
+    rent: Option<Rent>,
+    spot: Option<bool>,
+    max_price: Option<f64>,
+    providers: Vec<String>,
+    regions: Vec<String>,
     stdout_file: Option<String>,
     stderr_file: Option<String>,
     append_to_files: Option<bool>,
@@ -108,6 +113,10 @@ impl Spec {
             labels: self.labels.clone(),
             prefer: self.prefer.clone(),
             profile: self.profile.clone(),
+            allow_spot: self.spot,
+            max_hourly_cost: self.max_price,
+            providers: self.providers.clone(),
+            regions: self.regions.clone(),
             ..Default::default()
         }
     }

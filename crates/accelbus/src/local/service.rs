@@ -22,17 +22,19 @@ pub enum Kind {
     #[value(alias = "process-tracker")]
     Tracker,
     Mapper,
+    Renter,
 }
 
 impl Kind {
     /// Each after those that it follows.
-    pub const ALL: [Self; 3] = [Self::Inventory, Self::Tracker, Self::Mapper];
+    pub const ALL: [Self; 4] = [Self::Inventory, Self::Tracker, Self::Mapper, Self::Renter];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Inventory => "inventory",
             Self::Tracker => "tracker",
             Self::Mapper => "mapper",
+            Self::Renter => "renter",
         }
     }
 
@@ -202,6 +204,10 @@ impl Replica {
             }
             (Kind::Tracker, Some(database)) => {
                 accelbus_process_tracker::start(bus, database, self.settings.clone()).await?
+            }
+            (Kind::Renter, Some(database)) => {
+                accelbus_renter::start(bus, database, self.home.path().join(self.kind.name()))
+                    .await?
             }
             _ => accelbus_mapper::start(bus, prices_in(&self.home)).await?,
         };

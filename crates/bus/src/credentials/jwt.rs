@@ -1,5 +1,6 @@
 //! The JWTs of NATS's operator mode, claims version 2.
 
+use accelbus_protocol::Timestamp;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use nkeys::KeyPair;
 use serde_json::{Value, json};
@@ -9,10 +10,21 @@ pub fn sign(
     issuer: &KeyPair,
     subject: &KeyPair,
     name: &str,
+    nats: Value,
+) -> Result<String, nkeys::error::Error> {
+    sign_until(issuer, subject, name, nats, None)
+}
+
+/// The same, for one that may expire.
+pub fn sign_until(
+    issuer: &KeyPair,
+    subject: &KeyPair,
+    name: &str,
     mut nats: Value,
+    expiry: Option<Timestamp>,
 ) -> Result<String, nkeys::error::Error> {
     nats["version"] = 2.into();
-    let claims = json!({
+    let mut claims = json!({
         "jti": uuid::Uuid::new_v4().simple().to_string(),
         "iat": crate::now().as_second(),
         "iss": issuer.public_key(),
@@ -20,14 +32,17 @@ pub fn sign(
         "name": name,
         "nats": nats,
     });
+    if let Some(expiry) = expiry {
+        claims["exp"] = (expiry.as_second() + 1).into();
+    }
     let header = BASE64.encode(r#"{"typ":"JWT","alg":"ed25519-nkey"}"#);
     let signed = format!("{header}.{}", BASE64.encode(claims.to_string()));
     Ok(format!("{signed}.{}", BASE64.encode(issuer.sign(signed.as_bytes())?)))
 }
 
-/// The `name` claim. The signature is the server's to check.
-pub(super) fn name(jwt: &str) -> Option<String> {
+/// The signature is the server's to check.
+pub(super) fn claim(jwt: &str, name: &str) -> Option<String> {
     let claims: Value =
         serde_json::from_slice(&BASE64.decode(jwt.split('.').nth(1)?).ok()?).ok()?;
-    claims["name"].as_str().map(Into::into)
+    claims[name].as_str().map(Into::into)
 }

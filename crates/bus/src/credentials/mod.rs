@@ -91,8 +91,17 @@ impl Credentials {
 
     /// `None` for a credential that Accelbus did not issue.
     pub fn role(&self) -> Option<Role> {
+        Role::from_name(&jwt::claim(self.jwt()?, "name")?)
+    }
+
+    /// The public key of the deployment's account.
+    pub fn issuer(&self) -> Option<String> {
+        jwt::claim(self.jwt()?, "iss")
+    }
+
+    fn jwt(&self) -> Option<&str> {
         let mut lines = self.0.lines().skip_while(|line| !line.contains("BEGIN NATS USER JWT"));
-        Role::from_name(&jwt::name(lines.nth(1)?.trim())?)
+        Some(lines.nth(1)?.trim())
     }
 
     pub fn write(&self, path: &Path) -> io::Result<()> {

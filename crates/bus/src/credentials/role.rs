@@ -4,7 +4,8 @@
 use accelbus_protocol::{
     Caller, HostName,
     operation::{
-        FromAgent, Members, ROOT, Route, SERVICE_INBOX, ToAgent, agent_inbox, member_inbox,
+        FromAgent, FromMachine, Members, ROOT, Route, SERVICE_INBOX, ToAgent, agent_inbox,
+        machine_inbox, member_inbox,
     },
 };
 use serde_json::{Value, json};
@@ -16,6 +17,8 @@ pub(crate) const ACCOUNT_UPDATE: &str = "$SYS.REQ.CLAIMS.UPDATE";
 pub enum Role {
     User(Caller),
     Agent(HostName),
+    /// A rented machine that has not joined yet.
+    Machine(HostName),
     Service(String),
     /// The inventory, when it tells the server of a revocation. It is of the system account.
     System,
@@ -27,6 +30,7 @@ impl Role {
         match self {
             Self::User(caller) => format!("user.{}.{}", caller.project, caller.user),
             Self::Agent(host) => format!("host.{host}"),
+            Self::Machine(host) => format!("machine.{host}"),
             Self::Service(service) => format!("service.{service}"),
             Self::System => "system".into(),
         }
@@ -37,6 +41,7 @@ impl Role {
         match kind {
             "user" => Members::party(rest.split('.')).ok().map(Self::User),
             "host" => rest.parse().ok().map(Self::Agent),
+            "machine" => rest.parse().ok().map(Self::Machine),
             "service" => Some(Self::Service(rest.into())),
             _ => None,
         }
@@ -47,6 +52,7 @@ impl Role {
         match self {
             Self::User(caller) => member_inbox(caller),
             Self::Agent(host) => agent_inbox(host),
+            Self::Machine(host) => machine_inbox(host),
             Self::Service(_) | Self::System => SERVICE_INBOX.into(),
         }
     }
@@ -65,6 +71,7 @@ impl Role {
             Self::Agent(host) => {
                 (vec![under(&FromAgent::prefix(host))], vec![inbox, under(&ToAgent::prefix(host))])
             }
+            Self::Machine(host) => (vec![under(&FromMachine::prefix(host))], vec![inbox]),
             Self::System => (
                 vec![ACCOUNT_UPDATE.into(), "$SYS.REQ.ACCOUNT.*.CLAIMS.LOOKUP".into()],
                 vec![inbox],
@@ -89,6 +96,10 @@ impl Role {
         if let Self::Agent(_) = self {
             // An agent may answer each request once, and cannot otherwise write to an inbox.
             claims["resp"] = json!({"max": 1, "ttl": 60_000_000_000_u64});
+        }
+        if let Self::Machine(_) = self {
+            // It fetches the agent with a few lines of script, which cannot sign.
+            claims["bearer_token"] = true.into();
         }
         claims
     }

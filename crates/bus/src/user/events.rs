@@ -4,16 +4,17 @@ use std::{collections::VecDeque, marker::PhantomData};
 
 use accelbus_protocol::{
     Error, Operation,
-    api::{inventory, tracker},
+    api::{inventory, renter, tracker},
     event::{Cursor, Event, EventPage, EventsRequest},
     operation::Members,
 };
 
 use super::{Client, PAGE, WAIT_SLICE};
 
-/// A feed: [`tracker::Events`] or [`inventory::Events`].
+/// A feed: [`tracker::Events`], [`inventory::Events`] or [`renter::Events`].
 pub trait Source: Operation<Route = Members, Request = EventsRequest, Reply = EventPage> {}
 impl Source for inventory::Events {}
+impl Source for renter::Events {}
 impl Source for tracker::Events {}
 
 impl Client {

@@ -8,6 +8,7 @@ mod deleting;
 mod hosts;
 mod people;
 mod profiles;
+mod rented;
 mod snapshot;
 
 use std::{sync::Arc, time::Duration};
@@ -79,6 +80,9 @@ impl Api {
         server.handle::<UpdateHost, _, _>(api, Self::update_host).await?;
         server.handle::<RemoveHost, _, _>(api, Self::remove_host).await?;
         server.handle::<ReportHardware, _, _>(api, Self::report_hardware).await?;
+        server.handle::<IssueToken, _, _>(api, Self::issue_token).await?;
+        server.handle::<EnrolRented, _, _>(api, Self::enrol_rented).await?;
+        server.handle::<RemoveRented, _, _>(api, Self::remove_rented).await?;
 
         server.handle::<CreateProject, _, _>(api, Self::create_project).await?;
         server.handle::<GetProject, _, _>(api, Self::get_project).await?;

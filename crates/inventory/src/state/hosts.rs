@@ -2,14 +2,14 @@
 
 use accelbus_protocol::{
     Error, HostName,
-    api::inventory::HostUpdate,
+    api::inventory::{HostUpdate, RentedHost},
     hardware::Host,
     item::{Item, Key},
     limits::TEXT_BYTES,
 };
 
 use super::{
-    Inventory, check_revision,
+    Inventory, check_revision, conflict,
     edit::{check_text, set},
     not_found,
 };
@@ -29,6 +29,14 @@ impl Inventory {
 
     pub(super) fn on_add_host(&mut self, name: &HostName) -> Item {
         self.put(Item::Host(self.host_or_new(name)), "updated")
+    }
+
+    pub(super) fn on_add_rented(&mut self, new: &RentedHost) -> Result<Item, Error> {
+        if self.host(&new.name).is_ok_and(|host| host.rented.is_none()) {
+            return Err(conflict(format!("{} is a host of the team's", new.name)));
+        }
+        let host = Host { rented: Some(new.rented.clone().into()), ..self.host_or_new(&new.name) };
+        Ok(self.put(Item::Host(host), "updated"))
     }
 
     pub(super) fn on_update_host(&mut self, update: &HostUpdate) -> Result<Item, Error> {

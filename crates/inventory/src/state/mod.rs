@@ -37,6 +37,7 @@ pub enum Command {
         dry_run: bool,
     },
     AddHost(HostName),
+    AddRented(RentedHost),
     UpdateHost(HostUpdate),
     /// Takes an accelerator, or a host with all of its own, out of use ahead of its deletion.
     Retire(Key),
@@ -81,6 +82,7 @@ pub struct Receipt {
 }
 
 #[derive(Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "it lives for one reply")]
 pub enum Output {
     Done,
     Item(Item),
@@ -160,6 +162,10 @@ impl Inventory {
 
     fn obey(&mut self, command: &Command) -> Result<Output, Error> {
         let item = match command {
+            // Taken for a host of the team's, it would get anybody's jobs.
+            Command::Report(host, _) if host.is_of_a_rental() && self.host(host).is_err() => {
+                return Err(not_found(&Key::Host(host.clone())));
+            }
             Command::Report(host, report) => return Ok(self.on_report(host, report)),
             Command::Import { rows, dry_run } => return Ok(self.on_import(rows, *dry_run)),
             Command::Retire(key) => return self.on_retire(key),
@@ -168,6 +174,7 @@ impl Inventory {
             Command::Create(fields) => self.on_create(fields),
             Command::Update(update) => self.on_update(update),
             Command::AddHost(name) => Ok(self.on_add_host(name)),
+            Command::AddRented(new) => self.on_add_rented(new),
             Command::UpdateHost(update) => self.on_update_host(update),
             Command::Delete(key) => self.on_delete(key),
             Command::CreateProject(project) => self.on_create_project(project),

@@ -8,6 +8,7 @@ use accelbus_protocol::{
     hardware::{Accelerator, AcceleratorStatus, Device, Host, Sighting},
     item::Item,
     limits,
+    people::Owner,
 };
 
 use super::{Card, Inventory, Output};
@@ -92,7 +93,7 @@ impl Inventory {
         Output::Done
     }
 
-    /// Repartitioning must not move an owned card into the shared pool.
+    /// Repartitioning must not move an owned card into the shared pool. A rented card is its user's.
     fn new_record(&self, host: &HostName, device: &Device, report: &HardwareReport) -> Accelerator {
         let is_replaced = |old: &&Accelerator| {
             old.discovered
@@ -108,6 +109,11 @@ impl Inventory {
         let latest = replaced
             .max_by_key(|old| (old.status == AcceleratorStatus::Available, old.updated_at, old.id));
         let Accelerator { project_id, user_id, labels, .. } = latest.cloned().unwrap_or_default();
+        let renter = self.host(host).ok().and_then(|host| host.rented);
+        let (project_id, user_id) = match renter.map(|it| Owner::new(&it.project, &it.user)) {
+            Some(owner) => (Some(owner.project_id), Some(owner.user_id)),
+            None => (project_id, user_id),
+        };
         Accelerator { device: device.clone(), project_id, user_id, labels, ..Default::default() }
     }
 }

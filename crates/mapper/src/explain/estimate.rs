@@ -1,6 +1,9 @@
 //! When a job will start, found by running the planner itself into the future.
 
-use std::{cmp::Reverse, collections::BinaryHeap};
+use std::{
+    cmp::Reverse,
+    collections::{BinaryHeap, HashSet},
+};
 
 use accelbus_protocol::{Timestamp, job::JobId};
 
@@ -13,16 +16,22 @@ use crate::{
 /// How many hosts and kinds of job all the passes of one estimate may look at.
 const EFFORT: usize = 300_000;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Start {
     At(Timestamp),
     /// It waits for something whose end nobody knows.
     Unknown,
-    TooFarBack,
+    /// It is too far back to tell more.
+    After(Timestamp),
+}
+
+pub fn start(view: View, job: JobId, paces: &Paces) -> Start {
+    starts(view, [job].into(), paces).pop().map_or(Start::Unknown, |(_, start)| start)
 }
 
 /// If no other job comes, and each ends when its progress says, or else at its time limit.
-pub fn start(mut view: View, job: JobId, paces: &Paces) -> Start {
+pub fn starts(mut view: View, mut jobs: HashSet<JobId>, paces: &Paces) -> Vec<(JobId, Start)> {
+    let (mut found, mut is_unknown) = (Vec::new(), false);
     let end_of = |view: &View, id| {
         let limit = view.jobs.get(&id)?.hold.as_ref()?.ends_by;
         Some(Reverse((limit.into_iter().chain(paces.get(&id).copied()).min()?, id)))
@@ -30,11 +39,12 @@ pub fn start(mut view: View, job: JobId, paces: &Paces) -> Start {
     let mut ends: BinaryHeap<_> =
         view.holds.all().filter_map(|hold| end_of(&view, hold.attempt.job)).collect();
     for _ in 0..=EFFORT / (view.layout.sites.len() + view.queues.len() + 20) {
-        let plan = plan(&view);
-        if plan.host_of(job).is_some() {
-            return Start::At(view.now);
+        if jobs.is_empty() {
+            break;
         }
-        let proposal = plan.proposal;
+        let proposal = plan(&view).proposal;
+        let placed = proposal.assignments.iter().map(|(it, _)| it.attempt.job);
+        found.extend(placed.filter(|id| jobs.remove(id)).map(|id| (id, Start::At(view.now))));
         view.assume(&proposal);
         ends.extend(
             proposal.assignments.iter().filter_map(|(it, _)| end_of(&view, it.attempt.job)),
@@ -47,7 +57,10 @@ pub fn start(mut view: View, job: JobId, paces: &Paces) -> Start {
         let now = match next {
             _ if !leaving.is_empty() => view.now,
             Some(next) => next.max(view.now),
-            None if proposal.assignments.is_empty() => return Start::Unknown,
+            None if proposal.assignments.is_empty() => {
+                is_unknown = true;
+                break;
+            }
             None => view.now,
         };
         view.now = now;
@@ -59,5 +72,7 @@ pub fn start(mut view: View, job: JobId, paces: &Paces) -> Start {
         }
         view.settle(now);
     }
-    Start::TooFarBack
+    let rest = if is_unknown { Start::Unknown } else { Start::After(view.now) };
+    found.extend(jobs.into_iter().map(|id| (id, rest)));
+    found
 }

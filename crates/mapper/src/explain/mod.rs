@@ -4,6 +4,7 @@ mod alternatives;
 mod estimate;
 mod held_back;
 mod hosts;
+mod outlook;
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -17,6 +18,7 @@ use accelbus_protocol::{
 };
 use estimate::Start;
 pub use held_back::explain_hold;
+pub use outlook::outlooks;
 
 use crate::{
     plan::{Plan, Reason, order, plan},
@@ -207,7 +209,7 @@ impl Telling<'_> {
                 "unknown, since a job in its way has no time limit and reports no progress".into()
             }
             Start::Unknown => "unknown".into(),
-            Start::TooFarBack => "unknown, since it is too far back to tell".into(),
+            Start::After(_) => "unknown, since it is too far back to tell".into(),
         };
         self.say(format!("{place}. Estimated start: {start}."));
         if self.told.cause != Cause::Preempting {

@@ -1,17 +1,18 @@
 //! Turns the operations on prices into calls.
 
-use std::{iter, mem, sync::Arc};
+use std::{iter, mem, sync::Arc, time::Duration};
 
-use accelbus_bus::Server;
+use accelbus_bus::{Bus, Server};
 use accelbus_protocol::{
     Empty, Error, Operation,
     api::mapper::{
-        Offers,
+        Offers, OffersRequest,
         catalog::{
             Catalogs, DeleteCatalog, ImportCatalog, ListCatalogs, ListSkipped, SyncCatalogs,
         },
         tiers::{AllTiers, DeleteTiers, Estimate, ListTiers, Map, SetTiers},
     },
+    api::renter::{LiveOffers, Stock},
     resources::Resources,
 };
 
@@ -19,6 +20,8 @@ use tokio::sync::Mutex;
 
 use super::{Prices, tiers};
 use crate::view::View;
+
+pub(crate) const RENTER_PATIENCE: Duration = Duration::from_secs(2);
 
 /// An operation that [`Prices`] answers.
 pub trait Question: Operation {
@@ -39,6 +42,18 @@ impl Prices {
             *resources = mem::take(resources).with_profile(iter::empty())?.for_offer()?;
         }
         O::answer(self, request).await
+    }
+
+    /// A deployment need not have a renter.
+    async fn stock(&self, request: &OffersRequest) -> Stock {
+        let Some(bus) = self.0.bus.get() else { return Stock::default() };
+        bus.call_within::<LiveOffers>(&(), request, RENTER_PATIENCE).await.unwrap_or_default()
+    }
+
+    /// From now on, the renter's live offers join those of the catalogs.
+    pub(crate) fn with_stock_from(self, bus: &Bus) -> Self {
+        self.0.bus.get_or_init(|| bus.clone());
+        self
     }
 
     /// Profiles that an admin has added are known only to the service, from the inventory's feed.
@@ -83,7 +98,8 @@ macro_rules! answers {
 
 answers! {
     Offers(resources) => |prices, request| {
-        prices.state().market.offers(request, accelbus_bus::now())
+        let stock = prices.stock(&request).await;
+        prices.state().market.offers(request, stock, accelbus_bus::now())
     };
     Map(resources) => |prices, request| {
         tiers::map(&prices.tiers(&request.provider)?, &request.resources)

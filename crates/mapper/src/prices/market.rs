@@ -8,6 +8,7 @@ use accelbus_protocol::{
         Found, OffersRequest,
         catalog::{CatalogId, CatalogInfo, Origin, SkippedPage, SkippedRequest, SkippedRow},
     },
+    api::renter::Stock,
     limits,
     phrase::{counted, listed, span},
 };
@@ -57,6 +58,7 @@ impl Held {
             provider: id.provider.clone(),
             source: label.source.as_deref().unwrap_or_default().into(),
             as_of: label.as_of.unwrap_or_default(),
+            is_live: false,
             catalog,
         });
         Self { label, list }
@@ -122,8 +124,26 @@ impl Market {
         Ok(SkippedPage { next_marker: rows.last().filter(|_| more).map(|row| row.line), rows })
     }
 
-    pub fn offers(&self, request: OffersRequest, now: Timestamp) -> Result<Found, Error> {
-        let lists: Vec<_> = self.0.values().filter_map(|held| held.list.as_ref()).collect();
+    /// At the same price, what is in `stock` comes first.
+    pub fn offers(
+        &self,
+        request: OffersRequest,
+        stock: Stock,
+        now: Timestamp,
+    ) -> Result<Found, Error> {
+        let live = stock.providers.iter().map(|(provider, source)| {
+            let offers = || stock.offers.iter().filter(|offer| offer.provider == *provider);
+            PriceList {
+                provider: provider.clone(),
+                source: source.as_str().into(),
+                as_of: offers().next().map_or(now, |offer| offer.as_of),
+                is_live: true,
+                catalog: Catalog::of(offers()).into(),
+            }
+        });
+        let live: Vec<_> = live.collect();
+        let held = self.0.values().filter_map(|held| held.list.as_ref());
+        let lists: Vec<_> = live.iter().chain(held).collect();
         let providers = request.resources.providers.clone();
         let mut found = match lists.is_empty() {
             false => search(&lists, request)?,
@@ -133,6 +153,7 @@ impl Market {
             }
         };
         self.warn(&providers, now, &mut found.warnings);
+        found.warnings.extend(stock.warnings);
         Ok(found)
     }
 
@@ -190,7 +211,7 @@ mod tests {
         }
         let warnings = |days: i64| {
             let now = Timestamp::from_second(days * 86_400).unwrap();
-            market.offers(OffersRequest::default(), now).unwrap().warnings
+            market.offers(OffersRequest::default(), Stock::default(), now).unwrap().warnings
         };
         assert_eq!(warnings(7), [""; 0]);
         assert_eq!(

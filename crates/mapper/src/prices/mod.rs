@@ -19,10 +19,11 @@ use std::{
     collections::BTreeMap,
     panic::resume_unwind,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     thread,
 };
 
+use accelbus_bus::Bus;
 use accelbus_protocol::{
     Error, ErrorCode,
     api::mapper::{
@@ -34,6 +35,7 @@ use accelbus_protocol::{
     phrase::listed,
 };
 pub use api::Question;
+pub(crate) use api::RENTER_PATIENCE;
 use catalog::Catalog;
 pub use catalog::Scope;
 pub use files::CatalogFile;
@@ -59,6 +61,8 @@ struct Shared {
     /// Held from a write until memory agrees with it.
     writing: tokio::sync::Mutex<()>,
     schedule_changed: Notify,
+    /// On which to ask the renter. A command has none.
+    bus: OnceLock<Bus>,
 }
 
 #[derive(Default)]
@@ -93,8 +97,8 @@ impl Prices {
     }
 
     fn new(shelf: Option<Shelf>, state: State) -> Self {
-        let (writing, schedule_changed) = Default::default();
-        Self(Arc::new(Shared { shelf, state: state.into(), writing, schedule_changed }))
+        let (writing, schedule_changed, bus) = Default::default();
+        Self(Arc::new(Shared { shelf, state: state.into(), writing, schedule_changed, bus }))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

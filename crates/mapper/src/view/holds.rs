@@ -45,12 +45,14 @@ pub struct Hold {
 impl Hold {
     pub fn new(job: &super::Job, host: HostName, booking: Booking, since: Timestamp) -> Self {
         let demand: &Demand = &job.demand;
+        // Rented cards count against no quota.
+        let counted = if host.is_of_a_rental() { 0 } else { demand.gpu_count };
         Self {
             attempt: job.id,
             project: job.project.clone(),
             host,
             tenure: if demand.preemptible { Tenure::Lent } else { Tenure::Firm },
-            cards: booking.shares().take(demand.gpu_count).map(|(_, share)| share).sum(),
+            cards: booking.shares().take(counted).map(|(_, share)| share).sum(),
             booking,
             since,
             ends_by: demand.time_limit.and_then(|limit| since.checked_add(limit).ok()),

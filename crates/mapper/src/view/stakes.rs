@@ -50,7 +50,7 @@ impl Stakes {
     /// Takes the past from the tracker's record, in place of what was seen here.
     pub fn recall(&mut self, usage: &[UsageRow], now: Timestamp) {
         self.0.values_mut().for_each(|stake| (stake.average, stake.at) = (0.0, now));
-        for UsageRow { key, gpu_hours } in usage {
+        for UsageRow { key, gpu_hours, .. } in usage {
             let (Some(day), Some(project), Some(user)) = (key.day, &key.project, &key.user) else {
                 continue;
             };

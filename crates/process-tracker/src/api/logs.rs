@@ -1,7 +1,7 @@
 //! A job's output: one stream of bytes, in which each attempt's share follows the last.
 //!
 //! Each share lives on its attempt's host and passes through in chunks. The tracker has only where
-//! the shares end, and the tail of the last.
+//! the shares end, the tail of the last, and copies of those on rented hosts.
 
 use std::{sync::Arc, time::Duration};
 
@@ -123,7 +123,18 @@ impl Api {
         let tail_offset = end.saturating_sub(tail.len() as u64);
         let mut has_answered = true;
         if offset < tail_offset {
-            match self.read_from(&log.host, request, Duration::ZERO).await {
+            let saved = match log.host.is_of_a_rental() {
+                true => self.files.saved_log(request.id, request.stream, offset).await,
+                false => None,
+            };
+            let read = match saved {
+                Some(saved) if saved.skipped == 0 => Ok(saved),
+                _ => {
+                    let read = self.read_from(&log.host, request, Duration::ZERO).await;
+                    read.or_else(|error| saved.ok_or(error))
+                }
+            };
+            match read {
                 // What lies past the end is a later attempt's.
                 Ok(LogBytes { mut data, skipped })
                     if !data.is_empty() && skipped < tail_offset - offset =>

@@ -8,6 +8,7 @@ mod jobs;
 mod logs;
 mod properties;
 mod relay;
+mod rented;
 mod snapshot;
 mod usage;
 mod waits;
@@ -81,6 +82,9 @@ impl Api {
         server.handle::<agent::Survey, _, _>(api, Self::survey).await?;
 
         server.handle::<Assign, _, _>(api, Self::assign).await?;
+        server.handle::<PlaceRented, _, _>(api, Self::place_rented).await?;
+        server.handle::<CheckRented, _, _>(api, Self::check_rented).await?;
+        server.handle::<CloseRented, _, _>(api, Self::close_rented).await?;
         server.handle::<Settle, _, _>(api, Self::settle).await?;
         server.handle::<ListPaces, _, _>(api, Self::list_paces).await?;
         server

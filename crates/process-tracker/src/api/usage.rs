@@ -1,15 +1,20 @@
 //! GPU time: what is stored, and what the running jobs have come to so far.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use accelbus_protocol::{
     Caller, Error,
-    api::tracker::{UsagePage, UsageRequest},
+    api::{
+        renter::Spending,
+        tracker::{UsagePage, UsageRequest, UsageRow},
+    },
     limits,
 };
 
 use super::Api;
 use crate::db;
+
+const RENTER_PATIENCE: Duration = Duration::from_secs(2);
 
 impl Api {
     pub(super) async fn usage(
@@ -35,8 +40,30 @@ impl Api {
                 && user.as_ref().is_none_or(|user| account.user == *user)
         });
         let skipped = marker.unwrap_or(0);
-        let rest = time.rows(by).into_iter().skip(skipped as usize);
+        let rows = self.with_costs(time.rows(by), &caller, &request).await;
+        let rest = rows.into_iter().skip(skipped as usize);
         let (usage, more) = limits::fill_page(rest, length);
         Ok(UsagePage { next_marker: more.then(|| skipped + usage.len() as u64), usage })
+    }
+
+    /// A machine that ran nothing costs too, and gets a row of its own.
+    async fn with_costs(
+        &self,
+        rows: Vec<UsageRow>,
+        caller: &Caller,
+        request: &UsageRequest,
+    ) -> Vec<UsageRow> {
+        let project = match &request.project {
+            Some(project) if !caller.sees(project) => return rows,
+            named => named.clone().or_else(|| (!caller.is_admin()).then(|| caller.project.clone())),
+        };
+        let request = UsageRequest { project, ..request.clone() };
+        let costs = self.bus.call_within::<Spending>(&(), &request, RENTER_PATIENCE).await;
+        let mut rows: BTreeMap<_, _> = rows.into_iter().map(|row| (row.key.clone(), row)).collect();
+        for (key, cost) in costs.unwrap_or_default() {
+            rows.entry(key.clone()).or_insert(UsageRow { key, gpu_hours: 0.0, cost: None }).cost =
+                Some(cost);
+        }
+        rows.into_values().collect()
     }
 }

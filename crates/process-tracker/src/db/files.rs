@@ -1,13 +1,14 @@
-//! Uploads and outputs, in parts that are written one at a time beside the commit loop.
+//! Uploads, outputs and logs, in parts that are written one at a time beside the commit loop.
 
 use accelbus_protocol::{
     HostName, ProjectName,
     digest::Digest,
-    job::{Job, JobId},
+    job::{Job, JobId, Stream},
 };
 use accelbus_store::{Database, ROWS_PER_STATEMENT, from_text};
 use sea_orm::{
-    ColumnTrait, DatabaseConnection, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect,
+    ColumnTrait, Condition, DatabaseConnection, DbErr, EntityTrait, QueryFilter, QueryOrder,
+    QuerySelect,
     sea_query::{Expr, ExprTrait},
 };
 
@@ -18,8 +19,10 @@ use super::{
 };
 
 const OUTPUT: &str = "output.";
+const LOG: &str = "log.";
 /// Deleted pages are overwritten, which takes as long as writing them did.
 const PARTS_PER_DELETE: u64 = 4;
+const JOBS_PER_QUERY: usize = 100;
 
 /// Each project has its own, so that a digest tells nobody what another has sent.
 pub fn upload_name(project: &ProjectName, digest: &Digest) -> String {
@@ -35,7 +38,14 @@ impl File {
         Self { name, awaited_from: None, size: 0, is_whole: false, used_ms: 0 }
     }
 
-    /// `None` for an upload.
+    /// Which log it is a run of, and where that begins.
+    pub fn log(&self) -> Option<(JobId, Stream, u64)> {
+        let mut parts = self.name.strip_prefix(LOG)?.split('.');
+        let job = parts.next()?.parse::<u64>().ok()?.try_into().ok()?;
+        Some((job, from_text(parts.next()?.into()).ok()?, parts.next()?.parse().ok()?))
+    }
+
+    /// Whose output it is.
     pub fn job(&self) -> Option<JobId> {
         self.name.strip_prefix(OUTPUT)?.parse::<u64>().ok()?.try_into().ok()
     }
@@ -45,6 +55,23 @@ impl File {
 pub(super) fn awaited_output(job: &Job) -> Option<File> {
     let awaited_from = Some(job.output.as_ref()?.host.to_string());
     Some(File { awaited_from, ..File::empty(output_name(job.id)) })
+}
+
+pub fn awaited_log(job: JobId, stream: Stream, start: u64, host: &HostName) -> File {
+    let name = format!("{LOG}{job}.{stream}.{start:020}");
+    File { awaited_from: Some(host.to_string()), ..File::empty(name) }
+}
+
+/// The runs of each log are in order.
+pub async fn logs(reader: &DatabaseConnection, jobs: &[JobId]) -> Result<Vec<File>, DbErr> {
+    let mut found = Vec::new();
+    for jobs in jobs.chunks(JOBS_PER_QUERY) {
+        let of = |job| file::Column::Name.between(format!("{LOG}{job}."), format!("{LOG}{job}/"));
+        let query =
+            file::Entity::find().filter(jobs.iter().map(of).fold(Condition::any(), Condition::add));
+        found.extend(query.order_by_asc(file::Column::Name).all(reader).await?);
+    }
+    Ok(found)
 }
 
 pub async fn find(reader: &DatabaseConnection, name: &str) -> Result<Option<File>, DbErr> {

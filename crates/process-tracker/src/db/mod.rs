@@ -46,7 +46,7 @@ pub struct Nudges {
     /// An environment has been deleted.
     pub scrub: Notify,
     pub drain: Notify,
-    /// A job has left an output.
+    /// A job has left an output, or a log on a rented host.
     pub copy: Notify,
 }
 
@@ -95,7 +95,8 @@ impl Machine for Stored {
             (&self.nudges.drain, changes.wants_drain),
             (
                 &self.nudges.copy,
-                jobs().any(|job| job.state == State::Completed && job.output.is_some()),
+                !changes.logs_to_save.is_empty()
+                    || jobs().any(|job| job.state == State::Completed && job.output.is_some()),
             ),
         ] {
             is_due.then(|| nudge.notify_one());

@@ -1,23 +1,6 @@
 //! The tracker's tables. A record is kept whole as JSON, beside the columns by which it is found.
 
-/// Declares a table's entity, in a module of its own.
-macro_rules! table {
-    ($(#[$doc:meta])* $module:ident = $name:literal { $($fields:tt)* }) => {
-        $(#[$doc])*
-        pub mod $module {
-            use sea_orm::entity::prelude::*;
-
-            #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
-            #[sea_orm(table_name = $name)]
-            pub struct Model { $($fields)* }
-
-            #[derive(Clone, Copy, Debug, EnumIter, DeriveRelation)]
-            pub enum Relation {}
-
-            impl ActiveModelBehavior for ActiveModel {}
-        }
-    };
-}
+use accelbus_store::table;
 
 table! {
     job = "job" {

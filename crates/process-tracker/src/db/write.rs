@@ -6,7 +6,7 @@ use sea_orm::{ColumnTrait, DbErr, EntityTrait, QueryFilter, sea_query::Expr};
 
 use super::{
     files, rows,
-    tables::{array, host, inventory, job, property, restore, text},
+    tables::{array, file, host, inventory, job, property, restore, text},
 };
 use crate::{
     record::{JobRecord, Template},
@@ -21,6 +21,11 @@ pub fn write(writes: &mut Writes, changes: &Changes) -> Result<(), DbErr> {
     let jobs = changes.jobs.values().map(|record| &record.job);
     let completed = jobs.filter(|job| job.state == State::Completed);
     writes.upsert(completed.filter_map(files::awaited_output).collect(), &[]);
+    let logs = changes.logs_to_save.iter();
+    let logs =
+        logs.map(|(job, stream, start, host)| files::awaited_log(*job, *stream, *start, host));
+    // The copy of an earlier attempt's log may have begun this run already.
+    writes.upsert(logs.collect(), &[file::Column::Size]);
 
     super::usage::additions(&changes.gpu_time).into_iter().for_each(|insert| writes.add(insert));
 

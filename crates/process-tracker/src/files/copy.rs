@@ -67,6 +67,9 @@ impl Files {
     }
 
     async fn copy(&self, bus: &Bus, host: &HostName, file: File) -> Result<(), Error> {
+        if let Some(log) = file.log() {
+            return self.copy_log(bus, host, file, log).await;
+        }
         let gone = || Error::not_found("its job has been forgotten");
         let (name, job) = (file.name.clone(), file.job().ok_or_else(gone)?);
         let most_bytes = Some(FILE_BYTES.min(self.most_bytes / 2));

@@ -1,9 +1,10 @@
-//! The uploads and outputs that the tracker keeps, within a cap.
+//! The uploads, outputs and logs that the tracker keeps, within a cap.
 //!
 //! One lock covers every change, so a file cannot go between a submit's look at it and that submit's
 //! commit: the look counts as a use, and nothing that was used in the last minutes is deleted.
 
 mod copy;
+mod logs;
 mod upload;
 
 use std::{collections::HashSet, time::Duration};
@@ -64,7 +65,9 @@ impl Files {
 
     pub async fn delete_outputs(&self, jobs: &[JobId]) -> Result<(), Error> {
         let mut held = self.hold().await;
-        for file in files::outputs(self.database.reader(), jobs).await.map_err(unavailable)? {
+        let outputs = files::outputs(self.database.reader(), jobs).await.map_err(unavailable)?;
+        let logs = files::logs(self.database.reader(), jobs).await.map_err(unavailable)?;
+        for file in outputs.into_iter().chain(logs) {
             held.delete(File { awaited_from: None, ..file }).await?;
         }
         Ok(())

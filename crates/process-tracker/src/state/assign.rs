@@ -22,24 +22,27 @@ impl Tracker {
     pub(super) fn on_assign(&mut self, assignments: &[Assignment]) -> Refusals {
         let mut refused = Vec::new();
         for assignment in assignments {
-            let id = assignment.attempt.job;
-            match self.check(assignment) {
-                Ok((accelerators, incarnation)) => {
-                    let host = self.fleet.host(&assignment.host);
-                    let is_able = host.is_some_and(|host| Needs::Abilities.are_met_by(host));
-                    self.update(id, "assigned", |record| {
-                        record.detail.limit =
-                            if is_able { Limit::Changeable } else { Limit::Fixed };
-                        let job = &mut record.job;
-                        (job.state, job.host) = (State::Assigned, Some(assignment.host.clone()));
-                        (job.accelerators, record.detail.incarnation) = (accelerators, incarnation);
-                    });
-                    self.order_start(id, &assignment.host);
-                }
-                Err(cause) => refused.push((id, cause.into())),
-            }
+            let assigned = match self.rental_of(&assignment.host) {
+                Some(_) => Err("the host is rented"),
+                None => self.assign(assignment),
+            };
+            refused.extend(assigned.err().map(|cause| (assignment.attempt.job, cause.into())));
         }
         Refusals { refused }
+    }
+
+    pub(super) fn assign(&mut self, assignment: &Assignment) -> Result<(), &'static str> {
+        let (accelerators, incarnation) = self.check(assignment)?;
+        let (id, host) = (assignment.attempt.job, self.fleet.host(&assignment.host));
+        let is_able = host.is_some_and(|host| Needs::Abilities.are_met_by(host));
+        self.update(id, "assigned", |record| {
+            record.detail.limit = if is_able { Limit::Changeable } else { Limit::Fixed };
+            let job = &mut record.job;
+            (job.state, job.host) = (State::Assigned, Some(assignment.host.clone()));
+            (job.accelerators, record.detail.incarnation) = (accelerators, incarnation);
+        });
+        self.order_start(id, &assignment.host);
+        Ok(())
     }
 
     fn check(&self, assignment: &Assignment) -> Result<(Vec<GivenAccelerator>, u64), &'static str> {
@@ -87,7 +90,8 @@ impl Tracker {
         };
         let mut given: Vec<_> = gpus.iter().map(part).collect();
         let after = self.held.of_project(&job.project) + given.iter().map(|it| it.held()).sum();
-        let quota = self.fleet.policy(&job.project).most_cards();
+        let quota =
+            self.fleet.policy(&job.project).most_cards().filter(|_| hardware.rented.is_none());
         if !job.preemptible && !gpus.is_empty() && quota.is_some_and(|quota| after > quota) {
             return Err("its project is at its quota");
         }
@@ -95,7 +99,12 @@ impl Tracker {
         Ok((given, host.record.incarnation))
     }
 
-    fn has_room_on(&self, card: &Accelerator, demand: &Demand, host: &hardware::Host) -> bool {
+    pub(super) fn has_room_on(
+        &self,
+        card: &Accelerator,
+        demand: &Demand,
+        host: &hardware::Host,
+    ) -> bool {
         let home = self.fleet.home_of(card);
         let state = home.and_then(|home| self.hosts.get(home)).map(|it| &it.record.availability);
         self.held_of(card) + demand.share_of(host, &card.device) <= Share::WHOLE
@@ -129,6 +138,8 @@ impl Tracker {
                 .submit_host
                 .as_ref()
                 .is_some_and(|machine| self.fleet.hosts_on(machine).is_empty());
+        // Nor do they on a rented machine, which is no place for the tokens in a login's variables.
+        let is_away = is_away || (job.submit_host.is_some() && self.rental_of(name).is_some());
         let indices =
             job.array.and_then(|array| Some(&self.arrays.get(&array.id)?.template.indices));
         let file = |pattern: &Option<String>| file_name(pattern.as_ref()?, job).ok();

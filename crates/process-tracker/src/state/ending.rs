@@ -87,6 +87,7 @@ impl Tracker {
             let end = if let Seen::Exit(exit) = seen { exit.at } else { self.now };
             self.changes.gpu_time.charge(&record.job, end);
         }
+        self.leave_rented(id, &seen);
         let Some(job) = self.job_like(id) else { return };
         let verdict = judge(&seen, job);
         let Some(again) = Again::of(&verdict, job) else {

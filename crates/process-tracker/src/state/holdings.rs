@@ -13,7 +13,7 @@ use uuid::Uuid;
 pub struct Holdings {
     /// A remotable accelerator's holder may be on any host.
     by_card: HashMap<Uuid, Vec<(JobId, Share)>>,
-    /// Without preemptible jobs, which only borrow.
+    /// Without preemptible jobs, which only borrow, and those on rented cards.
     by_project: HashMap<ProjectName, Share>,
 }
 
@@ -33,7 +33,8 @@ impl Holdings {
     }
 
     fn count(&mut self, job: &Job, change: fn(Share, Share) -> Share) {
-        if !job.preemptible && !job.accelerators.is_empty() {
+        let is_rented = job.host.as_ref().is_some_and(|host| host.is_of_a_rental());
+        if !job.preemptible && !is_rented && !job.accelerators.is_empty() {
             let sum = self.by_project.entry(job.project.clone()).or_default();
             *sum = change(*sum, job.cards_held());
         }

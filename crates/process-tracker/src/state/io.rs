@@ -10,13 +10,15 @@ use accelbus_protocol::{
     Caller, HostName, ProjectName, Timestamp,
     api::{
         agent::{self, Claimant, Order, Report},
-        tracker::{Assignments, JobChanges, Refusals, SetPropertyRequest, Submitted},
+        tracker::{
+            Assignments, Closure, JobChanges, Placement, Refusals, SetPropertyRequest, Submitted,
+        },
     },
     digest::Digest,
     event::Draft,
     fit::Fleet,
     item::{Change, Item, Key},
-    job::JobId,
+    job::{JobId, Stream},
 };
 use uuid::Uuid;
 
@@ -51,6 +53,8 @@ pub enum Input {
         request_key: String,
     },
     Assign(Assignments),
+    PlaceRented(Placement),
+    CloseRented(Closure),
     /// `token` is a fresh one, to be granted.
     Claim {
         host: HostName,
@@ -165,6 +169,8 @@ pub struct Changes {
     pub releases: bool,
     /// An [`Input::Drain`] would have work to do.
     pub wants_drain: bool,
+    /// Each with its first offset, and the rented host that has it.
+    pub logs_to_save: Vec<(JobId, Stream, u64, HostName)>,
     pub events: Vec<Draft>,
     pub orders: Vec<Dispatch>,
 }

@@ -18,6 +18,7 @@ mod io;
 mod leases;
 mod preempt;
 mod properties;
+mod rented;
 mod report;
 mod restore;
 mod submit;
@@ -152,6 +153,8 @@ impl Tracker {
                     |id: &JobId| Some((*id, self.jobs[id].job.progress.as_ref()?.expected_end?));
                 return Ok(Output::Paces(placed.filter_map(pace).collect()));
             }
+            Input::PlaceRented(placement) => self.on_place_rented(placement)?,
+            Input::CloseRented(closure) => self.on_close_rented(closure),
             Input::Cancel { caller, id } => self.on_cancel(caller, *id),
             Input::CancelArray { caller, ids } => self.on_cancel_array(caller, ids.clone()),
             Input::Update { caller, whom, changes } => self.on_update(caller, *whom, *changes)?,

@@ -9,7 +9,7 @@ use accelbus_protocol::{
     phrase::counted,
 };
 
-use super::{Lookups, Tracker, dependencies::Standing};
+use super::{Lookups, Tracker, dependencies::Standing, rented::check_rentable};
 use crate::{
     record::{Receipt, Template},
     submission::Submission,
@@ -46,6 +46,7 @@ impl Tracker {
         job.time_limit_ms = policy.time_limit(job.time_limit_ms);
         let checked = policy.check_time_limit(&job.project, job.time_limit_ms);
         checked.map_err(|error| error.at("time_limit_ms"))?;
+        check_rentable(job)?;
         let demand = job.demand();
         self.fleet.check_models(&demand)?;
         let predecessors = self.look_back(job, lookups)?;
@@ -56,16 +57,18 @@ impl Tracker {
         job.array.iter_mut().for_each(|array| array.id = id);
         job.waits_for = (!matches!(predecessors, Standing::Done)).then_some(WaitsFor::Dependencies);
         let has_own_folder = job.upload.is_some() || job.image.is_some() || job.hold;
-        if let Some(quota) =
-            policy.most_cards().filter(|&quota| !job.preemptible && demand.least_cards() > quota)
-        {
+        if let Some(quota) = policy.most_cards().filter(|&quota| {
+            !job.preemptible && job.rent_after_ms.is_none() && demand.least_cards() > quota
+        }) {
             record.detail.warnings.push(format!(
                 "the job will wait: project {} has a quota of {}. Ask for less, or add --preemptible",
                 job.project,
                 counted(quota, "card"),
             ));
         }
-        record.detail.warnings.extend(self.placement_warnings(&demand, has_own_folder));
+        if job.rent_after_ms.is_none() {
+            record.detail.warnings.extend(self.placement_warnings(&demand, has_own_folder));
+        }
         if let Standing::Failed(_, failure) = &predecessors {
             record
                 .detail

@@ -27,6 +27,8 @@ impl Tracker {
             let checked = self.fleet.policy(&job.project).check_time_limit(&job.project, limit);
             checked.map_err(|error| error.at("changes.time_limit_ms"))?;
         }
+        let touched = ids.iter().filter_map(|id| Some(&self.jobs.get(id)?.job));
+        touched.chain([job]).try_for_each(|job| self.check_rented_change(job, changes))?;
         if matches!(whom, Whom::Job(_)) && self.is_doomed(id) {
             return Err(Error::new(
                 ErrorCode::Conflict,

@@ -32,6 +32,8 @@ pub enum Seen<'a> {
     PredecessorFailed(JobId, &'a Failure),
     /// With the story.
     Loss(String),
+    /// Its rented machine was, with the story.
+    TakenAway(&'a str),
 }
 
 /// A job that ended by itself keeps its true outcome, even if a cancel was on its way.
@@ -120,6 +122,7 @@ pub fn judge(seen: &Seen, job: &Job) -> Verdict {
             };
             (Skipped, Cause::Dependency, format!("not run, since job {id}{place}{whose} {fate}"))
         }
+        Seen::TakenAway(story) => (Cancelled, Cause::Preempted, story.to_string()),
         Seen::Loss(story) => (Lost, Cause::Lost, story.clone()),
     };
     if let Seen::Exit(exit) = seen {

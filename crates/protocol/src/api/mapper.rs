@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Timestamp, contract::Time, job::JobId, offer::Offer, operation::operations,
+    Timestamp, contract::Time, job::JobId, offer::Offer, operation::operations, rental::Quote,
     resources::Resources,
 };
 
@@ -16,6 +16,10 @@ operations! {
     Explain = "mapper.explain" by Members: ExplainRequest => Explanation;
     /// The machines for rent that meet a request, cheapest first.
     Offers = "mapper.offers" by Members: OffersRequest => Found;
+
+    /// When these queued jobs would start on the team's own cards, each with whether to estimate that
+    /// if it is not now. One that the mapper has not heard of is left out.
+    Foresee = "mapper.foresee" by Internal: Vec<(JobId, bool)> => Vec<(JobId, Outlook)>;
 }
 
 pub(super) const ALL: &[crate::contract::Declarations] =
@@ -44,6 +48,15 @@ pub struct Found {
     pub warnings: Vec<String>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outlook {
+    Now,
+    At(Timestamp),
+    Unknown,
+    Never,
+}
+
 /// Exactly one of the two.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ExplainRequest {
@@ -51,7 +64,7 @@ pub struct ExplainRequest {
     pub resources: Option<Resources>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Explanation {
     /// The main cause, for programs.
     pub cause: Cause,
@@ -67,13 +80,23 @@ pub struct Explanation {
     /// Changes to the request, each of which alone would let it start now.
     #[serde(default)]
     pub alternatives: Vec<String>,
+    /// The cheapest machine that could be rented in place of waiting.
+    pub rental: Option<Quote>,
 }
 
 impl Explanation {
     /// With no jobs in the way, and nothing known of a start.
     pub fn new(cause: Cause, reasons: Vec<String>) -> Self {
         let (blocked_by, queue_position, estimated_start, alternatives) = Default::default();
-        Self { cause, reasons, blocked_by, queue_position, estimated_start, alternatives }
+        Self {
+            cause,
+            reasons,
+            blocked_by,
+            queue_position,
+            estimated_start,
+            alternatives,
+            rental: None,
+        }
     }
 }
 
@@ -110,6 +133,10 @@ pub enum Cause {
     OutsideUse,
     /// Preemptible jobs are being stopped to make room for it.
     Preempting,
+    /// It asked to rent, and its project's budget is missing or does not allow that now.
+    Budget,
+    /// A machine that is rented for it is starting.
+    Renting,
     #[serde(other)]
     #[schemars(skip)]
     Unknown,

@@ -3,10 +3,11 @@
 pub mod agent;
 pub mod inventory;
 pub mod mapper;
+pub mod renter;
 pub mod socket;
 pub mod tracker;
 
 use crate::contract::Declarations;
 
 pub(crate) const ALL: &[&[Declarations]] =
-    &[tracker::ALL, inventory::ALL, mapper::ALL, &[agent::DECLARED]];
+    &[tracker::ALL, inventory::ALL, mapper::ALL, &[renter::DECLARED, agent::DECLARED]];

@@ -12,7 +12,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use crate::{
     Operation,
-    api::{self, inventory::InventoryFeed, tracker::TrackerFeed},
+    api::{self, inventory::InventoryFeed, renter::RenterFeed, tracker::TrackerFeed},
     event::{Feed, Kind},
     operation::Public,
 };
@@ -81,6 +81,9 @@ macro_rules! if_public {
     (FromAgent, $($rest:tt)*) => {
         None
     };
+    (FromMachine, $($rest:tt)*) => {
+        None
+    };
     (ToAgent, $($rest:tt)*) => {
         None
     };
@@ -96,5 +99,8 @@ fn kinds() -> impl Iterator<Item = (&'static Kind, Option<&'static str>)> {
     fn of<F: Feed>() -> impl Iterator<Item = (&'static Kind, Option<&'static str>)> {
         F::KINDS.iter().map(|kind| (kind, Some(F::SERVICE)))
     }
-    of::<TrackerFeed>().chain(of::<InventoryFeed>()).chain([(&Kind::REQUEST, None)])
+    of::<TrackerFeed>()
+        .chain(of::<InventoryFeed>())
+        .chain(of::<RenterFeed>())
+        .chain([(&Kind::REQUEST, None)])
 }

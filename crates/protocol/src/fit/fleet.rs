@@ -168,8 +168,14 @@ impl Fleet {
         self.hosts.get(name).filter(|host| host.joined)
     }
 
+    /// Whether or not it has joined.
+    pub fn knows(&self, name: &HostName) -> bool {
+        self.hosts.contains_key(name)
+    }
+
+    /// The team's own. Work goes to a rented one only at the renter's word.
     pub fn hosts(&self) -> impl Iterator<Item = &Host> {
-        self.hosts.values().filter(|host| host.joined)
+        self.hosts.values().filter(|host| host.joined && host.rented.is_none())
     }
 
     pub fn gpus(&self, host: &HostName) -> impl Iterator<Item = &Accelerator> + use<'_> {

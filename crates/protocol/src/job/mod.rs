@@ -22,6 +22,7 @@ use crate::{
     contract::Time,
     digest::Digest,
     fit::{Demand, Needs},
+    money::MicroDollars,
     people::Owner,
     resources::{Resources, is_absent},
     share::Share,
@@ -78,6 +79,7 @@ pub struct Job {
     pub needs: Needs,
     #[serde(default)]
     pub preemptible: bool,
+    pub rent_after_ms: Option<u64>,
 
     pub state: State,
     pub outcome: Option<Outcome>,
@@ -112,6 +114,8 @@ pub struct Job {
     pub progress: Option<JobProgress>,
     /// Of all attempts that were seen to end.
     pub usage: Option<Usage>,
+    /// Its share of rented machines, for as long as its ended attempts ran there.
+    pub cost: Option<MicroDollars>,
     #[serde(skip_serializing_if = "is_absent")]
     pub output: Option<OutputFolder>,
     /// The path of the running attempt's socket, on its host.
@@ -153,6 +157,19 @@ impl Job {
     /// Whether someone has asked for it to end for good.
     pub fn is_called_off(&self) -> bool {
         self.state == State::Stopping && self.stop_cause != Some(EndCause::Preempted)
+    }
+
+    /// The field that keeps it off a rented machine, if any, with a complaint about that.
+    pub fn tie_to_own_hosts(&self) -> Option<(&'static str, &'static str)> {
+        let Resources { hosts, labels, accelerators, .. } = &self.resources;
+        let ties = [
+            (self.hold, "hold", "keeps cards on your own host"),
+            (!hosts.is_empty(), "resources.hosts", "names your own hosts"),
+            (!labels.is_empty(), "resources.labels", "are on your own hosts"),
+            (!accelerators.is_empty(), "resources.accelerators", "are on your own hosts"),
+            (!self.mounts.is_empty(), "mounts", "are folders of your own hosts"),
+        ];
+        ties.into_iter().find_map(|(is_tied, field, why)| is_tied.then_some((field, why)))
     }
 
     /// Whether any attempt has reached or passed `state`.

@@ -48,7 +48,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     region: Vec<String>,
     /// The highest price of the whole machine, in dollars an hour
-    #[arg(long, value_name = "DOLLARS", value_parser = dollars, allow_negative_numbers = true)]
+    #[arg(long, value_name = "DOLLARS", value_parser = typed::dollars, allow_negative_numbers = true)]
     max_price: Option<f64>,
     /// Take the spot price where it is lower
     #[arg(long)]
@@ -67,10 +67,6 @@ pub struct Args {
     format: Format,
     #[command(flatten, next_help_heading = "The first download, where there is no broker")]
     download: sync::Flags,
-}
-
-fn dollars(text: &str) -> Result<f64, String> {
-    typed::amount(text.trim().trim_start_matches('$'))
 }
 
 pub async fn run(args: Args, target: &Target) -> Status {
@@ -144,15 +140,15 @@ fn show(offers: &[Offer], limit: usize) -> anyhow::Result<()> {
             format!("{}{}", offer.hourly_cost, if offer.spot { " spot" } else { "" }),
             or_dash(offer.gpu_model.as_ref().map(|model| format!("{} x {model}", offer.gpu_count))),
             or_dash(offer.gpu_memory_gb.map(|gb| format!("{gb} GB"))),
-            offer.cpu.to_string(),
-            format!("{} GB", offer.memory_gb),
+            or_dash((offer.cpu > 0.0).then_some(offer.cpu)),
+            or_dash((offer.memory_gb > 0.0).then(|| format!("{} GB", offer.memory_gb))),
             offer.provider.to_string(),
             offer.instance_type.to_string(),
             match regions.len() - 1 {
                 0 => regions[0].into(),
                 more => format!("{} (+{more})", regions[0]),
             },
-            age(offer.as_of),
+            format!("{}{}", age(offer.as_of), if offer.in_stock { ", in stock" } else { "" }),
         ]
     };
     let header = ["PER HOUR", "CARDS", "EACH", "CORES", "RAM", "PROVIDER", "TYPE", "REGION", "AGE"];
@@ -169,6 +165,8 @@ fn show(offers: &[Offer], limit: usize) -> anyhow::Result<()> {
         false => plain(pattern),
     });
     note!("\nFrom {}", sources.collect::<Vec<_>>().join("\n     "));
-    note!("Prices leave out the disk, and a listing is no proof of stock.");
+    if !offers.iter().all(|offer| offer.in_stock) {
+        note!("Prices leave out the disk, and a listing is no proof of stock.");
+    }
     Ok(())
 }

@@ -102,6 +102,26 @@ pub const RESOURCE_KEYS: &[Key] = &[
         Form::Text(|spec, text, _| set(&mut spec.profile, parsed(text))),
     ),
     key(
+        &["spot", "allow_spot"],
+        "It may be rented a spot machine",
+        Form::Switch(|spec| &mut spec.spot),
+    ),
+    key(
+        &["max_price", "max_hourly_cost"],
+        "The most that a rented machine may cost, in dollars an hour",
+        Form::Text(|spec, text, _| set(&mut spec.max_price, typed::dollars(text))),
+    ),
+    key(
+        &["provider", "providers"],
+        "Rent only from these",
+        Form::Joined(|spec, text, _| push(&mut spec.providers, Ok(text.into()))),
+    ),
+    key(
+        &["region", "regions"],
+        "Rent only in these",
+        Form::List(|spec, text, _| push(&mut spec.regions, Ok(text.into()))),
+    ),
+    key(
         &["memory_gb"],
         "As `memory`, in GB",
         Form::Amount(|spec, gb| spec.memory = Some(Memory::InAll(Mebibytes::from_gb(gb)))),
@@ -246,6 +266,16 @@ pub const OTHER_KEYS: &[Key] = &[
         &["upload"],
         "Send the job's folder along, and start in a copy of it",
         Form::Switch(|spec| &mut spec.upload),
+    ),
+    key(
+        &["rent"],
+        "When to rent a machine: never, now, or if the wait would pass this, such as 30m",
+        Form::Text(|spec, text, _| set(&mut spec.rent, text.parse())),
+    ),
+    key(
+        &["rent_after_ms"],
+        "As `rent`",
+        Form::Text(|spec, text, _| set(&mut spec.rent, format!("{text}ms").parse())),
     ),
     key(&["time_limit_ms"], "As `time_limit`", Form::Milliseconds(|spec| &mut spec.time_limit)),
     key(

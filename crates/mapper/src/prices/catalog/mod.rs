@@ -17,10 +17,11 @@ use accelbus_protocol::{
     amount::{Mebibytes, Millicores},
     api::mapper::catalog::{CATALOG_BYTES, SkippedRow},
     money::MicroDollars,
-    offer::Cards,
+    offer::{Cards, Offer},
     resources::Resources,
 };
 pub use card::Card;
+use fold::{Fold, Gpus, Price};
 
 #[derive(Debug, Default)]
 pub struct Catalog {
@@ -124,6 +125,33 @@ impl Catalog {
             }
             None => Err(Error::invalid("there is a header, but no rows")),
         }
+    }
+
+    /// For offers that come from no file.
+    pub fn of<'a>(offers: impl Iterator<Item = &'a Offer>) -> Self {
+        let mut fold = Fold::default();
+        for offer in offers {
+            let model = offer.gpu_model.as_ref().map(|model| fold.name(model));
+            if model.is_some_and(|model| fold.model(model).is_err()) {
+                continue;
+            }
+            let gpus = model.map(|model| Gpus {
+                model,
+                size_gb: offer.gpu_memory_gb,
+                count: offer.gpu_count,
+            });
+            let machine = Machine {
+                instance_type: fold.name(&offer.instance_type),
+                region: fold.name(&offer.region),
+                cpu: Millicores::from_cores(offer.cpu),
+                memory: Mebibytes::from_gb(offer.memory_gb),
+            };
+            let cost = Some(offer.hourly_cost);
+            let (on_demand, spot) = if offer.spot { (None, cost) } else { (cost, None) };
+            let zone = fold.name(offer.zone.as_deref().unwrap_or_default());
+            fold.add(gpus, machine, Price { on_demand, spot, zone });
+        }
+        fold.finish(Tally::default())
     }
 
     pub fn name(&self, Name(place): Name) -> &Arc<str> {

@@ -34,7 +34,10 @@ pub fn explain(lists: &[&PriceList], wish: &Wish) -> (Vec<String>, Option<Offer>
         offer
     });
     if nearest.is_none() {
-        reasons.push("Nothing fits: the catalogs hold spot prices only.".into());
+        reasons.push(match lists.iter().all(|list| list.catalog.groups.is_empty()) {
+            true => "Nothing fits: no provider has anything in stock.".into(),
+            false => "Nothing fits: the catalogs hold spot prices only.".into(),
+        });
     }
     if !wish.allow_spot {
         let mut with_spot = wish.clone();

@@ -29,6 +29,8 @@ pub struct PriceList {
     pub provider: ProviderName,
     pub source: Arc<str>,
     pub as_of: Timestamp,
+    /// It is what a provider has in stock.
+    pub is_live: bool,
     pub catalog: Arc<Catalog>,
 }
 
@@ -113,6 +115,7 @@ impl PriceList {
             hourly_cost: listing.cost,
             source: self.source.clone(),
             as_of: self.as_of,
+            in_stock: self.is_live,
         }
     }
 }

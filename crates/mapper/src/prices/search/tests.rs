@@ -5,7 +5,13 @@ use crate::prices::catalog::tests::catalog;
 
 pub fn list(provider: &str, rows: &str) -> PriceList {
     let (source, as_of) = (format!("{provider}.csv").into(), Timestamp::UNIX_EPOCH);
-    PriceList { provider: provider.parse().unwrap(), source, as_of, catalog: catalog(rows).into() }
+    PriceList {
+        provider: provider.parse().unwrap(),
+        source,
+        as_of,
+        is_live: false,
+        catalog: catalog(rows).into(),
+    }
 }
 
 pub fn ask(lists: &[PriceList], request: Value) -> Result<Found, Error> {

@@ -208,6 +208,7 @@ fn provider(typed: &str, lists: &[&PriceList]) -> Result<ProviderName, Error> {
         return Ok(name);
     }
     let mut known: Vec<_> = lists.iter().map(|list| list.provider.as_str()).collect();
+    known.sort_unstable();
     known.dedup();
     let message = format!("unknown provider `{name}`; there are catalogs of {}", known.join(", "));
     Err(Error::invalid(message).at("resources.providers"))

@@ -4,6 +4,7 @@ mod arrays;
 mod attempts;
 mod life;
 mod properties;
+mod rented;
 mod sharing;
 
 use accelbus_protocol::{

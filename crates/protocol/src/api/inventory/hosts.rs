@@ -5,9 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{ByName, Enrolled, HostFields, Page};
 use crate::{
-    Empty, HostName,
+    Empty, HostName, Timestamp,
+    api::renter::Joined,
     hardware::{Host, HostFacts, Sighting},
     operation::{operations, paged},
+    rental::Rented,
 };
 
 operations! {
@@ -21,6 +23,13 @@ operations! {
     UpdateHost = "inventory.host.update" by Admins: HostUpdate => Host;
     /// Deletes the host and its accelerators, and revokes its credential.
     RemoveHost = "inventory.host.remove" by Admins: HostRemoval => Host;
+
+    /// A token with which a rented machine can ask the renter to let it join, and nothing else.
+    IssueToken = "inventory.rented.token" by Internal: TokenRequest => Joined;
+    /// Adds a rented host, and gives its credential.
+    EnrolRented = "inventory.rented.enrol" by Internal: RentedHost => Joined;
+    /// As a forced `host.remove`, for a rented host alone.
+    RemoveRented = "inventory.rented.remove" by Internal: ByName<HostName> => Empty;
 
     /// An agent says what its host has. Saying the same again changes nothing.
     ReportHardware = "inventory.report" by FromAgent: HardwareReport => Empty;
@@ -55,6 +64,18 @@ pub struct HostRemoval {
     /// Even if it has jobs, which are then `lost`.
     #[serde(default)]
     pub force: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TokenRequest {
+    pub name: HostName,
+    pub expires_at: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RentedHost {
+    pub name: HostName,
+    pub rented: Rented,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

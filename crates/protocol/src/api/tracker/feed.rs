@@ -51,6 +51,11 @@ pub struct JobOutline {
     pub preemptible: bool,
     #[serde(default)]
     pub grace_ms: u64,
+    pub rent_after_ms: Option<u64>,
+    #[schemars(with = "Option<Time>")]
+    pub submitted_at: Option<Timestamp>,
+    #[schemars(with = "Option<Time>")]
+    pub ready_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -82,6 +87,9 @@ impl JobOutline {
             returns_to: None,
             preemptible: false,
             grace_ms: DEFAULT_GRACE_MS,
+            rent_after_ms: None,
+            submitted_at: None,
+            ready_at: None,
         }
     }
 
@@ -118,6 +126,9 @@ impl From<&Job> for JobOutline {
             returns_to: job.returns_to.clone(),
             preemptible: job.preemptible,
             grace_ms: job.grace_ms,
+            rent_after_ms: job.rent_after_ms,
+            submitted_at: Some(job.submitted_at),
+            ready_at: job.ready_at,
         }
     }
 }

@@ -5,6 +5,7 @@ mod files;
 mod jobs;
 mod placing;
 mod properties;
+mod rented;
 mod submit;
 mod usage;
 
@@ -13,6 +14,7 @@ pub use files::*;
 pub use jobs::*;
 pub use placing::*;
 pub use properties::*;
+pub use rented::*;
 pub use submit::*;
 pub use usage::*;
 
@@ -23,5 +25,6 @@ pub(super) const ALL: &[crate::contract::Declarations] = &[
     files::DECLARED,
     placing::DECLARED,
     usage::DECLARED,
+    rented::DECLARED,
     feed::DECLARED,
 ];

@@ -99,6 +99,10 @@ pub struct SubmitRequest {
     /// It may use idle quota and others' idle cards, and is stopped and queued again when they are needed.
     #[serde(default, skip_serializing_if = "is_absent")]
     pub preemptible: bool,
+    /// The longest wait for the team's own cards before a machine is rented: 0 for none. It needs
+    /// `time_limit_ms`, and an `upload` or an `image`. By default, nothing is rented.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub rent_after_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

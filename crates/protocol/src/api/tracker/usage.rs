@@ -4,7 +4,7 @@ use jiff::civil::Date;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ProjectName, UserName, contract::Day, operation::operations};
+use crate::{ProjectName, UserName, contract::Day, money::MicroDollars, operation::operations};
 
 operations! {
     /// GPU-hours, those of running jobs included. A member sees their own project's.
@@ -62,6 +62,9 @@ pub struct UsageRow {
     pub key: UsageKey,
     /// Part of a card counts by its share.
     pub gpu_hours: f64,
+    /// Of rented machines, with their booting and idling. Absent if there is none, or no renter answers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<MicroDollars>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -1,0 +1,100 @@
+//! `accelbus rentals`
+
+use std::time::Duration;
+
+use accelbus_protocol::{
+    Error, HostName, ProjectName, Timestamp,
+    api::{
+        inventory::ByName,
+        renter::{ListRentals, RentalsRequest, ReturnRental},
+    },
+    phrase::span,
+    rental::Rental,
+};
+
+use crate::{
+    broker::{Broker, PAGE, all_pages},
+    exit::{DONE, Status},
+    print::{Format, or_dash},
+};
+
+const RECENT: Duration = Duration::from_secs(7 * 24 * 3600);
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Only those that have not ended [default: also those of the last week]
+    #[arg(long, conflicts_with = "all")]
+    open: bool,
+    /// All that there have been
+    #[arg(long)]
+    all: bool,
+    /// Only this project's
+    #[arg(long)]
+    project: Option<ProjectName>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Give a machine back at once; its jobs are lost
+    Return {
+        name: HostName,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+pub async fn run(Args { command, open, all, project, format }: Args, broker: &Broker) -> Status {
+    let now = Timestamp::now();
+    if let Some(Command::Return { name, format }) = command {
+        let rental = broker.call::<ReturnRental>(&ByName { name }).await?;
+        format.one(&rental, || format!("{} {}", rental.name, rental.state))?;
+        return Ok(DONE);
+    }
+    let since = (!all).then(|| if open { Timestamp::MAX } else { now - RECENT });
+    let rentals = list(broker, project, since).await?;
+    let header = [
+        "RENTAL", "STATE", "USER", "PROJECT", "MACHINE", "PER HOUR", "TIME", "COST", "RESERVED",
+        "NOTE",
+    ];
+    format.list(&rentals, "Nothing is rented.", header, |it| {
+        let time = it
+            .started_at
+            .and_then(|start| it.ended_at.unwrap_or(now).duration_since(start).try_into().ok());
+        [
+            it.name.to_string(),
+            it.state.to_string(),
+            it.user.to_string(),
+            it.project.to_string(),
+            format!(
+                "{} {}{}",
+                it.offer.provider,
+                it.offer.instance_type,
+                if it.offer.spot { " (spot)" } else { "" }
+            ),
+            it.offer.hourly_cost.to_string(),
+            or_dash(time.map(span)),
+            it.cost.rounded().to_string(),
+            or_dash((it.reserved.0 > 0).then(|| it.reserved.rounded())),
+            it.message.clone().unwrap_or_default(),
+        ]
+    })?;
+    Ok(DONE)
+}
+
+pub async fn list(
+    broker: &Broker,
+    project: Option<ProjectName>,
+    since: Option<Timestamp>,
+) -> Result<Vec<Rental>, Error> {
+    all_pages(async |marker| {
+        let request = RentalsRequest { limit: PAGE, marker, project: project.clone(), since };
+        let page = broker.call::<ListRentals>(&request).await?;
+        Ok((page.rentals, page.next_marker))
+    })
+    .await
+}

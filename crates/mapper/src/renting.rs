@@ -1,0 +1,61 @@
+//! Puts the cheapest rental beside a job's wait: the renter's, or else one from the catalogs.
+
+use std::time::Duration;
+
+use accelbus_bus::Bus;
+use accelbus_protocol::{
+    api::{
+        mapper::{Cause, Explanation, Offers, OffersRequest},
+        renter::{Advice, Advise, CANNOT_RENT, Enquiry},
+    },
+    rental::Quote,
+    resources::Resources,
+};
+
+use crate::prices::{Prices, RENTER_PATIENCE};
+
+/// A guess, for a provider that nothing has been rented from.
+const USUAL_STARTUP_MS: u64 = 300_000;
+
+pub async fn add_rental(told: &mut Explanation, enquiry: Enquiry, bus: &Bus, prices: &Prices) {
+    let (resources, limit, has_asked) = match &enquiry {
+        Enquiry::Job { job, .. } => {
+            (&job.resources, job.time_limit_ms, job.rent_after_ms.is_some())
+        }
+        Enquiry::Request { resources, .. } => (&**resources, None, false),
+    };
+    let Resources { hosts, labels, accelerators, .. } = resources;
+    let is_tied = !(hosts.is_empty() && labels.is_empty() && accelerators.is_empty());
+    if is_tied || matches!(told.cause, Cause::Fits | Cause::ArrayCap | Cause::Preempting) {
+        return;
+    }
+    let advice = bus.call_within::<Advise>(&(), &enquiry, RENTER_PATIENCE).await;
+    let Advice { quote, cause, reasons } = advice.unwrap_or_else(|error| {
+        let reasons = has_asked.then(|| format!("{CANNOT_RENT}: {error}.")).into_iter().collect();
+        Advice { reasons, ..Advice::default() }
+    });
+    told.reasons.extend(reasons);
+    (told.cause, told.rental) = (cause.unwrap_or(told.cause), quote);
+    if told.rental.is_none()
+        && let Some(quote) = from_the_catalogs(prices, resources, limit).await
+    {
+        told.reasons.push(format!(
+            "The cheapest in the catalogs, which is not for Accelbus to rent: {}.",
+            quote.describe(limit)
+        ));
+        told.rental = Some(quote);
+    }
+}
+
+async fn from_the_catalogs(
+    prices: &Prices,
+    resources: &Resources,
+    limit: Option<u64>,
+) -> Option<Quote> {
+    let mut resources = Resources { profile: None, ..resources.clone() };
+    resources.gpu_count.take_if(|count| *count == 0);
+    let request = OffersRequest { resources, exact: false, limit: Some(1) };
+    let offer = prices.answer::<Offers>(request).await.ok()?.offers.pop()?;
+    let cost = limit.map(|ms| offer.hourly_cost.over(Duration::from_millis(ms)));
+    Some(Quote { offer, startup_ms: USUAL_STARTUP_MS, cost, reserves: None, rentable: false })
+}

@@ -1,0 +1,171 @@
+//! Turns messages into inputs of the books, or into queries.
+
+mod joining;
+mod providers;
+
+use std::{
+    fs::File,
+    io,
+    ops::Bound::{Excluded, Unbounded},
+    sync::Arc,
+};
+
+use accelbus_bus::{Server, now};
+use accelbus_protocol::{
+    Caller, Error, ErrorCode, HostName, ProjectName,
+    api::{
+        inventory::{ByName, Page},
+        renter::*,
+        tracker::{UsageKey, UsageRequest},
+    },
+    event::{SnapshotPage, SnapshotRequest},
+    limits,
+    money::MicroDollars,
+    rental::{Budget, Rental, RentalEnd},
+};
+use accelbus_store::{Database, outbox::Outbox, unavailable};
+
+use crate::{
+    Renter,
+    books::{Input, News},
+    db,
+    plan::advice::advise,
+    spending,
+};
+
+pub struct Api {
+    renter: Arc<Renter>,
+    database: Database,
+    outbox: Outbox,
+    /// Opened at the start, so that an upgrade does not change it under a machine that is reading it.
+    executable: io::Result<File>,
+}
+
+impl Api {
+    pub fn new(renter: Arc<Renter>, database: Database, outbox: Outbox) -> Self {
+        Self { renter, database, outbox, executable: std::env::current_exe().and_then(File::open) }
+    }
+
+    pub async fn mount(self, server: &mut Server) -> Result<(), Error> {
+        let api = &Arc::new(self);
+        server.handle::<AddProvider, _, _>(api, Self::add_provider).await?;
+        server.handle::<ListProviders, _, _>(api, Self::list_providers).await?;
+        server.handle::<RemoveProvider, _, _>(api, Self::remove_provider).await?;
+        server.handle::<SetBudget, _, _>(api, Self::set_budget).await?;
+        server.handle::<ListBudgets, _, _>(api, Self::list_budgets).await?;
+        server.handle::<ListRentals, _, _>(api, Self::list_rentals).await?;
+        server.handle::<ReturnRental, _, _>(api, Self::return_rental).await?;
+        let events = async |api: Arc<Self>, caller, request| {
+            api.outbox.read::<RenterFeed>(&caller, request).await
+        };
+        server.handle::<Events, _, _>(api, events).await?;
+
+        server.handle::<Join, _, _>(api, Self::join).await?;
+        server.handle::<FetchAgent, _, _>(api, Self::fetch_agent).await?;
+
+        server.handle::<LiveOffers, _, _>(api, Self::live_offers).await?;
+        server.handle::<Advise, _, _>(api, Self::advise).await?;
+        server.handle::<Spending, _, _>(api, Self::spending).await?;
+        server.handle::<Snapshot, _, _>(api, Self::snapshot).await?;
+        server
+            .handle::<CatchUp, _, _>(api, move |api, (), request| {
+                events(api, Caller::admin(), request)
+            })
+            .await
+    }
+
+    async fn set_budget(self: Arc<Self>, _: Caller, new: NewBudget) -> Result<Budget, Error> {
+        let project = new.project.clone();
+        self.renter.apply(Input::SetBudget(new)).await?;
+        self.renter
+            .books()
+            .budget(&project, now())
+            .ok_or_else(|| Error::internal("the budget is gone"))
+    }
+
+    async fn list_budgets(
+        self: Arc<Self>,
+        caller: Caller,
+        page: Page<ProjectName>,
+    ) -> Result<BudgetPage, Error> {
+        let books = self.renter.books();
+        let projects = books.budgets.range((page.marker.map_or(Unbounded, Excluded), Unbounded));
+        let seen = projects.map(|(project, _)| project).filter(|project| caller.sees(project));
+        let budgets = seen.filter_map(|project| books.budget(project, now()));
+        let (budgets, more) = limits::fill_page(budgets, limits::page_length(page.limit)?);
+        Ok(BudgetPage {
+            next_marker: budgets.last().filter(|_| more).map(|it| it.project.clone()),
+            budgets,
+        })
+    }
+
+    async fn list_rentals(
+        self: Arc<Self>,
+        caller: Caller,
+        request: RentalsRequest,
+    ) -> Result<RentalPage, Error> {
+        let length = limits::page_length(request.limit)?;
+        let found = db::rentals(self.database.reader(), &caller, &request, length + 1)
+            .await
+            .map_err(unavailable)?;
+        let (rentals, more) =
+            limits::fill_page(found.iter().map(|record| record.shown(now())), length);
+        Ok(RentalPage { next_marker: more.then(|| found[rentals.len() - 1].number), rentals })
+    }
+
+    async fn return_rental(
+        self: Arc<Self>,
+        caller: Caller,
+        ByName { name }: ByName<HostName>,
+    ) -> Result<Rental, Error> {
+        let books = self.renter.books();
+        let record = books.rentals.get(&name).filter(|record| caller.sees(&record.rental.project));
+        let rental =
+            &record.ok_or_else(|| Error::not_found(format!("there is no rental {name}")))?.rental;
+        if !caller.is_admin() && caller.user != rental.user {
+            let message =
+                format!("{name} is {}'s; only they or an admin may give it back", rental.user);
+            return Err(Error::new(ErrorCode::Forbidden, message));
+        }
+        let news = News::GiveBack(RentalEnd::Returned, format!("{} gave it back", caller.user));
+        self.renter.apply(Input::Hear(name.clone(), news)).await?;
+        Ok(self.renter.books().rental(&name)?.shown(now()))
+    }
+
+    async fn advise(self: Arc<Self>, (): (), enquiry: Enquiry) -> Result<Advice, Error> {
+        let renter = &self.renter;
+        Ok(advise(&renter.books(), &renter.sight(), &renter.reach, &enquiry, now()))
+    }
+
+    async fn spending(
+        self: Arc<Self>,
+        (): (),
+        request: UsageRequest,
+    ) -> Result<Vec<(UsageKey, MicroDollars)>, Error> {
+        let (project, since) = (request.project.clone(), request.from.and_then(spending::midnight));
+        let which = RentalsRequest { project, since, ..Default::default() };
+        let found =
+            db::rentals(self.database.reader(), &Caller::admin(), &which, u32::MAX as usize).await;
+        let now = now();
+        let rentals: Vec<_> =
+            found.map_err(unavailable)?.iter().map(|record| record.shown(now)).collect();
+        Ok(spending::spending(&rentals, &request, now))
+    }
+
+    async fn snapshot(
+        self: Arc<Self>,
+        (): (),
+        request: SnapshotRequest,
+    ) -> Result<SnapshotPage<Rental>, Error> {
+        let cursor = *self.outbox.head().borrow();
+        let marker =
+            request.marker.map(|marker| marker.parse()).transpose().map_err(Error::internal)?;
+        let open = RentalsRequest { marker, since: Some(now()), ..Default::default() };
+        let RentalPage { rentals, next_marker } = self.list_rentals(Caller::admin(), open).await?;
+        Ok(SnapshotPage {
+            cursor,
+            records: rentals,
+            next_marker: next_marker.map(|it| it.to_string()),
+        })
+    }
+}

@@ -1,0 +1,196 @@
+//! Budgets, and reserving from them.
+//!
+//! All that is reserved counts against the present period, even where it will be spent in the next. So
+//! neither period can be overspent.
+
+use accelbus_protocol::{
+    Error, HostName, ProjectName, Timestamp,
+    api::renter::NewBudget,
+    event::Draft,
+    money::MicroDollars,
+    phrase::counted,
+    rental::{Budget, Period},
+};
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+
+use super::{Books, RECENT, Record, conflict};
+
+const USUAL_MACHINES: u32 = 10;
+const MOST_MACHINES: u32 = 1000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Allowance {
+    pub amount: MicroDollars,
+    pub per: Period,
+    pub max_machines: u32,
+    /// The last warning, and the start of the period in which it was given.
+    pub warned: Option<(Timestamp, Level)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    Most,
+    Exhausted,
+}
+
+/// Why a budget does not allow a rental.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortfall {
+    NoBudget,
+    Money(MicroDollars),
+    Machines,
+}
+
+impl Shortfall {
+    /// For one more machine with this worst case.
+    pub fn of(budget: Option<&Budget>, worst: MicroDollars) -> Option<Self> {
+        match budget {
+            None => Some(Self::NoBudget),
+            Some(budget) if worst > budget.left => Some(Self::Money(worst)),
+            Some(budget) if budget.machines >= budget.max_machines => Some(Self::Machines),
+            Some(_) => None,
+        }
+    }
+
+    pub fn describe(self, project: &ProjectName, budget: Option<&Budget>) -> String {
+        match (self, budget) {
+            (Self::Money(worst), Some(Budget { amount, per, left, spent, reserved, .. })) => {
+                format!(
+                    "the budget of {project}, {amount} a {per}, has {} left ({} is spent and {} reserved), and the worst case is {}",
+                    left.rounded(),
+                    spent.rounded(),
+                    reserved.rounded(),
+                    worst.rounded(),
+                )
+            }
+            (Self::Machines, Some(budget)) => format!(
+                "the budget of {project} allows {} at once",
+                counted(budget.max_machines, "machine")
+            ),
+            _ => format!(
+                "{project} has no budget. An admin gives it one with `accelbus budget set DOLLARS --project {project} --per day`"
+            ),
+        }
+    }
+}
+
+fn start_of(period: Period, now: Timestamp) -> Timestamp {
+    let today = TimeZone::UTC.to_datetime(now).date();
+    let first = if period == Period::Day { today } else { today.first_of_month() };
+    TimeZone::UTC.to_timestamp(first.into()).unwrap_or(now)
+}
+
+impl Books {
+    pub fn budget(&self, project: &ProjectName, now: Timestamp) -> Option<Budget> {
+        let Allowance { amount, per, max_machines, .. } = *self.budgets.get(project)?;
+        let since = start_of(per, now);
+        let (mut spent, mut reserved, mut machines) = (MicroDollars(0), MicroDollars(0), 0);
+        for record in self.rentals.values().filter(|record| record.rental.project == *project) {
+            if record.rental.ended_at.is_none_or(|end| end > since) {
+                let rental = record.shown(now);
+                spent = spent + (rental.cost - rental.cost_before(since));
+                reserved = reserved + rental.reserved;
+                machines += u32::from(rental.ended_at.is_none());
+            }
+        }
+        let (project, left) = (project.clone(), amount - spent - reserved);
+        Some(Budget { project, amount, per, max_machines, since, spent, reserved, left, machines })
+    }
+
+    /// Whether that has been announced in the present period.
+    pub fn has_warned(&self, project: &ProjectName, level: Level, now: Timestamp) -> bool {
+        self.budgets.get(project).is_none_or(|it| it.warned >= Some((start_of(it.per, now), level)))
+    }
+
+    pub(super) fn on_set_budget(&mut self, new: &NewBudget) -> Result<(), Error> {
+        let NewBudget { project, amount, per, max_machines } = new.clone();
+        if project == ProjectName::shared() {
+            return Err(Error::field("project", "cannot be `shared`, which has no jobs"));
+        }
+        if max_machines > Some(MOST_MACHINES) {
+            return Err(Error::field("max_machines", format!("is at most {MOST_MACHINES}")));
+        }
+        let old = self.budgets.get(&project);
+        let max_machines =
+            max_machines.or(old.map(|old| old.max_machines)).unwrap_or(USUAL_MACHINES);
+        if old.is_none_or(|old| {
+            (old.amount, old.per, old.max_machines) != (amount, per, max_machines)
+        }) {
+            self.budgets
+                .insert(project.clone(), Allowance { amount, per, max_machines, warned: None });
+            self.announce_budget(&project, "updated");
+            self.mind_budget(&project);
+        }
+        Ok(())
+    }
+
+    pub(super) fn on_rent(&mut self, record: &Record) -> Result<(), Error> {
+        let rental = &record.rental;
+        if self.rentals.contains_key(&rental.name) {
+            return Ok(());
+        }
+        if let Some(cause) = &self.account(&rental.offer.provider)?.stopped {
+            return Err(conflict(cause));
+        }
+        let budget = self.budget(&rental.project, self.now);
+        if let Some(short) = Shortfall::of(budget.as_ref(), record.amounts(self.now).1) {
+            return Err(conflict(short.describe(&rental.project, budget.as_ref())));
+        }
+        let now = self.now;
+        self.rentals.retain(|name, old| {
+            old.rental.ended_at.is_none_or(|end| end + RECENT > now)
+                || self.changes.rentals.contains(name)
+        });
+        self.last_number += 1;
+        self.put(Record { number: self.last_number, ..record.clone() });
+        Ok(())
+    }
+
+    pub(super) fn on_extend(&mut self, name: &HostName, until: Timestamp) -> Result<(), Error> {
+        let mut record = (**self.rental(name)?).clone();
+        if !record.is_live() {
+            return Err(conflict(format!("{name} is being given back")));
+        }
+        let (project, more) = (&record.rental.project, record.extension(until));
+        let budget = self.budget(project, self.now);
+        if budget.as_ref().is_none_or(|budget| more > budget.left) {
+            return Err(conflict(Shortfall::Money(more).describe(project, budget.as_ref())));
+        }
+        record.rental.reserved_until = until.max(record.rental.reserved_until);
+        self.put(record);
+        Ok(())
+    }
+
+    pub(super) fn mind_budget(&mut self, project: &ProjectName) {
+        match self.budget(project, self.now) {
+            Some(Budget { amount: MicroDollars(0), .. }) | None => {}
+            Some(Budget { left: MicroDollars(0), .. }) => self.warn(project, Level::Exhausted),
+            Some(Budget { left, amount, .. }) if left * 5 <= amount => {
+                self.warn(project, Level::Most)
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// Gives each warning up to this one that is still due.
+    pub(super) fn warn(&mut self, project: &ProjectName, up_to: Level) {
+        for (level, what) in [(Level::Most, "warned"), (Level::Exhausted, "exhausted")] {
+            if level <= up_to
+                && !self.has_warned(project, level, self.now)
+                && let Some(allowance) = self.budgets.get_mut(project)
+            {
+                allowance.warned = Some((start_of(allowance.per, self.now), level));
+                self.announce_budget(project, what);
+            }
+        }
+    }
+
+    fn announce_budget(&mut self, project: &ProjectName, what: &'static str) {
+        let announce =
+            |budget| Draft::new(project.clone(), ("budget", project, what), self.now, &budget);
+        self.changes.events.extend(self.budget(project, self.now).map(announce));
+        self.changes.budgets.insert(project.clone());
+    }
+}

@@ -1,0 +1,142 @@
+//! A rental's life: requested, booting, ready, returning, ended.
+//!
+//! A provider is asked for a machine at most once under one name, and that is on record first. Whatever
+//! is in doubt after that is settled by its list, in `reconcile`.
+
+use std::time::Duration;
+
+use accelbus_protocol::{
+    Error, ErrorCode, HostName,
+    digest::Digest,
+    money::MicroDollars,
+    rental::{RentalEnd, RentalState as State},
+};
+
+use super::{Books, Record, conflict};
+use crate::account::Account;
+
+/// So many useless machines in a row stop a provider.
+const MOST_DUDS: u32 = 3;
+
+pub enum News {
+    /// Its provider is about to be asked. Refused if it has been.
+    Asking,
+    /// With the price, if the provider names one.
+    Created(String, Option<MicroDollars>),
+    /// No machine was made.
+    Declined(String),
+    /// The request failed, and a machine may have been made.
+    Unsure(String),
+    /// A machine shows the token, and this claim.
+    Joining(Digest),
+    Placed,
+    GiveBack(RentalEnd, String),
+    Deleted,
+    /// It is gone, and so is its host.
+    Cleared,
+}
+
+impl Books {
+    pub(super) fn on_news(&mut self, name: &HostName, news: &News) -> Result<(), Error> {
+        let mut record = (**self.rental(name)?).clone();
+        let rental = &mut record.rental;
+        match (news, rental.state) {
+            (News::Asking, State::Requested) if rental.started_at.is_none() => {
+                rental.started_at = Some(self.now);
+            }
+            (News::Asking, _) => return Err(conflict(format!("{name} is not to be asked for"))),
+            (News::Joining(claim), State::Requested | State::Booting)
+                if rental.started_at.is_some() =>
+            {
+                (rental.state, rental.joined_at) = (State::Ready, Some(self.now));
+                (rental.message, record.claim) = (None, Some(claim.clone()));
+                record.missed_since = None;
+            }
+            (News::Joining(claim), State::Ready) if record.claim.as_ref() == Some(claim) => {}
+            (News::Joining(_), _) => {
+                return Err(Error::new(
+                    ErrorCode::Forbidden,
+                    "this token is spent, or its rental is over",
+                ));
+            }
+            (News::Cleared, _) if rental.ended_at.is_some() => rental.state = State::Ended,
+            _ if rental.ended_at.is_some() => {}
+            (News::Created(id, price), _) => {
+                record.made(id);
+                price.iter().for_each(|price| record.reprice(*price));
+            }
+            (News::Declined(cause), _) if !record.was_made() => {
+                let rental = &mut record.rental;
+                (rental.state, rental.ended_at) = (State::Ended, Some(self.now));
+                (rental.end_cause, rental.message) =
+                    (Some(RentalEnd::Declined), Some(cause.clone()));
+            }
+            (News::Unsure(cause), State::Requested) => record.rental.message = Some(cause.clone()),
+            (News::Placed, _) => {
+                record.rental.attempts += 1;
+                self.count_dud(&record, false);
+            }
+            (News::GiveBack(cause, message), _) => self.give_back(&mut record, *cause, message),
+            (News::Deleted, _) => record.deleted_at = record.deleted_at.or(Some(self.now)),
+            (News::Declined(_) | News::Unsure(_) | News::Cleared, _) => {}
+        }
+        self.put(record);
+        Ok(())
+    }
+
+    pub(super) fn give_back(&mut self, record: &mut Record, cause: RentalEnd, message: &str) {
+        if !record.is_live() {
+            return;
+        }
+        let rental = &mut record.rental;
+        (rental.end_cause, rental.message) = (Some(cause), Some(message.into()));
+        (rental.state, rental.ended_at) = match rental.started_at {
+            Some(_) => (State::Returning, None),
+            None => (State::Ended, Some(self.now)),
+        };
+        let is_dud = match cause {
+            RentalEnd::NeverJoined | RentalEnd::Unfit => true,
+            RentalEnd::TakenAway => rental.joined_at.is_none() && !rental.offer.spot,
+            _ => false,
+        };
+        if is_dud && record.was_made() {
+            self.count_dud(record, true);
+        }
+    }
+
+    /// Otherwise a broken image would have the whole budget spent on booting.
+    fn count_dud(&mut self, Record { rental, .. }: &Record, is_dud: bool) {
+        let Some(account) = self.accounts.get(&rental.offer.provider).cloned() else { return };
+        let duds = if is_dud { account.duds + 1 } else { 0 };
+        if duds != account.duds {
+            self.put_account(Account { duds, ..(*account).clone() }, None);
+        }
+        if duds >= MOST_DUDS {
+            let last = rental.message.as_deref().unwrap_or_default();
+            let cause =
+                format!("{duds} of its machines in a row could take no work; of the last, {last}");
+            self.stop(&account.name, &cause);
+        }
+    }
+}
+
+impl Record {
+    pub(super) fn made(&mut self, id: &str) {
+        (self.rental.machine_id, self.missed_since) = (Some(id.into()), None);
+        if self.rental.state == State::Requested {
+            (self.rental.state, self.rental.message) = (State::Booting, None);
+        }
+    }
+
+    /// At a higher price than was offered, what is reserved lasts for a shorter time.
+    fn reprice(&mut self, price: MicroDollars) {
+        let rental = &mut self.rental;
+        if price > rental.offer.hourly_cost {
+            let paid = u128::from(rental.cost_until(rental.reserved_until).0);
+            let ms = (paid * 3_600_000 / u128::from(price.0)) as u64;
+            let lasts = Duration::from_millis(ms - ms % rental.billing_step_ms);
+            rental.reserved_until = rental.started_at.unwrap_or(rental.requested_at) + lasts;
+        }
+        rental.offer.hourly_cost = price;
+    }
+}

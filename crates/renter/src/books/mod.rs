@@ -1,0 +1,219 @@
+//! The providers, budgets and rentals, as a state machine. It does no I/O and reads no clock.
+//!
+//! Money is reserved only here, and one loop feeds it, so no two rentals can each see the same dollars
+//! free. Every input may be repeated, and then changes nothing.
+
+mod budgets;
+mod life;
+mod reconcile;
+mod record;
+#[cfg(test)]
+pub mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use accelbus_protocol::{
+    Error, ErrorCode, HostName, ProjectName, Timestamp,
+    api::renter::NewBudget,
+    event::Draft,
+    offer::ProviderName,
+    phrase::listed,
+    rental::{Provider, RentalState, Stray},
+};
+pub use budgets::{Allowance, Level, Shortfall};
+pub use life::News;
+pub use reconcile::Roll;
+pub use record::Record;
+
+use crate::account::Account;
+
+/// An ended rental stays in memory this long, which is past the end of any budget's period.
+pub const RECENT: Duration = Duration::from_secs(32 * 24 * 3600);
+
+pub enum Input {
+    PutAccount(Box<Account>),
+    RemoveAccount(ProviderName),
+    /// With the cause.
+    Stop(ProviderName, String),
+    SetBudget(NewBudget),
+    /// A job is due, and what is left of this project's budget does not cover it.
+    Short(ProjectName),
+    Rent(Box<Record>),
+    /// Has the budget cover a rental until then.
+    Extend(HostName, Timestamp),
+    Hear(HostName, News),
+    Listed(Roll),
+    /// Refused if a rental accounts for it by now.
+    Found(Stray),
+}
+
+/// What the inputs since the last commit have touched.
+#[derive(Clone, Debug, Default)]
+pub struct Changes {
+    pub accounts: BTreeSet<ProviderName>,
+    pub budgets: BTreeSet<ProjectName>,
+    pub rentals: BTreeSet<HostName>,
+    pub events: Vec<Draft>,
+}
+
+#[derive(Clone, Default)]
+pub struct Books {
+    pub accounts: BTreeMap<ProviderName, Arc<Account>>,
+    pub budgets: BTreeMap<ProjectName, Allowance>,
+    /// The open and the recent ones.
+    pub rentals: BTreeMap<HostName, Arc<Record>>,
+    pub last_number: u64,
+    /// Of the input at hand.
+    now: Timestamp,
+    changes: Changes,
+}
+
+impl Books {
+    pub fn apply(&mut self, input: &Input, now: Timestamp) -> Result<(), Error> {
+        self.now = now;
+        match input {
+            Input::PutAccount(account) => self.on_put_account(account)?,
+            Input::RemoveAccount(name) => self.on_remove_account(name)?,
+            Input::Stop(name, cause) => self.stop(name, cause),
+            Input::SetBudget(new) => self.on_set_budget(new)?,
+            Input::Short(project) => self.warn(project, Level::Exhausted),
+            Input::Rent(record) => self.on_rent(record)?,
+            Input::Extend(name, until) => self.on_extend(name, *until)?,
+            Input::Hear(name, news) => self.on_news(name, news)?,
+            Input::Listed(roll) => self.on_listed(roll),
+            Input::Found(stray) => self.on_found(stray)?,
+        }
+        Ok(())
+    }
+
+    pub fn take_changes(&mut self) -> Changes {
+        std::mem::take(&mut self.changes)
+    }
+
+    pub fn account(&self, name: &ProviderName) -> Result<&Arc<Account>, Error> {
+        let unknown = || Error::not_found(format!("there is no provider {name}"));
+        self.accounts.get(name).ok_or_else(unknown)
+    }
+
+    pub fn rental(&self, name: &HostName) -> Result<&Arc<Record>, Error> {
+        self.rentals.get(name).ok_or_else(|| Error::not_found(format!("there is no rental {name}")))
+    }
+
+    pub fn open(&self) -> impl Iterator<Item = &Arc<Record>> {
+        self.rentals.values().filter(|record| record.rental.state != RentalState::Ended)
+    }
+
+    pub fn at(&self, provider: &ProviderName) -> impl Iterator<Item = &Arc<Record>> {
+        self.rentals.values().filter(move |record| record.rental.offer.provider == *provider)
+    }
+
+    fn check_unused(&self, name: &ProviderName) -> Result<(), Error> {
+        let open = self.open().filter(|record| record.rental.offer.provider == *name);
+        match listed(open.map(|record| &record.rental.name), "and") {
+            names if names.is_empty() => Ok(()),
+            names => Err(conflict(format!(
+                "{name} still has {names}; wait, or use `accelbus rentals return`"
+            ))),
+        }
+    }
+
+    fn on_put_account(&mut self, account: &Account) -> Result<(), Error> {
+        const MOST: usize = 100;
+        match self.accounts.get(&account.name) {
+            Some(old) if **old == *account => return Ok(()),
+            Some(old) if old.settings.kind != account.settings.kind => {
+                self.check_unused(&account.name)?
+            }
+            None if self.accounts.len() >= MOST => {
+                return Err(Error::new(
+                    ErrorCode::TooLarge,
+                    format!("there are {MOST} providers; remove one"),
+                ));
+            }
+            _ => {}
+        }
+        self.put_account(account.clone(), Some("added"));
+        Ok(())
+    }
+
+    fn on_remove_account(&mut self, name: &ProviderName) -> Result<(), Error> {
+        self.check_unused(name)?;
+        if let Some(account) = self.accounts.get(name).cloned() {
+            self.put_account((*account).clone(), Some("removed"));
+            self.accounts.remove(name);
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self, name: &ProviderName, cause: &str) {
+        if let Some(account) = self.accounts.get(name).filter(|account| account.stopped.is_none()) {
+            let stopped =
+                Some(format!("{cause}. Once that is mended, run `accelbus provider add {name}`"));
+            self.put_account(Account { stopped, ..(**account).clone() }, Some("stopped"));
+        }
+    }
+
+    fn put_account(&mut self, account: Account, what: Option<&'static str>) {
+        let announce = |what| {
+            Draft::new(
+                ProjectName::admin(),
+                ("provider", &account.name, what),
+                self.now,
+                &shown(&account),
+            )
+        };
+        self.changes.events.extend(what.map(announce));
+        self.changes.accounts.insert(account.name.clone());
+        self.accounts.insert(account.name.clone(), account.into());
+    }
+
+    /// The only way in which a rental is written. A new state is announced.
+    fn put(&mut self, mut record: Record) {
+        let old = self.rentals.get(&record.rental.name);
+        if old.is_some_and(|old| **old == record) {
+            return;
+        }
+        let is_news = old.is_none_or(|old| old.rental.state != record.rental.state);
+        record.rental = record.shown(self.now);
+        let rental = &record.rental;
+        if is_news {
+            let what = match rental.state {
+                RentalState::Requested => "requested",
+                RentalState::Booting => "booting",
+                RentalState::Ready => "ready",
+                RentalState::Returning => "returning",
+                RentalState::Ended | RentalState::Unknown => "ended",
+            };
+            let subject = ("rental", &rental.name, what);
+            self.changes.events.push(Draft::new(rental.project.clone(), subject, self.now, rental));
+        }
+        let (name, project) = (rental.name.clone(), rental.project.clone());
+        self.changes.rentals.insert(name.clone());
+        self.rentals.insert(name, record.into());
+        self.mind_budget(&project);
+    }
+}
+
+/// Without what only the running service knows.
+pub fn shown(Account { name, settings, stopped, .. }: &Account) -> Provider {
+    Provider {
+        name: name.clone(),
+        kind: settings.kind,
+        url: settings.url.clone(),
+        command: settings.command.clone(),
+        broker_url: settings.broker_url.clone(),
+        boot_timeout_ms: settings.boot_timeout_ms,
+        idle_ms: settings.idle_ms,
+        billing_step_ms: settings.billing_step_ms,
+        offers: None,
+        problem: stopped.clone(),
+    }
+}
+
+fn conflict(message: impl Into<String>) -> Error {
+    Error::new(ErrorCode::Conflict, message)
+}

@@ -1,0 +1,61 @@
+//! What is stored of a rental, beyond what it shows.
+
+use accelbus_protocol::{
+    Timestamp,
+    digest::Digest,
+    money::MicroDollars,
+    rental::{Rental, RentalState},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::market::Shape;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    /// Its place in lists. The books give it.
+    pub number: u64,
+    pub rental: Rental,
+    pub shape: Shape,
+    /// It is given back unless it has joined by then.
+    pub join_by: Timestamp,
+    /// Of what the machine that spent its token showed.
+    pub claim: Option<Digest>,
+    /// The first of an unbroken row of lists that lack it.
+    pub missed_since: Option<Timestamp>,
+    /// When its provider took a request to delete it, unless a list has shown it since.
+    pub deleted_at: Option<Timestamp>,
+}
+
+impl Record {
+    /// Whether a machine is known to have existed.
+    pub fn was_made(&self) -> bool {
+        self.rental.machine_id.is_some() || self.claim.is_some()
+    }
+
+    /// It has work, or may get some.
+    pub fn is_live(&self) -> bool {
+        self.rental.state <= RentalState::Ready
+    }
+
+    /// With its amounts as of `now`.
+    pub fn shown(&self, now: Timestamp) -> Rental {
+        let (cost, reserved) = self.amounts(now);
+        Rental { cost, reserved, ..self.rental.clone() }
+    }
+
+    /// What it has cost, and the most that it may cost yet.
+    pub fn amounts(&self, now: Timestamp) -> (MicroDollars, MicroDollars) {
+        let rental = &self.rental;
+        let end = rental.ended_at.unwrap_or(now);
+        let cost = if self.was_made() { rental.cost_until(end) } else { MicroDollars(0) };
+        match rental.ended_at {
+            Some(_) => (cost, MicroDollars(0)),
+            None => (cost, rental.cost_until(rental.reserved_until.max(now)) - cost),
+        }
+    }
+
+    /// How much more must be reserved to keep it until then.
+    pub fn extension(&self, until: Timestamp) -> MicroDollars {
+        self.rental.cost_until(until) - self.rental.cost_until(self.rental.reserved_until)
+    }
+}

@@ -1,0 +1,43 @@
+//! The renter's records, to a backup and from one.
+
+use accelbus_protocol::{api::renter::RenterFeed, event::Feed};
+use accelbus_store::{Copying, Database, Location, ServiceError, from_json};
+use sea_orm::{DbErr, EntityTrait};
+
+use super::{Migrator, tables::*};
+use crate::books::Record;
+
+async fn copy(copying: &Copying) -> Result<(), DbErr> {
+    copying.table::<provider::Model>(100).await?;
+    copying.table::<budget::Model>(500).await?;
+    copying.table::<rental::Model>(500).await
+}
+
+/// The renter may be running.
+pub async fn back_up(database: &Location, file: &Location) -> Result<(), ServiceError> {
+    let copying = Copying::begin::<Migrator>(database, file, RenterFeed::SERVICE).await?;
+    copy(&copying).await?;
+    Ok(copying.commit().await?)
+}
+
+/// Replaces all that is in `database`. If that is the `same` deployment's, its rentals stay, with the
+/// providers of the open ones: money that has been spent since the backup must not be spent again.
+pub async fn restore(file: &Location, database: &Location, same: bool) -> Result<(), ServiceError> {
+    Database::open::<Migrator>(file, RenterFeed::SERVICE).await?.close().await?;
+    let copying = Copying::begin::<Migrator>(file, database, RenterFeed::SERVICE).await?;
+    let mut rentals = rental::Entity::find().all(copying.target()).await?;
+    let mut providers = provider::Entity::find().all(copying.target()).await?;
+    rentals.retain(|_| same);
+    let open =
+        rentals.iter().filter(|row| row.ended_ms.is_none()).map(|row| from_json(&row.record));
+    let open: Vec<Record> = open.collect::<Result<_, _>>()?;
+    providers
+        .retain(|row| open.iter().any(|record| record.rental.offer.provider.as_str() == row.name));
+    copy(&copying).await?;
+    let keep = |writes: &mut accelbus_store::Writes| {
+        writes.upsert(rentals, &[]);
+        writes.upsert(providers, &[]);
+    };
+    copying.write(keep).await?;
+    Ok(copying.commit().await?)
+}

@@ -1,0 +1,127 @@
+//! All of sea-orm in the renter: the books tied to the commit loop, and the list of rentals.
+
+pub mod backup;
+mod migration;
+mod tables;
+
+use std::sync::Arc;
+
+use accelbus_bus::Bus;
+use accelbus_protocol::{
+    Caller, Error, api::renter::RentalsRequest, event::Sealed, rental::RentalState,
+};
+use accelbus_store::{
+    Database, Writes,
+    commit::{Machine, Step},
+    from_json, from_text, to_json,
+};
+pub use migration::Migrator;
+use sea_orm::{
+    ColumnTrait, DatabaseConnection, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect,
+    Select, sea_query::ExprTrait,
+};
+use tables::{budget, provider, rental};
+use tokio::sync::watch;
+
+use crate::books::{Books, Changes, Input, RECENT, Record};
+
+pub struct Stored {
+    books: Books,
+    committed: watch::Sender<Arc<Books>>,
+    bus: Bus,
+}
+
+impl Stored {
+    pub fn new(bus: Bus) -> (Self, watch::Receiver<Arc<Books>>) {
+        let (committed, books) = watch::channel(Arc::default());
+        (Self { books: Books::default(), committed, bus }, books)
+    }
+}
+
+impl Machine for Stored {
+    type Input = Input;
+    type Output = Result<(), Error>;
+    /// With the books as they then are, if anything has changed.
+    type Changes = Option<(Changes, Arc<Books>)>;
+
+    async fn reload(&mut self, database: &Database) -> Result<(), DbErr> {
+        let (reader, mut books) = (database.reader(), Books::default());
+        for row in provider::Entity::find().all(reader).await? {
+            books.accounts.insert(from_text(row.name)?, from_json(&row.record)?);
+        }
+        for row in budget::Entity::find().all(reader).await? {
+            books.budgets.insert(from_text(row.project)?, from_json(&row.record)?);
+        }
+        for row in since((accelbus_bus::now() - RECENT).as_millisecond()).all(reader).await? {
+            books.rentals.insert(from_text(row.name)?, from_json(&row.record)?);
+        }
+        let last = rental::Entity::find().order_by_desc(rental::Column::Number).one(reader).await?;
+        books.last_number = last.map_or(0, |row| row.number as u64);
+        self.committed.send_replace(books.clone().into());
+        self.books = books;
+        Ok(())
+    }
+
+    async fn decide(&mut self, _: &Database, inputs: &[Input]) -> Result<Step<Self>, DbErr> {
+        let now = accelbus_bus::now();
+        let outputs = inputs.iter().map(|input| self.books.apply(input, now)).collect();
+        let mut changes = self.books.take_changes();
+        let events = std::mem::take(&mut changes.events);
+        let is_any = changes.accounts.len() + changes.budgets.len() + changes.rentals.len() > 0;
+        Ok(Step { outputs, events, changes: is_any.then(|| (changes, self.books.clone().into())) })
+    }
+
+    fn write(writes: &mut Writes, changes: &Self::Changes) -> Result<(), DbErr> {
+        let Some((changes, books)) = changes else { return Ok(()) };
+        let accounts = changes.accounts.iter().map(|name| (name, books.accounts.get(name)));
+        writes.mirror(&accounts.collect(), |name, account| {
+            Ok(provider::Model { name: name.to_string(), record: to_json(account)? })
+        })?;
+        let budgets = changes.budgets.iter().map(|project| (project, books.budgets.get(project)));
+        writes.mirror(&budgets.collect(), |project, allowance| {
+            Ok(budget::Model { project: project.to_string(), record: to_json(allowance)? })
+        })?;
+        let rentals = changes.rentals.iter().map(|name| (name, books.rentals.get(name)));
+        writes.mirror(&rentals.collect(), |_, record| row(record))
+    }
+
+    async fn committed(&mut self, changes: Self::Changes, events: Vec<Sealed>) {
+        if let Some((_, books)) = changes {
+            self.committed.send_replace(books);
+        }
+        self.bus.announce(events).await;
+    }
+}
+
+fn row(record: &Record) -> Result<rental::Model, DbErr> {
+    let ended_at = record.rental.ended_at.filter(|_| record.rental.state == RentalState::Ended);
+    Ok(rental::Model {
+        name: record.rental.name.to_string(),
+        number: record.number as i64,
+        project: record.rental.project.to_string(),
+        ended_ms: ended_at.map(|at| at.as_millisecond()),
+        record: to_json(record)?,
+    })
+}
+
+/// Those that had not ended by then.
+fn since(ms: i64) -> Select<rental::Entity> {
+    rental::Entity::find()
+        .filter(rental::Column::EndedMs.is_null().or(rental::Column::EndedMs.gte(ms)))
+}
+
+pub async fn rentals(
+    reader: &DatabaseConnection,
+    caller: &Caller,
+    request: &RentalsRequest,
+    most: usize,
+) -> Result<Vec<Record>, DbErr> {
+    let after = i64::try_from(request.marker.unwrap_or(0)).unwrap_or(i64::MAX);
+    let mut query = since(request.since.map_or(i64::MIN, |at| at.as_millisecond()))
+        .filter(rental::Column::Number.gt(after));
+    for project in request.project.iter().chain((!caller.is_admin()).then_some(&caller.project)) {
+        query = query.filter(rental::Column::Project.eq(project.as_str()));
+    }
+    let rows = query.order_by_asc(rental::Column::Number).limit(most as u64).all(reader).await?;
+    rows.iter().map(|row| from_json(&row.record)).collect()
+}

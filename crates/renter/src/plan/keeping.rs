@@ -1,0 +1,75 @@
+//! Whether a machine is kept, and for how long.
+
+use std::time::Duration;
+
+use accelbus_protocol::{
+    Timestamp,
+    phrase::span,
+    rental::{RentalEnd, RentalState},
+};
+
+use super::{
+    Sight,
+    choice::{MARGIN, stay},
+};
+use crate::{account::Settings, books::Record};
+
+/// How long an idle machine is kept for a job that it does not take, as while its driver loads.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// How much longer an idle machine is kept for its outputs and logs.
+const SAVING: Duration = Duration::from_secs(900);
+
+#[derive(Clone, Debug)]
+pub struct Idleness {
+    pub since: Timestamp,
+    /// Why it has not taken a job, by the tracker's last word.
+    pub refusal: Option<String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    /// If the budget allows.
+    Extend(Timestamp),
+    GiveBack(RentalEnd, String),
+    /// Once the tracker says that nothing would be lost with it, and else be kept until then.
+    Vacate(RentalEnd, String, Timestamp),
+}
+
+/// For a live rental.
+pub fn keep(record: &Record, settings: &Settings, sight: &Sight, now: Timestamp) -> Option<Step> {
+    let rental = &record.rental;
+    let is_wanted = !sight.queue.is_whole || sight.bound.values().any(|host| *host == rental.name);
+    if rental.state < RentalState::Ready && now >= record.join_by {
+        let message = format!("it did not join within {}", span(settings.boot_timeout()));
+        return Some(Step::GiveBack(RentalEnd::NeverJoined, message));
+    }
+    // Half of the margin is for the provider to delete it in.
+    if now + MARGIN / 2 >= rental.reserved_until {
+        return Some(Step::GiveBack(RentalEnd::Budget, "what was reserved for it ran out".into()));
+    }
+    if rental.state < RentalState::Ready {
+        let message = "no job waits for it any more".into();
+        return (!is_wanted).then_some(Step::GiveBack(RentalEnd::Idle, message));
+    }
+    let Some(Idleness { since, refusal }) = sight.idle.get(&rental.name) else {
+        // A job's time limit counts from its start, which a large upload delays.
+        let ends = sight.queue.on(&rental.name).filter_map(|job| Some(job.started_at? + stay(job)));
+        return ends.max().filter(|end| *end > rental.reserved_until).map(Step::Extend);
+    };
+    let patience = PATIENCE.min(settings.boot_timeout()).max(settings.idle());
+    let idle_ends = *since + if is_wanted { patience } else { settings.idle() };
+    let (cause, message) = match refusal {
+        Some(refusal) if rental.attempts == 0 => {
+            (RentalEnd::Unfit, format!("it took no job: {refusal}"))
+        }
+        _ => (RentalEnd::Idle, "it was idle".into()),
+    };
+    match now {
+        _ if now < idle_ends => None,
+        _ if now < idle_ends + SAVING => Some(Step::Vacate(cause, message, now + MARGIN)),
+        _ => Some(Step::GiveBack(
+            cause,
+            format!("{message}, and not all of its outputs and logs could be saved"),
+        )),
+    }
+}

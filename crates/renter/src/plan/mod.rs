@@ -1,0 +1,300 @@
+//! The renter's planner: a pure function from the books and what is in sight to the next steps.
+//!
+//! A job that is due goes to a machine that its user has, or will have, before another is rented. The
+//! mapper is asked first whether the team's own cards would take it.
+
+pub mod advice;
+mod choice;
+mod keeping;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use accelbus_protocol::{
+    HostName, ProjectName, Timestamp,
+    api::{
+        mapper::Outlook,
+        tracker::{JobOutline, Placement},
+    },
+    fit::Needs,
+    job::{AttemptId, JobId},
+    money::MicroDollars,
+    offer::Cards,
+    rental::{Budget, RentalState},
+};
+pub use choice::Choice;
+use choice::{Obstacle, Shop, stay};
+pub use keeping::{Idleness, Step, keep};
+
+use crate::{
+    books::{Books, Level, Record, Shortfall},
+    market::{Market, Wish},
+    queue::Queue,
+    reach::Reach,
+};
+
+/// How old the mapper's word may be to act on, and to leave a job alone on.
+const ACT_ON: Duration = Duration::from_secs(1);
+pub const WAIT_ON: Duration = Duration::from_secs(15);
+const MOST_ASKS: usize = 1000;
+
+/// What the renter knows, and does not store.
+#[derive(Default)]
+pub struct Sight {
+    pub queue: Queue,
+    pub market: Market,
+    /// Each with when the mapper gave it.
+    pub outlooks: HashMap<JobId, (Outlook, Timestamp)>,
+    /// Of the machines that are ready and have no job.
+    pub idle: HashMap<HostName, Idleness>,
+    /// From the last plan.
+    pub bound: HashMap<JobId, HostName>,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    /// The jobs about which the mapper must be asked first, each with whether its estimate matters.
+    pub asks: Vec<(JobId, bool)>,
+    pub rents: Vec<(JobId, Arc<JobOutline>, Choice)>,
+    /// Each with until when the budget must cover its machine.
+    pub places: Vec<(Placement, Timestamp)>,
+    /// The machine that each of these waiting jobs counts on.
+    pub bound: HashMap<JobId, HostName>,
+    /// Their budgets keep a job waiting.
+    pub short: BTreeSet<ProjectName>,
+}
+
+/// A machine that is rented or is to be, with what is left of it.
+struct Room {
+    record: Arc<Record>,
+    is_new: bool,
+    until: Timestamp,
+    cards: Cards,
+    cpu: f64,
+    memory_gb: f64,
+}
+
+impl Room {
+    fn new(record: Arc<Record>, is_new: bool) -> Self {
+        let (offer, until) = (&record.rental.offer, record.rental.reserved_until);
+        let (cards, cpu, memory_gb) = (offer.gpu_count, offer.cpu, offer.memory_gb);
+        Self { record, is_new, until, cards, cpu, memory_gb }
+    }
+
+    fn holds(&self, job: &JobOutline, wish: &Wish) -> bool {
+        let Record { rental, shape, .. } = &*self.record;
+        (&rental.project, &rental.user) == (&job.project, &job.user)
+            && wish.cards(&rental.offer) <= self.cards
+            && job.resources.cpu <= Some(self.cpu)
+            && job.resources.memory_gb <= Some(self.memory_gb)
+            && wish.takes(&rental.offer, shape)
+    }
+
+    fn take(&mut self, wish: &Wish) {
+        self.cards = Cards(self.cards.0.saturating_sub(wish.cards(&self.record.rental.offer).0));
+        self.cpu = (self.cpu - wish.resources.cpu.unwrap_or(0.0)).max(0.0);
+        self.memory_gb = (self.memory_gb - wish.resources.memory_gb.unwrap_or(0.0)).max(0.0);
+    }
+}
+
+fn wish(job: &JobOutline) -> Wish<'_> {
+    Wish::new(&job.resources, job.needs == Needs::Containers)
+}
+
+/// When its wait has been as long as it allows.
+fn patience_ends(job: &JobOutline) -> Timestamp {
+    let since = job.ready_at.or(job.submitted_at).unwrap_or_default();
+    since + Duration::from_millis(job.rent_after_ms.unwrap_or_default())
+}
+
+struct Planner<'a> {
+    books: &'a Books,
+    sight: &'a Sight,
+    shop: Shop<'a>,
+    now: Timestamp,
+    rooms: Vec<Room>,
+    /// Less what this plan takes of them.
+    budgets: HashMap<ProjectName, Option<Budget>>,
+    /// How many jobs of each array have a machine.
+    running: HashMap<JobId, u32>,
+    plan: Plan,
+}
+
+pub fn plan(books: &Books, sight: &Sight, reach: &Reach, now: Timestamp) -> Plan {
+    if sight.queue.ready().next().is_none() {
+        return Plan::default();
+    }
+    let room = |record: &Arc<Record>| {
+        let mut room = Room::new(record.clone(), false);
+        sight.queue.on(&record.rental.name).for_each(|job| room.take(&wish(job)));
+        room
+    };
+    let mut planner = Planner {
+        books,
+        sight,
+        shop: Shop::new(books, &sight.market, reach, now),
+        now,
+        rooms: books.open().filter(|record| record.is_live()).map(room).collect(),
+        budgets: HashMap::new(),
+        running: HashMap::new(),
+        plan: Plan::default(),
+    };
+    for array in sight.queue.placed().filter_map(|job| job.array) {
+        *planner.running.entry(array.id).or_default() += 1;
+    }
+    // Room and money only shrink during a pass, so a job that is like a stuck one is stuck too.
+    let mut stuck: HashMap<_, &Arc<JobOutline>> = HashMap::new();
+    for (id, job) in sight.queue.ready() {
+        let whose = (&job.project, &job.user);
+        let is_like = |other: &&Arc<JobOutline>| {
+            Arc::ptr_eq(other, job)
+                || (&other.resources, other.needs, other.time_limit_ms, other.grace_ms)
+                    == (&job.resources, job.needs, job.time_limit_ms, job.grace_ms)
+        };
+        if !stuck.get(&whose).is_some_and(is_like) && !planner.serve(id, job) {
+            stuck.insert(whose, job);
+        }
+    }
+    planner.plan
+}
+
+impl Planner<'_> {
+    /// `None` if the mapper must be asked.
+    fn is_due(&self, id: JobId, job: &JobOutline) -> Option<bool> {
+        let (outlook, at) = *self.sight.outlooks.get(&id)?;
+        let is_due = match outlook {
+            Outlook::Now => false,
+            Outlook::Never => true,
+            Outlook::At(start) if start > patience_ends(job) => true,
+            // An estimate that wavers must not have a machine rented, given back and rented again.
+            Outlook::At(_) | Outlook::Unknown => {
+                self.now >= patience_ends(job) || self.has_a_machine(id)
+            }
+        };
+        let lasts = if is_due || outlook == Outlook::Now { ACT_ON } else { WAIT_ON };
+        (at + lasts > self.now).then_some(is_due)
+    }
+
+    fn has_a_machine(&self, id: JobId) -> bool {
+        self.rooms.iter().any(|room| room.record.rental.job == id)
+    }
+
+    fn budget(&mut self, project: &ProjectName) -> &mut Option<Budget> {
+        self.budgets.entry(project.clone()).or_insert_with(|| self.books.budget(project, self.now))
+    }
+
+    fn ask(&mut self, id: JobId, job: &JobOutline) {
+        if self.plan.asks.len() < MOST_ASKS {
+            self.plan.asks.push((id, self.now < patience_ends(job)));
+        }
+    }
+
+    /// Says whether a job like it might be served.
+    fn serve(&mut self, id: JobId, job: &Arc<JobOutline>) -> bool {
+        let is_due = self.is_due(id, job);
+        let running = job.array.and_then(|array| self.running.get(&array.id)).copied();
+        let is_at_cap = job
+            .array
+            .and_then(|array| array.most_at_once)
+            .is_some_and(|most| running >= Some(most));
+        let is_past_asking = is_due.is_none() && self.plan.asks.len() >= MOST_ASKS;
+        if is_due == Some(false) || is_at_cap || (is_past_asking && !self.has_a_machine(id)) {
+            return true;
+        }
+        let (wish, budget) = (wish(job), self.budget(&job.project).clone());
+        let Some(budget) = budget else { return false };
+        let (index, until, price) = match self.find_room(id, job, &wish, budget.left) {
+            Some(found) => found,
+            None => match self.shop.choose(&wish, stay(job), Some(&budget)) {
+                Ok(_) if is_due.is_none() => {
+                    self.ask(id, job);
+                    return true;
+                }
+                Ok(choice) => self.rent(id, job, choice),
+                Err((_, obstacle)) => {
+                    return self.note_obstacle(id, job, &budget, &obstacle, is_due);
+                }
+            },
+        };
+        self.budget(&job.project).iter_mut().for_each(|budget| budget.left = budget.left - price);
+        job.array.iter().for_each(|array| *self.running.entry(array.id).or_default() += 1);
+        let room = &mut self.rooms[index];
+        room.take(&wish);
+        room.until = room.until.max(until);
+        let (rental, is_new) = (&room.record.rental, room.is_new);
+        let (host, is_ready) = (rental.name.clone(), rental.state == RentalState::Ready);
+        self.plan.bound.extend((!is_new).then(|| (id, host.clone())));
+        match is_due {
+            None => self.ask(id, job),
+            Some(_) if is_ready => {
+                let attempt = AttemptId { job: id, attempt: job.attempt };
+                let time_limit_ms = job.time_limit_ms.unwrap_or_default();
+                self.plan.places.push((Placement { attempt, host, time_limit_ms }, until));
+            }
+            Some(_) => {}
+        }
+        true
+    }
+
+    /// With until when the job needs it, and what more that costs.
+    fn find_room(
+        &self,
+        id: JobId,
+        job: &JobOutline,
+        wish: &Wish,
+        left: MicroDollars,
+    ) -> Option<(usize, Timestamp, MicroDollars)> {
+        let rooms = self.rooms.iter().enumerate().filter(|(_, room)| room.holds(job, wish));
+        let priced = rooms.filter_map(|(index, Room { record, until: covered, .. })| {
+            let rental = &record.rental;
+            let idle = self.books.account(&rental.offer.provider).ok()?.settings.idle();
+            let is_ready = rental.state == RentalState::Ready;
+            let until = if is_ready { self.now } else { record.join_by } + stay(job) + idle;
+            let price = record.extension(until) - record.extension(*covered);
+            let rank = (!is_ready, rental.job != id, rental.offer.hourly_cost, index);
+            (price <= left).then_some((rank, (index, until, price)))
+        });
+        priced.min_by_key(|(rank, _)| *rank).map(|(_, found)| found)
+    }
+
+    fn rent(
+        &mut self,
+        id: JobId,
+        job: &Arc<JobOutline>,
+        choice: Choice,
+    ) -> (usize, Timestamp, MicroDollars) {
+        // The name is given when the plan is carried out.
+        let record =
+            choice.record(HostName::of_machine("new").expect("it is a name"), id, job, self.now);
+        let found = (self.rooms.len(), record.rental.reserved_until, choice.worst);
+        self.rooms.push(Room::new(record.into(), true));
+        self.budget(&job.project).iter_mut().for_each(|budget| budget.machines += 1);
+        self.plan.rents.push((id, job.clone(), choice));
+        found
+    }
+
+    /// A job that the whole budget would not cover says nothing of how much is left.
+    fn note_obstacle(
+        &mut self,
+        id: JobId,
+        job: &JobOutline,
+        budget: &Budget,
+        obstacle: &Obstacle,
+        is_due: Option<bool>,
+    ) -> bool {
+        if matches!(obstacle, Obstacle::Budget(Shortfall::Money(worst)) if *worst <= budget.amount)
+            && !self.books.has_warned(&budget.project, Level::Exhausted, self.now)
+        {
+            match is_due {
+                None => self.ask(id, job),
+                Some(_) => _ = self.plan.short.insert(budget.project.clone()),
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,147 @@
+//! The providers, behind one trait. None of them offers an idempotency key, so no `create` is repeated
+//! once it may have arrived.
+
+mod command;
+mod http;
+mod lambda;
+mod runpod;
+mod tensordock;
+
+use std::{path::Path, sync::Arc};
+
+use accelbus_protocol::{
+    Error, HostName, money::MicroDollars, offer::Offer, phrase::shortened, rental::ProviderKind,
+};
+use async_trait::async_trait;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use uuid::Uuid;
+
+use crate::{
+    account::Account,
+    market::{Listing, Shape},
+};
+
+#[async_trait]
+pub trait Provider: Send + Sync {
+    /// What it has in stock.
+    async fn offers(&self) -> Result<Vec<Listing>, Fault>;
+
+    async fn create(&self, order: &Order) -> Result<Created, Fault>;
+
+    /// Every machine of the account, or a fault: a list that is short would end rentals.
+    async fn list(&self) -> Result<Vec<Machine>, Fault>;
+
+    /// One that is gone already is no fault.
+    async fn delete(&self, id: &str) -> Result<(), Fault>;
+
+    /// Whether a `create` that an earlier renter began is still going on.
+    fn is_creating(&self, _name: &HostName) -> bool {
+        false
+    }
+}
+
+pub fn open(account: &Arc<Account>, folder: &Path) -> Result<Arc<dyn Provider>, Error> {
+    let account = account.clone();
+    Ok(match account.settings.kind {
+        ProviderKind::Tensordock => Arc::new(tensordock::TensorDock::new(account)?),
+        ProviderKind::Lambda => Arc::new(lambda::Lambda::new(account)?),
+        ProviderKind::Runpod => Arc::new(runpod::RunPod::new(account)?),
+        ProviderKind::Command => {
+            Arc::new(command::Executable { account, folder: folder.join("creating") })
+        }
+        ProviderKind::Unknown => {
+            return Err(Error::internal("a later release added this provider"));
+        }
+    })
+}
+
+pub struct Order {
+    pub name: HostName,
+    pub offer: Offer,
+    pub shape: Shape,
+    /// A shell script that runs the agent, in the foreground.
+    pub bootstrap: String,
+}
+
+pub struct Created {
+    pub id: String,
+    /// If the provider says what it charges.
+    pub hourly_cost: Option<MicroDollars>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Machine {
+    pub id: String,
+    pub name: String,
+    pub status: Status,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// Also while it starts, and while it is being deleted.
+    Up,
+    /// It runs nothing, and may still cost something.
+    Stopped,
+    Gone,
+}
+
+/// Its message never holds the key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub kind: FaultKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FaultKind {
+    /// Nothing was done, and another offer may work.
+    Declined,
+    /// Nothing was done, and nothing will work: a bad key, or an empty balance.
+    Fatal,
+    /// It may have been done.
+    Unsure,
+}
+
+impl Fault {
+    fn new(kind: FaultKind, message: impl AsRef<str>) -> Self {
+        let message = message.as_ref().split_whitespace().collect::<Vec<_>>().join(" ");
+        let message = shortened(&message.replace(char::is_control, ""), 400);
+        Self { kind, message: message.trim_end_matches('.').into() }
+    }
+
+    /// For the failure of a step before the request that makes a machine.
+    fn before_creating(self) -> Self {
+        let kind = if self.kind == FaultKind::Fatal { self.kind } else { FaultKind::Declined };
+        Self { kind, ..self }
+    }
+}
+
+fn read<T: DeserializeOwned>(account: &Account, answer: &Value) -> Result<T, Fault> {
+    serde_path_to_error::deserialize(answer).map_err(|error| {
+        Fault::new(
+            FaultKind::Unsure,
+            format!("cannot read the answer of {}: {error}", account.name),
+        )
+    })
+}
+
+/// Shell commands for cloud-init, which put the bootstrap in place and keep it running.
+fn first_boot(bootstrap: &str) -> [String; 2] {
+    const PATH: &str = "/root/accelbus-bootstrap";
+    [
+        format!("(umask 077 && echo {} | base64 -d > {PATH})", BASE64_STANDARD.encode(bootstrap)),
+        format!(
+            "systemd-run --unit accelbus-agent -p Restart=on-failure -p RestartSec=5 -p KillMode=process -p Delegate=yes /bin/sh {PATH}"
+        ),
+    ]
+}
+
+/// For a provider that insists on an SSH key. Nobody has its private half.
+fn unusable_ssh_key() -> String {
+    let (first, second) = (Uuid::new_v4(), Uuid::new_v4());
+    let blob =
+        [b"\0\0\0\x0bssh-ed25519\0\0\0\x20", &first.as_bytes()[..], second.as_bytes()].concat();
+    format!("ssh-ed25519 {} accelbus", BASE64_STANDARD.encode(blob))
+}

@@ -1,0 +1,142 @@
+//! Where a rented machine finds the broker, and whether it could. No I/O.
+
+use std::net::IpAddr;
+
+use accelbus_bus::Access;
+use accelbus_protocol::{Error, rental::ProviderKind};
+use url::{Host, Url};
+
+use crate::account::Settings;
+
+#[derive(Clone, Debug, Default)]
+pub struct Reach {
+    /// The address that the deployment gives to other machines.
+    pub advertised: Option<String>,
+    /// In PEM.
+    pub ca: Option<String>,
+}
+
+impl Reach {
+    pub fn of(access: &Access) -> Self {
+        let credentials = access.credentials.as_ref();
+        let named = credentials.and_then(|it| it.public_server().or(it.server()));
+        Self { advertised: named.map(Into::into), ca: access.ca().map(Into::into) }
+    }
+
+    /// The address for a provider's machines, or why they could not join.
+    pub fn address(&self, settings: &Settings) -> Result<String, String> {
+        const LISTEN: &str =
+            "start the broker with `accelbus up --listen 0.0.0.0 --advertise NAME`";
+        let unreachable = |why: &str| {
+            format!(
+                "the broker has no address that a rented machine could reach{why}; {LISTEN}, or give `provider add` a --broker-url"
+            )
+        };
+        let address = settings.broker_url.as_ref().or(self.advertised.as_ref());
+        let address = address.ok_or_else(|| unreachable(""))?;
+        let api = settings.url.as_deref().and_then(|url| Url::parse(url).ok());
+        // An admin's command, or an API on this machine, may well start machines right here.
+        let is_near =
+            settings.kind == ProviderKind::Command || api.as_ref().is_some_and(is_loopback);
+        for url in urls(address).map_err(|error| error.message)? {
+            let is_named = settings.broker_url.is_some();
+            if is_loopback(&url) && !(is_near && is_named) {
+                return Err(unreachable(&format!(": {url} is on loopback")));
+            }
+            if is_private(&url) && !is_near {
+                return Err(unreachable(&format!(": {url} is on a private network")));
+            }
+            if !is_loopback(&url) && self.ca.is_none() && url.scheme() != "tls" {
+                return Err(format!(
+                    "a rented machine joins only over TLS, which {url} does not have; {LISTEN}"
+                ));
+            }
+        }
+        Ok(address.clone())
+    }
+}
+
+/// One, or those of a cluster joined by commas.
+pub fn urls(address: &str) -> Result<Vec<Url>, Error> {
+    let is_plain = |url: &Url| {
+        ["nats", "tls"].contains(&url.scheme())
+            && url.has_host()
+            && url.username().is_empty()
+            && url.password().is_none()
+    };
+    let urls = address.split(',').map(|url| Url::parse(url).ok().filter(is_plain));
+    urls.collect::<Option<_>>()
+        .ok_or_else(|| Error::field("broker_url", "must be like tls://HOST:PORT"))
+}
+
+fn ip(url: &Url) -> Option<IpAddr> {
+    match url.host()? {
+        Host::Domain(name) => name.parse().ok(),
+        Host::Ipv4(ip) => Some(ip.into()),
+        Host::Ipv6(ip) => Some(ip.into()),
+    }
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    ip(url).is_some_and(|ip| ip.is_loopback() || ip.is_unspecified())
+        || url.host_str().is_some_and(|name| name.eq_ignore_ascii_case("localhost"))
+}
+
+fn is_private(url: &Url) -> bool {
+    let name = url.host_str().unwrap_or_default().to_lowercase();
+    match ip(url) {
+        // The last is the carriers' range, which VPNs use too.
+        Some(IpAddr::V4(ip)) => {
+            ip.is_private() || ip.is_link_local() || ip.to_bits() >> 22 == 0x191
+        }
+        Some(IpAddr::V6(ip)) => ip.is_unique_local() || ip.is_unicast_link_local(),
+        None => {
+            !name.contains('.')
+                || [".local", ".lan", ".internal"].iter().any(|end| name.ends_with(end))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::account::tests::account;
+
+    #[test]
+    fn an_address_serves_only_if_the_providers_machines_could_reach_it_safely() {
+        let cloud = json!({"name": "lambda", "key": "k"});
+        let command = json!({"name": "ours", "command": "/a"});
+        for (provider, advertised, given, has_tls, fault) in [
+            (&cloud, "tls://broker.example.org:4222", None, true, None),
+            (&cloud, "tls://10.0.0.5:4222", Some("tls://203.0.113.7:4222"), true, None),
+            (&cloud, "tls://10.0.0.5:4222", None, true, Some("private")),
+            (&cloud, "tls://100.100.0.5:4222", None, true, Some("private")),
+            (&cloud, "tls://gpu-1:4222", None, true, Some("private")),
+            (&cloud, "tls://[fd00::1]:4222", None, true, Some("private")),
+            (
+                &cloud,
+                "nats://127.0.0.1:4222",
+                Some("nats://localhost:4222"),
+                false,
+                Some("loopback"),
+            ),
+            (&cloud, "nats://127.0.0.1:4222", Some("nats://example.org:4222"), false, Some("TLS")),
+            (&command, "nats://127.0.0.1:4222", None, false, Some("loopback")),
+            (&command, "nats://127.0.0.1:4222", Some("nats://127.0.0.1:4222"), false, None),
+            (&command, "tls://10.0.0.5:4222", None, true, None),
+            (&command, "nats://10.0.0.5:4222", None, false, Some("TLS")),
+        ] {
+            let mut settings = account(provider.clone()).unwrap().settings;
+            settings.broker_url = given.map(Into::into);
+            let reach =
+                Reach { advertised: Some(advertised.into()), ca: has_tls.then(String::new) };
+            match (reach.address(&settings), fault) {
+                (Ok(address), None) => assert_eq!(address, given.unwrap_or(advertised)),
+                (Err(problem), Some(fault)) => assert!(problem.contains(fault), "{problem}"),
+                other => panic!("{advertised} {given:?}: {other:?}"),
+            }
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! What rentals have cost, by day, project, user and model. No I/O.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use accelbus_protocol::{
+    Timestamp,
+    api::tracker::{Grouping, UsageKey, UsageRequest},
+    gpu::Model,
+    money::MicroDollars,
+    rental::Rental,
+};
+use jiff::{civil::Date, tz::TimeZone};
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+pub fn midnight(day: Date) -> Option<Timestamp> {
+    TimeZone::UTC.to_timestamp(day.into()).ok()
+}
+
+/// Each rental has its `cost` as of `now`.
+pub fn spending(
+    rentals: &[Rental],
+    request: &UsageRequest,
+    now: Timestamp,
+) -> Vec<(UsageKey, MicroDollars)> {
+    let has = |grouping| request.by.is_empty() || request.by.contains(&grouping);
+    let mut sums = BTreeMap::<_, MicroDollars>::new();
+    for rental in
+        rentals.iter().filter(|it| request.user.as_ref().is_none_or(|user| it.user == *user))
+    {
+        // As the tracker names the cards.
+        let named = rental.offer.gpu_model.as_deref().unwrap_or("none");
+        let model =
+            named.parse::<Model>().ok().and_then(|it| it.spec()).map_or(named, |spec| spec.name);
+        let first = midnight(TimeZone::UTC.to_datetime(rental.requested_at).date());
+        let starts = std::iter::successors(first, |start| Some(*start + DAY));
+        for start in starts.take_while(|start| *start <= rental.ended_at.unwrap_or(now)) {
+            let day = TimeZone::UTC.to_datetime(start).date();
+            let cost = rental.cost_before(start + DAY) - rental.cost_before(start);
+            if cost.0 > 0 && request.from <= Some(day) && request.to.is_none_or(|to| day <= to) {
+                let key = UsageKey {
+                    day: has(Grouping::Day).then_some(day),
+                    project: has(Grouping::Project).then(|| rental.project.clone()),
+                    user: has(Grouping::User).then(|| rental.user.clone()),
+                    model: has(Grouping::Model).then(|| model.into()),
+                };
+                let sum = sums.entry(key).or_default();
+                *sum = *sum + cost;
+            }
+        }
+    }
+    sums.into_iter().collect()
+}

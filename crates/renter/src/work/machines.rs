@@ -1,0 +1,174 @@
+//! The tasks that call a provider.
+
+use std::collections::BTreeSet;
+
+use accelbus_bus::credentials::Credentials;
+use accelbus_protocol::{
+    Error, HostName,
+    api::{
+        inventory::{ByName, IssueToken, RemoveRented, TokenRequest},
+        tracker::{CloseRented, Closure},
+    },
+    offer::ProviderName,
+    rental::RentalEnd,
+};
+
+use crate::{
+    Renter,
+    books::{Input, News, Roll},
+    bootstrap,
+    market::Shelf,
+    providers::{Created, Fault, FaultKind, Order},
+};
+
+impl Renter {
+    /// A fatal one stops the provider.
+    async fn heed(&self, provider: &ProviderName, fault: Fault) -> Error {
+        let stopped = match fault.kind {
+            FaultKind::Fatal => {
+                self.apply(Input::Stop(provider.clone(), fault.message.clone())).await
+            }
+            _ => Ok(()),
+        };
+        stopped.err().unwrap_or_else(|| Error::unavailable(fault.message))
+    }
+
+    pub(super) async fn renew_offers(&self, name: &ProviderName) -> Result<(), Error> {
+        let (_, provider) = self.provider(name)?;
+        match provider.offers().await {
+            Ok(listings) => {
+                let shelf = Shelf {
+                    listings: listings.into(),
+                    as_of: Some(accelbus_bus::now()),
+                    error: None,
+                };
+                self.sight().market.0.insert(name.clone(), shelf);
+                self.nudge.notify_one();
+                Ok(())
+            }
+            Err(fault) => {
+                self.sight().market.0.entry(name.clone()).or_default().error =
+                    Some(fault.message.clone());
+                Err(self.heed(name, fault).await)
+            }
+        }
+    }
+
+    pub(super) async fn create(&self, name: &HostName) -> Result<(), Error> {
+        let record = self.books().rental(name)?.clone();
+        let (account, provider) = self.provider(&record.rental.offer.provider)?;
+        let hear = async |news| self.apply(Input::Hear(name.clone(), news)).await;
+        let broker = match account
+            .stopped
+            .clone()
+            .map_or_else(|| self.reach.address(&account.settings), Err)
+        {
+            Ok(address) => address,
+            Err(problem) => return hear(News::Declined(problem)).await,
+        };
+        let request = TokenRequest { name: name.clone(), expires_at: record.join_by };
+        let token = match self.bus.call::<IssueToken>(&(), &request).await {
+            Ok(issued) => Credentials::from_text(issued.creds),
+            Err(error) if error.is_passing() => return Err(error),
+            Err(error) => {
+                self.apply(Input::Stop(account.name.clone(), error.message.clone())).await?;
+                return hear(News::Declined(error.message)).await;
+            }
+        };
+        let token = token.with_server(&broker).with_ca(self.reach.ca.as_deref());
+        let own = std::env::current_exe().unwrap_or_default();
+        let agent_url = account.settings.agent_url.as_deref();
+        let order = Order {
+            name: name.clone(),
+            offer: record.rental.offer.clone(),
+            shape: record.shape.clone(),
+            bootstrap: bootstrap::script(&record.rental, &token, agent_url, &own.to_string_lossy()),
+        };
+
+        hear(News::Asking).await?;
+        // If what follows is not recorded, the provider's list tells the same.
+        match provider.create(&order).await {
+            Ok(Created { id, hourly_cost }) => hear(News::Created(id, hourly_cost)).await,
+            Err(Fault { kind: FaultKind::Unsure, message }) => hear(News::Unsure(message)).await,
+            Err(fault) => {
+                let news = News::Declined(fault.message.clone());
+                tracing::warn!("{name} was not rented: {}", self.heed(&account.name, fault).await);
+                hear(news).await
+            }
+        }
+    }
+
+    pub(super) async fn delete(&self, name: &HostName) -> Result<(), Error> {
+        let record = self.books().rental(name)?.clone();
+        let (account, provider) = self.provider(&record.rental.offer.provider)?;
+        match provider.delete(record.rental.machine_id.as_deref().unwrap_or_default()).await {
+            Ok(()) => self.apply(Input::Hear(name.clone(), News::Deleted)).await,
+            Err(fault) => {
+                let cause = self.heed(&account.name, fault).await;
+                Err(Error::unavailable(format!("{name} cannot be given back yet: {cause}")))
+            }
+        }
+    }
+
+    /// Compares the provider's list with the books, and gives back the strays.
+    pub(super) async fn reconcile(
+        &self,
+        name: &ProviderName,
+        mut creating: BTreeSet<HostName>,
+    ) -> Result<(), Error> {
+        let ((_, provider), books, at) = (self.provider(name)?, self.books(), accelbus_bus::now());
+        let open: Vec<_> =
+            books.at(name).filter(|record| record.rental.ended_at.is_none()).collect();
+        for record in open.iter().filter(|record| record.rental.started_at.is_some()) {
+            let rental = &record.rental;
+            // One that hangs for good must not keep its reservation for good.
+            if !creating.contains(&rental.name)
+                && provider.is_creating(&rental.name)
+                && !record.was_made()
+                && at < record.join_by
+            {
+                creating.insert(rental.name.clone());
+            }
+        }
+        let mut machines = match provider.list().await {
+            Ok(machines) => machines,
+            Err(fault) => return Err(self.heed(name, fault).await),
+        };
+        machines.retain(|machine| {
+            machine.name.starts_with(&self.prefix)
+                || open.iter().any(|record| record.rental.machine_id.as_ref() == Some(&machine.id))
+        });
+        let roll = Roll { provider: name.clone(), at, machines, creating };
+        if !open.is_empty() {
+            self.apply(Input::Listed(roll.clone())).await?;
+        }
+        for stray in self.books().strays(&roll, &self.prefix) {
+            if self.apply(Input::Found(stray.clone())).await.is_ok() {
+                tracing::warn!(
+                    "{} at {name} has no rental, and is given back",
+                    stray.name.escape_debug()
+                );
+                if let Err(fault) = provider.delete(&stray.machine_id).await {
+                    tracing::warn!("{}", self.heed(name, fault).await);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn clear(&self, name: &HostName) -> Result<(), Error> {
+        let record = self.books().rental(name)?.clone();
+        let rental = &record.rental;
+        if record.claim.is_some() {
+            let closure = Closure {
+                host: name.clone(),
+                is_spot: rental.offer.spot,
+                was_taken_away: rental.end_cause == Some(RentalEnd::TakenAway),
+                story: format!("{name} is gone: {}", rental.message.as_deref().unwrap_or_default()),
+            };
+            self.bus.call::<CloseRented>(&(), &closure).await?;
+            self.bus.call::<RemoveRented>(&(), &ByName { name: name.clone() }).await?;
+        }
+        self.apply(Input::Hear(name.clone(), News::Cleared)).await
+    }
+}

@@ -1,0 +1,152 @@
+//! Carries a plan out: rents, places jobs, and gives back what is not to be kept.
+
+use std::time::Duration;
+
+use accelbus_bus::now;
+use accelbus_protocol::{
+    Error, ErrorCode, HostName, Timestamp,
+    api::{
+        inventory::ByName,
+        mapper::Foresee,
+        tracker::{CheckRented, Occupancy, PlaceRented, Placement},
+    },
+    rental::RentalState,
+};
+use uuid::Uuid;
+
+use crate::{
+    Renter,
+    books::{Input, News},
+    plan::{Idleness, Plan, Step, WAIT_ON, keep, plan},
+};
+
+/// For the mapper and the tracker. Machines are looked after only between these calls.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+impl Renter {
+    pub(super) async fn plan(&self) -> Result<(), Error> {
+        let planned = self.serve_jobs().await;
+        // Also when that failed: a machine costs money whatever else is down.
+        self.keep_machines().await.and(planned)
+    }
+
+    fn draw_plan(&self, at: Timestamp) -> Plan {
+        let (books, mut sight) = (self.books(), self.sight());
+        let plan = plan(&books, &sight, &self.reach, at);
+        sight.bound.clone_from(&plan.bound);
+        plan
+    }
+
+    async fn serve_jobs(&self) -> Result<(), Error> {
+        let began = now();
+        let mut plan = self.draw_plan(began);
+        if !plan.asks.is_empty() {
+            let outlooks = self.bus.call_within::<Foresee>(&(), &plan.asks, PATIENCE).await?;
+            let heard = now();
+            let mut sight = self.sight();
+            sight.outlooks.retain(|_, (_, at)| *at + WAIT_ON > heard);
+            sight.outlooks.extend(outlooks.into_iter().map(|(id, outlook)| (id, (outlook, heard))));
+        }
+        if !plan.asks.is_empty() {
+            plan = self.draw_plan(now());
+        }
+        for (id, job, choice) in plan.rents {
+            let name: HostName =
+                format!("{}{}", self.prefix, &Uuid::new_v4().simple().to_string()[..8]).parse()?;
+            let record = choice.record(name.clone(), id, &job, now());
+            if tolerate_conflict(self.apply(Input::Rent(record.into())).await)?.is_none() {
+                self.sight().bound.insert(id, name);
+            }
+        }
+        for project in plan.short {
+            self.apply(Input::Short(project)).await?;
+        }
+        for (placement, until) in plan.places {
+            self.place(placement, until).await?;
+        }
+        Ok(())
+    }
+
+    async fn place(&self, placement: Placement, until: Timestamp) -> Result<(), Error> {
+        let host = &placement.host;
+        if tolerate_conflict(self.extend(host, until).await)?.is_some() {
+            return Ok(());
+        }
+        match self.bus.call_within::<PlaceRented>(&(), &placement, PATIENCE).await {
+            Ok(_) => {
+                self.sight().queue.assume(placement.attempt, host);
+                self.sight().idle.remove(host);
+                self.apply(Input::Hear(host.clone(), News::Placed)).await
+            }
+            Err(error) if error.code == ErrorCode::NotFound => Ok(()),
+            Err(error) => {
+                let refusal = tolerate_conflict(Err(error))?;
+                self.sight().idle.entry(host.clone()).and_modify(|idle| idle.refusal = refusal);
+                Ok(())
+            }
+        }
+    }
+
+    async fn extend(&self, host: &HostName, until: Timestamp) -> Result<(), Error> {
+        match self.books().rental(host)? {
+            record if record.is_live() && record.rental.reserved_until >= until => Ok(()),
+            _ => self.apply(Input::Extend(host.clone(), until)).await,
+        }
+    }
+
+    async fn keep_machines(&self) -> Result<(), Error> {
+        let (books, now, mut steps) = (self.books(), now(), Vec::new());
+        {
+            let sight = &mut *self.sight();
+            let mut idle = std::mem::take(&mut sight.idle);
+            for record in books.open().filter(|record| record.is_live()) {
+                let (rental, name) = (&record.rental, &record.rental.name);
+                if rental.state == RentalState::Ready
+                    && sight.queue.is_whole
+                    && sight.queue.on(name).next().is_none()
+                {
+                    let since = idle.remove(name).unwrap_or(Idleness { since: now, refusal: None });
+                    sight.idle.insert(name.clone(), since);
+                }
+                let account = books.account(&rental.offer.provider)?;
+                steps.extend(keep(record, &account.settings, sight, now).map(|step| (name, step)));
+            }
+        }
+        let mut outcome = Ok(());
+        for (name, step) in steps {
+            outcome = outcome.and(self.take(name, step).await);
+        }
+        outcome
+    }
+
+    async fn take(&self, name: &HostName, step: Step) -> Result<(), Error> {
+        let until = match step {
+            Step::Extend(until) => until,
+            Step::GiveBack(cause, message) => {
+                return self.apply(Input::Hear(name.clone(), News::GiveBack(cause, message))).await;
+            }
+            Step::Vacate(cause, message, until) => {
+                let which = ByName { name: name.clone() };
+                match self.bus.call_within::<CheckRented>(&(), &which, PATIENCE).await {
+                    Ok(Occupancy { has_jobs: false, has_unsaved: false }) => {
+                        return self
+                            .apply(Input::Hear(name.clone(), News::GiveBack(cause, message)))
+                            .await;
+                    }
+                    Ok(Occupancy { has_jobs: true, .. }) => _ = self.sight().idle.remove(name),
+                    _ => {}
+                }
+                until
+            }
+        };
+        tolerate_conflict(self.extend(name, until).await).map(drop)
+    }
+}
+
+/// Gives the message of a refusal, after which the next plan knows better.
+fn tolerate_conflict(result: Result<(), Error>) -> Result<Option<String>, Error> {
+    match result {
+        Err(error) if error.code == ErrorCode::Conflict => Ok(Some(error.message)),
+        other => other.map(|()| None),
+    }
+}

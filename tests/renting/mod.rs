@@ -1,0 +1,8 @@
+//! Renting, from providers whose machines are real agents on this host.
+
+pub mod apis;
+mod budgets;
+pub mod cloud;
+mod crashes;
+mod life;
+mod troubles;
