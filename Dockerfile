@@ -18,7 +18,7 @@ COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 RUN echo 'accelbus:x:10001:10001::/home/accelbus:/bin/sh' >>/etc/passwd \
     && echo 'accelbus:x:10001:' >>/etc/group \
     && mkdir -p /var/empty /var/lib/accelbus && cd /var/lib/accelbus \
-    && install -d -o 10001 -g 10001 -m 700 . admin nats postgres inventory tracker mapper renter agent /home/accelbus
+    && install -d -o 10001 -g 10001 -m 700 . admin nats postgres inventory tracker mapper renter web agent /home/accelbus
 COPY deploy/compose/bin/ /usr/local/bin/
 COPY --from=build /accelbus /usr/local/bin/accelbus
 ENV ACCELBUS_HOME=/var/lib/accelbus

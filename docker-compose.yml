@@ -36,6 +36,8 @@ x-environment: &environment
   NATS_URL: nats://nats:4222
   ACCELBUS_HEARTBEAT_FILE: /run/accelbus/heartbeat
   ACCELBUS_LOG:
+  ACCELBUS_LOG_FORMAT:
+  ACCELBUS_METRICS_LISTEN:
 
 x-database: &database
   ACCELBUS_DATABASE: postgres://accelbus@postgres/accelbus
@@ -66,6 +68,7 @@ services:
       - tracker:/var/lib/accelbus/tracker
       - mapper:/var/lib/accelbus/mapper
       - renter:/var/lib/accelbus/renter
+      - web:/var/lib/accelbus/web
       - agent:/var/lib/accelbus/agent
 
   nats:
@@ -163,6 +166,27 @@ services:
       nats: {condition: service_healthy}
       postgres: {condition: service_healthy}
 
+  web:
+    <<: *part
+    # Compose 1 cannot nest one default in another.
+    command:
+      - sh
+      - -c
+      - ACCELBUS_WEB_URL=$${ACCELBUS_WEB_URL:-http://${ACCELBUS_DOCKER_HOST:-127.0.0.1}:${ACCELBUS_WEB_PORT:-4280}} exec accelbus serve web
+    read_only: true
+    environment:
+      <<: [*environment, *database]
+      PGPASSFILE: /var/lib/accelbus/web/pgpass
+      ACCELBUS_WEB_BIND: 0.0.0.0
+      ACCELBUS_WEB_PORT: 4280
+      ACCELBUS_WEB_URL:
+    ports: ["${ACCELBUS_WEB_BIND:-127.0.0.1}:${ACCELBUS_WEB_PORT:-4280}:4280"]
+    networks: [bus, database]
+    volumes: ["web:/var/lib/accelbus/web"]
+    depends_on:
+      nats: {condition: service_healthy}
+      postgres: {condition: service_healthy}
+
   # Jobs run in here, so it is kept off the database's network.
   agent:
     <<: *part
@@ -220,5 +244,6 @@ volumes:
   tracker:
   mapper:
   renter:
+  web:
   agent:
   jobs:

@@ -66,5 +66,7 @@ services:
   process-tracker: *service
   mapper: *service
   renter: *service
+  # It has no standby, since one container alone can have its port.
+  web: *client
   agent: *client
   admin: *client

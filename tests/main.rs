@@ -21,3 +21,4 @@ mod standbys;
 mod stopping;
 mod team;
 mod tracker;
+mod web;

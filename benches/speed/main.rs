@@ -7,7 +7,9 @@ mod inventory;
 mod lab;
 mod offers;
 mod planner;
+mod pretend;
 mod tracker;
+mod web;
 
 use std::{process::ExitCode, time::Duration};
 
@@ -30,6 +32,9 @@ async fn main() -> ExitCode {
     }
     if is_wanted("planner") {
         verdicts.push(planner::run().await);
+    }
+    if is_wanted("web") {
+        verdicts.push(web::run().await);
     }
     if verdicts.is_empty() {
         eprintln!("there is no benchmark named {}", names.join(" or "));

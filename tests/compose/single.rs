@@ -31,11 +31,15 @@ async fn a_job_from_outside_runs_and_its_records_outlive_the_containers_and_the_
     lab.ok("user add bob --project vision --out bob.creds").await;
     lab.ok("user revoke bob --project vision").await;
     lab.ok("budget set 20 --project vision --per month").await;
+    lab.ok("webhook add none --project vision --type job.unreachable --url http://127.0.0.1:0")
+        .await;
+    let visitor = lab.visitor("--creds ann.creds").await;
     let before = records(&stack).await;
     let is_as_before = async || {
         assert_eq!(records(&stack).await, before);
         assert_eq!(lab.ok(&logs).await, "accelbus 2\n");
         lab.ok("--creds ann.creds jobs").await;
+        visitor.sees("/", "4 cards on 1 host").await;
         lab.cli("--creds bob.creds jobs").await.failed(1, "refused the credential");
     };
 
@@ -69,16 +73,16 @@ async fn a_job_from_outside_runs_and_its_records_outlive_the_containers_and_the_
 
 async fn records(stack: &Stack) -> Vec<Value> {
     let mut records = Vec::new();
-    for list in ["jobs --all", "user list", "project list", "budget"] {
+    for list in ["jobs --all", "user list", "project list", "budget", "webhook list"] {
         records.push(stack.lab.json(list).await);
     }
     let cards = stack.lab.json("accelerator list").await;
     records.extend(cards.as_array().unwrap().iter().map(|card| card["uuid"].clone()));
-    assert_eq!(records.len(), 4 + 4, "there are four cards");
+    assert_eq!(records.len(), 5 + 4, "there are four cards");
     records
 }
 
-/// No part is root, each has its own secrets and no others, and one port is open, on loopback.
+/// No part is root, each has its own secrets and no others, and two ports are open, on loopback.
 async fn is_locked_down(stack: &Stack) {
     let (mut secrets, mut published) = (BTreeMap::new(), Vec::new());
     let containers = inspect(&stack.containers("").await).await;
@@ -94,14 +98,17 @@ async fn is_locked_down(stack: &Stack) {
         volumes.sort();
         secrets.insert(service(container), volumes);
     }
+    let mut ports = [stack.lab.port, stack.web_port];
+    ports.sort();
+    published.sort_by_key(|port| port["HostPort"].to_string());
     assert_eq!(
-        published,
-        [&json!({"HostIp": "127.0.0.1", "HostPort": stack.lab.port.to_string()})]
+        json!(published),
+        json!(ports.map(|port| json!({"HostIp": "127.0.0.1", "HostPort": port.to_string()})))
     );
     let expected = json!({
         "nats": ["nats"], "postgres": ["postgres", "postgres-password"], "inventory": ["inventory"],
         "process-tracker": ["tracker"], "mapper": ["mapper"], "renter": ["renter"],
-        "agent": ["agent", "jobs"],
+        "agent": ["agent", "jobs"], "web": ["web"],
     });
     assert_eq!(json!(secrets), expected);
 

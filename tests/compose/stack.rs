@@ -14,6 +14,7 @@ pub struct Stack {
     pub lab: Lab,
     overrides: &'static [&'static str],
     ports: [u16; 3],
+    pub web_port: u16,
 }
 
 impl Stack {
@@ -21,7 +22,7 @@ impl Stack {
     pub fn new(overrides: &'static [&'static str]) -> Self {
         let lab = Lab::new();
         lab.write("env", "");
-        Self { ports: [lab.port, free_port(), free_port()], lab, overrides }
+        Self { ports: [lab.port, free_port(), free_port()], web_port: free_port(), lab, overrides }
     }
 
     /// Starts it and logs in, as the manual says.
@@ -62,6 +63,7 @@ impl Stack {
         let ports = self.ports.map(|port| port.to_string());
         command
             .envs(["ACCELBUS_PORT", "ACCELBUS_PORT_2", "ACCELBUS_PORT_3"].into_iter().zip(ports));
+        command.env("ACCELBUS_WEB_PORT", self.web_port.to_string());
         command.args(shlex::split(line).unwrap());
         command.current_dir(in_repository("")).stdin(Stdio::null());
         command

@@ -190,7 +190,7 @@ async fn admins_find_the_services_and_the_copy_of_the_events_in_the_usual_places
 
     nats.publish_with_reply("$SRV.PING", inbox, "".into()).await.unwrap();
 
-    let answers = tokio::time::timeout(DEADLINE, answers.take(4).collect::<Vec<_>>()).await;
+    let answers = tokio::time::timeout(DEADLINE, answers.take(5).collect::<Vec<_>>()).await;
     let name = |answer: &async_nats::Message| {
         serde_json::from_slice::<Value>(&answer.payload).unwrap()["name"].to_string()
     };
@@ -198,7 +198,7 @@ async fn admins_find_the_services_and_the_copy_of_the_events_in_the_usual_places
     names.sort();
     assert_eq!(
         names.concat(),
-        r#""accelbus-inventory""accelbus-mapper""accelbus-renter""accelbus-tracker""#
+        r#""accelbus-inventory""accelbus-mapper""accelbus-renter""accelbus-tracker""accelbus-web""#
     );
 
     let mut streams = async_nats::jetstream::new(nats);

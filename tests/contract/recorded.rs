@@ -56,7 +56,7 @@ fn scrub(value: &mut Value) {
         Value::Object(fields) => {
             for (name, field) in fields {
                 match name.as_str() {
-                    "creds" | "machine" | "path" | "socket" if field.is_string() => {
+                    "creds" | "secret" | "machine" | "path" | "socket" if field.is_string() => {
                         *field = "removed".into()
                     }
                     _ => scrub(field),

@@ -3,6 +3,7 @@
 mod client;
 mod postgres;
 mod process;
+mod visitor;
 
 use std::{
     fs,
@@ -20,6 +21,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::process::Command;
+pub use visitor::{LastSeen, Visitor, answer, http};
 
 /// Only a failing test waits this long.
 pub const DEADLINE: Duration = Duration::from_secs(90);

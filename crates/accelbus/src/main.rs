@@ -10,6 +10,7 @@ mod exit;
 mod home;
 mod job;
 mod local;
+mod logging;
 mod print;
 mod selection;
 mod signals;
@@ -17,10 +18,9 @@ mod spreadsheet;
 mod typed;
 mod upload;
 
-use std::{io::IsTerminal, process::ExitCode};
+use std::process::ExitCode;
 
 use clap::Parser;
-use tracing_subscriber::EnvFilter;
 
 use crate::commands::Cli;
 
@@ -30,10 +30,7 @@ fn main() -> ExitCode {
         return status;
     }
     let cli = Cli::parse();
-    let filter =
-        EnvFilter::try_from_env("ACCELBUS_LOG").unwrap_or_else(|_| "warn,async_nats=off".into());
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-    logs.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
+    logging::start(cli.log_flags());
 
     let is_run = cli.is_run();
     // One thread serves even `up`: waking another costs more than most handlers do.

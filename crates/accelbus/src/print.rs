@@ -5,16 +5,16 @@ use std::{
     io::{self, Write},
 };
 
+pub use accelbus_protocol::phrase::{command, plain};
 use accelbus_protocol::{hardware::Device, phrase::listed};
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
-/// A line on standard error. Unlike `eprintln!`, it does not panic once the terminal is gone.
+/// A line on standard error.
 macro_rules! note {
-    ($($text:tt)*) => {{
-        use std::io::Write as _;
-        let _ = std::io::stderr().write_all(format!("{}\n", format_args!($($text)*)).as_bytes());
-    }};
+    ($($text:tt)*) => {
+        $crate::logging::say(format!($($text)*))
+    };
 }
 pub(crate) use note;
 
@@ -46,13 +46,6 @@ impl Format {
         }
         Ok(())
     }
-}
-
-/// Other people's text, made safe for a terminal: control characters are spelt out.
-pub fn plain(text: &str) -> String {
-    text.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
-        .collect()
 }
 
 pub fn warn(warnings: &[String]) {
@@ -102,32 +95,4 @@ pub fn cards<'a>(devices: impl Iterator<Item = &'a Device>) -> String {
 
 pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
-}
-
-/// As it would be typed at a shell.
-pub fn command(words: &[String]) -> String {
-    let is_bare = |word: &str| {
-        !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:=,@%+".contains(c))
-    };
-    let quote = |word: &String| match is_bare(word) {
-        true => word.clone(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
-    };
-    words.iter().map(quote).collect::<Vec<_>>().join(" ")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_jobs_text_cannot_steer_the_terminal() {
-        assert_eq!(plain("a\u{1b}[2J\nb é"), "a\\u{1b}[2J\\nb é");
-    }
-
-    #[test]
-    fn a_command_is_shown_as_it_could_be_typed() {
-        let words = ["sh", "-c", "echo $A; it's", ""].map(String::from);
-        assert_eq!(command(&words), r"sh -c 'echo $A; it'\''s' ''");
-    }
 }

@@ -6,7 +6,10 @@ use std::{fs, io, sync::Arc, time::Duration};
 use accelbus_bus::Bus;
 use accelbus_protocol::{
     HostName,
-    api::inventory::{HardwareReport, Probe, ReportHardware},
+    api::{
+        inventory::{HardwareReport, Probe, ReportHardware},
+        mapper::live::{Load, Readings, ReportLoad},
+    },
     hardware::Abilities,
     phrase::shortened,
 };
@@ -170,6 +173,7 @@ impl Health {
         let found = Arc::new(self.discovery.search().await);
         let earlier = self.found.send_replace(found.clone());
         let _ = self.events.send(Event::Looked(found.clone()));
+        self.tell_of_the_load(&found).await;
         for note in found.notes.iter().filter(|note| !earlier.notes.contains(note)) {
             tracing::warn!("{note}");
         }
@@ -193,6 +197,23 @@ impl Health {
                 sent.inspect_err(|error| tracing::warn!("cannot tell the inventory: {error}"));
             self.reported = sent.ok().map(|_| (report, Instant::now()));
         }
+    }
+
+    /// A look that failed has only the readings of an earlier one.
+    async fn tell_of_the_load(&self, found: &Found) {
+        if found.readings.is_empty()
+            || found.failures.iter().any(|(probe, _)| *probe == Probe::Nvidia)
+        {
+            return;
+        }
+        let cards = found.readings.iter().map(|(uuid, reading)| {
+            let busy_percent = reading.load.map(|load| load.min(100));
+            (uuid.clone(), Load { busy_percent, used_memory_mib: reading.used_memory })
+        });
+        let lasts_ms = self.pause.saturating_mul(3).max(REPEAT / 2).as_millis() as u64;
+        self.bus
+            .tell::<ReportLoad>(&self.host, &Readings { cards: cards.collect(), lasts_ms })
+            .await;
     }
 
     fn fault(&self) -> Option<String> {

@@ -186,8 +186,11 @@ mod tests {
                     .map(|parent| Identity { ancestors: vec![parent], ..Identity::default() }),
                 ..CardProcess::default()
             };
-            let reading =
-                Reading { load: Some(load), processes: processes.iter().map(process).collect() };
+            let reading = Reading {
+                load: Some(load),
+                used_memory: None,
+                processes: processes.iter().map(process).collect(),
+            };
             let found = Found { readings: [("GPU-0".into(), reading)].into(), ..Found::default() };
             self.2 += Duration::from_secs(10);
             let watch = self.0.on_look(&found, &self.1, &Watch::default(), self.2);

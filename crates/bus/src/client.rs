@@ -2,16 +2,21 @@
 
 use std::{sync::Arc, time::Duration};
 
-use accelbus_protocol::{Error, ErrorCode, Operation, error::ErrorBody, operation::Party};
+use accelbus_protocol::{
+    Caller, Error, ErrorCode, Operation,
+    error::ErrorBody,
+    operation::{Party, Route, member_inbox},
+};
 use async_nats::{
     ConnectErrorKind, ConnectOptions, Event, Request, RequestErrorKind, ServerError,
     connection::State, service::NATS_SERVICE_ERROR_CODE,
 };
 use bytes::Bytes;
 use tokio::{sync::watch, time};
+use uuid::Uuid;
 
 use crate::{
-    credentials::{ACCOUNT_UPDATE, Credentials, Role},
+    credentials::{ACCOUNT_UPDATE, Credentials, Role, WEB},
     tls,
 };
 
@@ -212,6 +217,27 @@ impl Bus {
         request: &O::Request,
         timeout: Duration,
     ) -> Result<O::Reply, Error> {
+        self.request::<O>(party, request, timeout, None).await
+    }
+
+    /// Calls as a user, and takes the reply in that user's inbox. Only `web` and admins may.
+    pub async fn call_as<O: Operation<Route: Route<Party = Caller>>>(
+        &self,
+        caller: &Caller,
+        request: &O::Request,
+        timeout: Duration,
+    ) -> Result<O::Reply, Error> {
+        let inbox = format!("{}.{WEB}.{}", member_inbox(caller), Uuid::new_v4().simple());
+        self.request::<O>(caller, request, timeout, Some(inbox)).await
+    }
+
+    async fn request<O: Operation>(
+        &self,
+        party: &Party<O>,
+        request: &O::Request,
+        timeout: Duration,
+        inbox: Option<String>,
+    ) -> Result<O::Reply, Error> {
         let subject = O::subject(party);
         let silent = |how| Error::unavailable(format!("`{}` {how}", O::NAME));
         if *self.news.revoked.borrow() {
@@ -226,6 +252,7 @@ impl Bus {
         let connection = connections();
         let mut denied = self.news.denied.subscribe();
         let request = Request::new().payload(self.encode(request)?).timeout(None);
+        let request = inbox.into_iter().fold(request, Request::inbox);
 
         let message = tokio::select! {
             reply = self.client.send_request(subject.clone(), request) => {

@@ -7,6 +7,7 @@ mod client;
 pub mod credentials;
 pub mod feed;
 mod lead;
+pub mod metrics;
 mod server;
 mod service;
 mod tls;

@@ -6,7 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use accelbus_protocol::{
@@ -24,7 +24,7 @@ use futures_util::{Stream, StreamExt, stream::FuturesUnordered};
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::{Bus, End, Service};
+use crate::{Bus, End, Service, metrics::Requests};
 
 /// For each operation. Past it, callers are told `busy`.
 const MOST_OPEN_REQUESTS: usize = 50_000;
@@ -161,6 +161,7 @@ impl Responder {
         mut requests: impl Stream<Item = Incoming> + Unpin,
         handler: impl Fn(Party<O>, O::Request) -> F,
     ) {
+        let counts = Requests::new(O::NAME);
         let mut open = FuturesUnordered::new();
         loop {
             tokio::select! {
@@ -169,7 +170,7 @@ impl Responder {
                 incoming = requests.next() => {
                     let Some(incoming) = incoming else { return };
                     let has_room = open.len() < MOST_OPEN_REQUESTS;
-                    open.push(self.answer::<O, F>(incoming, &handler, has_room));
+                    open.push(self.answer::<O, F>(incoming, &handler, has_room, &counts));
                 }
             }
         }
@@ -180,7 +181,9 @@ impl Responder {
         incoming: Incoming,
         handler: &impl Fn(Party<O>, O::Request) -> F,
         has_room: bool,
+        counts: &Requests,
     ) {
+        let start = Instant::now();
         let Message { subject, reply, payload, .. } = incoming.message();
         let party = match O::Route::party(subject.split('.').skip(3)) {
             Ok(party) if reply.as_ref().is_none_or(|reply| O::Route::may_reply(&party, reply)) => {
@@ -206,8 +209,10 @@ impl Responder {
             };
             self.bus.encode(&handler(party.clone(), request).await?)
         };
+        let result = result.await;
+        counts.record(start.elapsed(), result.as_ref().err().map(|error| error.code));
         // Sending is boxed, so that a request takes no room for it while it waits.
-        match (result.await, reply, O::Route::caller(&party)) {
+        match (result, reply, O::Route::caller(&party)) {
             (result, Some(_), _) => Box::pin(self.respond(&incoming, result)).await,
             (Ok(_), None, _) => {}
             (Err(error), None, Some(caller)) => {

@@ -5,6 +5,7 @@
 
 mod api;
 mod explain;
+mod live;
 pub mod offline;
 mod packing;
 mod placing;
@@ -36,6 +37,7 @@ pub async fn start(bus: Bus, folder: PathBuf) -> Result<Service, Error> {
     let prices = Prices::open(folder, Scope::All).await?.with_stock_from(&bus);
     let view = Arc::new(Mutex::new(View::default()));
     api::Api::new(bus.clone(), view.clone(), prices.clone()).mount(&mut server).await?;
+    live::Live::mount(bus.clone(), view.clone(), &mut server).await?;
     prices.mount(&mut server, &view).await?;
 
     let mut service = server.start().await;

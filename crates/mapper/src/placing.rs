@@ -7,7 +7,9 @@ use std::{sync::Arc, time::Duration};
 
 use accelbus_bus::{Bus, feed::Update, now};
 use accelbus_protocol::{
-    api::tracker::{Assign, Assignments, Grouping, RecentUsage, UsageRequest, UsageRow, Work},
+    api::tracker::{
+        Assign, Assignment, Assignments, Grouping, RecentUsage, UsageRequest, UsageRow, Work,
+    },
     item::Change,
     job::JobId,
 };
@@ -102,10 +104,13 @@ pub async fn run(
 
 /// Gives the jobs that the tracker has not taken, or may not have.
 async fn propose(bus: &Bus, proposal: Assignments) -> Vec<JobId> {
+    for Assignment { attempt, host, .. } in &proposal.assignments {
+        tracing::info!(job = attempt.job.get(), attempt = attempt.attempt, %host, "proposed a host");
+    }
     match bus.call_within::<Assign>(&(), &proposal, PATIENCE).await {
         Ok(answer) => {
             let note = |(job, cause): (JobId, String)| {
-                tracing::debug!(%job, "an assignment was refused: {cause}");
+                tracing::info!(job = job.get(), "an assignment was refused: {cause}");
                 job
             };
             answer.refused.into_iter().map(note).collect()

@@ -27,7 +27,10 @@ pub async fn run(bus: Bus, database: Database, mut orders: mpsc::UnboundedReceiv
                 // The job has completed since.
                 Ok(false) => continue,
                 Err(error) => {
-                    tracing::error!(job = %start.id.job, "cannot read the environment, and will try again: {error}");
+                    tracing::error!(
+                        job = start.id.job.get(),
+                        "cannot read the environment, and will try again: {error}"
+                    );
                     continue;
                 }
             }

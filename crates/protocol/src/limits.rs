@@ -80,6 +80,14 @@ pub fn page_length(limit: Option<u32>) -> Result<usize, Error> {
     }
 }
 
+/// The `ids` of an operation that lists.
+pub fn check_ids<T>(ids: &[T]) -> Result<(), Error> {
+    match ids.len() {
+        ..=1000 => Ok(()),
+        _ => Err(Error::field("ids", "takes 1000 at most")),
+    }
+}
+
 pub fn json_size(value: &impl Serialize) -> usize {
     serde_json::to_vec(value).map_or(usize::MAX, |json| json.len())
 }

@@ -87,6 +87,11 @@ name!(
     "host"
 );
 name!(
+    /// A destination for a project's events.
+    WebhookName,
+    "webhook"
+);
+name!(
     /// A group of users who see each other's jobs.
     ProjectName,
     "project"

@@ -31,6 +31,9 @@ pub struct User {
     pub account: Option<String>,
     /// No credential of the user's works.
     pub revoked: bool,
+    /// How often the user has been revoked. A login to the dashboard ends when this changes.
+    #[serde(default)]
+    pub revocations: u32,
     #[schemars(with = "Time")]
     pub created_at: Timestamp,
 }

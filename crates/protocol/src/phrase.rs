@@ -64,9 +64,39 @@ pub fn bytes(count: u64) -> String {
     }
 }
 
+/// Other people's text, made safe for a terminal: control characters are spelt out.
+pub fn plain(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
+        .collect()
+}
+
+/// As it would be typed at a shell.
+pub fn command(words: &[String]) -> String {
+    let is_bare = |word: &str| {
+        !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:=,@%+".contains(c))
+    };
+    let quote = |word: &String| match is_bare(word) {
+        true => word.clone(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    };
+    words.iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_jobs_text_cannot_steer_the_terminal() {
+        assert_eq!(plain("a\u{1b}[2J\nb é"), "a\\u{1b}[2J\\nb é");
+    }
+
+    #[test]
+    fn a_command_is_shown_as_it_could_be_typed() {
+        let words = ["sh", "-c", "echo $A; it's", ""].map(String::from);
+        assert_eq!(command(&words), r"sh -c 'echo $A; it'\''s' ''");
+    }
 
     #[test]
     fn lists_read_as_english() {

@@ -9,6 +9,7 @@ mod api;
 mod books;
 mod bootstrap;
 mod db;
+mod gauges;
 mod market;
 mod plan;
 mod providers;
@@ -23,7 +24,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use accelbus_bus::{Bus, Server, Service, feed};
+use accelbus_bus::{Bus, Server, Service, feed, metrics};
 use accelbus_protocol::{
     Error,
     api::{renter::RenterFeed, tracker::TrackerFeed},
@@ -129,6 +130,10 @@ pub async fn start(
 
     let mut service = server.start().await;
     let (jobs, updates) = mpsc::channel(64);
+    let books = renter.books.clone();
+    service.spawn(metrics::measure(move |into| {
+        gauges::measure(&books.borrow(), accelbus_bus::now(), into)
+    }));
     service.spawn(heartbeat);
     service.spawn(feed::follow::<TrackerFeed>(bus, jobs));
     service.spawn(work::run(renter, updates));

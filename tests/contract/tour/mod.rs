@@ -8,6 +8,7 @@ mod inventory;
 mod jobs;
 mod prices;
 mod rules;
+mod web;
 
 use std::{
     env,
@@ -73,6 +74,7 @@ impl Tour {
         self.retries().await;
         self.release().await;
         self.delete_accelerator(&card).await;
+        self.web().await;
         self.refusals().await;
         self.nulls_and_repeats().await;
         for (feed, after) in cursors {
@@ -100,6 +102,7 @@ impl Tour {
             ("inventory.user.revoke", json!({"project": name, "name": name})),
             ("mapper.catalog.delete", json!({"provider": name, "origin": "imported"})),
             ("mapper.catalog.delete", json!({"provider": name, "origin": "synced"})),
+            ("web.webhook.delete", json!({"name": name})),
             ("mapper.tiers.delete", json!({"provider": name})),
         ] {
             admin.ask(operation, &request).await;

@@ -26,6 +26,7 @@ use crate::{
         agent::{self, Started, farewell},
         agent_flags::AgentFlags,
         heartbeat::Heartbeat,
+        monitor::{MonitorFlags, Part},
     },
     print::note,
     signals::Stop,
@@ -42,9 +43,11 @@ pub struct Args {
     flags: AgentFlags,
     #[command(flatten)]
     heartbeat: Heartbeat,
+    #[command(flatten)]
+    pub(super) monitor: MonitorFlags,
 }
 
-pub async fn run(Args { file, flags, heartbeat, .. }: Args, target: &Target) -> Status {
+pub async fn run(Args { file, flags, heartbeat, monitor, .. }: Args, target: &Target) -> Status {
     let mut stop = Stop::listen()?;
     flags.check().await?;
     let home = Home::find()?;
@@ -57,10 +60,12 @@ pub async fn run(Args { file, flags, heartbeat, .. }: Args, target: &Target) -> 
     };
     let is_alone = creds.is_some() || !home.admin_credentials().exists();
     let access = Target { server: target.server.clone(), creds }.access(Home::admin_credentials)?;
+    let monitor = monitor.start().await?;
     let Started { mut agent, description } = tokio::select! {
         () = stop.requested() => return Ok(DONE),
         started = agent::start(&flags, &home, &access, is_alone) => started?,
     };
+    monitor.started(vec![Part::agent(agent.bus())]);
     note!("the agent is ready: {description}");
     let bus = agent.bus().clone();
     let removed = tokio::select! {

@@ -42,6 +42,8 @@ pub async fn run(Args { file, force, database }: Args) -> Status {
 
     let bundle = Bundle::new_in(file.parent().unwrap_or(&file))?;
     let from = |kind| database.location(&home, kind);
+    // First, so that no webhook is ahead of what the feeds had.
+    accelbus_web::back_up(&from(Kind::Web)?, &bundle.database(Kind::Web)).await?;
     accelbus_process_tracker::back_up(&from(Kind::Tracker)?, &bundle.database(Kind::Tracker))
         .await?;
     // After the tracker, and the keys last, so that each knows all that the one before refers to.

@@ -49,7 +49,7 @@ pub async fn run() -> Status {
     let toured = tokio::select! {
         () = stop.requested() => Err(anyhow::anyhow!("the demo was interrupted")),
         toured = async {
-            for kind in Kind::ALL {
+            for kind in Kind::ALL.into_iter().filter(|&kind| kind != Kind::Web) {
                 deployment.start_service(kind, &Default::default()).await?;
             }
             let host = deployment.start_agent(&flags).await?;

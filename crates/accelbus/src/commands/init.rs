@@ -36,7 +36,7 @@ const MONITOR: &str = "127.0.0.1:8222";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Gets a folder for each part: admin, nats, postgres, inventory, tracker, mapper, renter and agent
+    /// Gets a folder for each part: admin, nats, postgres, inventory, tracker, mapper, renter, web and agent
     #[arg(value_name = "DIR")]
     folder: PathBuf,
     /// The server's address as the admin reaches it
@@ -85,7 +85,13 @@ fn share_database_password(home: &Home) -> anyhow::Result<()> {
     // PostgreSQL reads it under an account of its own. What guards it is who is given the folder.
     fs::set_permissions(&folder, Permissions::from_mode(0o755))?;
     fs::set_permissions(&file, Permissions::from_mode(0o644))?;
-    for part in ["admin", Kind::Inventory.name(), Kind::Tracker.name(), Kind::Renter.name()] {
+    for part in [
+        "admin",
+        Kind::Inventory.name(),
+        Kind::Tracker.name(),
+        Kind::Renter.name(),
+        Kind::Web.name(),
+    ] {
         write(&home.folder(part)?.join("pgpass"), &format!("*:*:*:*:{password}\n"))?;
     }
     Ok(())

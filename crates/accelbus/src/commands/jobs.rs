@@ -68,7 +68,12 @@ pub async fn run(Args { all, array, outcome, format }: Args, broker: &Broker) ->
     if without_arrays {
         let page = async |marker| {
             let page = broker
-                .call::<ListArrays>(&ArrayListRequest { limit: PAGE, marker, unfinished })
+                .call::<ListArrays>(&ArrayListRequest {
+                    limit: PAGE,
+                    marker,
+                    unfinished,
+                    ..Default::default()
+                })
                 .await?;
             Ok((page.arrays, page.next_marker))
         };

@@ -41,9 +41,11 @@ mod up;
 mod update;
 mod usage;
 mod wait;
+mod web;
+mod webhook;
 mod why;
 
-use crate::{broker::Target, exit::Status, print::Format};
+use crate::{broker::Target, exit::Status, logging::LogFlags, print::Format};
 
 /// A GPU broker on NATS: it knows your GPUs, runs each job on the right one, and says when it is done
 #[derive(clap::Parser)]
@@ -117,6 +119,15 @@ enum Command {
     /// Run the planner on a trace, and say what it allocates and strands; needs no broker
     #[command(after_help = "Example: accelbus replay --hosts hosts.csv --jobs jobs.csv --seed 1")]
     Replay(replay::Args),
+    /// Print a one-time link that signs you in to the dashboard
+    #[command(after_help = "Example: xdg-open \"$(accelbus web)\"")]
+    Web(Format),
+    /// Post a project's events to Slack, ntfy or a URL of your own
+    #[command(
+        subcommand,
+        after_help = "Example: accelbus webhook add chat --project vision --format ntfy --url https://ntfy.example/gpus"
+    )]
+    Webhook(webhook::Command),
     /// Print the latest events, and follow new ones
     #[command(after_help = "Example: accelbus events --type job.completed --json")]
     Events(events::Args),
@@ -234,6 +245,16 @@ impl Cli {
         matches!(self.command, Command::Run(_))
     }
 
+    pub fn log_flags(&self) -> Option<&LogFlags> {
+        match &self.command {
+            Command::Up(args) => Some(&args.monitor.log),
+            Command::Serve(args) => Some(&args.monitor.log),
+            #[cfg(agent)]
+            Command::Agent(args) => Some(&args.monitor.log),
+            _ => None,
+        }
+    }
+
     pub async fn run(self) -> Status {
         let target = &self.target;
         match self.command {
@@ -262,6 +283,8 @@ impl Cli {
             Command::Booking(command) => {
                 inventory::booking::run(command, &target.connect().await?).await
             }
+            Command::Web(format) => web::run(format, &target.connect().await?).await,
+            Command::Webhook(command) => webhook::run(command, &target.connect().await?).await,
             Command::Events(args) => events::run(args, &target.connect().await?).await,
             Command::Offers(args) => prices::offers::run(args, target).await,
             Command::Map(args) => prices::map::run(args, target).await,

@@ -73,6 +73,7 @@ pub async fn run(Args { file, force, database }: Args, target: &Target) -> Statu
     if outbox::head_at(&rentals, Kind::Renter.name()).await?.is_some() {
         accelbus_renter::restore(&rentals, &to(Kind::Renter)?, !is_another).await?;
     }
+    accelbus_web::restore(&bundle.database(Kind::Web), &to(Kind::Web)?).await?;
     bundle.put_files_in(&home)?;
     keys.map(|keys| anyhow::Ok(keys.restore_to(&service::keys(&home)?)?)).transpose()?;
     database.remember(&home)?;

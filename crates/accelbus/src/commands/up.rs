@@ -17,8 +17,15 @@ use crate::{
     exit::{DONE, Status},
     home::Home,
     local::{
-        Deployment, agent::farewell, agent_flags::AgentFlags, database_flag::DatabaseFlag,
-        listen::ListenFlags, service::Kind, tracker_flags::TrackerFlags,
+        Deployment,
+        agent::farewell,
+        agent_flags::AgentFlags,
+        database_flag::DatabaseFlag,
+        listen::ListenFlags,
+        monitor::{Monitor, MonitorFlags},
+        service::Kind,
+        tracker_flags::TrackerFlags,
+        web_flags::WebFlags,
     },
     print::note,
     signals::Stop,
@@ -36,12 +43,16 @@ pub struct Args {
     #[command(flatten)]
     tracker: TrackerFlags,
     #[command(flatten)]
+    web: WebFlags,
+    #[command(flatten)]
     database: DatabaseFlag,
     /// Leave parts out, to be run with `serve` or `agent`
     #[arg(long, env = "ACCELBUS_WITHOUT", value_name = "PARTS", value_delimiter = ',')]
     without: Vec<Part>,
     #[command(flatten)]
     agent: AgentFlags,
+    #[command(flatten)]
+    pub(super) monitor: MonitorFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,6 +68,7 @@ impl ValueEnum for Part {
             Self::Service(Kind::Tracker),
             Self::Service(Kind::Mapper),
             Self::Service(Kind::Renter),
+            Self::Service(Kind::Web),
             Self::Agent,
         ]
     }
@@ -76,11 +88,12 @@ pub async fn run(args: Args) -> Status {
     }
     let home = Home::find()?;
     args.database.for_all(&home)?;
+    let monitor = args.monitor.start().await?;
     let mut deployment =
         Deployment::open(home.clone(), args.port, &args.listen, &args.tracker).await?;
     let ended = tokio::select! {
         () = stop.requested() => Ok(DONE),
-        failed = serve(&mut deployment, &args, &home) => failed,
+        failed = serve(&mut deployment, &args, &home, &monitor) => failed,
     };
     warn_of_rentals(&deployment).await;
     let running = deployment.stop().await;
@@ -96,7 +109,8 @@ impl Args {
     }
 }
 
-async fn serve(deployment: &mut Deployment, args: &Args, home: &Home) -> Status {
+async fn serve(deployment: &mut Deployment, args: &Args, home: &Home, monitor: &Monitor) -> Status {
+    args.web.save(home)?;
     for kind in Kind::ALL.into_iter().filter(|&kind| args.runs(Part::Service(kind))) {
         deployment.start_service(kind, &args.database).await?;
     }
@@ -114,6 +128,7 @@ async fn serve(deployment: &mut Deployment, args: &Args, home: &Home) -> Status 
     if args.runs(Part::Agent) {
         note!("{}", deployment.start_agent(&args.agent).await?);
     }
+    monitor.started(deployment.parts());
     if agent_first {
         note!("{ready}");
     }

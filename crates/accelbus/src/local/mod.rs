@@ -8,10 +8,12 @@ pub mod bundle;
 pub mod database_flag;
 pub mod heartbeat;
 pub mod listen;
+pub mod monitor;
 pub mod nats;
 pub mod service;
 mod tls;
 pub mod tracker_flags;
+pub mod web_flags;
 
 use std::{
     fs::{File, TryLockError},
@@ -30,10 +32,12 @@ use anyhow::{Context, bail};
 use database_flag::DatabaseFlag;
 use futures_util::future::select_all;
 use listen::ListenFlags;
+use monitor::Part;
 use nats::NatsServer;
 use service::{Kind, Replica};
 use tls::Tls;
 use tracker_flags::TrackerFlags;
+use web_flags::WebFlags;
 
 use crate::{broker::DEFAULT_PORT, home::Home, print::note};
 
@@ -121,10 +125,14 @@ impl Deployment {
             &self.access(&kind.role())?,
             database,
             &TrackerFlags::default(),
+            &WebFlags::default(),
         )
         .await?;
         if !*replica.leads().borrow() {
             note!("{}", service::greeting(&replica));
+        }
+        if let Some(site) = &replica.site {
+            note!("the dashboard is at {site}; `accelbus web` prints a link that signs you in");
         }
         self.services.push(replica);
         Ok(())
@@ -137,6 +145,12 @@ impl Deployment {
             agent::start(flags, &self.home, &access, false).await?;
         self.agent = Some(agent);
         Ok(description)
+    }
+
+    /// Those that have been started.
+    pub fn parts(&self) -> Vec<Part> {
+        let agent = self.agent.iter().map(|agent| Part::agent(agent.bus()));
+        self.services.iter().map(Replica::part).chain(agent).collect()
     }
 
     /// Starts the server again whenever it dies. Resolves if any part cannot go on.

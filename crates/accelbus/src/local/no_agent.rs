@@ -1,6 +1,6 @@
 //! Takes the place of `agent.rs` in a build that has no agent, so that `up` can run all the rest.
 
-use accelbus_bus::Access;
+use accelbus_bus::{Access, Bus};
 
 use super::agent_flags::{AgentFlags, refusal};
 use crate::home::Home;
@@ -18,6 +18,10 @@ pub enum Error {
 }
 
 impl Agent {
+    pub fn bus(&self) -> &Bus {
+        match *self {}
+    }
+
     pub async fn broken(&mut self) -> Error {
         match *self {}
     }

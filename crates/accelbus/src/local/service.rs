@@ -13,7 +13,12 @@ use tokio::{
     time::{self, Instant},
 };
 
-use super::{database_flag::DatabaseFlag, tracker_flags::TrackerFlags};
+use super::{
+    database_flag::DatabaseFlag,
+    monitor::Part,
+    tracker_flags::TrackerFlags,
+    web_flags::{self, WebFlags},
+};
 use crate::{home::Home, print::note};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -23,11 +28,13 @@ pub enum Kind {
     Tracker,
     Mapper,
     Renter,
+    Web,
 }
 
 impl Kind {
     /// Each after those that it follows.
-    pub const ALL: [Self; 4] = [Self::Inventory, Self::Tracker, Self::Mapper, Self::Renter];
+    pub const ALL: [Self; 5] =
+        [Self::Inventory, Self::Tracker, Self::Mapper, Self::Renter, Self::Web];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -35,6 +42,7 @@ impl Kind {
             Self::Tracker => "tracker",
             Self::Mapper => "mapper",
             Self::Renter => "renter",
+            Self::Web => "web",
         }
     }
 
@@ -72,6 +80,9 @@ pub struct Replica {
     /// The mapper has none.
     database: Option<Location>,
     settings: Settings,
+    web: accelbus_web::Settings,
+    /// Of the dashboard, once this copy has served it.
+    pub site: Option<accelbus_web::Site>,
     service: Option<Service>,
     leads: watch::Sender<bool>,
 }
@@ -85,6 +96,7 @@ impl Replica {
         access: &Access,
         database: &DatabaseFlag,
         tracker: &TrackerFlags,
+        web: &WebFlags,
     ) -> anyhow::Result<Self> {
         let database = if kind == Kind::Mapper {
             None
@@ -94,6 +106,7 @@ impl Replica {
         };
         let settings =
             if kind == Kind::Tracker { tracker.settings(home)? } else { Settings::default() };
+        let web = if kind == Kind::Web { web.settings(home)? } else { Default::default() };
         let bus = Bus::connect_patiently(access, &kind.role()).await?;
         let mut replica = Self {
             kind,
@@ -101,6 +114,8 @@ impl Replica {
             home: home.clone(),
             database,
             settings,
+            web,
+            site: None,
             service: None,
             leads: watch::Sender::new(false),
         };
@@ -111,6 +126,10 @@ impl Replica {
     /// Whether it leads, from now on.
     pub fn leads(&self) -> watch::Receiver<bool> {
         self.leads.subscribe()
+    }
+
+    pub fn part(&self) -> Part {
+        Part { name: self.kind.name(), bus: self.bus.clone(), leads: Some(self.leads()) }
     }
 
     /// Takes over and steps down as often as it comes to that. Resolves if it cannot go on.
@@ -209,6 +228,12 @@ impl Replica {
                 accelbus_renter::start(bus, database, self.home.path().join(self.kind.name()))
                     .await?
             }
+            (Kind::Web, Some(database)) => {
+                let started = accelbus_web::start(bus, database, &self.web).await?;
+                web_flags::remember_port(&self.home, started.port);
+                self.site = Some(started.site);
+                started.service
+            }
             _ => accelbus_mapper::start(bus, prices_in(&self.home)).await?,
         };
         self.service = Some(service);
@@ -219,8 +244,9 @@ impl Replica {
 
 /// Says that it is ready, or that it is a standby.
 pub fn greeting(replica: &Replica) -> String {
-    match *replica.leads.borrow() {
-        true => format!("the {} is ready", replica.kind.name()),
-        false => format!("another {} leads, and this one is its standby", replica.kind.name()),
+    match (*replica.leads.borrow(), &replica.site) {
+        (true, Some(site)) => format!("the dashboard is ready at {site}"),
+        (true, None) => format!("the {} is ready", replica.kind.name()),
+        (false, _) => format!("another {} leads, and this one is its standby", replica.kind.name()),
     }
 }

@@ -63,7 +63,7 @@ fn file(home: &Home, name: &str) -> PathBuf {
     home.path().join(Kind::Tracker.name()).join(name)
 }
 
-fn saved<T: Default + DeserializeOwned>(file: PathBuf) -> anyhow::Result<T> {
+pub(super) fn saved<T: Default + DeserializeOwned>(file: PathBuf) -> anyhow::Result<T> {
     let read = || anyhow::Ok(serde_json::from_slice(&fs::read(&file)?)?);
     if file.exists() {
         read().with_context(|| format!("cannot read {}", file.display()))

@@ -237,6 +237,13 @@ impl Attempts {
         if let Ending::BadHost { message } = &ending {
             self.fault = Some(message.clone());
         }
+        let (job, attempt) = (id.job.get(), id.attempt);
+        match &ending {
+            Ending::Exited(exit) => {
+                tracing::info!(job, attempt, code = exit.code, signal = exit.signal, "ended")
+            }
+            other => tracing::info!(job, attempt, "ended: {other:?}"),
+        }
         self.waiting.retain(|start| start.id != id);
         let entry = self.entries.entry(id).or_default();
         entry.ending = Some(ending);

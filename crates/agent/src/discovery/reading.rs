@@ -29,6 +29,7 @@ const MOST_ANCESTORS: usize = 64;
 pub struct Reading {
     /// In percent. A MIG instance reports none.
     pub load: Option<u8>,
+    pub used_memory: Option<Mebibytes>,
     pub processes: Vec<CardProcess>,
 }
 

@@ -31,6 +31,7 @@ impl Supervisor {
                         launch.container.as_ref().map(|container| container.name.clone());
                     self.attempts.hand_over(id, keeper, self.folder.boot(), container);
                     self.watcher.on_start(id, &self.attempts.entries()[&id], None);
+                    tracing::info!(job = id.job.get(), attempt = id.attempt, "starting");
                     launches.push((keeper, launch));
                 }
                 Err(ending) => self.attempts.end(id, ending),

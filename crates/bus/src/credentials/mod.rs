@@ -9,8 +9,8 @@ use std::{
     path::Path,
 };
 
-pub(crate) use role::ACCOUNT_UPDATE;
 pub use role::Role;
+pub(crate) use role::{ACCOUNT_UPDATE, WEB};
 
 /// Other NATS clients stop reading at the seed, so this line means nothing to them.
 const SERVER_LINE: &str = "# accelbus server: ";

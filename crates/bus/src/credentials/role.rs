@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 
 /// Where the server takes an account's new JWT.
 pub(crate) const ACCOUNT_UPDATE: &str = "$SYS.REQ.CLAIMS.UPDATE";
+/// The one service that may call as a user.
+pub(crate) const WEB: &str = "web";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -62,7 +64,7 @@ impl Role {
         let under = |prefix: &str| format!("{prefix}.>");
         let ours = |route: &str| format!("{ROOT}.{route}.>");
         let inbox = under(&self.inbox());
-        let (publish, subscribe) = match self {
+        let (mut publish, mut subscribe) = match self {
             Self::User(caller) if caller.is_admin() => (vec![">".into()], vec![">".into()]),
             Self::User(caller) => (
                 vec![under(&Members::prefix(caller))],
@@ -87,6 +89,11 @@ impl Role {
                 vec![inbox, under(ROOT), under("$SRV")],
             ),
         };
+        if matches!(self, Self::Service(name) if name == WEB) {
+            publish.push(ours("api"));
+            // Its own corner of each user's inbox, and not the replies that the user gets.
+            subscribe.push(format!("_INBOX.*.*.{WEB}.>"));
+        }
         let mut claims = json!({
             "type": "user",
             "pub": {"allow": publish},

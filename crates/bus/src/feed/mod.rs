@@ -2,7 +2,7 @@
 
 mod follow;
 
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
 
 use accelbus_protocol::{
     event::{Cursor, Feed, Sealed},
@@ -12,18 +12,38 @@ use async_nats::jetstream::{self, stream};
 pub use follow::{Update, follow};
 use tokio::{sync::watch, time};
 
-use crate::Bus;
+use crate::{Bus, metrics::Counters};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
 const STREAM: &str = "ACCELBUS_EVENTS";
 const STREAM_BYTES: i64 = 64 * 1024 * 1024;
 
+static EVENTS: LazyLock<Counters> = LazyLock::new(|| Counters::new("events", "Events published"));
+
 impl Bus {
     /// Publishes events that have been committed.
     pub async fn announce(&self, events: impl IntoIterator<Item = Sealed>) {
         for event in events {
+            EVENTS.count(&[("type", &event.event_type)]);
+            log(&event);
             self.publish(event.subject, event.json.into()).await;
         }
+    }
+}
+
+/// A job's lines have its id as `job`, in every part. An array's id is its first job's.
+fn log(Sealed { subject, project, json, .. }: &Sealed) {
+    if tracing::enabled!(tracing::Level::INFO) {
+        let tokens: Vec<_> =
+            subject.splitn(5, '.').skip(4).flat_map(|rest| rest.split('.')).collect();
+        let job = match tokens[..] {
+            ["job" | "array", id, _] => id.parse::<u64>().ok(),
+            ["rental", ..] => serde_json::from_str::<serde_json::Value>(json)
+                .ok()
+                .and_then(|event| event["data"]["job"].as_u64()),
+            _ => None,
+        };
+        tracing::info!(job, %project, "{}", tokens.join(" "));
     }
 }
 

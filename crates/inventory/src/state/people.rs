@@ -64,7 +64,10 @@ impl Inventory {
     pub(super) fn on_revoke_user(&mut self, which: &ByUser) -> Result<Item, Error> {
         let key = Key::User(which.project.clone(), which.name.clone());
         match self.items.get(&key) {
-            Some(Item::User(user)) => Ok(self.put_user(User { revoked: true, ..user.clone() })),
+            Some(Item::User(user)) => {
+                let revocations = user.revocations + u32::from(!user.revoked);
+                Ok(self.put_user(User { revoked: true, revocations, ..user.clone() }))
+            }
             _ => Err(not_found(&key)),
         }
     }
@@ -80,7 +83,15 @@ impl Inventory {
 
     fn new_user(&self, Caller { project, user: name }: Caller) -> User {
         let uuid = Owner::new(&project, &name).user_id;
-        User { uuid, project, name, account: None, revoked: false, created_at: self.now }
+        User {
+            uuid,
+            project,
+            name,
+            account: None,
+            revoked: false,
+            revocations: 0,
+            created_at: self.now,
+        }
     }
 
     fn put_user(&mut self, user: User) -> Item {

@@ -30,7 +30,16 @@ pub fn start(view: View, job: JobId, paces: &Paces) -> Start {
 }
 
 /// If no other job comes, and each ends when its progress says, or else at its time limit.
-pub fn starts(mut view: View, mut jobs: HashSet<JobId>, paces: &Paces) -> Vec<(JobId, Start)> {
+pub fn starts(view: View, jobs: HashSet<JobId>, paces: &Paces) -> Vec<(JobId, Start)> {
+    starts_within(view, jobs, paces, EFFORT)
+}
+
+pub fn starts_within(
+    mut view: View,
+    mut jobs: HashSet<JobId>,
+    paces: &Paces,
+    effort: usize,
+) -> Vec<(JobId, Start)> {
     let (mut found, mut is_unknown) = (Vec::new(), false);
     let end_of = |view: &View, id| {
         let limit = view.jobs.get(&id)?.hold.as_ref()?.ends_by;
@@ -38,7 +47,7 @@ pub fn starts(mut view: View, mut jobs: HashSet<JobId>, paces: &Paces) -> Vec<(J
     };
     let mut ends: BinaryHeap<_> =
         view.holds.all().filter_map(|hold| end_of(&view, hold.attempt.job)).collect();
-    for _ in 0..=EFFORT / (view.layout.sites.len() + view.queues.len() + 20) {
+    for _ in 0..=effort / (view.layout.sites.len() + view.queues.len() + 20) {
         if jobs.is_empty() {
             break;
         }

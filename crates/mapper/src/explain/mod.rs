@@ -16,7 +16,7 @@ use accelbus_protocol::{
     phrase::{counted, listed, span},
     share::Share,
 };
-use estimate::Start;
+pub use estimate::{Start, starts_within};
 pub use held_back::explain_hold;
 pub use outlook::outlooks;
 

@@ -18,7 +18,7 @@ use accelbus_protocol::{
     HostName, ProjectName, Timestamp,
     api::tracker::{Assignment, Availability},
     fit::{Booking, Demand, Fleet},
-    job::{AttemptId, JobId},
+    job::{AttemptId, JobId, WaitsFor},
     people::Owner,
     share::Share,
 };
@@ -43,6 +43,8 @@ pub struct Job {
     pub hold: Option<Arc<Hold>>,
     /// The tracker would not take an assignment of it yet, so it is in no queue.
     is_held_back: bool,
+    /// Why, by the last event.
+    pub waits_for: Option<WaitsFor>,
     /// Its host, or its giving way, is only proposed: no event has told of it yet.
     is_assumed: bool,
     is_assumed_to_leave: bool,

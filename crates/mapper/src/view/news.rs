@@ -135,6 +135,7 @@ impl View {
             demand,
             hold: None,
             is_held_back: job.waits_for.is_some() || job.state != State::Queued,
+            waits_for: job.waits_for,
             is_assumed: false,
             is_assumed_to_leave: false,
         }

@@ -66,6 +66,7 @@ impl Api {
         request: ArrayListRequest,
     ) -> Result<ArrayPage, Error> {
         let length = limits::page_length(request.limit)?;
+        limits::check_ids(&request.ids)?;
         let found = self.read(|reader| db::arrays(reader, &caller, &request, length + 1)).await?;
         let (arrays, more) = limits::fill_page(found, length);
         Ok(ArrayPage { next_marker: arrays.last().filter(|_| more).map(|array| array.id), arrays })

@@ -91,6 +91,7 @@ impl Api {
     ) -> Result<JobPage, Error> {
         request.state.map(State::known).transpose()?;
         let length = limits::page_length(request.limit)?;
+        limits::check_ids(&request.ids)?;
         if request.outcome == Some(Outcome::Unknown) {
             let known = "succeeded, failed, cancelled, timed_out, lost, skipped or unschedulable";
             return Err(Error::field("outcome", format!("must be {known}")));

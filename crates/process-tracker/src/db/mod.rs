@@ -10,9 +10,9 @@ mod tables;
 pub mod usage;
 mod write;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use accelbus_bus::Bus;
+use accelbus_bus::{Bus, metrics::Counters};
 use accelbus_protocol::{
     Error,
     event::Sealed,
@@ -31,6 +31,9 @@ use crate::{
     state::{Changes, Dispatch, Input, Loaded, Output, Tracker},
     waiters::{News, Waiters},
 };
+
+static COMPLETED: LazyLock<Counters> =
+    LazyLock::new(|| Counters::new("jobs_completed", "Jobs that have completed"));
 
 pub struct Stored {
     tracker: Tracker,
@@ -100,6 +103,11 @@ impl Machine for Stored {
             ),
         ] {
             is_due.then(|| nudge.notify_one());
+        }
+        for job in jobs() {
+            job.outcome.inspect(|outcome| {
+                COMPLETED.count(&[("project", &job.project), ("outcome", outcome)])
+            });
         }
         self.bus.announce(events).await;
         // Properties first, so that a waiter that hears of a job's end has heard of its last values.

@@ -13,6 +13,7 @@ use accelbus_store::{ROWS_PER_STATEMENT, from_json};
 use sea_orm::{
     ColumnTrait, DatabaseConnection, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect,
     QueryTrait, Select,
+    sea_query::{Expr, ExprTrait},
 };
 
 use super::{
@@ -91,6 +92,9 @@ pub async fn jobs(
         let last = array::Entity::find_by_id(first).one(reader).await?.map_or(0, |row| row.last_id);
         query = query.filter(id.between(first, last));
     }
+    if !request.ids.is_empty() {
+        query = query.filter(id.is_in(request.ids.iter().map(|id| id.get() as i64)));
+    }
     if request.without_arrays {
         query = query.filter(job::Column::ArrayId.is_null());
     }
@@ -139,12 +143,28 @@ pub async fn arrays(
     request: &ArrayListRequest,
     most: usize,
 ) -> Result<Vec<Array>, DbErr> {
-    let after = request.marker.map_or(0, |marker| marker.get() as i64);
-    let mut query = array::Entity::find().filter(array::Column::Id.gt(after));
+    let (id, marker) = (array::Column::Id, request.marker.map(|marker| marker.get() as i64));
+    let query = array::Entity::find();
+    let mut query = match request.sort_dir {
+        SortDir::Asc => query.order_by_asc(id).filter(id.gt(marker.unwrap_or(0))),
+        SortDir::Desc => query.order_by_desc(id).filter(id.lt(marker.unwrap_or(i64::MAX))),
+    };
+    if !request.ids.is_empty() {
+        query = query.filter(id.is_in(request.ids.iter().map(|id| id.get() as i64)));
+    }
+    if let Some(project) = &request.project {
+        query = query.filter(array::Column::Project.eq(project.as_str()));
+    }
+    if let Some(user) = &request.user {
+        let first_jobs = job::Entity::find()
+            .filter(Expr::col((job::Entity, job::Column::Id)).equals((array::Entity, id)))
+            .filter(job::Column::UserName.eq(user.as_str()));
+        query = query.filter(Expr::exists(first_jobs.into_query()));
+    }
     if request.unfinished {
         query = query.filter(array::Column::IsComplete.eq(false));
     }
-    find_arrays(reader, caller, query.order_by_asc(array::Column::Id).limit(most as u64)).await
+    find_arrays(reader, caller, query.limit(most as u64)).await
 }
 
 /// The one of this name, or else all.

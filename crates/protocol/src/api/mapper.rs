@@ -1,6 +1,7 @@
 //! The mapper: where a job should go, and what a machine for it costs.
 
 pub mod catalog;
+pub mod live;
 pub mod tiers;
 
 use schemars::JsonSchema;
@@ -23,7 +24,7 @@ operations! {
 }
 
 pub(super) const ALL: &[crate::contract::Declarations] =
-    &[DECLARED, catalog::DECLARED, tiers::DECLARED];
+    &[DECLARED, catalog::DECLARED, live::DECLARED, tiers::DECLARED];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

@@ -6,8 +6,13 @@ pub mod mapper;
 pub mod renter;
 pub mod socket;
 pub mod tracker;
+pub mod web;
 
 use crate::contract::Declarations;
 
-pub(crate) const ALL: &[&[Declarations]] =
-    &[tracker::ALL, inventory::ALL, mapper::ALL, &[renter::DECLARED, agent::DECLARED]];
+pub(crate) const ALL: &[&[Declarations]] = &[
+    tracker::ALL,
+    inventory::ALL,
+    mapper::ALL,
+    &[renter::DECLARED, web::DECLARED, agent::DECLARED],
+];

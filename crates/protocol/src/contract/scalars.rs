@@ -14,6 +14,7 @@ use crate::{
     job::JobId,
     labels::Labels,
     money::MicroDollars,
+    name::WebhookName,
     offer::{Cards, ProviderName},
     share::Share,
 };
@@ -57,6 +58,7 @@ scalars! {
         {"type": "string", "pattern": NAME};
     UserName as "UserName": "A person or a program, within a project.",
         {"type": "string", "pattern": NAME};
+    WebhookName as "WebhookName": "A destination for a project's events.", {"type": "string", "pattern": NAME};
     ProfileName as "ProfileName": "A named resource spec.", {"type": "string", "pattern": NAME};
     BookingName as "BookingName": "Cards that are kept for someone between two times.",
         {"type": "string", "pattern": NAME};

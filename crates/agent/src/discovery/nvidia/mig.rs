@@ -15,6 +15,7 @@ pub(super) struct Instance {
     pub ids: Option<(String, String)>,
     /// All of its GPU instance's.
     pub memory: Option<Mebibytes>,
+    pub used_memory: Option<Mebibytes>,
     pub processes: Vec<CardProcess>,
 }
 
@@ -72,7 +73,14 @@ pub(super) fn devices(card: &Device, instances: &[Instance]) -> Vec<(Device, Rea
             gpu_memory_gb: whole_gb.map(|gb| (gb * share) as u32),
             ..card.clone()
         };
-        Some((device, Reading { load: None, processes: instance.processes.clone() }))
+        Some((
+            device,
+            Reading {
+                load: None,
+                used_memory: instance.used_memory,
+                processes: instance.processes.clone(),
+            },
+        ))
     };
     instances.iter().filter_map(device).collect()
 }

@@ -48,6 +48,7 @@ struct Pci {
 #[serde(default)]
 struct Memory {
     total: String,
+    used: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -111,6 +112,7 @@ fn gpu(card: Card) -> Result<Gpu, String> {
             index: mig.index,
             ids: Some((mig.gpu_instance_id.trim().into(), mig.compute_instance_id.trim().into())),
             memory: memory(&mig.fb_memory_usage.total)?,
+            used_memory: memory(&mig.fb_memory_usage.used).ok().flatten(),
             processes: processes()
                 .filter(|process| process.gpu_instance_id.trim() == mig.gpu_instance_id.trim())
                 .filter_map(Process::computing)
@@ -139,6 +141,7 @@ fn gpu(card: Card) -> Result<Gpu, String> {
             .map(instance)
             .collect::<Result<_, String>>()?,
         reading: Reading {
+            used_memory: memory(&card.fb_memory_usage.used).ok().flatten(),
             load: card.utilization.gpu_util.trim().trim_end_matches('%').trim().parse().ok(),
             processes: processes().filter_map(Process::computing).collect(),
         },

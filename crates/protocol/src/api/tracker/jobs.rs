@@ -76,6 +76,9 @@ pub struct ListRequest {
     /// Leaves out the jobs of every array.
     #[serde(skip_serializing_if = "is_absent")]
     pub without_arrays: bool,
+    /// Only these, of which there may be 1,000.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub ids: Vec<JobId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -151,6 +154,16 @@ pub struct ArrayListRequest {
     pub marker: Option<JobId>,
     /// Leaves out completed arrays.
     pub unfinished: bool,
+    /// By id.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub sort_dir: SortDir,
+    #[serde(skip_serializing_if = "is_absent")]
+    pub project: Option<ProjectName>,
+    #[serde(skip_serializing_if = "is_absent")]
+    pub user: Option<UserName>,
+    /// Only these, of which there may be 1,000.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub ids: Vec<JobId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

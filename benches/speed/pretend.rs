@@ -1,0 +1,202 @@
+//! Hosts that speak the agent's protocol and run nothing, so that one machine can play 200.
+//!
+//! `true` succeeds and `false` fails at once, and any other command runs until it is stopped.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use accelbus_bus::{Access, Bus, credentials::Role, now};
+use accelbus_protocol::{
+    Empty, HostName,
+    amount::Mebibytes,
+    api::{
+        agent::*,
+        inventory::{HardwareReport, ReportHardware},
+        mapper::live::{Load, Readings, ReportLoad},
+        tracker::Outsider,
+    },
+    hardware::{Abilities, AcceleratorStatus, Device, HostFacts, Sighting},
+    job::AttemptId,
+};
+use tokio::{sync::mpsc, time};
+
+const CARDS: u32 = 8;
+/// As a real agent does.
+const LIST_EVERY: Duration = Duration::from_secs(3);
+const LOOK_EVERY: Duration = Duration::from_secs(10);
+const MODELS: [(&str, u32); 4] = [("H100", 80), ("H100", 80), ("A100", 80), ("L40S", 48)];
+
+struct Host {
+    number: u32,
+    running: BTreeMap<AttemptId, Start>,
+}
+
+/// Joins as `gpu-NUMBER`, with an admin's `access`, and goes on until the runtime ends.
+pub async fn host(access: &Access, number: u32) {
+    let name: HostName = format!("gpu-{number}").parse().unwrap();
+    let bus = Bus::connect(access, &Role::Agent(name.clone())).await.unwrap();
+    let (orders, mut inbox) = mpsc::unbounded_channel();
+    let take = move |order: Order| {
+        std::future::ready(Ok(orders.send(order.action).map_or(Empty {}, |()| Empty {})))
+    };
+    tokio::spawn(bus.serve_host::<SendOrder, _, _>(&name, take).await.unwrap());
+    let no_log = |_| std::future::ready(Ok(LogBytes { data: Vec::new(), skipped: 0 }));
+    tokio::spawn(bus.serve_host::<ReadLog, _, _>(&name, no_log).await.unwrap());
+
+    let mut host = Host { number, running: BTreeMap::new() };
+    bus.call::<ReportHardware>(&name, &host.hardware()).await.unwrap();
+    let claimant =
+        Claimant { lineage: name.to_string(), boot: "0".into(), description: "pretend".into() };
+    let token = bus.call::<Claim>(&name, &claimant).await.unwrap().token;
+    tokio::spawn(async move {
+        let (mut lists, mut looks) = (time::interval(LIST_EVERY), time::interval(LOOK_EVERY));
+        let mut attempts = Vec::new();
+        for number in 1.. {
+            let mut actions = Vec::new();
+            tokio::select! {
+                _ = inbox.recv_many(&mut actions, 100) => {}
+                _ = lists.tick() => actions.push(Action::List),
+                _ = looks.tick() => {
+                    bus.tell::<ReportLoad>(&name, &host.readings(number)).await;
+                    continue;
+                }
+            }
+            let is_list = actions.contains(&Action::List);
+            attempts.extend(actions.into_iter().filter_map(|action| host.obey(action)));
+            let holding = is_list.then(|| {
+                host.running.keys().copied().chain(attempts.iter().map(|it| it.id)).collect()
+            });
+            let report = Report {
+                token,
+                number,
+                attempts: attempts.clone(),
+                holding,
+                watch: host.watch(),
+                sick: None,
+                leaving: false,
+            };
+            if bus.call::<SendReport>(&name, &report).await.is_ok() {
+                attempts.clear();
+            }
+        }
+    });
+}
+
+impl Host {
+    fn card(&self, index: u32) -> Device {
+        let (model, gb) = MODELS[(self.number as usize - 1) / 50 % MODELS.len()];
+        Device {
+            name: format!("NVIDIA {model}"),
+            device_type: "GPU".into(),
+            acc_type: "Compute".into(),
+            acc_capability: "CUDA".into(),
+            vendor_id: "NVIDIA".into(),
+            product_id: model.into(),
+            device_uuid: Some(format!("GPU-{}-{index}", self.number)),
+            index: Some(index),
+            memory_mib: Some(Mebibytes::from_gb(gb.into())),
+            gpu_memory_gb: Some(gb),
+            ..Default::default()
+        }
+    }
+
+    fn hardware(&self) -> HardwareReport {
+        let abilities = Some(Abilities { shares_cards: true, ..Default::default() });
+        let facts = HostFacts {
+            cpu: 128.0,
+            memory_mib: Mebibytes::from_gb(1024.0),
+            abilities,
+            ..Default::default()
+        };
+        let devices = (0..CARDS).map(|index| Sighting {
+            device: self.card(index),
+            status: AcceleratorStatus::Available,
+        });
+        HardwareReport { facts, devices: devices.collect(), unsure: Vec::new() }
+    }
+
+    fn obey(&mut self, action: Action) -> Option<Progress> {
+        let exit = |code, stopped| {
+            let (signal, tails, log_error, out_of_memory, usage, output) = Default::default();
+            Some(Ending::Exited(
+                Exit {
+                    at: now(),
+                    code: Some(code),
+                    signal,
+                    stopped,
+                    tails,
+                    log_error,
+                    out_of_memory,
+                    usage,
+                    output,
+                }
+                .into(),
+            ))
+        };
+        let (id, ending) = match action {
+            Action::Start(start) if start.command == ["true"] => (start.id, exit(0, None)),
+            Action::Start(start) if start.command == ["false"] => (start.id, exit(1, None)),
+            Action::Start(start) => (self.running.entry(start.id).or_insert(*start).id, None),
+            Action::Stop(id) => (
+                id,
+                self.running
+                    .remove(&id)
+                    .and(exit(143, Some(StopCause::Ordered)))
+                    .or(Some(Ending::Absent)),
+            ),
+            _ => return None,
+        };
+        Some(Progress { id, started_at: Some(now()), ending, socket: None })
+    }
+
+    /// A few hosts have an outsider on their last card.
+    fn watch(&self) -> Watch {
+        let outsider = |device_uuid| Outsider {
+            device_uuid,
+            pid: 4242,
+            account: Some("guest".into()),
+            program: "python".into(),
+        };
+        let outsiders =
+            self.card(CARDS - 1).device_uuid.filter(|_| self.number % 37 == 5).map(outsider);
+        let activity = |(&id, start)| Activity {
+            id,
+            idle_ms: is_idle(start).then_some(3_600_000),
+            memory: Mebibytes(0),
+        };
+        Watch {
+            outsiders: outsiders.into_iter().collect(),
+            attempts: self.running.iter().map(activity).collect(),
+        }
+    }
+
+    /// They differ from one `look` to the next, as real ones do.
+    fn readings(&self, look: u64) -> Readings {
+        let reading = |card: Device| {
+            let holder = self
+                .running
+                .values()
+                .find(|it| it.accelerators.iter().any(|given| given.index == card.index));
+            let (busy, used) = holder.map_or((0, 0), |start| {
+                let seed = start.id.job.get() * 7919;
+                let busy =
+                    96 - seed % 67 * (seed % 3) / 2 + (look + u64::from(card.index.unwrap())) % 5;
+                (
+                    if is_idle(start) { 0 } else { busy },
+                    card.memory_mib.unwrap().0 * (30 + seed % 65) / 100,
+                )
+            });
+            (
+                card.device_uuid.unwrap(),
+                Load { busy_percent: Some(busy as u8), used_memory_mib: Some(Mebibytes(used)) },
+            )
+        };
+        Readings {
+            cards: (0..CARDS).map(|index| reading(self.card(index))).collect(),
+            lasts_ms: 60_000,
+        }
+    }
+}
+
+fn is_idle(start: &Start) -> bool {
+    start.command[0] == "jupyter"
+}

@@ -1,0 +1,126 @@
+//! `accelbus webhook`
+
+use accelbus_protocol::{
+    ProjectName,
+    api::{inventory::ByName, web::*},
+    name::WebhookName,
+    phrase::listed,
+};
+use uuid::Uuid;
+
+use super::show::local_time;
+use crate::{
+    broker::Broker,
+    exit::{DONE, REFUSED, Status},
+    print::{Format, note, or_dash},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Post a project's events to a URL from now on, and print the secret that signs them
+    #[command(alias = "create")]
+    Add {
+        name: WebhookName,
+        /// Whose events; `admin` gets every project's
+        #[arg(long)]
+        project: ProjectName,
+        #[arg(long)]
+        url: String,
+        /// cloudevents, slack or ntfy
+        #[arg(long = "format", value_name = "FORMAT", default_value = "cloudevents", value_parser = body_format)]
+        body: WebhookFormat,
+        /// Events of these types [default: job.completed,array.completed]
+        #[arg(long = "type", value_name = "TYPES", value_delimiter = ',')]
+        types: Vec<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the webhooks, and how each is doing
+    List(Format),
+    /// Move a webhook, or give up the events that wait for it; it tries again at once
+    Update {
+        name: WebhookName,
+        #[arg(long)]
+        url: Option<String>,
+        /// Go on from now, without the events that are waiting
+        #[arg(long)]
+        skip: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Post one made-up event now; the status is 0 if the receiver took it
+    Test {
+        name: WebhookName,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Stop posting, and forget the secret
+    #[command(alias = "delete")]
+    Remove {
+        name: WebhookName,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+fn body_format(typed: &str) -> Result<WebhookFormat, &'static str> {
+    let known = serde_json::from_value(typed.to_lowercase().into()).ok();
+    known.filter(|it| *it != WebhookFormat::Unknown).ok_or("write cloudevents, slack or ntfy")
+}
+
+pub async fn run(command: Command, broker: &Broker) -> Status {
+    match command {
+        Command::Add { name, project, url, body, types, format } => {
+            let request_id = Some(Uuid::new_v4().to_string());
+            let new = NewWebhook { name, project, url, format: body, types, request_id };
+            let created = broker.call::<CreateWebhook>(&new).await?;
+            format.one(&created, || created.secret.clone())?;
+            let Webhook { name, project, origin, .. } = &created.webhook;
+            note!(
+                "{} of project {project} now go to {origin}, signed with that secret, which is shown only this once. Try `accelbus webhook test {name}`",
+                types_of(&created.webhook)
+            );
+        }
+        Command::List(format) => {
+            let header =
+                ["NAME", "PROJECT", "TO", "FORMAT", "TYPES", "DELIVERED", "LAST", "PROBLEM"];
+            let none = "There are no webhooks. An admin adds one with `accelbus webhook add`.";
+            format.list(&broker.all::<ListWebhooks>().await?, none, header, row)?;
+        }
+        Command::Update { name, url, skip, format } => {
+            let hook = broker.call::<UpdateWebhook>(&WebhookUpdate { name, url, skip }).await?;
+            format.one(&hook, || format!("webhook {} goes to {}", hook.name, hook.origin))?;
+        }
+        Command::Test { name, format } => {
+            let tested = broker.call::<TestWebhook>(&ByName { name }).await?;
+            format.one(&tested, || match &tested.problem {
+                Some(problem) => format!("not delivered: {problem}"),
+                None => "delivered".into(),
+            })?;
+            return Ok(if tested.delivered { DONE } else { REFUSED });
+        }
+        Command::Remove { name, format } => {
+            let hook = broker.call::<DeleteWebhook>(&ByName { name }).await?;
+            format.one(&hook, || format!("removed webhook {}", hook.name))?;
+        }
+    }
+    Ok(DONE)
+}
+
+fn types_of(hook: &Webhook) -> String {
+    listed(hook.types.iter().map(|name| name.trim_start_matches("accelbus.")), "and")
+}
+
+fn row(hook: &Webhook) -> [String; 8] {
+    let problem = hook.problem.as_ref().zip(hook.failing_since);
+    [
+        hook.name.to_string(),
+        hook.project.to_string(),
+        hook.origin.clone(),
+        hook.format.to_string(),
+        types_of(hook),
+        hook.delivered.to_string(),
+        or_dash(hook.delivered_at.map(local_time)),
+        or_dash(problem.map(|(problem, since)| format!("since {}: {problem}", local_time(since)))),
+    ]
+}

@@ -1,0 +1,75 @@
+//! The flags of `web`, which `up` and `serve` share. `up` saves its own, so that a `web` run alone
+//! beside it needs none.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    path::PathBuf,
+};
+
+use accelbus_bus::credentials::write_secret;
+use accelbus_web::{Settings, Site};
+use serde::{Deserialize, Serialize};
+
+use super::{service::Kind, tracker_flags::saved};
+use crate::{
+    exit::{Exit, USAGE},
+    home::Home,
+};
+
+const DEFAULT_PORT: u16 = 4280;
+
+#[derive(Default, Serialize, Deserialize, clap::Args)]
+pub struct WebFlags {
+    /// The dashboard's port; 0 takes any [default: the last one used, or 4280, or any that is free]
+    #[arg(long, env = "ACCELBUS_WEB_PORT", value_name = "N")]
+    web_port: Option<u16>,
+    /// The address on which the dashboard listens [default: 127.0.0.1]
+    #[arg(long, env = "ACCELBUS_WEB_BIND", value_name = "ADDR")]
+    web_bind: Option<IpAddr>,
+    /// The dashboard as browsers reach it, such as https://gpus.example behind a proxy
+    #[arg(long, env = "ACCELBUS_WEB_URL", value_name = "URL")]
+    web_url: Option<Site>,
+}
+
+fn file(home: &Home, name: &str) -> PathBuf {
+    home.path().join(Kind::Web.name()).join(name)
+}
+
+impl WebFlags {
+    pub fn save(&self, home: &Home) -> anyhow::Result<()> {
+        Ok(write_secret(&file(home, "flags.json"), &serde_json::to_vec(self)?)?)
+    }
+
+    /// What is not given is as it was saved, or else the default.
+    pub fn settings(&self, home: &Home) -> anyhow::Result<Settings> {
+        let known: Self = saved(file(home, "flags.json"))?;
+        let address = self.web_bind.or(known.web_bind).unwrap_or(Ipv4Addr::LOCALHOST.into());
+        let site = self.web_url.clone().or(known.web_url);
+        if address.is_unspecified() && site.is_none() {
+            let message = format!(
+                "with --web-bind {address}, say in --web-url where browsers find the dashboard"
+            );
+            return Err(Exit(USAGE, message).into());
+        }
+        let ports = match (self.web_port.or(known.web_port), &site) {
+            (Some(port), _) => vec![port],
+            // Whatever leads there from that URL would not find another port.
+            (None, Some(_)) => vec![DEFAULT_PORT],
+            (None, None) => {
+                let last: Option<u16> = saved(file(home, "port.json"))?;
+                last.into_iter().chain([DEFAULT_PORT, 0]).collect()
+            }
+        };
+        Ok(Settings {
+            listen: ports.into_iter().map(|port| SocketAddr::new(address, port)).collect(),
+            site,
+        })
+    }
+}
+
+/// So that bookmarks and open pages work after a restart. Without it they are only sent elsewhere.
+pub fn remember_port(home: &Home, port: u16) {
+    if let Err(error) = write_secret(&file(home, "port.json"), port.to_string().as_bytes()) {
+        tracing::debug!("cannot remember the dashboard's port: {error}");
+    }
+}

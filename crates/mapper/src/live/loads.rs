@@ -1,0 +1,36 @@
+//! The latest readings of each host's cards. They are news, and are stored nowhere.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use accelbus_protocol::{
+    HostName, Timestamp,
+    api::mapper::live::{Load, Readings},
+    fit::Fleet,
+    hardware::Accelerator,
+};
+use foldhash::HashMap;
+
+const LONGEST_LIFE: Duration = Duration::from_secs(3600);
+
+/// Each host's by `device_uuid`, with when they no longer count.
+#[derive(Default)]
+pub struct Loads(HashMap<HostName, (Timestamp, BTreeMap<String, Load>)>);
+
+impl Loads {
+    pub fn hear(&mut self, host: HostName, Readings { cards, lasts_ms }: Readings, now: Timestamp) {
+        self.0.retain(|_, (until, _)| now < *until);
+        self.0.insert(host, (now + Duration::from_millis(lasts_ms).min(LONGEST_LIFE), cards));
+    }
+
+    pub fn of<'a>(
+        &'a self,
+        host: &HostName,
+        fleet: &'a Fleet,
+        now: Timestamp,
+    ) -> impl Iterator<Item = (&'a Accelerator, Load)> + use<'a> {
+        let readings = self.0.get(host).filter(|(until, _)| now < *until).map(|(_, cards)| cards);
+        fleet.gpus(host).filter_map(move |card| {
+            Some((card, *readings?.get(card.device.device_uuid.as_ref()?)?))
+        })
+    }
+}

@@ -1,0 +1,94 @@
+//! What the dashboard and a monitoring system ask of the mapper, again and again: the whole queue, the
+//! cards' readings, and gauges.
+
+mod forecast;
+mod gauges;
+mod loads;
+mod queue;
+
+use std::sync::Arc;
+
+use accelbus_bus::{Bus, Server, metrics, now};
+use accelbus_protocol::{
+    Caller, Empty, Error, HostName,
+    api::{inventory::Page, mapper::live::*, tracker::ListPaces},
+    limits,
+};
+use forecast::Forecast;
+use loads::Loads;
+use tokio::sync::Mutex;
+
+use crate::view::View;
+
+pub struct Live {
+    bus: Bus,
+    view: Arc<Mutex<View>>,
+    loads: Mutex<Loads>,
+    /// Held while a queue is worked out, one at a time, so that a core is left to the planner.
+    forecast: Arc<Mutex<Forecast>>,
+}
+
+impl Live {
+    pub async fn mount(bus: Bus, view: Arc<Mutex<View>>, server: &mut Server) -> Result<(), Error> {
+        let live = Arc::new(Self { bus, view, loads: Mutex::default(), forecast: Arc::default() });
+        server.handle::<ListQueue, _, _>(&live, Self::queue).await?;
+        server.handle::<ListLoads, _, _>(&live, Self::loads).await?;
+        server.handle::<ReportLoad, _, _>(&live, Self::hear).await?;
+        server.service.spawn(metrics::measure(move |gauges| {
+            // Nobody holds these across a wait. Were one taken, a scrape would only lack the gauges.
+            if let (Ok(mut view), Ok(loads)) = (live.view.try_lock(), live.loads.try_lock())
+                && view.is_whole()
+            {
+                view.settle(now());
+                gauges::measure(&view, &loads, gauges);
+            }
+        }));
+        Ok(())
+    }
+
+    async fn queue(self: Arc<Self>, caller: Caller, request: QueueRequest) -> Result<Queue, Error> {
+        let length = limits::page_length(request.limit)?;
+        // Without them, the estimates go by time limits alone.
+        let paces =
+            self.bus.call::<ListPaces>(&(), &Empty {}).await.into_iter().flatten().collect();
+        let mut forecast = self.forecast.clone().lock_owned().await;
+        let mut view = self.view.lock().await.clone();
+        if !view.is_whole() {
+            return Err(Error::unavailable(
+                "the mapper has not yet heard from both the inventory and the tracker",
+            ));
+        }
+        let answer = tokio::task::spawn_blocking(move || {
+            view.settle(now());
+            queue::page(view, &caller, &request, length, &paces, &mut forecast)
+        });
+        answer.await.map_err(Error::internal)
+    }
+
+    async fn loads(
+        self: Arc<Self>,
+        caller: Caller,
+        page: Page<HostName>,
+    ) -> Result<LoadPage, Error> {
+        let length = limits::page_length(page.limit)?;
+        let (view, loads, now) = (self.view.lock().await, self.loads.lock().await, now());
+        let (is_admin, owner) = (caller.is_admin(), caller.owner());
+        let names = view.fleet.hosts().map(|host| &host.name);
+        let hosts = names.filter(|&name| Some(name) > page.marker.as_ref()).filter_map(|host| {
+            let cards: Vec<_> = (loads.of(host, &view.fleet, now))
+                .filter(|(card, _)| {
+                    is_admin || card.project_id == Some(owner.project_id) || card.serves(owner)
+                })
+                .map(|(card, load)| CardLoad { uuid: card.uuid, load })
+                .collect();
+            (!cards.is_empty()).then(|| HostLoad { host: host.clone(), cards })
+        });
+        let (hosts, more) = limits::fill_page(hosts, length);
+        Ok(LoadPage { next_marker: hosts.last().filter(|_| more).map(|it| it.host.clone()), hosts })
+    }
+
+    async fn hear(self: Arc<Self>, host: HostName, readings: Readings) -> Result<Empty, Error> {
+        self.loads.lock().await.hear(host, readings, now());
+        Ok(Empty {})
+    }
+}

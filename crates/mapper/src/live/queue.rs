@@ -1,0 +1,176 @@
+//! A page of the queue, from one pass of the planner and one run of it into the future. No I/O.
+
+use std::sync::Arc;
+
+use accelbus_protocol::{
+    Caller,
+    api::mapper::{
+        Cause,
+        live::{Queue, QueueRequest, Queued},
+    },
+    fit::Demand,
+    job::{JobId, WaitsFor},
+    people::Owner,
+};
+use foldhash::{HashMap, HashSet};
+
+use super::forecast::Forecast;
+use crate::{
+    explain::Paces,
+    plan::{
+        Plan, Reason,
+        order::{self, Then},
+        plan,
+    },
+    view::{Job, View},
+};
+
+/// `view` has been settled.
+pub fn page(
+    view: View,
+    caller: &Caller,
+    request: &QueueRequest,
+    length: usize,
+    paces: &Paces,
+    forecast: &mut Forecast,
+) -> Queue {
+    let mut owners = HashMap::default();
+    let mut is_wanted = |job: &Job| {
+        *owners.entry(job.owner).or_insert_with(|| {
+            caller.sees(&job.project)
+                && request.project.as_ref().is_none_or(|name| *name == *job.project)
+                && request
+                    .user
+                    .as_ref()
+                    .is_none_or(|user| Owner::new(&job.project, user) == job.owner)
+        })
+    };
+    let waiting: Vec<_> =
+        view.jobs.values().filter(|job| job.hold.is_none() && is_wanted(job)).collect();
+    let skipped = request.marker.unwrap_or(0).try_into().unwrap_or(usize::MAX);
+    let turns = turns(&view, &waiting, is_wanted, skipped.saturating_add(length + 1));
+    let next_marker =
+        (turns.len().saturating_sub(skipped) > length).then(|| (skipped + length) as u64);
+
+    let (plan, mut told) = (plan(&view), HashMap::<Arc<Demand>, _>::default());
+    let entry = |(job, queue_position): (&Job, Option<u64>)| {
+        let (id, array) = (job.id.job, job.array);
+        let (cause, reason) = match (view.queue_of(id), plan.host_of(id)) {
+            (None, _) => held_back(job.waits_for),
+            (_, Some(host)) => (Cause::Fits, format!("It fits on {host}.")),
+            // Like jobs wait for a like reason, but for the one to which others give way.
+            (Some(queue), None) => match told.get(&job.demand).cloned() {
+                Some((cause, reason)) if cause != Cause::Preempting => (cause, reason),
+                _ => {
+                    let reason = plan.reason(queue, id);
+                    let words = (cause_of(reason), in_words(reason, job, &plan));
+                    told.insert(job.demand.clone(), words.clone());
+                    words
+                }
+            },
+        };
+        Queued { id, array, cause, reason, queue_position, estimated_start: None }
+    };
+    let mut entries: Vec<_> = turns.into_iter().skip(skipped).take(length).map(entry).collect();
+    let count = waiting.len() as u64;
+
+    let can_start = |it: &&Queued| {
+        it.queue_position.is_some() && ![Cause::NeverFits, Cause::HostsDown].contains(&it.cause)
+    };
+    let hopeful: Vec<_> = entries.iter().filter(can_start).map(|entry| entry.id).collect();
+    let starts = forecast.starts(view, &hopeful, paces);
+    entries.iter_mut().for_each(|entry| entry.estimated_start = starts.get(&entry.id).copied());
+    Queue { entries, count, next_marker }
+}
+
+/// The first `most` of `waiting` in their turn, each with its position, and an array's first alone.
+fn turns<'a>(
+    view: &'a View,
+    waiting: &[&'a Job],
+    mut is_wanted: impl FnMut(&Job) -> bool,
+    most: usize,
+) -> Vec<(&'a Job, Option<u64>)> {
+    let row_of = |job: &Job| job.array.unwrap_or(job.id.job);
+    let (mut held, ready): (Vec<&Job>, Vec<&Job>) =
+        waiting.iter().partition(|job| job.waits_for.is_some());
+    // It stops at the last row that is wanted, and so does not walk through a large array behind that.
+    let mut unseen: HashSet<_> = ready.into_iter().map(row_of).collect();
+    held.retain(|job| !unseen.contains(&row_of(job)));
+    let (mut turns, mut position) = (Vec::new(), 0);
+    let mut visit = |id: JobId| {
+        let job = &view.jobs[&id];
+        position += 1;
+        if is_wanted(job) && unseen.remove(&row_of(job)) {
+            turns.push((job, Some(position)));
+        }
+        if unseen.is_empty() || turns.len() >= most { Then::Stop } else { Then::Next }
+    };
+    for preemptible in [false, true] {
+        order::walk(view, preemptible, |_, id, _| visit(id));
+    }
+    held.sort_by_key(|job| job.id);
+    held.dedup_by_key(|job| row_of(job));
+    turns.extend(held.into_iter().map(|job| (job, None)));
+    turns
+}
+
+pub fn cause_of(reason: Reason) -> Cause {
+    match reason {
+        Reason::Fits(_) => Cause::Fits,
+        Reason::NeverFits(_) => Cause::NeverFits,
+        Reason::HostsDown => Cause::HostsDown,
+        Reason::AtCap => Cause::ArrayCap,
+        Reason::OverQuota => Cause::Quota,
+        Reason::QuotaKept(_) | Reason::Reserved(_) => Cause::Reserved,
+        Reason::Preempting(_) => Cause::Preempting,
+        Reason::Booked(_) => Cause::Booked,
+        Reason::OutsideUse(_) => Cause::OutsideUse,
+        Reason::Busy => Cause::Busy,
+    }
+}
+
+fn in_words(reason: Reason, job: &Job, plan: &Plan) -> String {
+    let view = plan.room.view;
+    let host = |at: usize| &view.layout.sites[at].machine.host.name;
+    match (reason, &job.demand.stays_on) {
+        (Reason::Fits(at), _) => format!("It fits on {}.", host(at)),
+        (Reason::NeverFits(misfit), _) => {
+            format!("It cannot start: {}.", misfit.describe(&view.fleet, &job.demand))
+        }
+        (Reason::HostsDown, _) => {
+            "The hosts that could hold it are offline, sick or cordoned.".into()
+        }
+        (Reason::AtCap, _) => "Its array runs as many jobs at once as it may.".into(),
+        (Reason::OverQuota, _) => format!("It would put project {} over its quota.", job.project),
+        (Reason::QuotaKept(_), _) => {
+            "What is left of the quota is kept for a job ahead of it.".into()
+        }
+        (Reason::Preempting(at), _) => format!("Preemptible jobs are giving way on {}.", host(at)),
+        (Reason::Reserved(at), _) => {
+            format!("What is free on {} is kept for a job ahead of it.", host(at))
+        }
+        (Reason::Booked(at), _) => format!("What is free on {} is booked for others.", host(at)),
+        (Reason::OutsideUse(at), _) => {
+            format!("Cards on {} are in use outside Accelbus.", host(at))
+        }
+        (Reason::Busy, Some(machine)) => {
+            format!("Other jobs hold what it needs on {machine}, where its files are.")
+        }
+        (Reason::Busy, None) => "Other jobs hold what it needs.".into(),
+    }
+}
+
+pub fn held_back(waits_for: Option<WaitsFor>) -> (Cause, String) {
+    let (cause, reason) = match waits_for {
+        Some(WaitsFor::Dependencies) => {
+            (Cause::Dependencies, "A job that it comes after has not ended.")
+        }
+        Some(WaitsFor::Backoff) => (Cause::Backoff, "It pauses before a retry."),
+        Some(WaitsFor::Lease) => (Cause::Lease, "Its lost attempt may be running still."),
+        Some(WaitsFor::Release) => {
+            (Cause::Release, "It is held since a restore, until `accelbus release`.")
+        }
+        Some(WaitsFor::Unknown) | None => (Cause::Unknown, "The tracker holds it back."),
+    };
+    (cause, reason.into())
+}

@@ -1,0 +1,134 @@
+//! The web service: signing in to the dashboard, and webhooks.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::inventory::{ByName, Page};
+use crate::{
+    ProjectName, Timestamp,
+    contract::Time,
+    name::WebhookName,
+    operation::{operations, paged},
+};
+
+operations! {
+    /// A link that signs one browser in to the dashboard, as the caller.
+    CreateLink = "web.link" by Members: LinkRequest => Link;
+
+    /// From now on, the project's events of these types are posted to the URL.
+    CreateWebhook = "web.webhook.create" by Admins: NewWebhook => CreatedWebhook;
+    /// By name. A member sees their own project's.
+    ListWebhooks = "web.webhook.list" by Members: Page<WebhookName> => WebhookPage;
+    /// Moves it to another URL, or gives up what it has not delivered. It tries again at once.
+    UpdateWebhook = "web.webhook.update" by Admins: WebhookUpdate => Webhook;
+    /// Posts one event of type `accelbus.webhook.tested`, and says how the receiver answered.
+    TestWebhook = "web.webhook.test" by Admins: ByName<WebhookName> => Tested;
+    /// What it has not delivered never will be.
+    DeleteWebhook = "web.webhook.delete" by Admins: ByName<WebhookName> => Webhook;
+}
+
+paged! {
+    ListWebhooks: webhooks of Webhook, by WebhookName;
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct LinkRequest {
+    pub request_id: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Link {
+    /// It works once, and is as secret as a credential until then.
+    pub url: String,
+    #[schemars(with = "Time")]
+    pub expires_at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WebhookFormat {
+    /// The event as the feed has it.
+    #[default]
+    Cloudevents,
+    /// A sentence, for an incoming webhook of Slack.
+    Slack,
+    /// A sentence, for a topic of ntfy.
+    Ntfy,
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
+}
+
+impl fmt::Display for WebhookFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct NewWebhook {
+    pub name: WebhookName,
+    /// It gets what a member of this project may read. So `admin` gets every project's events.
+    pub project: ProjectName,
+    /// Over http or https. A user and a password in it are sent as basic authentication.
+    pub url: String,
+    #[serde(default)]
+    pub format: WebhookFormat,
+    /// Of any feed, such as `job.completed`. Empty means that and `array.completed`.
+    #[serde(default)]
+    pub types: Vec<String>,
+    pub request_id: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Webhook {
+    pub name: WebhookName,
+    pub project: ProjectName,
+    /// The URL's scheme, host and port. The rest of it is often a secret.
+    pub origin: String,
+    pub format: WebhookFormat,
+    pub types: Vec<String>,
+    #[schemars(with = "Time")]
+    pub created_at: Timestamp,
+    /// How many events its receiver has taken.
+    pub delivered: u64,
+    #[schemars(with = "Option<Time>")]
+    pub delivered_at: Option<Timestamp>,
+    /// Since when its next event has been failing.
+    #[schemars(with = "Option<Time>")]
+    pub failing_since: Option<Timestamp>,
+    /// How the last try failed, while it is failing.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct CreatedWebhook {
+    #[serde(flatten)]
+    pub webhook: Webhook,
+    /// `whsec_...`, with which a Standard Webhooks library verifies what is posted. No other reply has it.
+    pub secret: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct WebhookPage {
+    pub webhooks: Vec<Webhook>,
+    pub next_marker: Option<WebhookName>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct WebhookUpdate {
+    pub name: WebhookName,
+    pub url: Option<String>,
+    /// Go on from now, without the events that are waiting.
+    #[serde(default)]
+    pub skip: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Tested {
+    /// The receiver answered with a status from 200 to 299.
+    pub delivered: bool,
+    pub problem: Option<String>,
+}

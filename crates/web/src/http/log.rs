@@ -1,0 +1,89 @@
+//! A job's log, as bytes. The page's script decodes them, and puts them in as text.
+
+use accelbus_protocol::{
+    Error,
+    api::tracker::{LogChunk, Logs, LogsRequest},
+    job::{JobId, Stream},
+};
+use axum::{
+    body::Body,
+    http::header::{CONTENT_DISPOSITION, CONTENT_TYPE},
+    response::{IntoResponse, Response},
+};
+use futures_util::stream;
+use serde::Deserialize;
+
+use super::{Refusal, refusal, status};
+use crate::pages::Visit;
+
+/// About this much of a long log is shown at first.
+const TAIL_BYTES: u64 = 128 * 1024;
+
+#[derive(Deserialize)]
+struct Query {
+    #[serde(default)]
+    stream: Stream,
+    /// Left out, it means near the end.
+    offset: Option<u64>,
+}
+
+async fn read(visit: &Visit, id: JobId, stream: Stream, offset: u64) -> Result<LogChunk, Error> {
+    visit.ask::<Logs>(&LogsRequest { id, stream, offset, timeout_ms: Some(0) }).await
+}
+
+/// Nobody is told a log's length, so it is found in growing steps, and then in shrinking ones.
+async fn tail_offset(visit: &Visit, id: JobId, stream: Stream) -> Result<u64, Error> {
+    let (mut reached, mut step, mut has_overshot) = (0_u64, TAIL_BYTES, false);
+    while step >= TAIL_BYTES {
+        let chunk = read(visit, id, stream, reached.saturating_add(step)).await?;
+        match chunk.data.is_empty() {
+            true => has_overshot = true,
+            false => reached = chunk.next_offset,
+        }
+        step = if has_overshot { step / 2 } else { step.saturating_mul(2) };
+    }
+    Ok(reached.saturating_sub(TAIL_BYTES))
+}
+
+pub async fn next_part(visit: Visit) -> Response {
+    let part = async {
+        let (id, Query { stream, offset }) = (visit.job()?, visit.query()?);
+        let from = match offset {
+            Some(offset) => offset,
+            None => tail_offset(&visit, id, stream).await?,
+        };
+        let chunk = read(&visit, id, stream, from).await?;
+        let headers = [
+            ("accelbus-next", chunk.next_offset.to_string()),
+            ("accelbus-ended", chunk.ended.to_string()),
+            ("accelbus-skipped", (chunk.skipped + from - offset.unwrap_or(0)).to_string()),
+        ];
+        Ok::<_, Error>((headers, chunk.data))
+    };
+    part.await.map_err(|error| (status(&error), error.message)).into_response()
+}
+
+/// All that there is so far.
+pub async fn whole(visit: Visit) -> Result<Response, Refusal> {
+    let first = async {
+        let (id, Query { stream, .. }) = (visit.job()?, visit.query()?);
+        Ok((id, stream, read(&visit, id, stream, 0).await?))
+    };
+    let (id, stream, first) = first.await.map_err(|error| refusal(&visit, error))?;
+    let parts =
+        stream::try_unfold((visit, Some(first), 0), move |(visit, first, offset)| async move {
+            let chunk = match first {
+                Some(first) => first,
+                None => read(&visit, id, stream, offset).await?,
+            };
+            Ok::<_, Error>(
+                (chunk.next_offset > offset)
+                    .then_some((chunk.data, (visit, None, chunk.next_offset))),
+            )
+        });
+    let headers = [
+        (CONTENT_TYPE, "text/plain; charset=utf-8".into()),
+        (CONTENT_DISPOSITION, format!("attachment; filename=\"job-{id}.{stream}.txt\"")),
+    ];
+    Ok((headers, Body::from_stream(parts)).into_response())
+}

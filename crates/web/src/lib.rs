@@ -1,0 +1,100 @@
+//! The dashboard and the webhooks. It is only a NATS client: whatever a page shows or does, it asks for
+//! under the name of the user who is signed in, so the other services decide what that user may do.
+//!
+//! `http` guards and routes the requests of browsers, and `pages` makes their answers. `logins` knows whose
+//! a browser is, and `directory` whether that user is still welcome. `webhooks` posts the feeds' events.
+//! `api` serves the operations, and `db` keeps logins and webhooks.
+
+mod api;
+mod db;
+mod directory;
+mod http;
+mod logins;
+mod pages;
+mod site;
+mod webhooks;
+
+use std::{
+    net::SocketAddr,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use accelbus_bus::{Bus, Server, Service, metrics};
+use accelbus_protocol::Error;
+use accelbus_store::{Database, Location, ServiceError, commit::CommitLoop};
+pub use db::backup::{back_up, restore};
+pub use site::Site;
+use tokio::net::TcpListener;
+
+use crate::{directory::Directory, logins::Logins, webhooks::Webhooks};
+
+const SERVICE: &str = "web";
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// It listens at the first of these that is free.
+    pub listen: Vec<SocketAddr>,
+    /// By default, where it listens.
+    pub site: Option<Site>,
+}
+
+pub struct Started {
+    pub service: Service,
+    pub site: Site,
+    pub port: u16,
+}
+
+/// Returns once the service answers.
+pub async fn start(
+    bus: Bus,
+    database: Location,
+    settings: &Settings,
+) -> Result<Started, ServiceError> {
+    // First, so that a copy that cannot serve does not depose one that can.
+    let (listener, address) = listen(&settings.listen).await?;
+    let site = settings.site.clone().unwrap_or_else(|| Site::at(address));
+    let database = Database::open::<db::Migrator>(&database, SERVICE).await?;
+    let generation = database.generation().await?;
+    let mut server = Server::register(&bus, SERVICE).await?;
+    server.lead(Some(generation), database.lead_check()).await?;
+    let (commits, writer, _) = CommitLoop::new(SERVICE, &database, db::Stored).await?;
+    server.service.spawn_last(commits.run());
+
+    let (directory, following) = Directory::follow(bus.clone());
+    server.service.spawn(following);
+    let logins =
+        Arc::new(Logins::new(db::logins(&database).await?, directory.clone(), writer.clone()));
+    let webhooks = Webhooks::start(db::hooks(&database).await?, bus.clone(), site.clone(), writer);
+    let webhooks = Arc::new(webhooks);
+    api::mount(&mut server, &site, &logins, &webhooks).await?;
+
+    let mut service = server.start().await;
+    service.spawn(metrics::measure(move |gauges| webhooks.measure(gauges)));
+    let dashboard = http::Dashboard::new(bus, directory, logins, site.clone(), generation);
+    service.spawn(http::serve(listener, dashboard));
+    Ok(Started { service, site, port: address.port() })
+}
+
+async fn listen(choices: &[SocketAddr]) -> Result<(TcpListener, SocketAddr), Error> {
+    let mut cause = String::new();
+    for choice in choices {
+        match TcpListener::bind(choice).await.and_then(|it| Ok((it.local_addr()?, it))) {
+            Ok((address, listener)) => return Ok((listener, address)),
+            Err(error) => cause = format!("{choice}: {error}"),
+        }
+    }
+    Err(Error::invalid(format!(
+        "cannot serve the dashboard at {cause}; give another --web-port or --web-bind"
+    )))
+}
+
+/// A panic leaves none of our state half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn random_secret() -> Result<[u8; 32], Error> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).map_err(Error::internal)?;
+    Ok(bytes)
+}

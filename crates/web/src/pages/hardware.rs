@@ -1,0 +1,85 @@
+//! The cards and hosts that a project sees. They are many and seldom change, so the inventory's answer
+//! is kept until its feed moves.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
+
+use accelbus_bus::user::PAGE;
+use accelbus_protocol::{
+    Error, ProjectName,
+    api::{
+        inventory::{AcceleratorQuery, ListAccelerators, ListHosts},
+        tracker::{Holder, HoldersRequest, ListHolders},
+    },
+    event::Cursor,
+    hardware::{Accelerator, Host},
+};
+
+use super::Visit;
+use crate::{directory::Directory, lock};
+
+/// Their holders fit in one reply.
+const CARDS_PER_CALL: usize = 2000;
+
+pub struct Hardware {
+    directory: Directory,
+    seen: Mutex<HashMap<ProjectName, Arc<Seen>>>,
+}
+
+pub struct Seen {
+    version: Option<Cursor>,
+    pub hosts: Vec<Host>,
+    /// By host and index, less those that no job could use.
+    pub cards: Vec<Accelerator>,
+}
+
+impl Hardware {
+    pub fn new(directory: Directory) -> Self {
+        Self { directory, seen: Mutex::default() }
+    }
+}
+
+impl Visit {
+    pub(super) async fn hardware(&self) -> Result<Arc<Seen>, Error> {
+        // Read first, so that a change during the calls voids their answers.
+        let version = self.hardware.directory.version();
+        lock(&self.hardware.seen).retain(|_, seen| seen.version == version);
+        if let Some(seen) = lock(&self.hardware.seen).get(&self.caller.project) {
+            return Ok(seen.clone());
+        }
+        let (mut cards, mut query) =
+            (Vec::new(), AcceleratorQuery { limit: PAGE, ..Default::default() });
+        loop {
+            let page = self.ask::<ListAccelerators>(&query).await?;
+            cards.extend(
+                page.accelerators
+                    .into_iter()
+                    .filter(|card| card.host.is_some() || card.takes_work()),
+            );
+            query.marker = page.next_marker;
+            if query.marker.is_none() {
+                break;
+            }
+        }
+        cards.sort_by_cached_key(|card| {
+            (card.host.clone(), !card.device.is_gpu(), card.device.index)
+        });
+        let seen = Arc::new(Seen { version, hosts: self.all::<ListHosts>().await?, cards });
+        lock(&self.hardware.seen).insert(self.caller.project.clone(), seen.clone());
+        Ok(seen)
+    }
+
+    pub(super) async fn holders(&self, cards: &[Accelerator]) -> Result<Vec<Holder>, Error> {
+        let mut holders = Vec::new();
+        for cards in cards.chunks(CARDS_PER_CALL) {
+            let request = HoldersRequest {
+                accelerators: cards.iter().map(|card| card.uuid).collect(),
+                host: None,
+            };
+            holders.extend(self.ask::<ListHolders>(&request).await?.holders);
+        }
+        Ok(holders)
+    }
+}

@@ -1,0 +1,174 @@
+//! One job. Its log is filled in by the page's script.
+
+use std::time::Duration;
+
+use accelbus_protocol::{
+    Error, Timestamp,
+    api::{
+        mapper::{Explain, ExplainRequest},
+        tracker::{ById, Get, ListProperties, Property},
+    },
+    job::{Job, JobId, State, Steps},
+    phrase::{command, plain, shortened, span},
+};
+use askama::Template;
+use serde_json::Value;
+
+use super::{
+    A_MOMENT, Page, Visit,
+    row::{Badge, Bar, cards},
+    spending,
+    timeline::{Stretch, timeline},
+    words::{Moment, amount, between, name},
+};
+
+/// Of a command or a value. The command line has the rest.
+const MOST_CHARACTERS: usize = 4000;
+
+#[derive(Template)]
+#[template(path = "job.html")]
+struct JobPage {
+    id: JobId,
+    name: String,
+    whose: String,
+    badge: Badge,
+    can_cancel: bool,
+    wait: Option<Wait>,
+    bar: Option<Bar>,
+    figures: Vec<(&'static str, String)>,
+    timeline: Vec<Stretch>,
+    command: String,
+    facts: Vec<(&'static str, String)>,
+    times: Vec<(&'static str, Moment)>,
+    links: Vec<(&'static str, String, String)>,
+    properties: Vec<(String, String)>,
+}
+
+#[derive(Default)]
+struct Wait {
+    reasons: Vec<String>,
+    blocked_by: Vec<JobId>,
+    position: Option<u64>,
+    start: Option<Moment>,
+}
+
+pub async fn job(visit: Visit) -> Result<Page, Error> {
+    let which = ById { id: visit.job()? };
+    let (job, properties) =
+        tokio::try_join!(visit.ask::<Get>(&which), visit.ask::<ListProperties>(&which))?;
+    let now = accelbus_bus::now();
+    let wait =
+        if job.state == State::Queued { Some(wait(&visit, job.id, now).await) } else { None };
+    let times = [
+        ("Submitted", Some(job.submitted_at)),
+        ("Started", job.started_at),
+        ("Finished", job.completed_at),
+    ];
+    let properties = properties.properties.into_iter();
+    let page = JobPage {
+        id: job.id,
+        name: name(&job.name, &job.command),
+        whose: format!("{} of {}", job.user, job.project),
+        badge: Badge::of(&job),
+        can_cancel: job.state != State::Completed && !job.is_called_off(),
+        wait,
+        bar: job.progress.as_ref().map(|progress| Bar::of(progress, &job, now)),
+        figures: figures(&job, spending::of_job(&visit, &job).await, now),
+        timeline: timeline(&job, now),
+        command: shortened(&plain(&command(&job.command)), MOST_CHARACTERS),
+        facts: facts(&job),
+        times: times
+            .into_iter()
+            .filter_map(|(label, time)| Some((label, Moment::past(time?, now))))
+            .collect(),
+        links: links(&job),
+        properties: properties
+            .filter(|it| it.name != Steps::PROPERTY || job.progress.is_none())
+            .map(property)
+            .collect(),
+    };
+    Page::new(format!("Job {}", job.id), A_MOMENT, &page)
+}
+
+async fn wait(visit: &Visit, id: JobId, now: Timestamp) -> Wait {
+    let safe = |lines: Vec<String>| lines.iter().map(|line| plain(line)).collect();
+    match visit.ask::<Explain>(&ExplainRequest { id: Some(id), resources: None }).await {
+        Ok(why) => Wait {
+            reasons: safe(why.reasons),
+            blocked_by: why.blocked_by.into_iter().take(12).collect(),
+            position: why.queue_position,
+            start: why.estimated_start.map(|start| Moment::ahead(start, now)),
+        },
+        Err(error) => Wait {
+            reasons: safe(vec![format!("The reason is unknown: {error}.")]),
+            ..Default::default()
+        },
+    }
+}
+
+fn figures(job: &Job, cost: String, now: Timestamp) -> Vec<(&'static str, String)> {
+    if job.host.is_none() && job.earlier_attempts.is_empty() {
+        return Vec::new();
+    }
+    let earlier =
+        job.earlier_attempts.iter().filter_map(|it| Some(between(it.started_at?, it.ended_at)));
+    let ran: Duration = earlier.chain(job.run_time(now)).sum();
+    let asked =
+        job.resources.gpu_fraction.or(job.resources.gpu_count.map(Into::into)).unwrap_or(0.0);
+    let cards = if job.accelerators.is_empty() { asked } else { job.cards_held().into() };
+    let limit = job
+        .time_limit_ms
+        .map_or(String::new(), |ms| format!(" of {}", span(Duration::from_millis(ms))));
+    vec![
+        ("Run time", job.run_time(now).map_or("–".into(), |time| span(time) + &limit)),
+        ("GPU-hours", amount(cards * ran.as_secs_f64() / 3600.0)),
+        ("Cost", cost),
+        ("Cards", self::cards(job).unwrap_or("–".into())),
+    ]
+}
+
+fn facts(job: &Job) -> Vec<(&'static str, String)> {
+    let millis = |ms| span(Duration::from_millis(ms));
+    let facts = [
+        ("Needs", Some(job.demand().describe())),
+        ("Folder", job.upload.as_ref().map(|_| "a copy of its upload".into()).or(job.cwd.clone())),
+        ("Image", job.image.as_ref().map(ToString::to_string)),
+        (
+            "Priority",
+            Some(format!("{}{}", job.priority, if job.preemptible { ", preemptible" } else { "" })),
+        ),
+        ("Time limit", job.time_limit_ms.map(millis)),
+        ("Retries", (job.retries > 0).then(|| job.retries.to_string())),
+        ("CPU time", job.usage.map(|usage| millis(usage.cpu_ms))),
+        ("Peak RAM", job.usage.map(|usage| usage.peak_memory_mib.to_string())),
+        ("Output", job.output.as_ref().map(|output| format!("{} on {}", output.path, output.host))),
+    ];
+    facts.into_iter().filter_map(|(label, text)| Some((label, plain(&text?)))).collect()
+}
+
+/// Each with its label, its address and its text.
+fn links(job: &Job) -> Vec<(&'static str, String, String)> {
+    let host = job.host.iter().map(|host| ("Host", format!("/?host={host}"), host.to_string()));
+    let array = job.array.iter().map(|array| {
+        (
+            "Array",
+            format!("/jobs?array={}", array.id),
+            format!("index {} of {}–{}", array.index, array.id, array.ids().end()),
+        )
+    });
+    let after = job
+        .after
+        .iter()
+        .chain(&job.after_any)
+        .take(8)
+        .map(|id| ("After", format!("/jobs/{id}"), format!("job {id}")));
+    host.chain(array).chain(after).collect()
+}
+
+fn property(Property { name, value, .. }: Property) -> (String, String) {
+    let text = match value {
+        Value::String(text) => text,
+        other => other.to_string(),
+    };
+    (plain(&name), shortened(&plain(&text), MOST_CHARACTERS))
+}

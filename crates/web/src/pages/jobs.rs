@@ -1,0 +1,110 @@
+//! Where is my job: what runs, the queue in its order, and what has finished.
+
+use accelbus_protocol::{
+    Error,
+    api::tracker::{ById, GetArray},
+    job::{Outcome, State},
+    phrase::quoted,
+};
+use askama::Template;
+use serde::Deserialize;
+
+use super::{
+    A_MOMENT, Page, Visit, filled, job_id,
+    row::Row,
+    search::{Part, Search},
+};
+
+/// Of each part while all three are shown, and of one alone.
+const FEW_ROWS: usize = 15;
+const ROWS: usize = 100;
+const CHOICES: [(&str, &str); 11] = [
+    ("", "All"),
+    ("running", "Running"),
+    ("queued", "Queued"),
+    ("completed", "Finished"),
+    ("succeeded", "Succeeded"),
+    ("failed", "Failed"),
+    ("cancelled", "Cancelled"),
+    ("timed_out", "Timed out"),
+    ("lost", "Lost"),
+    ("skipped", "Skipped"),
+    ("unschedulable", "Unschedulable"),
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Query {
+    show: String,
+    project: String,
+    user: String,
+    array: String,
+    after: String,
+}
+
+#[derive(Template)]
+#[template(path = "jobs.html")]
+struct Jobs {
+    query: Query,
+    is_admin: bool,
+    is_narrowed: bool,
+    /// With whether it can be cancelled.
+    array: Option<(Row, bool)>,
+    parts: Vec<Part>,
+}
+
+pub async fn jobs(visit: Visit) -> Result<Page, Error> {
+    let query: Query = visit.query()?;
+    let show = query.show.as_str();
+    if !CHOICES.iter().any(|(choice, _)| *choice == show) {
+        return Err(Error::invalid(format!("{} is no state or outcome", quoted(show))));
+    }
+    let search = Search {
+        visit: &visit,
+        project: filled(&query.project)?,
+        user: filled(&query.user)?,
+        array: (!query.array.is_empty()).then(|| job_id(&query.array)).transpose()?,
+        outcome: serde_json::from_value(show.into()).ok().filter(|it| *it != Outcome::Unknown),
+        after: filled(&query.after).map_err(|_| Error::field("after", "must be a number"))?,
+        rows: if show.is_empty() { FEW_ROWS } else { ROWS },
+        now: accelbus_bus::now(),
+    };
+    let array = match search.array {
+        Some(id) => Some(visit.ask::<GetArray>(&ById { id }).await?),
+        None => None,
+    };
+    let mut parts = match show {
+        "" => {
+            let (running, queue, finished) =
+                tokio::try_join!(search.running(), search.queue(), search.finished())?;
+            vec![running, queue, finished]
+        }
+        "running" => vec![search.running().await?],
+        "queued" => vec![search.queue().await?],
+        _ => vec![search.finished().await?],
+    };
+    // An array that both runs and waits is one row, where its turn can be seen.
+    if let [running, queue, _] = &mut parts[..] {
+        running.rows.retain(|row| queue.rows.iter().all(|queued| queued.id != row.id));
+    }
+    for part in &mut parts {
+        part.more = part.more.take().map(|marker| match show {
+            "" => visit.link("show", part.key),
+            _ => visit.link("after", marker),
+        });
+    }
+    let is_narrowed = visit.link("", "").contains('?');
+    let array =
+        array.map(|array| (Row::of_array(&array, search.now), array.tally.state < State::Stopping));
+    Page::new(
+        "Jobs",
+        A_MOMENT,
+        &Jobs { is_admin: visit.caller.is_admin(), is_narrowed, array, parts, query },
+    )
+}
+
+impl Jobs {
+    fn is_empty(&self) -> bool {
+        self.parts.iter().all(|part| part.rows.is_empty() && part.more.is_none())
+    }
+}

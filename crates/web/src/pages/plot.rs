@@ -1,0 +1,126 @@
+//! The scales of plots. A plot is boxes placed in percent, so that it fits any screen with its text unscaled.
+
+use std::collections::BTreeMap;
+
+use super::words::percent;
+
+/// As many as the style sheet has. The last is for all the rest.
+const COLOURS: usize = 8;
+
+pub struct Tick {
+    pub at: f64,
+    pub label: String,
+}
+
+/// 0.1, 0.2, 0.5, 1, 2, 5, ...
+fn round_numbers() -> impl DoubleEndedIterator<Item = f64> + Clone {
+    (-3..12).flat_map(|power| [1.0, 2.0, 5.0].map(|digit| digit * 10_f64.powi(power)))
+}
+
+/// From 0, in about four round steps.
+pub struct Linear {
+    step: f64,
+    steps: u32,
+}
+
+impl Linear {
+    pub fn up_to(most: f64) -> Self {
+        let step = round_numbers().find(|&step| step >= 0.01 && 4.0 * step >= most).unwrap_or(most);
+        Self { step, steps: (most / step).ceil().max(1.0) as u32 }
+    }
+
+    pub fn place(&self, value: f64) -> f64 {
+        percent(value, self.step * f64::from(self.steps))
+    }
+
+    pub fn ticks(&self, label: impl Fn(f64) -> String) -> Vec<Tick> {
+        let values = (0..=self.steps).map(|step| f64::from(step) * self.step);
+        values.map(|value| Tick { at: self.place(value), label: label(value) }).collect()
+    }
+}
+
+/// Equal ratios take equal room.
+pub struct Logarithmic {
+    least: f64,
+    most: f64,
+}
+
+impl Logarithmic {
+    /// From the round number below all `values` to the one above.
+    pub fn around(values: impl Iterator<Item = f64> + Clone) -> Self {
+        let (least, most) = (values.clone().fold(f64::MAX, f64::min), values.fold(0.0, f64::max));
+        let least = round_numbers().rfind(|&round| round < least).unwrap_or(0.001);
+        Self { least, most: round_numbers().find(|&round| round > most.max(least)).unwrap_or(most) }
+    }
+
+    pub fn place(&self, value: f64) -> f64 {
+        percent((value.max(self.least) / self.least).ln(), (self.most / self.least).ln())
+    }
+
+    pub fn ticks(&self, label: impl Fn(f64) -> String) -> Vec<Tick> {
+        let values: Vec<_> =
+            round_numbers().filter(|it| (self.least..=self.most).contains(it)).collect();
+        let shown = values.iter().step_by(if values.len() > 9 { 3 } else { 1 });
+        shown.map(|&value| Tick { at: self.place(value), label: label(value) }).collect()
+    }
+}
+
+/// Gives the weightiest names a colour each, and the rest one between them.
+pub struct Legend(Vec<String>);
+
+impl Legend {
+    pub fn of<'a>(weights: impl Iterator<Item = (&'a str, f64)>) -> Self {
+        let mut totals = BTreeMap::<_, f64>::new();
+        weights.for_each(|(name, weight)| *totals.entry(name).or_default() += weight);
+        let mut totals: Vec<_> = totals.into_iter().collect();
+        totals.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let has_others = totals.len() > COLOURS;
+        totals.truncate(COLOURS - usize::from(has_others));
+        // By name, so that no colour changes when one overtakes another.
+        totals.sort_by_key(|(name, _)| *name);
+        Self(
+            totals
+                .iter()
+                .map(|(name, _)| (*name).into())
+                .chain(has_others.then(|| "all others".into()))
+                .collect(),
+        )
+    }
+
+    pub fn names(&self) -> &[String] {
+        &self.0
+    }
+
+    pub fn colour(&self, name: &str) -> usize {
+        self.0.iter().position(|own| own == name).unwrap_or(COLOURS - 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(ticks: Vec<Tick>) -> String {
+        ticks.iter().map(|tick| format!("{}@{}", tick.label, tick.at)).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn scales_end_at_round_numbers() {
+        assert_eq!(
+            shown(Linear::up_to(130.0).ticks(|it| it.to_string())),
+            "0@0 50@33.3 100@66.7 150@100"
+        );
+        assert_eq!(shown(Linear::up_to(0.0).ticks(|it| it.to_string())), "0@0 0.01@100");
+        let scale = Logarithmic::around([16.0, 80.0].into_iter());
+        assert_eq!(shown(scale.ticks(|it| it.to_string())), "10@0 20@30.1 50@69.9 100@100");
+        assert_eq!(Logarithmic::around([0.0].into_iter()).place(0.0), 0.0);
+    }
+
+    #[test]
+    fn the_lightest_names_share_a_colour() {
+        let names: Vec<_> = (0..10).map(|number| number.to_string()).collect();
+        let legend = Legend::of(names.iter().map(|name| (name.as_str(), name.parse().unwrap())));
+        assert_eq!(legend.names().join(" "), "3 4 5 6 7 8 9 all others");
+        assert_eq!(["0", "2", "3", "9"].map(|name| legend.colour(name)), [7, 7, 0, 6]);
+    }
+}

@@ -1,0 +1,290 @@
+//! What did it cost: GPU-hours and dollars by day, project and user, beside quotas and budgets.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use accelbus_bus::user::PAGE;
+use accelbus_protocol::{
+    Error, ProjectName, UserName,
+    api::{
+        inventory::ListProjects,
+        tracker::{GetUsage, Grouping, Holder, UsageKey, UsageRequest},
+    },
+    people::Project,
+    phrase::counted,
+    share::Share,
+};
+use askama::Template;
+use jiff::{ToSpan, civil::Date, tz::TimeZone};
+use serde::Deserialize;
+
+use super::{
+    Page, Visit, filled,
+    plot::{Legend, Linear, Tick},
+    spending,
+    words::{amount, dollars, percent, sentence},
+};
+
+const LASTS: Duration = Duration::from_secs(5);
+const SPANS: [u16; 3] = [7, 30, 90];
+const MOST_USERS: usize = 100;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Query {
+    days: String,
+    project: String,
+}
+
+/// One user's day, in GPU-hours or in dollars.
+#[derive(Clone)]
+struct Used {
+    day: Date,
+    project: ProjectName,
+    user: UserName,
+    amount: f64,
+}
+
+/// How much of a limit is taken.
+pub struct Meter {
+    /// Each with its class and its width in percent.
+    pub parts: Vec<(&'static str, f64)>,
+    pub text: String,
+}
+
+#[derive(Template)]
+#[template(path = "usage.html")]
+struct Usage {
+    /// Each with its link, and whether it is the chosen one.
+    spans: Vec<(u16, String, bool)>,
+    project: Option<ProjectName>,
+    is_admin: bool,
+    is_empty: bool,
+    warning: Option<String>,
+    charts: [Chart; 2],
+    legend: Legend,
+    projects: Vec<Account>,
+    users: Vec<Account>,
+}
+
+struct Chart {
+    title: &'static str,
+    total: String,
+    up: Vec<Tick>,
+    across: Vec<Tick>,
+    /// Each day's description, and its parts' colours and heights.
+    days: Vec<(String, Vec<(usize, f64)>)>,
+}
+
+impl Chart {
+    fn is_empty(&self) -> bool {
+        self.days.iter().all(|(_, parts)| parts.is_empty())
+    }
+}
+
+#[derive(Default)]
+struct Account {
+    name: String,
+    project: String,
+    link: String,
+    hours: f64,
+    dollars: f64,
+    /// Of the GPU-hours, in percent.
+    part: f64,
+    quota: Option<Meter>,
+    budget: Option<Meter>,
+}
+
+pub async fn usage(visit: Visit) -> Result<Page, Error> {
+    let query: Query = visit.query()?;
+    let length = filled(&query.days)
+        .ok()
+        .map(|days| days.unwrap_or(30_u16))
+        .filter(|days| (1..=366).contains(days));
+    let length = length.ok_or_else(|| Error::field("days", "must be from 1 to 366"))?;
+    let is_admin = visit.caller.is_admin();
+    let project =
+        if is_admin { filled(&query.project)? } else { Some(visit.caller.project.clone()) };
+    let today = TimeZone::UTC.to_datetime(accelbus_bus::now()).date();
+    let days: Vec<_> = today
+        .saturating_sub(i32::from(length - 1).days())
+        .series(1.day())
+        .take(length.into())
+        .collect();
+
+    let holders = async { visit.holders(&visit.hardware().await?.cards).await };
+    let (used, mut projects, holders, budgets) = tokio::join!(
+        used(&visit, days[0], &project),
+        visit.all::<ListProjects>(),
+        holders,
+        spending::budgets(&visit),
+    );
+    let warning = budgets
+        .as_ref()
+        .err()
+        .map(|error| sentence(&format!("dollars and budgets are left out: {error}")));
+    let ((hours, spent), holders, mut budgets) = (used?, holders?, budgets.unwrap_or_default());
+    projects
+        .iter_mut()
+        .for_each(|all| all.retain(|it| project.as_ref().is_none_or(|one| it.name == *one)));
+
+    let series = |used: &'_ Used| -> String {
+        if project.is_some() { used.user.to_string() } else { used.project.to_string() }
+    };
+    let weights: Vec<_> =
+        hours.iter().chain(&spent).map(|used| (series(used), used.amount)).collect();
+    let legend = Legend::of(weights.iter().map(|(name, weight)| (name.as_str(), *weight)));
+    let colour = |used: &Used| legend.colour(&series(used));
+    let charts = [
+        chart("GPU-hours", &hours, &days, &legend, colour, amount),
+        chart("Spent on renting", &spent, &days, &legend, colour, dollars),
+    ];
+
+    let users = users(&hours, &spent);
+    let account = |project: Project| {
+        let own = || users.iter().filter(|user| user.project == project.name.as_str());
+        Account {
+            name: project.name.to_string(),
+            link: visit.link("project", &project.name),
+            hours: own().map(|user| user.hours).sum(),
+            dollars: own().map(|user| user.dollars).sum(),
+            quota: Some(quota(&project, &holders)),
+            budget: budgets.remove(&project.name),
+            ..Default::default()
+        }
+    };
+    let mut projects: Vec<_> = projects?.into_iter().map(account).collect();
+    projects.sort_by(|a, b| b.hours.total_cmp(&a.hours));
+    let page = Usage {
+        spans: SPANS.map(|days| (days, visit.link("days", days), days == length)).into(),
+        is_empty: users.is_empty(),
+        users: users.into_iter().take(MOST_USERS).collect(),
+        project,
+        is_admin,
+        warning,
+        charts,
+        legend,
+        projects,
+    };
+    Page::new("Usage", LASTS, &page)
+}
+
+/// In GPU-hours, and in dollars.
+async fn used(
+    visit: &Visit,
+    from: Date,
+    project: &Option<ProjectName>,
+) -> Result<(Vec<Used>, Vec<Used>), Error> {
+    let by = vec![Grouping::Day, Grouping::Project, Grouping::User];
+    let mut request = UsageRequest {
+        from: Some(from),
+        project: project.clone(),
+        by,
+        limit: PAGE,
+        ..Default::default()
+    };
+    let (mut hours, mut spent) = (Vec::new(), Vec::new());
+    loop {
+        let page = visit.ask::<GetUsage>(&request).await?;
+        for row in page.usage {
+            if let UsageKey { day: Some(day), project: Some(project), user: Some(user), .. } =
+                row.key
+            {
+                let used = Used { day, project, user, amount: row.gpu_hours };
+                spent.extend(row.cost.map(|cost| Used { amount: cost.into(), ..used.clone() }));
+                hours.push(used);
+            }
+        }
+        request.marker = page.next_marker;
+        if request.marker.is_none() {
+            return Ok((hours, spent));
+        }
+    }
+}
+
+fn chart(
+    title: &'static str,
+    used: &[Used],
+    days: &[Date],
+    legend: &Legend,
+    colour: impl Fn(&Used) -> usize,
+    figure: fn(f64) -> String,
+) -> Chart {
+    let mut stacks = vec![vec![0.0; legend.names().len()]; days.len()];
+    for used in used {
+        if let Ok(day) = days.binary_search(&used.day) {
+            stacks[day][colour(used)] += used.amount;
+        }
+    }
+    let totals: Vec<f64> = stacks.iter().map(|stack| stack.iter().sum()).collect();
+    let scale = Linear::up_to(totals.iter().copied().fold(0.0, f64::max));
+    let date = |day: &Date| day.strftime("%-d %b").to_string();
+    let bar = |(day, stack): (&Date, &Vec<f64>)| {
+        let parts = || stack.iter().copied().enumerate().filter(|(_, amount)| *amount > 0.0);
+        let lines = parts()
+            .map(|(colour, amount)| format!("\n{}: {}", legend.names()[colour], figure(amount)));
+        (
+            date(day) + &lines.collect::<String>(),
+            parts().map(|(colour, amount)| (colour, scale.place(amount))).collect(),
+        )
+    };
+    let labelled = days.iter().enumerate().rev().step_by(days.len().div_ceil(5));
+    Chart {
+        title,
+        total: figure(totals.iter().sum()),
+        up: scale.ticks(|value| {
+            if value >= 1.0 { figure(value).replace(".00", "") } else { figure(value) }
+        }),
+        across: labelled
+            .map(|(index, day)| Tick {
+                at: percent(index as f64 + 0.5, days.len() as f64),
+                label: date(day),
+            })
+            .collect(),
+        days: days.iter().zip(&stacks).map(bar).collect(),
+    }
+}
+
+/// By GPU-hours, from the most.
+fn users(hours: &[Used], spent: &[Used]) -> Vec<Account> {
+    let mut totals = BTreeMap::<_, (f64, f64)>::new();
+    hours.iter().for_each(|it| totals.entry((&it.project, &it.user)).or_default().0 += it.amount);
+    spent.iter().for_each(|it| totals.entry((&it.project, &it.user)).or_default().1 += it.amount);
+    let all = hours.iter().map(|it| it.amount).sum();
+    let account = |((project, user), (hours, dollars)): ((&ProjectName, &UserName), _)| Account {
+        name: user.to_string(),
+        project: project.to_string(),
+        link: format!("/jobs?project={project}&user={user}"),
+        hours,
+        dollars,
+        part: percent(hours, all),
+        ..Default::default()
+    };
+    let mut users: Vec<_> = totals.into_iter().map(account).collect();
+    users.sort_by(|a, b| b.hours.total_cmp(&a.hours));
+    users
+}
+
+fn quota(project: &Project, holders: &[Holder]) -> Meter {
+    let own = holders
+        .iter()
+        .filter(|holder| holder.project.as_ref() == Some(&project.name) && !holder.withheld);
+    let cards = |preemptible| {
+        let those = own.clone().filter(|holder| holder.preemptible == preemptible);
+        those
+            .map(|holder| holder.share.unwrap_or(Share::cards(holder.accelerators.len())))
+            .sum::<Share>()
+    };
+    let (held, spare) = (cards(false), cards(true));
+    let (parts, mut text) = match project.policy.quota {
+        Some(quota) => {
+            let class = if held >= Share::cards(quota as usize) { "warn" } else { "busy" };
+            (
+                vec![(class, percent(held.into(), quota.into()))],
+                format!("{held} of {}", counted(quota, "card")),
+            )
+        }
+        None => (Vec::new(), format!("{}, with no quota", counted(held, "card"))),
+    };
+    text.extend((spare > Share::NONE).then(|| format!(", and {spare} preemptible")));
+    Meter { parts, text }
+}

@@ -1,0 +1,279 @@
+//! Webhooks: the operations on them, and a task for each, so that a dead receiver delays no other.
+
+mod delivery;
+mod message;
+mod post;
+mod source;
+
+use std::{
+    collections::BTreeMap,
+    ops::Bound,
+    sync::{Arc, Mutex},
+};
+
+use accelbus_bus::{Bus, metrics::Gauges};
+use accelbus_protocol::{
+    Caller, Error, ErrorCode,
+    api::{
+        inventory::{ByName, GetProject, Page},
+        web::*,
+    },
+    event::{Cursor, Draft},
+    limits,
+    name::WebhookName,
+};
+use accelbus_store::commit::Writer;
+use delivery::Courier;
+use serde::{Deserialize, Serialize};
+use source::Source;
+use tokio::task::JoinSet;
+use uuid::Uuid;
+
+use crate::{
+    Site,
+    db::{Stored, Write},
+    lock, random_secret,
+};
+
+const MOST_WEBHOOKS: usize = 200;
+const USUAL_TYPES: [&str; 2] = ["job.completed", "array.completed"];
+
+/// A webhook as it is stored.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Hook {
+    pub shown: Webhook,
+    url: String,
+    key: [u8; 32],
+    /// In each feed that has any of its types: all before this is delivered. `None` is the feed's start.
+    positions: BTreeMap<Source, Option<String>>,
+    /// Digests of the `request_id` that created it, and of that whole request.
+    ticket: Option<(Uuid, Uuid)>,
+}
+
+struct Running {
+    hook: Arc<Mutex<Hook>>,
+    /// Dropping it ends the task.
+    task: JoinSet<()>,
+}
+
+pub struct Webhooks {
+    running: Mutex<BTreeMap<WebhookName, Running>>,
+    /// Held for the whole of a change.
+    changing: tokio::sync::Mutex<()>,
+    courier: Arc<Courier>,
+}
+
+impl Webhooks {
+    pub fn start(stored: Vec<Hook>, bus: Bus, site: Site, writer: Writer<Stored>) -> Self {
+        let courier = Arc::new(Courier { bus, site, writer, poster: Default::default() });
+        let webhooks = Self { running: Mutex::default(), changing: Default::default(), courier };
+        stored.into_iter().for_each(|hook| webhooks.run(hook));
+        webhooks
+    }
+
+    fn run(&self, hook: Hook) {
+        let (name, hook) = (hook.shown.name.clone(), Arc::new(Mutex::new(hook)));
+        let mut task = JoinSet::new();
+        task.spawn(self.courier.clone().deliver(hook.clone()));
+        lock(&self.running).insert(name, Running { hook, task });
+    }
+
+    fn find(&self, name: &WebhookName) -> Result<Hook, Error> {
+        let hook = lock(&self.running).get(name).map(|running| lock(&running.hook).clone());
+        hook.ok_or_else(|| {
+            Error::not_found(format!("there is no webhook {name}; see `accelbus webhook list`"))
+        })
+    }
+
+    /// Gives it as its task left it. No write of that task can come after this.
+    async fn halt(&self, name: &WebhookName) -> Result<Hook, Error> {
+        let task =
+            lock(&self.running).get_mut(name).map(|running| std::mem::take(&mut running.task));
+        task.unwrap_or_default().shutdown().await;
+        self.find(name)
+    }
+
+    async fn positions_now(
+        &self,
+        hook: &Webhook,
+    ) -> Result<BTreeMap<Source, Option<String>>, Error> {
+        let mut positions = BTreeMap::new();
+        for source in Source::of(&hook.types) {
+            let page = source.read(&self.courier.bus, hook, Some("now".into())).await?;
+            positions.insert(source, Some(page.next));
+        }
+        Ok(positions)
+    }
+
+    pub async fn create(
+        self: Arc<Self>,
+        caller: Caller,
+        new: NewWebhook,
+    ) -> Result<CreatedWebhook, Error> {
+        limits::check_request_id(new.request_id.as_ref())?;
+        let digest = |bytes: &[u8]| Uuid::new_v5(&caller.owner().user_id, bytes);
+        let body = serde_json::to_vec(&new).map_err(Error::internal)?;
+        let ticket = new.request_id.as_ref().map(|id| (digest(id.as_bytes()), digest(&body)));
+        let NewWebhook { name, project, url, format, mut types, .. } = new;
+        let origin = post::origin(&url)?;
+        if format == WebhookFormat::Unknown {
+            return Err(Error::field("format", "must be cloudevents, slack or ntfy"));
+        }
+        if types.is_empty() {
+            types = USUAL_TYPES.map(Into::into).into();
+        }
+        let types = source::full_names(&types)?;
+
+        let _changing = self.changing.lock().await;
+        if let Some(first) = self.check_is_new(&name, ticket)? {
+            return Ok(first.created());
+        }
+        let known = ByName { name: project.clone() };
+        self.courier.bus.call_as::<GetProject>(&caller, &known, source::PATIENCE).await?;
+        let (created_at, delivered) = (accelbus_bus::now(), 0);
+        let (delivered_at, failing_since, problem) = (None, None, None);
+        let shown = Webhook {
+            name,
+            project,
+            origin,
+            format,
+            types,
+            created_at,
+            delivered,
+            delivered_at,
+            failing_since,
+            problem,
+        };
+        let positions = self.positions_now(&shown).await?;
+        let hook = Hook { shown, url, key: random_secret()?, positions, ticket };
+        self.courier.save(hook.clone()).await?;
+        self.run(hook.clone());
+        Ok(hook.created())
+    }
+
+    /// Gives the webhook that the same request has made before, if any.
+    fn check_is_new(
+        &self,
+        name: &WebhookName,
+        ticket: Option<(Uuid, Uuid)>,
+    ) -> Result<Option<Hook>, Error> {
+        let conflict = |message: String| Error::new(ErrorCode::Conflict, message);
+        let running = lock(&self.running);
+        for hook in running.values().map(|running| lock(&running.hook)) {
+            match hook.ticket.zip(ticket) {
+                Some((first, this)) if first == this => return Ok(Some(hook.clone())),
+                Some((first, this)) if first.0 == this.0 => {
+                    return Err(conflict("this `request_id` was used for another request".into())
+                        .at("request_id"));
+                }
+                _ => {}
+            }
+        }
+        match running.len() {
+            _ if running.contains_key(name) => {
+                Err(conflict(format!("webhook {name} exists already")).at("name"))
+            }
+            MOST_WEBHOOKS.. => Err(conflict(format!(
+                "there are {MOST_WEBHOOKS} webhooks, which is the most; remove one"
+            ))),
+            _ => Ok(None),
+        }
+    }
+
+    pub async fn list(
+        self: Arc<Self>,
+        caller: Caller,
+        page: Page<WebhookName>,
+    ) -> Result<WebhookPage, Error> {
+        let (length, running) = (limits::page_length(page.limit)?, lock(&self.running));
+        let after = running
+            .range((page.marker.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        let shown = after.map(|(_, running)| lock(&running.hook).shown.clone());
+        let (webhooks, more) =
+            limits::fill_page(shown.filter(|hook| caller.sees(&hook.project)), length);
+        Ok(WebhookPage {
+            next_marker: webhooks.last().filter(|_| more).map(|hook| hook.name.clone()),
+            webhooks,
+        })
+    }
+
+    pub async fn update(
+        self: Arc<Self>,
+        _: Caller,
+        update: WebhookUpdate,
+    ) -> Result<Webhook, Error> {
+        let WebhookUpdate { name, url, skip } = update;
+        let moved = url.map(|url| post::origin(&url).map(|origin| (url, origin))).transpose()?;
+        let _changing = self.changing.lock().await;
+        let shown = self.find(&name)?.shown;
+        let skipped = if skip { Some(self.positions_now(&shown).await?) } else { None };
+
+        let old = self.halt(&name).await?;
+        let mut hook = old.clone();
+        if let Some(moved) = moved {
+            (hook.url, hook.shown.origin) = moved;
+        }
+        if let Some(positions) = skipped {
+            (hook.positions, hook.shown.failing_since, hook.shown.problem) =
+                (positions, None, None);
+        }
+        let saved = self.courier.save(hook.clone()).await;
+        self.run(if saved.is_ok() { hook.clone() } else { old });
+        saved.map(|()| hook.shown)
+    }
+
+    pub async fn test(
+        self: Arc<Self>,
+        _: Caller,
+        ByName { name }: ByName<WebhookName>,
+    ) -> Result<Tested, Error> {
+        let hook = self.find(&name)?;
+        let draft = Draft::new(
+            hook.shown.project.clone(),
+            ("webhook", &name, "tested"),
+            accelbus_bus::now(),
+            &hook.shown,
+        );
+        let sealed = draft.seal(crate::SERVICE, Cursor { generation: Uuid::new_v4(), sequence: 1 });
+        let event = serde_json::from_str(&sealed.json).map_err(Error::internal)?;
+        // Its caller must get the answer before giving up, or it would ask again.
+        let problem = self
+            .courier
+            .post(&hook, &event, source::PATIENCE)
+            .await
+            .err()
+            .map(|failure| failure.problem);
+        Ok(Tested { delivered: problem.is_none(), problem })
+    }
+
+    pub async fn delete(
+        self: Arc<Self>,
+        _: Caller,
+        ByName { name }: ByName<WebhookName>,
+    ) -> Result<Webhook, Error> {
+        let _changing = self.changing.lock().await;
+        let hook = self.halt(&name).await?;
+        if let Err(error) = self.courier.writer.apply(Write::DeleteHook(name.clone())).await {
+            self.run(hook);
+            return Err(error);
+        }
+        lock(&self.running).remove(&name);
+        Ok(hook.shown)
+    }
+
+    pub fn measure(&self, gauges: &mut Gauges) {
+        let help = "For how long a webhook's next event has been failing";
+        let (mut failing, now) =
+            (gauges.gauge("webhook_failing_seconds", help), accelbus_bus::now());
+        for (name, running) in lock(&self.running).iter() {
+            let since = lock(&running.hook).shown.failing_since.unwrap_or(now);
+            failing.add(&[("webhook", name)], now.duration_since(since).as_secs_f64());
+        }
+    }
+}
+
+impl Hook {
+    fn created(self) -> CreatedWebhook {
+        CreatedWebhook { secret: post::secret(&self.key), webhook: self.shown }
+    }
+}

@@ -1,0 +1,100 @@
+//! One signed request, in the manner of Standard Webhooks.
+
+use std::{error::Error as _, sync::OnceLock, time::Duration};
+
+use accelbus_protocol::{Error, limits, phrase::span};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use hmac::{Hmac, KeyInit, Mac};
+use reqwest::{Client, Url, header::RETRY_AFTER, redirect::Policy};
+use sha2::Sha256;
+use uuid::Uuid;
+
+use super::{Hook, message::Message};
+
+/// Checks a destination, and gives what anyone may know of it. No error repeats it, since it may be a secret.
+pub fn origin(url: &str) -> Result<String, Error> {
+    limits::check_size("url", &url, limits::TEXT_BYTES)?;
+    let url = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    let origin = url.map(|url| url.origin().ascii_serialization());
+    origin.ok_or_else(|| Error::field("url", "must be a URL that starts with https:// or http://"))
+}
+
+pub fn secret(key: &[u8]) -> String {
+    format!("whsec_{}", BASE64_STANDARD.encode(key))
+}
+
+fn signature(key: &[u8], id: Uuid, second: i64, body: &str) -> String {
+    let mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
+    let mac = mac.chain_update(format!("{id}.{second}.{body}")).finalize();
+    format!("v1,{}", BASE64_STANDARD.encode(mac.into_bytes()))
+}
+
+pub struct Failure {
+    pub problem: String,
+    pub retry_after: Option<Duration>,
+}
+
+impl From<String> for Failure {
+    fn from(problem: String) -> Self {
+        Self { problem, retry_after: None }
+    }
+}
+
+fn root_cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
+    root.map_or_else(|| error.to_string(), ToString::to_string)
+}
+
+/// Its client is made at the first post, since that reads all of the system's certificates.
+#[derive(Default)]
+pub struct Poster(OnceLock<Client>);
+
+impl Poster {
+    fn client(&self) -> Result<&Client, String> {
+        if let Some(client) = self.0.get() {
+            return Ok(client);
+        }
+        // It fails only if it has been done before.
+        #[allow(deprecated, reason = "NATS uses ring too")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let builder = Client::builder().user_agent(concat!("accelbus/", env!("CARGO_PKG_VERSION")));
+        // An admin has vouched for one URL, and not for wherever its owner may point.
+        let client = builder.redirect(Policy::none()).build().map_err(root_cause)?;
+        Ok(self.0.get_or_init(|| client))
+    }
+
+    pub async fn post(
+        &self,
+        hook: &Hook,
+        id: Uuid,
+        Message { headers, body }: Message,
+        patience: Duration,
+    ) -> Result<(), Failure> {
+        let second = accelbus_bus::now().as_second();
+        let mut request = (self.client()?.post(&hook.url).timeout(patience))
+            .header("webhook-id", id.to_string())
+            .header("webhook-timestamp", second)
+            .header("webhook-signature", signature(&hook.key, id, second, &body));
+        for (name, value) in headers {
+            request = request.header(name, value);
+        }
+        let response =
+            request.body(body).send().await.map_err(|error| match error.is_timeout() {
+                true => format!("the receiver did not answer within {}", span(patience)),
+                false => format!("cannot reach the receiver: {}", root_cause(error)),
+            })?;
+        let problem = match response.status() {
+            status if status.is_success() => return Ok(()),
+            status if status.is_redirection() => {
+                format!(
+                    "the receiver answered {status}, and redirects are not followed; give the final URL"
+                )
+            }
+            status => format!("the receiver answered {status}"),
+        };
+        let asked =
+            response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+        Err(Failure { problem, retry_after: asked.map(Duration::from_secs) })
+    }
+}
