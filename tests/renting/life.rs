@@ -104,6 +104,9 @@ async fn a_machine_is_reused_by_its_user_alone_and_its_token_works_once() {
     assert_eq!(lab.rentals(&["ready"]).await[0]["attempts"], 3);
 
     lab.cli("provider remove sky").await.failed(1, "still has");
+    let other = lab.write("other.sh", "#!/bin/sh\necho '{\"machines\": [], \"offers\": []}'");
+    fs::set_permissions(other, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    lab.cli("provider add sky --command other.sh").await.failed(1, "was not found with the new");
     lab.ok(&format!("rentals return {}", name.as_str().unwrap())).await;
     assert_ne!(admin.wait(theirs, "completed").await["host"], name);
     assert_eq!(admin.call("tracker.get", json!({"id": plain})).await["state"], "queued");

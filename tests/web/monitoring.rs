@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeSet, fs};
 
+use rustix::process::Signal;
 use serde_json::Value;
 
 use super::{has, pages::show_cards, receiver::Receiver};
-use crate::lab::{Lab, LastSeen, answer, free_port, http, in_repository, until};
+use crate::lab::{Lab, LastSeen, answer, free_port, http, in_repository, signal, until};
 
 pub struct Probe(pub u16);
 
@@ -120,8 +121,10 @@ async fn a_job_that_fits_yet_waits_is_counted_and_the_rules_and_panels_name_only
     })
     .await;
     let mut metrics = of_tracker.get("/metrics").await.1;
-    tracker.kill().await;
+    signal(tracker.pid, Signal::STOP);
     admin.call("inventory.booking.delete", serde_json::json!({"name": "all"})).await;
+    of_mapper.reads("fitting_jobs 1.0").await;
+    tracker.kill().await;
     of_mapper.reads("fitting_jobs 1.0").await;
     lab.start("serve tracker").await;
     admin.wait(id, "completed").await;

@@ -15,7 +15,7 @@ use accelbus_protocol::{
 use tokio::sync::{Mutex, MutexGuard, Semaphore};
 
 use crate::{
-    explain::{Paces, SUPPOSED, explain, explain_hold, outlooks},
+    explain::{EFFORT, Paces, QUICK_EFFORT, SUPPOSED, explain, explain_hold, outlooks},
     prices::Prices,
     renting::add_rental,
     view::View,
@@ -69,6 +69,7 @@ impl Api {
     }
 
     async fn explain(self, caller: Caller, request: ExplainRequest) -> Result<Explanation, Error> {
+        let effort = if request.quick { QUICK_EFFORT } else { EFFORT };
         let job = match (request.id, &request.resources) {
             // The view may not have heard of a job that was just submitted, and forgets finished ones.
             (Some(id), None) => {
@@ -128,7 +129,7 @@ impl Api {
                 copy.hear_job(&JobOutline { waits_for: None, ..outline.clone() });
             }
             copy.settle(now);
-            explain(&copy, &caller, outline.id, &paces)
+            explain(&copy, &caller, outline.id, &paces, effort)
         });
         let mut told = answer.await.map_err(Error::internal)?;
         drop(turn);

@@ -58,7 +58,10 @@ impl Key {
             return text.into();
         }
         let in_json = serde_json::json!(self.0).to_string();
-        text.replace(&self.0, "[key]").replace(&in_json[1..in_json.len() - 1], "[key]")
+        let text = text.replace(&self.0, "[key]").replace(&in_json[1..in_json.len() - 1], "[key]");
+        // A command's key may be a whole file, of which it repeats one value.
+        let words = self.0.split(|c: char| c.is_whitespace() || "\"'=:,".contains(c));
+        words.filter(|word| word.len() >= 12).fold(text, |text, word| text.replace(word, "[key]"))
     }
 }
 
@@ -248,6 +251,12 @@ pub mod tests {
 
     pub fn account(request: Value) -> Result<Account, Error> {
         Account::new(serde_json::from_value(request).unwrap(), None)
+    }
+
+    #[test]
+    fn one_value_of_a_key_file_is_hidden_too() {
+        let key = Key("id = lab\nsecret = \"0123456789abcdef\"".into());
+        assert_eq!(key.redact("lab: bad 0123456789abcdef"), "lab: bad [key]");
     }
 
     #[test]

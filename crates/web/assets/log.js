@@ -72,7 +72,13 @@ function follow(panel, view) {
       if (skipped > 0) add(`${open && "\n"}[${skipped.toLocaleString("en")} bytes are left out here]\n`);
       if (bytes.byteLength > 0) add(decoder.decode(bytes, { stream: !hasEnded }));
       view.dataset.empty = button.classList.contains("has-text") ? "" : hasEnded ? "It printed nothing here." : "Nothing yet.";
-      if (hasEnded) return DONE;
+      if (hasEnded) {
+        view.toggleAttribute("data-ended");
+        // A job that printed only errors opens on them.
+        const isSilent = panel.querySelector("button[data-stream=stdout]:not(.has-text)");
+        if (isSilent && !panel.querySelector("pre:not([data-ended])")) panel.querySelector("button.has-text")?.click();
+        return DONE;
+      }
       if (bytes.byteLength >= LONG_PART) return AT_ONCE;
     } catch {
       // The page says that the dashboard does not answer, and the next step asks again.

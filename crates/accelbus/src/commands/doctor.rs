@@ -101,7 +101,7 @@ pub async fn run(format: Format, target: &Target) -> Status {
 async fn ask_each_service(broker: &Broker) -> Result<Vec<Host>, String> {
     let (jobs, question) = (
         ListRequest { limit: Some(1), ..Default::default() },
-        ExplainRequest { id: None, resources: Some(Default::default()) },
+        ExplainRequest { resources: Some(Default::default()), ..Default::default() },
     );
     let answers = tokio::try_join!(
         broker.all::<ListHosts>(),

@@ -66,7 +66,8 @@ pub async fn run(Args { job, format }: Args, target: &Target) -> Status {
             }
             _ => {}
         }
-        let why = broker.call::<Explain>(&ExplainRequest { id: Some(id), resources: None }).await?;
+        let why =
+            broker.call::<Explain>(&ExplainRequest { id: Some(id), ..Default::default() }).await?;
         if !matches!(why.cause, Cause::Fits | Cause::NotQueued) {
             note!("{} `accelbus attach {id}` waits for it.", plain(&why.reasons.join(" ")));
             return Ok(DONE);

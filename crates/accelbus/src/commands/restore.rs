@@ -71,7 +71,13 @@ pub async fn run(Args { file, force, database }: Args, target: &Target) -> Statu
     accelbus_inventory::restore(&bundle.database(Kind::Inventory), &to(Kind::Inventory)?).await?;
     let rentals = bundle.database(Kind::Renter);
     if outbox::head_at(&rentals, Kind::Renter.name()).await?.is_some() {
-        accelbus_renter::restore(&rentals, &to(Kind::Renter)?, !is_another).await?;
+        for rental in accelbus_renter::restore(&rentals, &to(Kind::Renter)?, !is_another).await? {
+            note!(
+                "the replaced deployment had rented {} from {}. It bills until you delete it there",
+                rental.name,
+                rental.offer.provider
+            );
+        }
     }
     accelbus_web::restore(&bundle.database(Kind::Web), &to(Kind::Web)?).await?;
     bundle.put_files_in(&home)?;

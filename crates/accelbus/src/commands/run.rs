@@ -89,7 +89,8 @@ pub async fn run(args: Args, target: &Target) -> Status {
 /// Never resolves.
 pub async fn explain_wait(broker: &Broker, id: JobId) {
     tokio::time::sleep(EXPLAIN_AFTER).await;
-    if let Ok(why) = broker.call::<Explain>(&ExplainRequest { id: Some(id), resources: None }).await
+    if let Ok(why) =
+        broker.call::<Explain>(&ExplainRequest { id: Some(id), ..Default::default() }).await
         && !matches!(why.cause, Cause::Fits | Cause::NotQueued | Cause::NeverFits | Cause::Backoff)
     {
         note!("{}", plain(&why.reasons.join(" ")));

@@ -59,6 +59,9 @@ pub async fn run(
     let request = UsageRequest { from, to, project, user, by, limit: PAGE, marker: None };
     let rows = all_pages(async |marker| {
         let page = broker.call::<GetUsage>(&UsageRequest { marker, ..request.clone() }).await?;
+        if page.lacks_costs && marker.is_none() {
+            note!("the renter does not answer, so what rented machines have cost is left out");
+        }
         Ok((page.usage, page.next_marker))
     })
     .await?;

@@ -76,8 +76,12 @@ pub async fn run(command: Command, broker: &Broker) -> Status {
             let created = broker.call::<CreateWebhook>(&new).await?;
             format.one(&created, || created.secret.clone())?;
             let Webhook { name, project, origin, .. } = &created.webhook;
+            let whose = match *project == ProjectName::admin() {
+                true => "every project".into(),
+                false => format!("project {project}"),
+            };
             note!(
-                "{} of project {project} now go to {origin}, signed with that secret, which is shown only this once. Try `accelbus webhook test {name}`",
+                "{} of {whose} now go to {origin}, signed with that secret, which is shown only this once. Try `accelbus webhook test {name}`",
                 types_of(&created.webhook)
             );
         }

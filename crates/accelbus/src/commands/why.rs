@@ -19,7 +19,7 @@ pub struct Args {
 
 pub async fn run(args: Args, broker: &Broker) -> Status {
     let id = Some(broker.resolve(args.id).await?);
-    let explanation = broker.call::<Explain>(&ExplainRequest { id, resources: None }).await?;
+    let explanation = broker.call::<Explain>(&ExplainRequest { id, ..Default::default() }).await?;
     match args.format.json {
         true => print::json(&explanation)?,
         false => explanation.reasons.iter().try_for_each(|reason| print::line(reason))?,

@@ -19,7 +19,7 @@ use crate::logging::LogFlags;
 #[command(next_help_heading = "Monitoring")]
 pub struct MonitorFlags {
     /// Serve /metrics, /healthz and /readyz here, such as 127.0.0.1:9464, to anyone who can connect
-    #[arg(long, env = "ACCELBUS_METRICS_LISTEN", value_name = "ADDR:PORT")]
+    #[arg(long, env = "ACCELBUS_METRICS_LISTEN", value_name = "ADDR:PORT", value_parser = address)]
     metrics_listen: Option<SocketAddr>,
     #[command(flatten)]
     pub log: LogFlags,
@@ -37,6 +37,10 @@ pub struct Part {
 type Parts = Option<Vec<Part>>;
 
 pub struct Monitor(watch::Sender<Parts>);
+
+fn address(typed: &str) -> Result<SocketAddr, &'static str> {
+    typed.parse().map_err(|_| "write an IP address and a port, such as 127.0.0.1:9464")
+}
 
 impl MonitorFlags {
     /// Before the parts start, so that one that waits for its server is seen to be alive and not ready.

@@ -14,7 +14,9 @@ use crate::{
 };
 
 /// How many hosts and kinds of job all the passes of one estimate may look at.
-const EFFORT: usize = 300_000;
+pub const EFFORT: usize = 300_000;
+/// For pages, which ask all day.
+pub const QUICK_EFFORT: usize = EFFORT / 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Start {
@@ -25,8 +27,10 @@ pub enum Start {
     After(Timestamp),
 }
 
-pub fn start(view: View, job: JobId, paces: &Paces) -> Start {
-    starts(view, [job].into(), paces).pop().map_or(Start::Unknown, |(_, start)| start)
+pub fn start(view: View, job: JobId, paces: &Paces, effort: usize) -> Start {
+    starts_within(view, [job].into(), paces, effort)
+        .pop()
+        .map_or(Start::Unknown, |(_, start)| start)
 }
 
 /// If no other job comes, and each ends when its progress says, or else at its time limit.

@@ -16,7 +16,7 @@ use accelbus_protocol::{
     phrase::{counted, listed, span},
     share::Share,
 };
-pub use estimate::{Start, starts_within};
+pub use estimate::{EFFORT, QUICK_EFFORT, Start, starts_within};
 pub use held_back::explain_hold;
 pub use outlook::outlooks;
 
@@ -40,6 +40,7 @@ struct Telling<'a> {
     plan: &'a Plan<'a>,
     caller: &'a Caller,
     paces: &'a Paces,
+    effort: usize,
     job: JobId,
     demand: &'a Demand,
     told: Explanation,
@@ -48,7 +49,13 @@ struct Telling<'a> {
 }
 
 /// `view` has been settled, and has `job` in a queue or on a host.
-pub fn explain(view: &View, caller: &Caller, job: JobId, paces: &Paces) -> Explanation {
+pub fn explain(
+    view: &View,
+    caller: &Caller,
+    job: JobId,
+    paces: &Paces,
+    effort: usize,
+) -> Explanation {
     let (subject, waits) = match job {
         SUPPOSED => ("Such a job".into(), "would wait"),
         id => (format!("Job {id}"), "waits"),
@@ -69,8 +76,17 @@ pub fn explain(view: &View, caller: &Caller, job: JobId, paces: &Paces) -> Expla
         Cause::Busy,
         vec![format!("{subject} {waits} for {}.", demand.describe())],
     );
-    let mut telling =
-        Telling { view, plan: &plan, caller, paces, job, demand, told, has_met_the_endless: false };
+    let mut telling = Telling {
+        view,
+        plan: &plan,
+        caller,
+        paces,
+        effort,
+        job,
+        demand,
+        told,
+        has_met_the_endless: false,
+    };
     telling.told.cause = match reason {
         Reason::Fits(at) => return fits(&view.layout.sites[at].machine.host.name),
         Reason::NeverFits(misfit) => {
@@ -198,7 +214,7 @@ impl Telling<'_> {
             Some(1) | None => "It is first in the queue".into(),
             Some(place) => format!("It is number {place} in the queue"),
         };
-        let start = match estimate::start(view.clone(), job, self.paces) {
+        let start = match estimate::start(view.clone(), job, self.paces, self.effort) {
             Start::At(start) => {
                 self.told.estimated_start = Some(start);
                 let span =

@@ -6,12 +6,10 @@ use accelbus_protocol::{Timestamp, job::JobId};
 use foldhash::HashMap;
 
 use crate::{
-    explain::{Paces, Start, starts_within},
+    explain::{Paces, QUICK_EFFORT, Start, starts_within},
     view::View,
 };
 
-/// A tenth of what one explanation may take, since pages ask for this all day.
-const EFFORT: usize = 30_000;
 /// An estimate is kept so many times as long as it took to find, so a small fleet's are always fresh.
 const KEPT_FOR: u32 = 100;
 const LONGEST_KEPT: Duration = Duration::from_secs(60);
@@ -33,7 +31,7 @@ impl Forecast {
         let begun = Instant::now();
         self.0.retain(|_, (_, until)| begun < *until);
         let missing = jobs.iter().copied().filter(|id| !self.0.contains_key(id)).collect();
-        let found = starts_within(view, missing, paces, EFFORT);
+        let found = starts_within(view, missing, paces, QUICK_EFFORT);
         let kept =
             Some(begun.elapsed()).filter(|took| *took >= SLOW).unwrap_or_default() * KEPT_FOR;
         for (id, start) in found {

@@ -70,6 +70,11 @@ fn queue(view: &View, gauges: &mut Gauges) {
             count(&queue.project, cause, 1 + left.count());
         }
     }
+    // A tracker that hangs has neither taken these nor refused them.
+    view.jobs
+        .values()
+        .filter(|job| job.is_assumed)
+        .for_each(|job| count(&job.project, Cause::Fits, 1));
     for job in view.jobs.values().filter(|job| job.hold.is_none() && job.waits_for.is_some()) {
         count(&job.project, held_back(job.waits_for).0, 1);
     }

@@ -77,7 +77,7 @@ impl Live {
         let hosts = names.filter(|&name| Some(name) > page.marker.as_ref()).filter_map(|host| {
             let cards: Vec<_> = (loads.of(host, &view.fleet, now))
                 .filter(|(card, _)| {
-                    is_admin || card.project_id == Some(owner.project_id) || card.serves(owner)
+                    is_admin || card.project_id.is_none_or(|id| id == owner.project_id)
                 })
                 .map(|(card, load)| CardLoad { uuid: card.uuid, load })
                 .collect();

@@ -236,6 +236,7 @@ impl Lab {
             &Caller { project: project.parse().unwrap(), ..Caller::admin() },
             id,
             paces,
+            crate::explain::EFFORT,
         )
     }
 

@@ -46,7 +46,7 @@ pub struct Job {
     /// Why, by the last event.
     pub waits_for: Option<WaitsFor>,
     /// Its host, or its giving way, is only proposed: no event has told of it yet.
-    is_assumed: bool,
+    pub is_assumed: bool,
     is_assumed_to_leave: bool,
 }
 

@@ -84,7 +84,7 @@ impl Api {
         self.bus.call_within::<ReadOutput>(&host, &request, HOST_PATIENCE).await.map_err(|error| {
             match error.is_passing() {
                 true => Error::unavailable(format!(
-                    "the output of job {id} is only on {host}, which cannot give it now: {error}"
+                    "the output of job {id} is only on {host}, which is offline, busy or gone"
                 )),
                 false => error,
             }

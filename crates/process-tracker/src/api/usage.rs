@@ -40,30 +40,35 @@ impl Api {
                 && user.as_ref().is_none_or(|user| account.user == *user)
         });
         let skipped = marker.unwrap_or(0);
-        let rows = self.with_costs(time.rows(by), &caller, &request).await;
+        let (rows, lacks_costs) = self.with_costs(time.rows(by), &caller, &request).await;
         let rest = rows.into_iter().skip(skipped as usize);
         let (usage, more) = limits::fill_page(rest, length);
-        Ok(UsagePage { next_marker: more.then(|| skipped + usage.len() as u64), usage })
+        Ok(UsagePage {
+            next_marker: more.then(|| skipped + usage.len() as u64),
+            usage,
+            lacks_costs,
+        })
     }
 
-    /// A machine that ran nothing costs too, and gets a row of its own.
+    /// A machine that ran nothing costs too, and gets a row of its own. Says whether the costs are missing.
     async fn with_costs(
         &self,
         rows: Vec<UsageRow>,
         caller: &Caller,
         request: &UsageRequest,
-    ) -> Vec<UsageRow> {
+    ) -> (Vec<UsageRow>, bool) {
         let project = match &request.project {
-            Some(project) if !caller.sees(project) => return rows,
+            Some(project) if !caller.sees(project) => return (rows, false),
             named => named.clone().or_else(|| (!caller.is_admin()).then(|| caller.project.clone())),
         };
         let request = UsageRequest { project, ..request.clone() };
         let costs = self.bus.call_within::<Spending>(&(), &request, RENTER_PATIENCE).await;
+        let Ok(costs) = costs else { return (rows, true) };
         let mut rows: BTreeMap<_, _> = rows.into_iter().map(|row| (row.key.clone(), row)).collect();
-        for (key, cost) in costs.unwrap_or_default() {
+        for (key, cost) in costs {
             rows.entry(key.clone()).or_insert(UsageRow { key, gpu_hours: 0.0, cost: None }).cost =
                 Some(cost);
         }
-        rows.into_values().collect()
+        (rows.into_values().collect(), false)
     }
 }

@@ -58,11 +58,14 @@ pub enum Outlook {
     Never,
 }
 
-/// Exactly one of the two.
+/// Exactly one of `id` and `resources`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ExplainRequest {
     pub id: Option<JobId>,
     pub resources: Option<Resources>,
+    /// Looks a tenth as far ahead for its start. For callers that ask again and again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub quick: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

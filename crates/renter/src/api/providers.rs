@@ -8,7 +8,7 @@ use accelbus_protocol::{
     api::{inventory::ByName, mapper::OffersRequest, renter::*},
     limits,
     offer::ProviderName,
-    rental::{Provider, ProviderKind},
+    rental::{Provider, ProviderKind, RentalState},
 };
 use tokio::time;
 
@@ -69,11 +69,30 @@ impl Api {
     /// Refuses a bad key, and a command that does not work. An API that is down may be back later.
     async fn try_out(&self, account: &Arc<Account>) -> Result<Shelf, Error> {
         let provider = self.renter.open(account)?;
+        let books = self.renter.books();
+        let is_elsewhere = books.accounts.get(&account.name).is_some_and(|old| {
+            let (was, is) = (&old.settings, &account.settings);
+            (&was.key, &was.url, &was.command) != (&is.key, &is.url, &is.command)
+        });
+        // A machine that the new account cannot see would count as gone, and bill on for ever.
+        let mut unseen: Vec<_> = (books.open().map(|record| &record.rental))
+            .filter(|it| is_elsewhere && it.offer.provider == account.name)
+            .filter(|it| it.state == RentalState::Ready)
+            .collect();
         let trial = async {
-            provider.list().await?;
+            let machines = provider.list().await?;
+            unseen.retain(|it| machines.iter().all(|machine| machine.name != it.name.as_str()));
             provider.offers().await
         };
-        let error = match time::timeout(TRIAL, trial).await {
+        let tried = time::timeout(TRIAL, trial).await;
+        let is_refused = matches!(&tried, Ok(Err(fault)) if fault.kind == FaultKind::Fatal);
+        if let Some(rental) = unseen.first().filter(|_| !is_refused) {
+            return Err(Error::invalid(format!(
+                "{} is rented from {}, and was not found with the new key, URL or command; give it back first, or add the other account under another name",
+                rental.name, account.name
+            )));
+        }
+        let error = match tried {
             Ok(Ok(listings)) => {
                 return Ok(Shelf { listings: listings.into(), as_of: Some(now()), error: None });
             }

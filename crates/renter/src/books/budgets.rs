@@ -153,7 +153,9 @@ impl Books {
         if !record.is_live() {
             return Err(conflict(format!("{name} is being given back")));
         }
-        let (project, more) = (&record.rental.project, record.extension(until));
+        // The time by which it is overdue has been counted as spent.
+        let more = record.extension(until) - record.extension(self.now);
+        let project = &record.rental.project;
         let budget = self.budget(project, self.now);
         if budget.as_ref().is_none_or(|budget| more > budget.left) {
             return Err(conflict(Shortfall::Money(more).describe(project, budget.as_ref())));

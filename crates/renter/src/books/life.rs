@@ -89,6 +89,13 @@ impl Books {
             return;
         }
         let rental = &mut record.rental;
+        // Otherwise the same offer would be rented again at once, and given back again.
+        let (cause, message) = match cause {
+            RentalEnd::Idle | RentalEnd::Budget if record.is_dearer && rental.attempts == 0 => {
+                (RentalEnd::Unfit, "it cost more than was offered, and took no job")
+            }
+            _ => (cause, message),
+        };
         (rental.end_cause, rental.message) = (Some(cause), Some(message.into()));
         (rental.state, rental.ended_at) = match rental.started_at {
             Some(_) => (State::Returning, None),
@@ -132,6 +139,7 @@ impl Record {
     fn reprice(&mut self, price: MicroDollars) {
         let rental = &mut self.rental;
         if price > rental.offer.hourly_cost {
+            self.is_dearer = true;
             let paid = u128::from(rental.cost_until(rental.reserved_until).0);
             let ms = (paid * 3_600_000 / u128::from(price.0)) as u64;
             let lasts = Duration::from_millis(ms - ms % rental.billing_step_ms);

@@ -24,6 +24,9 @@ pub struct Record {
     pub missed_since: Option<Timestamp>,
     /// When its provider took a request to delete it, unless a list has shown it since.
     pub deleted_at: Option<Timestamp>,
+    /// It costs more than was offered.
+    #[serde(default)]
+    pub is_dearer: bool,
 }
 
 impl Record {

@@ -173,6 +173,24 @@ fn a_higher_price_than_was_offered_shortens_the_stay_and_not_the_budget() {
 
     assert_eq!(office.books.open().next().unwrap().rental.reserved_until, office.now + 2 * HOUR);
     assert_eq!(office.standing(), [0.0, 30.0, 0.0]);
+
+    office.hear("a", News::GiveBack(RentalEnd::Idle, "it was idle".into())).unwrap();
+    assert_eq!(office.books.open().next().unwrap().rental.end_cause, Some(RentalEnd::Unfit));
+}
+
+#[test]
+fn an_overdue_machine_pays_once_for_the_time_that_has_passed() {
+    let mut office = Office::with_budget(50.0);
+    office.rent("a").unwrap();
+    office.hear("a", News::Asking).unwrap();
+    office.hear("a", News::Created("1".into(), None)).unwrap();
+    office.now += 4 * HOUR;
+    let extend = |until| Input::Extend("a".parse().unwrap(), until);
+
+    assert!(office.apply(extend(office.now + 2 * HOUR)).is_err());
+    office.apply(extend(office.now + HOUR)).unwrap();
+
+    assert_eq!(office.standing(), [40.0, 10.0, 0.0]);
 }
 
 #[test]

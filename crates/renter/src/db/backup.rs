@@ -1,6 +1,6 @@
 //! The renter's records, to a backup and from one.
 
-use accelbus_protocol::{api::renter::RenterFeed, event::Feed};
+use accelbus_protocol::{api::renter::RenterFeed, event::Feed, rental::Rental};
 use accelbus_store::{Copying, Database, Location, ServiceError, from_json};
 use sea_orm::{DbErr, EntityTrait};
 
@@ -22,15 +22,21 @@ pub async fn back_up(database: &Location, file: &Location) -> Result<(), Service
 
 /// Replaces all that is in `database`. If that is the `same` deployment's, its rentals stay, with the
 /// providers of the open ones: money that has been spent since the backup must not be spent again.
-pub async fn restore(file: &Location, database: &Location, same: bool) -> Result<(), ServiceError> {
+/// Otherwise gives the open rentals that are forgotten.
+pub async fn restore(
+    file: &Location,
+    database: &Location,
+    same: bool,
+) -> Result<Vec<Rental>, ServiceError> {
     Database::open::<Migrator>(file, RenterFeed::SERVICE).await?.close().await?;
     let copying = Copying::begin::<Migrator>(file, database, RenterFeed::SERVICE).await?;
     let mut rentals = rental::Entity::find().all(copying.target()).await?;
     let mut providers = provider::Entity::find().all(copying.target()).await?;
-    rentals.retain(|_| same);
     let open =
         rentals.iter().filter(|row| row.ended_ms.is_none()).map(|row| from_json(&row.record));
     let open: Vec<Record> = open.collect::<Result<_, _>>()?;
+    let (open, forgotten): (Vec<_>, Vec<_>) = open.into_iter().partition(|_| same);
+    rentals.retain(|_| same);
     providers
         .retain(|row| open.iter().any(|record| record.rental.offer.provider.as_str() == row.name));
     copy(&copying).await?;
@@ -39,5 +45,6 @@ pub async fn restore(file: &Location, database: &Location, same: bool) -> Result
         writes.upsert(providers, &[]);
     };
     copying.write(keep).await?;
-    Ok(copying.commit().await?)
+    copying.commit().await?;
+    Ok(forgotten.into_iter().map(|record| record.rental).collect())
 }

@@ -186,7 +186,7 @@ fn describe(
                 )
             });
             format!(
-                "no provider that is configured has such a machine in stock{}",
+                "no provider that is configured has such a machine in stock, within any price and region that the job names{}",
                 causes.collect::<String>()
             )
         }

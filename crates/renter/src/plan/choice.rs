@@ -70,6 +70,7 @@ impl Choice {
             claim: None,
             missed_since: None,
             deleted_at: None,
+            is_dearer: false,
         }
     }
 }

@@ -16,8 +16,9 @@ use crate::{account::Settings, books::Record};
 
 /// How long an idle machine is kept for a job that it does not take, as while its driver loads.
 const PATIENCE: Duration = Duration::from_secs(60);
-/// How much longer an idle machine is kept for its outputs and logs.
+/// How much longer an idle or overdue machine is kept for its outputs and logs.
 const SAVING: Duration = Duration::from_secs(900);
+pub const RAN_OUT: &str = "what was reserved for it ran out";
 
 #[derive(Clone, Debug)]
 pub struct Idleness {
@@ -30,6 +31,9 @@ pub struct Idleness {
 pub enum Step {
     /// If the budget allows.
     Extend(Timestamp),
+    /// Its reservation is over, but it may have results that nobody has saved, as after an outage. It is
+    /// given back if the budget does not allow this.
+    Reprieve(Timestamp),
     GiveBack(RentalEnd, String),
     /// Once the tracker says that nothing would be lost with it, and else be kept until then.
     Vacate(RentalEnd, String, Timestamp),
@@ -45,7 +49,11 @@ pub fn keep(record: &Record, settings: &Settings, sight: &Sight, now: Timestamp)
     }
     // Half of the margin is for the provider to delete it in.
     if now + MARGIN / 2 >= rental.reserved_until {
-        return Some(Step::GiveBack(RentalEnd::Budget, "what was reserved for it ran out".into()));
+        let has_time = sight.overdue.get(&rental.name).is_none_or(|since| now < *since + SAVING);
+        return Some(match rental.attempts > 0 && has_time {
+            true => Step::Reprieve(now + MARGIN),
+            false => Step::GiveBack(RentalEnd::Budget, RAN_OUT.into()),
+        });
     }
     if rental.state < RentalState::Ready {
         let message = "no job waits for it any more".into();
@@ -53,7 +61,9 @@ pub fn keep(record: &Record, settings: &Settings, sight: &Sight, now: Timestamp)
     }
     let Some(Idleness { since, refusal }) = sight.idle.get(&rental.name) else {
         // A job's time limit counts from its start, which a large upload delays.
-        let ends = sight.queue.on(&rental.name).filter_map(|job| Some(job.started_at? + stay(job)));
+        // The start is by the machine's clock.
+        let jobs = sight.queue.on(&rental.name);
+        let ends = jobs.filter_map(|job| Some(job.started_at?.min(now) + stay(job)));
         return ends.max().filter(|end| *end > rental.reserved_until).map(Step::Extend);
     };
     let patience = PATIENCE.min(settings.boot_timeout()).max(settings.idle());

@@ -29,7 +29,7 @@ use accelbus_protocol::{
 };
 pub use choice::Choice;
 use choice::{Obstacle, Shop, stay};
-pub use keeping::{Idleness, Step, keep};
+pub use keeping::{Idleness, RAN_OUT, Step, keep};
 
 use crate::{
     books::{Books, Level, Record, Shortfall},
@@ -52,6 +52,8 @@ pub struct Sight {
     pub outlooks: HashMap<JobId, (Outlook, Timestamp)>,
     /// Of the machines that are ready and have no job.
     pub idle: HashMap<HostName, Idleness>,
+    /// When each machine's reservation first ran out, since it last took a job.
+    pub overdue: HashMap<HostName, Timestamp>,
     /// From the last plan.
     pub bound: HashMap<JobId, HostName>,
 }

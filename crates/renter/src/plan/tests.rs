@@ -143,7 +143,7 @@ fn an_idle_machine_takes_only_a_job_whose_whole_limit_the_budget_covers() {
 }
 
 #[test]
-fn a_machine_is_kept_for_its_idle_time_and_never_past_its_reservation() {
+fn a_machine_is_kept_for_its_idle_time_and_past_its_reservation_only_to_save_results() {
     let mut lab = Lab::new(100.0, &[(1, 10.0)]);
     lab.queue(2, json!({}));
     lab.rent(Outlook::Unknown);
@@ -166,5 +166,14 @@ fn a_machine_is_kept_for_its_idle_time_and_never_past_its_reservation() {
     lab.office.now = start + HOUR;
     assert_eq!(lab.keep(), None);
     lab.office.now = start + HOUR + Duration::from_secs(11 * 60);
+    assert!(matches!(lab.keep(), Some(Step::GiveBack(RentalEnd::Budget, _))));
+
+    lab.office.hear("for-2", News::Placed).unwrap();
+    let overdue = lab.office.now;
+    assert_eq!(lab.keep(), Some(Step::Reprieve(overdue + Duration::from_secs(60))));
+    lab.sight.overdue.insert("for-2".parse().unwrap(), overdue);
+    lab.office.now = overdue + Duration::from_secs(899);
+    assert!(matches!(lab.keep(), Some(Step::Reprieve(_))));
+    lab.office.now = overdue + Duration::from_secs(900);
     assert!(matches!(lab.keep(), Some(Step::GiveBack(RentalEnd::Budget, _))));
 }

@@ -10,14 +10,14 @@ use accelbus_protocol::{
         mapper::Foresee,
         tracker::{CheckRented, Occupancy, PlaceRented, Placement},
     },
-    rental::RentalState,
+    rental::{RentalEnd, RentalState},
 };
 use uuid::Uuid;
 
 use crate::{
     Renter,
     books::{Input, News},
-    plan::{Idleness, Plan, Step, WAIT_ON, keep, plan},
+    plan::{Idleness, Plan, RAN_OUT, Step, WAIT_ON, keep, plan},
 };
 
 /// For the mapper and the tracker. Machines are looked after only between these calls.
@@ -76,6 +76,7 @@ impl Renter {
             Ok(_) => {
                 self.sight().queue.assume(placement.attempt, host);
                 self.sight().idle.remove(host);
+                self.sight().overdue.remove(host);
                 self.apply(Input::Hear(host.clone(), News::Placed)).await
             }
             Err(error) if error.code == ErrorCode::NotFound => Ok(()),
@@ -99,6 +100,7 @@ impl Renter {
         {
             let sight = &mut *self.sight();
             let mut idle = std::mem::take(&mut sight.idle);
+            sight.overdue.retain(|name, _| books.rental(name).is_ok_and(|it| it.is_live()));
             for record in books.open().filter(|record| record.is_live()) {
                 let (rental, name) = (&record.rental, &record.rental.name);
                 if rental.state == RentalState::Ready
@@ -122,6 +124,14 @@ impl Renter {
     async fn take(&self, name: &HostName, step: Step) -> Result<(), Error> {
         let until = match step {
             Step::Extend(until) => until,
+            Step::Reprieve(until) => {
+                self.sight().overdue.entry(name.clone()).or_insert_with(now);
+                if tolerate_conflict(self.extend(name, until).await)?.is_none() {
+                    return Ok(());
+                }
+                let news = News::GiveBack(RentalEnd::Budget, RAN_OUT.into());
+                return self.apply(Input::Hear(name.clone(), news)).await;
+            }
             Step::GiveBack(cause, message) => {
                 return self.apply(Input::Hear(name.clone(), News::GiveBack(cause, message))).await;
             }

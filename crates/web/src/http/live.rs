@@ -39,6 +39,8 @@ const OPEN_FOR: Duration = Duration::from_secs(4);
 /// One that takes longer was cut off with its request.
 const LONGEST_DRAWING: Duration = Duration::from_secs(10);
 const MOST_OPEN: usize = 1000;
+/// So that no project takes all.
+const MOST_OPEN_EACH: usize = 200;
 
 /// What a service answers a member turns on their project alone, and a page's content does not name its reader.
 type Key = (ProjectName, String);
@@ -83,7 +85,9 @@ impl Live {
     fn ask(&self, key: &Key, now: Instant) -> Answer {
         let mut all = lock(&self.0);
         all.retain(|_, open| now < open.asked + OPEN_FOR || open.is_under_way(now));
-        if all.len() >= MOST_OPEN && !all.contains_key(key) {
+        let of_its_project = || all.keys().filter(|(project, _)| *project == key.0).count();
+        if !all.contains_key(key) && (all.len() >= MOST_OPEN || of_its_project() >= MOST_OPEN_EACH)
+        {
             return Answer::Known(Err(Error::new(ErrorCode::Busy, "too many pages are open")));
         }
         let count = all.len() + usize::from(!all.contains_key(key));
@@ -205,6 +209,16 @@ mod tests {
             }
         }
         assert_eq!(spent_ms, 600_000 / SHARE);
+    }
+
+    #[test]
+    fn a_project_with_too_many_open_pages_shuts_out_no_other() {
+        let (live, now) = (Live::default(), Instant::now());
+        let draws = |project, page| {
+            matches!(live.ask(&key(project, &format!("/{page}")), now), Answer::Draw)
+        };
+        assert_eq!((0..MOST_OPEN).filter(|page| draws("lab", *page)).count(), MOST_OPEN_EACH);
+        assert!(draws("other", 0));
     }
 
     #[test]

@@ -35,9 +35,14 @@ async fn read(visit: &Visit, id: JobId, stream: Stream, offset: u64) -> Result<L
 async fn tail_offset(visit: &Visit, id: JobId, stream: Stream) -> Result<u64, Error> {
     let (mut reached, mut step, mut has_overshot) = (0_u64, TAIL_BYTES, false);
     while step >= TAIL_BYTES {
-        let chunk = read(visit, id, stream, reached.saturating_add(step)).await?;
+        let probe = reached.saturating_add(step);
+        let chunk = read(visit, id, stream, probe).await?;
         match chunk.data.is_empty() {
             true => has_overshot = true,
+            // After a lost attempt the offsets leap, and measure no bytes.
+            false if chunk.next_offset - chunk.skipped - chunk.data.len() as u64 > probe => {
+                return Ok(0);
+            }
             false => reached = chunk.next_offset,
         }
         step = if has_overshot { step / 2 } else { step.saturating_mul(2) };
@@ -76,9 +81,11 @@ pub async fn whole(visit: Visit) -> Result<Response, Refusal> {
                 Some(first) => first,
                 None => read(&visit, id, stream, offset).await?,
             };
+            let gap = (chunk.skipped > 0)
+                .then(|| format!("\n[{} bytes are left out here]\n", chunk.skipped));
+            let data = [gap.unwrap_or_default().as_bytes(), &chunk.data].concat();
             Ok::<_, Error>(
-                (chunk.next_offset > offset)
-                    .then_some((chunk.data, (visit, None, chunk.next_offset))),
+                (chunk.next_offset > offset).then_some((data, (visit, None, chunk.next_offset))),
             )
         });
     let headers = [

@@ -92,7 +92,8 @@ pub async fn job(visit: Visit) -> Result<Page, Error> {
 
 async fn wait(visit: &Visit, id: JobId, now: Timestamp) -> Wait {
     let safe = |lines: Vec<String>| lines.iter().map(|line| plain(line)).collect();
-    match visit.ask::<Explain>(&ExplainRequest { id: Some(id), resources: None }).await {
+    match visit.ask::<Explain>(&ExplainRequest { id: Some(id), resources: None, quick: true }).await
+    {
         Ok(why) => Wait {
             reasons: safe(why.reasons),
             blocked_by: why.blocked_by.into_iter().take(12).collect(),

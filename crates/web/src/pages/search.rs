@@ -142,7 +142,10 @@ impl Search<'_> {
     pub async fn queue(&self) -> Result<Part, Error> {
         let by_id = || self.part(&[State::Queued], |array| array.tally.queued > 0);
         let part = match self.array {
-            Some(_) => by_id().await?,
+            Some(_) => Part {
+                note: "The last in line first. Open a job for why it waits.".into(),
+                ..by_id().await?
+            },
             None => match self.in_turn().await {
                 Err(error) if error.is_passing() => Part {
                     note: sentence(&format!("not in order, and with no reasons: {error}")),

@@ -102,6 +102,8 @@ impl Round {
             Err(error) if error.code == ErrorCode::CursorExpired => {
                 tracing::warn!(webhook = %shown.name, "a webhook's feed was restored or has outrun it, so it goes on from the oldest event kept");
                 self.move_to(source, None);
+                let shown = &mut lock(&self.hook).shown;
+                (shown.failing_since, shown.problem) = (None, None);
                 return false;
             }
             Err(error) => {

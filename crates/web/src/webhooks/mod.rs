@@ -122,7 +122,14 @@ impl Webhooks {
         if types.is_empty() {
             types = USUAL_TYPES.map(Into::into).into();
         }
-        let types = source::full_names(&types)?;
+        let mut types = source::full_names(&types)?;
+        // These tell of an array's jobs only through the array.
+        if format != WebhookFormat::Cloudevents
+            && types.iter().any(|it| it.ends_with(USUAL_TYPES[0]))
+        {
+            types.push(USUAL_TYPES[1].into());
+            types = source::full_names(&types)?;
+        }
 
         let _changing = self.changing.lock().await;
         if let Some(first) = self.check_is_new(&name, ticket)? {

@@ -27,7 +27,7 @@ pub async fn has_a_renter(broker: &Broker) -> bool {
 
 /// Why nothing can be rented for a job that has just asked to, if it waits.
 pub async fn obstacle(broker: &Broker, id: JobId) -> Option<String> {
-    let request = ExplainRequest { id: Some(id), resources: None };
+    let request = ExplainRequest { id: Some(id), ..Default::default() };
     let why = broker.call_within::<Explain>(&request, BRIEFLY).await.ok()?;
     why.reasons
         .into_iter()
