@@ -82,6 +82,7 @@ async fn a_deployment_and_a_backup_that_never_had_a_renter_get_one() {
     let up = lab.up("--without renter").await;
     lab.ok("backup old.tgz").await;
     lab.ok("events --no-follow").await;
+    assert!(lab.cli("usage").await.stderr.contains("the renter does not answer"));
     up.ctrl_c().await.succeeded();
     std::fs::remove_dir_all(lab.path("state/renter")).unwrap();
 

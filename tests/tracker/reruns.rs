@@ -63,6 +63,9 @@ async fn what_a_killed_keeper_left_is_ended_before_the_rerun() {
 
     assert_eq!(run.ended().await.succeeded(), "attempt 1\nattempt 2\n");
     assert!(!is_alive(first));
+    // The dashboard does not take the leap in offsets for a long log.
+    let (_, shown) = lab.visitor("").await.get("/jobs/2/log").await;
+    assert!(shown.starts_with("attempt 1\n"), "{shown}");
 }
 
 #[tokio::test]

@@ -114,6 +114,11 @@ async fn hostile_text_stays_text_and_every_page_fits_a_phone_in_the_dark() {
     let listed = lab.ok("jobs").await;
     assert!(listed.contains("<img src=x") && !listed.contains('\x1b'), "{listed}");
 
+    // One that has printed only errors opens on them.
+    let failed = lab.submit("-- sh -c 'echo no module >&2'").await;
+    browser.goto(&format!("/jobs/{failed}")).await.unwrap();
+    browser.sees("#log", "no module").await;
+
     let background = "getComputedStyle(document.body).backgroundColor";
     let light = browser.value(background).await;
     browser.become_a_dark_phone().await;

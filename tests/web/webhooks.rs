@@ -112,7 +112,7 @@ async fn slack_and_ntfy_get_a_sentence_in_which_a_jobs_name_stays_text() {
     let (lab, receiver) = (Lab::with("").await, Receiver::down().start().await);
     let ann = lab.member("vision", "ann").await;
     let add = async |format: &str, url: String| {
-        let types = "job.completed,array.completed,host.updated";
+        let types = "job.completed,host.updated";
         lab.ok(&format!(
             "webhook add {format} --project vision --format {format} --type {types} --url {url}"
         ))

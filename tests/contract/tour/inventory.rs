@@ -23,7 +23,7 @@ impl Tour {
         assert_eq!(member.call("inventory.booking.list", json!({})).await["bookings"], json!([]));
         let usage =
             member.call("tracker.usage", json!({"from": "2026-01-01", "by": ["day"]})).await;
-        assert_eq!(usage, json!({"usage": [], "next_marker": null}));
+        assert_eq!(usage, json!({"usage": [], "next_marker": null, "lacks_costs": false}));
 
         let user = self.live.hear("user.created", &name).await["data"].take();
         let users = member.call("inventory.user.list", json!({"limit": 5})).await;

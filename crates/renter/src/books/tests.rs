@@ -181,6 +181,8 @@ fn a_higher_price_than_was_offered_shortens_the_stay_and_not_the_budget() {
 #[test]
 fn an_overdue_machine_pays_once_for_the_time_that_has_passed() {
     let mut office = Office::with_budget(50.0);
+    // Into the next month.
+    office.now += 3 * HOUR;
     office.rent("a").unwrap();
     office.hear("a", News::Asking).unwrap();
     office.hear("a", News::Created("1".into(), None)).unwrap();
