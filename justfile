@@ -40,6 +40,18 @@ fmt:
 bench *names:
     scripts/dev bench {{ names }}
 
+# Run the simulation on 100,000 seeds, or on those given
+soak *seeds:
+    scripts/dev soak {{ seeds }}
+
+# Run 10,000 jobs under hundreds of real faults
+ordeal:
+    scripts/dev ordeal
+
+# Fuzz each parser
+fuzz *arguments:
+    scripts/dev fuzz {{ arguments }}
+
 # Run the contract tests on a current nats-server, or on the deployment of an admin's credential
 contract *creds:
     scripts/dev contract {{ creds }}

@@ -1,5 +1,6 @@
 //! Contract, end-to-end and fault tests, on real processes. One binary, since each costs a link.
 
+mod access;
 mod backup;
 mod clients;
 mod compose;
@@ -12,9 +13,12 @@ mod inventory;
 mod job_files;
 mod jobs;
 mod lab;
+mod limits;
+mod manual;
 mod placement;
 mod postgres;
 mod prices;
+mod released;
 mod renting;
 mod sharing;
 mod standbys;

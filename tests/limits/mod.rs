@@ -1,0 +1,1 @@
+//! Input past a limit, and more requests than the broker can take.

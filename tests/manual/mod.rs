@@ -1,0 +1,1 @@
+//! The examples of the manual, typed as they stand.
