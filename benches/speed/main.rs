@@ -1,54 +1,58 @@
 //! Benchmarks of the release build, on real processes. An argument picks them by name.
 
-mod burst;
+mod crowd;
+mod figures;
+mod footprint;
+mod history;
 mod inventory;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/lab/mod.rs"]
 mod lab;
+mod latency;
 mod offers;
 mod planner;
 mod pretend;
+mod rate;
+mod submits;
+mod syncs;
 mod tracker;
 mod web;
 
-use std::{process::ExitCode, time::Duration};
+use std::process::ExitCode;
+
+use figures::{median, verdict};
+use futures_util::{FutureExt, future::LocalBoxFuture};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let names: Vec<_> = std::env::args().skip(1).filter(|name| !name.starts_with('-')).collect();
-    let is_wanted = |name: &str| names.is_empty() || names.iter().any(|wanted| wanted == name);
-    let mut verdicts = Vec::new();
-    if is_wanted("burst") {
-        verdicts.push(burst::run().await);
+    let all: [(_, LocalBoxFuture<bool>); _] = [
+        ("array", rate::array().boxed_local()),
+        ("array-postgres", rate::array_on_postgres().boxed_local()),
+        ("slow-disk", rate::slow_disk().boxed_local()),
+        ("burst", rate::burst().boxed_local()),
+        ("latency", latency::run().boxed_local()),
+        ("submits", submits::run().boxed_local()),
+        ("crowd", crowd::run().boxed_local()),
+        ("history", history::run().boxed_local()),
+        ("queue", footprint::queue().boxed_local()),
+        ("idle", footprint::idle().boxed_local()),
+        ("tracker", tracker::run().boxed_local()),
+        ("inventory", inventory::run().boxed_local()),
+        ("offers", offers::run().boxed_local()),
+        ("planner", planner::run().boxed_local()),
+        ("web", web::run().boxed_local()),
+    ];
+    let known = all.each_ref().map(|(name, _)| *name);
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|name| !name.starts_with('-')).collect();
+    if let Some(unknown) = wanted.iter().find(|name| !known.contains(&name.as_str())) {
+        eprintln!("there is no benchmark named {unknown}; there are {}", known.join(", "));
+        return ExitCode::from(2);
     }
-    if is_wanted("tracker") {
-        verdicts.push(tracker::run().await);
+    let mut all_met = true;
+    for (name, benchmark) in all {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            all_met &= benchmark.await;
+        }
     }
-    if is_wanted("inventory") {
-        verdicts.push(inventory::run().await);
-    }
-    if is_wanted("offers") {
-        verdicts.push(offers::run().await);
-    }
-    if is_wanted("planner") {
-        verdicts.push(planner::run().await);
-    }
-    if is_wanted("web") {
-        verdicts.push(web::run().await);
-    }
-    if verdicts.is_empty() {
-        eprintln!("there is no benchmark named {}", names.join(" or "));
-    }
-    ExitCode::from(u8::from(verdicts.is_empty() || verdicts.contains(&false)))
-}
-
-pub fn median(mut times: Vec<Duration>) -> Duration {
-    times.sort();
-    times[times.len() / 2]
-}
-
-/// Prints a figure beside its target, and gives `is_met` back.
-pub fn verdict(figure: &str, target: &str, is_met: bool) -> bool {
-    println!("  {figure}; the target is {target}: {}", if is_met { "met" } else { "MISSED" });
-    is_met
+    ExitCode::from(u8::from(!all_met))
 }

@@ -1,10 +1,10 @@
-//! Hosts that speak the agent's protocol and run nothing, so that one machine can play 200.
+//! Hosts that speak the agent's protocol and run nothing, so that one machine can play 1,000.
 //!
 //! `true` succeeds and `false` fails at once, and any other command runs until it is stopped.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::{Arc, Mutex}, time::Duration};
 
-use accelbus_bus::{Access, Bus, credentials::Role, now};
+use accelbus_bus::{Access, Bus, credentials::{Credentials, Role}, now};
 use accelbus_protocol::{
     Empty, HostName,
     amount::Mebibytes,
@@ -17,7 +17,10 @@ use accelbus_protocol::{
     hardware::{Abilities, AcceleratorStatus, Device, HostFacts, Sighting},
     job::AttemptId,
 };
-use tokio::{sync::mpsc, time};
+use futures_util::{StreamExt, stream};
+use tokio::{sync::mpsc, task::JoinSet, time::{self, Instant}};
+
+use crate::lab::Lab;
 
 const CARDS: u32 = 8;
 /// As a real agent does.
@@ -30,31 +33,60 @@ struct Host {
     running: BTreeMap<AttemptId, Start>,
 }
 
-/// Joins as `gpu-NUMBER`, with an admin's `access`, and goes on until the runtime ends.
-pub async fn host(access: &Access, number: u32) {
+/// They go on until this is dropped.
+#[derive(Default)]
+pub struct Hosts {
+    tasks: Mutex<JoinSet<()>>,
+    /// When each last had a whole list taken by the tracker.
+    listed: Arc<Mutex<BTreeMap<u32, Instant>>>,
+}
+
+impl Hosts {
+    pub fn all_since(&self, time: Instant) -> bool {
+        self.listed.lock().unwrap().values().all(|listed| *listed > time)
+    }
+
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.lock().unwrap().spawn(task);
+    }
+}
+
+/// They join as `gpu-1` and so on, each over a connection of its own.
+pub async fn hosts(lab: &Lab, count: u32) -> Hosts {
+    let credentials = Credentials::read(&lab.path("state/admin.creds")).ok();
+    let (access, hosts) = (Access { server: lab.url(), credentials }, Hosts::default());
+    stream::iter(1..=count).for_each_concurrent(8, |number| join(&hosts, &access, number)).await;
+    hosts
+}
+
+async fn join(hosts: &Hosts, access: &Access, number: u32) {
     let name: HostName = format!("gpu-{number}").parse().unwrap();
     let bus = Bus::connect(access, &Role::Agent(name.clone())).await.unwrap();
     let (orders, mut inbox) = mpsc::unbounded_channel();
     let take = move |order: Order| {
         std::future::ready(Ok(orders.send(order.action).map_or(Empty {}, |()| Empty {})))
     };
-    tokio::spawn(bus.serve_host::<SendOrder, _, _>(&name, take).await.unwrap());
+    hosts.spawn(bus.serve_host::<SendOrder, _, _>(&name, take).await.unwrap());
     let no_log = |_| std::future::ready(Ok(LogBytes { data: Vec::new(), skipped: 0 }));
-    tokio::spawn(bus.serve_host::<ReadLog, _, _>(&name, no_log).await.unwrap());
+    hosts.spawn(bus.serve_host::<ReadLog, _, _>(&name, no_log).await.unwrap());
 
     let mut host = Host { number, running: BTreeMap::new() };
     bus.call::<ReportHardware>(&name, &host.hardware()).await.unwrap();
     let claimant =
         Claimant { lineage: name.to_string(), boot: "0".into(), description: "pretend".into() };
     let token = bus.call::<Claim>(&name, &claimant).await.unwrap().token;
-    tokio::spawn(async move {
+    let listed = hosts.listed.clone();
+    listed.lock().unwrap().insert(number, Instant::now());
+    hosts.spawn(async move {
         let (mut lists, mut looks) = (time::interval(LIST_EVERY), time::interval(LOOK_EVERY));
-        let mut attempts = Vec::new();
+        lists.set_missed_tick_behavior(time::MissedTickBehavior::Delay);
+        let (mut attempts, mut reconnections) = (Vec::new(), bus.reconnections());
         for number in 1.. {
             let mut actions = Vec::new();
             tokio::select! {
                 _ = inbox.recv_many(&mut actions, 100) => {}
                 _ = lists.tick() => actions.push(Action::List),
+                _ = reconnections.changed() => actions.push(Action::List),
                 _ = looks.tick() => {
                     bus.tell::<ReportLoad>(&name, &host.readings(number)).await;
                     continue;
@@ -76,6 +108,7 @@ pub async fn host(access: &Access, number: u32) {
             };
             if bus.call::<SendReport>(&name, &report).await.is_ok() {
                 attempts.clear();
+                is_list.then(|| listed.lock().unwrap().insert(host.number, Instant::now()));
             }
         }
     });

@@ -8,7 +8,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use accelbus_bus::{Access, credentials::Credentials};
 use futures_util::{StreamExt, future::join_all, stream};
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -50,11 +49,7 @@ pub async fn run() -> bool {
         visitors.push(lab.visitor(&format!("--creds {user}.creds")).await);
     }
     lab.ok(&format!("catalog import {}", outside_data("catalogs").display())).await;
-    let access = Access {
-        server: lab.url(),
-        credentials: Credentials::read(&lab.path("state/admin.creds")).ok(),
-    };
-    stream::iter(1..=HOSTS).for_each_concurrent(8, |number| pretend::host(&access, number)).await;
+    let _hosts = pretend::hosts(&lab, HOSTS).await;
     let (running, queued) = fill(&admin, &members, jobs).await;
     if env::var_os("ACCELBUS_BENCH_STAY").is_some() {
         println!("  until Ctrl-C: ACCELBUS_HOME={} accelbus web", lab.path("state").display());

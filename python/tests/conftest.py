@@ -26,8 +26,8 @@ def until(what, holds):
 
 
 def free_port():
-    """Below the ports that the kernel hands out, so that it stays free across a restart."""
-    for port in range(20_000 + os.getpid() % 5000, 30_000):
+    """Below those that the kernel, agents and the Rust tests hand out, so that it stays free."""
+    for port in range(5000 + os.getpid() % 4000, 10_000):
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))

@@ -108,7 +108,8 @@ def test_a_later_broker_over_tls_is_retried_and_understood(ann, bare_server, tmp
         await message.respond(json.dumps(replies.pop(0)).encode())
 
     async def converse():
-        broker = await nats.connect(url, tls=ssl.create_default_context(cadata=pem))
+        trust = ssl.create_default_context(cadata=pem)
+        broker = await nats.connect(url, tls=trust, allow_reconnect=False)
         await broker.subscribe("accelbus.v1.api.vision.ann.tracker.submit", cb=answer)
         await broker.flush()
         creds = with_ca(ann, pem, tmp_path, prefix)
