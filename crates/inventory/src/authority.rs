@@ -13,7 +13,7 @@ use accelbus_bus::{
     Access, Bus,
     credentials::{self, Credentials, Role, jwt},
 };
-use accelbus_protocol::Timestamp;
+use accelbus_protocol::{ProjectName, Timestamp, UserName};
 use nkeys::{KeyPair, KeyPairType};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -55,6 +55,9 @@ struct Secrets {
     /// `RENTALS_REFUSED`, and the rest are kept so as not to be adopted from it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     rented: Vec<String>,
+    /// Users who are revoked here, and whose records may not say so yet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    unrecorded: Vec<(ProjectName, UserName)>,
 }
 
 pub struct Authority {
@@ -78,6 +81,7 @@ impl Authority {
                 revoked: BTreeMap::new(),
                 adopted: BTreeSet::new(),
                 rented: Vec::new(),
+                unrecorded: Vec::new(),
             };
             save(path, &secrets)?;
         }
@@ -141,7 +145,20 @@ impl Authority {
             });
         }
         let count = self.revocations_of(&role.name())? + 1;
-        self.change(|secrets| _ = secrets.revoked.insert(role.name(), count))
+        self.change(|secrets| {
+            secrets.revoked.insert(role.name(), count);
+            if let Role::User(caller) = role {
+                secrets.unrecorded.push((caller.project.clone(), caller.user.clone()));
+            }
+        })
+    }
+
+    pub(crate) fn unrecorded(&self) -> &[(ProjectName, UserName)] {
+        &self.secrets.unrecorded
+    }
+
+    pub(crate) fn note_all_recorded(&mut self) -> Result<(), AuthorityError> {
+        self.change(|secrets| secrets.unrecorded.clear())
     }
 
     /// Takes on those of these revoked public keys that it does not know.

@@ -8,7 +8,7 @@ use tokio::{sync::Mutex, time};
 
 use crate::Authority;
 
-const RETRY: Duration = Duration::from_secs(2);
+pub const RETRY: Duration = Duration::from_secs(2);
 const REPEAT: Duration = Duration::from_secs(60);
 
 pub struct Keys {
@@ -39,7 +39,7 @@ impl Keys {
     }
 
     /// It asks first, so that keys from a backup take back no revocation that the server has heard of.
-    async fn tell_server(&mut self) -> Result<(), Error> {
+    pub async fn tell_server(&mut self) -> Result<(), Error> {
         let Some(authority) = &mut self.authority else { return Ok(()) };
         let system = authority.issue_for_system().map_err(Error::internal)?;
         let account = authority.account().map_err(Error::internal)?;

@@ -3,15 +3,19 @@
 //! A waiter registers first and reads the database second, so no change can fall between the two.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    collections::{BTreeMap, HashMap, VecDeque},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
 };
 
 use accelbus_protocol::{
+    Caller,
     api::tracker::Property,
     job::{Job, JobId},
 };
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+
+/// How many of one user's waiters read the database at a time.
+const TURNS: usize = crate::api::MOST_READS / 2;
 
 #[derive(Clone)]
 pub enum News {
@@ -56,6 +60,7 @@ struct Register {
     /// By job, and by a key for each watch.
     listeners: BTreeMap<(JobId, u64), Arc<Inbox>>,
     last_key: u64,
+    turns: HashMap<Caller, Weak<Semaphore>>,
 }
 
 #[derive(Clone, Default)]
@@ -73,6 +78,20 @@ impl Waiters {
         let key = register.last_key;
         register.listeners.extend(ids.iter().map(|&id| ((id, key), inbox.clone())));
         Watch { waiters: self.clone(), ids, key, inbox }
+    }
+
+    /// A waiter holds this while it reads, so that a crowd of them queues behind their own user's.
+    pub async fn turn(&self, caller: &Caller) -> Option<OwnedSemaphorePermit> {
+        let turns = {
+            let all = &mut self.lock().turns;
+            all.get(caller).and_then(Weak::upgrade).unwrap_or_else(|| {
+                let turns = Arc::new(Semaphore::new(TURNS));
+                all.retain(|_, other| other.strong_count() > 0);
+                all.insert(caller.clone(), Arc::downgrade(&turns));
+                turns
+            })
+        };
+        turns.acquire_owned().await.ok()
     }
 
     pub fn wake(&self, id: JobId, news: impl FnOnce() -> News) {

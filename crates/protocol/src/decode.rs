@@ -4,14 +4,13 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{Error, phrase::shortened};
+use crate::{Error, limits::PROPERTY_DEPTH, phrase::shortened};
 
 /// An empty body is `{}`, and an unknown field is refused. `null` is the same as absent, except in an
 /// update's `changes`, where it clears a field, and within a property's `value`, which is the caller's own.
 pub fn request<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
     let body = if body.trim_ascii().is_empty() { b"{}" } else { body };
-    let mut value: Value = serde_json::from_slice(body)
-        .map_err(|error| Error::invalid(format!("the body is not valid JSON: {error}")))?;
+    let mut value: Value = serde_json::from_slice(body).map_err(unreadable)?;
     let fields = value.as_object_mut();
     let fields = fields.ok_or_else(|| Error::invalid("the body must be a JSON object"))?;
     fields.retain(|_, field| !field.is_null());
@@ -40,6 +39,15 @@ pub fn strictly<T: DeserializeOwned>(value: Value) -> Result<T, Error> {
         Some(field) => Err(Error::invalid(format!("unknown field `{field}`")).at(&field)),
         None => read.map_err(explain),
     }
+}
+
+fn unreadable(error: serde_json::Error) -> Error {
+    Error::invalid(match error.to_string() {
+        cause if cause.starts_with("recursion limit") => {
+            format!("the body is nested deeper than any field may be, which is {PROPERTY_DEPTH}")
+        }
+        cause => format!("the body is not valid JSON: {cause}"),
+    })
 }
 
 fn drop_nulls(value: &mut Value) {

@@ -20,6 +20,9 @@ pub const NAME_BYTES: usize = 256;
 pub const SPAN_MS: u64 = 10 * 365 * 24 * 3600 * 1000;
 
 pub const UNFINISHED_JOBS: usize = 1_000_000;
+/// Once all users together have this many, the rest is kept for those with [`FEW_UNFINISHED_JOBS`].
+pub const UNFINISHED_JOBS_PER_USER: usize = 900_000;
+pub const FEW_UNFINISHED_JOBS: usize = 10_000;
 /// A job may reserve no cores at all, so their number needs a bound of its own.
 pub const JOBS_PER_HOST: u64 = 512;
 pub const ACCELERATORS_PER_HOST: usize = 256;
@@ -63,6 +66,32 @@ pub const LOG_CHUNK_BYTES: usize = 512 * 1024;
 pub const LOG_TAIL_BYTES: usize = 4096;
 
 pub const LONGEST_WAIT_MS: u64 = 300_000;
+
+/// For each operation.
+pub const OPEN_REQUESTS_PER_USER: usize = 50_000;
+/// The same, for the `events` operations.
+pub const OPEN_FEED_READS_PER_USER: usize = 1000;
+/// Once an operation has this many from all users, each may have [`FEW_OPEN_REQUESTS`].
+pub const OPEN_REQUESTS: usize = 100_000;
+pub const FEW_OPEN_REQUESTS: usize = 100;
+/// For the open requests to one service, less those of up to [`SMALL_REQUEST_BYTES`].
+pub const OPEN_BYTES_PER_USER: usize = 64 << 20;
+/// Past it, each user may have one request open that is not small.
+pub const OPEN_BYTES: usize = 256 << 20;
+pub const SMALL_REQUEST_BYTES: usize = 1024;
+/// How often the body of a `tracker.wait_many` counts towards those.
+pub const WAIT_MANY_WEIGHT: usize = 8;
+/// How many of one user's requests for one operation are worked on at a time, unless they wait.
+pub const REQUESTS_AT_ONCE: usize = 8;
+/// The same, for those that change one job.
+pub const WRITES_AT_ONCE: usize = 1000;
+
+/// On the dashboard's port and on the metrics' port. One more closes the oldest.
+pub const DASHBOARD_CONNECTIONS: usize = 512;
+pub const METRICS_CONNECTIONS: usize = 64;
+/// For the head of an HTTP request: its size, and the time from the connection's start or last answer.
+pub const HTTP_HEAD_BYTES: usize = 64 * 1024;
+pub const HTTP_HEAD_TIME: Duration = Duration::from_secs(10);
 
 /// The `timeout_ms` of an operation that waits.
 pub fn timeout(timeout_ms: Option<u64>) -> Result<Duration, Error> {

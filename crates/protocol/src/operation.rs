@@ -47,6 +47,8 @@ pub trait Route {
     /// Whether an unknown field is refused. Between parts it is ignored, so that they can be
     /// upgraded one at a time.
     const STRICT: bool = false;
+    /// Whether its callers compete, so that a server works on only a few requests of each at a time.
+    const TAKES_TURNS: bool = false;
 
     fn prefix(party: &Self::Party) -> String;
 
@@ -82,6 +84,7 @@ impl<const ADMINS_ONLY: bool> Route for Public<ADMINS_ONLY> {
     type Party = Caller;
     const PATTERN: &'static str = "accelbus.v1.api.*.*";
     const STRICT: bool = true;
+    const TAKES_TURNS: bool = !ADMINS_ONLY;
 
     fn prefix(caller: &Caller) -> String {
         format!("{ROOT}.api.{}.{}", caller.project, caller.user)

@@ -23,6 +23,7 @@ use accelbus_bus::{Bus, Server, Service, metrics};
 use accelbus_protocol::Error;
 use accelbus_store::{Database, Location, ServiceError, commit::CommitLoop};
 pub use db::backup::{back_up, restore};
+pub use http::port::serve_http;
 pub use site::Site;
 use tokio::net::TcpListener;
 

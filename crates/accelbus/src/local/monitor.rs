@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use accelbus_bus::{Bus, Probe, metrics};
+use accelbus_protocol::limits::METRICS_CONNECTIONS;
 use anyhow::Context;
 use axum::{
     Router,
@@ -57,7 +58,8 @@ impl MonitorFlags {
                 )
                 .route("/healthz", get(async || "alive\n"))
                 .route("/readyz", get(readiness));
-            tokio::spawn(axum::serve(listener, routes.with_state(parts.clone())).into_future());
+            let routes = routes.with_state(parts.clone());
+            tokio::spawn(accelbus_web::serve_http(listener, routes, METRICS_CONNECTIONS));
             tokio::spawn(metrics::measure(move |gauges| measure(&parts.borrow(), gauges)));
         }
         Ok(Monitor(monitor))

@@ -55,6 +55,10 @@ impl Running {
             let check =
                 |mount| mounts::check(mount, &container.allowed_mounts, launch.account.is_some());
             let checked = container.mounts.iter().map(check).collect::<Result<Vec<_>, _>>();
+            let checked = checked.and_then(|checked| match launch.account {
+                Some(_) => mounts::make_places(&checked, container.cwd.as_deref()).and(Ok(checked)),
+                None => Ok(checked),
+            });
             checked.map_err(|message| Ending::BadJob { error: StartError::BadMount, message })
         })?;
         let running = Self {

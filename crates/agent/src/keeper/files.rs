@@ -106,13 +106,14 @@ pub fn open_copies(launch: &Launch) -> Result<[Option<File>; 2], Ending> {
     }
 }
 
-/// It takes no folder from another account.
+/// It takes no folder from another account, and from root only an empty one, such as it has just made.
 fn make_folder(path: &Path, account: Option<&Account>) -> io::Result<()> {
     fs::create_dir_all(path)?;
     let Some(account) = account else { return Ok(()) };
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let folder = File::from(rustix::fs::open(path, flags, Mode::empty())?);
-    if ![0, account.uid].contains(&folder.metadata()?.uid()) {
+    let owner = folder.metadata()?.uid();
+    if owner != account.uid && (owner != 0 || fs::read_dir(path)?.next().is_some()) {
         return Err(io::Error::other(format!("{} is another account's", path.display())));
     }
     folder.set_permissions(Permissions::from_mode(0o700))?;

@@ -1,6 +1,9 @@
 //! Which of a host's paths a job's container may have. This runs under the job's account.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Component, Path, PathBuf},
+};
 
 use accelbus_protocol::{
     container::Mount,
@@ -26,8 +29,8 @@ pub fn check(
     is_another_account: bool,
 ) -> Result<Mount, String> {
     let name = quoted(&mount.source);
-    let source = std::fs::canonicalize(&mount.source)
-        .map_err(|error| format!("cannot mount {name}: {error}"))?;
+    let source =
+        fs::canonicalize(&mount.source).map_err(|error| format!("cannot mount {name}: {error}"))?;
     let roots =
         allowed.iter().filter_map(|root| Some((root.folder.canonicalize().ok()?, root.read_only)));
     let nearest = roots
@@ -68,6 +71,49 @@ pub fn check(
         .into_string()
         .map_err(|_| format!("{name} leads to a path that is not UTF-8"))?;
     Ok(Mount { source, ..mount.clone() })
+}
+
+/// The engine makes a missing working folder or mount point as root, and within a mount that is on the
+/// host. So they are made here first, or the job is refused.
+pub fn make_places(mounts: &[Mount], cwd: Option<&str>) -> Result<(), String> {
+    let targets: Vec<_> = mounts.iter().map(|mount| (without_dots(&mount.target), mount)).collect();
+    let points = targets.iter().map(|(target, mount)| (target.clone(), Some(*mount)));
+    for (place, inner) in points.chain(cwd.map(|cwd| (without_dots(cwd), None))) {
+        let around = targets.iter().filter(|(_, outer)| Some(*outer) != inner);
+        let around =
+            around.filter_map(|(target, outer)| Some((place.strip_prefix(target).ok()?, outer)));
+        let Some((rest, outer)) = around.min_by_key(|(rest, _)| rest.as_os_str().len()) else {
+            continue;
+        };
+        let path = Path::new(&outer.source).join(rest);
+        if outer.read_only || path.exists() {
+            continue;
+        }
+        let made = match inner.is_some_and(|inner| !Path::new(&inner.source).is_dir()) {
+            true => fs::create_dir_all(path.parent().unwrap_or(&path))
+                .and_then(|()| fs::File::create_new(&path).map(drop)),
+            false => fs::create_dir_all(&path),
+        };
+        made.map_err(|error| {
+            format!(
+                "cannot make {} for {} in the container: {error}",
+                path.display(),
+                place.display()
+            )
+        })?;
+    }
+    Ok(())
+}
+
+/// As an engine reads a path in a container.
+fn without_dots(path: &str) -> PathBuf {
+    Path::new(path).components().fold(PathBuf::new(), |mut whole, part| {
+        match part {
+            Component::ParentDir => _ = whole.pop(),
+            part => whole.push(part),
+        }
+        whole
+    })
 }
 
 #[cfg(test)]

@@ -67,6 +67,7 @@ impl Api {
 
     pub async fn mount(self, server: &mut Server) -> Result<(), Error> {
         let api = &Arc::new(self);
+        server.service.spawn(api.clone().keep_revocations_recorded());
         server.handle::<CreateAccelerator, _, _>(api, Self::create_accelerator).await?;
         server.handle::<GetAccelerator, _, _>(api, Self::get_accelerator).await?;
         server.handle::<ListAccelerators, _, _>(api, Self::list_accelerators).await?;

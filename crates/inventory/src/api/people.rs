@@ -11,7 +11,11 @@ use accelbus_protocol::{
 };
 
 use super::{Api, ticket};
-use crate::state::{Command, not_found};
+use crate::{
+    Authority,
+    keys::{Keys, RETRY},
+    state::{Command, not_found},
+};
 
 impl Api {
     pub(super) async fn create_project(
@@ -60,7 +64,9 @@ impl Api {
         new: NewUser,
     ) -> Result<Enrolled<User>, Error> {
         let ticket = ticket::<AddUser>(&caller, new.request_id.as_ref(), &new)?;
-        let keys = self.keys.lock().await;
+        let mut keys = self.keys.lock().await;
+        // Left for later, one would hit the user who is added again here.
+        self.record_revocations(&mut keys).await?;
         let (project, user) = (new.project.clone(), new.name.clone());
         let creds =
             keys.issue(&Role::User(Caller { project: project.clone(), user: user.clone() }))?;
@@ -89,7 +95,39 @@ impl Api {
         self.read::<User>(Key::User(which.project.clone(), which.name.clone())).await?;
         // First, so that no record says "revoked" of a credential that works.
         self.revoke(&mut keys, &Role::User(user)).await?;
-        self.write(Command::RevokeUser(which), None).await
+        self.record_revocations(&mut keys).await?;
+        self.read(Key::User(which.project, which.name)).await
+    }
+
+    /// Brings the records, by which a login to the dashboard ends, in line with the keys.
+    async fn record_revocations(&self, keys: &mut Keys) -> Result<(), Error> {
+        let users = keys.authority.as_ref().map_or(&[][..], Authority::unrecorded).to_vec();
+        if users.is_empty() {
+            return Ok(());
+        }
+        keys.tell_server().await?;
+        for (project, name) in users {
+            match self.write::<User>(Command::RevokeUser(ByUser { project, name }), None).await {
+                // A restore may have brought back a database that never knew them.
+                Err(error) if error.code != ErrorCode::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+        keys.authority
+            .iter_mut()
+            .try_for_each(Authority::note_all_recorded)
+            .map_err(Error::internal)
+    }
+
+    /// Finishes a revocation that a crash, the server or the database has cut short.
+    pub(super) async fn keep_revocations_recorded(self: Arc<Self>) {
+        loop {
+            let recorded = self.record_revocations(&mut *self.keys.lock().await).await;
+            if let Err(error) = recorded {
+                tracing::warn!("cannot finish a revocation yet: {error}");
+            }
+            tokio::time::sleep(RETRY).await;
+        }
     }
 
     pub(super) async fn list_users(

@@ -28,6 +28,7 @@ impl Api {
         loop {
             // A job can be large, so a waiter does not keep one.
             {
+                let _turn = self.waiters.turn(&caller).await;
                 let job = self.record(&caller, request.id).await?.job;
                 if job.has_reached(state) || Instant::now() >= deadline {
                     return Ok(Waited { timed_out: !job.has_reached(state), job });
@@ -87,6 +88,7 @@ impl Api {
     }
 
     async fn recount(&self, caller: &Caller, tally: &mut Tally) -> Result<(), Error> {
+        let _turn = self.waiters.turn(caller).await;
         let ids: Vec<_> = tally.pending.iter().copied().collect();
         let outcomes = self.read(|reader| db::outcomes(reader, caller, &ids)).await?;
         for id in ids {

@@ -1,9 +1,10 @@
-//! What the unfinished jobs hold of accelerators: by card, and against each project's quota.
+//! What the unfinished jobs hold of accelerators: by card, and against each project's quota. And
+//! how many of them each user has.
 
 use std::collections::HashMap;
 
 use accelbus_protocol::{
-    ProjectName,
+    ProjectName, UserName,
     job::{Job, JobId},
     share::Share,
 };
@@ -15,6 +16,7 @@ pub struct Holdings {
     by_card: HashMap<Uuid, Vec<(JobId, Share)>>,
     /// Without preemptible jobs, which only borrow, and those on rented cards.
     by_project: HashMap<ProjectName, Share>,
+    jobs_by_user: HashMap<(ProjectName, UserName), usize>,
 }
 
 impl Holdings {
@@ -23,6 +25,7 @@ impl Holdings {
             self.by_card.entry(card.uuid).or_default().push((job.id, card.held()));
         }
         self.count(job, |before, held| before + held);
+        *self.jobs_by_user.entry(user_of(job)).or_default() += 1;
     }
 
     pub fn remove(&mut self, job: &Job) {
@@ -30,6 +33,7 @@ impl Holdings {
             self.by_card.entry(card.uuid).or_default().retain(|(id, _)| *id != job.id);
         }
         self.count(job, |before, held| before - held);
+        self.jobs_by_user.entry(user_of(job)).and_modify(|count| *count -= 1);
     }
 
     fn count(&mut self, job: &Job, change: fn(Share, Share) -> Share) {
@@ -44,7 +48,16 @@ impl Holdings {
         self.by_card.get(&card).into_iter().flatten().copied()
     }
 
+    /// Without the untouched jobs of arrays.
+    pub fn jobs_of_the_user_of(&self, job: &Job) -> usize {
+        self.jobs_by_user.get(&user_of(job)).copied().unwrap_or(0)
+    }
+
     pub fn of_project(&self, project: &ProjectName) -> Share {
         self.by_project.get(project).copied().unwrap_or_default()
     }
+}
+
+fn user_of(job: &Job) -> (ProjectName, UserName) {
+    (job.project.clone(), job.user.clone())
 }

@@ -4,12 +4,12 @@ use accelbus_protocol::{
     Error, ErrorCode,
     api::tracker::Submitted,
     fit::{Demand, Misfit},
-    job::WaitsFor,
-    limits::UNFINISHED_JOBS,
+    job::{Job, WaitsFor},
+    limits::{FEW_UNFINISHED_JOBS, UNFINISHED_JOBS, UNFINISHED_JOBS_PER_USER},
     phrase::counted,
 };
 
-use super::{Lookups, Tracker, dependencies::Standing, rented::check_rentable};
+use super::{Lookups, Tracker, arrays::OpenArray, dependencies::Standing, rented::check_rentable};
 use crate::{
     record::{Receipt, Template},
     submission::Submission,
@@ -31,13 +31,7 @@ impl Tracker {
             return Err(Error::new(ErrorCode::Conflict, message).at("request_id"));
         }
         let count = submission.record.job.array.map_or(1, |array| array.count);
-        let untouched: usize = self.arrays.values().map(|array| array.untouched.len()).sum();
-        let unfinished = self.jobs.len() + untouched;
-        if unfinished + count as usize > UNFINISHED_JOBS {
-            let message =
-                format!("{unfinished} jobs are unfinished, and the limit is {UNFINISHED_JOBS}");
-            return Err(Error::new(ErrorCode::Busy, message));
-        }
+        self.check_room(&submission.record.job, count as usize)?;
         let mut record = submission.record.clone();
         let job = &mut record.job;
         job.resources = job.resources.clone().with_profile(self.fleet.profiles())?.for_job()?;
@@ -97,6 +91,31 @@ impl Tracker {
             Standing::Failed(predecessor, failure) => self.skip(id, predecessor, &failure),
         }
         Ok(receipt.answer)
+    }
+
+    /// The last of the room is kept for users who have few jobs, so that no other can shut them out.
+    fn check_room(&self, job: &Job, count: usize) -> Result<(), Error> {
+        let untouched = |array: &OpenArray| array.untouched.len();
+        let all = self.jobs.len() + self.arrays.values().map(untouched).sum::<usize>();
+        if all + count <= UNFINISHED_JOBS_PER_USER {
+            return Ok(());
+        }
+        let own_arrays = self.arrays.values().filter(|array| {
+            let first = &array.template.first.job;
+            first.project == job.project && first.user == job.user
+        });
+        let own = self.held.jobs_of_the_user_of(job) + own_arrays.map(untouched).sum::<usize>();
+        let message = if own + count > FEW_UNFINISHED_JOBS {
+            format!(
+                "{all} jobs are unfinished, {own} of them yours. The limit is {UNFINISHED_JOBS_PER_USER}, \
+                 and past it {FEW_UNFINISHED_JOBS} for each user; wait for some, or cancel them"
+            )
+        } else if all + count > UNFINISHED_JOBS {
+            format!("{all} jobs are unfinished, and the limit is {UNFINISHED_JOBS}")
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorCode::Busy, message))
     }
 
     fn placement_warnings(

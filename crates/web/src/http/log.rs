@@ -1,19 +1,23 @@
 //! A job's log, as bytes. The page's script decodes them, and puts them in as text.
 
+use std::sync::Arc;
+
 use accelbus_protocol::{
-    Error,
+    Error, ErrorCode,
     api::tracker::{LogChunk, Logs, LogsRequest},
     job::{JobId, Stream},
 };
 use axum::{
     body::Body,
+    extract::State,
     http::header::{CONTENT_DISPOSITION, CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
+use axum_extra::extract::CookieJar;
 use futures_util::stream;
 use serde::Deserialize;
 
-use super::{Refusal, refusal, status};
+use super::{Dashboard, Refusal, refusal, session::Session, status};
 use crate::pages::Visit;
 
 /// About this much of a long log is shown at first.
@@ -68,26 +72,33 @@ pub async fn next_part(visit: Visit) -> Response {
     part.await.map_err(|error| (status(&error), error.message)).into_response()
 }
 
-/// All that there is so far.
-pub async fn whole(visit: Visit) -> Result<Response, Refusal> {
+/// All that there is so far. The download breaks off once its login has ended.
+pub async fn whole(
+    State(dashboard): State<Arc<Dashboard>>,
+    cookies: CookieJar,
+    visit: Visit,
+) -> Result<Response, Refusal> {
     let first = async {
         let (id, Query { stream, .. }) = (visit.job()?, visit.query()?);
         Ok((id, stream, read(&visit, id, stream, 0).await?))
     };
     let (id, stream, first) = first.await.map_err(|error| refusal(&visit, error))?;
-    let parts =
-        stream::try_unfold((visit, Some(first), 0), move |(visit, first, offset)| async move {
-            let chunk = match first {
-                Some(first) => first,
-                None => read(&visit, id, stream, offset).await?,
-            };
-            let gap = (chunk.skipped > 0)
-                .then(|| format!("\n[{} bytes are left out here]\n", chunk.skipped));
-            let data = [gap.unwrap_or_default().as_bytes(), &chunk.data].concat();
-            Ok::<_, Error>(
-                (chunk.next_offset > offset).then_some((data, (visit, None, chunk.next_offset))),
-            )
-        });
+    let start = (visit, Session::new(dashboard, &cookies), Some(first), 0);
+    let parts = stream::try_unfold(start, move |(visit, session, first, offset)| async move {
+        let ended = || Error::new(ErrorCode::Forbidden, "the login has ended");
+        session.caller().await?.ok_or_else(ended)?;
+        let chunk = match first {
+            Some(first) => first,
+            None => read(&visit, id, stream, offset).await?,
+        };
+        let gap =
+            (chunk.skipped > 0).then(|| format!("\n[{} bytes are left out here]\n", chunk.skipped));
+        let data = [gap.unwrap_or_default().as_bytes(), &chunk.data].concat();
+        Ok::<_, Error>(
+            (chunk.next_offset > offset)
+                .then_some((data, (visit, session, None, chunk.next_offset))),
+        )
+    });
     let headers = [
         (CONTENT_TYPE, "text/plain; charset=utf-8".into()),
         (CONTENT_DISPOSITION, format!("attachment; filename=\"job-{id}.{stream}.txt\"")),

@@ -2,6 +2,7 @@
 
 mod live;
 mod log;
+pub mod port;
 mod session;
 
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use accelbus_bus::{Bus, Probe};
 use accelbus_protocol::{
     Error,
     api::tracker::{ById, Cancel, CancelArray},
+    limits::DASHBOARD_CONNECTIONS,
 };
 use askama::Template;
 use axum::{
@@ -22,7 +24,7 @@ use axum::{
     routing::{MethodRouter, get, post},
 };
 use live::{Live, page};
-use tokio::{net::TcpListener, sync::oneshot};
+use tokio::net::TcpListener;
 use tower::{BoxError, ServiceBuilder};
 use tower_allowed_hosts::AllowedHostLayer;
 use tower_http::csrf::CsrfLayer;
@@ -71,10 +73,7 @@ impl Dashboard {
 
 /// Until it is dropped, which also closes the connections that are kept open.
 pub async fn serve(listener: TcpListener, dashboard: Dashboard) {
-    let (_kept, dropped) = oneshot::channel::<()>();
-    let serving = axum::serve(listener, routes(dashboard));
-    let _ = tokio::spawn(serving.with_graceful_shutdown(async { _ = dropped.await }).into_future())
-        .await;
+    port::serve_http(listener, routes(dashboard), DASHBOARD_CONNECTIONS).await
 }
 
 fn routes(dashboard: Dashboard) -> Router {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use accelbus_protocol::Error;
+use accelbus_protocol::{Caller, Error};
 use axum::{
     extract::{FromRequestParts, RawQuery, State},
     http::{Method, StatusCode, request::Parts},
@@ -25,6 +25,23 @@ fn ask_to_sign_in(title: &'static str, text: &str) -> Refusal {
     Refusal::new(StatusCode::UNAUTHORIZED, None, notice)
 }
 
+/// A browser's cookie. An answer that takes long asks again and again whose it is.
+pub struct Session {
+    dashboard: Arc<Dashboard>,
+    token: String,
+}
+
+impl Session {
+    pub fn new(dashboard: Arc<Dashboard>, cookies: &CookieJar) -> Self {
+        Self { token: cookies.get(&dashboard.cookie).map_or("", Cookie::value).into(), dashboard }
+    }
+
+    /// `None` if there is no such login, or it has ended.
+    pub async fn caller(&self) -> Result<Option<Caller>, Error> {
+        self.dashboard.logins.caller(&self.token).await
+    }
+}
+
 impl FromRequestParts<Arc<Dashboard>> for Visit {
     type Rejection = Refusal;
 
@@ -32,9 +49,8 @@ impl FromRequestParts<Arc<Dashboard>> for Visit {
         parts: &mut Parts,
         dashboard: &Arc<Dashboard>,
     ) -> Result<Self, Refusal> {
-        let cookies = CookieJar::from_headers(&parts.headers);
-        let token = cookies.get(&dashboard.cookie).map_or("", Cookie::value);
-        let caller = dashboard.logins.caller(token).await.map_err(failure)?.ok_or_else(|| {
+        let session = Session::new(dashboard.clone(), &CookieJar::from_headers(&parts.headers));
+        let caller = session.caller().await.map_err(failure)?.ok_or_else(|| {
             ask_to_sign_in(
                 "Sign in",
                 "Run this where you use Accelbus, and open the link that it prints.",

@@ -1,0 +1,81 @@
+//! The tables in the docs give the limits that the code has.
+
+use accelbus_protocol::{api::mapper::catalog::CATALOG_BYTES, limits::*};
+
+use crate::lab::in_repository;
+
+fn size(bytes: usize) -> String {
+    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB"), (0, "bytes")];
+    let (shift, unit) =
+        units.into_iter().find(|(shift, _)| bytes.trailing_zeros() >= *shift).unwrap();
+    format!("{} {unit}", bytes >> shift)
+}
+
+fn count(number: usize) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", count(number / 1000), number % 1000),
+    }
+}
+
+#[test]
+fn the_documented_limits_are_the_products() {
+    let page = std::fs::read_to_string(in_repository("docs/messages.md")).unwrap();
+    let section = page.split("\n## ").find(|section| section.starts_with("Limits\n")).unwrap();
+    let rows = section.lines().filter_map(|line| line.strip_prefix("| ")?.split_once(" | "));
+    let rows = rows.map(|(what, rest)| (what, rest.split(" |").next().unwrap().to_owned()));
+    let rows: Vec<_> = rows.filter(|(_, limit)| limit != "At most").collect();
+
+    let expected = [
+        // The server's own, which `sizes` tries.
+        ("A message", size(1 << 20)),
+        ("`command`", size(COMMAND_BYTES)),
+        ("`env`", size(ENVIRONMENT_BYTES)),
+        ("`script`", size(SCRIPT_BYTES)),
+        ("`resources`, `mounts`, `keep_env`", size(RESOURCES_BYTES)),
+        ("`cwd`, `stdout_file`, `stderr_file`, `request_id`, `completion_key`", size(TEXT_BYTES)),
+        ("The `name` of a job or a property", size(NAME_BYTES)),
+        ("Jobs in an `array`", count(JOBS_PER_ARRAY as usize)),
+        ("Ids in `after` and `after_any` together", count(DEPENDENCIES)),
+        ("`retries`", count(RETRIES as usize)),
+        ("Ids in one `wait_many`", count(IDS_PER_WAIT)),
+        ("A property's value", size(PROPERTY_BYTES)),
+        ("Levels of nesting in it", count(PROPERTY_DEPTH)),
+        ("Properties of one job", count(PROPERTIES_PER_JOB)),
+        ("Their names and values together", size(ALL_PROPERTIES_BYTES)),
+        ("An upload, as sent", size(FILE_BYTES as usize)),
+        ("One part of it", size(LOG_CHUNK_BYTES)),
+        ("An upload, unpacked", size(UNPACKED_BYTES as usize)),
+        ("A price catalog", size(CATALOG_BYTES)),
+        ("Rows in one import of accelerators", count(ROWS_PER_IMPORT)),
+        ("Discovered accelerators in one host", count(ACCELERATORS_PER_HOST)),
+        ("Jobs on one host at a time", count(JOBS_PER_HOST as usize)),
+        ("Unfinished jobs of one user", count(UNFINISHED_JOBS_PER_USER)),
+        ("The same, once all users together have that many", count(FEW_UNFINISHED_JOBS)),
+        ("Unfinished jobs of all users", count(UNFINISHED_JOBS)),
+        (
+            "Open requests of one user for one operation, such as waits",
+            count(OPEN_REQUESTS_PER_USER),
+        ),
+        ("The same, for an `events` operation", count(OPEN_FEED_READS_PER_USER)),
+        ("Open requests of all users for one operation", count(OPEN_REQUESTS)),
+        ("Those of one user, past that", count(FEW_OPEN_REQUESTS)),
+        ("The size of one user's open requests to one service", size(OPEN_BYTES_PER_USER)),
+        ("That of all users'", size(OPEN_BYTES)),
+        ("Connections to the dashboard", count(DASHBOARD_CONNECTIONS)),
+        ("Connections to the metrics' port", count(METRICS_CONNECTIONS)),
+        ("The head of a request", size(HTTP_HEAD_BYTES)),
+        ("The time until a whole head has come", format!("{} s", HTTP_HEAD_TIME.as_secs())),
+    ];
+    assert_eq!(rows, expected);
+
+    let prose = section.split_whitespace().collect::<Vec<_>>().join(" ");
+    for phrase in [
+        format!("of up to {} does not count", size(SMALL_REQUEST_BYTES)),
+        format!("counts {WAIT_MANY_WEIGHT} times"),
+        format!("works on {REQUESTS_AT_ONCE} of"),
+        format!("or on {} for", count(WRITES_AT_ONCE)),
+    ] {
+        assert!(prose.contains(&phrase), "the docs do not say {phrase:?}");
+    }
+}
