@@ -1,6 +1,7 @@
 //! A throw-away deployment of real processes, with a folder and a port of its own.
 
 mod client;
+mod image;
 mod postgres;
 mod process;
 mod visitor;
@@ -15,6 +16,7 @@ use std::{
 };
 
 pub use client::Client;
+pub use image::{Image, engine};
 pub use postgres::{Postgres, psql};
 pub use process::{Process, Ran, is_alive, peak_memory_mib, signal};
 use rustix::process::Signal;

@@ -45,6 +45,8 @@ pub struct Postgres {
 }
 
 impl Postgres {
+    pub const READY: &str = "ready to accept connections";
+
     /// It is not started yet. Its password is `secret`.
     pub async fn new(lab: &Lab) -> Self {
         let postgres = Self { folder: lab.path("postgres"), port: free_port(), server: None };
@@ -80,15 +82,17 @@ impl Postgres {
         format!("postgres://lab:secret@127.0.0.1:{}/postgres", self.port)
     }
 
-    pub async fn start(&mut self) {
+    /// For a test that minds the process itself.
+    pub fn server(&self) -> tokio::process::Command {
         let mut server = self.command("postgres");
         server.args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &self.port.to_string()]);
         // So that a lab's end, which kills it, leaves no shared memory behind.
         server.args(["-c", "dynamic_shared_memory_type=mmap"]);
-        self.server
-            .insert(Process::spawn(server, &self.folder))
-            .says("ready to accept connections")
-            .await;
+        server
+    }
+
+    pub async fn start(&mut self) {
+        self.server.insert(Process::spawn(self.server(), &self.folder)).says(Self::READY).await;
     }
 
     /// As in a crash: it goes through recovery at its next start.

@@ -82,11 +82,16 @@ impl Process {
         Self { pid: child.id().unwrap() as i32, child, stdout, stderr }
     }
 
+    /// Its standard output and error so far.
+    pub fn printed(&self) -> [String; 2] {
+        [&self.stdout, &self.stderr].map(|log| fs::read_to_string(log).unwrap())
+    }
+
     /// Waits for `text` on either stream.
     pub async fn says(&mut self, text: &str) {
         until(&format!("a process says {text:?}"), async || {
             let has_ended = self.child.try_wait().unwrap().is_some();
-            let said = [&self.stdout, &self.stderr].map(|log| fs::read_to_string(log).unwrap());
+            let said = self.printed();
             let has_said = said.iter().any(|said| said.contains(text));
             assert!(has_said || !has_ended, "it ended without saying {text:?}: {said:#?}");
             has_said

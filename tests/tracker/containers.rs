@@ -6,50 +6,9 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::files::shell;
-use crate::lab::{ACCELBUS, Lab, Process, free_port, signal, until};
+use crate::lab::{Image, Lab, Process, engine, free_port, signal, until};
 
-const PROGRAMS: &str = "sh cat df id ls sleep tail head touch";
 const UNTIL_GO: &str = "until [ -e /work/go ]; do sleep 0.05; done";
-
-fn engine() -> String {
-    std::env::var("ACCELBUS_TEST_ENGINE").unwrap_or("docker".into())
-}
-
-/// It is removed on drop, with every container of it.
-struct Image(String);
-
-impl Image {
-    async fn import(lab: &Lab) -> Self {
-        let name = format!("localhost/accelbus-test:{}", lab.port);
-        let script = format!(
-            r#"for name in {PROGRAMS}; do install -D $(which $name) root/bin/$name; done
-            ldd root/bin/* {ACCELBUS} | grep -o '[[:space:]]/[^ ]*' | sort -u | while read file; do install -D $file root$file; done
-            install -d -m 1777 root/tmp
-            tar -C root -c . | {} import --change 'ENV PATH=/bin OF_THE_IMAGE=yes' - {name} 2>&1"#,
-            engine()
-        );
-        shell(lab, &script).await;
-        Self(name)
-    }
-
-    async fn containers(&self, lab: &Lab) -> usize {
-        shell(lab, &format!("{} ps -aq --filter ancestor={}", engine(), self.0))
-            .await
-            .lines()
-            .count()
-    }
-}
-
-impl Drop for Image {
-    fn drop(&mut self) {
-        let script = format!(
-            "{0} ps -aq --filter ancestor={1} | xargs -r {0} rm -f; {0} rmi -f {1}",
-            engine(),
-            self.0
-        );
-        let _ = std::process::Command::new("sh").args(["-c", &script]).output();
-    }
-}
 
 /// With the folder `work`, which containers may mount.
 async fn start(lab: &Lab, flags: &str) -> Process {

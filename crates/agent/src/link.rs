@@ -1,11 +1,17 @@
 //! The agent's side of its talk with the tracker: the claim, and one report in flight at a time.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use accelbus_bus::Bus;
 use accelbus_protocol::{
     Error, ErrorCode, HostName,
-    api::agent::{Claim, Claimant, Receipt, Report, SendReport},
+    api::agent::{Claim, Claimant, Grant, Receipt, Report, SendReport},
 };
 use tokio::{sync::watch, time};
 use uuid::Uuid;
@@ -19,6 +25,8 @@ pub struct Link {
     host: HostName,
     claimant: Claimant,
     pub token: Uuid,
+    /// The last report got no answer, and the log says so.
+    is_away: Arc<AtomicBool>,
 }
 
 pub enum Answer {
@@ -38,7 +46,9 @@ impl Link {
         let mut last_cause = String::new();
         loop {
             match bus.call::<Claim>(&host, &claimant).await {
-                Ok(grant) => return Ok(Self { bus, host, claimant, token: grant.token }),
+                Ok(Grant { token }) => {
+                    return Ok(Self { bus, host, claimant, token, is_away: Arc::default() });
+                }
                 Err(error) if !error.is_passing() => return Err(error),
                 Err(error) if error.message == last_cause => {}
                 Err(error) => {
@@ -59,7 +69,12 @@ impl Link {
         let sent = crate::lease::since_boot();
         let error =
             match self.bus.call_within::<SendReport>(&self.host, report, REPORT_TIMEOUT).await {
-                Ok(receipt) => return Answer::Committed(receipt, sent),
+                Ok(receipt) => {
+                    if self.is_away.swap(false, Ordering::Relaxed) {
+                        tracing::warn!("the agent has the broker back");
+                    }
+                    return Answer::Committed(receipt, sent);
+                }
                 Err(error) => error,
             };
         match error.code {
@@ -77,7 +92,11 @@ impl Link {
             }
             // A revocation ends the agent by another way.
             ErrorCode::Forbidden => {}
-            _ if error.is_passing() => tracing::debug!("cannot report: {error}"),
+            _ if error.is_passing() => {
+                if !self.is_away.swap(true, Ordering::Relaxed) {
+                    tracing::warn!("the agent has lost the broker, and its jobs go on: {error}");
+                }
+            }
             _ => tracing::error!("the tracker refused a report: {error}"),
         }
         time::sleep(RETRY).await;

@@ -1,4 +1,4 @@
-//! Processes are killed, and files lost, under running work.
+//! Single faults under `accelbus up`, and what the user then sees.
 
 use std::fs;
 
@@ -75,29 +75,6 @@ async fn run_rides_out_a_kill_of_the_broker_and_of_its_server() {
 
     let ran = run.ended().await;
     assert_eq!((ran.status, ran.stdout.as_str()), (42, "begun\ndone\n"));
-}
-
-#[tokio::test]
-async fn each_part_can_be_killed_in_turn_under_a_queue_and_every_job_runs_once() {
-    let lab = Lab::with("--without inventory,tracker,mapper,agent").await;
-    let lines =
-        ["serve inventory", "serve process-tracker", "serve mapper", "agent --simulate-gpus T4:2"];
-    let mut parts = Vec::new();
-    for line in lines {
-        parts.push(lab.start(line).await);
-    }
-    let admin = lab.admin().await;
-    let mut ids = Vec::new();
-
-    for (part, line) in parts.into_iter().zip(lines) {
-        let script = "mkdir ran-$ACCELBUS_JOB_ID card-$CUDA_VISIBLE_DEVICES || exit
-            sleep 0.05; rmdir card-$CUDA_VISIBLE_DEVICES";
-        ids.extend(join_all((0..10).map(|_| admin.shell("1", script))).await);
-        part.kill().await;
-        lab.start(line).await;
-    }
-
-    assert_eq!(admin.outcomes(&ids).await, json!({"succeeded": 40}));
 }
 
 #[tokio::test]

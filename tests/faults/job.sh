@@ -1,0 +1,40 @@
+# Every job of the rig: `sh job.sh KIND THOUSANDTHS`, in the folder that all hosts share.
+#
+# It appends to one file, so the order of the lines there is the order of events. It also locks its own id and
+# its cards, and all its processes inherit those locks. So the kernel shows an overlap even with a run that was
+# killed before it could write of its end.
+kind=$1 share=$2 job=$ACCELBUS_JOB_ID
+say() { echo "$job $ACCELBUS_ATTEMPT $*" >>record; }
+end() { say end "$1"; exit "$1"; }
+
+host=${ACCELBUS_ACCELERATORS_JSON#*\"host\":\"}
+host=${host%%\"*}
+mode=--exclusive
+[ "$share" = 1000 ] || mode=--shared
+cards='' descriptor=3 IFS=,
+for card in $CUDA_VISIBLE_DEVICES; do
+    # An index, or a UUID that ends in it.
+    card=$host/${card##*-}
+    cards=$cards,$card descriptor=$((descriptor + 1))
+    eval "exec $descriptor>>locks/$card"
+    flock --nonblock $mode $descriptor || say met "$card"
+done
+exec 3>>"locks/$job"
+flock --nonblock 3 || say met itself
+say start "${cards#,}" "$share" $$ $PPID
+
+case $kind in
+Wide | Part | Leased) sleep 0.1 ;;
+Slow) sleep 1 ;;
+Failing) end 7 ;;
+Retried) [ -e "locks/$job.tried" ] || { : >"locks/$job.tried" && end 3; } ;;
+Noisy) printf 'a\0b\377\n' && printf '\0' >&2 ;;
+Family) trap '' TERM && (setsid env -i sleep 1000 &) ;;
+Overdue | Cancelled) exec sleep 1000 ;;
+Witness | LeasedWitness)
+    trap '' TERM
+    until [ -e "locks/$job.go" ]; do sleep 0.1; done
+    end 42
+    ;;
+esac
+end 0

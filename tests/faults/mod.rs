@@ -1,0 +1,67 @@
+//! Real faults under a flow of jobs, each of which writes its own record of having run.
+//!
+//! A `rig` is the deployment, `flow` feeds it, a `fault` strikes it, and `check` compares the record with
+//! the completion events. The tests here go through each fault once, and `ordeal` through hundreds.
+
+mod breakdowns;
+mod check;
+mod cuts;
+mod dice;
+mod disk;
+mod doctored;
+mod evidence;
+mod fault;
+mod flow;
+mod host;
+mod kind;
+mod ordeal;
+mod outages;
+mod part;
+mod relay;
+mod restore;
+mod rig;
+mod run;
+mod up;
+
+use fault::Fault::{self, *};
+use part::Part::*;
+use rig::{Database, Rig};
+use run::{Plan, run};
+
+async fn survives(rig: Rig, rounds: &[&[Fault]]) {
+    run(rig, Plan { seed: 1, jobs: 0, rounds: rounds.iter().map(|it| it.to_vec()).collect() })
+        .await;
+}
+
+#[tokio::test]
+async fn on_sqlite_no_job_suffers_from_an_outage_of_any_part_or_of_all() {
+    let each = [Tracker, Mapper, Agent(1), Nats, Inventory, Renter, Web];
+    let others =
+        [StallSubscribers, DeleteJetStream, FillTrackersDisk, Restart(Nats), Restart(Agent(0))];
+    let first = [&others[..], &each.map(Kill), &each.map(Pause)].concat();
+
+    survives(Rig::new(Database::Sqlite, false).await, &[&first, &[KillAll, PauseAll]]).await
+}
+
+#[tokio::test]
+async fn on_postgresql_no_job_suffers_from_its_faults_and_none_runs_twice_after_a_restore() {
+    let first = [Restart(Postgres), Kill(Tracker), NulBytes(0), Pause(Postgres), FillTrackersDisk];
+
+    let rig = Rig::new(Database::Postgres, false).await;
+    survives(rig, &[&first, &[KillAll, Restore(Database::Postgres)]]).await
+}
+
+#[tokio::test]
+async fn a_host_that_is_cut_off_or_has_a_twin_runs_no_job_twice() {
+    let faults =
+        [CutUntilRerun(1), CutWithinLease(0), CutPastLease(2), CutAndKillKeeper(2), SecondAgent(0)];
+
+    survives(Rig::new(Database::Sqlite, false).await, &[&faults]).await
+}
+
+#[tokio::test]
+async fn a_host_that_breaks_down_loses_only_its_own_jobs_and_shares_no_card() {
+    let faults = [Reboot(1), KillKeeper(2), HangSmi(2), KillEveryKeeper(0), FillAgentsDisk(0)];
+
+    survives(Rig::new(Database::Sqlite, true).await, &[&faults]).await
+}
