@@ -1,1 +1,13 @@
-//! What earlier releases stored and said.
+//! What earlier releases stored and said, from the samples in `tests/data/released`.
+//!
+//! `keeper_messages.rs` runs among the agent's unit tests, since its types are private.
+
+mod broker_messages;
+mod deployments;
+mod first_tracker;
+mod later;
+mod likeness;
+mod making;
+mod peers;
+mod sample;
+mod traffic;

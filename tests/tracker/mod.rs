@@ -9,5 +9,4 @@ mod logs;
 mod properties;
 mod reruns;
 mod sweeps;
-mod upgrade;
 mod waits;

@@ -5,7 +5,7 @@ mod chromium;
 mod logins;
 mod monitoring;
 mod pages;
-mod receiver;
+pub mod receiver;
 mod webhooks;
 
 /// Markup, a terminal's escape, and Slack's mentions.

@@ -14,12 +14,11 @@ mod logging;
 mod print;
 mod selection;
 mod signals;
-mod spreadsheet;
-mod typed;
 mod upload;
 
 use std::process::ExitCode;
 
+use accelbus_input::{spreadsheet, typed};
 use clap::Parser;
 
 use crate::commands::Cli;

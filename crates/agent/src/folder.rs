@@ -18,8 +18,9 @@ use accelbus_protocol::{
 };
 use uuid::Uuid;
 
-use crate::{Error, logs::Log};
+use crate::{Error, journal, logs::Log};
 
+const JOURNAL: &str = "journal";
 const KEEPERS: &str = "keepers";
 const LOGS: &str = "logs";
 const UPLOADS: &str = "uploads";
@@ -61,6 +62,9 @@ struct Locked {
 impl Folder {
     /// `outputs` is where jobs' output folders go, if not in here, which other accounts cannot enter.
     pub fn open(path: &Path, outputs: Option<&Path>) -> Result<Self, Error> {
+        // Before anything is made in the folder of a later release.
+        journal::read(&path.join(JOURNAL))
+            .map_err(|error| Error::File(path.join(JOURNAL), error))?;
         let open = || -> io::Result<Locked> {
             for part in [KEEPERS, LOGS, UPLOADS, MARKS] {
                 DirBuilder::new().recursive(true).mode(0o700).create(path.join(part))?;
@@ -108,7 +112,7 @@ impl Folder {
     }
 
     pub(crate) fn journal(&self) -> PathBuf {
-        self.path().join("journal")
+        self.path().join(JOURNAL)
     }
 
     pub(crate) fn keepers(&self) -> PathBuf {

@@ -14,10 +14,12 @@ use std::{
 use accelbus_bus::credentials::write_secret;
 use accelbus_protocol::job::AttemptId;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use uuid::Uuid;
 
 use crate::attempts::Entry;
 
+/// Of the agent's whole folder.
 const FORMAT: u32 = 1;
 const REWRITE_AFTER_BYTES: usize = 4 * 1024 * 1024;
 
@@ -41,15 +43,14 @@ pub struct Journal {
 
 impl Journal {
     pub fn open(path: &Path) -> io::Result<(Self, BTreeMap<AttemptId, Entry>)> {
-        let (identity, entries) = match fs::read(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                (Uuid::new_v4(), BTreeMap::new())
-            }
-            content => parse(&content?)?,
-        };
+        let (identity, entries) = read(path)?;
         let mut journal =
             Self { path: path.into(), identity, file: None, appended: 0, unsynced: false };
-        journal.rewrite(&entries)?;
+        match journal.rewrite(&entries) {
+            // On a full disk the running jobs still need their agent. The next write tries again.
+            Err(error) if path.exists() => tracing::error!("cannot write the journal: {error}"),
+            written => written?,
+        }
         Ok((journal, entries))
     }
 
@@ -105,15 +106,26 @@ fn lines(values: impl IntoIterator<Item = impl Serialize>) -> io::Result<Vec<u8>
     Ok(text)
 }
 
-fn parse(content: &[u8]) -> io::Result<(Uuid, BTreeMap<AttemptId, Entry>)> {
-    let mut lines = content.split(|&byte| byte == b'\n');
-    let header: Header = serde_json::from_slice(lines.next().unwrap_or_default())?;
-    if header.format > FORMAT {
-        return Err(io::Error::other("a later release of Accelbus wrote it; upgrade to open it"));
+/// Its identity and its entries. It writes nothing.
+pub fn read(path: &Path) -> io::Result<(Uuid, BTreeMap<AttemptId, Entry>)> {
+    let content = match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            return Ok((Uuid::new_v4(), BTreeMap::new()));
+        }
+        content => content?,
+    };
+    let newer = || io::Error::other("a later release of Accelbus wrote it; upgrade to open it");
+    let mut lines = content.split(|&byte| byte == b'\n').map(serde_json::from_slice::<Value>);
+    let header = lines.next().transpose()?.unwrap_or_default();
+    if header["format"].as_u64() > Some(FORMAT.into()) {
+        return Err(newer());
     }
+    let header: Header = serde_json::from_value(header)?;
     let mut entries = BTreeMap::new();
     // What follows a torn line was never synced, so nothing was started on the strength of it.
-    for (id, entry) in lines.map_while(|line| serde_json::from_slice::<Line<Entry>>(line).ok()) {
+    for line in lines.map_while(Result::ok) {
+        // A whole line is not torn, and to pass over it could start its attempt again.
+        let (id, entry): Line<Entry> = serde_json::from_value(line).map_err(|_| newer())?;
         match entry {
             Some(entry) => entries.insert(id, entry),
             None => entries.remove(&id),
@@ -124,6 +136,8 @@ fn parse(content: &[u8]) -> io::Result<(Uuid, BTreeMap<AttemptId, Entry>)> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
@@ -152,10 +166,17 @@ mod tests {
     fn a_journal_of_a_later_release_is_refused_untouched() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("journal");
-        let later = format!("{{\"format\":2,\"identity\":\"{}\"}}\n", Uuid::nil());
-        fs::write(&path, &later).unwrap();
+        let header = |format| json!({"format": format, "identity": Uuid::nil()});
+        let entry = json!({"devices": [], "grace_ms": 0, "boot": "", "ending": "eclipsed"});
+        for later in [
+            format!("{}\n", header(2)),
+            format!("{}\n", json!({"format": 2})),
+            format!("{}\n{}\n", header(1), json!([{"job": 2, "attempt": 1}, entry])),
+        ] {
+            fs::write(&path, &later).unwrap();
 
-        assert!(Journal::open(&path).err().unwrap().to_string().contains("later release"));
-        assert_eq!(fs::read_to_string(&path).unwrap(), later);
+            assert!(Journal::open(&path).err().unwrap().to_string().contains("later release"));
+            assert_eq!(fs::read_to_string(&path).unwrap(), later);
+        }
     }
 }

@@ -19,6 +19,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
+/// Of the file. One that states none has the first.
+const FORMAT: u64 = 1;
 /// The start of 2100. A revocation voids the JWTs issued before its time, and this spares it any clock.
 const FOR_GOOD: i64 = 4_102_444_800;
 /// Rentals come without end, and the account's JWT must fit in a message. The credential of an older one
@@ -29,6 +31,8 @@ const RENTALS_REFUSED: usize = 1000;
 pub enum AuthorityError {
     #[error("cannot use the signing keys in {0}: {1}")]
     File(PathBuf, io::Error),
+    #[error("{0} was written by a later release of Accelbus; upgrade to open it")]
+    Newer(PathBuf),
     #[error("cannot sign: {0}")]
     Key(#[from] nkeys::error::Error),
     #[error("the {0} key is no seed that starts with {1}")]
@@ -67,8 +71,14 @@ pub struct Authority {
 
 impl Authority {
     pub fn open(path: &Path) -> Result<Self, AuthorityError> {
-        let read = || Ok(serde_json::from_slice(&fs::read(path)?)?);
-        let secrets = read().map_err(|error| AuthorityError::File(path.into(), error))?;
+        let failed = |error| AuthorityError::File(path.into(), error);
+        let read = || Ok(serde_json::from_slice::<Value>(&fs::read(path)?)?);
+        let content = read().map_err(failed)?;
+        // The next revocation would drop whatever this release does not know.
+        if content["format"].as_u64() > Some(FORMAT) {
+            return Err(AuthorityError::Newer(path.into()));
+        }
+        let secrets = serde_json::from_value(content).map_err(|error| failed(error.into()))?;
         Ok(Self { path: path.into(), secrets })
     }
 
@@ -280,7 +290,9 @@ fn no_limits() -> Value {
 }
 
 fn save(path: &Path, secrets: &Secrets) -> Result<(), AuthorityError> {
-    credentials::write_secret(path, json!(secrets).to_string().as_bytes())
+    let mut content = json!(secrets);
+    content["format"] = FORMAT.into();
+    credentials::write_secret(path, content.to_string().as_bytes())
         .map_err(|error| AuthorityError::File(path.into(), error))
 }
 

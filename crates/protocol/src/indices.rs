@@ -31,7 +31,9 @@ impl Run {
         let (range, step) = text.split_once(':').unwrap_or((text, "1"));
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let (first, last, step) = (number(first)?, number(last)?, number(step)?);
-        Some(Self { first, last: last - last.checked_sub(first)?.checked_rem(step)?, step })
+        let last = last - last.checked_sub(first)?.checked_rem(step)?;
+        // One index is written without its step, and must read back the same.
+        Some(Self { first, last, step: if first == last { 1 } else { step } })
     }
 
     fn count(self) -> u64 {
@@ -133,6 +135,7 @@ mod tests {
             ("0-10:4", &[0, 4, 8], None),
             (" 7, 1 - 2 ", &[7, 1, 2], None),
             ("0-4:2,1-3:2", &[0, 2, 4, 1, 3], None),
+            ("5-6:3", &[5], None),
             ("4294967295", &[u32::MAX], None),
         ] {
             let indices: Indices = text.parse().unwrap();

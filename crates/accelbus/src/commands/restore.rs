@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use accelbus_bus::{Bus, Probe, credentials::Credentials};
-use accelbus_inventory::Authority;
+use accelbus_inventory::{Authority, AuthorityError};
 use accelbus_protocol::{Empty, Timestamp, api::tracker::Release, phrase::counted};
 use accelbus_store::outbox;
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 
 use super::show::local_time;
 use crate::{
@@ -51,7 +51,10 @@ pub async fn run(Args { file, force, database }: Args, target: &Target) -> Statu
             kind.name()
         );
     }
-    let present = Authority::open(&service::keys_in(&home)).ok();
+    let present = match Authority::open(&service::keys_in(&home)) {
+        Err(error @ AuthorityError::Newer(_)) => return Err(error.into()),
+        present => present.ok(),
+    };
     let is_another =
         present.zip(keys.as_ref()).is_some_and(|(present, keys)| !present.has_the_keys_of(keys));
     if !force && is_another {
@@ -59,6 +62,12 @@ pub async fn run(Args { file, force, database }: Args, target: &Target) -> Statu
             "{} has the keys of another deployment; to replace them, add --force",
             home.path().display()
         );
+    }
+
+    for kind in
+        rehearse(&bundle, &home).await.with_context(|| format!("cannot use {}", file.display()))?
+    {
+        to(kind)?.check_is_no_newer(&bundle.database(kind), kind.name()).await?;
     }
 
     let age = Timestamp::now().duration_since(bundle.made_at).try_into().unwrap_or_default();
@@ -97,6 +106,23 @@ pub async fn run(Args { file, force, database }: Args, target: &Target) -> Statu
         );
     }
     Ok(DONE)
+}
+
+/// Restores the bundle's small databases to nowhere, which brings them up to date, and gives their kinds.
+/// So one that cannot be used is refused before the tracker's records, which go first, are replaced.
+async fn rehearse(bundle: &Bundle, home: &Home) -> anyhow::Result<Vec<Kind>> {
+    let (nowhere, mut kinds) = (Bundle::new_in(home.path())?, Vec::new());
+    for kind in [Kind::Inventory, Kind::Renter, Kind::Web] {
+        let (from, to) = (bundle.database(kind), nowhere.database(kind));
+        match kind {
+            Kind::Inventory => accelbus_inventory::restore(&from, &to).await?,
+            _ if outbox::head_at(&from, kind.name()).await?.is_none() => continue,
+            Kind::Renter => drop(accelbus_renter::restore(&from, &to, false).await?),
+            _ => accelbus_web::restore(&from, &to).await?,
+        }
+        kinds.push(kind);
+    }
+    Ok(kinds)
 }
 
 /// As far as this machine can tell. A server that is down has no services.

@@ -5,11 +5,8 @@
 //! lower one says.
 
 pub mod file;
-pub mod paths;
 mod script;
-mod slurm;
 mod source;
-mod spec;
 pub mod variables;
 
 use std::{
@@ -18,10 +15,11 @@ use std::{
     time::Duration,
 };
 
+pub use accelbus_input::job::{Cores, Memory, Spec, paths};
+use accelbus_input::job::{nearest, parsed};
 use accelbus_protocol::{api::tracker::SubmitRequest, limits::SCRIPT_BYTES};
 use anyhow::Context;
 use script::Script;
-pub use spec::{Cores, Memory, Spec};
 
 use crate::{
     exit::{Exit, USAGE},
@@ -60,7 +58,7 @@ pub fn draft(flags: Spec, file: Option<&Path>, program: Program) -> anyhow::Resu
         }
         Program::Script { path, arguments } => {
             let read = Script::read(&path, &arguments)?;
-            if let Some(directives) = slurm::read(&read.source)? {
+            if let Some(directives) = read.directives()? {
                 (spec, is_slurm) = (spec.over(directives), true);
             }
             spec.name.get_or_insert_with(|| read.name.clone());
@@ -167,17 +165,4 @@ fn here() -> anyhow::Result<PathBuf> {
 
 pub fn usage(message: impl Into<String>) -> Exit {
     Exit(USAGE, message.into())
-}
-
-fn parsed<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<T, String> {
-    text.parse().map_err(|error: T::Err| error.to_string())
-}
-
-/// Of `names`, the one that `typed` is most like.
-fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> &'a str {
-    let typed = accelbus_protocol::phrase::shortened(typed, 100);
-    let likeness = |name: &str| {
-        strsim::jaro_winkler(&typed, name) + strsim::normalized_damerau_levenshtein(&typed, name)
-    };
-    names.max_by(|one, other| likeness(one).total_cmp(&likeness(other))).unwrap_or_default()
 }

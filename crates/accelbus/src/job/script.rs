@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use super::{source::Source, usage};
+use accelbus_input::job::slurm::{self, Findings};
+
+use super::{Spec, source::Source, usage};
 use crate::{exit::Exit, print};
 
 /// Files that a shell would take for its own language, with the program that they are meant for.
@@ -15,6 +17,9 @@ const INTERPRETERS: [(&str, &str); 7] = [
     ("js", "node"),
     ("ipynb", "jupyter execute"),
 ];
+
+/// One error names this many, so that a script is mended in one go.
+const MOST_REFUSALS: usize = 10;
 
 pub struct Script {
     pub name: String,
@@ -47,6 +52,18 @@ impl Script {
         }
         let name = path.file_name().map_or(typed, |name| name.to_string_lossy().into());
         Ok(Self { name, source })
+    }
+
+    /// `None` if it has no `#SBATCH` line. Prints the warnings.
+    pub fn directives(&self) -> Result<Option<Spec>, Exit> {
+        let (spec, Findings { warnings, refusals }) = slurm::interpret(&self.source.text);
+        warnings.into_iter().for_each(|(line, cause)| self.source.warn(line, cause));
+        if refusals.is_empty() {
+            return Ok(spec);
+        }
+        let causes = refusals.iter().map(|(line, cause)| format!("line {line}: {cause}"));
+        let causes: Vec<_> = causes.take(MOST_REFUSALS).collect();
+        Err(usage(format!("{}, {}", self.source.path.display(), causes.join(". Also "))))
     }
 
     /// The text from a `#!` line on. People write for bash, but an image may have only sh.

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
+pub use accelbus_input::job::variable::{is_name, named};
 use accelbus_protocol::gpu::VISIBILITY_VARIABLES;
 
 use super::source::Source;
@@ -44,20 +45,6 @@ pub fn inherited() -> BTreeMap<String, String> {
         }
     }
     variables
-}
-
-/// `NAME=VALUE`, or `NAME` for the value that it has here.
-pub fn named(typed: &str) -> Result<(String, String), String> {
-    match typed.split_once('=') {
-        Some((name, value)) => Ok((name.into(), value.into())),
-        None => std::env::var(typed)
-            .map(|value| (typed.into(), value))
-            .map_err(|error| format!("{typed}: {error}; to give it a value, write {typed}=VALUE")),
-    }
-}
-
-pub fn is_name(text: &str) -> bool {
-    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
 }
 
 /// Reads an `.env` file. No error repeats a value, which may be a secret.

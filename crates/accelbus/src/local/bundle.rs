@@ -63,12 +63,12 @@ impl Bundle {
             let manifest = fs::read(folder.path().join(MANIFEST))
                 .ok()
                 .context("it is no backup of Accelbus")?;
-            let manifest: Manifest = serde_json::from_slice(&manifest)?;
+            let manifest: serde_json::Value = serde_json::from_slice(&manifest)?;
             ensure!(
-                manifest.format <= FORMAT,
+                manifest["format"].as_u64() <= Some(FORMAT.into()),
                 "a later release of Accelbus made it; upgrade to restore it"
             );
-            Ok(manifest.made_at)
+            Ok(serde_json::from_value::<Manifest>(manifest)?.made_at)
         };
         let made_at = read().with_context(|| format!("cannot use {}", file.display()))?;
         Ok(Self { folder, made_at })

@@ -20,6 +20,8 @@ use accelbus_protocol::{
     hardware::{AcceleratorStatus, Device, Sighting},
     limits::ACCELERATORS_PER_HOST,
 };
+#[cfg(feature = "checks")]
+pub use nvidia::checks;
 pub use offer::Offer;
 pub use reading::{CardProcess, Identity, Reading};
 pub use simulated::Simulation;

@@ -204,3 +204,7 @@ impl Channel {
         while self.receive::<T>().await.is_some() {}
     }
 }
+
+#[cfg(test)]
+#[path = "../../../../tests/released/keeper_messages.rs"]
+mod tests;

@@ -38,6 +38,8 @@ pub use api::Question;
 pub(crate) use api::RENTER_PATIENCE;
 use catalog::Catalog;
 pub use catalog::Scope;
+#[cfg(feature = "checks")]
+pub use catalog::checks;
 pub use files::CatalogFile;
 use market::{Held, Label, Market};
 use shelf::Shelf;

@@ -127,13 +127,13 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<(T, Vec<u8>), Error> {
     let mut text = fs::read(path).map_err(|error| cannot("read", path, error))?;
     let end = text.iter().position(|&byte| byte == b'\n').map_or(text.len(), |end| end + 1);
     let damaged = |error| cannot("read", path, format!("it is damaged ({error}); store it anew"));
-    let head: Head<serde_json::Value> = serde_json::from_slice(&text[..end]).map_err(damaged)?;
-    if head.format != FORMAT {
-        let cause = format!("it has format {}, which needs a newer Accelbus", head.format);
+    let head: serde_json::Value = serde_json::from_slice(&text[..end]).map_err(damaged)?;
+    if let Some(format) = head["format"].as_u64().filter(|&format| format > u64::from(FORMAT)) {
+        let cause = format!("it has format {format}, which needs a newer Accelbus");
         return Err(cannot("read", path, cause));
     }
     text.drain(..end);
-    Ok((serde_json::from_value(head.content).map_err(damaged)?, text))
+    Ok((serde_json::from_value::<Head<T>>(head).map_err(damaged)?.content, text))
 }
 
 fn remove(path: &Path) -> Result<(), Error> {

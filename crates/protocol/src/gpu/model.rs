@@ -15,6 +15,8 @@ use crate::{Error, amount::Mebibytes, hardware::Device, phrase::quoted};
 /// What is taken for a model is often a slip in one of the shorthand's other parts.
 const FORMS: &str = "A count goes as in H100:2, memory as in 80GB, and a capability as in sm80";
 
+const LONGEST_NAME: usize = 100;
+
 /// Words that do not tell one model from another.
 const NOISE: &[&str] = &[
     "NVIDIA",
@@ -189,7 +191,10 @@ impl FromStr for Model {
 
     fn from_str(name: &str) -> Result<Self, Error> {
         let model = Self::read(name);
-        if model.family.is_empty() || name.len() > 100 || !name.is_ascii() {
+        // It travels and is stored as it is displayed, and `S-XM` would come back as a form factor alone.
+        let reads_back = |shown: String| shown.len() <= LONGEST_NAME && Self::read(&shown) == model;
+        let is_name = !model.family.is_empty() && name.len() <= LONGEST_NAME && name.is_ascii();
+        if !is_name || (model.spec.is_none() && !reads_back(model.to_string())) {
             return Err(Error::invalid(format!("{} names no GPU model", quoted(name))));
         }
         Ok(model)

@@ -86,7 +86,8 @@ fn set<T>(slot: &mut Option<T>, value: T, what: &str) -> Result<(), Error> {
 /// Digits and a point only: `inf`, `nan` and `1e3` are not amounts.
 fn number(text: &str) -> Option<f64> {
     let text = text.trim();
-    text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.').then(|| text.parse().ok())?
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    text.parse().ok().filter(|number: &f64| is_plain && number.is_finite())
 }
 
 fn gigabytes(lower: &str) -> Option<f64> {
@@ -141,6 +142,9 @@ mod tests {
             ("..", "24GB..48GB"),
             ("sm", "no compute capability"),
             ("A100,", "names no GPU model"),
+            ("S-XM", "names no GPU model"),
+            (&format!("{}-1G", "X".repeat(97)), "names no GPU model"),
+            (&format!("{}GB", "9".repeat(400)), "names no GPU model"),
         ] {
             let message = parse(text).unwrap_err().message;
             assert!(message.contains(cause), "{text}: {message}");

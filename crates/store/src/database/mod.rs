@@ -15,7 +15,7 @@ use sea_orm::{
     ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, DbErr,
     SqliteTransactionMode, Statement, TransactionOptions, TransactionTrait,
 };
-use sea_orm_migration::MigratorTrait;
+use sea_orm_migration::{MigratorTrait, SchemaManager};
 use uuid::Uuid;
 
 use crate::Writes;
@@ -63,6 +63,22 @@ impl Location {
             Self::Sqlite(path) if !path.exists() => Ok(None),
             _ => self.connect(service, false).await.map(Some).map_err(self.blame()),
         }
+    }
+
+    /// Refuses it if it has had a migration that `current` has not.
+    pub async fn check_is_no_newer(&self, current: &Self, service: &str) -> Result<(), OpenError> {
+        let (own, known) = (self.format(service).await?, current.format(service).await?);
+        match own.iter().all(|name| known.contains(name)) {
+            true => Ok(()),
+            false => Err(OpenError::Newer(self.to_string())),
+        }
+    }
+
+    async fn format(&self, service: &str) -> Result<Vec<String>, OpenError> {
+        let Some(connection) = self.look(service).await? else { return Ok(Vec::new()) };
+        let names = migrations(&connection).await.map_err(self.blame())?;
+        connection.close().await.map_err(self.blame())?;
+        Ok(names)
     }
 
     async fn connect(&self, service: &str, is_writer: bool) -> Result<DatabaseConnection, DbErr> {
@@ -116,7 +132,10 @@ impl Database {
         if let Location::Postgres(_) = location {
             postgres::lock(&writer, service).await.map_err(&failed)?;
         }
-        if M::get_migration_models(&writer).await.map_err(&failed)?.len() > M::migrations().len() {
+        let known: Vec<_> = M::migrations().iter().map(|it| it.name().to_owned()).collect();
+        if !migrations(&writer).await.map_err(&failed)?.iter().all(|name| known.contains(name)) {
+            // Or SQLite would leave its log's files beside it.
+            writer.close().await.map_err(&failed)?;
             return Err(OpenError::Newer(location.to_string()));
         }
         let take_over = async {
@@ -216,6 +235,17 @@ impl Database {
         self.readers.close().await?;
         self.writer.close().await
     }
+}
+
+/// The names of those that it has had, which are its format's version.
+async fn migrations(connection: &DatabaseConnection) -> Result<Vec<String>, DbErr> {
+    if !SchemaManager::new(connection).has_table("seaql_migrations").await? {
+        return Ok(Vec::new());
+    }
+    let sql = "SELECT version FROM seaql_migrations";
+    let rows =
+        connection.query_all_raw(Statement::from_string(connection.get_database_backend(), sql));
+    rows.await?.iter().map(|row| row.try_get_by_index(0)).collect()
 }
 
 pub(crate) async fn number(connection: &impl ConnectionTrait, sql: &str) -> Result<i64, DbErr> {

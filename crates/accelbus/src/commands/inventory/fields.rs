@@ -1,14 +1,14 @@
 //! An accelerator's fields as people type them, in a flag or in a spreadsheet's cell.
 
+use accelbus_input::import::value;
 use accelbus_protocol::{
     Error,
     api::inventory::AcceleratorFields,
     decode,
-    labels::Labels,
     phrase::{listed, quoted},
 };
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 
 use crate::exit::{Exit, USAGE};
 
@@ -93,24 +93,6 @@ pub fn check_required(fields: &AcceleratorFields) -> Result<(), Exit> {
         none if none.is_empty() => Ok(()),
         missing => Err(Exit(USAGE, format!("a new record needs {missing}"))),
     }
-}
-
-/// What `text` means for `field`. What is still wrong with it, the inventory says.
-pub fn value(field: &str, text: &str) -> Result<Value, Error> {
-    let lower = text.trim().to_lowercase();
-    Ok(match (field, lower.as_str()) {
-        _ if text.is_empty() => Value::Null,
-        ("remotable", "1" | "true" | "yes" | "y") => 1.into(),
-        ("remotable", "0" | "false" | "no" | "n") => 0.into(),
-        ("host" | "project" | "user", name) => name.into(),
-        ("form_factor", "pcie") => "PCIe".into(),
-        ("form_factor", form) => form.to_uppercase().into(),
-        ("labels", _) => json!(text.parse::<Labels>()?),
-        ("memory_mib" | "gpu_memory_gb" | "remotable", number) => {
-            number.parse::<serde_json::Number>().map_or(text.into(), Value::Number)
-        }
-        _ => text.into(),
-    })
 }
 
 /// A field's name in any spelling, such as `device-uuid`.

@@ -1,8 +1,12 @@
 //! NVIDIA cards, from `nvidia-smi` or from its saved output.
 
+#[cfg(any(test, feature = "checks"))]
+pub mod checks;
 mod formats;
 mod links;
 mod mig;
+#[cfg(test)]
+mod properties;
 mod smi;
 mod xml;
 
@@ -131,6 +135,10 @@ fn findings(mut gpus: Vec<Gpu>, visible: &Visible) -> Result<Findings, String> {
     // Neither the order of a document nor the device minors need be PCI order.
     gpus.sort_by_key(|gpu| (gpu.address.as_deref().map(pci::order), gpu.index));
     let (mut found, mut seen) = (Findings::default(), BTreeSet::new());
+    let mut claim = |uuid: &String| match seen.insert(uuid.clone()) {
+        true => Ok(()),
+        false => Err(format!("two cards have the UUID {uuid}")),
+    };
     for (place, gpu) in (0..).zip(gpus) {
         let index = gpu.index.unwrap_or(place);
         let name =
@@ -138,9 +146,7 @@ fn findings(mut gpus: Vec<Gpu>, visible: &Visible) -> Result<Findings, String> {
         let by_address = gpu.address.as_ref().map(|at| format!("{}{at}", Device::BY_ADDRESS));
         let uuid =
             gpu.uuid.clone().or(by_address).ok_or("a card has neither a UUID nor an address")?;
-        if !seen.insert(uuid.clone()) {
-            return Err(format!("two cards have the UUID {uuid}"));
-        }
+        claim(&uuid)?;
         found.addresses.extend(gpu.address.clone());
         found.numbering.push((index, uuid.clone()));
         // With any card in MIG mode, CUDA does not count as `nvidia-smi` does.
@@ -157,6 +163,9 @@ fn findings(mut gpus: Vec<Gpu>, visible: &Visible) -> Result<Findings, String> {
             true => mig::devices(&card, &gpu.instances),
             false => vec![(card, gpu.reading)],
         };
+        if gpu.is_in_mig_mode {
+            parts.iter().flat_map(|(part, _)| &part.device_uuid).try_for_each(&mut claim)?;
+        }
         let offered = parts.iter().filter(|(part, _)| {
             let names = [&uuid].into_iter().chain(&part.device_uuid);
             names.into_iter().any(|uuid| visible.has(index, uuid))

@@ -79,8 +79,8 @@ pub fn may_host(instance_type: &str) -> bool {
 pub struct Join {
     /// With their line and their region.
     gpus: Vec<(u64, Gpus, Name, Price)>,
-    /// By region and zone, then by type. A type that is listed twice keeps its lower prices.
-    hosts: HashMap<(Name, Name), HashMap<Name, (Machine, Price)>>,
+    /// By region and zone, then by machine. One that is listed twice keeps its lower prices.
+    hosts: HashMap<(Name, Name), HashMap<Machine, Price>>,
     /// Each host's line, with its region, zone and type.
     lines: Vec<(u64, [Name; 3])>,
 }
@@ -93,7 +93,7 @@ impl Join {
     pub fn add_host(&mut self, line: u64, host: Machine, price: Price) {
         self.lines.push((line, [host.region, price.zone, host.instance_type]));
         let zone = self.hosts.entry((host.region, price.zone)).or_default();
-        let (_, kept) = zone.entry(host.instance_type).or_insert((host, price));
+        let kept = zone.entry(host).or_insert(price);
         kept.on_demand = kept.on_demand.into_iter().chain(price.on_demand).min();
         kept.spot = kept.spot.into_iter().chain(price.spot).min();
     }
@@ -111,9 +111,7 @@ impl Join {
                 continue;
             };
             let mut is_offered = false;
-            for (host, own) in
-                self.hosts.get(&(region, price.zone)).into_iter().flat_map(HashMap::values)
-            {
+            for (host, own) in self.hosts.get(&(region, price.zone)).into_iter().flatten() {
                 if permitted.admit(fold.text(host.instance_type), host) {
                     joined.insert([region, price.zone, host.instance_type]);
                     let (on_demand, spot) =
@@ -139,6 +137,7 @@ impl Join {
     }
 }
 
+/// One that is too high to be a price is none: no client could read a reply that held it.
 fn sum(gpus: Option<MicroDollars>, host: Option<MicroDollars>) -> Option<MicroDollars> {
-    Some(gpus? + host?)
+    Some(gpus? + host?).filter(|&sum| MicroDollars::try_from(f64::from(sum)).is_ok())
 }

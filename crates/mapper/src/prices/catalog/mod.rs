@@ -4,8 +4,12 @@
 //! therefore tests a few groups, and then reads only the head of each.
 
 mod card;
+#[cfg(any(test, feature = "checks"))]
+pub mod checks;
 mod fold;
 mod gcp;
+#[cfg(test)]
+mod properties;
 mod rows;
 #[cfg(test)]
 pub mod tests;

@@ -159,6 +159,7 @@ fn what_would_change_the_result_is_refused() {
         ("--gres=gpu:a100:1,gpu:t4:1", "one type"),
         ("--gres=gpu:1 --gpus=2", "one type"),
         ("--gres=gpu:-1", "no GPU model"),
+        ("--gres=gpu:2:2", "`2` names no GPU model"),
         ("--mem=1G --mem-per-cpu=1G", "only one of"),
         ("--mem=lots", "write megabytes"),
         ("--time=2h", "write M, M:S"),

@@ -12,17 +12,13 @@ use directives::Directive;
 use meaning::Meaning;
 use options::Treatment;
 
-use super::{Spec, source::Source, usage};
-use crate::exit::Exit;
-
-/// One error names this many, so that a script is mended in one go.
-const MOST_REFUSALS: usize = 10;
+use super::Spec;
 
 /// Causes, each with its line.
-#[derive(Default)]
-struct Findings {
-    warnings: Vec<(u64, String)>,
-    refusals: Vec<(u64, String)>,
+#[derive(Debug, Default, PartialEq)]
+pub struct Findings {
+    pub warnings: Vec<(u64, String)>,
+    pub refusals: Vec<(u64, String)>,
 }
 
 impl Findings {
@@ -35,19 +31,8 @@ impl Findings {
     }
 }
 
-/// `None` for a script with no `#SBATCH` line. Prints the warnings.
-pub fn read(script: &Source) -> Result<Option<Spec>, Exit> {
-    let (spec, Findings { warnings, refusals }) = interpret(&script.text);
-    warnings.into_iter().for_each(|(line, cause)| script.warn(line, cause));
-    if refusals.is_empty() {
-        return Ok(spec);
-    }
-    let causes = refusals.iter().map(|(line, cause)| format!("line {line}: {cause}"));
-    let causes: Vec<_> = causes.take(MOST_REFUSALS).collect();
-    Err(usage(format!("{}, {}", script.path.display(), causes.join(". Also "))))
-}
-
-fn interpret(script: &str) -> (Option<Spec>, Findings) {
+/// `None` for a script with no `#SBATCH` line.
+pub fn interpret(script: &str) -> (Option<Spec>, Findings) {
     let mut findings = Findings::default();
     let spec = directives::find(script, &mut findings).map(|directives| {
         let mut meaning = Meaning::default();

@@ -1,18 +1,17 @@
-//! What the first release stored opens whole.
+//! A tracker's database from before its later migrations opens whole.
 
 use serde_json::{Value, json};
 
-use super::files::shell;
-use crate::lab::{Lab, in_repository};
+use super::{likeness::samples, sample::run_sql};
+use crate::lab::Lab;
 
 #[tokio::test]
 async fn the_first_releases_jobs_logs_and_receipts_are_all_there() {
     let lab = Lab::on_sqlite();
     lab.write("state/agents/gpu-1/logs/2.stdout", "x".repeat(5000));
     lab.write("state/agents/gpu-1/outputs/2/result", "kept\n");
-    let load = "import sqlite3, sys; sqlite3.connect('state/tracker/tracker.db').executescript(sys.stdin.read())";
-    let dump = in_repository("tests/data/tracker-0.1.sql");
-    shell(&lab, &format!("mkdir state/tracker; python3 -c \"{load}\" < {}", dump.display())).await;
+    let dump = std::fs::read_to_string(samples("tracker-0.1.sql")).unwrap();
+    run_sql(&lab.path("state/tracker/tracker.db"), &dump);
 
     lab.up("--simulate-gpus T4").await;
 
@@ -40,8 +39,7 @@ async fn the_gpu_time_of_jobs_from_before_usage_was_kept_is_counted() {
     let usage = lab.json("usage").await;
     up.ctrl_c().await;
     let undo = "DROP TABLE gpu_usage; DELETE FROM seaql_migrations WHERE version >= 'm0004'";
-    let run = "import sqlite3, sys; sqlite3.connect('state/tracker/tracker.db').executescript(sys.argv[1])";
-    shell(&lab, &format!("python3 -c \"{run}\" \"{undo}\"")).await;
+    run_sql(&lab.path("state/tracker/tracker.db"), undo);
 
     lab.up("--simulate-gpus T4").await;
 

@@ -10,13 +10,15 @@ use jiff::{
     tz::TimeZone,
 };
 
+const LARGEST_MIB: f64 = 1e6 * 1024.0 * 1024.0;
+
 /// `90s`, `2h30m`, `1d`. A bare number has no unit, so only 0 is taken.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let parse = || {
         let span: Span = text.trim().to_lowercase().parse().ok()?;
         span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
     };
-    match text {
+    match text.trim() {
         "0" => Ok(Duration::ZERO),
         _ => parse()
             .ok_or_else(|| "write a duration with its units, such as 90s, 2h30m or 1d".into()),
@@ -66,14 +68,23 @@ pub fn day(text: &str) -> Result<Date, String> {
 pub fn size(text: &str) -> Result<Mebibytes, String> {
     let lower = text.trim().to_lowercase();
     let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
-    let gb = match unit {
-        "m" | "mb" | "mib" => 1.0 / 1024.0,
-        "g" | "gb" | "gib" => 1.0,
-        "t" | "tb" | "tib" => 1024.0,
-        "" if number == "0" => 0.0,
-        _ => return Err("write a size with its unit, such as 512M or 16G".into()),
-    };
-    Ok(Mebibytes::from_gb(amount(number)? * gb))
+    match unit {
+        "m" | "mb" | "mib" => size_in(number, 1.0),
+        "g" | "gb" | "gib" => size_in(number, 1024.0),
+        "t" | "tb" | "tib" => size_in(number, 1024.0 * 1024.0),
+        "" if number == "0" => Ok(Mebibytes(0)),
+        _ => Err("write a size with its unit, such as 512M or 16G".into()),
+    }
+}
+
+/// The bound is on the size, whatever its unit. Only 0 gives 0, which often means that there is no limit.
+fn size_in(number: &str, mib_per_unit: f64) -> Result<Mebibytes, String> {
+    match number.trim().parse().map(|number: f64| number * mib_per_unit) {
+        Ok(0.0) => Ok(Mebibytes(0)),
+        Ok(mib @ 0.0..=LARGEST_MIB) => Ok(Mebibytes((mib.round() as u64).max(1))),
+        Ok(..0.0) => Err("it cannot be negative".into()),
+        _ => Err("write a size up to a million TB, such as 512M or 1.5G".into()),
+    }
 }
 
 /// A number that JSON can carry, and that is not negative.
@@ -200,9 +211,15 @@ mod tests {
 
     #[test]
     fn sizes_need_their_units() {
-        for (text, mib) in
-            [("512M", 512), ("16g", 16384), ("1.5 GiB", 1536), ("1TB", 1 << 20), ("0", 0)]
-        {
+        for (text, mib) in [
+            ("512M", 512),
+            ("16g", 16384),
+            ("1.5 GiB", 1536),
+            ("1TB", 1 << 20),
+            ("0", 0),
+            ("2000000M", 2_000_000),
+            ("0.0001G", 1),
+        ] {
             assert_eq!(size(text), Ok(Mebibytes(mib)), "{text}");
         }
         for text in ["16", "-1G", "G", "nanG", "1,5G", "16K"] {

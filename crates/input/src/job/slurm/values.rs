@@ -1,8 +1,14 @@
 //! The values of sbatch's options.
 
-use std::time::Duration;
+use std::{str::FromStr, time::Duration};
 
-use accelbus_protocol::{HostName, amount::Mebibytes, gpu::Model, phrase::quoted};
+use accelbus_protocol::{
+    HostName,
+    amount::Mebibytes,
+    gpu::{Model, shorthand},
+    limits::TEXT_BYTES,
+    phrase::quoted,
+};
 
 use crate::typed;
 
@@ -10,7 +16,7 @@ const MOST_HOSTS: usize = 1000;
 /// Above this, `--gpu` would take a number for a model.
 const MOST_CARDS: u32 = 64;
 
-fn number(text: &str) -> Option<u32> {
+fn number<T: FromStr>(text: &str) -> Option<T> {
     text.bytes().all(|byte| byte.is_ascii_digit()).then(|| text.parse().ok())?
 }
 
@@ -27,14 +33,14 @@ pub fn time(text: &str) -> Result<Option<Duration>, String> {
     }
     let seconds = || {
         let (days, clock) = text.split_once('-').map_or((None, text), |(d, c)| (Some(d), c));
-        let parts = clock.split(':').map(number).collect::<Option<Vec<_>>>()?;
+        let parts = clock.split(':').map(number).collect::<Option<Vec<u32>>>()?;
         let units: &[u64] = match (days, parts.len()) {
             (None, 1 | 2) => &[MINUTE, 1],
             (_, 1..=3) => &[HOUR, MINUTE, 1],
             _ => return None,
         };
         let clock: u64 = parts.iter().zip(units).map(|(&part, unit)| u64::from(part) * unit).sum();
-        Some(u64::from(days.map_or(Some(0), number)?) * 24 * HOUR + clock)
+        Some(u64::from(days.map_or(Some(0), number::<u32>)?) * 24 * HOUR + clock)
     };
     let seconds = seconds().ok_or("write M, M:S, H:M:S, D-H, D-H:M or D-H:M:S")?;
     Ok(Some(Duration::from_secs(seconds)).filter(|limit| !limit.is_zero()))
@@ -45,8 +51,8 @@ pub fn memory(text: &str) -> Result<Mebibytes, String> {
     let lower = text.to_lowercase();
     let (amount, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
     let size = match unit {
-        "" => number(amount).map(|mb| Mebibytes(mb.into())),
-        "k" | "kb" | "kib" => number(amount).map(|kb| Mebibytes(kb.div_ceil(1024).into())),
+        "" => number(amount).map(Mebibytes),
+        "k" | "kb" | "kib" => number(amount).map(|kb: u64| Mebibytes(kb.div_ceil(1024))),
         _ => typed::size(text).ok(),
     };
     size.ok_or("write megabytes, or a number with K, M, G or T".into())
@@ -92,6 +98,8 @@ fn model(kind: &str) -> Result<Model, String> {
     let is_name = kind.chars().all(|c| c.is_ascii_alphanumeric() || "-_. ".contains(c));
     let typed = kind.parse().ok().filter(|_| is_name && !kind.starts_with('-'));
     let model = typed.clone().filter(is_known).or(with_unit).or(typed);
+    // It goes on as `--gpu`, where a type such as `2` would be a second count.
+    let model = model.filter(|model| shorthand::parse(&format!("{model}:1")).is_ok());
     model.ok_or_else(|| format!("{} names no GPU model; write one such as a100", quoted(kind)))
 }
 
@@ -107,7 +115,10 @@ pub fn hosts(text: &str) -> Result<Vec<HostName>, String> {
     });
     let mut names = Vec::new();
     for pattern in patterns.filter(|pattern| !pattern.is_empty()) {
-        if pattern.matches('[').count() > 4 || expand("", pattern, &mut names).is_none() {
+        if pattern.len() > TEXT_BYTES
+            || pattern.matches('[').count() > 4
+            || expand("", pattern, &mut names).is_none()
+        {
             return Err(format!("write up to {MOST_HOSTS} hosts, as in gpu[1-3,07],dgx"));
         }
     }
@@ -122,7 +133,7 @@ fn expand(start: &str, pattern: &str, names: &mut Vec<String>) -> Option<()> {
     let (ranges, after) = rest.split_once(']')?;
     for range in ranges.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (width, numbers) = (first.len().min(63), number(first)?..=number(last)?);
+        let (width, numbers) = (first.len().min(63), number::<u32>(first)?..=number(last)?);
         if numbers.is_empty() {
             return None;
         }

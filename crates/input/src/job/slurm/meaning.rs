@@ -9,7 +9,7 @@ use super::{
 use crate::job::{
     Cores, Memory, Spec, parsed,
     paths::{Folder, HERE},
-    variables,
+    variable,
 };
 
 /// Parts of the names that sites give to a host's own disk.
@@ -168,10 +168,10 @@ impl Meaning {
             match item.to_uppercase().as_str() {
                 "ALL" => has_all = true,
                 "NONE" | "NIL" | "" => {}
-                _ if !variables::is_name(name) => {
+                _ if !variable::is_name(name) => {
                     return Err("write ALL, NONE, NAME or NAME=VALUE, joined by commas".into());
                 }
-                _ => match variables::named(&item) {
+                _ => match variable::named(&item) {
                     Ok(variable) => self.spec.env.extend([variable]),
                     Err(_) => remarks.push(format!("{name} is not set here, so it is left out")),
                 },
