@@ -56,6 +56,17 @@ use crate::{
     uploads::Uploads,
 };
 
+/// What decides without I/O, for the simulation to drive. It may change in any release.
+#[doc(hidden)]
+pub mod deciding {
+    pub use crate::{
+        attempts::{Attempts, Deed, Entry, Remains, Reports},
+        keeper::wire::{KeeperId, Request},
+        lease::Lease,
+        link::Answer,
+    };
+}
+
 pub struct Config {
     pub host: HostName,
     pub folder: Folder,

@@ -11,6 +11,7 @@ mod packing;
 mod placing;
 mod plan;
 pub mod prices;
+mod proposals;
 mod renting;
 #[cfg(test)]
 mod tests;
@@ -29,6 +30,16 @@ use crate::{
     prices::{Prices, Scope},
     view::View,
 };
+
+/// What decides without I/O, for the simulation to drive. It may change in any release.
+#[doc(hidden)]
+pub mod deciding {
+    pub use crate::{
+        explain::{QUICK_EFFORT, explain, outlooks},
+        proposals::{PATIENCE, Proposals, not_taken},
+        view::View,
+    };
+}
 
 /// Returns once the service answers. It keeps its prices in `folder`.
 pub async fn start(bus: Bus, folder: PathBuf) -> Result<Service, Error> {

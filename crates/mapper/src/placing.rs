@@ -1,9 +1,6 @@
-//! Plans whenever there is news, and proposes the result to the tracker.
-//!
-//! A proposal is booked in the view as it leaves, and taken back if it fails. So the next pass need
-//! not wait for the tracker's commit, and its own proposal is there in time for the commit after.
+//! The loop that hears the news, and sends the tracker the [`Proposals`] that follow from it.
 
-use std::{sync::Arc, time::Duration};
+use std::{sync::Arc, time::Instant};
 
 use accelbus_bus::{Bus, feed::Update, now};
 use accelbus_protocol::{
@@ -17,20 +14,13 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use jiff::tz::TimeZone;
 use tokio::{
     sync::{Mutex, mpsc},
-    time::{self, Instant},
+    time,
 };
 
 use crate::{
-    plan::{MOST_HEIRS, Proposal, heirs, plan},
+    proposals::{PATIENCE, Proposals, not_taken},
     view::{View, stakes::REMEMBERED},
 };
-
-/// After a proposal failed or was refused, how long to wait for news before trying again anyway.
-const RETRY: Duration = Duration::from_millis(200);
-/// A proposal that died with its tracker keeps its cards idle this long.
-const PATIENCE: Duration = Duration::from_secs(3);
-const LONGEST_SLEEP: Duration = Duration::from_secs(60);
-const MOST_IN_FLIGHT: usize = 4;
 
 pub async fn run(
     bus: Bus,
@@ -38,21 +28,17 @@ pub async fn run(
     mut hardware: mpsc::Receiver<Update<Change>>,
     mut work: mpsc::Receiver<Update<Work>>,
 ) {
-    let (mut in_flight, mut retry_at, mut booking_ends) = (FuturesUnordered::new(), None, None);
-    let (mut is_due, mut named) = (false, (Vec::new(), None));
+    let (mut proposals, mut in_flight) = (Proposals::default(), FuturesUnordered::new());
     loop {
-        let wake_at = retry_at.into_iter().chain(booking_ends).min();
+        let wake_at = proposals.wake_at();
         let (mut of_hardware, mut of_work) = (Vec::new(), Vec::new());
         tokio::select! {
             Some(update) = hardware.recv() => of_hardware.push(update),
             Some(update) = work.recv() => of_work.push(update),
-            () = time::sleep_until(wake_at.unwrap_or_else(Instant::now)), if wake_at.is_some() => (retry_at, booking_ends) = (None, None),
+            () = time::sleep_until(wake_at.unwrap_or_else(Instant::now).into()), if wake_at.is_some() => proposals.on_wake(),
             Some(failed) = in_flight.next() => {
-                let failed: Vec<JobId> = failed;
-                if view.lock().await.take_back(&failed) {
-                    retry_at.get_or_insert(Instant::now() + RETRY);
-                }
-                if !is_due {
+                let (failed, mut view): (Vec<JobId>, _) = (failed, view.lock().await);
+                if !proposals.on_answer(&mut view, &failed, Instant::now()) {
                     continue;
                 }
             }
@@ -69,58 +55,18 @@ pub async fn run(
         of_hardware.into_iter().for_each(|it| view.hear_hardware(it.records, it.whole));
         of_work.into_iter().for_each(|it| view.hear_work(it.records, it.whole, now()));
         usage.iter().for_each(|usage| view.stakes.recall(usage, now()));
-        is_due = in_flight.len() >= MOST_IN_FLIGHT;
-        if is_due {
-            continue;
-        }
-        view.settle(now());
-        let proposal = plan(&view).proposal;
-        view.assume(&proposal);
-        let Proposal { assignments, preemptions, .. } = proposal;
-        let assignments: Vec<_> =
-            assignments.into_iter().map(|(assignment, _)| assignment).collect();
-        // No event tells of that. The wall clock may be set meanwhile, so it looks again now and then.
-        let until_then =
-            view.fleet.next_end_of_a_booking(view.now).map(|end| end.duration_since(view.now));
-        booking_ends =
-            until_then.map(|span| Instant::now() + span.unsigned_abs().min(LONGEST_SLEEP));
-        let (heirs, newest) = (heirs(&view), view.newest);
-        // The tracker drops its list when it hears of a new job, and otherwise uses it up.
-        let unnamed = heirs.iter().filter(|heir| newest != named.1 || !named.0.contains(*heir));
-        // A job that has become ready may come before those that are named.
-        let is_void = !view.queues.is_empty()
-            && !named.0.is_empty()
-            && heirs.first().is_none_or(|first| !named.0.contains(first));
-        if !assignments.is_empty()
-            || !preemptions.is_empty()
-            || is_void
-            || 2 * unnamed.count() > MOST_HEIRS
-        {
-            named = (heirs.clone(), newest);
-            in_flight.push(propose(&bus, Assignments { assignments, heirs, newest, preemptions }));
+        if let Some(proposal) = proposals.pass(&mut view, now(), Instant::now()) {
+            in_flight.push(propose(&bus, proposal));
         }
     }
 }
 
-/// Gives the jobs that the tracker has not taken, or may not have.
 async fn propose(bus: &Bus, proposal: Assignments) -> Vec<JobId> {
     for Assignment { attempt, host, .. } in &proposal.assignments {
         tracing::info!(job = attempt.job.get(), attempt = attempt.attempt, %host, "proposed a host");
     }
-    match bus.call_within::<Assign>(&(), &proposal, PATIENCE).await {
-        Ok(answer) => {
-            let note = |(job, cause): (JobId, String)| {
-                tracing::info!(job = job.get(), "an assignment was refused: {cause}");
-                job
-            };
-            answer.refused.into_iter().map(note).collect()
-        }
-        Err(error) => {
-            tracing::debug!("cannot assign: {error}");
-            let preempted = proposal.preemptions.iter().map(|preemption| preemption.attempt.job);
-            proposal.assignments.iter().map(|it| it.attempt.job).chain(preempted).collect()
-        }
-    }
+    let answer = bus.call_within::<Assign>(&(), &proposal, PATIENCE).await;
+    not_taken(&proposal, answer)
 }
 
 /// For fair share. Without it, the order goes by what is used from now on.

@@ -39,6 +39,16 @@ use tokio::{
 
 use crate::{db::Nudges, files::Files, state::Input, waiters::Waiters};
 
+/// What decides without I/O, for the simulation to drive. It may change in any release.
+#[doc(hidden)]
+pub mod deciding {
+    pub use crate::{
+        record::{HostRecord, JobRecord, Predecessor, Standing, Template},
+        state::{Changes, Dispatch, Input, Loaded, Lookups, Output, Tracker, Whom},
+        submission::Submission,
+    };
+}
+
 const TICK: Duration = Duration::from_millis(500);
 const SCRUB_DELAY: Duration = Duration::from_secs(2);
 /// How long a start waits for the inventory before it goes on with its own last copy.

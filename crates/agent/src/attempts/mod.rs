@@ -3,6 +3,9 @@
 //! An attempt has an entry from its order until the tracker has acknowledged its end, and is then
 //! remembered as closed until no copy of its order can be taken any more. So none starts twice.
 
+mod keepers;
+mod orders;
+mod reports;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +21,9 @@ use accelbus_protocol::{
     phrase::shortened,
     share::Share,
 };
+pub use keepers::Remains;
+pub use orders::Deed;
+pub use reports::Reports;
 use serde::{Deserialize, Serialize};
 
 use crate::{keeper::wire::KeeperId, lease::Lease};

@@ -1,12 +1,13 @@
-//! Hands attempts to keepers, and makes sense of what keepers say and of their deaths.
+//! Hands attempts to keepers, and acts on what keepers say and on their deaths.
 
 use accelbus_protocol::{
-    api::agent::{Ending, Progress, Start},
+    api::agent::{Ending, Start},
     job::AttemptId,
 };
 
 use super::{Event, Supervisor};
 use crate::{
+    attempts::Remains,
     keeper::wire::{self, KeeperId, Request, Status},
     lease::{Lease, since_boot},
     pool::News,
@@ -76,63 +77,32 @@ impl Supervisor {
     }
 
     fn on_status(&mut self, keeper: KeeperId, status: Status) {
-        match status.attempt {
-            Some(progress @ Progress { ending: None, .. }) => {
-                // Only if the journal was deleted under a running job.
-                if !self.attempts.entries().contains_key(&progress.id) {
-                    self.attempts.hand_over(progress.id, keeper, self.folder.boot(), None);
-                }
-                let entry = &self.attempts.entries()[&progress.id];
-                self.watcher.on_start(progress.id, entry, Some(status.pid));
-                self.attempts.on_progress(progress);
-            }
-            ended => {
-                ended.into_iter().for_each(|progress| self.attempts.on_progress(progress));
-                match status.version < wire::VERSION {
-                    true => self.pool.dismiss(keeper),
-                    false => self.pool.mark_ready(keeper),
-                }
-            }
+        match self.attempts.on_status(keeper, status.attempt, self.folder.boot()) {
+            Some(id) => self.watcher.on_start(id, &self.attempts.entries()[&id], Some(status.pid)),
+            None if status.version < wire::VERSION => self.pool.dismiss(keeper),
+            None => self.pool.mark_ready(keeper),
         }
     }
 
     /// `last` is what the keeper's file says, if that can be read.
     fn on_death(&mut self, keeper: KeeperId, last: Option<Status>) {
-        let Some((id, entry)) = self.attempts.kept_by(keeper) else { return };
-        let entry = entry.clone();
-        let same_boot = entry.boot == self.folder.boot();
-        let progress = last
-            .as_ref()
-            .and_then(|last| last.attempt.clone())
-            .filter(|progress| progress.id == id);
-        match progress {
-            Some(progress @ Progress { ending: Some(_), .. }) => {
-                return self.attempts.on_progress(progress);
+        let record = last.as_ref().map(|last| last.attempt.clone());
+        match self.attempts.on_death(keeper, record, self.folder.boot(), &mut self.reports) {
+            Some(Remains::Container(name)) => {
+                if let Some(engine) = self.checks.engine() {
+                    tokio::spawn(async move { engine.remove(&name).await });
+                }
             }
-            Some(progress) => self.attempts.on_progress(progress),
-            // A keeper writes an attempt down before it starts it. That write is not synced, so its
-            // absence is proof only within one boot.
-            None if same_boot && last.is_some() => {
-                self.reports.list();
-                return self.attempts.forget(id);
+            Some(Remains::Strays(id)) => {
+                let (entry, output) =
+                    (self.attempts.entries()[&id].clone(), self.folder.output(id.job));
+                let traces = Traces { keeper: last, output, attempt: id.attempt, entry };
+                let events = self.events.clone();
+                let idle = move || drop(events.send(Event::Idle(id)));
+                self.strays.insert(id, strays::Watch::start(traces, self.checks.clone(), idle));
             }
             None => {}
         }
-        if !same_boot {
-            if let Some((engine, name)) = self.checks.engine().zip(entry.container) {
-                tokio::spawn(async move { engine.remove(&name).await });
-            }
-            let message = "the machine restarted under it".into();
-            return self.attempts.end(id, Ending::Lost { message, lingering: false });
-        }
-
-        let message = "its keeper was killed, so nobody saw how it ended".into();
-        self.attempts.end(id, Ending::Lost { message, lingering: true });
-        let traces =
-            Traces { keeper: last, output: self.folder.output(id.job), attempt: id.attempt, entry };
-        let events = self.events.clone();
-        let idle = move || drop(events.send(Event::Idle(id)));
-        self.strays.insert(id, strays::Watch::start(traces, self.checks.clone(), idle));
     }
 
     pub(super) fn on_idle(&mut self, id: AttemptId) {

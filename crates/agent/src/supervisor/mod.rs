@@ -11,11 +11,10 @@ use std::{
 };
 
 use accelbus_protocol::{
-    api::agent::{Action, Ending, Order, Report},
+    api::agent::{Ending, Order, Report},
     digest::Digest,
     job::{AttemptId, JobId},
 };
-use reports::Reports;
 use tokio::{
     sync::{Notify, mpsc, oneshot},
     time::{self, Instant},
@@ -23,11 +22,11 @@ use tokio::{
 
 use crate::{
     Error, Folder,
-    attempts::{Attempts, Entry, Stop},
+    attempts::{Attempts, Deed, Entry, Reports},
     discovery::Found,
     health::Checks,
     journal::Journal,
-    keeper::wire::{KeeperId, Request},
+    keeper::wire::KeeperId,
     launch::Launcher,
     lease::since_boot,
     link::{Answer, Link},
@@ -37,8 +36,6 @@ use crate::{
     watch::Watcher,
 };
 
-/// How often the agent lists what it holds, which is also its heartbeat.
-const LIST_EVERY: Duration = Duration::from_secs(3);
 /// How long a stopping agent waits for the tracker and for its idle keepers.
 const LEAVE_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -70,6 +67,7 @@ pub struct Supervisor {
     checks: Checks,
     uploads: Uploads,
     cleaner: Arc<Notify>,
+    link: Link,
     reports: Reports,
     watcher: Watcher,
     strays: HashMap<AttemptId, strays::Watch>,
@@ -99,7 +97,8 @@ impl Supervisor {
             .map_err(|error| Error::File(folder.keepers(), error))?;
         Ok(Self {
             launcher,
-            reports: Reports::new(link, events.clone()),
+            reports: Reports::new(link.token),
+            link,
             attempts: Attempts::new(entries),
             watcher: Watcher::default(),
             strays: HashMap::new(),
@@ -121,16 +120,15 @@ impl Supervisor {
         online: oneshot::Sender<()>,
     ) -> Result<usize, Error> {
         let mut online = Some(online);
-        let mut reconnections = self.reports.link.reconnections();
+        let mut reconnections = self.link.reconnections();
         let mut last_tick = Instant::now();
         let mut events = Vec::new();
         // The first list brings work, so it must already name the outsiders.
         self.on_look(&self.checks.found());
         self.launch_waiting().await;
-        self.reports.send_if_due(&mut self.attempts);
+        self.report_if_due();
         loop {
-            let pause =
-                self.attempts.renew_every().map_or(LIST_EVERY, |pause| pause.min(LIST_EVERY));
+            let pause = self.attempts.list_every();
             tokio::select! {
                 _ = inbox.recv_many(&mut events, 1024) => {}
                 _ = reconnections.changed() => self.reports.list(),
@@ -156,7 +154,7 @@ impl Supervisor {
                 self.reports.set_sick(Some(fault));
                 self.checks.request();
             }
-            self.reports.send_if_due(&mut self.attempts);
+            self.report_if_due();
         }
     }
 
@@ -164,18 +162,7 @@ impl Supervisor {
         match event {
             Event::Order(order) => self.on_order(order),
             Event::Keeper(keeper, news) => self.on_keeper(keeper, news),
-            Event::Answer(report, answer) => {
-                if let Answer::Committed(receipt, sent) = &answer {
-                    for &id in &receipt.renewed {
-                        let keeper = self.attempts.on_renewed(id, *sent);
-                        self.tell(keeper, Request::Renew(id, *sent));
-                    }
-                    if report.attempts.iter().any(|progress| progress.ending.is_some()) {
-                        self.cleaner.notify_one();
-                    }
-                }
-                self.reports.on_answer(&mut self.attempts, &report, answer)?
-            }
+            Event::Answer(report, answer) => self.on_answer(&report, answer)?,
             Event::Idle(id) => self.on_idle(id),
             Event::Checked(fault) => self.reports.set_sick(fault),
             Event::Looked(found) => self.on_look(&found),
@@ -198,40 +185,13 @@ impl Supervisor {
         self.reports.set_watch(watch);
     }
 
-    fn on_order(&mut self, Order { token, after_report, action }: Order) {
-        if token != self.reports.link.token {
-            return;
-        }
-        match action {
-            Action::Start(start) => {
-                // It starts only once a list has brought its lease.
-                if start.setup.lease_ms.is_some() {
-                    self.reports.list();
-                }
-                self.attempts.on_start(*start, after_report);
+    fn on_order(&mut self, order: Order) {
+        match self.attempts.on_order(order, &mut self.reports) {
+            Some(Deed::Tell(keeper, request)) => self.pool.send(keeper, request),
+            Some(Deed::StopStrays(id)) => {
+                self.strays.get(&id).into_iter().for_each(strays::Watch::stop)
             }
-            Action::Stop(id) => match self.attempts.on_stop(id) {
-                Some(Stop::Keeper(keeper)) => self.pool.send(keeper, Request::Stop(id)),
-                Some(Stop::Strays) => {
-                    self.strays.get(&id).into_iter().for_each(strays::Watch::stop)
-                }
-                None => {}
-            },
-            Action::Account(id) => self.attempts.on_account(id),
-            Action::Tell(id, text) => {
-                self.tell(self.attempts.keeper_of(id), Request::Tell(id, text))
-            }
-            Action::Limit(id, limit) => {
-                let keeper = self.attempts.on_limit(id, limit);
-                self.tell(keeper, Request::Limit(id, limit));
-            }
-            Action::List => self.reports.list(),
-        }
-    }
-
-    fn tell(&self, keeper: Option<KeeperId>, request: Request) {
-        if let Some(keeper) = keeper {
-            self.pool.send(keeper, request);
+            None => {}
         }
     }
 
@@ -249,7 +209,7 @@ impl Supervisor {
         let _ = time::timeout(LEAVE_PATIENCE, async {
             loop {
                 self.pool.dismiss_idle();
-                self.reports.send_if_due(&mut self.attempts);
+                self.report_if_due();
                 if self.reports.has_left() && !self.pool.has_idle() {
                     break;
                 }

@@ -123,26 +123,31 @@ impl<F: Feed> Follower<F> {
         let first =
             self.live.next().await.ok_or_else(|| Error::unavailable("the connection is closed"))?;
         let rest = std::iter::from_fn(|| self.live.next().now_or_never().flatten());
-        let mut heard: Vec<_> =
-            [first].into_iter().chain(rest).take(4096).filter_map(read).collect();
-        // Each kind has its own subscription, and those are read in no set order.
-        heard.sort_by_key(|(at, event)| (at.sequence, event.is_none()));
-
-        let mut records = Vec::new();
-        for (at, event) in heard {
-            let is_old = cursor.has_reached(at);
-            match event {
-                _ if is_old => {}
-                Some(event) if at == cursor.next() => {
-                    records.extend(record::<F>(&event));
-                    cursor = at;
-                }
-                _ => self.behind = true,
-            }
-        }
-        self.cursor = Some(cursor);
-        Ok(records)
+        let heard = [first].into_iter().chain(rest).take(4096).filter_map(read).collect();
+        let (events, behind) = in_sequence(&mut cursor, heard);
+        (self.cursor, self.behind) = (Some(cursor), behind);
+        Ok(events.iter().filter_map(record::<F>).collect())
     }
+}
+
+/// `heard` are events with their positions, and heartbeats' positions alone. Gives those that follow
+/// `cursor` without a gap, and moves it past them. Also says whether the follower is left behind.
+#[doc(hidden)]
+pub fn in_sequence<E>(cursor: &mut Cursor, mut heard: Vec<(Cursor, Option<E>)>) -> (Vec<E>, bool) {
+    // Each kind has its own subscription, and those are read in no set order.
+    heard.sort_by_key(|(at, event)| (at.sequence, event.is_none()));
+    let (mut events, mut behind) = (Vec::new(), false);
+    for (at, event) in heard {
+        match event {
+            _ if cursor.has_reached(at) => {}
+            Some(event) if at == cursor.next() => {
+                events.push(event);
+                *cursor = at;
+            }
+            _ => behind = true,
+        }
+    }
+    (events, behind)
 }
 
 /// An event with its position, or a heartbeat's position alone.

@@ -9,7 +9,7 @@ use accelbus_protocol::{
     operation::ROOT,
 };
 use async_nats::jetstream::{self, stream};
-pub use follow::{Update, follow};
+pub use follow::{Update, follow, in_sequence};
 use tokio::{sync::watch, time};
 
 use crate::{Bus, metrics::Counters};

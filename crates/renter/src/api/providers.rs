@@ -17,6 +17,7 @@ use crate::{
     account::Account,
     books::{self, Input},
     market::{Shelf, Wish},
+    outside::Outside,
     providers::FaultKind,
     reach,
 };
@@ -55,7 +56,8 @@ impl Api {
     async fn dial(&self, server: String) -> Result<Option<String>, Error> {
         let unreached =
             format!("the renter itself cannot reach {server}; check that other machines can");
-        let access = Access { server, credentials: self.renter.bus.access().credentials.clone() };
+        let access =
+            Access { server, credentials: self.renter.outside.bus.access().credentials.clone() };
         match time::timeout(DIAL, Bus::connect(&access, &Role::Service("renter".into()))).await {
             Ok(Ok(_)) => Ok(None),
             Ok(Err(ConnectError::Unreachable { .. })) | Err(_) => Ok(Some(unreached)),
@@ -68,7 +70,7 @@ impl Api {
 
     /// Refuses a bad key, and a command that does not work. An API that is down may be back later.
     async fn try_out(&self, account: &Arc<Account>) -> Result<Shelf, Error> {
-        let provider = self.renter.open(account)?;
+        let provider = self.renter.outside.open(account)?;
         let books = self.renter.books();
         let is_elsewhere = books.accounts.get(&account.name).is_some_and(|old| {
             let (was, is) = (&old.settings, &account.settings);

@@ -36,6 +36,10 @@ pub enum News {
     Cleared,
 }
 
+pub fn spent_token() -> Error {
+    Error::new(ErrorCode::Forbidden, "this token is spent, or its rental is over")
+}
+
 impl Books {
     pub(super) fn on_news(&mut self, name: &HostName, news: &News) -> Result<(), Error> {
         let mut record = (**self.rental(name)?).clone();
@@ -53,12 +57,7 @@ impl Books {
                 record.missed_since = None;
             }
             (News::Joining(claim), State::Ready) if record.claim.as_ref() == Some(claim) => {}
-            (News::Joining(_), _) => {
-                return Err(Error::new(
-                    ErrorCode::Forbidden,
-                    "this token is spent, or its rental is over",
-                ));
-            }
+            (News::Joining(_), _) => return Err(spent_token()),
             (News::Cleared, _) if rental.ended_at.is_some() => rental.state = State::Ended,
             _ if rental.ended_at.is_some() => {}
             (News::Created(id, price), _) => {

@@ -25,7 +25,7 @@ use accelbus_protocol::{
     rental::{Provider, RentalState, Stray},
 };
 pub use budgets::{Allowance, Level, Shortfall};
-pub use life::News;
+pub use life::{News, spent_token};
 pub use reconcile::Roll;
 pub use record::Record;
 

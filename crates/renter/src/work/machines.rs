@@ -1,27 +1,35 @@
-//! The tasks that call a provider.
+//! The steps of a machine's life, most of which call its provider.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use accelbus_bus::credentials::Credentials;
 use accelbus_protocol::{
     Error, HostName,
     api::{
-        inventory::{ByName, IssueToken, RemoveRented, TokenRequest},
+        inventory::{ByName, EnrolRented, IssueToken, RemoveRented, RentedHost, TokenRequest},
+        renter::Joined,
         tracker::{CloseRented, Closure},
     },
+    digest::Digest,
     offer::ProviderName,
-    rental::RentalEnd,
+    rental::{Rental, RentalEnd, Rented},
 };
 
+use uuid::Uuid;
+
+use super::Renter;
 use crate::{
-    Renter,
-    books::{Input, News, Roll},
+    books::{Input, News, Roll, spent_token},
     bootstrap,
     market::Shelf,
+    outside::Outside,
     providers::{Created, Fault, FaultKind, Order},
 };
 
-impl Renter {
+/// For the inventory and the tracker.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+impl<O: Outside> Renter<O> {
     /// A fatal one stops the provider.
     async fn heed(&self, provider: &ProviderName, fault: Fault) -> Error {
         let stopped = match fault.kind {
@@ -39,7 +47,7 @@ impl Renter {
             Ok(listings) => {
                 let shelf = Shelf {
                     listings: listings.into(),
-                    as_of: Some(accelbus_bus::now()),
+                    as_of: Some(self.outside.now()),
                     error: None,
                 };
                 self.sight().market.0.insert(name.clone(), shelf);
@@ -67,7 +75,7 @@ impl Renter {
             Err(problem) => return hear(News::Declined(problem)).await,
         };
         let request = TokenRequest { name: name.clone(), expires_at: record.join_by };
-        let token = match self.bus.call::<IssueToken>(&(), &request).await {
+        let token = match self.outside.call::<IssueToken>(request, PATIENCE).await {
             Ok(issued) => Credentials::from_text(issued.creds),
             Err(error) if error.is_passing() => return Err(error),
             Err(error) => {
@@ -98,6 +106,22 @@ impl Renter {
         }
     }
 
+    /// A machine has shown its token, and gets its agent's credential.
+    pub async fn join(&self, name: HostName, claim: Uuid) -> Result<Joined, Error> {
+        self.apply(Input::Hear(name.clone(), News::Joining(Digest::of(claim)))).await?;
+        let Rental { project, user, offer, .. } = self.books().rental(&name)?.rental.clone();
+        let rented =
+            Rented { project, user, provider: offer.provider, hourly_cost: offer.hourly_cost };
+        let host = RentedHost { name: name.clone(), rented };
+        let joined = self.outside.call::<EnrolRented>(host, PATIENCE).await?;
+        // Its host may have been removed just before it was added.
+        if !self.books().rental(&name)?.is_live() {
+            self.outside.call::<RemoveRented>(ByName { name }, PATIENCE).await?;
+            return Err(spent_token());
+        }
+        Ok(joined)
+    }
+
     pub(super) async fn delete(&self, name: &HostName) -> Result<(), Error> {
         let record = self.books().rental(name)?.clone();
         let (account, provider) = self.provider(&record.rental.offer.provider)?;
@@ -116,7 +140,7 @@ impl Renter {
         name: &ProviderName,
         mut creating: BTreeSet<HostName>,
     ) -> Result<(), Error> {
-        let ((_, provider), books, at) = (self.provider(name)?, self.books(), accelbus_bus::now());
+        let ((_, provider), books, at) = (self.provider(name)?, self.books(), self.outside.now());
         let open: Vec<_> =
             books.at(name).filter(|record| record.rental.ended_at.is_none()).collect();
         for record in open.iter().filter(|record| record.rental.started_at.is_some()) {
@@ -166,8 +190,8 @@ impl Renter {
                 was_taken_away: rental.end_cause == Some(RentalEnd::TakenAway),
                 story: format!("{name} is gone: {}", rental.message.as_deref().unwrap_or_default()),
             };
-            self.bus.call::<CloseRented>(&(), &closure).await?;
-            self.bus.call::<RemoveRented>(&(), &ByName { name: name.clone() }).await?;
+            self.outside.call::<CloseRented>(closure, PATIENCE).await?;
+            self.outside.call::<RemoveRented>(ByName { name: name.clone() }, PATIENCE).await?;
         }
         self.apply(Input::Hear(name.clone(), News::Cleared)).await
     }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use accelbus_bus::now;
 use accelbus_protocol::{
     Error, ErrorCode, HostName, Timestamp,
     api::{
@@ -12,18 +11,18 @@ use accelbus_protocol::{
     },
     rental::{RentalEnd, RentalState},
 };
-use uuid::Uuid;
 
+use super::Renter;
 use crate::{
-    Renter,
     books::{Input, News},
+    outside::Outside,
     plan::{Idleness, Plan, RAN_OUT, Step, WAIT_ON, keep, plan},
 };
 
 /// For the mapper and the tracker. Machines are looked after only between these calls.
 const PATIENCE: Duration = Duration::from_secs(3);
 
-impl Renter {
+impl<O: Outside> Renter<O> {
     pub(super) async fn plan(&self) -> Result<(), Error> {
         let planned = self.serve_jobs().await;
         // Also when that failed: a machine costs money whatever else is down.
@@ -38,22 +37,23 @@ impl Renter {
     }
 
     async fn serve_jobs(&self) -> Result<(), Error> {
-        let began = now();
+        let began = self.outside.now();
         let mut plan = self.draw_plan(began);
         if !plan.asks.is_empty() {
-            let outlooks = self.bus.call_within::<Foresee>(&(), &plan.asks, PATIENCE).await?;
-            let heard = now();
+            let outlooks = self.outside.call::<Foresee>(plan.asks.clone(), PATIENCE).await?;
+            let heard = self.outside.now();
             let mut sight = self.sight();
             sight.outlooks.retain(|_, (_, at)| *at + WAIT_ON > heard);
             sight.outlooks.extend(outlooks.into_iter().map(|(id, outlook)| (id, (outlook, heard))));
         }
         if !plan.asks.is_empty() {
-            plan = self.draw_plan(now());
+            plan = self.draw_plan(self.outside.now());
         }
         for (id, job, choice) in plan.rents {
             let name: HostName =
-                format!("{}{}", self.prefix, &Uuid::new_v4().simple().to_string()[..8]).parse()?;
-            let record = choice.record(name.clone(), id, &job, now());
+                format!("{}{}", self.prefix, &self.outside.random().simple().to_string()[..8])
+                    .parse()?;
+            let record = choice.record(name.clone(), id, &job, self.outside.now());
             if tolerate_conflict(self.apply(Input::Rent(record.into())).await)?.is_none() {
                 self.sight().bound.insert(id, name);
             }
@@ -72,7 +72,7 @@ impl Renter {
         if tolerate_conflict(self.extend(host, until).await)?.is_some() {
             return Ok(());
         }
-        match self.bus.call_within::<PlaceRented>(&(), &placement, PATIENCE).await {
+        match self.outside.call::<PlaceRented>(placement.clone(), PATIENCE).await {
             Ok(_) => {
                 self.sight().queue.assume(placement.attempt, host);
                 self.sight().idle.remove(host);
@@ -96,7 +96,7 @@ impl Renter {
     }
 
     async fn keep_machines(&self) -> Result<(), Error> {
-        let (books, now, mut steps) = (self.books(), now(), Vec::new());
+        let (books, now, mut steps) = (self.books(), self.outside.now(), Vec::new());
         {
             let sight = &mut *self.sight();
             let mut idle = std::mem::take(&mut sight.idle);
@@ -125,7 +125,7 @@ impl Renter {
         let until = match step {
             Step::Extend(until) => until,
             Step::Reprieve(until) => {
-                self.sight().overdue.entry(name.clone()).or_insert_with(now);
+                self.sight().overdue.entry(name.clone()).or_insert(self.outside.now());
                 if tolerate_conflict(self.extend(name, until).await)?.is_none() {
                     return Ok(());
                 }
@@ -137,7 +137,7 @@ impl Renter {
             }
             Step::Vacate(cause, message, until) => {
                 let which = ByName { name: name.clone() };
-                match self.bus.call_within::<CheckRented>(&(), &which, PATIENCE).await {
+                match self.outside.call::<CheckRented>(which, PATIENCE).await {
                     Ok(Occupancy { has_jobs: false, has_unsaved: false }) => {
                         return self
                             .apply(Input::Hear(name.clone(), News::GiveBack(cause, message)))

@@ -1,0 +1,120 @@
+//! When to report. While one report is out, news gathers for the next.
+
+use std::time::Duration;
+
+use accelbus_protocol::{
+    Error,
+    api::agent::{Report, Watch},
+};
+use uuid::Uuid;
+
+use super::Attempts;
+use crate::{
+    keeper::wire::{KeeperId, Request},
+    link::Answer,
+};
+
+/// How often the agent lists what it holds, which is also its heartbeat.
+const LIST_EVERY: Duration = Duration::from_secs(3);
+
+pub struct Reports {
+    pub leaving: bool,
+    pub(super) token: Uuid,
+    number: u64,
+    in_flight: bool,
+    wants_list: bool,
+    said_goodbye: bool,
+    sick: Option<String>,
+    watch: Watch,
+}
+
+impl Reports {
+    pub fn new(token: Uuid) -> Self {
+        Self {
+            leaving: false,
+            token,
+            number: 0,
+            in_flight: false,
+            wants_list: true,
+            said_goodbye: false,
+            sick: None,
+            watch: Watch::default(),
+        }
+    }
+
+    /// Has the next report list all that is held.
+    pub fn list(&mut self) {
+        self.wants_list = true;
+    }
+
+    pub fn set_sick(&mut self, fault: Option<String>) {
+        self.wants_list |= self.sick != fault;
+        self.sick = fault;
+    }
+
+    pub fn watch(&self) -> &Watch {
+        &self.watch
+    }
+
+    /// An outsider's coming or going is told at once, and the rest with the next list.
+    pub fn set_watch(&mut self, watch: Watch) {
+        self.wants_list |= self.watch.outsiders != watch.outsiders;
+        self.watch = watch;
+    }
+
+    pub fn has_left(&self) -> bool {
+        self.said_goodbye && !self.in_flight
+    }
+
+    /// The report that is to be sent now. No other is given until it has its [`Answer`].
+    pub fn due(&mut self, attempts: &mut Attempts) -> Option<Report> {
+        let is_due = self.wants_list || self.leaving || attempts.has_news();
+        if !is_due || self.in_flight || self.said_goodbye {
+            return None;
+        }
+        self.number += 1;
+        let report = Report {
+            token: self.token,
+            number: self.number,
+            attempts: attempts.take_news(),
+            holding: self.wants_list.then(|| attempts.entries().keys().copied().collect()),
+            sick: self.sick.clone(),
+            leaving: self.leaving,
+            watch: if self.wants_list { self.watch.clone() } else { Watch::default() },
+        };
+        (self.in_flight, self.wants_list) = (true, false);
+        self.said_goodbye = self.leaving;
+        Some(report)
+    }
+
+    /// Gives what keepers must be told. After an error the agent cannot go on.
+    pub fn on_answer(
+        &mut self,
+        attempts: &mut Attempts,
+        report: &Report,
+        answer: Answer,
+    ) -> Result<Vec<(KeeperId, Request)>, Error> {
+        self.in_flight = false;
+        match answer {
+            Answer::Committed(receipt, sent) => {
+                let renew = |id| Some((attempts.on_renewed(id, sent)?, Request::Renew(id, sent)));
+                let renewals = receipt.renewed.into_iter().filter_map(renew).collect();
+                attempts.on_answered(report);
+                return Ok(renewals);
+            }
+            Answer::Unknown => {}
+            Answer::NewToken(token) => self.token = token,
+            Answer::Displaced(error) => return Err(error),
+        }
+        attempts.on_unanswered(report);
+        self.list();
+        Ok(Vec::new())
+    }
+}
+
+impl Attempts {
+    /// Sooner than usual if a lease wants renewing.
+    pub fn list_every(&self) -> Duration {
+        self.renew_every().map_or(LIST_EVERY, |pause| pause.min(LIST_EVERY))
+    }
+}

@@ -1,0 +1,106 @@
+//! What is proposed to the tracker, and when to plan again without news. No I/O.
+//!
+//! A proposal is booked in the view as it leaves, and taken back if it fails. So the next pass need
+//! not wait for the tracker's commit, and its own proposal is there in time for the commit after.
+
+use std::time::{Duration, Instant};
+
+use accelbus_protocol::{
+    Error, Timestamp,
+    api::tracker::{Assignments, Refusals},
+    job::{AttemptId, JobId},
+};
+
+use crate::{
+    plan::{MOST_HEIRS, Proposal, heirs, plan},
+    view::View,
+};
+
+/// After a proposal failed or was refused, how long to wait for news before trying again anyway.
+const RETRY: Duration = Duration::from_millis(200);
+/// A proposal that died with its tracker keeps its cards idle this long.
+pub const PATIENCE: Duration = Duration::from_secs(3);
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+const MOST_IN_FLIGHT: usize = 4;
+
+#[derive(Default)]
+pub struct Proposals {
+    in_flight: usize,
+    /// A pass was put off, since too many were in flight.
+    is_due: bool,
+    /// The heirs that the tracker was last given, and the newest job then.
+    named: (Vec<AttemptId>, Option<JobId>),
+    retry_at: Option<Instant>,
+    booking_ends: Option<Instant>,
+}
+
+impl Proposals {
+    /// When a pass is due even without news.
+    pub fn wake_at(&self) -> Option<Instant> {
+        self.retry_at.into_iter().chain(self.booking_ends).min()
+    }
+
+    pub fn on_wake(&mut self) {
+        (self.retry_at, self.booking_ends) = (None, None);
+    }
+
+    /// `failed` are the jobs of one proposal that were [`not_taken`]. Says whether a pass is due.
+    pub fn on_answer(&mut self, view: &mut View, failed: &[JobId], clock: Instant) -> bool {
+        self.in_flight -= 1;
+        if view.take_back(failed) {
+            self.retry_at.get_or_insert(clock + RETRY);
+        }
+        self.is_due
+    }
+
+    /// What it gives must be sent, and its answer passed to [`Self::on_answer`].
+    pub fn pass(&mut self, view: &mut View, now: Timestamp, clock: Instant) -> Option<Assignments> {
+        self.is_due = self.in_flight >= MOST_IN_FLIGHT;
+        if self.is_due {
+            return None;
+        }
+        view.settle(now);
+        let proposal = plan(view).proposal;
+        view.assume(&proposal);
+        let Proposal { assignments, preemptions, .. } = proposal;
+        let assignments: Vec<_> =
+            assignments.into_iter().map(|(assignment, _)| assignment).collect();
+        // No event tells of that. The wall clock may be set meanwhile, so it looks again now and then.
+        let until_then = view.fleet.next_end_of_a_booking(now).map(|end| end.duration_since(now));
+        self.booking_ends = until_then.map(|span| clock + span.unsigned_abs().min(LONGEST_SLEEP));
+        let (heirs, newest, named) = (heirs(view), view.newest, &self.named);
+        // The tracker drops its list when it hears of a new job, and otherwise uses it up.
+        let unnamed = heirs.iter().filter(|heir| newest != named.1 || !named.0.contains(*heir));
+        // A job that has become ready may come before those that are named.
+        let is_void = !view.queues.is_empty()
+            && !named.0.is_empty()
+            && heirs.first().is_none_or(|first| !named.0.contains(first));
+        let is_news = !assignments.is_empty()
+            || !preemptions.is_empty()
+            || is_void
+            || 2 * unnamed.count() > MOST_HEIRS;
+        is_news.then(|| {
+            self.named = (heirs.clone(), newest);
+            self.in_flight += 1;
+            Assignments { assignments, heirs, newest, preemptions }
+        })
+    }
+}
+
+/// The jobs of `proposal` that the tracker has not taken, or may not have.
+pub fn not_taken(proposal: &Assignments, answer: Result<Refusals, Error>) -> Vec<JobId> {
+    match answer {
+        Ok(answer) => {
+            let note = |(job, cause): (JobId, String)| {
+                tracing::info!(job = job.get(), "an assignment was refused: {cause}");
+                job
+            };
+            answer.refused.into_iter().map(note).collect()
+        }
+        Err(error) => {
+            tracing::debug!("cannot assign: {error}");
+            let preempted = proposal.preemptions.iter().map(|preemption| preemption.attempt.job);
+            proposal.assignments.iter().map(|it| it.attempt.job).chain(preempted).collect()
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! All of the world that the renter's work touches: the clock, its database, the other services and
+//! the providers.
+
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use accelbus_bus::Bus;
+use accelbus_protocol::{Error, Operation, Timestamp, offer::ProviderName, operation::Internal};
+use accelbus_store::commit::Writer;
+use tokio::sync::watch;
+use uuid::Uuid;
+
+use crate::{
+    account::Account,
+    books::{Books, Input},
+    db::Stored,
+    providers::{self, Provider},
+};
+
+pub type Opened = (Arc<Account>, Arc<dyn Provider>);
+
+/// [`Live`] is the real one. The simulation has its own.
+pub trait Outside {
+    fn now(&self) -> Timestamp;
+
+    fn random(&self) -> Uuid;
+
+    /// As last committed.
+    fn books(&self) -> Arc<Books>;
+
+    /// Resolves once the input's changes are on disk.
+    fn apply(&self, input: Input) -> impl Future<Output = Result<(), Error>>;
+
+    /// A call that ends as `unavailable` may still have been carried out.
+    fn call<O: Operation<Route = Internal>>(
+        &self,
+        request: O::Request,
+        patience: Duration,
+    ) -> impl Future<Output = Result<O::Reply, Error>>;
+
+    fn open(&self, account: &Arc<Account>) -> Result<Arc<dyn Provider>, Error>;
+}
+
+pub struct Live {
+    pub bus: Bus,
+    writer: Writer<Stored>,
+    pub books: watch::Receiver<Arc<Books>>,
+    /// Each keeps its own pace, so it lasts for as long as its account is unchanged.
+    providers: Mutex<HashMap<ProviderName, Opened>>,
+    pub folder: PathBuf,
+}
+
+impl Live {
+    pub fn new(
+        bus: Bus,
+        writer: Writer<Stored>,
+        books: watch::Receiver<Arc<Books>>,
+        folder: PathBuf,
+    ) -> Self {
+        Self { bus, writer, books, providers: Mutex::default(), folder }
+    }
+}
+
+impl Outside for Live {
+    fn now(&self) -> Timestamp {
+        accelbus_bus::now()
+    }
+
+    fn random(&self) -> Uuid {
+        Uuid::new_v4()
+    }
+
+    fn books(&self) -> Arc<Books> {
+        self.books.borrow().clone()
+    }
+
+    async fn apply(&self, input: Input) -> Result<(), Error> {
+        self.writer.apply(input).await?
+    }
+
+    async fn call<O: Operation<Route = Internal>>(
+        &self,
+        request: O::Request,
+        patience: Duration,
+    ) -> Result<O::Reply, Error> {
+        self.bus.call_within::<O>(&(), &request, patience).await
+    }
+
+    fn open(&self, account: &Arc<Account>) -> Result<Arc<dyn Provider>, Error> {
+        let mut known = self.providers.lock().unwrap_or_else(PoisonError::into_inner);
+        let provider = match known.get(&account.name) {
+            Some((old, provider)) if old.settings == account.settings => provider.clone(),
+            _ => providers::open(account, &self.folder)?,
+        };
+        known.insert(account.name.clone(), (account.clone(), provider.clone()));
+        Ok(provider)
+    }
+}

@@ -1,0 +1,196 @@
+//! What goes wrong. Each seed has only some of the kinds, since one that is always there hides others.
+
+use std::{fmt, rc::Rc, time::Duration};
+
+use crate::{
+    host::Host,
+    services::inventory,
+    world::{Dice, Site, World, seconds},
+};
+
+macro_rules! faults {
+    ($($fault:ident: $name:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Fault {$($fault,)*}
+
+        impl Fault {
+            pub const ALL: &[Self] = &[$(Self::$fault,)*];
+        }
+
+        impl fmt::Display for Fault {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(match self {$(Self::$fault => $name,)*})
+            }
+        }
+    };
+}
+
+faults! {
+    Loss: "message lost",
+    Repeat: "message repeated",
+    Delay: "message delayed",
+    Reorder: "message overtaken",
+    Crash: "crash between two effects",
+    Kill: "process killed",
+    KillAll: "all services and agents killed",
+    Freeze: "process frozen",
+    Upgrade: "agent stopped in good order",
+    CommitFails: "commit failed before it applied",
+    CommitFailsLate: "commit failed after it applied",
+    CommitStalls: "commit stalled",
+    DatabaseDown: "database down",
+    Split: "network split",
+    Cut: "machine cut off, one way or both",
+    ClockSet: "wall clock set",
+    Reboot: "host rebooted",
+    KeeperKilled: "keeper killed",
+    DiskFull: "host's disk full",
+    JournalLost: "agent's journal deleted",
+    FolderLost: "agent given a new folder",
+    HostRemoved: "host removed by force",
+    ProviderFails: "provider failed a request",
+    ProviderUnsure: "provider's answer lost",
+    ProviderLate: "provider made a machine long after",
+    ProviderDearer: "provider raised its price",
+    Dud: "machine never joined",
+    TakenAway: "machine taken away",
+}
+
+/// Those that need no message, commit or request to happen.
+const INCIDENTS: [Fault; 15] = {
+    use Fault::*;
+    [
+        Kill,
+        KillAll,
+        Freeze,
+        Upgrade,
+        DatabaseDown,
+        Split,
+        Cut,
+        ClockSet,
+        Reboot,
+        KeeperKilled,
+        DiskFull,
+        JournalLost,
+        FolderLost,
+        HostRemoved,
+        TakenAway,
+    ]
+};
+
+/// The chances are for each message, effect, commit or request.
+#[derive(Debug, Default)]
+pub struct Weather {
+    /// No fault begins after this.
+    pub calm_from: Duration,
+    pub loss: f64,
+    pub repeat: f64,
+    pub delay: f64,
+    pub crash: f64,
+    pub commit: f64,
+    pub provider: f64,
+    incidents: Vec<Fault>,
+}
+
+impl Weather {
+    pub fn draw(dice: &Dice) -> Self {
+        if dice.chance(0.05) {
+            return Self::default();
+        }
+        let rate = |most: f64| most * dice.pick(&[0.0, 0.0, 0.1, 0.3, 1.0]);
+        let kinds: Vec<_> = INCIDENTS.into_iter().filter(|_| dice.chance(0.35)).collect();
+        let count = if kinds.is_empty() { 0 } else { dice.number(1..=12) };
+        Self {
+            calm_from: seconds(dice.number(20..=120)),
+            loss: rate(0.25),
+            repeat: rate(0.25),
+            delay: rate(0.3),
+            crash: rate(0.03),
+            commit: rate(0.1),
+            provider: rate(0.3),
+            incidents: (0..count).map(|_| dice.pick(&kinds)).collect(),
+        }
+    }
+
+    /// Nothing goes wrong in this run, so nothing is an excuse.
+    pub fn is_fair(&self) -> bool {
+        self.calm_from.is_zero()
+    }
+}
+
+pub fn start(world: &Rc<World>) {
+    let storm_ms = world.weather.calm_from.as_millis() as u64;
+    let mut at = Duration::ZERO;
+    for &fault in &world.weather.incidents {
+        // One fault often meets another that is still being got over.
+        at = match world.dice.chance(0.4) {
+            true => (at + world.dice.span(&[20, 2000, 40_000])).min(world.weather.calm_from),
+            false => world.dice.span(&[storm_ms]),
+        };
+        let (agenda, world) = (&world.agenda, world.clone());
+        agenda.after(at, move || strike(&world, fault));
+    }
+}
+
+fn strike(world: &Rc<World>, fault: Fault) {
+    let (dice, sites) = (&world.dice, world.sites.borrow().clone());
+    let until = world.now() + dice.span(&[2000, 20_000, 60_000, 100_000]);
+    let hosts: Vec<_> = world.hosts.borrow().iter().filter(|it| it.is_on(world)).cloned().collect();
+    let site: Rc<Site> = dice.pick(&sites);
+    let whom = match fault {
+        Fault::Kill => {
+            site.resident.borrow().end();
+            &site.name
+        }
+        Fault::KillAll => {
+            sites.iter().for_each(|site| site.resident.borrow().end());
+            "everywhere"
+        }
+        Fault::Freeze => {
+            site.resident.borrow().frozen_until.set(until);
+            &site.name
+        }
+        Fault::DatabaseDown => {
+            let name = dice.pick(&["tracker", "renter"]);
+            let own = sites.iter().filter(|site| site.name == name);
+            own.for_each(|site| site.database_down_until.set(until));
+            name
+        }
+        Fault::Split => {
+            let (side, apart) =
+                (dice.number(0..=u64::MAX), sites.iter().filter(|_| dice.chance(0.4)));
+            let names = apart.inspect(|site| site.side.set((side, until))).map(|it| &*it.name);
+            &names.collect::<Vec<_>>().join(", ")
+        }
+        Fault::Cut => {
+            let ways = [&site.deaf_until, &site.mute_until];
+            ways[dice.pick(&[0..1, 1..2, 0..2, 0..2])].iter().for_each(|way| way.set(until));
+            &site.name
+        }
+        Fault::ClockSet => {
+            site.skew_ms.update(|skew| skew + dice.pick(&[-60_000, -2000, 2000, 60_000, 600_000]));
+            &site.name
+        }
+        Fault::TakenAway => return world.cloud.take_one_away(world),
+        _ if hosts.is_empty() => return,
+        _ => return strike_host(world, fault, &dice.pick(&hosts), until),
+    };
+    world.count(fault, &format_args!("{whom}, until {until:.3?} if it lasts"));
+}
+
+fn strike_host(world: &Rc<World>, fault: Fault, host: &Rc<Host>, until: Duration) {
+    // Every job must still fit somewhere.
+    if fault == Fault::HostRemoved && Rc::ptr_eq(host, &world.hosts.borrow()[0]) {
+        return;
+    }
+    world.count(fault, &host.name);
+    match fault {
+        Fault::Upgrade => host.stop_agent(),
+        Fault::Reboot => host.reboot(world, until),
+        Fault::KeeperKilled => host.kill_a_keeper(world),
+        Fault::DiskFull => host.journal.borrow_mut().full_until = until,
+        Fault::JournalLost | Fault::FolderLost => host.wipe(world, fault == Fault::FolderLost),
+        Fault::HostRemoved => inventory::remove_as_admin(world, host.name.clone()),
+        _ => unreachable!("{fault} is no incident of a host"),
+    }
+}

@@ -1,0 +1,223 @@
+//! A keeper: it outlives its agent, writes each step to its file before it tells of it, and enforces the
+//! time limit and the lease.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::VecDeque,
+    rc::{Rc, Weak},
+    time::Duration,
+};
+
+use accelbus_agent::deciding::{KeeperId, Lease, Request};
+use accelbus_protocol::api::agent::{Ending, Exit, Progress, Start, StopCause};
+
+use super::{Agent, End, Host, Run, agent::Event};
+use crate::{
+    truth,
+    world::{Dice, Inbox, Life, Process, World, ms},
+};
+
+pub enum Heard {
+    Run(Box<Start>, Option<Lease>),
+    Request(Request),
+    /// An agent has connected.
+    Caller(Weak<Agent>),
+    HangUp,
+    /// The last process of its job has ended.
+    Exit,
+}
+
+#[derive(Default)]
+pub struct Keeper {
+    pub id: KeeperId,
+    pub life: Rc<Life>,
+    pub inbox: Rc<Inbox<Heard>>,
+    /// All that its file has held. It is synced only as the keeper exits.
+    versions: RefCell<Vec<Option<Progress>>>,
+    run: RefCell<Weak<Run>>,
+    /// The journal that named it is gone.
+    pub is_disowned: Cell<bool>,
+}
+
+impl Keeper {
+    pub fn start(agent: &Rc<Agent>) -> KeeperId {
+        let process = Process::sturdy(&agent.process.world, &agent.host.site);
+        let (id, life) = (process.world.dice.uuid(), process.life.clone());
+        let keeper = Rc::new(Self { id, life, ..Self::default() });
+        agent.host.keepers.borrow_mut().insert(id, keeper.clone());
+        keeper.watch(agent);
+        let (host, agent, unread) =
+            (agent.host.clone(), Some(Rc::downgrade(agent)), VecDeque::new());
+        process.clone().spawn(Keeping { keeper, process, host, agent, unread }.run());
+        id
+    }
+
+    /// One that is dead, and has no file.
+    pub fn without_a_trace(id: KeeperId) -> Rc<Self> {
+        let keeper = Rc::new(Self { id, ..Self::default() });
+        keeper.life.end();
+        keeper
+    }
+
+    pub fn adopt(self: &Rc<Self>, agent: &Rc<Agent>) {
+        self.inbox.put(Heard::Caller(Rc::downgrade(agent)));
+        self.watch(agent);
+    }
+
+    /// Each learns of the other's end, as from their socket.
+    fn watch(self: &Rc<Self>, agent: &Rc<Agent>) {
+        let (keeper, watcher) = (self.clone(), agent.clone());
+        agent.process.spawn(async move {
+            keeper.life.ended().await;
+            watcher.events.put(Event::Gone(keeper));
+        });
+        let (inbox, life) = (self.inbox.clone(), agent.process.life.clone());
+        agent.process.world.agenda.spawn(self.life.clone(), async move {
+            life.ended().await;
+            inbox.put(Heard::HangUp);
+        });
+    }
+
+    /// `None` if there is no file.
+    pub fn record(&self) -> Option<Option<Progress>> {
+        self.versions.borrow().last().cloned()
+    }
+
+    pub fn kill(&self, world: &Rc<World>) {
+        self.life.end();
+        self.run.borrow().upgrade().inspect(|run| run.orphan(world));
+    }
+
+    pub fn lose_power(&self, dice: &Dice) {
+        if !self.life.is_over() {
+            let mut versions = self.versions.borrow_mut();
+            let kept = dice.number(0..=versions.len() as u64);
+            versions.truncate(kept as usize);
+        }
+        self.life.end();
+    }
+}
+
+struct Keeping {
+    keeper: Rc<Keeper>,
+    process: Process,
+    host: Rc<Host>,
+    agent: Option<Weak<Agent>>,
+    unread: VecDeque<Heard>,
+}
+
+impl Keeping {
+    async fn run(mut self) {
+        self.process.sleep(self.process.world.dice.span(&[5, 100])).await;
+        self.publish(None);
+        while self.agent.is_some() {
+            match self.next(None).await {
+                Some(Heard::Run(start, lease)) => self.keep(*start, lease).await,
+                Some(Heard::HangUp) => break,
+                _ => {}
+            }
+        }
+        self.keeper.life.end();
+    }
+
+    async fn next(&mut self, patience: Option<Duration>) -> Option<Heard> {
+        if self.unread.is_empty() {
+            self.unread = self.process.receive(&self.keeper.inbox, patience).await.into();
+        }
+        self.unread.pop_front()
+    }
+
+    fn publish(&self, progress: Option<Progress>) {
+        self.keeper.versions.borrow_mut().push(progress);
+        self.tell();
+    }
+
+    fn tell(&self) {
+        if let Some(agent) = self.agent.as_ref().and_then(Weak::upgrade) {
+            agent.events.put(Event::Said(self.keeper.id, self.keeper.record().flatten()));
+        }
+    }
+
+    async fn keep(&mut self, start: Start, lease: Option<Lease>) {
+        let process = self.process.clone();
+        let mut progress = Progress { id: start.id, started_at: None, ending: None, socket: None };
+        self.keeper.versions.borrow_mut().push(Some(progress.clone()));
+        // As while an upload is unpacked.
+        process.sleep(process.world.dice.span(&[2, 2, 50, 1500])).await;
+        let ending = if lease.is_some_and(|it| it.until_kill(process.since_boot()).is_zero()) {
+            Ending::BadHost { message: "its lease ran out while it was being set up".into() }
+        } else {
+            let run = Run::start(&process.world, &self.host, &start, self.keeper.inbox.clone());
+            if self.keeper.is_disowned.get() || self.host.is_revoked.get() {
+                run.disown(&process.world);
+            }
+            self.keeper.run.replace(Rc::downgrade(&run));
+            progress.started_at = Some(process.now());
+            // The start of one that ends at once is told with its end.
+            if run.lasts > ms(8) {
+                self.publish(Some(progress.clone()));
+            }
+            self.attend(&run, &start, lease).await
+        };
+        self.publish(Some(Progress { ending: Some(ending), ..progress }));
+    }
+
+    async fn attend(&mut self, run: &Rc<Run>, start: &Start, mut lease: Option<Lease>) -> Ending {
+        let (process, grace) = (self.process.clone(), ms(start.grace_ms));
+        let (world, began) = (&process.world, process.since_boot());
+        let (mut limit, mut kill_at, mut is_ordered) = (start.time_limit_ms, None, false);
+        let end = loop {
+            if let Some(end) = run.ended.get() {
+                break end;
+            }
+            let now = process.since_boot();
+            let limit_at = limit.map(|limit| began + ms(limit));
+            let term_at = lease.map(|lease| now + lease.until_term(grace, now));
+            let causes = [
+                (StopCause::Ordered, is_ordered.then_some(now)),
+                (StopCause::TimeLimit, limit_at),
+                (StopCause::Lease, term_at),
+            ];
+            let due = causes.into_iter().find(|(_, at)| at.is_some_and(|at| at <= now));
+            if let Some((cause, _)) = due.filter(|_| kill_at.is_none()) {
+                truth::on_stop(world, run, cause);
+                run.stopped.set(Some(cause));
+                run.terminate(world);
+                kill_at = Some(now + grace);
+            }
+            let lease_kill_at = lease.map(|lease| now + lease.until_kill(now));
+            kill_at = kill_at.map(|at| lease_kill_at.map_or(at, |sooner| sooner.min(at)));
+            if kill_at.is_some_and(|at| at <= now) {
+                run.end(world, End::Signal);
+                continue;
+            }
+            let look_at = kill_at.or(limit_at.into_iter().chain(term_at).min());
+            match self.next(look_at.map(|at| at - now)).await {
+                Some(Heard::Request(Request::Stop(id))) if id == run.id => is_ordered = true,
+                Some(Heard::Request(Request::Limit(id, new))) if id == run.id => limit = new,
+                Some(Heard::Request(Request::Renew(id, sent))) if id == run.id => {
+                    lease.iter_mut().for_each(|lease| lease.renew(sent));
+                }
+                Some(Heard::Run(..)) => unreachable!("a busy keeper was given another job"),
+                Some(Heard::HangUp) => self.agent = None,
+                Some(Heard::Caller(agent)) => {
+                    self.agent = Some(agent);
+                    self.tell();
+                }
+                _ => {}
+            }
+        };
+        let code = if let End::Exit(code) = end { Some(code) } else { None };
+        Ending::Exited(Box::new(Exit {
+            at: process.now(),
+            code,
+            signal: code.is_none().then_some(9),
+            stopped: run.stopped.get(),
+            tails: Default::default(),
+            log_error: None,
+            out_of_memory: false,
+            usage: None,
+            output: None,
+        }))
+    }
+}

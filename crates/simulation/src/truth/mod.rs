@@ -1,0 +1,67 @@
+//! The checks. They go by what users asked and were told, which commands really run, and what the
+//! provider really bills. What the product has recorded is only ever the thing that is checked.
+
+mod ending;
+mod money;
+mod records;
+mod runs;
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
+
+use accelbus_protocol::{
+    HostName,
+    job::{AttemptId, JobId, Outcome},
+};
+pub use ending::await_the_end;
+pub use money::{on_create, on_delete};
+pub use records::{on_acknowledged, on_commit};
+pub use runs::{on_start, on_stop};
+
+use crate::{host::Run, users::Wish};
+
+/// Fails the run unless the condition holds.
+macro_rules! ensure {
+    ($world:expr, $promise:ident, $holds:expr, $($story:tt)*) => {
+        let holds: bool = $holds;
+        if !holds {
+            $world.fail(crate::Promise::$promise, format!($($story)*));
+        }
+    };
+}
+use ensure;
+
+#[derive(Default)]
+pub struct Truth {
+    pub wishes: RefCell<Vec<Rc<Wish>>>,
+    /// How many of their owners have a request still to make.
+    pub busy_users: Cell<u32>,
+    pub quota: Cell<Option<u32>>,
+    /// From when the request was first sent.
+    pub cancelled: RefCell<BTreeSet<JobId>>,
+    /// Every start of each job's command, in order.
+    runs: RefCell<BTreeMap<JobId, Vec<Rc<Run>>>>,
+    /// What the world has been told.
+    completions: RefCell<BTreeMap<JobId, Outcome>>,
+    lost: RefCell<BTreeSet<AttemptId>>,
+    /// The names under which the provider has been asked for a machine.
+    asked_for: RefCell<BTreeSet<HostName>>,
+}
+
+impl Truth {
+    /// The second word of a command is the number of its wish.
+    pub fn wish_of(&self, command: &[String]) -> Rc<Wish> {
+        self.wishes.borrow()[command[1].parse::<usize>().expect("it is a number")].clone()
+    }
+
+    fn runs_of(&self, id: JobId) -> Vec<Rc<Run>> {
+        self.runs.borrow().get(&id).cloned().unwrap_or_default()
+    }
+
+    fn is_cancelled(&self, id: JobId) -> bool {
+        self.cancelled.borrow().contains(&id)
+    }
+}

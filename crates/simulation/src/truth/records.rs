@@ -1,0 +1,109 @@
+//! What must hold whenever the tracker acknowledges a job, gives an attempt up, or completes a job.
+
+use accelbus_process_tracker::deciding::Changes;
+use accelbus_protocol::{
+    HostName,
+    api::agent::StopCause,
+    job::{AttemptId, EndCause, Job, JobId, Outcome},
+};
+
+use super::ensure;
+use crate::{
+    host::Host,
+    users::Wish,
+    world::{World, ms, seconds},
+};
+
+pub fn on_acknowledged(world: &World, wish: &Wish, id: JobId) {
+    wish.id.set(Some(id));
+    for id in wish.ids() {
+        let is_stored = world.services.tables.borrow().has(id);
+        ensure!(world, JobsSurvive, is_stored, "job {id} is acknowledged, and not on disk");
+    }
+}
+
+/// Before the changes are written.
+pub fn on_commit(world: &World, changes: &Changes) {
+    let tables = world.services.tables.borrow();
+    for job in changes.jobs.values().map(|record| &record.job) {
+        let (id, before) = (job.id, tables.job(job.id));
+        let was_open = before.is_none_or(|before| before.outcome.is_none());
+        ensure!(world, OneCompletion, was_open, "job {id} changes after its completion");
+        let first_new = before.map_or(1, |before| before.attempt);
+        for earlier in job.earlier_attempts.iter().filter(|it| it.attempt >= first_new) {
+            match earlier.end_cause {
+                EndCause::Lost => check_loss(world, job, earlier.attempt, &earlier.host),
+                EndCause::Preempted => world.findings.borrow_mut().counts.preemptions += 1,
+                _ => {}
+            }
+        }
+        if let (Some(Outcome::Lost), Some(host)) = (job.outcome, &job.host) {
+            check_loss(world, job, job.attempt, host);
+        }
+    }
+    for event in changes.events.iter().filter(|it| (it.kind, it.what) == ("job", "completed")) {
+        let id = event.id.parse::<u64>().ok().and_then(|id| id.try_into().ok());
+        check_completion(world, &changes.jobs[&id.expect("it is a job's id")].job);
+    }
+}
+
+/// An attempt is given up only if its host was hit, or really was silent for as long as the job allows.
+fn check_loss(world: &World, job: &Job, attempt: u32, host: &HostName) {
+    // A commit may stall after it is decided, and a tracker's first tick counts in full.
+    let (id, slack) = (AttemptId { job: job.id, attempt }, seconds(1));
+    world.truth.lost.borrow_mut().insert(id);
+    let host = Host::named(world, host).expect("jobs go to hosts that exist");
+    let run = world.truth.runs_of(job.id).into_iter().find(|run| run.id == id);
+    let is_shaken = host.shaken_at.get() >= Some(run.as_ref().map_or(ms(0), |run| run.began));
+    let is_hit =
+        run.is_some_and(|it| it.stopped.get() == Some(StopCause::Lease) || it.is_disowned.get());
+    let allowed = world.truth.wish_of(&job.command).request.lost_after_ms.map_or(seconds(3600), ms);
+    let was_silent = world.now() - host.heard_at.get() + slack >= allowed.max(seconds(30));
+    let has_cause = is_shaken || is_hit || was_silent || host.is_removed.get();
+    let (job, name) = (job.id, &host.name);
+    ensure!(world, JobsUndisturbed, has_cause, "{job}.{attempt} is lost, though {name} is well");
+}
+
+fn check_completion(world: &World, job: &Job) {
+    let (truth, id, runs) = (&world.truth, job.id, world.truth.runs_of(job.id));
+    let outcome = job.outcome.expect("a completion has an outcome");
+    let is_first = truth.completions.borrow_mut().insert(id, outcome).is_none();
+    ensure!(world, OneCompletion, is_first, "job {id} is completed twice");
+    *world.findings.borrow_mut().counts.jobs.entry(outcome).or_default() += 1;
+    let has_message = job.message.as_ref().is_some_and(|message| !message.is_empty());
+    ensure!(world, CausesNamed, has_message, "job {id} is {outcome}, without a word");
+
+    // A dead keeper enforces no lease, so its attempt may outlive the rerun.
+    let left = runs
+        .iter()
+        .find(|it| it.is_alive() && !(it.is_orphan.get() && it.id.attempt < job.attempt));
+    if let Some(run) = left {
+        ensure!(
+            world,
+            NoProcessLeft,
+            outcome == Outcome::Lost,
+            "job {id} is {outcome} while {run} runs"
+        );
+    }
+    let (last, wish) =
+        (runs.iter().find(|it| it.id == job.attempt_id()), truth.wish_of(&job.command));
+    let has_not_succeeded =
+        |id| truth.completions.borrow().get(&id).is_some_and(|it| *it != Outcome::Succeeded);
+    let is_true = match outcome {
+        Outcome::Succeeded => last.is_some_and(|run| run.has_succeeded()),
+        Outcome::Failed if job.end_cause == Some(EndCause::HostFault) => last.is_none(),
+        Outcome::Failed => last.is_some_and(|run| run.has_failed()),
+        Outcome::TimedOut => {
+            last.is_some_and(|run| run.stopped.get() == Some(StopCause::TimeLimit))
+        }
+        Outcome::Cancelled => truth.is_cancelled(id),
+        Outcome::Lost => !world.weather.is_fair(),
+        Outcome::Skipped => {
+            let mut needed = wish.after.iter().filter(|(_, must_succeed)| *must_succeed);
+            runs.is_empty() && needed.any(|(other, _)| other.ids().any(has_not_succeeded))
+        }
+        Outcome::Unschedulable => wish.request.queue_timeout_ms.is_some() && last.is_none(),
+        Outcome::Unknown => false,
+    };
+    ensure!(world, OneCompletion, is_true, "job {id} is called {outcome}, which it is not");
+}
