@@ -1,4 +1,4 @@
-# The one image of every part of Accelbus: see docs/compose.md.
+# The one image of every part of Accelbus: see docs/deployment.md.
 ARG RUST_IMAGE=rust:1-bookworm
 ARG DEBIAN_IMAGE=debian:bookworm-slim
 

@@ -1,4 +1,4 @@
-# Accelbus for a team: see docs/compose.md.
+# Accelbus for a team: see docs/deployment.md, and deploy/compose/example.env for the settings.
 #
 #   docker compose up -d
 #   (umask 077; docker compose run --rm -T admin credential >admin.creds)
@@ -235,15 +235,24 @@ networks:
   database:
     internal: true
 
+# A part's volume holds its credential. All but the mapper's and the agent's also hold the password of the
+# one PostgreSQL account, which they share.
 volumes:
   admin:
+  # The servers' configuration and files, and the cluster's password.
   nats:
+  # Every record, providers' keys among them.
   postgres:
   postgres-password:
+  # The signing keys.
   inventory:
   tracker:
+  # Catalogs and tiers.
   mapper:
   renter:
+  # Its credential can act as any user.
   web:
+  # The journal, and jobs' logs and outputs.
   agent:
+  # The home folder in which jobs start.
   jobs:

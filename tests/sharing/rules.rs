@@ -83,6 +83,11 @@ async fn a_project_keeps_to_its_quota_and_its_time_limits() {
         "{why}"
     );
     lab.ok("run --creds ann.creds --gpu 1 --preemptible -- true").await;
+    let borrower = lab.submit("--creds ann.creds --gpu 0.5 --preemptible -- sleep 300").await;
+    ann.wait(borrower, "running").await;
+    let shown = lab.ok("project get lab --creds ann.creds").await;
+    assert!(shown.contains("in use              1 card, and 0.5 preemptible\n"), "{shown}");
+    lab.ok(&format!("cancel {borrower}")).await;
     for line in [
         "submit --time-limit 3h --creds ann.creds -- true",
         "update 2 --time-limit none --creds ann.creds",

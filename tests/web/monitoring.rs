@@ -138,7 +138,7 @@ async fn a_job_that_fits_yet_waits_is_counted_and_the_rules_and_panels_name_only
         words.filter(|word| word.starts_with("accelbus_")).map(Into::into).collect()
     };
     for file in
-        ["deploy/monitoring/alerts.yml", "deploy/monitoring/grafana.json", "docs/monitoring.md"]
+        ["deploy/monitoring/alerts.yml", "deploy/monitoring/grafana.json", "docs/deployment.md"]
     {
         let named = names(&fs::read_to_string(in_repository(file)).unwrap());
         assert!(named.contains("accelbus_fitting_jobs"), "{file}");

@@ -97,6 +97,7 @@ async fn a_dead_receiver_delays_no_other_and_a_redirect_is_not_followed() {
     assert!(tested.status == 1 && tested.stdout.contains("not delivered"), "{tested:?}");
     assert!(receiver.posts("/elsewhere").is_empty());
 
+    has(&lab.ok("webhook update moved").await, &["is unchanged, and tries again at once"]);
     lab.ok(&format!("webhook update moved --url {}", receiver.url("/new"))).await;
     assert_eq!(jobs_of(&receiver.gets(2, "/new").await), [2, 3]);
     lab.ok(&format!("webhook update silent --skip --url {}", receiver.url("/afresh"))).await;

@@ -1,4 +1,4 @@
-//! The commands, one to a file.
+//! The commands, one to a file. Each ends its help with an example, and `help/` has the longer texts.
 
 #[cfg(agent)]
 mod agent;
@@ -15,6 +15,8 @@ mod discover;
 mod doctor;
 mod download;
 mod events;
+#[cfg(all(test, agent))]
+mod examples;
 mod gpus;
 mod hold;
 mod init;
@@ -51,7 +53,7 @@ use crate::{broker::Target, exit::Status, logging::LogFlags, print::Format};
 #[derive(clap::Parser)]
 #[command(
     version,
-    after_help = "Start with `accelbus demo`, or with `accelbus up` and then `accelbus run --gpu 1 -- nvidia-smi`."
+    after_help = "Start with `accelbus demo`, or with `accelbus up` in a terminal of its own.\n\nExample: accelbus run --gpu 1 -- nvidia-smi"
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -63,11 +65,11 @@ pub struct Cli {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Run a job and show its output; Ctrl-C cancels it
-    #[command(after_help = "Example: accelbus run --gpu 24GB -- python train.py")]
+    #[command(after_help = include_str!("help/run.txt"))]
     Run(run::Args),
     /// Queue a job and print its id
     #[command(
-        after_help = "Example: accelbus submit --gpu A100:2 --time-limit 2h -- python train.py"
+        after_help = include_str!("help/submit.txt")
     )]
     Submit(submit::Args),
     /// Wait for jobs to complete; the status is 0 if all succeeded
@@ -77,74 +79,77 @@ enum Command {
     #[command(after_help = "Example: accelbus cancel last")]
     Cancel(cancel::Args),
     /// Show one job
-    #[command(after_help = "Example: accelbus show 7 --json")]
+    #[command(after_help = include_str!("help/show.txt"))]
     #[command(alias = "status")]
     Show(show::Args),
     /// Print a job's standard output and error
-    #[command(after_help = "Example: accelbus logs -f last")]
+    #[command(after_help = include_str!("help/logs.txt"))]
     Logs(logs::Args),
     /// List the jobs that are not complete
-    #[command(after_help = "Example: accelbus jobs --all")]
+    #[command(
+        after_help = "An array is one line, but with --json each of its jobs is listed.\n\nExample: accelbus jobs --array 3 --outcome failed"
+    )]
     Jobs(jobs::Args),
     /// Change the time limit or the priority of jobs, running ones too
     #[command(after_help = "Example: accelbus update 7 --time-limit +2h")]
     Update(update::Args),
     /// Fetch what jobs left in their ACCELBUS_OUTPUT
-    #[command(after_help = "Example: accelbus download last --out results")]
+    #[command(after_help = include_str!("help/download.txt"))]
     Download(download::Args),
     /// Set, read and wait for a job's properties
-    #[command(subcommand, after_help = "Example: accelbus property set 7 stop yes")]
+    #[command(subcommand, after_help = include_str!("help/property.txt"))]
     Property(property::Command),
     /// From inside a job, say how far it has come
-    #[command(after_help = "Example: \"$ACCELBUS_BIN\" progress 40/100 loss 0.21")]
+    #[command(after_help = include_str!("help/progress.txt"))]
     Progress(progress::Args),
     /// Keep cards for interactive work, and print the hold's id
     #[command(after_help = "Example: accelbus hold --gpu 1 --time-limit 4h")]
     Hold(hold::Args),
     /// Run a command here, on the cards of a hold
-    #[command(after_help = "Example: accelbus attach last -- jupyter lab")]
+    #[command(after_help = include_str!("help/attach.txt"))]
     #[cfg(agent)]
     Attach(attach::Args),
     /// List the cards, and who holds them
-    #[command(after_help = "Example: accelbus gpus --watch")]
+    #[command(after_help = include_str!("help/gpus.txt"))]
     Gpus(gpus::Args),
     /// List the hosts
+    #[command(after_help = "Example: accelbus hosts")]
     Hosts(Format),
     /// Say why a job waits, when it may start, and what would start now
-    #[command(after_help = "Example: accelbus why last")]
+    #[command(after_help = include_str!("help/why.txt"))]
     Why(why::Args),
     /// Give GPU-hours by day, project, user and model
-    #[command(after_help = "Example: accelbus usage --by project,user --from 30d --csv")]
+    #[command(after_help = include_str!("help/usage.txt"))]
     Usage(usage::Args),
     /// Run the planner on a trace, and say what it allocates and strands; needs no broker
-    #[command(after_help = "Example: accelbus replay --hosts hosts.csv --jobs jobs.csv --seed 1")]
+    #[command(after_help = include_str!("help/replay.txt"))]
     Replay(replay::Args),
     /// Print a one-time link that signs you in to the dashboard
-    #[command(after_help = "Example: xdg-open \"$(accelbus web)\"")]
+    #[command(after_help = include_str!("help/web.txt"))]
     Web(Format),
     /// Post a project's events to Slack, ntfy or a URL of your own
     #[command(
         subcommand,
-        after_help = "Example: accelbus webhook add chat --project vision --format ntfy --url https://ntfy.example/gpus"
+        after_help = "Example: accelbus webhook add ci --project vision --url https://ci.example/gpus"
     )]
     Webhook(webhook::Command),
     /// Print the latest events, and follow new ones
     #[command(after_help = "Example: accelbus events --type job.completed --json")]
     Events(events::Args),
     /// List machines for rent, cheapest first; needs no broker
-    #[command(after_help = "Example: accelbus offers --gpu 80GB:4")]
+    #[command(after_help = include_str!("help/offers.txt"))]
     Offers(prices::offers::Args),
     /// Give a provider's tier and its estimated price; needs no broker
-    #[command(after_help = "Example: accelbus map --memory 80G --gpu 2")]
+    #[command(after_help = include_str!("help/map.txt"))]
     Map(prices::map::Args),
     /// Manage the catalogs that offers come from
-    #[command(subcommand, after_help = "Example: accelbus catalog sync")]
+    #[command(subcommand, after_help = include_str!("help/catalog.txt"))]
     Catalog(prices::catalog::Command),
     /// Manage the tiers that `map` uses
     #[command(subcommand, after_help = "Example: accelbus tiers set acme tiers.csv")]
     Tiers(prices::tiers::Command),
     /// List the rented machines and what they cost, or give one back
-    #[command(after_help = "Example: accelbus rentals --open")]
+    #[command(after_help = include_str!("help/rentals.txt"))]
     Rentals(renting::rentals::Args),
     /// Show and set what projects may spend on renting
     #[command(after_help = "Example: accelbus budget set 200 --project vision --per month")]
@@ -156,7 +161,7 @@ enum Command {
     )]
     Provider(Box<renting::provider::Command>),
     /// Read and change the records of accelerators
-    #[command(subcommand, after_help = "Example: accelbus accelerator import cards.csv --dry-run")]
+    #[command(subcommand, after_help = include_str!("help/accelerator.txt"))]
     Accelerator(Box<inventory::accelerator::Command>),
     /// Add, label, cordon, drain and remove hosts
     #[command(subcommand, after_help = "Example: accelbus host add gpu-2 --out gpu-2.creds")]
@@ -177,12 +182,16 @@ enum Command {
     )]
     Booking(inventory::booking::Command),
     /// Manage named resource specs
-    #[command(subcommand, after_help = "Example: accelbus run --profile basic -- make")]
+    #[command(
+        subcommand,
+        after_help = "Example: accelbus profile create train --gpu A100:2 --cpus 16"
+    )]
     Profile(Box<inventory::profile::Command>),
     /// Use this credential from now on
     #[command(after_help = "Example: accelbus login ann.creds")]
     Login(inventory::login::Args),
     /// Forget the saved login
+    #[command(after_help = "Example: accelbus logout")]
     Logout,
     /// Print a shell's script for completing commands and flags
     #[command(after_help = "Example: source <(accelbus completions bash)")]
@@ -192,14 +201,16 @@ enum Command {
     Manual(manual::Args),
     /// List this machine's accelerators; needs no broker
     #[command(
-        after_help = "Example: nvidia-smi -q -x > gpus.xml; accelbus discover --gpus-from gpus.xml"
+        after_help = include_str!("help/discover.txt")
     )]
     #[cfg(agent)]
     Discover(discover::Args),
     /// Check this machine: the broker, its cards, which limits hold, and containers
+    #[command(after_help = "Example: accelbus doctor")]
     #[cfg(agent)]
     Doctor(Format),
     /// Take a tour on a throw-away deployment
+    #[command(after_help = "Example: accelbus demo")]
     #[cfg(agent)]
     Demo,
     /// The demo's provider
@@ -208,25 +219,26 @@ enum Command {
     PretendCloud(pretend_cloud::Args),
     /// Run a whole deployment on this machine, in the foreground
     #[command(
-        after_help = "Its files are in ACCELBUS_HOME [default: ~/.local/state/accelbus].\n\nExample: accelbus up --simulate-gpus H100:4"
+        after_help = include_str!("help/up.txt")
     )]
     Up(up::Args),
     /// Make the keys, passwords and credentials of a deployment in containers; safe to repeat
     #[command(after_help = "Example: accelbus init /var/lib/accelbus --agent gpu-1")]
     Init(init::Args),
     /// Write the deployment's records and keys to one file, while it runs
-    #[command(after_help = "Example: accelbus backup accelbus.tgz")]
+    #[command(after_help = include_str!("help/backup.txt"))]
     Backup(backup::Args),
     /// Put a backup in place, on SQLite or PostgreSQL; the services must be stopped
     #[command(
-        after_help = "Example: accelbus restore accelbus.tgz --database postgres://accelbus@db/accelbus"
+        after_help = include_str!("help/restore.txt")
     )]
     Restore(restore::Args),
     /// Let the jobs that a restore has held go on
+    #[command(after_help = "Example: accelbus release")]
     Release(Format),
     /// Run one service alone; a second copy is a standby
     #[command(
-        after_help = "Example: accelbus serve tracker   (beside `accelbus up --without tracker`)"
+        after_help = include_str!("help/serve.txt")
     )]
     Serve(serve::Args),
     /// Prepare a deployment on a NATS server that you already run

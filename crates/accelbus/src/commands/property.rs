@@ -24,6 +24,7 @@ use crate::{
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Set a property of a job that is not complete
+    #[command(after_help = "Example: accelbus property set 7 rate 0.01 --parse")]
     Set {
         #[command(flatten)]
         named: Named,
@@ -37,6 +38,9 @@ pub enum Command {
         if_version: Option<u64>,
     },
     /// Print a property's value
+    #[command(
+        after_help = "With --json it gives the version too. A wait ends with status 1 if the job completes first.\n\nExample: accelbus property get 7 best --after-version 0 --timeout 1h"
+    )]
     Get {
         #[command(flatten)]
         named: Named,
@@ -48,6 +52,7 @@ pub enum Command {
         timeout: Option<Duration>,
     },
     /// List a job's properties
+    #[command(after_help = "Example: accelbus property list last")]
     List {
         /// A number, `last`, or inside a job `self`
         id: Id,

@@ -18,12 +18,13 @@ use crate::{
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Post a project's events to a URL from now on, and print the secret that signs them
-    #[command(alias = "create")]
+    #[command(alias = "create", after_help = include_str!("help/webhook-add.txt"))]
     Add {
         name: WebhookName,
         /// Whose events; `admin` gets every project's
         #[arg(long)]
         project: ProjectName,
+        /// Where to post them
         #[arg(long)]
         url: String,
         /// cloudevents, slack or ntfy
@@ -36,10 +37,13 @@ pub enum Command {
         format: Format,
     },
     /// List the webhooks, and how each is doing
+    #[command(after_help = "Example: accelbus webhook list")]
     List(Format),
     /// Move a webhook, or give up the events that wait for it; it tries again at once
+    #[command(after_help = "Example: accelbus webhook update ci --url https://ci.example/new")]
     Update {
         name: WebhookName,
+        /// Post to this URL, also the events that are waiting
         #[arg(long)]
         url: Option<String>,
         /// Go on from now, without the events that are waiting
@@ -49,13 +53,14 @@ pub enum Command {
         format: Format,
     },
     /// Post one made-up event now; the status is 0 if the receiver took it
+    #[command(after_help = "The receiver has 5 s to answer.\n\nExample: accelbus webhook test ci")]
     Test {
         name: WebhookName,
         #[command(flatten)]
         format: Format,
     },
     /// Stop posting, and forget the secret
-    #[command(alias = "delete")]
+    #[command(alias = "delete", after_help = "Example: accelbus webhook remove ci")]
     Remove {
         name: WebhookName,
         #[command(flatten)]
@@ -92,8 +97,14 @@ pub async fn run(command: Command, broker: &Broker) -> Status {
             format.list(&broker.all::<ListWebhooks>().await?, none, header, row)?;
         }
         Command::Update { name, url, skip, format } => {
+            let done = match (&url, skip) {
+                (Some(_), false) => "now goes to",
+                (Some(_), true) => "has given up what was waiting, and now goes to",
+                (None, true) => "has given up what was waiting, and still goes to",
+                (None, false) => "is unchanged, and tries again at once to reach",
+            };
             let hook = broker.call::<UpdateWebhook>(&WebhookUpdate { name, url, skip }).await?;
-            format.one(&hook, || format!("webhook {} goes to {}", hook.name, hook.origin))?;
+            format.one(&hook, || format!("webhook {} {done} {}", hook.name, hook.origin))?;
         }
         Command::Test { name, format } => {
             let tested = broker.call::<TestWebhook>(&ByName { name }).await?;

@@ -24,8 +24,10 @@ use crate::{
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List records
+    #[command(after_help = include_str!("../help/accelerator-list.txt"))]
     List(List),
     /// Show one record
+    #[command(after_help = "Example: accelbus accelerator get 3")]
     Get {
         #[arg(help = WHICH)]
         which: Which,
@@ -34,7 +36,7 @@ pub enum Command {
     },
     /// Add a record of what discovery cannot find
     #[command(
-        after_help = "Example: accelbus accelerator create --name crypto-1 --device-type FPGA --acc-type Crypto \\\n    --acc-capability AES --vendor-id XILINX --product-id U250 --remotable 0 --host gpu-1"
+        after_help = include_str!("../help/accelerator-create.txt")
     )]
     Create {
         #[command(flatten)]
@@ -45,7 +47,9 @@ pub enum Command {
         format: Format,
     },
     /// Change the fields that are named
-    #[command(after_help = "Example: accelbus accelerator update 3 --project vision")]
+    #[command(
+        after_help = "The bus does not tell what an FPGA is programmed for, so say that with --acc-capability.\n\nExample: accelbus accelerator update 3 --project vision"
+    )]
     Update {
         #[arg(help = WHICH)]
         which: Which,
@@ -61,6 +65,9 @@ pub enum Command {
         format: Format,
     },
     /// Delete a record, unless a job holds it
+    #[command(
+        after_help = "None can be deleted while the tracker is down. A card that its host still reports comes back within a minute, as a new record.\n\nExample: accelbus accelerator delete 3"
+    )]
     Delete {
         #[arg(help = WHICH)]
         which: Which,
@@ -68,8 +75,12 @@ pub enum Command {
         format: Format,
     },
     /// Create and update records from CSV or JSON, all or none
+    #[command(after_help = include_str!("../help/accelerator-import.txt"))]
     Import(import::Args),
     /// Print all records as CSV or JSON
+    #[command(
+        after_help = "CSV has an apostrophe before text that a spreadsheet would take for a formula, and around white space at a cell's edge. An import takes those off again.\n\nExample: accelbus accelerator export cards.csv"
+    )]
     Export(export::Args),
 }
 

@@ -31,13 +31,14 @@ pub enum Command {
     /// Keep cards for a project, or for one of its users, between two times
     #[command(
         alias = "add",
-        after_help = "Example: accelbus booking create deadline --project vision --gpu H100:4 --from '2027-03-01 09:00' --for 2d"
+        after_help = include_str!("../help/booking-create.txt")
     )]
     Create(Box<New>),
     /// List the bookings
+    #[command(after_help = "Example: accelbus booking list")]
     List(Format),
     /// Delete a booking, which opens its cards to all
-    #[command(alias = "cancel")]
+    #[command(alias = "cancel", after_help = "Example: accelbus booking delete deadline")]
     Delete {
         name: BookingName,
         #[command(flatten)]

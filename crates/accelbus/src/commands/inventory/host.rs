@@ -27,11 +27,13 @@ use crate::{
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the hosts, as `accelbus hosts` does
+    #[command(after_help = "Example: accelbus host list")]
     List(Format),
     /// Show one host
-    #[command(alias = "get")]
+    #[command(alias = "get", after_help = "Example: accelbus host show gpu-1")]
     Show(Named),
     /// Write the one file with which a machine joins
+    #[command(after_help = "Example: accelbus host add gpu-2 --out gpu-2.creds")]
     Add {
         #[command(flatten)]
         named: Named,
@@ -53,10 +55,13 @@ pub enum Command {
         remove: Vec<String>,
     },
     /// Give it no new jobs
+    #[command(after_help = "Example: accelbus host cordon gpu-2 --reason 'a fan is loud'")]
     Cordon(Cordon),
     /// Give it jobs again
+    #[command(after_help = "Example: accelbus host uncordon gpu-2")]
     Uncordon(Named),
     /// Cordon it, and wait until its jobs are complete
+    #[command(after_help = "Example: accelbus host drain gpu-2 --timeout 2h")]
     Drain {
         #[command(flatten)]
         cordon: Cordon,
@@ -68,6 +73,9 @@ pub enum Command {
         timeout: Option<Duration>,
     },
     /// Delete it and its accelerators, and revoke its credential
+    #[command(
+        after_help = "With --force, its jobs are stopped only if its agent can hear, and what they held on other hosts is freed on your word.\n\nExample: accelbus host remove gpu-2"
+    )]
     Remove {
         #[command(flatten)]
         named: Named,

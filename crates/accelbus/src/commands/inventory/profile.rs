@@ -15,9 +15,10 @@ use crate::{
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the profiles
+    #[command(after_help = "Example: accelbus profile list")]
     List(Format),
     /// Show one profile
-    #[command(alias = "show")]
+    #[command(alias = "show", after_help = "Example: accelbus profile get recommended")]
     Get(Named),
     /// Add a profile, for jobs to name with --profile
     #[command(
@@ -25,8 +26,10 @@ pub enum Command {
     )]
     Create(Spec),
     /// Change what the flags name; --gpu replaces all that was said of cards
+    #[command(after_help = "Example: accelbus profile update train --memory 256G")]
     Update(Spec),
     /// Delete a profile. Jobs that named it keep what they got.
+    #[command(after_help = "Example: accelbus profile delete train")]
     Delete(Named),
 }
 

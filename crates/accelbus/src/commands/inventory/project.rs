@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use accelbus_protocol::{
-    ProjectName,
+    Error, ProjectName,
     api::inventory::{
-        ByName, CreateProject, GetProject, ListProjects, NewProject, ProjectFields, ProjectUpdate,
-        UpdateProject,
+        AcceleratorQuery, ByName, CreateProject, GetProject, ListProjects, NewProject,
+        ProjectFields, ProjectUpdate, UpdateProject,
     },
     people::Project,
     phrase::{counted, span},
+    share::Share,
 };
 use uuid::Uuid;
 
+use super::{accelerators, holders};
 use crate::{
     broker::Broker,
     exit::{DONE, Status},
@@ -23,7 +25,10 @@ use crate::{
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Add a project, which can then own accelerators
-    #[command(alias = "add")]
+    #[command(
+        alias = "add",
+        after_help = "Example: accelbus project create vision --description 'The vision group'"
+    )]
     Create {
         name: ProjectName,
         #[arg(long, value_name = "TEXT")]
@@ -32,9 +37,10 @@ pub enum Command {
         format: Format,
     },
     /// List the projects
+    #[command(after_help = "Example: accelbus project list")]
     List(Format),
-    /// Show one project, with its policy
-    #[command(alias = "show")]
+    /// Show one project, with its policy and the cards that it holds
+    #[command(alias = "show", after_help = "Example: accelbus project get vision")]
     Get {
         name: ProjectName,
         #[command(flatten)]
@@ -43,7 +49,7 @@ pub enum Command {
     /// Set a project's quota, its rank, its time limits and what is done about idle jobs
     #[command(
         alias = "set",
-        after_help = "Example: accelbus project update vision --quota 8 --longest-time-limit 2d"
+        after_help = include_str!("../help/project-update.txt")
     )]
     Update {
         name: ProjectName,
@@ -137,17 +143,38 @@ pub async fn run(command: Command, broker: &Broker) -> Status {
             )?;
         }
         Command::Get { name, format } => {
-            show(&broker.call::<GetProject>(&ByName { name }).await?, format)?
+            let project = broker.call::<GetProject>(&ByName { name }).await?;
+            // The policy is worth showing even while the tracker is away.
+            let held =
+                if format.json { None } else { cards_held(broker, &project.name).await.ok() };
+            show(&project, held, format)?
         }
         Command::Update { name, changes, format } => {
             let update = ProjectUpdate { name, changes: changes.into() };
-            show(&broker.call::<UpdateProject>(&update).await?, format)?;
+            show(&broker.call::<UpdateProject>(&update).await?, None, format)?;
         }
     }
     Ok(DONE)
 }
 
-fn show(project: &Project, format: Format) -> std::io::Result<()> {
+/// As the quota counts them, and in words.
+async fn cards_held(broker: &Broker, project: &ProjectName) -> Result<String, Error> {
+    let mut cards = accelerators(broker, &AcceleratorQuery::default()).await?;
+    cards.retain(|card| card.device.is_gpu());
+    let mut holders = holders(broker, &cards).await?;
+    holders.retain(|it| {
+        it.project.as_ref() == Some(project) && !it.withheld && !it.host.is_of_a_rental()
+    });
+    let held = |preemptible| -> Share {
+        let those = holders.iter().filter(|holder| holder.preemptible == preemptible);
+        those.map(|holder| holder.share.unwrap_or(Share::cards(holder.accelerators.len()))).sum()
+    };
+    let mut text = counted(held(false), "card");
+    text.extend((held(true) > Share::NONE).then(|| format!(", and {} preemptible", held(true))));
+    Ok(text)
+}
+
+fn show(project: &Project, held: Option<String>, format: Format) -> std::io::Result<()> {
     if format.json {
         return print::json(project);
     }
@@ -158,6 +185,7 @@ fn show(project: &Project, format: Format) -> std::io::Result<()> {
         ("project", Some(project.name.to_string())),
         ("description", project.description.clone()),
         ("quota", or_none(policy.quota.map(|quota| counted(quota, "card")))),
+        ("in use", held),
         ("priority", Some(policy.priority.to_string())),
         ("weight", Some(policy.weight.to_string())),
         ("default time limit", or_none(policy.time_limit(None).map(ms))),

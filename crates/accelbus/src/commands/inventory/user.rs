@@ -19,6 +19,9 @@ use crate::{
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Add a user, and their project if it is new, and write their credential
+    #[command(
+        after_help = "The file is an ordinary NATS credential, with the server's address and any CA after its seed. Run this again for another copy.\n\nExample: accelbus user add ann --project vision --out ann.creds"
+    )]
     Add {
         name: UserName,
         #[arg(long)]
@@ -32,6 +35,7 @@ pub enum Command {
         format: Format,
     },
     /// Void all of a user's credentials, at once
+    #[command(after_help = "Example: accelbus user revoke ann --project vision")]
     Revoke {
         name: UserName,
         #[arg(long)]
@@ -40,6 +44,7 @@ pub enum Command {
         format: Format,
     },
     /// List the users
+    #[command(after_help = "Example: accelbus user list")]
     List(Format),
 }
 

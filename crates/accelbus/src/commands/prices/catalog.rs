@@ -21,14 +21,16 @@ use crate::{
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Download the public catalogs; a broker then keeps them fresh
-    #[command(after_help = "Example: accelbus catalog sync lambda runpod")]
+    #[command(after_help = include_str!("../help/catalog-sync.txt"))]
     Sync(sync::Args),
     /// Add prices of your own, beside the synced ones
-    #[command(after_help = "Example: accelbus catalog import our-prices.csv --provider aws")]
+    #[command(after_help = include_str!("../help/catalog-import.txt"))]
     Import(import::Args),
     /// List the catalogs, their age, and why a download failed
+    #[command(after_help = "Example: accelbus catalog list")]
     List(Format),
     /// List the rows of a catalog that gave no offer, and why
+    #[command(after_help = "The first 50,000 are kept.\n\nExample: accelbus catalog skipped aws")]
     Skipped {
         #[command(flatten)]
         which: Which,
@@ -36,6 +38,7 @@ pub enum Command {
         format: Format,
     },
     /// Forget a catalog, and stop refreshing it
+    #[command(after_help = "Example: accelbus catalog delete aws --imported")]
     Delete(Which),
 }
 

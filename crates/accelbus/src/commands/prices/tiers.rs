@@ -23,8 +23,12 @@ const FILE_BYTES: u64 = 1 << 20;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List every provider's tiers
+    #[command(after_help = "Example: accelbus tiers list")]
     List(Format),
     /// Add a provider's tiers, or replace them
+    #[command(
+        after_help = "memory_gb is a tier's threshold, and one must be 0.\n\nExample: accelbus tiers set acme tiers.csv"
+    )]
     Set {
         provider: ProviderName,
         /// CSV with the columns memory_gb, instance_type, hourly_cost and, if known, gpu_memory_gb
@@ -39,6 +43,7 @@ pub enum Command {
         format: Format,
     },
     /// Forget the tiers that were set for a provider; built-in ones apply again
+    #[command(after_help = "Example: accelbus tiers delete acme")]
     Delete { provider: ProviderName },
 }
 

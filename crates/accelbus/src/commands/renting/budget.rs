@@ -39,9 +39,11 @@ struct Listing {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Set what a project may spend; 0 stops its renting
+    #[command(after_help = "Example: accelbus budget set 200 --project vision --per month")]
     Set {
         #[arg(value_parser = typed::dollars, allow_negative_numbers = true)]
         dollars: f64,
+        /// Whose jobs may spend it
         #[arg(long)]
         project: ProjectName,
         /// A day or a calendar month, in UTC
@@ -54,7 +56,7 @@ enum Command {
         format: Format,
     },
     /// List the budgets, and what is left of each; this is the default
-    #[command(alias = "show")]
+    #[command(alias = "show", after_help = "Example: accelbus budget list --project vision")]
     List(Listing),
 }
 

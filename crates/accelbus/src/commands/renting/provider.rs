@@ -33,10 +33,13 @@ const TRIAL: Duration = Duration::from_secs(60);
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Add tensordock, lambda, runpod or a command of your own; for a known one, change it and lift a stop
+    #[command(after_help = include_str!("../help/provider-add.txt"))]
     Add(Box<Add>),
     /// List the providers, and what keeps any from being used
+    #[command(after_help = "Example: accelbus provider list")]
     List(Format),
     /// Forget a provider and its key
+    #[command(after_help = "Example: accelbus provider remove lambda")]
     Remove {
         name: ProviderName,
         #[command(flatten)]

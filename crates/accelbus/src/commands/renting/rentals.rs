@@ -40,7 +40,8 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Give a machine back at once; its jobs are lost
+    /// Give a machine back at once; its running jobs are lost, with their logs
+    #[command(after_help = "Example: accelbus rentals return accelbus-370c2bcb-75c078d3")]
     Return {
         name: HostName,
         #[command(flatten)]
