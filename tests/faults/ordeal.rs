@@ -7,7 +7,7 @@ use super::{
     dice::Dice,
     fault::Fault::{self, *},
     part::{AGENTS, Part, SERVICES},
-    rig::{Database, Rig},
+    rig::{Database, Rig, has_an_engine, is_root},
     run::{Plan, run},
 };
 
@@ -20,11 +20,9 @@ fn round(dice: &Dice, database: Database) -> Vec<Fault> {
         [Part::Nats].into_iter().chain(postgres).chain(SERVICES).chain(AGENTS).collect();
     let any = || parts[dice.below(parts.len() as u64) as usize];
 
-    let mut faults = vec![LongPause(any()), Restart(any()), Restart(any()), Restart(Part::Nats)];
-    faults.extend(parts.iter().flat_map(|&part| [Kill(part), Pause(part)]));
-    faults.extend(
-        postgres.into_iter().flat_map(|it| [Restart(it), NulBytes(host()), NulBytes(host())]),
-    );
+    let mut faults = vec![LongPause(any())];
+    faults.extend(parts.iter().flat_map(|&part| [Kill(part), Pause(part), Restart(part)]));
+    faults.extend(postgres.into_iter().flat_map(|_| [NulBytes(host()), NulBytes(host())]));
     faults.extend([Part::Tracker, Part::Mapper, Part::Inventory, Part::Nats].map(Kill));
     faults.extend([
         Kill(Part::Tracker),
@@ -55,6 +53,8 @@ fn round(dice: &Dice, database: Database) -> Vec<Fault> {
 #[tokio::test]
 #[ignore = "takes minutes: scripts/dev ordeal"]
 async fn no_job_is_lost_or_run_twice_no_card_is_shared_and_no_process_is_left() {
+    assert!(is_root(), "full disks and reboots need root");
+    assert!(has_an_engine(), "jobs in containers need an engine that answers");
     let (given, mut numbers) = (std::env::var("ACCELBUS_ORDEAL").unwrap_or_default(), DEFAULTS);
     for (number, given) in numbers.iter_mut().zip(given.split_terminator(',')) {
         *number = given.parse().expect("ACCELBUS_ORDEAL is SEED, SEED,JOBS or SEED,JOBS,ROUNDS");
@@ -66,6 +66,7 @@ async fn no_job_is_lost_or_run_twice_no_card_is_shared_and_no_process_is_left() 
         [round(&dice, databases[number % 2]), vec![Restore(databases[(number + 1) % 2])]]
     });
     let plan = Plan { seed, jobs: jobs as usize, rounds: rounds.collect() };
+    assert!(count < DEFAULTS[2] || plan.rounds.concat().len() >= 200);
 
     run(Rig::new(databases[0], true).await, plan).await;
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{
     check::check,
     dice::Dice,
-    evidence::{Copy, Evidence, Line},
+    evidence::{Asked, Copy, Evidence, Line, Restored},
     fault::Fault,
     part::{AGENTS, Part},
     rig::{Rig, is_root},
@@ -26,8 +26,8 @@ pub struct Plan {
     pub rounds: Vec<Vec<Fault>>,
 }
 
-/// Panics at any breach. Gives the evidence, and how many faults there were.
-pub async fn run(rig: Rig, mut plan: Plan) -> (Evidence, usize) {
+/// Panics at any breach.
+pub async fn run(rig: Rig, mut plan: Plan) {
     for round in &mut plan.rounds {
         for fault in round.extract_if(.., |fault| fault.needs_root() && !is_root()) {
             eprintln!("{fault:?} needs root, and is left out");
@@ -57,7 +57,6 @@ pub async fn run(rig: Rig, mut plan: Plan) -> (Evidence, usize) {
         breaches.len(),
         &breaches[..breaches.len().min(20)]
     );
-    (evidence, faults.len())
 }
 
 async fn strike_all(rig: &Rig, plan: &Plan, dice: &Dice) {
@@ -94,7 +93,11 @@ async fn strike_all(rig: &Rig, plan: &Plan, dice: &Dice) {
             under_way.borrow_mut().retain(|&fault| fault != over);
         }
     }
-    rig.flow.quota.set(plan.jobs);
+    // Those that a restore has forgotten do not count.
+    let is_forgotten = |asked: &&Asked| asked.restored == Some(Restored::Forgotten);
+    rig.flow
+        .quota
+        .set(plan.jobs + rig.evidence.borrow().asked.values().filter(is_forgotten).count());
     until("all jobs are submitted", has_its_quota).await;
     rig.flow.is_over.set(true);
 }
@@ -156,7 +159,7 @@ fn tally(evidence: &Evidence, faults: &[Fault], took: Duration) -> String {
     let Evidence { asked, record, completions, copies, .. } = evidence;
     let last: BTreeMap<_, _> = completions.iter().map(|event| (event.job.id, &event.job)).collect();
     let outcome = |id| match (asked[id].restored, last.get(id)) {
-        (Some(super::evidence::Restored::Forgotten), _) => {
+        (Some(Restored::Forgotten), _) => {
             "forgotten by a restore, as they came after its backup".into()
         }
         (_, None) => "not complete".into(),

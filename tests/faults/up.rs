@@ -78,6 +78,29 @@ async fn run_rides_out_a_kill_of_the_broker_and_of_its_server() {
 }
 
 #[tokio::test]
+async fn each_part_can_be_killed_in_turn_under_a_queue_and_every_job_runs_once() {
+    let lab = Lab::with("--without inventory,tracker,mapper,agent").await;
+    let lines =
+        ["serve inventory", "serve process-tracker", "serve mapper", "agent --simulate-gpus T4:2"];
+    let mut parts = Vec::new();
+    for line in lines {
+        parts.push(lab.start(line).await);
+    }
+    let admin = lab.admin().await;
+    let mut ids = Vec::new();
+
+    for (part, line) in parts.into_iter().zip(lines) {
+        let script = "mkdir ran-$ACCELBUS_JOB_ID card-$CUDA_VISIBLE_DEVICES || exit
+            sleep 0.05; rmdir card-$CUDA_VISIBLE_DEVICES";
+        ids.extend(join_all((0..10).map(|_| admin.shell("1", script))).await);
+        part.kill().await;
+        lab.start(line).await;
+    }
+
+    assert_eq!(admin.outcomes(&ids).await, json!({"succeeded": 40}));
+}
+
+#[tokio::test]
 async fn a_job_whose_keeper_is_killed_is_lost_and_keeps_its_card_until_it_is_seen_gone() {
     for (flags, ending) in [("", "cancel"), ("--no-cgroups", "cancel"), ("", "by itself")] {
         let lab = Lab::with(&format!("--simulate-gpus T4 {flags}")).await;

@@ -53,6 +53,7 @@ fn the_documented_limits_are_the_products() {
         ("Unfinished jobs of one user", count(UNFINISHED_JOBS_PER_USER)),
         ("The same, once all users together have that many", count(FEW_UNFINISHED_JOBS)),
         ("Unfinished jobs of all users", count(UNFINISHED_JOBS)),
+        ("The size of one user's unfinished jobs", size(UNFINISHED_BYTES_PER_USER)),
         (
             "Open requests of one user for one operation, such as waits",
             count(OPEN_REQUESTS_PER_USER),

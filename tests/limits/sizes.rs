@@ -10,6 +10,7 @@ use accelbus_protocol::{
     digest::Digest,
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
+use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::Capped;
@@ -202,5 +203,29 @@ async fn a_user_who_fills_the_queue_leaves_room_for_others() {
         user(&format!("user-{number}")).await.submit(array(10_000)).await;
     }
     is_busy(&user("late").await, "the limit is 1000000").await;
+    up.has_kept_within_it();
+}
+
+#[tokio::test]
+async fn a_user_cannot_fill_the_memory_with_large_jobs() {
+    let lab = Lab::new();
+    let up = Capped::up(&lab, "--without agent,mapper,renter,web").await;
+    let (ann, bob) = (lab.member("vision", "ann").await, lab.member("vision", "bob").await);
+    let large = job(json!({"command": sized(json!(["echo", "*"]), 128 * KIB)}));
+
+    let submits = stream::iter(0..1040).map(|_| ann.ask("tracker.submit", &large));
+    let replies: Vec<_> = submits.buffered(8).collect().await;
+
+    // Each counts for a little over 127 KiB.
+    let taken = replies.iter().take_while(|reply| reply.is_ok()).count();
+    assert!((1024..=1032).contains(&taken), "{taken}");
+    for error in replies[taken..].iter().map(|reply| reply.as_ref().unwrap_err()) {
+        let message = error["message"].as_str().unwrap();
+        assert!(error["code"] == "busy" && message.contains("limit is 134217728"), "{error}");
+    }
+    bob.submit(large.clone()).await;
+    ann.submit(job(json!({"env": {"A": "x".repeat(200 * KIB)}}))).await;
+    ann.call("tracker.cancel", json!({"id": 2})).await;
+    ann.submit(large).await;
     up.has_kept_within_it();
 }

@@ -1,11 +1,6 @@
 //! How a command finds the broker, and calls it.
 
-use std::{
-    io,
-    ops::Deref,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{io, ops::Deref, path::PathBuf, time::Duration};
 
 pub use accelbus_bus::user::{DEFAULT_PORT, PAGE, WAIT_SLICE, all_pages, in_slices};
 use accelbus_bus::{
@@ -15,13 +10,14 @@ use accelbus_bus::{
 };
 use accelbus_protocol::{
     Caller, Error,
-    api::tracker::{List, ListRequest, SortDir},
+    api::tracker::{ById, Get, List, ListRequest, SortDir},
+    array::Array,
     job::{Job, JobId},
 };
-use anyhow::Context;
 
 use crate::{
     exit::{self, Exit},
+    files::read_credentials,
     home::Home,
     print::note,
     typed::Id,
@@ -29,6 +25,8 @@ use crate::{
 
 /// How long a command that does not wait tries again, which covers a service's restart.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// For a call whose answer can be done without.
+pub const BRIEFLY: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -57,11 +55,8 @@ fn advice(access: &Access) -> String {
 impl Target {
     /// `local` is the credential to use if none was given, in the local deployment.
     pub fn access(&self, local: impl FnOnce(&Home) -> PathBuf) -> anyhow::Result<Access> {
-        let read = |path: &Path| {
-            Credentials::read(path).with_context(|| format!("cannot read {}", path.display()))
-        };
         let credentials = match &self.creds {
-            Some(path) => Some(read(path)?),
+            Some(path) => Some(read_credentials(path)?),
             None if user::is_a_job() => {
                 anyhow::bail!(
                     "a job holds no credential: it can use `progress`, and `property`, `show` and `cancel` on `self`. For more, give --creds"
@@ -69,7 +64,7 @@ impl Target {
             }
             None => {
                 let home = Home::find()?;
-                match read(&local(&home)) {
+                match read_credentials(&local(&home)) {
                     Err(error)
                         if error
                             .downcast_ref()
@@ -153,6 +148,21 @@ impl Broker {
                 Ok(job.id)
             }
         }
+    }
+
+    pub async fn job_named(&self, id: Id) -> Result<Job, Error> {
+        self.call::<Get>(&ById { id: self.resolve(id).await? }).await
+    }
+
+    /// Every job of these arrays.
+    pub async fn members(&self, arrays: &[Array]) -> Result<Vec<Job>, Error> {
+        let mut jobs = Vec::new();
+        for array in arrays {
+            jobs.extend(
+                self.jobs(ListRequest { array: Some(array.id), ..Default::default() }).await?,
+            );
+        }
+        Ok(jobs)
     }
 
     pub async fn last_job(&self) -> Result<Job, Error> {

@@ -26,6 +26,10 @@ pub const SIGNALLED: u8 = 128;
 #[error("{1}")]
 pub struct Exit(pub u8, pub String);
 
+pub fn usage(message: impl Into<String>) -> Exit {
+    Exit(USAGE, message.into())
+}
+
 /// Prints the error as one line, and gives its status.
 pub fn report(error: &anyhow::Error, is_run: bool) -> u8 {
     if error

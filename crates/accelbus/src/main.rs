@@ -7,6 +7,7 @@ mod bar;
 mod broker;
 mod commands;
 mod exit;
+mod files;
 mod home;
 mod job;
 mod local;
@@ -15,6 +16,7 @@ mod print;
 mod selection;
 mod signals;
 mod upload;
+mod words;
 
 use std::process::ExitCode;
 

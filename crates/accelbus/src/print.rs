@@ -6,7 +6,7 @@ use std::{
 };
 
 pub use accelbus_protocol::phrase::{command, plain};
-use accelbus_protocol::{hardware::Device, phrase::listed};
+use accelbus_protocol::{Timestamp, hardware::Device, phrase::listed};
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
@@ -91,6 +91,10 @@ pub fn cards<'a>(devices: impl Iterator<Item = &'a Device>) -> String {
         true => "no GPUs".into(),
         false => listed(counts.iter().map(|(label, count)| format!("{count} x {label}")), "and"),
     }
+}
+
+pub fn local_time(time: Timestamp) -> String {
+    time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T").to_string()
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {

@@ -1,6 +1,6 @@
 //! What the tracker stores of a job, an array and a host, beyond what it shows.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, num::NonZeroUsize};
 
 use accelbus_protocol::{
     HostName, ProjectName, Timestamp,
@@ -45,6 +45,9 @@ pub struct Detail {
     pub limit: Limit,
     /// The report of progress from which this attempt's pace is measured.
     pub pace_from: Option<(u64, Timestamp)>,
+    /// What it counts towards the size of its user's unfinished jobs, if anything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bulk: Option<NonZeroUsize>,
 }
 
 /// What can be done about the time limit of an attempt that has a host.

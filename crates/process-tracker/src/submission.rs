@@ -46,7 +46,7 @@ impl Submission {
         nonce: Uuid,
     ) -> Result<Self, Error> {
         check(&request)?;
-        let digest = Digest::of(serde_json::to_string(&request).map_err(Error::internal)?);
+        let body = serde_json::to_string(&request).map_err(Error::internal)?;
         let key = match &request.request_id {
             Some(id) => format!("{}.{}.{id}", caller.project, caller.user),
             None => nonce.to_string(),
@@ -59,6 +59,9 @@ impl Submission {
         };
         let stays_on = request.submit_host.clone().filter(|_| !can_move);
         let environment = (!request.env.is_empty()).then(|| json!(request.env).to_string());
+        let stored_apart =
+            environment.as_ref().map_or(0, String::len) + limits::json_size(&request.script);
+        let bulk = body.len().saturating_sub(stored_apart + limits::SMALL_REQUEST_BYTES);
         let [environment, script] = [environment, request.script.clone()]
             .map(|text| text.map(|text| (Digest::of(&text), text)));
         let needs = needs(&request);
@@ -72,7 +75,7 @@ impl Submission {
         });
 
         let detail = Detail {
-            request: digest,
+            request: Digest::of(body),
             warnings: warnings(&request),
             environment: environment.as_ref().map(|(digest, _)| digest.clone()),
             script: script.as_ref().map(|(digest, _)| digest.clone()),
@@ -83,6 +86,7 @@ impl Submission {
             logs: Vec::new(),
             limit: Default::default(),
             pace_from: None,
+            bulk: bulk.try_into().ok(),
         };
         let job = Job {
             id: JobId::FIRST,
@@ -335,6 +339,19 @@ mod tests {
         ] {
             assert_eq!(submit(body).unwrap_err().field.as_deref(), Some(field));
         }
+    }
+
+    #[test]
+    fn only_what_stays_in_memory_past_a_kibibyte_counts_towards_a_users_room() {
+        let bulk = |body: Value| {
+            let request = serde_json::from_value(body).unwrap();
+            let submission = Submission::new(Caller::admin(), request, &[], Uuid::nil()).unwrap();
+            submission.record.detail.bulk.map_or(0, usize::from)
+        };
+        let long = format!("#!{}", "\n".repeat(50_000));
+
+        assert_eq!(bulk(json!({"command": ["true"], "env": {"A": long}, "script": long})), 0);
+        assert!((99_000..100_000).contains(&bulk(json!({"command": [long]}))));
     }
 
     #[test]

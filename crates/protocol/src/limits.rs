@@ -23,6 +23,9 @@ pub const UNFINISHED_JOBS: usize = 1_000_000;
 /// Once all users together have this many, the rest is kept for those with [`FEW_UNFINISHED_JOBS`].
 pub const UNFINISHED_JOBS_PER_USER: usize = 900_000;
 pub const FEW_UNFINISHED_JOBS: usize = 10_000;
+/// For the submits of one user's unfinished jobs, which stay in memory. Each counts without its
+/// environment and script, and without its first [`SMALL_REQUEST_BYTES`].
+pub const UNFINISHED_BYTES_PER_USER: usize = 128 << 20;
 /// A job may reserve no cores at all, so their number needs a bound of its own.
 pub const JOBS_PER_HOST: u64 = 512;
 pub const ACCELERATORS_PER_HOST: usize = 256;

@@ -67,9 +67,11 @@ function follow(panel, view) {
       const bytes = await response.arrayBuffer();
       const hasEnded = response.headers.get("accelbus-ended") === "true";
       const skipped = Number(response.headers.get("accelbus-skipped"));
+      const gap = response.headers.get("accelbus-gap");
       offset = `&offset=${response.headers.get("accelbus-next")}`;
       note.textContent = "";
-      if (skipped > 0) add(`${open && "\n"}[${skipped.toLocaleString("en")} bytes are left out here]\n`);
+      if (skipped > 0) add("[This is the end of a long log. Download has what comes before it.]\n");
+      if (gap) add(`${open && "\n"}[${gap}]\n`);
       if (bytes.byteLength > 0) add(decoder.decode(bytes, { stream: !hasEnded }));
       view.dataset.empty = button.classList.contains("has-text") ? "" : hasEnded ? "It printed nothing here." : "Nothing yet.";
       if (hasEnded) {

@@ -8,7 +8,7 @@ use std::{
 
 use accelbus_bus::{
     Access, Bus,
-    credentials::{Credentials, Role, write_secret},
+    credentials::{Credentials, Role},
 };
 use accelbus_protocol::{
     HostName,
@@ -21,6 +21,7 @@ use super::inventory::credential;
 use crate::{
     broker::Target,
     exit::{DONE, Status},
+    files::{write_credentials, write_secret},
     home::Home,
     local::{
         agent::{self, Started, farewell},
@@ -100,8 +101,7 @@ async fn join(file: &Path, home: &Home, target: &Target) -> anyhow::Result<PathB
     let access: Access = given.access(Home::admin_credentials)?;
     Bus::connect(&access, &role).await?;
     home.folder("")?;
-    let saved = credentials.with_server(&access.server).write(&home.joined());
-    saved.with_context(|| format!("cannot write {}", home.joined().display()))?;
+    write_credentials(&home.joined(), &credentials.with_server(&access.server))?;
     Ok(home.joined())
 }
 
@@ -120,7 +120,7 @@ async fn spend_token(
     let file = home.folder("")?.join("claim");
     let saved = fs::read_to_string(&file).ok().and_then(|claim| claim.parse().ok());
     let claim: Uuid = saved.unwrap_or_else(Uuid::new_v4);
-    write_secret(&file, claim.to_string().as_bytes())?;
+    write_secret(&file, &claim.to_string())?;
 
     let server =
         target.server.as_deref().or(token.server()).context("the token names no server")?;
@@ -135,8 +135,7 @@ async fn spend_token(
         }
     };
     let credentials = Credentials::from_text(joined.creds).with_server(server).with_ca(token.ca());
-    let saved = credentials.write(&home.joined());
-    saved.with_context(|| format!("cannot write {}", home.joined().display()))?;
+    write_credentials(&home.joined(), &credentials)?;
     Ok(home.joined())
 }
 

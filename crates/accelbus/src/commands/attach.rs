@@ -19,12 +19,13 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
-use super::{run::explain_wait, show::summary};
+use super::run::explain_wait;
 use crate::{
     broker::{Broker, WAIT_SLICE},
     exit::{CANNOT_EXECUTE, Exit, NOT_FOUND, SIGNALLED, Status},
     print::note,
     typed::Id,
+    words::summary,
 };
 
 #[derive(clap::Args)]

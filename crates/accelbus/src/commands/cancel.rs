@@ -8,13 +8,13 @@ use accelbus_protocol::{
 };
 use futures_util::{StreamExt, stream};
 
-use super::show::{array_summary, hint_at_the_array, members, summary};
 use crate::{
     broker::Broker,
     exit::{DONE, Status},
     print::{self, Format},
     selection::Selection,
     typed::Ids,
+    words::{array_summary, hint_at_the_array, summary},
 };
 
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
     jobs.reverse();
     match args.format.json {
         true => {
-            jobs.extend(members(&arrays, broker).await?);
+            jobs.extend(broker.members(&arrays).await?);
             jobs.sort_by_key(|job| job.id);
             print::json(&jobs)?;
         }

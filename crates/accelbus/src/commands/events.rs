@@ -16,11 +16,10 @@ use accelbus_protocol::{
 };
 use serde_json::Value;
 
-use super::show::local_time;
 use crate::{
     broker::Broker,
     exit::{DONE, Status},
-    print::{self, Format, note},
+    print::{self, Format, local_time, note},
 };
 
 /// How far back in each feed to begin.

@@ -3,7 +3,7 @@
 
 use std::{fs, path::Path};
 
-use clap::{Command, CommandFactory, Parser, error::ErrorKind};
+use clap::{Arg, Command, CommandFactory, Parser, error::ErrorKind};
 
 use super::Cli;
 
@@ -41,13 +41,16 @@ fn check_help(command: &Command, path: &[String], faults: &mut Vec<String>) {
         faults.push(format!("{path:?} has no example of itself"));
     }
     faults.extend(examples.iter().filter_map(|it| Some(format!("{it:?}: {}", fault(it)?))));
+    let is_unexplained = |flag: &&Arg| !flag.is_hide_set() && flag.get_help().is_none();
+    let unexplained = command.get_arguments().filter(is_unexplained);
+    faults.extend(unexplained.map(|flag| format!("{path:?} does not explain {}", flag.get_id())));
     for inner in command.get_subcommands().filter(|inner| !inner.is_hide_set()) {
         check_help(inner, &[path, &[inner.get_name().into()]].concat(), faults);
     }
 }
 
 #[test]
-fn every_command_has_an_example_that_parses() {
+fn every_command_explains_its_arguments_and_has_an_example_that_parses() {
     let mut faults = Vec::new();
     check_help(&Cli::command(), &["accelbus".into()], &mut faults);
     assert!(faults.is_empty(), "{}", faults.join("\n"));

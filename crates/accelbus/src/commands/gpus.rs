@@ -20,14 +20,11 @@ use accelbus_protocol::{
 };
 use serde::Serialize;
 
-use super::{
-    inventory::{Owners, accelerators, holders, hosts},
-    show::local_time,
-};
+use super::inventory::{Owners, accelerators, holders, hosts};
 use crate::{
     broker::Broker,
     exit::{DONE, Status},
-    print::{Format, note, or_dash, plain},
+    print::{Format, local_time, note, or_dash, plain},
 };
 
 const REFRESH: Duration = Duration::from_secs(2);

@@ -11,15 +11,13 @@ use accelbus_protocol::{
 };
 use anyhow::bail;
 
-use super::{
-    job_flags::{JobFlags, Program, prepare, submit},
-    show::{cards, summary},
-};
+use super::job_flags::JobFlags;
 use crate::{
     broker::Target,
-    exit::{DONE, Status},
-    job::usage,
+    exit::{DONE, Status, usage},
+    job::{Program, prepare, submit},
     print::{Format, note, plain},
+    words::{cards, summary},
 };
 
 /// How long it waits for a start before it asks whether one is in sight.

@@ -6,12 +6,11 @@
 
 use std::{
     fs::{self, Permissions},
-    io,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
-use accelbus_bus::credentials::{Role, write_secret};
+use accelbus_bus::credentials::Role;
 use accelbus_inventory::Authority;
 use accelbus_protocol::{Caller, HostName};
 use anyhow::{Context, ensure};
@@ -22,6 +21,7 @@ use super::inventory::credential;
 use crate::{
     broker::DEFAULT_PORT,
     exit::{DONE, Status},
+    files::{self, write_secret},
     home::Home,
     local::{
         nats::PINGS,
@@ -65,12 +65,12 @@ pub fn run(Args { folder, address, agent, cluster }: Args) -> Status {
 
     let authority = Authority::open_or_create(&service::keys(&home)?)?;
     let admin = authority.issue(&Role::User(Caller::admin()))?.with_server(&address);
-    write(&Home::at(&home.folder("admin")?).admin_credentials(), admin.text())?;
+    write_secret(&Home::at(&home.folder("admin")?).admin_credentials(), admin.text())?;
     let host = authority.issue(&Role::Agent(agent))?;
-    write(&Home::at(&home.folder("agent")?).joined(), host.text())?;
+    write_secret(&Home::at(&home.folder("agent")?).joined(), host.text())?;
     for kind in Kind::ALL {
         home.folder(kind.name())?;
-        write(&kind.credentials(&home), authority.issue(&kind.role())?.text())?;
+        write_secret(&kind.credentials(&home), authority.issue(&kind.role())?.text())?;
     }
     share_database_password(&home)?;
     configure_servers(&home.folder("nats")?, &authority, &cluster)?;
@@ -92,7 +92,7 @@ fn share_database_password(home: &Home) -> anyhow::Result<()> {
         Kind::Renter.name(),
         Kind::Web.name(),
     ] {
-        write(&home.folder(part)?.join("pgpass"), &format!("*:*:*:*:{password}\n"))?;
+        write_secret(&home.folder(part)?.join("pgpass"), &format!("*:*:*:*:{password}\n"))?;
     }
     Ok(())
 }
@@ -112,7 +112,7 @@ fn configure_servers(
         let text = format!(
             "port: {DEFAULT_PORT}\nhttp: \"{MONITOR}\"\njetstream: {{store_dir: \"{store}\"}}\n{PINGS}{more}{trust}"
         );
-        write(&folder.join(format!("{name}.conf")), &text)
+        write_secret(&folder.join(format!("{name}.conf")), &text)
     };
     configure("nats", "")?;
     for node in nodes {
@@ -134,22 +134,12 @@ fn configure_servers(
 
 /// The one in `file`, made if there is none.
 fn password(file: &Path) -> anyhow::Result<String> {
-    let password = match fs::read_to_string(file) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            let new = Uuid::new_v4().simple().to_string();
-            write(file, &new)?;
-            new
-        }
-        read => read.with_context(|| format!("cannot read {}", file.display()))?.trim_end().into(),
-    };
+    let password = files::kept(file, || Ok(Uuid::new_v4().simple().to_string()))?;
+    let password = password.trim_end().to_owned();
     ensure!(
         !password.is_empty() && password.chars().all(|c| c.is_ascii_alphanumeric()),
         "{} must hold a password of letters and digits; correct it, or delete it to get a new one",
         file.display()
     );
     Ok(password)
-}
-
-fn write(file: &Path, text: &str) -> anyhow::Result<()> {
-    write_secret(file, text.as_bytes()).with_context(|| format!("cannot write {}", file.display()))
 }

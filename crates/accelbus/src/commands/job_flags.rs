@@ -1,28 +1,23 @@
-//! The flags that `run`, `submit` and `hold` share, and the submit that they make.
+//! The flags that `run`, `submit` and `hold` share.
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use accelbus_protocol::{
     ProfileName,
     amount::Mebibytes,
-    api::tracker::{Submit, SubmitRequest, Submitted},
     container::{Image, Mount},
     indices::Indices,
     limits::RETRIES,
 };
 
 use super::resource_flags::ResourceFlags;
-pub use crate::job::{Draft, Program};
 use crate::{
-    broker::Broker,
-    exit::Exit,
+    exit::usage,
     job::{
-        self, Cores, Memory, Spec,
+        self, Cores, Draft, Memory, Program, Spec,
         paths::{self, Folder, HERE},
-        usage, variables,
+        variables,
     },
-    print::{self, warn},
-    selection::Selection,
     typed::{self, Ids, Rent},
 };
 
@@ -160,47 +155,7 @@ impl JobFlags {
     }
 }
 
-// The command of `run`. Words before `--` are taken too, but only to say where they belong.
-#[derive(clap::Args)]
-pub struct CommandWords {
-    #[arg(hide = true, trailing_var_arg = true)]
-    words: Vec<String>,
-}
-
-impl CommandWords {
-    pub fn into_program(self) -> Result<Program, Exit> {
-        if self.words.is_empty() || follow_dashes(&self.words) {
-            return Ok(Program::Command(self.words));
-        }
-        let command = print::command(&self.words);
-        Err(usage(format!("write `--` before the command: accelbus run [OPTIONS] -- {command}")))
-    }
-}
-
 /// Whether `--` stands before these last words of the command line, which clap does not tell.
 pub fn follow_dashes(words: &[String]) -> bool {
     std::env::args_os().nth_back(words.len()).is_some_and(|word| word == "--")
-}
-
-/// Fills in what takes a broker, and sends the upload.
-pub async fn prepare(
-    broker: &Broker,
-    Draft { mut request, upload, after, after_any }: Draft,
-) -> anyhow::Result<SubmitRequest> {
-    request.after = Selection::of(after, broker).await?.into_predecessors();
-    request.after_any = Selection::of(after_any, broker).await?.into_predecessors();
-    if let Some(folder) = upload {
-        request.upload = Some(crate::upload::send(&folder, broker).await?);
-    }
-    Ok(request)
-}
-
-/// Submits, and prints the warnings.
-pub async fn submit(broker: &Broker, request: &SubmitRequest) -> anyhow::Result<Submitted> {
-    let submitted = broker.call::<Submit>(request).await?;
-    warn(&submitted.warnings);
-    if request.rent_after_ms.is_some() {
-        warn(super::renting::obstacle(broker, submitted.id).await.as_slice());
-    }
-    Ok(submitted)
 }

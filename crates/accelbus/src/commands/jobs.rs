@@ -8,13 +8,13 @@ use accelbus_protocol::{
     phrase::{shortened, span},
 };
 
-use super::show::{cards, range, standing};
 use crate::{
     bar,
     broker::{Broker, PAGE, all_pages},
     exit::{DONE, Status},
     print::{self, Format, note, or_dash},
     typed::Id,
+    words::{cards, range, standing},
 };
 
 const HEADER: [&str; 8] = ["ID", "STATE", "USER", "HOST", "CARDS", "TIME", "NAME", "PROGRESS"];
@@ -47,7 +47,7 @@ fn outcome(typed: &str) -> Result<Outcome, &'static str> {
 
 pub async fn run(Args { all, array, outcome, format }: Args, broker: &Broker) -> Status {
     let array = match array {
-        Some(id) => Some(super::show::get(id, broker).await?),
+        Some(id) => Some(broker.job_named(id).await?),
         None => None,
     };
     let array = array

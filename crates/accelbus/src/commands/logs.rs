@@ -89,15 +89,8 @@ impl Reader<'_> {
             self.attempt.set(Some(attempt));
             shown.is_some().then(|| say(format!("job {id}: attempt {attempt}")));
         }
-        if chunk.skipped > 0 {
-            let cause = match chunk.deleted {
-                true => "they were over its host's --log-limit or --disk-limit",
-                false => "its host cannot give them now",
-            };
-            say(format!(
-                "warning: {} bytes of job {id}'s {stream} are left out, since {cause}",
-                chunk.skipped
-            ));
+        if let Some(gap) = chunk.gap(id, stream) {
+            say(format!("warning: {gap}"));
         }
     }
 }

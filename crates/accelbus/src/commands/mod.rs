@@ -68,9 +68,7 @@ enum Command {
     #[command(after_help = include_str!("help/run.txt"))]
     Run(run::Args),
     /// Queue a job and print its id
-    #[command(
-        after_help = include_str!("help/submit.txt")
-    )]
+    #[command(after_help = include_str!("help/submit.txt"))]
     Submit(submit::Args),
     /// Wait for jobs to complete; the status is 0 if all succeeded
     #[command(after_help = "Example: accelbus wait 7-12 --timeout 1h")]
@@ -200,9 +198,7 @@ enum Command {
     #[command(after_help = "Example: accelbus manual --out ~/.local/share/man/man1")]
     Manual(manual::Args),
     /// List this machine's accelerators; needs no broker
-    #[command(
-        after_help = include_str!("help/discover.txt")
-    )]
+    #[command(after_help = include_str!("help/discover.txt"))]
     #[cfg(agent)]
     Discover(discover::Args),
     /// Check this machine: the broker, its cards, which limits hold, and containers
@@ -218,9 +214,7 @@ enum Command {
     #[cfg(agent)]
     PretendCloud(pretend_cloud::Args),
     /// Run a whole deployment on this machine, in the foreground
-    #[command(
-        after_help = include_str!("help/up.txt")
-    )]
+    #[command(after_help = include_str!("help/up.txt"))]
     Up(up::Args),
     /// Make the keys, passwords and credentials of a deployment in containers; safe to repeat
     #[command(after_help = "Example: accelbus init /var/lib/accelbus --agent gpu-1")]
@@ -229,17 +223,13 @@ enum Command {
     #[command(after_help = include_str!("help/backup.txt"))]
     Backup(backup::Args),
     /// Put a backup in place, on SQLite or PostgreSQL; the services must be stopped
-    #[command(
-        after_help = include_str!("help/restore.txt")
-    )]
+    #[command(after_help = include_str!("help/restore.txt"))]
     Restore(restore::Args),
     /// Let the jobs that a restore has held go on
     #[command(after_help = "Example: accelbus release")]
     Release(Format),
     /// Run one service alone; a second copy is a standby
-    #[command(
-        after_help = include_str!("help/serve.txt")
-    )]
+    #[command(after_help = include_str!("help/serve.txt"))]
     Serve(serve::Args),
     /// Prepare a deployment on a NATS server that you already run
     #[command(

@@ -16,6 +16,7 @@ use anyhow::Context;
 use super::inventory::credential;
 use crate::{
     exit::{DONE, Status},
+    files::write_credentials,
     home::Home,
     local::service::{self, Kind},
     print::{self, note},
@@ -73,8 +74,7 @@ pub async fn run(Args { address, ca, operator_key, system_key, accounts }: Args)
         files.push((kind.role(), kind.credentials(&home)));
     }
     for (role, path) in files {
-        let written = placed(authority.issue(&role)?).write(&path);
-        written.with_context(|| format!("cannot write {}", path.display()))?;
+        write_credentials(&path, &placed(authority.issue(&role)?))?;
     }
     note!("Here, `accelbus serve` and every other command now use {address}.");
     Ok(DONE)

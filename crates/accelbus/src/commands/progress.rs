@@ -5,8 +5,7 @@ use accelbus_protocol::job::Steps;
 
 use crate::{
     broker::Target,
-    exit::{DONE, Status},
-    job::usage,
+    exit::{DONE, Status, usage},
     print::warn,
 };
 

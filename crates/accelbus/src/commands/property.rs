@@ -15,8 +15,7 @@ use tokio::time::Instant;
 
 use crate::{
     broker::{Broker, in_slices, within},
-    exit::{DONE, Exit, REFUSED, Status, TIMED_OUT},
-    job::usage,
+    exit::{DONE, Exit, REFUSED, Status, TIMED_OUT, usage},
     print::{self, Format},
     typed::{self, Id},
 };
@@ -28,6 +27,7 @@ pub enum Command {
     Set {
         #[command(flatten)]
         named: Named,
+        /// A text, or JSON with --parse
         #[arg(allow_hyphen_values = true)]
         value: String,
         /// Read VALUE as JSON, and not as text
@@ -65,6 +65,7 @@ pub enum Command {
 pub struct Named {
     /// A number, `last`, or inside a job `self`
     id: Id,
+    /// The property's name
     name: String,
     #[command(flatten)]
     format: Format,

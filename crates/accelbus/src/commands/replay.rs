@@ -1,17 +1,17 @@
 //! `accelbus replay`
 
 use std::{
-    fs,
-    io::{self, BufWriter, Read, Write},
+    io::{self, BufWriter, Write},
     path::{Path, PathBuf},
 };
 
 use accelbus_mapper::offline::{Replay, read_hosts, read_jobs, replay};
 use accelbus_protocol::{Error, phrase::counted};
-use anyhow::{Context, bail};
+use anyhow::Context;
 
 use crate::{
     exit::{DONE, Status},
+    files,
     print::{self, Format},
 };
 
@@ -71,12 +71,6 @@ pub fn run(Args { hosts, jobs, seed, format }: Args) -> Status {
 }
 
 fn read<T>(path: &Path, parse: fn(&[u8]) -> Result<T, Error>) -> anyhow::Result<T> {
-    let (cannot, mut bytes) = (|| format!("cannot read {}", path.display()), Vec::new());
-    let file = fs::File::open(path).with_context(cannot)?;
-    if file.take(LARGEST_FILE + 1).read_to_end(&mut bytes).with_context(cannot)? as u64
-        > LARGEST_FILE
-    {
-        bail!("{}: a trace takes at most {} MB", cannot(), LARGEST_FILE >> 20);
-    }
-    parse(&bytes).with_context(cannot)
+    let cannot = || format!("cannot read {}", path.display());
+    parse(&files::read_at_most(path, LARGEST_FILE).with_context(cannot)?).with_context(cannot)
 }

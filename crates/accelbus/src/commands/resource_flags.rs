@@ -5,7 +5,7 @@ use accelbus_protocol::{
 };
 
 use crate::{
-    exit::{Exit, USAGE},
+    exit::{Exit, usage},
     typed,
 };
 
@@ -47,7 +47,7 @@ impl ResourceFlags {
             cpu: self.cpus,
             memory_gb: self.memory.map(Mebibytes::as_gb),
             hosts: self.host,
-            labels: labels.map_err(|error| Exit(USAGE, format!("--label: {error}")))?,
+            labels: labels.map_err(|error| usage(format!("--label: {error}")))?,
             prefer: self.prefer,
             ..Default::default()
         })

@@ -8,7 +8,6 @@ use accelbus_protocol::{Empty, Timestamp, api::tracker::Release, phrase::counted
 use accelbus_store::outbox;
 use anyhow::{Context, bail, ensure};
 
-use super::show::local_time;
 use crate::{
     broker::{Broker, Target},
     exit::{DONE, Status},
@@ -19,7 +18,7 @@ use crate::{
         database_flag::DatabaseFlag,
         service::{self, Kind},
     },
-    print::{Format, note},
+    print::{Format, local_time, note},
 };
 
 #[derive(clap::Args)]

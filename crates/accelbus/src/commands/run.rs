@@ -12,14 +12,16 @@ use accelbus_protocol::{
 use rustix::process::Signal;
 
 use super::{
-    job_flags::{CommandWords, JobFlags, prepare, submit},
+    job_flags::{JobFlags, follow_dashes},
     logs,
 };
 use crate::{
     broker::{Broker, Target},
-    exit::{CANNOT_EXECUTE, DONE, NOT_FOUND, NOT_THE_JOB, REFUSED, SIGNALLED, Status, TIMED_OUT},
-    job::usage,
-    print::{note, plain},
+    exit::{
+        CANNOT_EXECUTE, DONE, NOT_FOUND, NOT_THE_JOB, REFUSED, SIGNALLED, Status, TIMED_OUT, usage,
+    },
+    job::{Program, prepare, submit},
+    print::{self, note, plain},
     signals::Stop,
 };
 
@@ -34,12 +36,17 @@ const INTERRUPTED: u8 = SIGNALLED + Signal::INT.as_raw() as u8;
 pub struct Args {
     #[command(flatten)]
     job: JobFlags,
-    #[command(flatten)]
-    command: CommandWords,
+    // Words before `--` are taken too, but only to say where they belong.
+    #[arg(hide = true, trailing_var_arg = true)]
+    words: Vec<String>,
 }
 
 pub async fn run(args: Args, target: &Target) -> Status {
-    let draft = args.job.into_draft(args.command.into_program()?)?;
+    if !args.words.is_empty() && !follow_dashes(&args.words) {
+        let whole = format!("accelbus run [OPTIONS] -- {}", print::command(&args.words));
+        return Err(usage(format!("write `--` before the command: {whole}")).into());
+    }
+    let draft = args.job.into_draft(Program::Command(args.words))?;
     if draft.request.array.is_some() {
         return Err(usage(
             "`run` follows one job; for an array, use `accelbus submit` and `accelbus wait last`",

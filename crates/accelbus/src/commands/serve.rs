@@ -18,6 +18,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Which one
     service: Kind,
     #[command(flatten)]
     database: DatabaseFlag,

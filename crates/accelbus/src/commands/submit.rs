@@ -6,11 +6,11 @@ use accelbus_protocol::api::tracker::Submitted;
 use clap::Args as _;
 use serde_json::{Value, json};
 
-use super::job_flags::{Draft, JobFlags, Program, follow_dashes, prepare, submit};
+use super::job_flags::{JobFlags, follow_dashes};
 use crate::{
     broker::Target,
-    exit::{DONE, Exit, Status},
-    job::{self, usage},
+    exit::{DONE, Exit, Status, usage},
+    job::{self, Draft, Program, prepare, submit},
     print::Format,
     typed::{Id, Ids},
 };

@@ -8,13 +8,13 @@ use accelbus_protocol::{
 };
 use anyhow::Context;
 
-use super::show::{members, range};
 use crate::{
     broker::Broker,
     exit::{DONE, Status},
     print::{self, Format},
     selection::Selection,
     typed::{self, Ids},
+    words::range,
 };
 
 #[derive(clap::Args)]
@@ -92,7 +92,7 @@ pub async fn run(Args { ids, time_limit, priority, format }: Args, broker: &Brok
     match (format.json, selection.arrays.as_slice(), jobs.as_slice()) {
         (false, ..) => {}
         (true, [], [job]) => print::json(job)?,
-        (true, arrays, _) => print::json(&[members(arrays, broker).await?, jobs].concat())?,
+        (true, arrays, _) => print::json(&[broker.members(arrays).await?, jobs].concat())?,
     }
     Ok(DONE)
 }

@@ -14,7 +14,6 @@ use accelbus_protocol::{
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
-use super::show::{array_summary, hint_at_the_array, members, range, summary};
 use crate::{
     bar::Bar,
     broker::{Broker, in_slices, within},
@@ -22,6 +21,7 @@ use crate::{
     print::{self, Format},
     selection::Selection,
     typed::{self, Ids},
+    words::{array_summary, hint_at_the_array, range, summary},
 };
 
 /// More jobs than this are counted, not listed.
@@ -72,7 +72,7 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
         let mut jobs: Vec<Job> = stream::iter(ids).map(get).buffered(32).try_collect().await?;
         if args.format.json {
             jobs.extend(
-                members(&arrays, broker).await?.into_iter().filter(|job| job.outcome.is_some()),
+                broker.members(&arrays).await?.into_iter().filter(|job| job.outcome.is_some()),
             );
             jobs.sort_by_key(|job| job.id);
             print::json(&jobs)?;

@@ -8,11 +8,10 @@ use accelbus_protocol::{
 };
 use uuid::Uuid;
 
-use super::show::local_time;
 use crate::{
     broker::Broker,
     exit::{DONE, REFUSED, Status},
-    print::{Format, note, or_dash},
+    print::{Format, local_time, note, or_dash},
 };
 
 #[derive(clap::Subcommand)]
@@ -20,6 +19,7 @@ pub enum Command {
     /// Post a project's events to a URL from now on, and print the secret that signs them
     #[command(alias = "create", after_help = include_str!("help/webhook-add.txt"))]
     Add {
+        /// The webhook's name
         name: WebhookName,
         /// Whose events; `admin` gets every project's
         #[arg(long)]
@@ -42,6 +42,7 @@ pub enum Command {
     /// Move a webhook, or give up the events that wait for it; it tries again at once
     #[command(after_help = "Example: accelbus webhook update ci --url https://ci.example/new")]
     Update {
+        /// The webhook's name
         name: WebhookName,
         /// Post to this URL, also the events that are waiting
         #[arg(long)]
@@ -55,6 +56,7 @@ pub enum Command {
     /// Post one made-up event now; the status is 0 if the receiver took it
     #[command(after_help = "The receiver has 5 s to answer.\n\nExample: accelbus webhook test ci")]
     Test {
+        /// The webhook's name
         name: WebhookName,
         #[command(flatten)]
         format: Format,
@@ -62,6 +64,7 @@ pub enum Command {
     /// Stop posting, and forget the secret
     #[command(alias = "delete", after_help = "Example: accelbus webhook remove ci")]
     Remove {
+        /// The webhook's name
         name: WebhookName,
         #[command(flatten)]
         format: Format,

@@ -6,6 +6,7 @@
 
 pub mod file;
 mod script;
+mod send;
 mod source;
 pub mod variables;
 
@@ -20,13 +21,9 @@ use accelbus_input::job::{nearest, parsed};
 use accelbus_protocol::{api::tracker::SubmitRequest, limits::SCRIPT_BYTES};
 use anyhow::Context;
 use script::Script;
+pub use send::{prepare, submit};
 
-use crate::{
-    exit::{Exit, USAGE},
-    home,
-    print::warn,
-    typed::Ids,
-};
+use crate::{exit::usage, home, print::warn, typed::Ids};
 
 /// What the command line says to run.
 pub enum Program {
@@ -161,8 +158,4 @@ fn folders(spec: &Spec) -> anyhow::Result<(Option<PathBuf>, Option<PathBuf>)> {
 
 fn here() -> anyhow::Result<PathBuf> {
     std::env::current_dir().context("cannot tell the job's folder; give one with --cwd")
-}
-
-pub fn usage(message: impl Into<String>) -> Exit {
-    Exit(USAGE, message.into())
 }

@@ -4,8 +4,11 @@ use std::path::Path;
 
 use accelbus_input::job::slurm::{self, Findings};
 
-use super::{Spec, source::Source, usage};
-use crate::{exit::Exit, print};
+use super::{Spec, source::Source};
+use crate::{
+    exit::{Exit, usage},
+    print,
+};
 
 /// Files that a shell would take for its own language, with the program that they are meant for.
 const INTERPRETERS: [(&str, &str); 7] = [

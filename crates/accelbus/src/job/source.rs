@@ -9,8 +9,10 @@ use std::{
 
 use accelbus_protocol::{limits::SCRIPT_BYTES, phrase};
 
-use super::usage;
-use crate::{exit::Exit, print::warn};
+use crate::{
+    exit::{Exit, usage},
+    print::warn,
+};
 
 /// For a job file and a file of variables too, neither of which could send more than a script.
 const MOST_BYTES: u64 = SCRIPT_BYTES as u64;

@@ -18,6 +18,7 @@ use anyhow::{Context, bail};
 
 use super::agent_flags::{AgentFlags, is_root};
 use crate::{
+    files::write_credentials,
     home::Home,
     print::{self, note},
 };
@@ -128,7 +129,7 @@ async fn enrol(
             }
         }
     };
-    credentials.write(&path).with_context(|| format!("cannot write {}", path.display()))?;
+    write_credentials(&path, &credentials)?;
     Ok(Bus::connect_patiently(&access.with(credentials), &role).await?)
 }
 

@@ -3,15 +3,15 @@
 //! A local deployment remembers its PostgreSQL, since a start on its old SQLite files, for want of a flag,
 //! would give out old ids again.
 
-use std::{fs, io, path::PathBuf};
+use std::path::PathBuf;
 
-use accelbus_bus::credentials::write_secret;
 use accelbus_store::{Location, outbox};
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 
 use super::service::Kind;
 use crate::{
-    exit::{Exit, USAGE},
+    exit::usage,
+    files::{text_if_any, write_secret},
     home::Home,
 };
 
@@ -32,15 +32,12 @@ fn saved_in(home: &Home) -> PathBuf {
 impl DatabaseFlag {
     /// `None` for the local files.
     fn named(&self, home: &Home) -> anyhow::Result<Option<Location>> {
-        let url = match (&self.database, fs::read_to_string(saved_in(home))) {
-            (Some(url), _) => url.clone(),
-            (None, Err(error)) if error.kind() == io::ErrorKind::NotFound => LOCAL.into(),
-            (None, saved) => {
-                saved.with_context(|| format!("cannot read {}", saved_in(home).display()))?
-            }
+        let url = match &self.database {
+            Some(url) => url.clone(),
+            None => text_if_any(&saved_in(home))?.unwrap_or(LOCAL.into()),
         };
         let location = Some(url.trim()).filter(|url| *url != LOCAL).map(str::parse).transpose();
-        Ok(location.map_err(|complaint| Exit(USAGE, format!("--database {complaint}")))?)
+        Ok(location.map_err(|complaint| usage(format!("--database {complaint}")))?)
     }
 
     pub fn location(&self, home: &Home, kind: Kind) -> anyhow::Result<Location> {
@@ -82,7 +79,7 @@ impl DatabaseFlag {
                 let message = format!(
                     "--database must be postgres://... or `{LOCAL}` here, since each service has a file of its own"
                 );
-                Err(Exit(USAGE, message).into())
+                Err(usage(message).into())
             }
             Some(Location::Postgres(url)) => Ok(Some(url)),
             None => Ok(None),
@@ -97,7 +94,7 @@ impl DatabaseFlag {
     pub fn remember(&self, home: &Home) -> anyhow::Result<()> {
         let url = self.for_all(home)?;
         if url.is_some() || saved_in(home).exists() {
-            write_secret(&saved_in(home), url.as_deref().unwrap_or(LOCAL).as_bytes())?;
+            write_secret(&saved_in(home), url.as_deref().unwrap_or(LOCAL))?;
         }
         Ok(())
     }

@@ -39,7 +39,7 @@ use tls::Tls;
 use tracker_flags::TrackerFlags;
 use web_flags::WebFlags;
 
-use crate::{broker::DEFAULT_PORT, home::Home, print::note};
+use crate::{broker::DEFAULT_PORT, files::write_credentials, home::Home, print::note};
 
 /// Whatever has been started is stopped by [`Deployment::stop`], so a start may be cut off.
 pub struct Deployment {
@@ -110,8 +110,7 @@ impl Deployment {
         let public = self.server.public_url();
         let credentials =
             public.iter().fold(self.issue(&role)?, |it, url| it.with_public_server(url));
-        let credentials = credentials.with_server(&self.url());
-        credentials.write(&path).with_context(|| format!("cannot write {}", path.display()))
+        write_credentials(&path, &credentials.with_server(&self.url()))
     }
 
     pub async fn start_service(

@@ -2,14 +2,14 @@
 
 use accelbus_protocol::HostName;
 
-use crate::exit::{Exit, USAGE};
+use crate::exit::usage;
 
 #[derive(clap::Args)]
 pub struct AgentFlags {}
 
 pub fn refusal() -> anyhow::Error {
     let message = "this build has no agent, which runs only on Linux; add --without agent";
-    Exit(USAGE, message.into()).into()
+    usage(message).into()
 }
 
 impl AgentFlags {

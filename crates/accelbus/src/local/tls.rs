@@ -3,9 +3,8 @@
 //! Credentials carry the CA, so it is made once and kept. Nobody pins the server's certificate, so each
 //! start of the server gets a new one.
 
-use std::{fs, io, path::Path};
+use std::path::Path;
 
-use accelbus_bus::credentials::write_secret;
 use anyhow::{Context, ensure};
 use jiff::{SignedDuration, Timestamp};
 use rcgen::{
@@ -14,7 +13,10 @@ use rcgen::{
 };
 
 use super::listen::Reach;
-use crate::home::Home;
+use crate::{
+    files::{kept, write_secret},
+    home::Home,
+};
 
 pub const CERTIFICATE: &str = "server.pem";
 pub const KEY: &str = "server.key";
@@ -78,8 +80,7 @@ impl Tls {
         params.use_authority_key_identifier_extension = true;
         let certificate = params.signed_by(&key, &self.issuer)?;
         for (file, pem) in [(KEY, key.serialize_pem()), (CERTIFICATE, certificate.pem())] {
-            write_secret(&folder.join(file), pem.as_bytes())
-                .with_context(|| format!("cannot write {}", folder.join(file).display()))?;
+            write_secret(&folder.join(file), &pem)?;
         }
         self.issued = Some(Issued { names, at: Timestamp::now() });
         Ok(())
@@ -108,19 +109,6 @@ fn valid_for(
     params.not_before = epoch + (now - BACKDATED).as_duration().unsigned_abs();
     params.not_after = epoch + (now + life).as_duration().unsigned_abs();
     Ok(params)
-}
-
-/// The text of a file that is made if there is none.
-fn kept(file: &Path, make: impl FnOnce() -> anyhow::Result<String>) -> anyhow::Result<String> {
-    match fs::read_to_string(file) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            let text = make()?;
-            write_secret(file, text.as_bytes())
-                .with_context(|| format!("cannot write {}", file.display()))?;
-            Ok(text)
-        }
-        read => read.with_context(|| format!("cannot read {}", file.display())),
-    }
 }
 
 #[cfg(test)]

@@ -3,14 +3,15 @@
 
 use std::{fs, io, path::PathBuf};
 
-use accelbus_bus::credentials::write_secret;
 use accelbus_process_tracker::Settings;
 use accelbus_protocol::amount::Mebibytes;
-use anyhow::Context;
-use serde::de::DeserializeOwned;
 
 use super::service::Kind;
-use crate::{home::Home, typed};
+use crate::{
+    files::{saved, write_secret},
+    home::Home,
+    typed,
+};
 
 const SHARED_PATHS: &str = "shared-paths.json";
 const CAPS: &str = "caps.json";
@@ -37,20 +38,17 @@ impl TrackerFlags {
     }
 
     pub fn save(&self, home: &Home) -> anyhow::Result<()> {
-        write_secret(&file(home, SHARED_PATHS), &serde_json::to_vec(&self.shared_paths()?)?)?;
-        Ok(write_secret(
-            &file(home, CAPS),
-            &serde_json::to_vec(&(self.keep_jobs, self.keep_files))?,
-        )?)
+        write_secret(&file(home, SHARED_PATHS), &serde_json::to_string(&self.shared_paths()?)?)?;
+        write_secret(&file(home, CAPS), &serde_json::to_string(&(self.keep_jobs, self.keep_files))?)
     }
 
     /// What is not given is as it was saved, or else the default.
     pub fn settings(&self, home: &Home) -> anyhow::Result<Settings> {
-        let (keep_jobs, keep_files) = saved(file(home, CAPS))?;
+        let (keep_jobs, keep_files) = saved(&file(home, CAPS))?;
         let usual = Settings::default();
         Ok(Settings {
             shared_paths: match self.shared_path.is_empty() {
-                true => saved(file(home, SHARED_PATHS))?,
+                true => saved(&file(home, SHARED_PATHS))?,
                 false => self.shared_paths()?,
             },
             keep_jobs: self.keep_jobs.or(keep_jobs).unwrap_or(usual.keep_jobs),
@@ -61,13 +59,4 @@ impl TrackerFlags {
 
 fn file(home: &Home, name: &str) -> PathBuf {
     home.path().join(Kind::Tracker.name()).join(name)
-}
-
-pub(super) fn saved<T: Default + DeserializeOwned>(file: PathBuf) -> anyhow::Result<T> {
-    let read = || anyhow::Ok(serde_json::from_slice(&fs::read(&file)?)?);
-    if file.exists() {
-        read().with_context(|| format!("cannot read {}", file.display()))
-    } else {
-        Ok(T::default())
-    }
 }

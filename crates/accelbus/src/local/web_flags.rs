@@ -6,13 +6,13 @@ use std::{
     path::PathBuf,
 };
 
-use accelbus_bus::credentials::write_secret;
 use accelbus_web::{Settings, Site};
 use serde::{Deserialize, Serialize};
 
-use super::{service::Kind, tracker_flags::saved};
+use super::service::Kind;
 use crate::{
-    exit::{Exit, USAGE},
+    exit::usage,
+    files::{saved, write_secret},
     home::Home,
 };
 
@@ -37,26 +37,26 @@ fn file(home: &Home, name: &str) -> PathBuf {
 
 impl WebFlags {
     pub fn save(&self, home: &Home) -> anyhow::Result<()> {
-        Ok(write_secret(&file(home, "flags.json"), &serde_json::to_vec(self)?)?)
+        write_secret(&file(home, "flags.json"), &serde_json::to_string(self)?)
     }
 
     /// What is not given is as it was saved, or else the default.
     pub fn settings(&self, home: &Home) -> anyhow::Result<Settings> {
-        let known: Self = saved(file(home, "flags.json"))?;
+        let known: Self = saved(&file(home, "flags.json"))?;
         let address = self.web_bind.or(known.web_bind).unwrap_or(Ipv4Addr::LOCALHOST.into());
         let site = self.web_url.clone().or(known.web_url);
         if address.is_unspecified() && site.is_none() {
             let message = format!(
                 "with --web-bind {address}, say in --web-url where browsers find the dashboard"
             );
-            return Err(Exit(USAGE, message).into());
+            return Err(usage(message).into());
         }
         let ports = match (self.web_port.or(known.web_port), &site) {
             (Some(port), _) => vec![port],
             // Whatever leads there from that URL would not find another port.
             (None, Some(_)) => vec![DEFAULT_PORT],
             (None, None) => {
-                let last: Option<u16> = saved(file(home, "port.json"))?;
+                let last: Option<u16> = saved(&file(home, "port.json"))?;
                 last.into_iter().chain([DEFAULT_PORT, 0]).collect()
             }
         };
@@ -69,7 +69,7 @@ impl WebFlags {
 
 /// So that bookmarks and open pages work after a restart. Without it they are only sent elsewhere.
 pub fn remember_port(home: &Home, port: u16) {
-    if let Err(error) = write_secret(&file(home, "port.json"), port.to_string().as_bytes()) {
-        tracing::debug!("cannot remember the dashboard's port: {error}");
+    if let Err(error) = write_secret(&file(home, "port.json"), &port.to_string()) {
+        tracing::debug!("cannot remember the dashboard's port: {error:#}");
     }
 }

@@ -1,5 +1,5 @@
 //! What the unfinished jobs hold of accelerators: by card, and against each project's quota. And
-//! how many of them each user has.
+//! how many of them each user has, and how large they are.
 
 use std::collections::HashMap;
 
@@ -10,6 +10,8 @@ use accelbus_protocol::{
 };
 use uuid::Uuid;
 
+use crate::record::JobRecord;
+
 #[derive(Default)]
 pub struct Holdings {
     /// A remotable accelerator's holder may be on any host.
@@ -17,6 +19,7 @@ pub struct Holdings {
     /// Without preemptible jobs, which only borrow, and those on rented cards.
     by_project: HashMap<ProjectName, Share>,
     jobs_by_user: HashMap<(ProjectName, UserName), usize>,
+    bulk_by_user: HashMap<(ProjectName, UserName), usize>,
 }
 
 impl Holdings {
@@ -42,6 +45,18 @@ impl Holdings {
             let sum = self.by_project.entry(job.project.clone()).or_default();
             *sum = change(*sum, job.cards_held());
         }
+    }
+
+    /// Once when a job or an array comes into memory, and once when it leaves.
+    pub fn weigh(&mut self, record: &JobRecord, change: fn(usize, usize) -> usize) {
+        if let Some(bulk) = record.detail.bulk {
+            let sum = self.bulk_by_user.entry(user_of(&record.job)).or_default();
+            *sum = change(*sum, bulk.get());
+        }
+    }
+
+    pub fn bulk_of_the_user_of(&self, job: &Job) -> usize {
+        self.bulk_by_user.get(&user_of(job)).copied().unwrap_or(0)
     }
 
     pub fn of_card(&self, card: Uuid) -> impl Iterator<Item = (JobId, Share)> {

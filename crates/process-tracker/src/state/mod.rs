@@ -268,11 +268,13 @@ impl Tracker {
     }
 
     fn use_texts(&mut self, record: &JobRecord) {
+        self.held.weigh(record, usize::saturating_add);
         record.texts().for_each(|digest| *self.texts.entry(digest.clone()).or_default() += 1);
     }
 
     /// They may hold tokens, so each goes with the last job that needs it.
     fn release_texts(&mut self, record: &JobRecord) {
+        self.held.weigh(record, usize::saturating_sub);
         for digest in record.texts() {
             match self.texts.get_mut(digest) {
                 Some(users @ 2..) => *users -= 1,

@@ -5,13 +5,15 @@ use accelbus_protocol::{
     api::tracker::Submitted,
     fit::{Demand, Misfit},
     job::{Job, WaitsFor},
-    limits::{FEW_UNFINISHED_JOBS, UNFINISHED_JOBS, UNFINISHED_JOBS_PER_USER},
+    limits::{
+        FEW_UNFINISHED_JOBS, UNFINISHED_BYTES_PER_USER, UNFINISHED_JOBS, UNFINISHED_JOBS_PER_USER,
+    },
     phrase::counted,
 };
 
 use super::{Lookups, Tracker, arrays::OpenArray, dependencies::Standing, rented::check_rentable};
 use crate::{
-    record::{Receipt, Template},
+    record::{JobRecord, Receipt, Template},
     submission::Submission,
 };
 
@@ -32,6 +34,7 @@ impl Tracker {
         }
         let count = submission.record.job.array.map_or(1, |array| array.count);
         self.check_room(&submission.record.job, count as usize)?;
+        self.check_bulk(&submission.record)?;
         let mut record = submission.record.clone();
         let job = &mut record.job;
         job.resources = job.resources.clone().with_profile(self.fleet.profiles())?.for_job()?;
@@ -116,6 +119,20 @@ impl Tracker {
             return Ok(());
         };
         Err(Error::new(ErrorCode::Busy, message))
+    }
+
+    fn check_bulk(&self, record: &JobRecord) -> Result<(), Error> {
+        let Some(bulk) = record.detail.bulk else { return Ok(()) };
+        match self.held.bulk_of_the_user_of(&record.job) + bulk.get() {
+            ..=UNFINISHED_BYTES_PER_USER => Ok(()),
+            size => {
+                let message = format!(
+                    "your unfinished jobs would take {size} bytes, and the limit is \
+                     {UNFINISHED_BYTES_PER_USER}; wait for some, cancel them, or put long commands in a script"
+                );
+                Err(Error::new(ErrorCode::Busy, message))
+            }
+        }
     }
 
     fn placement_warnings(

@@ -14,7 +14,6 @@ use accelbus_protocol::{
     offer::ProviderName,
     rental::{Rental, RentalEnd, Rented},
 };
-
 use uuid::Uuid;
 
 use super::Renter;

@@ -61,7 +61,7 @@ struct Supervisor {
 
 pub async fn run(process: Process, host: Rc<Host>) {
     let (world, life) = (process.world.clone(), process.life.clone());
-    let Some(entries) = host.journal.borrow_mut().open(world.now()) else { return life.end() };
+    let entries = host.journal.borrow_mut().open(world.now());
     let claimant = Claimant {
         lineage: format!("{}/{}", host.journal.borrow().identity, host.boots.get()),
         boot: host.boots.get().to_string(),
@@ -134,7 +134,8 @@ impl Supervisor {
                 }
             }
             Event::Gone(keeper) => {
-                [&mut self.starting, &mut self.ready].map(|ids| ids.retain(|id| *id != keeper.id));
+                self.starting.retain(|id| *id != keeper.id);
+                self.ready.retain(|id| *id != keeper.id);
                 self.dead.push(keeper.id);
                 let remains =
                     attempts.on_death(keeper.id, keeper.record(), boot, &mut self.reports);

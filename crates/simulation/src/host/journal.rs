@@ -21,8 +21,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// `None` if the disk is full.
-    pub fn open(&mut self, now: Duration) -> Option<Entries> {
+    pub fn open(&mut self, now: Duration) -> Entries {
         let mut entries = Entries::new();
         for (id, entry) in &self.lines {
             match entry {
@@ -32,7 +31,8 @@ impl Journal {
         }
         entries.values_mut().for_each(|entry| *entry = read_back(entry));
         self.is_torn = true;
-        self.write(&[], &entries, now).then_some(entries)
+        self.write(&[], &entries, now);
+        entries
     }
 
     /// Says whether that worked.

@@ -65,7 +65,8 @@ pub async fn next_part(visit: Visit) -> Response {
         let headers = [
             ("accelbus-next", chunk.next_offset.to_string()),
             ("accelbus-ended", chunk.ended.to_string()),
-            ("accelbus-skipped", (chunk.skipped + from - offset.unwrap_or(0)).to_string()),
+            ("accelbus-skipped", (from - offset.unwrap_or(0)).to_string()),
+            ("accelbus-gap", chunk.gap(id, stream).unwrap_or_default()),
         ];
         Ok::<_, Error>((headers, chunk.data))
     };
@@ -91,8 +92,7 @@ pub async fn whole(
             Some(first) => first,
             None => read(&visit, id, stream, offset).await?,
         };
-        let gap =
-            (chunk.skipped > 0).then(|| format!("\n[{} bytes are left out here]\n", chunk.skipped));
+        let gap = chunk.gap(id, stream).map(|gap| format!("\n[{gap}]\n"));
         let data = [gap.unwrap_or_default().as_bytes(), &chunk.data].concat();
         Ok::<_, Error>(
             (chunk.next_offset > offset)

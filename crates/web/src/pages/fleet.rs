@@ -11,7 +11,7 @@ use accelbus_protocol::{
     },
     booking::Booked,
     hardware::Host,
-    phrase::{counted, listed, plain},
+    phrase::{counted, listed, plain, quoted},
 };
 use askama::Template;
 use serde::Deserialize;
@@ -91,7 +91,7 @@ pub async fn fleet(visit: Visit) -> Result<Page, Error> {
     let (query, seen): (Query, _) = (visit.query()?, visit.hardware().await?);
     let (availability, holders, bookings, loads) = tokio::join!(
         visit.all::<ListAvailability>(),
-        visit.holders(&seen.cards),
+        visit.holders(seen.uuids(|_| true)),
         visit.ask::<ListBookings>(&Empty {}),
         visit.all::<ListLoads>(),
     );
@@ -101,6 +101,9 @@ pub async fn fleet(visit: Visit) -> Result<Page, Error> {
 
     let has_hosts = !hosts.is_empty();
     hosts.retain(|host| query.host.is_empty() || host.name() == query.host);
+    if !query.host.is_empty() && hosts.is_empty() {
+        return Err(Error::not_found(format!("there is no host {}", quoted(&query.host))));
+    }
     let wanted = query.find.trim().to_lowercase();
     keep_cards(&mut hosts, !wanted.is_empty(), |host, card| {
         host.contains(&wanted)

@@ -16,6 +16,7 @@ use accelbus_protocol::{
     event::Cursor,
     hardware::{Accelerator, Host},
 };
+use uuid::Uuid;
 
 use super::Visit;
 use crate::{directory::Directory, lock};
@@ -33,6 +34,12 @@ pub struct Seen {
     pub hosts: Vec<Host>,
     /// By host and index, less those that no job could use.
     pub cards: Vec<Accelerator>,
+}
+
+impl Seen {
+    pub fn uuids(&self, is_wanted: fn(&Accelerator) -> bool) -> Vec<Uuid> {
+        self.cards.iter().filter(|card| is_wanted(card)).map(|card| card.uuid).collect()
+    }
 }
 
 impl Hardware {
@@ -71,13 +78,10 @@ impl Visit {
         Ok(seen)
     }
 
-    pub(super) async fn holders(&self, cards: &[Accelerator]) -> Result<Vec<Holder>, Error> {
+    pub(super) async fn holders(&self, cards: Vec<Uuid>) -> Result<Vec<Holder>, Error> {
         let mut holders = Vec::new();
         for cards in cards.chunks(CARDS_PER_CALL) {
-            let request = HoldersRequest {
-                accelerators: cards.iter().map(|card| card.uuid).collect(),
-                host: None,
-            };
+            let request = HoldersRequest { accelerators: cards.into(), host: None };
             holders.extend(self.ask::<ListHolders>(&request).await?.holders);
         }
         Ok(holders)

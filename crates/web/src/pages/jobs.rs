@@ -1,8 +1,11 @@
 //! Where is my job: what runs, the queue in its order, and what has finished.
 
 use accelbus_protocol::{
-    Error,
-    api::tracker::{ById, GetArray},
+    Error, ErrorCode,
+    api::{
+        inventory::{ByName, GetProject, ListUsers},
+        tracker::{ById, GetArray},
+    },
     job::{Outcome, State},
     phrase::quoted,
 };
@@ -13,6 +16,7 @@ use super::{
     A_MOMENT, Page, Visit, filled, job_id,
     row::Row,
     search::{Part, Search},
+    words::sentence,
 };
 
 /// Of each part while all three are shown, and of one alone.
@@ -48,6 +52,8 @@ struct Jobs {
     query: Query,
     is_admin: bool,
     is_narrowed: bool,
+    /// Why nothing matches, if a name in the filter is nobody's.
+    mistake: Option<String>,
     /// With whether it can be cancelled.
     array: Option<(Row, bool)>,
     parts: Vec<Part>,
@@ -96,11 +102,35 @@ pub async fn jobs(visit: Visit) -> Result<Page, Error> {
     let is_narrowed = visit.link("", "").contains('?');
     let array =
         array.map(|array| (Row::of_array(&array, search.now), array.tally.state < State::Stopping));
-    Page::new(
-        "Jobs",
-        A_MOMENT,
-        &Jobs { is_admin: visit.caller.is_admin(), is_narrowed, array, parts, query },
-    )
+    let is_admin = visit.caller.is_admin();
+    let mut page = Jobs { is_admin, is_narrowed, mistake: None, array, parts, query };
+    if page.is_empty() {
+        page.mistake = mistake(&search).await.map(|cause| sentence(&cause));
+    }
+    Page::new("Jobs", A_MOMENT, &page)
+}
+
+/// Without the inventory it finds none.
+async fn mistake(Search { visit, project, user, .. }: &Search<'_>) -> Option<String> {
+    let own = Some(&visit.caller.project).filter(|_| !visit.caller.is_admin());
+    match (project, own) {
+        (Some(project), Some(own)) if project != own => {
+            return Some(format!("you see only the jobs of project {own}"));
+        }
+        (Some(name), None) => {
+            let found = visit.ask::<GetProject>(&ByName { name: name.clone() }).await;
+            if found.is_err_and(|error| error.code == ErrorCode::NotFound) {
+                return Some(format!("there is no project {name}"));
+            }
+        }
+        _ => {}
+    }
+    let (user, project) = (user.as_ref()?, project.as_ref().or(own));
+    let users = visit.all::<ListUsers>().await.ok()?;
+    let is_known =
+        users.iter().any(|it| it.name == *user && project.is_none_or(|one| it.project == *one));
+    let place = project.map_or(String::new(), |project| format!(" in project {project}"));
+    (!is_known).then(|| format!("there is no user {user}{place}"))
 }
 
 impl Jobs {

@@ -7,7 +7,7 @@ use accelbus_protocol::{
     Error, ProjectName, UserName,
     api::{
         inventory::ListProjects,
-        tracker::{GetUsage, Grouping, Holder, UsageKey, UsageRequest},
+        tracker::{CardsHeld, GetUsage, Grouping, Holder, UsageKey, UsageRequest},
     },
     people::Project,
     phrase::counted,
@@ -111,8 +111,11 @@ pub async fn usage(visit: Visit) -> Result<Page, Error> {
         .take(length.into())
         .collect();
 
-    let holders = async { visit.holders(&visit.hardware().await?.cards).await };
-    let (used, mut projects, holders, budgets) = tokio::join!(
+    let holders = async {
+        let gpus = visit.hardware().await?.uuids(|card| card.device.is_gpu());
+        visit.holders(gpus).await
+    };
+    let (used, projects, holders, budgets) = tokio::join!(
         used(&visit, days[0], &project),
         visit.all::<ListProjects>(),
         holders,
@@ -123,9 +126,11 @@ pub async fn usage(visit: Visit) -> Result<Page, Error> {
         .err()
         .map(|error| sentence(&format!("dollars and budgets are left out: {error}")));
     let ((hours, spent), holders, mut budgets) = (used?, holders?, budgets.unwrap_or_default());
-    projects
-        .iter_mut()
-        .for_each(|all| all.retain(|it| project.as_ref().is_none_or(|one| it.name == *one)));
+    let mut projects = projects?;
+    projects.retain(|it| project.as_ref().is_none_or(|one| it.name == *one));
+    if let Some(name) = project.as_ref().filter(|_| projects.is_empty() && hours.is_empty()) {
+        return Err(Error::not_found(format!("there is no project {name}")));
+    }
 
     let series = |used: &'_ Used| -> String {
         if project.is_some() { used.user.to_string() } else { used.project.to_string() }
@@ -152,7 +157,7 @@ pub async fn usage(visit: Visit) -> Result<Page, Error> {
             ..Default::default()
         }
     };
-    let mut projects: Vec<_> = projects?.into_iter().map(account).collect();
+    let mut projects: Vec<_> = projects.into_iter().map(account).collect();
     projects.sort_by(|a, b| b.hours.total_cmp(&a.hours));
     let page = Usage {
         spans: SPANS.map(|days| (days, visit.link("days", days), days == length)).into(),
@@ -265,17 +270,9 @@ fn users(hours: &[Used], spent: &[Used]) -> Vec<Account> {
 }
 
 fn quota(project: &Project, holders: &[Holder]) -> Meter {
-    let own = holders
-        .iter()
-        .filter(|holder| holder.project.as_ref() == Some(&project.name) && !holder.withheld);
-    let cards = |preemptible| {
-        let those = own.clone().filter(|holder| holder.preemptible == preemptible);
-        those
-            .map(|holder| holder.share.unwrap_or(Share::cards(holder.accelerators.len())))
-            .sum::<Share>()
-    };
-    let (held, spare) = (cards(false), cards(true));
-    let (parts, mut text) = match project.policy.quota {
+    let cards = CardsHeld::by(&project.name, holders);
+    let held = cards.against_quota;
+    let (parts, text) = match project.policy.quota {
         Some(quota) => {
             let class = if held >= Share::cards(quota as usize) { "warn" } else { "busy" };
             (
@@ -285,6 +282,5 @@ fn quota(project: &Project, holders: &[Holder]) -> Meter {
         }
         None => (Vec::new(), format!("{}, with no quota", counted(held, "card"))),
     };
-    text.extend((spare > Share::NONE).then(|| format!(", and {spare} preemptible")));
-    Meter { parts, text }
+    Meter { parts, text: cards.describe(text) }
 }

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     broker::{Broker, Target},
-    exit::{DONE, Exit, Status, USAGE},
+    exit::{DONE, Status, usage},
     print::{self, Format, note, or_dash},
 };
 
@@ -41,6 +41,7 @@ pub enum Command {
     Create {
         #[command(flatten)]
         fields: FieldFlags,
+        /// Its UUID [default: a new one]
         #[arg(long)]
         uuid: Option<Uuid>,
         #[command(flatten)]
@@ -128,6 +129,7 @@ pub struct List {
     /// Any field but labels [default: id]
     #[arg(long, value_name = "FIELD")]
     sort_key: Option<String>,
+    /// From the least, or from the greatest
     #[arg(long, value_parser = ["asc", "desc"], default_value = "asc", ignore_case = true)]
     sort_dir: String,
     /// One page of this length [default: all records]
@@ -165,9 +167,7 @@ pub async fn run(command: Command, target: &Target) -> Status {
             let cleared: Vec<_> = clear.into_iter().map(|field| (field, String::new())).collect();
             let changes = fields.into_fields(&cleared)?;
             if changes == AcceleratorFields::default() {
-                return Err(
-                    Exit(USAGE, "name a field to change, such as --description".into()).into()
-                );
+                return Err(usage("name a field to change, such as --description").into());
             }
             let update = AcceleratorUpdate { uuid: which.uuid(broker).await?, changes, revision };
             (broker.call::<UpdateAccelerator>(&update).await?, format)

@@ -19,10 +19,8 @@ use uuid::Uuid;
 use super::{accelerators, holders};
 use crate::{
     broker::Broker,
-    commands::show::local_time,
-    exit::{DONE, Status},
-    job::usage,
-    print::{self, Format, or_dash},
+    exit::{DONE, Status, usage},
+    print::{self, Format, local_time, or_dash},
     typed,
 };
 
@@ -40,6 +38,7 @@ pub enum Command {
     /// Delete a booking, which opens its cards to all
     #[command(alias = "cancel", after_help = "Example: accelbus booking delete deadline")]
     Delete {
+        /// The booking's name
         name: BookingName,
         #[command(flatten)]
         format: Format,
@@ -49,6 +48,7 @@ pub enum Command {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("end").required(true))]
 pub struct New {
+    /// The booking's name
     name: BookingName,
     /// Whose jobs may use the cards
     #[arg(long)]
@@ -74,6 +74,7 @@ pub struct New {
     /// Its length, such as 2d, in place of --until
     #[arg(long = "for", group = "end", value_name = "DURATION", value_parser = typed::duration)]
     length: Option<Duration>,
+    /// A few words about it, for lists
     #[arg(long, value_name = "TEXT")]
     description: Option<String>,
     #[command(flatten)]

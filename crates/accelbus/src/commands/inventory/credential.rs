@@ -11,7 +11,10 @@ use accelbus_bus::{
 };
 use anyhow::{Context, bail, ensure};
 
-use crate::print::note;
+use crate::{
+    files::{read_credentials, write_credentials},
+    print::note,
+};
 
 #[derive(clap::Args)]
 pub struct OutFile {
@@ -78,8 +81,7 @@ impl OutFile {
             }
         }
         let credentials = Credentials::from_text(creds).with_ca(access.ca());
-        let written = credentials.with_server(&server).write(&self.out);
-        written.with_context(|| format!("cannot write {}", self.out.display()))?;
+        write_credentials(&self.out, &credentials.with_server(&server))?;
         note!("Wrote {}. It is a key: hand it over in private.", self.out.display());
         if access.ca().is_some() {
             note!("NATS clients other than accelbus also need {}.", self.ca_file().display());
@@ -106,8 +108,7 @@ fn for_others(access: &Access) -> &str {
 
 /// The credential, and whose it is.
 pub fn read(path: &Path) -> anyhow::Result<(Credentials, Role)> {
-    let credentials =
-        Credentials::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let credentials = read_credentials(path)?;
     let Some(role) = credentials.role() else {
         bail!(
             "{} is no credential from `accelbus user add` or `accelbus host add`",

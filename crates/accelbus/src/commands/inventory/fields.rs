@@ -10,10 +10,11 @@ use accelbus_protocol::{
 use serde::Serialize;
 use serde_json::{Map, json};
 
-use crate::exit::{Exit, USAGE};
+use crate::exit::{Exit, usage};
 
 #[derive(clap::Args, Serialize)]
 pub struct FieldFlags {
+    /// A name to show in lists
     #[arg(long)]
     name: Option<String>,
     /// GPU, FPGA, ...
@@ -34,6 +35,7 @@ pub struct FieldFlags {
     /// Whether it can serve a job on another host
     #[arg(long, value_name = "0|1", num_args = 0..=1, default_missing_value = "1")]
     remotable: Option<String>,
+    /// A few words about it, for lists
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     description: Option<String>,
     /// The host that it is in
@@ -42,6 +44,7 @@ pub struct FieldFlags {
     /// Its identity on that host, by which discovery adopts the record
     #[arg(long, value_name = "ID")]
     device_uuid: Option<String>,
+    /// Such as 0000:3b:00.0
     #[arg(long, value_name = "ADDRESS")]
     pci_address: Option<String>,
     /// The project that owns it, or `shared`
@@ -50,8 +53,10 @@ pub struct FieldFlags {
     /// The one user of that project whom it serves
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
+    /// As --project, by its UUID
     #[arg(long, value_name = "UUID")]
     project_id: Option<String>,
+    /// As --user, by their UUID
     #[arg(long, value_name = "UUID")]
     user_id: Option<String>,
     /// All of its labels, such as room=b12,nvlink
@@ -82,7 +87,7 @@ impl FieldFlags {
             let fields = typed.map(|(field, text)| Ok((field.into(), value(field, text)?)));
             decode::strictly(fields.collect::<Result<Map<_, _>, Error>>()?.into())
         };
-        read().map_err(|error| Exit(USAGE, error.message))
+        read().map_err(|error| usage(error.message))
     }
 }
 
@@ -91,7 +96,7 @@ pub fn check_required(fields: &AcceleratorFields) -> Result<(), Exit> {
     let missing = AcceleratorFields::REQUIRED.into_iter().filter(|field| given[field].is_null());
     match listed(missing.map(|field| format!("--{}", field.replace('_', "-"))), "and") {
         none if none.is_empty() => Ok(()),
-        missing => Err(Exit(USAGE, format!("a new record needs {missing}"))),
+        missing => Err(usage(format!("a new record needs {missing}"))),
     }
 }
 

@@ -19,7 +19,7 @@ use accelbus_protocol::{
 use super::{credential::OutFile, hosts};
 use crate::{
     broker::{Broker, Target, WAIT_SLICE},
-    exit::{DONE, Exit, Status, TIMED_OUT, USAGE},
+    exit::{DONE, Exit, Status, TIMED_OUT, usage},
     print::{self, Format, note},
     typed,
 };
@@ -48,6 +48,7 @@ pub enum Command {
     Label {
         #[command(flatten)]
         named: Named,
+        /// Labels to add or change
         #[arg(value_name = "NAME[=VALUE]", value_delimiter = ',')]
         labels: Vec<String>,
         /// Labels to take off
@@ -87,6 +88,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Named {
+    /// The host's name
     #[arg(value_name = "HOST")]
     name: HostName,
     #[command(flatten)]
@@ -180,12 +182,13 @@ async fn show(Named { name, format }: Named, broker: &Broker) -> Status {
 
 async fn label(
     broker: &Broker,
+    /// The host's name
     name: HostName,
     typed: &[String],
     remove: &[String],
 ) -> anyhow::Result<Host> {
     let added = Labels::from_pairs(typed.iter().map(String::as_str));
-    let added = added.map_err(|error| Exit(USAGE, error.message))?;
+    let added = added.map_err(|error| usage(error.message))?;
     let host = broker.call::<GetHost>(&ByName { name: name.clone() }).await?;
     let mut labels = (*host.labels).clone();
     for label in remove {
@@ -203,6 +206,7 @@ async fn label(
 
 async fn cordon(
     broker: &Broker,
+    /// The host's name
     name: HostName,
     cordoned: bool,
     reason: Option<Option<String>>,

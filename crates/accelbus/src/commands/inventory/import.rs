@@ -1,11 +1,6 @@
 //! `accelbus accelerator import`
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
 use accelbus_input::import::{self, Table};
 use accelbus_protocol::{
@@ -21,10 +16,11 @@ use uuid::Uuid;
 use crate::{
     broker::Broker,
     exit::{DONE, Status},
+    files,
     print::{self, Format, note, plain},
 };
 
-const LARGEST_FILE_MIB: u64 = 128;
+const LARGEST_FILE: u64 = 128 << 20;
 /// For the inventory to check and commit the most rows there can be.
 const PATIENCE: Duration = Duration::from_secs(300);
 
@@ -90,12 +86,6 @@ async fn send(
 }
 
 fn read(args: &Args) -> anyhow::Result<Table> {
-    let source: Box<dyn Read> = match args.file.to_str() {
-        Some("-") => Box::new(io::stdin()),
-        _ => Box::new(File::open(&args.file)?),
-    };
-    let (mut bytes, most) = (Vec::new(), LARGEST_FILE_MIB << 20);
-    source.take(most + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= most, "it is larger than the limit of {LARGEST_FILE_MIB} MiB");
+    let bytes = files::read_at_most(&args.file, LARGEST_FILE)?;
     import::read(&bytes, args.ignore_unknown_columns)
 }

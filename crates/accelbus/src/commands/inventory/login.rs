@@ -3,12 +3,13 @@
 use std::{fs, io, path::PathBuf};
 
 use accelbus_bus::credentials::Role;
-use anyhow::{Context, bail};
+use anyhow::bail;
 
 use super::credential;
 use crate::{
     broker::Target,
     exit::{DONE, Status},
+    files::write_credentials,
     home::Home,
     print::{self, note},
 };
@@ -29,8 +30,7 @@ pub async fn login(Args { file }: Args, target: &Target) -> Status {
     if let Some((credentials, _)) = given {
         let home = Home::find()?;
         home.folder("")?;
-        let saved = credentials.with_server(broker.server()).write(&home.login());
-        saved.with_context(|| format!("cannot write {}", home.login().display()))?;
+        write_credentials(&home.login(), &credentials.with_server(broker.server()))?;
         if target.creds.is_some() {
             note!("warning: --creds and NATS_CREDS go before a login");
         }

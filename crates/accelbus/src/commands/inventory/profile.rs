@@ -35,6 +35,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Named {
+    /// The profile's name
     name: ProfileName,
     #[command(flatten)]
     format: Format,
@@ -49,6 +50,7 @@ pub struct Spec {
     /// Disk space, such as 100G; it is recorded, and not reserved
     #[arg(long, value_name = "SIZE", value_parser = typed::size)]
     storage: Option<accelbus_protocol::amount::Mebibytes>,
+    /// A few words about it, for lists
     #[arg(long, value_name = "TEXT")]
     description: Option<String>,
 }

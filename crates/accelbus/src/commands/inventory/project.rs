@@ -3,20 +3,20 @@
 use std::time::Duration;
 
 use accelbus_protocol::{
-    Error, ProjectName,
+    Error, ErrorCode, ProjectName,
     api::inventory::{
         AcceleratorQuery, ByName, CreateProject, GetProject, ListProjects, NewProject,
         ProjectFields, ProjectUpdate, UpdateProject,
     },
+    api::tracker::CardsHeld,
     people::Project,
     phrase::{counted, span},
-    share::Share,
 };
 use uuid::Uuid;
 
 use super::{accelerators, holders};
 use crate::{
-    broker::Broker,
+    broker::{BRIEFLY, Broker},
     exit::{DONE, Status},
     print::{self, Format, or_dash},
     typed,
@@ -30,7 +30,9 @@ pub enum Command {
         after_help = "Example: accelbus project create vision --description 'The vision group'"
     )]
     Create {
+        /// The project's name
         name: ProjectName,
+        /// A few words about it, for lists
         #[arg(long, value_name = "TEXT")]
         description: Option<String>,
         #[command(flatten)]
@@ -42,6 +44,7 @@ pub enum Command {
     /// Show one project, with its policy and the cards that it holds
     #[command(alias = "show", after_help = "Example: accelbus project get vision")]
     Get {
+        /// The project's name
         name: ProjectName,
         #[command(flatten)]
         format: Format,
@@ -52,6 +55,7 @@ pub enum Command {
         after_help = include_str!("../help/project-update.txt")
     )]
     Update {
+        /// The project's name
         name: ProjectName,
         #[command(flatten)]
         changes: Changes,
@@ -87,6 +91,7 @@ pub struct Changes {
     /// Whether a job that is flagged as idle is also stopped; it starts at no
     #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     stop_idle: Option<bool>,
+    /// A few words about it, for lists
     #[arg(long, value_name = "TEXT")]
     description: Option<String>,
 }
@@ -161,17 +166,24 @@ pub async fn run(command: Command, broker: &Broker) -> Status {
 async fn cards_held(broker: &Broker, project: &ProjectName) -> Result<String, Error> {
     let mut cards = accelerators(broker, &AcceleratorQuery::default()).await?;
     cards.retain(|card| card.device.is_gpu());
-    let mut holders = holders(broker, &cards).await?;
-    holders.retain(|it| {
-        it.project.as_ref() == Some(project) && !it.withheld && !it.host.is_of_a_rental()
-    });
-    let held = |preemptible| -> Share {
-        let those = holders.iter().filter(|holder| holder.preemptible == preemptible);
-        those.map(|holder| holder.share.unwrap_or(Share::cards(holder.accelerators.len()))).sum()
-    };
-    let mut text = counted(held(false), "card");
-    text.extend((held(true) > Share::NONE).then(|| format!(", and {} preemptible", held(true))));
-    Ok(text)
+    let held = CardsHeld::by(project, &holders(broker, &cards).await?);
+    Ok(held.describe(counted(held.against_quota, "card")))
+}
+
+/// False if the inventory does not answer.
+pub async fn is_unknown(broker: &Broker, name: &ProjectName) -> bool {
+    let found = broker.call_within::<GetProject>(&ByName { name: name.clone() }, BRIEFLY).await;
+    found.is_err_and(|error| error.code == ErrorCode::NotFound)
+}
+
+/// What to say in place of an empty list that `--project` has narrowed.
+pub async fn why_none(broker: &Broker, name: Option<&ProjectName>, usual: &str) -> String {
+    match name {
+        Some(name) if is_unknown(broker, name).await => {
+            format!("You can see no project {name}; `accelbus project list` has their names.")
+        }
+        _ => usual.into(),
+    }
 }
 
 fn show(project: &Project, held: Option<String>, format: Format) -> std::io::Result<()> {

@@ -2,14 +2,14 @@
 
 use accelbus_bus::credentials::Role;
 use accelbus_protocol::{
-    Caller, ErrorCode, ProjectName, UserName,
-    api::inventory::{AddUser, ByName, ByUser, GetProject, ListUsers, NewUser, RevokeUser},
+    Caller, ProjectName, UserName,
+    api::inventory::{AddUser, ByUser, ListUsers, NewUser, RevokeUser},
     operation::{Members, Route},
     people::User,
 };
 use serde_json::json;
 
-use super::credential::OutFile;
+use super::{credential::OutFile, project::is_unknown};
 use crate::{
     broker::Target,
     exit::{DONE, Status},
@@ -23,7 +23,9 @@ pub enum Command {
         after_help = "The file is an ordinary NATS credential, with the server's address and any CA after its seed. Run this again for another copy.\n\nExample: accelbus user add ann --project vision --out ann.creds"
     )]
     Add {
+        /// The user's name
         name: UserName,
+        /// Their project
         #[arg(long)]
         project: ProjectName,
         /// The Unix account under which an agent that is root runs their jobs [default: NAME]
@@ -37,7 +39,9 @@ pub enum Command {
     /// Void all of a user's credentials, at once
     #[command(after_help = "Example: accelbus user revoke ann --project vision")]
     Revoke {
+        /// The user's name
         name: UserName,
+        /// Their project
         #[arg(long)]
         project: ProjectName,
         #[command(flatten)]
@@ -55,11 +59,7 @@ pub async fn run(command: Command, target: &Target) -> Status {
             let caller = Caller { project: project.clone(), user: name.clone() };
             let access = target.user_access()?;
             file.check(&Role::User(caller.clone()), &access)?;
-            if broker
-                .call::<GetProject>(&ByName { name: project.clone() })
-                .await
-                .is_err_and(|error| error.code == ErrorCode::NotFound)
-            {
+            if is_unknown(broker, &project).await {
                 note!("The project {project} is new.");
             }
             let added = broker

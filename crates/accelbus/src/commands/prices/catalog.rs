@@ -44,6 +44,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Which {
+    /// Whose catalog
     provider: ProviderName,
     /// The imported one, where the provider has two
     #[arg(long, conflicts_with = "synced")]

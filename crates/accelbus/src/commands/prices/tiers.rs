@@ -1,6 +1,6 @@
 //! `accelbus tiers`
 
-use std::{fs::File, io::Read, path::PathBuf};
+use std::path::PathBuf;
 
 use accelbus_mapper::prices::{Scope, read_tiers};
 use accelbus_protocol::{
@@ -8,12 +8,13 @@ use accelbus_protocol::{
     api::mapper::tiers::{ByProvider, DeleteTiers, ListTiers, SetTiers, Tiers},
     offer::ProviderName,
 };
-use anyhow::{Context, ensure};
+use anyhow::Context;
 
 use super::desk::Desk;
 use crate::{
     broker::Target,
     exit::{DONE, Status},
+    files,
     print::{self, Format, note, or_dash},
     typed,
 };
@@ -30,6 +31,7 @@ pub enum Command {
         after_help = "memory_gb is a tier's threshold, and one must be 0.\n\nExample: accelbus tiers set acme tiers.csv"
     )]
     Set {
+        /// Whose tiers
         provider: ProviderName,
         /// CSV with the columns memory_gb, instance_type, hourly_cost and, if known, gpu_memory_gb
         file: PathBuf,
@@ -44,7 +46,10 @@ pub enum Command {
     },
     /// Forget the tiers that were set for a provider; built-in ones apply again
     #[command(after_help = "Example: accelbus tiers delete acme")]
-    Delete { provider: ProviderName },
+    Delete {
+        /// Whose tiers
+        provider: ProviderName,
+    },
 }
 
 pub async fn run(command: Command, target: &Target) -> Status {
@@ -55,12 +60,7 @@ pub async fn run(command: Command, target: &Target) -> Status {
             if format.json { print::json(&all)? } else { show(&all)? }
         }
         Command::Set { provider, file, spot, default_price, format } => {
-            let read = || {
-                let mut csv = Vec::new();
-                File::open(&file)?.take(FILE_BYTES + 1).read_to_end(&mut csv)?;
-                ensure!(csv.len() as u64 <= FILE_BYTES, "a table of tiers takes at most 1 MB");
-                Ok(read_tiers(&csv)?)
-            };
+            let read = || anyhow::Ok(read_tiers(&files::read_at_most(&file, FILE_BYTES)?)?);
             let tiers = read().with_context(|| format!("cannot use {}", file.display()))?;
             let default_hourly_cost = default_price.map(TryInto::try_into).transpose()?;
             let table = Tiers { provider, spot_capable: spot, default_hourly_cost, tiers };

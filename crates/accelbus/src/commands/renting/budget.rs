@@ -1,18 +1,15 @@
 //! `accelbus budget`
 
 use accelbus_protocol::{
-    ErrorCode, ProjectName,
-    api::{
-        inventory::{ByName, GetProject},
-        renter::{ListBudgets, NewBudget, SetBudget},
-    },
+    ProjectName,
+    api::renter::{ListBudgets, NewBudget, SetBudget},
     phrase::counted,
     rental::{Budget, Period},
 };
 
-use super::BRIEFLY;
 use crate::{
     broker::Broker,
+    commands::inventory::project::{is_unknown, why_none},
     exit::{DONE, Status},
     print::{Format, note},
     typed,
@@ -41,6 +38,7 @@ enum Command {
     /// Set what a project may spend; 0 stops its renting
     #[command(after_help = "Example: accelbus budget set 200 --project vision --per month")]
     Set {
+        /// In US dollars
         #[arg(value_parser = typed::dollars, allow_negative_numbers = true)]
         dollars: f64,
         /// Whose jobs may spend it
@@ -67,15 +65,9 @@ fn period(typed: &str) -> Result<Period, &'static str> {
 pub async fn run(Args { command, listing }: Args, broker: &Broker) -> Status {
     match command.unwrap_or(Command::List(listing)) {
         Command::Set { dollars, project, per, max_machines, format } => {
-            let new = NewBudget {
-                project: project.clone(),
-                amount: dollars.try_into()?,
-                per,
-                max_machines,
-            };
+            let new = NewBudget { project, amount: dollars.try_into()?, per, max_machines };
             let budget = broker.call::<SetBudget>(&new).await?;
-            let known = broker.call_within::<GetProject>(&ByName { name: project }, BRIEFLY).await;
-            if known.is_err_and(|error| error.code == ErrorCode::NotFound) {
+            if is_unknown(broker, &budget.project).await {
                 note!("warning: there is no project {} yet", budget.project);
             }
             format.one(&budget, || {
@@ -93,7 +85,9 @@ pub async fn run(Args { command, listing }: Args, broker: &Broker) -> Status {
                 .retain(|budget| project.as_ref().is_none_or(|project| budget.project == *project));
             let none = "There is no budget, so nothing is rented. An admin sets one with `accelbus budget set`.";
             let header = ["PROJECT", "BUDGET", "SPENT", "RESERVED", "LEFT", "MACHINES"];
-            format.list(&budgets, none, header, |budget| {
+            let none =
+                why_none(broker, project.as_ref().filter(|_| budgets.is_empty()), none).await;
+            format.list(&budgets, &none, header, |budget| {
                 [
                     budget.project.to_string(),
                     format!("{} a {}", budget.amount, budget.per),

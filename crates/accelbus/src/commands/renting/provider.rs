@@ -1,8 +1,6 @@
 //! `accelbus provider`
 
 use std::{
-    fs,
-    io::{self, Read},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -23,6 +21,7 @@ use crate::{
     broker::Target,
     commands::inventory::credential,
     exit::{DONE, Status},
+    files,
     print::{self, Format, or_dash},
     typed,
 };
@@ -41,6 +40,7 @@ pub enum Command {
     /// Forget a provider and its key
     #[command(after_help = "Example: accelbus provider remove lambda")]
     Remove {
+        /// The provider's name
         name: ProviderName,
         #[command(flatten)]
         format: Format,
@@ -49,6 +49,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Add {
+    /// The provider's name
     name: ProviderName,
     /// A file with the API key alone, or - for standard input
     #[arg(long, value_name = "FILE")]
@@ -148,13 +149,8 @@ async fn add(add: Add, target: &Target) -> Status {
 }
 
 fn read_key(file: &Path) -> anyhow::Result<String> {
-    let mut bytes = Vec::new();
-    let read = match file.to_str() {
-        Some("-") => io::stdin().read_to_end(&mut bytes),
-        _ => fs::File::open(file).and_then(|file| file.take(1 << 16).read_to_end(&mut bytes)),
-    };
     // Its name is left out, since the key itself is easily typed in its place.
-    read.context("cannot read the file of --key-file")?;
+    let bytes = files::read_at_most(file, 1 << 16).context("cannot read the file of --key-file")?;
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into())
 }
 

@@ -14,6 +14,7 @@ use accelbus_protocol::{
 
 use crate::{
     broker::{Broker, PAGE, all_pages},
+    commands::inventory::project::why_none,
     exit::{DONE, Status},
     print::{Format, or_dash},
 };
@@ -43,6 +44,7 @@ enum Command {
     /// Give a machine back at once; its running jobs are lost, with their logs
     #[command(after_help = "Example: accelbus rentals return accelbus-370c2bcb-75c078d3")]
     Return {
+        /// As `accelbus rentals` lists it
         name: HostName,
         #[command(flatten)]
         format: Format,
@@ -57,12 +59,14 @@ pub async fn run(Args { command, open, all, project, format }: Args, broker: &Br
         return Ok(DONE);
     }
     let since = (!all).then(|| if open { Timestamp::MAX } else { now - RECENT });
-    let rentals = list(broker, project, since).await?;
+    let rentals = list(broker, project.clone(), since).await?;
+    let project = project.filter(|_| rentals.is_empty());
+    let none = why_none(broker, project.as_ref(), "Nothing is rented.").await;
     let header = [
         "RENTAL", "STATE", "USER", "PROJECT", "MACHINE", "PER HOUR", "TIME", "COST", "RESERVED",
         "NOTE",
     ];
-    format.list(&rentals, "Nothing is rented.", header, |it| {
+    format.list(&rentals, &none, header, |it| {
         let time = it
             .started_at
             .and_then(|start| it.ended_at.unwrap_or(now).duration_since(start).try_into().ok());
@@ -87,7 +91,7 @@ pub async fn run(Args { command, open, all, project, format }: Args, broker: &Br
     Ok(DONE)
 }
 
-pub async fn list(
+async fn list(
     broker: &Broker,
     project: Option<ProjectName>,
     since: Option<Timestamp>,

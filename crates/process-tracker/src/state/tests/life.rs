@@ -1,5 +1,7 @@
 //! One job from its submit to its completion, on hosts that come and go.
 
+use accelbus_protocol::limits::UNFINISHED_BYTES_PER_USER;
+
 use super::*;
 
 #[test]
@@ -277,4 +279,32 @@ fn no_part_of_a_card_is_given_out_while_a_job_holds_what_it_was_before() {
     assert_eq!(lab.assign(attempt(3, 1), &[1]).len(), 1);
     lab.end(attempt(2, 1), exited(0, None));
     assert_eq!(lab.assign(attempt(3, 1), &[1]), ["3 assigned", "start 3.1"]);
+}
+
+#[test]
+fn large_jobs_and_arrays_use_up_their_users_room_until_they_end() {
+    let mut lab = Lab::new();
+    let half = |lab: &mut Lab, user: &str, array: Option<&str>| {
+        let caller = Caller { user: user.parse().unwrap(), ..Caller::admin() };
+        let request = serde_json::from_value(json!({"command": ["true"], "array": array})).unwrap();
+        let mut submission = Submission::new(caller, request, &[], Uuid::new_v4()).unwrap();
+        submission.record.detail.bulk = (UNFINISHED_BYTES_PER_USER / 2).try_into().ok();
+        lab.apply(Input::Submit(Box::new(submission)))
+    };
+    let busy = [format!("{:?}", ErrorCode::Busy)];
+    assert_eq!(half(&mut lab, "admin", Some("1-2")), ["array 2 queued"]);
+    assert_eq!(half(&mut lab, "admin", None), ["4 queued"]);
+    lab.restart();
+
+    assert_eq!(half(&mut lab, "admin", None), busy);
+    assert_eq!(lab.submit(json!({})), ["5 queued"]);
+    assert_eq!(half(&mut lab, "bob", None), ["6 queued"]);
+
+    assert_eq!(lab.cancel(2), ["2 cancelled"]);
+    assert_eq!(half(&mut lab, "admin", None), busy);
+    assert_eq!(lab.cancel(3), ["3 cancelled", "array 2 completed"]);
+    assert_eq!(half(&mut lab, "admin", None), ["7 queued"]);
+    assert_eq!(half(&mut lab, "admin", None), busy);
+    assert_eq!(lab.cancel(4), ["4 cancelled"]);
+    assert_eq!(half(&mut lab, "admin", None), ["8 queued"]);
 }

@@ -48,6 +48,18 @@ pub struct LogChunk {
     pub attempt: Option<u32>,
 }
 
+impl LogChunk {
+    /// What to tell its reader, if bytes before it are missing.
+    pub fn gap(&self, id: JobId, stream: Stream) -> Option<String> {
+        let cause = match self.deleted {
+            true => "they were over its host's --log-limit or --disk-limit",
+            false => "its host cannot give them now",
+        };
+        let bytes = Some(self.skipped).filter(|&bytes| bytes > 0)?;
+        Some(format!("{bytes} bytes of job {id}'s {stream} are left out, since {cause}"))
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct UploadRequest {
     /// Of the whole archive.

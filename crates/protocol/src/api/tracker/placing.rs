@@ -140,6 +140,35 @@ pub struct Holder {
     pub overrun: bool,
 }
 
+/// The team's own cards that one project's jobs hold.
+#[derive(Clone, Copy)]
+pub struct CardsHeld {
+    pub against_quota: Share,
+    pub preemptible: Share,
+}
+
+impl CardsHeld {
+    /// `holders` are those of the GPUs alone.
+    pub fn by(project: &ProjectName, holders: &[Holder]) -> Self {
+        let own = holders.iter().filter(|it| {
+            it.project.as_ref() == Some(project) && !it.withheld && !it.host.is_of_a_rental()
+        });
+        let held = |preemptible| {
+            let those = own.clone().filter(|it| it.preemptible == preemptible);
+            those.map(|it| it.share.unwrap_or(Share::cards(it.accelerators.len()))).sum()
+        };
+        Self { against_quota: held(false), preemptible: held(true) }
+    }
+
+    /// `counted` says what counts against the quota, and this adds the rest.
+    pub fn describe(self, counted: String) -> String {
+        match self.preemptible {
+            spare if spare > Share::NONE => format!("{counted}, and {spare} preemptible"),
+            _ => counted,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
     pub attempt: AttemptId,
