@@ -21,7 +21,9 @@ const PROBES: usize = 500;
 const UP: &str = "--without agent";
 
 pub async fn run() -> bool {
-    println!("crowd: {HOSTS} pretend hosts with 8 cards each, and {QUEUED} queued jobs of 10 users");
+    println!(
+        "crowd: {HOSTS} pretend hosts with 8 cards each, and {QUEUED} queued jobs of 10 users"
+    );
     let lab = Lab::new();
     let up = lab.up(UP).await;
     let admin = &lab.admin().await;
@@ -46,7 +48,8 @@ pub async fn run() -> bool {
     }
     times.remove(0);
     let (usual, slow) = (median(times.clone()), percentile(times, 99));
-    let figure = format!("of {PROBES} jobs that fit, half start in {usual:.1?}, and 99% in {slow:.1?}");
+    let figure =
+        format!("of {PROBES} jobs that fit, half start in {usual:.1?}, and 99% in {slow:.1?}");
     let is_quick = verdict(&figure, "under 100 ms", slow < Duration::from_millis(100));
 
     up.ctrl_c().await.succeeded();
@@ -56,7 +59,10 @@ pub async fn run() -> bool {
     until("all hosts have reported", async || reports.all_since(start)).await;
     let back = start.elapsed();
     start_a_job(&lab.admin().await).await;
-    println!("  restarted, `up` is ready after {ready:.1?}, and starts a job after {:.1?}", start.elapsed());
+    println!(
+        "  restarted, `up` is ready after {ready:.1?}, and starts a job after {:.1?}",
+        start.elapsed()
+    );
     let figure = format!("the tracker has taken every host's report after {back:.1?}");
     is_quick & verdict(&figure, "under 15 s", back < Duration::from_secs(15))
 }

@@ -22,9 +22,12 @@ const BATCHES: usize = 10;
 const REST: Duration = Duration::from_secs(30);
 
 pub async fn queue() -> bool {
-    println!("queue: {LONG_QUEUE} queued jobs against {SHORT_QUEUE}, each submitted alone; {ROUNDS} rounds");
+    println!(
+        "queue: {LONG_QUEUE} queued jobs against {SHORT_QUEUE}, each submitted alone; {ROUNDS} rounds"
+    );
     let (short, long) = (Queue::of(SHORT_QUEUE).await, Queue::of(LONG_QUEUE).await);
-    let each = (memory_mib(&long.lab) - memory_mib(&short.lab)) * 1024.0 / (LONG_QUEUE - SHORT_QUEUE) as f64;
+    let each = (memory_mib(&long.lab) - memory_mib(&short.lab)) * 1024.0
+        / (LONG_QUEUE - SHORT_QUEUE) as f64;
     let [mut in_long, mut in_short] = <[Rounds; 2]>::default();
     for _ in 0..ROUNDS {
         in_long.0.push(long.cpu_ms_per_job().await);
@@ -59,7 +62,11 @@ impl Queue {
     }
 
     async fn hold(admin: &Client) -> u64 {
-        admin.submit(json!({"command": ["sleep", "1000"], "resources": {"gpu_count": 8}, "priority": 1})).await
+        admin
+            .submit(
+                json!({"command": ["sleep", "1000"], "resources": {"gpu_count": 8}, "priority": 1}),
+            )
+            .await
     }
 
     /// Of jobs that go ahead of the queue, so that its length stays.
@@ -97,8 +104,11 @@ async fn rest(lab: &Lab, jobs: usize) -> (f64, f64) {
     let before = cpu_time(lab);
     time::sleep(REST).await;
     let share = 100.0 * cpu_time(lab).saturating_sub(before).div_duration_f64(REST);
-    let (memory, server) = (memory_mib(lab), lab.processes_named("nats-server").into_iter().map(pss_mib).sum::<f64>());
-    println!("  after {jobs} jobs: {memory:.1} MiB, of which nats-server {server:.1}; {share:.2}% of a core");
+    let (memory, server) =
+        (memory_mib(lab), lab.processes_named("nats-server").into_iter().map(pss_mib).sum::<f64>());
+    println!(
+        "  after {jobs} jobs: {memory:.1} MiB, of which nats-server {server:.1}; {share:.2}% of a core"
+    );
     (memory, share)
 }
 
@@ -109,7 +119,8 @@ fn memory_mib(lab: &Lab) -> f64 {
 /// Its proportional set size.
 fn pss_mib(pid: i32) -> f64 {
     let rollup = Process::new(pid).and_then(|process| process.smaps_rollup());
-    rollup.map_or(0, |it| it.memory_map_rollup.0[0].extension.map["Pss"]) as f64 / f64::from(1 << 20)
+    rollup.map_or(0, |it| it.memory_map_rollup.0[0].extension.map["Pss"]) as f64
+        / f64::from(1 << 20)
 }
 
 fn cpu_time(lab: &Lab) -> Duration {

@@ -23,7 +23,9 @@ pub async fn run() -> bool {
         tsp
     };
     let mut all_met = true;
-    for (how, pause) in [("20 ms apart", Duration::from_millis(20)), ("back to back", Duration::ZERO)] {
+    for (how, pause) in
+        [("20 ms apart", Duration::from_millis(20)), ("back to back", Duration::ZERO)]
+    {
         let [mut ours, mut theirs] = <[Rounds; 2]>::default();
         for _ in 0..ROUNDS {
             ours.0.push(median_ms(|| lab.command("run -- true"), pause).await);

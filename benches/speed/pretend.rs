@@ -2,9 +2,17 @@
 //!
 //! `true` succeeds and `false` fails at once, and any other command runs until it is stopped.
 
-use std::{collections::BTreeMap, sync::{Arc, Mutex}, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use accelbus_bus::{Access, Bus, credentials::{Credentials, Role}, now};
+use accelbus_bus::{
+    Access, Bus,
+    credentials::{Credentials, Role},
+    now,
+};
 use accelbus_protocol::{
     Empty, HostName,
     amount::Mebibytes,
@@ -18,7 +26,11 @@ use accelbus_protocol::{
     job::AttemptId,
 };
 use futures_util::{StreamExt, stream};
-use tokio::{sync::mpsc, task::JoinSet, time::{self, Instant}};
+use tokio::{
+    sync::mpsc,
+    task::JoinSet,
+    time::{self, Instant},
+};
 
 use crate::lab::Lab;
 

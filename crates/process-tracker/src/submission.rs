@@ -48,7 +48,7 @@ impl Submission {
         check(&request)?;
         let body = serde_json::to_string(&request).map_err(Error::internal)?;
         let key = match &request.request_id {
-            Some(id) => format!("{}.{}.{id}", caller.project, caller.user),
+            Some(id) => Digest::of(format!("{}.{}.{id}", caller.project, caller.user)).into(),
             None => nonce.to_string(),
         };
         let is_shared = |path: &str| is_under(Path::new(path), shared_paths);
@@ -156,7 +156,7 @@ impl Submission {
             name.map_err(|complaint| Error::field(field, complaint))?;
         }
         Ok(Self {
-            record: JobRecord { job, request_key: Digest::of(key).into(), detail },
+            record: JobRecord { job, request_key: key, detail },
             texts: environment.into_iter().chain(script).collect(),
             indices: request.array,
         })

@@ -17,6 +17,7 @@ impl MigratorTrait for Migrator {
             Box::new(AddArraysAndFiles),
             Box::new(AddRestores),
             Box::new(AddUsage),
+            Box::new(IndexHistory),
         ]
     }
 }
@@ -217,6 +218,31 @@ impl MigrationTrait for AddUsage {
         }
         for insert in super::usage::additions(&time) {
             connection.execute_raw(insert.build(manager.get_database_backend())).await?;
+        }
+        Ok(())
+    }
+}
+
+struct IndexHistory;
+
+impl MigrationName for IndexHistory {
+    fn name(&self) -> &str {
+        "m0005_history_indexes"
+    }
+}
+
+#[async_trait::async_trait]
+impl MigrationTrait for IndexHistory {
+    fn use_transaction(&self) -> Option<bool> {
+        Some(true)
+    }
+
+    async fn up(&self, manager: &SchemaManager) -> Result<(), DbErr> {
+        for column in ["project", "user_name", "outcome"] {
+            let mut index = Index::create();
+            index.name(format!("job_by_{column}")).table("job").col(column).col("id");
+            index.and_where(Expr::col(column).is_not_null());
+            manager.create_index(index).await?;
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use accelbus_store::{ROWS_PER_STATEMENT, from_json};
 use sea_orm::{
     ColumnTrait, DatabaseConnection, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect,
     QueryTrait, Select,
-    sea_query::{Expr, ExprTrait},
+    sea_query::{BinOper, Expr, ExprTrait},
 };
 
 use super::{
@@ -83,9 +83,9 @@ pub async fn jobs(
     let marker = request.marker.map(|marker| marker.get() as i64);
     let id = job::Column::Id;
     let mut query = match request.sort_dir {
-        SortDir::Asc => visible_to(caller).order_by_asc(id).filter(id.gt(marker.unwrap_or(0))),
+        SortDir::Asc => job::Entity::find().order_by_asc(id).filter(id.gt(marker.unwrap_or(0))),
         SortDir::Desc => {
-            visible_to(caller).order_by_desc(id).filter(id.lt(marker.unwrap_or(i64::MAX)))
+            job::Entity::find().order_by_desc(id).filter(id.lt(marker.unwrap_or(i64::MAX)))
         }
     };
     if let Some(first) = request.array.map(|array| array.get() as i64) {
@@ -98,20 +98,41 @@ pub async fn jobs(
     if request.without_arrays {
         query = query.filter(job::Column::ArrayId.is_null());
     }
-    let query = if request.unfinished { unfinished(query) } else { query }
-        .apply_if(request.outcome, |query, outcome| {
-            query.filter(job::Column::Outcome.eq(outcome.to_string()))
-        })
-        .apply_if(request.state, |query, state| {
-            query.filter(job::Column::State.eq(state.to_string()))
-        })
-        .apply_if(request.project.as_ref(), |query, name| {
-            query.filter(job::Column::Project.eq(name.as_str()))
-        })
-        .apply_if(request.user.as_ref(), |query, name| {
-            query.filter(job::Column::UserName.eq(name.as_str()))
-        });
+    let query = narrowed(query, caller, request);
     Ok(records(reader, query.limit(most as u64)).await?.map(|record| record.job))
+}
+
+/// SQLite has no statistics to choose an index by. So the filter that leaves the fewest of a long
+/// history may use its index, and the others are written as expressions, which have none.
+fn narrowed(
+    mut query: Select<job::Entity>,
+    caller: &Caller,
+    request: &ListRequest,
+) -> Select<job::Entity> {
+    use job::Column::{Outcome as Ending, Project, State as Phase, UserName};
+    fn one(value: Option<impl ToString>) -> Vec<String> {
+        value.iter().map(ToString::to_string).collect()
+    }
+    let unfinished = State::UNFINISHED.iter().filter(|_| request.unfinished);
+    let (state, outcome) = (request.state, request.outcome);
+    let narrowest_first = [
+        (Phase, one(state.filter(|state| *state != State::Completed))),
+        (Phase, unfinished.map(State::to_string).collect()),
+        (Ending, one(outcome.filter(|outcome| *outcome != Outcome::Succeeded))),
+        (UserName, one(request.user.as_ref())),
+        (Project, one(request.project.as_ref())),
+        (Project, one(Some(&caller.project).filter(|_| !caller.is_admin()))),
+        (Ending, one(outcome.filter(|outcome| *outcome == Outcome::Succeeded))),
+        (Phase, one(state.filter(|state| *state == State::Completed))),
+    ];
+    let mut is_indexed = !request.ids.is_empty();
+    for (column, values) in narrowest_first.into_iter().filter(|(_, values)| !values.is_empty()) {
+        query = query.filter(match std::mem::replace(&mut is_indexed, true) {
+            false => column.is_in(values),
+            true => Expr::col(column).binary(BinOper::Custom("||"), "").is_in(values),
+        });
+    }
+    query
 }
 
 async fn find_arrays(

@@ -16,7 +16,12 @@ use crate::{
 pub fn write(writes: &mut Writes, changes: &Changes) -> Result<(), DbErr> {
     changes.new_arrays.iter().for_each(|id| add_untouched_jobs(writes, &changes.templates[id]));
     write_arrays(writes, changes)?;
-    let fixed = [job::Column::RequestKey, job::Column::ArrayId];
+    let fixed = [
+        job::Column::Project,
+        job::Column::UserName,
+        job::Column::RequestKey,
+        job::Column::ArrayId,
+    ];
     writes.upsert(rows(changes.jobs.values(), job_row)?, &fixed);
     let jobs = changes.jobs.values().map(|record| &record.job);
     let completed = jobs.filter(|job| job.state == State::Completed);

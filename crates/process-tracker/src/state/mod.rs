@@ -52,8 +52,8 @@ use tick::{Timer, timer_of};
 use crate::record::{JobRecord, PropertyMark, Verdict};
 
 pub struct Tracker {
-    /// Apart from the untouched jobs of arrays.
-    jobs: BTreeMap<JobId, JobRecord>,
+    /// Apart from the untouched jobs of arrays. Boxed, since rising ids leave the tree's nodes half empty.
+    jobs: BTreeMap<JobId, Box<JobRecord>>,
     arrays: BTreeMap<JobId, OpenArray>,
     hosts: BTreeMap<HostName, Host>,
     fleet: Fleet,
@@ -142,7 +142,8 @@ impl Tracker {
             }
             Input::ListUploads => {
                 let templates = self.arrays.values().map(|array| &array.template.first);
-                let jobs = self.jobs.values().chain(templates).map(|record| &record.job);
+                let jobs =
+                    self.jobs.values().map(Box::as_ref).chain(templates).map(|record| &record.job);
                 let uploads =
                     jobs.filter_map(|job| Some((job.project.clone(), job.upload.clone()?)));
                 return Ok(Output::Uploads(uploads.collect()));
@@ -181,7 +182,7 @@ impl Tracker {
     /// An unfinished job. For one that is untouched this is its array's first, with that one's id.
     fn job_like(&self, id: JobId) -> Option<&Job> {
         let template = || Some(&self.array_with_untouched(id)?.template.first);
-        self.jobs.get(&id).or_else(template).map(|record| &record.job)
+        self.jobs.get(&id).map(Box::as_ref).or_else(template).map(|record| &record.job)
     }
 
     /// Takes an unfinished job into memory and its indexes.
@@ -196,7 +197,7 @@ impl Tracker {
         }
         self.mind_lease(job);
         self.timers.extend(timer_of(job));
-        self.jobs.insert(job.id, record);
+        self.jobs.insert(job.id, Box::new(record));
     }
 
     /// Takes it out of them again.
@@ -209,7 +210,7 @@ impl Tracker {
         if let Some(timer) = timer_of(&record.job) {
             self.timers.remove(&timer);
         }
-        Some(record)
+        Some(*record)
     }
 
     /// The way in which an unfinished job changes: `change` it, and announce that as `what`.
@@ -238,7 +239,7 @@ impl Tracker {
     fn amend(&mut self, id: JobId, change: impl FnOnce(&mut JobRecord)) {
         if let Some(record) = self.jobs.get_mut(&id) {
             change(record);
-            self.changes.jobs.insert(id, record.clone());
+            self.changes.jobs.insert(id, JobRecord::clone(record));
         }
     }
 

@@ -182,7 +182,6 @@ async fn show(Named { name, format }: Named, broker: &Broker) -> Status {
 
 async fn label(
     broker: &Broker,
-    /// The host's name
     name: HostName,
     typed: &[String],
     remove: &[String],
@@ -206,7 +205,6 @@ async fn label(
 
 async fn cordon(
     broker: &Broker,
-    /// The host's name
     name: HostName,
     cordoned: bool,
     reason: Option<Option<String>>,
