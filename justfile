@@ -44,6 +44,10 @@ bench *names:
 soak *seeds:
     scripts/dev soak {{ seeds }}
 
+# Take each of five safety checks out in turn, and see that the simulation notices
+sabotage:
+    scripts/dev sabotage
+
 # Run 10,000 jobs under hundreds of real faults
 ordeal:
     scripts/dev ordeal

@@ -164,7 +164,8 @@ async fn no_mount_reaches_roots_files_or_has_the_engine_make_any() {
     let Some(host) = Host::start(flags).await else { return };
     let mounting =
         |mounts: &[&str], cwd: Option<&str>| json!({"image": "any", "mounts": mounts, "cwd": cwd});
-    host.shell("mkdir home/own; chown nobody home/own; touch data/file").await;
+    host.shell("mkdir home/own; chown nobody home/own; touch data/file; ln -s /tmp home/away")
+        .await;
 
     host.refuses(
         [
@@ -176,6 +177,8 @@ async fn no_mount_reaches_roots_files_or_has_the_engine_make_any() {
             mounting(&["LAB/home/own:/in"], None),
             mounting(&["LAB/data:/in"], Some("/in/new")),
             mounting(&["LAB/data:/in"], Some("/tmp/../in/sets/new")),
+            mounting(&["LAB/home:/own", "LAB/data:/tmp"], Some("/own/away")),
+            mounting(&["LAB/home:/own:ro", "LAB/data:/tmp"], Some("/own/away/new")),
             mounting(&["LAB/data:/in", "LAB/home:/in/new"], None),
             mounting(&["LAB/data/file:/in/new", "LAB/data:/in"], None),
         ]

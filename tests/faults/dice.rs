@@ -1,29 +1,23 @@
-//! Chance that follows from a seed.
+//! Chance that follows from a seed, for tasks that share it.
 
-use std::{
-    cell::Cell,
-    hash::{DefaultHasher, Hash, Hasher},
-    ops::Range,
-    time::Duration,
-};
+use std::{cell::RefCell, ops::Range, time::Duration};
 
-pub struct Dice(Cell<u64>);
+use fastrand::Rng;
+
+pub struct Dice(RefCell<Rng>);
 
 impl Dice {
     pub fn new(seed: u64) -> Self {
-        Self(seed.into())
+        Self(Rng::with_seed(seed).into())
     }
 
     /// For a task whose throws must not depend on when others throw.
     pub fn split(&self) -> Self {
-        Self::new(self.below(u64::MAX))
+        Self(self.0.borrow_mut().fork().into())
     }
 
     pub fn below(&self, bound: u64) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        self.0.get().hash(&mut hasher);
-        self.0.set(hasher.finish());
-        self.0.get() % bound
+        self.0.borrow_mut().u64(..bound)
     }
 
     pub fn one_in(&self, count: u64) -> bool {
@@ -31,10 +25,10 @@ impl Dice {
     }
 
     pub fn millis(&self, range: Range<u64>) -> Duration {
-        Duration::from_millis(range.start + self.below(range.end - range.start))
+        Duration::from_millis(self.0.borrow_mut().u64(range))
     }
 
     pub fn shuffle<T>(&self, items: &mut [T]) {
-        (1..items.len()).for_each(|last| items.swap(last, self.below(last as u64 + 1) as usize));
+        self.0.borrow_mut().shuffle(items)
     }
 }

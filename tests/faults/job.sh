@@ -11,7 +11,7 @@ host=${ACCELBUS_ACCELERATORS_JSON#*\"host\":\"}
 host=${host%%\"*}
 mode=--exclusive
 [ "$share" = 1000 ] || mode=--shared
-cards='' descriptor=3 IFS=,
+cards='' descriptor=3 IFS=' ,'
 for card in $CUDA_VISIBLE_DEVICES; do
     # An index, or a UUID that ends in it.
     card=$host/${card##*-}

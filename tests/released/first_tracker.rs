@@ -38,7 +38,7 @@ async fn the_gpu_time_of_jobs_from_before_usage_was_kept_is_counted() {
     lab.ok("run --gpu 1 -- sleep 0.1").await;
     let usage = lab.json("usage").await;
     up.ctrl_c().await;
-    let undo = "DROP TABLE gpu_usage; DELETE FROM seaql_migrations WHERE version >= 'm0004'";
+    let undo = "DROP TABLE gpu_usage; DELETE FROM seaql_migrations WHERE version = 'm0004_usage'";
     run_sql(&lab.path("state/tracker/tracker.db"), undo);
 
     lab.up("--simulate-gpus T4").await;

@@ -115,22 +115,17 @@ async fn usage_counts_all_of_a_jobs_processes_and_none_of_the_last_jobs() {
 }
 
 #[tokio::test]
-async fn doctor_needs_no_deployment_and_fails_for_a_missing_service_or_a_broker_that_is_down() {
+async fn doctor_needs_no_broker_and_names_a_service_that_is_missing() {
     let lab = Lab::new();
     let broker = doctor(&lab, "broker").await;
     assert_eq!(broker["status"], "no");
     assert!(broker["detail"].as_str().unwrap().contains("start one with `accelbus up`"));
 
-    let up = lab.up("--without mapper").await;
+    lab.up("--without mapper").await;
 
     let ran = lab.cli("doctor").await;
     assert_eq!(
         json!([ran.status, ran.stdout.contains("`mapper.explain` has nobody to answer it")]),
         json!([1, true])
     );
-
-    up.ctrl_c().await;
-
-    let ran = lab.cli("doctor").await;
-    assert_eq!((ran.status, ran.stdout.contains("cannot reach the broker")), (3, true));
 }

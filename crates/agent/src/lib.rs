@@ -124,7 +124,7 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
         Journal::open(&journal_path).map_err(|error| Error::File(journal_path, error))?;
     let claimant = folder.claimant(journal.identity());
     // The claim comes first: an agent that is refused must not have touched the host's records.
-    let link = link::Link::claim(bus.clone(), host.clone(), claimant.clone()).await?;
+    let (link, token) = link::Link::claim(bus.clone(), host.clone(), claimant.clone()).await?;
 
     let (events, inbox) = mpsc::unbounded_channel();
     let mut helpers = Service::default();
@@ -173,8 +173,17 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
     let (online, is_online) = oneshot::channel();
     let pool = Pool::new(folder.clone(), use_cgroups, events.clone());
     let uploads = Uploads::new(bus.clone(), host, folder.clone(), events.clone());
-    let parts =
-        Parts { folder, journal, pool, launcher, checks: checks.clone(), link, uploads, cleaner };
+    let parts = Parts {
+        folder,
+        journal,
+        pool,
+        launcher,
+        checks: checks.clone(),
+        link,
+        token,
+        uploads,
+        cleaner,
+    };
     let supervisor =
         tokio::spawn(Supervisor::new(parts, entries, events.clone())?.run(inbox, online));
     let mut agent = Agent { bus, events, supervisor, helpers, checks };

@@ -24,7 +24,6 @@ pub struct Link {
     bus: Bus,
     host: HostName,
     claimant: Claimant,
-    pub token: Uuid,
     /// The last report got no answer, and the log says so.
     is_away: Arc<AtomicBool>,
 }
@@ -41,13 +40,17 @@ pub enum Answer {
 }
 
 impl Link {
-    /// Waits for as long as the tracker is away, or says to.
-    pub async fn claim(bus: Bus, host: HostName, claimant: Claimant) -> Result<Self, Error> {
+    /// Also gives the token that is granted. It waits for as long as the tracker is away, or says to.
+    pub async fn claim(
+        bus: Bus,
+        host: HostName,
+        claimant: Claimant,
+    ) -> Result<(Self, Uuid), Error> {
         let mut last_cause = String::new();
         loop {
             match bus.call::<Claim>(&host, &claimant).await {
                 Ok(Grant { token }) => {
-                    return Ok(Self { bus, host, claimant, token, is_away: Arc::default() });
+                    return Ok((Self { bus, host, claimant, is_away: Arc::default() }, token));
                 }
                 Err(error) if !error.is_passing() => return Err(error),
                 Err(error) if error.message == last_cause => {}
@@ -85,7 +88,7 @@ impl Link {
                 time::sleep(RETRY).await;
                 let claimed = Self::claim(self.bus, self.host, self.claimant).await;
                 match claimed {
-                    Ok(link) => return Answer::NewToken(link.token),
+                    Ok((_, token)) => return Answer::NewToken(token),
                     Err(error) if error.code == ErrorCode::Forbidden => {}
                     Err(error) => return Answer::Displaced(error),
                 }

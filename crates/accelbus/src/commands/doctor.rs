@@ -54,7 +54,7 @@ pub async fn run(format: Format, target: &Target) -> Status {
         server.map_err(|error| format!("`up` needs it: {error}")),
         Health::No,
     )];
-    let (mut host, mut failure) = (None, REFUSED);
+    let mut host = None;
     match target.connect().await {
         Ok(broker) => {
             let hosts = ask_each_service(&broker).await;
@@ -69,18 +69,13 @@ pub async fn run(format: Format, target: &Target) -> Status {
             host = hosts.into_iter().flatten().filter(is_here).max_by_key(|host| host.updated_at);
         }
         Err(error) => {
-            let is_unreachable =
+            let is_only_down =
                 error.downcast_ref().is_some_and(|Exit(status, _)| *status == UNREACHABLE);
-            // A machine that is yet to be set up knows of no broker, and that is no fault.
-            let health = match (is_unreachable, target.user_access().is_ok()) {
-                (true, false) => Health::No,
-                (true, true) => {
-                    failure = UNREACHABLE;
-                    Health::Fault
-                }
-                (false, _) => Health::Fault,
-            };
-            findings.push(finding("broker", Err(format!("{error:#}")), health));
+            findings.push(finding(
+                "broker",
+                Err(format!("{error:#}")),
+                if is_only_down { Health::No } else { Health::Fault },
+            ));
         }
     }
     let name = home::machine().or_else(|_| "localhost".parse())?;
@@ -100,7 +95,7 @@ pub async fn run(format: Format, target: &Target) -> Status {
             [check.to_string(), status, detail.clone()]
         },
     )?;
-    Ok(if findings.iter().any(|finding| finding.status == Health::Fault) { failure } else { DONE })
+    Ok(if findings.iter().any(|finding| finding.status == Health::Fault) { REFUSED } else { DONE })
 }
 
 async fn ask_each_service(broker: &Broker) -> Result<Vec<Host>, String> {

@@ -86,6 +86,15 @@ pub fn make_places(mounts: &[Mount], cwd: Option<&str>) -> Result<(), String> {
             continue;
         };
         let path = Path::new(&outer.source).join(rest);
+        // In the container a link leads elsewhere than here, perhaps into another mount.
+        let mut within = path.ancestors().take(rest.components().count());
+        if let Some(link) = within.find(|it| it.is_symlink()) {
+            return Err(format!(
+                "{} in the container is reached through the link {}; name its target",
+                place.display(),
+                link.display()
+            ));
+        }
         if outer.read_only || path.exists() {
             continue;
         }

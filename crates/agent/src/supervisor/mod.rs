@@ -82,13 +82,14 @@ pub struct Parts {
     pub launcher: Launcher,
     pub checks: Checks,
     pub link: Link,
+    pub token: uuid::Uuid,
     pub uploads: Uploads,
     pub cleaner: Arc<Notify>,
 }
 
 impl Supervisor {
     pub fn new(
-        Parts { folder, journal, mut pool, launcher, checks, link, uploads, cleaner }: Parts,
+        Parts { folder, journal, mut pool, launcher, checks, link, token, uploads, cleaner }: Parts,
         entries: BTreeMap<AttemptId, Entry>,
         events: mpsc::UnboundedSender<Event>,
     ) -> Result<Self, Error> {
@@ -97,7 +98,7 @@ impl Supervisor {
             .map_err(|error| Error::File(folder.keepers(), error))?;
         Ok(Self {
             launcher,
-            reports: Reports::new(link.token),
+            reports: Reports::new(token),
             link,
             attempts: Attempts::new(entries),
             watcher: Watcher::default(),

@@ -24,7 +24,9 @@ impl Api {
         caller: Caller,
         request: SubmitRequest,
     ) -> Result<Submitted, Error> {
-        let submission = Submission::new(caller, request, &self.shared_paths, nonce())?;
+        // Each sorts after the earlier ones, so that a commit adds to one page of their index.
+        let nonce = Uuid::now_v7();
+        let submission = Submission::new(caller, request, &self.shared_paths, nonce)?;
         // A repeat gets its first answer, even once its upload is gone.
         if let Job { upload: Some(digest), project, .. } = &submission.record.job
             && !self.read(|reader| db::has_request(reader, &submission.record.request_key)).await?
@@ -136,10 +138,4 @@ pub(super) fn check_changes(changes: JobChanges) -> Result<(), Error> {
         return Err(Error::field("changes", "is empty: give `time_limit_ms` or `priority`"));
     }
     check_span("changes.time_limit_ms", changes.time_limit_ms.flatten(), 1)
-}
-
-/// Each sorts after the earlier ones, so that a commit adds to one page of their index and not to many.
-fn nonce() -> Uuid {
-    let (_, random) = Uuid::new_v4().as_u64_pair();
-    Uuid::from_u64_pair(accelbus_bus::now().as_microsecond() as u64, random)
 }

@@ -21,6 +21,7 @@ mod properties;
 mod rented;
 mod report;
 mod restore;
+mod room;
 mod submit;
 #[cfg(test)]
 mod tests;

@@ -4,16 +4,13 @@ use accelbus_protocol::{
     Error, ErrorCode,
     api::tracker::Submitted,
     fit::{Demand, Misfit},
-    job::{Job, WaitsFor},
-    limits::{
-        FEW_UNFINISHED_JOBS, UNFINISHED_BYTES_PER_USER, UNFINISHED_JOBS, UNFINISHED_JOBS_PER_USER,
-    },
+    job::WaitsFor,
     phrase::counted,
 };
 
-use super::{Lookups, Tracker, arrays::OpenArray, dependencies::Standing, rented::check_rentable};
+use super::{Lookups, Tracker, dependencies::Standing, rented::check_rentable};
 use crate::{
-    record::{JobRecord, Receipt, Template},
+    record::{Receipt, Template},
     submission::Submission,
 };
 
@@ -94,45 +91,6 @@ impl Tracker {
             Standing::Failed(predecessor, failure) => self.skip(id, predecessor, &failure),
         }
         Ok(receipt.answer)
-    }
-
-    /// The last of the room is kept for users who have few jobs, so that no other can shut them out.
-    fn check_room(&self, job: &Job, count: usize) -> Result<(), Error> {
-        let untouched = |array: &OpenArray| array.untouched.len();
-        let all = self.jobs.len() + self.arrays.values().map(untouched).sum::<usize>();
-        if all + count <= UNFINISHED_JOBS_PER_USER {
-            return Ok(());
-        }
-        let own_arrays = self.arrays.values().filter(|array| {
-            let first = &array.template.first.job;
-            first.project == job.project && first.user == job.user
-        });
-        let own = self.held.jobs_of_the_user_of(job) + own_arrays.map(untouched).sum::<usize>();
-        let message = if own + count > FEW_UNFINISHED_JOBS {
-            format!(
-                "{all} jobs are unfinished, {own} of them yours. The limit is {UNFINISHED_JOBS_PER_USER}, \
-                 and past it {FEW_UNFINISHED_JOBS} for each user; wait for some, or cancel them"
-            )
-        } else if all + count > UNFINISHED_JOBS {
-            format!("{all} jobs are unfinished, and the limit is {UNFINISHED_JOBS}")
-        } else {
-            return Ok(());
-        };
-        Err(Error::new(ErrorCode::Busy, message))
-    }
-
-    fn check_bulk(&self, record: &JobRecord) -> Result<(), Error> {
-        let Some(bulk) = record.detail.bulk else { return Ok(()) };
-        match self.held.bulk_of_the_user_of(&record.job) + bulk.get() {
-            ..=UNFINISHED_BYTES_PER_USER => Ok(()),
-            size => {
-                let message = format!(
-                    "your unfinished jobs would take {size} bytes, and the limit is \
-                     {UNFINISHED_BYTES_PER_USER}; wait for some, cancel them, or put long commands in a script"
-                );
-                Err(Error::new(ErrorCode::Busy, message))
-            }
-        }
     }
 
     fn placement_warnings(

@@ -35,6 +35,10 @@ impl Tracker {
                 format!("job {id} is ending with its array"),
             ));
         }
+        // The change gives it a record of its own.
+        if let (Whom::Job(_), Some(array)) = (whom, self.array_with_untouched(id)) {
+            self.check_bulk(&array.template.first)?;
+        }
         let mut records = ids.iter().filter_map(|id| self.jobs.get(id));
         if changes.time_limit_ms.is_some()
             && let Some(fixed) =

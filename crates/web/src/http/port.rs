@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use accelbus_protocol::limits::{HTTP_HEAD_BYTES, HTTP_HEAD_TIME};
 use axum::{Router, serve::Listener};
+use hyper::server::conn::http1::Builder;
 use hyper_util::{
-    rt::{TokioExecutor, TokioIo, TokioTimer},
-    server::conn::auto::Builder,
+    rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
 use tokio::{
@@ -19,11 +19,10 @@ use tokio::{
 /// One connection more than `most_connections` closes the oldest. Were it refused, clients that hold
 /// connections and read nothing would shut out everyone else.
 pub async fn serve_http(mut listener: TcpListener, routes: Router, most_connections: usize) {
-    let mut http = Builder::new(TokioExecutor::new()).http1_only();
-    http.http1()
-        .timer(TokioTimer::new())
+    let mut http = Builder::new();
+    http.timer(TokioTimer::new())
         .header_read_timeout(HTTP_HEAD_TIME)
-        .max_buf_size(HTTP_HEAD_BYTES);
+        .max_header_size(HTTP_HEAD_BYTES);
     let (mut connections, mut by_age) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
     loop {
         let (stream, _) = Listener::accept(&mut listener).await;
@@ -33,8 +32,6 @@ pub async fn serve_http(mut listener: TcpListener, routes: Router, most_connecti
             by_age.pop_front().inspect(AbortHandle::abort);
         }
         let service = TowerToHyperService::new(routes.clone());
-        by_age.push_back(
-            connections.spawn(http.serve_connection(TokioIo::new(stream), service).into_owned()),
-        );
+        by_age.push_back(connections.spawn(http.serve_connection(TokioIo::new(stream), service)));
     }
 }

@@ -297,6 +297,9 @@ fn large_jobs_and_arrays_use_up_their_users_room_until_they_end() {
     lab.restart();
 
     assert_eq!(half(&mut lab, "admin", None), busy);
+    let (whom, changes) =
+        (Whom::Job(3.try_into().unwrap()), serde_json::from_value(json!({"priority": 1})).unwrap());
+    assert_eq!(lab.apply(Input::Update { caller: Caller::admin(), whom, changes }), busy);
     assert_eq!(lab.submit(json!({})), ["5 queued"]);
     assert_eq!(half(&mut lab, "bob", None), ["6 queued"]);
 
