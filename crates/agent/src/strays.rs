@@ -17,6 +17,7 @@ use crate::{
     attempts::Entry,
     health::Checks,
     keeper::{cgroup, processes, wire::Status},
+    lease::since_boot,
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -76,9 +77,12 @@ impl Drop for Watch {
 }
 
 async fn outlast(traces: Traces, mut checks: Checks, stop: watch::Receiver<bool>) {
-    let mut kill_at = None;
+    let (mut kill_at, grace) = (None, Duration::from_millis(traces.entry.grace_ms));
     loop {
-        let (strays, stopping) = (traces.find(), *stop.borrow());
+        // The keeper would have enforced it. This loop is coarser, so it acts a look ahead.
+        let (lease, ahead) = (traces.entry.lease, since_boot() + LOOK_EVERY);
+        let is_lease_over = lease.is_some_and(|lease| lease.until_term(grace, ahead).is_zero());
+        let (strays, stopping) = (traces.find(), *stop.borrow() || is_lease_over);
         let cards = &traces.entry.devices;
         let container = checks.engine().zip(traces.entry.container.as_deref());
         let is_gone = strays.is_empty()
@@ -97,7 +101,8 @@ async fn outlast(traces: Traces, mut checks: Checks, stop: watch::Receiver<bool>
                     Some((engine, name)) => engine.terminate(name).await,
                     None => processes::terminate(&strays),
                 }
-                kill_at = Some(Instant::now() + Duration::from_millis(traces.entry.grace_ms));
+                let left = lease.map_or(grace, |lease| grace.min(lease.until_kill(ahead)));
+                kill_at = Some(Instant::now() + left);
             }
             Some(deadline) if Instant::now() >= deadline => {
                 processes::signal(&strays, Signal::KILL);

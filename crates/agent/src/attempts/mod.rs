@@ -53,6 +53,9 @@ pub struct Entry {
     /// Its keeper says it again to a new agent.
     #[serde(skip)]
     pub socket: Option<String>,
+    /// So does the tracker.
+    #[serde(skip)]
+    pub is_stopping: bool,
 }
 
 impl Entry {
@@ -120,15 +123,9 @@ impl Attempts {
             .lease_ms
             .map(|ms| Lease { length: Duration::from_millis(ms), renewed: None });
         let entry = Entry { devices, share, grace_ms: start.grace_ms, lease, ..Entry::default() };
-        // The tracker's ledger should make this impossible. This guard does not rely on it.
-        let clash = entry.devices.iter().find_map(|card| {
-            let mut holders =
-                self.entries.iter().filter(|(_, it)| !it.is_over() && it.devices.contains(card));
-            let held = holders.clone().map(|(_, other)| other.share_of(card)).sum::<Share>();
-            let (holder, _) =
-                holders.next().filter(|_| held + entry.share_of(card) > Share::WHOLE)?;
-            Some(format!("card {card} is held by job {}", holder.job))
-        });
+        // The tracker's ledger should make this impossible. This guard does not rely on it. But
+        // after a restore it stops attempts that it has forgotten, and counts their cards as free.
+        let clash = self.clash(&entry, |other| !other.is_stopping);
         self.entries.insert(id, entry);
         match clash {
             Some(message) => self.end(id, Ending::BadHost { message }),
@@ -136,7 +133,21 @@ impl Attempts {
         }
     }
 
+    /// Names a card on which `entry` has no room beside the attempts that `count`.
+    fn clash(&self, entry: &Entry, count: fn(&Entry) -> bool) -> Option<String> {
+        entry.devices.iter().find_map(|card| {
+            let holds =
+                |other: &Entry| count(other) && !other.is_over() && other.devices.contains(card);
+            let mut holders = self.entries.iter().filter(|(_, other)| holds(other));
+            let held = holders.clone().map(|(_, other)| other.share_of(card)).sum::<Share>();
+            let (holder, _) =
+                holders.next().filter(|_| held + entry.share_of(card) > Share::WHOLE)?;
+            Some(format!("card {card} is held by job {}", holder.job))
+        })
+    }
+
     pub fn on_stop(&mut self, id: AttemptId) -> Option<Stop> {
+        self.entries.entry(id).and_modify(|entry| entry.is_stopping = true);
         match self.entries.get(&id) {
             Some(entry) if entry.lingers() => return Some(Stop::Strays),
             Some(Entry { ending: Some(_), .. }) => {}
@@ -157,13 +168,19 @@ impl Attempts {
         self.waiting.len()
     }
 
-    /// The first that `is_ready`, given its lease.
+    /// The first whose cards have room, and that `is_ready`, given its lease.
     pub fn next_waiting(
         &mut self,
         mut is_ready: impl FnMut(&Start, Option<Lease>) -> bool,
     ) -> Option<(Start, Option<Lease>)> {
         let lease = |start: &Start| self.entries.get(&start.id)?.lease;
-        let place = self.waiting.iter().position(|start| is_ready(start, lease(start)))?;
+        let has_room = |start: &Start| {
+            self.clash(&self.entries[&start.id], |other| other.keeper.is_some()).is_none()
+        };
+        let place = self
+            .waiting
+            .iter()
+            .position(|start| is_ready(start, lease(start)) && has_room(start))?;
         let start = self.waiting.remove(place)?;
         let lease = lease(&start);
         Some((start, lease))

@@ -94,6 +94,21 @@ fn a_stop_that_overtakes_its_start_wins() {
 }
 
 #[test]
+fn a_job_waits_for_the_card_of_one_that_is_being_stopped() {
+    let mut attempts = Attempts::default();
+    attempts.on_start(start(2, "a"), 0);
+    assert_eq!(launch(&mut attempts), [2]);
+    assert_eq!(attempts.on_stop(id(2)), Some(Stop::Keeper(KEEPER)));
+    attempts.on_start(start(3, "a"), 0);
+    attempts.on_start(start(4, "b"), 0);
+    assert_eq!(launch(&mut attempts), [4]);
+
+    attempts.end(id(2), lost(false));
+
+    assert_eq!((launch(&mut attempts), attempts.take_fault()), (vec![3], None));
+}
+
+#[test]
 fn a_card_that_is_held_is_refused_whatever_the_tracker_says() {
     let mut attempts = Attempts::default();
     attempts.on_start(start(2, "a"), 0);

@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    os::unix::fs::MetadataExt,
     path::{Component, Path, PathBuf},
 };
 
@@ -9,7 +10,10 @@ use accelbus_protocol::{
     container::Mount,
     phrase::{listed, quoted},
 };
-use rustix::fs::Access;
+use rustix::{
+    fs::{Access, Mode},
+    process::geteuid,
+};
 use serde::{Deserialize, Serialize};
 
 /// A folder under which containers may mount.
@@ -53,13 +57,9 @@ pub fn check(
         }
         Some(_) => {}
     }
-    let is_writable = |folder: &&Path| rustix::fs::access(*folder, Access::WRITE_OK).is_ok();
-    let is_own = |folder: &&Path| {
-        rustix::fs::stat(*folder).is_ok_and(|it| it.st_uid == rustix::process::geteuid().as_raw())
-    };
+    let is_loose = |path: &&Path| path.parent().is_some_and(|folder| can_replace(folder, path));
     if is_another_account
-        && let Some(folder) =
-            source.ancestors().skip(1).filter(|it| is_writable(it) || is_own(it)).last()
+        && let Some(folder) = source.ancestors().filter(is_loose).last().and_then(Path::parent)
     {
         return Err(format!(
             "{name} lies in {}, which the job's account can change while the container starts; mount that folder itself",
@@ -71,6 +71,14 @@ pub fn check(
         .into_string()
         .map_err(|_| format!("{name} leads to a path that is not UTF-8"))?;
     Ok(Mount { source, ..mount.clone() })
+}
+
+/// In a sticky folder, such as `/tmp`, an account can replace only its own entries.
+fn can_replace(folder: &Path, entry: &Path) -> bool {
+    let is_own = |path| fs::metadata(path).is_ok_and(|it| it.uid() == geteuid().as_raw());
+    let is_sticky = fs::metadata(folder).is_ok_and(|it| it.mode() & Mode::SVTX.bits() != 0);
+    let is_writable = rustix::fs::access(folder, Access::WRITE_OK).is_ok();
+    is_own(folder) || (is_writable && (!is_sticky || is_own(entry)))
 }
 
 /// The engine makes a missing working folder or mount point as root, and within a mount that is on the
