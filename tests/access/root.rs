@@ -164,7 +164,8 @@ async fn no_mount_reaches_roots_files_or_has_the_engine_make_any() {
     let Some(host) = Host::start(flags).await else { return };
     let mounting =
         |mounts: &[&str], cwd: Option<&str>| json!({"image": "any", "mounts": mounts, "cwd": cwd});
-    host.shell("mkdir home/own; chown nobody home/own; touch data/file; ln -s /tmp home/away")
+    host.shell("mkdir -p home/own data/sticky/own; chmod 1777 data/sticky; chown nobody home/own data/sticky/own
+ touch data/file; ln -s /tmp home/away")
         .await;
 
     host.refuses(
@@ -175,6 +176,7 @@ async fn no_mount_reaches_roots_files_or_has_the_engine_make_any() {
             mounting(&["LAB/home/door:/in"], None),
             // It could be swapped for a link between the check and the start.
             mounting(&["LAB/home/own:/in"], None),
+            mounting(&["LAB/data/sticky/own:/in"], None),
             mounting(&["LAB/data:/in"], Some("/in/new")),
             mounting(&["LAB/data:/in"], Some("/tmp/../in/sets/new")),
             mounting(&["LAB/home:/own", "LAB/data:/tmp"], Some("/own/away")),

@@ -66,9 +66,11 @@ impl Row {
     }
 }
 
-/// Everything of Ann's bears her project's name or this word.
+/// Everything of Ann's bears her name, her project's or this word.
 pub fn tells_of_ann(text: &str) -> bool {
-    text.contains("secret") || text.contains("vision")
+    text.contains("secret")
+        || text.contains(">ann<")
+        || text.replace("revision", "").contains("vision")
 }
 
 /// The text of a file of the repository, or of all files under a folder.

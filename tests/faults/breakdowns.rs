@@ -74,7 +74,9 @@ impl Rig {
     pub async fn reboot(&self, index: usize, tears: bool) {
         let host = &self.hosts[index];
         let plain = self.submit_to(index, Kind::Witness, |_| {}).await;
-        let leased = self.submit_to(index, Kind::LeasedWitness, |_| {}).await;
+        // The tracker waits a lease out, since a copy of a machine looks like a reboot of it.
+        let short = |request: &mut Value| request["lost_after_ms"] = json!(20_000);
+        let leased = self.submit_to(index, Kind::LeasedWitness, short).await;
         let start = self.has_started(plain, 0).await;
         self.has_started(leased, 0).await;
         let keepers = host.keepers(&self.lab).into_iter().filter_map(own_pid);

@@ -24,6 +24,8 @@ use crate::lab::{Client, eventually, until};
 const MOST_OPEN: usize = 60;
 /// Between two submits of one submitter, while the flow has its quota.
 const TRICKLE: Duration = Duration::from_millis(600);
+/// The live subscriber also gets what is published here.
+pub const BALLAST: &str = "ballast";
 
 #[derive(Default)]
 pub struct Flow {
@@ -159,6 +161,7 @@ impl Rig {
     pub async fn listen(&self, client: &Client) {
         let subject = "accelbus.v1.event.*.job.*.completed";
         let mut events = client.nats.subscribe(subject).await.unwrap();
+        let _ballast = client.nats.subscribe(BALLAST).await.unwrap();
         while let Some(event) = events.next().await {
             self.flow.live.borrow_mut().push(serde_json::from_slice(&event.payload).unwrap());
         }

@@ -7,6 +7,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::{
+    flow::BALLAST,
     kind::Kind,
     part::{Part, resume},
     rig::{Database, Rig},
@@ -112,8 +113,10 @@ impl Rig {
         let paused = self.pause(Part::Subscriber);
         wire.set_cut(true);
 
+        let ballast = self.lab.admin().await.nats;
         until("the server drops the subscriber", async || {
-            self.flows().await;
+            // It would take hours of events to fill the buffers on the way.
+            ballast.publish(BALLAST, vec![0; 1_000_000].into()).await.unwrap();
             !wire.is_served()
         })
         .await;

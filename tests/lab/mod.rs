@@ -8,7 +8,7 @@ mod visitor;
 
 use std::{
     fs,
-    net::{Ipv4Addr, TcpListener},
+    net::Ipv4Addr,
     path::{Path, PathBuf},
     process::Stdio,
     sync::atomic::{AtomicU32, Ordering},
@@ -52,8 +52,13 @@ pub fn nats_server() -> PathBuf {
 pub fn free_port() -> u16 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     let next = || std::process::id().wrapping_mul(251) + TAKEN.fetch_add(1, Ordering::Relaxed);
+    // It does not listen, or the port would stay taken while another thread's child has the socket.
+    let can_bind = |port| {
+        let socket = tokio::net::TcpSocket::new_v4()?;
+        socket.set_reuseaddr(true).and(socket.bind((Ipv4Addr::LOCALHOST, port).into()))
+    };
     std::iter::repeat_with(|| 10_000 + (next() % 10_000) as u16)
-        .find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
+        .find(|&port| can_bind(port).is_ok())
         .unwrap()
 }
 

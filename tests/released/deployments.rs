@@ -110,9 +110,10 @@ async fn a_stopped_deployment_opens_whole_and_finishes_its_work() {
         lab.start(&format!("agent --name gpu-1 {HOST}")).await;
         let whole: String = (1..=1500).map(|line| format!("\n{line}")).collect();
         assert!(ends(&admin, "rich").await == [format!("succeeded {}", whole.trim())]);
+        assert_eq!(ends(&admin, "failed").await, ["failed no\nno"]);
         assert_eq!(ends(&admin, "alone").await, ["succeeded alone"]);
         assert_eq!(ends(&admin, "cut off").await, ["lost"]);
-        assert_eq!(ends(&admin, "stopping").await, ["cancelled deaf"]);
+        assert_eq!(ends(&admin, "stopping").await, ["lost deaf"]);
         the_waiting_jobs_run(&admin).await;
     }
 }

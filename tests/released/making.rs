@@ -114,7 +114,9 @@ async fn finish_jobs(lab: &Lab, ann: &Client) {
 /// A machine that is still rented, three jobs on the host, and four that wait for those.
 async fn begin_jobs(lab: &Lab, admin: &Client) {
     let upload = on_a_rented_machine(lab, "--name idle").await["upload"].take();
-    let on_a_card = || json!({"resources": {"gpu": 1}, "grace_ms": 600_000});
+    // Without a time limit, a job could not have the card that is booked.
+    let on_a_card =
+        || json!({"resources": {"gpu": 1}, "grace_ms": 600_000, "time_limit_ms": 3_600_000});
     let alone = format!(
         "echo $$ > {}; {}; echo alone",
         lab.path("alone").display(),
@@ -138,7 +140,11 @@ async fn begin_jobs(lab: &Lab, admin: &Client) {
     let progress = json!({"id": running[1], "name": "progress", "value": {"done": 1, "total": 4}});
     admin.call("tracker.property.set", progress).await;
     for job in [
-        shell("waiting", "echo $WORD", json!({"env": {"WORD": "stored"}, "resources": {"gpu": 3}})),
+        shell(
+            "waiting",
+            "echo $WORD",
+            json!({"env": {"WORD": "stored"}, "resources": {"gpu": 3}, "time_limit_ms": 60_000}),
+        ),
         shell("array", "echo member", json!({"array": "1-2", "after_any": running})),
         json!({"name": "upload", "command": ["show"], "script": "#!/bin/sh\ncat input", "upload": upload, "after_any": running}),
     ] {
@@ -177,7 +183,8 @@ async fn read_everything(admin: &Client) -> Vec<Value> {
         let id = &job["id"];
         questions.push(("tracker.property.list", json!({"id": id})));
         questions.extend(job.get("output").map(|_| ("tracker.download", json!({"id": id}))));
-        if job["state"] == "completed" && job["name"] != "rich" {
+        // Of these two, the broker alone has only the end.
+        if job["state"] == "completed" && job["name"] != "rich" && job["name"] != "failed" {
             questions.push(("tracker.logs", json!({"id": id})));
         }
     }
@@ -185,6 +192,9 @@ async fn read_everything(admin: &Client) -> Vec<Value> {
     for (operation, request) in questions {
         let mut reply = admin.call(operation, request.clone()).await;
         drop_what_passes(&mut reply);
+        if let Some(Value::Object(provider)) = reply.pointer_mut("/providers/0") {
+            provider.retain(|name, _| !name.starts_with("offers"));
+        }
         answers.push(json!({"operation": operation, "request": request, "reply": reply}));
     }
     for service in ["tracker", "inventory", "renter"] {

@@ -135,7 +135,10 @@ async fn a_job_that_fits_yet_waits_is_counted_and_the_rules_and_panels_name_only
     metrics += &(probe.get("/metrics").await.1 + &of_mapper.get("/metrics").await.1);
     let names = |text: &str| -> BTreeSet<String> {
         let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-        words.filter(|word| word.trim_end_matches('_').starts_with("accelbus_")).map(Into::into).collect()
+        words
+            .filter(|word| word.trim_end_matches('_').starts_with("accelbus_"))
+            .map(Into::into)
+            .collect()
     };
     for file in
         ["deploy/monitoring/alerts.yml", "deploy/monitoring/grafana.json", "docs/deployment.md"]

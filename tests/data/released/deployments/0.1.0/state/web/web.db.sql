@@ -1,0 +1,14 @@
+BEGIN TRANSACTION;
+CREATE TABLE "event" ( "sequence" integer NOT NULL PRIMARY KEY, "project" text NOT NULL, "event_type" text NOT NULL, "body" text NOT NULL );
+CREATE TABLE "feed" ( "generation" text NOT NULL PRIMARY KEY );
+INSERT INTO "feed" VALUES('b587da26-e13b-4e7f-9d60-7e61e2f2d8cd');
+CREATE TABLE leader (id INTEGER PRIMARY KEY, epoch BIGINT NOT NULL);
+INSERT INTO "leader" VALUES(1,3);
+CREATE TABLE "login" ( "name" text NOT NULL PRIMARY KEY, "record" text NOT NULL );
+INSERT INTO "login" VALUES('CFghObAfnxMh_dVrV7xFfQvbnQZeTdHIAh1hO1s_H6w','{"project":"vision","user":"ann","welcome":{"generation":"d5a36b70-33be-4ff5-90cd-700dbe5e4a81","revocations":0},"expires_at":"2100-01-01T00:00:00Z"}');
+CREATE TABLE "seaql_migrations" ( "version" varchar NOT NULL PRIMARY KEY, "applied_at" integer NOT NULL );
+INSERT INTO "seaql_migrations" VALUES('m0000_outbox',1798513479);
+INSERT INTO "seaql_migrations" VALUES('m0001_records',1798513479);
+CREATE TABLE "webhook" ( "name" text NOT NULL PRIMARY KEY, "record" text NOT NULL );
+INSERT INTO "webhook" VALUES('ci','{"shown":{"name":"ci","project":"vision","origin":"http://127.0.0.1:0","format":"cloudevents","types":["accelbus.job.completed"],"created_at":"2026-12-29T03:04:43.476Z","delivered":0,"delivered_at":null,"failing_since":"2026-12-29T03:04:44.017Z","problem":"cannot reach the receiver: Connection refused (os error 111)"},"url":"http://127.0.0.1:0/ci","key":[73,85,126,128,94,87,124,155,198,230,120,225,26,164,120,252,43,66,41,85,153,74,72,231,250,182,217,94,136,175,57,102],"positions":{"tracker":"5a950f8615524e5e81a77c19d7357337.1"},"ticket":["0b3f86cf-c9d1-5f08-82d9-07cf82297919","b631610c-3560-5f74-aa51-e582efa7ae43"]}');
+COMMIT;
