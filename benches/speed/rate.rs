@@ -99,5 +99,5 @@ async fn through_hyperqueue(lab: &Lab) -> f64 {
     let mut peer = lab.program("unshare");
     peer.args(["--map-root-user", "--net", "--uts"]).arg(in_repository(".dev/venv/bin/python"));
     peer.arg(in_repository("benches/speed/rate_peer.py")).arg(ARRAY.to_string());
-    ARRAY as f64 / Ran::of(peer).await.succeeded().trim().parse::<f64>().unwrap()
+    ARRAY as f64 / Ran::of(peer).await.succeeded().lines().last().unwrap().parse::<f64>().unwrap()
 }

@@ -5,6 +5,7 @@ It is started in a new network namespace. HyperQueue keeps no journal here, and 
 
 import fcntl
 import importlib
+import os
 import socket
 import struct
 import sys
@@ -21,7 +22,7 @@ def main(count: int) -> None:
     peer = importlib.import_module("hyperqueue")
     worker = importlib.import_module("hyperqueue.cluster").WorkerConfig(cores=8)
     with (
-        tempfile.TemporaryDirectory(dir=".") as folder,
+        tempfile.TemporaryDirectory(dir=os.getcwd()) as folder,
         peer.LocalCluster(folder, worker) as cluster,
     ):
         client = cluster.client()

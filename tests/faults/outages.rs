@@ -12,7 +12,7 @@ use super::{
     part::{Part, resume},
     rig::{Database, Rig},
 };
-use crate::lab::{Client, until};
+use crate::lab::{Client, psql, until};
 
 const MOMENT: Duration = Duration::from_millis(200);
 
@@ -138,7 +138,11 @@ impl Rig {
     pub async fn fill_trackers_disk(&self, length: Duration) {
         let (disk, complaint) = match self.database.get() {
             Database::Sqlite => (&self.sqlite_disk, "disk is full"),
-            Database::Postgres => (&self.postgres_disk, "No space left"),
+            Database::Postgres => {
+                // Or new events would fill the room of those that a restore has deleted.
+                psql(&self.postgres_url().await, "VACUUM FULL tracker.event");
+                (&self.postgres_disk, "No space left")
+            }
         };
         let (disk, before) = (disk.as_ref().unwrap(), self.times_said(Part::Tracker, complaint));
         until("the tracker cannot commit", async || {

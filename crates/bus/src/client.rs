@@ -8,7 +8,7 @@ use accelbus_protocol::{
     operation::{Party, Route, member_inbox},
 };
 use async_nats::{
-    ConnectErrorKind, ConnectOptions, Event, Request, RequestErrorKind, ServerError,
+    AuthError, ConnectErrorKind, ConnectOptions, Event, Request, RequestErrorKind, ServerError,
     connection::State, service::NATS_SERVICE_ERROR_CODE,
 };
 use bytes::Bytes;
@@ -110,7 +110,10 @@ impl Bus {
                 std::future::ready(())
             });
         if let Some(credentials) = &access.credentials {
-            options = options.credentials(credentials.text()).map_err(ConnectError::Malformed)?;
+            let (jwt, key) = credentials.jwt_and_key().map_err(ConnectError::Malformed)?;
+            let sign =
+                move |nonce: Vec<u8>| std::future::ready(key.sign(&nonce).map_err(AuthError::new));
+            options = options.jwt(jwt, sign);
         }
         if let Some(ca) = access.ca() {
             let trust = tls::trusting(ca).map_err(ConnectError::Malformed)?;

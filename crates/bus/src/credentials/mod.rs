@@ -9,6 +9,7 @@ use std::{
     path::Path,
 };
 
+use nkeys::KeyPair;
 pub use role::Role;
 pub(crate) use role::{ACCOUNT_UPDATE, WEB};
 
@@ -100,8 +101,22 @@ impl Credentials {
     }
 
     fn jwt(&self) -> Option<&str> {
-        let mut lines = self.0.lines().skip_while(|line| !line.contains("BEGIN NATS USER JWT"));
-        Some(lines.nth(1)?.trim())
+        self.block(0)
+    }
+
+    /// The NATS client reads them with a regular expression, which takes a fifth of a command's time to build.
+    pub(crate) fn jwt_and_key(&self) -> io::Result<(String, KeyPair)> {
+        let both = self.jwt().zip(self.block(1));
+        let (jwt, seed) = both.ok_or_else(|| io::Error::other("it lacks the JWT or the seed"))?;
+        Ok((jwt.into(), KeyPair::from_seed(seed).map_err(io::Error::other)?))
+    }
+
+    /// The JWT comes first, and then the seed.
+    fn block(&self, number: usize) -> Option<&str> {
+        let lines = self.0.lines().zip(self.0.lines().skip(1));
+        let mut blocks =
+            lines.filter(|(head, _)| head.contains("---BEGIN") && !head.contains(CA_BEGIN));
+        Some(blocks.nth(number)?.1.trim())
     }
 
     pub fn write(&self, path: &Path) -> io::Result<()> {

@@ -24,7 +24,7 @@ impl Api {
         caller: Caller,
         request: SubmitRequest,
     ) -> Result<Submitted, Error> {
-        // Each sorts after the earlier ones, so that a commit adds to one page of their index.
+        // Each sorts after the earlier ones, so a commit adds to one page of their index, and can tell new ones.
         let nonce = Uuid::now_v7();
         let submission = Submission::new(caller, request, &self.shared_paths, nonce)?;
         // A repeat gets its first answer, even once its upload is gone.

@@ -19,7 +19,7 @@ use super::{
     tables::{array, host, inventory, job, property, restore},
 };
 use crate::{
-    record::{Predecessor, PropertyMark, Standing},
+    record::{JobRecord, Predecessor, PropertyMark, Standing},
     state::{Input, Loaded, Lookups, Whom},
 };
 
@@ -77,12 +77,21 @@ pub async fn next_id(reader: &impl ConnectionTrait) -> Result<(JobId, Option<Job
     Ok((next.max(after_it), restore.holds.then_some(after_it)))
 }
 
-pub async fn lookups(reader: &DatabaseConnection, inputs: &[Input]) -> Result<Lookups, DbErr> {
+/// Only a failed commit repeats a submit that has no `request_id`, and a reload follows that. So a nonce
+/// that is later than `nonce_at_reload` is in no row.
+pub async fn lookups(
+    reader: &DatabaseConnection,
+    inputs: &[Input],
+    nonce_at_reload: &str,
+) -> Result<Lookups, DbErr> {
     let submits = inputs.iter().filter_map(|input| match input {
         Input::Submit(submission) => Some(&submission.record),
         _ => None,
     });
-    let keys: Vec<_> = submits.clone().map(|record| &record.request_key).collect();
+    let may_be_repeated = |record: &&JobRecord| {
+        record.job.request_id.is_some() || record.request_key.as_str() < nonce_at_reload
+    };
+    let keys: Vec<_> = submits.clone().filter(may_be_repeated).map(|it| &it.request_key).collect();
     let ids = submits.flat_map(|record| record.job.after.iter().chain(&record.job.after_any));
     let ids = Vec::from_iter(ids.map(|id| id.get() as i64).collect::<BTreeSet<_>>());
 

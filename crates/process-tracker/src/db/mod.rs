@@ -26,6 +26,7 @@ pub use migration::Migrator;
 pub use query::*;
 use sea_orm::DbErr;
 use tokio::sync::{Notify, mpsc};
+use uuid::Uuid;
 
 use crate::{
     state::{Changes, Dispatch, Input, Loaded, Output, Tracker},
@@ -37,6 +38,7 @@ static COMPLETED: LazyLock<Counters> =
 
 pub struct Stored {
     tracker: Tracker,
+    nonce_at_reload: String,
     bus: Bus,
     dispatcher: mpsc::UnboundedSender<Dispatch>,
     waiters: Waiters,
@@ -56,7 +58,14 @@ pub struct Nudges {
 impl Stored {
     pub fn new(bus: Bus, dispatcher: mpsc::UnboundedSender<Dispatch>, waiters: Waiters) -> Self {
         let tracker = Tracker::new(Loaded::default());
-        Self { tracker, bus, dispatcher, waiters, nudges: Arc::default() }
+        Self {
+            tracker,
+            nonce_at_reload: String::new(),
+            bus,
+            dispatcher,
+            waiters,
+            nudges: Arc::default(),
+        }
     }
 }
 
@@ -67,6 +76,7 @@ impl Machine for Stored {
 
     async fn reload(&mut self, database: &Database) -> Result<(), DbErr> {
         self.tracker = Tracker::new(load::state(database.reader()).await?);
+        self.nonce_at_reload = Uuid::now_v7().to_string();
         self.waiters.unsettle();
         Ok(())
     }
@@ -74,7 +84,7 @@ impl Machine for Stored {
     async fn decide(&mut self, database: &Database, inputs: &[Input]) -> Result<Step<Self>, DbErr> {
         // Looked up in the loop, because a finished job is in the database alone, and outside the loop
         // a twin or a predecessor could come and go between the look-up and the decision.
-        let mut lookups = load::lookups(database.reader(), inputs).await?;
+        let mut lookups = load::lookups(database.reader(), inputs, &self.nonce_at_reload).await?;
 
         let now = accelbus_bus::now();
         let outputs =
