@@ -33,7 +33,8 @@ pub async fn run() -> bool {
     }
     let reports = pretend::hosts(&lab, HOSTS).await;
     let job = |cards| json!({"command": ["train"], "resources": {"gpu": format!("80GB:{cards}")}});
-    let running = join_all((0..LARGE_HOSTS * 4).map(|_| admin.submit(job(2)))).await;
+    // A few hosts have an outsider. The queue's first jobs take the cards that this leaves.
+    let running = join_all((0..LARGE_HOSTS * 4 - 50).map(|_| admin.submit(job(2)))).await;
     join_all(running.iter().map(|&id| admin.wait(id, "running"))).await;
     let clients: Vec<_> = users.iter().cycle().take(60).cloned().collect();
     for cards in [1, 2, 4, 8] {

@@ -52,9 +52,7 @@ fn check_help(command: &Command, path: &[String], faults: &mut Vec<String>) {
 #[test]
 fn every_command_explains_its_arguments_and_has_an_example_that_parses() {
     let mut faults = Vec::new();
-    let mut command = Cli::command().disable_help_subcommand(true);
-    command.build();
-    check_help(&command, &["accelbus".into()], &mut faults);
+    check_help(&Cli::command(), &["accelbus".into()], &mut faults);
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 

@@ -63,7 +63,6 @@ pub struct Cli {
 }
 
 #[derive(clap::Subcommand)]
-#[command(defer = true)]
 enum Command {
     /// Run a job and show its output; Ctrl-C cancels it
     #[command(after_help = include_str!("help/run.txt"))]
