@@ -94,7 +94,7 @@ pub async fn idle() -> bool {
     let grown = format!("{growth:+.1} MiB over {} jobs", BATCH * BATCHES);
     verdict(&format!("at most {memory:.1} MiB"), "under 80 MiB", memory < 80.0)
         & verdict(&format!("at most {share:.2}% of a core"), "under 0.5%", share < 0.5)
-        // The Go runtime of nats-server alone moves by as much.
+        // The caches of SQLite and of nats-server come and go.
         & verdict(&grown, "none, to within 5 MiB", growth < 5.0)
 }
 

@@ -8,12 +8,14 @@ use crate::{
     figures::{Rounds, at_most, timed},
     lab::{Lab, Process},
     latency::median_ms,
-    rate::{EIGHT_CARDS, one_by_one},
+    rate::one_by_one,
     submits::{clients, flood},
 };
 
 const JOBS: usize = 1_000_000;
 const ROUNDS: usize = 5;
+/// By default it would forget the oldest.
+const UP: &str = "--simulate-gpus H100:8 --keep-jobs 2000000";
 /// The last three look for what none of the million is.
 const COMMANDS: [&str; 6] = [
     "submit -- true",
@@ -45,7 +47,7 @@ pub async fn run() -> bool {
     for _ in 0..ROUNDS {
         for ((lab, up), times) in both.iter_mut().zip(&mut times) {
             up.take().unwrap().ctrl_c().await.succeeded();
-            let start = timed(async { *up = Some(lab.up(EIGHT_CARDS).await) });
+            let start = timed(async { *up = Some(lab.up(UP).await) });
             times.0.push(start.await.as_secs_f64() * 1e3);
         }
     }
@@ -56,7 +58,7 @@ pub async fn run() -> bool {
 /// The many are skipped for a failure, since running them would take a quarter of an hour.
 async fn with_history(many: usize) -> (Lab, Option<Process>) {
     let lab = Lab::new();
-    let up = lab.up(EIGHT_CARDS).await;
+    let up = lab.up(UP).await;
     let (admin, ann) = (lab.admin().await, lab.member("vision", "ann").await);
     ann.wait(ann.submit(json!({"command": ["true"]})).await, "completed").await;
     one_by_one(&admin, 98).await;

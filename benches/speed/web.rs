@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use tokio::{task::JoinSet, time};
 
 use crate::{
+    figures::Rounds,
     lab::{Client, Lab, Visitor, outside_data, until},
     median, pretend, verdict,
 };
@@ -29,7 +30,7 @@ const PROJECTS: [(&str, [&str; 2]); 5] = [
 const TASKS: [&str; 6] = ["pretrain", "finetune", "distill", "evaluate", "embed", "ablation"];
 const OPEN_PAGES: usize = 50;
 const LOADS: usize = 11;
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 /// The longest pause between two drawings of a page, so that opening it is not all that a round measures.
 const ROUND: Duration = Duration::from_secs(30);
 
@@ -146,14 +147,12 @@ async fn page_times(visitor: &Visitor, paths: &[&str]) -> bool {
 }
 
 async fn cost_of_open_pages(admin: &Client, pages: &[(Visitor, String)]) -> bool {
-    println!(
-        "  /bin/true on 8 simulated GPUs of one real agent; the median of {ROUNDS} rounds of {ROUND:?}"
-    );
-    let (mut alone, mut watched, mut updates) = (Vec::new(), Vec::new(), 0);
+    println!("  /bin/true on 8 simulated GPUs of one real agent; {ROUNDS} rounds of {ROUND:?}");
+    let (mut alone, mut watched, mut updates) = (Rounds::default(), Rounds::default(), 0);
     let mut open = JoinSet::new();
     // In turns, since a machine's speed drifts.
     for _ in 0..ROUNDS {
-        alone.push(time_per_job(admin).await);
+        alone.0.push(job_rate(admin).await);
         let end = time::Instant::now() + ROUND;
         for (number, (visitor, path)) in (0..).zip(pages.iter().cloned()) {
             open.spawn(keep_open(
@@ -163,19 +162,18 @@ async fn cost_of_open_pages(admin: &Client, pages: &[(Visitor, String)]) -> bool
                 end,
             ));
         }
-        watched.push(time_per_job(admin).await);
+        watched.0.push(job_rate(admin).await);
         updates += std::mem::take(&mut open).join_all().await.iter().sum::<usize>();
     }
-    let [alone, watched] = [alone, watched].map(|times| 1.0 / median(times).as_secs_f64());
     let every = ROUND * (ROUNDS * OPEN_PAGES) as u32 / updates.max(1) as u32;
     println!(
-        "  {alone:.0} jobs/s, and {watched:.0} with {OPEN_PAGES} open pages, each of which changed every {every:.1?} on average"
+        "  {alone} jobs/s, and {watched} with {OPEN_PAGES} open pages, each of which changed every {every:.1?} on average"
     );
-    let cost = 100.0 * (1.0 - watched / alone);
-    verdict(&format!("they cost {cost:.1}%"), "under 10%", cost < 10.0)
+    let cost = Rounds(watched.over(&alone).0.iter().map(|left| 100.0 * (1.0 - left)).collect());
+    verdict(&format!("their cost in percent: {cost:.1}"), "under 10", cost.median() < 10.0)
 }
 
-async fn time_per_job(admin: &Client) -> Duration {
+async fn job_rate(admin: &Client) -> f64 {
     const BATCH: u32 = 200;
     let job = json!({"command": ["/bin/true"], "resources": {"gpu": "T4"}});
     let (start, mut done) = (Instant::now(), 0);
@@ -184,7 +182,7 @@ async fn time_per_job(admin: &Client) -> Duration {
         assert_eq!(admin.outcomes(&ids).await, json!({"succeeded": BATCH}));
         done += BATCH;
     }
-    start.elapsed() / done
+    f64::from(done) / start.elapsed().as_secs_f64()
 }
 
 /// Asks what the page's script asks, as often. Gives the number of changes that it got.
