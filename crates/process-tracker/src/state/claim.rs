@@ -8,6 +8,7 @@ use std::time::Duration;
 use accelbus_protocol::{
     Error, ErrorCode, HostName,
     api::{agent::Claimant, tracker::Availability},
+    job::{AttemptId, WaitsFor},
     phrase::span,
 };
 use uuid::Uuid;
@@ -48,7 +49,16 @@ impl Tracker {
             );
             return Err(Error::new(ErrorCode::Busy, message));
         }
+        // A new agent cannot see what another's keepers run. Only a lease that is over says that it is gone.
+        let may_run_on = |id: &AttemptId| {
+            self.jobs.get(&id.job).map(|record| &record.job).is_none_or(|job| {
+                job.waits_for == Some(WaitsFor::Lease) && job.attempt == id.attempt + 1
+            })
+        };
+        let withheld = host.record.availability.withheld.iter().map(|withheld| withheld.attempt);
+        let unseen: Vec<_> = withheld.filter(|id| !is_successor && may_run_on(id)).collect();
         self.update_host(name, |host| {
+            host.record.spared.extend(unseen);
             host.record.incarnation += u64::from(!is_successor);
             if host.record.claimant.boot != claimant.boot {
                 host.record.booted_in = host.record.incarnation;

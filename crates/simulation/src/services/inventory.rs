@@ -111,6 +111,10 @@ async fn settle(process: &Process, patience: Duration) -> bool {
 /// By force, whatever runs there.
 pub async fn remove(process: Rc<Process>, name: HostName) -> Result<(), Error> {
     let (world, host) = (&process.world, Host::named(&process.world, &name));
+    // The inventory removes one at a time.
+    while record(world, &name).is_some_and(|host| host.retiring) {
+        process.sleep(ms(100)).await;
+    }
     if set_retiring(world, &name, true) {
         if !settle(&process, seconds(4)).await {
             set_retiring(world, &name, false);

@@ -10,8 +10,8 @@ use crate::{
     world::{Process, World, seconds},
 };
 
-/// Far longer than all of a run's jobs take, one after another.
-const PATIENCE: Duration = seconds(3000);
+/// Far longer than all of a run's jobs take, one after another, behind the longest lease.
+const PATIENCE: Duration = seconds(7000);
 
 pub fn await_the_end(world: &Rc<World>) {
     let admin = Process::sturdy(world, world.sites.borrow().last().expect("the users have a site"));

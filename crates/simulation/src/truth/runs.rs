@@ -72,7 +72,8 @@ fn check_repeat(world: &World, run: &Run) {
     }
     let is_excused = |other: &Run| {
         let is_shaken = other.host().shaken_at.get() >= Some(other.began);
-        let was_lost = world.truth.lost.borrow().contains(&other.id);
+        let was_lost = world.truth.lost.borrow().contains(&other.id)
+            || other.stopped.get() == Some(StopCause::Lease);
         let gave_way = other.stopped.get() == Some(StopCause::Ordered)
             || (other.host().name.is_of_a_rental() && is_shaken);
         (request.rerun_when_lost && was_lost) || (request.preemptible && gave_way)

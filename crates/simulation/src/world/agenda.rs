@@ -83,10 +83,12 @@ impl Wake for Bell {
     }
 }
 
+type Deed = Box<dyn FnOnce()>;
+
 pub struct Agenda {
     now: Cell<Duration>,
     /// By time, and then in the order in which they were added.
-    due: RefCell<BTreeMap<(u64, u64), Box<dyn FnOnce()>>>,
+    due: RefCell<BTreeMap<(u64, u64), Deed>>,
     added: Cell<u64>,
     tasks: RefCell<Vec<Option<Task>>>,
     woken: (mpsc::Sender<usize>, mpsc::Receiver<usize>),

@@ -128,6 +128,19 @@ fn the_trackers_own_outage_is_no_hosts_silence() {
 }
 
 #[test]
+fn an_agent_of_another_lineage_frees_no_card_of_a_job_that_was_lost_before_it_came() {
+    let mut lab = Lab::with_a_running_job();
+    lab.pass(SILENCE);
+    assert_eq!(lab.pass(Duration::from_secs(3570)), ["withholding 2", "2 lost"]);
+    assert_eq!(lab.claim("clone"), NOTHING);
+
+    assert_eq!(lab.list(&[]), ["withholding 2"]);
+    assert_eq!(lab.end(attempt(2, 1), Ending::Absent), NOTHING);
+    assert_eq!(lab.cancel(2), ["stop 2.1"]);
+    assert_eq!(lab.end(attempt(2, 1), Ending::Absent), ["online"]);
+}
+
+#[test]
 fn the_processes_of_a_job_whose_keeper_died_are_spared_until_it_is_cancelled() {
     let mut lab = Lab::with_a_running_job();
     let lost = |lingering| Ending::Lost { message: "its keeper died".into(), lingering };
