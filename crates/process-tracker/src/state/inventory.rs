@@ -17,8 +17,9 @@ impl Tracker {
         let mut retiring = Vec::new();
         if whole {
             let before = std::mem::take(&mut self.fleet);
-            retiring
-                .extend(before.hosts().filter(|host| host.retiring).map(|host| host.name.clone()));
+            let was_retiring =
+                |name: &&HostName| before.host(name).is_some_and(|host| host.retiring);
+            retiring.extend(self.hosts.keys().filter(was_retiring).cloned());
             self.changes.inventory.clear();
             self.changes.replaces_inventory = true;
         }

@@ -79,3 +79,13 @@ fn a_credential_that_has_outlived_its_rental_claims_no_host() {
         ["Unavailable"]
     );
 }
+
+#[test]
+fn a_rented_host_that_was_removed_while_the_tracker_was_away_is_forgotten() {
+    let mut lab = Lab::rented_for("admin");
+    let before = lab.tracker.fleet.host(&host()).unwrap().clone();
+    lab.hear(Change::Put(Item::Host(hardware::Host { retiring: true, ..before })));
+
+    assert_eq!(lab.apply(Input::Inventory { records: Vec::new(), whole: true }), ["offline"]);
+    assert!(lab.tracker.hosts.is_empty());
+}
