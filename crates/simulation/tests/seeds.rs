@@ -6,7 +6,7 @@ use accelbus_simulation::{Fault, run, sweep};
 
 #[test]
 fn every_promise_holds_under_every_kind_of_fault() {
-    let (counts, failure) = sweep(1..=200);
+    let (counts, failure) = sweep(1..=400);
 
     println!("{counts}");
     if let Some((seed, failure)) = failure {

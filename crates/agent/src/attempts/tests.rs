@@ -148,8 +148,7 @@ fn a_lost_attempt_holds_its_card_until_it_is_seen_idle() {
     attempts.on_idle(id(2));
     attempts.on_answered(&first);
     assert_eq!(endings(&report(&mut attempts, 2, false))[0], (2, Some(lost(false))));
-    attempts.on_start(start(4, "a"), 0);
-    assert_eq!(launch(&mut attempts), [4]);
+    assert_eq!(launch(&mut attempts), [3]);
 }
 
 #[test]

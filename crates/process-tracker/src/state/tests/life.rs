@@ -132,7 +132,7 @@ fn an_agent_of_another_lineage_frees_no_card_of_a_job_that_was_lost_before_it_ca
     let mut lab = Lab::with_a_running_job();
     lab.pass(SILENCE);
     assert_eq!(lab.pass(Duration::from_secs(3570)), ["withholding 2", "2 lost"]);
-    assert_eq!(lab.claim("clone"), NOTHING);
+    assert_eq!(lab.claim("from another folder"), NOTHING);
 
     assert_eq!(lab.list(&[]), ["withholding 2"]);
     assert_eq!(lab.end(attempt(2, 1), Ending::Absent), NOTHING);
