@@ -47,6 +47,9 @@ impl Books {
         match (news, rental.state) {
             (News::Asking, State::Requested) if rental.started_at.is_none() => {
                 rental.started_at = Some(self.now);
+                // A clock that was set back must not lengthen the span that the budget allowed.
+                let set_back = rental.requested_at.duration_since(self.now);
+                rental.reserved_until -= Duration::try_from(set_back).unwrap_or_default();
             }
             (News::Asking, _) => return Err(conflict(format!("{name} is not to be asked for"))),
             (News::Joining(claim), State::Requested | State::Booting)

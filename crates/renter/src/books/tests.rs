@@ -280,3 +280,14 @@ fn a_stray_has_our_name_and_no_open_rental_or_is_a_twin() {
         ["twin", "late", "lost"]
     );
 }
+
+#[test]
+fn a_clock_that_is_set_back_before_a_machine_is_asked_for_reserves_no_more() {
+    let mut office = Office::with_budget(30.0);
+    office.rent("a").unwrap();
+    office.now -= HOUR;
+    office.hear("a", News::Asking).unwrap();
+
+    let budget = office.books.budget(&"lab".parse().unwrap(), office.now).unwrap();
+    assert_eq!(budget.reserved, dollars(30.0));
+}

@@ -6,7 +6,7 @@ use accelbus_protocol::Error;
 
 use crate::{
     Fault,
-    world::{Inbox, Process},
+    world::{Inbox, Process, seconds},
 };
 
 pub trait Machine {
@@ -47,7 +47,11 @@ impl<M: Machine> Writer<M> {
     pub async fn run(&self, mut machine: M) {
         let mut is_stale = false;
         loop {
-            let waiting = self.process.receive(&self.waiting, None).await;
+            let waiting = self.process.receive(&self.waiting, is_stale.then(|| seconds(1))).await;
+            if waiting.is_empty() {
+                self.refresh(&mut machine, &mut is_stale);
+                continue;
+            }
             let (inputs, answers): (Vec<_>, Vec<_>) = waiting.into_iter().unzip();
             if let Some(outputs) = self.commit(&mut machine, &inputs, &mut is_stale).await {
                 answers.iter().zip(outputs).for_each(|(answer, output)| answer.put(output));
@@ -61,6 +65,16 @@ impl<M: Machine> Writer<M> {
         }
     }
 
+    /// Says whether the database answers.
+    fn refresh(&self, machine: &mut M, is_stale: &mut bool) -> bool {
+        let Process { life, site, world, .. } = &self.process;
+        let is_up = !life.is_over() && site.database_down_until.get() <= world.now();
+        if is_up && std::mem::take(is_stale) {
+            machine.reload();
+        }
+        is_up
+    }
+
     async fn commit(
         &self,
         machine: &mut M,
@@ -68,12 +82,10 @@ impl<M: Machine> Writer<M> {
         is_stale: &mut bool,
     ) -> Option<Vec<Answer<M>>> {
         let (process, world) = (&self.process, &self.process.world);
-        let was_stale = std::mem::replace(is_stale, true);
-        if process.life.is_over() || process.site.database_down_until.get() > world.now() {
+        let is_up = self.refresh(machine, is_stale);
+        *is_stale = true;
+        if !is_up {
             return None;
-        }
-        if was_stale {
-            machine.reload();
         }
         let (outputs, changes) = machine.decide(inputs);
         let chance = world.weather.commit;

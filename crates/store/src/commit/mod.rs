@@ -5,17 +5,23 @@
 //! fails, the machine's memory is ahead of the database, so it is reloaded, and the inputs are tried
 //! again one by one: a record that cannot be stored then fails alone.
 
+use std::time::Duration;
+
 use accelbus_protocol::{
     Error, ErrorCode,
     event::{Cursor, Draft, Sealed},
 };
 use sea_orm::DbErr;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time,
+};
 
 use crate::{Database, Writes, outbox, outbox::Outbox};
 
 const MOST_WAITING: usize = 50_000;
 const MOST_PER_COMMIT: usize = 1000;
+const RELOAD_AFTER: Duration = Duration::from_secs(1);
 
 /// What a group of inputs comes to.
 pub struct Step<M: Machine> {
@@ -105,7 +111,7 @@ impl<M: Machine> CommitLoop<M> {
     /// Runs until every [`Writer`] is gone. It must not be cancelled: it may be in a transaction.
     pub async fn run(mut self) {
         let mut waiting = Vec::new();
-        while self.inputs.recv_many(&mut waiting, MOST_PER_COMMIT).await > 0 {
+        while self.receive(&mut waiting).await {
             let (inputs, answers): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
             match self.commit(&inputs).await {
                 Ok(outputs) => {
@@ -118,6 +124,17 @@ impl<M: Machine> CommitLoop<M> {
         }
         if let Err(error) = self.database.close().await {
             tracing::warn!("cannot close the {}'s database: {error}", self.service);
+        }
+    }
+
+    /// Says whether there are inputs. A failed commit may have applied, and what it changed must not
+    /// stay unknown until the next of them comes.
+    async fn receive(&mut self, waiting: &mut Vec<(M::Input, Answer<M>)>) -> bool {
+        loop {
+            tokio::select! {
+                count = self.inputs.recv_many(waiting, MOST_PER_COMMIT) => return count > 0,
+                () = time::sleep(RELOAD_AFTER), if self.stale => _ = self.refresh().await,
+            }
         }
     }
 

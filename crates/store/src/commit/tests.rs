@@ -22,7 +22,8 @@ impl MigratorTrait for Migrator {
     }
 }
 
-/// Each note is a project's name. It answers how many are stored, and `poison` cannot be.
+/// Each note is a project's name. It answers how many are stored, and `poison` cannot be. `unsure` is
+/// stored by a commit that then fails.
 #[derive(Default)]
 struct Notes {
     count: u64,
@@ -39,12 +40,24 @@ impl Machine for Notes {
         Ok(())
     }
 
-    async fn decide(&mut self, _: &Database, notes: &[&'static str]) -> Result<Step<Self>, DbErr> {
+    async fn decide(
+        &mut self,
+        database: &Database,
+        notes: &[&'static str],
+    ) -> Result<Step<Self>, DbErr> {
         let outputs = (self.count + 1..).take(notes.len()).collect();
         self.count += notes.len() as u64;
         let event = |note: &&str| {
             Draft::new(note.parse().unwrap(), ("job", 2, "queued"), Timestamp::UNIX_EPOCH, note)
         };
+        if notes == ["unsure"] {
+            let mut writes = database.writes();
+            writes.add_sql(
+                "INSERT INTO event VALUES (?, 'admin', '', '')",
+                [(self.count as i64).into()],
+            );
+            return database.commit(writes).await.and(Err(DbErr::Custom("no answer".into())));
+        }
         Ok(Step { outputs, events: notes.iter().map(event).collect(), changes: notes.to_vec() })
     }
 
@@ -118,6 +131,19 @@ async fn an_input_that_cannot_be_stored_fails_alone_and_leaves_no_gap() {
     assert_eq!((a, poison.unwrap_err().code, b), (Ok(1), ErrorCode::Unavailable, Ok(2)));
     let page = read(&outbox, "admin", None, 10).await.unwrap();
     assert_eq!(notes_in(&page), [(1, "a".into()), (2, "b".into())]);
+}
+
+#[tokio::test]
+async fn what_a_failed_commit_has_stored_becomes_known_without_another_input() {
+    let folder = TempDir::new().unwrap();
+    let (writer, outbox) = start(&folder, Notes::default()).await;
+
+    writer.apply("unsure").await.unwrap_err();
+
+    // It was tried twice.
+    let mut head = outbox.head();
+    let known = time::timeout(Duration::from_secs(60), head.wait_for(|head| head.sequence == 2));
+    assert!(known.await.is_ok());
 }
 
 #[tokio::test]
