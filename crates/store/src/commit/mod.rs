@@ -133,7 +133,7 @@ impl<M: Machine> CommitLoop<M> {
         loop {
             tokio::select! {
                 count = self.inputs.recv_many(waiting, MOST_PER_COMMIT) => return count > 0,
-                () = time::sleep(RELOAD_AFTER), if self.stale => _ = self.refresh().await,
+                () = time::sleep(RELOAD_AFTER), if self.stale => drop(self.refresh().await),
             }
         }
     }
