@@ -181,7 +181,12 @@ fn needs(request: &SubmitRequest) -> Needs {
 fn check(request: &SubmitRequest) -> Result<(), Error> {
     request.resources.clone().spelt_out()?;
     check_size("command", &request.command, limits::COMMAND_BYTES)?;
-    check_size("env", &request.env, limits::ENVIRONMENT_BYTES)?;
+    check_size("env", &request.env, limits::ENVIRONMENT_BYTES).map_err(|mut error| {
+        let largest = request.env.iter().max_by_key(|(_, value)| value.len());
+        error.message.extend(largest.map(|(name, _)| format!(
+            "; its largest variable is {}. The command line passes on all of yours, unless given --clean-env", quoted(name))));
+        error
+    })?;
     check_size("keep_env", &request.keep_env, limits::RESOURCES_BYTES)?;
     check_size("name", &request.name, limits::NAME_BYTES)?;
     check_size("cwd", &request.cwd, limits::TEXT_BYTES)?;
@@ -339,6 +344,13 @@ mod tests {
         ] {
             assert_eq!(submit(body).unwrap_err().field.as_deref(), Some(field));
         }
+    }
+
+    #[test]
+    fn an_environment_that_is_too_large_is_refused_with_its_largest_variable() {
+        let env = json!({"A": "a", "B": "b".repeat(limits::ENVIRONMENT_BYTES), "C": "c"});
+
+        assert!(submit(json!({"env": env})).unwrap_err().message.contains("variable is `B`"));
     }
 
     #[test]

@@ -128,7 +128,7 @@ pub fn check_size(field: &str, value: &impl Serialize, most: usize) -> Result<()
     match json_size(value) {
         size if size <= most => Ok(()),
         size => {
-            let message = format!("`{field}` takes {size} bytes, and the limit is {most}");
+            let message = format!("`{field}` takes {size} bytes as JSON, and the limit is {most}");
             Err(Error::new(ErrorCode::TooLarge, message).at(field))
         }
     }
