@@ -15,8 +15,8 @@ use crate::{
 
 /// How many hosts and kinds of job all the passes of one estimate may look at.
 pub const EFFORT: usize = 300_000;
-/// For pages, which ask all day.
-pub const QUICK_EFFORT: usize = EFFORT / 10;
+/// For pages, which ask all day, and must be drawn within 100 ms in a fleet of 200 hosts.
+pub const QUICK_EFFORT: usize = EFFORT / 25;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Start {

@@ -63,7 +63,7 @@ pub enum Outlook {
 pub struct ExplainRequest {
     pub id: Option<JobId>,
     pub resources: Option<Resources>,
-    /// Looks a tenth as far ahead for its start. For callers that ask again and again.
+    /// Looks much less far ahead for its start. For callers that ask again and again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub quick: bool,
 }
