@@ -58,7 +58,8 @@ impl Queue {
     }
 
     fn job(priority: u8) -> serde_json::Value {
-        json!({"command": ["/bin/true"], "resources": {"gpu_count": 1}, "priority": priority})
+        let (name, command) = ("run-{n}", ["/bin/true", "--seed", "{n}"]);
+        json!({"name": name, "command": command, "resources": {"gpu_count": 1}, "priority": priority})
     }
 
     async fn hold(admin: &Client) -> u64 {

@@ -38,13 +38,15 @@ pub async fn clients(lab: &Lab) -> Vec<Client> {
     join_all((0..CLIENTS).map(|_| lab.admin())).await
 }
 
-/// It reads no reply but for its status, since the clients share the broker's cores.
+/// Each job has its number in place of `{n}`. No reply is read but for its status, since the clients
+/// share the broker's cores.
 pub async fn flood(clients: &[Client], jobs: usize, job: &Value) {
     let body = job.to_string();
     let each = async |(number, client): (usize, &Client)| {
         let subject = async_nats::Subject::from(client.subject("tracker.submit"));
-        for _ in (number..jobs).step_by(clients.len()) {
-            let reply = client.nats.request(subject.clone(), body.clone().into()).await.unwrap();
+        for n in (number..jobs).step_by(clients.len()) {
+            let body = body.replace("{n}", &n.to_string());
+            let reply = client.nats.request(subject.clone(), body.into()).await.unwrap();
             assert!(reply.payload.starts_with(b"{\"id\":"), "{reply:?}");
         }
     };

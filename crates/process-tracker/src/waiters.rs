@@ -27,6 +27,12 @@ pub enum News {
     Unsure,
 }
 
+impl News {
+    pub fn is_of_a_job_that(&self, is: impl Fn(&Job) -> bool) -> bool {
+        matches!(self, Self::Changed(job) if is(job))
+    }
+}
+
 /// A channel would take a kilobyte for each waiter. One takes its news between any two commits, which
 /// bounds this.
 #[derive(Default)]
@@ -124,18 +130,18 @@ impl Watch {
         tokio::time::timeout_at(deadline, self.inbox.take()).await.ok()
     }
 
-    /// Waits for news that `matters`, or that is unsure. `false` at the deadline.
+    /// Waits for news that `matters`, or that is unsure. `None` at the deadline.
     pub async fn until(
         &mut self,
         deadline: tokio::time::Instant,
         matters: impl Fn(&News) -> bool,
-    ) -> bool {
+    ) -> Option<News> {
         while let Some(news) = self.next(deadline).await {
             if matches!(news, News::Unsure) || matters(&news) {
-                return true;
+                return Some(news);
             }
         }
-        false
+        None
     }
 }
 

@@ -24,16 +24,19 @@ use std::{path::PathBuf, sync::Arc};
 
 use accelbus_bus::{Bus, Server, Service, feed, metrics};
 use accelbus_protocol::{
-    api::{renter::RenterFeed, tracker::TrackerFeed},
+    api::{
+        renter::RenterFeed,
+        tracker::{TrackerFeed, Work},
+    },
     digest::Digest,
     event::Feed,
 };
 pub use accelbus_store::ServiceError as StartError;
 use accelbus_store::{Database, Location, commit::CommitLoop};
 pub use db::backup::{back_up, restore};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
-use crate::{outside::Live, reach::Reach, work::Renter};
+use crate::{books::Books, outside::Live, reach::Reach, work::Renter};
 
 /// What decides without I/O, for the simulation to drive. It may change in any release.
 #[doc(hidden)]
@@ -75,11 +78,22 @@ pub async fn start(
 
     let mut service = server.start().await;
     let (jobs, updates) = mpsc::channel(64);
+    service.spawn(follow_jobs(bus, books.clone(), jobs));
     service.spawn(metrics::measure(move |into| {
         gauges::measure(&books.borrow(), accelbus_bus::now(), into)
     }));
     service.spawn(heartbeat);
-    service.spawn(feed::follow::<TrackerFeed>(bus, jobs));
     service.spawn(work::run(renter, updates));
     Ok(service)
+}
+
+/// From the first provider on. Until then no job can rent, and reading every event would only cost time.
+async fn follow_jobs(
+    bus: Bus,
+    mut books: watch::Receiver<Arc<Books>>,
+    jobs: mpsc::Sender<feed::Update<Work>>,
+) {
+    if books.wait_for(|books| !books.accounts.is_empty()).await.is_ok() {
+        feed::follow::<TrackerFeed>(bus, jobs).await;
+    }
 }

@@ -5,9 +5,9 @@ use std::{pin::pin, time::Duration};
 use accelbus_protocol::{
     api::{
         mapper::{Cause, Explain, ExplainRequest},
-        tracker::{ById, Cancel, Get},
+        tracker::{ById, Cancel},
     },
-    job::{EndCause, Job, JobId, Outcome, StartError},
+    job::{EndCause, Job, JobId, Outcome, StartError, State},
 };
 use rustix::process::Signal;
 
@@ -60,8 +60,8 @@ pub async fn run(args: Args, target: &Target) -> Status {
     let id = submit(broker, &request).await?.id;
 
     let mut finish = pin!(async {
-        logs::copy(broker, id, true).await?;
-        anyhow::Ok(broker.persist::<Get>(&ById { id }).await?)
+        let end = async { Ok(broker.wait_until(id, State::Completed, None).await?.job) };
+        anyhow::Ok(tokio::try_join!(logs::copy(broker, id, true), end)?.1)
     });
     let finished = tokio::select! {
         finished = &mut finish => Some(finished),

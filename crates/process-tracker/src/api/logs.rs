@@ -11,7 +11,7 @@ use accelbus_protocol::{
         agent::{LogBytes, LogRequest, ReadLog, Tail},
         tracker::{LogChunk, LogsRequest},
     },
-    job::{State, Stream},
+    job::{Job, State, Stream},
     limits,
 };
 use tokio::time::Instant;
@@ -41,28 +41,32 @@ impl Api {
             if let Some(chunk) = self.of_ended_attempts(&record, &mut request).await {
                 return Ok(chunk);
             }
-            let (state, attempt, has_started) =
-                (record.job.state, record.job.attempt, record.job.started_at.is_some());
-            let host = record.job.host.filter(|_| has_started);
-            let has_moved_on = |news: &News| {
-                matches!(news, News::Changed(job)
-                    if (job.state, job.attempt, job.started_at.is_some()) != (state, attempt, has_started))
-            };
-            let has_news = match host {
-                None => watch.until(deadline, has_moved_on).await,
-                Some(host) => {
-                    let wait = deadline.saturating_duration_since(Instant::now()).min(AGENT_WAIT);
-                    let patience = Instant::now() + wait + 2 * AGENT_MARGIN;
-                    tokio::select! {
-                        read = self.read_from(&host, &request, wait) => match read? {
-                            LogBytes { data, .. } if data.is_empty() => false,
-                            LogBytes { data, skipped } => return Ok(chunk(request.offset, skipped, data, attempt)),
-                        },
-                        has_news = watch.until(patience, has_moved_on) => has_news,
-                    }
+            let attempt = record.job.attempt;
+            let mut host = host_if_started(&record.job);
+            drop(record);
+            let is_over = |job: &Job| job.attempt != attempt || job.state == State::Completed;
+            let mut news = None;
+            if host.is_none() {
+                let has_started = |job: &Job| job.started_at.is_some() || is_over(job);
+                news = watch.until(deadline, |news| news.is_of_a_job_that(has_started)).await;
+                if let Some(News::Changed(job)) = &news
+                    && !is_over(job)
+                {
+                    host = host_if_started(job);
                 }
-            };
-            if !has_news && Instant::now() >= deadline {
+            }
+            if let Some(host) = host {
+                let wait = deadline.saturating_duration_since(Instant::now()).min(AGENT_WAIT);
+                let patience = Instant::now() + wait + 2 * AGENT_MARGIN;
+                news = tokio::select! {
+                    read = self.read_from(&host, &request, wait) => match read? {
+                        LogBytes { data, .. } if data.is_empty() => None,
+                        LogBytes { data, skipped } => return Ok(chunk(request.offset, skipped, data, attempt)),
+                    },
+                    news = watch.until(patience, |news| news.is_of_a_job_that(is_over)) => news,
+                };
+            }
+            if news.is_none() && Instant::now() >= deadline {
                 return Ok(LogChunk {
                     next_offset: request.offset,
                     timed_out: true,
@@ -168,6 +172,10 @@ impl Api {
             result => result,
         }
     }
+}
+
+fn host_if_started(job: &Job) -> Option<HostName> {
+    job.started_at.and(job.host.clone())
 }
 
 fn chunk(offset: u64, skipped: u64, data: Vec<u8>, attempt: u32) -> LogChunk {

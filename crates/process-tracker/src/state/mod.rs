@@ -15,6 +15,7 @@ mod holdings;
 mod host;
 mod inventory;
 mod io;
+mod kept;
 mod leases;
 mod preempt;
 mod properties;
@@ -32,6 +33,7 @@ mod watch;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    ops::Deref,
     time::Duration,
 };
 
@@ -41,20 +43,22 @@ use accelbus_protocol::{
     digest::Digest,
     event::Draft,
     fit::Fleet,
-    job::{AttemptId, Job, JobId, State},
+    job::{AttemptId, Job, JobId, State, WaitsFor},
 };
 use arrays::OpenArray;
 use dependencies::Dependencies;
 use holdings::Holdings;
 use host::Host;
 pub use io::*;
+use kept::{Kept, Shapes};
 use tick::{Timer, timer_of};
 
 use crate::record::{JobRecord, PropertyMark, Verdict};
 
 pub struct Tracker {
-    /// Apart from the untouched jobs of arrays. Boxed, since rising ids leave the tree's nodes half empty.
-    jobs: BTreeMap<JobId, Box<JobRecord>>,
+    /// Apart from the untouched jobs of arrays.
+    jobs: BTreeMap<JobId, Kept>,
+    shapes: Shapes,
     arrays: BTreeMap<JobId, OpenArray>,
     hosts: BTreeMap<HostName, Host>,
     fleet: Fleet,
@@ -80,6 +84,7 @@ impl Tracker {
     ) -> Self {
         let mut tracker = Self {
             jobs: BTreeMap::new(),
+            shapes: Shapes::default(),
             arrays: BTreeMap::new(),
             hosts: hosts.into_iter().map(|host| (host.name().clone(), Host::new(host))).collect(),
             fleet,
@@ -105,8 +110,10 @@ impl Tracker {
         for (id, name, mark) in properties {
             tracker.properties.entry(id).or_default().insert(name, mark);
         }
-        let singles = tracker.jobs.values().filter(|record| record.job.array.is_none());
-        let ids = singles.map(|record| record.job.id).chain(tracker.arrays.keys().copied());
+        let waits =
+            |job: &Job| job.array.is_none() && job.waits_for == Some(WaitsFor::Dependencies);
+        let singles = tracker.jobs.iter().filter(|(_, kept)| waits(&kept.shape().job));
+        let ids = singles.map(|(id, _)| id).chain(tracker.arrays.keys()).copied();
         ids.collect::<Vec<_>>().into_iter().for_each(|id| tracker.await_predecessors(id));
         tracker
     }
@@ -144,7 +151,7 @@ impl Tracker {
             Input::ListUploads => {
                 let templates = self.arrays.values().map(|array| &array.template.first);
                 let jobs =
-                    self.jobs.values().map(Box::as_ref).chain(templates).map(|record| &record.job);
+                    self.jobs.values().map(Kept::shape).chain(templates).map(|record| &record.job);
                 let uploads =
                     jobs.filter_map(|job| Some((job.project.clone(), job.upload.clone()?)));
                 return Ok(Output::Uploads(uploads.collect()));
@@ -183,7 +190,7 @@ impl Tracker {
     /// An unfinished job. For one that is untouched this is its array's first, with that one's id.
     fn job_like(&self, id: JobId) -> Option<&Job> {
         let template = || Some(&self.array_with_untouched(id)?.template.first);
-        self.jobs.get(&id).map(Box::as_ref).or_else(template).map(|record| &record.job)
+        self.jobs.get(&id).map(Kept::deref).or_else(template).map(|record| &record.job)
     }
 
     /// Takes an unfinished job into memory and its indexes.
@@ -198,12 +205,14 @@ impl Tracker {
         }
         self.mind_lease(job);
         self.timers.extend(timer_of(job));
-        self.jobs.insert(job.id, Box::new(record));
+        self.jobs.insert(job.id, self.shapes.keep(record));
     }
 
     /// Takes it out of them again.
     fn take(&mut self, id: JobId) -> Option<JobRecord> {
-        let Some(record) = self.jobs.remove(&id) else { return self.touch(id) };
+        let Some(record) = self.jobs.remove(&id).map(Kept::into_record) else {
+            return self.touch(id);
+        };
         if let Some(host) = record.job.host.as_ref().and_then(|name| self.hosts.get_mut(name)) {
             host.ledger.remove(&id);
         }
@@ -211,7 +220,7 @@ impl Tracker {
         if let Some(timer) = timer_of(&record.job) {
             self.timers.remove(&timer);
         }
-        Some(*record)
+        Some(record)
     }
 
     /// The way in which an unfinished job changes: `change` it, and announce that as `what`.
@@ -238,9 +247,10 @@ impl Tracker {
 
     /// For a change that is worth no event, and that no index depends on.
     fn amend(&mut self, id: JobId, change: impl FnOnce(&mut JobRecord)) {
-        if let Some(record) = self.jobs.get_mut(&id) {
-            change(record);
-            self.changes.jobs.insert(id, JobRecord::clone(record));
+        if let Some(mut record) = self.jobs.remove(&id).map(Kept::into_record) {
+            change(&mut record);
+            self.changes.jobs.insert(id, record.clone());
+            self.jobs.insert(id, self.shapes.keep(record));
         }
     }
 

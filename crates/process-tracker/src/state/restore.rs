@@ -18,13 +18,13 @@ impl Tracker {
         for id in self.arrays_that(|job| job.id < below && job.waits_for.is_none()) {
             self.update_template(id, "updated", |_| {});
         }
-        for id in self.jobs_that(|job| {
-            job.id < below && job.state == State::Queued && job.waits_for.is_none()
-        }) {
+        for id in
+            self.jobs_below(below, |job| job.state == State::Queued && job.waits_for.is_none())
+        {
             self.update(id, "updated", |_| {});
         }
         // A host is only asked about a running attempt, and never told to start it.
-        for id in self.jobs_that(|job| job.id < below && job.state == State::Assigned) {
+        for id in self.jobs_below(below, |job| job.state == State::Assigned) {
             self.update(id, "running", |record| record.job.state = State::Running);
         }
     }
@@ -35,20 +35,23 @@ impl Tracker {
         self.changes.releases = true;
         let untouched: usize =
             self.arrays.range(..below).map(|(_, array)| array.untouched.len()).sum();
-        let count =
-            untouched + self.jobs_that(|job| job.id < below && job.state == State::Queued).len();
+        let count = untouched + self.jobs_below(below, |job| job.state == State::Queued).len();
         let (is_held, now) = (|job: &Job| job.waits_for == Some(WaitsFor::Release), self.now);
         for id in self.arrays_that(is_held) {
             self.update_template(id, "ready", |job| {
                 (job.waits_for, job.ready_at) = (None, Some(now))
             });
         }
-        self.jobs_that(is_held).into_iter().for_each(|id| self.make_ready(id));
+        self.jobs_below(below, is_held).into_iter().for_each(|id| self.make_ready(id));
         count as u64
     }
 
-    fn jobs_that(&self, are: impl Fn(&Job) -> bool) -> Vec<JobId> {
-        self.jobs.iter().filter(|(_, record)| are(&record.job)).map(|(id, _)| *id).collect()
+    fn jobs_below(&self, below: JobId, are: impl Fn(&Job) -> bool) -> Vec<JobId> {
+        self.jobs
+            .range(..below)
+            .filter(|(_, kept)| are(&kept.shape().job))
+            .map(|(id, _)| *id)
+            .collect()
     }
 
     fn arrays_that(&self, are: impl Fn(&Job) -> bool) -> Vec<JobId> {

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod attempts;
+mod kept;
 mod life;
 mod properties;
 mod rented;
