@@ -1,6 +1,6 @@
 //! The memory and CPU time of `up`, with its nats-server and its keepers.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use procfs::process::Process;
 use serde_json::json;
@@ -20,6 +20,8 @@ const JOBS_PER_ROUND: usize = 1000;
 const BATCH: usize = 20_000;
 const BATCHES: usize = 10;
 const REST: Duration = Duration::from_secs(30);
+/// Go collects every two minutes, and takes two turns to let go of nats-server's pooled buffers.
+const SETTLING: Duration = Duration::from_secs(300);
 
 pub async fn queue() -> bool {
     println!(
@@ -72,44 +74,46 @@ impl Queue {
 
     /// Of jobs that go ahead of the queue, so that its length stays.
     async fn cpu_ms_per_job(&self) -> f64 {
-        let before = cpu_time(&self.lab);
+        let before = cpu_ticks(&self.lab);
         flood(std::slice::from_ref(&self.admin), JOBS_PER_ROUND, &Self::job(2)).await;
         let last_holder = self.holder.replace(Self::hold(&self.admin).await);
         self.admin.call("tracker.cancel", json!({"id": last_holder})).await;
         self.admin.wait(self.holder.get(), "running").await;
-        (cpu_time(&self.lab) - before).as_secs_f64() * 1e3 / JOBS_PER_ROUND as f64
+        cpu_time_since(&before, &self.lab).as_secs_f64() * 1e3 / JOBS_PER_ROUND as f64
     }
 }
 
 pub async fn idle() -> bool {
     println!("idle: over {REST:?} without work, when new and after batches of {BATCH} jobs");
     let lab = Lab::with(EIGHT_CARDS).await;
-    let new = rest(&lab, 0).await;
+    let new = rest(&lab, "new").await;
     as_an_array(&lab, BATCH).await;
-    let warm = rest(&lab, BATCH).await;
+    let warm = rest(&lab, "after one batch").await;
     for _ in 0..BATCHES {
         as_an_array(&lab, BATCH).await;
     }
-    let old = rest(&lab, BATCH + BATCH * BATCHES).await;
-    let (memory, share, growth) = (new.0.max(warm.0).max(old.0), new.1.max(old.1), old.0 - warm.0);
+    let old = rest(&lab, &format!("after {BATCHES} more")).await;
+    time::sleep(SETTLING).await;
+    let settled = rest(&lab, &format!("{SETTLING:?} later")).await;
+    let share = [new, warm, old, settled].into_iter().map(|it| it.1).fold(0.0, f64::max);
+    let (quiet, fresh, growth) = (new.0.max(settled.0), warm.0.max(old.0), old.0 - warm.0);
     let grown = format!("{growth:+.1} MiB over {} jobs", BATCH * BATCHES);
-    verdict(&format!("at most {memory:.1} MiB"), "under 80 MiB", memory < 80.0)
+    verdict(&format!("{quiet:.1} MiB when new or settled"), "under 80 MiB", quiet < 80.0)
+        & verdict(&format!("{fresh:.1} MiB just after work"), "under 80 MiB", fresh < 80.0)
         & verdict(&format!("at most {share:.2}% of a core"), "under 0.5%", share < 0.5)
         // The caches of SQLite and of nats-server come and go.
         & verdict(&grown, "none, to within 5 MiB", growth < 5.0)
 }
 
 /// Gives MiB, and the percentage of a core.
-async fn rest(lab: &Lab, jobs: usize) -> (f64, f64) {
+async fn rest(lab: &Lab, when: &str) -> (f64, f64) {
     time::sleep(REST / 2).await;
-    let before = cpu_time(lab);
+    let before = cpu_ticks(lab);
     time::sleep(REST).await;
-    let share = 100.0 * cpu_time(lab).saturating_sub(before).div_duration_f64(REST);
+    let share = 100.0 * cpu_time_since(&before, lab).div_duration_f64(REST);
     let (memory, server) =
         (memory_mib(lab), lab.processes_named("nats-server").into_iter().map(pss_mib).sum::<f64>());
-    println!(
-        "  after {jobs} jobs: {memory:.1} MiB, of which nats-server {server:.1}; {share:.2}% of a core"
-    );
+    println!("  {when}: {memory:.1} MiB, of which nats-server {server:.1}; {share:.2}% of a core");
     (memory, share)
 }
 
@@ -124,8 +128,13 @@ fn pss_mib(pid: i32) -> f64 {
         / f64::from(1 << 20)
 }
 
-fn cpu_time(lab: &Lab) -> Duration {
+fn cpu_ticks(lab: &Lab) -> HashMap<i32, u64> {
     let stats = lab.processes().into_iter().flat_map(|(pid, _)| Process::new(pid)?.stat());
-    let ticks: u64 = stats.map(|stat| stat.utime + stat.stime).sum();
-    Duration::from_millis(ticks * 1000 / procfs::ticks_per_second())
+    stats.map(|stat| (stat.pid, stat.utime + stat.stime)).collect()
+}
+
+/// By process, since a spare keeper that leaves would take its whole past out of a sum.
+fn cpu_time_since(before: &HashMap<i32, u64>, lab: &Lab) -> Duration {
+    let spent = cpu_ticks(lab).into_iter().map(|(pid, now)| now - before.get(&pid).unwrap_or(&0));
+    Duration::from_millis(spent.sum::<u64>() * 1000 / procfs::ticks_per_second())
 }
