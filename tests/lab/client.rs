@@ -101,7 +101,7 @@ impl Client {
         }
     }
 
-    /// Asks again for as long as the broker is away, or leaves a request unanswered.
+    /// Asks again for as long as the broker is away or busy, or leaves a request unanswered.
     pub async fn persist(&self, operation: &str, body: Value) -> Value {
         let patience = Duration::from_millis(body["timeout_ms"].as_u64().unwrap_or(0) + 5000);
         eventually(operation, async || {
@@ -109,7 +109,8 @@ impl Client {
             let reply: Value =
                 serde_json::from_slice(&timeout(patience, request).await.ok()?.ok()?.payload)
                     .unwrap();
-            assert!(reply["error"].is_null() || reply["error"]["code"] == "unavailable", "{reply}");
+            let code = reply["error"]["code"].as_str();
+            assert!(matches!(code, None | Some("unavailable" | "busy")), "{reply}");
             Some(reply).filter(|reply| reply["error"].is_null())
         })
         .await

@@ -63,6 +63,10 @@ fn the_documented_limits_are_the_products() {
         ("Those of one user, past that", count(FEW_OPEN_REQUESTS)),
         ("The size of one user's open requests to one service", size(OPEN_BYTES_PER_USER)),
         ("That of all users'", size(OPEN_BYTES)),
+        (
+            "How long a wait queues behind its user's other waits before it is first read",
+            format!("{} s past its `timeout_ms`", LATEST_FIRST_READ.as_secs()),
+        ),
         ("Connections to the dashboard", count(DASHBOARD_CONNECTIONS)),
         ("Connections to the metrics' port", count(METRICS_CONNECTIONS)),
         ("The head of a request", size(HTTP_HEAD_BYTES)),

@@ -8,11 +8,15 @@ use std::{
 };
 
 use accelbus_protocol::{
-    Caller,
+    Caller, Error, ErrorCode,
     api::tracker::Property,
     job::{Job, JobId},
+    limits::LATEST_FIRST_READ,
 };
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::{
+    sync::{Notify, OwnedSemaphorePermit, Semaphore},
+    time::{Instant, timeout_at},
+};
 
 /// How many of one user's waiters read the database at a time.
 const TURNS: usize = crate::api::MOST_READS / 2;
@@ -83,21 +87,17 @@ impl Waiters {
         register.last_key += 1;
         let key = register.last_key;
         register.listeners.extend(ids.iter().map(|&id| ((id, key), inbox.clone())));
-        Watch { waiters: self.clone(), ids, key, inbox }
+        Watch { waiters: self.clone(), ids, key, inbox, has_read: false }
     }
 
-    /// A waiter holds this while it reads, so that a crowd of them queues behind their own user's.
-    pub async fn turn(&self, caller: &Caller) -> Option<OwnedSemaphorePermit> {
-        let turns = {
-            let all = &mut self.lock().turns;
-            all.get(caller).and_then(Weak::upgrade).unwrap_or_else(|| {
-                let turns = Arc::new(Semaphore::new(TURNS));
-                all.retain(|_, other| other.strong_count() > 0);
-                all.insert(caller.clone(), Arc::downgrade(&turns));
-                turns
-            })
-        };
-        turns.acquire_owned().await.ok()
+    fn turns_of(&self, caller: &Caller) -> Arc<Semaphore> {
+        let all = &mut self.lock().turns;
+        all.get(caller).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let turns = Arc::new(Semaphore::new(TURNS));
+            all.retain(|_, other| other.strong_count() > 0);
+            all.insert(caller.clone(), Arc::downgrade(&turns));
+            turns
+        })
     }
 
     pub fn wake(&self, id: JobId, news: impl FnOnce() -> News) {
@@ -122,18 +122,40 @@ pub struct Watch {
     ids: Vec<JobId>,
     key: u64,
     inbox: Arc<Inbox>,
+    has_read: bool,
 }
 
 impl Watch {
+    /// A waiter holds this while it reads, so that a crowd of them queues behind their own user's.
+    ///
+    /// One whose first turn has not come soon after its `deadline` is refused. Its client is about to
+    /// give up and ask again, and a queue that is read for clients who have left only grows.
+    pub async fn turn(
+        &mut self,
+        caller: &Caller,
+        deadline: Instant,
+    ) -> Result<OwnedSemaphorePermit, Error> {
+        let turn = self.waiters.turns_of(caller).acquire_owned();
+        let turn = match std::mem::replace(&mut self.has_read, true) {
+            true => turn.await,
+            false => timeout_at(deadline + LATEST_FIRST_READ, turn).await.map_err(|_| {
+                let cause =
+                    "your waits come faster than they can be read; open fewer, or longer ones";
+                Error::new(ErrorCode::Busy, cause)
+            })?,
+        };
+        turn.map_err(Error::internal)
+    }
+
     /// `None` at the deadline.
-    pub async fn next(&mut self, deadline: tokio::time::Instant) -> Option<News> {
-        tokio::time::timeout_at(deadline, self.inbox.take()).await.ok()
+    pub async fn next(&mut self, deadline: Instant) -> Option<News> {
+        timeout_at(deadline, self.inbox.take()).await.ok()
     }
 
     /// Waits for news that `matters`, or that is unsure. `None` at the deadline.
     pub async fn until(
         &mut self,
-        deadline: tokio::time::Instant,
+        deadline: Instant,
         matters: impl Fn(&News) -> bool,
     ) -> Option<News> {
         while let Some(news) = self.next(deadline).await {
@@ -149,5 +171,38 @@ impl Drop for Watch {
     fn drop(&mut self) {
         let mut register = self.waiters.lock();
         self.ids.iter().for_each(|&id| drop(register.listeners.remove(&(id, self.key))));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_wait_that_is_still_unread_after_its_timeout_is_busy_and_one_that_was_read_ends() {
+        let (waiters, ann) = (Waiters::default(), Caller::admin());
+        let bob = Caller { user: "bob".parse().unwrap(), ..Caller::admin() };
+        let (start, watch) = (Instant::now(), || waiters.watch(Vec::new()));
+        let deadline = start + Duration::from_secs(5);
+        let mut read = watch();
+        drop(read.turn(&ann, deadline).await.unwrap());
+        let mut backlog = Vec::new();
+        for _ in 0..TURNS {
+            backlog.push(watch().turn(&ann, deadline).await.unwrap());
+        }
+
+        let refusal = watch().turn(&ann, deadline).await.unwrap_err();
+        assert_eq!((refusal.code, start.elapsed()), (ErrorCode::Busy, Duration::from_secs(8)));
+        assert!(watch().turn(&bob, deadline).await.is_ok());
+
+        let clears = async {
+            sleep(Duration::from_secs(60)).await;
+            drop(backlog);
+        };
+        assert!(tokio::join!(read.turn(&ann, deadline), clears).0.is_ok());
     }
 }

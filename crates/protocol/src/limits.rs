@@ -69,6 +69,8 @@ pub const LOG_CHUNK_BYTES: usize = 512 * 1024;
 pub const LOG_TAIL_BYTES: usize = 4096;
 
 pub const LONGEST_WAIT_MS: u64 = 300_000;
+/// How long past its timeout a wait may queue unread. The clients allow 5 s for a reply.
+pub const LATEST_FIRST_READ: Duration = Duration::from_secs(3);
 
 /// For each operation.
 pub const OPEN_REQUESTS_PER_USER: usize = 50_000;

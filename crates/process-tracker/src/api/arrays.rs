@@ -81,7 +81,7 @@ impl Api {
         let mut watch = self.waiters.watch(vec![id]);
         loop {
             {
-                let _turn = self.waiters.turn(&caller).await;
+                let _turn = watch.turn(&caller, deadline).await?;
                 let array = self.array(&caller, id).await?;
                 let is_complete = array.tally.state == State::Completed;
                 if is_complete || Instant::now() >= deadline {

@@ -35,7 +35,7 @@ impl Api {
         let deadline = Instant::now() + limits::timeout(request.timeout_ms)?;
         let mut watch = self.waiters.watch(vec![request.id]);
         loop {
-            let turn = self.waiters.turn(&caller).await;
+            let turn = watch.turn(&caller, deadline).await?;
             let record = self.record(&caller, request.id).await?;
             drop(turn);
             if let Some(chunk) = self.of_ended_attempts(&record, &mut request).await {

@@ -59,7 +59,7 @@ impl Api {
         let mut watch = self.waiters.watch(vec![id]);
         loop {
             {
-                let _turn = self.waiters.turn(&caller).await;
+                let _turn = watch.turn(&caller, deadline).await?;
                 // The job first: if it is complete by then, the value that is read next is the last.
                 let ended = self.record(&caller, id).await?.job.state == State::Completed;
                 let found =

@@ -28,7 +28,7 @@ impl Api {
         loop {
             // A job can be large, so a waiter does not keep one.
             {
-                let _turn = self.waiters.turn(&caller).await;
+                let _turn = watch.turn(&caller, deadline).await?;
                 let job = self.record(&caller, request.id).await?.job;
                 if job.has_reached(state) || Instant::now() >= deadline {
                     return Ok(Waited { timed_out: !job.has_reached(state), job });
@@ -69,7 +69,10 @@ impl Api {
         let timed_out = loop {
             match news {
                 Some(News::Changed(job)) => tally.count(job.id, job.outcome),
-                Some(News::Unsure) => self.recount(&caller, &mut tally).await?,
+                Some(News::Unsure) => {
+                    let _turn = watch.turn(&caller, deadline).await?;
+                    self.recount(&caller, &mut tally).await?;
+                }
                 Some(_) => {}
                 None => break true,
             }
@@ -88,7 +91,6 @@ impl Api {
     }
 
     async fn recount(&self, caller: &Caller, tally: &mut Tally) -> Result<(), Error> {
-        let _turn = self.waiters.turn(caller).await;
         let ids: Vec<_> = tally.pending.iter().copied().collect();
         let outcomes = self.read(|reader| db::outcomes(reader, caller, &ids)).await?;
         for id in ids {
