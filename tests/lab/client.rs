@@ -109,8 +109,8 @@ impl Client {
             let reply: Value =
                 serde_json::from_slice(&timeout(patience, request).await.ok()?.ok()?.payload)
                     .unwrap();
-            let code = reply["error"]["code"].as_str();
-            assert!(matches!(code, None | Some("unavailable" | "busy")), "{reply}");
+            let passes = matches!(reply["error"]["code"].as_str(), Some("unavailable" | "busy"));
+            assert!(reply["error"].is_null() || passes, "{reply}");
             Some(reply).filter(|reply| reply["error"].is_null())
         })
         .await
