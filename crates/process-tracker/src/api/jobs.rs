@@ -1,4 +1,4 @@
-//! Submitting, reading, changing, cancelling and assigning jobs.
+//! Reading, changing, cancelling and assigning jobs.
 
 use std::sync::Arc;
 
@@ -8,37 +8,16 @@ use accelbus_protocol::{
     job::{Job, JobId, Outcome, State},
     limits,
 };
-use uuid::Uuid;
 
 use super::{Api, unexpected};
 use crate::{
     db,
     record::JobRecord,
     state::{Input, Output, Whom},
-    submission::{Submission, check_span},
+    submission::check_span,
 };
 
 impl Api {
-    pub(super) async fn submit(
-        self: Arc<Self>,
-        caller: Caller,
-        request: SubmitRequest,
-    ) -> Result<Submitted, Error> {
-        // Each sorts after the earlier ones, so a commit adds to one page of their index, and can tell new ones.
-        let nonce = Uuid::now_v7();
-        let submission = Submission::new(caller, request, &self.shared_paths, nonce)?;
-        // A repeat gets its first answer, even once its upload is gone.
-        if let Job { upload: Some(digest), project, .. } = &submission.record.job
-            && !self.read(|reader| db::has_request(reader, &submission.record.request_key)).await?
-        {
-            self.files.use_upload(project, digest).await?;
-        }
-        match self.apply(Input::Submit(Box::new(submission))).await? {
-            Output::Submitted(answer) => Ok(answer),
-            other => Err(unexpected(other)),
-        }
-    }
-
     pub(super) async fn record(&self, caller: &Caller, id: JobId) -> Result<JobRecord, Error> {
         self.read(|reader| db::job(reader, caller, id)).await?.ok_or_else(|| id.not_found())
     }

@@ -10,6 +10,7 @@ mod properties;
 mod relay;
 mod rented;
 mod snapshot;
+mod submit;
 mod usage;
 mod waits;
 
