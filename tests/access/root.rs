@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use serde_json::{Value, json};
 
-use crate::lab::{Client, Lab, Process, Ran};
+use crate::lab::{Client, Lab, Process, Ran, assert_root};
 
 /// It answers as Docker does, and runs nothing.
 const ENGINE: &str = r#"#!/bin/sh
@@ -17,11 +17,8 @@ struct Host {
 }
 
 impl Host {
-    async fn start(flags: &str) -> Option<Self> {
-        if !rustix::process::geteuid().is_root() {
-            eprintln!("left out: only root can run jobs under another account");
-            return None;
-        }
+    async fn start(flags: &str) -> Self {
+        assert_root();
         let lab = Lab::with("--without agent,renter,web").await;
         fs::set_permissions(lab.write("bin/docker", ENGINE), fs::Permissions::from_mode(0o755))
             .unwrap();
@@ -39,7 +36,7 @@ impl Host {
         let mut agent = host.lab.command(&format!("agent --outputs outputs {flags}"));
         agent.env("ACCELBUS_RUN_AS", "submitter");
         Process::spawn(agent, &host.lab.path("")).says("ready").await;
-        Some(host)
+        host
     }
 
     async fn shell(&self, script: &str) -> String {
@@ -85,8 +82,8 @@ impl Host {
 }
 
 #[tokio::test]
-async fn no_folder_program_output_path_or_upload_reaches_roots_files() {
-    let Some(host) = Host::start("").await else { return };
+async fn no_folder_program_output_path_or_upload_reaches_roots_files_as_root() {
+    let host = Host::start("").await;
     let vault = host.lab.path("vault").display().to_string();
     host.shell(&format!(
         "mkdir up; cd up; echo planted > file; ln file twin; ln -s {vault}/open door; ln -s {vault}/secret link"
@@ -131,8 +128,8 @@ async fn no_folder_program_output_path_or_upload_reaches_roots_files() {
 }
 
 #[tokio::test]
-async fn an_output_folder_gives_away_nothing_of_roots() {
-    let Some(host) = Host::start("").await else { return };
+async fn an_output_folder_gives_away_nothing_of_roots_as_root() {
+    let host = Host::start("").await;
     let links = "cd $ACCELBUS_OUTPUT; ln -s LAB/vault/secret link; ln -s LAB/vault/open door; echo own > own";
     host.run(json!({"cwd": "/", "command": ["sh", "-ec", links]})).await;
     host.lab.ok("download 2 --creds ann.creds").await;
@@ -158,10 +155,10 @@ async fn an_output_folder_gives_away_nothing_of_roots() {
 }
 
 #[tokio::test]
-async fn no_mount_reaches_roots_files_or_has_the_engine_make_any() {
+async fn no_mount_reaches_roots_files_or_has_the_engine_make_any_as_root() {
     let flags =
         "--container-engine docker --allow-mount data --allow-mount home --allow-mount vault";
-    let Some(host) = Host::start(flags).await else { return };
+    let host = Host::start(flags).await;
     let mounting =
         |mounts: &[&str], cwd: Option<&str>| json!({"image": "any", "mounts": mounts, "cwd": cwd});
     host.shell("mkdir -p home/own data/sticky/own; chmod 1777 data/sticky; chown nobody home/own data/sticky/own

@@ -12,7 +12,7 @@ use crate::lab::{DEADLINE, Lab, Ran, in_repository, until};
 
 #[tokio::test]
 async fn the_python_example_receives_its_completion_event_with_its_key() {
-    let Some(lab) = own_lab() else { return };
+    let lab = own_lab();
     lab.up("--simulate-gpus H100").await;
     let mut example = lab.program(in_repository(".dev/venv/bin/python"));
     example.arg(in_repository("examples/submit_and_wait.py"));
@@ -29,7 +29,7 @@ async fn the_python_example_receives_its_completion_event_with_its_key() {
 
 #[tokio::test]
 async fn live_events_and_the_reliable_feed_agree_and_hold_no_environment() {
-    let Some(lab) = own_lab() else { return };
+    let lab = own_lab();
     lab.up("").await;
     let admin = lab.admin().await;
     let mut live = admin.listen("admin.job.>").await;
@@ -63,7 +63,7 @@ async fn live_events_and_the_reliable_feed_agree_and_hold_no_environment() {
 #[tokio::test]
 async fn an_environment_is_gone_from_disk_once_its_job_is_complete() {
     // PostgreSQL keeps it until it vacuums.
-    let Some(lab) = own_lab().map(|_| crate::lab::Lab::on_sqlite()) else { return };
+    let lab = crate::lab::Lab::on_sqlite();
     lab.up("").await;
     let is_stored = async || {
         let mut grep = lab.program("grep");
@@ -80,7 +80,7 @@ async fn an_environment_is_gone_from_disk_once_its_job_is_complete() {
 
 #[tokio::test]
 async fn each_bad_request_gets_its_cause_and_the_service_goes_on() {
-    let Some(lab) = own_lab() else { return };
+    let lab = own_lab();
     lab.up("--simulate-gpus H100").await;
     let admin = lab.admin().await;
     let with = |resources| json!({"command": ["true"], "resources": resources}).to_string();
@@ -114,7 +114,7 @@ async fn each_bad_request_gets_its_cause_and_the_service_goes_on() {
 
 #[tokio::test]
 async fn a_client_without_this_deployments_credential_cannot_connect() {
-    let Some(lab) = own_lab() else { return };
+    let lab = own_lab();
     let (_, other) = (lab.up("").await, Lab::with("").await);
 
     let error = async_nats::connect(lab.url()).await.unwrap_err();
@@ -125,7 +125,7 @@ async fn a_client_without_this_deployments_credential_cannot_connect() {
 
 #[tokio::test]
 async fn a_request_id_gives_the_first_answer_even_after_the_job_and_a_restart() {
-    let Some(lab) = own_lab() else { return };
+    let lab = own_lab();
     let up = lab.up("").await;
     let job = json!({"command": ["true"], "request_id": "once"});
     let first = lab.admin().await.call("tracker.submit", job.clone()).await;
@@ -142,7 +142,7 @@ async fn a_request_id_gives_the_first_answer_even_after_the_job_and_a_restart() 
 
 #[tokio::test]
 async fn a_request_without_a_reply_subject_is_carried_out_or_its_refusal_announced() {
-    let Some(lab) = own_lab() else { return };
+    let lab = own_lab();
     lab.up("").await;
     let admin = lab.admin().await;
     let mut completions = admin.listen("admin.job.*.completed").await;
@@ -161,7 +161,7 @@ async fn a_request_without_a_reply_subject_is_carried_out_or_its_refusal_announc
 
 #[tokio::test]
 async fn lists_page_by_marker_and_a_wait_that_runs_out_is_a_normal_reply() {
-    let Some(lab) = own_lab() else { return };
+    let lab = own_lab();
     lab.up("--without agent").await;
     let admin = lab.admin().await;
     for _ in 0..3 {
@@ -182,7 +182,7 @@ async fn lists_page_by_marker_and_a_wait_that_runs_out_is_a_normal_reply() {
 
 #[tokio::test]
 async fn admins_find_the_services_and_the_copy_of_the_events_in_the_usual_places() {
-    let Some(lab) = own_lab() else { return };
+    let lab = own_lab();
     lab.up("").await;
     let nats = lab.admin().await.nats;
     let inbox = nats.new_inbox();

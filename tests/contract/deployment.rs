@@ -1,10 +1,6 @@
 //! The deployment under test: the one that `ACCELBUS_CONTRACT_CREDS` names, or else a new one.
 
-use std::{
-    env, fs,
-    io::{self, Write},
-    thread,
-};
+use std::{env, fs};
 
 use async_nats::ConnectOptions;
 
@@ -13,19 +9,14 @@ use crate::lab::{DEADLINE, Lab, in_repository};
 
 const CREDS: &str = "ACCELBUS_CONTRACT_CREDS";
 
-/// Says so past the harness, which hides what a passing test prints.
-pub fn leave_out(what: &str) {
-    let line = format!("left out, since the deployment is not the tests' own: {what}\n");
-    io::stderr().write_all(line.as_bytes()).unwrap();
-}
-
-/// A lab in which nothing runs yet, unless the tests are to start none.
-pub fn own_lab() -> Option<Lab> {
-    if env::var_os(CREDS).is_some() {
-        leave_out(thread::current().name().unwrap_or_default());
-        return None;
+/// A lab in which nothing runs yet. It uses a current nats-server if one is named, while all other
+/// tests use the oldest that is supported.
+pub fn own_lab() -> Lab {
+    let mut lab = Lab::new();
+    if let Some(current) = env::var_os("ACCELBUS_CURRENT_NATS_SERVER") {
+        lab.nats_server = current.into();
     }
-    Some(Lab::new())
+    lab
 }
 
 pub struct Deployment {
@@ -36,7 +27,7 @@ pub struct Deployment {
 
 impl Deployment {
     pub async fn named_or_new() -> Self {
-        let Ok(path) = env::var(CREDS) else { return Self::up(Lab::new(), "").await };
+        let Ok(path) = env::var(CREDS) else { return Self::up(own_lab(), "").await };
         // Cargo runs tests in their package's folder, where nobody keeps a credential.
         let admin_creds = fs::read_to_string(in_repository(&path)).expect(&path);
         let own = admin_creds.lines().find_map(|line| line.strip_prefix("# accelbus server: "));

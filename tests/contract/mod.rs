@@ -1,8 +1,8 @@
 //! The public contract, as a program that speaks only NATS sees it: raw JSON, checked against the
 //! files in `docs/contract/`, and none of our types.
 //!
-//! With `ACCELBUS_CONTRACT_CREDS`, these run against that deployment and start none. What needs one
-//! of its own is then named as left out.
+//! With `ACCELBUS_CONTRACT_CREDS`, these run against that deployment and start none. The tests in
+//! `conventions` and `recorded` need a deployment of their own, so `scripts/dev` then skips them.
 
 mod conventions;
 mod deployment;
@@ -20,10 +20,9 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::lab::DEADLINE;
-use deployment::{Deployment, leave_out};
+use deployment::Deployment;
 use published::PUBLISHED;
 
-/// It waits out 30 s of a host's silence, so its name is one that starts before the others.
 #[tokio::test]
 async fn all_operations_events_and_errors_are_as_published() {
     let deployment = Deployment::named_or_new().await;
@@ -46,7 +45,7 @@ async fn all_operations_events_and_errors_are_as_published() {
             let excused = provoked::NAMES.iter().chain(&renting::NAMES).chain(&seen.left_out);
             for name in excused.filter(|name| !seen.has(name)) {
                 missing.remove(*name);
-                leave_out(name);
+                eprintln!("not exercised, since the deployment is not the tests' own: {name}");
             }
         }
     }

@@ -6,11 +6,11 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{
-    deployment::Deployment,
+    deployment::{Deployment, own_lab},
     witness::{Caller, Seen},
 };
 use crate::{
-    lab::{Lab, signal},
+    lab::{Lab, SHORT_HOST_TIMEOUT, signal},
     sharing::Smi,
 };
 
@@ -34,13 +34,13 @@ pub const NAMES: [&str; 14] = [
 const CARDS: [&str; 2] = ["GPU 0: Tesla T4 (UUID: GPU-0)\n", "GPU 1: Tesla T4 (UUID: GPU-1)\n"];
 
 pub async fn all() -> Seen {
-    let deployment = Deployment::up(Lab::new(), "--without agent,tracker,mapper").await;
+    let deployment = Deployment::up(own_lab(), "--without agent,tracker,mapper").await;
     let (lab, admin) = (deployment.lab.as_ref().unwrap(), deployment.admin().await);
 
     admin.call("inventory.host.add", json!({"name": "spare"})).await;
     admin.refused("unavailable", "inventory.host.remove", json!({"name": "spare"})).await;
 
-    lab.start("serve tracker").await;
+    lab.start(&format!("serve tracker {SHORT_HOST_TIMEOUT}")).await;
     let mapper = lab.start("serve mapper").await;
     tokio::join!(
         a_card_and_then_its_host_vanish(lab, &admin),

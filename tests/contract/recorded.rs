@@ -120,8 +120,7 @@ fn the_published_schemas_still_describe_every_recorded_message() {
 async fn every_recorded_request_still_gets_a_reply_with_every_recorded_field() {
     for recording in recordings() {
         // A new deployment gives the jobs the same ids again.
-        let Some(lab) = own_lab() else { return };
-        let deployment = Deployment::up(lab, "").await;
+        let deployment = Deployment::up(own_lab(), "").await;
         let (admin, mut member) = (deployment.admin().await, None);
         let mut cursors = HashMap::new();
         for mut exchange in recording.exchanges {

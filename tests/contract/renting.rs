@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use super::{deployment::Deployment, witness::Seen};
-use crate::{
-    lab::Lab,
-    renting::cloud::{Cloud, offer},
+use super::{
+    deployment::{Deployment, own_lab},
+    witness::Seen,
 };
+use crate::renting::cloud::{Cloud, offer};
 
 pub const NAMES: [&str; 16] = [
     "accelbus.budget.exhausted",
@@ -28,7 +28,7 @@ pub const NAMES: [&str; 16] = [
 ];
 
 pub async fn all() -> Seen {
-    let deployment = Deployment::up(Lab::new(), "").await;
+    let deployment = Deployment::up(own_lab(), "").await;
     let (lab, admin) = (deployment.lab.as_ref().unwrap(), deployment.admin().await);
     let (mut live, sky) = (admin.listen("").await, json!("sky"));
     let cloud = Cloud::new(lab, &[offer("one", json!({}))]);

@@ -111,7 +111,7 @@ impl Rig {
 
     /// The host gives jobs back and says why, and a job that ends meanwhile is still reported.
     pub async fn fill_agents_disk(&self, host: usize, inodes_too: bool) {
-        let disk = self.hosts[host].disk.as_ref().unwrap();
+        let disk = &self.hosts[host].disk;
         let witness = self.submit_to(host, Kind::Witness, |_| {}).await;
         self.has_started(witness, 0).await;
 

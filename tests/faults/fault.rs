@@ -46,10 +46,6 @@ impl Fault {
         format!("{self:?}").replace(|c: char| c.is_ascii_digit(), "").replace("()", "")
     }
 
-    pub fn needs_root(self) -> bool {
-        matches!(self, FillTrackersDisk | FillAgentsDisk(_) | Reboot(_))
-    }
-
     /// The parts that no other fault may touch meanwhile.
     fn parts(self) -> Vec<Part> {
         match self {
@@ -74,7 +70,7 @@ impl Fault {
         }
     }
 
-    /// It lasts until the tracker has counted 30 s of a host's silence.
+    /// It lasts until the tracker has given a silent host up.
     pub fn awaits_silence(self) -> bool {
         matches!(self, CutUntilRerun(_) | Reboot(_))
     }

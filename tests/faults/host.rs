@@ -1,19 +1,14 @@
 //! One of the rig's three hosts. Each has four cards, a folder, and its own wire to the broker.
 //!
-//! The first has simulated cards and a container engine. The others have a scripted `nvidia-smi` and, for
-//! root, their own process ids and boot id, so that they can be rebooted.
+//! The first has simulated cards and a container engine. The others have a scripted `nvidia-smi` and
+//! their own process ids and boot id, so that they can be rebooted.
 
 use std::{cell::RefCell, fs, os::unix::fs::PermissionsExt, path::PathBuf};
 
 use rustix::process::Signal;
 use tokio::process::Command;
 
-use super::{
-    disk::Disk,
-    part::children,
-    relay::Relay,
-    rig::{has_an_engine, is_root},
-};
+use super::{disk::Disk, part::children, relay::Relay};
 use crate::lab::{ACCELBUS, Lab, Process, engine, signal};
 
 /// It hangs for as long as the file `hung` is there.
@@ -32,7 +27,7 @@ pub struct Host {
     pub folder: PathBuf,
     pub wire: Relay,
     /// Under the agent's own folder.
-    pub disk: Option<Disk>,
+    pub disk: Disk,
     is_first: bool,
     machine: RefCell<Option<Process>>,
 }
@@ -57,13 +52,13 @@ impl Host {
         fs::create_dir_all(lab.path(&format!("ground/locks/{name}"))).unwrap();
         let host = Self {
             wire: Relay::to(lab.port).await,
-            disk: is_root().then(|| Disk::mount(lab.path(&format!("{name}/state")))),
+            disk: Disk::mount(lab.path(&format!("{name}/state"))),
             folder: lab.path(&name),
             is_first: index == 0,
             machine: None.into(),
             name,
         };
-        if is_root() && !host.is_first {
+        if !host.is_first {
             host.boot(lab, &[]).await;
         }
         host
@@ -106,7 +101,7 @@ impl Host {
             return agent;
         }
         agent.args(["--simulate-gpus", "T4:4", "--allow-mount"]).arg(lab.path("ground"));
-        agent.args(has_an_engine().then(|| format!("--container-engine={}", engine())));
+        agent.arg(format!("--container-engine={}", engine()));
         agent
     }
 

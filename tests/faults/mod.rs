@@ -34,7 +34,7 @@ async fn survives(rig: Rig, rounds: &[&[Fault]]) {
 }
 
 #[tokio::test]
-async fn on_sqlite_no_job_suffers_from_an_outage_of_any_part_or_of_all() {
+async fn on_sqlite_no_job_suffers_from_an_outage_of_any_part_or_of_all_as_root() {
     let each = [Tracker, Mapper, Agent(1), Nats, Inventory, Renter, Web];
     let others =
         [StallSubscribers, DeleteJetStream, FillTrackersDisk, Restart(Nats), Restart(Agent(0))];
@@ -44,7 +44,8 @@ async fn on_sqlite_no_job_suffers_from_an_outage_of_any_part_or_of_all() {
 }
 
 #[tokio::test]
-async fn on_postgresql_no_job_suffers_from_its_faults_and_none_runs_twice_after_a_restore() {
+async fn on_postgresql_no_job_suffers_from_its_faults_and_none_runs_twice_after_a_restore_as_root()
+{
     let first = [Restart(Postgres), Kill(Tracker), NulBytes(0), Pause(Postgres), FillTrackersDisk];
 
     let rig = Rig::new(Database::Postgres, false).await;
@@ -52,7 +53,7 @@ async fn on_postgresql_no_job_suffers_from_its_faults_and_none_runs_twice_after_
 }
 
 #[tokio::test]
-async fn a_host_that_is_cut_off_or_has_a_twin_runs_no_job_twice() {
+async fn a_host_that_is_cut_off_or_has_a_twin_runs_no_job_twice_as_root() {
     let faults =
         [CutUntilRerun(1), CutWithinLease(0), CutPastLease(2), CutAndKillKeeper(2), SecondAgent(0)];
 
@@ -60,7 +61,8 @@ async fn a_host_that_is_cut_off_or_has_a_twin_runs_no_job_twice() {
 }
 
 #[tokio::test]
-async fn a_host_that_breaks_down_loses_only_its_own_jobs_and_shares_no_card() {
+async fn a_host_that_breaks_down_loses_only_its_own_jobs_and_shares_no_card_with_containers_as_root()
+ {
     let faults = [Reboot(1), KillKeeper(2), HangSmi(2), KillEveryKeeper(0), FillAgentsDisk(0)];
 
     survives(Rig::new(Database::Sqlite, true).await, &[&faults]).await

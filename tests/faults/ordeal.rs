@@ -7,7 +7,7 @@ use super::{
     dice::Dice,
     fault::Fault::{self, *},
     part::{AGENTS, Part, SERVICES},
-    rig::{Database, Rig, has_an_engine, is_root},
+    rig::{Database, Rig},
     run::{Plan, run},
 };
 
@@ -53,8 +53,6 @@ fn round(dice: &Dice, database: Database) -> Vec<Fault> {
 #[tokio::test]
 #[ignore = "takes minutes: scripts/dev ordeal"]
 async fn no_job_is_lost_or_run_twice_no_card_is_shared_and_no_process_is_left() {
-    assert!(is_root(), "full disks and reboots need root");
-    assert!(has_an_engine(), "jobs in containers need an engine that answers");
     let (given, mut numbers) = (std::env::var("ACCELBUS_ORDEAL").unwrap_or_default(), DEFAULTS);
     for (number, given) in numbers.iter_mut().zip(given.split_terminator(',')) {
         *number = given.parse().expect("ACCELBUS_ORDEAL is SEED, SEED,JOBS or SEED,JOBS,ROUNDS");

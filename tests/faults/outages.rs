@@ -144,7 +144,7 @@ impl Rig {
                 (&self.postgres_disk, "No space left")
             }
         };
-        let (disk, before) = (disk.as_ref().unwrap(), self.times_said(Part::Tracker, complaint));
+        let before = self.times_said(Part::Tracker, complaint);
         until("the tracker cannot commit", async || {
             disk.fill(false);
             sleep(MOMENT).await;

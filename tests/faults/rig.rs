@@ -1,11 +1,11 @@
-//! A deployment in which every part is a process of its own, with three hosts.
+//! A deployment in which every part is a process of its own, with three hosts. Its full disks and
+//! reboots need root.
 
 use std::{
     cell::{Cell, OnceCell, RefCell},
     collections::BTreeMap,
     fs,
     os::unix::fs::{MetadataExt, chown},
-    sync::LazyLock,
     time::{Duration, Instant},
 };
 
@@ -21,26 +21,12 @@ use super::{
     part::{AGENTS, Part, SERVICES},
     relay::Relay,
 };
-use crate::lab::{Client, Image, Lab, Postgres, Process, engine, eventually, psql, signal};
+use crate::lab::{Client, Image, Lab, Postgres, Process, assert_root, eventually, psql, signal};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Database {
     Sqlite,
     Postgres,
-}
-
-pub fn is_root() -> bool {
-    rustix::process::geteuid().is_root()
-}
-
-/// An engine that was named must be there.
-pub fn has_an_engine() -> bool {
-    static ANSWERS: LazyLock<bool> = LazyLock::new(|| {
-        let info = || std::process::Command::new(engine()).arg("info").output();
-        std::env::var_os("ACCELBUS_TEST_ENGINE").is_some()
-            || info().is_ok_and(|info| info.status.success())
-    });
-    *ANSWERS
 }
 
 pub struct Rig {
@@ -49,8 +35,8 @@ pub struct Rig {
     pub database: Cell<Database>,
     pub postgres: OnceCell<Postgres>,
     /// What lies under the tracker: all its files on SQLite, and its events on PostgreSQL.
-    pub sqlite_disk: Option<Disk>,
-    pub postgres_disk: Option<Disk>,
+    pub sqlite_disk: Disk,
+    pub postgres_disk: Disk,
     pub image: Option<Image>,
     /// That of a subscriber to the live events.
     pub subscribers_wire: Relay,
@@ -64,23 +50,19 @@ pub struct Rig {
 
 impl Rig {
     pub async fn new(database: Database, with_containers: bool) -> Self {
+        assert_root();
         let lab = Lab::on_sqlite();
         lab.write("ground/job.sh", include_str!("job.sh"));
         lab.write("ground/record", "");
         fs::create_dir(lab.path("logs")).unwrap();
-        let disk = |name| is_root().then(|| Disk::mount(lab.path(name)));
-        let has_containers = with_containers && has_an_engine();
-        if with_containers && !has_containers {
-            eprintln!("{} does not answer, so jobs in containers are left out", engine());
-        }
         let rig = Self {
             hosts: [Host::new(&lab, 0).await, Host::new(&lab, 1).await, Host::new(&lab, 2).await],
             running: Default::default(),
             database: database.into(),
             postgres: OnceCell::new(),
-            sqlite_disk: disk("state/tracker"),
-            postgres_disk: disk("tablespace"),
-            image: if has_containers { Some(Image::import(&lab).await) } else { None },
+            sqlite_disk: Disk::mount(lab.path("state/tracker")),
+            postgres_disk: Disk::mount(lab.path("tablespace")),
+            image: if with_containers { Some(Image::import(&lab).await) } else { None },
             subscribers_wire: Relay::to(lab.port).await,
             flow: Flow::default(),
             evidence: Default::default(),
@@ -120,19 +102,18 @@ impl Rig {
         if self.postgres.get().is_none() {
             let _ = self.postgres.set(Postgres::new(&self.lab).await);
             self.start(Part::Postgres).await;
-            if let Some(Disk(path)) = &self.postgres_disk {
-                let owner = fs::metadata(self.lab.path("postgres")).unwrap().uid();
-                chown(path, Some(owner), None).unwrap();
-                let create = format!("CREATE TABLESPACE small LOCATION '{}'", path.display());
-                psql(&self.postgres.get().unwrap().url(), &create);
-            }
+            let Disk(path) = &self.postgres_disk;
+            let owner = fs::metadata(self.lab.path("postgres")).unwrap().uid();
+            chown(path, Some(owner), None).unwrap();
+            let create = format!("CREATE TABLESPACE small LOCATION '{}'", path.display());
+            psql(&self.postgres.get().unwrap().url(), &create);
         }
         self.postgres.get().unwrap().url()
     }
 
     /// Unvacuumed, that table only grows, so it soon notices a full disk.
     pub fn move_events_to_their_disk(&self) {
-        if self.database.get() == Database::Postgres && self.postgres_disk.is_some() {
+        if self.database.get() == Database::Postgres {
             let change =
                 "ALTER TABLE tracker.event SET TABLESPACE small, SET (autovacuum_enabled = off)";
             psql(&self.postgres.get().unwrap().url(), change);

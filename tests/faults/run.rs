@@ -11,7 +11,7 @@ use super::{
     evidence::{Asked, Copy, Evidence, Line, Restored},
     fault::Fault,
     part::{AGENTS, Part},
-    rig::{Rig, is_root},
+    rig::Rig,
 };
 use crate::lab::until;
 
@@ -27,12 +27,7 @@ pub struct Plan {
 }
 
 /// Panics at any breach.
-pub async fn run(rig: Rig, mut plan: Plan) {
-    for round in &mut plan.rounds {
-        for fault in round.extract_if(.., |fault| fault.needs_root() && !is_root()) {
-            eprintln!("{fault:?} needs root, and is left out");
-        }
-    }
+pub async fn run(rig: Rig, plan: Plan) {
     let (dice, subscriber) = (Dice::new(plan.seed), rig.connect_a_subscriber().await);
     let submitters = [(); SUBMITTERS].map(|()| rig.submit_until_it_is_over(dice.split()));
     let work = async {

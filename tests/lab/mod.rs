@@ -9,6 +9,10 @@ mod visitor;
 use std::{
     fs,
     net::Ipv4Addr,
+    os::{
+        linux::net::SocketAddrExt,
+        unix::net::{SocketAddr, UnixListener},
+    },
     path::{Path, PathBuf},
     process::Stdio,
     sync::atomic::{AtomicU32, Ordering},
@@ -29,6 +33,8 @@ pub use visitor::{LastSeen, Visitor, answer, http};
 pub const DEADLINE: Duration = Duration::from_secs(90);
 /// A line of shell that returns once the file `go` exists.
 pub const UNTIL_GO: &str = "until [ -e go ]; do sleep 0.02; done";
+/// A flag of `up` and `serve tracker`, for a test that waits until a silent host counts as offline.
+pub const SHORT_HOST_TIMEOUT: &str = "--host-timeout 6s";
 pub const ACCELBUS: &str = env!("CARGO_BIN_EXE_accelbus");
 
 /// A file of the repository.
@@ -57,9 +63,20 @@ pub fn free_port() -> u16 {
         let socket = tokio::net::TcpSocket::new_v4()?;
         socket.set_reuseaddr(true).and(socket.bind((Ipv4Addr::LOCALHOST, port).into()))
     };
+    // Each test is a process of its own. This name keeps the others off the port until the process ends.
+    let reserve = |port| {
+        let name = SocketAddr::from_abstract_name(format!("accelbus-test-port-{port}"))?;
+        UnixListener::bind_addr(&name).map(std::mem::forget)
+    };
     std::iter::repeat_with(|| 10_000 + (next() % 10_000) as u16)
-        .find(|&port| can_bind(port).is_ok())
+        .find(|&port| reserve(port).is_ok() && can_bind(port).is_ok())
         .unwrap()
+}
+
+/// For a test with `as_root` in its name. `scripts/dev test` reports those as skipped to other users.
+#[track_caller]
+pub fn assert_root() {
+    assert!(rustix::process::geteuid().is_root(), "this test needs root");
 }
 
 /// Gives the first `Some` that `look` finds.
@@ -82,6 +99,7 @@ pub struct Lab {
     folder: TempDir,
     pub port: u16,
     dead_port: u16,
+    pub nats_server: PathBuf,
 }
 
 impl Lab {
@@ -100,7 +118,7 @@ impl Lab {
     pub fn on_sqlite() -> Self {
         let temporary = fs::canonicalize(std::env::temp_dir()).unwrap();
         let folder = tempfile::Builder::new().prefix("lab-").tempdir_in(temporary).unwrap();
-        Self { folder, port: free_port(), dead_port: free_port() }
+        Self { folder, port: free_port(), dead_port: free_port(), nats_server: nats_server() }
     }
 
     /// With `accelbus up FLAGS` running, as the host `gpu-1`.
@@ -137,7 +155,9 @@ impl Lab {
         // The lab's `bin` comes first, and hides any real `nvidia-smi` once a test puts one there.
         let path = format!("{}:/usr/local/bin:/usr/bin:/bin", self.path("bin").display());
         command.env_clear().env("PATH", path).env("HOME", self.folder.path());
-        command.env("ACCELBUS_HOME", self.path("state")).env("ACCELBUS_NATS_SERVER", nats_server());
+        command
+            .env("ACCELBUS_HOME", self.path("state"))
+            .env("ACCELBUS_NATS_SERVER", &self.nats_server);
         command.env("ACCELBUS_PORT", self.port.to_string()).env("ACCELBUS_RUN_AS", "self");
         command.env("ACCELBUS_CONTAINER_ENGINE", "none");
         // Nothing listens there, so no test can fetch a real catalog by mistake.

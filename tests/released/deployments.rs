@@ -11,7 +11,7 @@ use super::{
     sample::{Sample, files_in, tar},
 };
 use crate::{
-    lab::{Client, Lab, answer, http},
+    lab::{Client, Lab, SHORT_HOST_TIMEOUT, answer, http},
     renting::cloud::Cloud,
     web::receiver::Receiver,
 };
@@ -21,7 +21,7 @@ async fn reads_as_it_did(lab: &Lab, sample: &Sample, has_events: bool) -> (Clien
     sample.lay_out(lab, "user");
     // Its machine is no longer there.
     Cloud::new(lab, &[]);
-    lab.up("--without agent,renter").await;
+    lab.up(&format!("--without agent,renter {SHORT_HOST_TIMEOUT}")).await;
     let admin = lab.admin().await;
     let mut answers = sample.answers(lab);
     answers.retain(|it| has_events || !it["operation"].as_str().unwrap().ends_with(".events"));
@@ -85,7 +85,7 @@ async fn the_waiting_jobs_run(admin: &Client) {
     assert_eq!(ends(admin, "upload").await, ["succeeded from the upload"]);
 }
 
-/// It waits out 30 s of the old agent's silence, as after any restart of a host with jobs.
+/// It waits out the old agent's silence, as after any restart of a host with jobs.
 #[tokio::test]
 async fn a_stopped_deployment_opens_whole_and_finishes_its_work() {
     for sample in Sample::all() {

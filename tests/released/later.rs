@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs, path::PathBuf};
 
 use super::sample::{Sample, files_in, run_sql, tar};
-use crate::lab::{Lab, psql};
+use crate::lab::{Lab, Postgres, psql};
 
 const SERVICES: [&str; 4] = ["inventory", "tracker", "renter", "web"];
 const MIGRATE: &str = "INSERT INTO seaql_migrations VALUES ('m9999_later', 0)";
@@ -84,10 +84,11 @@ async fn a_restore_changes_nothing_if_any_part_of_the_backup_or_of_the_deploymen
 
 #[tokio::test]
 async fn a_later_schema_of_postgresql_is_not_taken_over() {
-    let lab = Lab::new();
-    let Some(url) = lab.lines("state/database-url").pop() else {
-        return eprintln!("left out: it needs `scripts/dev test-postgres`");
-    };
+    let lab = Lab::on_sqlite();
+    let mut postgres = Postgres::new(&lab).await;
+    postgres.start().await;
+    let url = postgres.url();
+    lab.write("state/database-url", &url);
     lab.up("--without agent").await.ctrl_c().await;
     lab.up("--without inventory,tracker,mapper,renter,web,agent").await;
 

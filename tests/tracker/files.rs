@@ -134,10 +134,8 @@ async fn an_output_too_large_to_copy_comes_from_its_host() {
 }
 
 #[tokio::test]
-async fn a_root_agent_touches_a_jobs_files_only_with_that_jobs_rights() {
-    if !rustix::process::geteuid().is_root() {
-        return eprintln!("only root can run jobs under another account");
-    }
+async fn an_agent_touches_a_jobs_files_only_with_that_jobs_rights_as_root() {
+    crate::lab::assert_root();
     let lab = Lab::with("--without agent").await;
     fs::set_permissions(lab.path(""), fs::Permissions::from_mode(0o755)).unwrap();
     let mut agent = lab.command("agent --outputs outputs");

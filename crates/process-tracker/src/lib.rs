@@ -63,6 +63,8 @@ pub struct Settings {
     pub keep_jobs: u64,
     /// The cap on uploads and copies of outputs.
     pub keep_files: Mebibytes,
+    /// After this long without a report, a host gets no more work and its jobs are marked unreachable.
+    pub host_timeout: Duration,
 }
 
 impl Default for Settings {
@@ -71,6 +73,7 @@ impl Default for Settings {
             shared_paths: Vec::new(),
             keep_jobs: 1_000_000,
             keep_files: Mebibytes::from_gb(10.0),
+            host_timeout: state::HOST_TIMEOUT,
         }
     }
 }
@@ -87,13 +90,13 @@ pub async fn start(
     database: impl Into<Location>,
     settings: impl Into<Settings>,
 ) -> Result<Service, StartError> {
-    let Settings { shared_paths, keep_jobs, keep_files } = settings.into();
+    let Settings { shared_paths, keep_jobs, keep_files, host_timeout } = settings.into();
     let database = Database::open::<db::Migrator>(&database.into(), TrackerFeed::SERVICE).await?;
     let mut server = Server::register(&bus, TrackerFeed::SERVICE).await?;
     server.lead(Some(database.generation().await?), database.lead_check()).await?;
     let waiters = Waiters::default();
     let (dispatcher, orders) = mpsc::unbounded_channel();
-    let machine = db::Stored::new(bus.clone(), dispatcher, waiters.clone());
+    let machine = db::Stored::new(bus.clone(), dispatcher, waiters.clone(), host_timeout);
     let nudges = machine.nudges.clone();
     let (commits, writer, outbox) =
         CommitLoop::new(TrackerFeed::SERVICE, &database, machine).await?;

@@ -89,7 +89,7 @@ impl Deployment {
             deployment.home.folder(kind.name())?;
             deployment.save(kind.role(), kind.credentials(&deployment.home))?;
         }
-        tracker.save(&deployment.home)?;
+        tracker.remember(&deployment.home)?;
         Ok(deployment)
     }
 

@@ -16,7 +16,7 @@ use tokio::{
 use super::{
     database_flag::DatabaseFlag,
     monitor::Part,
-    tracker_flags::TrackerFlags,
+    tracker_flags::{self, TrackerFlags},
     web_flags::{self, WebFlags},
 };
 use crate::{home::Home, print::note};
@@ -105,7 +105,10 @@ impl Replica {
             Some(database.location(home, kind)?)
         };
         let settings =
-            if kind == Kind::Tracker { tracker.settings(home)? } else { Settings::default() };
+            if kind == Kind::Tracker { tracker.remember(home)? } else { Settings::default() };
+        if let Some(description) = tracker_flags::describe(&settings) {
+            note!("{description}");
+        }
         let web = if kind == Kind::Web { web.settings(home)? } else { Default::default() };
         let bus = Bus::connect_patiently(access, &kind.role()).await?;
         let mut replica = Self {

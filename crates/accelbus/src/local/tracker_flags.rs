@@ -1,10 +1,20 @@
-//! The flags of a tracker, which `up` and `serve` share. `up` saves its own, so that a tracker run alone
-//! beside it needs none.
+//! The flags of a tracker, which `up` and `serve` share.
+//!
+//! The deployment remembers each one that it is given, because a restart that forgot a retention limit
+//! would delete users' files. A tracker that is run alone beside `up` therefore needs no flags.
 
-use std::{fs, io, path::PathBuf};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use accelbus_process_tracker::Settings;
-use accelbus_protocol::amount::Mebibytes;
+use accelbus_protocol::{
+    amount::Mebibytes,
+    phrase::{counted, listed, span},
+};
+use serde::{Deserialize, Serialize};
 
 use super::service::Kind;
 use crate::{
@@ -13,50 +23,116 @@ use crate::{
     typed,
 };
 
-const SHARED_PATHS: &str = "shared-paths.json";
-const CAPS: &str = "caps.json";
+/// The value of `--shared-path` that forgets the remembered folders.
+const NO_SHARED_PATH: &str = "none";
+/// Agents report every 3 s, so a shorter timeout would take healthy hosts offline.
+const SHORTEST_HOST_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default, clap::Args)]
 pub struct TrackerFlags {
-    /// A folder that every host has; a job submitted under it may run on any of them
+    /// A folder that every host has, or `none`; a job submitted under it may run on any host [remembered]
     #[arg(long, env = "ACCELBUS_SHARED_PATH", value_name = "DIR", value_delimiter = ':')]
     shared_path: Vec<PathBuf>,
-    /// How many completed jobs to remember [default: 1000000]
+    /// How many completed jobs to keep [remembered; default: 1000000]
     #[arg(long, env = "ACCELBUS_KEEP_JOBS", value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     keep_jobs: Option<u64>,
-    /// The most that uploads and copies of outputs may take in the tracker's database [default: 10G]
+    /// The most that uploads and copies of outputs may take in the tracker's database [remembered; default: 10G]
     #[arg(long, env = "ACCELBUS_KEEP_FILES", value_name = "SIZE", value_parser = typed::size)]
     keep_files: Option<Mebibytes>,
+    /// How long a host may be silent before it counts as offline [remembered; default: 30s]
+    #[arg(long, env = "ACCELBUS_HOST_TIMEOUT", value_name = "DURATION", value_parser = host_timeout)]
+    host_timeout: Option<Duration>,
+}
+
+fn host_timeout(text: &str) -> Result<Duration, String> {
+    let timeout = typed::duration(text)?;
+    if timeout < SHORTEST_HOST_TIMEOUT {
+        return Err(format!("it must be {} or more", span(SHORTEST_HOST_TIMEOUT)));
+    }
+    Ok(timeout)
+}
+
+/// The content of the settings file. A setting that was never given is absent, and follows the default.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Remembered {
+    shared_paths: Vec<PathBuf>,
+    keep_jobs: Option<u64>,
+    keep_files_mib: Option<Mebibytes>,
+    host_timeout_ms: Option<u64>,
+}
+
+impl Remembered {
+    fn read(home: &Home) -> anyhow::Result<Self> {
+        let file = settings_file(home);
+        if file.exists() {
+            return saved(&file);
+        }
+        // Version 0.1.0 stored these settings in two files.
+        let shared_paths = saved(&file.with_file_name("shared-paths.json"))?;
+        let (keep_jobs, keep_files_mib) = saved(&file.with_file_name("caps.json"))?;
+        Ok(Self { shared_paths, keep_jobs, keep_files_mib, host_timeout_ms: None })
+    }
 }
 
 impl TrackerFlags {
-    /// Each as typed and with its links resolved, which is how a job's folder is usually named.
-    fn shared_paths(&self) -> io::Result<Vec<PathBuf>> {
-        let typed: Vec<_> =
-            self.shared_path.iter().map(std::path::absolute).collect::<Result<_, _>>()?;
-        Ok(typed.iter().flat_map(fs::canonicalize).chain(typed.clone()).collect())
-    }
-
-    pub fn save(&self, home: &Home) -> anyhow::Result<()> {
-        write_secret(&file(home, SHARED_PATHS), &serde_json::to_string(&self.shared_paths()?)?)?;
-        write_secret(&file(home, CAPS), &serde_json::to_string(&(self.keep_jobs, self.keep_files))?)
-    }
-
-    /// What is not given is as it was saved, or else the default.
-    pub fn settings(&self, home: &Home) -> anyhow::Result<Settings> {
-        let (keep_jobs, keep_files) = saved(&file(home, CAPS))?;
-        let usual = Settings::default();
+    /// Saves the flags that were given over the remembered ones, and gives the result.
+    pub fn remember(&self, home: &Home) -> anyhow::Result<Settings> {
+        let before = Remembered::read(home)?;
+        let timeout_ms = self.host_timeout.map(|timeout| timeout.as_millis() as u64);
+        let now = Remembered {
+            shared_paths: self.shared_paths()?.unwrap_or_else(|| before.shared_paths.clone()),
+            keep_jobs: self.keep_jobs.or(before.keep_jobs),
+            keep_files_mib: self.keep_files.or(before.keep_files_mib),
+            host_timeout_ms: timeout_ms.or(before.host_timeout_ms),
+        };
+        if now != before || (now != Remembered::default() && !settings_file(home).exists()) {
+            home.folder(Kind::Tracker.name())?;
+            write_secret(&settings_file(home), &serde_json::to_string_pretty(&now)?)?;
+        }
+        let default = Settings::default();
         Ok(Settings {
-            shared_paths: match self.shared_path.is_empty() {
-                true => saved(&file(home, SHARED_PATHS))?,
-                false => self.shared_paths()?,
-            },
-            keep_jobs: self.keep_jobs.or(keep_jobs).unwrap_or(usual.keep_jobs),
-            keep_files: self.keep_files.or(keep_files).unwrap_or(usual.keep_files),
+            shared_paths: now.shared_paths,
+            keep_jobs: now.keep_jobs.unwrap_or(default.keep_jobs),
+            keep_files: now.keep_files_mib.unwrap_or(default.keep_files),
+            host_timeout: now.host_timeout_ms.map_or(default.host_timeout, Duration::from_millis),
         })
+    }
+
+    /// Gives each folder as it was typed and with its links resolved, which is how a job's folder is
+    /// usually named. `None` means that the flag was not given.
+    fn shared_paths(&self) -> io::Result<Option<Vec<PathBuf>>> {
+        if self.shared_path.is_empty() {
+            return Ok(None);
+        }
+        let mut paths = Vec::new();
+        for typed in self.shared_path.iter().filter(|path| *path != Path::new(NO_SHARED_PATH)) {
+            let absolute = std::path::absolute(typed)?;
+            let resolved = fs::canonicalize(&absolute).ok().filter(|path| *path != absolute);
+            paths.push(absolute);
+            paths.extend(resolved);
+        }
+        Ok(Some(paths))
     }
 }
 
-fn file(home: &Home, name: &str) -> PathBuf {
-    home.path().join(Kind::Tracker.name()).join(name)
+pub fn settings_file(home: &Home) -> PathBuf {
+    home.path().join(Kind::Tracker.name()).join("settings.json")
+}
+
+/// Says which settings the tracker uses, or nothing if all are the defaults.
+pub fn describe(settings: &Settings) -> Option<String> {
+    if *settings == Settings::default() {
+        return None;
+    }
+    let shared = match settings.shared_paths.as_slice() {
+        [] => "no folder is shared".into(),
+        paths => format!("every host has {}", listed(paths.iter().map(|it| it.display()), "and")),
+    };
+    Some(format!(
+        "the tracker keeps {} and {} of files; a host is offline after {} of silence; {shared}",
+        counted(settings.keep_jobs, "completed job"),
+        settings.keep_files,
+        span(settings.host_timeout),
+    ))
 }

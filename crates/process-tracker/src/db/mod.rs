@@ -10,7 +10,10 @@ mod tables;
 pub mod usage;
 mod write;
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use accelbus_bus::{Bus, metrics::Counters};
 use accelbus_protocol::{
@@ -38,6 +41,7 @@ static COMPLETED: LazyLock<Counters> =
 
 pub struct Stored {
     tracker: Tracker,
+    host_timeout: Duration,
     nonce_at_reload: String,
     bus: Bus,
     dispatcher: mpsc::UnboundedSender<Dispatch>,
@@ -56,10 +60,16 @@ pub struct Nudges {
 }
 
 impl Stored {
-    pub fn new(bus: Bus, dispatcher: mpsc::UnboundedSender<Dispatch>, waiters: Waiters) -> Self {
+    pub fn new(
+        bus: Bus,
+        dispatcher: mpsc::UnboundedSender<Dispatch>,
+        waiters: Waiters,
+        host_timeout: Duration,
+    ) -> Self {
         let tracker = Tracker::new(Loaded::default());
         Self {
             tracker,
+            host_timeout,
             nonce_at_reload: String::new(),
             bus,
             dispatcher,
@@ -75,7 +85,8 @@ impl Machine for Stored {
     type Changes = Changes;
 
     async fn reload(&mut self, database: &Database) -> Result<(), DbErr> {
-        self.tracker = Tracker::new(load::state(database.reader()).await?);
+        let loaded = load::state(database.reader()).await?;
+        self.tracker = Tracker::new(loaded).with_host_timeout(self.host_timeout);
         self.nonce_at_reload = Uuid::now_v7().to_string();
         self.waiters.unsettle();
         Ok(())

@@ -124,7 +124,9 @@ impl Tracker {
     }
 
     fn takes_work(&self, name: &HostName) -> bool {
-        let is_well = |host: &Host| host.is_online() && host.record.availability.sick.is_none();
+        let is_well = |host: &Host| {
+            host.is_online(self.host_timeout) && host.record.availability.sick.is_none()
+        };
         self.hosts.get(name).is_some_and(is_well)
             && self.fleet.host(name).is_some_and(|host| host.is_open())
     }

@@ -13,10 +13,7 @@ use accelbus_protocol::{
 };
 use uuid::Uuid;
 
-use super::{
-    Tracker,
-    host::{Host, SILENCE},
-};
+use super::{Tracker, host::Host};
 use crate::record::HostRecord;
 
 impl Tracker {
@@ -41,11 +38,11 @@ impl Tracker {
         });
         let is_successor = host.record.claimant.lineage == claimant.lineage;
         // Taking over would lose the jobs of an agent that may be back in a moment.
-        if !is_successor && !host.ledger.is_empty() && host.silent_for < SILENCE {
+        if !is_successor && !host.ledger.is_empty() && host.silent_for < self.host_timeout {
             let message = format!(
                 "host {name} has jobs under another agent ({}), and is handed over once that has been silent for {}",
                 host.record.claimant.description,
-                span(SILENCE),
+                span(self.host_timeout),
             );
             return Err(Error::new(ErrorCode::Busy, message));
         }

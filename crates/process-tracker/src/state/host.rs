@@ -13,8 +13,8 @@ use uuid::Uuid;
 
 use crate::record::HostRecord;
 
-/// After this long without a report a host gets no more work, and its jobs are marked unreachable.
-pub const SILENCE: Duration = Duration::from_secs(30);
+/// The default of [`crate::Settings::host_timeout`].
+pub const HOST_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Host {
     pub record: HostRecord,
@@ -38,8 +38,8 @@ impl Host {
         }
     }
 
-    pub fn is_online(&self) -> bool {
-        self.in_touch && self.silent_for < SILENCE
+    pub fn is_online(&self, timeout: Duration) -> bool {
+        self.in_touch && self.silent_for < timeout
     }
 
     pub fn order(&self, action: Action) -> Order {

@@ -46,8 +46,9 @@ impl Tracker {
         // A killed keeper enforces no lease, so a host that can still speak has the last word.
         ended.retain(|id| {
             let lost = self.jobs[id].job.earlier_attempts.last();
-            let host =
-                lost.and_then(|lost| self.hosts.get(&lost.host)).filter(|host| host.is_online());
+            let host = lost
+                .and_then(|lost| self.hosts.get(&lost.host))
+                .filter(|host| host.is_online(self.host_timeout));
             host.is_none_or(|Host { record, .. }| {
                 let mut withheld =
                     record.availability.withheld.iter().map(|withheld| withheld.attempt);

@@ -48,6 +48,7 @@ use accelbus_protocol::{
 use arrays::OpenArray;
 use dependencies::Dependencies;
 use holdings::Holdings;
+pub use host::HOST_TIMEOUT;
 use host::Host;
 pub use io::*;
 use kept::{Kept, Shapes};
@@ -61,6 +62,7 @@ pub struct Tracker {
     shapes: Shapes,
     arrays: BTreeMap<JobId, OpenArray>,
     hosts: BTreeMap<HostName, Host>,
+    host_timeout: Duration,
     fleet: Fleet,
     held: Holdings,
     /// How many unfinished jobs and arrays use each environment and script.
@@ -87,6 +89,7 @@ impl Tracker {
             shapes: Shapes::default(),
             arrays: BTreeMap::new(),
             hosts: hosts.into_iter().map(|host| (host.name().clone(), Host::new(host))).collect(),
+            host_timeout: HOST_TIMEOUT,
             fleet,
             held: Holdings::default(),
             texts: HashMap::new(),
@@ -116,6 +119,10 @@ impl Tracker {
         let ids = singles.map(|(id, _)| id).chain(tracker.arrays.keys()).copied();
         ids.collect::<Vec<_>>().into_iter().for_each(|id| tracker.await_predecessors(id));
         tracker
+    }
+
+    pub fn with_host_timeout(self, host_timeout: Duration) -> Self {
+        Self { host_timeout, ..self }
     }
 
     pub fn apply(
@@ -309,7 +316,7 @@ impl Tracker {
         let Some(host) = self.hosts.get_mut(name) else { return };
         let before = host.record.clone();
         change(host);
-        host.record.availability.online = host.is_online();
+        host.record.availability.online = host.is_online(self.host_timeout);
         if host.record.availability != before.availability {
             let subject = ("availability", name, "changed");
             self.changes.events.push(Draft::new(

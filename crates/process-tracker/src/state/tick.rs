@@ -12,7 +12,6 @@ use accelbus_protocol::{
 
 use super::{
     Tracker,
-    host::SILENCE,
     verdict::{Seen, judge},
 };
 
@@ -94,7 +93,7 @@ impl Tracker {
     fn mind_silence(&mut self, name: &HostName) {
         let host = &self.hosts[name];
         let silent_for = host.silent_for;
-        if silent_for < SILENCE {
+        if silent_for < self.host_timeout {
             return;
         }
         for id in host.ledger.keys().copied().collect::<Vec<_>>() {

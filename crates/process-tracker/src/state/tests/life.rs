@@ -99,7 +99,7 @@ fn an_agent_of_another_lineage_waits_and_then_starts_nothing_old() {
     lab.assign(attempt(2, 1), &[0]);
     let first_token = lab.token;
     assert_eq!(lab.claim("clone"), ["Busy"]);
-    assert_eq!(lab.pass(SILENCE), ["offline", "2 unreachable"]);
+    assert_eq!(lab.pass(HOST_TIMEOUT), ["offline", "2 unreachable"]);
     assert_eq!(lab.claim("clone"), NOTHING);
     assert_eq!(lab.list(&[]), ["online", "2 reachable", "account 2.1"]);
     assert_eq!(lab.report(|report| report.token = first_token), ["Conflict"]);
@@ -109,7 +109,7 @@ fn an_agent_of_another_lineage_waits_and_then_starts_nothing_old() {
 fn a_silent_hosts_job_keeps_its_card_until_the_agent_has_stopped_it() {
     let mut lab = Lab::with_a_running_job();
     lab.queue("1");
-    assert_eq!(lab.pass(SILENCE - Duration::from_secs(1)), NOTHING);
+    assert_eq!(lab.pass(HOST_TIMEOUT - Duration::from_secs(1)), NOTHING);
     assert_eq!(lab.pass(Duration::from_secs(1)), ["offline", "2 unreachable"]);
     assert_eq!(lab.pass(Duration::from_secs(3569)), NOTHING);
     assert_eq!(lab.pass(Duration::from_secs(1)), ["withholding 2", "2 lost"]);
@@ -130,7 +130,7 @@ fn the_trackers_own_outage_is_no_hosts_silence() {
 #[test]
 fn an_agent_of_another_lineage_frees_no_card_of_a_job_that_was_lost_before_it_came() {
     let mut lab = Lab::with_a_running_job();
-    lab.pass(SILENCE);
+    lab.pass(HOST_TIMEOUT);
     assert_eq!(lab.pass(Duration::from_secs(3570)), ["withholding 2", "2 lost"]);
     assert_eq!(lab.claim("from another folder"), NOTHING);
 
@@ -255,7 +255,7 @@ fn no_heir_passes_a_job_that_the_mapper_had_not_heard_of_or_takes_another_kinds_
 #[test]
 fn a_stranger_on_the_same_running_machine_cannot_free_the_cards_of_a_job_that_it_does_not_know() {
     let mut lab = Lab::with_a_running_job();
-    lab.pass(SILENCE);
+    lab.pass(HOST_TIMEOUT);
     lab.claim("from another folder");
     assert_eq!(lab.list(&[]), ["online", "2 reachable", "account 2.1"]);
     assert_eq!(lab.end(attempt(2, 1), Ending::Absent), ["withholding 2", "2 lost"]);
@@ -271,7 +271,7 @@ fn a_cancelled_job_is_never_requeued() {
     lab.queue("1");
     lab.assign(attempt(2, 1), &[0]);
     lab.cancel(2);
-    lab.pass(SILENCE);
+    lab.pass(HOST_TIMEOUT);
     lab.claim("after a reboot");
     assert_eq!(
         lab.end(attempt(2, 1), Ending::BadHost { message: String::new() }),

@@ -21,7 +21,7 @@ use accelbus_protocol::{
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{host::SILENCE, *};
+use super::*;
 use crate::{record::Predecessor, submission::Submission};
 
 const NOTHING: [&str; 0] = [];
