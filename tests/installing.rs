@@ -1,8 +1,18 @@
-//! What a package installs beside the binary. The packages themselves are `scripts/release-check`'s.
+//! The executable, and what a package installs beside it. The packages themselves are `scripts/release-check`'s.
 
 use std::fs;
 
-use crate::lab::{Lab, Ran};
+use crate::lab::{ACCELBUS, Lab, Ran};
+
+/// The kernel loads only a position-independent executable at a random address.
+#[tokio::test]
+async fn the_executable_is_position_independent() {
+    let lab = Lab::new();
+    let mut readelf = lab.program("readelf");
+    readelf.args(["--file-header", ACCELBUS]);
+    let header = Ran::of(readelf).await.succeeded();
+    assert!(header.contains("DYN (Position-Independent Executable file)"), "{header}");
+}
 
 #[tokio::test]
 async fn bash_completes_commands_and_flags() {

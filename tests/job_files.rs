@@ -1,6 +1,6 @@
 //! Job flags, job files and scripts, mostly through `submit --dry-run`.
 
-use std::fs;
+use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt};
 
 use serde_json::{Value, json};
 
@@ -18,7 +18,7 @@ fn assert_has(request: &Value, expected: Value) {
 }
 
 #[tokio::test]
-async fn a_dry_run_shows_each_flag_and_no_inherited_value() {
+async fn a_dry_run_shows_each_flag() {
     let lab = Lab::new();
     lab.write("a.env", "A=1\nB=1\nC=1\n");
     lab.write("b.env", "\u{feff}B=2\r\nC=2\r\n");
@@ -26,11 +26,62 @@ async fn a_dry_run_shows_each_flag_and_no_inherited_value() {
                  --array 1-100%8 --after 7,9-12 --after last --after-any 3";
     let expected = json!({
         "command": ["echo", "--", "--gpu"], "cwd": lab.path("a.env").parent(), "keep_cwd": false,
-        "env": {"A": "1", "B": "2", "C": "3"}, "keep_env": ["A", "B", "C"], "inherited_variables": 1,
+        "env": ["A", "B", "C"], "keep_env": ["A", "B", "C"], "inherited_variables": 1,
         "retries": 2, "rerun_when_lost": true, "array": "1-100%8",
         "after": [7, "9-12", "last"], "after_any": [3],
     });
     assert_has(&request(&lab, &format!("{flags} -- echo -- --gpu")).await, expected);
+}
+
+#[tokio::test]
+async fn a_dry_run_prints_no_value_of_a_variable_from_any_source() {
+    let lab = Lab::new();
+    lab.write("a.env", "FILE=hunter2\nPASSED\n");
+    lab.write("job.yaml", "env: {KEY: hunter2, PASSED: }\nenv_file: a.env\ncommand: [ls]");
+    lab.write("slip.yaml", "env: {KEY=hunter2}\ncommand: [ls]");
+    lab.write(
+        "job.sh",
+        "#!/usr/bin/env -S LINE=hunter2 sh\n#PBS -v PBS=hunter2\n#SBATCH --export=ALL,DIRECTIVE=hunter2\n\
+         export BODY=hunter2\n#SBATCH --export=LATE=hunter2\n",
+    );
+    lab.write("space.sh", "#SBATCH --export=A=1 B=hunter2\n");
+    lab.write("dash.sh", "#SBATCH -export=A=hunter2\n");
+    for (flags, status, named) in [
+        ("--env-file a.env -- ls", 0, "FILE"),
+        ("--env FLAG=hunter2 --env PASSED -- ls", 0, "FLAG"),
+        ("--image alpine --env-file a.env -- ls", 0, "PASSED"),
+        ("-f job.yaml", 0, "KEY"),
+        ("job.sh", 0, "DIRECTIVE"),
+        ("-f slip.yaml", 2, "KEY"),
+        ("space.sh", 2, "`B=...`"),
+        ("dash.sh", 2, "needs two dashes"),
+        ("--env BINARY -- ls", 2, "BINARY"),
+    ] {
+        for format in ["", "--json"] {
+            let mut command = lab.command(&format!("submit --dry-run {format} {flags}"));
+            command.env("PASSED", "hunter2").env("BINARY", OsStr::from_bytes(b"hunter2\xff"));
+            let ran = Ran::of(command).await;
+            let printed = format!("{}{}", ran.stdout, ran.stderr);
+            assert_eq!(ran.status, status, "{flags}: {printed}");
+            assert!(printed.contains(named) && !printed.contains("hunter2"), "{flags}: {printed}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_job_gets_each_variable_from_the_source_that_takes_precedence() {
+    let lab = Lab::with("").await;
+    let report = "echo $A $B $C $D $E $F >$SLURM_SUBMIT_DIR/seen";
+    lab.write("job.sh", format!("#SBATCH --export=ALL,A=script,B=script\n{report}\n"));
+    lab.write("job.env", "B=env_file\nC=env_file\n");
+    lab.write("job.yaml", "env: {C: file, D: file}\nenv_file: job.env\n");
+    lab.write("a.env", "D=a\nE=a\n");
+    lab.write("b.env", "\u{feff}E=b\r\nF=b\r\n");
+
+    lab.ok("submit -f job.yaml --env F=flag --env-file a.env --env-file b.env job.sh").await;
+
+    lab.ok("wait last").await;
+    assert_eq!(lab.lines("seen"), ["script env_file file a b flag"]);
 }
 
 #[tokio::test]
@@ -42,7 +93,7 @@ async fn a_container_or_an_upload_does_not_start_in_this_folder() {
     for (flags, expected) in [
         (
             "--image alpine --mount ./code:/in:ro --mount /data --env A=1",
-            json!({"cwd": null, "mounts": mounts, "env": {"A": "1"}, "inherited_variables": 0}),
+            json!({"cwd": null, "mounts": mounts, "env": ["A"], "inherited_variables": 0}),
         ),
         ("--image alpine --cwd /app", json!({"cwd": "/app", "keep_cwd": true})),
         ("--upload", json!({"cwd": null, "upload": code.parent(), "inherited_variables": 1})),
@@ -62,11 +113,11 @@ async fn flags_win_over_the_file_and_the_file_over_the_script() {
     let mut command = lab.command("submit --dry-run -f job.yaml --cpus 3 --env C=flag job.sh -x 1");
     command.env("SLURM_JOB_ID", "99");
     let request = serde_json::from_str(&Ran::of(command).await.succeeded()).unwrap();
-    let here = lab.path("job.sh");
     let expected = json!({
-        "name": "file", "command": ["job.sh", "-x", "1"], "script": script, "slurm": true,
+        "name": "file", "command": ["job.sh", "-x", "1"], "slurm": true,
+        "script": {"first_line": "#!/bin/sh", "bytes": script.len()},
         "resources": {"gpu": "2", "cpu": 3.0, "memory_gb": 6.0}, "time_limit_ms": 60_000,
-        "env": {"A": "script", "B": "file", "C": "flag", "SLURM_SUBMIT_DIR": here.parent()},
+        "env": ["A", "B", "C", "SLURM_SUBMIT_DIR"],
         "inherited_variables": 1,
     });
     assert_has(&request, expected);
@@ -78,7 +129,7 @@ async fn paths_in_a_file_start_from_its_folder() {
     lab.write("jobs/.env", "A=1\nB=1");
     lab.write("jobs/a.yaml", "env: {B: 2}\nenv_file: .env\ncwd: ../jobs\ncommand: [ls]");
     lab.write("jobs/b.yaml", "image: alpine\nmounts: ['.:/app', '~/data:/in:ro']\ncommand: [ls]");
-    let expected = json!({"cwd": lab.path("jobs"), "keep_cwd": true, "env": {"A": "1", "B": "2"}});
+    let expected = json!({"cwd": lab.path("jobs"), "keep_cwd": true, "env": ["A", "B"]});
     assert_has(&request(&lab, "-f jobs/a.yaml").await, expected);
     let mounts = [lab.path("jobs:/app"), lab.path("data:/in:ro")];
     assert_has(&request(&lab, "-f jobs/b.yaml").await, json!({"mounts": mounts}));
@@ -94,8 +145,9 @@ async fn a_script_is_sent_as_a_shell_can_run_it() {
         ("--image alpine", "echo\n", "#!/bin/sh\necho\n"),
     ] {
         lab.write("bin/go", saved);
+        let script = json!({"first_line": sent.lines().next(), "bytes": sent.len()});
         let expected =
-            json!({"script": sent, "name": "go", "command": ["go", "--gpu", "0"], "slurm": null});
+            json!({"script": script, "name": "go", "command": ["go", "--gpu", "0"], "slurm": null});
         assert_has(&request(&lab, &format!("{flags} bin/go -- --gpu 0")).await, expected);
     }
 }

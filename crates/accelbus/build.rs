@@ -1,4 +1,4 @@
-//! Sets `cfg(agent)` where the binary has the agent, which runs only on Linux, and says how to link it.
+//! Sets `cfg(agent)` where the binary has the agent, which runs only on Linux.
 
 use std::env;
 
@@ -8,9 +8,5 @@ fn main() {
     let is_linux = env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux");
     if is_linux && env::var_os("CARGO_FEATURE_AGENT").is_some() {
         println!("cargo::rustc-cfg=agent");
-    }
-    // Relocating the binary would double the time that each command and each keeper takes to start.
-    if is_linux && env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|library| library == "gnu") {
-        println!("cargo::rustc-link-arg-bins=-no-pie");
     }
 }

@@ -24,7 +24,7 @@ const USAGE: &str = "accelbus submit [OPTIONS] -- <COMMAND>...
 pub struct Args {
     #[command(flatten)]
     job: JobFlags,
-    /// Print the request as JSON, and submit nothing; needs no broker
+    /// Print the request as JSON, without the values of variables, and submit nothing; needs no broker
     #[arg(long)]
     dry_run: bool,
     /// Print the JSON Schema of job files
@@ -86,11 +86,17 @@ fn ids(Submitted { id, count, .. }: &Submitted) -> String {
     }
 }
 
-/// The request, with what only a broker can fill in as it was typed. Inherited variables are only
-/// counted, since this gets pasted into chats.
+/// The request, with what only a broker can fill in as it was typed.
+///
+/// People paste this into chats and bug reports, so it holds no variable's value. Named variables are
+/// listed and inherited ones are counted. A script's text is left out too, since scripts set variables.
 fn shown(Draft { mut request, upload, after, after_any }: Draft) -> Value {
     let inherited = request.env.len() - request.keep_env.len();
-    request.env.retain(|name, _| request.keep_env.contains(name));
+    let script = request.script.take().map(|text| {
+        // `#!/usr/bin/env -S NAME=VALUE` sets one as well.
+        let first_line = text.lines().next().and_then(|line| line.split('=').next());
+        json!({"first_line": first_line, "bytes": text.len()})
+    });
     request.request_id = None;
     let typed = |ids: Vec<Ids>| {
         let each = ids.into_iter().map(|ids| match ids {
@@ -101,6 +107,8 @@ fn shown(Draft { mut request, upload, after, after_any }: Draft) -> Value {
         Some(each.collect::<Vec<_>>()).filter(|each| !each.is_empty())
     };
     let mut shown = json!(request);
+    shown["env"] = json!(request.keep_env);
+    shown["script"] = json!(script);
     shown["inherited_variables"] = inherited.into();
     shown["upload"] = json!(upload.map(|folder| folder.display().to_string()));
     shown["after"] = json!(typed(after));

@@ -8,6 +8,7 @@ mod tests;
 
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
+use accelbus_input::job::variable::without_value;
 use accelbus_protocol::phrase::quoted;
 use keys::{Form, Key};
 use node::{Entry, Node, Value};
@@ -163,7 +164,8 @@ fn pairs(node: &Node, is_joined: bool) -> Result<Vec<(u64, String)>, Fault> {
         };
         for Entry { line, key, node } in entries {
             if key.contains('=') {
-                return Err((*line, format!("{} is no name; write `NAME: VALUE`", quoted(key))));
+                let key = quoted(&without_value(key));
+                return Err((*line, format!("{key} is no name; write `NAME: VALUE`")));
             }
             pairs.push(match node.value {
                 Value::Null(_) => (*line, key.clone()),

@@ -6,8 +6,11 @@ use super::{
     Findings,
     options::{self, Argument, Known},
 };
+use crate::job::variable::without_value;
 
 const MARK: &str = "#SBATCH";
+/// The options with which Slurm, PBS and LSF set variables.
+const VARIABLE_OPTIONS: [&str; 3] = ["--export", " -v ", " -env "];
 
 #[derive(Debug)]
 pub struct Directive {
@@ -25,7 +28,7 @@ pub fn find(script: &str, findings: &mut Findings) -> Option<Vec<Directive>> {
         let has_mark = trimmed.get(..MARK.len()).is_some_and(|s| s.eq_ignore_ascii_case(MARK));
         is_slurm |= trimmed.starts_with(MARK);
         let ignored =
-            |cause: &str| format!("{} is ignored, as by Slurm: {cause}", quoted(text.trim()));
+            |cause: &str| format!("{} is ignored, as by Slurm: {cause}", quoted_line(text));
         match (text.strip_prefix(MARK), first_command) {
             (Some(rest), None) => match words(rest).and_then(|words| read(line, words)) {
                 Ok(read) => directives.extend(read),
@@ -39,7 +42,8 @@ pub fn find(script: &str, findings: &mut Findings) -> Option<Vec<Directive>> {
                     .warn(line, ignored("a directive starts its line with #SBATCH, in capitals"));
             }
             (None, None) if text.starts_with("#PBS ") || text.starts_with("#BSUB ") => {
-                findings.warn(line, format!("{} is ignored: write it as #SBATCH", quoted(text)));
+                findings
+                    .warn(line, format!("{} is ignored: write it as #SBATCH", quoted_line(text)));
             }
             (None, None) if !trimmed.is_empty() && !trimmed.starts_with('#') => {
                 first_command = Some(line);
@@ -48,6 +52,15 @@ pub fn find(script: &str, findings: &mut Findings) -> Option<Vec<Directive>> {
         }
     }
     is_slurm.then_some(directives)
+}
+
+/// A line for a warning. It is cut where it starts to set variables, since their values may be secrets.
+fn quoted_line(text: &str) -> String {
+    let ends = VARIABLE_OPTIONS.iter().filter_map(|option| Some(text.find(option)? + option.len()));
+    match ends.min() {
+        Some(end) => quoted(&format!("{} ...", text[..end].trim())),
+        None => quoted(text.trim()),
+    }
 }
 
 /// Unlike in a shell, a `#` starts a comment even within a word, and `\` escapes within any quotes.
@@ -101,14 +114,14 @@ fn options_in(word: &str) -> Result<Vec<(Known, Option<&str>)>, String> {
         word.strip_prefix('-').filter(|letters| !letters.is_empty()).ok_or_else(|| {
             let form =
                 "write --name=value with no spaces around `=`, and quote a value that has any";
-            format!("{} is no option; {form}", quoted(word))
+            format!("{} is no option; {form}", quoted(&without_value(word)))
         })?;
     // As letters, `-mem=4G` would be `-m em=4G`, and the memory would be lost.
     if let Some((name, _)) = letters.split_once('=')
         && name.len() > 2
         && options::by_name(name).is_ok()
     {
-        return Err(format!("{} needs two dashes", quoted(word)));
+        return Err(format!("{} needs two dashes", quoted(&without_value(word))));
     }
     let mut found = Vec::new();
     for (at, letter) in letters.char_indices() {
