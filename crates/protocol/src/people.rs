@@ -3,6 +3,8 @@
 //! Their UUIDs follow from their names. So any part can tell whose a job or a card is without asking,
 //! and an export means the same in every deployment.
 
+use std::ops::RangeInclusive;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -10,6 +12,10 @@ use uuid::Uuid;
 use crate::{Caller, ProjectName, Timestamp, UserName, contract::Time, policy::Policy};
 
 const NAMESPACE: Uuid = Uuid::from_u128(0x5b1f_7c0e_93d4_4a52_8e61_acce_1b05_0001);
+
+/// The uids that are reserved for users' private accounts. They lie above the ranges that directory
+/// services and containers use by default, and below 2^31, which some programs take for negative.
+pub const PRIVATE_UIDS: RangeInclusive<u32> = 2_100_000_000..=2_147_352_575;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Project {
@@ -29,6 +35,13 @@ pub struct User {
     pub name: UserName,
     /// The Unix account under which an agent that is root runs the user's jobs.
     pub account: Option<String>,
+    /// Whether an admin named `account`. Otherwise it was derived from the user's name.
+    #[serde(default)]
+    pub account_is_chosen: bool,
+    /// The uid of the user's jobs on a host that has no account for them. It is the same on every
+    /// host, and no other user has it. It is null only in events that were stored by release 0.1.0.
+    #[serde(default)]
+    pub private_uid: Option<u32>,
     /// No credential of the user's works.
     pub revoked: bool,
     /// How often the user has been revoked. A login to the dashboard ends when this changes.

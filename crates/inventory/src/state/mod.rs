@@ -7,12 +7,13 @@ mod bookings;
 mod edit;
 mod hosts;
 mod import;
-mod people;
 mod profiles;
+mod projects;
 mod register;
 mod retire;
 #[cfg(test)]
 mod tests;
+mod users;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -48,7 +49,7 @@ pub enum Command {
     UpdateProject(ProjectUpdate),
     AddUser(NewUser),
     RevokeUser(ByUser),
-    /// Makes the user that a deployment starts with.
+    /// Makes the user that a deployment starts with, and completes the records of stored users.
     Found,
     CreateProfile(Box<NewProfile>),
     UpdateProfile(Box<ProfileUpdate>),

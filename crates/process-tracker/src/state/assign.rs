@@ -165,7 +165,7 @@ impl Tracker {
             cwd: job.cwd.clone().filter(|_| !is_away || detail.keep_cwd),
             env: variables(job, indices),
             accelerators: job.accelerators.clone(),
-            account: self.fleet.account(&job.project, &job.user),
+            account: self.fleet.account(&job.project, &job.user).and_then(|it| it.name.clone()),
             time_limit_ms: job.time_limit_ms,
             grace_ms: job.grace_ms,
             setup,

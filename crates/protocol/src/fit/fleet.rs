@@ -21,6 +21,18 @@ use crate::{
 /// In the order in which they are handed out: by index, and then by id.
 type Shelf = BTreeMap<(Option<u32>, u64), Arc<Accelerator>>;
 
+/// What an agent needs in order to pick the Unix account of a user's jobs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UserAccount {
+    /// The account's name. The first admin has none.
+    pub name: Option<String>,
+    /// Whether an admin chose `name`. Otherwise it was derived from the user's name.
+    pub is_chosen: bool,
+    /// The uid to use on a host that has no account for the user. It is missing only until the
+    /// inventory has been upgraded from release 0.1.0.
+    pub private_uid: Option<u32>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fleet {
     hosts: BTreeMap<HostName, Host>,
@@ -33,7 +45,7 @@ pub struct Fleet {
     /// The host and PCI address of each that has gone missing.
     missing: HashMap<Uuid, (Option<HostName>, String)>,
     profiles: BTreeMap<ProfileName, Profile>,
-    accounts: HashMap<(ProjectName, UserName), Option<String>>,
+    accounts: HashMap<(ProjectName, UserName), UserAccount>,
     policies: HashMap<ProjectName, Policy>,
     /// The cards of each booking, and the bookings of each card.
     booked: HashMap<BookingName, Vec<Uuid>>,
@@ -57,7 +69,12 @@ impl Fleet {
                 self.profiles.insert(profile.name.clone(), *profile);
             }
             Change::Put(Item::User(user)) => {
-                self.accounts.insert((user.project, user.name), user.account);
+                let account = UserAccount {
+                    name: user.account,
+                    is_chosen: user.account_is_chosen,
+                    private_uid: user.private_uid,
+                };
+                self.accounts.insert((user.project, user.name), account);
             }
             Change::Deleted(Key::Accelerator(uuid)) => self.unshelve(uuid),
             Change::Deleted(Key::Host(name)) => drop(self.hosts.remove(&name)),
@@ -214,8 +231,9 @@ impl Fleet {
         self.profiles.values()
     }
 
-    pub fn account(&self, project: &ProjectName, user: &UserName) -> Option<String> {
-        self.accounts.get(&(project.clone(), user.clone()))?.clone()
+    /// Returns `None` for a user whom the inventory does not know.
+    pub fn account(&self, project: &ProjectName, user: &UserName) -> Option<&UserAccount> {
+        self.accounts.get(&(project.clone(), user.clone()))
     }
 
     /// The hosts that run on `machine`: the one of that name or, failing that, those whose agents

@@ -10,6 +10,6 @@ mod misfit;
 mod wanted;
 
 pub use demand::{Booking, Demand, Needs, Part};
-pub use fleet::Fleet;
+pub use fleet::{Fleet, UserAccount};
 pub use misfit::Misfit;
 pub use wanted::Wanted;

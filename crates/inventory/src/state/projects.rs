@@ -1,17 +1,16 @@
-//! Projects and users. Their credentials are the authority's business.
+//! Projects and their policies.
 
 use accelbus_protocol::{
-    Caller, Error, ProjectName,
-    api::inventory::{ByUser, NewProject, NewUser, ProjectUpdate},
+    Error, ProjectName,
+    api::inventory::{NewProject, ProjectUpdate},
     item::{Item, Key},
     limits::{SPAN_MS, TEXT_BYTES},
-    people::{Owner, Project, User},
-    phrase::quoted,
+    people::Project,
     policy::Policy,
 };
 
 use super::{
-    Inventory, Output, conflict,
+    Inventory, conflict,
     edit::{check_text, set},
     not_found,
 };
@@ -49,59 +48,7 @@ impl Inventory {
         Ok(self.put(Item::Project(project), "updated"))
     }
 
-    pub(super) fn on_add_user(&mut self, new: &NewUser) -> Result<Item, Error> {
-        check_project(&new.project, "project")?;
-        new.account.as_deref().map(check_account).transpose()?;
-        let caller = Caller { project: new.project.clone(), user: new.name.clone() };
-        let user = match self.items.get(&Key::User(new.project.clone(), new.name.clone())) {
-            Some(Item::User(known)) => known.clone(),
-            _ => User { account: Some(new.name.to_string()), ..self.new_user(caller) },
-        };
-        let account = new.account.clone().or(user.account);
-        Ok(self.put_user(User { account, revoked: false, ..user }))
-    }
-
-    pub(super) fn on_revoke_user(&mut self, which: &ByUser) -> Result<Item, Error> {
-        let key = Key::User(which.project.clone(), which.name.clone());
-        match self.items.get(&key) {
-            Some(Item::User(user)) => {
-                let revocations = user.revocations + u32::from(!user.revoked);
-                Ok(self.put_user(User { revoked: true, revocations, ..user.clone() }))
-            }
-            _ => Err(not_found(&key)),
-        }
-    }
-
-    /// It has no account, since many machines have an `admin` that is someone else's.
-    pub(super) fn on_found(&mut self) -> Output {
-        let admin = self.new_user(Caller::admin());
-        if !self.owners.contains_key(&admin.uuid) {
-            self.put_user(admin);
-        }
-        Output::Done
-    }
-
-    fn new_user(&self, Caller { project, user: name }: Caller) -> User {
-        let uuid = Owner::new(&project, &name).user_id;
-        User {
-            uuid,
-            project,
-            name,
-            account: None,
-            revoked: false,
-            revocations: 0,
-            created_at: self.now,
-        }
-    }
-
-    fn put_user(&mut self, user: User) -> Item {
-        if !self.items.contains_key(&Key::Project(user.project.clone())) {
-            self.put_project(&user.project, None);
-        }
-        self.put_owner(Item::User(user))
-    }
-
-    fn put_project(&mut self, name: &ProjectName, description: Option<String>) -> Item {
+    pub(super) fn put_project(&mut self, name: &ProjectName, description: Option<String>) -> Item {
         let project = Project {
             uuid: name.uuid(),
             name: name.clone(),
@@ -113,7 +60,7 @@ impl Inventory {
     }
 
     /// Accelerators that were imported ahead of their owner now come into its sight.
-    fn put_owner(&mut self, owner: Item) -> Item {
+    pub(super) fn put_owner(&mut self, owner: Item) -> Item {
         let owner = self.put(owner, "updated");
         let moved = self.cards.values().filter(|card| card.seen_by != self.seen_by(&card.record));
         for record in moved.map(|card| card.record.clone()).collect::<Vec<_>>() {
@@ -123,7 +70,7 @@ impl Inventory {
     }
 }
 
-fn check_project(name: &ProjectName, field: &str) -> Result<(), Error> {
+pub(super) fn check_project(name: &ProjectName, field: &str) -> Result<(), Error> {
     match *name == ProjectName::shared() {
         true => Err(Error::field(field, "cannot be `shared`, which stands for what nobody owns")),
         false => Ok(()),
@@ -149,17 +96,5 @@ fn check_policy(policy: &Policy) -> Result<(), Error> {
             Err(Error::invalid("the default time limit cannot be above the longest").at("changes"))
         }
         false => Ok(()),
-    }
-}
-
-fn check_account(account: &str) -> Result<(), Error> {
-    let is_plain = |c: char| c.is_alphanumeric() || "-_.@\\$".contains(c);
-    match account {
-        "root" => Err(Error::field("account", "cannot be root")),
-        _ if (1..=64).contains(&account.len()) && account.chars().all(is_plain) => Ok(()),
-        _ => Err(Error::field(
-            "account",
-            format!("is {}, which is no Unix account's name", quoted(account)),
-        )),
     }
 }
