@@ -1,5 +1,10 @@
 //! Jobs that do nothing, so that all their time is the broker's, beside `xargs` and HyperQueue.
 
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
+
 use futures_util::future::join_all;
 use serde_json::json;
 
@@ -9,6 +14,8 @@ use crate::{
     syncs::Syncs,
 };
 
+/// Names the `hq` binary that HyperQueue's users run.
+const HQ_VARIABLE: &str = "ACCELBUS_HQ";
 const ARRAY: usize = 5000;
 const BURST: usize = 2000;
 const ROUNDS: usize = 5;
@@ -16,16 +23,30 @@ pub const EIGHT_CARDS: &str = "--simulate-gpus H100:8";
 
 pub async fn array() -> bool {
     println!("array: {ARRAY} x /bin/true on 8 simulated GPUs, in jobs a second; {ROUNDS} rounds");
+    let hq = std::env::var_os(HQ_VARIABLE).map(|named| find_hq(&named));
     let lab = Lab::with(EIGHT_CARDS).await;
     let [mut ours, mut plain, mut peer] = <[Rounds; 3]>::default();
     for _ in 0..ROUNDS {
         ours.0.push(as_an_array(&lab, ARRAY).await);
         plain.0.push(through_xargs(&lab, ARRAY).await);
-        peer.0.push(through_hyperqueue(&lab).await);
+        if let Some(hq) = &hq {
+            peer.0.push(through_hyperqueue(&lab, hq).await);
+        }
     }
-    println!("  accelbus {ours}, xargs -P8 {plain}, HyperQueue {peer}");
-    at_least("over xargs", &ours.over(&plain), 0.55)
-        & at_least("over HyperQueue", &ours.over(&peer), 1.0)
+    println!("  accelbus {ours}, xargs -P8 {plain}");
+    let is_met = at_least("over xargs", &ours.over(&plain), 0.55);
+    if hq.is_none() {
+        println!("  over HyperQueue: SKIPPED; set {HQ_VARIABLE} to the path of an `hq` binary");
+        return is_met;
+    }
+    println!("  HyperQueue {peer}");
+    is_met & at_least("over HyperQueue", &ours.over(&peer), 1.0)
+}
+
+/// A relative path starts from the repository, where `scripts/dev` runs.
+fn find_hq(named: &OsStr) -> PathBuf {
+    let found = which::which_in(named, std::env::var_os("PATH"), in_repository(""));
+    found.unwrap_or_else(|_| panic!("{HQ_VARIABLE} names {}, which is no program", named.display()))
 }
 
 /// It has no target.
@@ -95,9 +116,9 @@ async fn through_xargs(lab: &Lab, jobs: usize) -> f64 {
 }
 
 /// Its server listens on every address, so it gets a network of its own.
-async fn through_hyperqueue(lab: &Lab) -> f64 {
+async fn through_hyperqueue(lab: &Lab, hq: &Path) -> f64 {
     let mut peer = lab.program("unshare");
     peer.args(["--map-root-user", "--net", "--uts"]).arg(in_repository(".dev/venv/bin/python"));
-    peer.arg(in_repository("benches/speed/rate_peer.py")).arg(ARRAY.to_string());
+    peer.arg(in_repository("benches/speed/rate_peer.py")).arg(hq).arg(ARRAY.to_string());
     ARRAY as f64 / Ran::of(peer).await.succeeded().lines().last().unwrap().parse::<f64>().unwrap()
 }
