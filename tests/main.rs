@@ -25,4 +25,5 @@ mod standbys;
 mod stopping;
 mod team;
 mod tracker;
+mod uploads;
 mod web;

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use accelbus_archive::{Kind, Listing};
+use accelbus_archive::Listing;
 use accelbus_protocol::{
     Error, ErrorCode,
     api::{agent::OutputRequest, tracker::Downloaded},
@@ -129,7 +129,7 @@ fn pack(
         ))
     })?;
     let work = || {
-        let listing = Listing::of(&path, Kind::Output, None).map_err(unreadable)?;
+        let listing = Listing::of(&path).map_err(unreadable)?;
         if request.most_bytes.is_some_and(|most| listing.bytes() > most) {
             return Err(Error::new(
                 ErrorCode::TooLarge,

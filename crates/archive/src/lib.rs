@@ -1,66 +1,66 @@
-//! Uploads and outputs as they travel: a folder as a gzipped tar.
+//! Uploads, outputs and backups as they travel: a folder as a gzipped tar.
 //!
-//! Links are packed as links and never followed, and nothing is unpacked outside its folder.
+//! Files keep their modes and their modification times. Links are packed as links and never followed,
+//! and nothing is unpacked outside its folder. [`upload`] decides which files an upload holds.
 
+#[cfg(any(test, feature = "checks"))]
+pub mod checks;
+mod modified;
 #[cfg(test)]
 mod tests;
+mod unpack;
+pub mod upload;
 
 use std::{
-    cell::Cell,
-    fs,
+    fs::{self, Metadata},
     io::{self, Read, Write},
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
-use accelbus_protocol::phrase::{bytes, quoted};
-use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use flate2::{Compression, write::GzEncoder};
 use ignore::WalkBuilder;
-use tar::{EntryType, HeaderMode};
+use modified::Modified;
+use tar::HeaderMode;
+pub use unpack::unpack;
 
-/// For all that comes between two files' contents.
-const HEADER_BYTES: u64 = 64 * 1024;
+/// The file at the top of every backup, by which a backup is recognised.
+pub const BACKUP_MANIFEST: &str = "accelbus-backup.json";
 const MOST_ENTRIES: usize = 1_000_000;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    /// Without `.git` and what Git ignores, and without times, so that the same files always make the
-    /// same archive.
-    Upload,
-    /// Everything, as it is.
-    Output,
-}
 
 /// What is in a folder, ready to be packed.
 pub struct Listing {
     folder: PathBuf,
-    kind: Kind,
-    /// With the size of each.
+    /// With the size of each. A folder comes before what it holds.
     entries: Vec<(PathBuf, u64)>,
 }
 
 impl Listing {
-    /// Sockets, pipes and devices are left out, and so is `except`.
-    pub fn of(folder: &Path, kind: Kind, except: Option<PathBuf>) -> io::Result<Self> {
-        let is_upload = kind == Kind::Upload;
+    /// Everything in the folder, except sockets, pipes and devices.
+    pub fn of(folder: &Path) -> io::Result<Self> {
         let mut walk = WalkBuilder::new(folder);
-        walk.standard_filters(is_upload).hidden(false).ignore(false).require_git(false);
-        walk.sort_by_file_name(Ord::cmp);
-        walk.filter_entry(move |entry| {
-            !(is_upload && entry.file_name() == ".git") && Some(entry.path()) != except.as_deref()
-        });
-        let mut entries = Vec::new();
+        walk.standard_filters(false).sort_by_file_name(Ord::cmp);
+        let mut listing = Self::empty(folder);
         for entry in walk.build() {
             let entry = entry.map_err(io::Error::other)?;
             let about = entry.metadata().map_err(io::Error::other)?;
-            if entry.depth() > 0 && (about.is_file() || about.is_dir() || about.is_symlink()) {
-                let name = entry.path().strip_prefix(folder).map_err(io::Error::other)?;
-                entries.push((name.into(), if about.is_file() { about.len() } else { 0 }));
-            }
-            if entries.len() > MOST_ENTRIES {
-                return Err(io::Error::other(format!("it has more than {MOST_ENTRIES} files")));
+            if entry.depth() > 0 && can_be_packed(&about) {
+                listing
+                    .add(entry.path().strip_prefix(folder).map_err(io::Error::other)?, &about)?;
             }
         }
-        Ok(Self { folder: folder.into(), kind, entries })
+        Ok(listing)
+    }
+
+    fn empty(folder: &Path) -> Self {
+        Self { folder: folder.into(), entries: Vec::new() }
+    }
+
+    fn add(&mut self, name: &Path, about: &Metadata) -> io::Result<()> {
+        if self.entries.len() == MOST_ENTRIES {
+            return Err(io::Error::other(format!("it has more than {MOST_ENTRIES} files")));
+        }
+        self.entries.push((name.into(), if about.is_file() { about.len() } else { 0 }));
+        Ok(())
     }
 
     /// Of its files, before packing.
@@ -72,115 +72,45 @@ impl Listing {
         self.entries.iter().max_by_key(|(_, size)| size)
     }
 
+    /// An unchanged folder always makes the same archive.
     pub fn pack(&self, to: impl Write) -> io::Result<()> {
         let mut archive = tar::Builder::new(GzEncoder::new(to, Compression::fast()));
         for (name, _) in &self.entries {
             let path = self.folder.join(name);
-            self.append(&mut archive, &path, name).map_err(|error| {
-                io::Error::new(error.kind(), format!("{}: {error}", path.display()))
-            })?;
+            append(&mut archive, &path, name).map_err(at(&path))?;
         }
         archive.into_inner()?.finish()?.flush()
     }
-
-    fn append(
-        &self,
-        to: &mut tar::Builder<impl Write>,
-        path: &Path,
-        name: &Path,
-    ) -> io::Result<()> {
-        let about = fs::symlink_metadata(path)?;
-        let mode = match self.kind {
-            Kind::Upload => HeaderMode::Deterministic,
-            Kind::Output => HeaderMode::Complete,
-        };
-        let mut header = tar::Header::new_gnu();
-        header.set_metadata_in_mode(&about, mode);
-        if about.is_symlink() {
-            return to.append_link(&mut header, name, fs::read_link(path)?);
-        }
-        if !about.is_file() {
-            return to.append_data(&mut header, name, io::empty());
-        }
-        // A running job may be writing it, and the header has promised a length.
-        let mut content = fs::File::open(path)?.take(about.len());
-        to.append_data(&mut header, name, &mut content)?;
-        match content.limit() {
-            0 => Ok(()),
-            _ => Err(io::Error::other("it shrank while it was read")),
-        }
-    }
 }
 
-/// Gives the number of files. `InvalidData` means that the archive is at fault.
-pub fn unpack(archive: impl Read, into: &Path, most_bytes: u64) -> io::Result<usize> {
-    let bad = |message: String| io::Error::new(io::ErrorKind::InvalidData, message);
-    let unreadable = |error: io::Error| bad(format!("it is no whole gzipped tar: {error}"));
-    fs::create_dir_all(into)?;
-    // The library reads a long name into memory, however long it claims to be.
-    let allowed = Cell::new(HEADER_BYTES);
-    let mut archive = tar::Archive::new(Rationed(GzDecoder::new(archive), &allowed));
-    let (mut files, mut total) = (0, 0_u64);
-    for (number, entry) in archive.entries().map_err(unreadable)?.enumerate() {
-        let mut entry = entry.map_err(unreadable)?;
-        let path = entry.path().map_err(unreadable)?.into_owned();
-        let name = quoted(&path.to_string_lossy());
-        if !path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-            return Err(bad(format!("{name} would lie outside its folder")));
-        }
-        allowed.set(entry.size().saturating_add(HEADER_BYTES));
-        total = total.saturating_add(entry.size());
-        if total > most_bytes || number > MOST_ENTRIES {
-            let most = bytes(most_bytes);
-            return Err(bad(format!("it unpacks to more than {most} or {MOST_ENTRIES} files")));
-        }
-        let unpacked = match entry.header().entry_type() {
-            // With the mode that new folders get, so that each can be filled and removed again.
-            EntryType::Directory => make_folder(into, &path),
-            // The library refuses to go through a link that leads out.
-            EntryType::Regular | EntryType::Symlink | EntryType::Link => {
-                files += 1;
-                entry.unpack_in(into).map(drop)
-            }
-            EntryType::XGlobalHeader => Ok(()),
-            _ => return Err(bad(format!("{name} is neither a file, a folder nor a link"))),
-        };
-        unpacked.map_err(|error| {
-            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
-                error.source()
-            });
-            let message = format!("{name}: {}", causes.last().unwrap_or(&error));
-            match error.kind() {
-                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                    io::Error::new(error.kind(), message)
-                }
-                _ => bad(message),
-            }
-        })?;
-    }
-    // The checksum comes last.
-    io::copy(&mut archive.into_inner().0.take(1 << 20), &mut io::sink()).map_err(unreadable)?;
-    Ok(files)
+fn can_be_packed(about: &Metadata) -> bool {
+    about.is_file() || about.is_dir() || about.is_symlink()
 }
 
-struct Rationed<'a, R>(R, &'a Cell<u64>);
-
-impl<R: Read> Read for Rationed<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.0.read(buffer)?;
-        let left = self.1.get().checked_sub(count as u64);
-        self.1.set(left.ok_or_else(|| io::Error::other("a name in it is too long"))?);
-        Ok(count)
-    }
+/// Adds the path to an error's message.
+fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
-fn make_folder(root: &Path, path: &Path) -> io::Result<()> {
-    let mut folder = root.to_owned();
-    for part in path.components().filter(|part| *part != Component::CurDir) {
-        folder.push(part);
-        if !fs::symlink_metadata(&folder).is_ok_and(|about| about.is_dir()) {
-            fs::create_dir(&folder)?;
-        }
+fn append(to: &mut tar::Builder<impl Write>, path: &Path, name: &Path) -> io::Result<()> {
+    let about = fs::symlink_metadata(path)?;
+    let mut header = tar::Header::new_gnu();
+    header.set_metadata_in_mode(&about, HeaderMode::Complete);
+    // This machine's accounts mean nothing on another.
+    header.set_uid(0);
+    header.set_gid(0);
+    Modified::of(&about).write(to, &mut header)?;
+    if about.is_symlink() {
+        return to.append_link(&mut header, name, fs::read_link(path)?);
     }
-    Ok(())
+    if !about.is_file() {
+        return to.append_data(&mut header, name, io::empty());
+    }
+    // A running job may be writing it, and the header has promised a length.
+    let mut content = fs::File::open(path)?.take(about.len());
+    to.append_data(&mut header, name, &mut content)?;
+    match content.limit() {
+        0 => Ok(()),
+        _ => Err(io::Error::other("it shrank while it was read")),
+    }
 }

@@ -1,4 +1,9 @@
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::{
+    os::unix::fs::{PermissionsExt, symlink},
+    time::{Duration, UNIX_EPOCH},
+};
+
+use tar::EntryType;
 
 use super::*;
 
@@ -12,15 +17,19 @@ fn folder_of(files: &[(&str, &str)]) -> tempfile::TempDir {
     folder
 }
 
-fn packed(folder: &Path, kind: Kind) -> Vec<u8> {
+fn packed(folder: &Path) -> Vec<u8> {
     let mut archive = Vec::new();
-    Listing::of(folder, kind, None).unwrap().pack(&mut archive).unwrap();
+    Listing::of(folder).unwrap().pack(&mut archive).unwrap();
     archive
 }
 
-fn names(folder: &Path, kind: Kind) -> Vec<String> {
-    let entries = Listing::of(folder, kind, None).unwrap().entries;
+fn names(folder: &Path) -> Vec<String> {
+    let entries = Listing::of(folder).unwrap().entries;
     entries.iter().map(|(name, _)| name.display().to_string()).collect()
+}
+
+fn mode_of(path: &Path) -> u32 {
+    fs::metadata(path).unwrap().permissions().mode() & 0o7777
 }
 
 /// Each entry is its type, its name and what it links to, written past the library's own checks.
@@ -41,42 +50,52 @@ fn forged(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
 }
 
 #[test]
-fn an_upload_leaves_out_what_git_ignores_and_an_output_nothing() {
-    let folder = folder_of(&[
-        (".gitignore", "*.pt\r\n!keep.pt\r\ndata/\r\n"),
-        (".git/HEAD", ""),
-        (".env.example", ""),
-        ("big.pt", ""),
-        ("data/x", ""),
-        ("keep.pt", ""),
-        ("src/.gitignore", "tmp"),
-        ("src/tmp", ""),
-    ]);
-    assert_eq!(
-        names(folder.path(), Kind::Upload),
-        [".env.example", ".gitignore", "keep.pt", "src", "src/.gitignore"]
-    );
-    assert_eq!(names(folder.path(), Kind::Output).len(), 11);
+fn an_unchanged_folder_makes_the_same_archive_and_comes_back_with_its_modes_and_exact_times() {
+    let long = format!("{}/b", "a".repeat(150));
+    let folder = folder_of(&[("run", "#!/bin/sh"), (&long, "\0\u{ff}"), ("private/notes", "")]);
+    symlink("/etc/hostname", folder.path().join("link")).unwrap();
+    let time = UNIX_EPOCH + Duration::new(1_700_000_000, 12_345);
+    let modes = [("run", 0o750), ("private/notes", 0o400), ("private", 0o700), (&long, 0o664)];
+    for (name, mode) in modes {
+        let file = fs::File::open(folder.path().join(name)).unwrap();
+        file.set_permissions(fs::Permissions::from_mode(mode)).unwrap();
+        file.set_modified(time).unwrap();
+    }
+    let archive = packed(folder.path());
+    assert_eq!(archive, packed(folder.path()));
+
+    let copy = tempfile::tempdir().unwrap();
+    assert_eq!(unpack(&archive[..], copy.path(), 100).unwrap(), 4);
+
+    assert_eq!(fs::read_to_string(copy.path().join(&long)).unwrap(), "\0\u{ff}");
+    assert_eq!(fs::read_link(copy.path().join("link")).unwrap(), Path::new("/etc/hostname"));
+    for (name, mode) in modes {
+        let path = copy.path().join(name);
+        assert_eq!(
+            (mode_of(&path), fs::metadata(&path).unwrap().modified().unwrap()),
+            (mode, time),
+            "{name}"
+        );
+    }
 }
 
 #[test]
-fn the_same_files_make_the_same_upload_and_come_back_as_they_were() {
-    let long = format!("{}/b", "a".repeat(150));
-    let make = |age| {
-        let folder = folder_of(&[("run", "#!/bin/sh"), (&long, "\0\u{ff}")]);
-        let run = fs::File::open(folder.path().join("run")).unwrap();
-        run.set_permissions(fs::Permissions::from_mode(0o755)).unwrap();
-        run.set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(age)).unwrap();
-        symlink("/etc/hostname", folder.path().join("link")).unwrap();
-        packed(folder.path(), Kind::Upload)
-    };
-    assert_eq!(make(1), make(2));
+fn no_archive_changes_the_mode_of_the_folder_that_it_is_unpacked_in() {
+    use EntryType::{Directory, Regular, Symlink};
+    for entries in [
+        vec![(Directory, ".", "")],
+        vec![(Directory, "./", ""), (Regular, "./file", "")],
+        vec![(Regular, "./", "")],
+        vec![(Symlink, "self", "."), (Directory, "self/", "")],
+        vec![(Symlink, "self", "."), (Regular, "self/./", "")],
+    ] {
+        let into = tempfile::tempdir().unwrap();
+        fs::set_permissions(into.path(), fs::Permissions::from_mode(0o700)).unwrap();
 
-    let copy = tempfile::tempdir().unwrap();
-    assert_eq!(unpack(&make(1)[..], copy.path(), 100).unwrap(), 3);
-    assert_eq!(fs::read_to_string(copy.path().join(&long)).unwrap(), "\0\u{ff}");
-    assert_eq!(fs::read_link(copy.path().join("link")).unwrap(), Path::new("/etc/hostname"));
-    assert_eq!(fs::metadata(copy.path().join("run")).unwrap().permissions().mode() & 0o777, 0o755);
+        let result = unpack(&forged(&entries)[..], into.path(), 100);
+
+        assert_eq!(mode_of(into.path()), 0o700, "{entries:?}: {result:?}");
+    }
 }
 
 #[test]
@@ -104,7 +123,7 @@ fn no_archive_writes_outside_its_folder() {
             assert_eq!(fs::metadata(into.join("name")).unwrap().permissions().mode() & 0o7000, 0);
         }
         fs::remove_dir_all(into).unwrap();
-        assert_eq!(names(outside.path(), Kind::Output), ["victim"], "{entries:?}");
+        assert_eq!(names(outside.path()), ["victim"], "{entries:?}");
         assert_eq!(fs::read_to_string(victim).unwrap(), "untouched");
     }
 }
@@ -112,7 +131,7 @@ fn no_archive_writes_outside_its_folder() {
 #[test]
 fn an_archive_that_is_too_large_or_cut_short_is_refused() {
     let folder = folder_of(&[("a", &"x".repeat(1000))]);
-    let archive = packed(folder.path(), Kind::Output);
+    let archive = packed(folder.path());
     let refusal = |archive: &[u8], most| {
         unpack(archive, tempfile::tempdir().unwrap().path(), most).unwrap_err().to_string()
     };

@@ -35,6 +35,8 @@ pub struct Submission {
     /// Its environment, as JSON, and its script.
     pub texts: Vec<(Digest, String)>,
     pub indices: Option<Indices>,
+    /// It carries variables that the submitter did not name, which do not follow a job everywhere.
+    pub inherits_variables: bool,
 }
 
 impl Submission {
@@ -64,6 +66,8 @@ impl Submission {
         let bulk = body.len().saturating_sub(stored_apart + limits::SMALL_REQUEST_BYTES);
         let [environment, script] = [environment, request.script.clone()]
             .map(|text| text.map(|text| (Digest::of(&text), text)));
+        let named: BTreeSet<_> = request.keep_env.iter().collect();
+        let inherits_variables = request.env.keys().any(|name| !named.contains(name));
         let needs = needs(&request);
         let after: BTreeSet<_> = request.after.iter().copied().collect();
         let after_any: BTreeSet<_> = request.after_any.iter().copied().collect();
@@ -159,6 +163,7 @@ impl Submission {
             record: JobRecord { job, request_key: key, detail },
             texts: environment.into_iter().chain(script).collect(),
             indices: request.array,
+            inherits_variables,
         })
     }
 }

@@ -45,6 +45,9 @@ pub async fn run(args: Args, target: &Target) -> Status {
     let draft = args.job.into_draft(program(args.words)?)?;
     if args.dry_run {
         draft.request.resources.clone().spelt_out()?;
+        if let Some(folder) = &draft.upload {
+            crate::upload::select(folder)?;
+        }
         writeln!(io::stdout(), "{:#}", shown(draft))?;
         return Ok(DONE);
     }

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use accelbus_archive::Listing;
+use accelbus_archive::{BACKUP_MANIFEST as MANIFEST, Listing};
 use accelbus_bus::credentials::write_secret;
 use accelbus_protocol::Timestamp;
 use accelbus_store::Location;
@@ -19,7 +19,6 @@ use super::service::{Kind, keys_in, prices_in};
 use crate::home::Home;
 
 const FORMAT: u32 = 1;
-const MANIFEST: &str = "accelbus-backup.json";
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
@@ -78,7 +77,7 @@ impl Bundle {
     pub fn pack(self, file: &Path) -> anyhow::Result<()> {
         let manifest = serde_json::to_vec(&Manifest { format: FORMAT, made_at: self.made_at })?;
         fs::write(self.folder.path().join(MANIFEST), manifest)?;
-        let listing = Listing::of(self.folder.path(), accelbus_archive::Kind::Output, None)?;
+        let listing = Listing::of(self.folder.path())?;
         let mut packed = NamedTempFile::new_in(self.folder.path())?;
         listing.pack(&mut packed)?;
         packed.as_file().sync_all()?;

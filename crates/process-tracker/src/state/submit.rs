@@ -4,7 +4,7 @@ use accelbus_protocol::{
     Error, ErrorCode,
     api::tracker::Submitted,
     fit::{Demand, Misfit},
-    job::WaitsFor,
+    job::{Job, WaitsFor},
     phrase::counted,
 };
 
@@ -63,6 +63,9 @@ impl Tracker {
         if job.rent_after_ms.is_none() {
             record.detail.warnings.extend(self.placement_warnings(&demand, has_own_folder));
         }
+        if submission.inherits_variables {
+            record.detail.warnings.extend(self.dropped_variables_warning(&record.job));
+        }
         if let Standing::Failed(_, failure) = &predecessors {
             record
                 .detail
@@ -91,6 +94,22 @@ impl Tracker {
             Standing::Failed(predecessor, failure) => self.skip(id, predecessor, &failure),
         }
         Ok(receipt.answer)
+    }
+
+    /// An upload brings the job's folder to another machine, but not the submitter's variables.
+    fn dropped_variables_warning(&self, job: &Job) -> Option<String> {
+        let machine = job.submit_host.as_ref()?;
+        let cause = if job.upload.is_some() && self.fleet.hosts_on(machine).is_empty() {
+            format!("{machine} is no host, so")
+        } else if job.rent_after_ms.is_some() {
+            "on a rented machine,".into()
+        } else {
+            return None;
+        };
+        Some(format!(
+            "{cause} your variables are not passed on. Name those that the job needs with --env or \
+             --env-file, and add --clean-env to silence this"
+        ))
     }
 
     fn placement_warnings(
