@@ -23,6 +23,21 @@ groups:
         annotations:
           summary: "Every {{ $labels.part }} is a standby"
 
+      - alert: AccelbusDiskFull
+        expr: max by (instance) (accelbus_disk_full) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The broker's disk at {{ $labels.instance }} is full"
+          description: >-
+            Uploads are refused, and nothing can be recorded once the reserve is used up. Free some space there.
+
+      - alert: AccelbusDiskFilling
+        expr: min by (instance) (accelbus_disk_free_bytes / accelbus_disk_size_bytes) < 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Only {{ $value | humanizePercentage }} of the broker's disk at {{ $labels.instance }} is free"
+
       - alert: AccelbusRequestsFailing
         expr: sum by (operation) (rate(accelbus_request_errors_total{status=~"5..|429"}[5m])) > 0.1
         for: 5m

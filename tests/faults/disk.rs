@@ -26,6 +26,11 @@ impl Disk {
         assert!((0..100).any(|_| shrink()), "cannot shrink {}", self.0.display());
     }
 
+    /// `size` is written as for `mount`, such as `128m`.
+    pub fn resize(&self, size: &str) {
+        assert!(self.set(&format!("remount,size={size}")));
+    }
+
     pub fn make_room(&self) {
         assert!(self.set(&format!("remount,{ROOMY}")));
     }

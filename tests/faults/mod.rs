@@ -12,6 +12,7 @@ mod doctored;
 mod evidence;
 mod fault;
 mod flow;
+mod full_broker;
 mod host;
 mod kind;
 mod ordeal;

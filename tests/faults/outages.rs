@@ -146,6 +146,8 @@ impl Rig {
         };
         let before = self.times_said(Part::Tracker, complaint);
         until("the tracker cannot commit", async || {
+            // Without its ballast, SQLite has only what is left of the log's reserve.
+            let _ = fs::remove_file(self.lab.path("state/tracker/tracker.db.reserve"));
             disk.fill(false);
             sleep(MOMENT).await;
             self.times_said(Part::Tracker, complaint) > before

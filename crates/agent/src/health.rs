@@ -21,6 +21,7 @@ use tokio::{
 use crate::{
     Config, Folder,
     discovery::{Discovery, Found, Offer},
+    disk,
     engine::{Engine, EngineChoice},
     keeper::cgroup::Powers,
     supervisor::Event,
@@ -138,6 +139,7 @@ impl Health {
             let hurry = checking || self.reported.is_none();
             tokio::select! {
                 () = self.nudges.check.notified() => (checking, self.reported, self.engine_sought) = (true, None, None),
+                () = disk::fills(&self.folder), if !checking => checking = true,
                 () = self.nudges.look.notified() => {}
                 () = time::sleep(if hurry { self.pause.min(HURRY) } else { self.pause }) => {}
             }
@@ -219,6 +221,9 @@ impl Health {
     fn fault(&self) -> Option<String> {
         if let Err(error) = self.try_disk() {
             return Some(format!("cannot write its files: {error}"));
+        }
+        if let Some(fault) = disk::fault(&self.folder) {
+            return Some(fault);
         }
         // The inventory keeps a failed probe's cards, and an agent that never saw them cannot use them.
         let found = self.found.borrow();

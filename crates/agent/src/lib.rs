@@ -9,6 +9,7 @@ mod account;
 mod attempts;
 mod cleaning;
 pub mod discovery;
+mod disk;
 mod engine;
 mod folder;
 mod health;

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{self, Instant};
 use uuid::Uuid;
 
-use crate::Bus;
+use crate::{Bus, server::DiskCheck};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 const CHECK_PATIENCE: Duration = Duration::from_secs(5);
@@ -31,9 +31,19 @@ pub struct Term {
     pub generation: Option<Uuid>,
 }
 
+/// What a leader says of itself.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Leader {
+    #[serde(flatten)]
+    pub term: Term,
+    /// A leader on a full disk keeps leading, since a standby would have the same database.
+    #[serde(default)]
+    pub is_disk_full: bool,
+}
+
 #[derive(Clone, Copy)]
 pub enum Probe {
-    Leader(Term),
+    Leader(Leader),
     /// It is paused, overloaded, or without its database.
     Silent,
     Absent,
@@ -86,6 +96,7 @@ impl Bus {
         service: &str,
         generation: Option<Uuid>,
         is_leading: C,
+        disk: Option<DiskCheck>,
     ) -> Result<impl Future<Output = ()> + use<C, F>, Error>
     where
         C: Fn() -> F,
@@ -114,7 +125,10 @@ impl Bus {
                 while let Some(message) = heard.next().await {
                     match (message.reply, serde_json::from_slice::<Term>(&message.payload)) {
                         (Some(reply), _) if is_well.load(order) => {
-                            bus.publish(reply.to_string(), said.clone()).await
+                            let is_disk_full = disk.as_ref().is_some_and(|check| check().full);
+                            if let Ok(answer) = bus.encode(&Leader { term, is_disk_full }) {
+                                bus.publish(reply.to_string(), answer).await
+                            }
                         }
                         (None, Ok(other))
                             if other > term && (generation.is_none() || !is_well.load(order)) =>

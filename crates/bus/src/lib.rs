@@ -14,7 +14,7 @@ mod tls;
 pub mod user;
 
 pub use client::{Access, Bus, ConnectError};
-pub use lead::{Probe, Term};
+pub use lead::{Leader, Probe, Term};
 pub use server::Server;
 pub use service::{End, Service};
 

@@ -7,6 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use accelbus_protocol::{
     Error, HostName, Operation,
+    api::tracker::DiskStatus,
     operation::{Party, Route, SERVICE_INBOX, ToAgent},
 };
 use async_nats::service::{self, ServiceExt};
@@ -15,13 +16,16 @@ use futures_util::StreamExt;
 use responder::{Incoming, Responder};
 use uuid::Uuid;
 
-use crate::{Bus, End, Service};
+use crate::{Bus, End, Service, metrics};
+
+pub(crate) type DiskCheck = Arc<dyn Fn() -> DiskStatus + Send + Sync>;
 
 /// Collects the endpoints of a service, under the NATS services API.
 pub struct Server {
     responder: Arc<Responder>,
     name: &'static str,
     registration: service::Service,
+    disk: Option<DiskCheck>,
     pub service: Service,
 }
 
@@ -35,8 +39,25 @@ impl Server {
             responder: Responder::new(bus, name),
             name,
             registration: registration.map_err(Error::internal)?,
+            disk: None,
             service: Service::default(),
         })
+    }
+
+    /// Reports the disk under the service's database in its metrics and to probes. Call it before [`Self::lead`].
+    pub fn report_disk(&mut self, check: impl Fn() -> DiskStatus + Send + Sync + 'static) {
+        let (check, name) = (Arc::new(check), self.name);
+        self.disk = Some(check.clone());
+        self.service.spawn(metrics::measure(move |gauges| {
+            let mut set = |metric, help, value| gauges.gauge(metric, help).add(&[("part", &name)], value);
+            let DiskStatus { full, space, reserve_bytes } = check();
+            set("disk_full", "Whether the disk under the part's database is full", full.into());
+            if let Some(space) = space {
+                set("disk_free_bytes", "The free space on that disk", space.free_bytes as f64);
+                set("disk_size_bytes", "The size of that disk", space.size_bytes as f64);
+                set("disk_reserve_bytes", "The space set aside for the part's records", reserve_bytes as f64);
+            }
+        }));
     }
 
     /// Keeps standbys waiting from now on. The service ends as replaced once `is_leading`, which asks the
@@ -46,7 +67,7 @@ impl Server {
         generation: Option<Uuid>,
         is_leading: impl Fn() -> F + Send + Sync + 'static,
     ) -> Result<(), Error> {
-        let leading = self.responder.bus.lead(self.name, generation, is_leading).await?;
+        let leading = self.responder.bus.lead(self.name, generation, is_leading, self.disk.clone()).await?;
         self.service.spawn_until(End::Replaced, leading);
         Ok(())
     }

@@ -28,6 +28,8 @@ pub async fn start(
 ) -> Result<Service, StartError> {
     let database = Database::open::<db::Migrator>(&database.into(), InventoryFeed::SERVICE).await?;
     let mut server = Server::register(&bus, InventoryFeed::SERVICE).await?;
+    server.service.spawn(database.keep_reserve());
+    server.report_disk(database.disk_check());
     server.lead(Some(database.generation().await?), database.lead_check()).await?;
     let machine = db::Stored::new(bus.clone());
     let (commits, writer, outbox) =

@@ -93,6 +93,8 @@ pub async fn start(
     let Settings { shared_paths, keep_jobs, keep_files, host_timeout } = settings.into();
     let database = Database::open::<db::Migrator>(&database.into(), TrackerFeed::SERVICE).await?;
     let mut server = Server::register(&bus, TrackerFeed::SERVICE).await?;
+    server.service.spawn(database.keep_reserve());
+    server.report_disk(database.disk_check());
     server.lead(Some(database.generation().await?), database.lead_check()).await?;
     let waiters = Waiters::default();
     let (dispatcher, orders) = mpsc::unbounded_channel();

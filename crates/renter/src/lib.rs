@@ -61,6 +61,8 @@ pub async fn start(
     let database = Database::open::<db::Migrator>(&database.into(), RenterFeed::SERVICE).await?;
     let generation = database.generation().await?;
     let mut server = Server::register(&bus, RenterFeed::SERVICE).await?;
+    server.service.spawn(database.keep_reserve());
+    server.report_disk(database.disk_check());
     server.lead(Some(generation), database.lead_check()).await?;
     let (machine, books) = db::Stored::new(bus.clone());
     let (commits, writer, outbox) =

@@ -57,6 +57,8 @@ pub async fn start(
     let database = Database::open::<db::Migrator>(&database, SERVICE).await?;
     let generation = database.generation().await?;
     let mut server = Server::register(&bus, SERVICE).await?;
+    server.service.spawn(database.keep_reserve());
+    server.report_disk(database.disk_check());
     server.lead(Some(generation), database.lead_check()).await?;
     let (commits, writer, _) = CommitLoop::new(SERVICE, &database, db::Stored).await?;
     server.service.spawn_last(commits.run());

@@ -4,10 +4,11 @@ use std::{path::Path, time::Duration};
 
 use accelbus_agent::{Engine, EngineChoice, Powers};
 use accelbus_protocol::{
+    Empty,
     api::{
         inventory::ListHosts,
         mapper::{Explain, ExplainRequest},
-        tracker::{List, ListRequest},
+        tracker::{GetDisk, List, ListRequest},
     },
     hardware::{Abilities, Host},
 };
@@ -65,6 +66,11 @@ pub async fn run(format: Format, target: &Target) -> Status {
                 hosts.as_ref().map(|_| answers).map_err(Clone::clone),
                 Health::Fault,
             ));
+            // A tracker that does not answer is already the fault above.
+            if let Ok(disk) = broker.call_within::<GetDisk>(&Empty {}, PATIENCE).await {
+                let status = if disk.full { Health::Fault } else { Health::Ok };
+                findings.push(Finding { check: "disk", status, detail: disk.to_string() });
+            }
             let is_here = |host: &Host| host.joined && host.facts.machine == home::machine().ok();
             host = hosts.into_iter().flatten().filter(is_here).max_by_key(|host| host.updated_at);
         }

@@ -112,6 +112,7 @@ impl Part {
         let Some(leads) = &self.leads else { return Ok("connected") };
         let probe = self.bus.probe(self.name).await;
         match (probe, *leads.borrow()) {
+            (Probe::Leader(leader), true) if leader.is_disk_full => Err("its disk is full"),
             (Probe::Leader(_), true) => Ok("leader"),
             (Probe::Leader(_), false) => Ok("standby"),
             (_, true) => Err("its database or NATS does not answer"),

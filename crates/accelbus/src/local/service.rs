@@ -171,7 +171,7 @@ impl Replica {
         let mut has_said = false;
         loop {
             let decided = match self.bus.probe(self.kind.name()).await {
-                Probe::Leader(term) => self.check_database(term).await,
+                Probe::Leader(leader) => self.check_database(leader.term).await,
                 Probe::Silent => self.succeed().await,
                 Probe::Absent => self.lead().await,
                 Probe::Unknown => {

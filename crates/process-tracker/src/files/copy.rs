@@ -8,7 +8,7 @@ use accelbus_bus::Bus;
 use accelbus_protocol::{
     Error, ErrorCode, HostName,
     api::agent::{OutputRequest, ReadOutput},
-    limits::FILE_BYTES,
+    limits::{FILE_BYTES, LOG_CHUNK_BYTES},
 };
 use accelbus_store::unavailable;
 use tokio::time;
@@ -66,6 +66,14 @@ impl Files {
         Ok(MOST_IN_A_ROW)
     }
 
+    /// A copy must not use up the records' reserve. The error is transient, so the copy is tried again.
+    pub(super) fn check_disk(&self) -> Result<(), Error> {
+        match self.database.disk_status().has_room_for(LOG_CHUNK_BYTES as u64) {
+            true => Ok(()),
+            false => Err(Error::unavailable("the broker's disk is full")),
+        }
+    }
+
     async fn copy(&self, bus: &Bus, host: &HostName, file: File) -> Result<(), Error> {
         if let Some(log) = file.log() {
             return self.copy_log(bus, host, file, log).await;
@@ -75,6 +83,7 @@ impl Files {
         let most_bytes = Some(FILE_BYTES.min(self.most_bytes / 2));
         let mut request = OutputRequest { job, transfer: Uuid::new_v4(), offset: 0, most_bytes };
         loop {
+            self.check_disk()?;
             let part = bus.call::<ReadOutput>(host, &request).await?;
             let mut held = self.hold().await;
             let mut file = held.find(&name).await?.ok_or_else(gone)?;

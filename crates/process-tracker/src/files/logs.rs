@@ -25,6 +25,7 @@ impl Files {
         (job, stream, start): (JobId, Stream, u64),
     ) -> Result<(), Error> {
         loop {
+            self.check_disk()?;
             let offset = start.saturating_add(file.size as u64);
             let request = LogRequest { job, stream, offset, timeout_ms: 0 };
             let LogBytes { data, skipped } = bus.call::<ReadLog>(host, &request).await?;

@@ -3,12 +3,15 @@
 //! Whoever opens it raises an epoch in it, and every commit checks that epoch. So of all the copies of a
 //! service, only the last to open it can write, however long an earlier one was paused or cut off.
 
+mod disk;
 mod location;
 mod postgres;
+mod reserve;
 mod sqlite;
 
-use std::{io, pin::Pin};
+use std::{io, pin::Pin, sync::Arc};
 
+use disk::Disk;
 pub use location::Location;
 pub(crate) use postgres::is_away;
 use sea_orm::{
@@ -97,6 +100,7 @@ pub struct Database {
     writer: DatabaseConnection,
     readers: DatabaseConnection,
     epoch: i64,
+    disk: Arc<Disk>,
 }
 
 /// Keeps every other process from opening the database, until it is dropped and the database closed.
@@ -126,6 +130,8 @@ impl Database {
         if let Location::Sqlite(path) = location {
             let locked =
                 sqlite::lock(path).await.and_then(|lock| sqlite::create(path).and(Ok(lock)));
+            // Opening it writes, and its disk may be full.
+            reserve::Reserve::of(path).release_slice();
             lock.0 = Some(locked.map_err(|error| OpenError::File(location.to_string(), error))?);
         }
         let writer = location.connect(service, true).await.map_err(&failed)?;
@@ -148,7 +154,7 @@ impl Database {
             Ok((epoch, location.connect(service, false).await?))
         };
         let (epoch, readers) = take_over.await.map_err(&failed)?;
-        Ok((Self { writer, readers, epoch }, lock))
+        Ok((Self { writer, readers, epoch, disk: Arc::new(Disk::of(location)) }, lock))
     }
 
     /// Sees what has been committed.
@@ -188,6 +194,9 @@ impl Database {
             true => None,
             false => Some(self.commit_in_epoch(writes).await),
         };
+        if let Some(Err(error)) = &committed {
+            self.on_failed_commit(error).await;
+        }
         match committed {
             Some(Ok(())) => Ok(()),
             _ if !self.is_leading().await? => {
@@ -219,15 +228,6 @@ impl Database {
                 ..Default::default()
             })
             .await
-    }
-
-    /// Empties SQLite's write-ahead log, which holds old copies of deleted rows, and says whether that
-    /// is done. PostgreSQL has no such thing to ask for.
-    pub async fn scrub(&self) -> Result<bool, DbErr> {
-        match self.writer.get_database_backend() {
-            DbBackend::Sqlite => sqlite::empty_the_log(&self.writer).await,
-            _ => Ok(true),
-        }
     }
 
     /// Closing SQLite's last connection folds the write-ahead log into the file and removes it.

@@ -71,3 +71,12 @@ pub fn is_away(error: &DbErr) -> bool {
         _ => false,
     }
 }
+
+pub fn is_disk_full(error: &DbErr) -> bool {
+    const DISK_FULL: &str = "53100";
+    let (DbErr::Exec(RuntimeErr::SqlxError(cause)) | DbErr::Query(RuntimeErr::SqlxError(cause))) = error
+    else {
+        return false;
+    };
+    cause.as_database_error().and_then(|said| said.code()).is_some_and(|code| code == DISK_FULL)
+}

@@ -71,3 +71,9 @@ pub async fn empty_the_log(writer: &DatabaseConnection) -> Result<bool, DbErr> {
     let row = writer.query_one_raw(checkpoint).await?;
     Ok(row.map(|row| row.try_get::<i64>("", "busy")).transpose()? == Some(0))
 }
+
+/// Folds the log into the database, so that the next commit writes from the log's start. The log keeps
+/// its space.
+pub async fn restart_the_log(writer: &DatabaseConnection) -> Result<(), DbErr> {
+    writer.execute_unprepared("PRAGMA wal_checkpoint(RESTART)").await.map(drop)
+}

@@ -1,11 +1,11 @@
 //! `accelbus hosts`, and a host as commands show it.
 
 use accelbus_protocol::{
-    Error,
+    Empty, Error,
     amount::Millicores,
     api::{
         inventory::{AcceleratorQuery, ListHosts},
-        tracker::{Availability, ListAvailability},
+        tracker::{Availability, GetDisk, ListAvailability},
     },
     hardware::{Accelerator, Host},
 };
@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use super::{accelerators, holders};
 use crate::{
-    broker::Broker,
+    broker::{BRIEFLY, Broker},
     exit::{DONE, Status},
     print::{self, Format, or_dash},
 };
@@ -95,5 +95,10 @@ pub async fn run(format: Format, broker: &Broker) -> Status {
             or_dash(it.remark().map(|remark| accelbus_protocol::phrase::shortened(remark, 60))),
         ]
     })?;
+    if let Ok(disk) = broker.call_within::<GetDisk>(&Empty {}, BRIEFLY).await
+        && disk.full
+    {
+        print::warn(&[disk.to_string()]);
+    }
     Ok(DONE)
 }

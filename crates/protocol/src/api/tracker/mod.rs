@@ -1,5 +1,6 @@
 //! The process tracker: each job's life, and who holds which card.
 
+mod disk;
 mod feed;
 mod files;
 mod jobs;
@@ -9,6 +10,7 @@ mod rented;
 mod submit;
 mod usage;
 
+pub use disk::*;
 pub use feed::*;
 pub use files::*;
 pub use jobs::*;
@@ -25,6 +27,7 @@ pub(super) const ALL: &[crate::contract::Declarations] = &[
     files::DECLARED,
     placing::DECLARED,
     usage::DECLARED,
+    disk::DECLARED,
     rented::DECLARED,
     feed::DECLARED,
 ];

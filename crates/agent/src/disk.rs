@@ -1,0 +1,33 @@
+//! Notices that this host's disk is full before a job has to fail on it.
+
+use std::time::Duration;
+
+use accelbus_protocol::api::tracker::DiskSpace;
+
+use crate::Folder;
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Why the host should take no jobs, if the disk under its own folder or its outputs is full.
+pub fn fault(folder: &Folder) -> Option<String> {
+    [folder.path(), folder.outputs()].into_iter().find_map(|path| {
+        let disk = rustix::fs::statvfs(path).ok()?;
+        let space = DiskSpace {
+            free_bytes: disk.f_bavail.saturating_mul(disk.f_frsize),
+            size_bytes: disk.f_blocks.saturating_mul(disk.f_frsize),
+        };
+        space.is_full().then(|| format!("its disk is full, with {space} under {}", path.display()))
+    })
+}
+
+/// Resolves once there is a [`fault`].
+pub async fn fills(folder: &Folder) {
+    loop {
+        // The outputs may be on a network, where the question can hang.
+        let folder = folder.clone();
+        if let Ok(Some(_)) = tokio::task::spawn_blocking(move || fault(&folder)).await {
+            return;
+        }
+        tokio::time::sleep(CHECK_INTERVAL).await;
+    }
+}
