@@ -6,6 +6,7 @@ mod files;
 mod holds;
 mod limits;
 mod logs;
+mod ownership;
 mod properties;
 mod reruns;
 mod sweeps;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use accelbus_protocol::{
-    Timestamp,
+    ErrorCode, Timestamp,
     api::tracker::{ById, Get, GetArray, GetProperty, GetPropertyRequest},
     array::Array,
     job::{JobId, JobProgress, Outcome, Steps},
@@ -40,7 +40,11 @@ pub fn words(JobProgress { steps, expected_end }: &JobProgress, now: Timestamp) 
     let left = expected_end.and_then(|end| Duration::try_from(end.duration_since(now)).ok());
     let left = left.filter(|_| steps.done < steps.total);
     let left = left.map(|left| format!("{} left", span(Duration::from_secs(left.as_secs() + 1))));
-    let parts = [Some(format!("{}/{}", steps.done, steps.total)), left, steps.text.clone()];
+    let parts = [
+        Some(format!("{}/{}", steps.done, steps.total)),
+        left,
+        steps.visible_text().map(Into::into),
+    ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
@@ -109,14 +113,18 @@ impl Bar {
             timeout_ms,
         };
         while io::stderr().is_terminal() {
-            if let Ok(got) = broker.call::<GetProperty>(&next).await
-                && got.property.version > 0
-                && let Ok(job) = broker.call::<Get>(&ById { id }).await
-            {
-                next.after_version = Some(got.property.version);
+            let (has_reported, pause) = match broker.call::<GetProperty>(&next).await {
+                Ok(got) => {
+                    next.after_version = Some(got.property.version);
+                    (got.property.version > 0, LEAST_PAUSE)
+                }
+                // The properties of a colleague's job cannot be waited for, but its record has the counts.
+                Err(error) => (error.code == ErrorCode::Forbidden, LONGEST_PAUSE),
+            };
+            if has_reported && let Ok(job) = broker.call::<Get>(&ById { id }).await {
                 self.show(job.progress.as_ref());
             }
-            time::sleep(LEAST_PAUSE).await;
+            time::sleep(pause).await;
         }
         std::future::pending().await
     }

@@ -9,8 +9,11 @@ use accelbus_bus::{
     user::{self, Client},
 };
 use accelbus_protocol::{
-    Caller, Error,
-    api::tracker::{ById, Get, List, ListRequest, SortDir},
+    Caller, Error, ProjectName, UserName,
+    api::{
+        inventory::ListUsers,
+        tracker::{ArrayListRequest, ById, Get, List, ListArrays, ListRequest, SortDir},
+    },
     array::Array,
     job::{Job, JobId},
 };
@@ -152,6 +155,28 @@ impl Broker {
 
     pub async fn job_named(&self, id: Id) -> Result<Job, Error> {
         self.call::<Get>(&ById { id: self.resolve(id).await? }).await
+    }
+
+    /// Fails as `forbidden` unless the caller may stop, change and enter the job. The tracker gives a
+    /// job's properties to exactly those callers.
+    pub async fn check_control(&self, id: JobId) -> Result<(), Error> {
+        self.properties(id).await.map(drop)
+    }
+
+    /// Every array that `request` selects.
+    pub async fn arrays(&self, request: ArrayListRequest) -> Result<Vec<Array>, Error> {
+        let page = async |marker| {
+            let request = ArrayListRequest { limit: PAGE, marker, ..request.clone() };
+            let page = self.call::<ListArrays>(&request).await?;
+            Ok((page.arrays, page.next_marker))
+        };
+        all_pages(page).await
+    }
+
+    /// The projects that have a user of this name, among those that the caller sees.
+    pub async fn projects_with(&self, user: &UserName) -> Result<Vec<ProjectName>, Error> {
+        let users = self.all::<ListUsers>().await?;
+        Ok(users.into_iter().filter(|it| it.name == *user).map(|it| it.project).collect())
     }
 
     /// Every job of these arrays.

@@ -23,6 +23,9 @@ pub struct Policy {
     pub idle_after_ms: u64,
     /// A job that is flagged as idle is also stopped.
     pub stop_idle: bool,
+    /// Every member may read the logs, outputs and properties of the project's jobs, and may stop or
+    /// change them. Otherwise only a job's owner and admins may.
+    pub share_jobs: bool,
 }
 
 impl Default for Policy {
@@ -35,6 +38,7 @@ impl Default for Policy {
             longest_time_limit_ms: None,
             idle_after_ms: 30 * 60 * 1000,
             stop_idle: false,
+            share_jobs: false,
         }
     }
 }

@@ -72,7 +72,9 @@ impl Tour {
         }
         assert_eq!(live.hear("job.updated", id).await["data"]["priority"], 7);
         assert_eq!(live.hear("job.ready", next).await["data"]["waits_for"], Value::Null);
-        let job = member.call("tracker.get", json!({"id": id})).await;
+        let mut job = member.call("tracker.get", json!({"id": id})).await;
+        // The whole project receives an event, so it lacks the job's own words.
+        assert_eq!(std::mem::replace(&mut job["progress"]["text"], json!("")), "epoch 1");
         assert_eq!(live.hear("job.completed", id).await["data"], job);
         assert_eq!(job["completion_key"], "key");
 

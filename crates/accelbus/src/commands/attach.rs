@@ -39,6 +39,8 @@ pub struct Args {
 
 pub async fn run(Args { id, mut command }: Args, broker: &Broker) -> Status {
     let id = broker.resolve(id).await?;
+    // The keeper checks only the Unix account, which two users have in common under `--run-as self`.
+    broker.check_control(id).await?;
     let job = tokio::select! {
         job = running(id, broker) => job?,
         () = explain_wait(broker, id) => unreachable!("it never resolves"),

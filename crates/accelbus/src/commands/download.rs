@@ -39,9 +39,13 @@ pub struct Args {
 }
 
 pub async fn run(Args { ids, out, force, format }: Args, broker: &Broker) -> Status {
-    let ids = Selection::of(ids, broker).await?.each_job()?;
+    let selection = Selection::of(ids, broker).await?;
+    let (ids, mut refusals) = (selection.each_job()?, selection.refusals());
     let (is_alone, mut done, mut failed) = (ids.len() == 1, Vec::new(), 0);
     for id in ids {
+        if refusals.sift(id..=id, broker.check_control(id).await).is_ok_and(|it| it.is_none()) {
+            continue;
+        }
         let own = || out.clone().unwrap_or_default().join(format!("job-{id}"));
         let folder = out.clone().filter(|_| is_alone).unwrap_or_else(own);
         match download(id, &folder, force, broker).await {
@@ -67,6 +71,7 @@ pub async fn run(Args { ids, out, force, format }: Args, broker: &Broker) -> Sta
     if format.json {
         print::json(&done)?;
     }
+    refusals.report()?;
     ensure!(failed == 0, "{} not downloaded", counted(failed, "job"));
     Ok(DONE)
 }

@@ -1,8 +1,8 @@
 //! `accelbus jobs`
 
 use accelbus_protocol::{
-    Timestamp,
-    api::tracker::{ArrayListRequest, ListArrays, ListRequest},
+    Timestamp, UserName,
+    api::tracker::{ArrayListRequest, ListRequest},
     array::Array,
     job::{Job, JobId, Outcome, State},
     phrase::{shortened, span},
@@ -10,7 +10,7 @@ use accelbus_protocol::{
 
 use crate::{
     bar,
-    broker::{Broker, PAGE, all_pages},
+    broker::Broker,
     exit::{DONE, Status},
     print::{self, Format, note, or_dash},
     typed::Id,
@@ -30,6 +30,9 @@ pub struct Args {
     /// Only completed jobs that ended so, such as failed
     #[arg(long, value_parser = outcome)]
     outcome: Option<Outcome>,
+    /// Only this user's jobs
+    #[arg(long, value_name = "NAME")]
+    user: Option<UserName>,
     #[command(flatten)]
     format: Format,
 }
@@ -45,7 +48,7 @@ fn outcome(typed: &str) -> Result<Outcome, &'static str> {
     known.ok_or("write succeeded, failed, cancelled, timed_out, lost, skipped or unschedulable")
 }
 
-pub async fn run(Args { all, array, outcome, format }: Args, broker: &Broker) -> Status {
+pub async fn run(Args { all, array, outcome, user, format }: Args, broker: &Broker) -> Status {
     let array = match array {
         Some(id) => Some(broker.job_named(id).await?),
         None => None,
@@ -56,7 +59,14 @@ pub async fn run(Args { all, array, outcome, format }: Args, broker: &Broker) ->
     let is_narrowed = array.is_some() || outcome.is_some();
     let (unfinished, without_arrays) = (!all && !is_narrowed, !is_narrowed && !format.json);
     let jobs = broker
-        .jobs(ListRequest { unfinished, outcome, array, without_arrays, ..Default::default() })
+        .jobs(ListRequest {
+            unfinished,
+            outcome,
+            array,
+            without_arrays,
+            user: user.clone(),
+            ..Default::default()
+        })
         .await?;
     if format.json {
         print::json(&jobs)?;
@@ -66,22 +76,18 @@ pub async fn run(Args { all, array, outcome, format }: Args, broker: &Broker) ->
     let now = Timestamp::now();
     let mut rows: Vec<_> = jobs.iter().map(|job| job_row(job, now)).collect();
     if without_arrays {
-        let page = async |marker| {
-            let page = broker
-                .call::<ListArrays>(&ArrayListRequest {
-                    limit: PAGE,
-                    marker,
-                    unfinished,
-                    ..Default::default()
-                })
-                .await?;
-            Ok((page.arrays, page.next_marker))
-        };
-        rows.extend(all_pages(page).await?.iter().map(|array| array_row(array, now)));
+        let request = ArrayListRequest { unfinished, user: user.clone(), ..Default::default() };
+        rows.extend(broker.arrays(request).await?.iter().map(|array| array_row(array, now)));
     }
     rows.sort();
     let rows: Vec<_> = rows.into_iter().map(|(_, row)| row).collect();
-    if rows.is_empty() {
+    if let Some(user) = user.filter(|_| rows.is_empty()) {
+        if broker.projects_with(&user).await.is_ok_and(|projects| projects.is_empty()) {
+            note!("You can see no user {user}; `accelbus user list` has their names.");
+        } else {
+            note!("{user} has no {} jobs.", if unfinished { "queued or running" } else { "such" });
+        }
+    } else if rows.is_empty() {
         note!(
             "{}",
             match (is_narrowed, all) {

@@ -75,23 +75,34 @@ pub async fn run(Args { ids, time_limit, priority, format }: Args, broker: &Brok
         }
     };
 
-    let mut jobs = Vec::new();
+    // Control is checked before a request is built, since a colleague's job that has no time limit to
+    // add to must be passed over like any other.
+    let mut refusals = selection.refusals();
+    let (mut arrays, mut jobs) = (Vec::new(), Vec::new());
     for array in &selection.arrays {
-        let each = broker
-            .call::<UpdateArray>(&request(array.id, array.each_job.time_limit_ms)?)
-            .await?
-            .each_job;
-        say(array.id..=array.last(), each.time_limit_ms, each.priority)?;
+        let ids = array.id..=array.last();
+        if refusals.sift(ids.clone(), broker.check_control(array.id).await)?.is_none() {
+            continue;
+        }
+        let request = request(array.id, array.each_job.time_limit_ms)?;
+        let array = broker.call::<UpdateArray>(&request).await?;
+        say(ids, array.each_job.time_limit_ms, array.each_job.priority)?;
+        arrays.push(array);
     }
     for &id in &selection.jobs {
+        if refusals.sift(id..=id, broker.check_control(id).await)?.is_none() {
+            continue;
+        }
         let before = broker.call::<Get>(&ById { id }).await?.time_limit_ms;
         let job = broker.call::<Update>(&request(id, before)?).await?;
         say(id..=id, job.time_limit_ms, job.priority)?;
         jobs.push(job);
     }
-    match (format.json, selection.arrays.as_slice(), jobs.as_slice()) {
+    refusals.report()?;
+    let is_one_job = selection.arrays.is_empty() && selection.jobs.len() == 1;
+    match (format.json, arrays.as_slice(), jobs.as_slice()) {
         (false, ..) => {}
-        (true, [], [job]) => print::json(job)?,
+        (true, _, [job]) if is_one_job => print::json(job)?,
         (true, arrays, _) => print::json(&[broker.members(arrays).await?, jobs].concat())?,
     }
     Ok(DONE)

@@ -45,7 +45,8 @@ pub struct Args {
 pub async fn run(args: Args, broker: &Broker) -> Status {
     let mut selection = Selection::of(args.ids, broker).await?;
     if args.any {
-        selection = Selection { jobs: selection.each_job()?, arrays: Vec::new() };
+        selection.jobs = selection.each_job()?;
+        selection.arrays.clear();
     }
     let until = if args.any { Until::Any } else { Until::All };
     let waiter = Waiter {

@@ -43,6 +43,7 @@ impl Inventory {
             changes.idle_after_ms.map(|it| it.unwrap_or(usual.idle_after_ms)),
         );
         set(&mut policy.stop_idle, changes.stop_idle.map(|it| it.unwrap_or(usual.stop_idle)));
+        set(&mut policy.share_jobs, changes.share_jobs.map(|it| it.unwrap_or(usual.share_jobs)));
         check_text("changes.description", project.description.as_ref(), TEXT_BYTES)?;
         check_policy(&project.policy)?;
         Ok(self.put(Item::Project(project), "updated"))

@@ -23,6 +23,13 @@ impl Api {
         self.read(|reader| db::array(reader, caller, id)).await?.ok_or_else(|| Array::not_found(id))
     }
 
+    async fn controlled_array(&self, caller: &Caller, id: JobId) -> Result<Array, Error> {
+        let array = self.array(caller, id).await?;
+        let owner = Caller { project: array.project.clone(), user: array.user.clone() };
+        self.check_control(caller, id, &owner).await?;
+        Ok(array)
+    }
+
     pub(super) async fn get_array(
         self: Arc<Self>,
         caller: Caller,
@@ -36,7 +43,7 @@ impl Api {
         caller: Caller,
         ById { id }: ById,
     ) -> Result<Array, Error> {
-        let ids = id..=self.array(&caller, id).await?.last();
+        let ids = id..=self.controlled_array(&caller, id).await?.last();
         self.apply(Input::CancelArray { caller: caller.clone(), ids }).await?;
         self.array(&caller, id).await
     }
@@ -50,7 +57,7 @@ impl Api {
         let updated = self
             .apply(Input::Update { caller: caller.clone(), whom: Whom::Array(id), changes })
             .await;
-        let array = self.array(&caller, id).await?;
+        let array = self.controlled_array(&caller, id).await?;
         match updated {
             Err(error) if error.code == ErrorCode::NotFound => Err(Error::new(
                 ErrorCode::Conflict,

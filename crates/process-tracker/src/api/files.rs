@@ -8,15 +8,17 @@ use accelbus_protocol::{
         agent::{OutputRequest, ReadOutput, SurveyRequest, Surveyed, UploadPart},
         tracker::{DownloadRequest, Downloaded, UploadRequest, Uploaded},
     },
-    job::Job,
     limits::IDS_PER_WAIT,
 };
 use uuid::Uuid;
 
 use super::Api;
-use crate::db::{
-    self,
-    files::{output_name, upload_name},
+use crate::{
+    db::{
+        self,
+        files::{output_name, upload_names},
+    },
+    state::ownership::owner_of,
 };
 
 /// A host lists a whole folder before it gives the first part.
@@ -28,7 +30,7 @@ impl Api {
         caller: Caller,
         request: UploadRequest,
     ) -> Result<Uploaded, Error> {
-        self.files.take_part(&caller.project, request).await
+        self.files.take_part(&caller, request).await
     }
 
     async fn stored_part(&self, name: &str, offset: u64) -> Result<Option<Downloaded>, Error> {
@@ -45,10 +47,13 @@ impl Api {
         host: HostName,
         UploadPart { job, offset }: UploadPart,
     ) -> Result<Downloaded, Error> {
-        let Job { project, upload, .. } = self.job_on(&host, job).await?;
-        let name = upload.map(|digest| upload_name(&project, &digest)).unwrap_or_default();
-        let part = self.stored_part(&name, offset).await?;
-        part.ok_or_else(|| Error::not_found("the broker no longer has its upload"))
+        let job = self.job_on(&host, job).await?;
+        for name in job.upload.iter().flat_map(|digest| upload_names(&owner_of(&job), digest)) {
+            if let Some(part) = self.stored_part(&name, offset).await? {
+                return Ok(part);
+            }
+        }
+        Err(Error::not_found("the broker no longer has its upload"))
     }
 
     /// From the tracker's copy, or else from the host, which also serves a job that still runs.
@@ -57,7 +62,7 @@ impl Api {
         caller: Caller,
         DownloadRequest { id, offset, transfer }: DownloadRequest,
     ) -> Result<Downloaded, Error> {
-        let job = self.record(&caller, id).await?.job;
+        let job = self.controlled_record(&caller, id).await?.job;
         if transfer.is_none() {
             match self.stored_part(&output_name(id), offset).await? {
                 Some(part) => return Ok(part),

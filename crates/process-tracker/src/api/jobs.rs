@@ -31,7 +31,7 @@ impl Api {
     ) -> Result<Output, Error> {
         match self.apply(input).await {
             Err(error) if error.code == ErrorCode::NotFound => {
-                self.record(caller, id).await?;
+                self.controlled_record(caller, id).await?;
                 Err(Error::new(
                     ErrorCode::Conflict,
                     format!("job {id} is complete, and can only be read"),
@@ -46,7 +46,7 @@ impl Api {
         caller: Caller,
         ById { id }: ById,
     ) -> Result<Job, Error> {
-        Ok(self.record(&caller, id).await?.job)
+        self.shown_to(&caller, self.record(&caller, id).await?.job).await
     }
 
     pub(super) async fn cancel(self: Arc<Self>, caller: Caller, which: ById) -> Result<Job, Error> {
@@ -78,7 +78,11 @@ impl Api {
             return Err(Error::field("outcome", format!("must be {known}")));
         }
         let found = self.read(|reader| db::jobs(reader, &caller, &request, length + 1)).await?;
-        let (jobs, more) = limits::fill_page(found, length);
+        let (page, more) = limits::fill_page(found, length);
+        let mut jobs = Vec::with_capacity(page.len());
+        for job in page {
+            jobs.push(self.shown_to(&caller, job).await?);
+        }
         Ok(JobPage { next_marker: jobs.last().filter(|_| more).map(|job| job.id), jobs })
     }
 

@@ -36,7 +36,7 @@ impl Api {
         let mut watch = self.waiters.watch(vec![request.id]);
         loop {
             let turn = watch.turn(&caller, deadline).await?;
-            let record = self.record(&caller, request.id).await?;
+            let record = self.controlled_record(&caller, request.id).await?;
             drop(turn);
             if let Some(chunk) = self.of_ended_attempts(&record, &mut request).await {
                 return Ok(chunk);

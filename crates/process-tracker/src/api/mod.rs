@@ -6,6 +6,7 @@ mod files;
 mod holders;
 mod jobs;
 mod logs;
+mod ownership;
 mod properties;
 mod relay;
 mod rented;

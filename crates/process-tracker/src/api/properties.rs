@@ -61,7 +61,8 @@ impl Api {
             {
                 let _turn = watch.turn(&caller, deadline).await?;
                 // The job first: if it is complete by then, the value that is read next is the last.
-                let ended = self.record(&caller, id).await?.job.state == State::Completed;
+                let ended =
+                    self.controlled_record(&caller, id).await?.job.state == State::Completed;
                 let found =
                     self.read(|reader| db::properties(reader, id, Some(&name))).await?.pop();
                 let property = match (found, after_version) {
@@ -98,7 +99,7 @@ impl Api {
         caller: Caller,
         ById { id }: ById,
     ) -> Result<Properties, Error> {
-        self.record(&caller, id).await?;
+        self.controlled_record(&caller, id).await?;
         Ok(Properties { properties: self.read(|reader| db::properties(reader, id, None)).await? })
     }
 }

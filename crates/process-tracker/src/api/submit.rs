@@ -5,14 +5,13 @@ use std::sync::Arc;
 use accelbus_protocol::{
     Caller, Error,
     api::tracker::{SubmitRequest, Submitted},
-    job::Job,
 };
 use uuid::Uuid;
 
 use super::{Api, unexpected};
 use crate::{
     db,
-    state::{Input, Output},
+    state::{Input, Output, ownership::owner_of},
     submission::Submission,
 };
 
@@ -26,10 +25,10 @@ impl Api {
         let nonce = Uuid::now_v7();
         let submission = Submission::new(caller, request, &self.shared_paths, nonce)?;
         // A repeat gets its first answer, even once its upload is gone.
-        if let Job { upload: Some(digest), project, .. } = &submission.record.job
+        if let Some(digest) = &submission.record.job.upload
             && !self.read(|reader| db::has_request(reader, &submission.record.request_key)).await?
         {
-            self.files.use_upload(project, digest).await?;
+            self.files.use_upload(&owner_of(&submission.record.job), digest).await?;
         }
         match self.apply(Input::Submit(Box::new(submission))).await? {
             Output::Submitted(answer) => Ok(answer),

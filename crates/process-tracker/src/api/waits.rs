@@ -31,13 +31,16 @@ impl Api {
                 let _turn = watch.turn(&caller, deadline).await?;
                 let job = self.record(&caller, request.id).await?.job;
                 if job.has_reached(state) || Instant::now() >= deadline {
+                    let job = self.shown_to(&caller, job).await?;
                     return Ok(Waited { timed_out: !job.has_reached(state), job });
                 }
             }
             loop {
                 match watch.next(deadline).await {
                     Some(News::Changed(job)) if job.has_reached(state) => {
-                        return Ok(Waited { timed_out: false, job: Arc::unwrap_or_clone(job) });
+                        // Boxed, since every open wait would otherwise carry room for a job.
+                        let job = Box::pin(self.shown_to(&caller, Arc::unwrap_or_clone(job)));
+                        return Ok(Waited { timed_out: false, job: job.await? });
                     }
                     Some(News::Unsure) | None => break,
                     Some(_) => {}

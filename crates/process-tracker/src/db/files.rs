@@ -1,7 +1,7 @@
 //! Uploads, outputs and logs, in parts that are written one at a time beside the commit loop.
 
 use accelbus_protocol::{
-    HostName, ProjectName,
+    Caller, HostName,
     digest::Digest,
     job::{Job, JobId, Stream},
 };
@@ -24,9 +24,16 @@ const LOG: &str = "log.";
 const PARTS_PER_DELETE: u64 = 4;
 const JOBS_PER_QUERY: usize = 100;
 
-/// Each project has its own, so that a digest tells nobody what another has sent.
-pub fn upload_name(project: &ProjectName, digest: &Digest) -> String {
-    format!("upload.{project}.{digest}")
+/// Each user has uploads of their own. A digest is in the job's record, so anyone in the project could
+/// otherwise run a job in a copy of a colleague's files.
+pub fn upload_name(Caller { project, user }: &Caller, digest: &Digest) -> String {
+    format!("upload.{project}.{user}.{digest}")
+}
+
+/// The names under which the upload of an accepted job may be stored. Release 0.1.0 stored uploads by
+/// project, and the jobs that it queued still need theirs. No new submit can name one of those.
+pub fn upload_names(owner: &Caller, digest: &Digest) -> [String; 2] {
+    [upload_name(owner, digest), format!("upload.{}.{digest}", owner.project)]
 }
 
 pub fn output_name(job: JobId) -> String {

@@ -1,12 +1,13 @@
 //! What the commit loop reads: its whole state, and what a group of inputs refers to.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use accelbus_protocol::{
+    Caller,
     item::Change,
     job::{Job, JobId},
 };
-use accelbus_store::{ROWS_PER_STATEMENT, from_json};
+use accelbus_store::{ROWS_PER_STATEMENT, from_json, from_text};
 use sea_orm::{
     ColumnTrait, ConnectionTrait, DatabaseConnection, DbErr, EntityTrait, QueryFilter, QuerySelect,
     QueryTrait,
@@ -95,7 +96,7 @@ pub async fn lookups(
     let ids = submits.flat_map(|record| record.job.after.iter().chain(&record.job.after_any));
     let ids = Vec::from_iter(ids.map(|id| id.get() as i64).collect::<BTreeSet<_>>());
 
-    let mut lookups = Lookups::default();
+    let mut lookups = Lookups { owners: owners(reader, inputs).await?, ..Default::default() };
     for keys in keys.chunks(ROWS_PER_STATEMENT) {
         let query = job::Entity::find().filter(job::Column::RequestKey.is_in(keys.iter().copied()));
         for record in records(reader, query).await? {
@@ -115,7 +116,7 @@ pub async fn lookups(
             .await?
         {
             let standing: Standing = from_json(&row.standing)?;
-            let project = accelbus_store::from_text(row.project)?;
+            let project = from_text(row.project)?;
             lookups.predecessors.insert(
                 Whom::Array(job_id(row.id)?),
                 Predecessor::of_array(project, job_id(row.last_id)?, &standing.tally),
@@ -123,4 +124,27 @@ pub async fn lookups(
         }
     }
     Ok(lookups)
+}
+
+/// The owners of the jobs that members cancel with these inputs.
+async fn owners(
+    reader: &DatabaseConnection,
+    inputs: &[Input],
+) -> Result<HashMap<JobId, Caller>, DbErr> {
+    let cancelled = inputs.iter().filter_map(|input| match input {
+        Input::Cancel { caller, id } if !caller.is_admin() => Some(id.get() as i64),
+        _ => None,
+    });
+    let mut owners = HashMap::new();
+    for ids in Vec::from_iter(cancelled).chunks(ROWS_PER_STATEMENT) {
+        let query = job::Entity::find()
+            .filter(job::Column::Id.is_in(ids.iter().copied()))
+            .select_only()
+            .columns([job::Column::Id, job::Column::Project, job::Column::UserName]);
+        for (id, project, user) in query.into_tuple::<(i64, String, String)>().all(reader).await? {
+            let owner = Caller { project: from_text(project)?, user: from_text(user)? };
+            owners.insert(job_id(id)?, owner);
+        }
+    }
+    Ok(owners)
 }

@@ -3,11 +3,13 @@
 use std::collections::{HashMap, hash_map::Entry};
 
 use accelbus_protocol::{
-    Caller, HostName,
+    Caller, HostName, ProjectName,
     api::tracker::{ArrayListRequest, Availability, ListRequest, Property, SortDir},
     array::Array,
     digest::Digest,
+    item::{Item, Key},
     job::{Job, JobId, Outcome, State},
+    policy::Policy,
 };
 use accelbus_store::{ROWS_PER_STATEMENT, from_json};
 use sea_orm::{
@@ -18,7 +20,7 @@ use sea_orm::{
 
 use super::{
     job_id, rows,
-    tables::{array, host, job, property, text},
+    tables::{array, host, inventory, job, property, text},
 };
 use crate::record::{HostRecord, JobRecord, Standing, Template};
 
@@ -240,4 +242,14 @@ pub async fn availability(
 /// An environment or a script.
 pub async fn text(reader: &DatabaseConnection, digest: &Digest) -> Result<Option<String>, DbErr> {
     Ok(text::Entity::find_by_id(digest.as_str()).one(reader).await?.map(|row| row.text))
+}
+
+/// The project's policy, from the tracker's copy of the inventory.
+pub async fn policy(reader: &DatabaseConnection, project: &ProjectName) -> Result<Policy, DbErr> {
+    let key = Key::Project(project.clone()).to_string();
+    let row = inventory::Entity::find_by_id(key).one(reader).await?;
+    Ok(match row.map(|row| from_json(&row.record)).transpose()? {
+        Some(Item::Project(project)) => project.policy,
+        _ => Policy::default(),
+    })
 }

@@ -92,7 +92,7 @@ impl Files {
         let Output::Uploads(uploads) = self.writer.apply(Input::ListUploads).await?? else {
             return Err(Error::internal("the tracker did not list its uploads"));
         };
-        Ok(uploads.iter().map(|(project, digest)| files::upload_name(project, digest)).collect())
+        Ok(uploads.iter().flat_map(|(owner, digest)| files::upload_names(owner, digest)).collect())
     }
 }
 

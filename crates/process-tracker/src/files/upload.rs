@@ -2,7 +2,7 @@
 //! stopped.
 
 use accelbus_protocol::{
-    Error, ErrorCode, ProjectName,
+    Caller, Error, ErrorCode,
     api::tracker::{UploadRequest, Uploaded},
     digest::{Digest, Hasher},
     limits::{FILE_BYTES, LOG_CHUNK_BYTES},
@@ -16,7 +16,7 @@ use crate::db::files::{self, File, upload_name};
 impl Files {
     pub async fn take_part(
         &self,
-        project: &ProjectName,
+        owner: &Caller,
         request: UploadRequest,
     ) -> Result<Uploaded, Error> {
         let UploadRequest { digest, size, offset, data } = request;
@@ -34,7 +34,7 @@ impl Files {
             return Err(Error::field("size", "must be that of the whole archive, from 1"));
         }
 
-        let name = upload_name(project, &digest);
+        let name = upload_name(owner, &digest);
         let mut held = self.hold().await;
         let mut file = held.find(&name).await?.unwrap_or_else(|| File::empty(name));
         if file.is_whole {
@@ -69,11 +69,11 @@ impl Files {
     }
 
     /// For a submit that names it.
-    pub async fn use_upload(&self, project: &ProjectName, digest: &Digest) -> Result<(), Error> {
+    pub async fn use_upload(&self, owner: &Caller, digest: &Digest) -> Result<(), Error> {
         let mut held = self.hold().await;
-        let file = held.find(&upload_name(project, digest)).await?.filter(|file| file.is_whole);
+        let file = held.find(&upload_name(owner, digest)).await?.filter(|file| file.is_whole);
         let mut file = file.ok_or_else(|| {
-            Error::not_found("this project has no such upload; send it with `tracker.upload` first")
+            Error::not_found("you have no such upload; send it with `tracker.upload` first")
                 .at("upload")
         })?;
         // A sweep of single submits need not write for each.

@@ -3,18 +3,33 @@
 use std::ops::RangeInclusive;
 
 use accelbus_protocol::{
-    Caller,
+    Caller, Error,
     api::agent::Action,
     job::{AttemptId, JobId, State, WaitsFor},
 };
 
 use super::{
-    Tracker,
+    Lookups, Tracker,
+    ownership::owner_of,
     verdict::{Seen, judge},
 };
 
 impl Tracker {
-    pub(super) fn on_cancel(&mut self, caller: &Caller, id: JobId) {
+    pub(super) fn on_cancel(
+        &mut self,
+        caller: &Caller,
+        id: JobId,
+        lookups: &Lookups,
+    ) -> Result<(), Error> {
+        let owner = self.job_like(id).map(owner_of).or_else(|| lookups.owners.get(&id).cloned());
+        if let Some(owner) = owner.filter(|owner| caller.sees(&owner.project)) {
+            self.check_control(caller, id, &owner)?;
+        }
+        self.cancel(caller, id);
+        Ok(())
+    }
+
+    fn cancel(&mut self, caller: &Caller, id: JobId) {
         self.stop_sparing(caller, id..=id);
         let Some(job) = self.job_like(id).filter(|job| caller.sees(&job.project)) else { return };
         match (job.state, job.host.clone()) {
@@ -37,6 +52,7 @@ impl Tracker {
         }
     }
 
+    /// The API, which had to read the array for its `ids`, has checked that the caller controls it.
     pub(super) fn on_cancel_array(&mut self, caller: &Caller, ids: RangeInclusive<JobId>) {
         let id = *ids.start();
         self.stop_sparing(caller, ids);
@@ -45,7 +61,7 @@ impl Tracker {
         if caller.sees(&job.project) {
             let verdict = judge(&Seen::Cancel, job);
             array.standing.tally.state = State::Stopping;
-            self.touched(id).into_iter().for_each(|member| self.on_cancel(caller, member));
+            self.touched(id).into_iter().for_each(|member| self.cancel(caller, member));
             self.doom(id, verdict);
         }
     }

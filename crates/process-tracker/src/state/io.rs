@@ -1,13 +1,13 @@
 //! What goes into the state machine, and what comes out.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     ops::RangeInclusive,
     time::Duration,
 };
 
 use accelbus_protocol::{
-    Caller, HostName, ProjectName, Timestamp,
+    Caller, HostName, Timestamp,
     api::{
         agent::{self, Claimant, Order, Report},
         tracker::{
@@ -99,7 +99,7 @@ pub enum Output {
     Reported(agent::Receipt),
     Version(u64),
     Released(u64),
-    Uploads(BTreeSet<(ProjectName, Digest)>),
+    Uploads(HashSet<(Caller, Digest)>),
     Paces(Vec<(JobId, Timestamp)>),
 }
 
@@ -109,6 +109,9 @@ pub struct Lookups {
     /// By request key, the earlier answer for each submit that is a repeat.
     pub receipts: HashMap<String, Receipt>,
     pub predecessors: HashMap<Whom, Predecessor>,
+    /// The owners of the jobs that members cancel. Cancelling a lost job, which is complete and so not in
+    /// memory, ends the processes that are left of it.
+    pub owners: HashMap<JobId, Caller>,
 }
 
 /// All that the state machine is made from.

@@ -17,6 +17,7 @@ mod inventory;
 mod io;
 mod kept;
 mod leases;
+pub mod ownership;
 mod preempt;
 mod properties;
 mod rented;
@@ -32,13 +33,14 @@ mod verdict;
 mod watch;
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     ops::Deref,
     time::Duration,
 };
 
 use accelbus_protocol::{
-    Error, HostName, ProjectName, Timestamp,
+    Caller, Error, HostName, ProjectName, Timestamp,
     api::{agent::Action, tracker::Assignments},
     digest::Digest,
     event::Draft,
@@ -52,6 +54,7 @@ pub use host::HOST_TIMEOUT;
 use host::Host;
 pub use io::*;
 use kept::{Kept, Shapes};
+use ownership::owner_of;
 use tick::{Timer, timer_of};
 
 use crate::record::{JobRecord, PropertyMark, Verdict};
@@ -160,7 +163,7 @@ impl Tracker {
                 let jobs =
                     self.jobs.values().map(Kept::shape).chain(templates).map(|record| &record.job);
                 let uploads =
-                    jobs.filter_map(|job| Some((job.project.clone(), job.upload.clone()?)));
+                    jobs.filter_map(|job| job.upload.clone().map(|digest| (owner_of(job), digest)));
                 return Ok(Output::Uploads(uploads.collect()));
             }
             Input::ListPaces => {
@@ -171,7 +174,7 @@ impl Tracker {
             }
             Input::PlaceRented(placement) => self.on_place_rented(placement)?,
             Input::CloseRented(closure) => self.on_close_rented(closure),
-            Input::Cancel { caller, id } => self.on_cancel(caller, *id),
+            Input::Cancel { caller, id } => self.on_cancel(caller, *id, lookups)?,
             Input::CancelArray { caller, ids } => self.on_cancel_array(caller, ids.clone()),
             Input::Update { caller, whom, changes } => self.on_update(caller, *whom, *changes)?,
             Input::Claim { host, claimant, token } => self.on_claim(host, claimant, *token)?,
@@ -198,6 +201,14 @@ impl Tracker {
     fn job_like(&self, id: JobId) -> Option<&Job> {
         let template = || Some(&self.array_with_untouched(id)?.template.first);
         self.jobs.get(&id).map(Kept::deref).or_else(template).map(|record| &record.job)
+    }
+
+    /// Refuses a member of the owner's project who does not control job `id`.
+    fn check_control(&self, caller: &Caller, id: JobId, owner: &Caller) -> Result<(), Error> {
+        match ownership::controls(caller, owner, self.fleet.policy(&owner.project)) {
+            true => Ok(()),
+            false => Err(ownership::refusal(id, owner)),
+        }
     }
 
     /// Takes an unfinished job into memory and its indexes.
@@ -262,12 +273,16 @@ impl Tracker {
     }
 
     fn announce(&mut self, record: &JobRecord, what: &'static str) {
-        let job = &record.job;
+        // Every member of the project receives the event, and so do its webhooks.
+        let mut job = Cow::Borrowed(&record.job);
+        if ownership::has_private_text(&job) {
+            ownership::withhold_private_text(job.to_mut());
+        }
         self.changes.events.push(Draft::new(
             job.project.clone(),
             ("job", job.id, what),
             self.now,
-            job,
+            &job,
         ));
         self.changes.jobs.insert(job.id, record.clone());
     }

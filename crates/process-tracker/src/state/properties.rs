@@ -11,7 +11,7 @@ use accelbus_protocol::{
 };
 use serde::Deserialize;
 
-use super::Tracker;
+use super::{Tracker, ownership::owner_of};
 use crate::record::{JobRecord, PropertyMark, PropertyRecord};
 
 impl Tracker {
@@ -23,7 +23,9 @@ impl Tracker {
         request_key: &str,
     ) -> Result<u64, Error> {
         let job = self.job_like(*id).filter(|job| caller.sees(&job.project));
-        let has_host = job.ok_or_else(|| id.not_found())?.host.is_some();
+        let job = job.ok_or_else(|| id.not_found())?;
+        self.check_control(caller, *id, &owner_of(job))?;
+        let has_host = job.host.is_some();
         let marks = self.properties.entry(*id).or_default();
         let version = match marks.get(name) {
             Some(mark) if mark.request_key == request_key => return Ok(mark.version),

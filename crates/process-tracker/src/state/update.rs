@@ -6,7 +6,7 @@ use accelbus_protocol::{
     job::{Job, JobId},
 };
 
-use super::{Tracker, Whom};
+use super::{Tracker, Whom, ownership::owner_of};
 use crate::record::Limit;
 
 impl Tracker {
@@ -23,6 +23,7 @@ impl Tracker {
             }
         };
         let job = job.filter(|job| caller.sees(&job.project)).ok_or_else(|| id.not_found())?;
+        self.check_control(caller, id, &owner_of(job))?;
         if let Some(limit) = changes.time_limit_ms.filter(|_| !caller.is_admin()) {
             let checked = self.fleet.policy(&job.project).check_time_limit(&job.project, limit);
             checked.map_err(|error| error.at("changes.time_limit_ms"))?;

@@ -50,12 +50,19 @@ pub struct OutputFolder {
 pub struct Steps {
     pub done: u64,
     pub total: u64,
+    /// The job's own words. In a job's record this is empty for a caller who may not read the job's
+    /// properties, and it is always empty in events, which the whole project receives.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
 }
 
 impl Steps {
     pub const PROPERTY: &str = "progress";
+
+    /// The text, unless there is none or it was withheld from the caller.
+    pub fn visible_text(&self) -> Option<&str> {
+        self.text.as_deref().filter(|text| !text.is_empty())
+    }
 }
 
 /// How far the running attempt has come, by its last report.

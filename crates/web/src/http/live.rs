@@ -1,7 +1,7 @@
 //! Serves a page whole, and then its new content to the script that asks each second.
 //!
-//! Open pages must not slow the broker, with which they may share a thread. So all members of a project who
-//! look at one address share its drawing, and the drawings together get a fixed share of the time: the
+//! Open pages must not slow the broker, with which they may share a thread. So browsers that are sure to
+//! get the same content share a drawing, and the drawings together get a fixed share of the time: the
 //! more there are, and the longer one takes, the less often it is redone. Loading a page always draws it.
 
 use std::{
@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use accelbus_protocol::{Error, ErrorCode, ProjectName};
+use accelbus_protocol::{Error, ErrorCode, ProjectName, UserName};
 use askama::Template;
 use axum::{
     body::Bytes,
@@ -42,8 +42,18 @@ const MOST_OPEN: usize = 1000;
 /// So that no project takes all.
 const MOST_OPEN_EACH: usize = 200;
 
-/// What a service answers a member turns on their project alone, and a page's content does not name its reader.
-type Key = (ProjectName, String);
+/// Who shares the drawing of a page.
+#[derive(Clone, Copy)]
+pub enum Audience {
+    /// One user's browsers. What a page shows of a job depends on whether its reader controls that job.
+    User,
+    /// All members of a project. The page must neither name its reader nor show anything that only some
+    /// members may see.
+    Project,
+}
+
+/// The project, the user unless the whole project shares the drawing, and the address.
+type Key = (ProjectName, Option<UserName>, String);
 
 struct Drawing {
     content: Result<Content, Error>,
@@ -85,7 +95,7 @@ impl Live {
     fn ask(&self, key: &Key, now: Instant) -> Answer {
         let mut all = lock(&self.0);
         all.retain(|_, open| now < open.asked + OPEN_FOR || open.is_under_way(now));
-        let of_its_project = || all.keys().filter(|(project, _)| *project == key.0).count();
+        let of_its_project = || all.keys().filter(|(project, ..)| *project == key.0).count();
         if !all.contains_key(key) && (all.len() >= MOST_OPEN || of_its_project() >= MOST_OPEN_EACH)
         {
             return Answer::Known(Err(Error::new(ErrorCode::Busy, "too many pages are open")));
@@ -138,11 +148,16 @@ impl Drawing {
 }
 
 pub fn page<F: Future<Output = Result<Page, Error>> + Send + 'static>(
+    audience: Audience,
     draw: fn(Visit) -> F,
 ) -> MethodRouter<Arc<Dashboard>> {
     get(async move |State(dashboard): State<Arc<Dashboard>>, headers: HeaderMap, visit: Visit| {
         let (live, begun) = (&dashboard.live, Instant::now());
-        let key = (visit.caller.project.clone(), visit.uri.to_string());
+        let user = match audience {
+            Audience::User => Some(visit.caller.user.clone()),
+            Audience::Project => None,
+        };
+        let key = (visit.caller.project.clone(), user, visit.uri.to_string());
         let held =
             headers.get(VERSION).map(|held| held.to_str().ok().and_then(|it| it.parse().ok()));
         match held.map(|_| live.ask(&key, begun)) {
@@ -182,7 +197,7 @@ mod tests {
     use super::*;
 
     fn key(project: &str, path: &str) -> Key {
-        (project.parse().unwrap(), path.into())
+        (project.parse().unwrap(), None, path.into())
     }
 
     fn drawing(version: u64, begun: Instant, took_ms: u64) -> Drawing {

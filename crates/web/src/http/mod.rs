@@ -23,7 +23,7 @@ use axum::{
     response::{Html, IntoResponse, Redirect, Response},
     routing::{MethodRouter, get, post},
 };
-use live::{Live, page};
+use live::{Audience, Live, page};
 use tokio::net::TcpListener;
 use tower::{BoxError, ServiceBuilder};
 use tower_allowed_hosts::AllowedHostLayer;
@@ -87,22 +87,24 @@ fn routes(dashboard: Dashboard) -> Router {
         .layer(AllowedHostLayer::new(site.clone()))
         .layer(CsrfLayer::new().add_trusted_origin(site.to_string()).unwrap_or_default());
     Router::new()
-        .route("/", page(pages::fleet))
-        .route("/jobs", page(pages::jobs))
-        .route("/jobs/{id}", page(pages::job))
+        .route("/", page(Audience::Project, pages::fleet))
+        .route("/jobs", page(Audience::User, pages::jobs))
+        .route("/jobs/{id}", page(Audience::User, pages::job))
         .route("/jobs/{id}/log", get(log::next_part))
         .route("/jobs/{id}/log.txt", get(log::whole))
         .route("/jobs/{id}/cancel", post(cancel))
         .route("/arrays/{id}/cancel", post(cancel_array))
-        .route("/prices", page(pages::prices))
-        .route("/usage", page(pages::usage))
+        .route("/prices", page(Audience::Project, pages::prices))
+        .route("/usage", page(Audience::Project, pages::usage))
         .route("/login", get(session::sign_in))
         .route("/logout", post(session::sign_out))
         .route("/style.css", asset("text/css", include_str!("../../assets/style.css")))
         .route("/live.js", asset("text/javascript", include_str!("../../assets/live.js")))
         .route("/log.js", asset("text/javascript", include_str!("../../assets/log.js")))
         .route("/icon.svg", asset("image/svg+xml", include_str!("../../assets/icon.svg")))
-        .fallback(page(|_| async { Err(Error::not_found("there is no such page")) }))
+        .fallback(page(Audience::Project, |_| async {
+            Err(Error::not_found("there is no such page"))
+        }))
         .layer(guards)
         // A load balancer asks these under any name.
         .route("/healthz", get(async || "alive\n"))

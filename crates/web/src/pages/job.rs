@@ -6,7 +6,7 @@ use accelbus_protocol::{
     Error, Timestamp,
     api::{
         mapper::{Explain, ExplainRequest},
-        tracker::{ById, Get, ListProperties, Property},
+        tracker::{ById, Get, Property},
     },
     job::{Job, JobId, State, Steps},
     phrase::{command, plain, shortened, span},
@@ -32,6 +32,8 @@ struct JobPage {
     name: String,
     whose: String,
     badge: Badge,
+    /// The visitor sees the job's record, but neither its log nor its properties.
+    is_private: bool,
     can_cancel: bool,
     wait: Option<Wait>,
     bar: Option<Bar>,
@@ -54,8 +56,7 @@ struct Wait {
 
 pub async fn job(visit: Visit) -> Result<Page, Error> {
     let which = ById { id: visit.job()? };
-    let (job, properties) =
-        tokio::try_join!(visit.ask::<Get>(&which), visit.ask::<ListProperties>(&which))?;
+    let (job, properties) = tokio::try_join!(visit.ask::<Get>(&which), visit.properties(which.id))?;
     let now = accelbus_bus::now();
     let wait =
         if job.state == State::Queued { Some(wait(&visit, job.id, now).await) } else { None };
@@ -64,13 +65,15 @@ pub async fn job(visit: Visit) -> Result<Page, Error> {
         ("Started", job.started_at),
         ("Finished", job.completed_at),
     ];
-    let properties = properties.properties.into_iter();
+    let is_private = properties.is_none();
+    let properties = properties.into_iter().flatten();
     let page = JobPage {
         id: job.id,
         name: name(&job.name, &job.command),
         whose: format!("{} of {}", job.user, job.project),
         badge: Badge::of(&job),
-        can_cancel: job.state != State::Completed && !job.is_called_off(),
+        is_private,
+        can_cancel: !is_private && job.state != State::Completed && !job.is_called_off(),
         wait,
         bar: job.progress.as_ref().map(|progress| Bar::of(progress, &job, now)),
         figures: figures(&job, spending::of_job(&visit, &job).await, now),

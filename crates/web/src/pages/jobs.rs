@@ -100,8 +100,13 @@ pub async fn jobs(visit: Visit) -> Result<Page, Error> {
         });
     }
     let is_narrowed = visit.link("", "").contains('?');
-    let array =
-        array.map(|array| (Row::of_array(&array, search.now), array.tally.state < State::Stopping));
+    let can_cancel = match &array {
+        Some(array) if array.tally.state < State::Stopping => {
+            visit.properties(array.id).await?.is_some()
+        }
+        _ => false,
+    };
+    let array = array.map(|array| (Row::of_array(&array, search.now), can_cancel));
     let is_admin = visit.caller.is_admin();
     let mut page = Jobs { is_admin, is_narrowed, mistake: None, array, parts, query };
     if page.is_empty() {

@@ -20,7 +20,10 @@ use std::{str::FromStr, sync::Arc, time::Duration};
 use accelbus_bus::{Bus, user::PAGE};
 use accelbus_protocol::{
     Caller, Error, ErrorCode, Operation,
-    api::inventory,
+    api::{
+        inventory,
+        tracker::{ById, ListProperties, Property},
+    },
     job::JobId,
     operation::{Members, Paged},
     phrase::quoted,
@@ -54,6 +57,16 @@ impl Visit {
         request: &O::Request,
     ) -> Result<O::Reply, Error> {
         self.bus.call_as::<O>(&self.caller, request, PATIENCE).await
+    }
+
+    /// A job's properties, or `None` if the visitor does not control the job. The tracker gives them to
+    /// exactly those who may also read the job's log and cancel it.
+    async fn properties(&self, id: JobId) -> Result<Option<Vec<Property>>, Error> {
+        match self.ask::<ListProperties>(&ById { id }).await {
+            Ok(found) => Ok(Some(found.properties)),
+            Err(error) if error.code == ErrorCode::Forbidden => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
     /// Every record of a list.
@@ -104,7 +117,7 @@ fn filled<T: FromStr>(text: &str) -> Result<Option<T>, T::Err> {
         .transpose()
 }
 
-/// The content of a page. It must not turn on which of a project's members reads it, since they share it.
+/// The content of a page.
 pub struct Page {
     pub title: String,
     pub html: String,

@@ -74,7 +74,7 @@ impl Bar {
         now: Timestamp,
     ) -> Self {
         let mut text = format!("{} of {}", number(steps.done), number(steps.total));
-        text.extend(steps.text.iter().map(|text| format!(", {}", shortened(&plain(text), 200))));
+        text.extend(steps.visible_text().map(|text| format!(", {}", shortened(&plain(text), 200))));
         let end = expected_end.filter(|_| job.state == State::Running && steps.done < steps.total);
         text.extend(end.map(|end| format!(", done {}", Moment::ahead(end, now).text)));
         Self { parts: vec![("busy", percent(steps.done as f64, steps.total as f64))], text }

@@ -49,7 +49,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Set a project's quota, its rank, its time limits and what is done about idle jobs
+    /// Set a project's quota, its rank, its time limits, what is done about idle jobs, and whether members share their jobs
     #[command(
         alias = "set",
         after_help = include_str!("../help/project-update.txt")
@@ -91,6 +91,10 @@ pub struct Changes {
     /// Whether a job that is flagged as idle is also stopped; it starts at no
     #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     stop_idle: Option<bool>,
+    /// Whether every member may stop and change the project's jobs, and read their logs, outputs and
+    /// properties; it starts at false, which leaves that to a job's owner and admins
+    #[arg(long, value_name = "true|false", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    share_jobs: Option<bool>,
     /// A few words about it, for lists
     #[arg(long, value_name = "TEXT")]
     description: Option<String>,
@@ -116,6 +120,7 @@ impl From<Changes> for ProjectFields {
             longest_time_limit_ms: changes.longest_time_limit.map(ms),
             idle_after_ms: changes.idle_after.map(Some).map(ms),
             stop_idle: changes.stop_idle.map(Some),
+            share_jobs: changes.share_jobs.map(Some),
         }
     }
 }
@@ -203,5 +208,6 @@ fn show(project: &Project, held: Option<String>, format: Format) -> std::io::Res
         ("default time limit", or_none(policy.time_limit(None).map(ms))),
         ("longest time limit", or_none(policy.longest_time_limit_ms.map(ms))),
         ("idle jobs", Some(format!("{fate} after {}", ms(policy.idle_after_ms)))),
+        ("shares jobs", Some(if policy.share_jobs { "yes" } else { "no" }.into())),
     ])
 }

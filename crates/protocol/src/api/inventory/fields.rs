@@ -73,6 +73,7 @@ fields! {
         longest_time_limit_ms: u64,
         idle_after_ms: u64,
         stop_idle: bool,
+        share_jobs: bool,
     }
 
     pub struct ProfileFields {

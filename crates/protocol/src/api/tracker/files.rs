@@ -75,7 +75,7 @@ pub struct UploadRequest {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Uploaded {
     pub next_offset: u64,
-    /// The caller's project has all of it, and a submit may name it.
+    /// The caller has sent all of it, and may name it in a submit.
     pub complete: bool,
 }
 
