@@ -9,6 +9,7 @@ mod revocation;
 mod root;
 mod routes;
 mod scene;
+mod services;
 mod subjects;
 mod table;
 

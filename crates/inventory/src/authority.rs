@@ -11,7 +11,7 @@ use std::{
 
 use accelbus_bus::{
     Access, Bus,
-    credentials::{self, Credentials, Role, jwt},
+    credentials::{self, Credentials, Role, SERVICE_RIGHTS_VERSION, SERVICES, jwt},
 };
 use accelbus_protocol::{ProjectName, Timestamp, UserName};
 use nkeys::{KeyPair, KeyPairType};
@@ -78,7 +78,12 @@ impl Authority {
         if content["format"].as_u64() > Some(FORMAT) {
             return Err(AuthorityError::Newer(path.into()));
         }
-        let secrets = serde_json::from_value(content).map_err(|error| failed(error.into()))?;
+        let mut secrets: Secrets =
+            serde_json::from_value(content).map_err(|error| failed(error.into()))?;
+        // This revokes the services' earlier credentials, also when the keys are from an old backup.
+        for service in SERVICES {
+            secrets.revoked.insert(Role::Service(service.into()).name(), SERVICE_RIGHTS_VERSION);
+        }
         Ok(Self { path: path.into(), secrets })
     }
 
@@ -313,6 +318,6 @@ mod tests {
 
         let revoked = authority.revoked_keys().unwrap();
         assert!(revoked.contains(&authority.key(&role.name(), 0).unwrap().public_key()));
-        assert_eq!(revoked.len(), RENTALS_REFUSED);
+        assert_eq!(revoked.len(), RENTALS_REFUSED + SERVICES.len());
     }
 }

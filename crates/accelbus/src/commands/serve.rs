@@ -1,5 +1,8 @@
 //! `accelbus serve`
 
+use accelbus_bus::credentials::{Credentials, Role};
+use anyhow::ensure;
+
 use crate::{
     broker::Target,
     exit::{DONE, Status},
@@ -38,6 +41,9 @@ pub async fn run(
 ) -> Status {
     let mut stop = Stop::listen()?;
     let (home, access) = (Home::find()?, target.access(|home| kind.credentials(home))?);
+    if let Some(credentials) = &access.credentials {
+        check_credential(credentials, kind)?;
+    }
     let monitor = monitor.start().await?;
     let mut replica = tokio::select! {
         () = stop.requested() => return Ok(DONE),
@@ -54,4 +60,23 @@ pub async fn run(
     };
     replica.stop().await;
     ended
+}
+
+/// Refuses a service's credential that lacks rights which this service needs. The server would
+/// accept some of them, and the service would then run without hearing its requests.
+fn check_credential(credentials: &Credentials, kind: Kind) -> anyhow::Result<()> {
+    let Some(role @ Role::Service(_)) = credentials.role() else { return Ok(()) };
+    let name = kind.name();
+    ensure!(
+        role == kind.role(),
+        "this credential is for {}, not for the {name}; use {name}/service.creds",
+        role.name()
+    );
+    ensure!(
+        credentials.has_the_rights_of(&role),
+        "this credential is from another release of Accelbus. On the machine that has the keys, \
+         run this release's `accelbus up`, `accelbus init` or `accelbus nats-setup` as before, and \
+         use the {name}/service.creds that it writes"
+    );
+    Ok(())
 }

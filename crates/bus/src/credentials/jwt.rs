@@ -40,9 +40,11 @@ pub fn sign_until(
     Ok(format!("{signed}.{}", BASE64.encode(issuer.sign(signed.as_bytes())?)))
 }
 
-/// The signature is the server's to check.
+/// Reads the claims without checking the signature, which is the server's job.
+pub(super) fn claims(jwt: &str) -> Option<Value> {
+    serde_json::from_slice(&BASE64.decode(jwt.split('.').nth(1)?).ok()?).ok()
+}
+
 pub(super) fn claim(jwt: &str, name: &str) -> Option<String> {
-    let claims: Value =
-        serde_json::from_slice(&BASE64.decode(jwt.split('.').nth(1)?).ok()?).ok()?;
-    claims[name].as_str().map(Into::into)
+    claims(jwt)?[name].as_str().map(Into::into)
 }

@@ -2,6 +2,7 @@
 
 pub mod jwt;
 mod role;
+mod services;
 
 use std::{
     fs,
@@ -11,7 +12,9 @@ use std::{
 
 use nkeys::KeyPair;
 pub use role::Role;
-pub(crate) use role::{ACCOUNT_UPDATE, WEB};
+pub(crate) use role::ACCOUNT_UPDATE;
+pub(crate) use services::WEB;
+pub use services::{SERVICE_RIGHTS_VERSION, SERVICES};
 
 /// Other NATS clients stop reading at the seed, so this line means nothing to them.
 const SERVER_LINE: &str = "# accelbus server: ";
@@ -93,6 +96,12 @@ impl Credentials {
     /// `None` for a credential that Accelbus did not issue.
     pub fn role(&self) -> Option<Role> {
         Role::from_name(&jwt::claim(self.jwt()?, "name")?)
+    }
+
+    /// Whether it allows exactly the subjects that this release gives `role`.
+    pub fn has_the_rights_of(&self, role: &Role) -> bool {
+        let (given, wanted) = (self.jwt().and_then(jwt::claims).unwrap_or_default(), role.claims());
+        given["nats"]["pub"] == wanted["pub"] && given["nats"]["sub"] == wanted["sub"]
     }
 
     /// The public key of the deployment's account.

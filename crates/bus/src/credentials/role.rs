@@ -10,10 +10,10 @@ use accelbus_protocol::{
 };
 use serde_json::{Value, json};
 
+use super::services::Rights;
+
 /// Where the server takes an account's new JWT.
 pub(crate) const ACCOUNT_UPDATE: &str = "$SYS.REQ.CLAIMS.UPDATE";
-/// The one service that may call as a user.
-pub(crate) const WEB: &str = "web";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -55,7 +55,9 @@ impl Role {
             Self::User(caller) => member_inbox(caller),
             Self::Agent(host) => agent_inbox(host),
             Self::Machine(host) => machine_inbox(host),
-            Self::Service(_) | Self::System => SERVICE_INBOX.into(),
+            // Replies carry logs, outputs and credentials, so services do not share an inbox.
+            Self::Service(service) => format!("{SERVICE_INBOX}.{service}"),
+            Self::System => SERVICE_INBOX.into(),
         }
     }
 
@@ -64,7 +66,7 @@ impl Role {
         let under = |prefix: &str| format!("{prefix}.>");
         let ours = |route: &str| format!("{ROOT}.{route}.>");
         let inbox = under(&self.inbox());
-        let (mut publish, mut subscribe) = match self {
+        let (publish, subscribe) = match self {
             Self::User(caller) if caller.is_admin() => (vec![">".into()], vec![">".into()]),
             Self::User(caller) => (
                 vec![under(&Members::prefix(caller))],
@@ -78,22 +80,12 @@ impl Role {
                 vec![ACCOUNT_UPDATE.into(), "$SYS.REQ.ACCOUNT.*.CLAIMS.LOOKUP".into()],
                 vec![inbox],
             ),
-            Self::Service(_) => (
-                vec![
-                    ours("event"),
-                    ours("host"),
-                    ours("internal"),
-                    under("_INBOX"),
-                    under("$JS.API"),
-                ],
-                vec![inbox, under(ROOT), under("$SRV")],
-            ),
+            Self::Service(service) => {
+                let Rights { publish, mut subscribe } = Rights::of_service(service);
+                subscribe.push(inbox);
+                (publish, subscribe)
+            }
         };
-        if matches!(self, Self::Service(name) if name == WEB) {
-            publish.push(ours("api"));
-            // Its own corner of each user's inbox, and not the replies that the user gets.
-            subscribe.push(format!("_INBOX.*.*.{WEB}.>"));
-        }
         let mut claims = json!({
             "type": "user",
             "pub": {"allow": publish},

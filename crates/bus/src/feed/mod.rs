@@ -15,7 +15,7 @@ use tokio::{sync::watch, time};
 use crate::{Bus, metrics::Counters};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
-const STREAM: &str = "ACCELBUS_EVENTS";
+pub(crate) const STREAM: &str = "ACCELBUS_EVENTS";
 const STREAM_BYTES: i64 = 64 * 1024 * 1024;
 
 static EVENTS: LazyLock<Counters> = LazyLock::new(|| Counters::new("events", "Events published"));
