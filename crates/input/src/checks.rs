@@ -121,7 +121,8 @@ pub fn sbatch(script: &str) {
     let (spec, findings) = slurm::interpret(script);
     let lines: Vec<_> = script.lines().collect();
     for (line, cause) in &findings.refusals {
-        assert!(lines[*line as usize - 1].starts_with("#SBATCH"), "line {line}: {cause}");
+        let text = lines[*line as usize - 1];
+        assert!(text.starts_with("#SBATCH") || text.contains("/srun"), "line {line}: {cause}");
     }
     assert!(findings.warnings.iter().all(|(line, _)| (1..=lines.len() as u64).contains(line)));
 

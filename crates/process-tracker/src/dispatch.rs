@@ -13,7 +13,7 @@ use sea_orm::DbErr;
 use tokio::sync::mpsc;
 
 use crate::{
-    db,
+    db, slurm,
     state::{Dispatch, Texts},
 };
 
@@ -58,6 +58,9 @@ async fn fill_in(
         variables.retain(|name, _| only.as_ref().is_none_or(|only| only.contains(name)));
         variables.append(&mut start.env);
         start.env = variables;
+    }
+    if start.setup.slurm {
+        slurm::reconcile(&mut start.env);
     }
     start.setup.script = script.map(|digest| last[&digest].clone());
     Ok(true)

@@ -1,9 +1,11 @@
-//! What a job is told of itself that only the tracker knows: its place in an array, its share of a card, the names of its
-//! files, and all that Slurm would tell it.
+//! What only the tracker can tell a job about itself: its place in an array, its share of a card, and
+//! the names of its files.
 
 use std::collections::BTreeMap;
 
 use accelbus_protocol::{indices::Indices, job::Job, phrase::quoted};
+
+use crate::slurm;
 
 /// Ours, and JAX's.
 const FRACTION_VARIABLES: [&str; 2] = ["ACCELBUS_GPU_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"];
@@ -26,51 +28,13 @@ pub fn variables(job: &Job, indices: Option<&Indices>) -> BTreeMap<String, Strin
         all.push(("TF_FORCE_GPU_ALLOW_GROWTH", "true".into()));
     }
     if job.slurm {
-        all.extend(slurm_variables(job, indices));
+        all.extend(slurm::variables(job, indices));
     }
     all.into_iter().map(|(name, value)| (name.into(), value)).collect()
 }
 
-fn slurm_variables(job: &Job, indices: Option<&Indices>) -> Vec<(&'static str, String)> {
-    let mut all = Vec::new();
-    let mut set = |names: &[&'static str], value: Option<&dyn ToString>| {
-        all.extend(names.iter().flat_map(|&name| Some((name, value?.to_string()))));
-    };
-    fn some(value: &Option<impl ToString>) -> Option<&dyn ToString> {
-        value.as_ref().map(|value| value as _)
-    }
-    let cores = job.resources.cpu.map(|cores| cores.ceil().max(1.0));
-    let gpus = job.accelerators.iter().take(job.resources.gpu_count.unwrap_or(0) as usize);
-    let gpus: Vec<_> = gpus.filter_map(|card| Some(card.index?.to_string())).collect();
-
-    set(&["SLURM_JOB_ID", "SLURM_JOBID"], Some(&job.id));
-    set(&["SLURM_JOB_NAME"], Some(&name(job)));
-    set(&["SLURM_JOB_USER"], Some(&job.user));
-    set(&["SLURM_SUBMIT_HOST"], some(&job.submit_host));
-    set(&["SLURM_JOB_NODELIST", "SLURM_NODELIST", "SLURMD_NODENAME"], some(&job.host));
-    set(&["SLURM_JOB_NUM_NODES", "SLURM_NNODES", "SLURM_NTASKS"], Some(&1));
-    set(&["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"], Some(&0));
-    set(&["SLURM_CPUS_PER_TASK"], some(&cores));
-    set(&["SLURM_CPUS_ON_NODE"], Some(&cores.unwrap_or(1.0)));
-    set(&["SLURM_MEM_PER_NODE"], some(&job.resources.memory_gb.map(|gb| (gb * 1024.0).round())));
-    set(&["SLURM_RESTART_COUNT"], some(&Some(job.attempt - 1).filter(|&count| count > 0)));
-    if !gpus.is_empty() {
-        set(&["SLURM_GPUS", "SLURM_GPUS_ON_NODE"], Some(&gpus.len()));
-        set(&["SLURM_JOB_GPUS"], Some(&gpus.join(",")));
-    }
-    if let Some((array, indices)) = job.array.zip(indices) {
-        set(&["SLURM_ARRAY_JOB_ID"], Some(&array.id));
-        set(&["SLURM_ARRAY_TASK_ID"], Some(&array.index));
-        set(&["SLURM_ARRAY_TASK_COUNT"], Some(&array.count));
-        set(&["SLURM_ARRAY_TASK_MIN"], Some(&indices.least()));
-        set(&["SLURM_ARRAY_TASK_MAX"], Some(&indices.greatest()));
-        set(&["SLURM_ARRAY_TASK_STEP"], Some(&indices.step()));
-    }
-    all
-}
-
 /// A name may hold a NUL, which no variable or path can.
-fn name(job: &Job) -> String {
+pub fn name(job: &Job) -> String {
     let program = job.command.first().and_then(|program| program.rsplit('/').next());
     job.name.as_deref().or(program).unwrap_or_default().replace('\0', "")
 }

@@ -17,7 +17,7 @@ use std::{
 };
 
 pub use accelbus_input::job::{Cores, Memory, Spec, paths};
-use accelbus_input::job::{nearest, parsed};
+use accelbus_input::job::{nearest, parsed, slurm};
 use accelbus_protocol::{api::tracker::SubmitRequest, limits::SCRIPT_BYTES};
 use anyhow::Context;
 use script::Script;
@@ -78,7 +78,9 @@ pub fn draft(flags: Spec, file: Option<&Path>, program: Program) -> anyhow::Resu
     let inherits = spec.clean_env != Some(true) && spec.image.is_none();
     let mut env = if inherits { variables::inherited() } else { BTreeMap::new() };
     if is_slurm {
-        env.retain(|name, _| !name.starts_with("SLURM_") && !name.starts_with("SLURMD_"));
+        for (name, value) in slurm::requested_variables(&spec) {
+            spec.env.entry(name).or_insert(value);
+        }
         // Scripts `cd` to it, and this machine's folder is not in a copy or a container.
         let folder = if upload.is_some() || spec.image.is_some() { ".".into() } else { here()? };
         spec.env.entry("SLURM_SUBMIT_DIR".into()).or_insert(paths::as_text(folder).map_err(usage)?);

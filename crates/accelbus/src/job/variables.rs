@@ -12,8 +12,9 @@ use crate::{
 };
 
 /// Not passed on: they belong to the login, to the broker, or to one job alone.
-const PRIVATE_PREFIXES: [&str; 3] = ["SSH_", "NATS_", "ACCELBUS_"];
-const PRIVATE_NAMES: [&str; 8] = [
+const PRIVATE_PREFIXES: [&str; 6] = ["SSH_", "NATS_", "ACCELBUS_", "SLURM_", "SLURMD_", "SRUN_"];
+const PRIVATE_NAMES: [&str; 9] = [
+    "BASH_FUNC_srun%%",
     "DISPLAY",
     "WAYLAND_DISPLAY",
     "XAUTHORITY",

@@ -74,6 +74,8 @@ spec! {
     stdout_file: Option<String>,
     stderr_file: Option<String>,
     append_to_files: Option<bool>,
+    /// The values of those `#SBATCH` options that a job can read back, by the name of their variable.
+    slurm_variables: BTreeMap<&'static str, String>,
 }
 
 /// An amount for each card stays so to the end, since a flag may yet change the number of cards.

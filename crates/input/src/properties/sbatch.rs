@@ -65,6 +65,7 @@ proptest! {
             gpu: Some(format!("A100:{cards}")),
             time_limit: Some(Duration::from_secs(seconds)),
             memory: Some(Memory::InAll(Mebibytes(mib))),
+            slurm_variables: [("SLURM_GPUS", format!("a100:{cards}"))].into(),
             ..Default::default()
         };
         prop_assert_eq!(read, (Some(meant), Findings::default()));
@@ -74,7 +75,7 @@ proptest! {
     fn any_script_passes_its_check(
         lines in vec(
             "#SBATCH (--gres=gpu:|-G|--mem=|--mem-per-cpu=|-c|-t|-a|-w|-d afterok:|-o|--export=|-p)\
-             ([0-9]|4294967295|a100|[-:,%GKé'\\[\\] ]){0,4}|true| #sbatch -c1|",
+             ([0-9]|4294967295|a100|[-:,%GKé'\\[\\] ]){0,4}|true| #sbatch -c1|(/|srun|[ ;#é=]){0,4}|",
             0..4,
         ),
     ) {

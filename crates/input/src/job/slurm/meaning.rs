@@ -5,6 +5,7 @@ use accelbus_protocol::{amount::Mebibytes, phrase::quoted};
 use super::{
     options::ONE_TASK,
     values::{self, Cards},
+    variables,
 };
 use crate::job::{
     Cores, Memory, Spec, parsed,
@@ -73,6 +74,13 @@ impl Meaning {
             _ => return Err("Accelbus has nothing like it".into()),
         }
         Ok(())
+    }
+
+    /// Keeps the value of an option that the job can read back from a variable.
+    pub fn remember(&mut self, name: &str, value: &str) {
+        if let Some(variable) = variables::repeating(name).filter(|_| !value.is_empty()) {
+            self.spec.slurm_variables.insert(variable, value.into());
+        }
     }
 
     pub fn into_spec(self) -> Spec {

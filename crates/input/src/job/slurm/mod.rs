@@ -3,14 +3,17 @@
 mod directives;
 mod meaning;
 mod options;
+mod srun;
 #[cfg(test)]
 mod tests;
 mod values;
+mod variables;
 
 use accelbus_protocol::phrase::quoted;
 use directives::Directive;
 use meaning::Meaning;
 use options::Treatment;
+pub use variables::requested_variables;
 
 use super::Spec;
 
@@ -31,16 +34,15 @@ impl Findings {
     }
 }
 
-/// `None` for a script with no `#SBATCH` line.
+/// `None` for a script that was not written for Slurm: it has no `#SBATCH` line, and calls no `srun`.
 pub fn interpret(script: &str) -> (Option<Spec>, Findings) {
     let mut findings = Findings::default();
-    let spec = directives::find(script, &mut findings).map(|directives| {
+    let calls_srun = srun::check_calls(script, &mut findings);
+    let directives = directives::find(script, &mut findings).or(calls_srun.then(Vec::new));
+    let spec = directives.map(|directives| {
         let mut meaning = Meaning::default();
         for directive in last_of_each(directives, &mut findings) {
             apply(&directive, &mut meaning, &mut findings);
-        }
-        if let Some((line, _)) = (1..).zip(script.lines()).find(|(_, text)| calls_srun(text)) {
-            findings.warn(line, "`srun` is Slurm's own; run the command without it");
         }
         meaning.into_spec()
     });
@@ -67,6 +69,7 @@ fn last_of_each(directives: Vec<Directive>, findings: &mut Findings) -> Vec<Dire
 
 fn apply(directive: &Directive, meaning: &mut Meaning, findings: &mut Findings) {
     let (line, typed) = (directive.line, spelt(directive));
+    meaning.remember(directive.option.name, &directive.value);
     match directive.option.treatment {
         Treatment::Ignored(cause) => findings.warn(line, format!("{typed} is ignored: {cause}")),
         Treatment::Refused(cause) => {
@@ -91,11 +94,4 @@ fn spelt(Directive { option, value, .. }: &Directive) -> String {
         true => format!("`--{}`", option.name),
         false => quoted(&format!("--{}={value}", option.name)),
     }
-}
-
-fn calls_srun(line: &str) -> bool {
-    let words = line.split(|c: char| c.is_whitespace() || ";&|(`".contains(c));
-    words
-        .take_while(|word| !word.starts_with('#'))
-        .any(|word| word.rsplit('/').next() == Some("srun"))
 }

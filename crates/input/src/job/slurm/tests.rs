@@ -50,7 +50,7 @@ fn every_way_to_write_an_option_means_the_same() {
         "-J a -c 4",
         "-Ja\t-c4#four",
         "--job=\"a\" --cpus_per_task='4'  # it's four",
-        "-J b\n-c 4 -N 1-2 -n1 --tasks-per-node=1 --no-requeue\n\n-vJ a",
+        "-J b\n-c 4 -N 1-2 --no-requeue\n\n-vJ a",
     ] {
         assert_eq!(spec(options), expected, "{options}");
     }
@@ -189,7 +189,6 @@ fn what_is_left_out_is_named() {
         (script("--export=NOT_SET_HERE"), 2, "NOT_SET_HERE is not set"),
         (script("--gres=gpu:volta:1"), 2, "VOLTA is no known model"),
         (script("-c 2") + "#SBATCH -c 4", 4, "it follows the command on line 3"),
-        (script("-c 2") + "# srun\ncd x && srun ./a", 5, "`srun`"),
         ("  #SBATCH -c 4".into(), 1, "starts its line"),
         ("#sbatch -c 4".into(), 1, "in capitals"),
     ] {
@@ -201,6 +200,47 @@ fn what_is_left_out_is_named() {
 
 #[test]
 fn a_directive_that_is_commented_out_is_none() {
-    let (spec, findings) = interpret("##SBATCH -N 2\n# SBATCH -N 2\n#sbatch this file\nsrun a");
+    let (spec, findings) = interpret("##SBATCH -N 2\n# SBATCH -N 2\n#sbatch this file\n# srun a");
     assert_eq!((spec, findings.warnings, findings.refusals), (None, vec![], vec![]));
+}
+
+#[test]
+fn a_script_that_calls_srun_is_for_slurm_even_without_a_directive() {
+    for (text, is_for_slurm) in [
+        ("srun a", true),
+        ("cd x && A=1 time srun a # why", true),
+        ("echo $#; x=$(srun a)", true),
+        ("echo srun", false),
+        ("true # then; srun a", false),
+    ] {
+        let (spec, findings) = interpret(text);
+        assert_eq!((spec.is_some(), findings), (is_for_slurm, Findings::default()), "{text}");
+    }
+}
+
+#[test]
+fn an_srun_that_is_called_by_its_absolute_path_is_refused() {
+    let (_, findings) = interpret(&(script("-c 2") + "ls /usr/bin/srun\ncd x; /usr/bin/srun a"));
+
+    assert_only(&findings.refusals, 5, "`/usr/bin/srun` would be Slurm's own");
+}
+
+#[test]
+fn a_flag_that_overrides_a_directive_changes_its_variable_too() {
+    let flags = Spec {
+        gpu: Some("T4:4".into()),
+        cpus: Some(crate::job::Cores::InAll(2.0)),
+        ..Default::default()
+    };
+    let script = || spec("--gpus=a100:2 --cpus-per-gpu=3 --tasks-per-node=1");
+    let expected = |more: &[(&str, &str)]| {
+        let tasks = ["SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NTASKS_PER_NODE"].map(|name| (name, "1"));
+        tasks.iter().chain(more).map(|&(name, value)| (name.into(), value.into())).collect()
+    };
+
+    assert_eq!(
+        requested_variables(&script()),
+        expected(&[("SLURM_GPUS", "a100:2"), ("SLURM_CPUS_PER_GPU", "3")])
+    );
+    assert_eq!(requested_variables(&flags.over(script())), expected(&[("SLURM_GPUS", "4")]));
 }
