@@ -21,6 +21,7 @@ mod prices;
 mod released;
 mod renting;
 mod sharing;
+mod slurm;
 mod standbys;
 mod stopping;
 mod team;

@@ -81,7 +81,8 @@ async fn git_is_needed_only_in_a_repository_and_a_hooks_variables_do_not_mislead
     lab.write("copied/a", "");
     lab.write("copied/.git", "gitdir: /no/such/repository\n");
     let with = async |folder: &str, name: &str, value: &str| {
-        let mut command = lab.command(&format!("run --upload --clean-env --cwd {folder} -- /bin/ls -A"));
+        let mut command =
+            lab.command(&format!("run --upload --clean-env --cwd {folder} -- /bin/ls -A"));
         command.env(name, lab.path(value));
         Ran::of(command).await
     };
@@ -95,7 +96,11 @@ async fn git_is_needed_only_in_a_repository_and_a_hooks_variables_do_not_mislead
 #[tokio::test]
 async fn an_empty_upload_is_refused() {
     let lab = lab_with_git().await;
-    shell(&lab, "mkdir -p empty/folder; git init -q ignored; echo '*' >ignored/.gitignore; touch ignored/a").await;
+    shell(
+        &lab,
+        "mkdir -p empty/folder; git init -q ignored; echo '*' >ignored/.gitignore; touch ignored/a",
+    )
+    .await;
     lab.write("secret/.env", "A=1");
 
     for (folder, cause) in [
@@ -105,7 +110,9 @@ async fn an_empty_upload_is_refused() {
         ("state", "the keys and records of Accelbus"),
     ] {
         upload(&lab, folder).await.failed(125, cause);
-        lab.cli(&format!("submit --dry-run --upload --cwd {folder} -- true")).await.failed(1, cause);
+        lab.cli(&format!("submit --dry-run --upload --cwd {folder} -- true"))
+            .await
+            .failed(1, cause);
     }
     assert_eq!(lab.json("jobs --all").await, serde_json::json!([]));
 }
@@ -186,9 +193,10 @@ async fn a_laptop_is_told_that_its_variables_do_not_follow_an_upload() {
     let warning = "laptop is no host, so your variables are not passed on";
     assert_eq!(run("hostname laptop;", "").await.failed(0, warning).stdout, "inherited= named=2\n");
 
-    for (prelude, flags, expected) in
-        [("hostname laptop;", "--clean-env", "inherited= named=2\n"), ("", "", "inherited=1 named=2\n")]
-    {
+    for (prelude, flags, expected) in [
+        ("hostname laptop;", "--clean-env", "inherited= named=2\n"),
+        ("", "", "inherited=1 named=2\n"),
+    ] {
         let ran = run(prelude, flags).await;
         assert!(!ran.stderr.contains("not passed on"), "{ran:?}");
         assert_eq!(ran.succeeded(), expected);

@@ -76,7 +76,10 @@ async fn every_check_says_that_the_disk_is_full_and_all_is_well_once_there_is_ro
     let link = lab.ok("web").await;
     let dashboard = reqwest::Url::parse(link.trim()).unwrap().join("/readyz").unwrap();
     lab.write("project/small", "");
-    lab.write("large/noise", std::iter::repeat_with(|| fastrand::u8(..)).take(1 << 20).collect::<Vec<_>>());
+    lab.write(
+        "large/noise",
+        std::iter::repeat_with(|| fastrand::u8(..)).take(1 << 20).collect::<Vec<_>>(),
+    );
     assert_eq!(probe.get("/readyz").await.0, 200);
     assert!(lab.ok("doctor").await.contains("in reserve for the jobs' records"));
 
@@ -89,7 +92,9 @@ async fn every_check_says_that_the_disk_is_full_and_all_is_well_once_there_is_ro
     assert!(lab.cli("doctor").await.failed(1, "").stdout.contains("the broker's disk is full"));
     lab.cli("hosts").await.failed(0, "warning: the broker's disk is full");
     until("the host is sick", async || scene.state_of_shared_host().await == "sick").await;
-    lab.cli("submit --upload --cwd project -- true").await.failed(1, "the broker's disk has no room");
+    lab.cli("submit --upload --cwd project -- true")
+        .await
+        .failed(1, "the broker's disk has no room");
     let saver = lab.submit("--host gpu-2 -- sh -c 'cp large/noise $ACCELBUS_OUTPUT'").await;
     lab.ok(&format!("wait {saver}")).await;
 

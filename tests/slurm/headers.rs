@@ -49,8 +49,20 @@ pub const HEADERS: &[(&str, &[&str])] = &[
     ("--dependency=afterany:2", &["JOB_DEPENDENCY=afterany:2"]),
     ("--partition=short --account=vision", &["JOB_PARTITION=short JOB_ACCOUNT=vision"]),
     ("--export=NONE", &[]),
-    ("--array=3", &["ARRAY_JOB_ID=* ARRAY_TASK_ID=3 ARRAY_TASK_COUNT=1", "ARRAY_TASK_MIN=3 ARRAY_TASK_MAX=3 ARRAY_TASK_STEP=1"]),
-    ("--array=1-9:4", &["ARRAY_JOB_ID=* ARRAY_TASK_ID=9 ARRAY_TASK_COUNT=3", "ARRAY_TASK_MIN=1 ARRAY_TASK_MAX=9 ARRAY_TASK_STEP=4"]),
+    (
+        "--array=3",
+        &[
+            "ARRAY_JOB_ID=* ARRAY_TASK_ID=3 ARRAY_TASK_COUNT=1",
+            "ARRAY_TASK_MIN=3 ARRAY_TASK_MAX=3 ARRAY_TASK_STEP=1",
+        ],
+    ),
+    (
+        "--array=1-9:4",
+        &[
+            "ARRAY_JOB_ID=* ARRAY_TASK_ID=9 ARRAY_TASK_COUNT=3",
+            "ARRAY_TASK_MIN=1 ARRAY_TASK_MAX=9 ARRAY_TASK_STEP=4",
+        ],
+    ),
 ];
 
 pub fn parse(text: &str) -> Variables {

@@ -45,8 +45,12 @@ async fn the_table_of_headers_is_what_a_real_slurm_does_as_root() {
     Ran::of(slurm).await.succeeded();
 
     for (row, (header, _)) in HEADERS.iter().enumerate() {
-        for (mut saved, expected) in headers::saved(&lab, row).into_iter().zip(headers::expected(row)) {
-            saved.retain(|name, _| expected.contains_key(name) || !ONLY_IN_SLURM.contains(&name.as_str()));
+        for (mut saved, expected) in
+            headers::saved(&lab, row).into_iter().zip(headers::expected(row))
+        {
+            saved.retain(|name, _| {
+                expected.contains_key(name) || !ONLY_IN_SLURM.contains(&name.as_str())
+            });
             assert_eq!(saved, expected, "{header}");
         }
     }

@@ -20,8 +20,14 @@ async fn one_task_runs_with_its_arguments_its_input_and_its_status() {
     let lab = lab_beside_another_srun().await;
     for (line, printed) in [
         ("srun sh -c 'echo trained'", "trained\n0\n"),
-        ("srun -n1 -N 1 --ntasks-per-node=1 -u --cpu-bind=none -- printf '[%s]' 'a b' '$c' -n", "[a b][$c][-n]0\n"),
-        ("srun --gres=gpu:a100:2 -G2 -w $SLURM_NODELIST -c 2 printenv SLURM_CPUS_PER_TASK", "2\n0\n"),
+        (
+            "srun -n1 -N 1 --ntasks-per-node=1 -u --cpu-bind=none -- printf '[%s]' 'a b' '$c' -n",
+            "[a b][$c][-n]0\n",
+        ),
+        (
+            "srun --gres=gpu:a100:2 -G2 -w $SLURM_NODELIST -c 2 printenv SLURM_CPUS_PER_TASK",
+            "2\n0\n",
+        ),
         ("echo piped | srun --mpi pmix cat", "piped\n0\n"),
         ("srun --chdir=/ pwd", "/\n0\n"),
         ("srun sh -c 'exit 7'", "7\n"),
@@ -53,7 +59,11 @@ async fn anything_but_one_task_fails_the_job_even_if_the_script_goes_on() {
         let job = run(&lab, "", &format!("#SBATCH --gres=gpu:2\n{line}\necho finished")).await;
 
         let [stdout, stderr] = logs(&lab, &job).await;
-        assert_eq!(json!([job["outcome"], job["exit_code"], stdout]), json!(["failed", 1, "finished\n"]), "{line}");
+        assert_eq!(
+            json!([job["outcome"], job["exit_code"], stdout]),
+            json!(["failed", 1, "finished\n"]),
+            "{line}"
+        );
         assert!(job["message"].as_str().unwrap().contains(cause), "{}", job["message"]);
         assert!(stderr.contains(cause), "{stderr}");
     }

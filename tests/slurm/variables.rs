@@ -22,7 +22,9 @@ async fn each_header_gives_the_variables_that_slurm_gives() {
     lab.ok(&format!("wait 2-{}", HEADERS.len() + 3)).await;
 
     for (row, (header, _)) in HEADERS.iter().enumerate() {
-        for (mut saved, mut expected) in headers::saved(&lab, row).into_iter().zip(headers::expected(row)) {
+        for (mut saved, mut expected) in
+            headers::saved(&lab, row).into_iter().zip(headers::expected(row))
+        {
             // These are the two variables that Accelbus adds on purpose.
             assert!(saved.remove("SLURM_TMPDIR").is_some(), "{header}");
             if expected.contains_key("NTASKS") {
@@ -40,7 +42,8 @@ async fn the_node_list_leads_to_the_host_whatever_its_name_in_accelbus() {
 
     let [printed, _] = logs(&lab, &run(&lab, "", script).await).await;
 
-    let [node, same_node, ids, real_ids] = printed.split_whitespace().collect::<Vec<_>>()[..] else {
+    let [node, same_node, ids, real_ids] = printed.split_whitespace().collect::<Vec<_>>()[..]
+    else {
         panic!("{printed}")
     };
     assert_eq!((node, ids), (same_node, real_ids));

@@ -39,7 +39,10 @@ async fn a_folder_is_sent_once_and_each_job_starts_in_a_copy_of_its_own_on_any_h
     let submit = "submit --cwd project --upload --gpu 1 --array 1-3 -- sh src/run.sh";
 
     lab.cli(submit).await.failed(0, "uploading 1.");
-    assert_eq!(lab.cli(submit).await.stderr, "the upload leaves out what Git ignores: weights.pt\n");
+    assert_eq!(
+        lab.cli(submit).await.stderr,
+        "the upload leaves out what Git ignores: weights.pt\n"
+    );
 
     lab.ok("wait 2-7").await;
     let expected = format!(

@@ -2,7 +2,7 @@
 
 mod cleaning;
 mod containers;
-mod files;
+pub mod files;
 mod holds;
 mod limits;
 mod logs;

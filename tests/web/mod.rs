@@ -3,7 +3,7 @@
 mod browser;
 mod chromium;
 mod logins;
-mod monitoring;
+pub mod monitoring;
 mod pages;
 pub mod receiver;
 mod webhooks;

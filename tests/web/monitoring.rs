@@ -15,7 +15,7 @@ impl Probe {
         format!("--metrics-listen 127.0.0.1:{}", self.0)
     }
 
-    async fn get(&self, path: &str) -> (u16, String) {
+    pub async fn get(&self, path: &str) -> (u16, String) {
         answer(http().get(format!("http://127.0.0.1:{}{path}", self.0))).await
     }
 

@@ -33,16 +33,19 @@ pub(crate) enum AttemptFile {
     Script,
     /// The copy of its upload.
     Work,
+    /// The folder with a Slurm script's `srun` and scratch space.
+    Slurm,
 }
 
 impl AttemptFile {
-    pub const ALL: [Self; 3] = [Self::Socket, Self::Script, Self::Work];
+    pub const ALL: [Self; 4] = [Self::Socket, Self::Script, Self::Work, Self::Slurm];
 
     pub fn extension(self) -> &'static str {
         match self {
             Self::Socket => "sock",
             Self::Script => "script",
             Self::Work => "work",
+            Self::Slurm => "slurm",
         }
     }
 }

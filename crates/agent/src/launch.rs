@@ -193,6 +193,7 @@ impl Launcher {
             upload: setup.upload.map(|digest| self.folder.upload(&digest)),
             script: setup.script.map(|text| (of_attempt(AttemptFile::Script), text)),
             container,
+            slurm_folder: setup.slurm.then(|| of_attempt(AttemptFile::Slurm)),
         })
     }
 

@@ -49,13 +49,18 @@ impl Server {
         let (check, name) = (Arc::new(check), self.name);
         self.disk = Some(check.clone());
         self.service.spawn(metrics::measure(move |gauges| {
-            let mut set = |metric, help, value| gauges.gauge(metric, help).add(&[("part", &name)], value);
+            let mut set =
+                |metric, help, value| gauges.gauge(metric, help).add(&[("part", &name)], value);
             let DiskStatus { full, space, reserve_bytes } = check();
             set("disk_full", "Whether the disk under the part's database is full", full.into());
             if let Some(space) = space {
                 set("disk_free_bytes", "The free space on that disk", space.free_bytes as f64);
                 set("disk_size_bytes", "The size of that disk", space.size_bytes as f64);
-                set("disk_reserve_bytes", "The space set aside for the part's records", reserve_bytes as f64);
+                set(
+                    "disk_reserve_bytes",
+                    "The space set aside for the part's records",
+                    reserve_bytes as f64,
+                );
             }
         }));
     }
@@ -67,7 +72,8 @@ impl Server {
         generation: Option<Uuid>,
         is_leading: impl Fn() -> F + Send + Sync + 'static,
     ) -> Result<(), Error> {
-        let leading = self.responder.bus.lead(self.name, generation, is_leading, self.disk.clone()).await?;
+        let leading =
+            self.responder.bus.lead(self.name, generation, is_leading, self.disk.clone()).await?;
         self.service.spawn_until(End::Replaced, leading);
         Ok(())
     }

@@ -11,6 +11,7 @@ mod dispatch;
 mod files;
 mod launching;
 mod record;
+mod slurm;
 mod state;
 mod submission;
 mod usage;

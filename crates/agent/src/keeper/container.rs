@@ -23,7 +23,7 @@ use procfs::{
 };
 
 use super::{
-    cgroup, mounts, processes,
+    cgroup, mounts, processes, slurm,
     wire::{self, Container, KeeperId, Launch, bad_host},
 };
 use crate::engine::Engine;
@@ -200,6 +200,7 @@ fn options(launch: &Launch, container: &Container, mut mounts: Vec<Mount>) -> Ve
         Some((&container.binary, "accelbus", true)).filter(|(binary, ..)| binary.exists()),
         launch.upload.as_ref().map(|_| (&launch.cwd, "work", false)),
         launch.script.as_ref().map(|(path, _)| (path, "script", true)),
+        launch.slurm_folder.as_ref().map(|folder| (folder, "slurm", false)),
     ];
     let own = |(source, name, read_only): (&PathBuf, _, _)| Mount {
         source: text(source),
@@ -207,6 +208,11 @@ fn options(launch: &Launch, container: &Container, mut mounts: Vec<Mount>) -> Ve
         read_only,
     };
     mounts.extend(given.into_iter().flatten().map(own));
+    if let Some(folder) = &launch.slurm_folder {
+        // The image has a PATH of its own, which cannot be added to from outside.
+        let (source, target) = (text(&folder.join(slurm::SRUN)), "/usr/local/bin/srun".into());
+        mounts.push(Mount { source, target, read_only: true });
+    }
     options.extend(mounts.iter().map(|Mount { source, target, read_only }| {
         // The option is a row of CSV, and a path may hold a comma.
         let [source, target] = [source, target].map(|path| path.replace('"', "\"\""));

@@ -107,7 +107,7 @@ pub fn open_copies(launch: &Launch) -> Result<[Option<File>; 2], Ending> {
 }
 
 /// It takes no folder from another account, and from root only an empty one, such as it has just made.
-fn make_folder(path: &Path, account: Option<&Account>) -> io::Result<()> {
+pub fn make_folder(path: &Path, account: Option<&Account>) -> io::Result<()> {
     fs::create_dir_all(path)?;
     let Some(account) = account else { return Ok(()) };
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;

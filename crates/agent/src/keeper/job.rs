@@ -22,6 +22,7 @@ use super::{
     meter::Meter,
     output::Output,
     processes,
+    slurm::SlurmFolder,
     socket::Socket,
     spawn::spawn,
     wire::{KeeperId, Launch, Request, bad_host},
@@ -46,6 +47,7 @@ pub struct Job {
     container: Option<container::Running>,
     confinement: Confinement,
     files: Files,
+    slurm: Option<SlurmFolder>,
     meter: Meter,
     time_limit: Option<Duration>,
     grace: Duration,
@@ -60,10 +62,11 @@ pub struct Job {
 impl Job {
     pub fn start(
         keeper: KeeperId,
-        launch: Launch,
+        mut launch: Launch,
         files: Files,
         cgroups: &mut Cgroups,
     ) -> Result<Self, Ending> {
+        let slurm = SlurmFolder::make(&mut launch)?;
         let socket = Socket::open(&launch).map_err(bad_host("make the job's socket"))?;
         let (mut stdout, stdout_end) =
             Output::new(&launch.stdout).map_err(bad_host("make a pipe"))?;
@@ -118,6 +121,7 @@ impl Job {
             container,
             confinement,
             files,
+            slurm,
             time_limit: launch.time_limit_ms.map(Duration::from_millis),
             grace: Duration::from_millis(launch.grace_ms),
             lease: launch.lease,
@@ -276,6 +280,7 @@ impl Job {
             out_of_memory: self.confinement.ran_out_of_memory(),
             usage: Some(self.meter.usage()),
             output: None,
+            refusal: None,
         };
         let mut ending = match self.container.take() {
             Some(container) => container.finish(exit).await,
@@ -284,6 +289,9 @@ impl Job {
         let output = self.files.left_output();
         if let Ending::Exited(exit) = &mut ending {
             exit.output = output;
+            if let Some(slurm) = &self.slurm {
+                slurm.fail_if_refused(exit);
+            }
         }
         ending
     }

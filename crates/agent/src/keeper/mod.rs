@@ -14,6 +14,7 @@ mod meter;
 pub(crate) mod mounts;
 mod output;
 pub(crate) mod processes;
+mod slurm;
 mod socket;
 mod spawn;
 pub(crate) mod wire;

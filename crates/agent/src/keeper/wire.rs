@@ -93,6 +93,9 @@ pub struct Launch {
     /// Where to write the program, and its text.
     pub script: Option<(PathBuf, String)>,
     pub container: Option<Container>,
+    /// Where to put what a Slurm script needs, if the job is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slurm_folder: Option<PathBuf>,
 }
 
 impl Launch {

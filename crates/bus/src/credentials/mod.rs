@@ -11,8 +11,8 @@ use std::{
 };
 
 use nkeys::KeyPair;
-pub use role::Role;
 pub(crate) use role::ACCOUNT_UPDATE;
+pub use role::Role;
 pub(crate) use services::WEB;
 pub use services::{SERVICE_RIGHTS_VERSION, SERVICES};
 

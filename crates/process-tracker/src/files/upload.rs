@@ -40,6 +40,13 @@ impl Files {
         if file.is_whole {
             held.append(&mut file, Vec::new()).await?;
         } else if offset == file.size as u64 && !data.is_empty() {
+            if !self.database.disk_status().has_room_for(size - offset) {
+                let message = format!(
+                    "the broker's disk has no room for an upload of {}. An admin must free some space there",
+                    bytes(size)
+                );
+                return too_large("size", message);
+            }
             if !held.make_room(size - offset).await? {
                 let message = format!(
                     "there is no room for an upload of {}: the broker keeps {} of files, and needs those that it has. An admin raises that with --keep-files",

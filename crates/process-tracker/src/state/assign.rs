@@ -158,6 +158,7 @@ impl Tracker {
             stdout_file: file(&job.stdout_file),
             stderr_file: file(&job.stderr_file),
             empties_files: !job.append_to_files && detail.logs.is_empty(),
+            slurm: job.slurm,
         };
         let start = Start {
             id: job.attempt_id(),

@@ -139,6 +139,9 @@ pub struct Exit {
     pub usage: Option<Usage>,
     /// Its output folder, if it left anything there.
     pub output: Option<String>,
+    /// What the job's `srun` refused to do. That fails the job, whatever its script did next.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -247,6 +250,9 @@ pub struct Setup {
     pub stdout_file: Option<String>,
     pub stderr_file: Option<String>,
     pub empties_files: bool,
+    /// The job is a script that was written for Slurm.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub slurm: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

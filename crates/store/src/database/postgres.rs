@@ -74,7 +74,8 @@ pub fn is_away(error: &DbErr) -> bool {
 
 pub fn is_disk_full(error: &DbErr) -> bool {
     const DISK_FULL: &str = "53100";
-    let (DbErr::Exec(RuntimeErr::SqlxError(cause)) | DbErr::Query(RuntimeErr::SqlxError(cause))) = error
+    let (DbErr::Exec(RuntimeErr::SqlxError(cause)) | DbErr::Query(RuntimeErr::SqlxError(cause))) =
+        error
     else {
         return false;
     };

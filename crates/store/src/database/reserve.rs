@@ -46,7 +46,12 @@ impl Reserve {
         let database = fs::canonicalize(database).unwrap_or_else(|_| database.into());
         let mut log = database.clone().into_os_string();
         log.push("-wal");
-        Self { log: log.into(), ballast: database.with_added_extension("reserve"), database, database_file: OnceLock::new() }
+        Self {
+            log: log.into(),
+            ballast: database.with_added_extension("reserve"),
+            database,
+            database_file: OnceLock::new(),
+        }
     }
 
     fn space(&self) -> io::Result<DiskSpace> {
@@ -78,7 +83,8 @@ impl Reserve {
         }
         let missing = wanted.saturating_sub(allocated(&self.ballast));
         if missing > 0 && self.space()?.has_room_for(missing) {
-            let ballast = File::options().create(true).append(true).mode(0o600).open(&self.ballast)?;
+            let ballast =
+                File::options().create(true).append(true).mode(0o600).open(&self.ballast)?;
             rustix::fs::fallocate(ballast, FallocateFlags::empty(), 0, wanted)?;
         }
         Ok(())
@@ -104,7 +110,8 @@ impl Reserve {
         if !self.status().full {
             return false;
         }
-        let open = || Some(&*Box::leak(Box::new(File::options().write(true).open(&self.database).ok()?)));
+        let open =
+            || Some(&*Box::leak(Box::new(File::options().write(true).open(&self.database).ok()?)));
         let Some(database) = self.database_file.get_or_init(open) else { return false };
         let end = database.metadata().map_or(0, |about| about.len());
         let Some(slice) = self.release_slice() else { return false };

@@ -16,7 +16,8 @@ pub fn check_calls(script: &str, findings: &mut Findings) -> bool {
     for (line, text) in (1..).zip(script.lines()) {
         for program in programs(text) {
             if program.starts_with('/') && program.ends_with("/srun") {
-                let cause = "would be Slurm's own, which does not know this job; write plain `srun`";
+                let cause =
+                    "would be Slurm's own, which does not know this job; write plain `srun`";
                 findings.refuse(line, format!("{} {cause}", quoted(program)));
             }
             is_called |= program.rsplit('/').next() == Some("srun");

@@ -234,7 +234,8 @@ fn a_flag_that_overrides_a_directive_changes_its_variable_too() {
     };
     let script = || spec("--gpus=a100:2 --cpus-per-gpu=3 --tasks-per-node=1");
     let expected = |more: &[(&str, &str)]| {
-        let tasks = ["SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NTASKS_PER_NODE"].map(|name| (name, "1"));
+        let tasks =
+            ["SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NTASKS_PER_NODE"].map(|name| (name, "1"));
         tasks.iter().chain(more).map(|&(name, value)| (name.into(), value.into())).collect()
     };
 

@@ -55,6 +55,7 @@ fn exited(code: i32, stopped: Option<StopCause>) -> Ending {
         tails: Default::default(),
         log_error: None,
         out_of_memory: false,
+        refusal: None,
         usage: None,
         output: None,
     }))

@@ -60,7 +60,10 @@ impl fmt::Display for DiskStatus {
         let reserve = bytes(self.reserve_bytes);
         match (self.full, self.space) {
             (false, Some(space)) => {
-                write!(f, "the broker's disk has {space}, and {reserve} in reserve for the jobs' records")
+                write!(
+                    f,
+                    "the broker's disk has {space}, and {reserve} in reserve for the jobs' records"
+                )
             }
             (false, None) => write!(f, "PostgreSQL has refused no recent write for lack of space"),
             (true, Some(space)) => write!(
