@@ -14,11 +14,13 @@ RUN if [ -n "$PREBUILT" ]; then ln -s "$PWD/$PREBUILT" /accelbus; \
 FROM ${DEBIAN_IMAGE}
 # For the price catalogs and the providers, which are reached over HTTPS.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-# A new volume takes its owner from the folder that it covers, so no container has to start as root.
-RUN echo 'accelbus:x:10001:10001::/home/accelbus:/bin/sh' >>/etc/passwd \
-    && echo 'accelbus:x:10001:' >>/etc/group \
+# A new volume takes its owner from the folder that it covers, so the services need not start as root.
+# No user's name starts with an underscore, so no job gets the services' account.
+RUN echo '_accelbus:x:10001:10001::/var/empty:/bin/sh' >>/etc/passwd \
+    && echo '_accelbus:x:10001:' >>/etc/group \
     && mkdir -p /var/empty /var/lib/accelbus && cd /var/lib/accelbus \
-    && install -d -o 10001 -g 10001 -m 700 . admin nats postgres inventory tracker mapper renter web agent /home/accelbus
+    && install -d -o 10001 -g 10001 -m 700 admin nats postgres inventory tracker mapper renter web agent \
+    && install -d -o 10001 -g 10001 -m 711 . && install -d -m 711 outputs
 COPY deploy/compose/bin/ /usr/local/bin/
 COPY --from=build /accelbus /usr/local/bin/accelbus
 ENV ACCELBUS_HOME=/var/lib/accelbus

@@ -191,6 +191,10 @@ services:
   agent:
     <<: *part
     command: [accelbus, agent]
+    # Only root can give each user's jobs a uid of their own. It keeps the capabilities with which it
+    # changes to that uid, hands folders over, cleans them up, and stops jobs. No job has any.
+    user: "0:0"
+    cap_add: [SETUID, SETGID, CHOWN, DAC_OVERRIDE, FOWNER, KILL]
     # Keepers outlive their parent, and something must reap them.
     init: true
     hostname: ${ACCELBUS_NAME:-compose}
@@ -204,10 +208,11 @@ services:
       ACCELBUS_SIMULATE_GPUS:
       ACCELBUS_CPUS:
       ACCELBUS_MEMORY:
+      ACCELBUS_RUN_AS:
     networks: [bus]
     volumes:
       - agent:/var/lib/accelbus/agent
-      - jobs:/home/accelbus
+      - outputs:/var/lib/accelbus/outputs
     depends_on:
       nats: {condition: service_healthy}
 
@@ -226,6 +231,7 @@ services:
     volumes:
       - admin:/var/lib/accelbus/admin
       - inventory:/var/lib/accelbus/inventory
+      - tracker:/var/lib/accelbus/tracker
       - mapper:/var/lib/accelbus/mapper
     depends_on:
       postgres: {condition: service_healthy}
@@ -252,7 +258,7 @@ volumes:
   renter:
   # Its credential can act as any user.
   web:
-  # The journal, and jobs' logs and outputs.
+  # The journal, and jobs' logs.
   agent:
-  # The home folder in which jobs start.
-  jobs:
+  # Jobs' output folders, and each user's home folder.
+  outputs:

@@ -1,13 +1,16 @@
 //! Contract, end-to-end and fault tests, on real processes. One binary, since each costs a link.
 
 mod access;
+mod accounts;
 mod backup;
 mod clients;
 mod compose;
+mod conditions;
 mod conformance;
 mod contract;
 mod deployment;
 mod faults;
+mod identity;
 mod installing;
 mod inventory;
 mod job_files;
@@ -19,6 +22,7 @@ mod placement;
 mod postgres;
 mod prices;
 mod released;
+mod remembering;
 mod renting;
 mod sharing;
 mod slurm;

@@ -1,7 +1,7 @@
 //! Which files `--upload` sends, and how they arrive. The repositories are made by real Git.
 
 use crate::{
-    lab::{ACCELBUS, Lab, Ran},
+    lab::{Lab, Ran},
     tracker::files::shell,
 };
 
@@ -182,12 +182,8 @@ async fn a_laptop_is_told_that_its_variables_do_not_follow_an_upload() {
     let lab = Lab::with("").await;
     lab.write("project/job.sh", "echo inherited=$INHERITED named=$NAMED");
     let run = async |prelude: &str, flags: &str| {
-        let script = format!(
-            "{prelude} INHERITED=1 {ACCELBUS} run --upload --cwd project --env NAMED=2 {flags} -- sh job.sh"
-        );
-        let mut unshare = lab.program("unshare");
-        unshare.args(["--map-root-user", "--uts", "sh", "-ec", &script]);
-        Ran::of(unshare).await
+        let line = format!("run --upload --cwd project --env NAMED=2 {flags} -- sh job.sh");
+        Ran::of(lab.elsewhere(&format!("{prelude} export INHERITED=1"), &line)).await
     };
 
     let warning = "laptop is no host, so your variables are not passed on";

@@ -16,7 +16,7 @@ async fn a_job_from_outside_runs_and_its_records_outlive_the_containers_and_the_
     let (lab, admin) = (&stack.lab, stack.admin().await);
 
     let mut events = admin.listen("admin.job.*.completed").await;
-    let script = "echo $(id -un) $ACCELBUS_GPU_COUNT | tee kept";
+    let script = "echo $(id -u) $ACCELBUS_GPU_COUNT | tee kept";
     let job = json!({"command": ["sh", "-c", script], "resources": {"gpu": "H100:2"}});
     admin.nats.publish(admin.subject("tracker.submit"), job.to_string().into()).await.unwrap();
     let completed = events.next().await["data"].take();
@@ -25,9 +25,13 @@ async fn a_job_from_outside_runs_and_its_records_outlive_the_containers_and_the_
         (&json!("succeeded"), &json!("compose"))
     );
     let logs = format!("logs {}", completed["id"]);
-    assert_eq!(lab.ok(&logs).await, "accelbus 2\n");
+    assert_eq!(lab.ok(&logs).await, "2100000000 2\n");
 
     lab.ok("user add ann --project vision --out ann.creds").await;
+    let prying = "cat ~/../home-2100000000/kept /var/lib/accelbus/agent/host.creds; grep CapEff /proc/self/status";
+    let ran = lab.cli(&format!("--creds ann.creds run -- sh -c '{prying}'")).await;
+    let ran = ran.failed(0, "kept: Permission denied").failed(0, "host.creds: Permission denied");
+    assert_eq!(ran.stdout, "CapEff:\t0000000000000000\n");
     lab.ok("user add bob --project vision --out bob.creds").await;
     lab.ok("user revoke bob --project vision").await;
     lab.ok("budget set 20 --project vision --per month").await;
@@ -37,7 +41,7 @@ async fn a_job_from_outside_runs_and_its_records_outlive_the_containers_and_the_
     let before = records(&stack).await;
     let is_as_before = async || {
         assert_eq!(records(&stack).await, before);
-        assert_eq!(lab.ok(&logs).await, "accelbus 2\n");
+        assert_eq!(lab.ok(&logs).await, "2100000000 2\n");
         lab.ok("--creds ann.creds jobs").await;
         visitor.sees("/", "4 cards on 1 host").await;
         lab.cli("--creds bob.creds jobs").await.failed(1, "refused the credential");
@@ -47,7 +51,7 @@ async fn a_job_from_outside_runs_and_its_records_outlive_the_containers_and_the_
     stack.ok("up -d").await;
     stack.until_healthy().await;
     is_as_before().await;
-    assert_eq!(lab.ok("run -- cat kept").await, "accelbus 2\n");
+    assert_eq!(lab.ok("run -- cat kept").await, "2100000000 2\n");
 
     let mut backup = stack.command("run --rm -T admin backup");
     let backup = backup.stdout(File::create(lab.path("backup")).unwrap()).output().unwrap();
@@ -82,14 +86,17 @@ async fn records(stack: &Stack) -> Vec<Value> {
     records
 }
 
-/// No part is root, each has its own secrets and no others, and two ports are open, on loopback.
+/// Only the agent is root, each part has its own secrets and no others, and two ports are open, on loopback.
 async fn is_locked_down(stack: &Stack) {
     let (mut secrets, mut published) = (BTreeMap::new(), Vec::new());
     let containers = inspect(&stack.containers("").await).await;
     for container in containers.iter().filter(|container| service(container) != "init") {
         let process =
             procfs::process::Process::new(container["State"]["Pid"].as_i64().unwrap() as i32);
-        assert_ne!(process.unwrap().status().unwrap().euid, 0, "{}", service(container));
+        let status = process.unwrap().status().unwrap();
+        // The bits are those of CHOWN, DAC_OVERRIDE, FOWNER, KILL, SETGID and SETUID.
+        let expected = if service(container) == "agent" { (true, 0b1110_1011) } else { (false, 0) };
+        assert_eq!((status.euid == 0, status.capeff), expected, "{}", service(container));
         let ports = container["NetworkSettings"]["Ports"].as_object().unwrap();
         published.extend(ports.values().filter_map(Value::as_array).flatten());
         let mounts = container["Mounts"].as_array().unwrap().iter();
@@ -108,12 +115,9 @@ async fn is_locked_down(stack: &Stack) {
     let expected = json!({
         "nats": ["nats"], "postgres": ["postgres", "postgres-password"], "inventory": ["inventory"],
         "process-tracker": ["tracker"], "mapper": ["mapper"], "renter": ["renter"],
-        "agent": ["agent", "jobs"], "web": ["web"],
+        "agent": ["agent", "outputs"], "web": ["web"],
     });
     assert_eq!(json!(secrets), expected);
-
-    let find = "run -- find /var/lib/accelbus -name *.creds -o -name keys.json -o -name pgpass";
-    assert_eq!(stack.lab.ok(find).await, "/var/lib/accelbus/agent/host.creds\n");
 }
 
 #[tokio::test]

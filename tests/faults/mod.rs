@@ -22,6 +22,7 @@ mod relay;
 mod restore;
 mod rig;
 mod run;
+mod shortages;
 mod up;
 
 use fault::Fault::{self, *};

@@ -1,6 +1,5 @@
 //! The inventory: its records, who may see them, and what they mean for jobs.
 
-mod accounts;
 mod discovery;
 mod hosts;
 mod members;

@@ -134,9 +134,32 @@ impl Lab {
 
     /// Runs `accelbus LINE` in the background until it says that it is ready.
     pub async fn start(&self, line: &str) -> Process {
-        let mut process = Process::spawn(self.command(line), self.folder.path());
+        self.launch(self.command(line)).await
+    }
+
+    /// Runs any command in the background until it says that it is ready.
+    pub async fn launch(&self, command: Command) -> Process {
+        let mut process = Process::spawn(command, self.folder.path());
         process.says("ready").await;
         process
+    }
+
+    /// `accelbus LINE` as if on another machine: with a host name and mounts of its own, which the shell
+    /// commands in `prelude` set up. It has the default account rule.
+    pub fn elsewhere(&self, prelude: &str, line: &str) -> Command {
+        let mut command = self.program("unshare");
+        if !rustix::process::geteuid().is_root() {
+            command.arg("--map-root-user");
+        }
+        command.args([
+            "--mount",
+            "--uts",
+            "sh",
+            "-ec",
+            &format!("{prelude}\nexec {ACCELBUS} {line}"),
+        ]);
+        command.env_remove("ACCELBUS_RUN_AS");
+        command
     }
 
     pub fn spawn(&self, line: &str) -> Process {

@@ -57,6 +57,7 @@ fn every_operation_of_each_release_is_understood_and_is_written_as_it_read_it() 
         understood::<Ping>,
         understood::<ReadLog>,
         understood::<ReadOutput>,
+        understood::<IdentifyFolder>,
         understood::<Join>,
         understood::<FetchAgent>,
     ];

@@ -38,13 +38,17 @@ impl Home {
         self.0.join(user::LOGIN_FILE)
     }
 
-    /// Saved by `agent join`.
-    pub fn joined(&self) -> PathBuf {
-        self.0.join("host.creds")
+    pub fn agents(&self) -> PathBuf {
+        self.0.join("agents")
     }
 
     pub fn agent(&self, host: &HostName) -> PathBuf {
-        self.0.join("agents").join(host.as_str())
+        self.agents().join(host.as_str())
+    }
+
+    /// What the agent of `host` remembers of its flags.
+    pub fn agent_settings(&self, host: &HostName) -> PathBuf {
+        self.agent(host).join("settings.json")
     }
 
     /// The folder of one part, made if need be, for its owner's eyes only.

@@ -12,13 +12,14 @@ mod home;
 mod job;
 mod local;
 mod logging;
+mod machine;
 mod print;
 mod selection;
 mod signals;
 mod upload;
 mod words;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, time::Duration};
 
 use accelbus_input::{spreadsheet, typed};
 use clap::Parser;
@@ -35,7 +36,11 @@ fn main() -> ExitCode {
 
     let is_run = cli.is_run();
     // One thread serves even `up`: waking another costs more than most handlers do.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    // Tokio panics if it has no thread for blocking work and cannot start one, as on a host that is out
+    // of processes. So the threads that it has are kept.
+    let runtime =
+        builder.enable_all().thread_keep_alive(Duration::from_secs(u32::MAX.into())).build();
     let status = runtime.map_err(Into::into).and_then(|runtime| {
         let status = runtime.block_on(cli.run());
         runtime.shutdown_background();

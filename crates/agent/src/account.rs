@@ -1,34 +1,16 @@
-//! The Unix account under which a job runs.
+//! A Unix account under which jobs run, and acting with its rights.
 
-use std::{ffi::CString, io, path::PathBuf, str::FromStr};
+use std::{ffi::CString, io, path::PathBuf};
 
-use nix::unistd::{self, User};
+use nix::unistd::{self, Group, User};
 use rustix::{
     process::{Gid, Uid},
     thread,
 };
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum RunAs {
-    /// The agent's own.
-    Agent,
-    /// The one on record for the job's user.
-    Submitter,
-    Account(String),
-}
-
-impl FromStr for RunAs {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text {
-            "self" => Ok(Self::Agent),
-            "submitter" => Ok(Self::Submitter),
-            name => Account::find(name).map(|account| Self::Account(account.name)),
-        }
-    }
-}
+/// The groups that own the device files of cards.
+const CARD_GROUPS: [&str; 2] = ["video", "render"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Account {
@@ -41,25 +23,26 @@ pub struct Account {
 }
 
 impl Account {
-    /// Never root's.
-    pub fn find(name: &str) -> Result<Self, String> {
-        let unreadable = |error: &dyn std::fmt::Display| {
-            format!("cannot look up the Unix account {name}: {error}")
-        };
-        let user = User::from_name(name).map_err(|error| unreadable(&error))?;
-        let user = user.ok_or_else(|| format!("there is no Unix account {name}"))?;
-        if user.uid.is_root() {
-            return Err(format!("the Unix account {name} is root"));
-        }
-        let text = CString::new(name).map_err(|error| unreadable(&error))?;
-        let groups = unistd::getgrouplist(&text, user.gid).map_err(|error| unreadable(&error))?;
-        Ok(Self {
+    /// `None` if the host has no account of that name.
+    pub(crate) fn find(name: &str) -> io::Result<Option<Self>> {
+        let Some(user) = User::from_name(name)? else { return Ok(None) };
+        let groups = unistd::getgrouplist(&CString::new(name)?, user.gid)?;
+        Ok(Some(Self {
             name: user.name,
             home: user.dir,
             uid: user.uid.as_raw(),
             gid: user.gid.as_raw(),
             groups: groups.into_iter().map(|group| group.as_raw()).collect(),
-        })
+        }))
+    }
+
+    /// An account that is only a number, and is in no user database.
+    pub(crate) fn private(name: &str, uid: u32, home: PathBuf) -> io::Result<Self> {
+        let mut groups = vec![uid];
+        for group in CARD_GROUPS {
+            groups.extend(Group::from_name(group)?.map(|group| group.gid.as_raw()));
+        }
+        Ok(Self { name: name.into(), home, uid, gid: uid, groups })
     }
 
     /// Enough to read its own files.

@@ -81,8 +81,10 @@ impl Cleaner {
     /// Says whether all files together were over the cap.
     async fn clean(&self) -> Result<bool, Error> {
         let tenth = || {
-            rustix::fs::statvfs(self.folder.outputs())
-                .map(|disk| disk.f_blocks * disk.f_frsize / 10)
+            rustix::fs::statvfs(
+                self.folder.places().last().map_or(self.folder.path(), PathBuf::as_path),
+            )
+            .map(|disk| disk.f_blocks * disk.f_frsize / 10)
         };
         let cap = self.cap.map_or_else(tenth, |cap| Ok(cap.0 << 20)).map_err(Error::internal)?;
         let folder = self.folder.clone();
@@ -107,7 +109,9 @@ impl Cleaner {
         needed.extend(held.await.map_err(Error::internal)?);
 
         let mut doomed = choose(items, cap, &needed, &copied);
-        let outputs = doomed.iter().filter(|path| path.parent() == Some(self.folder.outputs()));
+        let places = self.folder.places();
+        let outputs =
+            doomed.iter().filter(|path| places.iter().any(|it| path.parent() == Some(it)));
         let marks: Vec<_> = outputs
             .filter_map(|path| Some(self.folder.output_marks().join(path.file_name()?)))
             .collect();
@@ -156,11 +160,13 @@ fn list(folder: &Folder) -> Vec<Item> {
         }
         _ => None,
     };
-    let places = [
-        (folder.uploads(), &(|_: &str| Some(Kind::Upload)) as &dyn Fn(&str) -> _),
-        (folder.logs(), &|name| job(name).map(Kind::Trace)),
-        (folder.outputs().into(), &of_outputs),
-    ];
+    let (of_uploads, of_logs) =
+        (|_: &str| Some(Kind::Upload), |name: &str| job(name).map(Kind::Trace));
+    let mut places: Vec<(_, &dyn Fn(&str) -> _)> =
+        vec![(folder.uploads(), &of_uploads), (folder.logs(), &of_logs)];
+    for place in folder.places() {
+        places.push((place, &of_outputs));
+    }
     let mut items = Vec::new();
     for (place, kind_of) in places {
         for entry in fs::read_dir(place).into_iter().flatten().flatten() {

@@ -10,8 +10,8 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Why the host should take no jobs, if the disk under its own folder or its outputs is full.
 pub fn fault(folder: &Folder) -> Option<String> {
-    [folder.path(), folder.outputs()].into_iter().find_map(|path| {
-        let disk = rustix::fs::statvfs(path).ok()?;
+    [folder.path().into()].into_iter().chain(folder.places()).find_map(|path| {
+        let disk = rustix::fs::statvfs(&path).ok()?;
         let space = DiskSpace {
             free_bytes: disk.f_bavail.saturating_mul(disk.f_frsize),
             size_bytes: disk.f_blocks.saturating_mul(disk.f_frsize),

@@ -9,9 +9,56 @@ use tokio::{process::Command, time};
 
 const PROBE_PATIENCE: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(60);
-/// The agent's variables that say where its engine is. A job's own never reach the engine's command.
+/// The agent's variables that say where its engine is.
 const SETTINGS: [&str; 8] =
     ["PATH", "HOME", "USER", "DOCKER_", "CONTAINER", "XDG_", "DBUS_", "REGISTRY_"];
+
+/// The starts of further names that an engine, its helpers, their runtimes or the C library act on.
+const STEERING: [&str; 33] = [
+    "LD_",
+    "GLIBC_",
+    "MALLOC_",
+    "GCONV_",
+    "LOCPATH",
+    "NLSPATH",
+    "HOSTALIASES",
+    "RES_",
+    "LOCALDOMAIN",
+    "TMP",
+    "TZ",
+    "GODEBUG",
+    "GOTRACEBACK",
+    "GOFIPS",
+    "SSL_CERT",
+    "OPENSSL_",
+    "GNUPG",
+    "SSH_",
+    "PODMAN",
+    "BUILDAH",
+    "STORAGE_",
+    "REGISTRIES_",
+    "CONMON",
+    "NETAVARK",
+    "NVIDIA_",
+    "OTEL_",
+    "NOTIFY_SOCKET",
+    "LISTEN_",
+    "BASH",
+    "PYTHON",
+    "PERL",
+    "RUBY",
+    "NODE_",
+];
+
+/// Whether a job's variable of this name must stay out of the environment of the engine's client, which
+/// has the agent's rights.
+pub(crate) fn could_be_steered_by(name: &str) -> bool {
+    let plain = name.trim_start_matches('_');
+    !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        || SETTINGS.iter().chain(&STEERING).any(|start| plain.starts_with(start))
+        || ["ENV", "IFS", "PS4"].contains(&name)
+        || name.to_uppercase().ends_with("_PROXY")
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum EngineChoice {

@@ -19,11 +19,12 @@ use tokio::{
 };
 
 use crate::{
-    Config, Folder,
+    AccountRule, Config, Folder,
     discovery::{Discovery, Found, Offer},
     disk,
     engine::{Engine, EngineChoice},
     keeper::cgroup::Powers,
+    shortage::{self, Cooldown},
     supervisor::Event,
 };
 
@@ -43,6 +44,7 @@ pub struct Checks {
 #[derive(Default)]
 struct Nudges {
     check: Notify,
+    shortage: Notify,
     look: Notify,
 }
 
@@ -56,8 +58,9 @@ impl Checks {
     }
 
     /// The verdict comes as [`Event::Checked`].
-    pub fn request(&self) {
-        self.nudges.check.notify_one();
+    pub fn request(&self, is_shortage: bool) {
+        let nudge = if is_shortage { &self.nudges.shortage } else { &self.nudges.check };
+        nudge.notify_one();
     }
 
     /// Whether a fresh search shows no process on any of these cards.
@@ -79,6 +82,8 @@ pub struct Health {
     discovery: Discovery,
     pause: Duration,
     offer: Offer,
+    accounts: AccountRule,
+    cooldown: Cooldown,
     events: mpsc::UnboundedSender<Event>,
     found: watch::Sender<Arc<Found>>,
     powers: Powers,
@@ -104,6 +109,7 @@ impl Health {
             discovery,
             discover_every,
             offer,
+            accounts,
             use_cgroups,
             engine: engine_choice,
             ..
@@ -120,6 +126,8 @@ impl Health {
             discovery,
             pause,
             offer,
+            accounts,
+            cooldown: Cooldown::default(),
             events,
             found,
             powers: if use_cgroups { Powers::find() } else { Powers::default() },
@@ -139,12 +147,17 @@ impl Health {
             let hurry = checking || self.reported.is_none();
             tokio::select! {
                 () = self.nudges.check.notified() => (checking, self.reported, self.engine_sought) = (true, None, None),
+                () = self.nudges.shortage.notified() => {
+                    self.cooldown.begin();
+                    checking = true;
+                    continue;
+                }
                 () = disk::fills(&self.folder), if !checking => checking = true,
                 () = self.nudges.look.notified() => {}
                 () = time::sleep(if hurry { self.pause.min(HURRY) } else { self.pause }) => {}
             }
             self.look().await;
-            if checking {
+            if checking && !self.cooldown.is_running() {
                 let fault = self.fault().map(|fault| shortened(&fault, 500));
                 checking = fault.is_some();
                 let _ = self.events.send(Event::Checked(fault));
@@ -185,7 +198,7 @@ impl Health {
             tracing::warn!("{cause}; keeping the cards that were known");
         }
         let report = HardwareReport {
-            facts: self.offer.facts(&found, abilities),
+            facts: self.offer.facts(&found, abilities, self.accounts.only_user()),
             devices: found.devices.clone(),
             unsure: found.failures.iter().map(|(probe, _)| *probe).collect(),
         };
@@ -219,6 +232,9 @@ impl Health {
     }
 
     fn fault(&self) -> Option<String> {
+        if let Err(error) = shortage::check_headroom() {
+            return Some(format!("it is short of processes or descriptors: {error}"));
+        }
         if let Err(error) = self.try_disk() {
             return Some(format!("cannot write its files: {error}"));
         }
@@ -236,7 +252,8 @@ impl Health {
     }
 
     fn try_disk(&self) -> io::Result<()> {
-        for folder in [self.folder.outputs(), &self.folder.keepers()] {
+        let place = self.folder.place(self.accounts.changes_accounts())?;
+        for folder in [place, self.folder.keepers()] {
             let trial = folder.join("check");
             fs::create_dir_all(&trial)?;
             let written =

@@ -1,7 +1,14 @@
 //! Turns an order into exactly what a keeper runs: the account, the folder, the environment and the
 //! cards.
 
-use std::{collections::BTreeMap, net::Ipv4Addr, ops::Range, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    net::Ipv4Addr,
+    ops::Range,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
 
 use accelbus_protocol::{
     amount::Mebibytes,
@@ -10,21 +17,24 @@ use accelbus_protocol::{
         socket::SOCKET_VARIABLE,
     },
     gpu::VISIBILITY_VARIABLES,
-    job::{StartError, Stream},
+    job::Stream,
+    origin::DEFAULT_UMASK,
+    people::PRIVATE_UIDS,
 };
 use nix::unistd::{Uid, User};
 use serde_json::json;
 use tokio::net::TcpSocket;
 
 use crate::{
-    AllowedMount, Config, Folder, RunAs,
+    AccountRule, AllowedMount, Config, Folder,
     account::Account,
     discovery::Found,
     engine::Engine,
     folder::AttemptFile,
     keeper::{
         container::inside,
-        wire::{Container, Launch, LogPlan},
+        files::make_folder,
+        wire::{self, Container, Launch, LogPlan},
     },
     lease::Lease,
     visibility::{confine, set_visibility},
@@ -36,13 +46,15 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 
 pub struct Launcher {
     folder: Folder,
-    run_as: RunAs,
+    accounts: AccountRule,
     log_limit: Mebibytes,
     allowed_mounts: Vec<AllowedMount>,
     /// The agent's own.
     home: PathBuf,
     user: String,
     binary: PathBuf,
+    /// A path to the binary that other accounts can use, once one has needed it.
+    public_binary: Option<PathBuf>,
     last_port: u16,
 }
 
@@ -51,7 +63,7 @@ impl Launcher {
         let uid = Uid::effective();
         Self {
             folder: config.folder.clone(),
-            run_as: config.run_as.clone(),
+            accounts: config.accounts.clone(),
             log_limit: config.log_limit,
             allowed_mounts: config.allowed_mounts.clone(),
             home: std::env::home_dir().unwrap_or_else(|| "/".into()),
@@ -60,6 +72,7 @@ impl Launcher {
                 .flatten()
                 .map_or_else(|| uid.to_string(), |user| user.name),
             binary: std::env::current_exe().unwrap_or_default(),
+            public_binary: None,
             // Anywhere, so that a new agent does not begin where its jobs' ports are.
             last_port: PORTS.start + uuid::Uuid::new_v4().as_u128() as u16 % PORTS.len() as u16,
         }
@@ -83,24 +96,33 @@ impl Launcher {
             grace_ms,
             setup,
         } = start;
-        let bad_host = |message| Ending::BadHost { message };
         let local = accelerators.iter().filter_map(|given| given.found_here());
         let local =
             local.map(|uuid| found.usable(uuid).ok_or_else(|| format!("card {uuid} is not there")));
-        let mut gpus: Vec<_> = local.collect::<Result<_, _>>().map_err(bad_host)?;
+        let mut gpus: Vec<_> = local.collect::<Result<_, _>>().map_err(Ending::bad_host)?;
         gpus.retain(|device| device.is_gpu());
 
-        let account = self.account(account);
+        let private_home = |uid| self.private_home(uid);
         let account =
-            account.map_err(|message| Ending::BadJob { error: StartError::NoAccount, message })?;
+            self.accounts.choose(setup.user.as_ref(), account.as_deref(), private_home)?;
+        let place = self
+            .folder
+            .place(account.is_some())
+            .map_err(wire::bad_host("make the folder for outputs"))?;
+        let binary = match &account {
+            Some(_) => self
+                .binary_for_others(&place)
+                .map_err(wire::bad_host("copy the accelbus binary"))?,
+            None => self.binary.clone(),
+        };
         let (user, home) = match &account {
             Some(account) => (account.name.clone(), account.home.clone()),
             None => (self.user.clone(), self.home.clone()),
         };
         let port =
-            self.free_port().ok_or_else(|| bad_host("no port is free for MASTER_PORT".into()))?;
-        let of_attempt = |kind| self.folder.of_attempt(id, kind);
-        let (output, socket) = (self.folder.output(id.job), of_attempt(AttemptFile::Socket));
+            self.free_port().ok_or_else(|| Ending::shortage("no port is free for MASTER_PORT"))?;
+        let of_attempt = |kind: AttemptFile| place.join(kind.name(id));
+        let (output, socket) = (place.join(id.job.to_string()), of_attempt(AttemptFile::Socket));
         let is_contained = setup.image.is_some();
         let host_cwd = match (&setup.upload, &cwd) {
             (Some(_), _) => of_attempt(AttemptFile::Work),
@@ -115,10 +137,17 @@ impl Launcher {
         let defaults = [
             ("HOME", &*home),
             ("USER", &user),
+            ("LOGNAME", &user),
             ("PYTHONUNBUFFERED", "1"),
             ("MASTER_PORT", &port),
             ("PET_MASTER_PORT", &port),
         ];
+        if account.as_ref().is_some_and(|account| PRIVATE_UIDS.contains(&account.uid)) {
+            // A private account can use none of the folders of the login that the variables came from.
+            for name in ["HOME", "USER", "LOGNAME"] {
+                env.remove(name);
+            }
+        }
         for (name, value) in defaults.into_iter().chain(path) {
             env.entry(name.into()).or_insert_with(|| value.into());
         }
@@ -134,7 +163,7 @@ impl Launcher {
             ("ACCELBUS_GPU_COUNT", gpus.len().to_string()),
             ("ACCELBUS_ACCELERATORS", uuids.join(",")),
             ("ACCELBUS_ACCELERATORS_JSON", json!(accelerators).to_string()),
-            ("ACCELBUS_BIN", seen(&self.binary, "accelbus")),
+            ("ACCELBUS_BIN", seen(&binary, "accelbus")),
             (SOCKET_VARIABLE, seen(&socket, "socket")),
             (OUTPUT_VARIABLE, seen(&output, "output")),
         ];
@@ -146,7 +175,7 @@ impl Launcher {
         );
 
         let container = setup.image.map(|image| {
-            let engine = engine.ok_or_else(|| bad_host("no container engine answers".into()))?;
+            let engine = engine.ok_or_else(|| Ending::bad_host("no container engine answers"))?;
             Ok(Container {
                 cards: confine(&mut env, &gpus, &engine),
                 engine,
@@ -160,7 +189,7 @@ impl Launcher {
                 cwd: setup.upload.as_ref().map(|_| inside("work")).or(cwd),
                 mounts: setup.mounts,
                 allowed_mounts: self.allowed_mounts.clone(),
-                binary: self.binary.clone(),
+                binary,
             })
         });
         let container = container.transpose()?;
@@ -193,20 +222,37 @@ impl Launcher {
             upload: setup.upload.map(|digest| self.folder.upload(&digest)),
             script: setup.script.map(|text| (of_attempt(AttemptFile::Script), text)),
             container,
+            umask: Some(setup.umask.unwrap_or(DEFAULT_UMASK)),
+            ulimits: setup.ulimits,
+            cwd_identity: setup.folder,
             slurm_folder: setup.slurm.then(|| of_attempt(AttemptFile::Slurm)),
         })
     }
 
-    /// `None` is the agent's own.
-    fn account(&self, on_record: Option<String>) -> Result<Option<Account>, String> {
-        let way_out = "an admin sets a user's with `accelbus user add --account`, \
-                       or starts the agent with --run-as";
-        let found = match (&self.run_as, &on_record) {
-            (RunAs::Agent, _) => return Ok(None),
-            (RunAs::Account(name), _) | (RunAs::Submitter, Some(name)) => Account::find(name),
-            (RunAs::Submitter, None) => Err("the job's user has no Unix account on record".into()),
-        };
-        found.map(Some).map_err(|cause| format!("{cause}; {way_out}"))
+    fn private_home(&self, uid: u32) -> io::Result<PathBuf> {
+        let home = self.folder.place(true)?.join(format!("home-{uid}"));
+        make_folder(&home, Some(&Account::bare(uid, uid)))?;
+        Ok(home)
+    }
+
+    /// Jobs call the binary to report progress. It is copied if it lies where only root can go.
+    fn binary_for_others(&mut self, place: &Path) -> io::Result<PathBuf> {
+        if let Some(known) = self.public_binary.as_ref().filter(|path| path.exists()) {
+            return Ok(known.clone());
+        }
+        let is_open =
+            |path: &Path| path.metadata().is_ok_and(|it| it.permissions().mode() & 0o001 != 0);
+        let mut path = self.binary.clone();
+        if !path.ancestors().all(is_open) {
+            path = place.join("accelbus");
+            // The old copy may be running, so it is replaced and not written to.
+            let partial = place.join(format!(".accelbus-{}", uuid::Uuid::new_v4()));
+            let copied = fs::copy("/proc/self/exe", &partial)
+                .and_then(|_| fs::set_permissions(&partial, fs::Permissions::from_mode(0o755)))
+                .and_then(|()| fs::rename(&partial, &path));
+            copied.inspect_err(|_| _ = fs::remove_file(&partial))?;
+        }
+        Ok(self.public_binary.insert(path).clone())
     }
 
     /// In turn, so that jobs that have not bound theirs yet do not get the same.

@@ -13,6 +13,7 @@ mod disk;
 mod engine;
 mod folder;
 mod health;
+mod job_folder;
 mod journal;
 pub mod keeper;
 mod launch;
@@ -20,8 +21,11 @@ mod lease;
 mod link;
 mod logs;
 mod outputs;
+mod places;
 mod pool;
 mod relay;
+mod run_as;
+mod shortage;
 mod strays;
 mod supervisor;
 mod uploads;
@@ -34,12 +38,12 @@ use accelbus_bus::{Bus, Service};
 use accelbus_protocol::{
     HostName,
     amount::Mebibytes,
-    api::agent::{Ping, ReadLog, ReadOutput, SendOrder},
+    api::agent::{IdentifyFolder, Ping, ReadLog, ReadOutput, SendOrder},
 };
-pub use account::RunAs;
 pub use engine::{Engine, EngineChoice};
 pub use folder::Folder;
 pub use keeper::{cgroup::Powers, mounts::AllowedMount};
+pub use run_as::{AccountRule, RunAs};
 use tokio::{
     sync::{Notify, mpsc, oneshot},
     task::JoinHandle,
@@ -75,7 +79,7 @@ pub struct Config {
     /// `None` leaves it to the kind of discovery.
     pub discover_every: Option<Duration>,
     pub offer: Offer,
-    pub run_as: RunAs,
+    pub accounts: AccountRule,
     /// Whether to take orders from a server that lets anyone give them.
     pub insecure: bool,
     pub use_cgroups: bool,
@@ -120,12 +124,14 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
     if !config.insecure && !bus.server_authenticates() {
         return Err(Error::Insecure);
     }
+    shortage::raise_descriptor_limit();
     let journal_path = folder.journal();
     let (journal, entries) =
         Journal::open(&journal_path).map_err(|error| Error::File(journal_path, error))?;
     let claimant = folder.claimant(journal.identity());
     // The claim comes first: an agent that is refused must not have touched the host's records.
-    let (link, token) = link::Link::claim(bus.clone(), host.clone(), claimant.clone()).await?;
+    let (link, token) =
+        link::Link::claim(bus.clone(), host.clone(), claimant.clone(), folder.clone()).await?;
 
     let (events, inbox) = mpsc::unbounded_channel();
     let mut helpers = Service::default();
@@ -151,6 +157,9 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
         bus.serve_host::<ReadOutput, _, _>(&host, move |request| outputs.clone().read(request))
             .await?,
     );
+    let accounts = config.accounts.clone();
+    let identify = move |request| job_folder::identify(accounts.clone(), request);
+    helpers.spawn(bus.serve_host::<IdentifyFolder, _, _>(&host, identify).await?);
     let relay = relay::listen(bus.clone(), host.clone(), &folder);
     helpers.spawn(relay.map_err(|error| Error::File(folder.keepers(), error))?);
     let cleaner = Arc::new(Notify::new());

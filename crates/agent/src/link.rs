@@ -16,6 +16,8 @@ use accelbus_protocol::{
 use tokio::{sync::watch, time};
 use uuid::Uuid;
 
+use crate::Folder;
+
 const RETRY: Duration = Duration::from_millis(200);
 const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -24,6 +26,7 @@ pub struct Link {
     bus: Bus,
     host: HostName,
     claimant: Claimant,
+    folder: Folder,
     /// The last report got no answer, and the log says so.
     is_away: Arc<AtomicBool>,
 }
@@ -45,12 +48,28 @@ impl Link {
         bus: Bus,
         host: HostName,
         claimant: Claimant,
+        folder: Folder,
     ) -> Result<(Self, Uuid), Error> {
         let mut last_cause = String::new();
         loop {
             match bus.call::<Claim>(&host, &claimant).await {
-                Ok(Grant { token }) => {
-                    return Ok((Self { bus, host, claimant, is_away: Arc::default() }, token));
+                Ok(Grant { token, deployment }) => {
+                    let deployment = deployment.ok_or_else(|| {
+                        Error::new(
+                            ErrorCode::Conflict,
+                            "the broker is older than this agent; upgrade the broker first",
+                        )
+                    })?;
+                    folder.on_granted(deployment).map_err(|error| {
+                        Error::internal(format!(
+                            "cannot mark {} as this deployment's: {error}",
+                            folder.path().display()
+                        ))
+                    })?;
+                    return Ok((
+                        Self { bus, host, claimant, folder, is_away: Arc::default() },
+                        token,
+                    ));
                 }
                 Err(error) if !error.is_passing() => return Err(error),
                 Err(error) if error.message == last_cause => {}
@@ -86,7 +105,7 @@ impl Link {
             ErrorCode::NotFound => {
                 // If the host has just been removed, its credential is about to be revoked.
                 time::sleep(RETRY).await;
-                let claimed = Self::claim(self.bus, self.host, self.claimant).await;
+                let claimed = Self::claim(self.bus, self.host, self.claimant, self.folder).await;
                 match claimed {
                     Ok((_, token)) => return Answer::NewToken(token),
                     Err(error) if error.code == ErrorCode::Forbidden => {}

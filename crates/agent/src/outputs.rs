@@ -68,7 +68,8 @@ impl Outputs {
                 return Err(Error::new(ErrorCode::Busy, "too many outputs are being read"));
             }
             let ((asks, asked), (packed, parts)) = (mpsc::channel(1), mpsc::channel(1));
-            let (path, request_copy) = (self.folder.output(request.job), request.clone());
+            let (path, request_copy) =
+                (self.folder.find_output(request.job).unwrap_or_default(), request.clone());
             tokio::task::spawn_blocking(move || {
                 if let Err(error) = pack(path, &request_copy, &packed) {
                     let _ = packed.blocking_send(Err(error));

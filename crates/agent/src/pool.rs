@@ -19,6 +19,7 @@ use crate::{
         self, cgroup,
         wire::{self, Channel, KeeperId, Request, Status},
     },
+    shortage,
     supervisor::Event,
 };
 
@@ -88,14 +89,20 @@ impl Pool {
     /// Starts keepers until there is one for each waiting job, and some to spare.
     pub fn provide(&mut self, waiting: usize) -> io::Result<()> {
         let wanted = waiting + if self.failing { 0 } else { SPARES };
-        let coming = self.keepers.values().filter(|keeper| keeper.phase == Phase::Starting).count();
-        for _ in self.ready.len() + coming..wanted {
+        for _ in self.unused()..wanted {
             self.spawn().inspect_err(|_| self.failing = true)?;
         }
         Ok(())
     }
 
+    /// How many are ready for a job, or are about to be.
+    pub fn unused(&self) -> usize {
+        let coming = self.keepers.values().filter(|keeper| keeper.phase == Phase::Starting).count();
+        self.ready.len() + coming
+    }
+
     fn spawn(&mut self) -> io::Result<()> {
+        shortage::check_descriptors()?;
         let id = KeeperId::new_v4();
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;

@@ -72,9 +72,9 @@ pub fn unpack(archive: impl Read, into: &Path, most_bytes: u64) -> io::Result<us
             });
             let message = format!("{name}: {}", causes.last().unwrap_or(&error));
             match error.kind() {
-                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                    io::Error::new(error.kind(), message)
-                }
+                io::ErrorKind::StorageFull
+                | io::ErrorKind::QuotaExceeded
+                | io::ErrorKind::OutOfMemory => io::Error::new(error.kind(), message),
                 _ => bad(message),
             }
         })?;

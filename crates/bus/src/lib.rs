@@ -8,6 +8,7 @@ pub mod credentials;
 pub mod feed;
 mod lead;
 pub mod metrics;
+pub mod origin;
 mod server;
 mod service;
 mod tls;

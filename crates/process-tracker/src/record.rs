@@ -13,6 +13,7 @@ use accelbus_protocol::{
     fit::Booking,
     indices::Indices,
     job::{AttemptId, EndCause, Job, JobId, Outcome, State},
+    origin::{FolderIdentity, Ulimits},
 };
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -48,6 +49,20 @@ pub struct Detail {
     /// What it counts towards the size of its user's unfinished jobs, if anything.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bulk: Option<NonZeroUsize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conditions: Option<Box<Conditions>>,
+}
+
+/// The conditions under which a job was submitted, as far as they are to hold for the job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Conditions {
+    pub umask: Option<u32>,
+    pub ulimits: Ulimits,
+    /// Its `submit_host` turned out to be neither a host nor in the hosts' folder.
+    pub is_from_laptop: bool,
+    /// What its `cwd` must be on another machine than the one that it came from.
+    pub folder: Option<FolderIdentity>,
 }
 
 /// What can be done about the time limit of an attempt that has a host.

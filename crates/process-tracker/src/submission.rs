@@ -16,6 +16,7 @@ use accelbus_protocol::{
     indices::Indices,
     job::{DEFAULT_GRACE_MS, DEFAULT_PRIORITY, Job, JobId, State},
     limits::{self, check_size},
+    origin::{DEFAULT_UMASK, Origin},
     phrase::{quoted, span},
 };
 use serde_json::json;
@@ -23,7 +24,7 @@ use uuid::Uuid;
 
 use crate::{
     launching::file_name,
-    record::{Detail, JobRecord},
+    record::{Conditions, Detail, JobRecord},
 };
 
 const DEFAULT_LOST_AFTER_MS: u64 = 3_600_000;
@@ -37,26 +38,49 @@ pub struct Submission {
     pub indices: Option<Indices>,
     /// It carries variables that the submitter did not name, which do not follow a job everywhere.
     pub inherits_variables: bool,
+    pub origin: Option<Origin>,
+    /// Its `cwd` lies under a shared path.
+    pub is_in_shared_path: bool,
+    /// What the hosts say of its `cwd`. It is `None` until they have been asked.
+    pub folder_check: Option<FolderCheck>,
+}
+
+/// How a submitter's folder compares with the one that the hosts have at its path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FolderCheck {
+    Same,
+    Different,
+    /// No host could say. The folder is checked again when the job starts.
+    Unanswered,
 }
 
 impl Submission {
     /// `nonce` stands in for a missing `request_id`, so that the loop can repeat any submit safely.
     pub fn new(
         caller: Caller,
-        request: SubmitRequest,
+        mut request: SubmitRequest,
         shared_paths: &[PathBuf],
         nonce: Uuid,
     ) -> Result<Self, Error> {
         check(&request)?;
+        // These describe the submitting process, so a repeat of the request may well have others.
+        let origin = request.origin.take();
+        let conditions = Conditions {
+            umask: request.umask.take(),
+            ulimits: std::mem::take(&mut request.ulimits),
+            is_from_laptop: false,
+            folder: None,
+        };
         let body = serde_json::to_string(&request).map_err(Error::internal)?;
         let key = match &request.request_id {
             Some(id) => Digest::of(format!("{}.{}.{id}", caller.project, caller.user)).into(),
             None => nonce.to_string(),
         };
         let is_shared = |path: &str| is_under(Path::new(path), shared_paths);
+        let is_in_shared_path = request.cwd.as_deref().is_some_and(is_shared);
         let can_move = match (&request.image, &request.upload) {
             _ if request.hold => false,
-            (None, None) => request.cwd.as_deref().is_some_and(is_shared),
+            (None, None) => is_in_shared_path,
             _ => request.mounts.iter().all(|mount| is_shared(&mount.source)),
         };
         let stays_on = request.submit_host.clone().filter(|_| !can_move);
@@ -78,9 +102,19 @@ impl Submission {
             most_at_once: indices.most_at_once(),
         });
 
+        let mut warnings = warnings(&request);
+        let has_writable_mount = request.mounts.iter().any(|mount| !mount.read_only);
+        if let Some(umask) =
+            conditions.umask.filter(|&it| it != DEFAULT_UMASK && has_writable_mount)
+        {
+            warnings.push(format!(
+                "Docker cannot give a container your umask. For the files that the job makes in its \
+                 mounts, start its command with `umask {umask:03o}`"
+            ));
+        }
         let detail = Detail {
             request: Digest::of(body),
-            warnings: warnings(&request),
+            warnings,
             environment: environment.as_ref().map(|(digest, _)| digest.clone()),
             script: script.as_ref().map(|(digest, _)| digest.clone()),
             keep_env: request.keep_env,
@@ -91,6 +125,7 @@ impl Submission {
             limit: Default::default(),
             pace_from: None,
             bulk: bulk.try_into().ok(),
+            conditions: (conditions != Conditions::default()).then(|| conditions.into()),
         };
         let job = Job {
             id: JobId::FIRST,
@@ -164,6 +199,9 @@ impl Submission {
             texts: environment.into_iter().chain(script).collect(),
             indices: request.array,
             inherits_variables,
+            origin,
+            is_in_shared_path,
+            folder_check: None,
         })
     }
 }
@@ -201,7 +239,11 @@ fn check(request: &SubmitRequest) -> Result<(), Error> {
     check_size("mounts", &request.mounts, limits::RESOURCES_BYTES)?;
     check_size("stdout_file", &request.stdout_file, limits::TEXT_BYTES)?;
     check_size("stderr_file", &request.stderr_file, limits::TEXT_BYTES)?;
+    check_size("origin", &request.origin, limits::RESOURCES_BYTES)?;
     check_together(request)?;
+    if request.umask.unwrap_or(DEFAULT_UMASK) > 0o777 {
+        return Err(Error::field("umask", "must be a number from 0 to 511, which is 777 in octal"));
+    }
 
     if request.command.first().is_none_or(|program| program.trim().is_empty()) {
         return Err(Error::field("command", "is empty: give a program and its arguments"));

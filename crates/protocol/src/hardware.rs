@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
-    HostName, Timestamp,
+    Caller, HostName, Timestamp,
     amount::{Amounts, Mebibytes, Millicores},
     contract::Time,
     gpu::{Capability, FormFactor},
@@ -148,6 +148,20 @@ pub struct HostFacts {
     /// Likewise by NUMA node, where they are on several.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub numa_gpus: Vec<Vec<u32>>,
+    /// The one user whose jobs it takes, if its agent cannot keep users apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only_user: Option<Caller>,
+}
+
+impl HostFacts {
+    pub fn serves(&self, owner: Owner) -> bool {
+        self.only_user.as_ref().is_none_or(|user| user.owner() == owner)
+    }
+
+    /// For a message about hosts that have an `only_user`.
+    pub const WAYS_TO_SERVE_ALL: &str = "Start Accelbus there as root, which gives each user's jobs an \
+        account of their own. Or start it with `--run-as self`, which lets every job read that account's \
+        files, with the other jobs and any keys";
 }
 
 /// What holds for jobs on a host.

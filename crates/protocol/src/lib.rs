@@ -27,6 +27,7 @@ pub mod money;
 pub mod name;
 pub mod offer;
 pub mod operation;
+pub mod origin;
 pub mod people;
 pub mod phrase;
 pub mod policy;

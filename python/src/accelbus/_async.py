@@ -14,7 +14,7 @@ from . import _lines
 from ._calls import SLICE, Caller, log
 from ._errors import Busy, Invalid, Unavailable
 from ._records import Array, Event, Job, Offer, Offers, Property, Submitted, Tally, read
-from ._requests import JobOptions, Resources
+from ._requests import JobOptions, Resources, own_umask
 
 #: Inside a job, `"self"` is that job.
 JobId = int | Literal["self"]
@@ -71,7 +71,7 @@ class AsyncClient:
         if isinstance(command, str):
             raise Invalid("`command` is a list of the program and its arguments", "command")
         request_id = options.get("request_id") or str(uuid.uuid4())
-        body = {**options, "command": list(command), "request_id": request_id}
+        body = {"umask": own_umask(), **options, "command": list(command), "request_id": request_id}
         return read(Submitted, await self.call("tracker.submit", body))
 
     async def job(self, job: JobId) -> Job:

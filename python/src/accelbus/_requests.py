@@ -68,3 +68,14 @@ class JobOptions(TypedDict, total=False):
     submit_host: str
     keep_cwd: bool
     keep_env: Sequence[str]
+    #: Such as `0o077`. The default is this process's.
+    umask: int
+    #: Soft limits by name, such as `{"nofile": 4096}`. `None` is unlimited.
+    ulimits: Mapping[str, int | None]
+
+
+def own_umask() -> int:
+    """It can be read only by setting it. A strict one keeps other threads' files private meanwhile."""
+    umask = os.umask(0o077)
+    os.umask(umask)
+    return umask

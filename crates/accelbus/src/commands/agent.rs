@@ -26,9 +26,11 @@ use crate::{
     local::{
         agent::{self, Started, farewell},
         agent_flags::AgentFlags,
+        agent_settings,
         heartbeat::Heartbeat,
         monitor::{MonitorFlags, Part},
     },
+    machine::{CREDENTIAL, Machine},
     print::note,
     signals::Stop,
 };
@@ -57,7 +59,10 @@ pub async fn run(Args { file, flags, heartbeat, monitor, .. }: Args, target: &Ta
             () = stop.requested() => return Ok(DONE),
             joined = join(&file, &home, target) => Some(joined?),
         },
-        None => target.creds.clone().or_else(|| joined(&home, &flags)),
+        None => match &target.creds {
+            Some(creds) => Some(creds.clone()),
+            None => joined(&home, &flags)?,
+        },
     };
     let is_alone = creds.is_some() || !home.admin_credentials().exists();
     let access = Target { server: target.server.clone(), creds }.access(Home::admin_credentials)?;
@@ -91,7 +96,7 @@ async fn join(file: &Path, home: &Home, target: &Target) -> anyhow::Result<PathB
     if let Role::Machine(host) = &role {
         return spend_token(&credentials, host, home, target).await;
     }
-    let Role::Agent(_) = role else {
+    let Role::Agent(host) = &role else {
         bail!(
             "{} is not a host's; make one with `accelbus host add`, or give this one to `accelbus login`",
             file.display()
@@ -100,9 +105,14 @@ async fn join(file: &Path, home: &Home, target: &Target) -> anyhow::Result<PathB
     let given = Target { server: target.server.clone(), creds: Some(file.into()) };
     let access: Access = given.access(Home::admin_credentials)?;
     Bus::connect(&access, &role).await?;
-    home.folder("")?;
-    write_credentials(&home.joined(), &credentials.with_server(&access.server))?;
-    Ok(home.joined())
+    let machine = Machine::joining(home)?;
+    let before = Credentials::read(&machine.file(CREDENTIAL)).ok().and_then(|saved| saved.role());
+    if let Some(Role::Agent(old)) = before.filter(|before| *before != role) {
+        agent_settings::rename(home, &old, host)?;
+    }
+    let saved = machine.file_to_write(CREDENTIAL)?;
+    write_credentials(&saved, &credentials.with_server(&access.server))?;
+    Ok(saved)
 }
 
 /// A rented machine gets its host's credential from the renter, once.
@@ -112,9 +122,10 @@ async fn spend_token(
     home: &Home,
     target: &Target,
 ) -> anyhow::Result<PathBuf> {
-    let role = Credentials::read(&home.joined()).ok().and_then(|saved| saved.role());
+    let credential = Machine::find(home)?.file_to_write(CREDENTIAL)?;
+    let role = Credentials::read(&credential).ok().and_then(|saved| saved.role());
     if role == Some(Role::Agent(host.clone())) {
-        return Ok(home.joined());
+        return Ok(credential);
     }
     // Kept, so that this machine alone can ask again if the answer is lost.
     let file = home.folder("")?.join("claim");
@@ -135,12 +146,14 @@ async fn spend_token(
         }
     };
     let credentials = Credentials::from_text(joined.creds).with_server(server).with_ca(token.ca());
-    write_credentials(&home.joined(), &credentials)?;
-    Ok(home.joined())
+    write_credentials(&credential, &credentials)?;
+    Ok(credential)
 }
 
 /// The file with which this machine joined, unless the agent is to be another host.
-fn joined(home: &Home, flags: &AgentFlags) -> Option<PathBuf> {
-    let role = Credentials::read(&home.joined()).ok()?.role()?;
-    flags.name.clone().is_none_or(|name| Role::Agent(name) == role).then(|| home.joined())
+fn joined(home: &Home, flags: &AgentFlags) -> anyhow::Result<Option<PathBuf>> {
+    let file = Machine::find(home)?.file(CREDENTIAL);
+    let role = Credentials::read(&file).ok().and_then(|saved| saved.role());
+    let is_this_host = |role| flags.name.clone().is_none_or(|name| Role::Agent(name) == role);
+    Ok(role.is_some_and(is_this_host).then_some(file))
 }

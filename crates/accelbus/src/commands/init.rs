@@ -67,7 +67,7 @@ pub fn run(Args { folder, address, agent, cluster }: Args) -> Status {
     let admin = authority.issue(&Role::User(Caller::admin()))?.with_server(&address);
     write_secret(&Home::at(&home.folder("admin")?).admin_credentials(), admin.text())?;
     let host = authority.issue(&Role::Agent(agent))?;
-    write_secret(&Home::at(&home.folder("agent")?).joined(), host.text())?;
+    write_secret(&home.folder("agent")?.join(crate::machine::CREDENTIAL), host.text())?;
     for kind in Kind::ALL {
         home.folder(kind.name())?;
         write_secret(&kind.credentials(&home), authority.issue(&kind.role())?.text())?;

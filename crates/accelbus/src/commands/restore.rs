@@ -35,6 +35,7 @@ pub struct Args {
 pub async fn run(Args { file, force, database }: Args, target: &Target) -> Status {
     let home = Home::find()?;
     database.for_all(&home)?;
+    database.check_is_on_a_local_disk(&home)?;
     let _lock = local::lock(&home)?;
     ensure_stopped(target).await?;
     let bundle = Bundle::unpack(&file, home.path())?;

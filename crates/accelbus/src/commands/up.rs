@@ -2,18 +2,15 @@
 
 use std::time::Duration;
 
-use accelbus_bus::{Access, Bus, credentials::Role};
+use accelbus_bus::{Bus, credentials::Role};
 use accelbus_protocol::{
     Caller,
-    api::inventory::{Events, ListUsers, Page},
     api::renter::{ListRentals, RentalsRequest},
-    event::EventsRequest,
     phrase::listed,
 };
 use clap::ValueEnum;
 
 use crate::{
-    broker::PAGE,
     exit::{DONE, Status},
     home::Home,
     local::{
@@ -30,8 +27,6 @@ use crate::{
     print::note,
     signals::Stop,
 };
-
-const LONG_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -88,6 +83,7 @@ pub async fn run(args: Args) -> Status {
     }
     let home = Home::find()?;
     args.database.for_all(&home)?;
+    args.database.check_is_on_a_local_disk(&home)?;
     let monitor = args.monitor.start().await?;
     let mut deployment =
         Deployment::open(home.clone(), args.port, &args.listen, &args.tracker).await?;
@@ -137,9 +133,6 @@ async fn serve(deployment: &mut Deployment, args: &Args, home: &Home, monitor: &
             "commands here use the saved login, not that credential; `accelbus logout` ends that"
         );
     }
-    if args.runs(Part::Agent) && args.agent.runs_jobs_as_itself() {
-        tokio::spawn(warn_of_a_second_user(deployment.access(&Role::User(Caller::admin()))?));
-    }
     Err(deployment.broken().await)
 }
 
@@ -160,32 +153,4 @@ async fn warn_of_rentals(deployment: &Deployment) {
             listed(names, "and")
         );
     }
-}
-
-async fn warn_of_a_second_user(access: Access) -> anyhow::Result<()> {
-    let admin = Caller::admin();
-    let bus = Bus::connect_patiently(&access, &Role::User(admin.clone())).await?;
-    let types = vec!["user.created".into(), "user.updated".into()];
-    let mut news =
-        EventsRequest { after: Some("now".into()), types, limit: None, timeout_ms: Some(0) };
-    loop {
-        let look = async {
-            let next = bus.call_within::<Events>(&admin, &news, 2 * LONG_WAIT).await?.next;
-            let users =
-                bus.call::<ListUsers>(&admin, &Page { limit: PAGE, marker: None }).await?.users;
-            anyhow::Ok((next, users.iter().filter(|user| !user.revoked).count()))
-        };
-        match look.await {
-            Ok((_, 2..)) => break,
-            Ok((next, _)) => {
-                (news.after, news.timeout_ms) = (Some(next), Some(LONG_WAIT.as_millis() as u64))
-            }
-            Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
-        }
-    }
-    note!(
-        "warning: there is more than one user, and their jobs on this host run under this account, \
-         which can read the deployment's keys; as root, --run-as submitter prevents that"
-    );
-    Ok(())
 }

@@ -5,6 +5,7 @@
 //! lower one says.
 
 pub mod file;
+mod origin;
 mod script;
 mod send;
 mod source;

@@ -13,7 +13,7 @@ use crate::{
     selection::Selection,
 };
 
-/// Fills in what takes a broker, and sends the upload.
+/// Fills in what takes a broker and what describes this process, and sends the upload.
 pub async fn prepare(
     broker: &Broker,
     Draft { mut request, upload, after, after_any }: Draft,
@@ -23,6 +23,7 @@ pub async fn prepare(
     if let Some(folder) = upload {
         request.upload = Some(crate::upload::send(&folder, broker).await?);
     }
+    super::origin::describe(&mut request);
     Ok(request)
 }
 

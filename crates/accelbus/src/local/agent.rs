@@ -2,8 +2,8 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use accelbus_agent::{AccountRule, Config, Folder, RunAs};
 pub use accelbus_agent::{Agent, Error};
-use accelbus_agent::{Config, Folder, RunAs};
 use accelbus_bus::{
     Access, Bus,
     credentials::{Credentials, Role},
@@ -16,7 +16,11 @@ use accelbus_protocol::{
 };
 use anyhow::{Context, bail};
 
-use super::agent_flags::{AgentFlags, is_root};
+pub use super::agent_settings::host_name_for_up;
+use super::{
+    agent_flags::{AgentFlags, is_root},
+    agent_settings::{self, AgentSettings},
+};
 use crate::{
     files::write_credentials,
     home::Home,
@@ -48,13 +52,14 @@ pub async fn start(
             bail!("this credential is for host {host}, not {name}")
         }
         (Some(Role::Agent(host)), _) => host.clone(),
-        _ => flags.host()?,
+        _ => agent_settings::host_name(flags, home)?,
     };
-    let usual = if is_alone && is_root() { RunAs::Submitter } else { RunAs::Agent };
-    let run_as = flags.run_as.clone().unwrap_or(usual);
-    let for_others =
-        (run_as != RunAs::Agent).then(|| PathBuf::from(SHARED_OUTPUTS).join(host.as_str()));
-    let folder = Folder::open(&home.agent(&host), flags.outputs.clone().or(for_others).as_deref())?;
+    let settings = AgentSettings::of(flags, home, &host)?;
+    let has_keys = !is_alone;
+    let accounts = account_rule(settings.run_as()?, has_keys, operator(home, access, has_keys))?;
+    let for_others = PathBuf::from(SHARED_OUTPUTS).join(host.as_str());
+    let folder = Folder::open(&home.agent(&host), settings.outputs.as_deref(), &for_others)?;
+    settings.remember(home, &host)?;
     let bus = match role {
         Some(Role::User(caller)) => enrol(access, caller, &host, &folder, flags.insecure).await?,
         _ => Bus::connect_patiently(access, &Role::Agent(host.clone())).await?,
@@ -68,22 +73,17 @@ pub async fn start(
         use_cgroups: !flags.no_cgroups,
         engine: flags.container_engine.unwrap_or_default(),
         allowed_mounts: flags.allow_mount.clone(),
-        log_limit: flags.log_limit.unwrap_or(LOG_LIMIT),
-        disk_limit: flags.disk_limit,
+        log_limit: settings.log_limit_mib.unwrap_or(LOG_LIMIT),
+        disk_limit: settings.disk_limit_mib,
         host: host.clone(),
-        run_as: run_as.clone(),
+        accounts: accounts.clone(),
         folder,
         offer,
     };
     let agent = accelbus_agent::start(bus, config).await?;
-    match run_as {
-        _ if !is_root() || flags.run_as.is_some() => {}
-        RunAs::Agent => note!(
-            "warning: jobs will run as root; start Accelbus as an ordinary user, or accept this with --run-as self"
-        ),
-        _ => note!(
-            "jobs will run under their users' Unix accounts, never as root; --run-as changes that"
-        ),
+    note!("{accounts}");
+    if let Some(limits) = settings.describe_limits() {
+        note!("{limits}");
     }
     let (cards, cores) =
         (print::cards(agent.found().all_usable()), Millicores::from_cores(offer.cpu));
@@ -91,6 +91,34 @@ pub async fn start(
         agent,
         description: format!("{host} has {cards}, {cores} and {} of RAM", offer.memory),
     })
+}
+
+fn account_rule(run_as: RunAs, has_keys: bool, operator: Caller) -> anyhow::Result<AccountRule> {
+    Ok(match run_as {
+        RunAs::Agent => AccountRule::AllAsAgent,
+        RunAs::Auto if is_root() => AccountRule::PerUser { operator: has_keys.then_some(operator) },
+        RunAs::Auto => AccountRule::OnlyUser(operator),
+        _ if !is_root() => {
+            bail!(
+                "only root can run jobs under another account, and this host has --run-as {run_as}; start it as root, or with --run-as auto"
+            )
+        }
+        RunAs::Submitter => AccountRule::PerUser { operator: None },
+        RunAs::Account(name) => AccountRule::AllAs(name),
+    })
+}
+
+/// The user who has the agent's Unix account, so that their jobs gain nothing by running under it. It is
+/// the one whose credential started the agent or is logged in here, or else the first admin.
+fn operator(home: &Home, access: &Access, has_keys: bool) -> Caller {
+    let issuer = access.credentials.as_ref().and_then(Credentials::issuer);
+    let login = Credentials::read(&home.login()).ok().filter(|login| login.issuer() == issuer);
+    let user =
+        [&access.credentials, &login].into_iter().flatten().find_map(|it| match it.role()? {
+            Role::User(caller) => Some(caller),
+            _ => None,
+        });
+    user.filter(|_| !has_keys).unwrap_or_else(Caller::admin)
 }
 
 /// The host's credential is saved, so that the agent can start while the inventory is away.

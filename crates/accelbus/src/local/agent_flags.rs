@@ -9,7 +9,7 @@ use accelbus_agent::{
 use accelbus_protocol::{HostName, amount::Mebibytes};
 use anyhow::{Context, bail};
 
-use crate::{home, typed};
+use crate::typed;
 
 /// Where a host's cards come from.
 #[derive(Default, clap::Args)]
@@ -43,7 +43,7 @@ impl CardFlags {
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Agent")]
 pub struct AgentFlags {
-    /// The host's name [default: this machine's, up to the first dot]
+    /// The host's name [remembered; default: this machine's, up to the first dot]
     #[arg(long, env = "ACCELBUS_NAME", value_name = "HOST")]
     pub name: Option<HostName>,
     /// The cores to offer [default: all]
@@ -60,10 +60,10 @@ pub struct AgentFlags {
     /// How often to look for cards again [default: 10s]
     #[arg(long, env = "ACCELBUS_DISCOVER_EVERY", value_name = "DURATION", value_parser = typed::duration)]
     pub discover_every: Option<Duration>,
-    /// Under which account jobs run: self, submitter, or an account's name [default: submitter for a root agent on its own, else self]
+    /// Under which Unix account jobs run: auto, submitter, self, or an account's name; the last two let users read each other's files [remembered; default: auto]
     #[arg(long, env = "ACCELBUS_RUN_AS", value_name = "WHO")]
     pub run_as: Option<RunAs>,
-    /// Where jobs' output folders go [default: the agent's folder or, for other accounts, /var/lib/accelbus/outputs/HOST]
+    /// Where jobs' output folders go [remembered; default: the agent's folder or, for other accounts, /var/lib/accelbus/outputs/HOST]
     #[arg(long, env = "ACCELBUS_OUTPUTS", value_name = "DIR")]
     pub outputs: Option<PathBuf>,
     /// What runs jobs that have an image: docker, podman or none [default: the first that answers]
@@ -72,10 +72,10 @@ pub struct AgentFlags {
     /// A folder under which containers may mount, with :ro only for reading; may be repeated
     #[arg(long, env = "ACCELBUS_ALLOW_MOUNT", value_name = "DIR[:ro]", value_delimiter = ',', value_parser = allowed_mount)]
     pub allow_mount: Vec<AllowedMount>,
-    /// The most that is kept of each of a job's two logs: its beginning and its end [default: 256M]
+    /// The most that is kept of each of a job's two logs: its beginning and its end [remembered; default: 256M]
     #[arg(long, env = "ACCELBUS_LOG_LIMIT", value_name = "SIZE", value_parser = typed::size)]
     pub log_limit: Option<Mebibytes>,
-    /// The most that finished jobs' logs and outputs may take here [default: a tenth of the disk]
+    /// The most that finished jobs' logs and outputs may take here [remembered; default: a tenth of the disk]
     #[arg(long, env = "ACCELBUS_DISK_LIMIT", value_name = "SIZE", value_parser = typed::size)]
     pub disk_limit: Option<Mebibytes>,
     /// Take orders from a server that asks for no credentials
@@ -104,16 +104,6 @@ fn allowed_mount(typed: &str) -> Result<AllowedMount, &'static str> {
 }
 
 impl AgentFlags {
-    /// Whether, under `up`, jobs run under the agent's own account.
-    pub fn runs_jobs_as_itself(&self) -> bool {
-        self.run_as.as_ref().is_none_or(|who| *who == RunAs::Agent)
-    }
-
-    pub fn host(&self) -> anyhow::Result<HostName> {
-        let machine = || home::machine().context("give this host a name with --name");
-        self.name.clone().map_or_else(machine, Ok)
-    }
-
     pub fn offer(&self) -> anyhow::Result<Offer> {
         let machine =
             Offer::of_this_machine().context("cannot find this machine's cores and RAM")?;
@@ -129,7 +119,7 @@ impl AgentFlags {
     /// machine's trouble, and the agent keeps trying it.
     pub async fn check(&self) -> anyhow::Result<()> {
         self.offer()?;
-        if self.run_as.as_ref().is_some_and(|who| *who != RunAs::Agent) && !is_root() {
+        if matches!(self.run_as, Some(RunAs::Submitter | RunAs::Account(_))) && !is_root() {
             bail!("only root can run jobs under another account; leave --run-as out");
         }
         if self.log_limit == Some(Mebibytes(0)) {

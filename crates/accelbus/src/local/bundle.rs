@@ -9,14 +9,20 @@ use std::{
 
 use accelbus_archive::{BACKUP_MANIFEST as MANIFEST, Listing};
 use accelbus_bus::credentials::write_secret;
-use accelbus_protocol::Timestamp;
+use accelbus_protocol::{HostName, Timestamp};
 use accelbus_store::Location;
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use tempfile::{NamedTempFile, TempDir};
 
-use super::service::{Kind, keys_in, prices_in};
-use crate::home::Home;
+use super::{
+    service::{Kind, keys_in, prices_in},
+    tracker_flags,
+};
+use crate::{
+    home::Home,
+    machine::{HOST_NAME, Machine},
+};
 
 const FORMAT: u32 = 1;
 
@@ -102,13 +108,31 @@ impl Bundle {
         if keys_in(home).exists() {
             copy_file(&keys_in(home), &keys_in(&self.home()))?;
         }
-        copy_folders(home, &self.home())
+        copy_folders(home, &self.home())?;
+        tracker_flags::copy_settings(home, &self.home())?;
+        let Some(host) = Machine::find(home)?.host_name()? else { return Ok(()) };
+        crate::files::write_secret(&self.folder.path().join(HOST_NAME), host.as_str())?;
+        copy_agent_settings(home, &self.home(), &host)
     }
 
     /// All but the keys.
     pub fn put_files_in(&self, home: &Home) -> anyhow::Result<()> {
-        copy_folders(&self.home(), home)
+        copy_folders(&self.home(), home)?;
+        tracker_flags::copy_settings(&self.home(), home)?;
+        // A machine that is a host already keeps its name and its settings, since jobs may be running there.
+        let (backed_up, machine) =
+            (Machine::find(&self.home())?.host_name()?, Machine::find(home)?);
+        if let (Some(host), None) = (backed_up, machine.host_name()?) {
+            copy_agent_settings(&self.home(), home, &host)?;
+            machine.remember_host_name(&host)?;
+        }
+        Ok(())
     }
+}
+
+fn copy_agent_settings(from: &Home, to: &Home, host: &HostName) -> anyhow::Result<()> {
+    let settings = from.agent_settings(host);
+    if settings.exists() { copy_file(&settings, &to.agent_settings(host)) } else { Ok(()) }
 }
 
 fn copy_folders(from: &Home, to: &Home) -> anyhow::Result<()> {

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use accelbus_store::{Location, outbox};
 use anyhow::ensure;
 
-use super::service::Kind;
+use super::{network_disk, service::Kind};
 use crate::{
     exit::usage,
     files::{text_if_any, write_secret},
@@ -44,6 +44,15 @@ impl DatabaseFlag {
         let local =
             || Ok(Location::Sqlite(home.folder(kind.name())?.join(format!("{}.db", kind.name()))));
         self.named(home)?.map_or_else(local, Ok)
+    }
+
+    /// Refuses SQLite files on a network file system.
+    pub fn check_is_on_a_local_disk(&self, home: &Home) -> anyhow::Result<()> {
+        match self.named(home)? {
+            None => network_disk::refuse(home.path()),
+            Some(Location::Sqlite(file)) => network_disk::refuse(&std::path::absolute(file)?),
+            Some(Location::Postgres(_)) => Ok(()),
+        }
     }
 
     /// Refuses a database other than the one with this deployment's records. A tracker there would stop

@@ -4,12 +4,15 @@
 pub mod agent;
 #[cfg_attr(not(agent), path = "no_agent_flags.rs")]
 pub mod agent_flags;
+#[cfg(agent)]
+pub mod agent_settings;
 pub mod bundle;
 pub mod database_flag;
 pub mod heartbeat;
 pub mod listen;
 pub mod monitor;
 pub mod nats;
+mod network_disk;
 pub mod service;
 mod tls;
 pub mod tracker_flags;
@@ -139,7 +142,7 @@ impl Deployment {
 
     /// Gives a description of the host.
     pub async fn start_agent(&mut self, flags: &AgentFlags) -> anyhow::Result<String> {
-        let access = self.access(&Role::Agent(flags.host()?))?;
+        let access = self.access(&Role::Agent(agent::host_name_for_up(flags, &self.home)?))?;
         let Started { agent, description } =
             agent::start(flags, &self.home, &access, false).await?;
         self.agent = Some(agent);

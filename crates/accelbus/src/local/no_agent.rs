@@ -1,6 +1,7 @@
 //! Takes the place of `agent.rs` in a build that has no agent, so that `up` can run all the rest.
 
 use accelbus_bus::{Access, Bus};
+use accelbus_protocol::HostName;
 
 use super::agent_flags::{AgentFlags, refusal};
 use crate::home::Home;
@@ -37,6 +38,10 @@ pub struct Started {
 }
 
 pub async fn start(_: &AgentFlags, _: &Home, _: &Access, _: bool) -> anyhow::Result<Started> {
+    Err(refusal())
+}
+
+pub fn host_name_for_up(_: &AgentFlags, _: &Home) -> anyhow::Result<HostName> {
     Err(refusal())
 }
 

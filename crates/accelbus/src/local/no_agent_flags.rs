@@ -1,7 +1,5 @@
 //! Takes the place of `agent_flags.rs` in a build that has no agent.
 
-use accelbus_protocol::HostName;
-
 use crate::exit::usage;
 
 #[derive(clap::Args)]
@@ -15,13 +13,5 @@ pub fn refusal() -> anyhow::Error {
 impl AgentFlags {
     pub async fn check(&self) -> anyhow::Result<()> {
         Err(refusal())
-    }
-
-    pub fn host(&self) -> anyhow::Result<HostName> {
-        Err(refusal())
-    }
-
-    pub fn runs_jobs_as_itself(&self) -> bool {
-        false
     }
 }

@@ -101,6 +101,7 @@ impl Replica {
         let database = if kind == Kind::Mapper {
             None
         } else {
+            database.check_is_on_a_local_disk(home)?;
             database.check_is_no_switch(home, kind).await?;
             Some(database.location(home, kind)?)
         };

@@ -73,6 +73,11 @@ impl Remembered {
         let (keep_jobs, keep_files_mib) = saved(&file.with_file_name("caps.json"))?;
         Ok(Self { shared_paths, keep_jobs, keep_files_mib, host_timeout_ms: None })
     }
+
+    fn write(&self, home: &Home) -> anyhow::Result<()> {
+        home.folder(Kind::Tracker.name())?;
+        write_secret(&settings_file(home), &serde_json::to_string_pretty(self)?)
+    }
 }
 
 impl TrackerFlags {
@@ -87,8 +92,7 @@ impl TrackerFlags {
             host_timeout_ms: timeout_ms.or(before.host_timeout_ms),
         };
         if now != before || (now != Remembered::default() && !settings_file(home).exists()) {
-            home.folder(Kind::Tracker.name())?;
-            write_secret(&settings_file(home), &serde_json::to_string_pretty(&now)?)?;
+            now.write(home)?;
         }
         let default = Settings::default();
         Ok(Settings {
@@ -116,7 +120,13 @@ impl TrackerFlags {
     }
 }
 
-pub fn settings_file(home: &Home) -> PathBuf {
+/// For a backup or a restore. If `from` remembers nothing, `to` keeps what it has.
+pub fn copy_settings(from: &Home, to: &Home) -> anyhow::Result<()> {
+    let settings = Remembered::read(from)?;
+    if settings == Remembered::default() { Ok(()) } else { settings.write(to) }
+}
+
+fn settings_file(home: &Home) -> PathBuf {
     home.path().join(Kind::Tracker.name()).join("settings.json")
 }
 

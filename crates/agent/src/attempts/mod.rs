@@ -83,6 +83,13 @@ pub enum Stop {
     Strays,
 }
 
+/// Why the host could not start an attempt.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub message: String,
+    pub is_shortage: bool,
+}
+
 #[derive(Default)]
 pub struct Attempts {
     entries: BTreeMap<AttemptId, Entry>,
@@ -94,7 +101,7 @@ pub struct Attempts {
     /// The number of the last answered report that listed all entries.
     floor: u64,
     /// An attempt failed through the host's fault since this was last taken.
-    fault: Option<String>,
+    fault: Option<Fault>,
 }
 
 impl Attempts {
@@ -128,7 +135,7 @@ impl Attempts {
         let clash = self.clash(&entry, |other| !other.is_stopping);
         self.entries.insert(id, entry);
         match clash {
-            Some(message) => self.end(id, Ending::BadHost { message }),
+            Some(message) => self.end(id, Ending::bad_host(message)),
             None => self.waiting.push_back(start),
         }
     }
@@ -254,11 +261,11 @@ impl Attempts {
 
     pub fn end(&mut self, id: AttemptId, mut ending: Ending) {
         // It may repeat a job's own input, and one that no report can carry would block all others.
-        if let Ending::BadJob { message, .. } | Ending::BadHost { message } = &mut ending {
+        if let Ending::BadJob { message, .. } | Ending::BadHost { message, .. } = &mut ending {
             *message = shortened(message, 600);
         }
-        if let Ending::BadHost { message } = &ending {
-            self.fault = Some(message.clone());
+        if let Ending::BadHost { message, is_shortage } = &ending {
+            self.fault = Some(Fault { message: message.clone(), is_shortage: *is_shortage });
         }
         let (job, attempt) = (id.job.get(), id.attempt);
         match &ending {
@@ -283,7 +290,7 @@ impl Attempts {
         }
     }
 
-    pub fn take_fault(&mut self) -> Option<String> {
+    pub fn take_fault(&mut self) -> Option<Fault> {
         self.fault.take()
     }
 

@@ -116,7 +116,7 @@ fn a_card_that_is_held_is_refused_whatever_the_tracker_says() {
     attempts.on_start(start(4, "b"), 0);
 
     assert_eq!(launch(&mut attempts), [2, 4]);
-    let refusal = Ending::BadHost { message: "card a is held by job 2".into() };
+    let refusal = Ending::bad_host("card a is held by job 2");
     assert_eq!(endings(&report(&mut attempts, 1, false)), [(3, Some(refusal))]);
 }
 
@@ -155,7 +155,7 @@ fn a_lost_attempt_holds_its_card_until_it_is_seen_idle() {
 fn an_ending_that_repeats_a_huge_input_still_fits_a_report() {
     let mut attempts = Attempts::default();
     attempts.on_start(start(2, "a"), 0);
-    attempts.end(id(2), Ending::BadHost { message: "\0".repeat(2_000_000) });
+    attempts.end(id(2), Ending::bad_host("\0".repeat(2_000_000)));
     let size = |value| accelbus_protocol::limits::json_size(&value);
     assert!(
         size(serde_json::json!(attempts.take_news())) < 4096

@@ -3,7 +3,7 @@
 use std::io;
 
 use accelbus_protocol::{
-    HostName,
+    Caller, HostName,
     amount::Mebibytes,
     hardware::{Abilities, HostFacts},
     phrase::shortened,
@@ -28,7 +28,12 @@ impl Offer {
         })
     }
 
-    pub(crate) fn facts(&self, found: &Found, abilities: Abilities) -> HostFacts {
+    pub(crate) fn facts(
+        &self,
+        found: &Found,
+        abilities: Abilities,
+        only_user: Option<&Caller>,
+    ) -> HostFacts {
         let machine =
             HostName::of_machine(&rustix::system::uname().nodename().to_string_lossy()).ok();
         HostFacts {
@@ -39,6 +44,7 @@ impl Offer {
             linked_gpus: found.linked.clone(),
             numa_gpus: found.numa.clone(),
             abilities: Some(abilities),
+            only_user: only_user.cloned(),
         }
     }
 }

@@ -2,6 +2,7 @@
 //! signals and the exit status. The job is over only once the engine has removed the container.
 
 use std::{
+    collections::BTreeMap,
     fs,
     io::PipeWriter,
     os::unix::process::CommandExt,
@@ -15,7 +16,8 @@ use accelbus_protocol::{
     api::agent::{Ending, Exit},
     container::{Mount, OWN_FOLDER},
     job::StartError,
-    phrase::shortened,
+    origin::Ulimit,
+    phrase::{quoted, shortened},
 };
 use procfs::{
     Current, Meminfo,
@@ -23,10 +25,10 @@ use procfs::{
 };
 
 use super::{
-    cgroup, mounts, processes, slurm,
+    cgroup, limits, mounts, processes, slurm,
     wire::{self, Container, KeeperId, Launch, bad_host},
 };
-use crate::engine::Engine;
+use crate::engine::{self, Engine};
 
 /// The engine reads a line of at most 64 KiB.
 const LONGEST_ENV_LINE: usize = 60_000;
@@ -67,14 +69,7 @@ impl Running {
             id_file: wire::container_id_name(keeper).into(),
             env_file: wire::container_env_name(keeper).into(),
         };
-        // In a file, since anyone can read a command line. What no line can hold goes there all the same.
-        let pairs = launch.env.iter().map(|(name, value)| (name, format!("{name}={value}")));
-        let (lines, others): (Vec<_>, Vec<_>) = pairs.partition(|(name, pair)| {
-            name.chars().all(|c| c.is_alphanumeric() || c == '_')
-                && pair.len() < LONGEST_ENV_LINE
-                && !pair.contains(['\n', '\r'])
-        });
-        let lines: String = lines.into_iter().map(|(_, pair)| pair + "\n").collect();
+        let (lines, others) = split_variables(&launch.env)?;
         write_secret(&running.env_file, lines.as_bytes())
             .map_err(bad_host("write the container's variables"))?;
 
@@ -85,7 +80,9 @@ impl Running {
             .arg(&running.id_file)
             .arg("--env-file")
             .arg(&running.env_file);
-        command.args(others.into_iter().map(|(_, pair)| format!("--env={pair}")));
+        for (name, value) in others {
+            command.env(name, value).arg(format!("--env={name}"));
+        }
         command.args(options(launch, container, mounts)).arg(container.image.to_string());
         let program =
             launch.script.as_ref().map_or_else(|| launch.command[0].clone(), |_| inside("script"));
@@ -134,7 +131,7 @@ impl Running {
             ["device driver", "CDI", "no space left"].iter().any(|sign| said.contains(sign))
                 || (!was_made && self.engine.runs(&self.name).await.is_none());
         match (is_hosts_fault, was_made) {
-            (true, _) => Ending::BadHost { message: said },
+            (true, _) => Ending::bad_host(said),
             (_, false) => Ending::BadJob {
                 error: StartError::BadImage,
                 message: format!("cannot use its image: {said}"),
@@ -148,6 +145,31 @@ impl Drop for Running {
     fn drop(&mut self) {
         let _ = (fs::remove_file(&self.id_file), fs::remove_file(&self.env_file));
     }
+}
+
+/// Anyone can read a command line, so no value goes there. This gives the text of an env file, and the
+/// variables that no line of one can hold. The engine's client takes those from its own environment.
+fn split_variables(
+    env: &BTreeMap<String, String>,
+) -> Result<(String, Vec<(&String, &String)>), Ending> {
+    let (mut lines, mut others) = (String::new(), Vec::new());
+    for (name, value) in env {
+        let line = format!("{name}={value}");
+        let is_plain_name = !name.starts_with('#') && !name.contains(char::is_whitespace);
+        if is_plain_name && line.len() < LONGEST_ENV_LINE && !line.contains(['\n', '\r']) {
+            lines += &(line + "\n");
+        } else if is_plain_name && !engine::could_be_steered_by(name) {
+            others.push((name, value));
+        } else {
+            let message = format!(
+                "a container cannot be given the variable {} with this name and value. Rename it, or \
+                 keep it to one line of less than 60 kB",
+                quoted(name)
+            );
+            return Err(Ending::BadJob { error: StartError::CannotExecute, message });
+        }
+    }
+    Ok((lines, others))
 }
 
 /// The job gets no right in its container that it would lack outside.
@@ -193,6 +215,10 @@ fn options(launch: &Launch, container: &Container, mut mounts: Vec<Mount>) -> Ve
     }
     options.extend(launch.cpu.map(|cpu| format!("--cpu-shares={}", cgroup::shares(cpu))));
     options.extend(container.cards.iter().cloned());
+    options.extend(limit_options(launch));
+    if container.engine.is_podman {
+        options.extend(launch.umask.map(|umask| format!("--umask={umask:04o}")));
+    }
 
     let given = [
         Some((&launch.output, "output", false)),
@@ -221,6 +247,25 @@ fn options(launch: &Launch, container: &Container, mut mounts: Vec<Mount>) -> Ve
     }));
     options.extend(container.cwd.iter().map(|cwd| format!("--workdir={cwd}")));
     options
+}
+
+/// An engine's own default for `memlock` is too low for NCCL.
+fn limit_options(launch: &Launch) -> impl Iterator<Item = String> {
+    limits::of_job(&launch.ulimits).filter_map(|(name, _, limit)| {
+        let name = match name {
+            Ulimit::Core => "core",
+            Ulimit::Cpu => "cpu",
+            Ulimit::Data => "data",
+            Ulimit::Fsize => "fsize",
+            Ulimit::Memlock => "memlock",
+            Ulimit::Nofile => "nofile",
+            Ulimit::Stack => "stack",
+            // Engines do not set the first, and the second would count the uid's processes outside too.
+            Ulimit::As | Ulimit::Nproc => return None,
+        };
+        let [soft, hard] = [limit.current, limit.maximum].map(|it| it.map_or(-1, i128::from));
+        Some(format!("--ulimit={name}={soft}:{hard}"))
+    })
 }
 
 fn text(path: &Path) -> String {

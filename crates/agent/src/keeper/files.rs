@@ -4,9 +4,9 @@
 //! own input can steer is done under the job's account.
 
 use std::{
-    fs::{self, File, Permissions},
+    fs::{self, DirBuilder, File, Permissions},
     io::{self, BufReader, Write},
-    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
     path::{Path, PathBuf},
 };
 
@@ -15,8 +15,11 @@ use accelbus_protocol::{
 };
 use rustix::fs::{Mode, OFlags};
 
-use super::wire::{Launch, bad_host};
-use crate::account::Account;
+use super::{
+    limits,
+    wire::{Launch, bad_host},
+};
+use crate::{account::Account, shortage};
 
 pub struct Files {
     pub output: PathBuf,
@@ -35,7 +38,7 @@ impl Files {
             copy_of_upload: launch.upload.as_ref().map(|_| launch.cwd.clone()),
             script: launch.script.as_ref().map(|(path, _)| path.clone()),
         };
-        // From a deployment whose database was thrown away.
+        // A keeper that was killed may have left them.
         files.remove_copies();
         if let Some((path, text)) = &launch.script {
             write_script(path, text, account).map_err(bad_host("write the script"))?;
@@ -95,9 +98,14 @@ pub fn open_copies(launch: &Launch) -> Result<[Option<File>; 2], Ending> {
             flags.set(OFlags::TRUNC, launch.empties_copies);
             io::Result::Ok(Some(File::from(rustix::fs::open(&path, flags, Mode::from(0o666))?)))
         };
-        open().map_err(|error| Ending::BadJob {
-            error: StartError::BadFile,
-            message: format!("cannot write {}: {error}", quoted(&path.to_string_lossy())),
+        limits::with_umask(launch.umask, open).map_err(|error| {
+            match shortage::is_cause_of(&error) {
+                true => bad_host("open the job's file")(error),
+                false => Ending::BadJob {
+                    error: StartError::BadFile,
+                    message: format!("cannot write {}: {error}", quoted(&path.to_string_lossy())),
+                },
+            }
         })
     };
     match (&launch.stdout.copy, &launch.stderr.copy) {
@@ -106,9 +114,9 @@ pub fn open_copies(launch: &Launch) -> Result<[Option<File>; 2], Ending> {
     }
 }
 
-/// It takes no folder from another account, and from root only an empty one, such as it has just made.
+/// Makes a folder that only the account can enter. It takes no folder from another account, and from root only an empty one, such as it has just made.
 pub fn make_folder(path: &Path, account: Option<&Account>) -> io::Result<()> {
-    fs::create_dir_all(path)?;
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     let Some(account) = account else { return Ok(()) };
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let folder = File::from(rustix::fs::open(path, flags, Mode::empty())?);

@@ -85,9 +85,7 @@ impl Job {
         let confinement =
             cgroups.confine(cpu, memory).map_err(bad_host("limit the job's memory"))?;
         if launch.lease.is_some_and(|lease| lease.until_kill(since_boot()).is_zero()) {
-            return Err(Ending::BadHost {
-                message: "its lease ran out while it was being set up".into(),
-            });
+            return Err(Ending::bad_host("its lease ran out while it was being set up"));
         }
 
         let (container, child) = match &launch.container {

@@ -8,8 +8,9 @@
 mod attached;
 pub(crate) mod cgroup;
 pub(crate) mod container;
-mod files;
+pub(crate) mod files;
 mod job;
+mod limits;
 mod meter;
 pub(crate) mod mounts;
 mod output;
@@ -51,10 +52,21 @@ pub fn main_if_keeper() -> Option<ExitCode> {
     arguments.next().filter(|name| name == PROCESS_NAME)?;
     let id = arguments.next()?.to_str()?.parse().ok()?;
     let use_cgroup = arguments.next() != Some(OsString::from(NO_CGROUP));
+    close_inherited_descriptors();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let kept = runtime
         .and_then(|runtime| runtime.block_on(async { Keeper::start(id, use_cgroup)?.run().await }));
     Some(if kept.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Whatever started the agent may have left it open files, such as a secret or a terminal. No job may get them.
+fn close_inherited_descriptors() {
+    let names = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let open: Vec<i32> =
+        names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in open.into_iter().filter(|&descriptor| descriptor > libc::STDERR_FILENO) {
+        let _ = nix::unistd::close(descriptor);
+    }
 }
 
 struct Keeper {
@@ -132,9 +144,7 @@ impl Keeper {
         self.status.attempt = Some(progress.clone());
         let job = match self.write() {
             Ok(()) => self.start_job(launch).await,
-            Err(error) => {
-                Err(Ending::BadHost { message: format!("a keeper cannot write its file: {error}") })
-            }
+            Err(error) => Err(wire::bad_host("write a keeper's file")(error)),
         };
         progress.ending = Some(match job {
             Ok(job) => {

@@ -8,10 +8,14 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use accelbus_protocol::{api::agent::Ending, job::StartError, phrase::quoted};
-use rustix::{fs::Access, io::Errno};
+use accelbus_protocol::{api::agent::Ending, job::StartError, origin::Ulimit, phrase::quoted};
+use rustix::io::Errno;
 
-use super::wire::Launch;
+use super::{
+    limits,
+    wire::{Launch, bad_host},
+};
+use crate::{job_folder, shortage};
 
 /// With a `door` to a cgroup, the process goes through it before it runs anything.
 pub fn spawn(
@@ -24,14 +28,26 @@ pub fn spawn(
     command.arg0(&launch.command[0]).args(&launch.command[1..]).env_clear().envs(&launch.env);
     command.current_dir(&launch.cwd).process_group(0);
     command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
-    if let Some(door) = door {
+    let mut limits: Vec<_> = limits::of_job(&launch.ulimits).collect();
+    limits.retain(|(_, resource, limit)| rustix::process::getrlimit(*resource) != *limit);
+    // Without a hook, the process is started in a faster way.
+    if door.is_some() || !limits.is_empty() {
+        let prepare = move || {
+            if let Some(door) = &door {
+                rustix::io::write(door, b"0")?;
+            }
+            for (_, resource, limit) in &limits {
+                rustix::process::setrlimit(*resource, *limit)?;
+            }
+            Ok(())
+        };
         #[allow(unsafe_code, reason = "nothing else runs between fork and exec")]
-        // SAFETY: it makes one system call, and neither allocates nor takes a lock.
+        // SAFETY: it only makes system calls, and neither allocates nor takes a lock.
         unsafe {
-            command.pre_exec(move || Ok(rustix::io::write(&door, b"0").map(drop)?));
+            command.pre_exec(prepare);
         }
     }
-    command.spawn().map_err(|error| blame(&launch.command[0], &error))
+    limits::with_umask(launch.umask, || command.spawn()).map_err(|error| blame(launch, error))
 }
 
 /// A failed `exec` does not say whether the folder or the program was missing, so both are looked for
@@ -39,18 +55,7 @@ pub fn spawn(
 fn find_program(launch: &Launch) -> Result<PathBuf, Ending> {
     let bad = |error, message| Err(Ending::BadJob { error, message });
     let folder = quoted(&launch.cwd.to_string_lossy());
-    match rustix::fs::access(launch.cwd.join("."), Access::EXEC_OK) {
-        Ok(()) => {}
-        Err(Errno::NOENT) => {
-            return bad(StartError::BadFolder, format!("the folder {folder} does not exist"));
-        }
-        Err(error) => {
-            return bad(
-                StartError::BadFolder,
-                format!("cannot enter the folder {folder}: {error}"),
-            );
-        }
-    }
+    job_folder::check(&launch.cwd, launch.cwd_identity.as_ref())?;
     if let Some((path, _)) = &launch.script {
         return Ok(path.clone());
     }
@@ -76,11 +81,14 @@ fn find_program(launch: &Launch) -> Result<PathBuf, Ending> {
     )
 }
 
-fn blame(program: &str, error: &io::Error) -> Ending {
-    let cause = match Errno::from_io_error(error) {
-        Some(Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE) => {
-            return Ending::BadHost { message: format!("cannot start a process: {error}") };
+fn blame(launch: &Launch, error: io::Error) -> Ending {
+    let program = &launch.command[0];
+    let limits_memory = |name| launch.ulimits.get(&name).is_some_and(Option::is_some);
+    let cause = match Errno::from_io_error(&error) {
+        Some(Errno::NOMEM) if limits_memory(Ulimit::As) || limits_memory(Ulimit::Data) => {
+            "it does not fit within the submitter's `ulimit -v` or `ulimit -d`".into()
         }
+        _ if shortage::is_cause_of(&error) => return bad_host("start a process")(error),
         Some(Errno::ACCESS) => "it is not an executable file; try chmod +x".into(),
         Some(Errno::NOEXEC) => {
             "it is neither a binary for this machine nor a script with a #! line".into()

@@ -15,6 +15,7 @@ use accelbus_protocol::{
     api::agent::{Ending, Progress},
     container::{Image, Mount},
     job::AttemptId,
+    origin::{FolderIdentity, Ulimits},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
@@ -26,10 +27,10 @@ use tokio::{
 };
 
 use super::mounts::AllowedMount;
-use crate::{account::Account, engine::Engine, lease::Lease, logs::Log};
+use crate::{account::Account, engine::Engine, lease::Lease, logs::Log, shortage};
 
 /// A keeper of an earlier version would ignore parts of a launch, so it finishes its job and gets no other.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 /// In the keepers' folder. Here the agent takes jobs' requests, one to a connection.
 pub const AGENT_SOCKET: &str = "agent.sock";
 
@@ -96,6 +97,14 @@ pub struct Launch {
     /// Where to put what a Slurm script needs, if the job is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slurm_folder: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub umask: Option<u32>,
+    /// The submitter's limits, if they are to apply.
+    #[serde(default, skip_serializing_if = "Ulimits::is_empty")]
+    pub ulimits: Ulimits,
+    /// The folder that `cwd` must be.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cwd_identity: Option<FolderIdentity>,
 }
 
 impl Launch {
@@ -119,7 +128,10 @@ impl Launch {
 
 /// For `map_err`: the host could not do `what`.
 pub fn bad_host(what: &'static str) -> impl Fn(io::Error) -> Ending {
-    move |error| Ending::BadHost { message: format!("cannot {what}: {error}") }
+    move |error| Ending::BadHost {
+        message: format!("cannot {what}: {error}"),
+        is_shortage: shortage::is_cause_of(&error),
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -11,6 +11,7 @@ use crate::{
     keeper::wire::{self, KeeperId, Request, Status},
     lease::{Lease, since_boot},
     pool::News,
+    shortage,
     strays::{self, Traces},
 };
 
@@ -47,20 +48,26 @@ impl Supervisor {
                 Err(error) => {
                     self.attempts.end(
                         launch.id,
-                        Ending::BadHost { message: format!("cannot write the journal: {error}") },
+                        Ending::BadHost {
+                            message: format!("cannot write the journal: {error}"),
+                            is_shortage: shortage::is_cause_of(error),
+                        },
                     );
                     self.pool.mark_ready(keeper);
                 }
             }
         }
         if let Err(error) = self.pool.provide(self.attempts.waiting()) {
-            self.fail_one_waiting(format!("cannot start a keeper: {error}"));
+            let ending = wire::bad_host("start a keeper")(error);
+            for _ in self.pool.unused()..self.attempts.waiting() {
+                self.fail_one_waiting(ending.clone());
+            }
         }
     }
 
-    fn fail_one_waiting(&mut self, message: String) {
+    fn fail_one_waiting(&mut self, ending: Ending) {
         if let Some((start, _)) = self.attempts.next_waiting(|_, _| true) {
-            self.attempts.end(start.id, Ending::BadHost { message });
+            self.attempts.end(start.id, ending);
         }
     }
 
@@ -69,7 +76,8 @@ impl Supervisor {
             News::Said(status) => self.on_status(keeper, status),
             News::Gone(last) => {
                 if self.pool.remove(keeper) {
-                    self.fail_one_waiting("a keeper died as it started".into());
+                    // It runs nothing of a job before it is ready, so no job can have caused this.
+                    self.fail_one_waiting(Ending::shortage("a keeper died as it started"));
                 }
                 self.on_death(keeper, last);
             }
@@ -94,8 +102,10 @@ impl Supervisor {
                 }
             }
             Some(Remains::Strays(id)) => {
-                let (entry, output) =
-                    (self.attempts.entries()[&id].clone(), self.folder.output(id.job));
+                let (entry, output) = (
+                    self.attempts.entries()[&id].clone(),
+                    self.folder.find_output(id.job).unwrap_or_default(),
+                );
                 let traces = Traces { keeper: last, output, attempt: id.attempt, entry };
                 let events = self.events.clone();
                 let idle = move || drop(events.send(Event::Idle(id)));

@@ -69,6 +69,8 @@ pub struct Supervisor {
     cleaner: Arc<Notify>,
     link: Link,
     reports: Reports,
+    /// What was last found wrong with the host, until a check finds it well.
+    fault: Option<String>,
     watcher: Watcher,
     strays: HashMap<AttemptId, strays::Watch>,
     events: mpsc::UnboundedSender<Event>,
@@ -101,6 +103,7 @@ impl Supervisor {
             reports: Reports::new(token),
             link,
             attempts: Attempts::new(entries),
+            fault: None,
             watcher: Watcher::default(),
             strays: HashMap::new(),
             folder,
@@ -152,8 +155,8 @@ impl Supervisor {
             self.launch_waiting().await;
             if let Some(fault) = self.attempts.take_fault() {
                 // In the same report as the fault, so that the job is not sent straight back here.
-                self.reports.set_sick(Some(fault));
-                self.checks.request();
+                self.checks.request(fault.is_shortage);
+                self.fault = Some(fault.message);
             }
             self.report_if_due();
         }
@@ -165,7 +168,7 @@ impl Supervisor {
             Event::Keeper(keeper, news) => self.on_keeper(keeper, news),
             Event::Answer(report, answer) => self.on_answer(&report, answer)?,
             Event::Idle(id) => self.on_idle(id),
-            Event::Checked(fault) => self.reports.set_sick(fault),
+            Event::Checked(fault) => self.fault = fault,
             Event::Looked(found) => self.on_look(&found),
             Event::OpenServer => return Err(Error::Insecure),
             Event::Fetched(digest, failure) => {

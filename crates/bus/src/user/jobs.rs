@@ -17,9 +17,10 @@ impl Client {
     /// Queues a job or an array, once however often the request has to be sent.
     ///
     /// A submit that ends as `unavailable` may have been carried out. To be able to repeat that one
-    /// safely, give it a `request_id` of your own.
+    /// safely, give it a `request_id` of your own. The job gets this process's umask, unless it names one.
     pub async fn submit(&self, mut request: SubmitRequest) -> Result<Submitted, Error> {
         request.request_id.get_or_insert_with(|| Uuid::new_v4().to_string());
+        request.umask = request.umask.or_else(crate::origin::umask);
         self.call::<Submit>(&request).await
     }
 

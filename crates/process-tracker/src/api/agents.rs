@@ -10,7 +10,10 @@ use accelbus_protocol::{
 use uuid::Uuid;
 
 use super::{Api, unexpected};
-use crate::state::{Input, Output};
+use crate::{
+    db,
+    state::{Input, Output},
+};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
 /// Two tails in base64, a message and two paths.
@@ -35,9 +38,10 @@ impl Api {
             );
             return Err(Error::new(ErrorCode::Conflict, message));
         }
+        let deployment = self.read(db::deployment).await?;
         let token = Uuid::new_v4();
         self.apply(Input::Claim { host, claimant, token }).await?;
-        Ok(Grant { token })
+        Ok(Grant { token, deployment })
     }
 
     pub(super) async fn report(

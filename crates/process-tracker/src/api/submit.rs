@@ -1,19 +1,26 @@
 //! Submitting a job or an array.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use accelbus_protocol::{
     Caller, Error,
-    api::tracker::{SubmitRequest, Submitted},
+    api::{
+        agent::IdentifyFolder,
+        tracker::{SubmitRequest, Submitted},
+    },
+    origin::FolderIdentity,
 };
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use uuid::Uuid;
 
 use super::{Api, unexpected};
 use crate::{
     db,
-    state::{Input, Output, ownership::owner_of},
-    submission::Submission,
+    state::{FolderQuestion, Input, Output, ownership::owner_of},
+    submission::{FolderCheck, Submission},
 };
+
+const FOLDER_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Api {
     pub(super) async fn submit(
@@ -23,16 +30,42 @@ impl Api {
     ) -> Result<Submitted, Error> {
         // Each sorts after the earlier ones, so a commit adds to one page of their index, and can tell new ones.
         let nonce = Uuid::now_v7();
-        let submission = Submission::new(caller, request, &self.shared_paths, nonce)?;
+        let mut submission = Submission::new(caller, request, &self.shared_paths, nonce)?;
         // A repeat gets its first answer, even once its upload is gone.
         if let Some(digest) = &submission.record.job.upload
             && !self.read(|reader| db::has_request(reader, &submission.record.request_key)).await?
         {
             self.files.use_upload(&owner_of(&submission.record.job), digest).await?;
         }
-        match self.apply(Input::Submit(Box::new(submission))).await? {
-            Output::Submitted(answer) => Ok(answer),
-            other => Err(unexpected(other)),
+        loop {
+            match self.apply(Input::Submit(Box::new(submission.clone()))).await? {
+                Output::Submitted(answer) => return Ok(answer),
+                Output::AskFirst(question) => {
+                    let own = submission.origin.as_ref().and_then(|origin| origin.folder.as_ref());
+                    submission.folder_check = Some(self.check_folder(own, &question).await);
+                }
+                other => return Err(unexpected(other)),
+            }
         }
+    }
+
+    /// Compares the submitter's folder with the one that some hosts have at its path.
+    async fn check_folder(
+        &self,
+        own: Option<&FolderIdentity>,
+        FolderQuestion { hosts, request }: &FolderQuestion,
+    ) -> FolderCheck {
+        let Some(own) = own else { return FolderCheck::Different };
+        let ask = |host| self.bus.call_within::<IdentifyFolder>(host, request, FOLDER_TIMEOUT);
+        let mut answers: FuturesUnordered<_> = hosts.iter().map(ask).collect();
+        let mut check = FolderCheck::Unanswered;
+        while let Some(answer) = answers.next().await {
+            match answer {
+                Ok(Some(theirs)) if theirs.matches_now(own) => return FolderCheck::Same,
+                Ok(_) => check = FolderCheck::Different,
+                Err(_) => {}
+            }
+        }
+        check
     }
 }

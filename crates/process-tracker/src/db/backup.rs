@@ -30,6 +30,7 @@ async fn copy(copying: &Copying) -> Result<(), DbErr> {
     copying.table::<file::Model>(500).await?;
     copying.table::<part::Model>(8).await?;
     copying.table::<usage::Model>(500).await?;
+    copying.table::<deployment::Model>(2).await?;
     copying.table::<restore::Model>(2).await
 }
 

@@ -5,6 +5,8 @@ use accelbus_store::{from_json, outbox::CreateOutbox};
 use sea_orm::QueryTrait;
 use sea_orm_migration::{prelude::*, schema::*};
 
+use uuid::Uuid;
+
 use crate::usage::GpuTime;
 
 pub struct Migrator;
@@ -18,6 +20,7 @@ impl MigratorTrait for Migrator {
             Box::new(AddRestores),
             Box::new(AddUsage),
             Box::new(IndexHistory),
+            Box::new(AddDeployment),
         ]
     }
 }
@@ -245,5 +248,44 @@ impl MigrationTrait for IndexHistory {
             manager.create_index(index).await?;
         }
         Ok(())
+    }
+}
+
+struct AddDeployment;
+
+impl MigrationName for AddDeployment {
+    fn name(&self) -> &str {
+        "m0006_deployment"
+    }
+}
+
+#[async_trait::async_trait]
+impl MigrationTrait for AddDeployment {
+    fn use_transaction(&self) -> Option<bool> {
+        Some(true)
+    }
+
+    /// A deployment that exists already must get the same id as its older backups do. So its id is
+    /// derived from the time at which it was created.
+    async fn up(&self, manager: &SchemaManager) -> Result<(), DbErr> {
+        let mut table = Table::create();
+        table.table("deployment").col(text("id").primary_key()).col(boolean("is_upgraded"));
+        manager.create_table(table).await?;
+
+        let mut query = Query::select();
+        query.column("record").from("inventory").and_where(Expr::col("key").eq("project.admin"));
+        let first_project = manager.get_connection().query_one(&query).await?;
+        let id = match &first_project {
+            Some(row) => {
+                let record: serde_json::Value = from_json(&row.try_get::<String>("", "record")?)?;
+                let created_at = record["project"]["created_at"].to_string();
+                Uuid::new_v5(&Uuid::NAMESPACE_OID, created_at.as_bytes())
+            }
+            None => Uuid::new_v4(),
+        };
+        let mut insert = Query::insert();
+        insert.into_table("deployment").columns(["id", "is_upgraded"]);
+        insert.values_panic([id.to_string().into(), first_project.is_some().into()]);
+        manager.get_connection().execute(&insert).await.map(drop)
     }
 }

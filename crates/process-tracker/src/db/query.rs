@@ -4,7 +4,10 @@ use std::collections::{HashMap, hash_map::Entry};
 
 use accelbus_protocol::{
     Caller, HostName, ProjectName,
-    api::tracker::{ArrayListRequest, Availability, ListRequest, Property, SortDir},
+    api::{
+        agent::Deployment,
+        tracker::{ArrayListRequest, Availability, ListRequest, Property, SortDir},
+    },
     array::Array,
     digest::Digest,
     item::{Item, Key},
@@ -20,7 +23,7 @@ use sea_orm::{
 
 use super::{
     job_id, rows,
-    tables::{array, host, inventory, job, property, text},
+    tables::{array, deployment, host, inventory, job, property, text},
 };
 use crate::record::{HostRecord, JobRecord, Standing, Template};
 
@@ -252,4 +255,10 @@ pub async fn policy(reader: &DatabaseConnection, project: &ProjectName) -> Resul
         Some(Item::Project(project)) => project.policy,
         _ => Policy::default(),
     })
+}
+
+pub async fn deployment(reader: &DatabaseConnection) -> Result<Option<Deployment>, DbErr> {
+    let Some(row) = deployment::Entity::find().one(reader).await? else { return Ok(None) };
+    let id = row.id.parse().map_err(|error: uuid::Error| DbErr::Type(error.to_string()))?;
+    Ok(Some(Deployment { id, is_upgraded: row.is_upgraded }))
 }

@@ -118,3 +118,12 @@ table! {
         pub gpu_ms: i64,
     }
 }
+
+table! {
+    /// Its one row is the identity of these records.
+    deployment = "deployment" {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub id: String,
+        pub is_upgraded: bool,
+    }
+}

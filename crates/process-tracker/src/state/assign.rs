@@ -135,18 +135,23 @@ impl Tracker {
         let (Some(record), Some(host)) = (self.jobs.get(&id), self.hosts.get(name)) else { return };
         let (job, detail) = (&record.job, &record.detail);
         // A folder and an environment from a laptop mean nothing on a host.
-        let is_away = (job.stays_on.is_some() || job.upload.is_some())
-            && job
-                .submit_host
-                .as_ref()
-                .is_some_and(|machine| self.fleet.hosts_on(machine).is_empty());
+        let is_away = self.is_from_laptop(record);
         // Nor do they on a rented machine, which is no place for the tokens in a login's variables.
         let is_away = is_away || (job.submit_host.is_some() && self.rental_of(name).is_some());
         let indices =
             job.array.and_then(|array| Some(&self.arrays.get(&array.id)?.template.indices));
         let file = |pattern: &Option<String>| file_name(pattern.as_ref()?, job).ok();
         let amounts = job.demand().amounts;
+        let conditions = detail.conditions.as_deref().cloned().unwrap_or_default();
+        let mut on_submit_host =
+            job.submit_host.iter().flat_map(|machine| self.fleet.hosts_on(machine));
+        let is_at_home = on_submit_host.any(|host| host.name == *name);
+        let (user, account) = self.user_of(job);
         let setup = Setup {
+            user: Some(user),
+            umask: conditions.umask,
+            ulimits: if is_away { Default::default() } else { conditions.ulimits },
+            folder: conditions.folder.filter(|_| !is_away && !is_at_home),
             cpu: Some(amounts.cpu).filter(|cpu| cpu.0 > 0),
             memory: Some(amounts.memory).filter(|memory| memory.0 > 0),
             lease_ms: job.rerun_when_lost.then_some(job.lost_after_ms),
@@ -166,7 +171,7 @@ impl Tracker {
             cwd: job.cwd.clone().filter(|_| !is_away || detail.keep_cwd),
             env: variables(job, indices),
             accelerators: job.accelerators.clone(),
-            account: self.fleet.account(&job.project, &job.user).and_then(|it| it.name.clone()),
+            account,
             time_limit_ms: job.time_limit_ms,
             grace_ms: job.grace_ms,
             setup,

@@ -36,7 +36,10 @@ impl Tracker {
             Ending::BadJob { error, message } => self.conclude(id, Seen::BadJob(*error, message)),
             Ending::BadHost { .. } if is_stopping => self.conclude(id, Seen::Cancel),
             Ending::Absent if is_stopping && never_ran => self.conclude(id, Seen::Cancel),
-            Ending::BadHost { message } => self.conclude(id, Seen::BadHost(message)),
+            Ending::BadHost { message, is_shortage: true } => {
+                self.conclude(id, Seen::Shortage(message))
+            }
+            Ending::BadHost { message, .. } => self.conclude(id, Seen::BadHost(message)),
             // The earlier agent's keeper may well be running it still.
             Ending::Absent if is_of_this_boot && !is_of_this_agent => {
                 let mut story = format!("{host} passed to an agent that does not know it");
@@ -90,7 +93,11 @@ impl Tracker {
         self.leave_rented(id, &seen);
         let Some(job) = self.job_like(id) else { return };
         let verdict = judge(&seen, job);
-        let Some(again) = Again::of(&verdict, job) else {
+        let again = match seen {
+            Seen::Shortage(_) => Some(Again::Wait),
+            _ => Again::of(&verdict, job),
+        };
+        let Some(again) = again else {
             return self.complete(id, final_word(verdict, job), |record| note(record, &seen));
         };
         let (message, now) = (again.describe(&verdict, job), self.now);
@@ -116,9 +123,10 @@ impl Tracker {
                 (Again::Rerun | Again::Resume, _) => {
                     (None, earlier.as_ref().map(|it| it.host.clone()))
                 }
-                (Again::Requeue, _) => (None, None),
+                (Again::Requeue | Again::Wait, _) => (None, None),
             };
-            job.earlier_attempts.extend(earlier);
+            // A job may wait out any number of shortages, and its record must stay small.
+            job.earlier_attempts.extend(earlier.filter(|_| again != Again::Wait));
             if again == Again::Resume {
                 count_preemption(job);
             }

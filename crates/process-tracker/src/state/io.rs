@@ -95,6 +95,8 @@ pub enum Whom {
 pub enum Output {
     Done,
     Submitted(Submitted),
+    /// The submit was not carried out. It is to be repeated with the hosts' answer.
+    AskFirst(Box<super::FolderQuestion>),
     Assigned(Refusals),
     Reported(agent::Receipt),
     Version(u64),

@@ -17,6 +17,7 @@ mod inventory;
 mod io;
 mod kept;
 mod leases;
+mod origin;
 pub mod ownership;
 mod preempt;
 mod properties;
@@ -54,6 +55,7 @@ pub use host::HOST_TIMEOUT;
 use host::Host;
 pub use io::*;
 use kept::{Kept, Shapes};
+pub use origin::FolderQuestion;
 use ownership::owner_of;
 use tick::{Timer, timer_of};
 
@@ -143,6 +145,9 @@ impl Tracker {
     fn decide(&mut self, input: &Input, lookups: &mut Lookups) -> Result<Output, Error> {
         match input {
             Input::Submit(submission) => {
+                if let Some(question) = self.folder_question(submission) {
+                    return Ok(Output::AskFirst(question.into()));
+                }
                 return self.on_submit(submission, lookups).map(Output::Submitted);
             }
             Input::Assign(Assignments { assignments, heirs, newest, preemptions }) => {

@@ -1,11 +1,7 @@
 //! A job enters the queue.
 
 use accelbus_protocol::{
-    Error, ErrorCode,
-    api::tracker::Submitted,
-    fit::{Demand, Misfit},
-    job::{Job, WaitsFor},
-    phrase::counted,
+    Error, ErrorCode, api::tracker::Submitted, fit::Misfit, job::WaitsFor, phrase::counted,
 };
 
 use super::{Lookups, Tracker, dependencies::Standing, rented::check_rentable};
@@ -33,6 +29,7 @@ impl Tracker {
         self.check_room(&submission.record.job, count as usize)?;
         self.check_bulk(&submission.record)?;
         let mut record = submission.record.clone();
+        self.settle_origin(submission, &mut record)?;
         let job = &mut record.job;
         job.resources = job.resources.clone().with_profile(self.fleet.profiles())?.for_job()?;
         job.stays_on.take_if(|_| !job.resources.hosts.is_empty());
@@ -50,7 +47,6 @@ impl Tracker {
         (job.id, job.submitted_at) = (id, self.now);
         job.array.iter_mut().for_each(|array| array.id = id);
         job.waits_for = (!matches!(predecessors, Standing::Done)).then_some(WaitsFor::Dependencies);
-        let has_own_folder = job.upload.is_some() || job.image.is_some() || job.hold;
         if let Some(quota) = policy.most_cards().filter(|&quota| {
             !job.preemptible && job.rent_after_ms.is_none() && demand.least_cards() > quota
         }) {
@@ -60,12 +56,14 @@ impl Tracker {
                 counted(quota, "card"),
             ));
         }
-        if job.rent_after_ms.is_none() {
-            record.detail.warnings.extend(self.placement_warnings(&demand, has_own_folder));
+        if let Some(misfit) =
+            Misfit::find(&self.fleet, &demand).filter(|_| job.rent_after_ms.is_none())
+        {
+            let why = misfit.describe(&self.fleet, &demand);
+            record.detail.warnings.push(format!("the job will wait: {why}"));
         }
-        if submission.inherits_variables {
-            record.detail.warnings.extend(self.dropped_variables_warning(&record.job));
-        }
+        let of_origin = self.origin_warnings(submission, &record);
+        record.detail.warnings.extend(of_origin);
         if let Standing::Failed(_, failure) = &predecessors {
             record
                 .detail
@@ -94,44 +92,5 @@ impl Tracker {
             Standing::Failed(predecessor, failure) => self.skip(id, predecessor, &failure),
         }
         Ok(receipt.answer)
-    }
-
-    /// An upload brings the job's folder to another machine, but not the submitter's variables.
-    fn dropped_variables_warning(&self, job: &Job) -> Option<String> {
-        let machine = job.submit_host.as_ref()?;
-        let cause = if job.upload.is_some() && self.fleet.hosts_on(machine).is_empty() {
-            format!("{machine} is no host, so")
-        } else if job.rent_after_ms.is_some() {
-            "on a rented machine,".into()
-        } else {
-            return None;
-        };
-        Some(format!(
-            "{cause} your variables are not passed on. Name those that the job needs with --env or \
-             --env-file, and add --clean-env to silence this"
-        ))
-    }
-
-    fn placement_warnings(
-        &self,
-        demand: &Demand,
-        has_own_folder: bool,
-    ) -> impl Iterator<Item = String> {
-        let misfit = Misfit::find(&self.fleet, demand);
-        let waits = misfit
-            .map(|misfit| format!("the job will wait: {}", misfit.describe(&self.fleet, demand)));
-        let is_no_host = |machine: &_| {
-            !has_own_folder
-                && misfit != Some(Misfit::NoHosts)
-                && self.fleet.hosts_on(machine).is_empty()
-        };
-        let leaves_files = demand.stays_on.clone().filter(is_no_host).map(|machine| {
-            format!(
-                "{machine} is no host, so the job starts without its folder and environment: in the \
-                 account's home, with only the variables that it names. Submit from a shared path, \
-                 or use --upload, or --cwd and --env"
-            )
-        });
-        waits.into_iter().chain(leaves_files)
     }
 }

@@ -24,6 +24,8 @@ pub enum Seen<'a> {
     Exit(&'a Exit),
     BadJob(StartError, &'a str),
     BadHost(&'a str),
+    /// Its host lacked processes, descriptors or memory.
+    Shortage(&'a str),
     /// While none of it ran.
     Cancel,
     /// With the reason.
@@ -100,7 +102,7 @@ pub fn judge(seen: &Seen, job: &Job) -> Verdict {
         Seen::BadJob(_, why) => {
             (Failed, Cause::CouldNotStart, format!("could not start on {host}: {why}"))
         }
-        Seen::BadHost(why) => {
+        Seen::BadHost(why) | Seen::Shortage(why) => {
             (Failed, Cause::HostFault, format!("{host} could not start it: {why}"))
         }
         Seen::Cancel if job.earlier_attempts.iter().any(|earlier| earlier.started_at.is_some()) => {
@@ -158,6 +160,8 @@ fn meaning_of(signal: i32) -> &'static str {
 pub enum Again {
     Retry,
     Requeue,
+    /// After a shortage on its host. That is not counted, since it says nothing about the job.
+    Wait,
     Rerun,
     /// After a preemption.
     Resume,
@@ -186,10 +190,6 @@ impl Again {
             earlier.filter(|earlier| Self::after(earlier.end_cause) == Some(way)).count() as u32
         };
         match self {
-            // The first release requeued without keeping a record of the attempt.
-            Self::Requeue => {
-                job.attempt - 1 - others(Self::Retry) - others(Self::Rerun) - job.preemptions
-            }
             Self::Resume => job.preemptions,
             _ => others(self),
         }
@@ -201,7 +201,7 @@ impl Again {
             Self::Requeue => MOST_REQUEUES,
             Self::Rerun if job.rerun_when_lost => MOST_RERUNS,
             Self::Rerun => 0,
-            Self::Resume => u32::MAX,
+            Self::Resume | Self::Wait => u32::MAX,
         }
     }
 
@@ -215,7 +215,7 @@ impl Again {
     pub fn pause(self, job: &Job) -> Duration {
         match self {
             Self::Retry => LONGEST_PAUSE.min(FIRST_PAUSE * (1 << self.used(job).min(16))),
-            Self::Requeue | Self::Rerun | Self::Resume => Duration::ZERO,
+            Self::Requeue | Self::Wait | Self::Rerun | Self::Resume => Duration::ZERO,
         }
     }
 
@@ -227,7 +227,7 @@ impl Again {
                 "requeued for retry {next} of {}, since attempt {attempt} failed: {message}",
                 job.retries
             ),
-            Self::Requeue | Self::Resume => format!("requeued, since {message}"),
+            Self::Requeue | Self::Wait | Self::Resume => format!("requeued, since {message}"),
             Self::Rerun => format!("requeued, since attempt {attempt} was lost: {message}"),
         }
     }

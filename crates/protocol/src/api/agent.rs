@@ -11,13 +11,14 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::{
-    Empty, Timestamp,
+    Caller, Empty, Timestamp,
     amount::{Mebibytes, Millicores},
     api::tracker::{Downloaded, Outsider},
     container::{Image, Mount},
     digest::Digest,
     job::{AttemptId, GivenAccelerator, JobId, StartError, Stream, Usage},
     operation::operations,
+    origin::{FolderIdentity, Ulimits},
 };
 
 operations! {
@@ -38,6 +39,8 @@ operations! {
     ReadLog = "log" by ToAgent: LogRequest => LogBytes;
     /// Packs a job's output folder as it is read. The last part may be asked for again.
     ReadOutput = "output" by ToAgent: OutputRequest => Downloaded;
+    /// Looks at a folder under a user's account. The answer is null if the host has no such folder.
+    IdentifyFolder = "folder" by ToAgent: FolderRequest => Option<FolderIdentity>;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,6 +57,16 @@ pub struct Claimant {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
     pub token: Uuid,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deployment: Option<Deployment>,
+}
+
+/// The records within which job ids are unique. It stays the same across a backup and a restore.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deployment {
+    pub id: Uuid,
+    /// It began under release 0.1.0, whose agents did not note which deployment their files are from.
+    pub is_upgraded: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -116,11 +129,26 @@ pub enum Ending {
     /// The command could not start, through the job's own fault.
     BadJob { error: StartError, message: String },
     /// The command could not start, through the host's fault.
-    BadHost { message: String },
+    BadHost {
+        message: String,
+        /// The host lacked processes, descriptors or memory. That passes, so the job only has to wait.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_shortage: bool,
+    },
     /// The agent does not hold it, and will never start it.
     Absent,
     /// Nobody saw it end. While it is `lingering`, processes of it may still be using its cards.
     Lost { message: String, lingering: bool },
+}
+
+impl Ending {
+    pub fn bad_host(message: impl Into<String>) -> Self {
+        Self::BadHost { message: message.into(), is_shortage: false }
+    }
+
+    pub fn shortage(message: impl Into<String>) -> Self {
+        Self::BadHost { message: message.into(), is_shortage: true }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -253,6 +281,34 @@ pub struct Setup {
     /// The job is a script that was written for Slurm.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub slurm: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<JobUser>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub umask: Option<u32>,
+    /// The submitter's limits. A job from a laptop has none, and gets generous ones.
+    #[serde(skip_serializing_if = "Ulimits::is_empty")]
+    pub ulimits: Ulimits,
+    /// The job starts only if its `cwd` is this very folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub folder: Option<FolderIdentity>,
+}
+
+/// What an agent needs, beside the account on record, to choose the Unix account of a user's job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobUser {
+    #[serde(flatten)]
+    pub caller: Caller,
+    /// An admin named the account on record. Otherwise it is merely the user's name.
+    pub account_is_chosen: bool,
+    pub private_uid: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FolderRequest {
+    pub path: String,
+    pub user: JobUser,
+    /// The Unix account on record for the user.
+    pub account: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -40,7 +40,7 @@ impl Fleet {
 
     /// Whether the job may run on `host` at all, whatever cards that has.
     pub fn admits(&self, host: &Host, demand: &Demand) -> bool {
-        demand.needs.are_met_by(host)
+        demand.needs.are_met_by(host) && demand.owner.is_none_or(|owner| host.facts.serves(owner))
     }
 
     /// Whether the job would fit `host` if everything were idle.

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 use super::{Demand, Fleet, Needs, Part};
 use crate::{
-    hardware::{Accelerator, Host},
+    hardware::{Accelerator, Host, HostFacts},
     labels::Labels,
     phrase::listed,
 };
@@ -16,6 +16,8 @@ pub enum Misfit {
     NoSuchHost,
     /// Another host would do, but the job's files are not there.
     FilesElsewhere,
+    /// It would fit a host that serves only another user.
+    ServesAnother,
     /// It would fit, but for accelerators that belong to others.
     OwnedByOthers,
     /// It would fit, but for what the agents there cannot do.
@@ -46,6 +48,8 @@ impl Misfit {
             Self::NoHosts
         } else if hosts.is_empty() {
             Self::NoSuchHost
+        } else if !closed_to(fleet, demand, &hosts).is_empty() {
+            Self::ServesAnother
         } else if demand.hosts.is_empty()
             && fleet.hosts().any(|host| fleet.could_hold(host, demand))
         {
@@ -119,6 +123,16 @@ impl Misfit {
                     names(&others),
                 )
             }
+            Self::ServesAnother => {
+                let closed = closed_to(fleet, demand, &fleet.allowed_hosts(demand));
+                let users = closed.iter().filter_map(|host| host.facts.only_user.as_ref());
+                format!(
+                    "the agent on {} cannot keep users apart, so it runs only the jobs of {}. {}",
+                    names(&closed),
+                    listed(users.map(|it| &it.user).collect::<BTreeSet<_>>(), "or"),
+                    HostFacts::WAYS_TO_SERVE_ALL,
+                )
+            }
             Self::OwnedByOthers => format!(
                 "{no_host} has {} for you, since what would serve is owned by another project or \
                  user{borrow}. Ask for something else, or have an admin change the owner",
@@ -178,6 +192,17 @@ impl Misfit {
             ),
         }
     }
+}
+
+/// Those of `hosts` that could hold the job, if they did not serve only another user.
+fn closed_to<'a>(fleet: &Fleet, demand: &Demand, hosts: &[&'a Host]) -> Vec<&'a Host> {
+    let anyones = Demand { owner: None, ..demand.clone() };
+    let is_closed = |host: &Host| demand.owner.is_some_and(|owner| !host.facts.serves(owner));
+    hosts
+        .iter()
+        .copied()
+        .filter(|host| is_closed(host) && fleet.could_hold(host, &anyones))
+        .collect()
 }
 
 fn with_cards<'a>(fleet: &Fleet, demand: &Demand, hosts: &[&'a Host]) -> Vec<&'a Host> {

@@ -185,7 +185,7 @@ impl Supervisor {
             if is_written {
                 self.tell(keeper, Heard::Run(start.into(), lease));
             } else {
-                let ending = Ending::BadHost { message: "cannot write the journal".into() };
+                let ending = Ending::bad_host("cannot write the journal");
                 agent.attempts.borrow_mut().end(start.id, ending);
                 self.ready.push(keeper);
             }
@@ -220,11 +220,12 @@ impl Supervisor {
     fn mind_fault(&mut self) {
         let Some(fault) = self.agent.attempts.borrow_mut().take_fault() else { return };
         let (agent, process) = (self.agent.clone(), &self.agent.process);
-        if fault.contains("is held by") && agent.host.journal.borrow().identity == 0 {
-            let story = format!("only the second guard of {process} has kept a job off: {fault}");
+        if fault.message.contains("is held by") && agent.host.journal.borrow().identity == 0 {
+            let story =
+                format!("only the second guard of {process} has kept a job off: {}", fault.message);
             process.world.fail(Promise::NoOverCommit, story);
         }
-        self.reports.set_sick(Some(fault));
+        self.reports.set_sick(Some(fault.message));
         process.spawn(async move {
             let left =
                 agent.host.journal.borrow().full_until.saturating_sub(agent.process.world.now());

@@ -145,7 +145,7 @@ impl Keeping {
         // As while an upload is unpacked.
         process.sleep(process.world.dice.span(&[2, 2, 50, 1500])).await;
         let ending = if lease.is_some_and(|it| it.until_kill(process.since_boot()).is_zero()) {
-            Ending::BadHost { message: "its lease ran out while it was being set up".into() }
+            Ending::bad_host("its lease ran out while it was being set up")
         } else {
             let run = Run::start(&process.world, &self.host, &start, self.keeper.inbox.clone());
             if self.keeper.is_disowned.get() || self.host.is_revoked.get() {

@@ -3,15 +3,17 @@
 use accelbus_bus::credentials::Role;
 use accelbus_protocol::{
     Caller, ProjectName, UserName,
-    api::inventory::{AddUser, ByUser, ListUsers, NewUser, RevokeUser},
+    api::inventory::{AddUser, ByUser, ListHosts, ListUsers, NewUser, RevokeUser},
+    hardware::HostFacts,
     operation::{Members, Route},
     people::User,
+    phrase::listed,
 };
 use serde_json::json;
 
 use super::{credential::OutFile, project::is_unknown};
 use crate::{
-    broker::Target,
+    broker::{Broker, Target},
     exit::{DONE, Status},
     print::{self, Format, note, or_dash},
 };
@@ -28,7 +30,7 @@ pub enum Command {
         /// Their project
         #[arg(long)]
         project: ProjectName,
-        /// The Unix account under which an agent that is root runs their jobs [default: NAME]
+        /// The Unix account under which an agent that is root runs their jobs [default: NAME, unless that is a system account; on a host without it, a private one]
         #[arg(long)]
         account: Option<String>,
         #[command(flatten)]
@@ -66,6 +68,7 @@ pub async fn run(command: Command, target: &Target) -> Status {
                 .call::<AddUser>(&NewUser { project, name, account, request_id: None })
                 .await?;
             let server = file.write(added.creds, &access)?;
+            warn_of_closed_hosts(&caller, broker).await;
             let ca = access.ca().map(|_| file.ca_file().to_string_lossy().into_owned());
             match format.json {
                 true => print::json(&added.record)?,
@@ -85,6 +88,20 @@ pub async fn run(command: Command, target: &Target) -> Status {
         }
     }
     Ok(DONE)
+}
+
+/// Names the hosts that will not run the new user's jobs.
+async fn warn_of_closed_hosts(user: &Caller, broker: &Broker) {
+    let mut hosts = broker.all::<ListHosts>().await.unwrap_or_default();
+    hosts.retain(|host| !host.facts.serves(user.owner()));
+    if !hosts.is_empty() {
+        print::warn(&[format!(
+            "the agent on {} cannot keep users apart, so it will not run the jobs of {}. {}",
+            listed(hosts.iter().map(|host| &host.name), "and"),
+            user.user,
+            HostFacts::WAYS_TO_SERVE_ALL,
+        )]);
+    }
 }
 
 fn row(user: &User) -> [String; 5] {

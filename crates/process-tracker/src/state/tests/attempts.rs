@@ -91,10 +91,7 @@ fn a_retry_waits_twice_as_long_each_time_and_a_hosts_fault_costs_none() {
         assert_eq!(lab.pass(Duration::from_millis(pause - 1)), NOTHING);
         assert_eq!(lab.pass(Duration::from_millis(1)), ["2 ready"]);
         lab.assign(attempt(2, number + 1), &[]);
-        assert_eq!(
-            lab.end(attempt(2, number + 1), Ending::BadHost { message: "full".into() }),
-            ["2 requeued"]
-        );
+        assert_eq!(lab.end(attempt(2, number + 1), Ending::bad_host("full")), ["2 requeued"]);
         assert_eq!(lab.job(2).returns_to, None);
     }
     assert_eq!(lab.exit(attempt(2, 5), 1), ["2 failed"]);

@@ -162,10 +162,7 @@ fn a_hosts_fault_requeues_a_job_three_times_at_most() {
             lab.assign(attempt(2, number), &[0]),
             ["2 assigned".into(), format!("start 2.{number}")]
         );
-        assert_eq!(
-            lab.end(attempt(2, number), Ending::BadHost { message: "disk full".into() }),
-            [result]
-        );
+        assert_eq!(lab.end(attempt(2, number), Ending::bad_host("disk full")), [result]);
     }
 }
 
@@ -273,10 +270,7 @@ fn a_cancelled_job_is_never_requeued() {
     lab.cancel(2);
     lab.pass(HOST_TIMEOUT);
     lab.claim("after a reboot");
-    assert_eq!(
-        lab.end(attempt(2, 1), Ending::BadHost { message: String::new() }),
-        ["2 cancelled", "list"]
-    );
+    assert_eq!(lab.end(attempt(2, 1), Ending::bad_host(String::new())), ["2 cancelled", "list"]);
 }
 
 #[test]

@@ -12,6 +12,7 @@ use crate::{
     indices::Indices,
     job::JobId,
     operation::operations,
+    origin::{Origin, Ulimits},
     resources::{Resources, is_absent},
 };
 
@@ -75,7 +76,7 @@ pub struct SubmitRequest {
     pub image: Option<Image>,
     #[serde(default, skip_serializing_if = "is_absent")]
     pub mounts: Vec<Mount>,
-    /// An archive that this project has sent. The job starts in a copy of it, in place of `cwd`.
+    /// An archive that the caller has sent. The job starts in a copy of it, in place of `cwd`.
     #[serde(skip_serializing_if = "is_absent")]
     pub upload: Option<Digest>,
     /// The text of the program, from its `#!` line on. The first word of `command` only names it.
@@ -103,6 +104,15 @@ pub struct SubmitRequest {
     /// `time_limit_ms`, and an `upload` or an `image`. By default, nothing is rented.
     #[serde(skip_serializing_if = "is_absent")]
     pub rent_after_ms: Option<u64>,
+    /// The job's umask, as a number: 63 for 077. The default is 022.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub umask: Option<u32>,
+    /// The submitter's soft limits. They apply within the host's hard ones, unless `submit_host` is no host.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub ulimits: Ulimits,
+    /// With it, the tracker checks that `submit_host` is a host, or that `cwd` is the hosts' own folder.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub origin: Option<Origin>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
