@@ -159,7 +159,7 @@ fn an_ending_that_repeats_a_huge_input_still_fits_a_report() {
     let size = |value| accelbus_protocol::limits::json_size(&value);
     assert!(
         size(serde_json::json!(attempts.take_news())) < 4096
-            && size(attempts.take_fault().into()) < 4096
+            && size(attempts.take_fault().unwrap().message.into()) < 4096
     );
 }
 
