@@ -5,6 +5,7 @@
 
 mod actor;
 mod operations;
+mod restored_users;
 mod revocation;
 mod root;
 mod routes;

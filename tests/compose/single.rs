@@ -58,7 +58,7 @@ async fn a_job_from_outside_runs_and_its_records_outlive_the_containers_and_the_
     assert!(backup.status.success(), "{backup:?}");
     let before = records(&stack).await;
     stack.ok("down --volumes --timeout 0").await;
-    let mut restore = stack.command("run --rm -T admin restore --force");
+    let mut restore = stack.command("run --rm -T admin restore --force --keep-users");
     restore.stdin(File::open(lab.path("backup")).unwrap());
     Ran::of(restore.into()).await.succeeded();
     stack.ok("up -d").await;

@@ -125,7 +125,7 @@ async fn a_backup_is_restored_whole_and_its_waiting_jobs_run_on_another_host() {
         let lab = Lab::new();
         sample.lay_out(&lab, "backup");
         tar(&lab, "czf backup.tgz -C backup .").await;
-        lab.cli("restore backup.tgz").await.failed(0, "7 unfinished jobs");
+        lab.cli("restore backup.tgz --keep-users").await.failed(0, "7 unfinished jobs");
 
         let (admin, _) = reads_as_it_did(&lab, &sample, false).await;
 

@@ -9,5 +9,5 @@ mod later;
 mod likeness;
 mod making;
 mod peers;
-mod sample;
+pub mod sample;
 mod traffic;

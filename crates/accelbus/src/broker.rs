@@ -8,6 +8,7 @@ use accelbus_bus::{
     credentials::{Credentials, Role},
     user::{self, Client},
 };
+use accelbus_inventory::Authority;
 use accelbus_protocol::{
     Caller, Error, ProjectName, UserName,
     api::{
@@ -22,6 +23,7 @@ use crate::{
     exit::{self, Exit},
     files::read_credentials,
     home::Home,
+    local::service,
     print::note,
     typed::Id,
 };
@@ -95,16 +97,31 @@ impl Target {
     }
 
     pub async fn connect(&self) -> anyhow::Result<Broker> {
-        let access = self.user_access()?;
+        Self::connect_with(&self.user_access()?).await
+    }
+
+    /// Access as the first admin, revoked or not, for whoever can read the deployment's signing keys.
+    pub fn key_holder_access(&self) -> anyhow::Result<Access> {
+        let keys = Authority::open(&service::keys_in(&Home::find()?))?;
+        let access = self.access(Home::admin_credentials)?;
+        let mut credentials =
+            keys.issue_for_key_holder(&Role::User(Caller::admin()))?.with_ca(access.ca());
+        if let Some(url) = access.credentials.as_ref().and_then(Credentials::public_server) {
+            credentials = credentials.with_public_server(url);
+        }
+        Ok(access.with(credentials))
+    }
+
+    pub async fn connect_with(access: &Access) -> anyhow::Result<Broker> {
         let caller = match access.credentials.as_ref().and_then(Credentials::role) {
             Some(Role::User(caller)) => caller,
             Some(other) => anyhow::bail!("this credential is for {}, not for a user", other.name()),
             None => Caller::admin(),
         };
-        match Bus::connect(&access, &Role::User(caller.clone())).await {
+        match Bus::connect(access, &Role::User(caller.clone())).await {
             Ok(bus) => Ok(Broker::new(Client::on(bus, caller))),
             Err(error @ ConnectError::Unreachable { .. }) => {
-                Err(Exit(exit::UNREACHABLE, format!("{error}. {}", advice(&access))).into())
+                Err(Exit(exit::UNREACHABLE, format!("{error}. {}", advice(access))).into())
             }
             Err(error) => Err(error.into()),
         }

@@ -9,13 +9,21 @@ use crate::{
     credentials::{Credentials, Role},
 };
 
+/// The public keys that a server has been told of, for one account.
+pub struct AccountKeys {
+    /// The server refuses credentials with these keys.
+    pub revoked: Vec<String>,
+    /// The server accepts credentials that these keys have signed, as well as the account's own key.
+    pub signers: Vec<String>,
+}
+
 impl Bus {
-    /// The public keys that the server has been told to refuse. It asks as the system account.
-    pub async fn revoked_keys(
+    /// It asks as the system account.
+    pub async fn account_keys(
         &self,
         system: Credentials,
         account: &str,
-    ) -> Result<Vec<String>, Error> {
+    ) -> Result<AccountKeys, Error> {
         let failed = |cause: &dyn std::fmt::Display| {
             Error::unavailable(format!("cannot ask the server what is revoked: {cause}"))
         };
@@ -29,10 +37,11 @@ impl Bus {
             .nth(1)
             .and_then(|part| BASE64_URL_SAFE_NO_PAD.decode(part).ok());
         let claims: Value = serde_json::from_slice(&claims.unwrap_or_default()).unwrap_or_default();
-        Ok(claims["nats"]["revocations"]
-            .as_object()
-            .into_iter()
-            .flat_map(|keys| keys.keys().cloned())
-            .collect())
+        let revocations = claims["nats"]["revocations"].as_object();
+        let signers = claims["nats"]["signing_keys"].as_array().into_iter().flatten();
+        Ok(AccountKeys {
+            revoked: revocations.into_iter().flat_map(|keys| keys.keys().cloned()).collect(),
+            signers: signers.filter_map(Value::as_str).map(Into::into).collect(),
+        })
     }
 }

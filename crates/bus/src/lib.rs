@@ -14,6 +14,7 @@ mod service;
 mod tls;
 pub mod user;
 
+pub use account::AccountKeys;
 pub use client::{Access, Bus, ConnectError};
 pub use lead::{Leader, Probe, Term};
 pub use server::Server;

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use accelbus_bus::{Bus, credentials::Role};
-use accelbus_protocol::{Error, Timestamp};
+use accelbus_protocol::{Caller, Error, Timestamp};
 use tokio::{sync::Mutex, time};
 
 use crate::Authority;
@@ -17,6 +17,17 @@ pub struct Keys {
 }
 
 impl Keys {
+    /// Fails for an inventory that runs without keys.
+    pub fn check_can_sign(&self) -> Result<(), Error> {
+        if self.can_sign() { Ok(()) } else { Err(no_keys()) }
+    }
+
+    /// Notes that `user` has been added, and returns the text of their `.creds` file.
+    pub fn enrol(&mut self, user: Caller) -> Result<String, Error> {
+        self.authority.as_mut().ok_or_else(no_keys)?.note_added(&user).map_err(Error::internal)?;
+        self.issue(&Role::User(user))
+    }
+
     pub fn can_sign(&self) -> bool {
         self.authority.is_some()
     }
@@ -43,10 +54,11 @@ impl Keys {
         let Some(authority) = &mut self.authority else { return Ok(()) };
         let system = authority.issue_for_system().map_err(Error::internal)?;
         let account = authority.account().map_err(Error::internal)?;
-        let known = self.bus.revoked_keys(system.clone(), &account).await?;
-        authority.adopt(known.clone()).map_err(Error::internal)?;
-        if authority.revoked_keys().map_err(Error::internal)?.iter().all(|key| known.contains(key))
-        {
+        let known = self.bus.account_keys(system.clone(), &account).await?;
+        authority.adopt(known.revoked.clone()).map_err(Error::internal)?;
+        let revoked = authority.revoked_keys().map_err(Error::internal)?;
+        let signer = authority.user_signer().map_err(Error::internal)?.public_key();
+        if known.signers == [signer] && revoked.iter().all(|key| known.revoked.contains(key)) {
             return Ok(());
         }
         self.bus.update_account(system, authority.account_jwt().map_err(Error::internal)?).await

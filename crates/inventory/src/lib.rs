@@ -16,7 +16,7 @@ use accelbus_bus::{Bus, Server, Service, feed};
 use accelbus_protocol::{api::inventory::InventoryFeed, event::Feed};
 pub use accelbus_store::ServiceError as StartError;
 use accelbus_store::{Database, Location, commit::CommitLoop};
-pub use authority::{Authority, AuthorityError};
+pub use authority::{Authority, AuthorityError, RestoredUsers, Trust};
 pub use db::backup::{back_up, restore};
 use tokio::sync::Mutex;
 

@@ -25,6 +25,7 @@ use crate::{
     home::Home,
     local::{
         nats::PINGS,
+        note_if_admin_is_revoked,
         service::{self, Kind},
     },
     print::note,
@@ -64,6 +65,7 @@ pub fn run(Args { folder, address, agent, cluster }: Args) -> Status {
     );
 
     let authority = Authority::open_or_create(&service::keys(&home)?)?;
+    note_if_admin_is_revoked(&authority);
     let admin = authority.issue(&Role::User(Caller::admin()))?.with_server(&address);
     write_secret(&Home::at(&home.folder("admin")?).admin_credentials(), admin.text())?;
     let host = authority.issue(&Role::Agent(agent))?;

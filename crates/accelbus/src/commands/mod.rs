@@ -225,7 +225,7 @@ enum Command {
     /// Put a backup in place, on SQLite or PostgreSQL; the services must be stopped
     #[command(after_help = include_str!("help/restore.txt"))]
     Restore(restore::Args),
-    /// Let the jobs that a restore has held go on
+    /// Let the jobs that a restore or a revocation has held go on
     #[command(after_help = "Example: accelbus release")]
     Release(Format),
     /// Run one service alone; a second copy is a standby

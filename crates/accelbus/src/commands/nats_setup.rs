@@ -18,7 +18,7 @@ use crate::{
     exit::{DONE, Status},
     files::write_credentials,
     home::Home,
-    local::service::{self, Kind},
+    local::{note_if_admin_is_revoked, service::{self, Kind}},
     print::{self, note},
 };
 
@@ -68,6 +68,7 @@ pub async fn run(Args { address, ca, operator_key, system_key, accounts }: Args)
         note!("Include those lines in the server's configuration, and restart it.");
     }
 
+    note_if_admin_is_revoked(&authority);
     let mut files = vec![(Role::User(Caller::admin()), home.admin_credentials())];
     for kind in Kind::ALL {
         home.folder(kind.name())?;

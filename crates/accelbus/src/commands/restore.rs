@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use accelbus_bus::{Bus, Probe, credentials::Credentials};
-use accelbus_inventory::{Authority, AuthorityError};
-use accelbus_protocol::{Empty, Timestamp, api::tracker::Release, phrase::counted};
+use accelbus_inventory::{Authority, AuthorityError, RestoredUsers, Trust};
+use accelbus_protocol::{Caller, Empty, Timestamp, api::tracker::Release, phrase::counted};
 use accelbus_store::outbox;
 use anyhow::{Context, bail, ensure};
 
@@ -28,11 +28,14 @@ pub struct Args {
     /// Replace the records and the keys that are there
     #[arg(long)]
     force: bool,
+    /// Nobody has been added or revoked since the backup, so its users' credentials are to keep working
+    #[arg(long)]
+    keep_users: bool,
     #[command(flatten)]
     database: DatabaseFlag,
 }
 
-pub async fn run(Args { file, force, database }: Args, target: &Target) -> Status {
+pub async fn run(Args { file, force, keep_users, database }: Args, target: &Target) -> Status {
     let home = Home::find()?;
     database.for_all(&home)?;
     database.check_is_on_a_local_disk(&home)?;
@@ -77,7 +80,8 @@ pub async fn run(Args { file, force, database }: Args, target: &Target) -> Statu
         age,
     )
     .await?;
-    accelbus_inventory::restore(&bundle.database(Kind::Inventory), &to(Kind::Inventory)?).await?;
+    let users =
+        accelbus_inventory::restore(&bundle.database(Kind::Inventory), &to(Kind::Inventory)?).await?;
     let rentals = bundle.database(Kind::Renter);
     if outbox::head_at(&rentals, Kind::Renter.name()).await?.is_some() {
         for rental in accelbus_renter::restore(&rentals, &to(Kind::Renter)?, !is_another).await? {
@@ -90,7 +94,11 @@ pub async fn run(Args { file, force, database }: Args, target: &Target) -> Statu
     }
     accelbus_web::restore(&bundle.database(Kind::Web), &to(Kind::Web)?).await?;
     bundle.put_files_in(&home)?;
-    keys.map(|keys| anyhow::Ok(keys.restore_to(&service::keys(&home)?)?)).transpose()?;
+    let trust = if keep_users { Trust::Backup } else { Trust::IfConfirmed };
+    let users = match keys {
+        Some(keys) => Some(keys.restore_to(&service::keys(&home)?, &users, trust)?),
+        None => None,
+    };
     database.remember(&home)?;
 
     note!(
@@ -99,6 +107,9 @@ pub async fn run(Args { file, force, database }: Args, target: &Target) -> Statu
         database.describe(&home)?,
         restored.next_id
     );
+    if let Some(users) = &users {
+        tell_of_revoked(users);
+    }
     if restored.unfinished_jobs > 0 {
         note!(
             "it has {}, which may have run since. Start the services, cancel those that are not to run, and then run `accelbus release`",
@@ -108,6 +119,24 @@ pub async fn run(Args { file, force, database }: Args, target: &Target) -> Statu
     Ok(DONE)
 }
 
+fn tell_of_revoked(RestoredUsers { all_voided, revoked }: &RestoredUsers) {
+    if *all_voided {
+        note!(
+            "nothing here says who was added or revoked after the backup, so every user's credential is now void, and the next start writes a new one for `admin`. If you know that nobody was, restore again with --force --keep-users"
+        );
+    }
+    if !revoked.is_empty() {
+        let who = if *all_voided { "its users" } else { "those added or revoked since" };
+        note!("{who} are revoked. Once the services run, let in each one who is to stay:");
+    }
+    for Caller { project, user } in revoked {
+        match (project, user) == (&Caller::admin().project, &Caller::admin().user) {
+            true => note!("  {}", local::ADD_FIRST_ADMIN),
+            false => note!("  accelbus user add {user} --project {project} --out {user}.creds"),
+        }
+    }
+}
+
 /// Restores the bundle's small databases to nowhere, which brings them up to date, and gives their kinds.
 /// So one that cannot be used is refused before the tracker's records, which go first, are replaced.
 async fn rehearse(bundle: &Bundle, home: &Home) -> anyhow::Result<Vec<Kind>> {
@@ -115,7 +144,7 @@ async fn rehearse(bundle: &Bundle, home: &Home) -> anyhow::Result<Vec<Kind>> {
     for kind in [Kind::Inventory, Kind::Renter, Kind::Web] {
         let (from, to) = (bundle.database(kind), nowhere.database(kind));
         match kind {
-            Kind::Inventory => accelbus_inventory::restore(&from, &to).await?,
+            Kind::Inventory => drop(accelbus_inventory::restore(&from, &to).await?),
             _ if outbox::head_at(&from, kind.name()).await?.is_none() => continue,
             Kind::Renter => drop(accelbus_renter::restore(&from, &to, false).await?),
             _ => accelbus_web::restore(&from, &to).await?,

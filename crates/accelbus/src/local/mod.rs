@@ -44,6 +44,19 @@ use web_flags::WebFlags;
 
 use crate::{broker::DEFAULT_PORT, files::write_credentials, home::Home, print::note};
 
+/// The command with which whoever holds the keys lets the first admin back in.
+pub const ADD_FIRST_ADMIN: &str =
+    "accelbus user add admin --project admin --with-keys --out admin.creds";
+
+/// For the commands that write the first admin's credential.
+pub fn note_if_admin_is_revoked(authority: &Authority) {
+    if authority.first_admin_is_revoked() {
+        note!(
+            "the user `admin` is revoked, so its credential does not work. Another admin can add it again, and so can you, here: `{ADD_FIRST_ADMIN}`"
+        );
+    }
+}
+
 /// Whatever has been started is stopped by [`Deployment::stop`], so a start may be cut off.
 pub struct Deployment {
     home: Home,
@@ -64,7 +77,7 @@ impl Deployment {
         let binary = nats::find_binary()?;
         let lock = lock(&home)?;
         let keys = service::keys(&home)?;
-        Authority::open_or_create(&keys)?;
+        note_if_admin_is_revoked(&Authority::open_or_create(&keys)?);
         let last = Credentials::read(&home.admin_credentials()).ok();
         let last_port = || last.as_ref()?.server()?.rsplit(':').next()?.parse().ok();
         // Any port will do, but clients that wait for a restart know only the last.
@@ -105,8 +118,15 @@ impl Deployment {
         Ok(Authority::open(&service::keys(&self.home)?)?.issue(role)?.with_ca(self.server.ca()))
     }
 
+    /// For this process's own use. It can act as the first admin even while that user is revoked.
     pub fn access(&self, role: &Role) -> anyhow::Result<Access> {
-        Ok(Access { server: self.url(), credentials: Some(self.issue(role)?) })
+        let credentials = match role {
+            Role::User(_) => Authority::open(&service::keys(&self.home)?)?
+                .issue_for_key_holder(role)?
+                .with_ca(self.server.ca()),
+            _ => self.issue(role)?,
+        };
+        Ok(Access { server: self.url(), credentials: Some(credentials) })
     }
 
     fn save(&self, role: Role, path: PathBuf) -> anyhow::Result<()> {

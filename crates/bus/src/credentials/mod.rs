@@ -106,7 +106,8 @@ impl Credentials {
 
     /// The public key of the deployment's account.
     pub fn issuer(&self) -> Option<String> {
-        jwt::claim(self.jwt()?, "iss")
+        let claims = jwt::claims(self.jwt()?)?;
+        claims["nats"]["issuer_account"].as_str().or(claims["iss"].as_str()).map(Into::into)
     }
 
     fn jwt(&self) -> Option<&str> {

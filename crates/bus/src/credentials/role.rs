@@ -38,7 +38,8 @@ impl Role {
         }
     }
 
-    pub(super) fn from_name(name: &str) -> Option<Self> {
+    /// The reverse of [`Self::name`].
+    pub fn from_name(name: &str) -> Option<Self> {
         let (kind, rest) = name.split_once('.')?;
         match kind {
             "user" => Members::party(rest.split('.')).ok().map(Self::User),

@@ -62,6 +62,7 @@ impl Api {
         let api = Self { bus, database, writer, outbox, keys, batches, bookmarks };
         api.apply(Command::Found, None).await?;
         api.apply(Command::Reinstate(None), None).await?;
+        api.align_keys_and_records().await?;
         Ok(api)
     }
 

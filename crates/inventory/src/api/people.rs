@@ -10,9 +10,11 @@ use accelbus_protocol::{
     people::{Project, User},
 };
 
+use accelbus_store::unavailable;
+
 use super::{Api, ticket};
 use crate::{
-    Authority,
+    Authority, db,
     keys::{Keys, RETRY},
     state::{Command, not_found},
 };
@@ -68,15 +70,14 @@ impl Api {
         // Left for later, one would hit the user who is added again here.
         self.record_revocations(&mut keys).await?;
         let (project, user) = (new.project.clone(), new.name.clone());
-        let creds =
-            keys.issue(&Role::User(Caller { project: project.clone(), user: user.clone() }))?;
+        keys.check_can_sign()?;
         let record = self.write(Command::AddUser(new), ticket).await?;
         // A late copy of the first request must not let a revoked user back in.
-        if self.read::<User>(Key::User(project, user)).await?.revoked {
+        if self.read::<User>(Key::User(project.clone(), user.clone())).await?.revoked {
             let message = "the user has been revoked since this `request_id` added them";
             return Err(Error::new(ErrorCode::Conflict, message).at("request_id"));
         }
-        Ok(Enrolled { record, creds })
+        Ok(Enrolled { record, creds: keys.enrol(Caller { project, user })? })
     }
 
     pub(super) async fn revoke_user(
@@ -117,6 +118,19 @@ impl Api {
             .iter_mut()
             .try_for_each(Authority::note_all_recorded)
             .map_err(Error::internal)
+    }
+
+    /// Runs at each start, so that the keys and the records agree on who is revoked before any request.
+    pub(super) async fn align_keys_and_records(&self) -> Result<(), Error> {
+        let records = db::users(self.database.reader()).await.map_err(unavailable)?;
+        let mut keys = self.keys.lock().await;
+        if let Some(authority) = &mut keys.authority {
+            authority.follow_records(&records).map_err(Error::internal)?;
+        }
+        // The loops that run from here on try again, and say what is wrong.
+        let _ = keys.tell_server().await;
+        let _ = self.record_revocations(&mut keys).await;
+        Ok(())
     }
 
     /// Finishes a revocation that a crash, the server or the database has cut short.

@@ -1,6 +1,6 @@
 //! The inventory's records, to a backup and from one.
 
-use accelbus_protocol::{api::inventory::InventoryFeed, event::Feed};
+use accelbus_protocol::{api::inventory::InventoryFeed, event::Feed, people::User};
 use accelbus_store::{Copying, Database, Location, ServiceError, from_json};
 use sea_orm::{DbErr, EntityTrait};
 
@@ -22,8 +22,11 @@ pub async fn back_up(database: &Location, file: &Location) -> Result<(), Service
 }
 
 /// Replaces all that is in `database`. A `file` of an earlier release is migrated first.
-pub async fn restore(file: &Location, database: &Location) -> Result<(), ServiceError> {
-    Database::open::<Migrator>(file, InventoryFeed::SERVICE).await?.close().await?;
+/// Returns the users that it has restored.
+pub async fn restore(file: &Location, database: &Location) -> Result<Vec<User>, ServiceError> {
+    let backup = Database::open::<Migrator>(file, InventoryFeed::SERVICE).await?;
+    let users = super::users(backup.reader()).await?;
+    backup.close().await?;
     let copying = Copying::begin::<Migrator>(file, database, InventoryFeed::SERVICE).await?;
     let last_id = async || {
         let row = entry::Entity::find_by_id(entry::LAST_ID).one(copying.target()).await?;
@@ -33,5 +36,6 @@ pub async fn restore(file: &Location, database: &Location) -> Result<(), Service
     copy(&copying).await?;
     let row = entry::row(&entry::LAST_ID, &replaced.max(last_id().await? + ID_LEAP))?;
     copying.write(|writes| writes.upsert(vec![row], &[])).await?;
-    Ok(copying.commit().await?)
+    copying.commit().await?;
+    Ok(users)
 }

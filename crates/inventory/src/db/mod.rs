@@ -12,6 +12,7 @@ use accelbus_protocol::{
     event::Sealed,
     hardware::Accelerator,
     item::{Item, Key},
+    people::User,
 };
 use accelbus_store::{
     Database, Writes,
@@ -139,4 +140,10 @@ pub async fn items(
     let query = query.filter(name.lt(format!("{prefix}~"))).order_by_asc(name);
     let rows = query.limit(most as u64).all(reader).await?;
     rows.iter().map(|row| from_json(&row.record)).collect()
+}
+
+/// Every user, the revoked ones included.
+pub async fn users(reader: &DatabaseConnection) -> Result<Vec<User>, DbErr> {
+    let items = items(reader, "user.", "", i32::MAX as usize).await?;
+    Ok(items.into_iter().filter_map(|item| item.try_into().ok()).collect())
 }

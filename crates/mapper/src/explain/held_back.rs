@@ -54,7 +54,7 @@ pub fn explain_hold(view: &View, job: &Job, now: Timestamp) -> Option<Explanatio
         }
         WaitsFor::Release => {
             let reason = format!(
-                "Job {id} is held since a restore, as it may have run after the backup was made. An admin lets it go on with `accelbus release`."
+                "Job {id} is held, either since its user was revoked, or since a restore, as it may have run after the backup was made. An admin lets it go on with `accelbus release`, once `accelbus user list` shows its user as active."
             );
             (Cause::Release, vec![reason])
         }

@@ -66,7 +66,8 @@ pub async fn state(reader: &DatabaseConnection) -> Result<Loaded, DbErr> {
     let fleet = rows(inventory::Entity::find().all(reader).await?, |row| from_json(&row.record))?;
     let (next_id, held_below) = next_id(reader).await?;
     let fleet = fleet.into_iter().map(Change::Put).collect();
-    Ok(Loaded { jobs, arrays, properties, hosts, fleet, next_id, held_below })
+    let was_restored = restore::Entity::find().one(reader).await?.is_some();
+    Ok(Loaded { jobs, arrays, properties, hosts, fleet, next_id, held_below, was_restored })
 }
 
 /// Also the id below which jobs are held, since a restore.

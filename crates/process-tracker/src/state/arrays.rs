@@ -10,7 +10,7 @@ use accelbus_protocol::{
     limits,
 };
 
-use super::{Tracker, Whom, restore::keep_held, tick::timer_of_array};
+use super::{Tracker, Whom, release::keep_held, tick::timer_of_array};
 use crate::record::{JobRecord, Predecessor, Standing, Template, Verdict};
 
 const MOST_JOBS_PER_DRAIN: usize = 500;
@@ -96,7 +96,7 @@ impl Tracker {
         let job = &mut array.template.first.job;
         timer_of_array(job).iter().for_each(|timer| _ = self.timers.remove(timer));
         change(job);
-        keep_held(job, self.held_below);
+        keep_held(job, self.held_below, &self.fleet);
         self.timers.extend(timer_of_array(job));
         self.heirs.clear();
         self.changes.templates.insert(id, array.template.clone());

@@ -41,6 +41,9 @@ impl Tracker {
                 _ => {}
             }
         }
+        if changes.iter().any(|it| matches!(it, Change::Put(Item::User(user)) if user.revoked)) {
+            self.hold_jobs_of_revoked_users();
+        }
         retiring.retain(|name| self.fleet.host(name).is_none());
         retiring.iter().for_each(|name| self.forget_host(name));
     }

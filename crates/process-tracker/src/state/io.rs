@@ -128,12 +128,14 @@ pub struct Loaded {
     pub next_id: JobId,
     /// Jobs with lower ids are from a restored backup, and have not been released.
     pub held_below: Option<JobId>,
+    /// Whether the database has ever been restored from a backup.
+    pub was_restored: bool,
 }
 
 impl Default for Loaded {
     fn default() -> Self {
         let (jobs, arrays, properties, hosts, fleet) = Default::default();
-        Self { jobs, arrays, properties, hosts, fleet, next_id: JobId::FIRST, held_below: None }
+        Self { jobs, arrays, properties, hosts, fleet, next_id: JobId::FIRST, held_below: None, was_restored: false }
     }
 }
 

@@ -21,9 +21,9 @@ mod origin;
 pub mod ownership;
 mod preempt;
 mod properties;
+mod release;
 mod rented;
 mod report;
-mod restore;
 mod room;
 mod submit;
 #[cfg(test)]
@@ -80,6 +80,7 @@ pub struct Tracker {
     heirs: VecDeque<AttemptId>,
     next_id: JobId,
     held_below: Option<JobId>,
+    was_restored: bool,
     /// The time of the input at hand.
     now: Timestamp,
     changes: Changes,
@@ -87,7 +88,7 @@ pub struct Tracker {
 
 impl Tracker {
     pub fn new(
-        Loaded { jobs, arrays, properties, hosts, fleet, next_id, held_below }: Loaded,
+        Loaded { jobs, arrays, properties, hosts, fleet, next_id, held_below, was_restored }: Loaded,
     ) -> Self {
         let mut tracker = Self {
             jobs: BTreeMap::new(),
@@ -105,6 +106,7 @@ impl Tracker {
             heirs: VecDeque::new(),
             next_id,
             held_below,
+            was_restored,
             now: Timestamp::UNIX_EPOCH,
             changes: Changes::default(),
         };
@@ -252,7 +254,7 @@ impl Tracker {
         let Some(mut record) = self.take(id) else { return };
         let before = record.job.state;
         change(&mut record);
-        restore::keep_held(&mut record.job, self.held_below);
+        release::keep_held(&mut record.job, self.held_below, &self.fleet);
 
         self.announce(&record, what);
         self.count_in_array(&record.job, before);

@@ -16,6 +16,7 @@ impl Tracker {
         submission: &Submission,
         lookups: &mut Lookups,
     ) -> Result<Submitted, Error> {
+        self.check_user(&submission.record.job)?;
         if let Some(Receipt { request, answer }) =
             lookups.receipts.get(&submission.record.request_key)
         {

@@ -123,7 +123,7 @@ pub enum Cause {
     Backoff,
     /// Its lost attempt may be running still.
     Lease,
-    /// It is held since a restore, until an admin releases it.
+    /// It is held since a restore or the revocation of its user, until an admin releases it.
     Release,
     /// As many of its array's jobs run as the array allows.
     ArrayCap,

@@ -1,7 +1,7 @@
 //! A follower's copy of the inventory, with what bears on jobs.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -14,6 +14,7 @@ use crate::{
     gpu::Model,
     hardware::{Accelerator, AcceleratorStatus, Host},
     item::{Change, Item, Key},
+    people::Owner,
     policy::Policy,
     profile::Profile,
 };
@@ -46,6 +47,8 @@ pub struct Fleet {
     missing: HashMap<Uuid, (Option<HostName>, String)>,
     profiles: BTreeMap<ProfileName, Profile>,
     accounts: HashMap<(ProjectName, UserName), UserAccount>,
+    /// The UUIDs of the users who are revoked.
+    revoked: HashSet<Uuid>,
     policies: HashMap<ProjectName, Policy>,
     /// The cards of each booking, and the bookings of each card.
     booked: HashMap<BookingName, Vec<Uuid>>,
@@ -69,6 +72,10 @@ impl Fleet {
                 self.profiles.insert(profile.name.clone(), *profile);
             }
             Change::Put(Item::User(user)) => {
+                match user.revoked {
+                    true => self.revoked.insert(user.uuid),
+                    false => self.revoked.remove(&user.uuid),
+                };
                 let account = UserAccount {
                     name: user.account,
                     is_chosen: user.account_is_chosen,
@@ -229,6 +236,10 @@ impl Fleet {
     /// Those that an admin has added.
     pub fn profiles(&self) -> impl Iterator<Item = &Profile> {
         self.profiles.values()
+    }
+
+    pub fn is_revoked(&self, project: &ProjectName, user: &UserName) -> bool {
+        !self.revoked.is_empty() && self.revoked.contains(&Owner::new(project, user).user_id)
     }
 
     /// Returns `None` for a user whom the inventory does not know.

@@ -94,6 +94,7 @@ pub enum WaitsFor {
     /// Its lost attempt may be running still.
     Lease,
     /// It was unfinished in a backup that has been restored, and may have run since that was made.
+    /// Or its user has been revoked.
     Release,
     #[serde(other)]
     #[schemars(skip)]

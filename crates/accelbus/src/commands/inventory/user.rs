@@ -33,12 +33,15 @@ pub enum Command {
         /// The Unix account under which an agent that is root runs their jobs [default: NAME, unless that is a system account; on a host without it, a private one]
         #[arg(long)]
         account: Option<String>,
+        /// Act with the signing keys in ACCELBUS_HOME, when no admin has a credential that works
+        #[arg(long)]
+        with_keys: bool,
         #[command(flatten)]
         file: OutFile,
         #[command(flatten)]
         format: Format,
     },
-    /// Void all of a user's credentials, at once
+    /// Void all of a user's credentials at once, and hold their queued jobs
     #[command(after_help = "Example: accelbus user revoke ann --project vision")]
     Revoke {
         /// The user's name
@@ -55,11 +58,14 @@ pub enum Command {
 }
 
 pub async fn run(command: Command, target: &Target) -> Status {
-    let broker = &target.connect().await?;
+    let access = match command {
+        Command::Add { with_keys: true, .. } => target.key_holder_access()?,
+        _ => target.user_access()?,
+    };
+    let broker = &Target::connect_with(&access).await?;
     match command {
-        Command::Add { name, project, account, file, format } => {
+        Command::Add { name, project, account, with_keys: _, file, format } => {
             let caller = Caller { project: project.clone(), user: name.clone() };
-            let access = target.user_access()?;
             file.check(&Role::User(caller.clone()), &access)?;
             if is_unknown(broker, &project).await {
                 note!("The project {project} is new.");
@@ -80,7 +86,10 @@ pub async fn run(command: Command, target: &Target) -> Status {
         Command::Revoke { name, project, format } => {
             let user = broker.call::<RevokeUser>(&ByUser { project, name }).await?;
             format.one(&user, || format!("revoked {} of project {}", user.name, user.project))?;
-            note!("Their jobs go on; `accelbus jobs` lists them.");
+            note!(
+                "Their running jobs go on, and the others are held. `accelbus cancel --user {}` cancels both.",
+                user.name
+            );
         }
         Command::List(format) => {
             let header = ["PROJECT", "USER", "ACCOUNT", "STATE", "UUID"];

@@ -265,6 +265,7 @@ impl Lab {
             fleet: self.tracker.fleet.clone(),
             next_id: self.tracker.next_id,
             held_below: self.tracker.held_below,
+            was_restored: self.tracker.was_restored,
         });
     }
 

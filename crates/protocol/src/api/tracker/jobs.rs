@@ -37,7 +37,7 @@ operations! {
     ListArrays = "tracker.array.list" by Members: ArrayListRequest => ArrayPage;
     /// Until all of its jobs are complete.
     WaitArray = "tracker.array.wait" by Members: ArrayWaitRequest => WaitedArray;
-    /// Lets the jobs that are held since a restore go on.
+    /// Lets the jobs that are held since a restore or a revocation go on, unless their users are still revoked.
     Release = "tracker.release" by Admins: Empty => Released;
 
     Inspect = "tracker.get" by Internal: ById => Job;

@@ -3,6 +3,8 @@
 //! Revocations are kept in the keys' file and not in the database, since a server must be started
 //! with them, before any service is up.
 
+mod restore;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs, io,
@@ -13,8 +15,9 @@ use accelbus_bus::{
     Access, Bus,
     credentials::{self, Credentials, Role, SERVICE_RIGHTS_VERSION, SERVICES, jwt},
 };
-use accelbus_protocol::{ProjectName, Timestamp, UserName};
+use accelbus_protocol::{Caller, ProjectName, Timestamp, UserName, people::User};
 use nkeys::{KeyPair, KeyPairType};
+pub use restore::{RestoredUsers, Trust};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
@@ -42,7 +45,7 @@ pub enum AuthorityError {
 }
 
 /// The file's content.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Secrets {
     /// The seed of each key.
     operator: String,
@@ -62,6 +65,31 @@ struct Secrets {
     /// Users who are revoked here, and whose records may not say so yet.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     unrecorded: Vec<(ProjectName, UserName)>,
+    /// The users who are not revoked. A restore learns from it who was added or revoked after the
+    /// backup. It is `None` until an inventory has started with these keys.
+    #[serde(default)]
+    active_users: Option<BTreeSet<(ProjectName, UserName)>>,
+    /// Selects the key that signs users' credentials. Raising it voids all of them at once, even
+    /// those of users whom this file does not know.
+    #[serde(default)]
+    user_signer_generation: u64,
+}
+
+impl Secrets {
+    /// Voids the keys that `role` has had before its `count`th revocation.
+    fn revoke(&mut self, role: &Role, count: u32) {
+        self.revoked.insert(role.name(), count);
+        if let Role::User(user) = role {
+            self.unrecorded.push(names(user));
+            if let Some(active) = &mut self.active_users {
+                active.remove(&names(user));
+            }
+        }
+    }
+}
+
+fn names(user: &Caller) -> (ProjectName, UserName) {
+    (user.project.clone(), user.user.clone())
 }
 
 pub struct Authority {
@@ -97,16 +125,52 @@ impl Authority {
                 adopted: BTreeSet::new(),
                 rented: Vec::new(),
                 unrecorded: Vec::new(),
+                active_users: None,
+                user_signer_generation: 0,
             };
             save(path, &secrets)?;
         }
         Self::open(path)
     }
 
+    /// The first admin's credential is written anew at every start. While that user is revoked, this
+    /// returns the revoked credential, which still tells clients where the server is.
     pub fn issue(&self, role: &Role) -> Result<Credentials, AuthorityError> {
         let (name, account) = (role.name(), KeyPair::from_seed(&self.secrets.account)?);
-        let key = self.key(&name, self.revocations_of(&name)?)?;
-        Ok(Credentials::new(&jwt::sign(&account, &key, &name, role.claims())?, &key.seed()?))
+        let (mut revocations, mut claims) = (self.revocations_of(&name)?, role.claims());
+        let mut signer = account;
+        if let Role::User(user) = role {
+            claims["issuer_account"] = signer.public_key().into();
+            signer = self.user_signer()?;
+            if *user == Caller::admin() && self.first_admin_is_revoked() {
+                revocations = revocations.saturating_sub(1);
+            }
+        }
+        let key = self.key(&name, revocations)?;
+        Ok(Credentials::new(&jwt::sign(&signer, &key, &name, claims)?, &key.seed()?))
+    }
+
+    /// A credential for a process that can read the keys, to act as `role` even if that is revoked.
+    /// No revocation covers it, so it must never be written down.
+    pub fn issue_for_key_holder(&self, role: &Role) -> Result<Credentials, AuthorityError> {
+        let (account, key) = (KeyPair::from_seed(&self.secrets.account)?, KeyPair::new_user());
+        Ok(Credentials::new(&jwt::sign(&account, &key, &role.name(), role.claims())?, &key.seed()?))
+    }
+
+    /// Whether the user `admin` of the project `admin` has been revoked and not added again.
+    pub fn first_admin_is_revoked(&self) -> bool {
+        self.is_active(&Caller::admin()) == Some(false)
+    }
+
+    /// `None` if these keys have no list of users yet.
+    fn is_active(&self, user: &Caller) -> Option<bool> {
+        Some(self.secrets.active_users.as_ref()?.contains(&names(user)))
+    }
+
+    pub(crate) fn user_signer(&self) -> Result<KeyPair, AuthorityError> {
+        let Secrets { account, user_signer_generation, .. } = &self.secrets;
+        let secret = Sha256::digest(format!("{account} user-signer {user_signer_generation}"));
+        Ok(KeyPair::new_from_raw(KeyPairType::Account, secret.into())?)
     }
 
     /// It expires, and so needs no entry among the revocations.
@@ -160,12 +224,31 @@ impl Authority {
             });
         }
         let count = self.revocations_of(&role.name())? + 1;
-        self.change(|secrets| {
-            secrets.revoked.insert(role.name(), count);
-            if let Role::User(caller) = role {
-                secrets.unrecorded.push((caller.project.clone(), caller.user.clone()));
+        self.change(|secrets| secrets.revoke(role, count))
+    }
+
+    /// Notes that `user` has been added, for the first time or after a revocation.
+    pub(crate) fn note_added(&mut self, user: &Caller) -> Result<(), AuthorityError> {
+        self.change(|secrets| _ = secrets.active_users.get_or_insert_default().insert(names(user)))
+    }
+
+    /// Brings the list of active users in line with the inventory's `records`. The two differ after
+    /// an upgrade or a crash, and when these keys are a standby's copy.
+    pub(crate) fn follow_records(&mut self, records: &[User]) -> Result<(), AuthorityError> {
+        let mut secrets = self.secrets.clone();
+        secrets.active_users.get_or_insert_default();
+        for record in records {
+            let user = Caller { project: record.project.clone(), user: record.name.clone() };
+            // Release 0.1.0 gave the first admin a working credential at every start.
+            let may_hold_a_credential = self.is_active(&user).unwrap_or(user == Caller::admin());
+            if record.revoked && may_hold_a_credential {
+                let role = Role::User(user);
+                secrets.revoke(&role, self.revocations_of(&role.name())? + 1);
+            } else if !record.revoked && !secrets.unrecorded.contains(&names(&user)) {
+                secrets.active_users.get_or_insert_default().insert(names(&user));
             }
-        })
+        }
+        if secrets == self.secrets { Ok(()) } else { self.change(|stored| *stored = secrets) }
     }
 
     pub(crate) fn unrecorded(&self) -> &[(ProjectName, UserName)] {
@@ -186,15 +269,6 @@ impl Authority {
     /// Whether both are of one deployment.
     pub fn has_the_keys_of(&self, other: &Self) -> bool {
         self.secrets.account == other.secrets.account
-    }
-
-    /// Writes these keys, from a backup, to `path`. Whatever the same keys there have revoked stays so.
-    pub fn restore_to(mut self, path: &Path) -> Result<(), AuthorityError> {
-        if let Some(newer) = Self::open(path).ok().filter(|newer| newer.has_the_keys_of(&self)) {
-            let known = self.revoked_keys()?;
-            self.secrets.adopted.extend(newer.revoked_keys()?.difference(&known).cloned());
-        }
-        save(path, &self.secrets)
     }
 
     pub(crate) fn account(&self) -> Result<String, AuthorityError> {
@@ -219,7 +293,10 @@ impl Authority {
         for limit in ["mem_storage", "disk_storage", "streams", "consumer"] {
             limits[limit] = (-1).into();
         }
-        let claims = json!({"type": "account", "limits": limits, "revocations": revocations});
+        let claims = json!({
+            "type": "account", "limits": limits, "revocations": revocations,
+            "signing_keys": [self.user_signer()?.public_key()],
+        });
         self.vouch_for(&self.secrets.account, "accelbus", claims)
     }
 
@@ -249,8 +326,9 @@ impl Authority {
         let role = Role::Service("inventory".into());
         // A server that has the account already may know revocations that keys from a backup do not.
         if let Ok(bus) = Bus::connect(&access(moved.issue(&role)?), &role).await {
-            let known = bus.revoked_keys(moved.issue_for_system()?, &moved.account()?).await;
-            moved.adopt(known.map_err(|error| AuthorityError::NotTaken(error.to_string()))?)?;
+            let known = bus.account_keys(moved.issue_for_system()?, &moved.account()?).await;
+            let known = known.map_err(|error| AuthorityError::NotTaken(error.to_string()))?;
+            moved.adopt(known.revoked)?;
         }
         let sent =
             Bus::send_account(&access(moved.issue_for_system()?), moved.account_jwt()?).await;
