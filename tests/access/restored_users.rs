@@ -37,7 +37,8 @@ async fn backed_up_and_changed() -> Lab {
 #[tokio::test]
 async fn a_restore_on_a_new_machine_lets_in_only_those_whom_the_admin_adds_again() {
     let (old, new) = (backed_up_and_changed().await, Lab::new());
-    let with_old = |file: &str| format!("--creds {} --server {}", old.path(file).display(), new.url());
+    let with_old =
+        |file: &str| format!("--creds {} --server {}", old.path(file).display(), new.url());
 
     let restore = format!("restore {}", old.path("old.tgz").display());
     new.cli(&restore).await.failed(0, "accelbus user add ann --project vision --out ann.creds");
@@ -74,7 +75,8 @@ async fn a_restore_in_place_revokes_only_those_who_were_added_or_revoked_since()
 #[tokio::test]
 async fn keep_users_undoes_the_revocation_of_all_and_still_runs_no_job_of_an_unlisted_user() {
     let (old, new) = (backed_up_and_changed().await, Lab::new());
-    let with_old = |file: &str| format!("--creds {} --server {}", old.path(file).display(), new.url());
+    let with_old =
+        |file: &str| format!("--creds {} --server {}", old.path(file).display(), new.url());
     let restore = format!("restore {}", old.path("old.tgz").display());
     new.cli(&restore).await.failed(0, "--force --keep-users");
     new.up("--without agent").await.ctrl_c().await;

@@ -77,7 +77,10 @@ async fn a_revoked_first_admin_stays_revoked_until_the_holder_of_the_keys_adds_i
     lab.cli("jobs").await.failed(1, "refused the credential");
     assert_eq!(lab.json("user list --creds max.creds").await[0]["revoked"], true);
     // The same keys, laid out for containers.
-    lab.write("parts/inventory/keys.json", std::fs::read(lab.path("state/inventory/keys.json")).unwrap());
+    lab.write(
+        "parts/inventory/keys.json",
+        std::fs::read(lab.path("state/inventory/keys.json")).unwrap(),
+    );
     lab.cli("init parts --agent gpu-1").await.failed(0, "the user `admin` is revoked");
     let from_init = format!("jobs --creds parts/admin/admin.creds --server {}", lab.url());
     lab.cli(&from_init).await.failed(1, "refused the credential");

@@ -8,6 +8,7 @@ mod limits;
 mod logs;
 mod ownership;
 mod properties;
+mod readers;
 mod reruns;
 mod sweeps;
 mod waits;

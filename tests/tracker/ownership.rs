@@ -62,9 +62,10 @@ async fn queue(owner: &Client, array: Option<&str>) -> u64 {
 }
 
 /// Every request that reads what job `id` has produced, or that changes it or `array`.
-fn controlling_requests(id: u64, array: u64) -> [(&'static str, Value); 11] {
+fn controlling_requests(id: u64, array: u64) -> [(&'static str, Value); 12] {
     [
         ("tracker.logs", json!({"id": id})),
+        ("tracker.logs.acknowledge", json!({"id": id})),
         ("tracker.logs", json!({"id": id, "stream": "stderr"})),
         ("tracker.download", json!({"id": id})),
         ("tracker.property.list", json!({"id": id})),

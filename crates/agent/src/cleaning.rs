@@ -1,7 +1,8 @@
 //! Keeps what finished jobs have left on this host within a cap, by deleting the oldest.
 //!
 //! Nothing of a job goes until both the tracker and this agent have said that it is over: between two
-//! attempts only the tracker knows of it, and of a lost job's processes only the agent.
+//! attempts only the tracker knows of it, and of a lost job's processes only the agent. It also stays
+//! while the job's submitter is still reading its logs.
 
 use std::{
     collections::HashSet,
@@ -25,7 +26,7 @@ use tokio::{
     time::{self, Instant},
 };
 
-use crate::{Folder, folder::AttemptFile, supervisor::Event};
+use crate::{Folder, folder::AttemptFile, readers, supervisor::Event};
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
@@ -107,6 +108,7 @@ impl Cleaner {
         let (ask, held) = oneshot::channel();
         let _ = self.events.send(Event::WhichJobs(ask));
         needed.extend(held.await.map_err(Error::internal)?);
+        needed.extend(readers::jobs(&self.folder));
 
         let mut doomed = choose(items, cap, &needed, &copied);
         let places = self.folder.places();

@@ -18,11 +18,12 @@ use accelbus_protocol::{
 };
 use uuid::Uuid;
 
-use crate::{Error, journal, keeper::wire::Status, logs::Log, places};
+use crate::{Error, journal, keeper::wire::Status, logs::Log, places, readers::Bookmark};
 
 const JOURNAL: &str = "journal";
 const KEEPERS: &str = "keepers";
 const LOGS: &str = "logs";
+const BOOKMARKS: &str = "bookmarks";
 const UPLOADS: &str = "uploads";
 const MARKS: &str = "left-outputs";
 const OUTPUTS: &str = "outputs";
@@ -100,7 +101,7 @@ impl Folder {
         journal::read(&path.join(JOURNAL))
             .map_err(|error| Error::File(path.join(JOURNAL), error))?;
         let open = || -> io::Result<Locked> {
-            for part in [KEEPERS, LOGS, UPLOADS, MARKS] {
+            for part in [KEEPERS, LOGS, BOOKMARKS, UPLOADS, MARKS] {
                 DirBuilder::new().recursive(true).mode(0o700).create(path.join(part))?;
             }
             let directory = File::open(path)?;
@@ -187,6 +188,14 @@ impl Folder {
 
     pub(crate) fn log(&self, job: JobId, stream: Stream) -> Log {
         Log(self.logs().join(format!("{job}.{stream}")))
+    }
+
+    pub(crate) fn bookmarks(&self) -> PathBuf {
+        self.path().join(BOOKMARKS)
+    }
+
+    pub(crate) fn bookmark(&self, job: JobId) -> Bookmark {
+        Bookmark(self.bookmarks().join(job.to_string()))
     }
 
     pub(crate) fn uploads(&self) -> PathBuf {

@@ -37,6 +37,7 @@ use crate::{
         wire::{self, Container, Launch, LogPlan},
     },
     lease::Lease,
+    logs::Reader,
     visibility::{confine, set_visibility},
 };
 
@@ -198,6 +199,9 @@ impl Launcher {
             log: self.folder.log(id.job, stream),
             offset: setup.log_offsets.of(stream),
             most_bytes: self.log_limit.0 << 20,
+            reader: setup
+                .has_reader
+                .then(|| Reader { bookmark: self.folder.bookmark(id.job), stream }),
             // The copy of an upload is deleted, and a container's folder is not the host's.
             copy: copy.map(|name| if has_no_folder { output.join(name) } else { name.into() }),
         };

@@ -2,8 +2,8 @@
 //!
 //! `attempts` decides, without I/O. `supervisor` is the loop around it, which writes the `journal`,
 //! hands work to the `pool` of keepers and reports to the tracker. A [`keeper`] is a process of its
-//! own, so jobs outlive the agent, and the next agent adopts them. Beside the loop, `logs`, `outputs`
-//! and `relay` serve requests, and `cleaning` keeps the disk within its cap.
+//! own, so jobs outlive the agent, and the next agent adopts them. Beside the loop, `logs`, `readers`,
+//! `outputs` and `relay` serve requests, and `cleaning` keeps the disk within its cap.
 
 mod account;
 mod attempts;
@@ -23,6 +23,7 @@ mod logs;
 mod outputs;
 mod places;
 mod pool;
+mod readers;
 mod relay;
 mod run_as;
 mod shortage;
@@ -38,7 +39,7 @@ use accelbus_bus::{Bus, Service};
 use accelbus_protocol::{
     HostName,
     amount::Mebibytes,
-    api::agent::{IdentifyFolder, Ping, ReadLog, ReadOutput, SendOrder},
+    api::agent::{IdentifyFolder, NoteLogPosition, Ping, ReadLog, ReadOutput, SendOrder},
 };
 pub use engine::{Engine, EngineChoice};
 pub use folder::Folder;
@@ -57,6 +58,7 @@ use crate::{
     launch::Launcher,
     outputs::Outputs,
     pool::Pool,
+    readers::Readers,
     supervisor::{Event, Parts, Supervisor},
     uploads::Uploads,
 };
@@ -87,6 +89,8 @@ pub struct Config {
     pub allowed_mounts: Vec<AllowedMount>,
     /// For each of a job's two streams.
     pub log_limit: Mebibytes,
+    /// How long the reader of a job's logs may be silent before it counts as gone.
+    pub reader_timeout: Duration,
     /// The cap on what finished jobs leave here. `None` is a tenth of the disk.
     pub disk_limit: Option<Mebibytes>,
 }
@@ -152,6 +156,13 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
         bus.serve_host::<ReadLog, _, _>(&host, move |request| logs::read(logs.clone(), request))
             .await?,
     );
+    let readers = Readers::new(folder.clone());
+    helpers.spawn(readers.clone().expire(bus.clone(), host.clone(), config.reader_timeout));
+    let note_position = move |position| {
+        readers.hear(position);
+        std::future::ready(Ok(Default::default()))
+    };
+    helpers.spawn(bus.serve_host::<NoteLogPosition, _, _>(&host, note_position).await?);
     let outputs = Outputs::new(folder.clone());
     helpers.spawn(
         bus.serve_host::<ReadOutput, _, _>(&host, move |request| outputs.clone().read(request))

@@ -1,11 +1,13 @@
 //! A job's log on disk: how it is written within its cap, and served in chunks.
 //!
 //! A log is a row of files, each named by the offset at which it begins. Past the cap, the oldest
-//! but the first is deleted, which keeps how the job began and what it did last.
+//! but the first is deleted, which keeps how the job began and what it did last. If the job's
+//! reader has not read that file yet, it stays, and the job waits until the reader has.
 
 use std::{
     fs::{self, File},
     io::{self, Write},
+    ops::Range,
     os::unix::fs::FileExt,
     path::PathBuf,
     time::Duration,
@@ -14,12 +16,13 @@ use std::{
 use accelbus_protocol::{
     Error,
     api::agent::{LogBytes, LogRequest},
+    job::Stream,
     limits::LOG_CHUNK_BYTES,
 };
 use serde::{Deserialize, Serialize};
 use tokio::time::{self, Instant};
 
-use crate::Folder;
+use crate::{Folder, readers::Bookmark};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
@@ -69,23 +72,39 @@ impl Log {
     }
 }
 
+/// The submitter of a job, who is to get every byte of one of its logs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reader {
+    pub bookmark: Bookmark,
+    pub stream: Stream,
+}
+
 pub struct Writer {
     log: Log,
     offset: u64,
     most_bytes: u64,
+    reader: Option<Reader>,
     /// With the room that is left in it. Made with its first byte, so that a silent job leaves none.
     file: Option<(File, u64)>,
+    /// The ranges of the files that are over the cap and have not been read yet, the oldest last.
+    excess: Vec<Range<u64>>,
 }
 
 impl Writer {
-    pub fn new(log: Log, offset: u64, most_bytes: u64) -> Self {
+    pub fn new(log: Log, offset: u64, most_bytes: u64, reader: Option<Reader>) -> Self {
         if offset == 0 {
             // A log under this id can only be from a deployment whose database was thrown away.
             let _ = (fs::remove_file(&log.0), fs::remove_dir_all(log.more()));
         }
-        Self { log, offset, most_bytes: most_bytes.max(FILES_PER_CAP), file: None }
+        if let Some(reader) = &reader {
+            // If this fails, the reader's next acknowledgement tries again.
+            let _ = reader.bookmark.create();
+        }
+        let most_bytes = most_bytes.max(FILES_PER_CAP);
+        Self { log, offset, most_bytes, reader, file: None, excess: Vec::new() }
     }
 
+    /// It takes `data` even when it is over its cap. The caller checks [`Self::make_room`] first.
     pub fn write(&mut self, mut data: &[u8]) -> io::Result<()> {
         while !data.is_empty() {
             let (mut file, room) = self.file.take().map_or_else(|| self.next_file(), Ok)?;
@@ -98,19 +117,36 @@ impl Writer {
         Ok(())
     }
 
-    fn next_file(&self) -> io::Result<(File, u64)> {
+    /// Deletes what is over the cap, as far as it has been read. Says whether the log is within its cap.
+    pub fn make_room(&mut self) -> bool {
+        if !self.excess.is_empty() {
+            let read_to =
+                self.reader.as_ref().and_then(|it| Some(it.bookmark.read()?.of(it.stream)));
+            while let Some(file) =
+                self.excess.pop_if(|file| read_to.is_none_or(|to| file.end <= to))
+            {
+                // One that stays is found again when the next file is made.
+                let _ = fs::remove_file(self.log.file(file.start));
+            }
+        }
+        self.excess.is_empty()
+    }
+
+    fn next_file(&mut self) -> io::Result<(File, u64)> {
         let size = self.most_bytes / FILES_PER_CAP;
         if self.offset > 0 {
             fs::create_dir_all(self.log.more())?;
             // The first file and the new one take their shares.
             let mut total = 2 * size;
-            for path in self.log.later_starts().into_iter().rev().map(|start| self.log.file(start))
-            {
-                total += fs::metadata(&path)?.len();
+            self.excess.clear();
+            for start in self.log.later_starts().into_iter().rev() {
+                let length = fs::metadata(self.log.file(start))?.len();
+                total += length;
                 if total > self.most_bytes {
-                    fs::remove_file(path)?;
+                    self.excess.push(start..start + length);
                 }
             }
+            self.make_room();
         }
         Ok((File::create(self.log.file(self.offset))?, size))
     }
@@ -135,6 +171,8 @@ pub async fn read(folder: Folder, request: LogRequest) -> Result<LogBytes, Error
 
 #[cfg(test)]
 mod tests {
+    use accelbus_protocol::api::agent::Offsets;
+
     use super::*;
 
     /// With `[n]` for n bytes that are gone.
@@ -156,16 +194,37 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let log = Log(folder.path().join("2.stdout"));
 
-        let mut writer = Writer::new(log.clone(), 0, 12);
+        let mut writer = Writer::new(log.clone(), 0, 12, None);
         writer.write(b"abcdefghijkl").unwrap();
         assert_eq!(whole(&log), "abcdefghijkl");
         writer.write(b"mnopqrs").unwrap();
         assert_eq!(whole(&log), "abc[9]mnopqrs");
 
-        Writer::new(log.clone(), 19, 12).write(b"TUVW").unwrap();
+        Writer::new(log.clone(), 19, 12, None).write(b"TUVW").unwrap();
         assert_eq!(whole(&log), "abc[15]sTUVW");
 
-        Writer::new(log.clone(), 0, 12).write(b"z").unwrap();
+        Writer::new(log.clone(), 0, 12, None).write(b"z").unwrap();
         assert_eq!(whole(&log), "z");
+    }
+
+    #[test]
+    fn a_log_loses_only_what_its_reader_has_read_until_that_reader_is_gone() {
+        let folder = tempfile::tempdir().unwrap();
+        let (log, bookmark) =
+            (Log(folder.path().join("2.stdout")), Bookmark(folder.path().join("2")));
+        let reader = Reader { bookmark: bookmark.clone(), stream: Stream::Stdout };
+        let mut writer = Writer::new(log.clone(), 0, 12, Some(reader));
+
+        writer.write(b"abcdefghijklmnopqrs").unwrap();
+        assert!(!writer.make_room());
+        assert_eq!(whole(&log), "abcdefghijklmnopqrs");
+
+        bookmark.write(Offsets { stdout: 8, stderr: 100 }).unwrap();
+        assert!(!writer.make_room());
+        assert_eq!(whole(&log), "abc[3]ghijklmnopqrs");
+
+        fs::remove_file(&bookmark.0).unwrap();
+        assert!(writer.make_room());
+        assert_eq!(whole(&log), "abc[9]mnopqrs");
     }
 }

@@ -42,6 +42,9 @@ pub struct Detail {
     /// Of the earlier attempts that started.
     #[serde(default)]
     pub logs: Vec<ClosedLog>,
+    /// The submitter is to get every byte of the logs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_reader: bool,
     #[serde(default)]
     pub limit: Limit,
     /// The report of progress from which this attempt's pace is measured.

@@ -122,6 +122,7 @@ impl Submission {
             incarnation: 0,
             tails: None,
             logs: Vec::new(),
+            has_reader: request.has_reader,
             limit: Default::default(),
             pace_from: None,
             bulk: bulk.try_into().ok(),

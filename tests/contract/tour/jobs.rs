@@ -26,6 +26,8 @@ impl Tour {
     async fn output(&self, id: &Value) -> Vec<u8> {
         let request = json!({"id": id, "stream": "stdout", "offset": 0, "timeout_ms": 60_000});
         let chunk = self.member.call("tracker.logs", request).await;
+        let position = json!({"id": id, "stdout": chunk["next_offset"], "stderr": 0, "done": true});
+        self.member.call("tracker.logs.acknowledge", position).await;
         BASE64_STANDARD.decode(chunk["data"].as_str().unwrap()).unwrap()
     }
 

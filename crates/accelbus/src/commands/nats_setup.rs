@@ -18,7 +18,10 @@ use crate::{
     exit::{DONE, Status},
     files::write_credentials,
     home::Home,
-    local::{note_if_admin_is_revoked, service::{self, Kind}},
+    local::{
+        note_if_admin_is_revoked,
+        service::{self, Kind},
+    },
     print::{self, note},
 };
 

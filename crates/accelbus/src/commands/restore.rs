@@ -81,7 +81,8 @@ pub async fn run(Args { file, force, keep_users, database }: Args, target: &Targ
     )
     .await?;
     let users =
-        accelbus_inventory::restore(&bundle.database(Kind::Inventory), &to(Kind::Inventory)?).await?;
+        accelbus_inventory::restore(&bundle.database(Kind::Inventory), &to(Kind::Inventory)?)
+            .await?;
     let rentals = bundle.database(Kind::Renter);
     if outbox::head_at(&rentals, Kind::Renter.name()).await?.is_some() {
         for rental in accelbus_renter::restore(&rentals, &to(Kind::Renter)?, !is_another).await? {

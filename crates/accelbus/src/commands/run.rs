@@ -54,14 +54,21 @@ pub async fn run(args: Args, target: &Target) -> Status {
         .into());
     }
     let broker = &target.connect().await?;
-    let request = prepare(broker, draft).await?;
+    let mut request = prepare(broker, draft).await?;
+    request.has_reader = true;
     // Before the submit, so that no Ctrl-C can leave the job behind.
     let mut stop = Stop::listen()?;
     let id = submit(broker, &request).await?.id;
+    let status = follow(broker, id, &mut stop).await;
+    logs::stop_reading(broker, id).await;
+    status
+}
 
+/// Copies the job's output until it is complete, and cancels it on Ctrl-C.
+async fn follow(broker: &Broker, id: JobId, stop: &mut Stop) -> Status {
     let mut finish = pin!(async {
         let end = async { Ok(broker.wait_until(id, State::Completed, None).await?.job) };
-        anyhow::Ok(tokio::try_join!(logs::copy(broker, id, true), end)?.1)
+        anyhow::Ok(tokio::try_join!(end, logs::copy_every_byte(broker, id))?)
     });
     let finished = tokio::select! {
         finished = &mut finish => Some(finished),
@@ -69,7 +76,7 @@ pub async fn run(args: Args, target: &Target) -> Status {
         () = explain_wait(broker, id) => None,
     };
     match finished {
-        Some(Ok(job)) => return Ok(conclude(&job)),
+        Some(Ok((job, skipped))) => return Ok(conclude(&job, skipped)),
         Some(Err(error)) => {
             // Nobody reads its output any more, which would end a local command too.
             let _ = broker.call::<Cancel>(&ById { id }).await;
@@ -83,8 +90,8 @@ pub async fn run(args: Args, target: &Target) -> Status {
     };
     tokio::select! {
         job = cancel => Ok(match job? {
-            Job { outcome: Some(Outcome::Cancelled), .. } => INTERRUPTED,
-            job => conclude(&job),
+            (Job { outcome: Some(Outcome::Cancelled), .. }, _) => INTERRUPTED,
+            (job, skipped) => conclude(&job, skipped),
         }),
         () = stop.requested() => {
             note!("left job {id}; `accelbus show {id}` tells whether it has stopped");
@@ -106,8 +113,12 @@ pub async fn explain_wait(broker: &Broker, id: JobId) {
 }
 
 /// Gives the job's status as a shell would, and says what happened unless the status says it all.
-fn conclude(job: &Job) -> u8 {
-    if job.end_cause != Some(EndCause::Exit) || (job.attempt > 1 && job.exit_code != Some(0)) {
+/// `skipped` is how many bytes of its output were left out.
+fn conclude(job: &Job, skipped: u64) -> u8 {
+    if skipped > 0
+        || job.end_cause != Some(EndCause::Exit)
+        || (job.attempt > 1 && job.exit_code != Some(0))
+    {
         note!("job {}: {}", job.id, plain(job.message.as_deref().unwrap_or_default()));
     }
     match (job.start_error, job.signal, job.exit_code, job.outcome) {
@@ -116,6 +127,10 @@ fn conclude(job: &Job) -> u8 {
         (.., Some(Outcome::Skipped)) => REFUSED,
         (.., Some(Outcome::Lost)) => NOT_THE_JOB,
         (_, Some(signal), ..) => SIGNALLED + signal as u8,
+        (_, _, Some(0), Some(Outcome::Succeeded)) if skipped > 0 => {
+            note!("error: job {} succeeded, but {skipped} bytes of its output are missing", job.id);
+            NOT_THE_JOB
+        }
         (_, _, Some(0), Some(Outcome::Succeeded)) => DONE,
         // It was stopped, and left in good order. That is still no success.
         (_, _, Some(0), Some(Outcome::TimedOut)) => TIMED_OUT,

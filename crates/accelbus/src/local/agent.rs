@@ -31,6 +31,7 @@ use crate::{
 const SHARED_OUTPUTS: &str = "/var/lib/accelbus/outputs";
 
 const LOG_LIMIT: Mebibytes = Mebibytes(256);
+const READER_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Started {
     pub agent: Agent,
@@ -75,6 +76,7 @@ pub async fn start(
         allowed_mounts: flags.allow_mount.clone(),
         log_limit: settings.log_limit_mib.unwrap_or(LOG_LIMIT),
         disk_limit: settings.disk_limit_mib,
+        reader_timeout: flags.reader_timeout.unwrap_or(READER_TIMEOUT),
         host: host.clone(),
         accounts: accounts.clone(),
         folder,

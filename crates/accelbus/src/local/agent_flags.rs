@@ -75,6 +75,9 @@ pub struct AgentFlags {
     /// The most that is kept of each of a job's two logs: its beginning and its end [remembered; default: 256M]
     #[arg(long, env = "ACCELBUS_LOG_LIMIT", value_name = "SIZE", value_parser = typed::size)]
     pub log_limit: Option<Mebibytes>,
+    /// How long a `run` may be silent before its job stops waiting for it to read [default: 30s]
+    #[arg(long, env = "ACCELBUS_READER_TIMEOUT", value_name = "DURATION", value_parser = reader_timeout)]
+    pub reader_timeout: Option<Duration>,
     /// The most that finished jobs' logs and outputs may take here [remembered; default: a tenth of the disk]
     #[arg(long, env = "ACCELBUS_DISK_LIMIT", value_name = "SIZE", value_parser = typed::size)]
     pub disk_limit: Option<Mebibytes>,
@@ -92,6 +95,13 @@ fn engine(typed: &str) -> Result<EngineChoice, &'static str> {
         "podman" => Ok(EngineChoice::Podman),
         "none" => Ok(EngineChoice::None),
         _ => Err("write docker, podman or none"),
+    }
+}
+
+fn reader_timeout(text: &str) -> Result<Duration, String> {
+    match typed::duration(text)? {
+        timeout if timeout >= Duration::from_secs(3) => Ok(timeout),
+        _ => Err("must be 3s or more, since `run` reports once a second".into()),
     }
 }
 

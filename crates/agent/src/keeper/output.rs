@@ -5,6 +5,7 @@
 use std::{
     fs::File,
     io::{self, PipeWriter, Write},
+    time::Duration,
 };
 
 use accelbus_protocol::{api::agent::Tail, limits::LOG_TAIL_BYTES};
@@ -19,6 +20,8 @@ use crate::logs::Writer;
 const BUFFER_BYTES: usize = 64 * 1024;
 /// More than the largest pipe holds. Past it, the writer is some process outside the job.
 const MOST_LAST_READS: usize = 32;
+/// How often a full log is checked for whether its reader has made room.
+const READER_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Output {
     /// `None` once every writer has closed it.
@@ -60,7 +63,12 @@ impl Output {
         let (reader, writer) = io::pipe()?;
         let output = Self {
             pipe: Some(Receiver::from_owned_fd(reader.into())?),
-            log: Some(Writer::new(plan.log.clone(), plan.offset, plan.most_bytes)),
+            log: Some(Writer::new(
+                plan.log.clone(),
+                plan.offset,
+                plan.most_bytes,
+                plan.reader.clone(),
+            )),
             copy: None,
             tail: Tail { length: plan.offset, data: Vec::new() },
             error: None,
@@ -71,6 +79,10 @@ impl Output {
     /// Safe to cancel.
     pub async fn drain(&mut self) {
         let Some(pipe) = &self.pipe else { return std::future::pending().await };
+        // The pipe fills meanwhile, and the job blocks as it would on any slow reader.
+        if self.log.as_mut().is_some_and(|log| !log.make_room()) {
+            return tokio::time::sleep(READER_POLL_INTERVAL).await;
+        }
         self.has_room().await;
         let _ = pipe.readable().await;
         let mut data = Vec::with_capacity(BUFFER_BYTES);

@@ -27,7 +27,13 @@ use tokio::{
 };
 
 use super::mounts::AllowedMount;
-use crate::{account::Account, engine::Engine, lease::Lease, logs::Log, shortage};
+use crate::{
+    account::Account,
+    engine::Engine,
+    lease::Lease,
+    logs::{Log, Reader},
+    shortage,
+};
 
 /// A keeper of an earlier version would ignore parts of a launch, so it finishes its job and gets no other.
 pub const VERSION: u32 = 3;
@@ -140,6 +146,8 @@ pub struct LogPlan {
     /// Where in the log this attempt begins.
     pub offset: u64,
     pub most_bytes: u64,
+    /// Set if the job's submitter is to get every byte.
+    pub reader: Option<Reader>,
     /// The job's own file, which gets all of it.
     pub copy: Option<PathBuf>,
 }

@@ -107,7 +107,8 @@ impl Authority {
             }
         }
         if trust == Trust::IfConfirmed {
-            own.user_signer_generation = own.user_signer_generation.max(other.user_signer_generation);
+            own.user_signer_generation =
+                own.user_signer_generation.max(other.user_signer_generation);
         }
         own.adopted.extend(other.adopted.iter().cloned());
         own.rented.retain(|key| !other.rented.contains(key));

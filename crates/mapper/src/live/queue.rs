@@ -167,9 +167,10 @@ pub fn held_back(waits_for: Option<WaitsFor>) -> (Cause, String) {
         }
         Some(WaitsFor::Backoff) => (Cause::Backoff, "It pauses before a retry."),
         Some(WaitsFor::Lease) => (Cause::Lease, "Its lost attempt may be running still."),
-        Some(WaitsFor::Release) => {
-            (Cause::Release, "It is held since a restore or a revocation, until `accelbus release`.")
-        }
+        Some(WaitsFor::Release) => (
+            Cause::Release,
+            "It is held since a restore or a revocation, until `accelbus release`.",
+        ),
         Some(WaitsFor::Unknown) | None => (Cause::Unknown, "The tracker holds it back."),
     };
     (cause, reason.into())

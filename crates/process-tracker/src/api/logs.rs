@@ -3,13 +3,13 @@
 //! Each share lives on its attempt's host and passes through in chunks. The tracker has only where
 //! the shares end, the tail of the last, and copies of those on rented hosts.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use accelbus_protocol::{
-    Caller, Error, HostName,
+    Caller, Empty, Error, HostName,
     api::{
-        agent::{LogBytes, LogRequest, ReadLog, Tail},
-        tracker::{LogChunk, LogsRequest},
+        agent::{LogBytes, LogRequest, NoteLogPosition, ReadLog, Tail},
+        tracker::{LogChunk, LogPosition, LogsRequest},
     },
     job::{Job, State, Stream},
     limits,
@@ -74,6 +74,22 @@ impl Api {
                 });
             }
         }
+    }
+
+    /// Passes the reader's position on to every host that has a share of the logs.
+    pub(super) async fn acknowledge_logs(
+        self: Arc<Self>,
+        caller: Caller,
+        position: LogPosition,
+    ) -> Result<Empty, Error> {
+        let JobRecord { job, detail, .. } = self.controlled_record(&caller, position.id).await?;
+        if detail.has_reader {
+            let earlier = detail.logs.into_iter().map(|log| log.host);
+            for host in earlier.chain(job.host).collect::<BTreeSet<_>>() {
+                self.bus.tell::<NoteLogPosition>(&host, &position).await;
+            }
+        }
+        Ok(Empty {})
     }
 
     /// `None` if all of that is read and the job is not complete. It moves `request` past the room

@@ -60,6 +60,7 @@ impl Api {
         server.handle::<Wait, _, _>(api, Self::wait).await?;
         server.handle::<WaitMany, _, _>(api, Self::wait_many).await?;
         server.handle::<Logs, _, _>(api, Self::logs).await?;
+        server.handle::<AcknowledgeLogs, _, _>(api, Self::acknowledge_logs).await?;
         server.handle::<Update, _, _>(api, Self::update).await?;
         server.handle::<Release, _, _>(api, Self::release).await?;
         server.handle::<GetArray, _, _>(api, Self::get_array).await?;

@@ -156,6 +156,7 @@ impl Tracker {
             memory: Some(amounts.memory).filter(|memory| memory.0 > 0),
             lease_ms: job.rerun_when_lost.then_some(job.lost_after_ms),
             log_offsets: record.log_offsets(),
+            has_reader: detail.has_reader,
             image: job.image.clone(),
             mounts: job.mounts.clone(),
             upload: job.upload.clone(),

@@ -135,7 +135,16 @@ pub struct Loaded {
 impl Default for Loaded {
     fn default() -> Self {
         let (jobs, arrays, properties, hosts, fleet) = Default::default();
-        Self { jobs, arrays, properties, hosts, fleet, next_id: JobId::FIRST, held_below: None, was_restored: false }
+        Self {
+            jobs,
+            arrays,
+            properties,
+            hosts,
+            fleet,
+            next_id: JobId::FIRST,
+            held_below: None,
+            was_restored: false,
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use uuid::Uuid;
 use crate::{
     Caller, Empty, Timestamp,
     amount::{Mebibytes, Millicores},
-    api::tracker::{Downloaded, Outsider},
+    api::tracker::{Downloaded, LogPosition, Outsider},
     container::{Image, Mount},
     digest::Digest,
     job::{AttemptId, GivenAccelerator, JobId, StartError, Stream, Usage},
@@ -37,6 +37,8 @@ operations! {
     /// Only the agent that holds the host listens.
     Ping = "ping" by ToAgent: Empty => Claimant;
     ReadLog = "log" by ToAgent: LogRequest => LogBytes;
+    /// It is not answered, since the reader repeats it every few seconds.
+    NoteLogPosition = "log.acknowledge" by ToAgent: LogPosition => Empty;
     /// Packs a job's output folder as it is read. The last part may be asked for again.
     ReadOutput = "output" by ToAgent: OutputRequest => Downloaded;
     /// Looks at a folder under a user's account. The answer is null if the host has no such folder.
@@ -271,6 +273,8 @@ pub struct Setup {
     pub lease_ms: Option<u64>,
     /// Where this attempt's logs begin.
     pub log_offsets: Offsets,
+    /// The job's submitter is to get every byte of its logs.
+    pub has_reader: bool,
     pub image: Option<Image>,
     pub mounts: Vec<Mount>,
     pub upload: Option<Digest>,

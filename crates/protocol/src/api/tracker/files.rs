@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
+    Empty,
     contract::Bytes,
     digest::Digest,
     job::{JobId, Stream},
@@ -14,6 +15,8 @@ use crate::{
 operations! {
     /// One stream of bytes through all of the job's attempts.
     Logs = "tracker.logs" by Members: LogsRequest => LogChunk;
+    /// Says how far the reader of a job with `has_reader` has got. A reader that sends none for 30 s counts as gone.
+    AcknowledgeLogs = "tracker.logs.acknowledge" by Members: LogPosition => Empty;
     /// Takes the part of a gzipped tar at `offset`, and says which part is needed next. Without `data` it only asks.
     Upload = "tracker.upload" by Members: UploadRequest => Uploaded;
     /// The job's output folder as a gzipped tar. The parts are read in order.
@@ -46,6 +49,21 @@ pub struct LogChunk {
     pub deleted: bool,
     /// The attempt that wrote `data`.
     pub attempt: Option<u32>,
+}
+
+/// How far a job's reader has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct LogPosition {
+    pub id: JobId,
+    /// The offset in standard output before which the reader needs nothing more.
+    #[serde(default)]
+    pub stdout: u64,
+    /// The same for standard error.
+    #[serde(default)]
+    pub stderr: u64,
+    /// The reader will read no more, so the job need not wait for it.
+    #[serde(default)]
+    pub done: bool,
 }
 
 impl LogChunk {

@@ -113,6 +113,10 @@ pub struct SubmitRequest {
     /// With it, the tracker checks that `submit_host` is a host, or that `cwd` is the hosts' own folder.
     #[serde(skip_serializing_if = "is_absent")]
     pub origin: Option<Origin>,
+    /// The submitter reads the job's logs, and says how far it has got with `tracker.logs.acknowledge`.
+    /// While it does, the host deletes no unread byte, and the job waits once its log is full.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub has_reader: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
