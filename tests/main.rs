@@ -4,6 +4,7 @@ mod access;
 mod accounts;
 mod backup;
 mod clients;
+mod clock;
 mod compose;
 mod conditions;
 mod conformance;

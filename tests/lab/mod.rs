@@ -202,8 +202,10 @@ impl Lab {
         serde_json::from_str(&self.ok(&format!("{line} --json")).await).unwrap()
     }
 
+    /// Gives the id of the job, or of an array's first job.
     pub async fn submit(&self, line: &str) -> u64 {
-        self.ok(&format!("submit {line}")).await.trim().parse().unwrap()
+        let ids = self.ok(&format!("submit {line}")).await;
+        ids.trim().split('-').next().unwrap().parse().unwrap()
     }
 
     pub fn url(&self) -> String {

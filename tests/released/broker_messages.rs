@@ -56,6 +56,7 @@ fn every_operation_of_each_release_is_understood_and_is_written_as_it_read_it() 
         understood::<SendOrder>,
         understood::<Ping>,
         understood::<ReadLog>,
+        understood::<NoteLogPosition>,
         understood::<ReadOutput>,
         understood::<IdentifyFolder>,
         understood::<Join>,

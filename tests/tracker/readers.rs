@@ -73,7 +73,7 @@ async fn a_suspended_reader_lets_the_job_go_on_and_then_does_not_exit_with_0() {
 #[tokio::test]
 async fn a_job_that_waits_for_its_reader_still_ends_at_its_time_limit() {
     let lab = Lab::with(SMALL_LOG).await;
-    let run = run_unread(&lab, "--time 1s", "touch started; exec seq 100000000");
+    let run = run_unread(&lab, "--time-limit 2s", "touch started; exec seq 100000000");
     lab.sees("started").await;
 
     assert_eq!(lab.admin().await.wait(2, "completed").await["outcome"], "timed_out");

@@ -4,6 +4,7 @@
 
 mod account;
 mod client;
+pub mod clock;
 pub mod credentials;
 pub mod feed;
 mod lead;

@@ -111,6 +111,7 @@ pub async fn start(
     server.service.spawn_last(commits.run());
     // Before anything can be assigned.
     writer.apply(Input::HoldRestored).await??;
+    writer.apply(Input::ClockStep(Default::default())).await??;
     let api = api::Api {
         bus: bus.clone(),
         database: database.clone(),

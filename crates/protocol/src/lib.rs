@@ -38,6 +38,6 @@ pub mod share;
 pub mod sheet;
 
 pub use error::{Error, ErrorCode};
-pub use jiff::Timestamp;
+pub use jiff::{SignedDuration, Timestamp};
 pub use name::{BookingName, Caller, HostName, ProfileName, ProjectName, UserName};
 pub use operation::{Empty, Operation};

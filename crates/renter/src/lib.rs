@@ -64,7 +64,8 @@ pub async fn start(
     server.service.spawn(database.keep_reserve());
     server.report_disk(database.disk_check());
     server.lead(Some(generation), database.lead_check()).await?;
-    let (machine, books) = db::Stored::new(bus.clone());
+    let clock = accelbus_bus::clock::Clock::default();
+    let (machine, books) = db::Stored::new(bus.clone(), clock.clone());
     let (commits, writer, outbox) =
         CommitLoop::new(RenterFeed::SERVICE, &database, machine).await?;
     let heartbeat = feed::heartbeat::<RenterFeed>(bus.clone(), outbox.head());
@@ -74,7 +75,7 @@ pub async fn start(
     let issuer = bus.access().credentials.as_ref().and_then(|credentials| credentials.issuer());
     let deployment = Digest::of(issuer.unwrap_or_else(|| generation.to_string()));
     let prefix = format!("accelbus-{}-", &deployment.as_str()[..8]);
-    let live = Live::new(bus.clone(), writer, books.clone(), folder);
+    let live = Live::new(bus.clone(), writer, books.clone(), folder, clock);
     let renter = Arc::new(Renter::new(live, Reach::of(bus.access()), prefix));
     api::Api::new(renter.clone(), database, outbox).mount(&mut server).await?;
 

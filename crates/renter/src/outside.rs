@@ -8,8 +8,10 @@ use std::{
     time::Duration,
 };
 
-use accelbus_bus::Bus;
-use accelbus_protocol::{Error, Operation, Timestamp, offer::ProviderName, operation::Internal};
+use accelbus_bus::{Bus, clock::Clock};
+use accelbus_protocol::{
+    Error, Operation, SignedDuration, Timestamp, offer::ProviderName, operation::Internal,
+};
 use accelbus_store::commit::Writer;
 use tokio::sync::watch;
 use uuid::Uuid;
@@ -25,7 +27,11 @@ pub type Opened = (Arc<Account>, Arc<dyn Provider>);
 
 /// [`Live`] is the real one. The simulation has its own.
 pub trait Outside {
+    /// It follows a step of the wall clock only once an [`Input::ClockStep`] has been committed.
     fn now(&self) -> Timestamp;
+
+    /// The step of the wall clock that [`Self::now`] has not followed yet.
+    fn clock_step(&self) -> Option<SignedDuration>;
 
     fn random(&self) -> Uuid;
 
@@ -52,6 +58,7 @@ pub struct Live {
     /// Each keeps its own pace, so it lasts for as long as its account is unchanged.
     providers: Mutex<HashMap<ProviderName, Opened>>,
     pub folder: PathBuf,
+    clock: Clock,
 }
 
 impl Live {
@@ -60,14 +67,19 @@ impl Live {
         writer: Writer<Stored>,
         books: watch::Receiver<Arc<Books>>,
         folder: PathBuf,
+        clock: Clock,
     ) -> Self {
-        Self { bus, writer, books, providers: Mutex::default(), folder }
+        Self { bus, writer, books, providers: Mutex::default(), folder, clock }
     }
 }
 
 impl Outside for Live {
     fn now(&self) -> Timestamp {
-        accelbus_bus::now()
+        self.clock.steady_now()
+    }
+
+    fn clock_step(&self) -> Option<SignedDuration> {
+        self.clock.read().1
     }
 
     fn random(&self) -> Uuid {

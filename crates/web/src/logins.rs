@@ -5,6 +5,7 @@
 
 use std::{collections::HashMap, sync::Mutex, time::Duration};
 
+use accelbus_bus::clock::{Clock, moved};
 use accelbus_protocol::{Caller, Error, ErrorCode, ProjectName, Timestamp, UserName};
 use accelbus_store::commit::Writer;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
@@ -67,6 +68,8 @@ impl Table {
 
 pub struct Logins {
     links: Mutex<Table>,
+    /// Links last for minutes and are not stored, so their times ignore every step of the wall clock.
+    link_clock: Clock,
     logins: Mutex<Table>,
     directory: Directory,
     writer: Writer<Stored>,
@@ -78,7 +81,13 @@ impl Logins {
         directory: Directory,
         writer: Writer<Stored>,
     ) -> Self {
-        Self { links: Mutex::default(), logins: Mutex::new(Table(stored)), directory, writer }
+        Self {
+            links: Mutex::default(),
+            link_clock: Clock::default(),
+            logins: Mutex::new(Table(stored)),
+            directory,
+            writer,
+        }
     }
 
     /// A link's token, and its end.
@@ -94,22 +103,23 @@ impl Logins {
             );
             Error::new(ErrorCode::Forbidden, message)
         })?;
-        let (mut links, now) = (lock(&self.links), accelbus_bus::now());
+        let (mut links, now) = (lock(&self.links), self.link_clock.steady_now());
+        let step = self.link_clock.read().1.unwrap_or_default();
         let is_repeat = |link: &Login| {
             request_id.is_some() && link.request_id == request_id && now < link.expires_at
         };
         if let Some((token, link)) = links.of(caller).find(|(_, link)| is_repeat(link)) {
-            return Ok((token.clone(), link.expires_at));
+            return Ok((token.clone(), moved(link.expires_at, step)));
         }
         let (token, expires_at) = (new_token()?, now + LINK_LASTS);
         links.insert(token.clone(), Login { project, user, welcome, expires_at, request_id }, now);
-        Ok((token, expires_at))
+        Ok((token, moved(expires_at, step)))
     }
 
     /// Spends a link's token on a login's. `None` if the link is used, too old, or of a revoked user.
     pub async fn sign_in(&self, link: &str) -> Result<Option<String>, Error> {
-        let now = accelbus_bus::now();
-        let link = lock(&self.links).0.remove(link).filter(|link| now < link.expires_at);
+        let (now, steady_now) = (accelbus_bus::now(), self.link_clock.steady_now());
+        let link = lock(&self.links).0.remove(link).filter(|link| steady_now < link.expires_at);
         let Some(link) = self.if_welcome(link).await? else { return Ok(None) };
         let (token, login) = (new_token()?, Login { expires_at: now + LOGIN_LASTS, ..link });
         self.writer.apply(Write::Login(digest(&token), login.clone())).await?;

@@ -29,6 +29,7 @@ use std::{
     time::Duration,
 };
 
+use accelbus_bus::clock::{Clock, moved};
 use accelbus_protocol::api::agent::{Ending, Progress};
 use cgroup::Cgroups;
 use files::Files;
@@ -148,9 +149,15 @@ impl Keeper {
         };
         progress.ending = Some(match job {
             Ok(job) => {
-                progress.started_at = Some(accelbus_bus::now());
+                let clock = Clock::default();
+                progress.started_at = Some(clock.steady_now());
                 self.status.attempt = Some(Progress { socket: Some(socket), ..progress.clone() });
-                self.attend(job).await
+                let ending = self.attend(job).await;
+                // So that the run time, and what is charged for it, are right after a step of the clock.
+                if let (_, Some(step)) = clock.read() {
+                    progress.started_at = progress.started_at.map(|at| moved(at, step));
+                }
+                ending
             }
             Err(ending) => ending,
         });

@@ -18,7 +18,7 @@ pub fn measure(view: &View, loads: &Loads, gauges: &mut Gauges) {
     queue(view, gauges);
     hardware(view, gauges);
     for host in view.fleet.hosts().map(|host| &host.name) {
-        for (card, load) in loads.of(host, &view.fleet, view.now) {
+        for (card, load) in loads.of(host, &view.fleet) {
             let labels =
                 [("host", host as _), ("card", &card.device.index.unwrap_or_default() as _)];
             if let Some(busy) = load.busy_percent {

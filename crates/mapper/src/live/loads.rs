@@ -1,9 +1,12 @@
 //! The latest readings of each host's cards. They are news, and are stored nowhere.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use accelbus_protocol::{
-    HostName, Timestamp,
+    HostName,
     api::mapper::live::{Load, Readings},
     fit::Fleet,
     hardware::Accelerator,
@@ -14,10 +17,11 @@ const LONGEST_LIFE: Duration = Duration::from_secs(3600);
 
 /// Each host's by `device_uuid`, with when they no longer count.
 #[derive(Default)]
-pub struct Loads(HashMap<HostName, (Timestamp, BTreeMap<String, Load>)>);
+pub struct Loads(HashMap<HostName, (Instant, BTreeMap<String, Load>)>);
 
 impl Loads {
-    pub fn hear(&mut self, host: HostName, Readings { cards, lasts_ms }: Readings, now: Timestamp) {
+    pub fn hear(&mut self, host: HostName, Readings { cards, lasts_ms }: Readings) {
+        let now = Instant::now();
         self.0.retain(|_, (until, _)| now < *until);
         self.0.insert(host, (now + Duration::from_millis(lasts_ms).min(LONGEST_LIFE), cards));
     }
@@ -26,8 +30,8 @@ impl Loads {
         &'a self,
         host: &HostName,
         fleet: &'a Fleet,
-        now: Timestamp,
     ) -> impl Iterator<Item = (&'a Accelerator, Load)> + use<'a> {
+        let now = Instant::now();
         let readings = self.0.get(host).filter(|(until, _)| now < *until).map(|(_, cards)| cards);
         fleet.gpus(host).filter_map(move |card| {
             Some((card, *readings?.get(card.device.device_uuid.as_ref()?)?))

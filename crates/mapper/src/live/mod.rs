@@ -71,11 +71,11 @@ impl Live {
         page: Page<HostName>,
     ) -> Result<LoadPage, Error> {
         let length = limits::page_length(page.limit)?;
-        let (view, loads, now) = (self.view.lock().await, self.loads.lock().await, now());
+        let (view, loads) = (self.view.lock().await, self.loads.lock().await);
         let (is_admin, owner) = (caller.is_admin(), caller.owner());
         let names = view.fleet.hosts().map(|host| &host.name);
         let hosts = names.filter(|&name| Some(name) > page.marker.as_ref()).filter_map(|host| {
-            let cards: Vec<_> = (loads.of(host, &view.fleet, now))
+            let cards: Vec<_> = (loads.of(host, &view.fleet))
                 .filter(|(card, _)| {
                     is_admin || card.project_id.is_none_or(|id| id == owner.project_id)
                 })
@@ -88,7 +88,7 @@ impl Live {
     }
 
     async fn hear(self: Arc<Self>, host: HostName, readings: Readings) -> Result<Empty, Error> {
-        self.loads.lock().await.hear(host, readings, now());
+        self.loads.lock().await.hear(host, readings);
         Ok(Empty {})
     }
 }

@@ -273,7 +273,7 @@ impl MigrationTrait for AddDeployment {
         manager.create_table(table).await?;
 
         let mut query = Query::select();
-        query.column("record").from("inventory").and_where(Expr::col("key").eq("project.admin"));
+        query.column("record").from("inventory").and_where(Expr::col("name").eq("project.admin"));
         let first_project = manager.get_connection().query_one(&query).await?;
         let id = match &first_project {
             Some(row) => {

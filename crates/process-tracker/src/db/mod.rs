@@ -15,9 +15,9 @@ use std::{
     time::Duration,
 };
 
-use accelbus_bus::{Bus, metrics::Counters};
+use accelbus_bus::{Bus, clock::Clock, metrics::Counters};
 use accelbus_protocol::{
-    Error,
+    Error, SignedDuration,
     event::Sealed,
     job::{JobId, State},
 };
@@ -43,6 +43,9 @@ pub struct Stored {
     tracker: Tracker,
     host_timeout: Duration,
     nonce_at_reload: String,
+    clock: Clock,
+    /// The step of the clock that the commit at hand accounts for. If that fails, the next one does.
+    uncommitted_step: Option<SignedDuration>,
     bus: Bus,
     dispatcher: mpsc::UnboundedSender<Dispatch>,
     waiters: Waiters,
@@ -71,6 +74,8 @@ impl Stored {
             tracker,
             host_timeout,
             nonce_at_reload: String::new(),
+            clock: Clock::default(),
+            uncommitted_step: None,
             bus,
             dispatcher,
             waiters,
@@ -97,7 +102,12 @@ impl Machine for Stored {
         // a twin or a predecessor could come and go between the look-up and the decision.
         let mut lookups = load::lookups(database.reader(), inputs, &self.nonce_at_reload).await?;
 
-        let now = accelbus_bus::now();
+        let (now, step) = self.clock.read();
+        self.uncommitted_step = step;
+        if let Some(step) = step {
+            tracing::warn!("the clock has been stepped by {step:#}");
+            let _ = self.tracker.apply(&Input::ClockStep(step), &mut lookups, now);
+        }
         let outputs =
             inputs.iter().map(|input| self.tracker.apply(input, &mut lookups, now)).collect();
         let mut changes = self.tracker.take_changes();
@@ -109,6 +119,9 @@ impl Machine for Stored {
     }
 
     async fn committed(&mut self, changes: Changes, events: Vec<Sealed>) {
+        if let Some(step) = self.uncommitted_step.take() {
+            self.clock.account_for(step);
+        }
         for order in changes.orders {
             // It is closed only while the service stops.
             let _ = self.dispatcher.send(order);

@@ -7,7 +7,7 @@ use std::{
 };
 
 use accelbus_protocol::{
-    Caller, HostName, Timestamp,
+    Caller, HostName, SignedDuration, Timestamp,
     api::{
         agent::{self, Claimant, Order, Report},
         tracker::{
@@ -74,6 +74,8 @@ pub enum Input {
     Tick {
         listened: Duration,
     },
+    /// The wall clock has been stepped by this much. Each run begins with a step of zero.
+    ClockStep(SignedDuration),
     /// Ends more of the jobs of arrays that are doomed.
     Drain,
     /// Asks which uploads the unfinished jobs need.

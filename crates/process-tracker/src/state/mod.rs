@@ -8,6 +8,7 @@ mod arrays;
 mod assign;
 mod cancel;
 mod claim;
+mod clock_step;
 mod dependencies;
 mod ending;
 mod heirs;
@@ -187,6 +188,7 @@ impl Tracker {
             Input::Claim { host, claimant, token } => self.on_claim(host, claimant, *token)?,
             Input::Inventory { records, whole } => self.on_inventory(records, *whole),
             Input::Tick { listened } => self.on_tick(*listened),
+            Input::ClockStep(step) => self.on_clock_step(*step),
             Input::Release => return Ok(Output::Released(self.on_release())),
             Input::HoldRestored => self.hold_restored(),
             Input::Drain => self.drain(),

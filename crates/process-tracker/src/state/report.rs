@@ -95,6 +95,10 @@ impl Tracker {
             }
         }
         if let Some(ending) = ending {
+            // If the host's clock was stepped meanwhile, the start has moved with it.
+            if started_at.is_some() && *started_at != self.jobs[&id.job].job.started_at {
+                self.amend(id.job, |record| record.job.started_at = *started_at);
+            }
             self.on_ending(name, *id, ending);
         }
     }

@@ -17,7 +17,7 @@ use std::{
 };
 
 use accelbus_protocol::{
-    Error, ErrorCode, HostName, ProjectName, Timestamp,
+    Error, ErrorCode, HostName, ProjectName, SignedDuration, Timestamp,
     api::renter::NewBudget,
     event::Draft,
     offer::ProviderName,
@@ -49,6 +49,8 @@ pub enum Input {
     Listed(Roll),
     /// Refused if a rental accounts for it by now.
     Found(Stray),
+    /// The wall clock has been stepped by this much.
+    ClockStep(SignedDuration),
 }
 
 /// What the inputs since the last commit have touched.
@@ -86,8 +88,17 @@ impl Books {
             Input::Hear(name, news) => self.on_news(name, news)?,
             Input::Listed(roll) => self.on_listed(roll),
             Input::Found(stray) => self.on_found(stray)?,
+            Input::ClockStep(step) => self.on_clock_step(*step),
         }
         Ok(())
+    }
+
+    /// A provider bills by its own clock, so an open rental keeps its age and the time that it has left.
+    fn on_clock_step(&mut self, step: SignedDuration) {
+        let open: Vec<_> = self.open().map(|record| record.moved_by(step)).collect();
+        for record in open {
+            self.put(record);
+        }
     }
 
     pub fn take_changes(&mut self) -> Changes {

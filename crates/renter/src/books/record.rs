@@ -1,7 +1,8 @@
 //! What is stored of a rental, beyond what it shows.
 
+use accelbus_bus::clock::moved;
 use accelbus_protocol::{
-    Timestamp,
+    SignedDuration, Timestamp,
     digest::Digest,
     money::MicroDollars,
     rental::{Rental, RentalState},
@@ -38,6 +39,18 @@ impl Record {
     /// It has work, or may get some.
     pub fn is_live(&self) -> bool {
         self.rental.state <= RentalState::Ready
+    }
+
+    /// With all its times by a clock that has been stepped.
+    pub fn moved_by(&self, step: SignedDuration) -> Self {
+        let mut record = self.clone();
+        let Self { rental, join_by, missed_since, deleted_at, .. } = &mut record;
+        let Rental { requested_at, started_at, joined_at, ended_at, reserved_until, .. } = rental;
+        let optional = [started_at, joined_at, ended_at, missed_since, deleted_at];
+        for time in optional.into_iter().flatten().chain([requested_at, reserved_until, join_by]) {
+            *time = moved(*time, step);
+        }
+        record
     }
 
     /// With its amounts as of `now`.

@@ -6,9 +6,12 @@ mod tables;
 
 use std::sync::Arc;
 
-use accelbus_bus::Bus;
+use accelbus_bus::{
+    Bus,
+    clock::{Clock, moved},
+};
 use accelbus_protocol::{
-    Caller, Error, api::renter::RentalsRequest, event::Sealed, rental::RentalState,
+    Caller, Error, SignedDuration, api::renter::RentalsRequest, event::Sealed, rental::RentalState,
 };
 use accelbus_store::{
     Database, Writes,
@@ -29,12 +32,24 @@ pub struct Stored {
     books: Books,
     committed: watch::Sender<Arc<Books>>,
     bus: Bus,
+    clock: Clock,
+    /// The step of the clock that the commit at hand accounts for.
+    uncommitted_step: SignedDuration,
 }
 
 impl Stored {
-    pub fn new(bus: Bus) -> (Self, watch::Receiver<Arc<Books>>) {
+    pub fn new(bus: Bus, clock: Clock) -> (Self, watch::Receiver<Arc<Books>>) {
         let (committed, books) = watch::channel(Arc::default());
-        (Self { books: Books::default(), committed, bus }, books)
+        (
+            Self {
+                books: Books::default(),
+                committed,
+                bus,
+                clock,
+                uncommitted_step: SignedDuration::ZERO,
+            },
+            books,
+        )
     }
 }
 
@@ -63,8 +78,15 @@ impl Machine for Stored {
     }
 
     async fn decide(&mut self, _: &Database, inputs: &[Input]) -> Result<Step<Self>, DbErr> {
-        let now = accelbus_bus::now();
-        let outputs = inputs.iter().map(|input| self.books.apply(input, now)).collect();
+        let (mut now, mut outputs) = (self.clock.steady_now(), Vec::new());
+        self.uncommitted_step = SignedDuration::ZERO;
+        for input in inputs {
+            if let Input::ClockStep(step) = input {
+                now = moved(now, *step);
+                self.uncommitted_step += *step;
+            }
+            outputs.push(self.books.apply(input, now));
+        }
         let mut changes = self.books.take_changes();
         let events = std::mem::take(&mut changes.events);
         let is_any = changes.accounts.len() + changes.budgets.len() + changes.rentals.len() > 0;
@@ -86,6 +108,7 @@ impl Machine for Stored {
     }
 
     async fn committed(&mut self, changes: Self::Changes, events: Vec<Sealed>) {
+        self.clock.account_for(std::mem::take(&mut self.uncommitted_step));
         if let Some((_, books)) = changes {
             self.committed.send_replace(books);
         }

@@ -54,6 +54,8 @@ pub struct Sight {
     pub idle: HashMap<HostName, Idleness>,
     /// When each machine's reservation first ran out, since it last took a job.
     pub overdue: HashMap<HostName, Timestamp>,
+    /// After a step of the clock, no job is placed or rented for until then.
+    pub paused_until: Option<Timestamp>,
     /// From the last plan.
     pub bound: HashMap<JobId, HostName>,
 }

@@ -1,6 +1,7 @@
 //! The loop that carries the books out. Each task follows from what is on record, so after a crash the
 //! next leader goes on where this one stopped.
 
+mod clock_step;
 mod machines;
 mod placing;
 mod schedule;

@@ -24,7 +24,9 @@ const PATIENCE: Duration = Duration::from_secs(3);
 
 impl<O: Outside> Renter<O> {
     pub(super) async fn plan(&self) -> Result<(), Error> {
-        let planned = self.serve_jobs().await;
+        self.follow_clock_step().await?;
+        let is_paused = self.sight().paused_until > Some(self.outside.now());
+        let planned = if is_paused { Ok(()) } else { self.serve_jobs().await };
         // Also when that failed: a machine costs money whatever else is down.
         self.keep_machines().await.and(planned)
     }

@@ -121,6 +121,11 @@ fn read<T: DeserializeOwned>(message: Value) -> T {
 }
 
 impl Outside for Pretend {
+    /// The renter is not told of steps here, so its promises are checked as for one that it missed while down.
+    fn clock_step(&self) -> Option<accelbus_protocol::SignedDuration> {
+        None
+    }
+
     fn now(&self) -> Timestamp {
         self.writer.process.now()
     }

@@ -1,0 +1,32 @@
+//! Keeps rentals' timeouts, reservations and costs right when the wall clock is stepped.
+//!
+//! The renter goes by the time as it would be without the step, until it has moved every time that it
+//! keeps. Then it changes over, all at once.
+
+use std::time::Duration;
+
+use accelbus_bus::clock::moved;
+use accelbus_protocol::Error;
+
+use super::Renter;
+use crate::{books::Input, outside::Outside};
+
+/// The tracker moves its jobs' times at its own next tick. Until both have, a job's wait seems too
+/// long or too short, so nothing is rented.
+const RENTING_PAUSE: Duration = Duration::from_secs(5);
+
+impl<O: Outside> Renter<O> {
+    pub(super) async fn follow_clock_step(&self) -> Result<(), Error> {
+        let Some(step) = self.outside.clock_step() else { return Ok(()) };
+        self.apply(Input::ClockStep(step)).await?;
+        let sight = &mut *self.sight();
+        sight.paused_until = Some(self.outside.now() + RENTING_PAUSE);
+        sight.outlooks.clear();
+        let idle = sight.idle.values_mut().map(|idle| &mut idle.since);
+        let offers = sight.market.0.values_mut().filter_map(|shelf| shelf.as_of.as_mut());
+        for time in idle.chain(offers).chain(sight.overdue.values_mut()) {
+            *time = moved(*time, step);
+        }
+        Ok(())
+    }
+}
