@@ -273,7 +273,7 @@ impl Folder {
         let kept_for = |deployment: Uuid| self.path().join(EARLIER).join(deployment.to_string());
         let (old, new) = (kept_for(served.present), kept_for(next));
         DirBuilder::new().recursive(true).mode(0o700).create(&old)?;
-        for part in [LOGS, MARKS] {
+        for part in [LOGS, BOOKMARKS, MARKS] {
             let current = self.path().join(part);
             // After a crash in between, the old files have been moved already.
             if !old.join(part).exists() {
