@@ -106,7 +106,8 @@ async fn nothing_more_of_a_revoked_user_starts_until_they_are_added_again_and_re
     lab.sees("ran").await;
     let queued = submit("--gpu 1", "true").await;
     let array = submit("--gpu 1 --array 1-3", "true").await;
-    let first = lab.submit("--gpu 1 -- true").await;
+    lab.member("vision", "bob").await;
+    let first = lab.submit("--creds bob.creds --gpu 1 -- true").await;
     let dependent = submit(&format!("--after {first}"), "true").await;
 
     lab.ok("user revoke ann --project vision").await;
