@@ -32,6 +32,15 @@ fn not_as_root(lab: &Lab, line: &str) -> Command {
     command
 }
 
+/// The private uid on record for a user.
+pub async fn private_uid(lab: &Lab, name: &str) -> String {
+    let users = lab.json("user list").await;
+    let user = users.as_array().unwrap().iter().find(|user| user["name"] == name).unwrap();
+    let uid = user["private_uid"].as_u64().unwrap();
+    assert!(uid >= 2_100_000_000, "{uid}");
+    uid.to_string()
+}
+
 async fn uid_of(lab: &Lab, user: &str) -> String {
     lab.ok(&format!("--creds {user}.creds run -- id -u")).await.trim().into()
 }
@@ -55,7 +64,7 @@ async fn on_a_plain_up_a_second_users_job_can_read_no_key_and_nothing_of_other_j
         "state/agents/gpu-1/logs/2.stdout",
         "state/agents/gpu-1/outputs/3/out",
         &format!("{place}/2/out"),
-        &format!("{place}/home-2100000001/kept"),
+        &format!("{place}/home-{}/kept", private_uid(&lab, "ann").await),
     ];
     for file in private {
         lab.ok(&format!("run -- test -s {file}")).await;
@@ -80,14 +89,9 @@ async fn a_user_gets_the_account_of_their_name_unless_that_is_missing_or_a_syste
     lab.ok("user add chosen --project vision --account nobody --out chosen.creds").await;
 
     assert_eq!(lab.ok("run -- id -u").await, "0\n");
-    for (user, uid) in [
-        ("carol", "4242"),
-        ("daemon", "2100000002"),
-        ("nobody", "2100000003"),
-        ("stranger", "2100000004"),
-        ("chosen", "65534"),
-    ] {
-        assert_eq!(uid_of(&lab, user).await, uid, "{user}");
+    assert_eq!([uid_of(&lab, "carol").await, uid_of(&lab, "chosen").await], ["4242", "65534"]);
+    for user in ["daemon", "nobody", "stranger"] {
+        assert_eq!(uid_of(&lab, user).await, private_uid(&lab, user).await, "{user}");
     }
     let script = "echo $USER > /dev/stdout; touch ~/own $ACCELBUS_OUTPUT/made";
     assert_eq!(
@@ -112,8 +116,8 @@ async fn a_root_agent_on_its_own_runs_no_job_as_root() {
 
     start_as_root(&lab, "agent join gpu-2.creds").await;
 
-    assert_eq!(lab.ok("run -- id -u").await, "2100000000\n");
-    assert_eq!(uid_of(&lab, "ann").await, "2100000001");
+    assert_eq!(lab.ok("run -- id -u").await.trim(), private_uid(&lab, "admin").await);
+    assert_eq!(uid_of(&lab, "ann").await, private_uid(&lab, "ann").await);
 }
 
 #[tokio::test]

@@ -117,7 +117,7 @@ async fn flags_win_over_the_file_and_the_file_over_the_script() {
         "name": "file", "command": ["job.sh", "-x", "1"], "slurm": true,
         "script": {"first_line": "#!/bin/sh", "bytes": script.len()},
         "resources": {"gpu": "2", "cpu": 3.0, "memory_gb": 6.0}, "time_limit_ms": 60_000,
-        "env": ["A", "B", "C", "SLURM_SUBMIT_DIR"],
+        "env": ["A", "B", "C", "SLURM_CPUS_PER_TASK", "SLURM_GPUS", "SLURM_MEM_PER_CPU", "SLURM_SUBMIT_DIR"],
         "inherited_variables": 1,
     });
     assert_has(&request, expected);

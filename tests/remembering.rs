@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::{
-    accounts::{open_lab, start_as_root},
+    accounts::{open_lab, private_uid, start_as_root},
     lab::Process,
 };
 
@@ -34,7 +34,7 @@ async fn a_restart_and_a_restore_keep_the_account_rule_the_limits_and_the_name_a
 
     assert_has_the_settings(&mut up).await;
     lab.ok("host uncordon gpu-7").await;
-    assert_eq!(lab.ok(&format!("logs -f {queued}")).await, "2100000000\n");
+    assert_eq!(lab.ok(&format!("logs -f {queued}")).await.trim(), private_uid(&lab, "admin").await);
 
     up.ctrl_c().await;
     fs::remove_dir_all(lab.path("state")).unwrap();

@@ -88,7 +88,7 @@ async fn git_is_needed_only_in_a_repository_and_a_hooks_variables_do_not_mislead
     };
 
     assert_eq!(with("plain", "PATH", "bin").await.succeeded(), "a\n");
-    with("project", "PATH", "bin").await.failed(1, "install Git");
+    with("project", "PATH", "bin").await.failed(125, "install Git");
     assert_eq!(with("project", "GIT_DIR", "other/.git").await.succeeded(), "a\n");
     assert_eq!(upload(&lab, "copied").await.succeeded(), "a\n");
 }

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, fs::File};
 use serde_json::{Value, json};
 
 use super::stack::{Stack, docker, inspect, service};
-use crate::lab::{Ran, until};
+use crate::{
+    accounts::private_uid,
+    lab::{Ran, until},
+};
 
 #[tokio::test]
 #[ignore = "needs images: scripts/dev compose"]
@@ -24,11 +27,15 @@ async fn a_job_from_outside_runs_and_its_records_outlive_the_containers_and_the_
         (&completed["outcome"], &completed["host"]),
         (&json!("succeeded"), &json!("compose"))
     );
+    let said = format!("{} 2\n", private_uid(lab, "admin").await);
     let logs = format!("logs {}", completed["id"]);
-    assert_eq!(lab.ok(&logs).await, "2100000000 2\n");
+    assert_eq!(lab.ok(&logs).await, said);
 
     lab.ok("user add ann --project vision --out ann.creds").await;
-    let prying = "cat ~/../home-2100000000/kept /var/lib/accelbus/agent/host.creds; grep CapEff /proc/self/status";
+    let prying = format!(
+        "cat ~/../home-{}/kept /var/lib/accelbus/agent/host.creds; grep CapEff /proc/self/status",
+        private_uid(lab, "admin").await
+    );
     let ran = lab.cli(&format!("--creds ann.creds run -- sh -c '{prying}'")).await;
     let ran = ran.failed(0, "kept: Permission denied").failed(0, "host.creds: Permission denied");
     assert_eq!(ran.stdout, "CapEff:\t0000000000000000\n");
@@ -41,7 +48,7 @@ async fn a_job_from_outside_runs_and_its_records_outlive_the_containers_and_the_
     let before = records(&stack).await;
     let is_as_before = async || {
         assert_eq!(records(&stack).await, before);
-        assert_eq!(lab.ok(&logs).await, "2100000000 2\n");
+        assert_eq!(lab.ok(&logs).await, said);
         lab.ok("--creds ann.creds jobs").await;
         visitor.sees("/", "4 cards on 1 host").await;
         lab.cli("--creds bob.creds jobs").await.failed(1, "refused the credential");
@@ -51,7 +58,7 @@ async fn a_job_from_outside_runs_and_its_records_outlive_the_containers_and_the_
     stack.ok("up -d").await;
     stack.until_healthy().await;
     is_as_before().await;
-    assert_eq!(lab.ok("run -- cat kept").await, "2100000000 2\n");
+    assert_eq!(lab.ok("run -- cat kept").await, said);
 
     let mut backup = stack.command("run --rm -T admin backup");
     let backup = backup.stdout(File::create(lab.path("backup")).unwrap()).output().unwrap();

@@ -3,6 +3,7 @@
 use std::{fs, time::Duration};
 
 use futures_util::future::join_all;
+use rustix::fs::FallocateFlags;
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -146,8 +147,7 @@ impl Rig {
         };
         let before = self.times_said(Part::Tracker, complaint);
         until("the tracker cannot commit", async || {
-            // Without its ballast, SQLite has only what is left of the log's reserve.
-            let _ = fs::remove_file(self.lab.path("state/tracker/tracker.db.reserve"));
+            self.take_trackers_reserve();
             disk.fill(false);
             sleep(MOMENT).await;
             self.times_said(Part::Tracker, complaint) > before
@@ -155,6 +155,19 @@ impl Rig {
         .await;
         sleep(length).await;
         disk.make_room();
+    }
+
+    /// Frees the ballast, and all but a little of the space beyond the end of the log. Otherwise the
+    /// tracker would go on recording for minutes.
+    fn take_trackers_reserve(&self) {
+        let _ = fs::remove_file(self.lab.path("state/tracker/tracker.db.reserve"));
+        if let Ok(log) =
+            fs::File::options().write(true).open(self.lab.path("state/tracker/tracker.db-wal"))
+        {
+            let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            rustix::fs::fallocate(&log, hole, log.metadata().unwrap().len() + (512 << 10), 1 << 30)
+                .unwrap();
+        }
     }
 
     /// With its agent dead, a log comes from the tracker's database.

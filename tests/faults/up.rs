@@ -131,7 +131,7 @@ async fn a_host_that_cannot_start_jobs_gives_them_back_and_takes_none_until_it_i
     let lab = Lab::with("").await;
     let admin = lab.admin().await;
     let outputs = lab.path("state/agents/gpu-1/outputs");
-    fs::remove_dir(&outputs).unwrap();
+    fs::remove_dir_all(&outputs).unwrap();
     fs::write(&outputs, "a file in the folder's place").unwrap();
 
     let id = admin.submit(json!({"command": ["true"]})).await;

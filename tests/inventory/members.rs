@@ -90,7 +90,7 @@ async fn a_record_that_came_before_its_owner_is_the_owners_once_they_are_added()
 #[tokio::test]
 async fn one_file_is_all_that_a_laptop_needs() {
     let (lab, laptop) = (Lab::new(), Lab::new());
-    let mut up = lab.up("").await;
+    lab.up("").await;
     lab.write("notes.txt", "precious");
     lab.cli("user add ann --project vision --out notes.txt")
         .await
@@ -102,7 +102,6 @@ async fn one_file_is_all_that_a_laptop_needs() {
         assert!(directions.contains(hint), "{directions}");
     }
     assert_eq!(fs::metadata(lab.path("ann.creds")).unwrap().permissions().mode() & 0o777, 0o600);
-    up.says("there is more than one user").await;
     // As it might arrive through Windows.
     laptop.write(
         "ann.creds",

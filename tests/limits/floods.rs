@@ -112,6 +112,7 @@ async fn a_request_overtakes_the_backlog_of_another_user() {
     let lab = Lab::new();
     let (up, admin) = start(&lab, "--without agent,renter,web", 1).await;
     admin.waits_because(2, "never_fits").await;
+    lab.ok("project update vision --share-jobs true").await;
 
     for (backlog, operation, body) in [
         (400, "tracker.get", json!({"id": 2})),

@@ -229,6 +229,7 @@ async fn a_range_passes_over_the_jobs_of_others_and_says_so() {
 async fn jobs_are_listed_and_cancelled_by_user() {
     let team = Team::new().await;
     let Team { lab, ann, bob } = &team;
+    std::fs::rename(lab.path("ann.creds"), lab.path("first-ann.creds")).unwrap();
     let namesake = lab.member("speech", "ann").await;
     assert_eq!([queue(ann, None).await, queue(ann, Some("1-2")).await], [2, 3]);
     assert_eq!([queue(bob, None).await, queue(bob, Some("1-2")).await], [5, 6]);

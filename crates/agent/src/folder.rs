@@ -117,7 +117,8 @@ impl Folder {
             let present = places::deployment_of(&path)?.unwrap_or_default();
             Ok(Locked {
                 outputs: OutputFolders { own, for_others },
-                was_used: path.join(JOURNAL).exists(),
+                was_used: path.join(JOURNAL).exists()
+                    || fs::read_dir(path.join(LOGS))?.next().is_some(),
                 deployment: Mutex::new(Served { present, next: None }),
                 inode: directory.metadata()?.ino(),
                 path,
@@ -258,6 +259,8 @@ impl Folder {
             served.present = id;
         }
         served.next = (id != served.present).then_some(id);
+        // It is made now for the admin to find. If that fails, the first job's start says why.
+        let _ = places::claim(&self.0.outputs.own, id);
         Ok(())
     }
 

@@ -183,8 +183,10 @@ impl Pool {
 
     pub fn tidy(&mut self) {
         self.failing = false;
-        let old =
-            self.ready.iter().take_while(|(_, since)| since.elapsed() > DISMISS_AFTER).count();
+        // Each idle keeper takes descriptors, so a host that is short of them keeps only the spares.
+        let idle_for =
+            if shortage::check_descriptors().is_ok() { DISMISS_AFTER } else { Duration::ZERO };
+        let old = self.ready.iter().take_while(|(_, since)| since.elapsed() > idle_for).count();
         let surplus = old.min(self.ready.len().saturating_sub(SPARES));
         let old: Vec<_> = self.ready.drain(..surplus).collect();
         old.into_iter().for_each(|(id, _)| self.dismiss(id));

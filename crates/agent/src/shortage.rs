@@ -18,7 +18,7 @@ const SPARE_TASKS: usize = 8;
 /// More descriptors than this make some programs slow, as they loop over all possible ones.
 pub const MOST_DESCRIPTORS: u64 = 1 << 20;
 const SHORTEST_COOLDOWN: Duration = Duration::from_secs(1);
-const LONGEST_COOLDOWN: Duration = Duration::from_secs(16);
+const LONGEST_COOLDOWN: Duration = Duration::from_secs(8);
 
 pub fn is_cause_of(error: &io::Error) -> bool {
     matches!(

@@ -49,7 +49,8 @@ pub fn variables(job: &Job, indices: Option<&Indices>) -> Vec<(&'static str, Str
 
     let cores = job.resources.cpu.map(|cores| cores.ceil().max(1.0));
     set(&["SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE"], &cores.unwrap_or(1.0));
-    if let Some(cores) = cores {
+    // A job without cards is given one core even if it names none. If it named one, the command line says so.
+    if let Some(cores) = cores.filter(|&cores| cores > 1.0 || job.resources.gpu_count > Some(0)) {
         set(&["SLURM_CPUS_PER_TASK"], &cores);
     }
     if let Some(gb) = job.resources.memory_gb {

@@ -21,6 +21,7 @@ impl Tour {
         );
         assert_eq!(self.live.hear("project.updated", &name).await["data"], project);
         assert_eq!(member.call("inventory.booking.list", json!({})).await["bookings"], json!([]));
+        assert_eq!(member.call("tracker.disk", json!({})).await["full"], false);
         let usage =
             member.call("tracker.usage", json!({"from": "2026-01-01", "by": ["day"]})).await;
         assert_eq!(usage, json!({"usage": [], "next_marker": null, "lacks_costs": false}));

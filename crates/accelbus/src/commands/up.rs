@@ -84,6 +84,7 @@ pub async fn run(args: Args) -> Status {
     let home = Home::find()?;
     args.database.for_all(&home)?;
     args.database.check_is_on_a_local_disk(&home)?;
+    args.database.location(&home, Kind::Inventory)?.make_room_to_start();
     let monitor = args.monitor.start().await?;
     let mut deployment =
         Deployment::open(home.clone(), args.port, &args.listen, &args.tracker).await?;

@@ -94,7 +94,7 @@ impl NatsServer {
             }
         };
         let address = SocketAddr::new(tls.as_ref().map_or(ip, |tls| tls.reach.own_ip()), port);
-        configure(&folder, port, &keys, tls.as_mut())?;
+        configure(&binary, &folder, port, &keys, tls.as_mut())?;
         let child = launch(&binary, &folder, address).await?;
         Ok(Self { binary, folder, keys, address, tls, child })
     }
@@ -126,9 +126,13 @@ impl NatsServer {
                 Err(_) => continue,
             }
             time::sleep(Duration::from_millis(200)).await;
-            if let Err(error) =
-                configure(&self.folder, self.address.port(), &self.keys, self.tls.as_mut())
-            {
+            if let Err(error) = configure(
+                &self.binary,
+                &self.folder,
+                self.address.port(),
+                &self.keys,
+                self.tls.as_mut(),
+            ) {
                 return error;
             }
             match launch(&self.binary, &self.folder, self.address).await {
@@ -157,10 +161,22 @@ fn listening_ip(tls: Option<&Tls>) -> IpAddr {
 }
 
 /// Before every start, so that the server knows of every revocation from its first moment.
-fn configure(folder: &Path, port: u16, keys: &Path, tls: Option<&mut Tls>) -> anyhow::Result<()> {
+fn configure(
+    binary: &Path,
+    folder: &Path,
+    port: u16,
+    keys: &Path,
+    tls: Option<&mut Tls>,
+) -> anyhow::Result<()> {
     let address = SocketAddr::new(listening_ip(tls.as_deref()), port);
+    // With no room for files, the tracker keeps the copy of the events in memory.
+    let mut file_limit = "";
+    if hangs_on_a_full_disk(binary) {
+        let _ = fs::remove_dir_all(folder.join(JETSTREAM));
+        file_limit = ", max_file_store: 1";
+    }
     let mut configuration = format!(
-        "listen: \"{address}\"\npid_file: \"{PID_FILE}\"\njetstream: {{store_dir: \".\"}}\n{PINGS}{}",
+        "listen: \"{address}\"\npid_file: \"{PID_FILE}\"\njetstream: {{store_dir: \".\"{file_limit}}}\n{PINGS}{}",
         Authority::open(keys)?.server_configuration(ACCOUNTS)?
     );
     if let Some(tls) = tls {
@@ -170,6 +186,13 @@ fn configure(folder: &Path, port: u16, keys: &Path, tls: Option<&mut Tls>) -> an
             &format!("tls: {{cert_file: \"{certificate}\", key_file: \"{key}\", timeout: 10}}\n");
     }
     Ok(fs::write(folder.join(CONFIGURATION), configuration)?)
+}
+
+/// In nats-server 2.9, a failed write of JetStream deadlocks the connection that published the message.
+/// That would be the tracker's, whenever a job fills the disk.
+fn hangs_on_a_full_disk(binary: &Path) -> bool {
+    let said = std::process::Command::new(binary).arg("--version").output();
+    said.is_ok_and(|said| String::from_utf8_lossy(&said.stdout).contains(" v2.9."))
 }
 
 /// Tries twice, the second time without the server's files, which a crash may have torn.

@@ -235,9 +235,12 @@ fn options(launch: &Launch, container: &Container, mut mounts: Vec<Mount>) -> Ve
     };
     mounts.extend(given.into_iter().flatten().map(own));
     if let Some(folder) = &launch.slurm_folder {
-        // The image has a PATH of its own, which cannot be added to from outside.
-        let (source, target) = (text(&folder.join(slurm::SRUN)), "/usr/local/bin/srun".into());
-        mounts.push(Mount { source, target, read_only: true });
+        // The image has a PATH of its own, which cannot be added to from outside. Every PATH has the
+        // second folder, and the first comes before any `srun` of the image.
+        for target in ["/usr/local/bin/srun", "/bin/srun"] {
+            let source = text(&folder.join(slurm::SRUN));
+            mounts.push(Mount { source, target: target.into(), read_only: true });
+        }
     }
     options.extend(mounts.iter().map(|Mount { source, target, read_only }| {
         // The option is a row of CSV, and a path may hold a comma.

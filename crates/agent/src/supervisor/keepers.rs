@@ -1,9 +1,13 @@
 //! Hands attempts to keepers, and acts on what keepers say and on their deaths.
 
+use std::{io, time::Duration};
+
 use accelbus_protocol::{
     api::agent::{Ending, Start},
     job::AttemptId,
 };
+
+use tokio::time::Instant;
 
 use super::{Event, Supervisor};
 use crate::{
@@ -14,6 +18,9 @@ use crate::{
     shortage,
     strays::{self, Traces},
 };
+
+/// How long jobs wait for a busy keeper, on a host that cannot start another.
+const KEEPER_WAIT: Duration = Duration::from_secs(2);
 
 impl Supervisor {
     pub(super) async fn launch_waiting(&mut self) {
@@ -34,6 +41,7 @@ impl Supervisor {
                     self.attempts.hand_over(id, keeper, self.folder.boot(), container);
                     self.watcher.on_start(id, &self.attempts.entries()[&id], None);
                     tracing::info!(job = id.job.get(), attempt = id.attempt, "starting");
+                    self.last_launch = Instant::now();
                     launches.push((keeper, launch));
                 }
                 Err(ending) => self.attempts.end(id, ending),
@@ -58,10 +66,24 @@ impl Supervisor {
             }
         }
         if let Err(error) = self.pool.provide(self.attempts.waiting()) {
-            let ending = wire::bad_host("start a keeper")(error);
-            for _ in self.pool.unused()..self.attempts.waiting() {
-                self.fail_one_waiting(ending.clone());
+            self.on_no_keeper(error);
+        }
+    }
+
+    /// While other jobs keep ending, the waiting ones take over their keepers. Otherwise they go back to
+    /// the queue, from which another host may take them.
+    fn on_no_keeper(&mut self, error: io::Error) {
+        let unserved = self.attempts.waiting().saturating_sub(self.pool.unused());
+        if shortage::is_cause_of(&error) && self.last_launch.elapsed() < KEEPER_WAIT {
+            if unserved > 0 && self.fault.is_none() {
+                self.checks.request(true);
+                self.fault = Some(format!("cannot start a keeper: {error}"));
             }
+            return;
+        }
+        let ending = wire::bad_host("start a keeper")(error);
+        for _ in 0..unserved {
+            self.fail_one_waiting(ending.clone());
         }
     }
 

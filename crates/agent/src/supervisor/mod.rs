@@ -71,6 +71,8 @@ pub struct Supervisor {
     reports: Reports,
     /// What was last found wrong with the host, until a check finds it well.
     fault: Option<String>,
+    /// When an attempt was last handed to a keeper.
+    last_launch: Instant,
     watcher: Watcher,
     strays: HashMap<AttemptId, strays::Watch>,
     events: mpsc::UnboundedSender<Event>,
@@ -104,6 +106,7 @@ impl Supervisor {
             link,
             attempts: Attempts::new(entries),
             fault: None,
+            last_launch: Instant::now(),
             watcher: Watcher::default(),
             strays: HashMap::new(),
             folder,

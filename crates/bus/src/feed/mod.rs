@@ -68,7 +68,14 @@ pub async fn keep_stream(bus: Bus) {
     };
     let context = jetstream::new(bus.client.clone());
     loop {
-        if let Err(error) = context.get_or_create_stream(config.clone()).await {
+        let mut made = context.get_or_create_stream(config.clone()).await;
+        if made.is_err() {
+            // The server may have been given no room for files.
+            let in_memory =
+                stream::Config { storage: stream::StorageType::Memory, ..config.clone() };
+            made = context.get_or_create_stream(in_memory).await;
+        }
+        if let Err(error) = made {
             tracing::info!("events are not copied to the stream {STREAM}: {error}");
         }
         // The bus, which this task holds, holds the sender.

@@ -76,6 +76,9 @@ impl Api {
         server.handle::<ListAvailability, _, _>(api, Self::list_availability).await?;
         server.handle::<ListHolders, _, _>(api, Self::list_holders).await?;
         server.handle::<GetUsage, _, _>(api, Self::usage).await?;
+        server
+            .handle::<GetDisk, _, _>(api, |api, _, _| async move { Ok(api.database.disk_status()) })
+            .await?;
         server.handle::<Events, _, _>(api, Self::events).await?;
 
         server.handle::<agent::Claim, _, _>(api, Self::claim).await?;

@@ -49,6 +49,15 @@ impl Disk {
     }
 }
 
+impl Location {
+    /// If the database's disk is full, frees a little of its reserve for the files that a start writes.
+    pub fn make_room_to_start(&self) {
+        if let Self::Sqlite(path) = self {
+            Reserve::of(path).release_slice();
+        }
+    }
+}
+
 impl Database {
     pub fn disk_status(&self) -> DiskStatus {
         self.disk.status()

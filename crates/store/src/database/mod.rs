@@ -130,8 +130,7 @@ impl Database {
         if let Location::Sqlite(path) = location {
             let locked =
                 sqlite::lock(path).await.and_then(|lock| sqlite::create(path).and(Ok(lock)));
-            // Opening it writes, and its disk may be full.
-            reserve::Reserve::of(path).release_slice();
+            location.make_room_to_start();
             lock.0 = Some(locked.map_err(|error| OpenError::File(location.to_string(), error))?);
         }
         let writer = location.connect(service, true).await.map_err(&failed)?;

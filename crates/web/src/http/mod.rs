@@ -130,6 +130,9 @@ fn with_headers(mut response: Response) -> Response {
 
 async fn readiness(State(dashboard): State<Arc<Dashboard>>) -> (StatusCode, &'static str) {
     match dashboard.bus.probe(crate::SERVICE).await {
+        Probe::Leader(leader) if leader.is_disk_full => {
+            (StatusCode::SERVICE_UNAVAILABLE, "web: its disk is full\n")
+        }
         Probe::Leader(_) => (StatusCode::OK, "web: leader\n"),
         _ => (StatusCode::SERVICE_UNAVAILABLE, "web: its database or NATS does not answer\n"),
     }

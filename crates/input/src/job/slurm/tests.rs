@@ -243,5 +243,8 @@ fn a_flag_that_overrides_a_directive_changes_its_variable_too() {
         requested_variables(&script()),
         expected(&[("SLURM_GPUS", "a100:2"), ("SLURM_CPUS_PER_GPU", "3")])
     );
-    assert_eq!(requested_variables(&flags.over(script())), expected(&[("SLURM_GPUS", "4")]));
+    assert_eq!(
+        requested_variables(&flags.over(script())),
+        expected(&[("SLURM_GPUS", "4"), ("SLURM_CPUS_PER_TASK", "2")])
+    );
 }

@@ -44,9 +44,10 @@ pub fn requested_variables(spec: &Spec) -> BTreeMap<String, String> {
             variables.insert(name, "1".into());
         }
     }
-    if let Some(Cores::PerCard(cores)) = spec.cpus {
-        variables.insert("SLURM_CPUS_PER_GPU", cores.ceil().to_string());
-    }
+    variables.extend(spec.cpus.map(|cores| match cores {
+        Cores::InAll(cores) => ("SLURM_CPUS_PER_TASK", cores.ceil().max(1.0).to_string()),
+        Cores::PerCard(cores) => ("SLURM_CPUS_PER_GPU", cores.ceil().to_string()),
+    }));
     variables.extend(match spec.memory {
         Some(Memory::PerCore(size)) => Some(("SLURM_MEM_PER_CPU", size.0.to_string())),
         Some(Memory::PerCard(size)) => Some(("SLURM_MEM_PER_GPU", size.0.to_string())),
