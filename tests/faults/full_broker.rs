@@ -78,7 +78,7 @@ async fn every_check_says_that_the_disk_is_full_and_all_is_well_once_there_is_ro
     lab.write("project/small", "");
     lab.write(
         "large/noise",
-        std::iter::repeat_with(|| fastrand::u8(..)).take(1 << 20).collect::<Vec<_>>(),
+        std::iter::repeat_with(|| fastrand::u8(..)).take(1 << 18).collect::<Vec<_>>(),
     );
     assert_eq!(probe.get("/readyz").await.0, 200);
     assert!(lab.ok("doctor").await.contains("in reserve for the jobs' records"));

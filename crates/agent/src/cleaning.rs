@@ -55,6 +55,9 @@ enum Kind {
     Output(JobId),
 }
 
+/// Says what a file of some name is, if it is the agent's.
+type KindOfName<'a> = &'a dyn Fn(&str) -> Option<Kind>;
+
 #[derive(Debug)]
 struct Item {
     path: PathBuf,
@@ -164,7 +167,7 @@ fn list(folder: &Folder) -> Vec<Item> {
     };
     let (of_uploads, of_logs) =
         (|_: &str| Some(Kind::Upload), |name: &str| job(name).map(Kind::Trace));
-    let mut places: Vec<(_, &dyn Fn(&str) -> _)> =
+    let mut places: Vec<(_, KindOfName)> =
         vec![(folder.uploads(), &of_uploads), (folder.logs(), &of_logs)];
     for place in folder.places() {
         places.push((place, &of_outputs));

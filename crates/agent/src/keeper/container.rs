@@ -80,8 +80,8 @@ impl Running {
             .arg(&running.id_file)
             .arg("--env-file")
             .arg(&running.env_file);
-        for (name, value) in others {
-            command.env(name, value).arg(format!("--env={name}"));
+        for name in others {
+            command.env(name, &launch.env[name]).arg(format!("--env={name}"));
         }
         command.args(options(launch, container, mounts)).arg(container.image.to_string());
         let program =
@@ -148,10 +148,8 @@ impl Drop for Running {
 }
 
 /// Anyone can read a command line, so no value goes there. This gives the text of an env file, and the
-/// variables that no line of one can hold. The engine's client takes those from its own environment.
-fn split_variables(
-    env: &BTreeMap<String, String>,
-) -> Result<(String, Vec<(&String, &String)>), Ending> {
+/// names of the variables that no line of one can hold. The engine's client takes those from its own environment.
+fn split_variables(env: &BTreeMap<String, String>) -> Result<(String, Vec<&String>), Ending> {
     let (mut lines, mut others) = (String::new(), Vec::new());
     for (name, value) in env {
         let line = format!("{name}={value}");
@@ -159,7 +157,7 @@ fn split_variables(
         if is_plain_name && line.len() < LONGEST_ENV_LINE && !line.contains(['\n', '\r']) {
             lines += &(line + "\n");
         } else if is_plain_name && !engine::could_be_steered_by(name) {
-            others.push((name, value));
+            others.push(name);
         } else {
             let message = format!(
                 "a container cannot be given the variable {} with this name and value. Rename it, or \

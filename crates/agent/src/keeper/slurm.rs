@@ -96,6 +96,11 @@ fn set_variables(launch: &mut Launch, folder: &Path) {
     let env = &mut launch.env;
     env.extend(variables.map(|(name, value)| (name.into(), value)));
     env.entry("TMPDIR".into()).or_insert_with(|| "/tmp".into());
+    // Open MPI would allow one rank for each Slurm task, and a job cannot ask for more than one task.
+    // These are the settings of its versions 4 and 5.
+    env.entry("OMPI_MCA_rmaps_base_oversubscribe".into()).or_insert_with(|| "1".into());
+    env.entry("PRTE_MCA_rmaps_default_mapping_policy".into())
+        .or_insert_with(|| ":oversubscribe".into());
     if let Some(path) = env.get_mut("PATH") {
         *path = format!("{folder}/bin:{path}");
     }

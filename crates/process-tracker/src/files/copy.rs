@@ -80,11 +80,19 @@ impl Files {
         }
         let gone = || Error::not_found("its job has been forgotten");
         let (name, job) = (file.name.clone(), file.job().ok_or_else(gone)?);
-        let most_bytes = Some(FILE_BYTES.min(self.most_bytes / 2));
+        let limit = FILE_BYTES.min(self.most_bytes / 2);
+        // A copy that cannot be finished would keep the disk full, so it waits until there is room for all of it.
+        let room = self.database.disk_status().space.map_or(limit, |space| space.room().min(limit));
+        let most_bytes = Some(room);
         let mut request = OutputRequest { job, transfer: Uuid::new_v4(), offset: 0, most_bytes };
         loop {
             self.check_disk()?;
-            let part = bus.call::<ReadOutput>(host, &request).await?;
+            let part = match bus.call::<ReadOutput>(host, &request).await {
+                Err(error) if error.code == ErrorCode::TooLarge && room < limit => {
+                    return Err(Error::unavailable("the broker's disk has no room for it"));
+                }
+                part => part?,
+            };
             let mut held = self.hold().await;
             let mut file = held.find(&name).await?.ok_or_else(gone)?;
             // An earlier copy was cut off, and this one may differ from its first byte.

@@ -38,8 +38,16 @@ impl DiskSpace {
 
     /// Whether this much can be written without making it full.
     pub fn has_room_for(self, bytes: u64) -> bool {
-        let margin = MOST_MARGIN_BYTES.min(self.size_bytes / 16);
-        self.free_bytes >= margin.saturating_add(bytes)
+        self.free_bytes >= self.margin().saturating_add(bytes)
+    }
+
+    /// How much can be written without making it full.
+    pub fn room(self) -> u64 {
+        self.free_bytes.saturating_sub(self.margin())
+    }
+
+    fn margin(self) -> u64 {
+        MOST_MARGIN_BYTES.min(self.size_bytes / 16)
     }
 }
 
