@@ -93,6 +93,10 @@ async fn a_user_gets_the_account_of_their_name_unless_that_is_missing_or_a_syste
     for user in ["daemon", "nobody", "stranger"] {
         assert_eq!(uid_of(&lab, user).await, private_uid(&lab, user).await, "{user}");
     }
+    lab.cli("user add carol --project speech --out namesake.creds")
+        .await
+        .failed(0, "--account carol");
+    assert_ne!(uid_of(&lab, "namesake").await, "4242");
     let script = "echo $USER > /dev/stdout; touch ~/own $ACCELBUS_OUTPUT/made";
     assert_eq!(
         lab.ok(&format!("--creds stranger.creds run -- sh -ec '{script}'")).await,

@@ -99,9 +99,9 @@ async fn no_variable_of_containers_is_on_a_command_line_and_they_get_the_limits(
     let image = Image::import(&lab).await;
     lab.up(&format!("--container-engine {}", engine())).await;
     let secret = format!("secret-{}", lab.port);
-    lab.write("variables", format!("KEY=\"first\n{secret}\"\n"));
+    lab.write("variables", format!("SSH_PRIVATE_KEY=\"first\n{secret}\"\n"));
     let job = format!(
-        "--image {} --env-file variables -- sh -c 'echo \"$KEY\"; ulimit -Sn; sleep 1000'",
+        "--image {} --env-file variables -- sh -c 'echo \"$SSH_PRIVATE_KEY\"; ulimit -Sn; sleep 1000'",
         image.0
     );
 

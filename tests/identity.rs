@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::lab::{Lab, Ran, UNTIL_GO, until};
+use crate::lab::{ACCELBUS, Lab, Ran, UNTIL_GO, until};
 
 const RESUME: &str =
     "sh -c 'cat $ACCELBUS_OUTPUT/checkpoint || echo fresh; echo $0 >$ACCELBUS_OUTPUT/checkpoint'";
@@ -113,6 +113,27 @@ async fn two_machines_with_one_home_each_stay_the_host_that_they_joined_as() {
     Ran::of(on("third", "agent")).await.failed(1, "shared by the machines first and second");
     until("both hosts are ready", async || lab.ok("hosts").await.matches("ready").count() == 2)
         .await;
+}
+
+#[tokio::test]
+async fn a_renamed_machine_cannot_join_as_another_host_while_its_jobs_run() {
+    let lab = Lab::with("--without agent").await;
+    for host in ["gpu-1", "gpu-2"] {
+        lab.ok(&format!("host add {host} --out {host}.creds")).await;
+    }
+    let first_life = format!(
+        "hostname before; {ACCELBUS} agent join gpu-1.creds & until [ -e rename ]; do sleep 0.02; done
+         kill $!; wait $!; hostname after"
+    );
+    let mut agent = lab.elsewhere(&first_life, "agent join gpu-2.creds");
+    agent.env("ACCELBUS_HOME", lab.path("host")).env("ACCELBUS_RUN_AS", "self");
+    let agent = lab.launch(agent).await;
+    let admin = lab.admin().await;
+    admin.wait(admin.shell("0", "sleep 1000").await, "running").await;
+
+    lab.write("rename", "");
+
+    agent.ended().await.failed(1, "1 running job as the host gpu-1");
 }
 
 #[tokio::test]

@@ -83,10 +83,9 @@ impl Rig {
     pub async fn delete_jetstream(&self, while_it_runs: bool) {
         let folder = self.lab.path("jetstream");
         let holds_events = async || {
-            let accounts = fs::read_dir(&folder).into_iter().flatten().flatten();
-            let blocks = accounts
-                .flat_map(|it| fs::read_dir(it.path().join("streams/ACCELBUS_EVENTS/msgs")));
-            blocks.flatten().flatten().any(|it| it.metadata().is_ok_and(|it| it.len() > 1000))
+            let streams = async_nats::jetstream::new(self.connect_a_subscriber().await.nats);
+            let stream = streams.get_stream("ACCELBUS_EVENTS").await;
+            stream.is_ok_and(|stream| stream.cached_info().state.messages > 0)
         };
         until("JetStream holds events", &holds_events).await;
         if while_it_runs {

@@ -6,6 +6,7 @@
 
 use std::{fs, path::PathBuf};
 
+use accelbus_bus::credentials::{Credentials, Role};
 use accelbus_protocol::{HostName, phrase::listed};
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
@@ -85,6 +86,20 @@ impl Machine {
                 machine.mark.name,
             ),
         }
+    }
+
+    /// The hosts as which the machines of this home have joined.
+    pub fn joined_hosts(home: &Home) -> anyhow::Result<Vec<HostName>> {
+        let host_of = |(folder, _): (PathBuf, Mark)| match Credentials::read(
+            &home.path().join(folder).join(CREDENTIAL),
+        )
+        .ok()?
+        .role()?
+        {
+            Role::Agent(host) => Some(host),
+            _ => None,
+        };
+        Ok(marked(home)?.into_iter().filter_map(host_of).collect())
     }
 
     /// Whether it is the first machine that has used the home.

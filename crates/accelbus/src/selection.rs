@@ -123,7 +123,7 @@ pub struct Refusals {
 
 impl Refusals {
     /// Takes the answer about the job or array `ids`. Gives `None` if that is another user's.
-    pub fn sift<T>(
+    pub fn skip_if_forbidden<T>(
         &mut self,
         ids: RangeInclusive<JobId>,
         answer: Result<T, Error>,

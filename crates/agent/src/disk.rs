@@ -21,7 +21,7 @@ pub fn fault(folder: &Folder) -> Option<String> {
 }
 
 /// Resolves once there is a [`fault`].
-pub async fn fills(folder: &Folder) {
+pub async fn fills(folder: Folder) {
     loop {
         // The outputs may be on a network, where the question can hang.
         let folder = folder.clone();

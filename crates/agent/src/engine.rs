@@ -13,50 +13,24 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const SETTINGS: [&str; 8] =
     ["PATH", "HOME", "USER", "DOCKER_", "CONTAINER", "XDG_", "DBUS_", "REGISTRY_"];
 
-/// The starts of further names that an engine, its helpers, their runtimes or the C library act on.
-const STEERING: [&str; 33] = [
-    "LD_",
-    "GLIBC_",
-    "MALLOC_",
-    "GCONV_",
-    "LOCPATH",
-    "NLSPATH",
-    "HOSTALIASES",
-    "RES_",
-    "LOCALDOMAIN",
-    "TMP",
-    "TZ",
-    "GODEBUG",
-    "GOTRACEBACK",
-    "GOFIPS",
-    "SSL_CERT",
-    "OPENSSL_",
-    "GNUPG",
-    "SSH_",
-    "PODMAN",
-    "BUILDAH",
-    "STORAGE_",
-    "REGISTRIES_",
-    "CONMON",
-    "NETAVARK",
-    "NVIDIA_",
-    "OTEL_",
-    "NOTIFY_SOCKET",
-    "LISTEN_",
-    "BASH",
-    "PYTHON",
-    "PERL",
-    "RUBY",
-    "NODE_",
-];
+/// The variables that an engine, its helpers, their runtimes or the C library act on. A final `*`
+/// stands for any ending.
+const ENGINE_VARIABLES: &str = "PATH HOME USER TMPDIR TZ* IFS ENV PS4 BASH* SHELLOPTS LD_* GLIBC_* MALLOC_* \
+    GCONV_PATH LOCPATH NLSPATH HOSTALIASES RES_OPTIONS LOCALDOMAIN GODEBUG GOTRACEBACK GOFIPS* XDG_* DBUS_* \
+    SSL_CERT_FILE SSL_CERT_DIR OPENSSL_* GNUPGHOME SSH_AUTH_SOCK SSH_ASKPASS* DOCKER_* CONTAINER* PODMAN* \
+    BUILDAH* STORAGE_DRIVER STORAGE_OPTS REGISTRY_AUTH_FILE REGISTRIES_* CONMON* NETAVARK* NVIDIA_* OTEL_* \
+    NOTIFY_SOCKET LISTEN_* PYTHON* PERL* RUBY* NODE_OPTIONS NODE_PATH";
 
 /// Whether a job's variable of this name must stay out of the environment of the engine's client, which
 /// has the agent's rights.
-pub(crate) fn could_be_steered_by(name: &str) -> bool {
+pub(crate) fn affects_engine(name: &str) -> bool {
     let plain = name.trim_start_matches('_');
+    let matches = |pattern: &str| match pattern.strip_suffix('*') {
+        Some(start) => plain.starts_with(start),
+        None => plain == pattern,
+    };
     !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-        || SETTINGS.iter().chain(&STEERING).any(|start| plain.starts_with(start))
-        || ["ENV", "IFS", "PS4"].contains(&name)
+        || ENGINE_VARIABLES.split_whitespace().any(matches)
         || name.to_uppercase().ends_with("_PROXY")
 }
 

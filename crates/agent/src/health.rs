@@ -143,6 +143,8 @@ impl Health {
 
     pub async fn run(mut self) {
         let mut checking = false;
+        // It outlasts the turns of the loop, or each would leave a thread behind on a mount that hangs.
+        let mut disk_fills = Box::pin(disk::fills(self.folder.clone()));
         loop {
             let hurry = checking || self.reported.is_none();
             tokio::select! {
@@ -152,7 +154,10 @@ impl Health {
                     checking = true;
                     continue;
                 }
-                () = disk::fills(&self.folder), if !checking => checking = true,
+                () = &mut disk_fills, if !checking => {
+                    disk_fills.set(disk::fills(self.folder.clone()));
+                    checking = true;
+                }
                 () = self.nudges.look.notified() => {}
                 () = time::sleep(if hurry { self.pause.min(HURRY) } else { self.pause }) => {}
             }

@@ -4,12 +4,8 @@
 
 use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
+pub use accelbus_bus::clock::since_boot;
 use serde::{Deserialize, Serialize};
-
-pub fn since_boot() -> Duration {
-    clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lease {

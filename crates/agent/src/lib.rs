@@ -21,11 +21,11 @@ mod lease;
 mod link;
 mod logs;
 mod outputs;
-mod places;
 mod pool;
 mod readers;
 mod relay;
 mod run_as;
+mod running;
 mod shortage;
 mod strays;
 mod supervisor;
@@ -45,6 +45,7 @@ pub use engine::{Engine, EngineChoice};
 pub use folder::Folder;
 pub use keeper::{cgroup::Powers, mounts::AllowedMount};
 pub use run_as::{AccountRule, RunAs};
+pub use running::RunningJob;
 use tokio::{
     sync::{Notify, mpsc, oneshot},
     task::JoinHandle,

@@ -135,7 +135,7 @@ impl AccountRule {
                 return find(name)?.ok_or_else(missing).map(Some);
             }
             (_, None) => {
-                return Err(Ending::bad_host("its broker is older than it; upgrade the broker"));
+                return Err(Ending::bad_host("the order names no user"));
             }
             (Self::OnlyUser(only), Some(user)) if *only == user.caller => return Ok(None),
             // The tracker places no such job, unless it had not yet heard of the rule.

@@ -72,7 +72,7 @@ fn read_both() -> (Timestamp, i64) {
 }
 
 /// It goes on while the machine sleeps, so waking up is not taken for a step.
-fn since_boot() -> Duration {
+pub fn since_boot() -> Duration {
     #[cfg(target_os = "linux")]
     let clock = ClockId::Boottime;
     #[cfg(not(target_os = "linux"))]

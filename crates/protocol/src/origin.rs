@@ -66,7 +66,7 @@ impl FolderIdentity {
     /// Whether both are the same folder. They may have been taken days apart.
     pub fn matches(&self, other: &Self) -> bool {
         let number = |identity: &Self| identity.levels.first().map(|inode| inode.number);
-        let can_be_one_file_system = if self.is_seen_with(other) {
+        let can_be_one_file_system = if self.is_from_same_kernel(other) {
             self.device == other.device
         } else {
             !(self.is_local && other.is_local)
@@ -77,13 +77,13 @@ impl FolderIdentity {
     /// Like [`Self::matches`], for two that were taken at the same moment. It also rules out two disks
     /// that happen to use the same inode number. One equal level is enough, because a busy folder
     /// changes between the two looks.
-    pub fn matches_now(&self, other: &Self) -> bool {
+    pub fn matches_simultaneous(&self, other: &Self) -> bool {
         let has_an_equal_level = self.levels.iter().any(|level| other.levels.contains(level));
-        self.matches(other) && (self.is_seen_with(other) || has_an_equal_level)
+        self.matches(other) && (self.is_from_same_kernel(other) || has_an_equal_level)
     }
 
     /// Whether one kernel saw both on its own disks.
-    fn is_seen_with(&self, other: &Self) -> bool {
+    fn is_from_same_kernel(&self, other: &Self) -> bool {
         self.boot.is_some() && self.boot == other.boot && self.is_local && other.is_local
     }
 }
@@ -113,7 +113,7 @@ mod tests {
                 false,
             ),
         ] {
-            assert_eq!(on_server.matches_now(&other), is_same, "{what}");
+            assert_eq!(on_server.matches_simultaneous(&other), is_same, "{what}");
         }
     }
 }

@@ -10,6 +10,8 @@ if [ "$(id -u)" = 0 ]; then
         export ACCELBUS_RUN_AS
     fi
 else
+    # A rented machine serves one user, so nobody has to be kept apart.
+    export ACCELBUS_RUN_AS="${ACCELBUS_RUN_AS:-self}"
     home=${XDG_STATE_HOME:-${HOME:-/tmp}/.local/state}/accelbus
 fi
 home=${ACCELBUS_HOME:-$home}/rented/$name

@@ -105,6 +105,7 @@ async fn join(file: &Path, home: &Home, target: &Target) -> anyhow::Result<PathB
     let given = Target { server: target.server.clone(), creds: Some(file.into()) };
     let access: Access = given.access(Home::admin_credentials)?;
     Bus::connect(&access, &role).await?;
+    agent_settings::check_has_no_jobs_as_another_host(home, host)?;
     let machine = Machine::joining(home)?;
     let before = Credentials::read(&machine.file(CREDENTIAL)).ok().and_then(|saved| saved.role());
     if let Some(Role::Agent(old)) = before.filter(|before| *before != role) {

@@ -56,7 +56,7 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
     let mut arrays = Vec::new();
     for array in selection.arrays.iter().rev() {
         let answer = broker.call::<CancelArray>(&ById { id: array.id }).await;
-        arrays.extend(refusals.sift(array.id..=array.last(), answer)?);
+        arrays.extend(refusals.skip_if_forbidden(array.id..=array.last(), answer)?);
     }
     arrays.reverse();
     let cancel = async |id| (id, broker.call::<Cancel>(&ById { id }).await);
@@ -66,7 +66,7 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
     while let Some((id, answer)) = answers.next().await {
         match answer {
             Err(error) if error.code == ErrorCode::NotFound => missing.push(id),
-            answer => jobs.extend(refusals.sift(id..=id, answer)?),
+            answer => jobs.extend(refusals.skip_if_forbidden(id..=id, answer)?),
         }
     }
     jobs.reverse();

@@ -43,7 +43,8 @@ pub async fn run(Args { ids, out, force, format }: Args, broker: &Broker) -> Sta
     let (ids, mut refusals) = (selection.each_job()?, selection.refusals());
     let (is_alone, mut done, mut failed) = (ids.len() == 1, Vec::new(), 0);
     for id in ids {
-        if refusals.sift(id..=id, broker.check_control(id).await).is_ok_and(|it| it.is_none()) {
+        // Any other failure of the check is met again by the download, which reports it.
+        if let Ok(None) = refusals.skip_if_forbidden(id..=id, broker.check_control(id).await) {
             continue;
         }
         let own = || out.clone().unwrap_or_default().join(format!("job-{id}"));

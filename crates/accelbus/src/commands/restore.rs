@@ -123,7 +123,7 @@ pub async fn run(Args { file, force, keep_users, database }: Args, target: &Targ
 fn tell_of_revoked(RestoredUsers { all_voided, revoked }: &RestoredUsers) {
     if *all_voided {
         note!(
-            "nothing here says who was added or revoked after the backup, so every user's credential is now void, and the next start writes a new one for `admin`. If you know that nobody was, restore again with --force --keep-users"
+            "nothing here says who was added or revoked after the backup, so every user is now revoked, and the next start writes a new one for `admin`. If you know that nobody was, restore again with --force --keep-users"
         );
     }
     if !revoked.is_empty() {

@@ -81,7 +81,8 @@ pub async fn run(Args { ids, time_limit, priority, format }: Args, broker: &Brok
     let (mut arrays, mut jobs) = (Vec::new(), Vec::new());
     for array in &selection.arrays {
         let ids = array.id..=array.last();
-        if refusals.sift(ids.clone(), broker.check_control(array.id).await)?.is_none() {
+        if refusals.skip_if_forbidden(ids.clone(), broker.check_control(array.id).await)?.is_none()
+        {
             continue;
         }
         let request = request(array.id, array.each_job.time_limit_ms)?;
@@ -90,7 +91,7 @@ pub async fn run(Args { ids, time_limit, priority, format }: Args, broker: &Brok
         arrays.push(array);
     }
     for &id in &selection.jobs {
-        if refusals.sift(id..=id, broker.check_control(id).await)?.is_none() {
+        if refusals.skip_if_forbidden(id..=id, broker.check_control(id).await)?.is_none() {
             continue;
         }
         let before = broker.call::<Get>(&ById { id }).await?.time_limit_ms;

@@ -6,7 +6,7 @@
 
 use std::{fs, path::PathBuf};
 
-use accelbus_agent::{Folder, RunAs};
+use accelbus_agent::{RunAs, RunningJob};
 use accelbus_protocol::{HostName, amount::Mebibytes, phrase::counted};
 use anyhow::{Context, anyhow, ensure};
 use serde::{Deserialize, Serialize};
@@ -105,16 +105,29 @@ fn only_agent_in(home: &Home) -> Option<HostName> {
     only.file_name().to_str()?.parse().ok()
 }
 
-/// Carries the settings over. It is refused while jobs run under the old name, because the new host
-/// would give their cards to other jobs.
-pub fn rename(home: &Home, old: &HostName, new: &HostName) -> anyhow::Result<()> {
-    let running = Folder::running_jobs(&home.agent(old));
+/// A new host would give the cards of the `running` jobs to other jobs.
+fn refuse_if_busy(running: usize, old: &HostName, new: &HostName) -> anyhow::Result<()> {
     ensure!(
         running == 0,
         "this machine has {} as the host {old}, and {new} would offer the same cards. Start it as {old} \
          and let them end, or cancel them",
         counted(running, "running job"),
     );
+    Ok(())
+}
+
+/// For a machine that joins as `new`. It may have joined before, under another host name of its own.
+pub fn check_has_no_jobs_as_another_host(home: &Home, new: &HostName) -> anyhow::Result<()> {
+    for old in Machine::joined_hosts(home)?.iter().filter(|old| *old != new) {
+        let running = RunningJob::all_in(&home.agent(old));
+        refuse_if_busy(running.iter().filter(|job| job.is_on_this_machine()).count(), old, new)?;
+    }
+    Ok(())
+}
+
+/// Carries the settings over. It is refused while jobs run under the old name.
+pub fn rename(home: &Home, old: &HostName, new: &HostName) -> anyhow::Result<()> {
+    refuse_if_busy(RunningJob::all_in(&home.agent(old)).len(), old, new)?;
     if home.agent_settings(old).exists() && !home.agent_settings(new).exists() {
         home.folder(&format!("agents/{new}"))?;
         fs::copy(home.agent_settings(old), home.agent_settings(new))?;

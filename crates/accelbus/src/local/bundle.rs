@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     home::Home,
-    machine::{HOST_NAME, Machine},
+    machine::{CREDENTIAL, HOST_NAME, Machine},
 };
 
 const FORMAT: u32 = 1;
@@ -122,7 +122,8 @@ impl Bundle {
         // A machine that is a host already keeps its name and its settings, since jobs may be running there.
         let (backed_up, machine) =
             (Machine::find(&self.home())?.host_name()?, Machine::find(home)?);
-        if let (Some(host), None) = (backed_up, machine.host_name()?) {
+        let is_a_host = machine.host_name()?.is_some() || machine.file(CREDENTIAL).exists();
+        if let Some(host) = backed_up.filter(|_| !is_a_host) {
             copy_agent_settings(&self.home(), home, &host)?;
             machine.remember_host_name(&host)?;
         }

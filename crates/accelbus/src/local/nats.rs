@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use accelbus_bus::feed;
 use accelbus_inventory::Authority;
 use anyhow::{Context, anyhow, bail};
 use rustix::process::{Pid, Signal, kill_process};
@@ -169,14 +170,11 @@ fn configure(
     tls: Option<&mut Tls>,
 ) -> anyhow::Result<()> {
     let address = SocketAddr::new(listening_ip(tls.as_deref()), port);
-    // With no room for files, the tracker keeps the copy of the events in memory.
-    let mut file_limit = "";
     if hangs_on_a_full_disk(binary) {
-        let _ = fs::remove_dir_all(folder.join(JETSTREAM));
-        file_limit = ", max_file_store: 1";
+        remove_copy_of_events(folder);
     }
     let mut configuration = format!(
-        "listen: \"{address}\"\npid_file: \"{PID_FILE}\"\njetstream: {{store_dir: \".\"{file_limit}}}\n{PINGS}{}",
+        "listen: \"{address}\"\npid_file: \"{PID_FILE}\"\njetstream: {{store_dir: \".\"}}\n{PINGS}{}",
         Authority::open(keys)?.server_configuration(ACCOUNTS)?
     );
     if let Some(tls) = tls {
@@ -188,11 +186,18 @@ fn configure(
     Ok(fs::write(folder.join(CONFIGURATION), configuration)?)
 }
 
-/// In nats-server 2.9, a failed write of JetStream deadlocks the connection that published the message.
-/// That would be the tracker's, whenever a job fills the disk.
 fn hangs_on_a_full_disk(binary: &Path) -> bool {
     let said = std::process::Command::new(binary).arg("--version").output();
-    said.is_ok_and(|said| String::from_utf8_lossy(&said.stdout).contains(" v2.9."))
+    said.is_ok_and(|said| {
+        String::from_utf8_lossy(&said.stdout).split(" v").any(feed::hangs_on_a_full_disk)
+    })
+}
+
+/// The tracker then makes the stream anew, in memory.
+fn remove_copy_of_events(folder: &Path) {
+    for account in fs::read_dir(folder.join(JETSTREAM)).into_iter().flatten().flatten() {
+        let _ = fs::remove_dir_all(account.path().join("streams").join(feed::STREAM));
+    }
 }
 
 /// Tries twice, the second time without the server's files, which a crash may have torn.

@@ -156,7 +156,7 @@ fn split_variables(env: &BTreeMap<String, String>) -> Result<(String, Vec<&Strin
         let is_plain_name = !name.starts_with('#') && !name.contains(char::is_whitespace);
         if is_plain_name && line.len() < LONGEST_ENV_LINE && !line.contains(['\n', '\r']) {
             lines += &(line + "\n");
-        } else if is_plain_name && !engine::could_be_steered_by(name) {
+        } else if is_plain_name && !engine::affects_engine(name) {
             others.push(name);
         } else {
             let message = format!(

@@ -98,8 +98,9 @@ impl Supervisor {
             News::Said(status) => self.on_status(keeper, status),
             News::Gone(last) => {
                 if self.pool.remove(keeper) {
-                    // It runs nothing of a job before it is ready, so no job can have caused this.
-                    self.fail_one_waiting(Ending::shortage("a keeper died as it started"));
+                    let message = "a keeper died as it started".into();
+                    let is_shortage = shortage::check_headroom().is_err();
+                    self.fail_one_waiting(Ending::BadHost { message, is_shortage });
                 }
                 self.on_death(keeper, last);
             }

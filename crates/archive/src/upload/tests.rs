@@ -1,4 +1,4 @@
-//! What needs real Git, real keys and real backups is tested in `tests/tracker/uploads.rs`.
+//! What needs real Git, real keys and real backups is tested in `tests/uploads.rs`.
 
 use nkeys::KeyPair;
 use proptest::prelude::*;

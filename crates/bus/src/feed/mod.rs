@@ -15,7 +15,7 @@ use tokio::{sync::watch, time};
 use crate::{Bus, metrics::Counters};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
-pub(crate) const STREAM: &str = "ACCELBUS_EVENTS";
+pub const STREAM: &str = "ACCELBUS_EVENTS";
 const STREAM_BYTES: i64 = 64 * 1024 * 1024;
 
 static EVENTS: LazyLock<Counters> = LazyLock::new(|| Counters::new("events", "Events published"));
@@ -56,6 +56,12 @@ pub async fn heartbeat<F: Feed>(bus: Bus, head: watch::Receiver<Cursor>) {
     }
 }
 
+/// In nats-server 2.9, a failed write of JetStream deadlocks the connection that published the message.
+/// That would be the tracker's, whenever a job fills the disk.
+pub fn hangs_on_a_full_disk(server_version: &str) -> bool {
+    server_version.starts_with("2.9.")
+}
+
 /// Keeps the JetStream stream that holds a copy of the events for admins. Nothing depends on it, so
 /// a server without JetStream is no fault.
 pub async fn keep_stream(bus: Bus) {
@@ -68,14 +74,13 @@ pub async fn keep_stream(bus: Bus) {
     };
     let context = jetstream::new(bus.client.clone());
     loop {
-        let mut made = context.get_or_create_stream(config.clone()).await;
-        if made.is_err() {
-            // The server may have been given no room for files.
-            let in_memory =
-                stream::Config { storage: stream::StorageType::Memory, ..config.clone() };
-            made = context.get_or_create_stream(in_memory).await;
-        }
-        if let Err(error) = made {
+        let storage = match hangs_on_a_full_disk(&bus.client.server_info().version) {
+            true => stream::StorageType::Memory,
+            false => stream::StorageType::File,
+        };
+        if let Err(error) =
+            context.get_or_create_stream(stream::Config { storage, ..config.clone() }).await
+        {
             tracing::info!("events are not copied to the stream {STREAM}: {error}");
         }
         // The bus, which this task holds, holds the sender.

@@ -21,7 +21,13 @@ impl Inventory {
         let caller = Caller { project: new.project.clone(), user: new.name.clone() };
         let mut user = match self.items.get(&Key::User(new.project.clone(), new.name.clone())) {
             Some(Item::User(known)) => known.clone(),
-            _ => User { account: Some(new.name.to_string()), ..self.new_user(caller) },
+            _ => {
+                // A namesake in another project may be another person.
+                let is_taken =
+                    |name: &String| self.users().any(|it| it.account.as_ref() == Some(name));
+                let account = Some(new.name.to_string()).filter(|name| !is_taken(name));
+                User { account, ..self.new_user(caller) }
+            }
         };
         if let Some(account) = &new.account {
             user.account = Some(account.clone());

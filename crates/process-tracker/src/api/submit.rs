@@ -61,7 +61,7 @@ impl Api {
         let mut check = FolderCheck::Unanswered;
         while let Some(answer) = answers.next().await {
             match answer {
-                Ok(Some(theirs)) if theirs.matches_now(own) => return FolderCheck::Same,
+                Ok(Some(theirs)) if theirs.matches_simultaneous(own) => return FolderCheck::Same,
                 Ok(_) => check = FolderCheck::Different,
                 Err(_) => {}
             }

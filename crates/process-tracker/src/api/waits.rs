@@ -31,7 +31,7 @@ impl Api {
                 let _turn = watch.turn(&caller, deadline).await?;
                 let job = self.record(&caller, request.id).await?.job;
                 if job.has_reached(state) || Instant::now() >= deadline {
-                    let job = self.shown_to(&caller, job).await?;
+                    let job = Box::pin(self.shown_to(&caller, job)).await?;
                     return Ok(Waited { timed_out: !job.has_reached(state), job });
                 }
             }

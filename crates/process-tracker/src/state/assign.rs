@@ -145,13 +145,13 @@ impl Tracker {
         let conditions = detail.conditions.as_deref().cloned().unwrap_or_default();
         let mut on_submit_host =
             job.submit_host.iter().flat_map(|machine| self.fleet.hosts_on(machine));
-        let is_at_home = on_submit_host.any(|host| host.name == *name);
+        let is_submit_host = on_submit_host.any(|host| host.name == *name);
         let (user, account) = self.user_of(job);
         let setup = Setup {
             user: Some(user),
             umask: conditions.umask,
             ulimits: if is_away { Default::default() } else { conditions.ulimits },
-            folder: conditions.folder.filter(|_| !is_away && !is_at_home),
+            folder: conditions.folder.filter(|_| !is_away && !is_submit_host),
             cpu: Some(amounts.cpu).filter(|cpu| cpu.0 > 0),
             memory: Some(amounts.memory).filter(|memory| memory.0 > 0),
             lease_ms: job.rerun_when_lost.then_some(job.lost_after_ms),

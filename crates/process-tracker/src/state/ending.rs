@@ -94,7 +94,7 @@ impl Tracker {
         let Some(job) = self.job_like(id) else { return };
         let verdict = judge(&seen, job);
         let again = match seen {
-            Seen::Shortage(_) => Some(Again::Wait),
+            Seen::Shortage(_) => Some(Again::AfterShortage),
             _ => Again::of(&verdict, job),
         };
         let Some(again) = again else {
@@ -123,10 +123,11 @@ impl Tracker {
                 (Again::Rerun | Again::Resume, _) => {
                     (None, earlier.as_ref().map(|it| it.host.clone()))
                 }
-                (Again::Requeue | Again::Wait, _) => (None, None),
+                (Again::Requeue, _) => (None, None),
+                (Again::AfterShortage, _) => (None, job.returns_to.take()),
             };
             // A job may wait out any number of shortages, and its record must stay small.
-            job.earlier_attempts.extend(earlier.filter(|_| again != Again::Wait));
+            job.earlier_attempts.extend(earlier.filter(|_| again != Again::AfterShortage));
             if again == Again::Resume {
                 count_preemption(job);
             }

@@ -190,7 +190,7 @@ impl Tracker {
             Input::Tick { listened } => self.on_tick(*listened),
             Input::ClockStep(step) => self.on_clock_step(*step),
             Input::Release => return Ok(Output::Released(self.on_release())),
-            Input::HoldRestored => self.hold_restored(),
+            Input::HoldRestored => self.apply_holds(),
             Input::Drain => self.drain(),
         }
         Ok(Output::Done)

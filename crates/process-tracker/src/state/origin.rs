@@ -60,11 +60,11 @@ impl Tracker {
     pub(super) fn folder_question(&self, submission: &Submission) -> Option<FolderQuestion> {
         let (job, origin) = (&submission.record.job, submission.origin.as_ref()?);
         let named = &job.resources.hosts;
-        let is_open = submission.folder_check.is_none()
+        let needs_check = submission.folder_check.is_none()
             && starts_in_submitters_folder(job)
             && (submission.is_in_shared_path || !named.is_empty())
             && !self.is_a_host(job.submit_host.as_ref()?, origin);
-        if !is_open {
+        if !needs_check {
             return None;
         }
         let hosts = self.fleet.hosts().filter(|host| {

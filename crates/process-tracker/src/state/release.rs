@@ -28,14 +28,14 @@ fn is_ready(job: &Job) -> bool {
 
 impl Tracker {
     /// Runs at each start, before anything is assigned.
-    pub(super) fn hold_restored(&mut self) {
+    pub(super) fn apply_holds(&mut self) {
         self.hold_jobs_of_revoked_users();
         let Some(below) = self.held_below else { return };
         for id in self.arrays_that(|job| job.id < below && job.waits_for.is_none()) {
-            self.update_template(id, "updated", |_| {});
+            self.hold_array(id);
         }
         for id in self.jobs_below(below, is_ready) {
-            self.update(id, "updated", |_| {});
+            self.hold_job(id);
         }
         // A host is only asked about a running attempt, and never told to start it.
         for id in self.jobs_below(below, |job| job.state == State::Assigned) {
@@ -48,10 +48,10 @@ impl Tracker {
         let arrays = self.arrays_that(is_to_be_held);
         let jobs = self.jobs_below(self.next_id, is_to_be_held);
         for id in arrays {
-            self.update_template(id, "updated", |_| {});
+            self.hold_array(id);
         }
         for id in jobs {
-            self.update(id, "updated", |_| {});
+            self.hold_job(id);
         }
     }
 
@@ -97,6 +97,15 @@ impl Tracker {
             self.make_ready(id);
         }
         count as u64
+    }
+
+    /// An empty change is enough, since [`keep_held`] follows every change.
+    fn hold_job(&mut self, id: JobId) {
+        self.update(id, "updated", |_| {});
+    }
+
+    fn hold_array(&mut self, id: JobId) {
+        self.update_template(id, "updated", |_| {});
     }
 
     fn is_of_a_revoked_user(&self, job: &Job) -> bool {

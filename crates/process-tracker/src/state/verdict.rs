@@ -160,8 +160,8 @@ fn meaning_of(signal: i32) -> &'static str {
 pub enum Again {
     Retry,
     Requeue,
-    /// After a shortage on its host. That is not counted, since it says nothing about the job.
-    Wait,
+    /// This one has no limit, since a shortage on a host says nothing about the job.
+    AfterShortage,
     Rerun,
     /// After a preemption.
     Resume,
@@ -201,7 +201,7 @@ impl Again {
             Self::Requeue => MOST_REQUEUES,
             Self::Rerun if job.rerun_when_lost => MOST_RERUNS,
             Self::Rerun => 0,
-            Self::Resume | Self::Wait => u32::MAX,
+            Self::Resume | Self::AfterShortage => u32::MAX,
         }
     }
 
@@ -215,7 +215,7 @@ impl Again {
     pub fn pause(self, job: &Job) -> Duration {
         match self {
             Self::Retry => LONGEST_PAUSE.min(FIRST_PAUSE * (1 << self.used(job).min(16))),
-            Self::Requeue | Self::Wait | Self::Rerun | Self::Resume => Duration::ZERO,
+            Self::Requeue | Self::AfterShortage | Self::Rerun | Self::Resume => Duration::ZERO,
         }
     }
 
@@ -227,7 +227,9 @@ impl Again {
                 "requeued for retry {next} of {}, since attempt {attempt} failed: {message}",
                 job.retries
             ),
-            Self::Requeue | Self::Wait | Self::Resume => format!("requeued, since {message}"),
+            Self::Requeue | Self::AfterShortage | Self::Resume => {
+                format!("requeued, since {message}")
+            }
             Self::Rerun => format!("requeued, since attempt {attempt} was lost: {message}"),
         }
     }

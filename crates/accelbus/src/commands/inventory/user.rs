@@ -75,6 +75,12 @@ pub async fn run(command: Command, target: &Target) -> Status {
                 .await?;
             let server = file.write(added.creds, &access)?;
             warn_of_closed_hosts(&caller, broker).await;
+            if added.record.account.is_none() && caller != Caller::admin() {
+                note!(
+                    "Another user has the Unix account {0}, so this one's jobs get a private account. If both are the same person, run this again with --account {0}.",
+                    caller.user
+                );
+            }
             let ca = access.ca().map(|_| file.ca_file().to_string_lossy().into_owned());
             match format.json {
                 true => print::json(&added.record)?,

@@ -1,0 +1,116 @@
+//! Keeps the files of each deployment that an agent serves apart, since their jobs have the same ids.
+
+use std::{
+    fs::{self, DirBuilder},
+    io,
+    os::unix::fs::DirBuilderExt,
+    path::PathBuf,
+    sync::{MutexGuard, PoisonError},
+};
+
+use accelbus_protocol::{api::agent::Deployment, job::JobId};
+use uuid::Uuid;
+
+use super::{BOOKMARKS, Folder, LOGS, MARKS, places};
+
+/// Holds the logs of the deployments that the agent served before.
+const EARLIER: &str = "earlier-deployments";
+
+/// The folders that hold the places of outputs: see [`places`].
+pub(super) struct OutputFolders {
+    /// For the jobs that run under the agent's account.
+    pub own: PathBuf,
+    /// For the jobs of other accounts, which cannot enter the agent's folder.
+    pub for_others: PathBuf,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct DeploymentState {
+    /// The deployment whose jobs the folder holds.
+    pub current: Uuid,
+    /// Another one that has granted the host, and has to wait until the old one's jobs have ended.
+    pub pending: Option<Uuid>,
+}
+
+impl Folder {
+    /// The places that hold this deployment's output folders.
+    pub(crate) fn places(&self) -> Vec<PathBuf> {
+        let (OutputFolders { own, for_others }, deployment) =
+            (&self.0.outputs, self.deployment().current);
+        let mut all: Vec<_> =
+            [own, for_others].iter().flat_map(|base| places::find(base, deployment)).collect();
+        all.dedup();
+        all
+    }
+
+    /// The place for a job of the agent's own account or of another one. It is made if need be.
+    pub(crate) fn place(&self, is_for_another_account: bool) -> io::Result<PathBuf> {
+        let OutputFolders { own, for_others } = &self.0.outputs;
+        let base = if is_for_another_account { for_others } else { own };
+        places::claim(base, self.deployment().current)
+            .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", base.display())))
+    }
+
+    /// The job's output folder, if it has one here.
+    pub(crate) fn find_output(&self, job: JobId) -> Option<PathBuf> {
+        let candidates = self.places().into_iter().map(|place| place.join(job.to_string()));
+        candidates.rev().find(|path| path.symlink_metadata().is_ok())
+    }
+
+    fn deployment(&self) -> MutexGuard<'_, DeploymentState> {
+        self.0.deployment.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes note of the deployment that has granted the host.
+    pub(crate) fn on_granted(&self, Deployment { id, is_upgraded }: Deployment) -> io::Result<()> {
+        let mut state = self.deployment();
+        if state.current.is_nil() && (is_upgraded || !self.0.was_used) {
+            // What release 0.1.0 left here is this deployment's own.
+            let OutputFolders { own, for_others } = &self.0.outputs;
+            for base in [own, for_others].into_iter().filter(|_| self.0.was_used) {
+                places::mark(base, id)
+                    .or_else(places::ignore_if_missing)
+                    .or_else(ignore_if_forbidden)?;
+            }
+            places::mark(self.path(), id)?;
+            state.current = id;
+        }
+        state.pending = (id != state.current).then_some(id);
+        // It is made now for the admin to find. If that fails, the first job's start says why.
+        let _ = places::claim(&self.0.outputs.own, id);
+        Ok(())
+    }
+
+    /// Whether the folder holds the jobs of another deployment than the one that the agent now serves.
+    pub(crate) fn is_of_another_deployment(&self) -> bool {
+        self.deployment().pending.is_some()
+    }
+
+    /// Moves the other deployment's logs aside. Its outputs stay where they are. No job may be running.
+    pub(crate) fn change_deployment(&self) -> io::Result<()> {
+        let mut state = self.deployment();
+        let Some(pending) = state.pending else { return Ok(()) };
+        let kept_for = |deployment: Uuid| self.path().join(EARLIER).join(deployment.to_string());
+        let (old, new) = (kept_for(state.current), kept_for(pending));
+        DirBuilder::new().recursive(true).mode(0o700).create(&old)?;
+        for part in [LOGS, BOOKMARKS, MARKS] {
+            let in_use = self.path().join(part);
+            // After a crash in between, the old files have been moved already.
+            if !old.join(part).exists() {
+                fs::rename(&in_use, old.join(part))?;
+            }
+            // The agent may be returning to a deployment that it has served before.
+            fs::rename(new.join(part), &in_use).or_else(places::ignore_if_missing)?;
+            DirBuilder::new().recursive(true).mode(0o700).create(&in_use)?;
+        }
+        places::unmark(self.path())?;
+        places::mark(self.path(), pending)?;
+        *state = DeploymentState { current: pending, pending: None };
+        Ok(())
+    }
+}
+
+/// An agent that is not root cannot have used the folder for other accounts.
+fn ignore_if_forbidden(error: io::Error) -> io::Result<()> {
+    if error.kind() == io::ErrorKind::PermissionDenied { Ok(()) } else { Err(error) }
+}
