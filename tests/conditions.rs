@@ -30,6 +30,8 @@ async fn a_laptop_under_the_shared_path_neither_runs_the_clusters_copy_nor_sends
         let refused = from(LAPTOP, line).await.failed(125, "train.sh").failed(125, "--upload");
         assert_eq!(refused.stdout, "");
     }
+    lab.write("laptop/project/job.sbatch", "#SBATCH -N 1\ncd $SLURM_SUBMIT_DIR; make");
+    from(LAPTOP, "submit job.sbatch").await.failed(1, "--upload");
     let ran = from(LAPTOP, "run -- sh -c 'echo $PWD $TOKEN'").await;
     let ran = ran.failed(0, "its folder is not the one that the hosts have").failed(0, "--upload");
     assert_eq!(ran.stdout, format!("{}\n", fs::canonicalize(lab.path("")).unwrap().display()));

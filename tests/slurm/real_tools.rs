@@ -127,6 +127,17 @@ async fn the_ranks_of_mpirun_see_every_sample() {
     let folder = tool("ACCELBUS_TEST_TORCH").join("bin");
     // The system's Open MPI and conda-forge's are of different major versions, with different launchers.
     for folder in [PathBuf::from("/usr/bin"), folder] {
+        let cores = "grep Cpus_allowed_list /proc/self/status";
+        let script = format!(
+            "#SBATCH -c 1\n{cores}; {}/mpirun --allow-run-as-root -np 1 {cores}",
+            folder.display()
+        );
+        let [printed, _] = logs(&lab, &run(&lab, "", &script).await).await;
+        let [of_script, of_rank] = printed.lines().collect::<Vec<_>>()[..] else {
+            panic!("{printed}")
+        };
+        assert_eq!(of_rank, of_script, "the rank is bound to a core");
+
         for (header, options, ranks) in [
             ("--gres=gpu:2 --cpus-per-task=2", "-np 2", 2),
             ("--gres=gpu:2 --cpus-per-gpu=1", "", 2),

@@ -79,3 +79,15 @@ async fn a_plain_job_that_is_submitted_inside_a_slurm_allocation_gets_none_of_it
     let of_slurm = |line: &&str| line.starts_with("SLURM") || line.starts_with("SRUN");
     assert_eq!(printed.lines().filter(of_slurm).collect::<Vec<_>>(), ["SLURM_NAMED=kept"]);
 }
+
+#[tokio::test]
+async fn an_uploaded_script_can_return_to_its_submit_dir() {
+    let lab = Lab::with("").await;
+    lab.write("project/lib/name", "lib\n");
+    lab.write("project/name", "top\n");
+
+    let script = "#SBATCH -N 1\ncd lib; cd $SLURM_SUBMIT_DIR; cat name";
+    let job = run(&lab, "--upload --cwd project", script).await;
+
+    assert_eq!(logs(&lab, &job).await, ["top\n", ""]);
+}

@@ -19,8 +19,11 @@ pub fn describe(request: &mut SubmitRequest) {
     request.ulimits = ulimits();
 }
 
-/// The first word of the command or the script that is the path of a file in `cwd`.
+/// The first word of the command or the script that is the path of a file in `cwd`, or that stands for `cwd`.
 fn named_file<'a>(request: &'a SubmitRequest, cwd: &Path) -> Option<&'a str> {
+    if request.script.as_ref().is_some_and(|script| script.contains("SLURM_SUBMIT_DIR")) {
+        return Some("$SLURM_SUBMIT_DIR");
+    }
     let (program, arguments) = request.command.split_first()?;
     // A bare name is looked up on PATH, and a script travels with the job.
     let program =

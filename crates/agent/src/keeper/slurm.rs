@@ -23,6 +23,16 @@ pub const SRUN: &str = "bin/srun";
 /// The longest cause that is taken from `srun`.
 const CAUSE_BYTES: u64 = 400;
 
+/// Open MPI would allow one rank for each Slurm task, and a job cannot ask for more than one task. It
+/// would also bind the first rank of every job to the host's first core. Versions 4 and 5 name the
+/// settings differently.
+const OPEN_MPI_DEFAULTS: [(&str, &str); 4] = [
+    ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+    ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
+    ("OMPI_MCA_hwloc_base_binding_policy", "none"),
+    ("PRTE_MCA_hwloc_default_binding_policy", "none"),
+];
+
 pub struct SlurmFolder {
     path: PathBuf,
     /// Where `srun` writes what it refused. It is kept open, since the job could swap the path for a link.
@@ -93,14 +103,22 @@ fn set_variables(launch: &mut Launch, folder: &Path) {
         ("BASH_FUNC_srun%%", format!("() {{ \"$ACCELBUS_SLURM_FOLDER/{SRUN}\" \"$@\"; }}")),
         ("ACCELBUS_SLURM_FOLDER", folder.clone()),
     ];
+    let cwd = match &launch.container {
+        Some(container) => container.cwd.clone(),
+        None => Some(launch.cwd.to_string_lossy().into()),
+    };
     let env = &mut launch.env;
     env.extend(variables.map(|(name, value)| (name.into(), value)));
     env.entry("TMPDIR".into()).or_insert_with(|| "/tmp".into());
-    // Open MPI would allow one rank for each Slurm task, and a job cannot ask for more than one task.
-    // These are the settings of its versions 4 and 5.
-    env.entry("OMPI_MCA_rmaps_base_oversubscribe".into()).or_insert_with(|| "1".into());
-    env.entry("PRTE_MCA_rmaps_default_mapping_policy".into())
-        .or_insert_with(|| ":oversubscribe".into());
+    for (name, value) in OPEN_MPI_DEFAULTS {
+        env.entry(name.into()).or_insert_with(|| value.into());
+    }
+    // The command line does not know where the copy of an upload will be.
+    if let (Some(folder), Some(cwd)) =
+        (env.get_mut("SLURM_SUBMIT_DIR").filter(|it| *it == "."), cwd)
+    {
+        *folder = cwd;
+    }
     if let Some(path) = env.get_mut("PATH") {
         *path = format!("{folder}/bin:{path}");
     }
