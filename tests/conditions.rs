@@ -17,7 +17,7 @@ async fn lab_with_a_shared_home() -> Lab {
     let lab = Lab::new();
     lab.write("home/project/train.sh", "echo on the cluster $TOKEN");
     lab.write("laptop/project/train.sh", "echo on the laptop $TOKEN");
-    lab.up("--shared-path home").await;
+    lab.up("--shared-path home --cpus 2").await;
     lab
 }
 
@@ -26,9 +26,18 @@ async fn a_laptop_under_the_shared_path_neither_runs_the_clusters_copy_nor_sends
     let lab = lab_with_a_shared_home().await;
     let from = async |machine, line| Ran::of(lab.elsewhere(machine, line)).await;
 
-    for line in ["run -- sh train.sh", "run --host gpu-1 -- sh -c '. ./train.sh'"] {
+    for line in [
+        "run -- sh train.sh",
+        "run --cwd . -- sh train.sh",
+        "run --host gpu-1 -- sh -c '. ./train.sh'",
+    ] {
         let refused = from(LAPTOP, line).await.failed(125, "train.sh").failed(125, "--upload");
         assert_eq!(refused.stdout, "");
+    }
+    for (file, command) in [("Makefile", "make"), ("fit.py", "python3 -m fit")] {
+        lab.write(&format!("laptop/project/{file}"), "");
+        let line = format!("run -- {command}");
+        Ran::of(lab.elsewhere(LAPTOP, &line)).await.failed(125, "--upload");
     }
     lab.write("laptop/project/job.sbatch", "#SBATCH -N 1\ncd $SLURM_SUBMIT_DIR; make");
     from(LAPTOP, "submit job.sbatch").await.failed(1, "--upload");
@@ -54,6 +63,30 @@ async fn a_host_that_has_only_a_copy_of_the_shared_folder_does_not_run_it() {
 
     let ran = Ran::of(run).await.failed(126, "is not the one that the job was submitted from");
     assert_eq!(ran.stdout, "");
+
+    lab.ok(&format!(
+        "submit --array 1-8 --cwd {} -- sh -c 'sleep 0.2; . ./train.sh'",
+        lab.path("home/project").display()
+    ))
+    .await;
+    lab.ok("wait 3-10").await;
+    let jobs = lab.json("jobs --array 3").await;
+    assert!(jobs.as_array().unwrap().iter().all(|job| job["host"] == "gpu-1"), "{jobs:#}");
+    assert!(jobs.as_array().unwrap().iter().any(|job| job["attempt"] == 2), "{jobs:#}");
+}
+
+#[tokio::test]
+async fn a_job_from_a_laptops_home_does_not_start_in_the_clusters_home_of_that_path() {
+    let lab = Lab::new();
+    lab.write("home/stale", "");
+    lab.write("laptop/fresh", "");
+    let mut up = lab.command("up --name gpu-1 --shared-path home");
+    up.env("HOME", lab.path("home"));
+    lab.launch(up).await;
+
+    let laptop = "hostname laptop; mount --bind laptop home; cd home";
+
+    assert_eq!(Ran::of(lab.elsewhere(laptop, "run -- ls")).await.succeeded(), "");
 }
 
 /// Runs `accelbus LINE` in a Bash that has done `prelude`.
@@ -77,6 +110,9 @@ async fn a_job_has_its_submitters_umask_and_limits_and_no_descriptor_of_the_agen
 
     let above_the_hard_limit = after(&lab, "ulimit -Sn 1000", "run -- sh -c 'ulimit -Sn'");
     assert_eq!(Ran::of(above_the_hard_limit).await.succeeded(), "900\n");
+
+    let unlimited = after(&lab, "ulimit -Ss unlimited", "run -- sh -c 'ulimit -Ss'");
+    assert_eq!(Ran::of(unlimited).await.succeeded(), "unlimited\n");
 
     let laptop = "hostname laptop; umask 027; ulimit -Sn 256";
     let ran = Ran::of(lab.elsewhere(laptop, "run -- sh -c 'umask; ulimit -Sn; ulimit -Ss'")).await;
@@ -117,4 +153,15 @@ async fn no_variable_of_containers_is_on_a_command_line_and_they_get_the_limits(
     }
     let steering = format!("run --image {} --env 'LD_PRELOAD=a\nb' -- ls", image.0);
     lab.cli(&steering).await.failed(126, "cannot be given the variable `LD_PRELOAD`");
+}
+
+#[tokio::test]
+async fn a_job_whose_output_file_cannot_be_written_fails() {
+    let lab = Lab::with("").await;
+    lab.write("job.sbatch", "#SBATCH -o /dev/full\necho result");
+
+    let job = lab.admin().await.wait(lab.submit("job.sbatch").await, "completed").await;
+
+    assert_eq!(job["outcome"], "failed");
+    assert!(job["message"].as_str().unwrap().contains("No space left"), "{job}");
 }

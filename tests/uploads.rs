@@ -153,7 +153,7 @@ async fn keys_credentials_and_backups_are_left_out_under_any_name_and_are_named(
          printf '{"private_key": "%s"}' "$(sed 's/$/\\n/' tls | tr -d '\n')" >cloud.json
          cp ../state/inventory/keys.json settings.json; cp settings.json old/inventory/keys.json; touch old/db
          tar -xf monday -C unpacked; gunzip <monday >monday.tar; tar -czf data.tgz cert.pem
-         touch .env .env.local .env.example tracked/.env venv/.env/python; git add tracked tls"#,
+         touch .netrc .env .env.local .env.example tracked/.env venv/.env/python; git add tracked tls"#,
     )
     .await;
 
@@ -165,7 +165,7 @@ async fn keys_credentials_and_backups_are_left_out_under_any_name_and_are_named(
     );
     for (names, secret) in [
         (".ssh/id_ed25519 tls tls.bin bundle cloud.json", "a private key"),
-        ("ann.txt", "a credential"),
+        ("ann.txt .netrc", "a credential"),
         ("settings.json", "a deployment's signing keys"),
         ("monday monday.tar unpacked", "a backup"),
         ("old", "the keys and records of Accelbus"),

@@ -173,7 +173,7 @@ impl Host {
                     out_of_memory,
                     usage,
                     output,
-                    refusal: None,
+                    failure: None,
                 }
                 .into(),
             ))

@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::stack::{Stack, docker};
+use crate::accounts::private_uid;
 use crate::lab::{Client, UNTIL_GO, eventually, until};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -44,11 +45,17 @@ async fn killing_a_leader_or_a_nats_node_loses_and_repeats_nothing_and_work_resu
     let mut ids: Vec<_> = flow.done.borrow().iter().map(|(id, _)| *id).chain([long]).collect();
     ids.sort();
     let agent = &stack.containers("agent").await[0];
-    let in_agent = async |program, file| docker(&["exec", agent, program, file]).await.succeeded();
-    in_agent("touch", "/home/accelbus/go").await;
+    let home = format!(
+        "/var/lib/accelbus/outputs/compose/home-{}",
+        private_uid(&stack.lab, "admin").await
+    );
+    let in_agent = async |program, file: &str| {
+        docker(&["exec", agent, program, &format!("{home}/{file}")]).await.succeeded()
+    };
+    in_agent("touch", "go").await;
     assert_eq!(flow.admin.outcomes(&ids).await, json!({"succeeded": ids.len()}));
 
-    let ran = in_agent("cat", "/home/accelbus/ran").await;
+    let ran = in_agent("cat", "ran").await;
     let mut ran: Vec<u64> = ran.lines().map(|id| id.parse().unwrap()).collect();
     ran.sort();
     assert_eq!(ran, ids, "each job ran once, and no other did");

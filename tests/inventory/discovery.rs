@@ -153,3 +153,15 @@ async fn an_fpga_on_the_bus_is_found_and_given_out_and_a_gpu_without_a_driver_is
     );
     lab.admin().await.waits_because(lab.submit("--gpu A100 -- true").await, "never_fits").await;
 }
+
+#[tokio::test]
+async fn a_second_agent_on_the_machine_does_not_offer_the_same_cards() {
+    let lab = with_two_cards().await;
+
+    let mut second = lab.start("agent --name gpu-2 --sysfs sys").await;
+
+    second.says("another agent on this machine offers it").await;
+    let cards = lab.json("gpus").await;
+    let hosts: Vec<_> = cards.as_array().unwrap().iter().map(|card| &card["host"]).collect();
+    assert_eq!(hosts, ["gpu-1", "gpu-1"]);
+}

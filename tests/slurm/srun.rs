@@ -92,3 +92,14 @@ async fn scripts_in_containers_have_srun_a_scratch_folder_and_a_node_list_too() 
     assert_eq!(job["outcome"], "failed");
     assert!(job["message"].as_str().unwrap().contains("a job is one task"), "{job:#}");
 }
+
+#[tokio::test]
+async fn srun_is_found_from_a_login_shell_a_called_script_and_a_plain_command() {
+    let lab = lab_beside_another_srun().await;
+    lab.write("inner.sh", "timeout 100 srun echo trained\n");
+
+    for script in ["#!/bin/bash -l\n#SBATCH -N 1\nenv A=1 srun echo trained", "sh inner.sh"] {
+        assert_eq!(logs(&lab, &run(&lab, "", script).await).await[0], "trained\n", "{script}");
+    }
+    assert_eq!(lab.ok("run -- sh inner.sh").await, "trained\n");
+}

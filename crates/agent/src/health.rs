@@ -20,6 +20,7 @@ use tokio::{
 
 use crate::{
     AccountRule, Config, Folder,
+    card_claims::CardClaims,
     discovery::{Discovery, Found, Offer},
     disk,
     engine::{Engine, EngineChoice},
@@ -84,6 +85,7 @@ pub struct Health {
     offer: Offer,
     accounts: AccountRule,
     cooldown: Cooldown,
+    claims: CardClaims,
     events: mpsc::UnboundedSender<Event>,
     found: watch::Sender<Arc<Found>>,
     powers: Powers,
@@ -128,6 +130,7 @@ impl Health {
             offer,
             accounts,
             cooldown: Cooldown::default(),
+            claims: CardClaims::default(),
             events,
             found,
             powers: if use_cgroups { Powers::find() } else { Powers::default() },
@@ -190,7 +193,11 @@ impl Health {
 
     async fn look(&mut self) {
         let abilities = self.abilities().await;
-        let found = Arc::new(self.discovery.search().await);
+        let mut found = self.discovery.search().await;
+        if self.discovery.is_of_this_machine() {
+            self.claims.keep_own(&mut found, self.folder.deployment_id());
+        }
+        let found = Arc::new(found);
         let earlier = self.found.send_replace(found.clone());
         let _ = self.events.send(Event::Looked(found.clone()));
         self.tell_of_the_load(&found).await;

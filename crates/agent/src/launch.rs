@@ -128,6 +128,10 @@ impl Launcher {
         let host_cwd = match (&setup.upload, &cwd) {
             (Some(_), _) => of_attempt(AttemptFile::Work),
             (None, Some(cwd)) if !is_contained => cwd.into(),
+            // The home would be taken for the laptop's folder of the same path, and may hold an old copy of it.
+            (None, _) if setup.laptop_folder.is_some_and(|folder| home == Path::new(&folder)) => {
+                output.clone()
+            }
             (None, _) => home.clone(),
         };
 

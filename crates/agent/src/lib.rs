@@ -7,6 +7,7 @@
 
 mod account;
 mod attempts;
+mod card_claims;
 mod cleaning;
 pub mod discovery;
 mod disk;

@@ -22,7 +22,8 @@ pub const RESOURCES: [(Ulimit, Resource); 9] = [
 ];
 
 pub fn ulimits() -> Ulimits {
-    RESOURCES.map(|(name, resource)| (name, rustix::process::getrlimit(resource).current)).into()
+    let soft = |resource| rustix::process::getrlimit(resource).current?.try_into().ok();
+    RESOURCES.map(|(name, resource)| (name, soft(resource).unwrap_or(-1))).into()
 }
 
 #[cfg(target_os = "linux")]

@@ -66,6 +66,8 @@ pub struct Conditions {
     pub is_from_laptop: bool,
     /// What its `cwd` must be on another machine than the one that it came from.
     pub folder: Option<FolderIdentity>,
+    /// A host that has that folder. The job falls back on it if another host turns out to lack the folder.
+    pub folder_host: Option<HostName>,
 }
 
 /// What can be done about the time limit of an attempt that has a host.

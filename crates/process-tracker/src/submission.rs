@@ -7,7 +7,7 @@ use std::{
 };
 
 use accelbus_protocol::{
-    Caller, Error, ErrorCode, Timestamp,
+    Caller, Error, ErrorCode, HostName, Timestamp,
     api::tracker::SubmitRequest,
     array::Membership,
     digest::Digest,
@@ -46,9 +46,10 @@ pub struct Submission {
 }
 
 /// How a submitter's folder compares with the one that the hosts have at its path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FolderCheck {
-    Same,
+    /// This host has the very same one.
+    Same(HostName),
     Different,
     /// No host could say. The folder is checked again when the job starts.
     Unanswered,
@@ -70,6 +71,7 @@ impl Submission {
             ulimits: std::mem::take(&mut request.ulimits),
             is_from_laptop: false,
             folder: None,
+            folder_host: None,
         };
         let body = serde_json::to_string(&request).map_err(Error::internal)?;
         let key = match &request.request_id {

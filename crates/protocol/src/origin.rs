@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 /// The umask of a job whose submit has none.
 pub const DEFAULT_UMASK: u32 = 0o022;
 
-/// A process's soft limits, in the units of `setrlimit`. Null is unlimited.
-pub type Ulimits = BTreeMap<Ulimit, Option<u64>>;
+/// A process's soft limits, in the units of `setrlimit`. -1 is unlimited.
+pub type Ulimits = BTreeMap<Ulimit, i64>;
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
@@ -37,7 +37,7 @@ pub struct Origin {
     pub boot: Option<String>,
     /// The job's `cwd` as that machine sees it, if it has one.
     pub folder: Option<FolderIdentity>,
-    /// A file in that folder that the command or the script names.
+    /// A file of the submitter's that the command or the script names.
     pub named_file: Option<String>,
 }
 

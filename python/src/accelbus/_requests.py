@@ -70,8 +70,8 @@ class JobOptions(TypedDict, total=False):
     keep_env: Sequence[str]
     #: Such as `0o077`. The default is this process's.
     umask: int
-    #: Soft limits by name, such as `{"nofile": 4096}`. `None` is unlimited.
-    ulimits: Mapping[str, int | None]
+    #: Soft limits by name, such as `{"nofile": 4096}`. -1 is unlimited.
+    ulimits: Mapping[str, int]
 
 
 def own_umask() -> int:

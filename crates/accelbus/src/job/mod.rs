@@ -12,7 +12,7 @@ mod source;
 pub mod variables;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -70,6 +70,7 @@ pub fn draft(flags: Spec, file: Option<&Path>, program: Program) -> anyhow::Resu
         });
         return Err(usage(format!("there is no command: write it after `--`, or {way_out}")).into());
     }
+    is_slurm |= reaches_srun(script.iter().chain(&spec.command).cloned().collect());
     if spec.image.is_none() && !spec.mounts.is_empty() {
         return Err(usage("a mount is for a container: name an image too").into());
     }
@@ -86,6 +87,9 @@ pub fn draft(flags: Spec, file: Option<&Path>, program: Program) -> anyhow::Resu
         let folder = if upload.is_some() || spec.image.is_some() { ".".into() } else { here()? };
         spec.env.entry("SLURM_SUBMIT_DIR".into()).or_insert(paths::as_text(folder).map_err(usage)?);
     }
+    // A relative path names a folder of this machine.
+    let names_a_folder_of_the_hosts =
+        spec.cwd.as_ref().is_some_and(|cwd| cwd.path.is_absolute() || cwd.path.starts_with("~"));
     let keep_env = spec.env.keys().cloned().collect();
     env.extend(spec.env);
 
@@ -96,7 +100,7 @@ pub fn draft(flags: Spec, file: Option<&Path>, program: Program) -> anyhow::Resu
         name: spec.name,
         env,
         keep_env,
-        keep_cwd: cwd.is_some() && spec.cwd.is_some(),
+        keep_cwd: cwd.is_some() && names_a_folder_of_the_hosts,
         cwd: cwd.map(paths::as_text).transpose().map_err(anyhow::Error::msg)?,
         request_id: Some(uuid::Uuid::new_v4().to_string()),
         submit_host: home::machine().ok(),
@@ -120,6 +124,30 @@ pub fn draft(flags: Spec, file: Option<&Path>, program: Program) -> anyhow::Resu
         ..Default::default()
     };
     Ok(Draft { request, upload, after: spec.after, after_any: spec.after_any })
+}
+
+/// Whether the texts call `srun`, themselves or through the local shell scripts that they name. Without
+/// an `srun` of its own, such a job would print "not found", go on, and succeed.
+fn reaches_srun(mut texts: Vec<String>) -> bool {
+    const MOST_SCRIPTS: usize = 20;
+    let mut seen = BTreeSet::new();
+    while let Some(text) = texts.pop() {
+        if slurm::mentions_srun(&text) {
+            return true;
+        }
+        let is_script =
+            |word: &&str| [".sh", ".sbatch", ".slurm"].iter().any(|it| word.ends_with(it));
+        for name in text.split(|c: char| c.is_whitespace() || c == ';').filter(is_script) {
+            if seen.len() < MOST_SCRIPTS
+                && seen.insert(name.to_owned())
+                && Path::new(name).is_file()
+            {
+                let read = crate::files::read_at_most(Path::new(name), SCRIPT_BYTES as u64);
+                texts.extend(read.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()));
+            }
+        }
+    }
+    false
 }
 
 /// For `-- ./job.sh` and `-- bash job.sh`, which run a script without reading it.

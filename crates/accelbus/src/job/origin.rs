@@ -1,6 +1,6 @@
 //! Tells the broker under which conditions a job is submitted, so that the job gets the same ones.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use accelbus_bus::origin::{boot_id, identify, ulimits, umask};
 use accelbus_protocol::{api::tracker::SubmitRequest, origin::Origin, phrase::shortened};
@@ -19,7 +19,8 @@ pub fn describe(request: &mut SubmitRequest) {
     request.ulimits = ulimits();
 }
 
-/// The first word of the command or the script that is the path of a file in `cwd`, or that stands for `cwd`.
+/// The first thing of the submitter's that the command or the script names: a file in `cwd` or in the home
+/// folder, a Python module or a Makefile in `cwd`, or `cwd` itself.
 fn named_file<'a>(request: &'a SubmitRequest, cwd: &Path) -> Option<&'a str> {
     if request.script.as_ref().is_some_and(|script| script.contains("SLURM_SUBMIT_DIR")) {
         return Some("$SLURM_SUBMIT_DIR");
@@ -33,11 +34,26 @@ fn named_file<'a>(request: &'a SubmitRequest, cwd: &Path) -> Option<&'a str> {
     let texts = program.into_iter().chain(arguments.iter().map(String::as_str)).chain(lines);
     let split =
         |text: &'a str| text.split(|c: char| c.is_whitespace() || "=;&|<>()'\"".contains(c));
-    let mut words = texts.flat_map(|text| [text].into_iter().chain(split(text))).take(MOST_WORDS);
-    words.find(|word| {
-        let path = cwd.join(word);
-        let is_inside =
-            Path::new(word).is_relative() || (path.starts_with(cwd) && cwd.parent().is_some());
-        is_inside && path.is_file()
-    })
+    let words = texts.flat_map(|text| [text].into_iter().chain(split(text))).take(MOST_WORDS);
+    let own_folders = [Some(cwd.to_owned()), std::env::home_dir()];
+    let is_own = |path: &Path| {
+        let is_in = |folder: &PathBuf| path.starts_with(folder) && folder.parent().is_some();
+        path.is_relative() || own_folders.iter().flatten().any(is_in)
+    };
+    let mut previous = "";
+    for word in [request.command[0].as_str()].into_iter().filter(|it| *it == "make").chain(words) {
+        let module = cwd.join(word.replace('.', "/"));
+        if previous == "-m"
+            && !word.is_empty()
+            && (module.is_dir() || module.with_extension("py").is_file())
+        {
+            return Some(word);
+        }
+        let name = if word == "make" { "Makefile" } else { word };
+        if is_own(Path::new(name)) && cwd.join(name).is_file() {
+            return Some(name);
+        }
+        previous = word;
+    }
+    None
 }

@@ -119,6 +119,11 @@ impl Discovery {
         Self { sysfs: Some(root), ..self }
     }
 
+    /// Otherwise its cards are simulated, or are read from saved reports.
+    pub(crate) fn is_of_this_machine(&self) -> bool {
+        matches!(self.gpus, Gpus::Smi(_))
+    }
+
     /// How often a search is worth its cost. `nvidia-smi` can take seconds.
     pub fn usual_pause(&self) -> Duration {
         Duration::from_secs(if let Gpus::Smi(_) = self.gpus { 10 } else { 2 })

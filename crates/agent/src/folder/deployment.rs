@@ -61,6 +61,12 @@ impl Folder {
         self.0.deployment.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// The id of the deployment that has granted the host.
+    pub(crate) fn deployment_id(&self) -> Uuid {
+        let state = self.deployment();
+        state.pending.unwrap_or(state.current)
+    }
+
     /// Takes note of the deployment that has granted the host.
     pub(crate) fn on_granted(&self, Deployment { id, is_upgraded }: Deployment) -> io::Result<()> {
         let mut state = self.deployment();

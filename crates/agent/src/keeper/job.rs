@@ -278,7 +278,7 @@ impl Job {
             out_of_memory: self.confinement.ran_out_of_memory(),
             usage: Some(self.meter.usage()),
             output: None,
-            refusal: None,
+            failure: None,
         };
         let mut ending = match self.container.take() {
             Some(container) => container.finish(exit).await,
@@ -289,6 +289,12 @@ impl Job {
             exit.output = output;
             if let Some(slurm) = &self.slurm {
                 slurm.fail_if_refused(exit);
+            }
+            // The command would have met this error itself, if it had been writing to the file directly.
+            for (name, output) in [("output", &self.stdout), ("error", &self.stderr)] {
+                if let Some(error) = &output.copy_error {
+                    exit.fail(format!("cannot write the file for its standard {name}: {error}"));
+                }
             }
         }
         ending

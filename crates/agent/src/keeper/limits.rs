@@ -23,7 +23,7 @@ pub fn of_job(wanted: &Ulimits) -> impl Iterator<Item = (Ulimit, Resource, Rlimi
 /// `own` is the keeper's limit. As everywhere, `None` is unlimited.
 fn soft_limit(name: Ulimit, wanted: &Ulimits, own: &Rlimit) -> Option<u64> {
     let number = |limit: Option<u64>| limit.unwrap_or(u64::MAX);
-    let soft = match (name, wanted.get(&name).copied().map(number)) {
+    let soft = match (name, wanted.get(&name).map(|&it| number(it.try_into().ok()))) {
         // Logins have low ones, while CUDA pins memory and data loaders fork.
         (Ulimit::Memlock | Ulimit::Nproc, Some(wanted)) => wanted.max(number(own.current)),
         (_, Some(wanted)) => wanted,

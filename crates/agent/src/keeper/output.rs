@@ -31,6 +31,8 @@ pub struct Output {
     copy: Option<Copier>,
     tail: Tail,
     error: Option<io::Error>,
+    /// Why the job's own file lacks some of the output.
+    pub copy_error: Option<io::Error>,
 }
 
 /// The job's own file may be on a network, where a write can hang. That must hold up the job, and not
@@ -72,6 +74,7 @@ impl Output {
             copy: None,
             tail: Tail { length: plan.offset, data: Vec::new() },
             error: None,
+            copy_error: None,
         };
         Ok((output, writer))
     }
@@ -112,7 +115,7 @@ impl Output {
         }
         if let Some(Copier { parts, failure }) = self.copy.take() {
             drop(parts);
-            self.error = failure.await.ok().or(self.error.take());
+            self.copy_error = failure.await.ok();
         }
         std::mem::take(&mut self.tail)
     }

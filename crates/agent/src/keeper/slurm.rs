@@ -20,6 +20,11 @@ use super::{
 
 /// The path of `srun` in the folder.
 pub const SRUN: &str = "bin/srun";
+/// Bash reads this after a login shell's profile, which resets PATH. Then it reads the user's own file.
+const BASH_ENV: &str = r#"[ -n "${ACCELBUS_SLURM_FOLDER:-}" ] || return 0
+case :$PATH in *:"$ACCELBUS_SLURM_FOLDER"/bin:*) ;; *) PATH=$ACCELBUS_SLURM_FOLDER/bin:$PATH ;; esac
+if [ -r "${ACCELBUS_BASH_ENV:-}" ]; then . "$ACCELBUS_BASH_ENV"; fi
+"#;
 /// The longest cause that is taken from `srun`.
 const CAUSE_BYTES: u64 = 400;
 
@@ -58,8 +63,7 @@ impl SlurmFolder {
         let mut written = Vec::new();
         let _ = (&self.refusals).take(CAUSE_BYTES).read_to_end(&mut written);
         if let Some(cause) = String::from_utf8_lossy(&written).lines().next() {
-            exit.refusal = Some(cause.into());
-            exit.code = exit.code.map(|code| code.max(1));
+            exit.fail(cause.into());
         }
     }
 }
@@ -78,6 +82,7 @@ fn fill(folder: &Path) -> io::Result<File> {
     fs::create_dir(folder.join("tmp"))?;
     fs::create_dir(folder.join("bin"))?;
     create(SRUN, 0o700)?.write_all(include_bytes!("srun.sh"))?;
+    create("bash_env", 0o600)?.write_all(BASH_ENV.as_bytes())?;
     create("slurm.conf", 0o600)?;
     create("refusals", 0o600)
 }
@@ -109,6 +114,9 @@ fn set_variables(launch: &mut Launch, folder: &Path) {
     };
     let env = &mut launch.env;
     env.extend(variables.map(|(name, value)| (name.into(), value)));
+    if let Some(own) = env.insert("BASH_ENV".into(), format!("{folder}/bash_env")) {
+        env.insert("ACCELBUS_BASH_ENV".into(), own);
+    }
     env.entry("TMPDIR".into()).or_insert_with(|| "/tmp".into());
     for (name, value) in OPEN_MPI_DEFAULTS {
         env.entry(name.into()).or_insert_with(|| value.into());

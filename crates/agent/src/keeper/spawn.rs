@@ -83,7 +83,7 @@ fn find_program(launch: &Launch) -> Result<PathBuf, Ending> {
 
 fn blame(launch: &Launch, error: io::Error) -> Ending {
     let program = &launch.command[0];
-    let limits_memory = |name| launch.ulimits.get(&name).is_some_and(Option::is_some);
+    let limits_memory = |name| launch.ulimits.get(&name).is_some_and(|&limit| limit >= 0);
     let cause = match Errno::from_io_error(&error) {
         Some(Errno::NOMEM) if limits_memory(Ulimit::As) || limits_memory(Ulimit::Data) => {
             "it does not fit within the submitter's `ulimit -v` or `ulimit -d`".into()

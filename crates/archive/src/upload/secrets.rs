@@ -24,6 +24,10 @@ const SIGNING_KEYS: &str = "inventory/keys.json";
 /// By convention, a `.env.example` names the variables and has no real values.
 const TEMPLATE_ENDINGS: [&str; 4] = [".example", ".sample", ".template", ".dist"];
 
+/// Where other tools keep passwords and tokens, which have no form to recognise them by.
+const TOKEN_FILES: [&str; 6] =
+    [".netrc", ".git-credentials", ".pgpass", ".pypirc", ".aws/credentials", "huggingface/token"];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Secret {
     PrivateKey,
@@ -63,6 +67,9 @@ impl Secret {
         if !is_tracked && is_named_like_env_file(path) {
             return Ok(Some(Self::Variables));
         }
+        if !is_tracked && TOKEN_FILES.iter().any(|name| path.ends_with(name)) {
+            return Ok(Some(Self::Credential));
+        }
         let file = File::open(path)?;
         let size = file.metadata()?.len();
         let mut head = Vec::with_capacity(size.min(HEAD_BYTES) as usize);
@@ -91,7 +98,7 @@ impl Secret {
 fn is_named_like_env_file(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_template = TEMPLATE_ENDINGS.iter().any(|ending| name.ends_with(ending));
-    name == ".env" || (name.starts_with(".env.") && !is_template)
+    name == ".env" || name == ".envrc" || (name.starts_with(".env.") && !is_template)
 }
 
 /// A backup's entries are sorted by name, which puts its manifest before its databases.

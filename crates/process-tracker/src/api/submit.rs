@@ -10,7 +10,7 @@ use accelbus_protocol::{
     },
     origin::FolderIdentity,
 };
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use uuid::Uuid;
 
 use super::{Api, unexpected};
@@ -56,12 +56,18 @@ impl Api {
         FolderQuestion { hosts, request }: &FolderQuestion,
     ) -> FolderCheck {
         let Some(own) = own else { return FolderCheck::Different };
-        let ask = |host| self.bus.call_within::<IdentifyFolder>(host, request, FOLDER_TIMEOUT);
+        let ask = |host| {
+            self.bus
+                .call_within::<IdentifyFolder>(host, request, FOLDER_TIMEOUT)
+                .map(move |answer| (host, answer))
+        };
         let mut answers: FuturesUnordered<_> = hosts.iter().map(ask).collect();
         let mut check = FolderCheck::Unanswered;
-        while let Some(answer) = answers.next().await {
+        while let Some((host, answer)) = answers.next().await {
             match answer {
-                Ok(Some(theirs)) if theirs.matches_simultaneous(own) => return FolderCheck::Same,
+                Ok(Some(theirs)) if theirs.matches_simultaneous(own) => {
+                    return FolderCheck::Same(host.clone());
+                }
                 Ok(_) => check = FolderCheck::Different,
                 Err(_) => {}
             }

@@ -150,6 +150,10 @@ impl Tracker {
         let setup = Setup {
             user: Some(user),
             umask: conditions.umask,
+            laptop_folder: job
+                .cwd
+                .clone()
+                .filter(|_| conditions.is_from_laptop && !detail.keep_cwd),
             ulimits: if is_away { Default::default() } else { conditions.ulimits },
             folder: conditions.folder.filter(|_| !is_away && !is_submit_host),
             cpu: Some(amounts.cpu).filter(|cpu| cpu.0 > 0),

@@ -3,7 +3,9 @@
 use accelbus_protocol::{
     HostName,
     api::{agent::Ending, tracker::Withheld},
-    job::{AttemptId, EarlierAttempt, EndCause, Job, JobId, OutputFolder, State, WaitsFor},
+    job::{
+        AttemptId, EarlierAttempt, EndCause, Job, JobId, OutputFolder, StartError, State, WaitsFor,
+    },
     phrase::shortened,
 };
 
@@ -25,6 +27,7 @@ impl Tracker {
         let (id, is_stopping) = (job.id, job.state == State::Stopping);
         // Someone must say that a lost job's processes may go. For a rerun, its owner has.
         let is_rerun = || Again::of(&judge(&Seen::Loss(String::new()), job), job).is_some();
+        let fallback = self.fallback_host(record);
         match ending {
             Ending::Exited(exit) => {
                 let (demand, cards) = (job.demand(), record.booking().accelerators);
@@ -32,6 +35,12 @@ impl Tracker {
                 // A job that waited for this one may have the better claim.
                 self.settle();
                 self.pass_on(host, &demand, cards);
+            }
+            Ending::BadJob { error: StartError::BadFolder, message }
+                if !is_stopping && fallback.is_some() =>
+            {
+                self.amend(id, |record| record.job.stays_on = fallback);
+                self.conclude(id, Seen::BadHost(message));
             }
             Ending::BadJob { error, message } => self.conclude(id, Seen::BadJob(*error, message)),
             Ending::BadHost { .. } if is_stopping => self.conclude(id, Seen::Cancel),

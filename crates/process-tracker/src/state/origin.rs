@@ -91,8 +91,8 @@ impl Tracker {
             return Ok(());
         };
         let has_namesake = !self.fleet.hosts_on(machine).is_empty();
-        let is_laptop = match submission.folder_check {
-            Some(check) => check == FolderCheck::Different,
+        let is_laptop = match &submission.folder_check {
+            Some(check) => *check == FolderCheck::Different,
             // Before the first host has joined, the machine may yet become one.
             None => !self.is_a_host(machine, origin) && self.fleet.hosts().next().is_some(),
         };
@@ -115,16 +115,38 @@ impl Tracker {
             job.stays_on = None;
         }
         let needs_this_folder = submission.is_in_shared_path || origin.named_file.is_some();
-        if uses_its_folder && needs_this_folder && !is_laptop {
+        // With --cwd and --host, the user has named another host's own folder.
+        let is_meant =
+            uses_its_folder || (starts_in_submitters_folder(job) && submission.is_in_shared_path);
+        if is_meant && needs_this_folder && !is_laptop {
             conditions.folder.clone_from(&origin.folder);
+            conditions.folder_host = match &submission.folder_check {
+                Some(FolderCheck::Same(host)) => Some(host.clone()),
+                _ => Some(machine.clone()).filter(|_| has_namesake),
+            };
         }
         Ok(())
+    }
+
+    /// The host to try next, for a job that was free to go anywhere and did not find its folder. One host
+    /// without the shared mount would otherwise fail most of the queue.
+    pub(super) fn fallback_host(
+        &self,
+        JobRecord { job, detail, .. }: &JobRecord,
+    ) -> Option<HostName> {
+        let conditions = detail.conditions.as_ref().filter(|it| it.folder.is_some())?;
+        let fallback = conditions.folder_host.as_ref()?;
+        let is_there =
+            self.fleet.hosts_on(fallback).iter().any(|host| Some(&host.name) == job.host.as_ref());
+        let is_free = job.stays_on.is_none() && job.resources.hosts.is_empty();
+        (is_free && !is_there).then(|| fallback.clone())
     }
 
     /// Whether the job's folder, variables and limits are those of a machine that is no host.
     pub(super) fn is_from_laptop(&self, JobRecord { job, detail, .. }: &JobRecord) -> bool {
         let is_no_host = |machine| self.fleet.hosts_on(machine).is_empty();
-        let is_in_no_shared_folder = job.stays_on.is_some() || !starts_in_submitters_folder(job);
+        let is_kept_at_home = job.stays_on.is_some() && job.stays_on == job.submit_host;
+        let is_in_no_shared_folder = is_kept_at_home || !starts_in_submitters_folder(job);
         detail.conditions.as_ref().is_some_and(|it| it.is_from_laptop)
             || (is_in_no_shared_folder && job.submit_host.as_ref().is_some_and(is_no_host))
     }
@@ -143,9 +165,13 @@ impl Tracker {
                 Some(_) => ", and its folder is not the one that the hosts have at that path",
                 None => "",
             };
+            let place = match (&job.cwd, record.detail.keep_cwd) {
+                (Some(cwd), true) => format!("in the hosts' own {}", quoted(cwd)),
+                _ => "without your folder".into(),
+            };
             return Some(format!(
-                "{machine} is no host{copy}, so the job starts without its folder and environment: in \
-                 the account's home, with only the variables that it names. Use --upload, or --cwd and --env"
+                "{machine} is no host{copy}, so the job starts {place}, and with only the variables that \
+                 it names. To send your folder, use --upload; to name variables, use --env"
             ));
         }
         let cause = match (is_laptop, job.rent_after_ms) {

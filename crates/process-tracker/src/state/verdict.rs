@@ -91,7 +91,7 @@ pub fn judge(seen: &Seen, job: &Job) -> Verdict {
                 ),
             )
         }
-        Seen::Exit(Exit { refusal: Some(cause), .. }) => (Failed, Cause::Exit, cause.clone()),
+        Seen::Exit(Exit { failure: Some(cause), .. }) => (Failed, Cause::Exit, cause.clone()),
         Seen::Exit(Exit { code: Some(code), .. }) => {
             (Failed, Cause::Exit, format!("exited with status {code}"))
         }

@@ -169,9 +169,18 @@ pub struct Exit {
     pub usage: Option<Usage>,
     /// Its output folder, if it left anything there.
     pub output: Option<String>,
-    /// What the job's `srun` refused to do. That fails the job, whatever its script did next.
+    /// Why the job fails even if its command exited with 0: its `srun` refused a command, or its own
+    /// file for standard output or error could not be written.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub refusal: Option<String>,
+    pub failure: Option<String>,
+}
+
+impl Exit {
+    /// Fails the job for this cause, unless it has one already.
+    pub fn fail(&mut self, cause: String) {
+        self.failure.get_or_insert(cause);
+        self.code = self.code.map(|code| code.max(1));
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -295,6 +304,9 @@ pub struct Setup {
     /// The job starts only if its `cwd` is this very folder.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub folder: Option<FolderIdentity>,
+    /// The path of the folder on a laptop from which the job came. A host has another folder there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub laptop_folder: Option<String>,
 }
 
 /// What an agent needs, beside the account on record, to choose the Unix account of a user's job.

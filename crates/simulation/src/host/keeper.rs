@@ -216,7 +216,7 @@ impl Keeping {
             tails: Default::default(),
             log_error: None,
             out_of_memory: false,
-            refusal: None,
+            failure: None,
             usage: None,
             output: None,
         }))

@@ -13,6 +13,7 @@ use accelbus_protocol::phrase::quoted;
 use directives::Directive;
 use meaning::Meaning;
 use options::Treatment;
+pub use srun::mentions_srun;
 pub use variables::requested_variables;
 
 use super::Spec;

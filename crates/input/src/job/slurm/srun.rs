@@ -26,6 +26,14 @@ pub fn check_calls(script: &str, findings: &mut Findings) -> bool {
     is_called
 }
 
+/// Whether a text has `srun` as a word outside its comments, as in `timeout 100 srun ...`.
+pub fn mentions_srun(script: &str) -> bool {
+    let lines = script.lines().filter(|line| !line.trim_start().starts_with('#'));
+    lines
+        .flat_map(|line| line.split(|c: char| c.is_whitespace() || ";&|(`'\"".contains(c)))
+        .any(|word| word == "srun")
+}
+
 /// The first word of each command on a line.
 fn programs(line: &str) -> impl Iterator<Item = &str> {
     let is_comment = |at: usize| at == 0 || line[..at].ends_with(char::is_whitespace);

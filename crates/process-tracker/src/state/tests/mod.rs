@@ -55,7 +55,7 @@ fn exited(code: i32, stopped: Option<StopCause>) -> Ending {
         tails: Default::default(),
         log_error: None,
         out_of_memory: false,
-        refusal: None,
+        failure: None,
         usage: None,
         output: None,
     }))
