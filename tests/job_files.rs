@@ -129,7 +129,7 @@ async fn paths_in_a_file_start_from_its_folder() {
     lab.write("jobs/.env", "A=1\nB=1");
     lab.write("jobs/a.yaml", "env: {B: 2}\nenv_file: .env\ncwd: ../jobs\ncommand: [ls]");
     lab.write("jobs/b.yaml", "image: alpine\nmounts: ['.:/app', '~/data:/in:ro']\ncommand: [ls]");
-    let expected = json!({"cwd": lab.path("jobs"), "keep_cwd": true, "env": ["A", "B"]});
+    let expected = json!({"cwd": lab.path("jobs"), "keep_cwd": false, "env": ["A", "B"]});
     assert_has(&request(&lab, "-f jobs/a.yaml").await, expected);
     let mounts = [lab.path("jobs:/app"), lab.path("data:/in:ro")];
     assert_has(&request(&lab, "-f jobs/b.yaml").await, json!({"mounts": mounts}));
