@@ -65,7 +65,7 @@ async fn jobs_that_need_more_descriptors_than_their_host_has_wait_their_turn() {
     lab.launch(up).await;
     fs::create_dir(lab.path("ran")).unwrap();
 
-    lab.ok("submit --array 1-150 -- sh -c 'mkdir ran/$ACCELBUS_JOB_ID && sleep 0.5'").await;
+    lab.ok("submit --array 1-150 -- sh -c 'mkdir ran/$ACCELBUS_JOB_ID && sleep 2'").await;
 
     let ids = Vec::from_iter(2..152);
     assert_eq!(lab.admin().await.outcomes(&ids).await, json!({"succeeded": 150}));
