@@ -129,3 +129,17 @@ async fn nothing_more_of_a_revoked_user_starts_until_they_are_added_again_and_re
         assert_eq!(ann.wait(id, "completed").await["outcome"], "succeeded");
     }
 }
+
+#[tokio::test]
+async fn a_server_that_refuses_a_credential_is_passed_over_for_the_next() {
+    let (ours, other) = (Lab::with("--without agent").await, Lab::with("--without agent").await);
+
+    // The client picks its first server at random.
+    for _ in 0..8 {
+        ours.ok(&format!("--server {},{} jobs", other.url(), ours.url())).await;
+    }
+
+    ours.cli(&format!("--server {0},{0} jobs", other.url()))
+        .await
+        .failed(1, "refused the credential");
+}

@@ -95,6 +95,23 @@ impl News {
 impl Bus {
     /// Tries once. A connection that was made is remade for as long as it takes.
     pub async fn connect(access: &Access, role: &Role) -> Result<Self, ConnectError> {
+        let mut connected = Self::connect_from(None, access, role).await;
+        // A node of a 2.9 cluster sometimes refuses every credential after its restart, so each is asked.
+        let nodes = access.server.split(',').count();
+        for first in (0..nodes).filter(|_| nodes > 1) {
+            if let Err(ConnectError::Refused(_)) = connected {
+                connected = Self::connect_from(Some(first), access, role).await;
+            }
+        }
+        connected
+    }
+
+    /// Tries the servers in turn, beginning with the one at `first`, or else in a random order.
+    async fn connect_from(
+        first: Option<usize>,
+        access: &Access,
+        role: &Role,
+    ) -> Result<Self, ConnectError> {
         let news = Arc::new(News::default());
         let listener = news.clone();
         let mut options = ConnectOptions::new()
@@ -120,9 +137,13 @@ impl Bus {
             options = options.require_tls(true).tls_client_config(trust);
         }
         let server = access.server.clone();
-        let urls: Vec<_> = access.server.split(',').map(str::trim).collect();
+        let mut urls: Vec<_> = access.server.split(',').map(str::trim).collect();
         if urls.contains(&"") {
             return Err(ConnectError::BadAddress(server));
+        }
+        if let Some(first) = first {
+            urls.rotate_left(first);
+            options = options.retain_servers_order();
         }
         match options.connect(urls).await {
             Ok(client) => Ok(Self { client, access: Arc::new(access.clone()), news }),
