@@ -1,126 +1,86 @@
 //! The agent: finds one Linux host's hardware, and runs its jobs.
 //!
-//! `attempts` decides, without I/O. `supervisor` is the loop around it, which writes the `journal`,
-//! hands work to the `pool` of keepers and reports to the tracker. A [`keeper`] is a process of its
-//! own, so jobs outlive the agent, and the next agent adopts them. Beside the loop, `logs`, `readers`,
-//! `outputs` and `relay` serve requests, and `cleaning` keeps the disk within its cap.
+//! Each module imports only those that are listed before it.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `system` | Linux accounts, processes, cgroups and the container engine |
+//! | `logs` | A job's log files |
+//! | [`keeper`] | The separate process that runs a job, so that jobs outlive the agent |
+//! | [`discovery`] | Finds the cards, and reads what runs on them |
+//! | `attempts` | Decides what becomes of each attempt, and keeps that in the journal |
+//! | `event` | What the other parts tell the supervisor |
+//! | `folder` | The agent's own folder: its layout, and its cap |
+//! | `health` | Reports the hardware, and checks that the host is fit for work |
+//! | `launch` | Turns an order into what a keeper runs |
+//! | `requests` | Serves logs and outputs, and relays jobs' own requests |
+//! | `supervisor` | The loop that takes orders, hands attempts to keepers and reports to the tracker |
 
-mod account;
 mod attempts;
-mod card_claims;
-mod cleaning;
+mod config;
 pub mod discovery;
-mod disk;
-mod engine;
+mod error;
+mod event;
 mod folder;
 mod health;
-mod job_folder;
-mod journal;
 pub mod keeper;
 mod launch;
-mod lease;
-mod link;
 mod logs;
-mod outputs;
-mod pool;
-mod readers;
-mod relay;
-mod run_as;
-mod running;
-mod shortage;
-mod strays;
+mod requests;
 mod supervisor;
-mod uploads;
-mod visibility;
-mod watch;
+mod system;
 
-use std::{io, path::PathBuf, sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use accelbus_bus::{Bus, Service};
-use accelbus_protocol::{
-    HostName,
-    amount::Mebibytes,
-    api::agent::{IdentifyFolder, NoteLogPosition, Ping, ReadLog, ReadOutput, SendOrder},
+use accelbus_protocol::api::agent::{
+    IdentifyFolder, NoteLogPosition, Ping, ReadLog, ReadOutput, SendOrder,
 };
-pub use engine::{Engine, EngineChoice};
-pub use folder::Folder;
-pub use keeper::{cgroup::Powers, mounts::AllowedMount};
-pub use run_as::{AccountRule, RunAs};
-pub use running::RunningJob;
+pub use config::Config;
+pub use error::Error;
+pub use folder::{Folder, running::RunningJob};
+pub use keeper::mounts::AllowedMount;
+pub use system::{
+    cgroup::CgroupSupport,
+    engine::{Engine, EngineChoice},
+    run_as::{AccountRule, RunAs},
+};
 use tokio::{
     sync::{Notify, mpsc, oneshot},
     task::JoinHandle,
 };
 
 use crate::{
-    cleaning::Cleaner,
-    discovery::{Discovery, Found, Offer},
-    health::{Checks, Health},
-    journal::Journal,
+    attempts::journal::Journal,
+    discovery::Found,
+    event::Event,
+    folder::cleaning::Cleaner,
+    health::{Health, HealthHandle},
     launch::Launcher,
-    outputs::Outputs,
-    pool::Pool,
-    readers::Readers,
-    supervisor::{Event, Parts, Supervisor},
-    uploads::Uploads,
+    requests::{outputs::Outputs, readers::Readers, relay},
+    supervisor::{Parts, Supervisor, link, pool::Pool, uploads::Uploads},
+    system::{job_folder, shortage},
 };
 
 /// What decides without I/O, for the simulation to drive. It may change in any release.
 #[doc(hidden)]
 pub mod deciding {
     pub use crate::{
-        attempts::{Attempts, Deed, Entry, Remains, Reports},
-        keeper::wire::{KeeperId, Request},
-        lease::Lease,
-        link::Answer,
+        attempts::{Answer, Attempts, Effect, Entry, Leftovers, Reports},
+        keeper::{
+            lease::Lease,
+            wire::{KeeperId, Request},
+        },
     };
 }
 
-pub struct Config {
-    pub host: HostName,
-    pub folder: Folder,
-    pub discovery: Discovery,
-    /// `None` leaves it to the kind of discovery.
-    pub discover_every: Option<Duration>,
-    pub offer: Offer,
-    pub accounts: AccountRule,
-    /// Whether to take orders from a server that lets anyone give them.
-    pub insecure: bool,
-    pub use_cgroups: bool,
-    pub engine: EngineChoice,
-    pub allowed_mounts: Vec<AllowedMount>,
-    /// For each of a job's two streams.
-    pub log_limit: Mebibytes,
-    /// How long the reader of a job's logs may be silent before it counts as gone.
-    pub reader_timeout: Duration,
-    /// The cap on what finished jobs leave here. `None` is a tenth of the disk.
-    pub disk_limit: Option<Mebibytes>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("another agent is running in {0}; stop it, or give this one another --name")]
-    InUse(PathBuf),
-    #[error("cannot use {0}: {1}")]
-    File(PathBuf, io::Error),
-    #[error(
-        "the server asks for no credentials, so anyone could run commands here; to accept that, add --insecure"
-    )]
-    Insecure,
-    #[error("an admin has removed this host; to bring it back, use `accelbus host add`")]
-    Removed,
-    #[error(transparent)]
-    Refused(#[from] accelbus_protocol::Error),
-    #[error("the agent failed: {0}")]
-    Broken(#[from] tokio::task::JoinError),
-}
-
+/// A running agent.
 pub struct Agent {
     bus: Bus,
     events: mpsc::UnboundedSender<Event>,
     supervisor: JoinHandle<Result<usize, Error>>,
     helpers: Service,
-    checks: Checks,
+    checks: HealthHandle,
 }
 
 /// Waits for the tracker, and returns once the host can be given work.
@@ -155,8 +115,10 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
     );
     let logs = folder.clone();
     helpers.spawn(
-        bus.serve_host::<ReadLog, _, _>(&host, move |request| logs::read(logs.clone(), request))
-            .await?,
+        bus.serve_host::<ReadLog, _, _>(&host, move |request| {
+            requests::logs::read(logs.clone(), request)
+        })
+        .await?,
     );
     let readers = Readers::new(folder.clone());
     helpers.spawn(readers.clone().expire(bus.clone(), host.clone(), config.reader_timeout));
@@ -176,7 +138,7 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
     let relay = relay::listen(bus.clone(), host.clone(), &folder);
     helpers.spawn(relay.map_err(|error| Error::File(folder.keepers(), error))?);
     let cleaner = Arc::new(Notify::new());
-    let (cap, nudge) = (config.disk_limit, cleaner.clone());
+    let (cap, wakeup) = (config.disk_limit, cleaner.clone());
     helpers.spawn(
         Cleaner {
             bus: bus.clone(),
@@ -184,7 +146,7 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
             folder: folder.clone(),
             cap,
             events: events.clone(),
-            nudge,
+            wakeup,
         }
         .run(),
     );

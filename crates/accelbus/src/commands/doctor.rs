@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use accelbus_agent::{Engine, EngineChoice, Powers};
+use accelbus_agent::{CgroupSupport, Engine, EngineChoice};
 use accelbus_protocol::{
     Empty,
     api::{
@@ -119,11 +119,11 @@ async fn ask_each_service(broker: &Broker) -> Result<Vec<Host>, String> {
 
 /// By the word of this machine's agent if it has one, and otherwise for an agent started like this command.
 async fn limits(host: Option<Host>) -> Vec<Finding> {
-    let (powers, engine) = (Powers::find(), Engine::find(EngineChoice::Any).await);
+    let (cgroup_support, engine) = (CgroupSupport::find(), Engine::find(EngineChoice::Any).await);
     let here = Abilities {
         container_engine: engine.as_ref().ok().map(|engine| engine.name().into()),
-        limits_memory: powers.limits_memory,
-        weighs_cores: powers.weighs_cores,
+        limits_memory: cgroup_support.limits_memory,
+        weighs_cores: cgroup_support.weighs_cores,
         shares_cards: true,
     };
     let (whose, abilities) = match host.and_then(|host| Some((host.name, host.facts.abilities?))) {
@@ -146,7 +146,7 @@ async fn limits(host: Option<Host>) -> Vec<Finding> {
     };
     let is_in_a_container =
         ["/.dockerenv", "/run/.containerenv"].iter().any(|sign| Path::new(sign).exists());
-    let outlives = match (is_in_a_container, powers.stands_apart) {
+    let outlives = match (is_in_a_container, cgroup_support.separates_jobs) {
         (true, _) => {
             Err("this is a container: jobs outlive the agent's process, but not the container"
                 .into())

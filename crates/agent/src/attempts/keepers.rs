@@ -10,7 +10,7 @@ use crate::keeper::wire::KeeperId;
 
 /// What a dead keeper has left to be seen to.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Remains {
+pub enum Leftovers {
     /// The name of one from an earlier boot.
     Container(String),
     /// The attempt lingers until [`Attempts::on_idle`].
@@ -42,7 +42,7 @@ impl Attempts {
         record: Option<Option<Progress>>,
         boot: &str,
         reports: &mut Reports,
-    ) -> Option<Remains> {
+    ) -> Option<Leftovers> {
         let (id, entry) = self.kept_by(keeper)?;
         let (same_boot, container) = (entry.boot == boot, entry.container.clone());
         match record.map(|last| last.filter(|progress| progress.id == id)) {
@@ -63,10 +63,10 @@ impl Attempts {
         if !same_boot {
             let message = "the machine restarted under it".into();
             self.end(id, Ending::Lost { message, lingering: false });
-            return container.map(Remains::Container);
+            return container.map(Leftovers::Container);
         }
         let message = "its keeper was killed, so nobody saw how it ended".into();
         self.end(id, Ending::Lost { message, lingering: true });
-        Some(Remains::Strays(id))
+        Some(Leftovers::Strays(id))
     }
 }

@@ -1,8 +1,10 @@
-//! The agent's decisions about its attempts. No I/O.
+//! The agent's decisions about its attempts. Only the [`journal`], which keeps them on disk, does I/O.
 //!
 //! An attempt has an entry from its order until the tracker has acknowledged its end, and is then
 //! remembered as closed until no copy of its order can be taken any more. So none starts twice.
 
+pub mod activity;
+pub mod journal;
 mod keepers;
 mod orders;
 mod reports;
@@ -21,12 +23,12 @@ use accelbus_protocol::{
     phrase::shortened,
     share::Share,
 };
-pub use keepers::Remains;
-pub use orders::Deed;
-pub use reports::Reports;
+pub use keepers::Leftovers;
+pub use orders::Effect;
+pub use reports::{Answer, Reports};
 use serde::{Deserialize, Serialize};
 
-use crate::{keeper::wire::KeeperId, lease::Lease};
+use crate::keeper::{lease::Lease, wire::KeeperId};
 
 /// Each may carry two tails, and all must fit in one message.
 const MOST_PER_REPORT: usize = 40;

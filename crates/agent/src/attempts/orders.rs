@@ -9,14 +9,14 @@ use super::{Attempts, Reports, Stop};
 use crate::keeper::wire::{KeeperId, Request};
 
 /// The part of an order that takes I/O.
-pub enum Deed {
+pub enum Effect {
     Tell(KeeperId, Request),
     /// Ends what is left of an attempt whose keeper was killed.
     StopStrays(AttemptId),
 }
 
 impl Attempts {
-    pub fn on_order(&mut self, order: Order, reports: &mut Reports) -> Option<Deed> {
+    pub fn on_order(&mut self, order: Order, reports: &mut Reports) -> Option<Effect> {
         if order.token != reports.token {
             return None;
         }
@@ -39,11 +39,11 @@ impl Attempts {
             }
             Action::Stop(id) => match self.on_stop(id)? {
                 Stop::Keeper(keeper) => (keeper, Request::Stop(id)),
-                Stop::Strays => return Some(Deed::StopStrays(id)),
+                Stop::Strays => return Some(Effect::StopStrays(id)),
             },
             Action::Tell(id, text) => (self.keeper_of(id)?, Request::Tell(id, text)),
             Action::Limit(id, limit) => (self.on_limit(id, limit)?, Request::Limit(id, limit)),
         };
-        Some(Deed::Tell(keeper, request))
+        Some(Effect::Tell(keeper, request))
     }
 }

@@ -4,18 +4,27 @@ use std::time::Duration;
 
 use accelbus_protocol::{
     Error,
-    api::agent::{Report, Watch},
+    api::agent::{Receipt, Report, Watch},
 };
 use uuid::Uuid;
 
 use super::Attempts;
-use crate::{
-    keeper::wire::{KeeperId, Request},
-    link::Answer,
-};
+use crate::keeper::wire::{KeeperId, Request};
 
 /// How often the agent lists what it holds, which is also its heartbeat.
 const LIST_EVERY: Duration = Duration::from_secs(3);
+
+/// What came of sending a report.
+pub enum Answer {
+    /// With the time since boot at which the report was sent.
+    Committed(Receipt, Duration),
+    /// The report may or may not have arrived.
+    Unknown,
+    /// The tracker did not know the host, and has granted it anew.
+    NewToken(Uuid),
+    /// Another agent has the host.
+    Displaced(Error),
+}
 
 pub struct Reports {
     pub leaving: bool,

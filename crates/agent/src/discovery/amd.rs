@@ -4,7 +4,7 @@ use std::{collections::HashMap, fs, io, path::Path};
 
 use accelbus_protocol::{amount::Mebibytes, gpu::Vendor, hardware::Device};
 
-use super::{Findings, Visible, pci, size_by_name};
+use super::{ProbeResult, Visible, pci, size_by_name};
 
 /// The `gfx_target_version` of processors' own graphics. As the smallest card, one would get most jobs.
 const INTEGRATED: [u64; 11] =
@@ -27,8 +27,8 @@ impl Node {
     }
 }
 
-pub fn read(sysfs: &Path, visible: &Visible) -> io::Result<Findings> {
-    let (nodes, mut found) = (read_nodes(sysfs)?, Findings::default());
+pub fn read(sysfs: &Path, visible: &Visible) -> io::Result<ProbeResult> {
+    let (nodes, mut found) = (read_nodes(sysfs)?, ProbeResult::default());
     for (index, node) in (0..).zip(&nodes) {
         let (address, model) = (node.address(), pci::model(pci::AMD, node.get("device_id") as u16));
         let is_alike = |other: &&Node| other.address() == address;

@@ -29,7 +29,7 @@ use visible::Visible;
 
 /// What one probe has found.
 #[derive(Clone, Debug, Default, PartialEq)]
-struct Findings {
+struct ProbeResult {
     devices: Vec<Device>,
     /// The PCI addresses that it speaks for, those of cards that it leaves out included.
     addresses: Vec<String>,
@@ -89,8 +89,8 @@ pub struct Discovery {
     visible_nvidia: Visible,
     visible_amd: Visible,
     /// From each probe's last success.
-    nvidia: Findings,
-    amd: Findings,
+    nvidia: ProbeResult,
+    amd: ProbeResult,
     bus: Vec<pci::Function>,
 }
 
@@ -148,7 +148,7 @@ impl Discovery {
         let visible = &self.visible_nvidia;
         let nvidia = match &mut self.gpus {
             Gpus::Simulated(devices) => {
-                Ok(Findings { devices: devices.clone(), ..Default::default() })
+                Ok(ProbeResult { devices: devices.clone(), ..Default::default() })
             }
             Gpus::Files(paths) => nvidia::read_files(paths, visible).await,
             Gpus::Smi(smi) => {
@@ -197,10 +197,10 @@ impl Discovery {
             has_doubtful_indices: self.nvidia.has_doubtful_indices,
             failures: Vec::new(),
         };
-        let is_claimed = |address: &String| drivers.iter().any(|it| it.addresses.contains(address));
+        let has_driver = |address: &String| drivers.iter().any(|it| it.addresses.contains(address));
         for sighting in pci::accelerators(&self.bus) {
             let address = sighting.device.pci_address.clone().unwrap_or_default();
-            if !is_claimed(&address) {
+            if !has_driver(&address) {
                 if sighting.status == AcceleratorStatus::NoDriver {
                     let name = &sighting.device.name;
                     found.notes.push(format!(

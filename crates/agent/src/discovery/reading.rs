@@ -6,10 +6,10 @@ use accelbus_protocol::{amount::Mebibytes, job::AttemptId};
 use nix::unistd::{Uid, User};
 use procfs::process::Process;
 
-use crate::launch::{ATTEMPT_VARIABLE, JOB_VARIABLE};
+use crate::system::processes::{ATTEMPT_VARIABLE, JOB_VARIABLE};
 
 /// They open a card for as long as someone is logged in, or on behalf of others.
-const BYSTANDERS: [&str; 11] = [
+const IGNORED_PROGRAMS: [&str; 11] = [
     "X",
     "Xorg",
     "Xwayland",
@@ -55,7 +55,12 @@ impl CardProcess {
     pub fn new(pid: i32, command: &str, memory: Mebibytes) -> Option<Self> {
         let path = command.split_whitespace().next().unwrap_or("a process");
         let program = path.rsplit('/').next().unwrap_or_default().to_owned();
-        (!BYSTANDERS.contains(&&*program)).then_some(Self { pid, program, memory, identity: None })
+        (!IGNORED_PROGRAMS.contains(&&*program)).then_some(Self {
+            pid,
+            program,
+            memory,
+            identity: None,
+        })
     }
 
     /// It may wait on a process that is stuck in the driver.

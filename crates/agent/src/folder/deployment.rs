@@ -47,7 +47,7 @@ impl Folder {
     pub(crate) fn place(&self, is_for_another_account: bool) -> io::Result<PathBuf> {
         let OutputFolders { own, for_others } = &self.0.outputs;
         let base = if is_for_another_account { for_others } else { own };
-        places::claim(base, self.deployment().current)
+        places::find_or_make(base, self.deployment().current)
             .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", base.display())))
     }
 
@@ -83,7 +83,7 @@ impl Folder {
         }
         state.pending = (id != state.current).then_some(id);
         // It is made now for the admin to find. If that fails, the first job's start says why.
-        let _ = places::claim(&self.0.outputs.own, id);
+        let _ = places::find_or_make(&self.0.outputs.own, id);
         Ok(())
     }
 

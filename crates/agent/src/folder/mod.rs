@@ -1,7 +1,9 @@
 //! The agent's own folder, and its layout.
 
+pub(crate) mod cleaning;
 mod deployment;
 mod places;
+pub(crate) mod running;
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
@@ -22,7 +24,11 @@ use accelbus_protocol::{
 use deployment::{DeploymentState, OutputFolders};
 use uuid::Uuid;
 
-use crate::{Error, journal, logs::Log, readers::Bookmark};
+use crate::{
+    attempts::journal,
+    error::Error,
+    logs::{Bookmark, Log},
+};
 
 const JOURNAL: &str = "journal";
 pub(crate) const KEEPERS: &str = "keepers";
@@ -151,7 +157,7 @@ impl Folder {
     }
 
     /// A path to the keepers' folder that is short enough for a socket's address.
-    pub(crate) fn keepers_briefly(&self) -> PathBuf {
+    pub(crate) fn keepers_short_path(&self) -> PathBuf {
         format!("/proc/self/fd/{}/{KEEPERS}", self.0.directory.as_raw_fd()).into()
     }
 
@@ -164,7 +170,14 @@ impl Folder {
         Log(self.logs().join(format!("{job}.{stream}")))
     }
 
-    pub(crate) fn bookmarks(&self) -> PathBuf {
+    /// The jobs whose logs have a reader.
+    pub(crate) fn bookmarked_jobs(&self) -> Vec<JobId> {
+        let files = fs::read_dir(self.bookmarks()).into_iter().flatten().flatten();
+        let ids = files.filter_map(|file| file.file_name().to_str()?.parse::<u64>().ok());
+        ids.filter_map(|id| id.try_into().ok()).collect()
+    }
+
+    fn bookmarks(&self) -> PathBuf {
         self.path().join(BOOKMARKS)
     }
 

@@ -51,7 +51,7 @@ pub fn find(base: &Path, deployment: Uuid) -> Option<PathBuf> {
 }
 
 /// The deployment's place in `base`, which is made if need be.
-pub fn claim(base: &Path, deployment: Uuid) -> io::Result<PathBuf> {
+pub fn find_or_make(base: &Path, deployment: Uuid) -> io::Result<PathBuf> {
     if let Some(place) = find(base, deployment) {
         return Ok(place);
     }

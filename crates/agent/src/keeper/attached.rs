@@ -7,7 +7,8 @@ use std::path::Path;
 
 use tokio::sync::mpsc;
 
-use super::{cgroup::Confinement, processes, socket::Attachment};
+use super::socket::Attachment;
+use crate::system::{cgroup::Confinement, processes};
 
 /// Each `attach` that there has been, with a channel that closes with its connection.
 #[derive(Default)]

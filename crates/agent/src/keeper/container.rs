@@ -25,10 +25,16 @@ use procfs::{
 };
 
 use super::{
-    cgroup, limits, mounts, processes, slurm,
-    wire::{self, Container, KeeperId, Launch, bad_host},
+    files::SRUN,
+    limits, mounts,
+    wire::{self, Container, KeeperId, Launch},
 };
-use crate::engine::{self, Engine};
+use crate::system::{
+    cgroup,
+    engine::{self, Engine},
+    processes,
+    shortage::bad_host,
+};
 
 /// The engine reads a line of at most 64 KiB.
 const LONGEST_ENV_LINE: usize = 60_000;
@@ -113,12 +119,12 @@ impl Running {
     /// The client has ended as `exit` says. Waits for the engine, however long it is away.
     pub async fn finish(self, mut exit: Exit) -> Ending {
         let was_made = self.id().is_some();
-        let fate = if was_made { self.engine.fate(&self.name).await } else { Default::default() };
+        let state = if was_made { self.engine.state(&self.name).await } else { Default::default() };
         while !self.engine.remove(&self.name).await && was_made {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
-        exit.out_of_memory = fate.out_of_memory;
-        if exit.stopped.is_some() || exit.code == Some(0) || (was_made && !fate.never_started) {
+        exit.out_of_memory = state.out_of_memory;
+        if exit.stopped.is_some() || exit.code == Some(0) || (was_made && !state.never_started) {
             return Ending::Exited(exit.into());
         }
         let said = String::from_utf8_lossy(&exit.tails.stderr.data);
@@ -236,7 +242,7 @@ fn options(launch: &Launch, container: &Container, mut mounts: Vec<Mount>) -> Ve
         // The image has a PATH of its own, which cannot be added to from outside. Every PATH has the
         // second folder, and the first comes before any `srun` of the image.
         for target in ["/usr/local/bin/srun", "/bin/srun"] {
-            let source = text(&folder.join(slurm::SRUN));
+            let source = text(&folder.join(SRUN));
             mounts.push(Mount { source, target: target.into(), read_only: true });
         }
     }

@@ -15,12 +15,16 @@ use accelbus_protocol::{
 };
 use rustix::fs::{Mode, OFlags};
 
-use super::{
-    limits,
-    wire::{Launch, bad_host},
+use super::{limits, wire::Launch};
+use crate::system::{
+    account::Account,
+    shortage::{self, bad_host},
 };
-use crate::{account::Account, shortage};
 
+/// The path of `srun` within the folder that a Slurm script gets.
+pub const SRUN: &str = "bin/srun";
+
+/// The files of one attempt.
 pub struct Files {
     pub output: PathBuf,
     output_mark: PathBuf,

@@ -16,23 +16,26 @@ use tokio::time::{self, Instant};
 
 use super::{
     attached::Attached,
-    cgroup::{Cgroups, Confinement},
     container,
     files::{self, Files},
+    lease::{Lease, since_boot},
     meter::Meter,
     output::Output,
-    processes,
     slurm::SlurmFolder,
     socket::Socket,
     spawn::spawn,
-    wire::{KeeperId, Launch, Request, bad_host},
+    wire::{KeeperId, Launch, Request},
 };
-use crate::lease::{Lease, since_boot};
+use crate::system::{
+    cgroup::{Cgroups, Confinement},
+    processes,
+    shortage::bad_host,
+};
 
 /// How often a job that is being stopped is looked at, and sent KILL again for what it forked meanwhile.
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// The timers stand still while the machine sleeps, and a lease does not.
-const LEASE_LOOK_EVERY: Duration = Duration::from_millis(250);
+const LEASE_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Job {
     id: AttemptId,
@@ -102,8 +105,9 @@ impl Job {
                         .and(give(&stderr_end))
                         .map_err(bad_host("hand over a pipe"))?;
                 }
-                let door = confinement.door().map_err(bad_host("limit the job's memory"))?;
-                (None, launch.as_the_job(|| spawn(&launch, door, stdout_end, stderr_end))?)
+                let procs_file =
+                    confinement.procs_file().map_err(bad_host("limit the job's memory"))?;
+                (None, launch.as_the_job(|| spawn(&launch, procs_file, stdout_end, stderr_end))?)
             }
         };
         let mut job = Self {
@@ -148,7 +152,7 @@ impl Job {
         false
     }
 
-    pub fn obey(&mut self, request: Request) {
+    pub fn on_request(&mut self, request: Request) {
         match request {
             Request::Stop(id) if id == self.id => self.stop(Some(StopCause::Ordered)),
             Request::Tell(id, text) if id == self.id => {
@@ -180,7 +184,7 @@ impl Job {
                 self.stop(Some(StopCause::Lease));
                 self.kill_at = self.kill_at.min(Some(now + until_kill));
             }
-            lease_at = Some(now + until_term.min(LEASE_LOOK_EVERY));
+            lease_at = Some(now + until_term.min(LEASE_POLL_INTERVAL));
         }
         if self.meter.next_sample <= now {
             let all = self
@@ -192,11 +196,11 @@ impl Job {
         self.look_at = match self.kill_at {
             Some(at) if at <= now => {
                 self.signal_all(Signal::KILL);
-                now + LOOK_EVERY
+                now + POLL_INTERVAL
             }
             // Only a child's end is announced by a signal.
-            Some(_) if !self.has_children => now + LOOK_EVERY,
-            Some(at) if self.lease.is_some() => at.min(now + LEASE_LOOK_EVERY),
+            Some(_) if !self.has_children => now + POLL_INTERVAL,
+            Some(at) if self.lease.is_some() => at.min(now + LEASE_POLL_INTERVAL),
             Some(at) => at,
             None => limit_at.into_iter().chain(lease_at).fold(self.meter.next_sample, Instant::min),
         };

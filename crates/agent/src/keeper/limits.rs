@@ -7,7 +7,7 @@ use rustix::{
     process::{Resource, Rlimit},
 };
 
-use crate::shortage::MOST_DESCRIPTORS;
+use crate::system::shortage::MOST_DESCRIPTORS;
 
 /// The usual limit of the main thread's stack. A far larger one changes how programs lay out their memory.
 const USUAL_STACK_BYTES: u64 = 8 << 20;

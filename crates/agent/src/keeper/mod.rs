@@ -6,15 +6,14 @@
 //! the agent goes, an idle keeper exits, and a busy one finishes its job and listens for the next agent.
 
 mod attached;
-pub(crate) mod cgroup;
 pub(crate) mod container;
 pub(crate) mod files;
 mod job;
+pub(crate) mod lease;
 mod limits;
 mod meter;
 pub(crate) mod mounts;
 mod output;
-pub(crate) mod processes;
 mod slurm;
 mod socket;
 mod spawn;
@@ -31,7 +30,6 @@ use std::{
 
 use accelbus_bus::clock::{Clock, moved};
 use accelbus_protocol::api::agent::{Ending, Progress};
-use cgroup::Cgroups;
 use files::Files;
 use job::Job;
 use tokio::{
@@ -40,6 +38,8 @@ use tokio::{
     time::{self, Instant},
 };
 use wire::{Channel, KeeperId, Launch, Request, Status};
+
+use crate::system::{cgroup::Cgroups, shortage::bad_host};
 
 pub(crate) const PROCESS_NAME: &str = "job-keeper";
 pub(crate) const NO_CGROUP: &str = "--no-cgroup";
@@ -145,7 +145,7 @@ impl Keeper {
         self.status.attempt = Some(progress.clone());
         let job = match self.write() {
             Ok(()) => self.start_job(launch).await,
-            Err(error) => Err(wire::bad_host("write a keeper's file")(error)),
+            Err(error) => Err(bad_host("write a keeper's file")(error)),
         };
         progress.ending = Some(match job {
             Ok(job) => {
@@ -181,7 +181,7 @@ impl Keeper {
                 }
             }
             let mut job = Job::start(self.id, launch, files, &mut self.cgroups)?;
-            early.into_iter().for_each(|request| job.obey(request));
+            early.into_iter().for_each(|request| job.on_request(request));
             Ok(job)
         };
         // This removes it only if an earlier attempt left nothing there.
@@ -193,11 +193,11 @@ impl Keeper {
         loop {
             let request = async {
                 match &mut self.agent {
-                    Some(agent) => Heard::Request(agent.receive().await),
+                    Some(agent) => FromAgent::Request(agent.receive().await),
                     // Only once the last agent's messages are all read.
-                    None => {
-                        Heard::Caller(self.listener.accept().await.ok().map(|(stream, _)| stream))
-                    }
+                    None => FromAgent::Connection(
+                        self.listener.accept().await.ok().map(|(stream, _)| stream),
+                    ),
                 }
             };
             tokio::select! {
@@ -212,9 +212,9 @@ impl Keeper {
                     self.publish().await;
                 }
                 heard = request => match heard {
-                    Heard::Request(Some(request)) => job.obey(request),
-                    Heard::Request(None) => self.agent = None,
-                    Heard::Caller(stream) => {
+                    FromAgent::Request(Some(request)) => job.on_request(request),
+                    FromAgent::Request(None) => self.agent = None,
+                    FromAgent::Connection(stream) => {
                         self.agent = stream.map(Channel::new);
                         self.tell().await;
                     }
@@ -241,7 +241,7 @@ impl Keeper {
     }
 }
 
-enum Heard {
+enum FromAgent {
     Request(Option<Request>),
-    Caller(Option<UnixStream>),
+    Connection(Option<UnixStream>),
 }

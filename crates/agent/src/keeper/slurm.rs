@@ -14,12 +14,11 @@ use accelbus_protocol::api::agent::{Ending, Exit};
 
 use super::{
     container::inside,
-    files::make_folder,
-    wire::{Launch, bad_host},
+    files::{SRUN, make_folder},
+    wire::Launch,
 };
+use crate::system::shortage::bad_host;
 
-/// The path of `srun` in the folder.
-pub const SRUN: &str = "bin/srun";
 /// Bash reads this after a login shell's profile, which resets PATH. Then it reads the user's own file.
 const BASH_ENV: &str = r#"[ -n "${ACCELBUS_SLURM_FOLDER:-}" ] || return 0
 case :$PATH in *:"$ACCELBUS_SLURM_FOLDER"/bin:*) ;; *) PATH=$ACCELBUS_SLURM_FOLDER/bin:$PATH ;; esac

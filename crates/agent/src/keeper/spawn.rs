@@ -11,16 +11,16 @@ use std::{
 use accelbus_protocol::{api::agent::Ending, job::StartError, origin::Ulimit, phrase::quoted};
 use rustix::io::Errno;
 
-use super::{
-    limits,
-    wire::{Launch, bad_host},
+use super::{limits, wire::Launch};
+use crate::system::{
+    job_folder,
+    shortage::{self, bad_host},
 };
-use crate::{job_folder, shortage};
 
-/// With a `door` to a cgroup, the process goes through it before it runs anything.
+/// Given a cgroup's `procs_file`, the process joins that cgroup before it runs anything.
 pub fn spawn(
     launch: &Launch,
-    door: Option<File>,
+    procs_file: Option<File>,
     stdout: PipeWriter,
     stderr: PipeWriter,
 ) -> Result<Child, Ending> {
@@ -31,10 +31,10 @@ pub fn spawn(
     let mut limits: Vec<_> = limits::of_job(&launch.ulimits).collect();
     limits.retain(|(_, resource, limit)| rustix::process::getrlimit(*resource) != *limit);
     // Without a hook, the process is started in a faster way.
-    if door.is_some() || !limits.is_empty() {
+    if procs_file.is_some() || !limits.is_empty() {
         let prepare = move || {
-            if let Some(door) = &door {
-                rustix::io::write(door, b"0")?;
+            if let Some(procs_file) = &procs_file {
+                rustix::io::write(procs_file, b"0")?;
             }
             for (_, resource, limit) in &limits {
                 rustix::process::setrlimit(*resource, *limit)?;

@@ -26,13 +26,10 @@ use tokio::{
     },
 };
 
-use super::mounts::AllowedMount;
+use super::{lease::Lease, mounts::AllowedMount};
 use crate::{
-    account::Account,
-    engine::Engine,
-    lease::Lease,
     logs::{Log, Reader},
-    shortage,
+    system::{account::Account, engine::Engine, shortage::bad_host},
 };
 
 /// A keeper of an earlier version would ignore parts of a launch, so it finishes its job and gets no other.
@@ -129,14 +126,6 @@ impl Launch {
             Some(account) => account.act(work).map_err(bad_host("act as the job's account"))?,
             None => work(),
         }
-    }
-}
-
-/// For `map_err`: the host could not do `what`.
-pub fn bad_host(what: &'static str) -> impl Fn(io::Error) -> Ending {
-    move |error| Ending::BadHost {
-        message: format!("cannot {what}: {error}"),
-        is_shortage: shortage::is_cause_of(&error),
     }
 }
 

@@ -9,18 +9,22 @@ use accelbus_protocol::{
 
 use tokio::time::Instant;
 
-use super::{Event, Supervisor};
-use crate::{
-    attempts::Remains,
-    keeper::wire::{self, KeeperId, Request, Status},
-    lease::{Lease, since_boot},
-    pool::News,
-    shortage,
+use super::{
+    Supervisor,
     strays::{self, Traces},
+};
+use crate::{
+    attempts::Leftovers,
+    event::{Event, KeeperEvent},
+    keeper::{
+        lease::{Lease, since_boot},
+        wire::{self, KeeperId, Request, Status},
+    },
+    system::shortage,
 };
 
 /// How long jobs wait for a busy keeper, on a host that cannot start another.
-const KEEPER_WAIT: Duration = Duration::from_secs(2);
+const KEEPER_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Supervisor {
     pub(super) async fn launch_waiting(&mut self) {
@@ -39,7 +43,7 @@ impl Supervisor {
                     let container =
                         launch.container.as_ref().map(|container| container.name.clone());
                     self.attempts.hand_over(id, keeper, self.folder.boot(), container);
-                    self.watcher.on_start(id, &self.attempts.entries()[&id], None);
+                    self.activity.on_start(id, &self.attempts.entries()[&id], None);
                     tracing::info!(job = id.job.get(), attempt = id.attempt, "starting");
                     self.last_launch = Instant::now();
                     launches.push((keeper, launch));
@@ -74,14 +78,14 @@ impl Supervisor {
     /// the queue, from which another host may take them.
     fn on_no_keeper(&mut self, error: io::Error) {
         let unserved = self.attempts.waiting().saturating_sub(self.pool.unused());
-        if shortage::is_cause_of(&error) && self.last_launch.elapsed() < KEEPER_WAIT {
+        if shortage::is_cause_of(&error) && self.last_launch.elapsed() < KEEPER_TIMEOUT {
             if unserved > 0 && self.fault.is_none() {
                 self.checks.request(true);
                 self.fault = Some(format!("cannot start a keeper: {error}"));
             }
             return;
         }
-        let ending = wire::bad_host("start a keeper")(error);
+        let ending = shortage::bad_host("start a keeper")(error);
         for _ in 0..unserved {
             self.fail_one_waiting(ending.clone());
         }
@@ -93,10 +97,10 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn on_keeper(&mut self, keeper: KeeperId, news: News) {
+    pub(super) fn on_keeper(&mut self, keeper: KeeperId, news: KeeperEvent) {
         match news {
-            News::Said(status) => self.on_status(keeper, status),
-            News::Gone(last) => {
+            KeeperEvent::Status(status) => self.on_status(keeper, status),
+            KeeperEvent::Exited(last) => {
                 if self.pool.remove(keeper) {
                     let message = "a keeper died as it started".into();
                     let is_shortage = shortage::check_headroom().is_err();
@@ -109,7 +113,7 @@ impl Supervisor {
 
     fn on_status(&mut self, keeper: KeeperId, status: Status) {
         match self.attempts.on_status(keeper, status.attempt, self.folder.boot()) {
-            Some(id) => self.watcher.on_start(id, &self.attempts.entries()[&id], Some(status.pid)),
+            Some(id) => self.activity.on_start(id, &self.attempts.entries()[&id], Some(status.pid)),
             None if status.version < wire::VERSION => self.pool.dismiss(keeper),
             None => self.pool.mark_ready(keeper),
         }
@@ -119,20 +123,21 @@ impl Supervisor {
     fn on_death(&mut self, keeper: KeeperId, last: Option<Status>) {
         let record = last.as_ref().map(|last| last.attempt.clone());
         match self.attempts.on_death(keeper, record, self.folder.boot(), &mut self.reports) {
-            Some(Remains::Container(name)) => {
+            Some(Leftovers::Container(name)) => {
                 if let Some(engine) = self.checks.engine() {
                     tokio::spawn(async move { engine.remove(&name).await });
                 }
             }
-            Some(Remains::Strays(id)) => {
+            Some(Leftovers::Strays(id)) => {
                 let (entry, output) = (
                     self.attempts.entries()[&id].clone(),
                     self.folder.find_output(id.job).unwrap_or_default(),
                 );
                 let traces = Traces { keeper: last, output, attempt: id.attempt, entry };
                 let events = self.events.clone();
-                let idle = move || drop(events.send(Event::Idle(id)));
-                self.strays.insert(id, strays::Watch::start(traces, self.checks.clone(), idle));
+                let idle = move || drop(events.send(Event::StraysGone(id)));
+                self.strays
+                    .insert(id, strays::StrayMonitor::start(traces, self.checks.clone(), idle));
             }
             None => {}
         }

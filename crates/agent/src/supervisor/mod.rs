@@ -2,7 +2,11 @@
 //! reports once for the lot.
 
 mod keepers;
+pub mod link;
+pub mod pool;
 mod reports;
+mod strays;
+pub mod uploads;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -11,52 +15,30 @@ use std::{
 };
 
 use accelbus_protocol::{
-    api::agent::{Ending, Order, Report},
-    digest::Digest,
-    job::{AttemptId, JobId},
+    api::agent::{Order, Report},
+    job::AttemptId,
 };
 use tokio::{
     sync::{Notify, mpsc, oneshot},
     time::{self, Instant},
 };
 
+use self::{link::Link, pool::Pool, uploads::Uploads};
 use crate::{
-    Error, Folder,
-    attempts::{Attempts, Deed, Entry, Reports},
+    attempts::{
+        Answer, Attempts, Effect, Entry, Reports, activity::ActivityMonitor, journal::Journal,
+    },
     discovery::Found,
-    health::Checks,
-    journal::Journal,
-    keeper::wire::KeeperId,
+    error::Error,
+    event::Event,
+    folder::Folder,
+    health::HealthHandle,
+    keeper::{lease::since_boot, wire::KeeperId},
     launch::Launcher,
-    lease::since_boot,
-    link::{Answer, Link},
-    pool::{News, Pool},
-    strays,
-    uploads::Uploads,
-    watch::Watcher,
 };
 
 /// How long a stopping agent waits for the tracker and for its idle keepers.
-const LEAVE_PATIENCE: Duration = Duration::from_secs(2);
-
-pub enum Event {
-    Order(Order),
-    Keeper(KeeperId, News),
-    Answer(Report, Answer),
-    /// No process of this lost attempt is left.
-    Idle(AttemptId),
-    /// What the host's check of itself found wrong.
-    Checked(Option<String>),
-    /// What a search has found.
-    Looked(Arc<Found>),
-    /// An order came through a server that lets anyone give them.
-    OpenServer,
-    /// If it failed: for which attempt it was tried, and how that ends.
-    Fetched(Digest, Option<(AttemptId, Ending)>),
-    /// The cleaner asks which jobs have an attempt here.
-    WhichJobs(oneshot::Sender<Vec<JobId>>),
-    Leave,
-}
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Supervisor {
     folder: Folder,
@@ -64,7 +46,7 @@ pub struct Supervisor {
     journal: Journal,
     pool: Pool,
     launcher: Launcher,
-    checks: Checks,
+    checks: HealthHandle,
     uploads: Uploads,
     cleaner: Arc<Notify>,
     link: Link,
@@ -73,8 +55,8 @@ pub struct Supervisor {
     fault: Option<String>,
     /// When an attempt was last handed to a keeper.
     last_launch: Instant,
-    watcher: Watcher,
-    strays: HashMap<AttemptId, strays::Watch>,
+    activity: ActivityMonitor,
+    strays: HashMap<AttemptId, strays::StrayMonitor>,
     events: mpsc::UnboundedSender<Event>,
 }
 
@@ -84,7 +66,7 @@ pub struct Parts {
     pub journal: Journal,
     pub pool: Pool,
     pub launcher: Launcher,
-    pub checks: Checks,
+    pub checks: HealthHandle,
     pub link: Link,
     pub token: uuid::Uuid,
     pub uploads: Uploads,
@@ -107,7 +89,7 @@ impl Supervisor {
             attempts: Attempts::new(entries),
             fault: None,
             last_launch: Instant::now(),
-            watcher: Watcher::default(),
+            activity: ActivityMonitor::default(),
             strays: HashMap::new(),
             folder,
             journal,
@@ -170,15 +152,15 @@ impl Supervisor {
             Event::Order(order) => self.on_order(order),
             Event::Keeper(keeper, news) => self.on_keeper(keeper, news),
             Event::Answer(report, answer) => self.on_answer(&report, answer)?,
-            Event::Idle(id) => self.on_idle(id),
-            Event::Checked(fault) => self.fault = fault,
-            Event::Looked(found) => self.on_look(&found),
+            Event::StraysGone(id) => self.on_idle(id),
+            Event::HealthChecked(fault) => self.fault = fault,
+            Event::Discovered(found) => self.on_look(&found),
             Event::OpenServer => return Err(Error::Insecure),
-            Event::Fetched(digest, failure) => {
+            Event::UploadFetched(digest, failure) => {
                 self.uploads.on_fetched(&digest);
                 failure.into_iter().for_each(|(id, ending)| self.attempts.fail_waiting(id, ending));
             }
-            Event::WhichJobs(answer) => {
+            Event::ListJobs(answer) => {
                 _ = answer.send(self.attempts.entries().keys().map(|id| id.job).collect())
             }
             Event::Leave => self.reports.leaving = true,
@@ -188,15 +170,15 @@ impl Supervisor {
 
     fn on_look(&mut self, found: &Found) {
         let (entries, before) = (self.attempts.entries(), self.reports.watch());
-        let watch = self.watcher.on_look(found, entries, before, since_boot());
+        let watch = self.activity.on_look(found, entries, before, since_boot());
         self.reports.set_watch(watch);
     }
 
     fn on_order(&mut self, order: Order) {
         match self.attempts.on_order(order, &mut self.reports) {
-            Some(Deed::Tell(keeper, request)) => self.pool.send(keeper, request),
-            Some(Deed::StopStrays(id)) => {
-                self.strays.get(&id).into_iter().for_each(strays::Watch::stop)
+            Some(Effect::Tell(keeper, request)) => self.pool.send(keeper, request),
+            Some(Effect::StopStrays(id)) => {
+                self.strays.get(&id).into_iter().for_each(strays::StrayMonitor::stop)
             }
             None => {}
         }
@@ -213,7 +195,7 @@ impl Supervisor {
 
     /// Tells the tracker, so that the host gets no more work, and sees the idle keepers out.
     async fn leave(mut self, mut inbox: mpsc::UnboundedReceiver<Event>) -> Result<usize, Error> {
-        let _ = time::timeout(LEAVE_PATIENCE, async {
+        let _ = time::timeout(SHUTDOWN_TIMEOUT, async {
             loop {
                 self.pool.dismiss_idle();
                 self.report_if_due();

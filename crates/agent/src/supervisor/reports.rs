@@ -2,8 +2,8 @@
 
 use accelbus_protocol::api::agent::Report;
 
-use super::{Event, Supervisor};
-use crate::{Error, link::Answer};
+use super::Supervisor;
+use crate::{attempts::Answer, error::Error, event::Event};
 
 impl Supervisor {
     pub(super) fn report_if_due(&mut self) {

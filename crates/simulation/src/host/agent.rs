@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use accelbus_agent::deciding::{Answer, Attempts, Deed, KeeperId, Lease, Remains, Reports};
+use accelbus_agent::deciding::{Answer, Attempts, Effect, KeeperId, Lease, Leftovers, Reports};
 use accelbus_protocol::{
     api::agent::{Action, Claimant, Ending, Order, Progress, Report, Start},
     job::AttemptId,
@@ -121,8 +121,10 @@ impl Supervisor {
             Event::Order(order) => {
                 note!(process.world, "{process} is told to {}", gist(&order.action));
                 match attempts.on_order(order, &mut self.reports) {
-                    Some(Deed::Tell(keeper, request)) => self.tell(keeper, Heard::Request(request)),
-                    Some(Deed::StopStrays(id)) => self.strays[&id].set(true),
+                    Some(Effect::Tell(keeper, request)) => {
+                        self.tell(keeper, Heard::Request(request))
+                    }
+                    Some(Effect::StopStrays(id)) => self.strays[&id].set(true),
                     None => {}
                 }
             }
@@ -139,7 +141,7 @@ impl Supervisor {
                 self.dead.push(keeper.id);
                 let remains =
                     attempts.on_death(keeper.id, keeper.record(), boot, &mut self.reports);
-                if let Some(Remains::Strays(id)) = remains {
+                if let Some(Leftovers::Strays(id)) = remains {
                     let (stop, grace) =
                         (Rc::new(Cell::new(false)), attempts.entries()[&id].grace_ms);
                     self.strays.insert(id, stop.clone());

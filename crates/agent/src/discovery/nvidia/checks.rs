@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use accelbus_protocol::hardware::Device;
 use serde_json::json;
 
-use super::{Findings, Visible, findings, formats, join, links, pci};
+use super::{ProbeResult, Visible, findings, formats, join, links, pci};
 
-pub(super) fn found(outputs: &[&[u8]]) -> Result<Findings, String> {
+pub(super) fn found(outputs: &[&[u8]]) -> Result<ProbeResult, String> {
     let mut gpus = Vec::new();
     for output in outputs {
         join(&mut gpus, formats::parse_any(output)?);
@@ -22,7 +22,7 @@ pub fn discovery(bytes: &[u8]) {
     assert_eq!(linked.len(), groups.iter().flatten().count(), "a card is in two groups");
 
     let outputs: Vec<_> = bytes.split(|&byte| byte == 0x0c).collect();
-    let Ok(Findings { devices, .. }) = found(&outputs) else { return };
+    let Ok(ProbeResult { devices, .. }) = found(&outputs) else { return };
     let mut uuids = HashSet::new();
     for device in &devices {
         // Otherwise the inventory refuses the whole report.

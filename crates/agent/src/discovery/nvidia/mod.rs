@@ -20,7 +20,7 @@ use accelbus_protocol::{
 use mig::Instance;
 pub use smi::Smi;
 
-use super::{Findings, Reading, Visible, pci, size_by_name};
+use super::{ProbeResult, Reading, Visible, pci, size_by_name};
 
 /// A card as one of the outputs describes it. Each leaves something out.
 #[derive(Debug, Default)]
@@ -42,11 +42,11 @@ pub(super) async fn probe(
     smi: &mut Smi,
     addresses: BTreeSet<String>,
     visible: &Visible,
-    before: &Findings,
-) -> Result<Findings, String> {
+    before: &ProbeResult,
+) -> Result<ProbeResult, String> {
     let failed = |cause| format!("nvidia-smi failed: {cause}");
     let whole = match smi.query(&["-q", "-x"]).await.transpose() {
-        None => return Ok(Findings::default()),
+        None => return Ok(ProbeResult::default()),
         Some(answer) => answer.and_then(|answer| xml::parse(&answer)),
     };
     let is_partial = whole.is_err();
@@ -72,7 +72,7 @@ pub(super) async fn probe(
         ..2 => Vec::new(),
         _ => links::groups(&smi.query_leniently(&["topo", "-m"]).await.unwrap_or_default()),
     };
-    Ok(Findings { has_doubtful_indices: found.has_doubtful_indices || is_partial, ..found })
+    Ok(ProbeResult { has_doubtful_indices: found.has_doubtful_indices || is_partial, ..found })
 }
 
 /// One lost card can fail the whole query while the others still answer. `None` unless that is so.
@@ -96,7 +96,10 @@ async fn one_by_one(smi: &mut Smi, addresses: BTreeSet<String>) -> Option<Vec<Gp
     Some(gpus).filter(|gpus| !gpus.is_empty() && !smi.has_hung())
 }
 
-pub(super) async fn read_files(paths: &[PathBuf], visible: &Visible) -> Result<Findings, String> {
+pub(super) async fn read_files(
+    paths: &[PathBuf],
+    visible: &Visible,
+) -> Result<ProbeResult, String> {
     let mut gpus = Vec::new();
     for path in paths {
         let shown = path.display();
@@ -109,7 +112,7 @@ pub(super) async fn read_files(paths: &[PathBuf], visible: &Visible) -> Result<F
         );
     }
     // The processes in a saved file ended long ago.
-    Ok(Findings { readings: Default::default(), ..findings(gpus, visible)? })
+    Ok(ProbeResult { readings: Default::default(), ..findings(gpus, visible)? })
 }
 
 /// Adds what another output says of the same cards, and its other cards.
@@ -131,11 +134,11 @@ fn join(gpus: &mut Vec<Gpu>, more: Vec<Gpu>) {
     }
 }
 
-fn findings(mut gpus: Vec<Gpu>, visible: &Visible) -> Result<Findings, String> {
+fn findings(mut gpus: Vec<Gpu>, visible: &Visible) -> Result<ProbeResult, String> {
     // Neither the order of a document nor the device minors need be PCI order.
     gpus.sort_by_key(|gpu| (gpu.address.as_deref().map(pci::order), gpu.index));
-    let (mut found, mut seen) = (Findings::default(), BTreeSet::new());
-    let mut claim = |uuid: &String| match seen.insert(uuid.clone()) {
+    let (mut found, mut seen) = (ProbeResult::default(), BTreeSet::new());
+    let mut check_unique = |uuid: &String| match seen.insert(uuid.clone()) {
         true => Ok(()),
         false => Err(format!("two cards have the UUID {uuid}")),
     };
@@ -146,7 +149,7 @@ fn findings(mut gpus: Vec<Gpu>, visible: &Visible) -> Result<Findings, String> {
         let by_address = gpu.address.as_ref().map(|at| format!("{}{at}", Device::BY_ADDRESS));
         let uuid =
             gpu.uuid.clone().or(by_address).ok_or("a card has neither a UUID nor an address")?;
-        claim(&uuid)?;
+        check_unique(&uuid)?;
         found.addresses.extend(gpu.address.clone());
         found.numbering.push((index, uuid.clone()));
         // With any card in MIG mode, CUDA does not count as `nvidia-smi` does.
@@ -164,7 +167,7 @@ fn findings(mut gpus: Vec<Gpu>, visible: &Visible) -> Result<Findings, String> {
             false => vec![(card, gpu.reading)],
         };
         if gpu.is_in_mig_mode {
-            parts.iter().flat_map(|(part, _)| &part.device_uuid).try_for_each(&mut claim)?;
+            parts.iter().flat_map(|(part, _)| &part.device_uuid).try_for_each(&mut check_unique)?;
         }
         let offered = parts.iter().filter(|(part, _)| {
             let names = [&uuid].into_iter().chain(&part.device_uuid);

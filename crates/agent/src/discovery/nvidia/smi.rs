@@ -13,7 +13,7 @@ use tokio::{
     time,
 };
 
-const DEADLINE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub struct Smi {
@@ -68,10 +68,10 @@ impl Smi {
                 child.wait()
             )
         };
-        let Ok(finished) = time::timeout(DEADLINE, finish).await else {
+        let Ok(finished) = time::timeout(TIMEOUT, finish).await else {
             let _ = child.start_kill();
             self.stuck = Some(child);
-            return Err(format!("it gave no answer in {}", span(DEADLINE)));
+            return Err(format!("it gave no answer in {}", span(TIMEOUT)));
         };
         let (_, _, status) = finished.map_err(|error| error.to_string())?;
         Ok(Some(Output { status, stdout, stderr }))

@@ -15,12 +15,12 @@ use tokio::{
 
 use crate::{
     attempts::Entry,
-    health::Checks,
-    keeper::{cgroup, processes, wire::Status},
-    lease::since_boot,
+    health::HealthHandle,
+    keeper::{lease::since_boot, wire::Status},
+    system::{cgroup, processes},
 };
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Traces {
     pub keeper: Option<Status>,
@@ -49,16 +49,20 @@ impl Traces {
     }
 }
 
-pub struct Watch {
+pub struct StrayMonitor {
     stop: watch::Sender<bool>,
     task: AbortHandle,
 }
 
-impl Watch {
-    pub fn start(traces: Traces, checks: Checks, idle: impl FnOnce() + Send + 'static) -> Self {
+impl StrayMonitor {
+    pub fn start(
+        traces: Traces,
+        checks: HealthHandle,
+        idle: impl FnOnce() + Send + 'static,
+    ) -> Self {
         let (stop, stopped) = watch::channel(false);
         let task = tokio::spawn(async move {
-            outlast(traces, checks, stopped).await;
+            wait_until_gone(traces, checks, stopped).await;
             idle();
         });
         Self { stop, task: task.abort_handle() }
@@ -70,17 +74,17 @@ impl Watch {
     }
 }
 
-impl Drop for Watch {
+impl Drop for StrayMonitor {
     fn drop(&mut self) {
         self.task.abort();
     }
 }
 
-async fn outlast(traces: Traces, mut checks: Checks, stop: watch::Receiver<bool>) {
+async fn wait_until_gone(traces: Traces, mut checks: HealthHandle, stop: watch::Receiver<bool>) {
     let (mut kill_at, grace) = (None, Duration::from_millis(traces.entry.grace_ms));
     loop {
         // The keeper would have enforced it. This loop is coarser, so it acts a look ahead.
-        let (lease, ahead) = (traces.entry.lease, since_boot() + LOOK_EVERY);
+        let (lease, ahead) = (traces.entry.lease, since_boot() + POLL_INTERVAL);
         let is_lease_over = lease.is_some_and(|lease| lease.until_term(grace, ahead).is_zero());
         let (strays, stopping) = (traces.find(), *stop.borrow() || is_lease_over);
         let cards = &traces.entry.devices;
@@ -112,6 +116,6 @@ async fn outlast(traces: Traces, mut checks: Checks, stop: watch::Receiver<bool>
             }
             _ => {}
         }
-        time::sleep(LOOK_EVERY).await;
+        time::sleep(POLL_INTERVAL).await;
     }
 }

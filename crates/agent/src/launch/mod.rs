@@ -1,6 +1,8 @@
 //! Turns an order into exactly what a keeper runs: the account, the folder, the environment and the
 //! cards.
 
+mod visibility;
+
 use std::{
     collections::BTreeMap,
     fs, io,
@@ -25,20 +27,26 @@ use nix::unistd::{Uid, User};
 use serde_json::json;
 use tokio::net::TcpSocket;
 
+use self::visibility::{confine, set_visibility};
 use crate::{
-    AccountRule, AllowedMount, Config, Folder,
-    account::Account,
+    config::Config,
     discovery::Found,
-    engine::Engine,
-    folder::AttemptFile,
+    folder::{AttemptFile, Folder},
     keeper::{
         container::inside,
         files::make_folder,
-        wire::{self, Container, Launch, LogPlan},
+        lease::Lease,
+        mounts::AllowedMount,
+        wire::{Container, Launch, LogPlan},
     },
-    lease::Lease,
     logs::Reader,
-    visibility::{confine, set_visibility},
+    system::{
+        account::Account,
+        engine::Engine,
+        processes::{ATTEMPT_VARIABLE, JOB_VARIABLE, OUTPUT_VARIABLE},
+        run_as::AccountRule,
+        shortage::bad_host,
+    },
 };
 
 /// Below the ports that the kernel gives to outgoing connections.
@@ -109,11 +117,11 @@ impl Launcher {
         let place = self
             .folder
             .place(account.is_some())
-            .map_err(wire::bad_host("make the folder for outputs"))?;
+            .map_err(bad_host("make the folder for outputs"))?;
         let binary = match &account {
-            Some(_) => self
-                .binary_for_others(&place)
-                .map_err(wire::bad_host("copy the accelbus binary"))?,
+            Some(_) => {
+                self.binary_for_others(&place).map_err(bad_host("copy the accelbus binary"))?
+            }
             None => self.binary.clone(),
         };
         let (user, home) = match &account {
@@ -273,11 +281,6 @@ impl Launcher {
         Some(self.last_port)
     }
 }
-
-pub const JOB_VARIABLE: &str = "ACCELBUS_JOB_ID";
-/// Together these are unique to an attempt, so they also mark its processes.
-pub const ATTEMPT_VARIABLE: &str = "ACCELBUS_ATTEMPT";
-pub const OUTPUT_VARIABLE: &str = "ACCELBUS_OUTPUT";
 
 /// What an attached command gets of a job's variables: its cards, and how to speak as the job.
 fn for_attached(env: &BTreeMap<String, String>) -> BTreeMap<String, String> {

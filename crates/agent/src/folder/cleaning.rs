@@ -26,14 +26,15 @@ use tokio::{
     time::{self, Instant},
 };
 
-use crate::{Folder, folder::AttemptFile, readers, supervisor::Event};
+use super::{AttemptFile, Folder};
+use crate::event::Event;
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 /// An upload that was used this lately may be about to be unpacked.
-const FRESH: Duration = Duration::from_secs(60);
+const RECENT_USE: Duration = Duration::from_secs(60);
 /// How long an output of which the tracker has no copy is spared, whatever its size.
-const ONLY_COPY_KEPT: Duration = Duration::from_secs(30 * 24 * 3600);
+const ONLY_COPY_RETENTION: Duration = Duration::from_secs(30 * 24 * 3600);
 const JOBS_PER_SURVEY: usize = 10_000;
 
 pub struct Cleaner {
@@ -44,7 +45,7 @@ pub struct Cleaner {
     pub cap: Option<Mebibytes>,
     pub events: mpsc::UnboundedSender<Event>,
     /// Told when an attempt has ended.
-    pub nudge: Arc<Notify>,
+    pub wakeup: Arc<Notify>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +79,7 @@ impl Cleaner {
             time::sleep((start.elapsed() * 100).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
             // What could not go yet may become free to go without another attempt ending.
             let longest = if was_over { 10 * SHORTEST_PAUSE } else { LONGEST_PAUSE };
-            let _ = time::timeout(longest, self.nudge.notified()).await;
+            let _ = time::timeout(longest, self.wakeup.notified()).await;
         }
     }
 
@@ -109,9 +110,9 @@ impl Cleaner {
             copied.extend(survey.copied);
         }
         let (ask, held) = oneshot::channel();
-        let _ = self.events.send(Event::WhichJobs(ask));
+        let _ = self.events.send(Event::ListJobs(ask));
         needed.extend(held.await.map_err(Error::internal)?);
-        needed.extend(readers::jobs(&self.folder));
+        needed.extend(self.folder.bookmarked_jobs());
 
         let mut doomed = choose(items, cap, &needed, &copied);
         let places = self.folder.places();
@@ -136,10 +137,10 @@ fn choose(
     copied: &HashSet<JobId>,
 ) -> Vec<PathBuf> {
     items.retain(|item| match item.kind {
-        Kind::Upload => item.age > FRESH,
+        Kind::Upload => item.age > RECENT_USE,
         Kind::Trace(job) => !needed.contains(&job),
         Kind::Output(job) => {
-            !needed.contains(&job) && (copied.contains(&job) || item.age > ONLY_COPY_KEPT)
+            !needed.contains(&job) && (copied.contains(&job) || item.age > ONLY_COPY_RETENTION)
         }
     });
     let is_only_copy =

@@ -1,6 +1,9 @@
 //! Looks at the host again and again, off the path of the heartbeat: tells the inventory what it
 //! has, and after a fault checks whether it is fit for work.
 
+mod card_locks;
+mod disk;
+
 use std::{fs, io, sync::Arc, time::Duration};
 
 use accelbus_bus::Bus;
@@ -18,38 +21,41 @@ use tokio::{
     time::{self, Instant},
 };
 
+use self::card_locks::CardLocks;
 use crate::{
-    AccountRule, Config, Folder,
-    card_claims::CardClaims,
+    config::Config,
     discovery::{Discovery, Found, Offer},
-    disk,
-    engine::{Engine, EngineChoice},
-    keeper::cgroup::Powers,
-    shortage::{self, Cooldown},
-    supervisor::Event,
+    event::Event,
+    folder::Folder,
+    system::{
+        cgroup::CgroupSupport,
+        engine::{Engine, EngineChoice},
+        run_as::AccountRule,
+        shortage::{self, Cooldown},
+    },
 };
 
 /// An unchanged report is sent again this often, which repairs an inventory that has lost it.
-const REPEAT: Duration = Duration::from_secs(60);
+const REPEAT_INTERVAL: Duration = Duration::from_secs(60);
 /// While the inventory has not heard, or the host is sick.
-const HURRY: Duration = Duration::from_secs(2);
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
-/// The rest of the agent's hold on [`Health`].
+/// A handle through which the rest of the agent reads what [`Health`] has found, and asks for checks.
 #[derive(Clone)]
-pub struct Checks {
+pub struct HealthHandle {
     found: watch::Receiver<Arc<Found>>,
     engine: watch::Receiver<Option<Engine>>,
-    nudges: Arc<Nudges>,
+    wakeups: Arc<Wakeups>,
 }
 
 #[derive(Default)]
-struct Nudges {
+struct Wakeups {
     check: Notify,
     shortage: Notify,
     look: Notify,
 }
 
-impl Checks {
+impl HealthHandle {
     pub fn found(&self) -> Arc<Found> {
         self.found.borrow().clone()
     }
@@ -58,17 +64,18 @@ impl Checks {
         self.engine.borrow().clone()
     }
 
-    /// The verdict comes as [`Event::Checked`].
+    /// The verdict comes as [`Event::HealthChecked`].
     pub fn request(&self, is_shortage: bool) {
-        let nudge = if is_shortage { &self.nudges.shortage } else { &self.nudges.check };
-        nudge.notify_one();
+        let wakeup = if is_shortage { &self.wakeups.shortage } else { &self.wakeups.check };
+        wakeup.notify_one();
     }
 
     /// Whether a fresh search shows no process on any of these cards.
     pub async fn are_idle(&mut self, cards: &[String]) -> bool {
         self.found.mark_unchanged();
-        self.nudges.look.notify_one();
-        let is_fresh = matches!(time::timeout(REPEAT, self.found.changed()).await, Ok(Ok(())));
+        self.wakeups.look.notify_one();
+        let is_fresh =
+            matches!(time::timeout(REPEAT_INTERVAL, self.found.changed()).await, Ok(Ok(())));
         let found = self.found();
         is_fresh
             && found.failures.iter().all(|(probe, _)| *probe != Probe::Nvidia)
@@ -85,15 +92,15 @@ pub struct Health {
     offer: Offer,
     accounts: AccountRule,
     cooldown: Cooldown,
-    claims: CardClaims,
+    card_locks: CardLocks,
     events: mpsc::UnboundedSender<Event>,
     found: watch::Sender<Arc<Found>>,
-    powers: Powers,
+    cgroup_support: CgroupSupport,
     engine_choice: EngineChoice,
     engine: watch::Sender<Option<Engine>>,
     /// When the engine was last looked for. `None` asks for that.
     engine_sought: Option<Instant>,
-    nudges: Arc<Nudges>,
+    wakeups: Arc<Wakeups>,
     /// What the inventory has, and since when. `None` while it lacks the latest.
     reported: Option<(HardwareReport, Instant)>,
 }
@@ -104,7 +111,7 @@ impl Health {
         bus: Bus,
         config: Config,
         events: mpsc::UnboundedSender<Event>,
-    ) -> (Self, Checks) {
+    ) -> (Self, HealthHandle) {
         let Config {
             host,
             folder,
@@ -118,8 +125,8 @@ impl Health {
         } = config;
         let (engine, engine_seen) = watch::channel(None);
         let (found, seen) = watch::channel(Arc::default());
-        let nudges = Arc::<Nudges>::default();
-        let checks = Checks { found: seen, engine: engine_seen, nudges: nudges.clone() };
+        let wakeups = Arc::<Wakeups>::default();
+        let checks = HealthHandle { found: seen, engine: engine_seen, wakeups: wakeups.clone() };
         let pause = discover_every.unwrap_or(discovery.usual_pause());
         let mut health = Self {
             bus,
@@ -130,14 +137,18 @@ impl Health {
             offer,
             accounts,
             cooldown: Cooldown::default(),
-            claims: CardClaims::default(),
+            card_locks: CardLocks::default(),
             events,
             found,
-            powers: if use_cgroups { Powers::find() } else { Powers::default() },
+            cgroup_support: if use_cgroups {
+                CgroupSupport::find()
+            } else {
+                CgroupSupport::default()
+            },
             engine_choice,
             engine,
             engine_sought: None,
-            nudges,
+            wakeups,
             reported: None,
         };
         health.look().await;
@@ -151,8 +162,8 @@ impl Health {
         loop {
             let hurry = checking || self.reported.is_none();
             tokio::select! {
-                () = self.nudges.check.notified() => (checking, self.reported, self.engine_sought) = (true, None, None),
-                () = self.nudges.shortage.notified() => {
+                () = self.wakeups.check.notified() => (checking, self.reported, self.engine_sought) = (true, None, None),
+                () = self.wakeups.shortage.notified() => {
                     self.cooldown.begin();
                     checking = true;
                     continue;
@@ -161,14 +172,14 @@ impl Health {
                     disk_fills.set(disk::fills(self.folder.clone()));
                     checking = true;
                 }
-                () = self.nudges.look.notified() => {}
-                () = time::sleep(if hurry { self.pause.min(HURRY) } else { self.pause }) => {}
+                () = self.wakeups.look.notified() => {}
+                () = time::sleep(if hurry { self.pause.min(RETRY_INTERVAL) } else { self.pause }) => {}
             }
             self.look().await;
             if checking && !self.cooldown.is_running() {
                 let fault = self.fault().map(|fault| shortened(&fault, 500));
                 checking = fault.is_some();
-                let _ = self.events.send(Event::Checked(fault));
+                let _ = self.events.send(Event::HealthChecked(fault));
             }
         }
     }
@@ -176,7 +187,7 @@ impl Health {
     /// An engine that has answered is doubted only after a fault.
     async fn abilities(&mut self) -> Abilities {
         let is_missing = self.engine.borrow().is_none();
-        if self.engine_sought.is_none_or(|at| is_missing && at.elapsed() > REPEAT) {
+        if self.engine_sought.is_none_or(|at| is_missing && at.elapsed() > REPEAT_INTERVAL) {
             let found = Engine::find(self.engine_choice).await;
             self.engine.send_replace(
                 found.inspect_err(|cause| tracing::info!("no containers: {cause}")).ok(),
@@ -185,8 +196,8 @@ impl Health {
         }
         Abilities {
             container_engine: self.engine.borrow().as_ref().map(|engine| engine.name().into()),
-            limits_memory: self.powers.limits_memory,
-            weighs_cores: self.powers.weighs_cores,
+            limits_memory: self.cgroup_support.limits_memory,
+            weighs_cores: self.cgroup_support.weighs_cores,
             shares_cards: true,
         }
     }
@@ -195,11 +206,11 @@ impl Health {
         let abilities = self.abilities().await;
         let mut found = self.discovery.search().await;
         if self.discovery.is_of_this_machine() {
-            self.claims.keep_own(&mut found, self.folder.deployment_id());
+            self.card_locks.keep_own(&mut found, self.folder.deployment_id());
         }
         let found = Arc::new(found);
         let earlier = self.found.send_replace(found.clone());
-        let _ = self.events.send(Event::Looked(found.clone()));
+        let _ = self.events.send(Event::Discovered(found.clone()));
         self.tell_of_the_load(&found).await;
         for note in found.notes.iter().filter(|note| !earlier.notes.contains(note)) {
             tracing::warn!("{note}");
@@ -217,7 +228,7 @@ impl Health {
         if self
             .reported
             .as_ref()
-            .is_none_or(|(known, at)| *known != report || at.elapsed() > REPEAT)
+            .is_none_or(|(known, at)| *known != report || at.elapsed() > REPEAT_INTERVAL)
         {
             let sent = self.bus.call::<ReportHardware>(&self.host, &report).await;
             let sent =
@@ -237,7 +248,7 @@ impl Health {
             let busy_percent = reading.load.map(|load| load.min(100));
             (uuid.clone(), Load { busy_percent, used_memory_mib: reading.used_memory })
         });
-        let lasts_ms = self.pause.saturating_mul(3).max(REPEAT / 2).as_millis() as u64;
+        let lasts_ms = self.pause.saturating_mul(3).max(REPEAT_INTERVAL / 2).as_millis() as u64;
         self.bus
             .tell::<ReportLoad>(&self.host, &Readings { cards: cards.collect(), lasts_ms })
             .await;

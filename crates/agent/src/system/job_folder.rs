@@ -12,7 +12,7 @@ use accelbus_protocol::{
 };
 use rustix::{fs::Access, io::Errno};
 
-use crate::AccountRule;
+use super::run_as::AccountRule;
 
 /// Tells the tracker which folder this host has at a path, so that it can compare the submitter's.
 pub async fn identify(

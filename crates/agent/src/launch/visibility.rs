@@ -7,7 +7,7 @@ use accelbus_protocol::{
     hardware::Device,
 };
 
-use crate::{discovery::Found, engine::Engine};
+use crate::{discovery::Found, system::engine::Engine};
 
 /// Cards are given as indices where those can be trusted, because some programs parse them as integers.
 pub fn set_visibility(env: &mut BTreeMap<String, String>, gpus: &[&Device], found: &Found) {

@@ -1,8 +1,10 @@
-//! A job's log on disk: how it is written within its cap, and served in chunks.
+//! A job's log on disk: how it is written within its cap, and read in chunks.
 //!
 //! A log is a row of files, each named by the offset at which it begins. Past the cap, the oldest
 //! but the first is deleted, which keeps how the job began and what it did last. If the job's
 //! reader has not read that file yet, it stays, and the job waits until the reader has.
+
+mod bookmark;
 
 use std::{
     fs::{self, File},
@@ -10,22 +12,12 @@ use std::{
     ops::Range,
     os::unix::fs::FileExt,
     path::PathBuf,
-    time::Duration,
 };
 
-use accelbus_protocol::{
-    Error,
-    api::agent::{LogBytes, LogRequest},
-    job::Stream,
-    limits::LOG_CHUNK_BYTES,
-};
+use accelbus_protocol::{api::agent::LogBytes, job::Stream, limits::LOG_CHUNK_BYTES};
+pub use bookmark::Bookmark;
 use serde::{Deserialize, Serialize};
-use tokio::time::{self, Instant};
 
-use crate::{Folder, readers::Bookmark};
-
-const FIRST_PAUSE: Duration = Duration::from_millis(5);
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 const FILES_PER_CAP: u64 = 4;
 
 /// The path of its first file. The others are in a folder beside that.
@@ -51,7 +43,7 @@ impl Log {
     }
 
     /// The first bytes that it has at or after `offset`.
-    fn read(&self, offset: u64) -> io::Result<LogBytes> {
+    pub fn read(&self, offset: u64) -> io::Result<LogBytes> {
         // Listed first: a file that has a later one by then has its last byte, so no gap is seen
         // where there is none.
         for start in [0].into_iter().chain(self.later_starts()) {
@@ -149,23 +141,6 @@ impl Writer {
             self.make_room();
         }
         Ok((File::create(self.log.file(self.offset))?, size))
-    }
-}
-
-pub async fn read(folder: Folder, request: LogRequest) -> Result<LogBytes, Error> {
-    let log = folder.log(request.job, request.stream);
-    let deadline = Instant::now() + accelbus_protocol::limits::timeout(Some(request.timeout_ms))?;
-    let mut pause = FIRST_PAUSE;
-    loop {
-        let read = log.read(request.offset);
-        let read = read.map_err(|error| {
-            Error::internal(format!("cannot read {}: {error}", log.0.display()))
-        })?;
-        if !read.data.is_empty() || Instant::now() >= deadline {
-            return Ok(read);
-        }
-        time::sleep_until(deadline.min(Instant::now() + pause)).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
     }
 }
 

@@ -11,14 +11,14 @@ use std::{
 use accelbus_bus::Bus;
 use accelbus_protocol::{
     Error, ErrorCode, HostName,
-    api::agent::{Claim, Claimant, Grant, Receipt, Report, SendReport},
+    api::agent::{Claim, Claimant, Grant, Report, SendReport},
 };
 use tokio::{sync::watch, time};
 use uuid::Uuid;
 
-use crate::Folder;
+use crate::{attempts::Answer, folder::Folder};
 
-const RETRY: Duration = Duration::from_millis(200);
+const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
@@ -29,17 +29,6 @@ pub struct Link {
     folder: Folder,
     /// The last report got no answer, and the log says so.
     is_away: Arc<AtomicBool>,
-}
-
-pub enum Answer {
-    /// With the time since boot at which the report was sent.
-    Committed(Receipt, Duration),
-    /// The report may or may not have arrived.
-    Unknown,
-    /// The tracker did not know the host, and has granted it anew.
-    NewToken(Uuid),
-    /// Another agent has the host.
-    Displaced(Error),
 }
 
 impl Link {
@@ -78,7 +67,7 @@ impl Link {
                     last_cause = error.message;
                 }
             }
-            time::sleep(RETRY).await;
+            time::sleep(RETRY_INTERVAL).await;
         }
     }
 
@@ -88,7 +77,7 @@ impl Link {
 
     /// A failure takes a moment to return, so that the caller can simply send again.
     pub async fn send(self, report: &Report) -> Answer {
-        let sent = crate::lease::since_boot();
+        let sent = accelbus_bus::clock::since_boot();
         let error =
             match self.bus.call_within::<SendReport>(&self.host, report, REPORT_TIMEOUT).await {
                 Ok(receipt) => {
@@ -104,7 +93,7 @@ impl Link {
             ErrorCode::Conflict => return Answer::Displaced(error),
             ErrorCode::NotFound => {
                 // If the host has just been removed, its credential is about to be revoked.
-                time::sleep(RETRY).await;
+                time::sleep(RETRY_INTERVAL).await;
                 let claimed = Self::claim(self.bus, self.host, self.claimant, self.folder).await;
                 match claimed {
                     Ok((_, token)) => return Answer::NewToken(token),
@@ -121,7 +110,7 @@ impl Link {
             }
             _ => tracing::error!("the tracker refused a report: {error}"),
         }
-        time::sleep(RETRY).await;
+        time::sleep(RETRY_INTERVAL).await;
         Answer::Unknown
     }
 }

@@ -5,6 +5,7 @@
 
 use std::{fs, io, sync::RwLock, thread, time::Duration};
 
+use accelbus_protocol::api::agent::Ending;
 use rustix::{
     io::Errno,
     process::{Resource, Rlimit},
@@ -25,6 +26,14 @@ pub fn is_cause_of(error: &io::Error) -> bool {
         Errno::from_io_error(error),
         Some(Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE)
     )
+}
+
+/// For `map_err`: the ending of an attempt for which the host could not do `what`.
+pub fn bad_host(what: &'static str) -> impl Fn(io::Error) -> Ending {
+    move |error| Ending::BadHost {
+        message: format!("cannot {what}: {error}"),
+        is_shortage: is_cause_of(&error),
+    }
 }
 
 /// The usual soft limit of 1,024 is too low for a host with hundreds of jobs.

@@ -1,6 +1,6 @@
 //! Keeps two agents of one deployment from offering the same real card, which two jobs would then get.
 //!
-//! A claim is a name in the kernel's abstract socket namespace. It needs no folder that all accounts can
+//! A lock is a name in the kernel's abstract socket namespace. It needs no folder that all accounts can
 //! write, and it ends with the agent.
 
 use std::{
@@ -18,16 +18,15 @@ use uuid::Uuid;
 use crate::discovery::Found;
 
 #[derive(Default)]
-pub struct CardClaims(HashMap<String, UnixDatagram>);
+pub struct CardLocks(HashMap<String, UnixDatagram>);
 
-impl CardClaims {
-    /// Claims the cards that were found, and takes out those that another agent has claimed.
+impl CardLocks {
+    /// Locks the cards that were found, and takes out those that another agent has locked.
     pub fn keep_own(&mut self, found: &mut Found, deployment: Uuid) {
         let Found { devices, notes, .. } = found;
         devices.retain(|sighting| {
             let card = sighting.device.device_uuid.as_ref().filter(|_| sighting.device.is_gpu());
-            let Some(card) = card.filter(|card| !self.claim(&format!("{deployment}/{card}")))
-            else {
+            let Some(card) = card.filter(|card| !self.lock(&format!("{deployment}/{card}"))) else {
                 return true;
             };
             notes.push(format!(
@@ -38,7 +37,7 @@ impl CardClaims {
     }
 
     /// Says whether the card is this agent's.
-    fn claim(&mut self, card: &str) -> bool {
+    fn lock(&mut self, card: &str) -> bool {
         if self.0.contains_key(card) {
             return true;
         }

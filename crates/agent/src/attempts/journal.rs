@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use crate::attempts::Entry;
+use super::Entry;
 
 /// Of the agent's whole folder.
 const FORMAT: u32 = 1;

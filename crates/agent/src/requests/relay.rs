@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::{net::UnixListener, task::JoinSet, time};
 
 use crate::{
-    Folder,
+    folder::Folder,
     keeper::wire::{AGENT_SOCKET, Channel},
 };
 
@@ -24,7 +24,7 @@ pub fn listen(
     host: HostName,
     folder: &Folder,
 ) -> io::Result<impl Future<Output = ()> + use<>> {
-    let path = folder.keepers_briefly().join(AGENT_SOCKET);
+    let path = folder.keepers_short_path().join(AGENT_SOCKET);
     let _ = fs::remove_file(&path);
     let listener = UnixListener::bind(path)?;
     Ok(async move {

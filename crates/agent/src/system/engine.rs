@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::{process::Command, time};
 
-const PROBE_PATIENCE: Duration = Duration::from_secs(10);
-const PATIENCE: Duration = Duration::from_secs(60);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 /// The agent's variables that say where its engine is.
 const SETTINGS: [&str; 8] =
     ["PATH", "HOME", "USER", "DOCKER_", "CONTAINER", "XDG_", "DBUS_", "REGISTRY_"];
@@ -55,7 +55,7 @@ pub struct Engine {
 
 /// How a container that is about to be removed has fared.
 #[derive(Default)]
-pub struct Fate {
+pub struct ContainerState {
     pub never_started: bool,
     pub out_of_memory: bool,
 }
@@ -89,7 +89,7 @@ impl Engine {
         };
         let env = env.filter(|(name, _)| is_setting(name)).collect();
         let engine = Self { program, is_podman: false, is_rootless: false, env };
-        let info = engine.ask(&["info", "--format", "{{json .}}"], PROBE_PATIENCE).await?;
+        let info = engine.ask(&["info", "--format", "{{json .}}"], PROBE_TIMEOUT).await?;
         let info: Value = serde_json::from_str(&info).unwrap_or_default();
         // By its answer, since `docker` is often Podman under another name.
         let is_podman = info["host"].is_object();
@@ -115,11 +115,10 @@ impl Engine {
         command
     }
 
-    async fn ask(&self, arguments: &[&str], patience: Duration) -> Result<String, String> {
+    async fn ask(&self, arguments: &[&str], timeout: Duration) -> Result<String, String> {
         let name = self.program.display();
         let mut command = Command::from(self.command());
-        let ran =
-            time::timeout(patience, command.args(arguments).kill_on_drop(true).output()).await;
+        let ran = time::timeout(timeout, command.args(arguments).kill_on_drop(true).output()).await;
         let ran = ran.map_err(|_| format!("{name} does not answer"))?;
         let ran = ran.map_err(|error| format!("cannot run {name}: {error}"))?;
         match ran.status.success() {
@@ -136,7 +135,7 @@ impl Engine {
         let (all, filter) = (format!("--all={stopped_too}"), format!("name=^{name}$"));
         Some(
             !self
-                .ask(&["ps", "--quiet", &all, "--filter", &filter], PATIENCE)
+                .ask(&["ps", "--quiet", &all, "--filter", &filter], COMMAND_TIMEOUT)
                 .await
                 .ok()?
                 .is_empty(),
@@ -148,15 +147,15 @@ impl Engine {
     }
 
     pub(crate) async fn terminate(&self, name: &str) {
-        let _ = self.ask(&["kill", "--signal", "TERM", name], PATIENCE).await;
+        let _ = self.ask(&["kill", "--signal", "TERM", name], COMMAND_TIMEOUT).await;
     }
 
-    pub(crate) async fn fate(&self, name: &str) -> Fate {
+    pub(crate) async fn state(&self, name: &str) -> ContainerState {
         let state = self
-            .ask(&["container", "inspect", "--format", "{{json .State}}", name], PATIENCE)
+            .ask(&["container", "inspect", "--format", "{{json .State}}", name], COMMAND_TIMEOUT)
             .await;
         let state: Value = serde_json::from_str(&state.unwrap_or_default()).unwrap_or_default();
-        Fate {
+        ContainerState {
             never_started: state["StartedAt"].as_str().is_some_and(|at| at.starts_with("0001")),
             out_of_memory: state["OOMKilled"] == true,
         }
@@ -167,6 +166,7 @@ impl Engine {
         let at_once = self.is_podman.then_some("--time=0");
         let arguments: Vec<_> =
             ["rm", "--force", "--volumes"].into_iter().chain(at_once).chain([name]).collect();
-        self.ask(&arguments, PATIENCE).await.is_ok() || self.has(name, true).await == Some(false)
+        self.ask(&arguments, COMMAND_TIMEOUT).await.is_ok()
+            || self.has(name, true).await == Some(false)
     }
 }

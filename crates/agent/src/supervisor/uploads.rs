@@ -16,9 +16,9 @@ use accelbus_protocol::{
 };
 use tokio::{fs, io::AsyncWriteExt, sync::mpsc, time};
 
-use crate::{Folder, keeper::wire::bad_host, supervisor::Event};
+use crate::{event::Event, folder::Folder, system::shortage::bad_host};
 
-const RETRY: Duration = Duration::from_millis(500);
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Uploads {
     source: Source,
@@ -43,7 +43,7 @@ impl Uploads {
         Self { source: Source { bus, host, folder }, fetching: HashSet::new(), events }
     }
 
-    /// If not, it is fetched on behalf of `attempt`, and [`Event::Fetched`] follows.
+    /// If not, it is fetched on behalf of `attempt`, and [`Event::UploadFetched`] follows.
     pub fn is_here(&mut self, digest: &Digest, attempt: AttemptId) -> bool {
         if self.fetching.contains(digest) {
             return false;
@@ -57,8 +57,8 @@ impl Uploads {
                 (self.source.clone(), digest.clone(), self.events.clone());
             tokio::spawn(async move {
                 let failure = source.fetch(&digest, attempt).await.err();
-                let _ =
-                    events.send(Event::Fetched(digest, failure.map(|ending| (attempt, ending))));
+                let _ = events
+                    .send(Event::UploadFetched(digest, failure.map(|ending| (attempt, ending))));
             });
         }
         used.is_ok()
@@ -87,7 +87,7 @@ impl Source {
                         break;
                     }
                 }
-                Err(error) if error.is_passing() => time::sleep(RETRY).await,
+                Err(error) if error.is_passing() => time::sleep(RETRY_INTERVAL).await,
                 Err(error) => {
                     return Err(Ending::BadJob {
                         error: StartError::BadUpload,

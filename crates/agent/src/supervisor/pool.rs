@@ -13,25 +13,19 @@ use std::{
 use tokio::{net::UnixStream, process::Command, sync::mpsc};
 
 use crate::{
-    Folder,
     attempts::Attempts,
+    event::{Event, KeeperEvent},
+    folder::Folder,
     keeper::{
-        self, cgroup,
+        self,
         wire::{self, Channel, KeeperId, Request, Status},
     },
-    shortage,
-    supervisor::Event,
+    system::{cgroup, shortage},
 };
 
 /// Kept ready beyond those that are needed.
 const SPARES: usize = 2;
 const DISMISS_AFTER: Duration = Duration::from_secs(30);
-
-pub enum News {
-    Said(Status),
-    /// The process has ended. This is what its file says, if that can be read.
-    Gone(Option<Status>),
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -147,7 +141,7 @@ impl Pool {
         }
     }
 
-    /// If the keeper is gone, that is already on its way as [`News`].
+    /// If the keeper is gone, that is already on its way as [`KeeperEvent`].
     pub fn send(&self, id: KeeperId, request: Request) {
         if let Some(Keeper { requests: Some(requests), .. }) = self.keepers.get(&id) {
             let _ = requests.send(request);
@@ -158,10 +152,10 @@ impl Pool {
     pub fn remove(&mut self, id: KeeperId) -> bool {
         self.ready.retain(|(ready, _)| *ready != id);
         self.dead.push(id);
-        let stillborn =
+        let died_starting =
             self.keepers.remove(&id).is_some_and(|keeper| keeper.phase == Phase::Starting);
-        self.failing |= stillborn;
-        stillborn
+        self.failing |= died_starting;
+        died_starting
     }
 
     /// Removes what dead keepers left, once the journal has taken it in and no strays remain.
@@ -220,7 +214,7 @@ async fn watch(
     let record = folder.keepers().join(wire::record_name(id));
     loop {
         if stream.is_none() && !requests.is_closed() {
-            stream = UnixStream::connect(folder.keepers_briefly().join(wire::socket_name(id)))
+            stream = UnixStream::connect(folder.keepers_short_path().join(wire::socket_name(id)))
                 .await
                 .ok();
         }
@@ -228,7 +222,7 @@ async fn watch(
             loop {
                 tokio::select! {
                     status = channel.receive() => match status {
-                        Some(status) => drop(events.send(Event::Keeper(id, News::Said(status)))),
+                        Some(status) => drop(events.send(Event::Keeper(id, KeeperEvent::Status(status)))),
                         None => break,
                     },
                     request = requests.recv() => match request {
@@ -249,5 +243,5 @@ async fn watch(
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
-    let _ = events.send(Event::Keeper(id, News::Gone(Status::read(&record))));
+    let _ = events.send(Event::Keeper(id, KeeperEvent::Exited(Status::read(&record))));
 }

@@ -24,23 +24,23 @@ use tokio::{
 };
 use uuid::Uuid;
 
-use crate::{Folder, account::Account};
+use crate::{folder::Folder, system::account::Account};
 
 const MOST_TRANSFERS: usize = 32;
 /// A transfer that is not read for this long is given up.
-const PATIENCE: Duration = Duration::from_secs(60);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A finished one waits this long, in case its last part is asked for again.
-const LAST_CALL: Duration = Duration::from_secs(1);
+const RESEND_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// An offset, and where to send the part there.
-type Ask = (u64, oneshot::Sender<Result<Downloaded, Error>>);
+type PartRequest = (u64, oneshot::Sender<Result<Downloaded, Error>>);
 /// A part, and whether it is the last.
 type Packed = Result<(Vec<u8>, bool), Error>;
 
 #[derive(Clone)]
 pub struct Outputs {
     folder: Folder,
-    transfers: Arc<Mutex<HashMap<Uuid, mpsc::Sender<Ask>>>>,
+    transfers: Arc<Mutex<HashMap<Uuid, mpsc::Sender<PartRequest>>>>,
 }
 
 impl Outputs {
@@ -56,11 +56,14 @@ impl Outputs {
         answered.await.map_err(|_| broken())?
     }
 
-    fn transfers(&self) -> MutexGuard<'_, HashMap<Uuid, mpsc::Sender<Ask>>> {
+    fn transfers(&self) -> MutexGuard<'_, HashMap<Uuid, mpsc::Sender<PartRequest>>> {
         self.transfers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn find_or_begin(&self, request: &OutputRequest) -> Result<Option<mpsc::Sender<Ask>>, Error> {
+    fn find_or_begin(
+        &self,
+        request: &OutputRequest,
+    ) -> Result<Option<mpsc::Sender<PartRequest>>, Error> {
         let mut transfers = self.transfers();
         transfers.retain(|_, transfer| !transfer.is_closed());
         if request.offset == 0 && !transfers.contains_key(&request.transfer) {
@@ -84,12 +87,12 @@ impl Outputs {
 
 async fn hand_out(
     transfer: Uuid,
-    mut asked: mpsc::Receiver<Ask>,
+    mut asked: mpsc::Receiver<PartRequest>,
     mut parts: mpsc::Receiver<Packed>,
 ) {
     let (mut last_offset, mut last) = (None, Downloaded::default());
     while let Ok(Some((offset, answer))) =
-        time::timeout(if last.ended { LAST_CALL } else { PATIENCE }, asked.recv()).await
+        time::timeout(if last.ended { RESEND_TIMEOUT } else { IDLE_TIMEOUT }, asked.recv()).await
     {
         if last_offset != Some(offset) {
             let next = match offset == last.next_offset && !last.ended {
@@ -137,7 +140,7 @@ fn pack(
                 format!("it takes {}", bytes(listing.bytes())),
             ));
         }
-        let mut parts = Parts { filling: Vec::new(), packed };
+        let mut parts = PartWriter { filling: Vec::new(), packed };
         listing.pack(&mut parts).map_err(unreadable)?;
         let _ = packed.blocking_send(Ok((parts.filling, true)));
         Ok(())
@@ -148,12 +151,12 @@ fn pack(
     }
 }
 
-struct Parts<'a> {
+struct PartWriter<'a> {
     filling: Vec<u8>,
     packed: &'a mpsc::Sender<Packed>,
 }
 
-impl Write for Parts<'_> {
+impl Write for PartWriter<'_> {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         if self.filling.len() == LOG_CHUNK_BYTES {
             let full = std::mem::take(&mut self.filling);

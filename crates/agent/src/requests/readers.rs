@@ -1,16 +1,10 @@
 //! Keeps track of the `run` commands that are reading their jobs' logs.
 //!
-//! Each such job has a *bookmark*: a file that says how far its reader has got. While the file exists,
-//! the keeper deletes no unread part of the logs, and the cleaner leaves them alone. The keeper makes
-//! the file, and the agent updates it, and deletes it once the reader is done or has fallen silent.
-//! It is a file so that it outlasts a restart of the agent, and the job's end.
+//! It moves each job's [`Bookmark`](crate::logs::Bookmark) as its reader reports, and deletes the bookmark
+//! once the reader is done or has fallen silent.
 
 use std::{
     collections::HashMap,
-    fs::{self, File},
-    io,
-    os::unix::fs::FileExt,
-    path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -24,54 +18,11 @@ use accelbus_protocol::{
     },
     job::JobId,
 };
-use serde::{Deserialize, Serialize};
 
-use crate::Folder;
+use crate::folder::Folder;
 
 /// How many times within the timeout the readers' silence is checked.
 const CHECKS_PER_TIMEOUT: u32 = 10;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Bookmark(pub PathBuf);
-
-impl Bookmark {
-    /// Makes the file if there is none. An empty one means that nothing has been read.
-    pub fn create(&self) -> io::Result<File> {
-        File::options().write(true).create(true).truncate(false).open(&self.0)
-    }
-
-    /// Returns `None` if the job has no reader any more.
-    pub fn read(&self) -> Option<Offsets> {
-        let content = match fs::read(&self.0) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
-            content => content.unwrap_or_default(),
-        };
-        // The offsets are stored twice, since a read that overlaps a write may see half of each.
-        match content.as_chunks().0 {
-            [stdout, stderr, again @ ..] if again == [*stdout, *stderr] => Some(Offsets {
-                stdout: u64::from_le_bytes(*stdout),
-                stderr: u64::from_le_bytes(*stderr),
-            }),
-            _ => Some(Offsets::default()),
-        }
-    }
-
-    pub fn write(&self, Offsets { stdout, stderr }: Offsets) -> io::Result<()> {
-        let content = [stdout, stderr, stdout, stderr].map(u64::to_le_bytes);
-        self.create()?.write_all_at(content.as_flattened(), 0)
-    }
-
-    fn remove(&self) {
-        let _ = fs::remove_file(&self.0);
-    }
-}
-
-/// The jobs that have a reader.
-pub fn jobs(folder: &Folder) -> Vec<JobId> {
-    let files = fs::read_dir(folder.bookmarks()).into_iter().flatten().flatten();
-    let ids = files.filter_map(|file| file.file_name().to_str()?.parse::<u64>().ok());
-    ids.filter_map(|id| id.try_into().ok()).collect()
-}
 
 #[derive(Clone)]
 pub struct Readers {
@@ -106,7 +57,7 @@ impl Readers {
     pub async fn expire(self, bus: Bus, host: HostName, timeout: Duration) {
         loop {
             tokio::time::sleep(timeout / CHECKS_PER_TIMEOUT).await;
-            let jobs = jobs(&self.folder);
+            let jobs = self.folder.bookmarked_jobs();
             // Readers are heard through the tracker, so their silence counts only while it answers.
             let nothing = SurveyRequest { jobs: Vec::new() };
             let is_away = !jobs.is_empty() && bus.call::<Survey>(&host, &nothing).await.is_err();

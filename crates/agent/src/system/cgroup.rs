@@ -16,18 +16,18 @@ use procfs::process::Process;
 use rustix::fs::Access;
 
 const ONE_CORE: Millicores = Millicores(1000);
-const MEMBERS: &str = "cgroup.procs";
+const PROCS_FILE: &str = "cgroup.procs";
 
 /// Where this process may try to make cgroups.
 #[derive(Default)]
-struct Places {
+struct Parents {
     unified: Option<PathBuf>,
     /// These two are of version 1.
     cpu: Option<PathBuf>,
     memory: Option<PathBuf>,
 }
 
-impl Places {
+impl Parents {
     fn find() -> Option<Self> {
         let me = Process::myself().ok()?;
         let (mounts, cgroups) = (me.mountinfo().ok()?.0, me.cgroups().ok()?.0);
@@ -48,71 +48,72 @@ impl Places {
     }
 }
 
-/// What keepers that this process starts will be able to do.
+/// What the keepers that this process starts will be able to do with cgroups.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Powers {
+pub struct CgroupSupport {
     /// Jobs stand outside the agent's cgroup.
-    pub stands_apart: bool,
+    pub separates_jobs: bool,
     pub limits_memory: bool,
     pub weighs_cores: bool,
 }
 
-impl Powers {
+impl CgroupSupport {
     pub fn find() -> Self {
-        let places = Places::find().unwrap_or_default();
+        let parents = Parents::find().unwrap_or_default();
         let name = format!("accelbus-trial-{}", uuid::Uuid::new_v4());
         let gives = |place: &Option<PathBuf>, file: &str| {
             place.as_ref().is_some_and(|place| {
                 let trial = place.join(&name);
                 let has_file = fs::create_dir(&trial).is_ok() && trial.join(file).exists();
                 remove(&trial);
-                has_file && rustix::fs::access(place.join(MEMBERS), Access::WRITE_OK).is_ok()
+                has_file && rustix::fs::access(place.join(PROCS_FILE), Access::WRITE_OK).is_ok()
             })
         };
         Self {
-            stands_apart: gives(&places.unified, MEMBERS),
-            limits_memory: gives(&places.unified, "memory.max")
-                || gives(&places.memory, "memory.limit_in_bytes"),
-            weighs_cores: gives(&places.unified, "cpu.weight") || gives(&places.cpu, "cpu.shares"),
+            separates_jobs: gives(&parents.unified, PROCS_FILE),
+            limits_memory: gives(&parents.unified, "memory.max")
+                || gives(&parents.memory, "memory.limit_in_bytes"),
+            weighs_cores: gives(&parents.unified, "cpu.weight")
+                || gives(&parents.cpu, "cpu.shares"),
         }
     }
 }
 
-/// A keeper's. By default it has none.
+/// The cgroups of a keeper. By default it has none.
 #[derive(Default)]
 pub struct Cgroups {
     pub own: Option<PathBuf>,
     /// Where version 1 has the `cpu` controller.
     cpu: Option<PathBuf>,
-    /// Where a job's goes, and whether that is of version 2.
-    ceiling: Option<(PathBuf, bool)>,
+    /// The path for the cgroup that limits a job's RAM, and whether it is of version 2.
+    memory_cgroup: Option<(PathBuf, bool)>,
     weight: Option<Millicores>,
 }
 
 impl Cgroups {
     /// Moves this process into new ones, as far as that is allowed.
     pub fn enter_new(name: &str) -> Self {
-        let places = Places::find().unwrap_or_default();
+        let parents = Parents::find().unwrap_or_default();
         let enter_new = |place: Option<PathBuf>| {
             let path = place?.join(format!("accelbus-keeper-{name}"));
             fs::create_dir(&path).ok()?;
             add(&path, std::process::id()).inspect_err(|_| remove(&path)).ok().map(|()| path)
         };
-        let own = enter_new(places.unified);
+        let own = enter_new(parents.unified);
         let beside =
             own.as_ref().filter(|own| own.join("memory.max").exists()).and_then(|own| own.parent());
         let version_1 =
-            places.memory.filter(|place| rustix::fs::access(place, Access::WRITE_OK).is_ok());
-        let ceiling =
+            parents.memory.filter(|place| rustix::fs::access(place, Access::WRITE_OK).is_ok());
+        let memory_cgroup =
             beside.map(|place| (place.into(), true)).or(version_1.map(|place| (place, false)));
-        let ceiling = ceiling
+        let memory_cgroup = memory_cgroup
             .map(|(place, is_2): (PathBuf, _)| (place.join(format!("accelbus-job-{name}")), is_2));
-        Self { own, cpu: enter_new(places.cpu), ceiling, weight: None }
+        Self { own, cpu: enter_new(parents.cpu), memory_cgroup, weight: None }
     }
 
     /// All that there may ever be, but for `own`.
     pub fn others(&self) -> Vec<PathBuf> {
-        self.cpu.iter().chain(self.ceiling.iter().map(|(path, _)| path)).cloned().collect()
+        self.cpu.iter().chain(self.memory_cgroup.iter().map(|(path, _)| path)).cloned().collect()
     }
 
     /// Sets them up for the next job. A job that names no cores weighs as one.
@@ -126,14 +127,14 @@ impl Cgroups {
         if self.weight.replace(cpu).unwrap_or(ONE_CORE) != cpu {
             paths.iter().for_each(|path| weigh(path, cpu));
         }
-        let Some(((path, is_2), memory)) = self.ceiling.clone().zip(memory) else {
-            return Ok(Confinement { paths, ceiling: None });
+        let Some(((path, is_2), memory)) = self.memory_cgroup.clone().zip(memory) else {
+            return Ok(Confinement { paths, memory_cgroup: None });
         };
         // Anew for each job, so that its count of kills starts at zero.
         remove(&path);
         fs::create_dir(&path)?;
         paths.push(path.clone());
-        let confinement = Confinement { paths, ceiling: Some(path.clone()) };
+        let confinement = Confinement { paths, memory_cgroup: Some(path.clone()) };
         let bytes = (memory.0 << 20).to_string();
         let (limit, no_swap) = match is_2 {
             true => ("memory.max", "memory.swap.max"),
@@ -170,15 +171,15 @@ pub fn shares(cpu: Millicores) -> u64 {
 /// The cgroups of one job.
 pub struct Confinement {
     paths: Vec<PathBuf>,
-    ceiling: Option<PathBuf>,
+    memory_cgroup: Option<PathBuf>,
 }
 
 impl Confinement {
-    /// A process that writes `0` here comes under the ceiling.
-    pub fn door(&self) -> io::Result<Option<File>> {
-        self.ceiling
+    /// The file to which a process writes `0` to come under the job's RAM limit, if it has one.
+    pub fn procs_file(&self) -> io::Result<Option<File>> {
+        self.memory_cgroup
             .as_ref()
-            .map(|path| File::options().write(true).open(path.join(MEMBERS)))
+            .map(|path| File::options().write(true).open(path.join(PROCS_FILE)))
             .transpose()
     }
 
@@ -194,7 +195,7 @@ impl Confinement {
 
     pub fn ran_out_of_memory(&self) -> bool {
         let files = self
-            .ceiling
+            .memory_cgroup
             .iter()
             .flat_map(|path| ["memory.events", "memory.oom_control"].map(|file| path.join(file)));
         files.flat_map(fs::read_to_string).any(|counts| {
@@ -207,16 +208,16 @@ impl Confinement {
 
 impl Drop for Confinement {
     fn drop(&mut self) {
-        self.ceiling.iter().for_each(|path| remove(path));
+        self.memory_cgroup.iter().for_each(|path| remove(path));
     }
 }
 
 fn add(path: &Path, pid: u32) -> io::Result<()> {
-    fs::write(path.join(MEMBERS), pid.to_string())
+    fs::write(path.join(PROCS_FILE), pid.to_string())
 }
 
 pub fn members(path: &Path) -> Vec<i32> {
-    let pids = fs::read_to_string(path.join(MEMBERS)).unwrap_or_default();
+    let pids = fs::read_to_string(path.join(PROCS_FILE)).unwrap_or_default();
     pids.lines().filter_map(|pid| pid.parse().ok()).collect()
 }
 

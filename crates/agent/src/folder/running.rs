@@ -5,7 +5,8 @@ use std::{
     path::Path,
 };
 
-use crate::{folder::KEEPERS, keeper::wire::Status};
+use super::KEEPERS;
+use crate::keeper::wire::Status;
 
 pub struct RunningJob {
     keeper_pid: i32,

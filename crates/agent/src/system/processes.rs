@@ -5,7 +5,10 @@ use std::{collections::HashMap, ffi::OsStr, path::Path};
 use procfs::process::{Process, Stat};
 use rustix::process::{Pid, Signal};
 
-use crate::launch::{ATTEMPT_VARIABLE, OUTPUT_VARIABLE};
+pub const JOB_VARIABLE: &str = "ACCELBUS_JOB_ID";
+/// This and the output folder are together unique to an attempt, so they also mark its processes.
+pub const ATTEMPT_VARIABLE: &str = "ACCELBUS_ATTEMPT";
+pub const OUTPUT_VARIABLE: &str = "ACCELBUS_OUTPUT";
 
 /// Every live process. A zombie is dead, unless only its first thread has ended.
 pub fn all() -> Vec<Stat> {

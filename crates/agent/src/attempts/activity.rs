@@ -19,10 +19,8 @@ use accelbus_protocol::{
     phrase::shortened,
 };
 
-use crate::{
-    attempts::Entry,
-    discovery::{CardProcess, Found},
-};
+use super::Entry;
+use crate::discovery::{CardProcess, Found};
 
 /// In percent. A desktop, or a look at the card, makes this much.
 const IDLE_LOAD: u8 = 2;
@@ -37,14 +35,14 @@ struct Watched {
 }
 
 #[derive(Default)]
-pub struct Watcher {
+pub struct ActivityMonitor {
     attempts: BTreeMap<AttemptId, Watched>,
     /// By card and pid, for processes that the agent cannot look up: who held the card when they
     /// first showed. Such a process is taken for theirs until it outlives them.
     suspects: HashMap<(String, i32), Vec<AttemptId>>,
 }
 
-impl Watcher {
+impl ActivityMonitor {
     pub fn on_start(&mut self, id: AttemptId, entry: &Entry, keeper_pid: Option<i32>) {
         if !entry.devices.is_empty() {
             let watched = self.attempts.entry(id).or_default();
@@ -163,7 +161,7 @@ mod tests {
     use crate::discovery::{Identity, Reading};
 
     /// One card, which job 2 holds under the keeper with pid 100.
-    struct Lab(Watcher, BTreeMap<AttemptId, Entry>, Duration);
+    struct Lab(ActivityMonitor, BTreeMap<AttemptId, Entry>, Duration);
 
     impl Lab {
         fn new() -> Self {
@@ -173,9 +171,9 @@ mod tests {
                 started_at: Some(Timestamp::UNIX_EPOCH),
                 ..Entry::default()
             };
-            let mut watcher = Watcher::default();
-            watcher.on_start(id, &entry, Some(100));
-            Self(watcher, [(id, entry)].into(), Duration::ZERO)
+            let mut activity = ActivityMonitor::default();
+            activity.on_start(id, &entry, Some(100));
+            Self(activity, [(id, entry)].into(), Duration::ZERO)
         }
 
         /// Each process is its pid and its parent. Gives the outsiders' pids, and the job's idle seconds.

@@ -11,7 +11,7 @@ use accelbus_protocol::{
     job::StartError,
 };
 
-use crate::{account::Account, keeper::wire::bad_host};
+use super::{account::Account, shortage::bad_host};
 
 /// The uids below this one belong to the system and its services.
 const FIRST_PERSONAL_UID: u32 = 1000;

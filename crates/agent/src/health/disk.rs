@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use accelbus_protocol::api::tracker::DiskSpace;
 
-use crate::Folder;
+use crate::folder::Folder;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 

@@ -1,0 +1,34 @@
+//! The agent's settings.
+
+use std::time::Duration;
+
+use accelbus_protocol::{HostName, amount::Mebibytes};
+
+use crate::{
+    discovery::{Discovery, Offer},
+    folder::Folder,
+    keeper::mounts::AllowedMount,
+    system::{engine::EngineChoice, run_as::AccountRule},
+};
+
+/// The settings with which an agent starts.
+pub struct Config {
+    pub host: HostName,
+    pub folder: Folder,
+    pub discovery: Discovery,
+    /// `None` leaves it to the kind of discovery.
+    pub discover_every: Option<Duration>,
+    pub offer: Offer,
+    pub accounts: AccountRule,
+    /// Whether to take orders from a server that lets anyone give them.
+    pub insecure: bool,
+    pub use_cgroups: bool,
+    pub engine: EngineChoice,
+    pub allowed_mounts: Vec<AllowedMount>,
+    /// For each of a job's two streams.
+    pub log_limit: Mebibytes,
+    /// How long the reader of a job's logs may be silent before it counts as gone.
+    pub reader_timeout: Duration,
+    /// The cap on what finished jobs leave here. `None` is a tenth of the disk.
+    pub disk_limit: Option<Mebibytes>,
+}

@@ -1,0 +1,9 @@
+//! What the agent and its keepers use of the Linux system: accounts, processes, cgroups and containers.
+
+pub mod account;
+pub mod cgroup;
+pub mod engine;
+pub mod job_folder;
+pub mod processes;
+pub mod run_as;
+pub mod shortage;
