@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use accelbus_bus::{Bus, Server};
+use accelbus_placement::Demand;
 use accelbus_protocol::{
     Caller, Empty, Error,
     api::{
@@ -103,7 +104,7 @@ impl Api {
                     time_limit_ms,
                     ..JobOutline::queued(SUPPOSED, &caller, resources)
                 };
-                view.fleet.check_models(&outline.demand())?;
+                view.fleet.check_models(&Demand::of_outline(&outline))?;
                 outline
             }
         };

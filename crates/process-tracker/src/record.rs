@@ -2,15 +2,16 @@
 
 use std::{collections::BTreeSet, num::NonZeroUsize};
 
+use accelbus_placement::Demand;
 use accelbus_protocol::{
     HostName, ProjectName, Timestamp,
+    allocation::Booking,
     api::{
         agent::{Claimant, Offsets, Tails},
         tracker::{Availability, JobOutline, Property, Submitted},
     },
     array::{Array, Failure, Membership, Tally},
     digest::Digest,
-    fit::Booking,
     indices::Indices,
     job::{AttemptId, EndCause, Job, JobId, Outcome, State},
     origin::{FolderIdentity, Ulimits},
@@ -102,7 +103,7 @@ impl JobRecord {
     pub fn booking(&self) -> Booking {
         let accelerators = self.job.accelerators.iter().map(|card| card.uuid).collect();
         let share = self.job.accelerators.first().and_then(|card| card.share);
-        Booking { amounts: self.job.demand().amounts, accelerators, share }
+        Booking { amounts: Demand::of(&self.job).amounts, accelerators, share }
     }
 
     pub fn receipt(&self) -> Receipt {

@@ -11,11 +11,11 @@ use accelbus_protocol::{
     api::tracker::SubmitRequest,
     array::Membership,
     digest::Digest,
-    fit::Needs,
     gpu::VISIBILITY_VARIABLES,
     indices::Indices,
     job::{DEFAULT_GRACE_MS, DEFAULT_PRIORITY, Job, JobId, State},
     limits::{self, check_size},
+    needs::Needs,
     origin::{DEFAULT_UMASK, Origin},
     phrase::{quoted, span},
 };

@@ -1,9 +1,10 @@
-//! What travels between the parts of Accelbus, and the rules that more than one part applies.
+//! What travels between the parts of Accelbus.
 //!
 //! Nothing here does I/O or reads a clock. [`api`] declares every operation once; the server's
 //! routing and the typed client in `accelbus-bus` follow from those declarations, and so does
 //! the published [`contract`].
 
+pub mod allocation;
 pub mod amount;
 pub mod api;
 pub mod array;
@@ -15,7 +16,6 @@ pub mod decode;
 pub mod digest;
 pub mod error;
 pub mod event;
-pub mod fit;
 pub mod gpu;
 pub mod hardware;
 pub mod indices;
@@ -25,6 +25,7 @@ pub mod labels;
 pub mod limits;
 pub mod money;
 pub mod name;
+pub mod needs;
 pub mod offer;
 pub mod operation;
 pub mod origin;
@@ -36,6 +37,7 @@ pub mod rental;
 pub mod resources;
 pub mod share;
 pub mod sheet;
+pub mod wanted;
 
 pub use error::{Error, ErrorCode};
 pub use jiff::{SignedDuration, Timestamp};

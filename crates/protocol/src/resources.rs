@@ -1,4 +1,4 @@
-//! A resource request as people write it. [`crate::fit::Demand`] is what it means.
+//! A resource request as people write it. The placement crate's `Demand` is what it means.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -7,10 +7,10 @@ use serde_json::Value;
 use crate::{
     Error, HostName, ProfileName,
     contract::Shorthand,
-    fit::Wanted,
     gpu::{Capability, Model, Vendor, shorthand},
     labels::Labels,
     limits,
+    wanted::Wanted,
 };
 
 /// Declares [`Resources`], whose fields are all optional and are left out when they are absent.

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use accelbus_placement::Demand;
 use accelbus_protocol::{
     Caller, Timestamp,
     amount::Mebibytes,
-    fit::Demand,
     gpu::{Model, Vendor},
     hardware::Device,
     money::MicroDollars,

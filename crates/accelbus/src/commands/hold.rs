@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use accelbus_placement::Demand;
 use accelbus_protocol::{
     api::{
         mapper::{Cause, Explain, ExplainRequest},
@@ -55,7 +56,7 @@ pub async fn run(Args { job, format }: Args, target: &Target) -> Status {
         match broker.call::<Wait>(&start).await?.job {
             job @ Job { outcome: Some(_), .. } => bail!("job {}", summary(&job)),
             ref job @ Job { state: State::Running, host: Some(ref host), .. } => {
-                let held = cards(job).unwrap_or_else(|| job.demand().describe());
+                let held = cards(job).unwrap_or_else(|| Demand::of(job).describe());
                 note!(
                     "holding {} on {host}. Use it there with `accelbus attach {id}`, and give it back with `accelbus cancel {id}`",
                     plain(&held)

@@ -1,7 +1,7 @@
 //! The flags that say what a job, or a profile, asks for.
 
 use accelbus_protocol::{
-    HostName, amount::Mebibytes, fit::Wanted, gpu::Model, labels::Labels, resources::Resources,
+    HostName, amount::Mebibytes, gpu::Model, labels::Labels, resources::Resources, wanted::Wanted,
 };
 
 use crate::{

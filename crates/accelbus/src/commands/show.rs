@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use accelbus_placement::Demand;
 use accelbus_protocol::{
     Timestamp,
     job::JobId,
@@ -49,7 +50,7 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
         ("folder", job.upload.as_ref().map(|_| "a copy of its upload".into()).or(job.cwd.clone())),
         ("image", job.image.as_ref().map(ToString::to_string)),
         ("mounts", (!job.mounts.is_empty()).then(|| listed(&job.mounts, "and"))),
-        ("needs", Some(job.demand().describe())),
+        ("needs", Some(Demand::of(&job).describe())),
         ("time limit", job.time_limit_ms.map(|ms| span(Duration::from_millis(ms)))),
         (
             "rent",

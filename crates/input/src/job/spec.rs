@@ -6,11 +6,11 @@ use accelbus_protocol::{
     HostName, ProfileName,
     amount::Mebibytes,
     container::{Image, Mount},
-    fit::Wanted,
     gpu::{Model, shorthand},
     indices::Indices,
     labels::Labels,
     resources::Resources,
+    wanted::Wanted,
 };
 
 use super::paths::Folder;

@@ -6,11 +6,11 @@ use std::{
     time::Duration,
 };
 
+use accelbus_placement::Demand;
 use accelbus_protocol::{
     BookingName, Error, ErrorCode,
     api::inventory::NewBooking,
     booking::{Booked, CardBooking},
-    fit::Demand,
     hardware::Accelerator,
     item::{Item, Key},
     limits::{BOOKED_CARDS, BOOKINGS, NAME_BYTES},

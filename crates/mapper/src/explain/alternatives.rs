@@ -2,9 +2,9 @@
 
 use std::{cmp::Reverse, time::Duration};
 
+use accelbus_placement::{Demand, Part};
 use accelbus_protocol::{
     amount::{Amounts, Mebibytes, Millicores},
-    fit::{Demand, Part},
     job::JobId,
     phrase::span,
     share::Share,

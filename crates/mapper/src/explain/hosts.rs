@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use accelbus_placement::Demand;
 use accelbus_protocol::{
     Timestamp,
-    fit::Demand,
     hardware::{Accelerator, Host},
     limits::JOBS_PER_HOST,
     phrase::counted,

@@ -8,10 +8,10 @@ mod outlook;
 
 use std::{collections::HashMap, sync::Arc};
 
+use accelbus_placement::Demand;
 use accelbus_protocol::{
     Caller, ProjectName, Timestamp,
     api::mapper::{Cause, Explanation},
-    fit::Demand,
     job::JobId,
     phrase::{counted, listed, span},
     share::Share,

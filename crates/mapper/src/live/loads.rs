@@ -5,10 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use accelbus_placement::Fleet;
 use accelbus_protocol::{
     HostName,
     api::mapper::live::{Load, Readings},
-    fit::Fleet,
     hardware::Accelerator,
 };
 use foldhash::HashMap;

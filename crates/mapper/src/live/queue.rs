@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use accelbus_placement::Demand;
 use accelbus_protocol::{
     Caller,
     api::mapper::{
         Cause,
         live::{Queue, QueueRequest, Queued},
     },
-    fit::Demand,
     job::{JobId, WaitsFor},
     people::Owner,
 };

@@ -2,10 +2,8 @@
 
 use std::{collections::HashMap, hash::Hash};
 
-use accelbus_protocol::{
-    amount::Amounts,
-    fit::{Demand, Part},
-};
+use accelbus_placement::{Demand, Part};
+use accelbus_protocol::amount::Amounts;
 use foldhash::fast::FixedState;
 
 /// Past this many jobs, all counts are halved, so that the mix follows the work.

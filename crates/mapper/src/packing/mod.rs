@@ -9,7 +9,7 @@ mod rates;
 
 use std::sync::Arc;
 
-use accelbus_protocol::fit::Demand;
+use accelbus_placement::Demand;
 use mix::Mix;
 pub use rates::Rates;
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use accelbus_protocol::{amount::Mebibytes, fit::Part, share::Share};
+use accelbus_placement::Part;
+use accelbus_protocol::{amount::Mebibytes, share::Share};
 use foldhash::HashMap;
 
 use super::mix::Mix;

@@ -1,6 +1,7 @@
 //! The GPUs of a machine that would serve a job, best first, and which of them to take together.
 
-use accelbus_protocol::{fit::Demand, share::Share};
+use accelbus_placement::Demand;
+use accelbus_protocol::share::Share;
 
 use crate::view::{
     View,

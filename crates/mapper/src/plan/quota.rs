@@ -1,6 +1,7 @@
 //! What is left of a project's quota during a pass, and what of that is kept for jobs that wait.
 
-use accelbus_protocol::{ProjectName, Timestamp, fit::Demand, job::JobId, share::Share};
+use accelbus_placement::Demand;
+use accelbus_protocol::{ProjectName, Timestamp, job::JobId, share::Share};
 
 use super::room::is_gone_by;
 use crate::view::{

@@ -1,6 +1,7 @@
 //! Why a job that a pass has left in its queue is there. It is worked out only when someone asks.
 
-use accelbus_protocol::{fit::Misfit, job::JobId};
+use accelbus_placement::Misfit;
+use accelbus_protocol::job::JobId;
 
 use super::{Plan, search::Search};
 use crate::view::Queue;

@@ -2,12 +2,9 @@
 
 use std::{borrow::Cow, sync::Arc};
 
+use accelbus_placement::Demand;
 use accelbus_protocol::{
-    Timestamp,
-    fit::{Booking, Demand},
-    hardware::Accelerator,
-    job::JobId,
-    share::Share,
+    Timestamp, allocation::Booking, hardware::Accelerator, job::JobId, share::Share,
 };
 use foldhash::{HashMap, HashSet};
 use uuid::Uuid;

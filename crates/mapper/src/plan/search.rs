@@ -2,7 +2,8 @@
 
 use std::{borrow::Cow, cell::RefCell, cmp::Reverse, rc::Rc};
 
-use accelbus_protocol::{fit::Demand, hardware::Accelerator, share::Share};
+use accelbus_placement::Demand;
+use accelbus_protocol::{hardware::Accelerator, share::Share};
 use foldhash::{HashMap, HashSet};
 
 use super::{

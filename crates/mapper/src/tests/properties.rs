@@ -1,7 +1,8 @@
 //! What holds for every plan, on random fleets and random histories. The checks go by the jobs'
 //! records and the rules of `fit`, and by nothing that the planner keeps.
 
-use accelbus_protocol::{amount::Amounts, fit::Demand, share::Share};
+use accelbus_placement::Demand;
+use accelbus_protocol::{amount::Amounts, share::Share};
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
@@ -73,7 +74,7 @@ impl Lab {
 
     fn used(&self, host: &Host) -> Amounts {
         let own = self.placed().filter(|job| job.host.as_ref() == Some(&host.name));
-        own.fold(Amounts::default(), |sum, job| sum + job.demand().amounts)
+        own.fold(Amounts::default(), |sum, job| sum + Demand::of_outline(job).amounts)
     }
 
     /// Beside the jobs alone: bookings, quotas and outsiders are not looked at.
@@ -116,7 +117,9 @@ impl Lab {
     ) -> Option<Timestamp> {
         for _ in 0..600 {
             let is_due = |job: &&JobOutline| {
-                job.demand().gone_by(job.started_at.unwrap()).is_some_and(|end| end <= self.now)
+                Demand::of_outline(job)
+                    .gone_by(job.started_at.unwrap())
+                    .is_some_and(|end| end <= self.now)
             };
             let due: Vec<_> = self.placed().filter(is_due).map(|job| job.id).collect();
             due.into_iter().for_each(|id| self.end(id));
@@ -168,7 +171,7 @@ proptest! {
             let shares = firm.flat_map(|job| &job.accelerators).map(|it| it.share.unwrap_or(Share::WHOLE));
             prop_assert!(shares.sum::<Share>() <= Share::cards(quota));
             for job in lab.placed() {
-                let (demand, host) = (job.demand(), fleet.host(job.host.as_ref().unwrap()).unwrap());
+                let (demand, host) = (Demand::of_outline(job), fleet.host(job.host.as_ref().unwrap()).unwrap());
                 let is_given = |card: &Accelerator| {
                     job.accelerators.iter().any(|it| it.uuid == card.uuid)
                         && fleet.lets(card.uuid, &demand, job.started_at.unwrap())
@@ -182,7 +185,7 @@ proptest! {
         while !lab.place().is_empty() {}
         let waiting: Vec<_> = lab.jobs.values().filter(|job| job.state == State::Queued).cloned().collect();
         for job in waiting {
-            let (why, demand) = (lab.ask("admin", job.id), job.demand());
+            let (why, demand) = (lab.ask("admin", job.id), Demand::of_outline(&job));
             let could_ever = lab.view.fleet.allowed_hosts(&demand).iter().any(|it| lab.view.fleet.could_hold(it, &demand));
             prop_assert!(why.reasons.len() >= if could_ever { 3 } else { 2 }, "{why:?}");
             prop_assert_eq!(why.cause == Cause::NeverFits, !could_ever);

@@ -2,11 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
+use accelbus_placement::Demand;
 use accelbus_protocol::{
-    HostName, ProjectName, Timestamp,
-    api::tracker::Withheld,
-    fit::{Booking, Demand},
-    job::AttemptId,
+    HostName, ProjectName, Timestamp, allocation::Booking, api::tracker::Withheld, job::AttemptId,
     share::Share,
 };
 use foldhash::HashMap;

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use accelbus_protocol::{HostName, api::tracker::Availability, fit::Fleet};
+use accelbus_placement::Fleet;
+use accelbus_protocol::{HostName, api::tracker::Availability};
 use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 

@@ -14,10 +14,11 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use accelbus_placement::{Demand, Fleet};
 use accelbus_protocol::{
     HostName, ProjectName, Timestamp,
+    allocation::Booking,
     api::tracker::{Assignment, Availability},
-    fit::{Booking, Demand, Fleet},
     job::{AttemptId, JobId, WaitsFor},
     people::Owner,
     share::Share,

@@ -2,10 +2,11 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
+use accelbus_placement::{Demand, Fleet};
 use accelbus_protocol::{
     Timestamp,
+    allocation::Booking,
     api::tracker::{Availability, JobOutline, Work},
-    fit::{Booking, Fleet},
     item::Change,
     job::{AttemptId, JobId, State},
     people::Owner,
@@ -121,7 +122,7 @@ impl View {
     }
 
     fn known(&self, job: &JobOutline) -> Job {
-        let demand = job.demand();
+        let demand = Demand::of_outline(job);
         let (demand, project) = match self.queues.get(&demand) {
             Some(queue) => (queue.demand.clone(), queue.project.clone()),
             None => (Arc::new(demand), Arc::new(job.project.clone())),

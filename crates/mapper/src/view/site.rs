@@ -2,11 +2,11 @@
 
 use std::{hash::BuildHasher, sync::Arc};
 
+use accelbus_placement::Fleet;
 use accelbus_protocol::{
     Timestamp,
     amount::Amounts,
     api::tracker::Availability,
-    fit::Fleet,
     hardware::{Accelerator, Host},
     share::Share,
 };

@@ -1,14 +1,15 @@
 //! The mapper proposes a place. The tracker trusts none of it, since the mapper's view may be old.
 
+use accelbus_placement::Demand;
 use accelbus_protocol::{
     HostName,
     api::{
         agent::{Action, Setup, Start},
         tracker::{Assignment, Refusals},
     },
-    fit::{Demand, Needs},
     hardware::{self, Accelerator},
     job::{GivenAccelerator, JobId, State},
+    needs::Needs,
     share::Share,
 };
 
@@ -54,7 +55,7 @@ impl Tracker {
         if job.waits_for.is_some() || self.is_doomed(attempt.job) {
             return Err("the job is not ready");
         }
-        let demand = job.demand();
+        let demand = Demand::of(job);
         if demand.cap.zip(standing).is_some_and(|((_, most), it)| it.tally.running >= most) {
             return Err("its array is at its cap");
         }
@@ -141,7 +142,7 @@ impl Tracker {
         let indices =
             job.array.and_then(|array| Some(&self.arrays.get(&array.id)?.template.indices));
         let file = |pattern: &Option<String>| file_name(pattern.as_ref()?, job).ok();
-        let amounts = job.demand().amounts;
+        let amounts = Demand::of(job).amounts;
         let conditions = detail.conditions.as_deref().cloned().unwrap_or_default();
         let mut on_submit_host =
             job.submit_host.iter().flat_map(|machine| self.fleet.hosts_on(machine));

@@ -1,5 +1,6 @@
 //! An attempt ends: the job completes, or goes back to the queue.
 
+use accelbus_placement::Demand;
 use accelbus_protocol::{
     HostName,
     api::{agent::Ending, tracker::Withheld},
@@ -30,7 +31,7 @@ impl Tracker {
         let fallback = self.fallback_host(record);
         match ending {
             Ending::Exited(exit) => {
-                let (demand, cards) = (job.demand(), record.booking().accelerators);
+                let (demand, cards) = (Demand::of(job), record.booking().accelerators);
                 self.conclude(id, Seen::Exit(exit));
                 // A job that waited for this one may have the better claim.
                 self.settle();

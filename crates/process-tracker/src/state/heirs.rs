@@ -4,7 +4,8 @@
 //! spares a sweep a round trip and a commit for each job. Whatever could change the mapper's mind,
 //! such as a new job, voids the list, and each heir is checked like any other assignment.
 
-use accelbus_protocol::{HostName, api::tracker::Assignment, fit::Demand};
+use accelbus_placement::Demand;
+use accelbus_protocol::{HostName, api::tracker::Assignment};
 use uuid::Uuid;
 
 use super::Tracker;
@@ -15,7 +16,7 @@ impl Tracker {
         while let Some(&attempt) = self.heirs.front() {
             let waiting = self.job_like(attempt.job).filter(|job| job.host.is_none());
             if let Some(job) = waiting {
-                if job.demand() == *demand {
+                if Demand::of(job) == *demand {
                     self.on_assign(&[Assignment { attempt, host: host.clone(), accelerators }]);
                 }
                 return;

@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use accelbus_protocol::{
+    allocation::Booking,
     amount::Amounts,
     api::agent::{Action, Order},
-    fit::Booking,
     job::JobId,
     share::Share,
 };

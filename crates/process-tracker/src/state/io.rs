@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use accelbus_placement::Fleet;
 use accelbus_protocol::{
     Caller, HostName, SignedDuration, Timestamp,
     api::{
@@ -16,7 +17,6 @@ use accelbus_protocol::{
     },
     digest::Digest,
     event::Draft,
-    fit::Fleet,
     item::{Change, Item, Key},
     job::{JobId, Stream},
 };

@@ -41,12 +41,12 @@ use std::{
     time::Duration,
 };
 
+use accelbus_placement::Fleet;
 use accelbus_protocol::{
     Caller, Error, HostName, ProjectName, Timestamp,
     api::{agent::Action, tracker::Assignments},
     digest::Digest,
     event::Draft,
-    fit::Fleet,
     job::{AttemptId, Job, JobId, State, WaitsFor},
 };
 use arrays::OpenArray;

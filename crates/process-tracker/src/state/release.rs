@@ -6,9 +6,9 @@
 //! A revoked user's jobs are held too, and a release passes over them until that user is added again.
 //! Adding the user does not release them, since a stolen credential may have submitted them.
 
+use accelbus_placement::Fleet;
 use accelbus_protocol::{
     Error, ErrorCode,
-    fit::Fleet,
     job::{Job, JobId, State, WaitsFor},
 };
 

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use accelbus_placement::Demand;
 use accelbus_protocol::{
     Error, ErrorCode, HostName,
     api::{
@@ -61,7 +62,7 @@ impl Tracker {
         if job.rent_after_ms.is_none() || !host.rented.as_deref().is_some_and(is_its_users) {
             return Err(refused("it is not rented for such a job"));
         }
-        let demand = job.demand();
+        let demand = Demand::of(job);
         if !self.fleet.could_hold(host, &demand) {
             let engine = if job.image.is_some() { ", and Docker or Podman" } else { "" };
             return Err(refused(&format!("it does not have {}{engine}", demand.describe())));

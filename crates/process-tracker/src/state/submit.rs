@@ -1,7 +1,8 @@
 //! A job enters the queue.
 
+use accelbus_placement::{Demand, Misfit};
 use accelbus_protocol::{
-    Error, ErrorCode, api::tracker::Submitted, fit::Misfit, job::WaitsFor, phrase::counted,
+    Error, ErrorCode, api::tracker::Submitted, job::WaitsFor, phrase::counted,
 };
 
 use super::{Lookups, Tracker, dependencies::Standing, rented::check_rentable};
@@ -39,7 +40,7 @@ impl Tracker {
         let checked = policy.check_time_limit(&job.project, job.time_limit_ms);
         checked.map_err(|error| error.at("time_limit_ms"))?;
         check_rentable(job)?;
-        let demand = job.demand();
+        let demand = Demand::of(job);
         self.fleet.check_models(&demand)?;
         let predecessors = self.look_back(job, lookups)?;
 

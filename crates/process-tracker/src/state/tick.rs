@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use accelbus_placement::{Demand, Misfit};
 use accelbus_protocol::{
     HostName, Timestamp,
     api::agent::Action,
-    fit::Misfit,
     job::{Job, JobId, State, WaitsFor},
     phrase::{counted, span},
 };
@@ -69,7 +69,7 @@ impl Tracker {
     }
 
     fn never_placed(&self, job: &Job) -> Seen<'static> {
-        let demand = job.demand();
+        let demand = Demand::of(job);
         let is_at_cap = |(id, most): &(JobId, u32)| {
             self.arrays.get(id).is_some_and(|array| array.standing.tally.running >= *most)
         };

@@ -1,5 +1,6 @@
 //! A caller changes an unfinished job.
 
+use accelbus_placement::Demand;
 use accelbus_protocol::{
     Caller, Error, ErrorCode,
     api::{agent::Action, tracker::JobChanges},
@@ -65,7 +66,7 @@ impl Tracker {
     /// A job that got a booked card for its short limit must not then stay on.
     fn check_bookings(&self, job: &Job, time_limit_ms: Option<u64>) -> Result<(), Error> {
         let is_longer = time_limit_ms.unwrap_or(u64::MAX) > job.time_limit_ms.unwrap_or(u64::MAX);
-        let demand = job.demand().with_terms(job.preemptible, time_limit_ms, job.grace_ms);
+        let demand = Demand::of(job).with_terms(job.preemptible, time_limit_ms, job.grace_ms);
         let start = job.started_at.unwrap_or(self.now);
         let terms = job
             .accelerators

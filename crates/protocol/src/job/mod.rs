@@ -21,9 +21,8 @@ use crate::{
     container::{Image, Mount},
     contract::Time,
     digest::Digest,
-    fit::{Demand, Needs},
     money::MicroDollars,
-    people::Owner,
+    needs::Needs,
     resources::{Resources, is_absent},
     share::Share,
 };
@@ -139,13 +138,6 @@ pub struct Job {
 impl Job {
     pub fn attempt_id(&self) -> AttemptId {
         AttemptId { job: self.id, attempt: self.attempt }
-    }
-
-    pub fn demand(&self) -> Demand {
-        let owner = Owner::new(&self.project, &self.user);
-        Demand::new(&self.resources, self.stays_on.as_ref(), owner)
-            .of_job(self.needs, self.array, self.returns_to.as_ref())
-            .with_terms(self.preemptible, self.time_limit_ms, self.grace_ms)
     }
 
     /// What it holds of the GPUs that it asked for by `gpu_count`.

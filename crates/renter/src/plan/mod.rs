@@ -21,9 +21,9 @@ use accelbus_protocol::{
         mapper::Outlook,
         tracker::{JobOutline, Placement},
     },
-    fit::Needs,
     job::{AttemptId, JobId},
     money::MicroDollars,
+    needs::Needs,
     offer::Cards,
     rental::{Budget, RentalState},
 };

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use accelbus_placement::Demand;
 use accelbus_protocol::{
     Error, Timestamp,
     api::{
@@ -134,7 +135,7 @@ fn figures(job: &Job, cost: String, now: Timestamp) -> Vec<(&'static str, String
 fn facts(job: &Job) -> Vec<(&'static str, String)> {
     let millis = |ms| span(Duration::from_millis(ms));
     let facts = [
-        ("Needs", Some(job.demand().describe())),
+        ("Needs", Some(Demand::of(job).describe())),
         ("Folder", job.upload.as_ref().map(|_| "a copy of its upload".into()).or(job.cwd.clone())),
         ("Image", job.image.as_ref().map(ToString::to_string)),
         (

@@ -1,5 +1,6 @@
 //! A job, or a whole array, as a row of a table.
 
+use accelbus_placement::Demand;
 use accelbus_protocol::{
     Timestamp,
     array::Array,
@@ -117,7 +118,7 @@ impl Row {
             place: match (&job.host, cards(job)) {
                 (Some(host), Some(cards)) => format!("{cards} on {host}"),
                 (Some(host), None) => host.to_string(),
-                (None, _) => plain(&job.demand().describe()),
+                (None, _) => plain(&Demand::of(job).describe()),
             },
             time: job.run_time(now).map(span).unwrap_or_default(),
             when: Moment::past(job.completed_at.unwrap_or(job.submitted_at), now),
@@ -150,7 +151,7 @@ impl Row {
             user: array.user.to_string(),
             project: array.project.to_string(),
             badge: Badge::new(tally.state, tally.completed_at.map(|_| outcome)),
-            place: format!("{} per job", plain(&array.each_job.demand().describe())),
+            place: format!("{} per job", plain(&Demand::of_outline(&array.each_job).describe())),
             time: tally
                 .started_at
                 .map(|start| span(between(start, tally.completed_at.unwrap_or(now))))

@@ -10,10 +10,9 @@ use crate::{
     array::{Array, Membership},
     contract::Time,
     event::{Event, EventPage, EventsRequest, Feed, Kind, SnapshotPage, SnapshotRequest},
-    fit::{Demand, Needs},
     job::{DEFAULT_GRACE_MS, DEFAULT_PRIORITY, Job, JobId, State, WaitsFor},
+    needs::Needs,
     operation::operations,
-    people::Owner,
     resources::Resources,
     share::Share,
 };
@@ -91,13 +90,6 @@ impl JobOutline {
             submitted_at: None,
             ready_at: None,
         }
-    }
-
-    pub fn demand(&self) -> Demand {
-        let owner = Owner::new(&self.project, &self.user);
-        Demand::new(&self.resources, self.stays_on.as_ref(), owner)
-            .of_job(self.needs, self.array, self.returns_to.as_ref())
-            .with_terms(self.preemptible, self.time_limit_ms, self.grace_ms)
     }
 }
 

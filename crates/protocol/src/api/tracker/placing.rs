@@ -8,10 +8,10 @@ use uuid::Uuid;
 
 use crate::{
     Empty, HostName, ProjectName, Timestamp, UserName,
+    allocation::Booking,
     api::inventory::Page,
     contract::Time,
     event::Cursor,
-    fit::Booking,
     hardware::Device,
     job::{AttemptId, JobId},
     operation::{operations, paged},

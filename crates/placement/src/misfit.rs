@@ -2,12 +2,14 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use super::{Demand, Fleet, Needs, Part};
-use crate::{
+use accelbus_protocol::{
     hardware::{Accelerator, Host, HostFacts},
     labels::Labels,
+    needs::Needs,
     phrase::listed,
 };
+
+use crate::{Demand, Fleet, Part};
 
 /// The first requirement that rules out every host that the job may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

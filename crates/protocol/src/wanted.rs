@@ -1,15 +1,11 @@
-//! A request for accelerators of any kind, and how several such requests share what there is.
+//! A request for accelerators of any kind.
 
 use std::{fmt, str::FromStr};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Error,
-    hardware::{Accelerator, Device},
-    phrase::quoted,
-};
+use crate::{Error, hardware::Device, phrase::quoted};
 
 /// Each text that it gives must equal the record's, in any letter case.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -66,35 +62,4 @@ impl fmt::Display for Wanted {
         self.acc_type.iter().try_for_each(|purpose| write!(f, " for {purpose}"))?;
         self.acc_capability.iter().try_for_each(|capability| write!(f, " with {capability}"))
     }
-}
-
-/// Gives each slot one of its own candidates, earlier ones first, if that can be done. Taking them
-/// greedily would not do: "any FPGA" might take the only one that "an FPGA with AES" can use.
-pub(super) fn match_up<'a>(slots: &[&[&'a Accelerator]]) -> Option<Vec<&'a Accelerator>> {
-    let mut given = vec![None; slots.len()];
-    (0..slots.len()).try_for_each(|slot| serve(slot, slots, &mut given, &mut Vec::new()))?;
-    given.into_iter().collect()
-}
-
-/// Finds `slot` a candidate, moving other slots to theirs if it must.
-fn serve<'a>(
-    slot: usize,
-    slots: &[&[&'a Accelerator]],
-    given: &mut [Option<&'a Accelerator>],
-    moved: &mut Vec<usize>,
-) -> Option<()> {
-    moved.push(slot);
-    let holder = |given: &[Option<&Accelerator>], card: &Accelerator| {
-        given.iter().position(|held| held.is_some_and(|held| held.uuid == card.uuid))
-    };
-    let free = slots[slot].iter().find(|card| holder(given, card).is_none());
-    let card = free.or_else(|| {
-        slots[slot].iter().find(|card| {
-            holder(given, card).is_some_and(|other| {
-                !moved.contains(&other) && serve(other, slots, given, moved).is_some()
-            })
-        })
-    })?;
-    given[slot] = Some(card);
-    Some(())
 }

@@ -1,24 +1,22 @@
-//! What a job needs, and what it holds once it is placed.
+//! What a job needs.
 
 use std::time::Duration;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use uuid::Uuid;
-
-use super::Wanted;
-use crate::{
+use accelbus_protocol::{
     HostName, Timestamp,
     amount::{Amounts, Mebibytes, Millicores},
+    api::tracker::JobOutline,
     array::Membership,
     gpu::{Capability, Model, Vendor},
     hardware::{Accelerator, Device, Host},
-    job::JobId,
+    job::{Job, JobId},
     labels::Labels,
+    needs::Needs,
     people::Owner,
     phrase::{counted, listed},
     resources::Resources,
     share::Share,
+    wanted::Wanted,
 };
 
 /// Jobs with equal demands fit the same places.
@@ -82,29 +80,21 @@ impl Part {
     }
 }
 
-/// What a job asks of its host's agent, each step including those before it. An agent ignores what it
-/// does not know, so a job must not reach one that would run it without its image or its lease.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Needs {
-    #[default]
-    Nothing,
-    /// An agent that reports its `abilities`.
-    Abilities,
-    Containers,
-}
-
-impl Needs {
-    pub fn are_met_by(self, host: &Host) -> bool {
-        match (self, &host.facts.abilities) {
-            (Self::Nothing, _) | (Self::Abilities, Some(_)) => true,
-            (Self::Containers, Some(abilities)) => abilities.container_engine.is_some(),
-            (_, None) => false,
-        }
-    }
-}
-
 impl Demand {
+    pub fn of(job: &Job) -> Self {
+        let owner = Owner::new(&job.project, &job.user);
+        Self::new(&job.resources, job.stays_on.as_ref(), owner)
+            .of_job(job.needs, job.array, job.returns_to.as_ref())
+            .with_terms(job.preemptible, job.time_limit_ms, job.grace_ms)
+    }
+
+    pub fn of_outline(job: &JobOutline) -> Self {
+        let owner = Owner::new(&job.project, &job.user);
+        Self::new(&job.resources, job.stays_on.as_ref(), owner)
+            .of_job(job.needs, job.array, job.returns_to.as_ref())
+            .with_terms(job.preemptible, job.time_limit_ms, job.grace_ms)
+    }
+
     /// `resources` has been through [`Resources::for_job`].
     pub fn new(resources: &Resources, stays_on: Option<&HostName>, owner: Owner) -> Self {
         let fraction = resources.gpu_fraction.filter(|&fraction| fraction < 1.0);
@@ -280,23 +270,5 @@ impl Demand {
         let labelled = Some(&self.labels).filter(|labels| !labels.is_empty());
         let labelled = labelled.map_or(String::new(), |labels| format!(", labelled {labels}"));
         format!("{}{labelled}", listed(parts.into_iter().flatten(), "and"))
-    }
-}
-
-/// What one attempt holds of its host.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Booking {
-    pub amounts: Amounts,
-    pub accelerators: Vec<Uuid>,
-    /// Of the first accelerator, if that is not held whole.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub share: Option<Share>,
-}
-
-impl Booking {
-    /// Each accelerator, with how much of it is held.
-    pub fn shares(&self) -> impl Iterator<Item = (Uuid, Share)> {
-        let shares = self.share.into_iter().chain(std::iter::repeat(Share::WHOLE));
-        self.accelerators.iter().copied().zip(shares)
     }
 }

@@ -1,7 +1,8 @@
 //! Which accelerators a job gets on one host.
 
-use super::{Demand, Fleet, wanted::match_up};
-use crate::hardware::{Accelerator, Host};
+use accelbus_protocol::hardware::{Accelerator, Host};
+
+use crate::{Demand, Fleet};
 
 impl Fleet {
     /// The best of those that are free, GPUs first. `None` if they are not enough.
@@ -84,4 +85,35 @@ fn of_one_vendor<'a>(gpus: &[&'a Accelerator], count: usize) -> Option<Vec<&'a A
         Some(same.copied().take(count).collect::<Vec<_>>()).filter(|same| same.len() == count)
     };
     if count == 0 { Some(Vec::new()) } else { gpus.iter().find_map(like) }
+}
+
+/// Gives each slot one of its own candidates, earlier ones first, if that can be done. Taking them
+/// greedily would not do: "any FPGA" might take the only one that "an FPGA with AES" can use.
+fn match_up<'a>(slots: &[&[&'a Accelerator]]) -> Option<Vec<&'a Accelerator>> {
+    let mut given = vec![None; slots.len()];
+    (0..slots.len()).try_for_each(|slot| serve(slot, slots, &mut given, &mut Vec::new()))?;
+    given.into_iter().collect()
+}
+
+/// Finds `slot` a candidate, moving other slots to theirs if it must.
+fn serve<'a>(
+    slot: usize,
+    slots: &[&[&'a Accelerator]],
+    given: &mut [Option<&'a Accelerator>],
+    moved: &mut Vec<usize>,
+) -> Option<()> {
+    moved.push(slot);
+    let holder = |given: &[Option<&Accelerator>], card: &Accelerator| {
+        given.iter().position(|held| held.is_some_and(|held| held.uuid == card.uuid))
+    };
+    let free = slots[slot].iter().find(|card| holder(given, card).is_none());
+    let card = free.or_else(|| {
+        slots[slot].iter().find(|card| {
+            holder(given, card).is_some_and(|other| {
+                !moved.contains(&other) && serve(other, slots, given, moved).is_some()
+            })
+        })
+    })?;
+    given[slot] = Some(card);
+    Some(())
 }

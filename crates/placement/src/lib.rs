@@ -7,9 +7,7 @@ mod choose;
 mod demand;
 mod fleet;
 mod misfit;
-mod wanted;
 
-pub use demand::{Booking, Demand, Needs, Part};
+pub use demand::{Demand, Part};
 pub use fleet::{Fleet, UserAccount};
 pub use misfit::Misfit;
-pub use wanted::Wanted;

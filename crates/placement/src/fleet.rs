@@ -5,10 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use uuid::Uuid;
-
-use super::Demand;
-use crate::{
+use accelbus_protocol::{
     BookingName, Error, HostName, ProfileName, ProjectName, Timestamp, UserName,
     booking::{CardBooking, Term},
     gpu::Model,
@@ -18,6 +15,9 @@ use crate::{
     policy::Policy,
     profile::Profile,
 };
+use uuid::Uuid;
+
+use crate::Demand;
 
 /// In the order in which they are handed out: by index, and then by id.
 type Shelf = BTreeMap<(Option<u32>, u64), Arc<Accelerator>>;
@@ -212,7 +212,7 @@ impl Fleet {
     }
 
     /// All that a job on `host` could use: its own, and then those that serve from afar.
-    pub(super) fn within_reach<'a>(
+    pub(crate) fn within_reach<'a>(
         &'a self,
         host: &HostName,
     ) -> impl Iterator<Item = &'a Accelerator> {
