@@ -183,7 +183,7 @@ pub struct Kind {
     pub name: &'static str,
     /// All that can happen to such a record, each with what it means.
     pub whats: &'static [(&'static str, &'static str)],
-    pub(crate) record: SchemaOf,
+    pub record: SchemaOf,
 }
 
 impl Kind {

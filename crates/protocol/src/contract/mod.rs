@@ -1,50 +1,24 @@
-//! The published contract: an AsyncAPI file, JSON Schemas and reference pages. All of them follow
-//! from the declarations in [`crate::api`], and what their doc comments say is what users read.
+//! The list of public operations and their schemas, from which the published contract is generated.
 
-mod asyncapi;
-mod layout;
-mod reference;
 mod scalars;
-mod schemas;
 
 pub(crate) use scalars::{Bytes, Day, Shorthand, Time};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
-use crate::{
-    Operation,
-    api::{self, inventory::InventoryFeed, renter::RenterFeed, tracker::TrackerFeed},
-    event::{Feed, Kind},
-    operation::Public,
-};
-use schemas::Schemas;
+use crate::{Operation, api, operation::Public};
 
-const REQUESTS_FILE: &str = "requests.schema.json";
-const REPLIES_FILE: &str = "replies.schema.json";
-
-/// The name and the text of each file in `docs/contract/`.
-pub fn files() -> [(&'static str, String); 5] {
-    let schemas = Schemas::generate();
-    [
-        ("README.md", reference::index(&schemas)),
-        ("types.md", reference::types(&schemas)),
-        ("asyncapi.json", layout::json(&asyncapi::document(&schemas))),
-        (REQUESTS_FILE, layout::json(&schemas.requests_file())),
-        (REPLIES_FILE, layout::json(&schemas.replies_file())),
-    ]
-}
-
-pub(crate) type SchemaOf = fn(&mut SchemaGenerator) -> Schema;
+pub type SchemaOf = fn(&mut SchemaGenerator) -> Schema;
 
 /// The operations of one module, with `None` for each that is not public.
 pub(crate) type Declarations = &'static [Option<Declared>];
 
 /// A public operation.
-pub(crate) struct Declared {
-    name: &'static str,
-    about: &'static str,
-    admins_only: bool,
-    request: SchemaOf,
-    reply: SchemaOf,
+pub struct Declared {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub admins_only: bool,
+    pub request: SchemaOf,
+    pub reply: SchemaOf,
 }
 
 impl Declared {
@@ -62,7 +36,7 @@ impl Declared {
         }
     }
 
-    fn service(&self) -> &'static str {
+    pub fn service(&self) -> &'static str {
         self.name.split('.').next().unwrap_or_default()
     }
 }
@@ -90,17 +64,7 @@ macro_rules! if_public {
 }
 pub(crate) use if_public;
 
-fn operations() -> impl Iterator<Item = &'static Declared> {
+/// Every public operation.
+pub fn operations() -> impl Iterator<Item = &'static Declared> {
     api::ALL.iter().copied().flatten().copied().flatten().flatten()
-}
-
-/// Each kind of event, with the service whose feed keeps it.
-fn kinds() -> impl Iterator<Item = (&'static Kind, Option<&'static str>)> {
-    fn of<F: Feed>() -> impl Iterator<Item = (&'static Kind, Option<&'static str>)> {
-        F::KINDS.iter().map(|kind| (kind, Some(F::SERVICE)))
-    }
-    of::<TrackerFeed>()
-        .chain(of::<InventoryFeed>())
-        .chain(of::<RenterFeed>())
-        .chain([(&Kind::REQUEST, None)])
 }

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use accelbus_protocol::operation::ROOT;
 use serde_json::Value;
 
-use super::{REPLIES_FILE, REQUESTS_FILE, Schemas, kinds, operations, schemas::values};
-use crate::operation::ROOT;
+use crate::{REPLIES_FILE, REQUESTS_FILE, Schemas, kinds, operations, schemas::values};
 
 const GENERATED: &str = "<!-- Generated from crates/protocol by `scripts/dev regenerate`. -->";
 
 /// Operations, events and errors.
-pub(super) fn index(schemas: &Schemas) -> String {
+pub(crate) fn index(schemas: &Schemas) -> String {
     let mut page = format!(
         "{GENERATED}\n# Message reference\n\n\
         [Messages](../messages.md) has the rules that hold throughout, and [Types](types.md) has every field.\n\
@@ -61,7 +61,7 @@ pub(super) fn index(schemas: &Schemas) -> String {
 }
 
 /// Every named type. One that goes both ways is shown as a request takes it.
-pub(super) fn types(schemas: &Schemas) -> String {
+pub(crate) fn types(schemas: &Schemas) -> String {
     let mut page = format!(
         "{GENERATED}\n# Types\n\n\
         The fields of the [requests, replies and events](README.md). A request needs those in **bold**, and a reply or\n\

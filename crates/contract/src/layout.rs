@@ -6,7 +6,7 @@ const WIDTH: usize = 160;
 /// These keys lead, so that a file starts by saying what it is.
 const FIRST: [&str; 6] = ["$schema", "asyncapi", "info", "title", "description", "servers"];
 
-pub(super) fn json(value: &Value) -> String {
+pub(crate) fn json(value: &Value) -> String {
     laid_out(value, 0) + "\n"
 }
 

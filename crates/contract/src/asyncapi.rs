@@ -1,9 +1,9 @@
 //! The AsyncAPI file. It speaks for the broker, which receives requests and sends events.
 
+use accelbus_protocol::operation::ROOT;
 use serde_json::{Map, Value, json};
 
-use super::{REPLIES_FILE, REQUESTS_FILE, Schemas, kinds, operations};
-use crate::operation::ROOT;
+use crate::{REPLIES_FILE, REQUESTS_FILE, Schemas, kinds, operations};
 
 fn link(path: &str) -> Value {
     json!({"$ref": format!("#/{path}")})
@@ -13,7 +13,7 @@ fn message(file: &str, definition: &str) -> Value {
     json!({"payload": {"$ref": format!("./{file}#/definitions/{definition}")}})
 }
 
-pub(super) fn document(schemas: &Schemas) -> Value {
+pub(crate) fn document(schemas: &Schemas) -> Value {
     let (mut channels, mut actions, mut replies) = (Map::new(), Map::new(), Map::new());
     let parameter = |name: &str| link(&format!("components/parameters/{name}"));
     for operation in operations() {

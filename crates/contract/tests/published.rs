@@ -6,7 +6,7 @@ use std::{env, fs, path::Path};
 fn the_published_contract_is_not_stale() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/contract");
     let mut stale = Vec::new();
-    for (name, text) in accelbus_protocol::contract::files() {
+    for (name, text) in accelbus_contract::files() {
         if env::var_os("ACCELBUS_REGENERATE").is_some() {
             fs::write(folder.join(name), &text).unwrap();
         }

@@ -1,15 +1,15 @@
-//! The JSON Schemas. A request's is as strict as [`crate::decode`], and a reply's or an event's
+//! The JSON Schemas. A request's is as strict as [`accelbus_protocol::decode`], and a reply's or an event's
 //! leaves room for what a later release adds. So a type that goes both ways has one in each file.
 
+use accelbus_protocol::{ErrorCode, error::ErrorBody, event::Event};
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
-use super::{kinds, operations};
-use crate::{ErrorCode, error::ErrorBody, event::Event};
+use crate::{kinds, operations};
 
 /// The definitions of each file: types by their names, and for each operation and each type of
 /// event an entry under its own name, which has a dot in it.
-pub(super) struct Schemas {
+pub(crate) struct Schemas {
     pub requests: Map<String, Value>,
     pub replies: Map<String, Value>,
 }
@@ -73,7 +73,7 @@ impl Schemas {
 }
 
 /// The values of an enumeration, whether it is closed or open.
-pub(super) fn values(schema: &Value) -> impl Iterator<Item = &str> {
+pub(crate) fn values(schema: &Value) -> impl Iterator<Item = &str> {
     let listed = schema["enum"].as_array().or(schema["examples"].as_array());
     listed.into_iter().flatten().filter_map(Value::as_str)
 }
