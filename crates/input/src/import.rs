@@ -6,12 +6,14 @@ use accelbus_protocol::{
     labels::Labels,
     limits::ROWS_PER_IMPORT,
     phrase::{listed, quoted},
-    sheet::{Column, Row, Sheet},
 };
 use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::{Map, Value, json};
 
-use crate::spreadsheet::unescape;
+use crate::{
+    sheet::{Column, Row, Sheet},
+    spreadsheet::unescape,
+};
 
 #[derive(Debug, Default)]
 pub struct Table {

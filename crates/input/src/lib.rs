@@ -8,5 +8,6 @@ pub mod import;
 pub mod job;
 #[cfg(test)]
 mod properties;
+pub mod sheet;
 pub mod spreadsheet;
 pub mod typed;

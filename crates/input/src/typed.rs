@@ -2,7 +2,6 @@
 
 use std::{ops::RangeInclusive, str::FromStr, time::Duration};
 
-use accelbus_bus::user;
 use accelbus_protocol::{Error, Timestamp, amount::Mebibytes, job::JobId, limits::UNFINISHED_JOBS};
 use jiff::{
     Span, SpanRelativeTo,
@@ -135,7 +134,7 @@ impl FromStr for Id {
             return Ok(Self::Last);
         }
         if ["self", "1"].contains(&text.trim().to_lowercase().as_str()) {
-            return user::own_job().map(Self::Number);
+            return JobId::own(std::env::var(JobId::VARIABLE).ok()).map(Self::Number);
         }
         let number: u64 =
             text.trim().parse().map_err(|_| Error::invalid("write a job's number, or `last`"))?;

@@ -36,7 +36,6 @@ pub mod profile;
 pub mod rental;
 pub mod resources;
 pub mod share;
-pub mod sheet;
 pub mod wanted;
 
 pub use error::{Error, ErrorCode};

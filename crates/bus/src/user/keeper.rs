@@ -18,21 +18,17 @@ use tokio::{
     net::UnixStream,
 };
 
-/// Holds the id of the job that this process belongs to.
-pub const JOB_VARIABLE: &str = "ACCELBUS_JOB_ID";
-
 /// An attached command has a job's variables, but is its user's own, with their credential.
 pub const ATTACHED_VARIABLE: &str = "ACCELBUS_ATTACHED";
 
 /// Whether this process is a job's own, and so holds no credential.
 pub fn is_a_job() -> bool {
-    std::env::var_os(JOB_VARIABLE).is_some() && std::env::var_os(ATTACHED_VARIABLE).is_none()
+    std::env::var_os(JobId::VARIABLE).is_some() && std::env::var_os(ATTACHED_VARIABLE).is_none()
 }
 
 /// The job that this process belongs to.
 pub fn own_job() -> Result<JobId, Error> {
-    let id = std::env::var(JOB_VARIABLE).ok().and_then(|id| id.parse::<u64>().ok());
-    id.ok_or_else(JobId::outside_a_job)?.try_into()
+    JobId::own(std::env::var(JobId::VARIABLE).ok())
 }
 
 /// The socket of the job which this process belongs to.

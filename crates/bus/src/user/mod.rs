@@ -30,7 +30,7 @@ use accelbus_protocol::{Caller, Error};
 pub use calls::{PAGE, all_pages};
 pub use events::{Events, Source};
 pub use find::{ADMIN_FILE, DEFAULT_PORT, HOME_VARIABLE, LOGIN_FILE, home};
-pub use keeper::{ATTACHED_VARIABLE, JOB_VARIABLE, Keeper, is_a_job, own_job, own_socket};
+pub use keeper::{ATTACHED_VARIABLE, Keeper, is_a_job, own_job, own_socket};
 pub use logs::Log;
 pub use waits::{WAIT_SLICE, in_slices, within};
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use accelbus_input::sheet::{Column, Row, Sheet};
 use accelbus_protocol::{
     Error, HostName, Timestamp,
     amount::Mebibytes,
@@ -12,7 +13,6 @@ use accelbus_protocol::{
     limits::{ACCELERATORS_PER_HOST, UNFINISHED_JOBS},
     phrase::quoted,
     resources::Resources,
-    sheet::{Column, Row, Sheet},
 };
 use uuid::Uuid;
 

@@ -15,6 +15,13 @@ impl JobId {
     pub const FIRST: Self = Self(2);
     /// The databases keep ids as signed numbers.
     pub const LAST: Self = Self(i64::MAX as u64);
+    /// The environment variable in which a job finds its own id.
+    pub const VARIABLE: &str = "ACCELBUS_JOB_ID";
+
+    /// The id of the job that a process belongs to, given its value of [`Self::VARIABLE`].
+    pub fn own(variable: Option<String>) -> Result<Self, Error> {
+        variable.and_then(|id| id.parse::<u64>().ok()).ok_or_else(Self::outside_a_job)?.try_into()
+    }
 
     pub fn get(self) -> u64 {
         self.0

@@ -1,6 +1,7 @@
 //! The outputs of `nvidia-smi -L` and `nvidia-smi --query-gpu`, and telling the three apart.
 
-use accelbus_protocol::{Error, phrase::quoted, sheet::Sheet};
+use accelbus_input::sheet::Sheet;
+use accelbus_protocol::{Error, phrase::quoted};
 
 use super::{super::pci, Gpu, Instance, memory, uuid, xml};
 

@@ -1,12 +1,12 @@
 //! Reads a catalog's rows, and says why it skips one.
 
+use accelbus_input::sheet::{Column, Row, Sheet};
 use accelbus_protocol::{
     Error,
     amount::{Mebibytes, Millicores},
     money::MicroDollars,
     offer::Cards,
     phrase::shortened,
-    sheet::{Column, Row, Sheet},
 };
 
 use super::{

@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod tests;
 
+use accelbus_input::sheet::Sheet;
 use accelbus_protocol::{
     Error,
     api::mapper::tiers::{Estimated, Mapping, Tier, Tiers},
@@ -11,7 +12,6 @@ use accelbus_protocol::{
     offer::ProviderName,
     phrase::quoted,
     resources::Resources,
-    sheet::Sheet,
 };
 
 /// For one provider's tiers, as JSON.

@@ -10,13 +10,12 @@ mod tests;
 
 use std::{borrow::Cow, cell::OnceCell, io::Cursor};
 
-use csv::{Reader, ReaderBuilder, StringRecord};
-use number::Mark;
-
-use crate::{
+use accelbus_protocol::{
     Error,
     phrase::{listed, quoted, shortened},
 };
+use csv::{Reader, ReaderBuilder, StringRecord};
+use number::Mark;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How far down the header is looked for.
