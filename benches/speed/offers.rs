@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use accelbus_mapper::prices::{Prices, Scope};
+use accelbus_prices::{Prices, Scope};
 use accelbus_protocol::api::mapper::{Offers, OffersRequest};
 use serde::Deserialize;
 use serde_json::json;

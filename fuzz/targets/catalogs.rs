@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| accelbus_mapper::prices::checks::catalogs(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| accelbus_prices::checks::catalogs(bytes));

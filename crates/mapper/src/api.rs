@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use accelbus_bus::{Bus, Server};
 use accelbus_placement::Demand;
+use accelbus_prices::Prices;
 use accelbus_protocol::{
     Caller, Empty, Error,
     api::{
@@ -17,7 +18,6 @@ use tokio::sync::{Mutex, MutexGuard, Semaphore};
 
 use crate::{
     explain::{EFFORT, Paces, QUICK_EFFORT, SUPPOSED, explain, explain_hold, outlooks},
-    prices::Prices,
     renting::add_rental,
     view::View,
 };

@@ -1,7 +1,7 @@
 //! The mapper: where a job should go, why it waits, and what a machine for it costs.
 //!
 //! It follows the inventory's and the tracker's feeds into a `view`, and proposes to the tracker what
-//! `plan` makes of that. It stores only the catalogs and tiers of [`prices`].
+//! `plan` makes of that. It stores only the catalogs and tiers of [`Prices`].
 
 mod api;
 mod explain;
@@ -10,7 +10,7 @@ pub mod offline;
 mod packing;
 mod placing;
 mod plan;
-pub mod prices;
+mod prices;
 mod proposals;
 mod renting;
 #[cfg(test)]
@@ -20,16 +20,14 @@ mod view;
 use std::{path::PathBuf, sync::Arc};
 
 use accelbus_bus::{Bus, Server, Service, feed};
+use accelbus_prices::{Prices, Scope};
 use accelbus_protocol::{
     Error,
     api::{inventory::InventoryFeed, tracker::TrackerFeed},
 };
 use tokio::sync::{Mutex, mpsc};
 
-use crate::{
-    prices::{Prices, Scope},
-    view::View,
-};
+use crate::view::View;
 
 /// What decides without I/O, for the simulation to drive. It may change in any release.
 #[doc(hidden)]
@@ -49,7 +47,7 @@ pub async fn start(bus: Bus, folder: PathBuf) -> Result<Service, Error> {
     let view = Arc::new(Mutex::new(View::default()));
     api::Api::new(bus.clone(), view.clone(), prices.clone()).mount(&mut server).await?;
     live::Live::mount(bus.clone(), view.clone(), &mut server).await?;
-    prices.mount(&mut server, &view).await?;
+    prices::mount(&mut server, &(prices.clone(), view.clone())).await?;
 
     let mut service = server.start().await;
     service.spawn(prices.keep_fresh());

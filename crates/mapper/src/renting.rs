@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use accelbus_bus::Bus;
+use accelbus_prices::{Prices, RENTER_PATIENCE};
 use accelbus_protocol::{
     api::{
         mapper::{Cause, Explanation, Offers, OffersRequest},
@@ -11,8 +12,6 @@ use accelbus_protocol::{
     rental::Quote,
     resources::Resources,
 };
-
-use crate::prices::{Prices, RENTER_PATIENCE};
 
 /// A guess, for a provider that nothing has been rented from.
 const USUAL_STARTUP_MS: u64 = 300_000;

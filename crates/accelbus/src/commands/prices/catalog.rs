@@ -1,6 +1,6 @@
 //! `accelbus catalog`
 
-use accelbus_mapper::prices::Scope;
+use accelbus_prices::Scope;
 use accelbus_protocol::{
     Empty, Error,
     api::mapper::catalog::{

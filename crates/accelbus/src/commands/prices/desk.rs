@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use accelbus_mapper::prices::{Prices, Question, Scope};
+use accelbus_prices::{Prices, Question, Scope};
 use accelbus_protocol::{
     Caller, Error,
     api::mapper::catalog::{SyncCatalogs, SyncReport, SyncRequest},

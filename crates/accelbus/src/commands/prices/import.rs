@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use accelbus_mapper::prices::CatalogFile;
+use accelbus_prices::CatalogFile;
 use accelbus_protocol::{
     Error, ErrorCode,
     api::mapper::catalog::{CatalogInfo, ImportCatalog, ImportRequest, PIECE_BYTES},

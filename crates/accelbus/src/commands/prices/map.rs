@@ -1,6 +1,6 @@
 //! `accelbus map`
 
-use accelbus_mapper::prices::Scope;
+use accelbus_prices::Scope;
 use accelbus_protocol::{
     amount::Mebibytes,
     api::mapper::tiers::{Estimate, EstimateRequest, Map, MapRequest},

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, path::PathBuf};
 
-use accelbus_mapper::prices::Scope;
+use accelbus_prices::Scope;
 use accelbus_protocol::{
     Empty, ProfileName,
     amount::Mebibytes,

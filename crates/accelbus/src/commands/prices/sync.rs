@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use accelbus_mapper::prices::providers_to_sync;
+use accelbus_prices::providers_to_sync;
 use accelbus_protocol::{
     Empty, Error,
     api::mapper::catalog::{ListCatalogs, SyncOutcome, SyncRequest, SyncResult},

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use accelbus_mapper::prices::{Scope, read_tiers};
+use accelbus_prices::{Scope, read_tiers};
 use accelbus_protocol::{
     Empty,
     api::mapper::tiers::{ByProvider, DeleteTiers, ListTiers, SetTiers, Tiers},

@@ -8,7 +8,7 @@ use super::{
     PriceList, cheapest,
     wish::{OF_CARDS, OF_LISTING, Requirement, Wish},
 };
-use crate::prices::catalog::{Group, Listing};
+use crate::catalog::{Group, Listing};
 
 /// Smaller is nearer: it got further before it failed, fails fewer requirements, and by less.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::prices::catalog::tests::catalog;
+use crate::catalog::tests::catalog;
 
 pub fn list(provider: &str, rows: &str) -> PriceList {
     let (source, as_of) = (format!("{provider}.csv").into(), Timestamp::UNIX_EPOCH);

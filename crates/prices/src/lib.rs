@@ -34,8 +34,7 @@ use accelbus_protocol::{
     offer::ProviderName,
     phrase::listed,
 };
-pub use api::Question;
-pub(crate) use api::RENTER_PATIENCE;
+pub use api::{Question, RENTER_PATIENCE};
 use catalog::Catalog;
 pub use catalog::Scope;
 #[cfg(feature = "checks")]

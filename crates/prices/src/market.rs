@@ -198,7 +198,7 @@ impl Market {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::prices::catalog::tests::catalog;
+    use crate::catalog::tests::catalog;
 
     #[test]
     fn synced_prices_are_warned_of_after_a_week_and_imported_ones_never() {

@@ -11,7 +11,7 @@ use accelbus_protocol::{
 };
 
 use super::PriceList;
-use crate::prices::catalog::{Group, Listing, Name};
+use crate::catalog::{Group, Listing, Name};
 
 /// In the order in which they narrow the field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -72,7 +72,7 @@ impl Prices {
         })
     }
 
-    pub(crate) async fn keep_fresh(self) {
+    pub async fn keep_fresh(self) {
         loop {
             let (orders, wait) = due(&self.state().market, accelbus_bus::now());
             if orders.is_empty() {

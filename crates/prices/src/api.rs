@@ -1,8 +1,8 @@
 //! Turns the operations on prices into calls.
 
-use std::{iter, mem, sync::Arc, time::Duration};
+use std::{iter, mem, time::Duration};
 
-use accelbus_bus::{Bus, Server};
+use accelbus_bus::Bus;
 use accelbus_protocol::{
     Empty, Error, Operation,
     api::mapper::{
@@ -16,12 +16,9 @@ use accelbus_protocol::{
     resources::Resources,
 };
 
-use tokio::sync::Mutex;
-
 use super::{Prices, tiers};
-use crate::view::View;
 
-pub(crate) const RENTER_PATIENCE: Duration = Duration::from_secs(2);
+pub const RENTER_PATIENCE: Duration = Duration::from_secs(2);
 
 /// An operation that [`Prices`] answers.
 pub trait Question: Operation {
@@ -51,26 +48,9 @@ impl Prices {
     }
 
     /// From now on, the renter's live offers join those of the catalogs.
-    pub(crate) fn with_stock_from(self, bus: &Bus) -> Self {
+    pub fn with_stock_from(self, bus: &Bus) -> Self {
         self.0.bus.get_or_init(|| bus.clone());
         self
-    }
-
-    /// Profiles that an admin has added are known only to the service, from the inventory's feed.
-    async fn serve<O: Question>(
-        &self,
-        server: &mut Server,
-        view: &Arc<Mutex<View>>,
-    ) -> Result<(), Error> {
-        let answer = |(prices, view): (Self, Arc<Mutex<View>>), _caller, mut request| async move {
-            if let Some(resources) = O::resources(&mut request) {
-                let filled =
-                    mem::take(resources).with_profile(view.lock().await.fleet.profiles())?;
-                *resources = Resources { profile: None, ..filled };
-            }
-            prices.answer::<O>(request).await
-        };
-        server.handle::<O, _, _>(&(self.clone(), view.clone()), answer).await
     }
 }
 
@@ -86,13 +66,6 @@ macro_rules! answers {
                 $reply
             }
         })*
-
-        impl Prices {
-            pub(crate) async fn mount(&self, server: &mut Server, view: &Arc<Mutex<View>>) -> Result<(), Error> {
-                $(self.serve::<$operation>(server, view).await?;)*
-                Ok(())
-            }
-        }
     };
 }
 
