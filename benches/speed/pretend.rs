@@ -25,6 +25,7 @@ use accelbus_protocol::{
     hardware::{Abilities, AcceleratorStatus, Device, HostFacts, Sighting},
     job::AttemptId,
 };
+use accelbus_service::serve_host;
 use futures_util::{StreamExt, stream};
 use tokio::{
     sync::mpsc,
@@ -78,9 +79,9 @@ async fn join(hosts: &Hosts, access: &Access, number: u32) {
     let take = move |order: Order| {
         std::future::ready(Ok(orders.send(order.action).map_or(Empty {}, |()| Empty {})))
     };
-    hosts.spawn(bus.serve_host::<SendOrder, _, _>(&name, take).await.unwrap());
+    hosts.spawn(serve_host::<SendOrder, _, _>(&bus, &name, take).await.unwrap());
     let no_log = |_| std::future::ready(Ok(LogBytes { data: Vec::new(), skipped: 0 }));
-    hosts.spawn(bus.serve_host::<ReadLog, _, _>(&name, no_log).await.unwrap());
+    hosts.spawn(serve_host::<ReadLog, _, _>(&bus, &name, no_log).await.unwrap());
 
     let mut host = Host { number, running: BTreeMap::new() };
     bus.call::<ReportHardware>(&name, &host.hardware()).await.unwrap();

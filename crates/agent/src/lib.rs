@@ -32,10 +32,11 @@ mod system;
 
 use std::sync::Arc;
 
-use accelbus_bus::{Bus, Service};
+use accelbus_bus::Bus;
 use accelbus_protocol::api::agent::{
     IdentifyFolder, NoteLogPosition, Ping, ReadLog, ReadOutput, SendOrder,
 };
+use accelbus_service::{Service, serve_host};
 pub use config::Config;
 pub use error::Error;
 pub use folder::{Folder, running::RunningJob};
@@ -108,14 +109,14 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
         let _ = orders.send(if is_trusted { Event::Order(order) } else { Event::OpenServer });
         std::future::ready(Ok(Default::default()))
     };
-    helpers.spawn(bus.serve_host::<SendOrder, _, _>(&host, take_order).await?);
+    helpers.spawn(serve_host::<SendOrder, _, _>(&bus, &host, take_order).await?);
     helpers.spawn(
-        bus.serve_host::<Ping, _, _>(&host, move |_| std::future::ready(Ok(claimant.clone())))
+        serve_host::<Ping, _, _>(&bus, &host, move |_| std::future::ready(Ok(claimant.clone())))
             .await?,
     );
     let logs = folder.clone();
     helpers.spawn(
-        bus.serve_host::<ReadLog, _, _>(&host, move |request| {
+        serve_host::<ReadLog, _, _>(&bus, &host, move |request| {
             requests::logs::read(logs.clone(), request)
         })
         .await?,
@@ -126,15 +127,15 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
         readers.hear(position);
         std::future::ready(Ok(Default::default()))
     };
-    helpers.spawn(bus.serve_host::<NoteLogPosition, _, _>(&host, note_position).await?);
+    helpers.spawn(serve_host::<NoteLogPosition, _, _>(&bus, &host, note_position).await?);
     let outputs = Outputs::new(folder.clone());
     helpers.spawn(
-        bus.serve_host::<ReadOutput, _, _>(&host, move |request| outputs.clone().read(request))
+        serve_host::<ReadOutput, _, _>(&bus, &host, move |request| outputs.clone().read(request))
             .await?,
     );
     let accounts = config.accounts.clone();
     let identify = move |request| job_folder::identify(accounts.clone(), request);
-    helpers.spawn(bus.serve_host::<IdentifyFolder, _, _>(&host, identify).await?);
+    helpers.spawn(serve_host::<IdentifyFolder, _, _>(&bus, &host, identify).await?);
     let relay = relay::listen(bus.clone(), host.clone(), &folder);
     helpers.spawn(relay.map_err(|error| Error::File(folder.keepers(), error))?);
     let cleaner = Arc::new(Notify::new());

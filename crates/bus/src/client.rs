@@ -181,6 +181,11 @@ impl Bus {
         &self.access.server
     }
 
+    /// The underlying NATS connection.
+    pub fn client(&self) -> &async_nats::Client {
+        &self.client
+    }
+
     pub fn access(&self) -> &Access {
         &self.access
     }
@@ -318,7 +323,7 @@ impl Bus {
 
     /// Drops the message while the connection is down: whatever is published is also repaired by a
     /// timer, and a full buffer would stall the publisher.
-    pub(crate) async fn publish(&self, subject: String, payload: Bytes) {
+    pub async fn publish(&self, subject: String, payload: Bytes) {
         if self.is_connected()
             && let Err(error) = self.client.publish(subject, payload).await
         {
@@ -326,7 +331,8 @@ impl Bus {
         }
     }
 
-    pub(crate) fn encode(&self, body: &impl serde::Serialize) -> Result<Bytes, Error> {
+    /// Serialises `body`, and refuses it if it is larger than the server takes.
+    pub fn encode(&self, body: &impl serde::Serialize) -> Result<Bytes, Error> {
         let json = serde_json::to_vec(body).map_err(Error::internal)?;
         let most = self.client.max_payload();
         if json.len() > most {

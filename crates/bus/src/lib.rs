@@ -1,25 +1,16 @@
-//! NATS plumbing: connect with a credential, call operations, serve them, and follow feeds.
+//! The calling side of Accelbus on NATS: credentials, connections and typed calls.
 //!
 //! A program that uses Accelbus starts with [`user::Client`].
 
 mod account;
 mod client;
-pub mod clock;
 pub mod credentials;
-pub mod feed;
-mod lead;
-pub mod metrics;
 pub mod origin;
-mod server;
-mod service;
 mod tls;
 pub mod user;
 
 pub use account::AccountKeys;
 pub use client::{Access, Bus, ConnectError};
-pub use lead::{Leader, Probe, Term};
-pub use server::Server;
-pub use service::{End, Service};
 
 use accelbus_protocol::Timestamp;
 

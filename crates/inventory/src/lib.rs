@@ -12,8 +12,9 @@ mod state;
 
 use std::sync::Arc;
 
-use accelbus_bus::{Bus, Server, Service, feed};
+use accelbus_bus::Bus;
 use accelbus_protocol::{api::inventory::InventoryFeed, event::Feed};
+use accelbus_service::{Server, Service, feed};
 pub use accelbus_store::ServiceError as StartError;
 use accelbus_store::{Database, Location, commit::CommitLoop};
 pub use authority::{Authority, AuthorityError, RestoredUsers, Trust};

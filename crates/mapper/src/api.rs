@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use accelbus_bus::{Bus, Server};
+use accelbus_bus::Bus;
 use accelbus_placement::Demand;
 use accelbus_prices::Prices;
 use accelbus_protocol::{
@@ -14,6 +14,7 @@ use accelbus_protocol::{
     },
     job::{Job, JobId, State},
 };
+use accelbus_service::Server;
 use tokio::sync::{Mutex, MutexGuard, Semaphore};
 
 use crate::{

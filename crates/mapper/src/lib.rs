@@ -19,12 +19,13 @@ mod view;
 
 use std::{path::PathBuf, sync::Arc};
 
-use accelbus_bus::{Bus, Server, Service, feed};
+use accelbus_bus::Bus;
 use accelbus_prices::{Prices, Scope};
 use accelbus_protocol::{
     Error,
     api::{inventory::InventoryFeed, tracker::TrackerFeed},
 };
+use accelbus_service::{Server, Service, feed};
 use tokio::sync::{Mutex, mpsc};
 
 use crate::view::View;

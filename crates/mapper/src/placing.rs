@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
-use accelbus_bus::{Bus, feed::Update, now};
+use accelbus_bus::{Bus, now};
 use accelbus_protocol::{
     api::tracker::{
         Assign, Assignment, Assignments, Grouping, RecentUsage, UsageRequest, UsageRow, Work,
@@ -10,6 +10,7 @@ use accelbus_protocol::{
     item::Change,
     job::JobId,
 };
+use accelbus_service::feed::Update;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use jiff::tz::TimeZone;
 use tokio::{

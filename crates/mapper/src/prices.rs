@@ -2,13 +2,13 @@
 
 use std::{mem, sync::Arc};
 
-use accelbus_bus::Server;
 use accelbus_prices::{Prices, Question};
 use accelbus_protocol::{
     Error,
     api::mapper::{Offers, catalog, tiers},
     resources::Resources,
 };
+use accelbus_service::Server;
 use tokio::sync::Mutex;
 
 use crate::view::View;

@@ -19,13 +19,14 @@ mod waiters;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use accelbus_bus::{Bus, Server, Service, feed};
+use accelbus_bus::Bus;
 use accelbus_protocol::{
     amount::Mebibytes,
     api::{inventory::InventoryFeed, tracker::TrackerFeed},
     event::{Cursor, Feed},
     item::Change,
 };
+use accelbus_service::{Server, Service, feed};
 pub use accelbus_store::ServiceError as StartError;
 use accelbus_store::{
     Database, Location,

@@ -1,7 +1,7 @@
 //! The books, as gauges. No I/O.
 
-use accelbus_bus::metrics::Gauges;
 use accelbus_protocol::Timestamp;
+use accelbus_service::metrics::Gauges;
 
 use crate::books::Books;
 

@@ -22,7 +22,7 @@ mod work;
 
 use std::{path::PathBuf, sync::Arc};
 
-use accelbus_bus::{Bus, Server, Service, feed, metrics};
+use accelbus_bus::Bus;
 use accelbus_protocol::{
     api::{
         renter::RenterFeed,
@@ -31,6 +31,7 @@ use accelbus_protocol::{
     digest::Digest,
     event::Feed,
 };
+use accelbus_service::{Server, Service, feed, metrics};
 pub use accelbus_store::ServiceError as StartError;
 use accelbus_store::{Database, Location, commit::CommitLoop};
 pub use db::backup::{back_up, restore};
@@ -64,7 +65,7 @@ pub async fn start(
     server.service.spawn(database.keep_reserve());
     server.report_disk(database.disk_check());
     server.lead(Some(generation), database.lead_check()).await?;
-    let clock = accelbus_bus::clock::Clock::default();
+    let clock = accelbus_service::clock::Clock::default();
     let (machine, books) = db::Stored::new(bus.clone(), clock.clone());
     let (commits, writer, outbox) =
         CommitLoop::new(RenterFeed::SERVICE, &database, machine).await?;

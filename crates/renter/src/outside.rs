@@ -8,10 +8,11 @@ use std::{
     time::Duration,
 };
 
-use accelbus_bus::{Bus, clock::Clock};
+use accelbus_bus::Bus;
 use accelbus_protocol::{
     Error, Operation, SignedDuration, Timestamp, offer::ProviderName, operation::Internal,
 };
+use accelbus_service::clock::Clock;
 use accelbus_store::commit::Writer;
 use tokio::sync::watch;
 use uuid::Uuid;

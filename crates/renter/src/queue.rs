@@ -6,12 +6,12 @@ use std::{
     sync::Arc,
 };
 
-use accelbus_bus::feed::Update;
 use accelbus_protocol::{
     HostName,
     api::tracker::{JobOutline, Work},
     job::{AttemptId, JobId, State},
 };
+use accelbus_service::feed::Update;
 
 #[derive(Default)]
 pub struct Queue {

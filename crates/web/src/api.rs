@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use accelbus_bus::Server;
 use accelbus_protocol::{Error, api::web::*, limits};
+use accelbus_service::Server;
 
 use crate::{Site, logins::Logins, webhooks::Webhooks};
 

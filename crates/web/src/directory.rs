@@ -2,13 +2,14 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use accelbus_bus::{Bus, feed};
+use accelbus_bus::Bus;
 use accelbus_protocol::{
     Caller, Error,
     api::inventory::InventoryFeed,
     event::Cursor,
     item::{Change, Item},
 };
+use accelbus_service::feed;
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::{mpsc, watch},

@@ -19,8 +19,9 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use accelbus_bus::{Bus, Server, Service, metrics};
+use accelbus_bus::Bus;
 use accelbus_protocol::Error;
+use accelbus_service::{Server, Service, metrics};
 use accelbus_store::{Database, Location, ServiceError, commit::CommitLoop};
 pub use db::backup::{back_up, restore};
 pub use http::port::serve_http;

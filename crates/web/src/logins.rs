@@ -5,8 +5,8 @@
 
 use std::{collections::HashMap, sync::Mutex, time::Duration};
 
-use accelbus_bus::clock::{Clock, moved};
 use accelbus_protocol::{Caller, Error, ErrorCode, ProjectName, Timestamp, UserName};
+use accelbus_service::clock::{Clock, moved};
 use accelbus_store::commit::Writer;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use accelbus_bus::{Bus, Probe, credentials::Credentials};
+use accelbus_bus::{Bus, credentials::Credentials};
 use accelbus_inventory::{Authority, AuthorityError, RestoredUsers, Trust};
 use accelbus_protocol::{Caller, Empty, Timestamp, api::tracker::Release, phrase::counted};
+use accelbus_service::{Probe, probe};
 use accelbus_store::outbox;
 use anyhow::{Context, bail, ensure};
 
@@ -162,7 +163,7 @@ async fn ensure_stopped(target: &Target) -> anyhow::Result<()> {
         access.credentials.as_ref().and_then(Credentials::role).unwrap_or(Kind::Tracker.role());
     let Ok(bus) = Bus::connect(&access, &role).await else { return Ok(()) };
     for kind in Kind::ALL {
-        if let Probe::Leader(_) = bus.probe(kind.name()).await {
+        if let Probe::Leader(_) = probe(&bus, kind.name()).await {
             bail!(
                 "the {} is running at {}; stop every service, standbys too, before a restore",
                 kind.name(),

@@ -2,8 +2,9 @@
 
 use std::net::SocketAddr;
 
-use accelbus_bus::{Bus, Probe, metrics};
+use accelbus_bus::Bus;
 use accelbus_protocol::limits::METRICS_CONNECTIONS;
+use accelbus_service::{Probe, metrics, probe};
 use anyhow::Context;
 use axum::{
     Router,
@@ -110,7 +111,7 @@ impl Part {
             return Err("not connected to NATS");
         }
         let Some(leads) = &self.leads else { return Ok("connected") };
-        let probe = self.bus.probe(self.name).await;
+        let probe = probe(&self.bus, self.name).await;
         match (probe, *leads.borrow()) {
             (Probe::Leader(leader), true) if leader.is_disk_full => Err("its disk is full"),
             (Probe::Leader(_), true) => Ok("leader"),

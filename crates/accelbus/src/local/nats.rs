@@ -11,8 +11,8 @@ use std::{
     time::Duration,
 };
 
-use accelbus_bus::feed;
 use accelbus_inventory::Authority;
+use accelbus_service::feed;
 use anyhow::{Context, anyhow, bail};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{

@@ -2,10 +2,11 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use accelbus_bus::{Access, Bus, End, Probe, Service, Term, credentials::Role};
+use accelbus_bus::{Access, Bus, credentials::Role};
 use accelbus_inventory::Authority;
 use accelbus_process_tracker::Settings;
 use accelbus_protocol::Error;
+use accelbus_service::{End, Probe, Service, Term, probe, vacancy};
 use accelbus_store::{Location, ServiceError, outbox};
 use anyhow::anyhow;
 use tokio::{
@@ -150,7 +151,7 @@ impl Replica {
                 // Two that each take long to load must not take over from each other for ever.
                 patience = if since.elapsed() < PATIENCE { 2 * patience } else { PATIENCE };
             }
-            self.bus.vacancy(name, patience).await;
+            vacancy(&self.bus, name, patience).await;
             match self.decide().await {
                 Ok(()) if self.service.is_some() => {
                     note!("the {name} has taken over, and is ready")
@@ -171,7 +172,7 @@ impl Replica {
     async fn decide(&mut self) -> anyhow::Result<()> {
         let mut has_said = false;
         loop {
-            let decided = match self.bus.probe(self.kind.name()).await {
+            let decided = match probe(&self.bus, self.kind.name()).await {
                 Probe::Leader(leader) => self.check_database(leader.term).await,
                 Probe::Silent => self.succeed().await,
                 Probe::Absent => self.lead().await,

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-pub use accelbus_bus::clock::since_boot;
+pub use accelbus_service::clock::since_boot;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -28,8 +28,8 @@ use std::{
     time::Duration,
 };
 
-use accelbus_bus::clock::{Clock, moved};
 use accelbus_protocol::api::agent::{Ending, Progress};
+use accelbus_service::clock::{Clock, moved};
 use files::Files;
 use job::Job;
 use tokio::{

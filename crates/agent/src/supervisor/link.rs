@@ -77,7 +77,7 @@ impl Link {
 
     /// A failure takes a moment to return, so that the caller can simply send again.
     pub async fn send(self, report: &Report) -> Answer {
-        let sent = accelbus_bus::clock::since_boot();
+        let sent = accelbus_service::clock::since_boot();
         let error =
             match self.bus.call_within::<SendReport>(&self.host, report, REPORT_TIMEOUT).await {
                 Ok(receipt) => {

@@ -15,10 +15,8 @@ use accelbus_protocol::{
         tracker::{self, TrackerFeed},
     },
     event::{Feed, Kind},
-    operation::{FromAgent, FromMachine, Internal, Members, ROOT, Route, ToAgent},
+    operation::{FromAgent, FromMachine, Internal, Members, ROOT, Route, STREAM, ToAgent},
 };
-
-use crate::feed::STREAM;
 
 /// The services that have credentials.
 pub const SERVICES: [&str; 5] = ["inventory", "tracker", "mapper", "renter", WEB];

@@ -13,7 +13,7 @@ mod snapshot;
 
 use std::{sync::Arc, time::Duration};
 
-use accelbus_bus::{Bus, Server, credentials::Role};
+use accelbus_bus::{Bus, credentials::Role};
 use accelbus_protocol::{
     Caller, Error, Operation,
     api::{
@@ -23,6 +23,7 @@ use accelbus_protocol::{
     item::{Item, Key},
     limits,
 };
+use accelbus_service::Server;
 use accelbus_store::{Database, commit::Writer, outbox::Outbox, unavailable};
 use serde::Serialize;
 use tokio::sync::Mutex;

@@ -14,6 +14,7 @@ use accelbus_protocol::{
     item::{Item, Key},
     people::User,
 };
+use accelbus_service::feed;
 use accelbus_store::{
     Database, Writes,
     commit::{Machine, Step},
@@ -81,7 +82,7 @@ impl Machine for Stored {
     }
 
     async fn committed(&mut self, _: Changes, events: Vec<Sealed>) {
-        self.bus.announce(events).await;
+        feed::announce(&self.bus, events).await;
     }
 }
 

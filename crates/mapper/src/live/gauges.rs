@@ -1,7 +1,7 @@
 //! The fleet and the queue, as gauges. No I/O.
 
-use accelbus_bus::metrics::Gauges;
 use accelbus_protocol::{api::mapper::Cause, share::Share};
+use accelbus_service::metrics::Gauges;
 use foldhash::HashSet;
 
 use super::{

@@ -8,12 +8,13 @@ mod queue;
 
 use std::sync::Arc;
 
-use accelbus_bus::{Bus, Server, metrics, now};
+use accelbus_bus::{Bus, now};
 use accelbus_protocol::{
     Caller, Empty, Error, HostName,
     api::{inventory::Page, mapper::live::*, tracker::ListPaces},
     limits,
 };
+use accelbus_service::{Server, metrics};
 use forecast::Forecast;
 use loads::Loads;
 use tokio::sync::Mutex;

@@ -17,12 +17,13 @@ mod waits;
 
 use std::{path::PathBuf, sync::Arc};
 
-use accelbus_bus::{Bus, Server};
+use accelbus_bus::Bus;
 use accelbus_protocol::{
     Caller, Error,
     api::{agent, tracker::*},
     event::Cursor,
 };
+use accelbus_service::Server;
 use accelbus_store::{Database, commit::Writer, outbox::Outbox};
 use sea_orm::{DatabaseConnection, DbErr};
 use tokio::sync::{Semaphore, watch};

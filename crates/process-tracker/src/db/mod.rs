@@ -15,12 +15,13 @@ use std::{
     time::Duration,
 };
 
-use accelbus_bus::{Bus, clock::Clock, metrics::Counters};
+use accelbus_bus::Bus;
 use accelbus_protocol::{
     Error, SignedDuration,
     event::Sealed,
     job::{JobId, State},
 };
+use accelbus_service::{clock::Clock, feed, metrics::Counters};
 use accelbus_store::{
     Database, Writes,
     commit::{Machine, Step},
@@ -143,7 +144,7 @@ impl Machine for Stored {
                 COMPLETED.count(&[("project", &job.project), ("outcome", outcome)])
             });
         }
-        self.bus.announce(events).await;
+        feed::announce(&self.bus, events).await;
         // Properties first, so that a waiter that hears of a job's end has heard of its last values.
         for ((id, _), record) in changes.properties {
             self.waiters.wake(id, || News::Set(record.property.into()));

@@ -4,11 +4,11 @@
 //! a job's wait for the team's own cards from it too, and hears of the change through the job's event.
 //! Time limits, leases and hosts' silence are measured without the wall clock.
 
-use accelbus_bus::clock::moved;
 use accelbus_protocol::{
     SignedDuration, Timestamp,
     job::{Job, State, WaitsFor},
 };
+use accelbus_service::clock::moved;
 
 use super::{Tracker, verdict::Again};
 

@@ -10,7 +10,7 @@ use std::{
     sync::Arc,
 };
 
-use accelbus_bus::{Server, now};
+use accelbus_bus::now;
 use accelbus_protocol::{
     Caller, Error, ErrorCode, HostName, ProjectName,
     api::{
@@ -23,6 +23,7 @@ use accelbus_protocol::{
     money::MicroDollars,
     rental::{Budget, Rental, RentalEnd},
 };
+use accelbus_service::Server;
 use accelbus_store::{Database, outbox::Outbox, unavailable};
 
 use crate::{

@@ -1,12 +1,12 @@
 //! What is stored of a rental, beyond what it shows.
 
-use accelbus_bus::clock::moved;
 use accelbus_protocol::{
     SignedDuration, Timestamp,
     digest::Digest,
     money::MicroDollars,
     rental::{Rental, RentalState},
 };
+use accelbus_service::clock::moved;
 use serde::{Deserialize, Serialize};
 
 use crate::market::Shape;

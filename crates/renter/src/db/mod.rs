@@ -6,12 +6,13 @@ mod tables;
 
 use std::sync::Arc;
 
-use accelbus_bus::{
-    Bus,
-    clock::{Clock, moved},
-};
+use accelbus_bus::Bus;
 use accelbus_protocol::{
     Caller, Error, SignedDuration, api::renter::RentalsRequest, event::Sealed, rental::RentalState,
+};
+use accelbus_service::{
+    clock::{Clock, moved},
+    feed,
 };
 use accelbus_store::{
     Database, Writes,
@@ -112,7 +113,7 @@ impl Machine for Stored {
         if let Some((_, books)) = changes {
             self.committed.send_replace(books);
         }
-        self.bus.announce(events).await;
+        feed::announce(&self.bus, events).await;
     }
 }
 

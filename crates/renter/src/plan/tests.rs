@@ -1,5 +1,5 @@
-use accelbus_bus::feed::Update;
 use accelbus_protocol::{api::tracker::Work, digest::Digest, rental::RentalEnd};
+use accelbus_service::feed::Update;
 use serde_json::{Value, json};
 
 use super::*;

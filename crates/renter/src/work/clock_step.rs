@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
-use accelbus_bus::clock::moved;
 use accelbus_protocol::Error;
+use accelbus_service::clock::moved;
 
 use super::Renter;
 use crate::{books::Input, outside::Outside};

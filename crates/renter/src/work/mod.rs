@@ -12,8 +12,8 @@ use std::{
     time::Instant,
 };
 
-use accelbus_bus::feed::Update;
 use accelbus_protocol::{Error, HostName, api::tracker::Work, offer::ProviderName};
+use accelbus_service::feed::Update;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 pub use schedule::{Schedule, Task};
 use tokio::{

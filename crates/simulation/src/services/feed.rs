@@ -6,8 +6,8 @@ use std::{
     rc::{Rc, Weak},
 };
 
-use accelbus_bus::feed::{Update, in_sequence};
 use accelbus_protocol::{Error, event::Cursor};
+use accelbus_service::feed::{Update, in_sequence};
 
 use super::{PATIENCE, RETRY};
 use crate::world::{Inbox, Process, Slot, World, seconds};

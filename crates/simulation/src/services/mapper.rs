@@ -2,7 +2,6 @@
 
 use std::{cell::RefCell, rc::Rc};
 
-use accelbus_bus::feed::Update;
 use accelbus_mapper::deciding::{PATIENCE, Proposals, View, not_taken};
 use accelbus_process_tracker::deciding::{Input, Output};
 use accelbus_protocol::{
@@ -11,6 +10,7 @@ use accelbus_protocol::{
     item::Change,
     job::JobId,
 };
+use accelbus_service::feed::Update;
 
 use super::{
     inventory::HARDWARE,

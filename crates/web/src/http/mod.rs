@@ -7,12 +7,13 @@ mod session;
 
 use std::sync::Arc;
 
-use accelbus_bus::{Bus, Probe};
+use accelbus_bus::Bus;
 use accelbus_protocol::{
     Error,
     api::tracker::{ById, Cancel, CancelArray},
     limits::DASHBOARD_CONNECTIONS,
 };
+use accelbus_service::{Probe, probe};
 use askama::Template;
 use axum::{
     Router,
@@ -129,7 +130,7 @@ fn with_headers(mut response: Response) -> Response {
 }
 
 async fn readiness(State(dashboard): State<Arc<Dashboard>>) -> (StatusCode, &'static str) {
-    match dashboard.bus.probe(crate::SERVICE).await {
+    match probe(&dashboard.bus, crate::SERVICE).await {
         Probe::Leader(leader) if leader.is_disk_full => {
             (StatusCode::SERVICE_UNAVAILABLE, "web: its disk is full\n")
         }

@@ -8,8 +8,9 @@ use std::{
     time::Duration,
 };
 
-use accelbus_bus::{Bus, metrics::Counters};
+use accelbus_bus::Bus;
 use accelbus_protocol::{Error, ErrorCode, event::Event};
+use accelbus_service::metrics::Counters;
 use accelbus_store::commit::Writer;
 use tokio::time::{self, Instant};
 

@@ -11,7 +11,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use accelbus_bus::{Bus, metrics::Gauges};
+use accelbus_bus::Bus;
 use accelbus_protocol::{
     Caller, Error, ErrorCode,
     api::{
@@ -22,6 +22,7 @@ use accelbus_protocol::{
     limits,
     name::WebhookName,
 };
+use accelbus_service::metrics::Gauges;
 use accelbus_store::commit::Writer;
 use delivery::Courier;
 use serde::{Deserialize, Serialize};

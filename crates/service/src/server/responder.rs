@@ -11,6 +11,7 @@ use std::{
     time::Instant,
 };
 
+use accelbus_bus::Bus;
 use accelbus_protocol::{
     Caller, Error, Operation, decode,
     error::ErrorBody,
@@ -28,7 +29,7 @@ use tokio::task;
 use uuid::Uuid;
 
 use super::lanes::{Admitted, Bodies, Lanes, Pace};
-use crate::{Bus, metrics::Requests};
+use crate::metrics::Requests;
 
 /// New requests go first, so that a backlog lies in its own caller's lane and not in front of
 /// everyone. But one step in this many goes to an answer first, so that a flood cannot stop those.
@@ -196,7 +197,7 @@ impl Responder {
             // Its `respond(Err)` would send an empty body.
             Incoming::Counted(request) => request.respond_with_headers(Ok(body), headers).await,
             Incoming::Plain(Message { reply: Some(reply), .. }) => {
-                self.bus.client.publish_with_headers(reply.clone(), headers, body).await
+                self.bus.client().publish_with_headers(reply.clone(), headers, body).await
             }
             Incoming::Plain(_) => Ok(()),
         };
@@ -228,11 +229,11 @@ impl Responder {
         let event = Draft::new(
             caller.project.clone(),
             ("request", &caller.user, "refused"),
-            crate::now(),
+            accelbus_bus::now(),
             &data,
         )
         .seal(&self.source, Cursor { generation: self.generation, sequence });
-        self.bus.announce([event]).await;
+        crate::feed::announce(&self.bus, [event]).await;
     }
 }
 

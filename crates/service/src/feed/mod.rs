@@ -4,30 +4,28 @@ mod follow;
 
 use std::{sync::LazyLock, time::Duration};
 
+use accelbus_bus::Bus;
 use accelbus_protocol::{
     event::{Cursor, Feed, Sealed},
-    operation::ROOT,
+    operation::{ROOT, STREAM},
 };
 use async_nats::jetstream::{self, stream};
 pub use follow::{Update, follow, in_sequence};
 use tokio::{sync::watch, time};
 
-use crate::{Bus, metrics::Counters};
+use crate::metrics::Counters;
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
-pub const STREAM: &str = "ACCELBUS_EVENTS";
 const STREAM_BYTES: i64 = 64 * 1024 * 1024;
 
 static EVENTS: LazyLock<Counters> = LazyLock::new(|| Counters::new("events", "Events published"));
 
-impl Bus {
-    /// Publishes events that have been committed.
-    pub async fn announce(&self, events: impl IntoIterator<Item = Sealed>) {
-        for event in events {
-            EVENTS.count(&[("type", &event.event_type)]);
-            log(&event);
-            self.publish(event.subject, event.json.into()).await;
-        }
+/// Publishes events that have been committed.
+pub async fn announce(bus: &Bus, events: impl IntoIterator<Item = Sealed>) {
+    for event in events {
+        EVENTS.count(&[("type", &event.event_type)]);
+        log(&event);
+        bus.publish(event.subject, event.json.into()).await;
     }
 }
 
@@ -72,9 +70,9 @@ pub async fn keep_stream(bus: Bus) {
         max_bytes: STREAM_BYTES,
         ..Default::default()
     };
-    let context = jetstream::new(bus.client.clone());
+    let context = jetstream::new(bus.client().clone());
     loop {
-        let storage = match hangs_on_a_full_disk(&bus.client.server_info().version) {
+        let storage = match hangs_on_a_full_disk(&bus.client().server_info().version) {
             true => stream::StorageType::Memory,
             false => stream::StorageType::File,
         };

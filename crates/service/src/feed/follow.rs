@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use accelbus_bus::Bus;
 use accelbus_protocol::{
     Error, ErrorCode,
     event::{Cursor, Event, EventsRequest, Feed, SnapshotRequest},
@@ -16,8 +17,6 @@ use futures_util::{
     stream::{SelectAll, select_all},
 };
 use tokio::{sync::mpsc, time};
-
-use crate::Bus;
 
 /// A request that died with its leader holds the follower up this long.
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(3);
@@ -39,7 +38,7 @@ pub async fn follow<F: Feed>(bus: Bus, updates: mpsc::Sender<Update<F::Record>>)
     let kinds = F::KINDS.iter().map(|kind| format!("{ROOT}.event.*.{}.>", kind.name));
     let mut subscriptions = Vec::new();
     for subject in kinds.chain([F::heartbeat_subject()]) {
-        match bus.client.subscribe(subject).await {
+        match bus.client().subscribe(subject).await {
             Ok(subscription) => subscriptions.push(subscription),
             Err(error) => return tracing::error!("cannot follow the {}: {error}", F::SERVICE),
         }

@@ -64,7 +64,7 @@ pub fn moved(time: Timestamp, step: SignedDuration) -> Timestamp {
 fn read_both() -> (Timestamp, i64) {
     loop {
         let before = since_boot();
-        let now = crate::now();
+        let now = accelbus_bus::now();
         if since_boot().saturating_sub(before) <= LONGEST_READING {
             return (now, now.as_millisecond() - before.as_millis() as i64);
         }

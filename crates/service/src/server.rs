@@ -5,6 +5,7 @@ mod responder;
 
 use std::{sync::Arc, time::Duration};
 
+use accelbus_bus::Bus;
 use accelbus_protocol::{
     Error, HostName, Operation,
     api::tracker::DiskStatus,
@@ -16,7 +17,7 @@ use futures_util::StreamExt;
 use responder::{Incoming, Responder};
 use uuid::Uuid;
 
-use crate::{Bus, End, Service, metrics};
+use crate::{End, Service, lead::lead, metrics};
 
 pub(crate) type DiskCheck = Arc<dyn Fn() -> DiskStatus + Send + Sync>;
 
@@ -32,7 +33,7 @@ pub struct Server {
 impl Server {
     pub async fn register(bus: &Bus, name: &'static str) -> Result<Self, Error> {
         // In a group of its own, since a paused leader would otherwise take half of its successor's requests.
-        let builder = bus.client.service_builder().queue_group(Uuid::new_v4());
+        let builder = bus.client().service_builder().queue_group(Uuid::new_v4());
         let registration =
             builder.start(format!("accelbus-{name}"), env!("CARGO_PKG_VERSION")).await;
         Ok(Self {
@@ -73,7 +74,7 @@ impl Server {
         is_leading: impl Fn() -> F + Send + Sync + 'static,
     ) -> Result<(), Error> {
         let leading =
-            self.responder.bus.lead(self.name, generation, is_leading, self.disk.clone()).await?;
+            lead(&self.responder.bus, self.name, generation, is_leading, self.disk.clone()).await?;
         self.service.spawn_until(End::Replaced, leading);
         Ok(())
     }
@@ -106,7 +107,7 @@ impl Server {
     pub async fn start(mut self) -> Service {
         // Nobody listens there. The server's saying so shows that it has read all that came before.
         let probe =
-            self.responder.bus.client.request(format!("{SERVICE_INBOX}.nobody"), Bytes::new());
+            self.responder.bus.client().request(format!("{SERVICE_INBOX}.nobody"), Bytes::new());
         let _ = tokio::time::timeout(Duration::from_secs(1), probe).await;
         let (kept, dropped) = tokio::sync::oneshot::channel::<()>();
         self.service.spawn(async move {
@@ -122,22 +123,19 @@ impl Server {
     }
 }
 
-impl Bus {
-    /// Serves one of a host's operations, for as long as the returned future is polled. Agents may
-    /// not use the services API.
-    pub async fn serve_host<O, F, H>(
-        &self,
-        host: &HostName,
-        handler: H,
-    ) -> Result<impl Future<Output = ()> + use<O, F, H>, Error>
-    where
-        O: Operation<Route = ToAgent>,
-        F: Future<Output = Result<O::Reply, Error>> + Send,
-        H: Fn(O::Request) -> F + Send + Sync + 'static,
-    {
-        let requests = self.client.subscribe(O::subject(host)).await.map_err(Error::internal)?;
-        let responder = Responder::new(self, "agent");
-        Ok(responder
-            .serve::<O, F>(requests.map(Incoming::Plain), move |_, request| handler(request)))
-    }
+/// Serves one of a host's operations, for as long as the returned future is polled. Agents may
+/// not use the services API.
+pub async fn serve_host<O, F, H>(
+    bus: &Bus,
+    host: &HostName,
+    handler: H,
+) -> Result<impl Future<Output = ()> + use<O, F, H>, Error>
+where
+    O: Operation<Route = ToAgent>,
+    F: Future<Output = Result<O::Reply, Error>> + Send,
+    H: Fn(O::Request) -> F + Send + Sync + 'static,
+{
+    let requests = bus.client().subscribe(O::subject(host)).await.map_err(Error::internal)?;
+    let responder = Responder::new(bus, "agent");
+    Ok(responder.serve::<O, F>(requests.map(Incoming::Plain), move |_, request| handler(request)))
 }

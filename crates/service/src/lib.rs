@@ -1,0 +1,15 @@
+//! The serving side of Accelbus on NATS: endpoints, feeds, leadership and metrics.
+//!
+//! A service registers a [`Server`], adds a handler for each of its operations, and starts it. That
+//! gives a [`Service`], which owns the running tasks. The calling side is in [`accelbus_bus`].
+
+pub mod clock;
+pub mod feed;
+mod lead;
+pub mod metrics;
+mod server;
+mod service;
+
+pub use lead::{Leader, Probe, Term, probe, vacancy};
+pub use server::{Server, serve_host};
+pub use service::{End, Service};
