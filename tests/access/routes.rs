@@ -11,7 +11,7 @@ const TABLE: &str = include_str!("routes.txt");
 #[test]
 fn every_route_has_a_row() {
     let mut declared = Vec::new();
-    for (port, path) in [("web", "crates/web/src"), ("metrics", "crates/accelbus/src/local")] {
+    for (port, path) in [("web", "crates/web/src"), ("metrics", "crates/deployment/src")] {
         let source = source(path);
         for unread in [".nest(", ".nest_service(", ".route_service("] {
             assert!(!source.contains(unread), "this test cannot find the routes of {unread}");

@@ -8,6 +8,7 @@ use accelbus_bus::{
     credentials::{Credentials, Role},
     user::{self, Client},
 };
+use accelbus_deployment::{files::read_credentials, home::Home, note, service};
 use accelbus_inventory::Authority;
 use accelbus_protocol::{
     Caller, Error, ProjectName, UserName,
@@ -21,10 +22,6 @@ use accelbus_protocol::{
 
 use crate::{
     exit::{self, Exit},
-    files::read_credentials,
-    home::Home,
-    local::service,
-    print::note,
     typed::Id,
 };
 

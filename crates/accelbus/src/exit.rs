@@ -3,8 +3,9 @@
 use std::io;
 
 use accelbus_bus::ConnectError;
+use accelbus_deployment::{UsageError, note};
 
-use crate::print::{note, plain};
+use crate::print::plain;
 
 pub type Status = anyhow::Result<u8>;
 
@@ -49,6 +50,7 @@ pub fn report(error: &anyhow::Error, is_run: bool) -> u8 {
         (_, Some(ConnectError::BadAddress(_)), _) => USAGE,
         (_, Some(ConnectError::Unreachable { .. }), _) => UNREACHABLE,
         (.., Some(error)) if error.code == accelbus_protocol::ErrorCode::Unavailable => UNREACHABLE,
+        _ if error.is::<UsageError>() => USAGE,
         _ => REFUSED,
     };
     if is_run && status != USAGE { NOT_THE_JOB } else { status }

@@ -7,12 +7,7 @@ mod bar;
 mod broker;
 mod commands;
 mod exit;
-mod files;
-mod home;
 mod job;
-mod local;
-mod logging;
-mod machine;
 mod print;
 mod selection;
 mod signals;
@@ -21,6 +16,7 @@ mod words;
 
 use std::{process::ExitCode, time::Duration};
 
+use accelbus_deployment::logging;
 use accelbus_input::{spreadsheet, typed};
 use clap::Parser;
 

@@ -1,22 +1,12 @@
 //! Results go to standard output, and all else to standard error.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, Write},
-};
+use std::io::{self, Write};
 
+use accelbus_deployment::note;
+use accelbus_protocol::Timestamp;
 pub use accelbus_protocol::phrase::{command, plain};
-use accelbus_protocol::{Timestamp, hardware::Device, phrase::listed};
 use comfy_table::{Table, presets};
 use serde::Serialize;
-
-/// A line on standard error.
-macro_rules! note {
-    ($($text:tt)*) => {
-        $crate::logging::say(format!($($text)*))
-    };
-}
-pub(crate) use note;
 
 #[derive(clap::Args)]
 pub struct Format {
@@ -81,16 +71,6 @@ pub fn headed<const COLUMNS: usize>(
 /// A field a line, leaving out those that have no value.
 pub fn record<'a>(fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -> io::Result<()> {
     table(fields.into_iter().filter_map(|(field, value)| Some([field.into(), value?])))
-}
-
-/// "4 x H100 and 1 x T4"
-pub fn cards<'a>(devices: impl Iterator<Item = &'a Device>) -> String {
-    let mut counts = BTreeMap::<_, usize>::new();
-    devices.for_each(|device| *counts.entry(device.label()).or_default() += 1);
-    match counts.is_empty() {
-        true => "no GPUs".into(),
-        false => listed(counts.iter().map(|(label, count)| format!("{count} x {label}")), "and"),
-    }
 }
 
 pub fn local_time(time: Timestamp) -> String {

@@ -6,6 +6,7 @@ use std::{
     ops::RangeInclusive,
 };
 
+use accelbus_deployment::note;
 use accelbus_protocol::{
     Caller, Error, ErrorCode,
     api::tracker::{ArrayListRequest, ById, GetArray, ListArrays, ListRequest},
@@ -17,7 +18,6 @@ use accelbus_protocol::{
 
 use crate::{
     broker::Broker,
-    print::note,
     typed::{Id, Ids},
     words::range,
 };

@@ -11,6 +11,7 @@ use accelbus_archive::{
     Listing,
     upload::{Secret, Selection},
 };
+use accelbus_deployment::{home::Home, note};
 use accelbus_protocol::{
     api::tracker::{Upload, UploadRequest},
     digest::{Digest, Hasher},
@@ -21,8 +22,7 @@ use anyhow::{Context, bail};
 
 use crate::{
     broker::Broker,
-    home::Home,
-    print::{note, plain, warn},
+    print::{plain, warn},
 };
 
 pub async fn send(folder: &Path, broker: &Broker) -> anyhow::Result<Digest> {

@@ -2,12 +2,11 @@
 
 use std::ops::RangeInclusive;
 
+use accelbus_deployment::note;
 use accelbus_protocol::{
     array::{Array, Failure},
     job::{EndCause, Job, JobId, Outcome, State},
 };
-
-use crate::print::note;
 
 /// The outcome, or else the state.
 pub fn standing(job: &Job) -> String {

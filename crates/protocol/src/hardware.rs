@@ -1,5 +1,7 @@
 //! The inventory's records of hardware.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -12,6 +14,7 @@ use crate::{
     labels::Labels,
     limits,
     people::Owner,
+    phrase::listed,
     rental::Rented,
 };
 
@@ -230,5 +233,15 @@ impl Host {
     /// Whether admins let it have work.
     pub fn is_open(&self) -> bool {
         !self.cordoned && !self.retiring
+    }
+}
+
+/// "4 x H100 and 1 x T4"
+pub fn describe_cards<'a>(devices: impl Iterator<Item = &'a Device>) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    devices.for_each(|device| *counts.entry(device.label()).or_default() += 1);
+    match counts.is_empty() {
+        true => "no GPUs".into(),
+        false => listed(counts.iter().map(|(label, count)| format!("{count} x {label}")), "and"),
     }
 }

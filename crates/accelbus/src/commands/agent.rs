@@ -10,6 +10,17 @@ use accelbus_bus::{
     Access, Bus,
     credentials::{Credentials, Role},
 };
+use accelbus_deployment::{
+    agent::{self, Started, farewell},
+    agent_flags::AgentFlags,
+    agent_settings,
+    files::{write_credentials, write_secret},
+    heartbeat::Heartbeat,
+    home::Home,
+    machine::{CREDENTIAL, Machine},
+    monitor::{MonitorFlags, Part},
+    note,
+};
 use accelbus_protocol::{
     HostName,
     api::renter::{Join, Joining},
@@ -21,17 +32,6 @@ use super::inventory::credential;
 use crate::{
     broker::Target,
     exit::{DONE, Status},
-    files::{write_credentials, write_secret},
-    home::Home,
-    local::{
-        agent::{self, Started, farewell},
-        agent_flags::AgentFlags,
-        agent_settings,
-        heartbeat::Heartbeat,
-        monitor::{MonitorFlags, Part},
-    },
-    machine::{CREDENTIAL, Machine},
-    print::note,
     signals::Stop,
 };
 

@@ -3,6 +3,7 @@
 use std::{io, os::unix::process::ExitStatusExt, path::Path};
 
 use accelbus_bus::user::{ATTACHED_VARIABLE, Keeper};
+use accelbus_deployment::note;
 use accelbus_protocol::{
     Empty,
     api::{
@@ -23,7 +24,6 @@ use super::run::explain_wait;
 use crate::{
     broker::{Broker, WAIT_SLICE},
     exit::{CANNOT_EXECUTE, Exit, NOT_FOUND, SIGNALLED, Status},
-    print::note,
     typed::Id,
     words::summary,
 };

@@ -2,16 +2,14 @@
 
 use std::path::PathBuf;
 
+use accelbus_deployment::{
+    bundle::Bundle, database_flag::DatabaseFlag, home::Home, note, service::Kind,
+};
 use accelbus_protocol::phrase::bytes;
 use accelbus_store::outbox;
 use anyhow::{Context, ensure};
 
-use crate::{
-    exit::{DONE, Status},
-    home::Home,
-    local::{bundle::Bundle, database_flag::DatabaseFlag, service::Kind},
-    print::note,
-};
+use crate::exit::{DONE, Status};
 
 #[derive(clap::Args)]
 pub struct Args {

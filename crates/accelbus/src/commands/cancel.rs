@@ -1,5 +1,6 @@
 //! `accelbus cancel`
 
+use accelbus_deployment::note;
 use accelbus_protocol::{
     Caller, ErrorCode, ProjectName, UserName,
     api::tracker::{ById, Cancel, CancelArray},
@@ -12,7 +13,7 @@ use futures_util::{StreamExt, stream};
 use crate::{
     broker::Broker,
     exit::{DONE, Status},
-    print::{self, Format, note},
+    print::{self, Format},
     selection::Selection,
     typed::Ids,
     words::{array_summary, hint_at_the_array, summary},

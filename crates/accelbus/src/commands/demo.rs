@@ -3,6 +3,13 @@
 use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Stdio, time::Duration};
 
 use accelbus_agent::{RunAs, discovery::Discovery};
+use accelbus_deployment::{
+    Deployment,
+    agent_flags::AgentFlags,
+    home::{HOME_VARIABLE, Home},
+    note,
+    service::Kind,
+};
 use accelbus_protocol::{gpu::Vendor, hardware::Device};
 use anyhow::ensure;
 use tokio::process::Command;
@@ -10,9 +17,7 @@ use tokio::process::Command;
 use super::pretend_cloud;
 use crate::{
     exit::{DONE, Status},
-    home::{HOME_VARIABLE, Home},
-    local::{Deployment, agent_flags::AgentFlags, service::Kind},
-    print::{self, note},
+    print,
     signals::Stop,
 };
 

@@ -1,11 +1,10 @@
 //! `accelbus discover`
 
+use accelbus_deployment::{agent_flags::CardFlags, home};
 use accelbus_protocol::hardware::Sighting;
 
 use crate::{
     exit::{DONE, Status},
-    home,
-    local::agent_flags::CardFlags,
     print::{Format, or_dash, warn},
 };
 

@@ -3,6 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use accelbus_agent::{CgroupSupport, Engine, EngineChoice};
+use accelbus_deployment::{agent_flags::CardFlags, home, nats};
 use accelbus_protocol::{
     Empty,
     api::{
@@ -10,16 +11,14 @@ use accelbus_protocol::{
         mapper::{Explain, ExplainRequest},
         tracker::{GetDisk, List, ListRequest},
     },
-    hardware::{Abilities, Host},
+    hardware::{Abilities, Host, describe_cards},
 };
 use serde::Serialize;
 
 use crate::{
     broker::{Broker, Target},
     exit::{DONE, Exit, REFUSED, Status, UNREACHABLE},
-    home,
-    local::{agent_flags::CardFlags, nats},
-    print::{self, Format},
+    print::Format,
 };
 
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -86,9 +85,10 @@ pub async fn run(format: Format, target: &Target) -> Status {
     }
     let name = home::machine().or_else(|_| "localhost".parse())?;
     let found = CardFlags::default().discovery(&name).search().await;
-    let cards = found
-        .error()
-        .map_or_else(|| Ok(format!("this machine has {}", print::cards(found.all_usable()))), Err);
+    let cards = found.error().map_or_else(
+        || Ok(format!("this machine has {}", describe_cards(found.all_usable()))),
+        Err,
+    );
     findings.push(finding("discovery", cards, Health::Fault));
     findings.extend(limits(host).await);
 

@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use accelbus_deployment::note;
 use accelbus_protocol::{
     Error, ErrorCode,
     api::tracker::{Download, DownloadRequest},
@@ -18,7 +19,7 @@ use serde_json::json;
 use crate::{
     broker::Broker,
     exit::{DONE, Status},
-    print::{self, Format, note},
+    print::{self, Format},
     selection::Selection,
     typed::Ids,
 };

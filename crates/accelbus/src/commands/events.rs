@@ -1,6 +1,7 @@
 //! `accelbus events`, from the reliable feeds.
 
 use accelbus_bus::user::{Events, Source};
+use accelbus_deployment::note;
 use accelbus_protocol::{
     Error, ErrorCode,
     api::{
@@ -19,7 +20,7 @@ use serde_json::Value;
 use crate::{
     broker::Broker,
     exit::{DONE, Status},
-    print::{self, Format, local_time, note},
+    print::{self, Format, local_time},
 };
 
 /// How far back in each feed to begin.

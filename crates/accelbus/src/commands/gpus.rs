@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use accelbus_deployment::note;
 use accelbus_protocol::{
     Empty, Error, Timestamp, UserName,
     api::{
@@ -24,7 +25,7 @@ use super::inventory::{Owners, accelerators, holders, hosts};
 use crate::{
     broker::Broker,
     exit::{DONE, Status},
-    print::{Format, local_time, note, or_dash, plain},
+    print::{Format, local_time, or_dash, plain},
 };
 
 const REFRESH: Duration = Duration::from_secs(2);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use accelbus_deployment::note;
 use accelbus_placement::Demand;
 use accelbus_protocol::{
     api::{
@@ -17,7 +18,7 @@ use crate::{
     broker::Target,
     exit::{DONE, Status, usage},
     job::{Program, prepare, submit},
-    print::{Format, note, plain},
+    print::{Format, plain},
     words::{cards, summary},
 };
 

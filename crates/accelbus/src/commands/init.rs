@@ -11,6 +11,13 @@ use std::{
 };
 
 use accelbus_bus::credentials::Role;
+use accelbus_deployment::{
+    files::{self, write_secret},
+    home::Home,
+    nats::PINGS,
+    note, note_if_admin_is_revoked,
+    service::{self, Kind},
+};
 use accelbus_inventory::Authority;
 use accelbus_protocol::{Caller, HostName};
 use anyhow::{Context, ensure};
@@ -21,14 +28,6 @@ use super::inventory::credential;
 use crate::{
     broker::DEFAULT_PORT,
     exit::{DONE, Status},
-    files::{self, write_secret},
-    home::Home,
-    local::{
-        nats::PINGS,
-        note_if_admin_is_revoked,
-        service::{self, Kind},
-    },
-    print::note,
 };
 
 const ROUTE_PORT: u16 = 6222;
@@ -69,7 +68,10 @@ pub fn run(Args { folder, address, agent, cluster }: Args) -> Status {
     let admin = authority.issue(&Role::User(Caller::admin()))?.with_server(&address);
     write_secret(&Home::at(&home.folder("admin")?).admin_credentials(), admin.text())?;
     let host = authority.issue(&Role::Agent(agent))?;
-    write_secret(&home.folder("agent")?.join(crate::machine::CREDENTIAL), host.text())?;
+    write_secret(
+        &home.folder("agent")?.join(accelbus_deployment::machine::CREDENTIAL),
+        host.text(),
+    )?;
     for kind in Kind::ALL {
         home.folder(kind.name())?;
         write_secret(&kind.credentials(&home), authority.issue(&kind.role())?.text())?;

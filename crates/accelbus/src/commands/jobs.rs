@@ -1,5 +1,6 @@
 //! `accelbus jobs`
 
+use accelbus_deployment::note;
 use accelbus_protocol::{
     Timestamp, UserName,
     api::tracker::{ArrayListRequest, ListRequest},
@@ -12,7 +13,7 @@ use crate::{
     bar,
     broker::Broker,
     exit::{DONE, Status},
-    print::{self, Format, note, or_dash},
+    print::{self, Format, or_dash},
     typed::Id,
     words::{cards, range, standing},
 };

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use accelbus_deployment::note;
 use accelbus_protocol::{
     api::tracker::{AcknowledgeLogs, LogChunk, LogPosition},
     job::{JobId, Stream},
@@ -19,7 +20,6 @@ use crate::{
     bar::Bar,
     broker::{BRIEFLY, Broker},
     exit::{DONE, Status},
-    print::note,
     typed::Id,
 };
 

@@ -47,7 +47,9 @@ mod web;
 mod webhook;
 mod why;
 
-use crate::{broker::Target, exit::Status, logging::LogFlags, print::Format};
+use accelbus_deployment::logging::LogFlags;
+
+use crate::{broker::Target, exit::Status, print::Format};
 
 /// A GPU broker on NATS: it knows your GPUs, runs each job on the right one, and says when it is done
 #[derive(clap::Parser)]

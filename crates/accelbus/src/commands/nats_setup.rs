@@ -9,6 +9,12 @@ use accelbus_bus::{
     Access,
     credentials::{Credentials, Role},
 };
+use accelbus_deployment::{
+    files::write_credentials,
+    home::Home,
+    note, note_if_admin_is_revoked,
+    service::{self, Kind},
+};
 use accelbus_inventory::Authority;
 use accelbus_protocol::Caller;
 use anyhow::Context;
@@ -16,13 +22,7 @@ use anyhow::Context;
 use super::inventory::credential;
 use crate::{
     exit::{DONE, Status},
-    files::write_credentials,
-    home::Home,
-    local::{
-        note_if_admin_is_revoked,
-        service::{self, Kind},
-    },
-    print::{self, note},
+    print,
 };
 
 #[derive(clap::Args)]

@@ -8,6 +8,7 @@ use std::{
     process::{Command, Stdio},
 };
 
+use accelbus_deployment::home::HOME_VARIABLE;
 use accelbus_protocol::HostName;
 use anyhow::{Context, bail};
 use rustix::process::{Pid, Signal};
@@ -15,7 +16,6 @@ use serde_json::{Value, json};
 
 use crate::{
     exit::{DONE, Status},
-    home::HOME_VARIABLE,
     print,
 };
 

@@ -5,13 +5,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use accelbus_deployment::files;
 use accelbus_mapper::offline::{Replay, read_hosts, read_jobs, replay};
 use accelbus_protocol::{Error, phrase::counted};
 use anyhow::Context;
 
 use crate::{
     exit::{DONE, Status},
-    files,
     print::{self, Format},
 };
 

@@ -3,6 +3,13 @@
 use std::path::PathBuf;
 
 use accelbus_bus::{Bus, credentials::Credentials};
+use accelbus_deployment::{
+    bundle::Bundle,
+    database_flag::DatabaseFlag,
+    home::Home,
+    note,
+    service::{self, Kind},
+};
 use accelbus_inventory::{Authority, AuthorityError, RestoredUsers, Trust};
 use accelbus_protocol::{Caller, Empty, Timestamp, api::tracker::Release, phrase::counted};
 use accelbus_service::{Probe, probe};
@@ -12,14 +19,7 @@ use anyhow::{Context, bail, ensure};
 use crate::{
     broker::{Broker, Target},
     exit::{DONE, Status},
-    home::Home,
-    local::{
-        self,
-        bundle::Bundle,
-        database_flag::DatabaseFlag,
-        service::{self, Kind},
-    },
-    print::{Format, local_time, note},
+    print::{Format, local_time},
 };
 
 #[derive(clap::Args)]
@@ -40,7 +40,7 @@ pub async fn run(Args { file, force, keep_users, database }: Args, target: &Targ
     let home = Home::find()?;
     database.for_all(&home)?;
     database.check_is_on_a_local_disk(&home)?;
-    let _lock = local::lock(&home)?;
+    let _lock = accelbus_deployment::lock(&home)?;
     ensure_stopped(target).await?;
     let bundle = Bundle::unpack(&file, home.path())?;
     let keys = bundle.keys().map(|keys| Authority::open(&keys)).transpose()?;
@@ -133,7 +133,7 @@ fn tell_of_revoked(RestoredUsers { all_voided, revoked }: &RestoredUsers) {
     }
     for Caller { project, user } in revoked {
         match (project, user) == (&Caller::admin().project, &Caller::admin().user) {
-            true => note!("  {}", local::ADD_FIRST_ADMIN),
+            true => note!("  {}", accelbus_deployment::ADD_FIRST_ADMIN),
             false => note!("  accelbus user add {user} --project {project} --out {user}.creds"),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::{pin::pin, time::Duration};
 
+use accelbus_deployment::note;
 use accelbus_protocol::{
     api::{
         mapper::{Cause, Explain, ExplainRequest},
@@ -21,7 +22,7 @@ use crate::{
         CANNOT_EXECUTE, DONE, NOT_FOUND, NOT_THE_JOB, REFUSED, SIGNALLED, Status, TIMED_OUT, usage,
     },
     job::{Program, prepare, submit},
-    print::{self, note, plain},
+    print::{self, plain},
     signals::Stop,
 };
 

@@ -1,21 +1,21 @@
 //! `accelbus serve`
 
 use accelbus_bus::credentials::{Credentials, Role};
+use accelbus_deployment::{
+    database_flag::DatabaseFlag,
+    heartbeat::Heartbeat,
+    home::Home,
+    monitor::MonitorFlags,
+    note,
+    service::{Kind, Replica, greeting},
+    tracker_flags::TrackerFlags,
+    web_flags::WebFlags,
+};
 use anyhow::ensure;
 
 use crate::{
     broker::Target,
     exit::{DONE, Status},
-    home::Home,
-    local::{
-        database_flag::DatabaseFlag,
-        heartbeat::Heartbeat,
-        monitor::MonitorFlags,
-        service::{Kind, Replica, greeting},
-        tracker_flags::TrackerFlags,
-        web_flags::WebFlags,
-    },
-    print::note,
     signals::Stop,
 };
 

@@ -3,6 +3,19 @@
 use std::time::Duration;
 
 use accelbus_bus::{Bus, credentials::Role};
+use accelbus_deployment::{
+    Deployment,
+    agent::farewell,
+    agent_flags::AgentFlags,
+    database_flag::DatabaseFlag,
+    home::Home,
+    listen::ListenFlags,
+    monitor::{Monitor, MonitorFlags},
+    note,
+    service::Kind,
+    tracker_flags::TrackerFlags,
+    web_flags::WebFlags,
+};
 use accelbus_protocol::{
     Caller,
     api::renter::{ListRentals, RentalsRequest},
@@ -12,19 +25,6 @@ use clap::ValueEnum;
 
 use crate::{
     exit::{DONE, Status},
-    home::Home,
-    local::{
-        Deployment,
-        agent::farewell,
-        agent_flags::AgentFlags,
-        database_flag::DatabaseFlag,
-        listen::ListenFlags,
-        monitor::{Monitor, MonitorFlags},
-        service::Kind,
-        tracker_flags::TrackerFlags,
-        web_flags::WebFlags,
-    },
-    print::note,
     signals::Stop,
 };
 

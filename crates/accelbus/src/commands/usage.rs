@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use accelbus_deployment::note;
 use accelbus_protocol::{
     ProjectName, UserName,
     api::tracker::{GetUsage, Grouping, UsageKey, UsageRequest, UsageRow},
@@ -12,7 +13,7 @@ use jiff::civil::Date;
 use crate::{
     broker::{Broker, PAGE, all_pages},
     exit::{DONE, Status},
-    print::{self, Format, note},
+    print::{self, Format},
     spreadsheet, typed,
 };
 

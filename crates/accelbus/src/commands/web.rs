@@ -1,11 +1,12 @@
 //! `accelbus web`
 
+use accelbus_deployment::note;
 use accelbus_protocol::api::web::{CreateLink, LinkRequest};
 
 use crate::{
     broker::Broker,
     exit::{DONE, Status},
-    print::{Format, note},
+    print::Format,
 };
 
 pub async fn run(format: Format, broker: &Broker) -> Status {

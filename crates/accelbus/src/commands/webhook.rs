@@ -1,5 +1,6 @@
 //! `accelbus webhook`
 
+use accelbus_deployment::note;
 use accelbus_protocol::{
     ProjectName,
     api::{inventory::ByName, web::*},
@@ -11,7 +12,7 @@ use uuid::Uuid;
 use crate::{
     broker::Broker,
     exit::{DONE, REFUSED, Status},
-    print::{Format, local_time, note, or_dash},
+    print::{Format, local_time, or_dash},
 };
 
 #[derive(clap::Subcommand)]

@@ -17,6 +17,7 @@ use std::{
     time::Duration,
 };
 
+use accelbus_deployment::home;
 pub use accelbus_input::job::{Cores, Memory, Spec, paths};
 use accelbus_input::job::{nearest, parsed, slurm};
 use accelbus_protocol::{api::tracker::SubmitRequest, limits::SCRIPT_BYTES};
@@ -24,7 +25,7 @@ use anyhow::Context;
 use script::Script;
 pub use send::{prepare, submit};
 
-use crate::{exit::usage, home, print::warn, typed::Ids};
+use crate::{exit::usage, print::warn, typed::Ids};
 
 /// What the command line says to run.
 pub enum Program {
@@ -142,7 +143,8 @@ fn reaches_srun(mut texts: Vec<String>) -> bool {
                 && seen.insert(name.to_owned())
                 && Path::new(name).is_file()
             {
-                let read = crate::files::read_at_most(Path::new(name), SCRIPT_BYTES as u64);
+                let read =
+                    accelbus_deployment::files::read_at_most(Path::new(name), SCRIPT_BYTES as u64);
                 texts.extend(read.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()));
             }
         }

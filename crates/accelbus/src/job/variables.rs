@@ -2,14 +2,12 @@
 
 use std::{collections::BTreeMap, path::Path};
 
+use accelbus_deployment::note;
 pub use accelbus_input::job::variable::{is_name, named};
 use accelbus_protocol::gpu::VISIBILITY_VARIABLES;
 
 use super::source::Source;
-use crate::{
-    exit::Exit,
-    print::{note, plain},
-};
+use crate::{exit::Exit, print::plain};
 
 /// Not passed on: they belong to the login, to the broker, or to one job alone.
 const PRIVATE_PREFIXES: [&str; 6] = ["SSH_", "NATS_", "ACCELBUS_", "SLURM_", "SLURMD_", "SRUN_"];

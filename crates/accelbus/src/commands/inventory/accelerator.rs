@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use accelbus_deployment::note;
 use accelbus_protocol::{
     Error,
     api::{inventory::*, tracker::SortDir},
@@ -18,7 +19,7 @@ use super::{
 use crate::{
     broker::{Broker, Target},
     exit::{DONE, Status, usage},
-    print::{self, Format, note, or_dash},
+    print::{self, Format, or_dash},
 };
 
 #[derive(clap::Subcommand)]

@@ -9,7 +9,7 @@ use accelbus_protocol::{
         NewBooking,
     },
     booking::{Booked, CardBooking},
-    hardware::Accelerator,
+    hardware::{Accelerator, describe_cards},
     labels::Labels,
     phrase::{counted, listed},
     resources::Resources,
@@ -176,6 +176,6 @@ fn places(booking: &CardBooking, cards: &[Accelerator]) -> String {
         by_host.entry(or_dash(card.host.as_ref())).or_default().push(&card.device);
     }
     let place =
-        |(host, devices): (_, Vec<_>)| format!("{} on {host}", print::cards(devices.into_iter()));
+        |(host, devices): (_, Vec<_>)| format!("{} on {host}", describe_cards(devices.into_iter()));
     listed(by_host.into_iter().map(place), "and")
 }

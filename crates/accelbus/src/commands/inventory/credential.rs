@@ -9,12 +9,11 @@ use accelbus_bus::{
     Access,
     credentials::{Credentials, Role},
 };
-use anyhow::{Context, bail, ensure};
-
-use crate::{
+use accelbus_deployment::{
     files::{read_credentials, write_credentials},
-    print::note,
+    note,
 };
+use anyhow::{Context, bail, ensure};
 
 #[derive(clap::Args)]
 pub struct OutFile {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use accelbus_bus::credentials::Role;
+use accelbus_deployment::note;
 use accelbus_protocol::{
     Error, HostName,
     amount::Millicores,
@@ -20,7 +21,7 @@ use super::{credential::OutFile, hosts};
 use crate::{
     broker::{Broker, Target, WAIT_SLICE},
     exit::{DONE, Exit, Status, TIMED_OUT, usage},
-    print::{self, Format, note},
+    print::{self, Format},
     typed,
 };
 

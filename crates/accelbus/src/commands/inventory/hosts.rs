@@ -7,7 +7,7 @@ use accelbus_protocol::{
         inventory::{AcceleratorQuery, ListHosts},
         tracker::{Availability, GetDisk, ListAvailability},
     },
-    hardware::{Accelerator, Host},
+    hardware::{Accelerator, Host, describe_cards},
 };
 use serde::Serialize;
 
@@ -62,7 +62,7 @@ pub async fn standings(broker: &Broker, hosts: Vec<Host>) -> Result<Vec<Standing
             sick: availability.and_then(|it| it.sick.clone()),
             gpus: gpus().count(),
             gpus_held: gpus().filter(is_held).count(),
-            cards: print::cards(own().map(|card| &card.device)),
+            cards: describe_cards(own().map(|card| &card.device)),
             host,
         }
     };

@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use accelbus_deployment::{files, note};
 use accelbus_input::import::{self, Table};
 use accelbus_protocol::{
     Error,
@@ -16,8 +17,7 @@ use uuid::Uuid;
 use crate::{
     broker::Broker,
     exit::{DONE, Status},
-    files,
-    print::{self, Format, note, plain},
+    print::{self, Format, plain},
 };
 
 const LARGEST_FILE: u64 = 128 << 20;

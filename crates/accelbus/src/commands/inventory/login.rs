@@ -3,15 +3,14 @@
 use std::{fs, io, path::PathBuf};
 
 use accelbus_bus::credentials::Role;
+use accelbus_deployment::{files::write_credentials, home::Home, note};
 use anyhow::bail;
 
 use super::credential;
 use crate::{
     broker::Target,
     exit::{DONE, Status},
-    files::write_credentials,
-    home::Home,
-    print::{self, note},
+    print,
 };
 
 #[derive(clap::Args)]

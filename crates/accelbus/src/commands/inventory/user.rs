@@ -1,6 +1,7 @@
 //! `accelbus user`
 
 use accelbus_bus::credentials::Role;
+use accelbus_deployment::note;
 use accelbus_protocol::{
     Caller, ProjectName, UserName,
     api::inventory::{AddUser, ByUser, ListHosts, ListUsers, NewUser, RevokeUser},
@@ -15,7 +16,7 @@ use super::{credential::OutFile, project::is_unknown};
 use crate::{
     broker::{Broker, Target},
     exit::{DONE, Status},
-    print::{self, Format, note, or_dash},
+    print::{self, Format, or_dash},
 };
 
 #[derive(clap::Subcommand)]

@@ -1,5 +1,6 @@
 //! `accelbus catalog`
 
+use accelbus_deployment::note;
 use accelbus_prices::Scope;
 use accelbus_protocol::{
     Empty, Error,
@@ -15,7 +16,7 @@ use super::{age, desk::Desk, import, sync};
 use crate::{
     broker::{Target, all_pages},
     exit::{DONE, Status},
-    print::{self, Format, note, or_dash, plain},
+    print::{self, Format, or_dash, plain},
 };
 
 #[derive(clap::Subcommand)]

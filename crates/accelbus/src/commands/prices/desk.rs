@@ -2,6 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
+use accelbus_deployment::{home::Home, note};
 use accelbus_prices::{Prices, Question, Scope};
 use accelbus_protocol::{
     Caller, Error,
@@ -12,8 +13,7 @@ use accelbus_protocol::{
 
 use crate::{
     broker::{Broker, Target},
-    home::Home,
-    print::{note, plain},
+    print::plain,
 };
 
 /// In the home folder.

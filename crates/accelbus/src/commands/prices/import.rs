@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use accelbus_deployment::note;
 use accelbus_prices::CatalogFile;
 use accelbus_protocol::{
     Error, ErrorCode,
@@ -13,7 +14,7 @@ use accelbus_protocol::{
 use super::{catalog, desk::Desk};
 use crate::{
     exit::{DONE, REFUSED, Status},
-    print::{Format, note, plain},
+    print::{Format, plain},
 };
 
 #[derive(clap::Args)]

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fs, path::PathBuf};
 
+use accelbus_deployment::{home::Home, note};
 use accelbus_prices::Scope;
 use accelbus_protocol::{
     Empty, ProfileName,
@@ -20,8 +21,7 @@ use super::{
 use crate::{
     broker::Target,
     exit::{DONE, REFUSED, Status},
-    home::Home,
-    print::{self, Format, note, or_dash, plain},
+    print::{self, Format, or_dash, plain},
     typed,
 };
 

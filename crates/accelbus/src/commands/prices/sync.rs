@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use accelbus_deployment::note;
 use accelbus_prices::providers_to_sync;
 use accelbus_protocol::{
     Empty, Error,
@@ -14,7 +15,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::{age, desk::Desk};
 use crate::{
     exit::{DONE, REFUSED, Status},
-    print::{self, Format, note, or_dash, plain},
+    print::{self, Format, or_dash, plain},
     typed,
 };
 

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use accelbus_deployment::{files, note};
 use accelbus_prices::{Scope, read_tiers};
 use accelbus_protocol::{
     Empty,
@@ -14,8 +15,7 @@ use super::desk::Desk;
 use crate::{
     broker::Target,
     exit::{DONE, Status},
-    files,
-    print::{self, Format, note, or_dash},
+    print::{self, Format, or_dash},
     typed,
 };
 

@@ -1,5 +1,6 @@
 //! `accelbus budget`
 
+use accelbus_deployment::note;
 use accelbus_protocol::{
     ProjectName,
     api::renter::{ListBudgets, NewBudget, SetBudget},
@@ -11,7 +12,7 @@ use crate::{
     broker::Broker,
     commands::inventory::project::{is_unknown, why_none},
     exit::{DONE, Status},
-    print::{Format, note},
+    print::Format,
     typed,
 };
 

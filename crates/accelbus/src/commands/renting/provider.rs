@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use accelbus_deployment::files;
 use accelbus_protocol::{
     Empty,
     api::{
@@ -21,7 +22,6 @@ use crate::{
     broker::Target,
     commands::inventory::credential,
     exit::{DONE, Status},
-    files,
     print::{self, Format, or_dash},
     typed,
 };

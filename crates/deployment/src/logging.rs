@@ -31,13 +31,23 @@ pub fn start(flags: Option<&LogFlags>) {
     let logs = tracing_subscriber::fmt().with_writer(io::stderr);
     if is_json {
         // Whatever the filter, since scripts wait for the line that says `ready`.
-        let filter =
-            "accelbus::logging=info".parse().into_iter().fold(filter, EnvFilter::add_directive);
+        let filter = concat!(module_path!(), "=info")
+            .parse()
+            .into_iter()
+            .fold(filter, EnvFilter::add_directive);
         logs.json().flatten_event(true).with_env_filter(filter).init();
     } else {
         let logs = logs.with_env_filter(filter).with_target(false);
         logs.with_ansi(io::stderr().is_terminal()).init();
     }
+}
+
+/// Writes a line on standard error.
+#[macro_export]
+macro_rules! note {
+    ($($text:tt)*) => {
+        $crate::logging::say(format!($($text)*))
+    };
 }
 
 /// What `note!` does. Unlike `eprintln!`, it does not panic once the terminal is gone.

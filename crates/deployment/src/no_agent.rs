@@ -3,8 +3,10 @@
 use accelbus_bus::{Access, Bus};
 use accelbus_protocol::HostName;
 
-use super::agent_flags::{AgentFlags, refusal};
-use crate::home::Home;
+use crate::{
+    agent_flags::{AgentFlags, refusal},
+    home::Home,
+};
 
 /// There can be none.
 pub enum Agent {}

@@ -14,13 +14,14 @@ use tokio::{
     time::{self, Instant},
 };
 
-use super::{
+use crate::{
     database_flag::DatabaseFlag,
+    home::Home,
     monitor::Part,
+    note,
     tracker_flags::{self, TrackerFlags},
     web_flags::{self, WebFlags},
 };
-use crate::{home::Home, print::note};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Kind {

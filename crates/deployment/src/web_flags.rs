@@ -9,11 +9,11 @@ use std::{
 use accelbus_web::{Settings, Site};
 use serde::{Deserialize, Serialize};
 
-use super::service::Kind;
 use crate::{
-    exit::usage,
+    UsageError,
     files::{saved, write_secret},
     home::Home,
+    service::Kind,
 };
 
 const DEFAULT_PORT: u16 = 4280;
@@ -49,7 +49,7 @@ impl WebFlags {
             let message = format!(
                 "with --web-bind {address}, say in --web-url where browsers find the dashboard"
             );
-            return Err(usage(message).into());
+            return Err(UsageError::new(message).into());
         }
         let ports = match (self.web_port.or(known.web_port), &site) {
             (Some(port), _) => vec![port],

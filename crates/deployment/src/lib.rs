@@ -1,15 +1,19 @@
 //! A deployment on this machine: a private nats-server, the services and an agent.
 
-#[cfg_attr(not(agent), path = "no_agent.rs")]
+#[cfg_attr(not(all(feature = "agent", target_os = "linux")), path = "no_agent.rs")]
 pub mod agent;
-#[cfg_attr(not(agent), path = "no_agent_flags.rs")]
+#[cfg_attr(not(all(feature = "agent", target_os = "linux")), path = "no_agent_flags.rs")]
 pub mod agent_flags;
-#[cfg(agent)]
+#[cfg(all(feature = "agent", target_os = "linux"))]
 pub mod agent_settings;
 pub mod bundle;
 pub mod database_flag;
+pub mod files;
 pub mod heartbeat;
+pub mod home;
 pub mod listen;
+pub mod logging;
+pub mod machine;
 pub mod monitor;
 pub mod nats;
 mod network_disk;
@@ -26,6 +30,7 @@ use std::{
 use accelbus_bus::{
     Access,
     credentials::{Credentials, Role},
+    user::DEFAULT_PORT,
 };
 use accelbus_inventory::Authority;
 use accelbus_protocol::Caller;
@@ -42,7 +47,18 @@ use tls::Tls;
 use tracker_flags::TrackerFlags;
 use web_flags::WebFlags;
 
-use crate::{broker::DEFAULT_PORT, files::write_credentials, home::Home, print::note};
+use crate::{files::write_credentials, home::Home};
+
+/// Flags that cannot work as they were given. The command line exits with its status for bad usage.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct UsageError(String);
+
+impl UsageError {
+    fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
 
 /// The command with which whoever holds the keys lets the first admin back in.
 pub const ADD_FIRST_ADMIN: &str =

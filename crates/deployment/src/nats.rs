@@ -12,6 +12,7 @@ use std::{
 };
 
 use accelbus_inventory::Authority;
+use accelbus_protocol::operation::STREAM;
 use accelbus_service::feed;
 use anyhow::{Context, anyhow, bail};
 use rustix::process::{Pid, Signal, kill_process};
@@ -21,7 +22,7 @@ use tokio::{
     time::{self, Instant},
 };
 
-use super::{
+use crate::{
     listen::tls_url,
     tls::{self, Tls},
 };
@@ -196,7 +197,7 @@ fn hangs_on_a_full_disk(binary: &Path) -> bool {
 /// The tracker then makes the stream anew, in memory.
 fn remove_copy_of_events(folder: &Path) {
     for account in fs::read_dir(folder.join(JETSTREAM)).into_iter().flatten().flatten() {
-        let _ = fs::remove_dir_all(account.path().join("streams").join(feed::STREAM));
+        let _ = fs::remove_dir_all(account.path().join("streams").join(STREAM));
     }
 }
 

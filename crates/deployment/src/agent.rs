@@ -12,19 +12,18 @@ use accelbus_protocol::{
     Caller, HostName,
     amount::{Mebibytes, Millicores},
     api::inventory::{AddHost, NewHost},
+    hardware::describe_cards,
     phrase::counted,
 };
 use anyhow::{Context, bail};
 
-pub use super::agent_settings::host_name_for_up;
-use super::{
+pub use crate::agent_settings::host_name_for_up;
+use crate::{
     agent_flags::{AgentFlags, is_root},
     agent_settings::{self, AgentSettings},
-};
-use crate::{
     files::write_credentials,
     home::Home,
-    print::{self, note},
+    note,
 };
 
 /// Other accounts cannot enter root's home.
@@ -88,7 +87,7 @@ pub async fn start(
         note!("{limits}");
     }
     let (cards, cores) =
-        (print::cards(agent.found().all_usable()), Millicores::from_cores(offer.cpu));
+        (describe_cards(agent.found().all_usable()), Millicores::from_cores(offer.cpu));
     Ok(Started {
         agent,
         description: format!("{host} has {cards}, {cores} and {} of RAM", offer.memory),

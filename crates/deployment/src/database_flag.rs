@@ -8,11 +8,12 @@ use std::path::PathBuf;
 use accelbus_store::{Location, outbox};
 use anyhow::ensure;
 
-use super::{network_disk, service::Kind};
 use crate::{
-    exit::usage,
+    UsageError,
     files::{text_if_any, write_secret},
     home::Home,
+    network_disk,
+    service::Kind,
 };
 
 /// As the flag's value, it stands for the local deployment's files.
@@ -37,7 +38,7 @@ impl DatabaseFlag {
             None => text_if_any(&saved_in(home))?.unwrap_or(LOCAL.into()),
         };
         let location = Some(url.trim()).filter(|url| *url != LOCAL).map(str::parse).transpose();
-        Ok(location.map_err(|complaint| usage(format!("--database {complaint}")))?)
+        Ok(location.map_err(|complaint| UsageError::new(format!("--database {complaint}")))?)
     }
 
     pub fn location(&self, home: &Home, kind: Kind) -> anyhow::Result<Location> {
@@ -88,7 +89,7 @@ impl DatabaseFlag {
                 let message = format!(
                     "--database must be postgres://... or `{LOCAL}` here, since each service has a file of its own"
                 );
-                Err(usage(message).into())
+                Err(UsageError::new(message).into())
             }
             Some(Location::Postgres(url)) => Ok(Some(url)),
             None => Ok(None),

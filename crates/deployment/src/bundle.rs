@@ -15,13 +15,11 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{
-    service::{Kind, keys_in, prices_in},
-    tracker_flags,
-};
 use crate::{
     home::Home,
     machine::{CREDENTIAL, HOST_NAME, Machine},
+    service::{Kind, keys_in, prices_in},
+    tracker_flags,
 };
 
 const FORMAT: u32 = 1;

@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use accelbus_input::typed;
 use accelbus_process_tracker::Settings;
 use accelbus_protocol::{
     amount::Mebibytes,
@@ -16,11 +17,10 @@ use accelbus_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::service::Kind;
 use crate::{
     files::{saved, write_secret},
     home::Home,
-    typed,
+    service::Kind,
 };
 
 /// The value of `--shared-path` that forgets the remembered folders.

@@ -6,10 +6,9 @@ use accelbus_agent::{
     AllowedMount, EngineChoice, RunAs,
     discovery::{Discovery, Offer, Simulation},
 };
+use accelbus_input::typed;
 use accelbus_protocol::{HostName, amount::Mebibytes};
 use anyhow::{Context, bail};
-
-use crate::typed;
 
 /// Where a host's cards come from.
 #[derive(Default, clap::Args)]

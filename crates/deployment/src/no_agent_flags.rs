@@ -1,13 +1,13 @@
 //! Takes the place of `agent_flags.rs` in a build that has no agent.
 
-use crate::exit::usage;
+use crate::UsageError;
 
 #[derive(clap::Args)]
 pub struct AgentFlags {}
 
 pub fn refusal() -> anyhow::Error {
     let message = "this build has no agent, which runs only on Linux; add --without agent";
-    usage(message).into()
+    UsageError::new(message).into()
 }
 
 impl AgentFlags {

@@ -11,12 +11,12 @@ use accelbus_protocol::{HostName, amount::Mebibytes, phrase::counted};
 use anyhow::{Context, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::agent_flags::AgentFlags;
 use crate::{
+    agent_flags::AgentFlags,
     files::{saved, write_secret},
     home::{self, Home},
     machine::Machine,
-    print::note,
+    note,
 };
 
 /// A setting that was never given is absent, and follows the default.
