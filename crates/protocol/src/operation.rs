@@ -32,10 +32,25 @@ pub trait Operation: 'static {
     type Route: Route;
     /// The end of the subject, such as `tracker.submit`.
     const NAME: &'static str;
+    const CLASS: Class = Class::Ordinary;
 
     fn subject(party: &Party<Self>) -> String {
         format!("{}.{}", Self::Route::prefix(party), Self::NAME)
     }
+}
+
+/// What kind of work an operation is. A server limits each caller's open requests by it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Ordinary,
+    /// It changes one record, and many such requests share a commit.
+    Write,
+    /// It stays open until something happens, so it must not keep other requests waiting.
+    Wait,
+    /// A wait for many records. Each id in its body becomes an entry in several indexes.
+    BulkWait,
+    /// A wait for events. Every commit makes each open one query the database again.
+    FeedRead,
 }
 
 /// Whom the subject of operation `O` names.
@@ -217,11 +232,12 @@ pub(crate) use paged;
 pub struct Empty {}
 
 /// Declares operations: `Type = "service.operation" by Route: Request => Reply;`
+/// Unless its [`Class`] is `Ordinary`, that follows the reply, as in `=> Reply, class Wait;`.
 ///
 /// It also lists them as `DECLARED`, which is dead code, and so fails the lint, until it is part of
 /// `api::ALL`.
 macro_rules! operations {
-    ($($(#[doc = $doc:literal])* $type:ident = $name:literal by $route:ident: $request:ty => $reply:ty;)*) => {
+    ($($(#[doc = $doc:literal])* $type:ident = $name:literal by $route:ident: $request:ty => $reply:ty $(, class $class:ident)?;)*) => {
         pub(in crate::api) const DECLARED: $crate::contract::Declarations =
             &[$($crate::contract::if_public!($route, $type, concat!($($doc),*))),*];
     $(
@@ -233,6 +249,7 @@ macro_rules! operations {
             type Reply = $reply;
             type Route = $crate::operation::$route;
             const NAME: &'static str = $name;
+            $(const CLASS: $crate::operation::Class = $crate::operation::Class::$class;)?
         }
     )*};
 }

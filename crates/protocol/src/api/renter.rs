@@ -36,7 +36,7 @@ operations! {
     /// Gives a machine back at once, as its user or an admin. Its jobs are `lost`.
     ReturnRental = "renter.rental.return" by Members: ByName<HostName> => Rental;
     /// The reliable feed.
-    Events = "renter.events" by Members: EventsRequest => EventPage;
+    Events = "renter.events" by Members: EventsRequest => EventPage, class FeedRead;
 
     /// Live offers, sized for the request, with those that meet it first.
     LiveOffers = "renter.offers" by Internal: OffersRequest => Stock;

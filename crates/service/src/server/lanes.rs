@@ -12,9 +12,8 @@ use std::{
 
 use accelbus_protocol::{
     Caller, Error, ErrorCode, Operation,
-    api::{inventory, renter, tracker::*},
     limits::*,
-    operation::Route,
+    operation::{Class, Route},
 };
 use async_nats::Subject;
 
@@ -30,21 +29,13 @@ pub struct Pace {
 impl Pace {
     pub fn of<O: Operation>() -> Self {
         let free = Self { turns: usize::MAX, most_open: OPEN_REQUESTS_PER_USER, weight: 1 };
-        match O::NAME {
+        match O::CLASS {
             _ if !O::Route::TAKES_TURNS => free,
-            // A wait cannot keep a turn while it waits. The tracker has turns for their reads.
-            Wait::NAME | WaitArray::NAME | GetProperty::NAME | Logs::NAME => free,
-            // Each id becomes an entry in several indexes.
-            WaitMany::NAME => Self { weight: WAIT_MANY_WEIGHT, ..free },
-            // Every commit makes each of these query again.
-            Events::NAME | inventory::Events::NAME | renter::Events::NAME => {
-                Self { most_open: OPEN_FEED_READS_PER_USER, ..free }
-            }
-            // Enough to fill a commit.
-            Submit::NAME | Cancel::NAME | Update::NAME | SetProperty::NAME => {
-                Self { turns: WRITES_AT_ONCE, ..free }
-            }
-            _ => Self { turns: REQUESTS_AT_ONCE, ..free },
+            Class::Ordinary => Self { turns: REQUESTS_AT_ONCE, ..free },
+            Class::Write => Self { turns: WRITES_AT_ONCE, ..free },
+            Class::Wait => free,
+            Class::BulkWait => Self { weight: WAIT_MANY_WEIGHT, ..free },
+            Class::FeedRead => Self { most_open: OPEN_FEED_READS_PER_USER, ..free },
         }
     }
 
@@ -155,6 +146,8 @@ fn busy(cause: String) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use accelbus_protocol::api::tracker::Wait;
+
     use super::*;
 
     #[test]

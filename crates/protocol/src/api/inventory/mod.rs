@@ -29,7 +29,7 @@ use crate::{
 
 operations! {
     /// The reliable feed.
-    Events = "inventory.events" by Members: EventsRequest => EventPage;
+    Events = "inventory.events" by Members: EventsRequest => EventPage, class FeedRead;
 
     Snapshot = "inventory.snapshot" by Internal: SnapshotRequest => SnapshotPage<Change>;
     CatchUp = "inventory.events" by Internal: EventsRequest => EventPage;

@@ -19,7 +19,7 @@ use crate::{
 
 operations! {
     /// The reliable feed.
-    Events = "tracker.events" by Members: EventsRequest => EventPage;
+    Events = "tracker.events" by Members: EventsRequest => EventPage, class FeedRead;
 
     Snapshot = "tracker.snapshot" by Internal: SnapshotRequest => SnapshotPage<Work>;
     CatchUp = "tracker.events" by Internal: EventsRequest => EventPage;

@@ -14,7 +14,7 @@ use crate::{
 
 operations! {
     /// One stream of bytes through all of the job's attempts.
-    Logs = "tracker.logs" by Members: LogsRequest => LogChunk;
+    Logs = "tracker.logs" by Members: LogsRequest => LogChunk, class Wait;
     /// Says how far the reader of a job with `has_reader` has got. A reader that sends none for 30 s counts as gone.
     AcknowledgeLogs = "tracker.logs.acknowledge" by Members: LogPosition => Empty;
     /// Takes the part of a gzipped tar at `offset`, and says which part is needed next. Without `data` it only asks.

@@ -17,15 +17,15 @@ operations! {
     /// One job.
     Get = "tracker.get" by Members: ById => Job;
     /// Answers at once. A job that runs is `stopping` until its processes are gone.
-    Cancel = "tracker.cancel" by Members: ById => Job;
+    Cancel = "tracker.cancel" by Members: ById => Job, class Write;
     /// Changes a job's time limit or priority.
-    Update = "tracker.update" by Members: UpdateRequest => Job;
+    Update = "tracker.update" by Members: UpdateRequest => Job, class Write;
     /// Jobs by id.
     List = "tracker.list" by Members: ListRequest => JobPage;
     /// Until any attempt has reached or passed a state.
-    Wait = "tracker.wait" by Members: WaitRequest => Waited;
+    Wait = "tracker.wait" by Members: WaitRequest => Waited, class Wait;
     /// Until all of these jobs are complete, or any one.
-    WaitMany = "tracker.wait_many" by Members: WaitManyRequest => WaitedMany;
+    WaitMany = "tracker.wait_many" by Members: WaitManyRequest => WaitedMany, class BulkWait;
 
     /// One array, by the id of its first job.
     GetArray = "tracker.array.get" by Members: ById => Array;
@@ -36,7 +36,7 @@ operations! {
     /// Arrays by id.
     ListArrays = "tracker.array.list" by Members: ArrayListRequest => ArrayPage;
     /// Until all of its jobs are complete.
-    WaitArray = "tracker.array.wait" by Members: ArrayWaitRequest => WaitedArray;
+    WaitArray = "tracker.array.wait" by Members: ArrayWaitRequest => WaitedArray, class Wait;
     /// Lets the jobs that are held since a restore or a revocation go on, unless their users are still revoked.
     Release = "tracker.release" by Admins: Empty => Released;
 

@@ -9,9 +9,9 @@ use crate::{job::JobId, operation::operations};
 
 operations! {
     /// Sets a property of a job that is not complete.
-    SetProperty = "tracker.property.set" by Members: SetPropertyRequest => Property;
+    SetProperty = "tracker.property.set" by Members: SetPropertyRequest => Property, class Write;
     /// Reads a property, or waits for a newer version.
-    GetProperty = "tracker.property.get" by Members: GetPropertyRequest => GotProperty;
+    GetProperty = "tracker.property.get" by Members: GetPropertyRequest => GotProperty, class Wait;
     /// All of a job's, by name.
     ListProperties = "tracker.property.list" by Members: ById => Properties;
 }

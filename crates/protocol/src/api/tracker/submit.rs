@@ -18,7 +18,7 @@ use crate::{
 
 operations! {
     /// Queues a job or an array, and answers once it is on disk.
-    Submit = "tracker.submit" by Members: SubmitRequest => Submitted;
+    Submit = "tracker.submit" by Members: SubmitRequest => Submitted, class Write;
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
