@@ -1,12 +1,13 @@
 //! Fetches one catalog, from a site or else its mirror, and takes nothing but a whole, readable file.
 
-use std::{error::Error as _, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use accelbus_protocol::{
     Error,
     offer::ProviderName,
     phrase::{shortened, span},
 };
+use accelbus_service::http::{client_builder, root_cause};
 use reqwest::{
     Client, Response, StatusCode, Url,
     header::{ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED},
@@ -100,10 +101,9 @@ impl From<Error> for Failure {
 
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
-        let (timed_out, error) = (error.is_timeout(), error.without_url());
-        let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
-        let cause = root.map_or_else(|| error.to_string(), ToString::to_string);
-        let message = match error.is_body() || error.is_decode() {
+        let (timed_out, is_cut_off) = (error.is_timeout(), error.is_body() || error.is_decode());
+        let cause = root_cause(error);
+        let message = match is_cut_off {
             _ if timed_out => "the server fell silent".into(),
             true => format!("the file was cut off: {cause}"),
             false => cause,
@@ -121,11 +121,7 @@ pub struct Downloader {
 impl Downloader {
     /// All its downloads end within `limit` from now.
     pub fn new(limit: Duration) -> Result<Self, Error> {
-        // It fails only if it has been done before.
-        #[allow(deprecated, reason = "NATS uses ring too, and a price list is no secret")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = Client::builder()
-            .user_agent(concat!("accelbus/", env!("CARGO_PKG_VERSION")))
+        let client = client_builder()
             // A silent site leaves half of the time to its mirror.
             .read_timeout(limit / 2)
             .build()

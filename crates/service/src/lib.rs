@@ -5,6 +5,7 @@
 
 pub mod clock;
 pub mod feed;
+pub mod http;
 mod lead;
 pub mod metrics;
 mod server;

@@ -2,12 +2,12 @@
 //! that comes back.
 
 use std::{
-    error::Error as _,
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
 use accelbus_protocol::{Error, Timestamp, phrase::span};
+use accelbus_service::http::{client_builder, root_cause};
 use reqwest::{
     Client, Method, Response, StatusCode, Url,
     header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER},
@@ -44,11 +44,7 @@ pub struct Answer {
 
 impl Api {
     pub fn new(account: Arc<Account>, between: Duration) -> Result<Self, Error> {
-        // It fails only if it has been done before.
-        #[allow(deprecated, reason = "its successor needs a large C library")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = Client::builder()
-            .user_agent(concat!("accelbus/", env!("CARGO_PKG_VERSION")))
+        let client = client_builder()
             .timeout(TIMEOUT)
             .connect_timeout(TIMEOUT / 4)
             .redirect(redirect::Policy::none())
@@ -160,9 +156,7 @@ impl Api {
 
     fn broken(&self, error: reqwest::Error) -> Fault {
         let kind = if error.is_connect() { FaultKind::Declined } else { FaultKind::Unsure };
-        let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
-        let cause = root.map_or_else(|| error.to_string(), ToString::to_string);
-        let cause = self.account.settings.key.redact(&cause);
+        let cause = self.account.settings.key.redact(&root_cause(error));
         Fault::new(kind, format!("no answer came from {}: {cause}", self.account.name))
     }
 }

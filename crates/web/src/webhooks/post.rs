@@ -1,8 +1,9 @@
 //! One signed request, in the manner of Standard Webhooks.
 
-use std::{error::Error as _, sync::OnceLock, time::Duration};
+use std::{sync::OnceLock, time::Duration};
 
 use accelbus_protocol::{Error, limits, phrase::span};
+use accelbus_service::http::{client_builder, root_cause};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hmac::{Hmac, KeyInit, Mac};
 use reqwest::{Client, Url, header::RETRY_AFTER, redirect::Policy};
@@ -40,12 +41,6 @@ impl From<String> for Failure {
     }
 }
 
-fn root_cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
-    root.map_or_else(|| error.to_string(), ToString::to_string)
-}
-
 /// Its client is made at the first post, since that reads all of the system's certificates.
 #[derive(Default)]
 pub struct Poster(OnceLock<Client>);
@@ -55,12 +50,8 @@ impl Poster {
         if let Some(client) = self.0.get() {
             return Ok(client);
         }
-        // It fails only if it has been done before.
-        #[allow(deprecated, reason = "NATS uses ring too")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let builder = Client::builder().user_agent(concat!("accelbus/", env!("CARGO_PKG_VERSION")));
         // An admin has vouched for one URL, and not for wherever its owner may point.
-        let client = builder.redirect(Policy::none()).build().map_err(root_cause)?;
+        let client = client_builder().redirect(Policy::none()).build().map_err(root_cause)?;
         Ok(self.0.get_or_init(|| client))
     }
 
