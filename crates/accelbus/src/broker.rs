@@ -8,7 +8,7 @@ use accelbus_bus::{
     credentials::{Credentials, Role},
     user::{self, Client},
 };
-use accelbus_deployment::{files::read_credentials, home::Home, note, service};
+use accelbus_deployment::{files::read_credentials, home::Home, note, services};
 use accelbus_inventory::Authority;
 use accelbus_protocol::{
     Caller, Error, ProjectName, UserName,
@@ -99,7 +99,7 @@ impl Target {
 
     /// Access as the first admin, revoked or not, for whoever can read the deployment's signing keys.
     pub fn key_holder_access(&self) -> anyhow::Result<Access> {
-        let keys = Authority::open(&service::keys_in(&Home::find()?))?;
+        let keys = Authority::open(&services::keys_in(&Home::find()?))?;
         let access = self.access(Home::admin_credentials)?;
         let mut credentials =
             keys.issue_for_key_holder(&Role::User(Caller::admin()))?.with_ca(access.ca());

@@ -18,7 +18,7 @@ use tempfile::{NamedTempFile, TempDir};
 use crate::{
     home::Home,
     machine::{CREDENTIAL, HOST_NAME, Machine},
-    service::{Kind, keys_in, prices_in},
+    services::{Kind, keys_in, prices_in},
     tracker_flags,
 };
 

@@ -13,7 +13,7 @@ use crate::{
     files::{text_if_any, write_secret},
     home::Home,
     network_disk,
-    service::Kind,
+    services::Kind,
 };
 
 /// As the flag's value, it stands for the local deployment's files.

@@ -17,7 +17,8 @@ pub mod machine;
 pub mod monitor;
 pub mod nats;
 mod network_disk;
-pub mod service;
+pub mod replica;
+pub mod services;
 mod tls;
 pub mod tracker_flags;
 pub mod web_flags;
@@ -42,7 +43,8 @@ use futures_util::future::select_all;
 use listen::ListenFlags;
 use monitor::Part;
 use nats::NatsServer;
-use service::{Kind, Replica};
+use replica::Replica;
+use services::Kind;
 use tls::Tls;
 use tracker_flags::TrackerFlags;
 use web_flags::WebFlags;
@@ -92,7 +94,7 @@ impl Deployment {
     ) -> anyhow::Result<Self> {
         let binary = nats::find_binary()?;
         let lock = lock(&home)?;
-        let keys = service::keys(&home)?;
+        let keys = services::keys(&home)?;
         note_if_admin_is_revoked(&Authority::open_or_create(&keys)?);
         let last = Credentials::read(&home.admin_credentials()).ok();
         let last_port = || last.as_ref()?.server()?.rsplit(':').next()?.parse().ok();
@@ -131,13 +133,13 @@ impl Deployment {
 
     /// From the keys as they are now, since the inventory may have revoked some.
     fn issue(&self, role: &Role) -> anyhow::Result<Credentials> {
-        Ok(Authority::open(&service::keys(&self.home)?)?.issue(role)?.with_ca(self.server.ca()))
+        Ok(Authority::open(&services::keys(&self.home)?)?.issue(role)?.with_ca(self.server.ca()))
     }
 
     /// For this process's own use. It can act as the first admin even while that user is revoked.
     pub fn access(&self, role: &Role) -> anyhow::Result<Access> {
         let credentials = match role {
-            Role::User(_) => Authority::open(&service::keys(&self.home)?)?
+            Role::User(_) => Authority::open(&services::keys(&self.home)?)?
                 .issue_for_key_holder(role)?
                 .with_ca(self.server.ca()),
             _ => self.issue(role)?,
@@ -167,7 +169,7 @@ impl Deployment {
         )
         .await?;
         if !*replica.leads().borrow() {
-            note!("{}", service::greeting(&replica));
+            note!("{}", replica.greeting());
         }
         if let Some(site) = &replica.site {
             note!("the dashboard is at {site}; `accelbus web` prints a link that signs you in");

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     files::{saved, write_secret},
     home::Home,
-    service::Kind,
+    services::Kind,
 };
 
 /// The value of `--shared-path` that forgets the remembered folders.

@@ -13,7 +13,7 @@ use crate::{
     UsageError,
     files::{saved, write_secret},
     home::Home,
-    service::Kind,
+    services::Kind,
 };
 
 const DEFAULT_PORT: u16 = 4280;

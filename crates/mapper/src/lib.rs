@@ -7,7 +7,6 @@ mod api;
 mod explain;
 mod live;
 pub mod offline;
-mod packing;
 mod placing;
 mod plan;
 mod prices;

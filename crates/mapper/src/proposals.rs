@@ -12,8 +12,8 @@ use accelbus_protocol::{
 };
 
 use crate::{
-    plan::{MOST_HEIRS, Proposal, heirs, plan},
-    view::View,
+    plan::{MOST_HEIRS, heirs, plan},
+    view::{Proposal, View},
 };
 
 /// After a proposal failed or was refused, how long to wait for news before trying again anyway.

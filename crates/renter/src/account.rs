@@ -12,7 +12,7 @@ use accelbus_protocol::{
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::reach::is_loopback;
+use crate::network::is_loopback;
 
 const SECOND: u64 = 1000;
 const MINUTE: u64 = 60 * SECOND;

@@ -12,6 +12,7 @@ mod bootstrap;
 mod db;
 mod gauges;
 mod market;
+mod network;
 mod outside;
 mod plan;
 mod providers;

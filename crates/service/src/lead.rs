@@ -4,17 +4,15 @@
 //! while. That is only a guess, so it decides nothing that must be right: a service with a database is
 //! fenced by the epoch in it, and two mappers at once do no harm.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use accelbus_bus::Bus;
-use accelbus_protocol::{Error, Timestamp, operation::ROOT};
+use accelbus_protocol::{Error, Timestamp, api::tracker::DiskStatus, operation::ROOT};
 use async_nats::{Request, RequestErrorKind};
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use tokio::time::{self, Instant};
 use uuid::Uuid;
-
-use crate::server::DiskCheck;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 const CHECK_PATIENCE: Duration = Duration::from_secs(5);
@@ -22,6 +20,8 @@ const PROBE_EVERY: Duration = Duration::from_millis(500);
 const PROBE_PATIENCE: Duration = Duration::from_secs(1);
 /// With nobody subscribed, the leader is dead, or on its way to another server of the cluster.
 const ABSENT_FOR: Duration = Duration::from_secs(2);
+
+pub(crate) type DiskCheck = Arc<dyn Fn() -> DiskStatus + Send + Sync>;
 
 /// One copy's time as the leader. A later one is greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

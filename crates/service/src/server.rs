@@ -17,9 +17,11 @@ use futures_util::StreamExt;
 use responder::{Incoming, Responder};
 use uuid::Uuid;
 
-use crate::{End, Service, lead::lead, metrics};
-
-pub(crate) type DiskCheck = Arc<dyn Fn() -> DiskStatus + Send + Sync>;
+use crate::{
+    End, Service,
+    lead::{DiskCheck, lead},
+    metrics,
+};
 
 /// Collects the endpoints of a service, under the NATS services API.
 pub struct Server {

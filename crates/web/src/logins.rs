@@ -10,6 +10,7 @@ use accelbus_service::clock::{Clock, moved};
 use accelbus_store::commit::Writer;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::{
@@ -122,7 +123,7 @@ impl Logins {
         let link = lock(&self.links).0.remove(link).filter(|link| steady_now < link.expires_at);
         let Some(link) = self.if_welcome(link).await? else { return Ok(None) };
         let (token, login) = (new_token()?, Login { expires_at: now + LOGIN_LASTS, ..link });
-        self.writer.apply(Write::Login(digest(&token), login.clone())).await?;
+        self.writer.apply(Write::Login(digest(&token), json!(login))).await?;
         let ended = lock(&self.logins).insert(digest(&token), login, now);
         self.writer.apply(Write::EndLogins(ended)).await?;
         Ok(Some(token))

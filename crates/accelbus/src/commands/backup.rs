@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use accelbus_deployment::{
-    bundle::Bundle, database_flag::DatabaseFlag, home::Home, note, service::Kind,
+    bundle::Bundle, database_flag::DatabaseFlag, home::Home, note, services::Kind,
 };
 use accelbus_protocol::phrase::bytes;
 use accelbus_store::outbox;

@@ -8,7 +8,7 @@ use accelbus_deployment::{
     agent_flags::AgentFlags,
     home::{HOME_VARIABLE, Home},
     note,
-    service::Kind,
+    services::Kind,
 };
 use accelbus_protocol::{gpu::Vendor, hardware::Device};
 use anyhow::ensure;

@@ -16,7 +16,7 @@ use accelbus_deployment::{
     home::Home,
     nats::PINGS,
     note, note_if_admin_is_revoked,
-    service::{self, Kind},
+    services::{self, Kind},
 };
 use accelbus_inventory::Authority;
 use accelbus_protocol::{Caller, HostName};
@@ -63,7 +63,7 @@ pub fn run(Args { folder, address, agent, cluster }: Args) -> Status {
         "--cluster needs three or more different hosts, so that it outlives one of them"
     );
 
-    let authority = Authority::open_or_create(&service::keys(&home)?)?;
+    let authority = Authority::open_or_create(&services::keys(&home)?)?;
     note_if_admin_is_revoked(&authority);
     let admin = authority.issue(&Role::User(Caller::admin()))?.with_server(&address);
     write_secret(&Home::at(&home.folder("admin")?).admin_credentials(), admin.text())?;

@@ -13,7 +13,7 @@ use accelbus_deployment::{
     files::write_credentials,
     home::Home,
     note, note_if_admin_is_revoked,
-    service::{self, Kind},
+    services::{self, Kind},
 };
 use accelbus_inventory::Authority;
 use accelbus_protocol::Caller;
@@ -61,7 +61,7 @@ pub async fn run(Args { address, ca, operator_key, system_key, accounts }: Args)
         |credentials: Credentials| credentials.with_ca(ca.as_deref()).with_server(&address);
 
     let home = Home::find()?;
-    let mut authority = Authority::open_or_create(&service::keys(&home)?)?;
+    let mut authority = Authority::open_or_create(&services::keys(&home)?)?;
     if let Some((operator, system)) = operator_key.zip(system_key) {
         let access = |system| Access { server: address.clone(), credentials: Some(placed(system)) };
         authority.move_under(read(&operator)?.trim(), read(&system)?.trim(), access).await?;

@@ -8,7 +8,7 @@ use accelbus_deployment::{
     database_flag::DatabaseFlag,
     home::Home,
     note,
-    service::{self, Kind},
+    services::{self, Kind},
 };
 use accelbus_inventory::{Authority, AuthorityError, RestoredUsers, Trust};
 use accelbus_protocol::{Caller, Empty, Timestamp, api::tracker::Release, phrase::counted};
@@ -55,7 +55,7 @@ pub async fn run(Args { file, force, keep_users, database }: Args, target: &Targ
             kind.name()
         );
     }
-    let present = match Authority::open(&service::keys_in(&home)) {
+    let present = match Authority::open(&services::keys_in(&home)) {
         Err(error @ AuthorityError::Newer(_)) => return Err(error.into()),
         present => present.ok(),
     };
@@ -98,7 +98,7 @@ pub async fn run(Args { file, force, keep_users, database }: Args, target: &Targ
     bundle.put_files_in(&home)?;
     let trust = if keep_users { Trust::Backup } else { Trust::IfConfirmed };
     let users = match keys {
-        Some(keys) => Some(keys.restore_to(&service::keys(&home)?, &users, trust)?),
+        Some(keys) => Some(keys.restore_to(&services::keys(&home)?, &users, trust)?),
         None => None,
     };
     database.remember(&home)?;

@@ -7,7 +7,8 @@ use accelbus_deployment::{
     home::Home,
     monitor::MonitorFlags,
     note,
-    service::{Kind, Replica, greeting},
+    replica::{Replica, greeting},
+    services::Kind,
     tracker_flags::TrackerFlags,
     web_flags::WebFlags,
 };

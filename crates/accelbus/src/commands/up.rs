@@ -12,7 +12,7 @@ use accelbus_deployment::{
     listen::ListenFlags,
     monitor::{Monitor, MonitorFlags},
     note,
-    service::Kind,
+    services::Kind,
     tracker_flags::TrackerFlags,
     web_flags::WebFlags,
 };

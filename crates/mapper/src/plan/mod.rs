@@ -31,7 +31,7 @@ use search::Search;
 use uuid::Uuid;
 
 use crate::view::{
-    Job, Queue, View,
+    Job, Proposal, Queue, View,
     holds::{Tenure, UNKNOWN},
 };
 
@@ -44,15 +44,6 @@ const MOST_FORECASTS: usize = 64;
 const MOST_PROMISES: usize = 64;
 
 pub const MOST_HEIRS: usize = 64;
-
-#[derive(Clone, Debug, Default)]
-pub struct Proposal {
-    /// Each with its share of its card, if that is less than the whole.
-    pub assignments: Vec<(Assignment, Option<Share>)>,
-    pub preemptions: Vec<Preemption>,
-    /// The jobs that keep their turn.
-    pub kept: Vec<JobId>,
-}
 
 pub struct Plan<'a> {
     pub proposal: Proposal,

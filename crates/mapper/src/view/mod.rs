@@ -5,6 +5,7 @@
 pub mod holds;
 mod layout;
 mod news;
+mod packing;
 pub mod site;
 pub mod stakes;
 
@@ -18,7 +19,7 @@ use accelbus_placement::{Demand, Fleet};
 use accelbus_protocol::{
     HostName, ProjectName, Timestamp,
     allocation::Booking,
-    api::tracker::{Assignment, Availability},
+    api::tracker::{Assignment, Availability, Preemption},
     job::{AttemptId, JobId, WaitsFor},
     people::Owner,
     share::Share,
@@ -26,9 +27,8 @@ use accelbus_protocol::{
 use foldhash::HashMap;
 use holds::{Hold, Holds, Tenure};
 use layout::Layout;
+use packing::Packing;
 use stakes::Stakes;
-
-use crate::{packing::Packing, plan::Proposal};
 
 /// A place among one user's jobs: higher priority first, then the older job.
 pub type Rank = (Reverse<u8>, JobId);
@@ -68,6 +68,15 @@ pub struct Reach {
     pub bounds: OnceLock<Option<Vec<usize>>>,
     /// The least that a job of it takes of cards. `None` if no host that takes work could hold one.
     pub least: OnceLock<Option<Share>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Proposal {
+    /// Each with its share of its card, if that is less than the whole.
+    pub assignments: Vec<(Assignment, Option<Share>)>,
+    pub preemptions: Vec<Preemption>,
+    /// The jobs that keep their turn.
+    pub kept: Vec<JobId>,
 }
 
 #[derive(Clone, Default)]

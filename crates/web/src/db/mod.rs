@@ -13,8 +13,8 @@ use accelbus_store::{
 };
 pub use migration::Migrator;
 use sea_orm::{DbErr, EntityTrait};
-
-use crate::{logins::Login, webhooks::Hook};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 macro_rules! table {
     ($module:ident, $name:literal) => {
@@ -41,9 +41,9 @@ table!(webhook, "webhook");
 
 #[derive(Clone)]
 pub enum Write {
-    Hook(Box<Hook>),
+    Hook(WebhookName, Value),
     DeleteHook(WebhookName),
-    Login(String, Login),
+    Login(String, Value),
     EndLogins(Vec<String>),
 }
 
@@ -66,8 +66,8 @@ impl Machine for Stored {
     fn write(writes: &mut Writes, changes: &Vec<Write>) -> Result<(), DbErr> {
         for change in changes {
             match change {
-                Write::Hook(hook) => {
-                    let name = hook.shown.name.to_string();
+                Write::Hook(name, hook) => {
+                    let name = name.to_string();
                     writes.upsert(vec![webhook::Model { name, record: to_json(hook)? }], &[]);
                 }
                 Write::DeleteHook(name) => writes.delete::<webhook::Entity>(&[name.to_string()]),
@@ -86,12 +86,12 @@ impl Machine for Stored {
     async fn committed(&mut self, _: Vec<Write>, _: Vec<Sealed>) {}
 }
 
-pub async fn logins(database: &Database) -> Result<HashMap<String, Login>, DbErr> {
+pub async fn logins<T: DeserializeOwned>(database: &Database) -> Result<HashMap<String, T>, DbErr> {
     let rows = login::Entity::find().all(database.reader()).await?;
     rows.into_iter().map(|row| Ok((row.name, from_json(&row.record)?))).collect()
 }
 
-pub async fn hooks(database: &Database) -> Result<Vec<Hook>, DbErr> {
+pub async fn hooks<T: DeserializeOwned>(database: &Database) -> Result<Vec<T>, DbErr> {
     let rows = webhook::Entity::find().all(database.reader()).await?;
     rows.iter().map(|row| from_json(&row.record)).collect()
 }

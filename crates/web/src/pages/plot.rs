@@ -7,6 +7,13 @@ use super::words::percent;
 /// As many as the style sheet has. The last is for all the rest.
 const COLOURS: usize = 8;
 
+/// How much of a limit is taken.
+pub struct Meter {
+    /// Each with its class and its width in percent.
+    pub parts: Vec<(&'static str, f64)>,
+    pub text: String,
+}
+
 pub struct Tick {
     pub at: f64,
     pub label: String,

@@ -14,7 +14,7 @@ use accelbus_protocol::{
 
 use super::{
     Visit,
-    usage::Meter,
+    plot::Meter,
     words::{dollars, percent},
 };
 

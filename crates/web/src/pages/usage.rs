@@ -19,7 +19,7 @@ use serde::Deserialize;
 
 use super::{
     Page, Visit, filled,
-    plot::{Legend, Linear, Tick},
+    plot::{Legend, Linear, Meter, Tick},
     spending,
     words::{amount, dollars, percent, sentence},
 };
@@ -42,13 +42,6 @@ struct Used {
     project: ProjectName,
     user: UserName,
     amount: f64,
-}
-
-/// How much of a limit is taken.
-pub struct Meter {
-    /// Each with its class and its width in percent.
-    pub parts: Vec<(&'static str, f64)>,
-    pub text: String,
 }
 
 #[derive(Template)]

@@ -12,6 +12,7 @@ use accelbus_bus::Bus;
 use accelbus_protocol::{Error, ErrorCode, event::Event};
 use accelbus_service::metrics::Counters;
 use accelbus_store::commit::Writer;
+use serde_json::json;
 use tokio::time::{self, Instant};
 
 use super::{
@@ -47,7 +48,7 @@ pub struct Courier {
 
 impl Courier {
     pub async fn save(&self, hook: Hook) -> Result<(), Error> {
-        self.writer.apply(Write::Hook(hook.into())).await
+        self.writer.apply(Write::Hook(hook.shown.name.clone(), json!(hook))).await
     }
 
     pub async fn post(

@@ -12,7 +12,7 @@ use accelbus_protocol::{
 };
 use anyhow::bail;
 
-use super::{age, desk::Desk, import, sync};
+use super::{age, desk::Desk, import, show_catalogs, sync};
 use crate::{
     broker::{Target, all_pages},
     exit::{DONE, Status},
@@ -62,7 +62,7 @@ pub async fn run(command: Command, target: &Target) -> Status {
         Command::Import(args) => return import::run(args, desk).await,
         Command::List(format) => {
             let catalogs = desk.ask::<ListCatalogs>(Empty {}).await?.catalogs;
-            show(&catalogs, &format)?;
+            show_catalogs(&catalogs, &format)?;
             if catalogs.is_empty() {
                 note!("There is no catalog. Get some with `accelbus catalog sync`.");
             }
@@ -118,24 +118,4 @@ async fn skipped(desk: &Desk, catalog: CatalogInfo, format: Format) -> anyhow::R
         note!("These are {} of the {} rows that were skipped.", rows.len(), catalog.skipped);
     }
     Ok(())
-}
-
-pub fn show(catalogs: &[CatalogInfo], format: &Format) -> std::io::Result<()> {
-    let row = |info: &CatalogInfo| {
-        [
-            info.provider.to_string(),
-            info.origin.to_string(),
-            info.rows.to_string(),
-            info.skipped.to_string(),
-            info.offers.to_string(),
-            or_dash(info.as_of.map(age)),
-            or_dash(info.source.as_ref()),
-        ]
-    };
-    let header = ["PROVIDER", "ORIGIN", "ROWS", "SKIPPED", "OFFERS", "AGE", "SOURCE"];
-    match (format.json, catalogs) {
-        (true, _) => print::json(&catalogs),
-        (_, []) => Ok(()),
-        _ => print::headed(header, catalogs.iter().map(row)),
-    }
 }

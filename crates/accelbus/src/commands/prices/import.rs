@@ -11,7 +11,7 @@ use accelbus_protocol::{
     phrase::{counted, shortened},
 };
 
-use super::{catalog, desk::Desk};
+use super::{desk::Desk, show_catalogs};
 use crate::{
     exit::{DONE, REFUSED, Status},
     print::{Format, plain},
@@ -41,7 +41,7 @@ pub async fn run(args: Args, desk: &Desk) -> Status {
             Err(error) => return Err(error.into()),
         }
     }
-    catalog::show(&imported, &args.format)?;
+    show_catalogs(&imported, &args.format)?;
     for CatalogInfo { provider, faulty, .. } in imported.iter().filter(|info| info.faulty > 0) {
         let rows = counted(faulty, "row");
         note!(

@@ -1,8 +1,8 @@
 //! Runs one copy of a service, under `up` or alone.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
-use accelbus_bus::{Access, Bus, credentials::Role};
+use accelbus_bus::{Access, Bus};
 use accelbus_inventory::Authority;
 use accelbus_process_tracker::Settings;
 use accelbus_protocol::Error;
@@ -19,56 +19,10 @@ use crate::{
     home::Home,
     monitor::Part,
     note,
+    services::{Kind, keys_in, prices_in},
     tracker_flags::{self, TrackerFlags},
     web_flags::{self, WebFlags},
 };
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Kind {
-    Inventory,
-    #[value(alias = "process-tracker")]
-    Tracker,
-    Mapper,
-    Renter,
-    Web,
-}
-
-impl Kind {
-    /// Each after those that it follows.
-    pub const ALL: [Self; 5] =
-        [Self::Inventory, Self::Tracker, Self::Mapper, Self::Renter, Self::Web];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Inventory => "inventory",
-            Self::Tracker => "tracker",
-            Self::Mapper => "mapper",
-            Self::Renter => "renter",
-            Self::Web => "web",
-        }
-    }
-
-    pub fn role(self) -> Role {
-        Role::Service(self.name().into())
-    }
-
-    pub fn credentials(self, home: &Home) -> PathBuf {
-        home.path().join(self.name()).join("service.creds")
-    }
-}
-
-pub fn keys(home: &Home) -> anyhow::Result<PathBuf> {
-    home.folder(Kind::Inventory.name())?;
-    Ok(keys_in(home))
-}
-
-pub fn keys_in(home: &Home) -> PathBuf {
-    home.path().join(Kind::Inventory.name()).join("keys.json")
-}
-
-pub fn prices_in(home: &Home) -> PathBuf {
-    home.path().join("mapper/prices")
-}
 
 /// How long a leader may be silent before a standby takes over.
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -132,6 +86,17 @@ impl Replica {
     /// Whether it leads, from now on.
     pub fn leads(&self) -> watch::Receiver<bool> {
         self.leads.subscribe()
+    }
+
+    /// Says that it is ready, or that it is a standby.
+    pub fn greeting(&self) -> String {
+        match (*self.leads.borrow(), &self.site) {
+            (true, Some(site)) => format!("the dashboard is ready at {site}"),
+            (true, None) => format!("the {} is ready", self.kind.name()),
+            (false, _) => {
+                format!("another {} leads, and this one is its standby", self.kind.name())
+            }
+        }
     }
 
     pub fn part(&self) -> Part {
@@ -245,14 +210,5 @@ impl Replica {
         self.service = Some(service);
         self.leads.send_replace(true);
         Ok(())
-    }
-}
-
-/// Says that it is ready, or that it is a standby.
-pub fn greeting(replica: &Replica) -> String {
-    match (*replica.leads.borrow(), &replica.site) {
-        (true, Some(site)) => format!("the dashboard is ready at {site}"),
-        (true, None) => format!("the {} is ready", replica.kind.name()),
-        (false, _) => format!("another {} leads, and this one is its standby", replica.kind.name()),
     }
 }
