@@ -81,8 +81,8 @@ fn passes(hosts: &[TraceHost], trace: &[TraceJob], has_limits: bool) -> bool {
     let (mut planner, mut now) = (Planner::default(), Timestamp::UNIX_EPOCH);
     for (number, host) in hosts.iter().enumerate() {
         let (hardware, state) = host.records(number);
-        planner.hear_hardware(hardware);
-        planner.hear_work(vec![state], now);
+        planner.apply_hardware(hardware);
+        planner.apply_work(vec![state], now);
     }
     let (mut jobs, mut running) = (HashMap::new(), Vec::new());
     while jobs.len() - running.len() < QUEUED {
@@ -98,7 +98,7 @@ fn passes(hosts: &[TraceHost], trace: &[TraceJob], has_limits: bool) -> bool {
                 time_limit_ms: has_limits.then_some((user as u64 + 1) * 3_600_000),
                 ..job
             };
-            planner.hear_work(vec![Work::Job(job.clone().into())], now);
+            planner.apply_work(vec![Work::Job(job.clone().into())], now);
             jobs.insert(id, job);
         }
         while let placed @ [_, ..] = planner.pass(now).as_slice() {
@@ -113,7 +113,7 @@ fn passes(hosts: &[TraceHost], trace: &[TraceJob], has_limits: bool) -> bool {
         let ended =
             JobOutline { state: State::Completed, ..jobs[&running.swap_remove(which)].clone() };
         let start = Instant::now();
-        planner.hear_work(vec![Work::Job(ended.into())], now);
+        planner.apply_work(vec![Work::Job(ended.into())], now);
         let placed = planner.pass(now);
         times.push(start.elapsed());
         running.extend(placed.iter().map(|assignment| assignment.attempt.job));

@@ -61,18 +61,18 @@ pub enum ConnectError {
 pub struct Bus {
     pub(crate) client: async_nats::Client,
     access: Arc<Access>,
-    news: Arc<News>,
+    notices: Arc<Notices>,
 }
 
 /// What the server says outside any reply.
 #[derive(Default)]
-struct News {
+struct Notices {
     connected: watch::Sender<()>,
     denied: watch::Sender<String>,
     revoked: watch::Sender<bool>,
 }
 
-impl News {
+impl Notices {
     fn hear(&self, event: Event) {
         match event {
             Event::Connected => self.connected.send_replace(()),
@@ -112,8 +112,8 @@ impl Bus {
         access: &Access,
         role: &Role,
     ) -> Result<Self, ConnectError> {
-        let news = Arc::new(News::default());
-        let listener = news.clone();
+        let notices = Arc::new(Notices::default());
+        let listener = notices.clone();
         let mut options = ConnectOptions::new()
             .name(role.name())
             .custom_inbox_prefix(role.inbox())
@@ -146,7 +146,7 @@ impl Bus {
             options = options.retain_servers_order();
         }
         match options.connect(urls).await {
-            Ok(client) => Ok(Self { client, access: Arc::new(access.clone()), news }),
+            Ok(client) => Ok(Self { client, access: Arc::new(access.clone()), notices }),
             Err(error) => Err(match error.kind() {
                 ConnectErrorKind::ServerParse | ConnectErrorKind::Configuration => {
                     ConnectError::BadAddress(server)
@@ -200,13 +200,13 @@ impl Bus {
 
     /// Changes each time the connection is made anew.
     pub fn reconnections(&self) -> watch::Receiver<()> {
-        self.news.connected.subscribe()
+        self.notices.connected.subscribe()
     }
 
     /// Resolves, with what to tell the user, if the server cuts this credential off.
     pub async fn revoked(&self) -> Error {
         // This bus holds the sender.
-        let _ = self.news.revoked.subscribe().wait_for(|revoked| *revoked).await;
+        let _ = self.notices.revoked.subscribe().wait_for(|revoked| *revoked).await;
         Error::new(ErrorCode::Forbidden, "this credential has been revoked")
     }
 
@@ -269,7 +269,7 @@ impl Bus {
     ) -> Result<O::Reply, Error> {
         let subject = O::subject(party);
         let silent = |how| Error::unavailable(format!("`{}` {how}", O::NAME));
-        if *self.news.revoked.borrow() {
+        if *self.notices.revoked.borrow() {
             return Err(self.revoked().await);
         }
         if !self.is_connected() {
@@ -279,7 +279,7 @@ impl Bus {
         let connections =
             || self.client.statistics().connects.load(std::sync::atomic::Ordering::Relaxed);
         let connection = connections();
-        let mut denied = self.news.denied.subscribe();
+        let mut denied = self.notices.denied.subscribe();
         let request = Request::new().payload(self.encode(request)?).timeout(None);
         let request = inbox.into_iter().fold(request, Request::inbox);
 

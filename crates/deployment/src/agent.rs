@@ -147,7 +147,7 @@ async fn enrol(
             .call::<AddHost>(&caller, &NewHost { name: host.clone(), request_id: None })
             .await
         {
-            Err(error) if error.is_passing() => {
+            Err(error) if error.is_transient() => {
                 if !std::mem::replace(&mut said, true) {
                     note!("the agent waits to enrol: {error}");
                 }

@@ -102,7 +102,10 @@ impl Deployment {
         let is_free = |port: &u16| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok();
         let port = port.filter(|&port| port > 0 || last_port().filter(is_free).is_none());
         let port = listen.port().or(port).or_else(last_port).unwrap_or(DEFAULT_PORT);
-        let tls = listen.reach().map(|reach| Tls::open(&home, reach)).transpose()?;
+        let tls = listen
+            .public_address()
+            .map(|public_address| Tls::open(&home, public_address))
+            .transpose()?;
         let server = NatsServer::start(binary, home.folder("nats")?, port, keys, tls).await?;
         match (last.map(|last| last.ca().is_some()), server.ca()) {
             (Some(false), Some(_)) => note!(

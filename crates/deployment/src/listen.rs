@@ -44,18 +44,18 @@ impl ListenFlags {
         self.listen?.1
     }
 
-    pub fn reach(&self) -> Option<Reach> {
-        Some(Reach { ip: self.listen?.0, advertised: self.advertise.clone() })
+    pub fn public_address(&self) -> Option<PublicAddress> {
+        Some(PublicAddress { ip: self.listen?.0, advertised: self.advertise.clone() })
     }
 }
 
 /// Of a server that other machines can reach.
-pub struct Reach {
+pub struct PublicAddress {
     pub ip: IpAddr,
     advertised: Vec<String>,
 }
 
-impl Reach {
+impl PublicAddress {
     /// How this machine reaches it.
     pub fn own_ip(&self) -> IpAddr {
         if self.ip.is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { self.ip }

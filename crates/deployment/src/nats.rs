@@ -35,8 +35,8 @@ const LOG: &str = "nats.log";
 const ACCOUNTS: &str = "accounts";
 const JETSTREAM: &str = "jetstream";
 
-const START_PATIENCE: Duration = Duration::from_secs(30);
-const STOP_PATIENCE: Duration = Duration::from_secs(5);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(10);
 const CERTIFICATE_CHECK: Duration = Duration::from_secs(10);
 /// A dead or paused client is dropped within about 15 s, not the default's six minutes. nats-server 2.9
@@ -95,7 +95,8 @@ impl NatsServer {
                 bail!("cannot listen on port {port}: {error}; choose another with --port")
             }
         };
-        let address = SocketAddr::new(tls.as_ref().map_or(ip, |tls| tls.reach.own_ip()), port);
+        let address =
+            SocketAddr::new(tls.as_ref().map_or(ip, |tls| tls.public_address.own_ip()), port);
         configure(&binary, &folder, port, &keys, tls.as_mut())?;
         let child = launch(&binary, &folder, address).await?;
         Ok(Self { binary, folder, keys, address, tls, child })
@@ -152,14 +153,14 @@ impl NatsServer {
         if let Some(pid) = self.child.id().and_then(|pid| Pid::from_raw(pid as i32)) {
             let _ = kill_process(pid, Signal::INT);
         }
-        if time::timeout(STOP_PATIENCE, self.child.wait()).await.is_err() {
+        if time::timeout(STOP_TIMEOUT, self.child.wait()).await.is_err() {
             let _ = self.child.kill().await;
         }
     }
 }
 
 fn listening_ip(tls: Option<&Tls>) -> IpAddr {
-    tls.map_or(Ipv4Addr::LOCALHOST.into(), |tls| tls.reach.ip)
+    tls.map_or(Ipv4Addr::LOCALHOST.into(), |tls| tls.public_address.ip)
 }
 
 /// Before every start, so that the server knows of every revocation from its first moment.
@@ -230,7 +231,7 @@ async fn launch_once(binary: &Path, folder: &Path, address: SocketAddr) -> anyho
     let spawned = command.process_group(0).kill_on_drop(true).spawn();
     let mut child = spawned.with_context(|| format!("cannot start {}", binary.display()))?;
 
-    let deadline = Instant::now() + START_PATIENCE;
+    let deadline = Instant::now() + START_TIMEOUT;
     while child.try_wait()?.is_none() && Instant::now() < deadline {
         if TcpStream::connect(address).await.is_ok() {
             return Ok(child);
@@ -250,7 +251,7 @@ async fn launch_once(binary: &Path, folder: &Path, address: SocketAddr) -> anyho
 async fn take_lock(folder: &Path) -> anyhow::Result<File> {
     let path = folder.join("nats.lock");
     let lock = File::options().create(true).read(true).append(true).open(&path)?;
-    let deadline = Instant::now() + STOP_PATIENCE;
+    let deadline = Instant::now() + STOP_TIMEOUT;
     while lock.try_lock().is_err() {
         if Instant::now() > deadline {
             bail!(

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// How long a leader may be silent before a standby takes over.
-const PATIENCE: Duration = Duration::from_secs(4);
+const TAKEOVER_TIMEOUT: Duration = Duration::from_secs(4);
 const RETRY: Duration = Duration::from_millis(500);
 
 /// One copy of a service: its leader, or a standby that waits to be.
@@ -38,7 +38,7 @@ pub struct Replica {
     settings: Settings,
     web: accelbus_web::Settings,
     /// Of the dashboard, once this copy has served it.
-    pub site: Option<accelbus_web::Site>,
+    pub site: Option<accelbus_web::BaseUrl>,
     service: Option<Service>,
     leads: watch::Sender<bool>,
 }
@@ -105,7 +105,7 @@ impl Replica {
 
     /// Takes over and steps down as often as it comes to that. Resolves if it cannot go on.
     pub async fn run(&mut self) -> anyhow::Error {
-        let (name, mut patience) = (self.kind.name(), PATIENCE);
+        let (name, mut timeout) = (self.kind.name(), TAKEOVER_TIMEOUT);
         loop {
             if let Some(service) = &mut self.service {
                 let since = Instant::now();
@@ -115,9 +115,10 @@ impl Replica {
                 note!("another {name} has taken over, and this one is a standby again");
                 self.stop().await;
                 // Two that each take long to load must not take over from each other for ever.
-                patience = if since.elapsed() < PATIENCE { 2 * patience } else { PATIENCE };
+                timeout =
+                    if since.elapsed() < TAKEOVER_TIMEOUT { 2 * timeout } else { TAKEOVER_TIMEOUT };
             }
-            vacancy(&self.bus, name, patience).await;
+            vacancy(&self.bus, name, timeout).await;
             match self.decide().await {
                 Ok(()) if self.service.is_some() => {
                     note!("the {name} has taken over, and is ready")
@@ -147,7 +148,7 @@ impl Replica {
                 }
             };
             match decided {
-                Err(error) if error.is_passing() => {
+                Err(error) if error.is_transient() => {
                     if !std::mem::replace(&mut has_said, true) {
                         note!("the {} waits: {error}", self.kind.name());
                     }

@@ -12,7 +12,7 @@ use rcgen::{
     KeyUsagePurpose,
 };
 
-use super::listen::Reach;
+use super::listen::PublicAddress;
 use crate::{
     files::{kept, write_secret},
     home::Home,
@@ -29,7 +29,7 @@ const RENEW_AFTER: SignedDuration = SignedDuration::from_hours(335 * DAY);
 const BACKDATED: SignedDuration = SignedDuration::from_hours(2 * DAY);
 
 pub struct Tls {
-    pub reach: Reach,
+    pub public_address: PublicAddress,
     /// In PEM.
     pub ca: String,
     issuer: Issuer<'static, KeyPair>,
@@ -50,7 +50,7 @@ impl Issued {
 }
 
 impl Tls {
-    pub fn open(home: &Home, reach: Reach) -> anyhow::Result<Self> {
+    pub fn open(home: &Home, public_address: PublicAddress) -> anyhow::Result<Self> {
         let folder = home.folder("tls")?;
         let (key_file, ca_file) = (folder.join("ca.key"), folder.join("ca.pem"));
         ensure!(
@@ -68,12 +68,12 @@ impl Tls {
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let ca = kept(&ca_file, || Ok(params.self_signed(&key)?.pem()))?;
-        Ok(Self { reach, ca, issuer: Issuer::new(params, key), issued: None })
+        Ok(Self { public_address, ca, issuer: Issuer::new(params, key), issued: None })
     }
 
     /// Writes a new [`CERTIFICATE`] and [`KEY`].
     pub fn issue_into(&mut self, folder: &Path) -> anyhow::Result<()> {
-        let (names, key) = (self.reach.names()?, KeyPair::generate()?);
+        let (names, key) = (self.public_address.names()?, KeyPair::generate()?);
         let mut params = valid_for(SERVER_LIFE, "Accelbus broker", names.clone())?;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -88,7 +88,7 @@ impl Tls {
 
     /// The certificate nears its end, or the machine has a name or an address that it lacks.
     pub fn needs_renewal(&self) -> bool {
-        let names = self.reach.names().unwrap_or_default();
+        let names = self.public_address.names().unwrap_or_default();
         self.issued.as_ref().is_none_or(|issued| !issued.serves(&names, Timestamp::now()))
     }
 

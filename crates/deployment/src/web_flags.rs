@@ -6,7 +6,7 @@ use std::{
     path::PathBuf,
 };
 
-use accelbus_web::{Settings, Site};
+use accelbus_web::{BaseUrl, Settings};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -28,7 +28,7 @@ pub struct WebFlags {
     web_bind: Option<IpAddr>,
     /// The dashboard as browsers reach it, such as https://gpus.example behind a proxy
     #[arg(long, env = "ACCELBUS_WEB_URL", value_name = "URL")]
-    web_url: Option<Site>,
+    web_url: Option<BaseUrl>,
 }
 
 fn file(home: &Home, name: &str) -> PathBuf {

@@ -18,7 +18,9 @@ use accelbus_service::Server;
 use tokio::sync::{Mutex, MutexGuard, Semaphore};
 
 use crate::{
-    explain::{EFFORT, Paces, QUICK_EFFORT, SUPPOSED, explain, explain_hold, outlooks},
+    explain::{
+        EFFORT, ExpectedEnds, HYPOTHETICAL, QUICK_EFFORT, explain, explain_held_back, outlooks,
+    },
     renting::add_rental,
     view::View,
 };
@@ -43,12 +45,12 @@ impl Api {
     }
 
     /// Without them, an estimate goes by time limits alone.
-    async fn paces(&self) -> Paces {
+    async fn expected_ends(&self) -> ExpectedEnds {
         self.bus.call::<ListPaces>(&(), &Empty {}).await.into_iter().flatten().collect()
     }
 
     async fn whole_view(&self) -> Result<MutexGuard<'_, View>, Error> {
-        Some(self.view.lock().await).filter(|view| view.is_whole()).ok_or_else(|| {
+        Some(self.view.lock().await).filter(|view| view.has_snapshots()).ok_or_else(|| {
             Error::unavailable(
                 "the mapper has not yet heard from both the inventory and the tracker",
             )
@@ -60,12 +62,12 @@ impl Api {
         (): (),
         jobs: Vec<(JobId, bool)>,
     ) -> Result<Vec<(JobId, Outlook)>, Error> {
-        let paces = self.paces().await;
+        let expected_ends = self.expected_ends().await;
         let _turn = self.turn.acquire().await.map_err(Error::internal)?;
         let mut copy = self.whole_view().await?.clone();
         let answer = tokio::task::spawn_blocking(move || {
             copy.settle(accelbus_bus::now());
-            outlooks(copy, &jobs, &paces)
+            outlooks(copy, &jobs, &expected_ends)
         });
         answer.await.map_err(Error::internal)
     }
@@ -86,14 +88,14 @@ impl Api {
             _ => return Err(Error::invalid("give either `id` or `resources`")),
         };
         if let Some(job) = job.as_ref().filter(|job| job.state != State::Queued) {
-            return Ok(Explanation::new(Cause::NotQueued, vec![standing(job)]));
+            return Ok(Explanation::new(Cause::NotQueued, vec![describe_state(job)]));
         }
-        let paces = self.paces().await;
+        let expected_ends = self.expected_ends().await;
         let turn = self.turn.acquire().await.map_err(Error::internal)?;
         let view = self.whole_view().await?;
         let now = accelbus_bus::now();
-        if let Some(hold) = job.as_ref().and_then(|job| explain_hold(&view, job, now)) {
-            return Ok(hold);
+        if let Some(explanation) = job.as_ref().and_then(|job| explain_held_back(&view, job, now)) {
+            return Ok(explanation);
         }
         let outline = match &job {
             Some(job) => JobOutline::from(job),
@@ -103,7 +105,7 @@ impl Api {
                 let time_limit_ms = view.fleet.policy(&caller.project).time_limit(None);
                 let outline = JobOutline {
                     time_limit_ms,
-                    ..JobOutline::queued(SUPPOSED, &caller, resources)
+                    ..JobOutline::queued(HYPOTHETICAL, &caller, resources)
                 };
                 view.fleet.check_models(&Demand::of_outline(&outline))?;
                 outline
@@ -126,24 +128,24 @@ impl Api {
             if copy
                 .jobs
                 .get(&outline.id)
-                .is_none_or(|job| job.hold.is_none() || job.id.attempt < outline.attempt)
+                .is_none_or(|job| job.allocation.is_none() || job.id.attempt < outline.attempt)
             {
-                copy.hear_job(&JobOutline { waits_for: None, ..outline.clone() });
+                copy.apply_job(&JobOutline { waits_for: None, ..outline.clone() });
             }
             copy.settle(now);
-            explain(&copy, &caller, outline.id, &paces, effort)
+            explain(&copy, &caller, outline.id, &expected_ends, effort)
         });
-        let mut told = answer.await.map_err(Error::internal)?;
+        let mut answer = answer.await.map_err(Error::internal)?;
         drop(turn);
         if let Some(enquiry) = enquiry {
-            add_rental(&mut told, enquiry, &self.bus, &self.prices).await;
+            add_rental(&mut answer, enquiry, &self.bus, &self.prices).await;
         }
-        Ok(told)
+        Ok(answer)
     }
 }
 
 /// Where a job stands that is not in the queue.
-fn standing(job: &Job) -> String {
+fn describe_state(job: &Job) -> String {
     let Job { id, state, .. } = job;
     let host = job.host.as_ref().map_or("", |host| host.as_str());
     let silent = if job.unreachable { ", which has gone silent" } else { "" };

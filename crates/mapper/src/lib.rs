@@ -34,7 +34,7 @@ use crate::view::View;
 pub mod deciding {
     pub use crate::{
         explain::{QUICK_EFFORT, explain, outlooks},
-        proposals::{PATIENCE, Proposals, not_taken},
+        proposals::{ASSIGN_TIMEOUT, Proposals, not_taken},
         view::View,
     };
 }

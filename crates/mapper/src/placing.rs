@@ -19,8 +19,8 @@ use tokio::{
 };
 
 use crate::{
-    proposals::{PATIENCE, Proposals, not_taken},
-    view::{View, stakes::REMEMBERED},
+    proposals::{ASSIGN_TIMEOUT, Proposals, not_taken},
+    view::{View, fair_share::REMEMBERED},
 };
 
 pub async fn run(
@@ -53,9 +53,9 @@ pub async fn run(
             false => None,
         };
         let mut view = view.lock().await;
-        of_hardware.into_iter().for_each(|it| view.hear_hardware(it.records, it.whole));
-        of_work.into_iter().for_each(|it| view.hear_work(it.records, it.whole, now()));
-        usage.iter().for_each(|usage| view.stakes.recall(usage, now()));
+        of_hardware.into_iter().for_each(|it| view.apply_hardware(it.records, it.whole));
+        of_work.into_iter().for_each(|it| view.apply_work(it.records, it.whole, now()));
+        usage.iter().for_each(|usage| view.fair_share.load_history(usage, now()));
         if let Some(proposal) = proposals.pass(&mut view, now(), Instant::now()) {
             in_flight.push(propose(&bus, proposal));
         }
@@ -66,7 +66,7 @@ async fn propose(bus: &Bus, proposal: Assignments) -> Vec<JobId> {
     for Assignment { attempt, host, .. } in &proposal.assignments {
         tracing::info!(job = attempt.job.get(), attempt = attempt.attempt, %host, "proposed a host");
     }
-    let answer = bus.call_within::<Assign>(&(), &proposal, PATIENCE).await;
+    let answer = bus.call_within::<Assign>(&(), &proposal, ASSIGN_TIMEOUT).await;
     not_taken(&proposal, answer)
 }
 
@@ -78,7 +78,7 @@ async fn recent_usage(bus: &Bus) -> Vec<UsageRow> {
     let (mut request, mut rows) =
         (UsageRequest { from, by, limit: Some(1000), ..Default::default() }, Vec::new());
     loop {
-        match bus.call_within::<RecentUsage>(&(), &request, PATIENCE).await {
+        match bus.call_within::<RecentUsage>(&(), &request, ASSIGN_TIMEOUT).await {
             Ok(page) => {
                 rows.extend(page.usage);
                 request.marker = page.next_marker;

@@ -2,7 +2,7 @@
 
 use std::{mem, sync::Arc};
 
-use accelbus_prices::{Prices, Question};
+use accelbus_prices::{PriceOperation, Prices};
 use accelbus_protocol::{
     Error,
     api::mapper::{Offers, catalog, tiers},
@@ -30,7 +30,7 @@ pub async fn mount(server: &mut Server, state: &State) -> Result<(), Error> {
 }
 
 /// Fills in the request's profile first, since only the mapper knows those that an admin has added.
-async fn serve<O: Question>(server: &mut Server, state: &State) -> Result<(), Error> {
+async fn serve<O: PriceOperation>(server: &mut Server, state: &State) -> Result<(), Error> {
     let answer = |(prices, view): State, _caller, mut request| async move {
         if let Some(resources) = O::resources(&mut request) {
             let filled = mem::take(resources).with_profile(view.lock().await.fleet.profiles())?;

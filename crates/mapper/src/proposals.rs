@@ -12,14 +12,14 @@ use accelbus_protocol::{
 };
 
 use crate::{
-    plan::{MOST_HEIRS, heirs, plan},
+    plan::{MOST_PREFETCHED, plan, prefetched},
     view::{Proposal, View},
 };
 
 /// After a proposal failed or was refused, how long to wait for news before trying again anyway.
 const RETRY: Duration = Duration::from_millis(200);
 /// A proposal that died with its tracker keeps its cards idle this long.
-pub const PATIENCE: Duration = Duration::from_secs(3);
+pub const ASSIGN_TIMEOUT: Duration = Duration::from_secs(3);
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 const MOST_IN_FLIGHT: usize = 4;
 
@@ -68,21 +68,21 @@ impl Proposals {
         // No event tells of that. The wall clock may be set meanwhile, so it looks again now and then.
         let until_then = view.fleet.next_end_of_a_booking(now).map(|end| end.duration_since(now));
         self.booking_ends = until_then.map(|span| clock + span.unsigned_abs().min(LONGEST_SLEEP));
-        let (heirs, newest, named) = (heirs(view), view.newest, &self.named);
+        let (prefetched, newest, named) = (prefetched(view), view.newest, &self.named);
         // The tracker drops its list when it hears of a new job, and otherwise uses it up.
-        let unnamed = heirs.iter().filter(|heir| newest != named.1 || !named.0.contains(*heir));
+        let unnamed = prefetched.iter().filter(|job| newest != named.1 || !named.0.contains(*job));
         // A job that has become ready may come before those that are named.
         let is_void = !view.queues.is_empty()
             && !named.0.is_empty()
-            && heirs.first().is_none_or(|first| !named.0.contains(first));
+            && prefetched.first().is_none_or(|first| !named.0.contains(first));
         let is_news = !assignments.is_empty()
             || !preemptions.is_empty()
             || is_void
-            || 2 * unnamed.count() > MOST_HEIRS;
+            || 2 * unnamed.count() > MOST_PREFETCHED;
         is_news.then(|| {
-            self.named = (heirs.clone(), newest);
+            self.named = (prefetched.clone(), newest);
             self.in_flight += 1;
-            Assignments { assignments, heirs, newest, preemptions }
+            Assignments { assignments, heirs: prefetched, newest, preemptions }
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use accelbus_bus::Bus;
-use accelbus_prices::{Prices, RENTER_PATIENCE};
+use accelbus_prices::{Prices, RENTER_TIMEOUT};
 use accelbus_protocol::{
     api::{
         mapper::{Cause, Explanation, Offers, OffersRequest},
@@ -16,7 +16,7 @@ use accelbus_protocol::{
 /// A guess, for a provider that nothing has been rented from.
 const USUAL_STARTUP_MS: u64 = 300_000;
 
-pub async fn add_rental(told: &mut Explanation, enquiry: Enquiry, bus: &Bus, prices: &Prices) {
+pub async fn add_rental(answer: &mut Explanation, enquiry: Enquiry, bus: &Bus, prices: &Prices) {
     let (resources, limit, has_asked) = match &enquiry {
         Enquiry::Job { job, .. } => {
             (&job.resources, job.time_limit_ms, job.rent_after_ms.is_some())
@@ -25,24 +25,24 @@ pub async fn add_rental(told: &mut Explanation, enquiry: Enquiry, bus: &Bus, pri
     };
     let Resources { hosts, labels, accelerators, .. } = resources;
     let is_tied = !(hosts.is_empty() && labels.is_empty() && accelerators.is_empty());
-    if is_tied || matches!(told.cause, Cause::Fits | Cause::ArrayCap | Cause::Preempting) {
+    if is_tied || matches!(answer.cause, Cause::Fits | Cause::ArrayCap | Cause::Preempting) {
         return;
     }
-    let advice = bus.call_within::<Advise>(&(), &enquiry, RENTER_PATIENCE).await;
+    let advice = bus.call_within::<Advise>(&(), &enquiry, RENTER_TIMEOUT).await;
     let Advice { quote, cause, reasons } = advice.unwrap_or_else(|error| {
         let reasons = has_asked.then(|| format!("{CANNOT_RENT}: {error}.")).into_iter().collect();
         Advice { reasons, ..Advice::default() }
     });
-    told.reasons.extend(reasons);
-    (told.cause, told.rental) = (cause.unwrap_or(told.cause), quote);
-    if told.rental.is_none()
+    answer.reasons.extend(reasons);
+    (answer.cause, answer.rental) = (cause.unwrap_or(answer.cause), quote);
+    if answer.rental.is_none()
         && let Some(quote) = from_the_catalogs(prices, resources, limit).await
     {
-        told.reasons.push(format!(
+        answer.reasons.push(format!(
             "The cheapest in the catalogs, which is not for Accelbus to rent: {}.",
             quote.describe(limit)
         ));
-        told.rental = Some(quote);
+        answer.rental = Some(quote);
     }
 }
 

@@ -6,8 +6,8 @@
 mod choose;
 mod demand;
 mod fleet;
-mod misfit;
+mod unschedulable;
 
 pub use demand::{Demand, Part};
 pub use fleet::{Fleet, UserAccount};
-pub use misfit::Misfit;
+pub use unschedulable::UnschedulableReason;

@@ -18,10 +18,10 @@ use accelbus_protocol::{
 
 use super::{Prices, tiers};
 
-pub const RENTER_PATIENCE: Duration = Duration::from_secs(2);
+pub const RENTER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// An operation that [`Prices`] answers.
-pub trait Question: Operation {
+pub trait PriceOperation: Operation {
     fn resources(_request: &mut Self::Request) -> Option<&mut Resources> {
         None
     }
@@ -34,7 +34,10 @@ pub trait Question: Operation {
 
 impl Prices {
     /// Every request comes through here, from a message or from a command.
-    pub async fn answer<O: Question>(&self, mut request: O::Request) -> Result<O::Reply, Error> {
+    pub async fn answer<O: PriceOperation>(
+        &self,
+        mut request: O::Request,
+    ) -> Result<O::Reply, Error> {
         if let Some(resources) = O::resources(&mut request) {
             *resources = mem::take(resources).with_profile(iter::empty())?.for_offer()?;
         }
@@ -44,7 +47,7 @@ impl Prices {
     /// A deployment need not have a renter.
     async fn stock(&self, request: &OffersRequest) -> Stock {
         let Some(bus) = self.0.bus.get() else { return Stock::default() };
-        bus.call_within::<LiveOffers>(&(), request, RENTER_PATIENCE).await.unwrap_or_default()
+        bus.call_within::<LiveOffers>(&(), request, RENTER_TIMEOUT).await.unwrap_or_default()
     }
 
     /// From now on, the renter's live offers join those of the catalogs.
@@ -57,7 +60,7 @@ impl Prices {
 /// `Operation(the field that holds resources) => |prices, request| reply;`
 macro_rules! answers {
     ($($operation:ident $(($field:ident))? => |$prices:ident, $request:pat_param| $reply:expr;)*) => {
-        $(impl Question for $operation {
+        $(impl PriceOperation for $operation {
             $(fn resources(request: &mut Self::Request) -> Option<&mut Resources> {
                 Some(&mut request.$field)
             })?

@@ -24,18 +24,18 @@ const LONGEST_URL: usize = 200;
 
 /// URLs that stand before `/<provider>/vms.csv`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Site {
+pub struct CatalogSite {
     url: String,
     mirror: Option<String>,
 }
 
-impl Default for Site {
+impl Default for CatalogSite {
     fn default() -> Self {
         Self { url: SKYPILOT.into(), mirror: Some(SKYPILOT_MIRROR.into()) }
     }
 }
 
-impl Site {
+impl CatalogSite {
     /// Another URL does not inherit this one's mirror.
     pub fn changed(self, url: Option<&str>, mirror: Option<&str>) -> Result<Self, Error> {
         let mut site = match url.map(|url| checked("url", url)).transpose()? {
@@ -133,7 +133,7 @@ impl Downloader {
 
     pub async fn fetch(
         &self,
-        site: &Site,
+        site: &CatalogSite,
         provider: &ProviderName,
         held: Option<&Version>,
     ) -> Result<Fetched, Failure> {

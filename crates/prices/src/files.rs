@@ -15,7 +15,7 @@ use accelbus_protocol::{
 
 use super::{
     catalog::{self, Catalog, Scope},
-    market::{Held, Label},
+    market::{Label, LoadedCatalog},
 };
 
 const FILE_NAME: &str = "vms.csv";
@@ -71,13 +71,13 @@ impl CatalogFile {
         Ok((csv, Timestamp::from_millisecond(changed.as_millisecond()).unwrap_or(changed)))
     }
 
-    pub(super) fn hold(self, scope: Scope) -> Result<(CatalogId, Held), Error> {
+    pub(super) fn hold(self, scope: Scope) -> Result<(CatalogId, LoadedCatalog), Error> {
         let (csv, as_of) = self.read()?;
         let catalog = Catalog::read(&csv, scope).map_err(|error| about(&self.path, error))?;
         let source = Some(self.path.display().to_string());
         let label = Label { source, as_of: Some(as_of), ..Label::default() };
         let id = CatalogId { provider: self.provider, origin: Origin::Imported };
-        let held = Held::new(&id, label, Some(catalog.into()));
+        let held = LoadedCatalog::new(&id, label, Some(catalog.into()));
         Ok((id, held))
     }
 }

@@ -1,7 +1,7 @@
 //! What a machine costs: offers from catalogs, and providers' tiers.
 //!
 //! [`Prices`] answers the same operations inside the service and, with no broker, inside a command.
-//! `catalog`, `search`, `market` and `tiers` decide. `shelf` holds the files, and a change is made in
+//! `catalog`, `search`, `market` and `tiers` decide. `storage` holds the files, and a change is made in
 //! memory only once it is on disk. Only `download` touches the network, and only `sync` calls it.
 
 mod api;
@@ -10,7 +10,7 @@ mod download;
 mod files;
 mod market;
 mod search;
-mod shelf;
+mod storage;
 mod sync;
 mod tiers;
 mod upload;
@@ -34,14 +34,14 @@ use accelbus_protocol::{
     offer::ProviderName,
     phrase::listed,
 };
-pub use api::{Question, RENTER_PATIENCE};
+pub use api::{PriceOperation, RENTER_TIMEOUT};
 use catalog::Catalog;
 pub use catalog::Scope;
 #[cfg(feature = "checks")]
 pub use catalog::checks;
 pub use files::CatalogFile;
-use market::{Held, Label, Market};
-use shelf::Shelf;
+use market::{Label, LoadedCatalog, Market};
+use storage::Storage;
 pub use sync::providers_to_sync;
 pub use tiers::read_tiers;
 use tokio::sync::Notify;
@@ -57,7 +57,7 @@ pub struct Prices(Arc<Shared>);
 
 struct Shared {
     /// None for a folder that is read in place.
-    shelf: Option<Shelf>,
+    storage: Option<Storage>,
     state: Mutex<State>,
     /// Held from a write until memory agrees with it.
     writing: tokio::sync::Mutex<()>,
@@ -77,9 +77,9 @@ struct State {
 impl Prices {
     /// The folder is made when something is first stored.
     pub async fn open(folder: PathBuf, scope: Scope) -> Result<Self, Error> {
-        let shelf = Shelf::new(folder);
-        let reader = shelf.clone();
-        Ok(Self::new(Some(shelf), blocking(move || reader.load(scope)).await?))
+        let storage = Storage::new(folder);
+        let reader = storage.clone();
+        Ok(Self::new(Some(storage), blocking(move || reader.load(scope)).await?))
     }
 
     /// Reads `folder/<provider>/vms.csv` in place. Also says why it left out a file.
@@ -97,9 +97,9 @@ impl Prices {
         Ok((Self::new(None, state), failures))
     }
 
-    fn new(shelf: Option<Shelf>, state: State) -> Self {
+    fn new(storage: Option<Storage>, state: State) -> Self {
         let (writing, schedule_changed, bus) = Default::default();
-        Self(Arc::new(Shared { shelf, state: state.into(), writing, schedule_changed, bus }))
+        Self(Arc::new(Shared { storage, state: state.into(), writing, schedule_changed, bus }))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -108,12 +108,12 @@ impl Prices {
 
     async fn write(
         &self,
-        change: impl FnOnce(&Shelf) -> Result<(), Error> + Send + 'static,
+        change: impl FnOnce(&Storage) -> Result<(), Error> + Send + 'static,
     ) -> Result<(), Error> {
-        let shelf = self.0.shelf.clone();
-        let shelf =
-            shelf.ok_or_else(|| Error::invalid("a folder read in place cannot be changed"))?;
-        blocking(move || change(&shelf)).await
+        let storage = self.0.storage.clone();
+        let storage =
+            storage.ok_or_else(|| Error::invalid("a folder read in place cannot be changed"))?;
+        blocking(move || change(&storage)).await
     }
 
     async fn import(&self, mut request: ImportRequest) -> Result<Imported, Error> {
@@ -149,9 +149,9 @@ impl Prices {
         csv: Vec<u8>,
         catalog: Arc<Catalog>,
     ) -> Result<CatalogInfo, Error> {
-        let held = Held::new(&id, label.clone(), Some(catalog));
+        let held = LoadedCatalog::new(&id, label.clone(), Some(catalog));
         let (info, file) = (held.info(&id), id.clone());
-        self.write(move |shelf| shelf.put_catalog(&file, &label, &csv)).await?;
+        self.write(move |storage| storage.put_catalog(&file, &label, &csv)).await?;
         self.state().market.insert(id, held);
         Ok(info)
     }
@@ -159,7 +159,7 @@ impl Prices {
     async fn delete_catalog(&self, id: CatalogId) -> Result<CatalogInfo, Error> {
         let _writing = self.0.writing.lock().await;
         let (info, file) = (self.state().market.get(&id)?.info(&id), id.clone());
-        self.write(move |shelf| shelf.remove_catalog(&file)).await?;
+        self.write(move |storage| storage.remove_catalog(&file)).await?;
         self.state().market.remove(&id);
         Ok(info)
     }
@@ -191,7 +191,7 @@ impl Prices {
             return Err(Error::new(ErrorCode::TooLarge, message));
         }
         let stored = table.clone();
-        self.write(move |shelf| shelf.put_tiers(&stored)).await?;
+        self.write(move |storage| storage.put_tiers(&stored)).await?;
         self.state().tiers.insert(table.provider.clone(), Ok(table.clone()));
         Ok(table)
     }
@@ -207,7 +207,7 @@ impl Prices {
         // A damaged file is deleted too, and has no tiers to show.
         let empty = Tiers { provider: provider.clone(), tiers: Vec::new(), ..tiers::built_in()? };
         let (table, file) = (set.ok_or_else(none)?.unwrap_or(empty), provider.clone());
-        self.write(move |shelf| shelf.remove_tiers(&file)).await?;
+        self.write(move |storage| storage.remove_tiers(&file)).await?;
         self.state().tiers.remove(&provider);
         Ok(table)
     }

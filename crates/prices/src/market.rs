@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     MOST_HELD,
     catalog::Catalog,
-    download::{Site, Version},
+    download::{CatalogSite, Version},
     search::{PriceList, search},
 };
 
@@ -25,10 +25,10 @@ use super::{
 const STALE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Default)]
-pub struct Market(BTreeMap<CatalogId, Held>);
+pub struct Market(BTreeMap<CatalogId, LoadedCatalog>);
 
 #[derive(Clone)]
-pub struct Held {
+pub struct LoadedCatalog {
     pub label: Label,
     /// None until a download has succeeded, and where the stored file is damaged.
     pub list: Option<PriceList>,
@@ -46,13 +46,13 @@ pub struct Label {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Schedule {
-    pub site: Site,
+    pub site: CatalogSite,
     /// 0 for never.
     pub refresh_ms: u64,
     pub tried_at: Timestamp,
 }
 
-impl Held {
+impl LoadedCatalog {
     pub fn new(id: &CatalogId, label: Label, catalog: Option<Arc<Catalog>>) -> Self {
         let list = catalog.map(|catalog| PriceList {
             provider: id.provider.clone(),
@@ -82,11 +82,11 @@ impl Held {
 }
 
 impl Market {
-    pub fn iter(&self) -> impl Iterator<Item = (&CatalogId, &Held)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&CatalogId, &LoadedCatalog)> {
         self.0.iter()
     }
 
-    pub fn get(&self, id: &CatalogId) -> Result<&Held, Error> {
+    pub fn get(&self, id: &CatalogId) -> Result<&LoadedCatalog, Error> {
         let CatalogId { provider, origin } = id;
         self.0.get(id).ok_or_else(|| {
             Error::not_found(format!(
@@ -103,7 +103,7 @@ impl Market {
         Ok(())
     }
 
-    pub fn insert(&mut self, id: CatalogId, held: Held) {
+    pub fn insert(&mut self, id: CatalogId, held: LoadedCatalog) {
         self.0.insert(id, held);
     }
 
@@ -160,7 +160,7 @@ impl Market {
     /// Of whatever may hide a cheaper offer, or show a price that no longer holds.
     fn warn(&self, only: &[String], now: Timestamp, warnings: &mut Vec<String>) {
         let (mut failed, mut stale, mut oldest) = (Vec::new(), Vec::new(), Duration::ZERO);
-        for (CatalogId { provider, origin }, Held { label, list }) in self.iter() {
+        for (CatalogId { provider, origin }, LoadedCatalog { label, list }) in self.iter() {
             if !only.is_empty()
                 && !only.iter().any(|name| name.trim().eq_ignore_ascii_case(provider.as_str()))
             {
@@ -206,7 +206,8 @@ mod tests {
         for (provider, origin) in [("far", Origin::Synced), ("ours", Origin::Imported)] {
             let id = CatalogId { provider: provider.parse().unwrap(), origin };
             let label = Label { as_of: Some(Timestamp::UNIX_EPOCH), ..Label::default() };
-            let held = Held::new(&id, label, Some(catalog("small,,,2,4,,0.1,,west,").into()));
+            let held =
+                LoadedCatalog::new(&id, label, Some(catalog("small,,,2,4,,0.1,,west,").into()));
             market.insert(id, held);
         }
         let warnings = |days: i64| {

@@ -16,8 +16,8 @@ use tokio::time;
 
 use super::{
     MOST_HELD, Prices,
-    download::{Downloader, Failure, Fetched, Site},
-    market::{Held, Label, Market, Schedule},
+    download::{CatalogSite, Downloader, Failure, Fetched},
+    market::{Label, LoadedCatalog, Market, Schedule},
 };
 
 const USUAL_PROVIDERS: [&str; 13] = [
@@ -52,7 +52,7 @@ pub fn providers_to_sync(held: &[CatalogInfo]) -> BTreeSet<ProviderName> {
 
 struct Order {
     id: CatalogId,
-    site: Site,
+    site: CatalogSite,
     refresh_ms: u64,
     /// For the timer's own, when the catalog was last tried.
     follows: Option<Timestamp>,
@@ -121,7 +121,7 @@ impl Prices {
                 let file = id.clone();
                 if before.is_some() {
                     self.state().market.remove(id);
-                    let _ = self.write(move |shelf| shelf.remove_catalog(&file)).await;
+                    let _ = self.write(move |storage| storage.remove_catalog(&file)).await;
                 }
                 (SyncOutcome::Absent, Some(failure.message))
             }
@@ -139,7 +139,7 @@ impl Prices {
         &self,
         Order { id, site, refresh_ms, .. }: &Order,
         fetched: Result<Fetched, Failure>,
-        before: Option<Held>,
+        before: Option<LoadedCatalog>,
     ) -> Result<SyncOutcome, String> {
         self.state().market.check_room(id).map_err(|error| error.message)?;
         let now = accelbus_bus::now();
@@ -171,15 +171,15 @@ impl Prices {
         }
         (label.error, label.schedule) = (outcome.clone().err(), Some(schedule));
         // Memory changes even if the disk is full, or the timer would try again without a pause.
-        let held = Held::new(id, label.clone(), list.map(|list| list.catalog));
+        let held = LoadedCatalog::new(id, label.clone(), list.map(|list| list.catalog));
         self.state().market.insert(id.clone(), held);
         let id = id.clone();
-        let written = self.write(move |shelf| shelf.put_label(&id, &label)).await;
+        let written = self.write(move |storage| storage.put_label(&id, &label)).await;
         outcome.and_then(|outcome| written.map(|()| outcome).map_err(|error| error.message))
     }
 }
 
-fn tried_at(held: &Held) -> Option<Timestamp> {
+fn tried_at(held: &LoadedCatalog) -> Option<Timestamp> {
     Some(held.label.schedule.as_ref()?.tried_at)
 }
 
@@ -202,7 +202,7 @@ fn orders(market: &Market, request: &SyncRequest) -> Result<Vec<Order>, Error> {
     let order = |provider| {
         let id = CatalogId { provider, origin: Origin::Synced };
         let worked = market.iter().filter(|(_, held)| held.list.is_some());
-        let schedules = worked.filter_map(|(other, Held { label, .. })| {
+        let schedules = worked.filter_map(|(other, LoadedCatalog { label, .. })| {
             Some(((*other == id, label.as_of), label.schedule.as_ref()?))
         });
         let known = schedules.max_by_key(|&(rank, _)| rank).map(|(_, schedule)| schedule);
@@ -222,7 +222,7 @@ fn orders(market: &Market, request: &SyncRequest) -> Result<Vec<Order>, Error> {
 /// The downloads that are due, and how long it is until the next of the others.
 fn due(market: &Market, now: Timestamp) -> (Vec<Order>, Duration) {
     let (mut orders, mut wait) = (Vec::new(), LONGEST_SLEEP);
-    for (id, Held { label, .. }) in market.iter() {
+    for (id, LoadedCatalog { label, .. }) in market.iter() {
         let Some(Schedule { site, refresh_ms: refresh_ms @ 1.., tried_at }) =
             label.schedule.clone()
         else {
@@ -254,10 +254,16 @@ mod tests {
             ("never", 0, Some("429".into())),
         ] {
             let id = CatalogId { provider: provider.parse().unwrap(), origin: Origin::Synced };
-            let schedule =
-                Schedule { site: Site::default(), refresh_ms, tried_at: Timestamp::UNIX_EPOCH };
-            let held =
-                Held::new(&id, Label { error, schedule: Some(schedule), ..Label::default() }, None);
+            let schedule = Schedule {
+                site: CatalogSite::default(),
+                refresh_ms,
+                tried_at: Timestamp::UNIX_EPOCH,
+            };
+            let held = LoadedCatalog::new(
+                &id,
+                Label { error, schedule: Some(schedule), ..Label::default() },
+                None,
+            );
             market.insert(id, held);
         }
         let due_after = |minutes: i64| {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, num::NonZeroUsize};
 use accelbus_placement::Demand;
 use accelbus_protocol::{
     HostName, ProjectName, Timestamp,
-    allocation::Booking,
+    allocation::Allocation,
     api::{
         agent::{Claimant, Offsets, Tails},
         tracker::{Availability, JobOutline, Property, Submitted},
@@ -100,10 +100,10 @@ pub struct Receipt {
 }
 
 impl JobRecord {
-    pub fn booking(&self) -> Booking {
+    pub fn booking(&self) -> Allocation {
         let accelerators = self.job.accelerators.iter().map(|card| card.uuid).collect();
         let share = self.job.accelerators.first().and_then(|card| card.share);
-        Booking { amounts: Demand::of(&self.job).amounts, accelerators, share }
+        Allocation { amounts: Demand::of(&self.job).amounts, accelerators, share }
     }
 
     pub fn receipt(&self) -> Receipt {

@@ -8,7 +8,8 @@ use crate::{amount::Amounts, share::Share};
 
 /// What one attempt holds of its host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Booking {
+#[schemars(rename = "Booking")]
+pub struct Allocation {
     pub amounts: Amounts,
     pub accelerators: Vec<Uuid>,
     /// Of the first accelerator, if that is not held whole.
@@ -16,7 +17,7 @@ pub struct Booking {
     pub share: Option<Share>,
 }
 
-impl Booking {
+impl Allocation {
     /// Each accelerator, with how much of it is held.
     pub fn shares(&self) -> impl Iterator<Item = (Uuid, Share)> {
         let shares = self.share.into_iter().chain(std::iter::repeat(Share::WHOLE));

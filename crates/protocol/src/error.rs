@@ -85,7 +85,7 @@ impl Error {
     }
 
     /// Whether the same request may succeed later.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self.code, ErrorCode::Busy | ErrorCode::Unavailable)
     }
 }

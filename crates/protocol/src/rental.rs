@@ -123,7 +123,7 @@ pub struct Rented {
 
 impl HostName {
     /// Whether it has the form `accelbus-<deployment>-<rental>`, each in 8 hex digits.
-    pub fn is_of_a_rental(&self) -> bool {
+    pub fn is_reserved_for_rentals(&self) -> bool {
         let is_tag = |tag: &str| tag.len() == 8 && tag.bytes().all(|byte| byte.is_ascii_hexdigit());
         let tags = self.as_str().strip_prefix("accelbus-").and_then(|rest| rest.split_once('-'));
         tags.is_some_and(|(deployment, rental)| is_tag(deployment) && is_tag(rental))

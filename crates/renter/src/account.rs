@@ -72,7 +72,7 @@ impl fmt::Debug for Key {
 }
 
 /// How a kind of provider behaves.
-pub struct Habits {
+pub struct Timings {
     /// A guess at how long a machine takes to join.
     pub startup: Duration,
     /// How long its list may lack a machine that exists.
@@ -110,7 +110,7 @@ impl Settings {
         }
     }
 
-    pub fn habits(&self) -> Habits {
+    pub fn timings(&self) -> Timings {
         let seconds = match self.kind {
             Kind::Tensordock => [360, 60, 0, 10, 60],
             Kind::Lambda => [300, 60, 12, 10, 60],
@@ -119,7 +119,7 @@ impl Settings {
         };
         let [startup, list_lag, between_creates, list_every, offers_every] =
             seconds.map(Duration::from_secs);
-        Habits { startup, list_lag, between_creates, list_every, offers_every }
+        Timings { startup, list_lag, between_creates, list_every, offers_every }
     }
 
     pub fn boot_timeout(&self) -> Duration {

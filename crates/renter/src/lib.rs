@@ -1,23 +1,23 @@
 //! The renter: rents machines within a budget, and gives them back. It alone holds providers' keys.
 //!
-//! `books` holds the providers, budgets and rentals, and checks each reservation in the commit that
+//! `ledger` holds the providers, budgets and rentals, and checks each reservation in the commit that
 //! records it. `plan` says which job gets which machine, from the `queue` and the `market`. Neither does
 //! I/O. `work` carries that out, with the `providers` and the rest of the `outside`, and repeats whatever
 //! a crash left half done.
 
 mod account;
 mod api;
-mod books;
 mod bootstrap;
+mod broker_address;
 mod db;
 mod gauges;
+mod ledger;
 mod market;
 mod network;
 mod outside;
 mod plan;
 mod providers;
 mod queue;
-mod reach;
 mod spending;
 mod work;
 
@@ -38,18 +38,18 @@ use accelbus_store::{Database, Location, commit::CommitLoop};
 pub use db::backup::{back_up, restore};
 use tokio::sync::{mpsc, watch};
 
-use crate::{books::Books, outside::Live, reach::Reach, work::Renter};
+use crate::{broker_address::BrokerAddress, ledger::RentalLedger, outside::Live, work::Renter};
 
 /// What decides without I/O, for the simulation to drive. It may change in any release.
 #[doc(hidden)]
 pub mod deciding {
     pub use crate::{
         account::Account,
-        books::{Books, Changes, Input, News, Record},
-        market::{Advert, Listing},
+        broker_address::BrokerAddress,
+        ledger::{Changes, Input, Record, RentalLedger, RentalUpdate},
+        market::{Listing, RawOffer},
         outside::Outside,
         providers::{Created, Fault, FaultKind, Machine, Order, Provider, Status},
-        reach::Reach,
         work::{Renter, Schedule, Task},
     };
 }
@@ -67,7 +67,7 @@ pub async fn start(
     server.report_disk(database.disk_check());
     server.lead(Some(generation), database.lead_check()).await?;
     let clock = accelbus_service::clock::Clock::default();
-    let (machine, books) = db::Stored::new(bus.clone(), clock.clone());
+    let (machine, ledger) = db::Stored::new(bus.clone(), clock.clone());
     let (commits, writer, outbox) =
         CommitLoop::new(RenterFeed::SERVICE, &database, machine).await?;
     let heartbeat = feed::heartbeat::<RenterFeed>(bus.clone(), outbox.head());
@@ -77,15 +77,15 @@ pub async fn start(
     let issuer = bus.access().credentials.as_ref().and_then(|credentials| credentials.issuer());
     let deployment = Digest::of(issuer.unwrap_or_else(|| generation.to_string()));
     let prefix = format!("accelbus-{}-", &deployment.as_str()[..8]);
-    let live = Live::new(bus.clone(), writer, books.clone(), folder, clock);
-    let renter = Arc::new(Renter::new(live, Reach::of(bus.access()), prefix));
+    let live = Live::new(bus.clone(), writer, ledger.clone(), folder, clock);
+    let renter = Arc::new(Renter::new(live, BrokerAddress::of(bus.access()), prefix));
     api::Api::new(renter.clone(), database, outbox).mount(&mut server).await?;
 
     let mut service = server.start().await;
     let (jobs, updates) = mpsc::channel(64);
-    service.spawn(follow_jobs(bus, books.clone(), jobs));
+    service.spawn(follow_jobs(bus, ledger.clone(), jobs));
     service.spawn(metrics::measure(move |into| {
-        gauges::measure(&books.borrow(), accelbus_bus::now(), into)
+        gauges::measure(&ledger.borrow(), accelbus_bus::now(), into)
     }));
     service.spawn(heartbeat);
     service.spawn(work::run(renter, updates));
@@ -95,10 +95,10 @@ pub async fn start(
 /// From the first provider on. Until then no job can rent, and reading every event would only cost time.
 async fn follow_jobs(
     bus: Bus,
-    mut books: watch::Receiver<Arc<Books>>,
+    mut ledger: watch::Receiver<Arc<RentalLedger>>,
     jobs: mpsc::Sender<feed::Update<Work>>,
 ) {
-    if books.wait_for(|books| !books.accounts.is_empty()).await.is_ok() {
+    if ledger.wait_for(|ledger| !ledger.accounts.is_empty()).await.is_ok() {
         feed::follow::<TrackerFeed>(bus, jobs).await;
     }
 }

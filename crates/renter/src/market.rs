@@ -55,7 +55,7 @@ pub struct Shape {
 }
 
 /// What a provider says of a machine, in its own words.
-pub struct Advert<'a> {
+pub struct RawOffer<'a> {
     pub instance_type: &'a str,
     pub region: &'a str,
     pub gpu_model: Option<&'a str>,
@@ -71,11 +71,11 @@ impl Listing {
     /// The error says what is wrong with it.
     pub fn new(
         account: &Account,
-        advert: Advert,
+        raw: RawOffer,
         handle: Value,
         now: Timestamp,
     ) -> Result<Self, String> {
-        let Advert { instance_type, region, gpu_count, cpu, memory_gb, spot, .. } = advert;
+        let RawOffer { instance_type, region, gpu_count, cpu, memory_gb, spot, .. } = raw;
         let is_name =
             |text: &str| (1..=100).contains(&text.len()) && !text.contains(char::is_control);
         if !is_name(instance_type) || !is_name(region) {
@@ -84,14 +84,14 @@ impl Listing {
         if ![cpu, memory_gb].iter().all(|amount| (0.0..=1e6).contains(amount)) {
             return Err("`cpu` and `memory_gb` are from 0 to a million".into());
         }
-        let hourly_cost = MicroDollars::try_from(advert.hourly_cost).map_err(|it| it.message)?;
+        let hourly_cost = MicroDollars::try_from(raw.hourly_cost).map_err(|it| it.message)?;
         if hourly_cost.0 == 0 {
             return Err("`hourly_cost` must be above 0".into());
         }
-        let model = (gpu_count > 0).then(|| advert.gpu_model.unwrap_or_default().parse::<Model>());
+        let model = (gpu_count > 0).then(|| raw.gpu_model.unwrap_or_default().parse::<Model>());
         let model = model.transpose().map_err(|error| error.message)?;
         let spec = model.as_ref().and_then(Model::spec);
-        let name = advert
+        let name = raw
             .gpu_model
             .map(|name| spec.and(model.as_ref()).map_or(name.into(), Model::to_string));
         let offer = Offer {
@@ -103,7 +103,7 @@ impl Listing {
             gpu_count: Cards::from(f64::from(gpu_count)),
             gpu_memory_gb: model
                 .as_ref()
-                .and_then(|model| advert.gpu_memory_gb.or(model.usual_size_gb())),
+                .and_then(|model| raw.gpu_memory_gb.or(model.usual_size_gb())),
             gpu_vendor: spec.map(|spec| spec.vendor),
             gpu_generation: spec.map(|spec| spec.generation.into()),
             gpu_capability: spec.and_then(|spec| spec.capability),
@@ -149,10 +149,10 @@ impl Listing {
     }
 
     /// The offer, if it meets the wish.
-    pub fn meeting(&self, wish: &Wish) -> Option<Offer> {
-        let could = wish.takes_card(self.card.as_ref())
-            && wish.takes_rest(self.disk_gb, self.runs_containers);
-        could.then(|| self.sized(wish.resources)).filter(|offer| wish.takes_offer(offer))
+    pub fn meeting(&self, filter: &OfferFilter) -> Option<Offer> {
+        let could = filter.takes_card(self.card.as_ref())
+            && filter.takes_rest(self.disk_gb, self.runs_containers);
+        could.then(|| self.sized(filter.resources)).filter(|offer| filter.takes_offer(offer))
     }
 }
 
@@ -168,13 +168,13 @@ fn card_of(offer: &Offer) -> Option<Device> {
 }
 
 /// A request, read by the rules that the tracker will apply to the machine.
-pub struct Wish<'a> {
+pub struct OfferFilter<'a> {
     pub resources: &'a Resources,
     pub has_image: bool,
     demand: Demand,
 }
 
-impl<'a> Wish<'a> {
+impl<'a> OfferFilter<'a> {
     pub fn new(resources: &'a Resources, has_image: bool) -> Self {
         Self { resources, has_image, demand: Demand::new(resources, None, Caller::admin().owner()) }
     }
@@ -223,7 +223,7 @@ impl<'a> Wish<'a> {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Shelf {
+pub struct ProviderStock {
     pub listings: Arc<[Listing]>,
     pub as_of: Option<Timestamp>,
     /// Why the last look failed.
@@ -231,13 +231,13 @@ pub struct Shelf {
 }
 
 #[derive(Default)]
-pub struct Market(pub BTreeMap<ProviderName, Shelf>);
+pub struct Market(pub BTreeMap<ProviderName, ProviderStock>);
 
 impl Market {
     /// `None` unless the provider has answered lately.
     pub fn stock(&self, provider: &ProviderName, now: Timestamp) -> Option<&[Listing]> {
-        let shelf = self.0.get(provider)?;
-        (shelf.as_of? + FRESH > now).then_some(&shelf.listings)
+        let stock = self.0.get(provider)?;
+        (stock.as_of? + FRESH > now).then_some(&stock.listings)
     }
 
     pub fn error(&self, provider: &ProviderName) -> Option<&str> {

@@ -19,8 +19,8 @@ use uuid::Uuid;
 
 use crate::{
     account::Account,
-    books::{Books, Input},
     db::Stored,
+    ledger::{Input, RentalLedger},
     providers::{self, Provider},
 };
 
@@ -37,7 +37,7 @@ pub trait Outside {
     fn random(&self) -> Uuid;
 
     /// As last committed.
-    fn books(&self) -> Arc<Books>;
+    fn ledger(&self) -> Arc<RentalLedger>;
 
     /// Resolves once the input's changes are on disk.
     fn apply(&self, input: Input) -> impl Future<Output = Result<(), Error>>;
@@ -46,7 +46,7 @@ pub trait Outside {
     fn call<O: Operation<Route = Internal>>(
         &self,
         request: O::Request,
-        patience: Duration,
+        timeout: Duration,
     ) -> impl Future<Output = Result<O::Reply, Error>>;
 
     fn open(&self, account: &Arc<Account>) -> Result<Arc<dyn Provider>, Error>;
@@ -55,7 +55,7 @@ pub trait Outside {
 pub struct Live {
     pub bus: Bus,
     writer: Writer<Stored>,
-    pub books: watch::Receiver<Arc<Books>>,
+    pub ledger: watch::Receiver<Arc<RentalLedger>>,
     /// Each keeps its own pace, so it lasts for as long as its account is unchanged.
     providers: Mutex<HashMap<ProviderName, Opened>>,
     pub folder: PathBuf,
@@ -66,11 +66,11 @@ impl Live {
     pub fn new(
         bus: Bus,
         writer: Writer<Stored>,
-        books: watch::Receiver<Arc<Books>>,
+        ledger: watch::Receiver<Arc<RentalLedger>>,
         folder: PathBuf,
         clock: Clock,
     ) -> Self {
-        Self { bus, writer, books, providers: Mutex::default(), folder, clock }
+        Self { bus, writer, ledger, providers: Mutex::default(), folder, clock }
     }
 }
 
@@ -87,8 +87,8 @@ impl Outside for Live {
         Uuid::new_v4()
     }
 
-    fn books(&self) -> Arc<Books> {
-        self.books.borrow().clone()
+    fn ledger(&self) -> Arc<RentalLedger> {
+        self.ledger.borrow().clone()
     }
 
     async fn apply(&self, input: Input) -> Result<(), Error> {
@@ -98,9 +98,9 @@ impl Outside for Live {
     async fn call<O: Operation<Route = Internal>>(
         &self,
         request: O::Request,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<O::Reply, Error> {
-        self.bus.call_within::<O>(&(), &request, patience).await
+        self.bus.call_within::<O>(&(), &request, timeout).await
     }
 
     fn open(&self, account: &Arc<Account>) -> Result<Arc<dyn Provider>, Error> {

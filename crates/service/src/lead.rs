@@ -15,9 +15,9 @@ use tokio::time::{self, Instant};
 use uuid::Uuid;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
-const CHECK_PATIENCE: Duration = Duration::from_secs(5);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 const PROBE_EVERY: Duration = Duration::from_millis(500);
-const PROBE_PATIENCE: Duration = Duration::from_secs(1);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 /// With nobody subscribed, the leader is dead, or on its way to another server of the cluster.
 const ABSENT_FOR: Duration = Duration::from_secs(2);
 
@@ -59,7 +59,7 @@ fn subject(service: &str) -> String {
 pub async fn probe(bus: &Bus, service: &str) -> Probe {
     let asking = bus.client().send_request(subject(service), Request::new().timeout(None));
     let answer =
-        if bus.is_connected() { time::timeout(PROBE_PATIENCE, asking).await.ok() } else { None };
+        if bus.is_connected() { time::timeout(PROBE_TIMEOUT, asking).await.ok() } else { None };
     match answer {
         Some(Ok(reply)) => {
             serde_json::from_slice(&reply.payload).map_or(Probe::Silent, Probe::Leader)
@@ -70,15 +70,15 @@ pub async fn probe(bus: &Bus, service: &str) -> Probe {
     }
 }
 
-/// Resolves once the leader has been absent for a moment, or silent for `patience`.
-pub async fn vacancy(bus: &Bus, service: &str, patience: Duration) {
+/// Resolves once the leader has been absent for a moment, or silent for `timeout`.
+pub async fn vacancy(bus: &Bus, service: &str, timeout: Duration) {
     let mut heard = Instant::now();
     loop {
         let next = time::sleep(PROBE_EVERY);
         match probe(bus, service).await {
             Probe::Leader(_) | Probe::Unknown => heard = Instant::now(),
             Probe::Absent if heard.elapsed() >= ABSENT_FOR => return,
-            Probe::Silent if heard.elapsed() >= patience => return,
+            Probe::Silent if heard.elapsed() >= timeout => return,
             _ => {}
         }
         next.await;
@@ -109,7 +109,7 @@ where
         let checking = async {
             loop {
                 time::sleep(CHECK_EVERY).await;
-                match time::timeout(CHECK_PATIENCE, is_leading()).await.ok().flatten() {
+                match time::timeout(CHECK_TIMEOUT, is_leading()).await.ok().flatten() {
                     Some(false) => return,
                     answer => is_well.store(answer.is_some(), order),
                 }

@@ -9,7 +9,7 @@ use std::{
 
 use accelbus_protocol::{HostName, money::MicroDollars, rental::billed};
 use accelbus_renter::deciding::{
-    self as renter, Account, Advert, Created, FaultKind, Listing, Order, Provider, Status,
+    self as renter, Account, Created, FaultKind, Listing, Order, Provider, RawOffer, Status,
 };
 use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot};
@@ -114,7 +114,7 @@ async fn join(script: Process, host: Rc<Host>) {
                 inventory::register_rented(world, &host);
                 return host.start_agent(world);
             }
-            Err(error) if error.is_passing() => script.sleep(ms(500)).await,
+            Err(error) if error.is_transient() => script.sleep(ms(500)).await,
             Err(_) => return,
         }
     }
@@ -154,7 +154,7 @@ async fn serve(renter: &Process, account: &Account, request: Request) {
     match request {
         Request::Offers(reply) => {
             let listing = |(instance_type, gpu_count)| {
-                let advert = Advert {
+                let advert = RawOffer {
                     instance_type,
                     region: "any",
                     gpu_model: Some("T4"),

@@ -142,7 +142,7 @@ async fn insist<T: Clone + 'static>(
 ) -> Result<T, Error> {
     loop {
         match tracker::ask(user, what, PATIENCE, input.clone(), read).await {
-            Err(error) if error.is_passing() => user.sleep(seconds(1)).await,
+            Err(error) if error.is_transient() => user.sleep(seconds(1)).await,
             answer => return answer,
         }
     }

@@ -71,11 +71,11 @@ pub enum ServiceError {
 
 impl ServiceError {
     /// Whether it is worth trying again.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::Open(error) => matches!(error, OpenError::Away(..)),
             Self::Load(error) => database::is_away(error),
-            Self::Bus(error) => error.is_passing(),
+            Self::Bus(error) => error.is_transient(),
         }
     }
 }

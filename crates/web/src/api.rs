@@ -5,11 +5,11 @@ use std::sync::Arc;
 use accelbus_protocol::{Error, api::web::*, limits};
 use accelbus_service::Server;
 
-use crate::{Site, logins::Logins, webhooks::Webhooks};
+use crate::{BaseUrl, logins::Logins, webhooks::Webhooks};
 
 pub async fn mount(
     server: &mut Server,
-    site: &Site,
+    site: &BaseUrl,
     logins: &Arc<Logins>,
     webhooks: &Arc<Webhooks>,
 ) -> Result<(), Error> {

@@ -18,7 +18,7 @@ use tokio::{
 use uuid::Uuid;
 
 /// For news that is on its way.
-const PATIENCE: Duration = Duration::from_secs(2);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One stretch of a user's being welcome. A revocation ends it for good, and so does a restore, which
 /// may have forgotten a revocation.
@@ -76,7 +76,7 @@ impl Directory {
     }
 
     async fn once(&self, holds: impl Fn(&Known) -> bool) {
-        let _ = time::timeout(PATIENCE, self.0.clone().wait_for(holds)).await;
+        let _ = time::timeout(CATCH_UP_TIMEOUT, self.0.clone().wait_for(holds)).await;
     }
 }
 

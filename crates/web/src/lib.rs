@@ -25,7 +25,7 @@ use accelbus_service::{Server, Service, metrics};
 use accelbus_store::{Database, Location, ServiceError, commit::CommitLoop};
 pub use db::backup::{back_up, restore};
 pub use http::port::serve_http;
-pub use site::Site;
+pub use site::BaseUrl;
 use tokio::net::TcpListener;
 
 use crate::{directory::Directory, logins::Logins, webhooks::Webhooks};
@@ -37,12 +37,12 @@ pub struct Settings {
     /// It listens at the first of these that is free.
     pub listen: Vec<SocketAddr>,
     /// By default, where it listens.
-    pub site: Option<Site>,
+    pub site: Option<BaseUrl>,
 }
 
 pub struct Started {
     pub service: Service,
-    pub site: Site,
+    pub site: BaseUrl,
     pub port: u16,
 }
 
@@ -54,7 +54,7 @@ pub async fn start(
 ) -> Result<Started, ServiceError> {
     // First, so that a copy that cannot serve does not depose one that can.
     let (listener, address) = listen(&settings.listen).await?;
-    let site = settings.site.clone().unwrap_or_else(|| Site::at(address));
+    let site = settings.site.clone().unwrap_or_else(|| BaseUrl::at(address));
     let database = Database::open::<db::Migrator>(&database, SERVICE).await?;
     let generation = database.generation().await?;
     let mut server = Server::register(&bus, SERVICE).await?;

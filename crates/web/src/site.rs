@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 
 /// A scheme, a host and perhaps a port.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Site(String);
+pub struct BaseUrl(String);
 
-impl Site {
+impl BaseUrl {
     pub(crate) fn at(address: SocketAddr) -> Self {
         Self(format!("http://{address}"))
     }
@@ -26,7 +26,7 @@ impl Site {
 
 /// A stranger's page can point a name of its own at our address, and then counts as our origin. It
 /// cannot do that with an address or with `localhost`. Any port will do, as behind a tunnel.
-impl tower_allowed_hosts::matcher::Matcher for Site {
+impl tower_allowed_hosts::matcher::Matcher for BaseUrl {
     fn matches_value(&self, header: &str) -> bool {
         let Ok(authority) = header.parse::<Authority>() else { return false };
         let host = authority.host().to_ascii_lowercase();
@@ -36,7 +36,7 @@ impl tower_allowed_hosts::matcher::Matcher for Site {
     }
 }
 
-impl FromStr for Site {
+impl FromStr for BaseUrl {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -49,7 +49,7 @@ impl FromStr for Site {
     }
 }
 
-impl fmt::Display for Site {
+impl fmt::Display for BaseUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
@@ -63,7 +63,7 @@ mod tests {
 
     #[test]
     fn it_answers_to_its_own_name_and_to_addresses() {
-        let site: Site = "https://GPUs.example/".parse().unwrap();
+        let site: BaseUrl = "https://GPUs.example/".parse().unwrap();
         assert_eq!(site.to_string(), "https://gpus.example");
         for own in ["gpus.example", "GPUS.example:443", "localhost:9", "10.0.0.1:4280", "[::1]:80"]
         {
@@ -78,7 +78,7 @@ mod tests {
     #[test]
     fn a_site_is_an_origin_and_no_more() {
         for wrong in ["gpus.example", "ftp://a", "https://a/gpus", "https://u@a", "https://a/?b"] {
-            assert!(wrong.parse::<Site>().is_err(), "{wrong}");
+            assert!(wrong.parse::<BaseUrl>().is_err(), "{wrong}");
         }
     }
 }

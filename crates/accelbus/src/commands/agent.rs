@@ -140,7 +140,7 @@ async fn spend_token(
     let joined = loop {
         let bus = Bus::connect_patiently(&access, &Role::Machine(host.clone())).await?;
         match bus.call::<Join>(host, &Joining { claim }).await {
-            Err(error) if error.is_passing() => {
+            Err(error) if error.is_transient() => {
                 tokio::time::sleep(Duration::from_millis(500)).await
             }
             joined => break joined.context("cannot join")?,

@@ -64,7 +64,7 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
             write!(io::stdout(), "{CLEAR_SCREEN}").and_then(|()| io::stdout().flush())?;
         }
         match rows {
-            Err(error) if args.watch && error.is_passing() => {
+            Err(error) if args.watch && error.is_transient() => {
                 note!("{}; trying again", plain(&error.message))
             }
             rows => {

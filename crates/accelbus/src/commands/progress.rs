@@ -34,7 +34,9 @@ pub async fn run(Args { mut steps, text }: Args, target: &Target) -> Status {
     let broker = target.connect_even_inside().await?;
     steps.text = Some(text.join(" ")).filter(|text| !text.is_empty());
     match broker.progress(own, &steps).await {
-        Err(error) if error.is_passing() => warn(&[format!("progress was not recorded: {error}")]),
+        Err(error) if error.is_transient() => {
+            warn(&[format!("progress was not recorded: {error}")])
+        }
         set => set?,
     }
     Ok(DONE)

@@ -2,15 +2,8 @@
 
 use accelbus_bus::credentials::{Credentials, Role};
 use accelbus_deployment::{
-    database_flag::DatabaseFlag,
-    heartbeat::Heartbeat,
-    home::Home,
-    monitor::MonitorFlags,
-    note,
-    replica::{Replica, greeting},
-    services::Kind,
-    tracker_flags::TrackerFlags,
-    web_flags::WebFlags,
+    database_flag::DatabaseFlag, heartbeat::Heartbeat, home::Home, monitor::MonitorFlags, note,
+    replica::Replica, services::Kind, tracker_flags::TrackerFlags, web_flags::WebFlags,
 };
 use anyhow::ensure;
 
@@ -51,7 +44,7 @@ pub async fn run(
         started = Replica::start(kind, &home, &access, &database, &tracker, &web) => started?,
     };
     monitor.started(vec![replica.part()]);
-    note!("{}", greeting(&replica));
+    note!("{}", replica.greeting());
     let (bus, leads) = (replica.bus.clone(), replica.leads());
     let role = || bus.is_connected().then(|| if *leads.borrow() { "leader" } else { "standby" });
     let ended = tokio::select! {

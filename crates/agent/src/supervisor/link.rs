@@ -60,7 +60,7 @@ impl Link {
                         token,
                     ));
                 }
-                Err(error) if !error.is_passing() => return Err(error),
+                Err(error) if !error.is_transient() => return Err(error),
                 Err(error) if error.message == last_cause => {}
                 Err(error) => {
                     tracing::warn!("the agent waits: {error}");
@@ -103,7 +103,7 @@ impl Link {
             }
             // A revocation ends the agent by another way.
             ErrorCode::Forbidden => {}
-            _ if error.is_passing() => {
+            _ if error.is_transient() => {
                 if !self.is_away.swap(true, Ordering::Relaxed) {
                     tracing::warn!("the agent has lost the broker, and its jobs go on: {error}");
                 }

@@ -87,7 +87,7 @@ impl Source {
                         break;
                     }
                 }
-                Err(error) if error.is_passing() => time::sleep(RETRY_INTERVAL).await,
+                Err(error) if error.is_transient() => time::sleep(RETRY_INTERVAL).await,
                 Err(error) => {
                     return Err(Ending::BadJob {
                         error: StartError::BadUpload,

@@ -56,7 +56,7 @@ impl Client {
         loop {
             match self.call_within::<O>(request, CALL_TIMEOUT).await {
                 Err(error)
-                    if error.is_passing()
+                    if error.is_transient()
                         && Instant::now()
                             < *give_up.get_or_insert(Instant::now() + self.patience) =>
                 {
@@ -74,7 +74,7 @@ impl Client {
     ) -> Result<O::Reply, Error> {
         loop {
             match self.call::<O>(request).await {
-                Err(error) if error.is_passing() => {
+                Err(error) if error.is_transient() => {
                     if !self.is_away.swap(true, Ordering::Relaxed) {
                         (self.on_outage)(&error);
                     }

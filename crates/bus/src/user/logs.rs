@@ -15,7 +15,7 @@ use tokio::{
 use super::{Client, WAIT_SLICE};
 
 /// How long a follower waits for an agent that may be restarting, before it settles for the tail.
-const AGENT_PATIENCE: Duration = Duration::from_secs(10);
+const AGENT_TIMEOUT: Duration = Duration::from_secs(10);
 const AGENT_RETRY: Duration = Duration::from_millis(200);
 /// A reader acknowledges this often, and sooner once it has read this many bytes, which is a quarter
 /// of the smallest log that a host can be told to keep.
@@ -31,7 +31,7 @@ impl Client {
             client: self,
             request,
             follow,
-            patience: AGENT_PATIENCE,
+            patience: AGENT_TIMEOUT,
             settle_at: None,
             has_ended: false,
         }

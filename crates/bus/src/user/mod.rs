@@ -36,7 +36,7 @@ pub use waits::{WAIT_SLICE, in_slices, within};
 
 use crate::Bus;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// One user's line to the broker. Its clones share a connection.
 #[derive(Clone)]
@@ -71,7 +71,7 @@ impl Client {
 
     fn new(line: Line, caller: Caller) -> Self {
         let on_outage = |error: &Error| tracing::warn!("{error}; still waiting");
-        Self { line, caller, patience: PATIENCE, on_outage, is_away: Arc::default() }
+        Self { line, caller, patience: RETRY_TIMEOUT, on_outage, is_away: Arc::default() }
     }
 
     /// How long a call that does not wait tries again. The default is 10 s.

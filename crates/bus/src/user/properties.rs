@@ -17,7 +17,7 @@ use uuid::Uuid;
 use super::{Client, own_socket, waits::for_at_most};
 
 /// A report is not worth holding a job up for.
-const PROGRESS_PATIENCE: Duration = Duration::from_secs(2);
+const PROGRESS_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Client {
     /// Sets it, with `if_version` only if that is its version. 0 means that it must not exist yet.
@@ -61,11 +61,11 @@ impl Client {
         Ok(self.persist_in_a_job::<ListProperties>(&ById { id }).await?.properties)
     }
 
-    /// Says how far the job has come. It tries once, briefly: ignore an error that [`is_passing`](Error::is_passing).
+    /// Says how far the job has come. It tries once, briefly: ignore an error that [`is_transient`](Error::is_passing).
     pub async fn progress(&self, id: JobId, steps: &Steps) -> Result<(), Error> {
         let (name, value) = (Steps::PROPERTY.into(), json!(steps));
         let request = SetPropertyRequest { id, name, value, if_version: None, request_id: None };
-        self.call_within::<SetProperty>(&request, PROGRESS_PATIENCE).await.map(drop)
+        self.call_within::<SetProperty>(&request, PROGRESS_TIMEOUT).await.map(drop)
     }
 
     /// A restart of the broker must not fail a job.

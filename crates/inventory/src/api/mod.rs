@@ -32,7 +32,7 @@ use uuid::Uuid;
 use crate::{
     db,
     keys::Keys,
-    state::{Command, Input, Output, Ticket, not_found},
+    state::{Command, Input, Output, RequestDigest, not_found},
 };
 
 /// How long a write waits for the tracker to hear of it, and how long a deletion does.
@@ -112,7 +112,11 @@ impl Api {
             .await
     }
 
-    async fn apply(&self, command: Command, ticket: Option<Ticket>) -> Result<Output, Error> {
+    async fn apply(
+        &self,
+        command: Command,
+        ticket: Option<RequestDigest>,
+    ) -> Result<Output, Error> {
         self.writer.apply(Input { command, ticket, seed: Uuid::new_v4() }).await?
     }
 
@@ -121,7 +125,7 @@ impl Api {
     async fn write<R: TryFrom<Item>>(
         &self,
         command: Command,
-        ticket: Option<Ticket>,
+        ticket: Option<RequestDigest>,
     ) -> Result<R, Error> {
         let output = self.apply(command, ticket).await?;
         let _ = self.settle(HoldersRequest::default(), SETTLE_BRIEFLY).await;
@@ -143,10 +147,10 @@ impl Api {
     async fn settle(
         &self,
         holders: HoldersRequest,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Vec<Holder>, Error> {
         let settlement = Settlement { after: *self.outbox.head().borrow(), holders };
-        Ok(self.bus.call_within::<Settle>(&(), &settlement, patience).await?.holders)
+        Ok(self.bus.call_within::<Settle>(&(), &settlement, timeout).await?.holders)
     }
 
     async fn read<R: TryFrom<Item>>(&self, key: Key) -> Result<R, Error> {
@@ -184,9 +188,9 @@ fn ticket<O: Operation>(
     caller: &Caller,
     request_id: Option<&String>,
     request: &O::Request,
-) -> Result<Option<Ticket>, Error> {
+) -> Result<Option<RequestDigest>, Error> {
     limits::check_request_id(request_id)?;
     let body = serde_json::to_vec(&(O::NAME, request)).map_err(Error::internal)?;
     let digest = |bytes: &[u8]| Uuid::new_v5(&caller.owner().user_id, bytes);
-    Ok(request_id.map(|id| Ticket { key: digest(id.as_bytes()), body: digest(&body) }))
+    Ok(request_id.map(|id| RequestDigest { key: digest(id.as_bytes()), body: digest(&body) }))
 }

@@ -13,7 +13,9 @@ use super::Api;
 use crate::state::Command;
 
 fn check(name: &HostName) -> Result<(), Error> {
-    name.is_of_a_rental().then_some(()).ok_or_else(|| Error::field("name", "is no rental's"))
+    name.is_reserved_for_rentals()
+        .then_some(())
+        .ok_or_else(|| Error::field("name", "is no rental's"))
 }
 
 impl Api {

@@ -215,7 +215,7 @@ impl Authority {
     }
 
     pub(crate) fn revoke(&mut self, role: &Role) -> Result<(), AuthorityError> {
-        if matches!(role, Role::Agent(host) if host.is_of_a_rental()) {
+        if matches!(role, Role::Agent(host) if host.is_reserved_for_rentals()) {
             let key = self.key(&role.name(), self.revocations_of(&role.name())?)?.public_key();
             return self.change(|Secrets { rented, .. }| {
                 rented.retain(|other| *other != key);

@@ -4,7 +4,7 @@
 use sea_orm::entity::prelude::*;
 
 pub const LAST_ID: &str = "_last_id";
-pub const RECEIPT: &str = "_receipt.";
+pub const REPLY_PREFIX: &str = "_receipt.";
 
 #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
 #[sea_orm(table_name = "entry")]

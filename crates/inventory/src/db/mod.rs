@@ -48,15 +48,15 @@ impl Machine for Stored {
     async fn reload(&mut self, database: &Database) -> Result<(), DbErr> {
         let cards = accelerator::Entity::find().all(database.reader()).await?;
         let cards = cards.into_iter().map(accelerator::card).collect::<Result<_, _>>()?;
-        let (mut items, mut receipts, mut last_id) = (Vec::new(), Vec::new(), 0);
+        let (mut items, mut replies, mut last_id) = (Vec::new(), Vec::new(), 0);
         for entry::Model { name, record } in entry::Entity::find().all(database.reader()).await? {
             match name.as_str() {
                 entry::LAST_ID => last_id = from_json(&record)?,
-                _ if name.starts_with(entry::RECEIPT) => receipts.push(from_json(&record)?),
+                _ if name.starts_with(entry::REPLY_PREFIX) => replies.push(from_json(&record)?),
                 _ => items.push(from_json(&record)?),
             }
         }
-        self.inventory = Inventory::new(cards, items, receipts, last_id);
+        self.inventory = Inventory::new(cards, items, replies, last_id);
         Ok(())
     }
 
@@ -76,9 +76,9 @@ impl Machine for Stored {
         let last_id = changes.last_id.map(|id| entry::row(&entry::LAST_ID, &id));
         writes.upsert(last_id.transpose()?.into_iter().collect(), &[]);
         writes.mirror(&changes.items, entry::row)?;
-        let name = |key| format!("{}{key}", entry::RECEIPT);
-        let receipts = changes.receipts.iter().map(|(key, receipt)| (name(key), receipt.as_ref()));
-        writes.mirror(&receipts.collect(), entry::row)
+        let name = |key| format!("{}{key}", entry::REPLY_PREFIX);
+        let replies = changes.replies.iter().map(|(key, reply)| (name(key), reply.as_ref()));
+        writes.mirror(&replies.collect(), entry::row)
     }
 
     async fn committed(&mut self, _: Changes, events: Vec<Sealed>) {

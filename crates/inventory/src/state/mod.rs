@@ -61,14 +61,14 @@ pub enum Command {
 
 pub struct Input {
     pub command: Command,
-    pub ticket: Option<Ticket>,
+    pub ticket: Option<RequestDigest>,
     /// Random. New records' UUIDs are drawn from it.
     pub seed: Uuid,
 }
 
 /// Tells a repeated request from a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Ticket {
+pub struct RequestDigest {
     /// Stands for the caller and its `request_id`.
     pub key: Uuid,
     /// Stands for the operation and its body.
@@ -77,8 +77,8 @@ pub struct Ticket {
 
 /// What a repeated request is answered from, for as long as the item is kept.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Receipt {
-    pub ticket: Ticket,
+pub struct StoredReply {
+    pub ticket: RequestDigest,
     pub answer: Item,
 }
 
@@ -107,7 +107,7 @@ pub struct Card {
 pub struct Changes {
     pub cards: BTreeMap<u64, Option<Card>>,
     pub items: BTreeMap<Key, Option<Item>>,
-    pub receipts: BTreeMap<Uuid, Option<Receipt>>,
+    pub replies: BTreeMap<Uuid, Option<StoredReply>>,
     pub last_id: Option<u64>,
     pub events: Vec<Draft>,
 }
@@ -122,8 +122,8 @@ pub struct Inventory {
     items: BTreeMap<Key, Item>,
     /// The project for each project's and user's UUID.
     owners: HashMap<Uuid, ProjectName>,
-    receipts: HashMap<Uuid, Receipt>,
-    receipts_of: HashMap<Key, Vec<Uuid>>,
+    replies: HashMap<Uuid, StoredReply>,
+    replies_of: HashMap<Key, Vec<Uuid>>,
     /// Ids are never used again, so this may be above every record's.
     last_id: u64,
     /// Of the input at hand.
@@ -133,38 +133,45 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    pub fn new(cards: Vec<Card>, items: Vec<Item>, receipts: Vec<Receipt>, last_id: u64) -> Self {
+    pub fn new(
+        cards: Vec<Card>,
+        items: Vec<Item>,
+        replies: Vec<StoredReply>,
+        last_id: u64,
+    ) -> Self {
         let mut inventory = Self { last_id, ..Self::default() };
         cards.into_iter().for_each(|card| inventory.remember_card(card));
         items.into_iter().for_each(|item| inventory.remember_item(item));
-        receipts.into_iter().for_each(|receipt| inventory.remember_receipt(receipt));
+        replies.into_iter().for_each(|reply| inventory.remember_reply(reply));
         inventory
     }
 
     pub fn apply(&mut self, input: &Input, now: Timestamp) -> Result<Output, Error> {
         (self.now, self.seed) = (now, input.seed);
-        let Some(ticket) = input.ticket else { return self.obey(&input.command) };
-        match self.receipts.get(&ticket.key) {
-            Some(receipt) if receipt.ticket == ticket => Ok(Output::Item(receipt.answer.clone())),
-            Some(receipt) => {
-                let (kind, id) = receipt.answer.key().kind_and_id();
+        let Some(ticket) = input.ticket else { return self.execute(&input.command) };
+        match self.replies.get(&ticket.key) {
+            Some(reply) if reply.ticket == ticket => Ok(Output::Item(reply.answer.clone())),
+            Some(reply) => {
+                let (kind, id) = reply.answer.key().kind_and_id();
                 let message = format!("this `request_id` made {kind} {id}, from another request");
                 Err(conflict(message).at("request_id"))
             }
-            None => self.obey(&input.command).inspect(|output| {
+            None => self.execute(&input.command).inspect(|output| {
                 if let Output::Item(answer) = output {
-                    let receipt = Receipt { ticket, answer: answer.clone() };
-                    self.changes.receipts.insert(ticket.key, Some(receipt.clone()));
-                    self.remember_receipt(receipt);
+                    let reply = StoredReply { ticket, answer: answer.clone() };
+                    self.changes.replies.insert(ticket.key, Some(reply.clone()));
+                    self.remember_reply(reply);
                 }
             }),
         }
     }
 
-    fn obey(&mut self, command: &Command) -> Result<Output, Error> {
+    fn execute(&mut self, command: &Command) -> Result<Output, Error> {
         let item = match command {
             // Taken for a host of the team's, it would get anybody's jobs.
-            Command::Report(host, _) if host.is_of_a_rental() && self.host(host).is_err() => {
+            Command::Report(host, _)
+                if host.is_reserved_for_rentals() && self.host(host).is_err() =>
+            {
                 return Err(not_found(&Key::Host(host.clone())));
             }
             Command::Report(host, report) => return Ok(self.on_report(host, report)),
@@ -222,9 +229,9 @@ impl Inventory {
         self.items.insert(item.key(), item);
     }
 
-    fn remember_receipt(&mut self, receipt: Receipt) {
-        self.receipts_of.entry(receipt.answer.key()).or_default().push(receipt.ticket.key);
-        self.receipts.insert(receipt.ticket.key, receipt);
+    fn remember_reply(&mut self, reply: StoredReply) {
+        self.replies_of.entry(reply.answer.key()).or_default().push(reply.ticket.key);
+        self.replies.insert(reply.ticket.key, reply);
     }
 
     /// The only way in which an item other than an accelerator is written. If it is as it was, nothing
@@ -261,9 +268,9 @@ impl Inventory {
                 item
             }
         };
-        for receipt in self.receipts_of.remove(key).unwrap_or_default() {
-            self.receipts.remove(&receipt);
-            self.changes.receipts.insert(receipt, None);
+        for reply in self.replies_of.remove(key).unwrap_or_default() {
+            self.replies.remove(&reply);
+            self.changes.replies.insert(reply, None);
         }
         self.announce(&item, "deleted");
         Some(item)

@@ -10,10 +10,10 @@ use accelbus_protocol::{
     share::Share,
 };
 
-use super::SUPPOSED;
+use super::HYPOTHETICAL;
 use crate::{
     plan::plan,
-    view::{View, holds::UNKNOWN},
+    view::{View, allocations::UNKNOWN},
 };
 
 /// The smallest change of each kind that would let the job start now, as the flags that make it.
@@ -26,9 +26,9 @@ pub fn alternatives(mut view: View, job: JobId) -> Vec<String> {
     // Only the time limit can be changed in place. For all else, a new job joins the queue's end.
     let (mut id, borrows) = (job, Demand { preemptible: true, ..(*demand).clone() });
     let mut starts = |(flags, changed): (String, Demand)| {
-        view.resubmit(std::mem::replace(&mut id, SUPPOSED), SUPPOSED, changed.clone());
+        view.resubmit(std::mem::replace(&mut id, HYPOTHETICAL), HYPOTHETICAL, changed.clone());
         let assignments = plan(&view).proposal.assignments;
-        let (own, _) = assignments.iter().find(|(it, _)| it.attempt.job == SUPPOSED)?;
+        let (own, _) = assignments.iter().find(|(it, _)| it.attempt.job == HYPOTHETICAL)?;
         if !flags.is_empty() {
             return Some(flags);
         }
@@ -124,7 +124,7 @@ fn less_memory(demand: &Demand) -> Changes {
 
 /// Time limits that end before a reservation or a booking begins, the longest first.
 fn shorter(view: &View, demand: &Demand) -> Changes {
-    let cards = view.layout.sites.iter().flat_map(|site| &site.machine.cards);
+    let cards = view.layout.hosts.iter().flat_map(|host| &host.machine.cards);
     let booked = cards.flat_map(|card| view.fleet.terms(card.uuid)).map(|term| term.starts_at);
     let starts = plan(view).starts().into_iter().chain(booked).filter(|&start| start != UNKNOWN);
     let spans = starts.filter_map(|start| Duration::try_from(start.duration_since(view.now)).ok());

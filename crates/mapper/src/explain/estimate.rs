@@ -7,10 +7,10 @@ use std::{
 
 use accelbus_protocol::{Timestamp, job::JobId};
 
-use super::Paces;
+use super::ExpectedEnds;
 use crate::{
     plan::plan,
-    view::{View, holds::Tenure},
+    view::{View, allocations::Tenure},
 };
 
 /// How many hosts and kinds of job all the passes of one estimate may look at.
@@ -27,31 +27,38 @@ pub enum Start {
     After(Timestamp),
 }
 
-pub fn start(view: View, job: JobId, paces: &Paces, effort: usize) -> Start {
-    starts_within(view, [job].into(), paces, effort)
+pub fn start(view: View, job: JobId, expected_ends: &ExpectedEnds, effort: usize) -> Start {
+    starts_within(view, [job].into(), expected_ends, effort)
         .pop()
         .map_or(Start::Unknown, |(_, start)| start)
 }
 
 /// If no other job comes, and each ends when its progress says, or else at its time limit.
-pub fn starts(view: View, jobs: HashSet<JobId>, paces: &Paces) -> Vec<(JobId, Start)> {
-    starts_within(view, jobs, paces, EFFORT)
+pub fn starts(
+    view: View,
+    jobs: HashSet<JobId>,
+    expected_ends: &ExpectedEnds,
+) -> Vec<(JobId, Start)> {
+    starts_within(view, jobs, expected_ends, EFFORT)
 }
 
 pub fn starts_within(
     mut view: View,
     mut jobs: HashSet<JobId>,
-    paces: &Paces,
+    expected_ends: &ExpectedEnds,
     effort: usize,
 ) -> Vec<(JobId, Start)> {
     let (mut found, mut is_unknown) = (Vec::new(), false);
     let end_of = |view: &View, id| {
-        let limit = view.jobs.get(&id)?.hold.as_ref()?.ends_by;
-        Some(Reverse((limit.into_iter().chain(paces.get(&id).copied()).min()?, id)))
+        let limit = view.jobs.get(&id)?.allocation.as_ref()?.ends_by;
+        Some(Reverse((limit.into_iter().chain(expected_ends.get(&id).copied()).min()?, id)))
     };
-    let mut ends: BinaryHeap<_> =
-        view.holds.all().filter_map(|hold| end_of(&view, hold.attempt.job)).collect();
-    for _ in 0..=effort / (view.layout.sites.len() + view.queues.len() + 20) {
+    let mut ends: BinaryHeap<_> = view
+        .allocations
+        .all()
+        .filter_map(|allocation| end_of(&view, allocation.attempt.job))
+        .collect();
+    for _ in 0..=effort / (view.layout.hosts.len() + view.queues.len() + 20) {
         if jobs.is_empty() {
             break;
         }
@@ -63,8 +70,9 @@ pub fn starts_within(
             proposal.assignments.iter().filter_map(|(it, _)| end_of(&view, it.attempt.job)),
         );
 
-        let leaving = view.holds.all().filter(|hold| hold.tenure == Tenure::Leaving);
-        let leaving: Vec<_> = leaving.map(|hold| hold.attempt.job).collect();
+        let leaving =
+            view.allocations.all().filter(|allocation| allocation.tenure == Tenure::Leaving);
+        let leaving: Vec<_> = leaving.map(|allocation| allocation.attempt.job).collect();
         let next_end = ends.peek().map(|Reverse((end, _))| *end);
         let next = next_end.into_iter().chain(view.fleet.next_end_of_a_booking(view.now)).min();
         let now = match next {

@@ -12,7 +12,7 @@ use accelbus_protocol::{
 use crate::view::View;
 
 /// `None` if it does not.
-pub fn explain_hold(view: &View, job: &Job, now: Timestamp) -> Option<Explanation> {
+pub fn explain_held_back(view: &View, job: &Job, now: Timestamp) -> Option<Explanation> {
     let (id, mut blocked_by) = (job.id, Vec::new());
     let (cause, mut reasons) = match job.waits_for? {
         WaitsFor::Dependencies => {

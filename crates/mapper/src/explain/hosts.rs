@@ -11,12 +11,12 @@ use accelbus_protocol::{
     share::Share,
 };
 
-use super::Telling;
+use super::Explainer;
 use crate::{
     plan::plan,
     view::{
         View,
-        holds::{Hold, Tenure},
+        allocations::{Tenure, TimedAllocation},
     },
 };
 
@@ -34,21 +34,21 @@ fn trouble(view: &View, host: &Host) -> Option<String> {
     }
 }
 
-impl Telling<'_> {
+impl Explainer<'_> {
     /// `first` is the site that comes nearest to taking the job.
-    pub(super) fn tell_of_hosts(&mut self, first: Option<usize>) {
+    pub(super) fn explain_hosts(&mut self, first: Option<usize>) {
         let (view, demand) = (self.view, self.demand);
         let mut hosts = view.fleet.allowed_hosts(demand);
         hosts.retain(|host| view.fleet.could_hold(host, demand));
         hosts.sort_by_key(|host| {
-            (view.layout.site_of(&host.name) != first, !view.takes_work(&host.name))
+            (view.layout.index_of(&host.name) != first, !view.takes_work(&host.name))
         });
         for host in hosts.iter().take(MOST_HOSTS) {
-            match (trouble(view, host), view.layout.site_of(&host.name)) {
+            match (trouble(view, host), view.layout.index_of(&host.name)) {
                 (Some(trouble), _) => {
                     self.say(format!("{} could hold it, but {trouble}.", host.name))
                 }
-                (None, Some(at)) => self.tell_of_site(at),
+                (None, Some(at)) => self.explain_host(at),
                 (None, None) => {}
             }
         }
@@ -58,13 +58,13 @@ impl Telling<'_> {
                 counted(hosts.len() - MOST_HOSTS, "more host")
             ));
         }
-        self.tell_of_its_files(&hosts);
+        self.explain_files(&hosts);
     }
 
-    fn tell_of_site(&mut self, at: usize) {
-        let (view, demand, room) = (self.view, self.demand, &self.plan.room);
-        let (fleet, site) = (&view.fleet, room.site(at));
-        let (host, name) = (&site.machine.host, &site.machine.host.name);
+    fn explain_host(&mut self, at: usize) {
+        let (view, demand, state) = (self.view, self.demand, &self.plan.state);
+        let (fleet, host_state) = (&view.fleet, state.host(at));
+        let (host, name) = (&host_state.machine.host, host_state.name());
         let serving: Vec<_> =
             fleet.accepted_gpus(host, demand).chain(fleet.accepted_others(host, demand)).collect();
         let is_up =
@@ -81,55 +81,61 @@ impl Telling<'_> {
 
         let is_free = |card: &Accelerator| match view.layout.place_of(card.uuid) {
             Some((home, number)) if home == at => {
-                site.load.shares[number] + demand.share_of(host, &card.device) <= Share::WHOLE
+                host_state.load.shares[number] + demand.share_of(host, &card.device) <= Share::WHOLE
             }
-            _ => room.is_free_afar(card, demand),
+            _ => state.is_remote_free(card, demand),
         };
         let is_open = |card: &Accelerator| is_free(card) && fleet.lets(card.uuid, demand, view.now);
-        let (free, wanted) = (site.machine.capacity - site.load.amounts, demand.amounts);
+        let (free, wanted) =
+            (host_state.machine.capacity - host_state.load.amounts, demand.amounts);
         let own = || {
-            site.holders
+            host_state
+                .holders
                 .iter()
-                .filter(|holder| holder.hold.host == *name)
-                .map(|holder| &holder.hold)
+                .filter(|holder| holder.allocation.host == *name)
+                .map(|holder| &holder.allocation)
         };
         let mut on_the_cards = Vec::new();
         if fleet.choose(host, demand, is_open).is_none() {
-            self.tell_of_cards(host, &serving);
+            self.explain_cards(host, &serving);
             let slots: Vec<_> = serving.iter().flat_map(|card| fleet.silicon_of(card)).collect();
-            let planned =
-                own().filter(|hold| hold.booking.accelerators.iter().any(|it| slots.contains(it)));
-            on_the_cards
-                .extend(slots.iter().flat_map(|&uuid| view.holds.on_card(uuid)).chain(planned));
+            let planned = own().filter(|allocation| {
+                allocation.resources.accelerators.iter().any(|it| slots.contains(it))
+            });
+            on_the_cards.extend(
+                slots.iter().flat_map(|&uuid| view.allocations.on_card(uuid)).chain(planned),
+            );
         }
-        let (lacking, holds): (String, Vec<_>) = if !on_the_cards.is_empty() {
+        let (lacking, allocations): (String, Vec<_>) = if !on_the_cards.is_empty() {
             ("the cards".into(), on_the_cards)
         } else if free.cpu < wanted.cpu {
             (
                 format!("the cores ({} free)", free.cpu),
-                own().filter(|it| it.booking.amounts.cpu.0 > 0).collect(),
+                own().filter(|it| it.resources.amounts.cpu.0 > 0).collect(),
             )
         } else if free.memory < wanted.memory {
             (
                 format!("the RAM ({} free)", free.memory),
-                own().filter(|it| it.booking.amounts.memory.0 > 0).collect(),
+                own().filter(|it| it.resources.amounts.memory.0 > 0).collect(),
             )
         } else if free.jobs == 0 {
             (format!("all {JOBS_PER_HOST} places for jobs"), own().collect())
         } else {
-            return self.tell_of_reservations(at);
+            return self.explain_reservations(at);
         };
-        self.tell_of_holders(&holds, &format!("{lacking} on {name}"));
+        self.explain_holders(&allocations, &format!("{lacking} on {name}"));
     }
 
-    fn tell_of_reservations(&mut self, at: usize) {
-        let (room, now) = (&self.plan.room, self.view.now);
-        let (Some(plans), name) = (room.plans(at), &room.site(at).machine.host.name) else {
+    fn explain_reservations(&mut self, at: usize) {
+        let (state, now) = (&self.plan.state, self.view.now);
+        let (Some(host_plan), name) = (state.plan_for(at), state.host(at).name()) else {
             return;
         };
-        let promised = plans.soon.iter().map(|(job, _)| (*job, None));
-        let claims = plans.claims.iter().filter(|claim| claim.binds(self.demand, now));
-        let mut all = promised.chain(claims.map(|claim| (claim.job, Some(claim.start))));
+        let promised = host_plan.soon.iter().map(|(job, _)| (*job, None));
+        let reservations =
+            host_plan.reservations.iter().filter(|reservation| reservation.binds(self.demand, now));
+        let mut all = promised
+            .chain(reservations.map(|reservation| (reservation.job, Some(reservation.start))));
         if let Some((job, start)) = all.find(|(job, _)| *job != self.job) {
             let start = start.and_then(|start| self.span_until(start));
             let start = start.map_or(String::new(), |span| format!(", and starts in about {span}"));
@@ -141,7 +147,7 @@ impl Telling<'_> {
     }
 
     /// The bookings and the outsiders on cards that would serve.
-    fn tell_of_cards(&mut self, host: &Host, serving: &[&Accelerator]) {
+    fn explain_cards(&mut self, host: &Host, serving: &[&Accelerator]) {
         let (view, name) = (self.view, &host.name);
         let mut terms = BTreeMap::<_, (_, usize)>::new();
         for card in serving.iter().filter(|_| !self.demand.preemptible) {
@@ -180,28 +186,37 @@ impl Telling<'_> {
     }
 
     /// `what` is "the cards on gpu-1".
-    pub(super) fn tell_of_holders(&mut self, holds: &[&Arc<Hold>], what: &str) {
-        let holds: BTreeMap<_, _> = holds.iter().map(|hold| (hold.attempt, *hold)).collect();
-        let (lost, holds): (Vec<_>, Vec<_>) =
-            holds.into_values().partition(|it| it.tenure == Tenure::Lost);
-        if !holds.is_empty() {
-            let paced = |hold: &Hold| self.paces.get(&hold.attempt.job).copied();
-            let ends = holds.iter().map(|hold| hold.ends_by.into_iter().chain(paced(hold)).min());
+    pub(super) fn explain_holders(&mut self, allocations: &[&Arc<TimedAllocation>], what: &str) {
+        let allocations: BTreeMap<_, _> =
+            allocations.iter().map(|allocation| (allocation.attempt, *allocation)).collect();
+        let (lost, allocations): (Vec<_>, Vec<_>) =
+            allocations.into_values().partition(|it| it.tenure == Tenure::Lost);
+        if !allocations.is_empty() {
+            let paced = |allocation: &TimedAllocation| {
+                self.expected_ends.get(&allocation.attempt.job).copied()
+            };
+            let ends = allocations
+                .iter()
+                .map(|allocation| allocation.ends_by.into_iter().chain(paced(allocation)).min());
             let last =
                 ends.collect::<Option<Vec<Timestamp>>>().and_then(|ends| ends.into_iter().max());
-            self.has_met_the_endless |= last.is_none();
-            let about =
-                if holds.iter().any(|hold| paced(hold).is_some()) { "about" } else { "at most" };
+            self.has_unknown_end |= last.is_none();
+            let about = if allocations.iter().any(|allocation| paced(allocation).is_some()) {
+                "about"
+            } else {
+                "at most"
+            };
             let until = last.and_then(|last| self.span_until(last));
             let until = until.map_or(String::new(), |left| format!(", for {about} {left} more"));
-            let (who, is_one) =
-                self.name_all_as_in_the_way(holds.iter().map(|it| (it.attempt.job, &*it.project)));
+            let (who, is_one) = self.name_all_as_in_the_way(
+                allocations.iter().map(|it| (it.attempt.job, &*it.project)),
+            );
             self.say(format!("{who} {} {what}{until}.", if is_one { "holds" } else { "hold" }));
         }
         for lost in lost {
             let id = lost.attempt.job;
             let sentence = if self.caller.sees(&lost.project) {
-                self.told.blocked_by.push(id);
+                self.answer.blocked_by.push(id);
                 format!(
                     "Job {id} was lost, and keeps {what} until its processes are gone; `accelbus cancel {id}` ends them."
                 )
@@ -213,7 +228,7 @@ impl Telling<'_> {
     }
 
     /// Says so when only the place of its files keeps a job from a free host.
-    fn tell_of_its_files(&mut self, hosts: &[&Host]) {
+    fn explain_files(&mut self, hosts: &[&Host]) {
         let Some(machine) = &self.demand.stays_on else { return };
         let mut view = self.view.clone();
         view.requeue(self.job, Some(Demand { stays_on: None, ..self.demand.clone() }));

@@ -17,35 +17,35 @@ use accelbus_protocol::{
     share::Share,
 };
 pub use estimate::{EFFORT, QUICK_EFFORT, Start, starts_within};
-pub use held_back::explain_hold;
+pub use held_back::explain_held_back;
 pub use outlook::outlooks;
 
 use crate::{
-    plan::{Plan, Reason, order, plan},
+    plan::{Plan, WaitReason, order, plan},
     view::{
         View,
-        holds::{Hold, Tenure, UNKNOWN},
+        allocations::{Tenure, TimedAllocation, UNKNOWN},
     },
 };
 
 /// When the running jobs that report progress expect to end.
-pub type Paces = HashMap<JobId, Timestamp>;
+pub type ExpectedEnds = HashMap<JobId, Timestamp>;
 
 /// The id under which a request that has not been submitted is put in the view.
-pub const SUPPOSED: JobId = JobId::LAST;
+pub const HYPOTHETICAL: JobId = JobId::LAST;
 
 /// An explanation in the making.
-struct Telling<'a> {
+struct Explainer<'a> {
     view: &'a View,
     plan: &'a Plan<'a>,
     caller: &'a Caller,
-    paces: &'a Paces,
+    expected_ends: &'a ExpectedEnds,
     effort: usize,
     job: JobId,
     demand: &'a Demand,
-    told: Explanation,
+    answer: Explanation,
     /// A job in the way has no known end.
-    has_met_the_endless: bool,
+    has_unknown_end: bool,
 }
 
 /// `view` has been settled, and has `job` in a queue or on a host.
@@ -53,11 +53,11 @@ pub fn explain(
     view: &View,
     caller: &Caller,
     job: JobId,
-    paces: &Paces,
+    expected_ends: &ExpectedEnds,
     effort: usize,
 ) -> Explanation {
     let (subject, waits) = match job {
-        SUPPOSED => ("Such a job".into(), "would wait"),
+        HYPOTHETICAL => ("Such a job".into(), "would wait"),
         id => (format!("Job {id}"), "waits"),
     };
     let (plan, own) = (plan(view), &view.jobs[&job]);
@@ -68,57 +68,59 @@ pub fn explain(
             vec![format!("{subject} fits on {host}, and nothing is in its way.")],
         )
     };
-    if let Some(host) = own.hold.as_ref().map(|hold| &hold.host).or(plan.host_of(job)) {
+    if let Some(host) =
+        own.allocation.as_ref().map(|allocation| &allocation.host).or(plan.host_of(job))
+    {
         return fits(host);
     }
     let (demand, reason) = (&*own.demand, plan.reason(&view.queues[&own.demand], job));
-    let told = Explanation::new(
+    let answer = Explanation::new(
         Cause::Busy,
         vec![format!("{subject} {waits} for {}.", demand.describe())],
     );
-    let mut telling = Telling {
+    let mut explainer = Explainer {
         view,
         plan: &plan,
         caller,
-        paces,
+        expected_ends,
         effort,
         job,
         demand,
-        told,
-        has_met_the_endless: false,
+        answer,
+        has_unknown_end: false,
     };
-    telling.told.cause = match reason {
-        Reason::Fits(at) => return fits(&view.layout.sites[at].machine.host.name),
-        Reason::NeverFits(misfit) => {
-            telling.say(format!("It cannot start: {}.", misfit.describe(&view.fleet, demand)));
-            return Explanation { cause: Cause::NeverFits, ..telling.told };
+    explainer.answer.cause = match reason {
+        WaitReason::Fits(at) => return fits(view.layout.hosts[at].name()),
+        WaitReason::NeverFits(reason) => {
+            explainer.say(format!("It cannot start: {}.", reason.describe(&view.fleet, demand)));
+            return Explanation { cause: Cause::NeverFits, ..explainer.answer };
         }
-        Reason::AtCap => telling.tell_of_the_cap(&subject),
-        Reason::OverQuota => telling.tell_of_the_quota(&own.project),
-        Reason::QuotaKept(claimant) => {
-            let whom = telling.name_as_in_the_way(claimant);
-            telling.say(format!(
+        WaitReason::AtCap => explainer.explain_cap(&subject),
+        WaitReason::OverQuota => explainer.explain_quota(&own.project),
+        WaitReason::QuotaKept(claimant) => {
+            let whom = explainer.name_as_in_the_way(claimant);
+            explainer.say(format!(
                 "What is left of its project's quota is kept for {whom}, which is ahead of it."
             ));
             Cause::Reserved
         }
-        Reason::Preempting(at) => telling.tell_of_preemption(at),
-        Reason::Reserved(at) => telling.tell_of_hosts_as(Cause::Reserved, Some(at)),
-        Reason::Booked(at) => telling.tell_of_hosts_as(Cause::Booked, Some(at)),
-        Reason::OutsideUse(at) => telling.tell_of_hosts_as(Cause::OutsideUse, Some(at)),
-        Reason::HostsDown => telling.tell_of_hosts_as(Cause::HostsDown, None),
-        Reason::Busy => telling.tell_of_hosts_as(Cause::Busy, None),
+        WaitReason::Preempting(at) => explainer.explain_preemption(at),
+        WaitReason::Reserved(at) => explainer.explain_hosts_as(Cause::Reserved, Some(at)),
+        WaitReason::Booked(at) => explainer.explain_hosts_as(Cause::Booked, Some(at)),
+        WaitReason::OutsideUse(at) => explainer.explain_hosts_as(Cause::OutsideUse, Some(at)),
+        WaitReason::HostsDown => explainer.explain_hosts_as(Cause::HostsDown, None),
+        WaitReason::Busy => explainer.explain_hosts_as(Cause::Busy, None),
     };
-    telling.tell_of_the_outlook();
-    let mut told = telling.told;
-    told.blocked_by.sort();
-    told.blocked_by.dedup();
-    told
+    explainer.explain_outlook();
+    let mut answer = explainer.answer;
+    answer.blocked_by.sort();
+    answer.blocked_by.dedup();
+    answer
 }
 
-impl Telling<'_> {
+impl Explainer<'_> {
     fn say(&mut self, sentence: String) {
-        self.told.reasons.push(sentence);
+        self.answer.reasons.push(sentence);
     }
 
     fn span_until(&self, time: Timestamp) -> Option<String> {
@@ -130,7 +132,7 @@ impl Telling<'_> {
         if !self.caller.sees(&self.view.jobs[&job].project) {
             return "another project's job".into();
         }
-        self.told.blocked_by.push(job);
+        self.answer.blocked_by.push(job);
         format!("job {job}")
     }
 
@@ -141,7 +143,7 @@ impl Telling<'_> {
     ) -> (String, bool) {
         let (visible, hidden): (Vec<_>, Vec<_>) =
             jobs.partition(|(_, project)| self.caller.sees(project));
-        self.told.blocked_by.extend(visible.iter().map(|(id, _)| id));
+        self.answer.blocked_by.extend(visible.iter().map(|(id, _)| id));
         let ids = listed(visible.iter().map(|(id, _)| id), "and");
         let own = format!("{} {ids}", if visible.len() == 1 { "Job" } else { "Jobs" });
         match (visible.len(), hidden.len()) {
@@ -151,29 +153,33 @@ impl Telling<'_> {
         }
     }
 
-    fn tell_of_hosts_as(&mut self, cause: Cause, first: Option<usize>) -> Cause {
-        self.tell_of_hosts(first);
+    fn explain_hosts_as(&mut self, cause: Cause, first: Option<usize>) -> Cause {
+        self.explain_hosts(first);
         cause
     }
 
-    fn tell_of_the_cap(&mut self, subject: &str) -> Cause {
-        let is_own = |hold: &&Arc<Hold>| {
-            let job = self.view.jobs.get(&hold.attempt.job).filter(|_| hold.tenure != Tenure::Lost);
+    fn explain_cap(&mut self, subject: &str) -> Cause {
+        let is_own = |allocation: &&Arc<TimedAllocation>| {
+            let job = self
+                .view
+                .jobs
+                .get(&allocation.attempt.job)
+                .filter(|_| allocation.tenure != Tenure::Lost);
             job.is_some_and(|job| job.demand.cap == self.demand.cap)
         };
         let mut running: Vec<_> =
-            self.plan.room.holds().filter(is_own).map(|it| it.attempt.job).collect();
+            self.plan.state.allocations().filter(is_own).map(|it| it.attempt.job).collect();
         running.sort();
         let most = counted(self.demand.cap.map_or(0, |(_, most)| most), "job");
-        self.told.reasons = vec![format!(
+        self.answer.reasons = vec![format!(
             "{subject} waits for its turn: its array runs at most {most} at once, which for now is {}.",
             listed(&running, "and"),
         )];
-        self.told.blocked_by = running;
+        self.answer.blocked_by = running;
         Cause::ArrayCap
     }
 
-    fn tell_of_the_quota(&mut self, project: &ProjectName) -> Cause {
+    fn explain_quota(&mut self, project: &ProjectName) -> Cause {
         let quota = self.view.fleet.policy(project).most_cards().unwrap_or_default();
         let has = format!("Project {project} has a quota of {}", counted(quota, "card"));
         if self.demand.least_cards() > quota {
@@ -182,59 +188,62 @@ impl Telling<'_> {
             ));
             return Cause::Quota;
         }
-        let counts = |hold: &&Arc<Hold>| {
-            hold.tenure == Tenure::Firm && *hold.project == *project && hold.cards > Share::NONE
+        let counts = |allocation: &&Arc<TimedAllocation>| {
+            allocation.tenure == Tenure::Firm
+                && *allocation.project == *project
+                && allocation.cards > Share::NONE
         };
-        let holds: Vec<_> = self.plan.room.holds().filter(counts).collect();
+        let allocations: Vec<_> = self.plan.state.allocations().filter(counts).collect();
         self.say(format!(
             "{has}, and has {} in use.",
-            holds.iter().map(|hold| hold.cards).sum::<Share>()
+            allocations.iter().map(|allocation| allocation.cards).sum::<Share>()
         ));
-        self.tell_of_holders(&holds, "that quota");
+        self.explain_holders(&allocations, "that quota");
         Cause::Quota
     }
 
-    fn tell_of_preemption(&mut self, at: usize) -> Cause {
-        let (site, staying) = (&self.view.layout.sites[at], &self.plan.room.site(at).holders);
-        let holds = site.holders.iter().map(|holder| &holder.hold);
-        let leaving =
-            holds.filter(|hold| staying.iter().all(|other| other.hold.attempt != hold.attempt));
+    fn explain_preemption(&mut self, at: usize) -> Cause {
+        let (host, staying) = (&self.view.layout.hosts[at], &self.plan.state.host(at).holders);
+        let allocations = host.holders.iter().map(|holder| &holder.allocation);
+        let leaving = allocations.filter(|allocation| {
+            staying.iter().all(|other| other.allocation.attempt != allocation.attempt)
+        });
         let (who, is_one) =
             self.name_all_as_in_the_way(leaving.map(|it| (it.attempt.job, &*it.project)));
         let (verb, their) = if is_one { ("is giving", "its") } else { ("are giving", "their") };
-        let verb = if self.job == SUPPOSED { "would give" } else { verb };
-        self.say(format!("{who} {verb} way on {}, within {their} grace.", site.machine.host.name));
+        let verb = if self.job == HYPOTHETICAL { "would give" } else { verb };
+        self.say(format!("{who} {verb} way on {}, within {their} grace.", host.name()));
         Cause::Preempting
     }
 
-    fn tell_of_the_outlook(&mut self) {
+    fn explain_outlook(&mut self) {
         let (view, job) = (self.view, self.job);
-        self.told.queue_position = order::position(view, job);
-        let place = match self.told.queue_position {
+        self.answer.queue_position = order::position(view, job);
+        let place = match self.answer.queue_position {
             Some(1) | None => "It is first in the queue".into(),
             Some(place) => format!("It is number {place} in the queue"),
         };
-        let start = match estimate::start(view.clone(), job, self.paces, self.effort) {
+        let start = match estimate::start(view.clone(), job, self.expected_ends, self.effort) {
             Start::At(start) => {
-                self.told.estimated_start = Some(start);
+                self.answer.estimated_start = Some(start);
                 let span =
                     self.span_until(start).filter(|_| start.duration_since(view.now).as_secs() > 0);
                 span.map_or("any moment now".into(), |span| format!("in about {span}"))
             }
-            Start::Unknown if self.has_met_the_endless => {
+            Start::Unknown if self.has_unknown_end => {
                 "unknown, since a job in its way has no time limit and reports no progress".into()
             }
             Start::Unknown => "unknown".into(),
             Start::After(_) => "unknown, since it is too far back to tell".into(),
         };
         self.say(format!("{place}. Estimated start: {start}."));
-        if self.told.cause != Cause::Preempting {
-            self.told.alternatives = alternatives::alternatives(view.clone(), job);
+        if self.answer.cause != Cause::Preempting {
+            self.answer.alternatives = alternatives::alternatives(view.clone(), job);
         }
-        if !self.told.alternatives.is_empty() {
+        if !self.answer.alternatives.is_empty() {
             self.say(format!(
                 "It would start now with {}.",
-                listed(&self.told.alternatives, "or with")
+                listed(&self.answer.alternatives, "or with")
             ));
         }
     }

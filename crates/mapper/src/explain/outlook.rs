@@ -5,27 +5,31 @@ use std::collections::{HashMap, HashSet};
 use accelbus_protocol::{api::mapper::Outlook, job::JobId};
 
 use super::{
-    Paces,
+    ExpectedEnds,
     estimate::{self, Start},
 };
 use crate::{
-    plan::{Reason, plan},
+    plan::{WaitReason, plan},
     view::View,
 };
 
 /// `view` has been settled. Each job comes with whether its start is to be estimated.
-pub fn outlooks(view: View, jobs: &[(JobId, bool)], paces: &Paces) -> Vec<(JobId, Outlook)> {
+pub fn outlooks(
+    view: View,
+    jobs: &[(JobId, bool)],
+    expected_ends: &ExpectedEnds,
+) -> Vec<(JobId, Outlook)> {
     let (plan, mut found, mut to_estimate) = (plan(&view), HashMap::new(), HashSet::new());
     for &(id, is_to_estimate) in jobs {
         let Some(job) = view.jobs.get(&id) else { continue };
         let quota = view.fleet.policy(&job.project).most_cards();
         let outlook = match view.queue_of(id) {
-            _ if job.hold.is_some() || plan.host_of(id).is_some() => Outlook::Now,
+            _ if job.allocation.is_some() || plan.host_of(id).is_some() => Outlook::Now,
             None => continue,
             Some(queue) => match plan.reason(queue, id) {
-                Reason::Fits(_) | Reason::Preempting(_) => Outlook::Now,
-                Reason::NeverFits(_) => Outlook::Never,
-                Reason::OverQuota if Some(job.demand.least_cards()) > quota => Outlook::Never,
+                WaitReason::Fits(_) | WaitReason::Preempting(_) => Outlook::Now,
+                WaitReason::NeverFits(_) => Outlook::Never,
+                WaitReason::OverQuota if Some(job.demand.least_cards()) > quota => Outlook::Never,
                 _ => Outlook::Unknown,
             },
         };
@@ -33,7 +37,7 @@ pub fn outlooks(view: View, jobs: &[(JobId, bool)], paces: &Paces) -> Vec<(JobId
         found.insert(id, outlook);
     }
     drop(plan);
-    for (id, start) in estimate::starts(view, to_estimate, paces) {
+    for (id, start) in estimate::starts(view, to_estimate, expected_ends) {
         if let Start::At(time) | Start::After(time) = start {
             found.insert(id, Outlook::At(time));
         }

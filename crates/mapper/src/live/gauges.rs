@@ -33,13 +33,13 @@ pub fn measure(view: &View, loads: &Loads, gauges: &mut Gauges) {
             }
         }
     }
-    for hold in view.holds.all() {
+    for allocation in view.allocations.all() {
         gauges
             .gauge("held_cards", "Cards that a project's jobs hold")
-            .add(&[("project", &hold.project)], hold.cards.into());
+            .add(&[("project", &allocation.project)], allocation.cards.into());
         gauges
             .gauge("placed_jobs", "Jobs that have a host")
-            .add(&[("project", &hold.project)], 1.0);
+            .add(&[("project", &allocation.project)], 1.0);
     }
 }
 
@@ -75,7 +75,8 @@ fn queue(view: &View, gauges: &mut Gauges) {
         .values()
         .filter(|job| job.is_assumed)
         .for_each(|job| count(&job.project, Cause::Fits, 1));
-    for job in view.jobs.values().filter(|job| job.hold.is_none() && job.waits_for.is_some()) {
+    for job in view.jobs.values().filter(|job| job.allocation.is_none() && job.waits_for.is_some())
+    {
         count(&job.project, held_back(job.waits_for).0, 1);
     }
     gauges
@@ -84,8 +85,8 @@ fn queue(view: &View, gauges: &mut Gauges) {
 }
 
 fn hardware(view: &View, gauges: &mut Gauges) {
-    for site in &view.layout.sites {
-        let host = &site.machine.host;
+    for host_state in &view.layout.hosts {
+        let host = &host_state.machine.host;
         let state = match view.availability.get(&host.name).filter(|state| state.online) {
             _ if !host.is_open() => "cordoned",
             _ if !host.joined => "not_joined",
@@ -94,12 +95,12 @@ fn hardware(view: &View, gauges: &mut Gauges) {
             Some(_) => "ready",
         };
         gauges.gauge("hosts", "Hosts, by whether they take work").add(&[("state", &state)], 1.0);
-        for (number, card) in site.machine.gpus().iter().enumerate() {
-            let state = match site.load.shares[number] {
-                _ if site.outside.cards.iter().any(|(outside, _)| *outside == number) => {
+        for (number, card) in host_state.machine.gpus().iter().enumerate() {
+            let state = match host_state.load.shares[number] {
+                _ if host_state.outside.cards.iter().any(|(outside, _)| *outside == number) => {
                     "outside_use"
                 }
-                Share::NONE if site.takes_work => "free",
+                Share::NONE if host_state.takes_work => "free",
                 Share::NONE => "unavailable",
                 _ => "held",
             };

@@ -20,7 +20,7 @@ const LONGEST_LIFE: Duration = Duration::from_secs(3600);
 pub struct Loads(HashMap<HostName, (Instant, BTreeMap<String, Load>)>);
 
 impl Loads {
-    pub fn hear(&mut self, host: HostName, Readings { cards, lasts_ms }: Readings) {
+    pub fn update(&mut self, host: HostName, Readings { cards, lasts_ms }: Readings) {
         let now = Instant::now();
         self.0.retain(|_, (until, _)| now < *until);
         self.0.insert(host, (now + Duration::from_millis(lasts_ms).min(LONGEST_LIFE), cards));

@@ -1,7 +1,7 @@
 //! What the dashboard and a monitoring system ask of the mapper, again and again: the whole queue, the
 //! cards' readings, and gauges.
 
-mod forecast;
+mod estimates;
 mod gauges;
 mod loads;
 mod queue;
@@ -15,7 +15,7 @@ use accelbus_protocol::{
     limits,
 };
 use accelbus_service::{Server, metrics};
-use forecast::Forecast;
+use estimates::EstimateCache;
 use loads::Loads;
 use tokio::sync::Mutex;
 
@@ -26,19 +26,19 @@ pub struct Live {
     view: Arc<Mutex<View>>,
     loads: Mutex<Loads>,
     /// Held while a queue is worked out, one at a time, so that a core is left to the planner.
-    forecast: Arc<Mutex<Forecast>>,
+    estimates: Arc<Mutex<EstimateCache>>,
 }
 
 impl Live {
     pub async fn mount(bus: Bus, view: Arc<Mutex<View>>, server: &mut Server) -> Result<(), Error> {
-        let live = Arc::new(Self { bus, view, loads: Mutex::default(), forecast: Arc::default() });
+        let live = Arc::new(Self { bus, view, loads: Mutex::default(), estimates: Arc::default() });
         server.handle::<ListQueue, _, _>(&live, Self::queue).await?;
         server.handle::<ListLoads, _, _>(&live, Self::loads).await?;
-        server.handle::<ReportLoad, _, _>(&live, Self::hear).await?;
+        server.handle::<ReportLoad, _, _>(&live, Self::update).await?;
         server.service.spawn(metrics::measure(move |gauges| {
             // Nobody holds these across a wait. Were one taken, a scrape would only lack the gauges.
             if let (Ok(mut view), Ok(loads)) = (live.view.try_lock(), live.loads.try_lock())
-                && view.is_whole()
+                && view.has_snapshots()
             {
                 view.settle(now());
                 gauges::measure(&view, &loads, gauges);
@@ -50,18 +50,18 @@ impl Live {
     async fn queue(self: Arc<Self>, caller: Caller, request: QueueRequest) -> Result<Queue, Error> {
         let length = limits::page_length(request.limit)?;
         // Without them, the estimates go by time limits alone.
-        let paces =
+        let expected_ends =
             self.bus.call::<ListPaces>(&(), &Empty {}).await.into_iter().flatten().collect();
-        let mut forecast = self.forecast.clone().lock_owned().await;
+        let mut estimates = self.estimates.clone().lock_owned().await;
         let mut view = self.view.lock().await.clone();
-        if !view.is_whole() {
+        if !view.has_snapshots() {
             return Err(Error::unavailable(
                 "the mapper has not yet heard from both the inventory and the tracker",
             ));
         }
         let answer = tokio::task::spawn_blocking(move || {
             view.settle(now());
-            queue::page(view, &caller, &request, length, &paces, &mut forecast)
+            queue::page(view, &caller, &request, length, &expected_ends, &mut estimates)
         });
         answer.await.map_err(Error::internal)
     }
@@ -88,8 +88,8 @@ impl Live {
         Ok(LoadPage { next_marker: hosts.last().filter(|_| more).map(|it| it.host.clone()), hosts })
     }
 
-    async fn hear(self: Arc<Self>, host: HostName, readings: Readings) -> Result<Empty, Error> {
-        self.loads.lock().await.hear(host, readings);
+    async fn update(self: Arc<Self>, host: HostName, readings: Readings) -> Result<Empty, Error> {
+        self.loads.lock().await.update(host, readings);
         Ok(Empty {})
     }
 }

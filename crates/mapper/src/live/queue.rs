@@ -14,11 +14,11 @@ use accelbus_protocol::{
 };
 use foldhash::{HashMap, HashSet};
 
-use super::forecast::Forecast;
+use super::estimates::EstimateCache;
 use crate::{
-    explain::Paces,
+    explain::ExpectedEnds,
     plan::{
-        Plan, Reason,
+        Plan, WaitReason,
         order::{self, Then},
         plan,
     },
@@ -31,8 +31,8 @@ pub fn page(
     caller: &Caller,
     request: &QueueRequest,
     length: usize,
-    paces: &Paces,
-    forecast: &mut Forecast,
+    expected_ends: &ExpectedEnds,
+    estimates: &mut EstimateCache,
 ) -> Queue {
     let mut owners = HashMap::default();
     let mut is_wanted = |job: &Job| {
@@ -46,25 +46,25 @@ pub fn page(
         })
     };
     let waiting: Vec<_> =
-        view.jobs.values().filter(|job| job.hold.is_none() && is_wanted(job)).collect();
+        view.jobs.values().filter(|job| job.allocation.is_none() && is_wanted(job)).collect();
     let skipped = request.marker.unwrap_or(0).try_into().unwrap_or(usize::MAX);
     let turns = turns(&view, &waiting, is_wanted, skipped.saturating_add(length + 1));
     let next_marker =
         (turns.len().saturating_sub(skipped) > length).then(|| (skipped + length) as u64);
 
-    let (plan, mut told) = (plan(&view), HashMap::<Arc<Demand>, _>::default());
+    let (plan, mut answer) = (plan(&view), HashMap::<Arc<Demand>, _>::default());
     let entry = |(job, queue_position): (&Job, Option<u64>)| {
         let (id, array) = (job.id.job, job.array);
         let (cause, reason) = match (view.queue_of(id), plan.host_of(id)) {
             (None, _) => held_back(job.waits_for),
             (_, Some(host)) => (Cause::Fits, format!("It fits on {host}.")),
             // Like jobs wait for a like reason, but for the one to which others give way.
-            (Some(queue), None) => match told.get(&job.demand).cloned() {
+            (Some(queue), None) => match answer.get(&job.demand).cloned() {
                 Some((cause, reason)) if cause != Cause::Preempting => (cause, reason),
                 _ => {
                     let reason = plan.reason(queue, id);
                     let words = (cause_of(reason), in_words(reason, job, &plan));
-                    told.insert(job.demand.clone(), words.clone());
+                    answer.insert(job.demand.clone(), words.clone());
                     words
                 }
             },
@@ -78,7 +78,7 @@ pub fn page(
         it.queue_position.is_some() && ![Cause::NeverFits, Cause::HostsDown].contains(&it.cause)
     };
     let hopeful: Vec<_> = entries.iter().filter(can_start).map(|entry| entry.id).collect();
-    let starts = forecast.starts(view, &hopeful, paces);
+    let starts = estimates.starts(view, &hopeful, expected_ends);
     entries.iter_mut().for_each(|entry| entry.estimated_start = starts.get(&entry.id).copied());
     Queue { entries, count, next_marker }
 }
@@ -114,49 +114,55 @@ fn turns<'a>(
     turns
 }
 
-pub fn cause_of(reason: Reason) -> Cause {
+pub fn cause_of(reason: WaitReason) -> Cause {
     match reason {
-        Reason::Fits(_) => Cause::Fits,
-        Reason::NeverFits(_) => Cause::NeverFits,
-        Reason::HostsDown => Cause::HostsDown,
-        Reason::AtCap => Cause::ArrayCap,
-        Reason::OverQuota => Cause::Quota,
-        Reason::QuotaKept(_) | Reason::Reserved(_) => Cause::Reserved,
-        Reason::Preempting(_) => Cause::Preempting,
-        Reason::Booked(_) => Cause::Booked,
-        Reason::OutsideUse(_) => Cause::OutsideUse,
-        Reason::Busy => Cause::Busy,
+        WaitReason::Fits(_) => Cause::Fits,
+        WaitReason::NeverFits(_) => Cause::NeverFits,
+        WaitReason::HostsDown => Cause::HostsDown,
+        WaitReason::AtCap => Cause::ArrayCap,
+        WaitReason::OverQuota => Cause::Quota,
+        WaitReason::QuotaKept(_) | WaitReason::Reserved(_) => Cause::Reserved,
+        WaitReason::Preempting(_) => Cause::Preempting,
+        WaitReason::Booked(_) => Cause::Booked,
+        WaitReason::OutsideUse(_) => Cause::OutsideUse,
+        WaitReason::Busy => Cause::Busy,
     }
 }
 
-fn in_words(reason: Reason, job: &Job, plan: &Plan) -> String {
-    let view = plan.room.view;
-    let host = |at: usize| &view.layout.sites[at].machine.host.name;
+fn in_words(reason: WaitReason, job: &Job, plan: &Plan) -> String {
+    let view = plan.state.view;
+    let host = |at: usize| view.layout.hosts[at].name();
     match (reason, &job.demand.stays_on) {
-        (Reason::Fits(at), _) => format!("It fits on {}.", host(at)),
-        (Reason::NeverFits(misfit), _) => {
-            format!("It cannot start: {}.", misfit.describe(&view.fleet, &job.demand))
+        (WaitReason::Fits(at), _) => format!("It fits on {}.", host(at)),
+        (WaitReason::NeverFits(reason), _) => {
+            format!("It cannot start: {}.", reason.describe(&view.fleet, &job.demand))
         }
-        (Reason::HostsDown, _) => {
+        (WaitReason::HostsDown, _) => {
             "The hosts that could hold it are offline, sick or cordoned.".into()
         }
-        (Reason::AtCap, _) => "Its array runs as many jobs at once as it may.".into(),
-        (Reason::OverQuota, _) => format!("It would put project {} over its quota.", job.project),
-        (Reason::QuotaKept(_), _) => {
+        (WaitReason::AtCap, _) => "Its array runs as many jobs at once as it may.".into(),
+        (WaitReason::OverQuota, _) => {
+            format!("It would put project {} over its quota.", job.project)
+        }
+        (WaitReason::QuotaKept(_), _) => {
             "What is left of the quota is kept for a job ahead of it.".into()
         }
-        (Reason::Preempting(at), _) => format!("Preemptible jobs are giving way on {}.", host(at)),
-        (Reason::Reserved(at), _) => {
+        (WaitReason::Preempting(at), _) => {
+            format!("Preemptible jobs are giving way on {}.", host(at))
+        }
+        (WaitReason::Reserved(at), _) => {
             format!("What is free on {} is kept for a job ahead of it.", host(at))
         }
-        (Reason::Booked(at), _) => format!("What is free on {} is booked for others.", host(at)),
-        (Reason::OutsideUse(at), _) => {
+        (WaitReason::Booked(at), _) => {
+            format!("What is free on {} is booked for others.", host(at))
+        }
+        (WaitReason::OutsideUse(at), _) => {
             format!("Cards on {} are in use outside Accelbus.", host(at))
         }
-        (Reason::Busy, Some(machine)) => {
+        (WaitReason::Busy, Some(machine)) => {
             format!("Other jobs hold what it needs on {machine}, where its files are.")
         }
-        (Reason::Busy, None) => "Other jobs hold what it needs.".into(),
+        (WaitReason::Busy, None) => "Other jobs hold what it needs.".into(),
     }
 }
 

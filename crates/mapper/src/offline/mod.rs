@@ -18,13 +18,13 @@ pub struct Planner(View);
 
 impl Planner {
     /// Records of the inventory's feed.
-    pub fn hear_hardware(&mut self, records: Vec<Change>) {
-        self.0.hear_hardware(records, false);
+    pub fn apply_hardware(&mut self, records: Vec<Change>) {
+        self.0.apply_hardware(records, false);
     }
 
     /// Records of the tracker's feed.
-    pub fn hear_work(&mut self, records: Vec<Work>, now: Timestamp) {
-        self.0.hear_work(records, false, now);
+    pub fn apply_work(&mut self, records: Vec<Work>, now: Timestamp) {
+        self.0.apply_work(records, false, now);
     }
 
     /// One pass, as the mapper makes it after any news. Its assignments count as made.

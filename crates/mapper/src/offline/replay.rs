@@ -45,14 +45,14 @@ pub fn replay<'a>(hosts: &'a [TraceHost], jobs: &'a [TraceJob], seed: Option<u64
     let (mut planner, caller) = (Planner::default(), Caller::admin());
     for (number, host) in hosts.iter().enumerate() {
         let (hardware, state) = host.records(number);
-        planner.hear_hardware(hardware);
-        planner.hear_work(vec![state], NOW);
+        planner.apply_hardware(hardware);
+        planner.apply_work(vec![state], NOW);
     }
 
     let (mut outcomes, mut allocated) = (Vec::new(), 0);
     for (number, job) in (0..).zip(&jobs) {
         let id = JobId::FIRST.plus(number);
-        planner.hear_work(
+        planner.apply_work(
             vec![Work::Job(JobOutline::queued(id, &caller, job.resources.clone()).into())],
             NOW,
         );
@@ -60,7 +60,7 @@ pub fn replay<'a>(hosts: &'a [TraceHost], jobs: &'a [TraceJob], seed: Option<u64
         match planner.pass(NOW).pop() {
             Some(assignment) => {
                 outcome.host =
-                    planner.0.layout.site_of(&assignment.host).map(|at| &*hosts[at].name);
+                    planner.0.layout.index_of(&assignment.host).map(|at| &*hosts[at].name);
                 outcome.cards =
                     assignment.accelerators.iter().map(|uuid| uuid.as_u64_pair().1).collect();
                 outcome.cards.sort();
@@ -73,7 +73,7 @@ pub fn replay<'a>(hosts: &'a [TraceHost], jobs: &'a [TraceJob], seed: Option<u64
 
     planner.0.settle(NOW);
     let mut stranded = Stranded::default();
-    for &held in planner.0.layout.sites.iter().flat_map(|site| &site.load.shares) {
+    for &held in planner.0.layout.hosts.iter().flat_map(|host| &host.load.shares) {
         let sum = if held == Share::NONE {
             &mut stranded.on_whole_cards
         } else {

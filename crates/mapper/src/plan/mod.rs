@@ -4,15 +4,15 @@
 //! give way if they can, and otherwise gets a reservation. Jobs behind it may then take only what
 //! cannot delay it. A job that has begun to gather its place keeps its turn from pass to pass.
 
-mod gaps;
-mod menu;
+mod candidates;
+mod headroom;
 pub mod order;
 mod preempt;
 mod quota;
 mod reason;
 mod reserve;
-mod room;
 mod search;
+mod state;
 
 use accelbus_protocol::{
     HostName, Timestamp,
@@ -24,15 +24,15 @@ use foldhash::HashMap;
 use order::Then;
 use preempt::Eviction;
 use quota::Quota;
-pub use reason::Reason;
-use reserve::Reservation;
-use room::{Place, Room};
+pub use reason::WaitReason;
+use reserve::Forecast;
 use search::Search;
+use state::{Place, PlanState};
 use uuid::Uuid;
 
 use crate::view::{
     Job, Proposal, Queue, View,
-    holds::{Tenure, UNKNOWN},
+    allocations::{Tenure, UNKNOWN},
 };
 
 /// Keeps a proposal within one message. Its events bring on the next pass.
@@ -43,12 +43,12 @@ const MOST_FORECASTS: usize = 64;
 /// How many jobs wait at once for others to give way.
 const MOST_PROMISES: usize = 64;
 
-pub const MOST_HEIRS: usize = 64;
+pub const MOST_PREFETCHED: usize = 64;
 
 pub struct Plan<'a> {
     pub proposal: Proposal,
     /// What is left once the assignments are made.
-    pub room: Room<'a>,
+    pub state: PlanState<'a>,
     /// By project.
     quotas: HashMap<Uuid, Option<Quota>>,
     /// The jobs for which others give way, each with its site.
@@ -63,9 +63,9 @@ pub struct Plan<'a> {
 /// `view` has been settled.
 pub fn plan(view: &View) -> Plan<'_> {
     let (proposal, quotas, promised, claimants, size, reservations, forecasts) = Default::default();
-    let room = Room::new(view);
+    let state = PlanState::new(view);
     let mut plan =
-        Plan { proposal, room, quotas, promised, claimants, size, reservations, forecasts };
+        Plan { proposal, state, quotas, promised, claimants, size, reservations, forecasts };
     for preemptible in [false, true] {
         order::walk(view, preemptible, |queue, job, keeps_turn| {
             if plan.size >= MOST_CARDS_AND_JOBS {
@@ -84,14 +84,14 @@ pub fn plan(view: &View) -> Plan<'_> {
 impl Plan<'_> {
     /// Says whether the job has its place, now or once others have given way.
     fn serve(&mut self, queue: &Queue, job: &Job, keeps_turn: bool) -> bool {
-        let (view, demand, id) = (self.room.view, &*queue.demand, job.id.job);
-        if self.room.is_at_cap(demand) {
+        let (view, demand, id) = (self.state.view, &*queue.demand, job.id.job);
+        if self.state.is_at_cap(demand) {
             return false;
         }
         self.quotas
             .entry(queue.owner.project_id)
             .or_insert_with(|| Quota::of(view, &queue.project));
-        let mut search = Search::new(&self.room, queue);
+        let mut search = Search::new(&self.state, queue);
         if let Some(quota) = self.quota(queue) {
             let Some(least) = search.least() else { return false };
             search.allowance = quota.allowance(demand, view.now);
@@ -123,23 +123,24 @@ impl Plan<'_> {
     }
 
     fn assign(&mut self, job: &Job, place: &Place) {
-        let hold = self.room.take(job, place);
-        let (host, accelerators) = (hold.host.clone(), hold.booking.accelerators.clone());
+        let allocation = self.state.take(job, place);
+        let (host, accelerators) =
+            (allocation.host.clone(), allocation.resources.accelerators.clone());
         self.size += 1 + accelerators.len();
         let assignment = Assignment { attempt: job.id, host, accelerators };
-        self.proposal.assignments.push((assignment, hold.booking.share));
+        self.proposal.assignments.push((assignment, allocation.resources.share));
     }
 
     fn promise(&mut self, job: &Job, Eviction { place, leaving }: &Eviction) {
-        let (claimant, holders) = (job.id.job, &self.room.site(place.site).holders);
-        let holds = leaving.iter().map(|&number| &holders[number].hold);
-        let asked = holds.filter(|hold| hold.tenure == Tenure::Lent);
+        let (claimant, holders) = (job.id.job, &self.state.host(place.host).holders);
+        let allocations = leaving.iter().map(|&number| &holders[number].allocation);
+        let asked = allocations.filter(|allocation| allocation.tenure == Tenure::Preemptible);
         self.proposal
             .preemptions
-            .extend(asked.map(|hold| Preemption { attempt: hold.attempt, claimant }));
-        self.room.promise(job, place, leaving);
-        self.promised.push((claimant, place.site));
-        self.note_claim(claimant, true);
+            .extend(asked.map(|allocation| Preemption { attempt: allocation.attempt, claimant }));
+        self.state.promise(job, place, leaving);
+        self.promised.push((claimant, place.host));
+        self.note_claimant(claimant, true);
     }
 
     /// The job claims the quota as it comes free. It keeps a place from other projects only where
@@ -148,10 +149,10 @@ impl Plan<'_> {
         let is_worth_a_claim = |it: &&Quota| least > it.left && least <= it.whole && it.is_open();
         let Some(quota) = self.quota(queue).filter(is_worth_a_claim) else { return };
         let (whole, keeps_turn) = (quota.whole, keeps_turn || quota.left > Share::NONE);
-        let start = quota.frees_by(self.room.view, &queue.project, least);
+        let start = quota.frees_by(self.state.view, &queue.project, least);
         let mut place = None;
         if self.may_forecast(queue, keeps_turn) {
-            let mut search = Search::new(&self.room, queue);
+            let mut search = Search::new(&self.state, queue);
             search.allowance = whole;
             place = reserve::soonest(&search, job);
             self.forecasts += 1;
@@ -160,11 +161,13 @@ impl Plan<'_> {
                 return;
             }
         }
-        match place.filter(|it| (start..UNKNOWN).contains(&it.claim.start)) {
-            Some(reservation) => self.reserve(queue, reservation, keeps_turn),
+        match place.filter(|it| (start..UNKNOWN).contains(&it.reservation.start)) {
+            Some(forecast) => self.reserve(queue, forecast, keeps_turn),
             None => {
-                self.quota_mut(queue).into_iter().for_each(|quota| quota.claim(job, least, start));
-                self.note_claim(job, keeps_turn);
+                self.quota_mut(queue)
+                    .into_iter()
+                    .for_each(|quota| quota.reservation(job, least, start));
+                self.note_claimant(job, keeps_turn);
             }
         }
     }
@@ -179,19 +182,19 @@ impl Plan<'_> {
     fn reserve(
         &mut self,
         queue: &Queue,
-        Reservation { place, claim, gathers }: Reservation,
+        Forecast { place, reservation, gathers }: Forecast,
         keeps_turn: bool,
     ) {
         if let Some(quota) = self.quota_mut(queue) {
-            quota.claim(claim.job, place.cards(&queue.demand), claim.not_before);
+            quota.reservation(reservation.job, place.cards(&queue.demand), reservation.not_before);
         }
-        self.note_claim(claim.job, gathers || keeps_turn);
-        self.room.reserve(place.site, claim);
+        self.note_claimant(reservation.job, gathers || keeps_turn);
+        self.state.reserve(place.host, reservation);
         self.reservations += 1;
     }
 
     /// A job that keeps its turn must not get ahead of those before it, so they keep theirs.
-    fn note_claim(&mut self, job: JobId, keeps_turn: bool) {
+    fn note_claimant(&mut self, job: JobId, keeps_turn: bool) {
         self.claimants.push(job);
         if keeps_turn {
             self.proposal.kept.clone_from(&self.claimants);
@@ -209,8 +212,11 @@ impl Plan<'_> {
 
     /// Of all that is reserved, in places and in quotas.
     pub fn starts(&self) -> Vec<Timestamp> {
-        let plans = (0..self.room.view.layout.sites.len()).filter_map(|at| self.room.plans(at));
-        let places = plans.flat_map(|plans| &plans.claims).map(|claim| claim.not_before);
+        let host_plan =
+            (0..self.state.view.layout.hosts.len()).filter_map(|at| self.state.plan_for(at));
+        let places = host_plan
+            .flat_map(|host_plan| &host_plan.reservations)
+            .map(|reservation| reservation.not_before);
         places.chain(self.quotas.values().flatten().flat_map(Quota::starts)).collect()
     }
 
@@ -225,8 +231,8 @@ fn counts(queue: &Queue) -> bool {
 }
 
 /// The jobs that are next whichever place comes free. That is certain only while one kind waits.
-pub fn heirs(view: &View) -> Vec<AttemptId> {
+pub fn prefetched(view: &View) -> Vec<AttemptId> {
     let only = view.queues.values().next().filter(|_| view.queues.len() == 1);
     let ranks = only.into_iter().flat_map(|queue| &queue.ranks);
-    ranks.take(MOST_HEIRS).map(|(_, job)| view.jobs[job].id).collect()
+    ranks.take(MOST_PREFETCHED).map(|(_, job)| view.jobs[job].id).collect()
 }

@@ -9,7 +9,7 @@ use std::{
 use accelbus_protocol::job::JobId;
 use foldhash::HashMap;
 
-use crate::view::{Queue, Rank, View, holds::size};
+use crate::view::{Queue, Rank, View, allocations::size};
 
 #[derive(Clone, Copy)]
 pub enum Then {
@@ -47,11 +47,11 @@ impl<K: Ord, T> PartialEq for Keyed<K, T> {
 impl<K: Ord, T> Eq for Keyed<K, T> {}
 
 /// A project's priority, the bits of a score, which is never negative, and the job that is next.
-type Standing = (Reverse<i32>, u64, JobId);
+type TurnKey = (Reverse<i32>, u64, JobId);
 type Fronts<'a> = BinaryHeap<Keyed<Rank, (&'a Queue, btree_set::Iter<'a, Rank>)>>;
-type Users<'a> = BinaryHeap<Keyed<Standing, Fronts<'a>>>;
+type Users<'a> = BinaryHeap<Keyed<TurnKey, Fronts<'a>>>;
 
-fn charged((priority, score, _): Standing, more: f64, next: JobId) -> Standing {
+fn charged((priority, score, _): TurnKey, more: f64, next: JobId) -> TurnKey {
     (priority, (f64::from_bits(score) + more).to_bits(), next)
 }
 
@@ -118,14 +118,14 @@ fn rekey<K: Ord, T>(mut first: PeekMut<'_, Keyed<K, T>>, key: Option<K>) {
 }
 
 /// Each with its weight.
-fn projects(view: &View, preemptible: bool) -> BinaryHeap<Keyed<Standing, (f64, Users<'_>)>> {
+fn projects(view: &View, preemptible: bool) -> BinaryHeap<Keyed<TurnKey, (f64, Users<'_>)>> {
     let mut by_user = HashMap::<_, Fronts>::default();
     for queue in view.queues.values().filter(|queue| queue.demand.preemptible == preemptible) {
         let mut ranks = queue.ranks.iter();
         let front = ranks.next().map(|&key| Keyed { key, item: (queue, ranks) });
         by_user.entry(queue.owner).or_default().extend(front);
     }
-    let score = |whose| view.stakes.score(whose, view.now).max(0.0);
+    let score = |whose| view.fair_share.score(whose, view.now).max(0.0);
     let mut by_project = HashMap::<_, Users>::default();
     for (owner, fronts) in by_user {
         let Some(&Keyed { key: (_, next), item: (queue, _) }) = fronts.peek() else { continue };

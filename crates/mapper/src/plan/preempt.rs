@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use accelbus_protocol::Timestamp;
 
-use super::{room::Place, search::Search};
-use crate::view::holds::{Hold, Tenure};
+use super::{search::Search, state::Place};
+use crate::view::allocations::{Tenure, TimedAllocation};
 
 /// What a start costs a job, in seconds, beside the time that it has run.
 const RESTART: f64 = 60.0;
@@ -17,19 +17,19 @@ pub struct Eviction {
 }
 
 /// In thousandths of a card, times seconds.
-fn loss(hold: &Hold, now: Timestamp) -> u64 {
-    let seconds = now.duration_since(hold.since).as_secs_f64().max(0.0) + RESTART;
-    if hold.tenure == Tenure::Leaving {
+fn loss(allocation: &TimedAllocation, now: Timestamp) -> u64 {
+    let seconds = now.duration_since(allocation.since).as_secs_f64().max(0.0) + RESTART;
+    if allocation.tenure == Tenure::Leaving {
         0
     } else {
-        (f64::from(hold.size()) * 1000.0 * seconds) as u64
+        (f64::from(allocation.size()) * 1000.0 * seconds) as u64
     }
 }
 
 pub fn cheapest(search: &Search) -> Option<Eviction> {
     let mut best = None::<(u64, Eviction)>;
-    for at in search.sites_among(&search.room.lent_gaps) {
-        let found = on_site(search, at);
+    for at in search.hosts_among(&search.state.preemptive_headroom) {
+        let found = on_host(search, at);
         best = best.into_iter().chain(found).min_by_key(|(loss, _)| *loss);
         if best.as_ref().is_some_and(|(loss, _)| *loss == 0) {
             break;
@@ -38,19 +38,21 @@ pub fn cheapest(search: &Search) -> Option<Eviction> {
     best.map(|(_, eviction)| eviction)
 }
 
-fn on_site(search: &Search, at: usize) -> Option<(u64, Eviction)> {
-    let (room, site) = (search.room, search.room.site(at));
-    let (menu, holders) = (search.menu(&site.machine)?, &site.holders);
-    let lent = holders.iter().enumerate().filter(|(_, holder)| holder.hold.gives_way());
+fn on_host(search: &Search, at: usize) -> Option<(u64, Eviction)> {
+    let (state, host) = (search.state, search.state.host(at));
+    let (candidates, holders) = (search.candidates(&host.machine)?, &host.holders);
+    let lent = holders.iter().enumerate().filter(|(_, holder)| holder.allocation.gives_way());
     let mut lent: Vec<_> =
-        lent.map(|(number, it)| (loss(&it.hold, room.view.now), number)).collect();
-    lent.sort_by_key(|&(loss, number)| Reverse((loss, Reverse(holders[number].hold.attempt))));
+        lent.map(|(number, it)| (loss(&it.allocation, state.view.now), number)).collect();
+    lent.sort_by_key(|&(loss, number)| {
+        Reverse((loss, Reverse(holders[number].allocation.attempt)))
+    });
     let without = |leaving: &[(u64, usize)]| {
-        let mut load = room.soon(at).clone();
-        leaving.iter().for_each(|&(_, number)| load.remove(&holders[number].need));
-        room.with_claims(at, &load, search.demand).into_owned()
+        let mut load = state.soon(at).clone();
+        leaving.iter().for_each(|&(_, number)| load.remove(&holders[number].footprint));
+        state.with_reservations(at, &load, search.demand).into_owned()
     };
-    let is_enough = |leaving: &[(u64, usize)]| search.fits(at, &menu, &without(leaving));
+    let is_enough = |leaving: &[(u64, usize)]| search.fits(at, &candidates, &without(leaving));
     if !is_enough(&lent) {
         return None;
     }
@@ -72,7 +74,7 @@ fn on_site(search: &Search, at: usize) -> Option<(u64, Eviction)> {
         .find(|it| is_enough(&[**it]));
     let leaving = single.map_or(leaving, |single| vec![*single]);
 
-    let place = search.place(at, &menu, &without(&leaving), |_| true)?;
+    let place = search.place(at, &candidates, &without(&leaving), |_| true)?;
     Some((
         total(&leaving),
         Eviction { place, leaving: leaving.into_iter().map(|(_, number)| number).collect() },

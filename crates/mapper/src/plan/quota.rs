@@ -3,19 +3,19 @@
 use accelbus_placement::Demand;
 use accelbus_protocol::{ProjectName, Timestamp, job::JobId, share::Share};
 
-use super::room::is_gone_by;
+use super::state::is_gone_by;
 use crate::view::{
     View,
-    holds::{Tenure, UNKNOWN},
+    allocations::{Tenure, UNKNOWN},
 };
 
 pub struct Quota {
     pub whole: Share,
     pub left: Share,
-    claims: Vec<Claim>,
+    reservations: Vec<QuotaReservation>,
 }
 
-struct Claim {
+struct QuotaReservation {
     job: JobId,
     start: Timestamp,
     /// What jobs that are still there at `start` may take.
@@ -26,47 +26,63 @@ impl Quota {
     pub fn of(view: &View, project: &ProjectName) -> Option<Self> {
         let whole = view.fleet.policy(project).most_cards()?;
         let held = view.firm.get(project).copied().unwrap_or_default();
-        Some(Self { whole, left: whole - held, claims: Vec::new() })
+        Some(Self { whole, left: whole - held, reservations: Vec::new() })
     }
 
     /// What a job that starts now may take.
     pub fn allowance(&self, demand: &Demand, now: Timestamp) -> Share {
-        let binding = self.claims.iter().filter(|claim| !is_gone_by(demand, now, claim.start));
-        binding.map(|claim| claim.spare).fold(self.left, Share::min)
+        let binding = self
+            .reservations
+            .iter()
+            .filter(|reservation| !is_gone_by(demand, now, reservation.start));
+        binding.map(|reservation| reservation.spare).fold(self.left, Share::min)
     }
 
     /// The first job for which so much is kept that `cards` cannot be had.
     pub fn kept_for(&self, demand: &Demand, cards: Share, now: Timestamp) -> Option<JobId> {
-        let binds = |claim: &&Claim| claim.spare < cards && !is_gone_by(demand, now, claim.start);
-        self.claims.iter().find(binds).map(|claim| claim.job)
+        let binds = |reservation: &&QuotaReservation| {
+            reservation.spare < cards && !is_gone_by(demand, now, reservation.start)
+        };
+        self.reservations.iter().find(binds).map(|reservation| reservation.job)
     }
 
     pub fn take(&mut self, demand: &Demand, cards: Share, now: Timestamp) {
         self.left = self.left - cards;
-        for claim in self.claims.iter_mut().filter(|claim| !is_gone_by(demand, now, claim.start)) {
-            claim.spare = claim.spare - cards;
+        for reservation in self
+            .reservations
+            .iter_mut()
+            .filter(|reservation| !is_gone_by(demand, now, reservation.start))
+        {
+            reservation.spare = reservation.spare - cards;
         }
     }
 
-    pub fn claim(&mut self, job: JobId, cards: Share, start: Timestamp) {
-        let open = self.claims.iter().map(|claim| claim.spare).fold(self.left, Share::min);
-        self.claims.push(Claim { job, start, spare: open - cards });
+    pub fn reservation(&mut self, job: JobId, cards: Share, start: Timestamp) {
+        let open = self
+            .reservations
+            .iter()
+            .map(|reservation| reservation.spare)
+            .fold(self.left, Share::min);
+        self.reservations.push(QuotaReservation { job, start, spare: open - cards });
     }
 
     pub fn starts(&self) -> impl Iterator<Item = Timestamp> {
-        self.claims.iter().map(|claim| claim.start)
+        self.reservations.iter().map(|reservation| reservation.start)
     }
 
     /// Whether a further claim would keep anything that is not kept already.
     pub fn is_open(&self) -> bool {
-        self.claims.iter().all(|claim| claim.spare > Share::NONE)
+        self.reservations.iter().all(|reservation| reservation.spare > Share::NONE)
     }
 
     /// When enough of the project's jobs are gone for `cards` to be left.
     pub fn frees_by(&self, view: &View, project: &ProjectName, cards: Share) -> Timestamp {
-        let own =
-            view.holds.all().filter(|it| it.tenure == Tenure::Firm && *it.project == *project);
-        let mut ends: Vec<_> = own.map(|hold| (hold.gone_by, hold.cards)).collect();
+        let own = view
+            .allocations
+            .all()
+            .filter(|it| it.tenure == Tenure::Firm && *it.project == *project);
+        let mut ends: Vec<_> =
+            own.map(|allocation| (allocation.gone_by, allocation.cards)).collect();
         ends.sort();
         let over = ends.iter().map(|(_, cards)| *cards).sum::<Share>() - self.whole;
         let mut short = cards + over - self.left;

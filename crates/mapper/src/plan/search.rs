@@ -7,18 +7,18 @@ use accelbus_protocol::{hardware::Accelerator, share::Share};
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    gaps::Gaps,
-    menu::{Choice, Cost, Menu, Spread},
-    room::{Place, Room},
+    candidates::{Candidate, Candidates, Cost, Spread},
+    headroom::HeadroomIndex,
+    state::{Place, PlanState},
 };
 use crate::view::{
     Queue,
-    site::{Load, Machine, Need},
+    host::{Footprint, Load, Machine},
 };
 
 /// The least is the best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Merit {
+struct Score {
     /// A retry would rather run where it ran before.
     is_elsewhere: bool,
     /// Of its worst GPU.
@@ -29,71 +29,77 @@ struct Merit {
     has_gpus: bool,
     /// In the site's worth. It is rounded, so that noise does not scatter like jobs.
     drop: i64,
-    site: usize,
+    host: usize,
     fullness: Reverse<Share>,
 }
 
 pub struct Search<'a> {
-    pub room: &'a Room<'a>,
+    pub state: &'a PlanState<'a>,
     pub demand: &'a Demand,
     queue: &'a Queue,
     /// What the job may take of its project's quota.
     pub allowance: Share,
     pub heeds_bookings: bool,
     /// By build.
-    menus: RefCell<HashMap<u64, Option<Rc<Menu>>>>,
+    by_build: RefCell<HashMap<u64, Option<Rc<Candidates>>>>,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(room: &'a Room<'a>, queue: &'a Queue) -> Self {
-        let (allowance, menus) = (Share::cards(usize::from(u16::MAX)), RefCell::default());
-        Self { room, demand: &queue.demand, queue, allowance, heeds_bookings: true, menus }
+    pub fn new(state: &'a PlanState<'a>, queue: &'a Queue) -> Self {
+        let (allowance, by_build) = (Share::cards(usize::from(u16::MAX)), RefCell::default());
+        Self { state, demand: &queue.demand, queue, allowance, heeds_bookings: true, by_build }
     }
 
-    pub fn menu(&self, machine: &Machine) -> Option<Rc<Menu>> {
+    pub fn candidates(&self, machine: &Machine) -> Option<Rc<Candidates>> {
         let new = || {
-            Menu::new(self.room.view, machine, self.demand, self.allowance, self.heeds_bookings)
-                .map(Rc::new)
+            Candidates::new(
+                self.state.view,
+                machine,
+                self.demand,
+                self.allowance,
+                self.heeds_bookings,
+            )
+            .map(Rc::new)
         };
-        self.menus.borrow_mut().entry(machine.build).or_insert_with(new).clone()
+        self.by_build.borrow_mut().entry(machine.build).or_insert_with(new).clone()
     }
 
     fn bounds(&self) -> Option<&[usize]> {
-        let view = self.room.view;
-        let bounds = self.queue.reach.bounds.get_or_init(|| {
+        let view = self.state.view;
+        let bounds = self.queue.cache.bounds.get_or_init(|| {
             let hosts = view.fleet.bounds(self.demand)?;
-            Some(hosts.iter().filter_map(|host| view.layout.site_of(&host.name)).collect())
+            Some(hosts.iter().filter_map(|host| view.layout.index_of(&host.name)).collect())
         });
         bounds.as_deref()
     }
 
     /// The sites that take work, and that the job may use.
-    pub fn sites(&self) -> impl Iterator<Item = usize> {
-        let (bounds, sites) = (self.bounds(), &self.room.view.layout.sites);
-        let all = 0..if bounds.is_none() { sites.len() } else { 0 };
-        bounds.into_iter().flatten().copied().chain(all).filter(|&at| sites[at].takes_work)
+    pub fn hosts(&self) -> impl Iterator<Item = usize> {
+        let (bounds, hosts) = (self.bounds(), &self.state.view.layout.hosts);
+        let all = 0..if bounds.is_none() { hosts.len() } else { 0 };
+        bounds.into_iter().flatten().copied().chain(all).filter(|&at| hosts[at].takes_work)
     }
 
     /// Of those, the ones whose gap may be enough.
-    pub fn sites_among(&self, gaps: &'a Gaps) -> impl Iterator<Item = usize> {
+    pub fn hosts_among(&self, headroom: &'a HeadroomIndex) -> impl Iterator<Item = usize> {
         let (bounds, enough) =
-            (self.bounds(), gaps.covering(self.demand.least_cards(), self.demand.amounts));
+            (self.bounds(), headroom.covering(self.demand.least_cards(), self.demand.amounts));
         enough.filter(move |at| bounds.is_none_or(|bounds| bounds.binary_search(at).is_ok()))
     }
 
     /// The least that the job takes of cards. `None` if no host that takes work could hold it.
     pub fn least(&self) -> Option<Share> {
-        *self.queue.reach.least.get_or_init(|| {
-            let (view, demand) = (self.room.view, self.demand);
-            let idle = Self { heeds_bookings: false, ..Self::new(self.room, self.queue) };
+        *self.queue.cache.least.get_or_init(|| {
+            let (view, demand) = (self.state.view, self.demand);
+            let idle = Self { heeds_bookings: false, ..Self::new(self.state, self.queue) };
             let is_up = |card: &Accelerator| {
                 view.fleet.home_of(card).is_none_or(|home| view.takes_work(home))
             };
-            let machines = self.sites().map(|at| &view.layout.sites[at].machine);
+            let machines = self.hosts().map(|at| &view.layout.hosts[at].machine);
             let mut needs =
                 machines.filter(|it| it.capacity.covers(demand.amounts)).filter_map(|machine| {
-                    let menu = idle.menu(machine)?;
-                    let least = menu.choices().map(|choice| choice.share).min();
+                    let candidates = idle.candidates(machine)?;
+                    let least = candidates.iter().map(|candidate| candidate.share).min();
                     let has_others = demand.others.is_empty()
                         || view.fleet.choose(&machine.host, demand, is_up).is_some();
                     has_others.then(|| {
@@ -104,46 +110,54 @@ impl<'a> Search<'a> {
         })
     }
 
-    pub fn fits(&self, at: usize, menu: &Menu, load: &Load) -> bool {
-        self.room.site(at).machine.capacity.covers(load.amounts + self.demand.amounts)
-            && menu.free_count(load) >= self.demand.gpu_count
-            && (self.demand.others.is_empty() || self.with_others(at, menu, load).is_some())
+    pub fn fits(&self, at: usize, candidates: &Candidates, load: &Load) -> bool {
+        self.state.host(at).machine.capacity.covers(load.amounts + self.demand.amounts)
+            && candidates.free_count(load) >= self.demand.gpu_count
+            && (self.demand.others.is_empty() || self.with_others(at, candidates, load).is_some())
     }
 
-    /// For a job that [`Self::fits`]. Among equal cards, it takes those that `is_handy` first.
+    /// For a job that [`Self::fits`]. Among equal cards, it takes those that `is_preferred` first.
     pub fn place(
         &self,
         at: usize,
-        menu: &Menu,
+        candidates: &Candidates,
         load: &Load,
-        is_handy: impl Fn(usize) -> bool,
+        is_preferred: impl Fn(usize) -> bool,
     ) -> Option<Place> {
         if !self.demand.others.is_empty() {
-            return self.with_others(at, menu, load);
+            return self.with_others(at, candidates, load);
         }
-        let (picked, _) =
-            menu.pick(&self.room.site(at).machine, load, self.demand.gpu_count, is_handy)?;
+        let (picked, _) = candidates.pick(
+            &self.state.host(at).machine,
+            load,
+            self.demand.gpu_count,
+            is_preferred,
+        )?;
         Some(self.on(at, &picked))
     }
 
-    fn on(&self, site: usize, picked: &[Choice]) -> Place {
-        let cards = picked.iter().map(|choice| (choice.card, choice.share)).collect();
-        Place { site, need: Need { amounts: self.demand.amounts, cards }, remote: Vec::new() }
+    fn on(&self, host: usize, picked: &[Candidate]) -> Place {
+        let cards = picked.iter().map(|candidate| (candidate.card, candidate.share)).collect();
+        Place {
+            host,
+            footprint: Footprint { amounts: self.demand.amounts, cards },
+            remote: Vec::new(),
+        }
     }
 
     /// Accelerators of other kinds are few, and are matched by the tracker's own rule.
-    fn with_others(&self, at: usize, menu: &Menu, load: &Load) -> Option<Place> {
-        let (view, demand, machine) = (self.room.view, self.demand, &self.room.site(at).machine);
+    fn with_others(&self, at: usize, candidates: &Candidates, load: &Load) -> Option<Place> {
+        let (view, demand, machine) = (self.state.view, self.demand, &self.state.host(at).machine);
         let number =
             |card: &Accelerator| machine.cards.iter().position(|own| own.uuid == card.uuid);
-        let choice = |number| menu.choices().find(|choice| choice.card == number);
+        let candidate = |number| candidates.iter().find(|candidate| candidate.card == number);
         let is_free = |card: &Accelerator| {
             let is_other = demand.others.iter().any(|wanted| wanted.accepts(&card.device));
             let is_let = !self.heeds_bookings || view.fleet.lets(card.uuid, demand, view.now);
             match number(card) {
                 Some(number) if is_other => is_let && load.shares[number] == Share::NONE,
-                Some(number) => choice(number).is_some_and(|choice| choice.is_free(load)),
-                None => is_let && self.room.is_free_afar(card, demand),
+                Some(number) => candidate(number).is_some_and(|candidate| candidate.is_free(load)),
+                None => is_let && self.state.is_remote_free(card, demand),
             }
         };
         let mut place = self.on(at, &[]);
@@ -152,9 +166,9 @@ impl<'a> Search<'a> {
         {
             match number(card) {
                 Some(number) if order < demand.gpu_count => {
-                    place.need.cards.push((number, choice(number)?.share))
+                    place.footprint.cards.push((number, candidate(number)?.share))
                 }
-                Some(number) => place.need.cards.push((number, Share::WHOLE)),
+                Some(number) => place.footprint.cards.push((number, Share::WHOLE)),
                 None => place.remote.push(card.uuid),
             }
         }
@@ -163,19 +177,21 @@ impl<'a> Search<'a> {
 
     /// Where the job is best started now.
     pub fn best(&self) -> Option<Place> {
-        let (room, demand) = (self.room, self.demand);
-        let home = demand.returns_to.as_ref().and_then(|host| room.view.layout.site_of(host));
-        let (mut best, mut seen) = (None::<(Merit, Place)>, HashSet::default());
-        for at in self.sites_among(&room.gaps) {
-            let site = room.site(at);
+        let (state, demand) = (self.state, self.demand);
+        let home = demand.returns_to.as_ref().and_then(|host| state.view.layout.index_of(host));
+        let (mut best, mut seen) = (None::<(Score, Place)>, HashSet::default());
+        for at in self.hosts_among(&state.headroom) {
+            let host = state.host(at);
             let is_special =
-                room.plans(at).is_some() || !demand.others.is_empty() || home == Some(at);
-            if !is_special && !seen.insert(site.likeness) {
+                state.plan_for(at).is_some() || !demand.others.is_empty() || home == Some(at);
+            if !is_special && !seen.insert(host.likeness) {
                 continue;
             }
-            let load = room.load_for(at, demand);
-            if let Some(menu) = self.menu(&site.machine).filter(|menu| self.fits(at, menu, &load)) {
-                self.weigh(at, &menu, load, home.is_some_and(|home| home != at), &mut best);
+            let load = state.load_for(at, demand);
+            if let Some(candidates) =
+                self.candidates(&host.machine).filter(|candidates| self.fits(at, candidates, &load))
+            {
+                self.weigh(at, &candidates, load, home.is_some_and(|home| home != at), &mut best);
             }
         }
         best.map(|(_, place)| place)
@@ -185,55 +201,57 @@ impl<'a> Search<'a> {
     fn weigh(
         &self,
         at: usize,
-        menu: &Menu,
+        candidates: &Candidates,
         load: Cow<Load>,
         is_elsewhere: bool,
-        best: &mut Option<(Merit, Place)>,
+        best: &mut Option<(Score, Place)>,
     ) {
-        let (site, demand, rates) =
-            (self.room.site(at), self.demand, &self.room.view.packing.rates);
-        let (machine, mut trial) = (&*site.machine, site.load.clone());
+        let (host, demand, rates) =
+            (self.state.host(at), self.demand, &self.state.view.packing.rates);
+        let (machine, mut trial) = (&*host.machine, host.load.clone());
         let before = rates.value(machine, &trial);
         let mut offer = |place: Place, cost, spread| {
-            trial.add(&place.need);
+            trial.add(&place.footprint);
             let drop = ((before - rates.value(machine, &trial)) * 16.0).round() as i64;
-            trial.remove(&place.need);
-            let merit = Merit {
+            trial.remove(&place.footprint);
+            let score = Score {
                 is_elsewhere,
                 cost,
                 remote_count: place.remote.len(),
                 spread,
                 has_gpus: demand.gpu_count == 0 && machine.gpu_count > 0,
                 drop,
-                site: at,
+                host: at,
                 fullness: Reverse(
-                    place.need.cards.first().map_or(Share::NONE, |card| trial.shares[card.0]),
+                    place.footprint.cards.first().map_or(Share::NONE, |card| trial.shares[card.0]),
                 ),
             };
-            if best.as_ref().is_none_or(|(other, _)| merit < *other) {
-                *best = Some((merit, place));
+            if best.as_ref().is_none_or(|(other, _)| score < *other) {
+                *best = Some((score, place));
             }
         };
 
         if !demand.others.is_empty() {
-            let Some(place) = self.with_others(at, menu, &load) else { return };
-            let gpus = &place.need.cards[..demand.gpu_count];
-            let chosen =
-                menu.choices().filter(|choice| gpus.iter().any(|card| card.0 == choice.card));
-            let cost = chosen.map(|choice| choice.cost).max();
+            let Some(place) = self.with_others(at, candidates, &load) else { return };
+            let gpus = &place.footprint.cards[..demand.gpu_count];
+            let chosen = candidates
+                .iter()
+                .filter(|candidate| gpus.iter().any(|card| card.0 == candidate.card));
+            let cost = chosen.map(|candidate| candidate.cost).max();
             offer(place, cost, Spread::default());
         } else if demand.part.is_some() {
             let mut tried = Vec::new();
-            for choice in menu.choices().filter(|choice| choice.is_free(&load)) {
-                let like = (choice.cost, choice.share, site.load.shares[choice.card]);
+            for candidate in candidates.iter().filter(|candidate| candidate.is_free(&load)) {
+                let like = (candidate.cost, candidate.share, host.load.shares[candidate.card]);
                 if !tried.contains(&like) {
                     tried.push(like);
-                    offer(self.on(at, &[*choice]), Some(choice.cost), Spread::default());
+                    offer(self.on(at, &[*candidate]), Some(candidate.cost), Spread::default());
                 }
             }
-        } else if let Some((picked, spread)) = menu.pick(machine, &load, demand.gpu_count, |_| true)
+        } else if let Some((picked, spread)) =
+            candidates.pick(machine, &load, demand.gpu_count, |_| true)
         {
-            offer(self.on(at, &picked), picked.last().map(|choice| choice.cost), spread);
+            offer(self.on(at, &picked), picked.last().map(|candidate| candidate.cost), spread);
         }
     }
 }

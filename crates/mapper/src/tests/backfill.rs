@@ -42,7 +42,7 @@ fn what_a_reservation_does_not_need_is_open_to_all() {
 fn a_large_job_keeps_its_turn_once_it_gathers_cards_even_against_a_lighter_user() {
     let mut lab = Lab::default().host("a", &["T4"; 4]);
     let past = json!({"day": "1969-12-31", "project": "lab", "user": "bob", "gpu_hours": 150});
-    lab.view.stakes.recall(&[serde_json::from_value(past).unwrap()], NOW);
+    lab.view.fair_share.load_history(&[serde_json::from_value(past).unwrap()], NOW);
     let stream = [(); 12].map(|()| lab.submit("1", ""));
     lab.place();
     lab.submit("4", "lab/bob");
@@ -94,7 +94,7 @@ fn a_second_large_job_is_reserved_the_host_after_the_first() {
 fn a_kept_turn_outlasts_a_higher_projects_job_but_does_not_hold_it_up() {
     let mut lab = Lab::default().host("a", &["T4"; 2]);
     let past = json!({"day": "1969-12-31", "project": "lab", "user": "bob", "gpu_hours": 900});
-    lab.view.stakes.recall(&[serde_json::from_value(past).unwrap()], NOW);
+    lab.view.fair_share.load_history(&[serde_json::from_value(past).unwrap()], NOW);
     _ = [("1", ""), ("2", "lab/bob")].map(|(gpu, terms)| lab.submit(gpu, terms));
     lab.place();
     let [urgent, _] = ["other/cy", ""].map(|terms| lab.submit("1", terms));

@@ -30,8 +30,8 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::{
-    explain::{Paces, explain},
-    plan::{heirs, plan},
+    explain::{ExpectedEnds, explain},
+    plan::{plan, prefetched},
     view::View,
 };
 
@@ -71,7 +71,7 @@ impl Lab {
     }
 
     fn put(&mut self, item: Item) {
-        self.view.hear_hardware(vec![Change::Put(item)], false);
+        self.view.apply_hardware(vec![Change::Put(item)], false);
     }
 
     fn add(&mut self, card: Accelerator) {
@@ -136,12 +136,12 @@ impl Lab {
         }));
     }
 
-    fn hear(&mut self, work: Work) {
-        self.view.hear_work(vec![work], false, self.now);
+    fn apply(&mut self, work: Work) {
+        self.view.apply_work(vec![work], false, self.now);
     }
 
     fn set_online(&mut self, host: &str, online: bool) {
-        self.hear(Work::Availability(Availability {
+        self.apply(Work::Availability(Availability {
             online,
             ..Availability::offline(host.parse().unwrap())
         }));
@@ -155,7 +155,7 @@ impl Lab {
             program: "python".into(),
         };
         let (outsiders, host) = (indices.iter().map(outsider).collect(), host.parse().unwrap());
-        self.hear(Work::Availability(Availability {
+        self.apply(Work::Availability(Availability {
             online: true,
             outsiders,
             ..Availability::offline(host)
@@ -184,7 +184,7 @@ impl Lab {
         let job = self.jobs.get_mut(&id).unwrap();
         change(job);
         let job = job.clone();
-        self.hear(Work::Job(job.into()));
+        self.apply(Work::Job(job.into()));
     }
 
     fn end(&mut self, id: JobId) {
@@ -229,19 +229,19 @@ impl Lab {
         done
     }
 
-    fn ask_with(&mut self, project: &str, id: JobId, paces: &Paces) -> Explanation {
+    fn ask_with(&mut self, project: &str, id: JobId, expected_ends: &ExpectedEnds) -> Explanation {
         self.view.settle(self.now);
         explain(
             &self.view,
             &Caller { project: project.parse().unwrap(), ..Caller::admin() },
             id,
-            paces,
+            expected_ends,
             crate::explain::EFFORT,
         )
     }
 
     fn ask(&mut self, project: &str, id: JobId) -> Explanation {
-        self.ask_with(project, id, &Paces::new())
+        self.ask_with(project, id, &ExpectedEnds::new())
     }
 
     fn why(&mut self, id: JobId) -> String {

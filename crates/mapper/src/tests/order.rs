@@ -19,9 +19,9 @@ fn heirs_are_named_in_order_and_only_while_one_kind_of_job_waits() {
     let mut lab = Lab::default();
     lab.queue(json!({"gpu": "1"}));
     lab.queue_as(json!({"gpu": "1"}), |job| job.priority = 200);
-    assert_eq!(heirs(&lab.view).iter().map(|heir| heir.job.get()).collect::<Vec<_>>(), [3, 2]);
+    assert_eq!(prefetched(&lab.view).iter().map(|job| job.job.get()).collect::<Vec<_>>(), [3, 2]);
     lab.queue_as(json!({"gpu": "1"}), |job| job.user = "bob".parse().unwrap());
-    assert_eq!(heirs(&lab.view), []);
+    assert_eq!(prefetched(&lab.view), []);
 }
 
 #[test]
@@ -67,7 +67,9 @@ fn a_heavy_past_costs_part_of_the_fleet_and_fades() {
     let after = |day: &str| {
         shares(&["lab/ann", "lab/bob"], |lab| {
             let row = json!({"day": day, "project": "lab", "user": "ann", "gpu_hours": 12 * 24});
-            lab.view.stakes.recall(&[serde_json::from_value::<UsageRow>(row).unwrap()], NOW);
+            lab.view
+                .fair_share
+                .load_history(&[serde_json::from_value::<UsageRow>(row).unwrap()], NOW);
         })
     };
     assert_eq!((after("1969-12-31"), after("1969-12-21")), (vec![4, 8], vec![6, 6]));

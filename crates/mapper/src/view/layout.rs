@@ -1,4 +1,4 @@
-//! Every host as a [`Site`]. A change marks the sites that it bears on, and only those are made anew.
+//! Every host as a [`HostState`]. A change marks the sites that it bears on, and only those are made anew.
 
 use std::sync::Arc;
 
@@ -8,14 +8,14 @@ use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
 use super::{
-    holds::{Hold, Holds},
-    site::{Machine, Site},
+    allocations::{Allocations, TimedAllocation},
+    host::{HostState, Machine},
 };
 
 #[derive(Clone, Default)]
 pub struct Layout {
     /// By name.
-    pub sites: Vec<Site>,
+    pub hosts: Vec<HostState>,
     by_name: HashMap<HostName, usize>,
     /// The site and the number of each card, and of what its slot was before.
     by_card: HashMap<Uuid, (usize, usize)>,
@@ -25,7 +25,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn site_of(&self, host: &HostName) -> Option<usize> {
+    pub fn index_of(&self, host: &HostName) -> Option<usize> {
         self.by_name.get(host).copied()
     }
 
@@ -37,31 +37,33 @@ impl Layout {
         self.stale.extend(self.by_name.get(host));
     }
 
-    pub fn touch(&mut self, hold: &Hold) {
-        self.touch_host(&hold.host);
-        let homes = hold.booking.accelerators.iter().filter_map(|card| self.by_card.get(card));
-        self.stale.extend(homes.map(|(site, _)| site));
+    pub fn touch(&mut self, allocation: &TimedAllocation) {
+        self.touch_host(&allocation.host);
+        let homes =
+            allocation.resources.accelerators.iter().filter_map(|card| self.by_card.get(card));
+        self.stale.extend(homes.map(|(host, _)| host));
     }
 
     pub fn refresh(
         &mut self,
         fleet: &Fleet,
-        holds: &Holds,
-        states: &HashMap<HostName, Availability>,
+        allocations: &Allocations,
+        availability: &HashMap<HostName, Availability>,
     ) {
-        let site = |machine: Arc<Machine>| {
-            let state = states.get(&machine.host.name);
-            Site::new(machine, fleet, holds, state)
+        let state_of = |machine: Arc<Machine>| {
+            let availability = availability.get(&machine.host.name);
+            HostState::new(machine, fleet, allocations, availability)
         };
         if self.is_current {
             for at in self.stale.drain() {
-                self.sites[at] = site(self.sites[at].machine.clone());
+                self.hosts[at] = state_of(self.hosts[at].machine.clone());
             }
             return;
         }
-        let sites = fleet.hosts().map(|host| site(Arc::new(Machine::new(host, fleet)))).collect();
-        *self = Self { sites, is_current: true, ..Self::default() };
-        for (at, Site { machine, .. }) in self.sites.iter().enumerate() {
+        let hosts =
+            fleet.hosts().map(|host| state_of(Arc::new(Machine::new(host, fleet)))).collect();
+        *self = Self { hosts, is_current: true, ..Self::default() };
+        for (at, HostState { machine, .. }) in self.hosts.iter().enumerate() {
             self.by_name.insert(machine.host.name.clone(), at);
             for (number, card) in machine.cards.iter().enumerate() {
                 self.by_card.extend(fleet.silicon_of(card).map(|uuid| (uuid, (at, number))));

@@ -2,12 +2,12 @@
 //!
 //! News is cheap to take. [`View::settle`] then brings up to date, once, all that follows from it.
 
-pub mod holds;
+pub mod allocations;
+pub mod fair_share;
+pub mod host;
 mod layout;
-mod news;
 mod packing;
-pub mod site;
-pub mod stakes;
+mod updates;
 
 use std::{
     cmp::Reverse,
@@ -18,17 +18,17 @@ use std::{
 use accelbus_placement::{Demand, Fleet};
 use accelbus_protocol::{
     HostName, ProjectName, Timestamp,
-    allocation::Booking,
+    allocation::Allocation,
     api::tracker::{Assignment, Availability, Preemption},
     job::{AttemptId, JobId, WaitsFor},
     people::Owner,
     share::Share,
 };
+use allocations::{Allocations, Tenure, TimedAllocation};
+use fair_share::FairShareUsage;
 use foldhash::HashMap;
-use holds::{Hold, Holds, Tenure};
 use layout::Layout;
 use packing::Packing;
-use stakes::Stakes;
 
 /// A place among one user's jobs: higher priority first, then the older job.
 pub type Rank = (Reverse<u8>, JobId);
@@ -41,7 +41,7 @@ pub struct Job {
     pub rank: Rank,
     pub array: Option<JobId>,
     pub demand: Arc<Demand>,
-    pub hold: Option<Arc<Hold>>,
+    pub allocation: Option<Arc<TimedAllocation>>,
     /// The tracker would not take an assignment of it yet, so it is in no queue.
     is_held_back: bool,
     /// Why, by the last event.
@@ -58,12 +58,12 @@ pub struct Queue {
     pub project: Arc<ProjectName>,
     pub owner: Owner,
     pub ranks: BTreeSet<Rank>,
-    pub reach: Reach,
+    pub cache: QueueCache,
 }
 
 /// What the planner has worked out of a queue, which holds until the hosts change.
 #[derive(Clone, Default)]
-pub struct Reach {
+pub struct QueueCache {
     /// The sites to which it is limited, if it is.
     pub bounds: OnceLock<Option<Vec<usize>>>,
     /// The least that a job of it takes of cards. `None` if no host that takes work could hold one.
@@ -85,10 +85,10 @@ pub struct View {
     pub jobs: HashMap<JobId, Job>,
     /// A pass costs by the kinds of job, not by their number.
     pub queues: HashMap<Arc<Demand>, Queue>,
-    pub holds: Holds,
+    pub allocations: Allocations,
     pub layout: Layout,
     pub availability: HashMap<HostName, Availability>,
-    pub stakes: Stakes,
+    pub fair_share: FairShareUsage,
     pub packing: Packing,
     /// How many jobs of each array with a cap have a host.
     pub placed: HashMap<JobId, u32>,
@@ -107,7 +107,7 @@ pub struct View {
 
 impl View {
     /// Whether both snapshots have arrived.
-    pub fn is_whole(&self) -> bool {
+    pub fn has_snapshots(&self) -> bool {
         self.has_hardware && self.has_work
     }
 
@@ -115,12 +115,12 @@ impl View {
     pub fn settle(&mut self, now: Timestamp) {
         self.now = now;
         let is_new = !self.layout.is_current;
-        self.layout.refresh(&self.fleet, &self.holds, &self.availability);
+        self.layout.refresh(&self.fleet, &self.allocations, &self.availability);
         if std::mem::take(&mut self.hosts_have_changed) || is_new {
-            self.queues.values_mut().for_each(|queue| queue.reach = Reach::default());
+            self.queues.values_mut().for_each(|queue| queue.cache = QueueCache::default());
             self.packing.outdate();
         }
-        self.packing.refresh(&self.layout.sites);
+        self.packing.refresh(&self.layout.hosts);
     }
 
     /// Books a proposal, ahead of its events.
@@ -128,9 +128,10 @@ impl View {
         for (Assignment { attempt, host, accelerators }, share) in &proposal.assignments {
             if let Some(job) = self.remove(attempt.job) {
                 let (amounts, accelerators) = (job.demand.amounts, accelerators.clone());
-                let booking = Booking { amounts, accelerators, share: *share };
-                let hold = Some(Arc::new(Hold::new(&job, host.clone(), booking, self.now)));
-                self.insert(Job { hold, is_assumed: true, ..job });
+                let resources = Allocation { amounts, accelerators, share: *share };
+                let allocation =
+                    Some(Arc::new(TimedAllocation::new(&job, host.clone(), resources, self.now)));
+                self.insert(Job { allocation, is_assumed: true, ..job });
             }
         }
         proposal.preemptions.iter().for_each(|it| self.set_leaving(it.attempt.job, true));
@@ -159,7 +160,7 @@ impl View {
             let (is_held_back, is_assumed, is_assumed_to_leave) = (false, false, false);
             self.insert(Job {
                 demand,
-                hold: None,
+                allocation: None,
                 is_held_back,
                 is_assumed,
                 is_assumed_to_leave,
@@ -178,13 +179,16 @@ impl View {
 
     fn set_leaving(&mut self, id: JobId, is_leaving: bool) {
         let Some(job) = self.remove(id) else { return };
-        let tenure = if is_leaving { Tenure::Leaving } else { Tenure::Lent };
-        let hold = job.hold.as_deref().map(|hold| Arc::new(Hold { tenure, ..hold.clone() }));
-        self.insert(Job { hold, is_assumed_to_leave: is_leaving, ..job });
+        let tenure = if is_leaving { Tenure::Leaving } else { Tenure::Preemptible };
+        let allocation = job
+            .allocation
+            .as_deref()
+            .map(|allocation| Arc::new(TimedAllocation { tenure, ..allocation.clone() }));
+        self.insert(Job { allocation, is_assumed_to_leave: is_leaving, ..job });
     }
 
     pub fn takes_work(&self, host: &HostName) -> bool {
-        self.layout.site_of(host).is_some_and(|site| self.layout.sites[site].takes_work)
+        self.layout.index_of(host).is_some_and(|host| self.layout.hosts[host].takes_work)
     }
 
     /// The queue that a job is in, if it is in one.
@@ -194,10 +198,10 @@ impl View {
     }
 
     fn insert(&mut self, job: Job) {
-        match &job.hold {
-            Some(hold) => {
-                self.holds.add(hold);
-                self.count(&job, hold, true);
+        match &job.allocation {
+            Some(allocation) => {
+                self.allocations.add(allocation);
+                self.count(&job, allocation, true);
             }
             None if job.is_held_back => {}
             None => {
@@ -206,7 +210,7 @@ impl View {
                     project: job.project.clone(),
                     owner: job.owner,
                     ranks: BTreeSet::new(),
-                    reach: Reach::default(),
+                    cache: QueueCache::default(),
                 });
                 queue.ranks.insert(job.rank);
             }
@@ -216,9 +220,9 @@ impl View {
 
     pub fn remove(&mut self, id: JobId) -> Option<Job> {
         let job = self.jobs.remove(&id)?;
-        if let Some(hold) = &job.hold {
-            self.holds.remove(hold);
-            self.count(&job, hold, false);
+        if let Some(allocation) = &job.allocation {
+            self.allocations.remove(allocation);
+            self.count(&job, allocation, false);
         } else if let Some(queue) = self.queues.get_mut(&job.demand) {
             queue.ranks.remove(&job.rank);
             if queue.ranks.is_empty() {
@@ -228,13 +232,13 @@ impl View {
         Some(job)
     }
 
-    fn count(&mut self, job: &Job, hold: &Hold, is_new: bool) {
+    fn count(&mut self, job: &Job, allocation: &TimedAllocation, is_new: bool) {
         let change = |sum: Share, part| if is_new { sum + part } else { sum - part };
-        self.layout.touch(hold);
-        self.stakes.change(job.owner, self.now, |sum| change(sum, hold.size()));
+        self.layout.touch(allocation);
+        self.fair_share.change(job.owner, self.now, |sum| change(sum, allocation.size()));
         if !job.demand.preemptible {
             let firm = self.firm.entry(job.project.clone()).or_default();
-            *firm = change(*firm, hold.cards);
+            *firm = change(*firm, allocation.cards);
         }
         if let Some((array, _)) = job.demand.cap {
             let before = self.placed.remove(&array).unwrap_or(0);

@@ -6,7 +6,7 @@ use accelbus_protocol::{offer::Offer, phrase::counted};
 
 use super::{
     PriceList, cheapest,
-    wish::{OF_CARDS, OF_LISTING, Requirement, Wish},
+    filter::{OF_CARDS, OF_LISTING, OfferFilter, Requirement},
 };
 use crate::catalog::{Group, Listing};
 
@@ -25,10 +25,10 @@ fn miss(gaps: impl Iterator<Item = (Requirement, u64)>) -> Option<Miss> {
 }
 
 /// Only for a wish that nothing meets.
-pub fn explain(lists: &[&PriceList], wish: &Wish) -> (Vec<String>, Option<Offer>) {
+pub fn explain(lists: &[&PriceList], filter: &OfferFilter) -> (Vec<String>, Option<Offer>) {
     let mut reasons = Vec::new();
-    let nearest = nearest(lists, wish).map(|(requirement, candidates, offer)| {
-        let (wanted, last) = (wish.describe(requirement), counted(candidates, "candidate"));
+    let nearest = nearest(lists, filter).map(|(requirement, candidates, offer)| {
+        let (wanted, last) = (filter.describe(requirement), counted(candidates, "candidate"));
         reasons.push(format!("Nothing fits: asking for {wanted} ruled out the last {last}."));
         reasons.push(format!("The nearest miss is {offer}."));
         offer
@@ -39,8 +39,8 @@ pub fn explain(lists: &[&PriceList], wish: &Wish) -> (Vec<String>, Option<Offer>
             false => "Nothing fits: the catalogs hold spot prices only.".into(),
         });
     }
-    if !wish.allow_spot {
-        let mut with_spot = wish.clone();
+    if !filter.allow_spot {
+        let mut with_spot = filter.clone();
         with_spot.allow_spot = true;
         let spot = cheapest(lists, &with_spot, 1);
         reasons.extend(
@@ -51,13 +51,13 @@ pub fn explain(lists: &[&PriceList], wish: &Wish) -> (Vec<String>, Option<Offer>
 }
 
 /// With the requirement that the last candidates failed, and their number.
-fn nearest(lists: &[&PriceList], wish: &Wish) -> Option<(Requirement, usize, Offer)> {
+fn nearest(lists: &[&PriceList], filter: &OfferFilter) -> Option<(Requirement, usize, Offer)> {
     let mut groups: Vec<(Option<Miss>, usize, &Group)> = Vec::new();
     for (place, list) in lists.iter().enumerate() {
-        let provider = (Requirement::Provider, u64::from(!wish.takes_from(place)));
+        let provider = (Requirement::Provider, u64::from(!filter.takes_from(place)));
         for group in &list.catalog.groups {
-            if !group.listings(wish.allow_spot).is_empty() {
-                let gaps = OF_CARDS.map(|wanted| (wanted, wish.cards_gap(wanted, group)));
+            if !group.listings(filter.allow_spot).is_empty() {
+                let gaps = OF_CARDS.map(|wanted| (wanted, filter.cards_gap(wanted, group)));
                 groups.push((miss(gaps.into_iter().chain([provider])), place, group));
             }
         }
@@ -66,8 +66,8 @@ fn nearest(lists: &[&PriceList], wish: &Wish) -> Option<(Requirement, usize, Off
     let best = groups.iter().map(|&(miss, ..)| miss).min()?;
     let listings = || {
         groups.iter().filter(|(miss, ..)| *miss == best).flat_map(|&(_, place, group)| {
-            group.listings(wish.allow_spot).iter().map(move |listing: &Listing| {
-                let gap = |wanted| (wanted, wish.listing_gap(wanted, place, listing));
+            group.listings(filter.allow_spot).iter().map(move |listing: &Listing| {
+                let gap = |wanted| (wanted, filter.listing_gap(wanted, place, listing));
                 (miss(OF_LISTING.into_iter().map(gap)), place, group, listing)
             })
         })
@@ -81,7 +81,7 @@ fn nearest(lists: &[&PriceList], wish: &Wish) -> Option<(Requirement, usize, Off
         None => listings().filter(|(miss, ..)| fails_there(miss)).count(),
         Some(_) => {
             let last = groups.iter().filter(|(miss, ..)| fails_there(miss));
-            last.map(|(.., group)| group.listings(wish.allow_spot).len()).sum()
+            last.map(|(.., group)| group.listings(filter.allow_spot).len()).sum()
         }
     };
     Some((first.0, candidates, lists[place].offer(group, listing)))

@@ -1,11 +1,11 @@
 //! Finds the cheapest offers that meet a request. No I/O.
 
+mod filter;
 mod miss;
 #[cfg(test)]
 mod scan;
 #[cfg(test)]
 mod tests;
-mod wish;
 
 use std::{
     cmp::Reverse,
@@ -19,7 +19,7 @@ use accelbus_protocol::{
     limits,
     offer::{Offer, ProviderName},
 };
-use wish::Wish;
+use filter::OfferFilter;
 
 use super::catalog::{Catalog, Group, Listing};
 
@@ -45,12 +45,12 @@ pub fn search(lists: &[&PriceList], request: OffersRequest) -> Result<Found, Err
         )
     };
     let warnings = narrow.map(warn).collect();
-    let wish = Wish::new(request.resources, request.exact, lists)?;
-    let mut found = Found { offers: cheapest(lists, &wish, limit), warnings, ..Found::default() };
+    let filter = OfferFilter::new(request.resources, request.exact, lists)?;
+    let mut found = Found { offers: cheapest(lists, &filter, limit), warnings, ..Found::default() };
     if found.offers.is_empty() {
-        (found.reasons, found.nearest) = miss::explain(lists, &wish);
+        (found.reasons, found.nearest) = miss::explain(lists, &filter);
     }
-    if wish.names_storage {
+    if filter.names_storage {
         let warning = "no catalog states disk sizes: `storage_gb` is neither checked nor priced";
         found.warnings.push(warning.into());
     }
@@ -58,14 +58,14 @@ pub fn search(lists: &[&PriceList], request: OffersRequest) -> Result<Found, Err
 }
 
 /// Merges the groups that fit, each of which is in order.
-fn cheapest(lists: &[&PriceList], wish: &Wish, limit: usize) -> Vec<Offer> {
+fn cheapest(lists: &[&PriceList], filter: &OfferFilter, limit: usize) -> Vec<Offer> {
     let mut queues = Vec::new();
     for (place, &list) in lists.iter().enumerate() {
-        if wish.takes_from(place) {
-            for group in list.catalog.groups.iter().filter(|group| wish.takes_cards(group)) {
-                let affordable = group.listings(wish.allow_spot).iter();
-                let affordable = affordable.take_while(|listing| wish.affords(listing));
-                let fitting = affordable.filter(move |listing| wish.takes(place, listing));
+        if filter.takes_from(place) {
+            for group in list.catalog.groups.iter().filter(|group| filter.takes_cards(group)) {
+                let affordable = group.listings(filter.allow_spot).iter();
+                let affordable = affordable.take_while(|listing| filter.affords(listing));
+                let fitting = affordable.filter(move |listing| filter.takes(place, listing));
                 queues.push((place, group, fitting));
             }
         }

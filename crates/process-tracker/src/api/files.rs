@@ -87,7 +87,7 @@ impl Api {
         let transfer = transfer.unwrap_or_else(Uuid::new_v4);
         let request = OutputRequest { job: id, transfer, offset, most_bytes: None };
         self.bus.call_within::<ReadOutput>(&host, &request, HOST_PATIENCE).await.map_err(|error| {
-            match error.is_passing() {
+            match error.is_transient() {
                 true => Error::unavailable(format!(
                     "the output of job {id} is only on {host}, which is offline, busy or gone"
                 )),

@@ -145,7 +145,7 @@ impl Api {
         let tail_offset = end.saturating_sub(tail.len() as u64);
         let mut has_answered = true;
         if offset < tail_offset {
-            let saved = match log.host.is_of_a_rental() {
+            let saved = match log.host.is_reserved_for_rentals() {
                 true => self.files.saved_log(request.id, request.stream, offset).await,
                 false => None,
             };
@@ -182,7 +182,7 @@ impl Api {
         let LogsRequest { id: job, stream, offset, .. } = *request;
         let request = LogRequest { job, stream, offset, timeout_ms: wait.as_millis() as u64 };
         match self.bus.call_within::<ReadLog>(host, &request, wait + AGENT_MARGIN).await {
-            Err(error) if error.is_passing() => Err(Error::unavailable(format!(
+            Err(error) if error.is_transient() => Err(Error::unavailable(format!(
                 "the log of job {job} is on {host}, whose agent does not answer"
             ))),
             result => result,

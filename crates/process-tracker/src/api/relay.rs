@@ -19,7 +19,7 @@ impl Api {
         let job = self.record(&Caller::admin(), id).await.map(|record| record.job);
         match job {
             Ok(job) if job.outcome.is_none() && job.host.as_ref() == Some(host) => Ok(job),
-            Err(error) if error.is_passing() => Err(error),
+            Err(error) if error.is_transient() => Err(error),
             _ => Err(Error::new(ErrorCode::Forbidden, format!("job {id} does not run on {host}"))),
         }
     }

@@ -54,7 +54,7 @@ impl Files {
             let Some(file) = awaited.map_err(unavailable)? else { return Ok(count) };
             let name = file.name.clone();
             let Err(error) = self.copy(bus, host, file).await else { continue };
-            if error.is_passing() {
+            if error.is_transient() {
                 return Err(error);
             }
             tracing::info!("{name} stays on {host} alone: {error}");

@@ -23,7 +23,7 @@ impl Tracker {
         claimant: &Claimant,
         token: Uuid,
     ) -> Result<(), Error> {
-        if name.is_of_a_rental() && !self.fleet.knows(name) {
+        if name.is_reserved_for_rentals() && !self.fleet.knows(name) {
             return Err(Error::unavailable(format!("{name} is not rented, or not yet")));
         }
         let host = self.hosts.entry(name.clone()).or_insert_with(|| {

@@ -40,7 +40,7 @@ impl Holdings {
     }
 
     fn count(&mut self, job: &Job, change: fn(Share, Share) -> Share) {
-        let is_rented = job.host.as_ref().is_some_and(|host| host.is_of_a_rental());
+        let is_rented = job.host.as_ref().is_some_and(|host| host.is_reserved_for_rentals());
         if !job.preemptible && !is_rented && !job.accelerators.is_empty() {
             let sum = self.by_project.entry(job.project.clone()).or_default();
             *sum = change(*sum, job.cards_held());

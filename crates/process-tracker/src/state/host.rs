@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use accelbus_protocol::{
-    allocation::Booking,
+    allocation::Allocation,
     amount::Amounts,
     api::agent::{Action, Order},
     job::JobId,
@@ -19,7 +19,7 @@ pub const HOST_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Host {
     pub record: HostRecord,
     /// What its unfinished jobs hold.
-    pub ledger: BTreeMap<JobId, Booking>,
+    pub ledger: BTreeMap<JobId, Allocation>,
     /// Its agent has listed what it holds, to this run of the tracker, and has not left since.
     pub in_touch: bool,
     pub silent_for: Duration,
@@ -46,7 +46,7 @@ impl Host {
         Order { token: self.record.token, after_report: self.last_report, action }
     }
 
-    fn bookings(&self) -> impl Iterator<Item = &Booking> {
+    fn bookings(&self) -> impl Iterator<Item = &Allocation> {
         let withheld = self.record.availability.withheld.iter().map(|withheld| &withheld.booking);
         self.ledger.values().chain(withheld)
     }

@@ -1,6 +1,6 @@
 //! A job enters the queue.
 
-use accelbus_placement::{Demand, Misfit};
+use accelbus_placement::{Demand, UnschedulableReason};
 use accelbus_protocol::{
     Error, ErrorCode, api::tracker::Submitted, job::WaitsFor, phrase::counted,
 };
@@ -59,7 +59,7 @@ impl Tracker {
             ));
         }
         if let Some(misfit) =
-            Misfit::find(&self.fleet, &demand).filter(|_| job.rent_after_ms.is_none())
+            UnschedulableReason::find(&self.fleet, &demand).filter(|_| job.rent_after_ms.is_none())
         {
             let why = misfit.describe(&self.fleet, &demand);
             record.detail.warnings.push(format!("the job will wait: {why}"));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use accelbus_placement::{Demand, Misfit};
+use accelbus_placement::{Demand, UnschedulableReason};
 use accelbus_protocol::{
     HostName, Timestamp,
     api::agent::Action,
@@ -78,7 +78,7 @@ impl Tracker {
         let is_at_quota =
             !job.preemptible && demand.gpu_count > 0 && quota.is_some_and(|it| after > it);
         Seen::NeverPlaced(
-            match (Misfit::find(&self.fleet, &demand), demand.cap.filter(is_at_cap)) {
+            match (UnschedulableReason::find(&self.fleet, &demand), demand.cap.filter(is_at_cap)) {
                 (Some(misfit), _) => misfit.describe(&self.fleet, &demand),
                 (None, Some((_, most))) => {
                     format!("its array runs at most {} at once", counted(most, "job"))

@@ -13,7 +13,7 @@ use accelbus_protocol::{
 };
 
 use super::Api;
-use crate::books::spent_token;
+use crate::ledger::spent_token;
 
 /// An admin's build for rented machines, in the renter's folder.
 const AGENT: &str = "agent";
@@ -32,7 +32,7 @@ impl Api {
         name: HostName,
         AgentPart { offset }: AgentPart,
     ) -> Result<Downloaded, Error> {
-        if self.renter.books().rental(&name)?.rental.state >= RentalState::Ready {
+        if self.renter.ledger().rental(&name)?.rental.state >= RentalState::Ready {
             return Err(spent_token());
         }
         let unreadable =

@@ -27,9 +27,8 @@ use accelbus_service::Server;
 use accelbus_store::{Database, outbox::Outbox, unavailable};
 
 use crate::{
-    Renter,
-    books::{Input, News},
-    db,
+    Renter, db,
+    ledger::{Input, RentalUpdate},
     plan::advice::advise,
     spending,
 };
@@ -79,7 +78,7 @@ impl Api {
         let project = new.project.clone();
         self.renter.apply(Input::SetBudget(new)).await?;
         self.renter
-            .books()
+            .ledger()
             .budget(&project, now())
             .ok_or_else(|| Error::internal("the budget is gone"))
     }
@@ -89,10 +88,10 @@ impl Api {
         caller: Caller,
         page: Page<ProjectName>,
     ) -> Result<BudgetPage, Error> {
-        let books = self.renter.books();
-        let projects = books.budgets.range((page.marker.map_or(Unbounded, Excluded), Unbounded));
+        let ledger = self.renter.ledger();
+        let projects = ledger.budgets.range((page.marker.map_or(Unbounded, Excluded), Unbounded));
         let seen = projects.map(|(project, _)| project).filter(|project| caller.sees(project));
-        let budgets = seen.filter_map(|project| books.budget(project, now()));
+        let budgets = seen.filter_map(|project| ledger.budget(project, now()));
         let (budgets, more) = limits::fill_page(budgets, limits::page_length(page.limit)?);
         Ok(BudgetPage {
             next_marker: budgets.last().filter(|_| more).map(|it| it.project.clone()),
@@ -119,8 +118,8 @@ impl Api {
         caller: Caller,
         ByName { name }: ByName<HostName>,
     ) -> Result<Rental, Error> {
-        let books = self.renter.books();
-        let record = books.rentals.get(&name).filter(|record| caller.sees(&record.rental.project));
+        let ledger = self.renter.ledger();
+        let record = ledger.rentals.get(&name).filter(|record| caller.sees(&record.rental.project));
         let rental =
             &record.ok_or_else(|| Error::not_found(format!("there is no rental {name}")))?.rental;
         if !caller.is_admin() && caller.user != rental.user {
@@ -128,14 +127,15 @@ impl Api {
                 format!("{name} is {}'s; only they or an admin may give it back", rental.user);
             return Err(Error::new(ErrorCode::Forbidden, message));
         }
-        let news = News::GiveBack(RentalEnd::Returned, format!("{} gave it back", caller.user));
-        self.renter.apply(Input::Hear(name.clone(), news)).await?;
-        Ok(self.renter.books().rental(&name)?.shown(now()))
+        let update =
+            RentalUpdate::GiveBack(RentalEnd::Returned, format!("{} gave it back", caller.user));
+        self.renter.apply(Input::Update(name.clone(), update)).await?;
+        Ok(self.renter.ledger().rental(&name)?.shown(now()))
     }
 
     async fn advise(self: Arc<Self>, (): (), enquiry: Enquiry) -> Result<Advice, Error> {
         let renter = &self.renter;
-        Ok(advise(&renter.books(), &renter.sight(), &renter.reach, &enquiry, now()))
+        Ok(advise(&renter.ledger(), &renter.observed(), &renter.broker, &enquiry, now()))
     }
 
     async fn spending(

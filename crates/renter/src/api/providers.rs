@@ -15,11 +15,11 @@ use tokio::time;
 use super::Api;
 use crate::{
     account::Account,
-    books::{self, Input},
-    market::{Shelf, Wish},
+    broker_address,
+    ledger::{self, Input},
+    market::{OfferFilter, ProviderStock},
     outside::Outside,
     providers::FaultKind,
-    reach,
 };
 
 const TRIAL: Duration = Duration::from_secs(25);
@@ -34,19 +34,19 @@ impl Api {
     ) -> Result<AddedProvider, Error> {
         let (renter, name) = (&self.renter, new.name.clone());
         let account =
-            Arc::new(Account::new(new, renter.books().accounts.get(&name).map(Arc::as_ref))?);
-        account.settings.broker_url.as_deref().map(reach::urls).transpose()?;
+            Arc::new(Account::new(new, renter.ledger().accounts.get(&name).map(Arc::as_ref))?);
+        account.settings.broker_url.as_deref().map(broker_address::urls).transpose()?;
         let mut warnings = Vec::new();
-        match renter.reach.address(&account.settings) {
+        match renter.broker.address(&account.settings) {
             Ok(address) => warnings.extend(self.dial(address).await?),
             Err(problem) => {
                 warnings.push(format!("nothing is rented from {name}, since {problem}"))
             }
         }
-        let shelf = self.try_out(&account).await?;
-        warnings.extend(shelf.error.clone());
+        let stock = self.try_out(&account).await?;
+        warnings.extend(stock.error.clone());
         renter.apply(Input::PutAccount((*account).clone().into())).await?;
-        renter.sight().market.0.insert(name, shelf);
+        renter.observed().market.0.insert(name, stock);
         renter.nudge.notify_one();
         Ok(AddedProvider { provider: self.shown(&account, true), warnings })
     }
@@ -69,15 +69,15 @@ impl Api {
     }
 
     /// Refuses a bad key, and a command that does not work. An API that is down may be back later.
-    async fn try_out(&self, account: &Arc<Account>) -> Result<Shelf, Error> {
+    async fn try_out(&self, account: &Arc<Account>) -> Result<ProviderStock, Error> {
         let provider = self.renter.outside.open(account)?;
-        let books = self.renter.books();
-        let is_elsewhere = books.accounts.get(&account.name).is_some_and(|old| {
+        let ledger = self.renter.ledger();
+        let is_elsewhere = ledger.accounts.get(&account.name).is_some_and(|old| {
             let (was, is) = (&old.settings, &account.settings);
             (&was.key, &was.url, &was.command) != (&is.key, &is.url, &is.command)
         });
         // A machine that the new account cannot see would count as gone, and bill on for ever.
-        let mut unseen: Vec<_> = (books.open().map(|record| &record.rental))
+        let mut unseen: Vec<_> = (ledger.open().map(|record| &record.rental))
             .filter(|it| is_elsewhere && it.offer.provider == account.name)
             .filter(|it| it.state == RentalState::Ready)
             .collect();
@@ -96,7 +96,11 @@ impl Api {
         }
         let error = match tried {
             Ok(Ok(listings)) => {
-                return Ok(Shelf { listings: listings.into(), as_of: Some(now()), error: None });
+                return Ok(ProviderStock {
+                    listings: listings.into(),
+                    as_of: Some(now()),
+                    error: None,
+                });
             }
             Ok(Err(fault))
                 if fault.kind == FaultKind::Fatal
@@ -107,21 +111,22 @@ impl Api {
             Ok(Err(fault)) => fault.message,
             Err(_) => format!("{} has not answered yet", account.name),
         };
-        Ok(Shelf { error: Some(error), ..Shelf::default() })
+        Ok(ProviderStock { error: Some(error), ..ProviderStock::default() })
     }
 
     fn shown(&self, account: &Account, is_for_an_admin: bool) -> Provider {
-        let (sight, address) = (self.renter.sight(), self.renter.reach.address(&account.settings));
-        let stock = sight.market.stock(&account.name, now());
+        let (observed, address) =
+            (self.renter.observed(), self.renter.broker.address(&account.settings));
+        let stock = observed.market.stock(&account.name, now());
         let silence =
-            sight.market.error(&account.name).filter(|_| stock.is_none()).map(String::from);
-        let stored = books::shown(account);
+            observed.market.error(&account.name).filter(|_| stock.is_none()).map(String::from);
+        let stored = ledger::shown(account);
         Provider {
             offers: stock.map(|stock| stock.len() as u64),
             problem: stored.problem.or(address.clone().err()).or(silence),
             broker_url: stored.broker_url.or(address.ok()),
             command: stored.command.filter(|_| is_for_an_admin),
-            ..books::shown(account)
+            ..ledger::shown(account)
         }
     }
 
@@ -130,9 +135,9 @@ impl Api {
         caller: Caller,
         _: Empty,
     ) -> Result<Providers, Error> {
-        let books = self.renter.books();
+        let ledger = self.renter.ledger();
         Ok(Providers {
-            providers: books
+            providers: ledger
                 .accounts
                 .values()
                 .map(|it| self.shown(it, caller.is_admin()))
@@ -145,9 +150,9 @@ impl Api {
         _: Caller,
         ByName { name }: ByName<ProviderName>,
     ) -> Result<Provider, Error> {
-        let provider = self.shown(self.renter.books().account(&name)?, true);
+        let provider = self.shown(self.renter.ledger().account(&name)?, true);
         self.renter.apply(Input::RemoveAccount(name.clone())).await?;
-        self.renter.sight().market.0.remove(&name);
+        self.renter.observed().market.0.remove(&name);
         Ok(provider)
     }
 
@@ -157,22 +162,22 @@ impl Api {
         (): (),
         request: OffersRequest,
     ) -> Result<Stock, Error> {
-        let (books, sight, now) = (self.renter.books(), self.renter.sight(), now());
-        let (wish, mut stock, mut all) =
-            (Wish::new(&request.resources, false), Stock::default(), Vec::new());
-        for account in books.accounts.values() {
+        let (ledger, observed, now) = (self.renter.ledger(), self.renter.observed(), now());
+        let (filter, mut stock, mut all) =
+            (OfferFilter::new(&request.resources, false), Stock::default(), Vec::new());
+        for account in ledger.accounts.values() {
             stock.providers.push((account.name.clone(), account.source()));
-            let listings = sight.market.stock(&account.name, now);
-            if let (None, Some(error)) = (listings, sight.market.error(&account.name)) {
+            let listings = observed.market.stock(&account.name, now);
+            if let (None, Some(error)) = (listings, observed.market.error(&account.name)) {
                 stock
                     .warnings
                     .push(format!("the live offers of {} are missing: {error}", account.name));
             }
             for listing in listings.unwrap_or_default() {
-                let meeting = listing.meeting(&wish);
+                let meeting = listing.meeting(&filter);
                 let is_exact = meeting
                     .as_ref()
-                    .is_some_and(|it| !request.exact || wish.cards(it) == it.gpu_count);
+                    .is_some_and(|it| !request.exact || filter.cards(it) == it.gpu_count);
                 all.push((!is_exact, meeting.unwrap_or_else(|| listing.sized(&request.resources))));
             }
         }

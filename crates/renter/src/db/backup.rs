@@ -5,7 +5,7 @@ use accelbus_store::{Copying, Database, Location, ServiceError, from_json};
 use sea_orm::{DbErr, EntityTrait};
 
 use super::{Migrator, tables::*};
-use crate::books::Record;
+use crate::ledger::Record;
 
 async fn copy(copying: &Copying) -> Result<(), DbErr> {
     copying.table::<provider::Model>(100).await?;

@@ -27,11 +27,11 @@ use sea_orm::{
 use tables::{budget, provider, rental};
 use tokio::sync::watch;
 
-use crate::books::{Books, Changes, Input, RECENT, Record};
+use crate::ledger::{Changes, Input, RECENT, Record, RentalLedger};
 
 pub struct Stored {
-    books: Books,
-    committed: watch::Sender<Arc<Books>>,
+    ledger: RentalLedger,
+    committed: watch::Sender<Arc<RentalLedger>>,
     bus: Bus,
     clock: Clock,
     /// The step of the clock that the commit at hand accounts for.
@@ -39,17 +39,17 @@ pub struct Stored {
 }
 
 impl Stored {
-    pub fn new(bus: Bus, clock: Clock) -> (Self, watch::Receiver<Arc<Books>>) {
-        let (committed, books) = watch::channel(Arc::default());
+    pub fn new(bus: Bus, clock: Clock) -> (Self, watch::Receiver<Arc<RentalLedger>>) {
+        let (committed, ledger) = watch::channel(Arc::default());
         (
             Self {
-                books: Books::default(),
+                ledger: RentalLedger::default(),
                 committed,
                 bus,
                 clock,
                 uncommitted_step: SignedDuration::ZERO,
             },
-            books,
+            ledger,
         )
     }
 }
@@ -58,23 +58,23 @@ impl Machine for Stored {
     type Input = Input;
     type Output = Result<(), Error>;
     /// With the books as they then are, if anything has changed.
-    type Changes = Option<(Changes, Arc<Books>)>;
+    type Changes = Option<(Changes, Arc<RentalLedger>)>;
 
     async fn reload(&mut self, database: &Database) -> Result<(), DbErr> {
-        let (reader, mut books) = (database.reader(), Books::default());
+        let (reader, mut ledger) = (database.reader(), RentalLedger::default());
         for row in provider::Entity::find().all(reader).await? {
-            books.accounts.insert(from_text(row.name)?, from_json(&row.record)?);
+            ledger.accounts.insert(from_text(row.name)?, from_json(&row.record)?);
         }
         for row in budget::Entity::find().all(reader).await? {
-            books.budgets.insert(from_text(row.project)?, from_json(&row.record)?);
+            ledger.budgets.insert(from_text(row.project)?, from_json(&row.record)?);
         }
         for row in since((accelbus_bus::now() - RECENT).as_millisecond()).all(reader).await? {
-            books.rentals.insert(from_text(row.name)?, from_json(&row.record)?);
+            ledger.rentals.insert(from_text(row.name)?, from_json(&row.record)?);
         }
         let last = rental::Entity::find().order_by_desc(rental::Column::Number).one(reader).await?;
-        books.last_number = last.map_or(0, |row| row.number as u64);
-        self.committed.send_replace(books.clone().into());
-        self.books = books;
+        ledger.last_number = last.map_or(0, |row| row.number as u64);
+        self.committed.send_replace(ledger.clone().into());
+        self.ledger = ledger;
         Ok(())
     }
 
@@ -86,32 +86,32 @@ impl Machine for Stored {
                 now = moved(now, *step);
                 self.uncommitted_step += *step;
             }
-            outputs.push(self.books.apply(input, now));
+            outputs.push(self.ledger.apply(input, now));
         }
-        let mut changes = self.books.take_changes();
+        let mut changes = self.ledger.take_changes();
         let events = std::mem::take(&mut changes.events);
         let is_any = changes.accounts.len() + changes.budgets.len() + changes.rentals.len() > 0;
-        Ok(Step { outputs, events, changes: is_any.then(|| (changes, self.books.clone().into())) })
+        Ok(Step { outputs, events, changes: is_any.then(|| (changes, self.ledger.clone().into())) })
     }
 
     fn write(writes: &mut Writes, changes: &Self::Changes) -> Result<(), DbErr> {
-        let Some((changes, books)) = changes else { return Ok(()) };
-        let accounts = changes.accounts.iter().map(|name| (name, books.accounts.get(name)));
+        let Some((changes, ledger)) = changes else { return Ok(()) };
+        let accounts = changes.accounts.iter().map(|name| (name, ledger.accounts.get(name)));
         writes.mirror(&accounts.collect(), |name, account| {
             Ok(provider::Model { name: name.to_string(), record: to_json(account)? })
         })?;
-        let budgets = changes.budgets.iter().map(|project| (project, books.budgets.get(project)));
-        writes.mirror(&budgets.collect(), |project, allowance| {
-            Ok(budget::Model { project: project.to_string(), record: to_json(allowance)? })
+        let budgets = changes.budgets.iter().map(|project| (project, ledger.budgets.get(project)));
+        writes.mirror(&budgets.collect(), |project, settings| {
+            Ok(budget::Model { project: project.to_string(), record: to_json(settings)? })
         })?;
-        let rentals = changes.rentals.iter().map(|name| (name, books.rentals.get(name)));
+        let rentals = changes.rentals.iter().map(|name| (name, ledger.rentals.get(name)));
         writes.mirror(&rentals.collect(), |_, record| row(record))
     }
 
     async fn committed(&mut self, changes: Self::Changes, events: Vec<Sealed>) {
         self.clock.account_for(std::mem::take(&mut self.uncommitted_step));
-        if let Some((_, books)) = changes {
-            self.committed.send_replace(books);
+        if let Some((_, ledger)) = changes {
+            self.committed.send_replace(ledger);
         }
         feed::announce(&self.bus, events).await;
     }

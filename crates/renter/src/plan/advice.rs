@@ -16,30 +16,30 @@ use accelbus_protocol::{
 };
 
 use super::{
-    Sight,
-    choice::{Choice, MARGIN, Obstacle, Shop, stay},
-    patience_ends, wish,
+    Observations,
+    choice::{Choice, MARGIN, Obstacle, OfferChooser, longest_stay},
+    filter_of, rent_deadline,
 };
 use crate::{
-    books::{Books, Record},
-    market::Wish,
-    reach::Reach,
+    broker_address::BrokerAddress,
+    ledger::{Record, RentalLedger},
+    market::OfferFilter,
 };
 
 /// How many of a provider's last rentals tell its start-up time.
 const SAMPLES: usize = 9;
 
 pub fn advise(
-    books: &Books,
-    sight: &Sight,
-    reach: &Reach,
+    ledger: &RentalLedger,
+    observed: &Observations,
+    broker: &BrokerAddress,
     enquiry: &Enquiry,
     now: Timestamp,
 ) -> Advice {
-    let (project, wish, job, can_move) = match enquiry {
-        Enquiry::Job { job, can_move } => (&job.project, wish(job), Some(&**job), *can_move),
+    let (project, filter, job, can_move) = match enquiry {
+        Enquiry::Job { job, can_move } => (&job.project, filter_of(job), Some(&**job), *can_move),
         Enquiry::Request { project, resources } => {
-            (project, Wish::new(resources, false), None, true)
+            (project, OfferFilter::new(resources, false), None, true)
         }
     };
     let renting = job.filter(|job| job.rent_after_ms.is_some());
@@ -47,24 +47,25 @@ pub fn advise(
         let is_its = |record: &&Arc<Record>| {
             record.is_live() && record.rental.job == job.id && record.rental.attempts == 0
         };
-        let planned = sight.bound.get(&job.id).and_then(|host| books.rentals.get(host));
+        let planned = observed.bound.get(&job.id).and_then(|host| ledger.rentals.get(host));
         Some((
             job,
-            planned.filter(|record| record.is_live()).or_else(|| books.open().find(is_its))?,
+            planned.filter(|record| record.is_live()).or_else(|| ledger.open().find(is_its))?,
         ))
     });
     if let Some((job, record)) = bound {
-        return on_its_way(books, sight, job, record, now);
+        return on_its_way(ledger, observed, job, record, now);
     }
 
-    let (budget, limit) = (books.budget(project, now), job.and_then(|job| job.time_limit_ms));
-    let shop = Shop::new(books, &sight.market, reach, now);
-    let (choice, obstacle) = match shop.choose(&wish, job.map_or(MARGIN, stay), budget.as_ref()) {
-        Ok(choice) => (Some(choice), None),
-        Err((choice, obstacle)) => (choice.map(|choice| *choice), Some(obstacle)),
-    };
+    let (budget, limit) = (ledger.budget(project, now), job.and_then(|job| job.time_limit_ms));
+    let chooser = OfferChooser::new(ledger, &observed.market, broker, now);
+    let (choice, obstacle) =
+        match chooser.choose(&filter, job.map_or(MARGIN, longest_stay), budget.as_ref()) {
+            Ok(choice) => (Some(choice), None),
+            Err((choice, obstacle)) => (choice.map(|choice| *choice), Some(obstacle)),
+        };
     let quote = choice.map(|Choice { offer, worst, account, .. }| Quote {
-        startup_ms: startup(books, &offer.provider).as_millis() as u64,
+        startup_ms: startup(ledger, &offer.provider).as_millis() as u64,
         cost: cost(&offer, limit, account.settings.billing_step_ms),
         reserves: limit.map(|_| worst),
         rentable: obstacle.is_none() && can_move && (limit.is_some() || job.is_none()),
@@ -76,11 +77,11 @@ pub fn advise(
     match (&obstacle, renting) {
         (Some(Obstacle::NoOffer), None) => {}
         (Some(obstacle), _) => {
-            let why = describe(obstacle, &wish, books, sight, project, budget.as_ref(), now);
+            let why = describe(obstacle, &filter, ledger, observed, project, budget.as_ref(), now);
             reasons.push(format!("{CANNOT_RENT}: {why}."));
         }
         (None, Some(job)) => {
-            reasons.push(match patience_ends(job).duration_since(now).try_into() {
+            reasons.push(match rent_deadline(job).duration_since(now).try_into() {
                 Ok(left) => format!(
                     "That is rented in {}, or as soon as its wait is known to be longer.",
                     span(left)
@@ -99,14 +100,14 @@ pub fn advise(
 }
 
 fn on_its_way(
-    books: &Books,
-    sight: &Sight,
+    ledger: &RentalLedger,
+    observed: &Observations,
     job: &JobOutline,
     record: &Record,
     now: Timestamp,
 ) -> Advice {
     let rental = record.shown(now);
-    let (name, usual) = (&rental.name, startup(books, &rental.offer.provider));
+    let (name, usual) = (&rental.name, startup(ledger, &rental.offer.provider));
     let quote = Quote {
         offer: rental.offer.clone(),
         startup_ms: usual.as_millis() as u64,
@@ -114,9 +115,9 @@ fn on_its_way(
         reserves: Some(rental.cost + rental.reserved),
         rentable: true,
     };
-    let refusal = sight.idle.get(name).and_then(|idle| idle.refusal.as_ref());
+    let refusal = observed.idle.get(name).and_then(|idle| idle.refusal.as_ref());
     let age = span(now.duration_since(rental.requested_at).try_into().unwrap_or_default());
-    let standing = match (rental.state, &rental.message, refusal) {
+    let status = match (rental.state, &rental.message, refusal) {
         (RentalState::Ready, _, Some(refusal)) => {
             format!("It has joined, and cannot take the job yet: {refusal}.")
         }
@@ -127,7 +128,7 @@ fn on_its_way(
         _ => format!("It was asked for {age} ago."),
     };
     let reasons =
-        vec![format!("{name} is rented for it: {}.", quote.describe(job.time_limit_ms)), standing];
+        vec![format!("{name} is rented for it: {}.", quote.describe(job.time_limit_ms)), status];
     Advice { quote: Some(quote), cause: Some(Cause::Renting), reasons }
 }
 
@@ -135,9 +136,9 @@ fn cost(offer: &Offer, limit_ms: Option<u64>, step_ms: u64) -> Option<MicroDolla
     Some(offer.hourly_cost.over(billed(Duration::from_millis(limit_ms?), step_ms)))
 }
 
-fn startup(books: &Books, provider: &ProviderName) -> Duration {
+fn startup(ledger: &RentalLedger, provider: &ProviderName) -> Duration {
     let mut joined: Vec<_> =
-        books.at(provider).filter(|record| record.rental.joined_at.is_some()).collect();
+        ledger.at(provider).filter(|record| record.rental.joined_at.is_some()).collect();
     joined.sort_by_key(|record| std::cmp::Reverse(record.number));
     let took =
         joined.iter().take(SAMPLES).map(|record| &record.rental).filter_map(|rental| {
@@ -145,21 +146,21 @@ fn startup(books: &Books, provider: &ProviderName) -> Duration {
         });
     let mut took: Vec<Duration> = took.collect();
     took.sort();
-    let guess = || Some(books.accounts.get(provider)?.settings.habits().startup);
+    let guess = || Some(ledger.accounts.get(provider)?.settings.timings().startup);
     took.get(took.len() / 2).copied().or_else(guess).unwrap_or_default()
 }
 
 fn describe(
     obstacle: &Obstacle,
-    wish: &Wish,
-    books: &Books,
-    sight: &Sight,
+    filter: &OfferFilter,
+    ledger: &RentalLedger,
+    observed: &Observations,
     project: &ProjectName,
     budget: Option<&Budget>,
     now: Timestamp,
 ) -> String {
-    let named = &wish.resources.providers;
-    let is_known = |name: &String| name.parse().is_ok_and(|name| books.account(&name).is_ok());
+    let named = &filter.resources.providers;
+    let is_known = |name: &String| name.parse().is_ok_and(|name| ledger.account(&name).is_ok());
     match obstacle {
         Obstacle::Budget(short) => short.describe(project, budget),
         Obstacle::Provider(name, problem) => {
@@ -168,21 +169,21 @@ fn describe(
         Obstacle::Failed(message) => {
             format!("the last try failed, and is made again shortly: {message}")
         }
-        Obstacle::NoOffer if books.accounts.is_empty() => {
+        Obstacle::NoOffer if ledger.accounts.is_empty() => {
             "no provider is configured. An admin adds one with `accelbus provider add`".into()
         }
         Obstacle::NoOffer if !named.is_empty() && !named.iter().any(is_known) => format!(
             "it names {}, and the providers here are {}",
             listed(named.iter().map(|name| quoted(name)), "or"),
-            listed(books.accounts.keys(), "and"),
+            listed(ledger.accounts.keys(), "and"),
         ),
         Obstacle::NoOffer => {
             let silent =
-                books.accounts.keys().filter(|name| sight.market.stock(name, now).is_none());
+                ledger.accounts.keys().filter(|name| observed.market.stock(name, now).is_none());
             let causes = silent.map(|name| {
                 format!(
                     "; {name} has given no offers: {}",
-                    sight.market.error(name).unwrap_or("it is being asked")
+                    observed.market.error(name).unwrap_or("it is being asked")
                 )
             });
             format!(

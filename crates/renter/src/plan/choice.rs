@@ -13,20 +13,20 @@ use accelbus_protocol::{
 
 use crate::{
     account::Account,
-    books::{Books, Record, Shortfall},
-    market::{Market, Shape, Wish},
-    reach::Reach,
+    broker_address::BrokerAddress,
+    ledger::{Record, RentalLedger, Shortfall},
+    market::{Market, OfferFilter, Shape},
 };
 
 /// For fetching a job's files, saving its results, and the provider's deleting the machine.
 pub const MARGIN: Duration = Duration::from_secs(60);
 /// For so long after an offer has failed, every other is tried before it.
-const GRUDGE: Duration = Duration::from_secs(600);
+const FAILURE_COOLDOWN: Duration = Duration::from_secs(600);
 /// Before it is tried again. It doubles with each failure.
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 
 /// The longest that a job keeps a machine from being idle.
-pub fn stay(job: &JobOutline) -> Duration {
+pub fn longest_stay(job: &JobOutline) -> Duration {
     Duration::from_millis(job.time_limit_ms.unwrap_or_default() + job.grace_ms) + MARGIN
 }
 
@@ -85,80 +85,85 @@ pub enum Obstacle {
     Budget(Shortfall),
 }
 
-struct Grudge<'a> {
+struct RecentFailures<'a> {
     failures: u32,
     last: &'a Rental,
 }
 
-pub struct Shop<'a> {
-    books: &'a Books,
+pub struct OfferChooser<'a> {
+    ledger: &'a RentalLedger,
     market: &'a Market,
-    reach: &'a Reach,
+    broker: &'a BrokerAddress,
     now: Timestamp,
     /// By provider, instance type and region.
-    grudges: HashMap<(&'a str, &'a str, &'a str), Grudge<'a>>,
+    failed: HashMap<(&'a str, &'a str, &'a str), RecentFailures<'a>>,
 }
 
 fn key(offer: &Offer) -> (&str, &str, &str) {
     (offer.provider.as_str(), &offer.instance_type, &offer.region)
 }
 
-impl<'a> Shop<'a> {
-    pub fn new(books: &'a Books, market: &'a Market, reach: &'a Reach, now: Timestamp) -> Self {
+impl<'a> OfferChooser<'a> {
+    pub fn new(
+        ledger: &'a RentalLedger,
+        market: &'a Market,
+        broker: &'a BrokerAddress,
+        now: Timestamp,
+    ) -> Self {
         use RentalEnd::*;
-        let mut grudges = HashMap::new();
-        for rental in books.rentals.values().map(|record| &record.rental) {
+        let mut failed = HashMap::new();
+        for rental in ledger.rentals.values().map(|record| &record.rental) {
             let has_failed = match rental.end_cause {
                 Some(TakenAway) => rental.joined_at.is_none(),
                 cause => matches!(cause, Some(Declined | NeverJoined | Unfit)),
             };
-            if has_failed && rental.ended_at.is_none_or(|end| end + GRUDGE > now) {
-                let grudge = grudges
+            if has_failed && rental.ended_at.is_none_or(|end| end + FAILURE_COOLDOWN > now) {
+                let recent = failed
                     .entry(key(&rental.offer))
-                    .or_insert(Grudge { failures: 0, last: rental });
-                grudge.failures += 1;
-                if rental.requested_at > grudge.last.requested_at {
-                    grudge.last = rental;
+                    .or_insert(RecentFailures { failures: 0, last: rental });
+                recent.failures += 1;
+                if rental.requested_at > recent.last.requested_at {
+                    recent.last = rental;
                 }
             }
         }
-        Self { books, market, reach, now, grudges }
+        Self { ledger, market, broker, now, failed }
     }
 
     /// The cheapest that can be rented now. Failing that, the one that comes nearest.
     pub fn choose(
         &self,
-        wish: &Wish,
-        stay: Duration,
+        filter: &OfferFilter,
+        longest_stay: Duration,
         budget: Option<&Budget>,
     ) -> Result<Choice, (Option<Box<Choice>>, Obstacle)> {
         let mut best: Option<(_, Choice, Option<Obstacle>)> = None;
-        for account in self.books.accounts.values() {
+        for account in self.ledger.accounts.values() {
             let settings = &account.settings;
-            let problem = account.stopped.clone().or_else(|| self.reach.address(settings).err());
-            let span = settings.boot_timeout() + stay + settings.idle();
+            let problem = account.stopped.clone().or_else(|| self.broker.address(settings).err());
+            let span = settings.boot_timeout() + longest_stay + settings.idle();
             for listing in self.market.stock(&account.name, self.now).unwrap_or_default() {
-                let Some(offer) = listing.meeting(wish) else { continue };
+                let Some(offer) = listing.meeting(filter) else { continue };
                 let worst = offer.hourly_cost.over(billed(span, settings.billing_step_ms));
-                let grudge = self.grudges.get(&key(&listing.offer));
+                let recent = self.failed.get(&key(&listing.offer));
                 let (distance, obstacle) = match (&problem, Shortfall::of(budget, worst)) {
                     (Some(problem), _) => {
                         (3, Some(Obstacle::Provider(account.name.clone(), problem.clone())))
                     }
                     (None, Some(short)) => (2, Some(Obstacle::Budget(short))),
-                    (None, None) => match grudge.and_then(|grudge| self.pause(grudge)) {
+                    (None, None) => match recent.and_then(|recent| self.pause(recent)) {
                         Some(message) => (1, Some(Obstacle::Failed(message))),
                         None => (0, None),
                     },
                 };
                 let rank = (
                     distance,
-                    grudge.filter(|_| distance == 0).map(|it| it.failures),
+                    recent.filter(|_| distance == 0).map(|it| it.failures),
                     offer.hourly_cost,
                     offer.spot,
                 );
                 if best.as_ref().is_none_or(|(best, ..)| rank < *best) {
-                    let (shape, account) = (listing.shape(wish.resources), account.clone());
+                    let (shape, account) = (listing.shape(filter.resources), account.clone());
                     best = Some((rank, Choice { offer, shape, account, span, worst }, obstacle));
                 }
             }
@@ -171,7 +176,7 @@ impl<'a> Shop<'a> {
     }
 
     /// What went wrong, if it is too soon to try again.
-    fn pause(&self, Grudge { failures, last }: &Grudge) -> Option<String> {
+    fn pause(&self, RecentFailures { failures, last }: &RecentFailures) -> Option<String> {
         let pause = FIRST_PAUSE * (1 << (failures - 1).min(6));
         let is_too_soon = last.ended_at.is_none_or(|end| end + pause > self.now);
         is_too_soon.then(|| last.message.clone().unwrap_or_default())

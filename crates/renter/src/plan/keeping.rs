@@ -9,13 +9,13 @@ use accelbus_protocol::{
 };
 
 use super::{
-    Sight,
-    choice::{MARGIN, stay},
+    Observations,
+    choice::{MARGIN, longest_stay},
 };
-use crate::{account::Settings, books::Record};
+use crate::{account::Settings, ledger::Record};
 
 /// How long an idle machine is kept for a job that it does not take, as while its driver loads.
-const PATIENCE: Duration = Duration::from_secs(60);
+const READY_TIMEOUT: Duration = Duration::from_secs(60);
 /// How much longer an idle or overdue machine is kept for its outputs and logs.
 const SAVING: Duration = Duration::from_secs(900);
 pub const RAN_OUT: &str = "what was reserved for it ran out";
@@ -40,16 +40,22 @@ pub enum Step {
 }
 
 /// For a live rental.
-pub fn keep(record: &Record, settings: &Settings, sight: &Sight, now: Timestamp) -> Option<Step> {
+pub fn keep(
+    record: &Record,
+    settings: &Settings,
+    observed: &Observations,
+    now: Timestamp,
+) -> Option<Step> {
     let rental = &record.rental;
-    let is_wanted = !sight.queue.is_whole || sight.bound.values().any(|host| *host == rental.name);
+    let is_wanted =
+        !observed.queue.is_whole || observed.bound.values().any(|host| *host == rental.name);
     if rental.state < RentalState::Ready && now >= record.join_by {
         let message = format!("it did not join within {}", span(settings.boot_timeout()));
         return Some(Step::GiveBack(RentalEnd::NeverJoined, message));
     }
     // Half of the margin is for the provider to delete it in.
     if now + MARGIN / 2 >= rental.reserved_until {
-        let has_time = sight.overdue.get(&rental.name).is_none_or(|since| now < *since + SAVING);
+        let has_time = observed.overdue.get(&rental.name).is_none_or(|since| now < *since + SAVING);
         return Some(match rental.attempts > 0 && has_time {
             true => Step::Reprieve(now + MARGIN),
             false => Step::GiveBack(RentalEnd::Budget, RAN_OUT.into()),
@@ -59,15 +65,15 @@ pub fn keep(record: &Record, settings: &Settings, sight: &Sight, now: Timestamp)
         let message = "no job waits for it any more".into();
         return (!is_wanted).then_some(Step::GiveBack(RentalEnd::Idle, message));
     }
-    let Some(Idleness { since, refusal }) = sight.idle.get(&rental.name) else {
+    let Some(Idleness { since, refusal }) = observed.idle.get(&rental.name) else {
         // A job's time limit counts from its start, which a large upload delays.
         // The start is by the machine's clock.
-        let jobs = sight.queue.on(&rental.name);
-        let ends = jobs.filter_map(|job| Some(job.started_at?.min(now) + stay(job)));
+        let jobs = observed.queue.on(&rental.name);
+        let ends = jobs.filter_map(|job| Some(job.started_at?.min(now) + longest_stay(job)));
         return ends.max().filter(|end| *end > rental.reserved_until).map(Step::Extend);
     };
-    let patience = PATIENCE.min(settings.boot_timeout()).max(settings.idle());
-    let idle_ends = *since + if is_wanted { patience } else { settings.idle() };
+    let timeout = READY_TIMEOUT.min(settings.boot_timeout()).max(settings.idle());
+    let idle_ends = *since + if is_wanted { timeout } else { settings.idle() };
     let (cause, message) = match refusal {
         Some(refusal) if rental.attempts == 0 => {
             (RentalEnd::Unfit, format!("it took no job: {refusal}"))

@@ -28,14 +28,14 @@ use accelbus_protocol::{
     rental::{Budget, RentalState},
 };
 pub use choice::Choice;
-use choice::{Obstacle, Shop, stay};
+use choice::{Obstacle, OfferChooser, longest_stay};
 pub use keeping::{Idleness, RAN_OUT, Step, keep};
 
 use crate::{
-    books::{Books, Level, Record, Shortfall},
-    market::{Market, Wish},
+    broker_address::BrokerAddress,
+    ledger::{Record, RentalLedger, Shortfall, WarningLevel},
+    market::{Market, OfferFilter},
     queue::Queue,
-    reach::Reach,
 };
 
 /// How old the mapper's word may be to act on, and to leave a job alone on.
@@ -45,7 +45,7 @@ const MOST_ASKS: usize = 1000;
 
 /// What the renter knows, and does not store.
 #[derive(Default)]
-pub struct Sight {
+pub struct Observations {
     pub queue: Queue,
     pub market: Market,
     /// Each with when the mapper gave it.
@@ -74,7 +74,7 @@ pub struct Plan {
 }
 
 /// A machine that is rented or is to be, with what is left of it.
-struct Room {
+struct Capacity {
     record: Arc<Record>,
     is_new: bool,
     until: Timestamp,
@@ -83,45 +83,45 @@ struct Room {
     memory_gb: f64,
 }
 
-impl Room {
+impl Capacity {
     fn new(record: Arc<Record>, is_new: bool) -> Self {
         let (offer, until) = (&record.rental.offer, record.rental.reserved_until);
         let (cards, cpu, memory_gb) = (offer.gpu_count, offer.cpu, offer.memory_gb);
         Self { record, is_new, until, cards, cpu, memory_gb }
     }
 
-    fn holds(&self, job: &JobOutline, wish: &Wish) -> bool {
+    fn holds(&self, job: &JobOutline, filter: &OfferFilter) -> bool {
         let Record { rental, shape, .. } = &*self.record;
         (&rental.project, &rental.user) == (&job.project, &job.user)
-            && wish.cards(&rental.offer) <= self.cards
+            && filter.cards(&rental.offer) <= self.cards
             && job.resources.cpu <= Some(self.cpu)
             && job.resources.memory_gb <= Some(self.memory_gb)
-            && wish.takes(&rental.offer, shape)
+            && filter.takes(&rental.offer, shape)
     }
 
-    fn take(&mut self, wish: &Wish) {
-        self.cards = Cards(self.cards.0.saturating_sub(wish.cards(&self.record.rental.offer).0));
-        self.cpu = (self.cpu - wish.resources.cpu.unwrap_or(0.0)).max(0.0);
-        self.memory_gb = (self.memory_gb - wish.resources.memory_gb.unwrap_or(0.0)).max(0.0);
+    fn take(&mut self, filter: &OfferFilter) {
+        self.cards = Cards(self.cards.0.saturating_sub(filter.cards(&self.record.rental.offer).0));
+        self.cpu = (self.cpu - filter.resources.cpu.unwrap_or(0.0)).max(0.0);
+        self.memory_gb = (self.memory_gb - filter.resources.memory_gb.unwrap_or(0.0)).max(0.0);
     }
 }
 
-fn wish(job: &JobOutline) -> Wish<'_> {
-    Wish::new(&job.resources, job.needs == Needs::Containers)
+fn filter_of(job: &JobOutline) -> OfferFilter<'_> {
+    OfferFilter::new(&job.resources, job.needs == Needs::Containers)
 }
 
 /// When its wait has been as long as it allows.
-fn patience_ends(job: &JobOutline) -> Timestamp {
+fn rent_deadline(job: &JobOutline) -> Timestamp {
     let since = job.ready_at.or(job.submitted_at).unwrap_or_default();
     since + Duration::from_millis(job.rent_after_ms.unwrap_or_default())
 }
 
 struct Planner<'a> {
-    books: &'a Books,
-    sight: &'a Sight,
-    shop: Shop<'a>,
+    ledger: &'a RentalLedger,
+    observed: &'a Observations,
+    chooser: OfferChooser<'a>,
     now: Timestamp,
-    rooms: Vec<Room>,
+    machines: Vec<Capacity>,
     /// Less what this plan takes of them.
     budgets: HashMap<ProjectName, Option<Budget>>,
     /// How many jobs of each array have a machine.
@@ -129,31 +129,36 @@ struct Planner<'a> {
     plan: Plan,
 }
 
-pub fn plan(books: &Books, sight: &Sight, reach: &Reach, now: Timestamp) -> Plan {
-    if sight.queue.ready().next().is_none() {
+pub fn plan(
+    ledger: &RentalLedger,
+    observed: &Observations,
+    broker: &BrokerAddress,
+    now: Timestamp,
+) -> Plan {
+    if observed.queue.ready().next().is_none() {
         return Plan::default();
     }
-    let room = |record: &Arc<Record>| {
-        let mut room = Room::new(record.clone(), false);
-        sight.queue.on(&record.rental.name).for_each(|job| room.take(&wish(job)));
-        room
+    let machine = |record: &Arc<Record>| {
+        let mut machine = Capacity::new(record.clone(), false);
+        observed.queue.on(&record.rental.name).for_each(|job| machine.take(&filter_of(job)));
+        machine
     };
     let mut planner = Planner {
-        books,
-        sight,
-        shop: Shop::new(books, &sight.market, reach, now),
+        ledger,
+        observed,
+        chooser: OfferChooser::new(ledger, &observed.market, broker, now),
         now,
-        rooms: books.open().filter(|record| record.is_live()).map(room).collect(),
+        machines: ledger.open().filter(|record| record.is_live()).map(machine).collect(),
         budgets: HashMap::new(),
         running: HashMap::new(),
         plan: Plan::default(),
     };
-    for array in sight.queue.placed().filter_map(|job| job.array) {
+    for array in observed.queue.placed().filter_map(|job| job.array) {
         *planner.running.entry(array.id).or_default() += 1;
     }
     // Room and money only shrink during a pass, so a job that is like a stuck one is stuck too.
     let mut stuck: HashMap<_, &Arc<JobOutline>> = HashMap::new();
-    for (id, job) in sight.queue.ready() {
+    for (id, job) in observed.queue.ready() {
         let whose = (&job.project, &job.user);
         let is_like = |other: &&Arc<JobOutline>| {
             Arc::ptr_eq(other, job)
@@ -170,14 +175,14 @@ pub fn plan(books: &Books, sight: &Sight, reach: &Reach, now: Timestamp) -> Plan
 impl Planner<'_> {
     /// `None` if the mapper must be asked.
     fn is_due(&self, id: JobId, job: &JobOutline) -> Option<bool> {
-        let (outlook, at) = *self.sight.outlooks.get(&id)?;
+        let (outlook, at) = *self.observed.outlooks.get(&id)?;
         let is_due = match outlook {
             Outlook::Now => false,
             Outlook::Never => true,
-            Outlook::At(start) if start > patience_ends(job) => true,
+            Outlook::At(start) if start > rent_deadline(job) => true,
             // An estimate that wavers must not have a machine rented, given back and rented again.
             Outlook::At(_) | Outlook::Unknown => {
-                self.now >= patience_ends(job) || self.has_a_machine(id)
+                self.now >= rent_deadline(job) || self.has_a_machine(id)
             }
         };
         let lasts = if is_due || outlook == Outlook::Now { ACT_ON } else { WAIT_ON };
@@ -185,16 +190,16 @@ impl Planner<'_> {
     }
 
     fn has_a_machine(&self, id: JobId) -> bool {
-        self.rooms.iter().any(|room| room.record.rental.job == id)
+        self.machines.iter().any(|machine| machine.record.rental.job == id)
     }
 
     fn budget(&mut self, project: &ProjectName) -> &mut Option<Budget> {
-        self.budgets.entry(project.clone()).or_insert_with(|| self.books.budget(project, self.now))
+        self.budgets.entry(project.clone()).or_insert_with(|| self.ledger.budget(project, self.now))
     }
 
     fn ask(&mut self, id: JobId, job: &JobOutline) {
         if self.plan.asks.len() < MOST_ASKS {
-            self.plan.asks.push((id, self.now < patience_ends(job)));
+            self.plan.asks.push((id, self.now < rent_deadline(job)));
         }
     }
 
@@ -210,11 +215,11 @@ impl Planner<'_> {
         if is_due == Some(false) || is_at_cap || (is_past_asking && !self.has_a_machine(id)) {
             return true;
         }
-        let (wish, budget) = (wish(job), self.budget(&job.project).clone());
+        let (filter, budget) = (filter_of(job), self.budget(&job.project).clone());
         let Some(budget) = budget else { return false };
-        let (index, until, price) = match self.find_room(id, job, &wish, budget.left) {
+        let (index, until, price) = match self.find_machine(id, job, &filter, budget.left) {
             Some(found) => found,
-            None => match self.shop.choose(&wish, stay(job), Some(&budget)) {
+            None => match self.chooser.choose(&filter, longest_stay(job), Some(&budget)) {
                 Ok(_) if is_due.is_none() => {
                     self.ask(id, job);
                     return true;
@@ -227,10 +232,10 @@ impl Planner<'_> {
         };
         self.budget(&job.project).iter_mut().for_each(|budget| budget.left = budget.left - price);
         job.array.iter().for_each(|array| *self.running.entry(array.id).or_default() += 1);
-        let room = &mut self.rooms[index];
-        room.take(&wish);
-        room.until = room.until.max(until);
-        let (rental, is_new) = (&room.record.rental, room.is_new);
+        let machine = &mut self.machines[index];
+        machine.take(&filter);
+        machine.until = machine.until.max(until);
+        let (rental, is_new) = (&machine.record.rental, machine.is_new);
         let (host, is_ready) = (rental.name.clone(), rental.state == RentalState::Ready);
         self.plan.bound.extend((!is_new).then(|| (id, host.clone())));
         match is_due {
@@ -246,19 +251,20 @@ impl Planner<'_> {
     }
 
     /// With until when the job needs it, and what more that costs.
-    fn find_room(
+    fn find_machine(
         &self,
         id: JobId,
         job: &JobOutline,
-        wish: &Wish,
+        filter: &OfferFilter,
         left: MicroDollars,
     ) -> Option<(usize, Timestamp, MicroDollars)> {
-        let rooms = self.rooms.iter().enumerate().filter(|(_, room)| room.holds(job, wish));
-        let priced = rooms.filter_map(|(index, Room { record, until: covered, .. })| {
+        let machines =
+            self.machines.iter().enumerate().filter(|(_, machine)| machine.holds(job, filter));
+        let priced = machines.filter_map(|(index, Capacity { record, until: covered, .. })| {
             let rental = &record.rental;
-            let idle = self.books.account(&rental.offer.provider).ok()?.settings.idle();
+            let idle = self.ledger.account(&rental.offer.provider).ok()?.settings.idle();
             let is_ready = rental.state == RentalState::Ready;
-            let until = if is_ready { self.now } else { record.join_by } + stay(job) + idle;
+            let until = if is_ready { self.now } else { record.join_by } + longest_stay(job) + idle;
             let price = record.extension(until) - record.extension(*covered);
             let rank = (!is_ready, rental.job != id, rental.offer.hourly_cost, index);
             (price <= left).then_some((rank, (index, until, price)))
@@ -275,8 +281,8 @@ impl Planner<'_> {
         // The name is given when the plan is carried out.
         let record =
             choice.record(HostName::of_machine("new").expect("it is a name"), id, job, self.now);
-        let found = (self.rooms.len(), record.rental.reserved_until, choice.worst);
-        self.rooms.push(Room::new(record.into(), true));
+        let found = (self.machines.len(), record.rental.reserved_until, choice.worst);
+        self.machines.push(Capacity::new(record.into(), true));
         self.budget(&job.project).iter_mut().for_each(|budget| budget.machines += 1);
         self.plan.rents.push((id, job.clone(), choice));
         found
@@ -292,7 +298,7 @@ impl Planner<'_> {
         is_due: Option<bool>,
     ) -> bool {
         if matches!(obstacle, Obstacle::Budget(Shortfall::Money(worst)) if *worst <= budget.amount)
-            && !self.books.has_warned(&budget.project, Level::Exhausted, self.now)
+            && !self.ledger.has_warned(&budget.project, WarningLevel::Exhausted, self.now)
         {
             match is_due {
                 None => self.ask(id, job),

@@ -4,32 +4,33 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    books::{
-        Input, News,
+    ledger::{
+        Input, RentalUpdate,
         tests::{HOUR, Office, outline},
     },
-    market::Shelf,
+    market::ProviderStock,
 };
 
 struct Lab {
     office: Office,
-    sight: Sight,
+    observed: Observations,
 }
 
 impl Lab {
     /// Each offer is its number of cards and its price.
     fn new(budget: f64, offers: &[(u32, f64)]) -> Self {
-        let (office, mut sight) = (Office::with_budget(budget), Sight::default());
+        let (office, mut observed) = (Office::with_budget(budget), Observations::default());
         let listings =
             offers.iter().map(|&(cards, price)| office.listing(&format!("x{cards}"), cards, price));
-        let shelf = Shelf { listings: listings.collect(), as_of: Some(office.now), error: None };
-        sight.market.0.insert("sky".parse().unwrap(), shelf);
-        sight.queue.is_whole = true;
-        Self { office, sight }
+        let stock =
+            ProviderStock { listings: listings.collect(), as_of: Some(office.now), error: None };
+        observed.market.0.insert("sky".parse().unwrap(), stock);
+        observed.queue.is_whole = true;
+        Self { office, observed }
     }
 
-    fn hear(&mut self, work: Work) {
-        self.sight.queue.update(Update {
+    fn note(&mut self, work: Work) {
+        self.observed.queue.update(Update {
             records: vec![work],
             whole: false,
             cursor: Default::default(),
@@ -37,18 +38,18 @@ impl Lab {
     }
 
     fn queue(&mut self, id: u64, more: Value) {
-        self.hear(Work::Job(outline(id, more).into()));
+        self.note(Work::Job(outline(id, more).into()));
     }
 
     /// With this as the mapper's answer to whatever it is asked.
     fn plan(&mut self, outlook: Outlook) -> Plan {
-        let (Office { books, now }, reach) = (&self.office, Reach::default());
-        self.sight.outlooks.clear();
-        let first = plan(books, &self.sight, &reach, *now);
+        let (Office { ledger, now }, broker) = (&self.office, BrokerAddress::default());
+        self.observed.outlooks.clear();
+        let first = plan(ledger, &self.observed, &broker, *now);
         assert!(first.rents.is_empty() && first.places.is_empty(), "it did not ask the mapper");
-        self.sight.outlooks.extend(first.asks.into_iter().map(|(id, _)| (id, (outlook, *now))));
-        let plan = plan(books, &self.sight, &reach, *now);
-        self.sight.bound.clone_from(&plan.bound);
+        self.observed.outlooks.extend(first.asks.into_iter().map(|(id, _)| (id, (outlook, *now))));
+        let plan = plan(ledger, &self.observed, &broker, *now);
+        self.observed.bound.clone_from(&plan.bound);
         plan
     }
 
@@ -58,14 +59,14 @@ impl Lab {
             let name = format!("for-{id}");
             let record = choice.record(name.parse().unwrap(), id, &job, office.now);
             office.apply(Input::Rent(record.into())).unwrap();
-            office.hear(&name, News::Asking).unwrap();
+            office.note(&name, RentalUpdate::Asking).unwrap();
             choice.offer.instance_type.to_string()
         };
         self.plan(outlook).rents.into_iter().map(|each| rent(&mut self.office, each)).collect()
     }
 
     fn join(&mut self, name: &str) {
-        self.office.hear(name, News::Joining(Digest::of(""))).unwrap();
+        self.office.note(name, RentalUpdate::Joining(Digest::of(""))).unwrap();
     }
 
     fn places(&mut self) -> Vec<u64> {
@@ -73,11 +74,11 @@ impl Lab {
     }
 
     fn keep(&self) -> Option<Step> {
-        let Office { books, now } = &self.office;
+        let Office { ledger, now } = &self.office;
         keep(
-            books.open().next().unwrap(),
-            &books.accounts.values().next().unwrap().settings,
-            &self.sight,
+            ledger.open().next().unwrap(),
+            &ledger.accounts.values().next().unwrap().settings,
+            &self.observed,
             *now,
         )
     }
@@ -121,7 +122,7 @@ fn jobs_share_a_machine_that_is_on_its_way_but_never_with_another_user() {
 fn an_array_rents_no_more_than_its_cap() {
     let mut lab = Lab::new(100.0, &[(1, 1.0)]);
     let array = json!({"array": {"id": 2, "index": 1, "count": 100, "most_at_once": 3}});
-    lab.hear(Work::NewArray(outline(2, array.clone()).into()));
+    lab.note(Work::NewArray(outline(2, array.clone()).into()));
     lab.queue(2, json!({"array": array["array"], "state": "running", "host": "gpu-1"}));
 
     assert_eq!(lab.rent(Outlook::Unknown).len(), 2);
@@ -154,24 +155,24 @@ fn a_machine_is_kept_for_its_idle_time_and_past_its_reservation_only_to_save_res
 
     lab.queue(2, json!({"state": "completed"}));
     lab.plan(Outlook::Unknown);
-    lab.sight.idle.insert("for-2".parse().unwrap(), Idleness { since: start, refusal: None });
+    lab.observed.idle.insert("for-2".parse().unwrap(), Idleness { since: start, refusal: None });
     lab.office.now = start + Duration::from_secs(29);
     assert_eq!(lab.keep(), None);
     lab.office.now = start + Duration::from_secs(30);
     assert!(matches!(lab.keep(), Some(Step::Vacate(RentalEnd::Idle, ..))));
 
     // As when the tracker is down, and its last word was that the job runs.
-    lab.sight.idle.clear();
+    lab.observed.idle.clear();
     lab.queue(2, json!({"state": "running", "host": "for-2", "started_at": start}));
     lab.office.now = start + HOUR;
     assert_eq!(lab.keep(), None);
     lab.office.now = start + HOUR + Duration::from_secs(11 * 60);
     assert!(matches!(lab.keep(), Some(Step::GiveBack(RentalEnd::Budget, _))));
 
-    lab.office.hear("for-2", News::Placed).unwrap();
+    lab.office.note("for-2", RentalUpdate::Placed).unwrap();
     let overdue = lab.office.now;
     assert_eq!(lab.keep(), Some(Step::Reprieve(overdue + Duration::from_secs(60))));
-    lab.sight.overdue.insert("for-2".parse().unwrap(), overdue);
+    lab.observed.overdue.insert("for-2".parse().unwrap(), overdue);
     lab.office.now = overdue + Duration::from_secs(899);
     assert!(matches!(lab.keep(), Some(Step::Reprieve(_))));
     lab.office.now = overdue + Duration::from_secs(900);

@@ -24,7 +24,7 @@ use tokio::{process::Command, time};
 use super::{Created, Fault, FaultKind, Machine, Order, Provider, Status, read};
 use crate::{
     account::Account,
-    market::{Advert, Listing},
+    market::{Listing, RawOffer},
 };
 
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
@@ -182,7 +182,7 @@ impl Executable {
         if handle.to_string().len() > LARGEST_OFFER {
             return Err(format!("it takes more than {LARGEST_OFFER} bytes"));
         }
-        let advert = Advert {
+        let raw = RawOffer {
             instance_type: &it.instance_type,
             region: it.region.as_deref().unwrap_or("any"),
             gpu_model: it.gpu_model.as_deref(),
@@ -193,7 +193,7 @@ impl Executable {
             spot: it.spot.unwrap_or(false),
             hourly_cost: it.hourly_cost,
         };
-        let mut listing = Listing::new(&self.account, advert, handle, accelbus_bus::now())?;
+        let mut listing = Listing::new(&self.account, raw, handle, accelbus_bus::now())?;
         (listing.disk_gb, listing.runs_containers) = (it.storage_gb, it.containers.unwrap_or(true));
         Ok(listing)
     }

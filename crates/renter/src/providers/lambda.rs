@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     account::Account,
-    market::{Advert, Listing},
+    market::{Listing, RawOffer},
 };
 
 pub struct Lambda(Api);
@@ -112,7 +112,7 @@ impl Provider for Lambda {
             }
             let model = it.gpu_description.replace(" GB", "GB");
             for region in regions_with_capacity_available {
-                let advert = Advert {
+                let raw = RawOffer {
                     instance_type: &it.name,
                     region: &region.name,
                     gpu_model: Some(&model),
@@ -123,7 +123,7 @@ impl Provider for Lambda {
                     spot: false,
                     hourly_cost: it.price_cents_per_hour / 100.0,
                 };
-                if let Ok(mut listing) = Listing::new(&self.0.account, advert, Value::Null, now) {
+                if let Ok(mut listing) = Listing::new(&self.0.account, raw, Value::Null, now) {
                     listing.disk_gb = Some(it.specs.storage_gib);
                     listings.push(listing);
                 }

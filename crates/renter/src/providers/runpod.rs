@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     account::Account,
-    market::{Advert, Growth, Listing},
+    market::{Growth, Listing, RawOffer},
 };
 
 const IMAGE: &str = "runpod/pytorch:1.0.2-cu1281-torch280-ubuntu2404";
@@ -87,7 +87,7 @@ impl RunPod {
         let stocked =
             gpu.data_centers.iter().filter(move |it| is_sold && it.availability != "NONE");
         stocked.filter_map(move |center| {
-            let advert = Advert {
+            let raw = RawOffer {
                 instance_type: &format!("{count}x {}", gpu.id),
                 region: &center.id,
                 gpu_model: Some(&gpu.id),
@@ -99,7 +99,7 @@ impl RunPod {
                 hourly_cost: gpu.price.secure * f64::from(count),
             };
             let mut listing =
-                Listing::new(&self.0.account, advert, json!(gpu.id), accelbus_bus::now()).ok()?;
+                Listing::new(&self.0.account, raw, json!(gpu.id), accelbus_bus::now()).ok()?;
             listing.runs_containers = false;
             // Only its disk grows, for which the catalog has no price.
             listing.growth = Some(Growth::default());

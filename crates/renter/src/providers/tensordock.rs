@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     account::Account,
-    market::{Advert, Growth, LEAST_DISK_GB, Listing},
+    market::{Growth, LEAST_DISK_GB, Listing, RawOffer},
 };
 
 const IMAGE: &str = "ubuntu2404";
@@ -110,7 +110,7 @@ impl TensorDock {
         let place: Vec<_> =
             [&location.city, &location.country].into_iter().flatten().cloned().collect();
         let model = gpu.name.trim_start_matches("geforce").replace("ada", "-ada");
-        let advert = Advert {
+        let raw = RawOffer {
             instance_type: &format!("{count}x {}", gpu.name),
             region: &if place.is_empty() { location.id.clone() } else { place.join(", ") },
             gpu_model: Some(&model),
@@ -125,8 +125,7 @@ impl TensorDock {
                 + LEAST_DISK_GB * rates.per_gb_storage_hr,
         };
         let handle = json!({"location": location.id, "gpu": gpu.name});
-        let mut listing =
-            Listing::new(&self.0.account, advert, handle, accelbus_bus::now()).ok()?;
+        let mut listing = Listing::new(&self.0.account, raw, handle, accelbus_bus::now()).ok()?;
         listing.disk_gb = Some(most.max_storage_gb);
         // The usual image has no container engine.
         listing.runs_containers = self.0.account.settings.image.is_some();

@@ -9,7 +9,7 @@ use accelbus_protocol::Error;
 use accelbus_service::clock::moved;
 
 use super::Renter;
-use crate::{books::Input, outside::Outside};
+use crate::{ledger::Input, outside::Outside};
 
 /// The tracker moves its jobs' times at its own next tick. Until both have, a job's wait seems too
 /// long or too short, so nothing is rented.
@@ -19,12 +19,12 @@ impl<O: Outside> Renter<O> {
     pub(super) async fn follow_clock_step(&self) -> Result<(), Error> {
         let Some(step) = self.outside.clock_step() else { return Ok(()) };
         self.apply(Input::ClockStep(step)).await?;
-        let sight = &mut *self.sight();
-        sight.paused_until = Some(self.outside.now() + RENTING_PAUSE);
-        sight.outlooks.clear();
-        let idle = sight.idle.values_mut().map(|idle| &mut idle.since);
-        let offers = sight.market.0.values_mut().filter_map(|shelf| shelf.as_of.as_mut());
-        for time in idle.chain(offers).chain(sight.overdue.values_mut()) {
+        let observed = &mut *self.observed();
+        observed.paused_until = Some(self.outside.now() + RENTING_PAUSE);
+        observed.outlooks.clear();
+        let idle = observed.idle.values_mut().map(|idle| &mut idle.since);
+        let offers = observed.market.0.values_mut().filter_map(|stock| stock.as_of.as_mut());
+        for time in idle.chain(offers).chain(observed.overdue.values_mut()) {
             *time = moved(*time, step);
         }
         Ok(())

@@ -18,19 +18,19 @@ use uuid::Uuid;
 
 use super::Renter;
 use crate::{
-    books::{Input, News, Roll, spent_token},
     bootstrap,
-    market::Shelf,
+    ledger::{Input, MachineList, RentalUpdate, spent_token},
+    market::ProviderStock,
     outside::Outside,
     providers::{Created, Fault, FaultKind, Order},
 };
 
 /// For the inventory and the tracker.
-const PATIENCE: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl<O: Outside> Renter<O> {
     /// A fatal one stops the provider.
-    async fn heed(&self, provider: &ProviderName, fault: Fault) -> Error {
+    async fn handle_fault(&self, provider: &ProviderName, fault: Fault) -> Error {
         let stopped = match fault.kind {
             FaultKind::Fatal => {
                 self.apply(Input::Stop(provider.clone(), fault.message.clone())).await
@@ -44,45 +44,45 @@ impl<O: Outside> Renter<O> {
         let (_, provider) = self.provider(name)?;
         match provider.offers().await {
             Ok(listings) => {
-                let shelf = Shelf {
+                let stock = ProviderStock {
                     listings: listings.into(),
                     as_of: Some(self.outside.now()),
                     error: None,
                 };
-                self.sight().market.0.insert(name.clone(), shelf);
+                self.observed().market.0.insert(name.clone(), stock);
                 self.nudge.notify_one();
                 Ok(())
             }
             Err(fault) => {
-                self.sight().market.0.entry(name.clone()).or_default().error =
+                self.observed().market.0.entry(name.clone()).or_default().error =
                     Some(fault.message.clone());
-                Err(self.heed(name, fault).await)
+                Err(self.handle_fault(name, fault).await)
             }
         }
     }
 
     pub(super) async fn create(&self, name: &HostName) -> Result<(), Error> {
-        let record = self.books().rental(name)?.clone();
+        let record = self.ledger().rental(name)?.clone();
         let (account, provider) = self.provider(&record.rental.offer.provider)?;
-        let hear = async |news| self.apply(Input::Hear(name.clone(), news)).await;
-        let broker = match account
+        let note = async |update| self.apply(Input::Update(name.clone(), update)).await;
+        let address = match account
             .stopped
             .clone()
-            .map_or_else(|| self.reach.address(&account.settings), Err)
+            .map_or_else(|| self.broker.address(&account.settings), Err)
         {
             Ok(address) => address,
-            Err(problem) => return hear(News::Declined(problem)).await,
+            Err(problem) => return note(RentalUpdate::Declined(problem)).await,
         };
         let request = TokenRequest { name: name.clone(), expires_at: record.join_by };
-        let token = match self.outside.call::<IssueToken>(request, PATIENCE).await {
+        let token = match self.outside.call::<IssueToken>(request, CALL_TIMEOUT).await {
             Ok(issued) => Credentials::from_text(issued.creds),
-            Err(error) if error.is_passing() => return Err(error),
+            Err(error) if error.is_transient() => return Err(error),
             Err(error) => {
                 self.apply(Input::Stop(account.name.clone(), error.message.clone())).await?;
-                return hear(News::Declined(error.message)).await;
+                return note(RentalUpdate::Declined(error.message)).await;
             }
         };
-        let token = token.with_server(&broker).with_ca(self.reach.ca.as_deref());
+        let token = token.with_server(&address).with_ca(self.broker.ca.as_deref());
         let own = std::env::current_exe().unwrap_or_default();
         let agent_url = account.settings.agent_url.as_deref();
         let order = Order {
@@ -92,42 +92,47 @@ impl<O: Outside> Renter<O> {
             bootstrap: bootstrap::script(&record.rental, &token, agent_url, &own.to_string_lossy()),
         };
 
-        hear(News::Asking).await?;
+        note(RentalUpdate::Asking).await?;
         // If what follows is not recorded, the provider's list tells the same.
         match provider.create(&order).await {
-            Ok(Created { id, hourly_cost }) => hear(News::Created(id, hourly_cost)).await,
-            Err(Fault { kind: FaultKind::Unsure, message }) => hear(News::Unsure(message)).await,
+            Ok(Created { id, hourly_cost }) => note(RentalUpdate::Created(id, hourly_cost)).await,
+            Err(Fault { kind: FaultKind::Unsure, message }) => {
+                note(RentalUpdate::Unsure(message)).await
+            }
             Err(fault) => {
-                let news = News::Declined(fault.message.clone());
-                tracing::warn!("{name} was not rented: {}", self.heed(&account.name, fault).await);
-                hear(news).await
+                let update = RentalUpdate::Declined(fault.message.clone());
+                tracing::warn!(
+                    "{name} was not rented: {}",
+                    self.handle_fault(&account.name, fault).await
+                );
+                note(update).await
             }
         }
     }
 
     /// A machine has shown its token, and gets its agent's credential.
     pub async fn join(&self, name: HostName, claim: Uuid) -> Result<Joined, Error> {
-        self.apply(Input::Hear(name.clone(), News::Joining(Digest::of(claim)))).await?;
-        let Rental { project, user, offer, .. } = self.books().rental(&name)?.rental.clone();
+        self.apply(Input::Update(name.clone(), RentalUpdate::Joining(Digest::of(claim)))).await?;
+        let Rental { project, user, offer, .. } = self.ledger().rental(&name)?.rental.clone();
         let rented =
             Rented { project, user, provider: offer.provider, hourly_cost: offer.hourly_cost };
         let host = RentedHost { name: name.clone(), rented };
-        let joined = self.outside.call::<EnrolRented>(host, PATIENCE).await?;
+        let joined = self.outside.call::<EnrolRented>(host, CALL_TIMEOUT).await?;
         // Its host may have been removed just before it was added.
-        if !self.books().rental(&name)?.is_live() {
-            self.outside.call::<RemoveRented>(ByName { name }, PATIENCE).await?;
+        if !self.ledger().rental(&name)?.is_live() {
+            self.outside.call::<RemoveRented>(ByName { name }, CALL_TIMEOUT).await?;
             return Err(spent_token());
         }
         Ok(joined)
     }
 
     pub(super) async fn delete(&self, name: &HostName) -> Result<(), Error> {
-        let record = self.books().rental(name)?.clone();
+        let record = self.ledger().rental(name)?.clone();
         let (account, provider) = self.provider(&record.rental.offer.provider)?;
         match provider.delete(record.rental.machine_id.as_deref().unwrap_or_default()).await {
-            Ok(()) => self.apply(Input::Hear(name.clone(), News::Deleted)).await,
+            Ok(()) => self.apply(Input::Update(name.clone(), RentalUpdate::Deleted)).await,
             Err(fault) => {
-                let cause = self.heed(&account.name, fault).await;
+                let cause = self.handle_fault(&account.name, fault).await;
                 Err(Error::unavailable(format!("{name} cannot be given back yet: {cause}")))
             }
         }
@@ -139,9 +144,9 @@ impl<O: Outside> Renter<O> {
         name: &ProviderName,
         mut creating: BTreeSet<HostName>,
     ) -> Result<(), Error> {
-        let ((_, provider), books, at) = (self.provider(name)?, self.books(), self.outside.now());
+        let ((_, provider), ledger, at) = (self.provider(name)?, self.ledger(), self.outside.now());
         let open: Vec<_> =
-            books.at(name).filter(|record| record.rental.ended_at.is_none()).collect();
+            ledger.at(name).filter(|record| record.rental.ended_at.is_none()).collect();
         for record in open.iter().filter(|record| record.rental.started_at.is_some()) {
             let rental = &record.rental;
             // One that hangs for good must not keep its reservation for good.
@@ -155,24 +160,24 @@ impl<O: Outside> Renter<O> {
         }
         let mut machines = match provider.list().await {
             Ok(machines) => machines,
-            Err(fault) => return Err(self.heed(name, fault).await),
+            Err(fault) => return Err(self.handle_fault(name, fault).await),
         };
         machines.retain(|machine| {
             machine.name.starts_with(&self.prefix)
                 || open.iter().any(|record| record.rental.machine_id.as_ref() == Some(&machine.id))
         });
-        let roll = Roll { provider: name.clone(), at, machines, creating };
+        let list = MachineList { provider: name.clone(), at, machines, creating };
         if !open.is_empty() {
-            self.apply(Input::Listed(roll.clone())).await?;
+            self.apply(Input::Listed(list.clone())).await?;
         }
-        for stray in self.books().strays(&roll, &self.prefix) {
+        for stray in self.ledger().strays(&list, &self.prefix) {
             if self.apply(Input::Found(stray.clone())).await.is_ok() {
                 tracing::warn!(
                     "{} at {name} has no rental, and is given back",
                     stray.name.escape_debug()
                 );
                 if let Err(fault) = provider.delete(&stray.machine_id).await {
-                    tracing::warn!("{}", self.heed(name, fault).await);
+                    tracing::warn!("{}", self.handle_fault(name, fault).await);
                 }
             }
         }
@@ -180,7 +185,7 @@ impl<O: Outside> Renter<O> {
     }
 
     pub(super) async fn clear(&self, name: &HostName) -> Result<(), Error> {
-        let record = self.books().rental(name)?.clone();
+        let record = self.ledger().rental(name)?.clone();
         let rental = &record.rental;
         if record.claim.is_some() {
             let closure = Closure {
@@ -189,9 +194,9 @@ impl<O: Outside> Renter<O> {
                 was_taken_away: rental.end_cause == Some(RentalEnd::TakenAway),
                 story: format!("{name} is gone: {}", rental.message.as_deref().unwrap_or_default()),
             };
-            self.outside.call::<CloseRented>(closure, PATIENCE).await?;
-            self.outside.call::<RemoveRented>(ByName { name: name.clone() }, PATIENCE).await?;
+            self.outside.call::<CloseRented>(closure, CALL_TIMEOUT).await?;
+            self.outside.call::<RemoveRented>(ByName { name: name.clone() }, CALL_TIMEOUT).await?;
         }
-        self.apply(Input::Hear(name.clone(), News::Cleared)).await
+        self.apply(Input::Update(name.clone(), RentalUpdate::Cleared)).await
     }
 }

@@ -22,28 +22,28 @@ use tokio::{
 };
 
 use crate::{
-    books::{Books, Input},
+    broker_address::BrokerAddress,
+    ledger::{Input, RentalLedger},
     outside::{Live, Opened, Outside},
-    plan::Sight,
-    reach::Reach,
+    plan::Observations,
 };
 
 /// What the tasks of one leader share.
 pub struct Renter<O = Live> {
     pub outside: O,
-    sight: Mutex<Sight>,
+    observed: Mutex<Observations>,
     /// There may be work to do.
     pub(crate) nudge: Notify,
-    pub(crate) reach: Reach,
+    pub(crate) broker: BrokerAddress,
     /// What the name of each of this deployment's machines starts with.
     prefix: String,
 }
 
 pub async fn run(renter: Arc<Renter>, mut jobs: mpsc::Receiver<Update<Work>>) {
     let (mut schedule, mut tasks) = (Schedule::default(), FuturesUnordered::new());
-    let mut books = renter.outside.books.clone();
+    let mut ledger = renter.outside.ledger.clone();
     loop {
-        let current = books.borrow_and_update().clone();
+        let current = ledger.borrow_and_update().clone();
         for task in schedule.due(&current, Instant::now()) {
             let (renter, creating) = (&renter, schedule.creating());
             tasks.push(async move {
@@ -55,14 +55,14 @@ pub async fn run(renter: Arc<Renter>, mut jobs: mpsc::Receiver<Update<Work>>) {
         tokio::pin!(wake);
         loop {
             tokio::select! {
-                Some((task, done)) = tasks.next() => schedule.finish(task, done, &renter.books(), Instant::now()),
+                Some((task, done)) = tasks.next() => schedule.finish(task, done, &renter.ledger(), Instant::now()),
                 Some(update) = jobs.recv() => {
-                    if !renter.sight().queue.update(update) {
+                    if !renter.observed().queue.update(update) {
                         continue;
                     }
                     schedule.hurry(Instant::now());
                 }
-                Ok(()) = books.changed() => schedule.hurry(Instant::now()),
+                Ok(()) = ledger.changed() => schedule.hurry(Instant::now()),
                 () = renter.nudge.notified() => schedule.hurry(Instant::now()),
                 () = &mut wake => {}
             }
@@ -72,17 +72,17 @@ pub async fn run(renter: Arc<Renter>, mut jobs: mpsc::Receiver<Update<Work>>) {
 }
 
 impl<O: Outside> Renter<O> {
-    pub fn new(outside: O, reach: Reach, prefix: String) -> Self {
-        Self { outside, sight: Mutex::default(), nudge: Notify::new(), reach, prefix }
+    pub fn new(outside: O, broker: BrokerAddress, prefix: String) -> Self {
+        Self { outside, observed: Mutex::default(), nudge: Notify::new(), broker, prefix }
     }
 
     /// As last committed.
-    pub fn books(&self) -> Arc<Books> {
-        self.outside.books()
+    pub fn ledger(&self) -> Arc<RentalLedger> {
+        self.outside.ledger()
     }
 
-    pub fn sight(&self) -> MutexGuard<'_, Sight> {
-        self.sight.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn observed(&self) -> MutexGuard<'_, Observations> {
+        self.observed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub async fn apply(&self, input: Input) -> Result<(), Error> {
@@ -90,7 +90,7 @@ impl<O: Outside> Renter<O> {
     }
 
     fn provider(&self, name: &ProviderName) -> Result<Opened, Error> {
-        let account = self.books().account(name)?.clone();
+        let account = self.ledger().account(name)?.clone();
         Ok((account.clone(), self.outside.open(&account)?))
     }
 

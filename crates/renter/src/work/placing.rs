@@ -14,27 +14,27 @@ use accelbus_protocol::{
 
 use super::Renter;
 use crate::{
-    books::{Input, News},
+    ledger::{Input, RentalUpdate},
     outside::Outside,
     plan::{Idleness, Plan, RAN_OUT, Step, WAIT_ON, keep, plan},
 };
 
 /// For the mapper and the tracker. Machines are looked after only between these calls.
-const PATIENCE: Duration = Duration::from_secs(3);
+const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl<O: Outside> Renter<O> {
     pub(super) async fn plan(&self) -> Result<(), Error> {
         self.follow_clock_step().await?;
-        let is_paused = self.sight().paused_until > Some(self.outside.now());
+        let is_paused = self.observed().paused_until > Some(self.outside.now());
         let planned = if is_paused { Ok(()) } else { self.serve_jobs().await };
         // Also when that failed: a machine costs money whatever else is down.
         self.keep_machines().await.and(planned)
     }
 
     fn draw_plan(&self, at: Timestamp) -> Plan {
-        let (books, mut sight) = (self.books(), self.sight());
-        let plan = plan(&books, &sight, &self.reach, at);
-        sight.bound.clone_from(&plan.bound);
+        let (ledger, mut observed) = (self.ledger(), self.observed());
+        let plan = plan(&ledger, &observed, &self.broker, at);
+        observed.bound.clone_from(&plan.bound);
         plan
     }
 
@@ -42,11 +42,13 @@ impl<O: Outside> Renter<O> {
         let began = self.outside.now();
         let mut plan = self.draw_plan(began);
         if !plan.asks.is_empty() {
-            let outlooks = self.outside.call::<Foresee>(plan.asks.clone(), PATIENCE).await?;
+            let outlooks = self.outside.call::<Foresee>(plan.asks.clone(), CALL_TIMEOUT).await?;
             let heard = self.outside.now();
-            let mut sight = self.sight();
-            sight.outlooks.retain(|_, (_, at)| *at + WAIT_ON > heard);
-            sight.outlooks.extend(outlooks.into_iter().map(|(id, outlook)| (id, (outlook, heard))));
+            let mut observed = self.observed();
+            observed.outlooks.retain(|_, (_, at)| *at + WAIT_ON > heard);
+            observed
+                .outlooks
+                .extend(outlooks.into_iter().map(|(id, outlook)| (id, (outlook, heard))));
         }
         if !plan.asks.is_empty() {
             plan = self.draw_plan(self.outside.now());
@@ -57,7 +59,7 @@ impl<O: Outside> Renter<O> {
                     .parse()?;
             let record = choice.record(name.clone(), id, &job, self.outside.now());
             if tolerate_conflict(self.apply(Input::Rent(record.into())).await)?.is_none() {
-                self.sight().bound.insert(id, name);
+                self.observed().bound.insert(id, name);
             }
         }
         for project in plan.short {
@@ -74,46 +76,48 @@ impl<O: Outside> Renter<O> {
         if tolerate_conflict(self.extend(host, until).await)?.is_some() {
             return Ok(());
         }
-        match self.outside.call::<PlaceRented>(placement.clone(), PATIENCE).await {
+        match self.outside.call::<PlaceRented>(placement.clone(), CALL_TIMEOUT).await {
             Ok(_) => {
-                self.sight().queue.assume(placement.attempt, host);
-                self.sight().idle.remove(host);
-                self.sight().overdue.remove(host);
-                self.apply(Input::Hear(host.clone(), News::Placed)).await
+                self.observed().queue.assume(placement.attempt, host);
+                self.observed().idle.remove(host);
+                self.observed().overdue.remove(host);
+                self.apply(Input::Update(host.clone(), RentalUpdate::Placed)).await
             }
             Err(error) if error.code == ErrorCode::NotFound => Ok(()),
             Err(error) => {
                 let refusal = tolerate_conflict(Err(error))?;
-                self.sight().idle.entry(host.clone()).and_modify(|idle| idle.refusal = refusal);
+                self.observed().idle.entry(host.clone()).and_modify(|idle| idle.refusal = refusal);
                 Ok(())
             }
         }
     }
 
     async fn extend(&self, host: &HostName, until: Timestamp) -> Result<(), Error> {
-        match self.books().rental(host)? {
+        match self.ledger().rental(host)? {
             record if record.is_live() && record.rental.reserved_until >= until => Ok(()),
             _ => self.apply(Input::Extend(host.clone(), until)).await,
         }
     }
 
     async fn keep_machines(&self) -> Result<(), Error> {
-        let (books, now, mut steps) = (self.books(), self.outside.now(), Vec::new());
+        let (ledger, now, mut steps) = (self.ledger(), self.outside.now(), Vec::new());
         {
-            let sight = &mut *self.sight();
-            let mut idle = std::mem::take(&mut sight.idle);
-            sight.overdue.retain(|name, _| books.rental(name).is_ok_and(|it| it.is_live()));
-            for record in books.open().filter(|record| record.is_live()) {
+            let observed = &mut *self.observed();
+            let mut idle = std::mem::take(&mut observed.idle);
+            observed.overdue.retain(|name, _| ledger.rental(name).is_ok_and(|it| it.is_live()));
+            for record in ledger.open().filter(|record| record.is_live()) {
                 let (rental, name) = (&record.rental, &record.rental.name);
                 if rental.state == RentalState::Ready
-                    && sight.queue.is_whole
-                    && sight.queue.on(name).next().is_none()
+                    && observed.queue.is_whole
+                    && observed.queue.on(name).next().is_none()
                 {
                     let since = idle.remove(name).unwrap_or(Idleness { since: now, refusal: None });
-                    sight.idle.insert(name.clone(), since);
+                    observed.idle.insert(name.clone(), since);
                 }
-                let account = books.account(&rental.offer.provider)?;
-                steps.extend(keep(record, &account.settings, sight, now).map(|step| (name, step)));
+                let account = ledger.account(&rental.offer.provider)?;
+                steps.extend(
+                    keep(record, &account.settings, observed, now).map(|step| (name, step)),
+                );
             }
         }
         let mut outcome = Ok(());
@@ -127,25 +131,30 @@ impl<O: Outside> Renter<O> {
         let until = match step {
             Step::Extend(until) => until,
             Step::Reprieve(until) => {
-                self.sight().overdue.entry(name.clone()).or_insert(self.outside.now());
+                self.observed().overdue.entry(name.clone()).or_insert(self.outside.now());
                 if tolerate_conflict(self.extend(name, until).await)?.is_none() {
                     return Ok(());
                 }
-                let news = News::GiveBack(RentalEnd::Budget, RAN_OUT.into());
-                return self.apply(Input::Hear(name.clone(), news)).await;
+                let update = RentalUpdate::GiveBack(RentalEnd::Budget, RAN_OUT.into());
+                return self.apply(Input::Update(name.clone(), update)).await;
             }
             Step::GiveBack(cause, message) => {
-                return self.apply(Input::Hear(name.clone(), News::GiveBack(cause, message))).await;
+                return self
+                    .apply(Input::Update(name.clone(), RentalUpdate::GiveBack(cause, message)))
+                    .await;
             }
             Step::Vacate(cause, message, until) => {
                 let which = ByName { name: name.clone() };
-                match self.outside.call::<CheckRented>(which, PATIENCE).await {
+                match self.outside.call::<CheckRented>(which, CALL_TIMEOUT).await {
                     Ok(Occupancy { has_jobs: false, has_unsaved: false }) => {
                         return self
-                            .apply(Input::Hear(name.clone(), News::GiveBack(cause, message)))
+                            .apply(Input::Update(
+                                name.clone(),
+                                RentalUpdate::GiveBack(cause, message),
+                            ))
                             .await;
                     }
-                    Ok(Occupancy { has_jobs: true, .. }) => _ = self.sight().idle.remove(name),
+                    Ok(Occupancy { has_jobs: true, .. }) => _ = self.observed().idle.remove(name),
                     _ => {}
                 }
                 until

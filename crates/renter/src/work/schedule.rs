@@ -7,7 +7,7 @@ use std::{
 
 use accelbus_protocol::{Error, HostName, offer::ProviderName, rental::RentalState};
 
-use crate::books::Books;
+use crate::ledger::RentalLedger;
 
 const TICK: Duration = Duration::from_millis(500);
 /// A burst of events makes one pass.
@@ -36,21 +36,21 @@ pub struct Schedule {
     changed: HashSet<ProviderName>,
     next_create: HashMap<ProviderName, Instant>,
     /// What each task last failed with, so that the log says it once.
-    complaints: HashMap<Task, String>,
+    last_errors: HashMap<Task, String>,
 }
 
 impl Schedule {
     /// Marks them as running.
-    pub fn due(&mut self, books: &Books, now: Instant) -> Vec<Task> {
+    pub fn due(&mut self, ledger: &RentalLedger, now: Instant) -> Vec<Task> {
         let mut wanted = Vec::new();
-        for provider in books.accounts.keys() {
+        for provider in ledger.accounts.keys() {
             let list = Task::List(provider.clone());
             if !self.running.contains(&list) && self.changed.remove(provider) {
                 self.not_before.remove(&list);
             }
             wanted.extend([Task::Offers(provider.clone()), list]);
         }
-        for rental in books.open().map(|record| &record.rental) {
+        for rental in ledger.open().map(|record| &record.rental) {
             let (provider, name) = (rental.offer.provider.clone(), rental.name.clone());
             wanted.push(match rental.state {
                 _ if rental.ended_at.is_some() => Task::Clear(name),
@@ -63,21 +63,22 @@ impl Schedule {
                 _ => continue,
             });
         }
-        wanted.extend((!books.accounts.is_empty()).then_some(Task::Plan));
+        wanted.extend((!ledger.accounts.is_empty()).then_some(Task::Plan));
         self.not_before.retain(|task, at| *at > now && wanted.contains(task));
-        self.complaints.retain(|task, _| wanted.contains(task));
+        self.last_errors.retain(|task, _| wanted.contains(task));
         wanted.retain(|task| !self.running.contains(task) && !self.not_before.contains_key(task));
         wanted.retain(|task| {
-            self.has_its_turn(task, books, now) && self.running.insert(task.clone())
+            self.has_its_turn(task, ledger, now) && self.running.insert(task.clone())
         });
         wanted
     }
 
     /// A provider that spaces its launches gets one at a time, counted from the end of the last.
-    fn has_its_turn(&self, task: &Task, books: &Books, now: Instant) -> bool {
+    fn has_its_turn(&self, task: &Task, ledger: &RentalLedger, now: Instant) -> bool {
         let Task::Create(provider, _) = task else { return true };
-        let is_spaced =
-            books.account(provider).is_ok_and(|it| !it.settings.habits().between_creates.is_zero());
+        let is_spaced = ledger
+            .account(provider)
+            .is_ok_and(|it| !it.settings.timings().between_creates.is_zero());
         let is_busy = || {
             self.running.iter().any(|it| matches!(it, Task::Create(other, _) if other == provider))
         };
@@ -90,8 +91,8 @@ impl Schedule {
         self.running.iter().filter_map(name).collect()
     }
 
-    pub fn next_wake(&self, books: &Books, now: Instant) -> Instant {
-        let usual = now + if books.accounts.is_empty() { LIST_WHEN_EMPTY } else { TICK };
+    pub fn next_wake(&self, ledger: &RentalLedger, now: Instant) -> Instant {
+        let usual = now + if ledger.accounts.is_empty() { LIST_WHEN_EMPTY } else { TICK };
         self.not_before.values().copied().fold(usual, Instant::min)
     }
 
@@ -99,39 +100,45 @@ impl Schedule {
         self.not_before.entry(Task::Plan).and_modify(|at| *at = (*at).min(now + BETWEEN_PLANS));
     }
 
-    pub fn finish(&mut self, task: Task, done: Result<(), Error>, books: &Books, now: Instant) {
+    pub fn finish(
+        &mut self,
+        task: Task,
+        done: Result<(), Error>,
+        ledger: &RentalLedger,
+        now: Instant,
+    ) {
         self.running.remove(&task);
-        let habits = |provider| books.account(provider).ok().map(|it| it.settings.habits());
+        let timings = |provider| ledger.account(provider).ok().map(|it| it.settings.timings());
         let has_rentals =
-            |provider: &ProviderName| books.open().any(|it| it.rental.offer.provider == *provider);
+            |provider: &ProviderName| ledger.open().any(|it| it.rental.offer.provider == *provider);
         let pause = match &task {
             Task::Plan => Some(TICK),
             Task::Offers(provider) if done.is_err() => {
-                habits(provider).map(|it| it.offers_every / 4)
+                timings(provider).map(|it| it.offers_every / 4)
             }
-            Task::Offers(provider) => habits(provider).map(|it| it.offers_every),
+            Task::Offers(provider) => timings(provider).map(|it| it.offers_every),
             Task::List(provider) if has_rentals(provider) => {
-                habits(provider).map(|it| it.list_every)
+                timings(provider).map(|it| it.list_every)
             }
             Task::List(_) => Some(LIST_WHEN_EMPTY),
             Task::Create(provider, _) => {
-                let pause = habits(provider).map(|it| it.between_creates).unwrap_or_default();
+                let pause = timings(provider).map(|it| it.between_creates).unwrap_or_default();
                 self.next_create.insert(provider.clone(), now + pause);
                 self.changed.insert(provider.clone());
                 None
             }
             Task::Delete(provider, _) => {
                 self.changed.insert(provider.clone());
-                habits(provider).map(|it| it.list_every * 3)
+                timings(provider).map(|it| it.list_every * 3)
             }
             Task::Clear(_) => None,
         };
         match done {
-            Ok(()) => _ = self.complaints.remove(&task),
-            Err(error) if self.complaints.get(&task) == Some(&error.message) => {}
+            Ok(()) => _ = self.last_errors.remove(&task),
+            Err(error) if self.last_errors.get(&task) == Some(&error.message) => {}
             Err(error) => {
                 tracing::warn!("the renter will try again: {error}");
-                self.complaints.insert(task.clone(), error.message);
+                self.last_errors.insert(task.clone(), error.message);
             }
         }
         self.not_before.insert(task, now + pause.unwrap_or(RETRY));

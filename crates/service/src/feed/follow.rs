@@ -19,7 +19,7 @@ use futures_util::{
 use tokio::{sync::mpsc, time};
 
 /// A request that died with its leader holds the follower up this long.
-const CATCH_UP_PATIENCE: Duration = Duration::from_secs(3);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]
@@ -104,8 +104,7 @@ impl<F: Feed> Follower<F> {
             timeout_ms: Some(0),
             ..Default::default()
         };
-        let page = match self.bus.call_within::<F::CatchUp>(&(), &request, CATCH_UP_PATIENCE).await
-        {
+        let page = match self.bus.call_within::<F::CatchUp>(&(), &request, CATCH_UP_TIMEOUT).await {
             Err(error) if error.code == ErrorCode::CursorExpired => {
                 self.cursor = None;
                 return Ok(Vec::new());

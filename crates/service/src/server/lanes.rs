@@ -18,7 +18,7 @@ use accelbus_protocol::{
 use async_nats::Subject;
 
 #[derive(Clone, Copy)]
-pub struct Pace {
+pub struct LaneLimits {
     /// How many of one caller's requests are worked on at a time.
     turns: usize,
     most_open: usize,
@@ -26,7 +26,7 @@ pub struct Pace {
     weight: usize,
 }
 
-impl Pace {
+impl LaneLimits {
     pub fn of<O: Operation>() -> Self {
         let free = Self { turns: usize::MAX, most_open: OPEN_REQUESTS_PER_USER, weight: 1 };
         match O::CLASS {
@@ -54,7 +54,7 @@ struct Lane<R> {
 /// Of one operation, so that a subject stands for a caller.
 pub struct Lanes<R> {
     operation: &'static str,
-    pub pace: Pace,
+    pub limits: LaneLimits,
     lanes: BTreeMap<Subject, Lane<R>>,
     open: usize,
 }
@@ -66,12 +66,12 @@ pub enum Admitted<'a, R> {
 }
 
 impl<R> Lanes<R> {
-    pub fn new(operation: &'static str, pace: Pace) -> Self {
-        Self { operation, pace, lanes: BTreeMap::new(), open: 0 }
+    pub fn new(operation: &'static str, limits: LaneLimits) -> Self {
+        Self { operation, limits, lanes: BTreeMap::new(), open: 0 }
     }
 
     pub fn enter(&mut self, subject: &Subject) -> Result<Admitted<'_, R>, Error> {
-        let (operation, Pace { turns, most_open, .. }) = (self.operation, self.pace);
+        let (operation, LaneLimits { turns, most_open, .. }) = (self.operation, self.limits);
         let lane = self.lanes.entry(subject.clone());
         let lane = lane.or_insert_with(|| Lane { open: 0, queued: VecDeque::new() });
         if lane.open >= most_open {
@@ -103,9 +103,9 @@ impl<R> Lanes<R> {
 /// The bytes of the users' open requests, through all operations of a service. A small request weighs
 /// nothing, so whoever is at the limit can still cancel what they wait for.
 #[derive(Default)]
-pub struct Bodies(Mutex<HashMap<Caller, usize>>);
+pub struct OpenBytes(Mutex<HashMap<Caller, usize>>);
 
-impl Bodies {
+impl OpenBytes {
     fn lock(&self) -> MutexGuard<'_, HashMap<Caller, usize>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -152,7 +152,7 @@ mod tests {
 
     #[test]
     fn a_full_service_takes_a_few_requests_from_each_user_and_has_room_again_later() {
-        let mut lanes = Lanes::<()>::new(Wait::NAME, Pace::of::<Wait>());
+        let mut lanes = Lanes::<()>::new(Wait::NAME, LaneLimits::of::<Wait>());
         let mut taken = |user: &'static str| {
             let subject = Subject::from_static(user);
             std::iter::repeat_with(|| lanes.enter(&subject).is_ok()).take_while(|is| *is).count()
@@ -168,15 +168,15 @@ mod tests {
 
     #[test]
     fn a_service_that_is_full_of_bodies_takes_one_from_each_user() {
-        let bodies = Bodies::default();
+        let open_bytes = OpenBytes::default();
         let user = |name: &str| Caller { user: name.parse().unwrap(), ..Caller::admin() };
         let taken = |name| {
-            let add = || bodies.add(Some(&user(name)), 1 << 20).is_ok();
+            let add = || open_bytes.add(Some(&user(name)), 1 << 20).is_ok();
             std::iter::repeat_with(add).take_while(|is| *is).count()
         };
         assert_eq!(["a", "b", "c", "d", "e", "f"].map(taken), [64, 64, 64, 64, 1, 1]);
 
-        bodies.remove(Some(&user("a")), 64 << 20);
+        open_bytes.remove(Some(&user("a")), 64 << 20);
         assert_eq!(taken("e"), 62);
     }
 }

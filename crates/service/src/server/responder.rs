@@ -28,7 +28,7 @@ use serde_json::json;
 use tokio::task;
 use uuid::Uuid;
 
-use super::lanes::{Admitted, Bodies, Lanes, Pace};
+use super::lanes::{Admitted, LaneLimits, Lanes, OpenBytes};
 use crate::metrics::Requests;
 
 /// New requests go first, so that a backlog lies in its own caller's lane and not in front of
@@ -55,7 +55,7 @@ struct Open<O: Operation> {
     incoming: Incoming,
     party: Party<O>,
     since: Instant,
-    /// What it counts for among its caller's [`Bodies`].
+    /// What it counts for among its caller's [`OpenBytes`].
     weight: usize,
 }
 
@@ -66,7 +66,7 @@ enum Step<O: Operation> {
 
 pub struct Responder {
     pub bus: Bus,
-    bodies: Bodies,
+    open_bytes: OpenBytes,
     /// Refusals are not stored, so they have a source and a sequence apart from the service's feed.
     source: String,
     generation: Uuid,
@@ -77,7 +77,7 @@ impl Responder {
     pub fn new(bus: &Bus, name: &str) -> Arc<Self> {
         Arc::new(Self {
             bus: bus.clone(),
-            bodies: Bodies::default(),
+            open_bytes: OpenBytes::default(),
             source: format!("{name}-requests"),
             generation: Uuid::new_v4(),
             refusals: 0.into(),
@@ -92,7 +92,7 @@ impl Responder {
         handler: impl Fn(Party<O>, O::Request) -> F,
     ) {
         let counts = Requests::new(O::NAME);
-        let mut lanes = Lanes::new(O::NAME, Pace::of::<O>());
+        let mut lanes = Lanes::new(O::NAME, LaneLimits::of::<O>());
         let mut working = FuturesUnordered::new();
         for number in (0..STEPS_PER_ANSWER).cycle() {
             // Without any, every request that is ready would be polled to no effect.
@@ -134,7 +134,7 @@ impl Responder {
                     }
                 }
                 Step::Answered(mut open, result) => {
-                    self.bodies.remove(O::Route::caller(&open.party), open.weight);
+                    self.open_bytes.remove(O::Route::caller(&open.party), open.weight);
                     if let Some(next) = lanes.leave(&open.incoming.message().subject) {
                         working.push(self.answer(next, &handler));
                     }
@@ -153,9 +153,9 @@ impl Responder {
     ) -> Result<Admitted<'a, Open<O>>, Error> {
         O::Route::admit(&open.party)?;
         let (message, caller) = (open.incoming.message(), O::Route::caller(&open.party));
-        open.weight = lanes.pace.weight(message.length, message.payload.len());
-        self.bodies.add(caller, open.weight)?;
-        lanes.enter(&message.subject).inspect_err(|_| self.bodies.remove(caller, open.weight))
+        open.weight = lanes.limits.weight(message.length, message.payload.len());
+        self.open_bytes.add(caller, open.weight)?;
+        lanes.enter(&message.subject).inspect_err(|_| self.open_bytes.remove(caller, open.weight))
     }
 
     async fn answer<O: Operation, F: Future<Output = Result<O::Reply, Error>>>(

@@ -20,7 +20,7 @@ impl Agent {
             let serve = move |it: Rc<tracker::Service>| it.claim(host.clone(), claimant.clone());
             let tracker = self.process.world.services.tracker.get();
             match self.process.call(tracker, "a claim", PATIENCE, serve).await {
-                Err(error) if error.is_passing() => self.process.sleep(RETRY).await,
+                Err(error) if error.is_transient() => self.process.sleep(RETRY).await,
                 answer => return answer,
             }
         }

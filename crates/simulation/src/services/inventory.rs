@@ -135,7 +135,7 @@ pub fn remove_as_admin(world: &Rc<World>, name: HostName) {
     let admin = Process::sturdy(world, &world.sites.borrow()[0]);
     admin.clone().spawn(async move {
         let inventory = || admin.world.services.hardware.owner.get();
-        while !name.is_of_a_rental() {
+        while !name.is_reserved_for_rentals() {
             let name = name.clone();
             let serve = move |inventory| remove(inventory, name.clone());
             if admin.call(inventory(), "a removal", PATIENCE, serve).await.is_ok() {

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, rc::Rc};
 
-use accelbus_mapper::deciding::{PATIENCE, Proposals, View, not_taken};
+use accelbus_mapper::deciding::{ASSIGN_TIMEOUT, Proposals, View, not_taken};
 use accelbus_process_tracker::deciding::{Input, Output};
 use accelbus_protocol::{
     Error,
@@ -58,8 +58,8 @@ pub async fn run(process: Process) {
         for news in news {
             is_due |= !matches!(news, News::Answer(_));
             match news {
-                News::Hardware(update) => view.hear_hardware(update.records, update.whole),
-                News::Work(update) => view.hear_work(update.records, update.whole, process.now()),
+                News::Hardware(update) => view.apply_hardware(update.records, update.whole),
+                News::Work(update) => view.apply_work(update.records, update.whole, process.now()),
                 News::Answer(failed) => {
                     is_due |= proposals.on_answer(&mut view, &failed, process.instant());
                 }
@@ -77,7 +77,7 @@ impl Service {
         let copy = proposal.clone();
         let input = move || Input::Assign(copy.clone());
         let read = |output| if let Output::Assigned(it) = output { Some(it) } else { None };
-        let answer = tracker::ask(&self.process, "a proposal", PATIENCE, input, read).await;
+        let answer = tracker::ask(&self.process, "a proposal", ASSIGN_TIMEOUT, input, read).await;
         for (job, cause) in answer.iter().flat_map(|answer| &answer.refused) {
             note!(self.process.world, "mapper is refused job {job}: {cause}");
         }
@@ -88,6 +88,8 @@ impl Service {
     pub fn whole_view(&self) -> Result<View, Error> {
         let mut view = self.view.borrow().clone();
         view.settle(self.process.now());
-        view.is_whole().then_some(view).ok_or_else(|| Error::unavailable("the mapper is starting"))
+        view.has_snapshots()
+            .then_some(view)
+            .ok_or_else(|| Error::unavailable("the mapper is starting"))
     }
 }

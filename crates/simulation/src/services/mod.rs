@@ -11,7 +11,7 @@ pub mod tracker;
 use std::{cell::RefCell, rc::Rc, time::Duration};
 
 use accelbus_protocol::{api::tracker::Work, item::Change};
-use accelbus_renter::deciding::Books;
+use accelbus_renter::deciding::RentalLedger;
 use feed::Feed;
 
 use crate::{
@@ -34,7 +34,7 @@ pub struct Services {
     /// What the tracker, the inventory and the renter have committed.
     pub tables: RefCell<tables::Tables>,
     pub items: RefCell<inventory::Items>,
-    pub books: RefCell<Books>,
+    pub ledger: RefCell<RentalLedger>,
 }
 
 pub fn start(world: &Rc<World>) {

@@ -16,7 +16,7 @@ use accelbus_protocol::{
     rental::Period,
 };
 use accelbus_renter::deciding::{
-    Account, Books, Changes, Input, Outside, Provider, Reach, Renter, Schedule, Task,
+    Account, BrokerAddress, Changes, Input, Outside, Provider, RentalLedger, Renter, Schedule, Task,
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -46,7 +46,7 @@ enum News {
 /// What the commit loop shares with the tasks.
 #[derive(Default)]
 struct Desk {
-    books: RefCell<Arc<Books>>,
+    ledger: RefCell<Arc<RentalLedger>>,
     news: Inbox<News>,
 }
 
@@ -64,17 +64,18 @@ impl Server for Service {
 pub async fn run(process: Process) {
     let desk = Rc::new(Desk::default());
     let mut stored =
-        Stored { process: process.clone(), books: Books::default(), desk: desk.clone() };
+        Stored { process: process.clone(), ledger: RentalLedger::default(), desk: desk.clone() };
     stored.reload();
     let outside = Pretend { writer: Writer::new(process.clone()), desk: desk.clone() };
-    let renter = Rc::new(Renter::new(outside, Reach::default(), "accelbus-00000000-".into()));
+    let renter =
+        Rc::new(Renter::new(outside, BrokerAddress::default(), "accelbus-00000000-".into()));
     let (committing, following) = (renter.clone(), renter.clone());
     process.spawn(async move { committing.outside.writer.run(stored).await });
     while set_up(&renter).await.is_err() {
         process.sleep(RETRY).await;
     }
     process.spawn(WORK.follow(process.clone(), async move |update| {
-        if following.sight().queue.update(update) {
+        if following.observed().queue.update(update) {
             following.outside.desk.news.put(News::Hurry);
         }
     }));
@@ -82,18 +83,19 @@ pub async fn run(process: Process) {
 
     let mut schedule = Schedule::default();
     loop {
-        let (books, now) = (renter.books(), process.instant());
-        for task in schedule.due(&books, now) {
+        let (ledger, now) = (renter.ledger(), process.instant());
+        for task in schedule.due(&ledger, now) {
             let (renter, creating) = (renter.clone(), schedule.creating());
             process.spawn(async move {
                 let done = renter.carry_out(&task, creating).await;
                 renter.outside.desk.news.put(News::Done(task, done));
             });
         }
-        for news in process.receive(&desk.news, Some(schedule.next_wake(&books, now) - now)).await {
+        for news in process.receive(&desk.news, Some(schedule.next_wake(&ledger, now) - now)).await
+        {
             match news {
                 News::Done(task, done) => {
-                    schedule.finish(task, done, &renter.books(), process.instant());
+                    schedule.finish(task, done, &renter.ledger(), process.instant());
                 }
                 News::Hurry => schedule.hurry(process.instant()),
             }
@@ -104,7 +106,7 @@ pub async fn run(process: Process) {
 /// What an admin does once.
 async fn set_up(renter: &Service) -> Result<(), Error> {
     let cloud = &renter.process().world.cloud;
-    if let Some(amount) = cloud.budget.filter(|_| renter.books().budgets.is_empty()) {
+    if let Some(amount) = cloud.budget.filter(|_| renter.ledger().budgets.is_empty()) {
         let provider = json!({"name": "sky", "command": "/sky", "broker_url": "tls://broker.invalid:4222",
             "boot_timeout_ms": 40_000, "idle_ms": cloud.idle_ms, "billing_step_ms": cloud.billing_step_ms});
         renter.apply(Input::PutAccount(Account::new(read(provider), None)?.into())).await?;
@@ -134,8 +136,8 @@ impl Outside for Pretend {
         self.writer.process.world.dice.uuid()
     }
 
-    fn books(&self) -> Arc<Books> {
-        self.desk.books.borrow().clone()
+    fn ledger(&self) -> Arc<RentalLedger> {
+        self.desk.ledger.borrow().clone()
     }
 
     async fn apply(&self, input: Input) -> Result<(), Error> {
@@ -217,13 +219,13 @@ async fn route(
 
 struct Stored {
     process: Process,
-    books: Books,
+    ledger: RentalLedger,
     desk: Rc<Desk>,
 }
 
 impl Stored {
     fn share(&self) {
-        self.desk.books.replace(self.books.clone().into());
+        self.desk.ledger.replace(self.ledger.clone().into());
         self.desk.news.put(News::Hurry);
     }
 }
@@ -234,15 +236,15 @@ impl Machine for Stored {
     type Changes = Changes;
 
     fn reload(&mut self) {
-        self.books = self.process.world.services.books.borrow().clone();
-        self.books.rentals.values_mut().for_each(|record| *record = read_back(record));
+        self.ledger = self.process.world.services.ledger.borrow().clone();
+        self.ledger.rentals.values_mut().for_each(|record| *record = read_back(record));
         self.share();
     }
 
     fn decide(&mut self, inputs: &[Input]) -> (Vec<Answer<Self>>, Option<Changes>) {
         let now = self.process.now();
-        let outputs = inputs.iter().map(|input| self.books.apply(input, now)).collect();
-        let changes = self.books.take_changes();
+        let outputs = inputs.iter().map(|input| self.ledger.apply(input, now)).collect();
+        let changes = self.ledger.take_changes();
         let Changes { accounts, budgets, rentals, events } = &changes;
         let is_any = accounts.len() + budgets.len() + rentals.len() + events.len() > 0;
         (outputs, is_any.then_some(changes))
@@ -250,16 +252,16 @@ impl Machine for Stored {
 
     /// Only the rows that are named as changed.
     fn write(&self, changes: &Changes) {
-        let (world, books) = (&self.process.world, &self.books);
-        let mut stored = world.services.books.borrow_mut();
+        let (world, ledger) = (&self.process.world, &self.ledger);
+        let mut stored = world.services.ledger.borrow_mut();
         for name in &changes.accounts {
-            stored.accounts.insert(name.clone(), books.accounts[name].clone());
+            stored.accounts.insert(name.clone(), ledger.accounts[name].clone());
         }
         for project in &changes.budgets {
-            stored.budgets.insert(project.clone(), books.budgets[project].clone());
+            stored.budgets.insert(project.clone(), ledger.budgets[project].clone());
         }
         for name in &changes.rentals {
-            let record = books.rentals[name].clone();
+            let record = ledger.rentals[name].clone();
             let (state, cause) = (record.rental.state, record.rental.end_cause);
             note!(world, "renter commits {name} {state} {cause:?} {:?}", record.rental.message);
             stored.last_number = stored.last_number.max(record.number);

@@ -69,7 +69,9 @@ fn unfinished(world: &World) -> Option<(Promise, String)> {
     if let Some(host) = tables.hosts.values().find(|host| !host.availability.withheld.is_empty()) {
         return work(format!("cards of {} stay out of use", host.name()));
     }
-    for host in hosts.iter().filter(|host| !host.is_revoked.get() && !host.name.is_of_a_rental()) {
+    for host in
+        hosts.iter().filter(|host| !host.is_revoked.get() && !host.name.is_reserved_for_rentals())
+    {
         if host.agent.get().is_none_or(|agent| !agent.attempts.borrow().entries().is_empty()) {
             return work(format!("{} has no agent, or one that holds an attempt", host.name));
         }
@@ -81,7 +83,7 @@ fn unfinished(world: &World) -> Option<(Promise, String)> {
     if let Some(machine) = world.cloud.machines.borrow().iter().find(|it| it.died.is_none()) {
         return forgotten(format!("{} is still billed", machine.host.name));
     }
-    if let Some(record) = services.books.borrow().open().next() {
+    if let Some(record) = services.ledger.borrow().open().next() {
         return forgotten(format!("the rental {} is still open", record.rental.name));
     }
     (world.cloud.backlog.get() > 0).then(|| (Promise::WorkEnds, "a machine is on its way".into()))

@@ -8,8 +8,8 @@ use super::ensure;
 use crate::{cloud::Machine, host::Host, world::World};
 
 pub fn on_create(world: &World, name: &HostName, price: MicroDollars) {
-    let books = world.services.books.borrow();
-    let rental = books.rentals.get(name).map(|record| &record.rental);
+    let ledger = world.services.ledger.borrow();
+    let rental = ledger.rentals.get(name).map(|record| &record.rental);
     let is_on_record = rental.is_some_and(|rental| rental.started_at.is_some());
     ensure!(
         world,
@@ -25,8 +25,8 @@ pub fn on_create(world: &World, name: &HostName, price: MicroDollars) {
 
 /// For how long the renter has undertaken to pay for it.
 fn covered(world: &World, name: &HostName) -> Duration {
-    let books = world.services.books.borrow();
-    let Some(rental) = books.rentals.get(name).map(|record| &record.rental) else {
+    let ledger = world.services.ledger.borrow();
+    let Some(rental) = ledger.rentals.get(name).map(|record| &record.rental) else {
         return Duration::ZERO;
     };
     let end = rental.ended_at.map_or(rental.reserved_until, |end| end.min(rental.reserved_until));
@@ -39,11 +39,11 @@ fn covered(world: &World, name: &HostName) -> Duration {
 /// No budget can hold against a machine that cannot be given back in time, that comes after the renter has
 /// given up on it, or that costs more than the renter was told. Those parts of the bill are left out.
 fn check_commitments(world: &World, more: MicroDollars) {
-    let (cloud, books) = (&world.cloud, world.services.books.borrow());
+    let (cloud, ledger) = (&world.cloud, world.services.ledger.borrow());
     let commitment = |machine: &Machine| {
         let (name, lived) = (&machine.host.name, machine.died.map(|died| died - machine.born));
         let span = covered(world, name).min(lived.unwrap_or(Duration::MAX));
-        let known = books.rentals.get(name).map(|record| record.rental.offer.hourly_cost);
+        let known = ledger.rentals.get(name).map(|record| record.rental.offer.hourly_cost);
         known.map_or(machine.price, |known| known.min(machine.price)).over(span)
     };
     let machines = cloud.machines.borrow();
@@ -59,8 +59,8 @@ fn check_commitments(world: &World, more: MicroDollars) {
 
 pub fn on_delete(world: &World, host: &Host) {
     check_commitments(world, MicroDollars(0));
-    let books = world.services.books.borrow();
-    let cause = books.rentals.get(&host.name).and_then(|record| record.rental.end_cause);
+    let ledger = world.services.ledger.borrow();
+    let cause = ledger.rentals.get(&host.name).and_then(|record| record.rental.end_cause);
     let runs = host.runs.borrow();
     if let Some(run) = runs.iter().find(|run| !world.truth.lost.borrow().contains(&run.id)) {
         let is_forced =

@@ -75,7 +75,7 @@ fn check_repeat(world: &World, run: &Run) {
         let was_lost = world.truth.lost.borrow().contains(&other.id)
             || other.stopped.get() == Some(StopCause::Lease);
         let gave_way = other.stopped.get() == Some(StopCause::Ordered)
-            || (other.host().name.is_of_a_rental() && is_shaken);
+            || (other.host().name.is_reserved_for_rentals() && is_shaken);
         (request.rerun_when_lost && was_lost) || (request.preemptible && gave_way)
     };
     let retried: Vec<_> = earlier.iter().filter(|other| !is_excused(other)).collect();

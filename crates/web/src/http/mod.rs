@@ -32,7 +32,7 @@ use tower_http::csrf::CsrfLayer;
 use uuid::Uuid;
 
 use crate::{
-    Site,
+    BaseUrl,
     directory::Directory,
     logins::Logins,
     pages::{self, Frame, Hardware, Notice, Visit},
@@ -47,7 +47,7 @@ pub struct Dashboard {
     logins: Arc<Logins>,
     hardware: Arc<Hardware>,
     live: Live,
-    site: Site,
+    site: BaseUrl,
     /// Of this deployment's own, since a browser sends a host's cookies to all of its ports.
     cookie: String,
 }
@@ -57,7 +57,7 @@ impl Dashboard {
         bus: Bus,
         directory: Directory,
         logins: Arc<Logins>,
-        site: Site,
+        site: BaseUrl,
         database: Uuid,
     ) -> Self {
         let cookie = format!("accelbus_{:08x}", database.as_fields().0);

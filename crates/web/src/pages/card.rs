@@ -81,7 +81,7 @@ pub struct Held {
 }
 
 impl Facts<'_> {
-    fn standing(&self) -> (Mark, &'static str) {
+    fn status(&self) -> (Mark, &'static str) {
         let (card, holders) = (self.card, self.holders);
         let is_used_outside =
             self.availability.is_some_and(|it| it.outsider_on(&card.device).is_some());
@@ -105,7 +105,7 @@ impl Facts<'_> {
     }
 
     pub fn card(&self, now: Timestamp) -> Card {
-        let (device, (mark, state)) = (&self.card.device, self.standing());
+        let (device, (mark, state)) = (&self.card.device, self.status());
         let outsider =
             self.availability.and_then(|it| it.outsider_on(device)).map(ToString::to_string);
         let overrun = self

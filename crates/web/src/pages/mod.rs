@@ -38,7 +38,7 @@ pub use prices::prices;
 use serde::de::DeserializeOwned;
 pub use usage::usage;
 
-const PATIENCE: Duration = Duration::from_secs(8);
+const CALL_TIMEOUT: Duration = Duration::from_secs(8);
 /// A little under the second after which a browser asks again.
 const A_MOMENT: Duration = Duration::from_millis(800);
 
@@ -56,7 +56,7 @@ impl Visit {
         &self,
         request: &O::Request,
     ) -> Result<O::Reply, Error> {
-        self.bus.call_as::<O>(&self.caller, request, PATIENCE).await
+        self.bus.call_as::<O>(&self.caller, request, CALL_TIMEOUT).await
     }
 
     /// A job's properties, or `None` if the visitor does not control the job. The tracker gives them to

@@ -147,7 +147,7 @@ impl Search<'_> {
                 ..by_id().await?
             },
             None => match self.in_turn().await {
-                Err(error) if error.is_passing() => Part {
+                Err(error) if error.is_transient() => Part {
                     note: sentence(&format!("not in order, and with no reasons: {error}")),
                     ..by_id().await?
                 },

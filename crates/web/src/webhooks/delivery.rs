@@ -22,7 +22,7 @@ use super::{
     source::Source,
 };
 use crate::{
-    Site,
+    BaseUrl,
     db::{Stored, Write},
     lock,
 };
@@ -31,7 +31,7 @@ const POLL_EVERY: Duration = Duration::from_millis(500);
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 /// For a position that has only passed events of other types.
 const SAVE_IDLE_EVERY: Duration = Duration::from_secs(60);
-const RECEIVER_PATIENCE: Duration = Duration::from_secs(15);
+const RECEIVER_TIMEOUT: Duration = Duration::from_secs(15);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// For a pause that the receiver asks for.
 const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(3600);
@@ -41,7 +41,7 @@ static POSTS: LazyLock<Counters> =
 
 pub struct Courier {
     pub bus: Bus,
-    pub site: Site,
+    pub site: BaseUrl,
     pub writer: Writer<Stored>,
     pub poster: Poster,
 }
@@ -51,16 +51,11 @@ impl Courier {
         self.writer.apply(Write::Hook(hook.shown.name.clone(), json!(hook))).await
     }
 
-    pub async fn post(
-        &self,
-        hook: &Hook,
-        event: &Event,
-        patience: Duration,
-    ) -> Result<(), Failure> {
+    pub async fn post(&self, hook: &Hook, event: &Event, timeout: Duration) -> Result<(), Failure> {
         let Some(message) = Message::new(hook.shown.format, event, &self.site) else {
             return Ok(());
         };
-        self.poster.post(hook, event.id, message, patience).await
+        self.poster.post(hook, event.id, message, timeout).await
     }
 
     pub async fn deliver(self: Arc<Self>, hook: Arc<Mutex<Hook>>) {
@@ -133,7 +128,7 @@ impl Round {
         let (hook, job) = (self.hook(), message::job_of(event));
         let webhook = &hook.shown.name;
         for failures in 0.. {
-            let posted = self.courier.post(&hook, event, RECEIVER_PATIENCE).await;
+            let posted = self.courier.post(&hook, event, RECEIVER_TIMEOUT).await;
             let result = if posted.is_ok() { "delivered" } else { "failed" };
             POSTS.count(&[("webhook", webhook), ("result", &result)]);
             let Err(Failure { problem, retry_after }) = posted else { break };

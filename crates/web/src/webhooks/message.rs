@@ -9,7 +9,7 @@ use accelbus_protocol::{
 };
 use serde_json::{Value, json};
 
-use crate::Site;
+use crate::BaseUrl;
 
 #[derive(Debug, PartialEq)]
 pub struct Message {
@@ -35,7 +35,7 @@ pub fn job_of(event: &Event) -> Option<u64> {
 }
 
 impl Message {
-    pub fn new(format: WebhookFormat, event: &Event, site: &Site) -> Option<Self> {
+    pub fn new(format: WebhookFormat, event: &Event, site: &BaseUrl) -> Option<Self> {
         let typed = |content_type: &str| vec![("content-type", content_type.into())];
         Some(match format {
             WebhookFormat::Slack => {

@@ -31,7 +31,7 @@ use tokio::task::JoinSet;
 use uuid::Uuid;
 
 use crate::{
-    Site,
+    BaseUrl,
     db::{Stored, Write},
     lock, random_secret,
 };
@@ -65,7 +65,7 @@ pub struct Webhooks {
 }
 
 impl Webhooks {
-    pub fn start(stored: Vec<Hook>, bus: Bus, site: Site, writer: Writer<Stored>) -> Self {
+    pub fn start(stored: Vec<Hook>, bus: Bus, site: BaseUrl, writer: Writer<Stored>) -> Self {
         let courier = Arc::new(Courier { bus, site, writer, poster: Default::default() });
         let webhooks = Self { running: Mutex::default(), changing: Default::default(), courier };
         stored.into_iter().for_each(|hook| webhooks.run(hook));
@@ -137,7 +137,7 @@ impl Webhooks {
             return Ok(first.created());
         }
         let known = ByName { name: project.clone() };
-        self.courier.bus.call_as::<GetProject>(&caller, &known, source::PATIENCE).await?;
+        self.courier.bus.call_as::<GetProject>(&caller, &known, source::CALL_TIMEOUT).await?;
         let (created_at, delivered) = (accelbus_bus::now(), 0);
         let (delivered_at, failing_since, problem) = (None, None, None);
         let shown = Webhook {
@@ -247,7 +247,7 @@ impl Webhooks {
         // Its caller must get the answer before giving up, or it would ask again.
         let problem = self
             .courier
-            .post(&hook, &event, source::PATIENCE)
+            .post(&hook, &event, source::CALL_TIMEOUT)
             .await
             .err()
             .map(|failure| failure.problem);

@@ -60,10 +60,10 @@ impl Poster {
         hook: &Hook,
         id: Uuid,
         Message { headers, body }: Message,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<(), Failure> {
         let second = accelbus_bus::now().as_second();
-        let mut request = (self.client()?.post(&hook.url).timeout(patience))
+        let mut request = (self.client()?.post(&hook.url).timeout(timeout))
             .header("webhook-id", id.to_string())
             .header("webhook-timestamp", second)
             .header("webhook-signature", signature(&hook.key, id, second, &body));
@@ -72,7 +72,7 @@ impl Poster {
         }
         let response =
             request.body(body).send().await.map_err(|error| match error.is_timeout() {
-                true => format!("the receiver did not answer within {}", span(patience)),
+                true => format!("the receiver did not answer within {}", span(timeout)),
                 false => format!("cannot reach the receiver: {}", root_cause(error)),
             })?;
         let problem = match response.status() {

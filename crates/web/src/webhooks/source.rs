@@ -11,7 +11,7 @@ use accelbus_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-pub const PATIENCE: Duration = Duration::from_secs(5);
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -57,9 +57,11 @@ impl Source {
             timeout_ms: Some(0),
         };
         match self {
-            Self::Tracker => bus.call_as::<tracker::Events>(reader, request, PATIENCE).await,
-            Self::Renter => bus.call_as::<renter::Events>(reader, request, PATIENCE).await,
-            Self::Inventory => bus.call_as::<inventory::Events>(reader, request, PATIENCE).await,
+            Self::Tracker => bus.call_as::<tracker::Events>(reader, request, CALL_TIMEOUT).await,
+            Self::Renter => bus.call_as::<renter::Events>(reader, request, CALL_TIMEOUT).await,
+            Self::Inventory => {
+                bus.call_as::<inventory::Events>(reader, request, CALL_TIMEOUT).await
+            }
         }
     }
 }

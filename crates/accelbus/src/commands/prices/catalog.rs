@@ -12,11 +12,11 @@ use accelbus_protocol::{
 };
 use anyhow::bail;
 
-use super::{age, desk::Desk, import, show_catalogs, sync};
+use super::{desk::Desk, import, show_catalogs, sync};
 use crate::{
     broker::{Target, all_pages},
     exit::{DONE, Status},
-    print::{self, Format, or_dash, plain},
+    print::{self, Format, plain},
 };
 
 #[derive(clap::Subcommand)]

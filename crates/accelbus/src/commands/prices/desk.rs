@@ -3,7 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use accelbus_deployment::{home::Home, note};
-use accelbus_prices::{Prices, Question, Scope};
+use accelbus_prices::{PriceOperation, Prices, Scope};
 use accelbus_protocol::{
     Caller, Error,
     api::mapper::catalog::{SyncCatalogs, SyncReport, SyncRequest},
@@ -56,7 +56,7 @@ impl Desk {
 
     pub async fn ask<O>(&self, request: O::Request) -> Result<O::Reply, Error>
     where
-        O: Question<Route: Route<Party = Caller>>,
+        O: PriceOperation<Route: Route<Party = Caller>>,
     {
         match self {
             Self::Broker(broker) => broker.call::<O>(&request).await,

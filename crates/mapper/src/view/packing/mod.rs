@@ -13,7 +13,7 @@ use accelbus_placement::Demand;
 use mix::Mix;
 pub use rates::Rates;
 
-use crate::view::site::Site;
+use crate::view::host::HostState;
 
 /// The most news of jobs between two workings of the rates.
 const LONGEST_GAP: f64 = 400.0;
@@ -43,9 +43,9 @@ impl Packing {
         self.credit = 0.0;
     }
 
-    pub fn refresh(&mut self, sites: &[Site]) {
+    pub fn refresh(&mut self, hosts: &[HostState]) {
         if self.credit <= 0.0 {
-            self.rates = Arc::new(Rates::new(&self.mix, sites));
+            self.rates = Arc::new(Rates::new(&self.mix, hosts));
             self.credit = (self.mix.total / 10.0).floor().clamp(1.0, LONGEST_GAP);
         }
     }

@@ -7,7 +7,7 @@ use accelbus_protocol::{amount::Mebibytes, share::Share};
 use foldhash::HashMap;
 
 use super::mix::Mix;
-use crate::view::site::{Load, Machine, Site};
+use crate::view::host::{HostState, Load, Machine};
 
 const WHOLE: usize = 1000;
 /// How many fractional jobs a remainder is expected to be offered to.
@@ -58,9 +58,9 @@ fn frees<'a>(machine: &Machine, load: &'a Load) -> impl Iterator<Item = usize> +
 }
 
 impl Rates {
-    pub fn new(mix: &Mix, sites: &[Site]) -> Self {
-        let sites: Vec<_> = sites.iter().filter(|site| site.takes_work).collect();
-        let gpus = sites.iter().flat_map(|site| site.machine.gpus());
+    pub fn new(mix: &Mix, hosts: &[HostState]) -> Self {
+        let hosts: Vec<_> = hosts.iter().filter(|host| host.takes_work).collect();
+        let gpus = hosts.iter().flat_map(|host| host.machine.gpus());
         let sizes = gpus.filter_map(|card| card.device.memory_mib);
         let (sum, count) = sizes.fold((0, 0), |(sum, count), size| (sum + size.0, count + 1));
         let usual_card = Mebibytes((sum / count.max(1)).max(1));
@@ -81,8 +81,8 @@ impl Rates {
             *fractions.entry(size).or_default() += count;
         }
         let mut rates = Self {
-            worth: worth(&fractions, &sites),
-            bonuses: bonuses(&sites),
+            worth: worth(&fractions, &hosts),
+            bonuses: bonuses(&hosts),
             has_seen_enough: mix.total >= ENOUGH_SEEN,
             ..Self::default()
         };
@@ -101,7 +101,7 @@ impl Rates {
             }
         }
         rates.one_card = one_card.chunks(8).map(abreast).collect();
-        rates.set_prices(mix, &sites, size);
+        rates.set_prices(mix, &hosts, size);
         rates
     }
 
@@ -109,11 +109,11 @@ impl Rates {
     fn set_prices(
         &mut self,
         mix: &Mix,
-        sites: &[&Site],
+        hosts: &[&HostState],
         size: impl Fn(usize, Option<Part>) -> usize,
     ) {
         let mut builds = BTreeMap::new();
-        for Site { machine, load, .. } in sites {
+        for HostState { machine, load, .. } in hosts {
             let (_, supply) =
                 builds.entry(machine.build).or_insert((machine, vec![0.0; machine.gpu_count]));
             supply
@@ -125,13 +125,13 @@ impl Rates {
         let cards: Vec<_> = builds.values().flat_map(|(machine, _)| machine.gpus()).collect();
         let (mut prices, whole_supply) = (vec![0.0; cards.len()], supplies.iter().sum::<f32>());
 
-        let wishes = mix.cards(MOST_SHAPES).into_iter();
-        let wishes: Vec<_> = wishes
+        let demands = mix.cards(MOST_SHAPES).into_iter();
+        let demands: Vec<_> = demands
             .map(|(it, count)| (it, count as f32 * size(it.gpu_count, it.part) as f32))
             .collect();
-        let whole_demand: f32 = wishes.iter().map(|(_, demand)| demand).sum();
-        for (wish, demand) in wishes.into_iter().filter(|(wish, _)| wish.is_choosy()) {
-            let accepted = (0..cards.len()).filter(|&card| wish.accepts(&cards[card].device));
+        let whole_demand: f32 = demands.iter().map(|(_, demand)| demand).sum();
+        for (wanted, demand) in demands.into_iter().filter(|(wanted, _)| wanted.is_choosy()) {
+            let accepted = (0..cards.len()).filter(|&card| wanted.accepts(&cards[card].device));
             let accepted: Vec<_> = accepted.collect();
             if accepted.len() < cards.len() {
                 let supply: f32 = accepted.iter().map(|&card| supplies[card]).sum();
@@ -191,11 +191,11 @@ fn abreast(shapes: &[Use<f32>]) -> Use<Lanes> {
 }
 
 /// How much of each remainder is likely to be used, if the best fraction that turns up is put on it.
-fn worth(fractions: &BTreeMap<usize, f32>, sites: &[&Site]) -> Vec<f32> {
+fn worth(fractions: &BTreeMap<usize, f32>, hosts: &[&HostState]) -> Vec<f32> {
     let mut cards_with = vec![0.0_f32; WHOLE + 1];
-    sites
+    hosts
         .iter()
-        .flat_map(|site| frees(&site.machine, &site.load))
+        .flat_map(|host| frees(&host.machine, &host.load))
         .for_each(|free| cards_with[free] += 1.0);
     let (cards, jobs) = (cards_with.iter().sum::<f32>().max(1.0), fractions.values().sum::<f32>());
     let chances: Vec<_> = fractions
@@ -219,10 +219,11 @@ fn worth(fractions: &BTreeMap<usize, f32>, sites: &[&Site]) -> Vec<f32> {
 }
 
 /// The fewer idle hosts there are of a size, the more each is worth keeping whole.
-fn bonuses(sites: &[&Site]) -> Vec<f32> {
-    let most = sites.iter().map(|site| site.machine.gpu_count).max().unwrap_or(0);
-    let idle = sites.iter().filter(|site| site.gap.cards == Share::cards(site.machine.gpu_count));
-    let idle: Vec<_> = idle.map(|site| site.machine.gpu_count).collect();
+fn bonuses(hosts: &[&HostState]) -> Vec<f32> {
+    let most = hosts.iter().map(|host| host.machine.gpu_count).max().unwrap_or(0);
+    let idle =
+        hosts.iter().filter(|host| host.headroom.cards == Share::cards(host.machine.gpu_count));
+    let idle: Vec<_> = idle.map(|host| host.machine.gpu_count).collect();
     let as_large = |count| idle.iter().filter(|&&other| other >= count).count().max(1);
     (0..=most).map(|count| IDLE_BONUS * count as f32 / as_large(count) as f32).collect()
 }

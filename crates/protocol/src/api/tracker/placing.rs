@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::{
     Empty, HostName, ProjectName, Timestamp, UserName,
-    allocation::Booking,
+    allocation::Allocation,
     api::inventory::Page,
     contract::Time,
     event::Cursor,
@@ -85,7 +85,7 @@ impl fmt::Display for Outsider {
 pub struct Withheld {
     pub attempt: AttemptId,
     pub project: ProjectName,
-    pub booking: Booking,
+    pub booking: Allocation,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -151,7 +151,9 @@ impl CardsHeld {
     /// `holders` are those of the GPUs alone.
     pub fn by(project: &ProjectName, holders: &[Holder]) -> Self {
         let own = holders.iter().filter(|it| {
-            it.project.as_ref() == Some(project) && !it.withheld && !it.host.is_of_a_rental()
+            it.project.as_ref() == Some(project)
+                && !it.withheld
+                && !it.host.is_reserved_for_rentals()
         });
         let held = |preemptible| {
             let those = own.clone().filter(|it| it.preemptible == preemptible);

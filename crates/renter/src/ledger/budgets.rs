@@ -14,23 +14,23 @@ use accelbus_protocol::{
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use super::{Books, RECENT, Record, conflict};
+use super::{RECENT, Record, RentalLedger, conflict};
 
 const USUAL_MACHINES: u32 = 10;
 const MOST_MACHINES: u32 = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Allowance {
+pub struct BudgetSettings {
     pub amount: MicroDollars,
     pub per: Period,
     pub max_machines: u32,
     /// The last warning, and the start of the period in which it was given.
-    pub warned: Option<(Timestamp, Level)>,
+    pub warned: Option<(Timestamp, WarningLevel)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Level {
+pub enum WarningLevel {
     Most,
     Exhausted,
 }
@@ -82,9 +82,9 @@ fn start_of(period: Period, now: Timestamp) -> Timestamp {
     TimeZone::UTC.to_timestamp(first.into()).unwrap_or(now)
 }
 
-impl Books {
+impl RentalLedger {
     pub fn budget(&self, project: &ProjectName, now: Timestamp) -> Option<Budget> {
-        let Allowance { amount, per, max_machines, .. } = *self.budgets.get(project)?;
+        let BudgetSettings { amount, per, max_machines, .. } = *self.budgets.get(project)?;
         let since = start_of(per, now);
         let (mut spent, mut reserved, mut machines) = (MicroDollars(0), MicroDollars(0), 0);
         for record in self.rentals.values().filter(|record| record.rental.project == *project) {
@@ -100,7 +100,7 @@ impl Books {
     }
 
     /// Whether that has been announced in the present period.
-    pub fn has_warned(&self, project: &ProjectName, level: Level, now: Timestamp) -> bool {
+    pub fn has_warned(&self, project: &ProjectName, level: WarningLevel, now: Timestamp) -> bool {
         self.budgets.get(project).is_none_or(|it| it.warned >= Some((start_of(it.per, now), level)))
     }
 
@@ -118,10 +118,12 @@ impl Books {
         if old.is_none_or(|old| {
             (old.amount, old.per, old.max_machines) != (amount, per, max_machines)
         }) {
-            self.budgets
-                .insert(project.clone(), Allowance { amount, per, max_machines, warned: None });
+            self.budgets.insert(
+                project.clone(),
+                BudgetSettings { amount, per, max_machines, warned: None },
+            );
             self.announce_budget(&project, "updated");
-            self.mind_budget(&project);
+            self.warn_if_low(&project);
         }
         Ok(())
     }
@@ -165,25 +167,29 @@ impl Books {
         Ok(())
     }
 
-    pub(super) fn mind_budget(&mut self, project: &ProjectName) {
+    pub(super) fn warn_if_low(&mut self, project: &ProjectName) {
         match self.budget(project, self.now) {
             Some(Budget { amount: MicroDollars(0), .. }) | None => {}
-            Some(Budget { left: MicroDollars(0), .. }) => self.warn(project, Level::Exhausted),
+            Some(Budget { left: MicroDollars(0), .. }) => {
+                self.warn(project, WarningLevel::Exhausted)
+            }
             Some(Budget { left, amount, .. }) if left * 5 <= amount => {
-                self.warn(project, Level::Most)
+                self.warn(project, WarningLevel::Most)
             }
             Some(_) => {}
         }
     }
 
     /// Gives each warning up to this one that is still due.
-    pub(super) fn warn(&mut self, project: &ProjectName, up_to: Level) {
-        for (level, what) in [(Level::Most, "warned"), (Level::Exhausted, "exhausted")] {
+    pub(super) fn warn(&mut self, project: &ProjectName, up_to: WarningLevel) {
+        for (level, what) in
+            [(WarningLevel::Most, "warned"), (WarningLevel::Exhausted, "exhausted")]
+        {
             if level <= up_to
                 && !self.has_warned(project, level, self.now)
-                && let Some(allowance) = self.budgets.get_mut(project)
+                && let Some(settings) = self.budgets.get_mut(project)
             {
-                allowance.warned = Some((start_of(allowance.per, self.now), level));
+                settings.warned = Some((start_of(settings.per, self.now), level));
                 self.announce_budget(project, what);
             }
         }

@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use accelbus_placement::Demand;
 use accelbus_protocol::{
-    HostName, ProjectName, Timestamp, allocation::Booking, api::tracker::Withheld, job::AttemptId,
-    share::Share,
+    HostName, ProjectName, Timestamp, allocation::Allocation, api::tracker::Withheld,
+    job::AttemptId, share::Share,
 };
 use foldhash::HashMap;
 use uuid::Uuid;
@@ -17,7 +17,7 @@ pub const UNKNOWN: Timestamp = Timestamp::MAX;
 pub enum Tenure {
     Firm,
     /// It gives way when it is asked to.
-    Lent,
+    Preemptible,
     /// It was lent, and is being stopped.
     Leaving,
     /// Its processes may be left, for who knows how long.
@@ -25,11 +25,11 @@ pub enum Tenure {
 }
 
 #[derive(Clone, Debug)]
-pub struct Hold {
+pub struct TimedAllocation {
     pub attempt: AttemptId,
     pub project: Arc<ProjectName>,
     pub host: HostName,
-    pub booking: Booking,
+    pub resources: Allocation,
     pub tenure: Tenure,
     /// Of the GPUs that it asked for.
     pub cards: Share,
@@ -40,30 +40,33 @@ pub struct Hold {
     pub gone_by: Timestamp,
 }
 
-impl Hold {
-    pub fn new(job: &super::Job, host: HostName, booking: Booking, since: Timestamp) -> Self {
+impl TimedAllocation {
+    pub fn new(job: &super::Job, host: HostName, resources: Allocation, since: Timestamp) -> Self {
         let demand: &Demand = &job.demand;
         // Rented cards count against no quota.
-        let counted = if host.is_of_a_rental() { 0 } else { demand.gpu_count };
+        let counted = if host.is_reserved_for_rentals() { 0 } else { demand.gpu_count };
         Self {
             attempt: job.id,
             project: job.project.clone(),
             host,
-            tenure: if demand.preemptible { Tenure::Lent } else { Tenure::Firm },
-            cards: booking.shares().take(counted).map(|(_, share)| share).sum(),
-            booking,
+            tenure: if demand.preemptible { Tenure::Preemptible } else { Tenure::Firm },
+            cards: resources.shares().take(counted).map(|(_, share)| share).sum(),
+            resources,
             since,
             ends_by: demand.time_limit.and_then(|limit| since.checked_add(limit).ok()),
             gone_by: demand.gone_by(since).unwrap_or(UNKNOWN),
         }
     }
 
-    pub fn lost(Withheld { attempt, project, booking }: Withheld, host: HostName) -> Self {
+    pub fn lost(
+        Withheld { attempt, project, booking: resources }: Withheld,
+        host: HostName,
+    ) -> Self {
         Self {
             attempt,
             project: Arc::new(project),
             host,
-            booking,
+            resources,
             tenure: Tenure::Lost,
             cards: Share::NONE,
             since: Timestamp::UNIX_EPOCH,
@@ -80,13 +83,13 @@ impl Hold {
     }
 
     pub fn gives_way(&self) -> bool {
-        matches!(self.tenure, Tenure::Lent | Tenure::Leaving)
+        matches!(self.tenure, Tenure::Preemptible | Tenure::Leaving)
     }
 
     /// How much of the fleet it takes, in cards. Cores count a little, so that jobs without cards
     /// take turns too.
     pub fn size(&self) -> Share {
-        size(self.cards, self.booking.amounts.cpu.0)
+        size(self.cards, self.resources.amounts.cpu.0)
     }
 }
 
@@ -97,37 +100,39 @@ pub fn size(cards: Share, millicores: u64) -> Share {
 }
 
 #[derive(Clone, Default)]
-pub struct Holds {
-    by_host: HashMap<HostName, Vec<Arc<Hold>>>,
+pub struct Allocations {
+    by_host: HashMap<HostName, Vec<Arc<TimedAllocation>>>,
     /// A remotable card may be held from any host.
-    by_card: HashMap<Uuid, Vec<Arc<Hold>>>,
+    by_card: HashMap<Uuid, Vec<Arc<TimedAllocation>>>,
 }
 
-impl Holds {
-    pub fn add(&mut self, hold: &Arc<Hold>) {
-        self.by_host.entry(hold.host.clone()).or_default().push(hold.clone());
-        for &card in &hold.booking.accelerators {
-            self.by_card.entry(card).or_default().push(hold.clone());
+impl Allocations {
+    pub fn add(&mut self, allocation: &Arc<TimedAllocation>) {
+        self.by_host.entry(allocation.host.clone()).or_default().push(allocation.clone());
+        for &card in &allocation.resources.accelerators {
+            self.by_card.entry(card).or_default().push(allocation.clone());
         }
     }
 
-    pub fn remove(&mut self, hold: &Arc<Hold>) {
-        let drop_from = |all: &mut Vec<Arc<Hold>>| all.retain(|other| !Arc::ptr_eq(other, hold));
-        self.by_host.get_mut(&hold.host).map(drop_from);
-        for card in &hold.booking.accelerators {
+    pub fn remove(&mut self, allocation: &Arc<TimedAllocation>) {
+        let drop_from = |all: &mut Vec<Arc<TimedAllocation>>| {
+            all.retain(|other| !Arc::ptr_eq(other, allocation))
+        };
+        self.by_host.get_mut(&allocation.host).map(drop_from);
+        for card in &allocation.resources.accelerators {
             self.by_card.get_mut(card).map(drop_from);
         }
     }
 
-    pub fn on_host(&self, host: &HostName) -> &[Arc<Hold>] {
+    pub fn on_host(&self, host: &HostName) -> &[Arc<TimedAllocation>] {
         self.by_host.get(host).map_or(&[], Vec::as_slice)
     }
 
-    pub fn on_card(&self, card: Uuid) -> &[Arc<Hold>] {
+    pub fn on_card(&self, card: Uuid) -> &[Arc<TimedAllocation>] {
         self.by_card.get(&card).map_or(&[], Vec::as_slice)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Arc<Hold>> {
+    pub fn all(&self) -> impl Iterator<Item = &Arc<TimedAllocation>> {
         self.by_host.values().flatten()
     }
 }

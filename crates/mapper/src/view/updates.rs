@@ -5,7 +5,7 @@ use std::{cmp::Reverse, sync::Arc};
 use accelbus_placement::{Demand, Fleet};
 use accelbus_protocol::{
     Timestamp,
-    allocation::Booking,
+    allocation::Allocation,
     api::tracker::{Availability, JobOutline, Work},
     item::Change,
     job::{AttemptId, JobId, State},
@@ -14,12 +14,12 @@ use accelbus_protocol::{
 
 use super::{
     Job, View,
-    holds::{Hold, Tenure},
+    allocations::{Tenure, TimedAllocation},
 };
 
 impl View {
     /// `whole` says that the records are a snapshot.
-    pub fn hear_hardware(&mut self, records: Vec<Change>, whole: bool) {
+    pub fn apply_hardware(&mut self, records: Vec<Change>, whole: bool) {
         if whole {
             (self.fleet, self.has_hardware) = (Fleet::default(), true);
         }
@@ -27,7 +27,7 @@ impl View {
         records.into_iter().for_each(|record| self.fleet.apply(record));
     }
 
-    pub fn hear_work(&mut self, records: Vec<Work>, whole: bool, now: Timestamp) {
+    pub fn apply_work(&mut self, records: Vec<Work>, whole: bool, now: Timestamp) {
         if whole {
             let Self { fleet, has_hardware, kept, .. } = std::mem::take(self);
             *self = Self { fleet, has_hardware, kept, has_work: true, ..Self::default() };
@@ -35,15 +35,15 @@ impl View {
         self.now = now;
         for record in records {
             match record {
-                Work::Job(job) => self.hear_job(&job),
-                Work::NewArray(each) => self.hear_array(&each, true),
-                Work::ChangedArray(each) => self.hear_array(&each, false),
-                Work::Availability(news) => self.hear_host(news),
+                Work::Job(job) => self.apply_job(&job),
+                Work::NewArray(each) => self.apply_array(&each, true),
+                Work::ChangedArray(each) => self.apply_array(&each, false),
+                Work::Availability(latest) => self.apply_availability(latest),
             }
         }
     }
 
-    pub fn hear_job(&mut self, outline: &JobOutline) {
+    pub fn apply_job(&mut self, outline: &JobOutline) {
         let before = self.remove(outline.id);
         self.newest = self.newest.max(Some(outline.id));
         if outline.state == State::Completed {
@@ -61,22 +61,27 @@ impl View {
         if before.is_none_or(|before| before.rank != job.rank || before.is_held_back) {
             self.make_way_for(&job);
         }
-        job.hold = outline.host.clone().map(|host| {
-            let booking = Booking {
+        job.allocation = outline.host.clone().map(|host| {
+            let resources = Allocation {
                 amounts: job.demand.amounts,
                 accelerators: outline.accelerators.iter().map(|card| card.uuid).collect(),
                 share: outline.accelerators.first().and_then(|card| card.share),
             };
-            let hold = Hold::new(&job, host, booking, outline.started_at.unwrap_or(self.now));
+            let allocation =
+                TimedAllocation::new(&job, host, resources, outline.started_at.unwrap_or(self.now));
             let is_stopping = outline.state == State::Stopping || job.is_assumed_to_leave;
-            Arc::new(if is_stopping { hold.stopping(self.now, job.demand.grace) } else { hold })
+            Arc::new(if is_stopping {
+                allocation.stopping(self.now, job.demand.grace)
+            } else {
+                allocation
+            })
         });
         self.insert(job);
     }
 
     /// A job that the tracker has touched gets an event of its own right after its array's. So it does
     /// no harm that a snapshot does not tell the two kinds apart.
-    fn hear_array(&mut self, each: &JobOutline, is_new: bool) {
+    fn apply_array(&mut self, each: &JobOutline, is_new: bool) {
         let Some(array) = each.array else { return };
         let (like, ids) = (self.known(each), array.ids());
         self.newest = self.newest.max(Some(*ids.end()));
@@ -85,7 +90,7 @@ impl View {
         }
         self.make_way_for(&like);
         for job in (ids.start().get()..=ids.end().get()).flat_map(JobId::try_from) {
-            let is_waiting = |job: &Job| job.hold.is_none() && job.id.attempt == 1;
+            let is_waiting = |job: &Job| job.allocation.is_none() && job.id.attempt == 1;
             if is_new || self.jobs.get(&job).is_some_and(is_waiting) {
                 self.remove(job);
                 let (id, rank) = (AttemptId { job, attempt: 1 }, (like.rank.0, job));
@@ -94,22 +99,24 @@ impl View {
         }
     }
 
-    fn hear_host(&mut self, news: Availability) {
-        let own = self.holds.on_host(&news.host).iter();
-        for lost in own.filter(|hold| hold.tenure == Tenure::Lost).cloned().collect::<Vec<_>>() {
+    fn apply_availability(&mut self, latest: Availability) {
+        let own = self.allocations.on_host(&latest.host).iter();
+        for lost in
+            own.filter(|allocation| allocation.tenure == Tenure::Lost).cloned().collect::<Vec<_>>()
+        {
             self.layout.touch(&lost);
-            self.holds.remove(&lost);
+            self.allocations.remove(&lost);
         }
-        for withheld in &news.withheld {
-            let lost = Arc::new(Hold::lost(withheld.clone(), news.host.clone()));
+        for withheld in &latest.withheld {
+            let lost = Arc::new(TimedAllocation::lost(withheld.clone(), latest.host.clone()));
             self.layout.touch(&lost);
-            self.holds.add(&lost);
+            self.allocations.add(&lost);
         }
-        self.layout.touch_host(&news.host);
+        self.layout.touch_host(&latest.host);
         let is_well = |state: &Availability| state.online && state.sick.is_none();
         self.hosts_have_changed |=
-            self.availability.get(&news.host).is_some_and(is_well) != is_well(&news);
-        self.availability.insert(news.host.clone(), news);
+            self.availability.get(&latest.host).is_some_and(is_well) != is_well(&latest);
+        self.availability.insert(latest.host.clone(), latest);
     }
 
     /// A turn is not kept against a job of the same user that has a higher priority and competes.
@@ -134,7 +141,7 @@ impl View {
             rank: (Reverse(job.priority), job.id),
             array: job.array.map(|array| array.id),
             demand,
-            hold: None,
+            allocation: None,
             is_held_back: job.waits_for.is_some() || job.state != State::Queued,
             waits_for: job.waits_for,
             is_assumed: false,

@@ -13,7 +13,7 @@ use crate::{Demand, Fleet, Part};
 
 /// The first requirement that rules out every host that the job may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Misfit {
+pub enum UnschedulableReason {
     NoHosts,
     NoSuchHost,
     /// Another host would do, but the job's files are not there.
@@ -32,7 +32,7 @@ pub enum Misfit {
     TooLittleMemory,
 }
 
-impl Misfit {
+impl UnschedulableReason {
     pub fn find(fleet: &Fleet, demand: &Demand) -> Option<Self> {
         let hosts = fleet.allowed_hosts(demand);
         if hosts.iter().any(|host| fleet.could_hold(host, demand)) {
@@ -82,7 +82,7 @@ impl Misfit {
         // Where no host at all would do, it does not matter where the job's files are.
         let anywhere = Demand { stays_on: None, ..demand.clone() };
         match Self::find(fleet, &anywhere) {
-            Some(misfit) if misfit != self => return misfit.describe(fleet, &anywhere),
+            Some(reason) if reason != self => return reason.describe(fleet, &anywhere),
             _ => {}
         }
         let hosts = fleet.allowed_hosts(&anywhere);

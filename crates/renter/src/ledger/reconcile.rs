@@ -12,11 +12,11 @@ use accelbus_protocol::{
     rental::{RentalEnd, RentalState, Stray},
 };
 
-use super::{Books, Record, conflict};
+use super::{Record, RentalLedger, conflict};
 use crate::providers::{Machine, Status};
 
 #[derive(Clone)]
-pub struct Roll {
+pub struct MachineList {
     pub provider: ProviderName,
     /// When it was asked for.
     pub at: Timestamp,
@@ -26,7 +26,7 @@ pub struct Roll {
     pub creating: BTreeSet<HostName>,
 }
 
-impl Roll {
+impl MachineList {
     fn find(&self, record: &Record) -> Option<&Machine> {
         let by_id =
             self.machines.iter().find(|it| Some(&it.id) == record.rental.machine_id.as_ref());
@@ -35,20 +35,20 @@ impl Roll {
     }
 }
 
-impl Books {
-    pub(super) fn on_listed(&mut self, roll: &Roll) {
-        let Ok(account) = self.account(&roll.provider) else { return };
-        let lag = account.settings.habits().list_lag;
+impl RentalLedger {
+    pub(super) fn on_listed(&mut self, list: &MachineList) {
+        let Ok(account) = self.account(&list.provider) else { return };
+        let lag = account.settings.timings().list_lag;
         let is_in_question = |record: &&Arc<Record>| {
             record.rental.ended_at.is_none()
-                && record.rental.started_at.is_some_and(|at| at < roll.at)
+                && record.rental.started_at.is_some_and(|at| at < list.at)
         };
-        for record in self.at(&roll.provider).filter(is_in_question).cloned().collect::<Vec<_>>() {
+        for record in self.at(&list.provider).filter(is_in_question).cloned().collect::<Vec<_>>() {
             let mut record = (*record).clone();
-            match roll.find(&record) {
-                Some(machine) => self.on_seen(&mut record, machine, roll.at),
-                None if roll.creating.contains(&record.rental.name) => {}
-                None => self.on_missed(&mut record, roll.at, lag),
+            match list.find(&record) {
+                Some(machine) => self.on_seen(&mut record, machine, list.at),
+                None if list.creating.contains(&record.rental.name) => {}
+                None => self.on_missed(&mut record, list.at, lag),
             }
             self.put(record);
         }
@@ -94,23 +94,23 @@ impl Books {
         }
     }
 
-    /// Those of `roll` whose names start with `prefix`, and that no rental accounts for.
-    pub fn strays(&self, roll: &Roll, prefix: &str) -> Vec<Stray> {
+    /// Those of `list` whose names start with `prefix`, and that no rental accounts for.
+    pub fn strays(&self, list: &MachineList, prefix: &str) -> Vec<Stray> {
         let is_stray = |machine: &&Machine| {
             let record = machine.name.parse().ok().and_then(|name| self.rentals.get(&name));
             match record.filter(|record| record.rental.ended_at.is_none()) {
                 // Two providers here may be one account.
-                Some(record) if record.rental.offer.provider != roll.provider => false,
-                Some(record) => roll.find(record).is_some_and(|own| own.id != machine.id),
+                Some(record) if record.rental.offer.provider != list.provider => false,
+                Some(record) => list.find(record).is_some_and(|own| own.id != machine.id),
                 None => true,
             }
         };
-        let ours = roll
+        let ours = list
             .machines
             .iter()
             .filter(|it| it.name.starts_with(prefix) && it.status != Status::Gone);
         let stray = |Machine { id, name, .. }: &Machine| Stray {
-            provider: roll.provider.clone(),
+            provider: list.provider.clone(),
             machine_id: id.clone(),
             name: name.clone(),
         };

@@ -10,14 +10,14 @@ use crate::{
 };
 
 #[derive(Clone, Debug, Default)]
-pub struct Reach {
+pub struct BrokerAddress {
     /// The address that the deployment gives to other machines.
     pub advertised: Option<String>,
     /// In PEM.
     pub ca: Option<String>,
 }
 
-impl Reach {
+impl BrokerAddress {
     pub fn of(access: &Access) -> Self {
         let credentials = access.credentials.as_ref();
         let named = credentials.and_then(|it| it.public_server().or(it.server()));
@@ -103,9 +103,11 @@ mod tests {
         ] {
             let mut settings = account(provider.clone()).unwrap().settings;
             settings.broker_url = given.map(Into::into);
-            let reach =
-                Reach { advertised: Some(advertised.into()), ca: has_tls.then(String::new) };
-            match (reach.address(&settings), fault) {
+            let broker = BrokerAddress {
+                advertised: Some(advertised.into()),
+                ca: has_tls.then(String::new),
+            };
+            match (broker.address(&settings), fault) {
                 (Ok(address), None) => assert_eq!(address, given.unwrap_or(advertised)),
                 (Err(problem), Some(fault)) => assert!(problem.contains(fault), "{problem}"),
                 other => panic!("{advertised} {given:?}: {other:?}"),

@@ -4,7 +4,7 @@ use std::{hash::BuildHasher, sync::Arc};
 
 use accelbus_placement::Fleet;
 use accelbus_protocol::{
-    Timestamp,
+    HostName, Timestamp,
     amount::Amounts,
     api::tracker::Availability,
     hardware::{Accelerator, Host},
@@ -12,7 +12,7 @@ use accelbus_protocol::{
 };
 use foldhash::quality::FixedState;
 
-use super::holds::{Hold, Holds};
+use super::allocations::{Allocations, TimedAllocation};
 
 /// What changes only with the inventory.
 pub struct Machine {
@@ -52,7 +52,7 @@ impl Machine {
 
 /// What one attempt takes of a site.
 #[derive(Clone, Debug, Default)]
-pub struct Need {
+pub struct Footprint {
     pub amounts: Amounts,
     /// By their number in [`Machine::cards`].
     pub cards: Vec<(usize, Share)>,
@@ -71,14 +71,20 @@ impl Load {
         Self { amounts: Amounts::default(), shares: vec![Share::NONE; machine.cards.len()] }
     }
 
-    pub fn add(&mut self, need: &Need) {
-        self.amounts = self.amounts + need.amounts;
-        need.cards.iter().for_each(|&(card, share)| self.shares[card] = self.shares[card] + share);
+    pub fn add(&mut self, footprint: &Footprint) {
+        self.amounts = self.amounts + footprint.amounts;
+        footprint
+            .cards
+            .iter()
+            .for_each(|&(card, share)| self.shares[card] = self.shares[card] + share);
     }
 
-    pub fn remove(&mut self, need: &Need) {
-        self.amounts = self.amounts - need.amounts;
-        need.cards.iter().for_each(|&(card, share)| self.shares[card] = self.shares[card] - share);
+    pub fn remove(&mut self, footprint: &Footprint) {
+        self.amounts = self.amounts - footprint.amounts;
+        footprint
+            .cards
+            .iter()
+            .for_each(|&(card, share)| self.shares[card] = self.shares[card] - share);
     }
 
     /// Then whatever fits beside it also fits beside `other`.
@@ -90,10 +96,10 @@ impl Load {
             .for_each(|(own, other)| *own = (*own).max(*other));
     }
 
-    pub fn gap(&self, machine: &Machine) -> Gap {
+    pub fn headroom(&self, machine: &Machine) -> Headroom {
         let free = self.shares[..machine.gpu_count].iter().map(|&held| Share::WHOLE - held);
         let whole = Share::cards(free.clone().filter(|&free| free == Share::WHOLE).count());
-        Gap {
+        Headroom {
             cards: whole.max(free.max().unwrap_or_default()),
             amounts: machine.capacity - self.amounts,
         }
@@ -102,82 +108,90 @@ impl Load {
 
 /// The most that one job could have of a site. It rules most sites out at a glance.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Gap {
+pub struct Headroom {
     pub cards: Share,
     pub amounts: Amounts,
 }
 
 #[derive(Clone)]
 pub struct Holder {
-    pub hold: Arc<Hold>,
+    pub allocation: Arc<TimedAllocation>,
     pub gone_by: Timestamp,
-    pub need: Need,
+    pub footprint: Footprint,
 }
 
 #[derive(Clone)]
-pub struct Site {
+pub struct HostState {
     pub machine: Arc<Machine>,
     pub takes_work: bool,
     /// The first to be gone first.
     pub holders: Vec<Holder>,
     /// The cards that outsiders are on.
-    pub outside: Need,
+    pub outside: Footprint,
     /// Of holders and outsiders.
     pub load: Load,
-    pub gap: Gap,
+    pub headroom: Headroom,
     /// Once all have given way that do, if there are any.
-    pub lent_gap: Option<Gap>,
+    pub preemptive_headroom: Option<Headroom>,
     /// The same for two sites that are as good for any job that may use both.
     pub likeness: u64,
 }
 
-impl Site {
+impl HostState {
+    pub fn name(&self) -> &HostName {
+        &self.machine.host.name
+    }
+
     pub fn new(
         machine: Arc<Machine>,
         fleet: &Fleet,
-        holds: &Holds,
-        state: Option<&Availability>,
+        allocations: &Allocations,
+        availability: Option<&Availability>,
     ) -> Self {
-        let own = |hold: &Arc<Hold>| {
-            let need = Need { amounts: hold.booking.amounts, cards: Vec::new() };
-            Holder { hold: hold.clone(), gone_by: hold.gone_by, need }
+        let own = |allocation: &Arc<TimedAllocation>| {
+            let footprint = Footprint { amounts: allocation.resources.amounts, cards: Vec::new() };
+            Holder { allocation: allocation.clone(), gone_by: allocation.gone_by, footprint }
         };
-        let mut holders: Vec<_> = holds.on_host(&machine.host.name).iter().map(own).collect();
-        let mut outside = Need::default();
+        let mut holders: Vec<_> = allocations.on_host(&machine.host.name).iter().map(own).collect();
+        let mut outside = Footprint::default();
         for (number, card) in machine.cards.iter().enumerate() {
-            for hold in fleet.silicon_of(card).flat_map(|uuid| holds.on_card(uuid)) {
+            for allocation in fleet.silicon_of(card).flat_map(|uuid| allocations.on_card(uuid)) {
                 // Whoever holds part of what its slot was before holds all of it.
-                let share = hold.booking.shares().find(|(uuid, _)| *uuid == card.uuid);
+                let share = allocation.resources.shares().find(|(uuid, _)| *uuid == card.uuid);
                 let part = (number, share.map_or(Share::WHOLE, |(_, share)| share));
-                match holders.iter_mut().find(|holder| Arc::ptr_eq(&holder.hold, hold)) {
-                    Some(holder) => holder.need.cards.push(part),
+                match holders.iter_mut().find(|holder| Arc::ptr_eq(&holder.allocation, allocation))
+                {
+                    Some(holder) => holder.footprint.cards.push(part),
                     None => holders.push(Holder {
-                        need: Need { cards: vec![part], ..Need::default() },
-                        ..own(hold)
+                        footprint: Footprint { cards: vec![part], ..Footprint::default() },
+                        ..own(allocation)
                     }),
                 }
             }
-            let outsider = state.and_then(|state| state.outsider_on(&card.device));
+            let outsider =
+                availability.and_then(|availability| availability.outsider_on(&card.device));
             outside.cards.extend(outsider.map(|_| (number, Share::WHOLE)));
         }
-        holders.sort_by_key(|holder| (holder.gone_by, holder.hold.attempt));
+        holders.sort_by_key(|holder| (holder.gone_by, holder.allocation.attempt));
 
         let mut load = Load::none(&machine);
         load.add(&outside);
-        let (lent, firm): (Vec<_>, Vec<_>) = holders.iter().partition(|it| it.hold.gives_way());
-        firm.iter().for_each(|holder| load.add(&holder.need));
-        let lent_gap = (!lent.is_empty()).then(|| load.gap(&machine));
-        lent.iter().for_each(|holder| load.add(&holder.need));
-        let is_well = state.is_some_and(|state| state.online && state.sick.is_none());
+        let (lent, firm): (Vec<_>, Vec<_>) =
+            holders.iter().partition(|it| it.allocation.gives_way());
+        firm.iter().for_each(|holder| load.add(&holder.footprint));
+        let preemptive_headroom = (!lent.is_empty()).then(|| load.headroom(&machine));
+        lent.iter().for_each(|holder| load.add(&holder.footprint));
+        let is_well = availability
+            .is_some_and(|availability| availability.online && availability.sick.is_none());
         Self {
             takes_work: is_well && machine.host.is_open(),
-            gap: load.gap(&machine),
+            headroom: load.headroom(&machine),
             likeness: likeness(&machine, &load),
             machine,
             holders,
             outside,
             load,
-            lent_gap,
+            preemptive_headroom,
         }
     }
 }

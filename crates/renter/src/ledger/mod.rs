@@ -24,9 +24,9 @@ use accelbus_protocol::{
     phrase::listed,
     rental::{Provider, RentalState, Stray},
 };
-pub use budgets::{Allowance, Level, Shortfall};
-pub use life::{News, spent_token};
-pub use reconcile::Roll;
+pub use budgets::{BudgetSettings, Shortfall, WarningLevel};
+pub use life::{RentalUpdate, spent_token};
+pub use reconcile::MachineList;
 pub use record::Record;
 
 use crate::account::Account;
@@ -45,8 +45,8 @@ pub enum Input {
     Rent(Box<Record>),
     /// Has the budget cover a rental until then.
     Extend(HostName, Timestamp),
-    Hear(HostName, News),
-    Listed(Roll),
+    Update(HostName, RentalUpdate),
+    Listed(MachineList),
     /// Refused if a rental accounts for it by now.
     Found(Stray),
     /// The wall clock has been stepped by this much.
@@ -63,9 +63,9 @@ pub struct Changes {
 }
 
 #[derive(Clone, Default)]
-pub struct Books {
+pub struct RentalLedger {
     pub accounts: BTreeMap<ProviderName, Arc<Account>>,
-    pub budgets: BTreeMap<ProjectName, Allowance>,
+    pub budgets: BTreeMap<ProjectName, BudgetSettings>,
     /// The open and the recent ones.
     pub rentals: BTreeMap<HostName, Arc<Record>>,
     pub last_number: u64,
@@ -74,7 +74,7 @@ pub struct Books {
     changes: Changes,
 }
 
-impl Books {
+impl RentalLedger {
     pub fn apply(&mut self, input: &Input, now: Timestamp) -> Result<(), Error> {
         self.now = now;
         match input {
@@ -82,11 +82,11 @@ impl Books {
             Input::RemoveAccount(name) => self.on_remove_account(name)?,
             Input::Stop(name, cause) => self.stop(name, cause),
             Input::SetBudget(new) => self.on_set_budget(new)?,
-            Input::Short(project) => self.warn(project, Level::Exhausted),
+            Input::Short(project) => self.warn(project, WarningLevel::Exhausted),
             Input::Rent(record) => self.on_rent(record)?,
             Input::Extend(name, until) => self.on_extend(name, *until)?,
-            Input::Hear(name, news) => self.on_news(name, news)?,
-            Input::Listed(roll) => self.on_listed(roll),
+            Input::Update(name, update) => self.on_update(name, update)?,
+            Input::Listed(list) => self.on_listed(list),
             Input::Found(stray) => self.on_found(stray)?,
             Input::ClockStep(step) => self.on_clock_step(*step),
         }
@@ -188,10 +188,10 @@ impl Books {
         if old.is_some_and(|old| **old == record) {
             return;
         }
-        let is_news = old.is_none_or(|old| old.rental.state != record.rental.state);
+        let is_new_state = old.is_none_or(|old| old.rental.state != record.rental.state);
         record.rental = record.shown(self.now);
         let rental = &record.rental;
-        if is_news {
+        if is_new_state {
             let what = match rental.state {
                 RentalState::Requested => "requested",
                 RentalState::Booting => "booting",
@@ -205,7 +205,7 @@ impl Books {
         let (name, project) = (rental.name.clone(), rental.project.clone());
         self.changes.rentals.insert(name.clone());
         self.rentals.insert(name, record.into());
-        self.mind_budget(&project);
+        self.warn_if_low(&project);
     }
 }
 

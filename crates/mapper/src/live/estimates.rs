@@ -6,7 +6,7 @@ use accelbus_protocol::{Timestamp, job::JobId};
 use foldhash::HashMap;
 
 use crate::{
-    explain::{Paces, QUICK_EFFORT, Start, starts_within},
+    explain::{ExpectedEnds, QUICK_EFFORT, Start, starts_within},
     view::View,
 };
 
@@ -18,20 +18,20 @@ const SLOW: Duration = Duration::from_millis(20);
 
 /// Each with when it is to be found anew.
 #[derive(Default)]
-pub struct Forecast(HashMap<JobId, (Option<Timestamp>, Instant)>);
+pub struct EstimateCache(HashMap<JobId, (Option<Timestamp>, Instant)>);
 
-impl Forecast {
+impl EstimateCache {
     /// Those of `jobs` that are known.
     pub fn starts(
         &mut self,
         view: View,
         jobs: &[JobId],
-        paces: &Paces,
+        expected_ends: &ExpectedEnds,
     ) -> HashMap<JobId, Timestamp> {
         let begun = Instant::now();
         self.0.retain(|_, (_, until)| begun < *until);
         let missing = jobs.iter().copied().filter(|id| !self.0.contains_key(id)).collect();
-        let found = starts_within(view, missing, paces, QUICK_EFFORT);
+        let found = starts_within(view, missing, expected_ends, QUICK_EFFORT);
         let kept =
             Some(begun.elapsed()).filter(|took| *took >= SLOW).unwrap_or_default() * KEPT_FOR;
         for (id, start) in found {

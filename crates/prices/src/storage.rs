@@ -27,7 +27,7 @@ use super::{
     State,
     catalog::{Catalog, Scope},
     in_parallel,
-    market::{Held, Label},
+    market::{Label, LoadedCatalog},
     tiers,
 };
 
@@ -41,9 +41,9 @@ struct Head<T> {
 }
 
 #[derive(Clone)]
-pub struct Shelf(PathBuf);
+pub struct Storage(PathBuf);
 
-impl Shelf {
+impl Storage {
     pub fn new(folder: PathBuf) -> Self {
         Self(folder)
     }
@@ -73,7 +73,7 @@ impl Shelf {
             let damaged =
                 |error: Error| (Label { error: Some(error.message), ..Label::default() }, None);
             let (label, catalog) = read.unwrap_or_else(damaged);
-            let held = Held::new(&id, label, catalog.map(Into::into));
+            let held = LoadedCatalog::new(&id, label, catalog.map(Into::into));
             state.market.insert(id, held);
         }
         Ok(state)

@@ -5,12 +5,12 @@ use accelbus_protocol::share::Share;
 
 use crate::view::{
     View,
-    site::{Load, Machine},
+    host::{Load, Machine},
 };
 
 /// Whose a card is, for one job.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Title {
+enum Entitlement {
     BookedForIt,
     Open,
     Borrowed,
@@ -20,20 +20,20 @@ enum Title {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cost {
     preferred: usize,
-    title: Title,
+    entitlement: Entitlement,
     is_less_than_named: bool,
     /// The smallest that serves, but a scarce one counts as the largest.
     size: u32,
 }
 
 #[derive(Clone, Copy)]
-pub struct Choice {
+pub struct Candidate {
     pub card: usize,
     pub share: Share,
     pub cost: Cost,
 }
 
-impl Choice {
+impl Candidate {
     pub fn is_free(&self, load: &Load) -> bool {
         load.shares[self.card] + self.share <= Share::WHOLE
     }
@@ -47,9 +47,9 @@ pub struct Spread {
 }
 
 /// A list for each vendor, since one program cannot use the cards of two.
-pub struct Menu(Vec<Vec<Choice>>);
+pub struct Candidates(Vec<Vec<Candidate>>);
 
-impl Menu {
+impl Candidates {
     /// `None` if the job cannot run there. No card takes more of a quota than `allowance`.
     pub fn new(
         view: &View,
@@ -69,7 +69,7 @@ impl Menu {
         {
             return None;
         }
-        let mut lists: Vec<Vec<Choice>> = Vec::new();
+        let mut lists: Vec<Vec<Candidate>> = Vec::new();
         for card in fleet.accepted_gpus(host, demand) {
             let number = machine.cards.iter().position(|own| own.uuid == card.uuid)?;
             let share = demand.share_of(host, &card.device);
@@ -81,58 +81,59 @@ impl Menu {
             let mut terms =
                 fleet.terms(card.uuid).iter().filter(|term| term.overlaps(now, Some(now)));
             let is_its = terms.any(|term| demand.owner.is_some_and(|owner| term.is_for(owner)));
-            let title = match (is_others, is_its) {
-                (true, _) => Title::Borrowed,
-                (_, true) => Title::BookedForIt,
-                _ => Title::Open,
+            let entitlement = match (is_others, is_its) {
+                (true, _) => Entitlement::Borrowed,
+                (_, true) => Entitlement::BookedForIt,
+                _ => Entitlement::Open,
             };
             let (preferred, is_less_than_named, size) = demand.cost(&card.device);
             let is_scarce = view.packing.rates.is_scarce(machine, number);
             let size = if is_scarce { size.max(u32::MAX - 1) } else { size };
-            let choice = Choice {
+            let candidate = Candidate {
                 card: number,
                 share,
-                cost: Cost { preferred, title, is_less_than_named, size },
+                cost: Cost { preferred, entitlement, is_less_than_named, size },
             };
-            let vendor = |list: &&mut Vec<Choice>| {
+            let vendor = |list: &&mut Vec<Candidate>| {
                 machine.cards[list[0].card]
                     .device
                     .vendor_id
                     .eq_ignore_ascii_case(&card.device.vendor_id)
             };
             match lists.iter_mut().find(vendor) {
-                Some(list) => list.push(choice),
-                None => lists.push(vec![choice]),
+                Some(list) => list.push(candidate),
+                None => lists.push(vec![candidate]),
             }
         }
         lists.retain(|list| list.len() >= demand.gpu_count);
-        lists.iter_mut().for_each(|list| list.sort_by_key(|choice| choice.cost));
+        lists.iter_mut().for_each(|list| list.sort_by_key(|candidate| candidate.cost));
         (!lists.is_empty()).then_some(Self(lists))
     }
 
-    pub fn choices(&self) -> impl Iterator<Item = &Choice> {
+    pub fn iter(&self) -> impl Iterator<Item = &Candidate> {
         self.0.iter().flatten()
     }
 
     /// The most that one job could have beside `load`.
     pub fn free_count(&self, load: &Load) -> usize {
-        let free = |list: &Vec<Choice>| list.iter().filter(|choice| choice.is_free(load)).count();
+        let free =
+            |list: &Vec<Candidate>| list.iter().filter(|candidate| candidate.is_free(load)).count();
         self.0.iter().map(free).max().unwrap_or(0)
     }
 
-    /// The best `count` that are free beside `load`. Among equals, it takes those that `is_handy` first.
+    /// The best `count` that are free beside `load`. Among equals, it takes those that `is_preferred` first.
     pub fn pick(
         &self,
         machine: &Machine,
         load: &Load,
         count: usize,
-        is_handy: impl Fn(usize) -> bool,
-    ) -> Option<(Vec<Choice>, Spread)> {
+        is_preferred: impl Fn(usize) -> bool,
+    ) -> Option<(Vec<Candidate>, Spread)> {
         let facts = &machine.host.facts;
-        let is_in = |group: &Vec<u32>, choice: &Choice| {
-            machine.cards[choice.card].device.index.is_some_and(|index| group.contains(&index))
+        let is_in = |group: &Vec<u32>, candidate: &Candidate| {
+            machine.cards[candidate.card].device.index.is_some_and(|index| group.contains(&index))
         };
-        let spread = |picked: &[Choice]| {
+        let spread = |picked: &[Candidate]| {
             let is_within = |groups: &[Vec<u32>]| {
                 groups.iter().any(|group| picked.iter().all(|it| is_in(group, it)))
             };
@@ -148,14 +149,14 @@ impl Menu {
             for (links, node) in within(&facts.linked_gpus)
                 .flat_map(|links| within(&facts.numa_gpus).map(move |node| (links, node)))
             {
-                let is_near = |choice: &Choice| {
-                    links.into_iter().chain(node).all(|group| is_in(group, choice))
+                let is_near = |candidate: &Candidate| {
+                    links.into_iter().chain(node).all(|group| is_in(group, candidate))
                 };
                 let mut free: Vec<_> =
                     list.iter().copied().filter(|it| it.is_free(load) && is_near(it)).collect();
                 // The smallest group that will do leaves the larger ones whole.
                 if let Some(left_over) = free.len().checked_sub(count) {
-                    free.sort_by_key(|choice| (choice.cost, !is_handy(choice.card)));
+                    free.sort_by_key(|candidate| (candidate.cost, !is_preferred(candidate.card)));
                     free.truncate(count);
                     options.push(((free.last().map(|it| it.cost), spread(&free), left_over), free));
                 }

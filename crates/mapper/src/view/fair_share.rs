@@ -15,14 +15,14 @@ pub const REMEMBERED: Duration = HALF_LIFE.saturating_mul(7);
 const RATE: f64 = std::f64::consts::LN_2 / HALF_LIFE.as_secs() as f64;
 
 #[derive(Clone, Copy)]
-struct Stake {
+struct Usage {
     held: Share,
     /// A moving average of `held`, as of `at`.
     average: f64,
     at: Timestamp,
 }
 
-impl Stake {
+impl Usage {
     fn average(&self, now: Timestamp) -> f64 {
         let passed = now.duration_since(self.at).as_secs_f64().max(0.0);
         self.average + (self.average - f64::from(self.held)) * (-passed * RATE).exp_m1()
@@ -31,25 +31,25 @@ impl Stake {
 
 /// By the UUID of a project or a user.
 #[derive(Clone, Default)]
-pub struct Stakes(HashMap<Uuid, Stake>);
+pub struct FairShareUsage(HashMap<Uuid, Usage>);
 
-impl Stakes {
+impl FairShareUsage {
     /// In cards, and the lower goes first. What is held now counts as much as the average, so that
     /// a heavy past costs part of the fleet and never all of it.
     pub fn score(&self, whose: Uuid, now: Timestamp) -> f64 {
-        self.0.get(&whose).map_or(0.0, |stake| f64::from(stake.held) + stake.average(now))
+        self.0.get(&whose).map_or(0.0, |usage| f64::from(usage.held) + usage.average(now))
     }
 
     pub fn change(&mut self, owner: Owner, now: Timestamp, change: impl Fn(Share) -> Share) {
         for whose in [owner.project_id, owner.user_id] {
-            let stake = self.brought_to(whose, now);
-            stake.held = change(stake.held);
+            let usage = self.brought_to(whose, now);
+            usage.held = change(usage.held);
         }
     }
 
     /// Takes the past from the tracker's record, in place of what was seen here.
-    pub fn recall(&mut self, usage: &[UsageRow], now: Timestamp) {
-        self.0.values_mut().for_each(|stake| (stake.average, stake.at) = (0.0, now));
+    pub fn load_history(&mut self, usage: &[UsageRow], now: Timestamp) {
+        self.0.values_mut().for_each(|usage| (usage.average, usage.at) = (0.0, now));
         for UsageRow { key, gpu_hours, .. } in usage {
             let (Some(day), Some(project), Some(user)) = (key.day, &key.project, &key.user) else {
                 continue;
@@ -64,10 +64,10 @@ impl Stakes {
         }
     }
 
-    fn brought_to(&mut self, whose: Uuid, now: Timestamp) -> &mut Stake {
-        let stake =
-            self.0.entry(whose).or_insert(Stake { held: Share::NONE, average: 0.0, at: now });
-        (stake.average, stake.at) = (stake.average(now), now);
-        stake
+    fn brought_to(&mut self, whose: Uuid, now: Timestamp) -> &mut Usage {
+        let usage =
+            self.0.entry(whose).or_insert(Usage { held: Share::NONE, average: 0.0, at: now });
+        (usage.average, usage.at) = (usage.average(now), now);
+        usage
     }
 }

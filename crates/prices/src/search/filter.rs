@@ -36,7 +36,7 @@ pub const OF_CARDS: [R; 6] = [R::Gpu, R::Model, R::Vendor, R::CardMemory, R::Cap
 pub const OF_LISTING: [R; 4] = [R::Region, R::Cores, R::Memory, R::Price];
 
 #[derive(Clone)]
-pub struct Wish {
+pub struct OfferFilter {
     models: Vec<Model>,
     vendor: Option<Vendor>,
     least_size: Option<Mebibytes>,
@@ -56,7 +56,7 @@ pub struct Wish {
     places: Vec<(bool, Vec<Name>)>,
 }
 
-impl Wish {
+impl OfferFilter {
     /// `resources` has been through [`Resources::for_offer`].
     pub fn new(resources: Resources, exact: bool, lists: &[&PriceList]) -> Result<Self, Error> {
         for model in &resources.gpu_models {

@@ -12,13 +12,13 @@ use accelbus_protocol::{
     rental::{RentalEnd, RentalState as State},
 };
 
-use super::{Books, Record, conflict};
+use super::{Record, RentalLedger, conflict};
 use crate::account::Account;
 
 /// So many useless machines in a row stop a provider.
 const MOST_DUDS: u32 = 3;
 
-pub enum News {
+pub enum RentalUpdate {
     /// Its provider is about to be asked. Refused if it has been.
     Asking,
     /// With the price, if the provider names one.
@@ -40,47 +40,58 @@ pub fn spent_token() -> Error {
     Error::new(ErrorCode::Forbidden, "this token is spent, or its rental is over")
 }
 
-impl Books {
-    pub(super) fn on_news(&mut self, name: &HostName, news: &News) -> Result<(), Error> {
+impl RentalLedger {
+    pub(super) fn on_update(
+        &mut self,
+        name: &HostName,
+        update: &RentalUpdate,
+    ) -> Result<(), Error> {
         let mut record = (**self.rental(name)?).clone();
         let rental = &mut record.rental;
-        match (news, rental.state) {
-            (News::Asking, State::Requested) if rental.started_at.is_none() => {
+        match (update, rental.state) {
+            (RentalUpdate::Asking, State::Requested) if rental.started_at.is_none() => {
                 rental.started_at = Some(self.now);
                 // A clock that was set back must not lengthen the span that the budget allowed.
                 let set_back = rental.requested_at.duration_since(self.now);
                 rental.reserved_until -= Duration::try_from(set_back).unwrap_or_default();
             }
-            (News::Asking, _) => return Err(conflict(format!("{name} is not to be asked for"))),
-            (News::Joining(claim), State::Requested | State::Booting)
+            (RentalUpdate::Asking, _) => {
+                return Err(conflict(format!("{name} is not to be asked for")));
+            }
+            (RentalUpdate::Joining(claim), State::Requested | State::Booting)
                 if rental.started_at.is_some() =>
             {
                 (rental.state, rental.joined_at) = (State::Ready, Some(self.now));
                 (rental.message, record.claim) = (None, Some(claim.clone()));
                 record.missed_since = None;
             }
-            (News::Joining(claim), State::Ready) if record.claim.as_ref() == Some(claim) => {}
-            (News::Joining(_), _) => return Err(spent_token()),
-            (News::Cleared, _) if rental.ended_at.is_some() => rental.state = State::Ended,
+            (RentalUpdate::Joining(claim), State::Ready)
+                if record.claim.as_ref() == Some(claim) => {}
+            (RentalUpdate::Joining(_), _) => return Err(spent_token()),
+            (RentalUpdate::Cleared, _) if rental.ended_at.is_some() => rental.state = State::Ended,
             _ if rental.ended_at.is_some() => {}
-            (News::Created(id, price), _) => {
+            (RentalUpdate::Created(id, price), _) => {
                 record.made(id);
                 price.iter().for_each(|price| record.reprice(*price));
             }
-            (News::Declined(cause), _) if !record.was_made() => {
+            (RentalUpdate::Declined(cause), _) if !record.was_made() => {
                 let rental = &mut record.rental;
                 (rental.state, rental.ended_at) = (State::Ended, Some(self.now));
                 (rental.end_cause, rental.message) =
                     (Some(RentalEnd::Declined), Some(cause.clone()));
             }
-            (News::Unsure(cause), State::Requested) => record.rental.message = Some(cause.clone()),
-            (News::Placed, _) => {
+            (RentalUpdate::Unsure(cause), State::Requested) => {
+                record.rental.message = Some(cause.clone())
+            }
+            (RentalUpdate::Placed, _) => {
                 record.rental.attempts += 1;
                 self.count_dud(&record, false);
             }
-            (News::GiveBack(cause, message), _) => self.give_back(&mut record, *cause, message),
-            (News::Deleted, _) => record.deleted_at = record.deleted_at.or(Some(self.now)),
-            (News::Declined(_) | News::Unsure(_) | News::Cleared, _) => {}
+            (RentalUpdate::GiveBack(cause, message), _) => {
+                self.give_back(&mut record, *cause, message)
+            }
+            (RentalUpdate::Deleted, _) => record.deleted_at = record.deleted_at.or(Some(self.now)),
+            (RentalUpdate::Declined(_) | RentalUpdate::Unsure(_) | RentalUpdate::Cleared, _) => {}
         }
         self.put(record);
         Ok(())
