@@ -18,26 +18,25 @@ use crate::{
 /// An input of the supervisor's loop.
 pub enum Event {
     Order(Order),
-    Keeper(KeeperId, KeeperEvent),
+    /// A keeper has connected, or its attempt has moved on.
+    KeeperStatus(KeeperId, Status),
+    /// A keeper's process has ended. The status is from its file, if that can be read.
+    KeeperExited(KeeperId, Option<Status>),
     Answer(Report, Answer),
+    /// The connection to the broker is back, and orders may have been missed.
+    Reconnected,
     /// No process of this lost attempt is left.
     StraysGone(AttemptId),
-    /// What the host's check of itself found wrong.
+    /// The host has checked itself. The text says what is wrong, if anything is.
     HealthChecked(Option<String>),
-    /// What a search has found.
+    /// A search of the hardware has finished.
     Discovered(Arc<Found>),
     /// An order came through a server that lets anyone give them.
     OpenServer,
-    /// If it failed: for which attempt it was tried, and how that ends.
+    /// A fetch has finished. If it failed, this names the attempt that it was for, and how that ends.
     UploadFetched(Digest, Option<(AttemptId, Ending)>),
     /// The cleaner asks which jobs have an attempt here.
     ListJobs(oneshot::Sender<Vec<JobId>>),
+    /// The agent is to stop, and leave its jobs running.
     Leave,
-}
-
-/// What has been heard of a keeper.
-pub enum KeeperEvent {
-    Status(Status),
-    /// The process has ended. This is what its file says, if that can be read.
-    Exited(Option<Status>),
 }

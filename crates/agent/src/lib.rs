@@ -15,6 +15,7 @@
 //! | `launch` | Turns an order into what a keeper runs |
 //! | `requests` | Serves logs and outputs, and relays jobs' own requests |
 //! | `supervisor` | The loop that takes orders, hands attempts to keepers and reports to the tracker |
+//! | `live` | The supervisor's I/O: keepers' processes, strays and uploads |
 
 mod attempts;
 mod config;
@@ -25,6 +26,7 @@ mod folder;
 mod health;
 pub mod keeper;
 mod launch;
+mod live;
 mod logs;
 mod requests;
 mod supervisor;
@@ -58,8 +60,9 @@ use crate::{
     folder::cleaning::Cleaner,
     health::{Health, HealthHandle},
     launch::Launcher,
+    live::{Live, keepers::Keepers, uploads::Uploads},
     requests::{outputs::Outputs, readers::Readers, relay},
-    supervisor::{Parts, Supervisor, link, pool::Pool, uploads::Uploads},
+    supervisor::{Supervisor, link::Link},
     system::{job_folder, shortage},
 };
 
@@ -67,11 +70,13 @@ use crate::{
 #[doc(hidden)]
 pub mod deciding {
     pub use crate::{
-        attempts::{Answer, Attempts, Effect, Entry, Leftovers, Reports},
+        attempts::{Effect, Entry, Refusal},
+        event::Event,
         keeper::{
             lease::Lease,
-            wire::{KeeperId, Request},
+            wire::{KeeperId, Request, Status, VERSION},
         },
+        supervisor::{Outside, Supervisor, link::Link},
     };
 }
 
@@ -96,9 +101,23 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
     let (journal, entries) =
         Journal::open(&journal_path).map_err(|error| Error::File(journal_path, error))?;
     let claimant = folder.claimant(journal.identity());
+    let marked = folder.clone();
+    let link = Arc::new(Link {
+        runtime: bus.clone(),
+        host: host.clone(),
+        claimant: claimant.clone(),
+        on_granted: Box::new(move |deployment| {
+            marked.on_granted(deployment).map_err(|error| {
+                let path = marked.path().display();
+                accelbus_protocol::Error::internal(format!(
+                    "cannot mark {path} as this deployment's: {error}"
+                ))
+            })
+        }),
+        is_away: Default::default(),
+    });
     // The claim comes first: an agent that is refused must not have touched the host's records.
-    let (link, token) =
-        link::Link::claim(bus.clone(), host.clone(), claimant.clone(), folder.clone()).await?;
+    let token = link.claim().await?;
 
     let (events, inbox) = mpsc::unbounded_channel();
     let mut helpers = Service::default();
@@ -156,22 +175,33 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
     let (health, checks) = Health::start(bus.clone(), config, events.clone()).await;
     helpers.spawn(health.run());
 
-    let (online, is_online) = oneshot::channel();
-    let pool = Pool::new(folder.clone(), use_cgroups, events.clone());
-    let uploads = Uploads::new(bus.clone(), host, folder.clone(), events.clone());
-    let parts = Parts {
+    let (mut reconnections, reconnected) = (bus.reconnections(), events.clone());
+    helpers.spawn(async move {
+        while reconnections.changed().await.is_ok() {
+            let _ = reconnected.send(Event::Reconnected);
+        }
+    });
+
+    let mut keepers = Keepers::new(folder.clone(), use_cgroups, events.clone());
+    let kept = entries.values().filter(|entry| !entry.is_over()).filter_map(|entry| entry.keeper);
+    let adopted = keepers.adopt(kept).map_err(|error| Error::File(folder.keepers(), error))?;
+    let live = Live {
+        uploads: Uploads { bus: bus.clone(), host, folder: folder.clone(), events: events.clone() },
         folder,
         journal,
-        pool,
+        keepers,
         launcher,
         checks: checks.clone(),
         link,
-        token,
-        uploads,
         cleaner,
+        strays: Default::default(),
+        events: events.clone(),
     };
-    let supervisor =
-        tokio::spawn(Supervisor::new(parts, entries, events.clone())?.run(inbox, online));
+    let mut supervisor = Supervisor::new(bus.clone(), live, token, entries, adopted);
+    // The first list brings work, so it must already name the outsiders.
+    supervisor.on_discovered(&checks.found());
+    let (online, is_online) = oneshot::channel();
+    let supervisor = tokio::spawn(supervisor.run(inbox, online));
     let mut agent = Agent { bus, events, supervisor, helpers, checks };
     match is_online.await {
         Ok(()) => Ok(agent),

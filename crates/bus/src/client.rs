@@ -20,7 +20,8 @@ use crate::{
     tls,
 };
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long [`Bus::call`] waits for its reply.
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Where the server is, and what to show it.
 #[derive(Clone)]

@@ -10,7 +10,7 @@ mod tls;
 pub mod user;
 
 pub use account::AccountKeys;
-pub use client::{Access, Bus, ConnectError};
+pub use client::{Access, Bus, CALL_TIMEOUT, ConnectError};
 
 use accelbus_protocol::Timestamp;
 

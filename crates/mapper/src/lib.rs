@@ -34,7 +34,7 @@ use crate::view::View;
 pub mod deciding {
     pub use crate::{
         explain::{QUICK_EFFORT, explain, outlooks},
-        proposals::{ASSIGN_TIMEOUT, Proposals, not_taken},
+        placing::run,
         view::View,
     };
 }

@@ -26,11 +26,11 @@ use accelbus_protocol::{
     event::{Cursor, Feed},
     item::Change,
 };
-use accelbus_service::{Server, Service, feed};
+use accelbus_service::{Runtime, Server, Service, feed};
 pub use accelbus_store::ServiceError as StartError;
 use accelbus_store::{
     Database, Location,
-    commit::{CommitLoop, Writer},
+    commit::{CommitLoop, Machine, Storage, Writer},
 };
 pub use db::backup::{Restored, back_up, restore};
 use serde::{Deserialize, Serialize};
@@ -130,7 +130,7 @@ pub async fn start(
     let (inventory, updates) = mpsc::channel(16);
     service.spawn(dispatch::run(bus.clone(), database.clone(), orders));
     service.spawn(feed::follow::<InventoryFeed>(bus.clone(), inventory));
-    service.spawn(copy_inventory(updates, writer.clone(), copied));
+    service.spawn(copy_inventory(bus.clone(), updates, writer.clone(), copied));
     service.spawn(tick(bus.clone(), writer.clone()));
     service.spawn(drain(writer, nudges.clone()));
     service.spawn(heartbeat);
@@ -142,14 +142,17 @@ pub async fn start(
     Ok(service)
 }
 
-async fn copy_inventory(
+/// Commits each update of the inventory's feed, and then says in `copied` how far the copy has come.
+#[doc(hidden)]
+pub async fn copy_inventory<M: Machine<S, Input = Input>, S: Storage>(
+    runtime: impl Runtime,
     mut updates: mpsc::Receiver<feed::Update<Change>>,
-    writer: Writer<db::Stored>,
+    writer: Writer<M, S>,
     copied: watch::Sender<Cursor>,
 ) {
     while let Some(feed::Update { records, whole, cursor }) = updates.recv().await {
         while writer.apply(Input::Inventory { records: records.clone(), whole }).await.is_err() {
-            time::sleep(TICK).await;
+            runtime.sleep(TICK).await;
         }
         copied.send_replace(cursor);
     }
@@ -177,10 +180,14 @@ async fn drain(writer: Writer<db::Stored>, nudges: Arc<Nudges>) {
 
 /// A tick counts for its own length however late it is, and for nothing while the connection is down,
 /// so that the tracker's own outage is never taken for a host's silence.
-async fn tick(bus: Bus, writer: Writer<db::Stored>) {
+#[doc(hidden)]
+pub async fn tick<M: Machine<S, Input = Input>, S: Storage>(
+    runtime: impl Runtime,
+    writer: Writer<M, S>,
+) {
     loop {
-        let listened = if bus.is_connected() { TICK } else { Duration::ZERO };
+        let listened = if runtime.is_connected() { TICK } else { Duration::ZERO };
         // A failed commit is logged, and the next tick does this one's work.
-        let _ = tokio::join!(writer.apply(Input::Tick { listened }), time::sleep(TICK));
+        let _ = tokio::join!(writer.apply(Input::Tick { listened }), runtime.sleep(TICK));
     }
 }

@@ -50,7 +50,7 @@ pub mod deciding {
         market::{Listing, RawOffer},
         outside::Outside,
         providers::{Created, Fault, FaultKind, Machine, Order, Provider, Status},
-        work::{Renter, Schedule, Task},
+        work::{Renter, run},
     };
 }
 
@@ -83,12 +83,13 @@ pub async fn start(
 
     let mut service = server.start().await;
     let (jobs, updates) = mpsc::channel(64);
-    service.spawn(follow_jobs(bus, ledger.clone(), jobs));
+    service.spawn(follow_jobs(bus.clone(), ledger.clone(), jobs));
     service.spawn(metrics::measure(move |into| {
         gauges::measure(&ledger.borrow(), accelbus_bus::now(), into)
     }));
     service.spawn(heartbeat);
-    service.spawn(work::run(renter, updates));
+    let ledger = renter.outside.ledger.clone();
+    service.spawn(async move { work::run(bus, &renter, ledger, updates).await });
     Ok(service)
 }
 

@@ -8,9 +8,11 @@ pub mod feed;
 pub mod http;
 mod lead;
 pub mod metrics;
+mod runtime;
 mod server;
 mod service;
 
 pub use lead::{Leader, Probe, Term, probe, vacancy};
+pub use runtime::Runtime;
 pub use server::{Server, serve_host};
 pub use service::{End, Service};

@@ -7,17 +7,19 @@ use std::{
     time::Duration,
 };
 
+use accelbus_bus::CALL_TIMEOUT;
 use accelbus_protocol::{HostName, money::MicroDollars, rental::billed};
 use accelbus_renter::deciding::{
     self as renter, Account, Created, FaultKind, Listing, Order, Provider, RawOffer, Status,
 };
+use accelbus_service::Runtime;
 use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
     Fault,
     host::Host,
-    services::{self, PATIENCE, inventory},
+    services::{self, inventory},
     truth,
     world::{Dice, Process, World, ms, note, seconds},
 };
@@ -109,7 +111,7 @@ async fn join(script: Process, host: Rc<Host>) {
             let name = name.clone();
             async move { renter.join(name, claim).await.map(drop) }
         };
-        match script.call(world.services.renter.get(), "a join", PATIENCE, serve).await {
+        match script.request(world.services.renter.get(), "a join", CALL_TIMEOUT, serve).await {
             Ok(()) => {
                 inventory::register_rented(world, &host);
                 return host.start_agent(world);
@@ -205,12 +207,12 @@ fn fault(kind: FaultKind, message: &str) -> renter::Fault {
 async fn answer<T>(
     world: &World,
     reply: Reply<T>,
-    deed: impl FnOnce() -> Result<T, renter::Fault>,
+    action: impl FnOnce() -> Result<T, renter::Fault>,
 ) {
     let (chance, silence) = (world.weather.provider / 2.0, fault(FaultKind::Unsure, "no answer"));
     let mut result = Err(silence.clone());
     if !world.strikes(Fault::ProviderFails, chance, &"before it did anything") {
-        result = deed();
+        result = action();
         if world.strikes(Fault::ProviderUnsure, chance, &"after it did the work") {
             result = Err(silence);
         }

@@ -1,10 +1,12 @@
 //! A deployment of Accelbus in one thread, on a pretend clock, under faults that a seed decides.
 //!
-//! The tracker's state machine, the mapper's view and planner, the agent's attempts and the renter's
-//! books, planner and tasks are the product's own. The `world` pretends the clocks and the network,
-//! `services` the databases and the inventory, `host` the disks, keepers and jobs' processes, and `cloud`
-//! the provider. `users` give them work while `faults` strike. `truth` knows what really runs and is
-//! billed, and checks the promises at each step that changes it. Once the faults stop, all work must end.
+//! The product's own code runs here: the commit loop, the feed follower, the tracker's state machine and
+//! ticks, the mapper's and the renter's loops, and the agent's supervisor. Around it are models. `world`
+//! has the clocks and the network, `services` the databases and the inventory, `host` the disks, keepers
+//! and jobs' processes, and `cloud` the provider.
+//!
+//! `users` give them work while `faults` strike. `truth` knows what really runs and is billed, and checks
+//! the promises at each step that changes it. Once the faults stop, all work must end.
 
 mod cloud;
 mod faults;

@@ -2,6 +2,7 @@
 
 use std::{cell::Cell, future::ready, rc::Rc, time::Duration};
 
+use accelbus_bus::CALL_TIMEOUT;
 use accelbus_mapper::deciding::{QUICK_EFFORT, explain};
 use accelbus_process_tracker::deciding::{Input, Output, Submission, Whom};
 use accelbus_protocol::{
@@ -13,11 +14,12 @@ use accelbus_protocol::{
     policy::Policy,
     resources::Resources,
 };
+use accelbus_service::Runtime;
 use uuid::Uuid;
 
 use crate::{
     Promise,
-    services::{PATIENCE, inventory, mapper, tracker},
+    services::{inventory, mapper, tracker},
     truth,
     world::{Dice, Process, Site, World, note, seconds},
 };
@@ -141,7 +143,7 @@ async fn insist<T: Clone + 'static>(
     read: fn(Output) -> Option<T>,
 ) -> Result<T, Error> {
     loop {
-        match tracker::ask(user, what, PATIENCE, input.clone(), read).await {
+        match tracker::ask(user, what, CALL_TIMEOUT, input.clone(), read).await {
             Err(error) if error.is_transient() => user.sleep(seconds(1)).await,
             answer => return answer,
         }
@@ -213,7 +215,7 @@ async fn ask_why(user: &Process, id: JobId) {
             view.map(|view| explain(&view, &Caller::admin(), id, &paces, QUICK_EFFORT).reasons)
         ))
     };
-    let answer = user.call(user.world.services.mapper.get(), "a why", PATIENCE, serve).await;
+    let answer = user.request(user.world.services.mapper.get(), "a why", CALL_TIMEOUT, serve).await;
     // The first line of a wait says only what it is for.
     if let Ok(Some(reasons)) = answer
         && reasons.len() < 2

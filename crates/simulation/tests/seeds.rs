@@ -37,7 +37,7 @@ fn every_sabotage_still_applies() {
     let files = fs::read_dir(own.join("sabotage")).unwrap().map(|file| file.unwrap().path());
     let patches: Vec<_> = files.filter(|path| path.extension() == Some("patch".as_ref())).collect();
 
-    assert!(patches.len() >= 5);
+    assert!(patches.len() >= 7);
     for patch in patches {
         let mut check = Command::new("git");
         check.args(["apply", "--check"]).arg(&patch).current_dir(own.join("../.."));

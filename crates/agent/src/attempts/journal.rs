@@ -19,7 +19,7 @@ use uuid::Uuid;
 
 use super::Entry;
 
-/// Of the agent's whole folder.
+/// The version of the format of the journal, and of the agent's whole folder.
 const FORMAT: u32 = 1;
 const REWRITE_AFTER_BYTES: usize = 4 * 1024 * 1024;
 
@@ -29,9 +29,10 @@ struct Header {
     identity: Uuid,
 }
 
-/// `None` forgets the attempt.
+/// One change: an attempt's new entry, or `None` to forget the attempt.
 type Line<E> = (AttemptId, Option<E>);
 
+/// The open journal file.
 pub struct Journal {
     path: PathBuf,
     identity: Uuid,
@@ -54,7 +55,7 @@ impl Journal {
         Ok((journal, entries))
     }
 
-    /// Made with the journal, and lost with it.
+    /// A random id that is made with the journal. A new one tells the tracker that the journal was lost.
     pub fn identity(&self) -> Uuid {
         self.identity
     }
@@ -106,7 +107,7 @@ fn lines(values: impl IntoIterator<Item = impl Serialize>) -> io::Result<Vec<u8>
     Ok(text)
 }
 
-/// Its identity and its entries. It writes nothing.
+/// Reads a journal's identity and entries, and writes nothing.
 pub fn read(path: &Path) -> io::Result<(Uuid, BTreeMap<AttemptId, Entry>)> {
     let content = match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {

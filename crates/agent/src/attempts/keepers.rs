@@ -1,33 +1,24 @@
-//! What keepers' words and deaths prove.
+//! Works out what a keeper's status, or its death, proves about its attempt.
 
 use accelbus_protocol::{
     api::agent::{Ending, Progress},
     job::AttemptId,
 };
 
-use super::{Attempts, Reports};
-use crate::keeper::wire::KeeperId;
-
-/// What a dead keeper has left to be seen to.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Leftovers {
-    /// The name of one from an earlier boot.
-    Container(String),
-    /// The attempt lingers until [`Attempts::on_idle`].
-    Strays(AttemptId),
-}
+use super::{Attempts, Effect, Reports};
+use crate::keeper::wire::{KeeperId, Status};
 
 impl Attempts {
-    /// `said` is of the last attempt that the keeper took. Gives that attempt, unless it has ended.
+    /// Takes in what a keeper says of the last attempt that it took. Gives that attempt, if it still runs.
     pub fn on_status(
         &mut self,
         keeper: KeeperId,
-        said: Option<Progress>,
+        last: Option<Progress>,
         boot: &str,
     ) -> Option<AttemptId> {
-        let progress = said?;
+        let progress = last?;
         let running = progress.ending.is_none().then_some(progress.id);
-        // Only if the journal was deleted under a running job.
+        // A running attempt is unknown only if the journal was deleted under it.
         if let Some(id) = running.filter(|id| !self.entries.contains_key(id)) {
             self.hand_over(id, keeper, boot, None);
         }
@@ -35,17 +26,20 @@ impl Attempts {
         running
     }
 
-    /// `record` is what the keeper's file says of its last attempt, if the file can be read.
+    /// Settles the attempt of a keeper that has died. `status` is from its file, if that can be read.
     pub fn on_death(
         &mut self,
         keeper: KeeperId,
-        record: Option<Option<Progress>>,
+        status: Option<Status>,
         boot: &str,
         reports: &mut Reports,
-    ) -> Option<Leftovers> {
+    ) -> Option<Effect> {
         let (id, entry) = self.kept_by(keeper)?;
         let (same_boot, container) = (entry.boot == boot, entry.container.clone());
-        match record.map(|last| last.filter(|progress| progress.id == id)) {
+        match status
+            .as_ref()
+            .map(|status| status.attempt.clone().filter(|progress| progress.id == id))
+        {
             Some(Some(progress @ Progress { ending: Some(_), .. })) => {
                 self.on_progress(progress);
                 return None;
@@ -63,10 +57,10 @@ impl Attempts {
         if !same_boot {
             let message = "the machine restarted under it".into();
             self.end(id, Ending::Lost { message, lingering: false });
-            return container.map(Leftovers::Container);
+            return container.map(Effect::RemoveContainer);
         }
         let message = "its keeper was killed, so nobody saw how it ended".into();
         self.end(id, Ending::Lost { message, lingering: true });
-        Some(Leftovers::Strays(id))
+        Some(Effect::WatchStrays { id, entry: self.entries[&id].clone().into(), keeper: status })
     }
 }

@@ -4,9 +4,11 @@
 //! remembered as closed until no copy of its order can be taken any more. So none starts twice.
 
 pub mod activity;
+mod effect;
 pub mod journal;
 mod keepers;
 mod orders;
+mod refusal;
 mod reports;
 #[cfg(test)]
 mod tests;
@@ -23,27 +25,33 @@ use accelbus_protocol::{
     phrase::shortened,
     share::Share,
 };
-pub use keepers::Leftovers;
-pub use orders::Effect;
+pub use effect::Effect;
+pub use refusal::Refusal;
 pub use reports::{Answer, Reports};
 use serde::{Deserialize, Serialize};
 
-use crate::keeper::{lease::Lease, wire::KeeperId};
+use crate::keeper::{
+    lease::Lease,
+    wire::{KeeperId, Request},
+};
 
-/// Each may carry two tails, and all must fit in one message.
+/// The most attempts in one report. Each may carry the tails of two logs, and all must fit in one message.
 const MOST_PER_REPORT: usize = 40;
 
+/// What the agent knows of one attempt, and keeps in its journal.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     /// The `device_uuid` of each accelerator that it holds or, for one without, its record's UUID.
     pub devices: Vec<String>,
-    /// Of the first of them, if that is not held whole.
+    /// Its share of the first accelerator, if it does not hold that whole.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub share: Option<Share>,
-    pub grace_ms: u64,
+    /// The time between TERM and KILL when the attempt is stopped.
+    #[serde(rename = "grace_ms", with = "milliseconds")]
+    pub grace: Duration,
     /// `None` while it waits for a keeper. Only an entry with one is in the journal.
     pub keeper: Option<KeeperId>,
-    /// The boot in which the keeper was given it.
+    /// The id of the boot in which the attempt was handed to its keeper.
     pub boot: String,
     pub started_at: Option<Timestamp>,
     pub ending: Option<Ending>,
@@ -52,12 +60,27 @@ pub struct Entry {
     /// The name of its container.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub container: Option<String>,
-    /// Its keeper says it again to a new agent.
+    /// The path of the job's socket. It is not stored, since the keeper repeats it to a new agent.
     #[serde(skip)]
     pub socket: Option<String>,
-    /// So does the tracker.
+    /// Whether a stop has been ordered. It is not stored, since the tracker repeats the order.
     #[serde(skip)]
     pub is_stopping: bool,
+}
+
+/// Stores a span as whole milliseconds.
+mod milliseconds {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(span: &Duration, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_u64(span.as_millis() as u64)
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Duration, D::Error> {
+        u64::deserialize(from).map(Duration::from_millis)
+    }
 }
 
 impl Entry {
@@ -69,41 +92,33 @@ impl Entry {
         }
     }
 
+    /// Whether the attempt is lost, and processes of it may still be running.
     fn lingers(&self) -> bool {
         matches!(self.ending, Some(Ending::Lost { lingering: true, .. }))
     }
 
+    /// Whether the attempt has ended, and none of its processes is left.
     pub fn is_over(&self) -> bool {
         self.ending.is_some() && !self.lingers()
     }
 }
 
-/// How to stop an attempt.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Stop {
-    Keeper(KeeperId),
-    Strays,
-}
-
-/// Why the host could not start an attempt.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Fault {
-    pub message: String,
-    pub is_shortage: bool,
-}
-
+/// All the attempts that the agent holds.
 #[derive(Default)]
 pub struct Attempts {
     entries: BTreeMap<AttemptId, Entry>,
+    /// The orders that wait for a keeper, oldest first.
     waiting: VecDeque<Start>,
+    /// The attempts with changes that the tracker has not been sent.
     unreported: BTreeSet<AttemptId>,
+    /// The attempts with changes that the journal lacks.
     unwritten: Vec<AttemptId>,
-    /// Those whose end was acknowledged since `floor`. An order for an earlier one is below `floor`.
+    /// The attempts whose end was acknowledged since the report `floor`.
     closed: BTreeSet<AttemptId>,
-    /// The number of the last answered report that listed all entries.
+    /// The number of the last answered report that listed all entries. Older orders are ignored.
     floor: u64,
-    /// An attempt failed through the host's fault since this was last taken.
-    fault: Option<Fault>,
+    /// The latest refusal, until the supervisor takes it.
+    refusal: Option<Refusal>,
 }
 
 impl Attempts {
@@ -116,6 +131,7 @@ impl Attempts {
         &self.entries
     }
 
+    /// Queues an attempt for a keeper, unless the order is a late or repeated copy.
     pub fn on_start(&mut self, start: Start, after_report: u64) {
         let id = start.id;
         if after_report < self.floor || self.entries.contains_key(&id) || self.closed.contains(&id)
@@ -131,19 +147,26 @@ impl Attempts {
             .setup
             .lease_ms
             .map(|ms| Lease { length: Duration::from_millis(ms), renewed: None });
-        let entry = Entry { devices, share, grace_ms: start.grace_ms, lease, ..Entry::default() };
-        // The tracker's ledger should make this impossible. This guard does not rely on it. But
-        // after a restore it stops attempts that it has forgotten, and counts their cards as free.
+        let entry = Entry {
+            devices,
+            share,
+            grace: Duration::from_millis(start.grace_ms),
+            lease,
+            ..Entry::default()
+        };
+        // The tracker's ledger should make a clash impossible, but the agent does not rely on that.
+        // Attempts that are being stopped do not count: after a restore, the tracker stops those that
+        // it has forgotten and takes their cards for free. The new attempt then waits for them.
         let clash = self.clash(&entry, |other| !other.is_stopping);
         self.entries.insert(id, entry);
         match clash {
-            Some(message) => self.end(id, Ending::bad_host(message)),
+            Some(refusal) => self.refuse(id, refusal),
             None => self.waiting.push_back(start),
         }
     }
 
-    /// Names a card on which `entry` has no room beside the attempts that `count`.
-    fn clash(&self, entry: &Entry, count: fn(&Entry) -> bool) -> Option<String> {
+    /// Finds a card on which `entry` has no room beside the attempts that `count`.
+    fn clash(&self, entry: &Entry, count: fn(&Entry) -> bool) -> Option<Refusal> {
         entry.devices.iter().find_map(|card| {
             let holds =
                 |other: &Entry| count(other) && !other.is_over() && other.devices.contains(card);
@@ -151,21 +174,25 @@ impl Attempts {
             let held = holders.clone().map(|(_, other)| other.share_of(card)).sum::<Share>();
             let (holder, _) =
                 holders.next().filter(|_| held + entry.share_of(card) > Share::WHOLE)?;
-            Some(format!("card {card} is held by job {}", holder.job))
+            Some(Refusal::CardHeld { card: card.clone(), holder: holder.job })
         })
     }
 
-    pub fn on_stop(&mut self, id: AttemptId) -> Option<Stop> {
+    /// Stops an attempt. One that has no keeper yet, or is unknown, ends as absent and never starts.
+    pub fn on_stop(&mut self, id: AttemptId) -> Option<Effect> {
         self.entries.entry(id).and_modify(|entry| entry.is_stopping = true);
         match self.entries.get(&id) {
-            Some(entry) if entry.lingers() => return Some(Stop::Strays),
+            Some(entry) if entry.lingers() => return Some(Effect::StopStrays(id)),
             Some(Entry { ending: Some(_), .. }) => {}
-            Some(Entry { keeper: Some(keeper), .. }) => return Some(Stop::Keeper(*keeper)),
+            Some(Entry { keeper: Some(keeper), .. }) => {
+                return Some(Effect::Tell(*keeper, Request::Stop(id)));
+            }
             _ => self.end(id, Ending::Absent),
         }
         None
     }
 
+    /// Reports an attempt again. One that is unknown ends as absent and never starts.
     pub fn on_account(&mut self, id: AttemptId) {
         match self.entries.contains_key(&id) {
             true => _ = self.unreported.insert(id),
@@ -177,7 +204,7 @@ impl Attempts {
         self.waiting.len()
     }
 
-    /// The first whose cards have room, and that `is_ready`, given its lease.
+    /// Takes the first waiting attempt whose cards have room and that `is_ready`, with its lease.
     pub fn next_waiting(
         &mut self,
         mut is_ready: impl FnMut(&Start, Option<Lease>) -> bool,
@@ -195,18 +222,20 @@ impl Attempts {
         Some((start, lease))
     }
 
-    /// Gives the keeper that must be told, if it has one by now.
+    /// Changes an attempt's time limit. Gives the keeper that must be told, if there is one yet.
     pub fn on_limit(&mut self, id: AttemptId, limit: Option<u64>) -> Option<KeeperId> {
-        self.waiting
-            .iter_mut()
-            .filter(|start| start.id == id)
-            .for_each(|start| start.time_limit_ms = limit);
+        if let Some(start) = self.waiting.iter_mut().find(|start| start.id == id) {
+            start.time_limit_ms = limit;
+        }
         self.keeper_of(id)
     }
 
-    /// Likewise. `sent` is the time since boot at which the report left.
+    /// Renews an attempt's lease from `sent`, the time since boot at which the report left. Gives the
+    /// keeper that must be told, if there is one yet.
     pub fn on_renewed(&mut self, id: AttemptId, sent: Duration) -> Option<KeeperId> {
-        self.entries.get_mut(&id)?.lease.iter_mut().for_each(|lease| lease.renew(sent));
+        if let Some(lease) = &mut self.entries.get_mut(&id)?.lease {
+            lease.renew(sent);
+        }
         self.keeper_of(id)
     }
 
@@ -220,14 +249,14 @@ impl Attempts {
         open.filter_map(|entry| entry.lease.map(Lease::renew_every)).min()
     }
 
-    /// Unless it has been stopped meanwhile.
+    /// Ends an attempt that waits for a keeper, unless it has been stopped meanwhile.
     pub fn fail_waiting(&mut self, id: AttemptId, ending: Ending) {
         if self.waiting.iter().any(|start| start.id == id) {
             self.end(id, ending);
         }
     }
 
-    /// The journal must be synced before the keeper hears of it.
+    /// Gives an attempt to a keeper. The journal must be synced before the keeper hears of it.
     pub fn hand_over(
         &mut self,
         id: AttemptId,
@@ -236,7 +265,9 @@ impl Attempts {
         container: Option<String>,
     ) {
         let entry = self.entries.entry(id).or_default();
-        (entry.keeper, entry.boot, entry.container) = (Some(keeper), boot.into(), container);
+        entry.keeper = Some(keeper);
+        entry.boot = boot.into();
+        entry.container = container;
         self.unwritten.push(id);
     }
 
@@ -248,26 +279,35 @@ impl Attempts {
 
     pub fn on_progress(&mut self, Progress { id, started_at, ending, socket }: Progress) {
         if let Some(entry) = self.entries.get_mut(&id).filter(|entry| entry.ending.is_none()) {
-            (entry.started_at, entry.socket) = (started_at, socket);
+            entry.started_at = started_at;
+            entry.socket = socket;
             self.unreported.insert(id);
-            ending.into_iter().for_each(|ending| self.end(id, ending));
+            if let Some(ending) = ending {
+                self.end(id, ending);
+            }
         }
     }
 
-    /// Its keeper is known never to have taken it, so the tracker's next order may start it.
+    /// Drops an attempt's entry. Unless the attempt is also closed, the tracker's next order may start it.
     pub fn forget(&mut self, id: AttemptId) {
         self.entries.remove(&id);
         self.unreported.remove(&id);
         self.unwritten.push(id);
     }
 
+    pub fn refuse(&mut self, id: AttemptId, refusal: Refusal) {
+        self.end(id, refusal.ending());
+        self.refusal = Some(refusal);
+    }
+
     pub fn end(&mut self, id: AttemptId, mut ending: Ending) {
-        // It may repeat a job's own input, and one that no report can carry would block all others.
+        // A message may quote a job's own input. One that is too long for a report would block all others.
         if let Ending::BadJob { message, .. } | Ending::BadHost { message, .. } = &mut ending {
             *message = shortened(message, 600);
         }
         if let Ending::BadHost { message, is_shortage } = &ending {
-            self.fault = Some(Fault { message: message.clone(), is_shortage: *is_shortage });
+            self.refusal =
+                Some(Refusal::SetupFailed { message: message.clone(), is_shortage: *is_shortage });
         }
         let (job, attempt) = (id.job.get(), id.attempt);
         match &ending {
@@ -283,8 +323,8 @@ impl Attempts {
         self.unreported.insert(id);
     }
 
-    /// The last process of a lost attempt is gone.
-    pub fn on_idle(&mut self, id: AttemptId) {
+    /// Notes that the last process of a lost attempt is gone.
+    pub fn on_strays_gone(&mut self, id: AttemptId) {
         if let Some(Ending::Lost { message, .. }) =
             self.entries.get(&id).and_then(|entry| entry.ending.clone())
         {
@@ -292,8 +332,8 @@ impl Attempts {
         }
     }
 
-    pub fn take_fault(&mut self) -> Option<Fault> {
-        self.fault.take()
+    pub fn take_refusal(&mut self) -> Option<Refusal> {
+        self.refusal.take()
     }
 
     pub fn take_unwritten(&mut self) -> Vec<AttemptId> {
@@ -339,7 +379,7 @@ impl Attempts {
         }
     }
 
-    /// How many have processes, or may have.
+    /// How many attempts have processes, or may have.
     pub fn running(&self) -> usize {
         self.entries.values().filter(|entry| entry.keeper.is_some() && !entry.is_over()).count()
     }

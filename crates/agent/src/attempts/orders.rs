@@ -1,49 +1,33 @@
-//! What the tracker's orders come to.
+//! Carries out the tracker's orders.
 
-use accelbus_protocol::{
-    api::agent::{Action, Order},
-    job::AttemptId,
-};
+use accelbus_protocol::api::agent::{Action, Order};
 
-use super::{Attempts, Reports, Stop};
-use crate::keeper::wire::{KeeperId, Request};
-
-/// The part of an order that takes I/O.
-pub enum Effect {
-    Tell(KeeperId, Request),
-    /// Ends what is left of an attempt whose keeper was killed.
-    StopStrays(AttemptId),
-}
+use super::{Attempts, Effect, Reports};
+use crate::keeper::wire::Request;
 
 impl Attempts {
     pub fn on_order(&mut self, order: Order, reports: &mut Reports) -> Option<Effect> {
         if order.token != reports.token {
             return None;
         }
-        let (keeper, request) = match order.action {
+        match order.action {
             Action::Start(start) => {
-                // It starts only once a list has brought its lease.
+                // An attempt with a lease starts only once the answer to a list has renewed that.
                 if start.setup.lease_ms.is_some() {
                     reports.list();
                 }
                 self.on_start(*start, order.after_report);
-                return None;
             }
-            Action::Account(id) => {
-                self.on_account(id);
-                return None;
+            Action::Account(id) => self.on_account(id),
+            Action::List => reports.list(),
+            Action::Stop(id) => return self.on_stop(id),
+            Action::Tell(id, text) => {
+                return Some(Effect::Tell(self.keeper_of(id)?, Request::Tell(id, text)));
             }
-            Action::List => {
-                reports.list();
-                return None;
+            Action::Limit(id, limit) => {
+                return Some(Effect::Tell(self.on_limit(id, limit)?, Request::Limit(id, limit)));
             }
-            Action::Stop(id) => match self.on_stop(id)? {
-                Stop::Keeper(keeper) => (keeper, Request::Stop(id)),
-                Stop::Strays => return Some(Effect::StopStrays(id)),
-            },
-            Action::Tell(id, text) => (self.keeper_of(id)?, Request::Tell(id, text)),
-            Action::Limit(id, limit) => (self.on_limit(id, limit)?, Request::Limit(id, limit)),
-        };
-        Some(Effect::Tell(keeper, request))
+        }
+        None
     }
 }

@@ -1,4 +1,4 @@
-//! When to report. While one report is out, news gathers for the next.
+//! Decides when to report to the tracker. While one report is in flight, changes gather for the next.
 
 use std::time::Duration;
 
@@ -8,15 +8,15 @@ use accelbus_protocol::{
 };
 use uuid::Uuid;
 
-use super::Attempts;
-use crate::keeper::wire::{KeeperId, Request};
+use super::{Attempts, Effect};
+use crate::keeper::wire::Request;
 
 /// How often the agent lists what it holds, which is also its heartbeat.
 const LIST_EVERY: Duration = Duration::from_secs(3);
 
 /// What came of sending a report.
 pub enum Answer {
-    /// With the time since boot at which the report was sent.
+    /// The tracker has stored the report, which was sent at this time since boot.
     Committed(Receipt, Duration),
     /// The report may or may not have arrived.
     Unknown,
@@ -26,7 +26,9 @@ pub enum Answer {
     Displaced(Error),
 }
 
+/// The state of the agent's reports to the tracker.
 pub struct Reports {
+    /// The agent is stopping, and says so in its next and last report.
     pub leaving: bool,
     pub(super) token: Uuid,
     number: u64,
@@ -65,7 +67,7 @@ impl Reports {
         &self.watch
     }
 
-    /// An outsider's coming or going is told at once, and the rest with the next list.
+    /// A change of the outsiders is reported at once. Jobs' activity waits for the next list.
     pub fn set_watch(&mut self, watch: Watch) {
         self.wants_list |= self.watch.outsiders != watch.outsiders;
         self.watch = watch;
@@ -91,25 +93,31 @@ impl Reports {
             leaving: self.leaving,
             watch: if self.wants_list { self.watch.clone() } else { Watch::default() },
         };
-        (self.in_flight, self.wants_list) = (true, false);
+        self.in_flight = true;
+        self.wants_list = false;
         self.said_goodbye = self.leaving;
         Some(report)
     }
 
-    /// Gives what keepers must be told. After an error the agent cannot go on.
+    /// Takes in the answer to a report. After an error the agent cannot go on.
     pub fn on_answer(
         &mut self,
         attempts: &mut Attempts,
         report: &Report,
         answer: Answer,
-    ) -> Result<Vec<(KeeperId, Request)>, Error> {
+    ) -> Result<Vec<Effect>, Error> {
         self.in_flight = false;
         match answer {
             Answer::Committed(receipt, sent) => {
-                let renew = |id| Some((attempts.on_renewed(id, sent)?, Request::Renew(id, sent)));
-                let renewals = receipt.renewed.into_iter().filter_map(renew).collect();
+                let renew = |id| {
+                    Some(Effect::Tell(attempts.on_renewed(id, sent)?, Request::Renew(id, sent)))
+                };
+                let mut effects: Vec<_> = receipt.renewed.into_iter().filter_map(renew).collect();
+                if report.attempts.iter().any(|progress| progress.ending.is_some()) {
+                    effects.push(Effect::Clean);
+                }
                 attempts.on_answered(report);
-                return Ok(renewals);
+                return Ok(effects);
             }
             Answer::Unknown => {}
             Answer::NewToken(token) => self.token = token,
@@ -122,7 +130,7 @@ impl Reports {
 }
 
 impl Attempts {
-    /// Sooner than usual if a lease wants renewing.
+    /// How often to list the attempts. It is more often than usual if a lease needs renewing.
     pub fn list_every(&self) -> Duration {
         self.renew_every().map_or(LIST_EVERY, |pause| pause.min(LIST_EVERY))
     }

@@ -81,10 +81,10 @@ fn no_copy_of_an_order_starts_an_attempt_again_however_late() {
 #[test]
 fn a_stop_that_overtakes_its_start_wins() {
     let mut attempts = Attempts::default();
-    assert_eq!(attempts.on_stop(id(2)), None);
+    assert!(attempts.on_stop(id(2)).is_none());
     attempts.on_start(start(2, "a"), 0);
     attempts.on_start(start(3, "a"), 0);
-    assert_eq!(attempts.on_stop(id(3)), None);
+    assert!(attempts.on_stop(id(3)).is_none());
 
     assert_eq!(launch(&mut attempts), [0; 0]);
     assert_eq!(
@@ -98,14 +98,16 @@ fn a_job_waits_for_the_card_of_one_that_is_being_stopped() {
     let mut attempts = Attempts::default();
     attempts.on_start(start(2, "a"), 0);
     assert_eq!(launch(&mut attempts), [2]);
-    assert_eq!(attempts.on_stop(id(2)), Some(Stop::Keeper(KEEPER)));
+    assert!(
+        matches!(attempts.on_stop(id(2)), Some(Effect::Tell(KEEPER, Request::Stop(it))) if it == id(2))
+    );
     attempts.on_start(start(3, "a"), 0);
     attempts.on_start(start(4, "b"), 0);
     assert_eq!(launch(&mut attempts), [4]);
 
     attempts.end(id(2), lost(false));
 
-    assert_eq!((launch(&mut attempts), attempts.take_fault()), (vec![3], None));
+    assert_eq!((launch(&mut attempts), attempts.take_refusal()), (vec![3], None));
 }
 
 #[test]
@@ -118,6 +120,10 @@ fn a_card_that_is_held_is_refused_whatever_the_tracker_says() {
     assert_eq!(launch(&mut attempts), [2, 4]);
     let refusal = Ending::bad_host("card a is held by job 2");
     assert_eq!(endings(&report(&mut attempts, 1, false)), [(3, Some(refusal))]);
+    assert_eq!(
+        attempts.take_refusal(),
+        Some(Refusal::CardHeld { card: "a".into(), holder: id(2).job })
+    );
 }
 
 #[test]
@@ -140,12 +146,12 @@ fn a_lost_attempt_holds_its_card_until_it_is_seen_idle() {
     launch(&mut attempts);
     attempts.end(id(2), lost(true));
     let first = report(&mut attempts, 1, false);
-    assert_eq!(attempts.on_stop(id(2)), Some(Stop::Strays));
+    assert!(matches!(attempts.on_stop(id(2)), Some(Effect::StopStrays(it)) if it == id(2)));
     attempts.on_start(start(3, "a"), 0);
     assert_eq!(launch(&mut attempts), [0; 0]);
 
     // The answer to the first report must not swallow the news that came while it was out.
-    attempts.on_idle(id(2));
+    attempts.on_strays_gone(id(2));
     attempts.on_answered(&first);
     assert_eq!(endings(&report(&mut attempts, 2, false))[0], (2, Some(lost(false))));
     assert_eq!(launch(&mut attempts), [3]);
@@ -159,7 +165,7 @@ fn an_ending_that_repeats_a_huge_input_still_fits_a_report() {
     let size = |value| accelbus_protocol::limits::json_size(&value);
     assert!(
         size(serde_json::json!(attempts.take_news())) < 4096
-            && size(attempts.take_fault().unwrap().message.into()) < 4096
+            && size(attempts.take_refusal().unwrap().to_string().into()) < 4096
     );
 }
 

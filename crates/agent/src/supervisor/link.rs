@@ -1,47 +1,39 @@
-//! The agent's side of its talk with the tracker: the claim, and one report in flight at a time.
+//! The agent's calls to the tracker: the claim of its host, and its reports.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
 
-use accelbus_bus::Bus;
 use accelbus_protocol::{
     Error, ErrorCode, HostName,
-    api::agent::{Claim, Claimant, Grant, Report, SendReport},
+    api::agent::{Claim, Claimant, Deployment, Grant, Report, SendReport},
 };
-use tokio::{sync::watch, time};
+use accelbus_service::Runtime;
 use uuid::Uuid;
 
-use crate::{attempts::Answer, folder::Folder};
+use crate::attempts::Answer;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 
-#[derive(Clone)]
-pub struct Link {
-    bus: Bus,
-    host: HostName,
-    claimant: Claimant,
-    folder: Folder,
+/// An agent's line to the tracker.
+pub struct Link<R> {
+    pub runtime: R,
+    pub host: HostName,
+    pub claimant: Claimant,
+    /// Takes note of the deployment that has granted the host.
+    pub on_granted: Box<dyn Fn(Deployment) -> Result<(), Error> + Send + Sync>,
     /// The last report got no answer, and the log says so.
-    is_away: Arc<AtomicBool>,
+    pub is_away: AtomicBool,
 }
 
-impl Link {
-    /// Also gives the token that is granted. It waits for as long as the tracker is away, or says to.
-    pub async fn claim(
-        bus: Bus,
-        host: HostName,
-        claimant: Claimant,
-        folder: Folder,
-    ) -> Result<(Self, Uuid), Error> {
+impl<R: Runtime> Link<R> {
+    /// Claims the host, and gives the token. It waits for as long as the tracker is away, or says to.
+    pub async fn claim(&self) -> Result<Uuid, Error> {
         let mut last_cause = String::new();
         loop {
-            match bus.call::<Claim>(&host, &claimant).await {
+            match self.runtime.call::<Claim>(&self.host, &self.claimant).await {
                 Ok(Grant { token, deployment }) => {
                     let deployment = deployment.ok_or_else(|| {
                         Error::new(
@@ -49,16 +41,7 @@ impl Link {
                             "the broker is older than this agent; upgrade the broker first",
                         )
                     })?;
-                    folder.on_granted(deployment).map_err(|error| {
-                        Error::internal(format!(
-                            "cannot mark {} as this deployment's: {error}",
-                            folder.path().display()
-                        ))
-                    })?;
-                    return Ok((
-                        Self { bus, host, claimant, folder, is_away: Arc::default() },
-                        token,
-                    ));
+                    return (self.on_granted)(deployment).map(|()| token);
                 }
                 Err(error) if !error.is_transient() => return Err(error),
                 Err(error) if error.message == last_cause => {}
@@ -67,36 +50,34 @@ impl Link {
                     last_cause = error.message;
                 }
             }
-            time::sleep(RETRY_INTERVAL).await;
+            self.runtime.sleep(RETRY_INTERVAL).await;
         }
     }
 
-    pub fn reconnections(&self) -> watch::Receiver<()> {
-        self.bus.reconnections()
-    }
-
-    /// A failure takes a moment to return, so that the caller can simply send again.
-    pub async fn send(self, report: &Report) -> Answer {
-        let sent = accelbus_service::clock::since_boot();
-        let error =
-            match self.bus.call_within::<SendReport>(&self.host, report, REPORT_TIMEOUT).await {
-                Ok(receipt) => {
-                    if self.is_away.swap(false, Ordering::Relaxed) {
-                        tracing::warn!("the agent has the broker back");
-                    }
-                    return Answer::Committed(receipt, sent);
+    /// Sends one report. A failure takes a moment to return, so that the caller can simply send again.
+    pub async fn send(&self, report: &Report) -> Answer {
+        let sent = self.runtime.since_boot();
+        let error = match self
+            .runtime
+            .call_within::<SendReport>(&self.host, report, REPORT_TIMEOUT)
+            .await
+        {
+            Ok(receipt) => {
+                if self.is_away.swap(false, Ordering::Relaxed) {
+                    tracing::warn!("the agent has the broker back");
                 }
-                Err(error) => error,
-            };
+                return Answer::Committed(receipt, sent);
+            }
+            Err(error) => error,
+        };
         match error.code {
             _ if report.leaving => return Answer::Unknown,
             ErrorCode::Conflict => return Answer::Displaced(error),
             ErrorCode::NotFound => {
                 // If the host has just been removed, its credential is about to be revoked.
-                time::sleep(RETRY_INTERVAL).await;
-                let claimed = Self::claim(self.bus, self.host, self.claimant, self.folder).await;
-                match claimed {
-                    Ok((_, token)) => return Answer::NewToken(token),
+                self.runtime.sleep(RETRY_INTERVAL).await;
+                match self.claim().await {
+                    Ok(token) => return Answer::NewToken(token),
                     Err(error) if error.code == ErrorCode::Forbidden => {}
                     Err(error) => return Answer::Displaced(error),
                 }
@@ -110,7 +91,7 @@ impl Link {
             }
             _ => tracing::error!("the tracker refused a report: {error}"),
         }
-        time::sleep(RETRY_INTERVAL).await;
+        self.runtime.sleep(RETRY_INTERVAL).await;
         Answer::Unknown
     }
 }

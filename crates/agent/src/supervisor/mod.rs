@@ -1,226 +1,228 @@
 //! The agent's one loop. It takes all the events that are waiting, and then journals, launches and
 //! reports once for the lot.
+//!
+//! It does its I/O through an [`Outside`] and reads its clocks from a [`Runtime`], so the simulation
+//! runs this very code.
 
 mod keepers;
 pub mod link;
-pub mod pool;
-mod reports;
-mod strays;
-pub mod uploads;
+mod outside;
+mod pool;
 
 use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-    time::Duration,
+    collections::{BTreeMap, HashSet},
+    io,
+    time::{Duration, Instant},
 };
 
-use accelbus_protocol::{
-    api::agent::{Order, Report},
-    job::AttemptId,
-};
-use tokio::{
-    sync::{Notify, mpsc, oneshot},
-    time::{self, Instant},
-};
+use accelbus_protocol::{digest::Digest, job::AttemptId};
+use accelbus_service::Runtime;
+pub use outside::Outside;
+use tokio::sync::{mpsc, oneshot};
+use uuid::Uuid;
 
-use self::{link::Link, pool::Pool, uploads::Uploads};
+use self::pool::{Phase, Pool};
 use crate::{
-    attempts::{
-        Answer, Attempts, Effect, Entry, Reports, activity::ActivityMonitor, journal::Journal,
-    },
+    attempts::{Answer, Attempts, Effect, Entry, Refusal, Reports, activity::ActivityMonitor},
     discovery::Found,
     error::Error,
     event::Event,
-    folder::Folder,
-    health::HealthHandle,
-    keeper::{lease::since_boot, wire::KeeperId},
-    launch::Launcher,
+    keeper::wire::KeeperId,
 };
 
 /// How long a stopping agent waits for the tracker and for its idle keepers.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Supervisor {
-    folder: Folder,
+/// The state of the agent's loop.
+pub struct Supervisor<R, O> {
+    runtime: R,
+    outside: O,
     attempts: Attempts,
-    journal: Journal,
     pool: Pool,
-    launcher: Launcher,
-    checks: HealthHandle,
-    uploads: Uploads,
-    cleaner: Arc<Notify>,
-    link: Link,
     reports: Reports,
+    activity: ActivityMonitor,
+    /// The uploads that are being fetched. Each is fetched once for all the jobs that use it.
+    fetching: HashSet<Digest>,
     /// What was last found wrong with the host, until a check finds it well.
     fault: Option<String>,
     /// When an attempt was last handed to a keeper.
     last_launch: Instant,
-    activity: ActivityMonitor,
-    strays: HashMap<AttemptId, strays::StrayMonitor>,
-    events: mpsc::UnboundedSender<Event>,
 }
 
-/// What the loop drives.
-pub struct Parts {
-    pub folder: Folder,
-    pub journal: Journal,
-    pub pool: Pool,
-    pub launcher: Launcher,
-    pub checks: HealthHandle,
-    pub link: Link,
-    pub token: uuid::Uuid,
-    pub uploads: Uploads,
-    pub cleaner: Arc<Notify>,
-}
-
-impl Supervisor {
+impl<R: Runtime, O: Outside> Supervisor<R, O> {
+    /// Begins with the journal's `entries`, and the keepers that were `adopted` from an earlier agent.
     pub fn new(
-        Parts { folder, journal, mut pool, launcher, checks, link, token, uploads, cleaner }: Parts,
+        runtime: R,
+        outside: O,
+        token: Uuid,
         entries: BTreeMap<AttemptId, Entry>,
-        events: mpsc::UnboundedSender<Event>,
-    ) -> Result<Self, Error> {
-        let kept = entries.values().filter(|entry| !entry.is_over());
-        pool.adopt(kept.filter_map(|entry| entry.keeper))
-            .map_err(|error| Error::File(folder.keepers(), error))?;
-        Ok(Self {
-            launcher,
-            reports: Reports::new(token),
-            link,
+        adopted: impl IntoIterator<Item = KeeperId>,
+    ) -> Self {
+        let mut pool = Pool::default();
+        for keeper in adopted {
+            pool.set(keeper, Phase::Busy);
+        }
+        Self {
+            last_launch: runtime.instant(),
+            runtime,
+            outside,
             attempts: Attempts::new(entries),
-            fault: None,
-            last_launch: Instant::now(),
-            activity: ActivityMonitor::default(),
-            strays: HashMap::new(),
-            folder,
-            journal,
             pool,
-            checks,
-            uploads,
-            cleaner,
-            events,
-        })
+            reports: Reports::new(token),
+            activity: ActivityMonitor::default(),
+            fetching: HashSet::new(),
+            fault: None,
+        }
     }
 
-    /// Tells `online` when the tracker has the host's first list. Gives the number of jobs that are
-    /// left running.
+    /// Runs until it is told to leave, and gives the number of jobs that are left running. It tells
+    /// `online` when the tracker has the host's first list.
     pub async fn run(
         mut self,
         mut inbox: mpsc::UnboundedReceiver<Event>,
         online: oneshot::Sender<()>,
     ) -> Result<usize, Error> {
         let mut online = Some(online);
-        let mut reconnections = self.link.reconnections();
-        let mut last_tick = Instant::now();
+        let mut last_tick = self.runtime.instant();
         let mut events = Vec::new();
-        // The first list brings work, so it must already name the outsiders.
-        self.on_look(&self.checks.found());
-        self.launch_waiting().await;
-        self.report_if_due();
-        loop {
-            let pause = self.attempts.list_every();
-            tokio::select! {
-                _ = inbox.recv_many(&mut events, 1024) => {}
-                _ = reconnections.changed() => self.reports.list(),
-                () = time::sleep_until(last_tick + pause) => {
-                    last_tick = Instant::now();
-                    self.on_tick().await;
-                }
+        while !self.reports.leaving {
+            self.launch_waiting().await;
+            if let Some(refusal) = self.attempts.take_refusal() {
+                // One report tells of both, so that the job is not sent straight back here.
+                self.fall_sick(refusal);
             }
+            self.report_if_due();
+
+            let next_tick = last_tick + self.attempts.list_every();
+            self.receive(&mut inbox, &mut events, next_tick).await;
             for event in events.drain(..) {
-                if let Event::Answer(Report { holding: Some(_), .. }, Answer::Committed(..)) =
-                    &event
+                if let Event::Answer(report, Answer::Committed(..)) = &event
+                    && let Some(online) = online.take_if(|_| report.holding.is_some())
                 {
-                    online.take().map(|online| online.send(()));
+                    let _ = online.send(());
                 }
                 self.on_event(event)?;
             }
-            if self.reports.leaving {
-                return self.leave(inbox).await;
+            if self.runtime.instant() >= next_tick {
+                last_tick = self.runtime.instant();
+                self.on_tick().await;
             }
-            self.launch_waiting().await;
-            if let Some(fault) = self.attempts.take_fault() {
-                // In the same report as the fault, so that the job is not sent straight back here.
-                self.checks.request(fault.is_shortage);
-                self.fault = Some(fault.message);
-            }
-            self.report_if_due();
+        }
+        Ok(self.leave(inbox).await)
+    }
+
+    /// Waits for events, until the deadline at the latest.
+    async fn receive(
+        &self,
+        inbox: &mut mpsc::UnboundedReceiver<Event>,
+        events: &mut Vec<Event>,
+        deadline: Instant,
+    ) {
+        tokio::select! {
+            biased;
+            _ = inbox.recv_many(events, 1024) => {}
+            () = self.runtime.sleep_until(deadline) => {}
         }
     }
 
     fn on_event(&mut self, event: Event) -> Result<(), Error> {
         match event {
-            Event::Order(order) => self.on_order(order),
-            Event::Keeper(keeper, news) => self.on_keeper(keeper, news),
-            Event::Answer(report, answer) => self.on_answer(&report, answer)?,
-            Event::StraysGone(id) => self.on_idle(id),
+            Event::Order(order) => {
+                let effect = self.attempts.on_order(order, &mut self.reports);
+                self.perform(effect);
+            }
+            Event::KeeperStatus(keeper, status) => self.on_status(keeper, status),
+            Event::KeeperExited(keeper, status) => self.on_exit(keeper, status),
+            Event::Answer(report, answer) => {
+                let effects = self.reports.on_answer(&mut self.attempts, &report, answer)?;
+                self.perform(effects);
+            }
+            Event::Reconnected => self.reports.list(),
+            Event::StraysGone(id) => self.attempts.on_strays_gone(id),
             Event::HealthChecked(fault) => self.fault = fault,
-            Event::Discovered(found) => self.on_look(&found),
+            Event::Discovered(found) => self.on_discovered(&found),
             Event::OpenServer => return Err(Error::Insecure),
             Event::UploadFetched(digest, failure) => {
-                self.uploads.on_fetched(&digest);
-                failure.into_iter().for_each(|(id, ending)| self.attempts.fail_waiting(id, ending));
+                self.fetching.remove(&digest);
+                if let Some((id, ending)) = failure {
+                    self.attempts.fail_waiting(id, ending);
+                }
             }
-            Event::ListJobs(answer) => {
-                _ = answer.send(self.attempts.entries().keys().map(|id| id.job).collect())
+            Event::ListJobs(reply) => {
+                let _ = reply.send(self.attempts.entries().keys().map(|id| id.job).collect());
             }
             Event::Leave => self.reports.leaving = true,
         }
         Ok(())
     }
 
-    fn on_look(&mut self, found: &Found) {
+    /// Works out, for the next list, whose processes are on the cards.
+    pub(crate) fn on_discovered(&mut self, found: &Found) {
         let (entries, before) = (self.attempts.entries(), self.reports.watch());
-        let watch = self.activity.on_look(found, entries, before, since_boot());
+        let watch = self.activity.on_look(found, entries, before, self.runtime.since_boot());
         self.reports.set_watch(watch);
-    }
-
-    fn on_order(&mut self, order: Order) {
-        match self.attempts.on_order(order, &mut self.reports) {
-            Some(Effect::Tell(keeper, request)) => self.pool.send(keeper, request),
-            Some(Effect::StopStrays(id)) => {
-                self.strays.get(&id).into_iter().for_each(strays::StrayMonitor::stop)
-            }
-            None => {}
-        }
     }
 
     async fn on_tick(&mut self) {
         self.reports.list();
-        self.pool.tidy();
-        // Results need not wait for the next start to reach the disk.
-        if let Err(error) = self.journal.sync().await {
+        self.pool.is_failing = false;
+        self.dismiss_surplus();
+        // Results would otherwise reach the disk only with the next launch.
+        if let Err(error) = self.outside.sync_journal().await {
             tracing::error!("cannot sync the journal: {error}");
         }
     }
 
-    /// Tells the tracker, so that the host gets no more work, and sees the idle keepers out.
-    async fn leave(mut self, mut inbox: mpsc::UnboundedReceiver<Event>) -> Result<usize, Error> {
-        let _ = time::timeout(SHUTDOWN_TIMEOUT, async {
-            loop {
-                self.pool.dismiss_idle();
-                self.report_if_due();
-                if self.reports.has_left() && !self.pool.has_idle() {
-                    break;
-                }
-                let Some(event) = inbox.recv().await else { break };
-                if self.on_event(event).is_err() {
-                    break;
-                }
+    /// Takes no more work until the host has checked itself.
+    fn fall_sick(&mut self, refusal: Refusal) {
+        self.fault = Some(refusal.to_string());
+        self.outside.perform(Effect::CheckHealth(refusal));
+    }
+
+    fn report_if_due(&mut self) {
+        let changed = self.outside.change_deployment(!self.attempts.entries().is_empty());
+        self.reports.set_sick(changed.err().or_else(|| self.fault.clone()));
+        let report = self.reports.due(&mut self.attempts);
+        self.perform(report.map(Effect::Report));
+    }
+
+    /// Tells the tracker, so that the host gets no more work, and waits for the idle keepers to exit.
+    async fn leave(mut self, mut inbox: mpsc::UnboundedReceiver<Event>) -> usize {
+        let deadline = self.runtime.instant() + SHUTDOWN_TIMEOUT;
+        let mut events = Vec::new();
+        while self.runtime.instant() < deadline {
+            let idle = self.pool.take_idle();
+            self.report_if_due();
+            if idle.is_empty() && self.reports.has_left() {
+                break;
             }
-        })
-        .await;
+            self.dismiss(idle);
+            self.receive(&mut inbox, &mut events, deadline).await;
+            if events.drain(..).any(|event| self.on_event(event).is_err()) {
+                break;
+            }
+        }
         if let Err(error) = self.write_journal(true).await {
             tracing::error!("cannot write the journal: {error}");
         }
-        Ok(self.attempts.running())
+        self.attempts.running()
     }
 
-    async fn write_journal(&mut self, sync: bool) -> std::io::Result<()> {
-        self.journal.write(&self.attempts.take_unwritten(), self.attempts.entries())?;
+    async fn write_journal(&mut self, sync: bool) -> io::Result<()> {
+        self.outside.write_journal(&self.attempts.take_unwritten(), self.attempts.entries())?;
         if sync {
-            self.journal.sync().await?;
+            self.outside.sync_journal().await?;
         }
-        self.pool.sweep(&self.attempts);
+        // A dead keeper's file may go only now that the journal has what it said.
+        for keeper in self.pool.take_dead(&self.attempts) {
+            self.outside.perform(Effect::RemoveKeeper(keeper));
+        }
         Ok(())
+    }
+
+    fn perform(&mut self, effects: impl IntoIterator<Item = Effect>) {
+        for effect in effects {
+            self.outside.perform(effect);
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The loop that carries the books out. Each task follows from what is on record, so after a crash the
+//! The loop that carries the ledger out. Each task follows from what is on record, so after a crash the
 //! next leader goes on where this one stopped.
 
 mod clock_step;
@@ -9,17 +9,13 @@ mod schedule;
 use std::{
     collections::BTreeSet,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Instant,
 };
 
 use accelbus_protocol::{Error, HostName, api::tracker::Work, offer::ProviderName};
-use accelbus_service::feed::Update;
+use accelbus_service::{Runtime, feed::Update};
 use futures_util::{StreamExt, stream::FuturesUnordered};
-pub use schedule::{Schedule, Task};
-use tokio::{
-    sync::{Notify, mpsc},
-    time,
-};
+use schedule::{Schedule, Task};
+use tokio::sync::{Notify, mpsc, watch};
 
 use crate::{
     broker_address::BrokerAddress,
@@ -39,32 +35,37 @@ pub struct Renter<O = Live> {
     prefix: String,
 }
 
-pub async fn run(renter: Arc<Renter>, mut jobs: mpsc::Receiver<Update<Work>>) {
+pub async fn run(
+    runtime: impl Runtime,
+    renter: &Renter<impl Outside>,
+    mut ledger: watch::Receiver<Arc<RentalLedger>>,
+    mut jobs: mpsc::Receiver<Update<Work>>,
+) {
     let (mut schedule, mut tasks) = (Schedule::default(), FuturesUnordered::new());
-    let mut ledger = renter.outside.ledger.clone();
     loop {
         let current = ledger.borrow_and_update().clone();
-        for task in schedule.due(&current, Instant::now()) {
-            let (renter, creating) = (&renter, schedule.creating());
+        for task in schedule.due(&current, runtime.instant()) {
+            let creating = schedule.creating();
             tasks.push(async move {
                 let done = renter.carry_out(&task, creating).await;
                 (task, done)
             });
         }
-        let wake = time::sleep_until(schedule.next_wake(&current, Instant::now()).into());
+        let wake = runtime.sleep_until(schedule.next_wake(&current, runtime.instant()));
         tokio::pin!(wake);
         loop {
             tokio::select! {
-                Some((task, done)) = tasks.next() => schedule.finish(task, done, &renter.ledger(), Instant::now()),
+                biased;
+                Some((task, done)) = tasks.next() => schedule.finish(task, done, &renter.ledger(), runtime.instant()),
+                Ok(()) = ledger.changed() => schedule.hurry(runtime.instant()),
+                () = renter.nudge.notified() => schedule.hurry(runtime.instant()),
+                () = &mut wake => {}
                 Some(update) = jobs.recv() => {
                     if !renter.observed().queue.update(update) {
                         continue;
                     }
-                    schedule.hurry(Instant::now());
+                    schedule.hurry(runtime.instant());
                 }
-                Ok(()) = ledger.changed() => schedule.hurry(Instant::now()),
-                () = renter.nudge.notified() => schedule.hurry(Instant::now()),
-                () = &mut wake => {}
             }
             break;
         }
@@ -94,7 +95,7 @@ impl<O: Outside> Renter<O> {
         Ok((account.clone(), self.outside.open(&account)?))
     }
 
-    pub async fn carry_out(&self, task: &Task, creating: BTreeSet<HostName>) -> Result<(), Error> {
+    async fn carry_out(&self, task: &Task, creating: BTreeSet<HostName>) -> Result<(), Error> {
         match task {
             Task::Plan => self.plan().await,
             Task::Offers(provider) => self.renew_offers(provider).await,

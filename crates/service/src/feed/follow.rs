@@ -3,7 +3,7 @@
 //! Live events are taken only while each is the very next. On a gap, or a heartbeat that is ahead,
 //! the follower asks the owner for what it missed. A new generation sends it back to the snapshot.
 
-use std::time::Duration;
+use std::{future::ready, time::Duration};
 
 use accelbus_bus::Bus;
 use accelbus_protocol::{
@@ -11,26 +11,29 @@ use accelbus_protocol::{
     event::{Cursor, Event, EventsRequest, Feed, SnapshotRequest},
     operation::ROOT,
 };
-use async_nats::{Message, Subscriber};
-use futures_util::{
-    FutureExt, StreamExt,
-    stream::{SelectAll, select_all},
-};
-use tokio::{sync::mpsc, time};
+use async_nats::Message;
+use futures_util::{FutureExt, Stream, StreamExt, stream::select_all};
+use tokio::sync::mpsc;
+
+use crate::Runtime;
 
 /// A request that died with its leader holds the follower up this long.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(3);
-const RETRY: Duration = Duration::from_millis(200);
+const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 
+/// A batch of records that a follower has read from a feed.
 #[derive(Debug)]
 pub struct Update<R> {
     /// Oldest first.
     pub records: Vec<R>,
-    /// They replace all that was known. Otherwise they are those that changed.
+    /// Whether the records replace all that was known. Otherwise they are those that changed.
     pub whole: bool,
-    /// Where in the feed they bring the follower.
+    /// Where in the feed the records bring the follower.
     pub cursor: Cursor,
 }
+
+/// A live message of a feed: an event with its position, or a heartbeat's position alone.
+pub type Announcement = (Cursor, Option<Event>);
 
 /// Sends the snapshot and then every change to `updates`, until that is closed.
 pub async fn follow<F: Feed>(bus: Bus, updates: mpsc::Sender<Update<F::Record>>) {
@@ -43,31 +46,36 @@ pub async fn follow<F: Feed>(bus: Bus, updates: mpsc::Sender<Update<F::Record>>)
             Err(error) => return tracing::error!("cannot follow the {}: {error}", F::SERVICE),
         }
     }
-    let mut follower = Follower::<F> {
-        bus,
-        updates,
-        live: select_all(subscriptions),
-        cursor: None,
-        behind: false,
-    };
+    let live = select_all(subscriptions).filter_map(|message| ready(read(message)));
+    follow_stream::<F>(bus, live, updates).await;
+}
+
+/// Does the work of [`follow`] for a caller that has subscribed to the feed's live messages.
+pub async fn follow_stream<F: Feed>(
+    runtime: impl Runtime,
+    live: impl Stream<Item = Announcement> + Unpin,
+    updates: mpsc::Sender<Update<F::Record>>,
+) {
+    let mut follower = Follower::<F, _, _> { runtime, updates, live, cursor: None, behind: false };
     while !follower.updates.is_closed() {
         if let Err(error) = follower.step().await {
             tracing::debug!("cannot follow the {} yet: {error}", F::SERVICE);
-            time::sleep(RETRY).await;
+            follower.runtime.sleep(RETRY_INTERVAL).await;
         }
     }
 }
 
-struct Follower<F: Feed> {
-    bus: Bus,
+struct Follower<F: Feed, R, L> {
+    runtime: R,
     updates: mpsc::Sender<Update<F::Record>>,
-    live: SelectAll<Subscriber>,
+    live: L,
     /// `None` until a snapshot is taken.
     cursor: Option<Cursor>,
+    /// The follower has missed events, and must ask for them.
     behind: bool,
 }
 
-impl<F: Feed> Follower<F> {
+impl<F: Feed, R: Runtime, L: Stream<Item = Announcement> + Unpin> Follower<F, R, L> {
     async fn step(&mut self) -> Result<(), Error> {
         let whole = self.cursor.is_none();
         let records = match self.cursor {
@@ -86,7 +94,7 @@ impl<F: Feed> Follower<F> {
     async fn snapshot(&mut self) -> Result<Vec<F::Record>, Error> {
         let (mut records, mut first, mut marker) = (Vec::new(), None, None);
         loop {
-            let page = self.bus.call::<F::Snapshot>(&(), &SnapshotRequest { marker }).await?;
+            let page = self.runtime.call::<F::Snapshot>(&(), &SnapshotRequest { marker }).await?;
             records.extend(page.records);
             first.get_or_insert(page.cursor);
             marker = page.next_marker;
@@ -104,13 +112,14 @@ impl<F: Feed> Follower<F> {
             timeout_ms: Some(0),
             ..Default::default()
         };
-        let page = match self.bus.call_within::<F::CatchUp>(&(), &request, CATCH_UP_TIMEOUT).await {
-            Err(error) if error.code == ErrorCode::CursorExpired => {
-                self.cursor = None;
-                return Ok(Vec::new());
-            }
-            page => page?,
-        };
+        let page =
+            match self.runtime.call_within::<F::CatchUp>(&(), &request, CATCH_UP_TIMEOUT).await {
+                Err(error) if error.code == ErrorCode::CursorExpired => {
+                    self.cursor = None;
+                    return Ok(Vec::new());
+                }
+                page => page?,
+            };
         self.cursor = Some(page.next.parse()?);
         self.behind = !page.events.is_empty();
         Ok(page.events.iter().filter_map(record::<F>).collect())
@@ -121,35 +130,26 @@ impl<F: Feed> Follower<F> {
         let first =
             self.live.next().await.ok_or_else(|| Error::unavailable("the connection is closed"))?;
         let rest = std::iter::from_fn(|| self.live.next().now_or_never().flatten());
-        let heard = [first].into_iter().chain(rest).take(4096).filter_map(read).collect();
-        let (events, behind) = in_sequence(&mut cursor, heard);
-        (self.cursor, self.behind) = (Some(cursor), behind);
-        Ok(events.iter().filter_map(record::<F>).collect())
-    }
-}
-
-/// `heard` are events with their positions, and heartbeats' positions alone. Gives those that follow
-/// `cursor` without a gap, and moves it past them. Also says whether the follower is left behind.
-#[doc(hidden)]
-pub fn in_sequence<E>(cursor: &mut Cursor, mut heard: Vec<(Cursor, Option<E>)>) -> (Vec<E>, bool) {
-    // Each kind has its own subscription, and those are read in no set order.
-    heard.sort_by_key(|(at, event)| (at.sequence, event.is_none()));
-    let (mut events, mut behind) = (Vec::new(), false);
-    for (at, event) in heard {
-        match event {
-            _ if cursor.has_reached(at) => {}
-            Some(event) if at == cursor.next() => {
-                events.push(event);
-                *cursor = at;
+        let mut burst: Vec<_> = [first].into_iter().chain(rest).take(4096).collect();
+        // Each kind of event has its own subscription, and those are read in no set order.
+        burst.sort_by_key(|(at, event)| (at.sequence, event.is_none()));
+        let mut records = Vec::new();
+        for (at, event) in burst {
+            match event {
+                _ if cursor.has_reached(at) => {}
+                Some(event) if at == cursor.next() => {
+                    records.extend(record::<F>(&event));
+                    cursor = at;
+                }
+                _ => self.behind = true,
             }
-            _ => behind = true,
         }
+        self.cursor = Some(cursor);
+        Ok(records)
     }
-    (events, behind)
 }
 
-/// An event with its position, or a heartbeat's position alone.
-fn read(message: Message) -> Option<(Cursor, Option<Event>)> {
+fn read(message: Message) -> Option<Announcement> {
     if message.subject.ends_with(".heartbeat") {
         return Some((str::from_utf8(&message.payload).ok()?.parse().ok()?, None));
     }

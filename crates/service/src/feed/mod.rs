@@ -10,7 +10,7 @@ use accelbus_protocol::{
     operation::{ROOT, STREAM},
 };
 use async_nats::jetstream::{self, stream};
-pub use follow::{Update, follow, in_sequence};
+pub use follow::{Announcement, Update, follow, follow_stream};
 use tokio::{sync::watch, time};
 
 use crate::metrics::Counters;

@@ -1,6 +1,6 @@
 //! The agent's journal, on a disk that fills up, and that loses what is not synced with its power.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, io, time::Duration};
 
 use accelbus_agent::deciding::Entry;
 use accelbus_protocol::job::AttemptId;
@@ -31,22 +31,33 @@ impl Journal {
         }
         entries.values_mut().for_each(|entry| *entry = read_back(entry));
         self.is_torn = true;
-        self.write(&[], &entries, now);
+        // On a full disk, the next write tries again.
+        let _ = self.write(&[], &entries, now);
         entries
     }
 
-    /// Says whether that worked.
-    pub fn write(&mut self, changed: &[AttemptId], entries: &Entries, now: Duration) -> bool {
+    pub fn write(
+        &mut self,
+        changed: &[AttemptId],
+        entries: &Entries,
+        now: Duration,
+    ) -> io::Result<()> {
         if self.full_until > now && (self.is_torn || !changed.is_empty()) {
             self.is_torn = true;
-        } else if std::mem::take(&mut self.is_torn) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        if std::mem::take(&mut self.is_torn) {
             let handed_over = entries.iter().filter(|(_, entry)| entry.keeper.is_some());
             self.lines = handed_over.map(|(id, entry)| (*id, Some(entry.clone()))).collect();
             self.sync();
         } else {
             self.lines.extend(changed.iter().map(|id| (*id, entries.get(id).cloned())));
         }
-        !self.is_torn
+        Ok(())
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.synced == self.lines.len()
     }
 
     pub fn sync(&mut self) {

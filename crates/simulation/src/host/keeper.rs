@@ -8,15 +8,17 @@ use std::{
     time::Duration,
 };
 
-use accelbus_agent::deciding::{KeeperId, Lease, Request};
+use accelbus_agent::deciding::{Event, KeeperId, Lease, Request, Status, VERSION};
 use accelbus_protocol::api::agent::{Ending, Exit, Progress, Start, StopCause};
+use accelbus_service::Runtime;
 
-use super::{Agent, End, Host, Run, agent::Event};
+use super::{Agent, End, Host, Run};
 use crate::{
     truth,
     world::{Dice, Inbox, Life, Process, World, ms},
 };
 
+/// What reaches a keeper.
 pub enum Heard {
     Run(Box<Start>, Option<Lease>),
     Request(Request),
@@ -27,6 +29,7 @@ pub enum Heard {
     Exit,
 }
 
+/// A keeper's process and its file.
 #[derive(Default)]
 pub struct Keeper {
     pub id: KeeperId,
@@ -52,7 +55,7 @@ impl Keeper {
         id
     }
 
-    /// One that is dead, and has no file.
+    /// Makes a keeper that is dead, and has no file.
     pub fn without_a_trace(id: KeeperId) -> Rc<Self> {
         let keeper = Rc::new(Self { id, ..Self::default() });
         keeper.life.end();
@@ -64,12 +67,12 @@ impl Keeper {
         self.watch(agent);
     }
 
-    /// Each learns of the other's end, as from their socket.
+    /// Has the keeper and the agent each learn of the other's end, as they would from their socket.
     fn watch(self: &Rc<Self>, agent: &Rc<Agent>) {
         let (keeper, watcher) = (self.clone(), agent.clone());
         agent.process.spawn(async move {
             keeper.life.ended().await;
-            watcher.events.put(Event::Gone(keeper));
+            watcher.notify(Event::KeeperExited(keeper.id, keeper.status()));
         });
         let (inbox, life) = (self.inbox.clone(), agent.process.life.clone());
         agent.process.world.agenda.spawn(self.life.clone(), async move {
@@ -78,9 +81,14 @@ impl Keeper {
         });
     }
 
-    /// `None` if there is no file.
-    pub fn record(&self) -> Option<Option<Progress>> {
-        self.versions.borrow().last().cloned()
+    /// What its file says, if it has one.
+    fn status(&self) -> Option<Status> {
+        let attempt = self.versions.borrow().last()?.clone();
+        Some(Status { version: VERSION, pid: 0, cgroup: None, more_cgroups: Vec::new(), attempt })
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.versions.borrow().last().and_then(Option::as_ref).is_some_and(|it| it.ending.is_none())
     }
 
     pub fn kill(&self, world: &Rc<World>) {
@@ -120,9 +128,9 @@ impl Keeping {
         self.keeper.life.end();
     }
 
-    async fn next(&mut self, patience: Option<Duration>) -> Option<Heard> {
+    async fn next(&mut self, timeout: Option<Duration>) -> Option<Heard> {
         if self.unread.is_empty() {
-            self.unread = self.process.receive(&self.keeper.inbox, patience).await.into();
+            self.unread = self.process.receive(&self.keeper.inbox, timeout).await.into();
         }
         self.unread.pop_front()
     }
@@ -133,8 +141,10 @@ impl Keeping {
     }
 
     fn tell(&self) {
-        if let Some(agent) = self.agent.as_ref().and_then(Weak::upgrade) {
-            agent.events.put(Event::Said(self.keeper.id, self.keeper.record().flatten()));
+        if let Some(agent) = self.agent.as_ref().and_then(Weak::upgrade)
+            && let Some(status) = self.keeper.status()
+        {
+            agent.notify(Event::KeeperStatus(self.keeper.id, status));
         }
     }
 

@@ -3,7 +3,6 @@
 mod agent;
 mod journal;
 mod keeper;
-mod link;
 mod run;
 
 use std::{
@@ -13,10 +12,9 @@ use std::{
     time::Duration,
 };
 
-use accelbus_agent::deciding::KeeperId;
+use accelbus_agent::deciding::{Event, KeeperId};
 use accelbus_protocol::{HostName, api::agent::Order};
 pub use agent::Agent;
-use agent::Event;
 use journal::Journal;
 use keeper::Keeper;
 pub use run::{End, Run};
@@ -24,17 +22,18 @@ use uuid::Uuid;
 
 use crate::world::{Site, Slot, World, keep_up, seconds};
 
+/// A simulated machine with cards.
 pub struct Host {
     pub name: HostName,
     pub site: Rc<Site>,
     pub cards: Vec<Uuid>,
-    /// Once it has claimed the host.
+    /// The running agent, once it has claimed the host.
     pub agent: Slot<Agent>,
     pub journal: RefCell<Journal>,
     boots: Cell<u32>,
-    /// Those that have a file in the agent's folder, dead or alive.
+    /// The keepers that have a file in the agent's folder, dead or alive.
     keepers: RefCell<BTreeMap<KeeperId, Rc<Keeper>>>,
-    /// Those of its earlier folders.
+    /// The keepers of the agent's earlier folders.
     abandoned: RefCell<Vec<Rc<Keeper>>>,
     /// The commands that run on it.
     pub runs: RefCell<Vec<Rc<Run>>>,
@@ -81,11 +80,11 @@ impl Host {
     }
 
     pub fn stop_agent(&self) {
-        self.agent.get().inspect(|agent| agent.events.put(Event::Leave));
+        self.agent.get().inspect(|agent| agent.notify(Event::Leave));
     }
 
     pub fn hear(&self, order: Order) {
-        self.agent.get().inspect(|agent| agent.events.put(Event::Order(order)));
+        self.agent.get().inspect(|agent| agent.take_order(order));
     }
 
     /// Its agent never gets through again.
@@ -114,8 +113,12 @@ impl Host {
 
     pub fn kill_a_keeper(&self, world: &Rc<World>) {
         let (keepers, abandoned) = (self.keepers.borrow(), self.abandoned.borrow());
-        let alive: Vec<_> =
+        let mut alive: Vec<_> =
             keepers.values().chain(&*abandoned).filter(|it| !it.life.is_over()).collect();
+        // Most keepers are spares, whose death shows little.
+        if alive.iter().any(|keeper| keeper.is_busy()) && world.dice.chance(0.75) {
+            alive.retain(|keeper| keeper.is_busy());
+        }
         if !alive.is_empty() {
             self.shaken_at.set(Some(world.now()));
             world.dice.pick(&alive).kill(world);

@@ -2,16 +2,20 @@
 
 use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
+use accelbus_bus::CALL_TIMEOUT;
 use accelbus_protocol::{
-    Error, HostName, Timestamp,
+    Error, HostName, ProjectName, Timestamp,
     amount::Mebibytes,
+    api::inventory::InventoryFeed,
+    event::{Draft, Feed},
     gpu::Vendor,
     hardware::{self, Abilities, Accelerator, Device, HostFacts},
     item::{Change, Item, Key},
     rental::Rented,
 };
+use accelbus_service::Runtime;
+use serde_json::json;
 
-use super::{PATIENCE, feed::Source};
 use crate::{
     host::Host,
     world::{Process, World, ms, note, seconds},
@@ -19,28 +23,37 @@ use crate::{
 
 pub type Items = BTreeMap<Key, Item>;
 
-pub const HARDWARE: Source<Change> = Source {
-    feed: |world| &world.services.hardware,
-    snapshot: |world| world.services.items.borrow().values().cloned().map(Change::Put).collect(),
-};
-
 pub async fn run(process: Process) {
     let world = &process.world;
-    world.services.hardware.reload();
     let hosts: Vec<_> = world.hosts.borrow().iter().map(|host| host.name.clone()).collect();
     hosts.iter().for_each(|name| _ = set_retiring(world, name, false));
     world.services.hardware.serve(process.clone()).await;
 }
 
+pub fn snapshot(world: &World) -> Vec<Change> {
+    world.services.items.borrow().values().cloned().map(Change::Put).collect()
+}
+
 pub fn write(world: &World, change: Change) {
-    let (mut items, feed) = (world.services.items.borrow_mut(), &world.services.hardware);
-    match &change {
-        Change::Put(item) => items.insert(item.key(), item.clone()),
-        Change::Deleted(key) => items.remove(key),
+    let (mut items, outbox) = (world.services.items.borrow_mut(), &world.services.hardware);
+    let (item, what) = match change {
+        Change::Put(item) => {
+            items.insert(item.key(), item.clone());
+            (item, "updated")
+        }
+        Change::Deleted(key) => match items.remove(&key) {
+            Some(item) => (item, "deleted"),
+            None => return,
+        },
     };
-    feed.append(Some(change));
-    if let Some(owner) = feed.owner.get() {
-        feed.announce(&owner);
+    // An item is written as an object whose one field holds its record.
+    let (tagged, (kind, id)) = (json!(item), item.key().kind_and_id());
+    let record = tagged.as_object().and_then(|fields| fields.values().next());
+    let draft = Draft::new(ProjectName::shared(), (kind, id, what), Timestamp::UNIX_EPOCH, &record);
+    let events = [draft.seal(InventoryFeed::SERVICE, outbox.stored_head().next())];
+    outbox.append(&events);
+    if let Some(owner) = outbox.owner.get() {
+        outbox.announce(&owner, &events);
     }
 }
 
@@ -96,10 +109,10 @@ fn set_retiring(world: &World, name: &HostName, retiring: bool) -> bool {
 }
 
 /// Says whether the tracker has come to go by all that is written.
-async fn settle(process: &Process, patience: Duration) -> bool {
-    let (services, deadline) = (&process.world.services, process.since_boot() + patience);
-    let head = services.hardware.head();
-    while services.tracker.get().is_none_or(|tracker| tracker.copied.get() < head) {
+async fn settle(process: &Process, timeout: Duration) -> bool {
+    let (services, deadline) = (&process.world.services, process.since_boot() + timeout);
+    let head = services.hardware.stored_head();
+    while services.tracker.get().is_none_or(|tracker| !tracker.copied.borrow().has_reached(head)) {
         if process.since_boot() > deadline {
             return false;
         }
@@ -138,7 +151,7 @@ pub fn remove_as_admin(world: &Rc<World>, name: HostName) {
         while !name.is_reserved_for_rentals() {
             let name = name.clone();
             let serve = move |inventory| remove(inventory, name.clone());
-            if admin.call(inventory(), "a removal", PATIENCE, serve).await.is_ok() {
+            if admin.request(inventory(), "a removal", CALL_TIMEOUT, serve).await.is_ok() {
                 break;
             }
             admin.sleep(seconds(3)).await;

@@ -1,34 +1,21 @@
-//! The mapper's view, planner and proposals in their loop.
+//! The mapper's process, which runs the product's followers and its loop.
 
-use std::{cell::RefCell, rc::Rc};
+use std::{rc::Rc, sync::Arc};
 
-use accelbus_mapper::deciding::{ASSIGN_TIMEOUT, Proposals, View, not_taken};
-use accelbus_process_tracker::deciding::{Input, Output};
+use accelbus_mapper::deciding::{self, View};
 use accelbus_protocol::{
     Error,
-    api::tracker::{Assignments, Work},
-    item::Change,
-    job::JobId,
+    api::{inventory::InventoryFeed, tracker::TrackerFeed},
 };
-use accelbus_service::feed::Update;
+use accelbus_service::Runtime;
+use tokio::sync::{Mutex, MutexGuard};
 
-use super::{
-    inventory::HARDWARE,
-    tracker::{self, WORK},
-};
-use crate::world::{Inbox, Process, Server, note};
+use crate::world::{Process, Server};
 
-enum News {
-    Hardware(Update<Change>),
-    Work(Update<Work>),
-    /// With the jobs that were not taken.
-    Answer(Vec<JobId>),
-}
-
+/// A running mapper.
 pub struct Service {
     process: Process,
-    pub view: RefCell<View>,
-    news: Inbox<News>,
+    view: Arc<Mutex<View>>,
 }
 
 impl Server for Service {
@@ -38,55 +25,22 @@ impl Server for Service {
 }
 
 pub async fn run(process: Process) {
-    let (view, news) = Default::default();
-    let service = Rc::new(Service { process: process.clone(), view, news });
-    process.world.services.mapper.fill(&service);
-    let (one, other) = (service.clone(), service.clone());
-    process
-        .spawn(HARDWARE.follow(process.clone(), async move |it| one.news.put(News::Hardware(it))));
-    process.spawn(WORK.follow(process.clone(), async move |it| other.news.put(News::Work(it))));
-
-    let mut proposals = Proposals::default();
-    loop {
-        let patience =
-            proposals.wake_at().map(|at| at.saturating_duration_since(process.instant()));
-        let news = process.receive(&service.news, patience).await;
-        let (mut view, mut is_due) = (service.view.borrow_mut(), news.is_empty());
-        if is_due {
-            proposals.on_wake();
-        }
-        for news in news {
-            is_due |= !matches!(news, News::Answer(_));
-            match news {
-                News::Hardware(update) => view.apply_hardware(update.records, update.whole),
-                News::Work(update) => view.apply_work(update.records, update.whole, process.now()),
-                News::Answer(failed) => {
-                    is_due |= proposals.on_answer(&mut view, &failed, process.instant());
-                }
-            }
-        }
-        let pass = || proposals.pass(&mut view, process.now(), process.instant());
-        if let Some(proposal) = is_due.then(pass).flatten() {
-            process.spawn(service.clone().propose(proposal));
-        }
-    }
+    let services = &process.world.services;
+    let service = Rc::new(Service { process: process.clone(), view: Arc::default() });
+    services.mapper.fill(&service);
+    let hardware = services.hardware.follow::<InventoryFeed>(&process);
+    let work = services.work.follow::<TrackerFeed>(&process);
+    deciding::run(process.clone(), service.view.clone(), hardware, work).await;
 }
 
 impl Service {
-    async fn propose(self: Rc<Self>, proposal: Assignments) {
-        let copy = proposal.clone();
-        let input = move || Input::Assign(copy.clone());
-        let read = |output| if let Output::Assigned(it) = output { Some(it) } else { None };
-        let answer = tracker::ask(&self.process, "a proposal", ASSIGN_TIMEOUT, input, read).await;
-        for (job, cause) in answer.iter().flat_map(|answer| &answer.refused) {
-            note!(self.process.world, "mapper is refused job {job}: {cause}");
-        }
-        self.news.put(News::Answer(not_taken(&proposal, answer)));
+    pub fn view(&self) -> MutexGuard<'_, View> {
+        self.view.try_lock().expect("the mapper's loop does not wait while it holds its view")
     }
 
-    /// A settled copy, as questions are answered from.
+    /// A settled copy of the view, from which questions are answered.
     pub fn whole_view(&self) -> Result<View, Error> {
-        let mut view = self.view.borrow().clone();
+        let mut view = self.view().clone();
         view.settle(self.process.now());
         view.has_snapshots()
             .then_some(view)

@@ -1,36 +1,34 @@
-//! The services, each on a machine of its own, with the loops and databases around their deciding code.
+//! The services, each on a machine of its own: the product's loops, on models of their databases.
 
-mod commits;
-mod feed;
+mod database;
 pub mod inventory;
 pub mod mapper;
+mod outbox;
 pub mod renter;
+pub mod routes;
 pub mod tables;
 pub mod tracker;
 
-use std::{cell::RefCell, rc::Rc, time::Duration};
+use std::{cell::RefCell, rc::Rc};
 
-use accelbus_protocol::{api::tracker::Work, item::Change};
 use accelbus_renter::deciding::RentalLedger;
-use feed::Feed;
+use outbox::Outbox;
 
 use crate::{
     host::Host,
-    world::{Site, Slot, World, keep_up, ms, seconds},
+    world::{Site, Slot, World, keep_up},
 };
 
-/// For a call that names no other.
-pub const PATIENCE: Duration = seconds(10);
-/// Before a call that has failed is made again.
-pub const RETRY: Duration = ms(200);
-
+/// The services that are running, and what they have stored.
 #[derive(Default)]
 pub struct Services {
     pub tracker: Slot<tracker::Service>,
     pub mapper: Slot<mapper::Service>,
     pub renter: Slot<renter::Service>,
-    pub work: Feed<Work>,
-    pub hardware: Feed<Change>,
+    /// The events of the tracker, the inventory and the renter.
+    pub work: Outbox,
+    pub hardware: Outbox,
+    pub rentals: Outbox,
     /// What the tracker, the inventory and the renter have committed.
     pub tables: RefCell<tables::Tables>,
     pub items: RefCell<inventory::Items>,

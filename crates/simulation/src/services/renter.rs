@@ -1,106 +1,66 @@
-//! The renter's books, planner, schedule and tasks, with a pretend outside.
+//! The renter's process, which runs the product's ledger, commit loop, follower and tasks.
 
-use std::{cell::RefCell, future::ready, rc::Rc, sync::Arc, time::Duration};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
-use accelbus_mapper::deciding::outlooks;
-use accelbus_process_tracker::deciding::Input as ToTracker;
 use accelbus_protocol::{
-    Error, HostName, Operation, Timestamp,
+    Error, Operation, Timestamp,
     api::{
-        inventory::{ByName, EnrolRented, IssueToken, RemoveRented, RentedHost},
-        mapper::Foresee,
-        renter::NewBudget,
-        tracker::{CheckRented, CloseRented, Closure, Occupancy, PlaceRented, Placement},
+        renter::{NewBudget, RenterFeed},
+        tracker::TrackerFeed,
     },
+    event::{Feed, Sealed},
     operation::Internal,
     rental::Period,
 };
 use accelbus_renter::deciding::{
-    Account, BrokerAddress, Changes, Input, Outside, Provider, RentalLedger, Renter, Schedule, Task,
+    self, Account, BrokerAddress, Changes, Input, Outside, Provider, RentalLedger, Renter,
 };
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use accelbus_service::Runtime;
+use accelbus_store::commit::{Machine, Step, Writer};
+use sea_orm::DbErr;
+use serde_json::json;
+use tokio::sync::watch;
 use uuid::Uuid;
 
 use super::{
-    RETRY,
-    commits::{Answer, Machine, Writer},
-    inventory, mapper,
+    database::{Database, Writes},
     tables::read_back,
-    tracker::{self, WORK},
 };
 use crate::{
     cloud,
     users::RENTERS,
-    world::{Inbox, Process, Server, note},
+    world::{Process, Server, ms, note},
 };
 
 pub type Service = Renter<Pretend>;
 
-enum News {
-    Done(Task, Result<(), Error>),
-    /// The books or the queue have changed.
-    Hurry,
-}
-
-/// What the commit loop shares with the tasks.
-#[derive(Default)]
-struct Desk {
-    ledger: RefCell<Arc<RentalLedger>>,
-    news: Inbox<News>,
-}
-
+/// The renter's [`Outside`] in the simulation.
 pub struct Pretend {
-    writer: Writer<Stored>,
-    desk: Rc<Desk>,
+    process: Process,
+    writer: Writer<Stored, Database>,
+    ledger: watch::Receiver<Arc<RentalLedger>>,
 }
 
 impl Server for Service {
     fn process(&self) -> &Process {
-        &self.outside.writer.process
+        &self.outside.process
     }
 }
 
 pub async fn run(process: Process) {
-    let desk = Rc::new(Desk::default());
-    let mut stored =
-        Stored { process: process.clone(), ledger: RentalLedger::default(), desk: desk.clone() };
-    stored.reload();
-    let outside = Pretend { writer: Writer::new(process.clone()), desk: desk.clone() };
+    let (committed, ledger) = watch::channel(Arc::default());
+    let stored = Stored { ledger: RentalLedger::default(), committed };
+    let database = Database { process: process.clone(), outbox: |world| &world.services.rentals };
+    let Some(writer) = database.open(RenterFeed::SERVICE, stored).await else { return };
+    let outside = Pretend { process: process.clone(), writer, ledger: ledger.clone() };
     let renter =
         Rc::new(Renter::new(outside, BrokerAddress::default(), "accelbus-00000000-".into()));
-    let (committing, following) = (renter.clone(), renter.clone());
-    process.spawn(async move { committing.outside.writer.run(stored).await });
     while set_up(&renter).await.is_err() {
-        process.sleep(RETRY).await;
+        process.sleep(ms(200)).await;
     }
-    process.spawn(WORK.follow(process.clone(), async move |update| {
-        if following.observed().queue.update(update) {
-            following.outside.desk.news.put(News::Hurry);
-        }
-    }));
+    let jobs = process.world.services.work.follow::<TrackerFeed>(&process);
     process.world.services.renter.fill(&renter);
-
-    let mut schedule = Schedule::default();
-    loop {
-        let (ledger, now) = (renter.ledger(), process.instant());
-        for task in schedule.due(&ledger, now) {
-            let (renter, creating) = (renter.clone(), schedule.creating());
-            process.spawn(async move {
-                let done = renter.carry_out(&task, creating).await;
-                renter.outside.desk.news.put(News::Done(task, done));
-            });
-        }
-        for news in process.receive(&desk.news, Some(schedule.next_wake(&ledger, now) - now)).await
-        {
-            match news {
-                News::Done(task, done) => {
-                    schedule.finish(task, done, &renter.ledger(), process.instant());
-                }
-                News::Hurry => schedule.hurry(process.instant()),
-            }
-        }
-    }
+    deciding::run(process, &renter, ledger, jobs).await;
 }
 
 /// What an admin does once.
@@ -109,17 +69,14 @@ async fn set_up(renter: &Service) -> Result<(), Error> {
     if let Some(amount) = cloud.budget.filter(|_| renter.ledger().budgets.is_empty()) {
         let provider = json!({"name": "sky", "command": "/sky", "broker_url": "tls://broker.invalid:4222",
             "boot_timeout_ms": 40_000, "idle_ms": cloud.idle_ms, "billing_step_ms": cloud.billing_step_ms});
-        renter.apply(Input::PutAccount(Account::new(read(provider), None)?.into())).await?;
+        let provider = serde_json::from_value(provider).map_err(Error::internal)?;
+        renter.apply(Input::PutAccount(Account::new(provider, None)?.into())).await?;
         let (project, per) = (RENTERS.parse()?, Period::Month);
         renter
             .apply(Input::SetBudget(NewBudget { project, amount, per, max_machines: Some(3) }))
             .await?;
     }
     Ok(())
-}
-
-fn read<T: DeserializeOwned>(message: Value) -> T {
-    serde_json::from_value(message).expect("it is of the operation's type")
 }
 
 impl Outside for Pretend {
@@ -129,147 +86,92 @@ impl Outside for Pretend {
     }
 
     fn now(&self) -> Timestamp {
-        self.writer.process.now()
+        self.process.now()
     }
 
     fn random(&self) -> Uuid {
-        self.writer.process.world.dice.uuid()
+        self.process.world.dice.uuid()
     }
 
     fn ledger(&self) -> Arc<RentalLedger> {
-        self.desk.ledger.borrow().clone()
+        self.ledger.borrow().clone()
     }
 
     async fn apply(&self, input: Input) -> Result<(), Error> {
-        self.writer.apply(input).await
+        self.writer.apply(input).await?
     }
 
     async fn call<O: Operation<Route = Internal>>(
         &self,
         request: O::Request,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<O::Reply, Error> {
-        route(&self.writer.process, O::NAME, json!(request), patience).await.map(read)
+        self.process.call_within::<O>(&(), &request, timeout).await
     }
 
     fn open(&self, account: &Arc<Account>) -> Result<Arc<dyn Provider>, Error> {
-        Ok(cloud::connect(&self.writer.process, account.clone()))
-    }
-}
-
-/// Takes a call to the service that has the operation.
-async fn route(
-    renter: &Process,
-    name: &'static str,
-    request: Value,
-    patience: Duration,
-) -> Result<Value, Error> {
-    let services = &renter.world.services;
-    let (inventory, done) = (services.hardware.owner.get(), |_| Some(json!({})));
-    let credential = || ready(Ok(json!({"creds": "pretend"})));
-    match name {
-        PlaceRented::NAME => {
-            let placement: Placement = read(request);
-            let input = move || ToTracker::PlaceRented(placement.clone());
-            tracker::ask(renter, name, patience, input, done).await
-        }
-        CloseRented::NAME => {
-            let closure: Closure = read(request);
-            let input = move || ToTracker::CloseRented(closure.clone());
-            tracker::ask(renter, name, patience, input, done).await
-        }
-        CheckRented::NAME => {
-            let ByName { name: host }: ByName<HostName> = read(request);
-            let serve = move |tracker: Rc<tracker::Service>| {
-                ready(Ok(json!(Occupancy {
-                    has_jobs: tracker.has_jobs_on(&host),
-                    has_unsaved: false
-                })))
-            };
-            renter.call(services.tracker.get(), name, patience, serve).await
-        }
-        Foresee::NAME => {
-            let jobs: Vec<_> = read(request);
-            let serve = move |mapper: Rc<mapper::Service>| {
-                let view = mapper.whole_view();
-                ready(view.map(|view| json!(outlooks(view, &jobs, &Default::default()))))
-            };
-            renter.call(services.mapper.get(), name, patience, serve).await
-        }
-        IssueToken::NAME => renter.call(inventory, name, patience, move |_| credential()).await,
-        EnrolRented::NAME => {
-            let RentedHost { name: host, rented } = read(request);
-            let serve = move |inventory: Rc<Process>| {
-                let (host, rented) = (host.clone(), rented.clone());
-                async move {
-                    inventory::enrol(&inventory.world, host, rented);
-                    credential().await
-                }
-            };
-            renter.call(inventory, name, patience, serve).await
-        }
-        RemoveRented::NAME => {
-            let ByName { name: host }: ByName<HostName> = read(request);
-            let serve = move |inventory| inventory::remove(inventory, host.clone());
-            renter.call(inventory, name, patience, serve).await.map(|()| json!({}))
-        }
-        _ => unreachable!("the simulation does not serve {name}"),
+        Ok(cloud::connect(&self.process, account.clone()))
     }
 }
 
 struct Stored {
-    process: Process,
     ledger: RentalLedger,
-    desk: Rc<Desk>,
+    committed: watch::Sender<Arc<RentalLedger>>,
 }
 
-impl Stored {
-    fn share(&self) {
-        self.desk.ledger.replace(self.ledger.clone().into());
-        self.desk.news.put(News::Hurry);
-    }
-}
-
-impl Machine for Stored {
+impl Machine<Database> for Stored {
     type Input = Input;
-    type Output = ();
-    type Changes = Changes;
+    type Output = Result<(), Error>;
+    /// What has changed, if anything has, and the ledger as it then is.
+    type Changes = Option<(Rc<Changes>, Arc<RentalLedger>)>;
 
-    fn reload(&mut self) {
-        self.ledger = self.process.world.services.ledger.borrow().clone();
+    async fn reload(&mut self, database: &Database) -> Result<(), DbErr> {
+        database.check()?;
+        self.ledger = database.process.world.services.ledger.borrow().clone();
         self.ledger.rentals.values_mut().for_each(|record| *record = read_back(record));
-        self.share();
+        self.committed.send_replace(self.ledger.clone().into());
+        Ok(())
     }
 
-    fn decide(&mut self, inputs: &[Input]) -> (Vec<Answer<Self>>, Option<Changes>) {
-        let now = self.process.now();
+    async fn decide(
+        &mut self,
+        database: &Database,
+        inputs: &[Input],
+    ) -> Result<Step<Self, Database>, DbErr> {
+        let now = database.process.now();
         let outputs = inputs.iter().map(|input| self.ledger.apply(input, now)).collect();
-        let changes = self.ledger.take_changes();
-        let Changes { accounts, budgets, rentals, events } = &changes;
-        let is_any = accounts.len() + budgets.len() + rentals.len() + events.len() > 0;
-        (outputs, is_any.then_some(changes))
+        let mut changes = self.ledger.take_changes();
+        let events = std::mem::take(&mut changes.events);
+        let is_any = changes.accounts.len() + changes.budgets.len() + changes.rentals.len() > 0;
+        let changes = is_any.then(|| (changes.into(), self.ledger.clone().into()));
+        Ok(Step { outputs, events, changes })
     }
 
-    /// Only the rows that are named as changed.
-    fn write(&self, changes: &Changes) {
-        let (world, ledger) = (&self.process.world, &self.ledger);
-        let mut stored = world.services.ledger.borrow_mut();
-        for name in &changes.accounts {
-            stored.accounts.insert(name.clone(), ledger.accounts[name].clone());
-        }
-        for project in &changes.budgets {
-            stored.budgets.insert(project.clone(), ledger.budgets[project].clone());
-        }
-        for name in &changes.rentals {
-            let record = ledger.rentals[name].clone();
-            let (state, cause) = (record.rental.state, record.rental.end_cause);
-            note!(world, "renter commits {name} {state} {cause:?} {:?}", record.rental.message);
-            stored.last_number = stored.last_number.max(record.number);
-            stored.rentals.insert(name.clone(), record);
-        }
+    /// Writes only the rows that are named as changed.
+    fn write(writes: &mut Writes, changes: &Self::Changes) -> Result<(), DbErr> {
+        let Some((changes, ledger)) = changes.clone() else { return Ok(()) };
+        *writes = Some(Box::new(move |world| {
+            let mut stored = world.services.ledger.borrow_mut();
+            for name in &changes.accounts {
+                stored.accounts.insert(name.clone(), ledger.accounts[name].clone());
+            }
+            for project in &changes.budgets {
+                stored.budgets.insert(project.clone(), ledger.budgets[project].clone());
+            }
+            for name in &changes.rentals {
+                let record = ledger.rentals[name].clone();
+                let (state, cause) = (record.rental.state, record.rental.end_cause);
+                note!(world, "renter commits {name} {state} {cause:?} {:?}", record.rental.message);
+                stored.last_number = stored.last_number.max(record.number);
+                stored.rentals.insert(name.clone(), record);
+            }
+        }));
+        Ok(())
     }
 
-    fn committed(&self, _: Changes) {
-        self.share();
+    async fn committed(&mut self, changes: Self::Changes, _: Vec<Sealed>) {
+        if let Some((_, ledger)) = changes {
+            self.committed.send_replace(ledger);
+        }
     }
 }

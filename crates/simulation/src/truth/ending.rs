@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
 use accelbus_protocol::{Caller, job::JobId};
+use accelbus_service::Runtime;
 
 use super::{ensure, money::check_bill};
 use crate::{
@@ -11,7 +12,7 @@ use crate::{
 };
 
 /// Far longer than all of a run's jobs take, one after another, behind the longest lease.
-const PATIENCE: Duration = seconds(7000);
+const END_TIMEOUT: Duration = seconds(7000);
 
 pub fn await_the_end(world: &Rc<World>) {
     let admin = Process::sturdy(world, world.sites.borrow().last().expect("the users have a site"));
@@ -19,7 +20,7 @@ pub fn await_the_end(world: &Rc<World>) {
         let world = &admin.world;
         admin.sleep(world.weather.calm_from).await;
         while let Some((promise, story)) = unfinished(world) {
-            if world.now() > world.weather.calm_from + PATIENCE {
+            if world.now() > world.weather.calm_from + END_TIMEOUT {
                 return world.fail(promise, story);
             }
             free_cards(&admin).await;
@@ -72,11 +73,11 @@ fn unfinished(world: &World) -> Option<(Promise, String)> {
     for host in
         hosts.iter().filter(|host| !host.is_revoked.get() && !host.name.is_reserved_for_rentals())
     {
-        if host.agent.get().is_none_or(|agent| !agent.attempts.borrow().entries().is_empty()) {
+        if host.agent.get().is_none_or(|agent| agent.has_attempts.get()) {
             return work(format!("{} has no agent, or one that holds an attempt", host.name));
         }
     }
-    if services.mapper.get().is_none_or(|mapper| !mapper.view.borrow().jobs.is_empty()) {
+    if services.mapper.get().is_none_or(|mapper| !mapper.view().jobs.is_empty()) {
         return Some((Promise::OneCompletion, "the mapper has not heard of a completion".into()));
     }
     let forgotten = |story| Some((Promise::NoMachineForgotten, story));

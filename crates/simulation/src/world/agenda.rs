@@ -83,12 +83,12 @@ impl Wake for Bell {
     }
 }
 
-type Deed = Box<dyn FnOnce()>;
+type Action = Box<dyn FnOnce()>;
 
 pub struct Agenda {
     now: Cell<Duration>,
     /// By time, and then in the order in which they were added.
-    due: RefCell<BTreeMap<(u64, u64), Deed>>,
+    due: RefCell<BTreeMap<(u64, u64), Action>>,
     added: Cell<u64>,
     tasks: RefCell<Vec<Option<Task>>>,
     woken: (mpsc::Sender<usize>, mpsc::Receiver<usize>),
@@ -106,10 +106,10 @@ impl Agenda {
         self.now.get()
     }
 
-    pub fn after(&self, span: Duration, deed: impl FnOnce() + 'static) {
+    pub fn after(&self, span: Duration, action: impl FnOnce() + 'static) {
         let place = ((self.now() + span).as_nanos() as u64, self.added.get());
         self.added.set(place.1 + 1);
-        self.due.borrow_mut().insert(place, Box::new(deed));
+        self.due.borrow_mut().insert(place, Box::new(action));
     }
 
     pub fn spawn(&self, life: Rc<Life>, future: impl Future<Output = ()> + 'static) {
@@ -119,9 +119,9 @@ impl Agenda {
         tasks.push(Some(Task { life, waker, future: Box::pin(future) }));
     }
 
-    /// All that is in `inbox`, once there is anything. Nothing, if that takes longer than `patience`.
-    pub async fn receive<T>(&self, inbox: &Inbox<T>, patience: Option<Duration>) -> Vec<T> {
-        let (deadline, mut alarm) = (patience.map(|span| self.now() + span), patience);
+    /// All that is in `inbox`, once there is anything. Nothing, if that takes longer than `timeout`.
+    pub async fn receive<T>(&self, inbox: &Inbox<T>, timeout: Option<Duration>) -> Vec<T> {
+        let (deadline, mut alarm) = (timeout.map(|span| self.now() + span), timeout);
         poll_fn(|context| {
             let items = inbox.take();
             if !items.is_empty() || deadline.is_some_and(|at| at <= self.now()) {
@@ -149,9 +149,9 @@ impl Agenda {
                     return true;
                 }
             }
-            let Some(((at, _), deed)) = self.due.borrow_mut().pop_first() else { return false };
+            let Some(((at, _), action)) = self.due.borrow_mut().pop_first() else { return false };
             self.now.set(Duration::from_nanos(at));
-            deed();
+            action();
         }
     }
 

@@ -7,10 +7,12 @@ use std::{
 };
 
 use accelbus_protocol::Error;
+use accelbus_service::Runtime;
 
 use super::{Inbox, Process, Site};
 use crate::Fault;
 
+/// A program that takes requests.
 pub trait Server: 'static {
     fn process(&self) -> &Process;
 }
@@ -42,11 +44,6 @@ impl Site {
 }
 
 impl Process {
-    /// Whether its client library would say so. It does not notice a split of the cluster.
-    pub fn is_connected(&self) -> bool {
-        self.site.deaf_until.get().min(self.site.mute_until.get()) <= self.world.now()
-    }
-
     pub fn send(&self, to: &Rc<Site>, what: &str, arrive: impl Fn() + 'static) {
         let (world, weather) = (&self.world, &self.world.weather);
         if !self.act() || !self.site.reaches(to, world.now()) {
@@ -77,8 +74,8 @@ impl Process {
         }
     }
 
-    /// `serve` runs in the server's process, once for each copy of the request that reaches it.
-    pub async fn call<
+    /// Sends a request and waits for its reply. `serve` runs in the server's process, once for each copy of the request that reaches it.
+    pub async fn request<
         S: Server,
         T: Clone + 'static,
         F: Future<Output = Result<T, Error>> + 'static,
@@ -86,7 +83,7 @@ impl Process {
         &self,
         server: Option<Rc<S>>,
         what: &'static str,
-        patience: Duration,
+        timeout: Duration,
         serve: impl Fn(Rc<S>) -> F + 'static,
     ) -> Result<T, Error> {
         let Some(server) = server else {
@@ -103,7 +100,7 @@ impl Process {
                 process.send(&from, "a reply", move || inbox.put(reply.clone()));
             });
         });
-        let reply = self.receive(&replies, Some(patience)).await.into_iter().next();
+        let reply = self.receive(&replies, Some(timeout)).await.into_iter().next();
         reply.unwrap_or_else(|| Err(Error::unavailable(format!("{what} got no answer"))))
     }
 }

@@ -7,10 +7,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use accelbus_protocol::Timestamp;
+use accelbus_protocol::{Error, Operation, Timestamp, operation::Party};
+use accelbus_service::Runtime;
 
 use super::{Inbox, Life, World, note};
-use crate::Fault;
+use crate::{Fault, services::routes};
 
 /// 2026-06-15 at noon, far from the end of a budget's period.
 const BEGINNING_MS: i64 = 1_781_524_800_000;
@@ -54,12 +55,13 @@ impl Site {
     }
 }
 
+/// One life of a program on a site. It is the [`Runtime`] of the product's loops.
 #[derive(Clone)]
 pub struct Process {
     pub world: Rc<World>,
     pub site: Rc<Site>,
     pub life: Rc<Life>,
-    /// That it dies before any one effect.
+    /// The chance that it dies before any one effect.
     frailty: f64,
 }
 
@@ -70,7 +72,7 @@ impl fmt::Display for Process {
 }
 
 impl Process {
-    /// One that does not crash by itself.
+    /// Makes a process that does not crash by itself.
     pub fn sturdy(world: &Rc<World>, site: &Rc<Site>) -> Self {
         Self { world: world.clone(), site: site.clone(), life: Rc::default(), frailty: 0.0 }
     }
@@ -87,31 +89,51 @@ impl Process {
         self.world.agenda.spawn(self.life.clone(), task);
     }
 
-    pub fn since_boot(&self) -> Duration {
-        self.world.now().saturating_sub(self.site.booted_at.get()).mul_f64(self.site.rate)
+    /// How long a span of the site's clock truly takes. It is rounded up, so that the clock gets that far.
+    fn true_span(&self, span: Duration) -> Duration {
+        span.div_f64(self.site.rate) + Duration::from_micros(1)
     }
 
-    pub fn instant(&self) -> Instant {
-        self.world.origin + self.since_boot()
+    pub async fn receive<T>(&self, inbox: &Inbox<T>, timeout: Option<Duration>) -> Vec<T> {
+        self.world.agenda.receive(inbox, timeout.map(|span| self.true_span(span))).await
     }
+}
 
-    pub fn now(&self) -> Timestamp {
+impl Runtime for Process {
+    fn now(&self) -> Timestamp {
         let passed = (self.world.now().as_secs_f64() * self.site.rate * 1000.0) as i64;
         Timestamp::from_millisecond(BEGINNING_MS + passed + self.site.skew_ms.get())
             .expect("it is in this century")
     }
 
-    /// Rounded up, so that its own clock has got that far.
-    fn true_span(&self, span: Duration) -> Duration {
-        span.div_f64(self.site.rate) + Duration::from_micros(1)
+    fn instant(&self) -> Instant {
+        self.world.origin + self.since_boot()
     }
 
-    pub async fn sleep(&self, span: Duration) {
+    fn since_boot(&self) -> Duration {
+        self.world.now().saturating_sub(self.site.booted_at.get()).mul_f64(self.site.rate)
+    }
+
+    async fn sleep_until(&self, deadline: Instant) {
+        self.sleep(deadline.saturating_duration_since(self.instant())).await;
+    }
+
+    async fn sleep(&self, span: Duration) {
         self.world.agenda.sleep(self.true_span(span)).await;
     }
 
-    pub async fn receive<T>(&self, inbox: &Inbox<T>, patience: Option<Duration>) -> Vec<T> {
-        self.world.agenda.receive(inbox, patience.map(|span| self.true_span(span))).await
+    /// Like a real client library, this does not notice a split of the cluster.
+    fn is_connected(&self) -> bool {
+        self.site.deaf_until.get().min(self.site.mute_until.get()) <= self.world.now()
+    }
+
+    async fn call_within<O: Operation>(
+        &self,
+        party: &Party<O>,
+        request: &O::Request,
+        timeout: Duration,
+    ) -> Result<O::Reply, Error> {
+        routes::call::<O>(self, party, request, timeout).await
     }
 }
 

@@ -5,6 +5,8 @@
 //! fails, the machine's memory is ahead of the database, so it is reloaded, and the inputs are tried
 //! again one by one: a record that cannot be stored then fails alone.
 
+mod storage;
+
 use std::time::Duration;
 
 use accelbus_protocol::{
@@ -12,68 +14,63 @@ use accelbus_protocol::{
     event::{Cursor, Draft, Sealed},
 };
 use sea_orm::DbErr;
-use tokio::{
-    sync::{mpsc, oneshot, watch},
-    time,
-};
+pub use storage::Storage;
+use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::{Database, Writes, outbox, outbox::Outbox};
+use crate::{Database, outbox::Outbox};
 
 const MOST_WAITING: usize = 50_000;
 const MOST_PER_COMMIT: usize = 1000;
 const RELOAD_AFTER: Duration = Duration::from_secs(1);
 
-/// What a group of inputs comes to.
-pub struct Step<M: Machine> {
+/// What a [`Machine`] has decided for one group of inputs.
+pub struct Step<M: Machine<S>, S: Storage = Database> {
     /// One for each input, in order.
     pub outputs: Vec<M::Output>,
     pub events: Vec<Draft>,
     pub changes: M::Changes,
 }
 
-pub trait Machine: Sized + Send + Sync + 'static {
+/// A service's state, which the commit loop keeps in step with its storage.
+#[allow(async_fn_in_trait, reason = "the simulation's futures are not `Send`")]
+pub trait Machine<S: Storage = Database>: Sized {
     /// A commit can fail after it has applied, so a repeated input must do no harm.
-    type Input: Send + Sync + 'static;
-    type Output: Send + Sync + 'static;
-    type Changes: Send + Sync;
+    type Input;
+    type Output;
+    type Changes;
 
-    /// Replaces what is in memory with what is in the database.
-    fn reload(&mut self, database: &Database) -> impl Future<Output = Result<(), DbErr>> + Send;
+    /// Replaces what is in memory with what is stored.
+    async fn reload(&mut self, storage: &S) -> Result<(), DbErr>;
 
-    fn decide(
-        &mut self,
-        database: &Database,
-        inputs: &[Self::Input],
-    ) -> impl Future<Output = Result<Step<Self>, DbErr>> + Send;
+    /// Applies the inputs to what is in memory. It may read the storage, and must send nothing.
+    async fn decide(&mut self, storage: &S, inputs: &[Self::Input])
+    -> Result<Step<Self, S>, DbErr>;
 
-    /// If it adds nothing, and there are no events, no transaction is made.
-    fn write(writes: &mut Writes, changes: &Self::Changes) -> Result<(), DbErr>;
+    /// Adds the changes to a commit. If it adds nothing, and there are no events, no transaction is made.
+    fn write(writes: &mut S::Writes, changes: &Self::Changes) -> Result<(), DbErr>;
 
-    /// The changes are on disk, and may be acted on.
-    fn committed(
-        &mut self,
-        changes: Self::Changes,
-        events: Vec<Sealed>,
-    ) -> impl Future<Output = ()> + Send;
+    /// Acts on changes that are now on disk.
+    async fn committed(&mut self, changes: Self::Changes, events: Vec<Sealed>);
 }
 
-type Answer<M> = oneshot::Sender<Result<<M as Machine>::Output, Error>>;
+type Reply<Output> = oneshot::Sender<Result<Output, Error>>;
+type Request<M, S> = (<M as Machine<S>>::Input, Reply<<M as Machine<S>>::Output>);
 
-/// Hands inputs to the loop.
-pub struct Writer<M: Machine>(mpsc::Sender<(M::Input, Answer<M>)>);
+/// A handle through which a service hands inputs to its commit loop.
+pub struct Writer<M: Machine<S>, S: Storage = Database>(mpsc::Sender<Request<M, S>>);
 
-impl<M: Machine> Clone for Writer<M> {
+impl<M: Machine<S>, S: Storage> Clone for Writer<M, S> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<M: Machine> Writer<M> {
+impl<M: Machine<S>, S: Storage> Writer<M, S> {
     /// Resolves once the input's changes are on disk.
     pub async fn apply(&self, input: M::Input) -> Result<M::Output, Error> {
         let stopping = || Error::unavailable("the service is stopping");
-        let (answer, output) = oneshot::channel();
-        self.0.try_send((input, answer)).map_err(|error| match error {
+        let (reply, output) = oneshot::channel();
+        self.0.try_send((input, reply)).map_err(|error| match error {
             mpsc::error::TrySendError::Full(_) => {
                 Error::new(ErrorCode::Busy, "too many writes are waiting")
             }
@@ -83,65 +80,83 @@ impl<M: Machine> Writer<M> {
     }
 }
 
-pub struct CommitLoop<M: Machine> {
+/// The loop that owns a service's [`Machine`], and commits what it decides.
+pub struct CommitLoop<M: Machine<S>, S: Storage = Database> {
     service: &'static str,
-    database: Database,
+    storage: S,
     machine: M,
     /// The last commit failed, so the machine must be reloaded before it decides again.
     stale: bool,
     head: watch::Sender<Cursor>,
-    inputs: mpsc::Receiver<(M::Input, Answer<M>)>,
+    requests: mpsc::Receiver<Request<M, S>>,
 }
 
 impl<M: Machine> CommitLoop<M> {
-    /// Loads the machine.
+    /// Loads the machine from a database, and also gives the outbox that serves its events.
     pub async fn new(
         service: &'static str,
         database: &Database,
-        mut machine: M,
+        machine: M,
     ) -> Result<(Self, Writer<M>, Outbox), DbErr> {
-        machine.reload(database).await?;
-        let (head, heads) = watch::channel(outbox::head(database.reader()).await?);
-        let (writer, inputs) = mpsc::channel(MOST_WAITING);
-        let commits =
-            Self { service, database: database.clone(), machine, stale: false, head, inputs };
-        Ok((commits, Writer(writer), Outbox::new(database.clone(), heads)))
+        let (commits, writer, head) = Self::load(service, database.clone(), machine).await?;
+        Ok((commits, writer, Outbox::new(database.clone(), head)))
+    }
+}
+
+impl<M: Machine<S>, S: Storage> CommitLoop<M, S> {
+    /// Loads the machine, and also gives the position of the newest event that is known to be committed.
+    pub async fn load(
+        service: &'static str,
+        storage: S,
+        mut machine: M,
+    ) -> Result<(Self, Writer<M, S>, watch::Receiver<Cursor>), DbErr> {
+        machine.reload(&storage).await?;
+        let (head, heads) = watch::channel(storage.head().await?);
+        let (writer, requests) = mpsc::channel(MOST_WAITING);
+        Ok((
+            Self { service, storage, machine, stale: false, head, requests },
+            Writer(writer),
+            heads,
+        ))
     }
 
     /// Runs until every [`Writer`] is gone. It must not be cancelled: it may be in a transaction.
     pub async fn run(mut self) {
         let mut waiting = Vec::new();
         while self.receive(&mut waiting).await {
-            let (inputs, answers): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
+            let (inputs, replies): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
             match self.commit(&inputs).await {
                 Ok(outputs) => {
-                    for (answer, output) in answers.into_iter().zip(outputs) {
-                        let _ = answer.send(Ok(output));
+                    for (reply, output) in replies.into_iter().zip(outputs) {
+                        let _ = reply.send(Ok(output));
                     }
                 }
-                Err(_) => self.commit_singly(inputs, answers).await,
+                Err(_) => self.commit_singly(inputs, replies).await,
             }
         }
-        if let Err(error) = self.database.close().await {
+        if let Err(error) = self.storage.close().await {
             tracing::warn!("cannot close the {}'s database: {error}", self.service);
         }
     }
 
-    /// Says whether there are inputs. A failed commit may have applied, and what it changed must not
-    /// stay unknown until the next of them comes.
-    async fn receive(&mut self, waiting: &mut Vec<(M::Input, Answer<M>)>) -> bool {
-        loop {
+    /// Waits for requests, and says whether there are any. Meanwhile it reloads a stale machine: a
+    /// failed commit may have applied, and what it changed must not stay unknown until the next request.
+    async fn receive(&mut self, waiting: &mut Vec<Request<M, S>>) -> bool {
+        while self.stale {
             tokio::select! {
-                count = self.inputs.recv_many(waiting, MOST_PER_COMMIT) => return count > 0,
-                () = time::sleep(RELOAD_AFTER), if self.stale => drop(self.refresh().await),
+                biased;
+                count = self.requests.recv_many(waiting, MOST_PER_COMMIT) => return count > 0,
+                () = self.storage.sleep(RELOAD_AFTER) => drop(self.refresh().await),
             }
         }
+        self.requests.recv_many(waiting, MOST_PER_COMMIT).await > 0
     }
 
-    /// Where the database itself is at fault, the rest fail at once, and not each after its own wait.
-    async fn commit_singly(&mut self, inputs: Vec<M::Input>, answers: Vec<Answer<M>>) {
+    /// Commits each input alone. If the database itself is at fault, the remaining inputs fail at once,
+    /// rather than each after a wait of its own.
+    async fn commit_singly(&mut self, inputs: Vec<M::Input>, replies: Vec<Reply<M::Output>>) {
         let mut outage = None;
-        for (input, answer) in inputs.into_iter().zip(answers) {
+        for (input, reply) in inputs.into_iter().zip(replies) {
             if outage.is_none() {
                 outage = self.refresh().await.err();
             }
@@ -149,31 +164,36 @@ impl<M: Machine> CommitLoop<M> {
                 Some(error) => Err(error.clone()),
                 None => self.commit(&[input]).await,
             };
-            let _ = answer.send(output.map(|mut one| one.remove(0)).map_err(crate::unavailable));
+            let _ = reply.send(output.map(|mut one| one.remove(0)).map_err(crate::unavailable));
         }
     }
 
     async fn refresh(&mut self) -> Result<(), DbErr> {
         if self.stale {
-            // A copy that has been replaced need not load anything.
-            self.database.commit(self.database.writes()).await?;
-            self.head.send_replace(outbox::head(self.database.reader()).await?);
-            self.machine.reload(&self.database).await?;
+            // An empty commit fails if another copy of the service has taken over, which spares the load.
+            self.storage.commit(self.storage.writes(), &[]).await?;
+            self.head.send_replace(self.storage.head().await?);
+            self.machine.reload(&self.storage).await?;
             self.stale = false;
         }
         Ok(())
     }
 
     async fn commit(&mut self, inputs: &[M::Input]) -> Result<Vec<M::Output>, DbErr> {
-        let result = self.try_commit(inputs).await;
+        let result = async {
+            self.refresh().await?;
+            let Step { outputs, events, changes } =
+                self.machine.decide(&self.storage, inputs).await?;
+            self.store(events, changes).await.map(|()| outputs)
+        }
+        .await;
         self.stale = result.is_err();
         result
             .inspect_err(|error| tracing::error!("the {} could not commit: {error}", self.service))
     }
 
-    async fn try_commit(&mut self, inputs: &[M::Input]) -> Result<Vec<M::Output>, DbErr> {
-        self.refresh().await?;
-        let Step { outputs, events, changes } = self.machine.decide(&self.database, inputs).await?;
+    /// Numbers the events, commits them with the changes, and then lets the machine act on both.
+    async fn store(&mut self, events: Vec<Draft>, changes: M::Changes) -> Result<(), DbErr> {
         let mut head = *self.head.borrow();
         let mut seal = |draft: Draft| {
             head = head.next();
@@ -181,14 +201,13 @@ impl<M: Machine> CommitLoop<M> {
         };
         let events: Vec<_> = events.into_iter().map(&mut seal).collect();
 
-        let mut writes = self.database.writes();
+        let mut writes = self.storage.writes();
         M::write(&mut writes, &changes)?;
-        outbox::append(&mut writes, &events);
-        self.database.commit(writes).await?;
+        self.storage.commit(writes, &events).await?;
         self.machine.committed(changes, events).await;
-        // After the events are published, so that a heartbeat does not overtake them.
+        // The head moves after the events are published, so that a heartbeat does not overtake them.
         self.head.send_if_modified(|known| std::mem::replace(known, head) != head);
-        Ok(outputs)
+        Ok(())
     }
 }
 

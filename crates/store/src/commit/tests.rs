@@ -10,9 +10,13 @@ use accelbus_protocol::{
 use sea_orm::ConnectionTrait;
 use sea_orm_migration::{MigrationTrait, MigratorTrait};
 use tempfile::TempDir;
+use tokio::time;
 
 use super::*;
-use crate::{OpenError, outbox::CreateOutbox};
+use crate::{
+    OpenError, Writes,
+    outbox::{self, CreateOutbox},
+};
 
 struct Migrator;
 

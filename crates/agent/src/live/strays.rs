@@ -2,14 +2,13 @@
 //!
 //! Without their subreaper the processes are known only by their traces: the keeper's cgroup, its
 //! session, or the job's output folder in their environment. One can shed all three where there is no
-//! cgroup, so the cards must also be seen idle. Of a container, its engine is asked.
+//! cgroup, so the cards must also be seen idle. For a container, its engine is asked.
 
 use std::{path::PathBuf, time::Duration};
 
 use rustix::process::Signal;
 use tokio::{
     sync::watch,
-    task::AbortHandle,
     time::{self, Instant},
 };
 
@@ -22,6 +21,7 @@ use crate::{
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
+/// The signs by which an attempt's processes can be found without their keeper.
 pub struct Traces {
     pub keeper: Option<Status>,
     pub output: PathBuf,
@@ -49,41 +49,16 @@ impl Traces {
     }
 }
 
-pub struct StrayMonitor {
-    stop: watch::Sender<bool>,
-    task: AbortHandle,
-}
-
-impl StrayMonitor {
-    pub fn start(
-        traces: Traces,
-        checks: HealthHandle,
-        idle: impl FnOnce() + Send + 'static,
-    ) -> Self {
-        let (stop, stopped) = watch::channel(false);
-        let task = tokio::spawn(async move {
-            wait_until_gone(traces, checks, stopped).await;
-            idle();
-        });
-        Self { stop, task: task.abort_handle() }
-    }
-
-    /// Ends the processes, and frees the cards once they are gone, whatever else is on them.
-    pub fn stop(&self) {
-        self.stop.send_replace(true);
-    }
-}
-
-impl Drop for StrayMonitor {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
-async fn wait_until_gone(traces: Traces, mut checks: HealthHandle, stop: watch::Receiver<bool>) {
-    let (mut kill_at, grace) = (None, Duration::from_millis(traces.entry.grace_ms));
+/// Returns once the processes are gone and their cards are idle. When `stop` turns true it ends the
+/// processes, and no longer minds what else is on the cards.
+pub async fn wait_until_gone(
+    traces: Traces,
+    mut checks: HealthHandle,
+    stop: watch::Receiver<bool>,
+) {
+    let (mut kill_at, grace) = (None, traces.entry.grace);
     loop {
-        // The keeper would have enforced it. This loop is coarser, so it acts a look ahead.
+        // The keeper would have enforced the lease. This loop is coarser, so it acts one interval early.
         let (lease, ahead) = (traces.entry.lease, since_boot() + POLL_INTERVAL);
         let is_lease_over = lease.is_some_and(|lease| lease.until_term(grace, ahead).is_zero());
         let (strays, stopping) = (traces.find(), *stop.borrow() || is_lease_over);

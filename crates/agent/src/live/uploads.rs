@@ -1,7 +1,6 @@
-//! Fetches each upload once, for all the jobs on this host that use it.
+//! Fetches jobs' uploads from the tracker into the agent's folder.
 
 use std::{
-    collections::HashSet,
     fs::File,
     io,
     time::{Duration, SystemTime},
@@ -20,56 +19,31 @@ use crate::{event::Event, folder::Folder, system::shortage::bad_host};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
-pub struct Uploads {
-    source: Source,
-    fetching: HashSet<Digest>,
-    events: mpsc::UnboundedSender<Event>,
-}
-
+/// The uploads in the agent's folder, and the way to fetch more.
 #[derive(Clone)]
-struct Source {
-    bus: Bus,
-    host: HostName,
-    folder: Folder,
+pub struct Uploads {
+    pub bus: Bus,
+    pub host: HostName,
+    pub folder: Folder,
+    pub events: mpsc::UnboundedSender<Event>,
 }
 
 impl Uploads {
-    pub fn new(
-        bus: Bus,
-        host: HostName,
-        folder: Folder,
-        events: mpsc::UnboundedSender<Event>,
-    ) -> Self {
-        Self { source: Source { bus, host, folder }, fetching: HashSet::new(), events }
-    }
-
-    /// If not, it is fetched on behalf of `attempt`, and [`Event::UploadFetched`] follows.
-    pub fn is_here(&mut self, digest: &Digest, attempt: AttemptId) -> bool {
-        if self.fetching.contains(digest) {
-            return false;
-        }
-        // The cleaner spares what has just been used.
-        let used = File::open(self.source.folder.upload(digest))
+    /// Says whether an upload is here. If not, it is fetched, and [`Event::UploadFetched`] follows.
+    pub fn provide(&self, digest: &Digest, attempt: AttemptId) -> bool {
+        // The cleaner spares an upload that has just been used.
+        let used = File::open(self.folder.upload(digest))
             .and_then(|file| file.set_modified(SystemTime::now()));
         if used.is_err() {
-            self.fetching.insert(digest.clone());
-            let (source, digest, events) =
-                (self.source.clone(), digest.clone(), self.events.clone());
+            let (uploads, digest) = (self.clone(), digest.clone());
             tokio::spawn(async move {
-                let failure = source.fetch(&digest, attempt).await.err();
-                let _ = events
-                    .send(Event::UploadFetched(digest, failure.map(|ending| (attempt, ending))));
+                let failure = uploads.fetch(&digest, attempt).await.err().map(|it| (attempt, it));
+                let _ = uploads.events.send(Event::UploadFetched(digest, failure));
             });
         }
         used.is_ok()
     }
 
-    pub fn on_fetched(&mut self, digest: &Digest) {
-        self.fetching.remove(digest);
-    }
-}
-
-impl Source {
     async fn fetch(&self, digest: &Digest, attempt: AttemptId) -> Result<(), Ending> {
         let disk = bad_host("store the upload");
         let path = self.folder.upload(digest);

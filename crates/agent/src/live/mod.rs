@@ -1,0 +1,163 @@
+//! The supervisor's [`Outside`] on a real host: the journal's file, keepers' processes and the bus.
+
+pub mod keepers;
+mod strays;
+pub mod uploads;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    io,
+    sync::Arc,
+};
+
+use accelbus_bus::Bus;
+use accelbus_protocol::{
+    api::agent::{Ending, Start},
+    digest::Digest,
+    job::AttemptId,
+};
+use tokio::sync::{Notify, mpsc, watch};
+
+use self::{keepers::Keepers, strays::Traces, uploads::Uploads};
+use crate::{
+    attempts::{Effect, Entry, journal::Journal},
+    event::Event,
+    folder::Folder,
+    health::HealthHandle,
+    keeper::{
+        lease::Lease,
+        wire::{KeeperId, Launch, Request},
+    },
+    launch::Launcher,
+    supervisor::{Outside, link::Link},
+    system::shortage,
+};
+
+/// The parts of a running agent that its supervisor acts through.
+pub struct Live {
+    pub folder: Folder,
+    pub journal: Journal,
+    pub keepers: Keepers,
+    pub launcher: Launcher,
+    pub checks: HealthHandle,
+    pub link: Arc<Link<Bus>>,
+    pub uploads: Uploads,
+    pub cleaner: Arc<Notify>,
+    /// For each attempt whose strays are watched, the switch that stops them.
+    pub strays: HashMap<AttemptId, watch::Sender<bool>>,
+    pub events: mpsc::UnboundedSender<Event>,
+}
+
+impl Outside for Live {
+    type Launch = Box<Launch>;
+
+    fn boot(&self) -> &str {
+        self.folder.boot()
+    }
+
+    fn write_journal(
+        &mut self,
+        changed: &[AttemptId],
+        entries: &BTreeMap<AttemptId, Entry>,
+    ) -> io::Result<()> {
+        self.journal.write(changed, entries)
+    }
+
+    async fn sync_journal(&mut self) -> io::Result<()> {
+        self.journal.sync().await
+    }
+
+    fn provide_upload(&mut self, digest: &Digest, attempt: AttemptId) -> bool {
+        self.uploads.provide(digest, attempt)
+    }
+
+    fn prepare(
+        &mut self,
+        start: Start,
+        lease: Option<Lease>,
+    ) -> Result<(Box<Launch>, Option<String>), Ending> {
+        let launch =
+            self.launcher.prepare(start, lease, &self.checks.found(), self.checks.engine())?;
+        let container = launch.container.as_ref().map(|container| container.name.clone());
+        Ok((Box::new(launch), container))
+    }
+
+    fn start_keeper(&mut self) -> io::Result<KeeperId> {
+        self.keepers.start()
+    }
+
+    fn launch(&mut self, keeper: KeeperId, launch: Box<Launch>) {
+        self.keepers.send(keeper, Request::Run(launch));
+    }
+
+    fn perform(&mut self, effect: Effect) {
+        match effect {
+            Effect::Report(report) => {
+                let (link, events) = (self.link.clone(), self.events.clone());
+                tokio::spawn(async move {
+                    let answer = link.send(&report).await;
+                    let _ = events.send(Event::Answer(report, answer));
+                });
+            }
+            Effect::Tell(keeper, request) => self.keepers.send(keeper, request),
+            Effect::Dismiss(keeper) => self.keepers.disconnect(keeper),
+            Effect::RemoveKeeper(keeper) => self.keepers.remove(keeper),
+            Effect::RemoveContainer(name) => {
+                if let Some(engine) = self.checks.engine() {
+                    tokio::spawn(async move { engine.remove(&name).await });
+                }
+            }
+            Effect::WatchStrays { id, entry, keeper } => {
+                let output = self.folder.find_output(id.job).unwrap_or_default();
+                self.watch_strays(
+                    id,
+                    Traces { keeper, output, attempt: id.attempt, entry: *entry },
+                );
+            }
+            Effect::StopStrays(id) => {
+                if let Some(stop) = self.strays.get(&id) {
+                    stop.send_replace(true);
+                }
+            }
+            Effect::CheckHealth(refusal) => self.checks.request(refusal.is_shortage()),
+            Effect::Clean => self.cleaner.notify_one(),
+        }
+    }
+
+    fn has_spare_descriptors(&self) -> bool {
+        shortage::check_descriptors().is_ok()
+    }
+
+    fn has_headroom(&self) -> bool {
+        shortage::check_headroom().is_ok()
+    }
+
+    /// A new deployment uses the old one's job ids, so it gets the host only once nothing is left of
+    /// the old one's attempts.
+    fn change_deployment(&mut self, has_attempts: bool) -> Result<(), String> {
+        if !self.folder.is_of_another_deployment() {
+            return Ok(());
+        }
+        if has_attempts {
+            return Err("it still has jobs of the deployment that it served before".into());
+        }
+        tracing::warn!("this is another deployment; the files of the last one are kept apart");
+        let changed = self.folder.change_deployment();
+        changed.map_err(|error| format!("cannot move the last deployment's logs aside: {error}"))
+    }
+}
+
+impl Live {
+    fn watch_strays(&mut self, id: AttemptId, traces: Traces) {
+        let (stop, stopped) = watch::channel(false);
+        self.strays.retain(|_, stop| !stop.is_closed());
+        self.strays.insert(id, stop);
+        let (checks, events) = (self.checks.clone(), self.events.clone());
+        tokio::spawn(async move {
+            tokio::select! {
+                () = strays::wait_until_gone(traces, checks, stopped) => drop(events.send(Event::StraysGone(id))),
+                () = events.closed() => {}
+            }
+        });
+    }
+}
