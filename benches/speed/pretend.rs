@@ -85,8 +85,12 @@ async fn join(hosts: &Hosts, access: &Access, number: u32) {
 
     let mut host = Host { number, running: BTreeMap::new() };
     bus.call::<ReportHardware>(&name, &host.hardware()).await.unwrap();
-    let claimant =
-        Claimant { lineage: name.to_string(), boot: "0".into(), description: "pretend".into() };
+    let claimant = Claimant {
+        lineage: name.to_string(),
+        boot: "0".into(),
+        description: "pretend".into(),
+        protocol: PROTOCOL,
+    };
     let token = bus.call::<Claim>(&name, &claimant).await.unwrap().token;
     let listed = hosts.listed.clone();
     listed.lock().unwrap().insert(number, Instant::now());
@@ -146,7 +150,7 @@ impl Host {
     }
 
     fn hardware(&self) -> HardwareReport {
-        let abilities = Some(Abilities { shares_cards: true, ..Default::default() });
+        let abilities = Some(Abilities::default());
         let facts = HostFacts {
             cpu: 128.0,
             memory_mib: Mebibytes::from_gb(1024.0),
@@ -180,8 +184,8 @@ impl Host {
             ))
         };
         let (id, ending) = match action {
-            Action::Start(start) if start.command == ["true"] => (start.id, exit(0, None)),
-            Action::Start(start) if start.command == ["false"] => (start.id, exit(1, None)),
+            Action::Start(start) if start.process.command == ["true"] => (start.id, exit(0, None)),
+            Action::Start(start) if start.process.command == ["false"] => (start.id, exit(1, None)),
             Action::Start(start) => (self.running.entry(start.id).or_insert(*start).id, None),
             Action::Stop(id) => (
                 id,
@@ -222,7 +226,7 @@ impl Host {
             let holder = self
                 .running
                 .values()
-                .find(|it| it.accelerators.iter().any(|given| given.index == card.index));
+                .find(|it| it.accelerators().any(|given| given.index == card.index));
             let (busy, used) = holder.map_or((0, 0), |start| {
                 let seed = start.id.job.get() * 7919;
                 let busy =
@@ -245,5 +249,5 @@ impl Host {
 }
 
 fn is_idle(start: &Start) -> bool {
-    start.command[0] == "jupyter"
+    start.process.command[0] == "jupyter"
 }

@@ -34,6 +34,8 @@ pub fn assert_keeps(then: &Value, now: &Value, path: &str) {
                 assert_keeps(item, now, &format!("{path}[{at}]"));
             }
         }
+        // Every host now has what this value of a job's `needs` stood for.
+        _ if then == "abilities" && (now.is_null() || now == "nothing") => {}
         _ => assert!(then == now, "{path} was {then}, and is {now}"),
     }
 }

@@ -4,7 +4,6 @@
 
 mod broker_messages;
 mod deployments;
-mod first_tracker;
 mod later;
 mod likeness;
 mod making;

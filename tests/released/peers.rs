@@ -1,9 +1,7 @@
 //! Real processes of this release, each with a peer that says only what an earlier release said.
 
-use std::{fs::File, os::fd::OwnedFd};
+use std::fs::File;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use futures_util::StreamExt;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::{
@@ -12,11 +10,8 @@ use tokio::{
     time::timeout,
 };
 
-use super::{
-    likeness::{fields, messages},
-    sample::for_lab,
-};
-use crate::lab::{ACCELBUS, Client, DEADLINE, Lab, is_alive, signal, until};
+use super::likeness::{messages, samples};
+use crate::lab::{Client, DEADLINE, Lab, is_alive, signal, until};
 
 /// The sample that has this `name`. Each is about the first attempt of job 2.
 fn said(folder: &str, name: &str, part: &str) -> Value {
@@ -40,43 +35,6 @@ impl Socket {
             }
         }
     }
-}
-
-#[track_caller]
-fn assert_has_the_fields_of(then: &Value, now: &Value) {
-    assert_eq!(&fields(then) - &fields(now), [].into(), "{now}");
-}
-
-#[tokio::test]
-async fn a_keeper_obeys_an_earlier_agent() {
-    let lab = Lab::on_sqlite();
-    lab.write("logs/there", "");
-    let (ours, theirs) = std::os::unix::net::UnixStream::pair().unwrap();
-    let mut keeper = lab.program(ACCELBUS);
-    keeper.arg0("job-keeper").args([&uuid::Uuid::nil().to_string(), "--no-cgroup"]);
-    let mut keeper = keeper.stdin(OwnedFd::from(theirs)).spawn().unwrap();
-    ours.set_nonblocking(true).unwrap();
-    let mut socket = Socket(BufReader::new(UnixStream::from_std(ours).unwrap()));
-    let request = |name| for_lab(&lab, &said("keeper", name, "request").to_string());
-
-    assert_has_the_fields_of(&said("keeper", "idle", "status"), &socket.hears(|_| true).await);
-    socket.send(request("run")).await;
-    let running = socket.hears(|it| it["attempt"]["started_at"].is_string()).await;
-    assert_has_the_fields_of(&said("keeper", "running", "status"), &running);
-    until("it has printed", async || lab.lines("logs/2.stdout") == ["begun"]).await;
-    socket.send(json!({"of_a_later_release": 1})).await;
-    for name in ["tell", "limit", "stop"] {
-        socket.send(request(name)).await;
-    }
-
-    let ended = socket.hears(|it| it["attempt"]["ending"].is_object()).await;
-    assert_has_the_fields_of(&said("keeper", "stopped", "status"), &ended);
-    let exit = &ended["attempt"]["ending"]["exited"];
-    assert_eq!(json!([exit["stopped"], exit["signal"]]), json!(["ordered", 15]));
-    let errors = BASE64_STANDARD.decode(exit["tails"]["stderr"]["data"].as_str().unwrap()).unwrap();
-    assert!(String::from_utf8(errors).unwrap().contains("its card is idle"));
-    drop(socket);
-    assert!(timeout(DEADLINE, keeper.wait()).await.unwrap().unwrap().success());
 }
 
 #[tokio::test]
@@ -115,31 +73,31 @@ async fn an_agent_adopts_an_earlier_keeper_and_steers_its_job() {
 }
 
 #[tokio::test]
-async fn the_services_run_a_job_on_an_agent_of_the_first_release() {
+async fn a_released_agent_gets_no_work_and_is_listed_as_needing_an_upgrade() {
     let lab = Lab::with("--without agent").await;
     lab.ok("host add old --out old.creds").await;
     let admin = lab.admin().await;
     let agent = Client::connect(&lab.url(), &lab.path("old.creds"), "_host", "old").await.nats;
-    let mut orders = agent.subscribe("accelbus.v1.host.old.order").await.unwrap();
-    let say = async |name: &str, token: &Value| {
-        let mut request = said("broker", name, "request");
-        request.get_mut("token").into_iter().for_each(|it| *it = token.clone());
-        let subject = said("broker", name, "subject").as_str().unwrap().replace('*', "old");
-        let reply = agent.request(subject, request.to_string().into()).await.unwrap();
-        let reply: Value = serde_json::from_slice(&reply.payload).unwrap();
-        assert!(reply.get("error").is_none(), "{name}: {reply}");
-        reply
-    };
+    let recording = std::fs::read_to_string(samples("broker/0.1.0.jsonl")).unwrap();
+    let mut token = Value::Null;
+    for operation in ["tracker.claim", "inventory.report", "tracker.report"] {
+        let subject = format!("accelbus.v1.agent.*.{operation}");
+        let line = recording.lines().find(|line| line.contains(&subject)).unwrap();
+        let mut request = serde_json::from_str::<Value>(line).unwrap()["request"].take();
+        if let Some(recorded) = request.get_mut("token") {
+            *recorded = token.clone();
+        }
+        let reply = agent.request(subject.replace('*', "old"), request.to_string().into()).await;
+        let mut reply: Value = serde_json::from_slice(&reply.unwrap().payload).unwrap();
+        assert!(reply.get("error").is_none(), "{operation}: {reply}");
+        if operation == "tracker.claim" {
+            token = reply["token"].take();
+        }
+    }
 
-    let token = say("first claim", &Value::Null).await["token"].take();
-    say("first hardware", &token).await;
-    say("first list", &token).await;
-    let id = admin.shell("T4", "true").await;
+    let id = admin.submit(json!({"command": ["true"], "queue_timeout_ms": 1500})).await;
 
-    let order = timeout(DEADLINE, orders.next()).await.unwrap().unwrap();
-    let order = serde_json::from_slice(&order.payload).unwrap();
-    assert_has_the_fields_of(&said("broker", "first start", "request"), &order);
-    say("first exit", &token).await;
-    assert_eq!(admin.wait(id, "completed").await["outcome"], "succeeded");
-    assert_eq!(admin.log(id, "stdout").await, b"begun\n");
+    assert_eq!(admin.wait(id, "completed").await["outcome"], "unschedulable");
+    let hosts = lab.ok("hosts").await;
+    assert!(hosts.contains("needs upgrade") && hosts.contains("another version"), "{hosts}");
 }

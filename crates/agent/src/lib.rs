@@ -20,6 +20,7 @@
 mod attempts;
 mod config;
 pub mod discovery;
+mod environment;
 mod error;
 mod event;
 mod folder;

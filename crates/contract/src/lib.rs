@@ -1,8 +1,10 @@
-//! Generates the published contract: an AsyncAPI file, JSON Schemas and reference pages. All of them
+//! Generates the published contract: an AsyncAPI file, JSON Schemas, reference pages and the Python
+//! client's options. All of them
 //! follow from the declarations in [`accelbus_protocol::api`], whose doc comments users read there.
 
 mod asyncapi;
 mod layout;
+mod python;
 mod reference;
 mod schemas;
 
@@ -16,16 +18,24 @@ use schemas::Schemas;
 const REQUESTS_FILE: &str = "requests.schema.json";
 const REPLIES_FILE: &str = "replies.schema.json";
 
-/// The name and the text of each file in `docs/contract/`.
-pub fn files() -> [(&'static str, String); 5] {
+/// The text of each generated file, with its path in the repository.
+pub fn files() -> Vec<(String, String)> {
     let schemas = Schemas::generate();
-    [
+    let requests = schemas.requests_file();
+    let published = [
         ("README.md", reference::index(&schemas)),
         ("types.md", reference::types(&schemas)),
         ("asyncapi.json", layout::json(&asyncapi::document(&schemas))),
-        (REQUESTS_FILE, layout::json(&schemas.requests_file())),
+        (REQUESTS_FILE, layout::json(&requests)),
         (REPLIES_FILE, layout::json(&schemas.replies_file())),
-    ]
+    ];
+    let mut files =
+        Vec::from(published.map(|(name, text)| (format!("docs/contract/{name}"), text)));
+    files.push((
+        "python/src/accelbus/_options.py".into(),
+        python::options(&requests["definitions"]),
+    ));
+    files
 }
 
 /// Each kind of event, with the service whose feed keeps it.

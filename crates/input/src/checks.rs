@@ -6,6 +6,7 @@ use std::{collections::HashSet, fmt::Debug};
 
 use accelbus_protocol::{
     amount::Mebibytes,
+    api::tracker::SubmitRequest,
     gpu,
     indices::Indices,
     limits::{JOBS_PER_ARRAY, UNFINISHED_JOBS},
@@ -16,7 +17,7 @@ use serde_json::{Value, json};
 
 use crate::{
     import,
-    job::slurm,
+    job::{env_file, file, slurm, source::Source},
     spreadsheet,
     typed::{self, Ids},
 };
@@ -142,6 +143,41 @@ pub fn sbatch(script: &str) {
         if let Some(cards) = &spec.gpu {
             let count = gpu::shorthand::parse(cards).map(|read| read.gpu_count);
             assert_eq!(count, Ok(cards.rsplit(':').next().and_then(|it| it.parse().ok())));
+        }
+    }
+}
+
+fn source(text: &str) -> Source {
+    Source { path: "given".into(), text: text.into() }
+}
+
+pub fn job_files(text: &str) {
+    // That key would have it read whatever file the input names.
+    if text.to_lowercase().replace(['_', '-', ' '], "").contains("envfile") {
+        return;
+    }
+    match file::read_source(&source(text)) {
+        Err(error) => assert!(error.starts_with("given, line "), "{text:?}: {error}"),
+        Ok(mut spec) => {
+            let request = SubmitRequest { resources: spec.resources(), ..spec.take_declared() };
+            let sent = json!(request).to_string();
+            assert_eq!(serde_json::from_str(&sent).as_ref().ok(), Some(&request), "{sent}");
+        }
+    }
+}
+
+pub fn env_files(text: &str) {
+    let parse = |text: &str| env_file::parse(&source(text), &mut Vec::new());
+    match parse(text) {
+        Err(error) => assert!(error.starts_with("given, line "), "{text:?}: {error}"),
+        // The command line makes every line end an LF before it parses a file.
+        Ok(_) if text.contains('\r') => {}
+        // Whatever it has read comes through being written in quotes.
+        Ok(variables) => {
+            let line = |(name, value): (&String, &String)| {
+                format!("{name}='{}'\n", value.replace('\'', r"'\''"))
+            };
+            assert_eq!(parse(&variables.iter().map(line).collect::<String>()), Ok(variables));
         }
     }
 }

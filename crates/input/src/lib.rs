@@ -1,4 +1,5 @@
-//! Reads what people give the command line: values, a script's `#SBATCH` lines, and spreadsheets.
+//! Reads what people give the command line: values, job files, `.env` files, a script's `#SBATCH`
+//! lines, and spreadsheets.
 //!
 //! Nothing here prints or asks a broker, so tests and fuzzers can call it millions of times.
 

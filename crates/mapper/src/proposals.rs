@@ -91,7 +91,7 @@ impl Proposals {
 pub fn not_taken(proposal: &Assignments, answer: Result<Refusals, Error>) -> Vec<JobId> {
     match answer {
         Ok(answer) => {
-            let note = |(job, cause): (JobId, String)| {
+            let note = |(job, cause): (JobId, _)| {
                 tracing::info!(job = job.get(), "an assignment was refused: {cause}");
                 job
             };

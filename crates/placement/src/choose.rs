@@ -1,6 +1,7 @@
 //! Which accelerators a job gets on one host.
 
 use accelbus_protocol::hardware::{Accelerator, Host};
+use accelbus_protocol::job::Needs;
 
 use crate::{Demand, Fleet};
 
@@ -41,7 +42,8 @@ impl Fleet {
 
     /// Whether the job may run on `host` at all, whatever cards that has.
     pub fn admits(&self, host: &Host, demand: &Demand) -> bool {
-        demand.needs.are_met_by(host) && demand.owner.is_none_or(|owner| host.facts.serves(owner))
+        let has_engine = demand.needs != Needs::Containers || host.facts.runs_containers();
+        has_engine && demand.owner.is_none_or(|owner| host.facts.serves(owner))
     }
 
     /// Whether the job would fit `host` if everything were idle.

@@ -9,9 +9,9 @@ use accelbus_protocol::{
     array::Membership,
     gpu::{Capability, Model, Vendor},
     hardware::{Accelerator, Device, Host},
+    job::Needs,
     job::{Job, JobId},
     labels::Labels,
-    needs::Needs,
     people::Owner,
     phrase::{counted, listed},
     resources::Resources,
@@ -175,10 +175,9 @@ impl Demand {
         start.checked_add(self.time_limit? + self.grace).ok()
     }
 
-    /// What it takes of a GPU of `host` that it accepts.
-    pub fn share_of(&self, host: &Host, card: &Device) -> Share {
-        let is_able = host.facts.abilities.as_ref().is_some_and(|it| it.shares_cards);
-        self.part.filter(|_| is_able).and_then(|part| part.of(card)).unwrap_or(Share::WHOLE)
+    /// What it takes of a GPU that it accepts.
+    pub fn share_of(&self, card: &Device) -> Share {
+        self.part.and_then(|part| part.of(card)).unwrap_or(Share::WHOLE)
     }
 
     /// The least that it takes of cards, wherever it goes.

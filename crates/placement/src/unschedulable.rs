@@ -4,8 +4,8 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 use accelbus_protocol::{
     hardware::{Accelerator, Host, HostFacts},
+    job::Needs,
     labels::Labels,
-    needs::Needs,
     phrase::listed,
 };
 
@@ -22,8 +22,8 @@ pub enum UnschedulableReason {
     ServesAnother,
     /// It would fit, but for accelerators that belong to others.
     OwnedByOthers,
-    /// It would fit, but for what the agents there cannot do.
-    Unable,
+    /// It would fit, but no agent there can use Docker or Podman.
+    NoContainerEngine,
     NoSuchLabels,
     NoSuchAccelerator,
     NoSuchCard,
@@ -40,7 +40,7 @@ impl UnschedulableReason {
         }
         if demand.needs != Needs::Nothing {
             let plain = Demand { needs: Needs::Nothing, ..demand.clone() };
-            return Self::find(fleet, &plain).or(Some(Self::Unable));
+            return Self::find(fleet, &plain).or(Some(Self::NoContainerEngine));
         }
         let with_cards = with_cards(fleet, demand, &hosts);
         let no_card = |host: &&Host| fleet.accepted_gpus(host, demand).next().is_none();
@@ -77,7 +77,6 @@ impl UnschedulableReason {
 
     /// Names what is lacking, the nearest thing that there is, and the way out.
     pub fn describe(self, fleet: &Fleet, demand: &Demand) -> String {
-        let needs = demand.needs;
         let demand = &Demand { needs: Needs::Nothing, ..demand.clone() };
         // Where no host at all would do, it does not matter where the job's files are.
         let anywhere = Demand { stays_on: None, ..demand.clone() };
@@ -140,19 +139,13 @@ impl UnschedulableReason {
                  user{borrow}. Ask for something else, or have an admin change the owner",
                 demand.describe(),
             ),
-            Self::Unable => {
+            Self::NoContainerEngine => {
                 let mut able = fleet.allowed_hosts(demand);
                 able.retain(|host| fleet.could_hold(host, demand));
-                match needs {
-                    Needs::Containers => format!(
-                        "it has an image, and no agent on {} can use Docker or Podman. `accelbus doctor` there says why",
-                        names(&able),
-                    ),
-                    _ => format!(
-                        "the agent on {} is too old for it. Upgrade Accelbus there",
-                        names(&able)
-                    ),
-                }
+                format!(
+                    "it has an image, and no agent on {} can use Docker or Podman. `accelbus doctor` there says why",
+                    names(&able),
+                )
             }
             Self::NoSuchLabels => format!(
                 "{no_host} has {}. `accelbus hosts` shows the labels that there are",

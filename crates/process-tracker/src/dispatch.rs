@@ -1,19 +1,19 @@
 //! Sends committed orders to agents. It reads each job's environment and script here, outside the
 //! commit loop.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use accelbus_bus::Bus;
 use accelbus_protocol::{
+    Error,
     api::agent::{Action, SendOrder, Start},
     digest::Digest,
 };
-use accelbus_store::{Database, from_json};
-use sea_orm::DbErr;
+use accelbus_store::{Database, unavailable};
 use tokio::sync::mpsc;
 
 use crate::{
-    db, slurm,
+    db,
     state::{Dispatch, Texts},
 };
 
@@ -39,29 +39,28 @@ pub async fn run(bus: Bus, database: Database, mut orders: mpsc::UnboundedReceiv
     }
 }
 
+/// Puts the job's environment and script back into its process. Returns false if they are gone.
 async fn fill_in(
     start: &mut Start,
     Texts { environment, only, script }: Texts,
     database: &Database,
     last: &mut HashMap<Digest, String>,
-) -> Result<bool, DbErr> {
+) -> Result<bool, Error> {
     let wanted: Vec<_> = environment.iter().chain(&script).collect();
     last.retain(|digest, _| wanted.contains(&digest));
     for digest in wanted {
         if !last.contains_key(digest) {
-            let Some(text) = db::text(database.reader(), digest).await? else { return Ok(false) };
+            let Some(text) = db::text(database.reader(), digest).await.map_err(unavailable)? else {
+                return Ok(false);
+            };
             last.insert(digest.clone(), text);
         }
     }
     if let Some(digest) = environment {
-        let mut variables: BTreeMap<String, String> = from_json(&last[&digest])?;
-        variables.retain(|name, _| only.as_ref().is_none_or(|only| only.contains(name)));
-        variables.append(&mut start.env);
-        start.env = variables;
+        let env = &mut start.process.env;
+        *env = serde_json::from_str(&last[&digest]).map_err(Error::internal)?;
+        env.retain(|name, _| only.as_ref().is_none_or(|only| only.contains(name)));
     }
-    if start.setup.slurm {
-        slurm::reconcile(&mut start.env);
-    }
-    start.setup.script = script.map(|digest| last[&digest].clone());
+    start.process.script = script.map(|digest| last[&digest].clone());
     Ok(true)
 }

@@ -1,6 +1,7 @@
 //! The process tracker: each job's life, and who holds which card.
 //!
-//! `api` turns messages into inputs. `state` decides, without I/O. `db` commits what it decided, and
+//! `job` is the model of a job. `api` turns messages into inputs, and `state` decides on them without
+//! I/O. `db` commits what was decided, in the form that `stored` gives it, and
 //! only then are events published, orders sent (`dispatch`) and waiters woken (`waiters`). Uploads and
 //! outputs (`files`) and `cleaning` write beside that loop, to rows that it never changes.
 
@@ -9,10 +10,10 @@ mod cleaning;
 mod db;
 mod dispatch;
 mod files;
-mod launching;
-mod record;
-mod slurm;
+mod job;
+mod records;
 mod state;
+mod stored;
 mod submission;
 mod usage;
 mod waiters;
@@ -45,8 +46,13 @@ use crate::{db::Nudges, files::Files, state::Input, waiters::Waiters};
 #[doc(hidden)]
 pub mod deciding {
     pub use crate::{
-        record::{HostRecord, JobRecord, Predecessor, Standing, Template},
-        state::{Changes, Dispatch, Input, Loaded, Lookups, Output, Tracker, Whom},
+        job::{ArrayStatus, JobRecord, Predecessor, Template},
+        records::HostRecord,
+        state::{
+            Changes, Dispatch, HostReport, Input, Loaded, Lookups, Output, SubmitAnswer, Target,
+            Tracker,
+        },
+        stored::{read_job, read_template, write_job, write_template},
         submission::Submission,
     };
 }
@@ -54,7 +60,7 @@ pub mod deciding {
 const TICK: Duration = Duration::from_millis(500);
 const SCRUB_DELAY: Duration = Duration::from_secs(2);
 /// How long a start waits for the inventory before it goes on with its own last copy.
-const INVENTORY_PATIENCE: Duration = Duration::from_secs(1);
+const INVENTORY_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -122,7 +128,7 @@ pub async fn start(
         inventory_copied: inventory_copied.clone(),
         shared_paths,
         files: files.clone(),
-        reads: Semaphore::new(api::MOST_READS),
+        reads: Semaphore::new(waiters::MOST_READS),
     };
     api.mount(&mut server).await?;
 
@@ -138,7 +144,7 @@ pub async fn start(
     service.spawn(files::copy_outputs(bus.clone(), files, nudges));
     service.spawn(cleaning);
     service.spawn(feed::keep_stream(bus));
-    let _ = time::timeout(INVENTORY_PATIENCE, inventory_copied.changed()).await;
+    let _ = time::timeout(INVENTORY_TIMEOUT, inventory_copied.changed()).await;
     Ok(service)
 }
 

@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 
 use accelbus_protocol::{
-    ProjectName, Timestamp, UserName,
+    Caller, ProjectName, Timestamp, UserName,
     api::tracker::{Grouping, UsageKey, UsageRow},
-    job::Job,
 };
 use jiff::{civil::Date, tz::TimeZone};
+
+use crate::job::{JobRecord, Placement};
 
 const DAY_MS: i64 = 24 * 3600 * 1000;
 /// A host's clock may be far off, and each day is a row.
 const MOST_DAYS: i64 = 3650;
 
+/// What GPU time is summed by.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Account {
     /// In UTC.
@@ -22,25 +24,31 @@ pub struct Account {
     pub model: String,
 }
 
-/// In milliseconds of one whole card.
+/// GPU time by account, in milliseconds of one whole card.
 #[derive(Debug, Default, PartialEq)]
 pub struct GpuTime(pub BTreeMap<Account, u64>);
 
 impl GpuTime {
     /// Adds the job's present attempt, from its start to `end`.
-    pub fn charge(&mut self, job: &Job, end: Timestamp) {
-        let Some(start) = job.started_at else { return };
+    pub fn charge(&mut self, job: &JobRecord, end: Timestamp) {
+        for placement in job.placements() {
+            self.charge_placement(&job.owner, placement, end);
+        }
+    }
+
+    fn charge_placement(&mut self, owner: &Caller, placement: &Placement, end: Timestamp) {
+        let Some(start) = placement.started_at() else { return };
         let end = end.as_millisecond();
         let start = start.as_millisecond().max(end - MOST_DAYS * DAY_MS);
         for midnight in (start - start.rem_euclid(DAY_MS)..end).step_by(DAY_MS as usize) {
             let ms = (end.min(midnight + DAY_MS) - start.max(midnight)).max(0);
             let Ok(day) = Timestamp::from_millisecond(midnight) else { return };
-            for card in job.accelerators.iter().filter(|card| card.is_gpu()) {
+            for card in placement.accelerators().filter(|card| card.is_gpu()) {
                 let part = card.partition.as_ref().map_or(String::new(), |part| format!(" {part}"));
                 let account = Account {
                     day: TimeZone::UTC.to_datetime(day).date(),
-                    project: job.project.clone(),
-                    user: job.user.clone(),
+                    project: owner.project.clone(),
+                    user: owner.user.clone(),
                     // PostgreSQL takes no NUL.
                     model: format!("{}{part}", card.product_id).replace('\0', ""),
                 };

@@ -18,8 +18,10 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-/// How many of one user's waiters read the database at a time.
-const TURNS: usize = crate::api::MOST_READS / 2;
+/// How many requests read the database at a time.
+pub const MOST_READS: usize = 8;
+/// How many of one user's waiters do.
+const TURNS: usize = MOST_READS / 2;
 
 #[derive(Clone)]
 pub enum News {

@@ -143,7 +143,7 @@ pub struct HostFacts {
     pub memory_mib: Mebibytes,
     /// Why the last search for cards failed. The cards known before it are kept.
     pub discovery_error: Option<String>,
-    /// An agent of the first release reports none: it runs plain commands, once each.
+    /// It is null until the host's agent has reported.
     pub abilities: Option<Abilities>,
     /// The `index` of each GPU, in groups that NVLink joins.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -157,6 +157,10 @@ pub struct HostFacts {
 }
 
 impl HostFacts {
+    pub fn runs_containers(&self) -> bool {
+        self.abilities.as_ref().is_some_and(|abilities| abilities.container_engine.is_some())
+    }
+
     pub fn serves(&self, owner: Owner) -> bool {
         self.only_user.as_ref().is_none_or(|user| user.owner() == owner)
     }
@@ -177,7 +181,7 @@ pub struct Abilities {
     pub limits_memory: bool,
     /// The cores that a job names are its weight.
     pub weighs_cores: bool,
-    /// Jobs can share a card. Otherwise one that asks for a part gets the whole.
+    /// Every agent reports true, and nothing depends on it.
     pub shares_cards: bool,
 }
 

@@ -25,7 +25,6 @@ pub mod labels;
 pub mod limits;
 pub mod money;
 pub mod name;
-pub mod needs;
 pub mod offer;
 pub mod operation;
 pub mod origin;

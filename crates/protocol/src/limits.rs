@@ -37,6 +37,8 @@ pub const JOBS_PER_ARRAY: u64 = 250_000;
 /// In `after` and `after_any` together. A whole array counts as one.
 pub const DEPENDENCIES: usize = 10_000;
 pub const RETRIES: u32 = 100;
+/// For how many of a job's attempts the tracker remembers which host has their logs.
+pub const LOGGED_ATTEMPTS: usize = 500;
 /// The least `lost_after_ms` of a job that is to be rerun when lost.
 pub const SHORTEST_LEASE_MS: u64 = 1000;
 

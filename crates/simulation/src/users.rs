@@ -4,7 +4,7 @@ use std::{cell::Cell, future::ready, rc::Rc, time::Duration};
 
 use accelbus_bus::CALL_TIMEOUT;
 use accelbus_mapper::deciding::{QUICK_EFFORT, explain};
-use accelbus_process_tracker::deciding::{Input, Output, Submission, Whom};
+use accelbus_process_tracker::deciding::{Input, Output, Submission, SubmitAnswer, Target};
 use accelbus_protocol::{
     Caller, Error, Timestamp,
     api::tracker::{JobChanges, SubmitRequest},
@@ -162,7 +162,9 @@ async fn submit(user: &Process, wish: &Rc<Wish>) -> JobId {
     let submission = Submission::new(wish.caller.clone(), request.clone(), &[], Uuid::nil());
     let submission = submission.expect("the request is sound");
     let input = move || Input::Submit(submission.clone().into());
-    let read = |output| if let Output::Submitted(it) = output { Some(it.id) } else { None };
+    let read = |output| {
+        if let Output::Submit(SubmitAnswer::Accepted(it)) = output { Some(it.id) } else { None }
+    };
     let id = insist(user, "a submit", input, read).await.expect("the submit is accepted");
     note!(user.world, "user has job {id}, which lasts {:.3?}: {}", wish.lasts, gist(&request));
     truth::on_acknowledged(&user.world, wish, id);
@@ -178,11 +180,12 @@ async fn meddle(user: &Process, wish: &Wish, id: JobId) {
     }
     if dice.chance(0.2) {
         user.sleep(dice.span(&[20, 20_000])).await;
-        let whom = if is_array && dice.chance(0.5) { Whom::Array(id) } else { Whom::Job(one) };
+        let target =
+            if is_array && dice.chance(0.5) { Target::Array(id) } else { Target::Job(one) };
         let time_limit_ms = dice.pick(&[None, Some(Some(1000)), Some(Some(40_000))]);
         let (changes, caller) = (JobChanges { time_limit_ms, priority: Some(250) }, caller.clone());
-        note!(user.world, "user updates {whom:?}: {changes:?}");
-        let input = move || Input::Update { caller: caller.clone(), whom, changes };
+        note!(user.world, "user updates {target:?}: {changes:?}");
+        let input = move || Input::Update { caller: caller.clone(), target, changes };
         // It is refused if the job is complete, or rented for and given more time.
         let _ = insist(user, "an update", input, |_| Some(())).await;
     }

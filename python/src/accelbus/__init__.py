@@ -21,8 +21,8 @@ from ._errors import (
     Unavailable,
     WaitTimeout,
 )
+from ._options import JobOptions, Resources
 from ._records import Array, Event, Job, Offer, Offers, Property, Submitted, Tally
-from ._requests import JobOptions, Resources
 from ._sync import Client
 
 __all__ = [

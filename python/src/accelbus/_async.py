@@ -13,8 +13,8 @@ from typing import Any, Literal, Self, Unpack
 from . import _lines
 from ._calls import SLICE, Caller, log
 from ._errors import Busy, Invalid, Unavailable
+from ._options import JobOptions, Resources
 from ._records import Array, Event, Job, Offer, Offers, Property, Submitted, Tally, read
-from ._requests import JobOptions, Resources, own_umask
 
 #: Inside a job, `"self"` is that job.
 JobId = int | Literal["self"]
@@ -71,7 +71,7 @@ class AsyncClient:
         if isinstance(command, str):
             raise Invalid("`command` is a list of the program and its arguments", "command")
         request_id = options.get("request_id") or str(uuid.uuid4())
-        body = {"umask": own_umask(), **options, "command": list(command), "request_id": request_id}
+        body = {"umask": _own_umask(), **options, "command": list(command), "request_id": request_id}
         return read(Submitted, await self.call("tracker.submit", body))
 
     async def job(self, job: JobId) -> Job:
@@ -229,3 +229,10 @@ def _id(job: JobId) -> int | str:
     """Outside a job `"self"` stays as it is, and the broker says why that will not do."""
     own = os.environ.get("ACCELBUS_JOB_ID", "")
     return int(own) if job == "self" and own.isdecimal() else job
+
+
+def _own_umask() -> int:
+    """It can be read only by setting it. A strict one keeps other threads' files private meanwhile."""
+    umask = os.umask(0o077)
+    os.umask(umask)
+    return umask

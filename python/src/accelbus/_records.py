@@ -33,6 +33,8 @@ class Submitted(Record):
     count: int
     #: Such as that no host could hold the job yet.
     warnings: list[str]
+    #: The code of each warning, such as `fits_nowhere`. It is None if there is no warning.
+    warning_codes: list[str] | None = None
 
     @property
     def ids(self) -> range:

@@ -33,7 +33,6 @@ mod progress;
 mod property;
 mod renting;
 mod replay;
-mod resource_flags;
 mod restore;
 mod run;
 mod serve;

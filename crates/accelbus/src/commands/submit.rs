@@ -10,7 +10,7 @@ use super::job_flags::{JobFlags, follow_dashes};
 use crate::{
     broker::Target,
     exit::{DONE, Exit, Status, usage},
-    job::{self, Draft, Program, prepare, submit},
+    job::{Draft, Program, prepare, submit},
     print::Format,
     typed::{Id, Ids},
 };
@@ -39,7 +39,7 @@ pub struct Args {
 
 pub async fn run(args: Args, target: &Target) -> Status {
     if args.schema {
-        writeln!(io::stdout(), "{:#}", job::file::schema())?;
+        writeln!(io::stdout(), "{:#}", accelbus_input::job::file::schema())?;
         return Ok(DONE);
     }
     let draft = args.job.into_draft(program(args.words)?)?;

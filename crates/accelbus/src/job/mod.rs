@@ -4,22 +4,18 @@
 //! another in that order, and only the result gets defaults, so that a default never hides what a
 //! lower one says.
 
-pub mod file;
 mod origin;
 mod script;
 mod send;
-mod source;
-pub mod variables;
+mod variables;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use accelbus_deployment::home;
-pub use accelbus_input::job::{Cores, Memory, Spec, paths};
-use accelbus_input::job::{nearest, parsed, slurm};
+use accelbus_input::job::{Spec, file, paths, slurm};
 use accelbus_protocol::{api::tracker::SubmitRequest, limits::SCRIPT_BYTES};
 use anyhow::Context;
 use script::Script;
@@ -47,7 +43,8 @@ pub struct Draft {
 
 /// Reads the files, and prints their warnings.
 pub fn draft(flags: Spec, file: Option<&Path>, program: Program) -> anyhow::Result<Draft> {
-    let mut spec = flags.over(file.map(file::read).transpose()?.unwrap_or_default());
+    let mut spec = flags.over(file.map(file::read).transpose().map_err(usage)?.unwrap_or_default());
+    warn(&std::mem::take(&mut spec.warnings));
     let (mut script, mut is_slurm) = (None, false);
     match program {
         Program::Command(command) if command.is_empty() => {}
@@ -72,7 +69,7 @@ pub fn draft(flags: Spec, file: Option<&Path>, program: Program) -> anyhow::Resu
         return Err(usage(format!("there is no command: write it after `--`, or {way_out}")).into());
     }
     is_slurm |= reaches_srun(script.iter().chain(&spec.command).cloned().collect());
-    if spec.image.is_none() && !spec.mounts.is_empty() {
+    if spec.image.is_none() && !spec.mount.is_empty() {
         return Err(usage("a mount is for a container: name an image too").into());
     }
 
@@ -91,38 +88,22 @@ pub fn draft(flags: Spec, file: Option<&Path>, program: Program) -> anyhow::Resu
     // A relative path names a folder of this machine.
     let names_a_folder_of_the_hosts =
         spec.cwd.as_ref().is_some_and(|cwd| cwd.path.is_absolute() || cwd.path.starts_with("~"));
+    let declared = spec.take_declared();
     let keep_env = spec.env.keys().cloned().collect();
     env.extend(spec.env);
 
-    let ms = |span: Option<Duration>| span.map(|span| span.as_millis() as u64);
     let request = SubmitRequest {
         command: spec.command,
         resources,
-        name: spec.name,
         env,
         keep_env,
         keep_cwd: cwd.is_some() && names_a_folder_of_the_hosts,
         cwd: cwd.map(paths::as_text).transpose().map_err(anyhow::Error::msg)?,
         request_id: Some(uuid::Uuid::new_v4().to_string()),
         submit_host: home::machine().ok(),
-        priority: spec.priority,
-        time_limit_ms: ms(spec.time_limit),
-        queue_timeout_ms: ms(spec.queue_timeout),
-        grace_ms: ms(spec.grace),
-        lost_after_ms: ms(spec.lost_after),
-        preemptible: spec.preemptible.unwrap_or_default(),
-        retries: spec.retries.unwrap_or_default(),
-        rerun_when_lost: spec.rerun_when_lost.unwrap_or_default(),
-        array: spec.array,
-        image: spec.image,
-        mounts: spec.mounts,
         script,
-        stdout_file: spec.stdout_file,
-        stderr_file: spec.stderr_file,
-        append_to_files: spec.append_to_files.unwrap_or_default(),
         slurm: is_slurm,
-        rent_after_ms: ms(spec.rent.and_then(|rent| rent.0)),
-        ..Default::default()
+        ..declared
     };
     Ok(Draft { request, upload, after: spec.after, after_any: spec.after_any })
 }

@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
-use accelbus_input::job::slurm::{self, Findings};
+use accelbus_input::job::{
+    Spec,
+    slurm::{self, Findings},
+    source::Source,
+};
 
-use super::{Spec, source::Source};
 use crate::{
     exit::{Exit, usage},
     print,
@@ -38,7 +41,7 @@ impl Script {
         if path.try_exists().is_ok_and(|exists| !exists) || path.is_dir() {
             return Err(usage(format!("there is no script named {typed}{way_out}")));
         }
-        let source = Source::read(path, &way_out)?;
+        let source = Source::read(path, &way_out).map_err(usage)?;
         if source.text.trim().is_empty() {
             return Err(usage(format!("{typed} is empty")));
         }
@@ -60,7 +63,9 @@ impl Script {
     /// `None` if it has no `#SBATCH` line. Prints the warnings.
     pub fn directives(&self) -> Result<Option<Spec>, Exit> {
         let (spec, Findings { warnings, refusals }) = slurm::interpret(&self.source.text);
-        warnings.into_iter().for_each(|(line, cause)| self.source.warn(line, cause));
+        for (line, cause) in warnings {
+            print::warn(&[self.source.at(line, cause)]);
+        }
         if refusals.is_empty() {
             return Ok(spec);
         }

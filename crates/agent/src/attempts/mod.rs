@@ -141,20 +141,11 @@ impl Attempts {
         let name = |given: &GivenAccelerator| {
             given.found_here().map_or_else(|| given.uuid.to_string(), Into::into)
         };
-        let devices: Vec<_> = start.accelerators.iter().map(name).collect();
-        let share = start.accelerators.first().and_then(|card| card.share);
-        let lease = start
-            .setup
-            .lease_ms
-            .map(|ms| Lease { length: Duration::from_millis(ms), renewed: None });
-        let entry = Entry {
-            devices,
-            share,
-            grace: Duration::from_millis(start.grace_ms),
-            lease,
-            ..Entry::default()
-        };
-        // The tracker's ledger should make a clash impossible, but the agent does not rely on that.
+        let devices: Vec<_> = start.accelerators().map(name).collect();
+        let share = start.gpus.first().and_then(|card| card.share);
+        let lease = start.lease.map(|length| Lease { length, renewed: None });
+        let entry = Entry { devices, share, grace: start.grace, lease, ..Entry::default() };
+        // The tracker's checks should make a clash impossible, but the agent does not rely on that.
         // Attempts that are being stopped do not count: after a restore, the tracker stops those that
         // it has forgotten and takes their cards for free. The new attempt then waits for them.
         let clash = self.clash(&entry, |other| !other.is_stopping);
@@ -225,7 +216,7 @@ impl Attempts {
     /// Changes an attempt's time limit. Gives the keeper that must be told, if there is one yet.
     pub fn on_limit(&mut self, id: AttemptId, limit: Option<u64>) -> Option<KeeperId> {
         if let Some(start) = self.waiting.iter_mut().find(|start| start.id == id) {
-            start.time_limit_ms = limit;
+            start.time_limit = limit.map(Duration::from_millis);
         }
         self.keeper_of(id)
     }

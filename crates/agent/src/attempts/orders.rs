@@ -13,7 +13,7 @@ impl Attempts {
         match order.action {
             Action::Start(start) => {
                 // An attempt with a lease starts only once the answer to a list has renewed that.
-                if start.setup.lease_ms.is_some() {
+                if start.lease.is_some() {
                     reports.list();
                 }
                 self.on_start(*start, order.after_report);

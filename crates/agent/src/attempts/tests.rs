@@ -15,14 +15,23 @@ fn start(job: u64, card: &str) -> Start {
     let card = Accelerator { device, discovered: true, host: Some(host), ..Default::default() };
     Start {
         id: id(job),
-        command: vec!["true".into()],
-        cwd: None,
-        env: BTreeMap::new(),
-        accelerators: vec![GivenAccelerator::new(&card, card.host.as_ref().unwrap())],
-        account: None,
-        time_limit_ms: None,
-        grace_ms: 0,
-        setup: Default::default(),
+        process: Default::default(),
+        job: serde_json::from_value(serde_json::json!({
+            "user": {"caller": {"project": "admin", "user": "admin"}, "account_is_chosen": false},
+            "host": "gpu-1",
+            "restarts": 0,
+        }))
+        .unwrap(),
+        gpus: vec![GivenAccelerator::new(&card, card.host.as_ref().unwrap())],
+        others: Vec::new(),
+        cpu: None,
+        memory: None,
+        time_limit: None,
+        grace: Duration::ZERO,
+        lease: None,
+        log_offsets: None,
+        folder: None,
+        laptop_folder: None,
     }
 }
 
@@ -174,7 +183,7 @@ fn a_card_is_shared_until_it_is_full() {
     let mut attempts = Attempts::default();
     for (job, share) in [(2, Some(0.5)), (3, None), (4, Some(0.5)), (5, Some(0.001))] {
         let mut start = start(job, "GPU-0");
-        start.accelerators[0].share = share.map(Share::from);
+        start.gpus[0].share = share.map(Share::from);
         attempts.on_start(start, 0);
     }
     assert_eq!(launch(&mut attempts), [2, 4]);

@@ -17,7 +17,7 @@ use std::{
 };
 
 use accelbus_protocol::{
-    api::agent::Claimant,
+    api::agent::{Claimant, PROTOCOL},
     digest::Digest,
     job::{AttemptId, JobId, Stream},
 };
@@ -138,6 +138,7 @@ impl Folder {
     /// A cloned VM has the same journal in another boot, and a copied folder has another inode.
     pub(crate) fn claimant(&self, journal: Uuid) -> Claimant {
         Claimant {
+            protocol: PROTOCOL,
             lineage: format!("{journal}/{}/{}", self.0.boot, self.0.inode),
             boot: self.0.boot.clone(),
             description: format!(

@@ -25,10 +25,10 @@ use procfs::{
 };
 
 use super::{
-    files::SRUN,
     limits, mounts,
     wire::{self, Container, KeeperId, Launch},
 };
+use crate::environment::slurm::SRUN;
 use crate::system::{
     cgroup,
     engine::{self, Engine},
@@ -62,7 +62,7 @@ impl Running {
         let mounts = launch.as_the_job(|| {
             let check =
                 |mount| mounts::check(mount, &container.allowed_mounts, launch.account.is_some());
-            let checked = container.mounts.iter().map(check).collect::<Result<Vec<_>, _>>();
+            let checked = launch.process.mounts.iter().map(check).collect::<Result<Vec<_>, _>>();
             let checked = checked.and_then(|checked| match launch.account {
                 Some(_) => mounts::make_places(&checked, container.cwd.as_deref()).and(Ok(checked)),
                 None => Ok(checked),
@@ -75,7 +75,7 @@ impl Running {
             id_file: wire::container_id_name(keeper).into(),
             env_file: wire::container_env_name(keeper).into(),
         };
-        let (lines, others) = split_variables(&launch.env)?;
+        let (lines, others) = split_variables(&launch.process.env)?;
         write_secret(&running.env_file, lines.as_bytes())
             .map_err(bad_host("write the container's variables"))?;
 
@@ -87,14 +87,16 @@ impl Running {
             .arg("--env-file")
             .arg(&running.env_file);
         for name in others {
-            command.env(name, &launch.env[name]).arg(format!("--env={name}"));
+            command.env(name, &launch.process.env[name]).arg(format!("--env={name}"));
         }
         command.args(options(launch, container, mounts)).arg(container.image.to_string());
-        let program =
-            launch.script.as_ref().map_or_else(|| launch.command[0].clone(), |_| inside("script"));
+        let program = launch
+            .script
+            .as_ref()
+            .map_or_else(|| launch.process.command[0].clone(), |_| inside("script"));
         command
             .arg(program)
-            .args(&launch.command[1..])
+            .args(&launch.process.command[1..])
             .process_group(0)
             .stdout(stdout)
             .stderr(stderr);
@@ -221,7 +223,7 @@ fn options(launch: &Launch, container: &Container, mut mounts: Vec<Mount>) -> Ve
     options.extend(container.cards.iter().cloned());
     options.extend(limit_options(launch));
     if container.engine.is_podman {
-        options.extend(launch.umask.map(|umask| format!("--umask={umask:04o}")));
+        options.push(format!("--umask={:04o}", launch.umask()));
     }
 
     let given = [
@@ -229,7 +231,7 @@ fn options(launch: &Launch, container: &Container, mut mounts: Vec<Mount>) -> Ve
         Some((&launch.socket, "socket", false)),
         Some((&container.binary, "accelbus", true)).filter(|(binary, ..)| binary.exists()),
         launch.upload.as_ref().map(|_| (&launch.cwd, "work", false)),
-        launch.script.as_ref().map(|(path, _)| (path, "script", true)),
+        launch.script.as_ref().map(|path| (path, "script", true)),
         launch.slurm_folder.as_ref().map(|folder| (folder, "slurm", false)),
     ];
     let own = |(source, name, read_only): (&PathBuf, _, _)| Mount {
@@ -258,7 +260,7 @@ fn options(launch: &Launch, container: &Container, mut mounts: Vec<Mount>) -> Ve
 
 /// An engine's own default for `memlock` is too low for NCCL.
 fn limit_options(launch: &Launch) -> impl Iterator<Item = String> {
-    limits::of_job(&launch.ulimits).filter_map(|(name, _, limit)| {
+    limits::of_job(&launch.process.ulimits).filter_map(|(name, _, limit)| {
         let name = match name {
             Ulimit::Core => "core",
             Ulimit::Cpu => "cpu",

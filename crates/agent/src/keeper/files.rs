@@ -21,9 +21,6 @@ use crate::system::{
     shortage::{self, bad_host},
 };
 
-/// The path of `srun` within the folder that a Slurm script gets.
-pub const SRUN: &str = "bin/srun";
-
 /// The files of one attempt.
 pub struct Files {
     pub output: PathBuf,
@@ -40,11 +37,11 @@ impl Files {
             output: launch.output.clone(),
             output_mark: launch.output_mark.clone(),
             copy_of_upload: launch.upload.as_ref().map(|_| launch.cwd.clone()),
-            script: launch.script.as_ref().map(|(path, _)| path.clone()),
+            script: launch.script.clone(),
         };
         // A keeper that was killed may have left them.
         files.remove_copies();
-        if let Some((path, text)) = &launch.script {
+        if let (Some(path), Some(text)) = (&launch.script, &launch.process.script) {
             write_script(path, text, account).map_err(bad_host("write the script"))?;
         }
         if let Some(archive) = &launch.upload {
@@ -99,10 +96,10 @@ pub fn open_copies(launch: &Launch) -> Result<[Option<File>; 2], Ending> {
                 | OFlags::APPEND
                 | OFlags::NONBLOCK
                 | OFlags::CLOEXEC;
-            flags.set(OFlags::TRUNC, launch.empties_copies);
+            flags.set(OFlags::TRUNC, launch.is_first_start && !launch.process.append_to_files);
             io::Result::Ok(Some(File::from(rustix::fs::open(&path, flags, Mode::from(0o666))?)))
         };
-        limits::with_umask(launch.umask, open).map_err(|error| {
+        limits::with_umask(launch.umask(), open).map_err(|error| {
             match shortage::is_cause_of(&error) {
                 true => bad_host("open the job's file")(error),
                 false => Ending::BadJob {

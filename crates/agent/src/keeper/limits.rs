@@ -36,8 +36,7 @@ fn soft_limit(name: Ulimit, wanted: &Ulimits, own: &Rlimit) -> Option<u64> {
 }
 
 /// Does `work` under a job's umask. A keeper creates no other files meanwhile.
-pub fn with_umask<T>(umask: Option<u32>, work: impl FnOnce() -> T) -> T {
-    let Some(umask) = umask else { return work() };
+pub fn with_umask<T>(umask: u32, work: impl FnOnce() -> T) -> T {
     let before = rustix::process::umask(Mode::from_raw_mode(umask));
     let result = work();
     rustix::process::umask(before);

@@ -25,10 +25,14 @@ pub fn spawn(
     stderr: PipeWriter,
 ) -> Result<Child, Ending> {
     let mut command = Command::new(find_program(launch)?);
-    command.arg0(&launch.command[0]).args(&launch.command[1..]).env_clear().envs(&launch.env);
+    command
+        .arg0(&launch.process.command[0])
+        .args(&launch.process.command[1..])
+        .env_clear()
+        .envs(&launch.process.env);
     command.current_dir(&launch.cwd).process_group(0);
     command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
-    let mut limits: Vec<_> = limits::of_job(&launch.ulimits).collect();
+    let mut limits: Vec<_> = limits::of_job(&launch.process.ulimits).collect();
     limits.retain(|(_, resource, limit)| rustix::process::getrlimit(*resource) != *limit);
     // Without a hook, the process is started in a faster way.
     if procs_file.is_some() || !limits.is_empty() {
@@ -47,7 +51,7 @@ pub fn spawn(
             command.pre_exec(prepare);
         }
     }
-    limits::with_umask(launch.umask, || command.spawn()).map_err(|error| blame(launch, error))
+    limits::with_umask(launch.umask(), || command.spawn()).map_err(|error| blame(launch, error))
 }
 
 /// A failed `exec` does not say whether the folder or the program was missing, so both are looked for
@@ -56,14 +60,14 @@ fn find_program(launch: &Launch) -> Result<PathBuf, Ending> {
     let bad = |error, message| Err(Ending::BadJob { error, message });
     let folder = quoted(&launch.cwd.to_string_lossy());
     job_folder::check(&launch.cwd, launch.cwd_identity.as_ref())?;
-    if let Some((path, _)) = &launch.script {
+    if let Some(path) = &launch.script {
         return Ok(path.clone());
     }
-    let name = launch.command.first().map_or("", String::as_str);
+    let name = launch.process.command.first().map_or("", String::as_str);
     let hint = if name.contains(' ') { "; for a shell's command line, use `sh -c`" } else { "" };
     let found = match name.contains('/') {
         true => Some(launch.cwd.join(name)).filter(|path| path.exists()),
-        false => which::which_in(name, launch.env.get("PATH"), &launch.cwd).ok(),
+        false => which::which_in(name, launch.process.env.get("PATH"), &launch.cwd).ok(),
     };
     let place = match name {
         _ if name.starts_with('/') => String::new(),
@@ -82,8 +86,8 @@ fn find_program(launch: &Launch) -> Result<PathBuf, Ending> {
 }
 
 fn blame(launch: &Launch, error: io::Error) -> Ending {
-    let program = &launch.command[0];
-    let limits_memory = |name| launch.ulimits.get(&name).is_some_and(|&limit| limit >= 0);
+    let program = &launch.process.command[0];
+    let limits_memory = |name| launch.process.ulimits.get(&name).is_some_and(|&limit| limit >= 0);
     let cause = match Errno::from_io_error(&error) {
         Some(Errno::NOMEM) if limits_memory(Ulimit::As) || limits_memory(Ulimit::Data) => {
             "it does not fit within the submitter's `ulimit -v` or `ulimit -d`".into()

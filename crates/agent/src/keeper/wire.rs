@@ -1,7 +1,7 @@
 //! What an agent and a keeper say to each other: one JSON value a line, over a Unix socket.
 //!
-//! A keeper may outlive an upgrade of the agent, so both sides ignore what they do not know, and
-//! this protocol changes only by adding.
+//! A keeper may outlive an upgrade of the agent, and a new agent adopts it. So every message changes
+//! only by adding, except [`Launch`], which goes only to a keeper of the same [`VERSION`].
 
 use std::{
     collections::BTreeMap,
@@ -13,9 +13,9 @@ use std::{
 use accelbus_protocol::{
     amount::{Mebibytes, Millicores},
     api::agent::{Ending, Progress},
-    container::{Image, Mount},
-    job::AttemptId,
-    origin::{FolderIdentity, Ulimits},
+    container::Image,
+    job::{AttemptId, ProcessSpec},
+    origin::{DEFAULT_UMASK, FolderIdentity},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
@@ -72,10 +72,10 @@ pub enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub id: AttemptId,
-    pub command: Vec<String>,
+    /// The process as it was submitted, except that `env` is complete: nothing is inherited.
+    pub process: ProcessSpec,
+    /// The folder on the host in which it starts. This takes the place of the process's own `cwd`.
     pub cwd: PathBuf,
-    /// All of it: nothing is inherited.
-    pub env: BTreeMap<String, String>,
     /// `None` is the keeper's own.
     pub account: Option<Account>,
     pub output: PathBuf,
@@ -84,9 +84,10 @@ pub struct Launch {
     pub socket: PathBuf,
     pub stdout: LogPlan,
     pub stderr: LogPlan,
-    pub empties_copies: bool,
-    pub time_limit_ms: Option<u64>,
-    pub grace_ms: u64,
+    /// No earlier attempt of the job has started.
+    pub is_first_start: bool,
+    pub time_limit: Option<Duration>,
+    pub grace: Duration,
     /// What an attached command gets. With none, nothing can attach.
     pub shared_env: BTreeMap<String, String>,
     pub cpu: Option<Millicores>,
@@ -94,23 +95,20 @@ pub struct Launch {
     pub lease: Option<Lease>,
     /// An archive to unpack as `cwd`.
     pub upload: Option<PathBuf>,
-    /// Where to write the program, and its text.
-    pub script: Option<(PathBuf, String)>,
+    /// Where to write the process's script.
+    pub script: Option<PathBuf>,
     pub container: Option<Container>,
     /// Where to put what a Slurm script needs, if the job is one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slurm_folder: Option<PathBuf>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub umask: Option<u32>,
-    /// The submitter's limits, if they are to apply.
-    #[serde(default, skip_serializing_if = "Ulimits::is_empty")]
-    pub ulimits: Ulimits,
     /// The folder that `cwd` must be.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cwd_identity: Option<FolderIdentity>,
 }
 
 impl Launch {
+    pub fn umask(&self) -> u32 {
+        self.process.umask.unwrap_or(DEFAULT_UMASK)
+    }
+
     pub fn uid(&self) -> u32 {
         self.account
             .as_ref()
@@ -148,7 +146,6 @@ pub struct Container {
     pub image: Image,
     /// Inside it. `None` is the image's own.
     pub cwd: Option<String>,
-    pub mounts: Vec<Mount>,
     pub allowed_mounts: Vec<AllowedMount>,
     /// The engine's options that give it its cards.
     pub cards: Vec<String>,

@@ -63,7 +63,7 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
     /// Takes the first waiting attempt that has its upload, and enough of its lease left.
     fn next_ready(&mut self) -> Option<(Start, Option<Lease>)> {
         self.attempts.next_waiting(|start, lease| {
-            if let Some(digest) = &start.setup.upload
+            if let Some(digest) = &start.process.upload
                 && (self.fetching.contains(digest)
                     || !self.outside.provide_upload(digest, start.id))
             {

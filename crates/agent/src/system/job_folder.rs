@@ -17,10 +17,10 @@ use super::run_as::AccountRule;
 /// Tells the tracker which folder this host has at a path, so that it can compare the submitter's.
 pub async fn identify(
     accounts: AccountRule,
-    FolderRequest { path, user, account }: FolderRequest,
+    FolderRequest { path, user }: FolderRequest,
 ) -> Result<Option<FolderIdentity>, Error> {
     let look = move || {
-        let account = accounts.choose(Some(&user), account.as_deref(), |_| Ok("/".into()));
+        let account = accounts.choose(&user, |_| Ok("/".into()));
         let look = || origin::identify(Path::new(&path));
         match account.map_err(|_| io::Error::other("the user has no account here"))? {
             Some(account) => account.act(look)?,

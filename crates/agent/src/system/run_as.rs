@@ -123,35 +123,32 @@ impl AccountRule {
     /// `None` is the agent's own account. `private_home` gives the home of a private uid.
     pub(crate) fn choose(
         &self,
-        user: Option<&JobUser>,
-        on_record: Option<&str>,
+        user: &JobUser,
         private_home: impl FnOnce(u32) -> io::Result<PathBuf>,
     ) -> Result<Option<Account>, Ending> {
         let find = |name| Account::find(name).map_err(bad_host("look up a Unix account"));
-        let user = match (self, user) {
-            (Self::AllAsAgent, _) => return Ok(None),
-            (Self::AllAs(name), _) => {
+        match self {
+            Self::AllAsAgent => return Ok(None),
+            Self::AllAs(name) => {
                 let missing = || Ending::bad_host(format!("there is no Unix account {name}"));
                 return find(name)?.ok_or_else(missing).map(Some);
             }
-            (_, None) => {
-                return Err(Ending::bad_host("the order names no user"));
-            }
-            (Self::OnlyUser(only), Some(user)) if *only == user.caller => return Ok(None),
+            Self::OnlyUser(only) if *only == user.caller => return Ok(None),
             // The tracker places no such job, unless it had not yet heard of the rule.
-            (Self::OnlyUser(_), Some(_)) => return Err(Ending::bad_host(self.to_string())),
-            (Self::PerUser { operator }, Some(user)) => {
+            Self::OnlyUser(_) => return Err(Ending::bad_host(self.to_string())),
+            Self::PerUser { operator } => {
                 if operator.as_ref() == Some(&user.caller) && !user.account_is_chosen {
                     return Ok(None);
                 }
-                user
             }
-        };
+        }
         let is_allowed = |account: &Account| match user.account_is_chosen {
             true => account.uid != 0,
             false => account.uid >= FIRST_PERSONAL_UID && !HIGH_SYSTEM_UIDS.contains(&account.uid),
         };
-        if let Some(account) = on_record.map(find).transpose()?.flatten().filter(is_allowed) {
+        if let Some(account) =
+            user.account.as_deref().map(find).transpose()?.flatten().filter(is_allowed)
+        {
             return Ok(Some(account));
         }
         let name = &user.caller.user;

@@ -1,7 +1,13 @@
 //! What a person says about a job, in any of the places where they can say it.
 
+pub mod env_file;
+pub mod file;
+pub mod form;
+mod kinds;
+pub mod options;
 pub mod paths;
 pub mod slurm;
+pub mod source;
 mod spec;
 pub mod variable;
 

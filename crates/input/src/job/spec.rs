@@ -1,28 +1,33 @@
 //! What one source says about a job. Whatever it does not say is absent, not a default.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use accelbus_protocol::{
     HostName, ProfileName,
     amount::Mebibytes,
-    container::{Image, Mount},
+    api::tracker::SubmitRequest,
     gpu::{Model, shorthand},
-    indices::Indices,
     labels::Labels,
     resources::Resources,
     wanted::Wanted,
 };
 
-use super::paths::Folder;
-use crate::typed::{Ids, Rent};
+use super::{
+    kinds::{self, Kind},
+    paths::Folder,
+};
+use crate::typed::Ids;
 
 macro_rules! spec {
     ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
+        /// What flags, a job file or a script's `#SBATCH` lines say about a job.
         #[derive(Debug, Default, PartialEq)]
         pub struct Spec {
             $($(#[$doc])* pub $field: $type,)*
             /// The variables that were named.
             pub env: BTreeMap<String, String>,
+            /// What the person is to be told about the files that were read.
+            pub warnings: Vec<String>,
         }
 
         impl Spec {
@@ -31,52 +36,61 @@ macro_rules! spec {
                 Self {
                     $($field: if self.$field == <$type>::default() { lower.$field } else { self.$field },)*
                     env: lower.env.into_iter().chain(self.env).collect(),
+                    warnings: [self.warnings, lower.warnings].concat(),
                 }
             }
         }
     };
 }
 
-spec! {
-    command: Vec<String>,
-    name: Option<String>,
-    /// As `--gpu` takes it.
-    gpu: Option<String>,
-    gpu_slice: Option<Mebibytes>,
-    accelerators: Vec<Wanted>,
-    cpus: Option<Cores>,
-    memory: Option<Memory>,
-    hosts: Vec<HostName>,
-    labels: Labels,
-    prefer: Vec<Model>,
-    profile: Option<ProfileName>,
-    cwd: Option<Folder>,
-    clean_env: Option<bool>,
-    time_limit: Option<Duration>,
-    queue_timeout: Option<Duration>,
-    grace: Option<Duration>,
-    lost_after: Option<Duration>,
-    priority: Option<u8>,
-    preemptible: Option<bool>,
-    retries: Option<u32>,
-    rerun_when_lost: Option<bool>,
-    array: Option<Indices>,
-    after: Vec<Ids>,
-    after_any: Vec<Ids>,
-    image: Option<Image>,
-    mounts: Vec<Mount>,
-    upload: Option<bool>,
-    rent: Option<Rent>,
-    spot: Option<bool>,
-    max_price: Option<f64>,
-    providers: Vec<String>,
-    regions: Vec<String>,
-    stdout_file: Option<String>,
-    stderr_file: Option<String>,
-    append_to_files: Option<bool>,
-    /// The values of those `#SBATCH` options that a job can read back, by the name of their variable.
-    slurm_variables: BTreeMap<&'static str, String>,
+macro_rules! declare_spec {
+    ($($group:ident {
+        $($(#[$doc:meta])* $field:ident: $type:ty $(=> $key:ident: $kind:ident, $help:literal)?;)*
+    })*) => {
+        spec! {
+            $($($($key: <kinds::$kind as Kind>::Given,)?)*)*
+            command: Vec<String>,
+            /// As `--gpu` takes it.
+            gpu: Option<String>,
+            gpu_slice: Option<Mebibytes>,
+            accelerators: Vec<Wanted>,
+            cpus: Option<Cores>,
+            memory: Option<Memory>,
+            hosts: Vec<HostName>,
+            /// Each as `NAME[=VALUE]`. They have been checked.
+            labels: Vec<String>,
+            prefer: Vec<Model>,
+            profile: Option<ProfileName>,
+            spot: Option<bool>,
+            max_price: Option<f64>,
+            providers: Vec<String>,
+            regions: Vec<String>,
+            cwd: Option<Folder>,
+            upload: Option<bool>,
+            clean_env: Option<bool>,
+            after: Vec<Ids>,
+            after_any: Vec<Ids>,
+            /// Standard error goes to `stdout_file` unless it has a file of its own, as under Slurm.
+            joins_stderr: bool,
+            /// The values of those `#SBATCH` options that a job can read back, by the name of their variable.
+            slurm_variables: BTreeMap<&'static str, String>,
+        }
+
+        impl Spec {
+            /// Moves the options of the protocol's table into their fields of a new submit.
+            pub fn take_declared(&mut self) -> SubmitRequest {
+                if self.joins_stderr && self.stderr_file.is_none() {
+                    self.stderr_file.clone_from(&self.stdout_file);
+                }
+                SubmitRequest {
+                    $($($($field: kinds::$kind::into_field(std::mem::take(&mut self.$key)),)?)*)*
+                    ..SubmitRequest::default()
+                }
+            }
+        }
+    };
 }
+accelbus_protocol::with_job_options!(declare_spec);
 
 /// An amount for each card stays so to the end, since a flag may yet change the number of cards.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -112,7 +126,7 @@ impl Spec {
             cpu,
             memory_gb,
             hosts: self.hosts.clone(),
-            labels: self.labels.clone(),
+            labels: Labels::from_pairs(self.labels.iter().map(String::as_str)).unwrap_or_default(),
             prefer: self.prefer.clone(),
             profile: self.profile.clone(),
             allow_spot: self.spot,

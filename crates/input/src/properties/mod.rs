@@ -1,6 +1,7 @@
 //! Each reader gives the value that was meant, in any spelling, and passes its check on near misses.
 
 mod imports;
+mod job_files;
 mod sbatch;
 mod values;
 

@@ -81,7 +81,7 @@ impl Explainer<'_> {
 
         let is_free = |card: &Accelerator| match view.layout.place_of(card.uuid) {
             Some((home, number)) if home == at => {
-                host_state.load.shares[number] + demand.share_of(host, &card.device) <= Share::WHOLE
+                host_state.load.shares[number] + demand.share_of(&card.device) <= Share::WHOLE
             }
             _ => state.is_remote_free(card, demand),
         };

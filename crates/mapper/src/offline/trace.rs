@@ -60,7 +60,7 @@ impl TraceHost {
         let facts = HostFacts {
             cpu: self.cpu_milli as f64 / 1000.0,
             memory_mib: Mebibytes(self.memory_mib),
-            abilities: Some(Abilities { shares_cards: true, ..Abilities::default() }),
+            abilities: Some(Abilities::default()),
             ..HostFacts::default()
         };
         let host = Host { facts, joined: true, ..Host::new(name.clone(), Timestamp::UNIX_EPOCH) };

@@ -72,7 +72,7 @@ impl Candidates {
         let mut lists: Vec<Vec<Candidate>> = Vec::new();
         for card in fleet.accepted_gpus(host, demand) {
             let number = machine.cards.iter().position(|own| own.uuid == card.uuid)?;
-            let share = demand.share_of(host, &card.device);
+            let share = demand.share_of(&card.device);
             if share > allowance || (heeds_bookings && !fleet.lets(card.uuid, demand, now)) {
                 continue;
             }

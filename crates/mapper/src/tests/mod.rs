@@ -62,7 +62,7 @@ impl Lab {
             Accelerator { host: Some(name.clone()), device, discovered: true, ..Default::default() }
         };
         (0..).zip(models).map(card).for_each(|card| self.add(card));
-        let abilities = Some(Abilities { shares_cards: true, ..Default::default() });
+        let abilities = Some(Abilities::default());
         let facts =
             HostFacts { cpu: 8.0, memory_mib: Mebibytes(32768), abilities, ..Default::default() };
         self.put(Item::Host(Host { facts, joined: true, ..Host::new(name.clone(), NOW) }));

@@ -48,14 +48,6 @@ fn a_mig_instance_is_taken_whole_by_a_part_that_it_covers() {
 }
 
 #[test]
-fn an_agent_that_cannot_share_gives_a_part_the_whole_card() {
-    let mut lab = Lab::default().host("a", &["T4"]);
-    lab.change_host("a", |host| host.facts.abilities = None);
-    _ = ["0.25", "0.25"].map(|gpu| lab.submit(gpu, ""));
-    assert_eq!(lab.place(), ["2 a [0]"]);
-}
-
-#[test]
 fn small_jobs_leave_a_whole_host_for_a_large_one() {
     let mut lab = Lab::default().host("a", &["T4"; 4]).host("b", &["T4"; 2]).host("c", &["T4"; 2]);
     for expected in ["2 b [0]", "3 b [1]", "4 c [0]"] {

@@ -82,7 +82,7 @@ impl Lab {
         let fleet = &self.view.fleet;
         fleet.allowed_hosts(demand).into_iter().any(|host| {
             let is_free = |card: &Accelerator| {
-                self.held(card) + demand.share_of(host, &card.device) <= Share::WHOLE
+                self.held(card) + demand.share_of(&card.device) <= Share::WHOLE
             };
             host.capacity().covers(self.used(host) + demand.amounts)
                 && fleet.choose(host, demand, is_free).is_some()

@@ -9,10 +9,10 @@ use accelbus_protocol::{
 };
 use uuid::Uuid;
 
-use super::{Api, unexpected};
+use super::Api;
 use crate::{
     db,
-    state::{Input, Output},
+    state::{HostReport, Input},
 };
 
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
@@ -55,9 +55,6 @@ impl Api {
             .attempts
             .iter()
             .try_for_each(|progress| check_size("attempts", progress, PROGRESS_BYTES))?;
-        match self.apply(Input::Report { host, report }).await? {
-            Output::Reported(receipt) => Ok(receipt),
-            other => Err(unexpected(other)),
-        }
+        self.ask(HostReport { host, report }).await
     }
 }

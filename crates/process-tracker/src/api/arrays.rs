@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::{Api, jobs::check_changes};
 use crate::{
     db,
-    state::{Input, Whom},
+    state::{Input, Target},
     waiters::News,
 };
 
@@ -55,7 +55,7 @@ impl Api {
     ) -> Result<Array, Error> {
         check_changes(changes)?;
         let updated = self
-            .apply(Input::Update { caller: caller.clone(), whom: Whom::Array(id), changes })
+            .apply(Input::Update { caller: caller.clone(), target: Target::Array(id), changes })
             .await;
         let array = self.controlled_array(&caller, id).await?;
         match updated {
@@ -63,7 +63,7 @@ impl Api {
                 ErrorCode::Conflict,
                 format!("array {id} is complete, and can only be read"),
             )),
-            updated => updated.map(|_| array),
+            updated => updated.map(|()| array),
         }
     }
 

@@ -13,16 +13,13 @@ use accelbus_protocol::{
 use uuid::Uuid;
 
 use super::Api;
-use crate::{
-    db::{
-        self,
-        files::{output_name, upload_names},
-    },
-    state::ownership::owner_of,
+use crate::db::{
+    self,
+    files::{output_name, upload_names},
 };
 
 /// A host lists a whole folder before it gives the first part.
-const HOST_PATIENCE: Duration = Duration::from_secs(8);
+const HOST_TIMEOUT: Duration = Duration::from_secs(8);
 
 impl Api {
     pub(super) async fn upload(
@@ -48,7 +45,9 @@ impl Api {
         UploadPart { job, offset }: UploadPart,
     ) -> Result<Downloaded, Error> {
         let job = self.job_on(&host, job).await?;
-        for name in job.upload.iter().flat_map(|digest| upload_names(&owner_of(&job), digest)) {
+        for name in
+            job.spec.attachments.upload.iter().flat_map(|digest| upload_names(&job.owner, digest))
+        {
             if let Some(part) = self.stored_part(&name, offset).await? {
                 return Ok(part);
             }
@@ -62,7 +61,7 @@ impl Api {
         caller: Caller,
         DownloadRequest { id, offset, transfer }: DownloadRequest,
     ) -> Result<Downloaded, Error> {
-        let job = self.controlled_record(&caller, id).await?.job;
+        let job = self.controlled_record(&caller, id).await?.view();
         if transfer.is_none() {
             match self.stored_part(&output_name(id), offset).await? {
                 Some(part) => return Ok(part),
@@ -77,7 +76,7 @@ impl Api {
         }
         let running_on =
             job.host.clone().filter(|_| job.outcome.is_none() && job.started_at.is_some());
-        // Of a lost job, and of one that an earlier release ran, nobody said whether it left anything.
+        // Nobody has said whether a lost job left anything.
         let unknown_on = job.host.filter(|_| job.started_at.is_some() && job.usage.is_none());
         let Some(host) = running_on.or(job.output.map(|output| output.host)).or(unknown_on) else {
             return Err(Error::not_found(format!(
@@ -86,7 +85,7 @@ impl Api {
         };
         let transfer = transfer.unwrap_or_else(Uuid::new_v4);
         let request = OutputRequest { job: id, transfer, offset, most_bytes: None };
-        self.bus.call_within::<ReadOutput>(&host, &request, HOST_PATIENCE).await.map_err(|error| {
+        self.bus.call_within::<ReadOutput>(&host, &request, HOST_TIMEOUT).await.map_err(|error| {
             match error.is_transient() {
                 true => Error::unavailable(format!(
                     "the output of job {id} is only on {host}, which is offline, busy or gone"

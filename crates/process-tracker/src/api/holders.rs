@@ -5,7 +5,6 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use accelbus_protocol::{
     Caller, Error,
     api::tracker::{Holder, Holders, HoldersRequest, Settlement},
-    job::Job,
 };
 use accelbus_store::unavailable;
 use tokio::time;
@@ -14,7 +13,7 @@ use uuid::Uuid;
 use super::Api;
 use crate::db;
 
-const SETTLE_PATIENCE: Duration = Duration::from_secs(10);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Api {
     pub(super) async fn settle(
@@ -24,7 +23,7 @@ impl Api {
     ) -> Result<Holders, Error> {
         let mut copied = self.inventory_copied.clone();
         let caught_up = async { copied.wait_for(|at| at.has_reached(request.after)).await.is_ok() };
-        match time::timeout(SETTLE_PATIENCE, caught_up).await {
+        match time::timeout(SETTLE_TIMEOUT, caught_up).await {
             Ok(true) => self.list_holders(Caller::admin(), request.holders).await,
             _ => Err(Error::unavailable("the tracker is behind the inventory")),
         }
@@ -43,21 +42,20 @@ impl Api {
         let placed = db::placed_jobs(reader).await.map_err(unavailable)?;
         let hosts = db::availability(reader, None, u32::MAX as usize).await.map_err(unavailable)?;
 
-        let placed = placed.into_iter().filter_map(|job: Job| {
-            let holder = Holder {
+        let placed = placed.iter().flat_map(|job| {
+            job.placements().map(|placement| Holder {
                 job: Some(job.id),
-                project: Some(job.project),
-                user: Some(job.user),
-                host: job.host?,
-                accelerators: job.accelerators.iter().map(|card| card.uuid).collect(),
-                since: job.started_at,
+                project: Some(job.owner.project.clone()),
+                user: Some(job.owner.user.clone()),
+                host: placement.host.clone(),
+                accelerators: placement.accelerators().map(|card| card.uuid).collect(),
+                since: placement.started_at(),
                 withheld: false,
-                share: job.accelerators.first().and_then(|card| card.share),
-                preemptible: job.preemptible,
-                idle: job.idle_since.is_some(),
-                overrun: job.overrun_mib.is_some(),
-            };
-            Some(holder)
+                share: placement.gpus.first().and_then(|card| card.share),
+                preemptible: job.spec.scheduling.preemptible,
+                idle: job.attempt().is_some_and(|attempt| attempt.idle_since.is_some()),
+                overrun: placement.overrun.is_some(),
+            })
         });
         let withheld = hosts.iter().flat_map(|host| {
             host.withheld.iter().map(|lost| Holder {

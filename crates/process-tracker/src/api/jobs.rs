@@ -9,11 +9,11 @@ use accelbus_protocol::{
     limits,
 };
 
-use super::{Api, unexpected};
+use super::Api;
 use crate::{
     db,
-    record::JobRecord,
-    state::{Input, Output, Whom},
+    job::JobRecord,
+    state::{ExpectedEnds, Input, ReleaseHeld, Target},
     submission::check_span,
 };
 
@@ -22,14 +22,15 @@ impl Api {
         self.read(|reader| db::job(reader, caller, id)).await?.ok_or_else(|| id.not_found())
     }
 
-    /// The state machine knows unfinished jobs only. This tells a completed one from none at all.
-    pub(super) async fn change(
+    /// The state machine knows unfinished jobs only. This looks at the `result` of a change, and tells a
+    /// completed job from none at all.
+    pub(super) async fn explain_not_found<T>(
         &self,
         caller: &Caller,
         id: JobId,
-        input: Input,
-    ) -> Result<Output, Error> {
-        match self.apply(input).await {
+        result: Result<T, Error>,
+    ) -> Result<T, Error> {
+        match result {
             Err(error) if error.code == ErrorCode::NotFound => {
                 self.controlled_record(caller, id).await?;
                 Err(Error::new(
@@ -46,7 +47,7 @@ impl Api {
         caller: Caller,
         ById { id }: ById,
     ) -> Result<Job, Error> {
-        self.shown_to(&caller, self.record(&caller, id).await?.job).await
+        self.shown_to(&caller, self.record(&caller, id).await?.view()).await
     }
 
     pub(super) async fn cancel(self: Arc<Self>, caller: Caller, which: ById) -> Result<Job, Error> {
@@ -60,8 +61,8 @@ impl Api {
         UpdateRequest { id, changes }: UpdateRequest,
     ) -> Result<Job, Error> {
         check_changes(changes)?;
-        let input = Input::Update { caller: caller.clone(), whom: Whom::Job(id), changes };
-        self.change(&caller, id, input).await?;
+        let input = Input::Update { caller: caller.clone(), target: Target::Job(id), changes };
+        self.explain_not_found(&caller, id, self.apply(input).await).await?;
         self.get(caller, ById { id }).await
     }
 
@@ -87,10 +88,7 @@ impl Api {
     }
 
     pub(super) async fn release(self: Arc<Self>, _: Caller, _: Empty) -> Result<Released, Error> {
-        match self.apply(Input::Release).await? {
-            Output::Released(count) => Ok(Released { count }),
-            other => Err(unexpected(other)),
-        }
+        Ok(Released { count: self.ask(ReleaseHeld).await? })
     }
 
     pub(super) async fn list_paces(
@@ -98,10 +96,7 @@ impl Api {
         (): (),
         _: Empty,
     ) -> Result<Vec<(JobId, Timestamp)>, Error> {
-        match self.apply(Input::ListPaces).await? {
-            Output::Paces(paces) => Ok(paces),
-            other => Err(unexpected(other)),
-        }
+        self.ask(ExpectedEnds).await
     }
 
     pub(super) async fn assign(
@@ -109,10 +104,7 @@ impl Api {
         (): (),
         request: Assignments,
     ) -> Result<Refusals, Error> {
-        match self.apply(Input::Assign(request)).await? {
-            Output::Assigned(refusals) => Ok(refusals),
-            other => Err(unexpected(other)),
-        }
+        self.ask(request).await
     }
 }
 

@@ -18,7 +18,7 @@ use tokio::time::Instant;
 
 use super::Api;
 use crate::{
-    record::{ClosedLog, JobRecord},
+    job::{ClosedLog, JobRecord},
     waiters::News,
 };
 
@@ -41,8 +41,9 @@ impl Api {
             if let Some(chunk) = self.of_ended_attempts(&record, &mut request).await {
                 return Ok(chunk);
             }
-            let attempt = record.job.attempt;
-            let mut host = host_if_started(&record.job);
+            let attempt = record.attempt_id().attempt;
+            let started = record.placement().filter(|placement| placement.started_at().is_some());
+            let mut host = started.map(|placement| placement.host.clone());
             drop(record);
             let is_over = |job: &Job| job.attempt != attempt || job.state == State::Completed;
             let mut news = None;
@@ -52,18 +53,18 @@ impl Api {
                 if let Some(News::Changed(job)) = &news
                     && !is_over(job)
                 {
-                    host = host_if_started(job);
+                    host = job.started_at.and(job.host.clone());
                 }
             }
             if let Some(host) = host {
                 let wait = deadline.saturating_duration_since(Instant::now()).min(AGENT_WAIT);
-                let patience = Instant::now() + wait + 2 * AGENT_MARGIN;
+                let answer_by = Instant::now() + wait + 2 * AGENT_MARGIN;
                 news = tokio::select! {
                     read = self.read_from(&host, &request, wait) => match read? {
                         LogBytes { data, .. } if data.is_empty() => None,
                         LogBytes { data, skipped } => return Ok(chunk(request.offset, skipped, data, attempt)),
                     },
-                    news = watch.until(patience, |news| news.is_of_a_job_that(is_over)) => news,
+                    news = watch.until(answer_by, |news| news.is_of_a_job_that(is_over)) => news,
                 };
             }
             if news.is_none() && Instant::now() >= deadline {
@@ -82,10 +83,10 @@ impl Api {
         caller: Caller,
         position: LogPosition,
     ) -> Result<Empty, Error> {
-        let JobRecord { job, detail, .. } = self.controlled_record(&caller, position.id).await?;
-        if detail.has_reader {
-            let earlier = detail.logs.into_iter().map(|log| log.host);
-            for host in earlier.chain(job.host).collect::<BTreeSet<_>>() {
+        let job = self.controlled_record(&caller, position.id).await?;
+        if job.spec.process.unpack().has_reader {
+            let ended = job.history.logs.iter().cloned().chain(job.final_log()).map(|log| log.host);
+            for host in ended.chain(job.host().cloned()).collect::<BTreeSet<_>>() {
                 self.bus.tell::<NoteLogPosition>(&host, &position).await;
             }
         }
@@ -99,9 +100,9 @@ impl Api {
         record: &JobRecord,
         request: &mut LogsRequest,
     ) -> Option<LogChunk> {
-        let is_complete = record.job.state == State::Completed;
-        let last = record.closed_log().filter(|_| is_complete);
-        let logs: Vec<_> = record.detail.logs.iter().chain(&last).collect();
+        let is_complete = record.completion().is_some();
+        let last = record.final_log();
+        let logs: Vec<_> = record.history.logs.iter().chain(&last).collect();
         let mut offset = request.offset;
         for (number, log) in (1..).zip(&logs) {
             let end = log.ends.of(request.stream);
@@ -109,7 +110,7 @@ impl Api {
                 continue;
             }
             let tails =
-                record.detail.tails.as_ref().filter(|_| number == logs.len() && !log.is_guess);
+                record.history.tails.as_ref().filter(|_| number == logs.len() && !log.is_guess);
             let tail = tails.map(|tails| match request.stream {
                 Stream::Stdout => &tails.stdout,
                 Stream::Stderr => &tails.stderr,
@@ -145,7 +146,7 @@ impl Api {
         let tail_offset = end.saturating_sub(tail.len() as u64);
         let mut has_answered = true;
         if offset < tail_offset {
-            let saved = match log.host.is_reserved_for_rentals() {
+            let saved = match log.is_rented {
                 true => self.files.saved_log(request.id, request.stream, offset).await,
                 false => None,
             };
@@ -188,10 +189,6 @@ impl Api {
             result => result,
         }
     }
-}
-
-fn host_if_started(job: &Job) -> Option<HostName> {
-    job.started_at.and(job.host.clone())
 }
 
 fn chunk(offset: u64, skipped: u64, data: Vec<u8>, attempt: u32) -> LogChunk {

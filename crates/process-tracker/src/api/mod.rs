@@ -25,18 +25,16 @@ use accelbus_protocol::{
 };
 use accelbus_service::Server;
 use accelbus_store::{Database, commit::Writer, outbox::Outbox};
-use sea_orm::{DatabaseConnection, DbErr};
 use tokio::sync::{Semaphore, watch};
 
 use crate::{
-    db,
+    db::{self, DbErr, Reader},
     files::Files,
-    state::{Input, Output},
+    state::{Input, Question},
     waiters::Waiters,
 };
 
-pub const MOST_READS: usize = 8;
-
+/// What the handlers of requests share.
 pub struct Api {
     pub bus: Bus,
     pub database: Database,
@@ -47,7 +45,7 @@ pub struct Api {
     pub inventory_copied: watch::Receiver<Cursor>,
     pub shared_paths: Vec<PathBuf>,
     pub files: Arc<Files>,
-    /// Starts with [`MOST_READS`].
+    /// Bounds the reads that go on at a time.
     pub reads: Semaphore,
 }
 
@@ -106,22 +104,24 @@ impl Api {
             .await
     }
 
-    async fn apply(&self, input: Input) -> Result<Output, Error> {
-        self.writer.apply(input).await?
+    /// Returns once the input is committed.
+    async fn apply(&self, input: Input) -> Result<(), Error> {
+        self.writer.apply(input).await?.map(drop)
+    }
+
+    /// Answers once the question, and all that it changed, is committed.
+    async fn ask<Q: Question>(&self, question: Q) -> Result<Q::Answer, Error> {
+        self.writer.apply(question.into()).await?.map(Q::answer)
     }
 
     /// A query's future takes kilobytes. Made here, it is no part of a waiter that outlasts it, and a
     /// crowd of waiters makes only a few at a time, which also leaves the commit loop its turn to read.
     async fn read<'a, T, F: Future<Output = Result<T, DbErr>>>(
         &'a self,
-        query: impl FnOnce(&'a DatabaseConnection) -> F,
+        query: impl FnOnce(&'a Reader) -> F,
     ) -> Result<T, Error> {
         let _turn = self.reads.acquire().await.map_err(Error::internal)?;
         let query = Box::pin(query(self.database.reader()));
         query.await.map_err(accelbus_store::unavailable)
     }
-}
-
-fn unexpected(output: Output) -> Error {
-    Error::internal(format!("the tracker gave the wrong kind of answer: {output:?}"))
 }

@@ -7,7 +7,7 @@ use accelbus_protocol::{
 };
 
 use super::Api;
-use crate::{db, record::JobRecord, state::ownership};
+use crate::{db, job::JobRecord, state::ownership};
 
 impl Api {
     async fn controls(&self, caller: &Caller, owner: &Caller) -> Result<bool, Error> {
@@ -39,7 +39,7 @@ impl Api {
         id: JobId,
     ) -> Result<JobRecord, Error> {
         let record = self.record(caller, id).await?;
-        self.check_control(caller, id, &ownership::owner_of(&record.job)).await?;
+        self.check_control(caller, id, &record.owner).await?;
         Ok(record)
     }
 

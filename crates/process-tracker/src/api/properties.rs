@@ -14,12 +14,8 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{Api, unexpected};
-use crate::{
-    db,
-    state::{Input, Output},
-    waiters::News,
-};
+use super::Api;
+use crate::{db, state::PropertyWrite, waiters::News};
 
 impl Api {
     pub(super) async fn set_property(
@@ -41,11 +37,10 @@ impl Api {
         let request_key =
             Digest::of(json!([caller.project, caller.user, request, nonce]).to_string()).into();
         let (id, name, value) = (request.id, request.name.clone(), request.value.clone());
-        let input = Input::SetProperty { caller: caller.clone(), request, request_key };
-        match self.change(&caller, id, input).await? {
-            Output::Version(version) => Ok(Property { name, value, version }),
-            other => Err(unexpected(other)),
-        }
+        let written =
+            self.ask(PropertyWrite { caller: caller.clone(), request, request_key }).await;
+        let version = self.explain_not_found(&caller, id, written).await?;
+        Ok(Property { name, value, version })
     }
 
     pub(super) async fn get_property(
@@ -61,8 +56,7 @@ impl Api {
             {
                 let _turn = watch.turn(&caller, deadline).await?;
                 // The job first: if it is complete by then, the value that is read next is the last.
-                let ended =
-                    self.controlled_record(&caller, id).await?.job.state == State::Completed;
+                let ended = self.controlled_record(&caller, id).await?.completion().is_some();
                 let found =
                     self.read(|reader| db::properties(reader, id, Some(&name))).await?.pop();
                 let property = match (found, after_version) {

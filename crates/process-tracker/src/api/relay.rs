@@ -6,19 +6,19 @@ use accelbus_protocol::{
     Caller, Error, ErrorCode, HostName, Operation,
     api::{agent::Relayed, tracker::*},
     decode,
-    job::{Job, JobId},
+    job::JobId,
     phrase::{listed, quoted},
 };
 use serde_json::{Value, json};
 
 use super::Api;
+use crate::job::JobRecord;
 
 impl Api {
     /// The job, if it has an attempt on `host` that is not over.
-    pub(super) async fn job_on(&self, host: &HostName, id: JobId) -> Result<Job, Error> {
-        let job = self.record(&Caller::admin(), id).await.map(|record| record.job);
-        match job {
-            Ok(job) if job.outcome.is_none() && job.host.as_ref() == Some(host) => Ok(job),
+    pub(super) async fn job_on(&self, host: &HostName, id: JobId) -> Result<JobRecord, Error> {
+        match self.record(&Caller::admin(), id).await {
+            Ok(job) if job.placement_on(host).is_some() => Ok(job),
             Err(error) if error.is_transient() => Err(error),
             _ => Err(Error::new(ErrorCode::Forbidden, format!("job {id} does not run on {host}"))),
         }
@@ -31,9 +31,7 @@ impl Api {
     ) -> Result<Value, Error> {
         let (id, forbidden) = (attempt.job, |message| Error::new(ErrorCode::Forbidden, message));
         let caller = match self.job_on(&host, id).await? {
-            job if job.attempt == attempt.attempt => {
-                Caller { project: job.project, user: job.user }
-            }
+            job if job.attempt_id() == attempt => Arc::unwrap_or_clone(job.owner),
             _ => return Err(forbidden(format!("attempt {} of job {id} is over", attempt.attempt))),
         };
         let mut body = match body {

@@ -6,7 +6,7 @@ use accelbus_protocol::{
     Empty, Error, HostName,
     api::{
         inventory::ByName,
-        tracker::{Closure, Occupancy, Placement},
+        tracker::{Closure, Occupancy, RentedAssignment},
     },
 };
 
@@ -17,9 +17,9 @@ impl Api {
     pub(super) async fn place_rented(
         self: Arc<Self>,
         (): (),
-        placement: Placement,
+        assignment: RentedAssignment,
     ) -> Result<Empty, Error> {
-        self.apply(Input::PlaceRented(placement)).await.and(Ok(Empty {}))
+        self.apply(Input::PlaceRented(assignment)).await.and(Ok(Empty {}))
     }
 
     pub(super) async fn check_rented(
@@ -31,7 +31,7 @@ impl Api {
         let placed = self.read(db::placed_jobs).await?;
         let unsaved = self.read(|reader| db::files::awaited_from(reader, &name)).await?;
         Ok(Occupancy {
-            has_jobs: placed.iter().any(|job| job.host.as_ref() == Some(&name)),
+            has_jobs: placed.iter().any(|job| job.placement_on(&name).is_some()),
             has_unsaved: unsaved.is_some(),
         })
     }

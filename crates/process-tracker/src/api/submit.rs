@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use accelbus_protocol::{
-    Caller, Error,
+    Caller, Error, HostName,
     api::{
-        agent::IdentifyFolder,
+        agent::{FolderRequest, IdentifyFolder},
         tracker::{SubmitRequest, Submitted},
     },
     origin::FolderIdentity,
@@ -13,10 +13,10 @@ use accelbus_protocol::{
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use uuid::Uuid;
 
-use super::{Api, unexpected};
+use super::Api;
 use crate::{
     db,
-    state::{FolderQuestion, Input, Output, ownership::owner_of},
+    state::SubmitAnswer,
     submission::{FolderCheck, Submission},
 };
 
@@ -32,19 +32,18 @@ impl Api {
         let nonce = Uuid::now_v7();
         let mut submission = Submission::new(caller, request, &self.shared_paths, nonce)?;
         // A repeat gets its first answer, even once its upload is gone.
-        if let Some(digest) = &submission.record.job.upload
-            && !self.read(|reader| db::has_request(reader, &submission.record.request_key)).await?
+        if let Some(digest) = &submission.job.spec.attachments.upload
+            && !self.read(|reader| db::has_request(reader, &submission.job.receipt.key)).await?
         {
-            self.files.use_upload(&owner_of(&submission.record.job), digest).await?;
+            self.files.use_upload(&submission.job.owner, digest).await?;
         }
         loop {
-            match self.apply(Input::Submit(Box::new(submission.clone()))).await? {
-                Output::Submitted(answer) => return Ok(answer),
-                Output::AskFirst(question) => {
+            match self.ask(Box::new(submission.clone())).await? {
+                SubmitAnswer::Accepted(answer) => return Ok(answer),
+                SubmitAnswer::AskHosts { hosts, request } => {
                     let own = submission.origin.as_ref().and_then(|origin| origin.folder.as_ref());
-                    submission.folder_check = Some(self.check_folder(own, &question).await);
+                    submission.folder_check = Some(self.check_folder(own, &hosts, &request).await);
                 }
-                other => return Err(unexpected(other)),
             }
         }
     }
@@ -53,7 +52,8 @@ impl Api {
     async fn check_folder(
         &self,
         own: Option<&FolderIdentity>,
-        FolderQuestion { hosts, request }: &FolderQuestion,
+        hosts: &[HostName],
+        request: &FolderRequest,
     ) -> FolderCheck {
         let Some(own) = own else { return FolderCheck::Different };
         let ask = |host| {

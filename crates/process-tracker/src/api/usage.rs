@@ -14,7 +14,7 @@ use accelbus_protocol::{
 use super::Api;
 use crate::db;
 
-const RENTER_PATIENCE: Duration = Duration::from_secs(2);
+const RENTER_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Api {
     pub(super) async fn usage(
@@ -31,7 +31,9 @@ impl Api {
         // In this order, so that a job that ends in between is not counted twice.
         let mut time = self.read(|reader| db::usage::read(reader, &request)).await?;
         let now = accelbus_bus::now();
-        self.read(db::placed_jobs).await?.iter().for_each(|job| time.charge(job, now));
+        for job in self.read(db::placed_jobs).await? {
+            time.charge(&job, now);
+        }
         time.0.retain(|account, _| {
             caller.sees(&account.project)
                 && from.is_none_or(|from| account.day >= from)
@@ -62,7 +64,7 @@ impl Api {
             named => named.clone().or_else(|| (!caller.is_admin()).then(|| caller.project.clone())),
         };
         let request = UsageRequest { project, ..request.clone() };
-        let costs = self.bus.call_within::<Spending>(&(), &request, RENTER_PATIENCE).await;
+        let costs = self.bus.call_within::<Spending>(&(), &request, RENTER_TIMEOUT).await;
         let Ok(costs) = costs else { return (rows, true) };
         let mut rows: BTreeMap<_, _> = rows.into_iter().map(|row| (row.key.clone(), row)).collect();
         for (key, cost) in costs {

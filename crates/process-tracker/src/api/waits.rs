@@ -29,7 +29,7 @@ impl Api {
             // A job can be large, so a waiter does not keep one.
             {
                 let _turn = watch.turn(&caller, deadline).await?;
-                let job = self.record(&caller, request.id).await?.job;
+                let job = self.record(&caller, request.id).await?.view();
                 if job.has_reached(state) || Instant::now() >= deadline {
                     let job = Box::pin(self.shown_to(&caller, job)).await?;
                     return Ok(Waited { timed_out: !job.has_reached(state), job });

@@ -8,7 +8,7 @@ use sea_orm::{ConnectionTrait, DbErr, EntityTrait, PaginatorTrait};
 use uuid::Uuid;
 
 use super::{Migrator, load, query::unfinished, tables::*};
-use crate::record::HostRecord;
+use crate::records::HostRecord;
 
 /// More jobs than a deployment keeps up for long. With it, ids leap past those that were issued after
 /// a backup, even where the database that knew them is lost.

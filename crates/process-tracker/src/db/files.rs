@@ -3,7 +3,7 @@
 use accelbus_protocol::{
     Caller, HostName,
     digest::Digest,
-    job::{Job, JobId, Stream},
+    job::{JobId, Stream},
 };
 use accelbus_store::{Database, ROWS_PER_STATEMENT, from_text};
 use sea_orm::{
@@ -17,6 +17,7 @@ use super::{
     rows,
     tables::{file, part},
 };
+use crate::job::JobRecord;
 
 const OUTPUT: &str = "output.";
 const LOG: &str = "log.";
@@ -59,8 +60,8 @@ impl File {
 }
 
 /// What the commit that completes `job` notes for the copier.
-pub(super) fn awaited_output(job: &Job) -> Option<File> {
-    let awaited_from = Some(job.output.as_ref()?.host.to_string());
+pub(super) fn awaited_output(job: &JobRecord) -> Option<File> {
+    let awaited_from = Some(job.history.output.as_ref()?.host.to_string());
     Some(File { awaited_from, ..File::empty(output_name(job.id)) })
 }
 

@@ -2,11 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use accelbus_protocol::{
-    Caller,
-    item::Change,
-    job::{Job, JobId},
-};
+use accelbus_protocol::{Caller, item::Change, job::JobId};
 use accelbus_store::{ROWS_PER_STATEMENT, from_json, from_text};
 use sea_orm::{
     ColumnTrait, ConnectionTrait, DatabaseConnection, DbErr, EntityTrait, QueryFilter, QuerySelect,
@@ -15,13 +11,14 @@ use sea_orm::{
 
 use super::{
     job_id,
-    query::{records, unfinished},
+    query::{read_template, records, unfinished},
     rows,
     tables::{array, host, inventory, job, property, restore},
 };
 use crate::{
-    record::{JobRecord, Predecessor, PropertyMark, Standing},
-    state::{Input, Loaded, Lookups, Whom},
+    job::{ArrayStatus, JobRecord, Predecessor},
+    records::PropertyMark,
+    state::{Input, Loaded, Lookups, Target},
 };
 
 pub async fn state(reader: &DatabaseConnection) -> Result<Loaded, DbErr> {
@@ -36,7 +33,7 @@ pub async fn state(reader: &DatabaseConnection) -> Result<Loaded, DbErr> {
             members.filter(job::Column::Record.eq("")).select_only().column(job::Column::Id);
         let untouched = rows(untouched.into_tuple().all(reader).await?, job_id)?;
         arrays.push((
-            from_json(&row.template)?,
+            read_template(&row)?,
             from_json(&row.standing)?,
             untouched.into_iter().collect(),
         ));
@@ -87,40 +84,40 @@ pub async fn lookups(
     nonce_at_reload: &str,
 ) -> Result<Lookups, DbErr> {
     let submits = inputs.iter().filter_map(|input| match input {
-        Input::Submit(submission) => Some(&submission.record),
+        Input::Submit(submission) => Some(&submission.job),
         _ => None,
     });
-    let may_be_repeated = |record: &&JobRecord| {
-        record.job.request_id.is_some() || record.request_key.as_str() < nonce_at_reload
+    let may_be_repeated = |job: &&JobRecord| {
+        job.receipt.request_id.is_some() || job.receipt.key.as_str() < nonce_at_reload
     };
-    let keys: Vec<_> = submits.clone().filter(may_be_repeated).map(|it| &it.request_key).collect();
-    let ids = submits.flat_map(|record| record.job.after.iter().chain(&record.job.after_any));
+    let keys: Vec<_> = submits.clone().filter(may_be_repeated).map(|it| &it.receipt.key).collect();
+    let ids = submits
+        .flat_map(|job| job.spec.scheduling.after.iter().chain(&job.spec.scheduling.after_any));
     let ids = Vec::from_iter(ids.map(|id| id.get() as i64).collect::<BTreeSet<_>>());
 
     let mut lookups = Lookups { owners: owners(reader, inputs).await?, ..Default::default() };
     for keys in keys.chunks(ROWS_PER_STATEMENT) {
         let query = job::Entity::find().filter(job::Column::RequestKey.is_in(keys.iter().copied()));
-        for record in records(reader, query).await? {
-            lookups.receipts.insert(record.request_key.clone(), record.receipt());
+        for job in records(reader, query).await? {
+            lookups.repeats.insert(job.receipt.key.clone(), job);
         }
     }
     for ids in ids.chunks(ROWS_PER_STATEMENT) {
         let named = job::Entity::find().filter(job::Column::Id.is_in(ids.iter().copied()));
         let completed = named.filter(job::Column::Outcome.is_not_null());
-        for row in completed.all(reader).await? {
-            let job: Job = from_json(&row.record)?;
-            lookups.predecessors.insert(Whom::Job(job.id), (&job).into());
+        for job in records(reader, completed).await? {
+            lookups.predecessors.insert(Target::Job(job.id), Predecessor::of_job(&job));
         }
         for row in array::Entity::find()
             .filter(array::Column::Id.is_in(ids.iter().copied()))
             .all(reader)
             .await?
         {
-            let standing: Standing = from_json(&row.standing)?;
+            let status: ArrayStatus = from_json(&row.standing)?;
             let project = from_text(row.project)?;
             lookups.predecessors.insert(
-                Whom::Array(job_id(row.id)?),
-                Predecessor::of_array(project, job_id(row.last_id)?, &standing.tally),
+                Target::Array(job_id(row.id)?),
+                Predecessor::of_array(project, job_id(row.last_id)?, &status.tally),
             );
         }
     }

@@ -1,13 +1,8 @@
-//! The tracker's migrations. A released one never changes.
+//! The tracker's migrations. A released one never changes, and none uses a type of the running code.
 
-use accelbus_protocol::job::Job;
 use accelbus_store::{from_json, outbox::CreateOutbox};
-use sea_orm::QueryTrait;
 use sea_orm_migration::{prelude::*, schema::*};
-
 use uuid::Uuid;
-
-use crate::usage::GpuTime;
 
 pub struct Migrator;
 
@@ -96,18 +91,6 @@ impl MigrationTrait for AddArraysAndFiles {
             let alter = Table::alter().table("job").add_column(big_integer_null(column)).take();
             manager.alter_table(alter).await?;
         }
-        // Only their order matters, and those that are complete by now come before all others.
-        let is_complete = Expr::col("state").eq("completed");
-        manager
-            .exec_stmt(
-                Query::update()
-                    .table("job")
-                    .value("completed_ms", 0)
-                    .and_where(is_complete)
-                    .to_owned(),
-            )
-            .await?;
-
         let arrays = Table::create()
             .table("job_array")
             .col(big_integer("id").primary_key())
@@ -193,7 +176,6 @@ impl MigrationTrait for AddUsage {
         Some(true)
     }
 
-    /// It starts with the last attempt of each job that is remembered.
     async fn up(&self, manager: &SchemaManager) -> Result<(), DbErr> {
         let (mut table, mut key) = (Table::create(), Index::create());
         for column in ["day", "project", "user_name", "model"] {
@@ -201,28 +183,7 @@ impl MigrationTrait for AddUsage {
             key.col(column);
         }
         table.table("gpu_usage").col(big_integer("gpu_ms")).primary_key(&mut key);
-        manager.create_table(table).await?;
-
-        let (connection, mut time, mut last) =
-            (manager.get_connection(), GpuTime::default(), 0_i64);
-        loop {
-            let mut page = Query::select();
-            page.columns(["id", "record"]).from("job").and_where(Expr::col("id").gt(last));
-            page.and_where(Expr::col("outcome").is_not_null())
-                .order_by("id", Order::Asc)
-                .limit(1000);
-            let rows = connection.query_all(&page).await?;
-            let Some(final_row) = rows.last() else { break };
-            last = final_row.try_get("", "id")?;
-            for row in rows {
-                let job: Job = from_json(&row.try_get::<String>("", "record")?)?;
-                job.completed_at.into_iter().for_each(|end| time.charge(&job, end));
-            }
-        }
-        for insert in super::usage::additions(&time) {
-            connection.execute_raw(insert.build(manager.get_database_backend())).await?;
-        }
-        Ok(())
+        manager.create_table(table).await
     }
 }
 

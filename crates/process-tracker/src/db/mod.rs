@@ -28,7 +28,7 @@ use accelbus_store::{
 };
 pub use migration::Migrator;
 pub use query::*;
-use sea_orm::DbErr;
+pub use sea_orm::{DatabaseConnection as Reader, DbErr};
 use tokio::sync::{Notify, mpsc};
 use uuid::Uuid;
 
@@ -127,33 +127,35 @@ impl Machine for Stored {
             // It is closed only while the service stops.
             let _ = self.dispatcher.send(order);
         }
-        let jobs = || changes.jobs.values().map(|record| &record.job);
+        let jobs = || changes.jobs.values();
         for (nudge, is_due) in [
             (&self.nudges.scrub, changes.texts.values().any(Option::is_none)),
             (&self.nudges.drain, changes.wants_drain),
             (
                 &self.nudges.copy,
                 !changes.logs_to_save.is_empty()
-                    || jobs().any(|job| job.state == State::Completed && job.output.is_some()),
+                    || jobs().any(|job| job.outcome().is_some() && job.history.output.is_some()),
             ),
         ] {
-            is_due.then(|| nudge.notify_one());
+            if is_due {
+                nudge.notify_one();
+            }
         }
         for job in jobs() {
-            job.outcome.inspect(|outcome| {
-                COMPLETED.count(&[("project", &job.project), ("outcome", outcome)])
-            });
+            if let Some(outcome) = job.outcome() {
+                COMPLETED.count(&[("project", &job.owner.project), ("outcome", &outcome)]);
+            }
         }
         feed::announce(&self.bus, events).await;
         // Properties first, so that a waiter that hears of a job's end has heard of its last values.
         for ((id, _), record) in changes.properties {
             self.waiters.wake(id, || News::Set(record.property.into()));
         }
-        for (id, record) in changes.jobs {
-            self.waiters.wake(id, || News::Changed(record.job.into()));
+        for (id, job) in changes.jobs {
+            self.waiters.wake(id, || News::Changed(job.view().into()));
         }
-        for (id, standing) in changes.standings {
-            if standing.tally.state == State::Completed {
+        for (id, status) in changes.array_statuses {
+            if status.tally.state == State::Completed {
                 self.waiters.wake(id, || News::ArrayCompleted);
             }
         }
@@ -169,4 +171,8 @@ fn rows<T, R>(
 
 fn job_id(column: i64) -> Result<JobId, DbErr> {
     JobId::try_from(column as u64).map_err(|error| DbErr::Type(error.message))
+}
+
+fn json_error(error: serde_json::Error) -> DbErr {
+    DbErr::Json(error.to_string())
 }

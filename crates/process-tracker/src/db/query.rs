@@ -22,10 +22,18 @@ use sea_orm::{
 };
 
 use super::{
-    job_id, rows,
+    job_id, json_error, rows,
     tables::{array, deployment, host, inventory, job, property, text},
 };
-use crate::record::{HostRecord, JobRecord, Standing, Template};
+use crate::{
+    job::{JobRecord, Template},
+    records::HostRecord,
+    stored,
+};
+
+pub(super) fn read_template(row: &array::Model) -> Result<Template, DbErr> {
+    stored::read_template(&row.template).map_err(json_error)
+}
 
 /// The jobs that `query` finds. An untouched one is made from its template only as it is taken.
 pub(super) async fn records(
@@ -35,14 +43,14 @@ pub(super) async fn records(
     let (mut found, mut templates) = (Vec::new(), HashMap::<i64, Template>::new());
     for row in query.all(reader).await? {
         let Some(array) = row.array_id.filter(|_| row.record.is_empty()) else {
-            let (job, detail) = (from_json(&row.record)?, from_json(&row.detail)?);
-            found.push(Ok(JobRecord { job, request_key: row.request_key, detail }));
+            let job = stored::read_job(&row.record, &row.detail, &row.request_key);
+            found.push(Ok(job.map_err(json_error)?));
             continue;
         };
         if let Entry::Vacant(place) = templates.entry(array) {
             let row = array::Entity::find_by_id(array).one(reader).await?;
             let row = row.ok_or_else(|| DbErr::RecordNotFound(format!("array {array}")))?;
-            place.insert(from_json(&row.template)?);
+            place.insert(read_template(&row)?);
         }
         found.push(Err((array, job_id(row.id)?)));
     }
@@ -104,7 +112,7 @@ pub async fn jobs(
         query = query.filter(job::Column::ArrayId.is_null());
     }
     let query = narrowed(query, caller, request);
-    Ok(records(reader, query.limit(most as u64)).await?.map(|record| record.job))
+    Ok(records(reader, query.limit(most as u64)).await?.map(|job| job.view()))
 }
 
 /// SQLite has no statistics to choose an index by. So the filter that leaves the fewest of a long
@@ -148,11 +156,7 @@ async fn find_arrays(
     let project = Some(caller.project.as_str()).filter(|_| !caller.is_admin());
     let query =
         query.apply_if(project, |query, name| query.filter(array::Column::Project.eq(name)));
-    rows(query.all(reader).await?, |row| {
-        let (template, standing): (Template, Standing) =
-            (from_json(&row.template)?, from_json(&row.standing)?);
-        Ok(template.array(standing))
-    })
+    rows(query.all(reader).await?, |row| Ok(read_template(&row)?.view(from_json(&row.standing)?)))
 }
 
 pub async fn array(
@@ -207,10 +211,10 @@ pub async fn properties(
 }
 
 /// Those that have a host, and are not complete.
-pub async fn placed_jobs(reader: &DatabaseConnection) -> Result<Vec<Job>, DbErr> {
+pub async fn placed_jobs(reader: &DatabaseConnection) -> Result<Vec<JobRecord>, DbErr> {
     let states = [State::Assigned, State::Running, State::Stopping].map(|state| state.to_string());
     let query = job::Entity::find().filter(job::Column::State.is_in(states));
-    rows(query.order_by_asc(job::Column::Id).all(reader).await?, |row| from_json(&row.record))
+    Ok(records(reader, query.order_by_asc(job::Column::Id)).await?.collect())
 }
 
 /// For each of `ids` that exists: its outcome, if it has one.

@@ -11,8 +11,9 @@ table! {
         pub state: String,
         pub outcome: Option<String>,
         pub request_key: String,
-        /// Empty, as is `detail`, for an untouched job of an array.
+        /// Empty for an untouched job of an array.
         pub record: String,
+        /// Empty unless release 0.1.0 wrote the row.
         pub detail: String,
         pub array_id: Option<i64>,
         pub completed_ms: Option<i64>,

@@ -5,16 +5,19 @@ use accelbus_store::{Writes, to_json};
 use sea_orm::{ColumnTrait, DbErr, EntityTrait, QueryFilter, sea_query::Expr};
 
 use super::{
-    files, rows,
+    files, json_error, rows,
     tables::{array, file, host, inventory, job, property, restore, text},
 };
 use crate::{
-    record::{JobRecord, Template},
+    job::{JobRecord, Template},
     state::Changes,
+    stored,
 };
 
 pub fn write(writes: &mut Writes, changes: &Changes) -> Result<(), DbErr> {
-    changes.new_arrays.iter().for_each(|id| add_untouched_jobs(writes, &changes.templates[id]));
+    for id in &changes.new_arrays {
+        add_untouched_jobs(writes, &changes.templates[id]);
+    }
     write_arrays(writes, changes)?;
     let fixed = [
         job::Column::Project,
@@ -23,8 +26,7 @@ pub fn write(writes: &mut Writes, changes: &Changes) -> Result<(), DbErr> {
         job::Column::ArrayId,
     ];
     writes.upsert(rows(changes.jobs.values(), job_row)?, &fixed);
-    let jobs = changes.jobs.values().map(|record| &record.job);
-    let completed = jobs.filter(|job| job.state == State::Completed);
+    let completed = changes.jobs.values().filter(|job| job.completion().is_some());
     writes.upsert(completed.filter_map(files::awaited_output).collect(), &[]);
     let logs = changes.logs_to_save.iter();
     let logs =
@@ -32,7 +34,9 @@ pub fn write(writes: &mut Writes, changes: &Changes) -> Result<(), DbErr> {
     // The copy of an earlier attempt's log may have begun this run already.
     writes.upsert(logs.collect(), &[file::Column::Size]);
 
-    super::usage::additions(&changes.gpu_time).into_iter().for_each(|insert| writes.add(insert));
+    for insert in super::usage::additions(&changes.gpu_time) {
+        writes.add(insert);
+    }
 
     let properties = rows(&changes.properties, |((id, name), record)| {
         Ok(property::Model {
@@ -64,18 +68,18 @@ pub fn write(writes: &mut Writes, changes: &Changes) -> Result<(), DbErr> {
     })
 }
 
-fn job_row(JobRecord { job, request_key, detail }: &JobRecord) -> Result<job::Model, DbErr> {
+fn job_row(job: &JobRecord) -> Result<job::Model, DbErr> {
     Ok(job::Model {
         id: job.id.get() as i64,
-        project: job.project.to_string(),
-        user_name: job.user.to_string(),
-        state: job.state.to_string(),
-        outcome: job.outcome.map(|outcome| outcome.to_string()),
-        request_key: request_key.clone(),
-        record: to_json(job)?,
-        detail: to_json(detail)?,
+        project: job.owner.project.to_string(),
+        user_name: job.owner.user.to_string(),
+        state: job.state().to_string(),
+        outcome: job.outcome().map(|outcome| outcome.to_string()),
+        request_key: job.receipt.key.clone(),
+        record: stored::write_job(job).map_err(json_error)?,
+        detail: String::new(),
         array_id: job.array.map(|array| array.id.get() as i64),
-        completed_ms: job.completed_at.map(|at| at.as_millisecond()),
+        completed_ms: job.completion().map(|completion| completion.at.as_millisecond()),
     })
 }
 
@@ -86,9 +90,9 @@ fn add_untouched_jobs(writes: &mut Writes, template: &Template) {
         WITH RECURSIVE member (id, request_key) AS \
             (SELECT ?, ? UNION ALL SELECT id + 1, CAST(id + 1 AS TEXT) FROM member WHERE id < ?) \
         SELECT id, ?, ?, 'queued', request_key, '', '', ? FROM member";
-    let JobRecord { job, request_key, .. } = &template.first;
+    let (owner, request_key) = (&template.first.owner, &template.first.receipt.key);
     let (first, last) = (template.id().get() as i64, template.last().get() as i64);
-    let (project, user) = (job.project.as_str(), job.user.as_str());
+    let (project, user) = (owner.project.as_str(), owner.user.as_str());
     writes.add_sql(
         SQL,
         [first.into(), request_key.into(), last.into(), project.into(), user.into(), first.into()],
@@ -97,19 +101,19 @@ fn add_untouched_jobs(writes: &mut Writes, template: &Template) {
 
 fn write_arrays(writes: &mut Writes, changes: &Changes) -> Result<(), DbErr> {
     let mut whole = Vec::new();
-    for (id, standing) in &changes.standings {
+    for (id, status) in &changes.array_statuses {
         let Some(template) = changes.templates.get(id) else {
             let update = array::Entity::update_many().filter(array::Column::Id.eq(id.get() as i64));
-            writes.add(update.col_expr(array::Column::Standing, Expr::value(to_json(standing)?)));
+            writes.add(update.col_expr(array::Column::Standing, Expr::value(to_json(status)?)));
             continue;
         };
         whole.push(array::Model {
             id: id.get() as i64,
             last_id: template.last().get() as i64,
-            project: template.first.job.project.to_string(),
-            is_complete: standing.tally.state == State::Completed,
-            standing: to_json(standing)?,
-            template: to_json(template)?,
+            project: template.first.owner.project.to_string(),
+            is_complete: status.tally.state == State::Completed,
+            standing: to_json(status)?,
+            template: stored::write_template(template).map_err(json_error)?,
         });
     }
     writes.upsert(whole, &[]);

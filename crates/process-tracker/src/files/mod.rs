@@ -19,7 +19,7 @@ use crate::{
         self,
         files::{self, File},
     },
-    state::{Input, Output},
+    state::{NeededUploads, Question},
 };
 
 /// Time enough from the end of an upload to its submit.
@@ -89,9 +89,7 @@ impl Files {
 
     /// The names of the uploads of unfinished jobs.
     async fn needed(&self) -> Result<HashSet<String>, Error> {
-        let Output::Uploads(uploads) = self.writer.apply(Input::ListUploads).await?? else {
-            return Err(Error::internal("the tracker did not list its uploads"));
-        };
+        let uploads = NeededUploads::answer(self.writer.apply(NeededUploads.into()).await??);
         Ok(uploads.iter().flat_map(|(owner, digest)| files::upload_names(owner, digest)).collect())
     }
 }

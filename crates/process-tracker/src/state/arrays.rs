@@ -1,35 +1,33 @@
 //! Arrays. However many jobs one has, it takes one record, one event and a set of ids until they are
-//! touched, and jobs that all end at once do so a few hundred to a commit.
+//! touched. Untouched jobs that all end at once do so a few hundred to a commit.
 
 use std::collections::BTreeSet;
 
 use accelbus_protocol::{
     array::Tally,
     event::Draft,
-    job::{Job, JobId, State},
+    job::{JobId, State},
     limits,
 };
 
-use super::{Tracker, Whom, release::keep_held, tick::timer_of_array};
-use crate::record::{JobRecord, Predecessor, Standing, Template, Verdict};
+use super::{Target, Tracker, release::keep_held, tick::timer_of_array};
+use crate::job::{ArrayStatus, JobRecord, Phase, Predecessor, Template, Verdict, Waiting};
 
 const MOST_JOBS_PER_DRAIN: usize = 500;
 const MOST_BYTES_PER_DRAIN: usize = 4 << 20;
 
+/// An array that has unfinished jobs.
 pub struct OpenArray {
     pub template: Template,
-    pub standing: Standing,
+    pub status: ArrayStatus,
     /// Its jobs that are queued, and have no record of their own.
     pub untouched: BTreeSet<JobId>,
 }
 
 impl OpenArray {
     pub fn as_predecessor(&self) -> Predecessor {
-        Predecessor::of_array(
-            self.template.first.job.project.clone(),
-            self.template.last(),
-            &self.standing.tally,
-        )
+        let project = self.template.first.owner.project.clone();
+        Predecessor::of_array(project, self.template.last(), &self.status.tally)
     }
 }
 
@@ -46,18 +44,15 @@ impl Tracker {
             completed_at: None,
         };
         let untouched = (0..count).map(|offset| id.plus(offset)).collect();
-        self.open_array(OpenArray {
-            template,
-            standing: Standing { tally, doom: None },
-            untouched,
-        });
+        let status = ArrayStatus { tally, pending_verdict: None };
+        self.open_array(OpenArray { template, status, untouched });
         self.changes.new_arrays.push(id);
         self.update_template(id, "queued", |_| {});
     }
 
     pub(super) fn open_array(&mut self, array: OpenArray) {
         self.use_texts(&array.template.first);
-        self.timers.extend(timer_of_array(&array.template.first.job));
+        self.timers.extend(timer_of_array(&array.template.first));
         self.arrays.insert(array.template.id(), array);
     }
 
@@ -66,94 +61,108 @@ impl Tracker {
         array.untouched.contains(&id).then_some(array)
     }
 
-    /// Whether the job is untouched, and only waits for its turn to end.
-    pub(super) fn is_doomed(&self, id: JobId) -> bool {
-        self.array_with_untouched(id).is_some_and(|array| array.standing.doom.is_some())
+    /// Whether the job is untouched, and only waits for its turn to get its array's pending verdict.
+    pub(super) fn is_ending_with_its_array(&self, id: JobId) -> bool {
+        self.array_with_untouched(id).is_some_and(|array| array.status.pending_verdict.is_some())
+    }
+
+    /// Whether the job's array runs as many jobs as it may.
+    pub(super) fn is_array_at_cap(&self, job: &JobRecord) -> bool {
+        let Some(membership) = job.array else { return false };
+        let running = self.arrays.get(&membership.id).map(|array| array.status.tally.running);
+        membership.most_at_once.is_some_and(|most| running >= Some(most))
     }
 
     /// The ids of an open array's unfinished jobs that have records of their own.
     pub(super) fn touched(&self, id: JobId) -> Vec<JobId> {
-        let last = self.arrays.get(&id).map(|array| array.template.last());
-        last.into_iter().flat_map(|last| self.jobs.range(id..=last)).map(|(id, _)| *id).collect()
+        let Some(array) = self.arrays.get(&id) else { return Vec::new() };
+        self.jobs.range(id..=array.template.last()).map(|(id, _)| *id).collect()
     }
 
     /// Gives an untouched job its own record, which the caller must store.
     pub(super) fn touch(&mut self, id: JobId) -> Option<JobRecord> {
         let (_, array) = self.arrays.range_mut(..=id).next_back()?;
-        let record = array.untouched.remove(&id).then(|| array.template.member(id))?;
-        self.use_texts(&record);
-        Some(record)
+        let job = array.untouched.remove(&id).then(|| array.template.member(id))?;
+        self.use_texts(&job);
+        Some(job)
     }
 
-    /// Changes every untouched job of the array, and announces that as `what`.
+    /// Changes every untouched job of the array, and announces that as `event`.
     pub(super) fn update_template(
         &mut self,
         id: JobId,
-        what: &'static str,
-        change: impl FnOnce(&mut Job),
+        event: &'static str,
+        change: impl FnOnce(&mut JobRecord),
     ) {
         let Some(array) = self.arrays.get_mut(&id) else { return };
-        let job = &mut array.template.first.job;
-        timer_of_array(job).iter().for_each(|timer| _ = self.timers.remove(timer));
+        let job = &mut array.template.first;
+        if let Some(timer) = timer_of_array(job) {
+            self.timers.remove(&timer);
+        }
         change(job);
         keep_held(job, self.held_below, &self.fleet);
         self.timers.extend(timer_of_array(job));
-        self.heirs.clear();
+        self.prefetched.clear();
         self.changes.templates.insert(id, array.template.clone());
-        self.changes.standings.insert(id, array.standing.clone());
-        let public = array.template.array(array.standing.clone());
-        self.changes.events.push(Draft::new(
-            public.project.clone(),
-            ("array", id, what),
-            self.now,
-            &public,
-        ));
+        self.changes.array_statuses.insert(id, array.status.clone());
+        let view = array.template.view(array.status.clone());
+        let subject = ("array", id, event);
+        self.changes.events.push(Draft::new(view.project.clone(), subject, self.now, &view));
     }
 
-    /// `job` has just changed, and was in the state `before`.
-    pub(super) fn count_in_array(&mut self, job: &Job, before: State) {
+    /// Updates the tally of the array of `job`, which has just changed and was in the state `before`.
+    pub(super) fn count_in_array(&mut self, job: &JobRecord, before: State) {
         let Some(id) = job.array.map(|array| array.id) else { return };
         let Some(array) = self.arrays.get_mut(&id) else { return };
-        let tally = &mut array.standing.tally;
+        let tally = &mut array.status.tally;
         match before {
             State::Queued => tally.queued -= 1,
             _ => tally.running -= 1,
         }
-        match (job.outcome, &job.host) {
-            (Some(outcome), _) => *tally.outcomes.entry(outcome).or_default() += 1,
-            (None, Some(_)) => {
+        match &job.phase {
+            Phase::Queued(_) => tally.queued += 1,
+            Phase::Placed(_) => {
                 tally.running += 1;
                 tally.state = tally.state.max(State::Running);
                 tally.started_at.get_or_insert(self.now);
             }
-            (None, None) => tally.queued += 1,
+            Phase::Completed(completion) => {
+                *tally.outcomes.entry(completion.verdict.outcome).or_default() += 1;
+            }
         }
-        let failure = Predecessor::from(job).failure.filter(|_| tally.first_failure.is_none());
+        let failure = Predecessor::of_job(job).failure.filter(|_| tally.first_failure.is_none());
         let is_complete = tally.queued + tally.running == 0;
         if is_complete {
-            (tally.state, tally.completed_at) = (State::Completed, Some(self.now));
+            tally.state = State::Completed;
+            tally.completed_at = Some(self.now);
         }
         if is_complete || failure.is_some() {
             tally.first_failure = tally.first_failure.take().or(failure);
-            self.dependencies.hear(Whom::Array(id), array.as_predecessor());
+            self.dependencies.hear(Target::Array(id), array.as_predecessor());
         }
-        self.changes.standings.insert(id, array.standing.clone());
+        self.changes.array_statuses.insert(id, array.status.clone());
         if is_complete {
-            self.update_template(id, "completed", |job| {
-                (job.waits_for, job.queue_timeout_ms) = (None, None)
-            });
-            self.dependencies.withdraw(id);
-            if let Some(array) = self.arrays.remove(&id) {
-                self.release_texts(&array.template.first);
-            }
+            self.close_array(id);
+        }
+    }
+
+    fn close_array(&mut self, id: JobId) {
+        self.update_template(id, "completed", |job| {
+            job.phase = Phase::Queued(Waiting::Room);
+            // No timer may outlive the array.
+            job.spec.scheduling_mut().queue_timeout = None;
+        });
+        self.dependencies.withdraw(id);
+        if let Some(array) = self.arrays.remove(&id) {
+            self.release_texts(&array.template.first);
         }
     }
 
     /// Has every untouched job of the array end by `verdict`, the first of them at once.
-    pub(super) fn doom(&mut self, id: JobId, verdict: Verdict) {
+    pub(super) fn end_untouched(&mut self, id: JobId, verdict: Verdict) {
         if let Some(array) = self.arrays.get_mut(&id) {
-            array.standing.doom.get_or_insert(verdict);
-            self.changes.standings.insert(id, array.standing.clone());
+            array.status.pending_verdict.get_or_insert(verdict);
+            self.changes.array_statuses.insert(id, array.status.clone());
             self.drain();
         }
         // The rest will take a while, and the mapper is not to keep cards for them meanwhile.
@@ -162,21 +171,22 @@ impl Tracker {
         }
     }
 
+    /// Gives as many untouched jobs their array's pending verdict as one commit should hold.
     pub(super) fn drain(&mut self) {
-        let doomed = self.arrays.values().filter(|array| !array.untouched.is_empty());
-        let doomed = doomed.filter_map(|array| Some((array, array.standing.doom.as_ref()?)));
         // What this commit holds already counts, so that many arrays cannot add up to a large one.
         let mut room = MOST_JOBS_PER_DRAIN.saturating_sub(self.changes.jobs.len());
-        let (mut ending, mut is_more) = (Vec::new(), false);
-        for (array, verdict) in doomed {
-            let size = limits::json_size(&array.template.first.job);
+        let mut ending = Vec::new();
+        for array in self.arrays.values().filter(|array| !array.untouched.is_empty()) {
+            let Some(verdict) = &array.status.pending_verdict else { continue };
+            let size = limits::json_size(&array.template.first.spec);
             let weight = size.div_ceil(MOST_BYTES_PER_DRAIN / MOST_JOBS_PER_DRAIN);
             let count = room.div_ceil(weight).min(array.untouched.len());
             ending.extend(array.untouched.iter().take(count).map(|id| (*id, verdict.clone())));
             room = room.saturating_sub(count * weight);
-            is_more |= count < array.untouched.len();
+            self.changes.wants_drain |= count < array.untouched.len();
         }
-        self.changes.wants_drain |= is_more;
-        ending.into_iter().for_each(|(id, verdict)| self.complete(id, verdict, |_| {}));
+        for (id, verdict) in ending {
+            self.complete(id, verdict, None);
+        }
     }
 }

@@ -8,13 +8,13 @@ use std::time::Duration;
 use accelbus_protocol::{
     Error, ErrorCode, HostName,
     api::{agent::Claimant, tracker::Availability},
-    job::{AttemptId, WaitsFor},
+    job::AttemptId,
     phrase::span,
 };
 use uuid::Uuid;
 
 use super::{Tracker, host::Host};
-use crate::record::HostRecord;
+use crate::{job::Waiting, records::HostRecord};
 
 impl Tracker {
     pub(super) fn on_claim(
@@ -38,7 +38,7 @@ impl Tracker {
         });
         let is_successor = host.record.claimant.lineage == claimant.lineage;
         // Taking over would lose the jobs of an agent that may be back in a moment.
-        if !is_successor && !host.ledger.is_empty() && host.silent_for < self.host_timeout {
+        if !is_successor && !host.allocations.is_empty() && host.silent_for < self.host_timeout {
             let message = format!(
                 "host {name} has jobs under another agent ({}), and is handed over once that has been silent for {}",
                 host.record.claimant.description,
@@ -48,8 +48,8 @@ impl Tracker {
         }
         // A new agent cannot see what another's keepers run. Only a lease that is over says that it is gone.
         let may_run_on = |id: &AttemptId| {
-            self.jobs.get(&id.job).map(|record| &record.job).is_none_or(|job| {
-                job.waits_for == Some(WaitsFor::Lease) && job.attempt == id.attempt + 1
+            self.jobs.get(&id.job).is_none_or(|job| {
+                job.waiting() == Some(Waiting::Lease) && job.history.requeues == id.attempt
             })
         };
         let withheld = host.record.availability.withheld.iter().map(|withheld| withheld.attempt);
@@ -61,8 +61,11 @@ impl Tracker {
                 host.record.booted_in = host.record.incarnation;
                 host.record.spared.clear();
             }
-            (host.record.claimant, host.record.token) = (claimant.clone(), token);
-            (host.in_touch, host.silent_for, host.last_report) = (false, Duration::ZERO, 0);
+            host.record.claimant = claimant.clone();
+            host.record.token = token;
+            host.in_touch = false;
+            host.silent_for = Duration::ZERO;
+            host.last_report = 0;
         });
         Ok(())
     }

@@ -5,38 +5,35 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use accelbus_protocol::{
-    Caller, Error,
-    array::Failure,
-    job::{Job, JobId, WaitsFor},
-};
+use accelbus_protocol::{Error, Timestamp, array::Failure, job::JobId};
 
 use super::{
-    Lookups, Tracker, Whom,
-    verdict::{Seen, judge},
+    Lookups, Target, Tracker,
+    verdict::{Observed, judge},
 };
-use crate::record::Predecessor;
+use crate::job::{JobRecord, Phase, Predecessor, Waiting};
 
+/// Which jobs and arrays wait for which others.
 #[derive(Default)]
 pub struct Dependencies {
     /// For how many predecessors each dependent still waits.
     awaited: HashMap<JobId, usize>,
     /// For each unfinished predecessor: its dependents, and whether each needs it to succeed.
-    dependents: HashMap<Whom, Vec<(JobId, bool)>>,
+    dependents: HashMap<Target, Vec<(JobId, bool)>>,
     /// Not yet acted on. A queue, since a chain of skips can be longer than the stack is deep.
-    news: VecDeque<(Whom, Predecessor)>,
+    news: VecDeque<(Target, Predecessor)>,
     /// Those that have completed since the last commit, and so are neither in memory nor on disk.
-    uncommitted: HashMap<Whom, Predecessor>,
+    uncommitted: HashMap<Target, Predecessor>,
 }
 
 impl Dependencies {
-    /// It has completed or, as an array, has had its first failure.
-    pub fn hear(&mut self, whom: Whom, news: Predecessor) {
+    /// Notes that `target` has completed or, as an array, has had its first failure.
+    pub fn hear(&mut self, target: Target, news: Predecessor) {
         if news.is_complete {
-            self.uncommitted.insert(whom, news.clone());
+            self.uncommitted.insert(target, news.clone());
         }
-        if self.dependents.contains_key(&whom) {
-            self.news.push_back((whom, news));
+        if self.dependents.contains_key(&target) {
+            self.news.push_back((target, news));
         }
     }
 
@@ -51,26 +48,28 @@ impl Dependencies {
 }
 
 /// How a new job's predecessors stand.
-pub enum Standing {
+pub enum PredecessorStatus {
     Done,
     Unfinished,
     Failed(JobId, Failure),
 }
 
-/// Each with whether it must succeed. `last_of` gives the last id of an array. The lists are in order.
-fn predecessors(job: &Job, last_of: impl Fn(JobId) -> Option<JobId>) -> Vec<(Whom, bool)> {
-    let lists = [(&job.after, true), (&job.after_any, false)].into_iter();
+/// The jobs and arrays that `job` comes after, each with whether it must succeed. `last_of` gives the
+/// last id of an array.
+fn predecessors(job: &JobRecord, last_of: impl Fn(JobId) -> Option<JobId>) -> Vec<(Target, bool)> {
+    let scheduling = &job.spec.scheduling;
+    let lists = [(&scheduling.after, true), (&scheduling.after_any, false)].into_iter();
     let each = lists.flat_map(|(ids, must_succeed)| {
         (0..ids.len()).map(move |at| (ids[at], ids.get(at + 1), must_succeed))
     });
     each.map(|(id, next, must_succeed)| match last_of(id) {
-        Some(last) if next.is_none_or(|next| *next > last) => (Whom::Array(id), must_succeed),
-        _ => (Whom::Job(id), must_succeed),
+        Some(last) if next.is_none_or(|next| *next > last) => (Target::Array(id), must_succeed),
+        _ => (Target::Job(id), must_succeed),
     })
     .collect()
 }
 
-impl Whom {
+impl Target {
     fn id(self) -> JobId {
         let (Self::Job(id) | Self::Array(id)) = self;
         id
@@ -78,41 +77,44 @@ impl Whom {
 }
 
 impl Tracker {
-    fn unfinished_predecessor(&self, whom: Whom) -> Option<Predecessor> {
-        match whom {
-            Whom::Array(id) => self.arrays.get(&id).map(|array| array.as_predecessor()),
-            Whom::Job(id) => self.job_like(id).map(Into::into),
+    fn unfinished_predecessor(&self, target: Target) -> Option<Predecessor> {
+        match target {
+            Target::Array(id) => self.arrays.get(&id).map(|array| array.as_predecessor()),
+            Target::Job(id) => self.job_or_template(id).map(Predecessor::of_job),
         }
     }
 
     /// Refuses a predecessor that the job's owner cannot see.
-    pub(super) fn look_back(&self, job: &Job, lookups: &Lookups) -> Result<Standing, Error> {
-        let owner = Caller { project: job.project.clone(), user: job.user.clone() };
-        let mut standing = Standing::Done;
-        let find = |whom| {
+    pub(super) fn check_predecessors(
+        &self,
+        job: &JobRecord,
+        lookups: &Lookups,
+    ) -> Result<PredecessorStatus, Error> {
+        let mut status = PredecessorStatus::Done;
+        let find = |target| {
             let finished =
-                || self.dependencies.uncommitted.get(&whom).or(lookups.predecessors.get(&whom));
-            self.unfinished_predecessor(whom).or_else(|| finished().cloned())
+                || self.dependencies.uncommitted.get(&target).or(lookups.predecessors.get(&target));
+            self.unfinished_predecessor(target).or_else(|| finished().cloned())
         };
-        for (whom, must_succeed) in predecessors(job, |id| Some(find(Whom::Array(id))?.last)) {
-            let (id, found) = (whom.id(), find(whom));
+        for (target, must_succeed) in predecessors(job, |id| Some(find(Target::Array(id))?.last)) {
+            let (id, found) = (target.id(), find(target));
             let field = if must_succeed { "after" } else { "after_any" };
-            let found = found.filter(|found| owner.sees(&found.project)).ok_or_else(|| {
+            let found = found.filter(|found| job.owner.sees(&found.project)).ok_or_else(|| {
                 Error::not_found(format!("there is no job {id} to come after")).at(field)
             })?;
-            standing = match (standing, found.failure.filter(|_| must_succeed)) {
-                (failed @ Standing::Failed(..), _) => failed,
-                (_, Some(failure)) => Standing::Failed(id, failure),
-                (_, None) if !found.is_complete => Standing::Unfinished,
-                (standing, None) => standing,
+            status = match (status, found.failure.filter(|_| must_succeed)) {
+                (failed @ PredecessorStatus::Failed(..), _) => failed,
+                (_, Some(failure)) => PredecessorStatus::Failed(id, failure),
+                (_, None) if !found.is_complete => PredecessorStatus::Unfinished,
+                (status, None) => status,
             };
         }
-        Ok(standing)
+        Ok(status)
     }
 
     /// Does nothing unless the job or array `id` waits for its dependencies.
     pub(super) fn await_predecessors(&mut self, id: JobId) {
-        let job = self.dependent(id).filter(|job| job.waits_for == Some(WaitsFor::Dependencies));
+        let job = self.dependent(id).filter(|job| job.waiting() == Some(Waiting::Dependencies));
         let last_of = |id| Some(self.arrays.get(&id)?.template.last());
         let mut open = job.map(|job| predecessors(job, last_of)).unwrap_or_default();
         open.retain(|(predecessor, _)| self.unfinished_predecessor(*predecessor).is_some());
@@ -122,26 +124,26 @@ impl Tracker {
         }
     }
 
-    /// The job `id` or, for an array that is not doomed, what its jobs are like.
-    fn dependent(&self, id: JobId) -> Option<&Job> {
+    /// The job `id` or, for an array without a pending verdict, its template.
+    fn dependent(&self, id: JobId) -> Option<&JobRecord> {
         match self.arrays.get(&id) {
-            Some(array) => array.standing.doom.is_none().then_some(&array.template.first.job),
-            None => self.job_like(id),
+            Some(array) => array.status.pending_verdict.is_none().then_some(&array.template.first),
+            None => self.job_or_template(id),
         }
     }
 
     /// Releases or skips whatever waited for those that have ended.
-    pub(super) fn settle(&mut self) {
-        while let Some((whom, news)) = self.dependencies.news.pop_front() {
+    pub(super) fn settle_dependents(&mut self) {
+        while let Some((target, news)) = self.dependencies.news.pop_front() {
             let dependents = match news.is_complete {
-                true => self.dependencies.dependents.remove(&whom),
-                false => self.dependencies.dependents.get(&whom).cloned(),
+                true => self.dependencies.dependents.remove(&target),
+                false => self.dependencies.dependents.get(&target).cloned(),
             };
             for (dependent, must_succeed) in dependents.into_iter().flatten() {
                 let Some(left) = self.dependencies.awaited.get_mut(&dependent) else { continue };
                 *left -= usize::from(news.is_complete);
                 match news.failure.as_ref().filter(|_| must_succeed) {
-                    Some(failure) => self.skip(dependent, whom.id(), failure),
+                    Some(failure) => self.skip(dependent, target.id(), failure),
                     None if *left == 0 => self.release(dependent),
                     None => {}
                 }
@@ -152,14 +154,14 @@ impl Tracker {
     pub(super) fn skip(&mut self, id: JobId, predecessor: JobId, failure: &Failure) {
         self.dependencies.awaited.remove(&id);
         let Some(job) = self.dependent(id) else { return };
-        let verdict = judge(&Seen::PredecessorFailed(predecessor, failure), job);
+        let verdict = judge(&Observed::PredecessorFailed(predecessor, failure), job);
         if !self.arrays.contains_key(&id) {
-            return self.complete(id, verdict, |_| {});
+            return self.complete(id, verdict, None);
         }
         for member in self.touched(id) {
-            self.complete(member, verdict.clone(), |_| {});
+            self.complete(member, verdict.clone(), None);
         }
-        self.doom(id, verdict);
+        self.end_untouched(id, verdict);
     }
 
     fn release(&mut self, id: JobId) {
@@ -171,15 +173,23 @@ impl Tracker {
             return self.make_ready(id);
         }
         let now = self.now;
-        self.update_template(id, "ready", |job| (job.waits_for, job.ready_at) = (None, Some(now)));
-        self.touched(id).into_iter().for_each(|member| self.make_ready(member));
+        self.update_template(id, "ready", |job| set_ready(job, now));
+        for member in self.touched(id) {
+            self.make_ready(member);
+        }
     }
 
     /// From now on the job may be placed, and its time in the queue counts.
     pub(super) fn make_ready(&mut self, id: JobId) {
         let now = self.now;
-        self.update(id, "ready", |record| {
-            (record.job.waits_for, record.job.ready_at) = (None, Some(now))
-        });
+        self.update(id, "ready", |job| set_ready(job, now));
+    }
+}
+
+/// Ends the wait of a job that is queued.
+pub fn set_ready(job: &mut JobRecord, now: Timestamp) {
+    if let Phase::Queued(waiting) = &mut job.phase {
+        *waiting = Waiting::Room;
+        job.ready_at = Some(now);
     }
 }

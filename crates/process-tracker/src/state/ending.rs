@@ -1,55 +1,61 @@
 //! An attempt ends: the job completes, or goes back to the queue.
 
-use accelbus_placement::Demand;
+use std::sync::Arc;
+
 use accelbus_protocol::{
     HostName,
     api::{agent::Ending, tracker::Withheld},
-    job::{
-        AttemptId, EarlierAttempt, EndCause, Job, JobId, OutputFolder, StartError, State, WaitsFor,
-    },
-    phrase::shortened,
+    job::{AttemptId, JobId, StartError},
 };
 
 use super::{
     Tracker,
-    verdict::{Again, Seen, final_word, judge},
+    verdict::{Observed, final_verdict, judge, next_restart, requeue_notice, retry_pause},
 };
-use crate::record::JobRecord;
+use crate::job::{
+    Completion, LastAttempt, Phase, PlacementState, ProcessEnd, Restart, Verdict, Waiting,
+};
 
 impl Tracker {
-    /// `id` is open on `host`.
+    /// Acts on a host's account of how an attempt ended. The attempt is open on that host.
     pub(super) fn on_ending(&mut self, host: &HostName, attempt: AttemptId, ending: &Ending) {
-        let record = &self.jobs[&attempt.job];
-        let job = &record.job;
-        let (incarnation, on) = (record.detail.incarnation, &self.hosts[host].record);
-        let (is_of_this_agent, is_of_this_boot) =
-            (incarnation == on.incarnation, incarnation >= on.booted_in);
-        let never_ran = job.started_at.is_none() && is_of_this_agent;
-        let (id, is_stopping) = (job.id, job.state == State::Stopping);
-        // Someone must say that a lost job's processes may go. For a rerun, its owner has.
-        let is_rerun = || Again::of(&judge(&Seen::Loss(String::new()), job), job).is_some();
-        let fallback = self.fallback_host(record);
+        let (id, job) = (attempt.job, &self.jobs[&attempt.job]);
+        let Some(placement) = job.placement_on(host) else { return };
+        let record = &self.hosts[host].record;
+        let is_of_this_agent = placement.incarnation == record.incarnation;
+        let is_of_this_boot = placement.incarnation >= record.booted_in;
+        let never_ran = placement.started_at().is_none() && is_of_this_agent;
+        let is_stopping = job.stopping().is_some();
+        // Someone must say that a lost job's processes may be ended. For a rerun, its owner has.
+        let is_rerun = || next_restart(&judge(&Observed::Loss(String::new()), job), job).is_some();
+        let fallback = self.fallback_host(job);
         match ending {
             Ending::Exited(exit) => {
-                let (demand, cards) = (Demand::of(job), record.booking().accelerators);
-                self.conclude(id, Seen::Exit(exit));
+                let (demand, cards) = (job.demand(), job.allocation(placement).accelerators);
+                self.conclude(id, Observed::Exit(exit));
                 // A job that waited for this one may have the better claim.
-                self.settle();
-                self.pass_on(host, &demand, cards);
+                self.settle_dependents();
+                self.assign_prefetched(host, &demand, cards);
             }
             Ending::BadJob { error: StartError::BadFolder, message }
                 if !is_stopping && fallback.is_some() =>
             {
-                self.amend(id, |record| record.job.stays_on = fallback);
-                self.conclude(id, Seen::BadHost(message));
+                self.amend(id, |job| job.spec.scheduling_mut().stays_on = fallback);
+                self.conclude(id, Observed::BadHost(message));
             }
-            Ending::BadJob { error, message } => self.conclude(id, Seen::BadJob(*error, message)),
-            Ending::BadHost { .. } if is_stopping => self.conclude(id, Seen::Cancel),
-            Ending::Absent if is_stopping && never_ran => self.conclude(id, Seen::Cancel),
+            Ending::BadJob { error, message } => {
+                self.conclude(id, Observed::BadJob(*error, message))
+            }
+            Ending::BadHost { .. } if is_stopping => self.conclude(id, Observed::Cancel),
+            Ending::Absent if is_stopping && never_ran => self.conclude(id, Observed::Cancel),
             Ending::BadHost { message, is_shortage: true } => {
-                self.conclude(id, Seen::Shortage(message))
+                self.conclude(id, Observed::Deferral(message))
             }
-            Ending::BadHost { message, .. } => self.conclude(id, Seen::BadHost(message)),
+            Ending::BadHost { message, .. } => self.conclude(id, Observed::BadHost(message)),
+            // An agent of another version was asked about it, in place of being told to start it.
+            Ending::Absent if never_ran && placement.state == PlacementState::Ordered => {
+                self.conclude(id, Observed::Deferral("its agent needs an upgrade"));
+            }
             // The earlier agent's keeper may well be running it still.
             Ending::Absent if is_of_this_boot && !is_of_this_agent => {
                 let mut story = format!("{host} passed to an agent that does not know it");
@@ -61,9 +67,11 @@ impl Tracker {
                 self.update_host(host, |host| _ = host.record.spared.insert(attempt));
                 self.lose(host, id, story);
             }
-            Ending::Absent => self.conclude(id, Seen::Loss(format!("{host} came back without it"))),
+            Ending::Absent => {
+                self.conclude(id, Observed::Loss(format!("{host} came back without it")));
+            }
             Ending::Lost { message, lingering: false } => {
-                self.conclude(id, Seen::Loss(format!("on {host}, {message}")));
+                self.conclude(id, Observed::Loss(format!("on {host}, {message}")));
             }
             Ending::Lost { message, lingering: true } if is_rerun() => {
                 self.lose(host, id, format!("on {host}, {message}"));
@@ -81,102 +89,83 @@ impl Tracker {
         }
     }
 
-    /// Ends an attempt whose processes may be left, and keeps what it held out of use.
+    /// Ends an attempt whose processes may be left on `host`, and keeps its allocation there out of use.
     pub(super) fn lose(&mut self, host: &HostName, id: JobId, story: String) {
-        let Some(record) = self.jobs.get(&id) else { return };
+        let Some(job) = self.jobs.get(&id) else { return };
         let withheld = Withheld {
-            attempt: record.job.attempt_id(),
-            project: record.job.project.clone(),
-            booking: record.booking(),
+            attempt: job.attempt_id(),
+            project: job.owner.project.clone(),
+            booking: self.hosts[host].allocations[&id].clone(),
         };
-        // First, so that no follower sees the cards free in between.
+        // The host changes first, so that no follower sees the cards free in between.
         self.update_host(host, |host| host.record.availability.withheld.push(withheld));
-        self.conclude(id, Seen::Loss(story));
+        self.conclude(id, Observed::Loss(story));
     }
 
-    /// Acts on the verdict on an unfinished job's present attempt.
-    pub(super) fn conclude(&mut self, id: JobId, seen: Seen) {
-        if let Some(record) = self.jobs.get(&id) {
-            let end = if let Seen::Exit(exit) = seen { exit.at } else { self.now };
-            self.changes.gpu_time.charge(&record.job, end);
+    /// Ends an unfinished job's attempt, or its wait. The job completes unless it is to be restarted.
+    pub(super) fn conclude(&mut self, id: JobId, observed: Observed) {
+        if let Some(job) = self.jobs.get(&id) {
+            self.changes.gpu_time.charge(job, observed.exit().map_or(self.now, |exit| exit.at));
         }
-        self.leave_rented(id, &seen);
-        let Some(job) = self.job_like(id) else { return };
-        let verdict = judge(&seen, job);
-        let again = match seen {
-            Seen::Shortage(_) => Some(Again::AfterShortage),
-            _ => Again::of(&verdict, job),
+        self.leave_rented(id, observed.exit());
+        let Some(job) = self.job_or_template(id) else { return };
+        let verdict = judge(&observed, job);
+        let restart = match observed {
+            Observed::Deferral(_) => Some(Restart::AfterDeferral),
+            _ => next_restart(&verdict, job),
         };
-        let Some(again) = again else {
-            return self.complete(id, final_word(verdict, job), |record| note(record, &seen));
+        match restart {
+            Some(restart) => self.requeue(id, &verdict, restart, &observed),
+            None => self.complete(id, final_verdict(verdict, job), Some(&observed)),
+        }
+    }
+
+    /// Moves a placed job's attempt into its history, and the job back to the queue.
+    fn requeue(&mut self, id: JobId, verdict: &Verdict, restart: Restart, observed: &Observed) {
+        let now = self.now;
+        let waiting = match (restart, observed) {
+            (Restart::Retry, _) => Waiting::Backoff,
+            (Restart::Rerun, Observed::Loss(_)) => Waiting::Lease,
+            _ => Waiting::Room,
         };
-        let (message, now) = (again.describe(&verdict, job), self.now);
-        let ready_at = now.checked_add(again.pause(job)).unwrap_or(now);
-        self.update(id, "requeued", |record| {
-            note(record, &seen);
-            record.detail.logs.extend(record.closed_log());
-            record.detail.pace_from = None;
-            let job = &mut record.job;
-            let earlier = job.host.take().map(|host| EarlierAttempt {
-                attempt: job.attempt,
-                host,
-                started_at: job.started_at.take(),
-                ended_at: job.completed_at.take().unwrap_or(now),
-                end_cause: verdict.cause,
-                message: shortened(&verdict.message, 100),
+        self.update(id, "requeued", |job| {
+            job.notice = Some(requeue_notice(restart, verdict, job));
+            job.ready_at = Some(match restart {
+                Restart::Retry => now.checked_add(retry_pause(job)).unwrap_or(now),
+                _ => now,
             });
-            (job.waits_for, job.returns_to) = match (again, &seen) {
-                (Again::Retry, _) => {
-                    (Some(WaitsFor::Backoff), earlier.as_ref().map(|it| it.host.clone()))
-                }
-                (Again::Rerun, Seen::Loss(_)) => (Some(WaitsFor::Lease), None),
-                (Again::Rerun | Again::Resume, _) => {
-                    (None, earlier.as_ref().map(|it| it.host.clone()))
-                }
-                (Again::Requeue, _) => (None, None),
-                (Again::AfterShortage, _) => (None, job.returns_to.take()),
-            };
-            // A job may wait out any number of shortages, and its record must stay small.
-            job.earlier_attempts.extend(earlier.filter(|_| again != Again::AfterShortage));
-            if again == Again::Resume {
-                count_preemption(job);
+            let Some(attempt) = job.take_attempt(Phase::Queued(waiting)) else { return };
+            let (placement, exit) = (attempt.lead(), observed.exit());
+            let history = Arc::make_mut(&mut job.history);
+            history.note_end(placement, exit);
+            history.push(placement, verdict, exit.map_or(now, |exit| exit.at), restart);
+            match (restart, waiting) {
+                (Restart::AfterDeferral, _) => {}
+                (Restart::AfterHostFault, _) | (_, Waiting::Lease) => history.returns_to = None,
+                _ => history.returns_to = Some(placement.host.clone()),
             }
-            (job.stop_cause, job.idle_since, job.overrun_mib) = (None, None, None);
-            (job.state, job.attempt, job.ready_at) =
-                (State::Queued, job.attempt + 1, Some(ready_at));
-            (job.accelerators, job.unreachable, job.message) = (Vec::new(), false, Some(message));
-            (job.exit_code, job.signal, job.progress, job.socket) = (None, None, None, None);
         });
     }
-}
 
-/// There is no end to how often a job gives way, and its record must stay small.
-fn count_preemption(job: &mut Job) {
-    const MOST_LISTED: u32 = 20;
-    job.preemptions += 1;
-    let oldest = job.earlier_attempts.iter().position(|it| it.end_cause == EndCause::Preempted);
-    if let Some(oldest) = oldest.filter(|_| job.preemptions > MOST_LISTED) {
-        job.earlier_attempts.remove(oldest);
-    }
-}
-
-/// Writes down what the host saw.
-fn note(JobRecord { job, detail, .. }: &mut JobRecord, seen: &Seen) {
-    if job.started_at.is_some() {
-        detail.tails = None;
-    }
-    match seen {
-        Seen::Exit(exit) => {
-            (job.exit_code, job.signal) = (exit.code, exit.signal);
-            // By the clock that gave `started_at`, and true even if the tracker was away.
-            job.completed_at = Some(exit.at);
-            job.usage =
-                exit.usage.map(|last| job.usage.unwrap_or_default().and(last)).or(job.usage);
-            let left = job.host.clone().zip(exit.output.clone());
-            job.output = left.map(|(host, path)| OutputFolder { host, path }).or(job.output.take());
-            detail.tails = Some(exit.tails.clone());
-        }
-        Seen::BadJob(error, _) => job.start_error = Some(*error),
-        _ => {}
+    /// Gives the job its one completion, which frees its allocation. `observed` is how its attempt ended.
+    pub(super) fn complete(&mut self, id: JobId, verdict: Verdict, observed: Option<&Observed>) {
+        let exit = observed.and_then(Observed::exit);
+        // An exit is timed by the clock that timed the start, and is right even if the tracker was away.
+        let at = exit.map_or(self.now, |exit| exit.at);
+        let end = match observed {
+            Some(Observed::Exit(exit)) => {
+                ProcessEnd::Exited { code: exit.code, signal: exit.signal }
+            }
+            Some(Observed::BadJob(error, _)) => ProcessEnd::CouldNotStart(*error),
+            _ => ProcessEnd::Unseen,
+        };
+        self.update(id, "completed", |job| {
+            let last_attempt = job.attempt().cloned().map(|attempt| LastAttempt { attempt, end });
+            if let Some(last) = &last_attempt {
+                Arc::make_mut(&mut job.history).note_end(last.attempt.lead(), exit);
+            }
+            job.notice = None;
+            job.phase = Phase::Completed(Box::new(Completion { verdict, at, last_attempt }));
+        });
     }
 }

@@ -1,25 +1,26 @@
-//! A host as the tracker knows it: who speaks for it, and what is booked on it.
+//! A host as the tracker knows it: which agent speaks for it, and what is allocated on it.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use accelbus_protocol::{
     allocation::Allocation,
     amount::Amounts,
-    api::agent::{Action, Order},
+    api::agent::{Action, Order, PROTOCOL},
     job::JobId,
     share::Share,
 };
 use uuid::Uuid;
 
-use crate::record::HostRecord;
+use crate::records::HostRecord;
 
 /// The default of [`crate::Settings::host_timeout`].
 pub const HOST_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// A host's record, with what is known of it only while the tracker runs.
 pub struct Host {
     pub record: HostRecord,
-    /// What its unfinished jobs hold.
-    pub ledger: BTreeMap<JobId, Allocation>,
+    /// What each of its unfinished jobs takes of it.
+    pub allocations: BTreeMap<JobId, Allocation>,
     /// Its agent has listed what it holds, to this run of the tracker, and has not left since.
     pub in_touch: bool,
     pub silent_for: Duration,
@@ -31,7 +32,7 @@ impl Host {
     pub fn new(record: HostRecord) -> Self {
         Self {
             record,
-            ledger: BTreeMap::new(),
+            allocations: BTreeMap::new(),
             in_touch: false,
             silent_for: Duration::ZERO,
             last_report: 0,
@@ -46,16 +47,21 @@ impl Host {
         Order { token: self.record.token, after_report: self.last_report, action }
     }
 
-    fn bookings(&self) -> impl Iterator<Item = &Allocation> {
+    /// Whether its agent speaks another protocol than the tracker, and so may be given no new work.
+    pub fn needs_upgrade(&self) -> bool {
+        self.record.claimant.protocol != PROTOCOL
+    }
+
+    /// The cores and RAM that its unfinished and lost jobs take.
+    pub fn allocated(&self) -> Amounts {
         let withheld = self.record.availability.withheld.iter().map(|withheld| &withheld.booking);
-        self.ledger.values().chain(withheld)
+        self.allocations
+            .values()
+            .chain(withheld)
+            .fold(Amounts::default(), |sum, it| sum + it.amounts)
     }
 
-    pub fn booked(&self) -> Amounts {
-        self.bookings().fold(Amounts::default(), |sum, booking| sum + booking.amounts)
-    }
-
-    /// What the lost jobs of this host may still be using of it.
+    /// How much of `card` the lost jobs of this host may still be using.
     pub fn withheld_of(&self, card: Uuid) -> Share {
         let withheld = self.record.availability.withheld.iter().flat_map(|it| it.booking.shares());
         withheld.filter(|(uuid, _)| *uuid == card).map(|(_, share)| share).sum()

@@ -5,10 +5,10 @@ use accelbus_protocol::{
     api::agent::Action,
     hardware::{Accelerator, AcceleratorStatus},
     item::{Change, Item, Key},
-    job::JobId,
+    job::{GivenAccelerator, JobId},
 };
 
-use super::{Tracker, verdict::Seen};
+use super::{Tracker, verdict::Observed};
 
 impl Tracker {
     pub(super) fn on_inventory(&mut self, changes: &[Change], whole: bool) {
@@ -23,7 +23,7 @@ impl Tracker {
             self.changes.inventory.clear();
             self.changes.replaces_inventory = true;
         }
-        self.heirs.clear();
+        self.prefetched.clear();
         for change in changes {
             self.fleet.apply(change.clone());
             match change {
@@ -33,9 +33,13 @@ impl Tracker {
                 Change::Deleted(key) => _ = self.changes.inventory.insert(key.clone(), None),
             }
             match change {
-                Change::Put(Item::Accelerator(card)) => {
-                    let holders: Vec<_> = self.held.of_card(card.uuid).collect();
-                    holders.into_iter().for_each(|(id, _)| self.mind_card(card, id));
+                Change::Put(Item::Accelerator(card))
+                    if card.status != AcceleratorStatus::Available =>
+                {
+                    let jobs: Vec<_> = self.totals.jobs_on_card(card.uuid).collect();
+                    for (id, _) in jobs {
+                        self.flag_missing_card(card, id);
+                    }
                 }
                 Change::Deleted(Key::Host(name)) => self.forget_host(name),
                 _ => {}
@@ -45,35 +49,37 @@ impl Tracker {
             self.hold_jobs_of_revoked_users();
         }
         retiring.retain(|name| self.fleet.host(name).is_none());
-        retiring.iter().for_each(|name| self.forget_host(name));
+        for name in &retiring {
+            self.forget_host(name);
+        }
     }
 
-    /// The job goes on: it may have other cards, or work to save.
-    fn mind_card(&mut self, card: &Accelerator, holder: JobId) {
-        let job = &self.jobs[&holder].job;
-        let is_news =
-            job.accelerators.iter().any(|given| given.uuid == card.uuid && !given.missing);
-        let Some(host) =
-            job.host.clone().filter(|_| is_news && card.status != AcceleratorStatus::Available)
-        else {
+    /// The job goes on, since it may have other cards, or work to save.
+    fn flag_missing_card(&mut self, card: &Accelerator, id: JobId) {
+        let is_news = |given: &GivenAccelerator| given.uuid == card.uuid && !given.missing;
+        if !self.jobs[&id].placements().any(|placement| placement.accelerators().any(is_news)) {
             return;
-        };
-        let (attempt, uuid) =
-            (job.attempt_id(), card.device.device_uuid.as_deref().unwrap_or_default());
-        let message = format!("its {} ({uuid}) has gone missing", card.device.label());
-        self.order(&host, Action::Tell(attempt, format!("job {}: {message}", attempt.job)));
-        self.update(attempt.job, "degraded", |record| {
-            let given = record.job.accelerators.iter_mut().filter(|given| given.uuid == card.uuid);
-            given.for_each(|given| given.missing = true);
-            record.job.message = Some(message);
+        }
+        let uuid = card.device.device_uuid.as_deref().unwrap_or_default();
+        let notice = format!("its {} ({uuid}) has gone missing", card.device.label());
+        self.tell(id, &notice);
+        self.update(id, "degraded", |job| {
+            job.notice = Some(notice);
+            job.change_attempt(|attempt| {
+                for placement in attempt.placements.iter_mut() {
+                    for given in placement.gpus.iter_mut().chain(&mut placement.others) {
+                        given.missing |= given.uuid == card.uuid;
+                    }
+                }
+            });
         });
     }
 
     fn forget_host(&mut self, name: &HostName) {
         let Some(host) = self.hosts.get(name) else { return };
-        for id in host.ledger.keys().copied().collect::<Vec<_>>() {
-            self.order(name, Action::Stop(self.jobs[&id].job.attempt_id()));
-            self.conclude(id, Seen::Loss(format!("an admin removed {name}")));
+        for id in host.allocations.keys().copied().collect::<Vec<_>>() {
+            self.order(name, Action::Stop(self.jobs[&id].attempt_id()));
+            self.conclude(id, Observed::Loss(format!("an admin removed {name}")));
         }
         self.update_host(name, |host| {
             host.in_touch = false;

@@ -10,9 +10,10 @@ use accelbus_placement::Fleet;
 use accelbus_protocol::{
     Caller, HostName, SignedDuration, Timestamp,
     api::{
-        agent::{self, Claimant, Order, Report},
+        agent::{Claimant, FolderRequest, Order, Receipt, Report},
         tracker::{
-            Assignments, Closure, JobChanges, Placement, Refusals, SetPropertyRequest, Submitted,
+            Assignments, Closure, JobChanges, Refusals, RentedAssignment, SetPropertyRequest,
+            Submitted,
         },
     },
     digest::Digest,
@@ -23,16 +24,22 @@ use accelbus_protocol::{
 use uuid::Uuid;
 
 use crate::{
-    record::{
-        HostRecord, JobRecord, Predecessor, PropertyMark, PropertyRecord, Receipt, Standing,
-        Template,
-    },
+    job::{ArrayStatus, JobRecord, Predecessor, Template},
+    records::{HostRecord, PropertyMark, PropertyRecord},
     submission::Submission,
     usage::GpuTime,
 };
 
+/// A request to the state machine, or news for it. The first ones are [`Question`]s.
 pub enum Input {
     Submit(Box<Submission>),
+    Assign(Assignments),
+    Report(HostReport),
+    SetProperty(PropertyWrite),
+    ListUploads(NeededUploads),
+    ListPaces(ExpectedEnds),
+    Release(ReleaseHeld),
+
     Cancel {
         caller: Caller,
         id: JobId,
@@ -43,27 +50,16 @@ pub enum Input {
     },
     Update {
         caller: Caller,
-        whom: Whom,
+        target: Target,
         changes: JobChanges,
     },
-    /// `request_key` stands for the request, so that a repeat is known.
-    SetProperty {
-        caller: Caller,
-        request: SetPropertyRequest,
-        request_key: String,
-    },
-    Assign(Assignments),
-    PlaceRented(Placement),
+    PlaceRented(RentedAssignment),
     CloseRented(Closure),
     /// `token` is a fresh one, to be granted.
     Claim {
         host: HostName,
         claimant: Claimant,
         token: Uuid,
-    },
-    Report {
-        host: HostName,
-        report: Report,
     },
     /// The inventory's records: all of them if `whole`, else those that changed.
     Inventory {
@@ -76,43 +72,106 @@ pub enum Input {
     },
     /// The wall clock has been stepped by this much. Each run begins with a step of zero.
     ClockStep(SignedDuration),
-    /// Ends more of the jobs of arrays that are doomed.
+    /// Ends more of the untouched jobs of arrays that have a pending verdict.
     Drain,
-    /// Asks which uploads the unfinished jobs need.
-    ListUploads,
-    /// Asks when the jobs that report progress expect to end.
-    ListPaces,
-    /// The first input of every run.
+    /// Holds the jobs that must wait for a release. It is the first input of every run.
     HoldRestored,
-    Release,
 }
 
+/// An input that has an answer of its own type.
+pub trait Question: Into<Input> {
+    type Answer;
+
+    /// Takes the answer out of the output that this question had.
+    fn answer(output: Output) -> Self::Answer;
+}
+
+macro_rules! questions {
+    ($($variant:ident($question:ty) => $answer:ty,)*) => {
+        /// The answer to an [`Input`], under the same name.
+        #[derive(Debug, PartialEq)]
+        pub enum Output {
+            /// The input was no question.
+            Done,
+            $($variant($answer),)*
+        }
+
+        $(impl From<$question> for Input {
+            fn from(question: $question) -> Self {
+                Self::$variant(question)
+            }
+        }
+
+        impl Question for $question {
+            type Answer = $answer;
+
+            fn answer(output: Output) -> $answer {
+                match output {
+                    Output::$variant(answer) => answer,
+                    other => unreachable!("{} was answered with {other:?}", stringify!($variant)),
+                }
+            }
+        })*
+    };
+}
+
+questions! {
+    Submit(Box<Submission>) => SubmitAnswer,
+    Assign(Assignments) => Refusals,
+    Report(HostReport) => Receipt,
+    SetProperty(PropertyWrite) => u64,
+    ListUploads(NeededUploads) => HashSet<(Caller, Digest)>,
+    ListPaces(ExpectedEnds) => Vec<(JobId, Timestamp)>,
+    Release(ReleaseHeld) => u64,
+}
+
+/// What became of a submit that was not refused.
+#[derive(Debug, PartialEq)]
+pub enum SubmitAnswer {
+    Accepted(Submitted),
+    /// These hosts must first look at the job's folder. The submit is then repeated with their answer.
+    AskHosts {
+        hosts: Vec<HostName>,
+        request: Box<FolderRequest>,
+    },
+}
+
+/// A report, with the host whose agent sent it.
+pub struct HostReport {
+    pub host: HostName,
+    pub report: Report,
+}
+
+/// A request to set a property. The answer is the property's version.
+pub struct PropertyWrite {
+    pub caller: Caller,
+    pub request: SetPropertyRequest,
+    /// Stands for the request, so that a repeat is recognised.
+    pub request_key: String,
+}
+
+/// Asks which uploads the unfinished jobs need.
+pub struct NeededUploads;
+
+/// Asks when the jobs that report progress expect to end.
+pub struct ExpectedEnds;
+
+/// Lets held jobs go on. The answer is their number.
+pub struct ReleaseHeld;
+
+/// One job, or a whole array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Whom {
+pub enum Target {
     Job(JobId),
     Array(JobId),
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Output {
-    Done,
-    Submitted(Submitted),
-    /// The submit was not carried out. It is to be repeated with the hosts' answer.
-    AskFirst(Box<super::FolderQuestion>),
-    Assigned(Refusals),
-    Reported(agent::Receipt),
-    Version(u64),
-    Released(u64),
-    Uploads(HashSet<(Caller, Digest)>),
-    Paces(Vec<(JobId, Timestamp)>),
 }
 
 /// What the database says of the things that a group of inputs names, and that memory may lack.
 #[derive(Default)]
 pub struct Lookups {
-    /// By request key, the earlier answer for each submit that is a repeat.
-    pub receipts: HashMap<String, Receipt>,
-    pub predecessors: HashMap<Whom, Predecessor>,
+    /// By request key, the job that an earlier copy of a submit made.
+    pub repeats: HashMap<String, JobRecord>,
+    pub predecessors: HashMap<Target, Predecessor>,
     /// The owners of the jobs that members cancel. Cancelling a lost job, which is complete and so not in
     /// memory, ends the processes that are left of it.
     pub owners: HashMap<JobId, Caller>,
@@ -123,7 +182,7 @@ pub struct Loaded {
     /// The unfinished ones that have records of their own.
     pub jobs: Vec<JobRecord>,
     /// The unfinished ones, each with its untouched jobs.
-    pub arrays: Vec<(Template, Standing, BTreeSet<JobId>)>,
+    pub arrays: Vec<(Template, ArrayStatus, BTreeSet<JobId>)>,
     pub properties: Vec<(JobId, String, PropertyMark)>,
     pub hosts: Vec<HostRecord>,
     pub fleet: Fleet,
@@ -158,6 +217,7 @@ pub struct Dispatch {
     pub texts: Texts,
 }
 
+/// The environment and the script that an order to start a job still lacks.
 #[derive(Debug, Default, PartialEq)]
 pub struct Texts {
     pub environment: Option<Digest>,
@@ -173,7 +233,7 @@ pub struct Changes {
     /// Each of these arrays is also in the next two.
     pub new_arrays: Vec<JobId>,
     pub templates: BTreeMap<JobId, Template>,
-    pub standings: BTreeMap<JobId, Standing>,
+    pub array_statuses: BTreeMap<JobId, ArrayStatus>,
     pub properties: BTreeMap<(JobId, String), PropertyRecord>,
     /// Here and below, `None` deletes.
     pub hosts: BTreeMap<HostName, Option<HostRecord>>,

@@ -8,25 +8,27 @@ use std::time::Duration;
 
 use accelbus_protocol::{
     HostName,
-    job::{AttemptId, Job, JobId, WaitsFor},
+    job::{AttemptId, JobId},
 };
 
-use super::{Tracker, host::Host};
+use super::Tracker;
+use crate::job::{JobRecord, Waiting};
 
 /// For the first tick, which counts in full, and for a container that takes a moment to die.
 const MARGIN: Duration = Duration::from_secs(2);
 
 impl Tracker {
-    pub(super) fn mind_lease(&mut self, job: &Job) {
-        if job.rerun_when_lost {
-            match job.host.is_some() || job.waits_for == Some(WaitsFor::Lease) {
+    /// Starts or ends the count for a job that has just changed.
+    pub(super) fn track_lease(&mut self, job: &JobRecord) {
+        if job.spec.restart.rerun_when_lost {
+            match job.attempt().is_some() || job.waiting() == Some(Waiting::Lease) {
                 true => _ = self.leases.entry(job.id).or_default(),
                 false => _ = self.leases.remove(&job.id),
             }
         }
     }
 
-    /// Gives those of `holding` that are open on the host and have a lease.
+    /// Renews and gives those attempts of `holding` that are open on the host and have a lease.
     pub(super) fn renew(&mut self, host: &HostName, holding: &[AttemptId]) -> Vec<AttemptId> {
         let is_leased =
             |id: &AttemptId| self.leases.contains_key(&id.job) && self.is_open_on(host, *id);
@@ -39,31 +41,30 @@ impl Tracker {
         let mut ended = Vec::new();
         for (id, age) in &mut self.leases {
             *age += listened;
-            let lease = Duration::from_millis(self.jobs[id].job.lost_after_ms);
+            let lease = self.jobs[id].spec.restart.lost_after;
             // Two clocks may differ by a part in a thousand.
             ended.extend((*age >= lease + lease / 1000 + MARGIN).then_some(*id));
         }
-        // A killed keeper enforces no lease, so a host that can still speak has the last word.
-        ended.retain(|id| {
-            let lost = self.jobs[id].job.earlier_attempts.last();
-            let host = lost
-                .and_then(|lost| self.hosts.get(&lost.host))
-                .filter(|host| host.is_online(self.host_timeout));
-            host.is_none_or(|Host { record, .. }| {
-                let mut withheld =
-                    record.availability.withheld.iter().map(|withheld| withheld.attempt);
-                !withheld.any(|attempt| attempt.job == *id && !record.spared.contains(&attempt))
-            })
-        });
+        ended.retain(|id| !self.is_being_stopped_by_its_host(*id));
         ended.sort();
-        ended.into_iter().for_each(|id| self.end_lease(id));
+        for id in ended {
+            self.end_lease(id);
+        }
+    }
+
+    /// A killed keeper enforces no lease, so a host that can still speak has the last word.
+    fn is_being_stopped_by_its_host(&self, id: JobId) -> bool {
+        let lost = self.jobs[&id].history.attempts.last();
+        let Some(host) = lost.and_then(|lost| self.hosts.get(&lost.host)) else { return false };
+        let mut withheld = host.record.availability.withheld.iter().map(|it| it.attempt);
+        host.is_online(self.host_timeout)
+            && withheld.any(|attempt| attempt.job == id && !host.record.spared.contains(&attempt))
     }
 
     /// The job's lost attempt runs no more, by the clock or by its host's word.
     pub(super) fn end_lease(&mut self, id: JobId) {
-        let job = self.jobs.get(&id).map(|record| &record.job);
-        let job = job.filter(|job| job.waits_for == Some(WaitsFor::Lease));
-        if let Some(lost) = job.and_then(|job| job.earlier_attempts.last()).cloned() {
+        let job = self.jobs.get(&id).filter(|job| job.waiting() == Some(Waiting::Lease));
+        if let Some(lost) = job.and_then(|job| job.history.attempts.last()).cloned() {
             let attempt = AttemptId { job: id, attempt: lost.attempt };
             self.update_host(&lost.host, |host| _ = host.record.spared.remove(&attempt));
             self.make_ready(id);

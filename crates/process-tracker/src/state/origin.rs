@@ -3,33 +3,23 @@
 //! They do if the submitter's machine is a host, or if its folder is the very one that the hosts have.
 //! Any other machine counts as a laptop. A path proves nothing, since a laptop has a `/home` too.
 
+use std::sync::Arc;
+
 use accelbus_protocol::{
     Error, HostName,
     api::agent::{FolderRequest, JobUser},
-    job::Job,
     origin::Origin,
     phrase::quoted,
 };
 
-use super::{Tracker, ownership::owner_of};
+use super::{SubmitAnswer, Tracker};
 use crate::{
-    record::JobRecord,
+    job::{JobRecord, Warning},
     submission::{FolderCheck, Submission},
 };
 
 /// More than one, in case a host has lost its mount or is slow.
 const MOST_HOSTS_ASKED: usize = 3;
-
-/// The hosts that must look at a folder before its job can be accepted.
-#[derive(Debug, PartialEq)]
-pub struct FolderQuestion {
-    pub hosts: Vec<HostName>,
-    pub request: FolderRequest,
-}
-
-fn starts_in_submitters_folder(job: &Job) -> bool {
-    job.upload.is_none() && job.image.is_none() && !job.hold
-}
 
 impl Tracker {
     fn is_online(&self, name: &HostName) -> bool {
@@ -45,38 +35,43 @@ impl Tracker {
             .any(|host| !self.is_online(&host.name) || boot(&host.name) == origin.boot.as_ref())
     }
 
-    /// The job's user, and the Unix account on record for them.
-    pub(super) fn user_of(&self, job: &Job) -> (JobUser, Option<String>) {
-        let account = self.fleet.account(&job.project, &job.user);
-        let user = JobUser {
-            caller: owner_of(job),
-            account_is_chosen: account.is_some_and(|it| it.is_chosen),
-            private_uid: account.and_then(|it| it.private_uid),
-        };
-        (user, account.and_then(|it| it.name.clone()))
+    /// Whether `host` is one of those whose agents run on `machine`.
+    pub(super) fn is_on_machine(&self, host: &HostName, machine: &HostName) -> bool {
+        self.fleet.hosts_on(machine).iter().any(|it| it.name == *host)
     }
 
-    /// `None` if there is nothing to ask, or it has been asked.
-    pub(super) fn folder_question(&self, submission: &Submission) -> Option<FolderQuestion> {
-        let (job, origin) = (&submission.record.job, submission.origin.as_ref()?);
-        let named = &job.resources.hosts;
+    pub(super) fn user_of(&self, job: &JobRecord) -> JobUser {
+        let account = self.fleet.account(&job.owner.project, &job.owner.user);
+        JobUser {
+            caller: (*job.owner).clone(),
+            account: account.and_then(|it| it.name.clone()),
+            account_is_chosen: account.is_some_and(|it| it.is_chosen),
+            private_uid: account.and_then(|it| it.private_uid),
+        }
+    }
+
+    /// The question that hosts must answer about the job's folder, unless there is none or they have.
+    pub(super) fn folder_question(&self, submission: &Submission) -> Option<SubmitAnswer> {
+        let (job, origin) = (&submission.job, submission.origin.as_ref()?);
+        let (named, submitter) = (&job.spec.resources.hosts, &job.spec.submitter);
         let needs_check = submission.folder_check.is_none()
-            && starts_in_submitters_folder(job)
+            && submitter.starts_in_own_folder
             && (submission.is_in_shared_path || !named.is_empty())
-            && !self.is_a_host(job.submit_host.as_ref()?, origin);
+            && !self.is_a_host(submitter.machine.as_ref()?, origin);
         if !needs_check {
             return None;
         }
         let hosts = self.fleet.hosts().filter(|host| {
             (named.is_empty() || named.contains(&host.name))
                 && self.is_online(&host.name)
-                && host.facts.serves(owner_of(job).owner())
+                && host.facts.serves(job.owner.owner())
         });
-        let hosts = hosts.map(|host| host.name.clone()).take(MOST_HOSTS_ASKED).collect();
-        let (user, account) = self.user_of(job);
-        Some(FolderQuestion {
-            hosts,
-            request: FolderRequest { path: job.cwd.clone()?, user, account },
+        Some(SubmitAnswer::AskHosts {
+            hosts: hosts.map(|host| host.name.clone()).take(MOST_HOSTS_ASKED).collect(),
+            request: Box::new(FolderRequest {
+                path: submission.cwd.clone()?,
+                user: self.user_of(job),
+            }),
         })
     }
 
@@ -85,9 +80,10 @@ impl Tracker {
     pub(super) fn settle_origin(
         &self,
         submission: &Submission,
-        JobRecord { job, detail, .. }: &mut JobRecord,
+        job: &mut JobRecord,
     ) -> Result<(), Error> {
-        let (Some(origin), Some(machine)) = (&submission.origin, &job.submit_host) else {
+        let submitted = &submission.job.spec.submitter;
+        let (Some(origin), Some(machine)) = (&submission.origin, &submitted.machine) else {
             return Ok(());
         };
         let has_namesake = !self.fleet.hosts_on(machine).is_empty();
@@ -96,7 +92,7 @@ impl Tracker {
             // Before the first host has joined, the machine may yet become one.
             None => !self.is_a_host(machine, origin) && self.fleet.hosts().next().is_some(),
         };
-        let uses_its_folder = starts_in_submitters_folder(job) && !detail.keep_cwd;
+        let uses_its_folder = submitted.starts_in_own_folder && !submitted.keep_cwd;
         if let Some(file) = origin.named_file.as_ref().filter(|_| is_laptop && uses_its_folder) {
             return Err(Error::field(
                 "cwd",
@@ -107,82 +103,62 @@ impl Tracker {
                 ),
             ));
         }
-        let conditions = detail.conditions.get_or_insert_default();
+        let submitter = Arc::make_mut(&mut job.spec.submitter);
         // Any other laptop is recognised by its name at each start, so that a machine may still join.
-        conditions.is_from_laptop =
-            is_laptop && (has_namesake || submission.folder_check.is_some());
-        if conditions.is_from_laptop && !job.hold && job.mounts.is_empty() {
-            job.stays_on = None;
-        }
+        submitter.is_laptop = is_laptop && (has_namesake || submission.folder_check.is_some());
         let needs_this_folder = submission.is_in_shared_path || origin.named_file.is_some();
         // With --cwd and --host, the user has named another host's own folder.
         let is_meant =
-            uses_its_folder || (starts_in_submitters_folder(job) && submission.is_in_shared_path);
+            uses_its_folder || (submitter.starts_in_own_folder && submission.is_in_shared_path);
         if is_meant && needs_this_folder && !is_laptop {
-            conditions.folder.clone_from(&origin.folder);
-            conditions.folder_host = match &submission.folder_check {
+            submitter.folder.clone_from(&origin.folder);
+            submitter.folder_host = match &submission.folder_check {
                 Some(FolderCheck::Same(host)) => Some(host.clone()),
                 _ => Some(machine.clone()).filter(|_| has_namesake),
             };
+        }
+        if submitter.is_laptop && !job.spec.scheduling.is_hold && !submission.has_mounts {
+            job.spec.scheduling_mut().stays_on = None;
         }
         Ok(())
     }
 
     /// The host to try next, for a job that was free to go anywhere and did not find its folder. One host
     /// without the shared mount would otherwise fail most of the queue.
-    pub(super) fn fallback_host(
-        &self,
-        JobRecord { job, detail, .. }: &JobRecord,
-    ) -> Option<HostName> {
-        let conditions = detail.conditions.as_ref().filter(|it| it.folder.is_some())?;
-        let fallback = conditions.folder_host.as_ref()?;
-        let is_there =
-            self.fleet.hosts_on(fallback).iter().any(|host| Some(&host.name) == job.host.as_ref());
-        let is_free = job.stays_on.is_none() && job.resources.hosts.is_empty();
-        (is_free && !is_there).then(|| fallback.clone())
+    pub(super) fn fallback_host(&self, job: &JobRecord) -> Option<HostName> {
+        let submitter = &job.spec.submitter;
+        let fallback = submitter.folder_host.as_ref().filter(|_| submitter.folder.is_some())?;
+        let is_free = job.spec.scheduling.stays_on.is_none() && job.spec.resources.hosts.is_empty();
+        (is_free && !self.is_on_machine(job.host()?, fallback)).then(|| fallback.clone())
     }
 
     /// Whether the job's folder, variables and limits are those of a machine that is no host.
-    pub(super) fn is_from_laptop(&self, JobRecord { job, detail, .. }: &JobRecord) -> bool {
-        let is_no_host = |machine| self.fleet.hosts_on(machine).is_empty();
-        let is_kept_at_home = job.stays_on.is_some() && job.stays_on == job.submit_host;
-        let is_in_no_shared_folder = is_kept_at_home || !starts_in_submitters_folder(job);
-        detail.conditions.as_ref().is_some_and(|it| it.is_from_laptop)
-            || (is_in_no_shared_folder && job.submit_host.as_ref().is_some_and(is_no_host))
+    pub(super) fn is_from_laptop(&self, job: &JobRecord) -> bool {
+        let submitter = &job.spec.submitter;
+        let Some(machine) = &submitter.machine else { return false };
+        let is_kept_at_home = job.spec.scheduling.stays_on.as_ref() == Some(machine);
+        let is_in_no_shared_folder = is_kept_at_home || !submitter.starts_in_own_folder;
+        submitter.is_laptop || (is_in_no_shared_folder && self.fleet.hosts_on(machine).is_empty())
     }
 
     /// Says what a job will not get of the machine that it comes from.
-    pub(super) fn origin_warnings(
+    pub(super) fn origin_warning(
         &self,
         submission: &Submission,
-        record: &JobRecord,
-    ) -> Option<String> {
-        let job = &record.job;
-        let machine = job.submit_host.as_ref()?;
-        let is_laptop = self.is_from_laptop(record) && self.fleet.hosts().next().is_some();
-        if is_laptop && starts_in_submitters_folder(job) {
-            let copy = match submission.folder_check {
-                Some(_) => ", and its folder is not the one that the hosts have at that path",
-                None => "",
-            };
-            let place = match (&job.cwd, record.detail.keep_cwd) {
-                (Some(cwd), true) => format!("in the hosts' own {}", quoted(cwd)),
-                _ => "without your folder".into(),
-            };
-            return Some(format!(
-                "{machine} is no host{copy}, so the job starts {place}, and with only the variables that \
-                 it names. To send your folder, use --upload; to name variables, use --env"
-            ));
+        job: &JobRecord,
+    ) -> Option<Warning> {
+        let submitter = &job.spec.submitter;
+        let machine = submitter.machine.clone()?;
+        let is_laptop = self.is_from_laptop(job) && self.fleet.hosts().next().is_some();
+        if is_laptop && submitter.starts_in_own_folder {
+            return Some(Warning::FolderNotSent {
+                machine,
+                is_a_copy: submission.folder_check.is_some(),
+                starts_in: submission.cwd.clone().filter(|_| submitter.keep_cwd),
+            });
         }
-        let cause = match (is_laptop, job.rent_after_ms) {
-            _ if !submission.inherits_variables => return None,
-            (true, _) => format!("{machine} is no host, so"),
-            (false, Some(_)) => "on a rented machine,".into(),
-            (false, None) => return None,
-        };
-        Some(format!(
-            "{cause} your variables are not passed on. Name those that the job needs with --env or \
-             --env-file, and add --clean-env to silence this"
-        ))
+        let may_go_away = is_laptop || job.spec.scheduling.rent_after.is_some();
+        (submission.inherits_variables && may_go_away)
+            .then(|| Warning::VariablesNotSent { laptop: is_laptop.then_some(machine) })
     }
 }

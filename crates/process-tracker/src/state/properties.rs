@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use accelbus_protocol::{
-    Caller, Error, ErrorCode, Timestamp,
+    Error, ErrorCode, Timestamp,
     api::tracker::{Property, SetPropertyRequest},
     job::{JobProgress, Steps},
     limits::{self, ALL_PROPERTIES_BYTES, PROPERTIES_PER_JOB},
@@ -11,24 +11,24 @@ use accelbus_protocol::{
 };
 use serde::Deserialize;
 
-use super::{Tracker, ownership::owner_of};
-use crate::record::{JobRecord, PropertyMark, PropertyRecord};
+use super::{PropertyWrite, Tracker};
+use crate::{
+    job::Attempt,
+    records::{PropertyMark, PropertyRecord},
+};
 
 impl Tracker {
     /// Gives the property's version.
-    pub(super) fn on_set_property(
-        &mut self,
-        caller: &Caller,
-        SetPropertyRequest { id, name, value, if_version, .. }: &SetPropertyRequest,
-        request_key: &str,
-    ) -> Result<u64, Error> {
-        let job = self.job_like(*id).filter(|job| caller.sees(&job.project));
+    pub(super) fn on_set_property(&mut self, write: &PropertyWrite) -> Result<u64, Error> {
+        let PropertyWrite { caller, request, request_key } = write;
+        let SetPropertyRequest { id, name, value, if_version, .. } = request;
+        let job = self.job_or_template(*id).filter(|job| caller.sees(&job.owner.project));
         let job = job.ok_or_else(|| id.not_found())?;
-        self.check_control(caller, *id, &owner_of(job))?;
-        let has_host = job.host.is_some();
+        self.check_control(caller, *id, &job.owner)?;
+        let is_placed = job.attempt().is_some();
         let marks = self.properties.entry(*id).or_default();
         let version = match marks.get(name) {
-            Some(mark) if mark.request_key == request_key => return Ok(mark.version),
+            Some(mark) if mark.request_key == *request_key => return Ok(mark.version),
             mark => mark.map_or(0, |mark| mark.version),
         };
         if let Some(expected) = if_version.filter(|&expected| expected != version) {
@@ -52,12 +52,14 @@ impl Tracker {
         marks.insert(name.clone(), mark.clone());
         let property = Property { name: name.clone(), value: value.clone(), version };
         self.changes.properties.insert((*id, name.clone()), PropertyRecord { property, mark });
-        if name == Steps::PROPERTY && has_host {
+        if name == Steps::PROPERTY && is_placed {
             let steps = Steps::deserialize(value).ok();
             let steps = steps.filter(|steps| steps.total > 0 && steps.done <= steps.total);
             let now = self.now;
-            self.amend(*id, |record| {
-                record.job.progress = steps.map(|steps| progress(record, steps, now))
+            self.amend(*id, |job| {
+                job.change_attempt(|attempt| {
+                    attempt.progress = steps.map(|steps| progress(attempt, steps, now));
+                });
             });
         }
         Ok(version)
@@ -66,19 +68,15 @@ impl Tracker {
 
 /// The pace is measured from the attempt's first report, since start-up says little of it and a job
 /// may resume half done. Until there is a second, it is measured from the start.
-fn progress(
-    JobRecord { job, detail, .. }: &mut JobRecord,
-    mut steps: Steps,
-    now: Timestamp,
-) -> JobProgress {
-    let earlier = job.progress.as_ref().map(|progress| &progress.steps);
+fn progress(attempt: &mut Attempt, mut steps: Steps, now: Timestamp) -> JobProgress {
+    let earlier = attempt.progress.as_ref().map(|progress| &progress.steps);
     let goes_on =
         earlier.is_some_and(|earlier| earlier.total == steps.total && earlier.done <= steps.done);
-    let from = match detail.pace_from.filter(|_| goes_on) {
+    let from = match attempt.pace_from.filter(|_| goes_on) {
         Some(first) => Some(first),
         None => {
-            detail.pace_from = Some((steps.done, now));
-            job.started_at.filter(|_| earlier.is_none()).map(|start| (0, start))
+            attempt.pace_from = Some((steps.done, now));
+            attempt.lead().started_at().filter(|_| earlier.is_none()).map(|start| (0, start))
         }
     };
     let expected_end = from.and_then(|(done, since)| {

@@ -8,22 +8,19 @@
 
 use accelbus_placement::Fleet;
 use accelbus_protocol::{
-    Error, ErrorCode,
-    job::{Job, JobId, State, WaitsFor},
+    Caller, Error, ErrorCode,
+    job::{JobId, State},
 };
 
-use super::Tracker;
+use super::{Tracker, dependencies::set_ready};
+use crate::job::{JobRecord, Phase, PlacementState, Waiting};
 
-/// For every change of a job, since a retry or a dependency's end would make it ready too.
-pub fn keep_held(job: &mut Job, held_below: Option<JobId>, fleet: &Fleet) {
+/// Follows every change of a job, since a retry or a dependency's end would make a held job ready too.
+pub fn keep_held(job: &mut JobRecord, held_below: Option<JobId>, fleet: &Fleet) {
     let is_restored = Some(job.id) < held_below;
-    if job.state == State::Queued && (is_restored || fleet.is_revoked(&job.project, &job.user)) {
-        job.waits_for.get_or_insert(WaitsFor::Release);
+    if job.is_ready() && (is_restored || fleet.is_revoked(&job.owner.project, &job.owner.user)) {
+        job.phase = Phase::Queued(Waiting::Release);
     }
-}
-
-fn is_ready(job: &Job) -> bool {
-    job.state == State::Queued && job.waits_for.is_none()
 }
 
 impl Tracker {
@@ -31,36 +28,29 @@ impl Tracker {
     pub(super) fn apply_holds(&mut self) {
         self.hold_jobs_of_revoked_users();
         let Some(below) = self.held_below else { return };
-        for id in self.arrays_that(|job| job.id < below && job.waits_for.is_none()) {
-            self.hold_array(id);
-        }
-        for id in self.jobs_below(below, is_ready) {
-            self.hold_job(id);
-        }
-        // A host is only asked about a running attempt, and never told to start it.
-        for id in self.jobs_below(below, |job| job.state == State::Assigned) {
-            self.update(id, "running", |record| record.job.state = State::Running);
+        self.hold(self.select(|job| job.id < below && job.is_ready()));
+        let (_, assigned) = self.select(|job| job.id < below && job.state() == State::Assigned);
+        for id in assigned {
+            self.update(id, "running", |job| {
+                job.change_attempt(|attempt| {
+                    for placement in attempt.placements.iter_mut() {
+                        placement.state = PlacementState::Unconfirmed;
+                    }
+                });
+            });
         }
     }
 
     pub(super) fn hold_jobs_of_revoked_users(&mut self) {
-        let is_to_be_held = |job: &Job| is_ready(job) && self.is_of_a_revoked_user(job);
-        let arrays = self.arrays_that(is_to_be_held);
-        let jobs = self.jobs_below(self.next_id, is_to_be_held);
-        for id in arrays {
-            self.hold_array(id);
-        }
-        for id in jobs {
-            self.hold_job(id);
-        }
+        self.hold(self.select(|job| job.is_ready() && self.is_revoked(&job.owner)));
     }
 
     /// Refuses the submit of a user whom the admin does not see as active. The server refuses most
     /// of them already, but after a restore it can accept a credential that the backup did not know.
-    pub(super) fn check_user(&self, job: &Job) -> Result<(), Error> {
-        let Job { project, user, .. } = job;
+    pub(super) fn check_user(&self, owner: &Caller) -> Result<(), Error> {
+        let Caller { project, user } = owner;
         let is_forgotten = self.was_restored && self.fleet.account(project, user).is_none();
-        let problem = match (self.is_of_a_revoked_user(job), is_forgotten) {
+        let problem = match (self.is_revoked(owner), is_forgotten) {
             (true, _) => "has been revoked",
             (_, true) => "is not in the backup that was restored",
             _ => return Ok(()),
@@ -71,27 +61,24 @@ impl Tracker {
         Err(Error::new(ErrorCode::Forbidden, message))
     }
 
-    /// Gives the number of jobs that were held, or would have been.
+    /// Gives the number of jobs that were held, or would have been once their other waits were over.
     pub(super) fn on_release(&mut self) -> u64 {
         let below = self.held_below.take();
         self.changes.releases |= below.is_some();
-        let is_held =
-            |job: &Job| job.waits_for == Some(WaitsFor::Release) && !self.is_of_a_revoked_user(job);
-        let is_counted = |id: JobId, job: &Job| {
-            let is_restored = Some(id) < below && job.state == State::Queued;
-            is_held(job) || (is_restored && !self.is_of_a_revoked_user(job))
+        let is_released = |job: &JobRecord| {
+            job.waiting() == Some(Waiting::Release) && !self.is_revoked(&job.owner)
         };
-        let arrays = self.arrays.iter().filter(|(id, it)| is_counted(**id, &it.template.first.job));
-        let untouched: usize = arrays.map(|(_, array)| array.untouched.len()).sum();
-        let others = self.jobs.iter().filter(|(id, kept)| is_counted(**id, &kept.shape().job));
-        let count = untouched + others.count();
+        let (arrays, jobs) = self.select(|job| {
+            let is_restored = Some(job.id) < below && job.waiting().is_some();
+            is_released(job) || (is_restored && !self.is_revoked(&job.owner))
+        });
+        let untouched: usize = arrays.iter().map(|id| self.arrays[id].untouched.len()).sum();
+        let count = untouched + jobs.len();
 
-        let (arrays, jobs) = (self.arrays_that(is_held), self.jobs_below(self.next_id, is_held));
+        let (arrays, jobs) = self.select(is_released);
         let now = self.now;
         for id in arrays {
-            self.update_template(id, "ready", |job| {
-                (job.waits_for, job.ready_at) = (None, Some(now))
-            });
+            self.update_template(id, "ready", |job| set_ready(job, now));
         }
         for id in jobs {
             self.make_ready(id);
@@ -100,31 +87,23 @@ impl Tracker {
     }
 
     /// An empty change is enough, since [`keep_held`] follows every change.
-    fn hold_job(&mut self, id: JobId) {
-        self.update(id, "updated", |_| {});
+    fn hold(&mut self, (arrays, jobs): (Vec<JobId>, Vec<JobId>)) {
+        for id in arrays {
+            self.update_template(id, "updated", |_| {});
+        }
+        for id in jobs {
+            self.update(id, "updated", |_| {});
+        }
     }
 
-    fn hold_array(&mut self, id: JobId) {
-        self.update_template(id, "updated", |_| {});
+    fn is_revoked(&self, owner: &Caller) -> bool {
+        self.fleet.is_revoked(&owner.project, &owner.user)
     }
 
-    fn is_of_a_revoked_user(&self, job: &Job) -> bool {
-        self.fleet.is_revoked(&job.project, &job.user)
-    }
-
-    fn jobs_below(&self, below: JobId, are: impl Fn(&Job) -> bool) -> Vec<JobId> {
-        self.jobs
-            .range(..below)
-            .filter(|(_, kept)| are(&kept.shape().job))
-            .map(|(id, _)| *id)
-            .collect()
-    }
-
-    fn arrays_that(&self, are: impl Fn(&Job) -> bool) -> Vec<JobId> {
-        self.arrays
-            .iter()
-            .filter(|(_, array)| are(&array.template.first.job))
-            .map(|(id, _)| *id)
-            .collect()
+    /// The ids of the arrays whose templates match, and of the jobs that match.
+    fn select(&self, matches: impl Fn(&JobRecord) -> bool) -> (Vec<JobId>, Vec<JobId>) {
+        let templates = self.arrays.values().map(|array| &array.template.first);
+        let arrays = templates.filter(|job| matches(job)).map(|job| job.id).collect();
+        (arrays, self.jobs.values().filter(|job| matches(job)).map(|job| job.id).collect())
     }
 }

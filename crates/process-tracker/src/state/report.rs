@@ -4,15 +4,19 @@ use std::{collections::BTreeSet, time::Duration};
 
 use accelbus_protocol::{
     Error, ErrorCode, HostName,
-    api::agent::{Action, Ending, Progress, Receipt, Report},
-    job::{AttemptId, State},
+    api::agent::{Action, Ending, Progress, Receipt},
+    job::{AttemptId, JobId, State},
 };
 
-use super::Tracker;
-use crate::record::{JobRecord, Limit};
+use super::{HostReport, Tracker};
+use crate::job::{JobRecord, PlacementState};
+
+const NEEDS_UPGRADE: &str =
+    "its agent is of another version than the broker; install the broker's version there";
 
 impl Tracker {
-    pub(super) fn on_report(&mut self, name: &HostName, report: &Report) -> Result<Receipt, Error> {
+    pub(super) fn on_report(&mut self, report: &HostReport) -> Result<Receipt, Error> {
+        let HostReport { host: name, report } = report;
         let unknown = || Error::not_found(format!("host {name} has not been claimed"));
         let host =
             self.hosts.get(name).filter(|host| !host.record.token.is_nil()).ok_or_else(unknown)?;
@@ -27,25 +31,33 @@ impl Tracker {
         if report.number < host.last_report {
             return Ok(Receipt::default());
         }
-        let jobs: Vec<_> = host.ledger.keys().copied().collect();
-        // Before any job is requeued, so that the mapper never sees it beside a host that seems well.
+        let jobs: Vec<_> = host.allocations.keys().copied().collect();
+        // The host changes before any job is requeued, so that the mapper never sees such a job beside
+        // a host that seems well.
         self.update_host(name, |host| {
-            (host.last_report, host.silent_for) = (report.number, Duration::ZERO);
+            host.last_report = report.number;
+            host.silent_for = Duration::ZERO;
             host.in_touch = (host.in_touch || report.holding.is_some()) && !report.leaving;
-            host.record.availability.sick.clone_from(&report.sick);
+            let needs_upgrade = host.needs_upgrade();
+            let availability = &mut host.record.availability;
+            availability.needs_upgrade = needs_upgrade;
+            availability.sick = needs_upgrade.then(|| NEEDS_UPGRADE.into()).or(report.sick.clone());
             if report.holding.is_some() {
-                host.record.availability.outsiders.clone_from(&report.watch.outsiders);
+                availability.outsiders.clone_from(&report.watch.outsiders);
             }
         });
         for progress in &report.attempts {
-            self.on_progress(name, progress);
-        }
-        for id in jobs {
-            if self.jobs.get(&id).is_some_and(|record| record.job.unreachable) {
-                self.update(id, "reachable", |record| record.job.unreachable = false);
+            match self.is_open_on(name, progress.id) {
+                true => self.on_progress(name, progress),
+                false => self.on_closed_attempt(name, progress),
             }
         }
-        report.watch.attempts.iter().for_each(|activity| self.on_activity(name, *activity));
+        for id in jobs {
+            self.set_unreachable(id, name, false);
+        }
+        for activity in &report.watch.attempts {
+            self.on_activity(name, *activity);
+        }
         match &report.holding {
             Some(holding) => self.reconcile(name, holding.iter().copied().collect()),
             None if !self.hosts[name].in_touch && !report.leaving => self.order(name, Action::List),
@@ -54,52 +66,61 @@ impl Tracker {
         Ok(Receipt { renewed: self.renew(name, report.holding.as_deref().unwrap_or_default()) })
     }
 
+    /// Whether `id` is a job's present attempt, and is placed on this host.
     pub(super) fn is_open_on(&self, name: &HostName, id: AttemptId) -> bool {
-        let job = self.jobs.get(&id.job).map(|record| &record.job);
-        job.is_some_and(|job| job.attempt_id() == id && job.host.as_ref() == Some(name))
+        let job = self.jobs.get(&id.job).filter(|job| job.attempt_id() == id);
+        job.is_some_and(|job| job.placement_on(name).is_some())
     }
 
-    fn on_progress(
-        &mut self,
-        name: &HostName,
-        Progress { id, started_at, ending, socket }: &Progress,
-    ) {
-        if !self.is_open_on(name, *id) {
-            let is_gone = match ending {
-                None | Some(Ending::Lost { lingering: true, .. }) => false,
-                Some(Ending::Absent) => !self.hosts[name].record.spared.contains(id),
-                Some(_) => true,
-            };
-            let withheld = &self.hosts[name].record.availability.withheld;
-            if is_gone && withheld.iter().any(|withheld| withheld.attempt == *id) {
-                self.update_host(name, |host| {
-                    host.record.availability.withheld.retain(|withheld| withheld.attempt != *id);
-                    host.record.spared.remove(id);
-                });
-                if self.job_like(id.job).is_some_and(|job| job.attempt == id.attempt + 1) {
-                    self.end_lease(id.job);
-                }
-            }
-            return;
+    /// Notes whether the job's placement on this host can be reached, if that is news.
+    pub(super) fn set_unreachable(&mut self, id: JobId, name: &HostName, is_unreachable: bool) {
+        let placement = self.jobs.get(&id).and_then(|job| job.placement_on(name));
+        if placement.is_some_and(|placement| placement.is_unreachable != is_unreachable) {
+            let event = if is_unreachable { "unreachable" } else { "reachable" };
+            self.update(id, event, |job| {
+                job.change_placement(name, |placement| placement.is_unreachable = is_unreachable);
+            });
         }
-        let job = &self.jobs[&id.job].job;
-        if job.started_at.is_none() && started_at.is_some() {
-            let start = |record: &mut JobRecord| {
-                record.job.state = record.job.state.max(State::Running);
-                (record.job.started_at, record.job.socket) = (*started_at, socket.clone());
+    }
+
+    fn on_progress(&mut self, name: &HostName, progress: &Progress) {
+        let Progress { id, started_at, ending, socket } = progress;
+        let job = &self.jobs[&id.job];
+        let known_start = job.placement_on(name).and_then(|placement| placement.started_at());
+        // If the host's clock is stepped, the start moves with it. The last word comes with the ending.
+        let is_news = known_start.is_none() || (ending.is_some() && known_start != *started_at);
+        if let Some(started_at) = started_at.filter(|_| is_news) {
+            let start = |job: &mut JobRecord| {
+                let state = PlacementState::Running { started_at, socket: socket.clone() };
+                job.change_placement(name, |placement| placement.state = state);
             };
-            match job.state {
+            match job.state() {
                 State::Assigned => self.update(id.job, "running", start),
-                // Cancelled while it was starting. States do not go back, so there is no event.
+                // It was cancelled while it was starting. States do not go back, so there is no event.
                 _ => self.amend(id.job, start),
             }
         }
         if let Some(ending) = ending {
-            // If the host's clock was stepped meanwhile, the start has moved with it.
-            if started_at.is_some() && *started_at != self.jobs[&id.job].job.started_at {
-                self.amend(id.job, |record| record.job.started_at = *started_at);
-            }
             self.on_ending(name, *id, ending);
+        }
+    }
+
+    /// Frees what a lost attempt had, once its host says that its processes are gone.
+    fn on_closed_attempt(&mut self, name: &HostName, Progress { id, ending, .. }: &Progress) {
+        let record = &self.hosts[name].record;
+        let is_gone = match ending {
+            None | Some(Ending::Lost { lingering: true, .. }) => false,
+            Some(Ending::Absent) => !record.spared.contains(id),
+            Some(_) => true,
+        };
+        if is_gone && record.availability.withheld.iter().any(|withheld| withheld.attempt == *id) {
+            self.update_host(name, |host| {
+                host.record.availability.withheld.retain(|withheld| withheld.attempt != *id);
+                host.record.spared.remove(id);
+            });
+            if self.jobs.get(&id.job).is_some_and(|job| job.history.requeues == id.attempt) {
+                self.end_lease(id.job);
+            }
         }
     }
 
@@ -108,16 +129,20 @@ impl Tracker {
     fn reconcile(&mut self, name: &HostName, mut holding: BTreeSet<AttemptId>) {
         let host = &self.hosts[name];
         let (mut starts, mut actions) = (Vec::new(), Vec::new());
-        for record in host.ledger.keys().filter_map(|id| self.jobs.get(id)) {
-            let id = record.job.attempt_id();
-            let never_started = record.detail.incarnation == host.record.incarnation;
-            match (record.job.state, holding.remove(&id)) {
-                (State::Stopping, _) => actions.push(Action::Stop(id)),
-                (_, true) if record.detail.limit == Limit::Changed => {
-                    actions.push(Action::Limit(id, record.job.time_limit_ms))
+        for job in host.allocations.keys().filter_map(|id| self.jobs.get(id)) {
+            let (Some(attempt), Some(placement)) = (job.attempt(), job.placement_on(name)) else {
+                continue;
+            };
+            let id = job.attempt_id();
+            let may_start =
+                placement.incarnation == host.record.incarnation && !host.needs_upgrade();
+            match (&placement.state, holding.remove(&id)) {
+                _ if attempt.stopping.is_some() => actions.push(Action::Stop(id)),
+                (_, true) if attempt.has_new_time_limit => actions.push(time_limit_order(job)),
+                (_, true) | (PlacementState::Prepared, false) => {}
+                (PlacementState::Ordered, false) if may_start => {
+                    starts.push(self.start_order(job, placement));
                 }
-                (_, true) => {}
-                (State::Assigned, false) if never_started => starts.push(id.job),
                 (_, false) => actions.push(Action::Account(id)),
             }
         }
@@ -131,7 +156,15 @@ impl Tracker {
         // The tracker has closed these, so they must not go on using cards.
         actions.extend(holding.into_iter().map(Action::Stop));
 
-        actions.into_iter().for_each(|action| self.order(name, action));
-        starts.into_iter().for_each(|id| self.order_start(id, name));
+        for action in actions {
+            self.order(name, action);
+        }
+        self.changes.orders.extend(starts);
     }
+}
+
+/// Tells an agent the job's present time limit.
+pub fn time_limit_order(job: &JobRecord) -> Action {
+    let limit = job.spec.scheduling.time_limit;
+    Action::Limit(job.attempt_id(), limit.map(|limit| limit.as_millis() as u64))
 }

@@ -1,13 +1,15 @@
 //! A job enters the queue.
 
-use accelbus_placement::{Demand, UnschedulableReason};
-use accelbus_protocol::{
-    Error, ErrorCode, api::tracker::Submitted, job::WaitsFor, phrase::counted,
-};
+use std::time::Duration;
 
-use super::{Lookups, Tracker, dependencies::Standing, rented::check_rentable};
+use accelbus_placement::UnschedulableReason;
+use accelbus_protocol::{Error, ErrorCode};
+
+use super::{
+    Lookups, SubmitAnswer, Tracker, dependencies::PredecessorStatus, rented::check_rentable,
+};
 use crate::{
-    record::{Receipt, Template},
+    job::{JobRecord, Phase, Template, Waiting, Warning},
     submission::Submission,
 };
 
@@ -16,83 +18,103 @@ impl Tracker {
         &mut self,
         submission: &Submission,
         lookups: &mut Lookups,
-    ) -> Result<Submitted, Error> {
-        self.check_user(&submission.record.job)?;
-        if let Some(Receipt { request, answer }) =
-            lookups.receipts.get(&submission.record.request_key)
-        {
-            if *request == submission.record.detail.request {
-                return Ok(answer.clone());
+    ) -> Result<SubmitAnswer, Error> {
+        if let Some(question) = self.folder_question(submission) {
+            return Ok(question);
+        }
+        let mut job = submission.job.clone();
+        self.check_user(&job.owner)?;
+        if let Some(earlier) = lookups.repeats.get(&job.receipt.key) {
+            if earlier.receipt.body == job.receipt.body {
+                return Ok(SubmitAnswer::Accepted(earlier.submitted()));
             }
-            let message = format!("this `request_id` made job {}, from another request", answer.id);
+            let message =
+                format!("this `request_id` made job {}, from another request", earlier.id);
             return Err(Error::new(ErrorCode::Conflict, message).at("request_id"));
         }
-        let count = submission.record.job.array.map_or(1, |array| array.count);
-        self.check_room(&submission.record.job, count as usize)?;
-        self.check_bulk(&submission.record)?;
-        let mut record = submission.record.clone();
-        self.settle_origin(submission, &mut record)?;
-        let job = &mut record.job;
-        job.resources = job.resources.clone().with_profile(self.fleet.profiles())?.for_job()?;
-        job.stays_on.take_if(|_| !job.resources.hosts.is_empty());
-        let policy = self.fleet.policy(&job.project);
-        job.time_limit_ms = policy.time_limit(job.time_limit_ms);
-        let checked = policy.check_time_limit(&job.project, job.time_limit_ms);
-        checked.map_err(|error| error.at("time_limit_ms"))?;
-        check_rentable(job)?;
-        let demand = Demand::of(job);
-        self.fleet.check_models(&demand)?;
-        let predecessors = self.look_back(job, lookups)?;
+        let count = job.array.map_or(1, |array| array.count);
+        self.check_room(&job, count as usize)?;
+        self.check_size(&job)?;
+        self.settle_origin(submission, &mut job)?;
+        self.fill_in_defaults(&mut job)?;
+        check_rentable(&job)?;
+        self.fleet.check_models(&job.demand())?;
+        let predecessors = self.check_predecessors(&job, lookups)?;
+        let warnings = self.warnings(submission, &job, &predecessors);
 
         let id = self.next_id;
         self.next_id = id.plus(count);
-        (job.id, job.submitted_at) = (id, self.now);
-        job.array.iter_mut().for_each(|array| array.id = id);
-        job.waits_for = (!matches!(predecessors, Standing::Done)).then_some(WaitsFor::Dependencies);
-        if let Some(quota) = policy.most_cards().filter(|&quota| {
-            !job.preemptible && job.rent_after_ms.is_none() && demand.least_cards() > quota
-        }) {
-            record.detail.warnings.push(format!(
-                "the job will wait: project {} has a quota of {}. Ask for less, or add --preemptible",
-                job.project,
-                counted(quota, "card"),
-            ));
+        job.id = id;
+        job.submitted_at = self.now;
+        job.receipt.warnings.extend(warnings);
+        if let Some(array) = &mut job.array {
+            array.id = id;
         }
-        if let Some(misfit) =
-            UnschedulableReason::find(&self.fleet, &demand).filter(|_| job.rent_after_ms.is_none())
-        {
-            let why = misfit.describe(&self.fleet, &demand);
-            record.detail.warnings.push(format!("the job will wait: {why}"));
+        if !matches!(predecessors, PredecessorStatus::Done) {
+            job.phase = Phase::Queued(Waiting::Dependencies);
         }
-        let of_origin = self.origin_warnings(submission, &record);
-        record.detail.warnings.extend(of_origin);
-        if let Standing::Failed(_, failure) = &predecessors {
-            record
-                .detail
-                .warnings
-                .push(format!("it is skipped, since job {} has not succeeded", failure.id));
+        for (digest, text) in &submission.texts {
+            if !self.texts.contains_key(digest) {
+                self.changes.texts.insert(digest.clone(), Some(text.clone()));
+            }
         }
-        let new_texts =
-            submission.texts.iter().filter(|(digest, _)| !self.texts.contains_key(digest));
-        self.changes
-            .texts
-            .extend(new_texts.map(|(digest, text)| (digest.clone(), Some(text.clone()))));
 
-        let receipt = record.receipt();
-        lookups.receipts.insert(record.request_key.clone(), receipt.clone());
+        let answer = job.submitted();
+        lookups.repeats.insert(job.receipt.key.clone(), job.clone());
         match submission.indices.clone() {
-            Some(indices) => self.add_array(Template { first: record, indices }),
+            Some(indices) => self.add_array(Template { first: job, indices }),
             None => {
-                self.announce(&record, "queued");
-                self.use_texts(&record);
-                self.remember(record);
+                self.announce(&job, "queued");
+                self.use_texts(&job);
+                self.remember(job.into());
             }
         }
         match predecessors {
-            Standing::Done => {}
-            Standing::Unfinished => self.await_predecessors(id),
-            Standing::Failed(predecessor, failure) => self.skip(id, predecessor, &failure),
+            PredecessorStatus::Done => {}
+            PredecessorStatus::Unfinished => self.await_predecessors(id),
+            PredecessorStatus::Failed(predecessor, failure) => self.skip(id, predecessor, &failure),
         }
-        Ok(receipt.answer)
+        Ok(SubmitAnswer::Accepted(answer))
+    }
+
+    /// Applies the job's profile and its project's policy.
+    fn fill_in_defaults(&self, job: &mut JobRecord) -> Result<(), Error> {
+        let resources =
+            (*job.spec.resources).clone().with_profile(self.fleet.profiles())?.for_job()?;
+        let (project, scheduling) = (&job.owner.project, job.spec.scheduling_mut());
+        scheduling.stays_on.take_if(|_| !resources.hosts.is_empty());
+        let policy = self.fleet.policy(project);
+        let limit_ms = policy.time_limit(scheduling.time_limit.map(|it| it.as_millis() as u64));
+        policy.check_time_limit(project, limit_ms).map_err(|error| error.at("time_limit_ms"))?;
+        scheduling.time_limit = limit_ms.map(Duration::from_millis);
+        job.spec.resources = resources.into();
+        Ok(())
+    }
+
+    /// The warnings that depend on the fleet and on other jobs.
+    fn warnings(
+        &self,
+        submission: &Submission,
+        job: &JobRecord,
+        predecessors: &PredecessorStatus,
+    ) -> Vec<Warning> {
+        let (project, demand) = (&job.owner.project, job.demand());
+        let mut warnings = Vec::new();
+        if job.spec.scheduling.rent_after.is_none() {
+            if let Some(quota) = self.fleet.policy(project).most_cards()
+                && !demand.preemptible
+                && demand.least_cards() > quota
+            {
+                warnings.push(Warning::OverQuota { project: project.clone(), quota });
+            }
+            if let Some(reason) = UnschedulableReason::find(&self.fleet, &demand) {
+                warnings.push(Warning::FitsNowhere { why: reason.describe(&self.fleet, &demand) });
+            }
+        }
+        warnings.extend(self.origin_warning(submission, job));
+        if let PredecessorStatus::Failed(_, failure) = predecessors {
+            warnings.push(Warning::Skipped { failed: failure.id });
+        }
+        warnings
     }
 }

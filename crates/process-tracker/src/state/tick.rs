@@ -2,19 +2,21 @@
 
 use std::time::Duration;
 
-use accelbus_placement::{Demand, UnschedulableReason};
+use accelbus_placement::UnschedulableReason;
 use accelbus_protocol::{
     HostName, Timestamp,
     api::agent::Action,
-    job::{Job, JobId, State, WaitsFor},
+    job::JobId,
     phrase::{counted, span},
 };
 
 use super::{
     Tracker,
-    verdict::{Seen, judge},
+    verdict::{Observed, judge},
 };
+use crate::job::{JobRecord, Waiting};
 
+/// What is to happen to a queued job at a certain time.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
     Retry(JobId),
@@ -23,20 +25,19 @@ pub enum Timer {
     GiveUpArray(JobId),
 }
 
-pub fn timer_of(job: &Job) -> Option<(Timestamp, Timer)> {
-    match job.waits_for {
-        Some(WaitsFor::Backoff) => Some((job.ready_at?, Timer::Retry(job.id))),
+pub fn timer_of(job: &JobRecord) -> Option<(Timestamp, Timer)> {
+    match job.waiting()? {
+        Waiting::Backoff => Some((job.ready_at?, Timer::Retry(job.id))),
         _ => Some((queue_deadline(job)?, Timer::GiveUp(job.id))),
     }
 }
 
-pub fn timer_of_array(template: &Job) -> Option<(Timestamp, Timer)> {
+pub fn timer_of_array(template: &JobRecord) -> Option<(Timestamp, Timer)> {
     Some((queue_deadline(template)?, Timer::GiveUpArray(template.id)))
 }
 
-fn queue_deadline(job: &Job) -> Option<Timestamp> {
-    let is_ready = job.state == State::Queued && job.waits_for.is_none();
-    let timeout = Duration::from_millis(job.queue_timeout_ms.filter(|_| is_ready)?);
+fn queue_deadline(job: &JobRecord) -> Option<Timestamp> {
+    let timeout = job.spec.scheduling.queue_timeout.filter(|_| job.is_ready())?;
     job.ready_at.unwrap_or(job.submitted_at).checked_add(timeout).ok()
 }
 
@@ -47,14 +48,14 @@ impl Tracker {
         {
             match timer {
                 Timer::Retry(id) => self.make_ready(id),
-                Timer::GiveUp(id) => self.conclude(id, self.never_placed(&self.jobs[&id].job)),
+                Timer::GiveUp(id) => self.conclude(id, self.never_placed(&self.jobs[&id])),
                 Timer::GiveUpArray(id) => {
-                    let job = &self.arrays[&id].template.first.job;
-                    self.doom(id, judge(&self.never_placed(job), job));
+                    let job = &self.arrays[&id].template.first;
+                    self.end_untouched(id, judge(&self.never_placed(job), job));
                 }
             }
         }
-        // After a restart, nothing else would.
+        // After a restart, nothing else would take up the arrays that have a pending verdict.
         self.drain();
         for name in self.hosts.keys().cloned().collect::<Vec<_>>() {
             let host = &self.hosts[&name];
@@ -63,45 +64,39 @@ impl Tracker {
                 self.order(&name, Action::List);
             }
             self.update_host(&name, |host| host.silent_for += listened);
-            self.mind_silence(&name);
+            self.check_silence(&name);
         }
         self.age_leases(listened);
     }
 
-    fn never_placed(&self, job: &Job) -> Seen<'static> {
-        let demand = Demand::of(job);
-        let is_at_cap = |(id, most): &(JobId, u32)| {
-            self.arrays.get(id).is_some_and(|array| array.standing.tally.running >= *most)
-        };
-        let after = self.held.of_project(&job.project) + demand.least_cards();
-        let quota = self.fleet.policy(&job.project).most_cards();
-        let is_at_quota =
-            !job.preemptible && demand.gpu_count > 0 && quota.is_some_and(|it| after > it);
-        Seen::NeverPlaced(
-            match (UnschedulableReason::find(&self.fleet, &demand), demand.cap.filter(is_at_cap)) {
-                (Some(misfit), _) => misfit.describe(&self.fleet, &demand),
-                (None, Some((_, most))) => {
-                    format!("its array runs at most {} at once", counted(most, "job"))
-                }
-                (None, None) if is_at_quota => format!("project {} was at its quota", job.project),
-                (None, None) => format!("no host had {} free for it", demand.describe()),
+    fn never_placed(&self, job: &JobRecord) -> Observed<'static> {
+        let demand = job.demand();
+        let cap = demand.cap.filter(|_| self.is_array_at_cap(job));
+        Observed::NeverPlaced(
+            if let Some(reason) = UnschedulableReason::find(&self.fleet, &demand) {
+                reason.describe(&self.fleet, &demand)
+            } else if let Some((_, most)) = cap {
+                format!("its array runs at most {} at once", counted(most, "job"))
+            } else if self.would_pass_quota(job, demand.least_cards()) {
+                format!("project {} was at its quota", job.owner.project)
+            } else {
+                format!("no host had {} free for it", demand.describe())
             },
         )
     }
 
     /// Silence proves nothing, so a silent host's jobs keep their cards, even once they are lost.
-    fn mind_silence(&mut self, name: &HostName) {
+    fn check_silence(&mut self, name: &HostName) {
         let host = &self.hosts[name];
         let silent_for = host.silent_for;
         if silent_for < self.host_timeout {
             return;
         }
-        for id in host.ledger.keys().copied().collect::<Vec<_>>() {
-            let job = &self.jobs[&id].job;
-            if silent_for >= Duration::from_millis(job.lost_after_ms) {
+        for id in host.allocations.keys().copied().collect::<Vec<_>>() {
+            if silent_for >= self.jobs[&id].spec.restart.lost_after {
                 self.lose(name, id, format!("{name} was silent for {}", span(silent_for)));
-            } else if !job.unreachable {
-                self.update(id, "unreachable", |record| record.job.unreachable = true);
+            } else {
+                self.set_unreachable(id, name, true);
             }
         }
     }

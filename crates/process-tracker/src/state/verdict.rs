@@ -1,4 +1,4 @@
-//! The one translation from what was seen of a job to its outcome, a plain message, and whether it
+//! The one translation from what was observed of a job to its outcome, a plain message, and whether it
 //! goes back to the queue.
 
 use std::time::Duration;
@@ -7,114 +7,128 @@ use accelbus_protocol::{
     amount::Mebibytes,
     api::agent::{Exit, StopCause},
     array::Failure,
-    job::{EndCause, Job, JobId, Outcome, StartError, State},
+    job::{EndCause, JobId, Outcome, StartError},
     phrase::span,
 };
 
-use crate::record::Verdict;
+use crate::job::{JobRecord, Restart, StopReason, Verdict};
 
 /// How often a job goes back to the queue because a host could not start it.
-const MOST_REQUEUES: u32 = 3;
+const MOST_HOST_FAULTS: u32 = 3;
 /// How often it is rerun when lost. It may be what brings its hosts down.
 const MOST_RERUNS: u32 = 10;
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
-pub enum Seen<'a> {
+/// What was observed of the end of an attempt, or of a job's wait.
+pub enum Observed<'a> {
     Exit(&'a Exit),
+    /// The command could not start, through the job's own fault.
     BadJob(StartError, &'a str),
+    /// The command could not start, through the host's fault.
     BadHost(&'a str),
-    /// Its host lacked processes, descriptors or memory.
-    Shortage(&'a str),
-    /// While none of it ran.
+    /// The host cannot start any job for now, such as for want of processes or memory.
+    Deferral(&'a str),
+    /// It was stopped while none of it ran.
     Cancel,
-    /// With the reason.
+    /// Its time in the queue ran out, for this reason.
     NeverPlaced(String),
     /// The job or array that it came after, and the job that did not succeed.
     PredecessorFailed(JobId, &'a Failure),
-    /// With the story.
+    /// Nobody saw it end. The text says what is known.
     Loss(String),
-    /// Its rented machine was, with the story.
+    /// The provider took its rented machine away, as the text says.
     TakenAway(&'a str),
 }
 
+impl Observed<'_> {
+    pub fn exit(&self) -> Option<&Exit> {
+        match self {
+            Self::Exit(exit) => Some(exit),
+            _ => None,
+        }
+    }
+}
+
 /// A job that ended by itself keeps its true outcome, even if a cancel was on its way.
-pub fn judge(seen: &Seen, job: &Job) -> Verdict {
+pub fn judge(observed: &Observed, job: &JobRecord) -> Verdict {
     use EndCause as Cause;
     use Outcome::*;
-    let host = job.host.as_ref().map_or("", |host| host.as_str());
-    let ms = |ms: Option<u64>| span(Duration::from_millis(ms.unwrap_or_default()));
+    let host = job.host().map_or("", |host| host.as_str());
+    let scheduling = &job.spec.scheduling;
+    let was_stopped = match observed {
+        Observed::Cancel => true,
+        Observed::Exit(exit) => matches!(exit.stopped, Some(StopCause::Ordered | StopCause::Lease)),
+        _ => false,
+    };
+    let stop_reason = job.stopping().filter(|_| was_stopped);
 
-    let (outcome, cause, mut message) = match seen {
-        Seen::Exit(Exit { stopped: Some(StopCause::Ordered | StopCause::Lease), .. })
-        | Seen::Cancel
-            if job.stop_cause.is_some() =>
-        {
-            let cause = job.stop_cause.unwrap_or(Cause::Cancel);
-            let message = match cause {
-                Cause::Idle => "stopped, since it left its cards idle",
-                _ => "it gave way to another job",
-            };
-            (Cancelled, cause, message.into())
+    let (outcome, cause, mut message) = match observed {
+        _ if stop_reason == Some(StopReason::Preempted) => {
+            (Cancelled, Cause::Preempted, "it gave way to another job".into())
         }
-        Seen::Exit(Exit { stopped: Some(StopCause::Ordered), .. }) => {
+        _ if stop_reason == Some(StopReason::Idle) => {
+            (Cancelled, Cause::Idle, "stopped, since it left its cards idle".into())
+        }
+        Observed::Exit(Exit { stopped: Some(StopCause::Lease), .. }) if stop_reason.is_none() => {
+            let lease = span(job.spec.restart.lost_after);
+            let message =
+                format!("{host} stopped it, as its lease of {lease} could not be renewed");
+            (Lost, Cause::Lost, message)
+        }
+        Observed::Exit(_) if was_stopped => {
             (Cancelled, Cause::Cancel, "cancelled while it ran".into())
         }
-        Seen::Exit(Exit { stopped: Some(StopCause::TimeLimit), .. }) => {
-            let limit =
-                job.time_limit_ms.map_or(String::new(), |limit| format!(" of {}", ms(Some(limit))));
-            (TimedOut, Cause::TimeLimit, format!("stopped at its time limit{limit}"))
-        }
-        Seen::Exit(Exit { stopped: Some(StopCause::Lease), .. })
-            if job.state == State::Stopping =>
-        {
-            (Cancelled, Cause::Cancel, "cancelled while it ran".into())
-        }
-        Seen::Exit(Exit { stopped: Some(StopCause::Lease), .. }) => {
-            let lease = ms(Some(job.lost_after_ms));
+        Observed::Exit(Exit { stopped: Some(StopCause::TimeLimit), .. }) => {
+            let limit = scheduling.time_limit.map(|limit| format!(" of {}", span(limit)));
             (
-                Lost,
-                Cause::Lost,
-                format!("{host} stopped it, as its lease of {lease} could not be renewed"),
+                TimedOut,
+                Cause::TimeLimit,
+                format!("stopped at its time limit{}", limit.unwrap_or_default()),
             )
         }
-        Seen::Exit(Exit { code: Some(0), .. }) => {
+        Observed::Exit(Exit { code: Some(0), .. }) => {
             (Succeeded, Cause::Exit, "exited with status 0".into())
         }
-        Seen::Exit(Exit { out_of_memory: true, .. }) => {
-            let ceiling = Mebibytes::from_gb(job.resources.memory_gb.unwrap_or_default());
+        Observed::Exit(Exit { out_of_memory: true, .. }) => {
+            let limit = Mebibytes::from_gb(job.spec.resources.memory_gb.unwrap_or_default());
             (
                 Failed,
                 Cause::OutOfMemory,
                 format!(
-                    "ran out of memory: it asked for {ceiling} of RAM. Ask for more with --memory"
+                    "ran out of memory: it asked for {limit} of RAM. Ask for more with --memory"
                 ),
             )
         }
-        Seen::Exit(Exit { failure: Some(cause), .. }) => (Failed, Cause::Exit, cause.clone()),
-        Seen::Exit(Exit { code: Some(code), .. }) => {
+        Observed::Exit(Exit { failure: Some(cause), .. }) => (Failed, Cause::Exit, cause.clone()),
+        Observed::Exit(Exit { code: Some(code), .. }) => {
             (Failed, Cause::Exit, format!("exited with status {code}"))
         }
-        Seen::Exit(Exit { code: None, signal, .. }) => {
+        Observed::Exit(Exit { code: None, signal, .. }) => {
             let signal = signal.unwrap_or_default();
             (Failed, Cause::Signal, format!("killed by signal {signal}{}", meaning_of(signal)))
         }
-        Seen::BadJob(_, why) => {
+        Observed::BadJob(_, why) => {
             (Failed, Cause::CouldNotStart, format!("could not start on {host}: {why}"))
         }
-        Seen::BadHost(why) | Seen::Shortage(why) => {
+        Observed::BadHost(why) | Observed::Deferral(why) => {
             (Failed, Cause::HostFault, format!("{host} could not start it: {why}"))
         }
-        Seen::Cancel if job.earlier_attempts.iter().any(|earlier| earlier.started_at.is_some()) => {
-            (Cancelled, Cause::Cancel, format!("cancelled before attempt {}", job.attempt))
-        }
-        Seen::Cancel => (Cancelled, Cause::Cancel, "cancelled before it started".into()),
-        Seen::NeverPlaced(why) => (
+        Observed::Cancel if !job.history.logs.is_empty() => (
+            Cancelled,
+            Cause::Cancel,
+            format!("cancelled before attempt {}", job.attempt_id().attempt),
+        ),
+        Observed::Cancel => (Cancelled, Cause::Cancel, "cancelled before it started".into()),
+        Observed::NeverPlaced(why) => (
             Unschedulable,
             Cause::NeverPlaced,
-            format!("not placed within {}: {why}", ms(job.queue_timeout_ms)),
+            format!(
+                "not placed within {}: {why}",
+                span(scheduling.queue_timeout.unwrap_or_default())
+            ),
         ),
-        Seen::PredecessorFailed(predecessor, Failure { id, index, outcome }) => {
+        Observed::PredecessorFailed(predecessor, Failure { id, index, outcome }) => {
             let place = index.map_or(String::new(), |index| format!(" (index {index})"));
             let whose =
                 if predecessor == id { String::new() } else { format!(" of array {predecessor}") };
@@ -125,14 +139,14 @@ pub fn judge(seen: &Seen, job: &Job) -> Verdict {
             };
             (Skipped, Cause::Dependency, format!("not run, since job {id}{place}{whose} {fate}"))
         }
-        Seen::TakenAway(story) => (Cancelled, Cause::Preempted, story.to_string()),
-        Seen::Loss(story) => (Lost, Cause::Lost, story.clone()),
+        Observed::TakenAway(story) => (Cancelled, Cause::Preempted, story.to_string()),
+        Observed::Loss(story) => (Lost, Cause::Lost, story.clone()),
     };
-    if let Seen::Exit(exit) = seen {
+    if let Observed::Exit(exit) = observed {
         if exit.out_of_memory && cause != Cause::OutOfMemory {
             message += "; one of its processes ran out of memory";
         }
-        if job.accelerators.iter().any(|card| card.missing) {
+        if job.placements().flat_map(|it| it.accelerators()).any(|card| card.missing) {
             message += "; one of its accelerators went missing";
         }
         if let Some(error) = &exit.log_error {
@@ -155,93 +169,70 @@ fn meaning_of(signal: i32) -> &'static str {
     }
 }
 
-/// The ways back to the queue. Each has an allowance of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Again {
-    Retry,
-    Requeue,
-    /// This one has no limit, since a shortage on a host says nothing about the job.
-    AfterShortage,
-    Rerun,
-    /// After a preemption.
-    Resume,
+/// The way back to the queue after an attempt that ended for this cause, if there is one.
+fn restart_after(cause: EndCause) -> Option<Restart> {
+    match cause {
+        EndCause::Exit | EndCause::Signal | EndCause::OutOfMemory => Some(Restart::Retry),
+        EndCause::HostFault => Some(Restart::AfterHostFault),
+        EndCause::Lost => Some(Restart::Rerun),
+        EndCause::Preempted => Some(Restart::AfterPreemption),
+        EndCause::TimeLimit
+        | EndCause::Idle
+        | EndCause::Cancel
+        | EndCause::CouldNotStart
+        | EndCause::NeverPlaced
+        | EndCause::Dependency
+        | EndCause::Unknown => None,
+    }
 }
 
-impl Again {
-    fn after(cause: EndCause) -> Option<Self> {
-        match cause {
-            EndCause::Exit | EndCause::Signal | EndCause::OutOfMemory => Some(Self::Retry),
-            EndCause::HostFault => Some(Self::Requeue),
-            EndCause::Lost => Some(Self::Rerun),
-            EndCause::Preempted => Some(Self::Resume),
-            EndCause::TimeLimit
-            | EndCause::Idle
-            | EndCause::Cancel
-            | EndCause::CouldNotStart
-            | EndCause::NeverPlaced
-            | EndCause::Dependency
-            | EndCause::Unknown => None,
-        }
-    }
+/// How the job gets another attempt after this verdict, if it does.
+pub fn next_restart(verdict: &Verdict, job: &JobRecord) -> Option<Restart> {
+    let (used, policy) = (job.history.restarts, job.spec.restart);
+    let restart = restart_after(verdict.cause)?;
+    let is_allowed = match restart {
+        Restart::Retry => used.retries < policy.retries,
+        Restart::AfterHostFault => used.host_faults < MOST_HOST_FAULTS,
+        Restart::Rerun => policy.rerun_when_lost && used.reruns < MOST_RERUNS,
+        Restart::AfterPreemption | Restart::AfterDeferral => true,
+    };
+    let is_wanted = verdict.outcome != Outcome::Succeeded && !job.is_called_off();
+    (is_allowed && is_wanted).then_some(restart)
+}
 
-    fn used(self, job: &Job) -> u32 {
-        let others = |way| {
-            let earlier = job.earlier_attempts.iter();
-            earlier.filter(|earlier| Self::after(earlier.end_cause) == Some(way)).count() as u32
-        };
-        match self {
-            Self::Resume => job.preemptions,
-            _ => others(self),
-        }
-    }
+/// The pause before the job's next retry. It doubles with each one.
+pub fn retry_pause(job: &JobRecord) -> Duration {
+    LONGEST_PAUSE.min(FIRST_PAUSE * (1 << job.history.restarts.retries.min(16)))
+}
 
-    fn allowed(self, job: &Job) -> u32 {
-        match self {
-            Self::Retry => job.retries,
-            Self::Requeue => MOST_REQUEUES,
-            Self::Rerun if job.rerun_when_lost => MOST_RERUNS,
-            Self::Rerun => 0,
-            Self::Resume | Self::AfterShortage => u32::MAX,
-        }
-    }
-
-    /// How the job gets another attempt, if it does.
-    pub fn of(verdict: &Verdict, job: &Job) -> Option<Self> {
-        let is_wanted = verdict.outcome != Outcome::Succeeded && !job.is_called_off();
-        Self::after(verdict.cause).filter(|way| is_wanted && way.used(job) < way.allowed(job))
-    }
-
-    /// Before the next attempt. It doubles with each retry.
-    pub fn pause(self, job: &Job) -> Duration {
-        match self {
-            Self::Retry => LONGEST_PAUSE.min(FIRST_PAUSE * (1 << self.used(job).min(16))),
-            Self::Requeue | Self::AfterShortage | Self::Rerun | Self::Resume => Duration::ZERO,
-        }
-    }
-
-    /// The message of the job that is back in the queue.
-    pub fn describe(self, Verdict { message, .. }: &Verdict, job: &Job) -> String {
-        let (attempt, next) = (job.attempt, self.used(job) + 1);
-        match self {
-            Self::Retry => format!(
-                "requeued for retry {next} of {}, since attempt {attempt} failed: {message}",
-                job.retries
-            ),
-            Self::Requeue | Self::AfterShortage | Self::Resume => {
-                format!("requeued, since {message}")
-            }
-            Self::Rerun => format!("requeued, since attempt {attempt} was lost: {message}"),
+/// The notice of a job that is about to go back to the queue.
+pub fn requeue_notice(
+    restart: Restart,
+    Verdict { message, .. }: &Verdict,
+    job: &JobRecord,
+) -> String {
+    let attempt = job.attempt_id().attempt;
+    match restart {
+        Restart::Retry => format!(
+            "requeued for retry {} of {}, since attempt {attempt} failed: {message}",
+            job.history.restarts.retries + 1,
+            job.spec.restart.retries,
+        ),
+        Restart::Rerun => format!("requeued, since attempt {attempt} was lost: {message}"),
+        Restart::AfterHostFault | Restart::AfterDeferral | Restart::AfterPreemption => {
+            format!("requeued, since {message}")
         }
     }
 }
 
 /// The verdict on a job that gets no further attempt, with a word on those before.
-pub fn final_word(mut verdict: Verdict, job: &Job) -> Verdict {
-    if job.attempt > 1
-        && Again::after(verdict.cause).is_some()
+pub fn final_verdict(mut verdict: Verdict, job: &JobRecord) -> Verdict {
+    let attempts = job.attempt_id().attempt;
+    if attempts > 1
+        && restart_after(verdict.cause).is_some()
         && verdict.outcome != Outcome::Succeeded
     {
-        verdict.message += &format!(" (the last of {} attempts)", job.attempt);
+        verdict.message += &format!(" (the last of {attempts} attempts)");
     }
     verdict
 }

@@ -4,67 +4,80 @@ use std::time::Duration;
 
 use accelbus_protocol::{
     HostName,
-    api::agent::{Action, Activity},
-    job::{EndCause, State},
+    amount::Mebibytes,
+    api::agent::Activity,
+    job::{JobId, State},
     phrase::span,
 };
 
 use super::Tracker;
+use crate::job::{JobRecord, StopReason};
 
 impl Tracker {
-    pub(super) fn on_activity(&mut self, host: &HostName, activity: Activity) {
-        if self.is_open_on(host, activity.id)
-            && self.jobs[&activity.id.job].job.state == State::Running
-        {
-            self.mind_share(host, activity);
-            self.mind_idleness(host, activity);
+    pub(super) fn on_activity(
+        &mut self,
+        host: &HostName,
+        Activity { id, idle_ms, memory }: Activity,
+    ) {
+        if self.is_open_on(host, id) && self.jobs[&id.job].state() == State::Running {
+            self.check_share(id.job, host, memory);
+            self.check_idleness(id.job, idle_ms.map(Duration::from_millis));
         }
     }
 
-    fn mind_share(&mut self, host: &HostName, Activity { id, memory, .. }: Activity) {
-        let job = &self.jobs[&id.job].job;
-        let share = job.accelerators.first().and_then(|card| card.memory_mib);
-        let Some(share) = share.filter(|&share| memory > share) else { return };
-        match job.overrun_mib {
-            Some(most) if most >= memory => {}
-            Some(_) => self.amend(id.job, |record| record.job.overrun_mib = Some(memory)),
+    fn check_share(&mut self, id: JobId, host: &HostName, used: Mebibytes) {
+        let Some(placement) = self.jobs[&id].placement_on(host) else { return };
+        let share = placement.gpus.first().and_then(|card| card.memory_mib);
+        let Some(share) = share.filter(|&share| used > share) else { return };
+        let note = |job: &mut JobRecord| job.change_placement(host, |it| it.overrun = Some(used));
+        match placement.overrun {
+            Some(most) if most >= used => {}
+            Some(_) => self.amend(id, note),
             None => {
                 let notice =
-                    format!("it uses {} MB of its card, and its share is {} MB", memory.0, share.0);
-                self.order(host, Action::Tell(id, format!("job {}: {notice}", id.job)));
-                self.update(id.job, "overrun", |record| {
-                    (record.job.overrun_mib, record.job.message) = (Some(memory), Some(notice))
+                    format!("it uses {} MB of its card, and its share is {} MB", used.0, share.0);
+                self.tell(id, &notice);
+                self.update(id, "overrun", |job| {
+                    note(job);
+                    job.notice = Some(notice);
                 });
             }
         }
     }
 
-    fn mind_idleness(&mut self, host: &HostName, Activity { id, idle_ms, .. }: Activity) {
-        let job = &self.jobs[&id.job].job;
-        let (policy, is_flagged) = (self.fleet.policy(&job.project), job.idle_since.is_some());
-        let Some(idle_ms) = idle_ms else {
+    /// `idle_for` is `None` if one of the job's cards is at work.
+    fn check_idleness(&mut self, id: JobId, idle_for: Option<Duration>) {
+        let job = &self.jobs[&id];
+        let policy = self.fleet.policy(&job.owner.project);
+        let is_flagged = job.attempt().is_some_and(|attempt| attempt.idle_since.is_some());
+        let Some(idle_for) = idle_for else {
             if is_flagged {
-                self.update(id.job, "active", |record| {
-                    (record.job.idle_since, record.job.message) = (None, None)
+                self.update(id, "active", |job| {
+                    job.change_attempt(|attempt| attempt.idle_since = None);
+                    job.notice = None;
                 });
             }
             return;
         };
-        if idle_ms < policy.idle_after_ms {
+        if idle_for < Duration::from_millis(policy.idle_after_ms) {
             return;
         }
-        let idle_for = Duration::from_millis(idle_ms);
         let notice = format!("it has left its cards idle for {}", span(idle_for));
         if !is_flagged {
             let since = self.now.checked_sub(idle_for).unwrap_or(self.now);
-            self.update(id.job, "idle", |record| {
-                (record.job.idle_since, record.job.message) = (Some(since), Some(notice.clone()))
+            self.update(id, "idle", |job| {
+                job.change_attempt(|attempt| attempt.idle_since = Some(since));
+                job.notice = Some(notice.clone());
             });
         }
         if policy.stop_idle {
-            self.stop(id.job, EndCause::Idle, format!("{notice}, so its project has it stopped"));
+            self.stop(
+                id,
+                StopReason::Idle,
+                Some(format!("{notice}, so its project has it stopped")),
+            );
         } else if !is_flagged {
-            self.order(host, Action::Tell(id, format!("job {}: {notice}", id.job)));
+            self.tell(id, &notice);
         }
     }
 }

@@ -3,23 +3,30 @@
 //! The agent sends numbered [`Report`]s, one at a time, and repeats their content until one is
 //! answered. The tracker sends [`Order`]s and expects no answer: whatever is lost is sent again when
 //! the agent next lists what it holds.
+//!
+//! Both sides speak one numbered protocol, and nothing negotiates. An agent of another version gets no
+//! new work. The messages that keep its running jobs safe still reach it, so they change only by
+//! adding: the claim, the report with its receipt, and every order but [`Action::Start`].
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
 use crate::{
-    Caller, Empty, Timestamp,
+    Caller, Empty, HostName, Timestamp,
     amount::{Mebibytes, Millicores},
     api::tracker::{Downloaded, LogPosition, Outsider},
-    container::{Image, Mount},
-    digest::Digest,
-    job::{AttemptId, GivenAccelerator, JobId, StartError, Stream, Usage},
+    array::Membership,
+    job::{AttemptId, GivenAccelerator, JobId, ProcessSpec, StartError, Stream, Usage},
     operation::operations,
-    origin::{FolderIdentity, Ulimits},
+    origin::FolderIdentity,
 };
+
+/// The number of the protocol between the broker and its agents. It rises in every release that changes
+/// what a [`Start`] holds or means, since an agent would silently ignore a part that it does not know.
+pub const PROTOCOL: u32 = 1;
 
 operations! {
     /// An agent asks to speak for its host.
@@ -54,6 +61,9 @@ pub struct Claimant {
     pub boot: String,
     /// For a message: "process 812 on gpu-1".
     pub description: String,
+    /// The agent's [`PROTOCOL`]. Release 0.1.0 sends none, which counts as 0.
+    #[serde(default)]
+    pub protocol: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -255,66 +265,66 @@ pub enum Action {
     List,
 }
 
+/// The order to start an attempt: its process, and all that the tracker has decided about it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Start {
     pub id: AttemptId,
-    pub command: Vec<String>,
-    pub cwd: Option<String>,
-    pub env: BTreeMap<String, String>,
-    pub accelerators: Vec<GivenAccelerator>,
-    /// The Unix account on record for the job's user.
-    pub account: Option<String>,
-    pub time_limit_ms: Option<u64>,
-    pub grace_ms: u64,
-    #[serde(default)]
-    pub setup: Setup,
-}
-
-/// What an agent that reports no abilities ignores.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Setup {
-    /// Its weight.
+    pub process: ProcessSpec,
+    pub job: JobFacts,
+    /// The cards that the job asked for as GPUs.
+    pub gpus: Vec<GivenAccelerator>,
+    /// Those that it asked for under `accelerators`.
+    pub others: Vec<GivenAccelerator>,
+    /// The cores that it reserved. They are its weight on a busy host.
     pub cpu: Option<Millicores>,
-    /// Its ceiling.
+    /// Its RAM limit.
     pub memory: Option<Mebibytes>,
-    /// It runs only while a report that was sent less than this long ago has renewed it.
-    pub lease_ms: Option<u64>,
-    /// Where this attempt's logs begin.
-    pub log_offsets: Offsets,
-    /// The job's submitter is to get every byte of its logs.
-    pub has_reader: bool,
-    pub image: Option<Image>,
-    pub mounts: Vec<Mount>,
-    pub upload: Option<Digest>,
-    pub script: Option<String>,
-    pub stdout_file: Option<String>,
-    pub stderr_file: Option<String>,
-    pub empties_files: bool,
-    /// The job is a script that was written for Slurm.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub slurm: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub user: Option<JobUser>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub umask: Option<u32>,
-    /// The submitter's limits. A job from a laptop has none, and gets generous ones.
-    #[serde(skip_serializing_if = "Ulimits::is_empty")]
-    pub ulimits: Ulimits,
+    pub time_limit: Option<Duration>,
+    pub grace: Duration,
+    /// The attempt runs only while a report that was sent less than this long ago has renewed it.
+    pub lease: Option<Duration>,
+    /// Where this attempt's logs begin. It is `None` if no earlier attempt has started.
+    pub log_offsets: Option<Offsets>,
     /// The job starts only if its `cwd` is this very folder.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub folder: Option<FolderIdentity>,
     /// The path of the folder on a laptop from which the job came. A host has another folder there.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub laptop_folder: Option<String>,
 }
 
-/// What an agent needs, beside the account on record, to choose the Unix account of a user's job.
+impl Start {
+    pub fn accelerators(&self) -> impl Iterator<Item = &GivenAccelerator> {
+        self.gpus.iter().chain(&self.others)
+    }
+}
+
+/// What a job is told about itself, through its variables and the names of its files.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobFacts {
+    pub name: Option<String>,
+    pub user: JobUser,
+    pub host: HostName,
+    pub submit_host: Option<HostName>,
+    pub array: Option<ArrayFacts>,
+    /// How often it was restarted, apart from attempts that their host could not start.
+    pub restarts: u32,
+}
+
+/// A job's place in its array, and the range of the array's indices.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ArrayFacts {
+    pub membership: Membership,
+    pub least_index: u32,
+    pub greatest_index: u32,
+    pub step: u32,
+}
+
+/// A job's owner, with all that an agent needs to choose the job's Unix account.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobUser {
-    #[serde(flatten)]
     pub caller: Caller,
-    /// An admin named the account on record. Otherwise it is merely the user's name.
+    /// The Unix account on record for the user.
+    pub account: Option<String>,
+    /// An admin named that account. Otherwise it is merely the user's name.
     pub account_is_chosen: bool,
     pub private_uid: Option<u32>,
 }
@@ -323,8 +333,6 @@ pub struct JobUser {
 pub struct FolderRequest {
     pub path: String,
     pub user: JobUser,
-    /// The Unix account on record for the user.
-    pub account: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

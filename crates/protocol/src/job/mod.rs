@@ -1,7 +1,10 @@
-//! A job, as replies and events show it.
+//! A job: its options, and the view of it that replies and events show.
 
+pub mod file_pattern;
 mod given;
 mod id;
+mod options;
+mod process;
 mod run;
 mod state;
 
@@ -9,10 +12,11 @@ use std::time::Duration;
 
 pub use given::GivenAccelerator;
 pub use id::{AttemptId, JobId};
+pub use process::ProcessSpec;
 pub use run::{EarlierAttempt, JobProgress, OutputFolder, Steps, Usage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub use state::{EndCause, Outcome, StartError, State, Stream, WaitsFor};
+pub use state::{EndCause, Needs, Outcome, StartError, State, Stream, WaitsFor, WarningCode};
 
 use crate::{
     HostName, ProjectName, Timestamp, UserName,
@@ -22,7 +26,6 @@ use crate::{
     contract::Time,
     digest::Digest,
     money::MicroDollars,
-    needs::Needs,
     resources::{Resources, is_absent},
     share::Share,
 };
@@ -30,7 +33,7 @@ use crate::{
 pub const DEFAULT_PRIORITY: u8 = 128;
 pub const DEFAULT_GRACE_MS: u64 = 10_000;
 
-/// It never holds the values of environment variables.
+/// A job as clients see it, in replies and events. Environment values are left out, as they may be secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Job {
     pub id: JobId,

@@ -136,3 +136,40 @@ pub enum Stream {
     Stdout,
     Stderr,
 }
+
+/// What a submit was warned of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WarningCode {
+    /// `env` has a variable that selects cards. The job is told its own cards instead.
+    VariableIgnored,
+    /// `storage_gb` is neither checked nor reserved.
+    StorageNotReserved,
+    /// A container does not get the submitter's umask.
+    UmaskNotApplied,
+    /// The job asks for more cards than its project's quota.
+    OverQuota,
+    /// No host could hold the job, even an idle one.
+    FitsNowhere,
+    /// The job does not start in the submitter's folder, which no host has.
+    FolderNotSent,
+    /// The job gets only the variables that the submitter named.
+    VariablesNotSent,
+    /// A job that it comes after has not succeeded.
+    Skipped,
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
+}
+
+/// What a job requires of its host, beyond its resources.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Needs {
+    /// Docker or Podman.
+    Containers,
+    // Records and events from release 0.1.0 may hold `abilities`, which every host now has.
+    #[default]
+    #[serde(alias = "abilities")]
+    Nothing,
+}

@@ -19,11 +19,11 @@ use accelbus_protocol::{
     HostName, ProjectName, Timestamp,
     api::{
         mapper::Outlook,
-        tracker::{JobOutline, Placement},
+        tracker::{JobOutline, RentedAssignment},
     },
+    job::Needs,
     job::{AttemptId, JobId},
     money::MicroDollars,
-    needs::Needs,
     offer::Cards,
     rental::{Budget, RentalState},
 };
@@ -66,7 +66,7 @@ pub struct Plan {
     pub asks: Vec<(JobId, bool)>,
     pub rents: Vec<(JobId, Arc<JobOutline>, Choice)>,
     /// Each with until when the budget must cover its machine.
-    pub places: Vec<(Placement, Timestamp)>,
+    pub places: Vec<(RentedAssignment, Timestamp)>,
     /// The machine that each of these waiting jobs counts on.
     pub bound: HashMap<JobId, HostName>,
     /// Their budgets keep a job waiting.
@@ -243,7 +243,7 @@ impl Planner<'_> {
             Some(_) if is_ready => {
                 let attempt = AttemptId { job: id, attempt: job.attempt };
                 let time_limit_ms = job.time_limit_ms.unwrap_or_default();
-                self.plan.places.push((Placement { attempt, host, time_limit_ms }, until));
+                self.plan.places.push((RentedAssignment { attempt, host, time_limit_ms }, until));
             }
             Some(_) => {}
         }

@@ -7,7 +7,7 @@ use accelbus_protocol::{
     api::{
         inventory::ByName,
         mapper::Foresee,
-        tracker::{CheckRented, Occupancy, PlaceRented, Placement},
+        tracker::{CheckRented, Occupancy, PlaceRented, RentedAssignment},
     },
     rental::{RentalEnd, RentalState},
 };
@@ -71,7 +71,7 @@ impl<O: Outside> Renter<O> {
         Ok(())
     }
 
-    async fn place(&self, placement: Placement, until: Timestamp) -> Result<(), Error> {
+    async fn place(&self, placement: RentedAssignment, until: Timestamp) -> Result<(), Error> {
         let host = &placement.host;
         if tolerate_conflict(self.extend(host, until).await)?.is_some() {
             return Ok(());

@@ -58,6 +58,7 @@ impl Agent {
 pub async fn run(process: Process, host: Rc<Host>) {
     let entries = host.journal.borrow_mut().open(process.world.now());
     let claimant = Claimant {
+        protocol: accelbus_protocol::api::agent::PROTOCOL,
         lineage: format!("{}/{}", host.journal.borrow().identity, host.boots.get()),
         boot: host.boots.get().to_string(),
         description: format!("the agent of {:.3?}", process.world.now()),

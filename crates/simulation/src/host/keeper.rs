@@ -173,9 +173,10 @@ impl Keeping {
     }
 
     async fn attend(&mut self, run: &Rc<Run>, start: &Start, mut lease: Option<Lease>) -> Ending {
-        let (process, grace) = (self.process.clone(), ms(start.grace_ms));
+        let (process, grace) = (self.process.clone(), start.grace);
         let (world, began) = (&process.world, process.since_boot());
-        let (mut limit, mut kill_at, mut is_ordered) = (start.time_limit_ms, None, false);
+        let (mut limit, mut kill_at, mut is_ordered) =
+            (start.time_limit.map(|it| it.as_millis() as u64), None, false);
         let end = loop {
             if let Some(end) = run.ended.get() {
                 break end;

@@ -57,11 +57,11 @@ impl Run {
         start: &Start,
         keeper: Rc<Inbox<Heard>>,
     ) -> Rc<Self> {
-        let wish = world.truth.wish_of(&start.command);
+        let wish = world.truth.wish_of(&start.process.command);
         let run = Rc::new(Self {
             id: start.id,
             host: Rc::downgrade(host),
-            cards: start.accelerators.iter().map(|card| card.uuid).collect(),
+            cards: start.accelerators().map(|card| card.uuid).collect(),
             began: world.now(),
             lasts: wish.lasts.mul_f64(world.dice.pick(&[0.5, 1.0, 1.0])),
             wish,

@@ -63,11 +63,7 @@ fn record(world: &World, name: &HostName) -> Option<hardware::Host> {
 
 /// As its agent's report of its hardware does.
 pub fn register(world: &World, host: &Host, before: Option<hardware::Host>) {
-    let abilities = Abilities {
-        container_engine: Some("docker".into()),
-        shares_cards: true,
-        ..Abilities::default()
-    };
+    let abilities = Abilities { container_engine: Some("docker".into()), ..Abilities::default() };
     let (cpu, memory_mib, abilities) = (8.0, Mebibytes(65_536), Some(abilities));
     let facts = HostFacts { cpu, memory_mib, abilities, ..HostFacts::default() };
     let before =

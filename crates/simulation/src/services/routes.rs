@@ -3,7 +3,7 @@
 use std::{any::Any, future::ready, rc::Rc, time::Duration};
 
 use accelbus_mapper::deciding::outlooks;
-use accelbus_process_tracker::deciding::{Input, Output};
+use accelbus_process_tracker::deciding::{HostReport, Input, Output};
 use accelbus_protocol::{
     Empty, Error, Operation,
     api::{
@@ -56,14 +56,14 @@ impl Call<'_> {
             Claim::NAME => self.to::<Claim, _, _>(tracker, tracker::Service::claim).await,
             SendReport::NAME => {
                 let (host, sent) = (Host::named(world, self.parts::<SendReport>().0), world.now());
-                let input = |host, report| Input::Report { host, report };
-                let read = |output| if let Output::Reported(it) = output { Some(it) } else { None };
+                let input = |host, report| Input::Report(HostReport { host, report });
+                let read = |output| if let Output::Report(it) = output { Some(it) } else { None };
                 let reply = self.to_tracker::<SendReport>(input, read).await?;
                 host.expect("an agent has a host").heard_at.set(sent);
                 Ok(Box::new(reply))
             }
             Assign::NAME => {
-                let read = |output| if let Output::Assigned(it) = output { Some(it) } else { None };
+                let read = |output| if let Output::Assign(it) = output { Some(it) } else { None };
                 let reply = self.to_tracker::<Assign>(|(), it| Input::Assign(it), read).await?;
                 for (job, cause) in &reply.refused {
                     note!(world, "mapper is refused job {job}: {cause}");

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use accelbus_process_tracker::deciding::{
-    Changes, HostRecord, Input, JobRecord, Loaded, Lookups, Predecessor, Standing, Template, Whom,
+    ArrayStatus, Changes, HostRecord, Input, JobRecord, Loaded, Lookups, Predecessor, Target,
+    Template, read_job, read_template, write_job, write_template,
 };
 use accelbus_protocol::{
     HostName,
@@ -14,13 +15,16 @@ use accelbus_protocol::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 
+const WRITTEN: &str = "a record can be written";
+const READ: &str = "what was written can be read";
+
 #[derive(Default)]
 pub struct Tables {
     /// `None` for an untouched job of an array.
     jobs: BTreeMap<JobId, Option<JobRecord>>,
     by_request: BTreeMap<String, JobId>,
     templates: BTreeMap<JobId, Template>,
-    standings: BTreeMap<JobId, Standing>,
+    array_statuses: BTreeMap<JobId, ArrayStatus>,
     pub hosts: BTreeMap<HostName, HostRecord>,
     pub texts: BTreeMap<Digest, String>,
     inventory: BTreeMap<Key, Item>,
@@ -28,8 +32,8 @@ pub struct Tables {
 
 /// A record is stored as JSON, so what it does not write is gone after a restart.
 pub fn read_back<T: Serialize + DeserializeOwned>(record: &T) -> T {
-    let text = serde_json::to_string(record).expect("a record can be written");
-    serde_json::from_str(&text).expect("what was written can be read")
+    let text = serde_json::to_string(record).expect(WRITTEN);
+    serde_json::from_str(&text).expect(READ)
 }
 
 fn mirror<K: Ord + Clone, V: Clone>(table: &mut BTreeMap<K, V>, changes: &BTreeMap<K, Option<V>>) {
@@ -46,13 +50,13 @@ impl Tables {
         for template in changes.new_arrays.iter().map(|id| &changes.templates[id]) {
             let ids = (0..template.indices.count()).map(|offset| template.id().plus(offset));
             self.jobs.extend(ids.map(|id| (id, None)));
-            self.by_request.insert(template.first.request_key.clone(), template.id());
+            self.by_request.insert(template.first.receipt.key.clone(), template.id());
         }
         self.templates.extend(changes.templates.clone());
-        self.standings.extend(changes.standings.clone());
+        self.array_statuses.extend(changes.array_statuses.clone());
         for (id, record) in &changes.jobs {
             if self.jobs.insert(*id, Some(record.clone())).is_none() {
-                self.by_request.insert(record.request_key.clone(), *id);
+                self.by_request.insert(record.receipt.key.clone(), *id);
             }
         }
         mirror(&mut self.hosts, &changes.hosts);
@@ -64,16 +68,22 @@ impl Tables {
     }
 
     pub fn load(&self) -> Loaded {
-        let records = self.jobs.values().flatten().filter(|it| it.job.state != State::Completed);
-        let open = self.standings.iter().filter(|(_, it)| it.tally.state != State::Completed);
-        let array = |(id, standing)| {
+        let records = self.jobs.values().flatten().filter(|it| it.state() != State::Completed);
+        let open = self.array_statuses.iter().filter(|(_, it)| it.tally.state != State::Completed);
+        let array = |(id, status)| {
             let template: &Template = &self.templates[id];
             let members = self.jobs.range(template.id()..=template.last());
             let untouched = members.filter(|(_, record)| record.is_none()).map(|(id, _)| *id);
-            (read_back(template), read_back(standing), untouched.collect::<BTreeSet<_>>())
+            (
+                read_template(&write_template(template).expect(WRITTEN)).expect(READ),
+                read_back(status),
+                untouched.collect::<BTreeSet<_>>(),
+            )
         };
         Loaded {
-            jobs: records.map(read_back).collect(),
+            jobs: records
+                .map(|job| read_job(&write_job(job).expect(WRITTEN), "", "").expect(READ))
+                .collect(),
             arrays: open.map(array).collect(),
             hosts: self.hosts.values().map(read_back).collect(),
             fleet: self.inventory.values().cloned().map(Change::Put).collect(),
@@ -86,18 +96,21 @@ impl Tables {
         let mut lookups = Lookups::default();
         for input in inputs {
             let Input::Submit(submission) = input else { continue };
-            let JobRecord { job, request_key, .. } = &submission.record;
-            if let Some(&id) = self.by_request.get(request_key) {
-                lookups.receipts.insert(request_key.clone(), self.record(id).receipt());
+            let (key, scheduling) = (&submission.job.receipt.key, &submission.job.spec.scheduling);
+            if let Some(&id) = self.by_request.get(key) {
+                lookups.repeats.insert(key.clone(), self.record(id));
             }
-            for &id in job.after.iter().chain(&job.after_any) {
-                let completed = self.job(id).filter(|job| job.outcome.is_some());
-                lookups.predecessors.extend(completed.map(|job| (Whom::Job(id), job.into())));
+            for &id in scheduling.after.iter().chain(&scheduling.after_any) {
+                if let Some(Some(job)) = self.jobs.get(&id)
+                    && job.outcome().is_some()
+                {
+                    lookups.predecessors.insert(Target::Job(id), Predecessor::of_job(job));
+                }
                 if let Some(template) = self.templates.get(&id) {
                     let (project, tally) =
-                        (&template.first.job.project, &self.standings[&id].tally);
+                        (&template.first.owner.project, &self.array_statuses[&id].tally);
                     let array = Predecessor::of_array(project.clone(), template.last(), tally);
-                    lookups.predecessors.insert(Whom::Array(id), array);
+                    lookups.predecessors.insert(Target::Array(id), array);
                 }
             }
         }
@@ -105,7 +118,7 @@ impl Tables {
     }
 
     pub fn snapshot(&self) -> Vec<Work> {
-        let jobs = self.unfinished().map(|id| JobOutline::from(&self.record(id).job));
+        let jobs = self.unfinished().map(|id| JobOutline::from(&self.record(id).view()));
         let hosts = self.hosts.values().map(|host| Work::Availability(host.availability.clone()));
         jobs.map(|job| Work::Job(job.into())).chain(hosts).collect()
     }
@@ -115,13 +128,16 @@ impl Tables {
     }
 
     /// Unless it is untouched.
-    pub fn job(&self, id: JobId) -> Option<&Job> {
-        Some(&self.jobs.get(&id)?.as_ref()?.job)
+    pub fn job(&self, id: JobId) -> Option<Job> {
+        Some(self.jobs.get(&id)?.as_ref()?.view())
     }
 
     pub fn unfinished(&self) -> impl Iterator<Item = JobId> {
-        let is_open = |id: &JobId| self.job(*id).is_none_or(|job| job.outcome.is_none());
-        self.jobs.keys().copied().filter(is_open)
+        let open = self
+            .jobs
+            .iter()
+            .filter(|(_, job)| job.as_ref().is_none_or(|job| job.outcome().is_none()));
+        open.map(|(id, _)| *id)
     }
 
     fn record(&self, id: JobId) -> JobRecord {

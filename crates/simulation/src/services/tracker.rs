@@ -121,8 +121,8 @@ impl Machine<Database> for Stored {
     }
 
     fn write(writes: &mut Writes, changes: &Rc<Changes>) -> Result<(), DbErr> {
-        let Changes { jobs, standings, hosts, inventory, texts, events, .. } = &**changes;
-        let rows = jobs.len() + standings.len() + hosts.len() + inventory.len() + texts.len();
+        let Changes { jobs, array_statuses, hosts, inventory, texts, events, .. } = &**changes;
+        let rows = jobs.len() + array_statuses.len() + hosts.len() + inventory.len() + texts.len();
         if rows + events.len() > 0 || changes.replaces_inventory {
             let changes = changes.clone();
             *writes = Some(Box::new(move |world| {

@@ -25,9 +25,10 @@ pub fn on_acknowledged(world: &World, wish: &Wish, id: JobId) {
 /// Before the changes are written.
 pub fn on_commit(world: &World, changes: &Changes) {
     let tables = world.services.tables.borrow();
-    for job in changes.jobs.values().map(|record| &record.job) {
+    for record in changes.jobs.values() {
+        let job = &record.view();
         let (id, before) = (job.id, tables.job(job.id));
-        let was_open = before.is_none_or(|before| before.outcome.is_none());
+        let was_open = before.as_ref().is_none_or(|before| before.outcome.is_none());
         ensure!(world, OneCompletion, was_open, "job {id} changes after its completion");
         let first_new = before.map_or(1, |before| before.attempt);
         for earlier in job.earlier_attempts.iter().filter(|it| it.attempt >= first_new) {
@@ -43,7 +44,7 @@ pub fn on_commit(world: &World, changes: &Changes) {
     }
     for event in changes.events.iter().filter(|it| (it.kind, it.what) == ("job", "completed")) {
         let id = event.id.parse::<u64>().ok().and_then(|id| id.try_into().ok());
-        check_completion(world, &changes.jobs[&id.expect("it is a job's id")].job);
+        check_completion(world, &changes.jobs[&id.expect("it is a job's id")].view());
     }
 }
 

@@ -22,7 +22,7 @@ use crate::{
 pub struct Standing {
     #[serde(flatten)]
     pub host: Host,
-    /// `ready`, `cordoned`, `sick`, `offline` or `not joined`.
+    /// `ready`, `cordoned`, `sick`, `needs upgrade`, `offline` or `not joined`.
     pub state: &'static str,
     pub online: bool,
     pub sick: Option<String>,
@@ -39,6 +39,7 @@ pub fn state(host: &Host, availability: Option<&Availability>) -> &'static str {
         _ if !host.joined => "not joined",
         _ if !host.is_open() => "cordoned",
         None | Some(Availability { online: false, .. }) => "offline",
+        Some(Availability { needs_upgrade: true, .. }) => "needs upgrade",
         Some(Availability { sick: Some(_), .. }) => "sick",
         Some(_) => "ready",
     }

@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use crate::{
     broker::Broker,
-    commands::resource_flags::ResourceFlags,
+    commands::job_flags::HardwareFlags,
     exit::{DONE, Status},
     print::{self, Format, or_dash},
     typed,
@@ -46,7 +46,7 @@ pub struct Spec {
     #[command(flatten)]
     named: Named,
     #[command(flatten)]
-    resources: ResourceFlags,
+    resources: HardwareFlags,
     /// Disk space, such as 100G; it is recorded, and not reserved
     #[arg(long, value_name = "SIZE", value_parser = typed::size)]
     storage: Option<accelbus_protocol::amount::Mebibytes>,

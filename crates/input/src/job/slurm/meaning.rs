@@ -84,8 +84,7 @@ impl Meaning {
     }
 
     pub fn into_spec(self) -> Spec {
-        let stderr_file = self.spec.stderr_file.clone().or(self.spec.stdout_file.clone());
-        Spec { gpu: self.cards.map(|cards| cards.shorthand()), stderr_file, ..self.spec }
+        Spec { gpu: self.cards.map(|cards| cards.shorthand()), joins_stderr: true, ..self.spec }
     }
 
     fn add_gres(&mut self, entry: &str, remarks: &mut Vec<String>) -> Result<(), String> {

@@ -103,7 +103,7 @@ fn the_jobs_of_a_waiting_array_are_released_even_if_one_has_been_changed_or_canc
     assert_eq!(
         lab.apply(Input::Update {
             caller: Caller::admin(),
-            whom: Whom::Job(attempt(4, 1).job),
+            target: Target::Job(attempt(4, 1).job),
             changes
         }),
         ["4 updated"]
@@ -157,7 +157,7 @@ fn a_place_passes_to_an_untouched_heir() {
     let mut lab = Lab::new();
     lab.submit(json!({"array": "1-3%1"}));
     lab.run(attempt(2, 1));
-    lab.name_heirs(&[3, 4], 4);
+    lab.prefetch(&[3, 4], 4);
     assert_eq!(lab.end(attempt(2, 1), exited(0, None)), ["2 succeeded", "3 assigned", "start 3.1"]);
 }
 

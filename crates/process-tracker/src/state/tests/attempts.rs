@@ -2,6 +2,8 @@
 
 use accelbus_protocol::job::{EndCause, Outcome, StartError, WaitsFor};
 
+use accelbus_protocol::api::tracker::PlacementRefusal;
+
 use super::*;
 
 const LEASE: Duration = Duration::from_secs(60);
@@ -154,7 +156,7 @@ fn a_new_time_limit_is_sent_again_with_every_list() {
     let mut lab = Lab::with_a_running_job();
     let changes = serde_json::from_value(json!({"time_limit_ms": 5})).unwrap();
     let update =
-        || Input::Update { caller: Caller::admin(), whom: Whom::Job(JobId::FIRST), changes };
+        || Input::Update { caller: Caller::admin(), target: Target::Job(JobId::FIRST), changes };
     assert_eq!(lab.apply(update()), ["2 updated", "limit 2.1 Some(5)"]);
     assert_eq!(lab.list(&[attempt(2, 1)]), ["limit 2.1 Some(5)"]);
     lab.end(attempt(2, 1), exited(0, None));
@@ -162,34 +164,41 @@ fn a_new_time_limit_is_sent_again_with_every_list() {
 }
 
 #[test]
-fn an_agent_of_the_first_release_gets_only_what_it_can_run() {
-    let mut lab = Lab::new();
-    let mut old = lab.tracker.fleet.host(&host()).unwrap().clone();
-    old.facts.abilities = None;
-    lab.hear(Change::Put(Item::Host(old)));
-    lab.submit(json!({"rerun_when_lost": true}));
-    assert!(lab.stored[&JobId::FIRST].detail.warnings[0].contains("the agent on gpu-1 is too old"));
-    assert_eq!(lab.assign(attempt(2, 1), &[]).len(), 1);
+fn an_agent_of_another_version_keeps_its_running_job_and_gets_no_other() {
+    let mut lab = Lab::with_a_running_job();
+    lab.queue("1");
+    lab.assign(attempt(3, 1), &[1]);
 
-    lab.submit(json!({}));
-    lab.run(attempt(3, 1));
-    let changes = serde_json::from_value(json!({"time_limit_ms": null})).unwrap();
-    assert_eq!(
-        lab.apply(Input::Update {
-            caller: Caller::admin(),
-            whom: Whom::Job(attempt(3, 1).job),
-            changes
-        }),
-        ["Conflict"]
-    );
+    lab.claim_speaking(PROTOCOL + 1, "first");
+
+    assert_eq!(lab.list(&[attempt(2, 1)]), ["sick", "account 3.1"]);
+    assert!(lab.tracker.hosts[&host()].record.availability.needs_upgrade);
+    assert_eq!(lab.end(attempt(3, 1), Ending::Absent), ["3 requeued"]);
+    assert_eq!(lab.assign(attempt(3, 2), &[1]), ["the host takes no work"]);
+    assert_eq!(lab.cancel(2), ["2 stopping", "stop 2.1"]);
+
+    lab.claim("first");
+    assert_eq!(lab.list(&[attempt(2, 1)]), ["online", "stop 2.1"]);
+    assert_eq!(lab.assign(attempt(3, 2), &[1]), ["3 assigned", "start 3.2"]);
 }
 
 #[test]
-fn a_request_has_the_hash_that_the_first_release_gave_it() {
-    let request = serde_json::from_value(json!({"command": ["true"], "request_id": "a"})).unwrap();
-    let submission = Submission::new(Caller::admin(), request, &[], Uuid::nil()).unwrap();
-    let then = r#"{"command":["true"],"resources":{},"name":null,"env":{},"cwd":null,"request_id":"a","completion_key":null,"submit_host":null,"keep_env":[],"keep_cwd":false,"priority":null,"time_limit_ms":null,"queue_timeout_ms":null,"grace_ms":null,"lost_after_ms":null}"#;
-    assert_eq!(submission.record.detail.request, Digest::of(then));
+fn a_prepared_placement_has_its_card_and_its_agent_is_told_nothing_until_it_is_started() {
+    let mut lab = Lab::new();
+    lab.queue("1");
+    lab.queue("1");
+    let accelerators = vec![Uuid::from_u128(0)];
+
+    lab.tracker
+        .prepare(&Assignment { attempt: attempt(2, 1), host: host(), accelerators })
+        .unwrap();
+
+    assert_eq!(lab.list(&[]), ["2 assigned"]);
+    assert_eq!(lab.assign(attempt(3, 1), &[0]), [PlacementRefusal::CardsUnavailable.to_string()]);
+    lab.restart();
+    assert_eq!(lab.list(&[]), NOTHING);
+    lab.tracker.start(JobId::FIRST);
+    assert_eq!(lab.pass(Duration::ZERO), ["start 2.1"]);
 }
 
 #[test]
@@ -219,8 +228,8 @@ fn no_job_of_a_restored_backup_starts_until_it_is_released() {
     lab.submit(json!({}));
     lab.run(attempt(100, 1));
 
-    assert_eq!(lab.apply(Input::Release), ["array 5 ready", "3 ready", "4 ready"]);
-    assert_eq!(lab.apply(Input::Release), NOTHING);
+    assert_eq!(lab.apply(ReleaseHeld.into()), ["array 5 ready", "3 ready", "4 ready"]);
+    assert_eq!(lab.apply(ReleaseHeld.into()), NOTHING);
     lab.run(attempt(5, 1));
 }
 

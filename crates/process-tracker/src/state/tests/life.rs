@@ -225,14 +225,14 @@ fn a_removed_hosts_jobs_are_lost_but_not_those_of_a_host_that_a_snapshot_merely_
 fn a_job_that_names_its_hosts_is_not_bound_to_where_it_was_submitted() {
     let mut lab = Lab::new();
     lab.submit(json!({"submit_host": "gpu-1", "resources": {"hosts": ["gpu-2"]}}));
-    assert_eq!(lab.stored[&JobId::FIRST].job.stays_on, None);
+    assert_eq!(lab.job(2).stays_on, None);
 }
 
 #[test]
 fn a_place_passes_to_the_first_heir_that_still_waits() {
     let mut lab = Lab::with_a_running_job();
     (0..2).for_each(|_| lab.queue("1"));
-    lab.name_heirs(&[3, 4], 4);
+    lab.prefetch(&[3, 4], 4);
     lab.cancel(3);
     assert_eq!(lab.end(attempt(2, 1), exited(0, None)), ["2 succeeded", "4 assigned", "start 4.1"]);
 }
@@ -243,7 +243,7 @@ fn no_heir_passes_a_job_that_the_mapper_had_not_heard_of_or_takes_another_kinds_
         let mut lab = Lab::with_a_running_job();
         lab.queue(if case == "another kind" { "T4" } else { "1" });
         (case == "submitted before").then(|| lab.queue("2"));
-        lab.name_heirs(&[3], 3);
+        lab.prefetch(&[3], 3);
         (case == "submitted after").then(|| lab.queue("2"));
         assert_eq!(lab.end(attempt(2, 1), exited(0, None)), ["2 succeeded"], "{case}");
     }
@@ -295,7 +295,7 @@ fn large_jobs_and_arrays_use_up_their_users_room_until_they_end() {
         let caller = Caller { user: user.parse().unwrap(), ..Caller::admin() };
         let request = serde_json::from_value(json!({"command": ["true"], "array": array})).unwrap();
         let mut submission = Submission::new(caller, request, &[], Uuid::new_v4()).unwrap();
-        submission.record.detail.bulk = (UNFINISHED_BYTES_PER_USER / 2).try_into().ok();
+        submission.job.spec.counted_bytes = UNFINISHED_BYTES_PER_USER / 2;
         lab.apply(Input::Submit(Box::new(submission)))
     };
     let busy = [format!("{:?}", ErrorCode::Busy)];
@@ -304,9 +304,11 @@ fn large_jobs_and_arrays_use_up_their_users_room_until_they_end() {
     lab.restart();
 
     assert_eq!(half(&mut lab, "admin", None), busy);
-    let (whom, changes) =
-        (Whom::Job(3.try_into().unwrap()), serde_json::from_value(json!({"priority": 1})).unwrap());
-    assert_eq!(lab.apply(Input::Update { caller: Caller::admin(), whom, changes }), busy);
+    let (target, changes) = (
+        Target::Job(3.try_into().unwrap()),
+        serde_json::from_value(json!({"priority": 1})).unwrap(),
+    );
+    assert_eq!(lab.apply(Input::Update { caller: Caller::admin(), target, changes }), busy);
     assert_eq!(lab.submit(json!({})), ["5 queued"]);
     assert_eq!(half(&mut lab, "bob", None), ["6 queued"]);
 

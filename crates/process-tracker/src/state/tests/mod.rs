@@ -2,8 +2,8 @@
 
 mod arrays;
 mod attempts;
-mod kept;
 mod life;
+mod memory;
 mod properties;
 mod rented;
 mod sharing;
@@ -11,18 +11,18 @@ mod sharing;
 use accelbus_protocol::{
     Caller, ErrorCode,
     amount::Mebibytes,
-    api::agent::{Claimant, Ending, Exit, Progress, Report, StopCause},
-    api::tracker::{Assignment, Refusals},
+    api::agent::{Claimant, Ending, Exit, PROTOCOL, Progress, Report, StopCause},
+    api::tracker::{Assignment, Assignments, Refusals},
     gpu::Vendor,
     hardware::{self, Accelerator, AcceleratorStatus, Device, HostFacts},
     item::{Change, Item, Key},
-    job::AttemptId,
+    job::{AttemptId, Job},
 };
 use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::*;
-use crate::{record::Predecessor, submission::Submission};
+use crate::{stored, submission::Submission};
 
 const NOTHING: [&str; 0] = [];
 
@@ -78,7 +78,7 @@ impl Lab {
         let facts = HostFacts {
             cpu: 4.0,
             memory_mib: Mebibytes(8192),
-            abilities: Some(hardware::Abilities { shares_cards: true, ..Default::default() }),
+            abilities: Some(hardware::Abilities::default()),
             ..Default::default()
         };
         let machine = hardware::Host { facts, joined: true, ..hardware::Host::new(host(), now) };
@@ -100,15 +100,15 @@ impl Lab {
 
     fn apply(&mut self, input: Input) -> Vec<String> {
         let mut seen = match self.tracker.apply(&input, &mut self.lookups, self.now) {
-            Ok(Output::Assigned(Refusals { refused })) => {
-                refused.into_iter().map(|(_, cause)| cause).collect()
+            Ok(Output::Assign(Refusals { refused })) => {
+                refused.into_iter().map(|(_, cause)| cause.to_string()).collect()
             }
-            Ok(Output::Reported(receipt)) => receipt
+            Ok(Output::Report(receipt)) => receipt
                 .renewed
                 .iter()
                 .map(|id| format!("renew {}.{}", id.job, id.attempt))
                 .collect(),
-            Ok(Output::Version(version)) => vec![format!("version {version}")],
+            Ok(Output::SetProperty(version)) => vec![format!("version {version}")],
             Ok(_) => Vec::new(),
             Err(error) => vec![format!("{:?}", error.code)],
         };
@@ -137,19 +137,24 @@ impl Lab {
         seen.extend(
             environments.map(|kept| if kept.is_some() { "keep env" } else { "delete env" }.into()),
         );
-        let jobs = changes.jobs.iter().map(|(id, record)| (Whom::Job(*id), (&record.job).into()));
+        let jobs =
+            changes.jobs.iter().map(|(id, record)| (Target::Job(*id), Predecessor::of_job(record)));
         let arrays = changes.templates.iter().map(|(id, template)| {
             (
-                Whom::Array(*id),
+                Target::Array(*id),
                 Predecessor::of_array(
                     ProjectName::admin(),
                     template.last(),
-                    &changes.standings[id].tally,
+                    &changes.array_statuses[id].tally,
                 ),
             )
         });
         self.lookups.predecessors.extend(jobs.chain(arrays));
-        self.stored.extend(changes.jobs);
+        for (id, job) in changes.jobs {
+            let read_back = stored::read_job(&stored::write_job(&job).unwrap(), "", "").unwrap();
+            assert_eq!(read_back, job);
+            self.stored.insert(id, job);
+        }
         seen
     }
 
@@ -183,7 +188,7 @@ impl Lab {
         lab
     }
 
-    fn name_heirs(&mut self, jobs: &[u64], newest: u64) {
+    fn prefetch(&mut self, jobs: &[u64], newest: u64) {
         let (heirs, newest) =
             (jobs.iter().map(|&job| attempt(job, 1)).collect(), newest.try_into().ok());
         assert_eq!(
@@ -203,11 +208,16 @@ impl Lab {
 
     /// Lineages with the same first letter are in the same boot.
     fn claim(&mut self, lineage: &str) -> Vec<String> {
+        self.claim_speaking(PROTOCOL, lineage)
+    }
+
+    fn claim_speaking(&mut self, protocol: u32, lineage: &str) -> Vec<String> {
         (self.token, self.reports) = (Uuid::new_v4(), 0);
         let claimant = Claimant {
             lineage: lineage.into(),
             boot: lineage[..1].into(),
             description: lineage.into(),
+            protocol,
         };
         self.apply(Input::Claim { host: host(), claimant, token: self.token })
     }
@@ -224,7 +234,7 @@ impl Lab {
             watch: Default::default(),
         };
         fill(&mut report);
-        self.apply(Input::Report { host: host(), report })
+        self.apply(HostReport { host: host(), report }.into())
     }
 
     fn list(&mut self, holding: &[AttemptId]) -> Vec<String> {
@@ -254,12 +264,12 @@ impl Lab {
     /// As after `kill -9` of the tracker.
     fn restart(&mut self) {
         let unfinished =
-            self.stored.values().filter(|record| record.job.state != State::Completed).cloned();
+            self.stored.values().filter(|record| record.state() != State::Completed).cloned();
         let hosts = self.tracker.hosts.values().map(|host| host.record.clone()).collect();
         let arrays = std::mem::take(&mut self.tracker.arrays).into_values();
         self.tracker = Tracker::new(Loaded {
             jobs: unfinished.collect(),
-            arrays: arrays.map(|array| (array.template, array.standing, array.untouched)).collect(),
+            arrays: arrays.map(|array| (array.template, array.status, array.untouched)).collect(),
             properties: Vec::new(),
             hosts,
             fleet: self.tracker.fleet.clone(),
@@ -269,8 +279,8 @@ impl Lab {
         });
     }
 
-    fn job(&self, id: u64) -> &Job {
-        &self.stored[&id.try_into().unwrap()].job
+    fn job(&self, id: u64) -> Job {
+        self.stored[&id.try_into().unwrap()].view()
     }
 
     /// Assigns an attempt that needs no card, and has it start.

@@ -7,7 +7,7 @@ use super::*;
 fn set(lab: &mut Lab, name: &str, value: Value, if_version: Option<u64>, key: &str) -> Vec<String> {
     let request = json!({"id": 2, "name": name, "value": value, "if_version": if_version});
     let request = serde_json::from_value(request).unwrap();
-    lab.apply(Input::SetProperty { caller: Caller::admin(), request, request_key: key.into() })
+    lab.apply(PropertyWrite { caller: Caller::admin(), request, request_key: key.into() }.into())
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! What a rented host takes, and what becomes of its jobs when it is gone.
 
 use accelbus_protocol::{
-    api::tracker::{Closure, Placement},
+    api::tracker::{Closure, RentedAssignment},
     money::MicroDollars,
     rental::Rented,
 };
@@ -21,7 +21,7 @@ impl Lab {
     }
 
     fn place(&mut self, job: u64, time_limit_ms: u64) -> Vec<String> {
-        self.apply(Input::PlaceRented(Placement {
+        self.apply(Input::PlaceRented(RentedAssignment {
             attempt: attempt(job, 1),
             host: host(),
             time_limit_ms,
@@ -65,14 +65,18 @@ fn only_a_spot_machine_that_was_taken_away_preempts_and_a_job_pays_for_its_cards
         assert_eq!(lab.apply(close()), [end]);
 
         assert_eq!(lab.apply(close()), NOTHING);
-        assert_eq!(lab.stored[&JobId::FIRST].job.cost, Some(MicroDollars(5000)));
+        assert_eq!(lab.job(2).cost, Some(MicroDollars(5000)));
     }
 }
 
 #[test]
 fn a_credential_that_has_outlived_its_rental_claims_no_host() {
-    let claimant =
-        Claimant { lineage: String::new(), boot: String::new(), description: String::new() };
+    let claimant = Claimant {
+        lineage: String::new(),
+        boot: String::new(),
+        description: String::new(),
+        protocol: PROTOCOL,
+    };
     let host = "accelbus-00000000-00000001".parse().unwrap();
     assert_eq!(
         Lab::new().apply(Input::Claim { host, claimant, token: Uuid::max() }),

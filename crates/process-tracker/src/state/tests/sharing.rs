@@ -196,7 +196,7 @@ fn gpu_time_counts_by_share_and_is_split_at_midnight() {
     lab.now = "2027-03-01T22:00Z".parse().unwrap();
     lab.queue("0.25");
     lab.start_on(attempt(2, 1), 0);
-    time.charge(lab.job(2), "2027-03-03T06:00Z".parse().unwrap());
+    time.charge(&lab.stored[&JobId::FIRST], "2027-03-03T06:00Z".parse().unwrap());
     let days: Vec<_> = time
         .rows(&[])
         .iter()

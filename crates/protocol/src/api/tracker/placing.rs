@@ -42,8 +42,11 @@ paged! {
 pub struct Availability {
     pub host: HostName,
     pub online: bool,
-    /// What its check of itself found wrong.
+    /// Why it takes no new work: what its check of itself found wrong, or that its agent needs an upgrade.
     pub sick: Option<String>,
+    /// Its agent is of another version than the broker. Its running jobs go on.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub needs_upgrade: bool,
     pub withheld: Vec<Withheld>,
     #[serde(default, skip_serializing_if = "is_absent")]
     pub outsiders: Vec<Outsider>,
@@ -52,7 +55,14 @@ pub struct Availability {
 impl Availability {
     /// Of a host that has not been heard from.
     pub fn offline(host: HostName) -> Self {
-        Self { host, online: false, sick: None, withheld: Vec::new(), outsiders: Vec::new() }
+        Self {
+            host,
+            online: false,
+            sick: None,
+            needs_upgrade: false,
+            withheld: Vec::new(),
+            outsiders: Vec::new(),
+        }
     }
 
     /// The first outsider on a card of this host.
@@ -199,6 +209,33 @@ pub struct Preemption {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Refusals {
-    /// With the cause of each.
-    pub refused: Vec<(JobId, String)>,
+    pub refused: Vec<(JobId, PlacementRefusal)>,
+}
+
+/// Why the tracker did not carry out an assignment or a preemption.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum PlacementRefusal {
+    #[error("the attempt is not queued")]
+    NotQueued,
+    #[error("the job is not ready")]
+    NotReady,
+    #[error("its array is at its cap")]
+    ArrayAtCap,
+    #[error("its project is at its quota")]
+    ProjectAtQuota,
+    #[error("the host is unknown")]
+    HostUnknown,
+    #[error("the host is rented")]
+    HostRented,
+    #[error("the host takes no work")]
+    HostUnavailable,
+    #[error("the job may not use the host")]
+    HostNotAllowed,
+    #[error("the host is full")]
+    HostFull,
+    #[error("the cards are held, gone or not what the job asked for")]
+    CardsUnavailable,
+    #[error("the attempt need not give way")]
+    PreemptionNotNeeded,
 }

@@ -6,7 +6,7 @@ use crate::{Empty, HostName, api::inventory::ByName, job::AttemptId, operation::
 
 operations! {
     /// The tracker chooses the cards. `conflict` says why the host cannot take the job.
-    PlaceRented = "tracker.rented.place" by Internal: Placement => Empty;
+    PlaceRented = "tracker.rented.place" by Internal: RentedAssignment => Empty;
     /// Whether anything would be lost with this host.
     CheckRented = "tracker.rented.check" by Internal: ByName<HostName> => Occupancy;
     /// The machine is gone, and every attempt on it is over.
@@ -14,7 +14,7 @@ operations! {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Placement {
+pub struct RentedAssignment {
     pub attempt: AttemptId,
     pub host: HostName,
     /// What is paid for. A job whose limit has been raised past it is refused.

@@ -1,0 +1,126 @@
+//! Builds a job's environment. No other code in the broker or the agent sets a job's variables.
+//!
+//! It starts from the submitter's variables. Defaults fill the gaps in those, and the variables that
+//! describe the job replace any of the same name.
+
+pub mod slurm;
+mod visibility;
+
+use std::collections::BTreeMap;
+
+use accelbus_protocol::{
+    api::{agent::Start, socket::SOCKET_VARIABLE},
+    gpu::VISIBILITY_VARIABLES,
+    hardware::Device,
+    people::PRIVATE_UIDS,
+};
+use serde_json::json;
+pub use visibility::confine;
+
+use crate::{
+    discovery::Found,
+    system::processes::{ATTEMPT_VARIABLE, JOB_VARIABLE, OUTPUT_VARIABLE},
+};
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub type Environment = BTreeMap<String, String>;
+
+/// What a job's host has chosen for it. Paths are as the job sees them, which differs in a container.
+pub struct HostChoices<'a> {
+    pub user: String,
+    pub uid: u32,
+    pub gid: u32,
+    pub home: String,
+    /// `None` if the job starts in its image's own folder.
+    pub cwd: Option<String>,
+    pub binary: String,
+    pub socket: String,
+    pub output: String,
+    /// The folder of a Slurm script's `srun` and scratch files.
+    pub slurm_folder: String,
+    pub port: u16,
+    /// The job's GPUs that this agent has found itself.
+    pub gpus: &'a [&'a Device],
+}
+
+/// The whole environment of the job that `start` orders. Nothing is inherited from the agent.
+pub fn build(start: &Start, host: &HostChoices, found: &Found) -> Environment {
+    let mut env = start.process.env.clone();
+    let is_contained = start.process.image.is_some();
+    add_defaults(&mut env, host, is_contained);
+    visibility::set_visibility(&mut env, host.gpus, found);
+
+    let mut set = |name: &str, value: &dyn ToString| _ = env.insert(name.into(), value.to_string());
+    set(JOB_VARIABLE, &start.id.job);
+    set(ATTEMPT_VARIABLE, &start.id.attempt);
+    set(SOCKET_VARIABLE, &host.socket);
+    set(OUTPUT_VARIABLE, &host.output);
+    set("ACCELBUS_BIN", &host.binary);
+    if let Some(cwd) = host.cwd.as_ref().filter(|_| !is_contained) {
+        set("PWD", cwd);
+    }
+    if let Some(array) = start.job.array {
+        set("ACCELBUS_ARRAY_ID", &array.membership.id);
+        set("ACCELBUS_ARRAY_INDEX", &array.membership.index);
+        set("ACCELBUS_ARRAY_COUNT", &array.membership.count);
+    }
+
+    let accelerators: Vec<_> = start.accelerators().collect();
+    let uuids: Vec<_> = accelerators.iter().map(|given| given.uuid.to_string()).collect();
+    set("ACCELBUS_ACCELERATORS", &uuids.join(","));
+    set("ACCELBUS_ACCELERATORS_JSON", &json!(accelerators));
+    set("ACCELBUS_GPU_COUNT", &host.gpus.len());
+    if host.gpus.iter().any(|card| card.simulated) {
+        set("ACCELBUS_GPUS_SIMULATED", &1);
+    }
+    if let Some(card) = start.gpus.first()
+        && let Some(share) = card.share
+    {
+        set("ACCELBUS_GPU_FRACTION", &f64::from(share));
+        set("XLA_PYTHON_CLIENT_MEM_FRACTION", &f64::from(share));
+        // TensorFlow reads no fraction, but with this it takes only what it needs.
+        set("TF_FORCE_GPU_ALLOW_GROWTH", &true);
+        if let Some(size) = card.memory_mib {
+            set("ACCELBUS_GPU_MEMORY_MIB", &size.0);
+        }
+    }
+
+    if start.process.slurm {
+        slurm::add_variables(&mut env, start, host);
+    }
+    env
+}
+
+fn add_defaults(env: &mut Environment, host: &HostChoices, is_contained: bool) {
+    if PRIVATE_UIDS.contains(&host.uid) {
+        // A private account can use none of the folders of the login that the variables came from.
+        for name in ["HOME", "USER", "LOGNAME"] {
+            env.remove(name);
+        }
+    }
+    let mut default = |name: &str, value: &str| _ = env.entry(name.into()).or_insert(value.into());
+    // The account's home is not in an image, and the image has its own PATH.
+    default("HOME", if is_contained { "/tmp" } else { &host.home });
+    if !is_contained {
+        default("PATH", DEFAULT_PATH);
+    }
+    default("USER", &host.user);
+    default("LOGNAME", &host.user);
+    default("PYTHONUNBUFFERED", "1");
+    default("MASTER_PORT", &host.port.to_string());
+    default("PET_MASTER_PORT", &host.port.to_string());
+}
+
+/// What an attached command gets of a job's variables: its cards, and how to speak as the job.
+pub fn for_attached(env: &Environment) -> Environment {
+    let is_shared = |name: &str| {
+        name.starts_with("ACCELBUS_")
+            || VISIBILITY_VARIABLES.contains(&name)
+            || ["CUDA_DEVICE_ORDER", "MASTER_PORT", "PET_MASTER_PORT"].contains(&name)
+    };
+    env.iter()
+        .filter(|(name, _)| is_shared(name))
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect()
+}

@@ -1,0 +1,252 @@
+//! Turns an order into exactly what a keeper runs: the account, the folder, the environment and the
+//! cards.
+
+use std::{
+    fs, io,
+    net::Ipv4Addr,
+    ops::Range,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use accelbus_protocol::{
+    amount::Mebibytes,
+    api::agent::{Ending, Start},
+    job::{
+        ProcessSpec, Stream,
+        file_pattern::{PatternValues, own_name},
+    },
+};
+use nix::unistd::{Gid, Uid, User};
+use tokio::net::TcpSocket;
+
+use crate::{
+    config::Config,
+    discovery::Found,
+    environment::{self, Environment, HostChoices},
+    folder::{AttemptFile, Folder},
+    keeper::{
+        container::inside,
+        files::make_folder,
+        lease::Lease,
+        mounts::AllowedMount,
+        wire::{Container, Launch, LogPlan},
+    },
+    logs::Reader,
+    system::{account::Account, engine::Engine, run_as::AccountRule, shortage::bad_host},
+};
+
+/// Below the ports that the kernel gives to outgoing connections.
+const PORTS: Range<u16> = 20000..30000;
+
+pub struct Launcher {
+    folder: Folder,
+    accounts: AccountRule,
+    log_limit: Mebibytes,
+    allowed_mounts: Vec<AllowedMount>,
+    /// The agent's own.
+    home: PathBuf,
+    user: String,
+    binary: PathBuf,
+    /// A path to the binary that other accounts can use, once one has needed it.
+    public_binary: Option<PathBuf>,
+    last_port: u16,
+}
+
+impl Launcher {
+    pub fn new(config: &Config) -> Self {
+        let uid = Uid::effective();
+        Self {
+            folder: config.folder.clone(),
+            accounts: config.accounts.clone(),
+            log_limit: config.log_limit,
+            allowed_mounts: config.allowed_mounts.clone(),
+            home: std::env::home_dir().unwrap_or_else(|| "/".into()),
+            user: User::from_uid(uid)
+                .ok()
+                .flatten()
+                .map_or_else(|| uid.to_string(), |user| user.name),
+            binary: std::env::current_exe().unwrap_or_default(),
+            public_binary: None,
+            // Anywhere, so that a new agent does not begin where its jobs' ports are.
+            last_port: PORTS.start + uuid::Uuid::new_v4().as_u128() as u16 % PORTS.len() as u16,
+        }
+    }
+
+    pub fn prepare(
+        &mut self,
+        start: Start,
+        lease: Option<Lease>,
+        found: &Found,
+        engine: Option<Engine>,
+    ) -> Result<Launch, Ending> {
+        let id = start.id;
+        let local = start.accelerators().filter_map(|given| given.found_here());
+        let local =
+            local.map(|uuid| found.usable(uuid).ok_or_else(|| format!("card {uuid} is not there")));
+        let mut gpus: Vec<_> = local.collect::<Result<_, _>>().map_err(Ending::bad_host)?;
+        gpus.retain(|device| device.is_gpu());
+
+        let private_home = |uid| self.private_home(uid);
+        let account = self.accounts.choose(&start.job.user, private_home)?;
+        let place = self
+            .folder
+            .place(account.is_some())
+            .map_err(bad_host("make the folder for outputs"))?;
+        let binary = match &account {
+            Some(_) => {
+                self.binary_for_others(&place).map_err(bad_host("copy the accelbus binary"))?
+            }
+            None => self.binary.clone(),
+        };
+        let (user, home) = match &account {
+            Some(account) => (account.name.clone(), account.home.clone()),
+            None => (self.user.clone(), self.home.clone()),
+        };
+        let port =
+            self.free_port().ok_or_else(|| Ending::shortage("no port is free for MASTER_PORT"))?;
+        let of_attempt = |kind: AttemptFile| place.join(kind.name(id));
+        let (output, socket) = (place.join(id.job.to_string()), of_attempt(AttemptFile::Socket));
+        let slurm_folder = of_attempt(AttemptFile::Slurm);
+        let process = &start.process;
+        let is_contained = process.image.is_some();
+        let host_cwd = match (&process.upload, &process.cwd) {
+            (Some(_), _) => of_attempt(AttemptFile::Work),
+            (None, Some(cwd)) if !is_contained => cwd.into(),
+            // The home would be taken for the laptop's folder of the same path, and may hold an old copy of it.
+            (None, _) if start.laptop_folder.as_ref().is_some_and(|it| home == Path::new(it)) => {
+                output.clone()
+            }
+            (None, _) => home.clone(),
+        };
+
+        let as_seen = |path: &Path, name| {
+            if is_contained { inside(name) } else { path.to_string_lossy().into() }
+        };
+        let choices = HostChoices {
+            user,
+            uid: account.as_ref().map_or(Uid::effective().as_raw(), |account| account.uid),
+            gid: account.as_ref().map_or(Gid::effective().as_raw(), |account| account.gid),
+            home: home.to_string_lossy().into(),
+            cwd: match is_contained && process.upload.is_none() {
+                true => process.cwd.clone(),
+                false => Some(as_seen(&host_cwd, "work")),
+            },
+            binary: as_seen(&binary, "accelbus"),
+            socket: as_seen(&socket, "socket"),
+            output: as_seen(&output, "output"),
+            slurm_folder: as_seen(&slurm_folder, "slurm"),
+            port,
+            gpus: &gpus,
+        };
+        let mut env = environment::build(&start, &choices, found);
+        let container = match process.image.clone() {
+            Some(image) => {
+                let engine =
+                    engine.ok_or_else(|| Ending::bad_host("no container engine answers"))?;
+                let suffix = uuid::Uuid::new_v4().as_fields().0;
+                Some(Container {
+                    cards: environment::confine(&mut env, &gpus, &engine),
+                    engine,
+                    name: format!("accelbus-{}-{}-{suffix:08x}", id.job, id.attempt),
+                    image,
+                    cwd: choices.cwd,
+                    allowed_mounts: self.allowed_mounts.clone(),
+                    binary,
+                })
+            }
+            None => None,
+        };
+        Ok(Launch {
+            id,
+            cwd: host_cwd,
+            shared_env: if is_contained {
+                Environment::new()
+            } else {
+                environment::for_attached(&env)
+            },
+            account,
+            output_mark: self.folder.output_mark(id.job),
+            socket,
+            stdout: self.log_plan(&start, Stream::Stdout, &output),
+            stderr: self.log_plan(&start, Stream::Stderr, &output),
+            output,
+            is_first_start: start.log_offsets.is_none(),
+            time_limit: start.time_limit,
+            grace: start.grace,
+            cpu: start.cpu,
+            memory: start.memory,
+            lease,
+            upload: process.upload.as_ref().map(|digest| self.folder.upload(digest)),
+            script: process.script.is_some().then(|| of_attempt(AttemptFile::Script)),
+            slurm_folder: process.slurm.then_some(slurm_folder),
+            container,
+            cwd_identity: start.folder,
+            process: ProcessSpec { env, ..start.process },
+        })
+    }
+
+    /// `output` is the job's output folder.
+    fn log_plan(&self, start: &Start, stream: Stream, output: &Path) -> LogPlan {
+        let Start { id, process, job, .. } = start;
+        let values = PatternValues {
+            id: id.job,
+            array: job.array.map(|array| array.membership),
+            name: &own_name(job.name.as_deref(), &process.command),
+            user: job.user.caller.user.as_str(),
+            host: job.host.as_str(),
+        };
+        let pattern = match stream {
+            Stream::Stdout => &process.stdout_file,
+            Stream::Stderr => &process.stderr_file,
+        };
+        let copy = pattern.as_ref().and_then(|pattern| values.fill_in(pattern).ok());
+        // The copy of an upload is deleted, and a container's folder is not the host's.
+        let has_no_folder = process.image.is_some() || process.upload.is_some();
+        LogPlan {
+            log: self.folder.log(id.job, stream),
+            offset: start.log_offsets.unwrap_or_default().of(stream),
+            most_bytes: self.log_limit.0 << 20,
+            reader: process
+                .has_reader
+                .then(|| Reader { bookmark: self.folder.bookmark(id.job), stream }),
+            copy: copy.map(|name| if has_no_folder { output.join(name) } else { name.into() }),
+        }
+    }
+
+    fn private_home(&self, uid: u32) -> io::Result<PathBuf> {
+        let home = self.folder.place(true)?.join(format!("home-{uid}"));
+        make_folder(&home, Some(&Account::bare(uid, uid)))?;
+        Ok(home)
+    }
+
+    /// Jobs call the binary to report progress. It is copied if it lies where only root can go.
+    fn binary_for_others(&mut self, place: &Path) -> io::Result<PathBuf> {
+        if let Some(known) = self.public_binary.as_ref().filter(|path| path.exists()) {
+            return Ok(known.clone());
+        }
+        let is_open =
+            |path: &Path| path.metadata().is_ok_and(|it| it.permissions().mode() & 0o001 != 0);
+        let mut path = self.binary.clone();
+        if !path.ancestors().all(is_open) {
+            path = place.join("accelbus");
+            // The old copy may be running, so it is replaced and not written to.
+            let partial = place.join(format!(".accelbus-{}", uuid::Uuid::new_v4()));
+            let copied = fs::copy("/proc/self/exe", &partial)
+                .and_then(|_| fs::set_permissions(&partial, fs::Permissions::from_mode(0o755)))
+                .and_then(|()| fs::rename(&partial, &path));
+            copied.inspect_err(|_| _ = fs::remove_file(&partial))?;
+        }
+        Ok(self.public_binary.insert(path).clone())
+    }
+
+    /// In turn, so that jobs that have not bound theirs yet do not get the same.
+    fn free_port(&mut self) -> Option<u16> {
+        let is_free = |port: &u16| {
+            TcpSocket::new_v4()
+                .is_ok_and(|socket| socket.bind((Ipv4Addr::UNSPECIFIED, *port).into()).is_ok())
+        };
+        self.last_port = (self.last_port + 1..PORTS.end).chain(PORTS).find(is_free)?;
+        Some(self.last_port)
+    }
+}

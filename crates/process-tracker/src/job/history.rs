@@ -1,0 +1,156 @@
+//! What is left of a job's earlier attempts.
+//!
+//! A job may be preempted without end, and its record must stay small. So the lists here are bounded,
+//! and every allowance is checked against a counter, never against a list.
+
+use accelbus_protocol::{
+    HostName, Timestamp,
+    api::agent::{Exit, Offsets, Tails},
+    job::{EarlierAttempt, EndCause, OutputFolder, Usage},
+    limits,
+    money::MicroDollars,
+    phrase::shortened,
+};
+use serde::{Deserialize, Serialize};
+
+use super::phase::{Placement, Verdict};
+
+/// Every other way back to the queue has an allowance, which bounds its entries.
+const MOST_LISTED_PREEMPTIONS: u32 = 20;
+/// The room that is left in the logs for an attempt whose end nobody saw.
+const UNSEEN_LOG_BYTES: u64 = 1 << 44;
+
+/// The sum of a job's ended attempts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct History {
+    /// How often the job has gone back to the queue, for any reason.
+    pub requeues: u32,
+    pub restarts: RestartCounts,
+    /// The attempts that clients see listed, oldest first.
+    pub attempts: Vec<EarlierAttempt>,
+    /// Where the logs of the earlier attempts that started are, oldest first.
+    pub logs: Vec<ClosedLog>,
+    /// The ends of the logs of the last attempt that started, if it was seen to end.
+    pub tails: Option<Tails>,
+    pub usage: Option<Usage>,
+    /// The job's share of rented machines.
+    pub cost: Option<MicroDollars>,
+    /// The last folder in which an attempt left something.
+    pub output: Option<OutputFolder>,
+    /// The host that the next attempt prefers, since the last one's files are there.
+    pub returns_to: Option<HostName>,
+}
+
+/// A way back to the queue. Each has an allowance of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restart {
+    /// The command failed.
+    Retry,
+    /// The host could not start it.
+    AfterHostFault,
+    /// The host had to put it off, which says nothing about the job. This is neither counted nor listed.
+    AfterDeferral,
+    /// The attempt was lost.
+    Rerun,
+    AfterPreemption,
+}
+
+/// How often a job has taken each way back to the queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RestartCounts {
+    pub retries: u32,
+    pub host_faults: u32,
+    pub reruns: u32,
+    pub preemptions: u32,
+}
+
+/// Where an ended attempt's share of the job's logs is, and where it ends.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClosedLog {
+    pub attempt: u32,
+    pub host: HostName,
+    /// The host was rented, so the tracker may have a copy.
+    pub is_rented: bool,
+    pub ends: Offsets,
+    /// Nobody saw it end, so `ends` is only far enough out to leave room for all that it wrote.
+    pub is_guess: bool,
+}
+
+impl History {
+    /// Where the logs of the next attempt begin. `None` if no attempt has started.
+    pub fn log_offsets(&self) -> Option<Offsets> {
+        self.logs.last().map(|log| log.ends)
+    }
+
+    /// Adds what is known of an attempt that has just ended. `exit` is its host's account, if there is one.
+    pub fn note_end(&mut self, placement: &Placement, exit: Option<&Exit>) {
+        if placement.started_at().is_some() {
+            self.tails = None;
+        }
+        let Some(exit) = exit else { return };
+        self.tails = Some(exit.tails.clone());
+        if let Some(usage) = exit.usage {
+            self.usage = Some(self.usage.unwrap_or_default().and(usage));
+        }
+        if let Some(path) = exit.output.clone() {
+            self.output = Some(OutputFolder { host: placement.host.clone(), path });
+        }
+    }
+
+    /// The log of the attempt that was last given to [`Self::note_end`], unless it never started.
+    pub fn close_log(&self, placement: &Placement) -> Option<ClosedLog> {
+        placement.started_at()?;
+        let start = self.log_offsets().unwrap_or_default();
+        let guess = Offsets {
+            stdout: start.stdout.saturating_add(UNSEEN_LOG_BYTES),
+            stderr: start.stderr.saturating_add(UNSEEN_LOG_BYTES),
+        };
+        Some(ClosedLog {
+            attempt: self.requeues + 1,
+            host: placement.host.clone(),
+            is_rented: placement.is_rented,
+            ends: self.tails.as_ref().map_or(guess, Tails::ends),
+            is_guess: self.tails.is_none(),
+        })
+    }
+
+    /// Counts and lists an ended attempt after which the job goes back to the queue.
+    pub fn push(&mut self, placement: &Placement, verdict: &Verdict, at: Timestamp, way: Restart) {
+        self.logs.extend(self.close_log(placement));
+        self.trim_logs();
+        self.requeues += 1;
+        let counter = match way {
+            Restart::AfterDeferral => return,
+            Restart::Retry => &mut self.restarts.retries,
+            Restart::AfterHostFault => &mut self.restarts.host_faults,
+            Restart::Rerun => &mut self.restarts.reruns,
+            Restart::AfterPreemption => &mut self.restarts.preemptions,
+        };
+        *counter += 1;
+        self.attempts.push(EarlierAttempt {
+            attempt: self.requeues,
+            host: placement.host.clone(),
+            started_at: placement.started_at(),
+            ended_at: at,
+            end_cause: verdict.cause,
+            message: shortened(&verdict.message, 100),
+        });
+        if way == Restart::AfterPreemption
+            && self.restarts.preemptions > MOST_LISTED_PREEMPTIONS
+            && let Some(oldest) =
+                self.attempts.iter().position(|it| it.end_cause == EndCause::Preempted)
+        {
+            self.attempts.remove(oldest);
+        }
+    }
+
+    /// A share that is not listed is looked for on the host of the next one. So nothing is lost by
+    /// dropping a share that the next one continues on the same host, and such a share goes first.
+    fn trim_logs(&mut self) {
+        while self.logs.len() > limits::LOGGED_ATTEMPTS {
+            let is_continued =
+                |pair: &[ClosedLog]| pair[0].host == pair[1].host && !pair[0].is_guess;
+            self.logs.remove(self.logs.windows(2).position(is_continued).unwrap_or(0));
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! The tracker's model of a job.
+//!
+//! A [`JobRecord`] is what was asked for ([`JobSpec`]), where the job stands ([`Phase`]), and what is left
+//! of its earlier attempts ([`History`]). Each phase holds the data of that phase and no other, so a
+//! queued job cannot have a host. Clients see none of these types: `view` flattens a record for them.
+
+mod array;
+mod history;
+mod phase;
+mod sharing;
+mod spec;
+mod view;
+mod warning;
+
+use std::sync::Arc;
+
+use accelbus_placement::Demand;
+use accelbus_protocol::{
+    Caller, HostName, Timestamp,
+    allocation::Allocation,
+    api::tracker::Submitted,
+    array::Membership,
+    digest::Digest,
+    job::{AttemptId, JobId, Outcome, State},
+};
+pub use array::{ArrayStatus, Predecessor, Template};
+pub use history::{ClosedLog, History, Restart, RestartCounts};
+pub use phase::*;
+use serde::{Deserialize, Serialize};
+pub use sharing::SharedParts;
+pub use spec::*;
+pub use warning::Warning;
+
+/// All that the tracker knows of one job.
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobRecord {
+    pub id: JobId,
+    pub owner: Arc<Caller>,
+    pub array: Option<Membership>,
+    pub receipt: SubmitReceipt,
+    pub spec: JobSpec,
+    pub phase: Phase,
+    pub history: Arc<History>,
+    pub submitted_at: Timestamp,
+    /// When its latest stay in the queue began to count, or will. `None` means at its submit.
+    pub ready_at: Option<Timestamp>,
+    /// The latest news about an unfinished job, for people: why it was requeued, or is being stopped.
+    pub notice: Option<String>,
+}
+
+/// What the tracker keeps of a submit, so that it can answer a repeat of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SubmitReceipt {
+    pub request_id: Option<String>,
+    /// Stands for the caller and its `request_id`. No two jobs have the same.
+    pub key: String,
+    /// The digest of the submit's body, which tells a repeat from a conflict.
+    pub body: Digest,
+    pub warnings: Vec<Warning>,
+}
+
+impl JobRecord {
+    /// The attempt that runs, or that the job waits for, or that was its last.
+    pub fn attempt_id(&self) -> AttemptId {
+        AttemptId { job: self.id, attempt: self.history.requeues + 1 }
+    }
+
+    pub fn state(&self) -> State {
+        match &self.phase {
+            Phase::Queued(_) => State::Queued,
+            Phase::Placed(attempt) => attempt.state(),
+            Phase::Completed(_) => State::Completed,
+        }
+    }
+
+    /// `None` unless the job is queued.
+    pub fn waiting(&self) -> Option<Waiting> {
+        match self.phase {
+            Phase::Queued(waiting) => Some(waiting),
+            _ => None,
+        }
+    }
+
+    /// Whether the job is queued, and waits for nothing but room.
+    pub fn is_ready(&self) -> bool {
+        self.waiting() == Some(Waiting::Room)
+    }
+
+    /// `None` unless the job is placed.
+    pub fn attempt(&self) -> Option<&Attempt> {
+        match &self.phase {
+            Phase::Placed(attempt) => Some(attempt),
+            _ => None,
+        }
+    }
+
+    /// Changes the attempt of a job that is placed. It does nothing to any other job.
+    pub fn change_attempt(&mut self, change: impl FnOnce(&mut Attempt)) {
+        if let Phase::Placed(attempt) = &mut self.phase {
+            change(attempt);
+        }
+    }
+
+    /// Moves the job to `next`, and gives the attempt that it had.
+    pub fn take_attempt(&mut self, next: Phase) -> Option<Attempt> {
+        match std::mem::replace(&mut self.phase, next) {
+            Phase::Placed(attempt) => Some(*attempt),
+            _ => None,
+        }
+    }
+
+    /// The first placement of a job that is placed.
+    pub fn placement(&self) -> Option<&Placement> {
+        self.attempt().map(Attempt::lead)
+    }
+
+    /// Empty unless the job is placed.
+    pub fn placements(&self) -> impl Iterator<Item = &Placement> {
+        self.attempt().into_iter().flat_map(|attempt| &attempt.placements)
+    }
+
+    pub fn placement_on(&self, host: &HostName) -> Option<&Placement> {
+        self.placements().find(|placement| placement.host == *host)
+    }
+
+    /// Changes the job's placement on `host`, if it has one.
+    pub fn change_placement(&mut self, host: &HostName, change: impl FnOnce(&mut Placement)) {
+        self.change_attempt(|attempt| {
+            if let Some(placement) = attempt.placements.iter_mut().find(|it| it.host == *host) {
+                change(placement);
+            }
+        });
+    }
+
+    /// The host of [`Self::placement`].
+    pub fn host(&self) -> Option<&HostName> {
+        self.placement().map(|placement| &placement.host)
+    }
+
+    /// Why the job's attempt is being stopped, if it is.
+    pub fn stopping(&self) -> Option<StopReason> {
+        self.attempt()?.stopping
+    }
+
+    /// Whether the job is being stopped for good, as against giving way to another.
+    pub fn is_called_off(&self) -> bool {
+        self.stopping().is_some_and(|reason| reason != StopReason::Preempted)
+    }
+
+    pub fn completion(&self) -> Option<&Completion> {
+        match &self.phase {
+            Phase::Completed(completion) => Some(completion),
+            _ => None,
+        }
+    }
+
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.completion().map(|completion| completion.verdict.outcome)
+    }
+
+    /// The log of a completed job's last attempt, if that started.
+    pub fn final_log(&self) -> Option<ClosedLog> {
+        self.history.close_log(self.completion()?.last_attempt.as_ref()?.attempt.lead())
+    }
+
+    /// What the job needs of a place.
+    pub fn demand(&self) -> Demand {
+        let scheduling = &self.spec.scheduling;
+        let demand =
+            Demand::new(&self.spec.resources, scheduling.stays_on.as_ref(), self.owner.owner());
+        Demand {
+            preemptible: scheduling.preemptible,
+            time_limit: scheduling.time_limit,
+            grace: scheduling.grace,
+            ..demand.of_job(scheduling.needs, self.array, self.history.returns_to.as_ref())
+        }
+    }
+
+    /// What one of the job's placements takes of its host.
+    pub fn allocation(&self, placement: &Placement) -> Allocation {
+        Allocation {
+            amounts: self.demand().amounts,
+            accelerators: placement.accelerators().map(|card| card.uuid).collect(),
+            share: placement.gpus.first().and_then(|card| card.share),
+        }
+    }
+
+    /// The answer to the job's submit, and to every repeat of it.
+    pub fn submitted(&self) -> Submitted {
+        let warnings = &self.receipt.warnings;
+        Submitted {
+            id: self.id,
+            count: self.array.map_or(1, |array| array.count),
+            warnings: warnings.iter().map(Warning::to_string).collect(),
+            warning_codes: warnings.iter().map(Warning::code).collect(),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! What a job asks for.
+
+use std::{sync::Arc, time::Duration};
+
+use accelbus_protocol::{
+    HostName,
+    digest::Digest,
+    job::{JobId, Needs, ProcessSpec},
+    origin::FolderIdentity,
+    resources::Resources,
+};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+
+/// A job as it was asked for, with its defaults filled in.
+///
+/// Jobs that are alike share the parts that are behind an `Arc`, so a change goes through `Arc::make_mut`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobSpec {
+    pub name: Option<String>,
+    pub completion_key: Option<String>,
+    pub process: PackedProcess,
+    pub attachments: Arc<Attachments>,
+    pub resources: Arc<Resources>,
+    pub scheduling: Arc<Scheduling>,
+    pub restart: RestartPolicy,
+    pub submitter: Arc<Submitter>,
+    /// What the job counts towards the limit on the size of its user's unfinished jobs.
+    pub counted_bytes: usize,
+}
+
+impl JobSpec {
+    pub fn scheduling_mut(&mut self) -> &mut Scheduling {
+        Arc::make_mut(&mut self.scheduling)
+    }
+}
+
+/// A [`ProcessSpec`] without its environment and script, kept as JSON. That takes a fraction of the
+/// memory, and keeps scheduling decisions from depending on it.
+#[derive(Clone, Debug, Serialize)]
+pub struct PackedProcess(Arc<RawValue>);
+
+impl PackedProcess {
+    pub fn new(process: &ProcessSpec) -> Self {
+        Self(to_raw_value(process).expect("a process has only text keys").into())
+    }
+
+    pub fn unpack(&self) -> ProcessSpec {
+        serde_json::from_str(self.0.get()).expect("it was packed from a process")
+    }
+}
+
+impl PartialEq for PackedProcess {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.get() == other.0.get()
+    }
+}
+
+impl<'de> Deserialize<'de> for PackedProcess {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        ProcessSpec::deserialize(deserializer).map(|process| Self::new(&process))
+    }
+}
+
+/// The parts of a job that are stored apart from it, by content, for as long as a job needs them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attachments {
+    pub environment: Option<Digest>,
+    pub script: Option<Digest>,
+    pub upload: Option<Digest>,
+}
+
+impl Attachments {
+    /// The environment and the script. They may hold secrets, and are deleted with their last job.
+    pub fn texts(&self) -> impl Iterator<Item = &Digest> {
+        self.environment.iter().chain(&self.script)
+    }
+}
+
+/// When, where and for how long a job may run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scheduling {
+    pub priority: u8,
+    pub time_limit: Option<Duration>,
+    pub queue_timeout: Option<Duration>,
+    /// The time between TERM and KILL.
+    pub grace: Duration,
+    pub preemptible: bool,
+    /// The longest wait before a machine is rented. `None` never rents.
+    pub rent_after: Option<Duration>,
+    /// The jobs that must succeed first, in order of id.
+    pub after: Vec<JobId>,
+    /// The jobs that must end first, in order of id.
+    pub after_any: Vec<JobId>,
+    /// The machine that has the job's files, if it can run nowhere else.
+    pub stays_on: Option<HostName>,
+    pub needs: Needs,
+    /// The job only keeps cards for attached commands.
+    pub is_hold: bool,
+}
+
+/// When a job gets another attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RestartPolicy {
+    pub retries: u32,
+    pub rerun_when_lost: bool,
+    /// How long its host may be silent before an attempt is lost. For a rerun, this is also its lease.
+    pub lost_after: Duration,
+}
+
+/// Where a job was submitted, which decides whether its folder and variables mean anything on a host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Submitter {
+    pub machine: Option<HostName>,
+    /// The variables that were named on purpose, and so hold on any machine.
+    pub keep_env: Vec<String>,
+    /// The job's `cwd` was named on purpose.
+    pub keep_cwd: bool,
+    /// The job starts in its `cwd` on the host: it has no upload and no image, and is no hold.
+    pub starts_in_own_folder: bool,
+    /// `machine` turned out to be neither a host nor in the hosts' folder.
+    pub is_laptop: bool,
+    /// What the job's `cwd` must be on any other machine.
+    pub folder: Option<FolderIdentity>,
+    /// A host that has that folder. The job falls back on it if another host turns out to lack the folder.
+    pub folder_host: Option<HostName>,
+}

@@ -1,0 +1,113 @@
+//! Flattens a job's record into the [`Job`] that clients see in replies and events.
+
+use std::time::Duration;
+
+use accelbus_protocol::job::{EndCause, Job, JobProgress, WaitsFor};
+
+use super::{Attempt, JobRecord, PlacementState, ProcessEnd, StopReason, Waiting};
+
+impl JobRecord {
+    pub fn view(&self) -> Job {
+        let ms = |span: Duration| span.as_millis() as u64;
+        let (spec, history) = (&self.spec, &self.history);
+        let (process, scheduling) = (spec.process.unpack(), &spec.scheduling);
+        let completion = self.completion();
+        let last_attempt = completion.and_then(|completion| completion.last_attempt.as_ref());
+        // A completed job still shows where its last attempt ran, and how far it got.
+        let shown_attempt = self.attempt().or(last_attempt.map(|last| &last.attempt));
+        let shown_placement = shown_attempt.map(Attempt::lead);
+        let progress = shown_attempt.and_then(|attempt| attempt.progress.clone());
+        let (exit_code, signal, start_error) = match last_attempt.map(|last| last.end) {
+            Some(ProcessEnd::Exited { code, signal }) => (code, signal, None),
+            Some(ProcessEnd::CouldNotStart(error)) => (None, None, Some(error)),
+            Some(ProcessEnd::Unseen) | None => (None, None, None),
+        };
+        Job {
+            id: self.id,
+            project: self.owner.project.clone(),
+            user: self.owner.user.clone(),
+            name: spec.name.clone(),
+            request_id: self.receipt.request_id.clone(),
+            completion_key: spec.completion_key.clone(),
+            array: self.array,
+            submit_host: spec.submitter.machine.clone(),
+
+            command: process.command,
+            cwd: process.cwd,
+            image: process.image,
+            mounts: process.mounts,
+            upload: process.upload,
+            stdout_file: process.stdout_file,
+            stderr_file: process.stderr_file,
+            append_to_files: process.append_to_files,
+            slurm: process.slurm,
+
+            resources: (*spec.resources).clone(),
+            stays_on: scheduling.stays_on.clone(),
+            priority: scheduling.priority,
+            time_limit_ms: scheduling.time_limit.map(ms),
+            queue_timeout_ms: scheduling.queue_timeout.map(ms),
+            grace_ms: ms(scheduling.grace),
+            after: scheduling.after.clone(),
+            after_any: scheduling.after_any.clone(),
+            hold: scheduling.is_hold,
+            needs: scheduling.needs,
+            preemptible: scheduling.preemptible,
+            rent_after_ms: scheduling.rent_after.map(ms),
+            lost_after_ms: ms(spec.restart.lost_after),
+            retries: spec.restart.retries,
+            rerun_when_lost: spec.restart.rerun_when_lost,
+
+            state: self.state(),
+            attempt: self.attempt_id().attempt,
+            submitted_at: self.submitted_at,
+            ready_at: self.ready_at,
+            waits_for: self.waiting().and_then(|waiting| match waiting {
+                Waiting::Room => None,
+                Waiting::Dependencies => Some(WaitsFor::Dependencies),
+                Waiting::Backoff => Some(WaitsFor::Backoff),
+                Waiting::Lease => Some(WaitsFor::Lease),
+                Waiting::Release => Some(WaitsFor::Release),
+            }),
+            message: completion.map(|it| it.verdict.message.clone()).or(self.notice.clone()),
+
+            host: shown_placement.map(|placement| placement.host.clone()),
+            accelerators: shown_placement
+                .iter()
+                .flat_map(|it| it.accelerators())
+                .cloned()
+                .collect(),
+            started_at: shown_placement.and_then(|placement| placement.started_at()),
+            overrun_mib: shown_placement.and_then(|placement| placement.overrun),
+            progress: progress.map(|JobProgress { steps, expected_end }| JobProgress {
+                steps,
+                expected_end: expected_end.filter(|_| completion.is_none()),
+            }),
+            unreachable: self.placements().any(|placement| placement.is_unreachable),
+            socket: self.placement().and_then(|placement| match &placement.state {
+                PlacementState::Running { socket, .. } => socket.clone(),
+                _ => None,
+            }),
+            stop_cause: self.stopping().and_then(|reason| match reason {
+                StopReason::Cancelled => None,
+                StopReason::Preempted => Some(EndCause::Preempted),
+                StopReason::Idle => Some(EndCause::Idle),
+            }),
+            idle_since: self.attempt().and_then(|attempt| attempt.idle_since),
+
+            outcome: self.outcome(),
+            end_cause: completion.map(|completion| completion.verdict.cause),
+            completed_at: completion.map(|completion| completion.at),
+            exit_code,
+            signal,
+            start_error,
+
+            earlier_attempts: history.attempts.clone(),
+            preemptions: history.restarts.preemptions,
+            returns_to: history.returns_to.clone(),
+            usage: history.usage,
+            cost: history.cost,
+            output: history.output.clone(),
+        }
+    }
+}

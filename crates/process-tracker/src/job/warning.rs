@@ -1,0 +1,123 @@
+//! What a submit asks for and will not get. A warning is stored as its facts, and worded in the reply.
+
+use std::fmt;
+
+use accelbus_protocol::{
+    HostName, ProjectName,
+    job::{JobId, WarningCode},
+    phrase::{counted, quoted},
+    share::Share,
+};
+use serde::{Deserialize, Serialize};
+
+/// A warning to a submitter. [`WarningCode`] says what each one means.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Warning {
+    VariableIgnored {
+        name: String,
+    },
+    StorageNotReserved,
+    UmaskNotApplied {
+        umask: u32,
+    },
+    OverQuota {
+        project: ProjectName,
+        quota: Share,
+    },
+    /// `why` describes the fleet as it was at the submit.
+    FitsNowhere {
+        why: String,
+    },
+    FolderNotSent {
+        machine: HostName,
+        /// The hosts have another folder at the same path.
+        is_a_copy: bool,
+        /// The hosts' own folder in which the job starts, if the submitter named one.
+        starts_in: Option<String>,
+    },
+    /// `laptop` is `None` if the variables are withheld only from rented machines.
+    VariablesNotSent {
+        laptop: Option<HostName>,
+    },
+    Skipped {
+        failed: JobId,
+    },
+    /// Release 0.1.0 stored a warning's words alone.
+    Worded(String),
+}
+
+impl Warning {
+    pub fn code(&self) -> WarningCode {
+        match self {
+            Self::VariableIgnored { .. } => WarningCode::VariableIgnored,
+            Self::StorageNotReserved => WarningCode::StorageNotReserved,
+            Self::UmaskNotApplied { .. } => WarningCode::UmaskNotApplied,
+            Self::OverQuota { .. } => WarningCode::OverQuota,
+            Self::FitsNowhere { .. } => WarningCode::FitsNowhere,
+            Self::FolderNotSent { .. } => WarningCode::FolderNotSent,
+            Self::VariablesNotSent { .. } => WarningCode::VariablesNotSent,
+            Self::Skipped { .. } => WarningCode::Skipped,
+            Self::Worded(_) => WarningCode::Unknown,
+        }
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::VariableIgnored { name } => {
+                write!(f, "{name} is ignored: the job is told its own cards")
+            }
+            Self::StorageNotReserved => {
+                write!(
+                    f,
+                    "`storage_gb` is recorded, but disk space is neither checked nor reserved"
+                )
+            }
+            Self::UmaskNotApplied { umask } => write!(
+                f,
+                "Docker cannot give a container your umask. For the files that the job makes in its \
+                 mounts, start its command with `umask {umask:03o}`"
+            ),
+            Self::OverQuota { project, quota } => write!(
+                f,
+                "the job will wait: project {project} has a quota of {}. Ask for less, or add --preemptible",
+                counted(*quota, "card"),
+            ),
+            Self::FitsNowhere { why } => write!(f, "the job will wait: {why}"),
+            Self::FolderNotSent { machine, is_a_copy, starts_in } => {
+                write!(f, "{machine} is no host")?;
+                if *is_a_copy {
+                    write!(f, ", and its folder is not the one that the hosts have at that path")?;
+                }
+                match starts_in {
+                    Some(cwd) => {
+                        write!(f, ", so the job starts in the hosts' own {}", quoted(cwd))?
+                    }
+                    None => write!(f, ", so the job starts without your folder")?,
+                }
+                write!(
+                    f,
+                    ", and with only the variables that it names. To send your folder, use --upload; to \
+                     name variables, use --env"
+                )
+            }
+            Self::VariablesNotSent { laptop } => {
+                match laptop {
+                    Some(machine) => write!(f, "{machine} is no host, so")?,
+                    None => write!(f, "on a rented machine,")?,
+                }
+                write!(
+                    f,
+                    " your variables are not passed on. Name those that the job needs with --env or \
+                     --env-file, and add --clean-env to silence this"
+                )
+            }
+            Self::Skipped { failed } => {
+                write!(f, "it is skipped, since job {failed} has not succeeded")
+            }
+            Self::Worded(text) => f.write_str(text),
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Orders agents to start a job that has its place.
+
+use accelbus_protocol::{
+    api::agent::{Action, ArrayFacts, JobFacts, Start},
+    job::JobId,
+};
+
+use super::{Dispatch, Texts, Tracker};
+use crate::job::{JobRecord, Placement, PlacementState};
+
+impl Tracker {
+    /// Starts a job whose placements are prepared.
+    pub(super) fn start(&mut self, id: JobId) {
+        self.amend(id, |job| {
+            job.change_attempt(|attempt| {
+                for placement in attempt.placements.iter_mut() {
+                    placement.state = PlacementState::Ordered;
+                }
+            });
+        });
+        let job = &self.jobs[&id];
+        let orders: Vec<_> = job.placements().map(|it| self.start_order(job, it)).collect();
+        self.changes.orders.extend(orders);
+    }
+
+    /// The order that starts one placement. Its host is known to the tracker.
+    pub(super) fn start_order(&self, job: &JobRecord, placement: &Placement) -> Dispatch {
+        let (spec, submitter) = (&job.spec, &job.spec.submitter);
+        // A laptop's folder, variables and limits mean nothing on a host. Nor do anyone's on a rented
+        // machine, which is also no place for the tokens in a login's variables.
+        let is_away =
+            self.is_from_laptop(job) || (submitter.machine.is_some() && placement.is_rented);
+        let mut process = spec.process.unpack();
+        let laptop_folder =
+            process.cwd.clone().filter(|_| submitter.is_laptop && !submitter.keep_cwd);
+        if is_away {
+            process.cwd.take_if(|_| !submitter.keep_cwd);
+            process.ulimits.clear();
+        }
+        let is_on_submitters_machine =
+            submitter.machine.as_ref().is_some_and(|it| self.is_on_machine(&placement.host, it));
+        let amounts = job.demand().amounts;
+        let start = Start {
+            id: job.attempt_id(),
+            process,
+            job: self.facts_of(job, placement),
+            gpus: placement.gpus.clone(),
+            others: placement.others.clone(),
+            cpu: Some(amounts.cpu).filter(|cpu| cpu.0 > 0),
+            memory: Some(amounts.memory).filter(|memory| memory.0 > 0),
+            time_limit: spec.scheduling.time_limit,
+            grace: spec.scheduling.grace,
+            lease: spec.restart.rerun_when_lost.then_some(spec.restart.lost_after),
+            log_offsets: job.history.log_offsets(),
+            folder: submitter.folder.clone().filter(|_| !is_away && !is_on_submitters_machine),
+            laptop_folder,
+        };
+        Dispatch {
+            host: placement.host.clone(),
+            order: self.hosts[&placement.host].order(Action::Start(Box::new(start))),
+            texts: Texts {
+                environment: spec.attachments.environment.clone(),
+                only: is_away.then(|| submitter.keep_env.clone()),
+                script: spec.attachments.script.clone(),
+            },
+        }
+    }
+
+    fn facts_of(&self, job: &JobRecord, placement: &Placement) -> JobFacts {
+        let array = job.array.and_then(|membership| {
+            let indices = &self.arrays.get(&membership.id)?.template.indices;
+            Some(ArrayFacts {
+                membership,
+                least_index: indices.least(),
+                greatest_index: indices.greatest(),
+                step: indices.step(),
+            })
+        });
+        let restarts = job.history.restarts;
+        JobFacts {
+            name: job.spec.name.clone(),
+            user: self.user_of(job),
+            host: placement.host.clone(),
+            submit_host: job.spec.submitter.machine.clone(),
+            array,
+            // Scripts take a restart as a sign that there is a checkpoint, so host faults do not count.
+            restarts: restarts.retries + restarts.reruns + restarts.preemptions,
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Refuses a submit that is wrong in itself, or too large.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use accelbus_protocol::{
+    Caller, Error, ErrorCode,
+    api::tracker::SubmitRequest,
+    job::{
+        JobId,
+        file_pattern::{PatternValues, own_name},
+    },
+    limits::{self, check_size},
+    origin::DEFAULT_UMASK,
+    phrase::{quoted, span},
+};
+
+pub fn check(caller: &Caller, request: &SubmitRequest) -> Result<(), Error> {
+    request.resources.clone().spelt_out()?;
+    check_size("command", &request.command, limits::COMMAND_BYTES)?;
+    check_size("env", &request.env, limits::ENVIRONMENT_BYTES).map_err(|mut error| {
+        let largest = request.env.iter().max_by_key(|(_, value)| value.len());
+        error.message.extend(largest.map(|(name, _)| format!(
+            "; its largest variable is {}. The command line passes on all of yours, unless given --clean-env", quoted(name))));
+        error
+    })?;
+    check_size("keep_env", &request.keep_env, limits::RESOURCES_BYTES)?;
+    check_size("name", &request.name, limits::NAME_BYTES)?;
+    check_size("cwd", &request.cwd, limits::TEXT_BYTES)?;
+    limits::check_request_id(request.request_id.as_ref())?;
+    check_size("completion_key", &request.completion_key, limits::TEXT_BYTES)?;
+    check_size("script", &request.script, limits::SCRIPT_BYTES)?;
+    check_size("mounts", &request.mounts, limits::RESOURCES_BYTES)?;
+    check_size("stdout_file", &request.stdout_file, limits::TEXT_BYTES)?;
+    check_size("stderr_file", &request.stderr_file, limits::TEXT_BYTES)?;
+    check_size("origin", &request.origin, limits::RESOURCES_BYTES)?;
+    check_together(request)?;
+    if request.umask.unwrap_or(DEFAULT_UMASK) > 0o777 {
+        return Err(Error::field("umask", "must be a number from 0 to 511, which is 777 in octal"));
+    }
+
+    if request.command.first().is_none_or(|program| program.trim().is_empty()) {
+        return Err(Error::field("command", "is empty: give a program and its arguments"));
+    }
+    let no_nul = "holds a NUL character, which no process can be given";
+    if request.command.iter().any(|argument| argument.contains('\0')) {
+        return Err(Error::field("command", no_nul));
+    }
+    for (name, value) in &request.env {
+        if name.is_empty() || name.contains(['=', '\0']) {
+            return Err(Error::field(
+                "env",
+                format!("has {}, which is no variable's name", quoted(name)),
+            ));
+        }
+        if value.contains('\0') {
+            return Err(Error::field("env", format!("has {}, which {no_nul}", quoted(name))));
+        }
+    }
+    match request.cwd.as_deref() {
+        Some(cwd) if cwd.contains('\0') => return Err(Error::field("cwd", no_nul)),
+        Some(cwd) if !cwd.starts_with('/') => {
+            return Err(Error::field(
+                "cwd",
+                format!("must be an absolute path, not {}", quoted(cwd)),
+            ));
+        }
+        _ => {}
+    }
+    for (field, span, least) in [
+        ("time_limit_ms", request.time_limit_ms, 1),
+        ("queue_timeout_ms", request.queue_timeout_ms, 1),
+        ("lost_after_ms", request.lost_after_ms, 1),
+        ("grace_ms", request.grace_ms, 0),
+        ("rent_after_ms", request.rent_after_ms, 0),
+    ] {
+        check_span(field, span, least)?;
+    }
+    check_file_patterns(caller, request)
+}
+
+fn check_file_patterns(caller: &Caller, request: &SubmitRequest) -> Result<(), Error> {
+    let name = own_name(request.name.as_deref(), &request.command);
+    let user = caller.user.as_str();
+    let values = PatternValues { id: JobId::FIRST, array: None, name: &name, user, host: "" };
+    for (field, pattern) in
+        [("stdout_file", &request.stdout_file), ("stderr_file", &request.stderr_file)]
+    {
+        if let Some(pattern) = pattern {
+            values.fill_in(pattern).map_err(|complaint| Error::field(field, complaint))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn check_span(field: &str, span: Option<u64>, least: u64) -> Result<(), Error> {
+    match span.is_none_or(|ms| (least..=limits::SPAN_MS).contains(&ms)) {
+        true => Ok(()),
+        false => {
+            Err(Error::field(field, format!("must be from {least} ms to ten years, or left out")))
+        }
+    }
+}
+
+/// The fields that bear on each other, and those that are counted.
+fn check_together(request: &SubmitRequest) -> Result<(), Error> {
+    let (most_retries, shortest) = (limits::RETRIES, limits::SHORTEST_LEASE_MS);
+    if request.after.len() + request.after_any.len() > limits::DEPENDENCIES {
+        let message = format!(
+            "a job comes after at most {} others; an array's id stands for all of its jobs",
+            limits::DEPENDENCIES
+        );
+        return Err(Error::new(ErrorCode::TooLarge, message).at("after"));
+    }
+    let mut targets = BTreeSet::new();
+    let (field, complaint) = if request.retries > most_retries {
+        ("retries", format!("is at most {most_retries}"))
+    } else if request.rerun_when_lost && request.lost_after_ms.is_some_and(|ms| ms < shortest) {
+        ("lost_after_ms", format!("is the lease of a job that is rerun, and at least {shortest}"))
+    } else if request.preemptible && request.grace_ms > Some(limits::PREEMPTIBLE_GRACE_MS) {
+        let longest = span(Duration::from_millis(limits::PREEMPTIBLE_GRACE_MS));
+        (
+            "grace_ms",
+            format!("is at most {longest} for a preemptible job, since others wait it out"),
+        )
+    } else if request.image.is_none() && !request.mounts.is_empty() {
+        ("mounts", "are for a container, so the job needs an `image`".into())
+    } else if let Some(twice) = request.mounts.iter().find(|mount| !targets.insert(&mount.target)) {
+        ("mounts", format!("has two for {}", quoted(&twice.target)))
+    } else if request.upload.is_some() && request.cwd.is_some() {
+        ("cwd", "cannot go with `upload`, in whose copy the job starts".into())
+    } else if request.script.as_ref().is_some_and(|script| !script.starts_with("#!")) {
+        ("script", "must begin with a #! line".into())
+    } else if request.script.as_ref().is_some_and(|script| script.contains('\0')) {
+        ("script", "must be text, and has a NUL character".into())
+    } else if request.hold && (request.image.is_some() || request.array.is_some()) {
+        ("hold", "keeps cards for commands on the host, and takes no `image` or `array`".into())
+    } else {
+        return Ok(());
+    };
+    Err(Error::field(field, complaint))
+}

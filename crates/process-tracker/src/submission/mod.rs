@@ -1,0 +1,194 @@
+//! Turns a submit into a job's record, as far as that can be done outside the commit loop.
+
+mod checks;
+mod digest;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::BTreeSet,
+    mem::take,
+    path::{Component, Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use accelbus_protocol::{
+    Caller, Error, HostName, Timestamp,
+    api::tracker::SubmitRequest,
+    array::Membership,
+    digest::Digest,
+    gpu::VISIBILITY_VARIABLES,
+    indices::Indices,
+    job::{DEFAULT_GRACE_MS, DEFAULT_PRIORITY, JobId, Needs, ProcessSpec},
+    limits,
+    origin::{DEFAULT_UMASK, Origin},
+};
+pub use checks::check_span;
+use serde_json::json;
+use uuid::Uuid;
+
+use crate::job::*;
+
+const DEFAULT_LOST_AFTER: Duration = Duration::from_secs(3600);
+
+/// A submit that has passed the checks that need nothing but the request.
+#[derive(Clone, Debug)]
+pub struct Submission {
+    /// The commit loop gives it its id and time, and what follows from its profile and its project.
+    pub job: JobRecord,
+    /// Its environment, as JSON, and its script.
+    pub texts: Vec<(Digest, String)>,
+    pub indices: Option<Indices>,
+    pub cwd: Option<String>,
+    /// Its `cwd` lies under a shared path.
+    pub is_in_shared_path: bool,
+    pub has_mounts: bool,
+    /// It carries variables that the submitter did not name, which do not follow a job everywhere.
+    pub inherits_variables: bool,
+    pub origin: Option<Origin>,
+    /// What the hosts say of its `cwd`. It is `None` until they have been asked.
+    pub folder_check: Option<FolderCheck>,
+}
+
+/// How a submitter's folder compares with the one that the hosts have at its path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum FolderCheck {
+    /// This host has the very same one.
+    Same(HostName),
+    Different,
+    /// No host could say. The folder is checked again when the job starts.
+    Unanswered,
+}
+
+impl Submission {
+    /// `nonce` stands in for a missing `request_id`, so that the loop can repeat any submit safely.
+    pub fn new(
+        caller: Caller,
+        mut request: SubmitRequest,
+        shared_paths: &[PathBuf],
+        nonce: Uuid,
+    ) -> Result<Self, Error> {
+        checks::check(&caller, &request)?;
+        let origin = request.origin.take();
+        let body = serde_json::to_string(&request).map_err(Error::internal)?;
+        let receipt = SubmitReceipt {
+            key: match &request.request_id {
+                Some(id) => Digest::of(format!("{}.{}.{id}", caller.project, caller.user)).into(),
+                None => nonce.to_string(),
+            },
+            body: digest::of(&body).map_err(Error::internal)?,
+            warnings: warnings(&request),
+            request_id: request.request_id.take(),
+        };
+
+        let mut process = ProcessSpec::take_from(&mut request);
+        let named: BTreeSet<_> = request.keep_env.iter().collect();
+        let inherits_variables = process.env.keys().any(|name| !named.contains(name));
+        let environment = Some(take(&mut process.env)).filter(|env| !env.is_empty());
+        let environment = environment.map(|env| json!(env).to_string());
+        let stored_apart =
+            environment.as_ref().map_or(0, String::len) + limits::json_size(&process.script);
+        let [environment, script] = [environment, process.script.take()]
+            .map(|text| text.map(|text| (Digest::of(&text), text)));
+
+        let is_shared = |path: &str| is_under(Path::new(path), shared_paths);
+        let is_in_shared_path = process.cwd.as_deref().is_some_and(is_shared);
+        let brings_its_files = process.image.is_some() || process.upload.is_some();
+        let can_move = match brings_its_files {
+            _ if request.hold => false,
+            true => process.mounts.iter().all(|mount| is_shared(&mount.source)),
+            false => is_in_shared_path,
+        };
+        let span = Duration::from_millis;
+        let in_order = |ids: Vec<JobId>| BTreeSet::from_iter(ids).into_iter().collect();
+        let spec = JobSpec {
+            name: request.name,
+            completion_key: request.completion_key,
+            process: PackedProcess::new(&process),
+            attachments: Arc::new(Attachments {
+                environment: environment.as_ref().map(|(digest, _)| digest.clone()),
+                script: script.as_ref().map(|(digest, _)| digest.clone()),
+                upload: process.upload,
+            }),
+            resources: Arc::new(request.resources),
+            scheduling: Arc::new(Scheduling {
+                priority: request.priority.unwrap_or(DEFAULT_PRIORITY),
+                time_limit: request.time_limit_ms.map(span),
+                queue_timeout: request.queue_timeout_ms.map(span),
+                grace: span(request.grace_ms.unwrap_or(DEFAULT_GRACE_MS)),
+                preemptible: request.preemptible,
+                rent_after: request.rent_after_ms.map(span),
+                after: in_order(request.after),
+                after_any: in_order(request.after_any),
+                stays_on: request.submit_host.clone().filter(|_| !can_move),
+                needs: if process.image.is_some() { Needs::Containers } else { Needs::Nothing },
+                is_hold: request.hold,
+            }),
+            restart: RestartPolicy {
+                retries: request.retries,
+                rerun_when_lost: request.rerun_when_lost,
+                lost_after: request.lost_after_ms.map_or(DEFAULT_LOST_AFTER, span),
+            },
+            submitter: Arc::new(Submitter {
+                machine: request.submit_host,
+                keep_env: request.keep_env,
+                keep_cwd: request.keep_cwd,
+                starts_in_own_folder: !brings_its_files && !request.hold,
+                is_laptop: false,
+                folder: None,
+                folder_host: None,
+            }),
+            counted_bytes: body.len().saturating_sub(stored_apart + limits::SMALL_REQUEST_BYTES),
+        };
+        let job = JobRecord {
+            id: JobId::FIRST,
+            owner: Arc::new(caller),
+            array: request.array.as_ref().map(|indices| Membership {
+                id: JobId::FIRST,
+                index: indices.at(0).unwrap_or_default(),
+                count: indices.count(),
+                most_at_once: indices.most_at_once(),
+            }),
+            receipt,
+            spec,
+            phase: Phase::Queued(Waiting::Room),
+            history: Arc::default(),
+            submitted_at: Timestamp::UNIX_EPOCH,
+            ready_at: None,
+            notice: None,
+        };
+        Ok(Self {
+            job,
+            texts: environment.into_iter().chain(script).collect(),
+            indices: request.array,
+            cwd: process.cwd,
+            is_in_shared_path,
+            has_mounts: !process.mounts.is_empty(),
+            inherits_variables,
+            origin,
+            folder_check: None,
+        })
+    }
+}
+
+/// The warnings that follow from the request alone.
+fn warnings(request: &SubmitRequest) -> Vec<Warning> {
+    let overridden = VISIBILITY_VARIABLES.iter().filter(|name| request.env.contains_key(**name));
+    let mut warnings: Vec<_> =
+        overridden.map(|name| Warning::VariableIgnored { name: name.to_string() }).collect();
+    if request.resources.storage_gb.is_some_and(|gb| gb > 0.0) && request.rent_after_ms.is_none() {
+        warnings.push(Warning::StorageNotReserved);
+    }
+    if let Some(umask) = request.umask.filter(|&umask| umask != DEFAULT_UMASK)
+        && request.mounts.iter().any(|mount| !mount.read_only)
+    {
+        warnings.push(Warning::UmaskNotApplied { umask });
+    }
+    warnings
+}
+
+fn is_under(folder: &Path, roots: &[PathBuf]) -> bool {
+    !folder.components().any(|part| part == Component::ParentDir)
+        && roots.iter().any(|root| folder.starts_with(root))
+}

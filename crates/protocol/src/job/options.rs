@@ -1,0 +1,106 @@
+//! The options of a job. Each is declared once, in the table below.
+//!
+//! The table is a macro that hands its rows to another macro, so that several crates can read it:
+//!
+//! - [`SubmitRequest`](crate::api::tracker::SubmitRequest) has a field for every row. The published
+//!   schema and the Python client's arguments are generated from that type.
+//! - [`ProcessSpec`](super::ProcessSpec) and nothing else carries the rows under `process` from the
+//!   submit to the keeper.
+//! - The `input` crate makes a flag and a job-file key of every row that has a `=>`.
+//!
+//! A row reads `field: Type => key: Kind, "help";`. The key is the job file's, and with dashes it is
+//! the flag. The kind says how typed text becomes the field's value; `input` lists the kinds.
+
+/// Calls the macro `$expand` with the table of a job's options.
+#[macro_export]
+macro_rules! with_job_options {
+    ($expand:ident) => {
+        $expand! {
+            process {
+                /// Absolute. The default is the home of the account that runs the job.
+                cwd: Option<String>;
+                /// By default it has no variables but a job's own.
+                env: std::collections::BTreeMap<String, String>;
+                /// The text of the program, from its `#!` line on. The first word of `command` only names it.
+                script: Option<String>;
+                /// An archive that the caller has sent. The job starts in a copy of it, in place of `cwd`.
+                upload: Option<$crate::digest::Digest>;
+                /// It runs in a container of this image.
+                image: Option<$crate::container::Image>
+                    => image: ImageName, "Run in a container of this image, with only the variables that are named";
+                /// Folders of the host for the container, each as `SOURCE[:TARGET][:ro]`.
+                mounts: Vec<$crate::container::Mount>
+                    => mount: Mounts, "A folder of the host for the container; may be repeated";
+                /// A file on its host that gets a copy of its standard output. It may be relative to its folder,
+                /// and may hold `%j`, `%A`, `%a`, `%x`, `%u`, `%N` and `%%`.
+                stdout_file: Option<String>
+                    => stdout_file: FilePattern, "Copy its standard output to this file on its host; %j is the job's id";
+                /// The same, for its standard error.
+                stderr_file: Option<String>
+                    => stderr_file: FilePattern, "Copy its standard error to this file, which may be the same one";
+                /// What those files hold already stays. Otherwise the first attempt empties them.
+                append_to_files: bool
+                    => append_to_files: Switch, "Keep what those two files hold already";
+                /// Gives it the `SLURM_*` variables too.
+                slurm: bool;
+                /// The job's umask, as a number: 63 for 077. The default is 022.
+                umask: Option<u32>;
+                /// The submitter's soft limits. They apply within the host's hard ones, unless `submit_host` is no host.
+                ulimits: $crate::origin::Ulimits;
+                /// The submitter reads the job's logs, and says how far it has got with `tracker.logs.acknowledge`.
+                /// While it does, the host deletes no unread byte, and the job waits once its log is full.
+                has_reader: bool;
+            }
+            broker {
+                resources: $crate::resources::Resources;
+                name: Option<String> => name: Name, "A name to show in lists";
+                /// Repeating it gets the first answer, or `conflict` if the body differs.
+                request_id: Option<String>;
+                /// Any text. It comes back in the job's events.
+                completion_key: Option<String>;
+                /// For each attempt.
+                time_limit_ms: Option<u64> => time_limit: Span, "Stop it after this long, such as 2h30m";
+                /// How long it may wait for a place before it is `unschedulable`.
+                queue_timeout_ms: Option<u64>
+                    => queue_timeout: Span, "Give up if it is not placed within this long";
+                /// Between TERM and KILL. 10 s by default.
+                grace_ms: Option<u64>
+                    => grace: Span, "The time between TERM and KILL when it is stopped [default: 10s]";
+                /// How long its host may be silent before it is `lost`. An hour by default.
+                lost_after_ms: Option<u64>
+                    => lost_after: Span, "Count it as lost once its host has been silent this long [default: 1h]";
+                /// 128 by default. Higher goes first, among its user's own jobs.
+                priority: Option<u8>
+                    => priority: Priority, "From 0 to 255; among your own jobs, higher goes first [default: 128]";
+                /// It may use idle quota and others' idle cards, and is stopped and queued again when they are needed.
+                preemptible: bool
+                    => preemptible: Switch, "Borrow idle quota and others' idle cards; it is stopped and queued again when they are needed";
+                /// How often to run it again if it fails.
+                retries: u32 => retries: Retries, "How often to run it again if it fails [default: 0]";
+                /// It runs again if its host is lost.
+                rerun_when_lost: bool => rerun_when_lost: Switch, "Run it again if its host is lost";
+                /// A job for each index, as in `1-100%8`.
+                array: Option<$crate::indices::Indices>
+                    => array: ArrayIndices, "A job for each index: 1-100, 1,3,5, 0-15:4, or 1-100%8 for 8 at a time";
+                /// Jobs that must succeed first. An array's id stands for all of its jobs.
+                after: Vec<$crate::job::JobId>;
+                /// Jobs that must end first, in any way.
+                after_any: Vec<$crate::job::JobId>;
+                /// The longest wait for the team's own cards before a machine is rented: 0 for none. It needs
+                /// `time_limit_ms`, and an `upload` or an `image`. By default, nothing is rented.
+                rent_after_ms: Option<u64>
+                    => rent: RentWhen, "Rent a machine if your own cards are busy: never, now, or if the wait would pass this, such as 30m [default: never]";
+                /// It keeps cards for attached commands, and so stays on `submit_host` even in a shared folder.
+                hold: bool;
+                /// The machine from which `cwd` and `env` came. If it is no host, they are dropped.
+                submit_host: Option<$crate::HostName>;
+                /// The variables of `env` that were named on purpose, and so hold on any machine.
+                keep_env: Vec<String>;
+                /// Whether `cwd` was named on purpose.
+                keep_cwd: bool;
+                /// With it, the tracker checks that `submit_host` is a host, or that `cwd` is the hosts' own folder.
+                origin: Option<$crate::origin::Origin>;
+            }
+        }
+    };
+}

@@ -1,0 +1,32 @@
+//! What a job runs.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{api::tracker::SubmitRequest, resources::is_absent};
+
+macro_rules! declare_process_spec {
+    (
+        process { $($(#[$doc:meta])* $field:ident: $type:ty $(=> $key:ident: $kind:ident, $help:literal)?;)* }
+        broker $broker:tt
+    ) => {
+        /// A job's program, and all that decides how it is started. It travels whole from the submit to
+        /// the keeper, and no scheduling decision depends on it.
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        pub struct ProcessSpec {
+            /// The program and its arguments.
+            pub command: Vec<String>,
+            $($(#[$doc])* #[serde(default, skip_serializing_if = "is_absent")] pub $field: $type,)*
+        }
+
+        impl ProcessSpec {
+            /// Moves the process's fields out of a submit.
+            pub fn take_from(request: &mut SubmitRequest) -> Self {
+                Self {
+                    command: std::mem::take(&mut request.command),
+                    $($field: std::mem::take(&mut request.$field),)*
+                }
+            }
+        }
+    };
+}
+crate::with_job_options!(declare_process_spec);
