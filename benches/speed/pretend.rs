@@ -243,7 +243,7 @@ impl Host {
         };
         Readings {
             cards: (0..CARDS).map(|index| reading(self.card(index))).collect(),
-            lasts_ms: 60_000,
+            lasts: Duration::from_secs(60),
         }
     }
 }

@@ -4,12 +4,14 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use accelbus_protocol::{
     Error, ErrorCode, Timestamp,
-    api::mapper::{
-        Found, OffersRequest,
-        catalog::{CatalogId, CatalogInfo, Origin, SkippedPage, SkippedRequest, SkippedRow},
+    api::{
+        mapper::{
+            Found, OffersRequest,
+            catalog::{CatalogId, CatalogInfo, Origin, SkippedPage, SkippedRequest, SkippedRow},
+        },
+        renter::Stock,
     },
-    api::renter::Stock,
-    limits,
+    limits, millis,
     phrase::{counted, listed, span},
 };
 use serde::{Deserialize, Serialize};
@@ -47,8 +49,9 @@ pub struct Label {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Schedule {
     pub site: CatalogSite,
-    /// 0 for never.
-    pub refresh_ms: u64,
+    /// How often the catalog is downloaded again. Zero means never.
+    #[serde(rename = "refresh_ms", with = "millis")]
+    pub refresh: Duration,
     pub tried_at: Timestamp,
 }
 

@@ -36,9 +36,8 @@ const USUAL_PROVIDERS: [&str; 13] = [
     "vast",
 ];
 /// SkyPilot publishes every seven hours.
-const USUAL_REFRESH_MS: u64 = 7 * 3600 * 1000;
-const SHORTEST_REFRESH_MS: u64 = 1000;
-const RETRY_MS: u64 = 30 * 60 * 1000;
+const USUAL_REFRESH: Duration = Duration::from_hours(7);
+const RETRY: Duration = Duration::from_mins(30);
 const TIMERS_LIMIT: Duration = Duration::from_secs(300);
 /// A sleep does not count the time for which a machine was suspended.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -53,7 +52,7 @@ pub fn providers_to_sync(held: &[CatalogInfo]) -> BTreeSet<ProviderName> {
 struct Order {
     id: CatalogId,
     site: CatalogSite,
-    refresh_ms: u64,
+    refresh: Duration,
     /// For the timer's own, when the catalog was last tried.
     follows: Option<Timestamp>,
 }
@@ -137,13 +136,13 @@ impl Prices {
 
     async fn record(
         &self,
-        Order { id, site, refresh_ms, .. }: &Order,
+        Order { id, site, refresh, .. }: &Order,
         fetched: Result<Fetched, Failure>,
         before: Option<LoadedCatalog>,
     ) -> Result<SyncOutcome, String> {
         self.state().market.check_room(id).map_err(|error| error.message)?;
         let now = accelbus_bus::now();
-        let mut schedule = Schedule { site: site.clone(), refresh_ms: *refresh_ms, tried_at: now };
+        let mut schedule = Schedule { site: site.clone(), refresh: *refresh, tried_at: now };
         let outcome = match fetched {
             Ok(Fetched::New { csv, catalog, version }) => {
                 let label = Label {
@@ -185,10 +184,7 @@ fn tried_at(held: &LoadedCatalog) -> Option<Timestamp> {
 
 /// What is not given is as it was for that provider. A site falls back on the last one that worked.
 fn orders(market: &Market, request: &SyncRequest) -> Result<Vec<Order>, Error> {
-    if request
-        .refresh_ms
-        .is_some_and(|ms| ms != 0 && !(SHORTEST_REFRESH_MS..=limits::SPAN_MS).contains(&ms))
-    {
+    if request.refresh_ms.is_some_and(|ms| ms != 0 && !(1000..=limits::SPAN_MS).contains(&ms)) {
         return Err(Error::field(
             "refresh_ms",
             "must be from a second to ten years, or 0 for never",
@@ -208,11 +204,11 @@ fn orders(market: &Market, request: &SyncRequest) -> Result<Vec<Order>, Error> {
         let known = schedules.max_by_key(|&(rank, _)| rank).map(|(_, schedule)| schedule);
         let site = known.map(|known| known.site.clone()).unwrap_or_default();
         let own = market.get(&id).ok().and_then(|held| held.label.schedule.as_ref());
-        let refresh_ms = request.refresh_ms.or(own.map(|own| own.refresh_ms));
+        let refresh = request.refresh_ms.map(Duration::from_millis).or(own.map(|own| own.refresh));
         Ok(Order {
             id,
             site: site.changed(request.url.as_deref(), request.mirror.as_deref())?,
-            refresh_ms: refresh_ms.unwrap_or(USUAL_REFRESH_MS),
+            refresh: refresh.unwrap_or(USUAL_REFRESH),
             follows: None,
         })
     };
@@ -223,17 +219,17 @@ fn orders(market: &Market, request: &SyncRequest) -> Result<Vec<Order>, Error> {
 fn due(market: &Market, now: Timestamp) -> (Vec<Order>, Duration) {
     let (mut orders, mut wait) = (Vec::new(), LONGEST_SLEEP);
     for (id, LoadedCatalog { label, .. }) in market.iter() {
-        let Some(Schedule { site, refresh_ms: refresh_ms @ 1.., tried_at }) =
-            label.schedule.clone()
+        let Some(Schedule { site, refresh, tried_at }) =
+            label.schedule.clone().filter(|it| !it.refresh.is_zero())
         else {
             continue;
         };
-        let pause = if label.error.is_some() { refresh_ms.min(RETRY_MS) } else { refresh_ms };
+        let pause = if label.error.is_some() { refresh.min(RETRY) } else { refresh };
         // A clock that was set back makes it due, rather than never.
         let passed = now.duration_since(tried_at).unsigned_abs();
-        match Duration::from_millis(pause).saturating_sub(passed) {
+        match pause.saturating_sub(passed) {
             Duration::ZERO => {
-                orders.push(Order { id: id.clone(), site, refresh_ms, follows: Some(tried_at) })
+                orders.push(Order { id: id.clone(), site, refresh, follows: Some(tried_at) })
             }
             left => wait = wait.min(left),
         }
@@ -248,17 +244,14 @@ mod tests {
     #[test]
     fn a_catalog_is_due_after_its_interval_and_sooner_after_a_failure() {
         let mut market = Market::default();
-        for (provider, refresh_ms, error) in [
-            ("failed", USUAL_REFRESH_MS, Some("429".into())),
-            ("fine", USUAL_REFRESH_MS, None),
-            ("never", 0, Some("429".into())),
+        for (provider, refresh, error) in [
+            ("failed", USUAL_REFRESH, Some("429".into())),
+            ("fine", USUAL_REFRESH, None),
+            ("never", Duration::ZERO, Some("429".into())),
         ] {
             let id = CatalogId { provider: provider.parse().unwrap(), origin: Origin::Synced };
-            let schedule = Schedule {
-                site: CatalogSite::default(),
-                refresh_ms,
-                tried_at: Timestamp::UNIX_EPOCH,
-            };
+            let schedule =
+                Schedule { site: CatalogSite::default(), refresh, tried_at: Timestamp::UNIX_EPOCH };
             let held = LoadedCatalog::new(
                 &id,
                 Label { error, schedule: Some(schedule), ..Label::default() },

@@ -23,6 +23,7 @@ pub mod item;
 pub mod job;
 pub mod labels;
 pub mod limits;
+pub mod millis;
 pub mod money;
 pub mod name;
 pub mod offer;

@@ -9,6 +9,7 @@ use crate::{
     HostName, ProjectName, Timestamp, UserName,
     contract::Time,
     job::JobId,
+    millis,
     money::MicroDollars,
     offer::{Offer, ProviderName},
     phrase::span,
@@ -90,10 +91,14 @@ pub enum RentalEnd {
 }
 
 impl Rental {
+    pub fn billing_step(&self) -> Duration {
+        Duration::from_millis(self.billing_step_ms)
+    }
+
     /// What the provider bills if it is kept until then.
     pub fn cost_until(&self, end: Timestamp) -> MicroDollars {
         let span = end.duration_since(self.started_at.unwrap_or(self.requested_at));
-        let billed = billed(span.try_into().unwrap_or_default(), self.billing_step_ms);
+        let billed = billed(span.try_into().unwrap_or_default(), self.billing_step());
         self.offer.hourly_cost.over(billed)
     }
 
@@ -108,8 +113,8 @@ impl Rental {
 }
 
 /// A step that is begun is billed whole.
-pub fn billed(span: Duration, step_ms: u64) -> Duration {
-    Duration::from_millis((span.as_millis() as u64).next_multiple_of(step_ms.max(1)))
+pub fn billed(span: Duration, step: Duration) -> Duration {
+    Duration::from_millis(millis::of(span).next_multiple_of(millis::of(step).max(1)))
 }
 
 /// Marks a host as a rental. It takes only the jobs of this user that asked to rent.
@@ -218,22 +223,44 @@ pub struct Quote {
 
 impl Quote {
     /// "lambda gpu_2x_h100 (2 x H100) at $6.38/h, about $12.76 for its 2h limit, ready in about 5m"
-    pub fn describe(&self, time_limit_ms: Option<u64>) -> String {
+    pub fn describe(&self, time_limit: Option<Duration>) -> String {
         let Offer { provider, instance_type, gpu_count, gpu_model, spot, .. } = &self.offer;
         let cards = gpu_model.as_ref().map_or(String::new(), |it| format!(" ({gpu_count} x {it})"));
         let (price, spot) = (self.offer.hourly_cost.rounded(), if *spot { " spot" } else { "" });
-        let cost = self.cost.zip(time_limit_ms).map_or(String::new(), |(cost, limit)| {
-            format!(
-                ", about {} for its {} limit",
-                cost.rounded(),
-                span(Duration::from_millis(limit))
-            )
+        let cost = self.cost.zip(time_limit).map_or(String::new(), |(cost, limit)| {
+            format!(", about {} for its {} limit", cost.rounded(), span(limit))
         });
         let startup = span(Duration::from_secs(self.startup_ms.div_ceil(1000)));
         format!(
             "{provider} {instance_type}{cards} at {price}/h{spot}{cost}, ready in about {startup}"
         )
     }
+}
+
+/// Why no machine can be rented for a job now.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
+#[error("Nothing can be rented for it now: {message}.")]
+pub struct CannotRent {
+    pub code: RentObstacle,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RentObstacle {
+    /// No provider that is configured has such a machine in stock.
+    NoOffer,
+    /// The provider is stopped, or its machines could not reach the broker.
+    Provider,
+    /// Renting this offer has just failed, and is tried again shortly.
+    RecentFailure,
+    /// The project has no budget, or too little of it is left.
+    Budget,
+    /// The renter did not answer.
+    Unavailable,
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
 }
 
 macro_rules! display_as_on_the_wire {

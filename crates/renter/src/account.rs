@@ -6,6 +6,7 @@ use accelbus_protocol::{
     Error,
     api::renter::NewProvider,
     limits::{self, TEXT_BYTES},
+    millis,
     offer::ProviderName,
     rental::ProviderKind as Kind,
 };
@@ -14,9 +15,9 @@ use url::Url;
 
 use crate::network::is_loopback;
 
-const SECOND: u64 = 1000;
-const MINUTE: u64 = 60 * SECOND;
-const LONGEST_MS: u64 = 24 * 60 * MINUTE;
+const SECOND: Duration = Duration::from_secs(1);
+const MINUTE: Duration = Duration::from_secs(60);
+const LONGEST: Duration = Duration::from_hours(24);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Account {
@@ -38,9 +39,12 @@ pub struct Settings {
     pub agent_url: Option<String>,
     pub image: Option<String>,
     pub ssh_key: Option<String>,
-    pub boot_timeout_ms: u64,
-    pub idle_ms: u64,
-    pub billing_step_ms: u64,
+    #[serde(rename = "boot_timeout_ms", with = "millis")]
+    pub boot_timeout: Duration,
+    #[serde(rename = "idle_ms", with = "millis")]
+    pub idle: Duration,
+    #[serde(rename = "billing_step_ms", with = "millis")]
+    pub billing_step: Duration,
 }
 
 /// Empty for a command that needs none.
@@ -85,7 +89,7 @@ pub struct Timings {
 
 impl Settings {
     fn usual(kind: Kind) -> Self {
-        let (url, boot_timeout_ms, idle_ms, billing_step_ms) = match kind {
+        let (url, boot_timeout, idle, billing_step) = match kind {
             Kind::Tensordock => {
                 (Some("https://dashboard.tensordock.com/api/v2"), 20 * MINUTE, 2 * MINUTE, MINUTE)
             }
@@ -104,9 +108,9 @@ impl Settings {
             agent_url: None,
             image: None,
             ssh_key: None,
-            boot_timeout_ms,
-            idle_ms,
-            billing_step_ms,
+            boot_timeout,
+            idle,
+            billing_step,
         }
     }
 
@@ -120,14 +124,6 @@ impl Settings {
         let [startup, list_lag, between_creates, list_every, offers_every] =
             seconds.map(Duration::from_secs);
         Timings { startup, list_lag, between_creates, list_every, offers_every }
-    }
-
-    pub fn boot_timeout(&self) -> Duration {
-        Duration::from_millis(self.boot_timeout_ms)
-    }
-
-    pub fn idle(&self) -> Duration {
-        Duration::from_millis(self.idle_ms)
     }
 }
 
@@ -151,11 +147,11 @@ impl Account {
             agent_url: agent_url.or(base.agent_url),
             image: line("image", new.image)?.or(base.image),
             ssh_key: line("ssh_key", new.ssh_key)?.or(base.ssh_key),
-            boot_timeout_ms: span("boot_timeout_ms", new.boot_timeout_ms, SECOND)?
-                .unwrap_or(base.boot_timeout_ms),
-            idle_ms: span("idle_ms", new.idle_ms, 0)?.unwrap_or(base.idle_ms),
-            billing_step_ms: span("billing_step_ms", new.billing_step_ms, 1)?
-                .unwrap_or(base.billing_step_ms),
+            boot_timeout: span("boot_timeout_ms", new.boot_timeout_ms, SECOND)?
+                .unwrap_or(base.boot_timeout),
+            idle: span("idle_ms", new.idle_ms, Duration::ZERO)?.unwrap_or(base.idle),
+            billing_step: span("billing_step_ms", new.billing_step_ms, Duration::from_millis(1))?
+                .unwrap_or(base.billing_step),
         };
         check_together(&settings)?;
         Ok(Self { name: new.name, settings, stopped: None, duds: 0 })
@@ -236,10 +232,12 @@ fn web_address(field: &str, text: &str) -> Result<String, Error> {
     Ok(url.as_str().trim_end_matches('/').into())
 }
 
-fn span(field: &str, ms: Option<u64>, least: u64) -> Result<Option<u64>, Error> {
-    match ms.is_none_or(|ms| (least..=LONGEST_MS).contains(&ms)) {
-        true => Ok(ms),
-        false => Err(Error::field(field, format!("must be from {least} ms to a day"))),
+fn span(field: &str, ms: Option<u64>, least: Duration) -> Result<Option<Duration>, Error> {
+    match ms.map(Duration::from_millis) {
+        Some(span) if !(least..=LONGEST).contains(&span) => {
+            Err(Error::field(field, format!("must be from {} ms to a day", least.as_millis())))
+        }
+        span => Ok(span),
     }
 }
 

@@ -5,9 +5,30 @@ use accelbus_protocol::{Error, rental::ProviderKind};
 use url::Url;
 
 use crate::{
-    account::Settings,
+    account::{Account, Settings},
     network::{is_loopback, is_private},
 };
+
+const UNREACHABLE: &str = "the broker has no address that a rented machine could reach";
+const LISTEN: &str = "start the broker with `accelbus up --listen 0.0.0.0 --advertise NAME`";
+const NAME_ONE: &str = "or give `provider add` a --broker-url";
+
+/// Why nothing can be rented from a provider.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum ProviderProblem {
+    #[error("{0}")]
+    Stopped(String),
+    #[error("{UNREACHABLE}; {LISTEN}, {NAME_ONE}")]
+    NoAddress,
+    #[error(transparent)]
+    BadAddress(#[from] Error),
+    #[error("{UNREACHABLE}: {0} is on loopback; {LISTEN}, {NAME_ONE}")]
+    Loopback(Url),
+    #[error("{UNREACHABLE}: {0} is on a private network; {LISTEN}, {NAME_ONE}")]
+    Private(Url),
+    #[error("a rented machine joins only over TLS, which {0} does not have; {LISTEN}")]
+    NoTls(Url),
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct BrokerAddress {
@@ -24,33 +45,32 @@ impl BrokerAddress {
         Self { advertised: named.map(Into::into), ca: access.ca().map(Into::into) }
     }
 
-    /// The address for a provider's machines, or why they could not join.
-    pub fn address(&self, settings: &Settings) -> Result<String, String> {
-        const LISTEN: &str =
-            "start the broker with `accelbus up --listen 0.0.0.0 --advertise NAME`";
-        let unreachable = |why: &str| {
-            format!(
-                "the broker has no address that a rented machine could reach{why}; {LISTEN}, or give `provider add` a --broker-url"
-            )
-        };
+    /// The address for a new machine of `account`, unless nothing can be rented from that provider.
+    pub fn for_renting(&self, account: &Account) -> Result<String, ProviderProblem> {
+        match &account.stopped {
+            Some(cause) => Err(ProviderProblem::Stopped(cause.clone())),
+            None => self.address(&account.settings),
+        }
+    }
+
+    /// The address at which a provider's machines could reach the broker safely.
+    pub fn address(&self, settings: &Settings) -> Result<String, ProviderProblem> {
         let address = settings.broker_url.as_ref().or(self.advertised.as_ref());
-        let address = address.ok_or_else(|| unreachable(""))?;
+        let address = address.ok_or(ProviderProblem::NoAddress)?;
         let api = settings.url.as_deref().and_then(|url| Url::parse(url).ok());
         // An admin's command, or an API on this machine, may well start machines right here.
         let is_near =
             settings.kind == ProviderKind::Command || api.as_ref().is_some_and(is_loopback);
-        for url in urls(address).map_err(|error| error.message)? {
+        for url in urls(address)? {
             let is_named = settings.broker_url.is_some();
             if is_loopback(&url) && !(is_near && is_named) {
-                return Err(unreachable(&format!(": {url} is on loopback")));
+                return Err(ProviderProblem::Loopback(url));
             }
             if is_private(&url) && !is_near {
-                return Err(unreachable(&format!(": {url} is on a private network")));
+                return Err(ProviderProblem::Private(url));
             }
             if !is_loopback(&url) && self.ca.is_none() && url.scheme() != "tls" {
-                return Err(format!(
-                    "a rented machine joins only over TLS, which {url} does not have; {LISTEN}"
-                ));
+                return Err(ProviderProblem::NoTls(url));
             }
         }
         Ok(address.clone())
@@ -109,7 +129,9 @@ mod tests {
             };
             match (broker.address(&settings), fault) {
                 (Ok(address), None) => assert_eq!(address, given.unwrap_or(advertised)),
-                (Err(problem), Some(fault)) => assert!(problem.contains(fault), "{problem}"),
+                (Err(problem), Some(fault)) => {
+                    assert!(problem.to_string().contains(fault), "{problem}")
+                }
                 other => panic!("{advertised} {given:?}: {other:?}"),
             }
         }

@@ -62,7 +62,7 @@ impl Cloud {
     }
 
     pub fn bill(&self, machine: &Machine, span: Duration) -> MicroDollars {
-        machine.price.over(billed(span, self.billing_step_ms))
+        machine.price.over(billed(span, Duration::from_millis(self.billing_step_ms)))
     }
 
     pub fn take_one_away(&self, world: &Rc<World>) {

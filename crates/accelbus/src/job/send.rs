@@ -2,7 +2,6 @@
 
 use accelbus_protocol::api::{
     mapper::{Explain, ExplainRequest},
-    renter::CANNOT_RENT,
     tracker::{Submit, SubmitRequest, Submitted},
 };
 
@@ -34,8 +33,7 @@ pub async fn submit(broker: &Broker, request: &SubmitRequest) -> anyhow::Result<
     if request.rent_after_ms.is_some() {
         let question = ExplainRequest { id: Some(submitted.id), ..Default::default() };
         let why = broker.call_within::<Explain>(&question, BRIEFLY).await;
-        let reasons = why.map(|why| why.reasons).unwrap_or_default();
-        warn(reasons.into_iter().find(|reason| reason.starts_with(CANNOT_RENT)).as_slice());
+        warn(why.ok().and_then(|why| Some(why.cannot_rent?.to_string())).as_slice());
     }
     Ok(submitted)
 }

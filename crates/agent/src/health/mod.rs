@@ -248,10 +248,8 @@ impl Health {
             let busy_percent = reading.load.map(|load| load.min(100));
             (uuid.clone(), Load { busy_percent, used_memory_mib: reading.used_memory })
         });
-        let lasts_ms = self.pause.saturating_mul(3).max(REPEAT_INTERVAL / 2).as_millis() as u64;
-        self.bus
-            .tell::<ReportLoad>(&self.host, &Readings { cards: cards.collect(), lasts_ms })
-            .await;
+        let lasts = self.pause.saturating_mul(3).max(REPEAT_INTERVAL / 2);
+        self.bus.tell::<ReportLoad>(&self.host, &Readings { cards: cards.collect(), lasts }).await;
     }
 
     fn fault(&self) -> Option<String> {

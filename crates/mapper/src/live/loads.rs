@@ -20,10 +20,10 @@ const LONGEST_LIFE: Duration = Duration::from_secs(3600);
 pub struct Loads(HashMap<HostName, (Instant, BTreeMap<String, Load>)>);
 
 impl Loads {
-    pub fn update(&mut self, host: HostName, Readings { cards, lasts_ms }: Readings) {
+    pub fn update(&mut self, host: HostName, Readings { cards, lasts }: Readings) {
         let now = Instant::now();
         self.0.retain(|_, (until, _)| now < *until);
-        self.0.insert(host, (now + Duration::from_millis(lasts_ms).min(LONGEST_LIFE), cards));
+        self.0.insert(host, (now + lasts.min(LONGEST_LIFE), cards));
     }
 
     pub fn of<'a>(

@@ -8,7 +8,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Timestamp, contract::Time, job::JobId, offer::Offer, operation::operations, rental::Quote,
+    Timestamp,
+    contract::Time,
+    job::JobId,
+    offer::Offer,
+    operation::operations,
+    rental::{CannotRent, Quote},
     resources::Resources,
 };
 
@@ -86,20 +91,23 @@ pub struct Explanation {
     pub alternatives: Vec<String>,
     /// The cheapest machine that could be rented in place of waiting.
     pub rental: Option<Quote>,
+    /// What keeps the job from a rented machine. `reasons` says the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cannot_rent: Option<CannotRent>,
 }
 
 impl Explanation {
     /// With no jobs in the way, and nothing known of a start.
     pub fn new(cause: Cause, reasons: Vec<String>) -> Self {
-        let (blocked_by, queue_position, estimated_start, alternatives) = Default::default();
         Self {
             cause,
             reasons,
-            blocked_by,
-            queue_position,
-            estimated_start,
-            alternatives,
+            blocked_by: Vec::new(),
+            queue_position: None,
+            estimated_start: None,
+            alternatives: Vec::new(),
             rental: None,
+            cannot_rent: None,
         }
     }
 }

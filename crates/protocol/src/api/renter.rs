@@ -16,7 +16,7 @@ use crate::{
     money::MicroDollars,
     offer::{Offer, ProviderName},
     operation::{operations, paged},
-    rental::{Budget, Period, Provider, ProviderKind, Quote, Rental, Stray},
+    rental::{Budget, CannotRent, Period, Provider, ProviderKind, Quote, Rental, Stray},
     resources::Resources,
 };
 
@@ -56,9 +56,6 @@ operations! {
 paged! {
     ListBudgets: budgets of Budget, by ProjectName;
 }
-
-/// How a reason of `mapper.explain` begins that says what keeps a job from a rented machine.
-pub const CANNOT_RENT: &str = "Nothing can be rented for it now";
 
 pub struct RenterFeed;
 
@@ -207,6 +204,7 @@ pub struct Advice {
     pub quote: Option<Quote>,
     /// For a job that asked to rent, if this is what it waits for.
     pub cause: Option<Cause>,
+    pub cannot_rent: Option<CannotRent>,
     pub reasons: Vec<String>,
 }
 

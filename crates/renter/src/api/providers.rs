@@ -123,7 +123,7 @@ impl Api {
         let stored = ledger::shown(account);
         Provider {
             offers: stock.map(|stock| stock.len() as u64),
-            problem: stored.problem.or(address.clone().err()).or(silence),
+            problem: stored.problem.or(address.as_ref().err().map(ToString::to_string)).or(silence),
             broker_url: stored.broker_url.or(address.ok()),
             command: stored.command.filter(|_| is_for_an_admin),
             ..ledger::shown(account)

@@ -6,13 +6,13 @@ use accelbus_protocol::{
     ProjectName, Timestamp,
     api::{
         mapper::Cause,
-        renter::{Advice, CANNOT_RENT, Enquiry},
+        renter::{Advice, Enquiry},
         tracker::JobOutline,
     },
     money::MicroDollars,
     offer::{Offer, ProviderName},
     phrase::{listed, quoted, span},
-    rental::{Budget, Quote, RentalState, billed},
+    rental::{Budget, CannotRent, Quote, RentalState, billed},
 };
 
 use super::{
@@ -57,7 +57,7 @@ pub fn advise(
         return on_its_way(ledger, observed, job, record, now);
     }
 
-    let (budget, limit) = (ledger.budget(project, now), job.and_then(|job| job.time_limit_ms));
+    let (budget, limit) = (ledger.budget(project, now), job.and_then(time_limit));
     let chooser = OfferChooser::new(ledger, &observed.market, broker, now);
     let (choice, obstacle) =
         match chooser.choose(&filter, job.map_or(MARGIN, longest_stay), budget.as_ref()) {
@@ -66,7 +66,7 @@ pub fn advise(
         };
     let quote = choice.map(|Choice { offer, worst, account, .. }| Quote {
         startup_ms: startup(ledger, &offer.provider).as_millis() as u64,
-        cost: cost(&offer, limit, account.settings.billing_step_ms),
+        cost: cost(&offer, limit, account.settings.billing_step),
         reserves: limit.map(|_| worst),
         rentable: obstacle.is_none() && can_move && (limit.is_some() || job.is_none()),
         offer,
@@ -74,11 +74,13 @@ pub fn advise(
     let lead = if renting.is_some() { "The cheapest rental" } else { "Or rent now" };
     let mut reasons: Vec<_> =
         quote.iter().map(|quote| format!("{lead}: {}.", quote.describe(limit))).collect();
+    let mut cannot_rent = None;
     match (&obstacle, renting) {
         (Some(Obstacle::NoOffer), None) => {}
         (Some(obstacle), _) => {
-            let why = describe(obstacle, &filter, ledger, observed, project, budget.as_ref(), now);
-            reasons.push(format!("{CANNOT_RENT}: {why}."));
+            let message =
+                describe(obstacle, &filter, ledger, observed, project, budget.as_ref(), now);
+            cannot_rent = Some(CannotRent { code: obstacle.code(), message });
         }
         (None, Some(job)) => {
             reasons.push(match rent_deadline(job).duration_since(now).try_into() {
@@ -96,7 +98,12 @@ pub fn advise(
         }
     }
     let is_budget = matches!(obstacle, Some(Obstacle::Budget(_)));
-    Advice { quote, cause: renting.filter(|_| is_budget).map(|_| Cause::Budget), reasons }
+    Advice {
+        quote,
+        cause: renting.filter(|_| is_budget).map(|_| Cause::Budget),
+        cannot_rent,
+        reasons,
+    }
 }
 
 fn on_its_way(
@@ -111,7 +118,7 @@ fn on_its_way(
     let quote = Quote {
         offer: rental.offer.clone(),
         startup_ms: usual.as_millis() as u64,
-        cost: cost(&rental.offer, job.time_limit_ms, rental.billing_step_ms),
+        cost: cost(&rental.offer, time_limit(job), rental.billing_step()),
         reserves: Some(rental.cost + rental.reserved),
         rentable: true,
     };
@@ -128,12 +135,16 @@ fn on_its_way(
         _ => format!("It was asked for {age} ago."),
     };
     let reasons =
-        vec![format!("{name} is rented for it: {}.", quote.describe(job.time_limit_ms)), status];
-    Advice { quote: Some(quote), cause: Some(Cause::Renting), reasons }
+        vec![format!("{name} is rented for it: {}.", quote.describe(time_limit(job))), status];
+    Advice { quote: Some(quote), cause: Some(Cause::Renting), cannot_rent: None, reasons }
 }
 
-fn cost(offer: &Offer, limit_ms: Option<u64>, step_ms: u64) -> Option<MicroDollars> {
-    Some(offer.hourly_cost.over(billed(Duration::from_millis(limit_ms?), step_ms)))
+fn time_limit(job: &JobOutline) -> Option<Duration> {
+    job.time_limit_ms.map(Duration::from_millis)
+}
+
+fn cost(offer: &Offer, limit: Option<Duration>, step: Duration) -> Option<MicroDollars> {
+    Some(offer.hourly_cost.over(billed(limit?, step)))
 }
 
 fn startup(ledger: &RentalLedger, provider: &ProviderName) -> Duration {

@@ -6,14 +6,15 @@ use accelbus_protocol::{
     HostName, Timestamp,
     api::tracker::JobOutline,
     job::JobId,
+    millis,
     money::MicroDollars,
     offer::{Offer, ProviderName},
-    rental::{Budget, Rental, RentalEnd, RentalState, billed},
+    rental::{Budget, RentObstacle, Rental, RentalEnd, RentalState, billed},
 };
 
 use crate::{
     account::Account,
-    broker_address::BrokerAddress,
+    broker_address::{BrokerAddress, ProviderProblem},
     ledger::{Record, RentalLedger, Shortfall},
     market::{Market, OfferFilter, Shape},
 };
@@ -56,7 +57,7 @@ impl Choice {
             joined_at: None,
             ended_at: None,
             reserved_until: now + self.span,
-            billing_step_ms: self.account.settings.billing_step_ms,
+            billing_step_ms: millis::of(self.account.settings.billing_step),
             cost: MicroDollars(0),
             reserved: self.worst,
             end_cause: None,
@@ -66,7 +67,7 @@ impl Choice {
             number: 0,
             rental,
             shape: self.shape.clone(),
-            join_by: now + self.account.settings.boot_timeout(),
+            join_by: now + self.account.settings.boot_timeout,
             claim: None,
             missed_since: None,
             deleted_at: None,
@@ -78,11 +79,21 @@ impl Choice {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Obstacle {
     NoOffer,
-    /// With the problem.
-    Provider(ProviderName, String),
+    Provider(ProviderName, ProviderProblem),
     /// It has just failed, with this message.
     Failed(String),
     Budget(Shortfall),
+}
+
+impl Obstacle {
+    pub fn code(&self) -> RentObstacle {
+        match self {
+            Self::NoOffer => RentObstacle::NoOffer,
+            Self::Provider(..) => RentObstacle::Provider,
+            Self::Failed(_) => RentObstacle::RecentFailure,
+            Self::Budget(_) => RentObstacle::Budget,
+        }
+    }
 }
 
 struct RecentFailures<'a> {
@@ -140,11 +151,11 @@ impl<'a> OfferChooser<'a> {
         let mut best: Option<(_, Choice, Option<Obstacle>)> = None;
         for account in self.ledger.accounts.values() {
             let settings = &account.settings;
-            let problem = account.stopped.clone().or_else(|| self.broker.address(settings).err());
-            let span = settings.boot_timeout() + longest_stay + settings.idle();
+            let problem = self.broker.for_renting(account).err();
+            let span = settings.boot_timeout + longest_stay + settings.idle;
             for listing in self.market.stock(&account.name, self.now).unwrap_or_default() {
                 let Some(offer) = listing.meeting(filter) else { continue };
-                let worst = offer.hourly_cost.over(billed(span, settings.billing_step_ms));
+                let worst = offer.hourly_cost.over(billed(span, settings.billing_step));
                 let recent = self.failed.get(&key(&listing.offer));
                 let (distance, obstacle) = match (&problem, Shortfall::of(budget, worst)) {
                     (Some(problem), _) => {

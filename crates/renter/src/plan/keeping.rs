@@ -50,7 +50,7 @@ pub fn keep(
     let is_wanted =
         !observed.queue.is_whole || observed.bound.values().any(|host| *host == rental.name);
     if rental.state < RentalState::Ready && now >= record.join_by {
-        let message = format!("it did not join within {}", span(settings.boot_timeout()));
+        let message = format!("it did not join within {}", span(settings.boot_timeout));
         return Some(Step::GiveBack(RentalEnd::NeverJoined, message));
     }
     // Half of the margin is for the provider to delete it in.
@@ -72,8 +72,8 @@ pub fn keep(
         let ends = jobs.filter_map(|job| Some(job.started_at?.min(now) + longest_stay(job)));
         return ends.max().filter(|end| *end > rental.reserved_until).map(Step::Extend);
     };
-    let timeout = READY_TIMEOUT.min(settings.boot_timeout()).max(settings.idle());
-    let idle_ends = *since + if is_wanted { timeout } else { settings.idle() };
+    let timeout = READY_TIMEOUT.min(settings.boot_timeout).max(settings.idle);
+    let idle_ends = *since + if is_wanted { timeout } else { settings.idle };
     let (cause, message) = match refusal {
         Some(refusal) if rental.attempts == 0 => {
             (RentalEnd::Unfit, format!("it took no job: {refusal}"))

@@ -262,7 +262,7 @@ impl Planner<'_> {
             self.machines.iter().enumerate().filter(|(_, machine)| machine.holds(job, filter));
         let priced = machines.filter_map(|(index, Capacity { record, until: covered, .. })| {
             let rental = &record.rental;
-            let idle = self.ledger.account(&rental.offer.provider).ok()?.settings.idle();
+            let idle = self.ledger.account(&rental.offer.provider).ok()?.settings.idle;
             let is_ready = rental.state == RentalState::Ready;
             let until = if is_ready { self.now } else { record.join_by } + longest_stay(job) + idle;
             let price = record.extension(until) - record.extension(*covered);

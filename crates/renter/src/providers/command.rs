@@ -237,7 +237,7 @@ impl Provider for Executable {
         }
         let request = json!({"name": name, "offer": described, "bootstrap": bootstrap});
         let answer =
-            self.call("create", request, Some(name), self.account.settings.boot_timeout()).await?;
+            self.call("create", request, Some(name), self.account.settings.boot_timeout).await?;
         Ok(Created { id: self.id(read::<Made>(&self.account, &answer)?.id)?, hourly_cost: None })
     }
 

@@ -65,13 +65,9 @@ impl<O: Outside> Renter<O> {
         let record = self.ledger().rental(name)?.clone();
         let (account, provider) = self.provider(&record.rental.offer.provider)?;
         let note = async |update| self.apply(Input::Update(name.clone(), update)).await;
-        let address = match account
-            .stopped
-            .clone()
-            .map_or_else(|| self.broker.address(&account.settings), Err)
-        {
+        let address = match self.broker.for_renting(&account) {
             Ok(address) => address,
-            Err(problem) => return note(RentalUpdate::Declined(problem)).await,
+            Err(problem) => return note(RentalUpdate::Declined(problem.to_string())).await,
         };
         let request = TokenRequest { name: name.clone(), expires_at: record.join_by };
         let token = match self.outside.call::<IssueToken>(request, CALL_TIMEOUT).await {

@@ -1,6 +1,6 @@
 //! What only the mapper's memory has: the order of the queue, and how hard the cards work.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,6 +13,7 @@ use crate::{
     api::inventory::Page,
     contract::Time,
     job::JobId,
+    millis,
     operation::{operations, paged},
 };
 
@@ -66,7 +67,8 @@ pub struct Readings {
     /// By `device_uuid`.
     pub cards: BTreeMap<String, Load>,
     /// If no newer ones have come by then, these are out of date.
-    pub lasts_ms: u64,
+    #[serde(rename = "lasts_ms", with = "millis")]
+    pub lasts: Duration,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
