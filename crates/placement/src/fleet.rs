@@ -197,6 +197,10 @@ impl Fleet {
         self.hosts.contains_key(name)
     }
 
+    pub fn is_rented(&self, name: &HostName) -> bool {
+        self.hosts.get(name).is_some_and(|host| host.rented.is_some())
+    }
+
     /// The team's own. Work goes to a rented one only at the renter's word.
     pub fn hosts(&self) -> impl Iterator<Item = &Host> {
         self.hosts.values().filter(|host| host.joined && host.rented.is_none())

@@ -127,7 +127,8 @@ pub struct Rented {
 }
 
 impl HostName {
-    /// Whether it has the form `accelbus-<deployment>-<rental>`, each in 8 hex digits.
+    /// Whether the name has the form `accelbus-<deployment>-<rental>`, each in 8 hex digits. The renter
+    /// can get credentials for such names only. Whether a host is rented is in its record's `rented`.
     pub fn is_reserved_for_rentals(&self) -> bool {
         let is_tag = |tag: &str| tag.len() == 8 && tag.bytes().all(|byte| byte.is_ascii_hexdigit());
         let tags = self.as_str().strip_prefix("accelbus-").and_then(|rest| rest.split_once('-'));

@@ -1,10 +1,11 @@
 //! What would start now in a waiting job's stead, found by running the planner on each change to it.
 
-use std::{cmp::Reverse, time::Duration};
+use std::{cmp::Reverse, mem, time::Duration};
 
 use accelbus_placement::{Demand, Part};
 use accelbus_protocol::{
     amount::{Amounts, Mebibytes, Millicores},
+    hardware::Device,
     job::JobId,
     phrase::span,
     share::Share,
@@ -16,43 +17,76 @@ use crate::{
     view::{View, allocations::UNKNOWN},
 };
 
-/// The smallest change of each kind that would let the job start now, as the flags that make it.
-pub fn alternatives(mut view: View, job: JobId) -> Vec<String> {
-    let Some(demand) = view.jobs.get(&job).map(|job| job.demand.clone()) else { return Vec::new() };
-    let limits = shorter(&view, &demand).into_iter().find(|(_, changed)| {
-        view.requeue(job, Some(changed.clone()));
-        plan(&view).host_of(job).is_some()
-    });
-    // Only the time limit can be changed in place. For all else, a new job joins the queue's end.
-    let (mut id, borrows) = (job, Demand { preemptible: true, ..(*demand).clone() });
-    let mut starts = |(flags, changed): (String, Demand)| {
-        view.resubmit(std::mem::replace(&mut id, HYPOTHETICAL), HYPOTHETICAL, changed.clone());
-        let assignments = plan(&view).proposal.assignments;
-        let (own, _) = assignments.iter().find(|(it, _)| it.attempt.job == HYPOTHETICAL)?;
-        if !flags.is_empty() {
-            return Some(flags);
-        }
-        let card = view.fleet.accelerator(*own.accelerators.first()?)?;
-        Some(gpu_flags(&Demand { models: vec![card.device.product_id.parse().ok()?], ..changed }))
-    };
-    let changes = [
-        fewer_cards(&demand),
-        vec![(String::new(), demand.with_any_card())],
-        fewer_cores(&demand),
-        less_memory(&demand),
-        vec![("--preemptible".into(), borrows)],
-    ];
-    let first =
-        |kind: Changes| kind.into_iter().filter(|(_, it)| *it != *demand).find_map(&mut starts);
-    limits
-        .map(|(flags, _)| flags)
-        .into_iter()
-        .chain(changes.into_iter().filter_map(first))
-        .collect()
+/// The part of a request that an alternative changes.
+#[derive(Clone, Copy)]
+enum Change {
+    TimeLimit,
+    FewerCards,
+    AnyModel,
+    FewerCores,
+    LessMemory,
+    Preemptible,
 }
 
-/// Each with its flags. Where those are empty, they name the model that the job then gets.
-type Changes = Vec<(String, Demand)>;
+impl Change {
+    /// The demands to try in place of `demand`, the smallest change first.
+    fn candidates(self, view: &View, demand: &Demand) -> Vec<Demand> {
+        let with = |amounts| Demand { amounts, ..demand.clone() };
+        let Amounts { cpu, memory, .. } = demand.amounts;
+        match self {
+            Self::TimeLimit => shorter(view, demand),
+            Self::FewerCards => fewer_cards(demand),
+            Self::AnyModel => vec![demand.with_any_card()],
+            Self::FewerCores => halves(cpu.0 / 1000, 1)
+                .map(|cores| with(Amounts { cpu: Millicores(cores * 1000), ..demand.amounts }))
+                .collect(),
+            Self::LessMemory => halves(memory.0 / 1024, 1)
+                .map(|gb| with(Amounts { memory: Mebibytes(gb * 1024), ..demand.amounts }))
+                .collect(),
+            Self::Preemptible => vec![Demand { preemptible: true, ..demand.clone() }],
+        }
+    }
+
+    /// The flags that ask for `changed`. `card` is the first accelerator that the job would then get.
+    fn flags(self, changed: Demand, card: Option<&Device>) -> Option<String> {
+        Some(match self {
+            Self::TimeLimit => format!("--time-limit {}", span(changed.time_limit?)),
+            Self::FewerCards => gpu_flags(&changed),
+            Self::AnyModel => {
+                gpu_flags(&Demand { models: vec![card?.product_id.parse().ok()?], ..changed })
+            }
+            Self::FewerCores => format!("--cpus {}", changed.amounts.cpu.0 / 1000),
+            Self::LessMemory => format!("--memory {}G", changed.amounts.memory.0 / 1024),
+            Self::Preemptible => "--preemptible".into(),
+        })
+    }
+}
+
+/// The smallest change of each kind that would let the job start now, as the flags that make it.
+pub fn alternatives(mut view: View, mut job: JobId) -> Vec<String> {
+    use Change::*;
+    let Some(demand) = view.jobs.get(&job).map(|job| job.demand.clone()) else { return Vec::new() };
+    let first_that_starts = |change: Change| {
+        let candidates = change.candidates(&view, &demand).into_iter();
+        candidates.filter(|changed| *changed != *demand).find_map(|changed| {
+            // Only the time limit can be changed in place. For all else, a new job joins the queue's end.
+            match change {
+                TimeLimit => view.requeue(job, Some(changed.clone())),
+                _ => view.resubmit(
+                    mem::replace(&mut job, HYPOTHETICAL),
+                    HYPOTHETICAL,
+                    changed.clone(),
+                ),
+            }
+            let assignments = plan(&view).proposal.assignments;
+            let (own, _) = assignments.iter().find(|(it, _)| it.attempt.job == job)?;
+            let card = own.accelerators.first().and_then(|&card| view.fleet.accelerator(card));
+            change.flags(changed, card.map(|card| &card.device))
+        })
+    };
+    let changes = [TimeLimit, FewerCards, AnyModel, FewerCores, LessMemory, Preemptible];
+    changes.into_iter().filter_map(first_that_starts).collect()
+}
 
 fn gpu_flags(demand: &Demand) -> String {
     let models = demand.models.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
@@ -83,9 +117,9 @@ fn halves(amount: u64, least: u64) -> impl Iterator<Item = u64> {
     (1..=5).map(move |times| amount >> times).take_while(move |&half| half >= least)
 }
 
-fn fewer_cards(demand: &Demand) -> Changes {
+fn fewer_cards(demand: &Demand) -> Vec<Demand> {
     let with = |gpu_count, part| Demand { gpu_count, part, ..demand.clone() };
-    let changed: Vec<_> = match (demand.part, demand.gpu_count) {
+    match (demand.part, demand.gpu_count) {
         (Some(Part::Slice(size)), _) => {
             halves(size.0, 1024).map(|mib| with(1, Some(Part::Slice(Mebibytes(mib))))).collect()
         }
@@ -102,28 +136,11 @@ fn fewer_cards(demand: &Demand) -> Changes {
             .take(16)
             .map(|count| with(count, None))
             .collect(),
-    };
-    changed.into_iter().map(|changed| (gpu_flags(&changed), changed)).collect()
-}
-
-fn fewer_cores(demand: &Demand) -> Changes {
-    let with = |cores| {
-        let amounts = Amounts { cpu: Millicores(cores * 1000), ..demand.amounts };
-        (format!("--cpus {cores}"), Demand { amounts, ..demand.clone() })
-    };
-    halves(demand.amounts.cpu.0 / 1000, 1).map(with).collect()
-}
-
-fn less_memory(demand: &Demand) -> Changes {
-    let with = |gb| {
-        let amounts = Amounts { memory: Mebibytes(gb * 1024), ..demand.amounts };
-        (format!("--memory {gb}G"), Demand { amounts, ..demand.clone() })
-    };
-    halves(demand.amounts.memory.0 / 1024, 1).map(with).collect()
+    }
 }
 
 /// Time limits that end before a reservation or a booking begins, the longest first.
-fn shorter(view: &View, demand: &Demand) -> Changes {
+fn shorter(view: &View, demand: &Demand) -> Vec<Demand> {
     let cards = view.layout.hosts.iter().flat_map(|host| &host.machine.cards);
     let booked = cards.flat_map(|card| view.fleet.terms(card.uuid)).map(|term| term.starts_at);
     let starts = plan(view).starts().into_iter().chain(booked).filter(|&start| start != UNKNOWN);
@@ -138,11 +155,6 @@ fn shorter(view: &View, demand: &Demand) -> Changes {
     limits.retain(|&limit| demand.time_limit.is_none_or(|own| limit < own));
     limits.sort_by_key(|&limit| Reverse(limit));
     limits.dedup();
-    let with = |limit| {
-        (
-            format!("--time-limit {}", span(limit)),
-            Demand { time_limit: Some(limit), ..demand.clone() },
-        )
-    };
+    let with = |limit| Demand { time_limit: Some(limit), ..demand.clone() };
     limits.into_iter().take(16).map(with).collect()
 }

@@ -75,7 +75,7 @@ pub fn explain(
     }
     let (demand, reason) = (&*own.demand, plan.reason(&view.queues[&own.demand], job));
     let answer = Explanation::new(
-        Cause::Busy,
+        reason.cause(),
         vec![format!("{subject} {waits} for {}.", demand.describe())],
     );
     let mut explainer = Explainer {
@@ -89,11 +89,11 @@ pub fn explain(
         answer,
         has_unknown_end: false,
     };
-    explainer.answer.cause = match reason {
+    match reason {
         WaitReason::Fits(at) => return fits(view.layout.hosts[at].name()),
         WaitReason::NeverFits(reason) => {
             explainer.say(format!("It cannot start: {}.", reason.describe(&view.fleet, demand)));
-            return Explanation { cause: Cause::NeverFits, ..explainer.answer };
+            return explainer.answer;
         }
         WaitReason::AtCap => explainer.explain_cap(&subject),
         WaitReason::OverQuota => explainer.explain_quota(&own.project),
@@ -102,15 +102,13 @@ pub fn explain(
             explainer.say(format!(
                 "What is left of its project's quota is kept for {whom}, which is ahead of it."
             ));
-            Cause::Reserved
         }
         WaitReason::Preempting(at) => explainer.explain_preemption(at),
-        WaitReason::Reserved(at) => explainer.explain_hosts_as(Cause::Reserved, Some(at)),
-        WaitReason::Booked(at) => explainer.explain_hosts_as(Cause::Booked, Some(at)),
-        WaitReason::OutsideUse(at) => explainer.explain_hosts_as(Cause::OutsideUse, Some(at)),
-        WaitReason::HostsDown => explainer.explain_hosts_as(Cause::HostsDown, None),
-        WaitReason::Busy => explainer.explain_hosts_as(Cause::Busy, None),
-    };
+        WaitReason::Reserved(at) | WaitReason::Booked(at) | WaitReason::OutsideUse(at) => {
+            explainer.explain_hosts(Some(at))
+        }
+        WaitReason::HostsDown | WaitReason::Busy => explainer.explain_hosts(None),
+    }
     explainer.explain_outlook();
     let mut answer = explainer.answer;
     answer.blocked_by.sort();
@@ -153,12 +151,7 @@ impl Explainer<'_> {
         }
     }
 
-    fn explain_hosts_as(&mut self, cause: Cause, first: Option<usize>) -> Cause {
-        self.explain_hosts(first);
-        cause
-    }
-
-    fn explain_cap(&mut self, subject: &str) -> Cause {
+    fn explain_cap(&mut self, subject: &str) {
         let is_own = |allocation: &&Arc<TimedAllocation>| {
             let job = self
                 .view
@@ -176,17 +169,16 @@ impl Explainer<'_> {
             listed(&running, "and"),
         )];
         self.answer.blocked_by = running;
-        Cause::ArrayCap
     }
 
-    fn explain_quota(&mut self, project: &ProjectName) -> Cause {
+    fn explain_quota(&mut self, project: &ProjectName) {
         let quota = self.view.fleet.policy(project).most_cards().unwrap_or_default();
         let has = format!("Project {project} has a quota of {}", counted(quota, "card"));
         if self.demand.least_cards() > quota {
             self.say(format!(
                 "{has}, so it cannot start. An admin can raise that with `accelbus project update`."
             ));
-            return Cause::Quota;
+            return;
         }
         let counts = |allocation: &&Arc<TimedAllocation>| {
             allocation.tenure == Tenure::Firm
@@ -199,10 +191,9 @@ impl Explainer<'_> {
             allocations.iter().map(|allocation| allocation.cards).sum::<Share>()
         ));
         self.explain_holders(&allocations, "that quota");
-        Cause::Quota
     }
 
-    fn explain_preemption(&mut self, at: usize) -> Cause {
+    fn explain_preemption(&mut self, at: usize) {
         let (host, staying) = (&self.view.layout.hosts[at], &self.plan.state.host(at).holders);
         let allocations = host.holders.iter().map(|holder| &holder.allocation);
         let leaving = allocations.filter(|allocation| {
@@ -213,7 +204,6 @@ impl Explainer<'_> {
         let (verb, their) = if is_one { ("is giving", "its") } else { ("are giving", "their") };
         let verb = if self.job == HYPOTHETICAL { "would give" } else { verb };
         self.say(format!("{who} {verb} way on {}, within {their} grace.", host.name()));
-        Cause::Preempting
     }
 
     fn explain_outlook(&mut self) {

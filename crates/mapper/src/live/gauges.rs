@@ -4,10 +4,7 @@ use accelbus_protocol::{api::mapper::Cause, share::Share};
 use accelbus_service::metrics::Gauges;
 use foldhash::HashSet;
 
-use super::{
-    loads::Loads,
-    queue::{cause_of, held_back},
-};
+use super::{loads::Loads, queue::held_back};
 use crate::{plan::plan, view::View};
 
 /// Finding why one kind of job waits takes a look at every host.
@@ -63,7 +60,7 @@ fn queue(view: &View, gauges: &mut Gauges) {
         let mut left = queue.ranks.iter().map(|(_, id)| *id).filter(|id| !placed.contains(id));
         if let Some(first) = left.next() {
             let cause = if number < MOST_KINDS {
-                cause_of(plan.reason(queue, first))
+                plan.reason(queue, first).cause()
             } else {
                 Cause::Unknown
             };

@@ -63,7 +63,7 @@ pub fn page(
                 Some((cause, reason)) if cause != Cause::Preempting => (cause, reason),
                 _ => {
                     let reason = plan.reason(queue, id);
-                    let words = (cause_of(reason), in_words(reason, job, &plan));
+                    let words = (reason.cause(), in_words(reason, job, &plan));
                     answer.insert(job.demand.clone(), words.clone());
                     words
                 }
@@ -112,21 +112,6 @@ fn turns<'a>(
     held.dedup_by_key(|job| row_of(job));
     turns.extend(held.into_iter().map(|job| (job, None)));
     turns
-}
-
-pub fn cause_of(reason: WaitReason) -> Cause {
-    match reason {
-        WaitReason::Fits(_) => Cause::Fits,
-        WaitReason::NeverFits(_) => Cause::NeverFits,
-        WaitReason::HostsDown => Cause::HostsDown,
-        WaitReason::AtCap => Cause::ArrayCap,
-        WaitReason::OverQuota => Cause::Quota,
-        WaitReason::QuotaKept(_) | WaitReason::Reserved(_) => Cause::Reserved,
-        WaitReason::Preempting(_) => Cause::Preempting,
-        WaitReason::Booked(_) => Cause::Booked,
-        WaitReason::OutsideUse(_) => Cause::OutsideUse,
-        WaitReason::Busy => Cause::Busy,
-    }
 }
 
 fn in_words(reason: WaitReason, job: &Job, plan: &Plan) -> String {

@@ -1,7 +1,7 @@
 //! Why a job that a pass has left in its queue is there. It is worked out only when someone asks.
 
 use accelbus_placement::UnschedulableReason;
-use accelbus_protocol::job::JobId;
+use accelbus_protocol::{api::mapper::Cause, job::JobId};
 
 use super::{Plan, search::Search};
 use crate::view::Queue;
@@ -28,6 +28,24 @@ pub enum WaitReason {
     OutsideUse(usize),
     /// Other jobs hold what it needs, wherever it could go.
     Busy,
+}
+
+impl WaitReason {
+    /// The public code of this reason.
+    pub fn cause(self) -> Cause {
+        match self {
+            Self::Fits(_) => Cause::Fits,
+            Self::NeverFits(_) => Cause::NeverFits,
+            Self::HostsDown => Cause::HostsDown,
+            Self::AtCap => Cause::ArrayCap,
+            Self::OverQuota => Cause::Quota,
+            Self::QuotaKept(_) | Self::Reserved(_) => Cause::Reserved,
+            Self::Preempting(_) => Cause::Preempting,
+            Self::Booked(_) => Cause::Booked,
+            Self::OutsideUse(_) => Cause::OutsideUse,
+            Self::Busy => Cause::Busy,
+        }
+    }
 }
 
 impl Plan<'_> {

@@ -107,3 +107,32 @@ fn a_job_of_one_card_keeps_no_turn_just_for_having_waited() {
         assert_eq!(lab.place(), [next]);
     }
 }
+
+#[test]
+fn cards_of_a_host_that_is_recorded_as_rented_count_against_no_quota_whichever_feed_is_first() {
+    for is_known_before_its_job in [true, false] {
+        let mut lab = Lab::default().host("own", &["H100"]).host("hired", &["H100"]);
+        lab.set_policy("lab", json!({"quota": 1}));
+        let rented = json!({"project": "lab", "user": "ann", "provider": "sky", "hourly_cost": 2});
+        let record_as_rented = |lab: &mut Lab| {
+            let rented = serde_json::from_value(rented.clone()).unwrap();
+            lab.change_host("hired", |host| host.rented = Some(rented));
+        };
+        if is_known_before_its_job {
+            record_as_rented(&mut lab);
+        }
+        let card = HeldCard { uuid: lab.cards[1].uuid, share: None };
+        lab.queue_as(json!({"gpu": 1}), |job| {
+            job.state = State::Running;
+            job.host = Some("hired".parse().unwrap());
+            job.accelerators = vec![card];
+        });
+        lab.submit("1", "");
+        if !is_known_before_its_job {
+            assert_eq!(lab.place(), NOTHING);
+            record_as_rented(&mut lab);
+        }
+
+        assert_eq!(lab.place(), ["3 own [0]"]);
+    }
+}

@@ -43,14 +43,12 @@ pub struct TimedAllocation {
 impl TimedAllocation {
     pub fn new(job: &super::Job, host: HostName, resources: Allocation, since: Timestamp) -> Self {
         let demand: &Demand = &job.demand;
-        // Rented cards count against no quota.
-        let counted = if host.is_reserved_for_rentals() { 0 } else { demand.gpu_count };
         Self {
             attempt: job.id,
             project: job.project.clone(),
             host,
             tenure: if demand.preemptible { Tenure::Preemptible } else { Tenure::Firm },
-            cards: resources.shares().take(counted).map(|(_, share)| share).sum(),
+            cards: resources.shares().take(demand.gpu_count).map(|(_, share)| share).sum(),
             resources,
             since,
             ends_by: demand.time_limit.and_then(|limit| since.checked_add(limit).ok()),
@@ -73,6 +71,11 @@ impl TimedAllocation {
             ends_by: None,
             gone_by: UNKNOWN,
         }
+    }
+
+    /// The same allocation on a rented host, whose cards count for neither quota nor fair share.
+    pub fn rented(self) -> Self {
+        Self { cards: Share::NONE, ..self }
     }
 
     /// Once it has been told to stop.

@@ -4,12 +4,14 @@ use std::{cmp::Reverse, sync::Arc};
 
 use accelbus_placement::{Demand, Fleet};
 use accelbus_protocol::{
-    Timestamp,
+    HostName, Timestamp,
     allocation::Allocation,
     api::tracker::{Availability, JobOutline, Work},
-    item::Change,
+    hardware::Host,
+    item::{Change, Item},
     job::{AttemptId, JobId, State},
     people::Owner,
+    share::Share,
 };
 
 use super::{
@@ -24,7 +26,23 @@ impl View {
             (self.fleet, self.has_hardware) = (Fleet::default(), true);
         }
         self.layout.is_current &= !whole && records.is_empty();
-        records.into_iter().for_each(|record| self.fleet.apply(record));
+        for record in records {
+            if let Change::Put(Item::Host(Host { name, rented: Some(_), .. })) = &record {
+                self.recount_as_rented(name);
+            }
+            self.fleet.apply(record);
+        }
+    }
+
+    /// The two feeds are not ordered, so a host's jobs may be known before the fact that it is rented.
+    fn recount_as_rented(&mut self, host: &HostName) {
+        for held in self.allocations.on_host(host).to_vec() {
+            if held.cards > Share::NONE
+                && let Some(job) = self.remove(held.attempt.job)
+            {
+                self.insert(Job { allocation: Some(Arc::new((*held).clone().rented())), ..job });
+            }
+        }
     }
 
     pub fn apply_work(&mut self, records: Vec<Work>, whole: bool, now: Timestamp) {
@@ -67,14 +85,16 @@ impl View {
                 accelerators: outline.accelerators.iter().map(|card| card.uuid).collect(),
                 share: outline.accelerators.first().and_then(|card| card.share),
             };
-            let allocation =
-                TimedAllocation::new(&job, host, resources, outline.started_at.unwrap_or(self.now));
-            let is_stopping = outline.state == State::Stopping || job.is_assumed_to_leave;
-            Arc::new(if is_stopping {
-                allocation.stopping(self.now, job.demand.grace)
-            } else {
-                allocation
-            })
+            let (since, is_rented) =
+                (outline.started_at.unwrap_or(self.now), self.fleet.is_rented(&host));
+            let mut allocation = TimedAllocation::new(&job, host, resources, since);
+            if is_rented {
+                allocation = allocation.rented();
+            }
+            if outline.state == State::Stopping || job.is_assumed_to_leave {
+                allocation = allocation.stopping(self.now, job.demand.grace);
+            }
+            Arc::new(allocation)
         });
         self.insert(job);
     }

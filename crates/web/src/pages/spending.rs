@@ -39,7 +39,7 @@ fn meter(budget: &Budget) -> Meter {
 pub async fn of_job(visit: &Visit, job: &Job) -> String {
     let mut rented = None;
     if let Some(name) =
-        job.host.clone().filter(|host| job.outcome.is_none() && host.is_reserved_for_rentals())
+        job.host.clone().filter(|_| job.outcome.is_none() && job.rent_after_ms.is_some())
     {
         rented = visit.ask::<GetHost>(&ByName { name }).await.ok().and_then(|host| host.rented);
     }
