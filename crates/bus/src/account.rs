@@ -18,7 +18,7 @@ pub struct AccountKeys {
 }
 
 impl Bus {
-    /// It asks as the system account.
+    /// Asks the server for the keys of `account`, connecting as the system account.
     pub async fn account_keys(
         &self,
         system: Credentials,

@@ -23,7 +23,7 @@ use crate::{
 /// How long [`Bus::call`] waits for its reply.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Where the server is, and what to show it.
+/// A server's address, and the credential to connect with.
 #[derive(Clone)]
 pub struct Access {
     /// One URL, or those of a cluster joined by commas.
@@ -42,6 +42,7 @@ impl Access {
     }
 }
 
+/// Why a connection could not be made.
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
     #[error("the credential is not a NATS .creds file: {0}")]
@@ -58,6 +59,7 @@ pub enum ConnectError {
     Unreachable { server: String, cause: String },
 }
 
+/// A connection to the broker's NATS server. Clones share it.
 #[derive(Clone)]
 pub struct Bus {
     pub(crate) client: async_nats::Client,
@@ -94,7 +96,7 @@ impl Notices {
 }
 
 impl Bus {
-    /// Tries once. A connection that was made is remade for as long as it takes.
+    /// Connects, and tries only once. A connection that was made is remade for as long as it takes.
     pub async fn connect(access: &Access, role: &Role) -> Result<Self, ConnectError> {
         let mut connected = Self::connect_from(None, access, role).await;
         // A node of a 2.9 cluster sometimes refuses every credential after its restart, so each is asked.
@@ -218,7 +220,8 @@ impl Bus {
         })
     }
 
-    /// The same, for an account that the server may not know yet. The error is the cause.
+    /// Like [`Self::update_account`], for an account that the server may not know yet. The error is
+    /// the cause.
     pub async fn send_account(system: &Access, jwt: String) -> Result<(), String> {
         let bus = Self::connect(system, &Role::System).await.map_err(|error| error.to_string())?;
         let reply = bus.client.request(ACCOUNT_UPDATE, jwt.into()).await;

@@ -14,7 +14,7 @@ pub use client::{Access, Bus, CALL_TIMEOUT, ConnectError};
 
 use accelbus_protocol::Timestamp;
 
-/// The time, in the milliseconds that records keep.
+/// The current time, cut to the milliseconds that records keep.
 pub fn now() -> Timestamp {
     Timestamp::from_millisecond(Timestamp::now().as_millisecond()).unwrap_or_default()
 }

@@ -41,7 +41,7 @@ pub fn umask() -> Option<u32> {
     Some(umask.as_raw_mode().into())
 }
 
-/// Only Linux has one.
+/// The id of this boot of the machine. Only Linux has one.
 pub fn boot_id() -> Option<String> {
     Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().into())
 }

@@ -27,7 +27,7 @@ pub(crate) fn trusting(ca: &str) -> io::Result<ClientConfig> {
     Ok(builder.map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth())
 }
 
-/// `None` if it was not this client that refused the server.
+/// Says why this client refused the server's certificate. `None` if the error is of another kind.
 pub(crate) fn distrust(error: &async_nats::ConnectError, has_ca: bool) -> Option<String> {
     use CertificateError::*;
     const NEW_FILE: &str =

@@ -32,14 +32,15 @@ const SHARED_OUTPUTS: &str = "/var/lib/accelbus/outputs";
 const LOG_LIMIT: Mebibytes = Mebibytes(256);
 const READER_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// A running agent.
 pub struct Started {
     pub agent: Agent,
     /// "gpu-1 has 4 x H100, 16 cores and 64 GB of RAM"
     pub description: String,
 }
 
-/// With an admin's credential in `access`, the agent first gets its own from the inventory.
-/// `is_alone` unless it is part of the deployment in `home`.
+/// Starts an agent. With an admin's credential in `access`, it first gets its own from the inventory.
+/// `is_alone` says that it is not part of the deployment in `home`.
 pub async fn start(
     flags: &AgentFlags,
     home: &Home,
@@ -162,7 +163,7 @@ async fn enrol(
     Ok(Bus::connect_patiently(&access.with(credentials), &role).await?)
 }
 
-/// What a stopping agent leaves behind.
+/// The message that says which jobs a stopping agent leaves running.
 pub fn farewell(running: Option<usize>, command: &str) -> String {
     match running {
         Some(0) => "stopped; no job was running on this host".into(),

@@ -19,7 +19,7 @@ use crate::{
     note,
 };
 
-/// A setting that was never given is absent, and follows the default.
+/// An agent's remembered settings. One that was never given is absent, and follows the default.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AgentSettings {
@@ -46,7 +46,7 @@ impl AgentSettings {
         })
     }
 
-    /// Call it while the agent's folder is locked.
+    /// Saves the settings. Call it while the agent's folder is locked.
     pub fn remember(&self, home: &Home, host: &HostName) -> anyhow::Result<()> {
         let file = home.agent_settings(host);
         if *self != saved(&file)? {

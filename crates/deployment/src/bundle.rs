@@ -30,7 +30,7 @@ struct Manifest {
     made_at: Timestamp,
 }
 
-/// Unpacked in a private folder, with the layout of a deployment's own.
+/// A backup, unpacked in a private folder that is laid out like a deployment's home.
 pub struct Bundle {
     folder: TempDir,
     pub made_at: Timestamp,
@@ -97,7 +97,7 @@ impl Bundle {
         Location::Sqlite(self.folder.path().join(format!("{}.db", kind.name())))
     }
 
-    /// A deployment on a server that others run may have none.
+    /// The backup's keys file. A deployment on a server that others run may have none.
     pub fn keys(&self) -> Option<PathBuf> {
         Some(keys_in(&self.home())).filter(|keys| keys.exists())
     }
@@ -113,7 +113,7 @@ impl Bundle {
         copy_agent_settings(home, &self.home(), &host)
     }
 
-    /// All but the keys.
+    /// Copies all files but the keys into `home`.
     pub fn put_files_in(&self, home: &Home) -> anyhow::Result<()> {
         copy_folders(&self.home(), home)?;
         tracker_flags::copy_settings(&self.home(), home)?;

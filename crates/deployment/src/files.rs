@@ -23,7 +23,7 @@ pub fn read_at_most(path: &Path, most: u64) -> anyhow::Result<Vec<u8>> {
     Ok(read)
 }
 
-/// Whole or not at all, and for its owner's eyes only.
+/// Writes a file atomically, readable by its owner only.
 pub fn write_secret(path: &Path, text: &str) -> anyhow::Result<()> {
     credentials::write_secret(path, text.as_bytes())
         .with_context(|| format!("cannot write {}", path.display()))
@@ -45,7 +45,7 @@ pub fn text_if_any(path: &Path) -> anyhow::Result<Option<String>> {
     }
 }
 
-/// The text of a secret that is made if there is none.
+/// Reads a secret, and first makes and saves it if there is none.
 pub fn kept(path: &Path, make: impl FnOnce() -> anyhow::Result<String>) -> anyhow::Result<String> {
     if let Some(text) = text_if_any(path)? {
         return Ok(text);

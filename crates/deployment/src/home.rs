@@ -11,6 +11,7 @@ pub use accelbus_bus::user::HOME_VARIABLE;
 use accelbus_protocol::HostName;
 use anyhow::Context;
 
+/// The folder of a local deployment.
 #[derive(Clone)]
 pub struct Home(PathBuf);
 
@@ -33,7 +34,7 @@ impl Home {
         self.0.join(user::ADMIN_FILE)
     }
 
-    /// Saved by `login`. Commands take it before the admin's.
+    /// The credential that `login` saved. It takes precedence over the local admin credential.
     pub fn login(&self) -> PathBuf {
         self.0.join(user::LOGIN_FILE)
     }
@@ -51,7 +52,7 @@ impl Home {
         self.agent(host).join("settings.json")
     }
 
-    /// The folder of one part, made if need be, for its owner's eyes only.
+    /// The folder of one part. It is made if need be, accessible to its owner only.
     pub fn folder(&self, part: &str) -> anyhow::Result<PathBuf> {
         let path = self.0.join(part);
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&path);

@@ -75,7 +75,7 @@ pub fn note_if_admin_is_revoked(authority: &Authority) {
     }
 }
 
-/// Whatever has been started is stopped by [`Deployment::stop`], so a start may be cut off.
+/// A running local deployment. [`Deployment::stop`] stops whatever was started, so a start may be cut off.
 pub struct Deployment {
     home: Home,
     server: NatsServer,
@@ -181,7 +181,7 @@ impl Deployment {
         Ok(())
     }
 
-    /// Gives a description of the host.
+    /// Starts the agent, and returns a description of its host.
     pub async fn start_agent(&mut self, flags: &AgentFlags) -> anyhow::Result<String> {
         let access = self.access(&Role::Agent(agent::host_name_for_up(flags, &self.home)?))?;
         let Started { agent, description } =
@@ -190,7 +190,7 @@ impl Deployment {
         Ok(description)
     }
 
-    /// Those that have been started.
+    /// The parts that have been started.
     pub fn parts(&self) -> Vec<Part> {
         let agent = self.agent.iter().map(|agent| Part::agent(agent.bus()));
         self.services.iter().map(Replica::part).chain(agent).collect()
@@ -243,7 +243,7 @@ impl Deployment {
     }
 }
 
-/// Held by `up` for as long as it runs.
+/// Locks the home. `up` holds this lock for as long as it runs.
 pub fn lock(home: &Home) -> anyhow::Result<File> {
     let lock = File::open(home.folder("")?)?;
     match lock.try_lock() {

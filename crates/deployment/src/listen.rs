@@ -49,7 +49,7 @@ impl ListenFlags {
     }
 }
 
-/// Of a server that other machines can reach.
+/// The addresses of a server that other machines can reach.
 pub struct PublicAddress {
     pub ip: IpAddr,
     advertised: Vec<String>,

@@ -30,7 +30,7 @@ pub fn start(flags: Option<&LogFlags>) {
     let filter = EnvFilter::try_from_env("ACCELBUS_LOG").unwrap_or_else(|_| usual.into());
     let logs = tracing_subscriber::fmt().with_writer(io::stderr);
     if is_json {
-        // Whatever the filter, since scripts wait for the line that says `ready`.
+        // These lines pass whatever the filter, since scripts wait for the one that says `ready`.
         let filter = concat!(module_path!(), "=info")
             .parse()
             .into_iter()

@@ -21,7 +21,7 @@ const OTHERS: &str = "machines";
 pub const CREDENTIAL: &str = "host.creds";
 pub const HOST_NAME: &str = "host-name";
 
-/// Neither part is enough, since cloned disks have one id and a name can change.
+/// Identifies a machine. Neither field is enough, since cloned disks share an id and a name can change.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Mark {
     id: String,

@@ -27,6 +27,7 @@ pub struct MonitorFlags {
     pub log: LogFlags,
 }
 
+/// A service or an agent that this process runs.
 #[derive(Clone)]
 pub struct Part {
     pub name: &'static str,
@@ -38,6 +39,7 @@ pub struct Part {
 /// `None` until all parts have started.
 type Parts = Option<Vec<Part>>;
 
+/// A handle with which to tell the monitoring endpoints that the parts have started.
 pub struct Monitor(watch::Sender<Parts>);
 
 fn address(typed: &str) -> Result<SocketAddr, &'static str> {
@@ -45,7 +47,7 @@ fn address(typed: &str) -> Result<SocketAddr, &'static str> {
 }
 
 impl MonitorFlags {
-    /// Before the parts start, so that one that waits for its server is seen to be alive and not ready.
+    /// Call this before the parts start, so that one that waits for its server shows as alive, not ready.
     pub async fn start(&self) -> anyhow::Result<Monitor> {
         let (monitor, parts) = watch::channel(None);
         if let Some(address) = self.metrics_listen {

@@ -60,6 +60,7 @@ pub fn find_binary() -> anyhow::Result<PathBuf> {
     Ok(std::path::absolute(found?)?)
 }
 
+/// The running nats-server.
 pub struct NatsServer {
     binary: PathBuf,
     folder: PathBuf,
@@ -163,7 +164,7 @@ fn listening_ip(tls: Option<&Tls>) -> IpAddr {
     tls.map_or(Ipv4Addr::LOCALHOST.into(), |tls| tls.public_address.ip)
 }
 
-/// Before every start, so that the server knows of every revocation from its first moment.
+/// Writes the configuration. Call it before every start, so that the server knows of every revocation.
 fn configure(
     binary: &Path,
     folder: &Path,

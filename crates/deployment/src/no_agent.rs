@@ -8,10 +8,10 @@ use crate::{
     home::Home,
 };
 
-/// There can be none.
+/// An agent, which cannot exist in this build.
 pub enum Agent {}
 
-/// What the deployment tells apart.
+/// The agent's errors that a deployment tells apart.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the host was removed")]

@@ -37,7 +37,7 @@ pub struct Replica {
     database: Option<Location>,
     settings: Settings,
     web: accelbus_web::Settings,
-    /// Of the dashboard, once this copy has served it.
+    /// The dashboard's address, once this copy has served it.
     pub site: Option<accelbus_web::BaseUrl>,
     service: Option<Service>,
     leads: watch::Sender<bool>,
@@ -159,7 +159,7 @@ impl Replica {
         }
     }
 
-    /// A standby with a database of its own would take over knowing no job, and stop them all.
+    /// Refuses a standby on another database than its leader's. It would know no job, and stop them all.
     async fn check_database(&self, leader: Term) -> Result<(), ServiceError> {
         let (Some(location), name) = (&self.database, self.kind.name()) else { return Ok(()) };
         if outbox::head_at(location, name).await?.map(|head| head.generation) == leader.generation {
@@ -171,7 +171,7 @@ impl Replica {
         Err(Error::invalid(message).into())
     }
 
-    /// A silent leader cannot say which database it has, but that is not an empty one.
+    /// Takes over from a silent leader, unless this copy's database is empty and so cannot be the leader's.
     async fn succeed(&mut self) -> Result<(), ServiceError> {
         let name = self.kind.name();
         if let Some(location) = &self.database

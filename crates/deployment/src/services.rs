@@ -6,6 +6,7 @@ use accelbus_bus::credentials::Role;
 
 use crate::home::Home;
 
+/// One of the five services.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Kind {
     Inventory,
@@ -17,7 +18,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Each after those that it follows.
+    /// All services, each after those whose feeds it follows.
     pub const ALL: [Self; 5] =
         [Self::Inventory, Self::Tracker, Self::Mapper, Self::Renter, Self::Web];
 

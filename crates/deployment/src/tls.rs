@@ -28,6 +28,7 @@ const RENEW_AFTER: SignedDuration = SignedDuration::from_hours(335 * DAY);
 /// For clients whose clocks are behind.
 const BACKDATED: SignedDuration = SignedDuration::from_hours(2 * DAY);
 
+/// The deployment's CA, which issues the server's certificates.
 pub struct Tls {
     pub public_address: PublicAddress,
     /// In PEM.
@@ -42,7 +43,7 @@ struct Issued {
 }
 
 impl Issued {
-    /// A name too many harms nothing.
+    /// Whether the certificate is still good for all of `names`. Further names do no harm.
     fn serves(&self, names: &[String], now: Timestamp) -> bool {
         (self.at - BACKDATED..self.at + RENEW_AFTER).contains(&now)
             && names.iter().all(|name| self.names.contains(name))

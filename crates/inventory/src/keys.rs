@@ -11,6 +11,7 @@ use crate::Authority;
 pub const RETRY: Duration = Duration::from_secs(2);
 const REPEAT: Duration = Duration::from_secs(60);
 
+/// The service's [`Authority`], if it has one, and its connection to the server.
 pub struct Keys {
     pub bus: Bus,
     pub authority: Option<Authority>,

@@ -1,4 +1,4 @@
-//! Turns messages into calls.
+//! Serves `mapper.explain` and `mapper.foresee`.
 
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ pub struct Api {
     bus: Bus,
     view: Arc<Mutex<View>>,
     prices: Prices,
-    /// An explanation works on copies of the view, and must leave a core to the planner.
+    /// Allows one explanation at a time, so that a core is left to the planner.
     turn: Arc<Semaphore>,
 }
 
@@ -44,7 +44,7 @@ impl Api {
         server.handle::<Explain, _, _>(&self, Self::explain).await
     }
 
-    /// Without them, an estimate goes by time limits alone.
+    /// Asks the tracker when running jobs expect to end. If that fails, estimates use time limits alone.
     async fn expected_ends(&self) -> ExpectedEnds {
         self.bus.call::<ListPaces>(&(), &Empty {}).await.into_iter().flatten().collect()
     }
@@ -144,7 +144,7 @@ impl Api {
     }
 }
 
-/// Where a job stands that is not in the queue.
+/// Describes the state of a job that has left the queue.
 fn describe_state(job: &Job) -> String {
     let Job { id, state, .. } = job;
     let host = job.host.as_ref().map_or("", |host| host.as_str());

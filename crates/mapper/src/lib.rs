@@ -1,7 +1,7 @@
 //! The mapper: where a job should go, why it waits, and what a machine for it costs.
 //!
-//! It follows the inventory's and the tracker's feeds into a `view`, and proposes to the tracker what
-//! `plan` makes of that. It stores only the catalogs and tiers of [`Prices`].
+//! It follows the inventory's and the tracker's feeds into a `view`. `plan` turns the view into
+//! assignments, which are proposed to the tracker. It stores only the catalogs and tiers of [`Prices`].
 
 mod api;
 mod explain;
@@ -29,7 +29,7 @@ use tokio::sync::{Mutex, mpsc};
 
 use crate::view::View;
 
-/// What decides without I/O, for the simulation to drive. It may change in any release.
+/// The parts that the simulation drives. They may change in any release.
 #[doc(hidden)]
 pub mod deciding {
     pub use crate::{

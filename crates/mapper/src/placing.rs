@@ -1,4 +1,4 @@
-//! The loop that hears the news, and sends the tracker the [`Proposals`] that follow from it.
+//! The loop that applies the feeds' updates to the view, and sends [`Proposals`] to the tracker.
 
 use std::sync::Arc;
 
@@ -52,7 +52,9 @@ pub async fn run(
         let mut view = view.lock().await;
         of_hardware.into_iter().for_each(|it| view.apply_hardware(it.records, it.whole));
         of_work.into_iter().for_each(|it| view.apply_work(it.records, it.whole, runtime.now()));
-        usage.iter().for_each(|usage| view.fair_share.load_history(usage, runtime.now()));
+        if let Some(usage) = &usage {
+            view.fair_share.load_history(usage, runtime.now());
+        }
         if let Some(proposal) = proposals.pass(&mut view, runtime.now(), runtime.instant()) {
             in_flight.push(propose(&runtime, proposal));
         }
@@ -67,7 +69,7 @@ async fn propose(runtime: &impl Runtime, proposal: Assignments) -> Vec<JobId> {
     not_taken(&proposal, answer)
 }
 
-/// For fair share. Without it, the order goes by what is used from now on.
+/// Reads past usage for fair share. If that fails, fair share counts only usage from now on.
 async fn recent_usage(runtime: &impl Runtime) -> Vec<UsageRow> {
     let from = runtime
         .now()

@@ -1,7 +1,7 @@
-//! What is proposed to the tracker, and when to plan again without news. No I/O.
+//! Decides what to propose to the tracker, and when to plan again without an update. No I/O.
 //!
-//! A proposal is booked in the view as it leaves, and taken back if it fails. So the next pass need
-//! not wait for the tracker's commit, and its own proposal is there in time for the commit after.
+//! A proposal is applied to the view as it is sent, and undone if it fails. So the next pass need not
+//! wait for the tracker's commit, and its own proposal arrives in time for the following commit.
 
 use std::time::{Duration, Instant};
 
@@ -16,26 +16,27 @@ use crate::{
     view::{Proposal, View},
 };
 
-/// After a proposal failed or was refused, how long to wait for news before trying again anyway.
+/// How long to wait for an update after a proposal has failed, before planning again anyway.
 const RETRY: Duration = Duration::from_millis(200);
-/// A proposal that died with its tracker keeps its cards idle this long.
+/// How long to wait for the tracker's answer. If the tracker dies, cards stay idle this long.
 pub const ASSIGN_TIMEOUT: Duration = Duration::from_secs(3);
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 const MOST_IN_FLIGHT: usize = 4;
 
+/// The proposals that are in flight, and the timers of the next pass.
 #[derive(Default)]
 pub struct Proposals {
     in_flight: usize,
     /// A pass was put off, since too many were in flight.
     is_due: bool,
-    /// The heirs that the tracker was last given, and the newest job then.
+    /// The prefetched jobs that the tracker was last sent, and the newest job at that time.
     named: (Vec<AttemptId>, Option<JobId>),
     retry_at: Option<Instant>,
     booking_ends: Option<Instant>,
 }
 
 impl Proposals {
-    /// When a pass is due even without news.
+    /// When a pass is due even without an update.
     pub fn wake_at(&self) -> Option<Instant> {
         self.retry_at.into_iter().chain(self.booking_ends).min()
     }
@@ -44,7 +45,7 @@ impl Proposals {
         (self.retry_at, self.booking_ends) = (None, None);
     }
 
-    /// `failed` are the jobs of one proposal that were [`not_taken`]. Says whether a pass is due.
+    /// Undoes the `failed` jobs of one proposal, from [`not_taken`]. Returns whether a pass is due.
     pub fn on_answer(&mut self, view: &mut View, failed: &[JobId], clock: Instant) -> bool {
         self.in_flight -= 1;
         if view.take_back(failed) {
@@ -53,7 +54,7 @@ impl Proposals {
         self.is_due
     }
 
-    /// What it gives must be sent, and its answer passed to [`Self::on_answer`].
+    /// Runs the planner. The caller must send the result, and pass its answer to [`Self::on_answer`].
     pub fn pass(&mut self, view: &mut View, now: Timestamp, clock: Instant) -> Option<Assignments> {
         self.is_due = self.in_flight >= MOST_IN_FLIGHT;
         if self.is_due {
@@ -65,13 +66,13 @@ impl Proposals {
         let Proposal { assignments, preemptions, .. } = proposal;
         let assignments: Vec<_> =
             assignments.into_iter().map(|(assignment, _)| assignment).collect();
-        // No event tells of that. The wall clock may be set meanwhile, so it looks again now and then.
+        // No event announces a booking's end. The sleep is capped, since the wall clock may be set.
         let until_then = view.fleet.next_end_of_a_booking(now).map(|end| end.duration_since(now));
         self.booking_ends = until_then.map(|span| clock + span.unsigned_abs().min(LONGEST_SLEEP));
         let (prefetched, newest, named) = (prefetched(view), view.newest, &self.named);
-        // The tracker drops its list when it hears of a new job, and otherwise uses it up.
+        // The tracker discards its prefetched jobs when a new job arrives, and otherwise uses them up.
         let unnamed = prefetched.iter().filter(|job| newest != named.1 || !named.0.contains(*job));
-        // A job that has become ready may come before those that are named.
+        // A job that has become ready may belong ahead of those that were prefetched.
         let is_void = !view.queues.is_empty()
             && !named.0.is_empty()
             && prefetched.first().is_none_or(|first| !named.0.contains(first));

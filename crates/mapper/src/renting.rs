@@ -1,4 +1,4 @@
-//! Puts the cheapest rental beside a job's wait: the renter's, or else one from the catalogs.
+//! Adds the cheapest rental to an explanation: the renter's quote, or else an offer from the catalogs.
 
 use std::time::Duration;
 

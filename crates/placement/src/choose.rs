@@ -6,7 +6,7 @@ use accelbus_protocol::job::Needs;
 use crate::{Demand, Fleet};
 
 impl Fleet {
-    /// The best of those that are free, GPUs first. `None` if they are not enough.
+    /// Chooses the best free accelerators for a job, GPUs first. `None` if there are too few.
     pub fn choose(
         &self,
         host: &Host,
@@ -64,7 +64,7 @@ impl Fleet {
         })
     }
 
-    /// Those that serve any of the job's requests for accelerators other than by `gpu_count`.
+    /// The accelerators that serve any of the job's `others`.
     pub fn accepted_others<'a>(
         &'a self,
         host: &Host,
@@ -79,7 +79,7 @@ impl Fleet {
     }
 }
 
-/// The first `count` that one program can use together.
+/// The first `count` GPUs of one vendor, since a program cannot mix vendors.
 fn of_one_vendor<'a>(gpus: &[&'a Accelerator], count: usize) -> Option<Vec<&'a Accelerator>> {
     let like = |first: &&Accelerator| {
         let vendor = &first.device.vendor_id;

@@ -19,12 +19,12 @@ use accelbus_protocol::{
     wanted::Wanted,
 };
 
-/// Jobs with equal demands fit the same places.
+/// A job's requirements in the form that placement uses. Jobs with equal demands fit the same places.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Demand {
     pub amounts: Amounts,
     pub gpu_count: usize,
-    /// Of its one card.
+    /// How much of its one card the job needs, if not all of it.
     pub part: Option<Part>,
     pub models: Vec<Model>,
     pub prefer: Vec<Model>,
@@ -36,19 +36,20 @@ pub struct Demand {
     pub hosts: Vec<HostName>,
     pub labels: Labels,
     pub stays_on: Option<HostName>,
-    /// `None` asks what would fit if nothing were owned.
+    /// Whose job it is. With `None`, ownership of cards and hosts is ignored.
     pub owner: Option<Owner>,
     pub needs: Needs,
     /// The array whose cap it counts against, and that cap.
     pub cap: Option<(JobId, u32)>,
-    /// Goes before every other preference.
+    /// The host of the job's last attempt, which outranks every other preference.
     pub returns_to: Option<HostName>,
-    /// It may borrow what is others', since it is stopped when they need it.
+    /// The job may borrow others' cards, since it is stopped when they need them.
     pub preemptible: bool,
     pub time_limit: Option<Duration>,
     pub grace: Duration,
 }
 
+/// A part of one card, as a fraction or as an amount of memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Part {
     Fraction(Share),
@@ -95,7 +96,7 @@ impl Demand {
             .with_terms(job.preemptible, job.time_limit_ms, job.grace_ms)
     }
 
-    /// `resources` has been through [`Resources::for_job`].
+    /// The demand of `resources`, which must have been through [`Resources::for_job`].
     pub fn new(resources: &Resources, stays_on: Option<&HostName>, owner: Owner) -> Self {
         let fraction = resources.gpu_fraction.filter(|&fraction| fraction < 1.0);
         let slice = resources.gpu_slice_gb.map(Mebibytes::from_gb);
@@ -138,13 +139,13 @@ impl Demand {
         Self { needs, cap, returns_to: returns_to.cloned(), ..self }
     }
 
-    /// Adds how long a job stays, and whether it gives way.
+    /// Adds whether the job is preemptible, and how long it may stay.
     pub fn with_terms(self, preemptible: bool, time_limit_ms: Option<u64>, grace_ms: u64) -> Self {
         let time_limit = time_limit_ms.map(Duration::from_millis);
         Self { preemptible, time_limit, grace: Duration::from_millis(grace_ms), ..self }
     }
 
-    /// Only what says how many cards it needs, and which will do.
+    /// A copy with only the number of cards and the requirements on them.
     pub fn cards_alone(&self) -> Self {
         let Self { gpu_count, part, vendor, least_memory, most_memory, capability, .. } = *self;
         let models = self.models.clone();
@@ -160,7 +161,7 @@ impl Demand {
         }
     }
 
-    /// Whether it asks for more than just any card.
+    /// Whether the job has any requirement on its cards beyond their number.
     pub fn is_choosy(&self) -> bool {
         self.with_any_card() != *self || matches!(self.part, Some(Part::Slice(_)))
     }
@@ -170,7 +171,7 @@ impl Demand {
         Self { models, vendor, least_memory, most_memory, capability, ..self.clone() }
     }
 
-    /// The latest that a job that starts then lets go of its place.
+    /// The latest time at which a job that starts at `start` releases its place.
     pub fn gone_by(&self, start: Timestamp) -> Option<Timestamp> {
         start.checked_add(self.time_limit? + self.grace).ok()
     }
@@ -180,7 +181,7 @@ impl Demand {
         self.part.and_then(|part| part.of(card)).unwrap_or(Share::WHOLE)
     }
 
-    /// The least that it takes of cards, wherever it goes.
+    /// A lower bound on the share of cards that the job takes on any host.
     pub fn least_cards(&self) -> Share {
         match self.part {
             Some(Part::Fraction(share)) => share,
@@ -206,7 +207,7 @@ impl Demand {
         self.owner.is_none_or(|owner| card.serves(owner))
     }
 
-    /// Whether it may have a GPU that it may not use, until the owner needs that.
+    /// Whether the job may use someone else's GPU until the owner needs it.
     pub fn may_borrow(&self, card: &Accelerator) -> bool {
         self.preemptible && card.discovered && card.device.is_gpu()
     }
@@ -218,8 +219,8 @@ impl Demand {
         })
     }
 
-    /// The least is the best: a preferred model, a whole card for a job that names one, and the
-    /// smallest that serves. One of unknown size may be a display adapter, and comes last.
+    /// Ranks a card for the job. Lower is better: a preferred model, then a whole card if the job names a
+    /// model, then the smallest. A card of unknown size may be a display adapter, and comes last.
     pub fn cost(&self, card: &Device) -> (usize, bool, u32) {
         let preferred = self.prefer.iter().position(|model| model.matches(card));
         let is_less_than_named =

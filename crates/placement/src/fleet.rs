@@ -19,8 +19,8 @@ use uuid::Uuid;
 
 use crate::Demand;
 
-/// In the order in which they are handed out: by index, and then by id.
-type Shelf = BTreeMap<(Option<u32>, u64), Arc<Accelerator>>;
+/// Accelerators in the order in which they are handed out: by index, and then by id.
+type CardList = BTreeMap<(Option<u32>, u64), Arc<Accelerator>>;
 
 /// What an agent needs in order to pick the Unix account of a user's jobs.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,16 +34,17 @@ pub struct UserAccount {
     pub private_uid: Option<u32>,
 }
 
+/// The hosts, accelerators, bookings, users and policies that the inventory's feed has announced.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fleet {
     hosts: BTreeMap<HostName, Host>,
-    /// Those that take work. Each is also on one or two of the shelves.
+    /// The accelerators that take work. Each is also in `gpus` or `others`, and may be in `remotable`.
     accelerators: HashMap<Uuid, Arc<Accelerator>>,
-    /// Only those to which an agent can confine a job: it has found them, and knows their index.
-    gpus: BTreeMap<HostName, Shelf>,
-    others: BTreeMap<HostName, Shelf>,
-    remotable: Shelf,
-    /// The host and PCI address of each that has gone missing.
+    /// The GPUs to which an agent can confine a job, because it has found them and knows their index.
+    gpus: BTreeMap<HostName, CardList>,
+    others: BTreeMap<HostName, CardList>,
+    remotable: CardList,
+    /// The host and PCI address of each accelerator that has gone missing.
     missing: HashMap<Uuid, (Option<HostName>, String)>,
     profiles: BTreeMap<ProfileName, Profile>,
     accounts: HashMap<(ProjectName, UserName), UserAccount>,
@@ -66,7 +67,7 @@ impl FromIterator<Change> for Fleet {
 impl Fleet {
     pub fn apply(&mut self, change: Change) {
         match change {
-            Change::Put(Item::Accelerator(card)) => self.shelve(*card),
+            Change::Put(Item::Accelerator(card)) => self.add_accelerator(*card),
             Change::Put(Item::Host(host)) => drop(self.hosts.insert(host.name.clone(), host)),
             Change::Put(Item::Profile(profile)) => {
                 self.profiles.insert(profile.name.clone(), *profile);
@@ -83,7 +84,7 @@ impl Fleet {
                 };
                 self.accounts.insert((user.project, user.name), account);
             }
-            Change::Deleted(Key::Accelerator(uuid)) => self.unshelve(uuid),
+            Change::Deleted(Key::Accelerator(uuid)) => self.remove_accelerator(uuid),
             Change::Deleted(Key::Host(name)) => drop(self.hosts.remove(&name)),
             Change::Deleted(Key::Profile(name)) => drop(self.profiles.remove(&name)),
             Change::Deleted(Key::User(project, name)) => {
@@ -117,7 +118,7 @@ impl Fleet {
         self.terms.get(&card).map_or(&[], Vec::as_slice)
     }
 
-    /// The bookings of `card` that are for others, and that a job that starts then might run into.
+    /// Other people's bookings of `card` that a job might run into if it starts at `start`.
     pub fn terms_against<'a>(
         &'a self,
         card: Uuid,
@@ -130,7 +131,7 @@ impl Fleet {
         })
     }
 
-    /// Whether bookings let a job that starts then have `card`.
+    /// Whether bookings allow a job to take `card` at `start`.
     pub fn lets(&self, card: Uuid, demand: &Demand, start: Timestamp) -> bool {
         demand.preemptible || self.terms_against(card, demand, start).next().is_none()
     }
@@ -146,13 +147,13 @@ impl Fleet {
         self.policies.get(project).copied().unwrap_or_default()
     }
 
-    /// Only one that takes work.
+    /// Looks up an accelerator that takes work.
     pub fn accelerator(&self, uuid: Uuid) -> Option<&Arc<Accelerator>> {
         self.accelerators.get(&uuid)
     }
 
-    fn shelve(&mut self, mut card: Accelerator) {
-        self.unshelve(card.uuid);
+    fn add_accelerator(&mut self, mut card: Accelerator) {
+        self.remove_accelerator(card.uuid);
         if !card.takes_work() {
             let address =
                 card.device.pci_address.filter(|_| card.status == AcceleratorStatus::Missing);
@@ -166,33 +167,32 @@ impl Fleet {
             card.device.product_id = spec.name.into();
         }
         let card = Arc::new(card);
-        for shelf in self.shelves_of(&card) {
-            shelf.insert((card.device.index, card.id), card.clone());
+        for list in self.lists_of(&card) {
+            list.insert((card.device.index, card.id), card.clone());
         }
         self.accelerators.insert(card.uuid, card);
     }
 
-    fn unshelve(&mut self, uuid: Uuid) {
+    fn remove_accelerator(&mut self, uuid: Uuid) {
         self.missing.remove(&uuid);
         if let Some(card) = self.accelerators.remove(&uuid) {
-            self.shelves_of(&card)
-                .for_each(|shelf| drop(shelf.remove(&(card.device.index, card.id))));
+            self.lists_of(&card).for_each(|list| drop(list.remove(&(card.device.index, card.id))));
         }
     }
 
-    fn shelves_of(&mut self, card: &Accelerator) -> impl Iterator<Item = &mut Shelf> + use<'_> {
+    fn lists_of(&mut self, card: &Accelerator) -> impl Iterator<Item = &mut CardList> + use<'_> {
         let is_gpu = card.discovered && card.device.is_gpu() && card.device.index.is_some();
         let by_host = if is_gpu { &mut self.gpus } else { &mut self.others };
         let at_home = card.host.clone().map(|host| by_host.entry(host).or_default());
         at_home.into_iter().chain((card.device.remotable == 1).then_some(&mut self.remotable))
     }
 
-    /// Only one that has joined.
+    /// Looks up a host that has joined.
     pub fn host(&self, name: &HostName) -> Option<&Host> {
         self.hosts.get(name).filter(|host| host.joined)
     }
 
-    /// Whether or not it has joined.
+    /// Whether there is a record of the host, even if it has not joined.
     pub fn knows(&self, name: &HostName) -> bool {
         self.hosts.contains_key(name)
     }
@@ -201,21 +201,21 @@ impl Fleet {
         self.hosts.get(name).is_some_and(|host| host.rented.is_some())
     }
 
-    /// The team's own. Work goes to a rented one only at the renter's word.
+    /// The team's own hosts. Only the renter places jobs on rented ones.
     pub fn hosts(&self) -> impl Iterator<Item = &Host> {
         self.hosts.values().filter(|host| host.joined && host.rented.is_none())
     }
 
     pub fn gpus(&self, host: &HostName) -> impl Iterator<Item = &Accelerator> + use<'_> {
-        self.gpus.get(host).into_iter().flat_map(Shelf::values).map(Arc::as_ref)
+        self.gpus.get(host).into_iter().flat_map(CardList::values).map(Arc::as_ref)
     }
 
-    /// The accelerators of `host` that are no discovered GPUs.
+    /// The accelerators of `host` other than its discovered GPUs.
     pub fn others(&self, host: &HostName) -> impl Iterator<Item = &Accelerator> + use<'_> {
-        self.others.get(host).into_iter().flat_map(Shelf::values).map(Arc::as_ref)
+        self.others.get(host).into_iter().flat_map(CardList::values).map(Arc::as_ref)
     }
 
-    /// All that a job on `host` could use: its own, and then those that serve from afar.
+    /// All accelerators that a job on `host` could use: the host's own, and then the remotable ones.
     pub(crate) fn within_reach<'a>(
         &'a self,
         host: &HostName,
@@ -224,7 +224,8 @@ impl Fleet {
         self.others(host).chain(self.gpus(host)).chain(remote.map(Arc::as_ref))
     }
 
-    /// `card`, and what its slot held before it was repartitioned. None of them may be held.
+    /// The UUIDs of `card` and of what was in its slot before a repartition. To give it out, all must
+    /// be free.
     pub fn silicon_of(&self, card: &Accelerator) -> impl Iterator<Item = Uuid> {
         let before = self.missing.iter().filter(|(_, (host, address))| {
             *host == card.host && Some(address) == card.device.pci_address.as_ref()
@@ -232,12 +233,12 @@ impl Fleet {
         before.map(|(uuid, _)| *uuid).chain([card.uuid])
     }
 
-    /// The host that must be up for `card` to serve. One on a machine without an agent has none.
+    /// The host that must be up for `card` to work. A card on a machine without an agent has none.
     pub fn home_of<'a>(&self, card: &'a Accelerator) -> Option<&'a HostName> {
         card.host.as_ref().filter(|host| self.host(host).is_some())
     }
 
-    /// Those that an admin has added.
+    /// The profiles that an admin has added.
     pub fn profiles(&self) -> impl Iterator<Item = &Profile> {
         self.profiles.values()
     }
@@ -278,7 +279,7 @@ impl Fleet {
     /// Refuses a model that is neither in the table nor in any host.
     pub fn check_models(&self, demand: &Demand) -> Result<(), Error> {
         let cards = || {
-            let cards = self.gpus.values().flat_map(Shelf::values);
+            let cards = self.gpus.values().flat_map(CardList::values);
             cards
                 .filter(|card| demand.may_use(card) || demand.may_borrow(card))
                 .map(|card| &card.device)

@@ -1,7 +1,7 @@
-//! Whether a job fits a host.
+//! The rules of which job fits which host.
 //!
-//! The mapper places jobs by these rules. The tracker checks each assignment, and warns of a job that
-//! fits nowhere, by the same ones, so the two cannot disagree about what a request means.
+//! The mapper places jobs by these rules. The tracker uses them too, to check each assignment and to
+//! warn of a job that fits nowhere, so the two cannot disagree about what a request means.
 
 mod choose;
 mod demand;

@@ -44,7 +44,7 @@ impl Prices {
         O::answer(self, request).await
     }
 
-    /// A deployment need not have a renter.
+    /// Asks the renter for live offers. A deployment need not have a renter, and then there are none.
     async fn stock(&self, request: &OffersRequest) -> Stock {
         let Some(bus) = self.0.bus.get() else { return Stock::default() };
         bus.call_within::<LiveOffers>(&(), request, RENTER_TIMEOUT).await.unwrap_or_default()

@@ -22,7 +22,7 @@ const SKYPILOT: &str =
 const SKYPILOT_MIRROR: &str = "https://skypilot-catalog.s3.us-east-1.amazonaws.com/catalogs/v8";
 const LONGEST_URL: usize = 200;
 
-/// URLs that stand before `/<provider>/vms.csv`.
+/// Where catalogs are downloaded from: the URLs that stand before `/<provider>/vms.csv`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CatalogSite {
     url: String,
@@ -70,7 +70,7 @@ fn checked(field: &str, text: &str) -> Result<String, Error> {
     }
 }
 
-/// What tells a server which file is held.
+/// Identifies the downloaded version of a file, for conditional requests.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Version {
     /// The file's URL, without a password.
@@ -81,11 +81,13 @@ pub struct Version {
     ends_a_line: bool,
 }
 
+/// The result of a successful download.
 pub enum Fetched {
     New { csv: Vec<u8>, catalog: Arc<Catalog>, version: Version },
     Unchanged,
 }
 
+/// A failed download.
 pub struct Failure {
     pub message: String,
     /// The site has no such file.
@@ -112,6 +114,7 @@ impl From<reqwest::Error> for Failure {
     }
 }
 
+/// An HTTP client whose downloads share one deadline.
 pub struct Downloader {
     client: Client,
     limit: Duration,

@@ -20,6 +20,7 @@ use super::{
 
 const FILE_NAME: &str = "vms.csv";
 
+/// The file of one provider's catalog.
 pub struct CatalogFile {
     pub provider: ProviderName,
     pub path: PathBuf,

@@ -47,11 +47,12 @@ pub use tiers::read_tiers;
 use tokio::sync::Notify;
 use upload::{Arrival, Uploads};
 
-/// Of catalogs, and of providers with tiers, so that a list of either fits in one message.
+/// The most catalogs, and the most providers with tiers. A list of either must fit in one message.
 const MOST_HELD: usize = 100;
-/// Every offer repeats its source.
+/// The longest source of a catalog. It is short because every offer repeats it.
 const SOURCE_BYTES: usize = 512;
 
+/// The catalogs and tiers, and the operations on them. Clones share their state.
 #[derive(Clone)]
 pub struct Prices(Arc<Shared>);
 
@@ -62,14 +63,14 @@ struct Shared {
     /// Held from a write until memory agrees with it.
     writing: tokio::sync::Mutex<()>,
     schedule_changed: Notify,
-    /// On which to ask the renter. A command has none.
+    /// The connection on which to ask the renter for live offers. A command has none.
     bus: OnceLock<Bus>,
 }
 
 #[derive(Default)]
 struct State {
     market: Market,
-    /// Those that an admin set, or why their file cannot be read.
+    /// The tiers that an admin has set, or why their file cannot be read.
     tiers: BTreeMap<ProviderName, Result<Tiers, Error>>,
     uploads: Uploads,
 }
@@ -141,7 +142,7 @@ impl Prices {
         answer
     }
 
-    /// The caller holds `writing`.
+    /// Writes a catalog, and then loads it. The caller must hold `writing`.
     async fn store(
         &self,
         id: CatalogId,
@@ -217,7 +218,7 @@ async fn parse(csv: Vec<u8>) -> Result<(Vec<u8>, Arc<Catalog>), Error> {
     blocking(move || Catalog::read(&csv, Scope::All).map(|catalog| (csv, catalog.into()))).await
 }
 
-/// Reading its catalogs is nearly all of a command's time.
+/// Runs `work` on a thread for each item, since reading catalogs is nearly all of a command's time.
 fn in_parallel<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
     thread::scope(|scope| {
         let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();

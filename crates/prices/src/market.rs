@@ -26,9 +26,11 @@ use super::{
 /// Synced prices that are older than this are warned of.
 const STALE: Duration = Duration::from_secs(7 * 24 * 3600);
 
+/// All catalogs that are loaded.
 #[derive(Default)]
 pub struct Market(BTreeMap<CatalogId, LoadedCatalog>);
 
+/// A catalog in memory, with its metadata.
 #[derive(Clone)]
 pub struct LoadedCatalog {
     pub label: Label,
@@ -36,7 +38,7 @@ pub struct LoadedCatalog {
     pub list: Option<PriceList>,
 }
 
-/// Stored with the catalog's text.
+/// A catalog's metadata, which is stored with its text.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Label {
     pub source: Option<String>,
@@ -46,6 +48,7 @@ pub struct Label {
     pub schedule: Option<Schedule>,
 }
 
+/// Where and when a synced catalog is downloaded.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Schedule {
     pub site: CatalogSite,
@@ -160,7 +163,7 @@ impl Market {
         Ok(found)
     }
 
-    /// Of whatever may hide a cheaper offer, or show a price that no longer holds.
+    /// Warns of whatever may hide a cheaper offer, or show a price that no longer holds.
     fn warn(&self, only: &[String], now: Timestamp, warnings: &mut Vec<String>) {
         let (mut failed, mut stale, mut oldest) = (Vec::new(), Vec::new(), Duration::ZERO);
         for (CatalogId { provider, origin }, LoadedCatalog { label, list }) in self.iter() {

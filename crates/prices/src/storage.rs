@@ -40,6 +40,7 @@ struct Head<T> {
     content: T,
 }
 
+/// The folder of catalogs and tiers.
 #[derive(Clone)]
 pub struct Storage(PathBuf);
 

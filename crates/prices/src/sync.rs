@@ -42,7 +42,7 @@ const TIMERS_LIMIT: Duration = Duration::from_secs(300);
 /// A sleep does not count the time for which a machine was suspended.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
-/// The usual ones, and those that were synced before.
+/// The usual providers, and those that were synced before.
 pub fn providers_to_sync(held: &[CatalogInfo]) -> BTreeSet<ProviderName> {
     let synced = held.iter().filter(|info| info.origin == Origin::Synced);
     let usual = USUAL_PROVIDERS.into_iter().flat_map(str::parse);
@@ -53,7 +53,7 @@ struct Order {
     id: CatalogId,
     site: CatalogSite,
     refresh: Duration,
-    /// For the timer's own, when the catalog was last tried.
+    /// When the catalog was last tried, if the timer has made this order.
     follows: Option<Timestamp>,
 }
 

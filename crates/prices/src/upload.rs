@@ -17,9 +17,10 @@ use super::catalog;
 const MOST_OPEN: usize = 4;
 const MOST_ANSWERED: usize = 256;
 
-/// A digest of each.
+/// The digest of each piece.
 type Pieces = HashSet<u64>;
 
+/// The imports that are in progress.
 #[derive(Default)]
 pub struct Uploads {
     open: VecDeque<(String, Vec<u8>, Pieces)>,
@@ -28,6 +29,7 @@ pub struct Uploads {
     whole: Option<(String, Pieces)>,
 }
 
+/// What has come of receiving one piece.
 pub enum Arrival {
     Piece,
     Whole(Vec<u8>),

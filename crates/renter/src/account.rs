@@ -19,16 +19,18 @@ const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
 const LONGEST: Duration = Duration::from_hours(24);
 
+/// A provider that is configured, as it is stored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Account {
     pub name: ProviderName,
     pub settings: Settings,
-    /// Why nothing more is rented from it, until it is added again.
+    /// Why nothing more is rented from the provider, until it is added again.
     pub stopped: Option<String>,
     /// How many of its last machines in a row were paid for, and could take no work.
     pub duds: u32,
 }
 
+/// A provider's settings, with the defaults of its kind filled in.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
     pub kind: Kind,
@@ -47,7 +49,7 @@ pub struct Settings {
     pub billing_step: Duration,
 }
 
-/// Empty for a command that needs none.
+/// A provider's API key. It is empty for a command that needs none.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Key(String);
 
@@ -56,7 +58,7 @@ impl Key {
         &self.0
     }
 
-    /// For all that a provider says, since it may repeat the key.
+    /// Hides the key in `text`. All that a provider says goes through this, as it may repeat the key.
     pub fn redact(&self, text: &str) -> String {
         if self.0.is_empty() {
             return text.into();
@@ -75,14 +77,14 @@ impl fmt::Debug for Key {
     }
 }
 
-/// How a kind of provider behaves.
+/// The typical delays of a kind of provider, and how often it is polled.
 pub struct Timings {
     /// A guess at how long a machine takes to join.
     pub startup: Duration,
-    /// How long its list may lack a machine that exists.
+    /// How long the provider's list may lack a machine that exists.
     pub list_lag: Duration,
     pub between_creates: Duration,
-    /// While it has rentals.
+    /// How often its machines are listed while it has rentals.
     pub list_every: Duration,
     pub offers_every: Duration,
 }
@@ -194,7 +196,7 @@ fn check_together(settings: &Settings) -> Result<(), Error> {
     Err(Error::field(field, complaint))
 }
 
-/// No error repeats it.
+/// Checks the form of a key. No error repeats the key.
 fn checked_key(key: &str, kind: Kind) -> Result<Key, Error> {
     let key = key.trim();
     limits::check_size("key", &key, 4 * TEXT_BYTES)?;
@@ -218,7 +220,7 @@ fn line(field: &str, text: Option<String>) -> Result<Option<String>, Error> {
     }
 }
 
-/// A key or an executable travels there, so it is HTTPS unless it stays on one machine.
+/// Checks a URL. It must be HTTPS unless it is on loopback, since it carries a key or an executable.
 fn web_address(field: &str, text: &str) -> Result<String, Error> {
     limits::check_size(field, &text, TEXT_BYTES)?;
     let is_safe = |url: &Url| {

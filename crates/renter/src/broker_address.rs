@@ -30,11 +30,12 @@ pub enum ProviderProblem {
     NoTls(Url),
 }
 
+/// What a rented machine needs in order to connect to the broker.
 #[derive(Clone, Debug, Default)]
 pub struct BrokerAddress {
     /// The address that the deployment gives to other machines.
     pub advertised: Option<String>,
-    /// In PEM.
+    /// The deployment's CA certificate, in PEM.
     pub ca: Option<String>,
 }
 
@@ -77,7 +78,7 @@ impl BrokerAddress {
     }
 }
 
-/// One, or those of a cluster joined by commas.
+/// Parses one URL, or those of a cluster joined by commas.
 pub fn urls(address: &str) -> Result<Vec<Url>, Error> {
     let is_plain = |url: &Url| {
         ["nats", "tls"].contains(&url.scheme())

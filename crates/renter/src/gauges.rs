@@ -1,4 +1,4 @@
-//! The books, as gauges. No I/O.
+//! The ledger, as gauges. No I/O.
 
 use accelbus_protocol::Timestamp;
 use accelbus_service::metrics::Gauges;

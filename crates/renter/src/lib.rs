@@ -40,7 +40,7 @@ use tokio::sync::{mpsc, watch};
 
 use crate::{broker_address::BrokerAddress, ledger::RentalLedger, outside::Live, work::Renter};
 
-/// What decides without I/O, for the simulation to drive. It may change in any release.
+/// The parts that the simulation drives. They may change in any release.
 #[doc(hidden)]
 pub mod deciding {
     pub use crate::{
@@ -73,7 +73,7 @@ pub async fn start(
     let heartbeat = feed::heartbeat::<RenterFeed>(bus.clone(), outbox.head());
     server.service.spawn_last(commits.run());
 
-    // From the keys, so that it outlives the loss of the database.
+    // The name prefix is derived from the keys, so that it outlives the loss of the database.
     let issuer = bus.access().credentials.as_ref().and_then(|credentials| credentials.issuer());
     let deployment = Digest::of(issuer.unwrap_or_else(|| generation.to_string()));
     let prefix = format!("accelbus-{}-", &deployment.as_str()[..8]);
@@ -93,7 +93,7 @@ pub async fn start(
     Ok(service)
 }
 
-/// From the first provider on. Until then no job can rent, and reading every event would only cost time.
+/// Follows the job feed once there is a provider. Until then no job can rent, so that would be waste.
 async fn follow_jobs(
     bus: Bus,
     mut ledger: watch::Receiver<Arc<RentalLedger>>,

@@ -17,26 +17,26 @@ use serde_json::Value;
 
 use crate::account::Account;
 
-/// Older prices are not rented at.
+/// Nothing is rented at a price that is older than this.
 const FRESH: Duration = Duration::from_secs(600);
-/// Where the request sizes the disk.
+/// The least disk size, for machines whose disk is sized by the request.
 pub const LEAST_DISK_GB: f64 = 100.0;
 
 /// One machine that a provider has in stock.
 #[derive(Clone, Debug)]
 pub struct Listing {
     pub offer: Offer,
-    /// What the provider knows it by.
+    /// The provider's own identifier of the offer.
     pub handle: Value,
     /// The most that it has or can be given, if that is known.
     pub disk_gb: Option<f64>,
     pub growth: Option<Growth>,
     pub runs_containers: bool,
-    /// As an agent would report each of its cards.
+    /// Each of the machine's cards, as an agent would report it.
     card: Option<Device>,
 }
 
-/// For a machine that the request sizes. The rates are by the hour.
+/// How far a machine can be enlarged for a request, and the hourly rates for that.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Growth {
     pub most_cpu: f64,
@@ -68,7 +68,7 @@ pub struct RawOffer<'a> {
 }
 
 impl Listing {
-    /// The error says what is wrong with it.
+    /// Checks and normalises a provider's offer. The error says what is wrong with it.
     pub fn new(
         account: &Account,
         raw: RawOffer,
@@ -125,7 +125,7 @@ impl Listing {
         })
     }
 
-    /// Grown towards the request, as far as it can be.
+    /// The offer, enlarged towards `resources` as far as it can be.
     pub fn sized(&self, resources: &Resources) -> Offer {
         let mut offer = self.offer.clone();
         if let Some(growth) = self.growth {
@@ -148,7 +148,7 @@ impl Listing {
         Shape { handle: self.handle.clone(), disk_gb, runs_containers: self.runs_containers }
     }
 
-    /// The offer, if it meets the wish.
+    /// The offer, if it passes `filter`.
     pub fn meeting(&self, filter: &OfferFilter) -> Option<Offer> {
         let could = filter.takes_card(self.card.as_ref())
             && filter.takes_rest(self.disk_gb, self.runs_containers);
@@ -167,7 +167,7 @@ fn card_of(offer: &Offer) -> Option<Device> {
     Some(Device { vendor_id: vendor.map(Vendor::id).unwrap_or_default().into(), ..card })
 }
 
-/// A request, read by the rules that the tracker will apply to the machine.
+/// Tests offers against a request, by the rules that the tracker will apply to the machine.
 pub struct OfferFilter<'a> {
     pub resources: &'a Resources,
     pub has_image: bool,
@@ -222,14 +222,16 @@ impl<'a> OfferFilter<'a> {
     }
 }
 
+/// One provider's offers, as they were last fetched.
 #[derive(Clone, Debug, Default)]
 pub struct ProviderStock {
     pub listings: Arc<[Listing]>,
     pub as_of: Option<Timestamp>,
-    /// Why the last look failed.
+    /// Why the last fetch failed.
     pub error: Option<String>,
 }
 
+/// The stock of each provider.
 #[derive(Default)]
 pub struct Market(pub BTreeMap<ProviderName, ProviderStock>);
 

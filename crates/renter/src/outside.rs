@@ -26,7 +26,7 @@ use crate::{
 
 pub type Opened = (Arc<Account>, Arc<dyn Provider>);
 
-/// [`Live`] is the real one. The simulation has its own.
+/// The renter's access to the world. [`Live`] is the real one, and the simulation has its own.
 pub trait Outside {
     /// It follows a step of the wall clock only once an [`Input::ClockStep`] has been committed.
     fn now(&self) -> Timestamp;
@@ -36,7 +36,7 @@ pub trait Outside {
 
     fn random(&self) -> Uuid;
 
-    /// As last committed.
+    /// The ledger as it was last committed.
     fn ledger(&self) -> Arc<RentalLedger>;
 
     /// Resolves once the input's changes are on disk.
@@ -52,11 +52,12 @@ pub trait Outside {
     fn open(&self, account: &Arc<Account>) -> Result<Arc<dyn Provider>, Error>;
 }
 
+/// The real clock, database, bus and providers.
 pub struct Live {
     pub bus: Bus,
     writer: Writer<Stored>,
     pub ledger: watch::Receiver<Arc<RentalLedger>>,
-    /// Each keeps its own pace, so it lasts for as long as its account is unchanged.
+    /// Each client paces its own requests, so it is kept for as long as its account is unchanged.
     providers: Mutex<HashMap<ProviderName, Opened>>,
     pub folder: PathBuf,
     clock: Clock,

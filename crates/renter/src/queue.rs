@@ -13,19 +13,20 @@ use accelbus_protocol::{
 };
 use accelbus_service::feed::Update;
 
+/// The renter's copy of the jobs that asked to rent.
 #[derive(Default)]
 pub struct Queue {
     /// An array's waiting jobs share one outline, whose id is the first's.
     jobs: HashMap<JobId, Arc<JobOutline>>,
-    /// Those that wait for nothing but room, in the order in which they are served.
+    /// The jobs that wait only for capacity, in the order in which they are served.
     ready: BTreeSet<(Reverse<u8>, JobId)>,
     placed: BTreeSet<JobId>,
-    /// Its snapshot has arrived.
+    /// Whether the feed's snapshot has arrived.
     pub is_whole: bool,
 }
 
 impl Queue {
-    /// Says whether that changed anything.
+    /// Applies an update of the feed. Returns whether that changed anything.
     pub fn update(&mut self, Update { records, whole, .. }: Update<Work>) -> bool {
         if whole {
             *self = Self { is_whole: true, ..Self::default() };
@@ -61,7 +62,7 @@ impl Queue {
         self.ready.iter().map(|(_, id)| (*id, &self.jobs[id]))
     }
 
-    /// Those that have a host, rented or not.
+    /// The jobs that have a host, rented or not.
     pub fn placed(&self) -> impl Iterator<Item = &JobOutline> {
         self.placed.iter().map(|id| &*self.jobs[id])
     }

@@ -17,7 +17,7 @@ pub fn midnight(day: Date) -> Option<Timestamp> {
     TimeZone::UTC.to_timestamp(day.into()).ok()
 }
 
-/// Each rental has its `cost` as of `now`.
+/// Sums the rentals' costs. Each rental must have its `cost` as of `now`.
 pub fn spending(
     rentals: &[Rental],
     request: &UsageRequest,

@@ -71,7 +71,7 @@ fn read_both() -> (Timestamp, i64) {
     }
 }
 
-/// It goes on while the machine sleeps, so waking up is not taken for a step.
+/// The time since boot. It includes sleep, so waking up is not taken for a step of the clock.
 pub fn since_boot() -> Duration {
     #[cfg(target_os = "linux")]
     let clock = ClockId::Boottime;

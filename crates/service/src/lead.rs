@@ -28,11 +28,11 @@ pub(crate) type DiskCheck = Arc<dyn Fn() -> DiskStatus + Send + Sync>;
 pub struct Term {
     since: Timestamp,
     id: Uuid,
-    /// Of its database, if it has one.
+    /// The generation of the leader's database, if it has one.
     pub generation: Option<Uuid>,
 }
 
-/// What a leader says of itself.
+/// A leader's answer to a probe.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Leader {
     #[serde(flatten)]
@@ -42,10 +42,11 @@ pub struct Leader {
     pub is_disk_full: bool,
 }
 
+/// The result of asking for a service's leader.
 #[derive(Clone, Copy)]
 pub enum Probe {
     Leader(Leader),
-    /// It is paused, overloaded, or without its database.
+    /// The leader is paused, overloaded, or without its database.
     Silent,
     Absent,
     /// This process is not connected.
@@ -85,9 +86,9 @@ pub async fn vacancy(bus: &Bus, service: &str, timeout: Duration) {
     }
 }
 
-/// The returned future answers probes, and resolves once another copy has taken over. `is_leading`
-/// asks the service's database, and gives `None` if that fails. Then, and with no `generation`,
-/// which means no database, the later term wins.
+/// Starts leading. The returned future answers probes, and resolves once another copy has taken over.
+/// `is_leading` asks the service's database, and gives `None` if that fails. In that case, and for a
+/// service without a database (no `generation`), the copy with the later term wins.
 pub(crate) async fn lead<C, F>(
     bus: &Bus,
     service: &str,

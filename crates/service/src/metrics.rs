@@ -52,7 +52,7 @@ fn registered<M: Metric + Clone>(name: &str, help: &str, metric: M) -> M {
     metric
 }
 
-/// The encoder escapes nothing, and a model's name is anyone's text.
+/// Copies labels and sanitises their values, since the encoder escapes nothing and users name models.
 fn owned(labels: &[(&'static str, &dyn fmt::Display)]) -> Labels {
     labels
         .iter()
@@ -60,7 +60,7 @@ fn owned(labels: &[(&'static str, &dyn fmt::Display)]) -> Labels {
         .collect()
 }
 
-/// Everything, in the OpenMetrics text format.
+/// All metrics, in the OpenMetrics text format.
 pub fn scrape() -> String {
     let mut text = String::new();
     // Writing to a string cannot fail.
@@ -68,7 +68,7 @@ pub fn scrape() -> String {
     text
 }
 
-/// `accelbus_<name>_total`. Make each once, in a static.
+/// The counters named `accelbus_<name>_total`. Create each family once, in a static.
 pub struct Counters(Family<Labels, Counter>);
 
 impl Counters {
@@ -105,7 +105,7 @@ impl Requests {
 #[derive(Default)]
 pub struct Gauges(BTreeMap<(&'static str, &'static str), BTreeMap<Labels, f64>>);
 
-/// `accelbus_<name>`
+/// The gauges named `accelbus_<name>`, by their labels.
 pub struct Gauge<'a>(&'a mut BTreeMap<Labels, f64>);
 
 impl Gauges {
@@ -115,7 +115,7 @@ impl Gauges {
 }
 
 impl Gauge<'_> {
-    /// To what these labels have so far.
+    /// Adds `amount` to the gauge with these labels.
     pub fn add(&mut self, labels: &[(&'static str, &dyn fmt::Display)], amount: f64) {
         *self.0.entry(owned(labels)).or_default() += amount;
     }

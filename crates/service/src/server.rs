@@ -34,7 +34,8 @@ pub struct Server {
 
 impl Server {
     pub async fn register(bus: &Bus, name: &'static str) -> Result<Self, Error> {
-        // In a group of its own, since a paused leader would otherwise take half of its successor's requests.
+        // Each copy has its own queue group, or a paused leader would take half of its successor's
+        // requests.
         let builder = bus.client().service_builder().queue_group(Uuid::new_v4());
         let registration =
             builder.start(format!("accelbus-{name}"), env!("CARGO_PKG_VERSION")).await;
@@ -107,7 +108,7 @@ impl Server {
 
     /// Returns once the server knows of every endpoint.
     pub async fn start(mut self) -> Service {
-        // Nobody listens there. The server's saying so shows that it has read all that came before.
+        // Nobody listens on this subject. Once the server says so, it has read all earlier subscriptions.
         let probe =
             self.responder.bus.client().request(format!("{SERVICE_INBOX}.nobody"), Bytes::new());
         let _ = tokio::time::timeout(Duration::from_secs(1), probe).await;

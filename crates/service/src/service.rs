@@ -9,6 +9,7 @@ pub struct Service {
     last: Option<JoinHandle<()>>,
 }
 
+/// Why a service has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
     Failed,
@@ -50,7 +51,7 @@ impl Service {
         ended.and_then(Result::ok).unwrap_or(End::Failed)
     }
 
-    /// Likewise, for a part that has no standby.
+    /// Like [`Self::ended`], for a part that has no standby.
     pub async fn broken(&mut self) {
         self.ended().await;
     }

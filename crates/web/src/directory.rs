@@ -1,4 +1,4 @@
-//! What this service follows of the inventory: who is welcome, and whether anything has changed.
+//! Follows the inventory's feed, to know which users are active and whether anything has changed.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -17,11 +17,11 @@ use tokio::{
 };
 use uuid::Uuid;
 
-/// For news that is on its way.
+/// How long to wait for an update that is on its way.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// One stretch of a user's being welcome. A revocation ends it for good, and so does a restore, which
-/// may have forgotten a revocation.
+/// Identifies one period in which a user is active. A revocation ends it for good, and so does a
+/// restore, which may have forgotten a revocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Welcome {
     generation: Uuid,
@@ -36,6 +36,7 @@ struct Known {
     users: HashMap<Uuid, Welcome>,
 }
 
+/// The active users, as the inventory's feed has them.
 #[derive(Clone)]
 pub struct Directory(watch::Receiver<Known>);
 
@@ -69,7 +70,7 @@ impl Directory {
         Ok(known.users.get(&caller.owner().user_id).copied())
     }
 
-    /// The same, for a user who may have been added a moment ago.
+    /// Like [`Self::welcome`], but waits briefly for a user who may have been added a moment ago.
     pub async fn await_welcome(&self, caller: &Caller) -> Result<Option<Welcome>, Error> {
         self.once(|known| known.users.contains_key(&caller.owner().user_id)).await;
         self.welcome(caller).await

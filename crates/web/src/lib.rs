@@ -32,6 +32,7 @@ use crate::{directory::Directory, logins::Logins, webhooks::Webhooks};
 
 const SERVICE: &str = "web";
 
+/// Where the dashboard listens, and where browsers find it.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     /// It listens at the first of these that is free.
@@ -40,6 +41,7 @@ pub struct Settings {
     pub site: Option<BaseUrl>,
 }
 
+/// The running service, with the dashboard's address.
 pub struct Started {
     pub service: Service,
     pub site: BaseUrl,
@@ -92,7 +94,7 @@ async fn listen(choices: &[SocketAddr]) -> Result<(TcpListener, SocketAddr), Err
     )))
 }
 
-/// A panic leaves none of our state half changed.
+/// Ignores poisoning, since no panic can leave this service's state half changed.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,6 +1,7 @@
-//! Whose a browser is. A link's token is traded, once, for a login's, which the browser keeps as a cookie.
+//! Tells which user a browser belongs to. A link's token is exchanged once for a login's token, which
+//! the browser keeps as a cookie.
 //!
-//! Links live in memory. Logins are stored, by the digest of their token, so that they outlast a
+//! Links live in memory. Logins are stored by the digest of their token, so that they outlast a
 //! restart and a copy of the database signs nobody in.
 
 use std::{collections::HashMap, sync::Mutex, time::Duration};
@@ -21,16 +22,17 @@ use crate::{
 
 const LINK_LASTS: Duration = Duration::from_secs(10 * 60);
 pub const LOGIN_LASTS: Duration = Duration::from_secs(14 * 24 * 3600);
-/// Of links, and of logins. One more ends the user's oldest.
+/// The most links, and the most logins, of one user. One more ends the user's oldest.
 const MOST_PER_USER: usize = 100;
 
+/// A sign-in link or a login.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Login {
     project: ProjectName,
     user: UserName,
     welcome: Welcome,
     expires_at: Timestamp,
-    /// Of a link.
+    /// The `request_id` that asked for a link.
     #[serde(skip)]
     request_id: Option<String>,
 }
@@ -67,6 +69,7 @@ impl Table {
     }
 }
 
+/// All sign-in links and logins.
 pub struct Logins {
     links: Mutex<Table>,
     /// Links last for minutes and are not stored, so their times ignore every step of the wall clock.
@@ -91,7 +94,7 @@ impl Logins {
         }
     }
 
-    /// A link's token, and its end.
+    /// Makes a sign-in link, and returns its token and its expiry.
     pub async fn invite(
         &self,
         caller: &Caller,

@@ -10,7 +10,7 @@ use axum::http::uri::Authority;
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
-/// A scheme, a host and perhaps a port.
+/// The dashboard's address: a scheme, a host and perhaps a port.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BaseUrl(String);
 

@@ -15,7 +15,7 @@ pub fn sign(
     sign_until(issuer, subject, name, nats, None)
 }
 
-/// The same, for one that may expire.
+/// Like [`sign`], for a JWT that may expire.
 pub fn sign_until(
     issuer: &KeyPair,
     subject: &KeyPair,

@@ -46,7 +46,7 @@ impl Credentials {
         self.with_line(SERVER_LINE, url)
     }
 
-    /// For a credential whose own address serves only on the server's machine.
+    /// Adds the address for other machines, to a credential whose own address works only locally.
     pub fn with_public_server(self, url: &str) -> Self {
         self.with_line(PUBLIC_LINE, url)
     }
@@ -56,7 +56,7 @@ impl Credentials {
         Self(format!("{}\n\n{label}{value}\n", rest.join("\n").trim_end()))
     }
 
-    /// In place of any that it had. With a CA, a client takes only TLS, and only from that CA.
+    /// Replaces the CA. With a CA, a client accepts only TLS, and only certificates from that CA.
     pub fn with_ca(self, ca: Option<&str>) -> Self {
         let rest = self.ca().map_or_else(|| self.0.clone(), |old| self.0.replace(old, ""));
         Self(
@@ -64,7 +64,7 @@ impl Credentials {
         )
     }
 
-    /// One that was cut short still counts, so that it is refused and not passed over.
+    /// The CA certificate. One that was cut short is still returned, so that it is refused and not ignored.
     pub fn ca(&self) -> Option<&str> {
         let from = &self.0[self.0.find(CA_BEGIN)?..];
         Some(from.rfind(CA_END).map_or(from, |end| &from[..end + CA_END.len()]))
@@ -114,7 +114,7 @@ impl Credentials {
         self.block(0)
     }
 
-    /// The NATS client reads them with a regular expression, which takes a fifth of a command's time to build.
+    /// Reads the JWT and the key. The NATS client's own parser would take a fifth of a command's time.
     pub(crate) fn jwt_and_key(&self) -> io::Result<(String, KeyPair)> {
         let both = self.jwt().zip(self.block(1));
         let (jwt, seed) = both.ok_or_else(|| io::Error::other("it lacks the JWT or the seed"))?;

@@ -15,6 +15,7 @@ use super::services::Rights;
 /// Where the server takes an account's new JWT.
 pub(crate) const ACCOUNT_UPDATE: &str = "$SYS.REQ.CLAIMS.UPDATE";
 
+/// The kind of client that a credential is for, which decides its rights.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
     User(Caller),

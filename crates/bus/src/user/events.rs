@@ -36,7 +36,7 @@ impl Client {
     }
 }
 
-/// From [`Client::events`].
+/// A reader of a feed, from [`Client::events`].
 pub struct Events<'a, S> {
     client: &'a Client,
     request: EventsRequest,

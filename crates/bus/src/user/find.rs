@@ -14,7 +14,7 @@ use crate::{
     credentials::{Credentials, Role},
 };
 
-/// Of a server that nothing names.
+/// The port that is used when no server is named.
 pub const DEFAULT_PORT: u16 = 4222;
 /// Names the [`home`] folder.
 pub const HOME_VARIABLE: &str = "ACCELBUS_HOME";

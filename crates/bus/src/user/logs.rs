@@ -23,7 +23,7 @@ const ACKNOWLEDGE_INTERVAL: Duration = Duration::from_secs(1);
 const ACKNOWLEDGE_BYTES: u64 = 256 * 1024;
 
 impl Client {
-    /// The stream from its start: as far as it is written, or with `follow` until the job is complete.
+    /// Reads a stream from its start: as far as it is written, or with `follow` until the job is complete.
     pub fn logs(&self, id: JobId, stream: Stream, follow: bool) -> Log<'_> {
         let timeout_ms = Some(if follow { WAIT_SLICE.as_millis() as u64 } else { 0 });
         let request = LogsRequest { id, stream, offset: 0, timeout_ms };
@@ -56,13 +56,13 @@ impl Client {
             };
             let _ = time::timeout(ACKNOWLEDGE_INTERVAL, moved_on).await;
             told = *position.borrow();
-            // One that is lost is made up for by the next.
+            // If an acknowledgement is lost, the next one makes up for it.
             let _ = self.call_within::<AcknowledgeLogs>(&told, ACKNOWLEDGE_INTERVAL).await;
         }
     }
 }
 
-/// From [`Client::logs`].
+/// A reader of one of a job's streams, from [`Client::logs`].
 pub struct Log<'a> {
     client: &'a Client,
     request: LogsRequest,

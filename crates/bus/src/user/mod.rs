@@ -38,7 +38,7 @@ use crate::Bus;
 
 const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// One user's line to the broker. Its clones share a connection.
+/// One user's connection to the broker. Clones share it.
 #[derive(Clone)]
 pub struct Client {
     line: Line,
@@ -58,12 +58,13 @@ enum Line {
 }
 
 impl Client {
-    /// On a connection that was made with `caller`'s credential. Most programs want [`find`](Self::find).
+    /// A client on a connection made with `caller`'s credential. Most programs want [`find`](Self::find).
     pub fn on(bus: Bus, caller: Caller) -> Self {
         Self::new(Line::Bus(bus), caller)
     }
 
-    /// On a job's socket. It needs no credential, and can get, cancel and use the properties of that job alone.
+    /// A client on a job's socket. It needs no credential, and can get, cancel and use the properties
+    /// of that job alone.
     pub fn inside(socket: PathBuf) -> Self {
         // The tracker knows whose job it is, so the caller here is never sent.
         Self::new(Line::Job(socket), Caller::admin())

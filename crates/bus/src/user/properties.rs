@@ -20,7 +20,7 @@ use super::{Client, own_socket, waits::for_at_most};
 const PROGRESS_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Client {
-    /// Sets it, with `if_version` only if that is its version. 0 means that it must not exist yet.
+    /// Sets a property. With `if_version` it must have that version, where 0 means that it must not exist.
     pub async fn set_property(
         &self,
         id: JobId,
@@ -33,14 +33,15 @@ impl Client {
         self.persist_in_a_job::<SetProperty>(&request).await
     }
 
-    /// It is `not_found` if it has not been set.
+    /// Reads a property. The error is `not_found` if it has not been set.
     pub async fn property(&self, id: JobId, name: &str) -> Result<Property, Error> {
         let request =
             GetPropertyRequest { id, name: name.into(), after_version: None, timeout_ms: None };
         Ok(self.persist_in_a_job::<GetProperty>(&request).await?.property)
     }
 
-    /// Until there is a newer version than `after_version`, or the job has `ended`. 0 waits for it to exist.
+    /// Waits for a version newer than `after_version`, or until the job has `ended`. 0 waits for any
+    /// version.
     pub async fn wait_property(
         &self,
         id: JobId,
@@ -56,12 +57,13 @@ impl Client {
         for_at_most(timeout, slice).await
     }
 
-    /// All of the job's, by name.
+    /// All of the job's properties, by name.
     pub async fn properties(&self, id: JobId) -> Result<Vec<Property>, Error> {
         Ok(self.persist_in_a_job::<ListProperties>(&ById { id }).await?.properties)
     }
 
-    /// Says how far the job has come. It tries once, briefly: ignore an error that [`is_transient`](Error::is_passing).
+    /// Reports how far the job has come. It tries once, briefly: ignore an error that
+    /// [`is_transient`](Error::is_transient).
     pub async fn progress(&self, id: JobId, steps: &Steps) -> Result<(), Error> {
         let (name, value) = (Steps::PROPERTY.into(), json!(steps));
         let request = SetPropertyRequest { id, name, value, if_version: None, request_id: None };

@@ -23,12 +23,12 @@ pub const WAIT_SLICE: Duration = Duration::from_secs(5);
 const LAST_WORD: Duration = Duration::from_secs(2);
 
 impl Client {
-    /// Until the job is complete, whatever its outcome. Running out of time sets `timed_out`.
+    /// Waits until the job is complete, whatever its outcome. Running out of time sets `timed_out`.
     pub async fn wait(&self, id: JobId, timeout: Option<Duration>) -> Result<Waited, Error> {
         self.wait_until(id, State::Completed, timeout).await
     }
 
-    /// Until any attempt of the job has reached or passed `state`.
+    /// Waits until any attempt of the job has reached or passed `state`.
     pub async fn wait_until(
         &self,
         id: JobId,
@@ -42,7 +42,7 @@ impl Client {
         for_at_most(timeout, slice).await
     }
 
-    /// Until all of the jobs are complete, or any.
+    /// Waits until all of the jobs are complete, or any.
     pub async fn wait_many(
         &self,
         ids: &[JobId],
@@ -56,7 +56,7 @@ impl Client {
         for_at_most(timeout, slice).await
     }
 
-    /// Until all of the array's jobs are complete.
+    /// Waits until all of the array's jobs are complete.
     pub async fn wait_array(
         &self,
         id: JobId,

@@ -10,6 +10,7 @@ use crate::state::Row;
 /// Past this many, the one that was added to longest ago counts as given up.
 const MOST_OPEN: usize = 4;
 
+/// The open imports, by their caller and their id.
 #[derive(Default)]
 pub struct Batches(VecDeque<((Owner, Uuid), Vec<Row>)>);
 

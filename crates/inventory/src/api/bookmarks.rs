@@ -20,6 +20,7 @@ const MOST: usize = 5000;
 /// The caller, the sort key and the marker.
 type Key = (Owner, &'static str, Uuid);
 
+/// The positions of recent pages' last records.
 #[derive(Default)]
 pub struct Bookmarks {
     newer: HashMap<Key, (Position, Instant)>,

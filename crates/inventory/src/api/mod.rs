@@ -61,7 +61,7 @@ impl Api {
     ) -> Result<Self, Error> {
         let (batches, bookmarks) = Default::default();
         let api = Self { bus, database, writer, outbox, keys, batches, bookmarks };
-        api.apply(Command::Found, None).await?;
+        api.apply(Command::Initialize, None).await?;
         api.apply(Command::Reinstate(None), None).await?;
         api.align_keys_and_records().await?;
         Ok(api)
@@ -135,7 +135,7 @@ impl Api {
         }
     }
 
-    /// The keys are outside the database, so no commit would stop a leader that has been replaced.
+    /// Revokes a role. It first checks that this copy leads, since no commit guards the keys' file.
     async fn revoke(&self, keys: &mut Keys, role: &Role) -> Result<(), Error> {
         if !self.database.is_leading().await.map_err(unavailable)? {
             return Err(Error::unavailable("another inventory has taken over"));
@@ -143,7 +143,7 @@ impl Api {
         keys.revoke(role).await
     }
 
-    /// Who holds these, once the tracker goes by all that has been written here.
+    /// Lists the holders of accelerators, once the tracker has seen all that has been written here.
     async fn settle(
         &self,
         holders: HoldersRequest,

@@ -67,7 +67,7 @@ impl Api {
     ) -> Result<Enrolled<User>, Error> {
         let ticket = ticket::<AddUser>(&caller, new.request_id.as_ref(), &new)?;
         let mut keys = self.keys.lock().await;
-        // Left for later, one would hit the user who is added again here.
+        // A revocation that was recorded later would hit the user who is added again here.
         self.record_revocations(&mut keys).await?;
         let (project, user) = (new.project.clone(), new.name.clone());
         keys.check_can_sign()?;
@@ -94,7 +94,7 @@ impl Api {
         }
         let mut keys = self.keys.lock().await;
         self.read::<User>(Key::User(which.project.clone(), which.name.clone())).await?;
-        // First, so that no record says "revoked" of a credential that works.
+        // The credential is revoked first, so that no record says "revoked" of one that works.
         self.revoke(&mut keys, &Role::User(user)).await?;
         self.record_revocations(&mut keys).await?;
         self.read(Key::User(which.project, which.name)).await

@@ -1,4 +1,4 @@
-//! What the renter asks for its machines. It can get no credential of any other host.
+//! Issues and revokes credentials for the renter, only under names that are reserved for rentals.
 
 use std::sync::Arc;
 

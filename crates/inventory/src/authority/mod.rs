@@ -22,14 +22,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-/// Of the file. One that states none has the first.
+/// The version of the file's format. A file that states none has the first.
 const FORMAT: u64 = 1;
 /// The start of 2100. A revocation voids the JWTs issued before its time, and this spares it any clock.
 const FOR_GOOD: i64 = 4_102_444_800;
-/// Rentals come without end, and the account's JWT must fit in a message. The credential of an older one
-/// opens a connection, on which the inventory and the tracker refuse it.
+/// How many revoked rentals the server is told of, since the account's JWT must fit in a message. An
+/// older one's credential can connect, but the inventory and the tracker refuse its requests.
 const RENTALS_REFUSED: usize = 1000;
 
+/// Why the keys cannot be read, written or used.
 #[derive(Debug, thiserror::Error)]
 pub enum AuthorityError {
     #[error("cannot use the signing keys in {0}: {1}")]
@@ -92,6 +93,7 @@ fn names(user: &Caller) -> (ProjectName, UserName) {
     (user.project.clone(), user.user.clone())
 }
 
+/// A deployment's signing keys. It issues and revokes credentials.
 pub struct Authority {
     path: PathBuf,
     secrets: Secrets,
@@ -173,7 +175,7 @@ impl Authority {
         Ok(KeyPair::new_from_raw(KeyPairType::Account, secret.into())?)
     }
 
-    /// It expires, and so needs no entry among the revocations.
+    /// Issues a credential that expires, and so needs no entry among the revocations.
     pub(crate) fn issue_until(
         &self,
         role: &Role,
@@ -184,7 +186,7 @@ impl Authority {
         Ok(Credentials::new(&jwt, &key.seed()?))
     }
 
-    /// With which to hand the server a new [`Self::account_jwt`].
+    /// Issues the credential with which to hand the server a new [`Self::account_jwt`].
     pub(crate) fn issue_for_system(&self) -> Result<Credentials, AuthorityError> {
         let (role, key) = (Role::System, KeyPair::new_user());
         let system = KeyPair::from_seed(&self.secrets.system)?;
@@ -266,7 +268,7 @@ impl Authority {
         if keys.is_empty() { Ok(()) } else { self.change(|secrets| secrets.adopted.extend(keys)) }
     }
 
-    /// Whether both are of one deployment.
+    /// Whether both have the keys of the same deployment.
     pub fn has_the_keys_of(&self, other: &Self) -> bool {
         self.secrets.account == other.secrets.account
     }

@@ -14,7 +14,7 @@ async fn copy(copying: &Copying) -> Result<(), DbErr> {
     copying.table::<entry::Model>(500).await
 }
 
-/// The inventory may be running.
+/// Copies `database` into `file`. The inventory may be running.
 pub async fn back_up(database: &Location, file: &Location) -> Result<(), ServiceError> {
     let copying = Copying::begin::<Migrator>(database, file, InventoryFeed::SERVICE).await?;
     copy(&copying).await?;

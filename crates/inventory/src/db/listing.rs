@@ -36,6 +36,7 @@ pub struct Position {
     id: i64,
 }
 
+/// A query for a page of accelerators.
 pub struct Listing {
     query: Select<Entity>,
     key: Column,

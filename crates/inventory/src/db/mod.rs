@@ -29,6 +29,7 @@ use uuid::Uuid;
 
 use crate::state::{Changes, Input, Inventory, Output};
 
+/// The inventory, as the state machine of the commit loop.
 pub struct Stored {
     inventory: Inventory,
     bus: Bus,
@@ -120,7 +121,7 @@ pub async fn accelerators_after(
     rows.iter().map(|row| from_json(&row.record)).collect()
 }
 
-/// Any but an accelerator.
+/// Reads one item other than an accelerator.
 pub async fn item(reader: &DatabaseConnection, key: &Key) -> Result<Option<Item>, DbErr> {
     let row = entry::Entity::find_by_id(key.to_string()).one(reader).await?;
     row.map(|row| from_json(&row.record)).transpose()

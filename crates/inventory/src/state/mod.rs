@@ -29,6 +29,7 @@ pub use register::check_report;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+/// A change to the inventory.
 pub enum Command {
     Report(HostName, HardwareReport),
     Create(Box<AcceleratorFields>),
@@ -50,7 +51,7 @@ pub enum Command {
     AddUser(NewUser),
     RevokeUser(ByUser),
     /// Makes the user that a deployment starts with, and completes the records of stored users.
-    Found,
+    Initialize,
     CreateProfile(Box<NewProfile>),
     UpdateProfile(Box<ProfileUpdate>),
     DeleteProfile(ProfileName),
@@ -59,6 +60,7 @@ pub enum Command {
     DeleteBooking(BookingName),
 }
 
+/// An input of the state machine.
 pub struct Input {
     pub command: Command,
     pub ticket: Option<RequestDigest>,
@@ -66,22 +68,23 @@ pub struct Input {
     pub seed: Uuid,
 }
 
-/// Tells a repeated request from a new one.
+/// Identifies a request, in order to tell a repeat from a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RequestDigest {
-    /// Stands for the caller and its `request_id`.
+    /// A digest of the caller and its `request_id`.
     pub key: Uuid,
-    /// Stands for the operation and its body.
+    /// A digest of the operation and its body.
     pub body: Uuid,
 }
 
-/// What a repeated request is answered from, for as long as the item is kept.
+/// The reply to a request, which repeats of it get for as long as the item is kept.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StoredReply {
     pub ticket: RequestDigest,
     pub answer: Item,
 }
 
+/// The result of a [`Command`].
 #[derive(Debug, PartialEq)]
 #[allow(clippy::large_enum_variant, reason = "it lives for one reply")]
 pub enum Output {
@@ -102,7 +105,7 @@ pub struct Card {
     pub seen_by: ProjectName,
 }
 
-/// All that the inputs since the last commit come to. `None` deletes.
+/// The net effect of the inputs since the last commit. `None` deletes a record.
 #[derive(Debug, Default)]
 pub struct Changes {
     pub cards: BTreeMap<u64, Option<Card>>,
@@ -112,13 +115,14 @@ pub struct Changes {
     pub events: Vec<Draft>,
 }
 
+/// All of the inventory's records, in memory.
 #[derive(Default)]
 pub struct Inventory {
     cards: HashMap<Uuid, Card>,
-    /// Each host's, by id.
+    /// Each host's accelerators, by id.
     by_host: HashMap<HostName, BTreeMap<u64, Uuid>>,
     by_device: HashMap<(HostName, String), Uuid>,
-    /// All but accelerators.
+    /// All items other than accelerators.
     items: BTreeMap<Key, Item>,
     /// The project for each project's and user's UUID.
     owners: HashMap<Uuid, ProjectName>,
@@ -126,7 +130,7 @@ pub struct Inventory {
     replies_of: HashMap<Key, Vec<Uuid>>,
     /// Ids are never used again, so this may be above every record's.
     last_id: u64,
-    /// Of the input at hand.
+    /// The time of the input that is being applied.
     now: Timestamp,
     seed: Uuid,
     changes: Changes,
@@ -168,7 +172,7 @@ impl Inventory {
 
     fn execute(&mut self, command: &Command) -> Result<Output, Error> {
         let item = match command {
-            // Taken for a host of the team's, it would get anybody's jobs.
+            // A report must not bring an ended rental back as a host of the team's, open to anybody's jobs.
             Command::Report(host, _)
                 if host.is_reserved_for_rentals() && self.host(host).is_err() =>
             {
@@ -178,7 +182,7 @@ impl Inventory {
             Command::Import { rows, dry_run } => return Ok(self.on_import(rows, *dry_run)),
             Command::Retire(key) => return self.on_retire(key),
             Command::Reinstate(key) => return Ok(self.on_reinstate(key.as_ref())),
-            Command::Found => return Ok(self.on_found()),
+            Command::Initialize => return Ok(self.on_initialize()),
             Command::Create(fields) => self.on_create(fields),
             Command::Update(update) => self.on_update(update),
             Command::AddHost(name) => Ok(self.on_add_host(name)),
@@ -276,7 +280,7 @@ impl Inventory {
         Some(item)
     }
 
-    /// Under the project that may see it.
+    /// Announces a change to the project that may see the item.
     fn announce(&mut self, item: &Item, what: &'static str) {
         let (kind, id) = item.key().kind_and_id();
         let (subject, now, shared) = ((kind, id, what), self.now, ProjectName::shared());

@@ -122,7 +122,7 @@ fn is_by_address(device: &Device) -> bool {
     device.device_uuid.as_ref().is_some_and(|uuid| uuid.starts_with(Device::BY_ADDRESS))
 }
 
-/// For two sightings in one slot. With two true UUIDs, the card has been replaced.
+/// Whether two sightings in one slot are one card. If their real UUIDs differ, it was replaced.
 fn is_one_card(a: &Device, b: &Device) -> bool {
     (is_by_address(a) || is_by_address(b))
         && a.vendor_id == b.vendor_id

@@ -50,7 +50,7 @@ impl Inventory {
 
     /// Runs at each start. It adds the first admin to a new deployment, and completes the records of
     /// users who were stored without a private uid.
-    pub(super) fn on_found(&mut self) -> Output {
+    pub(super) fn on_initialize(&mut self) -> Output {
         let mut incomplete: Vec<User> =
             self.users().filter(|user| user.private_uid.is_none()).cloned().collect();
         // If two would get the same uid, the older one wins, whichever backup they come from.
@@ -199,7 +199,7 @@ mod tests {
         let opened_at = |second| {
             let items = vec![released("ann", "ann"), released("bob", "robert")];
             let mut inventory = Inventory::new(Vec::new(), items, Vec::new(), 0);
-            apply(&mut inventory, Command::Found, second);
+            apply(&mut inventory, Command::Initialize, second);
             assert!(user(&inventory, "admin").private_uid.is_some());
             [user(&inventory, "ann"), user(&inventory, "bob")]
         };

@@ -1,4 +1,4 @@
-//! What would start now in a waiting job's stead, found by running the planner on each change to it.
+//! Suggests changes that would let a waiting job start now, by running the planner on each.
 
 use std::{cmp::Reverse, mem, time::Duration};
 
@@ -145,7 +145,7 @@ fn shorter(view: &View, demand: &Demand) -> Vec<Demand> {
     let booked = cards.flat_map(|card| view.fleet.terms(card.uuid)).map(|term| term.starts_at);
     let starts = plan(view).starts().into_iter().chain(booked).filter(|&start| start != UNKNOWN);
     let spans = starts.filter_map(|start| Duration::try_from(start.duration_since(view.now)).ok());
-    // A tenth is left for the time that it takes to read this and to type it.
+    // A tenth of the time is left for the user to read the advice and to act on it.
     let seconds = spans.map(|span| span.saturating_sub(demand.grace).as_secs() * 9 / 10);
     let rounded = |seconds: u64| {
         let unit = [3600, 60, 1].into_iter().find(|unit| seconds >= 10 * unit).unwrap_or(1);

@@ -1,4 +1,4 @@
-//! When a job will start, found by running the planner itself into the future.
+//! Estimates when a job will start, by running the planner into the future.
 
 use std::{
     cmp::Reverse,
@@ -15,15 +15,16 @@ use crate::{
 
 /// How many hosts and kinds of job all the passes of one estimate may look at.
 pub const EFFORT: usize = 300_000;
-/// For pages, which ask all day, and must be drawn within 100 ms in a fleet of 200 hosts.
+/// A lower effort for the dashboard, whose pages must be drawn within 100 ms for 200 hosts.
 pub const QUICK_EFFORT: usize = EFFORT / 25;
 
+/// The estimated start of a queued job.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Start {
     At(Timestamp),
-    /// It waits for something whose end nobody knows.
+    /// The job waits for something whose end is unknown.
     Unknown,
-    /// It is too far back to tell more.
+    /// The effort ran out at this time, and the job had not started yet.
     After(Timestamp),
 }
 
@@ -33,7 +34,7 @@ pub fn start(view: View, job: JobId, expected_ends: &ExpectedEnds, effort: usize
         .map_or(Start::Unknown, |(_, start)| start)
 }
 
-/// If no other job comes, and each ends when its progress says, or else at its time limit.
+/// Assumes that no other job arrives, and that each ends when expected, or else at its time limit.
 pub fn starts(
     view: View,
     jobs: HashSet<JobId>,

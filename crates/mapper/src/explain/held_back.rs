@@ -11,7 +11,7 @@ use accelbus_protocol::{
 
 use crate::view::View;
 
-/// `None` if it does not.
+/// Returns `None` if the tracker does not hold the job back.
 pub fn explain_held_back(view: &View, job: &Job, now: Timestamp) -> Option<Explanation> {
     let (id, mut blocked_by) = (job.id, Vec::new());
     let (cause, mut reasons) = match job.waits_for? {

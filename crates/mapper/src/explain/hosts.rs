@@ -35,7 +35,7 @@ fn trouble(view: &View, host: &Host) -> Option<String> {
 }
 
 impl Explainer<'_> {
-    /// `first` is the site that comes nearest to taking the job.
+    /// Describes the hosts that could hold the job, beginning with the one at index `first`.
     pub(super) fn explain_hosts(&mut self, first: Option<usize>) {
         let (view, demand) = (self.view, self.demand);
         let mut hosts = view.fleet.allowed_hosts(demand);
@@ -146,7 +146,7 @@ impl Explainer<'_> {
         }
     }
 
-    /// The bookings and the outsiders on cards that would serve.
+    /// Describes the bookings and the outside use of the cards that would serve the job.
     fn explain_cards(&mut self, host: &Host, serving: &[&Accelerator]) {
         let (view, name) = (self.view, &host.name);
         let mut terms = BTreeMap::<_, (_, usize)>::new();
@@ -155,7 +155,9 @@ impl Explainer<'_> {
                 .fleet
                 .terms_against(card.uuid, self.demand, view.now)
                 .min_by_key(|it| it.starts_at);
-            first.into_iter().for_each(|term| terms.entry(&term.name).or_insert((term, 0)).1 += 1);
+            if let Some(term) = first {
+                terms.entry(&term.name).or_insert((term, 0)).1 += 1;
+            }
         }
         for (term, count) in terms.into_values() {
             let whose = match self.caller.sees(&term.project) {
@@ -185,7 +187,7 @@ impl Explainer<'_> {
         }
     }
 
-    /// `what` is "the cards on gpu-1".
+    /// Names the jobs that hold `what`, which is a phrase such as "the cards on gpu-1".
     pub(super) fn explain_holders(&mut self, allocations: &[&Arc<TimedAllocation>], what: &str) {
         let allocations: BTreeMap<_, _> =
             allocations.iter().map(|allocation| (allocation.attempt, *allocation)).collect();
@@ -227,7 +229,7 @@ impl Explainer<'_> {
         }
     }
 
-    /// Says so when only the place of its files keeps a job from a free host.
+    /// Adds a hint if the job could start on another host, but stays where its files are.
     fn explain_files(&mut self, hosts: &[&Host]) {
         let Some(machine) = &self.demand.stays_on else { return };
         let mut view = self.view.clone();
@@ -238,7 +240,7 @@ impl Explainer<'_> {
             "It stays on {machine}, where it was submitted and its files are. {other} is free: to use \
              it, submit from a shared path or with --host {other}."
         ));
-        // As when a machine's agent has been given another name.
+        // A host stays offline for good when its machine's agent has been given another name.
         let is_offline =
             |host: &&&Host| view.availability.get(&host.name).is_none_or(|it| !it.online);
         if let Some(Host { name, .. }) = hosts.iter().find(is_offline) {

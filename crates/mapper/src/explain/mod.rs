@@ -34,7 +34,7 @@ pub type ExpectedEnds = HashMap<JobId, Timestamp>;
 /// The id under which a request that has not been submitted is put in the view.
 pub const HYPOTHETICAL: JobId = JobId::LAST;
 
-/// An explanation in the making.
+/// Builds the explanation for one job.
 struct Explainer<'a> {
     view: &'a View,
     plan: &'a Plan<'a>,
@@ -48,7 +48,7 @@ struct Explainer<'a> {
     has_unknown_end: bool,
 }
 
-/// `view` has been settled, and has `job` in a queue or on a host.
+/// Explains why `job` waits. `view` must be settled, and have the job in a queue or on a host.
 pub fn explain(
     view: &View,
     caller: &Caller,
@@ -125,7 +125,7 @@ impl Explainer<'_> {
         time.duration_since(self.view.now).try_into().ok().filter(|_| time != UNKNOWN).map(span)
     }
 
-    /// "job 7", if the caller may know of it.
+    /// Records `job` as blocking, and returns "job 7". A job that the caller may not see is not named.
     fn name_as_in_the_way(&mut self, job: JobId) -> String {
         if !self.caller.sees(&self.view.jobs[&job].project) {
             return "another project's job".into();
@@ -134,7 +134,7 @@ impl Explainer<'_> {
         format!("job {job}")
     }
 
-    /// "Jobs 7 and 8, and other projects,", and whether that is just one.
+    /// Does the same for several jobs, as in "Jobs 7 and 8". Also returns whether the phrase is singular.
     fn name_all_as_in_the_way<'j>(
         &mut self,
         jobs: impl Iterator<Item = (JobId, &'j ProjectName)>,

@@ -13,7 +13,7 @@ use crate::{
     view::View,
 };
 
-/// `view` has been settled. Each job comes with whether its start is to be estimated.
+/// Each of `jobs` comes with whether to estimate its start. `view` must be settled.
 pub fn outlooks(
     view: View,
     jobs: &[(JobId, bool)],

@@ -1,4 +1,4 @@
-//! Estimated starts, kept for a while. In a large fleet, finding them takes far longer than all else in a queue.
+//! A cache of estimated starts. In a large fleet, estimating is by far the slowest part of a queue page.
 
 use std::time::{Duration, Instant};
 
@@ -10,18 +10,18 @@ use crate::{
     view::View,
 };
 
-/// An estimate is kept so many times as long as it took to find, so a small fleet's are always fresh.
+/// An estimate is cached for this many times as long as it took to compute.
 const KEPT_FOR: u32 = 100;
 const LONGEST_KEPT: Duration = Duration::from_secs(60);
-/// One that was quicker is not worth keeping.
+/// An estimate that took less time than this is not cached.
 const SLOW: Duration = Duration::from_millis(20);
 
-/// Each with when it is to be found anew.
+/// Each job's estimated start, with the time at which that entry expires.
 #[derive(Default)]
 pub struct EstimateCache(HashMap<JobId, (Option<Timestamp>, Instant)>);
 
 impl EstimateCache {
-    /// Those of `jobs` that are known.
+    /// The estimated starts of those of `jobs` that have one.
     pub fn starts(
         &mut self,
         view: View,

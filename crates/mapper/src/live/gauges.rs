@@ -10,7 +10,7 @@ use crate::{plan::plan, view::View};
 /// Finding why one kind of job waits takes a look at every host.
 const MOST_KINDS: usize = 500;
 
-/// `view` has been settled.
+/// Reports the queue, the hardware and the allocations. `view` must be settled.
 pub fn measure(view: &View, loads: &Loads, gauges: &mut Gauges) {
     queue(view, gauges);
     hardware(view, gauges);

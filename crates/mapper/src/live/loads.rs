@@ -1,4 +1,4 @@
-//! The latest readings of each host's cards. They are news, and are stored nowhere.
+//! The latest readings of each host's cards. They are kept in memory only.
 
 use std::{
     collections::BTreeMap,
@@ -15,7 +15,7 @@ use foldhash::HashMap;
 
 const LONGEST_LIFE: Duration = Duration::from_secs(3600);
 
-/// Each host's by `device_uuid`, with when they no longer count.
+/// Each host's readings by `device_uuid`, with the time at which they expire.
 #[derive(Default)]
 pub struct Loads(HashMap<HostName, (Instant, BTreeMap<String, Load>)>);
 

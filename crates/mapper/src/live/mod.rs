@@ -1,5 +1,4 @@
-//! What the dashboard and a monitoring system ask of the mapper, again and again: the whole queue, the
-//! cards' readings, and gauges.
+//! Serves what the dashboard and monitoring poll for: the queue, the cards' readings, and gauges.
 
 mod estimates;
 mod gauges;
@@ -25,7 +24,7 @@ pub struct Live {
     bus: Bus,
     view: Arc<Mutex<View>>,
     loads: Mutex<Loads>,
-    /// Held while a queue is worked out, one at a time, so that a core is left to the planner.
+    /// Locked while a queue page is computed, so that a core is left to the planner.
     estimates: Arc<Mutex<EstimateCache>>,
 }
 
@@ -36,7 +35,8 @@ impl Live {
         server.handle::<ListLoads, _, _>(&live, Self::loads).await?;
         server.handle::<ReportLoad, _, _>(&live, Self::update).await?;
         server.service.spawn(metrics::measure(move |gauges| {
-            // Nobody holds these across a wait. Were one taken, a scrape would only lack the gauges.
+            // Nobody holds these locks across an await. If one were taken, the scrape would only lack
+            // gauges.
             if let (Ok(mut view), Ok(loads)) = (live.view.try_lock(), live.loads.try_lock())
                 && view.has_snapshots()
             {
@@ -49,7 +49,7 @@ impl Live {
 
     async fn queue(self: Arc<Self>, caller: Caller, request: QueueRequest) -> Result<Queue, Error> {
         let length = limits::page_length(request.limit)?;
-        // Without them, the estimates go by time limits alone.
+        // If this call fails, the estimates use time limits alone.
         let expected_ends =
             self.bus.call::<ListPaces>(&(), &Empty {}).await.into_iter().flatten().collect();
         let mut estimates = self.estimates.clone().lock_owned().await;

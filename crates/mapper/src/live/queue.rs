@@ -25,7 +25,7 @@ use crate::{
     view::{Job, View},
 };
 
-/// `view` has been settled.
+/// Lists a page of the queue. `view` must be settled.
 pub fn page(
     view: View,
     caller: &Caller,
@@ -58,7 +58,7 @@ pub fn page(
         let (cause, reason) = match (view.queue_of(id), plan.host_of(id)) {
             (None, _) => held_back(job.waits_for),
             (_, Some(host)) => (Cause::Fits, format!("It fits on {host}.")),
-            // Like jobs wait for a like reason, but for the one to which others give way.
+            // Jobs with one demand wait for one reason, except for a job that is preempting others.
             (Some(queue), None) => match answer.get(&job.demand).cloned() {
                 Some((cause, reason)) if cause != Cause::Preempting => (cause, reason),
                 _ => {
@@ -83,7 +83,7 @@ pub fn page(
     Queue { entries, count, next_marker }
 }
 
-/// The first `most` of `waiting` in their turn, each with its position, and an array's first alone.
+/// The first `most` of `waiting` in queue order, with their positions. An array is listed once.
 fn turns<'a>(
     view: &'a View,
     waiting: &[&'a Job],
@@ -93,7 +93,7 @@ fn turns<'a>(
     let row_of = |job: &Job| job.array.unwrap_or(job.id.job);
     let (mut held, ready): (Vec<&Job>, Vec<&Job>) =
         waiting.iter().partition(|job| job.waits_for.is_some());
-    // It stops at the last row that is wanted, and so does not walk through a large array behind that.
+    // The walk stops at the last row that is wanted, and so skips a large array behind that row.
     let mut unseen: HashSet<_> = ready.into_iter().map(row_of).collect();
     held.retain(|job| !unseen.contains(&row_of(job)));
     let (mut turns, mut position) = (Vec::new(), 0);

@@ -1,4 +1,4 @@
-//! The planner with no broker around it: for [`replay`], and for whoever plays the feeds themselves.
+//! The planner without a broker, for [`replay`] and the benchmarks.
 
 mod replay;
 mod trace;
@@ -13,6 +13,7 @@ pub use trace::{TraceHost, TraceJob, read_hosts, read_jobs};
 
 use crate::{plan::plan, view::View};
 
+/// A planner whose caller supplies the records of both feeds.
 #[derive(Default)]
 pub struct Planner(View);
 
@@ -27,7 +28,7 @@ impl Planner {
         self.0.apply_work(records, false, now);
     }
 
-    /// One pass, as the mapper makes it after any news. Its assignments count as made.
+    /// Runs one pass of the planner, and treats its assignments as made.
     pub fn pass(&mut self, now: Timestamp) -> Vec<Assignment> {
         self.0.settle(now);
         let proposal = plan(&self.0).proposal;

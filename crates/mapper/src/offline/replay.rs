@@ -13,6 +13,7 @@ use super::{Planner, TraceHost, TraceJob};
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
+/// Where a replay has placed one job.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Outcome<'a> {
     pub job: &'a str,
@@ -20,17 +21,17 @@ pub struct Outcome<'a> {
     pub cards: Vec<u64>,
 }
 
-/// All in thousandths of a card.
+/// The result of a replay. All amounts are in thousandths of a card.
 pub struct Replay<'a> {
     pub outcomes: Vec<Outcome<'a>>,
     pub capacity: u64,
-    /// Of all jobs, placed or not.
+    /// What all jobs ask for, whether or not they were placed.
     pub demand: u64,
     pub allocated: u64,
     pub stranded: Stranded,
 }
 
-/// What is left free.
+/// The capacity that is left free after a replay.
 #[derive(Debug, Default, PartialEq)]
 pub struct Stranded {
     pub on_shared_cards: u64,

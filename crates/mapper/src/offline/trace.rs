@@ -19,6 +19,7 @@ use uuid::Uuid;
 const MOST_HOSTS: usize = 20_000;
 const LARGEST_AMOUNT: u64 = 1 << 36;
 
+/// A host of a trace.
 #[derive(Clone, Debug)]
 pub struct TraceHost {
     pub name: String,
@@ -28,17 +29,18 @@ pub struct TraceHost {
     pub model: String,
 }
 
+/// A job of a trace.
 #[derive(Clone, Debug)]
 pub struct TraceJob {
     pub name: String,
-    /// Of all its cards together.
+    /// The job's GPU demand over all its cards, in thousandths of a card.
     pub gpu_milli: u64,
     pub resources: Resources,
 }
 
 impl TraceHost {
-    /// What the two feeds would say of it, as the host of this number. Its card `n` has the UUID
-    /// that is made of the pair `(number, n)`. A trace gives no sizes, so its cards have none.
+    /// The feed records for this host. Its card `n` gets the UUID that is made of the pair `(number,
+    /// n)`. A trace gives no memory sizes, so its cards have none.
     pub fn records(&self, number: usize) -> (Vec<Change>, Work) {
         let name: HostName = format!("{number:05}").parse().expect("digits make a name");
         let card = |index: u64| {

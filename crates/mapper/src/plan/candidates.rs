@@ -8,7 +8,7 @@ use crate::view::{
     host::{Load, Machine},
 };
 
-/// Whose a card is, for one job.
+/// A job's right to a card, from the best to the worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Entitlement {
     BookedForIt,
@@ -16,16 +16,17 @@ enum Entitlement {
     Borrowed,
 }
 
-/// The least is the best.
+/// How suitable a card is for a job. Lower is better, and the fields compare in order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cost {
     preferred: usize,
     entitlement: Entitlement,
     is_less_than_named: bool,
-    /// The smallest that serves, but a scarce one counts as the largest.
+    /// The card's memory, so that the smallest is preferred. A scarce card counts as the largest.
     size: u32,
 }
 
+/// A GPU that would serve a job, by its index on the machine, with the share that the job takes.
 #[derive(Clone, Copy)]
 pub struct Candidate {
     pub card: usize,
@@ -46,11 +47,11 @@ pub struct Spread {
     crosses_nodes: bool,
 }
 
-/// A list for each vendor, since one program cannot use the cards of two.
+/// A machine's candidates for a job, in a list for each vendor, since a program cannot mix vendors.
 pub struct Candidates(Vec<Vec<Candidate>>);
 
 impl Candidates {
-    /// `None` if the job cannot run there. No card takes more of a quota than `allowance`.
+    /// Returns `None` if the job cannot run on `machine` within a quota of `allowance`.
     pub fn new(
         view: &View,
         machine: &Machine,
@@ -114,14 +115,14 @@ impl Candidates {
         self.0.iter().flatten()
     }
 
-    /// The most that one job could have beside `load`.
+    /// The most cards that one job could get on top of `load`.
     pub fn free_count(&self, load: &Load) -> usize {
         let free =
             |list: &Vec<Candidate>| list.iter().filter(|candidate| candidate.is_free(load)).count();
         self.0.iter().map(free).max().unwrap_or(0)
     }
 
-    /// The best `count` that are free beside `load`. Among equals, it takes those that `is_preferred` first.
+    /// Picks the best `count` cards that are free under `load`. Ties go to those that `is_preferred`.
     pub fn pick(
         &self,
         machine: &Machine,
@@ -154,7 +155,7 @@ impl Candidates {
                 };
                 let mut free: Vec<_> =
                     list.iter().copied().filter(|it| it.is_free(load) && is_near(it)).collect();
-                // The smallest group that will do leaves the larger ones whole.
+                // Using the smallest group that suffices leaves the larger groups whole.
                 if let Some(left_over) = free.len().checked_sub(count) {
                     free.sort_by_key(|candidate| (candidate.cost, !is_preferred(candidate.card)));
                     free.truncate(count);
@@ -169,7 +170,7 @@ impl Candidates {
     }
 }
 
-/// No group in particular, and then each.
+/// Yields `None` for no restriction, and then each group.
 fn within(groups: &[Vec<u32>]) -> impl Iterator<Item = Option<&Vec<u32>>> {
     std::iter::once(None).chain(groups.iter().map(Some))
 }

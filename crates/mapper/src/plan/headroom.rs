@@ -1,5 +1,4 @@
-//! The sites by what one job could have of each. In a full fleet, this turns most jobs away
-//! without a look at any site.
+//! An index of hosts by their headroom. In a full fleet it rejects most jobs without visiting a host.
 
 use std::cmp::Reverse;
 
@@ -7,18 +6,18 @@ use accelbus_protocol::{amount::Amounts, share::Share};
 
 use crate::view::host::{Headroom, HostState};
 
-/// The most cards first.
+/// Hosts sorted by their headroom in cards, the largest first.
 pub struct HeadroomIndex(Vec<Entry>);
 
 struct Entry {
     headroom: Headroom,
     host: usize,
-    /// The most of each amount, in this entry and all before it.
+    /// The maximum of each amount over this entry and all before it.
     most: Amounts,
 }
 
 impl HeadroomIndex {
-    /// Of the sites that take work, and have such a gap.
+    /// Indexes the hosts that take work and for which `headroom` gives a value.
     pub fn new(hosts: &[HostState], headroom: fn(&HostState) -> Option<Headroom>) -> Self {
         let up = hosts.iter().enumerate().filter(|(_, host)| host.takes_work);
         let mut headroom: Vec<_> =

@@ -1,8 +1,8 @@
 //! The planner: a pure function from the view to assignments and preemptions.
 //!
-//! Jobs are tried in their [`order`], the preemptible ones last. One that does not fit has others
-//! give way if they can, and otherwise gets a reservation. Jobs behind it may then take only what
-//! cannot delay it. A job that has begun to gather its place keeps its turn from pass to pass.
+//! Jobs are tried in their [`order`], the preemptible ones last. A job that does not fit preempts
+//! others if it can, and otherwise gets a reservation. Jobs behind it may then take only what cannot
+//! delay it (backfill). A job that has begun to gather its cards keeps its turn from pass to pass.
 
 mod candidates;
 mod headroom;
@@ -35,32 +35,33 @@ use crate::view::{
     allocations::{Tenure, UNKNOWN},
 };
 
-/// Keeps a proposal within one message. Its events bring on the next pass.
+/// Keeps a proposal within one message. The proposal's events trigger the next pass.
 const MOST_CARDS_AND_JOBS: usize = 4000;
-/// Each forecast looks at every host, and may find no place. Half of both are kept for jobs of several cards.
+/// Limits for one pass, since a forecast visits every host. Jobs of at most one card get only half.
 const MOST_RESERVATIONS: usize = 16;
 const MOST_FORECASTS: usize = 64;
-/// How many jobs wait at once for others to give way.
+/// How many jobs may wait for preemptions at once.
 const MOST_PROMISES: usize = 64;
 
 pub const MOST_PREFETCHED: usize = 64;
 
+/// The result of one pass of the planner.
 pub struct Plan<'a> {
     pub proposal: Proposal,
-    /// What is left once the assignments are made.
+    /// The hosts as they are once the assignments are made.
     pub state: PlanState<'a>,
-    /// By project.
+    /// Each project's quota, if it has one.
     quotas: HashMap<Uuid, Option<Quota>>,
-    /// The jobs for which others give way, each with its site.
+    /// The jobs that wait for preemptions, each with the index of its host.
     promised: Vec<(JobId, usize)>,
-    /// The jobs for which anything is kept, in order.
+    /// The jobs for which a place or quota is reserved, in order.
     claimants: Vec<JobId>,
     size: usize,
     reservations: usize,
     forecasts: usize,
 }
 
-/// `view` has been settled.
+/// Runs one pass. `view` must be settled.
 pub fn plan(view: &View) -> Plan<'_> {
     let (proposal, quotas, promised, claimants, size, reservations, forecasts) = Default::default();
     let state = PlanState::new(view);
@@ -82,7 +83,7 @@ pub fn plan(view: &View) -> Plan<'_> {
 }
 
 impl Plan<'_> {
-    /// Says whether the job has its place, now or once others have given way.
+    /// Tries to place `job`. Returns whether it has a place, now or after preemptions.
     fn serve(&mut self, queue: &Queue, job: &Job, keeps_turn: bool) -> bool {
         let (view, demand, id) = (self.state.view, &*queue.demand, job.id.job);
         if self.state.is_at_cap(demand) {
@@ -112,7 +113,9 @@ impl Plan<'_> {
             if self.may_forecast(queue, keeps_turn) && search.least().is_some() {
                 let found = reserve::soonest(&search, id);
                 self.forecasts += 1;
-                found.into_iter().for_each(|it| self.reserve(queue, it, keeps_turn));
+                if let Some(it) = found {
+                    self.reserve(queue, it, keeps_turn);
+                }
             }
             return false;
         };
@@ -143,8 +146,8 @@ impl Plan<'_> {
         self.note_claimant(claimant, true);
     }
 
-    /// The job claims the quota as it comes free. It keeps a place from other projects only where
-    /// it would have to wait as long for that anyway.
+    /// Reserves quota for a job that is over it. A place is reserved too, but only if the job would
+    /// have to wait at least as long for that, so that other projects are not blocked needlessly.
     fn await_quota(&mut self, queue: &Queue, job: JobId, least: Share, keeps_turn: bool) {
         let is_worth_a_claim = |it: &&Quota| least > it.left && least <= it.whole && it.is_open();
         let Some(quota) = self.quota(queue).filter(is_worth_a_claim) else { return };
@@ -156,7 +159,7 @@ impl Plan<'_> {
             search.allowance = whole;
             place = reserve::soonest(&search, job);
             self.forecasts += 1;
-            // Bookings or outsiders keep it off every host, so the quota would be of no use to it.
+            // Bookings or outside use keep the job off every host, so quota would not help it.
             if place.is_none() {
                 return;
             }
@@ -164,9 +167,9 @@ impl Plan<'_> {
         match place.filter(|it| (start..UNKNOWN).contains(&it.reservation.start)) {
             Some(forecast) => self.reserve(queue, forecast, keeps_turn),
             None => {
-                self.quota_mut(queue)
-                    .into_iter()
-                    .for_each(|quota| quota.reservation(job, least, start));
+                if let Some(quota) = self.quota_mut(queue) {
+                    quota.reservation(job, least, start);
+                }
                 self.note_claimant(job, keeps_turn);
             }
         }
@@ -193,7 +196,7 @@ impl Plan<'_> {
         self.reservations += 1;
     }
 
-    /// A job that keeps its turn must not get ahead of those before it, so they keep theirs.
+    /// If `job` keeps its turn, so do all claimants before it. Otherwise it would overtake them.
     fn note_claimant(&mut self, job: JobId, keeps_turn: bool) {
         self.claimants.push(job);
         if keeps_turn {
@@ -210,7 +213,7 @@ impl Plan<'_> {
         self.quotas.get_mut(&queue.owner.project_id).filter(|_| counts(queue))?.as_mut()
     }
 
-    /// Of all that is reserved, in places and in quotas.
+    /// The start times of all reservations, of places and of quota.
     pub fn starts(&self) -> Vec<Timestamp> {
         let host_plan =
             (0..self.state.view.layout.hosts.len()).filter_map(|at| self.state.plan_for(at));
@@ -230,7 +233,7 @@ fn counts(queue: &Queue) -> bool {
     queue.demand.gpu_count > 0 && !queue.demand.preemptible
 }
 
-/// The jobs that are next whichever place comes free. That is certain only while one kind waits.
+/// The jobs to start next, wherever a place comes free. That is known only while one kind of job waits.
 pub fn prefetched(view: &View) -> Vec<AttemptId> {
     let only = view.queues.values().next().filter(|_| view.queues.len() == 1);
     let ranks = only.into_iter().flat_map(|queue| &queue.ranks);

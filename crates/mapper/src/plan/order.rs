@@ -1,5 +1,5 @@
-//! Whose turn it is: a project's by its priority and then by fair share, a user's within it by fair
-//! share, and a job's among its user's by priority and then by age.
+//! The order in which queued jobs are tried. Projects go by priority and then fair share, a project's
+//! users by fair share, and a user's jobs by priority and then age.
 
 use std::{
     cmp::{Ordering, Reverse},
@@ -11,16 +11,17 @@ use foldhash::HashMap;
 
 use crate::view::{Queue, Rank, View, allocations::size};
 
+/// What a visitor tells [`walk`] to do after a job.
 #[derive(Clone, Copy)]
 pub enum Then {
-    /// The job has its place, which counts against its user and its project from here on.
+    /// The job is placed, and counts against its user and its project from here on.
     Next,
-    /// It has none. Room only shrinks during a pass, so the rest of its queue has none either.
+    /// The job does not fit. Capacity only shrinks during a pass, so the rest of its queue cannot either.
     SkipQueue,
     Stop,
 }
 
-/// In a heap, the least key comes first.
+/// A heap entry. The entry with the least key is on top.
 struct Keyed<K, T> {
     key: K,
     item: T,
@@ -46,7 +47,7 @@ impl<K: Ord, T> PartialEq for Keyed<K, T> {
 
 impl<K: Ord, T> Eq for Keyed<K, T> {}
 
-/// A project's priority, the bits of a score, which is never negative, and the job that is next.
+/// A project's priority, the bits of a fair-share score (never negative), and the next job.
 type TurnKey = (Reverse<i32>, u64, JobId);
 type Fronts<'a> = BinaryHeap<Keyed<Rank, (&'a Queue, btree_set::Iter<'a, Rank>)>>;
 type Users<'a> = BinaryHeap<Keyed<TurnKey, Fronts<'a>>>;
@@ -55,8 +56,8 @@ fn charged((priority, score, _): TurnKey, more: f64, next: JobId) -> TurnKey {
     (priority, (f64::from_bits(score) + more).to_bits(), next)
 }
 
-/// Shows `visit` the queued jobs in turn: either the preemptible ones, or the others. It is told
-/// which of them keep their turn. Those go before all others of their project's priority.
+/// Calls `visit` for either the preemptible queued jobs or the others, in order. Its last argument
+/// says whether the job keeps its turn. Such jobs precede all others of their project's priority.
 pub fn walk<'a>(
     view: &'a View,
     preemptible: bool,
@@ -117,7 +118,7 @@ fn rekey<K: Ord, T>(mut first: PeekMut<'_, Keyed<K, T>>, key: Option<K>) {
     }
 }
 
-/// Each with its weight.
+/// The projects that have queued jobs, each with its weight and its users.
 fn projects(view: &View, preemptible: bool) -> BinaryHeap<Keyed<TurnKey, (f64, Users<'_>)>> {
     let mut by_user = HashMap::<_, Fronts>::default();
     for queue in view.queues.values().filter(|queue| queue.demand.preemptible == preemptible) {
@@ -142,7 +143,7 @@ fn projects(view: &View, preemptible: bool) -> BinaryHeap<Keyed<TurnKey, (f64, U
     projects.collect()
 }
 
-/// From 1, if each job ahead of it were to start in its turn.
+/// A job's position in the queue, from 1, assuming that each job ahead of it starts in its turn.
 pub fn position(view: &View, job: JobId) -> Option<u64> {
     let preemptible = view.queue_of(job)?.demand.preemptible;
     let firm = view.queues.values().filter(|queue| preemptible && !queue.demand.preemptible);

@@ -1,4 +1,4 @@
-//! Room for a job from those that give way, at the least cost in work that is lost.
+//! Chooses which jobs to preempt for another, so that the least work is lost.
 
 use std::cmp::Reverse;
 
@@ -7,16 +7,17 @@ use accelbus_protocol::Timestamp;
 use super::{search::Search, state::Place};
 use crate::view::allocations::{Tenure, TimedAllocation};
 
-/// What a start costs a job, in seconds, beside the time that it has run.
+/// The cost of restarting a job in seconds, which is added to the time that it has run.
 const RESTART: f64 = 60.0;
 
+/// A place that a job can have once some others are preempted.
 pub struct Eviction {
     pub place: Place,
-    /// The holders of its site, by their number.
+    /// The jobs to preempt, as indices into the host's holders.
     pub leaving: Vec<usize>,
 }
 
-/// In thousandths of a card, times seconds.
+/// The work that preempting an allocation loses, in thousandths of a card times seconds.
 fn loss(allocation: &TimedAllocation, now: Timestamp) -> u64 {
     let seconds = now.duration_since(allocation.since).as_secs_f64().max(0.0) + RESTART;
     if allocation.tenure == Tenure::Leaving {
@@ -41,10 +42,11 @@ pub fn cheapest(search: &Search) -> Option<Eviction> {
 fn on_host(search: &Search, at: usize) -> Option<(u64, Eviction)> {
     let (state, host) = (search.state, search.state.host(at));
     let (candidates, holders) = (search.candidates(&host.machine)?, &host.holders);
-    let lent = holders.iter().enumerate().filter(|(_, holder)| holder.allocation.gives_way());
-    let mut lent: Vec<_> =
-        lent.map(|(number, it)| (loss(&it.allocation, state.view.now), number)).collect();
-    lent.sort_by_key(|&(loss, number)| {
+    let preemptible =
+        holders.iter().enumerate().filter(|(_, holder)| holder.allocation.is_preemptible());
+    let mut preemptible: Vec<_> =
+        preemptible.map(|(number, it)| (loss(&it.allocation, state.view.now), number)).collect();
+    preemptible.sort_by_key(|&(loss, number)| {
         Reverse((loss, Reverse(holders[number].allocation.attempt)))
     });
     let without = |leaving: &[(u64, usize)]| {
@@ -53,21 +55,21 @@ fn on_host(search: &Search, at: usize) -> Option<(u64, Eviction)> {
         state.with_reservations(at, &load, search.demand).into_owned()
     };
     let is_enough = |leaving: &[(u64, usize)]| search.fits(at, &candidates, &without(leaving));
-    if !is_enough(&lent) {
+    if !is_enough(&preemptible) {
         return None;
     }
 
-    // All leave, and then each is spared if it can be, the dearest first.
-    let mut leaving = lent.clone();
-    for spared in &lent {
+    // Start by preempting all, and then spare each that can be spared, the costliest first.
+    let mut leaving = preemptible.clone();
+    for spared in &preemptible {
         let others: Vec<_> = leaving.iter().copied().filter(|other| other != spared).collect();
         if is_enough(&others) {
             leaving = others;
         }
     }
-    // That misses one large job that has done less than the several small ones in its stead.
+    // One large job may cost less than the several small ones that were chosen.
     let total = |leaving: &[(u64, usize)]| leaving.iter().map(|(loss, _)| loss).sum::<u64>();
-    let single = lent
+    let single = preemptible
         .iter()
         .rev()
         .take_while(|(loss, _)| *loss < total(&leaving))

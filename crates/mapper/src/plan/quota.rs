@@ -1,4 +1,4 @@
-//! What is left of a project's quota during a pass, and what of that is kept for jobs that wait.
+//! Tracks a project's quota during a pass.
 
 use accelbus_placement::Demand;
 use accelbus_protocol::{ProjectName, Timestamp, job::JobId, share::Share};
@@ -9,6 +9,7 @@ use crate::view::{
     allocations::{Tenure, UNKNOWN},
 };
 
+/// A project's quota: its size, what is left of it, and what is reserved for waiting jobs.
 pub struct Quota {
     pub whole: Share,
     pub left: Share,
@@ -18,7 +19,7 @@ pub struct Quota {
 struct QuotaReservation {
     job: JobId,
     start: Timestamp,
-    /// What jobs that are still there at `start` may take.
+    /// How much is left for jobs that would still be running at `start`.
     spare: Share,
 }
 
@@ -29,7 +30,7 @@ impl Quota {
         Some(Self { whole, left: whole - held, reservations: Vec::new() })
     }
 
-    /// What a job that starts now may take.
+    /// How much of the quota a job that starts now may take.
     pub fn allowance(&self, demand: &Demand, now: Timestamp) -> Share {
         let binding = self
             .reservations
@@ -38,7 +39,7 @@ impl Quota {
         binding.map(|reservation| reservation.spare).fold(self.left, Share::min)
     }
 
-    /// The first job for which so much is kept that `cards` cannot be had.
+    /// The first job whose reservation leaves less than `cards` for a job of this demand.
     pub fn kept_for(&self, demand: &Demand, cards: Share, now: Timestamp) -> Option<JobId> {
         let binds = |reservation: &&QuotaReservation| {
             reservation.spare < cards && !is_gone_by(demand, now, reservation.start)
@@ -70,7 +71,7 @@ impl Quota {
         self.reservations.iter().map(|reservation| reservation.start)
     }
 
-    /// Whether a further claim would keep anything that is not kept already.
+    /// Whether any quota is left for a further reservation.
     pub fn is_open(&self) -> bool {
         self.reservations.iter().all(|reservation| reservation.spare > Share::NONE)
     }

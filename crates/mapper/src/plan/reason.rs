@@ -1,4 +1,4 @@
-//! Why a job that a pass has left in its queue is there. It is worked out only when someone asks.
+//! Finds why a job is still queued after a pass. This is computed only when someone asks.
 
 use accelbus_placement::UnschedulableReason;
 use accelbus_protocol::{api::mapper::Cause, job::JobId};
@@ -6,27 +6,28 @@ use accelbus_protocol::{api::mapper::Cause, job::JobId};
 use super::{Plan, search::Search};
 use crate::view::Queue;
 
+/// Why a queued job was not placed. Each `usize` is the index of a host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitReason {
-    /// The pass was full before it came to this job.
+    /// The job fits, but the pass reached its size limit first.
     Fits(usize),
     NeverFits(UnschedulableReason),
     /// Every host that could hold it is offline, sick or cordoned, or the home of a remote card is.
     HostsDown,
-    /// As many of its array's jobs have a host as the array allows.
+    /// The job's array already runs as many jobs as it allows.
     AtCap,
     OverQuota,
-    /// What is left of the quota is kept for this job.
+    /// What is left of the quota is reserved for this other job.
     QuotaKept(JobId),
-    /// Jobs on this site are giving way to it.
+    /// Jobs on this host are being preempted for the job.
     Preempting(usize),
-    /// It would fit this site, but for what is kept there for another job.
+    /// The job would fit this host, but for another job's reservation.
     Reserved(usize),
-    /// It would fit this site, but for a booking.
+    /// The job would fit this host, but for a booking.
     Booked(usize),
-    /// It would fit this site, but for an outsider.
+    /// The job would fit this host, but for a process outside Accelbus.
     OutsideUse(usize),
-    /// Other jobs hold what it needs, wherever it could go.
+    /// Other jobs hold what the job needs on every host that it could use.
     Busy,
 }
 

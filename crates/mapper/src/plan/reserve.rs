@@ -1,4 +1,4 @@
-//! A reservation: the place that a job can have soonest, going by the time limits of those in it.
+//! Finds the place that a job can have soonest, going by the time limits of the jobs that are there.
 
 use accelbus_protocol::{Timestamp, job::JobId, share::Share};
 
@@ -11,17 +11,18 @@ use crate::view::{
     host::{Footprint, Holder, Load},
 };
 
+/// The earliest place for a waiting job, with the reservation that would secure it.
 pub struct Forecast {
     pub place: Place,
     pub reservation: Reservation,
-    /// The job gathers its place bit by bit, and would never have it if it lost its turn meanwhile.
+    /// The job collects its cards one by one, and would starve if it lost its turn meanwhile.
     pub gathers: bool,
 }
 
-/// The start, the cards that are not free yet, and how many jobs must end.
+/// The start time, how many cards are not free yet, and how many jobs must end. Lower is better.
 type Wait = (Timestamp, usize, usize);
 
-/// A holder of a site, or a reservation of it.
+/// An allocation or a reservation on a host, with the time for which it occupies that.
 struct Stay<'a> {
     footprint: &'a Footprint,
     from: Option<Timestamp>,
@@ -43,7 +44,7 @@ pub fn soonest(search: &Search, job: JobId) -> Option<Forecast> {
     let candidates = search.candidates(&host.machine)?;
     let mut not_before = Some(start).filter(|&start| start != UNKNOWN);
     if start == UNKNOWN {
-        // With no time to go by, it can count only on the ends that it cannot do without.
+        // Without a known start, the job can count only on those ends that it needs in any case.
         for Stay { footprint, from, .. } in staying(search, at).into_iter().take(count) {
             load.add(footprint);
             if !search.fits(at, &candidates, &load) {
@@ -53,7 +54,7 @@ pub fn soonest(search: &Search, job: JobId) -> Option<Forecast> {
         }
     }
     let not_before = not_before.unwrap_or(UNKNOWN);
-    // Cards that are free now are better left to others meanwhile.
+    // Prefer cards that are held now, which leaves the free ones to other jobs meanwhile.
     let is_held = |card: usize| host.load.shares[card] > Share::NONE;
     let place = search.place(at, &candidates, &load, is_held)?;
     let frees_enough = |holder: &Holder| {
@@ -79,7 +80,7 @@ pub fn soonest(search: &Search, job: JobId) -> Option<Forecast> {
     Some(Forecast { place, reservation, gathers })
 }
 
-/// The holders and the earlier reservations whose ends the job may have to wait for, in their order.
+/// The allocations and earlier reservations that the job may have to wait for, by their end.
 fn staying<'a>(search: &'a Search, at: usize) -> Vec<Stay<'a>> {
     let holders =
         search.state.host(at).holders.iter().filter(|holder| match holder.allocation.tenure {
@@ -101,7 +102,7 @@ fn staying<'a>(search: &'a Search, at: usize) -> Vec<Stay<'a>> {
     all
 }
 
-/// The site's load once the job fits it, if that is after less of a wait than `bound`.
+/// The job's wait for this host, and the host's load then. `None` unless the wait is below `bound`.
 fn wait_on(search: &Search, at: usize, bound: Option<Wait>) -> Option<(Wait, Load)> {
     let (state, demand, host) = (search.state, search.demand, search.state.host(at));
     let preempts = host.preemptive_headroom.is_some() && !demand.preemptible;
@@ -121,8 +122,9 @@ fn wait_on(search: &Search, at: usize, bound: Option<Wait>) -> Option<(Wait, Loa
         .into_iter()
         .flat_map(|host_plan| &host_plan.reservations)
         .for_each(|reservation| load.add(&reservation.footprint));
-    let lent = host.holders.iter().filter(|holder| preempts && holder.allocation.gives_way());
-    lent.for_each(|holder| load.remove(&holder.footprint));
+    let preemptible =
+        host.holders.iter().filter(|holder| preempts && holder.allocation.is_preemptible());
+    preemptible.for_each(|holder| load.remove(&holder.footprint));
     let mut wait =
         (state.view.now, demand.gpu_count.saturating_sub(candidates.free_count(&load)), 0);
     let mut staying = staying(search, at).into_iter();
@@ -134,7 +136,7 @@ fn wait_on(search: &Search, at: usize, bound: Option<Wait>) -> Option<(Wait, Loa
         }
         load.remove(footprint);
     }
-    // A job that would be done before a booking if it started now may not be by then.
+    // A later start may run into a booking that a start now would avoid.
     let is_let = |card: usize| {
         wait.0 == UNKNOWN || state.view.fleet.lets(host.machine.cards[card].uuid, demand, wait.0)
     };

@@ -16,31 +16,32 @@ use crate::view::{
     host::{Footprint, Load, Machine},
 };
 
-/// The least is the best.
+/// How good a place is for a job. Lower is better, and the fields compare in order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Score {
-    /// A retry would rather run where it ran before.
+    /// The host is not that of the job's last attempt, which a retry prefers.
     is_elsewhere: bool,
-    /// Of its worst GPU.
+    /// The cost of the worst GPU in the place.
     cost: Option<Cost>,
     remote_count: usize,
     spread: Spread,
-    /// For a job without cards.
+    /// A job without cards would take up a host that has GPUs.
     has_gpus: bool,
-    /// In the site's worth. It is rounded, so that noise does not scatter like jobs.
+    /// How much the host's packing value drops. It is rounded, so that noise does not scatter like jobs.
     drop: i64,
     host: usize,
     fullness: Reverse<Share>,
 }
 
+/// A search of the hosts for the jobs of one queue.
 pub struct Search<'a> {
     pub state: &'a PlanState<'a>,
     pub demand: &'a Demand,
     queue: &'a Queue,
-    /// What the job may take of its project's quota.
+    /// How much of its project's quota the job may take.
     pub allowance: Share,
     pub heeds_bookings: bool,
-    /// By build.
+    /// A cache of candidates, by [`Machine::build`].
     by_build: RefCell<HashMap<u64, Option<Rc<Candidates>>>>,
 }
 
@@ -73,21 +74,21 @@ impl<'a> Search<'a> {
         bounds.as_deref()
     }
 
-    /// The sites that take work, and that the job may use.
+    /// The indices of the hosts that take work and that the job may use.
     pub fn hosts(&self) -> impl Iterator<Item = usize> {
         let (bounds, hosts) = (self.bounds(), &self.state.view.layout.hosts);
         let all = 0..if bounds.is_none() { hosts.len() } else { 0 };
         bounds.into_iter().flatten().copied().chain(all).filter(|&at| hosts[at].takes_work)
     }
 
-    /// Of those, the ones whose gap may be enough.
+    /// Those of [`Self::hosts`] whose headroom may be enough.
     pub fn hosts_among(&self, headroom: &'a HeadroomIndex) -> impl Iterator<Item = usize> {
         let (bounds, enough) =
             (self.bounds(), headroom.covering(self.demand.least_cards(), self.demand.amounts));
         enough.filter(move |at| bounds.is_none_or(|bounds| bounds.binary_search(at).is_ok()))
     }
 
-    /// The least that the job takes of cards. `None` if no host that takes work could hold it.
+    /// The least share of cards that the job takes. `None` if no host that takes work could hold it.
     pub fn least(&self) -> Option<Share> {
         *self.queue.cache.least.get_or_init(|| {
             let (view, demand) = (self.state.view, self.demand);
@@ -116,7 +117,7 @@ impl<'a> Search<'a> {
             && (self.demand.others.is_empty() || self.with_others(at, candidates, load).is_some())
     }
 
-    /// For a job that [`Self::fits`]. Among equal cards, it takes those that `is_preferred` first.
+    /// Picks the cards for a job that [`Self::fits`]. Ties go to those that `is_preferred`.
     pub fn place(
         &self,
         at: usize,
@@ -145,7 +146,7 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Accelerators of other kinds are few, and are matched by the tracker's own rule.
+    /// Places a job that asks for accelerators of other kinds. Those are few, so this need not be fast.
     fn with_others(&self, at: usize, candidates: &Candidates, load: &Load) -> Option<Place> {
         let (view, demand, machine) = (self.state.view, self.demand, &self.state.host(at).machine);
         let number =
@@ -175,7 +176,7 @@ impl<'a> Search<'a> {
         Some(place)
     }
 
-    /// Where the job is best started now.
+    /// The best place in which to start the job now.
     pub fn best(&self) -> Option<Place> {
         let (state, demand) = (self.state, self.demand);
         let home = demand.returns_to.as_ref().and_then(|host| state.view.layout.index_of(host));
@@ -197,7 +198,7 @@ impl<'a> Search<'a> {
         best.map(|(_, place)| place)
     }
 
-    /// Sets the site's own ways of taking the job against the best so far.
+    /// Scores each way in which one host could take the job, and keeps the best so far in `best`.
     fn weigh(
         &self,
         at: usize,

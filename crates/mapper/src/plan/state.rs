@@ -1,4 +1,4 @@
-//! The sites as a pass changes them: what it has placed, promised and reserved so far.
+//! The hosts as one pass changes them: what it has placed, promised and reserved so far.
 
 use std::{borrow::Cow, sync::Arc};
 
@@ -16,17 +16,18 @@ use crate::view::{
     host::{Footprint, Holder, HostState, Load, likeness},
 };
 
-/// Whether a job that starts now is certain to have let go by `then`.
+/// Whether a job that starts now is certain to have released its place by `then`.
 pub fn is_gone_by(demand: &Demand, now: Timestamp, then: Timestamp) -> bool {
     then != UNKNOWN && demand.gone_by(now).is_some_and(|gone| gone <= then)
 }
 
+/// Where a job would run: the index of a host, and what the job takes there.
 #[derive(Clone, Debug)]
 pub struct Place {
     pub host: usize,
-    /// The job's GPUs come first.
+    /// What the job takes of the host. Its GPUs come first.
     pub footprint: Footprint,
-    /// Accelerators that are not the site's own.
+    /// Accelerators that belong to another host, or to none.
     pub remote: Vec<Uuid>,
 }
 
@@ -36,48 +37,49 @@ impl Place {
     }
 }
 
-/// A reservation, as it bears on its site.
+/// A place on a host that is kept for a waiting job.
 pub struct Reservation {
     pub job: JobId,
-    /// Any of these three may be [`UNKNOWN`].
+    /// The expected start. This and the next two times may be [`UNKNOWN`].
     pub start: Timestamp,
-    /// Its start or, where that is unknown, the start of a reservation that it comes after.
+    /// Equal to `start` or, if that is unknown, to the start of a reservation that this one follows.
     pub not_before: Timestamp,
     pub gone_by: Timestamp,
     pub footprint: Footprint,
-    /// The site's load at `start`, with the job in it.
+    /// The host's load at `start`, including the job.
     pub load: Load,
-    /// The job can have preemptible ones stopped.
+    /// The job is not preemptible, and so can preempt others.
     pub is_firm: bool,
 }
 
 impl Reservation {
-    /// Whether a job that starts now could delay it, and so may only take what it leaves over.
+    /// Whether a job that starts now could delay this reservation, and so must fit beside it.
     pub fn binds(&self, demand: &Demand, now: Timestamp) -> bool {
-        let gives_way = self.is_firm && demand.preemptible;
-        !gives_way && !is_gone_by(demand, now, self.not_before)
+        let is_preemptible = self.is_firm && demand.preemptible;
+        !is_preemptible && !is_gone_by(demand, now, self.not_before)
     }
 }
 
-/// A site's future, where the pass has made plans for it.
+/// What a pass has planned for one host's future.
 #[derive(Default)]
 pub struct HostPlan {
-    /// Once those who give way are gone, and the first job that they make room for.
+    /// The first job that preempts others here, and the host's load once those are gone.
     pub soon: Option<(JobId, Load)>,
     pub reservations: Vec<Reservation>,
 }
 
+/// The view, overlaid with the changes of one pass.
 pub struct PlanState<'a> {
     pub view: &'a View,
-    /// Those that the pass has changed.
+    /// Copies of the hosts that the pass has changed, by index.
     drafts: Vec<Option<Box<(HostState, HostPlan)>>>,
-    /// As they were before the pass, which only makes them smaller.
+    /// The headroom before the pass. A pass only reduces it, so this stays an upper bound.
     pub headroom: HeadroomIndex,
-    /// Likewise, of those where some give way.
+    /// The same with preemptible jobs left out, for the hosts that have any.
     pub preemptive_headroom: HeadroomIndex,
-    /// Accelerators of no site.
+    /// Accelerators without a host that this pass has given out.
     taken: HashSet<Uuid>,
-    /// By array, for those with a cap.
+    /// How many jobs of each array with a cap have a host.
     placed: HashMap<JobId, u32>,
 }
 
@@ -98,7 +100,7 @@ impl<'a> PlanState<'a> {
         self.drafts[at].as_ref().map_or(&self.view.layout.hosts[at], |draft| &draft.0)
     }
 
-    /// What is held on all sites, by jobs of this pass too.
+    /// All allocations, including those of this pass.
     pub fn allocations(&self) -> impl Iterator<Item = &Arc<TimedAllocation>> {
         (0..self.drafts.len()).map(|at| self.host(at)).flat_map(|host| {
             host.holders
@@ -123,7 +125,7 @@ impl<'a> PlanState<'a> {
         soon.map_or(&self.host(at).load, |(_, load)| load)
     }
 
-    /// `load`, with what is reserved against a job of this demand.
+    /// `load`, raised by the reservations that a job of this demand must respect.
     pub fn with_reservations<'l>(
         &self,
         at: usize,
@@ -138,7 +140,7 @@ impl<'a> PlanState<'a> {
         load
     }
 
-    /// All beside which a job must fit to start now.
+    /// The load beside which a job must fit in order to start now.
     pub fn load_for(&self, at: usize, demand: &Demand) -> Cow<'_, Load> {
         let mut load = self.with_reservations(at, &self.host(at).load, demand);
         if let Some((_, soon)) = self.plan_for(at).and_then(|host_plan| host_plan.soon.as_ref()) {
@@ -151,7 +153,7 @@ impl<'a> PlanState<'a> {
         demand.cap.is_some_and(|(array, most)| self.placed.get(&array) >= Some(&most))
     }
 
-    /// For an accelerator that is not of the job's own site.
+    /// Whether an accelerator that is not on the job's own host is free.
     pub fn is_remote_free(&self, card: &Accelerator, demand: &Demand) -> bool {
         match self.view.layout.place_of(card.uuid) {
             Some((at, number)) => {
@@ -164,7 +166,7 @@ impl<'a> PlanState<'a> {
         }
     }
 
-    /// The job starts now. Gives what it holds.
+    /// Starts the job now, and returns its allocation.
     pub fn take(&mut self, job: &Job, place: &Place) -> Arc<TimedAllocation> {
         let (host, _) = self.draft(place.host);
         host.load.add(&place.footprint);
@@ -172,7 +174,7 @@ impl<'a> PlanState<'a> {
         self.admit(job, place)
     }
 
-    /// The job starts once these holders of the site, by their number, have given way.
+    /// Gives the job a place that it takes once the holders at the indices `leaving` are preempted.
     pub fn promise(&mut self, job: &Job, place: &Place, leaving: &[usize]) {
         let (host, host_plan) = self.draft(place.host);
         let (_, soon) = host_plan.soon.get_or_insert_with(|| (job.id.job, host.load.clone()));
@@ -224,7 +226,9 @@ impl<'a> PlanState<'a> {
     ) {
         let now = self.view.now;
         let (host, host_plan) = self.draft(at);
-        host_plan.soon.iter_mut().for_each(|(_, load)| load.add(&footprint));
+        if let Some((_, load)) = &mut host_plan.soon {
+            load.add(&footprint);
+        }
         let binding =
             host_plan.reservations.iter_mut().filter(|reservation| reservation.binds(demand, now));
         binding.for_each(|reservation| reservation.load.add(&footprint));

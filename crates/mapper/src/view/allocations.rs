@@ -1,4 +1,4 @@
-//! What attempts hold, by host and by card.
+//! The allocations of attempts, indexed by host and by card.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,20 +10,22 @@ use accelbus_protocol::{
 use foldhash::HashMap;
 use uuid::Uuid;
 
-/// The end of what has no time limit.
+/// Stands for a time that is not known, such as the end of a job without a time limit.
 pub const UNKNOWN: Timestamp = Timestamp::MAX;
 
+/// Whether, and how, an allocation can be ended for another job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tenure {
     Firm,
-    /// It gives way when it is asked to.
+    /// The job is stopped when another needs its place.
     Preemptible,
-    /// It was lent, and is being stopped.
+    /// The job is preemptible, and is being stopped.
     Leaving,
-    /// Its processes may be left, for who knows how long.
+    /// The attempt is lost, and its processes may run on for an unknown time.
     Lost,
 }
 
+/// An attempt's [`Allocation`], with its host and the times at which it begins and ends.
 #[derive(Clone, Debug)]
 pub struct TimedAllocation {
     pub attempt: AttemptId,
@@ -31,12 +33,12 @@ pub struct TimedAllocation {
     pub host: HostName,
     pub resources: Allocation,
     pub tenure: Tenure,
-    /// Of the GPUs that it asked for.
+    /// The GPUs that count for quota and fair share.
     pub cards: Share,
     pub since: Timestamp,
-    /// When its time limit stops it.
+    /// When the time limit stops the job.
     pub ends_by: Option<Timestamp>,
-    /// When its grace is over too, or [`UNKNOWN`].
+    /// When the job's grace period is over too, or [`UNKNOWN`].
     pub gone_by: Timestamp,
 }
 
@@ -78,19 +80,18 @@ impl TimedAllocation {
         Self { cards: Share::NONE, ..self }
     }
 
-    /// Once it has been told to stop.
+    /// The same allocation after its job has been told to stop.
     pub fn stopping(self, now: Timestamp, grace: Duration) -> Self {
         let gone_by = now.checked_add(grace).unwrap_or(UNKNOWN).min(self.gone_by);
-        let tenure = if self.gives_way() { Tenure::Leaving } else { self.tenure };
+        let tenure = if self.is_preemptible() { Tenure::Leaving } else { self.tenure };
         Self { tenure, gone_by, ends_by: Some(gone_by), ..self }
     }
 
-    pub fn gives_way(&self) -> bool {
+    pub fn is_preemptible(&self) -> bool {
         matches!(self.tenure, Tenure::Preemptible | Tenure::Leaving)
     }
 
-    /// How much of the fleet it takes, in cards. Cores count a little, so that jobs without cards
-    /// take turns too.
+    /// What fair share charges, in cards. A job without GPUs is charged one card for every 64 cores.
     pub fn size(&self) -> Share {
         size(self.cards, self.resources.amounts.cpu.0)
     }
@@ -102,6 +103,7 @@ pub fn size(cards: Share, millicores: u64) -> Share {
     if cards == Share::NONE { cores } else { cards }
 }
 
+/// All allocations that the mapper knows of.
 #[derive(Clone, Default)]
 pub struct Allocations {
     by_host: HashMap<HostName, Vec<Arc<TimedAllocation>>>,

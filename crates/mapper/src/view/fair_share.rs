@@ -1,4 +1,4 @@
-//! Fair share: what each project and user holds now, and has held of late.
+//! Fair share: what each project and user holds now, and has held recently.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use jiff::tz::TimeZone;
 use uuid::Uuid;
 
-/// After this long, use counts half.
+/// Usage of this age counts half.
 const HALF_LIFE: Duration = Duration::from_secs(2 * 24 * 3600);
 /// Older use counts for less than a hundredth.
 pub const REMEMBERED: Duration = HALF_LIFE.saturating_mul(7);
@@ -29,13 +29,13 @@ impl Usage {
     }
 }
 
-/// By the UUID of a project or a user.
+/// Current and past usage, by the UUID of a project or a user.
 #[derive(Clone, Default)]
 pub struct FairShareUsage(HashMap<Uuid, Usage>);
 
 impl FairShareUsage {
-    /// In cards, and the lower goes first. What is held now counts as much as the average, so that
-    /// a heavy past costs part of the fleet and never all of it.
+    /// The score in cards. The lowest goes first. Current usage counts as much as the past average,
+    /// so heavy past usage reduces someone's share of the fleet, but never to nothing.
     pub fn score(&self, whose: Uuid, now: Timestamp) -> f64 {
         self.0.get(&whose).map_or(0.0, |usage| f64::from(usage.held) + usage.average(now))
     }
@@ -47,7 +47,7 @@ impl FairShareUsage {
         }
     }
 
-    /// Takes the past from the tracker's record, in place of what was seen here.
+    /// Replaces the past averages with ones computed from the tracker's usage records.
     pub fn load_history(&mut self, usage: &[UsageRow], now: Timestamp) {
         self.0.values_mut().for_each(|usage| (usage.average, usage.at) = (0.0, now));
         for UsageRow { key, gpu_hours, .. } in usage {

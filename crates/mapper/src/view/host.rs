@@ -14,14 +14,14 @@ use foldhash::quality::FixedState;
 
 use super::allocations::{Allocations, TimedAllocation};
 
-/// What changes only with the inventory.
+/// A host's hardware, which changes only with the inventory.
 pub struct Machine {
     pub host: Host,
     pub capacity: Amounts,
     /// Its GPUs, and then its other accelerators.
     pub cards: Vec<Arc<Accelerator>>,
     pub gpu_count: usize,
-    /// The same for two machines whose cards serve the same jobs in the same way.
+    /// A hash that is equal for machines whose cards serve the same jobs in the same way.
     pub build: u64,
 }
 
@@ -50,19 +50,19 @@ impl Machine {
     }
 }
 
-/// What one attempt takes of a site.
+/// What one attempt takes of a host.
 #[derive(Clone, Debug, Default)]
 pub struct Footprint {
     pub amounts: Amounts,
-    /// By their number in [`Machine::cards`].
+    /// Each card's index in [`Machine::cards`], with the share that is taken of it.
     pub cards: Vec<(usize, Share)>,
 }
 
-/// What is taken of a site, now or at some time to come.
+/// What is taken of a host, now or at some future time.
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Load {
     pub amounts: Amounts,
-    /// Of each card. It may be more than the whole.
+    /// The share that is taken of each card. It may exceed the whole card.
     pub shares: Vec<Share>,
 }
 
@@ -87,7 +87,7 @@ impl Load {
             .for_each(|&(card, share)| self.shares[card] = self.shares[card] - share);
     }
 
-    /// Then whatever fits beside it also fits beside `other`.
+    /// Raises each amount to at least that of `other`, so that whatever fits here also fits there.
     pub fn raise_to(&mut self, other: &Self) {
         self.amounts = self.amounts + (other.amounts - self.amounts);
         self.shares
@@ -106,13 +106,14 @@ impl Load {
     }
 }
 
-/// The most that one job could have of a site. It rules most sites out at a glance.
+/// The most that one job could get on a host. It lets a search skip most hosts.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Headroom {
     pub cards: Share,
     pub amounts: Amounts,
 }
 
+/// An allocation that takes something of a host, with its footprint there.
 #[derive(Clone)]
 pub struct Holder {
     pub allocation: Arc<TimedAllocation>,
@@ -120,20 +121,21 @@ pub struct Holder {
     pub footprint: Footprint,
 }
 
+/// A host's hardware, and what is on it now.
 #[derive(Clone)]
 pub struct HostState {
     pub machine: Arc<Machine>,
     pub takes_work: bool,
-    /// The first to be gone first.
+    /// Sorted by the time at which they are gone.
     pub holders: Vec<Holder>,
-    /// The cards that outsiders are on.
+    /// The cards that processes outside Accelbus use.
     pub outside: Footprint,
-    /// Of holders and outsiders.
+    /// The sum of `holders` and `outside`.
     pub load: Load,
     pub headroom: Headroom,
-    /// Once all have given way that do, if there are any.
+    /// The headroom with preemptible jobs left out. `None` if there are none.
     pub preemptive_headroom: Option<Headroom>,
-    /// The same for two sites that are as good for any job that may use both.
+    /// A hash that is equal for hosts that are equally good for any job that may use both.
     pub likeness: u64,
 }
 
@@ -156,7 +158,7 @@ impl HostState {
         let mut outside = Footprint::default();
         for (number, card) in machine.cards.iter().enumerate() {
             for allocation in fleet.silicon_of(card).flat_map(|uuid| allocations.on_card(uuid)) {
-                // Whoever holds part of what its slot was before holds all of it.
+                // An allocation from before the card was repartitioned takes the whole card.
                 let share = allocation.resources.shares().find(|(uuid, _)| *uuid == card.uuid);
                 let part = (number, share.map_or(Share::WHOLE, |(_, share)| share));
                 match holders.iter_mut().find(|holder| Arc::ptr_eq(&holder.allocation, allocation))
@@ -176,11 +178,11 @@ impl HostState {
 
         let mut load = Load::none(&machine);
         load.add(&outside);
-        let (lent, firm): (Vec<_>, Vec<_>) =
-            holders.iter().partition(|it| it.allocation.gives_way());
+        let (preemptible, firm): (Vec<_>, Vec<_>) =
+            holders.iter().partition(|it| it.allocation.is_preemptible());
         firm.iter().for_each(|holder| load.add(&holder.footprint));
-        let preemptive_headroom = (!lent.is_empty()).then(|| load.headroom(&machine));
-        lent.iter().for_each(|holder| load.add(&holder.footprint));
+        let preemptive_headroom = (!preemptible.is_empty()).then(|| load.headroom(&machine));
+        preemptible.iter().for_each(|holder| load.add(&holder.footprint));
         let is_well = availability
             .is_some_and(|availability| availability.online && availability.sick.is_none());
         Self {

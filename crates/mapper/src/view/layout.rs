@@ -1,4 +1,4 @@
-//! Every host as a [`HostState`]. A change marks the sites that it bears on, and only those are made anew.
+//! Keeps a [`HostState`] for each host. A change marks hosts as stale, and only those are rebuilt.
 
 use std::sync::Arc;
 
@@ -12,15 +12,16 @@ use super::{
     host::{HostState, Machine},
 };
 
+/// The team's own hosts. The planner refers to a host by its index here.
 #[derive(Clone, Default)]
 pub struct Layout {
-    /// By name.
+    /// Sorted by name.
     pub hosts: Vec<HostState>,
     by_name: HashMap<HostName, usize>,
-    /// The site and the number of each card, and of what its slot was before.
+    /// The host index and card index of each card, also under the UUIDs from before a repartition.
     by_card: HashMap<Uuid, (usize, usize)>,
     stale: HashSet<usize>,
-    /// It has the hardware as the fleet does.
+    /// Whether the hardware is up to date with the fleet. If not, every host is rebuilt.
     pub is_current: bool,
 }
 

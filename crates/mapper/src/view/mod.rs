@@ -1,6 +1,6 @@
 //! What the mapper knows: the hardware, the queue, and who holds what.
 //!
-//! News is cheap to take. [`View::settle`] then brings up to date, once, all that follows from it.
+//! Applying an update is cheap. [`View::settle`] then recomputes the derived state once for a batch.
 
 pub mod allocations;
 pub mod fair_share;
@@ -30,9 +30,10 @@ use foldhash::HashMap;
 use layout::Layout;
 use packing::Packing;
 
-/// A place among one user's jobs: higher priority first, then the older job.
+/// A job's order among its user's jobs: higher priority first, then the older job.
 pub type Rank = (Reverse<u8>, JobId);
 
+/// An unfinished job, as the planner needs it.
 #[derive(Clone)]
 pub struct Job {
     pub id: AttemptId,
@@ -42,11 +43,11 @@ pub struct Job {
     pub array: Option<JobId>,
     pub demand: Arc<Demand>,
     pub allocation: Option<Arc<TimedAllocation>>,
-    /// The tracker would not take an assignment of it yet, so it is in no queue.
+    /// The tracker would refuse an assignment of the job, so it is in no queue.
     is_held_back: bool,
-    /// Why, by the last event.
+    /// What the tracker holds the job back for, by its last event.
     pub waits_for: Option<WaitsFor>,
-    /// Its host, or its giving way, is only proposed: no event has told of it yet.
+    /// The job's allocation is only proposed, and no event has confirmed it yet.
     pub is_assumed: bool,
     is_assumed_to_leave: bool,
 }
@@ -61,29 +62,31 @@ pub struct Queue {
     pub cache: QueueCache,
 }
 
-/// What the planner has worked out of a queue, which holds until the hosts change.
+/// What the planner has computed about a queue. It is valid until the hosts change.
 #[derive(Clone, Default)]
 pub struct QueueCache {
-    /// The sites to which it is limited, if it is.
+    /// The indices of the hosts to which the jobs are limited, if they are.
     pub bounds: OnceLock<Option<Vec<usize>>>,
-    /// The least that a job of it takes of cards. `None` if no host that takes work could hold one.
+    /// The least share of cards that a job takes. `None` if no host that takes work could hold one.
     pub least: OnceLock<Option<Share>>,
 }
 
+/// The decisions of one pass of the planner.
 #[derive(Clone, Debug, Default)]
 pub struct Proposal {
-    /// Each with its share of its card, if that is less than the whole.
+    /// Each assignment comes with its share of its card, if that is less than the whole.
     pub assignments: Vec<(Assignment, Option<Share>)>,
     pub preemptions: Vec<Preemption>,
     /// The jobs that keep their turn.
     pub kept: Vec<JobId>,
 }
 
+/// The mapper's copy of the cluster, built from the inventory's and the tracker's feeds.
 #[derive(Clone, Default)]
 pub struct View {
     pub fleet: Fleet,
     pub jobs: HashMap<JobId, Job>,
-    /// A pass costs by the kinds of job, not by their number.
+    /// Queued jobs grouped by demand, so that a pass costs by the kinds of job and not their number.
     pub queues: HashMap<Arc<Demand>, Queue>,
     pub allocations: Allocations,
     pub layout: Layout,
@@ -96,9 +99,9 @@ pub struct View {
     pub firm: HashMap<Arc<ProjectName>, Share>,
     /// The jobs that keep their turn until they start, in order.
     pub kept: Vec<JobId>,
-    /// The newest job that it has heard of.
+    /// The newest job that the feed has announced.
     pub newest: Option<JobId>,
-    /// Of the last news.
+    /// The time of the last update.
     pub now: Timestamp,
     hosts_have_changed: bool,
     has_hardware: bool,
@@ -111,7 +114,7 @@ impl View {
         self.has_hardware && self.has_work
     }
 
-    /// Comes before every plan.
+    /// Brings the derived state up to date. Call it before each pass of the planner.
     pub fn settle(&mut self, now: Timestamp) {
         self.now = now;
         let is_new = !self.layout.is_current;
@@ -123,7 +126,7 @@ impl View {
         self.packing.refresh(&self.layout.hosts);
     }
 
-    /// Books a proposal, ahead of its events.
+    /// Applies a proposal ahead of the events that will confirm it.
     pub fn assume(&mut self, proposal: &Proposal) {
         for (Assignment { attempt, host, accelerators }, share) in &proposal.assignments {
             if let Some(job) = self.remove(attempt.job) {
@@ -138,7 +141,7 @@ impl View {
         self.kept.clone_from(&proposal.kept);
     }
 
-    /// Undoes what is still only assumed of `jobs`. Says whether there was any.
+    /// Undoes the unconfirmed proposals for `jobs`. Returns whether there were any.
     pub fn take_back(&mut self, jobs: &[JobId]) -> bool {
         let mut was_any = false;
         for &id in jobs {
@@ -169,7 +172,7 @@ impl View {
         }
     }
 
-    /// As if a queued job were cancelled, and submitted again as `new`.
+    /// Acts as if a queued job were cancelled, and submitted again as `new`.
     pub fn resubmit(&mut self, id: JobId, new: JobId, demand: Demand) {
         if let Some(job) = self.remove(id) {
             let (id, rank) = (AttemptId { job: new, attempt: 1 }, (job.rank.0, new));

@@ -70,7 +70,7 @@ impl View {
         let mut job = self.known(outline);
         match &before {
             None => self.packing.learn(&job.demand, 1),
-            // The event is from before the tracker read the proposal.
+            // This event dates from before the tracker read the proposal.
             Some(before) if before.is_assumed_to_leave && outline.state != State::Stopping => {
                 job.is_assumed_to_leave = before.id == job.id;
             }
@@ -99,8 +99,8 @@ impl View {
         self.insert(job);
     }
 
-    /// A job that the tracker has touched gets an event of its own right after its array's. So it does
-    /// no harm that a snapshot does not tell the two kinds apart.
+    /// Applies an event about a whole array. A job that differs from its array gets its own event right
+    /// afterwards, so it does no harm that a snapshot does not tell new arrays from changed ones.
     fn apply_array(&mut self, each: &JobOutline, is_new: bool) {
         let Some(array) = each.array else { return };
         let (like, ids) = (self.known(each), array.ids());
@@ -139,7 +139,7 @@ impl View {
         self.availability.insert(latest.host.clone(), latest);
     }
 
-    /// A turn is not kept against a job of the same user that has a higher priority and competes.
+    /// Takes away the kept turn of any competing job of the same user that has a lower priority.
     fn make_way_for(&mut self, job: &Job) {
         let class = |job: &Job| (job.owner, job.demand.preemptible, job.demand.gpu_count > 0);
         let is_outranked = |other: &Job| {

@@ -15,6 +15,7 @@ use accelbus_protocol::{
 const NOT_GPUS: [&str; 8] =
     ["tpu", "inferentia", "trainium", "fpga", "virtex", "xilinx", "alveo", "qualcomm"];
 
+/// The GPU model and size of a catalog row.
 #[derive(Debug)]
 pub struct Card {
     /// As the catalog writes it.

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 
 use super::{Card, Catalog, Group, Listing, Machine, Name, Tally};
 
+/// The GPUs of a catalog row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Gpus {
     pub model: Name,
@@ -15,7 +16,7 @@ pub struct Gpus {
     pub count: Cards,
 }
 
-/// What one row asks.
+/// The prices of one row.
 #[derive(Clone, Copy)]
 pub struct Price {
     pub on_demand: Option<MicroDollars>,
@@ -26,7 +27,7 @@ pub struct Price {
 /// On demand and spot, each with its zone.
 type Lowest = [Option<(MicroDollars, Name)>; 2];
 
-/// Until it is finished, its names are numbered in the order in which they were met.
+/// A catalog under construction. Until it is finished, names are numbered in the order of the rows.
 #[derive(Default)]
 pub struct Fold {
     names: Vec<Arc<str>>,

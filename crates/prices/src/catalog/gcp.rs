@@ -75,6 +75,7 @@ pub fn may_host(instance_type: &str) -> bool {
     is_n1(instance_type) || needs_gpus(instance_type)
 }
 
+/// Collects GCP's rows of GPUs and of hosts, in order to pair them.
 #[derive(Default)]
 pub struct Join {
     /// With their line and their region.

@@ -27,6 +27,7 @@ use accelbus_protocol::{
 pub use card::Card;
 use fold::{Fold, Gpus, Price};
 
+/// One provider's price list, indexed for search.
 #[derive(Debug, Default)]
 pub struct Catalog {
     pub groups: Vec<Group>,
@@ -53,10 +54,11 @@ impl Scope {
     }
 }
 
-/// A place in a catalog's names.
+/// An index into a catalog's names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name(u32);
 
+/// The machines of a catalog that have the same cards.
 #[derive(Debug)]
 pub struct Group {
     pub card: Option<Card>,
@@ -75,6 +77,7 @@ pub struct Listing {
     pub zone: Name,
 }
 
+/// An instance type in one region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Machine {
     pub instance_type: Name,

@@ -13,7 +13,7 @@ use accelbus_protocol::{
 use super::PriceList;
 use crate::catalog::{Group, Listing, Name};
 
-/// In the order in which they narrow the field.
+/// A requirement of a request, in the order in which they are applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Requirement {
     Gpu,
@@ -35,6 +35,7 @@ use Requirement as R;
 pub const OF_CARDS: [R; 6] = [R::Gpu, R::Model, R::Vendor, R::CardMemory, R::Capability, R::Count];
 pub const OF_LISTING: [R; 4] = [R::Region, R::Cores, R::Memory, R::Price];
 
+/// Tests machines against one request.
 #[derive(Clone)]
 pub struct OfferFilter {
     models: Vec<Model>,

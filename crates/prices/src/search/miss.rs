@@ -10,7 +10,7 @@ use super::{
 };
 use crate::catalog::{Group, Listing};
 
-/// Smaller is nearer: it got further before it failed, fails fewer requirements, and by less.
+/// By how much a machine misses a request. One that fails later, less often and by less sorts first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Miss {
     first: Reverse<Requirement>,
@@ -24,7 +24,7 @@ fn miss(gaps: impl Iterator<Item = (Requirement, u64)>) -> Option<Miss> {
     Some(Miss { first: Reverse(first), failures: 1 + failures.count(), gap })
 }
 
-/// Only for a wish that nothing meets.
+/// Explains an empty result. Call it only if no machine passes `filter`.
 pub fn explain(lists: &[&PriceList], filter: &OfferFilter) -> (Vec<String>, Option<Offer>) {
     let mut reasons = Vec::new();
     let nearest = nearest(lists, filter).map(|(requirement, candidates, offer)| {

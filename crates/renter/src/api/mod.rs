@@ -1,4 +1,4 @@
-//! Turns messages into inputs of the books, or into queries.
+//! Turns messages into inputs of the ledger, or into queries.
 
 mod joining;
 mod providers;

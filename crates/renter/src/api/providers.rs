@@ -156,7 +156,7 @@ impl Api {
         Ok(provider)
     }
 
-    /// Those that miss the request fill the page up, so that the mapper can name the nearest.
+    /// Offers that miss the request fill up the page, so that the mapper can name the nearest.
     pub(super) async fn live_offers(
         self: Arc<Self>,
         (): (),

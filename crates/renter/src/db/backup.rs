@@ -13,7 +13,7 @@ async fn copy(copying: &Copying) -> Result<(), DbErr> {
     copying.table::<rental::Model>(500).await
 }
 
-/// The renter may be running.
+/// Copies `database` into `file`. The renter may be running.
 pub async fn back_up(database: &Location, file: &Location) -> Result<(), ServiceError> {
     let copying = Copying::begin::<Migrator>(database, file, RenterFeed::SERVICE).await?;
     copy(&copying).await?;

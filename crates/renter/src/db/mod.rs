@@ -1,4 +1,4 @@
-//! All of sea-orm in the renter: the books tied to the commit loop, and the list of rentals.
+//! All of sea-orm in the renter: the ledger tied to the commit loop, and the list of rentals.
 
 pub mod backup;
 mod migration;
@@ -29,6 +29,7 @@ use tokio::sync::watch;
 
 use crate::ledger::{Changes, Input, RECENT, Record, RentalLedger};
 
+/// The ledger, as the state machine of the commit loop.
 pub struct Stored {
     ledger: RentalLedger,
     committed: watch::Sender<Arc<RentalLedger>>,
@@ -57,7 +58,7 @@ impl Stored {
 impl Machine for Stored {
     type Input = Input;
     type Output = Result<(), Error>;
-    /// With the books as they then are, if anything has changed.
+    /// The changes and the resulting ledger, if anything has changed.
     type Changes = Option<(Changes, Arc<RentalLedger>)>;
 
     async fn reload(&mut self, database: &Database) -> Result<(), DbErr> {
@@ -128,7 +129,7 @@ fn row(record: &Record) -> Result<rental::Model, DbErr> {
     })
 }
 
-/// Those that had not ended by then.
+/// Selects the rentals that had not ended at this time.
 fn since(ms: i64) -> Select<rental::Entity> {
     rental::Entity::find()
         .filter(rental::Column::EndedMs.is_null().or(rental::Column::EndedMs.gte(ms)))

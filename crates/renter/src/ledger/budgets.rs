@@ -19,6 +19,7 @@ use super::{RECENT, Record, RentalLedger, conflict};
 const USUAL_MACHINES: u32 = 10;
 const MOST_MACHINES: u32 = 1000;
 
+/// A project's budget as it is stored. What is spent is computed from the rentals.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BudgetSettings {
     pub amount: MicroDollars,
@@ -28,6 +29,7 @@ pub struct BudgetSettings {
     pub warned: Option<(Timestamp, WarningLevel)>,
 }
 
+/// How much of a budget is used: 80%, or all of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WarningLevel {
@@ -44,7 +46,7 @@ pub enum Shortfall {
 }
 
 impl Shortfall {
-    /// For one more machine with this worst case.
+    /// What keeps `budget` from allowing one more machine, whose worst-case cost is `worst`.
     pub fn of(budget: Option<&Budget>, worst: MicroDollars) -> Option<Self> {
         match budget {
             None => Some(Self::NoBudget),
@@ -99,7 +101,7 @@ impl RentalLedger {
         Some(Budget { project, amount, per, max_machines, since, spent, reserved, left, machines })
     }
 
-    /// Whether that has been announced in the present period.
+    /// Whether the warning of `level` has been announced in the present period.
     pub fn has_warned(&self, project: &ProjectName, level: WarningLevel, now: Timestamp) -> bool {
         self.budgets.get(project).is_none_or(|it| it.warned >= Some((start_of(it.per, now), level)))
     }

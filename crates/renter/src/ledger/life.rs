@@ -15,13 +15,14 @@ use accelbus_protocol::{
 use super::{Record, RentalLedger, conflict};
 use crate::account::Account;
 
-/// So many useless machines in a row stop a provider.
+/// A provider is stopped after this many machines in a row were paid for and could take no work.
 const MOST_DUDS: u32 = 3;
 
+/// Something that has happened to a rental.
 pub enum RentalUpdate {
-    /// Its provider is about to be asked. Refused if it has been.
+    /// The provider is about to be asked for the machine. This is refused if it has been asked before.
     Asking,
-    /// With the price, if the provider names one.
+    /// The provider has made the machine. It gives the machine's id, and may give its price.
     Created(String, Option<MicroDollars>),
     /// No machine was made.
     Declined(String),
@@ -32,7 +33,7 @@ pub enum RentalUpdate {
     Placed,
     GiveBack(RentalEnd, String),
     Deleted,
-    /// It is gone, and so is its host.
+    /// The machine is gone, and its host has been removed.
     Cleared,
 }
 
@@ -72,7 +73,9 @@ impl RentalLedger {
             _ if rental.ended_at.is_some() => {}
             (RentalUpdate::Created(id, price), _) => {
                 record.made(id);
-                price.iter().for_each(|price| record.reprice(*price));
+                if let Some(price) = price {
+                    record.reprice(*price);
+                }
             }
             (RentalUpdate::Declined(cause), _) if !record.was_made() => {
                 let rental = &mut record.rental;
@@ -124,7 +127,7 @@ impl RentalLedger {
         }
     }
 
-    /// Otherwise a broken image would have the whole budget spent on booting.
+    /// Counts useless machines in a row. Otherwise a broken image would spend the whole budget on booting.
     fn count_dud(&mut self, Record { rental, .. }: &Record, is_dud: bool) {
         let Some(account) = self.accounts.get(&rental.offer.provider).cloned() else { return };
         let duds = if is_dud { account.duds + 1 } else { 0 };

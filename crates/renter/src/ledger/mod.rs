@@ -35,20 +35,21 @@ use crate::account::Account;
 /// An ended rental stays in memory this long, which is past the end of any budget's period.
 pub const RECENT: Duration = Duration::from_secs(32 * 24 * 3600);
 
+/// An input of the ledger.
 pub enum Input {
     PutAccount(Box<Account>),
     RemoveAccount(ProviderName),
-    /// With the cause.
+    /// Stops renting from a provider, for this cause.
     Stop(ProviderName, String),
     SetBudget(NewBudget),
     /// A job is due, and what is left of this project's budget does not cover it.
     Short(ProjectName),
     Rent(Box<Record>),
-    /// Has the budget cover a rental until then.
+    /// Extends a rental's reservation until this time, if the budget allows.
     Extend(HostName, Timestamp),
     Update(HostName, RentalUpdate),
     Listed(MachineList),
-    /// Refused if a rental accounts for it by now.
+    /// A stray machine was found. This is refused if a rental accounts for it by now.
     Found(Stray),
     /// The wall clock has been stepped by this much.
     ClockStep(SignedDuration),
@@ -63,14 +64,15 @@ pub struct Changes {
     pub events: Vec<Draft>,
 }
 
+/// The renter's stored state: providers, budgets and rentals.
 #[derive(Clone, Default)]
 pub struct RentalLedger {
     pub accounts: BTreeMap<ProviderName, Arc<Account>>,
     pub budgets: BTreeMap<ProjectName, BudgetSettings>,
-    /// The open and the recent ones.
+    /// The open rentals, and those that ended within [`RECENT`].
     pub rentals: BTreeMap<HostName, Arc<Record>>,
     pub last_number: u64,
-    /// Of the input at hand.
+    /// The time of the input that is being applied.
     now: Timestamp,
     changes: Changes,
 }
@@ -210,7 +212,7 @@ impl RentalLedger {
     }
 }
 
-/// Without what only the running service knows.
+/// A provider as clients see it, less what only the running service knows.
 pub fn shown(Account { name, settings, stopped, .. }: &Account) -> Provider {
     Provider {
         name: name.clone(),

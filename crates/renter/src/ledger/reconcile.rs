@@ -15,12 +15,13 @@ use accelbus_protocol::{
 use super::{Record, RentalLedger, conflict};
 use crate::providers::{Machine, Status};
 
+/// A provider's list of its machines at one moment.
 #[derive(Clone)]
 pub struct MachineList {
     pub provider: ProviderName,
-    /// When it was asked for.
+    /// When the list was asked for.
     pub at: Timestamp,
-    /// Those that bear this deployment's name, or a rental's id.
+    /// The machines that bear this deployment's name, or a rental's id.
     pub machines: Vec<Machine>,
     /// The rentals whose requests were under way then.
     pub creating: BTreeSet<HostName>,
@@ -79,7 +80,7 @@ impl RentalLedger {
             RentalState::Returning => {
                 record.rental.ended_at = Some(deleted_at.unwrap_or(since).min(since))
             }
-            // It is deleted all the same, and ends with the next list.
+            // The machine is still deleted, and the rental ends with the next list.
             _ if record.was_made() => {
                 let message = format!("{provider} has taken it away");
                 self.give_back(record, RentalEnd::TakenAway, &message);

@@ -1,4 +1,4 @@
-//! What is stored of a rental, beyond what it shows.
+//! The stored form of a rental.
 
 use accelbus_protocol::{
     SignedDuration, Timestamp,
@@ -11,21 +11,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::market::Shape;
 
+/// A [`Rental`], with the fields that clients do not see.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
-    /// Its place in lists. The books give it.
+    /// The rental's place in lists. The ledger assigns it.
     pub number: u64,
     pub rental: Rental,
     pub shape: Shape,
-    /// It is given back unless it has joined by then.
+    /// The machine is given back unless it has joined by then.
     pub join_by: Timestamp,
-    /// Of what the machine that spent its token showed.
+    /// The digest of the claim with which a machine spent the token.
     pub claim: Option<Digest>,
-    /// The first of an unbroken row of lists that lack it.
+    /// The time of the first list in an unbroken series that lacks the machine.
     pub missed_since: Option<Timestamp>,
     /// When its provider took a request to delete it, unless a list has shown it since.
     pub deleted_at: Option<Timestamp>,
-    /// It costs more than was offered.
+    /// The machine costs more than was offered.
     #[serde(default)]
     pub is_dearer: bool,
 }
@@ -36,12 +37,12 @@ impl Record {
         self.rental.machine_id.is_some() || self.claim.is_some()
     }
 
-    /// It has work, or may get some.
+    /// Whether the machine has work or may get some, and so is not being given back.
     pub fn is_live(&self) -> bool {
         self.rental.state <= RentalState::Ready
     }
 
-    /// With all its times by a clock that has been stepped.
+    /// A copy with all times moved by a step of the wall clock.
     pub fn moved_by(&self, step: SignedDuration) -> Self {
         let mut record = self.clone();
         let Self { rental, join_by, missed_since, deleted_at, .. } = &mut record;
@@ -53,7 +54,7 @@ impl Record {
         record
     }
 
-    /// With its amounts as of `now`.
+    /// The rental as clients see it, with its amounts as of `now`.
     pub fn shown(&self, now: Timestamp) -> Rental {
         let (cost, reserved) = self.amounts(now);
         Rental { cost, reserved, ..self.rental.clone() }

@@ -19,11 +19,11 @@ use crate::{
     market::{Market, OfferFilter, Shape},
 };
 
-/// For fetching a job's files, saving its results, and the provider's deleting the machine.
+/// Time for fetching a job's files, saving its results, and deleting the machine.
 pub const MARGIN: Duration = Duration::from_secs(60);
-/// For so long after an offer has failed, every other is tried before it.
+/// For this long after an offer has failed, every other offer is tried before it.
 const FAILURE_COOLDOWN: Duration = Duration::from_secs(600);
-/// Before it is tried again. It doubles with each failure.
+/// The pause before a failed offer is tried again. It doubles with each failure.
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 
 /// The longest that a job keeps a machine from being idle.
@@ -31,12 +31,13 @@ pub fn longest_stay(job: &JobOutline) -> Duration {
     Duration::from_millis(job.time_limit_ms.unwrap_or_default() + job.grace_ms) + MARGIN
 }
 
+/// An offer that is chosen for a job, with its worst-case cost.
 #[derive(Clone, Debug)]
 pub struct Choice {
     pub offer: Offer,
     pub shape: Shape,
     pub account: Arc<Account>,
-    /// Booting, the job's stay, and idling.
+    /// The time to reserve for: booting, the job's longest stay, and idling.
     pub span: Duration,
     pub worst: MicroDollars,
 }
@@ -76,11 +77,12 @@ impl Choice {
     }
 }
 
+/// Why no offer can be rented for a job.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Obstacle {
     NoOffer,
     Provider(ProviderName, ProviderProblem),
-    /// It has just failed, with this message.
+    /// The offer has just failed, with this message.
     Failed(String),
     Budget(Shortfall),
 }
@@ -101,12 +103,13 @@ struct RecentFailures<'a> {
     last: &'a Rental,
 }
 
+/// Chooses among the providers' offers, and avoids those that have failed recently.
 pub struct OfferChooser<'a> {
     ledger: &'a RentalLedger,
     market: &'a Market,
     broker: &'a BrokerAddress,
     now: Timestamp,
-    /// By provider, instance type and region.
+    /// The offers that have failed, by provider, instance type and region.
     failed: HashMap<(&'a str, &'a str, &'a str), RecentFailures<'a>>,
 }
 
@@ -141,7 +144,7 @@ impl<'a> OfferChooser<'a> {
         Self { ledger, market, broker, now, failed }
     }
 
-    /// The cheapest that can be rented now. Failing that, the one that comes nearest.
+    /// The cheapest offer that can be rented now. Otherwise the obstacle, with the offer that came nearest.
     pub fn choose(
         &self,
         filter: &OfferFilter,

@@ -20,26 +20,28 @@ const READY_TIMEOUT: Duration = Duration::from_secs(60);
 const SAVING: Duration = Duration::from_secs(900);
 pub const RAN_OUT: &str = "what was reserved for it ran out";
 
+/// The state of a machine that is ready and has no job.
 #[derive(Clone, Debug)]
 pub struct Idleness {
     pub since: Timestamp,
-    /// Why it has not taken a job, by the tracker's last word.
+    /// The tracker's last reason for refusing to place a job on the machine.
     pub refusal: Option<String>,
 }
 
+/// The next thing to do with a rented machine.
 #[derive(Debug, PartialEq)]
 pub enum Step {
-    /// If the budget allows.
+    /// Extend its reservation until then, if the budget allows.
     Extend(Timestamp),
     /// Its reservation is over, but it may have results that nobody has saved, as after an outage. It is
     /// given back if the budget does not allow this.
     Reprieve(Timestamp),
     GiveBack(RentalEnd, String),
-    /// Once the tracker says that nothing would be lost with it, and else be kept until then.
+    /// Give it back if the tracker says that nothing would be lost. Otherwise keep it until then.
     Vacate(RentalEnd, String, Timestamp),
 }
 
-/// For a live rental.
+/// Decides the next step for a live rental, if it needs one.
 pub fn keep(
     record: &Record,
     settings: &Settings,

@@ -1,4 +1,4 @@
-//! The renter's planner: a pure function from the books and what is in sight to the next steps.
+//! The renter's planner: a pure function from the ledger and the observations to the next steps.
 //!
 //! A job that is due goes to a machine that its user has, or will have, before another is rented. The
 //! mapper is asked first whether the team's own cards would take it.
@@ -38,7 +38,7 @@ use crate::{
     queue::Queue,
 };
 
-/// How old the mapper's word may be to act on, and to leave a job alone on.
+/// How old the mapper's outlook may be to rent on it, and (`WAIT_ON`) to let a job wait on it.
 const ACT_ON: Duration = Duration::from_secs(1);
 pub const WAIT_ON: Duration = Duration::from_secs(15);
 const MOST_ASKS: usize = 1000;
@@ -48,32 +48,33 @@ const MOST_ASKS: usize = 1000;
 pub struct Observations {
     pub queue: Queue,
     pub market: Market,
-    /// Each with when the mapper gave it.
+    /// The mapper's outlook for each job, with the time at which it was given.
     pub outlooks: HashMap<JobId, (Outlook, Timestamp)>,
-    /// Of the machines that are ready and have no job.
+    /// The machines that are ready and have no job.
     pub idle: HashMap<HostName, Idleness>,
     /// When each machine's reservation first ran out, since it last took a job.
     pub overdue: HashMap<HostName, Timestamp>,
     /// After a step of the clock, no job is placed or rented for until then.
     pub paused_until: Option<Timestamp>,
-    /// From the last plan.
+    /// The machine that each waiting job counts on, from the last plan.
     pub bound: HashMap<JobId, HostName>,
 }
 
+/// The result of one pass of the renter's planner.
 #[derive(Default)]
 pub struct Plan {
     /// The jobs about which the mapper must be asked first, each with whether its estimate matters.
     pub asks: Vec<(JobId, bool)>,
     pub rents: Vec<(JobId, Arc<JobOutline>, Choice)>,
-    /// Each with until when the budget must cover its machine.
+    /// The jobs to place, each with the time until which the budget must cover its machine.
     pub places: Vec<(RentedAssignment, Timestamp)>,
     /// The machine that each of these waiting jobs counts on.
     pub bound: HashMap<JobId, HostName>,
-    /// Their budgets keep a job waiting.
+    /// The projects whose budgets keep a job waiting.
     pub short: BTreeSet<ProjectName>,
 }
 
-/// A machine that is rented or is to be, with what is left of it.
+/// A machine that is rented or about to be, with its remaining capacity.
 struct Capacity {
     record: Arc<Record>,
     is_new: bool,
@@ -110,7 +111,7 @@ fn filter_of(job: &JobOutline) -> OfferFilter<'_> {
     OfferFilter::new(&job.resources, job.needs == Needs::Containers)
 }
 
-/// When its wait has been as long as it allows.
+/// The time until which a job is willing to wait for the team's own cards.
 fn rent_deadline(job: &JobOutline) -> Timestamp {
     let since = job.ready_at.or(job.submitted_at).unwrap_or_default();
     since + Duration::from_millis(job.rent_after_ms.unwrap_or_default())
@@ -122,7 +123,7 @@ struct Planner<'a> {
     chooser: OfferChooser<'a>,
     now: Timestamp,
     machines: Vec<Capacity>,
-    /// Less what this plan takes of them.
+    /// Each project's budget, less what this plan takes of it.
     budgets: HashMap<ProjectName, Option<Budget>>,
     /// How many jobs of each array have a machine.
     running: HashMap<JobId, u32>,
@@ -156,7 +157,7 @@ pub fn plan(
     for array in observed.queue.placed().filter_map(|job| job.array) {
         *planner.running.entry(array.id).or_default() += 1;
     }
-    // Room and money only shrink during a pass, so a job that is like a stuck one is stuck too.
+    // Capacity and money only shrink during a pass, so a job that is like a stuck one is stuck too.
     let mut stuck: HashMap<_, &Arc<JobOutline>> = HashMap::new();
     for (id, job) in observed.queue.ready() {
         let whose = (&job.project, &job.user);
@@ -173,7 +174,7 @@ pub fn plan(
 }
 
 impl Planner<'_> {
-    /// `None` if the mapper must be asked.
+    /// Whether the job should get a rented machine now. `None` if the mapper must be asked first.
     fn is_due(&self, id: JobId, job: &JobOutline) -> Option<bool> {
         let (outlook, at) = *self.observed.outlooks.get(&id)?;
         let is_due = match outlook {
@@ -203,7 +204,7 @@ impl Planner<'_> {
         }
     }
 
-    /// Says whether a job like it might be served.
+    /// Plans for one job. Returns false if no job like it can be served in this pass.
     fn serve(&mut self, id: JobId, job: &Arc<JobOutline>) -> bool {
         let is_due = self.is_due(id, job);
         let running = job.array.and_then(|array| self.running.get(&array.id)).copied();
@@ -230,8 +231,12 @@ impl Planner<'_> {
                 }
             },
         };
-        self.budget(&job.project).iter_mut().for_each(|budget| budget.left = budget.left - price);
-        job.array.iter().for_each(|array| *self.running.entry(array.id).or_default() += 1);
+        if let Some(budget) = self.budget(&job.project) {
+            budget.left = budget.left - price;
+        }
+        if let Some(array) = &job.array {
+            *self.running.entry(array.id).or_default() += 1;
+        }
         let machine = &mut self.machines[index];
         machine.take(&filter);
         machine.until = machine.until.max(until);
@@ -250,7 +255,7 @@ impl Planner<'_> {
         true
     }
 
-    /// With until when the job needs it, and what more that costs.
+    /// Finds a rented machine for the job. Returns its index, until when it is needed, and the added cost.
     fn find_machine(
         &self,
         id: JobId,
@@ -283,12 +288,14 @@ impl Planner<'_> {
             choice.record(HostName::of_machine("new").expect("it is a name"), id, job, self.now);
         let found = (self.machines.len(), record.rental.reserved_until, choice.worst);
         self.machines.push(Capacity::new(record.into(), true));
-        self.budget(&job.project).iter_mut().for_each(|budget| budget.machines += 1);
+        if let Some(budget) = self.budget(&job.project) {
+            budget.machines += 1;
+        }
         self.plan.rents.push((id, job.clone(), choice));
         found
     }
 
-    /// A job that the whole budget would not cover says nothing of how much is left.
+    /// Notes an exhausted budget, unless even the whole budget would not cover the job.
     fn note_obstacle(
         &mut self,
         id: JobId,

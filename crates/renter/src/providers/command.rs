@@ -32,6 +32,7 @@ const DELETE_TIMEOUT: Duration = Duration::from_secs(600);
 const LARGEST_ANSWER: u64 = 16 << 20;
 const LARGEST_OFFER: usize = 4096;
 
+/// A provider that is an admin's executable.
 pub struct Executable {
     pub account: Arc<Account>,
     pub folder: PathBuf,
@@ -85,7 +86,9 @@ impl Executable {
     ) -> Result<Value, Fault> {
         let name = &self.account.name;
         let ran = self.run(verb, &request, input, limit).await;
-        input.iter().for_each(|name| _ = fs::remove_file(self.folder.join(name.as_str())));
+        if let Some(name) = input {
+            _ = fs::remove_file(self.folder.join(name.as_str()));
+        }
         let (status, stdout, stderr) = ran?;
         let answer =
             serde_json::from_str::<Value>(if stdout.trim().is_empty() { "{}" } else { &stdout });

@@ -27,6 +27,7 @@ const USUAL_PAUSE: Duration = Duration::from_secs(12);
 const TRIES: usize = 3;
 const LARGEST_ANSWER: usize = 16 << 20;
 
+/// The HTTP client for one provider's API.
 pub struct Api {
     pub account: Arc<Account>,
     client: Client,
@@ -36,9 +37,10 @@ pub struct Api {
     next: Mutex<Instant>,
 }
 
+/// The response to a request.
 pub struct Answer {
     pub status: StatusCode,
-    /// A text, if it is no JSON.
+    /// The JSON body, or a string if the body is not JSON.
     pub body: Value,
 }
 
@@ -64,7 +66,9 @@ impl Api {
     /// Each of `path` stays one segment, whatever it holds.
     pub fn url(&self, path: &[&str]) -> Url {
         let mut url = self.base.clone();
-        url.path_segments_mut().into_iter().for_each(|mut all| _ = all.pop_if_empty().extend(path));
+        if let Ok(mut all) = url.path_segments_mut() {
+            all.pop_if_empty().extend(path);
+        }
         url
     }
 

@@ -24,16 +24,17 @@ use crate::{
 };
 
 #[async_trait]
+/// A cloud from which machines can be rented.
 pub trait Provider: Send + Sync {
     /// What it has in stock.
     async fn offers(&self) -> Result<Vec<Listing>, Fault>;
 
     async fn create(&self, order: &Order) -> Result<Created, Fault>;
 
-    /// Every machine of the account, or a fault: a list that is short would end rentals.
+    /// Lists every machine of the account, or fails. An incomplete list would end rentals.
     async fn list(&self) -> Result<Vec<Machine>, Fault>;
 
-    /// One that is gone already is no fault.
+    /// Deletes a machine. It is no fault if the machine is gone already.
     async fn delete(&self, id: &str) -> Result<(), Fault>;
 
     /// Whether a `create` that an earlier renter began is still going on.
@@ -57,6 +58,7 @@ pub fn open(account: &Arc<Account>, folder: &Path) -> Result<Arc<dyn Provider>, 
     })
 }
 
+/// A request for one machine.
 pub struct Order {
     pub name: HostName,
     pub offer: Offer,
@@ -65,12 +67,14 @@ pub struct Order {
     pub bootstrap: String,
 }
 
+/// A provider's answer to an [`Order`].
 pub struct Created {
     pub id: String,
     /// If the provider says what it charges.
     pub hourly_cost: Option<MicroDollars>,
 }
 
+/// A machine in a provider's list.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Machine {
     pub id: String,
@@ -78,29 +82,31 @@ pub struct Machine {
     pub status: Status,
 }
 
+/// The state of a [`Machine`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
-    /// Also while it starts, and while it is being deleted.
+    /// The machine is running, starting, or being deleted.
     Up,
     /// It runs nothing, and may still cost something.
     Stopped,
     Gone,
 }
 
-/// Its message never holds the key.
+/// A failed call to a provider. The message never holds the key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
     pub kind: FaultKind,
     pub message: String,
 }
 
+/// What a [`Fault`] says about the request and the provider.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FaultKind {
     /// Nothing was done, and another offer may work.
     Declined,
     /// Nothing was done, and nothing will work: a bad key, or an empty balance.
     Fatal,
-    /// It may have been done.
+    /// The request may have been carried out.
     Unsure,
 }
 

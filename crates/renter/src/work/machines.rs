@@ -25,11 +25,11 @@ use crate::{
     providers::{Created, Fault, FaultKind, Order},
 };
 
-/// For the inventory and the tracker.
+/// The timeout of calls to the inventory and the tracker.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl<O: Outside> Renter<O> {
-    /// A fatal one stops the provider.
+    /// Turns a fault into an error, and stops the provider if the fault is fatal.
     async fn handle_fault(&self, provider: &ProviderName, fault: Fault) -> Error {
         let stopped = match fault.kind {
             FaultKind::Fatal => {
@@ -134,7 +134,7 @@ impl<O: Outside> Renter<O> {
         }
     }
 
-    /// Compares the provider's list with the books, and gives back the strays.
+    /// Compares the provider's list with the ledger, and gives back the strays.
     pub(super) async fn reconcile(
         &self,
         name: &ProviderName,

@@ -1,4 +1,4 @@
-//! The loop that carries the ledger out. Each task follows from what is on record, so after a crash the
+//! The loop that acts on the ledger. Each task follows from what is on record, so after a crash the
 //! next leader goes on where this one stopped.
 
 mod clock_step;
@@ -77,7 +77,7 @@ impl<O: Outside> Renter<O> {
         Self { outside, observed: Mutex::default(), nudge: Notify::new(), broker, prefix }
     }
 
-    /// As last committed.
+    /// The ledger as it was last committed.
     pub fn ledger(&self) -> Arc<RentalLedger> {
         self.outside.ledger()
     }

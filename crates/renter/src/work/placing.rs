@@ -19,7 +19,7 @@ use crate::{
     plan::{Idleness, Plan, RAN_OUT, Step, WAIT_ON, keep, plan},
 };
 
-/// For the mapper and the tracker. Machines are looked after only between these calls.
+/// The timeout of calls to the mapper and the tracker. Machines are not looked after during a call.
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl<O: Outside> Renter<O> {
@@ -27,7 +27,7 @@ impl<O: Outside> Renter<O> {
         self.follow_clock_step().await?;
         let is_paused = self.observed().paused_until > Some(self.outside.now());
         let planned = if is_paused { Ok(()) } else { self.serve_jobs().await };
-        // Also when that failed: a machine costs money whatever else is down.
+        // This runs even if planning failed, since a machine costs money whatever else is down.
         self.keep_machines().await.and(planned)
     }
 
@@ -164,7 +164,7 @@ impl<O: Outside> Renter<O> {
     }
 }
 
-/// Gives the message of a refusal, after which the next plan knows better.
+/// Turns a conflict into its message. A conflict is no failure, as the next plan sees newer state.
 fn tolerate_conflict(result: Result<(), Error>) -> Result<Option<String>, Error> {
     match result {
         Err(error) if error.code == ErrorCode::Conflict => Ok(Some(error.message)),

@@ -1,4 +1,4 @@
-//! Which tasks follow from the books, and when each is due. No I/O.
+//! Which tasks follow from the ledger, and when each is due. No I/O.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -16,7 +16,7 @@ const RETRY: Duration = Duration::from_secs(2);
 /// A provider without rentals is listed for strays alone.
 const LIST_WHEN_EMPTY: Duration = Duration::from_secs(30);
 
-/// No two of the same run at once.
+/// A piece of the renter's work. Two equal tasks never run at once.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Task {
     Plan,
@@ -28,11 +28,12 @@ pub enum Task {
     Clear(HostName),
 }
 
+/// The tasks that are running, and the times before which others must not run.
 #[derive(Default)]
 pub struct Schedule {
     running: HashSet<Task>,
     not_before: HashMap<Task, Instant>,
-    /// Their lists are wanted as soon as may be.
+    /// The providers whose machines should be listed as soon as possible.
     changed: HashSet<ProviderName>,
     next_create: HashMap<ProviderName, Instant>,
     /// What each task last failed with, so that the log says it once.
@@ -40,7 +41,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// Marks them as running.
+    /// Returns the tasks that are due, and marks them as running.
     pub fn due(&mut self, ledger: &RentalLedger, now: Instant) -> Vec<Task> {
         let mut wanted = Vec::new();
         for provider in ledger.accounts.keys() {

@@ -29,7 +29,7 @@ pub async fn announce(bus: &Bus, events: impl IntoIterator<Item = Sealed>) {
     }
 }
 
-/// A job's lines have its id as `job`, in every part. An array's id is its first job's.
+/// Logs an event. All parts log a job's id in the field `job`. An array's id is its first job's.
 fn log(Sealed { subject, project, json, .. }: &Sealed) {
     if tracing::enabled!(tracing::Level::INFO) {
         let tokens: Vec<_> =
@@ -81,7 +81,7 @@ pub async fn keep_stream(bus: Bus) {
         {
             tracing::info!("events are not copied to the stream {STREAM}: {error}");
         }
-        // The bus, which this task holds, holds the sender.
+        // This cannot fail, since the task's own bus holds the sender.
         let _ = reconnections.changed().await;
     }
 }

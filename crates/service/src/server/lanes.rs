@@ -1,9 +1,8 @@
-//! Keeps one caller's flood from the others. No I/O.
+//! Keeps one caller's flood of requests from delaying other callers. No I/O.
 //!
-//! Each caller has a lane for each operation. Only a few of its requests are worked on at a time, so
-//! at whatever they compete for, another caller waits behind those few. The rest queue in the lane,
-//! and past its length they are answered `busy`. A service that is full still takes a request from
-//! a caller who has little open.
+//! Each caller has a lane for each operation. Only a few requests of a lane are worked on at a time, so
+//! another caller waits behind those few at most. The rest queue in the lane, and once it is full they are
+//! answered `busy`. A service that is full still takes a request from a caller who has few open.
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
@@ -17,12 +16,13 @@ use accelbus_protocol::{
 };
 use async_nats::Subject;
 
+/// The limits of each lane of one operation.
 #[derive(Clone, Copy)]
 pub struct LaneLimits {
     /// How many of one caller's requests are worked on at a time.
     turns: usize,
     most_open: usize,
-    /// For each byte of a body.
+    /// How many times each byte of a body counts towards [`OpenBytes`].
     weight: usize,
 }
 
@@ -39,19 +39,19 @@ impl LaneLimits {
         }
     }
 
-    /// Of a message of `length`, whose `body` is part of that.
+    /// The weight of a message of `length` bytes, of which `body` are its body.
     pub fn weight(self, length: usize, body: usize) -> usize {
         Some(length + body * (self.weight - 1)).filter(|&it| it > SMALL_REQUEST_BYTES).unwrap_or(0)
     }
 }
 
 struct Lane<R> {
-    /// With those that are queued.
+    /// How many requests are open, including the queued ones.
     open: usize,
     queued: VecDeque<R>,
 }
 
-/// Of one operation, so that a subject stands for a caller.
+/// The lanes of one operation. They are keyed by subject, which names the caller.
 pub struct Lanes<R> {
     operation: &'static str,
     pub limits: LaneLimits,
@@ -59,9 +59,10 @@ pub struct Lanes<R> {
     open: usize,
 }
 
+/// When a request that has entered a lane is worked on.
 pub enum Admitted<'a, R> {
     Now,
-    /// It goes at the end of this, from which [`Lanes::leave`] gives it back.
+    /// The caller pushes the request onto this queue, and [`Lanes::leave`] gives it back in its turn.
     Later(&'a mut VecDeque<R>),
 }
 
@@ -88,7 +89,7 @@ impl<R> Lanes<R> {
         Ok(if lane.open <= turns { Admitted::Now } else { Admitted::Later(&mut lane.queued) })
     }
 
-    /// One that was worked on is answered. Gives the one whose turn it is now.
+    /// Notes that a request has been answered, and returns the queued one whose turn it is now.
     pub fn leave(&mut self, subject: &Subject) -> Option<R> {
         let lane = self.lanes.get_mut(subject)?;
         (self.open, lane.open) = (self.open - 1, lane.open - 1);

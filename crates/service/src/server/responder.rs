@@ -35,6 +35,7 @@ use crate::metrics::Requests;
 /// everyone. But one step in this many goes to an answer first, so that a flood cannot stop those.
 const STEPS_PER_ANSWER: usize = 32;
 
+/// A request as it has arrived from NATS.
 pub enum Incoming {
     /// Counted in the services API's statistics.
     Counted(service::Request),
@@ -64,6 +65,7 @@ enum Step<O: Operation> {
     Answered(Open<O>, Result<Bytes, Error>),
 }
 
+/// Answers the requests for all operations of one service.
 pub struct Responder {
     pub bus: Bus,
     open_bytes: OpenBytes,
@@ -95,7 +97,7 @@ impl Responder {
         let mut lanes = Lanes::new(O::NAME, LaneLimits::of::<O>());
         let mut working = FuturesUnordered::new();
         for number in (0..STEPS_PER_ANSWER).cycle() {
-            // Without any, every request that is ready would be polled to no effect.
+            // With no budget left, every request that is ready would be polled to no effect.
             if !task::coop::has_budget_remaining() {
                 task::yield_now().await;
             }
@@ -124,7 +126,8 @@ impl Responder {
                             continue;
                         }
                         Ok(Admitted::Later(queue)) => {
-                            // It is a slice of the connection's buffer, and would keep all of that.
+                            // The payload is a slice of the connection's buffer, and would keep all
+                            // of that alive.
                             let payload = &mut open.incoming.message().payload;
                             *payload = Bytes::copy_from_slice(payload);
                             queue.push_back(open);
@@ -252,7 +255,7 @@ impl<O: Operation> Open<O> {
         Some(Self { incoming, party, since: Instant::now(), weight: 0 })
     }
 
-    /// It lets go of the body, unless a refusal may have to quote from it.
+    /// Decodes the body and frees it, unless a refusal event may have to quote from it.
     fn request(&mut self) -> Result<O::Request, Error> {
         let Message { reply, payload, .. } = self.incoming.message();
         let request = match O::Route::STRICT {

@@ -39,6 +39,7 @@ macro_rules! table {
 table!(login, "login");
 table!(webhook, "webhook");
 
+/// A change to the stored webhooks or logins.
 #[derive(Clone)]
 pub enum Write {
     Hook(WebhookName, Value),
@@ -47,7 +48,7 @@ pub enum Write {
     EndLogins(Vec<String>),
 }
 
-/// It decides nothing. The commit loop keeps the writes in order, and lets a writer be cut off at any point.
+/// The state machine of the commit loop. It only writes, and the loop keeps the writes in order.
 pub struct Stored;
 
 impl Machine for Stored {

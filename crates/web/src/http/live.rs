@@ -29,7 +29,7 @@ use crate::{
 
 /// Asks for the content alone, unless it is still of this version.
 const VERSION: &str = "accelbus-version";
-/// Drawing takes one part in so many of the time.
+/// Drawing may take one part in this many of the time.
 const SHARE: u32 = 25;
 /// A busy machine makes a cheap drawing take long, and a few pages must stay live all the same.
 const LONGEST_PAUSE_EACH: Duration = Duration::from_secs(2);
@@ -39,7 +39,7 @@ const OPEN_FOR: Duration = Duration::from_secs(4);
 /// One that takes longer was cut off with its request.
 const LONGEST_DRAWING: Duration = Duration::from_secs(10);
 const MOST_OPEN: usize = 1000;
-/// So that no project takes all.
+/// The most open drawings of one project, so that no project takes all the time.
 const MOST_OPEN_EACH: usize = 200;
 
 /// Who shares the drawing of a page.
@@ -81,6 +81,7 @@ impl Open {
     }
 }
 
+/// The drawings of the pages that are open.
 #[derive(Default)]
 pub struct Live(Mutex<HashMap<Key, Open>>);
 

@@ -42,13 +42,14 @@ use crate::{
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; style-src-attr 'unsafe-inline'; \
     img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
+/// What the dashboard's routes share.
 pub struct Dashboard {
     bus: Bus,
     logins: Arc<Logins>,
     hardware: Arc<Hardware>,
     live: Live,
     site: BaseUrl,
-    /// Of this deployment's own, since a browser sends a host's cookies to all of its ports.
+    /// The cookie's name. Each deployment has its own, since a host's cookies go to all of its ports.
     cookie: String,
 }
 
@@ -72,7 +73,7 @@ impl Dashboard {
     }
 }
 
-/// Until it is dropped, which also closes the connections that are kept open.
+/// Serves the dashboard until the future is dropped, which also closes the open connections.
 pub async fn serve(listener: TcpListener, dashboard: Dashboard) {
     port::serve_http(listener, routes(dashboard), DASHBOARD_CONNECTIONS).await
 }

@@ -1,4 +1,4 @@
-//! How one card stands, from all that is known of it.
+//! The status of one card, from all that is known of it.
 
 use accelbus_protocol::{
     Timestamp,
@@ -13,6 +13,7 @@ use accelbus_protocol::{
 
 use super::words::{amount, between, percent};
 
+/// A card's status, as the fleet page colours it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mark {
     Free,
@@ -49,6 +50,7 @@ pub fn trouble(host: &Host, availability: Option<&Availability>) -> Option<&'sta
     }
 }
 
+/// All that is known of one card.
 pub struct Facts<'a> {
     pub card: &'a Accelerator,
     pub trouble: Option<&'static str>,
@@ -59,6 +61,7 @@ pub struct Facts<'a> {
     pub load: Load,
 }
 
+/// A card, ready for the template.
 pub struct Card {
     pub index: String,
     pub model: String,
@@ -73,6 +76,7 @@ pub struct Card {
     pub memory_text: String,
 }
 
+/// A job that holds a card, ready for the template.
 pub struct Held {
     pub job: Option<JobId>,
     pub who: String,

@@ -24,11 +24,13 @@ use crate::{directory::Directory, lock};
 /// Their holders fit in one reply.
 const CARDS_PER_CALL: usize = 2000;
 
+/// A cache of the hardware that each project sees.
 pub struct Hardware {
     directory: Directory,
     seen: Mutex<HashMap<ProjectName, Arc<Seen>>>,
 }
 
+/// The cards and hosts that one project sees.
 pub struct Seen {
     version: Option<Cursor>,
     pub hosts: Vec<Host>,

@@ -23,7 +23,7 @@ use super::{
     words::{Moment, amount, between, name},
 };
 
-/// Of a command or a value. The command line has the rest.
+/// The most that is shown of a command or a value. The command line shows all of it.
 const MOST_CHARACTERS: usize = 4000;
 
 #[derive(Template)]

@@ -1,4 +1,4 @@
-//! Where is my job: what runs, the queue in its order, and what has finished.
+//! The jobs page: what runs, the queue in its order, and what has finished.
 
 use accelbus_protocol::{
     Error, ErrorCode,

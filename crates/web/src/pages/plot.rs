@@ -14,6 +14,7 @@ pub struct Meter {
     pub text: String,
 }
 
+/// A labelled position on an axis.
 pub struct Tick {
     pub at: f64,
     pub label: String,
@@ -24,7 +25,7 @@ fn round_numbers() -> impl DoubleEndedIterator<Item = f64> + Clone {
     (-3..12).flat_map(|power| [1.0, 2.0, 5.0].map(|digit| digit * 10_f64.powi(power)))
 }
 
-/// From 0, in about four round steps.
+/// A linear scale from 0, in about four round steps.
 pub struct Linear {
     step: f64,
     steps: u32,
@@ -46,7 +47,7 @@ impl Linear {
     }
 }
 
-/// Equal ratios take equal room.
+/// A logarithmic scale.
 pub struct Logarithmic {
     least: f64,
     most: f64,

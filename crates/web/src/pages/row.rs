@@ -10,6 +10,7 @@ use accelbus_protocol::{
 
 use super::words::{Moment, between, name, number, percent};
 
+/// A job or an array, ready for the template.
 pub struct Row {
     pub id: JobId,
     /// "7", or "7–106"
@@ -31,11 +32,13 @@ pub struct Row {
     pub start: Option<Moment>,
 }
 
+/// A short coloured label.
 pub struct Badge {
     pub class: &'static str,
     pub text: String,
 }
 
+/// A bar of coloured parts.
 pub struct Bar {
     /// Each with its class and its width in percent.
     pub parts: Vec<(&'static str, f64)>,

@@ -28,6 +28,7 @@ use super::{
 const ARRAYS_PER_CALL: u32 = 100;
 const MOST_CALLS: usize = 20;
 
+/// One section of the jobs page.
 #[derive(Default)]
 pub struct Part {
     pub key: &'static str,
@@ -38,6 +39,7 @@ pub struct Part {
     pub more: Option<String>,
 }
 
+/// The filter of the jobs page.
 pub struct Search<'a> {
     pub visit: &'a Visit,
     pub project: Option<ProjectName>,

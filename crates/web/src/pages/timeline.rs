@@ -11,6 +11,7 @@ use super::{
     words::{between, percent},
 };
 
+/// One wait or attempt on the timeline.
 pub struct Stretch {
     pub label: String,
     pub class: &'static str,

@@ -1,4 +1,4 @@
-//! What did it cost: GPU-hours and dollars by day, project and user, beside quotas and budgets.
+//! The usage page: GPU-hours and dollars by day, project and user, beside quotas and budgets.
 
 use std::{collections::BTreeMap, time::Duration};
 

@@ -39,6 +39,7 @@ const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(3600);
 static POSTS: LazyLock<Counters> =
     LazyLock::new(|| Counters::new("webhook_posts", "Tries to deliver an event"));
 
+/// What the delivery tasks of all webhooks share.
 pub struct Courier {
     pub bus: Bus,
     pub site: BaseUrl,
@@ -123,7 +124,7 @@ impl Round {
         !page.events.is_empty()
     }
 
-    /// Returns once the receiver has taken it.
+    /// Posts an event again and again, until the receiver has taken it.
     async fn insist(&mut self, event: &Event) {
         let (hook, job) = (self.hook(), message::job_of(event));
         let webhook = &hook.shown.name;

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use crate::BaseUrl;
 
+/// The headers and the body of one post.
 #[derive(Debug, PartialEq)]
 pub struct Message {
     pub headers: Vec<(&'static str, String)>,

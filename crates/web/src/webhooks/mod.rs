@@ -45,7 +45,7 @@ pub struct Hook {
     pub shown: Webhook,
     url: String,
     key: [u8; 32],
-    /// In each feed that has any of its types: all before this is delivered. `None` is the feed's start.
+    /// The delivery cursor in each feed that has any of the webhook's types. `None` is the feed's start.
     positions: BTreeMap<Source, Option<String>>,
     /// Digests of the `request_id` that created it, and of that whole request.
     ticket: Option<(Uuid, Uuid)>,
@@ -57,6 +57,7 @@ struct Running {
     task: JoinSet<()>,
 }
 
+/// All webhooks, each with its delivery task.
 pub struct Webhooks {
     running: Mutex<BTreeMap<WebhookName, Running>>,
     /// Held for the whole of a change.
@@ -86,7 +87,7 @@ impl Webhooks {
         })
     }
 
-    /// Gives it as its task left it. No write of that task can come after this.
+    /// Stops a webhook's task, and returns its final state. No write of that task can come after this.
     async fn halt(&self, name: &WebhookName) -> Result<Hook, Error> {
         let task =
             lock(&self.running).get_mut(name).map(|running| std::mem::take(&mut running.task));

@@ -30,6 +30,7 @@ fn signature(key: &[u8], id: Uuid, second: i64, body: &str) -> String {
     format!("v1,{}", BASE64_STANDARD.encode(mac.into_bytes()))
 }
 
+/// A post that the receiver did not take.
 pub struct Failure {
     pub problem: String,
     pub retry_after: Option<Duration>,
@@ -41,7 +42,7 @@ impl From<String> for Failure {
     }
 }
 
-/// Its client is made at the first post, since that reads all of the system's certificates.
+/// Posts to receivers. Its client is made at the first post, since that reads all system certificates.
 #[derive(Default)]
 pub struct Poster(OnceLock<Client>);
 

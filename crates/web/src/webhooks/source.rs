@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A service whose feed webhooks read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Source {

@@ -11,6 +11,7 @@ const MEMORY: f64 = 20_000.0;
 /// A sweep is one decision, and says less of what is to come than as many jobs would.
 const MOST_PER_ARRAY: u32 = 200;
 
+/// How much a job asks for, regardless of which cards it accepts.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub amounts: Amounts,
@@ -21,10 +22,11 @@ pub struct Shape {
 /// With a fixed hash, so that sums come out the same in every run.
 type Counts<K> = HashMap<K, f64, FixedState>;
 
+/// The distribution of recent GPU jobs.
 #[derive(Clone, Default)]
 pub struct Mix {
     shapes: Counts<Shape>,
-    /// Demands with nothing but their cards in them.
+    /// Counts of demands that are reduced to their card requirements.
     cards: Counts<Demand>,
     pub total: f64,
 }

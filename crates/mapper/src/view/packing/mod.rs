@@ -15,9 +15,10 @@ pub use rates::Rates;
 
 use crate::view::host::HostState;
 
-/// The most news of jobs between two workings of the rates.
+/// The most jobs that may come or go before the rates are computed again.
 const LONGEST_GAP: f64 = 400.0;
 
+/// The mix of jobs, and the rates that were last computed from it.
 #[derive(Clone, Default)]
 pub struct Packing {
     mix: Mix,
@@ -34,7 +35,7 @@ impl Packing {
         }
     }
 
-    /// A job has ended.
+    /// Notes that a job has ended.
     pub fn age(&mut self) {
         self.credit -= 1.0;
     }

@@ -1,4 +1,4 @@
-//! The worth of a host, at the rates that one mix of jobs and one state of the fleet give.
+//! Computes a host's packing value from the mix of jobs and the state of the fleet.
 
 use std::collections::BTreeMap;
 
@@ -14,13 +14,13 @@ const WHOLE: usize = 1000;
 const DRAWS: i32 = 20;
 /// A remainder that a tenth of all cards have is worth nothing, since too few jobs come to fill it.
 const CROWDING: f32 = 10.0;
-/// For each card of the last idle host of its size.
+/// The bonus for each card of the last idle host of its size.
 const IDLE_BONUS: f32 = 100.0;
-/// A card with this price is wanted, by jobs that have no other choice, beyond its supply.
+/// At this price, jobs that can use no other card want more of a card than there is.
 const SCARCE: f32 = 1.0;
 /// Before this many GPU jobs have been seen, no card counts as scarce.
 const ENOUGH_SEEN: f64 = 20.0;
-/// The rarer ones weigh too little to be worth their time.
+/// Only the commonest shapes are used. The rest weigh too little to be worth the time.
 const MOST_SHAPES: usize = 256;
 
 /// Shapes are kept eight abreast, which the compiler turns into vector instructions.
@@ -35,16 +35,17 @@ struct Use<T> {
     per_memory: T,
 }
 
+/// The coefficients from which [`Rates::value`] computes a host's packing value.
 #[derive(Default)]
 pub struct Rates {
-    /// Of a card with so many thousandths free.
+    /// The worth of a card, indexed by how many thousandths of it are free.
     worth: Vec<f32>,
     one_card: Vec<Use<Lanes>>,
-    /// With the number of cards.
+    /// The shapes that take several cards, each with that number.
     several_cards: Vec<(usize, Use<f32>)>,
-    /// Of each GPU of each build.
+    /// The price of each GPU, by [`Machine::build`].
     prices: HashMap<u64, Vec<f32>>,
-    /// By the number of a host's GPUs.
+    /// The bonus of an idle host, indexed by its number of GPUs.
     bonuses: Vec<f32>,
     has_seen_enough: bool,
 }
@@ -105,7 +106,7 @@ impl Rates {
         rates
     }
 
-    /// A card is dear where many jobs accept only its like, and little of that is free.
+    /// Prices a card higher the more jobs accept only cards like it, and the fewer of those are free.
     fn set_prices(
         &mut self,
         mix: &Mix,
