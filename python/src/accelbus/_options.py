@@ -1,4 +1,7 @@
-"""The fields of requests, named as on the wire. The broker checks them."""
+"""The fields of a submit, named as on the wire. The broker checks them.
+
+`scripts/dev regenerate` writes this file from the protocol's table of options.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -8,74 +11,109 @@ from typing import Any, TypedDict
 class Resources(TypedDict, total=False):
     """What a job is given, or the least that an offer must have."""
 
-    #: The shorthand, such as `2`, `"24GB"` or `"A100,H100:4"`.
+    #: Accelerators of any kind, beside the cards above.
+    accelerators: Sequence[Mapping[str, Any]]
+    allow_spot: bool
+    #: Cores, which may be fractional.
+    cpu: float
+    #: Shorthand for the other `gpu_` fields, as in `H100:2` or `24GB..48GB`. A number is a count.
     gpu: str | float
+    #: Whole cards, on one host.
     gpu_count: int
-    gpu_models: Sequence[str]
-    gpu_vendor: str
+    #: Part of one card, as a share of its memory.
+    gpu_fraction: float
+    #: The least advertised size of each card.
     gpu_memory_gb: float
     gpu_memory_max_gb: float
     gpu_min_capability: str
-    gpu_fraction: float
+    #: Any of these will do.
+    gpu_models: Sequence[str]
+    #: Part of one card, in the memory that the card reports.
     gpu_slice_gb: float
-    cpu: float
-    memory_gb: float
-    storage_gb: float
-    accelerators: Sequence[Mapping[str, Any]]
+    gpu_vendor: str
+    #: The only hosts that may be used.
     hosts: Sequence[str]
+    #: Each must be on the host, or on every accelerator that the job gets.
     labels: Mapping[str, str]
-    prefer: Sequence[str]
-    profile: str
-    allow_spot: bool
-    providers: Sequence[str]
-    regions: Sequence[str]
     max_hourly_cost: float
+    #: The host's RAM.
+    memory_gb: float
+    #: Models to try first, best first.
+    prefer: Sequence[str]
+    #: A named spec, from which the fields that are absent here are taken.
+    profile: str
+    providers: Sequence[str]
+    qos: Mapping[str, Any]
+    regions: Sequence[str]
+    storage_gb: float
 
 
 class JobOptions(TypedDict, total=False):
     """All that a submit takes beside its command."""
 
-    resources: Resources
-    name: str
+    #: Jobs that must succeed first. An array's id stands for all of its jobs.
+    after: Sequence[int]
+    #: Jobs that must end first, in any way.
+    after_any: Sequence[int]
+    #: What those files hold already stays. Otherwise the first attempt empties them.
+    append_to_files: bool
+    #: A job for each index, as in `1-100%8`.
+    array: str
+    #: Any text. It comes back in the job's events.
+    completion_key: str
     #: Absolute. The default is the home of the account that runs the job.
     cwd: str | os.PathLike[str]
-    #: Nothing of this process's environment is passed on by itself.
+    #: By default it has no variables but a job's own.
     env: Mapping[str, str]
-    #: Repeating it gets the first answer. The default is a new one.
-    request_id: str
-    completion_key: str
-    priority: int
-    preemptible: bool
-    time_limit_ms: int
-    queue_timeout_ms: int
+    #: Between TERM and KILL. 10 s by default.
     grace_ms: int
-    lost_after_ms: int
-    retries: int
-    rerun_when_lost: bool
-    #: Such as `"1-100%8"`.
-    array: str
-    after: Sequence[int]
-    after_any: Sequence[int]
+    #: The submitter reads the job's logs, and says how far it has got with `tracker.logs.acknowledge`. While it does, the host deletes no unread byte, and the job waits once its log is full.
+    has_reader: bool
+    #: It keeps cards for attached commands, and so stays on `submit_host` even in a shared folder.
+    hold: bool
+    #: It runs in a container of this image.
     image: str
-    mounts: Sequence[str]
-    script: str
-    upload: str
-    #: The longest wait before a machine is rented. It needs a time limit, and an upload or an image.
-    rent_after_ms: int
-    stdout_file: str
-    stderr_file: str
-    append_to_files: bool
-    submit_host: str
+    #: Whether `cwd` was named on purpose.
     keep_cwd: bool
+    #: The variables of `env` that were named on purpose, and so hold on any machine.
     keep_env: Sequence[str]
-    #: Such as `0o077`. The default is this process's.
+    #: How long its host may be silent before it is `lost`. An hour by default.
+    lost_after_ms: int
+    #: Folders of the host for the container, each as `SOURCE[:TARGET][:ro]`.
+    mounts: Sequence[str]
+    name: str
+    #: With it, the tracker checks that `submit_host` is a host, or that `cwd` is the hosts' own folder.
+    origin: Mapping[str, Any]
+    #: It may use idle quota and others' idle cards, and is stopped and queued again when they are needed.
+    preemptible: bool
+    #: 128 by default. Higher goes first, among its user's own jobs.
+    priority: int
+    #: How long it may wait for a place before it is `unschedulable`.
+    queue_timeout_ms: int
+    #: The longest wait for the team's own cards before a machine is rented: 0 for none. It needs `time_limit_ms`, and an `upload` or an `image`. By default, nothing is rented.
+    rent_after_ms: int
+    #: Repeating it gets the first answer, or `conflict` if the body differs.
+    request_id: str
+    #: It runs again if its host is lost.
+    rerun_when_lost: bool
+    resources: Resources
+    #: How often to run it again if it fails.
+    retries: int
+    #: The text of the program, from its `#!` line on. The first word of `command` only names it.
+    script: str
+    #: Gives it the `SLURM_*` variables too.
+    slurm: bool
+    #: The same, for its standard error.
+    stderr_file: str
+    #: A file on its host that gets a copy of its standard output. It may be relative to its folder, and may hold `%j`, `%A`, `%a`, `%x`, `%u`, `%N` and `%%`.
+    stdout_file: str
+    #: The machine from which `cwd` and `env` came. If it is no host, they are dropped.
+    submit_host: str
+    #: For each attempt.
+    time_limit_ms: int
+    #: The submitter's soft limits. They apply within the host's hard ones, unless `submit_host` is no host.
+    ulimits: Mapping[str, Any]
+    #: The job's umask, as a number: 63 for 077. The default is 022.
     umask: int
-    #: Soft limits by name, such as `{"nofile": 4096}`. -1 is unlimited.
-    ulimits: Mapping[str, int]
-
-
-def own_umask() -> int:
-    """It can be read only by setting it. A strict one keeps other threads' files private meanwhile."""
-    umask = os.umask(0o077)
-    os.umask(umask)
-    return umask
+    #: An archive that the caller has sent. The job starts in a copy of it, in place of `cwd`.
+    upload: str

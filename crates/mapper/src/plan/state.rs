@@ -55,8 +55,8 @@ pub struct Reservation {
 impl Reservation {
     /// Whether a job that starts now could delay this reservation, and so must fit beside it.
     pub fn binds(&self, demand: &Demand, now: Timestamp) -> bool {
-        let is_preemptible = self.is_firm && demand.preemptible;
-        !is_preemptible && !is_gone_by(demand, now, self.not_before)
+        let can_preempt_it = self.is_firm && demand.preemptible;
+        !can_preempt_it && !is_gone_by(demand, now, self.not_before)
     }
 }
 

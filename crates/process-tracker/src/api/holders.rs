@@ -53,6 +53,7 @@ impl Api {
                 withheld: false,
                 share: placement.gpus.first().and_then(|card| card.share),
                 preemptible: job.spec.scheduling.preemptible,
+                rented: placement.is_rented,
                 idle: job.attempt().is_some_and(|attempt| attempt.idle_since.is_some()),
                 overrun: placement.overrun.is_some(),
             })
@@ -68,6 +69,7 @@ impl Api {
                 withheld: true,
                 share: lost.booking.share,
                 preemptible: false,
+                rented: false,
                 idle: false,
                 overrun: false,
             })

@@ -142,6 +142,9 @@ pub struct Holder {
     /// It gives way to a job that is not preemptible.
     #[serde(default, skip_serializing_if = "is_absent")]
     pub preemptible: bool,
+    /// It runs on a rented machine, and so counts against no quota.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub rented: bool,
     /// It is flagged for leaving its cards idle.
     #[serde(default, skip_serializing_if = "is_absent")]
     pub idle: bool,
@@ -160,11 +163,9 @@ pub struct CardsHeld {
 impl CardsHeld {
     /// `holders` are those of the GPUs alone.
     pub fn by(project: &ProjectName, holders: &[Holder]) -> Self {
-        let own = holders.iter().filter(|it| {
-            it.project.as_ref() == Some(project)
-                && !it.withheld
-                && !it.host.is_reserved_for_rentals()
-        });
+        let own = holders
+            .iter()
+            .filter(|it| it.project.as_ref() == Some(project) && !it.withheld && !it.rented);
         let held = |preemptible| {
             let those = own.clone().filter(|it| it.preemptible == preemptible);
             those.map(|it| it.share.unwrap_or(Share::cards(it.accelerators.len()))).sum()
