@@ -2,6 +2,7 @@
 
 use std::{io, path::PathBuf};
 
+/// An error that keeps an agent from starting, or ends it.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("another agent is running in {0}; stop it, or give this one another --name")]

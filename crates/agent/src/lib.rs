@@ -12,6 +12,7 @@
 //! | `event` | What the other parts tell the supervisor |
 //! | `folder` | The agent's own folder: its layout, and its cap |
 //! | `health` | Reports the hardware, and checks that the host is fit for work |
+//! | `environment` | A job's environment variables |
 //! | `launch` | Turns an order into what a keeper runs |
 //! | `requests` | Serves logs and outputs, and relays jobs' own requests |
 //! | `supervisor` | The loop that takes orders, hands attempts to keepers and reports to the tracker |
@@ -36,9 +37,7 @@ mod system;
 use std::sync::Arc;
 
 use accelbus_bus::Bus;
-use accelbus_protocol::api::agent::{
-    IdentifyFolder, NoteLogPosition, Ping, ReadLog, ReadOutput, SendOrder,
-};
+use accelbus_protocol::api::agent::{Ping, SendOrder};
 use accelbus_service::{Service, serve_host};
 pub use config::Config;
 pub use error::Error;
@@ -61,13 +60,12 @@ use crate::{
     folder::cleaning::Cleaner,
     health::{Health, HealthHandle},
     launch::Launcher,
-    live::{Live, keepers::Keepers, uploads::Uploads},
-    requests::{outputs::Outputs, readers::Readers, relay},
+    live::Live,
     supervisor::{Supervisor, link::Link},
-    system::{job_folder, shortage},
+    system::shortage,
 };
 
-/// What decides without I/O, for the simulation to drive. It may change in any release.
+/// The supervisor and its types, for the simulation to run. It may change in any release.
 #[doc(hidden)]
 pub mod deciding {
     pub use crate::{
@@ -134,43 +132,18 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
         serve_host::<Ping, _, _>(&bus, &host, move |_| std::future::ready(Ok(claimant.clone())))
             .await?,
     );
-    let logs = folder.clone();
-    helpers.spawn(
-        serve_host::<ReadLog, _, _>(&bus, &host, move |request| {
-            requests::logs::read(logs.clone(), request)
-        })
-        .await?,
-    );
-    let readers = Readers::new(folder.clone());
-    helpers.spawn(readers.clone().expire(bus.clone(), host.clone(), config.reader_timeout));
-    let note_position = move |position| {
-        readers.hear(position);
-        std::future::ready(Ok(Default::default()))
-    };
-    helpers.spawn(serve_host::<NoteLogPosition, _, _>(&bus, &host, note_position).await?);
-    let outputs = Outputs::new(folder.clone());
-    helpers.spawn(
-        serve_host::<ReadOutput, _, _>(&bus, &host, move |request| outputs.clone().read(request))
-            .await?,
-    );
-    let accounts = config.accounts.clone();
-    let identify = move |request| job_folder::identify(accounts.clone(), request);
-    helpers.spawn(serve_host::<IdentifyFolder, _, _>(&bus, &host, identify).await?);
-    let relay = relay::listen(bus.clone(), host.clone(), &folder);
-    helpers.spawn(relay.map_err(|error| Error::File(folder.keepers(), error))?);
+    requests::serve(&bus, &config, &mut helpers).await?;
     let cleaner = Arc::new(Notify::new());
     let (cap, wakeup) = (config.disk_limit, cleaner.clone());
-    helpers.spawn(
-        Cleaner {
-            bus: bus.clone(),
-            host: host.clone(),
-            folder: folder.clone(),
-            cap,
-            events: events.clone(),
-            wakeup,
-        }
-        .run(),
-    );
+    let cleaning = Cleaner {
+        bus: bus.clone(),
+        host,
+        folder: folder.clone(),
+        cap,
+        events: events.clone(),
+        wakeup,
+    };
+    helpers.spawn(cleaning.run());
 
     let launcher = Launcher::new(&config);
     let (health, checks) = Health::start(bus.clone(), config, events.clone()).await;
@@ -183,14 +156,11 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
         }
     });
 
-    let mut keepers = Keepers::new(folder.clone(), use_cgroups, events.clone());
-    let kept = entries.values().filter(|entry| !entry.is_over()).filter_map(|entry| entry.keeper);
-    let adopted = keepers.adopt(kept).map_err(|error| Error::File(folder.keepers(), error))?;
-    let live = Live {
-        uploads: Uploads { bus: bus.clone(), host, folder: folder.clone(), events: events.clone() },
-        folder,
+    let mut live = Live {
+        folder: folder.clone(),
         journal,
-        keepers,
+        use_cgroups,
+        keepers: Default::default(),
         launcher,
         checks: checks.clone(),
         link,
@@ -198,6 +168,8 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
         strays: Default::default(),
         events: events.clone(),
     };
+    let kept = entries.values().filter(|entry| !entry.is_over()).filter_map(|entry| entry.keeper);
+    let adopted = live.adopt_keepers(kept).map_err(|error| Error::File(folder.keepers(), error))?;
     let mut supervisor = Supervisor::new(bus.clone(), live, token, entries, adopted);
     // The first list brings work, so it must already name the outsiders.
     supervisor.on_discovered(&checks.found());
@@ -215,7 +187,7 @@ impl Agent {
         &self.bus
     }
 
-    /// What the last search found.
+    /// What the last search of the hardware found.
     pub fn found(&self) -> Arc<Found> {
         self.checks.found()
     }

@@ -6,6 +6,7 @@ use accelbus_protocol::job::Outcome;
 
 use crate::Fault;
 
+/// The result of one run.
 #[derive(Debug, Default, PartialEq)]
 pub struct Findings {
     pub counts: Counts,
@@ -14,6 +15,7 @@ pub struct Findings {
     pub trace: Vec<String>,
 }
 
+/// A promise or rule that the simulation checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promise {
     JobsSurvive,
@@ -49,6 +51,7 @@ impl fmt::Display for Promise {
     }
 }
 
+/// The first breach of a promise in a run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
     pub promise: Promise,
@@ -63,6 +66,7 @@ impl fmt::Display for Failure {
     }
 }
 
+/// How much has happened, in one run or in many.
 #[derive(Debug, Default, PartialEq)]
 pub struct Counts {
     pub seeds: u64,

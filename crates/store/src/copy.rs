@@ -16,7 +16,8 @@ use crate::{
     writes::Row,
 };
 
-/// One moment of the source, and one transaction at the target, which no service can open meanwhile.
+/// A copy in progress. It reads one moment of the source, and writes one transaction at the target,
+/// which no service can open meanwhile.
 pub struct Copying {
     from: DatabaseTransaction,
     to: DatabaseTransaction,

@@ -25,6 +25,7 @@ impl<M> Row for M where
 {
 }
 
+/// The SQL statements of one commit.
 pub struct Writes {
     backend: DbBackend,
     pub(crate) statements: Vec<Statement>,

@@ -1,7 +1,7 @@
-//! Whose each process on a card is, and whether each attempt keeps its cards at work. No I/O.
+//! Works out whose each process on a card is, and whether each attempt keeps its cards at work.
 //!
-//! A look at the cards takes a while, so it may show processes of an attempt that has ended since.
-//! An attempt is therefore remembered for one look beyond its end.
+//! A search of the cards takes a while, so it may show processes of an attempt that has ended since.
+//! An attempt is therefore remembered for one search beyond its end.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -22,18 +22,19 @@ use accelbus_protocol::{
 use super::Entry;
 use crate::discovery::{CardProcess, Found};
 
-/// In percent. A desktop, or a look at the card, makes this much.
+/// The load, in percent, up to which a card is idle. A desktop, or a query of the card, makes this much.
 const IDLE_LOAD: u8 = 2;
 
 #[derive(Default)]
 struct Watched {
     cards: Vec<String>,
     keeper_pid: Option<i32>,
-    /// By the time since boot.
+    /// The time since boot at which its cards fell idle.
     idle_since: Option<Duration>,
     was_over: bool,
 }
 
+/// The state that is kept between searches, to match cards' processes to attempts.
 #[derive(Default)]
 pub struct ActivityMonitor {
     attempts: BTreeMap<AttemptId, Watched>,
@@ -51,8 +52,8 @@ impl ActivityMonitor {
         }
     }
 
-    /// `before` is what the last look came to.
-    pub fn on_look(
+    /// Takes in a search of the cards. `before` is the result for the previous search.
+    pub fn on_discovered(
         &mut self,
         found: &Found,
         entries: &BTreeMap<AttemptId, Entry>,
@@ -191,7 +192,7 @@ mod tests {
             };
             let found = Found { readings: [("GPU-0".into(), reading)].into(), ..Found::default() };
             self.2 += Duration::from_secs(10);
-            let watch = self.0.on_look(&found, &self.1, &Watch::default(), self.2);
+            let watch = self.0.on_discovered(&found, &self.1, &Watch::default(), self.2);
             let idle = watch.attempts.first().and_then(|it| it.idle_ms).map(|ms| ms / 1000);
             (watch.outsiders.iter().map(|it| it.pid).collect(), idle)
         }

@@ -41,6 +41,7 @@ struct ProbeResult {
     has_doubtful_indices: bool,
 }
 
+/// The result of one search of the hardware.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Found {
     /// Where a probe has failed, with what it found the last time that it did not.
@@ -82,6 +83,7 @@ enum Gpus {
     Simulated(Vec<Device>),
 }
 
+/// The way in which an agent searches for its hardware.
 pub struct Discovery {
     gpus: Gpus,
     /// What stands for `/sys`, if anything does.

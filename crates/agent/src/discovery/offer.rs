@@ -12,6 +12,7 @@ use procfs::Current;
 
 use super::Found;
 
+/// An admin's settings for the cores and RAM that a host offers.
 #[derive(Clone, Copy, Debug)]
 pub struct Offer {
     pub cpu: f64,

@@ -25,6 +25,7 @@ const IGNORED_PROGRAMS: [&str; 11] = [
 /// Process ids are reused, so a chain of parents that is read bit by bit could be a ring.
 const MOST_ANCESTORS: usize = 64;
 
+/// A card's load and processes at one moment.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reading {
     /// In percent. A MIG instance reports none.
@@ -33,6 +34,7 @@ pub struct Reading {
     pub processes: Vec<CardProcess>,
 }
 
+/// A process that computes on a card.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CardProcess {
     pub pid: i32,
@@ -42,6 +44,7 @@ pub struct CardProcess {
     pub identity: Option<Identity>,
 }
 
+/// What `/proc` says about whose a process is.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Identity {
     pub account: String,

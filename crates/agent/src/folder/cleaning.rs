@@ -37,6 +37,7 @@ const RECENT_USE: Duration = Duration::from_secs(60);
 const ONLY_COPY_RETENTION: Duration = Duration::from_secs(30 * 24 * 3600);
 const JOBS_PER_SURVEY: usize = 10_000;
 
+/// The task that deletes what finished jobs have left.
 pub struct Cleaner {
     pub bus: Bus,
     pub host: HostName,

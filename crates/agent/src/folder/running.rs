@@ -8,6 +8,7 @@ use std::{
 use super::KEEPERS;
 use crate::keeper::wire::Status;
 
+/// A job that a keeper is running, as the agent's folder shows it.
 pub struct RunningJob {
     keeper_pid: i32,
 }

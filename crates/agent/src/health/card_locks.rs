@@ -17,6 +17,7 @@ use uuid::Uuid;
 
 use crate::discovery::Found;
 
+/// The locks that this agent holds on its machine's cards.
 #[derive(Default)]
 pub struct CardLocks(HashMap<String, UnixDatagram>);
 

@@ -83,6 +83,7 @@ impl HealthHandle {
     }
 }
 
+/// The task that searches the hardware and checks the host.
 pub struct Health {
     bus: Bus,
     host: HostName,

@@ -44,6 +44,7 @@ pub fn inside(name: &str) -> String {
     format!("{OWN_FOLDER}/{name}")
 }
 
+/// A job's container, once its engine has been told to run it.
 pub struct Running {
     engine: Engine,
     name: String,

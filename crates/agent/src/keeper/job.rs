@@ -37,6 +37,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// The timers stand still while the machine sleeps, and a lease does not.
 const LEASE_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
+/// The running attempt of a keeper.
 pub struct Job {
     id: AttemptId,
     /// The command's own process, and the leader of the job's process group.

@@ -7,6 +7,7 @@ use std::time::Duration;
 pub use accelbus_service::clock::since_boot;
 use serde::{Deserialize, Serialize};
 
+/// An attempt's permission to run, which ends unless the tracker renews it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lease {
     pub length: Duration,

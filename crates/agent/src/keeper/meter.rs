@@ -15,6 +15,7 @@ const FIRST_SAMPLE: Duration = Duration::from_millis(250);
 /// A sample of a large process takes a while, and slows its allocations meanwhile.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
+/// The resources that a job has used so far.
 pub struct Meter {
     pub start: Instant,
     pub next_sample: Instant,

@@ -23,6 +23,7 @@ const MOST_LAST_READS: usize = 32;
 /// How often a full log is checked for whether its reader has made room.
 const READER_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
+/// One of a job's two output streams, on its way to its log.
 pub struct Output {
     /// `None` once every writer has closed it.
     pipe: Option<Receiver>,

@@ -32,6 +32,7 @@ use super::wire::{self, Channel, Launch};
 /// More wait their turn.
 const MOST_CONNECTIONS: usize = 256;
 
+/// The listening socket of one attempt.
 pub struct Socket {
     path: PathBuf,
     listener: UnixListener,

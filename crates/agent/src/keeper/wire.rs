@@ -56,6 +56,7 @@ pub fn container_env_name(id: KeeperId) -> String {
     format!("{id}.env")
 }
 
+/// A message from an agent to a keeper.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
@@ -127,6 +128,7 @@ impl Launch {
     }
 }
 
+/// Where and how a keeper writes one of a job's streams.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LogPlan {
     pub log: Log,
@@ -182,6 +184,7 @@ pub fn line(message: &impl Serialize) -> Vec<u8> {
     line
 }
 
+/// A connection that carries one JSON value a line.
 pub struct Channel {
     reader: Lines<BufReader<OwnedReadHalf>>,
     writer: OwnedWriteHalf,

@@ -1,7 +1,7 @@
 //! Starts keepers' processes, carries their messages, and notices their exits.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::BTreeSet,
     fs::{self, File, TryLockError},
     io,
     os::fd::OwnedFd,
@@ -11,6 +11,7 @@ use std::{
 
 use tokio::{net::UnixStream, process::Command, sync::mpsc};
 
+use super::Live;
 use crate::{
     event::Event,
     folder::Folder,
@@ -21,23 +22,10 @@ use crate::{
     system::{cgroup, shortage},
 };
 
-/// The agent's connections to its keepers.
-pub struct Keepers {
-    folder: Folder,
-    use_cgroups: bool,
-    events: mpsc::UnboundedSender<Event>,
-    /// Dropping a sender closes the keeper's socket, on which an idle keeper exits.
-    requests: HashMap<KeeperId, mpsc::UnboundedSender<Request>>,
-}
-
-impl Keepers {
-    pub fn new(folder: Folder, use_cgroups: bool, events: mpsc::UnboundedSender<Event>) -> Self {
-        Self { folder, use_cgroups, events, requests: HashMap::new() }
-    }
-
+impl Live {
     /// Takes up the keepers of an earlier agent, dead or alive: those in the journal, and any others
     /// that left a file.
-    pub fn adopt(
+    pub fn adopt_keepers(
         &mut self,
         journalled: impl Iterator<Item = KeeperId>,
     ) -> io::Result<BTreeSet<KeeperId>> {
@@ -48,12 +36,12 @@ impl Keepers {
             );
         }
         for id in &ids {
-            self.watch(*id, None);
+            self.watch_keeper(*id, None);
         }
         Ok(ids)
     }
 
-    pub fn start(&mut self) -> io::Result<KeeperId> {
+    pub(super) fn spawn_keeper(&mut self) -> io::Result<KeeperId> {
         shortage::check_descriptors()?;
         let id = KeeperId::new_v4();
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
@@ -69,29 +57,25 @@ impl Keepers {
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
         let mut child = command.spawn()?;
         tokio::spawn(async move { child.wait().await });
-        self.watch(id, Some(UnixStream::from_std(ours)?));
+        self.watch_keeper(id, Some(UnixStream::from_std(ours)?));
         Ok(id)
     }
 
-    fn watch(&mut self, id: KeeperId, stream: Option<UnixStream>) {
+    fn watch_keeper(&mut self, id: KeeperId, stream: Option<UnixStream>) {
         let (requests, inbox) = mpsc::unbounded_channel();
-        self.requests.insert(id, requests);
+        self.keepers.insert(id, requests);
         tokio::spawn(watch(self.folder.clone(), id, stream, inbox, self.events.clone()));
     }
 
-    pub fn send(&self, id: KeeperId, request: Request) {
-        if let Some(requests) = self.requests.get(&id) {
+    pub(super) fn tell(&self, id: KeeperId, request: Request) {
+        if let Some(requests) = self.keepers.get(&id) {
             let _ = requests.send(request);
         }
     }
 
-    pub fn disconnect(&mut self, id: KeeperId) {
-        self.requests.remove(&id);
-    }
-
     /// Removes the cgroups and files that a dead keeper has left.
-    pub fn remove(&mut self, id: KeeperId) {
-        self.disconnect(id);
+    pub(super) fn remove_keeper(&mut self, id: KeeperId) {
+        self.keepers.remove(&id);
         let folder = self.folder.keepers();
         let record = folder.join(wire::record_name(id));
         Status::read(&record).iter().flat_map(Status::cgroups).for_each(cgroup::remove);

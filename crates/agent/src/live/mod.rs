@@ -1,8 +1,8 @@
 //! The supervisor's [`Outside`] on a real host: the journal's file, keepers' processes and the bus.
 
-pub mod keepers;
+mod keepers;
 mod strays;
-pub mod uploads;
+mod uploads;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -18,7 +18,6 @@ use accelbus_protocol::{
 };
 use tokio::sync::{Notify, mpsc, watch};
 
-use self::{keepers::Keepers, strays::Traces, uploads::Uploads};
 use crate::{
     attempts::{Effect, Entry, journal::Journal},
     event::Event,
@@ -37,11 +36,12 @@ use crate::{
 pub struct Live {
     pub folder: Folder,
     pub journal: Journal,
-    pub keepers: Keepers,
+    pub use_cgroups: bool,
+    /// The requests for each keeper. Dropping a sender closes the socket, on which an idle keeper exits.
+    pub keepers: HashMap<KeeperId, mpsc::UnboundedSender<Request>>,
     pub launcher: Launcher,
     pub checks: HealthHandle,
     pub link: Arc<Link<Bus>>,
-    pub uploads: Uploads,
     pub cleaner: Arc<Notify>,
     /// For each attempt whose strays are watched, the switch that stops them.
     pub strays: HashMap<AttemptId, watch::Sender<bool>>,
@@ -68,7 +68,7 @@ impl Outside for Live {
     }
 
     fn provide_upload(&mut self, digest: &Digest, attempt: AttemptId) -> bool {
-        self.uploads.provide(digest, attempt)
+        self.use_or_fetch(digest, attempt)
     }
 
     fn prepare(
@@ -83,11 +83,11 @@ impl Outside for Live {
     }
 
     fn start_keeper(&mut self) -> io::Result<KeeperId> {
-        self.keepers.start()
+        self.spawn_keeper()
     }
 
     fn launch(&mut self, keeper: KeeperId, launch: Box<Launch>) {
-        self.keepers.send(keeper, Request::Run(launch));
+        self.tell(keeper, Request::Run(launch));
     }
 
     fn perform(&mut self, effect: Effect) {
@@ -99,21 +99,15 @@ impl Outside for Live {
                     let _ = events.send(Event::Answer(report, answer));
                 });
             }
-            Effect::Tell(keeper, request) => self.keepers.send(keeper, request),
-            Effect::Dismiss(keeper) => self.keepers.disconnect(keeper),
-            Effect::RemoveKeeper(keeper) => self.keepers.remove(keeper),
+            Effect::Tell(keeper, request) => self.tell(keeper, request),
+            Effect::Dismiss(keeper) => drop(self.keepers.remove(&keeper)),
+            Effect::RemoveKeeper(keeper) => self.remove_keeper(keeper),
             Effect::RemoveContainer(name) => {
                 if let Some(engine) = self.checks.engine() {
                     tokio::spawn(async move { engine.remove(&name).await });
                 }
             }
-            Effect::WatchStrays { id, entry, keeper } => {
-                let output = self.folder.find_output(id.job).unwrap_or_default();
-                self.watch_strays(
-                    id,
-                    Traces { keeper, output, attempt: id.attempt, entry: *entry },
-                );
-            }
+            Effect::WatchStrays { id, entry, keeper } => self.watch_strays(id, *entry, keeper),
             Effect::StopStrays(id) => {
                 if let Some(stop) = self.strays.get(&id) {
                     stop.send_replace(true);
@@ -144,20 +138,5 @@ impl Outside for Live {
         tracing::warn!("this is another deployment; the files of the last one are kept apart");
         let changed = self.folder.change_deployment();
         changed.map_err(|error| format!("cannot move the last deployment's logs aside: {error}"))
-    }
-}
-
-impl Live {
-    fn watch_strays(&mut self, id: AttemptId, traces: Traces) {
-        let (stop, stopped) = watch::channel(false);
-        self.strays.retain(|_, stop| !stop.is_closed());
-        self.strays.insert(id, stop);
-        let (checks, events) = (self.checks.clone(), self.events.clone());
-        tokio::spawn(async move {
-            tokio::select! {
-                () = strays::wait_until_gone(traces, checks, stopped) => drop(events.send(Event::StraysGone(id))),
-                () = events.closed() => {}
-            }
-        });
     }
 }

@@ -6,14 +6,17 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use accelbus_protocol::job::AttemptId;
 use rustix::process::Signal;
 use tokio::{
     sync::watch,
     time::{self, Instant},
 };
 
+use super::Live;
 use crate::{
     attempts::Entry,
+    event::Event,
     health::HealthHandle,
     keeper::{lease::since_boot, wire::Status},
     system::{cgroup, processes},
@@ -21,12 +24,29 @@ use crate::{
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
+impl Live {
+    pub(super) fn watch_strays(&mut self, id: AttemptId, entry: Entry, keeper: Option<Status>) {
+        let output = self.folder.find_output(id.job).unwrap_or_default();
+        let traces = Traces { keeper, output, attempt: id.attempt, entry };
+        let (stop, stopped) = watch::channel(false);
+        self.strays.retain(|_, stop| !stop.is_closed());
+        self.strays.insert(id, stop);
+        let (checks, events) = (self.checks.clone(), self.events.clone());
+        tokio::spawn(async move {
+            tokio::select! {
+                () = wait_until_gone(traces, checks, stopped) => drop(events.send(Event::StraysGone(id))),
+                () = events.closed() => {}
+            }
+        });
+    }
+}
+
 /// The signs by which an attempt's processes can be found without their keeper.
-pub struct Traces {
-    pub keeper: Option<Status>,
-    pub output: PathBuf,
-    pub attempt: u32,
-    pub entry: Entry,
+struct Traces {
+    keeper: Option<Status>,
+    output: PathBuf,
+    attempt: u32,
+    entry: Entry,
 }
 
 impl Traces {
@@ -51,11 +71,7 @@ impl Traces {
 
 /// Returns once the processes are gone and their cards are idle. When `stop` turns true it ends the
 /// processes, and no longer minds what else is on the cards.
-pub async fn wait_until_gone(
-    traces: Traces,
-    mut checks: HealthHandle,
-    stop: watch::Receiver<bool>,
-) {
+async fn wait_until_gone(traces: Traces, mut checks: HealthHandle, stop: watch::Receiver<bool>) {
     let (mut kill_at, grace) = (None, traces.entry.grace);
     loop {
         // The keeper would have enforced the lease. This loop is coarser, so it acts one interval early.

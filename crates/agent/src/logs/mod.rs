@@ -71,6 +71,7 @@ pub struct Reader {
     pub stream: Stream,
 }
 
+/// The writing end of a log, which keeps it within its cap.
 pub struct Writer {
     log: Log,
     offset: u64,

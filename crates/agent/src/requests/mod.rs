@@ -1,6 +1,41 @@
 //! The requests that the agent serves beside its loop, so that they never delay a job's start or end.
 
-pub mod logs;
-pub mod outputs;
-pub mod readers;
-pub mod relay;
+mod logs;
+mod outputs;
+mod readers;
+mod relay;
+
+use accelbus_bus::Bus;
+use accelbus_protocol::api::agent::{IdentifyFolder, NoteLogPosition, ReadLog, ReadOutput};
+use accelbus_service::{Service, serve_host};
+
+use self::{outputs::Outputs, readers::Readers};
+use crate::{config::Config, error::Error, system::job_folder};
+
+/// Adds to `tasks` one task for each kind of request.
+pub async fn serve(bus: &Bus, config: &Config, tasks: &mut Service) -> Result<(), Error> {
+    let Config { host, folder, .. } = config;
+    let logs = folder.clone();
+    let read_log = move |request| logs::read(logs.clone(), request);
+    tasks.spawn(serve_host::<ReadLog, _, _>(bus, host, read_log).await?);
+
+    let readers = Readers::new(folder.clone());
+    tasks.spawn(readers.clone().expire(bus.clone(), host.clone(), config.reader_timeout));
+    let note_position = move |position| {
+        readers.hear(position);
+        std::future::ready(Ok(Default::default()))
+    };
+    tasks.spawn(serve_host::<NoteLogPosition, _, _>(bus, host, note_position).await?);
+
+    let outputs = Outputs::new(folder.clone());
+    let read_output = move |request| outputs.clone().read(request);
+    tasks.spawn(serve_host::<ReadOutput, _, _>(bus, host, read_output).await?);
+
+    let accounts = config.accounts.clone();
+    let identify = move |request| job_folder::identify(accounts.clone(), request);
+    tasks.spawn(serve_host::<IdentifyFolder, _, _>(bus, host, identify).await?);
+
+    let relay = relay::listen(bus.clone(), host.clone(), folder);
+    tasks.spawn(relay.map_err(|error| Error::File(folder.keepers(), error))?);
+    Ok(())
+}

@@ -37,6 +37,7 @@ type PartRequest = (u64, oneshot::Sender<Result<Downloaded, Error>>);
 /// A part, and whether it is the last.
 type Packed = Result<(Vec<u8>, bool), Error>;
 
+/// The transfers of output folders that are under way.
 #[derive(Clone)]
 pub struct Outputs {
     folder: Folder,

@@ -24,6 +24,7 @@ use crate::folder::Folder;
 /// How many times within the timeout the readers' silence is checked.
 const CHECKS_PER_TIMEOUT: u32 = 10;
 
+/// The readers of jobs' logs, and how long each has been silent.
 #[derive(Clone)]
 pub struct Readers {
     folder: Folder,

@@ -159,7 +159,7 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
     /// Works out, for the next list, whose processes are on the cards.
     pub(crate) fn on_discovered(&mut self, found: &Found) {
         let (entries, before) = (self.attempts.entries(), self.reports.watch());
-        let watch = self.activity.on_look(found, entries, before, self.runtime.since_boot());
+        let watch = self.activity.on_discovered(found, entries, before, self.runtime.since_boot());
         self.reports.set_watch(watch);
     }
 

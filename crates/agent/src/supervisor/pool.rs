@@ -9,6 +9,7 @@ use crate::{attempts::Attempts, keeper::wire::KeeperId};
 /// How many keepers are kept ready beyond those that are needed.
 const SPARES: usize = 2;
 
+/// Where a keeper is in its life, as its agent sees it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
     Starting,

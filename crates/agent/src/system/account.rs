@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 /// The groups that own the device files of cards.
 const CARD_GROUPS: [&str; 2] = ["video", "render"];
 
+/// A Unix account, with its groups and its home.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Account {
     pub name: String,

@@ -34,6 +34,7 @@ pub(crate) fn affects_engine(name: &str) -> bool {
         || name.to_uppercase().ends_with("_PROXY")
 }
 
+/// The container engine that an admin has asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum EngineChoice {
     /// Docker if it answers, or else Podman.
@@ -44,6 +45,7 @@ pub enum EngineChoice {
     None,
 }
 
+/// A container engine that has answered.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Engine {
     pub program: PathBuf,

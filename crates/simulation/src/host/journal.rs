@@ -9,6 +9,7 @@ use crate::{services::tables::read_back, world::Dice};
 
 pub type Entries = BTreeMap<AttemptId, Entry>;
 
+/// A model of the journal's file.
 #[derive(Default)]
 pub struct Journal {
     pub identity: u32,

@@ -20,6 +20,7 @@ use crate::{
     world::{Inbox, World, note},
 };
 
+/// How a job's command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
     Exit(i32),
@@ -27,6 +28,7 @@ pub enum End {
     PowerOff,
 }
 
+/// One start of a job's command.
 pub struct Run {
     pub id: AttemptId,
     pub wish: Rc<Wish>,

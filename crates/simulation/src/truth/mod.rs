@@ -34,6 +34,7 @@ macro_rules! ensure {
 }
 use ensure;
 
+/// What has really happened in a run, whatever the product believes.
 #[derive(Default)]
 pub struct Truth {
     pub wishes: RefCell<Vec<Rc<Wish>>>,

@@ -14,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-/// Of a process. Its tasks stand still while it is frozen, and for good once it is over.
+/// The life of a process. Its tasks stand still while it is frozen, and for good once it is over.
 #[derive(Default)]
 pub struct Life {
     is_over: Cell<bool>,
@@ -85,6 +85,7 @@ impl Wake for Bell {
 
 type Action = Box<dyn FnOnce()>;
 
+/// The simulation's executor and its true clock.
 pub struct Agenda {
     now: Cell<Duration>,
     /// By time, and then in the order in which they were added.

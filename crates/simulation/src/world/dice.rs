@@ -5,6 +5,7 @@ use std::{cell::RefCell, ops::RangeInclusive, time::Duration};
 use fastrand::Rng;
 use uuid::Uuid;
 
+/// The source of all chance in a run.
 pub struct Dice(RefCell<Rng>);
 
 impl Dice {

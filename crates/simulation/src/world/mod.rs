@@ -40,6 +40,7 @@ pub const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
+/// The whole state of one run.
 pub struct World {
     pub agenda: Agenda,
     pub dice: Dice,

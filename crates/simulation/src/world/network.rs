@@ -17,7 +17,7 @@ pub trait Server: 'static {
     fn process(&self) -> &Process;
 }
 
-/// Whoever listens on a subject at present.
+/// The server that listens on a subject at present, if there is one.
 pub struct Slot<S>(RefCell<Weak<S>>);
 
 impl<S> Default for Slot<S> {

@@ -8,7 +8,7 @@ use std::{
 
 use sea_orm::sqlx::postgres::PgConnectOptions;
 
-/// It is displayed without its password.
+/// The place of a database. It is displayed without its password.
 #[derive(Clone, PartialEq, Eq)]
 pub enum Location {
     Sqlite(PathBuf),

@@ -32,6 +32,7 @@ const RAISE_EPOCH: &str = "INSERT INTO leader VALUES (1, 1) ON CONFLICT (id) DO 
 /// that the epoch cannot rise until the commit is over.
 const CHECK_EPOCH: &str = "UPDATE leader SET epoch = CASE WHEN epoch = ? THEN epoch END";
 
+/// Why a database could not be opened.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error("{0} was written by a later release of Accelbus; upgrade to open it")]
@@ -95,6 +96,7 @@ impl Location {
     }
 }
 
+/// A service's open database: one connection that writes, and a few that read.
 #[derive(Clone)]
 pub struct Database {
     writer: DatabaseConnection,

@@ -24,6 +24,7 @@ const MOST_PART_BYTES: u64 = 32 << 20;
 const SLICES: u64 = 64;
 const LEAST_SLICE_BYTES: u64 = 64 << 10;
 
+/// The disk space that is set aside for one SQLite database.
 pub struct Reserve {
     database: PathBuf,
     log: PathBuf,
