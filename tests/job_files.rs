@@ -1,6 +1,6 @@
 //! Job flags, job files and scripts, mostly through `submit --dry-run`.
 
-use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt};
+use std::{collections::BTreeSet, ffi::OsStr, fs, os::unix::ffi::OsStrExt};
 
 use serde_json::{Value, json};
 
@@ -204,7 +204,7 @@ async fn a_job_file_runs() {
 async fn the_published_schema_is_up_to_date() {
     let published = fs::read_to_string(in_repository("docs/job.schema.json")).unwrap();
     let is_same = Lab::new().ok("submit --schema").await == published;
-    assert!(is_same, "run: cargo run -- submit --schema > docs/job.schema.json");
+    assert!(is_same, "run `scripts/dev regenerate`");
 }
 
 #[tokio::test]
@@ -229,4 +229,27 @@ async fn the_schema_and_the_command_agree_on_the_example_and_on_bad_files() {
         let ran = lab.cli("submit --dry-run -f job.yaml").await;
         assert_eq!(ran.status, if is_good { 0 } else { 2 }, "{text}: {ran:?}");
     }
+}
+
+#[tokio::test]
+async fn flags_and_keys_copy_a_jobs_output_to_files() {
+    let lab = Lab::with("").await;
+    let both = "echo out; echo err >&2";
+    lab.write(
+        "job.yaml",
+        format!("command: {both}\nstdout-file: all\nstderr_file: all\nappend_to_files: yes"),
+    );
+    lab.write("job.sh", format!("#!/bin/sh\n#SBATCH --output=unused\n{both}"));
+    lab.write("all", "before\n");
+    lab.write("2.out", "before\n");
+
+    lab.ok(&format!("run --stdout-file %j.out --stderr-file %j.err -- sh -c '{both}'")).await;
+    lab.ok("run -f job.yaml").await;
+    lab.ok("run --stdout-file script.out job.sh").await;
+
+    assert_eq!([lab.lines("2.out"), lab.lines("2.err")], [["out"], ["err"]]);
+    let sorted = |name| BTreeSet::from_iter(lab.lines(name));
+    assert_eq!(Vec::from_iter(sorted("all")), ["before", "err", "out"]);
+    assert_eq!(Vec::from_iter(sorted("script.out")), ["err", "out"], "as under `sbatch --output`");
+    assert!(!lab.path("unused").exists());
 }

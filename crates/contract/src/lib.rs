@@ -35,6 +35,10 @@ pub fn files() -> Vec<(String, String)> {
         "python/src/accelbus/_options.py".into(),
         python::options(&requests["definitions"]),
     ));
+    files.push((
+        "docs/job.schema.json".into(),
+        format!("{:#}\n", accelbus_input::job::file::schema()),
+    ));
     files
 }
 

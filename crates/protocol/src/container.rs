@@ -68,7 +68,7 @@ impl FromStr for Mount {
         if !source.starts_with('/') || !target.starts_with('/') || target.contains(':') {
             return Err(bad("write SOURCE[:TARGET][:ro] with absolute paths, as in /data:/in:ro"));
         }
-        if text.len() > TEXT_BYTES || text.contains(char::is_control) {
+        if source.len().max(target.len()) > TEXT_BYTES || text.contains(char::is_control) {
             return Err(bad("it is too long, or holds a control character"));
         }
         if Path::new(target).parent().is_none() || Path::new(target).starts_with(OWN_FOLDER) {
@@ -104,6 +104,8 @@ mod tests {
         for (text, whole) in [("/a", "/a:/a"), ("/a:RO", "/a:/a:ro"), ("/a:/b:rw", "/a:/b")] {
             assert_eq!(text.parse::<Mount>().unwrap().to_string(), whole);
         }
+        let long: Mount = format!("/{}", "a".repeat(TEXT_BYTES - 1)).parse().unwrap();
+        assert_eq!(long.to_string().parse(), Ok(long), "as it is stored");
         for bad in ["a:/b", "/a:b", "/a:/b:z", "/a:/", "/a:/accelbus/output", "/a\n:/b"] {
             assert!(bad.parse::<Mount>().is_err(), "{bad}");
         }

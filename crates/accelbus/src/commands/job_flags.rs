@@ -93,7 +93,7 @@ fn argument(option: &'static JobOption) -> Arg {
     let (form, set) = (option.form, option.set);
     let argument = Arg::new(option.names[0]).long(flag_name(option)).help(&option.help);
     if form == Form::Switch {
-        return argument.num_args(0).default_missing_value("true");
+        return argument.action(ArgAction::Set).num_args(0).default_missing_value("true");
     }
     let argument = argument
         .value_name(option.value_name.unwrap_or_default())

@@ -110,12 +110,17 @@ fn shown(Draft { mut request, upload, after, after_any }: Draft) -> Value {
         Some(each.collect::<Vec<_>>()).filter(|each| !each.is_empty())
     };
     let mut shown = json!(request);
+    shown["resources"] = json!(request.resources);
+    shown["keep_cwd"] = json!(request.keep_cwd);
+    shown["keep_env"] = json!(request.keep_env);
     shown["env"] = json!(request.keep_env);
     shown["script"] = json!(script);
     shown["inherited_variables"] = inherited.into();
     shown["upload"] = json!(upload.map(|folder| folder.display().to_string()));
     shown["after"] = json!(typed(after));
     shown["after_any"] = json!(typed(after_any));
-    shown.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, field| !field.is_null()));
+    if let Value::Object(fields) = &mut shown {
+        fields.retain(|_, field| !field.is_null());
+    }
     shown
 }

@@ -66,6 +66,7 @@ proptest! {
             time_limit: Some(Duration::from_secs(seconds)),
             memory: Some(Memory::InAll(Mebibytes(mib))),
             slurm_variables: [("SLURM_GPUS", format!("a100:{cards}"))].into(),
+            joins_stderr: true,
             ..Default::default()
         };
         prop_assert_eq!(read, (Some(meant), Findings::default()));

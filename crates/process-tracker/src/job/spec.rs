@@ -9,7 +9,7 @@ use accelbus_protocol::{
     origin::FolderIdentity,
     resources::Resources,
 };
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::value::{RawValue, to_raw_value};
 
 /// A job as it was asked for, with its defaults filled in.
@@ -41,12 +41,18 @@ impl JobSpec {
 pub struct PackedProcess(Arc<RawValue>);
 
 impl PackedProcess {
-    pub fn new(process: &ProcessSpec) -> Self {
-        Self(to_raw_value(process).expect("a process has only text keys").into())
+    pub fn new(process: &ProcessSpec) -> serde_json::Result<Self> {
+        Self::checked(to_raw_value(process)?)
+    }
+
+    /// The only way to make one, so that every one can be unpacked.
+    fn checked(json: Box<RawValue>) -> serde_json::Result<Self> {
+        serde_json::from_str::<ProcessSpec>(json.get())?;
+        Ok(Self(json.into()))
     }
 
     pub fn unpack(&self) -> ProcessSpec {
-        serde_json::from_str(self.0.get()).expect("it was packed from a process")
+        serde_json::from_str(self.0.get()).expect("it was checked when it was made")
     }
 }
 
@@ -58,7 +64,7 @@ impl PartialEq for PackedProcess {
 
 impl<'de> Deserialize<'de> for PackedProcess {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        ProcessSpec::deserialize(deserializer).map(|process| Self::new(&process))
+        Self::checked(Deserialize::deserialize(deserializer)?).map_err(de::Error::custom)
     }
 }
 

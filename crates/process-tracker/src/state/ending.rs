@@ -54,7 +54,7 @@ impl Tracker {
             Ending::BadHost { message, .. } => self.conclude(id, Observed::BadHost(message)),
             // An agent of another version was asked about it, in place of being told to start it.
             Ending::Absent if never_ran && placement.state == PlacementState::Ordered => {
-                self.conclude(id, Observed::Deferral("its agent needs an upgrade"));
+                self.conclude(id, Observed::Deferral("its agent was of another version"));
             }
             // The earlier agent's keeper may well be running it still.
             Ending::Absent if is_of_this_boot && !is_of_this_agent => {

@@ -15,8 +15,10 @@ use serde_json::Result;
 
 use crate::job::{History, JobRecord, JobSpec, Phase, SubmitReceipt, Template};
 
+/// The fields of a stored job. The compiler holds this list against [`JobRecord`].
 #[derive(Serialize, Deserialize)]
-struct StoredJob {
+#[serde(remote = "JobRecord")]
+struct JobFields {
     id: JobId,
     owner: Arc<Caller>,
     array: Option<Membership>,
@@ -29,41 +31,8 @@ struct StoredJob {
     notice: Option<String>,
 }
 
-impl From<JobRecord> for StoredJob {
-    fn from(job: JobRecord) -> Self {
-        let JobRecord {
-            id,
-            owner,
-            array,
-            receipt,
-            spec,
-            phase,
-            history,
-            submitted_at,
-            ready_at,
-            notice,
-        } = job;
-        Self { id, owner, array, receipt, spec, phase, history, submitted_at, ready_at, notice }
-    }
-}
-
-impl From<StoredJob> for JobRecord {
-    fn from(job: StoredJob) -> Self {
-        let StoredJob {
-            id,
-            owner,
-            array,
-            receipt,
-            spec,
-            phase,
-            history,
-            submitted_at,
-            ready_at,
-            notice,
-        } = job;
-        Self { id, owner, array, receipt, spec, phase, history, submitted_at, ready_at, notice }
-    }
-}
+#[derive(Serialize, Deserialize)]
+struct StoredJob(#[serde(with = "JobFields")] JobRecord);
 
 #[derive(Serialize, Deserialize)]
 struct StoredTemplate {
@@ -76,26 +45,26 @@ struct StoredTemplate {
 
 /// The text of the column `record`. Today's form leaves the column `detail` empty.
 pub fn write_job(job: &JobRecord) -> Result<String> {
-    serde_json::to_string(&StoredJob::from(job.clone()))
+    serde_json::to_string(&StoredJob(job.clone()))
 }
 
 /// Reads a job from these columns of its row.
 pub fn read_job(record: &str, detail: &str, request_key: &str) -> Result<JobRecord> {
     if detail.is_empty() {
-        return serde_json::from_str::<StoredJob>(record).map(Into::into);
+        return serde_json::from_str::<StoredJob>(record).map(|stored| stored.0);
     }
     release_0_1::Record::from_columns(record, detail, request_key)?.upgrade()
 }
 
 pub fn write_template(template: &Template) -> Result<String> {
-    let job = Some(template.first.clone().into());
+    let job = Some(StoredJob(template.first.clone()));
     serde_json::to_string(&StoredTemplate { job, first: None, indices: template.indices.clone() })
 }
 
 pub fn read_template(text: &str) -> Result<Template> {
     let StoredTemplate { job, first, indices } = serde_json::from_str(text)?;
     let first = match (job, first) {
-        (Some(job), _) => job.into(),
+        (Some(StoredJob(job)), _) => job,
         (None, Some(released)) => released.upgrade()?,
         (None, None) => return Err(Error::missing_field("job")),
     };

@@ -2,7 +2,7 @@
 //!
 //! The published contract lets `Job` change only by adding, so it reads these rows in every release.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use accelbus_protocol::{
     Caller, HostName, Timestamp,
@@ -69,7 +69,7 @@ impl Record {
                 body: detail.request.clone(),
                 warnings: detail.warnings.iter().cloned().map(Warning::Worded).collect(),
             },
-            spec: self.spec(),
+            spec: self.spec()?,
             phase: self.phase().ok_or_else(|| {
                 Error::custom(format!("job {} lacks a field of the state {}", job.id, job.state))
             })?,
@@ -80,13 +80,12 @@ impl Record {
         })
     }
 
-    fn spec(&self) -> JobSpec {
+    fn spec(&self) -> Result<JobSpec> {
         let (job, detail, span) = (&self.job, &self.detail, Duration::from_millis);
         // Options that were added since that release are absent.
         let process = ProcessSpec {
             command: job.command.clone(),
             cwd: job.cwd.clone(),
-            env: BTreeMap::new(),
             upload: job.upload.clone(),
             image: job.image.clone(),
             mounts: job.mounts.clone(),
@@ -96,10 +95,10 @@ impl Record {
             slurm: job.slurm,
             ..ProcessSpec::default()
         };
-        JobSpec {
+        Ok(JobSpec {
             name: job.name.clone(),
             completion_key: job.completion_key.clone(),
-            process: PackedProcess::new(&process),
+            process: PackedProcess::new(&process)?,
             attachments: Arc::new(Attachments {
                 environment: detail.environment.clone(),
                 script: detail.script.clone(),
@@ -134,7 +133,7 @@ impl Record {
                 folder_host: None,
             }),
             counted_bytes: detail.bulk.unwrap_or(0),
-        }
+        })
     }
 
     fn phase(&self) -> Option<Phase> {

@@ -1,18 +1,25 @@
 //! The samples are rows as a release wrote them. They are never edited: a new form gets new samples.
 
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 use super::*;
 
-fn rows(file: &str) -> Vec<Value> {
+#[derive(Deserialize)]
+struct Row {
+    request_key: String,
+    record: Box<RawValue>,
+    detail: Option<Box<RawValue>>,
+}
+
+fn rows(file: &str) -> Vec<Row> {
     let path = format!("{}/../../tests/data/released/jobs/{file}", env!("CARGO_MANIFEST_DIR"));
     let text = std::fs::read_to_string(path).unwrap();
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-fn read(row: &Value) -> JobRecord {
-    let detail = row.get("detail").map(Value::to_string).unwrap_or_default();
-    read_job(&row["record"].to_string(), &detail, row["request_key"].as_str().unwrap()).unwrap()
+fn read(row: &Row) -> JobRecord {
+    let detail = row.detail.as_ref().map_or("", |detail| detail.get());
+    read_job(row.record.get(), detail, &row.request_key).unwrap()
 }
 
 #[test]
@@ -20,7 +27,7 @@ fn a_job_of_release_0_1_is_shown_as_that_release_showed_it() {
     let rows = rows("0.1.0.jsonl");
     assert!(rows.len() > 10);
     for row in rows {
-        let mut then = row["record"].clone();
+        let mut then: Value = serde_json::from_str(row.record.get()).unwrap();
         if then["needs"] == "abilities" {
             then.as_object_mut().unwrap().remove("needs");
         }
@@ -39,19 +46,4 @@ fn todays_form_reads_as_the_job_that_it_was_written_from() {
     for (released, today) in released.iter().zip(&today) {
         assert_eq!(read(today), read(released));
     }
-}
-
-#[test]
-fn temporary_make() {
-    let lines: String = rows("0.1.0.jsonl")
-        .iter()
-        .map(|row| {
-            format!(
-                "{{\"request_key\":{},\"record\":{}}}\n",
-                row["request_key"],
-                write_job(&read(row)).unwrap()
-            )
-        })
-        .collect();
-    std::fs::write("/work/wt-a/tests/data/released/jobs/next.jsonl", lines).unwrap();
 }

@@ -105,7 +105,7 @@ impl Submission {
         let spec = JobSpec {
             name: request.name,
             completion_key: request.completion_key,
-            process: PackedProcess::new(&process),
+            process: PackedProcess::new(&process).map_err(Error::internal)?,
             attachments: Arc::new(Attachments {
                 environment: environment.as_ref().map(|(digest, _)| digest.clone()),
                 script: script.as_ref().map(|(digest, _)| digest.clone()),

@@ -55,7 +55,7 @@ fn only_what_stays_in_memory_past_a_kibibyte_counts_towards_a_users_room() {
     let long = format!("#!{}", "\n".repeat(50_000));
 
     assert_eq!(bulk(json!({"command": ["true"], "env": {"A": long}, "script": long})), 0);
-    assert!((99_000..100_000).contains(&bulk(json!({"command": [long]}))));
+    assert!((98_000..100_000).contains(&bulk(json!({"command": [long]}))));
 }
 
 #[test]

@@ -116,9 +116,9 @@ fn errors_join_the_output_unless_they_have_a_file() {
         ("-e %j.err -o none", Some("/dev/null"), "%j.err"),
         ("--error=e", None, "e"),
     ] {
-        let spec = spec(options);
+        let request = spec(options).take_declared();
         assert_eq!(
-            (spec.stdout_file.as_deref(), spec.stderr_file.unwrap().as_str()),
+            (request.stdout_file.as_deref(), request.stderr_file.unwrap().as_str()),
             (stdout, stderr)
         );
     }
