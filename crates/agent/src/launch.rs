@@ -17,7 +17,7 @@ use accelbus_protocol::{
         file_pattern::{PatternValues, own_name},
     },
 };
-use nix::unistd::{Gid, Uid, User};
+use nix::unistd::{Gid, Uid};
 use tokio::net::TcpSocket;
 
 use crate::{
@@ -33,7 +33,12 @@ use crate::{
         wire::{Container, Launch, LogPlan},
     },
     logs::Reader,
-    system::{account::Account, engine::Engine, run_as::AccountRule, shortage::bad_host},
+    system::{
+        account::{Account, name_of},
+        engine::Engine,
+        run_as::AccountRule,
+        shortage::bad_host,
+    },
 };
 
 /// Below the ports that the kernel gives to outgoing connections.
@@ -44,9 +49,8 @@ pub struct Launcher {
     accounts: AccountRule,
     log_limit: Mebibytes,
     allowed_mounts: Vec<AllowedMount>,
-    /// The agent's own.
-    home: PathBuf,
-    user: String,
+    /// The agent's own account, without its groups.
+    own: Account,
     binary: PathBuf,
     /// A path to the binary that other accounts can use, once one has needed it.
     public_binary: Option<PathBuf>,
@@ -55,17 +59,14 @@ pub struct Launcher {
 
 impl Launcher {
     pub fn new(config: &Config) -> Self {
-        let uid = Uid::effective();
+        let (uid, gid) = (Uid::effective().as_raw(), Gid::effective().as_raw());
+        let home = std::env::home_dir().unwrap_or_else(|| "/".into());
         Self {
             folder: config.folder.clone(),
             accounts: config.accounts.clone(),
             log_limit: config.log_limit,
             allowed_mounts: config.allowed_mounts.clone(),
-            home: std::env::home_dir().unwrap_or_else(|| "/".into()),
-            user: User::from_uid(uid)
-                .ok()
-                .flatten()
-                .map_or_else(|| uid.to_string(), |user| user.name),
+            own: Account { name: name_of(uid), home, ..Account::bare(uid, gid) },
             binary: std::env::current_exe().unwrap_or_default(),
             public_binary: None,
             // Anywhere, so that a new agent does not begin where its jobs' ports are.
@@ -99,10 +100,8 @@ impl Launcher {
             }
             None => self.binary.clone(),
         };
-        let (user, home) = match &account {
-            Some(account) => (account.name.clone(), account.home.clone()),
-            None => (self.user.clone(), self.home.clone()),
-        };
+        let Account { name: user, home, uid, gid, .. } =
+            account.as_ref().unwrap_or(&self.own).clone();
         let port =
             self.free_port().ok_or_else(|| Ending::shortage("no port is free for MASTER_PORT"))?;
         let of_attempt = |kind: AttemptFile| place.join(kind.name(id));
@@ -125,8 +124,8 @@ impl Launcher {
         };
         let choices = HostChoices {
             user,
-            uid: account.as_ref().map_or(Uid::effective().as_raw(), |account| account.uid),
-            gid: account.as_ref().map_or(Gid::effective().as_raw(), |account| account.gid),
+            uid,
+            gid,
             home: home.to_string_lossy().into(),
             cwd: match is_contained && process.upload.is_none() {
                 true => process.cwd.clone(),
@@ -157,14 +156,12 @@ impl Launcher {
             }
             None => None,
         };
+        let shared_env =
+            if is_contained { Environment::new() } else { environment::for_attached(&env) };
         Ok(Launch {
             id,
             cwd: host_cwd,
-            shared_env: if is_contained {
-                Environment::new()
-            } else {
-                environment::for_attached(&env)
-            },
+            shared_env,
             account,
             output_mark: self.folder.output_mark(id.job),
             socket,

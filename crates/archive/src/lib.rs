@@ -28,6 +28,7 @@ pub const BACKUP_MANIFEST: &str = "accelbus-backup.json";
 const MOST_ENTRIES: usize = 1_000_000;
 
 /// What is in a folder, ready to be packed.
+#[derive(Default)]
 pub struct Listing {
     folder: PathBuf,
     /// With the size of each. A folder comes before what it holds.

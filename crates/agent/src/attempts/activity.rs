@@ -60,16 +60,14 @@ impl ActivityMonitor {
         before: &Watch,
         now: Duration,
     ) -> Watch {
-        entries
-            .iter()
-            .filter(|(_, it)| !it.is_over())
-            .for_each(|(id, entry)| self.on_start(*id, entry, None));
-        let watch = match found.failures.iter().any(|(probe, _)| *probe == Probe::Nvidia) {
-            true => {
-                self.attempts.values_mut().for_each(|watched| watched.idle_since = None);
-                Watch { outsiders: before.outsiders.clone(), attempts: Vec::new() }
-            }
-            false => self.judge(found, entries, now),
+        for (id, entry) in entries.iter().filter(|(_, entry)| !entry.is_over()) {
+            self.on_start(*id, entry, None);
+        }
+        let watch = if found.has_failed(Probe::Nvidia) {
+            self.attempts.values_mut().for_each(|watched| watched.idle_since = None);
+            Watch { outsiders: before.outsiders.clone(), attempts: Vec::new() }
+        } else {
+            self.judge(found, entries, now)
         };
         self.attempts.retain(|id, watched| {
             let is_over = entries.get(id).is_none_or(Entry::is_over);
@@ -109,14 +107,8 @@ impl ActivityMonitor {
             entries.get(id).is_some_and(|it| it.started_at.is_some() && it.ending.is_none())
         };
         for (&id, watched) in self.attempts.iter_mut().filter(|(id, _)| runs(id)) {
-            let Some(readings) = watched
-                .cards
-                .iter()
-                .map(|card| Some((card, found.readings.get(card)?)))
-                .collect::<Option<Vec<_>>>()
-            else {
-                continue;
-            };
+            let readings = watched.cards.iter().map(|card| Some((card, found.readings.get(card)?)));
+            let Some(readings) = readings.collect::<Option<Vec<_>>>() else { continue };
             let processes = own.get(&id).map_or(&[][..], Vec::as_slice);
             let is_at_work = readings.iter().any(|(card, reading)| {
                 let is_there = processes.iter().any(|(on, ..)| on == card);

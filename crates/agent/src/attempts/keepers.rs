@@ -36,10 +36,8 @@ impl Attempts {
     ) -> Option<Effect> {
         let (id, entry) = self.kept_by(keeper)?;
         let (same_boot, container) = (entry.boot == boot, entry.container.clone());
-        match status
-            .as_ref()
-            .map(|status| status.attempt.clone().filter(|progress| progress.id == id))
-        {
+        let last = status.as_ref().map(|status| status.attempt.clone().filter(|it| it.id == id));
+        match last {
             Some(Some(progress @ Progress { ending: Some(_), .. })) => {
                 self.on_progress(progress);
                 return None;

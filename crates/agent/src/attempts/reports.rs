@@ -27,6 +27,7 @@ pub enum Answer {
 }
 
 /// The state of the agent's reports to the tracker.
+#[derive(Default)]
 pub struct Reports {
     /// The agent is stopping, and says so in its next and last report.
     pub leaving: bool,
@@ -41,16 +42,7 @@ pub struct Reports {
 
 impl Reports {
     pub fn new(token: Uuid) -> Self {
-        Self {
-            leaving: false,
-            token,
-            number: 0,
-            in_flight: false,
-            wants_list: true,
-            said_goodbye: false,
-            sick: None,
-            watch: Watch::default(),
-        }
+        Self { token, wants_list: true, ..Self::default() }
     }
 
     /// Has the next report list all that is held.

@@ -20,6 +20,7 @@ use accelbus_protocol::{
     hardware::{AcceleratorStatus, Device, Sighting},
     limits::ACCELERATORS_PER_HOST,
 };
+use itertools::Itertools;
 #[cfg(feature = "checks")]
 pub use nvidia::checks;
 pub use offer::Offer;
@@ -46,8 +47,6 @@ struct ProbeResult {
 pub struct Found {
     /// Where a probe has failed, with what it found the last time that it did not.
     pub devices: Vec<Sighting>,
-    /// The `device_uuid` of each NVIDIA card on which a process computes.
-    pub in_use: Vec<String>,
     /// Of the NVIDIA cards, by `device_uuid`.
     pub readings: BTreeMap<String, Reading>,
     /// The GPUs' indices in groups: those that NVLink joins, and those of each NUMA node.
@@ -71,9 +70,12 @@ impl Found {
         usable.map(|sighting| &sighting.device)
     }
 
+    pub fn has_failed(&self, probe: Probe) -> bool {
+        self.failures.iter().any(|(failed, _)| *failed == probe)
+    }
+
     pub fn error(&self) -> Option<String> {
-        let causes: Vec<_> = self.failures.iter().map(|(_, cause)| cause.as_str()).collect();
-        Some(causes.join("; ")).filter(|all| !all.is_empty())
+        Some(self.failures.iter().map(|(_, cause)| cause).join("; ")).filter(|all| !all.is_empty())
     }
 }
 
@@ -133,19 +135,20 @@ impl Discovery {
 
     pub async fn search(&mut self) -> Found {
         let mut failures = Vec::new();
-        let mut failed = |probe, cause| failures.push((probe, cause));
         if let Some(root) = self.sysfs.clone() {
             let visible = self.visible_amd.clone();
             // A read of sysfs can wait on a driver that is in trouble.
             let read = move || (pci::read(&root), amd::read(&root, &visible));
             let (bus, amd) = tokio::task::spawn_blocking(read).await.expect("it does not panic");
             let unreadable = |error: io::Error| format!("cannot read sysfs: {error}");
-            bus.map(|bus| self.bus = bus)
-                .map_err(unreadable)
-                .unwrap_or_else(|cause| failed(Probe::Pci, cause));
-            amd.map(|amd| self.amd = amd)
-                .map_err(unreadable)
-                .unwrap_or_else(|cause| failed(Probe::Amd, cause));
+            match bus {
+                Ok(bus) => self.bus = bus,
+                Err(error) => failures.push((Probe::Pci, unreadable(error))),
+            }
+            match amd {
+                Ok(amd) => self.amd = amd,
+                Err(error) => failures.push((Probe::Amd, unreadable(error))),
+            }
         }
         let visible = &self.visible_nvidia;
         let nvidia = match &mut self.gpus {
@@ -159,13 +162,13 @@ impl Discovery {
                 nvidia::probe(smi, addresses.cloned().collect(), visible, &self.nvidia).await
             }
         };
-        nvidia
-            .map(|nvidia| self.nvidia = nvidia)
-            .unwrap_or_else(|cause| failed(Probe::Nvidia, cause));
+        self.nvidia.has_doubtful_indices |= nvidia.is_err();
+        match nvidia {
+            Ok(nvidia) => self.nvidia = nvidia,
+            Err(cause) => failures.push((Probe::Nvidia, cause)),
+        }
         self.visible_nvidia.pin(&self.nvidia.numbering);
         self.visible_amd.pin(&self.amd.numbering);
-        self.nvidia.has_doubtful_indices |=
-            failures.iter().any(|(probe, _)| *probe == Probe::Nvidia);
         Found { failures, ..self.combine() }
     }
 
@@ -186,13 +189,6 @@ impl Discovery {
         let mut found = Found {
             devices: drivers.iter().flat_map(|it| it.devices.clone()).map(available).collect(),
             notes: drivers.iter().flat_map(|it| it.notes.clone()).collect(),
-            in_use: self
-                .nvidia
-                .readings
-                .iter()
-                .filter(|(_, it)| !it.processes.is_empty())
-                .map(|(uuid, _)| uuid.clone())
-                .collect(),
             readings: self.nvidia.readings.clone(),
             linked: self.nvidia.linked.clone(),
             numa: self.by_numa_node(drivers.iter().flat_map(|it| &it.devices)),

@@ -3,10 +3,12 @@
 use std::ffi::OsStr;
 
 use accelbus_protocol::{amount::Mebibytes, job::AttemptId};
-use nix::unistd::{Uid, User};
 use procfs::process::Process;
 
-use crate::system::processes::{ATTEMPT_VARIABLE, JOB_VARIABLE};
+use crate::system::{
+    account,
+    processes::{ATTEMPT_VARIABLE, JOB_VARIABLE},
+};
 
 /// They open a card for as long as someone is logged in, or on behalf of others.
 const IGNORED_PROGRAMS: [&str; 11] = [
@@ -71,11 +73,10 @@ impl CardProcess {
         let parent =
             |pid: &i32| Some(Process::new(*pid).ok()?.stat().ok()?.ppid).filter(|&it| it > 0);
         self.identity = Process::new(self.pid).and_then(|it| it.status()).ok().map(|status| {
-            let account = User::from_uid(Uid::from_raw(status.ruid)).ok().flatten();
             let ancestors = std::iter::successors(parent(&self.pid), parent).take(MOST_ANCESTORS);
             let ancestors: Vec<_> = ancestors.collect();
             Identity {
-                account: account.map_or_else(|| status.ruid.to_string(), |user| user.name),
+                account: account::name_of(status.ruid),
                 // A process that sets its own title overwrites its environment.
                 mark: [self.pid].iter().chain(&ancestors).find_map(|&pid| mark(pid)),
                 ancestors,

@@ -1,27 +1,20 @@
 //! How a job is shown its own cards, and no others.
 
-use std::collections::BTreeMap;
-
 use accelbus_protocol::{
     gpu::{VISIBILITY_VARIABLES, Vendor},
     hardware::Device,
 };
+use itertools::Itertools;
 
+use super::Environment;
 use crate::{discovery::Found, system::engine::Engine};
 
 /// Cards are given as indices where those can be trusted, because some programs parse them as integers.
-pub fn set_visibility(env: &mut BTreeMap<String, String>, gpus: &[&Device], found: &Found) {
+pub fn set_visibility(env: &mut Environment, gpus: &[&Device], found: &Found) {
     env.retain(|name, _| !VISIBILITY_VARIABLES.contains(&name.as_str()));
     let names = |vendor: Vendor, by_uuid: bool| {
         let cards = gpus.iter().filter(|card| card.vendor_id == vendor.id());
-        let name = |card: &&Device| {
-            let uuid = card
-                .device_uuid
-                .clone()
-                .filter(|uuid| by_uuid && !uuid.starts_with(Device::BY_ADDRESS));
-            uuid.or(card.index.map(|index| index.to_string()))
-        };
-        cards.filter_map(name).collect::<Vec<_>>().join(",")
+        cards.filter_map(|card| name(card, by_uuid)).join(",")
     };
     let (nvidia, amd) =
         (names(Vendor::Nvidia, found.has_doubtful_indices), names(Vendor::Amd, false));
@@ -38,28 +31,20 @@ pub fn set_visibility(env: &mut BTreeMap<String, String>, gpus: &[&Device], foun
 
 /// For a container: gives the engine's options that put the cards in it, and mends `env`, since inside
 /// they are the only ones.
-pub fn confine(
-    env: &mut BTreeMap<String, String>,
-    gpus: &[&Device],
-    engine: &Engine,
-) -> Vec<String> {
+pub fn confine(env: &mut Environment, gpus: &[&Device], engine: &Engine) -> Vec<String> {
     let real = |vendor: Vendor| {
         gpus.iter().filter(move |card| card.vendor_id == vendor.id() && !card.simulated)
     };
     let mut options = Vec::new();
 
-    let name = |card: &&Device| {
-        let uuid = card.device_uuid.clone().filter(|uuid| !uuid.starts_with(Device::BY_ADDRESS));
-        uuid.or(card.index.map(|index| index.to_string()))
-    };
-    let nvidia: Vec<_> = real(Vendor::Nvidia).filter_map(name).collect();
+    let nvidia: Vec<_> = real(Vendor::Nvidia).filter_map(|card| name(card, true)).collect();
     // An image may ask for all cards in this variable, and NVIDIA's runtime would give them.
     env.insert(
         "NVIDIA_VISIBLE_DEVICES".into(),
         if nvidia.is_empty() { "void".into() } else { nvidia.join(",") },
     );
     if !nvidia.is_empty() {
-        env.insert("CUDA_VISIBLE_DEVICES".into(), first_indices(nvidia.len()));
+        env.insert("CUDA_VISIBLE_DEVICES".into(), (0..nvidia.len()).join(","));
         match engine.is_podman {
             true => {
                 options.extend(nvidia.iter().map(|card| format!("--device=nvidia.com/gpu={card}")))
@@ -77,7 +62,7 @@ pub fn confine(
         options.push("--device=/dev/kfd".into());
         match amd.into_iter().collect::<Option<Vec<_>>>() {
             Some(nodes) => {
-                env.insert("ROCR_VISIBLE_DEVICES".into(), first_indices(nodes.len()));
+                env.insert("ROCR_VISIBLE_DEVICES".into(), (0..nodes.len()).join(","));
                 options.extend(nodes.iter().map(|node| format!("--device={}", node.display())));
             }
             // A partition's node is not known by its address, so only the variable narrows them down.
@@ -87,8 +72,10 @@ pub fn confine(
     options
 }
 
-fn first_indices(count: usize) -> String {
-    (0..count).map(|index| index.to_string()).collect::<Vec<_>>().join(",")
+/// The card's UUID, if that is wanted and its driver has given it one, and otherwise its index.
+fn name(card: &Device, by_uuid: bool) -> Option<String> {
+    let uuid = card.device_uuid.clone().filter(|uuid| !uuid.starts_with(Device::BY_ADDRESS));
+    uuid.filter(|_| by_uuid).or(card.index.map(|index| index.to_string()))
 }
 
 #[cfg(test)]
@@ -125,7 +112,7 @@ mod tests {
                 |&index| Device::gpu(Vendor::Nvidia, "X", None, format!("GPU-{index}"), index);
             let cards: Vec<_> = indices.iter().map(card).collect();
             let engine = serde_json::json!({"program": "", "is_podman": is_podman, "is_rootless": false, "env": {}});
-            let mut env = BTreeMap::from([("NVIDIA_VISIBLE_DEVICES".into(), "all".into())]);
+            let mut env = Environment::from([("NVIDIA_VISIBLE_DEVICES".into(), "all".into())]);
             let options = confine(
                 &mut env,
                 &cards.iter().collect::<Vec<_>>(),

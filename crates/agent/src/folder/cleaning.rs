@@ -6,7 +6,7 @@
 
 use std::{
     collections::HashSet,
-    fs, io,
+    fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
@@ -20,13 +20,14 @@ use accelbus_protocol::{
     api::agent::{Survey, SurveyRequest},
     job::JobId,
 };
+use itertools::Itertools;
 use tokio::{
     sync::{Notify, mpsc, oneshot},
     task::spawn_blocking,
     time::{self, Instant},
 };
 
-use super::{AttemptFile, Folder};
+use super::{AttemptFile, Folder, places::ignore_if_missing};
 use crate::event::Event;
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
@@ -87,10 +88,8 @@ impl Cleaner {
     /// Says whether all files together were over the cap.
     async fn clean(&self) -> Result<bool, Error> {
         let tenth = || {
-            rustix::fs::statvfs(
-                self.folder.places().last().map_or(self.folder.path(), PathBuf::as_path),
-            )
-            .map(|disk| disk.f_blocks * disk.f_frsize / 10)
+            let place = self.folder.places().pop().unwrap_or_else(|| self.folder.path().into());
+            rustix::fs::statvfs(&place).map(|disk| disk.f_blocks * disk.f_frsize / 10)
         };
         let cap = self.cap.map_or_else(tenth, |cap| Ok(cap.0 << 20)).map_err(Error::internal)?;
         let folder = self.folder.clone();
@@ -104,7 +103,7 @@ impl Cleaner {
             Kind::Upload => None,
         });
         let (mut needed, mut copied) = (HashSet::new(), HashSet::new());
-        for jobs in Vec::from_iter(jobs.collect::<HashSet<_>>()).chunks(JOBS_PER_SURVEY) {
+        for jobs in jobs.unique().collect_vec().chunks(JOBS_PER_SURVEY) {
             let survey =
                 self.bus.call::<Survey>(&self.host, &SurveyRequest { jobs: jobs.into() }).await?;
             needed.extend(survey.needed);
@@ -179,12 +178,8 @@ fn list(folder: &Folder) -> Vec<Item> {
         for entry in fs::read_dir(place).into_iter().flatten().flatten() {
             if let Some(kind) = entry.file_name().to_str().and_then(kind_of) {
                 let (bytes, changed) = measure(&entry.path());
-                items.push(Item {
-                    path: entry.path(),
-                    kind,
-                    bytes,
-                    age: changed.elapsed().unwrap_or_default(),
-                });
+                let age = changed.elapsed().unwrap_or_default();
+                items.push(Item { path: entry.path(), kind, bytes, age });
             }
         }
     }
@@ -208,11 +203,9 @@ fn measure(path: &Path) -> (u64, SystemTime) {
 }
 
 fn delete(path: &Path) {
-    match fs::remove_file(path).or_else(|_| fs::remove_dir_all(path)) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            tracing::warn!("cannot delete {}: {error}", path.display())
-        }
-        _ => {}
+    let deleted = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
+    if let Err(error) = deleted.or_else(ignore_if_missing) {
+        tracing::warn!("cannot delete {}: {error}", path.display())
     }
 }
 

@@ -8,7 +8,6 @@ use std::{fs, io, sync::Arc, time::Duration};
 
 use accelbus_bus::Bus;
 use accelbus_protocol::{
-    HostName,
     api::{
         inventory::{HardwareReport, Probe, ReportHardware},
         mapper::live::{Load, Readings, ReportLoad},
@@ -24,13 +23,11 @@ use tokio::{
 use self::card_locks::CardLocks;
 use crate::{
     config::Config,
-    discovery::{Discovery, Found, Offer},
+    discovery::Found,
     event::Event,
-    folder::Folder,
     system::{
         cgroup::CgroupSupport,
-        engine::{Engine, EngineChoice},
-        run_as::AccountRule,
+        engine::Engine,
         shortage::{self, Cooldown},
     },
 };
@@ -77,27 +74,21 @@ impl HealthHandle {
         let is_fresh =
             matches!(time::timeout(REPEAT_INTERVAL, self.found.changed()).await, Ok(Ok(())));
         let found = self.found();
-        is_fresh
-            && found.failures.iter().all(|(probe, _)| *probe != Probe::Nvidia)
-            && cards.iter().all(|card| !found.in_use.contains(card))
+        let is_idle = |card| found.readings.get(card).is_none_or(|it| it.processes.is_empty());
+        is_fresh && !found.has_failed(Probe::Nvidia) && cards.iter().all(is_idle)
     }
 }
 
 /// The task that searches the hardware and checks the host.
 pub struct Health {
     bus: Bus,
-    host: HostName,
-    folder: Folder,
-    discovery: Discovery,
+    config: Config,
     pause: Duration,
-    offer: Offer,
-    accounts: AccountRule,
     cooldown: Cooldown,
     card_locks: CardLocks,
     events: mpsc::UnboundedSender<Event>,
     found: watch::Sender<Arc<Found>>,
     cgroup_support: CgroupSupport,
-    engine_choice: EngineChoice,
     engine: watch::Sender<Option<Engine>>,
     /// When the engine was last looked for. `None` asks for that.
     engine_sought: Option<Instant>,
@@ -113,40 +104,21 @@ impl Health {
         config: Config,
         events: mpsc::UnboundedSender<Event>,
     ) -> (Self, HealthHandle) {
-        let Config {
-            host,
-            folder,
-            discovery,
-            discover_every,
-            offer,
-            accounts,
-            use_cgroups,
-            engine: engine_choice,
-            ..
-        } = config;
         let (engine, engine_seen) = watch::channel(None);
         let (found, seen) = watch::channel(Arc::default());
         let wakeups = Arc::<Wakeups>::default();
         let checks = HealthHandle { found: seen, engine: engine_seen, wakeups: wakeups.clone() };
-        let pause = discover_every.unwrap_or(discovery.usual_pause());
+        let cgroup_support =
+            if config.use_cgroups { CgroupSupport::find() } else { Default::default() };
         let mut health = Self {
             bus,
-            host,
-            folder,
-            discovery,
-            pause,
-            offer,
-            accounts,
+            pause: config.discover_every.unwrap_or(config.discovery.usual_pause()),
+            config,
             cooldown: Cooldown::default(),
             card_locks: CardLocks::default(),
             events,
             found,
-            cgroup_support: if use_cgroups {
-                CgroupSupport::find()
-            } else {
-                CgroupSupport::default()
-            },
-            engine_choice,
+            cgroup_support,
             engine,
             engine_sought: None,
             wakeups,
@@ -159,7 +131,7 @@ impl Health {
     pub async fn run(mut self) {
         let mut checking = false;
         // It outlasts the turns of the loop, or each would leave a thread behind on a mount that hangs.
-        let mut disk_fills = Box::pin(disk::fills(self.folder.clone()));
+        let mut disk_fills = Box::pin(disk::fills(self.config.folder.clone()));
         loop {
             let hurry = checking || self.reported.is_none();
             tokio::select! {
@@ -170,7 +142,7 @@ impl Health {
                     continue;
                 }
                 () = &mut disk_fills, if !checking => {
-                    disk_fills.set(disk::fills(self.folder.clone()));
+                    disk_fills.set(disk::fills(self.config.folder.clone()));
                     checking = true;
                 }
                 () = self.wakeups.look.notified() => {}
@@ -189,7 +161,7 @@ impl Health {
     async fn abilities(&mut self) -> Abilities {
         let is_missing = self.engine.borrow().is_none();
         if self.engine_sought.is_none_or(|at| is_missing && at.elapsed() > REPEAT_INTERVAL) {
-            let found = Engine::find(self.engine_choice).await;
+            let found = Engine::find(self.config.engine).await;
             self.engine.send_replace(
                 found.inspect_err(|cause| tracing::info!("no containers: {cause}")).ok(),
             );
@@ -205,9 +177,9 @@ impl Health {
 
     async fn look(&mut self) {
         let abilities = self.abilities().await;
-        let mut found = self.discovery.search().await;
-        if self.discovery.is_of_this_machine() {
-            self.card_locks.keep_own(&mut found, self.folder.deployment_id());
+        let mut found = self.config.discovery.search().await;
+        if self.config.discovery.is_of_this_machine() {
+            self.card_locks.keep_own(&mut found, self.config.folder.deployment_id());
         }
         let found = Arc::new(found);
         let earlier = self.found.send_replace(found.clone());
@@ -222,16 +194,13 @@ impl Health {
             tracing::warn!("{cause}; keeping the cards that were known");
         }
         let report = HardwareReport {
-            facts: self.offer.facts(&found, abilities, self.accounts.only_user()),
+            facts: self.config.offer.facts(&found, abilities, self.config.accounts.only_user()),
             devices: found.devices.clone(),
             unsure: found.failures.iter().map(|(probe, _)| *probe).collect(),
         };
-        if self
-            .reported
-            .as_ref()
-            .is_none_or(|(known, at)| *known != report || at.elapsed() > REPEAT_INTERVAL)
-        {
-            let sent = self.bus.call::<ReportHardware>(&self.host, &report).await;
+        let known = self.reported.as_ref();
+        if known.is_none_or(|(known, at)| *known != report || at.elapsed() > REPEAT_INTERVAL) {
+            let sent = self.bus.call::<ReportHardware>(&self.config.host, &report).await;
             let sent =
                 sent.inspect_err(|error| tracing::warn!("cannot tell the inventory: {error}"));
             self.reported = sent.ok().map(|_| (report, Instant::now()));
@@ -240,9 +209,7 @@ impl Health {
 
     /// A look that failed has only the readings of an earlier one.
     async fn tell_of_the_load(&self, found: &Found) {
-        if found.readings.is_empty()
-            || found.failures.iter().any(|(probe, _)| *probe == Probe::Nvidia)
-        {
+        if found.readings.is_empty() || found.has_failed(Probe::Nvidia) {
             return;
         }
         let cards = found.readings.iter().map(|(uuid, reading)| {
@@ -250,7 +217,8 @@ impl Health {
             (uuid.clone(), Load { busy_percent, used_memory_mib: reading.used_memory })
         });
         let lasts = self.pause.saturating_mul(3).max(REPEAT_INTERVAL / 2);
-        self.bus.tell::<ReportLoad>(&self.host, &Readings { cards: cards.collect(), lasts }).await;
+        let readings = Readings { cards: cards.collect(), lasts };
+        self.bus.tell::<ReportLoad>(&self.config.host, &readings).await;
     }
 
     fn fault(&self) -> Option<String> {
@@ -260,7 +228,7 @@ impl Health {
         if let Err(error) = self.try_disk() {
             return Some(format!("cannot write its files: {error}"));
         }
-        if let Some(fault) = disk::fault(&self.folder) {
+        if let Some(fault) = disk::fault(&self.config.folder) {
             return Some(fault);
         }
         // The inventory keeps a failed probe's cards, and an agent that never saw them cannot use them.
@@ -274,8 +242,8 @@ impl Health {
     }
 
     fn try_disk(&self) -> io::Result<()> {
-        let place = self.folder.place(self.accounts.changes_accounts())?;
-        for folder in [place, self.folder.keepers()] {
+        let place = self.config.folder.place(self.config.accounts.changes_accounts())?;
+        for folder in [place, self.config.folder.keepers()] {
             let trial = folder.join("check");
             fs::create_dir_all(&trial)?;
             let written =

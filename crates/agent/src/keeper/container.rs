@@ -68,7 +68,7 @@ impl Running {
                 Some(_) => mounts::make_places(&checked, container.cwd.as_deref()).and(Ok(checked)),
                 None => Ok(checked),
             });
-            checked.map_err(|message| Ending::BadJob { error: StartError::BadMount, message })
+            checked.map_err(|message| Ending::bad_job(StartError::BadMount, message))
         })?;
         let running = Self {
             engine: container.engine.clone(),
@@ -81,26 +81,15 @@ impl Running {
             .map_err(bad_host("write the container's variables"))?;
 
         let mut command = container.engine.command();
-        command
-            .arg("run")
-            .arg("--cidfile")
-            .arg(&running.id_file)
-            .arg("--env-file")
-            .arg(&running.env_file);
+        command.args(["run", "--cidfile"]).arg(&running.id_file);
+        command.arg("--env-file").arg(&running.env_file);
         for name in others {
             command.env(name, &launch.process.env[name]).arg(format!("--env={name}"));
         }
         command.args(options(launch, container, mounts)).arg(container.image.to_string());
-        let program = launch
-            .script
-            .as_ref()
-            .map_or_else(|| launch.process.command[0].clone(), |_| inside("script"));
-        command
-            .arg(program)
-            .args(&launch.process.command[1..])
-            .process_group(0)
-            .stdout(stdout)
-            .stderr(stderr);
+        let words = &launch.process.command;
+        let program = if launch.script.is_some() { inside("script") } else { words[0].clone() };
+        command.arg(program).args(&words[1..]).process_group(0).stdout(stdout).stderr(stderr);
         Ok((running, command.spawn().map_err(bad_host("run the container engine"))?))
     }
 
@@ -141,11 +130,10 @@ impl Running {
                 || (!was_made && self.engine.runs(&self.name).await.is_none());
         match (is_hosts_fault, was_made) {
             (true, _) => Ending::bad_host(said),
-            (_, false) => Ending::BadJob {
-                error: StartError::BadImage,
-                message: format!("cannot use its image: {said}"),
-            },
-            (_, true) => Ending::BadJob { error: StartError::CannotExecute, message: said },
+            (_, false) => {
+                Ending::bad_job(StartError::BadImage, format!("cannot use its image: {said}"))
+            }
+            (_, true) => Ending::bad_job(StartError::CannotExecute, said),
         }
     }
 }
@@ -173,7 +161,7 @@ fn split_variables(env: &BTreeMap<String, String>) -> Result<(String, Vec<&Strin
                  keep it to one line of less than 60 kB",
                 quoted(name)
             );
-            return Err(Ending::BadJob { error: StartError::CannotExecute, message });
+            return Err(Ending::bad_job(StartError::CannotExecute, message));
         }
     }
     Ok((lines, others))

@@ -50,10 +50,8 @@ impl Files {
             launch.as_the_job(|| {
                 match accelbus_archive::unpack(archive, &launch.cwd, UNPACKED_BYTES) {
                     Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                        Err(Ending::BadJob {
-                            error: StartError::BadUpload,
-                            message: format!("its upload is unusable: {error}"),
-                        })
+                        let message = format!("its upload is unusable: {error}");
+                        Err(Ending::bad_job(StartError::BadUpload, message))
                     }
                     unpacked => unpacked.map_err(bad_host("unpack the upload")),
                 }
@@ -102,10 +100,10 @@ pub fn open_copies(launch: &Launch) -> Result<[Option<File>; 2], Ending> {
         limits::with_umask(launch.umask(), open).map_err(|error| {
             match shortage::is_cause_of(&error) {
                 true => bad_host("open the job's file")(error),
-                false => Ending::BadJob {
-                    error: StartError::BadFile,
-                    message: format!("cannot write {}: {error}", quoted(&path.to_string_lossy())),
-                },
+                false => Ending::bad_job(
+                    StartError::BadFile,
+                    format!("cannot write {}: {error}", quoted(&path.to_string_lossy())),
+                ),
             }
         })
     };

@@ -79,9 +79,9 @@ impl Job {
         for (output, file) in
             [&mut stdout, &mut stderr].into_iter().zip(files::open_copies(&launch)?)
         {
-            file.map(|file| output.copy_to(file))
-                .transpose()
-                .map_err(bad_host("start a thread"))?;
+            if let Some(file) = file {
+                output.copy_to(file).map_err(bad_host("start a thread"))?;
+            }
         }
         // A container's limits are its engine's to keep.
         let (cpu, memory) =
@@ -188,11 +188,8 @@ impl Job {
             lease_at = Some(now + until_term.min(LEASE_POLL_INTERVAL));
         }
         if self.meter.next_sample <= now {
-            let all = self
-                .container
-                .as_ref()
-                .map_or_else(processes::own_descendants, |it| it.processes());
-            self.meter.sample(&all);
+            let inside = self.container.as_ref().map(container::Running::processes);
+            self.meter.sample(&inside.unwrap_or_else(processes::own_descendants));
         }
         self.look_at = match self.kill_at {
             Some(at) if at <= now => {

@@ -191,15 +191,7 @@ impl Keeper {
     async fn attend(&mut self, mut job: Job) -> Ending {
         let mut announce_at = Some(Instant::now() + ANNOUNCE_AFTER);
         loop {
-            let request = async {
-                match &mut self.agent {
-                    Some(agent) => FromAgent::Request(agent.receive().await),
-                    // Only once the last agent's messages are all read.
-                    None => FromAgent::Connection(
-                        self.listener.accept().await.ok().map(|(stream, _)| stream),
-                    ),
-                }
-            };
+            let has_agent = self.agent.is_some();
             tokio::select! {
                 _ = self.children.recv() => if job.reap() {
                     return job.finish().await;
@@ -211,14 +203,15 @@ impl Keeper {
                     announce_at = None;
                     self.publish().await;
                 }
-                heard = request => match heard {
-                    FromAgent::Request(Some(request)) => job.on_request(request),
-                    FromAgent::Request(None) => self.agent = None,
-                    FromAgent::Connection(stream) => {
-                        self.agent = stream.map(Channel::new);
-                        self.tell().await;
-                    }
+                request = async { self.agent.as_mut()?.receive().await }, if has_agent => match request {
+                    Some(request) => job.on_request(request),
+                    None => self.agent = None,
                 },
+                // Only once the last agent's messages are all read.
+                accepted = self.listener.accept(), if !has_agent => {
+                    self.agent = accepted.ok().map(|(stream, _)| Channel::new(stream));
+                    self.tell().await;
+                }
             }
         }
     }
@@ -239,9 +232,4 @@ impl Keeper {
             agent.send(&self.status).await;
         }
     }
-}
-
-enum FromAgent {
-    Request(Option<Request>),
-    Connection(Option<UnixStream>),
 }

@@ -24,6 +24,7 @@ const MOST_LAST_READS: usize = 32;
 const READER_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// One of a job's two output streams, on its way to its log.
+#[derive(Default)]
 pub struct Output {
     /// `None` once every writer has closed it.
     pipe: Option<Receiver>,
@@ -64,20 +65,10 @@ impl Output {
 
     pub fn new(plan: &LogPlan) -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
-        let output = Self {
-            pipe: Some(Receiver::from_owned_fd(reader.into())?),
-            log: Some(Writer::new(
-                plan.log.clone(),
-                plan.offset,
-                plan.most_bytes,
-                plan.reader.clone(),
-            )),
-            copy: None,
-            tail: Tail { length: plan.offset, data: Vec::new() },
-            error: None,
-            copy_error: None,
-        };
-        Ok((output, writer))
+        let pipe = Some(Receiver::from_owned_fd(reader.into())?);
+        let log = Writer::new(plan.log.clone(), plan.offset, plan.most_bytes, plan.reader.clone());
+        let tail = Tail { length: plan.offset, data: Vec::new() };
+        Ok((Self { pipe, log: Some(log), tail, ..Self::default() }, writer))
     }
 
     /// Safe to cancel.

@@ -25,11 +25,8 @@ pub fn spawn(
     stderr: PipeWriter,
 ) -> Result<Child, Ending> {
     let mut command = Command::new(find_program(launch)?);
-    command
-        .arg0(&launch.process.command[0])
-        .args(&launch.process.command[1..])
-        .env_clear()
-        .envs(&launch.process.env);
+    command.arg0(&launch.process.command[0]).args(&launch.process.command[1..]);
+    command.env_clear().envs(&launch.process.env);
     command.current_dir(&launch.cwd).process_group(0);
     command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
     let mut limits: Vec<_> = limits::of_job(&launch.process.ulimits).collect();
@@ -57,7 +54,6 @@ pub fn spawn(
 /// A failed `exec` does not say whether the folder or the program was missing, so both are looked for
 /// first.
 fn find_program(launch: &Launch) -> Result<PathBuf, Ending> {
-    let bad = |error, message| Err(Ending::BadJob { error, message });
     let folder = quoted(&launch.cwd.to_string_lossy());
     job_folder::check(&launch.cwd, launch.cwd_identity.as_ref())?;
     if let Some(path) = &launch.script {
@@ -74,15 +70,8 @@ fn find_program(launch: &Launch) -> Result<PathBuf, Ending> {
         _ if name.contains('/') => format!(" in {folder}"),
         _ => " on the job's PATH".into(),
     };
-    found.map_or_else(
-        || {
-            bad(
-                StartError::ProgramNotFound,
-                format!("the program {} was not found{place}{hint}", quoted(name)),
-            )
-        },
-        Ok,
-    )
+    let message = format!("the program {} was not found{place}{hint}", quoted(name));
+    found.ok_or_else(|| Ending::bad_job(StartError::ProgramNotFound, message))
 }
 
 fn blame(launch: &Launch, error: io::Error) -> Ending {
@@ -102,8 +91,6 @@ fn blame(launch: &Launch, error: io::Error) -> Ending {
         }
         _ => error.to_string(),
     };
-    Ending::BadJob {
-        error: StartError::CannotExecute,
-        message: format!("cannot execute {}: {cause}", quoted(program)),
-    }
+    let message = format!("cannot execute {}: {cause}", quoted(program));
+    Ending::bad_job(StartError::CannotExecute, message)
 }

@@ -55,11 +55,8 @@ impl Traces {
             self.keeper.iter().flat_map(Status::cgroups).flat_map(cgroup::members).collect();
         let all = processes::all();
         // A live process with the keeper's id is a stranger that has reused it, with a session of its own.
-        let session = self
-            .keeper
-            .as_ref()
-            .map(|keeper| keeper.pid)
-            .filter(|&pid| all.iter().all(|stat| stat.pid != pid));
+        let keeper = self.keeper.as_ref().map(|keeper| keeper.pid);
+        let session = keeper.filter(|&pid| all.iter().all(|stat| stat.pid != pid));
         let is_stray = |stat: &&procfs::process::Stat| {
             members.contains(&stat.pid)
                 || Some(stat.session) == session

@@ -59,10 +59,7 @@ async fn fetch(
             }
             Err(error) if error.is_transient() => time::sleep(RETRY_INTERVAL).await,
             Err(error) => {
-                return Err(Ending::BadJob {
-                    error: StartError::BadUpload,
-                    message: error.message,
-                });
+                return Err(Ending::bad_job(StartError::BadUpload, error.message));
             }
         }
     }

@@ -16,6 +16,7 @@ use std::{
 
 use accelbus_protocol::{api::agent::LogBytes, job::Stream, limits::LOG_CHUNK_BYTES};
 pub use bookmark::Bookmark;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 const FILES_PER_CAP: u64 = 4;
@@ -36,10 +37,7 @@ impl Log {
     /// Of all files but the first, in order.
     fn later_starts(&self) -> Vec<u64> {
         let files = fs::read_dir(self.more()).into_iter().flatten().flatten();
-        let mut starts: Vec<_> =
-            files.filter_map(|file| file.file_name().to_str()?.parse().ok()).collect();
-        starts.sort();
-        starts
+        files.filter_map(|file| file.file_name().to_str()?.parse::<u64>().ok()).sorted().collect()
     }
 
     /// The first bytes that it has at or after `offset`.

@@ -57,11 +57,8 @@ impl<R: Runtime> Link<R> {
     /// Sends one report. A failure takes a moment to return, so that the caller can simply send again.
     pub async fn send(&self, report: &Report) -> Answer {
         let sent = self.runtime.since_boot();
-        let error = match self
-            .runtime
-            .call_within::<SendReport>(&self.host, report, REPORT_TIMEOUT)
-            .await
-        {
+        let answer = self.runtime.call_within::<SendReport>(&self.host, report, REPORT_TIMEOUT);
+        let error = match answer.await {
             Ok(receipt) => {
                 if self.is_away.swap(false, Ordering::Relaxed) {
                     tracing::warn!("the agent has the broker back");

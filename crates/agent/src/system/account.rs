@@ -67,3 +67,8 @@ impl Account {
         })
     }
 }
+
+/// The name of the account with this uid, or else the number.
+pub fn name_of(uid: u32) -> String {
+    User::from_uid(uid.into()).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
+}

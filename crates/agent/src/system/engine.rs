@@ -91,7 +91,7 @@ impl Engine {
         };
         let env = env.filter(|(name, _)| is_setting(name)).collect();
         let engine = Self { program, is_podman: false, is_rootless: false, env };
-        let info = engine.ask(&["info", "--format", "{{json .}}"], PROBE_TIMEOUT).await?;
+        let info = engine.ask_within(&["info", "--format", "{{json .}}"], PROBE_TIMEOUT).await?;
         let info: Value = serde_json::from_str(&info).unwrap_or_default();
         // By its answer, since `docker` is often Podman under another name.
         let is_podman = info["host"].is_object();
@@ -117,7 +117,11 @@ impl Engine {
         command
     }
 
-    async fn ask(&self, arguments: &[&str], timeout: Duration) -> Result<String, String> {
+    async fn ask(&self, arguments: &[&str]) -> Result<String, String> {
+        self.ask_within(arguments, COMMAND_TIMEOUT).await
+    }
+
+    async fn ask_within(&self, arguments: &[&str], timeout: Duration) -> Result<String, String> {
         let name = self.program.display();
         let mut command = Command::from(self.command());
         let ran = time::timeout(timeout, command.args(arguments).kill_on_drop(true).output()).await;
@@ -135,13 +139,8 @@ impl Engine {
     /// `None` if the engine does not answer.
     async fn has(&self, name: &str, stopped_too: bool) -> Option<bool> {
         let (all, filter) = (format!("--all={stopped_too}"), format!("name=^{name}$"));
-        Some(
-            !self
-                .ask(&["ps", "--quiet", &all, "--filter", &filter], COMMAND_TIMEOUT)
-                .await
-                .ok()?
-                .is_empty(),
-        )
+        let listed = self.ask(&["ps", "--quiet", &all, "--filter", &filter]).await.ok()?;
+        Some(!listed.is_empty())
     }
 
     pub(crate) async fn runs(&self, name: &str) -> Option<bool> {
@@ -149,13 +148,11 @@ impl Engine {
     }
 
     pub(crate) async fn terminate(&self, name: &str) {
-        let _ = self.ask(&["kill", "--signal", "TERM", name], COMMAND_TIMEOUT).await;
+        let _ = self.ask(&["kill", "--signal", "TERM", name]).await;
     }
 
     pub(crate) async fn state(&self, name: &str) -> ContainerState {
-        let state = self
-            .ask(&["container", "inspect", "--format", "{{json .State}}", name], COMMAND_TIMEOUT)
-            .await;
+        let state = self.ask(&["container", "inspect", "--format", "{{json .State}}", name]).await;
         let state: Value = serde_json::from_str(&state.unwrap_or_default()).unwrap_or_default();
         ContainerState {
             never_started: state["StartedAt"].as_str().is_some_and(|at| at.starts_with("0001")),
@@ -168,7 +165,6 @@ impl Engine {
         let at_once = self.is_podman.then_some("--time=0");
         let arguments: Vec<_> =
             ["rm", "--force", "--volumes"].into_iter().chain(at_once).chain([name]).collect();
-        self.ask(&arguments, COMMAND_TIMEOUT).await.is_ok()
-            || self.has(name, true).await == Some(false)
+        self.ask(&arguments).await.is_ok() || self.has(name, true).await == Some(false)
     }
 }

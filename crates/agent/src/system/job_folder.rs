@@ -50,5 +50,5 @@ pub fn check(folder: &Path, expected: Option<&FolderIdentity>) -> Result<(), End
         Err(error) => format!("cannot enter the folder {name} under the job's account: {error}"),
     };
     let message = format!("{fault}. Send it with --upload, or name another with --cwd");
-    Err(Ending::BadJob { error: StartError::BadFolder, message })
+    Err(Ending::bad_job(StartError::BadFolder, message))
 }

@@ -1,7 +1,8 @@
 //! Finding and signalling processes.
 
-use std::{collections::HashMap, ffi::OsStr, path::Path};
+use std::{ffi::OsStr, path::Path};
 
+use itertools::Itertools;
 use procfs::process::{Process, Stat};
 use rustix::process::{Pid, Signal};
 
@@ -19,8 +20,7 @@ pub fn all() -> Vec<Stat> {
 
 /// Of any of `ancestors`.
 pub fn descendants(ancestors: &[i32]) -> Vec<Stat> {
-    let mut children: HashMap<i32, Vec<Stat>> = HashMap::new();
-    all().into_iter().for_each(|stat| children.entry(stat.ppid).or_default().push(stat));
+    let mut children = all().into_iter().into_group_map_by(|stat| stat.ppid);
     let mut found: Vec<_> =
         ancestors.iter().flat_map(|pid| children.remove(pid)).flatten().collect();
     let mut next = 0;

@@ -103,10 +103,6 @@ impl fmt::Display for AccountRule {
     }
 }
 
-fn no_account(message: String) -> Ending {
-    Ending::BadJob { error: StartError::NoAccount, message }
-}
-
 impl AccountRule {
     pub(crate) fn only_user(&self) -> Option<&Caller> {
         match self {
@@ -152,6 +148,7 @@ impl AccountRule {
             return Ok(Some(account));
         }
         let name = &user.caller.user;
+        let no_account = |message| Ending::bad_job(StartError::NoAccount, message);
         let uid = user.private_uid.ok_or_else(|| {
             no_account(format!("{name} is not in the inventory, and so has no Unix account"))
         })?;

@@ -25,6 +25,7 @@ pub use secrets::Secret;
 use crate::{Listing, at, can_be_packed};
 
 /// What an upload holds, and what it does not. Paths are relative to the folder.
+#[derive(Default)]
 pub struct Selection {
     pub listing: Listing,
     /// How many of the listing's entries are files or links.
@@ -59,14 +60,7 @@ struct Walk<'a> {
 impl Selection {
     /// `home` is the user's `ACCELBUS_HOME`, which is left out. Both paths must be canonical.
     pub fn of(folder: &Path, home: Option<&Path>) -> io::Result<Self> {
-        let selection = Self {
-            listing: Listing::empty(folder),
-            files: 0,
-            ignored: Vec::new(),
-            secrets: Vec::new(),
-            outward_links: Vec::new(),
-            ignoring_repository: None,
-        };
+        let selection = Self { listing: Listing::empty(folder), ..Self::default() };
         let mut walk = Walk { folder, home, tracked: HashSet::new(), selection };
         if let Some(secret) = walk.secret_in_folder(folder) {
             return Err(io::Error::other(format!("it holds {secret}")));

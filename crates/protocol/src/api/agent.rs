@@ -154,6 +154,10 @@ pub enum Ending {
 }
 
 impl Ending {
+    pub fn bad_job(error: StartError, message: impl Into<String>) -> Self {
+        Self::BadJob { error, message: message.into() }
+    }
+
     pub fn bad_host(message: impl Into<String>) -> Self {
         Self::BadHost { message: message.into(), is_shortage: false }
     }

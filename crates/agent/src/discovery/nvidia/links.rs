@@ -1,5 +1,7 @@
 //! Reads the matrix of `nvidia-smi topo -m`, in which `NV4` stands between two cards that NVLink joins.
 
+use itertools::Itertools;
+
 /// The cards' indices, in groups within which links lead from any card to any other.
 pub(super) fn groups(matrix: &str) -> Vec<Vec<u32>> {
     let mut groups: Vec<Vec<u32>> = Vec::new();
@@ -12,13 +14,10 @@ pub(super) fn groups(matrix: &str) -> Vec<Vec<u32>> {
         };
         let linked =
             (0..).zip(cells).filter(|(_, cell)| cell.starts_with("NV")).map(|(other, _)| other);
-        let mut group: Vec<_> = linked.chain([index]).collect();
-        let joined: Vec<_> =
-            groups.extract_if(.., |other| other.iter().any(|it| group.contains(it))).collect();
-        group.extend(joined.into_iter().flatten());
-        group.sort();
-        group.dedup();
-        groups.push(group);
+        let group: Vec<_> = linked.chain([index]).collect();
+        let joined =
+            groups.extract_if(.., |other| other.iter().any(|it| group.contains(it))).concat();
+        groups.push(group.into_iter().chain(joined).sorted().dedup().collect());
     }
     groups.retain(|group| group.len() > 1);
     groups.sort();

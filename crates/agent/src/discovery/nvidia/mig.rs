@@ -73,14 +73,8 @@ pub(super) fn devices(card: &Device, instances: &[Instance]) -> Vec<(Device, Rea
             gpu_memory_gb: whole_gb.map(|gb| (gb * share) as u32),
             ..card.clone()
         };
-        Some((
-            device,
-            Reading {
-                load: None,
-                used_memory: instance.used_memory,
-                processes: instance.processes.clone(),
-            },
-        ))
+        let (used_memory, processes) = (instance.used_memory, instance.processes.clone());
+        Some((device, Reading { load: None, used_memory, processes }))
     };
     instances.iter().filter_map(device).collect()
 }

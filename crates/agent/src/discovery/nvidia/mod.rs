@@ -16,6 +16,7 @@ use accelbus_protocol::{
     amount::Mebibytes,
     gpu::{Capability, Vendor},
     hardware::Device,
+    phrase::quoted,
 };
 use mig::Instance;
 pub use smi::Smi;
@@ -195,12 +196,7 @@ fn memory(total: &str) -> Result<Option<Mebibytes>, String> {
         return Ok(None);
     }
     let mib = total.trim().trim_end_matches("MiB").trim().parse().map(|mib| Some(Mebibytes(mib)));
-    mib.map_err(|_| {
-        format!(
-            "a card's memory, {}, is not in whole MiB",
-            accelbus_protocol::phrase::quoted(total)
-        )
-    })
+    mib.map_err(|_| format!("a card's memory, {}, is not in whole MiB", quoted(total)))
 }
 
 fn uuid(text: &str) -> Option<String> {

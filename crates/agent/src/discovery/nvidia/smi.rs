@@ -7,6 +7,7 @@ use std::{
 };
 
 use accelbus_protocol::phrase::{shortened, span};
+use itertools::Itertools;
 use tokio::{
     io::AsyncReadExt,
     process::{Child, Command},
@@ -36,7 +37,7 @@ impl Smi {
         }
         // Its errors come on either stream.
         let said = String::from_utf8_lossy(&[stderr, stdout].concat()).into_owned();
-        let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
+        let said = said.split_whitespace().join(" ");
         Err(format!("{} ({status})", shortened(&said, 300)))
     }
 

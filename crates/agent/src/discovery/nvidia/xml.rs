@@ -1,5 +1,6 @@
 //! Reads the output of `nvidia-smi -q -x`.
 
+use itertools::Itertools;
 use serde::Deserialize;
 
 use super::{
@@ -107,7 +108,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Gpu>, String> {
 
 fn gpu(card: Card) -> Result<Gpu, String> {
     let processes = || card.processes.process_info.iter();
-    let instance = |mig: &MigDevice| {
+    let instance = |mig: &MigDevice| -> Result<_, String> {
         Ok(Instance {
             index: mig.index,
             ids: Some((mig.gpu_instance_id.trim().into(), mig.compute_instance_id.trim().into())),
@@ -134,12 +135,7 @@ fn gpu(card: Card) -> Result<Gpu, String> {
         address: Some(pci::address(&card.address)?),
         memory: memory(&card.fb_memory_usage.total)?,
         is_in_mig_mode: card.mig_mode.current_mig.trim().eq_ignore_ascii_case("enabled"),
-        instances: card
-            .mig_devices
-            .mig_device
-            .iter()
-            .map(instance)
-            .collect::<Result<_, String>>()?,
+        instances: card.mig_devices.mig_device.iter().map(instance).try_collect()?,
         reading: Reading {
             used_memory: memory(&card.fb_memory_usage.used).ok().flatten(),
             load: card.utilization.gpu_util.trim().trim_end_matches('%').trim().parse().ok(),
