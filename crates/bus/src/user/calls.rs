@@ -115,9 +115,11 @@ impl Client {
 }
 
 /// `page` gives the records after a marker, and the next marker.
-pub async fn all_pages<T, M>(
-    page: impl AsyncFn(Option<M>) -> Result<(Vec<T>, Option<M>), Error>,
-) -> Result<Vec<T>, Error> {
+pub async fn all_pages<T, M, F>(page: impl Fn(Option<M>) -> F) -> Result<Vec<T>, Error>
+where
+    // With `AsyncFn`, the compiler cannot tell that a caller's future is `Send`.
+    F: Future<Output = Result<(Vec<T>, Option<M>), Error>>,
+{
     let (mut all, mut marker) = page(None).await?;
     while marker.is_some() {
         let (records, next) = page(marker).await?;

@@ -17,7 +17,7 @@ use axum_extra::extract::CookieJar;
 use futures_util::stream;
 use serde::Deserialize;
 
-use super::{Dashboard, Refusal, refusal, session::Session, status};
+use super::{Dashboard, Refusal, refusal, status};
 use crate::pages::Visit;
 
 /// About this much of a long log is shown at first.
@@ -84,20 +84,19 @@ pub async fn whole(
         Ok((id, stream, read(&visit, id, stream, 0).await?))
     };
     let (id, stream, first) = first.await.map_err(|error| refusal(&visit, error))?;
-    let start = (visit, Session::new(dashboard, &cookies), Some(first), 0);
-    let parts = stream::try_unfold(start, move |(visit, session, first, offset)| async move {
+    let start = (visit, dashboard, cookies, Some(first), 0);
+    let parts = stream::try_unfold(start, move |state| async move {
+        let (visit, dashboard, cookies, first, offset) = state;
         let ended = || Error::new(ErrorCode::Forbidden, "the login has ended");
-        session.caller().await?.ok_or_else(ended)?;
+        dashboard.logins.caller(dashboard.token(&cookies)).await?.ok_or_else(ended)?;
         let chunk = match first {
             Some(first) => first,
             None => read(&visit, id, stream, offset).await?,
         };
         let gap = chunk.gap(id, stream).map(|gap| format!("\n[{gap}]\n"));
         let data = [gap.unwrap_or_default().as_bytes(), &chunk.data].concat();
-        Ok::<_, Error>(
-            (chunk.next_offset > offset)
-                .then_some((data, (visit, session, None, chunk.next_offset))),
-        )
+        let next = (visit, dashboard, cookies, None, chunk.next_offset);
+        Ok::<_, Error>((chunk.next_offset > offset).then_some((data, next)))
     });
     let headers = [
         (CONTENT_TYPE, "text/plain; charset=utf-8".into()),

@@ -62,14 +62,8 @@ impl Dashboard {
         database: Uuid,
     ) -> Self {
         let cookie = format!("accelbus_{:08x}", database.as_fields().0);
-        Self {
-            bus,
-            logins,
-            hardware: Hardware::new(directory).into(),
-            live: Live::default(),
-            site,
-            cookie,
-        }
+        let hardware = Hardware::new(directory).into();
+        Self { bus, logins, hardware, live: Live::default(), site, cookie }
     }
 }
 

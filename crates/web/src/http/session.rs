@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use accelbus_protocol::{Caller, Error};
+use accelbus_protocol::Error;
 use axum::{
     extract::{FromRequestParts, RawQuery, State},
     http::{Method, StatusCode, request::Parts},
@@ -25,20 +25,10 @@ fn ask_to_sign_in(title: &'static str, text: &str) -> Refusal {
     Refusal::new(StatusCode::UNAUTHORIZED, None, notice)
 }
 
-/// A browser's cookie. An answer that takes long asks again and again whose it is.
-pub struct Session {
-    dashboard: Arc<Dashboard>,
-    token: String,
-}
-
-impl Session {
-    pub fn new(dashboard: Arc<Dashboard>, cookies: &CookieJar) -> Self {
-        Self { token: cookies.get(&dashboard.cookie).map_or("", Cookie::value).into(), dashboard }
-    }
-
-    /// `None` if there is no such login, or it has ended.
-    pub async fn caller(&self) -> Result<Option<Caller>, Error> {
-        self.dashboard.logins.caller(&self.token).await
+impl Dashboard {
+    /// The token in a browser's cookie. It is empty if there is none.
+    pub(super) fn token<'a>(&self, cookies: &'a CookieJar) -> &'a str {
+        cookies.get(&self.cookie).map_or("", Cookie::value)
     }
 }
 
@@ -49,8 +39,9 @@ impl FromRequestParts<Arc<Dashboard>> for Visit {
         parts: &mut Parts,
         dashboard: &Arc<Dashboard>,
     ) -> Result<Self, Refusal> {
-        let session = Session::new(dashboard.clone(), &CookieJar::from_headers(&parts.headers));
-        let caller = session.caller().await.map_err(failure)?.ok_or_else(|| {
+        let cookies = CookieJar::from_headers(&parts.headers);
+        let caller = dashboard.logins.caller(dashboard.token(&cookies)).await.map_err(failure)?;
+        let caller = caller.ok_or_else(|| {
             ask_to_sign_in(
                 "Sign in",
                 "Run this where you use Accelbus, and open the link that it prints.",
@@ -97,7 +88,6 @@ pub async fn sign_out(
     State(dashboard): State<Arc<Dashboard>>,
     cookies: CookieJar,
 ) -> Result<(CookieJar, Redirect), Refusal> {
-    let token = cookies.get(&dashboard.cookie).map_or("", Cookie::value);
-    dashboard.logins.sign_out(token).await.map_err(failure)?;
+    dashboard.logins.sign_out(dashboard.token(&cookies)).await.map_err(failure)?;
     Ok((cookies.remove(Cookie::build(dashboard.cookie.clone()).path("/")), Redirect::to("/")))
 }

@@ -10,6 +10,7 @@ use accelbus_protocol::{
     job::JobId,
     phrase::{plain, span},
 };
+use itertools::Itertools;
 
 use super::words::{amount, between, percent};
 
@@ -112,11 +113,8 @@ impl Facts<'_> {
         let (device, (mark, state)) = (&self.card.device, self.status());
         let outsider =
             self.availability.and_then(|it| it.outsider_on(device)).map(ToString::to_string);
-        let overrun = self
-            .holders
-            .iter()
-            .any(|holder| holder.overrun)
-            .then(|| "a job uses more than its share".into());
+        let is_overrun = self.holders.iter().any(|holder| holder.overrun);
+        let overrun = is_overrun.then(|| "a job uses more than its share".into());
         let booked = self.booked.map(|whom| format!("booked for {whom}"));
         let (used, total) =
             (self.load.used_memory_mib, device.memory_mib.or(device.advertised_memory()));
@@ -146,11 +144,8 @@ impl Facts<'_> {
 }
 
 fn held(holder: &Holder, now: Timestamp) -> Held {
-    let who = holder
-        .user
-        .as_ref()
-        .map(ToString::to_string)
-        .or(holder.project.as_ref().map(ToString::to_string));
+    let user = holder.user.as_ref().map(ToString::to_string);
+    let who = user.or(holder.project.as_ref().map(ToString::to_string));
     let minutes = |since| std::time::Duration::from_secs(between(since, now).as_secs() / 60 * 60);
     let terms = [
         holder.share.map(|share| format!("{share} of it")),
@@ -160,7 +155,7 @@ fn held(holder: &Holder, now: Timestamp) -> Held {
     Held {
         job: holder.job,
         who: who.unwrap_or("another project".into()),
-        terms: terms.into_iter().flatten().collect::<Vec<_>>().join(", "),
+        terms: terms.into_iter().flatten().join(", "),
     }
 }
 

@@ -1,6 +1,6 @@
 //! What is free: every host and card. A large fleet is drawn as marks, and a small one, or a part, in full.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use accelbus_protocol::{
     Empty, Error, HostName, Timestamp,
@@ -14,6 +14,7 @@ use accelbus_protocol::{
     phrase::{counted, listed, plain, quoted},
 };
 use askama::Template;
+use itertools::{Itertools, chain};
 use serde::Deserialize;
 use uuid::Uuid;
 
@@ -54,6 +55,7 @@ struct Count {
     is_chosen: bool,
 }
 
+#[derive(Default)]
 struct Machine {
     /// `None` gathers the accelerators that serve any host.
     name: Option<HostName>,
@@ -70,15 +72,14 @@ impl Machine {
 
     /// Who is on it, or else what it has.
     fn caption(&self) -> String {
-        let holders =
-            self.cards.iter().flat_map(|card| &card.holders).map(|held| held.who.as_str());
-        let holders: Vec<_> = BTreeSet::from_iter(holders).into_iter().collect();
+        let holders = self.cards.iter().flat_map(|card| &card.holders).map(|held| &held.who);
+        let holders = holders.sorted().dedup().join(", ");
         match self.trouble {
             Some(trouble) => trouble.into(),
             None if holders.is_empty() => {
                 self.cards.first().map_or("no cards", |card| card.state).into()
             }
-            None => holders.join(", "),
+            None => holders,
         }
     }
 
@@ -110,41 +111,24 @@ pub async fn fleet(visit: Visit) -> Result<Page, Error> {
             || card.model.to_lowercase().contains(&wanted)
             || card.holders.iter().any(|held| held.who.contains(&wanted))
     });
-    let cards = |hosts: &[Machine], mark: Option<Mark>| {
-        hosts
-            .iter()
-            .flat_map(|host| &host.cards)
-            .filter(|card| mark.is_none_or(|mark| card.mark == mark))
-            .count()
-    };
+    let cards = |hosts: &[Machine]| hosts.iter().map(|host| host.cards.len()).sum::<usize>();
+    let marks = hosts.iter().flat_map(|host| &host.cards).map(|card| card.mark.key()).counts();
     let count = |mark: Mark| {
         let is_chosen = query.state == mark.key();
         let link = visit.link("state", if is_chosen { "" } else { mark.key() });
-        Count { mark, cards: number(cards(&hosts, Some(mark))), link, is_chosen }
+        let cards = number(marks.get(mark.key()).copied().unwrap_or(0));
+        Count { mark, cards, link, is_chosen }
     };
     let counts = Mark::ALL.map(count).into();
     let on = hosts.iter().filter(|host| host.name.is_some()).count();
-    let size = format!(
-        "{} on {}",
-        counted(number(cards(&hosts, None)), "card"),
-        counted(number(on), "host")
-    );
+    let size =
+        format!("{} on {}", counted(number(cards(&hosts)), "card"), counted(number(on), "host"));
     keep_cards(&mut hosts, !query.state.is_empty(), |_, card| card.mark.key() == query.state);
 
-    let in_full = hosts.len() == 1 || cards(&hosts, None).max(4 * hosts.len()) <= MOST_IN_FULL;
-    Page::new(
-        "Fleet",
-        A_MOMENT,
-        &Fleet {
-            query,
-            size,
-            counts,
-            hosts,
-            in_full,
-            has_hosts,
-            is_admin: visit.caller.is_admin(),
-        },
-    )
+    let in_full = hosts.len() == 1 || cards(&hosts).max(4 * hosts.len()) <= MOST_IN_FULL;
+    let is_admin = visit.caller.is_admin();
+    let page = Fleet { query, size, counts, hosts, in_full, has_hosts, is_admin };
+    Page::new("Fleet", A_MOMENT, &page)
 }
 
 fn keep_cards(hosts: &mut Vec<Machine>, is_asked: bool, keep: impl Fn(&str, &Card) -> bool) {
@@ -186,13 +170,7 @@ fn machines(
         let host = card.host.as_ref();
         let machine = machines.entry(host).or_insert_with(|| {
             let trouble = host.map(|_| "not joined");
-            Machine {
-                name: host.cloned(),
-                trouble,
-                about: String::new(),
-                remark: None,
-                cards: Vec::new(),
-            }
+            Machine { name: host.cloned(), trouble, ..Default::default() }
         });
         let facts = Facts {
             card,
@@ -217,19 +195,12 @@ fn machine(host: &Host, availability: Option<&Availability>) -> Machine {
     let facts = &host.facts;
     let mut about =
         format!("{}, {} GB of RAM", counted(facts.cpu, "core"), facts.memory_mib.as_gb().round());
-    about.extend(host.rented.iter().map(|it| {
-        format!(
-            ", rented from {} at {}/h for {}",
-            it.provider,
-            dollars(it.hourly_cost.into()),
-            it.user
-        )
-    }));
+    if let Some(rented) = &host.rented {
+        let price = dollars(rented.hourly_cost.into());
+        about += &format!(", rented from {} at {price}/h for {}", rented.provider, rented.user);
+    }
     let sick = availability.and_then(|it| it.sick.as_ref());
-    let remarks: Vec<_> = [host.reason.as_ref(), sick, facts.discovery_error.as_ref()]
-        .into_iter()
-        .flatten()
-        .collect();
+    let remarks = chain!(&host.reason, sick, &facts.discovery_error).collect_vec();
     Machine {
         name: Some(host.name.clone()),
         trouble: trouble(host, availability),

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use accelbus_bus::user::PAGE;
+use accelbus_bus::user::{PAGE, all_pages};
 use accelbus_protocol::{
     Error, ProjectName,
     api::{
@@ -58,20 +58,13 @@ impl Visit {
         if let Some(seen) = lock(&self.hardware.seen).get(&self.caller.project) {
             return Ok(seen.clone());
         }
-        let (mut cards, mut query) =
-            (Vec::new(), AcceleratorQuery { limit: PAGE, ..Default::default() });
-        loop {
+        let page = |marker| async move {
+            let query = AcceleratorQuery { limit: PAGE, marker, ..Default::default() };
             let page = self.ask::<ListAccelerators>(&query).await?;
-            cards.extend(
-                page.accelerators
-                    .into_iter()
-                    .filter(|card| card.host.is_some() || card.takes_work()),
-            );
-            query.marker = page.next_marker;
-            if query.marker.is_none() {
-                break;
-            }
-        }
+            Ok((page.accelerators, page.next_marker))
+        };
+        let mut cards = all_pages(page).await?;
+        cards.retain(|card| card.host.is_some() || card.takes_work());
         cards.sort_by_cached_key(|card| {
             (card.host.clone(), !card.device.is_gpu(), card.device.index)
         });

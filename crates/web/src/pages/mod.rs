@@ -17,7 +17,10 @@ mod words;
 
 use std::{str::FromStr, sync::Arc, time::Duration};
 
-use accelbus_bus::{Bus, user::PAGE};
+use accelbus_bus::{
+    Bus,
+    user::{PAGE, all_pages},
+};
 use accelbus_protocol::{
     Caller, Error, ErrorCode, Operation,
     api::{
@@ -71,16 +74,10 @@ impl Visit {
 
     /// Every record of a list.
     async fn all<O: Paged<Route = Members>>(&self) -> Result<Vec<O::Record>, Error> {
-        let (mut all, mut marker) = (Vec::new(), None);
-        loop {
-            let (records, next) =
-                O::open(self.ask::<O>(&inventory::Page { limit: PAGE, marker }).await?);
-            all.extend(records);
-            marker = next;
-            if marker.is_none() {
-                return Ok(all);
-            }
-        }
+        let page = |marker| async move {
+            self.ask::<O>(&inventory::Page { limit: PAGE, marker }).await.map(O::open)
+        };
+        all_pages(page).await
     }
 
     pub fn query<T: DeserializeOwned>(&self) -> Result<T, Error> {

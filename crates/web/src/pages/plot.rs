@@ -1,18 +1,12 @@
 //! The scales of plots. A plot is boxes placed in percent, so that it fits any screen with its text unscaled.
 
+use itertools::Itertools;
 use std::collections::BTreeMap;
 
 use super::words::percent;
 
 /// As many as the style sheet has. The last is for all the rest.
 const COLOURS: usize = 8;
-
-/// How much of a limit is taken.
-pub struct Meter {
-    /// Each with its class and its width in percent.
-    pub parts: Vec<(&'static str, f64)>,
-    pub text: String,
-}
 
 /// A labelled position on an axis.
 pub struct Tick {
@@ -85,14 +79,9 @@ impl Legend {
         let has_others = totals.len() > COLOURS;
         totals.truncate(COLOURS - usize::from(has_others));
         // By name, so that no colour changes when one overtakes another.
-        totals.sort_by_key(|(name, _)| *name);
-        Self(
-            totals
-                .iter()
-                .map(|(name, _)| (*name).into())
-                .chain(has_others.then(|| "all others".into()))
-                .collect(),
-        )
+
+        let names = totals.iter().map(|(name, _)| *name).sorted();
+        Self(names.chain(has_others.then_some("all others")).map(String::from).collect())
     }
 
     pub fn names(&self) -> &[String] {

@@ -78,16 +78,14 @@ impl Query {
             })
         };
         let names = self.provider.split(',').map(str::trim).filter(|name| !name.is_empty());
+        let region = self.region.trim();
         Ok(Resources {
             gpu: Some(self.gpu().to_owned()).filter(|gpu| !gpu.is_empty()),
             cpu: figure("cores", &self.cpus)?,
             memory_gb: figure("RAM", &self.memory)?,
             max_hourly_cost: figure("the highest price", &self.max_price)?,
             providers: names.map(Into::into).collect(),
-            regions: Some(self.region.trim().to_owned())
-                .into_iter()
-                .filter(|it| !it.is_empty())
-                .collect(),
+            regions: if region.is_empty() { Vec::new() } else { vec![region.into()] },
             allow_spot: (!self.spot.is_empty()).then_some(true),
             ..Default::default()
         })
@@ -118,15 +116,7 @@ impl Machine {
 
 pub async fn prices(visit: Visit) -> Result<Page, Error> {
     let query: Query = visit.query()?;
-    let search = async {
-        visit
-            .ask::<Offers>(&OffersRequest {
-                resources: query.resources()?,
-                exact: false,
-                limit: PAGE,
-            })
-            .await
-    };
+    let search = async { search(&visit, query.resources()?, PAGE).await };
     let Found { mut offers, reasons, warnings, .. } = match search.await {
         // Beside the form, where it can be put right.
         Err(error) if error.code == ErrorCode::Invalid => {
@@ -173,14 +163,16 @@ pub async fn prices(visit: Visit) -> Result<Page, Error> {
     Page::new("Prices", LASTS, &page)
 }
 
+async fn search(visit: &Visit, resources: Resources, limit: Option<u32>) -> Result<Found, Error> {
+    visit.ask::<Offers>(&OffersRequest { resources, exact: false, limit }).await
+}
+
 /// A search that contradicts the reader's own, or fails, adds nothing.
 async fn with_larger_cards(visit: &Visit, wanted: Resources) -> Vec<Offer> {
     let (mut offers, least) = (Vec::<Offer>::new(), wanted.gpu_memory_gb.unwrap_or(0.0));
     for size in LARGER_CARDS.into_iter().filter(|&size| size > least) {
         let resources = Resources { gpu_memory_gb: Some(size), ..wanted.clone() };
-        let found = visit
-            .ask::<Offers>(&OffersRequest { resources, exact: false, limit: OFFERS_OF_EACH })
-            .await;
+        let found = search(visit, resources, OFFERS_OF_EACH).await;
         let known = offers.last().map(|last| last.hourly_cost);
         offers.extend(
             found.unwrap_or_default().offers.into_iter().filter(|it| Some(it.hourly_cost) > known),
@@ -195,17 +187,12 @@ fn fold(offers: Vec<Offer>, now: Timestamp) -> Vec<Machine> {
     for offer in offers {
         let (price, Offer { provider, instance_type, gpu_model, gpu_count, spot, .. }) =
             (offer.hourly_cost, offer.clone());
-        let place = *places
-            .entry((provider, instance_type, gpu_model, gpu_count, spot))
-            .or_insert_with(|| {
-                machines.push(Machine {
-                    seen: Moment::past(offer.as_of, now),
-                    offer,
-                    regions: 0,
-                    point: None,
-                });
-                machines.len() - 1
-            });
+        let kind = (provider, instance_type, gpu_model, gpu_count, spot);
+        let place = *places.entry(kind).or_insert_with(|| {
+            let seen = Moment::past(offer.as_of, now);
+            machines.push(Machine { seen, offer, regions: 0, point: None });
+            machines.len() - 1
+        });
         machines[place].regions += usize::from(machines[place].offer.hourly_cost == price);
     }
     machines

@@ -110,6 +110,8 @@ impl Row {
         let index = job.array.map_or(String::new(), |array| format!(" [{}]", array.index));
         let has_failed =
             !matches!(job.outcome, None | Some(Outcome::Succeeded | Outcome::Cancelled));
+        let progress = job.progress.as_ref().filter(|_| job.outcome.is_none());
+        let failure = job.message.as_deref().filter(|_| has_failed).unwrap_or_default();
         Self {
             id: job.id,
             ids: job.id.to_string(),
@@ -125,17 +127,8 @@ impl Row {
             },
             time: job.run_time(now).map(span).unwrap_or_default(),
             when: Moment::past(job.completed_at.unwrap_or(job.submitted_at), now),
-            bar: job
-                .progress
-                .as_ref()
-                .filter(|_| job.outcome.is_none())
-                .map(|it| Bar::of(it, job, now)),
-            message: job
-                .message
-                .as_deref()
-                .filter(|_| has_failed)
-                .map(|it| shortened(&plain(it), 200))
-                .unwrap_or_default(),
+            bar: progress.map(|progress| Bar::of(progress, job, now)),
+            message: shortened(&plain(failure), 200),
             may_rent: job.rent_after_ms.is_some(),
             position: None,
             start: None,

@@ -171,42 +171,24 @@ impl Search<'_> {
     async fn in_turn(&self) -> Result<Part, Error> {
         let (limit, project, user) =
             (Some(self.rows as u32), self.project.clone(), self.user.clone());
-        let queue = self
-            .visit
-            .ask::<ListQueue>(&QueueRequest { limit, marker: self.after, project, user })
-            .await?;
+        let request = QueueRequest { limit, marker: self.after, project, user };
+        let queue = self.visit.ask::<ListQueue>(&request).await?;
         let mut known = Vec::new();
         let mut ids: Vec<_> =
             queue.entries.iter().filter(|it| it.array.is_none()).map(|it| it.id).collect();
         while !ids.is_empty() {
-            let page = self
-                .visit
-                .ask::<List>(&ListRequest { limit, ids: ids.clone(), ..Default::default() })
-                .await?;
-            known.extend(
-                page.jobs
-                    .iter()
-                    .filter(|job| job.state == State::Queued)
-                    .map(|job| Row::of_job(job, self.now)),
-            );
+            let request = ListRequest { limit, ids: ids.clone(), ..Default::default() };
+            let page = self.visit.ask::<List>(&request).await?;
+            let queued = page.jobs.iter().filter(|job| job.state == State::Queued);
+            known.extend(queued.map(|job| Row::of_job(job, self.now)));
             ids.retain(|&id| page.next_marker.is_some_and(|last| id > last));
         }
         let mut ids: Vec<_> = queue.entries.iter().filter_map(|it| it.array).collect();
         while !ids.is_empty() {
-            let page = self
-                .visit
-                .ask::<ListArrays>(&ArrayListRequest {
-                    limit,
-                    ids: ids.clone(),
-                    ..Default::default()
-                })
-                .await?;
-            known.extend(
-                page.arrays
-                    .iter()
-                    .filter(|it| it.tally.queued > 0)
-                    .map(|array| Row::of_array(array, self.now)),
-            );
+            let request = ArrayListRequest { limit, ids: ids.clone(), ..Default::default() };
+            let page = self.visit.ask::<ListArrays>(&request).await?;
+            let queued = page.arrays.iter().filter(|array| array.tally.queued > 0);
+            known.extend(queued.map(|array| Row::of_array(array, self.now)));
             ids.retain(|&id| page.next_marker.is_some_and(|last| id > last));
         }
         let rentals = self.rentals(known.iter().any(|row| row.may_rent)).await;

@@ -14,25 +14,22 @@ use accelbus_protocol::{
 
 use super::{
     Visit,
-    plot::Meter,
+    row::Bar,
     words::{dollars, percent},
 };
 
-pub async fn budgets(visit: &Visit) -> Result<HashMap<ProjectName, Meter>, Error> {
+pub async fn budgets(visit: &Visit) -> Result<HashMap<ProjectName, Bar>, Error> {
     let budgets = visit.all::<ListBudgets>().await?;
     Ok(budgets.iter().map(|budget| (budget.project.clone(), meter(budget))).collect())
 }
 
-fn meter(budget: &Budget) -> Meter {
+fn meter(budget: &Budget) -> Bar {
     let [amount, spent, reserved] = [budget.amount, budget.spent, budget.reserved].map(f64::from);
     let class = if spent + reserved >= 0.8 * amount { "warn" } else { "busy" };
     let period = if budget.per == Period::Day { "today" } else { "this month" };
     let mut text = format!("{} of {} {period}", dollars(spent), dollars(amount));
     text.extend((reserved > 0.0).then(|| format!(", and {} reserved", dollars(reserved))));
-    Meter {
-        parts: vec![(class, percent(spent, amount)), ("calm", percent(reserved, amount))],
-        text,
-    }
+    Bar { parts: vec![(class, percent(spent, amount)), ("calm", percent(reserved, amount))], text }
 }
 
 /// What it has cost, or else at what price its machine runs.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use accelbus_bus::user::PAGE;
+use accelbus_bus::user::{PAGE, all_pages};
 use accelbus_protocol::{
     Error, ProjectName, UserName,
     api::{
@@ -19,7 +19,8 @@ use serde::Deserialize;
 
 use super::{
     Page, Visit, filled,
-    plot::{Legend, Linear, Meter, Tick},
+    plot::{Legend, Linear, Tick},
+    row::Bar,
     spending,
     words::{amount, dollars, percent, sentence},
 };
@@ -83,26 +84,21 @@ struct Account {
     dollars: f64,
     /// Of the GPU-hours, in percent.
     part: f64,
-    quota: Option<Meter>,
-    budget: Option<Meter>,
+    quota: Option<Bar>,
+    budget: Option<Bar>,
 }
 
 pub async fn usage(visit: Visit) -> Result<Page, Error> {
     let query: Query = visit.query()?;
-    let length = filled(&query.days)
-        .ok()
-        .map(|days| days.unwrap_or(30_u16))
-        .filter(|days| (1..=366).contains(days));
+    let length = filled(&query.days).ok().map(|days| days.unwrap_or(30_u16));
+    let length = length.filter(|days| (1..=366).contains(days));
     let length = length.ok_or_else(|| Error::field("days", "must be from 1 to 366"))?;
     let is_admin = visit.caller.is_admin();
     let project =
         if is_admin { filled(&query.project)? } else { Some(visit.caller.project.clone()) };
     let today = TimeZone::UTC.to_datetime(accelbus_bus::now()).date();
-    let days: Vec<_> = today
-        .saturating_sub(i32::from(length - 1).days())
-        .series(1.day())
-        .take(length.into())
-        .collect();
+    let first = today.saturating_sub(i32::from(length - 1).days());
+    let days: Vec<_> = first.series(1.day()).take(length.into()).collect();
 
     let holders = async {
         let gpus = visit.hardware().await?.uuids(|card| card.device.is_gpu());
@@ -173,30 +169,26 @@ async fn used(
     project: &Option<ProjectName>,
 ) -> Result<(Vec<Used>, Vec<Used>), Error> {
     let by = vec![Grouping::Day, Grouping::Project, Grouping::User];
-    let mut request = UsageRequest {
+    let request = &UsageRequest {
         from: Some(from),
         project: project.clone(),
         by,
         limit: PAGE,
         ..Default::default()
     };
+    let rows = all_pages(|marker| async move {
+        let page = visit.ask::<GetUsage>(&UsageRequest { marker, ..request.clone() }).await?;
+        Ok((page.usage, page.next_marker))
+    });
     let (mut hours, mut spent) = (Vec::new(), Vec::new());
-    loop {
-        let page = visit.ask::<GetUsage>(&request).await?;
-        for row in page.usage {
-            if let UsageKey { day: Some(day), project: Some(project), user: Some(user), .. } =
-                row.key
-            {
-                let used = Used { day, project, user, amount: row.gpu_hours };
-                spent.extend(row.cost.map(|cost| Used { amount: cost.into(), ..used.clone() }));
-                hours.push(used);
-            }
-        }
-        request.marker = page.next_marker;
-        if request.marker.is_none() {
-            return Ok((hours, spent));
+    for row in rows.await? {
+        if let UsageKey { day: Some(day), project: Some(project), user: Some(user), .. } = row.key {
+            let used = Used { day, project, user, amount: row.gpu_hours };
+            spent.extend(row.cost.map(|cost| Used { amount: cost.into(), ..used.clone() }));
+            hours.push(used);
         }
     }
+    Ok((hours, spent))
 }
 
 fn chart(
@@ -262,7 +254,7 @@ fn users(hours: &[Used], spent: &[Used]) -> Vec<Account> {
     users
 }
 
-fn quota(project: &Project, holders: &[Holder]) -> Meter {
+fn quota(project: &Project, holders: &[Holder]) -> Bar {
     let cards = CardsHeld::by(&project.name, holders);
     let held = cards.against_quota;
     let (parts, text) = match project.policy.quota {
@@ -275,5 +267,5 @@ fn quota(project: &Project, holders: &[Holder]) -> Meter {
         }
         None => (Vec::new(), format!("{}, with no quota", counted(held, "card"))),
     };
-    Meter { parts, text: cards.describe(text) }
+    Bar { parts, text: cards.describe(text) }
 }

@@ -90,11 +90,9 @@ impl News {
             job.outcome.map_or(id_and_what(event).1.into(), |it| it.to_string().replace('_', " "));
         let mut details = whose(&job.name, &job.command, &job.user, &job.project);
         details.extend(job.host.iter().map(|host| format!(", on {host}")));
-        details.extend(
-            job.run_time(event.time)
-                .filter(|_| job.outcome.is_some())
-                .map(|time| format!(", after {}", span(time))),
-        );
+        if let Some(time) = job.run_time(event.time).filter(|_| job.outcome.is_some()) {
+            details += &format!(", after {}", span(time));
+        }
         details.extend(job.message.iter().map(|message| format!(": {message}")));
         let is_good = job.outcome.map(|outcome| outcome == Outcome::Succeeded);
         Self {

@@ -246,12 +246,8 @@ impl Webhooks {
         let sealed = draft.seal(crate::SERVICE, Cursor { generation: Uuid::new_v4(), sequence: 1 });
         let event = serde_json::from_str(&sealed.json).map_err(Error::internal)?;
         // Its caller must get the answer before giving up, or it would ask again.
-        let problem = self
-            .courier
-            .post(&hook, &event, source::CALL_TIMEOUT)
-            .await
-            .err()
-            .map(|failure| failure.problem);
+        let posted = self.courier.post(&hook, &event, source::CALL_TIMEOUT).await;
+        let problem = posted.err().map(|failure| failure.problem);
         Ok(Tested { delivered: problem.is_none(), problem })
     }
 
