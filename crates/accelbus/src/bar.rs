@@ -8,12 +8,13 @@ use std::{
 
 use accelbus_protocol::{
     ErrorCode, Timestamp,
-    api::tracker::{ById, Get, GetArray, GetProperty, GetPropertyRequest},
+    api::tracker::{ById, GetArray, GetProperty, GetPropertyRequest},
     array::Array,
     job::{JobId, JobProgress, Outcome, Steps},
     phrase::span,
 };
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use itertools::{Itertools, chain};
 use tokio::time;
 
 use crate::{broker::Broker, print::plain};
@@ -40,12 +41,8 @@ pub fn words(JobProgress { steps, expected_end }: &JobProgress, now: Timestamp) 
     let left = expected_end.and_then(|end| Duration::try_from(end.duration_since(now)).ok());
     let left = left.filter(|_| steps.done < steps.total);
     let left = left.map(|left| format!("{} left", span(Duration::from_secs(left.as_secs() + 1))));
-    let parts = [
-        Some(format!("{}/{}", steps.done, steps.total)),
-        left,
-        steps.visible_text().map(Into::into),
-    ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    let done = format!("{}/{}", steps.done, steps.total);
+    chain!([done], left, steps.visible_text().map(String::from)).join(", ")
 }
 
 fn drawn(Steps { done, total, .. }: &Steps, width: usize) -> String {
@@ -93,9 +90,7 @@ impl Bar {
         let new_line = || {
             let style =
                 ProgressStyle::with_template("{wide_msg}").unwrap_or(ProgressStyle::default_bar());
-            ProgressBar::no_length()
-                .with_style(style)
-                .with_finish(indicatif::ProgressFinish::AndClear)
+            ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear)
         };
         match text.clone().filter(|_| !*is_line_taken) {
             Some(text) => line.get_or_insert_with(new_line).set_message(text),
@@ -121,7 +116,7 @@ impl Bar {
                 // The properties of a colleague's job cannot be waited for, but its record has the counts.
                 Err(error) => (error.code == ErrorCode::Forbidden, LONGEST_PAUSE),
             };
-            if has_reported && let Ok(job) = broker.call::<Get>(&ById { id }).await {
+            if has_reported && let Ok(job) = broker.job(id).await {
                 self.show(job.progress.as_ref());
             }
             time::sleep(pause).await;

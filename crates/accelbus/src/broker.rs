@@ -14,7 +14,8 @@ use accelbus_protocol::{
     Caller, Error, ProjectName, UserName,
     api::{
         inventory::ListUsers,
-        tracker::{ArrayListRequest, ById, Get, List, ListArrays, ListRequest, SortDir},
+        mapper::{Explain, ExplainRequest, Explanation},
+        tracker::{ArrayListRequest, List, ListArrays, ListRequest, SortDir},
     },
     array::Array,
     job::{Job, JobId},
@@ -67,11 +68,7 @@ impl Target {
             None => {
                 let home = Home::find()?;
                 match read_credentials(&local(&home)) {
-                    Err(error)
-                        if error
-                            .downcast_ref()
-                            .is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::NotFound) =>
-                    {
+                    Err(error) if exit::io_kind(&error) == Some(io::ErrorKind::NotFound) => {
                         let message = format!(
                             "there is no deployment in {}; start one with `accelbus up`, or use one with `accelbus login FILE`",
                             home.path().display()
@@ -168,7 +165,12 @@ impl Broker {
     }
 
     pub async fn job_named(&self, id: Id) -> Result<Job, Error> {
-        self.call::<Get>(&ById { id: self.resolve(id).await? }).await
+        self.job(self.resolve(id).await?).await
+    }
+
+    /// Why the job waits.
+    pub async fn explain(&self, id: JobId) -> Result<Explanation, Error> {
+        self.call::<Explain>(&ExplainRequest { id: Some(id), ..Default::default() }).await
     }
 
     /// Fails as `forbidden` unless the caller may stop, change and enter the job. The tracker gives a

@@ -7,6 +7,7 @@ use accelbus_deployment::{UsageError, note};
 
 use crate::print::plain;
 
+/// The result of a command that can end without an error and yet with another status than [`DONE`].
 pub type Status = anyhow::Result<u8>;
 
 pub const DONE: u8 = 0;
@@ -31,12 +32,13 @@ pub fn usage(message: impl Into<String>) -> Exit {
     Exit(USAGE, message.into())
 }
 
+pub fn io_kind(error: &anyhow::Error) -> Option<io::ErrorKind> {
+    error.downcast_ref().map(io::Error::kind)
+}
+
 /// Prints the error as one line, and gives its status.
 pub fn report(error: &anyhow::Error, is_run: bool) -> u8 {
-    if error
-        .downcast_ref::<io::Error>()
-        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-    {
+    if io_kind(error) == Some(io::ErrorKind::BrokenPipe) {
         // The reader has had enough, as `head` does.
         return SIGNALLED + rustix::process::Signal::PIPE.as_raw() as u8;
     }

@@ -17,7 +17,7 @@ use accelbus_protocol::{
 };
 
 use crate::{
-    broker::Broker,
+    broker::{Broker, all_pages},
     typed::{Id, Ids},
     words::range,
 };
@@ -44,10 +44,10 @@ impl Selection {
                 Ids::One(Id::Last) => {
                     let job = broker.last_job().await?;
                     match job.array {
-                        Some(array) => drop(arrays.insert(
-                            array.id,
-                            broker.call::<GetArray>(&ById { id: array.id }).await?,
-                        )),
+                        Some(array) => {
+                            let id = array.id;
+                            arrays.insert(id, broker.call::<GetArray>(&ById { id }).await?);
+                        }
                         None => ranges.push(job.id.get()..=job.id.get()),
                     }
                 }
@@ -171,15 +171,12 @@ fn bounded(ids: impl Iterator<Item = JobId>) -> Result<Vec<JobId>, Error> {
 }
 
 async fn arrays_within(range: &RangeInclusive<u64>, broker: &Broker) -> Result<Vec<Array>, Error> {
-    let mut request =
-        ArrayListRequest { marker: (range.start() - 1).try_into().ok(), ..Default::default() };
-    let mut found = Vec::new();
-    loop {
-        let page = broker.call::<ListArrays>(&request).await?;
-        found.extend(page.arrays.into_iter().filter(|array| range.contains(&array.last().get())));
-        request.marker = page.next_marker.filter(|marker| range.contains(&marker.get()));
-        if request.marker.is_none() {
-            return Ok(found);
-        }
-    }
+    all_pages(async |marker: Option<JobId>| {
+        let marker = marker.or((range.start() - 1).try_into().ok());
+        let mut page =
+            broker.call::<ListArrays>(&ArrayListRequest { marker, ..Default::default() }).await?;
+        page.arrays.retain(|array| range.contains(&array.last().get()));
+        Ok((page.arrays, page.next_marker.filter(|marker| range.contains(&marker.get()))))
+    })
+    .await
 }

@@ -5,8 +5,9 @@ use std::ops::RangeInclusive;
 use accelbus_deployment::note;
 use accelbus_protocol::{
     array::{Array, Failure},
-    job::{EndCause, Job, JobId, Outcome, State},
+    job::{EndCause, GivenAccelerator, Job, JobId, Outcome, State},
 };
+use itertools::Itertools;
 
 /// The outcome, or else the state.
 pub fn standing(job: &Job) -> String {
@@ -59,18 +60,17 @@ pub fn summary(job: &Job) -> String {
 pub fn cards(job: &Job) -> Option<String> {
     let kinds = job
         .accelerators
-        .chunk_by(|a, b| (&a.product_id, &a.partition) == (&b.product_id, &b.partition))
-        .map(|kind| {
-            let indices: Vec<_> = kind
-                .iter()
-                .map(|card| card.index.map_or_else(|| card.name.clone(), |index| index.to_string()))
-                .collect();
-            let part = kind[0].partition.as_ref().map_or(String::new(), |part| format!(" {part}"));
-            let simulated = if kind[0].simulated { " (simulated)" } else { "" };
-            let share = kind[0].share.map_or(String::new(), |share| format!("{share} of "));
-            format!("{share}{} {}{part}{simulated}", kind[0].product_id, indices.join(","))
-        });
-    Some(kinds.collect::<Vec<_>>().join(", ")).filter(|cards| !cards.is_empty())
+        .chunk_by(|a, b| (&a.product_id, &a.partition) == (&b.product_id, &b.partition));
+    let describe = |kind: &[GivenAccelerator]| {
+        let label =
+            |card: &GivenAccelerator| card.index.map_or(card.name.clone(), |it| it.to_string());
+        let indices = kind.iter().map(label).join(",");
+        let part = kind[0].partition.as_ref().map_or(String::new(), |part| format!(" {part}"));
+        let simulated = if kind[0].simulated { " (simulated)" } else { "" };
+        let share = kind[0].share.map_or(String::new(), |share| format!("{share} of "));
+        format!("{share}{} {indices}{part}{simulated}", kind[0].product_id)
+    };
+    Some(kinds.map(describe).join(", ")).filter(|cards| !cards.is_empty())
 }
 
 /// An array's id is easily taken for all of it.

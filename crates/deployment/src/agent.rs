@@ -13,7 +13,6 @@ use accelbus_protocol::{
     amount::{Mebibytes, Millicores},
     api::inventory::{AddHost, NewHost},
     hardware::describe_cards,
-    phrase::counted,
 };
 use anyhow::{Context, bail};
 
@@ -143,11 +142,9 @@ async fn enrol(
         return Ok(Bus::connect(access, &role).await?);
     }
     let mut said = false;
+    let new_host = NewHost { name: host.clone(), request_id: None };
     let credentials = loop {
-        match admin
-            .call::<AddHost>(&caller, &NewHost { name: host.clone(), request_id: None })
-            .await
-        {
+        match admin.call::<AddHost>(&caller, &new_host).await {
             Err(error) if error.is_transient() => {
                 if !std::mem::replace(&mut said, true) {
                     note!("the agent waits to enrol: {error}");
@@ -161,19 +158,4 @@ async fn enrol(
     };
     write_credentials(&path, &credentials)?;
     Ok(Bus::connect_patiently(&access.with(credentials), &role).await?)
-}
-
-/// The message that says which jobs a stopping agent leaves running.
-pub fn farewell(running: Option<usize>, command: &str) -> String {
-    match running {
-        Some(0) => "stopped; no job was running on this host".into(),
-        Some(1) => {
-            format!("stopped; 1 running job goes on, and the next `accelbus {command}` adopts it")
-        }
-        Some(jobs) => format!(
-            "stopped; {} go on, and the next `accelbus {command}` adopts them",
-            counted(jobs, "running job")
-        ),
-        None => "stopped; running jobs go on".into(),
-    }
 }

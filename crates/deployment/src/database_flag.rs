@@ -38,7 +38,7 @@ impl DatabaseFlag {
             None => text_if_any(&saved_in(home))?.unwrap_or(LOCAL.into()),
         };
         let location = Some(url.trim()).filter(|url| *url != LOCAL).map(str::parse).transpose();
-        Ok(location.map_err(|complaint| UsageError::new(format!("--database {complaint}")))?)
+        Ok(location.map_err(|complaint| UsageError(format!("--database {complaint}")))?)
     }
 
     pub fn location(&self, home: &Home, kind: Kind) -> anyhow::Result<Location> {
@@ -89,7 +89,7 @@ impl DatabaseFlag {
                 let message = format!(
                     "--database must be postgres://... or `{LOCAL}` here, since each service has a file of its own"
                 );
-                Err(UsageError::new(message).into())
+                Err(UsageError(message).into())
             }
             Some(Location::Postgres(url)) => Ok(Some(url)),
             None => Ok(None),

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use accelbus_bus::credentials::{self, Credentials};
+use accelbus_bus::credentials::{self, Credentials, Role};
 use accelbus_protocol::phrase::bytes;
 use anyhow::{Context, ensure};
 use serde::de::DeserializeOwned;
@@ -31,6 +31,11 @@ pub fn write_secret(path: &Path, text: &str) -> anyhow::Result<()> {
 
 pub fn read_credentials(path: &Path) -> anyhow::Result<Credentials> {
     Credentials::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Whose credential the file holds, if it holds one.
+pub fn role_in(path: &Path) -> Option<Role> {
+    Credentials::read(path).ok()?.role()
 }
 
 pub fn write_credentials(path: &Path, credentials: &Credentials) -> anyhow::Result<()> {

@@ -23,10 +23,7 @@ mod tls;
 pub mod tracker_flags;
 pub mod web_flags;
 
-use std::{
-    fs::{File, TryLockError},
-    path::PathBuf,
-};
+use std::fs::{File, TryLockError};
 
 use accelbus_bus::{
     Access,
@@ -34,7 +31,7 @@ use accelbus_bus::{
     user::DEFAULT_PORT,
 };
 use accelbus_inventory::Authority;
-use accelbus_protocol::Caller;
+use accelbus_protocol::{Caller, phrase::counted};
 use agent::{Agent, Started};
 use agent_flags::AgentFlags;
 use anyhow::{Context, bail};
@@ -55,12 +52,6 @@ use crate::{files::write_credentials, home::Home};
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct UsageError(String);
-
-impl UsageError {
-    fn new(message: impl Into<String>) -> Self {
-        Self(message.into())
-    }
-}
 
 /// The command with which whoever holds the keys lets the first admin back in.
 pub const ADD_FIRST_ADMIN: &str =
@@ -120,41 +111,33 @@ impl Deployment {
             note!("other machines reach this one at {url}; --advertise changes that");
         }
 
-        let deployment = Self { home, server, services: Vec::new(), agent: None, _lock: lock };
-        deployment.save(Role::User(Caller::admin()), deployment.home.admin_credentials())?;
-        for kind in Kind::ALL {
-            deployment.home.folder(kind.name())?;
-            deployment.save(kind.role(), kind.credentials(&deployment.home))?;
-        }
-        tracker.remember(&deployment.home)?;
-        Ok(deployment)
+        let authority = Authority::open(&services::keys(&home)?)?;
+        let issue = |role: &Role| {
+            let mut credentials = authority.issue(role)?.with_ca(server.ca());
+            if let Some(url) = server.public_url() {
+                credentials = credentials.with_public_server(&url);
+            }
+            anyhow::Ok(credentials.with_server(&server.url()))
+        };
+        write_credentials(&home.admin_credentials(), &issue(&Role::User(Caller::admin()))?)?;
+        services::write_all_credentials(&home, issue)?;
+        tracker.remember(&home)?;
+        Ok(Self { home, server, services: Vec::new(), agent: None, _lock: lock })
     }
 
     pub fn url(&self) -> String {
         self.server.url()
     }
 
-    /// From the keys as they are now, since the inventory may have revoked some.
-    fn issue(&self, role: &Role) -> anyhow::Result<Credentials> {
-        Ok(Authority::open(&services::keys(&self.home)?)?.issue(role)?.with_ca(self.server.ca()))
-    }
-
     /// For this process's own use. It can act as the first admin even while that user is revoked.
     pub fn access(&self, role: &Role) -> anyhow::Result<Access> {
+        // From the keys as they are now, since the inventory may have revoked some.
+        let authority = Authority::open(&services::keys(&self.home)?)?;
         let credentials = match role {
-            Role::User(_) => Authority::open(&services::keys(&self.home)?)?
-                .issue_for_key_holder(role)?
-                .with_ca(self.server.ca()),
-            _ => self.issue(role)?,
+            Role::User(_) => authority.issue_for_key_holder(role)?,
+            _ => authority.issue(role)?,
         };
-        Ok(Access { server: self.url(), credentials: Some(credentials) })
-    }
-
-    fn save(&self, role: Role, path: PathBuf) -> anyhow::Result<()> {
-        let public = self.server.public_url();
-        let credentials =
-            public.iter().fold(self.issue(&role)?, |it, url| it.with_public_server(url));
-        write_credentials(&path, &credentials.with_server(&self.url()))
+        Ok(Access { server: self.url(), credentials: Some(credentials.with_ca(self.server.ca())) })
     }
 
     pub async fn start_service(
@@ -162,15 +145,9 @@ impl Deployment {
         kind: Kind,
         database: &DatabaseFlag,
     ) -> anyhow::Result<()> {
-        let replica = Replica::start(
-            kind,
-            &self.home,
-            &self.access(&kind.role())?,
-            database,
-            &TrackerFlags::default(),
-            &WebFlags::default(),
-        )
-        .await?;
+        let access = self.access(&kind.role())?;
+        let (tracker, web) = (TrackerFlags::default(), WebFlags::default());
+        let replica = Replica::start(kind, &self.home, &access, database, &tracker, &web).await?;
         if !*replica.leads().borrow() {
             note!("{}", replica.greeting());
         }
@@ -230,7 +207,7 @@ impl Deployment {
     }
 
     /// Gives the number of jobs that the agent leaves running, if there is an agent.
-    pub async fn stop(self) -> Option<usize> {
+    pub async fn stop(mut self) -> Option<usize> {
         let running = match self.agent {
             Some(agent) => agent.stop().await.ok(),
             None => None,
@@ -254,4 +231,19 @@ pub fn lock(home: &Home) -> anyhow::Result<File> {
         locked => locked.with_context(|| format!("cannot lock {}", home.path().display()))?,
     }
     Ok(lock)
+}
+
+/// The message that says which jobs a stopping agent leaves running.
+pub fn farewell(running: Option<usize>, command: &str) -> String {
+    match running {
+        Some(0) => "stopped; no job was running on this host".into(),
+        Some(1) => {
+            format!("stopped; 1 running job goes on, and the next `accelbus {command}` adopts it")
+        }
+        Some(jobs) => format!(
+            "stopped; {} go on, and the next `accelbus {command}` adopts them",
+            counted(jobs, "running job")
+        ),
+        None => "stopped; running jobs go on".into(),
+    }
 }

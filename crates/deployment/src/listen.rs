@@ -1,8 +1,9 @@
 //! Where the private nats-server listens, and by which names other machines reach it.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use anyhow::Context;
+use itertools::Itertools;
 use nix::net::if_::InterfaceFlags;
 
 #[derive(Default, clap::Args)]
@@ -67,21 +68,12 @@ impl PublicAddress {
         let addresses = if self.ip.is_unspecified() { self.interfaces()? } else { vec![self.ip] };
         let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let machine = [machine.as_str(), machine.split('.').next().unwrap_or_default()];
+        let loopback = ["127.0.0.1", "::1", "localhost"].map(String::from);
         let all = (self.advertised.iter().cloned())
             .chain(addresses.iter().map(IpAddr::to_string))
             .chain(machine.into_iter().flat_map(name))
-            .chain([
-                Ipv4Addr::LOCALHOST.to_string(),
-                Ipv6Addr::LOCALHOST.to_string(),
-                "localhost".into(),
-            ]);
-        let mut names = Vec::new();
-        for name in all {
-            if !names.contains(&name) {
-                names.push(name);
-            }
-        }
-        Ok(names)
+            .chain(loopback);
+        Ok(all.unique().collect())
     }
 
     fn interfaces(&self) -> anyhow::Result<Vec<IpAddr>> {

@@ -6,13 +6,13 @@
 
 use std::{fs, path::PathBuf};
 
-use accelbus_bus::credentials::{Credentials, Role};
+use accelbus_bus::credentials::Role;
 use accelbus_protocol::{HostName, phrase::listed};
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    files::{saved, text_if_any, write_secret},
+    files::{role_in, saved, text_if_any, write_secret},
     home::Home,
 };
 
@@ -90,16 +90,13 @@ impl Machine {
 
     /// The hosts as which the machines of this home have joined.
     pub fn joined_hosts(home: &Home) -> anyhow::Result<Vec<HostName>> {
-        let host_of = |(folder, _): (PathBuf, Mark)| match Credentials::read(
-            &home.path().join(folder).join(CREDENTIAL),
-        )
-        .ok()?
-        .role()?
-        {
+        let role =
+            |(folder, _): (PathBuf, Mark)| role_in(&home.path().join(folder).join(CREDENTIAL));
+        let hosts = marked(home)?.into_iter().filter_map(role).filter_map(|role| match role {
             Role::Agent(host) => Some(host),
             _ => None,
-        };
-        Ok(marked(home)?.into_iter().filter_map(host_of).collect())
+        });
+        Ok(hosts.collect())
     }
 
     /// Whether it is the first machine that has used the home.

@@ -98,8 +98,7 @@ impl NatsServer {
         };
         let address =
             SocketAddr::new(tls.as_ref().map_or(ip, |tls| tls.public_address.own_ip()), port);
-        configure(&binary, &folder, port, &keys, tls.as_mut())?;
-        let child = launch(&binary, &folder, address).await?;
+        let child = launch(&binary, &folder, address, &keys, tls.as_mut()).await?;
         Ok(Self { binary, folder, keys, address, tls, child })
     }
 
@@ -125,32 +124,20 @@ impl NatsServer {
                 // A reload would also bring back the accounts as they were at its start.
                 Err(_) if self.tls.as_ref().is_some_and(Tls::needs_renewal) => {
                     tracing::warn!("restarting nats-server with a new certificate");
-                    self.end().await;
+                    self.stop().await;
                 }
                 Err(_) => continue,
             }
             time::sleep(Duration::from_millis(200)).await;
-            if let Err(error) = configure(
-                &self.binary,
-                &self.folder,
-                self.address.port(),
-                &self.keys,
-                self.tls.as_mut(),
-            ) {
-                return error;
-            }
-            match launch(&self.binary, &self.folder, self.address).await {
+            let Self { binary, folder, address, keys, tls, .. } = self;
+            match launch(binary, folder, *address, keys, tls.as_mut()).await {
                 Ok(child) => self.child = child,
                 Err(error) => return error,
             }
         }
     }
 
-    pub async fn stop(mut self) {
-        self.end().await;
-    }
-
-    async fn end(&mut self) {
+    pub async fn stop(&mut self) {
         if let Some(pid) = self.child.id().and_then(|pid| Pid::from_raw(pid as i32)) {
             let _ = kill_process(pid, Signal::INT);
         }
@@ -164,7 +151,7 @@ fn listening_ip(tls: Option<&Tls>) -> IpAddr {
     tls.map_or(Ipv4Addr::LOCALHOST.into(), |tls| tls.public_address.ip)
 }
 
-/// Writes the configuration. Call it before every start, so that the server knows of every revocation.
+/// Writes the configuration. That is done for every start, so that the server knows of every revocation.
 fn configure(
     binary: &Path,
     folder: &Path,
@@ -204,7 +191,14 @@ fn remove_copy_of_events(folder: &Path) {
 }
 
 /// Tries twice, the second time without the server's files, which a crash may have torn.
-async fn launch(binary: &Path, folder: &Path, address: SocketAddr) -> anyhow::Result<Child> {
+async fn launch(
+    binary: &Path,
+    folder: &Path,
+    address: SocketAddr,
+    keys: &Path,
+    tls: Option<&mut Tls>,
+) -> anyhow::Result<Child> {
+    configure(binary, folder, address.port(), keys, tls)?;
     if let Ok(child) = launch_once(binary, folder, address).await {
         return Ok(child);
     }

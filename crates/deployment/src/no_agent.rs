@@ -46,7 +46,3 @@ pub async fn start(_: &AgentFlags, _: &Home, _: &Access, _: bool) -> anyhow::Res
 pub fn host_name_for_up(_: &AgentFlags, _: &Home) -> anyhow::Result<HostName> {
     Err(refusal())
 }
-
-pub fn farewell(_running: Option<usize>, _command: &str) -> String {
-    "stopped; running jobs go on".into()
-}

@@ -7,7 +7,7 @@ pub struct AgentFlags {}
 
 pub fn refusal() -> anyhow::Error {
     let message = "this build has no agent, which runs only on Linux; add --without agent";
-    UsageError::new(message).into()
+    UsageError(message.into()).into()
 }
 
 impl AgentFlags {

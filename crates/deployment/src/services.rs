@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use accelbus_bus::credentials::Role;
+use accelbus_bus::credentials::{Credentials, Role};
 
-use crate::home::Home;
+use crate::{files::write_credentials, home::Home};
 
 /// One of the five services.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -39,6 +39,18 @@ impl Kind {
     pub fn credentials(self, home: &Home) -> PathBuf {
         home.path().join(self.name()).join("service.creds")
     }
+}
+
+/// Writes each service's credential into that service's folder.
+pub fn write_all_credentials(
+    home: &Home,
+    issue: impl Fn(&Role) -> anyhow::Result<Credentials>,
+) -> anyhow::Result<()> {
+    for kind in Kind::ALL {
+        home.folder(kind.name())?;
+        write_credentials(&kind.credentials(home), &issue(&kind.role())?)?;
+    }
+    Ok(())
 }
 
 pub fn keys(home: &Home) -> anyhow::Result<PathBuf> {

@@ -49,7 +49,7 @@ impl WebFlags {
             let message = format!(
                 "with --web-bind {address}, say in --web-url where browsers find the dashboard"
             );
-            return Err(UsageError::new(message).into());
+            return Err(UsageError(message).into());
         }
         let ports = match (self.web_port.or(known.web_port), &site) {
             (Some(port), _) => vec![port],

@@ -11,10 +11,10 @@ use accelbus_bus::{
     credentials::{Credentials, Role},
 };
 use accelbus_deployment::{
-    agent::{self, Started, farewell},
+    agent::{self, Started},
     agent_flags::AgentFlags,
-    agent_settings,
-    files::{write_credentials, write_secret},
+    agent_settings, farewell,
+    files::{role_in, write_credentials, write_secret},
     heartbeat::Heartbeat,
     home::Home,
     machine::{CREDENTIAL, Machine},
@@ -29,11 +29,7 @@ use anyhow::{Context, bail};
 use uuid::Uuid;
 
 use super::inventory::credential;
-use crate::{
-    broker::Target,
-    exit::{DONE, Status},
-    signals::Stop,
-};
+use crate::{broker::Target, signals::Stop};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,13 +46,14 @@ pub struct Args {
     pub(super) monitor: MonitorFlags,
 }
 
-pub async fn run(Args { file, flags, heartbeat, monitor, .. }: Args, target: &Target) -> Status {
+pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
+    let Args { file, flags, heartbeat, monitor, .. } = args;
     let mut stop = Stop::listen()?;
     flags.check().await?;
     let home = Home::find()?;
     let creds = match file {
         Some(file) => tokio::select! {
-            () = stop.requested() => return Ok(DONE),
+            () = stop.requested() => return Ok(()),
             joined = join(&file, &home, target) => Some(joined?),
         },
         None => match &target.creds {
@@ -68,7 +65,7 @@ pub async fn run(Args { file, flags, heartbeat, monitor, .. }: Args, target: &Ta
     let access = Target { server: target.server.clone(), creds }.access(Home::admin_credentials)?;
     let monitor = monitor.start().await?;
     let Started { mut agent, description } = tokio::select! {
-        () = stop.requested() => return Ok(DONE),
+        () = stop.requested() => return Ok(()),
         started = agent::start(&flags, &home, &access, is_alone) => started?,
     };
     monitor.started(vec![Part::agent(agent.bus())]);
@@ -87,7 +84,7 @@ pub async fn run(Args { file, flags, heartbeat, monitor, .. }: Args, target: &Ta
         return Err(error.into());
     }
     note!("{}", farewell(Some(running), "agent"));
-    Ok(DONE)
+    Ok(())
 }
 
 /// Keeps a copy of the file once the server has taken it, and gives the copy's path.
@@ -107,7 +104,7 @@ async fn join(file: &Path, home: &Home, target: &Target) -> anyhow::Result<PathB
     Bus::connect(&access, &role).await?;
     agent_settings::check_has_no_jobs_as_another_host(home, host)?;
     let machine = Machine::joining(home)?;
-    let before = Credentials::read(&machine.file(CREDENTIAL)).ok().and_then(|saved| saved.role());
+    let before = role_in(&machine.file(CREDENTIAL));
     if let Some(Role::Agent(old)) = before.filter(|before| *before != role) {
         agent_settings::rename(home, &old, host)?;
     }
@@ -124,8 +121,7 @@ async fn spend_token(
     target: &Target,
 ) -> anyhow::Result<PathBuf> {
     let credential = Machine::find(home)?.file_to_write(CREDENTIAL)?;
-    let role = Credentials::read(&credential).ok().and_then(|saved| saved.role());
-    if role == Some(Role::Agent(host.clone())) {
+    if role_in(&credential) == Some(Role::Agent(host.clone())) {
         return Ok(credential);
     }
     // Kept, so that this machine alone can ask again if the answer is lost.
@@ -154,7 +150,6 @@ async fn spend_token(
 /// The file with which this machine joined, unless the agent is to be another host.
 fn joined(home: &Home, flags: &AgentFlags) -> anyhow::Result<Option<PathBuf>> {
     let file = Machine::find(home)?.file(CREDENTIAL);
-    let role = Credentials::read(&file).ok().and_then(|saved| saved.role());
     let is_this_host = |role| flags.name.clone().is_none_or(|name| Role::Agent(name) == role);
-    Ok(role.is_some_and(is_this_host).then_some(file))
+    Ok(role_in(&file).is_some_and(is_this_host).then_some(file))
 }

@@ -6,14 +6,11 @@ use accelbus_bus::user::{ATTACHED_VARIABLE, Keeper};
 use accelbus_deployment::note;
 use accelbus_protocol::{
     Empty,
-    api::{
-        socket::{ATTACH, Attached},
-        tracker::{Wait, WaitRequest},
-    },
+    api::socket::{ATTACH, Attached},
     gpu::VISIBILITY_VARIABLES,
-    job::{Job, JobId, State},
+    job::{Job, State},
 };
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, ensure};
 use rustix::process::{Pid, Signal};
 use tokio::{
     process::Command,
@@ -22,7 +19,7 @@ use tokio::{
 
 use super::run::explain_wait;
 use crate::{
-    broker::{Broker, WAIT_SLICE},
+    broker::Broker,
     exit::{CANNOT_EXECUTE, Exit, NOT_FOUND, SIGNALLED, Status},
     typed::Id,
     words::summary,
@@ -42,9 +39,10 @@ pub async fn run(Args { id, mut command }: Args, broker: &Broker) -> Status {
     // The keeper checks only the Unix account, which two users have in common under `--run-as self`.
     broker.check_control(id).await?;
     let job = tokio::select! {
-        job = running(id, broker) => job?,
+        waited = broker.wait_until(id, State::Running, None) => waited?.job,
         () = explain_wait(broker, id) => unreachable!("it never resolves"),
     };
+    ensure!(job.state == State::Running, "there is nothing to attach to: job {}", summary(&job));
     let mut keeper = connect(&job).await?;
     // So that what the command leaves behind can still be told by its descent.
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
@@ -95,20 +93,6 @@ pub async fn run(Args { id, mut command }: Args, broker: &Broker) -> Status {
         keeper.hang_up().await.is_some().then(tell);
     }
     Ok(ended.code().unwrap_or_else(|| i32::from(SIGNALLED) + ended.signal().unwrap_or(0)) as u8)
-}
-
-async fn running(id: JobId, broker: &Broker) -> anyhow::Result<Job> {
-    let timeout_ms = Some(WAIT_SLICE.as_millis() as u64);
-    loop {
-        let waited = broker
-            .persist::<Wait>(&WaitRequest { id, state: Some(State::Running), timeout_ms })
-            .await?;
-        match waited.job.state {
-            State::Running => return Ok(waited.job),
-            _ if waited.timed_out => {}
-            _ => bail!("there is nothing to attach to: job {}", summary(&waited.job)),
-        }
-    }
 }
 
 async fn connect(job: &Job) -> anyhow::Result<Keeper> {

@@ -9,8 +9,6 @@ use accelbus_protocol::phrase::bytes;
 use accelbus_store::outbox;
 use anyhow::{Context, ensure};
 
-use crate::exit::{DONE, Status};
-
 #[derive(clap::Args)]
 pub struct Args {
     /// The file to write
@@ -22,7 +20,7 @@ pub struct Args {
     database: DatabaseFlag,
 }
 
-pub async fn run(Args { file, force, database }: Args) -> Status {
+pub async fn run(Args { file, force, database }: Args) -> anyhow::Result<()> {
     let (home, file) = (Home::find()?, std::path::absolute(file)?);
     ensure!(!file.is_dir(), "{} is a folder; name a file in it", file.display());
     ensure!(
@@ -60,5 +58,5 @@ pub async fn run(Args { file, force, database }: Args) -> Status {
     };
     let size = bytes(file.metadata()?.len());
     note!("wrote {} ({size}) from {}. {keys}", file.display(), database.describe(&home)?);
-    Ok(DONE)
+    Ok(())
 }

@@ -1,18 +1,12 @@
 //! `accelbus cancel`
 
 use accelbus_deployment::note;
-use accelbus_protocol::{
-    Caller, ErrorCode, ProjectName, UserName,
-    api::tracker::{ById, Cancel, CancelArray},
-    job::Outcome,
-    phrase::listed,
-};
+use accelbus_protocol::{Caller, ErrorCode, ProjectName, UserName, job::Outcome, phrase::listed};
 use anyhow::bail;
 use futures_util::{StreamExt, stream};
 
 use crate::{
     broker::Broker,
-    exit::{DONE, Status},
     print::{self, Format},
     selection::Selection,
     typed::Ids,
@@ -38,7 +32,7 @@ pub struct Args {
     format: Format,
 }
 
-pub async fn run(args: Args, broker: &Broker) -> Status {
+pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     let owner = match args.user {
         Some(user) => Some(find_user(user, args.project, broker).await?),
         None => args.mine.then(|| broker.caller.clone()),
@@ -56,11 +50,11 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
     let mut refusals = selection.refusals();
     let mut arrays = Vec::new();
     for array in selection.arrays.iter().rev() {
-        let answer = broker.call::<CancelArray>(&ById { id: array.id }).await;
+        let answer = broker.cancel_array(array.id).await;
         arrays.extend(refusals.skip_if_forbidden(array.id..=array.last(), answer)?);
     }
     arrays.reverse();
-    let cancel = async |id| (id, broker.call::<Cancel>(&ById { id }).await);
+    let cancel = async |id| (id, broker.cancel(id).await);
     // Newest first, so that a queued job does not start on the card that an older one gives up.
     let mut answers = stream::iter(selection.jobs.into_iter().rev()).map(cancel).buffered(64);
     let (mut jobs, mut missing) = (Vec::new(), Vec::new());
@@ -71,28 +65,22 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
         }
     }
     jobs.reverse();
-    match args.format.json {
-        true => {
-            jobs.extend(broker.members(&arrays).await?);
-            jobs.sort_by_key(|job| job.id);
-            print::json(&jobs)?;
-        }
-        false => jobs.iter().try_for_each(|job| {
+    if args.format.json {
+        jobs.extend(broker.members(&arrays).await?);
+        jobs.sort_by_key(|job| job.id);
+        print::json(&jobs)?;
+    } else {
+        for job in &jobs {
             let is_other = job.outcome.is_some_and(|outcome| outcome != Outcome::Cancelled);
-            print::line(&format!(
-                "{}{}",
-                summary(job),
-                if is_other { " (it was already complete)" } else { "" }
-            ))
-        })?,
-    }
-    if !args.format.json {
-        arrays.iter().try_for_each(|array| print::line(&array_summary(array)))?;
+            let remark = if is_other { " (it was already complete)" } else { "" };
+            print::line(&format!("{}{remark}", summary(job)))?;
+        }
+        print::lines(arrays.iter().map(array_summary))?;
     }
     hint_at_the_array(&jobs, "cancel");
     refusals.report()?;
     anyhow::ensure!(missing.is_empty(), "there is no job {}", listed(missing.iter().rev(), "or"));
-    Ok(DONE)
+    Ok(())
 }
 
 /// A name is unique only within its project, and an admin sees every project.

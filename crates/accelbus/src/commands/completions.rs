@@ -6,7 +6,6 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 
 use super::Cli;
-use crate::exit::{DONE, Status};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,10 +13,9 @@ pub struct Args {
     shell: Shell,
 }
 
-pub fn run(Args { shell }: Args) -> Status {
+pub fn run(Args { shell }: Args) -> anyhow::Result<()> {
     // The generator panics if it cannot write.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "accelbus", &mut script);
-    io::stdout().write_all(&script)?;
-    Ok(DONE)
+    Ok(io::stdout().write_all(&script)?)
 }

@@ -15,17 +15,13 @@ use anyhow::ensure;
 use tokio::process::Command;
 
 use super::pretend_cloud;
-use crate::{
-    exit::{DONE, Status},
-    print,
-    signals::Stop,
-};
+use crate::{print, signals::Stop};
 
 const SIMULATED: &str = "H100:2";
 /// The folder of the pretended provider's machines.
 const MACHINES: &str = "machines";
 
-pub async fn run() -> Status {
+pub async fn run() -> anyhow::Result<()> {
     let mut stop = Stop::listen()?;
     let found = Discovery::of_this_machine().search().await;
     // The tour's jobs run `nvidia-smi`, and one of them takes all the cards at once.
@@ -75,7 +71,7 @@ pub async fn run() -> Status {
     folder.close()?;
     toured?;
     note!("\nThe demo has removed all that it made. To keep a deployment, run `accelbus up`.");
-    Ok(DONE)
+    Ok(())
 }
 
 struct Tour<'a> {

@@ -3,10 +3,7 @@
 use accelbus_deployment::{agent_flags::CardFlags, home};
 use accelbus_protocol::hardware::Sighting;
 
-use crate::{
-    exit::{DONE, Status},
-    print::{Format, or_dash, warn},
-};
+use crate::print::{Format, or_dash, warn};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,7 +13,7 @@ pub struct Args {
     format: Format,
 }
 
-pub async fn run(args: Args) -> Status {
+pub async fn run(args: Args) -> anyhow::Result<()> {
     let host = home::machine().or_else(|_| "localhost".parse())?;
     let found = args.cards.discovery(&host).search().await;
     warn(&found.notes);
@@ -35,5 +32,5 @@ pub async fn run(args: Args) -> Status {
             ]
         })?;
     }
-    found.error().map_or(Ok(DONE), |error| Err(anyhow::anyhow!(error)))
+    found.error().map_or(Ok(()), |error| Err(anyhow::anyhow!(error)))
 }

@@ -40,31 +40,31 @@ enum Health {
     Fault,
 }
 
-fn finding(check: &'static str, found: Result<String, String>, otherwise: Health) -> Finding {
-    match found {
-        Ok(detail) => Finding { check, status: Health::Ok, detail },
-        Err(detail) => Finding { check, status: otherwise, detail },
+impl Finding {
+    /// Of something that Accelbus works without.
+    fn optional(check: &'static str, found: Result<String, String>) -> Self {
+        let (status, detail) = found.map_or_else(|why| (Health::No, why), |it| (Health::Ok, it));
+        Self { check, status, detail }
+    }
+
+    fn required(check: &'static str, found: Result<String, String>) -> Self {
+        let (status, detail) = found.map_or_else(|why| (Health::Fault, why), |it| (Health::Ok, it));
+        Self { check, status, detail }
     }
 }
 
 pub async fn run(format: Format, target: &Target) -> Status {
     let server = nats::find_binary().map(|path| path.display().to_string());
-    let mut findings = vec![finding(
-        "nats-server",
-        server.map_err(|error| format!("`up` needs it: {error}")),
-        Health::No,
-    )];
+    let server = server.map_err(|error| format!("`up` needs it: {error}"));
+    let mut findings = vec![Finding::optional("nats-server", server)];
     let mut host = None;
     match target.connect().await {
         Ok(broker) => {
             let hosts = ask_each_service(&broker).await;
             let (user, project) = (&broker.caller.user, &broker.caller.project);
             let answers = format!("{} answers you as {user} in {project}", broker.server());
-            findings.push(finding(
-                "broker",
-                hosts.as_ref().map(|_| answers).map_err(Clone::clone),
-                Health::Fault,
-            ));
+            let answers = hosts.as_ref().map(|_| answers).map_err(Clone::clone);
+            findings.push(Finding::required("broker", answers));
             // A tracker that does not answer is already the fault above.
             if let Ok(disk) = broker.call_within::<GetDisk>(&Empty {}, PATIENCE).await {
                 let status = if disk.full { Health::Fault } else { Health::Ok };
@@ -76,31 +76,20 @@ pub async fn run(format: Format, target: &Target) -> Status {
         Err(error) => {
             let is_only_down =
                 error.downcast_ref().is_some_and(|Exit(status, _)| *status == UNREACHABLE);
-            findings.push(finding(
-                "broker",
-                Err(format!("{error:#}")),
-                if is_only_down { Health::No } else { Health::Fault },
-            ));
+            let status = if is_only_down { Health::No } else { Health::Fault };
+            findings.push(Finding { check: "broker", status, detail: format!("{error:#}") });
         }
     }
     let name = home::machine().or_else(|_| "localhost".parse())?;
     let found = CardFlags::default().discovery(&name).search().await;
-    let cards = found.error().map_or_else(
-        || Ok(format!("this machine has {}", describe_cards(found.all_usable()))),
-        Err,
-    );
-    findings.push(finding("discovery", cards, Health::Fault));
+    let cards = format!("this machine has {}", describe_cards(found.all_usable()));
+    findings.push(Finding::required("discovery", found.error().map_or(Ok(cards), Err)));
     findings.extend(limits(host).await);
 
-    format.list(
-        &findings,
-        "",
-        ["CHECK", "STATUS", "DETAIL"],
-        |Finding { check, status, detail }| {
-            let status = serde_json::json!(status).as_str().unwrap_or_default().into();
-            [check.to_string(), status, detail.clone()]
-        },
-    )?;
+    format.list(&findings, "", ["CHECK", "STATUS", "DETAIL"], |finding| {
+        let status = serde_json::json!(finding.status).as_str().unwrap_or_default().into();
+        [finding.check.into(), status, finding.detail.clone()]
+    })?;
     Ok(if findings.iter().any(|finding| finding.status == Health::Fault) { REFUSED } else { DONE })
 }
 
@@ -135,7 +124,7 @@ async fn limits(host: Option<Host>) -> Vec<Finding> {
             true => Ok(format!("{yes}, for {whose}")),
             false => Err(format!("{no}, since {whose} has no cgroup for that. {GET_CGROUPS}")),
         };
-        finding(check, found, Health::No)
+        Finding::optional(check, found)
     };
     let containers = match (abilities.container_engine, engine) {
         (Some(engine), _) => Ok(format!("--image runs through {engine}, for {whose}")),
@@ -156,12 +145,9 @@ async fn limits(host: Option<Host>) -> Vec<Finding> {
         )),
         (false, true) => Ok("jobs outlive the agent, and a stop of its systemd unit".into()),
     };
+    let time_limit = "each job's keeper enforces it, even while the agent is away";
     vec![
-        finding(
-            "time limit",
-            Ok("each job's keeper enforces it, even while the agent is away".into()),
-            Health::No,
-        ),
+        Finding::optional("time limit", Ok(time_limit.into())),
         by_cgroup(
             "memory limit",
             abilities.limits_memory,
@@ -174,7 +160,7 @@ async fn limits(host: Option<Host>) -> Vec<Finding> {
             "--cpus is a job's share of busy cores",
             "--cpus is only booked",
         ),
-        finding("restarts", outlives, Health::No),
-        finding("containers", containers, Health::No),
+        Finding::optional("restarts", outlives),
+        Finding::optional("containers", containers),
     ]
 }

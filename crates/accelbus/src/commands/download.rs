@@ -18,7 +18,6 @@ use serde_json::json;
 
 use crate::{
     broker::Broker,
-    exit::{DONE, Status},
     print::{self, Format},
     selection::Selection,
     typed::Ids,
@@ -39,7 +38,7 @@ pub struct Args {
     format: Format,
 }
 
-pub async fn run(Args { ids, out, force, format }: Args, broker: &Broker) -> Status {
+pub async fn run(Args { ids, out, force, format }: Args, broker: &Broker) -> anyhow::Result<()> {
     let selection = Selection::of(ids, broker).await?;
     let (ids, mut refusals) = (selection.each_job()?, selection.refusals());
     let (is_alone, mut done, mut failed) = (ids.len() == 1, Vec::new(), 0);
@@ -75,7 +74,7 @@ pub async fn run(Args { ids, out, force, format }: Args, broker: &Broker) -> Sta
     }
     refusals.report()?;
     ensure!(failed == 0, "{} not downloaded", counted(failed, "job"));
-    Ok(DONE)
+    Ok(())
 }
 
 /// Gives the number of files.

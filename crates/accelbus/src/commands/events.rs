@@ -19,7 +19,6 @@ use serde_json::Value;
 
 use crate::{
     broker::Broker,
-    exit::{DONE, Status},
     print::{self, Format, local_time},
 };
 
@@ -54,7 +53,7 @@ fn event_type(typed: &str) -> Result<String, String> {
     })
 }
 
-pub async fn run(args: Args, broker: &Broker) -> Status {
+pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     // The past of one feed after the other; after that, all as they come.
     let hardware = past::<InventoryFeed, inventory::Events>(&args, broker).await?;
     let work = past::<TrackerFeed, tracker::Events>(&args, broker).await?;
@@ -66,7 +65,7 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
     if !args.no_follow {
         tokio::try_join!(follow(&args, hardware), follow(&args, work), follow(&args, rentals))?;
     }
-    Ok(DONE)
+    Ok(())
 }
 
 /// Gives the reader with which to go on, or `None` if this feed has none of the wanted types.
@@ -103,7 +102,7 @@ async fn follow(args: &Args, events: Option<Events<'_, impl Source>>) -> anyhow:
     }
 }
 
-fn show(args: &Args, event: &Event) -> std::io::Result<()> {
+fn show(args: &Args, event: &Event) -> anyhow::Result<()> {
     if args.format.json { print::json(event) } else { print::line(&describe(event)) }
 }
 

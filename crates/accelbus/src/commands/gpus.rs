@@ -19,12 +19,12 @@ use accelbus_protocol::{
     phrase::span,
     share::Share,
 };
+use itertools::{Itertools, chain};
 use serde::Serialize;
 
 use super::inventory::{Owners, accelerators, holders, hosts};
 use crate::{
     broker::Broker,
-    exit::{DONE, Status},
     print::{Format, local_time, or_dash, plain},
 };
 
@@ -57,7 +57,7 @@ struct Row {
     booked_until: Option<Timestamp>,
 }
 
-pub async fn run(args: Args, broker: &Broker) -> Status {
+pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     loop {
         let rows = rows(broker).await;
         if args.watch && io::stdout().is_terminal() && !args.format.json {
@@ -81,7 +81,7 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
             }
         }
         if !args.watch {
-            return Ok(DONE);
+            return Ok(());
         }
         tokio::time::sleep(REFRESH).await;
     }
@@ -98,13 +98,9 @@ async fn rows(broker: &Broker) -> Result<Vec<Row>, Error> {
         })
         .collect();
     let (owners, holders) = (Owners::of(broker, &cards).await?, holders(broker, &cards).await?);
-    let mut held = HashMap::<_, Vec<_>>::new();
-    for holder in &holders {
-        holder
-            .accelerators
-            .iter()
-            .for_each(|uuid| held.entry(*uuid).or_default().push(holder.clone()));
-    }
+    let mut held = (holders.iter())
+        .flat_map(|holder| holder.accelerators.iter().map(|uuid| (*uuid, holder.clone())))
+        .into_group_map();
     let (bookings, now) = (broker.call::<ListBookings>(&Empty {}).await?, Timestamp::now());
     let booked = bookings.bookings.into_iter().map(|booking| booking.booked).chain(bookings.others);
     let booked: Vec<Booked> = booked.filter(|booked| booked.ends_at > now).collect();
@@ -187,34 +183,29 @@ impl Row {
             }
         });
         let outside = self.outsider.as_ref().map(|outsider| format!("in use by {outsider}"));
-        left.map(|left| format!("{left} free"))
-            .into_iter()
-            .chain(flags)
-            .chain(outside)
-            .chain(booked)
-            .collect()
+        chain!(left.map(|left| format!("{left} free")), flags, outside, booked).collect()
     }
 
     fn cells(&self) -> [String; 10] {
         let device = &self.card.device;
         let held_for =
             self.since.and_then(|since| Timestamp::now().duration_since(since).try_into().ok());
-        let jobs = self.holders.iter().filter_map(|holder| holder.job).map(|id| id.to_string());
+        let jobs = self.holders.iter().filter_map(|holder| holder.job).join(",");
         let users = self.holders.iter().filter_map(|holder| match holder.job {
             Some(_) => holder.user.as_ref().map(ToString::to_string),
             None => Some("another project".into()),
         });
         let outsider = self.outsider.as_ref().filter(|_| self.holders.is_empty());
         let users: BTreeSet<_> = users.chain(outsider.and_then(|it| it.account.clone())).collect();
-        let joined = |all: Vec<String>| or_dash(Some(all.join(",")).filter(|all| !all.is_empty()));
+        let unless_empty = |all: String| or_dash(Some(all).filter(|all| !all.is_empty()));
         [
             or_dash(self.card.host.as_ref()),
             if device.is_gpu() { or_dash(device.index) } else { device.device_type.clone() },
             device.label(),
             or_dash(device.advertised_memory()),
             self.state.into(),
-            joined(jobs.collect()),
-            joined(users.into_iter().collect()),
+            unless_empty(jobs),
+            unless_empty(users.iter().join(",")),
             or_dash(held_for.map(span)),
             self.owner.clone(),
             self.notes().join("; "),

@@ -6,7 +6,7 @@ use accelbus_deployment::note;
 use accelbus_placement::Demand;
 use accelbus_protocol::{
     api::{
-        mapper::{Cause, Explain, ExplainRequest},
+        mapper::Cause,
         tracker::{Wait, WaitRequest},
     },
     job::{Job, State},
@@ -16,7 +16,7 @@ use anyhow::bail;
 use super::job_flags::JobFlags;
 use crate::{
     broker::Target,
-    exit::{DONE, Status, usage},
+    exit::usage,
     job::{Program, prepare, submit},
     print::{Format, plain},
     words::{cards, summary},
@@ -33,7 +33,7 @@ pub struct Args {
     format: Format,
 }
 
-pub async fn run(Args { job, format }: Args, target: &Target) -> Status {
+pub async fn run(Args { job, format }: Args, target: &Target) -> anyhow::Result<()> {
     let mut draft = job.into_draft(Program::Command(vec!["sleep".into(), "infinity".into()]))?;
     let request = &mut draft.request;
     if request.image.is_some() || request.array.is_some() || draft.upload.is_some() {
@@ -48,11 +48,8 @@ pub async fn run(Args { job, format }: Args, target: &Target) -> Status {
     let submitted = submit(broker, &prepare(broker, draft).await?).await?;
     let id = submitted.id;
     format.one(&submitted, || id.to_string())?;
-    let start = WaitRequest {
-        id,
-        state: Some(State::Running),
-        timeout_ms: Some(LOOK_AFTER.as_millis() as u64),
-    };
+    let timeout_ms = Some(LOOK_AFTER.as_millis() as u64);
+    let start = WaitRequest { id, state: Some(State::Running), timeout_ms };
     loop {
         match broker.call::<Wait>(&start).await?.job {
             job @ Job { outcome: Some(_), .. } => bail!("job {}", summary(&job)),
@@ -62,15 +59,14 @@ pub async fn run(Args { job, format }: Args, target: &Target) -> Status {
                     "holding {} on {host}. Use it there with `accelbus attach {id}`, and give it back with `accelbus cancel {id}`",
                     plain(&held)
                 );
-                return Ok(DONE);
+                return Ok(());
             }
             _ => {}
         }
-        let why =
-            broker.call::<Explain>(&ExplainRequest { id: Some(id), ..Default::default() }).await?;
+        let why = broker.explain(id).await?;
         if !matches!(why.cause, Cause::Fits | Cause::NotQueued) {
             note!("{} `accelbus attach {id}` waits for it.", plain(&why.reasons.join(" ")));
-            return Ok(DONE);
+            return Ok(());
         }
     }
 }

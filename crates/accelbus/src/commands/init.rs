@@ -14,6 +14,7 @@ use accelbus_bus::credentials::Role;
 use accelbus_deployment::{
     files::{self, write_secret},
     home::Home,
+    machine::CREDENTIAL,
     nats::PINGS,
     note, note_if_admin_is_revoked,
     services::{self, Kind},
@@ -25,10 +26,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::inventory::credential;
-use crate::{
-    broker::DEFAULT_PORT,
-    exit::{DONE, Status},
-};
+use crate::broker::DEFAULT_PORT;
 
 const ROUTE_PORT: u16 = 6222;
 /// For health checks. It asks for no credential, so it stays on loopback.
@@ -50,7 +48,7 @@ pub struct Args {
     cluster: Vec<HostName>,
 }
 
-pub fn run(Args { folder, address, agent, cluster }: Args) -> Status {
+pub fn run(Args { folder, address, agent, cluster }: Args) -> anyhow::Result<()> {
     let home = Home::at(&std::path::absolute(folder)?);
     let shown = home.path().display();
     ensure!(
@@ -68,18 +66,12 @@ pub fn run(Args { folder, address, agent, cluster }: Args) -> Status {
     let admin = authority.issue(&Role::User(Caller::admin()))?.with_server(&address);
     write_secret(&Home::at(&home.folder("admin")?).admin_credentials(), admin.text())?;
     let host = authority.issue(&Role::Agent(agent))?;
-    write_secret(
-        &home.folder("agent")?.join(accelbus_deployment::machine::CREDENTIAL),
-        host.text(),
-    )?;
-    for kind in Kind::ALL {
-        home.folder(kind.name())?;
-        write_secret(&kind.credentials(&home), authority.issue(&kind.role())?.text())?;
-    }
+    write_secret(&home.folder("agent")?.join(CREDENTIAL), host.text())?;
+    services::write_all_credentials(&home, |role| Ok(authority.issue(role)?))?;
     share_database_password(&home)?;
     configure_servers(&home.folder("nats")?, &authority, &cluster)?;
     note!("the keys, credentials and passwords in {shown} are ready");
-    Ok(DONE)
+    Ok(())
 }
 
 fn share_database_password(home: &Home) -> anyhow::Result<()> {
@@ -89,13 +81,8 @@ fn share_database_password(home: &Home) -> anyhow::Result<()> {
     // PostgreSQL reads it under an account of its own. What guards it is who is given the folder.
     fs::set_permissions(&folder, Permissions::from_mode(0o755))?;
     fs::set_permissions(&file, Permissions::from_mode(0o644))?;
-    for part in [
-        "admin",
-        Kind::Inventory.name(),
-        Kind::Tracker.name(),
-        Kind::Renter.name(),
-        Kind::Web.name(),
-    ] {
+    let with_a_database = [Kind::Inventory, Kind::Tracker, Kind::Renter, Kind::Web];
+    for part in ["admin"].into_iter().chain(with_a_database.map(Kind::name)) {
         write_secret(&home.folder(part)?.join("pgpass"), &format!("*:*:*:*:{password}\n"))?;
     }
     Ok(())

@@ -12,7 +12,6 @@ use accelbus_protocol::{
 use crate::{
     bar,
     broker::Broker,
-    exit::{DONE, Status},
     print::{self, Format, or_dash},
     typed::Id,
     words::{cards, range, standing},
@@ -49,7 +48,8 @@ fn outcome(typed: &str) -> Result<Outcome, &'static str> {
     known.ok_or("write succeeded, failed, cancelled, timed_out, lost, skipped or unschedulable")
 }
 
-pub async fn run(Args { all, array, outcome, user, format }: Args, broker: &Broker) -> Status {
+pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
+    let Args { all, array, outcome, user, format } = args;
     let array = match array {
         Some(id) => Some(broker.job_named(id).await?),
         None => None,
@@ -59,19 +59,17 @@ pub async fn run(Args { all, array, outcome, user, format }: Args, broker: &Brok
         .transpose()?;
     let is_narrowed = array.is_some() || outcome.is_some();
     let (unfinished, without_arrays) = (!all && !is_narrowed, !is_narrowed && !format.json);
-    let jobs = broker
-        .jobs(ListRequest {
-            unfinished,
-            outcome,
-            array,
-            without_arrays,
-            user: user.clone(),
-            ..Default::default()
-        })
-        .await?;
+    let request = ListRequest {
+        unfinished,
+        outcome,
+        array,
+        without_arrays,
+        user: user.clone(),
+        ..Default::default()
+    };
+    let jobs = broker.jobs(request).await?;
     if format.json {
-        print::json(&jobs)?;
-        return Ok(DONE);
+        return print::json(&jobs);
     }
 
     let now = Timestamp::now();
@@ -89,14 +87,11 @@ pub async fn run(Args { all, array, outcome, user, format }: Args, broker: &Brok
             note!("{user} has no {} jobs.", if unfinished { "queued or running" } else { "such" });
         }
     } else if rows.is_empty() {
-        note!(
-            "{}",
-            match (is_narrowed, all) {
-                (true, _) => "There are no such jobs.",
-                (_, true) => "There are no jobs. Try `accelbus run -- echo hello`.",
-                _ => "No job is queued or running. `accelbus jobs --all` shows completed ones.",
-            }
-        );
+        match (is_narrowed, all) {
+            (true, _) => note!("There are no such jobs."),
+            (_, true) => note!("There are no jobs. Try `accelbus run -- echo hello`."),
+            _ => note!("No job is queued or running. `accelbus jobs --all` shows completed ones."),
+        }
     } else {
         let mut header = HEADER;
         if rows.iter().all(|[.., progress]| progress.is_empty()) {
@@ -104,7 +99,7 @@ pub async fn run(Args { all, array, outcome, user, format }: Args, broker: &Brok
         }
         print::headed(header, rows.into_iter())?;
     }
-    Ok(DONE)
+    Ok(())
 }
 
 fn name(name: &Option<String>, command: &[String]) -> String {

@@ -19,7 +19,6 @@ use tokio::{
 use crate::{
     bar::Bar,
     broker::{BRIEFLY, Broker},
-    exit::{DONE, Status},
     typed::Id,
 };
 
@@ -35,9 +34,8 @@ pub struct Args {
     follow: bool,
 }
 
-pub async fn run(args: Args, broker: &Broker) -> Status {
-    Reader::new(broker, broker.resolve(args.id).await?, args.follow).copy_both().await?;
-    Ok(DONE)
+pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
+    Reader::new(broker, broker.resolve(args.id).await?, args.follow).copy_both().await
 }
 
 /// Follows a job that was submitted with `has_reader`, which waits for this reader once its log is

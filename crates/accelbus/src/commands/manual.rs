@@ -11,7 +11,6 @@ use clap::{Arg, Command, CommandFactory};
 use clap_mangen::Man;
 
 use super::Cli;
-use crate::exit::{DONE, Status};
 
 /// The sections of the main page that no flag's help gives.
 const REFERENCE: &str = include_str!("manual.roff");
@@ -23,7 +22,7 @@ pub struct Args {
     out: Option<PathBuf>,
 }
 
-pub fn run(Args { out }: Args) -> Status {
+pub fn run(Args { out }: Args) -> anyhow::Result<()> {
     let mut command = Cli::command().disable_help_subcommand(true);
     command.build();
     match out {
@@ -32,7 +31,7 @@ pub fn run(Args { out }: Args) -> Status {
             .and_then(|()| write_pages(&command, &folder))
             .with_context(|| format!("cannot write into {}", folder.display()))?,
     }
-    Ok(DONE)
+    Ok(())
 }
 
 fn write_pages(command: &Command, folder: &Path) -> io::Result<()> {

@@ -48,7 +48,11 @@ mod why;
 
 use accelbus_deployment::logging::LogFlags;
 
-use crate::{broker::Target, exit::Status, print::Format};
+use crate::{
+    broker::Target,
+    exit::{DONE, Status},
+    print::Format,
+};
 
 /// A GPU broker on NATS: it knows your GPUs, runs each job on the right one, and says when it is done
 #[derive(clap::Parser)]
@@ -258,54 +262,51 @@ impl Cli {
         }
     }
 
+    /// The commands that choose their own exit status return it. For the others it is [`DONE`].
     pub async fn run(self) -> Status {
         let target = &self.target;
+        // Neither connects until it is awaited.
+        let (broker, broker_or_keeper) = (target.connect(), target.connect_even_inside());
         match self.command {
-            Command::Run(args) => run::run(args, target).await,
+            Command::Run(args) => return run::run(args, target).await,
             Command::Submit(args) => submit::run(args, target).await,
-            Command::Wait(args) => wait::run(args, &target.connect().await?).await,
-            Command::Cancel(args) => cancel::run(args, &target.connect_even_inside().await?).await,
-            Command::Show(args) => show::run(args, &target.connect_even_inside().await?).await,
-            Command::Logs(args) => logs::run(args, &target.connect().await?).await,
-            Command::Jobs(args) => jobs::run(args, &target.connect().await?).await,
-            Command::Update(args) => update::run(args, &target.connect().await?).await,
-            Command::Download(args) => download::run(args, &target.connect().await?).await,
-            Command::Property(command) => {
-                property::run(command, &target.connect_even_inside().await?).await
-            }
+            Command::Wait(args) => return wait::run(args, &broker.await?).await,
+            Command::Cancel(args) => cancel::run(args, &broker_or_keeper.await?).await,
+            Command::Show(args) => show::run(args, &broker_or_keeper.await?).await,
+            Command::Logs(args) => logs::run(args, &broker.await?).await,
+            Command::Jobs(args) => jobs::run(args, &broker.await?).await,
+            Command::Update(args) => update::run(args, &broker.await?).await,
+            Command::Download(args) => download::run(args, &broker.await?).await,
+            Command::Property(command) => property::run(command, &broker_or_keeper.await?).await,
             Command::Progress(args) => progress::run(args, target).await,
             Command::Hold(args) => hold::run(args, target).await,
             #[cfg(agent)]
-            Command::Attach(args) => attach::run(args, &target.connect().await?).await,
+            Command::Attach(args) => return attach::run(args, &broker.await?).await,
             #[cfg(agent)]
-            Command::Doctor(format) => doctor::run(format, target).await,
-            Command::Gpus(args) => gpus::run(args, &target.connect().await?).await,
-            Command::Why(args) => why::run(args, &target.connect().await?).await,
-            Command::Usage(args) => usage::run(args, &target.connect().await?).await,
+            Command::Doctor(format) => return doctor::run(format, target).await,
+            Command::Gpus(args) => gpus::run(args, &broker.await?).await,
+            Command::Why(args) => why::run(args, &broker.await?).await,
+            Command::Usage(args) => usage::run(args, &broker.await?).await,
             Command::Replay(args) => replay::run(args),
-            Command::Booking(command) => {
-                inventory::booking::run(command, &target.connect().await?).await
+            Command::Booking(command) => inventory::booking::run(command, &broker.await?).await,
+            Command::Web(format) => web::run(format, &broker.await?).await,
+            Command::Webhook(command) => {
+                return webhook::run(command, &broker.await?).await;
             }
-            Command::Web(format) => web::run(format, &target.connect().await?).await,
-            Command::Webhook(command) => webhook::run(command, &target.connect().await?).await,
-            Command::Events(args) => events::run(args, &target.connect().await?).await,
-            Command::Offers(args) => prices::offers::run(args, target).await,
+            Command::Events(args) => events::run(args, &broker.await?).await,
+            Command::Offers(args) => return prices::offers::run(args, target).await,
             Command::Map(args) => prices::map::run(args, target).await,
-            Command::Catalog(command) => prices::catalog::run(command, target).await,
+            Command::Catalog(command) => return prices::catalog::run(command, target).await,
             Command::Tiers(command) => prices::tiers::run(command, target).await,
-            Command::Rentals(args) => renting::rentals::run(args, &target.connect().await?).await,
-            Command::Budget(args) => renting::budget::run(args, &target.connect().await?).await,
+            Command::Rentals(args) => renting::rentals::run(args, &broker.await?).await,
+            Command::Budget(args) => renting::budget::run(args, &broker.await?).await,
             Command::Provider(command) => renting::provider::run(*command, target).await,
-            Command::Hosts(format) => inventory::hosts::run(format, &target.connect().await?).await,
+            Command::Hosts(format) => inventory::hosts::run(format, &broker.await?).await,
             Command::Accelerator(command) => inventory::accelerator::run(*command, target).await,
             Command::Host(command) => inventory::host::run(command, target).await,
             Command::User(command) => inventory::user::run(command, target).await,
-            Command::Project(command) => {
-                inventory::project::run(command, &target.connect().await?).await
-            }
-            Command::Profile(command) => {
-                inventory::profile::run(*command, &target.connect().await?).await
-            }
+            Command::Project(command) => inventory::project::run(command, &broker.await?).await,
+            Command::Profile(command) => inventory::profile::run(*command, &broker.await?).await,
             Command::Login(args) => inventory::login::login(args, target).await,
             Command::Logout => inventory::login::logout(),
             Command::Completions(args) => completions::run(args),
@@ -320,11 +321,12 @@ impl Cli {
             Command::Up(args) => up::run(args).await,
             Command::Backup(args) => backup::run(args).await,
             Command::Restore(args) => restore::run(args, target).await,
-            Command::Release(format) => restore::release(format, &target.connect().await?).await,
+            Command::Release(format) => restore::release(format, &broker.await?).await,
             Command::Serve(args) => serve::run(args, target).await,
             Command::NatsSetup(args) => nats_setup::run(args).await,
             #[cfg(agent)]
             Command::Agent(args) => agent::run(args, target).await,
-        }
+        }?;
+        Ok(DONE)
     }
 }

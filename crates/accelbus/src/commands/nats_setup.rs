@@ -10,20 +10,14 @@ use accelbus_bus::{
     credentials::{Credentials, Role},
 };
 use accelbus_deployment::{
-    files::write_credentials,
-    home::Home,
-    note, note_if_admin_is_revoked,
-    services::{self, Kind},
+    files::write_credentials, home::Home, note, note_if_admin_is_revoked, services,
 };
 use accelbus_inventory::Authority;
 use accelbus_protocol::Caller;
 use anyhow::Context;
 
 use super::inventory::credential;
-use crate::{
-    exit::{DONE, Status},
-    print,
-};
+use crate::print;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,7 +43,8 @@ fn folder(typed: &str) -> Result<String, &'static str> {
     is_plain.then(|| typed.into()).ok_or("NATS cannot name this folder; give a plainer path")
 }
 
-pub async fn run(Args { address, ca, operator_key, system_key, accounts }: Args) -> Status {
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let Args { address, ca, operator_key, system_key, accounts } = args;
     let read = |file: &Path| {
         fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))
     };
@@ -67,19 +62,14 @@ pub async fn run(Args { address, ca, operator_key, system_key, accounts }: Args)
         authority.move_under(read(&operator)?.trim(), read(&system)?.trim(), access).await?;
         note!("The server now has an account named accelbus.");
     } else {
-        authority.server_configuration(&accounts)?.lines().try_for_each(print::line)?;
+        print::lines(authority.server_configuration(&accounts)?.lines())?;
         note!("Include those lines in the server's configuration, and restart it.");
     }
 
     note_if_admin_is_revoked(&authority);
-    let mut files = vec![(Role::User(Caller::admin()), home.admin_credentials())];
-    for kind in Kind::ALL {
-        home.folder(kind.name())?;
-        files.push((kind.role(), kind.credentials(&home)));
-    }
-    for (role, path) in files {
-        write_credentials(&path, &placed(authority.issue(&role)?))?;
-    }
+    let issue = |role: &Role| anyhow::Ok(placed(authority.issue(role)?));
+    write_credentials(&home.admin_credentials(), &issue(&Role::User(Caller::admin()))?)?;
+    services::write_all_credentials(&home, issue)?;
     note!("Here, `accelbus serve` and every other command now use {address}.");
-    Ok(DONE)
+    Ok(())
 }

@@ -14,10 +14,7 @@ use anyhow::{Context, bail};
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 
-use crate::{
-    exit::{DONE, Status},
-    print,
-};
+use crate::print;
 
 /// In each machine's folder, for as long as it exists.
 const PID: &str = "pid";
@@ -30,7 +27,7 @@ pub struct Args {
     verb: String,
 }
 
-pub fn run(Args { folder, verb }: Args) -> Status {
+pub fn run(Args { folder, verb }: Args) -> anyhow::Result<()> {
     let request: Value = serde_json::from_reader(io::stdin())?;
     let name = |field: &str| request[field].as_str().unwrap_or_default().parse::<HostName>();
     print::json(&match verb.as_str() {
@@ -50,8 +47,7 @@ pub fn run(Args { folder, verb }: Args) -> Status {
             json!({})
         }
         _ => bail!("write offers, create, list or delete"),
-    })?;
-    Ok(DONE)
+    })
 }
 
 fn boot(machine: &Path, bootstrap: &str) -> io::Result<()> {

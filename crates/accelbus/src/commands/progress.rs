@@ -3,11 +3,7 @@
 use accelbus_bus::user;
 use accelbus_protocol::job::Steps;
 
-use crate::{
-    broker::Target,
-    exit::{DONE, Status, usage},
-    print::warn,
-};
+use crate::{broker::Target, exit::usage, print::warn};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,7 +24,7 @@ fn steps(typed: &str) -> Result<Steps, &'static str> {
     }
 }
 
-pub async fn run(Args { mut steps, text }: Args, target: &Target) -> Status {
+pub async fn run(Args { mut steps, text }: Args, target: &Target) -> anyhow::Result<()> {
     let own = user::own_job()
         .map_err(|_| usage("this is for a job to run, to say how far it has come"))?;
     let broker = target.connect_even_inside().await?;
@@ -39,5 +35,5 @@ pub async fn run(Args { mut steps, text }: Args, target: &Target) -> Status {
         }
         set => set?,
     }
-    Ok(DONE)
+    Ok(())
 }

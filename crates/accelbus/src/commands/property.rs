@@ -10,12 +10,13 @@ use accelbus_protocol::{
     api::tracker::*,
     phrase::{quoted, shortened},
 };
+use anyhow::bail;
 use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::{
     broker::{Broker, in_slices, within},
-    exit::{DONE, Exit, REFUSED, Status, TIMED_OUT, usage},
+    exit::{Exit, REFUSED, TIMED_OUT, usage},
     print::{self, Format},
     typed::{self, Id},
 };
@@ -71,9 +72,7 @@ pub struct Named {
     format: Format,
 }
 
-pub async fn run(command: Command, broker: &Broker) -> Status {
-    // A restart of the broker must not fail a job's script.
-    let is_patient = user::own_socket().is_some();
+pub async fn run(command: Command, broker: &Broker) -> anyhow::Result<()> {
     match command {
         Command::Set { named: Named { id, name, format }, value, parse, if_version } => {
             let value = match parse {
@@ -87,18 +86,15 @@ pub async fn run(command: Command, broker: &Broker) -> Status {
         }
         Command::Get { named: Named { id, name, format }, after_version, timeout } => {
             let id = broker.resolve(id).await?;
-            let waiting =
-                in_slices(timeout.map(|timeout| Instant::now() + timeout), async |timeout_ms| {
-                    let request =
-                        GetPropertyRequest { id, name: name.clone(), after_version, timeout_ms };
-                    let got = broker
-                        .call_or_persist::<GetProperty>(
-                            &request,
-                            is_patient || after_version.is_some(),
-                        )
-                        .await?;
-                    Ok((got.timed_out, got))
-                });
+            // A restart of the broker must not fail a job's script.
+            let is_patient = user::own_socket().is_some() || after_version.is_some();
+            let deadline = timeout.map(|timeout| Instant::now() + timeout);
+            let waiting = in_slices(deadline, async |timeout_ms| {
+                let request =
+                    GetPropertyRequest { id, name: name.clone(), after_version, timeout_ms };
+                let got = broker.call_or_persist::<GetProperty>(&request, is_patient).await?;
+                Ok((got.timed_out, got))
+            });
             let got = within(timeout, waiting).await?;
             let is_newer = Some(got.property.version) > after_version;
             match (format.json, is_newer, text(&got.property.value)) {
@@ -113,25 +109,20 @@ pub async fn run(command: Command, broker: &Broker) -> Status {
                 } else {
                     (TIMED_OUT, "timed out".into())
                 };
-                return Err(Exit(
-                    status,
-                    format!("{cause}, with {} at version {}", quoted(&name), got.property.version),
-                )
-                .into());
+                let (name, version) = (quoted(&name), got.property.version);
+                bail!(Exit(status, format!("{cause}, with {name} at version {version}")));
             }
         }
         Command::List { id, format } => {
             let id = broker.resolve(id).await?;
             let all = broker.properties(id).await?;
-            format.list(
-                &all,
-                &format!("Job {id} has no properties."),
-                ["NAME", "VERSION", "VALUE"],
-                |it| [it.name.clone(), it.version.to_string(), shortened(&text(&it.value), 100)],
-            )?;
+            let none = format!("Job {id} has no properties.");
+            format.list(&all, &none, ["NAME", "VERSION", "VALUE"], |it| {
+                [it.name.clone(), it.version.to_string(), shortened(&text(&it.value), 100)]
+            })?;
         }
     }
-    Ok(DONE)
+    Ok(())
 }
 
 /// Text as it is, and any other value as JSON.

@@ -10,10 +10,7 @@ use accelbus_mapper::offline::{Replay, read_hosts, read_jobs, replay};
 use accelbus_protocol::{Error, phrase::counted};
 use anyhow::Context;
 
-use crate::{
-    exit::{DONE, Status},
-    print::{self, Format},
-};
+use crate::print::{self, Format};
 
 const LARGEST_FILE: u64 = 256 << 20;
 
@@ -32,7 +29,7 @@ pub struct Args {
     format: Format,
 }
 
-pub fn run(Args { hosts, jobs, seed, format }: Args) -> Status {
+pub fn run(Args { hosts, jobs, seed, format }: Args) -> anyhow::Result<()> {
     let (hosts, jobs) = (read(&hosts, read_hosts)?, read(&jobs, read_jobs)?);
     let Replay { outcomes, capacity, demand, allocated, stranded } = replay(&hosts, &jobs, seed);
     if format.json {
@@ -41,7 +38,7 @@ pub fn run(Args { hosts, jobs, seed, format }: Args) -> Status {
             writeln!(out, "{}", serde_json::to_string(outcome)?)?;
         }
         out.flush()?;
-        return Ok(DONE);
+        return Ok(());
     }
     let cards = |milli: u64| counted(milli as f64 / 1000.0, "card");
     let share = |milli: u64| {
@@ -66,8 +63,7 @@ pub fn run(Args { hosts, jobs, seed, format }: Args) -> Status {
             ),
         ),
     ];
-    print::record(rows.map(|(name, value)| (name, Some(value))))?;
-    Ok(DONE)
+    print::record(rows.map(|(name, value)| (name, Some(value))))
 }
 
 fn read<T>(path: &Path, parse: fn(&[u8]) -> Result<T, Error>) -> anyhow::Result<T> {

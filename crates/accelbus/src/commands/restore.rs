@@ -18,7 +18,6 @@ use anyhow::{Context, bail, ensure};
 
 use crate::{
     broker::{Broker, Target},
-    exit::{DONE, Status},
     print::{Format, local_time},
 };
 
@@ -36,7 +35,8 @@ pub struct Args {
     database: DatabaseFlag,
 }
 
-pub async fn run(Args { file, force, keep_users, database }: Args, target: &Target) -> Status {
+pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
+    let Args { file, force, keep_users, database } = args;
     let home = Home::find()?;
     database.for_all(&home)?;
     database.check_is_on_a_local_disk(&home)?;
@@ -75,16 +75,11 @@ pub async fn run(Args { file, force, keep_users, database }: Args, target: &Targ
     }
 
     let age = Timestamp::now().duration_since(bundle.made_at).try_into().unwrap_or_default();
-    let restored = accelbus_process_tracker::restore(
-        &bundle.database(Kind::Tracker),
-        &to(Kind::Tracker)?,
-        age,
-    )
-    .await?;
-    let users =
-        accelbus_inventory::restore(&bundle.database(Kind::Inventory), &to(Kind::Inventory)?)
-            .await?;
-    let rentals = bundle.database(Kind::Renter);
+    let from = |kind| bundle.database(kind);
+    let restored =
+        accelbus_process_tracker::restore(&from(Kind::Tracker), &to(Kind::Tracker)?, age).await?;
+    let users = accelbus_inventory::restore(&from(Kind::Inventory), &to(Kind::Inventory)?).await?;
+    let rentals = from(Kind::Renter);
     if outbox::head_at(&rentals, Kind::Renter.name()).await?.is_some() {
         for rental in accelbus_renter::restore(&rentals, &to(Kind::Renter)?, !is_another).await? {
             note!(
@@ -94,7 +89,7 @@ pub async fn run(Args { file, force, keep_users, database }: Args, target: &Targ
             );
         }
     }
-    accelbus_web::restore(&bundle.database(Kind::Web), &to(Kind::Web)?).await?;
+    accelbus_web::restore(&from(Kind::Web), &to(Kind::Web)?).await?;
     bundle.put_files_in(&home)?;
     let trust = if keep_users { Trust::Backup } else { Trust::IfConfirmed };
     let users = match keys {
@@ -118,7 +113,7 @@ pub async fn run(Args { file, force, keep_users, database }: Args, target: &Targ
             counted(restored.unfinished_jobs, "unfinished job")
         );
     }
-    Ok(DONE)
+    Ok(())
 }
 
 fn tell_of_revoked(RestoredUsers { all_voided, revoked }: &RestoredUsers) {
@@ -174,8 +169,7 @@ async fn ensure_stopped(target: &Target) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub async fn release(format: Format, broker: &Broker) -> Status {
+pub async fn release(format: Format, broker: &Broker) -> anyhow::Result<()> {
     let released = broker.call::<Release>(&Empty {}).await?;
-    format.one(&released, || format!("released {}", counted(released.count, "job")))?;
-    Ok(DONE)
+    format.one(&released, || format!("released {}", counted(released.count, "job")))
 }

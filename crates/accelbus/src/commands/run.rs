@@ -5,10 +5,10 @@ use std::{pin::pin, time::Duration};
 use accelbus_deployment::note;
 use accelbus_protocol::{
     api::{
-        mapper::{Cause, Explain, ExplainRequest},
+        mapper::Cause,
         tracker::{ById, Cancel},
     },
-    job::{EndCause, Job, JobId, Outcome, StartError, State},
+    job::{EndCause, Job, JobId, Outcome, StartError},
 };
 use rustix::process::Signal;
 
@@ -68,7 +68,7 @@ pub async fn run(args: Args, target: &Target) -> Status {
 /// Copies the job's output until it is complete, and cancels it on Ctrl-C.
 async fn follow(broker: &Broker, id: JobId, stop: &mut Stop) -> Status {
     let mut finish = pin!(async {
-        let end = async { Ok(broker.wait_until(id, State::Completed, None).await?.job) };
+        let end = async { Ok(broker.wait(id, None).await?.job) };
         anyhow::Ok(tokio::try_join!(end, logs::copy_every_byte(broker, id))?)
     });
     let finished = tokio::select! {
@@ -80,7 +80,7 @@ async fn follow(broker: &Broker, id: JobId, stop: &mut Stop) -> Status {
         Some(Ok((job, skipped))) => return Ok(conclude(&job, skipped)),
         Some(Err(error)) => {
             // Nobody reads its output any more, which would end a local command too.
-            let _ = broker.call::<Cancel>(&ById { id }).await;
+            let _ = broker.cancel(id).await;
             return Err(error);
         }
         None => note!("cancelling job {id}; press Ctrl-C again to leave without waiting"),
@@ -104,8 +104,7 @@ async fn follow(broker: &Broker, id: JobId, stop: &mut Stop) -> Status {
 /// Never resolves.
 pub async fn explain_wait(broker: &Broker, id: JobId) {
     tokio::time::sleep(EXPLAIN_AFTER).await;
-    if let Ok(why) =
-        broker.call::<Explain>(&ExplainRequest { id: Some(id), ..Default::default() }).await
+    if let Ok(why) = broker.explain(id).await
         && !matches!(why.cause, Cause::Fits | Cause::NotQueued | Cause::NeverFits | Cause::Backoff)
     {
         note!("{}", plain(&why.reasons.join(" ")));

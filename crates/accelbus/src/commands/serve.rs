@@ -7,11 +7,7 @@ use accelbus_deployment::{
 };
 use anyhow::ensure;
 
-use crate::{
-    broker::Target,
-    exit::{DONE, Status},
-    signals::Stop,
-};
+use crate::{broker::Target, signals::Stop};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,10 +25,8 @@ pub struct Args {
     pub(super) monitor: MonitorFlags,
 }
 
-pub async fn run(
-    Args { service: kind, database, tracker, web, heartbeat, monitor }: Args,
-    target: &Target,
-) -> Status {
+pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
+    let Args { service: kind, database, tracker, web, heartbeat, monitor } = args;
     let mut stop = Stop::listen()?;
     let (home, access) = (Home::find()?, target.access(|home| kind.credentials(home))?);
     if let Some(credentials) = &access.credentials {
@@ -40,7 +34,7 @@ pub async fn run(
     }
     let monitor = monitor.start().await?;
     let mut replica = tokio::select! {
-        () = stop.requested() => return Ok(DONE),
+        () = stop.requested() => return Ok(()),
         started = Replica::start(kind, &home, &access, &database, &tracker, &web) => started?,
     };
     monitor.started(vec![replica.part()]);
@@ -48,7 +42,7 @@ pub async fn run(
     let (bus, leads) = (replica.bus.clone(), replica.leads());
     let role = || bus.is_connected().then(|| if *leads.borrow() { "leader" } else { "standby" });
     let ended = tokio::select! {
-        () = stop.requested() => Ok(DONE),
+        () = stop.requested() => Ok(()),
         error = replica.run() => Err(error),
         error = heartbeat.keep(role) => Err(error),
     };

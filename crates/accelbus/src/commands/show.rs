@@ -12,7 +12,6 @@ use accelbus_protocol::{
 use crate::{
     bar,
     broker::Broker,
-    exit::{DONE, Status},
     print::{self, Format, local_time},
     typed::Id,
     words::{cards, range, standing},
@@ -26,11 +25,10 @@ pub struct Args {
     format: Format,
 }
 
-pub async fn run(args: Args, broker: &Broker) -> Status {
+pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     let job = broker.job_named(args.id).await?;
     if args.format.json {
-        print::json(&job)?;
-        return Ok(DONE);
+        return print::json(&job);
     }
     let ids = |ids: &[JobId]| (!ids.is_empty()).then(|| listed(ids, "and"));
     let rows = [
@@ -85,6 +83,5 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
             Some(format!("attempt {} ({}): {}", earlier.attempt, earlier.host, earlier.message)),
         )
     });
-    print::record(rows.into_iter().chain(earlier))?;
-    Ok(DONE)
+    print::record(rows.into_iter().chain(earlier))
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::job_flags::{JobFlags, follow_dashes};
 use crate::{
     broker::Target,
-    exit::{DONE, Exit, Status, usage},
+    exit::{Exit, usage},
     job::{Draft, Program, prepare, submit},
     print::Format,
     typed::{Id, Ids},
@@ -37,10 +37,10 @@ pub struct Args {
     words: Vec<String>,
 }
 
-pub async fn run(args: Args, target: &Target) -> Status {
+pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
     if args.schema {
         writeln!(io::stdout(), "{:#}", accelbus_input::job::file::schema())?;
-        return Ok(DONE);
+        return Ok(());
     }
     let draft = args.job.into_draft(program(args.words)?)?;
     if args.dry_run {
@@ -49,12 +49,11 @@ pub async fn run(args: Args, target: &Target) -> Status {
             crate::upload::select(folder)?;
         }
         writeln!(io::stdout(), "{:#}", shown(draft))?;
-        return Ok(DONE);
+        return Ok(());
     }
     let broker = &target.connect().await?;
     let submitted = submit(broker, &prepare(broker, draft).await?).await?;
-    args.format.one(&submitted, || ids(&submitted))?;
-    Ok(DONE)
+    args.format.one(&submitted, || ids(&submitted))
 }
 
 fn program(mut words: Vec<String>) -> Result<Program, Exit> {

@@ -5,9 +5,9 @@ use std::time::Duration;
 use accelbus_bus::{Bus, credentials::Role};
 use accelbus_deployment::{
     Deployment,
-    agent::farewell,
     agent_flags::AgentFlags,
     database_flag::DatabaseFlag,
+    farewell,
     home::Home,
     listen::ListenFlags,
     monitor::{Monitor, MonitorFlags},
@@ -23,10 +23,7 @@ use accelbus_protocol::{
 };
 use clap::ValueEnum;
 
-use crate::{
-    exit::{DONE, Status},
-    signals::Stop,
-};
+use crate::signals::Stop;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -76,7 +73,7 @@ impl ValueEnum for Part {
     }
 }
 
-pub async fn run(args: Args) -> Status {
+pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut stop = Stop::listen()?;
     if args.runs(Part::Agent) {
         args.agent.check().await?;
@@ -89,7 +86,7 @@ pub async fn run(args: Args) -> Status {
     let mut deployment =
         Deployment::open(home.clone(), args.port, &args.listen, &args.tracker).await?;
     let ended = tokio::select! {
-        () = stop.requested() => Ok(DONE),
+        () = stop.requested() => Ok(()),
         failed = serve(&mut deployment, &args, &home, &monitor) => failed,
     };
     warn_of_rentals(&deployment).await;
@@ -106,7 +103,12 @@ impl Args {
     }
 }
 
-async fn serve(deployment: &mut Deployment, args: &Args, home: &Home, monitor: &Monitor) -> Status {
+async fn serve(
+    deployment: &mut Deployment,
+    args: &Args,
+    home: &Home,
+    monitor: &Monitor,
+) -> anyhow::Result<()> {
     args.web.save(home)?;
     for kind in Kind::ALL.into_iter().filter(|&kind| args.runs(Part::Service(kind))) {
         deployment.start_service(kind, &args.database).await?;

@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use accelbus_protocol::{
-    api::tracker::{ById, Get, JobChanges, Update, UpdateArray, UpdateRequest},
+    api::tracker::{JobChanges, Update, UpdateArray, UpdateRequest},
     phrase::span,
 };
 use anyhow::Context;
 
 use crate::{
     broker::Broker,
-    exit::{DONE, Status},
     print::{self, Format},
     selection::Selection,
     typed::{self, Ids},
@@ -49,7 +48,8 @@ fn limit(typed: &str) -> Result<Limit, String> {
     }
 }
 
-pub async fn run(Args { ids, time_limit, priority, format }: Args, broker: &Broker) -> Status {
+pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
+    let Args { ids, time_limit, priority, format } = args;
     let selection = Selection::of(ids, broker).await?;
     let request = |id, before: Option<u64>| {
         let time_limit_ms = match time_limit {
@@ -94,7 +94,7 @@ pub async fn run(Args { ids, time_limit, priority, format }: Args, broker: &Brok
         if refusals.skip_if_forbidden(id..=id, broker.check_control(id).await)?.is_none() {
             continue;
         }
-        let before = broker.call::<Get>(&ById { id }).await?.time_limit_ms;
+        let before = broker.job(id).await?.time_limit_ms;
         let job = broker.call::<Update>(&request(id, before)?).await?;
         say(id..=id, job.time_limit_ms, job.priority)?;
         jobs.push(job);
@@ -106,5 +106,5 @@ pub async fn run(Args { ids, time_limit, priority, format }: Args, broker: &Brok
         (true, _, [job]) if is_one_job => print::json(job)?,
         (true, arrays, _) => print::json(&[broker.members(arrays).await?, jobs].concat())?,
     }
-    Ok(DONE)
+    Ok(())
 }

@@ -12,7 +12,6 @@ use jiff::civil::Date;
 
 use crate::{
     broker::{Broker, PAGE, all_pages},
-    exit::{DONE, Status},
     print::{self, Format},
     spreadsheet, typed,
 };
@@ -53,10 +52,8 @@ fn grouping(typed: &str) -> Result<Grouping, &'static str> {
     known.map(|(_, grouping)| *grouping).ok_or("write day, project, user or model")
 }
 
-pub async fn run(
-    Args { by, from, to, project, user, csv, format }: Args,
-    broker: &Broker,
-) -> Status {
+pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
+    let Args { by, from, to, project, user, csv, format } = args;
     let request = UsageRequest { from, to, project, user, by, limit: PAGE, marker: None };
     let rows = all_pages(async |marker| {
         let page = broker.call::<GetUsage>(&UsageRequest { marker, ..request.clone() }).await?;
@@ -78,10 +75,8 @@ pub async fn run(
     if format.json {
         print::json(&rows)?;
     } else if csv {
-        io::stdout().write_all(&spreadsheet::csv(
-            &header,
-            rows.iter().map(|row| line(row, 6, |it| f64::from(it).to_string())),
-        )?)?;
+        let lines = rows.iter().map(|row| line(row, 6, |it| f64::from(it).to_string()));
+        io::stdout().write_all(&spreadsheet::csv(&header, lines)?)?;
     } else if rows.is_empty() {
         let whose = request.user.iter().map(|user| format!(" of a user named {user}"));
         let whose =
@@ -95,14 +90,10 @@ pub async fn run(
         let cost: MicroDollars = rows.iter().filter_map(|row| row.cost).sum();
         total.extend(has_costs.then(|| cost.rounded().to_string()));
         let header = header.iter().map(|name| name.to_uppercase().replace('_', "-")).collect();
-        print::table(
-            [header]
-                .into_iter()
-                .chain(rows.iter().map(|row| line(row, 3, |it| it.rounded().to_string())))
-                .chain([total]),
-        )?;
+        let lines = rows.iter().map(|row| line(row, 3, |it| it.rounded().to_string()));
+        print::table([header].into_iter().chain(lines).chain([total]))?;
     }
-    Ok(DONE)
+    Ok(())
 }
 
 fn cells(UsageRow { key, gpu_hours, .. }: &UsageRow, decimals: usize) -> Vec<String> {

@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use accelbus_protocol::{
     Error,
-    api::tracker::{
-        ArrayWaitRequest, ById, Get, Until, WaitArray, WaitMany, WaitManyRequest, WaitedMany,
-    },
+    api::tracker::{ArrayWaitRequest, Until, WaitArray, WaitMany, WaitManyRequest, WaitedMany},
     array::Array,
     job::{Job, JobId, JobProgress, Outcome, Steps},
     phrase::listed,
 };
+use anyhow::bail;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
@@ -69,7 +68,7 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
     let mut ids = selection.jobs;
     ids.retain(|id| waited.pending.binary_search(id).is_err());
     if args.format.json || ids.len() <= MOST_LISTED {
-        let get = async |id| broker.call::<Get>(&ById { id }).await;
+        let get = |id| broker.job(id);
         let mut jobs: Vec<Job> = stream::iter(ids).map(get).buffered(32).try_collect().await?;
         if args.format.json {
             jobs.extend(
@@ -78,7 +77,7 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
             jobs.sort_by_key(|job| job.id);
             print::json(&jobs)?;
         } else {
-            jobs.iter().try_for_each(|job| print::line(&summary(job)))?;
+            print::lines(jobs.iter().map(summary))?;
             hint_at_the_array(&jobs, "wait");
         }
     } else {
@@ -86,18 +85,14 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
         print::line(&listed(counts, "and"))?;
     }
     if !args.format.json {
-        arrays.iter().try_for_each(|array| print::line(&array_summary(array)))?;
+        print::lines(arrays.iter().map(array_summary))?;
     }
 
     let open = arrays.iter().filter(|array| array.tally.completed_at.is_none());
     let jobs = waited.pending.iter().filter(|_| waited.timed_out).map(JobId::to_string);
     let pending: Vec<_> = open.map(|array| range(array.id..=array.last())).chain(jobs).collect();
     if !pending.is_empty() {
-        return Err(Exit(
-            TIMED_OUT,
-            format!("timed out; not complete: {}", listed(pending, "and")),
-        )
-        .into());
+        bail!(Exit(TIMED_OUT, format!("timed out; not complete: {}", listed(pending, "and"))));
     }
     let mut outcomes =
         waited.outcomes.keys().chain(arrays.iter().flat_map(|array| array.tally.outcomes.keys()));

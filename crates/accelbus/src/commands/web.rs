@@ -3,13 +3,9 @@
 use accelbus_deployment::note;
 use accelbus_protocol::api::web::{CreateLink, LinkRequest};
 
-use crate::{
-    broker::Broker,
-    exit::{DONE, Status},
-    print::Format,
-};
+use crate::{broker::Broker, print::Format};
 
-pub async fn run(format: Format, broker: &Broker) -> Status {
+pub async fn run(format: Format, broker: &Broker) -> anyhow::Result<()> {
     let link = broker.call::<CreateLink>(&LinkRequest::default()).await?;
     format.one(&link, || link.url.clone())?;
     let caller = &broker.caller;
@@ -22,5 +18,5 @@ pub async fn run(format: Format, broker: &Broker) -> Status {
             "The dashboard listens only on its own machine. From another, first run: ssh -L {port}:127.0.0.1:{port} MACHINE"
         );
     }
-    Ok(DONE)
+    Ok(())
 }

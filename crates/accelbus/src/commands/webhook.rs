@@ -56,20 +56,18 @@ pub enum Command {
     },
     /// Post one made-up event now; the status is 0 if the receiver took it
     #[command(after_help = "The receiver has 5 s to answer.\n\nExample: accelbus webhook test ci")]
-    Test {
-        /// The webhook's name
-        name: WebhookName,
-        #[command(flatten)]
-        format: Format,
-    },
+    Test(Named),
     /// Stop posting, and forget the secret
     #[command(alias = "delete", after_help = "Example: accelbus webhook remove ci")]
-    Remove {
-        /// The webhook's name
-        name: WebhookName,
-        #[command(flatten)]
-        format: Format,
-    },
+    Remove(Named),
+}
+
+#[derive(clap::Args)]
+pub struct Named {
+    /// The webhook's name
+    name: WebhookName,
+    #[command(flatten)]
+    format: Format,
 }
 
 fn body_format(typed: &str) -> Result<WebhookFormat, &'static str> {
@@ -110,7 +108,7 @@ pub async fn run(command: Command, broker: &Broker) -> Status {
             let hook = broker.call::<UpdateWebhook>(&WebhookUpdate { name, url, skip }).await?;
             format.one(&hook, || format!("webhook {} {done} {}", hook.name, hook.origin))?;
         }
-        Command::Test { name, format } => {
+        Command::Test(Named { name, format }) => {
             let tested = broker.call::<TestWebhook>(&ByName { name }).await?;
             format.one(&tested, || match &tested.problem {
                 Some(problem) => format!("not delivered: {problem}"),
@@ -118,7 +116,7 @@ pub async fn run(command: Command, broker: &Broker) -> Status {
             })?;
             return Ok(if tested.delivered { DONE } else { REFUSED });
         }
-        Command::Remove { name, format } => {
+        Command::Remove(Named { name, format }) => {
             let hook = broker.call::<DeleteWebhook>(&ByName { name }).await?;
             format.one(&hook, || format!("removed webhook {}", hook.name))?;
         }

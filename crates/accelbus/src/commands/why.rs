@@ -1,10 +1,7 @@
 //! `accelbus why`
 
-use accelbus_protocol::api::mapper::{Explain, ExplainRequest};
-
 use crate::{
     broker::Broker,
-    exit::{DONE, Status},
     print::{self, Format},
     typed::Id,
 };
@@ -17,12 +14,10 @@ pub struct Args {
     format: Format,
 }
 
-pub async fn run(args: Args, broker: &Broker) -> Status {
-    let id = Some(broker.resolve(args.id).await?);
-    let explanation = broker.call::<Explain>(&ExplainRequest { id, ..Default::default() }).await?;
+pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
+    let explanation = broker.explain(broker.resolve(args.id).await?).await?;
     match args.format.json {
-        true => print::json(&explanation)?,
-        false => explanation.reasons.iter().try_for_each(|reason| print::line(reason))?,
+        true => print::json(&explanation),
+        false => print::lines(&explanation.reasons),
     }
-    Ok(DONE)
 }

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     broker::{Broker, Target},
-    exit::{DONE, Status, usage},
+    exit::usage,
     print::{self, Format, or_dash},
 };
 
@@ -29,12 +29,7 @@ pub enum Command {
     List(List),
     /// Show one record
     #[command(after_help = "Example: accelbus accelerator get 3")]
-    Get {
-        #[arg(help = WHICH)]
-        which: Which,
-        #[command(flatten)]
-        format: Format,
-    },
+    Get(Named),
     /// Add a record of what discovery cannot find
     #[command(
         after_help = include_str!("../help/accelerator-create.txt")
@@ -70,12 +65,7 @@ pub enum Command {
     #[command(
         after_help = "None can be deleted while the tracker is down. A card that its host still reports comes back within a minute, as a new record.\n\nExample: accelbus accelerator delete 3"
     )]
-    Delete {
-        #[arg(help = WHICH)]
-        which: Which,
-        #[command(flatten)]
-        format: Format,
-    },
+    Delete(Named),
     /// Create and update records from CSV or JSON, all or none
     #[command(after_help = include_str!("../help/accelerator-import.txt"))]
     Import(import::Args),
@@ -87,6 +77,14 @@ pub enum Command {
 }
 
 const WHICH: &str = "The record's uuid, or its id";
+
+#[derive(clap::Args)]
+pub struct Named {
+    #[arg(help = WHICH)]
+    which: Which,
+    #[command(flatten)]
+    format: Format,
+}
 
 #[derive(Clone, Copy)]
 pub enum Which {
@@ -148,16 +146,16 @@ fn filter(typed: &str) -> Result<(String, String), &'static str> {
     Ok((field.trim().to_lowercase().replace('-', "_"), value.into()))
 }
 
-pub async fn run(command: Command, target: &Target) -> Status {
+pub async fn run(command: Command, target: &Target) -> anyhow::Result<()> {
     let broker = &target.connect().await?;
     let (record, format) = match command {
         Command::List(args) => return list(args, broker).await,
         Command::Import(args) => return import::run(args, broker).await,
         Command::Export(args) => return export::run(args, broker).await,
-        Command::Get { which, format } => (
-            broker.call::<GetAccelerator>(&ByUuid { uuid: which.uuid(broker).await? }).await?,
-            format,
-        ),
+        Command::Get(Named { which, format }) => {
+            let which = ByUuid { uuid: which.uuid(broker).await? };
+            (broker.call::<GetAccelerator>(&which).await?, format)
+        }
         Command::Create { fields, uuid, format } => {
             let mut fields = fields.into_fields(&[("request_id", Uuid::new_v4().to_string())])?;
             check_required(&fields)?;
@@ -173,7 +171,7 @@ pub async fn run(command: Command, target: &Target) -> Status {
             let update = AcceleratorUpdate { uuid: which.uuid(broker).await?, changes, revision };
             (broker.call::<UpdateAccelerator>(&update).await?, format)
         }
-        Command::Delete { which, format } => {
+        Command::Delete(Named { which, format }) => {
             let which = ByUuid { uuid: which.uuid(broker).await? };
             return deleted(&broker.call::<DeleteAccelerator>(&which).await?, &format);
         }
@@ -188,31 +186,22 @@ pub async fn run(command: Command, target: &Target) -> Status {
         note!("warning: no host {name} has joined, so no job can use this yet");
     }
     if format.json {
-        print::json(&record)?;
-    } else {
-        let mut shown = export::cells(&record);
-        shown.push((
-            "owner",
-            Owners::of(broker, std::slice::from_ref(&record)).await?.name(&record),
-        ));
-        print::record(
-            shown
-                .into_iter()
-                .map(|(field, text)| (field, Some(text).filter(|text| !text.is_empty()))),
-        )?;
+        return print::json(&record);
     }
-    Ok(DONE)
+    let owners = Owners::of(broker, std::slice::from_ref(&record)).await?;
+    let shown = export::cells(&record).into_iter().chain([("owner", owners.name(&record))]);
+    print::record(shown.map(|(field, text)| (field, Some(text).filter(|text| !text.is_empty()))))
 }
 
-fn deleted(record: &Accelerator, format: &Format) -> Status {
+fn deleted(record: &Accelerator, format: &Format) -> anyhow::Result<()> {
     format.one(record, || format!("deleted {} ({})", record.uuid, record.device.name))?;
     if record.discovered && record.status != AcceleratorStatus::Missing {
         note!("warning: its host still reports it, so it will be back as a new record");
     }
-    Ok(DONE)
+    Ok(())
 }
 
-async fn list(args: List, broker: &Broker) -> Status {
+async fn list(args: List, broker: &Broker) -> anyhow::Result<()> {
     let List { filter, project_only, sort_key, sort_dir, limit, marker, format } = args;
     let filters = filter.into_iter().map(|(field, value)| (field, json!(value))).collect();
     let sort_dir = if sort_dir.eq_ignore_ascii_case("desc") { SortDir::Desc } else { SortDir::Asc };
@@ -238,8 +227,8 @@ async fn list(args: List, broker: &Broker) -> Status {
             card.uuid.to_string(),
         ]
     })?;
-    page.next_marker
-        .into_iter()
-        .for_each(|marker| note!("For the next page, add --marker {marker}"));
-    Ok(DONE)
+    if let Some(marker) = page.next_marker {
+        note!("For the next page, add --marker {marker}");
+    }
+    Ok(())
 }

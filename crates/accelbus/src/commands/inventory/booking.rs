@@ -19,7 +19,7 @@ use uuid::Uuid;
 use super::{accelerators, holders};
 use crate::{
     broker::Broker,
-    exit::{DONE, Status, usage},
+    exit::usage,
     print::{self, Format, local_time, or_dash},
     typed,
 };
@@ -81,12 +81,12 @@ pub struct New {
     format: Format,
 }
 
-pub async fn run(command: Command, broker: &Broker) -> Status {
+pub async fn run(command: Command, broker: &Broker) -> anyhow::Result<()> {
     match command {
-        Command::Create(new) => create(*new, broker).await?,
+        Command::Create(new) => create(*new, broker).await,
         Command::Delete { name, format } => {
             let booking = broker.call::<DeleteBooking>(&ByName { name }).await?;
-            format.one(&booking, || format!("deleted booking {}", booking.name))?;
+            format.one(&booking, || format!("deleted booking {}", booking.name))
         }
         Command::List(format) => {
             let bookings = broker.call::<ListBookings>(&Empty {}).await?.bookings;
@@ -111,10 +111,9 @@ pub async fn run(command: Command, broker: &Broker) -> Status {
                     places(booking, &cards),
                     or_dash(booking.description.as_ref()),
                 ]
-            })?;
+            })
         }
     }
-    Ok(DONE)
 }
 
 async fn create(new: New, broker: &Broker) -> anyhow::Result<()> {

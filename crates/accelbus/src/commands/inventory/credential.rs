@@ -10,7 +10,7 @@ use accelbus_bus::{
     credentials::{Credentials, Role},
 };
 use accelbus_deployment::{
-    files::{read_credentials, write_credentials},
+    files::{read_credentials, role_in, write_credentials},
     note,
 };
 use anyhow::{Context, bail, ensure};
@@ -40,7 +40,7 @@ impl OutFile {
     /// Before anything is added: the file must be writable, and hold nothing that would be lost.
     pub fn check(&self, role: &Role, access: &Access) -> anyhow::Result<()> {
         let (path, shown) = (&self.out, self.out.display());
-        let is_same = Credentials::read(path).is_ok_and(|old| old.role().as_ref() == Some(role));
+        let is_same = role_in(path).as_ref() == Some(role);
         let is_empty =
             fs::symlink_metadata(path).map_or(true, |file| file.is_file() && file.len() == 0);
         ensure!(

@@ -11,12 +11,7 @@ use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
 use super::accelerators;
-use crate::{
-    broker::Broker,
-    exit::{DONE, Status},
-    print::Format,
-    spreadsheet,
-};
+use crate::{broker::Broker, print::Format, spreadsheet};
 
 const COLUMNS: [&str; 29] = [
     "id",
@@ -59,7 +54,7 @@ pub struct Args {
     format: Format,
 }
 
-pub async fn run(args: Args, broker: &Broker) -> Status {
+pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     let records = accelerators(broker, &AcceleratorQuery::default()).await?;
     let extension = args.out.as_ref().and_then(|path| path.extension());
     let is = |kind: &str| extension.is_some_and(|it| it.eq_ignore_ascii_case(kind));
@@ -77,7 +72,7 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
             .and_then(|mut file| file.write_all(&content))
             .with_context(|| format!("cannot write {}", path.display()))?,
     }
-    Ok(DONE)
+    Ok(())
 }
 
 fn csv(records: &[Accelerator]) -> anyhow::Result<Vec<u8>> {

@@ -20,7 +20,7 @@ use accelbus_protocol::{
 use super::{credential::OutFile, hosts};
 use crate::{
     broker::{Broker, Target, WAIT_SLICE},
-    exit::{DONE, Exit, Status, TIMED_OUT, usage},
+    exit::{Exit, TIMED_OUT, usage},
     print::{self, Format},
     typed,
 };
@@ -105,7 +105,7 @@ pub struct Cordon {
     reason: Option<String>,
 }
 
-pub async fn run(command: Command, target: &Target) -> Status {
+pub async fn run(command: Command, target: &Target) -> anyhow::Result<()> {
     let broker = &target.connect().await?;
     let (host, format, news) = match command {
         Command::List(format) => return hosts::run(format, broker).await,
@@ -127,11 +127,10 @@ pub async fn run(command: Command, target: &Target) -> Status {
             };
             (host, format, news)
         }
-        Command::Cordon(Cordon { named: Named { name, format }, reason }) => (
-            cordon(broker, name, true, reason.map(Some)).await?,
-            format,
-            "is cordoned; its running jobs go on".into(),
-        ),
+        Command::Cordon(Cordon { named: Named { name, format }, reason }) => {
+            let host = cordon(broker, name, true, reason.map(Some)).await?;
+            (host, format, "is cordoned; its running jobs go on".into())
+        }
         Command::Uncordon(Named { name, format }) => {
             (cordon(broker, name, false, Some(None)).await?, format, "is no longer cordoned".into())
         }
@@ -144,22 +143,19 @@ pub async fn run(command: Command, target: &Target) -> Status {
             drain(broker, &host.name, cancel, timeout).await?;
             (host, format, "is cordoned, and has no jobs".into())
         }
-        Command::Remove { named: Named { name, format }, force } => (
-            broker.call::<RemoveHost>(&HostRemoval { name, force }).await?,
-            format,
-            "is removed".into(),
-        ),
+        Command::Remove { named: Named { name, format }, force } => {
+            let host = broker.call::<RemoveHost>(&HostRemoval { name, force }).await?;
+            (host, format, "is removed".into())
+        }
     };
-    format.one(&host, || format!("{} {news}", host.name))?;
-    Ok(DONE)
+    format.one(&host, || format!("{} {news}", host.name))
 }
 
-async fn show(Named { name, format }: Named, broker: &Broker) -> Status {
+async fn show(Named { name, format }: Named, broker: &Broker) -> anyhow::Result<()> {
     let host = broker.call::<GetHost>(&ByName { name: name.clone() }).await?;
     let standing = hosts::standings(broker, vec![host]).await?.remove(0);
     if format.json {
-        print::json(&standing)?;
-        return Ok(DONE);
+        return print::json(&standing);
     }
     let (Host { facts, labels, reason, .. }, jobs) = (standing.host, jobs_on(broker, &name).await?);
     print::record([
@@ -177,8 +173,7 @@ async fn show(Named { name, format }: Named, broker: &Broker) -> Status {
         ),
         ("labels", (!labels.is_empty()).then(|| labels.to_string())),
         ("jobs", (!jobs.is_empty()).then(|| listed(jobs, "and"))),
-    ])?;
-    Ok(DONE)
+    ])
 }
 
 async fn label(
@@ -199,9 +194,8 @@ async fn label(
         return Ok(host);
     }
     let changes = HostFields { labels: Some(Some(labels.try_into()?)), ..Default::default() };
-    Ok(broker
-        .call::<UpdateHost>(&HostUpdate { name, changes, revision: Some(host.revision) })
-        .await?)
+    let update = HostUpdate { name, changes, revision: Some(host.revision) };
+    Ok(broker.call::<UpdateHost>(&update).await?)
 }
 
 async fn cordon(
@@ -252,13 +246,7 @@ async fn jobs_on(broker: &Broker, name: &HostName) -> Result<Vec<JobId>, Error> 
     let query = AcceleratorQuery { filters: filters.into_iter().collect(), ..Default::default() };
     let accelerators =
         super::accelerators(broker, &query).await?.iter().map(|card| card.uuid).collect();
-    let holders = broker
-        .call::<ListHolders>(&HoldersRequest { accelerators, host: Some(name.clone()) })
-        .await?;
-    Ok(holders
-        .holders
-        .iter()
-        .filter(|holder| !holder.withheld)
-        .filter_map(|holder| holder.job)
-        .collect())
+    let request = HoldersRequest { accelerators, host: Some(name.clone()) };
+    let holders = broker.call::<ListHolders>(&request).await?.holders;
+    Ok(holders.iter().filter(|holder| !holder.withheld).filter_map(|holder| holder.job).collect())
 }

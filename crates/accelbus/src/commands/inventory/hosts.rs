@@ -14,7 +14,6 @@ use serde::Serialize;
 use super::{accelerators, holders};
 use crate::{
     broker::{BRIEFLY, Broker},
-    exit::{DONE, Status},
     print::{self, Format, or_dash},
 };
 
@@ -70,21 +69,12 @@ pub async fn standings(broker: &Broker, hosts: Vec<Host>) -> Result<Vec<Standing
     Ok(hosts.into_iter().map(standing).collect())
 }
 
-impl Standing {
-    /// What an admin would want to know of it.
-    pub fn remark(&self) -> Option<&String> {
-        self.sick
-            .as_ref()
-            .or(self.host.facts.discovery_error.as_ref())
-            .or(self.host.reason.as_ref())
-    }
-}
-
-pub async fn run(format: Format, broker: &Broker) -> Status {
+pub async fn run(format: Format, broker: &Broker) -> anyhow::Result<()> {
     let hosts = standings(broker, broker.all::<ListHosts>().await?).await?;
     let header = ["HOST", "STATE", "CARDS", "HELD", "CORES", "RAM", "LABELS", "NOTE"];
     format.list(&hosts, "There are no hosts. Add one with `accelbus host add`.", header, |it| {
-        let Host { name, facts, labels, .. } = &it.host;
+        let Host { name, facts, labels, reason, .. } = &it.host;
+        let remark = it.sick.as_ref().or(facts.discovery_error.as_ref()).or(reason.as_ref());
         [
             name.to_string(),
             it.state.into(),
@@ -93,7 +83,7 @@ pub async fn run(format: Format, broker: &Broker) -> Status {
             Millicores::from_cores(facts.cpu).to_string(),
             facts.memory_mib.to_string(),
             or_dash(Some(labels).filter(|labels| !labels.is_empty())),
-            or_dash(it.remark().map(|remark| accelbus_protocol::phrase::shortened(remark, 60))),
+            or_dash(remark.map(|remark| accelbus_protocol::phrase::shortened(remark, 60))),
         ]
     })?;
     if let Ok(disk) = broker.call_within::<GetDisk>(&Empty {}, BRIEFLY).await
@@ -101,5 +91,5 @@ pub async fn run(format: Format, broker: &Broker) -> Status {
     {
         print::warn(&[disk.to_string()]);
     }
-    Ok(DONE)
+    Ok(())
 }

@@ -16,7 +16,6 @@ use uuid::Uuid;
 
 use crate::{
     broker::Broker,
-    exit::{DONE, Status},
     print::{self, Format, plain},
 };
 
@@ -38,7 +37,7 @@ pub struct Args {
     format: Format,
 }
 
-pub async fn run(args: Args, broker: &Broker) -> Status {
+pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     let table = read(&args).with_context(|| format!("cannot import {}", args.file.display()))?;
     let mut imported = send(broker, table.rows, args.dry_run || !table.faults.is_empty()).await?;
     imported.fault_count += table.faults.len();
@@ -66,7 +65,7 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
         "nothing was imported: the file has {}{shown}",
         counted(fault_count, "fault")
     );
-    Ok(DONE)
+    Ok(())
 }
 
 async fn send(

@@ -7,11 +7,7 @@ use accelbus_deployment::{files::write_credentials, home::Home, note};
 use anyhow::bail;
 
 use super::credential;
-use crate::{
-    broker::Target,
-    exit::{DONE, Status},
-    print,
-};
+use crate::{broker::Target, print};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,7 +15,7 @@ pub struct Args {
     file: Option<PathBuf>,
 }
 
-pub async fn login(Args { file }: Args, target: &Target) -> Status {
+pub async fn login(Args { file }: Args, target: &Target) -> anyhow::Result<()> {
     let given = file.as_deref().map(credential::read).transpose()?;
     if let Some((_, Role::Agent(host))) = &given {
         bail!("this file is for host {host}; on that machine, give it to `accelbus agent join`");
@@ -35,14 +31,13 @@ pub async fn login(Args { file }: Args, target: &Target) -> Status {
         }
     }
     let (caller, server) = (&broker.caller, broker.server());
-    print::line(&format!("you are {} of project {} at {server}", caller.user, caller.project))?;
-    Ok(DONE)
+    print::line(&format!("you are {} of project {} at {server}", caller.user, caller.project))
 }
 
-pub fn logout() -> Status {
+pub fn logout() -> anyhow::Result<()> {
     match fs::remove_file(Home::find()?.login()) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => note!("no login was saved"),
         removed => removed.map(|()| note!("logged out"))?,
     }
-    Ok(DONE)
+    Ok(())
 }

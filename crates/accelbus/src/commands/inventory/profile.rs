@@ -1,13 +1,13 @@
 //! `accelbus profile`
 
 use accelbus_protocol::{ProfileName, api::inventory::*, profile::Profile, resources::Resources};
+use itertools::Itertools;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::{
     broker::Broker,
     commands::job_flags::HardwareFlags,
-    exit::{DONE, Status},
     print::{self, Format, or_dash},
     typed,
 };
@@ -58,26 +58,21 @@ pub struct Spec {
 impl Spec {
     fn into_parts(self) -> anyhow::Result<(Named, Resources, Option<String>)> {
         let storage_gb = self.storage.map(|size| size.as_gb());
-        Ok((
-            self.named,
-            Resources { storage_gb, ..self.resources.into_resources()? },
-            self.description,
-        ))
+        let resources = Resources { storage_gb, ..self.resources.into_resources()? };
+        Ok((self.named, resources, self.description))
     }
 }
 
-pub async fn run(command: Command, broker: &Broker) -> Status {
+pub async fn run(command: Command, broker: &Broker) -> anyhow::Result<()> {
     let (profile, format) = match command {
         Command::List(format) => {
             let (profiles, header) =
                 (broker.all::<ListProfiles>().await?, ["PROFILE", "RESOURCES", "DESCRIPTION"]);
-            format.list(&profiles, "There are no profiles.", header, row)?;
-            return Ok(DONE);
+            return format.list(&profiles, "There are no profiles.", header, row);
         }
         Command::Delete(Named { name, format }) => {
             let profile = broker.call::<DeleteProfile>(&ByName { name }).await?;
-            format.one(&profile, || format!("deleted profile {}", profile.name))?;
-            return Ok(DONE);
+            return format.one(&profile, || format!("deleted profile {}", profile.name));
         }
         Command::Get(Named { name, format }) => {
             (broker.call::<GetProfile>(&ByName { name }).await?, format)
@@ -85,12 +80,8 @@ pub async fn run(command: Command, broker: &Broker) -> Status {
         Command::Create(spec) => {
             let (Named { name, format }, resources, description) = spec.into_parts()?;
             let request_id = Some(Uuid::new_v4().to_string());
-            (
-                broker
-                    .call::<CreateProfile>(&NewProfile { name, description, resources, request_id })
-                    .await?,
-                format,
-            )
+            let new = NewProfile { name, description, resources, request_id };
+            (broker.call::<CreateProfile>(&new).await?, format)
         }
         Command::Update(spec) => {
             let (Named { name, format }, resources, description) = spec.into_parts()?;
@@ -101,11 +92,7 @@ pub async fn run(command: Command, broker: &Broker) -> Status {
             (broker.call::<UpdateProfile>(&update).await?, format)
         }
     };
-    match format.json {
-        true => print::json(&profile)?,
-        false => print::table([row(&profile)])?,
-    }
-    Ok(DONE)
+    if format.json { print::json(&profile) } else { print::table([row(&profile)]) }
 }
 
 fn row(profile: &Profile) -> [String; 3] {
@@ -116,5 +103,5 @@ fn row(profile: &Profile) -> [String; 3] {
         None => format!("{field}={}", value.to_string().replace('"', "")),
     };
     let description = profile.description.as_deref().or(profile.built_in.then_some("built in"));
-    [profile.name.to_string(), fields.map(pair).collect::<Vec<_>>().join(" "), or_dash(description)]
+    [profile.name.to_string(), fields.map(pair).join(" "), or_dash(description)]
 }

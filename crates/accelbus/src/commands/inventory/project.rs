@@ -17,7 +17,6 @@ use uuid::Uuid;
 use super::{accelerators, holders};
 use crate::{
     broker::{BRIEFLY, Broker},
-    exit::{DONE, Status},
     print::{self, Format, or_dash},
     typed,
 };
@@ -125,46 +124,40 @@ impl From<Changes> for ProjectFields {
     }
 }
 
-pub async fn run(command: Command, broker: &Broker) -> Status {
+pub async fn run(command: Command, broker: &Broker) -> anyhow::Result<()> {
     match command {
         Command::Create { name, description, format } => {
             let request_id = Some(Uuid::new_v4().to_string());
             let project =
                 broker.call::<CreateProject>(&NewProject { name, description, request_id }).await?;
-            format
-                .one(&project, || format!("created project {} ({})", project.name, project.uuid))?;
+            format.one(&project, || format!("created project {} ({})", project.name, project.uuid))
         }
         Command::List(format) => {
             let header = ["PROJECT", "UUID", "QUOTA", "PRIORITY", "WEIGHT", "DESCRIPTION"];
-            format.list(
-                &broker.all::<ListProjects>().await?,
-                "There are no projects.",
-                header,
-                |project| {
-                    [
-                        project.name.to_string(),
-                        project.uuid.to_string(),
-                        or_dash(project.policy.quota),
-                        project.policy.priority.to_string(),
-                        project.policy.weight.to_string(),
-                        or_dash(project.description.as_ref()),
-                    ]
-                },
-            )?;
+            let projects = broker.all::<ListProjects>().await?;
+            format.list(&projects, "There are no projects.", header, |project| {
+                [
+                    project.name.to_string(),
+                    project.uuid.to_string(),
+                    or_dash(project.policy.quota),
+                    project.policy.priority.to_string(),
+                    project.policy.weight.to_string(),
+                    or_dash(project.description.as_ref()),
+                ]
+            })
         }
         Command::Get { name, format } => {
             let project = broker.call::<GetProject>(&ByName { name }).await?;
             // The policy is worth showing even while the tracker is away.
             let held =
                 if format.json { None } else { cards_held(broker, &project.name).await.ok() };
-            show(&project, held, format)?
+            show(&project, held, format)
         }
         Command::Update { name, changes, format } => {
             let update = ProjectUpdate { name, changes: changes.into() };
-            show(&broker.call::<UpdateProject>(&update).await?, None, format)?;
+            show(&broker.call::<UpdateProject>(&update).await?, None, format)
         }
     }
-    Ok(DONE)
 }
 
 /// As the quota counts them, and in words.
@@ -191,7 +184,7 @@ pub async fn why_none(broker: &Broker, name: Option<&ProjectName>, usual: &str) 
     }
 }
 
-fn show(project: &Project, held: Option<String>, format: Format) -> std::io::Result<()> {
+fn show(project: &Project, held: Option<String>, format: Format) -> anyhow::Result<()> {
     if format.json {
         return print::json(project);
     }

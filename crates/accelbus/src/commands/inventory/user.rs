@@ -15,7 +15,6 @@ use serde_json::json;
 use super::{credential::OutFile, project::is_unknown};
 use crate::{
     broker::{Broker, Target},
-    exit::{DONE, Status},
     print::{self, Format, or_dash},
 };
 
@@ -58,7 +57,7 @@ pub enum Command {
     List(Format),
 }
 
-pub async fn run(command: Command, target: &Target) -> Status {
+pub async fn run(command: Command, target: &Target) -> anyhow::Result<()> {
     let access = match command {
         Command::Add { with_keys: true, .. } => target.key_holder_access()?,
         _ => target.user_access()?,
@@ -83,12 +82,10 @@ pub async fn run(command: Command, target: &Target) -> Status {
                 );
             }
             let ca = access.ca().map(|_| file.ca_file().to_string_lossy().into_owned());
-            match format.json {
-                true => print::json(&added.record)?,
-                false => directions(&caller, &file.out.to_string_lossy(), &server, ca)
-                    .lines()
-                    .try_for_each(print::line)?,
+            if format.json {
+                return print::json(&added.record);
             }
+            print::lines(directions(&caller, &file.out.to_string_lossy(), &server, ca).lines())?;
         }
         Command::Revoke { name, project, format } => {
             let user = broker.call::<RevokeUser>(&ByUser { project, name }).await?;
@@ -103,7 +100,7 @@ pub async fn run(command: Command, target: &Target) -> Status {
             format.list(&broker.all::<ListUsers>().await?, "There are no users.", header, row)?;
         }
     }
-    Ok(DONE)
+    Ok(())
 }
 
 /// Names the hosts that will not run the new user's jobs.

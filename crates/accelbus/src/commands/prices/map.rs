@@ -11,7 +11,6 @@ use accelbus_protocol::{
 use super::desk::Desk;
 use crate::{
     broker::Target,
-    exit::{DONE, Status},
     print::{Format, warn},
     typed,
 };
@@ -37,14 +36,13 @@ pub struct Args {
     format: Format,
 }
 
-pub async fn run(args: Args, target: &Target) -> Status {
+pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
     let Args { provider, memory, gpu, spot, instance_type, format } = args;
     let desk = Desk::find(target, Scope::All).await?;
     if let Some(instance_type) = instance_type {
         let estimate = desk.ask::<Estimate>(EstimateRequest { provider, instance_type }).await?;
         warn(&estimate.warnings);
-        format.one(&estimate, || format!("{}/h a card", estimate.estimated_hourly_cost))?;
-        return Ok(DONE);
+        return format.one(&estimate, || format!("{}/h a card", estimate.estimated_hourly_cost));
     }
 
     let memory_gb = memory.map(Mebibytes::as_gb);
@@ -56,6 +54,5 @@ pub async fn run(args: Args, target: &Target) -> Status {
             "{} at {}/h a card, {}/h in all",
             mapping.instance_type, mapping.estimated_hourly_cost, mapping.total_hourly_cost
         )
-    })?;
-    Ok(DONE)
+    })
 }

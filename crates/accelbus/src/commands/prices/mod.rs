@@ -17,7 +17,7 @@ fn age(as_of: Timestamp) -> String {
     span(std::time::Duration::from_secs(seconds.unsigned_abs()))
 }
 
-fn show_catalogs(catalogs: &[CatalogInfo], format: &Format) -> std::io::Result<()> {
+fn show_catalogs(catalogs: &[CatalogInfo], format: &Format) -> anyhow::Result<()> {
     let row = |info: &CatalogInfo| {
         [
             info.provider.to_string(),

@@ -14,7 +14,6 @@ use anyhow::Context;
 use super::desk::Desk;
 use crate::{
     broker::Target,
-    exit::{DONE, Status},
     print::{self, Format, or_dash},
     typed,
 };
@@ -52,7 +51,7 @@ pub enum Command {
     },
 }
 
-pub async fn run(command: Command, target: &Target) -> Status {
+pub async fn run(command: Command, target: &Target) -> anyhow::Result<()> {
     let desk = Desk::find(target, Scope::All).await?;
     match command {
         Command::List(format) => {
@@ -72,10 +71,10 @@ pub async fn run(command: Command, target: &Target) -> Status {
             note!("Deleted the tiers that were set for {}.", table.provider);
         }
     }
-    Ok(DONE)
+    Ok(())
 }
 
-fn show(tables: &[Tiers]) -> std::io::Result<()> {
+fn show(tables: &[Tiers]) -> anyhow::Result<()> {
     let rows = tables.iter().flat_map(|table| {
         table.tiers.iter().map(|tier| {
             [

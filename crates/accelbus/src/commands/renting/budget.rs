@@ -11,7 +11,6 @@ use accelbus_protocol::{
 use crate::{
     broker::Broker,
     commands::inventory::project::{is_unknown, why_none},
-    exit::{DONE, Status},
     print::Format,
     typed,
 };
@@ -63,7 +62,7 @@ fn period(typed: &str) -> Result<Period, &'static str> {
     serde_json::from_value(typed.to_lowercase().into()).map_err(|_| "write day or month")
 }
 
-pub async fn run(Args { command, listing }: Args, broker: &Broker) -> Status {
+pub async fn run(Args { command, listing }: Args, broker: &Broker) -> anyhow::Result<()> {
     match command.unwrap_or(Command::List(listing)) {
         Command::Set { dollars, project, per, max_machines, format } => {
             let new = NewBudget { project, amount: dollars.try_into()?, per, max_machines };
@@ -78,7 +77,7 @@ pub async fn run(Args { command, listing }: Args, broker: &Broker) -> Status {
                     "{project} may spend {amount} a {per}, on {machines} at once; {} is left",
                     left.rounded()
                 )
-            })?;
+            })
         }
         Command::List(Listing { project, format }) => {
             let mut budgets = broker.all::<ListBudgets>().await?;
@@ -97,8 +96,7 @@ pub async fn run(Args { command, listing }: Args, broker: &Broker) -> Status {
                     budget.left.rounded().to_string(),
                     format!("{} of {}", budget.machines, budget.max_machines),
                 ]
-            })?;
+            })
         }
     }
-    Ok(DONE)
 }

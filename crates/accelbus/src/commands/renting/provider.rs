@@ -21,7 +21,6 @@ use anyhow::Context;
 use crate::{
     broker::Target,
     commands::inventory::credential,
-    exit::{DONE, Status},
     print::{self, Format, or_dash},
     typed,
 };
@@ -93,9 +92,9 @@ fn kind(typed: &str) -> Result<ProviderKind, &'static str> {
     kind.filter(|kind| *kind != ProviderKind::Unknown).ok_or("write tensordock, lambda or runpod")
 }
 
-pub async fn run(command: Command, target: &Target) -> Status {
+pub async fn run(command: Command, target: &Target) -> anyhow::Result<()> {
     match command {
-        Command::Add(add) => return self::add(*add, target).await,
+        Command::Add(add) => self::add(*add, target).await,
         Command::List(format) => {
             let providers =
                 target.connect().await?.call::<ListProviders>(&Empty {}).await?.providers;
@@ -110,17 +109,16 @@ pub async fn run(command: Command, target: &Target) -> Status {
                     span(Duration::from_millis(it.idle_ms)),
                     or_dash(it.problem.as_ref()),
                 ]
-            })?;
+            })
         }
         Command::Remove { name, format } => {
             let provider = target.connect().await?.call::<RemoveProvider>(&ByName { name }).await?;
-            format.one(&provider, || format!("removed provider {}", provider.name))?;
+            format.one(&provider, || format!("removed provider {}", provider.name))
         }
     }
-    Ok(DONE)
 }
 
-async fn add(add: Add, target: &Target) -> Status {
+async fn add(add: Add, target: &Target) -> anyhow::Result<()> {
     let ms = |span: Option<Duration>| span.map(|span| span.as_millis() as u64);
     let new = NewProvider {
         name: add.name,
@@ -138,14 +136,10 @@ async fn add(add: Add, target: &Target) -> Status {
     };
     let added = target.connect().await?.call_within::<AddProvider>(&new, TRIAL).await?;
     print::warn(&added.warnings);
-    add.format.one(&added.provider, || {
-        let stock = added
-            .provider
-            .offers
-            .map(|count| format!(", with {} in stock", counted(count, "offer")));
-        format!("added provider {}{}", added.provider.name, stock.unwrap_or_default())
-    })?;
-    Ok(DONE)
+    let provider = &added.provider;
+    let stock = provider.offers.map(|count| format!(", with {} in stock", counted(count, "offer")));
+    let stock = stock.unwrap_or_default();
+    add.format.one(provider, || format!("added provider {}{stock}", provider.name))
 }
 
 fn read_key(file: &Path) -> anyhow::Result<String> {

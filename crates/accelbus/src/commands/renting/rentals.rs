@@ -3,19 +3,17 @@
 use std::time::Duration;
 
 use accelbus_protocol::{
-    Error, HostName, ProjectName, Timestamp,
+    HostName, ProjectName, Timestamp,
     api::{
         inventory::ByName,
         renter::{ListRentals, RentalsRequest, ReturnRental},
     },
     phrase::span,
-    rental::Rental,
 };
 
 use crate::{
     broker::{Broker, PAGE, all_pages},
     commands::inventory::project::why_none,
-    exit::{DONE, Status},
     print::{Format, or_dash},
 };
 
@@ -51,15 +49,20 @@ enum Command {
     },
 }
 
-pub async fn run(Args { command, open, all, project, format }: Args, broker: &Broker) -> Status {
+pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
+    let Args { command, open, all, project, format } = args;
     let now = Timestamp::now();
     if let Some(Command::Return { name, format }) = command {
         let rental = broker.call::<ReturnRental>(&ByName { name }).await?;
-        format.one(&rental, || format!("{} {}", rental.name, rental.state))?;
-        return Ok(DONE);
+        return format.one(&rental, || format!("{} {}", rental.name, rental.state));
     }
     let since = (!all).then(|| if open { Timestamp::MAX } else { now - RECENT });
-    let rentals = list(broker, project.clone(), since).await?;
+    let rentals = all_pages(async |marker| {
+        let request = RentalsRequest { limit: PAGE, marker, project: project.clone(), since };
+        let page = broker.call::<ListRentals>(&request).await?;
+        Ok((page.rentals, page.next_marker))
+    })
+    .await?;
     let project = project.filter(|_| rentals.is_empty());
     let none = why_none(broker, project.as_ref(), "Nothing is rented.").await;
     let header = [
@@ -87,19 +90,5 @@ pub async fn run(Args { command, open, all, project, format }: Args, broker: &Br
             or_dash((it.reserved.0 > 0).then(|| it.reserved.rounded())),
             it.message.clone().unwrap_or_default(),
         ]
-    })?;
-    Ok(DONE)
-}
-
-async fn list(
-    broker: &Broker,
-    project: Option<ProjectName>,
-    since: Option<Timestamp>,
-) -> Result<Vec<Rental>, Error> {
-    all_pages(async |marker| {
-        let request = RentalsRequest { limit: PAGE, marker, project: project.clone(), since };
-        let page = broker.call::<ListRentals>(&request).await?;
-        Ok((page.rentals, page.next_marker))
     })
-    .await
 }
