@@ -14,9 +14,9 @@ use std::sync::Arc;
 
 use accelbus_bus::Bus;
 use accelbus_protocol::{api::inventory::InventoryFeed, event::Feed};
-use accelbus_service::{Server, Service, feed};
+use accelbus_service::{Service, feed};
 pub use accelbus_store::ServiceError as StartError;
-use accelbus_store::{Database, Location, commit::CommitLoop};
+use accelbus_store::{Location, commit::CommitLoop, take_over};
 pub use authority::{Authority, AuthorityError, RestoredUsers, Trust};
 pub use db::backup::{back_up, restore};
 use tokio::sync::Mutex;
@@ -27,11 +27,7 @@ pub async fn start(
     database: impl Into<Location>,
     authority: Option<Authority>,
 ) -> Result<Service, StartError> {
-    let database = Database::open::<db::Migrator>(&database.into(), InventoryFeed::SERVICE).await?;
-    let mut server = Server::register(&bus, InventoryFeed::SERVICE).await?;
-    server.service.spawn(database.keep_reserve());
-    server.report_disk(database.disk_check());
-    server.lead(Some(database.generation().await?), database.lead_check()).await?;
+    let (database, mut server) = take_over(&bus, &database.into(), &db::SCHEMA).await?;
     let machine = db::Stored::new(bus.clone());
     let (commits, writer, outbox) =
         CommitLoop::new(InventoryFeed::SERVICE, &database, machine).await?;

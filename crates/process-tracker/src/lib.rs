@@ -27,11 +27,12 @@ use accelbus_protocol::{
     event::{Cursor, Feed},
     item::Change,
 };
-use accelbus_service::{Runtime, Server, Service, feed};
+use accelbus_service::{Runtime, Service, feed};
 pub use accelbus_store::ServiceError as StartError;
 use accelbus_store::{
     Database, Location,
     commit::{CommitLoop, Machine, Storage, Writer},
+    take_over,
 };
 pub use db::backup::{Restored, back_up, restore};
 use serde::{Deserialize, Serialize};
@@ -99,11 +100,7 @@ pub async fn start(
     settings: impl Into<Settings>,
 ) -> Result<Service, StartError> {
     let Settings { shared_paths, keep_jobs, keep_files, host_timeout } = settings.into();
-    let database = Database::open::<db::Migrator>(&database.into(), TrackerFeed::SERVICE).await?;
-    let mut server = Server::register(&bus, TrackerFeed::SERVICE).await?;
-    server.service.spawn(database.keep_reserve());
-    server.report_disk(database.disk_check());
-    server.lead(Some(database.generation().await?), database.lead_check()).await?;
+    let (database, mut server) = take_over(&bus, &database.into(), &db::SCHEMA).await?;
     let waiters = Waiters::default();
     let (dispatcher, orders) = mpsc::unbounded_channel();
     let machine = db::Stored::new(bus.clone(), dispatcher, waiters.clone(), host_timeout);

@@ -32,9 +32,9 @@ use accelbus_protocol::{
     digest::Digest,
     event::Feed,
 };
-use accelbus_service::{Server, Service, feed, metrics};
+use accelbus_service::{Service, feed, metrics};
 pub use accelbus_store::ServiceError as StartError;
-use accelbus_store::{Database, Location, commit::CommitLoop};
+use accelbus_store::{Location, commit::CommitLoop, take_over};
 pub use db::backup::{back_up, restore};
 use tokio::sync::{mpsc, watch};
 
@@ -60,12 +60,8 @@ pub async fn start(
     database: impl Into<Location>,
     folder: PathBuf,
 ) -> Result<Service, StartError> {
-    let database = Database::open::<db::Migrator>(&database.into(), RenterFeed::SERVICE).await?;
+    let (database, mut server) = take_over(&bus, &database.into(), &db::SCHEMA).await?;
     let generation = database.generation().await?;
-    let mut server = Server::register(&bus, RenterFeed::SERVICE).await?;
-    server.service.spawn(database.keep_reserve());
-    server.report_disk(database.disk_check());
-    server.lead(Some(generation), database.lead_check()).await?;
     let clock = accelbus_service::clock::Clock::default();
     let (machine, ledger) = db::Stored::new(bus.clone(), clock.clone());
     let (commits, writer, outbox) =

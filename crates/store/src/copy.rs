@@ -7,12 +7,13 @@ use sea_orm::{
     ModelTrait, PrimaryKeyToColumn, QueryFilter, QueryOrder, QuerySelect, TransactionTrait,
     sea_query::{Expr, ExprTrait},
 };
-use sea_orm_migration::MigratorTrait;
+use sea_orm_migration::MigratorTraitSelf;
 
 use crate::{
     Database, Location, OpenError, Writes,
     database::{Lock, number},
     outbox,
+    schema::Schema,
     writes::Row,
 };
 
@@ -27,19 +28,15 @@ pub struct Copying {
 
 impl Copying {
     /// The source may be in use, and is left as it is. It must be of this release.
-    pub async fn begin<M: MigratorTrait>(
-        from: &Location,
-        to: &Location,
-        service: &str,
-    ) -> Result<Self, OpenError> {
+    pub async fn begin(from: &Location, to: &Location, schema: &Schema) -> Result<Self, OpenError> {
         let other_release = || OpenError::OtherRelease(from.to_string());
-        let source = from.look(service).await?.ok_or_else(other_release)?;
+        let source = from.look(schema.service).await?.ok_or_else(other_release)?;
         if number(&source, "SELECT COUNT(*) FROM seaql_migrations").await.ok()
-            != Some(M::migrations().len() as i64)
+            != Some(schema.migrations().len() as i64)
         {
             return Err(other_release());
         }
-        let (target, lock) = Database::open_locked::<M>(to, service).await?;
+        let (target, lock) = Database::open_locked(to, schema).await?;
         // A transaction of SQLite sees one moment anyway.
         let isolation = (source.get_database_backend() == DbBackend::Postgres)
             .then_some(IsolationLevel::RepeatableRead);

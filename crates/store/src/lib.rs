@@ -5,10 +5,14 @@ pub mod commit;
 mod copy;
 mod database;
 pub mod outbox;
+pub mod schema;
 mod writes;
 
+use accelbus_bus::Bus;
+use accelbus_service::Server;
 pub use copy::Copying;
 pub use database::{Database, Location, OpenError};
+use schema::Schema;
 use sea_orm::DbErr;
 pub use writes::Writes;
 
@@ -33,6 +37,20 @@ macro_rules! table {
             impl ActiveModelBehavior for ActiveModel {}
         }
     };
+}
+
+/// Takes a service's database over, and registers the server that leads for as long as it holds that.
+pub async fn take_over(
+    bus: &Bus,
+    location: &Location,
+    schema: &Schema,
+) -> Result<(Database, Server), ServiceError> {
+    let database = Database::open(location, schema).await?;
+    let mut server = Server::register(bus, schema.service).await?;
+    server.service.spawn(database.keep_reserve());
+    server.report_disk(database.disk_check());
+    server.lead(Some(database.generation().await?), database.lead_check()).await?;
+    Ok((database, server))
 }
 
 /// How a database fault looks to a caller.

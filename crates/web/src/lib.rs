@@ -21,8 +21,8 @@ use std::{
 
 use accelbus_bus::Bus;
 use accelbus_protocol::Error;
-use accelbus_service::{Server, Service, metrics};
-use accelbus_store::{Database, Location, ServiceError, commit::CommitLoop};
+use accelbus_service::{Service, metrics};
+use accelbus_store::{Location, ServiceError, commit::CommitLoop, take_over};
 pub use db::backup::{back_up, restore};
 pub use http::port::serve_http;
 pub use site::BaseUrl;
@@ -57,12 +57,8 @@ pub async fn start(
     // First, so that a copy that cannot serve does not depose one that can.
     let (listener, address) = listen(&settings.listen).await?;
     let site = settings.site.clone().unwrap_or_else(|| BaseUrl::at(address));
-    let database = Database::open::<db::Migrator>(&database, SERVICE).await?;
+    let (database, mut server) = take_over(&bus, &database, &db::SCHEMA).await?;
     let generation = database.generation().await?;
-    let mut server = Server::register(&bus, SERVICE).await?;
-    server.service.spawn(database.keep_reserve());
-    server.report_disk(database.disk_check());
-    server.lead(Some(generation), database.lead_check()).await?;
     let (commits, writer, _) = CommitLoop::new(SERVICE, &database, db::Stored).await?;
     server.service.spawn_last(commits.run());
 

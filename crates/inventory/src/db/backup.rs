@@ -1,10 +1,10 @@
 //! The inventory's records, to a backup and from one.
 
-use accelbus_protocol::{api::inventory::InventoryFeed, event::Feed, people::User};
+use accelbus_protocol::people::User;
 use accelbus_store::{Copying, Database, Location, ServiceError, from_json};
 use sea_orm::{DbErr, EntityTrait};
 
-use super::{Migrator, accelerator, entry};
+use super::{SCHEMA, accelerator, entry};
 
 /// More accelerators than anyone adds after a backup.
 const ID_LEAP: u64 = 1_000_000;
@@ -16,7 +16,7 @@ async fn copy(copying: &Copying) -> Result<(), DbErr> {
 
 /// Copies `database` into `file`. The inventory may be running.
 pub async fn back_up(database: &Location, file: &Location) -> Result<(), ServiceError> {
-    let copying = Copying::begin::<Migrator>(database, file, InventoryFeed::SERVICE).await?;
+    let copying = Copying::begin(database, file, &SCHEMA).await?;
     copy(&copying).await?;
     Ok(copying.commit().await?)
 }
@@ -24,10 +24,10 @@ pub async fn back_up(database: &Location, file: &Location) -> Result<(), Service
 /// Replaces all that is in `database`. A `file` of an earlier release is migrated first.
 /// Returns the users that it has restored.
 pub async fn restore(file: &Location, database: &Location) -> Result<Vec<User>, ServiceError> {
-    let backup = Database::open::<Migrator>(file, InventoryFeed::SERVICE).await?;
+    let backup = Database::open(file, &SCHEMA).await?;
     let users = super::users(backup.reader()).await?;
     backup.close().await?;
-    let copying = Copying::begin::<Migrator>(file, database, InventoryFeed::SERVICE).await?;
+    let copying = Copying::begin(file, database, &SCHEMA).await?;
     let last_id = async || {
         let row = entry::Entity::find_by_id(entry::LAST_ID).one(copying.target()).await?;
         row.map_or(Ok(0), |row| from_json::<u64>(&row.record))

@@ -20,7 +20,7 @@ use accelbus_store::{
     commit::{Machine, Step},
     from_json,
 };
-pub use migration::Migrator;
+pub use migration::SCHEMA;
 use sea_orm::{
     ColumnTrait, DatabaseConnection, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect,
     Select,

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use accelbus_protocol::{api::tracker::TrackerFeed, event::Feed, limits::UNFINISHED_JOBS};
+use accelbus_protocol::limits::UNFINISHED_JOBS;
 use accelbus_store::{Copying, Database, Location, ServiceError, from_json, to_json};
 use sea_orm::{ConnectionTrait, DbErr, EntityTrait, PaginatorTrait};
 use uuid::Uuid;
 
-use super::{Migrator, load, query::unfinished, tables::*};
+use super::{SCHEMA, load, query::unfinished, tables::*};
 use crate::records::HostRecord;
 
 /// More jobs than a deployment keeps up for long. With it, ids leap past those that were issued after
@@ -45,7 +45,7 @@ async fn without_tokens(reader: &impl ConnectionTrait) -> Result<Vec<host::Model
 
 /// The tracker may be running.
 pub async fn back_up(database: &Location, file: &Location) -> Result<(), ServiceError> {
-    let copying = Copying::begin::<Migrator>(database, file, TrackerFeed::SERVICE).await?;
+    let copying = Copying::begin(database, file, &SCHEMA).await?;
     copy(&copying).await?;
     Ok(copying.commit().await?)
 }
@@ -56,8 +56,8 @@ pub async fn restore(
     database: &Location,
     age: Duration,
 ) -> Result<Restored, ServiceError> {
-    Database::open::<Migrator>(file, TrackerFeed::SERVICE).await?.close().await?;
-    let copying = Copying::begin::<Migrator>(file, database, TrackerFeed::SERVICE).await?;
+    Database::open(file, &SCHEMA).await?.close().await?;
+    let copying = Copying::begin(file, database, &SCHEMA).await?;
     let (replaced, _) = load::next_id(copying.target()).await?;
     copy(&copying).await?;
     let (then, _) = load::next_id(copying.target()).await?;

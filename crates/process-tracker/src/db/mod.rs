@@ -26,7 +26,7 @@ use accelbus_store::{
     Database, Writes,
     commit::{Machine, Step},
 };
-pub use migration::Migrator;
+pub use migration::SCHEMA;
 pub use query::*;
 pub use sea_orm::{DatabaseConnection as Reader, DbErr};
 use tokio::sync::{Notify, mpsc};

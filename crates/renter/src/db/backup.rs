@@ -1,10 +1,10 @@
 //! The renter's records, to a backup and from one.
 
-use accelbus_protocol::{api::renter::RenterFeed, event::Feed, rental::Rental};
+use accelbus_protocol::rental::Rental;
 use accelbus_store::{Copying, Database, Location, ServiceError, from_json};
 use sea_orm::{DbErr, EntityTrait};
 
-use super::{Migrator, tables::*};
+use super::{SCHEMA, tables::*};
 use crate::ledger::Record;
 
 async fn copy(copying: &Copying) -> Result<(), DbErr> {
@@ -15,7 +15,7 @@ async fn copy(copying: &Copying) -> Result<(), DbErr> {
 
 /// Copies `database` into `file`. The renter may be running.
 pub async fn back_up(database: &Location, file: &Location) -> Result<(), ServiceError> {
-    let copying = Copying::begin::<Migrator>(database, file, RenterFeed::SERVICE).await?;
+    let copying = Copying::begin(database, file, &SCHEMA).await?;
     copy(&copying).await?;
     Ok(copying.commit().await?)
 }
@@ -28,8 +28,8 @@ pub async fn restore(
     database: &Location,
     same: bool,
 ) -> Result<Vec<Rental>, ServiceError> {
-    Database::open::<Migrator>(file, RenterFeed::SERVICE).await?.close().await?;
-    let copying = Copying::begin::<Migrator>(file, database, RenterFeed::SERVICE).await?;
+    Database::open(file, &SCHEMA).await?.close().await?;
+    let copying = Copying::begin(file, database, &SCHEMA).await?;
     let mut rentals = rental::Entity::find().all(copying.target()).await?;
     let mut providers = provider::Entity::find().all(copying.target()).await?;
     let open =

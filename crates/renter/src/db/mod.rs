@@ -19,7 +19,7 @@ use accelbus_store::{
     commit::{Machine, Step},
     from_json, from_text, to_json,
 };
-pub use migration::Migrator;
+pub use migration::SCHEMA;
 use sea_orm::{
     ColumnTrait, DatabaseConnection, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect,
     Select, sea_query::ExprTrait,

@@ -8,23 +8,13 @@ use accelbus_protocol::{
     event::{EventPage, EventsRequest},
 };
 use sea_orm::ConnectionTrait;
-use sea_orm_migration::{MigrationTrait, MigratorTrait};
 use tempfile::TempDir;
 use tokio::time;
 
 use super::*;
-use crate::{
-    OpenError, Writes,
-    outbox::{self, CreateOutbox},
-};
+use crate::{OpenError, Writes, outbox, schema::Schema};
 
-struct Migrator;
-
-impl MigratorTrait for Migrator {
-    fn migrations() -> Vec<Box<dyn MigrationTrait>> {
-        vec![Box::new(CreateOutbox)]
-    }
-}
+const SCHEMA: Schema = Schema { service: "test", migrations: &[] };
 
 /// Each note is a project's name. It answers how many are stored, and `poison` cannot be. `unsure` is
 /// stored by a commit that then fails.
@@ -80,11 +70,7 @@ impl Machine for Notes {
 }
 
 async fn open(folder: &TempDir) -> Result<Database, OpenError> {
-    Database::open::<Migrator>(
-        &crate::Location::Sqlite(folder.path().join("what? 100%.db")),
-        "test",
-    )
-    .await
+    Database::open(&crate::Location::Sqlite(folder.path().join("what? 100%.db")), &SCHEMA).await
 }
 
 async fn start(folder: &TempDir, notes: Notes) -> (Writer<Notes>, Outbox) {

@@ -18,10 +18,10 @@ use sea_orm::{
     ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, DbErr,
     SqliteTransactionMode, Statement, TransactionOptions, TransactionTrait,
 };
-use sea_orm_migration::{MigratorTrait, SchemaManager};
+use sea_orm_migration::{MigratorTraitSelf, SchemaManager};
 use uuid::Uuid;
 
-use crate::Writes;
+use crate::{Writes, schema::Schema};
 
 /// A larger script would be kept, prepared, in the connection's cache.
 const VALUES_IN_ONE_TRIP: usize = 1000;
@@ -112,11 +112,8 @@ pub(crate) struct Lock(
 
 impl Database {
     /// Creates it if need be, takes it over, and brings it up to date.
-    pub async fn open<M: MigratorTrait>(
-        location: &Location,
-        service: &str,
-    ) -> Result<Self, OpenError> {
-        let (database, _lock) = Self::open_locked::<M>(location, service).await?;
+    pub async fn open(location: &Location, schema: &Schema) -> Result<Self, OpenError> {
+        let (database, _lock) = Self::open_locked(location, schema).await?;
         if let Location::Postgres(_) = location {
             postgres::unlock(&database.writer).await.map_err(location.blame())?;
         }
@@ -124,9 +121,9 @@ impl Database {
     }
 
     /// The migrator takes no lock of its own.
-    pub(crate) async fn open_locked<M: MigratorTrait>(
+    pub(crate) async fn open_locked(
         location: &Location,
-        service: &str,
+        schema: &Schema,
     ) -> Result<(Self, Lock), OpenError> {
         let (failed, mut lock) = (location.blame(), Lock(None));
         if let Location::Sqlite(path) = location {
@@ -135,11 +132,11 @@ impl Database {
             location.make_room_to_start();
             lock.0 = Some(locked.map_err(|error| OpenError::File(location.to_string(), error))?);
         }
-        let writer = location.connect(service, true).await.map_err(&failed)?;
+        let writer = location.connect(schema.service, true).await.map_err(&failed)?;
         if let Location::Postgres(_) = location {
-            postgres::lock(&writer, service).await.map_err(&failed)?;
+            postgres::lock(&writer, schema.service).await.map_err(&failed)?;
         }
-        let known: Vec<_> = M::migrations().iter().map(|it| it.name().to_owned()).collect();
+        let known: Vec<_> = schema.migrations().iter().map(|it| it.name().to_owned()).collect();
         if !migrations(&writer).await.map_err(&failed)?.iter().all(|name| known.contains(name)) {
             // Or SQLite would leave its log's files beside it.
             writer.close().await.map_err(&failed)?;
@@ -148,11 +145,11 @@ impl Database {
         let take_over = async {
             writer.execute_unprepared(CREATE_LEADER).await?;
             let epoch = number(&writer, RAISE_EPOCH).await?;
-            M::up(&writer, None).await?;
+            schema.up(&writer, None).await?;
             if let Location::Postgres(_) = location {
                 postgres::sort_by_bytes(&writer).await?;
             }
-            Ok((epoch, location.connect(service, false).await?))
+            Ok((epoch, location.connect(schema.service, false).await?))
         };
         let (epoch, readers) = take_over.await.map_err(&failed)?;
         Ok((Self { writer, readers, epoch, disk: Arc::new(Disk::of(location)) }, lock))
@@ -169,7 +166,7 @@ impl Database {
     }
 
     /// The same, in the form that a server asks it again and again. `None` means that it could not tell.
-    pub fn lead_check(
+    pub(crate) fn lead_check(
         &self,
     ) -> impl Fn() -> Pin<Box<dyn Future<Output = Option<bool>> + Send>> + use<> {
         let database = self.clone();

@@ -12,7 +12,7 @@ use sea_orm::{
     ColumnTrait, ConnectionTrait, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect,
 };
 use sea_orm_migration::SchemaManager;
-pub use tables::CreateOutbox;
+pub(crate) use tables::CREATE_OUTBOX;
 use tables::{event, feed};
 use tokio::{sync::watch, time};
 

@@ -2,11 +2,11 @@
 
 use accelbus_store::{Copying, Database, Location, ServiceError, outbox};
 
-use super::{Migrator, webhook};
+use super::{SCHEMA, webhook};
 use crate::SERVICE;
 
 async fn copy(from: &Location, to: &Location) -> Result<(), ServiceError> {
-    let copying = Copying::begin::<Migrator>(from, to, SERVICE).await?;
+    let copying = Copying::begin(from, to, &SCHEMA).await?;
     copying.table::<webhook::Model>(500).await?;
     Ok(copying.commit().await?)
 }
@@ -24,6 +24,6 @@ pub async fn restore(file: &Location, database: &Location) -> Result<(), Service
     if outbox::head_at(file, SERVICE).await?.is_none() {
         return Ok(());
     }
-    Database::open::<Migrator>(file, SERVICE).await?.close().await?;
+    Database::open(file, &SCHEMA).await?.close().await?;
     copy(file, database).await
 }

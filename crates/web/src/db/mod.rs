@@ -11,7 +11,7 @@ use accelbus_store::{
     commit::{Machine, Step},
     from_json, to_json,
 };
-pub use migration::Migrator;
+pub use migration::SCHEMA;
 use sea_orm::{DbErr, EntityTrait};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
