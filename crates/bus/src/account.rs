@@ -1,12 +1,11 @@
 //! Reads what the server holds of the deployment's account.
 
 use accelbus_protocol::Error;
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde_json::Value;
 
 use crate::{
     Bus,
-    credentials::{Credentials, Role},
+    credentials::{Credentials, Role, jwt},
 };
 
 /// The public keys that a server has been told of, for one account.
@@ -31,12 +30,8 @@ impl Bus {
         let bus = Self::connect(&access, &Role::System).await.map_err(|error| failed(&error))?;
         let lookup =
             bus.client.request(format!("$SYS.REQ.ACCOUNT.{account}.CLAIMS.LOOKUP"), "".into());
-        let jwt = lookup.await.map_err(|error| failed(&error))?.payload;
-        let claims = jwt
-            .split(|&byte| byte == b'.')
-            .nth(1)
-            .and_then(|part| BASE64_URL_SAFE_NO_PAD.decode(part).ok());
-        let claims: Value = serde_json::from_slice(&claims.unwrap_or_default()).unwrap_or_default();
+        let reply = lookup.await.map_err(|error| failed(&error))?;
+        let claims = jwt::claims(&String::from_utf8_lossy(&reply.payload)).unwrap_or_default();
         let revocations = claims["nats"]["revocations"].as_object();
         let signers = claims["nats"]["signing_keys"].as_array().into_iter().flatten();
         Ok(AccountKeys {

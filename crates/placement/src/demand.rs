@@ -9,8 +9,7 @@ use accelbus_protocol::{
     array::Membership,
     gpu::{Capability, Model, Vendor},
     hardware::{Accelerator, Device, Host},
-    job::Needs,
-    job::{Job, JobId},
+    job::{Job, JobId, Needs},
     labels::Labels,
     people::Owner,
     phrase::{counted, listed},
@@ -83,17 +82,18 @@ impl Part {
 
 impl Demand {
     pub fn of(job: &Job) -> Self {
-        let owner = Owner::new(&job.project, &job.user);
-        Self::new(&job.resources, job.stays_on.as_ref(), owner)
-            .of_job(job.needs, job.array, job.returns_to.as_ref())
-            .with_terms(job.preemptible, job.time_limit_ms, job.grace_ms)
+        Self::of_outline(&job.into())
     }
 
     pub fn of_outline(job: &JobOutline) -> Self {
         let owner = Owner::new(&job.project, &job.user);
-        Self::new(&job.resources, job.stays_on.as_ref(), owner)
-            .of_job(job.needs, job.array, job.returns_to.as_ref())
-            .with_terms(job.preemptible, job.time_limit_ms, job.grace_ms)
+        let demand = Self::new(&job.resources, job.stays_on.as_ref(), owner);
+        Self {
+            preemptible: job.preemptible,
+            time_limit: job.time_limit_ms.map(Duration::from_millis),
+            grace: Duration::from_millis(job.grace_ms),
+            ..demand.of_job(job.needs, job.array, job.returns_to.as_ref())
+        }
     }
 
     /// The demand of `resources`, which must have been through [`Resources::for_job`].
@@ -137,12 +137,6 @@ impl Demand {
     ) -> Self {
         let cap = array.and_then(|array| Some((array.id, array.most_at_once?)));
         Self { needs, cap, returns_to: returns_to.cloned(), ..self }
-    }
-
-    /// Adds whether the job is preemptible, and how long it may stay.
-    pub fn with_terms(self, preemptible: bool, time_limit_ms: Option<u64>, grace_ms: u64) -> Self {
-        let time_limit = time_limit_ms.map(Duration::from_millis);
-        Self { preemptible, time_limit, grace: Duration::from_millis(grace_ms), ..self }
     }
 
     /// A copy with only the number of cards and the requirements on them.

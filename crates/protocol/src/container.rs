@@ -2,8 +2,6 @@
 
 use std::{fmt, path::Path, str::FromStr};
 
-use serde::{Deserialize, Serialize};
-
 use crate::{
     Error,
     limits::{NAME_BYTES, TEXT_BYTES},
@@ -14,8 +12,7 @@ use crate::{
 pub const OWN_FOLDER: &str = "/accelbus";
 
 /// An image's name, which no engine can take for an option.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Image(String);
 
 impl FromStr for Image {
@@ -45,8 +42,7 @@ impl fmt::Display for Image {
 }
 
 /// `SOURCE[:TARGET][:ro]`, both absolute.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mount {
     /// On the job's host.
     pub source: String,
@@ -84,7 +80,7 @@ impl fmt::Display for Mount {
     }
 }
 
-crate::name::as_text!(Image, Mount);
+text_on_the_wire!(Image, Mount);
 
 #[cfg(test)]
 mod tests {

@@ -1,7 +1,7 @@
 //! Reads a request's body strictly. Replies and events are read with plain serde instead, which
 //! ignores unknown fields, so that one type can serve both ways.
 
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{Error, limits::PROPERTY_DEPTH, phrase::shortened};
@@ -39,6 +39,13 @@ pub fn strictly<T: DeserializeOwned>(value: Value) -> Result<T, Error> {
         Some(field) => Err(Error::invalid(format!("unknown field `{field}`")).at(&field)),
         None => read.map_err(explain),
     }
+}
+
+/// For `deserialize_with` on a field of `changes`, where `null` is `Some(None)` and so differs from absent.
+pub(crate) fn even_if_null<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Option<T>>, D::Error> {
+    Option::deserialize(deserializer).map(Some)
 }
 
 fn unreadable(error: serde_json::Error) -> Error {

@@ -2,14 +2,12 @@
 
 use std::{fmt, str::FromStr};
 
-use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
 use crate::{Error, phrase::quoted};
 
 /// A SHA-256, in lower-case hex. So it is safe as a file's name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest(String);
 
 impl Digest {
@@ -57,4 +55,4 @@ impl fmt::Display for Digest {
     }
 }
 
-crate::name::as_text!(Digest);
+text_on_the_wire!(Digest);

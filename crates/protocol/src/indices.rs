@@ -2,8 +2,6 @@
 
 use std::{collections::HashSet, fmt, str::FromStr};
 
-use serde::{Deserialize, Serialize};
-
 use crate::{
     Error,
     limits::{JOBS_PER_ARRAY, TEXT_BYTES},
@@ -11,8 +9,7 @@ use crate::{
 };
 
 /// At least one index, and none twice.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Indices {
     runs: Vec<Run>,
     most_at_once: Option<u32>,
@@ -121,7 +118,7 @@ impl fmt::Display for Indices {
     }
 }
 
-crate::name::as_text!(Indices);
+text_on_the_wire!(Indices);
 
 #[cfg(test)]
 mod tests {

@@ -4,6 +4,9 @@
 //! routing and the typed client in `accelbus-bus` follow from those declarations, and so does
 //! the published [`contract`].
 
+#[macro_use]
+mod macros;
+
 pub mod allocation;
 pub mod amount;
 pub mod api;

@@ -1,6 +1,6 @@
 //! US dollars: a JSON number on the wire, and an integer inside, so that sums and caps are exact.
 
-use std::{fmt, iter::Sum, ops, time::Duration};
+use std::{fmt, ops, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -49,28 +49,7 @@ impl From<MicroDollars> for f64 {
     }
 }
 
-impl ops::Add for MicroDollars {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self(self.0.saturating_add(other.0))
-    }
-}
-
-/// Stops at zero.
-impl ops::Sub for MicroDollars {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        Self(self.0.saturating_sub(other.0))
-    }
-}
-
-impl Sum for MicroDollars {
-    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
-        amounts.fold(Self(0), ops::Add::add)
-    }
-}
+saturating_arithmetic!(MicroDollars);
 
 impl ops::Mul<u32> for MicroDollars {
     type Output = Self;

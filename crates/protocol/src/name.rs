@@ -16,28 +16,8 @@ fn is_name(text: &str) -> bool {
         && text.chars().all(|c| plain(c) || c == '_' || c == '-')
 }
 
-/// For `#[serde(try_from = "String", into = "String")]` on types that are parsed and displayed.
-macro_rules! as_text {
-    ($($type:ty),*) => {$(
-        impl TryFrom<String> for $type {
-            type Error = $crate::Error;
-
-            fn try_from(text: String) -> Result<Self, Self::Error> {
-                text.parse()
-            }
-        }
-
-        impl From<$type> for String {
-            fn from(value: $type) -> Self {
-                value.to_string()
-            }
-        }
-    )*};
-}
-pub(crate) use as_text;
-
-macro_rules! name {
-    ($(#[$doc:meta])* $type:ident, $noun:literal) => {
+macro_rules! names {
+    ($($(#[$doc:meta])* $type:ident = $noun:literal;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(try_from = "String")]
@@ -78,41 +58,23 @@ macro_rules! name {
                 f.pad(&self.0)
             }
         }
-    };
+    )*};
 }
 
-name!(
+names! {
     /// A machine that runs an agent.
-    HostName,
-    "host"
-);
-name!(
+    HostName = "host";
     /// A destination for a project's events.
-    WebhookName,
-    "webhook"
-);
-name!(
+    WebhookName = "webhook";
     /// A group of users who see each other's jobs.
-    ProjectName,
-    "project"
-);
-name!(
+    ProjectName = "project";
     /// A person or a program, within a project.
-    UserName,
-    "user"
-);
-
-name!(
+    UserName = "user";
     /// A named resource spec.
-    ProfileName,
-    "profile"
-);
-
-name!(
+    ProfileName = "profile";
     /// Cards that are kept for someone between two times.
-    BookingName,
-    "booking"
-);
+    BookingName = "booking";
+}
 
 impl HostName {
     /// The first label of a machine's host name, in lower case.

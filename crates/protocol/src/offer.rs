@@ -97,8 +97,7 @@ impl fmt::Display for Cards {
 }
 
 /// Typed in any letter case. It is safe as part of a file name or a URL.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProviderName(Arc<str>);
 
 impl ProviderName {
@@ -121,16 +120,10 @@ impl FromStr for ProviderName {
     }
 }
 
-impl TryFrom<String> for ProviderName {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self, Error> {
-        text.parse()
-    }
-}
-
 impl fmt::Display for ProviderName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)
     }
 }
+
+text_on_the_wire!(ProviderName);

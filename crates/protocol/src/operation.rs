@@ -212,9 +212,15 @@ pub trait Paged: Operation<Request = Page<Self::Marker>> {
     fn open(page: Self::Reply) -> (Vec<Self::Record>, Option<Self::Marker>);
 }
 
-/// `Operation: the reply's field of Record, by Marker;`
+/// Declares the reply of a [`Paged`] operation: `Operation => Reply: its field of Record, by Marker;`
 macro_rules! paged {
-    ($($operation:ident: $field:ident of $record:ty, by $marker:ty;)*) => {$(
+    ($($operation:ident => $page:ident: $field:ident of $record:ty, by $marker:ty;)*) => {$(
+        #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+        pub struct $page {
+            pub $field: Vec<$record>,
+            pub next_marker: Option<$marker>,
+        }
+
         impl $crate::operation::Paged for $operation {
             type Record = $record;
             type Marker = $marker;

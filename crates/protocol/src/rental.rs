@@ -1,6 +1,6 @@
 //! A rented machine, the provider that it comes from, and the budget that pays for it.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -264,13 +264,4 @@ pub enum RentObstacle {
     Unknown,
 }
 
-macro_rules! display_as_on_the_wire {
-    ($($type:ty),*) => {$(
-        impl fmt::Display for $type {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.serialize(f)
-            }
-        }
-    )*};
-}
 display_as_on_the_wire!(RentalState, Period, ProviderKind);

@@ -116,13 +116,9 @@ impl Resources {
     pub fn for_job(mut self) -> Result<Self, Error> {
         self = self.spelt_out()?;
         self.check_part()?;
-        match (self.gpu_count, self.describes_a_card()) {
-            (Some(0), true) => {
-                return Err(Error::field("resources.gpu_count", "is 0, yet a card is described"));
-            }
-            (None, true) => self.gpu_count = Some(1),
-            (None | Some(0), false) => self.cpu = self.cpu.or(Some(1.0)),
-            (Some(1..), _) => {}
+        self.count_described_card()?;
+        if self.gpu_count.unwrap_or(0) == 0 {
+            self.cpu = self.cpu.or(Some(1.0));
         }
         Ok(self)
     }
@@ -143,12 +139,9 @@ impl Resources {
             }
         }
         let parts = self.gpu_fraction.iter().chain(&self.gpu_slice_gb).count();
-        match (self.gpu_count, parts, self.describes_a_card()) {
-            (Some(0), 0, true) => {
-                return Err(Error::field("resources.gpu_count", "is 0, yet a card is described"));
-            }
-            (None, 0, true) => self.gpu_count = Some(1),
-            (_, 0, _) | (None | Some(1), 1, _) => {}
+        match (self.gpu_count, parts) {
+            (_, 0) => self.count_described_card()?,
+            (None | Some(1), 1) => {}
             _ => {
                 let complaint = "takes one of `gpu_count`, `gpu_fraction` and `gpu_slice_gb`";
                 return Err(Error::field("resources", complaint));
@@ -180,13 +173,18 @@ impl Resources {
         Err(Error::field(&format!("resources.{field}"), complaint))
     }
 
-    fn describes_a_card(&self) -> bool {
-        !self.gpu_models.is_empty()
+    /// A request that describes a card asks for one, unless it gives a count.
+    fn count_described_card(&mut self) -> Result<(), Error> {
+        let describes_a_card = !self.gpu_models.is_empty()
             || !self.prefer.is_empty()
             || self.gpu_vendor.is_some()
             || self.gpu_memory_gb.is_some_and(|gb| gb > 0.0)
             || self.gpu_memory_max_gb.is_some()
-            || self.gpu_min_capability.is_some()
+            || self.gpu_min_capability.is_some();
+        if describes_a_card && *self.gpu_count.get_or_insert(1) == 0 {
+            return Err(Error::field("resources.gpu_count", "is 0, yet a card is described"));
+        }
+        Ok(())
     }
 
     fn merge(&mut self, shorthand: Self) -> Result<(), Error> {

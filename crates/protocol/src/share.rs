@@ -1,7 +1,7 @@
 //! Amounts of cards. They are a JSON number on the wire and an integer inside, so that three thirds
 //! fill a card, and booking and releasing them never drifts.
 
-use std::{fmt, iter::Sum, ops};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -52,28 +52,7 @@ impl From<Share> for f64 {
     }
 }
 
-impl ops::Add for Share {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self(self.0.saturating_add(other.0))
-    }
-}
-
-/// Stops at zero.
-impl ops::Sub for Share {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        Self(self.0.saturating_sub(other.0))
-    }
-}
-
-impl Sum for Share {
-    fn sum<I: Iterator<Item = Self>>(shares: I) -> Self {
-        shares.fold(Self::NONE, ops::Add::add)
-    }
-}
+saturating_arithmetic!(Share);
 
 /// `0.25`, `0.333`, `8`
 impl fmt::Display for Share {

@@ -41,10 +41,6 @@ pub fn sign_until(
 }
 
 /// Reads the claims without checking the signature, which is the server's job.
-pub(super) fn claims(jwt: &str) -> Option<Value> {
+pub(crate) fn claims(jwt: &str) -> Option<Value> {
     serde_json::from_slice(&BASE64.decode(jwt.split('.').nth(1)?).ok()?).ok()
-}
-
-pub(super) fn claim(jwt: &str, name: &str) -> Option<String> {
-    claims(jwt)?[name].as_str().map(Into::into)
 }

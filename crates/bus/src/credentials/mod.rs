@@ -95,7 +95,7 @@ impl Credentials {
 
     /// `None` for a credential that Accelbus did not issue.
     pub fn role(&self) -> Option<Role> {
-        Role::from_name(&jwt::claim(self.jwt()?, "name")?)
+        Role::from_name(jwt::claims(self.jwt()?)?["name"].as_str()?)
     }
 
     /// Whether it allows exactly the subjects that this release gives `role`.

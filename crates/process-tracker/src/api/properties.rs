@@ -35,7 +35,8 @@ impl Api {
         // The nonce lets the loop repeat any set safely.
         let nonce = request.request_id.is_none().then(Uuid::new_v4);
         let request_key =
-            Digest::of(json!([caller.project, caller.user, request, nonce]).to_string()).into();
+            Digest::of(json!([caller.project, caller.user, request, nonce]).to_string())
+                .to_string();
         let (id, name, value) = (request.id, request.name.clone(), request.value.clone());
         let written =
             self.ask(PropertyWrite { caller: caller.clone(), request, request_key }).await;

@@ -74,7 +74,9 @@ impl Submission {
         let body = serde_json::to_string(&request).map_err(Error::internal)?;
         let receipt = SubmitReceipt {
             key: match &request.request_id {
-                Some(id) => Digest::of(format!("{}.{}.{id}", caller.project, caller.user)).into(),
+                Some(id) => {
+                    Digest::of(format!("{}.{}.{id}", caller.project, caller.user)).to_string()
+                }
                 None => nonce.to_string(),
             },
             body: digest::of(&body).map_err(Error::internal)?,

@@ -54,7 +54,7 @@ operations! {
 }
 
 paged! {
-    ListBudgets: budgets of Budget, by ProjectName;
+    ListBudgets => BudgetPage: budgets of Budget, by ProjectName;
 }
 
 pub struct RenterFeed;
@@ -153,12 +153,6 @@ pub struct NewBudget {
     pub per: Period,
     /// At once. By default as it was, or 10.
     pub max_machines: Option<u32>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct BudgetPage {
-    pub budgets: Vec<Budget>,
-    pub next_marker: Option<ProjectName>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -1,7 +1,5 @@
 //! The web service: signing in to the dashboard, and webhooks.
 
-use std::fmt;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +28,7 @@ operations! {
 }
 
 paged! {
-    ListWebhooks: webhooks of Webhook, by WebhookName;
+    ListWebhooks => WebhookPage: webhooks of Webhook, by WebhookName;
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -61,11 +59,7 @@ pub enum WebhookFormat {
     Unknown,
 }
 
-impl fmt::Display for WebhookFormat {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
+display_as_on_the_wire!(WebhookFormat);
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct NewWebhook {
@@ -109,12 +103,6 @@ pub struct CreatedWebhook {
     pub webhook: Webhook,
     /// `whsec_...`, with which a Standard Webhooks library verifies what is posted. No other reply has it.
     pub secret: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct WebhookPage {
-    pub webhooks: Vec<Webhook>,
-    pub next_marker: Option<WebhookName>,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]

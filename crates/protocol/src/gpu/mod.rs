@@ -7,27 +7,10 @@ mod table;
 use std::{fmt, str::FromStr};
 
 pub use model::{FormFactor, Model};
-use serde::{Deserialize, Serialize};
 pub use table::Spec;
 
 use crate::{Error, phrase::quoted};
 
-/// Gives a type that parses and prints the same text on the wire.
-macro_rules! text_on_the_wire {
-    ($($type:ty),*) => {$(
-        impl Serialize for $type {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-
-        impl<'de> Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
-            }
-        }
-    )*};
-}
 text_on_the_wire!(Vendor, Capability, Model);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

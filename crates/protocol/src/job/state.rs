@@ -1,7 +1,5 @@
 //! Where a job stands, and how it ended.
 
-use std::fmt;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -101,15 +99,6 @@ pub enum WaitsFor {
     Unknown,
 }
 
-macro_rules! display_as_on_the_wire {
-    ($($type:ty),*) => {$(
-        impl fmt::Display for $type {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.serialize(f)
-            }
-        }
-    )*};
-}
 display_as_on_the_wire!(State, Outcome, WaitsFor, Stream, AcceleratorStatus);
 
 /// What was wrong with a job whose command never ran.

@@ -2,12 +2,13 @@
 //! update the first leaves it alone and the second clears it.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
 use crate::{
     Error, HostName, ProjectName, UserName,
+    decode::even_if_null,
     gpu::{Capability, FormFactor},
     labels::Labels,
     phrase::shortened,
@@ -20,7 +21,7 @@ macro_rules! fields {
         #[serde(default)]
         pub struct $name {$(
             $(#[$doc])*
-            #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+            #[serde(deserialize_with = "even_if_null", skip_serializing_if = "Option::is_none")]
             pub $field: Option<Option<$type>>,
         )*}
 
@@ -105,12 +106,6 @@ impl AcceleratorFields {
         "created_at",
         "updated_at",
     ];
-}
-
-fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Option<Option<T>>, D::Error> {
-    Option::deserialize(deserializer).map(Some)
 }
 
 /// 0 or 1, or a boolean.

@@ -36,19 +36,13 @@ operations! {
 }
 
 paged! {
-    ListHosts: hosts of Host, by HostName;
+    ListHosts => HostPage: hosts of Host, by HostName;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewHost {
     pub name: HostName,
     pub request_id: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct HostPage {
-    pub hosts: Vec<Host>,
-    pub next_marker: Option<HostName>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

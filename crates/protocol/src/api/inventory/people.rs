@@ -29,8 +29,8 @@ operations! {
 }
 
 paged! {
-    ListProjects: projects of Project, by ProjectName;
-    ListUsers: users of User, by String;
+    ListProjects => ProjectPage: projects of Project, by ProjectName;
+    ListUsers => UserPage: users of User, by String;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -48,12 +48,6 @@ pub struct ProjectUpdate {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct ProjectPage {
-    pub projects: Vec<Project>,
-    pub next_marker: Option<ProjectName>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewUser {
     pub project: ProjectName,
     pub name: UserName,
@@ -66,10 +60,4 @@ pub struct NewUser {
 pub struct ByUser {
     pub project: ProjectName,
     pub name: UserName,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct UserPage {
-    pub users: Vec<User>,
-    pub next_marker: Option<String>,
 }

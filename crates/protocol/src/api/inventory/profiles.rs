@@ -25,7 +25,7 @@ operations! {
 }
 
 paged! {
-    ListProfiles: profiles of Profile, by ProfileName;
+    ListProfiles => ProfilePage: profiles of Profile, by ProfileName;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -34,12 +34,6 @@ pub struct NewProfile {
     pub description: Option<String>,
     pub resources: Resources,
     pub request_id: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct ProfilePage {
-    pub profiles: Vec<Profile>,
-    pub next_marker: Option<ProfileName>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -1,8 +1,6 @@
 //! The catalogs that offers come from. A provider has at most two, one synced and one imported, and
 //! both are searched.
 
-use std::fmt;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -40,11 +38,7 @@ pub enum Origin {
     Synced,
 }
 
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
+display_as_on_the_wire!(Origin);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct CatalogId {

@@ -27,7 +27,7 @@ operations! {
 }
 
 paged! {
-    ListLoads: hosts of HostLoad, by HostName;
+    ListLoads => LoadPage: hosts of HostLoad, by HostName;
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -90,10 +90,4 @@ pub struct CardLoad {
 pub struct HostLoad {
     pub host: HostName,
     pub cards: Vec<CardLoad>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct LoadPage {
-    pub hosts: Vec<HostLoad>,
-    pub next_marker: Option<HostName>,
 }

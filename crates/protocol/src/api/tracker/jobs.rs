@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Empty, ProjectName, UserName,
     array::Array,
+    decode::even_if_null,
     job::{Job, JobId, Outcome, State},
     operation::operations,
     resources::is_absent,
@@ -141,10 +142,6 @@ pub struct JobChanges {
     pub time_limit_ms: Option<Option<u64>>,
     #[serde(skip_serializing_if = "is_absent")]
     pub priority: Option<u8>,
-}
-
-fn even_if_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Option<u64>>, D::Error> {
-    Option::deserialize(from).map(Some)
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -34,7 +34,7 @@ operations! {
 }
 
 paged! {
-    ListAvailability: hosts of Availability, by HostName;
+    ListAvailability => AvailabilityPage: hosts of Availability, by HostName;
 }
 
 /// Whether a host can take work.
@@ -96,12 +96,6 @@ pub struct Withheld {
     pub attempt: AttemptId,
     pub project: ProjectName,
     pub booking: Allocation,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct AvailabilityPage {
-    pub hosts: Vec<Availability>,
-    pub next_marker: Option<HostName>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
