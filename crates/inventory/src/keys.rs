@@ -19,8 +19,8 @@ pub struct Keys {
 
 impl Keys {
     /// Fails for an inventory that runs without keys.
-    pub fn check_can_sign(&self) -> Result<(), Error> {
-        if self.can_sign() { Ok(()) } else { Err(no_keys()) }
+    pub fn signer(&self) -> Result<&Authority, Error> {
+        self.authority.as_ref().ok_or_else(no_keys)
     }
 
     /// Notes that `user` has been added, and returns the text of their `.creds` file.
@@ -29,19 +29,13 @@ impl Keys {
         self.issue(&Role::User(user))
     }
 
-    pub fn can_sign(&self) -> bool {
-        self.authority.is_some()
-    }
-
     /// The text of a `.creds` file.
     pub fn issue(&self, role: &Role) -> Result<String, Error> {
-        let authority = self.authority.as_ref().ok_or_else(no_keys)?;
-        Ok(authority.issue(role).map_err(Error::internal)?.text().into())
+        Ok(self.signer()?.issue(role).map_err(Error::internal)?.text().into())
     }
 
     pub fn issue_until(&self, role: &Role, expiry: Timestamp) -> Result<String, Error> {
-        let authority = self.authority.as_ref().ok_or_else(no_keys)?;
-        Ok(authority.issue_until(role, expiry).map_err(Error::internal)?.text().into())
+        Ok(self.signer()?.issue_until(role, expiry).map_err(Error::internal)?.text().into())
     }
 
     /// Returns once the server has cut the connections of `role`.

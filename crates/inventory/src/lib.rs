@@ -28,7 +28,7 @@ pub async fn start(
     authority: Option<Authority>,
 ) -> Result<Service, StartError> {
     let (database, mut server) = take_over(&bus, &database.into(), &db::SCHEMA).await?;
-    let machine = db::Stored::new(bus.clone());
+    let machine = db::Stored { inventory: Default::default(), bus: bus.clone() };
     let (commits, writer, outbox) =
         CommitLoop::new(InventoryFeed::SERVICE, &database, machine).await?;
     let heartbeat = feed::heartbeat::<InventoryFeed>(bus.clone(), outbox.head());

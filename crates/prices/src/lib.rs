@@ -78,7 +78,7 @@ struct State {
 impl Prices {
     /// The folder is made when something is first stored.
     pub async fn open(folder: PathBuf, scope: Scope) -> Result<Self, Error> {
-        let storage = Storage::new(folder);
+        let storage = Storage(folder);
         let reader = storage.clone();
         Ok(Self::new(Some(storage), blocking(move || reader.load(scope)).await?))
     }

@@ -42,13 +42,9 @@ struct Head<T> {
 
 /// The folder of catalogs and tiers.
 #[derive(Clone)]
-pub struct Storage(PathBuf);
+pub struct Storage(pub PathBuf);
 
 impl Storage {
-    pub fn new(folder: PathBuf) -> Self {
-        Self(folder)
-    }
-
     pub fn load(&self, scope: Scope) -> Result<State, Error> {
         let (mut state, mut catalogs) = (State::default(), Vec::new());
         let entries = match fs::read_dir(&self.0) {

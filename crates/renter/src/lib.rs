@@ -63,7 +63,8 @@ pub async fn start(
     let (database, mut server) = take_over(&bus, &database.into(), &db::SCHEMA).await?;
     let generation = database.generation().await?;
     let clock = accelbus_service::clock::Clock::default();
-    let (machine, ledger) = db::Stored::new(bus.clone(), clock.clone());
+    let (committed, ledger) = watch::channel(Arc::default());
+    let machine = db::Stored::new(bus.clone(), clock.clone(), committed);
     let (commits, writer, outbox) =
         CommitLoop::new(RenterFeed::SERVICE, &database, machine).await?;
     let heartbeat = feed::heartbeat::<RenterFeed>(bus.clone(), outbox.head());

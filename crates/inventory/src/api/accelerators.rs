@@ -33,14 +33,6 @@ impl Api {
         record.map_err(unavailable)?.ok_or_else(|| not_found(&Key::Accelerator(uuid)))
     }
 
-    pub(super) async fn update_accelerator(
-        self: Arc<Self>,
-        _: Caller,
-        update: AcceleratorUpdate,
-    ) -> Result<Accelerator, Error> {
-        self.write(Command::Update(update.into()), None).await
-    }
-
     pub(super) async fn list_accelerators(
         self: Arc<Self>,
         caller: Caller,

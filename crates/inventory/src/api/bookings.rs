@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use accelbus_protocol::{
-    BookingName, Caller, Empty, Error,
+    Caller, Empty, Error,
     api::{inventory::*, tracker::HoldersRequest},
     booking::CardBooking,
     limits::{BOOKED_CARDS, BOOKINGS},
@@ -42,13 +42,5 @@ impl Api {
         let (bookings, others): (_, Vec<_>) =
             all.into_iter().partition(|booking| caller.sees(&booking.project));
         Ok(Bookings { bookings, others: others.into_iter().map(|other| other.booked).collect() })
-    }
-
-    pub(super) async fn delete_booking(
-        self: Arc<Self>,
-        _: Caller,
-        ByName { name }: ByName<BookingName>,
-    ) -> Result<CardBooking, Error> {
-        self.write(Command::DeleteBooking(name), None).await
     }
 }

@@ -48,7 +48,7 @@ impl Api {
                 self.retire_and_delete::<Host>(key, force).await?;
             }
         }
-        if keys.can_sign() {
+        if keys.authority.is_some() {
             self.revoke(&mut keys, &Role::Agent(name)).await?;
         }
         host

@@ -40,14 +40,6 @@ impl Api {
         Ok(HostPage { hosts, next_marker })
     }
 
-    pub(super) async fn update_host(
-        self: Arc<Self>,
-        _: Caller,
-        update: HostUpdate,
-    ) -> Result<Host, Error> {
-        self.write(Command::UpdateHost(update), None).await
-    }
-
     pub(super) async fn report_hardware(
         self: Arc<Self>,
         host: HostName,

@@ -73,14 +73,14 @@ impl Api {
         server.handle::<CreateAccelerator, _, _>(api, Self::create_accelerator).await?;
         server.handle::<GetAccelerator, _, _>(api, Self::get_accelerator).await?;
         server.handle::<ListAccelerators, _, _>(api, Self::list_accelerators).await?;
-        server.handle::<UpdateAccelerator, _, _>(api, Self::update_accelerator).await?;
+        api.mount_write::<UpdateAccelerator>(server, |it| Command::Update(it.into())).await?;
         server.handle::<DeleteAccelerator, _, _>(api, Self::delete_accelerator).await?;
         server.handle::<ImportAccelerators, _, _>(api, Self::import_accelerators).await?;
 
         server.handle::<AddHost, _, _>(api, Self::add_host).await?;
         server.handle::<GetHost, _, _>(api, Self::get_host).await?;
         server.handle::<ListHosts, _, _>(api, Self::list_hosts).await?;
-        server.handle::<UpdateHost, _, _>(api, Self::update_host).await?;
+        api.mount_write::<UpdateHost>(server, Command::UpdateHost).await?;
         server.handle::<RemoveHost, _, _>(api, Self::remove_host).await?;
         server.handle::<ReportHardware, _, _>(api, Self::report_hardware).await?;
         server.handle::<IssueToken, _, _>(api, Self::issue_token).await?;
@@ -90,7 +90,7 @@ impl Api {
         server.handle::<CreateProject, _, _>(api, Self::create_project).await?;
         server.handle::<GetProject, _, _>(api, Self::get_project).await?;
         server.handle::<ListProjects, _, _>(api, Self::list_projects).await?;
-        server.handle::<UpdateProject, _, _>(api, Self::update_project).await?;
+        api.mount_write::<UpdateProject>(server, Command::UpdateProject).await?;
         server.handle::<AddUser, _, _>(api, Self::add_user).await?;
         server.handle::<RevokeUser, _, _>(api, Self::revoke_user).await?;
         server.handle::<ListUsers, _, _>(api, Self::list_users).await?;
@@ -98,18 +98,27 @@ impl Api {
         server.handle::<CreateProfile, _, _>(api, Self::create_profile).await?;
         server.handle::<GetProfile, _, _>(api, Self::get_profile).await?;
         server.handle::<ListProfiles, _, _>(api, Self::list_profiles).await?;
-        server.handle::<UpdateProfile, _, _>(api, Self::update_profile).await?;
-        server.handle::<DeleteProfile, _, _>(api, Self::delete_profile).await?;
+        api.mount_write::<UpdateProfile>(server, |it| Command::UpdateProfile(it.into())).await?;
+        api.mount_write::<DeleteProfile>(server, |it| Command::DeleteProfile(it.name)).await?;
 
         server.handle::<CreateBooking, _, _>(api, Self::create_booking).await?;
         server.handle::<ListBookings, _, _>(api, Self::list_bookings).await?;
-        server.handle::<DeleteBooking, _, _>(api, Self::delete_booking).await?;
+        api.mount_write::<DeleteBooking>(server, |it| Command::DeleteBooking(it.name)).await?;
 
-        server.handle::<Events, _, _>(api, Self::events).await?;
-        server.handle::<Snapshot, _, _>(api, Self::snapshot).await?;
-        server
-            .handle::<CatchUp, _, _>(api, |api, (), request| api.events(Caller::admin(), request))
-            .await
+        api.outbox.mount::<InventoryFeed, Events>(server).await?;
+        server.handle::<Snapshot, _, _>(api, Self::snapshot).await
+    }
+
+    /// Serves an operation that only writes a record, by the `command` that its request makes.
+    async fn mount_write<O: Operation<Reply: TryFrom<Item>>>(
+        self: &Arc<Self>,
+        server: &mut Server,
+        command: fn(O::Request) -> Command,
+    ) -> Result<(), Error> {
+        let write = move |api: Arc<Self>, _, request| async move {
+            api.write(command(request), None).await
+        };
+        server.handle::<O, _, _>(self, write).await
     }
 
     async fn apply(

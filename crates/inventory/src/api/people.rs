@@ -29,14 +29,6 @@ impl Api {
         self.write(Command::CreateProject(new), ticket).await
     }
 
-    pub(super) async fn update_project(
-        self: Arc<Self>,
-        _: Caller,
-        update: ProjectUpdate,
-    ) -> Result<Project, Error> {
-        self.write(Command::UpdateProject(update), None).await
-    }
-
     pub(super) async fn get_project(
         self: Arc<Self>,
         caller: Caller,
@@ -70,7 +62,7 @@ impl Api {
         // A revocation that was recorded later would hit the user who is added again here.
         self.record_revocations(&mut keys).await?;
         let (project, user) = (new.project.clone(), new.name.clone());
-        keys.check_can_sign()?;
+        keys.signer()?;
         let record = self.write(Command::AddUser(new), ticket).await?;
         // A late copy of the first request must not let a revoked user back in.
         if self.read::<User>(Key::User(project.clone(), user.clone())).await?.revoked {

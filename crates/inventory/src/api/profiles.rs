@@ -47,20 +47,4 @@ impl Api {
         let last = profiles.last().filter(|_| more || more_stored);
         Ok(ProfilePage { next_marker: last.map(|last| last.name.clone()), profiles })
     }
-
-    pub(super) async fn update_profile(
-        self: Arc<Self>,
-        _: Caller,
-        update: ProfileUpdate,
-    ) -> Result<Profile, Error> {
-        self.write(Command::UpdateProfile(update.into()), None).await
-    }
-
-    pub(super) async fn delete_profile(
-        self: Arc<Self>,
-        _: Caller,
-        ByName { name }: ByName<ProfileName>,
-    ) -> Result<Profile, Error> {
-        self.write(Command::DeleteProfile(name), None).await
-    }
 }

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use accelbus_protocol::{
-    Caller, Error,
-    api::inventory::InventoryFeed,
-    event::{EventPage, EventsRequest, SnapshotPage, SnapshotRequest},
+    Error,
+    event::{SnapshotPage, SnapshotRequest},
     item::{Change, Item},
     limits,
 };
@@ -17,14 +16,6 @@ use crate::db;
 const PAGE_LENGTH: usize = 1000;
 
 impl Api {
-    pub(super) async fn events(
-        self: Arc<Self>,
-        caller: Caller,
-        request: EventsRequest,
-    ) -> Result<EventPage, Error> {
-        self.outbox.read::<InventoryFeed>(&caller, request).await
-    }
-
     /// The accelerators by id, and then all else by key. A marker is such an id or key.
     pub(super) async fn snapshot(
         self: Arc<Self>,

@@ -46,7 +46,7 @@ pub enum AuthorityError {
 }
 
 /// The file's content.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Secrets {
     /// The seed of each key.
     operator: String,
@@ -123,12 +123,7 @@ impl Authority {
                 operator: KeyPair::new_operator().seed()?,
                 system: KeyPair::new_account().seed()?,
                 account: KeyPair::new_account().seed()?,
-                revoked: BTreeMap::new(),
-                adopted: BTreeSet::new(),
-                rented: Vec::new(),
-                unrecorded: Vec::new(),
-                active_users: None,
-                user_signer_generation: 0,
+                ..Secrets::default()
             };
             save(path, &secrets)?;
         }

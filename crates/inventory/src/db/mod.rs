@@ -31,14 +31,8 @@ use crate::state::{Changes, Input, Inventory, Output};
 
 /// The inventory, as the state machine of the commit loop.
 pub struct Stored {
-    inventory: Inventory,
-    bus: Bus,
-}
-
-impl Stored {
-    pub fn new(bus: Bus) -> Self {
-        Self { inventory: Inventory::default(), bus }
-    }
+    pub inventory: Inventory,
+    pub bus: Bus,
 }
 
 impl Machine for Stored {

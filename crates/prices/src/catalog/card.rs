@@ -25,13 +25,6 @@ pub struct Card {
     pub generation: Option<Arc<str>>,
 }
 
-impl Card {
-    pub fn new(name: Arc<str>, model: Model, size_gb: Option<u32>) -> Self {
-        let generation = model.spec().map(|spec| spec.generation.into());
-        Self { name, model, size_gb, generation }
-    }
-}
-
 pub fn is_gpu(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     !NOT_GPUS.iter().any(|part| name.contains(part))

@@ -121,7 +121,13 @@ impl Fold {
         on_demand.sort_unstable();
         spot_allowed.sort_unstable();
         let card = gpus.map(|Gpus { model, size_gb, .. }| {
-            Card::new(self.names[model.0 as usize].clone(), self.models[&model].clone(), size_gb)
+            let (name, model) = (self.names[model.0 as usize].clone(), self.models[&model].clone());
+            Card {
+                name,
+                generation: model.spec().map(|spec| spec.generation.into()),
+                model,
+                size_gb,
+            }
         });
         Group { card, count: gpus.map_or(Cards(0), |gpus| gpus.count), on_demand, spot_allowed }
     }

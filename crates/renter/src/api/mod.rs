@@ -55,10 +55,7 @@ impl Api {
         server.handle::<ListBudgets, _, _>(api, Self::list_budgets).await?;
         server.handle::<ListRentals, _, _>(api, Self::list_rentals).await?;
         server.handle::<ReturnRental, _, _>(api, Self::return_rental).await?;
-        let events = async |api: Arc<Self>, caller, request| {
-            api.outbox.read::<RenterFeed>(&caller, request).await
-        };
-        server.handle::<Events, _, _>(api, events).await?;
+        api.outbox.mount::<RenterFeed, Events>(server).await?;
 
         server.handle::<Join, _, _>(api, Self::join).await?;
         server.handle::<FetchAgent, _, _>(api, Self::fetch_agent).await?;
@@ -66,12 +63,7 @@ impl Api {
         server.handle::<LiveOffers, _, _>(api, Self::live_offers).await?;
         server.handle::<Advise, _, _>(api, Self::advise).await?;
         server.handle::<Spending, _, _>(api, Self::spending).await?;
-        server.handle::<Snapshot, _, _>(api, Self::snapshot).await?;
-        server
-            .handle::<CatchUp, _, _>(api, move |api, (), request| {
-                events(api, Caller::admin(), request)
-            })
-            .await
+        server.handle::<Snapshot, _, _>(api, Self::snapshot).await
     }
 
     async fn set_budget(self: Arc<Self>, _: Caller, new: NewBudget) -> Result<Budget, Error> {
@@ -129,7 +121,7 @@ impl Api {
         }
         let update =
             RentalUpdate::GiveBack(RentalEnd::Returned, format!("{} gave it back", caller.user));
-        self.renter.apply(Input::Update(name.clone(), update)).await?;
+        self.renter.update(&name, update).await?;
         Ok(self.renter.ledger().rental(&name)?.shown(now()))
     }
 

@@ -40,18 +40,9 @@ pub struct Stored {
 }
 
 impl Stored {
-    pub fn new(bus: Bus, clock: Clock) -> (Self, watch::Receiver<Arc<RentalLedger>>) {
-        let (committed, ledger) = watch::channel(Arc::default());
-        (
-            Self {
-                ledger: RentalLedger::default(),
-                committed,
-                bus,
-                clock,
-                uncommitted_step: SignedDuration::ZERO,
-            },
-            ledger,
-        )
+    pub fn new(bus: Bus, clock: Clock, committed: watch::Sender<Arc<RentalLedger>>) -> Self {
+        let (ledger, uncommitted_step) = (RentalLedger::default(), SignedDuration::ZERO);
+        Self { ledger, committed, bus, clock, uncommitted_step }
     }
 }
 

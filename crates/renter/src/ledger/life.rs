@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use accelbus_protocol::{
-    Error, ErrorCode, HostName,
+    Error, ErrorCode, HostName, Timestamp,
     digest::Digest,
     money::MicroDollars,
     rental::{RentalEnd, RentalState as State},
@@ -78,10 +78,7 @@ impl RentalLedger {
                 }
             }
             (RentalUpdate::Declined(cause), _) if !record.was_made() => {
-                let rental = &mut record.rental;
-                (rental.state, rental.ended_at) = (State::Ended, Some(self.now));
-                (rental.end_cause, rental.message) =
-                    (Some(RentalEnd::Declined), Some(cause.clone()));
+                record.decline(cause.clone(), self.now)
             }
             (RentalUpdate::Unsure(cause), State::Requested) => {
                 record.rental.message = Some(cause.clone())
@@ -149,6 +146,13 @@ impl Record {
         if self.rental.state == State::Requested {
             (self.rental.state, self.rental.message) = (State::Booting, None);
         }
+    }
+
+    /// Ends a rental for which no machine was made.
+    pub(super) fn decline(&mut self, message: String, at: Timestamp) {
+        let rental = &mut self.rental;
+        (rental.state, rental.ended_at) = (State::Ended, Some(at));
+        (rental.end_cause, rental.message) = (Some(RentalEnd::Declined), Some(message));
     }
 
     /// At a higher price than was offered, what is reserved lasts for a shorter time.

@@ -88,9 +88,7 @@ impl RentalLedger {
             _ => {
                 let cause = record.rental.message.as_deref().unwrap_or("the request was cut off");
                 let message = format!("{cause}, and {provider} has made no machine");
-                let rental = &mut record.rental;
-                (rental.state, rental.ended_at) = (RentalState::Ended, Some(at));
-                (rental.end_cause, rental.message) = (Some(RentalEnd::Declined), Some(message));
+                record.decline(message, at);
             }
         }
     }

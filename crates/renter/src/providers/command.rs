@@ -114,7 +114,7 @@ impl Executable {
                 stderr.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("it said nothing")
             ),
         };
-        Err(Fault::new(FaultKind::Unsure, format!("`{verb}` of {name} {complaint}")))
+        Err(Fault::unsure(format!("`{verb}` of {name} {complaint}")))
     }
 
     async fn run(
@@ -127,10 +127,7 @@ impl Executable {
         let (name, settings) = (&self.account.name, &self.account.settings);
         let files = self.files(request, input);
         let [stdin, stdout, stderr, said, complained] = files.map_err(|error| {
-            Fault::new(
-                FaultKind::Declined,
-                format!("cannot write in {}: {error}", self.folder.display()),
-            )
+            Fault::declined(format!("cannot write in {}: {error}", self.folder.display()))
         })?;
         let program = settings.command.as_deref().unwrap_or_default();
         let mut command = Command::new(program);
@@ -146,9 +143,8 @@ impl Executable {
             let kind = if is_for_good { FaultKind::Fatal } else { FaultKind::Declined };
             Fault::new(kind, format!("the renter cannot run {program}: {error}"))
         })?;
-        let unsure = |what: &dyn std::fmt::Display| {
-            Fault::new(FaultKind::Unsure, format!("`{verb}` of {name} {what}"))
-        };
+        let unsure =
+            |what: &dyn std::fmt::Display| Fault::unsure(format!("`{verb}` of {name} {what}"));
         let Ok(status) = time::timeout(limit, child.wait()).await else {
             let group = child.id().and_then(|id| Pid::from_raw(id as i32));
             group.map(|group| rustix::process::kill_process_group(group, Signal::KILL));
@@ -205,10 +201,9 @@ impl Executable {
         match id {
             Id::Number(number) => Ok(number.to_string()),
             Id::Text(text) if (1..=512).contains(&text.len()) => Ok(text),
-            Id::Text(_) => Err(Fault::new(
-                FaultKind::Unsure,
-                format!("an `id` of {} is empty or too long", self.account.name),
-            )),
+            Id::Text(_) => {
+                Err(Fault::unsure(format!("an `id` of {} is empty or too long", self.account.name)))
+            }
         }
     }
 }
@@ -220,10 +215,10 @@ impl Provider for Executable {
             read(&self.account, &self.call("offers", json!({}), None, READ_TIMEOUT).await?)?;
         let listing = |(number, offer)| {
             self.listing(offer).map_err(|cause| {
-                Fault::new(
-                    FaultKind::Unsure,
-                    format!("cannot read offer {number} of {}: {cause}", self.account.name),
-                )
+                Fault::unsure(format!(
+                    "cannot read offer {number} of {}: {cause}",
+                    self.account.name
+                ))
             })
         };
         (1..).zip(offers).map(listing).collect()

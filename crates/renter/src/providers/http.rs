@@ -105,10 +105,7 @@ impl Api {
                 });
             }
         }
-        Err(Fault::new(
-            FaultKind::Declined,
-            format!("{} limits the rate of requests", self.account.name),
-        ))
+        Err(Fault::declined(format!("{} limits the rate of requests", self.account.name)))
     }
 
     /// What an answer that is no success means, by its status alone.
@@ -135,10 +132,7 @@ impl Api {
             };
             if turn > give_up {
                 let (name, left) = (&self.account.name, span(turn - Instant::now()));
-                return Err(Fault::new(
-                    FaultKind::Declined,
-                    format!("{name} takes no request for {left}"),
-                ));
+                return Err(Fault::declined(format!("{name} takes no request for {left}")));
             }
             time::sleep_until(turn).await;
         }
@@ -149,10 +143,10 @@ impl Api {
         while let Some(chunk) = response.chunk().await.map_err(|error| self.broken(error))? {
             body.extend_from_slice(&chunk);
             if body.len() > LARGEST_ANSWER {
-                return Err(Fault::new(
-                    FaultKind::Unsure,
-                    format!("the answer of {} has no end", self.account.name),
-                ));
+                return Err(Fault::unsure(format!(
+                    "the answer of {} has no end",
+                    self.account.name
+                )));
             }
         }
         Ok(body)

@@ -1,24 +1,20 @@
 //! Lambda's cloud, by its API v1.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
 
-use accelbus_protocol::Error;
 use async_trait::async_trait;
 use reqwest::{Method, StatusCode};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{
-    Created, Fault, FaultKind, Machine, Order, Provider, Status, first_boot,
+    Created, Fault, Machine, Order, Provider, Status, first_boot,
     http::{Answer, Api},
     read, unusable_ssh_key,
 };
-use crate::{
-    account::Account,
-    market::{Listing, RawOffer},
-};
+use crate::market::{Listing, RawOffer};
 
-pub struct Lambda(Api);
+pub struct Lambda(pub Api);
 
 #[derive(Deserialize)]
 struct Stocked {
@@ -61,10 +57,6 @@ struct Launched {
 }
 
 impl Lambda {
-    pub fn new(account: Arc<Account>) -> Result<Self, Error> {
-        Ok(Self(Api::new(account, Duration::from_millis(1050))?))
-    }
-
     async fn send(&self, path: &[&str], body: Option<Value>) -> Result<Answer, Fault> {
         let method = if body.is_some() { Method::POST } else { Method::GET };
         self.0.send(method, self.0.url(path), body.as_ref()).await
@@ -73,10 +65,9 @@ impl Lambda {
     fn data<T: DeserializeOwned>(&self, answer: Answer) -> Result<T, Fault> {
         let said = || answer.said(&["/error/message"]);
         match answer.body["error"]["code"].as_str() {
-            Some("instance-operations/launch/insufficient-capacity") => Err(Fault::new(
-                FaultKind::Declined,
-                format!("{} has no capacity: {}", self.0.account.name, said()),
-            )),
+            Some("instance-operations/launch/insufficient-capacity") => {
+                Err(Fault::declined(format!("{} has no capacity: {}", self.0.account.name, said())))
+            }
             None if answer.status.is_success() => read(&self.0.account, &answer.body["data"]),
             _ => Err(self.0.refusal(answer.status, &said())),
         }

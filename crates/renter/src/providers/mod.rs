@@ -7,7 +7,7 @@ mod lambda;
 mod runpod;
 mod tensordock;
 
-use std::{path::Path, sync::Arc};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use accelbus_protocol::{
     Error, HostName, money::MicroDollars, offer::Offer, phrase::shortened, rental::ProviderKind,
@@ -44,14 +44,17 @@ pub trait Provider: Send + Sync {
 }
 
 pub fn open(account: &Arc<Account>, folder: &Path) -> Result<Arc<dyn Provider>, Error> {
-    let account = account.clone();
+    let api = |ms_between_requests| {
+        http::Api::new(account.clone(), Duration::from_millis(ms_between_requests))
+    };
     Ok(match account.settings.kind {
-        ProviderKind::Tensordock => Arc::new(tensordock::TensorDock::new(account)?),
-        ProviderKind::Lambda => Arc::new(lambda::Lambda::new(account)?),
-        ProviderKind::Runpod => Arc::new(runpod::RunPod::new(account)?),
-        ProviderKind::Command => {
-            Arc::new(command::Executable { account, folder: folder.join("creating") })
-        }
+        ProviderKind::Tensordock => Arc::new(tensordock::TensorDock(api(650)?)),
+        ProviderKind::Lambda => Arc::new(lambda::Lambda(api(1050)?)),
+        ProviderKind::Runpod => Arc::new(runpod::RunPod(api(250)?)),
+        ProviderKind::Command => Arc::new(command::Executable {
+            account: account.clone(),
+            folder: folder.join("creating"),
+        }),
         ProviderKind::Unknown => {
             return Err(Error::internal("a later release added this provider"));
         }
@@ -117,6 +120,14 @@ impl Fault {
         Self { kind, message: message.trim_end_matches('.').into() }
     }
 
+    fn declined(message: impl AsRef<str>) -> Self {
+        Self::new(FaultKind::Declined, message)
+    }
+
+    fn unsure(message: impl AsRef<str>) -> Self {
+        Self::new(FaultKind::Unsure, message)
+    }
+
     /// For the failure of a step before the request that makes a machine.
     fn before_creating(self) -> Self {
         let kind = if self.kind == FaultKind::Fatal { self.kind } else { FaultKind::Declined };
@@ -126,10 +137,7 @@ impl Fault {
 
 fn read<T: DeserializeOwned>(account: &Account, answer: &Value) -> Result<T, Fault> {
     serde_path_to_error::deserialize(answer).map_err(|error| {
-        Fault::new(
-            FaultKind::Unsure,
-            format!("cannot read the answer of {}: {error}", account.name),
-        )
+        Fault::unsure(format!("cannot read the answer of {}: {error}", account.name))
     })
 }
 

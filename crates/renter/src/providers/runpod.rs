@@ -3,9 +3,7 @@
 //! A pod is a container, so it cannot run a job's image. The catalog says nothing of its cores and RAM,
 //! so its offers promise none.
 
-use std::{sync::Arc, time::Duration};
-
-use accelbus_protocol::{Error, money::MicroDollars};
+use accelbus_protocol::money::MicroDollars;
 use async_trait::async_trait;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use reqwest::{Method, StatusCode};
@@ -13,20 +11,17 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{
-    Created, Fault, FaultKind, Machine, Order, Provider, Status,
+    Created, Fault, Machine, Order, Provider, Status,
     http::{Answer, Api},
     read,
 };
-use crate::{
-    account::Account,
-    market::{Growth, Listing, RawOffer},
-};
+use crate::market::{Growth, Listing, RawOffer};
 
 const IMAGE: &str = "runpod/pytorch:1.0.2-cu1281-torch280-ubuntu2404";
 /// Stock is asked for by the number of cards.
 const COUNTS: [u32; 4] = [1, 2, 4, 8];
 
-pub struct RunPod(Api);
+pub struct RunPod(pub Api);
 
 #[derive(Deserialize)]
 struct Catalog {
@@ -71,10 +66,6 @@ struct Pod {
 }
 
 impl RunPod {
-    pub fn new(account: Arc<Account>) -> Result<Self, Error> {
-        Ok(Self(Api::new(account, Duration::from_millis(250))?))
-    }
-
     fn data<T: DeserializeOwned>(&self, answer: Answer) -> Result<T, Fault> {
         match answer.status.is_success() {
             true => read(&self.0.account, &answer.body),
@@ -142,7 +133,7 @@ impl Provider for RunPod {
         if answer.status == StatusCode::FORBIDDEN {
             let message =
                 format!("{} declined (403): {}", self.0.account.name, answer.said(&["/detail"]));
-            return Err(Fault::new(FaultKind::Declined, message));
+            return Err(Fault::declined(message));
         }
         let Pod { id, cost, .. } = self.data(answer)?;
         let cost = cost.and_then(|cost| MicroDollars::try_from(cost).ok());

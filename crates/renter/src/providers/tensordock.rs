@@ -1,22 +1,16 @@
 //! TensorDock, by its API v2. The request sizes the machine, and a failure can come as HTTP 200.
 
-use std::{sync::Arc, time::Duration};
-
-use accelbus_protocol::Error;
 use async_trait::async_trait;
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Created, Fault, FaultKind, Machine, Order, Provider, Status, first_boot,
+    Created, Fault, Machine, Order, Provider, Status, first_boot,
     http::{Answer, Api},
     read, unusable_ssh_key,
 };
-use crate::{
-    account::Account,
-    market::{Growth, LEAST_DISK_GB, Listing, RawOffer},
-};
+use crate::market::{Growth, LEAST_DISK_GB, Listing, RawOffer};
 
 const IMAGE: &str = "ubuntu2404";
 const DRIVER: &str = "command -v nvidia-smi || (apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y nvidia-driver-570-server && modprobe nvidia)";
@@ -24,7 +18,7 @@ const DRIVER: &str = "command -v nvidia-smi || (apt-get update && DEBIAN_FRONTEN
 const CORES: f64 = 4.0;
 const MEMORY_GB: f64 = 16.0;
 
-pub struct TensorDock(Api);
+pub struct TensorDock(pub Api);
 
 #[derive(Deserialize)]
 struct Location {
@@ -60,10 +54,6 @@ struct Rates {
 }
 
 impl TensorDock {
-    pub fn new(account: Arc<Account>) -> Result<Self, Error> {
-        Ok(Self(Api::new(account, Duration::from_millis(650))?))
-    }
-
     async fn send(
         &self,
         method: Method,
@@ -206,12 +196,8 @@ impl Provider for TensorDock {
 
     async fn list(&self) -> Result<Vec<Machine>, Fault> {
         let data = self.data(self.send(Method::GET, &["instances"], None).await?)?;
-        let unreadable = || {
-            Fault::new(
-                FaultKind::Unsure,
-                format!("{} gave no list of instances", self.0.account.name),
-            )
-        };
+        let unreadable =
+            || Fault::unsure(format!("{} gave no list of instances", self.0.account.name));
         let instances = data["instances"].as_array().or(data.as_array()).ok_or_else(unreadable)?;
         instances.iter().map(|instance| self.machine(instance)).collect()
     }

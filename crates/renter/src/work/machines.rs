@@ -64,7 +64,7 @@ impl<O: Outside> Renter<O> {
     pub(super) async fn create(&self, name: &HostName) -> Result<(), Error> {
         let record = self.ledger().rental(name)?.clone();
         let (account, provider) = self.provider(&record.rental.offer.provider)?;
-        let note = async |update| self.apply(Input::Update(name.clone(), update)).await;
+        let note = async |update| self.update(name, update).await;
         let address = match self.broker.for_renting(&account) {
             Ok(address) => address,
             Err(problem) => return note(RentalUpdate::Declined(problem.to_string())).await,
@@ -108,7 +108,7 @@ impl<O: Outside> Renter<O> {
 
     /// A machine has shown its token, and gets its agent's credential.
     pub async fn join(&self, name: HostName, claim: Uuid) -> Result<Joined, Error> {
-        self.apply(Input::Update(name.clone(), RentalUpdate::Joining(Digest::of(claim)))).await?;
+        self.update(&name, RentalUpdate::Joining(Digest::of(claim))).await?;
         let Rental { project, user, offer, .. } = self.ledger().rental(&name)?.rental.clone();
         let rented =
             Rented { project, user, provider: offer.provider, hourly_cost: offer.hourly_cost };
@@ -126,7 +126,7 @@ impl<O: Outside> Renter<O> {
         let record = self.ledger().rental(name)?.clone();
         let (account, provider) = self.provider(&record.rental.offer.provider)?;
         match provider.delete(record.rental.machine_id.as_deref().unwrap_or_default()).await {
-            Ok(()) => self.apply(Input::Update(name.clone(), RentalUpdate::Deleted)).await,
+            Ok(()) => self.update(name, RentalUpdate::Deleted).await,
             Err(fault) => {
                 let cause = self.handle_fault(&account.name, fault).await;
                 Err(Error::unavailable(format!("{name} cannot be given back yet: {cause}")))
@@ -193,6 +193,6 @@ impl<O: Outside> Renter<O> {
             self.outside.call::<CloseRented>(closure, CALL_TIMEOUT).await?;
             self.outside.call::<RemoveRented>(ByName { name: name.clone() }, CALL_TIMEOUT).await?;
         }
-        self.apply(Input::Update(name.clone(), RentalUpdate::Cleared)).await
+        self.update(name, RentalUpdate::Cleared).await
     }
 }

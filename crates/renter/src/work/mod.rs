@@ -19,7 +19,7 @@ use tokio::sync::{Notify, mpsc, watch};
 
 use crate::{
     broker_address::BrokerAddress,
-    ledger::{Input, RentalLedger},
+    ledger::{Input, RentalLedger, RentalUpdate},
     outside::{Live, Opened, Outside},
     plan::Observations,
 };
@@ -88,6 +88,10 @@ impl<O: Outside> Renter<O> {
 
     pub async fn apply(&self, input: Input) -> Result<(), Error> {
         self.outside.apply(input).await
+    }
+
+    pub(crate) async fn update(&self, name: &HostName, update: RentalUpdate) -> Result<(), Error> {
+        self.apply(Input::Update(name.clone(), update)).await
     }
 
     fn provider(&self, name: &ProviderName) -> Result<Opened, Error> {

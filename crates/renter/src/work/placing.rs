@@ -81,7 +81,7 @@ impl<O: Outside> Renter<O> {
                 self.observed().queue.assume(placement.attempt, host);
                 self.observed().idle.remove(host);
                 self.observed().overdue.remove(host);
-                self.apply(Input::Update(host.clone(), RentalUpdate::Placed)).await
+                self.update(host, RentalUpdate::Placed).await
             }
             Err(error) if error.code == ErrorCode::NotFound => Ok(()),
             Err(error) => {
@@ -136,23 +136,16 @@ impl<O: Outside> Renter<O> {
                     return Ok(());
                 }
                 let update = RentalUpdate::GiveBack(RentalEnd::Budget, RAN_OUT.into());
-                return self.apply(Input::Update(name.clone(), update)).await;
+                return self.update(name, update).await;
             }
             Step::GiveBack(cause, message) => {
-                return self
-                    .apply(Input::Update(name.clone(), RentalUpdate::GiveBack(cause, message)))
-                    .await;
+                return self.update(name, RentalUpdate::GiveBack(cause, message)).await;
             }
             Step::Vacate(cause, message, until) => {
                 let which = ByName { name: name.clone() };
                 match self.outside.call::<CheckRented>(which, CALL_TIMEOUT).await {
                     Ok(Occupancy { has_jobs: false, has_unsaved: false }) => {
-                        return self
-                            .apply(Input::Update(
-                                name.clone(),
-                                RentalUpdate::GiveBack(cause, message),
-                            ))
-                            .await;
+                        return self.update(name, RentalUpdate::GiveBack(cause, message)).await;
                     }
                     Ok(Occupancy { has_jobs: true, .. }) => _ = self.observed().idle.remove(name),
                     _ => {}

@@ -3,11 +3,13 @@
 mod tables;
 
 use accelbus_protocol::{
-    Caller, Error, ErrorCode, ProjectName,
+    Caller, Error, ErrorCode, Operation, ProjectName,
     event::{Cursor, Event, EventPage, EventsRequest, Feed, Sealed},
     limits,
+    operation::Members,
     phrase::quoted,
 };
+use accelbus_service::Server;
 use sea_orm::{
     ColumnTrait, ConnectionTrait, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect,
 };
@@ -85,6 +87,19 @@ impl Outbox {
     /// The newest position. All up to it is committed.
     pub fn head(&self) -> watch::Receiver<Cursor> {
         self.head.clone()
+    }
+
+    /// Serves the feed: to members as the operation `O`, and to the services that follow it.
+    pub async fn mount<F: Feed, O>(&self, server: &mut Server) -> Result<(), Error>
+    where
+        O: Operation<Route = Members, Request = EventsRequest, Reply = EventPage>,
+    {
+        let read = |outbox: Self, caller: Caller, request| async move {
+            outbox.read::<F>(&caller, request).await
+        };
+        server.handle::<O, _, _>(self, read).await?;
+        let catch_up = move |outbox, (), request| read(outbox, Caller::admin(), request);
+        server.handle::<F::CatchUp, _, _>(self, catch_up).await
     }
 
     /// The events that `caller` may see, waiting if there is none yet.
