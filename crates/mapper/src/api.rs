@@ -1,4 +1,4 @@
-//! Serves `mapper.explain` and `mapper.foresee`.
+//! Serves `mapper.explain` and `mapper.foresee`, and holds what the mapper's handlers share.
 
 use std::sync::Arc;
 
@@ -28,8 +28,8 @@ use crate::{
 #[derive(Clone)]
 pub struct Api {
     bus: Bus,
-    view: Arc<Mutex<View>>,
-    prices: Prices,
+    pub view: Arc<Mutex<View>>,
+    pub prices: Prices,
     /// Allows one explanation at a time, so that a core is left to the planner.
     turn: Arc<Semaphore>,
 }
@@ -39,17 +39,17 @@ impl Api {
         Self { bus, view, prices, turn: Arc::new(Semaphore::new(1)) }
     }
 
-    pub async fn mount(self, server: &mut Server) -> Result<(), Error> {
-        server.handle::<Foresee, _, _>(&self, Self::foresee).await?;
-        server.handle::<Explain, _, _>(&self, Self::explain).await
+    pub async fn mount(&self, server: &mut Server) -> Result<(), Error> {
+        server.handle::<Foresee, _, _>(self, Self::foresee).await?;
+        server.handle::<Explain, _, _>(self, Self::explain).await
     }
 
     /// Asks the tracker when running jobs expect to end. If that fails, estimates use time limits alone.
-    async fn expected_ends(&self) -> ExpectedEnds {
+    pub async fn expected_ends(&self) -> ExpectedEnds {
         self.bus.call::<ListPaces>(&(), &Empty {}).await.into_iter().flatten().collect()
     }
 
-    async fn whole_view(&self) -> Result<MutexGuard<'_, View>, Error> {
+    pub async fn whole_view(&self) -> Result<MutexGuard<'_, View>, Error> {
         Some(self.view.lock().await).filter(|view| view.has_snapshots()).ok_or_else(|| {
             Error::unavailable(
                 "the mapper has not yet heard from both the inventory and the tracker",
@@ -78,11 +78,10 @@ impl Api {
             // The view may not have heard of a job that was just submitted, and forgets finished ones.
             (Some(id), None) => {
                 let job = self.bus.call::<Inspect>(&(), &ById { id }).await?;
-                Some(
-                    Some(job)
-                        .filter(|job| caller.sees(&job.project))
-                        .ok_or_else(|| id.not_found())?,
-                )
+                if !caller.sees(&job.project) {
+                    return Err(id.not_found());
+                }
+                Some(job)
             }
             (None, Some(_)) => None,
             _ => return Err(Error::invalid("give either `id` or `resources`")),

@@ -45,9 +45,10 @@ pub async fn start(bus: Bus, folder: PathBuf) -> Result<Service, Error> {
     server.lead(None, async || Some(true)).await?;
     let prices = Prices::open(folder, Scope::All).await?.with_stock_from(&bus);
     let view = Arc::new(Mutex::new(View::default()));
-    api::Api::new(bus.clone(), view.clone(), prices.clone()).mount(&mut server).await?;
-    live::Live::mount(bus.clone(), view.clone(), &mut server).await?;
-    prices::mount(&mut server, &(prices.clone(), view.clone())).await?;
+    let api = api::Api::new(bus.clone(), view.clone(), prices.clone());
+    api.mount(&mut server).await?;
+    live::Live::mount(api.clone(), &mut server).await?;
+    prices::mount(&mut server, &api).await?;
 
     let mut service = server.start().await;
     service.spawn(prices.keep_fresh());

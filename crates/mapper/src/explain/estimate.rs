@@ -28,22 +28,8 @@ pub enum Start {
     After(Timestamp),
 }
 
-pub fn start(view: View, job: JobId, expected_ends: &ExpectedEnds, effort: usize) -> Start {
-    starts_within(view, [job].into(), expected_ends, effort)
-        .pop()
-        .map_or(Start::Unknown, |(_, start)| start)
-}
-
 /// Assumes that no other job arrives, and that each ends when expected, or else at its time limit.
 pub fn starts(
-    view: View,
-    jobs: HashSet<JobId>,
-    expected_ends: &ExpectedEnds,
-) -> Vec<(JobId, Start)> {
-    starts_within(view, jobs, expected_ends, EFFORT)
-}
-
-pub fn starts_within(
     mut view: View,
     mut jobs: HashSet<JobId>,
     expected_ends: &ExpectedEnds,

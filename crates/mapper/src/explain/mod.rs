@@ -16,7 +16,7 @@ use accelbus_protocol::{
     phrase::{counted, listed, span},
     share::Share,
 };
-pub use estimate::{EFFORT, QUICK_EFFORT, Start, starts_within};
+pub use estimate::{EFFORT, QUICK_EFFORT, Start, starts};
 pub use held_back::explain_held_back;
 pub use outlook::outlooks;
 
@@ -213,7 +213,8 @@ impl Explainer<'_> {
             Some(1) | None => "It is first in the queue".into(),
             Some(place) => format!("It is number {place} in the queue"),
         };
-        let start = match estimate::start(view.clone(), job, self.expected_ends, self.effort) {
+        let found = starts(view.clone(), [job].into(), self.expected_ends, self.effort).pop();
+        let start = match found.map_or(Start::Unknown, |(_, start)| start) {
             Start::At(start) => {
                 self.answer.estimated_start = Some(start);
                 let span =

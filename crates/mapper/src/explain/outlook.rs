@@ -4,10 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use accelbus_protocol::{api::mapper::Outlook, job::JobId};
 
-use super::{
-    ExpectedEnds,
-    estimate::{self, Start},
-};
+use super::{EFFORT, ExpectedEnds, Start, starts};
 use crate::{
     plan::{WaitReason, plan},
     view::View,
@@ -37,7 +34,7 @@ pub fn outlooks(
         found.insert(id, outlook);
     }
     drop(plan);
-    for (id, start) in estimate::starts(view, to_estimate, expected_ends) {
+    for (id, start) in starts(view, to_estimate, expected_ends, EFFORT) {
         if let Start::At(time) | Start::After(time) = start {
             found.insert(id, Outlook::At(time));
         }

@@ -6,7 +6,7 @@ use accelbus_protocol::{Timestamp, job::JobId};
 use foldhash::HashMap;
 
 use crate::{
-    explain::{ExpectedEnds, QUICK_EFFORT, Start, starts_within},
+    explain::{ExpectedEnds, QUICK_EFFORT, Start, starts},
     view::View,
 };
 
@@ -31,7 +31,7 @@ impl EstimateCache {
         let begun = Instant::now();
         self.0.retain(|_, (_, until)| begun < *until);
         let missing = jobs.iter().copied().filter(|id| !self.0.contains_key(id)).collect();
-        let found = starts_within(view, missing, expected_ends, QUICK_EFFORT);
+        let found = starts(view, missing, expected_ends, QUICK_EFFORT);
         let kept =
             Some(begun.elapsed()).filter(|took| *took >= SLOW).unwrap_or_default() * KEPT_FOR;
         for (id, start) in found {

@@ -7,10 +7,10 @@ mod queue;
 
 use std::sync::Arc;
 
-use accelbus_bus::{Bus, now};
+use accelbus_bus::now;
 use accelbus_protocol::{
     Caller, Empty, Error, HostName,
-    api::{inventory::Page, mapper::live::*, tracker::ListPaces},
+    api::{inventory::Page, mapper::live::*},
     limits,
 };
 use accelbus_service::{Server, metrics};
@@ -18,26 +18,25 @@ use estimates::EstimateCache;
 use loads::Loads;
 use tokio::sync::Mutex;
 
-use crate::view::View;
+use crate::api::Api;
 
 pub struct Live {
-    bus: Bus,
-    view: Arc<Mutex<View>>,
+    api: Api,
     loads: Mutex<Loads>,
     /// Locked while a queue page is computed, so that a core is left to the planner.
     estimates: Arc<Mutex<EstimateCache>>,
 }
 
 impl Live {
-    pub async fn mount(bus: Bus, view: Arc<Mutex<View>>, server: &mut Server) -> Result<(), Error> {
-        let live = Arc::new(Self { bus, view, loads: Mutex::default(), estimates: Arc::default() });
+    pub async fn mount(api: Api, server: &mut Server) -> Result<(), Error> {
+        let live = Arc::new(Self { api, loads: Mutex::default(), estimates: Arc::default() });
         server.handle::<ListQueue, _, _>(&live, Self::queue).await?;
         server.handle::<ListLoads, _, _>(&live, Self::loads).await?;
         server.handle::<ReportLoad, _, _>(&live, Self::update).await?;
         server.service.spawn(metrics::measure(move |gauges| {
             // Nobody holds these locks across an await. If one were taken, the scrape would only lack
             // gauges.
-            if let (Ok(mut view), Ok(loads)) = (live.view.try_lock(), live.loads.try_lock())
+            if let (Ok(mut view), Ok(loads)) = (live.api.view.try_lock(), live.loads.try_lock())
                 && view.has_snapshots()
             {
                 view.settle(now());
@@ -49,16 +48,9 @@ impl Live {
 
     async fn queue(self: Arc<Self>, caller: Caller, request: QueueRequest) -> Result<Queue, Error> {
         let length = limits::page_length(request.limit)?;
-        // If this call fails, the estimates use time limits alone.
-        let expected_ends =
-            self.bus.call::<ListPaces>(&(), &Empty {}).await.into_iter().flatten().collect();
+        let expected_ends = self.api.expected_ends().await;
         let mut estimates = self.estimates.clone().lock_owned().await;
-        let mut view = self.view.lock().await.clone();
-        if !view.has_snapshots() {
-            return Err(Error::unavailable(
-                "the mapper has not yet heard from both the inventory and the tracker",
-            ));
-        }
+        let mut view = self.api.whole_view().await?.clone();
         let answer = tokio::task::spawn_blocking(move || {
             view.settle(now());
             queue::page(view, &caller, &request, length, &expected_ends, &mut estimates)
@@ -72,7 +64,7 @@ impl Live {
         page: Page<HostName>,
     ) -> Result<LoadPage, Error> {
         let length = limits::page_length(page.limit)?;
-        let (view, loads) = (self.view.lock().await, self.loads.lock().await);
+        let (view, loads) = (self.api.view.lock().await, self.loads.lock().await);
         let (is_admin, owner) = (caller.is_admin(), caller.owner());
         let names = view.fleet.hosts().map(|host| &host.name);
         let hosts = names.filter(|&name| Some(name) > page.marker.as_ref()).filter_map(|host| {

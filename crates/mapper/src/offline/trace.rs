@@ -17,6 +17,8 @@ use accelbus_protocol::{
 use uuid::Uuid;
 
 const MOST_HOSTS: usize = 20_000;
+/// How many of a file's columns must be there, counted from the first.
+const REQUIRED_COLUMNS: usize = 5;
 const LARGEST_AMOUNT: u64 = 1 << 36;
 
 /// A host of a trace.
@@ -75,7 +77,7 @@ impl TraceHost {
 pub fn read_hosts(bytes: &[u8]) -> Result<Vec<TraceHost>, Error> {
     const COLUMNS: [&str; 5] = ["sn", "cpu_milli", "memory_mib", "gpu", "model"];
     let mut names = HashSet::new();
-    read(bytes, COLUMNS, 5, ("hosts", MOST_HOSTS), |row, [sn, cpu, memory, gpu, model]| {
+    read(bytes, COLUMNS, ("hosts", MOST_HOSTS), |row, [sn, cpu, memory, gpu, model]| {
         let (name, gpu_count) = (name(row, sn)?, whole(row, gpu, ACCELERATORS_PER_HOST as u64)?);
         if !names.insert(name.clone()) {
             return Err(Error::invalid(format!("host {} is there twice", quoted(&name))));
@@ -94,52 +96,44 @@ pub fn read_hosts(bytes: &[u8]) -> Result<Vec<TraceHost>, Error> {
 pub fn read_jobs(bytes: &[u8]) -> Result<Vec<TraceJob>, Error> {
     const COLUMNS: [&str; 6] =
         ["name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli", "gpu_spec"];
-    read(
-        bytes,
-        COLUMNS,
-        5,
-        ("jobs", UNFINISHED_JOBS),
-        |row, [job, cpu, memory, count, part, spec]| {
-            let count = whole(row, count, ACCELERATORS_PER_HOST as u64)?;
-            let each = match (count, row.text(part.1)) {
-                (0, "") => 0,
-                (_, "") => 1000,
-                _ => whole(row, part, 1000)?,
-            };
-            if (count == 0) != (each == 0) || (count > 1 && each < 1000) {
-                return Err(Error::invalid(format!(
-                    "`num_gpu` is {count} and `gpu_milli` is {each}; a job has whole cards, or 1 to 1000 thousandths of one"
-                )));
-            }
-            let models = row
-                .text(spec.1)
-                .split(['|', ','])
-                .map(str::trim)
-                .filter(|name| !name.is_empty() && count > 0);
-            let resources = Resources {
-                cpu: Some(whole(row, cpu, LARGEST_AMOUNT)? as f64 / 1000.0),
-                memory_gb: Some(Mebibytes(whole(row, memory, LARGEST_AMOUNT)?).as_gb()),
-                gpu_count: Some(count as u32),
-                gpu_fraction: (1..1000).contains(&each).then(|| each as f64 / 1000.0),
-                gpu_models: models.map(str::parse).collect::<Result<_, _>>()?,
-                ..Resources::default()
-            };
-            Ok(TraceJob { name: name(row, job)?, gpu_milli: count * each, resources })
-        },
-    )
+    read(bytes, COLUMNS, ("jobs", UNFINISHED_JOBS), |row, [job, cpu, memory, count, part, spec]| {
+        let count = whole(row, count, ACCELERATORS_PER_HOST as u64)?;
+        let each = match (count, row.text(part.1)) {
+            (0, "") => 0,
+            (_, "") => 1000,
+            _ => whole(row, part, 1000)?,
+        };
+        if (count == 0) != (each == 0) || (count > 1 && each < 1000) {
+            return Err(Error::invalid(format!(
+                "`num_gpu` is {count} and `gpu_milli` is {each}; a job has whole cards, or 1 to 1000 thousandths of one"
+            )));
+        }
+        let models = row
+            .text(spec.1)
+            .split(['|', ','])
+            .map(str::trim)
+            .filter(|name| !name.is_empty() && count > 0);
+        let resources = Resources {
+            cpu: Some(whole(row, cpu, LARGEST_AMOUNT)? as f64 / 1000.0),
+            memory_gb: Some(Mebibytes(whole(row, memory, LARGEST_AMOUNT)?).as_gb()),
+            gpu_count: Some(count as u32),
+            gpu_fraction: (1..1000).contains(&each).then(|| each as f64 / 1000.0),
+            gpu_models: models.map(str::parse).collect::<Result<_, _>>()?,
+            ..Resources::default()
+        };
+        Ok(TraceJob { name: name(row, job)?, gpu_milli: count * each, resources })
+    })
 }
 
 type Named = (&'static str, Column);
 
-/// The first `required` of `names` must be there.
 fn read<T, const N: usize>(
     bytes: &[u8],
     names: [&'static str; N],
-    required: usize,
     (kind, most): (&str, usize),
     mut record: impl FnMut(&Row, [Named; N]) -> Result<T, Error>,
 ) -> Result<Vec<T>, Error> {
-    let mut sheet = Sheet::open(bytes, &names[..required])?;
+    let mut sheet = Sheet::open(bytes, &names[..REQUIRED_COLUMNS])?;
     let columns: Vec<_> = names.iter().map(|name| sheet.column(name)).collect::<Result<_, _>>()?;
     let (columns, mut records) = (std::array::from_fn(|at| (names[at], columns[at])), Vec::new());
     while let Some(row) = sheet.next_row()? {

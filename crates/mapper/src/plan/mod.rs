@@ -215,11 +215,8 @@ impl Plan<'_> {
 
     /// The start times of all reservations, of places and of quota.
     pub fn starts(&self) -> Vec<Timestamp> {
-        let host_plan =
-            (0..self.state.view.layout.hosts.len()).filter_map(|at| self.state.plan_for(at));
-        let places = host_plan
-            .flat_map(|host_plan| &host_plan.reservations)
-            .map(|reservation| reservation.not_before);
+        let hosts = 0..self.state.view.layout.hosts.len();
+        let places = hosts.flat_map(|at| self.state.reservations(at)).map(|it| it.not_before);
         places.chain(self.quotas.values().flatten().flat_map(Quota::starts)).collect()
     }
 

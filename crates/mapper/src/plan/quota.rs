@@ -23,6 +23,13 @@ struct QuotaReservation {
     spare: Share,
 }
 
+impl QuotaReservation {
+    /// Whether a job that starts now could still be running at `start`.
+    fn binds(&self, demand: &Demand, now: Timestamp) -> bool {
+        !is_gone_by(demand, now, self.start)
+    }
+}
+
 impl Quota {
     pub fn of(view: &View, project: &ProjectName) -> Option<Self> {
         let whole = view.fleet.policy(project).most_cards()?;
@@ -32,38 +39,25 @@ impl Quota {
 
     /// How much of the quota a job that starts now may take.
     pub fn allowance(&self, demand: &Demand, now: Timestamp) -> Share {
-        let binding = self
-            .reservations
-            .iter()
-            .filter(|reservation| !is_gone_by(demand, now, reservation.start));
+        let binding = self.reservations.iter().filter(|it| it.binds(demand, now));
         binding.map(|reservation| reservation.spare).fold(self.left, Share::min)
     }
 
     /// The first job whose reservation leaves less than `cards` for a job of this demand.
     pub fn kept_for(&self, demand: &Demand, cards: Share, now: Timestamp) -> Option<JobId> {
-        let binds = |reservation: &&QuotaReservation| {
-            reservation.spare < cards && !is_gone_by(demand, now, reservation.start)
-        };
-        self.reservations.iter().find(binds).map(|reservation| reservation.job)
+        let mut binding = self.reservations.iter().filter(|it| it.binds(demand, now));
+        binding.find(|reservation| reservation.spare < cards).map(|reservation| reservation.job)
     }
 
     pub fn take(&mut self, demand: &Demand, cards: Share, now: Timestamp) {
         self.left = self.left - cards;
-        for reservation in self
-            .reservations
-            .iter_mut()
-            .filter(|reservation| !is_gone_by(demand, now, reservation.start))
-        {
+        for reservation in self.reservations.iter_mut().filter(|it| it.binds(demand, now)) {
             reservation.spare = reservation.spare - cards;
         }
     }
 
     pub fn reservation(&mut self, job: JobId, cards: Share, start: Timestamp) {
-        let open = self
-            .reservations
-            .iter()
-            .map(|reservation| reservation.spare)
-            .fold(self.left, Share::min);
+        let open = self.reservations.iter().map(|it| it.spare).fold(self.left, Share::min);
         self.reservations.push(QuotaReservation { job, start, spare: open - cards });
     }
 

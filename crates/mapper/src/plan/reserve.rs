@@ -88,9 +88,7 @@ fn staying<'a>(search: &'a Search, at: usize) -> Vec<Stay<'a>> {
             Tenure::Preemptible | Tenure::Leaving => search.demand.preemptible,
             Tenure::Lost => false,
         });
-    let reservations =
-        search.state.plan_for(at).into_iter().flat_map(|host_plan| &host_plan.reservations);
-    let reservations = reservations.map(|it| Stay {
+    let reservations = search.state.reservations(at).iter().map(|it| Stay {
         footprint: &it.footprint,
         from: Some(it.not_before).filter(|&from| from != UNKNOWN),
         gone_by: it.gone_by,
@@ -117,11 +115,9 @@ fn wait_on(search: &Search, at: usize, bound: Option<Wait>) -> Option<(Wait, Loa
     }
 
     let (candidates, mut load) = (search.candidates(&host.machine)?, state.soon(at).clone());
-    state
-        .plan_for(at)
-        .into_iter()
-        .flat_map(|host_plan| &host_plan.reservations)
-        .for_each(|reservation| load.add(&reservation.footprint));
+    for reservation in state.reservations(at) {
+        load.add(&reservation.footprint);
+    }
     let preemptible =
         host.holders.iter().filter(|holder| preempts && holder.allocation.is_preemptible());
     preemptible.for_each(|holder| load.remove(&holder.footprint));

@@ -52,16 +52,7 @@ impl<'a> Search<'a> {
     }
 
     pub fn candidates(&self, machine: &Machine) -> Option<Rc<Candidates>> {
-        let new = || {
-            Candidates::new(
-                self.state.view,
-                machine,
-                self.demand,
-                self.allowance,
-                self.heeds_bookings,
-            )
-            .map(Rc::new)
-        };
+        let new = || Candidates::new(self, machine).map(Rc::new);
         self.by_build.borrow_mut().entry(machine.build).or_insert_with(new).clone()
     }
 

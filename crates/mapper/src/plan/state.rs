@@ -115,6 +115,10 @@ impl<'a> PlanState<'a> {
         (host_plan.soon.is_some() || !host_plan.reservations.is_empty()).then_some(host_plan)
     }
 
+    pub fn reservations(&self, at: usize) -> &[Reservation] {
+        self.drafts[at].as_ref().map_or(&[], |draft| &draft.1.reservations)
+    }
+
     fn draft(&mut self, at: usize) -> &mut (HostState, HostPlan) {
         let hosts = &self.view.layout.hosts;
         self.drafts[at].get_or_insert_with(|| Box::new((hosts[at].clone(), HostPlan::default())))
@@ -133,9 +137,7 @@ impl<'a> PlanState<'a> {
         demand: &Demand,
     ) -> Cow<'l, Load> {
         let mut load = Cow::Borrowed(load);
-        let reservations =
-            self.plan_for(at).into_iter().flat_map(|host_plan| &host_plan.reservations);
-        let binding = reservations.filter(|reservation| reservation.binds(demand, self.view.now));
+        let binding = self.reservations(at).iter().filter(|it| it.binds(demand, self.view.now));
         binding.for_each(|reservation| load.to_mut().raise_to(&reservation.load));
         load
     }

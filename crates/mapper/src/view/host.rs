@@ -73,27 +73,24 @@ impl Load {
 
     pub fn add(&mut self, footprint: &Footprint) {
         self.amounts = self.amounts + footprint.amounts;
-        footprint
-            .cards
-            .iter()
-            .for_each(|&(card, share)| self.shares[card] = self.shares[card] + share);
+        for &(card, share) in &footprint.cards {
+            self.shares[card] = self.shares[card] + share;
+        }
     }
 
     pub fn remove(&mut self, footprint: &Footprint) {
         self.amounts = self.amounts - footprint.amounts;
-        footprint
-            .cards
-            .iter()
-            .for_each(|&(card, share)| self.shares[card] = self.shares[card] - share);
+        for &(card, share) in &footprint.cards {
+            self.shares[card] = self.shares[card] - share;
+        }
     }
 
     /// Raises each amount to at least that of `other`, so that whatever fits here also fits there.
     pub fn raise_to(&mut self, other: &Self) {
         self.amounts = self.amounts + (other.amounts - self.amounts);
-        self.shares
-            .iter_mut()
-            .zip(&other.shares)
-            .for_each(|(own, other)| *own = (*own).max(*other));
+        for (own, other) in self.shares.iter_mut().zip(&other.shares) {
+            *own = (*own).max(*other);
+        }
     }
 
     pub fn headroom(&self, machine: &Machine) -> Headroom {
