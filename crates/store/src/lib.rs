@@ -48,8 +48,13 @@ pub async fn take_over(
     let database = Database::open(location, schema).await?;
     let mut server = Server::register(bus, schema.service).await?;
     server.service.spawn(database.keep_reserve());
-    server.report_disk(database.disk_check());
-    server.lead(Some(database.generation().await?), database.lead_check()).await?;
+    let (disk, leader) = (database.clone(), database.clone());
+    server.report_disk(move || disk.disk_status());
+    let is_leading = move || {
+        let leader = leader.clone();
+        async move { leader.is_leading().await.ok() }
+    };
+    server.lead(Some(database.generation().await?), is_leading).await?;
     Ok((database, server))
 }
 

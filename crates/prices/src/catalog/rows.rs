@@ -39,21 +39,25 @@ struct Columns {
     spot_price: Column,
     region: Column,
     zone: Column,
+    all: Vec<Column>,
 }
 
 pub fn read(csv: &[u8], scope: Scope) -> Result<Catalog, Error> {
     let mut sheet = Sheet::open(csv, &REQUIRED)?;
+    let mut all = Vec::new();
+    let mut column = |name| sheet.column(name).inspect(|&column| all.push(column));
     let columns = Columns {
-        instance_type: sheet.column("InstanceType")?,
-        accelerator: sheet.column("AcceleratorName")?,
-        count: sheet.column("AcceleratorCount")?,
-        cpu: sheet.column("vCPUs")?,
-        memory: sheet.column("MemoryGiB")?,
-        info: sheet.column("GpuInfo")?,
-        price: sheet.column("Price")?,
-        spot_price: sheet.column("SpotPrice")?,
-        region: sheet.column("Region")?,
-        zone: sheet.column("AvailabilityZone")?,
+        instance_type: column("InstanceType")?,
+        accelerator: column("AcceleratorName")?,
+        count: column("AcceleratorCount")?,
+        cpu: column("vCPUs")?,
+        memory: column("MemoryGiB")?,
+        info: column("GpuInfo")?,
+        price: column("Price")?,
+        spot_price: column("SpotPrice")?,
+        region: column("Region")?,
+        zone: column("AvailabilityZone")?,
+        all,
     };
     let (mut fold, mut join, mut tally) = (Fold::default(), Join::default(), Tally::default());
     let mut has_short_rows = false;
@@ -85,7 +89,9 @@ pub fn read(csv: &[u8], scope: Scope) -> Result<Catalog, Error> {
 impl Columns {
     fn take(&self, row: &Row, fold: &mut Fold, join: &mut Join) -> Result<(), Skip> {
         // Only a note may take several lines. Elsewhere, a stray quote has swallowed other rows.
-        if row.spans_lines() && self.all().any(|column| row.text(column).contains(['\n', '\r'])) {
+        if row.spans_lines()
+            && self.all.iter().any(|&column| row.text(column).contains(['\n', '\r']))
+        {
             return Err(fault("a quote is not closed on its line"));
         }
         let instance_type = name(row, self.instance_type, "InstanceType")?;
@@ -126,23 +132,6 @@ impl Columns {
             }
         }
         Ok(())
-    }
-
-    fn all(&self) -> impl Iterator<Item = Column> {
-        let Self {
-            instance_type,
-            accelerator,
-            count,
-            cpu,
-            memory,
-            info,
-            price,
-            spot_price,
-            region,
-            zone,
-        } = *self;
-        [instance_type, accelerator, count, cpu, memory, info, price, spot_price, region, zone]
-            .into_iter()
     }
 
     fn gpus(&self, row: &Row, instance_type: &str, fold: &mut Fold) -> Result<Option<Gpus>, Skip> {

@@ -78,7 +78,7 @@ impl Api {
         server
             .handle::<GetDisk, _, _>(api, |api, _, _| async move { Ok(api.database.disk_status()) })
             .await?;
-        server.handle::<Events, _, _>(api, Self::events).await?;
+        api.outbox.mount::<TrackerFeed, Events>(server).await?;
 
         server.handle::<agent::Claim, _, _>(api, Self::claim).await?;
         server.handle::<agent::SendReport, _, _>(api, Self::report).await?;
@@ -98,10 +98,7 @@ impl Api {
             })
             .await?;
         server.handle::<Snapshot, _, _>(api, Self::snapshot).await?;
-        server.handle::<Inspect, _, _>(api, |api, (), id| api.get(Caller::admin(), id)).await?;
-        server
-            .handle::<CatchUp, _, _>(api, |api, (), request| api.events(Caller::admin(), request))
-            .await
+        server.handle::<Inspect, _, _>(api, |api, (), id| api.get(Caller::admin(), id)).await
     }
 
     /// Returns once the input is committed.

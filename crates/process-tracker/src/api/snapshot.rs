@@ -5,7 +5,7 @@ use std::sync::Arc;
 use accelbus_protocol::{
     Caller, Error, HostName,
     api::{inventory::Page, tracker::*},
-    event::{EventPage, EventsRequest, SnapshotPage, SnapshotRequest},
+    event::{SnapshotPage, SnapshotRequest},
     limits,
 };
 use accelbus_store::unavailable;
@@ -16,14 +16,6 @@ use crate::db;
 const PAGE_LENGTH: usize = 1000;
 
 impl Api {
-    pub(super) async fn events(
-        self: Arc<Self>,
-        caller: Caller,
-        request: EventsRequest,
-    ) -> Result<EventPage, Error> {
-        self.outbox.read::<TrackerFeed>(&caller, request).await
-    }
-
     pub(super) async fn list_availability(
         self: Arc<Self>,
         caller: Caller,

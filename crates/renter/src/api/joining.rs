@@ -4,10 +4,7 @@ use std::{fs::File, os::unix::fs::FileExt, sync::Arc};
 
 use accelbus_protocol::{
     Error, HostName,
-    api::{
-        renter::{AgentPart, Joined, Joining},
-        tracker::Downloaded,
-    },
+    api::{renter::AgentPart, tracker::Downloaded},
     limits::LOG_CHUNK_BYTES,
     rental::RentalState,
 };
@@ -19,14 +16,6 @@ use crate::ledger::spent_token;
 const AGENT: &str = "agent";
 
 impl Api {
-    pub(super) async fn join(
-        self: Arc<Self>,
-        name: HostName,
-        Joining { claim }: Joining,
-    ) -> Result<Joined, Error> {
-        self.renter.join(name, claim).await
-    }
-
     pub(super) async fn fetch_agent(
         self: Arc<Self>,
         name: HostName,

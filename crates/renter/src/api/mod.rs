@@ -57,7 +57,9 @@ impl Api {
         server.handle::<ReturnRental, _, _>(api, Self::return_rental).await?;
         api.outbox.mount::<RenterFeed, Events>(server).await?;
 
-        server.handle::<Join, _, _>(api, Self::join).await?;
+        let join =
+            async |api: Arc<Self>, name, Joining { claim }| api.renter.join(name, claim).await;
+        server.handle::<Join, _, _>(api, join).await?;
         server.handle::<FetchAgent, _, _>(api, Self::fetch_agent).await?;
 
         server.handle::<LiveOffers, _, _>(api, Self::live_offers).await?;

@@ -63,12 +63,6 @@ impl Database {
         self.disk.status()
     }
 
-    /// The same, in the form that a server asks it again and again.
-    pub(crate) fn disk_check(&self) -> impl Fn() -> DiskStatus + Send + Sync + use<> {
-        let disk = self.disk.clone();
-        move || disk.status()
-    }
-
     /// Sets the reserve aside at once. The returned future, which never resolves, restores it after use.
     pub(crate) fn keep_reserve(&self) -> impl Future<Output = ()> + Send + use<> {
         let disk = self.disk.clone();

@@ -9,7 +9,7 @@ mod postgres;
 mod reserve;
 mod sqlite;
 
-use std::{io, pin::Pin, sync::Arc};
+use std::{io, sync::Arc};
 
 use disk::Disk;
 pub use location::Location;
@@ -163,17 +163,6 @@ impl Database {
     /// Whether no other copy of the service has opened it since.
     pub async fn is_leading(&self) -> Result<bool, DbErr> {
         Ok(number(&self.readers, "SELECT epoch FROM leader").await? == self.epoch)
-    }
-
-    /// The same, in the form that a server asks it again and again. `None` means that it could not tell.
-    pub(crate) fn lead_check(
-        &self,
-    ) -> impl Fn() -> Pin<Box<dyn Future<Output = Option<bool>> + Send>> + use<> {
-        let database = self.clone();
-        move || {
-            let database = database.clone();
-            Box::pin(async move { database.is_leading().await.ok() })
-        }
     }
 
     pub async fn generation(&self) -> Result<Uuid, DbErr> {
