@@ -38,6 +38,7 @@ faults! {
     CommitFails: "commit failed before it applied",
     CommitFailsLate: "commit failed after it applied",
     CommitStalls: "commit stalled",
+    WrongCards: "mapper proposed the wrong cards",
     DatabaseDown: "database down",
     Split: "network split",
     Cut: "machine cut off, one way or both",
@@ -78,7 +79,7 @@ const INCIDENTS: [Fault; 15] = {
     ]
 };
 
-/// The chances are for each message, effect, commit or request.
+/// The faults of one run. The chances are for each message, effect, commit, assignment or request.
 #[derive(Debug, Default)]
 pub struct Weather {
     /// No fault begins after this.
@@ -88,6 +89,7 @@ pub struct Weather {
     pub delay: f64,
     pub crash: f64,
     pub commit: f64,
+    pub proposal: f64,
     pub provider: f64,
     incidents: Vec<Fault>,
 }
@@ -107,6 +109,7 @@ impl Weather {
             delay: rate(0.3),
             crash: rate(0.03),
             commit: rate(0.1),
+            proposal: rate(0.3),
             provider: rate(0.3),
             incidents: (0..count).map(|_| dice.pick(&kinds)).collect(),
         }

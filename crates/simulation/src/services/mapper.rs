@@ -5,12 +5,19 @@ use std::{rc::Rc, sync::Arc};
 use accelbus_mapper::deciding::{self, View};
 use accelbus_protocol::{
     Error,
-    api::{inventory::InventoryFeed, tracker::TrackerFeed},
+    api::{
+        inventory::InventoryFeed,
+        tracker::{Assignments, TrackerFeed},
+    },
 };
 use accelbus_service::Runtime;
 use tokio::sync::{Mutex, MutexGuard};
 
-use crate::world::{Process, Server};
+use crate::{
+    Fault,
+    host::Host,
+    world::{Process, Server, World},
+};
 
 /// A running mapper.
 pub struct Service {
@@ -31,6 +38,21 @@ pub async fn run(process: Process) {
     let hardware = services.hardware.follow::<InventoryFeed>(&process);
     let work = services.work.follow::<TrackerFeed>(&process);
     deciding::run(process.clone(), service.view.clone(), hardware, work).await;
+}
+
+/// Moves some assignments to their hosts' next cards. The tracker must not rely on the mapper, whose
+/// real mistakes are too rare to show that.
+pub fn make_mistakes(world: &World, mut proposal: Assignments) -> Assignments {
+    for assignment in &mut proposal.assignments {
+        if world.strikes(Fault::WrongCards, world.weather.proposal, &assignment.attempt.job) {
+            let host = Host::named(world, &assignment.host).expect("jobs go to hosts that exist");
+            for card in &mut assignment.accelerators {
+                let place = host.cards.iter().position(|own| own == card).unwrap_or_default();
+                *card = host.cards[(place + 1) % host.cards.len()];
+            }
+        }
+    }
+    proposal
 }
 
 impl Service {

@@ -20,7 +20,7 @@ use accelbus_protocol::{
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::{inventory, tracker};
+use super::{inventory, mapper, tracker};
 use crate::{
     host::Host,
     world::{Process, Server, note},
@@ -64,7 +64,9 @@ impl Call<'_> {
             }
             Assign::NAME => {
                 let read = |output| if let Output::Assign(it) = output { Some(it) } else { None };
-                let reply = self.to_tracker::<Assign>(|(), it| Input::Assign(it), read).await?;
+                let proposal = mapper::make_mistakes(world, self.parts::<Assign>().1.clone());
+                let call = Call { request: &proposal, ..*self };
+                let reply = call.to_tracker::<Assign>(|(), it| Input::Assign(it), read).await?;
                 for (job, cause) in &reply.refused {
                     note!(world, "mapper is refused job {job}: {cause}");
                 }
