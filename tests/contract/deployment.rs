@@ -1,10 +1,10 @@
 //! The deployment under test: the one that `ACCELBUS_CONTRACT_CREDS` names, or else a new one.
 
-use std::{env, fs};
+use std::{env, fs, sync::LazyLock};
 
 use async_nats::ConnectOptions;
 
-use super::witness::Caller;
+use super::{published::PUBLISHED, witness::Caller};
 use crate::lab::{DEADLINE, Lab, in_repository};
 
 const CREDS: &str = "ACCELBUS_CONTRACT_CREDS";
@@ -47,6 +47,8 @@ impl Deployment {
     }
 
     pub async fn connect(&self, creds: &str, project: &str, user: &str) -> Caller {
+        // Compiling the schemas blocks for so long on a busy machine that the server would hang up.
+        LazyLock::force(&PUBLISHED);
         let mut options = ConnectOptions::with_credentials(creds).unwrap();
         let folder = tempfile::tempdir().unwrap();
         let from_ca = self.admin_creds.find("-----BEGIN CERTIFICATE-----");

@@ -6,9 +6,11 @@
 
 mod conventions;
 mod deployment;
+mod likeness;
 mod provoked;
 mod published;
 mod recorded;
+mod recording;
 mod renting;
 mod tour;
 mod witness;
@@ -38,7 +40,7 @@ async fn all_operations_events_and_errors_are_as_published() {
         Some(provoked) => {
             seen.events.extend(provoked.events.iter().cloned());
             missing.retain(|name| !provoked.has(name) && !rented.has(name));
-            recorded::save_if_asked(&seen);
+            seen.events.extend(rented.events);
             recorded::check_events(&seen.events);
         }
         None => {

@@ -21,7 +21,7 @@ pub struct Published {
     open: Validators,
     /// With no room for fields and values that the files do not name.
     closed: Validators,
-    /// Also closed, but for what an earlier release sent, which lacks the fields added since.
+    /// Also closed, but for what a release sent, which lacks the fields added since.
     earlier: Validators,
 }
 

@@ -4,7 +4,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use super::{Tour, each};
+use super::{Caller, Tour, each};
 use crate::lab::until;
 
 /// A gzipped tar with the file `greeting`, which says "hello", and its SHA-256.
@@ -16,6 +16,15 @@ pub fn shell(script: &str, more: Value) -> Value {
     let mut job = json!({"command": ["sh", "-c", script], "cwd": "/", "resources": {"cpu": 0}});
     job.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
     job
+}
+
+/// Uploads the archive, and gives its digest.
+pub async fn upload(caller: &Caller) -> &'static str {
+    let size = BASE64_STANDARD.decode(ARCHIVE).unwrap().len();
+    let part = json!({"digest": DIGEST, "size": size, "offset": 0, "data": ARCHIVE});
+    let uploaded = caller.call("tracker.upload", part).await;
+    assert_eq!(uploaded, json!({"next_offset": size, "complete": true}));
+    DIGEST
 }
 
 impl Tour {
@@ -129,13 +138,9 @@ impl Tour {
     }
 
     pub async fn files(&self) {
-        let size = BASE64_STANDARD.decode(ARCHIVE).unwrap().len();
-        let part = json!({"digest": DIGEST, "size": size, "offset": 0, "data": ARCHIVE});
-        let uploaded = self.member.call("tracker.upload", part).await;
-        assert_eq!(uploaded, json!({"next_offset": size, "complete": true}));
-
+        let upload = upload(&self.member).await;
         let script = r#"cat greeting; cp greeting "$ACCELBUS_OUTPUT""#;
-        let id = &self.submit(script, json!({"upload": DIGEST, "cwd": null})).await;
+        let id = &self.submit(script, json!({"upload": upload, "cwd": null})).await;
         let job = self.member.wait(id, "completed").await;
         assert_eq!(job["outcome"], "succeeded", "{job}");
         assert_eq!(self.output(id).await, b"hello\n");

@@ -16,6 +16,7 @@ use std::{
 };
 
 use futures_util::FutureExt;
+pub use jobs::upload;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
