@@ -72,6 +72,14 @@ groups:
           summary: "{{ $value }} hosts are {{ $labels.state }}"
           description: See `accelbus hosts`. Cordon a host that is meant to be down.
 
+      - alert: AccelbusHostsNeedUpgrade
+        expr: accelbus_hosts{state="needs_upgrade"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} hosts get no new jobs until they are upgraded"
+          description: See `accelbus hosts`. Install the broker's version on those hosts.
+
       - alert: AccelbusCardsInOutsideUse
         expr: sum(accelbus_cards{state="outside_use"}) > 0
         for: 1h

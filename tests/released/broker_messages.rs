@@ -8,7 +8,7 @@ use accelbus_protocol::{
         agent::*,
         inventory::{Probe, ReportHardware},
         mapper::live::ReportLoad,
-        renter::{FetchAgent, Join},
+        renter::{FetchAgent, FetchUpgrade, Join},
     },
     error::ErrorBody,
     job::Stream,
@@ -61,6 +61,7 @@ fn every_operation_of_each_release_is_understood_and_is_written_as_it_read_it() 
         understood::<IdentifyFolder>,
         understood::<Join>,
         understood::<FetchAgent>,
+        understood::<FetchUpgrade>,
     ];
 
     let checked = BTreeSet::from(operations.map(|understood| understood(&all)));

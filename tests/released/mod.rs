@@ -1,4 +1,4 @@
-//! What earlier releases stored and said, from the samples in `tests/data/released`.
+//! What each release stored and said, from the samples in `tests/data/released`.
 //!
 //! `keeper_messages.rs` runs among the agent's unit tests, since its types are private.
 

@@ -1,4 +1,4 @@
-//! Real processes of this release, each with a peer that says only what an earlier release said.
+//! Real processes of today's code, each with a peer that says only what release 0.1.0 said.
 
 use std::fs::File;
 
@@ -11,7 +11,10 @@ use tokio::{
 };
 
 use super::likeness::{messages, samples};
-use crate::lab::{Client, DEADLINE, Lab, is_alive, signal, until};
+use crate::{
+    lab::{Client, DEADLINE, Lab, free_port, is_alive, signal, until},
+    web::monitoring::Probe,
+};
 
 /// The sample that has this `name`. Each is about the first attempt of job 2.
 fn said(folder: &str, name: &str, part: &str) -> Value {
@@ -74,7 +77,9 @@ async fn an_agent_adopts_an_earlier_keeper_and_steers_its_job() {
 
 #[tokio::test]
 async fn a_released_agent_gets_no_work_and_is_listed_as_needing_an_upgrade() {
-    let lab = Lab::with("--without agent").await;
+    let lab = Lab::new();
+    let probe = Probe(free_port());
+    lab.up(&format!("--without agent --host-timeout 10m {}", probe.flag())).await;
     lab.ok("host add old --out old.creds").await;
     let admin = lab.admin().await;
     let agent = Client::connect(&lab.url(), &lab.path("old.creds"), "_host", "old").await.nats;
@@ -95,9 +100,23 @@ async fn a_released_agent_gets_no_work_and_is_listed_as_needing_an_upgrade() {
         }
     }
 
-    let id = admin.submit(json!({"command": ["true"], "queue_timeout_ms": 1500})).await;
+    let id = admin.submit(json!({"command": ["true"]})).await;
 
-    assert_eq!(admin.wait(id, "completed").await["outcome"], "unschedulable");
-    let hosts = lab.ok("hosts").await;
-    assert!(hosts.contains("needs upgrade") && hosts.contains("another version"), "{hosts}");
+    until("the mapper gives the cause", async || {
+        lab.cli(&format!("why {id}")).await.stdout.contains("but needs an upgrade")
+    })
+    .await;
+    for (command, words) in [
+        ("hosts", "needs upgrade"),
+        ("host show old", "needs upgrade"),
+        ("gpus", "needs upgrade"),
+        ("doctor", "an upgrade is needed on old"),
+        ("events --all --no-follow", "host old needs an upgrade"),
+    ] {
+        let shown = lab.cli(command).await.stdout;
+        assert!(shown.contains(words) && !shown.contains("sick"), "{command}: {shown}");
+    }
+    lab.visitor("").await.sees("/", "needs upgrade").await;
+    probe.reads("hosts{state=\"needs_upgrade\"} 1.0").await;
+    assert_eq!(admin.call("tracker.get", json!({"id": id})).await["state"], "queued");
 }

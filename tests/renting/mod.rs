@@ -6,3 +6,4 @@ pub mod cloud;
 mod crashes;
 mod life;
 mod troubles;
+mod upgrades;

@@ -49,7 +49,7 @@ pub use system::{
     run_as::{AccountRule, RunAs},
 };
 use tokio::{
-    sync::{Notify, mpsc, oneshot},
+    sync::{Notify, mpsc, oneshot, watch},
     task::JoinHandle,
 };
 
@@ -86,6 +86,7 @@ pub struct Agent {
     supervisor: JoinHandle<Result<usize, Error>>,
     helpers: Service,
     checks: HealthHandle,
+    other_protocol: watch::Receiver<Option<u32>>,
 }
 
 /// Waits for the tracker, and returns once the host can be given work.
@@ -114,9 +115,11 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
             })
         }),
         is_away: Default::default(),
+        other_protocol: Default::default(),
     });
     // The claim comes first: an agent that is refused must not have touched the host's records.
     let token = link.claim().await?;
+    let other_protocol = link.other_protocol.subscribe();
 
     let (events, inbox) = mpsc::unbounded_channel();
     let mut helpers = Service::default();
@@ -175,7 +178,7 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
     supervisor.on_discovered(&checks.found());
     let (online, is_online) = oneshot::channel();
     let supervisor = tokio::spawn(supervisor.run(inbox, online));
-    let mut agent = Agent { bus, events, supervisor, helpers, checks };
+    let mut agent = Agent { bus, events, supervisor, helpers, checks, other_protocol };
     match is_online.await {
         Ok(()) => Ok(agent),
         Err(_) => Err(agent.broken().await),
@@ -190,6 +193,11 @@ impl Agent {
     /// What the last search of the hardware found.
     pub fn found(&self) -> Arc<Found> {
         self.checks.found()
+    }
+
+    /// Follows the broker's protocol. It is `None` while that is this agent's own.
+    pub fn other_protocol(&self) -> watch::Receiver<Option<u32>> {
+        self.other_protocol.clone()
     }
 
     /// Resolves if the agent cannot go on. It can then only be dropped or, once `Removed`, stopped.

@@ -21,6 +21,8 @@ pub mod replica;
 pub mod services;
 mod tls;
 pub mod tracker_flags;
+#[cfg(all(feature = "agent", target_os = "linux"))]
+pub mod upgrade;
 pub mod web_flags;
 
 use std::fs::{File, TryLockError};

@@ -173,7 +173,6 @@ impl HostFacts {
 
 /// What holds for jobs on a host.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
 pub struct Abilities {
     /// `docker` or `podman`.
     pub container_engine: Option<String>,

@@ -1,4 +1,4 @@
-//! The unfinished jobs that asked to rent, from the tracker's feed. No I/O.
+//! The unfinished jobs that asked to rent, and the hosts that need an upgrade, from the tracker's feed. No I/O.
 
 use std::{
     cmp::Reverse,
@@ -21,6 +21,8 @@ pub struct Queue {
     /// The jobs that wait only for capacity, in the order in which they are served.
     ready: BTreeSet<(Reverse<u8>, JobId)>,
     placed: BTreeSet<JobId>,
+    /// The hosts whose agents are of another version than the broker.
+    pub needs_upgrade: BTreeSet<HostName>,
     /// Whether the feed's snapshot has arrived.
     pub is_whole: bool,
 }
@@ -41,6 +43,10 @@ impl Queue {
                 Work::ChangedArray(each) if each.rent_after_ms.is_some() => {
                     self.put_array(each.into(), false)
                 }
+                Work::Availability(state) if state.needs_upgrade => {
+                    self.needs_upgrade.insert(state.host);
+                }
+                Work::Availability(state) if self.needs_upgrade.remove(&state.host) => {}
                 _ => continue,
             }
             has_changed = true;

@@ -19,11 +19,14 @@ use accelbus_deployment::{
     home::Home,
     machine::{CREDENTIAL, Machine},
     monitor::{MonitorFlags, Part},
-    note,
+    note, upgrade,
 };
 use accelbus_protocol::{
     HostName,
-    api::renter::{Join, Joining},
+    api::{
+        agent::PROTOCOL,
+        renter::{Join, Joining},
+    },
 };
 use anyhow::{Context, bail};
 use uuid::Uuid;
@@ -38,6 +41,9 @@ pub struct Args {
     join: Option<String>,
     /// From `accelbus host add`
     file: Option<PathBuf>,
+    /// Print the number of the protocol that this agent speaks with its broker, and exit
+    #[arg(long)]
+    protocol: bool,
     #[command(flatten)]
     flags: AgentFlags,
     #[command(flatten)]
@@ -47,14 +53,18 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
-    let Args { file, flags, heartbeat, monitor, .. } = args;
+    let Args { file, protocol, flags, heartbeat, monitor, .. } = args;
+    if protocol {
+        println!("{PROTOCOL}");
+        return Ok(());
+    }
     let mut stop = Stop::listen()?;
     flags.check().await?;
     let home = Home::find()?;
-    let creds = match file {
+    let creds = match &file {
         Some(file) => tokio::select! {
             () = stop.requested() => return Ok(()),
-            joined = join(&file, &home, target) => Some(joined?),
+            joined = join(file, &home, target) => Some(joined?),
         },
         None => match &target.creds {
             Some(creds) => Some(creds.clone()),
@@ -71,7 +81,12 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
     monitor.started(vec![Part::agent(agent.bus())]);
     note!("the agent is ready: {description}");
     let bus = agent.bus().clone();
+    let upgrade = upgrade::fetch_when_needed(&bus, file.as_deref(), agent.other_protocol());
     let removed = tokio::select! {
+        binary = upgrade => {
+            agent.stop().await?;
+            return Err(upgrade::restart(&binary));
+        }
         error = heartbeat.keep(|| bus.is_connected().then_some("agent")) => return Err(error),
         () = stop.requested() => None,
         error = agent.broken() => match error {

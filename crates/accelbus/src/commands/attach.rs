@@ -100,7 +100,7 @@ async fn connect(job: &Job) -> anyhow::Result<Keeper> {
     let socket = job
         .socket
         .as_deref()
-        .with_context(|| format!("the agent on {host} is too old to attach to"))?;
+        .with_context(|| format!("job {id} has no socket on {host} to attach to"))?;
     Keeper::connect(Path::new(socket)).await.map_err(|error| match error.kind() {
         io::ErrorKind::PermissionDenied => {
             anyhow!("job {id} runs under another Unix account, and only that can attach to it")

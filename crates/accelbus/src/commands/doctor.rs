@@ -9,9 +9,10 @@ use accelbus_protocol::{
     api::{
         inventory::ListHosts,
         mapper::{Explain, ExplainRequest},
-        tracker::{GetDisk, List, ListRequest},
+        tracker::{GetDisk, List, ListAvailability, ListRequest},
     },
     hardware::{Abilities, Host, describe_cards},
+    phrase::listed,
 };
 use serde::Serialize;
 
@@ -70,6 +71,9 @@ pub async fn run(format: Format, target: &Target) -> Status {
                 let status = if disk.full { Health::Fault } else { Health::Ok };
                 findings.push(Finding { check: "disk", status, detail: disk.to_string() });
             }
+            if hosts.is_ok() {
+                findings.extend(outdated_agents(&broker).await);
+            }
             let is_here = |host: &Host| host.joined && host.facts.machine == home::machine().ok();
             host = hosts.into_iter().flatten().filter(is_here).max_by_key(|host| host.updated_at);
         }
@@ -104,6 +108,20 @@ async fn ask_each_service(broker: &Broker) -> Result<Vec<Host>, String> {
         broker.call_within::<Explain>(&question, PATIENCE),
     );
     answers.map(|(hosts, ..)| hosts).map_err(|error| error.message)
+}
+
+async fn outdated_agents(broker: &Broker) -> Option<Finding> {
+    let hosts = broker.all::<ListAvailability>().await.ok()?.into_iter();
+    let hosts: Vec<_> =
+        hosts.filter(|it| it.online && it.needs_upgrade).map(|it| it.host).collect();
+    (!hosts.is_empty()).then(|| Finding {
+        check: "agents",
+        status: Health::Fault,
+        detail: format!(
+            "an upgrade is needed on {}, where no new job starts; install the broker's version there",
+            listed(hosts, "and")
+        ),
+    })
 }
 
 /// By the word of this machine's agent if it has one, and otherwise for an agent started like this command.

@@ -133,7 +133,10 @@ fn describe(event: &Event) -> String {
         ("accelerator", _) => {
             format!("accelerator {} {what}: {}, {}", data["id"], text("name"), text("status"))
         }
-        ("availability", _) if data["sick"].is_string() => {
+        ("availability", _) if data["needs_upgrade"] == true && data["online"] == true => {
+            format!("host {id} needs an upgrade: {}", text("sick"))
+        }
+        ("availability", _) if data["sick"].is_string() && data["needs_upgrade"] != true => {
             format!("host {id} is sick: {}", text("sick"))
         }
         ("availability", _) => {

@@ -162,7 +162,6 @@ pub struct Status {
     pub pid: i32,
     pub cgroup: Option<PathBuf>,
     /// Those that limit its job.
-    #[serde(default)]
     pub more_cgroups: Vec<PathBuf>,
     /// The last that it took. Once that has ended, the keeper is ready for another.
     pub attempt: Option<Progress>,

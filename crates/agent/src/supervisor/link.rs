@@ -1,15 +1,17 @@
 //! The agent's calls to the tracker: the claim of its host, and its reports.
 
 use std::{
+    mem,
     sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
 
 use accelbus_protocol::{
     Error, ErrorCode, HostName,
-    api::agent::{Claim, Claimant, Deployment, Grant, Report, SendReport},
+    api::agent::{Claim, Claimant, Deployment, Grant, PROTOCOL, Report, SendReport},
 };
 use accelbus_service::Runtime;
+use tokio::sync::watch;
 use uuid::Uuid;
 
 use crate::attempts::Answer;
@@ -26,6 +28,8 @@ pub struct Link<R> {
     pub on_granted: Box<dyn Fn(Deployment) -> Result<(), Error> + Send + Sync>,
     /// The last report got no answer, and the log says so.
     pub is_away: AtomicBool,
+    /// The broker's protocol, while that is not this agent's.
+    pub other_protocol: watch::Sender<Option<u32>>,
 }
 
 impl<R: Runtime> Link<R> {
@@ -34,13 +38,14 @@ impl<R: Runtime> Link<R> {
         let mut last_cause = String::new();
         loop {
             match self.runtime.call::<Claim>(&self.host, &self.claimant).await {
-                Ok(Grant { token, deployment }) => {
+                Ok(Grant { token, protocol, deployment }) => {
                     let deployment = deployment.ok_or_else(|| {
                         Error::new(
                             ErrorCode::Conflict,
                             "the broker is older than this agent; upgrade the broker first",
                         )
                     })?;
+                    self.note_protocol(protocol);
                     return (self.on_granted)(deployment).map(|()| token);
                 }
                 Err(error) if !error.is_transient() => return Err(error),
@@ -63,6 +68,7 @@ impl<R: Runtime> Link<R> {
                 if self.is_away.swap(false, Ordering::Relaxed) {
                     tracing::warn!("the agent has the broker back");
                 }
+                self.note_protocol(receipt.protocol);
                 return Answer::Committed(receipt, sent);
             }
             Err(error) => error,
@@ -90,5 +96,17 @@ impl<R: Runtime> Link<R> {
         }
         self.runtime.sleep(RETRY_INTERVAL).await;
         Answer::Unknown
+    }
+
+    fn note_protocol(&self, protocol: u32) {
+        let other = (protocol != PROTOCOL).then_some(protocol);
+        let is_news =
+            self.other_protocol.send_if_modified(|known| mem::replace(known, other) != other);
+        if is_news && other.is_some() {
+            tracing::warn!(
+                "this host needs an upgrade: the broker speaks protocol {protocol}, and this agent \
+                 {PROTOCOL}. Running jobs go on, but no new one comes until it has the broker's version"
+            );
+        }
     }
 }

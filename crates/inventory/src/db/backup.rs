@@ -21,7 +21,7 @@ pub async fn back_up(database: &Location, file: &Location) -> Result<(), Service
     Ok(copying.commit().await?)
 }
 
-/// Replaces all that is in `database`. A `file` of an earlier release is migrated first.
+/// Replaces all that is in `database`. The `file` is migrated first.
 /// Returns the users that it has restored.
 pub async fn restore(file: &Location, database: &Location) -> Result<Vec<User>, ServiceError> {
     let backup = Database::open(file, &SCHEMA).await?;

@@ -30,6 +30,9 @@ fn trouble(view: &View, host: &Host) -> Option<String> {
         (false, Some(reason), _) => Some(format!("is cordoned: {reason}")),
         (false, None, _) => Some("is cordoned".into()),
         (true, _, None) => Some("is offline: its agent is stopped or silent".into()),
+        (true, _, Some(state)) if state.needs_upgrade => {
+            Some(format!("needs an upgrade: {}", state.sick.as_ref()?))
+        }
         (true, _, Some(state)) => Some(format!("fails its own check: {}", state.sick.as_ref()?)),
     }
 }

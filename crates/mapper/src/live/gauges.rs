@@ -88,6 +88,7 @@ fn hardware(view: &View, gauges: &mut Gauges) {
             _ if !host.is_open() => "cordoned",
             _ if !host.joined => "not_joined",
             None => "offline",
+            Some(state) if state.needs_upgrade => "needs_upgrade",
             Some(state) if state.sick.is_some() => "sick",
             Some(_) => "ready",
         };

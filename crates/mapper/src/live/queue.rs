@@ -123,7 +123,7 @@ fn in_words(reason: WaitReason, job: &Job, plan: &Plan) -> String {
             format!("It cannot start: {}.", reason.describe(&view.fleet, &job.demand))
         }
         (WaitReason::HostsDown, _) => {
-            "The hosts that could hold it are offline, sick or cordoned.".into()
+            "The hosts that could hold it are offline, sick or cordoned, or need an upgrade.".into()
         }
         (WaitReason::AtCap, _) => "Its array runs as many jobs at once as it may.".into(),
         (WaitReason::OverQuota, _) => {

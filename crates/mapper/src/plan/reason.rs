@@ -12,7 +12,7 @@ pub enum WaitReason {
     /// The job fits, but the pass reached its size limit first.
     Fits(usize),
     NeverFits(UnschedulableReason),
-    /// Every host that could hold it is offline, sick or cordoned, or the home of a remote card is.
+    /// Every host that could hold it takes no work, or the home of a remote card takes none.
     HostsDown,
     /// The job's array already runs as many jobs as it allows.
     AtCap,

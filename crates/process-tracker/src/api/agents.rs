@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use accelbus_protocol::{
     Empty, Error, ErrorCode, HostName,
-    api::agent::{Claimant, Grant, Ping, Receipt, Report},
+    api::agent::{Claimant, Grant, PROTOCOL, Ping, Receipt, Report},
     limits::{self, check_size},
 };
 use uuid::Uuid;
@@ -41,7 +41,7 @@ impl Api {
         let deployment = self.read(db::deployment).await?;
         let token = Uuid::new_v4();
         self.apply(Input::Claim { host, claimant, token }).await?;
-        Ok(Grant { token, deployment })
+        Ok(Grant { token, protocol: PROTOCOL, deployment })
     }
 
     pub(super) async fn report(

@@ -50,7 +50,7 @@ pub async fn back_up(database: &Location, file: &Location) -> Result<(), Service
     Ok(copying.commit().await?)
 }
 
-/// Replaces all that is in `database` with a backup of this `age`. One of an earlier release is migrated first.
+/// Replaces all that is in `database` with a backup of this `age`. The backup is migrated first.
 pub async fn restore(
     file: &Location,
     database: &Location,

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use accelbus_protocol::{
     Error, ErrorCode, HostName,
-    api::agent::{Action, Ending, Progress, Receipt},
+    api::agent::{Action, Ending, PROTOCOL, Progress, Receipt},
     job::{AttemptId, JobId, State},
 };
 
@@ -29,7 +29,7 @@ impl Tracker {
         }
         // The agent has since sent a later report with all that this one says.
         if report.number < host.last_report {
-            return Ok(Receipt::default());
+            return Ok(Receipt { renewed: Vec::new(), protocol: PROTOCOL });
         }
         let jobs: Vec<_> = host.allocations.keys().copied().collect();
         // The host changes before any job is requeued, so that the mapper never sees such a job beside
@@ -63,7 +63,8 @@ impl Tracker {
             None if !self.hosts[name].in_touch && !report.leaving => self.order(name, Action::List),
             None => {}
         }
-        Ok(Receipt { renewed: self.renew(name, report.holding.as_deref().unwrap_or_default()) })
+        let renewed = self.renew(name, report.holding.as_deref().unwrap_or_default());
+        Ok(Receipt { renewed, protocol: PROTOCOL })
     }
 
     /// Whether `id` is a job's present attempt, and is placed on this host.

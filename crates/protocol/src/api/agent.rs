@@ -6,7 +6,8 @@
 //!
 //! Both sides speak one numbered protocol, and nothing negotiates. An agent of another version gets no
 //! new work. The messages that keep its running jobs safe still reach it, so they change only by
-//! adding: the claim, the report with its receipt, and every order but [`Action::Start`].
+//! adding: the claim, the report with its receipt, and every order but [`Action::Start`]. The same holds
+//! for the request with which a rented machine fetches the broker's binary.
 
 use std::time::Duration;
 
@@ -69,6 +70,9 @@ pub struct Claimant {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
     pub token: Uuid,
+    /// The broker's [`PROTOCOL`]. Release 0.1.0 sends none, which counts as 0.
+    #[serde(default)]
+    pub protocol: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deployment: Option<Deployment>,
 }
@@ -94,7 +98,6 @@ pub struct Report {
     /// The agent is stopping. Its jobs go on.
     pub leaving: bool,
     /// Sent with `holding`.
-    #[serde(default)]
     pub watch: Watch,
 }
 
@@ -115,11 +118,14 @@ pub struct Activity {
     pub memory: Mebibytes,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+/// The tracker's answer to a [`Report`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
     /// Those of `holding` whose lease now counts from when the report was sent.
     pub renewed: Vec<AttemptId>,
+    /// As in the [`Grant`]. A broker is upgraded under its agents, which do not claim again.
+    #[serde(default)]
+    pub protocol: u32,
 }
 
 /// All that is known of one attempt.
@@ -178,7 +184,6 @@ pub struct Exit {
     /// Why some of the output could not be written down.
     pub log_error: Option<String>,
     /// The kernel killed a process of it for want of memory.
-    #[serde(default)]
     pub out_of_memory: bool,
     pub usage: Option<Usage>,
     /// Its output folder, if it left anything there.
@@ -353,7 +358,6 @@ pub struct LogBytes {
     #[serde(with = "crate::bytes")]
     pub data: Vec<u8>,
     /// Bytes before `data` that the host no longer has.
-    #[serde(default)]
     pub skipped: u64,
 }
 

@@ -87,7 +87,6 @@ pub struct Explanation {
     #[schemars(with = "Option<Time>")]
     pub estimated_start: Option<Timestamp>,
     /// Changes to the request, each of which alone would let it start now.
-    #[serde(default)]
     pub alternatives: Vec<String>,
     /// The cheapest machine that could be rented in place of waiting.
     pub rental: Option<Quote>,
@@ -121,7 +120,7 @@ pub enum Cause {
     NotQueued,
     /// No host could hold it even if idle.
     NeverFits,
-    /// The hosts that could hold it are offline or sick.
+    /// The hosts that could hold it are offline, sick or in need of an upgrade.
     HostsDown,
     /// Other jobs hold what it needs.
     Busy,

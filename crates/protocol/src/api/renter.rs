@@ -51,6 +51,8 @@ operations! {
     Join = "renter.join" by FromMachine: Joining => Joined;
     /// The renter's own executable, for a machine that has none.
     FetchAgent = "renter.agent" by FromMachine: AgentPart => Downloaded;
+    /// The same executable, for a rented machine whose agent is of another protocol.
+    FetchUpgrade = "renter.agent" by FromAgent: AgentPart => Downloaded;
 }
 
 paged! {

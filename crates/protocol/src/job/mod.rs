@@ -54,17 +54,12 @@ pub struct Job {
     pub queue_timeout_ms: Option<u64>,
     pub grace_ms: u64,
     pub lost_after_ms: u64,
-    #[serde(default)]
     pub retries: u32,
-    #[serde(default)]
     pub rerun_when_lost: bool,
     pub array: Option<Membership>,
-    #[serde(default)]
     pub after: Vec<JobId>,
-    #[serde(default)]
     pub after_any: Vec<JobId>,
     pub image: Option<Image>,
-    #[serde(default)]
     pub mounts: Vec<Mount>,
     pub upload: Option<Digest>,
     #[serde(skip_serializing_if = "is_absent")]
@@ -79,7 +74,6 @@ pub struct Job {
     pub hold: bool,
     #[serde(default, skip_serializing_if = "is_absent")]
     pub needs: Needs,
-    #[serde(default)]
     pub preemptible: bool,
     pub rent_after_ms: Option<u64>,
 

@@ -1,4 +1,4 @@
-//! What a machine may do with its token.
+//! What a machine may do with its token, and how it gets its agent.
 
 use std::{fs::File, os::unix::fs::FileExt, sync::Arc};
 
@@ -24,6 +24,21 @@ impl Api {
         if self.renter.ledger().rental(&name)?.rental.state >= RentalState::Ready {
             return Err(spent_token());
         }
+        self.read_agent(offset)
+    }
+
+    pub(super) async fn fetch_upgrade(
+        self: Arc<Self>,
+        name: HostName,
+        AgentPart { offset }: AgentPart,
+    ) -> Result<Downloaded, Error> {
+        if !self.renter.ledger().rental(&name)?.is_live() {
+            return Err(Error::not_found(format!("the rental of {name} is over")));
+        }
+        self.read_agent(offset)
+    }
+
+    fn read_agent(&self, offset: u64) -> Result<Downloaded, Error> {
         let unreadable =
             |error: &_| Error::internal(format!("the renter cannot read its executable: {error}"));
         let given = File::open(self.renter.outside.folder.join(AGENT));

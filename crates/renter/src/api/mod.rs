@@ -61,6 +61,7 @@ impl Api {
             async |api: Arc<Self>, name, Joining { claim }| api.renter.join(name, claim).await;
         server.handle::<Join, _, _>(api, join).await?;
         server.handle::<FetchAgent, _, _>(api, Self::fetch_agent).await?;
+        server.handle::<FetchUpgrade, _, _>(api, Self::fetch_upgrade).await?;
 
         server.handle::<LiveOffers, _, _>(api, Self::live_offers).await?;
         server.handle::<Advise, _, _>(api, Self::advise).await?;

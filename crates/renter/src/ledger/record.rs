@@ -27,7 +27,6 @@ pub struct Record {
     /// When its provider took a request to delete it, unless a list has shown it since.
     pub deleted_at: Option<Timestamp>,
     /// The machine costs more than was offered.
-    #[serde(default)]
     pub is_dearer: bool,
 }
 

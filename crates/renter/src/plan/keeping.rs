@@ -14,7 +14,6 @@ use super::{
 };
 use crate::{account::Settings, ledger::Record};
 
-/// How long an idle machine is kept for a job that it does not take, as while its driver loads.
 const READY_TIMEOUT: Duration = Duration::from_secs(60);
 /// How much longer an idle or overdue machine is kept for its outputs and logs.
 const SAVING: Duration = Duration::from_secs(900);
@@ -39,6 +38,12 @@ pub enum Step {
     GiveBack(RentalEnd, String),
     /// Give it back if the tracker says that nothing would be lost. Otherwise keep it until then.
     Vacate(RentalEnd, String, Timestamp),
+}
+
+/// How long a job waits for a machine that does not take it, as while its driver loads or its agent
+/// fetches an upgrade.
+pub fn ready_timeout(settings: &Settings) -> Duration {
+    READY_TIMEOUT.min(settings.boot_timeout)
 }
 
 /// Decides the next step for a live rental, if it needs one.
@@ -74,9 +79,18 @@ pub fn keep(
         let ends = jobs.filter_map(|job| Some(job.started_at?.min(now) + longest_stay(job)));
         return ends.max().filter(|end| *end > rental.reserved_until).map(Step::Extend);
     };
-    let timeout = READY_TIMEOUT.min(settings.boot_timeout).max(settings.idle);
-    let idle_ends = *since + if is_wanted { timeout } else { settings.idle };
+    let is_outdated = observed.is_outdated(&rental.name, now);
+    let idle_ends = match is_wanted {
+        _ if is_outdated => observed.upgrade_by[&rental.name].max(*since),
+        true => *since + ready_timeout(settings).max(settings.idle),
+        false => *since + settings.idle,
+    };
     let (cause, message) = match refusal {
+        _ if is_outdated => {
+            // Too many unfit machines stop their provider, and one that has run jobs was fit.
+            let cause = if rental.attempts == 0 { RentalEnd::Unfit } else { RentalEnd::Idle };
+            (cause, "its agent is of another version than the broker".into())
+        }
         Some(refusal) if rental.attempts == 0 => {
             (RentalEnd::Unfit, format!("it took no job: {refusal}"))
         }

@@ -28,7 +28,7 @@ use accelbus_protocol::{
 };
 pub use choice::Choice;
 use choice::{Obstacle, OfferChooser, longest_stay};
-pub use keeping::{Idleness, RAN_OUT, Step, keep};
+pub use keeping::{Idleness, RAN_OUT, Step, keep, ready_timeout};
 
 use crate::{
     broker_address::BrokerAddress,
@@ -53,10 +53,19 @@ pub struct Observations {
     pub idle: HashMap<HostName, Idleness>,
     /// When each machine's reservation first ran out, since it last took a job.
     pub overdue: HashMap<HostName, Timestamp>,
+    /// For each machine that needs an upgrade, when the renter stops waiting for it to fetch one.
+    pub upgrade_by: HashMap<HostName, Timestamp>,
     /// After a step of the clock, no job is placed or rented for until then.
     pub paused_until: Option<Timestamp>,
     /// The machine that each waiting job counts on, from the last plan.
     pub bound: HashMap<JobId, HostName>,
+}
+
+impl Observations {
+    /// Whether the machine has failed to upgrade its agent, and so will take no further job.
+    fn is_outdated(&self, machine: &HostName, now: Timestamp) -> bool {
+        self.upgrade_by.get(machine).is_some_and(|deadline| now >= *deadline)
+    }
 }
 
 /// The result of one pass of the renter's planner.
@@ -143,12 +152,14 @@ pub fn plan(
         observed.queue.on(&record.rental.name).for_each(|job| machine.take(&filter_of(job)));
         machine
     };
+    let is_usable =
+        |record: &&Arc<Record>| record.is_live() && !observed.is_outdated(&record.rental.name, now);
     let mut planner = Planner {
         ledger,
         observed,
         chooser: OfferChooser::new(ledger, &observed.market, broker, now),
         now,
-        machines: ledger.open().filter(|record| record.is_live()).map(machine).collect(),
+        machines: ledger.open().filter(is_usable).map(machine).collect(),
         budgets: HashMap::new(),
         running: HashMap::new(),
         plan: Plan::default(),

@@ -24,7 +24,8 @@ impl<O: Outside> Renter<O> {
         observed.outlooks.clear();
         let idle = observed.idle.values_mut().map(|idle| &mut idle.since);
         let offers = observed.market.0.values_mut().filter_map(|stock| stock.as_of.as_mut());
-        for time in idle.chain(offers).chain(observed.overdue.values_mut()) {
+        let deadlines = observed.overdue.values_mut().chain(observed.upgrade_by.values_mut());
+        for time in idle.chain(offers).chain(deadlines) {
             *time = moved(*time, step);
         }
         Ok(())

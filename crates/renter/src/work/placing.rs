@@ -16,7 +16,7 @@ use super::Renter;
 use crate::{
     ledger::{Input, RentalUpdate},
     outside::Outside,
-    plan::{Idleness, Plan, RAN_OUT, Step, WAIT_ON, keep, plan},
+    plan::{Idleness, Plan, RAN_OUT, Step, WAIT_ON, keep, plan, ready_timeout},
 };
 
 /// The timeout of calls to the mapper and the tracker. Machines are not looked after during a call.
@@ -105,6 +105,7 @@ impl<O: Outside> Renter<O> {
             let observed = &mut *self.observed();
             let mut idle = std::mem::take(&mut observed.idle);
             observed.overdue.retain(|name, _| ledger.rental(name).is_ok_and(|it| it.is_live()));
+            observed.upgrade_by.retain(|name, _| observed.queue.needs_upgrade.contains(name));
             for record in ledger.open().filter(|record| record.is_live()) {
                 let (rental, name) = (&record.rental, &record.rental.name);
                 if rental.state == RentalState::Ready
@@ -115,6 +116,10 @@ impl<O: Outside> Renter<O> {
                     observed.idle.insert(name.clone(), since);
                 }
                 let account = ledger.account(&rental.offer.provider)?;
+                if observed.queue.needs_upgrade.contains(name) {
+                    let deadline = now + ready_timeout(&account.settings);
+                    observed.upgrade_by.entry(name.clone()).or_insert(deadline);
+                }
                 steps.extend(
                     keep(record, &account.settings, observed, now).map(|step| (name, step)),
                 );

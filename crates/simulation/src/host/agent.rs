@@ -69,6 +69,7 @@ pub async fn run(process: Process, host: Rc<Host>) {
         claimant: claimant.clone(),
         on_granted: Box::new(|_| Ok(())),
         is_away: Default::default(),
+        other_protocol: Default::default(),
     });
     if let Ok(token) = link.claim().await {
         let (events, inbox) = mpsc::unbounded_channel();

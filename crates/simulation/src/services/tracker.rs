@@ -10,7 +10,7 @@ use accelbus_process_tracker::{
 use accelbus_protocol::{
     Error, ErrorCode, HostName,
     api::{
-        agent::{Action, Claimant, Deployment, Grant},
+        agent::{Action, Claimant, Deployment, Grant, PROTOCOL},
         inventory::InventoryFeed,
         tracker::TrackerFeed,
     },
@@ -81,7 +81,11 @@ impl Service {
         }
         let token = process.world.dice.uuid();
         self.writer.apply(Input::Claim { host, claimant, token }).await??;
-        Ok(Grant { token, deployment: Some(Deployment { id: Uuid::nil(), is_upgraded: false }) })
+        Ok(Grant {
+            token,
+            protocol: PROTOCOL,
+            deployment: Some(Deployment { id: Uuid::nil(), is_upgraded: false }),
+        })
     }
 
     /// Reads the tables beside the commit loop, as the product does.

@@ -33,7 +33,7 @@ pub fn options(path: &Path) -> ConnectOptions {
     options
 }
 
-/// A service of the first release holds this for as long as it runs.
+/// Keeps other processes from opening the database while it is migrated or restored.
 pub async fn lock(path: &Path) -> io::Result<File> {
     let lock = create(&path.with_added_extension("lock"))?;
     for tries in 0.. {

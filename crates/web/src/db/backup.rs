@@ -19,7 +19,7 @@ pub async fn back_up(database: &Location, file: &Location) -> Result<(), Service
     }
 }
 
-/// Replaces the webhooks in `database`. With no `file`, as in a backup of an earlier release, they stay.
+/// Replaces the webhooks in `database`. With no `file`, as where the dashboard never ran, they stay.
 pub async fn restore(file: &Location, database: &Location) -> Result<(), ServiceError> {
     if outbox::head_at(file, SERVICE).await?.is_none() {
         return Ok(());

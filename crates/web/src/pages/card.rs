@@ -47,7 +47,7 @@ pub fn trouble(host: &Host, availability: Option<&Availability>) -> Option<&'sta
         None | Some(Availability { online: false, .. }) => Some("offline"),
         _ if host.retiring => Some("retiring"),
         _ if host.cordoned => Some("cordoned"),
-        Some(availability) => availability.sick.as_ref().map(|_| "sick"),
+        Some(availability) => availability.trouble(),
     }
 }
 

@@ -137,6 +137,9 @@ impl News {
             (id_and_what(event), event.record::<Value>().unwrap_or_default());
         let fields = TELLING.iter().filter_map(|field| match &record[field] {
             Value::Null => None,
+            _ if *field == "sick" && record["needs_upgrade"] == true => {
+                Some("needs upgrade".into())
+            }
             Value::String(text) => Some(format!("{field} {}", shortened(text, 200))),
             value => Some(format!("{field} {value}")),
         });

@@ -163,7 +163,7 @@ async fn show(Named { name, format }: Named, broker: &Broker) -> anyhow::Result<
         ("state", Some(standing.state.into())),
         ("reason", reason),
         ("agent", Some(if standing.online { "online" } else { "offline" }.into())),
-        ("sick", standing.sick),
+        (if standing.needs_upgrade { "upgrade" } else { "sick" }, standing.sick),
         ("discovery", facts.discovery_error),
         ("machine", facts.machine.map(|machine| machine.to_string())),
         ("cards", Some(standing.cards)),

@@ -25,6 +25,7 @@ pub struct Standing {
     pub state: &'static str,
     pub online: bool,
     pub sick: Option<String>,
+    pub needs_upgrade: bool,
     /// Of the GPUs that the caller may see, and that can take work.
     pub gpus: usize,
     pub gpus_held: usize,
@@ -38,9 +39,7 @@ pub fn state(host: &Host, availability: Option<&Availability>) -> &'static str {
         _ if !host.joined => "not joined",
         _ if !host.is_open() => "cordoned",
         None | Some(Availability { online: false, .. }) => "offline",
-        Some(Availability { needs_upgrade: true, .. }) => "needs upgrade",
-        Some(Availability { sick: Some(_), .. }) => "sick",
-        Some(_) => "ready",
+        Some(availability) => availability.trouble().unwrap_or("ready"),
     }
 }
 
@@ -60,6 +59,7 @@ pub async fn standings(broker: &Broker, hosts: Vec<Host>) -> Result<Vec<Standing
             state: state(&host, availability),
             online: availability.is_some_and(|it| it.online),
             sick: availability.and_then(|it| it.sick.clone()),
+            needs_upgrade: availability.is_some_and(|it| it.needs_upgrade),
             gpus: gpus().count(),
             gpus_held: gpus().filter(is_held).count(),
             cards: describe_cards(own().map(|card| &card.device)),

@@ -45,9 +45,7 @@ pub struct JobOutline {
     pub needs: Needs,
     pub waits_for: Option<WaitsFor>,
     pub returns_to: Option<HostName>,
-    #[serde(default)]
     pub preemptible: bool,
-    #[serde(default)]
     pub grace_ms: u64,
     pub rent_after_ms: Option<u64>,
     #[schemars(with = "Option<Time>")]

@@ -45,7 +45,6 @@ pub struct LogChunk {
     /// Bytes before `data` that cannot be given.
     pub skipped: u64,
     /// Those bytes are over a cap and deleted. Otherwise their host does not answer.
-    #[serde(default)]
     pub deleted: bool,
     /// The attempt that wrote `data`.
     pub attempt: Option<u32>,

@@ -65,6 +65,11 @@ impl Availability {
         }
     }
 
+    /// Why it takes no new work even while it is online, in a word or two.
+    pub fn trouble(&self) -> Option<&'static str> {
+        self.sick.as_ref().map(|_| if self.needs_upgrade { "needs upgrade" } else { "sick" })
+    }
+
     /// The first outsider on a card of this host.
     pub fn outsider_on(&self, card: &Device) -> Option<&Outsider> {
         self.outsiders.iter().find(|it| card.device_uuid.as_ref() == Some(&it.device_uuid))
@@ -190,7 +195,6 @@ pub struct Assignments {
     pub heirs: Vec<AttemptId>,
     /// The newest job that the mapper had heard of. After a newer one, `heirs` is void.
     pub newest: Option<JobId>,
-    #[serde(default)]
     pub preemptions: Vec<Preemption>,
 }
 

@@ -72,7 +72,6 @@ pub struct UsagePage {
     /// By day, project, user and model.
     pub usage: Vec<UsageRow>,
     /// The renter did not answer, so no row has its `cost`.
-    #[serde(default)]
     pub lacks_costs: bool,
     pub next_marker: Option<u64>,
 }
