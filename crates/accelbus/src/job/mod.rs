@@ -121,8 +121,8 @@ fn reaches_srun(mut texts: Vec<String>) -> bool {
             |word: &&str| [".sh", ".sbatch", ".slurm"].iter().any(|it| word.ends_with(it));
         for name in text.split(|c: char| c.is_whitespace() || c == ';').filter(is_script) {
             if seen.len() < MOST_SCRIPTS
-                && seen.insert(name.to_owned())
                 && Path::new(name).is_file()
+                && seen.insert(name.to_owned())
             {
                 let read =
                     accelbus_deployment::files::read_at_most(Path::new(name), SCRIPT_BYTES as u64);

@@ -24,7 +24,7 @@ pub struct CardLocks(HashMap<String, UnixDatagram>);
 impl CardLocks {
     /// Locks the cards that were found, and takes out those that another agent has locked.
     pub fn keep_own(&mut self, found: &mut Found, deployment: Uuid) {
-        let Found { devices, notes, .. } = found;
+        let Found { devices, readings, notes, .. } = found;
         devices.retain(|sighting| {
             let card = sighting.device.device_uuid.as_ref().filter(|_| sighting.device.is_gpu());
             let Some(card) = card.filter(|card| !self.lock(&format!("{deployment}/{card}"))) else {
@@ -33,6 +33,7 @@ impl CardLocks {
             notes.push(format!(
                 "card {card} is left out, since another agent on this machine offers it"
             ));
+            readings.remove(card);
             false
         });
     }

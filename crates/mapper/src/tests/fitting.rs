@@ -83,3 +83,15 @@ fn a_label_must_be_on_the_host_or_on_the_cards() {
     assert_eq!(lab.place(), ["2 a [1]", "3 b []"]);
     assert!(lab.why(never).contains("no host has 1 core, labelled fast. `accelbus hosts`"));
 }
+
+#[test]
+fn a_host_that_serves_one_user_is_not_taken_for_its_twin_that_serves_all() {
+    for (limited, expected) in [("a", "2 b [0]"), ("b", "2 a [0]")] {
+        let mut lab = Lab::default().host("a", &["T4"]).host("b", &["T4"]);
+        let another = Caller { user: "another".parse().unwrap(), ..Caller::admin() };
+        lab.change_host(limited, |host| host.facts.only_user = Some(another));
+        lab.submit("1", "");
+        lab.submit("1", "");
+        assert_eq!(lab.place(), [expected]);
+    }
+}

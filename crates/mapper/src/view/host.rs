@@ -40,7 +40,8 @@ impl Machine {
         };
         let (facts, gpus) =
             (&host.facts, cards[..gpu_count].iter().map(traits).collect::<Vec<_>>());
-        let build = (gpus, &host.labels, &facts.abilities, &facts.linked_gpus, &facts.numa_gpus);
+        let layout = (&facts.linked_gpus, &facts.numa_gpus);
+        let build = (gpus, layout, &host.labels, &facts.abilities, &facts.only_user);
         let build = FixedState::default().hash_one(build);
         Self { host: host.clone(), capacity: host.capacity(), cards, gpu_count, build }
     }

@@ -15,7 +15,7 @@ use crate::job::{Attempt, JobRecord, Phase, Placement, PlacementState};
 
 impl Tracker {
     pub(super) fn on_proposals(&mut self, proposals: &Assignments) -> Refusals {
-        self.set_prefetched(&proposals.heirs, proposals.newest);
+        self.set_prefetched(&proposals.prefetched, proposals.newest);
         let mut refused = Vec::new();
         for assignment in &proposals.assignments {
             if let Err(refusal) = self.assign_on_own_host(assignment) {

@@ -236,7 +236,11 @@ async fn drain(
         }
         // In slices, since a job may also leave by going back to the queue.
         let timeout_ms = Some(left.min(WAIT_SLICE).as_millis() as u64);
-        broker.persist::<WaitMany>(&WaitManyRequest { ids, until: Until::All, timeout_ms }).await?;
+        let request = &WaitManyRequest { ids, until: Until::All, timeout_ms };
+        // The timeout also holds while the broker is away.
+        if let Ok(waited) = tokio::time::timeout(left, broker.persist::<WaitMany>(request)).await {
+            waited?;
+        }
     }
 }
 

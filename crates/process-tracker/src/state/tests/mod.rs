@@ -189,12 +189,12 @@ impl Lab {
     }
 
     fn prefetch(&mut self, jobs: &[u64], newest: u64) {
-        let (heirs, newest) =
+        let (prefetched, newest) =
             (jobs.iter().map(|&job| attempt(job, 1)).collect(), newest.try_into().ok());
         assert_eq!(
             self.apply(Input::Assign(Assignments {
                 assignments: Vec::new(),
-                heirs,
+                prefetched,
                 newest,
                 preemptions: Vec::new()
             })),

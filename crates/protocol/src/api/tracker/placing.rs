@@ -192,8 +192,8 @@ pub struct Assignment {
 pub struct Assignments {
     pub assignments: Vec<Assignment>,
     /// Queued attempts, in order, each of which may take the place of the next like job that ends.
-    pub heirs: Vec<AttemptId>,
-    /// The newest job that the mapper had heard of. After a newer one, `heirs` is void.
+    pub prefetched: Vec<AttemptId>,
+    /// The newest job that the mapper had heard of. After a newer one, `prefetched` is void.
     pub newest: Option<JobId>,
     pub preemptions: Vec<Preemption>,
 }
