@@ -83,7 +83,7 @@ impl Proposals {
         is_news.then(|| {
             self.named = (prefetched.clone(), newest);
             self.in_flight += 1;
-            Assignments { assignments, prefetched: prefetched, newest, preemptions }
+            Assignments { assignments, prefetched, newest, preemptions }
         })
     }
 }
