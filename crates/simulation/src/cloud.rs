@@ -94,7 +94,7 @@ fn make(
     let machine = Machine { host: host.clone(), price, born, died: None, listed_from, is_late };
     world.cloud.machines.borrow_mut().push(machine);
     world.findings.borrow_mut().counts.machines += 1;
-    if !world.strikes(Fault::Dud, world.weather.provider / 2.0, &host.name) {
+    if !world.strikes(Fault::Dud, world.weather.machine, &host.name) {
         let script = Process::sturdy(world, &host.site);
         script.clone().spawn(join(script, host));
     }
@@ -231,7 +231,7 @@ fn create(
     if world.strikes(Fault::ProviderFails, chance, &"it has no capacity") {
         return Err(fault(FaultKind::Declined, "no capacity"));
     }
-    if world.strikes(Fault::ProviderLate, chance, &name) {
+    if world.strikes(Fault::ProviderLate, world.weather.machine, &name) {
         let (agenda, world) = (&world.agenda, world.clone());
         world.cloud.backlog.update(|count| count + 1);
         agenda.after(seconds(world.dice.number(2..=40)), move || {
@@ -240,7 +240,7 @@ fn create(
         });
         return Err(fault(FaultKind::Unsure, "timed out"));
     }
-    let is_dearer = world.strikes(Fault::ProviderDearer, chance, &name);
+    let is_dearer = world.strikes(Fault::ProviderDearer, world.weather.machine, &name);
     let price = if is_dearer { price * 2 } else { price };
     let id = make(world, name, cards, price, false).to_string();
     Ok(Created { id, hourly_cost: Some(price) })

@@ -91,6 +91,8 @@ pub struct Weather {
     pub commit: f64,
     pub proposal: f64,
     pub provider: f64,
+    /// The chance of each fault of a new machine. It is high, since few are rented while faults last.
+    pub machine: f64,
     incidents: Vec<Fault>,
 }
 
@@ -102,7 +104,7 @@ impl Weather {
         let rate = |most: f64| most * dice.pick(&[0.0, 0.0, 0.1, 0.3, 1.0]);
         let kinds: Vec<_> = INCIDENTS.into_iter().filter(|_| dice.chance(0.35)).collect();
         let count = if kinds.is_empty() { 0 } else { dice.number(1..=12) };
-        Self {
+        let weather = Self {
             calm_from: seconds(dice.number(20..=120)),
             loss: rate(0.25),
             repeat: rate(0.25),
@@ -111,8 +113,10 @@ impl Weather {
             commit: rate(0.1),
             proposal: rate(0.3),
             provider: rate(0.3),
+            machine: 0.0,
             incidents: (0..count).map(|_| dice.pick(&kinds)).collect(),
-        }
+        };
+        Self { machine: if weather.provider > 0.0 { 0.3 } else { 0.0 }, ..weather }
     }
 
     /// Nothing goes wrong in this run, so nothing is an excuse.
