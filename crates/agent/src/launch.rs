@@ -44,6 +44,7 @@ use crate::{
 /// Below the ports that the kernel gives to outgoing connections.
 const PORTS: Range<u16> = 20000..30000;
 
+/// Turns each order to start an attempt into a [`Launch`], by the agent's settings.
 pub struct Launcher {
     folder: Folder,
     accounts: AccountRule,

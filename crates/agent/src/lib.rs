@@ -4,15 +4,17 @@
 //!
 //! | Module | Its job |
 //! |---|---|
+//! | `error` | Why an agent cannot start, or cannot go on |
 //! | `system` | Linux accounts, processes, cgroups and the container engine |
 //! | `logs` | A job's log files |
-//! | [`keeper`] | The separate process that runs a job, so that jobs outlive the agent |
 //! | [`discovery`] | Finds the cards, and reads what runs on them |
+//! | `environment` | A job's environment variables |
+//! | [`keeper`] | The separate process that runs a job, so that jobs outlive the agent |
 //! | `attempts` | Decides what becomes of each attempt, and keeps that in the journal |
 //! | `event` | What the other parts tell the supervisor |
 //! | `folder` | The agent's own folder: its layout, and its cap |
+//! | `config` | The agent's settings |
 //! | `health` | Reports the hardware, and checks that the host is fit for work |
-//! | `environment` | A job's environment variables |
 //! | `launch` | Turns an order into what a keeper runs |
 //! | `requests` | Serves logs and outputs, and relays jobs' own requests |
 //! | `supervisor` | The loop that takes orders, hands attempts to keepers and reports to the tracker |
@@ -195,7 +197,7 @@ impl Agent {
         self.checks.found()
     }
 
-    /// Follows the broker's protocol. It is `None` while that is this agent's own.
+    /// Watches the number of the broker's protocol. The value is `None` while it equals this agent's.
     pub fn other_protocol(&self) -> watch::Receiver<Option<u32>> {
         self.other_protocol.clone()
     }

@@ -1,6 +1,6 @@
 //! Generates the published contract: an AsyncAPI file, JSON Schemas, reference pages and the Python
-//! client's options. All of them
-//! follow from the declarations in [`accelbus_protocol::api`], whose doc comments users read there.
+//! client's options. All of them follow from the declarations in [`accelbus_protocol::api`], whose doc
+//! comments users read there.
 
 mod asyncapi;
 mod layout;

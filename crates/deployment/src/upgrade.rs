@@ -28,8 +28,8 @@ use crate::note;
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Gives the path of the binary to restart on, once the broker speaks another protocol. It never returns
-/// unless the agent was started with a rented machine's token, as `joined_with`.
+/// Waits until the broker speaks another protocol, fetches its binary, and gives the path of that. It never
+/// returns unless `joined_with`, the file that the agent joined with, is a rented machine's token.
 pub async fn fetch_when_needed(
     bus: &Bus,
     joined_with: Option<&Path>,
@@ -38,7 +38,7 @@ pub async fn fetch_when_needed(
     if let Some(token) = joined_with
         && let Some(Role::Machine(host)) = Credentials::read(token).ok().and_then(|it| it.role())
     {
-        // The bootstrap script keeps the binary there, within reach of the jobs' account.
+        // The bootstrap script keeps the binary beside the token, where the jobs' account can run it.
         let binary = token.with_file_name("accelbus");
         other_protocol.mark_changed();
         while other_protocol.changed().await.is_ok() {

@@ -14,7 +14,7 @@ const DAY_MS: i64 = 24 * 3600 * 1000;
 /// A host's clock may be far off, and each day is a row.
 const MOST_DAYS: i64 = 3650;
 
-/// What GPU time is summed by.
+/// The key under which GPU time is summed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Account {
     /// In UTC.

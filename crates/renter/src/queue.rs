@@ -1,4 +1,5 @@
-//! The unfinished jobs that asked to rent, and the hosts that need an upgrade, from the tracker's feed. No I/O.
+//! The unfinished jobs that asked to rent, and the hosts that need an upgrade, from the tracker's feed. It
+//! does no I/O.
 
 use std::{
     cmp::Reverse,

@@ -42,7 +42,7 @@ enum Health {
 }
 
 impl Finding {
-    /// Of something that Accelbus works without.
+    /// A finding about an optional feature, which Accelbus works without.
     fn optional(check: &'static str, found: Result<String, String>) -> Self {
         let (status, detail) = found.map_or_else(|why| (Health::No, why), |it| (Health::Ok, it));
         Self { check, status, detail }

@@ -41,7 +41,7 @@ impl HardwareFlags {
     }
 }
 
-/// The texts that were given for `ALL` options of a job, or else for those that ask for hardware.
+/// The values that were typed for a job's flags. Without `ALL`, only the hardware flags are offered.
 pub struct OptionFlags<const ALL: bool>(Vec<(&'static JobOption, String)>);
 
 impl<const ALL: bool> OptionFlags<ALL> {
@@ -103,8 +103,8 @@ fn argument(option: &'static JobOption) -> Arg {
         .allow_negative_numbers(true)
         .allow_hyphen_values(matches!(form, Form::Duration | Form::Size | Form::When));
     match form {
-        // These are checked later: clap would repeat a value that may be a secret, a file may be a pipe
-        // that can be read only once, and `run` has an exit status of its own for cards that cannot be.
+        // These are checked later. Clap's error would print a value that may be a secret, a file may be a
+        // pipe that can be read only once, and `run` has its own exit status for an invalid `--gpu`.
         Form::Pairs | Form::JoinedPairs | Form::Files | Form::Cards => argument,
         _ => argument.value_parser(move |text: &str| {
             set(&mut Spec::default(), text, HERE.as_ref()).map(|()| text.to_owned())

@@ -1,4 +1,4 @@
-//! Works out whose each process on a card is, and whether each attempt keeps its cards at work.
+//! Works out which attempt owns each process on a card, and whether each attempt keeps its cards busy.
 //!
 //! A search of the cards takes a while, so it may show processes of an attempt that has ended since.
 //! An attempt is therefore remembered for one search beyond its end.

@@ -12,7 +12,7 @@ impl Attempts {
         }
         match order.action {
             Action::Start(start) => {
-                // An attempt with a lease starts only once the answer to a list has renewed that.
+                // An attempt with a lease starts only once the lease is renewed, and only a list renews it.
                 if start.lease.is_some() {
                     reports.list();
                 }

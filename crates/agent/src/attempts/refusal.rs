@@ -2,8 +2,8 @@
 
 use accelbus_protocol::{api::agent::Ending, job::JobId};
 
-/// A reason, which lies with the host and not with the job, not to start an attempt. The tracker puts
-/// the job back in the queue, and the host takes no work until it has checked itself.
+/// Why the host cannot start an attempt, through no fault of the job. The tracker puts the job back in the
+/// queue, and the host takes no work until it has checked itself.
 ///
 /// `is_shortage` means that the host lacks processes, descriptors or memory, which passes.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -46,7 +46,7 @@ pub struct CardProcess {
     pub identity: Option<Identity>,
 }
 
-/// What `/proc` says about whose a process is.
+/// What `/proc` says about the owner of a process.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Identity {
     pub account: String,

@@ -1,4 +1,5 @@
-//! Builds a job's environment. No other code in the broker or the agent sets a job's variables.
+//! Builds a job's environment. No other code in the broker or the agent sets a job's variables, though the
+//! keeper calls `slurm::add_node_list` itself.
 //!
 //! It starts from the submitter's variables. Defaults fill the gaps in those, and the variables that
 //! describe the job replace any of the same name.

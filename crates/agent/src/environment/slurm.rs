@@ -107,7 +107,7 @@ fn describe_resources(env: &mut Environment, start: &Start) {
     }
 }
 
-/// Leads the job to the files that its keeper puts in `folder`.
+/// Sets the variables that point to the files which the job's keeper puts in `folder`.
 fn point_at_folder(env: &mut Environment, folder: &str) {
     set(env, &["ACCELBUS_SLURM_FOLDER"], folder);
     set(env, &["SLURM_TMPDIR"], format!("{folder}/tmp"));

@@ -64,12 +64,13 @@ pub enum Request {
     Stop(AttemptId),
     /// A line for the job's standard error.
     Tell(AttemptId, String),
-    /// Its time limit.
+    /// Changes the attempt's time limit, in milliseconds.
     Limit(AttemptId, Option<u64>),
     /// Its lease now counts from this time since boot.
     Renew(AttemptId, Duration),
 }
 
+/// All that a keeper needs to run one attempt: the job's process, and what the agent has chosen for it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub id: AttemptId,
@@ -77,10 +78,10 @@ pub struct Launch {
     pub process: ProcessSpec,
     /// The folder on the host in which it starts. This takes the place of the process's own `cwd`.
     pub cwd: PathBuf,
-    /// `None` is the keeper's own.
+    /// The account under which the job runs. `None` is the keeper's own.
     pub account: Option<Account>,
     pub output: PathBuf,
-    /// To be made if the job leaves anything there.
+    /// A file to create if the job leaves anything in `output`.
     pub output_mark: PathBuf,
     pub socket: PathBuf,
     pub stdout: LogPlan,
@@ -141,12 +142,13 @@ pub struct LogPlan {
     pub copy: Option<PathBuf>,
 }
 
+/// The container in which an attempt is to run.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Container {
     pub engine: Engine,
     pub name: String,
     pub image: Image,
-    /// Inside it. `None` is the image's own.
+    /// The working folder inside the container. `None` is the image's own.
     pub cwd: Option<String>,
     pub allowed_mounts: Vec<AllowedMount>,
     /// The engine's options that give it its cards.
@@ -161,9 +163,9 @@ pub struct Status {
     pub version: u32,
     pub pid: i32,
     pub cgroup: Option<PathBuf>,
-    /// Those that limit its job.
+    /// The further cgroups that limit its job.
     pub more_cgroups: Vec<PathBuf>,
-    /// The last that it took. Once that has ended, the keeper is ready for another.
+    /// The last attempt that the keeper took. Once that has ended, the keeper is ready for another.
     pub attempt: Option<Progress>,
 }
 

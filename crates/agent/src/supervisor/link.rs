@@ -33,7 +33,7 @@ pub struct Link<R> {
 }
 
 impl<R: Runtime> Link<R> {
-    /// Claims the host, and gives the token. It waits for as long as the tracker is away, or says to.
+    /// Claims the host, and gives the token. It keeps trying while the tracker is away or answers `busy`.
     pub async fn claim(&self) -> Result<Uuid, Error> {
         let mut last_cause = String::new();
         loop {

@@ -88,7 +88,8 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
         while !self.reports.leaving {
             self.launch_waiting().await;
             if let Some(refusal) = self.attempts.take_refusal() {
-                // One report tells of both, so that the job is not sent straight back here.
+                // The refusal and the sickness go in one report, so that the job is not sent straight back
+                // here.
                 self.fall_sick(refusal);
             }
             self.report_if_due();

@@ -79,7 +79,7 @@ impl Pool {
         self.dead.extract_if(.., |id| attempts.kept_by(*id).is_none())
     }
 
-    /// Takes the keepers, beyond the spares, whose time of becoming ready `is_old`.
+    /// Takes the keepers that have been ready too long, as `is_old` judges, but leaves the spares.
     pub fn take_surplus(&mut self, is_old: impl Fn(Instant) -> bool) -> Vec<KeeperId> {
         let old = self.ready.iter().take_while(|(_, since)| is_old(*since)).count();
         let surplus = old.min(self.ready.len().saturating_sub(SPARES));

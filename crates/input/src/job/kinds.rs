@@ -14,7 +14,8 @@ use crate::typed::{self, Rent};
 
 /// How typed text becomes the value of a field of the submit.
 pub trait Kind {
-    /// What one source says. Its default says nothing, so that a lower source may.
+    /// The value from one source, such as the flags. Its default means "not given", so a lower source
+    /// decides.
     type Given: Default + PartialEq;
     /// The type of the submit's field.
     type Field;

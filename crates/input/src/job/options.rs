@@ -20,7 +20,7 @@ use crate::typed;
 /// One option of a job.
 #[derive(Clone)]
 pub struct JobOption {
-    /// Its key, and then others that mean the same. The flag is the first, with dashes.
+    /// Its key in a job file, and then its aliases. The flag is the first name, with dashes.
     pub names: Vec<&'static str>,
     pub help: String,
     pub form: Form,

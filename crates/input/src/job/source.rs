@@ -59,7 +59,7 @@ impl Source {
         self.at(line, cause) + &hint.unwrap_or_default()
     }
 
-    /// The cause, led by its file and line.
+    /// Prefixes the cause with its file and line.
     pub fn at(&self, line: u64, cause: impl Display) -> String {
         format!("{}, line {line}: {cause}", self.path.display())
     }

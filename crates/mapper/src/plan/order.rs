@@ -47,7 +47,8 @@ impl<K: Ord, T> PartialEq for Keyed<K, T> {
 
 impl<K: Ord, T> Eq for Keyed<K, T> {}
 
-/// A project's priority, the bits of a fair-share score (never negative), and the next job.
+/// The sort key: a project's priority, a fair-share score as its bits, and the next job. Scores are never
+/// negative, so their bits sort as they do.
 type TurnKey = (Reverse<i32>, u64, JobId);
 type Fronts<'a> = BinaryHeap<Keyed<Rank, (&'a Queue, btree_set::Iter<'a, Rank>)>>;
 type Users<'a> = BinaryHeap<Keyed<TurnKey, Fronts<'a>>>;

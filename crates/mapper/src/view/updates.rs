@@ -34,7 +34,8 @@ impl View {
         }
     }
 
-    /// The two feeds are not ordered, so a host's jobs may be known before the fact that it is rented.
+    /// The two feeds are not ordered, so the mapper may hear of a host's jobs before it hears that the host
+    /// is rented.
     fn recount_as_rented(&mut self, host: &HostName) {
         for held in self.allocations.on_host(host).to_vec() {
             if held.cards > Share::NONE

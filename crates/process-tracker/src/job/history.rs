@@ -15,12 +15,12 @@ use serde::{Deserialize, Serialize};
 
 use super::phase::{Placement, Verdict};
 
-/// Every other way back to the queue has an allowance, which bounds its entries.
+/// How many preempted attempts the history lists. Other restarts are bounded by their allowances.
 const MOST_LISTED_PREEMPTIONS: u32 = 20;
 /// The room that is left in the logs for an attempt whose end nobody saw.
 const UNSEEN_LOG_BYTES: u64 = 1 << 44;
 
-/// The sum of a job's ended attempts.
+/// What is kept of a job's ended attempts: counters, totals and bounded lists.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
     /// How often the job has gone back to the queue, for any reason.
@@ -41,14 +41,14 @@ pub struct History {
     pub returns_to: Option<HostName>,
 }
 
-/// A way back to the queue. Each has an allowance of its own.
+/// Why a job goes back to the queue. Retries, host faults and reruns each have their own limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Restart {
     /// The command failed.
     Retry,
     /// The host could not start it.
     AfterHostFault,
-    /// The host had to put it off, which says nothing about the job. This is neither counted nor listed.
+    /// The host could start no job at the time. This uses up no allowance, and the attempt is not listed.
     AfterDeferral,
     /// The attempt was lost.
     Rerun,
@@ -64,7 +64,7 @@ pub struct RestartCounts {
     pub preemptions: u32,
 }
 
-/// Where an ended attempt's share of the job's logs is, and where it ends.
+/// The part of a job's logs that one ended attempt wrote: the host that has it, and where it ends.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ClosedLog {
     pub attempt: u32,
@@ -82,7 +82,7 @@ impl History {
         self.logs.last().map(|log| log.ends)
     }
 
-    /// Adds what is known of an attempt that has just ended. `exit` is its host's account, if there is one.
+    /// Adds what is known of an attempt that has just ended. `exit` is its host's report, if there is one.
     pub fn note_end(&mut self, placement: &Placement, exit: Option<&Exit>) {
         if placement.started_at().is_some() {
             self.tails = None;
@@ -144,8 +144,9 @@ impl History {
         }
     }
 
-    /// A share that is not listed is looked for on the host of the next one. So nothing is lost by
-    /// dropping a share that the next one continues on the same host, and such a share goes first.
+    /// Drops entries from `logs` until it is within its bound. A dropped entry's bytes are looked for on
+    /// the host of the entry after it. So an entry that is followed by one on the same host goes first,
+    /// which loses nothing.
     fn trim_logs(&mut self) {
         while self.logs.len() > limits::LOGGED_ATTEMPTS {
             let is_continued =

@@ -42,7 +42,8 @@ pub struct JobRecord {
     pub phase: Phase,
     pub history: Arc<History>,
     pub submitted_at: Timestamp,
-    /// When its latest stay in the queue began to count, or will. `None` means at its submit.
+    /// When the job last became ready to be placed or, during a retry's pause, when it will. Its queue
+    /// timeout counts from then. `None` means `submitted_at`.
     pub ready_at: Option<Timestamp>,
     /// The latest news about an unfinished job, for people: why it was requeued, or is being stopped.
     pub notice: Option<String>,
@@ -52,7 +53,7 @@ pub struct JobRecord {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SubmitReceipt {
     pub request_id: Option<String>,
-    /// Stands for the caller and its `request_id`. No two jobs have the same.
+    /// A digest of the caller and its `request_id`, or a nonce if there is none. It is unique to the job.
     pub key: String,
     /// The digest of the submit's body, which tells a repeat from a conflict.
     pub body: Digest,
@@ -142,7 +143,7 @@ impl JobRecord {
         self.attempt()?.stopping
     }
 
-    /// Whether the job is being stopped for good, as against giving way to another.
+    /// Whether the job is being stopped for good. A preempted job is not, since it will be queued again.
     pub fn is_called_off(&self) -> bool {
         self.stopping().is_some_and(|reason| reason != StopReason::Preempted)
     }

@@ -41,7 +41,7 @@ pub struct Attempt {
     pub placements: NonEmpty<Placement>,
     pub stopping: Option<StopReason>,
     pub progress: Option<JobProgress>,
-    /// The steps that were done at the report of progress from which the pace is measured, and its time.
+    /// The report of progress from which the job's pace is measured: the steps done by then, and its time.
     pub pace_from: Option<(u64, Timestamp)>,
     /// Set while the attempt is flagged for leaving its cards idle.
     pub idle_since: Option<Timestamp>,
@@ -113,7 +113,7 @@ pub enum PlacementState {
     /// asked about it, and never told to start it.
     Unconfirmed,
     Running {
-        /// By the host's clock.
+        /// When the command started, by the host's clock.
         started_at: Timestamp,
         /// The path of the attempt's socket, on its host.
         socket: Option<String>,
@@ -170,7 +170,7 @@ pub enum ProcessEnd {
         code: Option<i32>,
         signal: Option<i32>,
     },
-    /// Through the job's own fault.
+    /// The command could not start, through the job's own fault.
     CouldNotStart(StartError),
     Unseen,
 }

@@ -1,5 +1,5 @@
-//! Saves memory in a long queue. Most of one comes from scripts that submit much the same job again
-//! and again, so jobs share the parts that they have in common.
+//! Saves memory in a long queue. Most long queues come from scripts that submit nearly the same job many
+//! times, so jobs share the parts that they have in common.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -7,7 +7,8 @@ use accelbus_protocol::{Caller, resources::Resources};
 
 use super::{Attachments, History, JobRecord, PackedProcess, Scheduling, Submitter};
 
-/// How many kinds of job may arrive in turns, and each still be shared.
+/// How many recent values of each part are remembered. So many kinds of job can be interleaved and still
+/// share.
 const RECENT_VALUES: usize = 16;
 
 /// The parts of the latest jobs, for the next ones to share.

@@ -118,15 +118,15 @@ pub struct RestartPolicy {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Submitter {
     pub machine: Option<HostName>,
-    /// The variables that were named on purpose, and so hold on any machine.
+    /// The variables that the submitter named, which the job gets on any machine.
     pub keep_env: Vec<String>,
     /// The job's `cwd` was named on purpose.
     pub keep_cwd: bool,
     /// The job starts in its `cwd` on the host: it has no upload and no image, and is no hold.
     pub starts_in_own_folder: bool,
-    /// `machine` turned out to be neither a host nor in the hosts' folder.
+    /// `machine` turned out to be no host, and its `cwd` is not a folder that the hosts share with it.
     pub is_laptop: bool,
-    /// What the job's `cwd` must be on any other machine.
+    /// The identity of the submitter's folder. On another machine, the job starts only if its `cwd` has it.
     pub folder: Option<FolderIdentity>,
     /// A host that has that folder. The job falls back on it if another host turns out to lack the folder.
     pub folder_host: Option<HostName>,

@@ -133,8 +133,8 @@ impl Tracker {
             && self.fleet.lets(card.uuid, demand, self.now)
     }
 
-    /// How much of `card` unfinished and lost jobs have. The same silicon may have had another record,
-    /// such as before it was partitioned, and a job that has any of that one has all of this one.
+    /// The share of `card` that unfinished and lost jobs hold. The card may have had another record, such
+    /// as before it was partitioned. A job that holds any part of that record blocks the whole card.
     fn allocated_share(&self, card: &Accelerator) -> Share {
         let allocated = |uuid| {
             let withheld = self.hosts.values().map(|host| host.withheld_of(uuid));

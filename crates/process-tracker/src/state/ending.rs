@@ -17,7 +17,7 @@ use crate::job::{
 };
 
 impl Tracker {
-    /// Acts on a host's account of how an attempt ended. The attempt is open on that host.
+    /// Acts on a host's report of how an attempt ended. The attempt must be open on that host.
     pub(super) fn on_ending(&mut self, host: &HostName, attempt: AttemptId, ending: &Ending) {
         let (id, job) = (attempt.job, &self.jobs[&attempt.job]);
         let Some(placement) = job.placement_on(host) else { return };
@@ -26,7 +26,7 @@ impl Tracker {
         let is_of_this_boot = placement.incarnation >= record.booted_in;
         let never_ran = placement.started_at().is_none() && is_of_this_agent;
         let is_stopping = job.stopping().is_some();
-        // Someone must say that a lost job's processes may be ended. For a rerun, its owner has.
+        // A lost job's processes are killed only with its owner's consent, which `rerun_when_lost` gives.
         let is_rerun = || next_restart(&judge(&Observed::Loss(String::new()), job), job).is_some();
         let fallback = self.fallback_host(job);
         match ending {
@@ -52,7 +52,8 @@ impl Tracker {
                 self.conclude(id, Observed::Deferral(message))
             }
             Ending::BadHost { message, .. } => self.conclude(id, Observed::BadHost(message)),
-            // An agent of another version was asked about it, in place of being told to start it.
+            // The agent is of another version, so the tracker did not repeat the start, and asked about it
+            // instead.
             Ending::Absent if never_ran && placement.state == PlacementState::Ordered => {
                 self.conclude(id, Observed::Deferral("its agent was of another version"));
             }

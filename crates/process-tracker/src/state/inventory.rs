@@ -54,7 +54,8 @@ impl Tracker {
         }
     }
 
-    /// The job goes on, since it may have other cards, or work to save.
+    /// Tells a job that one of its cards is missing. It goes on, since it may have other cards, or work to
+    /// save.
     fn flag_missing_card(&mut self, card: &Accelerator, id: JobId) {
         let is_news = |given: &GivenAccelerator| given.uuid == card.uuid && !given.missing;
         if !self.jobs[&id].placements().any(|placement| placement.accelerators().any(is_news)) {

@@ -28,7 +28,8 @@ impl Tracker {
         }
     }
 
-    /// Renews and gives those attempts of `holding` that are open on the host and have a lease.
+    /// Renews the leases of the attempts in `holding` that are open on the host, and returns those
+    /// attempts.
     pub(super) fn renew(&mut self, host: &HostName, holding: &[AttemptId]) -> Vec<AttemptId> {
         let is_leased =
             |id: &AttemptId| self.leases.contains_key(&id.job) && self.is_open_on(host, *id);
@@ -52,7 +53,8 @@ impl Tracker {
         }
     }
 
-    /// A killed keeper enforces no lease, so a host that can still speak has the last word.
+    /// Whether an online host is still stopping the job's lost attempt. A killed keeper enforces no lease,
+    /// so the rerun then waits for that host's report, even if the lease is over.
     fn is_being_stopped_by_its_host(&self, id: JobId) -> bool {
         let lost = self.jobs[&id].history.attempts.last();
         let Some(host) = lost.and_then(|lost| self.hosts.get(&lost.host)) else { return false };

@@ -62,7 +62,8 @@ use crate::{
 
 /// The unfinished jobs and the hosts, with the indexes that follow from them.
 pub struct Tracker {
-    /// Without the untouched jobs of arrays. Boxed, since rising ids leave a tree's nodes half empty.
+    /// The unfinished jobs, except the untouched ones of arrays. They are boxed to save memory, since ids
+    /// that only rise leave the tree's nodes half empty.
     jobs: BTreeMap<JobId, Box<JobRecord>>,
     shared_parts: SharedParts,
     arrays: BTreeMap<JobId, OpenArray>,

@@ -15,7 +15,8 @@ use accelbus_protocol::{
 use super::{Tracker, dependencies::set_ready};
 use crate::job::{JobRecord, Phase, PlacementState, Waiting};
 
-/// Follows every change of a job, since a retry or a dependency's end would make a held job ready too.
+/// Holds a ready job that must wait for a release. It runs after every change of a job, since a retry or a
+/// dependency's end would otherwise make the job ready.
 pub fn keep_held(job: &mut JobRecord, held_below: Option<JobId>, fleet: &Fleet) {
     let is_restored = Some(job.id) < held_below;
     if job.is_ready() && (is_restored || fleet.is_revoked(&job.owner.project, &job.owner.user)) {

@@ -26,8 +26,8 @@ impl Tracker {
     /// The order that starts one placement. Its host is known to the tracker.
     pub(super) fn start_order(&self, job: &JobRecord, placement: &Placement) -> Dispatch {
         let (spec, submitter) = (&job.spec, &job.spec.submitter);
-        // A laptop's folder, variables and limits mean nothing on a host. Nor do anyone's on a rented
-        // machine, which is also no place for the tokens in a login's variables.
+        // The submitter's folder, variables and limits are dropped if the job comes from a laptop, or goes
+        // to a rented machine. They mean nothing there, and the variables may hold tokens.
         let is_away =
             self.is_from_laptop(job) || (submitter.machine.is_some() && placement.is_rented);
         let mut process = spec.process.unpack();

@@ -10,7 +10,7 @@ use crate::job::JobRecord;
 /// What the unfinished jobs take: of each card, of each project's quota, and of each user's limits.
 #[derive(Default)]
 pub struct Totals {
-    /// The job that has a remotable accelerator may be on any host.
+    /// The holders of each card. They are not kept by host, since a remotable card's holder may be on any.
     by_card: HashMap<Uuid, Vec<(JobId, Share)>>,
     cards_by_project: HashMap<ProjectName, Share>,
     /// Without the untouched jobs of arrays.

@@ -15,7 +15,7 @@ use serde_json::Result;
 
 use crate::job::{History, JobRecord, JobSpec, Phase, SubmitReceipt, Template};
 
-/// The fields of a stored job. The compiler holds this list against [`JobRecord`].
+/// The fields of a stored job. The compiler checks that they match those of [`JobRecord`].
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "JobRecord")]
 struct JobFields {

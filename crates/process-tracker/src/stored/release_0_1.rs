@@ -34,7 +34,7 @@ struct Detail {
     incarnation: u64,
     tails: Option<Tails>,
     logs: Vec<Log>,
-    /// `fixed`, `changeable` or `changed`. Only the last one matters now.
+    /// The state of the job's time limit: `fixed`, `changeable` or `changed`. Only `changed` matters now.
     limit: String,
     pace_from: Option<(u64, Timestamp)>,
     bulk: Option<usize>,

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use accelbus_protocol::digest::{Digest, Hasher};
 use serde_json::value::RawValue;
 
-/// The fields of that release in its order. It wrote the first ones even if they were absent, as shown.
+/// The fields of release 0.1.0 in its order, each with the JSON that it wrote if the field was absent.
 const RELEASED_FIELDS: [(&str, Option<&str>); 31] = [
     ("command", Some("[]")),
     ("resources", Some("{}")),

@@ -35,7 +35,7 @@ const DEFAULT_LOST_AFTER: Duration = Duration::from_secs(3600);
 /// A submit that has passed the checks that need nothing but the request.
 #[derive(Clone, Debug)]
 pub struct Submission {
-    /// The commit loop gives it its id and time, and what follows from its profile and its project.
+    /// The new job. The commit loop fills in its id, its time, and the defaults of its profile and project.
     pub job: JobRecord,
     /// Its environment, as JSON, and its script.
     pub texts: Vec<(Digest, String)>,

@@ -87,7 +87,7 @@ pub fn keep(
     };
     let (cause, message) = match refusal {
         _ if is_outdated => {
-            // Too many unfit machines stop their provider, and one that has run jobs was fit.
+            // A machine that has run jobs does not count as unfit, since too many of those stop a provider.
             let cause = if rental.attempts == 0 { RentalEnd::Unfit } else { RentalEnd::Idle };
             (cause, "its agent is of another version than the broker".into())
         }

@@ -37,8 +37,9 @@ use crate::{
     queue::Queue,
 };
 
-/// How old the mapper's outlook may be to rent on it, and (`WAIT_ON`) to let a job wait on it.
+/// The greatest age of the mapper's outlook for a job at which the renter still rents because of it.
 const ACT_ON: Duration = Duration::from_secs(1);
+/// The greatest age of an outlook at which the renter still lets the job wait because of it.
 pub const WAIT_ON: Duration = Duration::from_secs(15);
 const MOST_ASKS: usize = 1000;
 

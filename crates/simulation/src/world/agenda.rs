@@ -120,7 +120,7 @@ impl Agenda {
         tasks.push(Some(Task { life, waker, future: Box::pin(future) }));
     }
 
-    /// All that is in `inbox`, once there is anything. Nothing, if that takes longer than `timeout`.
+    /// Waits until `inbox` has anything, and takes all of it. Gives nothing after `timeout`.
     pub async fn receive<T>(&self, inbox: &Inbox<T>, timeout: Option<Duration>) -> Vec<T> {
         let (deadline, mut alarm) = (timeout.map(|span| self.now() + span), timeout);
         poll_fn(|context| {

@@ -74,7 +74,8 @@ impl Process {
         }
     }
 
-    /// Sends a request and waits for its reply. `serve` runs in the server's process, once for each copy of the request that reaches it.
+    /// Sends a request and waits for its reply. `serve` runs in the server's process, once for each copy of
+    /// the request that reaches it.
     pub async fn request<
         S: Server,
         T: Clone + 'static,

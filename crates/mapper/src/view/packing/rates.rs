@@ -16,7 +16,7 @@ const DRAWS: i32 = 20;
 const CROWDING: f32 = 10.0;
 /// The bonus for each card of the last idle host of its size.
 const IDLE_BONUS: f32 = 100.0;
-/// At this price, jobs that can use no other card want more of a card than there is.
+/// The price from which a card is scarce: the jobs that accept only such cards want more than there are.
 const SCARCE: f32 = 1.0;
 /// Before this many GPU jobs have been seen, no card counts as scarce.
 const ENOUGH_SEEN: f64 = 20.0;
