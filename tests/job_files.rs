@@ -253,3 +253,27 @@ async fn flags_and_keys_copy_a_jobs_output_to_files() {
     assert_eq!(Vec::from_iter(sorted("script.out")), ["err", "out"], "as under `sbatch --output`");
     assert!(!lab.path("unused").exists());
 }
+
+#[tokio::test]
+async fn no_output_file_loses_what_it_holds_to_an_array_or_to_a_job_that_cannot_start() {
+    let lab = Lab::with("").await;
+    lab.write("kept", "before\n");
+    lab.write("job.yaml", "stdout_file: ~/log\ncommand: [ls]");
+
+    lab.cli("run --stdout-file kept -- no-such-program").await.failed(127, "was not found");
+    lab.cli("run --stdout-file kept --stderr-file kept/x -- true")
+        .await
+        .failed(126, "cannot write");
+    lab.cli("run --cwd missing --stdout-file log -- true").await.failed(126, "missing");
+    lab.ok("submit --array 1-3 --stdout-file all -- printenv ACCELBUS_ARRAY_INDEX").await;
+    lab.ok("wait last").await;
+    let halves = "printf a; printf b >&2; sleep 0.2; echo a; echo b >&2";
+    lab.ok(&format!("run --stdout-file both --stderr-file both -- sh -c '{halves}'")).await;
+
+    let sorted = |name| Vec::from_iter(BTreeSet::from_iter(lab.lines(name)));
+    assert_eq!(lab.lines("kept"), ["before"]);
+    assert!(!lab.path("missing").exists());
+    assert_eq!(sorted("all"), ["1", "2", "3"]);
+    assert_eq!(sorted("both"), ["aa", "bb"]);
+    assert!(request(&lab, "-f job.yaml").await["stdout_file"].as_str().unwrap().starts_with('/'));
+}

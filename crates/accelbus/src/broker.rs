@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// How long a command that does not wait tries again, which covers a service's restart.
-const PATIENCE: Duration = Duration::from_secs(3);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(3);
 /// For a call whose answer can be done without.
 pub const BRIEFLY: Duration = Duration::from_secs(2);
 
@@ -144,7 +144,7 @@ impl Deref for Broker {
 impl Broker {
     fn new(client: Client) -> Self {
         let tell = |error: &Error| note!("{error}; still waiting, and running jobs go on");
-        Self(client.with_patience(PATIENCE).on_outage(tell))
+        Self(client.with_patience(RETRY_TIMEOUT).on_outage(tell))
     }
 
     pub async fn resolve(&self, id: Id) -> Result<JobId, Error> {

@@ -14,7 +14,7 @@ use accelbus_protocol::{
     api::agent::{Ending, Start},
     job::{
         ProcessSpec, Stream,
-        file_pattern::{PatternValues, own_name},
+        file_pattern::{PatternValues, differs_by_job, own_name},
     },
 };
 use nix::unistd::{Gid, Uid};
@@ -159,6 +159,10 @@ impl Launcher {
         };
         let shared_env =
             if is_contained { Environment::new() } else { environment::for_attached(&env) };
+        // The jobs of an array that write to one file must not empty it for each other.
+        let mut patterns = process.stdout_file.iter().chain(&process.stderr_file);
+        let append_to_files = process.append_to_files
+            || (start.job.array.is_some() && patterns.any(|pattern| !differs_by_job(pattern)));
         Ok(Launch {
             id,
             cwd: host_cwd,
@@ -180,7 +184,7 @@ impl Launcher {
             slurm_folder: process.slurm.then_some(slurm_folder),
             container,
             cwd_identity: start.folder,
-            process: ProcessSpec { env, ..start.process },
+            process: ProcessSpec { env, append_to_files, ..start.process },
         })
     }
 

@@ -22,7 +22,7 @@ use crate::{
     print::Format,
 };
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 const GET_CGROUPS: &str = "Start the agent as root, or with `systemd-run --user --scope`";
 
 #[derive(Serialize)]
@@ -67,7 +67,7 @@ pub async fn run(format: Format, target: &Target) -> Status {
             let answers = hosts.as_ref().map(|_| answers).map_err(Clone::clone);
             findings.push(Finding::required("broker", answers));
             // A tracker that does not answer is already the fault above.
-            if let Ok(disk) = broker.call_within::<GetDisk>(&Empty {}, PATIENCE).await {
+            if let Ok(disk) = broker.call_within::<GetDisk>(&Empty {}, CHECK_TIMEOUT).await {
                 let status = if disk.full { Health::Fault } else { Health::Ok };
                 findings.push(Finding { check: "disk", status, detail: disk.to_string() });
             }
@@ -104,8 +104,8 @@ async fn ask_each_service(broker: &Broker) -> Result<Vec<Host>, String> {
     );
     let answers = tokio::try_join!(
         broker.all::<ListHosts>(),
-        broker.call_within::<List>(&jobs, PATIENCE),
-        broker.call_within::<Explain>(&question, PATIENCE),
+        broker.call_within::<List>(&jobs, CHECK_TIMEOUT),
+        broker.call_within::<Explain>(&question, CHECK_TIMEOUT),
     );
     answers.map(|(hosts, ..)| hosts).map_err(|error| error.message)
 }

@@ -12,7 +12,7 @@ use accelbus_protocol::resources::Resources;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 use crate::{
-    exit::{Exit, usage},
+    exit::{Exit, REFUSED, USAGE},
     job::{self, Draft, Program},
 };
 
@@ -53,8 +53,10 @@ impl<const ALL: bool> OptionFlags<ALL> {
     fn into_spec(self) -> Result<Spec, Exit> {
         let mut spec = Spec::default();
         for (option, text) in self.0 {
+            // The broker refuses wrong cards from any client, and the exit status is that of its refusal.
+            let status = if option.form == Form::Cards { REFUSED } else { USAGE };
             (option.set)(&mut spec, &text, HERE.as_ref())
-                .map_err(|cause| usage(format!("--{}: {cause}", flag_name(option))))?;
+                .map_err(|cause| Exit(status, format!("--{}: {cause}", flag_name(option))))?;
         }
         Ok(spec)
     }
@@ -104,7 +106,7 @@ fn argument(option: &'static JobOption) -> Arg {
         .allow_hyphen_values(matches!(form, Form::Duration | Form::Size | Form::When));
     match form {
         // These are checked later. Clap's error would print a value that may be a secret, a file may be a
-        // pipe that can be read only once, and `run` has its own exit status for an invalid `--gpu`.
+        // pipe that can be read only once, and an invalid `--gpu` has another exit status.
         Form::Pairs | Form::JoinedPairs | Form::Files | Form::Cards => argument,
         _ => argument.value_parser(move |text: &str| {
             set(&mut Spec::default(), text, HERE.as_ref()).map(|()| text.to_owned())

@@ -115,9 +115,11 @@ pub async fn explain_wait(broker: &Broker, id: JobId) {
 /// Gives the job's status as a shell would, and says what happened unless the status says it all.
 /// `skipped` is how many bytes of its output were left out.
 fn conclude(job: &Job, skipped: u64) -> u8 {
+    // A job also fails if one of its own files cannot be written, and only its message says so.
+    let has_files = job.stdout_file.is_some() || job.stderr_file.is_some();
     if skipped > 0
         || job.end_cause != Some(EndCause::Exit)
-        || (job.attempt > 1 && job.exit_code != Some(0))
+        || ((job.attempt > 1 || has_files) && job.exit_code != Some(0))
     {
         note!("job {}: {}", job.id, plain(job.message.as_deref().unwrap_or_default()));
     }

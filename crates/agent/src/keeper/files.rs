@@ -82,19 +82,18 @@ impl Drop for Files {
     }
 }
 
-/// Opens the job's own files for its standard output and error.
+/// Opens the job's own files for its standard output and error. The caller has the job's rights.
 pub fn open_copies(launch: &Launch) -> Result<[Option<File>; 2], Ending> {
     let open = |name: &Option<PathBuf>| {
         let Some(path) = name.as_ref().map(|name| launch.cwd.join(name)) else { return Ok(None) };
         let open = || {
             path.parent().map(fs::create_dir_all).transpose()?;
             // A pipe that nobody reads must not hold the keeper up.
-            let mut flags = OFlags::WRONLY
+            let flags = OFlags::WRONLY
                 | OFlags::CREATE
                 | OFlags::APPEND
                 | OFlags::NONBLOCK
                 | OFlags::CLOEXEC;
-            flags.set(OFlags::TRUNC, launch.is_first_start && !launch.process.append_to_files);
             io::Result::Ok(Some(File::from(rustix::fs::open(&path, flags, Mode::from(0o666))?)))
         };
         limits::with_umask(launch.umask(), open).map_err(|error| {
@@ -107,10 +106,15 @@ pub fn open_copies(launch: &Launch) -> Result<[Option<File>; 2], Ending> {
             }
         })
     };
-    match (&launch.stdout.copy, &launch.stderr.copy) {
-        (None, None) => Ok([None, None]),
-        (stdout, stderr) => launch.as_the_job(|| Ok([open(stdout)?, open(stderr)?])),
+    let files = [open(&launch.stdout.copy)?, open(&launch.stderr.copy)?];
+    // Neither is emptied until both are open, so that a job that cannot start loses nothing.
+    if launch.is_first_start && !launch.process.append_to_files {
+        for file in files.iter().flatten().filter(|it| it.metadata().is_ok_and(|it| it.is_file())) {
+            let cause = |error| format!("cannot empty the file for its output: {error}");
+            file.set_len(0).map_err(|error| Ending::bad_job(StartError::BadFile, cause(error)))?;
+        }
     }
+    Ok(files)
 }
 
 /// Makes a folder that only the account can enter. It takes no folder from another account, and from root only an empty one, such as it has just made.

@@ -23,7 +23,7 @@ use super::{
     output::Output,
     slurm::SlurmFolder,
     socket::Socket,
-    spawn::spawn,
+    spawn::{find_program, spawn},
     wire::{KeeperId, Launch, Request},
 };
 use crate::system::{
@@ -76,11 +76,18 @@ impl Job {
             Output::new(&launch.stdout).map_err(bad_host("make a pipe"))?;
         let (mut stderr, stderr_end) =
             Output::new(&launch.stderr).map_err(bad_host("make a pipe"))?;
-        for (output, file) in
-            [&mut stdout, &mut stderr].into_iter().zip(files::open_copies(&launch)?)
-        {
-            if let Some(file) = file {
-                output.copy_to(file).map_err(bad_host("start a thread"))?;
+        let (stdout_file, stderr_file) = (&launch.stdout.copy, &launch.stderr.copy);
+        if stdout_file.is_some() || stderr_file.is_some() {
+            // A job that cannot start must neither empty these files nor make its missing folder for them.
+            if launch.container.is_none() {
+                launch.as_the_job(|| find_program(&launch))?;
+            }
+            let files = launch.as_the_job(|| files::open_copies(&launch))?;
+            for (output, file) in [&mut stdout, &mut stderr].into_iter().zip(files) {
+                if let Some(file) = file {
+                    let is_shared = stdout_file == stderr_file || launch.process.append_to_files;
+                    output.copy_to(file, is_shared).map_err(bad_host("start a thread"))?;
+                }
             }
         }
         // A container's limits are its engine's to keep.

@@ -45,15 +45,27 @@ struct Copier {
 }
 
 impl Output {
-    pub fn copy_to(&mut self, mut file: File) -> io::Result<()> {
+    /// A file that `is_shared` with other writers gets whole lines, so that none of theirs lands inside one.
+    pub fn copy_to(&mut self, mut file: File, is_shared: bool) -> io::Result<()> {
         let ((parts, mut waiting), (failed, failure)) =
             (mpsc::channel::<Vec<u8>>(4), oneshot::channel());
         self.copy = Some(Copier { parts, failure });
-        let copy = move || {
-            let written = std::iter::from_fn(|| waiting.blocking_recv())
-                .try_for_each(|part| file.write_all(&part));
-            written.map_err(|error| failed.send(error))
+        let mut write_all = move || {
+            let mut unwritten = Vec::new();
+            while let Some(part) = waiting.blocking_recv() {
+                unwritten.extend(part);
+                // A progress bar ends its lines with a carriage return.
+                let lines = unwritten.iter().rposition(|byte| b"\n\r".contains(byte));
+                let length = match lines {
+                    Some(last) if is_shared => last + 1,
+                    None if is_shared && unwritten.len() < BUFFER_BYTES => 0,
+                    _ => unwritten.len(),
+                };
+                file.write_all(unwritten.drain(..length).as_slice())?;
+            }
+            file.write_all(&unwritten)
         };
+        let copy = move || write_all().map_err(|error| failed.send(error));
         std::thread::Builder::new().spawn(copy).map(drop)
     }
 

@@ -53,7 +53,7 @@ pub fn spawn(
 
 /// A failed `exec` does not say whether the folder or the program was missing, so both are looked for
 /// first.
-fn find_program(launch: &Launch) -> Result<PathBuf, Ending> {
+pub fn find_program(launch: &Launch) -> Result<PathBuf, Ending> {
     let folder = quoted(&launch.cwd.to_string_lossy());
     job_folder::check(&launch.cwd, launch.cwd_identity.as_ref())?;
     if let Some(path) = &launch.script {

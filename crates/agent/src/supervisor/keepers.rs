@@ -99,7 +99,7 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
     pub(super) fn on_status(&mut self, keeper: KeeperId, status: Status) {
         match self.attempts.on_status(keeper, status.attempt, self.outside.boot()) {
             Some(id) => self.activity.on_start(id, &self.attempts.entries()[&id], Some(status.pid)),
-            None if status.version < wire::VERSION => self.dismiss([keeper]),
+            None if status.version != wire::VERSION => self.dismiss([keeper]),
             None => self.pool.mark_ready(keeper, self.runtime.instant()),
         }
     }

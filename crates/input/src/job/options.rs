@@ -278,6 +278,8 @@ pub const MEANT: &[(&[&str], &str)] = &[
     (&["container", "docker"], "image"),
     (&["depends_on", "dependency", "needs"], "after"),
     (&["job_name"], "name"),
+    (&["output", "stdout", "log"], "stdout_file"),
+    (&["error", "stderr"], "stderr_file"),
     (&["ram"], "memory"),
     (&["cores"], "cpus"),
     (&["gres", "gpu_model", "gpu_models", "gpu_type", "gpu_vendor"], "gpu"),

@@ -46,3 +46,11 @@ pub fn mount(text: &str, base: &Path) -> Result<Mount, String> {
         (source, rest) => super::parsed(&(as_text(absolute(source.as_ref(), base)?)? + rest)),
     }
 }
+
+/// A path that the job's host will resolve, and which knows nothing of `~`.
+pub fn on_host(text: &str) -> Result<String, String> {
+    match text.starts_with("~/") {
+        true => as_text(absolute(text.as_ref(), HERE.as_ref())?),
+        false => Ok(text.into()),
+    }
+}

@@ -1,9 +1,12 @@
 //! The GPUs of a machine that would serve a job, best first, and which of them to take together.
 
+use accelbus_placement::Demand;
 use accelbus_protocol::share::Share;
 
-use super::search::Search;
-use crate::view::host::{Load, Machine};
+use crate::view::{
+    View,
+    host::{Load, Machine},
+};
 
 /// A job's right to a card, from the best to the worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,10 +51,14 @@ pub struct Spread {
 pub struct Candidates(Vec<Vec<Candidate>>);
 
 impl Candidates {
-    /// Returns `None` if the job of `search` cannot run on `machine` within its allowance of quota.
-    pub fn new(search: &Search, machine: &Machine) -> Option<Self> {
-        let Search { state, demand, allowance, heeds_bookings, .. } = *search;
-        let view = state.view;
+    /// Returns `None` if the job cannot run on `machine` within a quota of `allowance`.
+    pub fn new(
+        view: &View,
+        machine: &Machine,
+        demand: &Demand,
+        allowance: Share,
+        heeds_bookings: bool,
+    ) -> Option<Self> {
         let (fleet, host, now) = (&view.fleet, &machine.host, view.now);
         if demand.gpu_count == 0 {
             let will_do =

@@ -52,7 +52,9 @@ impl<'a> Search<'a> {
     }
 
     pub fn candidates(&self, machine: &Machine) -> Option<Rc<Candidates>> {
-        let new = || Candidates::new(self, machine).map(Rc::new);
+        let Self { state, demand, allowance, heeds_bookings, .. } = *self;
+        let new =
+            || Candidates::new(state.view, machine, demand, allowance, heeds_bookings).map(Rc::new);
         self.by_build.borrow_mut().entry(machine.build).or_insert_with(new).clone()
     }
 

@@ -55,8 +55,11 @@ impl Tracker {
             self.tell(id, notice);
         }
         self.update(id, "stopping", |job| {
+            // The notice of an earlier stop, such as that the job will be queued again, no longer holds.
+            if notice.is_some() || job.stopping().is_some() {
+                job.notice = notice;
+            }
             job.change_attempt(|attempt| attempt.stopping = Some(reason));
-            job.notice = notice.or(job.notice.take());
         });
         self.order_each_host(id, Action::Stop(self.jobs[&id].attempt_id()));
     }

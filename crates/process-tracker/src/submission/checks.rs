@@ -86,7 +86,14 @@ fn check_file_patterns(caller: &Caller, request: &SubmitRequest) -> Result<(), E
         [("stdout_file", &request.stdout_file), ("stderr_file", &request.stderr_file)]
     {
         if let Some(pattern) = pattern {
-            values.fill_in(pattern).map_err(|complaint| Error::field(field, complaint))?;
+            let name =
+                values.fill_in(pattern).map_err(|complaint| Error::field(field, complaint))?;
+            let is_in_output =
+                (request.upload.is_some() || request.image.is_some()) && !name.starts_with('/');
+            if is_in_output && name.split('/').any(|part| part == "..") {
+                let cause = "is relative to the job's ACCELBUS_OUTPUT, and cannot lead out of that with `..`";
+                return Err(Error::field(field, cause));
+            }
         }
     }
     Ok(())

@@ -33,6 +33,7 @@ fn what_no_process_could_be_given_is_refused_by_field() {
         (json!({"hold": true, "array": "1-2"}), "hold"),
         (json!({"stdout_file": "%q"}), "stdout_file"),
         (json!({"stderr_file": ""}), "stderr_file"),
+        (json!({"image": "a", "stdout_file": "../log"}), "stdout_file"),
     ] {
         assert_eq!(submit(body).unwrap_err().field.as_deref(), Some(field));
     }

@@ -53,6 +53,7 @@ operations! {
     IdentifyFolder = "folder" by ToAgent: FolderRequest => Option<FolderIdentity>;
 }
 
+/// An agent that asks to speak for a host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claimant {
     /// The same for two agents only if the later reads the very journal of the earlier, in the same
@@ -67,6 +68,7 @@ pub struct Claimant {
     pub protocol: u32,
 }
 
+/// The answer to a claim. The agent sends its token with every report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
     pub token: Uuid,
@@ -85,6 +87,7 @@ pub struct Deployment {
     pub is_upgraded: bool,
 }
 
+/// What an agent tells the tracker about its host and its attempts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub token: Uuid,
@@ -109,6 +112,7 @@ pub struct Watch {
     pub attempts: Vec<Activity>,
 }
 
+/// What a running attempt does with its cards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Activity {
     pub id: AttemptId,
@@ -173,6 +177,7 @@ impl Ending {
     }
 }
 
+/// How a command that ran has ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Exit {
     pub at: Timestamp,
@@ -202,6 +207,7 @@ impl Exit {
     }
 }
 
+/// Why a keeper stopped a command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum StopCause {
@@ -211,6 +217,7 @@ pub enum StopCause {
     Lease,
 }
 
+/// The ends of a job's two logs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tails {
     pub stdout: Tail,
@@ -248,6 +255,7 @@ pub struct Tail {
     pub data: Vec<u8>,
 }
 
+/// A message from the tracker to an agent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Order {
     pub token: Uuid,
@@ -258,6 +266,7 @@ pub struct Order {
     pub action: Action,
 }
 
+/// What an order tells an agent to do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {

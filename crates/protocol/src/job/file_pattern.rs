@@ -61,3 +61,13 @@ pub fn own_name(name: Option<&str>, command: &[String]) -> String {
     let program = command.first().and_then(|program| program.rsplit('/').next());
     name.or(program).unwrap_or_default().replace('\0', "")
 }
+
+/// Whether the jobs of an array would each get a name of their own from `pattern`.
+pub fn differs_by_job(pattern: &str) -> bool {
+    let name = |index| {
+        let array = Membership { id: JobId::FIRST, index, count: 2, most_at_once: None };
+        let id = JobId::FIRST.plus(index);
+        PatternValues { id, array: Some(array), name: "", user: "", host: "" }.fill_in(pattern)
+    };
+    name(0) != name(1)
+}

@@ -34,16 +34,16 @@ macro_rules! with_job_options {
                 /// A file on its host that gets a copy of its standard output. It may be relative to its folder,
                 /// and may hold `%j`, `%A`, `%a`, `%x`, `%u`, `%N` and `%%`.
                 stdout_file: Option<String>
-                    => stdout_file: FilePattern, "Copy its standard output to this file on its host; %j is the job's id";
-                /// The same, for its standard error.
+                    => stdout_file: FilePattern, "Copy its standard output to this file on its host; %j is the job's id, and %a its array index";
+                /// A file on its host that gets a copy of its standard error, named like `stdout_file`.
                 stderr_file: Option<String>
                     => stderr_file: FilePattern, "Copy its standard error to this file, which may be the same one";
-                /// What those files hold already stays. Otherwise the first attempt empties them.
+                /// Appends to `stdout_file` and `stderr_file`. Otherwise the first attempt empties them.
                 append_to_files: bool
-                    => append_to_files: Switch, "Keep what those two files hold already";
+                    => append_to_files: Switch, "Append to --stdout-file and --stderr-file instead of emptying them";
                 /// Gives it the `SLURM_*` variables too.
                 slurm: bool;
-                /// The job's umask, as a number: 63 for 077. The default is 022.
+                /// The job's umask, as a number: 63 for 077. The default is 022, and the client libraries send their process's.
                 umask: Option<u32>;
                 /// The submitter's soft limits. They apply within the host's hard ones, unless `submit_host` is no host.
                 ulimits: $crate::origin::Ulimits;

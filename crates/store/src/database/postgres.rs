@@ -7,12 +7,12 @@ use sea_orm::{
     sqlx,
 };
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn options(url: &str, service: &str, is_writer: bool) -> ConnectOptions {
     let mut options = ConnectOptions::new(url);
     let name = format!("accelbus-{service}");
-    options.set_schema_search_path(service).acquire_timeout(CONNECT_PATIENCE);
+    options.set_schema_search_path(service).acquire_timeout(CONNECT_TIMEOUT);
     options.map_sqlx_postgres_opts(move |postgres| {
         // A leader that is paused within a commit must not hold up its successor for good.
         let limit = if is_writer { "5s" } else { "0" };

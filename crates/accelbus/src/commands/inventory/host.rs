@@ -153,20 +153,20 @@ pub async fn run(command: Command, target: &Target) -> anyhow::Result<()> {
 
 async fn show(Named { name, format }: Named, broker: &Broker) -> anyhow::Result<()> {
     let host = broker.call::<GetHost>(&ByName { name: name.clone() }).await?;
-    let standing = hosts::standings(broker, vec![host]).await?.remove(0);
+    let status = hosts::statuses(broker, vec![host]).await?.remove(0);
     if format.json {
-        return print::json(&standing);
+        return print::json(&status);
     }
-    let (Host { facts, labels, reason, .. }, jobs) = (standing.host, jobs_on(broker, &name).await?);
+    let (Host { facts, labels, reason, .. }, jobs) = (status.host, jobs_on(broker, &name).await?);
     print::record([
         ("host", Some(name.to_string())),
-        ("state", Some(standing.state.into())),
+        ("state", Some(status.state.into())),
         ("reason", reason),
-        ("agent", Some(if standing.online { "online" } else { "offline" }.into())),
-        (if standing.needs_upgrade { "upgrade" } else { "sick" }, standing.sick),
+        ("agent", Some(if status.online { "online" } else { "offline" }.into())),
+        (if status.needs_upgrade { "upgrade" } else { "sick" }, status.sick),
         ("discovery", facts.discovery_error),
         ("machine", facts.machine.map(|machine| machine.to_string())),
-        ("cards", Some(standing.cards)),
+        ("cards", Some(status.cards)),
         (
             "offers",
             Some(format!("{} and {} of RAM", Millicores::from_cores(facts.cpu), facts.memory_mib)),

@@ -18,7 +18,7 @@ use crate::{
 };
 
 #[derive(Serialize)]
-pub struct Standing {
+pub struct HostStatus {
     #[serde(flatten)]
     pub host: Host,
     /// `ready`, `cordoned`, `sick`, `needs upgrade`, `offline` or `not joined`.
@@ -43,19 +43,19 @@ pub fn state(host: &Host, availability: Option<&Availability>) -> &'static str {
     }
 }
 
-pub async fn standings(broker: &Broker, hosts: Vec<Host>) -> Result<Vec<Standing>, Error> {
+pub async fn statuses(broker: &Broker, hosts: Vec<Host>) -> Result<Vec<HostStatus>, Error> {
     let filters = [("discovered".into(), true.into())].into_iter().collect();
     let mut cards =
         accelerators(broker, &AcceleratorQuery { filters, ..Default::default() }).await?;
     cards.retain(Accelerator::takes_work);
     let (holders, all) = (holders(broker, &cards).await?, broker.all::<ListAvailability>().await?);
-    let standing = |host: Host| {
+    let status = |host: Host| {
         let own = || cards.iter().filter(|card| card.host.as_ref() == Some(&host.name));
         let gpus = || own().filter(|card| card.device.is_gpu());
         let is_held =
             |card: &&Accelerator| holders.iter().any(|it| it.accelerators.contains(&card.uuid));
         let availability = all.iter().find(|it| it.host == host.name);
-        Standing {
+        HostStatus {
             state: state(&host, availability),
             online: availability.is_some_and(|it| it.online),
             sick: availability.and_then(|it| it.sick.clone()),
@@ -66,11 +66,11 @@ pub async fn standings(broker: &Broker, hosts: Vec<Host>) -> Result<Vec<Standing
             host,
         }
     };
-    Ok(hosts.into_iter().map(standing).collect())
+    Ok(hosts.into_iter().map(status).collect())
 }
 
 pub async fn run(format: Format, broker: &Broker) -> anyhow::Result<()> {
-    let hosts = standings(broker, broker.all::<ListHosts>().await?).await?;
+    let hosts = statuses(broker, broker.all::<ListHosts>().await?).await?;
     let header = ["HOST", "STATE", "CARDS", "HELD", "CORES", "RAM", "LABELS", "NOTE"];
     format.list(&hosts, "There are no hosts. Add one with `accelbus host add`.", header, |it| {
         let Host { name, facts, labels, reason, .. } = &it.host;

@@ -21,7 +21,7 @@ use crate::{
 
 const LARGEST_FILE: u64 = 128 << 20;
 /// For the inventory to check and commit the most rows there can be.
-const PATIENCE: Duration = Duration::from_secs(300);
+const IMPORT_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -78,7 +78,7 @@ async fn send(
         part.offset += part.rows.len();
         (part.rows, part.more) = limits::fill_page(rows[part.offset..].iter().cloned(), usize::MAX);
         if !part.more {
-            return broker.call_within::<ImportAccelerators>(&part, PATIENCE).await;
+            return broker.call_within::<ImportAccelerators>(&part, IMPORT_TIMEOUT).await;
         }
         broker.call::<ImportAccelerators>(&part).await?;
     }

@@ -71,6 +71,7 @@ fn not_yaml(line: &str) -> Option<&'static str> {
     match line.trim_start() {
         text if text.starts_with("//") => Some("a comment starts with `#`, not `//`"),
         text if text.starts_with("```") => Some("remove the ``` lines around the job"),
+        text if text.contains(": %") => Some("put a value that starts with `%` in quotes"),
         _ => None,
     }
 }
