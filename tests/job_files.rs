@@ -245,7 +245,8 @@ async fn flags_and_keys_copy_a_jobs_output_to_files() {
 
     lab.ok(&format!("run --stdout-file %j.out --stderr-file %j.err -- sh -c '{both}'")).await;
     lab.ok("run -f job.yaml").await;
-    lab.ok("run --stdout-file script.out job.sh").await;
+    lab.ok("submit --stdout-file script.out job.sh").await;
+    lab.ok("wait last").await;
 
     assert_eq!([lab.lines("2.out"), lab.lines("2.err")], [["out"], ["err"]]);
     let sorted = |name| BTreeSet::from_iter(lab.lines(name));

@@ -55,7 +55,7 @@ class JobOptions(TypedDict, total=False):
     after: Sequence[int]
     #: Jobs that must end first, in any way.
     after_any: Sequence[int]
-    #: What those files hold already stays. Otherwise the first attempt empties them.
+    #: Appends to `stdout_file` and `stderr_file`. Otherwise the first attempt empties them.
     append_to_files: bool
     #: A job for each index, as in `1-100%8`.
     array: str
@@ -103,7 +103,7 @@ class JobOptions(TypedDict, total=False):
     script: str
     #: Gives it the `SLURM_*` variables too.
     slurm: bool
-    #: The same, for its standard error.
+    #: A file on its host that gets a copy of its standard error, named like `stdout_file`.
     stderr_file: str
     #: A file on its host that gets a copy of its standard output. It may be relative to its folder, and may hold `%j`, `%A`, `%a`, `%x`, `%u`, `%N` and `%%`.
     stdout_file: str
@@ -113,7 +113,7 @@ class JobOptions(TypedDict, total=False):
     time_limit_ms: int
     #: The submitter's soft limits. They apply within the host's hard ones, unless `submit_host` is no host.
     ulimits: Mapping[str, Any]
-    #: The job's umask, as a number: 63 for 077. The default is 022.
+    #: The job's umask, as a number: 63 for 077. The default is 022, and the client libraries send their process's.
     umask: int
     #: An archive that the caller has sent. The job starts in a copy of it, in place of `cwd`.
     upload: str

@@ -53,7 +53,7 @@ macro_rules! kinds {
 
 kinds! {
     Name: Option<String> => Option<String>, Form::Text, "NAME", parsed, identity;
-    FilePattern: Option<String> => Option<String>, Form::Text, "FILE", paths::on_host, identity;
+    FilePattern: Option<String> => Option<String>, Form::Text, "FILE", paths::with_home, identity;
     ImageName: Option<Image> => Option<Image>, Form::Text, "IMAGE", parsed, identity;
     ArrayIndices: Option<Indices> => Option<Indices>, Form::Text, "INDICES", parsed, identity;
     Switch: Option<bool> => bool, Form::Switch, "", switch, Option::unwrap_or_default;

@@ -237,7 +237,7 @@ fn worked_out() -> Vec<JobOption> {
             (Form::Files, "FILE"),
             "Add the variables of a file of NAME=VALUE lines; may be repeated",
             |spec, text, folder| {
-                let path = paths::absolute(text.as_ref(), folder)?;
+                let path = folder.join(paths::with_home(text)?);
                 env_file::read(&path, &mut spec.warnings).map(|file| spec.env.extend(file))
             },
         ),

@@ -47,8 +47,8 @@ pub fn mount(text: &str, base: &Path) -> Result<Mount, String> {
     }
 }
 
-/// A path that the job's host will resolve, and which knows nothing of `~`.
-pub fn on_host(text: &str) -> Result<String, String> {
+/// Expands a leading `~/`, and leaves any other path as it is.
+pub fn with_home(text: &str) -> Result<String, String> {
     match text.starts_with("~/") {
         true => as_text(absolute(text.as_ref(), HERE.as_ref())?),
         false => Ok(text.into()),

@@ -25,7 +25,7 @@ pub fn dollars(amount: f64) -> MicroDollars {
 pub fn outline(id: u64, more: Value) -> JobOutline {
     let mut job = json!({"id": id, "project": "lab", "user": "ann", "state": "queued", "attempt": 1,
         "priority": 128, "resources": {"gpu_count": 1}, "accelerators": [], "time_limit_ms": 3_600_000,
-        "rent_after_ms": 0, "submitted_at": "2026-03-31T22:00:00Z"});
+        "preemptible": false, "grace_ms": 0, "rent_after_ms": 0, "submitted_at": "2026-03-31T22:00:00Z"});
     job.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
     serde_json::from_value(job).unwrap()
 }

@@ -152,5 +152,5 @@ pub fn file_pattern(text: &str) -> Result<String, String> {
             return Err("after `%` comes one of j, J, A, a, x, u, N, n, t, s and %".into());
         }
     }
-    crate::job::paths::on_host(if text.eq_ignore_ascii_case("none") { "/dev/null" } else { text })
+    crate::job::paths::with_home(if text.eq_ignore_ascii_case("none") { "/dev/null" } else { text })
 }
