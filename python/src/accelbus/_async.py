@@ -71,7 +71,12 @@ class AsyncClient:
         if isinstance(command, str):
             raise Invalid("`command` is a list of the program and its arguments", "command")
         request_id = options.get("request_id") or str(uuid.uuid4())
-        body = {"umask": _own_umask(), **options, "command": list(command), "request_id": request_id}
+        body = {
+            "umask": _own_umask(),
+            **options,
+            "command": list(command),
+            "request_id": request_id,
+        }
         return read(Submitted, await self.call("tracker.submit", body))
 
     async def job(self, job: JobId) -> Job:
