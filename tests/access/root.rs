@@ -111,7 +111,7 @@ async fn no_folder_program_output_path_or_upload_reaches_roots_files_as_root() {
         (json!({"cwd": "LAB/home", "stderr_file": "link", "append_to_files": true}), "bad_file"),
         (json!({"cwd": "LAB/home", "stderr_file": "dangling"}), "bad_file"),
         (json!({"cwd": "LAB/home", "stdout_file": "door/%j.log"}), "bad_file"),
-        (json!({"upload": with_a_link, "stdout_file": "../../vault/secret"}), "bad_file"),
+        (json!({"upload": with_a_link, "stdout_file": "LAB/vault/secret"}), "bad_file"),
         (json!({"upload": through_a_link}), "bad_upload"),
         (json!({"upload": absolute}), "bad_upload"),
         (json!({"upload": upwards}), "bad_upload"),
