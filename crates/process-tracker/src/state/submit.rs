@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use accelbus_placement::UnschedulableReason;
+use accelbus_placement::{Demand, UnschedulableReason};
 use accelbus_protocol::{Error, ErrorCode};
 
 use super::{
@@ -38,9 +38,10 @@ impl Tracker {
         self.settle_origin(submission, &mut job)?;
         self.fill_in_defaults(&mut job)?;
         check_rentable(&job)?;
-        self.fleet.check_models(&job.demand())?;
+        let demand = job.demand();
+        self.fleet.check_models(&demand)?;
         let predecessors = self.check_predecessors(&job, lookups)?;
-        let warnings = self.warnings(submission, &job, &predecessors);
+        let warnings = self.warnings(submission, &job, &demand, &predecessors);
 
         let id = self.next_id;
         self.next_id = id.plus(count);
@@ -96,9 +97,10 @@ impl Tracker {
         &self,
         submission: &Submission,
         job: &JobRecord,
+        demand: &Demand,
         predecessors: &PredecessorStatus,
     ) -> Vec<Warning> {
-        let (project, demand) = (&job.owner.project, job.demand());
+        let project = &job.owner.project;
         let mut warnings = Vec::new();
         if job.spec.scheduling.rent_after.is_none() {
             if let Some(quota) = self.fleet.policy(project).most_cards()
@@ -107,8 +109,8 @@ impl Tracker {
             {
                 warnings.push(Warning::OverQuota { project: project.clone(), quota });
             }
-            if let Some(reason) = UnschedulableReason::find(&self.fleet, &demand) {
-                warnings.push(Warning::FitsNowhere { why: reason.describe(&self.fleet, &demand) });
+            if let Some(reason) = UnschedulableReason::find(&self.fleet, demand) {
+                warnings.push(Warning::FitsNowhere { why: reason.describe(&self.fleet, demand) });
             }
         }
         warnings.extend(self.origin_warning(submission, job));

@@ -15,12 +15,12 @@ use std::{
 
 use accelbus_protocol::{
     Caller, Error, HostName, Timestamp,
-    api::tracker::SubmitRequest,
+    api::tracker::{BrokerOptions, SubmitRequest},
     array::Membership,
     digest::Digest,
     gpu::VISIBILITY_VARIABLES,
     indices::Indices,
-    job::{DEFAULT_GRACE_MS, DEFAULT_PRIORITY, JobId, Needs, ProcessSpec},
+    job::{DEFAULT_GRACE_MS, DEFAULT_PRIORITY, JobId, Needs},
     limits,
     origin::{DEFAULT_UMASK, Origin},
 };
@@ -84,8 +84,32 @@ impl Submission {
             request_id: request.request_id.take(),
         };
 
-        let mut process = ProcessSpec::take_from(&mut request);
-        let named: BTreeSet<_> = request.keep_env.iter().collect();
+        let (mut process, options) = request.split();
+        // Every field is named, so that a new option does not compile until it is used here.
+        let BrokerOptions {
+            resources,
+            name,
+            request_id: _,
+            completion_key,
+            time_limit_ms,
+            queue_timeout_ms,
+            grace_ms,
+            lost_after_ms,
+            priority,
+            preemptible,
+            retries,
+            rerun_when_lost,
+            array,
+            after,
+            after_any,
+            rent_after_ms,
+            hold,
+            submit_host,
+            keep_env,
+            keep_cwd,
+            origin: _,
+        } = options;
+        let named: BTreeSet<_> = keep_env.iter().collect();
         let inherits_variables = process.env.keys().any(|name| !named.contains(name));
         let environment = Some(take(&mut process.env)).filter(|env| !env.is_empty());
         let environment = environment.map(|env| json!(env).to_string());
@@ -98,45 +122,45 @@ impl Submission {
         let is_in_shared_path = process.cwd.as_deref().is_some_and(is_shared);
         let brings_its_files = process.image.is_some() || process.upload.is_some();
         let can_move = match brings_its_files {
-            _ if request.hold => false,
+            _ if hold => false,
             true => process.mounts.iter().all(|mount| is_shared(&mount.source)),
             false => is_in_shared_path,
         };
         let span = Duration::from_millis;
         let in_order = |ids: Vec<JobId>| BTreeSet::from_iter(ids).into_iter().collect();
         let spec = JobSpec {
-            name: request.name,
-            completion_key: request.completion_key,
+            name,
+            completion_key,
             process: PackedProcess::new(&process).map_err(Error::internal)?,
             attachments: Arc::new(Attachments {
                 environment: environment.as_ref().map(|(digest, _)| digest.clone()),
                 script: script.as_ref().map(|(digest, _)| digest.clone()),
                 upload: process.upload,
             }),
-            resources: Arc::new(request.resources),
+            resources: Arc::new(resources),
             scheduling: Arc::new(Scheduling {
-                priority: request.priority.unwrap_or(DEFAULT_PRIORITY),
-                time_limit: request.time_limit_ms.map(span),
-                queue_timeout: request.queue_timeout_ms.map(span),
-                grace: span(request.grace_ms.unwrap_or(DEFAULT_GRACE_MS)),
-                preemptible: request.preemptible,
-                rent_after: request.rent_after_ms.map(span),
-                after: in_order(request.after),
-                after_any: in_order(request.after_any),
-                stays_on: request.submit_host.clone().filter(|_| !can_move),
+                priority: priority.unwrap_or(DEFAULT_PRIORITY),
+                time_limit: time_limit_ms.map(span),
+                queue_timeout: queue_timeout_ms.map(span),
+                grace: span(grace_ms.unwrap_or(DEFAULT_GRACE_MS)),
+                preemptible,
+                rent_after: rent_after_ms.map(span),
+                after: in_order(after),
+                after_any: in_order(after_any),
+                stays_on: submit_host.clone().filter(|_| !can_move),
                 needs: if process.image.is_some() { Needs::Containers } else { Needs::Nothing },
-                is_hold: request.hold,
+                is_hold: hold,
             }),
             restart: RestartPolicy {
-                retries: request.retries,
-                rerun_when_lost: request.rerun_when_lost,
-                lost_after: request.lost_after_ms.map_or(DEFAULT_LOST_AFTER, span),
+                retries,
+                rerun_when_lost,
+                lost_after: lost_after_ms.map_or(DEFAULT_LOST_AFTER, span),
             },
             submitter: Arc::new(Submitter {
-                machine: request.submit_host,
-                keep_env: request.keep_env,
-                keep_cwd: request.keep_cwd,
-                starts_in_own_folder: !brings_its_files && !request.hold,
+                machine: submit_host,
+                keep_env,
+                keep_cwd,
+                starts_in_own_folder: !brings_its_files && !hold,
                 is_laptop: false,
                 folder: None,
                 folder_host: None,
@@ -146,7 +170,7 @@ impl Submission {
         let job = JobRecord {
             id: JobId::FIRST,
             owner: Arc::new(caller),
-            array: request.array.as_ref().map(|indices| Membership {
+            array: array.as_ref().map(|indices| Membership {
                 id: JobId::FIRST,
                 index: indices.at(0).unwrap_or_default(),
                 count: indices.count(),
@@ -163,7 +187,7 @@ impl Submission {
         Ok(Self {
             job,
             texts: environment.into_iter().chain(script).collect(),
-            indices: request.array,
+            indices: array,
             cwd: process.cwd,
             is_in_shared_path,
             has_mounts: !process.mounts.is_empty(),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{api::tracker::SubmitRequest, resources::is_absent};
+use crate::resources::is_absent;
 
 macro_rules! declare_process_spec {
     (
@@ -16,16 +16,6 @@ macro_rules! declare_process_spec {
             /// The program and its arguments.
             pub command: Vec<String>,
             $($(#[$doc])* #[serde(default, skip_serializing_if = "is_absent")] pub $field: $type,)*
-        }
-
-        impl ProcessSpec {
-            /// Moves the process's fields out of a submit.
-            pub fn take_from(request: &mut SubmitRequest) -> Self {
-                Self {
-                    command: std::mem::take(&mut request.command),
-                    $($field: std::mem::take(&mut request.$field),)*
-                }
-            }
         }
     };
 }

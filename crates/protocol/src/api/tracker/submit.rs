@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    job::{JobId, WarningCode},
+    job::{JobId, ProcessSpec, WarningCode},
     operation::operations,
     resources::is_absent,
 };
@@ -18,6 +18,7 @@ macro_rules! declare_submit_request {
     ($($group:ident {
         $($(#[$doc:meta])* $field:ident: $type:ty $(=> $key:ident: $kind:ident, $help:literal)?;)*
     })*) => {
+        /// A job, or an array of jobs, that is to be queued.
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
         pub struct SubmitRequest {
             /// The program and its arguments. No shell is involved.
@@ -28,6 +29,27 @@ macro_rules! declare_submit_request {
 }
 crate::with_job_options!(declare_submit_request);
 
+macro_rules! declare_broker_options {
+    (
+        process { $($(#[$process_doc:meta])* $process:ident: $process_type:ty $(=> $process_key:ident: $process_kind:ident, $process_help:literal)?;)* }
+        broker { $($(#[$doc:meta])* $field:ident: $type:ty $(=> $key:ident: $kind:ident, $help:literal)?;)* }
+    ) => {
+        /// The fields of a submit on which the broker acts itself. The rest are its [`ProcessSpec`].
+        pub struct BrokerOptions {
+            $(pub $field: $type,)*
+        }
+
+        impl SubmitRequest {
+            pub fn split(self) -> (ProcessSpec, BrokerOptions) {
+                let process = ProcessSpec { command: self.command, $($process: self.$process,)* };
+                (process, BrokerOptions { $($field: self.$field,)* })
+            }
+        }
+    };
+}
+crate::with_job_options!(declare_broker_options);
+
+/// The answer to a submit that was accepted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Submitted {
     /// An array's is that of its first job.
