@@ -5,6 +5,7 @@ use std::{fmt, ops};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// An amount of CPU, in thousandths of a core.
 #[derive(
     Clone,
     Copy,
@@ -33,6 +34,7 @@ impl fmt::Display for Millicores {
     }
 }
 
+/// An amount of memory, in MiB.
 #[derive(
     Clone,
     Copy,

@@ -30,6 +30,7 @@ impl Membership {
     }
 }
 
+/// Like jobs with consecutive ids, one for each index.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Array {
     pub id: JobId,

@@ -6,6 +6,7 @@ use uuid::Uuid;
 
 use crate::{ProjectName, Timestamp, UserName, contract::Time, name::BookingName, people::Owner};
 
+/// Cards that are reserved for a project or a user, for a span of time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CardBooking {
     pub name: BookingName,

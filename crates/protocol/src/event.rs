@@ -146,6 +146,7 @@ impl FromStr for Cursor {
     }
 }
 
+/// Asks for the events of a feed after a cursor.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct EventsRequest {
@@ -157,6 +158,7 @@ pub struct EventsRequest {
     pub timeout_ms: Option<u64>,
 }
 
+/// Some events of a feed, and the cursor after them.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct EventPage {
     pub events: Vec<Event>,
@@ -164,6 +166,7 @@ pub struct EventPage {
     pub timed_out: bool,
 }
 
+/// Asks for one page of a service's state.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SnapshotRequest {
     pub marker: Option<String>,

@@ -74,6 +74,7 @@ impl Device {
     }
 }
 
+/// Whether an accelerator's host still reports it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AcceleratorStatus {
@@ -96,6 +97,7 @@ pub struct Sighting {
     pub status: AcceleratorStatus,
 }
 
+/// A record of the inventory, such as a GPU, a MIG instance or an FPGA.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Accelerator {
     pub id: u64,
@@ -184,6 +186,7 @@ pub struct Abilities {
     pub shares_cards: bool,
 }
 
+/// A machine as the broker knows it, under the name of its agent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Host {
     pub name: HostName,

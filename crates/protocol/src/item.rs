@@ -13,6 +13,7 @@ use crate::{
     profile::Profile,
 };
 
+/// Any record of the inventory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Item {
@@ -24,6 +25,7 @@ pub enum Item {
     User(User),
 }
 
+/// What identifies an [`Item`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Key {

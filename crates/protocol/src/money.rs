@@ -9,6 +9,7 @@ use crate::Error;
 const PER_DOLLAR: u64 = 1_000_000;
 const MOST_DOLLARS: f64 = 1e9;
 
+/// An amount of money, in millionths of a US dollar.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]

@@ -14,6 +14,7 @@ use crate::{
     resources::is_absent,
 };
 
+/// A machine for rent at a price.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Offer {
     pub provider: ProviderName,

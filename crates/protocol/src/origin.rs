@@ -12,6 +12,7 @@ pub const DEFAULT_UMASK: u32 = 0o022;
 /// A process's soft limits, in the units of `setrlimit`. -1 is unlimited.
 pub type Ulimits = BTreeMap<Ulimit, i64>;
 
+/// A resource limit of a process, named as in `setrlimit`.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]

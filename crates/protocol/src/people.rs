@@ -17,6 +17,7 @@ const NAMESPACE: Uuid = Uuid::from_u128(0x5b1f_7c0e_93d4_4a52_8e61_acce_1b05_000
 /// services and containers use by default, and below 2^31, which some programs take for negative.
 pub const PRIVATE_UIDS: RangeInclusive<u32> = 2_100_000_000..=2_147_352_575;
 
+/// A group of users who share a quota and a budget.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Project {
     pub uuid: Uuid,
@@ -28,6 +29,7 @@ pub struct Project {
     pub created_at: Timestamp,
 }
 
+/// A member of one project.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct User {
     pub uuid: Uuid,

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, ProfileName, phrase::listed, resources::Resources};
 
+/// A resource spec with a name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Profile {
     pub name: ProfileName,

@@ -15,6 +15,7 @@ use crate::{
     phrase::span,
 };
 
+/// A rented machine, from the first record of it until its provider no longer lists it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Rental {
     /// At its provider, and as a host.
@@ -69,6 +70,7 @@ pub enum RentalState {
     Unknown,
 }
 
+/// Why a rental ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RentalEnd {
@@ -136,6 +138,7 @@ impl HostName {
     }
 }
 
+/// The span of time to which a budget applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Period {
@@ -145,6 +148,7 @@ pub enum Period {
     Month,
 }
 
+/// What a project may spend on rented machines, and what it has spent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Budget {
     pub project: ProjectName,
@@ -164,6 +168,7 @@ pub struct Budget {
     pub machines: u32,
 }
 
+/// The adapter through which a provider is called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ProviderKind {
@@ -246,6 +251,7 @@ pub struct CannotRent {
     pub message: String,
 }
 
+/// What keeps a job from a rented machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RentObstacle {

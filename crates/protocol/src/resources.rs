@@ -16,6 +16,7 @@ use crate::{
 /// Declares [`Resources`], whose fields are all optional and are left out when they are absent.
 macro_rules! resources {
     ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
+        /// What a job needs: cards, cores and RAM, and where they may be.
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
         #[serde(default)]
         pub struct Resources {$(

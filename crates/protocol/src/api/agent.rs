@@ -347,12 +347,14 @@ pub struct JobUser {
     pub private_uid: Option<u32>,
 }
 
+/// A path that a host is to look at, under this user's account.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FolderRequest {
     pub path: String,
     pub user: JobUser,
 }
 
+/// A request for the bytes of a job's log from an offset on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LogRequest {
     pub job: JobId,
@@ -362,6 +364,7 @@ pub struct LogRequest {
     pub timeout_ms: u64,
 }
 
+/// A part of a job's log, as its host has it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LogBytes {
     #[serde(with = "crate::bytes")]
@@ -370,6 +373,7 @@ pub struct LogBytes {
     pub skipped: u64,
 }
 
+/// A request that a job made through its socket, with the attempt that made it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Relayed {
     pub attempt: AttemptId,
@@ -378,12 +382,14 @@ pub struct Relayed {
     pub body: Value,
 }
 
+/// A request for the part of a job's upload at an offset.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct UploadPart {
     pub job: JobId,
     pub offset: u64,
 }
 
+/// A request for the part of a job's packed output folder at an offset.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OutputRequest {
     pub job: JobId,
@@ -394,11 +400,13 @@ pub struct OutputRequest {
     pub most_bytes: Option<u64>,
 }
 
+/// The jobs whose files an agent would like to delete.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SurveyRequest {
     pub jobs: Vec<JobId>,
 }
 
+/// What the tracker knows of the jobs of a [`SurveyRequest`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Surveyed {
     /// They are unfinished, or their outputs are still to be copied.

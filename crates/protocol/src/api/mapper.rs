@@ -31,6 +31,7 @@ operations! {
 pub(super) const ALL: &[crate::contract::Declarations] =
     &[DECLARED, catalog::DECLARED, live::DECLARED, tiers::DECLARED];
 
+/// What a machine for rent must have.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct OffersRequest {
@@ -41,6 +42,7 @@ pub struct OffersRequest {
     pub limit: Option<u32>,
 }
 
+/// The offers that meet a request, or why there are none.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Found {
     pub offers: Vec<Offer>,
@@ -54,6 +56,7 @@ pub struct Found {
     pub warnings: Vec<String>,
 }
 
+/// When a queued job would start on the team's own cards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outlook {
@@ -63,7 +66,7 @@ pub enum Outlook {
     Never,
 }
 
-/// Exactly one of `id` and `resources`.
+/// The job or the request to explain. It has exactly one of `id` and `resources`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ExplainRequest {
     pub id: Option<JobId>,
@@ -73,6 +76,7 @@ pub struct ExplainRequest {
     pub quick: bool,
 }
 
+/// Why a job waits, and what would let it start.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Explanation {
     /// The main cause, for programs.
@@ -111,6 +115,7 @@ impl Explanation {
     }
 }
 
+/// The main reason for which a job waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {

@@ -59,6 +59,7 @@ paged! {
     ListBudgets => BudgetPage: budgets of Budget, by ProjectName;
 }
 
+/// The renter's events.
 pub struct RenterFeed;
 
 impl Feed for RenterFeed {
@@ -110,7 +111,7 @@ impl Feed for RenterFeed {
     }
 }
 
-/// What is left out stays as it was, or gets the default of its `kind`.
+/// A provider to add or change. What is left out stays as it was, or gets the default of its `kind`.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct NewProvider {
     pub name: ProviderName,
@@ -135,6 +136,7 @@ pub struct NewProvider {
     pub billing_step_ms: Option<u64>,
 }
 
+/// A provider as it was stored, with what its trial showed.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AddedProvider {
     #[serde(flatten)]
@@ -142,11 +144,13 @@ pub struct AddedProvider {
     pub warnings: Vec<String>,
 }
 
+/// All providers that may be rented from.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Providers {
     pub providers: Vec<Provider>,
 }
 
+/// What a project may spend on rented machines.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewBudget {
     pub project: ProjectName,
@@ -157,6 +161,7 @@ pub struct NewBudget {
     pub max_machines: Option<u32>,
 }
 
+/// Asks for one page of the rentals.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct RentalsRequest {
@@ -168,12 +173,14 @@ pub struct RentalsRequest {
     pub since: Option<Timestamp>,
 }
 
+/// One page of rentals.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RentalPage {
     pub rentals: Vec<Rental>,
     pub next_marker: Option<u64>,
 }
 
+/// What the configured providers offer at the moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stock {
     /// Every provider that is configured, with the source that its offers name.
@@ -182,6 +189,7 @@ pub struct Stock {
     pub warnings: Vec<String>,
 }
 
+/// The work for which the renter's advice is wanted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Enquiry {
@@ -194,6 +202,7 @@ pub enum Enquiry {
     Request { project: ProjectName, resources: Box<Resources> },
 }
 
+/// What renting would cost for some work, or what stands in its way.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Advice {
     /// From the providers that are configured.
@@ -204,18 +213,21 @@ pub struct Advice {
     pub reasons: Vec<String>,
 }
 
+/// A rented machine's request for its host's credential.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Joining {
     /// Random, and kept on the machine.
     pub claim: Uuid,
 }
 
+/// A credential for a rented machine.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Joined {
     /// The text of a `.creds` file.
     pub creds: String,
 }
 
+/// A request for the part of the broker's executable at an offset.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct AgentPart {
     pub offset: u64,

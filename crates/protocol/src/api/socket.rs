@@ -15,6 +15,7 @@ pub const ATTACH: &str = "attach";
 /// Room for the largest property, however it is escaped.
 pub const LINE_BYTES: u64 = 512 * 1024;
 
+/// A request that a job writes to its socket.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Call {
     /// `tracker.get`, `tracker.cancel`, one of `tracker.property.*`, or [`ATTACH`].
@@ -24,6 +25,7 @@ pub struct Call {
     pub body: Value,
 }
 
+/// The keeper's answer to a command that attaches itself to the job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Attached {
     /// The variables that Accelbus gave the job.

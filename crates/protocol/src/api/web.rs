@@ -31,11 +31,13 @@ paged! {
     ListWebhooks => WebhookPage: webhooks of Webhook, by WebhookName;
 }
 
+/// A request for a link to the dashboard.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct LinkRequest {
     pub request_id: Option<String>,
 }
 
+/// A link that signs a browser in to the dashboard.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Link {
     /// It works once, and is as secret as a credential until then.
@@ -44,6 +46,7 @@ pub struct Link {
     pub expires_at: Timestamp,
 }
 
+/// The form in which a webhook posts an event.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WebhookFormat {
@@ -61,6 +64,7 @@ pub enum WebhookFormat {
 
 display_as_on_the_wire!(WebhookFormat);
 
+/// A request to create a webhook.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct NewWebhook {
     pub name: WebhookName,
@@ -76,6 +80,7 @@ pub struct NewWebhook {
     pub request_id: Option<String>,
 }
 
+/// A receiver of a project's events, and how its deliveries are going.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Webhook {
     pub name: WebhookName,
@@ -97,6 +102,7 @@ pub struct Webhook {
     pub problem: Option<String>,
 }
 
+/// A new webhook, with its secret.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct CreatedWebhook {
     #[serde(flatten)]
@@ -105,6 +111,7 @@ pub struct CreatedWebhook {
     pub secret: String,
 }
 
+/// Changes to one webhook.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct WebhookUpdate {
     pub name: WebhookName,
@@ -114,6 +121,7 @@ pub struct WebhookUpdate {
     pub skip: bool,
 }
 
+/// How a webhook's receiver answered a test.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Tested {
     /// The receiver answered with a status from 200 to 299.

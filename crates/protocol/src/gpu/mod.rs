@@ -13,6 +13,7 @@ use crate::{Error, phrase::quoted};
 
 text_on_the_wire!(Vendor, Capability, Model);
 
+/// The maker of a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Vendor {
     Nvidia,

@@ -42,6 +42,7 @@ const NOISE: &[&str] = &[
 /// What providers put after a name to set one offering of it apart: `H100-MEGA`, `RTXPRO6000WS`.
 const EDITIONS: [&str; 2] = ["MEGA", "WS"];
 
+/// How a GPU is built into its machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum FormFactor {
     #[serde(rename = "SXM")]

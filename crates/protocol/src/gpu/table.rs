@@ -2,6 +2,7 @@
 
 use super::{Capability, Vendor};
 
+/// The published facts of one GPU model.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Spec {
     pub name: &'static str,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::EndCause;
 use crate::{HostName, Timestamp, amount::Mebibytes, contract::Time};
 
+/// The time and the memory that a job has used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     pub wall_ms: u64,
@@ -25,7 +26,7 @@ impl Usage {
     }
 }
 
-/// One after which the job went back to the queue.
+/// An attempt after which the job went back to the queue.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct EarlierAttempt {
     pub attempt: u32,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, hardware::AcceleratorStatus};
 
-/// In the order in which a job passes through them.
+/// Where a job stands. The states are in the order in which a job passes through them.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -37,6 +37,7 @@ impl State {
     }
 }
 
+/// How a job ended.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -118,6 +119,7 @@ pub enum StartError {
     CannotExecute,
 }
 
+/// One of a job's two logs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Stream {

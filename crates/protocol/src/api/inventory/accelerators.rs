@@ -23,11 +23,13 @@ operations! {
     ImportAccelerators = "inventory.accelerator.import" by Admins: ImportRequest => Imported;
 }
 
+/// Names one accelerator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ByUuid {
     pub uuid: Uuid,
 }
 
+/// Which accelerators to list, and in which order.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct AcceleratorQuery {
@@ -43,12 +45,14 @@ pub struct AcceleratorQuery {
     pub filters: Map<String, Value>,
 }
 
+/// One page of accelerators.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AcceleratorPage {
     pub accelerators: Vec<Accelerator>,
     pub next_marker: Option<Uuid>,
 }
 
+/// Changes to one accelerator.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AcceleratorUpdate {
     pub uuid: Uuid,
@@ -57,7 +61,7 @@ pub struct AcceleratorUpdate {
     pub revision: Option<u64>,
 }
 
-/// Rows that do not fit one message go in parts, one after another, under one `batch`.
+/// Accelerators to import. Rows that do not fit one message go in parts, in order, under one `batch`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ImportRequest {
     /// Each has the fields of a `create`. They are read one by one, so that every fault is found.
@@ -73,6 +77,7 @@ pub struct ImportRequest {
     pub more: bool,
 }
 
+/// What an import of accelerators did, or would do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Imported {
     /// False after a fault, for a dry run, and while more parts are to come.
@@ -85,6 +90,7 @@ pub struct Imported {
     pub fault_count: usize,
 }
 
+/// A cell of an import that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Fault {
     /// From 1.

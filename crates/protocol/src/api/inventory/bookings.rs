@@ -21,6 +21,7 @@ operations! {
     DeleteBooking = "inventory.booking.delete" by Admins: ByName<BookingName> => CardBooking;
 }
 
+/// A request to book cards for a span of time.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewBooking {
     pub name: BookingName,
@@ -37,6 +38,7 @@ pub struct NewBooking {
     pub request_id: Option<String>,
 }
 
+/// All bookings, with as much of each as the caller may see.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Bookings {
     pub bookings: Vec<CardBooking>,

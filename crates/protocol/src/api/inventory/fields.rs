@@ -16,7 +16,8 @@ use crate::{
 };
 
 macro_rules! fields {
-    ($(pub struct $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty,)* })*) => {$(
+    ($($(#[$about:meta])* pub struct $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty,)* })*) => {$(
+        $(#[$about])*
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
         #[serde(default)]
         pub struct $name {$(
@@ -32,6 +33,7 @@ macro_rules! fields {
 }
 
 fields! {
+    /// The fields of an accelerator that an admin can set.
     pub struct AcceleratorFields {
         uuid: Uuid,
         name: String,
@@ -59,12 +61,14 @@ fields! {
         request_id: String,
     }
 
+    /// The fields of a host that an admin can set.
     pub struct HostFields {
         labels: Labels,
         cordoned: bool,
         reason: String,
     }
 
+    /// The fields of a project that an admin can set.
     pub struct ProjectFields {
         description: String,
         quota: u32,
@@ -77,6 +81,7 @@ fields! {
         share_jobs: bool,
     }
 
+    /// The fields of a profile that an admin can set.
     pub struct ProfileFields {
         description: String,
         resources: Resources,

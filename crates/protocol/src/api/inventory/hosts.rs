@@ -39,12 +39,14 @@ paged! {
     ListHosts => HostPage: hosts of Host, by HostName;
 }
 
+/// A request to add a host.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewHost {
     pub name: HostName,
     pub request_id: Option<String>,
 }
 
+/// Changes to one host.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HostUpdate {
     pub name: HostName,
@@ -52,6 +54,7 @@ pub struct HostUpdate {
     pub revision: Option<u64>,
 }
 
+/// A request to remove a host.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HostRemoval {
     pub name: HostName,
@@ -60,18 +63,21 @@ pub struct HostRemoval {
     pub force: bool,
 }
 
+/// A request for the token with which a rented machine joins.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TokenRequest {
     pub name: HostName,
     pub expires_at: Timestamp,
 }
 
+/// A rented machine that is to be added as a host.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RentedHost {
     pub name: HostName,
     pub rented: Rented,
 }
 
+/// All that an agent has found on its host.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HardwareReport {
     pub facts: HostFacts,

@@ -44,6 +44,7 @@ pub(super) const ALL: &[Declarations] = &[
     DECLARED,
 ];
 
+/// The inventory's events.
 pub struct InventoryFeed;
 
 impl Feed for InventoryFeed {
@@ -121,12 +122,14 @@ impl Feed for InventoryFeed {
     }
 }
 
+/// Names one record.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "By{N}")]
 pub struct ByName<N> {
     pub name: N,
 }
 
+/// Asks for one page of a list.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "PageRequest_{M}")]
 pub struct Page<M> {

@@ -33,6 +33,7 @@ paged! {
     ListUsers => UserPage: users of User, by String;
 }
 
+/// A request to create a project.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewProject {
     pub name: ProjectName,
@@ -40,6 +41,7 @@ pub struct NewProject {
     pub request_id: Option<String>,
 }
 
+/// Changes to one project.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ProjectUpdate {
     pub name: ProjectName,
@@ -47,6 +49,7 @@ pub struct ProjectUpdate {
     pub changes: ProjectFields,
 }
 
+/// A request to add a user to a project.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewUser {
     pub project: ProjectName,
@@ -56,6 +59,7 @@ pub struct NewUser {
     pub request_id: Option<String>,
 }
 
+/// Names one user.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ByUser {
     pub project: ProjectName,

@@ -28,6 +28,7 @@ paged! {
     ListProfiles => ProfilePage: profiles of Profile, by ProfileName;
 }
 
+/// A request to create a profile.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewProfile {
     pub name: ProfileName,
@@ -36,6 +37,7 @@ pub struct NewProfile {
     pub request_id: Option<String>,
 }
 
+/// Changes to one profile.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ProfileUpdate {
     pub name: ProfileName,

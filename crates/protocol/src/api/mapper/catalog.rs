@@ -29,6 +29,7 @@ pub const CATALOG_BYTES: usize = 64 << 20;
 /// So much of a file fits in one import request.
 pub const PIECE_BYTES: usize = 512 << 10;
 
+/// How a catalog reached the broker.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -40,17 +41,20 @@ pub enum Origin {
 
 display_as_on_the_wire!(Origin);
 
+/// Names one catalog.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct CatalogId {
     pub provider: ProviderName,
     pub origin: Origin,
 }
 
+/// All catalogs that the broker holds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Catalogs {
     pub catalogs: Vec<CatalogInfo>,
 }
 
+/// A catalog's source, age and size.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct CatalogInfo {
     pub provider: ProviderName,
@@ -70,6 +74,7 @@ pub struct CatalogInfo {
     pub error: Option<String>,
 }
 
+/// Asks for one page of a catalog's rows that gave no offer.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SkippedRequest {
     pub provider: ProviderName,
@@ -78,18 +83,21 @@ pub struct SkippedRequest {
     pub marker: Option<u64>,
 }
 
+/// One page of a catalog's rows that gave no offer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SkippedPage {
     pub rows: Vec<SkippedRow>,
     pub next_marker: Option<u64>,
 }
 
+/// A row of a catalog that gave no offer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SkippedRow {
     pub line: u64,
     pub reason: String,
 }
 
+/// Which catalogs to download, and from where.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SyncRequest {
@@ -104,6 +112,7 @@ pub struct SyncRequest {
     pub timeout_ms: Option<u64>,
 }
 
+/// What a download of catalogs did.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SyncReport {
     pub results: Vec<SyncResult>,
@@ -111,6 +120,7 @@ pub struct SyncReport {
     pub timed_out: bool,
 }
 
+/// What a download did for one provider.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SyncResult {
     pub provider: ProviderName,
@@ -120,6 +130,7 @@ pub struct SyncResult {
     pub catalog: Option<CatalogInfo>,
 }
 
+/// How the download of one catalog ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SyncOutcome {
@@ -155,6 +166,7 @@ pub struct ImportRequest {
     pub size: Option<usize>,
 }
 
+/// The answer to one piece of an imported catalog.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "CatalogImported")]
 pub struct Imported {

@@ -30,6 +30,7 @@ paged! {
     ListLoads => LoadPage: hosts of HostLoad, by HostName;
 }
 
+/// Asks for one page of the queue.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct QueueRequest {
@@ -40,6 +41,7 @@ pub struct QueueRequest {
     pub user: Option<UserName>,
 }
 
+/// One page of the queue.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Queue {
     /// Those that wait only for room come first.
@@ -62,6 +64,7 @@ pub struct Queued {
     pub estimated_start: Option<Timestamp>,
 }
 
+/// An agent's latest readings of its host's cards.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Readings {
     /// By `device_uuid`.
@@ -71,6 +74,7 @@ pub struct Readings {
     pub lasts: Duration,
 }
 
+/// How hard a card works.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Load {
     /// How much of the time it computes, from 0 to 100.
@@ -78,6 +82,7 @@ pub struct Load {
     pub used_memory_mib: Option<Mebibytes>,
 }
 
+/// The latest reading of one card.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CardLoad {
     /// Of its accelerator record.
@@ -86,6 +91,7 @@ pub struct CardLoad {
     pub load: Load,
 }
 
+/// The latest readings of one host's cards.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HostLoad {
     pub host: HostName,

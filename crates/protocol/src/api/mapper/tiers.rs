@@ -21,6 +21,7 @@ operations! {
     DeleteTiers = "mapper.tiers.delete" by Admins: ByProvider => Tiers;
 }
 
+/// Resources for which one of a provider's tiers is wanted.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct MapRequest {
     pub provider: ProviderName,
@@ -28,6 +29,7 @@ pub struct MapRequest {
     pub resources: Resources,
 }
 
+/// The instance type and the price of the tier that a request falls in.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Mapping {
     pub instance_type: String,
@@ -40,28 +42,33 @@ pub struct Mapping {
     pub warnings: Vec<String>,
 }
 
+/// An instance type whose price is wanted.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct EstimateRequest {
     pub provider: ProviderName,
     pub instance_type: String,
 }
 
+/// The estimated price of one card of an instance type.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Estimated {
     pub estimated_hourly_cost: MicroDollars,
     pub warnings: Vec<String>,
 }
 
+/// Names one provider.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ByProvider {
     pub provider: ProviderName,
 }
 
+/// The tiers of every provider.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AllTiers {
     pub providers: Vec<Tiers>,
 }
 
+/// One provider's tiers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tiers {
     pub provider: ProviderName,
@@ -73,6 +80,7 @@ pub struct Tiers {
     pub tiers: Vec<Tier>,
 }
 
+/// An instance type and its price, for requests from a certain `memory_gb` up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tier {
     /// The least `memory_gb` of a request that is given this tier.

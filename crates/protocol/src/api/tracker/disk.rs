@@ -14,6 +14,7 @@ operations! {
     GetDisk = "tracker.disk" by Members: Empty => DiskStatus;
 }
 
+/// The state of the disk that holds the jobs' records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct DiskStatus {
     /// While it is, uploads are refused, and records are written to the reserve for as long as that lasts.
@@ -24,6 +25,7 @@ pub struct DiskStatus {
     pub reserve_bytes: u64,
 }
 
+/// A disk's size, and how much of it is free.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct DiskSpace {
     pub free_bytes: u64,

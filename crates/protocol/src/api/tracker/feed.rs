@@ -54,6 +54,7 @@ pub struct JobOutline {
     pub ready_at: Option<Timestamp>,
 }
 
+/// A card that a job holds, wholly or in part.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HeldCard {
     pub uuid: Uuid,
@@ -134,6 +135,7 @@ pub enum Work {
     Availability(Availability),
 }
 
+/// The tracker's events.
 pub struct TrackerFeed;
 
 impl Feed for TrackerFeed {

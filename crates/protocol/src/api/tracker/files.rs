@@ -23,6 +23,7 @@ operations! {
     Download = "tracker.download" by Members: DownloadRequest => Downloaded;
 }
 
+/// Asks for a job's log from an offset on.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct LogsRequest {
     pub id: JobId,
@@ -33,6 +34,7 @@ pub struct LogsRequest {
     pub timeout_ms: Option<u64>,
 }
 
+/// A part of a job's log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LogChunk {
     #[serde(with = "crate::bytes")]
@@ -77,6 +79,7 @@ impl LogChunk {
     }
 }
 
+/// A part of an upload.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct UploadRequest {
     /// Of the whole archive.
@@ -89,6 +92,7 @@ pub struct UploadRequest {
     pub data: Vec<u8>,
 }
 
+/// How much of an upload has arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Uploaded {
     pub next_offset: u64,
@@ -96,6 +100,7 @@ pub struct Uploaded {
     pub complete: bool,
 }
 
+/// Asks for a part of a job's packed output.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct DownloadRequest {
     pub id: JobId,
@@ -105,6 +110,7 @@ pub struct DownloadRequest {
     pub transfer: Option<Uuid>,
 }
 
+/// A part of a file that travels in several replies.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Downloaded {
     #[serde(with = "crate::bytes")]

@@ -44,11 +44,13 @@ operations! {
     Inspect = "tracker.get" by Internal: ById => Job;
 }
 
+/// Names one job or array.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ById {
     pub id: JobId,
 }
 
+/// The direction in which a list is sorted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SortDir {
@@ -57,6 +59,7 @@ pub enum SortDir {
     Desc,
 }
 
+/// Which jobs to list.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ListRequest {
@@ -82,12 +85,14 @@ pub struct ListRequest {
     pub ids: Vec<JobId>,
 }
 
+/// One page of jobs.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct JobPage {
     pub jobs: Vec<Job>,
     pub next_marker: Option<JobId>,
 }
 
+/// A wait for one job to reach a state.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct WaitRequest {
     pub id: JobId,
@@ -96,12 +101,14 @@ pub struct WaitRequest {
     pub timeout_ms: Option<u64>,
 }
 
+/// A job as it is at the end of a wait.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Waited {
     pub timed_out: bool,
     pub job: Job,
 }
 
+/// Whether a wait for several jobs ends with the last of them or with the first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Until {
@@ -110,6 +117,7 @@ pub enum Until {
     Any,
 }
 
+/// A wait for several jobs to complete.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct WaitManyRequest {
     pub ids: Vec<JobId>,
@@ -118,6 +126,7 @@ pub struct WaitManyRequest {
     pub timeout_ms: Option<u64>,
 }
 
+/// How several jobs stand at the end of a wait.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct WaitedMany {
     pub timed_out: bool,
@@ -128,12 +137,14 @@ pub struct WaitedMany {
     pub outcomes: BTreeMap<Outcome, u64>,
 }
 
+/// Changes to one job or array.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct UpdateRequest {
     pub id: JobId,
     pub changes: JobChanges,
 }
 
+/// The fields that can be changed after a submit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct JobChanges {
@@ -144,6 +155,7 @@ pub struct JobChanges {
     pub priority: Option<u8>,
 }
 
+/// Which arrays to list.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ArrayListRequest {
@@ -163,24 +175,28 @@ pub struct ArrayListRequest {
     pub ids: Vec<JobId>,
 }
 
+/// One page of arrays.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ArrayPage {
     pub arrays: Vec<Array>,
     pub next_marker: Option<JobId>,
 }
 
+/// A wait for all jobs of an array to complete.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ArrayWaitRequest {
     pub id: JobId,
     pub timeout_ms: Option<u64>,
 }
 
+/// An array as it is at the end of a wait.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct WaitedArray {
     pub timed_out: bool,
     pub array: Array,
 }
 
+/// What a release of held jobs did.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Released {
     /// How many jobs were held.

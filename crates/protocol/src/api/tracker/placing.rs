@@ -103,6 +103,7 @@ pub struct Withheld {
     pub booking: Allocation,
 }
 
+/// The accelerators, or the host, whose jobs are wanted.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct HoldersRequest {
@@ -111,12 +112,14 @@ pub struct HoldersRequest {
     pub host: Option<HostName>,
 }
 
+/// A [`HoldersRequest`] that is answered only once the tracker has seen an event of the inventory.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settlement {
     pub after: Cursor,
     pub holders: HoldersRequest,
 }
 
+/// The jobs that hold some accelerators, or are on a host.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Holders {
     pub holders: Vec<Holder>,
@@ -181,6 +184,7 @@ impl CardsHeld {
     }
 }
 
+/// A proposal to put an attempt on a host and its accelerators.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
     pub attempt: AttemptId,
@@ -188,6 +192,7 @@ pub struct Assignment {
     pub accelerators: Vec<Uuid>,
 }
 
+/// All that one pass of the planner proposes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Assignments {
     pub assignments: Vec<Assignment>,
@@ -198,6 +203,7 @@ pub struct Assignments {
     pub preemptions: Vec<Preemption>,
 }
 
+/// A proposal to stop a preemptible attempt for another job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Preemption {
     /// The attempt that is to give way.
@@ -206,6 +212,7 @@ pub struct Preemption {
     pub claimant: JobId,
 }
 
+/// The proposals that the tracker did not carry out.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Refusals {
     pub refused: Vec<(JobId, PlacementRefusal)>,

@@ -16,6 +16,7 @@ operations! {
     ListProperties = "tracker.property.list" by Members: ById => Properties;
 }
 
+/// A named JSON value of a job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Property {
     pub name: String,
@@ -23,6 +24,7 @@ pub struct Property {
     pub version: u64,
 }
 
+/// A new value for a job's property.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SetPropertyRequest {
     pub id: JobId,
@@ -34,6 +36,7 @@ pub struct SetPropertyRequest {
     pub request_id: Option<String>,
 }
 
+/// Asks for a job's property, or waits for its next version.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GetPropertyRequest {
     pub id: JobId,
@@ -43,6 +46,7 @@ pub struct GetPropertyRequest {
     pub timeout_ms: Option<u64>,
 }
 
+/// A property as it is at the end of a read or a wait.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GotProperty {
     /// After a wait for one that does not exist, it has a null value and version 0.
@@ -53,6 +57,7 @@ pub struct GotProperty {
     pub ended: bool,
 }
 
+/// All properties of one job.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Properties {
     pub properties: Vec<Property>,

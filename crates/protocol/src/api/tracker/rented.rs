@@ -13,6 +13,7 @@ operations! {
     CloseRented = "tracker.rented.close" by Internal: Closure => Empty;
 }
 
+/// The renter's proposal to put an attempt on a rented host.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RentedAssignment {
     pub attempt: AttemptId,
@@ -21,6 +22,7 @@ pub struct RentedAssignment {
     pub time_limit_ms: u64,
 }
 
+/// What is left on a rented host.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Occupancy {
     pub has_jobs: bool,
@@ -28,6 +30,7 @@ pub struct Occupancy {
     pub has_unsaved: bool,
 }
 
+/// The news that a rented machine is gone.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Closure {
     pub host: HostName,

@@ -13,6 +13,7 @@ operations! {
     RecentUsage = "tracker.usage" by Internal: UsageRequest => UsagePage;
 }
 
+/// Which GPU time to report, and how to group it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct UsageRequest {
@@ -31,6 +32,7 @@ pub struct UsageRequest {
     pub marker: Option<u64>,
 }
 
+/// A field by which GPU time can be grouped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Grouping {
@@ -40,7 +42,7 @@ pub enum Grouping {
     Model,
 }
 
-/// It has the fields that the request's `by` names.
+/// A group in a report of GPU time. It has the fields that the request's `by` names.
 #[derive(
     Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -56,6 +58,7 @@ pub struct UsageKey {
     pub model: Option<String>,
 }
 
+/// The GPU time and the cost of one group.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct UsageRow {
     #[serde(flatten)]
@@ -67,6 +70,7 @@ pub struct UsageRow {
     pub cost: Option<MicroDollars>,
 }
 
+/// One page of a report of GPU time.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct UsagePage {
     /// By day, project, user and model.
