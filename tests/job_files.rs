@@ -278,3 +278,21 @@ async fn no_output_file_loses_what_it_holds_to_an_array_or_to_a_job_that_cannot_
     assert_eq!(sorted("both"), ["aa", "bb"]);
     assert!(request(&lab, "-f job.yaml").await["stdout_file"].as_str().unwrap().starts_with('/'));
 }
+
+#[tokio::test]
+async fn a_named_pipe_with_a_slow_reader_gets_all_of_a_jobs_output() {
+    let lab = Lab::with("").await;
+    let pipe = lab.path("pipe");
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    let mut reader = std::fs::File::options().read(true).write(true).open(&pipe).unwrap();
+
+    lab.ok("submit --stdout-file pipe -- sh -c 'head -c 200000 /dev/zero; touch printed'").await;
+    // The job has now printed more than the pipe holds.
+    lab.sees("printed").await;
+    let reading = tokio::task::spawn_blocking(move || {
+        std::io::Read::read_exact(&mut reader, &mut vec![1; 200_000])
+    });
+
+    lab.ok("wait last").await;
+    reading.await.unwrap().unwrap();
+}

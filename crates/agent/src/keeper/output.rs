@@ -9,6 +9,7 @@ use std::{
 };
 
 use accelbus_protocol::{api::agent::Tail, limits::LOG_TAIL_BYTES};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::{
     net::unix::pipe::Receiver,
     sync::{mpsc, oneshot},
@@ -18,6 +19,7 @@ use super::wire::LogPlan;
 use crate::logs::Writer;
 
 const BUFFER_BYTES: usize = 64 * 1024;
+const STALLED_PIPE_TIMEOUT: Timespec = Timespec { tv_sec: 30, tv_nsec: 0 };
 /// More than the largest pipe holds. Past it, the writer is some process outside the job.
 const MOST_LAST_READS: usize = 32;
 /// How often a full log is checked for whether its reader has made room.
@@ -46,7 +48,7 @@ struct Copier {
 
 impl Output {
     /// A file that `is_shared` with other writers gets whole lines, so that none of theirs lands inside one.
-    pub fn copy_to(&mut self, mut file: File, is_shared: bool) -> io::Result<()> {
+    pub fn copy_to(&mut self, file: File, is_shared: bool) -> io::Result<()> {
         let ((parts, mut waiting), (failed, failure)) =
             (mpsc::channel::<Vec<u8>>(4), oneshot::channel());
         self.copy = Some(Copier { parts, failure });
@@ -61,9 +63,9 @@ impl Output {
                     None if is_shared && unwritten.len() < BUFFER_BYTES => 0,
                     _ => unwritten.len(),
                 };
-                file.write_all(unwritten.drain(..length).as_slice())?;
+                write_patiently(&file, unwritten.drain(..length).as_slice())?;
             }
-            file.write_all(&unwritten)
+            write_patiently(&file, &unwritten)
         };
         let copy = move || write_all().map_err(|error| failed.send(error));
         std::thread::Builder::new().spawn(copy).map(drop)
@@ -138,4 +140,24 @@ impl Output {
         self.tail.data.extend_from_slice(&data[data.len().saturating_sub(LOG_TAIL_BYTES)..]);
         self.tail.data.drain(..self.tail.data.len().saturating_sub(LOG_TAIL_BYTES));
     }
+}
+
+/// Writes all of `data`. If the file is a full named pipe, this waits for its reader, but not for ever.
+fn write_patiently(mut file: &File, mut data: &[u8]) -> io::Result<()> {
+    while !data.is_empty() {
+        match file.write(data) {
+            Ok(written) => data = &data[written..],
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                if poll(&mut [PollFd::new(file, PollFlags::OUT)], Some(&STALLED_PIPE_TIMEOUT))? == 0
+                {
+                    let seconds = STALLED_PIPE_TIMEOUT.tv_sec;
+                    return Err(io::Error::other(format!(
+                        "its reader took nothing for {seconds} s"
+                    )));
+                }
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
 }
