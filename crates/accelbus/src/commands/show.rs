@@ -48,6 +48,8 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
         ("folder", job.upload.as_ref().map(|_| "a copy of its upload".into()).or(job.cwd.clone())),
         ("image", job.image.as_ref().map(ToString::to_string)),
         ("mounts", (!job.mounts.is_empty()).then(|| listed(&job.mounts, "and"))),
+        ("stdout file", job.stdout_file.clone()),
+        ("stderr file", job.stderr_file.clone()),
         ("needs", Some(Demand::of(&job).describe())),
         ("time limit", job.time_limit_ms.map(|ms| span(Duration::from_millis(ms)))),
         (
