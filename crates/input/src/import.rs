@@ -11,7 +11,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::{Map, Value, json};
 
 use crate::{
-    sheet::{Column, Row, Sheet},
+    sheet::{Column, OpenError, Row, Sheet},
     spreadsheet::unescape,
 };
 
@@ -59,13 +59,11 @@ fn read_csv(bytes: &[u8], ignore_unknown: bool) -> anyhow::Result<Table> {
     // A sheet that only updates records needs no more than what identifies them.
     let mut sheet = Sheet::open(bytes, &AcceleratorFields::REQUIRED).or_else(|error| {
         let keys: [&[&str]; 3] = [&["uuid"], &["host", "device_uuid"], &["host", "name"]];
-        keys.into_iter().find_map(|key| Sheet::open(bytes, key).ok()).ok_or_else(|| {
-            match error.message.contains("header") {
-                true => {
-                    anyhow!("{error}. To update records, `uuid`, or `host` and `name`, would do")
-                }
-                false => error.into(),
+        keys.into_iter().find_map(|key| Sheet::open(bytes, key).ok()).ok_or_else(|| match error {
+            OpenError::NoHeader(error) => {
+                anyhow!("{error}. To update records, `uuid`, or `host` and `name`, would do")
             }
+            OpenError::NotATable(error) => error.into(),
         })
     })?;
     let mut columns = Vec::new();

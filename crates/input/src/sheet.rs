@@ -32,6 +32,22 @@ pub struct Sheet<'a> {
     decimal_mark: OnceCell<Option<Mark>>,
 }
 
+/// Why a sheet could not be opened.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(transparent)]
+    NotATable(Error),
+    /// No line names all the required columns.
+    #[error(transparent)]
+    NoHeader(Error),
+}
+
+impl From<OpenError> for Error {
+    fn from((OpenError::NotATable(error) | OpenError::NoHeader(error)): OpenError) -> Self {
+        error
+    }
+}
+
 /// A place in the header. Where the sheet lacks the column, its cells are empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Column(Option<usize>);
@@ -43,8 +59,8 @@ impl Column {
 }
 
 impl<'a> Sheet<'a> {
-    pub fn open(bytes: &'a [u8], required: &[&str]) -> Result<Self, Error> {
-        let text = decode(bytes)?;
+    pub fn open(bytes: &'a [u8], required: &[&str]) -> Result<Self, OpenError> {
+        let text = decode(bytes).map_err(OpenError::NotATable)?;
         let (start, separator) = find_header(&text, required)?;
         let line = 1 + line_ends(&text.as_bytes()[..start]);
         let mut source = Cursor::new(match text {
@@ -185,7 +201,7 @@ fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
 }
 
 /// The byte at which the header starts, and its separator.
-fn find_header(text: &str, required: &[&str]) -> Result<(usize, u8), Error> {
+fn find_header(text: &str, required: &[&str]) -> Result<(usize, u8), OpenError> {
     let (mut start, mut fewest_missing) = (0, required.to_vec());
     for line in text.split_inclusive(['\n', '\r']).take(2 * HEADER_LINES) {
         for separator in SEPARATORS {
@@ -203,12 +219,18 @@ fn find_header(text: &str, required: &[&str]) -> Result<(usize, u8), Error> {
         start += line.len();
     }
     let names = listed(fewest_missing.iter().map(|name| quoted(name)), "and");
-    Err(Error::invalid(match text.trim_start().chars().next() {
-        None => "the file is empty".into(),
-        _ if fewest_missing.len() < required.len() => format!("the header lacks {names}"),
-        Some('<') => "it is a web page or XML, not CSV".into(),
-        Some(_) => format!("there is no header: one of the first lines must name {names}"),
-    }))
+    let not_a_table = |message| OpenError::NotATable(Error::invalid(message));
+    let no_header = |message| OpenError::NoHeader(Error::invalid(message));
+    Err(match text.trim_start().chars().next() {
+        None => not_a_table("the file is empty"),
+        _ if fewest_missing.len() < required.len() => {
+            no_header(format!("the header lacks {names}"))
+        }
+        Some('<') => not_a_table("it is a web page or XML, not CSV"),
+        Some(_) => {
+            no_header(format!("there is no header: one of the first lines must name {names}"))
+        }
+    })
 }
 
 fn reader<R: std::io::Read>(source: R, separator: u8) -> Reader<R> {

@@ -95,7 +95,7 @@ fn make(
     world.cloud.machines.borrow_mut().push(machine);
     world.findings.borrow_mut().counts.machines += 1;
     if !world.strikes(Fault::Dud, world.weather.machine, &host.name) {
-        let script = Process::sturdy(world, &host.site);
+        let script = Process::sturdy(world, &host.node);
         script.clone().spawn(join(script, host));
     }
     world.cloud.machines.borrow().len() - 1

@@ -5,7 +5,7 @@ use std::{fmt, rc::Rc, time::Duration};
 use crate::{
     host::Host,
     services::inventory,
-    world::{Dice, Site, World, seconds},
+    world::{Dice, Node, World, seconds},
 };
 
 macro_rules! faults {
@@ -140,43 +140,43 @@ pub fn start(world: &Rc<World>) {
 }
 
 fn strike(world: &Rc<World>, fault: Fault) {
-    let (dice, sites) = (&world.dice, world.sites.borrow().clone());
+    let (dice, nodes) = (&world.dice, world.nodes.borrow().clone());
     let until = world.now() + dice.span(&[2000, 20_000, 60_000, 100_000]);
     let hosts: Vec<_> = world.hosts.borrow().iter().filter(|it| it.is_on(world)).cloned().collect();
-    let site: Rc<Site> = dice.pick(&sites);
+    let node: Rc<Node> = dice.pick(&nodes);
     let whom = match fault {
         Fault::Kill => {
-            site.resident.borrow().end();
-            &site.name
+            node.resident.borrow().end();
+            &node.name
         }
         Fault::KillAll => {
-            sites.iter().for_each(|site| site.resident.borrow().end());
+            nodes.iter().for_each(|node| node.resident.borrow().end());
             "everywhere"
         }
         Fault::Freeze => {
-            site.resident.borrow().frozen_until.set(until);
-            &site.name
+            node.resident.borrow().frozen_until.set(until);
+            &node.name
         }
         Fault::DatabaseDown => {
             let name = dice.pick(&["tracker", "renter"]);
-            let own = sites.iter().filter(|site| site.name == name);
-            own.for_each(|site| site.database_down_until.set(until));
+            let own = nodes.iter().filter(|node| node.name == name);
+            own.for_each(|node| node.database_down_until.set(until));
             name
         }
         Fault::Split => {
             let (side, apart) =
-                (dice.number(0..=u64::MAX), sites.iter().filter(|_| dice.chance(0.4)));
-            let names = apart.inspect(|site| site.side.set((side, until))).map(|it| &*it.name);
+                (dice.number(0..=u64::MAX), nodes.iter().filter(|_| dice.chance(0.4)));
+            let names = apart.inspect(|node| node.side.set((side, until))).map(|it| &*it.name);
             &names.collect::<Vec<_>>().join(", ")
         }
         Fault::Cut => {
-            let ways = [&site.deaf_until, &site.mute_until];
+            let ways = [&node.deaf_until, &node.mute_until];
             ways[dice.pick(&[0..1, 1..2, 0..2, 0..2])].iter().for_each(|way| way.set(until));
-            &site.name
+            &node.name
         }
         Fault::ClockSet => {
-            site.skew_ms.update(|skew| skew + dice.pick(&[-60_000, -2000, 2000, 60_000, 600_000]));
-            &site.name
+            node.skew_ms.update(|skew| skew + dice.pick(&[-60_000, -2000, 2000, 60_000, 600_000]));
+            &node.name
         }
         Fault::TakenAway => return world.cloud.take_one_away(world),
         _ if hosts.is_empty() => return,

@@ -7,7 +7,10 @@ use accelbus_mapper::deciding::{QUICK_EFFORT, explain};
 use accelbus_process_tracker::deciding::{Input, Output, Submission, SubmitAnswer, Target};
 use accelbus_protocol::{
     Caller, Error, Timestamp,
-    api::tracker::{JobChanges, SubmitRequest},
+    api::{
+        mapper::{Cause, Explanation},
+        tracker::{JobChanges, SubmitRequest},
+    },
     item::{Change, Item},
     job::JobId,
     people::Project,
@@ -21,7 +24,7 @@ use crate::{
     Promise,
     services::{inventory, mapper, tracker},
     truth,
-    world::{Dice, Process, Site, World, note, seconds},
+    world::{Dice, Node, Process, World, note, seconds},
 };
 
 /// The project that has a budget, and the one that may have a quota.
@@ -30,19 +33,19 @@ pub const RATIONED: &str = "class";
 const ENDLESS: Duration = seconds(100_000);
 
 /// A job or an array as its owner wants it, and how its command behaves.
-pub struct Wish {
+pub struct Workload {
     pub caller: Caller,
     /// Without the ids of those that it comes after.
     pub request: SubmitRequest,
     /// Each with whether it must succeed.
-    pub after: Vec<(Rc<Wish>, bool)>,
+    pub after: Vec<(Rc<Workload>, bool)>,
     pub lasts: Duration,
     pub fails: f64,
     /// Of its first job, once that is acknowledged.
     pub id: Cell<Option<JobId>>,
 }
 
-impl Wish {
+impl Workload {
     pub fn count(&self) -> u32 {
         self.request.array.as_ref().map_or(1, |indices| indices.count())
     }
@@ -110,7 +113,7 @@ fn draw_resources(dice: &Dice) -> Resources {
 }
 
 pub fn start(world: &Rc<World>) {
-    let (dice, user) = (&world.dice, Process::sturdy(world, &Site::new(world, "user")));
+    let (dice, user) = (&world.dice, Process::sturdy(world, &Node::new(world, "user")));
     let quota = dice.pick(&[None, Some(2)]);
     world.truth.quota.set(quota);
     let (name, policy) =
@@ -122,15 +125,15 @@ pub fn start(world: &Rc<World>) {
     let busy_ms = (world.weather.calm_from.as_millis() as u64).max(20_000);
     let mut at = Duration::ZERO;
     for _ in 0..dice.number(3..=12) {
-        let wish = Rc::new(Wish::draw(world, &world.truth.wishes.borrow()));
-        world.truth.wishes.borrow_mut().push(wish.clone());
+        let workload = Rc::new(Workload::draw(world, &world.truth.workloads.borrow()));
+        world.truth.workloads.borrow_mut().push(workload.clone());
         at = if dice.chance(0.4) { at } else { dice.span(&[busy_ms / 10, busy_ms]) };
         let user = user.clone();
         world.truth.busy_users.update(|count| count + 1);
         user.clone().spawn(async move {
             user.sleep(at).await;
-            let id = submit(&user, &wish).await;
-            meddle(&user, &wish, id).await;
+            let id = submit(&user, &workload).await;
+            meddle(&user, &workload, id).await;
             user.world.truth.busy_users.update(|count| count - 1);
         });
     }
@@ -150,31 +153,31 @@ async fn insist<T: Clone + 'static>(
     }
 }
 
-async fn submit(user: &Process, wish: &Rc<Wish>) -> JobId {
-    let mut request = wish.request.clone();
-    for (other, must_succeed) in &wish.after {
+async fn submit(user: &Process, workload: &Rc<Workload>) -> JobId {
+    let mut request = workload.request.clone();
+    for (other, must_succeed) in &workload.after {
         while other.id.get().is_none() {
             user.sleep(seconds(1)).await;
         }
         if *must_succeed { &mut request.after } else { &mut request.after_any }
             .extend(other.id.get());
     }
-    let submission = Submission::new(wish.caller.clone(), request.clone(), &[], Uuid::nil());
+    let submission = Submission::new(workload.caller.clone(), request.clone(), &[], Uuid::nil());
     let submission = submission.expect("the request is sound");
     let input = move || Input::Submit(submission.clone().into());
     let read = |output| {
         if let Output::Submit(SubmitAnswer::Accepted(it)) = output { Some(it.id) } else { None }
     };
     let id = insist(user, "a submit", input, read).await.expect("the submit is accepted");
-    note!(user.world, "user has job {id}, which lasts {:.3?}: {}", wish.lasts, gist(&request));
-    truth::on_acknowledged(&user.world, wish, id);
+    note!(user.world, "user has job {id}, which lasts {:.3?}: {}", workload.lasts, gist(&request));
+    truth::on_acknowledged(&user.world, workload, id);
     id
 }
 
-async fn meddle(user: &Process, wish: &Wish, id: JobId) {
-    let (dice, caller) = (&user.world.dice, wish.caller.clone());
+async fn meddle(user: &Process, workload: &Workload, id: JobId) {
+    let (dice, caller) = (&user.world.dice, workload.caller.clone());
     let (is_array, one) =
-        (wish.request.array.is_some(), dice.pick(&wish.ids().collect::<Vec<_>>()));
+        (workload.request.array.is_some(), dice.pick(&workload.ids().collect::<Vec<_>>()));
     if dice.chance(0.2) {
         ask_why(user, one).await;
     }
@@ -189,11 +192,11 @@ async fn meddle(user: &Process, wish: &Wish, id: JobId) {
         // It is refused if the job is complete, or rented for and given more time.
         let _ = insist(user, "an update", input, |_| Some(())).await;
     }
-    let is_endless = wish.lasts == ENDLESS && wish.request.time_limit_ms.is_none();
+    let is_endless = workload.lasts == ENDLESS && workload.request.time_limit_ms.is_none();
     if is_endless || dice.chance(0.15) {
         user.sleep(dice.span(&[20, 3000, 60_000])).await;
         let whole = is_array && (is_endless || dice.chance(0.5));
-        cancel(user, caller, if whole { wish.ids().collect() } else { vec![one] }).await;
+        cancel(user, caller, if whole { workload.ids().collect() } else { vec![one] }).await;
     }
 }
 
@@ -214,15 +217,13 @@ async fn ask_why(user: &Process, id: JobId) {
     let serve = move |mapper: Rc<mapper::Service>| {
         let view = mapper.whole_view().ok().filter(|view| view.queue_of(id).is_some());
         let paces = Default::default();
-        ready(Ok(
-            view.map(|view| explain(&view, &Caller::admin(), id, &paces, QUICK_EFFORT).reasons)
-        ))
+        ready(Ok(view.map(|view| explain(&view, &Caller::admin(), id, &paces, QUICK_EFFORT))))
     };
     let answer = user.request(user.world.services.mapper.get(), "a why", CALL_TIMEOUT, serve).await;
     // The first line of a wait says only what it is for.
-    if let Ok(Some(reasons)) = answer
+    if let Ok(Some(Explanation { cause, reasons, .. })) = answer
         && reasons.len() < 2
-        && !reasons.iter().any(|reason| reason.contains("fits"))
+        && cause != Cause::Fits
     {
         user.world.fail(Promise::CausesNamed, format!("of job {id}, `why` says only {reasons:?}"));
     }

@@ -4,9 +4,11 @@
 
 use std::pin::Pin;
 
-use sea_orm_migration::{MigratorTraitSelf, prelude::*, schema::text};
-
-use crate::outbox::CREATE_OUTBOX;
+use sea_orm_migration::{
+    MigratorTraitSelf,
+    prelude::*,
+    schema::{big_integer, text},
+};
 
 /// The database of one service.
 pub struct Schema {
@@ -52,4 +54,24 @@ pub fn key_value_table(
     value: &'static str,
 ) -> TableCreateStatement {
     Table::create().table(name).col(text(key).primary_key()).col(text(value)).take()
+}
+
+/// The first migration of every service's database.
+const CREATE_OUTBOX: Migration =
+    Migration("m0000_outbox", |manager| Box::pin(create_outbox(manager)));
+
+async fn create_outbox(manager: &SchemaManager<'_>) -> Result<(), DbErr> {
+    let mut events = Table::create();
+    events.table("event").col(big_integer("sequence").primary_key());
+    events.col(text("project")).col(text("event_type")).col(text("body"));
+    manager.create_table(events).await?;
+
+    let mut feeds = Table::create();
+    feeds.table("feed").col(text("generation").primary_key());
+    manager.create_table(feeds).await?;
+    let mut row = Query::insert();
+    row.into_table("feed")
+        .columns(["generation"])
+        .values_panic([uuid::Uuid::new_v4().to_string().into()]);
+    manager.execute(row).await
 }

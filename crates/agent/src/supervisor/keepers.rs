@@ -5,7 +5,7 @@ use std::{io, time::Duration};
 use accelbus_protocol::api::agent::Start;
 use accelbus_service::Runtime;
 
-use super::{Outside, Supervisor, pool::Phase};
+use super::{Outside, Supervisor, pool::KeeperState};
 use crate::{
     attempts::{Effect, Refusal},
     keeper::{
@@ -54,7 +54,7 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
         }
         for _ in 0..self.pool.lacking(self.attempts.waiting()) {
             match self.outside.start_keeper() {
-                Ok(keeper) => self.pool.set(keeper, Phase::Starting),
+                Ok(keeper) => self.pool.set(keeper, KeeperState::Starting),
                 Err(error) => return self.on_no_keeper(&error),
             }
         }
@@ -123,7 +123,7 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
 
     pub(super) fn dismiss(&mut self, keepers: impl IntoIterator<Item = KeeperId>) {
         for keeper in keepers {
-            self.pool.set(keeper, Phase::Dismissed);
+            self.pool.set(keeper, KeeperState::Dismissed);
             self.outside.perform(Effect::Dismiss(keeper));
         }
     }

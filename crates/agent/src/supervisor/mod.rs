@@ -21,7 +21,7 @@ pub use outside::Outside;
 use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
-use self::pool::{Phase, Pool};
+use self::pool::{KeeperState, Pool};
 use crate::{
     attempts::{Answer, Attempts, Effect, Entry, Refusal, Reports, activity::ActivityMonitor},
     discovery::Found,
@@ -60,7 +60,7 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
     ) -> Self {
         let mut pool = Pool::default();
         for keeper in adopted {
-            pool.set(keeper, Phase::Busy);
+            pool.set(keeper, KeeperState::Busy);
         }
         Self {
             last_launch: runtime.instant(),

@@ -11,7 +11,7 @@ const SPARES: usize = 2;
 
 /// Where a keeper is in its life, as its agent sees it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Phase {
+pub enum KeeperState {
     Starting,
     Ready,
     Busy,
@@ -22,7 +22,7 @@ pub enum Phase {
 /// The keepers of one agent.
 #[derive(Default)]
 pub struct Pool {
-    phases: BTreeMap<KeeperId, Phase>,
+    states: BTreeMap<KeeperId, KeeperState>,
     /// The ready keepers with the time at which each became ready, oldest first.
     ready: Vec<(KeeperId, Instant)>,
     /// The dead keepers whose files are still there.
@@ -32,14 +32,15 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// Sets the phase of a keeper that is not ready.
-    pub fn set(&mut self, id: KeeperId, phase: Phase) {
-        self.phases.insert(id, phase);
+    /// Sets the state of a keeper that is not ready.
+    pub fn set(&mut self, id: KeeperId, state: KeeperState) {
+        self.states.insert(id, state);
     }
 
     /// How many keepers are ready for a job, or are about to be.
     pub fn unused(&self) -> usize {
-        self.ready.len() + self.phases.values().filter(|phase| **phase == Phase::Starting).count()
+        self.ready.len()
+            + self.states.values().filter(|state| **state == KeeperState::Starting).count()
     }
 
     /// How many keepers must be started to have one for each waiting job, and some to spare.
@@ -54,13 +55,14 @@ impl Pool {
     /// Takes the keeper that was used last, so that the others grow old and are dismissed.
     pub fn take_ready(&mut self) -> KeeperId {
         let (id, _) = self.ready.pop().expect("`has_ready` was checked");
-        self.set(id, Phase::Busy);
+        self.set(id, KeeperState::Busy);
         id
     }
 
     pub fn mark_ready(&mut self, id: KeeperId, now: Instant) {
-        if let Some(phase @ (Phase::Starting | Phase::Busy)) = self.phases.get_mut(&id) {
-            *phase = Phase::Ready;
+        if let Some(state @ (KeeperState::Starting | KeeperState::Busy)) = self.states.get_mut(&id)
+        {
+            *state = KeeperState::Ready;
             self.ready.push((id, now));
         }
     }
@@ -69,7 +71,7 @@ impl Pool {
     pub fn remove(&mut self, id: KeeperId) -> bool {
         self.ready.retain(|(ready, _)| *ready != id);
         self.dead.push(id);
-        let died_starting = self.phases.remove(&id) == Some(Phase::Starting);
+        let died_starting = self.states.remove(&id) == Some(KeeperState::Starting);
         self.is_failing |= died_starting;
         died_starting
     }
@@ -89,6 +91,10 @@ impl Pool {
     /// Takes all the keepers that have no job.
     pub fn take_idle(&mut self) -> Vec<KeeperId> {
         self.ready.clear();
-        self.phases.iter().filter(|(_, phase)| **phase != Phase::Busy).map(|(id, _)| *id).collect()
+        self.states
+            .iter()
+            .filter(|(_, state)| **state != KeeperState::Busy)
+            .map(|(id, _)| *id)
+            .collect()
     }
 }

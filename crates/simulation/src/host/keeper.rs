@@ -44,7 +44,7 @@ pub struct Keeper {
 
 impl Keeper {
     pub fn start(agent: &Rc<Agent>) -> KeeperId {
-        let process = Process::sturdy(&agent.process.world, &agent.host.site);
+        let process = Process::sturdy(&agent.process.world, &agent.host.node);
         let (id, life) = (process.world.dice.uuid(), process.life.clone());
         let keeper = Rc::new(Self { id, life, ..Self::default() });
         agent.host.keepers.borrow_mut().insert(id, keeper.clone());

@@ -20,12 +20,12 @@ use keeper::Keeper;
 pub use run::{End, Run};
 use uuid::Uuid;
 
-use crate::world::{Site, Slot, World, keep_up, seconds};
+use crate::world::{Node, Slot, World, keep_up, seconds};
 
 /// A simulated machine with cards.
 pub struct Host {
     pub name: HostName,
-    pub site: Rc<Site>,
+    pub node: Rc<Node>,
     pub cards: Vec<Uuid>,
     /// The running agent, once it has claimed the host.
     pub agent: Slot<Agent>,
@@ -48,7 +48,7 @@ pub struct Host {
 impl Host {
     pub fn new(world: &World, name: HostName, cards: u32) -> Rc<Self> {
         let host = Rc::new(Self {
-            site: Site::new(world, name.as_str()),
+            node: Node::new(world, name.as_str()),
             name,
             cards: (0..cards).map(|_| world.dice.uuid()).collect(),
             agent: Slot::default(),
@@ -71,12 +71,12 @@ impl Host {
     }
 
     pub fn is_on(&self, world: &World) -> bool {
-        self.site.down_until.get() <= world.now()
+        self.node.down_until.get() <= world.now()
     }
 
     pub fn start_agent(self: &Rc<Self>, world: &Rc<World>) {
         let host = self.clone();
-        keep_up(world, self.site.clone(), move |process| agent::run(process, host.clone()));
+        keep_up(world, self.node.clone(), move |process| agent::run(process, host.clone()));
     }
 
     pub fn stop_agent(&self) {
@@ -90,14 +90,14 @@ impl Host {
     /// Its agent never gets through again.
     pub fn revoke(&self, world: &Rc<World>) {
         self.is_revoked.set(true);
-        self.site.down_until.set(seconds(1_000_000));
-        self.site.resident.borrow().end();
+        self.node.down_until.set(seconds(1_000_000));
+        self.node.resident.borrow().end();
         self.runs.borrow().iter().for_each(|run| run.end_in_the_end(world));
     }
 
     pub fn power_off(&self, world: &World) {
         self.shaken_at.set(Some(world.now()));
-        self.site.resident.borrow().end();
+        self.node.resident.borrow().end();
         let (keepers, abandoned) = (self.keepers.borrow(), self.abandoned.take());
         keepers.values().chain(&abandoned).for_each(|keeper| keeper.lose_power(&world.dice));
         self.journal.borrow_mut().lose_power(&world.dice);
@@ -107,8 +107,8 @@ impl Host {
     pub fn reboot(&self, world: &World, back_at: Duration) {
         self.power_off(world);
         self.boots.update(|boots| boots + 1);
-        self.site.booted_at.set(back_at);
-        self.site.down_until.set(back_at);
+        self.node.booted_at.set(back_at);
+        self.node.down_until.set(back_at);
     }
 
     pub fn kill_a_keeper(&self, world: &Rc<World>) {
@@ -128,7 +128,7 @@ impl Host {
     /// The next agent finds no journal, and with `whole_folder` no trace of the keepers either.
     pub fn wipe(&self, world: &Rc<World>, whole_folder: bool) {
         self.shaken_at.set(Some(world.now()));
-        self.site.resident.borrow().end();
+        self.node.resident.borrow().end();
         self.journal.borrow_mut().delete();
         self.keepers.borrow().values().for_each(|keeper| keeper.is_disowned.set(true));
         if whole_folder {

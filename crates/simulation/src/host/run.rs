@@ -16,7 +16,7 @@ use uuid::Uuid;
 use super::{Host, keeper::Heard};
 use crate::{
     truth,
-    users::Wish,
+    users::Workload,
     world::{Inbox, World, note},
 };
 
@@ -31,7 +31,7 @@ pub enum End {
 /// One start of a job's command.
 pub struct Run {
     pub id: AttemptId,
-    pub wish: Rc<Wish>,
+    pub workload: Rc<Workload>,
     host: Weak<Host>,
     pub cards: Vec<Uuid>,
     pub began: Duration,
@@ -59,14 +59,14 @@ impl Run {
         start: &Start,
         keeper: Rc<Inbox<Heard>>,
     ) -> Rc<Self> {
-        let wish = world.truth.wish_of(&start.process.command);
+        let workload = world.truth.workload_of(&start.process.command);
         let run = Rc::new(Self {
             id: start.id,
             host: Rc::downgrade(host),
             cards: start.accelerators().map(|card| card.uuid).collect(),
             began: world.now(),
-            lasts: wish.lasts.mul_f64(world.dice.pick(&[0.5, 1.0, 1.0])),
-            wish,
+            lasts: workload.lasts.mul_f64(world.dice.pick(&[0.5, 1.0, 1.0])),
+            workload,
             ended: Cell::default(),
             stopped: Cell::default(),
             is_orphan: Cell::default(),
@@ -76,7 +76,7 @@ impl Run {
         note!(world, "command {run} starts");
         host.runs.borrow_mut().push(run.clone());
         truth::on_start(world, &run);
-        run.end_after(world, run.lasts, End::Exit(world.dice.chance(run.wish.fails).into()));
+        run.end_after(world, run.lasts, End::Exit(world.dice.chance(run.workload.fails).into()));
         run
     }
 

@@ -42,8 +42,8 @@ impl Database {
 
     /// Fails while the database is down.
     pub fn check(&self) -> Result<(), DbErr> {
-        let Process { life, site, world, .. } = &self.process;
-        fail_if(life.is_over() || site.database_down_until.get() > world.now())
+        let Process { life, node, world, .. } = &self.process;
+        fail_if(life.is_over() || node.database_down_until.get() > world.now())
     }
 }
 

@@ -141,7 +141,7 @@ pub async fn remove(process: Rc<Process>, name: HostName) -> Result<(), Error> {
 
 /// The admin tries until it has worked. A rented host is the renter's to remove.
 pub fn remove_as_admin(world: &Rc<World>, name: HostName) {
-    let admin = Process::sturdy(world, &world.sites.borrow()[0]);
+    let admin = Process::sturdy(world, &world.nodes.borrow()[0]);
     admin.clone().spawn(async move {
         let inventory = || admin.world.services.hardware.owner.get();
         while !name.is_reserved_for_rentals() {

@@ -16,7 +16,7 @@ use outbox::Outbox;
 
 use crate::{
     host::Host,
-    world::{Site, Slot, World, keep_up},
+    world::{Node, Slot, World, keep_up},
 };
 
 /// The services that are running, and what they have stored.
@@ -36,12 +36,12 @@ pub struct Services {
 }
 
 pub fn start(world: &Rc<World>) {
-    let site = |name| Site::new(world, name);
-    keep_up(world, site("inventory"), inventory::run);
-    keep_up(world, site("tracker"), tracker::run);
-    keep_up(world, site("mapper"), mapper::run);
+    let node = |name| Node::new(world, name);
+    keep_up(world, node("inventory"), inventory::run);
+    keep_up(world, node("tracker"), tracker::run);
+    keep_up(world, node("mapper"), mapper::run);
     if world.cloud.budget.is_some() {
-        keep_up(world, site("renter"), renter::run);
+        keep_up(world, node("renter"), renter::run);
     }
     for number in 1..=world.dice.number(1..=3) {
         let name = format!("gpu-{number}").parse().expect("it is a name");

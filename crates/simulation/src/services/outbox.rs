@@ -71,7 +71,7 @@ impl Outbox {
             }
             let what = if event.is_some() { "an event" } else { "a heartbeat" };
             let (subscription, event) = (to.clone(), event.cloned());
-            owner.send(&to.process.site, what, move || {
+            owner.send(&to.process.node, what, move || {
                 subscription.newest.update(|newest| newest.max(sequence));
                 let _ = subscription.live.send((at(sequence), event.clone()));
             });

@@ -150,8 +150,8 @@ impl Machine<Database> for Stored {
                 continue;
             }
             if let Some(host) = Host::named(world, host) {
-                let (site, order) = (host.site.clone(), order.clone());
-                self.process.send(&site, "an order", move || host.hear(order.clone()));
+                let (node, order) = (host.node.clone(), order.clone());
+                self.process.send(&node, "an order", move || host.hear(order.clone()));
             }
         }
         world.services.work.announce(&self.process, &events);

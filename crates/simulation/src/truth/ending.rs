@@ -15,7 +15,7 @@ use crate::{
 const END_TIMEOUT: Duration = seconds(7000);
 
 pub fn await_the_end(world: &Rc<World>) {
-    let admin = Process::sturdy(world, world.sites.borrow().last().expect("the users have a site"));
+    let admin = Process::sturdy(world, world.nodes.borrow().last().expect("the users have a node"));
     admin.clone().spawn(async move {
         let world = &admin.world;
         admin.sleep(world.weather.calm_from).await;
@@ -91,11 +91,12 @@ fn unfinished(world: &World) -> Option<(Promise, String)> {
 }
 
 fn check_jobs(world: &World) {
-    let (wishes, completions) = (world.truth.wishes.borrow(), world.truth.completions.borrow());
+    let (workloads, completions) =
+        (world.truth.workloads.borrow(), world.truth.completions.borrow());
     let tables = world.services.tables.borrow();
-    for wish in &*wishes {
-        for id in wish.ids() {
-            let is_its = tables.job(id).is_some_and(|job| job.command == wish.request.command);
+    for workload in &*workloads {
+        for id in workload.ids() {
+            let is_its = tables.job(id).is_some_and(|job| job.command == workload.request.command);
             ensure!(world, JobsSurvive, is_its, "job {id} is not the one that was acknowledged");
             ensure!(
                 world,
@@ -106,7 +107,7 @@ fn check_jobs(world: &World) {
         }
     }
     let (asked, made) =
-        (wishes.iter().map(|it| it.count() as usize).sum::<usize>(), completions.len());
+        (workloads.iter().map(|it| it.count() as usize).sum::<usize>(), completions.len());
     ensure!(world, NoExtraRun, asked == made, "{asked} jobs were asked for, and {made} made");
     ensure!(world, WorkEnds, tables.texts.is_empty(), "an environment outlives its jobs");
 }

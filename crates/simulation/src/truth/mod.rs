@@ -21,7 +21,7 @@ pub use money::{on_create, on_delete};
 pub use records::{on_acknowledged, on_commit};
 pub use runs::{on_start, on_stop};
 
-use crate::{host::Run, users::Wish};
+use crate::{host::Run, users::Workload};
 
 /// Fails the run unless the condition holds.
 macro_rules! ensure {
@@ -37,7 +37,7 @@ use ensure;
 /// What has really happened in a run, whatever the product believes.
 #[derive(Default)]
 pub struct Truth {
-    pub wishes: RefCell<Vec<Rc<Wish>>>,
+    pub workloads: RefCell<Vec<Rc<Workload>>>,
     /// How many of their owners have a request still to make.
     pub busy_users: Cell<u32>,
     pub quota: Cell<Option<u32>>,
@@ -53,9 +53,9 @@ pub struct Truth {
 }
 
 impl Truth {
-    /// The second word of a command is the number of its wish.
-    pub fn wish_of(&self, command: &[String]) -> Rc<Wish> {
-        self.wishes.borrow()[command[1].parse::<usize>().expect("it is a number")].clone()
+    /// The second word of a command is the number of its workload.
+    pub fn workload_of(&self, command: &[String]) -> Rc<Workload> {
+        self.workloads.borrow()[command[1].parse::<usize>().expect("it is a number")].clone()
     }
 
     fn runs_of(&self, id: JobId) -> Vec<Rc<Run>> {

@@ -10,13 +10,13 @@ use accelbus_protocol::{
 use super::ensure;
 use crate::{
     host::Host,
-    users::Wish,
+    users::Workload,
     world::{World, ms, seconds},
 };
 
-pub fn on_acknowledged(world: &World, wish: &Wish, id: JobId) {
-    wish.id.set(Some(id));
-    for id in wish.ids() {
+pub fn on_acknowledged(world: &World, workload: &Workload, id: JobId) {
+    workload.id.set(Some(id));
+    for id in workload.ids() {
         let is_stored = world.services.tables.borrow().has(id);
         ensure!(world, JobsSurvive, is_stored, "job {id} is acknowledged, and not on disk");
     }
@@ -58,7 +58,8 @@ fn check_loss(world: &World, job: &Job, attempt: u32, host: &HostName) {
     let is_shaken = host.shaken_at.get() >= Some(run.as_ref().map_or(ms(0), |run| run.began));
     let is_hit =
         run.is_some_and(|it| it.stopped.get() == Some(StopCause::Lease) || it.is_disowned.get());
-    let allowed = world.truth.wish_of(&job.command).request.lost_after_ms.map_or(seconds(3600), ms);
+    let allowed =
+        world.truth.workload_of(&job.command).request.lost_after_ms.map_or(seconds(3600), ms);
     let was_silent = world.now() - host.heard_at.get() + slack >= allowed.max(seconds(30));
     let has_cause = is_shaken || is_hit || was_silent || host.is_removed.get();
     let (job, name) = (job.id, &host.name);
@@ -86,8 +87,8 @@ fn check_completion(world: &World, job: &Job) {
             "job {id} is {outcome} while {run} runs"
         );
     }
-    let (last, wish) =
-        (runs.iter().find(|it| it.id == job.attempt_id()), truth.wish_of(&job.command));
+    let (last, workload) =
+        (runs.iter().find(|it| it.id == job.attempt_id()), truth.workload_of(&job.command));
     let has_not_succeeded =
         |id| truth.completions.borrow().get(&id).is_some_and(|it| *it != Outcome::Succeeded);
     let is_true = match outcome {
@@ -100,10 +101,10 @@ fn check_completion(world: &World, job: &Job) {
         Outcome::Cancelled => truth.is_cancelled(id),
         Outcome::Lost => !world.weather.is_fair(),
         Outcome::Skipped => {
-            let mut needed = wish.after.iter().filter(|(_, must_succeed)| *must_succeed);
+            let mut needed = workload.after.iter().filter(|(_, must_succeed)| *must_succeed);
             runs.is_empty() && needed.any(|(other, _)| other.ids().any(has_not_succeeded))
         }
-        Outcome::Unschedulable => wish.request.queue_timeout_ms.is_some() && last.is_none(),
+        Outcome::Unschedulable => workload.request.queue_timeout_ms.is_some() && last.is_none(),
         Outcome::Unknown => false,
     };
     ensure!(world, OneCompletion, is_true, "job {id} is called {outcome}, which it is not");

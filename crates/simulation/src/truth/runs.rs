@@ -17,7 +17,7 @@ const ROUNDING: f64 = 1e-9;
 impl Run {
     /// Of each of its cards, by its owner's request.
     fn share(&self) -> f64 {
-        self.wish.request.resources.gpu_fraction.unwrap_or(1.0)
+        self.workload.request.resources.gpu_fraction.unwrap_or(1.0)
     }
 
     pub(super) fn is_alive(&self) -> bool {
@@ -42,7 +42,8 @@ pub fn on_start(world: &World, run: &Rc<Run>) {
 }
 
 fn check_cards(world: &World, run: &Run) {
-    let (host, wanted) = (run.host(), run.wish.request.resources.gpu_count.unwrap_or(1) as usize);
+    let (host, wanted) =
+        (run.host(), run.workload.request.resources.gpu_count.unwrap_or(1) as usize);
     let own = host.cards.iter().filter(|card| run.cards.contains(card)).count();
     ensure!(world, NoOverCommit, own == wanted, "{run} has {own} cards, and asked for {wanted}");
     // No agent knows of it. Its cards are freed by a person's word, or by a lease that nobody enforces.
@@ -59,7 +60,7 @@ fn check_cards(world: &World, run: &Run) {
 }
 
 fn check_repeat(world: &World, run: &Run) {
-    let (earlier, request) = (world.truth.runs_of(run.id.job), &run.wish.request);
+    let (earlier, request) = (world.truth.runs_of(run.id.job), &run.workload.request);
     let outcome = world.truth.completions.borrow().get(&run.id.job).copied();
     // The order for an attempt that was given up may still be on its way.
     let is_given_up = world.truth.lost.borrow().contains(&run.id);
@@ -92,7 +93,7 @@ fn check_repeat(world: &World, run: &Run) {
 
 fn check_rules(world: &World, run: &Run) {
     let truth = &world.truth;
-    for (other, must_succeed) in &run.wish.after {
+    for (other, must_succeed) in &run.workload.after {
         for id in other.ids() {
             let has_succeeded = truth.runs_of(id).iter().any(|run| run.has_succeeded());
             let is_met =
@@ -103,8 +104,11 @@ fn check_rules(world: &World, run: &Run) {
     let hosts = world.hosts.borrow();
     let all = hosts.iter().flat_map(|host| host.runs.borrow().clone());
     let counted: Vec<_> = all.filter(|other| !truth.lost.borrow().contains(&other.id)).collect();
-    if let Some(cap) = run.wish.request.array.as_ref().and_then(|indices| indices.most_at_once()) {
-        let count = counted.iter().filter(|other| Rc::ptr_eq(&other.wish, &run.wish)).count();
+    if let Some(cap) =
+        run.workload.request.array.as_ref().and_then(|indices| indices.most_at_once())
+    {
+        let count =
+            counted.iter().filter(|other| Rc::ptr_eq(&other.workload, &run.workload)).count();
         ensure!(
             world,
             RulesKept,
@@ -113,7 +117,7 @@ fn check_rules(world: &World, run: &Run) {
         );
     }
     let is_rationed = |other: &&Rc<Run>| {
-        other.wish.caller.project.as_str() == RATIONED && !other.wish.request.preemptible
+        other.workload.caller.project.as_str() == RATIONED && !other.workload.request.preemptible
     };
     let held: f64 =
         counted.iter().filter(is_rationed).map(|it| it.share() * it.cards.len() as f64).sum();
@@ -127,9 +131,9 @@ pub fn on_stop(world: &World, run: &Run, cause: StopCause) {
         StopCause::Ordered => {
             truth.is_cancelled(run.id.job)
                 || truth.lost.borrow().contains(&run.id)
-                || run.wish.request.preemptible
+                || run.workload.request.preemptible
         }
-        StopCause::Lease => run.wish.request.rerun_when_lost && !world.weather.is_fair(),
+        StopCause::Lease => run.workload.request.rerun_when_lost && !world.weather.is_fair(),
         StopCause::TimeLimit => true,
     };
     ensure!(world, JobsUndisturbed, is_wanted, "{run} is stopped without need: {cause:?}");

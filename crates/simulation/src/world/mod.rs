@@ -15,7 +15,7 @@ use std::{
 pub use agenda::{Agenda, Inbox, Life};
 pub use dice::Dice;
 pub use network::{Server, Slot};
-pub use process::{Process, Site, keep_up};
+pub use process::{Node, Process, keep_up};
 
 use crate::{
     Failure, Fault, Findings, Promise, cloud::Cloud, faults::Weather, host::Host,
@@ -50,7 +50,7 @@ pub struct World {
     pub truth: Truth,
     /// The team's own, and then the rented ones.
     pub hosts: RefCell<Vec<Rc<Host>>>,
-    pub sites: RefCell<Vec<Rc<Site>>>,
+    pub nodes: RefCell<Vec<Rc<Node>>>,
     pub findings: RefCell<Findings>,
     pub is_traced: bool,
     pub is_over: Cell<bool>,
@@ -69,7 +69,7 @@ impl World {
             cloud: Cloud::draw(&dice),
             truth: Truth::default(),
             hosts: RefCell::default(),
-            sites: RefCell::default(),
+            nodes: RefCell::default(),
             findings: RefCell::default(),
             is_traced,
             is_over: Cell::new(false),

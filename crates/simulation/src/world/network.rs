@@ -9,7 +9,7 @@ use std::{
 use accelbus_protocol::Error;
 use accelbus_service::Runtime;
 
-use super::{Inbox, Process, Site};
+use super::{Inbox, Node, Process};
 use crate::Fault;
 
 /// A program that takes requests.
@@ -36,17 +36,17 @@ impl<S: Server> Slot<S> {
     }
 }
 
-impl Site {
+impl Node {
     fn reaches(&self, other: &Self, now: Duration) -> bool {
-        let side = |site: &Self| Some(site.side.get()).filter(|(_, until)| *until > now);
+        let side = |node: &Self| Some(node.side.get()).filter(|(_, until)| *until > now);
         self.mute_until.get() <= now && other.deaf_until.get() <= now && side(self) == side(other)
     }
 }
 
 impl Process {
-    pub fn send(&self, to: &Rc<Site>, what: &str, arrive: impl Fn() + 'static) {
+    pub fn send(&self, to: &Rc<Node>, what: &str, arrive: impl Fn() + 'static) {
         let (world, weather) = (&self.world, &self.world.weather);
-        if !self.act() || !self.site.reaches(to, world.now()) {
+        if !self.act() || !self.node.reaches(to, world.now()) {
             return;
         }
         let message = format_args!("{what} from {self} to {}", to.name);
@@ -57,7 +57,7 @@ impl Process {
         let (arrive, number) = (Rc::new(arrive), world.messages.get());
         world.messages.set(number + 1);
         for copy in 0..copies {
-            let mut way = self.site.latency + to.latency;
+            let mut way = self.node.latency + to.latency;
             let is_late = copy > 0 || world.strikes(Fault::Delay, weather.delay, &message);
             if is_late {
                 way += world.dice.span(&[5, 100, 3000, 40_000]);
@@ -88,11 +88,11 @@ impl Process {
         serve: impl Fn(Rc<S>) -> F + 'static,
     ) -> Result<T, Error> {
         let Some(server) = server else {
-            self.sleep(self.site.latency * 2).await;
+            self.sleep(self.node.latency * 2).await;
             return Err(Error::unavailable(format!("nobody takes {what}")));
         };
         let replies = Rc::new(Inbox::default());
-        let (to, from, inbox) = (server.process().site.clone(), self.site.clone(), replies.clone());
+        let (to, from, inbox) = (server.process().node.clone(), self.node.clone(), replies.clone());
         self.send(&to, what, move || {
             let (process, from, inbox) = (server.process().clone(), from.clone(), inbox.clone());
             let served = serve(server.clone());

@@ -18,7 +18,7 @@ const BEGINNING_MS: i64 = 1_781_524_800_000;
 
 /// A machine, and the one long-lived process that the product has on it.
 #[derive(Default)]
-pub struct Site {
+pub struct Node {
     pub name: String,
     pub resident: RefCell<Rc<Life>>,
     /// How fast its clocks run. Two differ by up to a part in a thousand.
@@ -39,10 +39,10 @@ pub struct Site {
     pub(super) newest: Cell<u64>,
 }
 
-impl Site {
+impl Node {
     pub fn new(world: &World, name: &str) -> Rc<Self> {
         let dice = &world.dice;
-        let site = Rc::new(Self {
+        let node = Rc::new(Self {
             name: name.into(),
             rate: dice.pick(&[0.9995, 1.0, 1.0005]),
             skew_ms: Cell::new(dice.pick(&[0, 0, -300, 300, -90_000, 90_000, 7_200_000])),
@@ -50,16 +50,16 @@ impl Site {
             booted_at: world.now().into(),
             ..Self::default()
         });
-        world.sites.borrow_mut().push(site.clone());
-        site
+        world.nodes.borrow_mut().push(node.clone());
+        node
     }
 }
 
-/// One life of a program on a site. It is the [`Runtime`] of the product's loops.
+/// One life of a program on a node. It is the [`Runtime`] of the product's loops.
 #[derive(Clone)]
 pub struct Process {
     pub world: Rc<World>,
-    pub site: Rc<Site>,
+    pub node: Rc<Node>,
     pub life: Rc<Life>,
     /// The chance that it dies before any one effect.
     frailty: f64,
@@ -67,14 +67,14 @@ pub struct Process {
 
 impl fmt::Display for Process {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.site.name)
+        f.write_str(&self.node.name)
     }
 }
 
 impl Process {
     /// Makes a process that does not crash by itself.
-    pub fn sturdy(world: &Rc<World>, site: &Rc<Site>) -> Self {
-        Self { world: world.clone(), site: site.clone(), life: Rc::default(), frailty: 0.0 }
+    pub fn sturdy(world: &Rc<World>, node: &Rc<Node>) -> Self {
+        Self { world: world.clone(), node: node.clone(), life: Rc::default(), frailty: 0.0 }
     }
 
     /// Comes before every effect, and says whether the process lives to have it.
@@ -89,9 +89,9 @@ impl Process {
         self.world.agenda.spawn(self.life.clone(), task);
     }
 
-    /// How long a span of the site's clock truly takes. It is rounded up, so that the clock gets that far.
+    /// How long a span of the node's clock truly takes. It is rounded up, so that the clock gets that far.
     fn true_span(&self, span: Duration) -> Duration {
-        span.div_f64(self.site.rate) + Duration::from_micros(1)
+        span.div_f64(self.node.rate) + Duration::from_micros(1)
     }
 
     pub async fn receive<T>(&self, inbox: &Inbox<T>, timeout: Option<Duration>) -> Vec<T> {
@@ -101,8 +101,8 @@ impl Process {
 
 impl Runtime for Process {
     fn now(&self) -> Timestamp {
-        let passed = (self.world.now().as_secs_f64() * self.site.rate * 1000.0) as i64;
-        Timestamp::from_millisecond(BEGINNING_MS + passed + self.site.skew_ms.get())
+        let passed = (self.world.now().as_secs_f64() * self.node.rate * 1000.0) as i64;
+        Timestamp::from_millisecond(BEGINNING_MS + passed + self.node.skew_ms.get())
             .expect("it is in this century")
     }
 
@@ -111,7 +111,7 @@ impl Runtime for Process {
     }
 
     fn since_boot(&self) -> Duration {
-        self.world.now().saturating_sub(self.site.booted_at.get()).mul_f64(self.site.rate)
+        self.world.now().saturating_sub(self.node.booted_at.get()).mul_f64(self.node.rate)
     }
 
     async fn sleep_until(&self, deadline: Instant) {
@@ -124,7 +124,7 @@ impl Runtime for Process {
 
     /// Like a real client library, this does not notice a split of the cluster.
     fn is_connected(&self) -> bool {
-        self.site.deaf_until.get().min(self.site.mute_until.get()) <= self.world.now()
+        self.node.deaf_until.get().min(self.node.mute_until.get()) <= self.world.now()
     }
 
     async fn call_within<O: Operation>(
@@ -137,23 +137,23 @@ impl Runtime for Process {
     }
 }
 
-/// Starts the site's process, and starts it again a while after each death, as systemd would.
+/// Starts the node's process, and starts it again a while after each death, as systemd would.
 pub fn keep_up<F: Future<Output = ()> + 'static>(
     world: &Rc<World>,
-    site: Rc<Site>,
+    node: Rc<Node>,
     main: impl Fn(Process) -> F + 'static,
 ) {
     let (agenda, world) = (&world.agenda, world.clone());
     agenda.spawn(Rc::default(), async move {
         loop {
-            while let Some(left) = site.down_until.get().checked_sub(world.now()) {
+            while let Some(left) = node.down_until.get().checked_sub(world.now()) {
                 world.agenda.sleep(left + Duration::from_millis(1)).await;
             }
             let process =
-                Process { frailty: world.weather.crash, ..Process::sturdy(&world, &site) };
+                Process { frailty: world.weather.crash, ..Process::sturdy(&world, &node) };
             let life = process.life.clone();
-            site.resident.replace(life.clone());
-            note!(world, "{} starts", site.name);
+            node.resident.replace(life.clone());
+            note!(world, "{} starts", node.name);
             world.agenda.spawn(life.clone(), main(process));
             life.ended().await;
             world.agenda.sleep(world.dice.span(&[20, 300, 300, 3000, 3000, 45_000])).await;

@@ -14,7 +14,6 @@ use sea_orm::{
     ColumnTrait, ConnectionTrait, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect,
 };
 use sea_orm_migration::SchemaManager;
-pub(crate) use tables::CREATE_OUTBOX;
 use tables::{event, feed};
 use tokio::{sync::watch, time};
 
