@@ -42,6 +42,15 @@ x-environment: &environment
 x-database: &database
   ACCELBUS_DATABASE: postgres://accelbus@postgres/accelbus
 
+# By default the file store is a folder in the volume `tracker`, which standbys share.
+x-files: &files
+  ACCELBUS_FILES:
+  # They have names of their own in .env, so that the keys of whoever runs Compose are not passed on.
+  AWS_ACCESS_KEY_ID: ${ACCELBUS_S3_KEY_ID:-}
+  AWS_SECRET_ACCESS_KEY: ${ACCELBUS_S3_SECRET_KEY:-}
+  AWS_ENDPOINT_URL: ${ACCELBUS_S3_ENDPOINT:-}
+  AWS_REGION: ${ACCELBUS_S3_REGION:-}
+
 services:
   # Makes the secrets on the first start, gives each part its own, and exits.
   init:
@@ -129,11 +138,13 @@ services:
     <<: *part
     command: [accelbus, serve, process-tracker]
     environment:
-      <<: [*environment, *database]
+      <<: [*environment, *database, *files]
       PGPASSFILE: /var/lib/accelbus/tracker/pgpass
       ACCELBUS_SHARED_PATH:
       ACCELBUS_KEEP_JOBS:
       ACCELBUS_KEEP_FILES:
+      ACCELBUS_KEEP_OUTPUTS:
+      ACCELBUS_SAVE_EVERY:
     read_only: true
     networks: [bus, database]
     volumes: ["tracker:/var/lib/accelbus/tracker"]
@@ -221,7 +232,7 @@ services:
     <<: *accelbus
     profiles: [admin]
     environment:
-      <<: *database
+      <<: [*database, *files]
       NATS_URL: nats://nats:4222
       NATS_CREDS: /var/lib/accelbus/admin/admin.creds
       PGPASSFILE: /var/lib/accelbus/admin/pgpass
@@ -252,6 +263,7 @@ volumes:
   postgres-password:
   # The signing keys.
   inventory:
+  # The file store: uploads, and the results and logs that have been saved from hosts.
   tracker:
   # Catalogs and tiers.
   mapper:

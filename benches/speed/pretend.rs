@@ -178,6 +178,7 @@ impl Host {
                     out_of_memory,
                     usage,
                     output,
+                    results: None,
                     failure: None,
                 }
                 .into(),

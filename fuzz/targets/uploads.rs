@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|content: &[u8]| accelbus_archive::checks::file_content(content));
+libfuzzer_sys::fuzz_target!(|content: &[u8]| accelbus_files::checks::file_content(content));

@@ -6,6 +6,7 @@ use accelbus_protocol::{
     Operation,
     api::{
         agent::*,
+        host_files::*,
         inventory::{Probe, ReportHardware},
         mapper::live::ReportLoad,
         renter::{FetchAgent, FetchUpgrade, Join},
@@ -50,14 +51,20 @@ fn every_operation_of_each_release_is_understood_and_is_written_as_it_read_it() 
         understood::<SendReport>,
         understood::<Relay>,
         understood::<FetchUpload>,
+        understood::<Restore>,
         understood::<Survey>,
+        understood::<GiveUpSpares>,
+        understood::<ReportDisk>,
         understood::<ReportHardware>,
         understood::<ReportLoad>,
         understood::<SendOrder>,
         understood::<Ping>,
         understood::<ReadLog>,
         understood::<NoteLogPosition>,
-        understood::<ReadOutput>,
+        understood::<SendFiles>,
+        understood::<Measure>,
+        understood::<Discard>,
+        understood::<ListLogs>,
         understood::<IdentifyFolder>,
         understood::<Join>,
         understood::<FetchAgent>,
@@ -80,4 +87,6 @@ fn every_kind_of_order_and_of_ending_has_a_sample() {
     assert_has_every_kind::<StopCause>("stopped", &all);
     assert_has_every_kind::<Stream>("stream", &all);
     assert_has_every_kind::<Probe>("unsure", &all);
+    assert_has_every_kind::<FileKind>("kind", &all);
+    assert_has_every_kind::<StartingFiles>("with", &all);
 }

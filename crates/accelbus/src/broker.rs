@@ -11,7 +11,7 @@ use accelbus_bus::{
 use accelbus_deployment::{files::read_credentials, home::Home, note, services};
 use accelbus_inventory::Authority;
 use accelbus_protocol::{
-    Caller, Error, ProjectName, UserName,
+    Caller, Error, ErrorCode, Operation, ProjectName, UserName,
     api::{
         inventory::ListUsers,
         mapper::{Explain, ExplainRequest, Explanation},
@@ -19,6 +19,7 @@ use accelbus_protocol::{
     },
     array::Array,
     job::{Job, JobId},
+    operation::Route,
 };
 
 use crate::{
@@ -166,6 +167,24 @@ impl Broker {
 
     pub async fn job_named(&self, id: Id) -> Result<Job, Error> {
         self.job(self.resolve(id).await?).await
+    }
+
+    /// Repeats a request that is answered `busy` while a host's files are being saved.
+    pub async fn call_until_saved<O: Operation<Route: Route<Party = Caller>>>(
+        &self,
+        request: &O::Request,
+    ) -> Result<O::Reply, Error> {
+        let mut has_said = false;
+        loop {
+            match self.call::<O>(request).await {
+                Err(error) if error.code == ErrorCode::Busy => {
+                    if !std::mem::replace(&mut has_said, true) {
+                        note!("{error}; waiting for that. To give them up, add --force");
+                    }
+                }
+                answer => return answer,
+            }
+        }
     }
 
     /// Why the job waits.

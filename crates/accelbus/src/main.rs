@@ -11,6 +11,7 @@ mod job;
 mod print;
 mod selection;
 mod signals;
+mod transfer_bar;
 mod upload;
 mod words;
 

@@ -143,6 +143,11 @@ impl Refusals {
         }
     }
 
+    /// Whether the job was named by itself, and not only covered by a range.
+    pub fn is_named(&self, id: JobId) -> bool {
+        self.named.contains(&id)
+    }
+
     /// Says which jobs were passed over, and fails if a named one was refused.
     pub fn report(mut self) -> Result<(), Error> {
         self.passed_over.sort_by_key(|ids| *ids.start());

@@ -29,6 +29,6 @@ pub struct Config {
     pub log_limit: Mebibytes,
     /// How long the reader of a job's logs may be silent before it counts as gone.
     pub reader_timeout: Duration,
-    /// The cap on what finished jobs leave here. `None` is a tenth of the disk.
+    /// The cap on the logs, uploads and spare results of finished jobs. `None` is a tenth of the disk.
     pub disk_limit: Option<Mebibytes>,
 }

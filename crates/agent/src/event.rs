@@ -1,10 +1,9 @@
 //! What the agent's other parts tell its supervisor.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use accelbus_protocol::{
     api::agent::{Ending, Order, Report},
-    digest::Digest,
     job::{AttemptId, JobId},
 };
 use tokio::sync::oneshot;
@@ -33,10 +32,10 @@ pub enum Event {
     Discovered(Arc<Found>),
     /// An order came through a server that lets anyone give them.
     OpenServer,
-    /// A fetch has finished. If it failed, this names the attempt that it was for, and how that ends.
-    UploadFetched(Digest, Option<(AttemptId, Ending)>),
-    /// The cleaner asks which jobs have an attempt here.
-    ListJobs(oneshot::Sender<Vec<JobId>>),
+    /// An attempt has its files on this host, with any notice for the job, or else must end like this.
+    Staged(AttemptId, Result<Option<String>, Ending>),
+    /// Asks which jobs have an attempt here, and for each whether processes of it may be running.
+    ListJobs(oneshot::Sender<BTreeMap<JobId, bool>>),
     /// The agent is to stop, and leave its jobs running.
     Leave,
 }

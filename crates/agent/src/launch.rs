@@ -30,6 +30,7 @@ use crate::{
         files::make_folder,
         lease::Lease,
         mounts::AllowedMount,
+        results,
         wire::{Container, Launch, LogPlan},
     },
     logs::Reader,
@@ -79,6 +80,7 @@ impl Launcher {
         &mut self,
         start: Start,
         lease: Option<Lease>,
+        notice: Option<String>,
         found: &Found,
         engine: Option<Engine>,
     ) -> Result<Launch, Ending> {
@@ -111,7 +113,7 @@ impl Launcher {
         let process = &start.process;
         let is_contained = process.image.is_some();
         let host_cwd = match (&process.upload, &process.cwd) {
-            (Some(_), _) => of_attempt(AttemptFile::Work),
+            (Some(_), _) => output.with_extension(results::WORK),
             (None, Some(cwd)) if !is_contained => cwd.into(),
             // The home would be taken for the laptop's folder of the same path, and may hold an old copy of it.
             (None, _) if start.laptop_folder.as_ref().is_some_and(|it| home == Path::new(it)) => {
@@ -138,6 +140,7 @@ impl Launcher {
             slurm_folder: as_seen(&slurm_folder, "slurm"),
             port,
             gpus: &gpus,
+            missing_results: notice.clone(),
         };
         let mut env = environment::build(&start, &choices, found);
         let container = match process.image.clone() {
@@ -179,7 +182,11 @@ impl Launcher {
             cpu: start.cpu,
             memory: start.memory,
             lease,
-            upload: process.upload.as_ref().map(|digest| self.folder.upload(digest)),
+            upload: process
+                .upload
+                .as_ref()
+                .map(|digest| self.folder.upload(&start.job.user.caller, digest)),
+            notice: notice.map(|notice| format!("job {}: {notice}", id.job)),
             script: process.script.is_some().then(|| of_attempt(AttemptFile::Script)),
             slurm_folder: process.slurm.then_some(slurm_folder),
             container,
@@ -203,7 +210,7 @@ impl Launcher {
             Stream::Stderr => &process.stderr_file,
         };
         let copy = pattern.as_ref().and_then(|pattern| values.fill_in(pattern).ok());
-        // The copy of an upload is deleted, and a container's folder is not the host's.
+        // With an upload or an image, the job's folder is none that its user knows on the host.
         let has_no_folder = process.image.is_some() || process.upload.is_some();
         LogPlan {
             log: self.folder.log(id.job, stream),

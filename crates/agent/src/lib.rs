@@ -16,9 +16,9 @@
 //! | `config` | The agent's settings |
 //! | `health` | Reports the hardware, and checks that the host is fit for work |
 //! | `launch` | Turns an order into what a keeper runs |
-//! | `requests` | Serves logs and outputs, and relays jobs' own requests |
+//! | `requests` | Serves logs and results, and relays jobs' own requests |
 //! | `supervisor` | The loop that takes orders, hands attempts to keepers and reports to the tracker |
-//! | `live` | The supervisor's I/O: keepers' processes, strays and uploads |
+//! | `live` | The supervisor's I/O: keepers' processes, strays, and the files that attempts need |
 
 mod attempts;
 mod config;
@@ -62,7 +62,7 @@ use crate::{
     folder::cleaning::Cleaner,
     health::{Health, HealthHandle},
     launch::Launcher,
-    live::Live,
+    live::{Live, Stager},
     supervisor::{Supervisor, link::Link},
     system::shortage,
 };
@@ -137,8 +137,9 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
         serve_host::<Ping, _, _>(&bus, &host, move |_| std::future::ready(Ok(claimant.clone())))
             .await?,
     );
-    requests::serve(&bus, &config, &mut helpers).await?;
+    requests::serve(&bus, &config, &events, &mut helpers).await?;
     let cleaner = Arc::new(Notify::new());
+    helpers.spawn(folder::disk::report(bus.clone(), host.clone(), folder.clone(), cleaner.clone()));
     let (cap, wakeup) = (config.disk_limit, cleaner.clone());
     let cleaning = Cleaner {
         bus: bus.clone(),
@@ -150,7 +151,7 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
     };
     helpers.spawn(cleaning.run());
 
-    let launcher = Launcher::new(&config);
+    let (launcher, stager) = (Launcher::new(&config), Stager::new(&bus, &config));
     let (health, checks) = Health::start(bus.clone(), config, events.clone()).await;
     helpers.spawn(health.run());
 
@@ -170,6 +171,8 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
         checks: checks.clone(),
         link,
         cleaner,
+        stager,
+        stagings: Default::default(),
         strays: Default::default(),
         events: events.clone(),
     };

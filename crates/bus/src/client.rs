@@ -17,6 +17,7 @@ use uuid::Uuid;
 
 use crate::{
     credentials::{ACCOUNT_UPDATE, Credentials, Role, WEB},
+    stream::IdleLines,
     tls,
 };
 
@@ -64,7 +65,9 @@ pub enum ConnectError {
 pub struct Bus {
     pub(crate) client: async_nats::Client,
     access: Arc<Access>,
+    pub(crate) role: Arc<Role>,
     notices: Arc<Notices>,
+    pub(crate) idle_lines: IdleLines,
 }
 
 /// What the server says outside any reply.
@@ -149,7 +152,13 @@ impl Bus {
             options = options.retain_servers_order();
         }
         match options.connect(urls).await {
-            Ok(client) => Ok(Self { client, access: Arc::new(access.clone()), notices }),
+            Ok(client) => Ok(Self {
+                client,
+                access: Arc::new(access.clone()),
+                role: Arc::new(role.clone()),
+                notices,
+                idle_lines: IdleLines::default(),
+            }),
             Err(error) => Err(match error.kind() {
                 ConnectErrorKind::ServerParse | ConnectErrorKind::Configuration => {
                     ConnectError::BadAddress(server)

@@ -1,4 +1,4 @@
-//! The calling side of Accelbus on NATS: credentials, connections and typed calls.
+//! The calling side of Accelbus on NATS: credentials, connections, typed calls and byte streams.
 //!
 //! A program that uses Accelbus starts with [`user::Client`].
 
@@ -6,6 +6,7 @@ mod account;
 mod client;
 pub mod credentials;
 pub mod origin;
+pub mod stream;
 mod tls;
 pub mod user;
 

@@ -77,7 +77,7 @@ pub struct AgentFlags {
     /// How long a `run` may be silent before its job stops waiting for it to read [default: 30s]
     #[arg(long, env = "ACCELBUS_READER_TIMEOUT", value_name = "DURATION", value_parser = reader_timeout)]
     pub reader_timeout: Option<Duration>,
-    /// The most that finished jobs' logs and outputs may take here [remembered; default: a tenth of the disk]
+    /// The most that finished jobs' logs, uploads and spare copies of results may take here [remembered; default: a tenth of the disk]
     #[arg(long, env = "ACCELBUS_DISK_LIMIT", value_name = "SIZE", value_parser = typed::size)]
     pub disk_limit: Option<Mebibytes>,
     /// Take orders from a server that asks for no credentials

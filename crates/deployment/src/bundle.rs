@@ -1,5 +1,5 @@
 //! A backup's file: a gzipped tar of one SQLite database for each service, whatever they run on, and
-//! of the files that cannot be made again.
+//! of the files that cannot be made again, a local file store among them.
 
 use std::{
     fs, io,
@@ -7,8 +7,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use accelbus_archive::{BACKUP_MANIFEST as MANIFEST, Listing};
 use accelbus_bus::credentials::write_secret;
+use accelbus_files::{
+    BACKUP_MANIFEST as MANIFEST,
+    archive::{self, Limits, Packer},
+    folder::Existing,
+};
+use accelbus_process_tracker::BackedUpFiles;
 use accelbus_protocol::{HostName, Timestamp};
 use accelbus_store::Location;
 use anyhow::{Context, ensure};
@@ -58,10 +63,11 @@ impl Bundle {
     pub fn unpack(file: &Path, place: &Path) -> anyhow::Result<Self> {
         let folder = private_folder_in(place)?;
         let read = || {
-            accelbus_archive::unpack(
+            archive::unpack(
                 io::BufReader::new(fs::File::open(file)?),
                 folder.path(),
-                u64::MAX,
+                Limits::NONE,
+                Existing::Replace,
             )?;
             let manifest = fs::read(folder.path().join(MANIFEST))
                 .ok()
@@ -78,18 +84,22 @@ impl Bundle {
     }
 
     /// The file appears whole or not at all, for its owner's eyes only.
-    pub fn pack(self, file: &Path) -> anyhow::Result<()> {
+    pub fn pack(self, file: &Path, stored: &mut BackedUpFiles) -> anyhow::Result<()> {
         let manifest = serde_json::to_vec(&Manifest { format: FORMAT, made_at: self.made_at })?;
         fs::write(self.folder.path().join(MANIFEST), manifest)?;
-        let listing = Listing::of(self.folder.path())?;
-        let mut packed = NamedTempFile::new_in(self.folder.path())?;
-        listing.pack(&mut packed)?;
+        let beside = private_folder_in(file.parent().unwrap_or(file))?;
+        let packed = NamedTempFile::new_in(beside.path())?;
+        let mut packer = Packer::new(io::BufWriter::new(packed.as_file()));
+        packer.add_folder(self.folder.path())?;
+        stored.pack(&mut packer)?;
+        packer.finish()?;
+        drop(packer);
         packed.as_file().sync_all()?;
         packed.persist(file)?;
         Ok(fs::File::open(self.folder.path().join(".."))?.sync_all()?)
     }
 
-    fn home(&self) -> Home {
+    pub fn home(&self) -> Home {
         Home::at(self.folder.path())
     }
 

@@ -194,7 +194,11 @@ impl Replica {
                     .await?
             }
             (Kind::Tracker, Some(database)) => {
-                accelbus_process_tracker::start(bus, database, self.settings.clone()).await?
+                let mut settings = self.settings.clone();
+                settings
+                    .files
+                    .get_or_insert_with(|| tracker_flags::default_store(&self.home, &database));
+                accelbus_process_tracker::start(bus, database, settings).await?
             }
             (Kind::Renter, Some(database)) => {
                 accelbus_renter::start(bus, database, self.home.path().join(self.kind.name()))

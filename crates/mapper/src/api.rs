@@ -148,14 +148,17 @@ fn describe_state(job: &Job) -> String {
     let Job { id, state, .. } = job;
     let host = job.host.as_ref().map_or("", |host| host.as_str());
     let silent = if job.unreachable { ", which has gone silent" } else { "" };
-    match state {
-        State::Assigned => {
+    match (state, &job.message) {
+        (State::Assigned | State::Running, Some(news)) => {
+            format!("Job {id} is {state} on {host}{silent}: {news}.")
+        }
+        (State::Assigned, _) => {
             format!("Job {id} is assigned to {host}{silent}, and waits for the agent to start it.")
         }
-        State::Stopping => {
+        (State::Stopping, _) => {
             format!("Job {id} is stopping on {host}{silent}, and waits for its processes to end.")
         }
-        State::Completed => {
+        (State::Completed, _) => {
             format!("Job {id} is complete: {}.", job.message.as_deref().unwrap_or_default())
         }
         _ => format!("Job {id} is {state} on {host}{silent}."),

@@ -3,7 +3,7 @@
 //! `job` is the model of a job. `api` turns messages into inputs, and `state` decides on them without
 //! I/O. `db` commits what was decided, in the form that `stored` gives it, and
 //! only then are events published, orders sent (`dispatch`) and waiters woken (`waiters`). Uploads and
-//! outputs (`files`) and `cleaning` write beside that loop, to rows that it never changes.
+//! results (`files`) and `cleaning` write beside that loop, to rows that it does not read.
 
 mod api;
 mod cleaning;
@@ -21,6 +21,7 @@ mod waiters;
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use accelbus_bus::Bus;
+pub use accelbus_files::store::Location as FileLocation;
 use accelbus_protocol::{
     amount::Mebibytes,
     api::{inventory::InventoryFeed, tracker::TrackerFeed},
@@ -35,13 +36,19 @@ use accelbus_store::{
     take_over,
 };
 pub use db::backup::{Restored, back_up, restore};
+pub use files::backup::{BackedUpFiles, restore_files};
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::{Semaphore, mpsc, watch},
     time,
 };
 
-use crate::{db::Nudges, files::Files, state::Input, waiters::Waiters};
+use crate::{
+    db::Nudges,
+    files::{FileSettings, Files},
+    state::Input,
+    waiters::Waiters,
+};
 
 /// What decides without I/O, for the simulation to drive. It may change in any release.
 #[doc(hidden)]
@@ -70,8 +77,14 @@ pub struct Settings {
     pub shared_paths: Vec<PathBuf>,
     /// How many completed jobs are remembered.
     pub keep_jobs: u64,
-    /// The cap on uploads and copies of outputs.
+    /// The file store. `None` is a folder beside the database, which must then be SQLite.
+    pub files: Option<FileLocation>,
+    /// The cap on the spare copies of results, and on the uploads that no unfinished job needs.
     pub keep_files: Mebibytes,
+    /// How long after a job's completion its results are deleted. `None` keeps them until they are cleaned.
+    pub keep_outputs: Option<Duration>,
+    /// How often the results of a job that runs on a rented machine are saved.
+    pub save_every: Duration,
     /// After this long without a report, a host gets no more work and its jobs are marked unreachable.
     pub host_timeout: Duration,
 }
@@ -81,7 +94,10 @@ impl Default for Settings {
         Self {
             shared_paths: Vec::new(),
             keep_jobs: 1_000_000,
+            files: None,
             keep_files: Mebibytes::from_gb(10.0),
+            keep_outputs: None,
+            save_every: Duration::from_secs(120),
             host_timeout: state::HOST_TIMEOUT,
         }
     }
@@ -93,14 +109,35 @@ impl From<Vec<PathBuf>> for Settings {
     }
 }
 
+/// The folder beside an SQLite database that is its file store by default.
+pub fn default_files(database: &Location) -> Option<FileLocation> {
+    match database {
+        Location::Sqlite(path) => Some(FileLocation::Folder(path.with_file_name("files"))),
+        Location::Postgres(_) => None,
+    }
+}
+
 /// Returns once the service answers.
 pub async fn start(
     bus: Bus,
     database: impl Into<Location>,
     settings: impl Into<Settings>,
 ) -> Result<Service, StartError> {
-    let Settings { shared_paths, keep_jobs, keep_files, host_timeout } = settings.into();
-    let (database, mut server) = take_over(&bus, &database.into(), &db::SCHEMA).await?;
+    let Settings {
+        shared_paths,
+        keep_jobs,
+        files,
+        keep_files,
+        keep_outputs,
+        save_every,
+        host_timeout,
+    } = settings.into();
+    let database = database.into();
+    let location = files.or_else(|| default_files(&database));
+    let location = location.ok_or_else(|| {
+        accelbus_protocol::Error::invalid("a tracker on PostgreSQL needs a file store")
+    })?;
+    let (database, mut server) = take_over(&bus, &database, &db::SCHEMA).await?;
     let waiters = Waiters::default();
     let (dispatcher, orders) = mpsc::unbounded_channel();
     let machine = db::Stored::new(bus.clone(), dispatcher, waiters.clone(), host_timeout);
@@ -108,7 +145,22 @@ pub async fn start(
     let (commits, writer, outbox) =
         CommitLoop::new(TrackerFeed::SERVICE, &database, machine).await?;
     let heartbeat = feed::heartbeat::<TrackerFeed>(bus.clone(), outbox.head());
-    let files = Arc::new(Files::new(database.clone(), writer.clone(), keep_files.0 << 20));
+    let settings = FileSettings {
+        location,
+        most_spare_bytes: keep_files.0 << 20,
+        keep_outputs,
+        save_every,
+        host_timeout,
+    };
+    let files = Files::start(
+        bus.clone(),
+        database.clone(),
+        writer.clone(),
+        nudges.clone(),
+        settings,
+        &mut server.service,
+    )
+    .await?;
     let cleaning = cleaning::run(database.clone(), files.clone(), keep_jobs, outbox.head());
 
     let (copied, mut inventory_copied) = watch::channel(Cursor::default());
@@ -124,7 +176,7 @@ pub async fn start(
         waiters,
         inventory_copied: inventory_copied.clone(),
         shared_paths,
-        files: files.clone(),
+        files,
         reads: Semaphore::new(waiters::MOST_READS),
     };
     api.mount(&mut server).await?;
@@ -137,8 +189,7 @@ pub async fn start(
     service.spawn(tick(bus.clone(), writer.clone()));
     service.spawn(drain(writer, nudges.clone()));
     service.spawn(heartbeat);
-    service.spawn(scrub(database, nudges.clone()));
-    service.spawn(files::copy_outputs(bus.clone(), files, nudges));
+    service.spawn(scrub(database, nudges));
     service.spawn(cleaning);
     service.spawn(feed::keep_stream(bus));
     let _ = time::timeout(INVENTORY_TIMEOUT, inventory_copied.changed()).await;

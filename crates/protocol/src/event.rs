@@ -34,6 +34,9 @@ pub struct Event {
     pub time: Timestamp,
     /// Its place within its `source`: 20 digits, so that it sorts as text.
     pub sequence: String,
+    /// Set in an old copy of a large event, whose command and long lists have been cut short.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub abridged: bool,
     /// The whole record.
     pub data: Box<RawValue>,
 }
@@ -88,6 +91,7 @@ impl Draft {
             subject: format!("{ROOT}.event.{project}.{kind}.{id}.{what}"),
             time,
             sequence: format!("{:020}", at.sequence),
+            abridged: false,
             data,
         };
         let json = serde_json::to_string(&event).expect("an event has only text keys");

@@ -38,7 +38,9 @@ pub mod policy;
 pub mod profile;
 pub mod rental;
 pub mod resources;
+pub mod results;
 pub mod share;
+pub mod stream;
 pub mod wanted;
 
 pub use error::{Error, ErrorCode};

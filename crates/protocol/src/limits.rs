@@ -58,9 +58,17 @@ pub const PROPERTY_BYTES: usize = 64 * 1024;
 /// For the names and values of one job's properties together.
 pub const ALL_PROPERTIES_BYTES: usize = 512 * 1024;
 
-/// For an upload as it is sent, and for the files of an output that the tracker keeps a copy of.
-pub const FILE_BYTES: u64 = 1 << 30;
-/// For what an upload unpacks to.
+/// For an upload that is sent as a gzipped tar.
+pub const ARCHIVE_BYTES: u64 = 1 << 30;
+/// For the files of an uploaded folder.
+pub const UPLOAD_BYTES: u64 = 4 << 30;
+/// For the files, folders and links of one upload, or of one job's results.
+pub const FILES_PER_SET: usize = 1_000_000;
+/// For one job's results.
+pub const SET_BYTES: u64 = 8 << 40;
+/// How many uploads and downloads one user may have under way.
+pub const TRANSFERS_PER_USER: usize = 8;
+/// For what a gzipped tar unpacks to.
 pub const UNPACKED_BYTES: u64 = 16 << 30;
 
 /// A page of records stops growing at this size, which leaves room for one more of the largest.

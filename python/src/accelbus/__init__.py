@@ -14,6 +14,7 @@ from ._errors import (
     CursorExpired,
     Error,
     Forbidden,
+    Incomplete,
     Internal,
     Invalid,
     NotFound,
@@ -22,7 +23,7 @@ from ._errors import (
     WaitTimeout,
 )
 from ._options import JobOptions, Resources
-from ._records import Array, Event, Job, Offer, Offers, Property, Submitted, Tally
+from ._records import Array, Download, Event, Job, Offer, Offers, Property, Submitted, Tally
 from ._sync import Client
 
 __all__ = [
@@ -32,9 +33,11 @@ __all__ = [
     "Client",
     "Conflict",
     "CursorExpired",
+    "Download",
     "Error",
     "Event",
     "Forbidden",
+    "Incomplete",
     "Internal",
     "Invalid",
     "Job",

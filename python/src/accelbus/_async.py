@@ -10,11 +10,11 @@ import uuid
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, Unpack
 
-from . import _lines
+from . import _files, _lines
 from ._calls import SLICE, Caller, log
-from ._errors import Busy, Invalid, Unavailable
+from ._errors import Busy, Incomplete, Invalid, Unavailable
 from ._options import JobOptions, Resources
-from ._records import Array, Event, Job, Offer, Offers, Property, Submitted, Tally, read
+from ._records import Array, Download, Event, Job, Offer, Offers, Property, Submitted, Tally, read
 
 #: Inside a job, `"self"` is that job.
 JobId = int | Literal["self"]
@@ -147,6 +147,45 @@ class AsyncClient:
             if chunk["ended"] or (chunk["timed_out"] and not follow):
                 return
             body["offset"] = chunk["next_offset"]
+
+    async def upload(self, folder: str | os.PathLike[str] = ".") -> str:
+        """Sends what the broker lacks of a folder, and gives the value for `submit`'s `upload`.
+
+        It leaves out what `accelbus submit --upload` does, and tells the logger `accelbus`.
+        """
+        arguments = ["upload", "--json", "--", os.fspath(folder)]
+        return str((await _files.run(arguments, self._caller.line.variables()))["upload"])
+
+    async def download(
+        self,
+        job: int,
+        folder: str | os.PathLike[str],
+        *,
+        paths: Sequence[str] = (),
+        attempt: int | None = None,
+        source: bool = False,
+        force: bool = False,
+    ) -> Download:
+        """Fetches the job's results, or those that `paths` name, or with `source` its upload.
+
+        The folder must be empty, unless `force` is given or an earlier download into it was cut
+        off. If files are missing, the others are fetched and `Incomplete` is raised.
+        """
+        if isinstance(paths, str):
+            raise Invalid("`paths` is a list of paths or patterns", "paths")
+        # The command would say that the job is unknown too, but without the code of the error.
+        await self.job(job)
+        arguments = ["download", "--json", f"--out={os.fspath(folder)}", str(job)]
+        arguments += [f"--path={path}" for path in paths]
+        arguments += [f"--attempt={attempt}"] * (attempt is not None)
+        arguments += ["--source"] * source + ["--force"] * force
+        [reply] = await _files.run(arguments, self._caller.line.variables())
+        missing = {each["path"]: each["cause"] for each in reply["missing"]}
+        download = read(Download, reply, missing=missing)
+        if missing or download.outdated:
+            cause = download.outdated or f"it lacks {', '.join(list(missing)[:10])}"
+            raise Incomplete(f"job {job} was not downloaded in full: {cause}", download)
+        return download
 
     async def cursor(self, *, service: Service = "tracker") -> str:
         """Where the feed stands now, to give to `events` as `after`."""

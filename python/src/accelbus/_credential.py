@@ -18,6 +18,7 @@ _CERTIFICATE = "-----BEGIN CERTIFICATE-----"
 
 @dataclass(frozen=True)
 class Credential:
+    path: Path
     text: str = field(repr=False)
     project: str
     user: str
@@ -54,7 +55,8 @@ def read(path: Path) -> Credential:
         raise Invalid(f"{path} is for {name}, not for a user", "creds")
     server = _SERVER.search(text)
     tls = _trust(text, path) if _CERTIFICATE in text else None
-    return Credential(text, user[1], user[2], server[1].strip() if server else None, tls)
+    urls = server[1].strip() if server else None
+    return Credential(path.absolute(), text, user[1], user[2], urls, tls)
 
 
 def _name(text: str) -> str | None:

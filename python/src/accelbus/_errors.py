@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ._records import Download
+
 
 class Error(Exception):
     """A refusal or a failure. A code of a later release comes as this class itself."""
@@ -72,11 +74,22 @@ class Internal(Error):
     code = "internal"
 
 
+class Incomplete(Error):
+    """A download gave all that it could, and some files are missing or outdated."""
+
+    code = "incomplete"
+
+    def __init__(self, message: str, download: Download) -> None:
+        super().__init__(message)
+        #: What was fetched, and what was not.
+        self.download = download
+
+
 class WaitTimeout(TimeoutError):
     """A wait's `timeout` ran out. The job goes on."""
 
 
-_BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
+_BY_CODE = {kind.code: kind for kind in Error.__subclasses__() if kind is not Incomplete}
 
 
 def from_wire(error: Mapping[str, Any]) -> Error:

@@ -57,6 +57,10 @@ class NatsLine:
         self._nats: Nats | None = None
         self._lost = asyncio.Event()
 
+    def variables(self) -> dict[str, str]:
+        """The environment in which the `accelbus` command connects as this line does."""
+        return {"NATS_CREDS": str(self._credential.path), "NATS_URL": ",".join(self._servers)}
+
     async def send(self, operation: str, body: bytes, timeout: float) -> bytes:
         connection, lost = await self._connection()
         if len(body) > connection.max_payload:
@@ -160,6 +164,9 @@ class JobLine:
 
     def __init__(self, socket: Path) -> None:
         self._socket = socket
+
+    def variables(self) -> dict[str, str]:
+        raise Forbidden("a job holds no credential to move files with; give `creds`")
 
     async def send(self, operation: str, body: bytes, timeout: float) -> bytes:
         try:

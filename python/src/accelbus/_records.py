@@ -156,3 +156,13 @@ class Offers(Record):
     #: With no offers: the requirement that ruled out the last candidates.
     reasons: list[str]
     warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Download(Record):
+    #: How many files the folder has from the job.
+    files: int
+    #: The cause for each path that could not be fetched.
+    missing: dict[str, str]
+    #: Why these are not the job's newest results, such as that its host is offline.
+    outdated: str | None

@@ -110,6 +110,8 @@ class Client:
     wait_many = _blocking(AsyncClient.wait_many)
     wait_array = _blocking(AsyncClient.wait_array)
     logs = _iterating(AsyncClient.logs)
+    upload = _blocking(AsyncClient.upload)
+    download = _blocking(AsyncClient.download)
     cursor = _blocking(AsyncClient.cursor)
     events = _iterating(AsyncClient.events)
     set_property = _blocking(AsyncClient.set_property)

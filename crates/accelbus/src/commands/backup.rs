@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use accelbus_deployment::{
     bundle::Bundle, database_flag::DatabaseFlag, home::Home, note, services::Kind,
+    tracker_flags::FilesFlag,
 };
+use accelbus_process_tracker::BackedUpFiles;
 use accelbus_protocol::phrase::bytes;
 use accelbus_store::outbox;
 use anyhow::{Context, ensure};
@@ -18,9 +20,11 @@ pub struct Args {
     force: bool,
     #[command(flatten)]
     database: DatabaseFlag,
+    #[command(flatten)]
+    files: FilesFlag,
 }
 
-pub async fn run(Args { file, force, database }: Args) -> anyhow::Result<()> {
+pub async fn run(Args { file, force, database, files }: Args) -> anyhow::Result<()> {
     let (home, file) = (Home::find()?, std::path::absolute(file)?);
     ensure!(!file.is_dir(), "{} is a folder; name a file in it", file.display());
     ensure!(
@@ -50,7 +54,9 @@ pub async fn run(Args { file, force, database }: Args) -> anyhow::Result<()> {
     }
     bundle.take_files_from(&home)?;
     let has_keys = bundle.keys().is_some();
-    bundle.pack(&file).with_context(|| format!("cannot write {}", file.display()))?;
+    let store = files.location(&[&home], &home, &from(Kind::Tracker)?)?;
+    let mut stored = BackedUpFiles::of(&bundle.database(Kind::Tracker), &store).await?;
+    bundle.pack(&file, &mut stored).with_context(|| format!("cannot write {}", file.display()))?;
 
     let keys = match has_keys {
         true => "It holds the signing keys, so keep it as secret as they are".into(),
@@ -58,5 +64,8 @@ pub async fn run(Args { file, force, database }: Args) -> anyhow::Result<()> {
     };
     let size = bytes(file.metadata()?.len());
     note!("wrote {} ({size}) from {}. {keys}", file.display(), database.describe(&home)?);
+    for part in stored.left_out {
+        note!("it leaves out {part}");
+    }
     Ok(())
 }

@@ -9,10 +9,11 @@ use accelbus_protocol::{
     api::{
         inventory::ListHosts,
         mapper::{Explain, ExplainRequest},
-        tracker::{GetDisk, List, ListAvailability, ListRequest},
+        tracker::{GetDisk, GetStorage, List, ListAvailability, ListRequest},
     },
     hardware::{Abilities, Host, describe_cards},
     phrase::listed,
+    results::Pressure,
 };
 use serde::Serialize;
 
@@ -70,6 +71,18 @@ pub async fn run(format: Format, target: &Target) -> Status {
             if let Ok(disk) = broker.call_within::<GetDisk>(&Empty {}, CHECK_TIMEOUT).await {
                 let status = if disk.full { Health::Fault } else { Health::Ok };
                 findings.push(Finding { check: "disk", status, detail: disk.to_string() });
+            }
+            if let Ok(storage) = broker.call_within::<GetStorage>(&Empty {}, CHECK_TIMEOUT).await {
+                for disk in storage.disks {
+                    let holds_jobs =
+                        disk.pressure == Pressure::NearlyFull && !disk.holders.is_empty();
+                    let status = if holds_jobs { Health::Fault } else { Health::No };
+                    findings.push(Finding {
+                        check: "room for results",
+                        status,
+                        detail: disk.to_string(),
+                    });
+                }
             }
             if hosts.is_ok() {
                 findings.extend(outdated_agents(&broker).await);

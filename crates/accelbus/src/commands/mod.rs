@@ -34,12 +34,14 @@ mod property;
 mod renting;
 mod replay;
 mod restore;
+mod results;
 mod run;
 mod serve;
 mod show;
 mod submit;
 mod up;
 mod update;
+mod upload;
 mod usage;
 mod wait;
 mod web;
@@ -96,9 +98,18 @@ enum Command {
     /// Change the time limit or the priority of jobs, running ones too
     #[command(after_help = "Example: accelbus update 7 --time-limit +2h")]
     Update(update::Args),
-    /// Fetch what jobs left in their ACCELBUS_OUTPUT
+    /// Fetch or list jobs' results, or their uploaded code
     #[command(after_help = include_str!("help/download.txt"))]
     Download(download::Args),
+    /// List the jobs that have results, with their sizes and where the copies are
+    #[command(after_help = "Example: accelbus results --host gpu-2")]
+    Results(results::ListArgs),
+    /// Delete every copy of completed jobs' results; their records and logs stay
+    #[command(after_help = "Example: accelbus clean 7-106")]
+    Clean(results::CleanArgs),
+    /// Send a folder as --upload does, and print the digest that a program's submit names
+    #[command(after_help = "Example: accelbus upload project")]
+    Upload(upload::Args),
     /// Set, read and wait for a job's properties
     #[command(subcommand, after_help = include_str!("help/property.txt"))]
     Property(property::Command),
@@ -277,6 +288,9 @@ impl Cli {
             Command::Jobs(args) => jobs::run(args, &broker.await?).await,
             Command::Update(args) => update::run(args, &broker.await?).await,
             Command::Download(args) => download::run(args, &broker.await?).await,
+            Command::Results(args) => results::list(args, &broker.await?).await,
+            Command::Clean(args) => results::clean(args, &broker.await?).await,
+            Command::Upload(args) => upload::run(args, &broker.await?).await,
             Command::Property(command) => property::run(command, &broker_or_keeper.await?).await,
             Command::Progress(args) => progress::run(args, target).await,
             Command::Hold(args) => hold::run(args, target).await,

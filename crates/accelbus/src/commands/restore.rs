@@ -9,6 +9,7 @@ use accelbus_deployment::{
     home::Home,
     note,
     services::{self, Kind},
+    tracker_flags::FilesFlag,
 };
 use accelbus_inventory::{Authority, AuthorityError, RestoredUsers, Trust};
 use accelbus_protocol::{Caller, Empty, Timestamp, api::tracker::Release, phrase::counted};
@@ -33,10 +34,12 @@ pub struct Args {
     keep_users: bool,
     #[command(flatten)]
     database: DatabaseFlag,
+    #[command(flatten)]
+    files: FilesFlag,
 }
 
 pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
-    let Args { file, force, keep_users, database } = args;
+    let Args { file, force, keep_users, database, files } = args;
     let home = Home::find()?;
     database.for_all(&home)?;
     database.check_is_on_a_local_disk(&home)?;
@@ -76,6 +79,10 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
 
     let age = Timestamp::now().duration_since(bundle.made_at).try_into().unwrap_or_default();
     let from = |kind| bundle.database(kind);
+    // The files only add to a store, so they go first, and a failure here has replaced nothing.
+    let store = files.location(&[&bundle.home(), &home], &home, &to(Kind::Tracker)?)?;
+    accelbus_process_tracker::restore_files(bundle.home().path(), &from(Kind::Tracker), &store)
+        .await?;
     let restored =
         accelbus_process_tracker::restore(&from(Kind::Tracker), &to(Kind::Tracker)?, age).await?;
     let users = accelbus_inventory::restore(&from(Kind::Inventory), &to(Kind::Inventory)?).await?;
@@ -91,6 +98,7 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
     }
     accelbus_web::restore(&from(Kind::Web), &to(Kind::Web)?).await?;
     bundle.put_files_in(&home)?;
+    files.remember(&home)?;
     let trust = if keep_users { Trust::Backup } else { Trust::IfConfirmed };
     let users = match keys {
         Some(keys) => Some(keys.restore_to(&services::keys(&home)?, &users, trust)?),

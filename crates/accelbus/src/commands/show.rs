@@ -5,13 +5,14 @@ use std::time::Duration;
 use accelbus_placement::Demand;
 use accelbus_protocol::{
     Timestamp,
+    api::tracker::{ListResults, ResultsRequest},
     job::JobId,
-    phrase::{counted, listed, span},
+    phrase::{bytes, counted, listed, span},
 };
 
 use crate::{
     bar,
-    broker::Broker,
+    broker::{BRIEFLY, Broker},
     print::{self, Format, local_time},
     typed::Id,
     words::{cards, range, standing},
@@ -30,6 +31,13 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     if args.format.json {
         return print::json(&job);
     }
+    // A job that asks about itself may not list results, and sees the rest.
+    let request = ResultsRequest { ids: vec![job.id], ..Default::default() };
+    let results = broker.call_within::<ListResults>(&request, BRIEFLY).await.ok();
+    let copies =
+        results.and_then(|mut page| page.results.pop()).map(|it| it.copies).unwrap_or_default();
+    let is_on = |host| copies.iter().any(|copy| copy.host.as_ref() == Some(host));
+    let output = job.output.as_ref().filter(|output| is_on(&output.host));
     let ids = |ids: &[JobId]| (!ids.is_empty()).then(|| listed(ids, "and"));
     let rows = [
         ("job", Some(job.id.to_string())),
@@ -77,7 +85,13 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
         ("CPU time", job.usage.map(|usage| span(Duration::from_millis(usage.cpu_ms)))),
         ("peak memory", job.usage.map(|usage| usage.peak_memory_mib.to_string())),
         ("cost", job.cost.map(|cost| cost.rounded().to_string())),
-        ("output", job.output.as_ref().map(|output| format!("{} on {}", output.path, output.host))),
+        ("output", output.map(|output| format!("{} on {}", output.path, output.host))),
+        (
+            "results",
+            copies.first().map(|newest| {
+                format!("{}; copies: {}", bytes(newest.bytes), super::results::places(&copies))
+            }),
+        ),
     ];
     let earlier = job.earlier_attempts.iter().map(|earlier| {
         (

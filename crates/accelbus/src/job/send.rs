@@ -20,7 +20,7 @@ pub async fn prepare(
     request.after = Selection::of(after, broker).await?.into_predecessors();
     request.after_any = Selection::of(after_any, broker).await?.into_predecessors();
     if let Some(folder) = upload {
-        request.upload = Some(crate::upload::send(&folder, broker).await?);
+        request.upload = Some(crate::upload::send(&folder, broker).await?.0);
     }
     super::origin::describe(&mut request);
     Ok(request)

@@ -22,6 +22,8 @@ pub enum Effect {
     WatchStrays { id: AttemptId, entry: Box<Entry>, keeper: Option<Status> },
     /// Ends the processes that are being watched.
     StopStrays(AttemptId),
+    /// Stops fetching the files of an attempt that has ended before it started.
+    StopStaging(AttemptId),
     /// Has the host check itself after a refusal. The verdict comes back as an event.
     CheckHealth(Refusal),
     /// Wakes the cleaner, since an attempt's files may no longer be needed.

@@ -24,6 +24,7 @@ use crate::{
 };
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const MISSING_RESULTS_VARIABLE: &str = "ACCELBUS_MISSING_RESULTS";
 
 pub type Environment = BTreeMap<String, String>;
 
@@ -43,6 +44,8 @@ pub struct HostChoices<'a> {
     pub port: u16,
     /// The job's GPUs that this agent has found itself.
     pub gpus: &'a [&'a Device],
+    /// Says which of its earlier attempts' results the job does not find.
+    pub missing_results: Option<String>,
 }
 
 /// The whole environment of the job that `start` orders. Nothing is inherited from the agent.
@@ -50,6 +53,8 @@ pub fn build(start: &Start, host: &HostChoices, found: &Found) -> Environment {
     let mut env = start.process.env.clone();
     let is_contained = start.process.image.is_some();
     add_defaults(&mut env, host, is_contained);
+    env.remove(MISSING_RESULTS_VARIABLE);
+    env.extend(host.missing_results.clone().map(|text| (MISSING_RESULTS_VARIABLE.into(), text)));
     visibility::set_visibility(&mut env, host.gpus, found);
 
     let mut set = |name: &str, value: &dyn ToString| _ = env.insert(name.into(), value.to_string());

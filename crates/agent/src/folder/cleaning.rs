@@ -1,4 +1,7 @@
-//! Keeps what finished jobs have left on this host within a cap, by deleting the oldest.
+//! Keeps the logs, the uploads and the spare results on this host within a cap, by deleting the oldest.
+//!
+//! Only the tracker knows whether a copy of results is the last, so the cleaner asks it to have spare ones
+//! deleted, and deletes none itself. Last copies do not count towards the cap.
 //!
 //! Nothing of a job goes until both the tracker and this agent have said that it is over: between two
 //! attempts only the tracker knows of it, and of a lost job's processes only the agent. It also stays
@@ -14,11 +17,13 @@ use std::{
 };
 
 use accelbus_bus::Bus;
+use accelbus_files::folder::remove_all;
 use accelbus_protocol::{
     Error, HostName,
     amount::Mebibytes,
-    api::agent::{Survey, SurveyRequest},
+    api::host_files::{GiveUpSpares, Jobs, Survey},
     job::JobId,
+    results::Pressure,
 };
 use itertools::Itertools;
 use tokio::{
@@ -27,16 +32,16 @@ use tokio::{
     time::{self, Instant},
 };
 
-use super::{AttemptFile, Folder, places::ignore_if_missing};
-use crate::event::Event;
+use super::{AttemptFile, Folder};
+use crate::{event::Event, keeper::results};
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 /// An upload that was used this lately may be about to be unpacked.
 const RECENT_USE: Duration = Duration::from_secs(60);
-/// How long an output of which the tracker has no copy is spared, whatever its size.
-const ONLY_COPY_RETENTION: Duration = Duration::from_secs(30 * 24 * 3600);
 const JOBS_PER_SURVEY: usize = 10_000;
+/// The tracker checks each of them before it answers.
+const SPARES_PER_REQUEST: usize = 20;
 
 /// The task that deletes what finished jobs have left.
 pub struct Cleaner {
@@ -53,9 +58,9 @@ pub struct Cleaner {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
     Upload,
-    /// A log, or what a killed keeper left.
+    /// A log, or what a killed keeper or a fetch that broke off has left.
     Trace(JobId),
-    Output(JobId),
+    Results(JobId),
 }
 
 /// Says what a file of some name is, if it is the agent's.
@@ -87,71 +92,73 @@ impl Cleaner {
 
     /// Says whether all files together were over the cap.
     async fn clean(&self) -> Result<bool, Error> {
-        let tenth = || {
-            let place = self.folder.places().pop().unwrap_or_else(|| self.folder.path().into());
-            rustix::fs::statvfs(&place).map(|disk| disk.f_blocks * disk.f_frsize / 10)
-        };
-        let cap = self.cap.map_or_else(tenth, |cap| Ok(cap.0 << 20)).map_err(Error::internal)?;
         let folder = self.folder.clone();
-        let items = spawn_blocking(move || list(&folder)).await.map_err(Error::internal)?;
-        if items.iter().map(|item| item.bytes).sum::<u64>() <= cap {
+        let listed = spawn_blocking(move || (list(&folder), folder.results_disk()));
+        let (items, disk) = listed.await.map_err(Error::internal)?;
+        let disk = disk.or_else(|| accelbus_files::disk_space(self.folder.path()));
+        let cap = self
+            .cap
+            .map(|cap| cap.0 << 20)
+            .or(disk.map(|disk| disk.size_bytes / 10))
+            .unwrap_or(u64::MAX);
+        let is_nearly_full = disk.is_some_and(|disk| Pressure::of(disk) == Pressure::NearlyFull);
+        if !is_nearly_full && items.iter().map(|item| item.bytes).sum::<u64>() <= cap {
             return Ok(false);
         }
 
         let jobs = items.iter().filter_map(|item| match item.kind {
-            Kind::Trace(job) | Kind::Output(job) => Some(job),
+            Kind::Trace(job) | Kind::Results(job) => Some(job),
             Kind::Upload => None,
         });
-        let (mut needed, mut copied) = (HashSet::new(), HashSet::new());
+        let (mut needed, mut spare) = (HashSet::new(), HashSet::new());
         for jobs in jobs.unique().collect_vec().chunks(JOBS_PER_SURVEY) {
-            let survey =
-                self.bus.call::<Survey>(&self.host, &SurveyRequest { jobs: jobs.into() }).await?;
+            let survey = self.bus.call::<Survey>(&self.host, &Jobs { jobs: jobs.into() }).await?;
             needed.extend(survey.needed);
-            copied.extend(survey.copied);
+            spare.extend(survey.spare);
         }
         let (ask, held) = oneshot::channel();
         let _ = self.events.send(Event::ListJobs(ask));
-        needed.extend(held.await.map_err(Error::internal)?);
+        needed.extend(held.await.map_err(Error::internal)?.into_keys());
         needed.extend(self.folder.bookmarked_jobs());
 
-        let mut doomed = choose(items, cap, &needed, &copied);
-        let places = self.folder.places();
-        let outputs =
-            doomed.iter().filter(|path| places.iter().any(|it| path.parent() == Some(it)));
-        let marks: Vec<_> = outputs
-            .filter_map(|path| Some(self.folder.output_marks().join(path.file_name()?)))
-            .collect();
-        doomed.extend(marks);
-        spawn_blocking(move || doomed.iter().for_each(|path| delete(path)))
+        let (mut spares, mut own) = (Vec::new(), Vec::new());
+        for item in choose(items, cap, is_nearly_full, &needed, &spare) {
+            match item.kind {
+                Kind::Results(job) => spares.push(job),
+                Kind::Upload | Kind::Trace(_) => own.push(item.path),
+            }
+        }
+        spawn_blocking(move || own.iter().for_each(|path| delete(path)))
             .await
             .map_err(Error::internal)?;
+        for jobs in spares.chunks(SPARES_PER_REQUEST) {
+            self.bus.call::<GiveUpSpares>(&self.host, &Jobs { jobs: jobs.into() }).await?;
+        }
         Ok(true)
     }
 }
 
-/// What may not go does not count either, or one large running job would wipe out all else.
+/// Gives the items that are to go. What may not go does not count either, or one large job would wipe out
+/// all else. On a disk that is nearly full, all goes that can be had again.
 fn choose(
     mut items: Vec<Item>,
     cap: u64,
+    is_nearly_full: bool,
     needed: &HashSet<JobId>,
-    copied: &HashSet<JobId>,
-) -> Vec<PathBuf> {
+    spare: &HashSet<JobId>,
+) -> Vec<Item> {
     items.retain(|item| match item.kind {
         Kind::Upload => item.age > RECENT_USE,
         Kind::Trace(job) => !needed.contains(&job),
-        Kind::Output(job) => {
-            !needed.contains(&job) && (copied.contains(&job) || item.age > ONLY_COPY_RETENTION)
-        }
+        Kind::Results(job) => !needed.contains(&job) && spare.contains(&job),
     });
-    let is_only_copy =
-        |item: &Item| matches!(item.kind, Kind::Output(job) if !copied.contains(&job));
-    items.sort_by_key(|item| (!is_only_copy(item), item.age));
+    items.sort_by_key(|item| item.age);
     let mut total = 0;
-    let over = items.into_iter().filter(|item| {
+    items.retain(|item| {
         total += item.bytes;
-        total > cap
+        total > cap || (is_nearly_full && !matches!(item.kind, Kind::Trace(_)))
     });
-    over.map(|item| item.path).collect()
+    items
 }
 
 /// The outputs may lie among files that are not the agent's, so only those that it has marked count.
@@ -160,7 +167,8 @@ fn list(folder: &Folder) -> Vec<Item> {
     let of_outputs = |name: &str| match name.split('.').collect::<Vec<_>>()[..] {
         [id] => job(id)
             .filter(|job| job.to_string() == id && folder.output_mark(*job).exists())
-            .map(Kind::Output),
+            .map(Kind::Results),
+        [id, kind] if results::FETCHED.contains(&kind) => job(id).map(Kind::Trace),
         [id, _, kind] if AttemptFile::ALL.iter().any(|it| it.extension() == kind) => {
             job(id).map(Kind::Trace)
         }
@@ -177,7 +185,10 @@ fn list(folder: &Folder) -> Vec<Item> {
     for (place, kind_of) in places {
         for entry in fs::read_dir(place).into_iter().flatten().flatten() {
             if let Some(kind) = entry.file_name().to_str().and_then(kind_of) {
-                let (bytes, changed) = measure(&entry.path());
+                let (mut bytes, changed) = measure(&entry.path());
+                if let Kind::Results(_) = kind {
+                    bytes += measure(&entry.path().with_extension(results::WORK)).0;
+                }
                 let age = changed.elapsed().unwrap_or_default();
                 items.push(Item { path: entry.path(), kind, bytes, age });
             }
@@ -203,8 +214,7 @@ fn measure(path: &Path) -> (u64, SystemTime) {
 }
 
 fn delete(path: &Path) {
-    let deleted = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
-    if let Err(error) = deleted.or_else(ignore_if_missing) {
+    if let Err(error) = remove_all(path) {
         tracing::warn!("cannot delete {}: {error}", path.display())
     }
 }
@@ -214,15 +224,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_oldest_go_first_and_nothing_that_is_needed_or_is_a_young_only_copy() {
+    fn the_oldest_go_first_and_nothing_that_is_needed_or_is_a_last_copy() {
         let job = |id: u64| JobId::try_from(id).unwrap();
         let items = || {
             [
                 ("log of a running job", Kind::Trace(job(2)), 90),
-                ("output between attempts", Kind::Output(job(2)), 90),
-                ("young only copy", Kind::Output(job(3)), 29),
-                ("old only copy", Kind::Output(job(4)), 80),
-                ("copied output", Kind::Output(job(5)), 3),
+                ("output between attempts", Kind::Results(job(2)), 90),
+                ("last copy", Kind::Results(job(4)), 800),
+                ("copied output", Kind::Results(job(5)), 3),
                 ("log", Kind::Trace(job(5)), 1),
                 ("upload", Kind::Upload, 2),
                 ("upload in use", Kind::Upload, 0),
@@ -234,13 +243,15 @@ mod tests {
                 age: Duration::from_secs(days * 86400),
             })
         };
-        let doomed = |cap| choose(items().into(), cap, &[job(2)].into(), &[job(5)].into());
+        let doomed = |cap, is_nearly_full| {
+            let doomed =
+                choose(items().into(), cap, is_nearly_full, &[job(2)].into(), &[job(5)].into());
+            Vec::from_iter(doomed.into_iter().map(|item| item.path))
+        };
 
-        assert_eq!(doomed(40), [""; 0].map(PathBuf::from));
-        assert_eq!(doomed(25), ["upload", "copied output"].map(PathBuf::from));
-        assert_eq!(
-            doomed(0),
-            ["old only copy", "log", "upload", "copied output"].map(PathBuf::from)
-        );
+        assert_eq!(doomed(30, false), [""; 0].map(PathBuf::from));
+        assert_eq!(doomed(25, false), ["copied output"].map(PathBuf::from));
+        assert_eq!(doomed(0, false), ["log", "upload", "copied output"].map(PathBuf::from));
+        assert_eq!(doomed(30, true), ["upload", "copied output"].map(PathBuf::from));
     }
 }

@@ -8,10 +8,15 @@ use std::{
     sync::{MutexGuard, PoisonError},
 };
 
-use accelbus_protocol::{api::agent::Deployment, job::JobId};
+use accelbus_protocol::{
+    api::{agent::Deployment, tracker::DiskSpace},
+    job::JobId,
+    results::Pressure,
+};
 use uuid::Uuid;
 
 use super::{BOOKMARKS, Folder, LOGS, MARKS, places};
+use crate::keeper::results::ResultFolders;
 
 /// Holds the logs of the deployments that the agent served before.
 const EARLIER: &str = "earlier-deployments";
@@ -55,6 +60,18 @@ impl Folder {
     pub(crate) fn find_output(&self, job: JobId) -> Option<PathBuf> {
         let candidates = self.places().into_iter().map(|place| place.join(job.to_string()));
         candidates.rev().find(|path| path.symlink_metadata().is_ok())
+    }
+
+    /// The folders with the job's results, if it has any here.
+    pub(crate) fn find_results(&self, job: JobId) -> Option<ResultFolders> {
+        ResultFolders::find(&self.find_output(job)?)
+    }
+
+    /// The state of the disk under the results.
+    pub(crate) fn results_disk(&self) -> Option<DiskSpace> {
+        let places =
+            self.places().into_iter().filter_map(|place| accelbus_files::disk_space(&place));
+        places.max_by_key(|space| Pressure::of(*space))
     }
 
     fn deployment(&self) -> MutexGuard<'_, DeploymentState> {

@@ -2,6 +2,7 @@
 
 pub(crate) mod cleaning;
 mod deployment;
+pub(crate) mod disk;
 mod places;
 pub(crate) mod running;
 
@@ -17,6 +18,7 @@ use std::{
 };
 
 use accelbus_protocol::{
+    Caller,
     api::agent::{Claimant, PROTOCOL},
     digest::Digest,
     job::{AttemptId, JobId, Stream},
@@ -42,7 +44,7 @@ const OUTPUTS: &str = "outputs";
 pub(crate) enum AttemptFile {
     Socket,
     Script,
-    /// The copy of its upload.
+    /// The copy of its upload, as release 0.1.0 made one for each attempt.
     Work,
     /// The folder with a Slurm script's `srun` and scratch space.
     Slurm,
@@ -190,8 +192,9 @@ impl Folder {
         self.path().join(UPLOADS)
     }
 
-    pub(crate) fn upload(&self, digest: &Digest) -> PathBuf {
-        self.uploads().join(digest.as_str())
+    /// Each user has uploads of their own, as at the broker.
+    pub(crate) fn upload(&self, Caller { project, user }: &Caller, digest: &Digest) -> PathBuf {
+        self.uploads().join(format!("{project}.{user}.{digest}"))
     }
 
     pub(crate) fn output_marks(&self) -> PathBuf {

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use accelbus_protocol::api::tracker::DiskSpace;
-
 use crate::folder::Folder;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -11,11 +9,7 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// Why the host should take no jobs, if the disk under its own folder or its outputs is full.
 pub fn fault(folder: &Folder) -> Option<String> {
     [folder.path().into()].into_iter().chain(folder.places()).find_map(|path| {
-        let disk = rustix::fs::statvfs(&path).ok()?;
-        let space = DiskSpace {
-            free_bytes: disk.f_bavail.saturating_mul(disk.f_frsize),
-            size_bytes: disk.f_blocks.saturating_mul(disk.f_frsize),
-        };
+        let space = accelbus_files::disk_space(&path)?;
         space.is_full().then(|| format!("its disk is full, with {space} under {}", path.display()))
     })
 }

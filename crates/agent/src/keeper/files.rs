@@ -1,32 +1,32 @@
-//! The files that an attempt needs on its host: made before it starts, and removed when it has ended.
+//! The files that an attempt needs on its host: made before it starts, and removed when it has ended,
+//! apart from its results.
 //!
 //! Users may be able to write where these lie, so root follows no link there, and whatever a job's
 //! own input can steer is done under the job's account.
 
 use std::{
     fs::{self, DirBuilder, File, Permissions},
-    io::{self, BufReader, Write},
+    io::{self, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
     path::{Path, PathBuf},
 };
 
-use accelbus_protocol::{
-    api::agent::Ending, job::StartError, limits::UNPACKED_BYTES, phrase::quoted,
-};
+use accelbus_files::{pack::Pack, results::Baseline};
+use accelbus_protocol::{api::agent::Ending, job::StartError, phrase::quoted, results::Tally};
 use rustix::fs::{Mode, OFlags};
 
-use super::{limits, wire::Launch};
+use super::{limits, results::ResultFolders, wire::Launch};
 use crate::system::{
     account::Account,
     shortage::{self, bad_host},
 };
 
-/// The files of one attempt.
+/// The files of one attempt. When this is dropped, only the job's results are left.
 pub struct Files {
-    pub output: PathBuf,
+    folders: ResultFolders,
     output_mark: PathBuf,
-    copy_of_upload: Option<PathBuf>,
     script: Option<PathBuf>,
+    is_finished: bool,
 }
 
 impl Files {
@@ -34,52 +34,92 @@ impl Files {
         let account = launch.account.as_ref();
         make_folder(&launch.output, account).map_err(bad_host("make the output folder"))?;
         let files = Self {
-            output: launch.output.clone(),
+            folders: ResultFolders::new(&launch.output, launch.upload.is_some()),
             output_mark: launch.output_mark.clone(),
-            copy_of_upload: launch.upload.as_ref().map(|_| launch.cwd.clone()),
             script: launch.script.clone(),
+            is_finished: false,
         };
-        // A keeper that was killed may have left them.
-        files.remove_copies();
         if let (Some(path), Some(text)) = (&launch.script, &launch.process.script) {
+            // A keeper that was killed may have left one.
+            let _ = fs::remove_file(path);
             write_script(path, text, account).map_err(bad_host("write the script"))?;
         }
-        if let Some(archive) = &launch.upload {
-            let archive = BufReader::new(File::open(archive).map_err(bad_host("read the upload"))?);
+        if let Some(upload) = &launch.upload {
             make_folder(&launch.cwd, account).map_err(bad_host("make the job's folder"))?;
-            launch.as_the_job(|| {
-                match accelbus_archive::unpack(archive, &launch.cwd, UNPACKED_BYTES) {
-                    Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                        let message = format!("its upload is unusable: {error}");
-                        Err(Ending::bad_job(StartError::BadUpload, message))
-                    }
-                    unpacked => unpacked.map_err(bad_host("unpack the upload")),
-                }
-            })?;
+            files.unpack(launch, upload)?;
         }
         Ok(files)
     }
 
-    /// The output folder, if the job left anything there. Otherwise it is removed.
-    pub fn left_output(&self) -> Option<String> {
-        let kept = fs::remove_dir(&self.output)
-            .err()
-            .filter(|error| error.kind() == io::ErrorKind::DirectoryNotEmpty);
-        // Without the mark, it is merely never cleaned up.
-        kept.inspect(|_| _ = File::create(&self.output_mark))
-            .map(|_| self.output.to_string_lossy().into())
+    /// Fills the working folder with the upload, around what the job's earlier attempts have left there.
+    fn unpack(&self, launch: &Launch, upload: &Path) -> Result<(), Ending> {
+        let (folders, unwritable) = (&self.folders, bad_host("note the job's files"));
+        let pack = File::open(upload).and_then(Pack::open).map_err(|error| {
+            // The next attempt here then fetches it anew.
+            let _ = fs::remove_file(upload);
+            bad_host("read the upload")(error)
+        })?;
+        if folders.read_baseline().map_err(&unwritable)?.is_some() {
+            folders.prune().map_err(&unwritable)?;
+        }
+        let baseline = launch.as_the_job(|| Ok(Baseline::before_unpacking(&folders.roots)))?;
+        folders.write_baseline(&baseline).map_err(&unwritable)?;
+        let baseline = launch.as_the_job(|| match pack.unpack(&launch.cwd) {
+            Ok(()) => Ok(baseline.after_unpacking(&folders.roots)),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(Ending::bad_job(
+                StartError::BadUpload,
+                format!("its upload is unusable: {error}"),
+            )),
+            Err(error) => Err(bad_host("unpack the upload")(error)),
+        });
+        let baseline = baseline.inspect_err(|_| _ = fs::remove_file(upload))?;
+        folders.write_baseline(&baseline).map_err(&unwritable)
     }
 
-    fn remove_copies(&self) {
-        self.copy_of_upload.iter().for_each(|folder| _ = fs::remove_dir_all(folder));
-        self.script.iter().for_each(|file| _ = fs::remove_file(file));
+    pub fn output(&self) -> &Path {
+        &self.folders.roots.top
+    }
+
+    /// Removes all but the job's results. If there are any, it gives their size, as far as that can be told.
+    pub fn finish(&mut self) -> Option<Option<Tally>> {
+        self.is_finished = true;
+        if let Some(script) = &self.script {
+            let _ = fs::remove_file(script);
+        }
+        // Most jobs leave nothing, and this is the quickest way to see that.
+        if self.folders.roots.work.is_none() && fs::remove_dir(self.output()).is_ok() {
+            return None;
+        }
+        // The job may have deleted its output folder, beside which the rest is found.
+        if !self.output().exists()
+            && make_like(self.output(), self.folders.roots.work.as_deref()?).is_err()
+        {
+            return None;
+        }
+        let tally = self.folders.prune();
+        if let Ok(None) = tally {
+            let _ = ResultFolders::remove(self.output());
+            return None;
+        }
+        // Without the mark, the folder is merely never cleaned up.
+        let _ = File::create(&self.output_mark);
+        Some(tally.ok().flatten())
     }
 }
 
 impl Drop for Files {
     fn drop(&mut self) {
-        self.remove_copies();
+        if !self.is_finished {
+            self.finish();
+        }
     }
+}
+
+/// Makes a folder for the account that owns `other`.
+fn make_like(path: &Path, other: &Path) -> io::Result<()> {
+    let about = fs::symlink_metadata(other)?;
+    let owner = Account::bare(about.uid(), about.gid());
+    make_folder(path, Some(&owner).filter(|_| rustix::process::geteuid().is_root()))
 }
 
 /// Opens the job's own files for its standard output and error. The caller has the job's rights.

@@ -246,7 +246,7 @@ impl Job {
     }
 
     fn attached_processes(&self) -> Vec<i32> {
-        self.attached.processes(&self.confinement, &self.files.output, self.id.attempt)
+        self.attached.processes(&self.confinement, self.files.output(), self.id.attempt)
     }
 
     /// Collects the children that have ended. Says whether no process of the job is left.
@@ -287,15 +287,17 @@ impl Job {
             out_of_memory: self.confinement.ran_out_of_memory(),
             usage: Some(self.meter.usage()),
             output: None,
+            results: None,
             failure: None,
         };
         let mut ending = match self.container.take() {
             Some(container) => container.finish(exit).await,
             None => Ending::Exited(exit.into()),
         };
-        let output = self.files.left_output();
+        let results = self.files.finish();
         if let Ending::Exited(exit) = &mut ending {
-            exit.output = output;
+            exit.output = results.is_some().then(|| self.files.output().to_string_lossy().into());
+            exit.results = results.flatten();
             if let Some(slurm) = &self.slurm {
                 slurm.fail_if_refused(exit);
             }

@@ -14,6 +14,7 @@ mod limits;
 mod meter;
 pub(crate) mod mounts;
 mod output;
+pub(crate) mod results;
 mod slurm;
 mod socket;
 mod spawn;
@@ -166,26 +167,24 @@ impl Keeper {
     }
 
     async fn start_job(&mut self, mut launch: Launch) -> Result<Job, Ending> {
-        let output = launch.output.clone();
-        let started = async {
-            let files = Files::make(&launch)?;
-            // Unpacking may have taken long, and the lease have been renewed meanwhile.
-            let mut early = Vec::new();
-            while let Some(agent) = self.agent.as_mut().filter(|_| launch.upload.is_some())
-                && let Ok(Some(request)) =
-                    time::timeout(Duration::from_millis(2), agent.receive()).await
-            {
-                match (request, &mut launch.lease) {
-                    (Request::Renew(id, sent), Some(lease)) if id == launch.id => lease.renew(sent),
-                    (other, _) => early.push(other),
-                }
+        let files = Files::make(&launch)?;
+        // Unpacking may have taken long, and the lease have been renewed meanwhile.
+        let mut early =
+            Vec::from_iter(launch.notice.take().map(|text| Request::Tell(launch.id, text)));
+        while let Some(agent) = self.agent.as_mut().filter(|_| launch.upload.is_some())
+            && let Ok(Some(request)) =
+                time::timeout(Duration::from_millis(2), agent.receive()).await
+        {
+            match (request, &mut launch.lease) {
+                (Request::Renew(id, sent), Some(lease)) if id == launch.id => lease.renew(sent),
+                (other, _) => early.push(other),
             }
-            let mut job = Job::start(self.id, launch, files, &mut self.cgroups)?;
-            early.into_iter().for_each(|request| job.on_request(request));
-            Ok(job)
-        };
-        // This removes it only if an earlier attempt left nothing there.
-        started.await.inspect_err(|_| _ = fs::remove_dir(output))
+        }
+        let mut job = Job::start(self.id, launch, files, &mut self.cgroups)?;
+        for request in early {
+            job.on_request(request);
+        }
+        Ok(job)
     }
 
     async fn attend(&mut self, mut job: Job) -> Ending {

@@ -81,7 +81,7 @@ pub struct Launch {
     /// The account under which the job runs. `None` is the keeper's own.
     pub account: Option<Account>,
     pub output: PathBuf,
-    /// A file to create if the job leaves anything in `output`.
+    /// A file to create if the job leaves any results.
     pub output_mark: PathBuf,
     pub socket: PathBuf,
     pub stdout: LogPlan,
@@ -95,8 +95,10 @@ pub struct Launch {
     pub cpu: Option<Millicores>,
     pub memory: Option<Mebibytes>,
     pub lease: Option<Lease>,
-    /// An archive to unpack as `cwd`.
+    /// The pack with which to fill `cwd`.
     pub upload: Option<PathBuf>,
+    /// A line for the job's standard error, which says what it lacks of its earlier results.
+    pub notice: Option<String>,
     /// Where to write the process's script.
     pub script: Option<PathBuf>,
     pub container: Option<Container>,

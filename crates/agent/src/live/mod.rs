@@ -1,8 +1,8 @@
 //! The supervisor's [`Outside`] on a real host: the journal's file, keepers' processes and the bus.
 
 mod keepers;
+mod staging;
 mod strays;
-mod uploads;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -13,10 +13,13 @@ use std::{
 use accelbus_bus::Bus;
 use accelbus_protocol::{
     api::agent::{Ending, Start},
-    digest::Digest,
     job::AttemptId,
 };
-use tokio::sync::{Notify, mpsc, watch};
+pub use staging::Stager;
+use tokio::{
+    sync::{Notify, mpsc, watch},
+    task::AbortHandle,
+};
 
 use crate::{
     attempts::{Effect, Entry, journal::Journal},
@@ -43,6 +46,9 @@ pub struct Live {
     pub checks: HealthHandle,
     pub link: Arc<Link<Bus>>,
     pub cleaner: Arc<Notify>,
+    pub stager: Arc<Stager>,
+    /// The tasks that are fetching attempts' files.
+    pub stagings: HashMap<AttemptId, AbortHandle>,
     /// For each attempt whose strays are watched, the switch that stops them.
     pub strays: HashMap<AttemptId, watch::Sender<bool>>,
     pub events: mpsc::UnboundedSender<Event>,
@@ -67,17 +73,33 @@ impl Outside for Live {
         self.journal.sync().await
     }
 
-    fn provide_upload(&mut self, digest: &Digest, attempt: AttemptId) -> bool {
-        self.use_or_fetch(digest, attempt)
+    fn stage(&mut self, start: &Start) -> bool {
+        if self.stager.is_staged(start) {
+            return true;
+        }
+        let (id, stager, events, start) =
+            (start.id, self.stager.clone(), self.events.clone(), start.clone());
+        let task = tokio::spawn(async move {
+            let _ = events.send(Event::Staged(id, stager.stage(&start).await));
+        });
+        self.stagings.retain(|_, task| !task.is_finished());
+        self.stagings.insert(id, task.abort_handle());
+        false
     }
 
     fn prepare(
         &mut self,
         start: Start,
         lease: Option<Lease>,
+        notice: Option<String>,
     ) -> Result<(Box<Launch>, Option<String>), Ending> {
-        let launch =
-            self.launcher.prepare(start, lease, &self.checks.found(), self.checks.engine())?;
+        let launch = self.launcher.prepare(
+            start,
+            lease,
+            notice,
+            &self.checks.found(),
+            self.checks.engine(),
+        )?;
         let container = launch.container.as_ref().map(|container| container.name.clone());
         Ok((Box::new(launch), container))
     }
@@ -111,6 +133,11 @@ impl Outside for Live {
             Effect::StopStrays(id) => {
                 if let Some(stop) = self.strays.get(&id) {
                     stop.send_replace(true);
+                }
+            }
+            Effect::StopStaging(id) => {
+                if let Some(task) = self.stagings.remove(&id) {
+                    task.abort();
                 }
             }
             Effect::CheckHealth(refusal) => self.checks.request(refusal.is_shortage()),

@@ -40,12 +40,17 @@ impl Log {
         files.filter_map(|file| file.file_name().to_str()?.parse::<u64>().ok()).sorted().collect()
     }
 
+    /// Its files, each with the offset at which it begins. The first may not exist.
+    pub fn files(&self) -> impl Iterator<Item = (u64, PathBuf)> {
+        [0].into_iter().chain(self.later_starts()).map(|start| (start, self.file(start)))
+    }
+
     /// The first bytes that it has at or after `offset`.
     pub fn read(&self, offset: u64) -> io::Result<LogBytes> {
         // Listed first: a file that has a later one by then has its last byte, so no gap is seen
         // where there is none.
-        for start in [0].into_iter().chain(self.later_starts()) {
-            let file = match File::open(self.file(start)) {
+        for (start, path) in self.files() {
+            let file = match File::open(path) {
                 // A file is made with its first byte, and may just have been deleted.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 file => file?,

@@ -1,19 +1,25 @@
 //! The requests that the agent serves beside its loop, so that they never delay a job's start or end.
 
+mod files;
 mod logs;
-mod outputs;
 mod readers;
 mod relay;
 
 use accelbus_bus::Bus;
-use accelbus_protocol::api::agent::{IdentifyFolder, NoteLogPosition, ReadLog, ReadOutput};
+use accelbus_protocol::api::agent::{IdentifyFolder, NoteLogPosition, ReadLog};
 use accelbus_service::{Service, serve_host};
+use tokio::sync::mpsc;
 
-use self::{outputs::Outputs, readers::Readers};
-use crate::{config::Config, error::Error, system::job_folder};
+use self::{files::HostFiles, readers::Readers};
+use crate::{config::Config, error::Error, event::Event, system::job_folder};
 
 /// Adds to `tasks` one task for each kind of request.
-pub async fn serve(bus: &Bus, config: &Config, tasks: &mut Service) -> Result<(), Error> {
+pub async fn serve(
+    bus: &Bus,
+    config: &Config,
+    events: &mpsc::UnboundedSender<Event>,
+    tasks: &mut Service,
+) -> Result<(), Error> {
     let Config { host, folder, .. } = config;
     let logs = folder.clone();
     let read_log = move |request| logs::read(logs.clone(), request);
@@ -27,9 +33,7 @@ pub async fn serve(bus: &Bus, config: &Config, tasks: &mut Service) -> Result<()
     };
     tasks.spawn(serve_host::<NoteLogPosition, _, _>(bus, host, note_position).await?);
 
-    let outputs = Outputs::new(folder.clone());
-    let read_output = move |request| outputs.clone().read(request);
-    tasks.spawn(serve_host::<ReadOutput, _, _>(bus, host, read_output).await?);
+    HostFiles::new(bus, config, events).serve(tasks).await?;
 
     let accounts = config.accounts.clone();
     let identify = move |request| job_folder::identify(accounts.clone(), request);

@@ -13,7 +13,8 @@ use accelbus_bus::Bus;
 use accelbus_protocol::{
     HostName,
     api::{
-        agent::{Offsets, Survey, SurveyRequest},
+        agent::Offsets,
+        host_files::{Jobs, Survey},
         tracker::LogPosition,
     },
     job::JobId,
@@ -60,7 +61,7 @@ impl Readers {
             tokio::time::sleep(timeout / CHECKS_PER_TIMEOUT).await;
             let jobs = self.folder.bookmarked_jobs();
             // Readers are heard through the tracker, so their silence counts only while it answers.
-            let nothing = SurveyRequest { jobs: Vec::new() };
+            let nothing = Jobs::default();
             let is_away = !jobs.is_empty() && bus.call::<Survey>(&host, &nothing).await.is_err();
             let mut silent_checks = self.silent_checks();
             let before = std::mem::take(&mut *silent_checks);

@@ -5,7 +5,7 @@ use std::{io, time::Duration};
 use accelbus_protocol::api::agent::Start;
 use accelbus_service::Runtime;
 
-use super::{Outside, Supervisor, pool::KeeperState};
+use super::{Outside, Staging, Supervisor, pool::KeeperState};
 use crate::{
     attempts::{Effect, Refusal},
     keeper::{
@@ -22,12 +22,24 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl<R: Runtime, O: Outside> Supervisor<R, O> {
     pub(super) async fn launch_waiting(&mut self) {
+        let is_waiting =
+            |id| self.attempts.entries().get(id).is_some_and(|entry| entry.ending.is_none());
+        let ended: Vec<_> = self.stagings.keys().filter(|id| !is_waiting(id)).copied().collect();
+        for id in ended {
+            self.stagings.remove(&id);
+            self.outside.perform(Effect::StopStaging(id));
+        }
+
         let mut launches = Vec::new();
         while self.pool.has_ready()
             && let Some((start, lease)) = self.next_ready()
         {
             let id = start.id;
-            match self.outside.prepare(start, lease) {
+            let notice = match self.stagings.remove(&id) {
+                Some(Staging::Done { notice }) => notice,
+                Some(Staging::UnderWay) | None => None,
+            };
+            match self.outside.prepare(start, lease, notice) {
                 Ok((launch, container)) => {
                     let keeper = self.pool.take_ready();
                     self.attempts.hand_over(id, keeper, self.outside.boot(), container);
@@ -60,17 +72,17 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
         }
     }
 
-    /// Takes the first waiting attempt that has its upload, and enough of its lease left.
+    /// Takes the first waiting attempt that has its files, and enough of its lease left.
     fn next_ready(&mut self) -> Option<(Start, Option<Lease>)> {
         self.attempts.next_waiting(|start, lease| {
-            if let Some(digest) = &start.process.upload
-                && (self.fetching.contains(digest)
-                    || !self.outside.provide_upload(digest, start.id))
-            {
-                self.fetching.insert(digest.clone());
-                return false;
+            let is_staged = match self.stagings.get(&start.id) {
+                Some(staging) => matches!(staging, Staging::Done { .. }),
+                None => self.outside.stage(start),
+            };
+            if !is_staged {
+                self.stagings.insert(start.id, Staging::UnderWay);
             }
-            lease.is_none_or(|lease| lease.is_worth_a_start(self.runtime.since_boot()))
+            is_staged && lease.is_none_or(|lease| lease.is_worth_a_start(self.runtime.since_boot()))
         })
     }
 

@@ -10,12 +10,12 @@ mod outside;
 mod pool;
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::BTreeMap,
     io,
     time::{Duration, Instant},
 };
 
-use accelbus_protocol::{digest::Digest, job::AttemptId};
+use accelbus_protocol::job::AttemptId;
 use accelbus_service::Runtime;
 pub use outside::Outside;
 use tokio::sync::{mpsc, oneshot};
@@ -33,6 +33,15 @@ use crate::{
 /// How long a stopping agent waits for the tracker and for its idle keepers.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// How far the fetching of an attempt's files has come.
+enum Staging {
+    UnderWay,
+    /// They are there. The notice says which of its earlier results the job lacks.
+    Done {
+        notice: Option<String>,
+    },
+}
+
 /// The state of the agent's loop.
 pub struct Supervisor<R, O> {
     runtime: R,
@@ -41,8 +50,8 @@ pub struct Supervisor<R, O> {
     pool: Pool,
     reports: Reports,
     activity: ActivityMonitor,
-    /// The uploads that are being fetched. Each is fetched once for all the jobs that use it.
-    fetching: HashSet<Digest>,
+    /// The waiting attempts whose files have had to be fetched.
+    stagings: BTreeMap<AttemptId, Staging>,
     /// What was last found wrong with the host, until a check finds it well.
     fault: Option<String>,
     /// When an attempt was last handed to a keeper.
@@ -70,7 +79,7 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
             pool,
             reports: Reports::new(token),
             activity: ActivityMonitor::default(),
-            fetching: HashSet::new(),
+            stagings: BTreeMap::new(),
             fault: None,
         }
     }
@@ -143,14 +152,14 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
             Event::HealthChecked(fault) => self.fault = fault,
             Event::Discovered(found) => self.on_discovered(&found),
             Event::OpenServer => return Err(Error::Insecure),
-            Event::UploadFetched(digest, failure) => {
-                self.fetching.remove(&digest);
-                if let Some((id, ending)) = failure {
-                    self.attempts.fail_waiting(id, ending);
-                }
-            }
+            Event::Staged(id, Ok(notice)) => _ = self.stagings.insert(id, Staging::Done { notice }),
+            Event::Staged(id, Err(ending)) => self.attempts.fail_waiting(id, ending),
             Event::ListJobs(reply) => {
-                let _ = reply.send(self.attempts.entries().keys().map(|id| id.job).collect());
+                let mut jobs = BTreeMap::new();
+                for (id, entry) in self.attempts.entries() {
+                    *jobs.entry(id.job).or_default() |= entry.keeper.is_some() && !entry.is_over();
+                }
+                let _ = reply.send(jobs);
             }
             Event::Leave => self.reports.leaving = true,
         }

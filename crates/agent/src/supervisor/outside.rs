@@ -4,7 +4,6 @@ use std::{collections::BTreeMap, io};
 
 use accelbus_protocol::{
     api::agent::{Ending, Start},
-    digest::Digest,
     job::AttemptId,
 };
 
@@ -31,14 +30,15 @@ pub trait Outside {
 
     async fn sync_journal(&mut self) -> io::Result<()>;
 
-    /// Says whether an upload is on the host. If not, it is fetched for `attempt`, and an event follows.
-    fn provide_upload(&mut self, digest: &Digest, attempt: AttemptId) -> bool;
+    /// Says whether the attempt has all its files on the host. If not, they are fetched, and an event follows.
+    fn stage(&mut self, start: &Start) -> bool;
 
-    /// Turns an order into a launch. Also gives the name of its container, if it has one.
+    /// Turns an order, with the notice from its staging, into a launch. Also gives the name of its container, if it has one.
     fn prepare(
         &mut self,
         start: Start,
         lease: Option<Lease>,
+        notice: Option<String>,
     ) -> Result<(Self::Launch, Option<String>), Ending>;
 
     /// Starts a keeper, whose first status says that it is ready.

@@ -50,6 +50,7 @@ impl Rights {
 
     fn add_inventory(&mut self) {
         self.announce::<InventoryFeed>();
+        self.call::<tracker::Evacuate>();
         self.call::<tracker::Settle>();
     }
 
@@ -85,6 +86,7 @@ impl Rights {
         self.call::<mapper::Foresee>();
         self.call::<tracker::CheckRented>();
         self.call::<tracker::CloseRented>();
+        self.call::<tracker::Evacuate>();
         self.call::<tracker::PlaceRented>();
     }
 

@@ -1,4 +1,4 @@
-//! A client for programs that use Accelbus: jobs, logs, events, properties and offers.
+//! A client for programs that use Accelbus: jobs, logs, files, events, properties and offers.
 //!
 //! Requests and replies are the types of [`accelbus_protocol`]. An [`Error`] has a `code` to match
 //! on, and names the `field` at fault.
@@ -12,12 +12,15 @@
 //! ```
 
 mod calls;
+mod download;
 mod events;
 mod find;
 mod jobs;
 mod keeper;
 mod logs;
 mod properties;
+mod transfers;
+mod upload;
 mod waits;
 
 use std::{
@@ -26,12 +29,15 @@ use std::{
     time::Duration,
 };
 
+pub use accelbus_files::transfer::Progress;
 use accelbus_protocol::{Caller, Error};
 pub use calls::{PAGE, all_pages};
+pub use download::{DownloadOptions, Fetched, Listed};
 pub use events::{Events, Source};
 pub use find::{ADMIN_FILE, DEFAULT_PORT, HOME_VARIABLE, LOGIN_FILE, home};
 pub use keeper::{ATTACHED_VARIABLE, Keeper, is_a_job, own_job, own_socket};
 pub use logs::Log;
+pub use upload::Upload;
 pub use waits::{WAIT_SLICE, in_slices, within};
 
 use crate::Bus;

@@ -6,8 +6,8 @@ use accelbus_bus::credentials::Role;
 use accelbus_protocol::{
     Caller, Error, ErrorCode, HostName,
     api::{
-        inventory::{ByUuid, HostRemoval},
-        tracker::HoldersRequest,
+        inventory::{ByName, ByUuid, HostRemoval},
+        tracker::{Evacuate, HoldersRequest},
     },
     hardware::{Accelerator, Host},
     item::{Item, Key},
@@ -44,6 +44,9 @@ impl Api {
             Err(_) => return host,
             Ok(_) => {
                 self.check_idle(&key, Vec::new(), force).await?;
+                if !force {
+                    self.bus.call::<Evacuate>(&(), &ByName { name: name.clone() }).await?;
+                }
                 // By its end the agent has been told to stop its jobs, which a revoked one would not hear.
                 self.retire_and_delete::<Host>(key, force).await?;
             }

@@ -58,6 +58,13 @@ pub fn explain_held_back(view: &View, job: &Job, now: Timestamp) -> Option<Expla
             );
             (Cause::Release, vec![reason])
         }
+        WaitsFor::Storage => {
+            let reason = format!(
+                "Job {id} waits, since a disk is nearly full and {} is among those with the most results there. `accelbus results` shows the disk and the results, and `accelbus clean` deletes them.",
+                job.user
+            );
+            (Cause::Storage, vec![reason])
+        }
         WaitsFor::Unknown => return None,
     };
     reasons.extend(job.message.as_ref().map(|message| format!("It was {message}.")));

@@ -162,6 +162,9 @@ pub fn held_back(waits_for: Option<WaitsFor>) -> (Cause, String) {
             Cause::Release,
             "It is held since a restore or a revocation, until `accelbus release`.",
         ),
+        Some(WaitsFor::Storage) => {
+            (Cause::Storage, "A disk is nearly full, and its user has much on it.")
+        }
         Some(WaitsFor::Unknown) | None => (Cause::Unknown, "The tracker holds it back."),
     };
     (cause, reason.into())

@@ -1,122 +1,132 @@
-//! Uploads on their way in and to hosts, and outputs on their way out.
+//! Uploads on their way in and to hosts, and results on their way out. Each handler checks its caller.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use accelbus_protocol::{
-    Caller, Error, ErrorCode, HostName,
-    api::{
-        agent::{OutputRequest, ReadOutput, SurveyRequest, Surveyed, UploadPart},
-        tracker::{DownloadRequest, Downloaded, UploadRequest, Uploaded},
-    },
+    Caller, Empty, Error, ErrorCode, HostName,
+    api::{host_files::*, inventory::ByName, tracker::*},
     limits::IDS_PER_WAIT,
+    stream::StreamId,
 };
-use uuid::Uuid;
+use accelbus_service::Server;
 
 use super::Api;
-use crate::db::{
-    self,
-    files::{output_name, upload_names},
-};
-
-/// A host lists a whole folder before it gives the first part.
-const HOST_TIMEOUT: Duration = Duration::from_secs(8);
 
 impl Api {
-    pub(super) async fn upload(
+    pub(super) async fn mount_files(self: &Arc<Self>, server: &mut Server) -> Result<(), Error> {
+        let files = &self.files;
+        server
+            .handle::<Upload, _, _>(files, async |files, caller, part| {
+                files.take_part(&caller, part).await
+            })
+            .await?;
+        server
+            .handle::<OpenUpload, _, _>(files, async |files, caller, _| {
+                Ok(OpenedUpload { stream: files.open_upload(caller).await? })
+            })
+            .await?;
+        server.handle::<Download, _, _>(self, Self::download).await?;
+        server.handle::<OpenDownload, _, _>(self, Self::open_download).await?;
+        server
+            .handle::<ListResults, _, _>(files, async |files, caller, request| {
+                files.list_results(&caller, &request).await
+            })
+            .await?;
+        server.handle::<Clean, _, _>(self, Self::clean).await?;
+        server
+            .handle::<GetStorage, _, _>(files, async |files, caller, _| {
+                Ok(Storage { disks: files.filling_disks(&caller) })
+            })
+            .await?;
+
+        server.handle::<FetchUpload, _, _>(self, Self::fetch_upload).await?;
+        server.handle::<Restore, _, _>(self, Self::restore).await?;
+        server.handle::<Survey, _, _>(self, Self::survey).await?;
+        server.handle::<GiveUpSpares, _, _>(self, Self::give_up_spares).await?;
+        server.handle::<ReportDisk, _, _>(self, Self::report_disk).await?;
+        server
+            .handle::<Evacuate, _, _>(files, async |files, (), ByName { name }| {
+                files.evacuate(name).await.and(Ok(Empty {}))
+            })
+            .await
+    }
+
+    async fn download(
         self: Arc<Self>,
         caller: Caller,
-        request: UploadRequest,
-    ) -> Result<Uploaded, Error> {
-        self.files.take_part(&caller, request).await
+        request: DownloadRequest,
+    ) -> Result<Downloaded, Error> {
+        let job = self.controlled_record(&caller, request.id).await?;
+        self.files.give_part(caller, &job, request).await
     }
 
-    async fn stored_part(&self, name: &str, offset: u64) -> Result<Option<Downloaded>, Error> {
-        Ok(self.files.read(name, offset).await?.map(|(data, ended)| Downloaded {
-            next_offset: offset + data.len() as u64,
-            data,
-            ended,
-            transfer: None,
-        }))
+    async fn open_download(
+        self: Arc<Self>,
+        caller: Caller,
+        request: OpenDownloadRequest,
+    ) -> Result<OpenedDownload, Error> {
+        let job = self.controlled_record(&caller, request.id).await?;
+        self.files.open_download(caller, &job, &request).await
     }
 
-    pub(super) async fn fetch_upload(
+    async fn clean(self: Arc<Self>, caller: Caller, ById { id }: ById) -> Result<Cleaned, Error> {
+        let job = self.controlled_record(&caller, id).await?;
+        self.files
+            .remove_results(&job, &format!("{} of {} cleaned them", caller.user, caller.project))
+            .await
+    }
+
+    async fn fetch_upload(
         self: Arc<Self>,
         host: HostName,
-        UploadPart { job, offset }: UploadPart,
-    ) -> Result<Downloaded, Error> {
-        let job = self.job_on(&host, job).await?;
-        for name in
-            job.spec.attachments.upload.iter().flat_map(|digest| upload_names(&job.owner, digest))
-        {
-            if let Some(part) = self.stored_part(&name, offset).await? {
-                return Ok(part);
-            }
-        }
-        Err(Error::not_found("the broker no longer has its upload"))
+        ById { id }: ById,
+    ) -> Result<StreamId, Error> {
+        self.files.send_upload(&self.job_on(&host, id).await?, host).await
     }
 
-    /// From the tracker's copy, or else from the host, which also serves a job that still runs.
-    pub(super) async fn download(
+    async fn restore(
         self: Arc<Self>,
-        caller: Caller,
-        DownloadRequest { id, offset, transfer }: DownloadRequest,
-    ) -> Result<Downloaded, Error> {
-        let job = self.controlled_record(&caller, id).await?.view();
-        if transfer.is_none() {
-            match self.stored_part(&output_name(id), offset).await? {
-                Some(part) => return Ok(part),
-                None if offset == 0 => {}
-                None => {
-                    return Err(Error::field(
-                        "transfer",
-                        "must be the last reply's; or else the copy has just been deleted, so start over",
-                    ));
-                }
-            }
+        host: HostName,
+        request: RestoreRequest,
+    ) -> Result<RestoreStep, Error> {
+        let job = self.job_on(&host, request.attempt.job).await?;
+        if job.attempt_id() != request.attempt {
+            return Err(Error::new(
+                ErrorCode::Forbidden,
+                format!("that attempt of job {} is over", job.id),
+            ));
         }
-        let running_on =
-            job.host.clone().filter(|_| job.outcome.is_none() && job.started_at.is_some());
-        // Nobody has said whether a lost job left anything.
-        let unknown_on = job.host.filter(|_| job.started_at.is_some() && job.usage.is_none());
-        let Some(host) = running_on.or(job.output.map(|output| output.host)).or(unknown_on) else {
-            return Err(Error::not_found(format!(
-                "job {id} has left nothing in its ACCELBUS_OUTPUT"
-            )));
-        };
-        let transfer = transfer.unwrap_or_else(Uuid::new_v4);
-        let request = OutputRequest { job: id, transfer, offset, most_bytes: None };
-        self.bus.call_within::<ReadOutput>(&host, &request, HOST_TIMEOUT).await.map_err(|error| {
-            match error.is_transient() {
-                true => Error::unavailable(format!(
-                    "the output of job {id} is only on {host}, which is offline, busy or gone"
-                )),
-                false => error,
-            }
-        })
+        self.files.restore(&job, &host, request).await
     }
 
-    pub(super) async fn survey(
+    async fn survey(
         self: Arc<Self>,
-        _: HostName,
-        SurveyRequest { jobs }: SurveyRequest,
+        host: HostName,
+        Jobs { jobs }: Jobs,
     ) -> Result<Surveyed, Error> {
         if jobs.len() > IDS_PER_WAIT {
             return Err(Error::new(ErrorCode::TooLarge, "too many jobs").at("jobs"));
         }
-        let admin = Caller::admin();
-        // In this order, since a job passes from unfinished to awaited.
-        let outcomes = self.read(|reader| db::outcomes(reader, &admin, &jobs)).await?;
-        let outputs = self.read(|reader| db::files::outputs(reader, &jobs)).await?;
+        self.files.survey(&host, &jobs).await
+    }
 
-        let unfinished = jobs.into_iter().filter(|id| outcomes.get(&id.get()) == Some(&None));
-        let awaited = outputs.iter().filter(|file| file.awaited_from.is_some());
-        Ok(Surveyed {
-            needed: unfinished.chain(awaited.filter_map(|file| file.job())).collect(),
-            copied: outputs
-                .iter()
-                .filter(|file| file.is_whole)
-                .filter_map(|file| file.job())
-                .collect(),
-        })
+    async fn give_up_spares(
+        self: Arc<Self>,
+        host: HostName,
+        Jobs { jobs }: Jobs,
+    ) -> Result<Empty, Error> {
+        for job in jobs {
+            self.files.remove_spare_from(&host, job).await?;
+        }
+        Ok(Empty {})
+    }
+
+    async fn report_disk(
+        self: Arc<Self>,
+        host: HostName,
+        space: DiskSpace,
+    ) -> Result<Empty, Error> {
+        self.files.note_disk(host, space);
+        Ok(Empty {})
     }
 }

@@ -1,7 +1,7 @@
 //! A job's output: one stream of bytes, in which each attempt's share follows the last.
 //!
 //! Each share lives on its attempt's host and passes through in chunks. The tracker has only where
-//! the shares end, the tail of the last, and copies of those on rented hosts.
+//! the shares end, the tail of the last, and copies from hosts that are rented or have been removed.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -146,16 +146,13 @@ impl Api {
         let tail_offset = end.saturating_sub(tail.len() as u64);
         let mut has_answered = true;
         if offset < tail_offset {
-            let saved = match log.is_rented {
-                true => self.files.saved_log(request.id, request.stream, offset).await,
-                false => None,
-            };
+            let saved = self.files.saved_log(request.id, request.stream, offset).await;
             let read = match saved {
-                Some(saved) if saved.skipped == 0 => Ok(saved),
-                _ => {
-                    let read = self.read_from(&log.host, request, Duration::ZERO).await;
-                    read.or_else(|error| saved.ok_or(error))
-                }
+                Ok(Some(saved)) if saved.skipped == 0 => Ok(saved),
+                saved => match self.read_from(&log.host, request, Duration::ZERO).await {
+                    Ok(read) if !read.data.is_empty() => Ok(read),
+                    read => saved.and_then(|saved| saved.map_or(read, Ok)),
+                },
             };
             match read {
                 // What lies past the end is a later attempt's.

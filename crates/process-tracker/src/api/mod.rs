@@ -70,8 +70,7 @@ impl Api {
         server.handle::<SetProperty, _, _>(api, Self::set_property).await?;
         server.handle::<GetProperty, _, _>(api, Self::get_property).await?;
         server.handle::<ListProperties, _, _>(api, Self::list_properties).await?;
-        server.handle::<Upload, _, _>(api, Self::upload).await?;
-        server.handle::<Download, _, _>(api, Self::download).await?;
+        api.mount_files(server).await?;
         server.handle::<ListAvailability, _, _>(api, Self::list_availability).await?;
         server.handle::<ListHolders, _, _>(api, Self::list_holders).await?;
         server.handle::<GetUsage, _, _>(api, Self::usage).await?;
@@ -83,8 +82,6 @@ impl Api {
         server.handle::<agent::Claim, _, _>(api, Self::claim).await?;
         server.handle::<agent::SendReport, _, _>(api, Self::report).await?;
         server.handle::<agent::Relay, _, _>(api, Self::relay).await?;
-        server.handle::<agent::FetchUpload, _, _>(api, Self::fetch_upload).await?;
-        server.handle::<agent::Survey, _, _>(api, Self::survey).await?;
 
         server.handle::<Assign, _, _>(api, Self::assign).await?;
         server.handle::<PlaceRented, _, _>(api, Self::place_rented).await?;

@@ -29,10 +29,11 @@ impl Api {
     ) -> Result<Occupancy, Error> {
         // In this order, since the commit that ends a job notes what is to be saved of it.
         let placed = self.read(db::placed_jobs).await?;
-        let unsaved = self.read(|reader| db::files::awaited_from(reader, &name)).await?;
+        let has_unsaved = self.read(|reader| db::host_copies::has_unsaved(reader, &name)).await?;
         Ok(Occupancy {
             has_jobs: placed.iter().any(|job| job.placement_on(&name).is_some()),
-            has_unsaved: unsaved.is_some(),
+            has_unsaved,
+            is_online: self.read(|reader| db::is_online(reader, &name)).await?,
         })
     }
 
@@ -41,8 +42,8 @@ impl Api {
         (): (),
         closure: Closure,
     ) -> Result<Empty, Error> {
-        let host = closure.host.clone();
-        self.apply(Input::CloseRented(closure)).await?;
-        self.files.give_up_on(&host).await.and(Ok(Empty {}))
+        // A save that the machine's end has cut off knows best which files are lost.
+        self.files.wait_for_saves_from(&closure.host).await;
+        self.apply(Input::CloseRented(closure)).await.and(Ok(Empty {}))
     }
 }

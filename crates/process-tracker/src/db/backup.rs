@@ -29,6 +29,10 @@ async fn copy(copying: &Copying) -> Result<(), DbErr> {
     copying.table::<inventory::Model>(500).await?;
     copying.table::<file::Model>(500).await?;
     copying.table::<part::Model>(8).await?;
+    copying.table::<host_copy::Model>(500).await?;
+    copying.table::<file_set::Model>(500).await?;
+    copying.table::<set_block::Model>(2000).await?;
+    copying.table::<continued::Model>(2000).await?;
     copying.table::<usage::Model>(500).await?;
     copying.table::<deployment::Model>(2).await?;
     copying.table::<restore::Model>(2).await

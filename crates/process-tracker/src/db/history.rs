@@ -1,4 +1,4 @@
-//! Forgets the jobs that completed longest ago.
+//! Forgets the jobs that completed longest ago. A job that has results is neither counted nor forgotten.
 
 use accelbus_protocol::job::JobId;
 use accelbus_store::Database;
@@ -9,7 +9,9 @@ use sea_orm::{
 };
 
 use super::{
-    job_id, rows,
+    file_sets, host_copies, job_id,
+    results::job_has_results,
+    rows,
     tables::{array, job, property},
 };
 
@@ -28,11 +30,11 @@ pub async fn surplus(reader: &DatabaseConnection, kept: u64) -> Result<u64, DbEr
     if newest_id(reader).await?.unwrap_or(0) as u64 <= kept {
         return Ok(0);
     }
-    Ok(ids()
-        .filter(job::Column::CompletedMs.is_not_null())
-        .count(reader)
-        .await?
-        .saturating_sub(kept))
+    let completed = ids().filter(job::Column::CompletedMs.is_not_null());
+    if completed.clone().count(reader).await? <= kept {
+        return Ok(0);
+    }
+    Ok(completed.filter(job_has_results().not()).count(reader).await?.saturating_sub(kept))
 }
 
 /// Up to `most` completed jobs, oldest first. Those of an unfinished array are not among them.
@@ -41,17 +43,20 @@ pub async fn oldest(reader: &DatabaseConnection, most: u64) -> Result<Vec<JobId>
     let open = open.select_only().column(array::Column::Id).into_query();
     let query = ids()
         .filter(job::Column::CompletedMs.is_not_null())
+        .filter(job_has_results().not())
         .filter(job::Column::Id.ne(newest_id(reader).await?.unwrap_or(0)))
         .filter(job::Column::ArrayId.is_null().or(job::Column::ArrayId.not_in_subquery(open)));
     let query = query.order_by_asc(job::Column::CompletedMs).limit(most);
     rows(query.into_tuple().all(reader).await?, job_id)
 }
 
-/// Deletes completed jobs with their properties, and each array with its last job.
+/// Deletes completed jobs with their properties and saved logs, and each array with its last job.
 pub async fn forget(database: &Database, jobs: &[JobId]) -> Result<(), DbErr> {
     let jobs: Vec<_> = jobs.iter().map(|id| id.get() as i64).collect();
     let mut writes = database.writes();
     writes.delete::<job::Entity>(&jobs);
+    host_copies::forget(&mut writes, &jobs);
+    file_sets::forget(&mut writes, &jobs);
     writes.add(property::Entity::delete_many().filter(property::Column::Job.is_in(jobs)));
     let bound = |column| Expr::col((array::Entity, column));
     let is_member = Expr::col((job::Entity, job::Column::Id))

@@ -1,11 +1,14 @@
 //! All of sea-orm in the tracker: the state machine tied to the commit loop, and the queries.
 
 pub mod backup;
-pub mod files;
+pub mod file_sets;
 pub mod history;
+pub mod host_copies;
 mod load;
 mod migration;
 mod query;
+pub mod released_files;
+pub mod results;
 mod tables;
 pub mod usage;
 mod write;
@@ -59,8 +62,8 @@ pub struct Nudges {
     /// An environment has been deleted.
     pub scrub: Notify,
     pub drain: Notify,
-    /// A job has left an output, or a log on a rented host.
-    pub copy: Notify,
+    /// A copy on a host has a task.
+    pub host_tasks: Notify,
 }
 
 impl Stored {
@@ -132,9 +135,8 @@ impl Machine for Stored {
             (&self.nudges.scrub, changes.texts.values().any(Option::is_none)),
             (&self.nudges.drain, changes.wants_drain),
             (
-                &self.nudges.copy,
-                !changes.logs_to_save.is_empty()
-                    || jobs().any(|job| job.outcome().is_some() && job.history.output.is_some()),
+                &self.nudges.host_tasks,
+                !changes.left_files.is_empty() || changes.hosts.values().any(Option::is_none),
             ),
         ] {
             if is_due {
@@ -169,7 +171,7 @@ fn rows<T, R>(
     records.into_iter().map(convert).collect()
 }
 
-fn job_id(column: i64) -> Result<JobId, DbErr> {
+pub fn job_id(column: i64) -> Result<JobId, DbErr> {
     JobId::try_from(column as u64).map_err(|error| DbErr::Type(error.message))
 }
 

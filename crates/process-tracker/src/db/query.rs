@@ -266,3 +266,11 @@ pub async fn deployment(reader: &DatabaseConnection) -> Result<Option<Deployment
     let id = row.id.parse().map_err(|error: uuid::Error| DbErr::Type(error.to_string()))?;
     Ok(Some(Deployment { id, is_upgraded: row.is_upgraded }))
 }
+
+/// Whether the host's agent is in touch.
+pub async fn is_online(reader: &DatabaseConnection, host: &HostName) -> Result<bool, DbErr> {
+    let Some(row) = host::Entity::find_by_id(host.as_str()).one(reader).await? else {
+        return Ok(false);
+    };
+    Ok(from_json::<HostRecord>(&row.record)?.availability.online)
+}

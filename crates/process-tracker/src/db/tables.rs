@@ -1,6 +1,7 @@
 //! The tracker's tables. A record is kept whole as JSON, beside the columns by which it is found.
 
 use accelbus_store::table;
+use sea_orm::{DeriveActiveEnum, EnumIter};
 
 table! {
     job = "job" {
@@ -73,11 +74,10 @@ table! {
 }
 
 table! {
-    /// An upload or an output. Its parts are always its first `size` bytes.
+    /// An upload, an output or a log as release 0.1.0 stored it, until it has moved to the file store.
     file = "file" {
         #[sea_orm(primary_key, auto_increment = false)]
         pub name: String,
-        /// The host from which an output is still to be copied.
         pub awaited_from: Option<String>,
         pub size: i64,
         pub is_whole: bool,
@@ -126,5 +126,134 @@ table! {
         #[sea_orm(primary_key, auto_increment = false)]
         pub id: String,
         pub is_upgraded: bool,
+    }
+}
+
+/// What a set of files is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, DeriveActiveEnum)]
+#[sea_orm(rs_type = "String", db_type = "Text", rename_all = "snake_case")]
+pub enum SetKind {
+    Upload,
+    Results,
+    Logs,
+}
+
+/// Whether a host has a job's files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, DeriveActiveEnum)]
+#[sea_orm(rs_type = "String", db_type = "Text", rename_all = "snake_case")]
+pub enum Presence {
+    Present,
+    /// It has fetched them for an attempt that has not ended there. They count as no copy.
+    Fetched,
+    /// It was spare, or went with its host.
+    Gone,
+    /// All of the job's results were deleted on purpose.
+    Removed,
+}
+
+/// What is still to be done about a host's copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, DeriveActiveEnum)]
+#[sea_orm(rs_type = "String", db_type = "Text", rename_all = "snake_case")]
+pub enum Task {
+    /// Copy it to the file store.
+    Save,
+    /// Have the host delete it.
+    Discard,
+    /// Its host has been removed. If it was the last copy, say so.
+    ReportLoss,
+}
+
+table! {
+    /// The results that one host has of one job, or logs that are still to be saved from it.
+    host_copy = "host_copy" {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub job: i64,
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub host: String,
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub kind: super::SetKind,
+        pub project: String,
+        pub user_name: String,
+        /// The last attempt that wrote to it.
+        pub attempt: i64,
+        /// `None` until somebody has counted them.
+        pub files: Option<i64>,
+        pub bytes: i64,
+        pub presence: super::Presence,
+        pub task: Option<super::Task>,
+        /// The host is rented or is being removed, so nothing may rely on this copy.
+        pub is_leaving: bool,
+        /// Why it is gone, if it was not merely spare.
+        pub fate: Option<String>,
+    }
+}
+
+/// How much of its files a stored set has, from the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumIter, DeriveActiveEnum)]
+#[sea_orm(rs_type = "String", db_type = "Text", rename_all = "snake_case")]
+pub enum Completeness {
+    Whole,
+    /// Some files could not be read, or the store has lost them.
+    Gaps,
+    /// Its transfer broke off.
+    Cut,
+    /// It was saved while its job was running.
+    Live,
+    /// It was saved while its job was running, and not all of it.
+    LiveCut,
+}
+
+/// Where a stored set is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, DeriveActiveEnum)]
+#[sea_orm(rs_type = "String", db_type = "Text", rename_all = "snake_case")]
+pub enum SetState {
+    /// The list of its blocks is being written.
+    Recording,
+    Kept,
+    /// Its blocks are still to be deleted.
+    Deleted,
+}
+
+table! {
+    /// A set of files in the file store.
+    file_set = "file_set" {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub id: String,
+        pub kind: super::SetKind,
+        pub project: String,
+        pub user_name: String,
+        /// For an upload its digest, and for logs their host.
+        pub name: String,
+        /// For an upload, this is `None`.
+        pub job: Option<i64>,
+        pub attempt: i64,
+        /// The hash of its manifest, which is in the store.
+        pub manifest: String,
+        pub files: i64,
+        pub bytes: i64,
+        pub completeness: super::Completeness,
+        pub state: super::SetState,
+        pub used_ms: i64,
+    }
+}
+
+table! {
+    /// A block that a set uses, by its key in the store.
+    set_block = "set_block" {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub set_id: String,
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub block: String,
+    }
+}
+
+table! {
+    /// An attempt with whose results a later one has started.
+    continued = "continued_attempt" {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub job: i64,
+        pub since_ms: i64,
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub attempt: i64,
     }
 }

@@ -5,8 +5,8 @@ use accelbus_store::{Writes, to_json};
 use sea_orm::{ColumnTrait, DbErr, EntityTrait, QueryFilter, sea_query::Expr};
 
 use super::{
-    files, json_error, rows,
-    tables::{array, file, host, inventory, job, property, restore, text},
+    host_copies, json_error, rows,
+    tables::{array, host, inventory, job, property, restore, text},
 };
 use crate::{
     job::{JobRecord, Template},
@@ -26,13 +26,7 @@ pub fn write(writes: &mut Writes, changes: &Changes) -> Result<(), DbErr> {
         job::Column::ArrayId,
     ];
     writes.upsert(rows(changes.jobs.values(), job_row)?, &fixed);
-    let completed = changes.jobs.values().filter(|job| job.completion().is_some());
-    writes.upsert(completed.filter_map(files::awaited_output).collect(), &[]);
-    let logs = changes.logs_to_save.iter();
-    let logs =
-        logs.map(|(job, stream, start, host)| files::awaited_log(*job, *stream, *start, host));
-    // The copy of an earlier attempt's log may have begun this run already.
-    writes.upsert(logs.collect(), &[file::Column::Size]);
+    host_copies::write(writes, changes);
 
     for insert in super::usage::additions(&changes.gpu_time) {
         writes.add(insert);

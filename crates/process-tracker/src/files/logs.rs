@@ -1,78 +1,74 @@
-//! Copies of the logs on rented hosts, which are given back soon after their jobs end.
-//!
-//! A host keeps only the beginning and the end of a long log. Each unbroken run of bytes is a file of
-//! its own, named by the offset at which it begins.
+//! Reads the logs that were saved from hosts which have gone, or may go.
 
-use accelbus_bus::Bus;
+use std::path::Path;
+
+use accelbus_files::{listing::Entry, transfer::Source};
 use accelbus_protocol::{
-    Error, ErrorCode, HostName,
-    api::agent::{LogBytes, LogRequest, ReadLog},
+    Error,
+    api::agent::LogBytes,
     job::{JobId, Stream},
-    limits::FILE_BYTES,
+    limits::LOG_CHUNK_BYTES,
 };
-use accelbus_store::unavailable;
+use tokio::task::spawn_blocking;
 
 use super::Files;
-use crate::db::files::{self, File};
+use crate::db::file_sets::{self, SetKind};
 
 impl Files {
-    /// Goes on from where an earlier copy was cut off.
-    pub(super) async fn copy_log(
+    /// The first saved bytes at or after `offset`, if there are any.
+    pub async fn saved_log(
         &self,
-        bus: &Bus,
-        host: &HostName,
-        mut file: File,
-        (job, stream, start): (JobId, Stream, u64),
-    ) -> Result<(), Error> {
-        loop {
-            self.check_disk()?;
-            let offset = start.saturating_add(file.size as u64);
-            let request = LogRequest { job, stream, offset, timeout_ms: 0 };
-            let LogBytes { data, skipped } = bus.call::<ReadLog>(host, &request).await?;
-            let mut held = self.hold().await;
-            let found = held.find(&file.name).await?.filter(|found| found.size == file.size);
-            file = found.ok_or_else(|| Error::not_found("its job has been forgotten"))?;
-            if skipped > 0 {
-                let mut rest =
-                    files::awaited_log(job, stream, offset.saturating_add(skipped), host);
-                if held.find(&rest.name).await?.is_none() {
-                    held.append(&mut rest, Vec::new()).await?;
-                }
-            }
-            if skipped > 0 || data.is_empty() {
-                (file.is_whole, file.awaited_from) = (true, None);
-                return held.append(&mut file, Vec::new()).await;
-            }
-            if file.size as u64 > FILE_BYTES || !held.make_room(data.len() as u64).await? {
-                return Err(Error::new(ErrorCode::TooLarge, "there is no room for it"));
-            }
-            held.append(&mut file, data).await?;
-        }
-    }
-
-    /// The first saved bytes at or after `offset`.
-    pub async fn saved_log(&self, job: JobId, stream: Stream, offset: u64) -> Option<LogBytes> {
-        let reader = self.database.reader();
-        let runs = files::logs(reader, &[job]).await.ok()?;
-        let (start, file) = runs.iter().find_map(|file| {
-            let (_, own, start) = file.log()?;
-            let end = start.saturating_add(file.size as u64);
-            (own == stream && file.size > 0 && offset < end).then_some((start, file))
-        })?;
-        let data = files::read(reader, &file.name, offset.saturating_sub(start)).await.ok()?;
-        Some(LogBytes { data, skipped: start.saturating_sub(offset) })
-    }
-
-    /// Nothing more will come from this host. What has come of a log stays.
-    pub async fn give_up_on(&self, host: &HostName) -> Result<(), Error> {
-        let (mut held, reader) = (self.hold().await, self.database.reader());
-        while let Some(file) = files::awaited_from(reader, host).await.map_err(unavailable)? {
-            let mut file = File { awaited_from: None, ..file };
-            match file.log() {
-                Some(_) => held.append(&mut file, Vec::new()).await?,
-                None => held.delete(file).await?,
+        job: JobId,
+        stream: Stream,
+        offset: u64,
+    ) -> Result<Option<LogBytes>, Error> {
+        self.check_migrated().await?;
+        let sets =
+            self.read(|reader| file_sets::of_jobs(reader, std::slice::from_ref(&job))).await?;
+        let mut nearest: Option<LogBytes> = None;
+        for set in sets.iter().filter(|set| set.kind == SetKind::Logs) {
+            let mut source = match self.open_set(set).await {
+                Err(error) if !error.is_transient() => continue,
+                source => source?,
+            };
+            let read = spawn_blocking(move || read(&mut source, stream, offset));
+            nearest = nearest
+                .into_iter()
+                .chain(read.await.map_err(Error::internal)??)
+                .min_by_key(|it| it.skipped);
+            if nearest.as_ref().is_some_and(|bytes| bytes.skipped == 0) {
+                break;
             }
         }
-        Ok(())
+        Ok(nearest)
     }
+}
+
+/// The offset in the log at which a saved file begins. `None` for a file of the other stream.
+fn start_of(file: &Entry, stream: Stream) -> Option<u64> {
+    file.path.strip_prefix(Path::new(&stream.to_string())).ok()?.to_str()?.parse().ok()
+}
+
+fn read(source: &mut impl Source, stream: Stream, offset: u64) -> Result<Option<LogBytes>, Error> {
+    let listing = source.listing();
+    let mut pieces = Vec::new();
+    for block in 0..listing.block_count() {
+        let mut within = 0;
+        for piece in listing.pieces(block) {
+            let start =
+                start_of(piece.file, stream).map(|start| start.saturating_add(piece.offset));
+            let is_usable = piece.length > 0 && !listing.missing.contains(&piece.file.path);
+            let start = start
+                .filter(|start| is_usable && offset < start.saturating_add(piece.length as u64));
+            pieces.extend(start.map(|start| (start, block, within..within + piece.length)));
+            within += piece.length;
+        }
+    }
+    let Some((start, block, range)) = pieces.into_iter().min_by_key(|(start, ..)| *start) else {
+        return Ok(None);
+    };
+    let Some(content) = source.read(block, &mut Default::default())? else { return Ok(None) };
+    let rest = &content.bytes[range][offset.saturating_sub(start) as usize..];
+    let data = rest[..rest.len().min(LOG_CHUNK_BYTES)].to_vec();
+    Ok(Some(LogBytes { data, skipped: start.saturating_sub(offset) }))
 }

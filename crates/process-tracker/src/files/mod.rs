@@ -1,159 +1,281 @@
-//! The uploads, outputs and logs that the tracker keeps, within a cap.
+//! Jobs' uploads, results and saved logs: where the copies are, and every decision about them.
 //!
-//! One lock covers every change, so a file cannot go between a submit's look at it and that submit's
-//! commit: the look counts as a use, and nothing that was used in the last minutes is deleted.
+//! Results stay on the host that wrote them. They are copied to the file store when that host is about to
+//! go, and otherwise as a spare if there is room. Nothing automatic deletes a last copy: `copies` says which
+//! copies are spare, and `removal` checks that the other copy really exists, under one lock for all
+//! decisions. So two copies are never each deleted on the strength of the other.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `copies` | Which copy is the best, and which are spare. It does no I/O. |
+//! | `sets` | Puts sets of files on record in the store |
+//! | `transfers` | Opens streams, and bounds their number |
+//! | `uploads`, `archive_uploads` | Take uploads, as folders and as gzipped tars |
+//! | `downloads`, `archive_downloads` | Give results out, in the same two ways |
+//! | `saving`, `host_tasks`, `evacuation` | Copy results and logs from hosts to the store |
+//! | `restoring` | Brings a job's results to the host of its next attempt |
+//! | `logs` | Reads saved logs |
+//! | `removal`, `garbage` | Delete copies, and then the blocks that nothing uses |
+//! | `pressure` | Watches the disks that hold results |
+//! | `migration` | Moves the files that release 0.1.0 kept in the database |
+//! | `backup` | The store's part in a backup and a restore |
 
-mod copy;
+mod archive_downloads;
+mod archive_uploads;
+pub mod backup;
+mod copies;
+mod downloads;
+mod evacuation;
+mod garbage;
+mod host_tasks;
 mod logs;
-mod upload;
+mod migration;
+mod pressure;
+mod removal;
+mod restoring;
+mod saving;
+mod sets;
+mod transfers;
+mod uploads;
 
-use std::{collections::HashSet, time::Duration};
-
-use accelbus_protocol::{Error, job::JobId};
-use accelbus_store::{Database, commit::Writer, unavailable};
-pub use copy::copy_outputs;
-use tokio::sync::Mutex;
-
-use crate::{
-    db::{
-        self,
-        files::{self, File},
-    },
-    state::{NeededUploads, Question},
+use std::{
+    collections::BTreeMap,
+    pin::Pin,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
-/// Time enough from the end of an upload to its submit.
-const FRESH: Duration = Duration::from_secs(600);
-/// An upload is someone's source code, so it goes this long after its last use even if there is room.
-const STALE: Duration = Duration::from_secs(7 * 24 * 3600);
+use accelbus_bus::Bus;
+use accelbus_files::store::{Location, Store};
+use accelbus_protocol::{Caller, Error, job::JobId};
+use accelbus_service::Service;
+use accelbus_store::{Database, Writes, commit::Writer, unavailable};
+use copies::Copies;
+use tokio::{
+    sync::{Notify, mpsc, watch},
+    task::JoinSet,
+    time,
+};
 
-pub struct Files {
-    database: Database,
-    writer: Writer<db::Stored>,
-    most_bytes: u64,
-    /// The size of all files, once it has been summed.
-    total: Mutex<Option<u64>>,
+use crate::{
+    db::{self, DbErr, Nudges, Reader, file_sets, host_copies, released_files},
+    job::JobRecord,
+    state::Input,
+};
+
+/// This object is in the store that the records refer to, and in no other.
+const MARKER: &str = "accelbus-store";
+/// How long a request waits for a store that is being checked or filled.
+const READY_TIMEOUT: Duration = Duration::from_secs(3);
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+
+type BackgroundTask = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// The settings that concern files.
+#[derive(Clone)]
+pub struct FileSettings {
+    pub location: Location,
+    pub most_spare_bytes: u64,
+    pub keep_outputs: Option<Duration>,
+    pub save_every: Duration,
+    pub host_timeout: Duration,
 }
 
-/// The right to change files.
-struct Held<'a> {
-    files: &'a Files,
-    total: tokio::sync::MutexGuard<'a, Option<u64>>,
+/// The tracker's files.
+pub struct Files {
+    bus: Bus,
+    database: Database,
+    writer: Writer<db::Stored>,
+    nudges: Arc<Nudges>,
+    settings: FileSettings,
+    store: Store,
+    /// Whether the store may be used, or else why not.
+    readiness: watch::Sender<Result<(), Error>>,
+    /// The database still had files of its own when the tracker started.
+    had_released_files: bool,
+    /// It is held from the look at a job's copies until what follows from that is committed.
+    decisions: tokio::sync::Mutex<()>,
+    background: mpsc::UnboundedSender<BackgroundTask>,
+    /// A set has been deleted.
+    has_garbage: Notify,
+    /// A set has been added, so the spare ones may be over their cap.
+    pub has_grown: Notify,
+    slots: transfers::Slots,
+    host_turns: saving::HostTurns,
+    archive_uploads: archive_uploads::Unfinished,
+    archive_downloads: archive_downloads::Open,
+    evacuations: evacuation::Evacuations,
+    waits: restoring::Waits,
+    disks: pressure::Disks,
 }
 
 impl Files {
-    pub fn new(database: Database, writer: Writer<db::Stored>, most_bytes: u64) -> Self {
-        Self { database, writer, most_bytes, total: Mutex::default() }
+    /// Opens the store, and adds the tasks that look after it to `service`.
+    pub async fn start(
+        bus: Bus,
+        database: Database,
+        writer: Writer<db::Stored>,
+        nudges: Arc<Nudges>,
+        settings: FileSettings,
+        service: &mut Service,
+    ) -> Result<Arc<Self>, Error> {
+        let (background, tasks) = mpsc::unbounded_channel();
+        let released = released_files::first(database.reader()).await.map_err(unavailable)?;
+        let files = Arc::new(Self {
+            store: open_store(database.reader(), &settings.location).await?,
+            readiness: watch::Sender::new(Err(Error::unavailable(
+                "the file store is being checked",
+            ))),
+            had_released_files: released.is_some(),
+            bus,
+            database,
+            writer,
+            nudges,
+            settings,
+            background,
+            decisions: Default::default(),
+            has_garbage: Notify::new(),
+            has_grown: Notify::new(),
+            slots: Default::default(),
+            host_turns: Default::default(),
+            archive_uploads: Default::default(),
+            archive_downloads: Default::default(),
+            evacuations: Default::default(),
+            waits: Default::default(),
+            disks: Default::default(),
+        });
+        files.spawn(files.clone().make_ready());
+        service.spawn(run_in_background(tasks));
+        service.spawn(files.clone().work_on_hosts());
+        service.spawn(files.clone().save_running_jobs());
+        service.spawn(files.clone().collect_garbage());
+        service.spawn(files.clone().watch_disks());
+        Ok(files)
     }
 
-    async fn hold(&self) -> Held<'_> {
-        Held { files: self, total: self.total.lock().await }
+    /// Runs a task that outlasts its request. It is cut off when the service stops.
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let _ = self.background.send(Box::pin(task));
     }
 
-    /// The part of a whole file at `offset`, and whether it is the last.
-    pub async fn read(&self, name: &str, offset: u64) -> Result<Option<(Vec<u8>, bool)>, Error> {
-        let reader = self.database.reader();
-        let data = files::read(reader, name, offset).await.map_err(unavailable)?;
-        // Second, since a file stops being whole before any part of it goes.
-        let file =
-            files::find(reader, name).await.map_err(unavailable)?.filter(|file| file.is_whole);
-        let next = offset.saturating_add(data.len() as u64);
-        Ok(file
-            .filter(|file| !data.is_empty() || next >= file.size as u64)
-            .map(|file| (data, next >= file.size as u64)))
-    }
-
-    pub async fn delete_outputs(&self, jobs: &[JobId]) -> Result<(), Error> {
-        let mut held = self.hold().await;
-        let outputs = files::outputs(self.database.reader(), jobs).await.map_err(unavailable)?;
-        let logs = files::logs(self.database.reader(), jobs).await.map_err(unavailable)?;
-        for file in outputs.into_iter().chain(logs) {
-            held.delete(File { awaited_from: None, ..file }).await?;
-        }
-        Ok(())
-    }
-
-    /// Deletes stale uploads, and whatever is over the cap.
-    pub async fn tidy(&self) -> Result<(), Error> {
-        let mut held = self.hold().await;
-        let mut stale = files::uploads(self.database.reader()).await.map_err(unavailable)?;
-        stale.retain(|file| is_older_than(file, STALE));
-        if !stale.is_empty() {
-            let needed = self.needed().await?;
-            for file in stale.into_iter().filter(|file| !needed.contains(&file.name)) {
-                held.delete(file).await?;
-            }
-        }
-        held.make_room(0).await.map(drop)
-    }
-
-    /// The names of the uploads of unfinished jobs.
-    async fn needed(&self) -> Result<HashSet<String>, Error> {
-        let uploads = NeededUploads::answer(self.writer.apply(NeededUploads.into()).await??);
-        Ok(uploads.iter().flat_map(|(owner, digest)| files::upload_names(owner, digest)).collect())
-    }
-}
-
-fn is_older_than(file: &File, age: Duration) -> bool {
-    accelbus_bus::now().as_millisecond() - file.used_ms > age.as_millis() as i64
-}
-
-impl Held<'_> {
-    async fn find(&self, name: &str) -> Result<Option<File>, Error> {
-        files::find(self.files.database.reader(), name).await.map_err(unavailable)
-    }
-
-    async fn append(&mut self, file: &mut File, data: Vec<u8>) -> Result<(), Error> {
-        // If the write fails or is cut off, the sum is taken anew.
-        let total = self.total.take().map(|total| total + data.len() as u64);
-        files::append(&self.files.database, file, data).await.map_err(unavailable)?;
-        *self.total = total;
-        Ok(())
-    }
-
-    /// One that is awaited stays, empty.
-    async fn delete(&mut self, mut file: File) -> Result<(), Error> {
-        let total = self.total.take().map(|total| total.saturating_sub(file.size as u64));
+    /// A store that is away does not keep the tracker from starting, since most jobs do not need it.
+    async fn make_ready(self: Arc<Self>) {
         loop {
-            files::shorten(&self.files.database, &mut file).await.map_err(unavailable)?;
-            if file.size == 0 {
-                *self.total = total;
-                return Ok(());
+            let readiness = async {
+                self.check_marker().await?;
+                self.move_released_files().await
+            };
+            let readiness = readiness.await;
+            let is_news = self.readiness.send_replace(readiness.clone()) != readiness;
+            match readiness {
+                Ok(()) => return,
+                Err(error) if is_news => tracing::error!("{error}"),
+                Err(_) => {}
             }
+            time::sleep(RETRY_INTERVAL).await;
         }
     }
 
-    async fn has_room(&mut self, bytes: u64) -> Result<bool, Error> {
-        let total = match *self.total {
-            Some(total) => total,
-            None => files::total_size(self.files.database.reader()).await.map_err(unavailable)?,
+    /// Refuses a store other than the one that has the recorded files, as when a standby has its own folder.
+    async fn check_marker(&self) -> Result<(), Error> {
+        if self.store.has(vec![MARKER.into()]).result().await? == [true] {
+            return Ok(());
+        }
+        if !self.read(file_sets::has_any).await? {
+            return self.store.put_anyway(MARKER.into(), Vec::new()).result().await;
+        }
+        Err(Error::unavailable(format!(
+            "{} lacks this deployment's files. Give every tracker the same --files, or copy the old store \
+             there. If that is lost for good, create the empty file {}/{MARKER} in this one",
+            self.store.location(),
+            self.store.deployment(),
+        )))
+    }
+
+    /// The store, once it may be used.
+    async fn ready_store(&self) -> Result<&Store, Error> {
+        let _ =
+            time::timeout(READY_TIMEOUT, self.readiness.subscribe().wait_for(Result::is_ok)).await;
+        self.readiness.borrow().clone().map(|()| &self.store)
+    }
+
+    /// Fails while some files are still in the database, and so are on no list of copies.
+    pub async fn check_migrated(&self) -> Result<(), Error> {
+        if self.had_released_files { self.ready_store().await.map(drop) } else { Ok(()) }
+    }
+
+    async fn read<'a, T, F: Future<Output = Result<T, DbErr>>>(
+        &'a self,
+        query: impl FnOnce(&'a Reader) -> F,
+    ) -> Result<T, Error> {
+        query(self.database.reader()).await.map_err(unavailable)
+    }
+
+    async fn commit(&self, fill: impl FnOnce(&mut Writes)) -> Result<(), Error> {
+        let mut writes = self.database.writes();
+        fill(&mut writes);
+        self.database.commit(writes).await.map_err(unavailable)
+    }
+
+    async fn apply(&self, input: Input) -> Result<(), Error> {
+        self.writer.apply(input).await?.map(drop)
+    }
+
+    /// `None` if the job has been forgotten.
+    async fn job(&self, id: JobId) -> Result<Option<JobRecord>, Error> {
+        db::job(self.database.reader(), &Caller::admin(), id).await.map_err(unavailable)
+    }
+
+    async fn copies(&self, job: JobId) -> Result<Copies, Error> {
+        Ok(self.copies_of_all(&[job]).await?.remove(&job).unwrap_or_default())
+    }
+
+    async fn copies_of_all(&self, jobs: &[JobId]) -> Result<BTreeMap<JobId, Copies>, Error> {
+        self.check_migrated().await?;
+        let admin = Caller::admin();
+        // The outcomes come first, since the commit that completes a job also writes its last copy's row.
+        let outcomes = self.read(|reader| db::outcomes(reader, &admin, jobs)).await?;
+        let rows = self.read(|reader| host_copies::of_jobs(reader, jobs)).await?;
+        let sets = self.read(|reader| file_sets::of_jobs(reader, jobs)).await?;
+        let continued = self.read(|reader| host_copies::continued(reader, jobs)).await?;
+
+        let new = |id: &JobId| Copies::new(outcomes.get(&id.get()) == Some(&None));
+        let mut all: BTreeMap<_, _> = jobs.iter().map(|id| (*id, new(id))).collect();
+        let mut of_job = |job: i64, add: &mut dyn FnMut(&mut Copies)| {
+            if let Some(copies) = db::job_id(job).ok().and_then(|id| all.get_mut(&id)) {
+                add(copies);
+            }
         };
-        *self.total = Some(total);
-        Ok(total + bytes <= self.files.most_bytes)
+        for row in rows {
+            of_job(row.job, &mut |copies| copies.add_row(row.clone()));
+        }
+        for set in sets {
+            of_job(set.job.unwrap_or_default(), &mut |copies| copies.add_set(set.clone()));
+        }
+        for (job, attempt) in continued {
+            of_job(job, &mut |copies| copies.add_continued(attempt as u32));
+        }
+        Ok(all)
     }
+}
 
-    /// Deletes the least recently used files until `bytes` more would fit, and says whether they do.
-    async fn make_room(&mut self, bytes: u64) -> Result<bool, Error> {
-        if bytes > self.files.most_bytes || self.has_room(bytes).await? {
-            return Ok(bytes <= self.files.most_bytes);
-        }
-        let (needed, mut last) = (self.files.needed().await?, None);
-        loop {
-            let page = files::by_use(self.files.database.reader(), last.as_ref())
-                .await
-                .map_err(unavailable)?;
-            let Some(end) = page.last().cloned() else { return Ok(false) };
-            for file in page {
-                if file.job().is_some()
-                    || (is_older_than(&file, FRESH) && !needed.contains(&file.name))
-                {
-                    self.delete(file).await?;
-                    if self.has_room(bytes).await? {
-                        return Ok(true);
-                    }
-                }
-            }
-            last = Some(end);
+/// Opens the part of a store that belongs to the deployment with these records.
+async fn open_store(records: &Reader, location: &Location) -> Result<Store, Error> {
+    let deployment = db::deployment(records).await.map_err(unavailable)?;
+    let deployment = deployment.ok_or_else(|| Error::internal("the records name no deployment"))?;
+    Store::open(location, &deployment.id.to_string())
+}
+
+async fn run_in_background(mut tasks: mpsc::UnboundedReceiver<BackgroundTask>) {
+    let mut running = JoinSet::new();
+    loop {
+        tokio::select! {
+            Some(task) = tasks.recv() => drop(running.spawn(task)),
+            Some(_) = running.join_next() => {}
         }
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

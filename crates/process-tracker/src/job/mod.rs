@@ -29,7 +29,7 @@ pub use phase::*;
 use serde::{Deserialize, Serialize};
 pub use sharing::SharedParts;
 pub use spec::*;
-pub use warning::Warning;
+pub use warning::{DiskWarning, Warning};
 
 /// All that the tracker knows of one job.
 #[derive(Clone, Debug, PartialEq)]
@@ -141,6 +141,11 @@ impl JobRecord {
     /// Why the job's attempt is being stopped, if it is.
     pub fn stopping(&self) -> Option<StopReason> {
         self.attempt()?.stopping
+    }
+
+    /// Set while the job's command has succeeded, and its results are being saved from a rented host.
+    pub fn saving(&self) -> Option<&Saving> {
+        self.attempt()?.saving.as_deref()
     }
 
     /// Whether the job is being stopped for good. A preempted job is not, since it will be queued again.

@@ -3,6 +3,7 @@
 use accelbus_protocol::{
     HostName, Timestamp,
     amount::Mebibytes,
+    api::agent::Exit,
     job::{EndCause, GivenAccelerator, JobProgress, Outcome, StartError, State},
     share::Share,
 };
@@ -32,6 +33,8 @@ pub enum Waiting {
     Lease,
     /// An admin's release, after a restore or its user's revocation.
     Release,
+    /// Room on a disk that is nearly full, on which its user has much.
+    Storage,
 }
 
 /// One try at running a job, from its assignment until its processes are gone.
@@ -47,6 +50,16 @@ pub struct Attempt {
     pub idle_since: Option<Timestamp>,
     /// The time limit has changed since the assignment, so the agent must be told of it.
     pub has_new_time_limit: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saving: Option<Box<Saving>>,
+}
+
+/// A command's success on a rented host, which becomes the attempt's once its results are saved.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Saving {
+    pub exit: Exit,
+    /// Names the files that would be lost if the machine went now.
+    pub unsaved: String,
 }
 
 impl Attempt {
@@ -58,6 +71,7 @@ impl Attempt {
             pace_from: None,
             idle_since: None,
             has_new_time_limit: false,
+            saving: None,
         }
     }
 

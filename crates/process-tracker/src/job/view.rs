@@ -68,6 +68,7 @@ impl JobRecord {
                 Waiting::Backoff => Some(WaitsFor::Backoff),
                 Waiting::Lease => Some(WaitsFor::Lease),
                 Waiting::Release => Some(WaitsFor::Release),
+                Waiting::Storage => Some(WaitsFor::Storage),
             }),
             message: completion.map(|it| it.verdict.message.clone()).or(self.notice.clone()),
 

@@ -43,8 +43,18 @@ pub enum Warning {
     Skipped {
         failed: JobId,
     },
+    DiskFilling(DiskWarning),
     /// Release 0.1.0 stored a warning's words alone.
     Worded(String),
+}
+
+/// What a user is told who is among those with the most results on a disk that is filling.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DiskWarning {
+    /// Says which disk it is, and how full.
+    pub disk: String,
+    /// The user's new jobs wait.
+    pub is_nearly_full: bool,
 }
 
 impl Warning {
@@ -58,6 +68,7 @@ impl Warning {
             Self::FolderNotSent { .. } => WarningCode::FolderNotSent,
             Self::VariablesNotSent { .. } => WarningCode::VariablesNotSent,
             Self::Skipped { .. } => WarningCode::Skipped,
+            Self::DiskFilling(_) => WarningCode::DiskFilling,
             Self::Worded(_) => WarningCode::Unknown,
         }
     }
@@ -116,6 +127,15 @@ impl fmt::Display for Warning {
             }
             Self::Skipped { failed } => {
                 write!(f, "it is skipped, since job {failed} has not succeeded")
+            }
+            Self::DiskFilling(DiskWarning { disk, is_nearly_full }) => {
+                let when =
+                    if *is_nearly_full { "until it has room" } else { "once it is nearly full" };
+                write!(
+                    f,
+                    "{disk}, and you are among those with the most results there. Your new jobs wait \
+                     {when}. `accelbus results` lists yours, and `accelbus clean` deletes them"
+                )
             }
             Self::Worded(text) => f.write_str(text),
         }

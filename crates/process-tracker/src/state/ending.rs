@@ -13,14 +13,17 @@ use super::{
     verdict::{Observed, final_verdict, judge, next_restart, requeue_notice, retry_pause},
 };
 use crate::job::{
-    Completion, LastAttempt, Phase, PlacementState, ProcessEnd, Restart, Verdict, Waiting,
+    Completion, LastAttempt, Phase, PlacementState, ProcessEnd, Restart, Saving, Verdict, Waiting,
 };
 
 impl Tracker {
     /// Acts on a host's report of how an attempt ended. The attempt must be open on that host.
     pub(super) fn on_ending(&mut self, host: &HostName, attempt: AttemptId, ending: &Ending) {
         let (id, job) = (attempt.job, &self.jobs[&attempt.job]);
-        let Some(placement) = job.placement_on(host) else { return };
+        // The host has no more to say of an attempt whose results are being saved.
+        let Some(placement) = job.placement_on(host).filter(|_| job.saving().is_none()) else {
+            return;
+        };
         let record = &self.hosts[host].record;
         let is_of_this_agent = placement.incarnation == record.incarnation;
         let is_of_this_boot = placement.incarnation >= record.booted_in;
@@ -32,6 +35,9 @@ impl Tracker {
         match ending {
             Ending::Exited(exit) => {
                 let (demand, cards) = (job.demand(), job.allocation(placement).accelerators);
+                if self.begin_saving(id, exit) {
+                    return;
+                }
                 self.conclude(id, Observed::Exit(exit));
                 // A job that waited for this one may have the better claim.
                 self.settle_dependents();
@@ -105,10 +111,21 @@ impl Tracker {
 
     /// Ends an unfinished job's attempt, or its wait. The job completes unless it is to be restarted.
     pub(super) fn conclude(&mut self, id: JobId, observed: Observed) {
+        let saving = self.jobs.get(&id).and_then(|job| job.saving()).cloned();
+        let observed = match (&saving, observed) {
+            (Some(Saving { exit, unsaved }), Observed::Loss(story)) => {
+                Observed::Unsaved(exit, format!("{unsaved}. {story}"))
+            }
+            (Some(Saving { exit, unsaved }), Observed::Cancel) => {
+                Observed::Unsaved(exit, unsaved.clone())
+            }
+            (_, observed) => observed,
+        };
+        self.note_left_files(id, &observed);
         if let Some(job) = self.jobs.get(&id) {
             self.changes.gpu_time.charge(job, observed.exit().map_or(self.now, |exit| exit.at));
         }
-        self.leave_rented(id, observed.exit());
+        self.add_rental_cost(id, observed.exit());
         let Some(job) = self.job_or_template(id) else { return };
         let verdict = judge(&observed, job);
         let restart = match observed {
@@ -154,13 +171,14 @@ impl Tracker {
         // An exit is timed by the clock that timed the start, and is right even if the tracker was away.
         let at = exit.map_or(self.now, |exit| exit.at);
         let end = match observed {
-            Some(Observed::Exit(exit)) => {
+            Some(Observed::Exit(exit) | Observed::Unsaved(exit, _)) => {
                 ProcessEnd::Exited { code: exit.code, signal: exit.signal }
             }
             Some(Observed::BadJob(error, _)) => ProcessEnd::CouldNotStart(*error),
             _ => ProcessEnd::Unseen,
         };
         self.update(id, "completed", |job| {
+            job.change_attempt(|attempt| attempt.saving = None);
             let last_attempt = job.attempt().cloned().map(|attempt| LastAttempt { attempt, end });
             if let Some(last) = &last_attempt {
                 Arc::make_mut(&mut job.history).note_end(last.attempt.lead(), exit);

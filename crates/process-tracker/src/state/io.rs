@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     ops::RangeInclusive,
+    sync::Arc,
     time::Duration,
 };
 
@@ -11,6 +12,7 @@ use accelbus_protocol::{
     Caller, HostName, SignedDuration, Timestamp,
     api::{
         agent::{Claimant, FolderRequest, Order, Receipt, Report},
+        host_files::FileKind,
         tracker::{
             Assignments, Closure, JobChanges, Refusals, RentedAssignment, SetPropertyRequest,
             Submitted,
@@ -19,12 +21,13 @@ use accelbus_protocol::{
     digest::Digest,
     event::Draft,
     item::{Change, Item, Key},
-    job::{JobId, Stream},
+    job::{AttemptId, JobId},
+    results::Tally,
 };
 use uuid::Uuid;
 
 use crate::{
-    job::{ArrayStatus, JobRecord, Predecessor, Template},
+    job::{ArrayStatus, DiskWarning, JobRecord, Predecessor, Template},
     records::{HostRecord, PropertyMark, PropertyRecord},
     submission::Submission,
     usage::GpuTime,
@@ -55,6 +58,14 @@ pub enum Input {
     },
     PlaceRented(RentedAssignment),
     CloseRented(Closure),
+    /// News of saving the results of an attempt that has succeeded on a rented host.
+    Saved(AttemptId, SaveOutcome),
+    /// Sets or clears the message of an attempt that is placed.
+    Notice(AttemptId, Option<String>),
+    /// Publishes events about files.
+    Announce(Vec<Draft>),
+    /// All the users who have the most on a disk that is filling.
+    DiskHolders(HashMap<Caller, DiskWarning>),
     /// `token` is a fresh one, to be granted.
     Claim {
         host: HostName,
@@ -148,6 +159,29 @@ pub struct PropertyWrite {
     pub request: SetPropertyRequest,
     /// Stands for the request, so that a repeat is recognised.
     pub request_key: String,
+}
+
+/// How far the saving of an attempt's results has come.
+#[derive(Clone, Debug, PartialEq)]
+pub enum SaveOutcome {
+    Whole,
+    /// These files can never be saved.
+    Lacking(String),
+    /// It has broken off for this cause, and will be tried again. `unsaved` names what is left, if that is known.
+    Interrupted {
+        cause: String,
+        unsaved: Option<String>,
+    },
+}
+
+/// The results or the logs that an attempt has left on its host.
+#[derive(Debug, PartialEq)]
+pub struct LeftFiles {
+    pub owner: Arc<Caller>,
+    pub attempt: u32,
+    /// `None` if nobody has counted them.
+    pub tally: Option<Tally>,
+    pub is_rented: bool,
 }
 
 /// Asks which uploads the unfinished jobs need.
@@ -247,8 +281,8 @@ pub struct Changes {
     pub releases: bool,
     /// An [`Input::Drain`] would have work to do.
     pub wants_drain: bool,
-    /// Each with its first offset, and the rented host that has it.
-    pub logs_to_save: Vec<(JobId, Stream, u64, HostName)>,
+    /// What attempts that have ended have left on their hosts.
+    pub left_files: BTreeMap<(JobId, HostName, FileKind), LeftFiles>,
     pub events: Vec<Draft>,
     pub orders: Vec<Dispatch>,
 }

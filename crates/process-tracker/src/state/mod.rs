@@ -24,7 +24,9 @@ mod properties;
 mod release;
 mod rented;
 mod report;
+mod results;
 mod start;
+mod storage;
 mod submit;
 #[cfg(test)]
 mod tests;
@@ -56,7 +58,7 @@ use tick::{Timer, timer_of};
 use totals::Totals;
 
 use crate::{
-    job::{JobRecord, Predecessor, SharedParts, Waiting},
+    job::{DiskWarning, JobRecord, Predecessor, SharedParts, Waiting},
     records::PropertyMark,
 };
 
@@ -83,6 +85,8 @@ pub struct Tracker {
     next_id: JobId,
     held_below: Option<JobId>,
     was_restored: bool,
+    /// The users who have the most on a disk that is filling.
+    disk_holders: HashMap<Caller, DiskWarning>,
     /// The time of the input at hand.
     now: Timestamp,
     changes: Changes,
@@ -109,6 +113,7 @@ impl Tracker {
             next_id,
             held_below,
             was_restored,
+            disk_holders: HashMap::new(),
             now: Timestamp::UNIX_EPOCH,
             changes: Changes::default(),
         };
@@ -126,6 +131,7 @@ impl Tracker {
         for (id, name, mark) in properties {
             tracker.properties.entry(id).or_default().insert(name, mark);
         }
+        tracker.recall_disk_holders();
         dependents.sort();
         dependents.extend(tracker.arrays.keys());
         for id in dependents {
@@ -165,6 +171,10 @@ impl Tracker {
             Input::Release(_) => return Ok(Output::Release(self.on_release())),
             Input::PlaceRented(assignment) => self.on_place_rented(assignment)?,
             Input::CloseRented(closure) => self.on_close_rented(closure),
+            Input::Saved(attempt, outcome) => self.on_saved(*attempt, outcome),
+            Input::Notice(attempt, notice) => self.on_notice(*attempt, notice),
+            Input::Announce(events) => self.changes.events.extend_from_slice(events),
+            Input::DiskHolders(holders) => self.on_disk_holders(holders),
             Input::Cancel { caller, id } => self.on_cancel(caller, *id, lookups)?,
             Input::CancelArray { caller, ids } => self.on_cancel_array(caller, ids.clone()),
             Input::Update { caller, target, changes } => {
@@ -257,6 +267,7 @@ impl Tracker {
         let before = job.state();
         change(&mut job);
         release::keep_held(&mut job, self.held_below, &self.fleet);
+        storage::keep_waiting(&mut job, &self.disk_holders);
 
         self.announce(&job, event);
         self.count_in_array(&job, before);

@@ -87,8 +87,8 @@ impl Tracker {
         count as u64
     }
 
-    /// An empty change is enough, since [`keep_held`] follows every change.
-    fn hold(&mut self, (arrays, jobs): (Vec<JobId>, Vec<JobId>)) {
+    /// An empty change is enough, since the checks for every kind of hold follow each change.
+    pub(super) fn hold(&mut self, (arrays, jobs): (Vec<JobId>, Vec<JobId>)) {
         for id in arrays {
             self.update_template(id, "updated", |_| {});
         }
@@ -102,7 +102,7 @@ impl Tracker {
     }
 
     /// The ids of the arrays whose templates match, and of the jobs that match.
-    fn select(&self, matches: impl Fn(&JobRecord) -> bool) -> (Vec<JobId>, Vec<JobId>) {
+    pub(super) fn select(&self, matches: impl Fn(&JobRecord) -> bool) -> (Vec<JobId>, Vec<JobId>) {
         let templates = self.arrays.values().map(|array| &array.template.first);
         let arrays = templates.filter(|job| matches(job)).map(|job| job.id).collect();
         (arrays, self.jobs.values().filter(|job| matches(job)).map(|job| job.id).collect())

@@ -12,7 +12,7 @@ use accelbus_protocol::{
         tracker::{Assignment, Closure, JobChanges, RentedAssignment},
     },
     hardware::{Accelerator, Host},
-    job::{JobId, Needs, Stream},
+    job::{JobId, Needs},
     money::MicroDollars,
     rental::Rented,
 };
@@ -94,18 +94,12 @@ impl Tracker {
         }
     }
 
-    /// Adds the cost of an attempt that ends now on a rented host, and has its logs saved.
-    pub(super) fn leave_rented(&mut self, id: JobId, exit: Option<&Exit>) {
+    /// Adds the cost of an attempt that ends now on a rented host.
+    pub(super) fn add_rental_cost(&mut self, id: JobId, exit: Option<&Exit>) {
         let Some(job) = self.jobs.get(&id) else { return };
         let Some(placement) = job.placement() else { return };
         let Some(host) = self.fleet.host(&placement.host) else { return };
         let Some(rented) = &host.rented else { return };
-        for stream in [Stream::Stdout, Stream::Stderr] {
-            let start = job.history.log_offsets().unwrap_or_default().of(stream);
-            if exit.is_some_and(|exit| exit.tails.ends().of(stream) > start) {
-                self.changes.logs_to_save.push((id, stream, start, host.name.clone()));
-            }
-        }
         let end = exit.map_or(self.now, |exit| exit.at);
         let ran =
             placement.started_at().and_then(|start| end.duration_since(start).try_into().ok());

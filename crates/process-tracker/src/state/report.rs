@@ -138,6 +138,7 @@ impl Tracker {
             let may_start =
                 placement.incarnation == host.record.incarnation && !host.needs_upgrade();
             match (&placement.state, holding.remove(&id)) {
+                _ if attempt.saving.is_some() => {}
                 _ if attempt.stopping.is_some() => actions.push(Action::Stop(id)),
                 (_, true) if attempt.has_new_time_limit => actions.push(time_limit_order(job)),
                 (_, true) | (PlacementState::Prepared, false) => {}

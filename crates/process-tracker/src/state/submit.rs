@@ -7,6 +7,7 @@ use accelbus_protocol::{Error, ErrorCode};
 
 use super::{
     Lookups, SubmitAnswer, Tracker, dependencies::PredecessorStatus, rented::check_rentable,
+    storage::keep_waiting,
 };
 use crate::{
     job::{JobRecord, Phase, Template, Waiting, Warning},
@@ -54,6 +55,7 @@ impl Tracker {
         if !matches!(predecessors, PredecessorStatus::Done) {
             job.phase = Phase::Queued(Waiting::Dependencies);
         }
+        keep_waiting(&mut job, &self.disk_holders);
         for (digest, text) in &submission.texts {
             if !self.texts.contains_key(digest) {
                 self.changes.texts.insert(digest.clone(), Some(text.clone()));
@@ -114,6 +116,7 @@ impl Tracker {
             }
         }
         warnings.extend(self.origin_warning(submission, job));
+        warnings.extend(self.disk_holders.get(&job.owner).cloned().map(Warning::DiskFilling));
         if let PredecessorStatus::Failed(_, failure) = predecessors {
             warnings.push(Warning::Skipped { failed: failure.id });
         }

@@ -93,7 +93,9 @@ impl Tracker {
             return;
         }
         for id in host.allocations.keys().copied().collect::<Vec<_>>() {
-            if silent_for >= self.jobs[&id].spec.restart.lost_after {
+            // A job that is being saved has no processes. It ends when its machine is given back.
+            let job = &self.jobs[&id];
+            if silent_for >= job.spec.restart.lost_after && job.saving().is_none() {
                 self.lose(name, id, format!("{name} was silent for {}", span(silent_for)));
             } else {
                 self.set_unreachable(id, name, true);

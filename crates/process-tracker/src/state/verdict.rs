@@ -23,6 +23,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 /// What was observed of the end of an attempt, or of a job's wait.
 pub enum Observed<'a> {
     Exit(&'a Exit),
+    /// The command succeeded on a rented machine, but the files that the text names were not saved.
+    Unsaved(&'a Exit, String),
     /// The command could not start, through the job's own fault.
     BadJob(StartError, &'a str),
     /// The command could not start, through the host's fault.
@@ -44,7 +46,7 @@ pub enum Observed<'a> {
 impl Observed<'_> {
     pub fn exit(&self) -> Option<&Exit> {
         match self {
-            Self::Exit(exit) => Some(exit),
+            Self::Exit(exit) | Self::Unsaved(exit, _) => Some(exit),
             _ => None,
         }
     }
@@ -108,6 +110,11 @@ pub fn judge(observed: &Observed, job: &JobRecord) -> Verdict {
             let signal = signal.unwrap_or_default();
             (Failed, Cause::Signal, format!("killed by signal {signal}{}", meaning_of(signal)))
         }
+        Observed::Unsaved(_, files) => (
+            Failed,
+            Cause::ResultsLost,
+            format!("its command succeeded, but these results could not be saved: {files}"),
+        ),
         Observed::BadJob(_, why) => {
             (Failed, Cause::CouldNotStart, format!("could not start on {host}: {why}"))
         }
@@ -172,7 +179,9 @@ fn meaning_of(signal: i32) -> &'static str {
 /// The way back to the queue after an attempt that ended for this cause, if there is one.
 fn restart_after(cause: EndCause) -> Option<Restart> {
     match cause {
-        EndCause::Exit | EndCause::Signal | EndCause::OutOfMemory => Some(Restart::Retry),
+        EndCause::Exit | EndCause::Signal | EndCause::OutOfMemory | EndCause::ResultsLost => {
+            Some(Restart::Retry)
+        }
         EndCause::HostFault => Some(Restart::AfterHostFault),
         EndCause::Lost => Some(Restart::Rerun),
         EndCause::Preempted => Some(Restart::AfterPreemption),

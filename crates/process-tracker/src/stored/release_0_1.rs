@@ -149,7 +149,7 @@ impl Record {
                 Some(WaitsFor::Dependencies) => Waiting::Dependencies,
                 Some(WaitsFor::Backoff) => Waiting::Backoff,
                 Some(WaitsFor::Lease) => Waiting::Lease,
-                Some(WaitsFor::Release | WaitsFor::Unknown) => Waiting::Release,
+                Some(WaitsFor::Release | WaitsFor::Storage | WaitsFor::Unknown) => Waiting::Release,
             }),
             State::Completed => Phase::Completed(Box::new(Completion {
                 verdict: Verdict {
@@ -192,6 +192,7 @@ impl Record {
                 Some(EndCause::Idle) => StopReason::Idle,
                 _ => StopReason::Cancelled,
             }),
+            saving: None,
             progress: job.progress.clone(),
             pace_from: detail.pace_from,
             idle_since: job.idle_since,

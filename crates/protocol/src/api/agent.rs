@@ -18,11 +18,12 @@ use uuid::Uuid;
 use crate::{
     Caller, Empty, HostName, Timestamp,
     amount::{Mebibytes, Millicores},
-    api::tracker::{Downloaded, LogPosition, Outsider},
+    api::tracker::{LogPosition, Outsider},
     array::Membership,
     job::{AttemptId, GivenAccelerator, JobId, ProcessSpec, StartError, Stream, Usage},
     operation::operations,
     origin::FolderIdentity,
+    results::Tally,
 };
 
 /// The number of the protocol between the broker and its agents. It rises in every release that changes
@@ -36,10 +37,6 @@ operations! {
     SendReport = "tracker.report" by FromAgent: Report => Receipt;
     /// A job's own request, which came through its socket.
     Relay = "tracker.relay" by FromAgent: Relayed => Value;
-    /// The upload of a job that is on this host.
-    FetchUpload = "tracker.upload" by FromAgent: UploadPart => Downloaded;
-    /// Asked before any job's files are deleted.
-    Survey = "tracker.survey" by FromAgent: SurveyRequest => Surveyed;
 
     SendOrder = "order" by ToAgent: Order => Empty;
     /// Only the agent that holds the host listens.
@@ -47,8 +44,6 @@ operations! {
     ReadLog = "log" by ToAgent: LogRequest => LogBytes;
     /// It is not answered, since the reader repeats it every few seconds.
     NoteLogPosition = "log.acknowledge" by ToAgent: LogPosition => Empty;
-    /// Packs a job's output folder as it is read. The last part may be asked for again.
-    ReadOutput = "output" by ToAgent: OutputRequest => Downloaded;
     /// Looks at a folder under a user's account. The answer is null if the host has no such folder.
     IdentifyFolder = "folder" by ToAgent: FolderRequest => Option<FolderIdentity>;
 }
@@ -191,8 +186,11 @@ pub struct Exit {
     /// The kernel killed a process of it for want of memory.
     pub out_of_memory: bool,
     pub usage: Option<Usage>,
-    /// Its output folder, if it left anything there.
+    /// Its output folder, if it left any results.
     pub output: Option<String>,
+    /// The size of those results. A keeper of release 0.1.0 does not count them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub results: Option<Tally>,
     /// Why the job fails even if its command exited with 0: its `srun` refused a command, or its own
     /// file for standard output or error could not be written.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -380,37 +378,4 @@ pub struct Relayed {
     /// Such as `tracker.property.set`.
     pub operation: String,
     pub body: Value,
-}
-
-/// A request for the part of a job's upload at an offset.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct UploadPart {
-    pub job: JobId,
-    pub offset: u64,
-}
-
-/// A request for the part of a job's packed output folder at an offset.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct OutputRequest {
-    pub job: JobId,
-    /// Begun by the request with offset 0.
-    pub transfer: Uuid,
-    pub offset: u64,
-    /// A folder whose files come to more is refused as `too_large`.
-    pub most_bytes: Option<u64>,
-}
-
-/// The jobs whose files an agent would like to delete.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SurveyRequest {
-    pub jobs: Vec<JobId>,
-}
-
-/// What the tracker knows of the jobs of a [`SurveyRequest`].
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Surveyed {
-    /// They are unfinished, or their outputs are still to be copied.
-    pub needed: Vec<JobId>,
-    /// The tracker has a copy of their outputs.
-    pub copied: Vec<JobId>,
 }

@@ -137,6 +137,8 @@ pub enum Cause {
     Lease,
     /// It is held since a restore or the revocation of its user, until an admin releases it.
     Release,
+    /// A disk is nearly full, and its user is among those who have the most results there.
+    Storage,
     /// As many of its array's jobs run as the array allows.
     ArrayCap,
     /// Its project would hold more cards than its quota.

@@ -1,6 +1,7 @@
 //! Every operation, declared once: its subject, who may call it, its request and its reply.
 
 pub mod agent;
+pub mod host_files;
 pub mod inventory;
 pub mod mapper;
 pub mod renter;
@@ -14,5 +15,5 @@ pub(crate) const ALL: &[&[Declarations]] = &[
     tracker::ALL,
     inventory::ALL,
     mapper::ALL,
-    &[renter::DECLARED, web::DECLARED, agent::DECLARED],
+    &[renter::DECLARED, web::DECLARED, agent::DECLARED, host_files::DECLARED],
 ];

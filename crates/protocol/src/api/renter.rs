@@ -33,8 +33,8 @@ operations! {
     ListBudgets = "renter.budget.list" by Members: Page<ProjectName> => BudgetPage;
     /// Oldest first.
     ListRentals = "renter.rental.list" by Members: RentalsRequest => RentalPage;
-    /// Gives a machine back at once, as its user or an admin. Its jobs are `lost`.
-    ReturnRental = "renter.rental.return" by Members: ByName<HostName> => Rental;
+    /// Gives a machine back, as its user or an admin. Its jobs are `lost`. It answers `busy` while it saves their results and logs.
+    ReturnRental = "renter.rental.return" by Members: ReturnRequest => Rental;
     /// The reliable feed.
     Events = "renter.events" by Members: EventsRequest => EventPage, class FeedRead;
 
@@ -159,6 +159,15 @@ pub struct NewBudget {
     pub per: Period,
     /// At once. By default as it was, or 10.
     pub max_machines: Option<u32>,
+}
+
+/// A request to give a machine back.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ReturnRequest {
+    pub name: HostName,
+    /// At once, without saving the results and logs that only the machine has.
+    #[serde(default)]
+    pub force: bool,
 }
 
 /// Asks for one page of the rentals.

@@ -39,7 +39,7 @@ pub struct EarlierAttempt {
     pub message: String,
 }
 
-/// An `ACCELBUS_OUTPUT` in which the job left something.
+/// The output folder of the last attempt that left results. `tracker.results.list` says where they are now.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct OutputFolder {
     pub host: HostName,

@@ -77,6 +77,8 @@ pub enum EndCause {
     Preempted,
     /// It left its cards idle, and its project has such jobs stopped.
     Idle,
+    /// Its command succeeded on a rented machine, but its results could not be saved from there.
+    ResultsLost,
     #[serde(other)]
     #[schemars(skip)]
     Unknown,
@@ -95,6 +97,8 @@ pub enum WaitsFor {
     /// It was unfinished in a backup that has been restored, and may have run since that was made.
     /// Or its user has been revoked.
     Release,
+    /// A disk is nearly full, and its user is among those who have the most results there.
+    Storage,
     #[serde(other)]
     #[schemars(skip)]
     Unknown,
@@ -148,6 +152,8 @@ pub enum WarningCode {
     VariablesNotSent,
     /// A job that it comes after has not succeeded.
     Skipped,
+    /// A disk is filling, and the submitter is among those who have the most results there.
+    DiskFilling,
     #[serde(other)]
     #[schemars(skip)]
     Unknown,

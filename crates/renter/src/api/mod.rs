@@ -12,16 +12,16 @@ use std::{
 
 use accelbus_bus::now;
 use accelbus_protocol::{
-    Caller, Error, ErrorCode, HostName, ProjectName,
+    Caller, Error, ErrorCode, ProjectName,
     api::{
         inventory::{ByName, Page},
         renter::*,
-        tracker::{UsageKey, UsageRequest},
+        tracker::{Evacuate, UsageKey, UsageRequest},
     },
     event::{SnapshotPage, SnapshotRequest},
     limits,
     money::MicroDollars,
-    rental::{Budget, Rental, RentalEnd},
+    rental::{Budget, Rental, RentalEnd, RentalState},
 };
 use accelbus_service::Server;
 use accelbus_store::{Database, outbox::Outbox, unavailable};
@@ -111,7 +111,7 @@ impl Api {
     async fn return_rental(
         self: Arc<Self>,
         caller: Caller,
-        ByName { name }: ByName<HostName>,
+        ReturnRequest { name, force }: ReturnRequest,
     ) -> Result<Rental, Error> {
         let ledger = self.renter.ledger();
         let record = ledger.rentals.get(&name).filter(|record| caller.sees(&record.rental.project));
@@ -121,6 +121,9 @@ impl Api {
             let message =
                 format!("{name} is {}'s; only they or an admin may give it back", rental.user);
             return Err(Error::new(ErrorCode::Forbidden, message));
+        }
+        if !force && rental.state == RentalState::Ready && rental.attempts > 0 {
+            self.renter.outside.bus.call::<Evacuate>(&(), &ByName { name: name.clone() }).await?;
         }
         let update =
             RentalUpdate::GiveBack(RentalEnd::Returned, format!("{} gave it back", caller.user));

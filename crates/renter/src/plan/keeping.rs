@@ -15,7 +15,8 @@ use super::{
 use crate::{account::Settings, ledger::Record};
 
 const READY_TIMEOUT: Duration = Duration::from_secs(60);
-/// How much longer an idle or overdue machine is kept for its outputs and logs.
+/// How much longer an idle or overdue machine is kept for its results and logs, once saving them has
+/// stopped. While its agent is online and has any left, it is kept for as long as the budget allows.
 const SAVING: Duration = Duration::from_secs(900);
 pub const RAN_OUT: &str = "what was reserved for it ran out";
 
@@ -56,13 +57,16 @@ pub fn keep(
     let rental = &record.rental;
     let is_wanted =
         !observed.queue.is_whole || observed.bound.values().any(|host| *host == rental.name);
+    let last_saving = observed.saving.get(&rental.name).copied();
+    let may_save =
+        |since: Timestamp| now < last_saving.map_or(since, |last| last.max(since)) + SAVING;
     if rental.state < RentalState::Ready && now >= record.join_by {
         let message = format!("it did not join within {}", span(settings.boot_timeout));
         return Some(Step::GiveBack(RentalEnd::NeverJoined, message));
     }
     // Half of the margin is for the provider to delete it in.
     if now + MARGIN / 2 >= rental.reserved_until {
-        let has_time = observed.overdue.get(&rental.name).is_none_or(|since| now < *since + SAVING);
+        let has_time = observed.overdue.get(&rental.name).is_none_or(|since| may_save(*since));
         return Some(match rental.attempts > 0 && has_time {
             true => Step::Reprieve(now + MARGIN),
             false => Step::GiveBack(RentalEnd::Budget, RAN_OUT.into()),
@@ -98,10 +102,10 @@ pub fn keep(
     };
     match now {
         _ if now < idle_ends => None,
-        _ if now < idle_ends + SAVING => Some(Step::Vacate(cause, message, now + MARGIN)),
+        _ if may_save(idle_ends) => Some(Step::Vacate(cause, message, now + MARGIN)),
         _ => Some(Step::GiveBack(
             cause,
-            format!("{message}, and not all of its outputs and logs could be saved"),
+            format!("{message}, and not all of its results and logs could be saved"),
         )),
     }
 }

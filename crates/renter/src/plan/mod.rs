@@ -54,6 +54,8 @@ pub struct Observations {
     pub idle: HashMap<HostName, Idleness>,
     /// When each machine's reservation first ran out, since it last took a job.
     pub overdue: HashMap<HostName, Timestamp>,
+    /// When each machine was last seen online with results or logs that were still to be saved.
+    pub saving: HashMap<HostName, Timestamp>,
     /// For each machine that needs an upgrade, when the renter stops waiting for it to fetch one.
     pub upgrade_by: HashMap<HostName, Timestamp>,
     /// After a step of the clock, no job is placed or rented for until then.

@@ -25,7 +25,7 @@ impl<O: Outside> Renter<O> {
         let idle = observed.idle.values_mut().map(|idle| &mut idle.since);
         let offers = observed.market.0.values_mut().filter_map(|stock| stock.as_of.as_mut());
         let deadlines = observed.overdue.values_mut().chain(observed.upgrade_by.values_mut());
-        for time in idle.chain(offers).chain(deadlines) {
+        for time in idle.chain(offers).chain(deadlines).chain(observed.saving.values_mut()) {
             *time = moved(*time, step);
         }
         Ok(())

@@ -105,6 +105,7 @@ impl<O: Outside> Renter<O> {
             let observed = &mut *self.observed();
             let mut idle = std::mem::take(&mut observed.idle);
             observed.overdue.retain(|name, _| ledger.rental(name).is_ok_and(|it| it.is_live()));
+            observed.saving.retain(|name, _| ledger.rental(name).is_ok_and(|it| it.is_live()));
             observed.upgrade_by.retain(|name, _| observed.queue.needs_upgrade.contains(name));
             for record in ledger.open().filter(|record| record.is_live()) {
                 let (rental, name) = (&record.rental, &record.rental.name);
@@ -138,6 +139,8 @@ impl<O: Outside> Renter<O> {
             Step::Reprieve(until) => {
                 self.observed().overdue.entry(name.clone()).or_insert(self.outside.now());
                 if tolerate_conflict(self.extend(name, until).await)?.is_none() {
+                    // A tracker that is away cannot say, and saves nothing meanwhile.
+                    let _ = self.check_occupancy(name).await;
                     return Ok(());
                 }
                 let update = RentalUpdate::GiveBack(RentalEnd::Budget, RAN_OUT.into());
@@ -147,9 +150,8 @@ impl<O: Outside> Renter<O> {
                 return self.update(name, RentalUpdate::GiveBack(cause, message)).await;
             }
             Step::Vacate(cause, message, until) => {
-                let which = ByName { name: name.clone() };
-                match self.outside.call::<CheckRented>(which, CALL_TIMEOUT).await {
-                    Ok(Occupancy { has_jobs: false, has_unsaved: false }) => {
+                match self.check_occupancy(name).await {
+                    Ok(Occupancy { has_jobs: false, has_unsaved: false, .. }) => {
                         return self.update(name, RentalUpdate::GiveBack(cause, message)).await;
                     }
                     Ok(Occupancy { has_jobs: true, .. }) => _ = self.observed().idle.remove(name),
@@ -159,6 +161,16 @@ impl<O: Outside> Renter<O> {
             }
         };
         tolerate_conflict(self.extend(name, until).await).map(drop)
+    }
+
+    /// Asks the tracker what is left on a machine, and notes whether it is being saved.
+    async fn check_occupancy(&self, name: &HostName) -> Result<Occupancy, Error> {
+        let occupancy =
+            self.outside.call::<CheckRented>(ByName { name: name.clone() }, CALL_TIMEOUT).await?;
+        if occupancy.has_unsaved && occupancy.is_online {
+            self.observed().saving.insert(name.clone(), self.outside.now());
+        }
+        Ok(occupancy)
     }
 }
 

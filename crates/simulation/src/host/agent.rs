@@ -13,7 +13,6 @@ use accelbus_agent::deciding::{
 };
 use accelbus_protocol::{
     api::agent::{Action, Claimant, Ending, Order, Start},
-    digest::Digest,
     job::AttemptId,
 };
 use accelbus_service::Runtime;
@@ -161,7 +160,7 @@ impl Outside for Pretend {
         Ok(())
     }
 
-    fn provide_upload(&mut self, _: &Digest, _: AttemptId) -> bool {
+    fn stage(&mut self, _: &Start) -> bool {
         true
     }
 
@@ -169,6 +168,7 @@ impl Outside for Pretend {
         &mut self,
         start: Start,
         lease: Option<Lease>,
+        _: Option<String>,
     ) -> Result<(Heard, Option<String>), Ending> {
         Ok((Heard::Run(start.into(), lease), None))
     }
@@ -206,7 +206,7 @@ impl Outside for Pretend {
             Effect::StopStrays(id) => self.strays[&id].set(true),
             Effect::CheckHealth(refusal) => self.check_health(&refusal),
             // A simulated job has no container, and leaves no files.
-            Effect::RemoveContainer(_) | Effect::Clean => {}
+            Effect::RemoveContainer(_) | Effect::StopStaging(_) | Effect::Clean => {}
         }
     }
 

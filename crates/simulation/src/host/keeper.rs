@@ -230,6 +230,7 @@ impl Keeping {
             failure: None,
             usage: None,
             output: None,
+            results: None,
         }))
     }
 }

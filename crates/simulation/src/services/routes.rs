@@ -89,6 +89,7 @@ impl Call<'_> {
                     ready(Ok(Occupancy {
                         has_jobs: tracker.has_jobs_on(&host.name),
                         has_unsaved: false,
+                        is_online: false,
                     }))
                 })
                 .await

@@ -1,5 +1,6 @@
 //! A service's events, numbered without gaps and stored in the transaction that caused them.
 
+mod large;
 mod tables;
 
 use accelbus_protocol::{
@@ -10,6 +11,7 @@ use accelbus_protocol::{
     phrase::quoted,
 };
 use accelbus_service::Server;
+pub use large::LargeEvents;
 use sea_orm::{
     ColumnTrait, ConnectionTrait, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect,
 };

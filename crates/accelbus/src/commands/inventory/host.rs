@@ -74,14 +74,14 @@ pub enum Command {
         #[arg(long, value_name = "DURATION", value_parser = typed::duration)]
         timeout: Option<Duration>,
     },
-    /// Delete it and its accelerators, and revoke its credential
+    /// Save the results and logs that only it has, delete it and its accelerators, and revoke its credential
     #[command(
         after_help = "With --force, its jobs are stopped only if its agent can hear, and what they held on other hosts is freed on your word.\n\nExample: accelbus host remove gpu-2"
     )]
     Remove {
         #[command(flatten)]
         named: Named,
-        /// Even if it has jobs, which are then stopped and count as lost
+        /// Save nothing, and go on even if it has jobs, which are then stopped and count as lost
         #[arg(long)]
         force: bool,
     },
@@ -144,7 +144,7 @@ pub async fn run(command: Command, target: &Target) -> anyhow::Result<()> {
             (host, format, "is cordoned, and has no jobs".into())
         }
         Command::Remove { named: Named { name, format }, force } => {
-            let host = broker.call::<RemoveHost>(&HostRemoval { name, force }).await?;
+            let host = broker.call_until_saved::<RemoveHost>(&HostRemoval { name, force }).await?;
             (host, format, "is removed".into())
         }
     };

@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use accelbus_protocol::{
     HostName, ProjectName, Timestamp,
-    api::{
-        inventory::ByName,
-        renter::{ListRentals, RentalsRequest, ReturnRental},
-    },
+    api::renter::{ListRentals, RentalsRequest, ReturnRental, ReturnRequest},
     phrase::span,
 };
 
@@ -39,11 +36,14 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Give a machine back at once; its running jobs are lost, with their logs
+    /// Save its results and logs, and give a machine back; its running jobs are lost
     #[command(after_help = "Example: accelbus rentals return accelbus-370c2bcb-75c078d3")]
     Return {
         /// As `accelbus rentals` lists it
         name: HostName,
+        /// At once, without saving anything
+        #[arg(long)]
+        force: bool,
         #[command(flatten)]
         format: Format,
     },
@@ -52,8 +52,9 @@ enum Command {
 pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     let Args { command, open, all, project, format } = args;
     let now = Timestamp::now();
-    if let Some(Command::Return { name, format }) = command {
-        let rental = broker.call::<ReturnRental>(&ByName { name }).await?;
+    if let Some(Command::Return { name, force, format }) = command {
+        let rental =
+            broker.call_until_saved::<ReturnRental>(&ReturnRequest { name, force }).await?;
         return format.one(&rental, || format!("{} {}", rental.name, rental.state));
     }
     let since = (!all).then(|| if open { Timestamp::MAX } else { now - RECENT });

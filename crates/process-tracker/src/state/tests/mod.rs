@@ -58,6 +58,7 @@ fn exited(code: i32, stopped: Option<StopCause>) -> Ending {
         failure: None,
         usage: None,
         output: None,
+        results: None,
     }))
 }
 

@@ -21,7 +21,7 @@ operations! {
     ListHosts = "inventory.host.list" by Members: Page<HostName> => HostPage;
     /// Labels a host, cordons it or opens it again.
     UpdateHost = "inventory.host.update" by Admins: HostUpdate => Host;
-    /// Deletes the host and its accelerators, and revokes its credential.
+    /// Deletes the host and its accelerators, and revokes its credential. It answers `busy` while it saves the host's results and logs.
     RemoveHost = "inventory.host.remove" by Admins: HostRemoval => Host;
 
     /// A token with which a rented machine can ask the renter to let it join, and nothing else.
@@ -58,7 +58,7 @@ pub struct HostUpdate {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HostRemoval {
     pub name: HostName,
-    /// Even if it has jobs, which are then `lost`.
+    /// Even if it has jobs, which are then `lost`, and without saving the results and logs that only it has.
     #[serde(default)]
     pub force: bool,
 }

@@ -13,6 +13,7 @@ use crate::{
     job::{DEFAULT_GRACE_MS, DEFAULT_PRIORITY, Job, JobId, Needs, State, WaitsFor},
     operation::operations,
     resources::Resources,
+    results::{ResultsDisk, ResultsNews},
     share::Share,
 };
 
@@ -178,6 +179,25 @@ impl Feed for TrackerFeed {
                 "changed",
                 "Whether a host, or a card of it, can take work has changed. It is in project `admin`.",
             )],
+        ),
+        Kind::of::<ResultsNews>(
+            "results",
+            &[
+                ("removed", "A job's last copies were deleted, by `clean` or by `--keep-outputs`."),
+                ("lost", "The last copy of an attempt's results is gone with its host."),
+                ("left_behind", "An attempt starts without results that an earlier one left."),
+            ],
+        ),
+        Kind::of::<ResultsDisk>(
+            "storage",
+            &[
+                (
+                    "filling",
+                    "A disk that holds results is filling. Admins and its largest holders get this.",
+                ),
+                ("nearly_full", "It is nearly full, and its largest holders' new jobs wait."),
+                ("eased", "It has room again."),
+            ],
         ),
     ];
     type Record = Work;

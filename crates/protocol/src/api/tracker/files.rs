@@ -19,7 +19,7 @@ operations! {
     AcknowledgeLogs = "tracker.logs.acknowledge" by Members: LogPosition => Empty;
     /// Takes the part of a gzipped tar at `offset`, and says which part is needed next. Without `data` it only asks.
     Upload = "tracker.upload" by Members: UploadRequest => Uploaded;
-    /// The job's output folder as a gzipped tar. The parts are read in order.
+    /// The job's results as a gzipped tar. The parts are read in order. If a file is missing, an error takes the place of the last part.
     Download = "tracker.download" by Members: DownloadRequest => Downloaded;
 }
 
@@ -71,7 +71,7 @@ impl LogChunk {
     /// What to tell its reader, if bytes before it are missing.
     pub fn gap(&self, id: JobId, stream: Stream) -> Option<String> {
         let cause = match self.deleted {
-            true => "they were over its host's --log-limit or --disk-limit",
+            true => "its host no longer has them: see --log-limit and --disk-limit",
             false => "its host cannot give them now",
         };
         let bytes = Some(self.skipped).filter(|&bytes| bytes > 0)?;
@@ -100,7 +100,7 @@ pub struct Uploaded {
     pub complete: bool,
 }
 
-/// Asks for a part of a job's packed output.
+/// Asks for a part of a job's packed results.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct DownloadRequest {
     pub id: JobId,
@@ -108,6 +108,14 @@ pub struct DownloadRequest {
     pub offset: u64,
     /// From the last reply.
     pub transfer: Option<Uuid>,
+    /// The results as this attempt left them, in place of the newest.
+    pub attempt: Option<u32>,
+    /// The job's upload, in place of its results.
+    #[serde(default)]
+    pub source: bool,
+    /// Only these paths or patterns. A folder stands for all that it holds.
+    #[serde(default)]
+    pub paths: Vec<String>,
 }
 
 /// A part of a file that travels in several replies.
@@ -118,6 +126,6 @@ pub struct Downloaded {
     pub data: Vec<u8>,
     pub next_offset: u64,
     pub ended: bool,
-    /// Set while the parts come from the job's host, and not from the tracker's copy.
+    /// To be passed with the request for the next part. It is null in the last part of a copy in the file store.
     pub transfer: Option<Uuid>,
 }

@@ -7,6 +7,7 @@ mod jobs;
 mod placing;
 mod properties;
 mod rented;
+mod results;
 mod submit;
 mod usage;
 
@@ -17,6 +18,7 @@ pub use jobs::*;
 pub use placing::*;
 pub use properties::*;
 pub use rented::*;
+pub use results::*;
 pub use submit::*;
 pub use usage::*;
 
@@ -25,6 +27,7 @@ pub(super) const ALL: &[crate::contract::Declarations] = &[
     jobs::DECLARED,
     properties::DECLARED,
     files::DECLARED,
+    results::DECLARED,
     placing::DECLARED,
     usage::DECLARED,
     disk::DECLARED,

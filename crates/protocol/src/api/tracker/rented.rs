@@ -26,8 +26,10 @@ pub struct RentedAssignment {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Occupancy {
     pub has_jobs: bool,
-    /// Outputs or logs are still to be copied from it.
+    /// Results or logs are still to be saved from it.
     pub has_unsaved: bool,
+    /// Its agent is online, so whatever is unsaved can still be saved.
+    pub is_online: bool,
 }
 
 /// The news that a rented machine is gone.

@@ -1,0 +1,227 @@
+//! The copies of results that hosts have.
+//!
+//! The commit that ends an attempt writes its row, and the tasks beside the commit loop change it later.
+//! Those name the row's attempt, so they never undo what a later attempt's end has written.
+
+use std::collections::BTreeSet;
+
+use accelbus_protocol::{Caller, HostName, api::host_files::FileKind, job::JobId};
+use accelbus_store::{ROWS_PER_STATEMENT, Writes, from_text};
+use sea_orm::{
+    ActiveEnum, ColumnTrait, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect, UpdateMany,
+    sea_query::{Expr, ExprTrait},
+};
+
+pub use super::tables::{Presence, Task, host_copy::Model as HostCopy};
+use super::{
+    Reader, job_id, rows,
+    tables::{
+        SetKind, continued,
+        host_copy::{Column, Entity},
+    },
+};
+use crate::state::{Changes, LeftFiles};
+
+impl HostCopy {
+    pub fn new(job: JobId, owner: &Caller, host: &HostName, kind: FileKind, attempt: u32) -> Self {
+        Self {
+            job: job.get() as i64,
+            host: host.to_string(),
+            kind: kind.into(),
+            project: owner.project.to_string(),
+            user_name: owner.user.to_string(),
+            attempt: attempt.into(),
+            files: None,
+            bytes: 0,
+            presence: Presence::Present,
+            task: None,
+            is_leaving: false,
+            fate: None,
+        }
+    }
+
+    /// An update of this row, unless a later attempt has replaced it.
+    fn update(&self) -> UpdateMany<Entity> {
+        Entity::update_many()
+            .filter(Column::Job.eq(self.job))
+            .filter(Column::Host.eq(&self.host))
+            .filter(Column::Kind.eq(self.kind))
+            .filter(Column::Attempt.eq(self.attempt))
+    }
+
+    /// Notes that its task is done, unless it has been given another meanwhile.
+    pub fn finish_task(&self, writes: &mut Writes) {
+        writes.add(
+            self.update().filter(Column::Task.eq(self.task)).col_expr(Column::Task, task(None)),
+        );
+    }
+
+    pub fn set_size(&self, writes: &mut Writes, files: u64, bytes: u64) {
+        let update = self.update().col_expr(Column::Files, Expr::value(files as i64));
+        writes.add(update.col_expr(Column::Bytes, Expr::value(bytes as i64)));
+    }
+
+    /// From now on, nothing relies on this copy.
+    pub fn set_leaving(&self, writes: &mut Writes) {
+        writes.add(self.update().col_expr(Column::IsLeaving, Expr::value(true)));
+    }
+
+    /// `fate` says why it is gone, unless it was spare.
+    pub fn set_gone(&self, writes: &mut Writes, next: Option<Task>, fate: Option<String>) {
+        let update =
+            self.update().col_expr(Column::Presence, Expr::value(Presence::Gone.to_value()));
+        writes.add(
+            update.col_expr(Column::Task, task(next)).col_expr(Column::Fate, Expr::value(fate)),
+        );
+    }
+
+    /// Notes that all of the job's results are deleted, for the reason that `fate` gives.
+    pub fn set_removed(&self, writes: &mut Writes, fate: &str) {
+        let is_on_host = matches!(self.presence, Presence::Present | Presence::Fetched)
+            || self.task == Some(Task::Discard);
+        self.set_gone(writes, is_on_host.then_some(Task::Discard), Some(fate.into()));
+        writes.add(
+            self.update().col_expr(Column::Presence, Expr::value(Presence::Removed.to_value())),
+        );
+    }
+
+    pub fn was_removed(&self) -> bool {
+        self.presence == Presence::Removed
+    }
+
+    pub fn delete(&self, writes: &mut Writes) {
+        let row = Entity::delete_many()
+            .filter(Column::Job.eq(self.job))
+            .filter(Column::Host.eq(&self.host));
+        writes.add(row.filter(Column::Kind.eq(self.kind)).filter(Column::Attempt.eq(self.attempt)));
+    }
+}
+
+impl From<FileKind> for SetKind {
+    fn from(kind: FileKind) -> Self {
+        match kind {
+            FileKind::Results => Self::Results,
+            FileKind::Logs => Self::Logs,
+        }
+    }
+}
+
+fn task(task: Option<Task>) -> Expr {
+    Expr::value(task.map(|task| task.to_value()))
+}
+
+/// The statements for what one commit's attempts have left, and for the hosts that it removes.
+pub(super) fn write(writes: &mut Writes, changes: &Changes) {
+    let row = |((job, host, kind), left): (&(JobId, HostName, FileKind), &LeftFiles)| HostCopy {
+        files: left.tally.as_ref().map(|tally| tally.files as i64),
+        bytes: left.tally.as_ref().map_or(0, |tally| tally.bytes as i64),
+        task: left.tally.as_ref().is_none_or(|tally| tally.files > 0).then_some(Task::Save),
+        is_leaving: left.is_rented,
+        ..HostCopy::new(*job, &left.owner, host, *kind, left.attempt)
+    };
+    writes.upsert(changes.left_files.iter().map(row).collect(), &[]);
+
+    for (host, _) in changes.hosts.iter().filter(|(_, record)| record.is_none()) {
+        let of_host = || Entity::update_many().filter(Column::Host.eq(host.as_str()));
+        let is_present = Column::Presence.eq(Presence::Present);
+        writes.add(
+            of_host().filter(Column::Task.eq(Task::Discard)).col_expr(Column::Task, task(None)),
+        );
+        writes
+            .add(of_host().filter(is_present).col_expr(Column::Task, task(Some(Task::ReportLoss))));
+        let is_there = Column::Presence.ne(Presence::Removed);
+        writes.add(
+            of_host()
+                .filter(is_there)
+                .col_expr(Column::Presence, Expr::value(Presence::Gone.to_value())),
+        );
+    }
+}
+
+/// The rows of these jobs, for both results and logs.
+pub async fn of_jobs(reader: &Reader, jobs: &[JobId]) -> Result<Vec<HostCopy>, DbErr> {
+    let mut found = Vec::new();
+    for jobs in jobs.chunks(ROWS_PER_STATEMENT) {
+        let ids = jobs.iter().map(|id| id.get() as i64);
+        found.extend(Entity::find().filter(Column::Job.is_in(ids)).all(reader).await?);
+    }
+    Ok(found)
+}
+
+/// The hosts that have copies with a task.
+pub async fn hosts_with_tasks(reader: &Reader) -> Result<Vec<HostName>, DbErr> {
+    let hosts =
+        Entity::find().filter(Column::Task.is_not_null()).select_only().column(Column::Host);
+    rows(hosts.distinct().into_tuple().all(reader).await?, from_text)
+}
+
+/// A page of a host's copies that have a task, for the jobs after `after`.
+pub async fn with_tasks(
+    reader: &Reader,
+    host: &HostName,
+    after: i64,
+) -> Result<Vec<HostCopy>, DbErr> {
+    let query =
+        Entity::find().filter(Column::Task.is_not_null()).filter(Column::Host.eq(host.as_str()));
+    // A job's results go before its logs.
+    let query =
+        query.filter(Column::Job.gt(after)).order_by_asc(Column::Job).order_by_desc(Column::Kind);
+    query.limit(200).all(reader).await
+}
+
+/// Whether anything is still to be saved from the host.
+pub async fn has_unsaved(reader: &Reader, host: &HostName) -> Result<bool, DbErr> {
+    let query =
+        Entity::find().filter(Column::Task.is_not_null()).filter(Column::Host.eq(host.as_str()));
+    Ok(query.filter(Column::Task.eq(Task::Save)).one(reader).await?.is_some())
+}
+
+/// Whether a row is a copy of results that has files, or may have.
+pub(super) fn holds_results() -> Expr {
+    let has_files = Column::Files.is_null().or(Column::Files.gt(0));
+    Column::Presence.eq(Presence::Present).and(Column::Kind.eq(SetKind::Results)).and(has_files)
+}
+
+/// A page of the jobs after `after` whose results the host has.
+pub async fn jobs_on(reader: &Reader, host: &HostName, after: i64) -> Result<Vec<JobId>, DbErr> {
+    let query = Entity::find().filter(Column::Host.eq(host.as_str())).filter(holds_results());
+    let query = query.filter(Column::Job.gt(after)).order_by_asc(Column::Job).limit(200);
+    rows(query.select_only().column(Column::Job).into_tuple().all(reader).await?, job_id)
+}
+
+/// How many bytes of results each user has on the host.
+pub async fn bytes_by_user(reader: &Reader, host: &HostName) -> Result<Vec<(Caller, u64)>, DbErr> {
+    let query = Entity::find().filter(Column::Host.eq(host.as_str())).filter(holds_results());
+    super::file_sets::sum_by_user(reader, query).await
+}
+
+/// For each of these jobs, the attempts with whose results a later one has started.
+pub async fn continued(reader: &Reader, jobs: &[JobId]) -> Result<BTreeSet<(i64, i64)>, DbErr> {
+    let mut found = BTreeSet::new();
+    for jobs in jobs.chunks(ROWS_PER_STATEMENT) {
+        let ids = jobs.iter().map(|id| id.get() as i64);
+        let query = continued::Entity::find().filter(continued::Column::Job.is_in(ids));
+        found.extend(query.all(reader).await?.into_iter().map(|row| (row.job, row.attempt)));
+    }
+    Ok(found)
+}
+
+/// Notes that an attempt starts with the results of `from`, or with none, and without any newer ones.
+pub fn set_continued(writes: &mut Writes, job: JobId, from: Option<u32>, is_whole: bool) {
+    let (job, attempt) = (job.get() as i64, i64::from(from.unwrap_or(0)));
+    let of_job = continued::Entity::delete_many().filter(continued::Column::Job.eq(job));
+    writes.add(of_job.filter(continued::Column::Attempt.gte(if is_whole { attempt } else { 0 })));
+    if from.is_some() && is_whole {
+        let since_ms = accelbus_bus::now().as_millisecond();
+        writes.insert(vec![continued::Model { job, attempt, since_ms }]);
+    }
+}
+
+/// Deletes the rows of jobs that are being forgotten, except those that a host has still to act on.
+pub(super) fn forget(writes: &mut Writes, jobs: &[i64]) {
+    let of_jobs = Entity::delete_many().filter(Column::Job.is_in(jobs.iter().copied()));
+    writes.add(of_jobs.filter(Column::Task.is_null()));
+    writes.add(
+        continued::Entity::delete_many().filter(continued::Column::Job.is_in(jobs.iter().copied())),
+    );
+}

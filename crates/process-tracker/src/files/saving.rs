@@ -1,0 +1,231 @@
+//! Copies a job's results or logs from a host to the file store.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
+
+use accelbus_bus::stream::Stream;
+use accelbus_files::{
+    listing::{Cause, Manifest, Missing},
+    store::{Pins, StoreSink},
+    transfer::{Progress, Receiver},
+};
+use accelbus_protocol::{
+    Caller, Error, ErrorCode, HostName,
+    api::{host_files::FileKind, tracker::DiskSpace},
+    job::JobId,
+    results::{Pressure, Tally},
+};
+use accelbus_store::{from_text, unavailable};
+use futures_util::{StreamExt, stream};
+use tokio::{sync::OwnedMutexGuard, time};
+
+use super::{
+    Files, lock,
+    sets::{Received, new_set},
+};
+use crate::{
+    db::{
+        self,
+        file_sets::{self, Completeness, FileSet, SetKind, SetState},
+        host_copies::{self, HostCopy},
+    },
+    job::{JobRecord, Placement},
+};
+
+/// From how many hosts files are saved at a time.
+pub const HOSTS_AT_ONCE: usize = 16;
+/// How often a running job's files are read anew, if one of them changed while it was read.
+const LIVE_TRIES: usize = 3;
+
+/// For each host, the lock that lets one save at a time read from it.
+#[derive(Default)]
+pub struct HostTurns(Mutex<HashMap<HostName, Arc<tokio::sync::Mutex<()>>>>);
+
+impl HostTurns {
+    pub async fn take(&self, host: &HostName) -> OwnedMutexGuard<()> {
+        let turn = {
+            let mut turns = lock(&self.0);
+            turns.retain(|_, turn| Arc::strong_count(turn) > 1);
+            turns.entry(host.clone()).or_default().clone()
+        };
+        turn.lock_owned().await
+    }
+}
+
+/// What came of a save that got as far as the list of files.
+pub struct Saved {
+    /// The size of what the host has. It is `None` if the job is running there.
+    pub tally: Option<Tally>,
+    pub missing: Missing,
+    /// Why the transfer broke off, if it did.
+    pub error: Option<Error>,
+}
+
+impl Files {
+    /// The most that a spare copy may take. It leaves room for others, and never fills the store's disk.
+    pub(super) fn room_for_spare(&self) -> u64 {
+        let mut room = self.settings.most_spare_bytes / 2;
+        if let Some(space) = self.store.space() {
+            let after =
+                |bytes| DiskSpace { free_bytes: space.free_bytes.saturating_sub(bytes), ..space };
+            room = room.min(space.room());
+            while room > 0 && Pressure::of(after(room)) == Pressure::NearlyFull {
+                room /= 2;
+            }
+        }
+        room
+    }
+
+    /// Saves the files that `row` stands for, unless they take more than `most_bytes`. What has arrived of a
+    /// transfer that breaks off is kept. `not_found` means that the host has no such files.
+    pub(super) async fn save(
+        &self,
+        host: &HostName,
+        row: &HostCopy,
+        most_bytes: u64,
+    ) -> Result<Saved, Error> {
+        let (job, owner) = identify(row)?;
+        let kind = if row.kind == SetKind::Logs { FileKind::Logs } else { FileKind::Results };
+        let sink = StoreSink::new(Pins::new(self.ready_store().await?, &owner));
+        let stream = self.open_on_host(host, job, kind).await?;
+        let (saved, stored) = stream.run(move |stream| receive(stream, sink, most_bytes)).await?;
+        let Some((manifest, pins)) = stored else { return Ok(saved) };
+
+        let has_changed = saved.missing.0.values().any(|cause| *cause == Cause::Changed);
+        let completeness = match (manifest.listing.is_live, &saved.error) {
+            (true, None) if !has_changed => Completeness::Live,
+            (true, _) => Completeness::LiveCut,
+            (false, Some(_)) => Completeness::Cut,
+            (false, None) if saved.missing.is_empty() => Completeness::Whole,
+            (false, None) => Completeness::Gaps,
+        };
+        let (name, attempt) = match kind {
+            FileKind::Results => (String::new(), row.attempt),
+            FileKind::Logs => (host.to_string(), 0),
+        };
+        let set = FileSet {
+            name,
+            job: Some(row.job),
+            attempt,
+            completeness,
+            ..new_set(row.kind, &owner)
+        };
+        self.keep_saved(job, Received::new(set, &manifest, pins).await?).await?;
+        Ok(saved)
+    }
+
+    pub(super) async fn keep_saved(&self, job: JobId, mut received: Received) -> Result<(), Error> {
+        let _deciding = self.decisions.lock().await;
+        let set = &mut received.set;
+        let mut rivals =
+            self.read(|reader| file_sets::of_jobs(reader, std::slice::from_ref(&job))).await?;
+        rivals
+            .retain(|old| (old.kind, &old.name, old.attempt) == (set.kind, &set.name, set.attempt));
+        // The job may have been cleaned or forgotten during the transfer.
+        let rows =
+            self.read(|reader| host_copies::of_jobs(reader, std::slice::from_ref(&job))).await?;
+        let is_cleaned = set.kind == SetKind::Results && rows.iter().any(HostCopy::was_removed);
+        if is_cleaned || self.job(job).await?.is_none() {
+            set.state = SetState::Deleted;
+        }
+        self.record(received, &rivals).await
+    }
+
+    /// Waits until the save from this host that is under way, if any, has ended and is on record.
+    pub async fn wait_for_saves_from(&self, host: &HostName) {
+        drop(self.host_turns.take(host).await);
+    }
+
+    /// Saves the results and the logs of a running job as they are now.
+    pub(super) async fn save_running(&self, job: &JobRecord, host: &HostName) -> Result<(), Error> {
+        let _turn = self.host_turns.take(host).await;
+        // The attempt may have ended during the wait, and the folder then be the next one's.
+        if self
+            .job(job.id)
+            .await?
+            .is_none_or(|now| now.attempt_id() != job.attempt_id() || now.attempt().is_none())
+        {
+            return Ok(());
+        }
+        for kind in [FileKind::Results, FileKind::Logs] {
+            let row = HostCopy::new(job.id, &job.owner, host, kind, job.attempt_id().attempt);
+            for _ in 0..LIVE_TRIES {
+                match self.save(host, &row, u64::MAX).await {
+                    Err(error) if error.code == ErrorCode::NotFound => break,
+                    Err(error) | Ok(Saved { error: Some(error), .. }) => return Err(error),
+                    Ok(saved) if saved.missing.0.values().any(|it| *it == Cause::Changed) => {}
+                    Ok(_) => break,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The jobs that are running, with their hosts, as far as `is_chosen` picks their placements.
+    pub(super) async fn running_jobs(
+        &self,
+        is_chosen: impl Fn(&Placement) -> bool,
+    ) -> Result<Vec<(JobRecord, HostName)>, Error> {
+        let with_host = |job: JobRecord| {
+            let placement = job.placement().filter(|it| it.started_at().is_some() && is_chosen(it));
+            let host = placement.filter(|_| job.saving().is_none())?.host.clone();
+            Some((job, host))
+        };
+        Ok(self.read(db::placed_jobs).await?.into_iter().filter_map(with_host).collect())
+    }
+
+    /// Saves the jobs on rented machines at intervals, since such a machine can go at any time.
+    pub(super) async fn save_running_jobs(self: Arc<Self>) {
+        loop {
+            time::sleep(self.settings.save_every).await;
+            let jobs = self.running_jobs(|placement| placement.is_rented).await.unwrap_or_default();
+            let files = &self;
+            let save = |(job, host): (JobRecord, HostName)| async move {
+                if let Err(error) = files.save_running(&job, &host).await {
+                    tracing::warn!(
+                        job = job.id.get(),
+                        "cannot save its results from {host}: {error}"
+                    );
+                }
+            };
+            stream::iter(jobs).for_each_concurrent(HOSTS_AT_ONCE, save).await;
+        }
+    }
+}
+
+/// The job and the owner of a row.
+pub fn identify(row: &HostCopy) -> Result<(JobId, Caller), Error> {
+    let read = || {
+        Ok((
+            db::job_id(row.job)?,
+            Caller {
+                project: from_text(row.project.clone())?,
+                user: from_text(row.user_name.clone())?,
+            },
+        ))
+    };
+    read().map_err(unavailable)
+}
+
+/// Also gives what has been stored, unless that is nothing.
+fn receive(
+    stream: Stream,
+    mut sink: StoreSink,
+    most_bytes: u64,
+) -> Result<(Saved, Option<(Manifest, Pins)>), Error> {
+    let mut receiver = Receiver::open(stream)?;
+    let size = receiver.listing.tally();
+    let is_declined =
+        size.bytes > most_bytes || (size.files == 0 && receiver.listing.missing.is_empty());
+    let tally = Some(size).filter(|_| !receiver.listing.is_live);
+    if is_declined {
+        return Ok((Saved { tally, missing: receiver.decline().missing, error: None }, None));
+    }
+    let outcome = receiver.receive(&mut sink, &Progress::default()).map(|()| None);
+    let (manifest, pins) = sink.into_manifest(receiver.conclude(&outcome));
+    let saved = Saved { tally, missing: manifest.listing.missing.clone(), error: outcome.err() };
+    let has_nothing = saved.error.is_some() && manifest.hashes().next().is_none();
+    Ok((saved, (!has_nothing).then_some((manifest, pins))))
+}

@@ -1,0 +1,98 @@
+//! Uploads and results on a stream, and the copies that there are of results.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::ById;
+use crate::{
+    Empty, HostName, UserName,
+    api::inventory::ByName,
+    job::JobId,
+    operation::operations,
+    results::{JobResults, ResultsDisk},
+};
+
+operations! {
+    /// Opens a stream on which the caller sends a folder. The client libraries use it.
+    OpenUpload = "tracker.upload.open" by Members: Empty => OpenedUpload;
+    /// Opens a stream on which the caller receives a job's results or its upload. The client libraries use it.
+    OpenDownload = "tracker.download.open" by Members: OpenDownloadRequest => OpenedDownload;
+    /// The jobs that have results, by id, and where the copies are.
+    ListResults = "tracker.results.list" by Members: ResultsRequest => ResultsPage;
+    /// Deletes every copy of a completed job's results. A host that is away deletes its copy on its return.
+    Clean = "tracker.clean" by Members: ById => Cleaned;
+    /// The disks that hold results and are filling.
+    GetStorage = "tracker.storage" by Members: Empty => Storage;
+
+    /// Saves the results and logs that only this host has. It answers `busy` until that is done.
+    Evacuate = "tracker.evacuate" by Internal: ByName<HostName> => Empty;
+}
+
+/// A stream on which the tracker waits for an upload.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct OpenedUpload {
+    pub stream: Uuid,
+}
+
+/// Which files of a job are wanted.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct OpenDownloadRequest {
+    pub id: JobId,
+    /// The results as this attempt left them, in place of the newest.
+    pub attempt: Option<u32>,
+    /// The job's upload, in place of its results.
+    #[serde(default)]
+    pub source: bool,
+    /// Copies that have been tried, by the `copy` of earlier replies.
+    #[serde(default)]
+    pub tried: Vec<String>,
+}
+
+/// A stream on which the tracker sends a job's files.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct OpenedDownload {
+    pub stream: Uuid,
+    /// Names the copy that is sent.
+    pub copy: String,
+    /// There is another copy, which may have files that this one lacks.
+    pub has_other_copy: bool,
+    /// Set if the files are older than those that the job left in the end. It says why.
+    pub outdated: Option<String>,
+    /// What else the caller should know, such as that another attempt has other files.
+    pub notes: Vec<String>,
+}
+
+/// Which jobs' results to list.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ResultsRequest {
+    pub limit: Option<u32>,
+    pub marker: Option<JobId>,
+    /// Only these jobs, of which there may be 1,000.
+    pub ids: Vec<JobId>,
+    pub user: Option<UserName>,
+    /// Only the jobs that have a copy on this host.
+    pub host: Option<HostName>,
+}
+
+/// One page of jobs that have results.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ResultsPage {
+    pub results: Vec<JobResults>,
+    pub next_marker: Option<JobId>,
+}
+
+/// What a clean has deleted. Both counts are 0 if there was nothing left.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Cleaned {
+    pub copies: u64,
+    /// The size of all those copies together.
+    pub bytes: u64,
+}
+
+/// The disks that hold results and are filling.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Storage {
+    pub disks: Vec<ResultsDisk>,
+}
