@@ -64,6 +64,10 @@ contract *creds:
 regenerate:
     scripts/dev regenerate
 
+# Preempt a real PyTorch job across three hosts, and compare its weights
+training:
+    scripts/dev training
+
 # Check against real files from outside the project
 conformance *folder:
     scripts/dev conformance {{ folder }}

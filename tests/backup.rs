@@ -4,7 +4,10 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use serde_json::json;
 
-use crate::lab::{Lab, Postgres, UNTIL_GO, is_alive, psql, until};
+use crate::{
+    lab::{Lab, Postgres, UNTIL_GO, is_alive, psql},
+    tracker::files::is_copied,
+};
 
 #[tokio::test]
 async fn a_deployment_moves_from_sqlite_to_postgresql_and_back_with_all_its_records_and_its_running_job()
@@ -20,10 +23,7 @@ async fn a_deployment_moves_from_sqlite_to_postgresql_and_back_with_all_its_reco
     let make = "$ACCELBUS_BIN property set self a b; head -c 6000000 /dev/urandom | tee model > $ACCELBUS_OUTPUT/model";
     lab.ok(&format!("run --creds ann.creds -- sh -c '{make}'")).await;
     let admin = lab.admin().await;
-    until("the output is copied", async || {
-        admin.call("tracker.download", json!({"id": 2})).await["transfer"].is_null()
-    })
-    .await;
+    is_copied(&admin, 2).await;
     fs::remove_dir_all(lab.path("state/agents/gpu-1/outputs/2")).unwrap();
     lab.submit(&format!("--gpu 1 -- sh -c 'echo $$ > pid; {UNTIL_GO}'")).await;
     admin.wait(3, "running").await;

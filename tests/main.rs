@@ -25,6 +25,7 @@ mod prices;
 mod released;
 mod remembering;
 mod renting;
+mod results;
 mod sharing;
 mod slurm;
 mod standbys;

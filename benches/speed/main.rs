@@ -2,6 +2,7 @@
 
 mod crowd;
 mod figures;
+mod files;
 mod footprint;
 mod history;
 mod inventory;
@@ -37,6 +38,9 @@ async fn main() -> ExitCode {
         ("queue", footprint::queue().boxed_local()),
         ("idle", footprint::idle().boxed_local()),
         ("tracker", tracker::run().boxed_local()),
+        ("large-file", files::large_file().boxed_local()),
+        ("small-files", files::small_files().boxed_local()),
+        ("second-upload", files::second_upload().boxed_local()),
         ("inventory", inventory::run().boxed_local()),
         ("offers", offers::run().boxed_local()),
         ("planner", planner::run().boxed_local()),

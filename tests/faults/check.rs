@@ -20,6 +20,8 @@ pub enum Breach {
     /// It ended for a cause that no fault accounts for.
     Disturbed,
     Left,
+    /// A result is gone or wrong, and nobody was told.
+    ResultLost,
 }
 
 use Breach::*;
@@ -73,6 +75,7 @@ impl<'a> Checker<'a> {
                     self.breaches.push((RanTwice, story("ran beside another")))
                 }
                 Says::Met(card) => self.breaches.push((CardShared, story(&format!("met {card}")))),
+                Says::Missed => self.breaches.push((ResultLost, story("missed its result"))),
                 Says::End(status) => {
                     let run = runs.iter_mut().rfind(|run| run.attempt == *attempt);
                     run.expect("an end follows a start").end = Some((place, *status));
@@ -153,6 +156,12 @@ impl<'a> Checker<'a> {
             // A backup does not know what ran after it, so the admin cancels that, or it is lost.
             if restored.is_some() && ["lost", "cancelled"].contains(&job.outcome.as_str()) {
                 continue;
+            }
+            if kind.has_result() && job.outcome == "succeeded" && restored.is_none() {
+                let download = self.evidence.downloads.get(&id);
+                self.unless(download == Some(&Ok(())), ResultLost, || {
+                    format!("job {id}: {download:?}")
+                });
             }
             self.unless(is_true(job, kind, runs), Untrue, story);
             self.unless(self.is_accounted_for(job, asked), Disturbed, story);

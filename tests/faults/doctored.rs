@@ -47,6 +47,7 @@ fn story() -> Evidence {
     evidence.copies.push(Copy { reader: "another", is_reliable: true, completions });
     let during = seconds(7)..=seconds(9);
     evidence.excuses.push(Excuse { end_cause: "lost", host: "a".into(), job: None, during });
+    evidence.downloads.insert(5, Ok(()));
     evidence.record = RECORD.lines().map(Line::parse).collect();
     evidence
 }
@@ -75,7 +76,7 @@ fn complete_anew(evidence: &mut Evidence) {
 #[test]
 fn the_checker_passes_a_true_story_and_catches_each_doctored_one() {
     type Doctor = fn(&mut Evidence);
-    let cases: [(&[Breach], Doctor); 23] = [
+    let cases: [(&[Breach], Doctor); 26] = [
         (&[], |_| {}),
         (&[NeverCompleted], |it| _ = it.asked.insert(7, it.asked[&2].clone())),
         (&[NeverCompleted], |it| _ = it.copies[0].completions.pop()),
@@ -106,6 +107,9 @@ fn the_checker_passes_a_true_story_and_catches_each_doctored_one() {
         (&[Disturbed], |it| it.asked.get_mut(&6).unwrap().kind = Kind::Leased),
         (&[Left], |it| _ = it.outlived.insert(2)),
         (&[Left], |it| it.leftovers.push("a process".into())),
+        (&[ResultLost], |it| write(it, 9, "5 2 missed")),
+        (&[ResultLost], |it| it.downloads.clear()),
+        (&[ResultLost], |it| _ = it.downloads.insert(5, Err("it differs".into()))),
     ];
     for (number, (expected, doctor)) in cases.into_iter().enumerate() {
         let mut evidence = story();

@@ -27,6 +27,8 @@ pub struct Evidence {
     pub excuses: Vec<Excuse>,
     /// Jobs that still had a process when their completion was read.
     pub outlived: BTreeSet<u64>,
+    /// For each job whose result was downloaded at the end, what was wrong with it.
+    pub downloads: BTreeMap<u64, Result<(), String>>,
     /// Processes, containers and withheld cards, once all was over.
     pub leftovers: Vec<String>,
 }
@@ -114,6 +116,8 @@ pub enum Says {
     Start(Start),
     /// It found the lock of this card taken, or that of `itself`.
     Met(String),
+    /// It did not find the result of its earlier run, and was not told so.
+    Missed,
     End(i32),
 }
 
@@ -144,6 +148,7 @@ impl Line {
                 keeper: keeper.parse().unwrap(),
             }),
             ["met", what] => Says::Met(what.into()),
+            ["missed"] => Says::Missed,
             ["end", status] => Says::End(status.parse().unwrap()),
             _ => panic!("a job wrote {line:?}"),
         };

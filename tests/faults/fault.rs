@@ -21,6 +21,9 @@ pub enum Fault {
     DeleteJetStream,
     StallSubscribers,
     FillTrackersDisk,
+    FillStore,
+    /// This part is killed while the first host's large result is on its way to the file store.
+    CrashInSave(Part),
     /// An older backup, into this database.
     Restore(Database),
     NulBytes(usize),
@@ -55,7 +58,8 @@ impl Fault {
             }
             DeleteJetStream => vec![Part::Nats],
             StallSubscribers => vec![Part::Nats, Part::Subscriber],
-            FillTrackersDisk => vec![Part::Tracker, Part::Postgres],
+            FillTrackersDisk | FillStore => vec![Part::Tracker, Part::Postgres],
+            CrashInSave(_) => vec![Part::Tracker, Part::Postgres, Part::Nats, Part::Agent(0)],
             NulBytes(host)
             | CutWithinLease(host)
             | CutPastLease(host)
@@ -101,6 +105,8 @@ impl Fault {
             DeleteJetStream => rig.delete_jetstream(dice.one_in(2)).await,
             StallSubscribers => rig.stall_subscribers().await,
             FillTrackersDisk => rig.fill_trackers_disk(length).await,
+            FillStore => rig.fill_store(length).await,
+            CrashInSave(part) => rig.crash_in_save(part).await,
             Restore(database) => rig.restore(database).await,
             NulBytes(host) => rig.log_nul_bytes(host).await,
             CutWithinLease(host) => rig.cut_within_lease(host).await,

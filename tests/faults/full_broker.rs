@@ -107,5 +107,5 @@ async fn every_check_says_that_the_disk_is_full_and_all_is_well_once_there_is_ro
     until("the host is ready", async || scene.state_of_shared_host().await == "ready").await;
     assert_eq!(lab.cli("hosts").await.stderr, "");
     lab.ok("run --upload --cwd project -- true").await;
-    crate::tracker::files::is_copied(&lab.admin().await, saver).await;
+    assert_eq!(lab.ok(&format!("download {saver} --out saved")).await, "saved: 1 file\n");
 }

@@ -8,8 +8,8 @@ use std::{cell::RefCell, fs, os::unix::fs::PermissionsExt, path::PathBuf};
 use rustix::process::Signal;
 use tokio::process::Command;
 
-use super::{disk::Disk, part::children, relay::Relay};
-use crate::lab::{ACCELBUS, Lab, Process, engine, signal};
+use super::{disk::Disk, part::children};
+use crate::lab::{ACCELBUS, Lab, Process, Relay, engine, signal};
 
 /// It hangs for as long as the file `hung` is there.
 const SMI: &str = r#"#!/bin/sh
@@ -94,6 +94,8 @@ impl Host {
             agent.arg(&self.folder).arg(ACCELBUS);
         }
         agent.args(["agent", "--creds", "host.creds", "--cpus", "16"]).current_dir(&self.folder);
+        // The cap is small, so that the host keeps giving up spare results.
+        agent.args(["--disk-limit", "2M"]);
         agent.env("ACCELBUS_HOME", self.folder.join(state));
         if !self.is_first {
             agent.env("PATH", format!("{}/bin:/usr/bin:/bin", self.folder.display()));

@@ -6,6 +6,10 @@
 kind=$1 share=$2 job=$ACCELBUS_JOB_ID
 say() { echo "$job $ACCELBUS_ATTEMPT $*" >>record; }
 end() { say end "$1"; exit "$1"; }
+# The result's true content stays in the shared folder. A write to a full disk is tried again.
+truth=locks/$job.result result=$ACCELBUS_OUTPUT/result
+draw() { head -c "$1" /dev/urandom >"$truth"; }
+keep() { until cp "$truth" "$result"; do sleep 0.1; done; }
 
 host=${ACCELBUS_ACCELERATORS_JSON#*\"host\":\"}
 host=${host%%\"*}
@@ -27,7 +31,15 @@ case $kind in
 Wide | Part | Leased) sleep 0.1 ;;
 Slow) sleep 1 ;;
 Failing) end 7 ;;
-Retried) [ -e "locks/$job.tried" ] || { : >"locks/$job.tried" && end 3; } ;;
+Retried)
+    [ -e "$truth" ] || { draw 300000 && keep && end 3; }
+    cmp -s "$truth" "$result" || [ -n "$ACCELBUS_MISSING_RESULTS" ] || say missed
+    cmp -s "$truth" "$result" || keep
+    ;;
+Large)
+    until [ -e "locks/$job.go" ]; do sleep 0.1; done
+    draw 24000000 && keep
+    ;;
 Noisy) printf 'a\0b\377\n' && printf '\0' >&2 ;;
 Family) trap '' TERM && (setsid env -i sleep 1000 &) ;;
 Overdue | Cancelled) exec sleep 1000 ;;

@@ -14,7 +14,7 @@ pub enum Kind {
     Part,
     Slow,
     Failing,
-    /// It fails the first time that it runs.
+    /// It leaves a result and fails, and then must find that result on whichever host it runs next.
     Retried,
     Leased,
     /// It prints bytes that are no text.
@@ -28,6 +28,8 @@ pub enum Kind {
     /// It runs until a fault tells it to end, and ignores TERM.
     Witness,
     LeasedWitness,
+    /// It leaves a large result once a fault tells it to end.
+    Large,
 }
 
 use Kind::*;
@@ -88,6 +90,10 @@ impl Kind {
             Cancelled => ("cancelled", None),
             _ => ("succeeded", Some(0)),
         }
+    }
+
+    pub fn has_result(self) -> bool {
+        matches!(self, Retried | Large)
     }
 
     pub fn is_rerun(self) -> bool {

@@ -7,7 +7,7 @@ mod breakdowns;
 mod check;
 mod cuts;
 mod dice;
-mod disk;
+pub mod disk;
 mod doctored;
 mod evidence;
 mod fault;
@@ -18,8 +18,8 @@ mod kind;
 mod ordeal;
 mod outages;
 mod part;
-mod relay;
 mod restore;
+mod results;
 mod rig;
 mod run;
 mod shortages;
@@ -43,6 +43,13 @@ async fn on_sqlite_no_job_suffers_from_an_outage_of_any_part_or_of_all_as_root()
     let first = [&others[..], &each.map(Kill), &each.map(Pause)].concat();
 
     survives(Rig::new(Database::Sqlite, false).await, &[&first, &[KillAll, PauseAll]]).await
+}
+
+#[tokio::test]
+async fn no_result_is_lost_to_a_full_store_or_to_a_crash_in_the_middle_of_a_transfer_as_root() {
+    let faults = [CrashInSave(Tracker), FillStore, CrashInSave(Agent(0)), CrashInSave(Nats)];
+
+    survives(Rig::new(Database::Sqlite, false).await, &[&faults]).await
 }
 
 #[tokio::test]

@@ -31,6 +31,8 @@ fn round(dice: &Dice, database: Database) -> Vec<Fault> {
         Pause(Part::Mapper),
     ]);
     faults.extend([DeleteJetStream, StallSubscribers, FillTrackersDisk, FillTrackersDisk]);
+    faults.extend([Part::Tracker, Part::Nats, Part::Agent(0)].map(CrashInSave));
+    faults.push(FillStore);
     let of_any_host = [
         CutWithinLease,
         CutPastLease,

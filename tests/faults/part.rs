@@ -47,7 +47,7 @@ impl Rig {
             }
             Part::Postgres => (self.postgres.get().unwrap().server(), Postgres::READY),
             Inventory => serve("inventory"),
-            Tracker => serve("tracker --host-timeout 12s"),
+            Tracker => serve("tracker --host-timeout 12s --keep-files 48M"),
             Mapper => serve("mapper"),
             Renter => serve("renter"),
             Web => serve("web --web-port 0"),

@@ -17,6 +17,8 @@ impl Rig {
             Database::Sqlite => "sqlite".into(),
             Database::Postgres => self.postgres_url().await,
         };
+        // The backup does not know where results were copied after it.
+        self.download_results().await;
         let older = self.submit_to(0, Kind::Witness, |_| {}).await;
         let ended = self.submit_to(2, Kind::Witness, |_| {}).await;
         self.has_started(older, 0).await;

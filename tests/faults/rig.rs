@@ -19,9 +19,10 @@ use super::{
     flow::Flow,
     host::Host,
     part::{AGENTS, Part, SERVICES},
-    relay::Relay,
 };
-use crate::lab::{Client, Image, Lab, Postgres, Process, assert_root, eventually, psql, signal};
+use crate::lab::{
+    Client, Image, Lab, Postgres, Process, Relay, assert_root, eventually, psql, signal,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Database {

@@ -33,6 +33,7 @@ pub async fn run(rig: Rig, plan: Plan) {
     let work = async {
         tokio::join!(join_all(submitters), strike_all(&rig, &plan, &dice));
         drain(&rig).await;
+        rig.download_results().await;
         gather_leftovers(&rig).await;
     };
     let beside =
@@ -167,7 +168,8 @@ fn tally(evidence: &Evidence, faults: &[Fault], took: Duration) -> String {
     let copies = copies.iter().flat_map(|it| it.completions.iter().map(|_| it.reader.into()));
     format!(
         "took {took:.0?}\nfaults: {}\njobs: {}\noutcomes: {}\nearlier attempts: {}\n\
-         compared {} runs in {} lines of record with {} completions, and with their copies: {}",
+         compared {} runs in {} lines of record with {} completions, and with their copies: {}\n\
+         downloaded and compared {} results",
         counted(faults.iter().map(|fault| fault.name())),
         counted(asked.values().map(|asked| format!("{:?}", asked.kind))),
         counted(asked.keys().map(outcome)),
@@ -176,5 +178,6 @@ fn tally(evidence: &Evidence, faults: &[Fault], took: Duration) -> String {
         record.len(),
         completions.len(),
         counted(copies),
+        evidence.downloads.len(),
     )
 }

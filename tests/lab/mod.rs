@@ -4,6 +4,7 @@ mod client;
 mod image;
 mod postgres;
 mod process;
+mod relay;
 mod visitor;
 
 use std::{
@@ -23,6 +24,7 @@ pub use client::Client;
 pub use image::{Image, engine};
 pub use postgres::{Postgres, psql};
 pub use process::{Process, Ran, is_alive, peak_memory_mib, signal};
+pub use relay::Relay;
 use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;

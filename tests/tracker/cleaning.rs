@@ -15,7 +15,7 @@ async fn history_forgets_what_completed_longest_ago_and_never_an_unfinished_job_
         .await;
     admin.wait(3, "completed").await;
     for _ in 5..10 {
-        lab.ok("run -- sh -c '$ACCELBUS_BIN progress 1/1; touch $ACCELBUS_OUTPUT/a'").await;
+        lab.ok("run -- sh -c '$ACCELBUS_BIN progress 1/1'").await;
     }
     let known = async |expected: &[u64]| {
         until(&format!("only {expected:?} are left"), async || {
@@ -74,33 +74,4 @@ async fn the_agent_deletes_the_oldest_past_its_cap_and_nothing_of_a_job_that_is_
     assert_eq!(lab.ok("download 5").await, "job-5: 1 file\n");
     lab.write("go", "");
     assert_eq!(admin.outcomes(&[running, retried]).await, json!({"succeeded": 2}));
-}
-
-#[tokio::test]
-async fn the_trackers_files_stay_within_their_cap_and_an_upload_in_use_stays() {
-    let lab = Lab::with("--keep-files 3M").await;
-    let admin = lab.admin().await;
-    shell(
-        &lab,
-        "mkdir a b; head -c 1000000 /dev/urandom > a/data; head -c 2500000 /dev/urandom > b/data",
-    )
-    .await;
-    lab.submit(&format!("-- sh -c '{UNTIL_GO}'")).await;
-    let waiting = lab.submit("--after 2 --cwd a --upload -- test -s data").await;
-
-    for id in 4..8 {
-        lab.ok("run -- sh -c 'head -c 1000000 /dev/urandom > $ACCELBUS_OUTPUT/data'").await;
-        is_copied(&admin, id).await;
-    }
-
-    for (id, has_copy) in [(4, false), (5, false), (6, true), (7, true)] {
-        assert_eq!(
-            admin.call("tracker.download", json!({"id": id})).await["transfer"].is_null(),
-            has_copy,
-            "{id}"
-        );
-    }
-    lab.cli("submit --cwd b --upload -- true").await.failed(1, "no room for an upload");
-    lab.write("go", "");
-    assert_eq!(admin.wait(waiting, "completed").await["outcome"], "succeeded");
 }

@@ -14,15 +14,18 @@ pub async fn shell(lab: &Lab, script: &str) -> String {
     Ran::of(shell).await.succeeded()
 }
 
-/// Until the tracker has its own copy.
-pub async fn is_copied(admin: &Client, id: u64) {
-    until("the output is copied", async || {
-        admin
-            .ask("tracker.download", json!({"id": id}))
-            .await
-            .is_ok_and(|part| part["transfer"].is_null())
-    })
-    .await
+/// Where the job's results are, the best copy first. The file store is `store`.
+pub async fn copies(client: &Client, id: u64) -> Vec<String> {
+    let page = client.persist("tracker.results.list", json!({"ids": [id]})).await;
+    let all = page["results"][0]["copies"].as_array().into_iter().flatten();
+    let whole = all.filter(|copy| copy["whole"] == true);
+    whole.map(|copy| copy["host"].as_str().unwrap_or("store").into()).collect()
+}
+
+/// Waits until the file store has a whole copy of the job's results.
+pub async fn is_copied(client: &Client, id: u64) {
+    until("the results are copied", async || copies(client, id).await.contains(&"store".into()))
+        .await
 }
 
 #[tokio::test]
@@ -38,7 +41,7 @@ async fn a_folder_is_sent_once_and_each_job_starts_in_a_copy_of_its_own_on_any_h
     shell(&lab, "head -c 1500000 /dev/urandom > project/big").await;
     let submit = "submit --cwd project --upload --gpu 1 --array 1-3 -- sh src/run.sh";
 
-    lab.cli(submit).await.failed(0, "uploading 1.");
+    lab.cli(submit).await.failed(0, "uploaded 1.");
     assert_eq!(
         lab.cli(submit).await.stderr,
         "the upload leaves out what Git ignores: weights.pt\n"
@@ -52,8 +55,8 @@ async fn a_folder_is_sent_once_and_each_job_starts_in_a_copy_of_its_own_on_any_h
     for id in 2..8 {
         assert_eq!(lab.ok(&format!("logs {id}")).await, expected);
     }
-    let left = shell(&lab, "cd state/agents/gpu-2; ls uploads | wc -l; ls outputs").await;
-    assert_eq!(left, "1\n");
+    let left = "cd state/agents/gpu-2; ls uploads | wc -l; find outputs/7* -type f";
+    assert_eq!(shell(&lab, left).await, "1\noutputs/7.work/note\n");
     assert!(!lab.path("project/note").exists());
 }
 
@@ -133,7 +136,7 @@ async fn an_output_too_large_to_copy_comes_from_its_host() {
 
     shell(&lab, "cmp model job-2/model").await;
     agent.ctrl_c().await;
-    lab.cli("download 2 --force").await.failed(3, "is only on gpu-1");
+    lab.cli("download 2 --force").await.failed(3, "gpu-1 is offline");
 }
 
 #[tokio::test]
