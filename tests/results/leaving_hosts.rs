@@ -58,8 +58,8 @@ async fn a_rented_machines_results_are_saved_whatever_the_caps_before_its_job_su
     lab.rentals(&["ended"]).await;
     assert_eq!(cloud.machines(), [""; 0]);
     lab.assert_has_model(id).await;
-    lab.ok(&format!("download {id} _workdir --out work")).await;
-    assert_eq!(lab.lines("work/_workdir/score"), ["0.9"]);
+    lab.ok(&format!("download {id} _workdir --out part")).await;
+    assert_eq!(lab.lines("part/_workdir/score"), ["0.9"]);
 }
 
 #[tokio::test]
@@ -94,7 +94,7 @@ async fn a_spot_machines_loss_costs_only_the_work_since_the_last_save() {
     let cloud = Cloud::added(&lab, &[offer("spot", json!({"spot": true}))], "--idle 0").await;
     let script =
         "[ ! -e checkpoint ] || exec cat checkpoint; echo step 500 > checkpoint; sleep 1000";
-    let (id, admin) = (lab.rent("--preemptible", script).await, lab.admin().await);
+    let (id, admin) = (lab.rent("--spot", script).await, lab.admin().await);
     until("the running job is saved", async || {
         admin.call("tracker.results.list", json!({"ids": [id]})).await["results"][0]["copies"][0]["files"] == 1
     })
