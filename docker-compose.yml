@@ -140,6 +140,8 @@ services:
     environment:
       <<: [*environment, *database, *files]
       PGPASSFILE: /var/lib/accelbus/tracker/pgpass
+      # The container has no other folder that can be written.
+      TMPDIR: /var/lib/accelbus/tracker
       ACCELBUS_SHARED_PATH:
       ACCELBUS_KEEP_JOBS:
       ACCELBUS_KEEP_FILES:

@@ -57,12 +57,12 @@ async fn on_a_plain_up_a_second_users_job_can_read_no_key_and_nothing_of_other_j
         .await;
     lab.ok("run -- sh -c 'echo hidden >$ACCELBUS_OUTPUT/out'").await;
 
-    let place = "/var/lib/accelbus/outputs/gpu-1";
+    let place = "/var/lib/accelbus/outputs/_all";
     let private = [
         "state/admin.creds",
         "state/inventory/keys.json",
         "state/agents/gpu-1/logs/2.stdout",
-        "state/agents/gpu-1/outputs/3/out",
+        "state/agents/_outputs/3/out",
         &format!("{place}/2/out"),
         &format!("{place}/home-{}/kept", private_uid(&lab, "ann").await),
     ];

@@ -24,7 +24,7 @@ async fn a_deployment_moves_from_sqlite_to_postgresql_and_back_with_all_its_reco
     lab.ok(&format!("run --creds ann.creds -- sh -c '{make}'")).await;
     let admin = lab.admin().await;
     is_copied(&admin, 2).await;
-    fs::remove_dir_all(lab.path("state/agents/gpu-1/outputs/2")).unwrap();
+    fs::remove_dir_all(lab.path("state/agents/_outputs/2")).unwrap();
     lab.submit(&format!("--gpu 1 -- sh -c 'echo $$ > pid; {UNTIL_GO}'")).await;
     admin.wait(3, "running").await;
     lab.ok("submit --after 3 --array 1-600 --gpu 3 --env WORD=kept -- true").await;

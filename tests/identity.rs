@@ -69,7 +69,7 @@ async fn a_job_of_a_new_deployment_finds_nothing_of_the_old_one_with_its_id() {
     // Nothing of the old deployment was lost, and it is all there again when the host returns.
     agent.ctrl_c().await;
     join(&old).await;
-    assert_eq!(old.lines("host/agents/gpu-2/outputs/2/checkpoint"), ["secret"]);
+    assert_eq!(old.lines("host/agents/_outputs/2/checkpoint"), ["secret"]);
     assert_eq!(old.ok("logs 3").await, "secret\n");
 }
 

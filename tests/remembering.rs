@@ -9,7 +9,7 @@ use crate::{
 
 async fn assert_has_the_settings(up: &mut Process) {
     for setting in [
-        "keeps 77 completed jobs and 50 GB of files",
+        "keeps 77 completed jobs and 50 GB of spare files",
         "every host has /shared",
         "never as root (--run-as submitter)",
         "8 MB of each log, 3 GB of finished jobs' files",

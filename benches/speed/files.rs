@@ -64,7 +64,7 @@ async fn save(lab: &Lab) -> (u64, f64) {
 async fn clean(lab: &Lab, id: u64) {
     lab.ok(&format!("clean {id}")).await;
     let left = format!(
-        "find state/tracker/files -type f -size +0; find state/agents/gpu-1/outputs -name {id} -prune"
+        "find state/tracker/files -type f -size +0; find state/agents/_outputs -name {id} -prune"
     );
     shell(lab, &format!("while [ -n \"$({left})\" ]; do sleep 1; done; sync")).await;
 }

@@ -39,10 +39,11 @@ def test_an_uploaded_folder_is_run_and_its_results_come_back(client, tmp_path, c
 
 
 def test_a_download_that_lacks_a_file_gives_the_others_and_raises(client, tmp_path):
-    job = finished(client, 'cd "$ACCELBUS_OUTPUT"; echo 0.9 > score')
+    script = 'cd "$ACCELBUS_OUTPUT"; echo 0.9 > score; truncate -s 9T huge'
+    job = client.wait(shell(client, script).id, timeout=DEADLINE).id
     with pytest.raises(accelbus.Incomplete) as raised:
-        client.download(job, tmp_path, paths=["score", "absent"])
-    assert list(raised.value.download.missing) == ["absent"]
+        client.download(job, tmp_path)
+    assert list(raised.value.download.missing) == ["huge"]
     assert (tmp_path / "score").read_text() == "0.9\n"
     with pytest.raises(accelbus.NotFound):
         client.download(10**9, tmp_path / "none")

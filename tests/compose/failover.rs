@@ -45,10 +45,8 @@ async fn killing_a_leader_or_a_nats_node_loses_and_repeats_nothing_and_work_resu
     let mut ids: Vec<_> = flow.done.borrow().iter().map(|(id, _)| *id).chain([long]).collect();
     ids.sort();
     let agent = &stack.containers("agent").await[0];
-    let home = format!(
-        "/var/lib/accelbus/outputs/compose/home-{}",
-        private_uid(&stack.lab, "admin").await
-    );
+    let home =
+        format!("/var/lib/accelbus/outputs/_all/home-{}", private_uid(&stack.lab, "admin").await);
     let in_agent = async |program, file: &str| {
         docker(&["exec", agent, program, &format!("{home}/{file}")]).await.succeeded()
     };

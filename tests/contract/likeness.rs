@@ -80,7 +80,7 @@ impl Likeness {
 fn differences(recorded: &Value, now: &Value, path: &str) -> Vec<String> {
     let is_time = |value: &Value| value.as_str().is_some_and(|it| it.parse::<Timestamp>().is_ok());
     match (recorded, now) {
-        // A download has a transfer only while the tracker has no copy of the output.
+        // A download's transfer is an id that the client only passes on, or null.
         _ if path == "tracker.download.transfer" => Vec::new(),
         _ if VARYING.iter().any(|end| path.ends_with(end)) => {
             Vec::from_iter(has_shape(recorded, now, path).err())

@@ -14,7 +14,7 @@ use crate::{
     sharing::Smi,
 };
 
-pub const NAMES: [&str; 14] = [
+pub const NAMES: [&str; 19] = [
     "inventory.booking.create",
     "inventory.booking.delete",
     "accelbus.booking.created",
@@ -26,6 +26,11 @@ pub const NAMES: [&str; 14] = [
     "accelbus.job.overrun",
     "accelbus.job.reachable",
     "accelbus.job.unreachable",
+    "accelbus.results.left_behind",
+    "accelbus.results.lost",
+    "accelbus.storage.eased",
+    "accelbus.storage.filling",
+    "accelbus.storage.nearly_full",
     "busy",
     "internal",
     "unavailable",
@@ -40,12 +45,14 @@ pub async fn all() -> Seen {
     admin.call("inventory.host.add", json!({"name": "spare"})).await;
     admin.refused("unavailable", "inventory.host.remove", json!({"name": "spare"})).await;
 
-    lab.start(&format!("serve tracker {SHORT_HOST_TIMEOUT}")).await;
+    lab.start(&format!("serve tracker --keep-files 0 {SHORT_HOST_TIMEOUT}")).await;
     let mapper = lab.start("serve mapper").await;
     tokio::join!(
         a_card_and_then_its_host_vanish(lab, &admin),
         a_card_is_booked_and_watched(lab, &admin)
     );
+
+    a_hosts_disk_fills_and_its_results_go_with_it(lab, &admin).await;
 
     // A file takes the place of the mapper's folder.
     let _ = fs::remove_dir_all(lab.path("state/mapper/prices"));
@@ -109,5 +116,34 @@ async fn a_card_is_booked_and_watched(lab: &Lab, admin: &Caller) {
         "{usage}"
     );
     admin.call("tracker.cancel", json!({"id": id})).await;
+    admin.wait(id, "completed").await;
+}
+
+async fn a_hosts_disk_fills_and_its_results_go_with_it(lab: &Lab, admin: &Caller) {
+    let mut live = admin.listen("").await;
+    let agent = lab.start("agent --name gpu-3 --outputs first").await;
+    let script = "[ $ACCELBUS_ATTEMPT = 2 ] || { touch $ACCELBUS_OUTPUT/model; exec sleep 1000; }";
+    let job = json!({"command": ["sh", "-c", script], "resources": {"hosts": ["gpu-3", "gpu-4"]}, "rerun_when_lost": true, "lost_after_ms": 4000});
+    let id = &admin.call("tracker.submit", job).await["id"].take();
+    lab.sees(&format!("first/{id}/model")).await;
+    agent.kill().await;
+
+    // An admin's credential may speak for a host, which spares the test a disk of its own.
+    let nats = lab.admin().await.nats;
+    for (free_gb, what) in
+        [(10_u64, "storage.filling"), (2, "storage.nearly_full"), (50, "storage.eased")]
+    {
+        let space = json!({"free_bytes": free_gb << 30, "size_bytes": 100_u64 << 30});
+        let subject = "accelbus.v1.agent.gpu-3.tracker.results.disk";
+        nats.publish_with_reply(subject, "_INBOX._host.gpu-3.none", space.to_string().into())
+            .await
+            .unwrap();
+        assert_eq!(live.hear(what, &json!("gpu-3")).await["data"]["space"], space);
+    }
+
+    admin.call("inventory.host.remove", json!({"name": "gpu-3", "force": true})).await;
+    live.hear("results.lost", id).await;
+    lab.start("agent --name gpu-4 --outputs second").await;
+    live.hear("results.left_behind", id).await;
     admin.wait(id, "completed").await;
 }

@@ -26,7 +26,7 @@ impl Scene {
         shared.resize("128m");
         let disks = [Disk::mount(lab.path("state/agents/gpu-2")), shared];
         let up = lab.up(&probe.flag()).await;
-        lab.start("agent --name gpu-2").await;
+        lab.start("agent --name gpu-2 --outputs state/agents/gpu-2/outputs").await;
         (Self { probe, _disks: disks, lab }, up)
     }
 
@@ -100,7 +100,7 @@ async fn every_check_says_that_the_disk_is_full_and_all_is_well_once_there_is_ro
 
     lab.write("go", "");
     lab.cli(&format!("wait {filler}")).await;
-    std::fs::remove_file(lab.path(&format!("state/agents/gpu-1/outputs/{filler}/big"))).unwrap();
+    std::fs::remove_file(lab.path(&format!("state/agents/_outputs/{filler}/big"))).unwrap();
 
     assert_eq!(probe.get("/readyz").await.0, 200);
     assert_eq!(answer(http().get(dashboard)).await.0, 200);

@@ -130,7 +130,7 @@ async fn a_job_whose_keeper_is_killed_is_lost_and_keeps_its_card_until_it_is_see
 async fn a_host_that_cannot_start_jobs_gives_them_back_and_takes_none_until_it_is_well() {
     let lab = Lab::with("").await;
     let admin = lab.admin().await;
-    let outputs = lab.path("state/agents/gpu-1/outputs");
+    let outputs = lab.path("state/agents/_outputs");
     fs::remove_dir_all(&outputs).unwrap();
     fs::write(&outputs, "a file in the folder's place").unwrap();
 

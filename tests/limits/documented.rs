@@ -5,7 +5,7 @@ use accelbus_protocol::{api::mapper::catalog::CATALOG_BYTES, limits::*};
 use crate::lab::in_repository;
 
 fn size(bytes: usize) -> String {
-    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB"), (0, "bytes")];
+    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB"), (0, "bytes")];
     let (shift, unit) =
         units.into_iter().find(|(shift, _)| bytes.trailing_zeros() >= *shift).unwrap();
     format!("{} {unit}", bytes >> shift)

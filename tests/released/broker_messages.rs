@@ -51,7 +51,7 @@ fn every_operation_of_each_release_is_understood_and_is_written_as_it_read_it() 
         understood::<SendReport>,
         understood::<Relay>,
         understood::<FetchUpload>,
-        understood::<Restore>,
+        understood::<StageResults>,
         understood::<Survey>,
         understood::<GiveUpSpares>,
         understood::<ReportDisk>,

@@ -34,7 +34,12 @@ async fn reads_as_it_did(lab: &Lab, sample: &Sample, has_events: bool) -> (Clien
         for mut answer in answers {
             let (request, operation) = (answer["request"].take(), answer["operation"].take());
             let what = format!("{operation} {request}");
-            let reply = admin.persist(operation.as_str().unwrap(), request).await;
+            let mut reply = admin.persist(operation.as_str().unwrap(), request).await;
+            if operation == "tracker.download" {
+                // The same files are packed anew.
+                (answer["reply"], reply) =
+                    (unpacked(lab, &answer["reply"]).await, unpacked(lab, &reply).await);
+            }
             if !has_events {
                 as_after_a_restore(&mut answer["reply"]);
             }
@@ -83,6 +88,33 @@ async fn the_waiting_jobs_run(admin: &Client) {
     assert_eq!(ends(admin, "waiting").await, ["succeeded stored"]);
     assert_eq!(ends(admin, "array").await, ["succeeded member"; 2]);
     assert_eq!(ends(admin, "upload").await, ["succeeded from the upload"]);
+}
+
+#[tokio::test]
+async fn the_move_of_files_out_of_the_database_resumes_after_a_crash_and_passes_over_a_damaged_one()
+{
+    let (lab, sample) = (Lab::on_sqlite(), Sample::all().into_iter().next().unwrap());
+    sample.lay_out(&lab, "state");
+    let sql = async |statements: &str| {
+        lab.write("change.sql", statements);
+        let run = "import sqlite3; sqlite3.connect('state/tracker/tracker.db').executescript(open('change.sql').read())";
+        crate::tracker::files::shell(&lab, &format!("python3 -c \"{run}\"")).await
+    };
+    sql("INSERT INTO file VALUES ('output.1000101', NULL, 3, 1, 0);
+         INSERT INTO file_part VALUES ('output.1000101', 0, X'010203');
+         CREATE TRIGGER halt BEFORE DELETE ON file_part WHEN old.file = 'output.1000100'
+         BEGIN SELECT RAISE(FAIL, 'halted half way'); END")
+    .await;
+    let mut up = lab.up("--without agent,renter,web").await;
+    up.says("halted half way").await;
+
+    up.kill().await;
+    sql("DROP TRIGGER halt").await;
+
+    let (admin, _) = reads_as_it_did(&lab, &sample, false).await;
+    let upload = named(&admin, "upload").await[0];
+    lab.ok(&format!("download {upload} --source --out source")).await;
+    assert_eq!(lab.lines("source/input"), ["from the upload"]);
 }
 
 /// It waits out the old agent's silence, as after any restart of a host with jobs.
@@ -153,4 +185,13 @@ fn no_table_of_a_sample_is_empty() {
             }
         }
     }
+}
+
+/// The modes, times, names and content of the files in a download of one part.
+async fn unpacked(lab: &Lab, reply: &Value) -> Value {
+    use base64::{Engine, prelude::BASE64_STANDARD};
+
+    lab.write("part.tgz", BASE64_STANDARD.decode(reply["data"].as_str().unwrap()).unwrap());
+    let list = "rm -rf part; mkdir part; tar -C part -xpzf part.tgz; find part -type f -printf '%m %Ts %P ' -exec cat {} +";
+    json!([crate::tracker::files::shell(lab, list).await, reply["ended"]])
 }

@@ -37,14 +37,17 @@ async fn relay(lab: &Lab) -> String {
 }
 
 async fn pass_on(from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin, switch: PathBuf) {
-    let (mut from, mut line) = (BufReader::new(from), String::new());
+    let (mut from, mut line) = (BufReader::new(from), Vec::new());
     let [own, other] = [PROTOCOL, OTHER].map(|number| format!("\"protocol\":{number}"));
-    while from.read_line(&mut line).await.is_ok_and(|length| length > 0) {
-        // The greetings of NATS have a field of that name too.
-        if line.starts_with('{') && switch.exists() {
-            line = line.replace(&own, &other);
+    while from.read_until(b'\n', &mut line).await.is_ok_and(|length| length > 0) {
+        // The greetings of NATS have a field of that name too, and a stream's frames are no text.
+        if let Ok(text) = str::from_utf8(&line)
+            && text.starts_with('{')
+            && switch.exists()
+        {
+            line = text.replace(&own, &other).into();
         }
-        if to.write_all(line.as_bytes()).await.is_err() {
+        if to.write_all(&line).await.is_err() {
             break;
         }
         line.clear();

@@ -31,6 +31,7 @@ async fn a_download_lists_and_fetches_chosen_paths_and_names_an_arrays_folders_b
         fs::remove_dir_all(lab.path("chosen")).unwrap();
     }
     lab.cli(&format!("download {id} scroe")).await.failed(1, "scroe");
+    lab.cli(&format!("download {id} b.pt")).await.failed(1, "did you mean `deep/b.pt`?");
 
     let array = lab
         .submit("--array 10-11 -- sh -c 'touch $ACCELBUS_OUTPUT/of-$ACCELBUS_ARRAY_INDEX'")
@@ -42,23 +43,25 @@ async fn a_download_lists_and_fetches_chosen_paths_and_names_an_arrays_folders_b
 }
 
 #[tokio::test]
-async fn an_unreadable_folder_is_named_and_all_else_is_fetched_as_root() {
+async fn a_job_with_unreadable_results_fails_and_names_them_and_all_else_is_fetched_as_root() {
     let lab = open_lab();
     lab.up("--without agent").await;
     let mut agent = lab.command("agent --outputs outputs");
     agent.env("ACCELBUS_RUN_AS", "nobody");
     Process::spawn(agent, &lab.path("")).says("ready").await;
-    let id = lab
-        .produce(
-            "--cwd /",
-            "mkdir locked; touch locked/a before sealed zebra; chmod 0 locked sealed",
-        )
-        .await;
+    let script = "cd $ACCELBUS_OUTPUT; mkdir locked; echo 1 | tee locked/a before sealed zebra; chmod 0 locked sealed";
+    let id = lab.submit(&format!("--cwd / -- sh -ec '{script}'")).await;
+    let job = lab.admin().await.wait(id, "completed").await;
+    assert_eq!(job["end_cause"], "results_lost");
+    assert!(
+        ["`locked`", "`sealed`"].iter().all(|name| job["message"].as_str().unwrap().contains(name)),
+        "{job:#}"
+    );
 
     let ran = lab.cli(&format!("download {id} --out result")).await;
 
     ran.failed(1, "missing locked").failed(1, "missing sealed");
-    assert_eq!(lab.files_in("result").await, ".accelbus-download before zebra");
+    assert_eq!(lab.files_in("result").await, "before zebra");
 }
 
 #[tokio::test]
@@ -72,7 +75,7 @@ async fn a_damaged_block_in_the_store_is_fetched_from_the_host_or_is_named() {
 
     lab.assert_has_model(id).await;
 
-    fs::remove_dir_all(lab.path(&format!("state/agents/gpu-1/outputs/{id}"))).unwrap();
+    fs::remove_dir_all(lab.path(&format!("state/agents/_outputs/{id}"))).unwrap();
     lab.cli(&format!("download {id} --out result")).await.failed(1, "missing model");
     assert!(!lab.path("result/model").exists());
 }

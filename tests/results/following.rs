@@ -38,7 +38,7 @@ async fn fail_over(lab: &Lab, attempt: u32, host: &str) {
 #[tokio::test]
 async fn results_follow_a_job_to_another_host_and_back_without_a_copy_in_the_store() {
     let lab = Lab::with("--keep-files 0").await;
-    lab.start("agent --name gpu-2").await;
+    lab.start("agent --name gpu-2 --outputs second").await;
     let id = start_steps(&lab).await;
 
     fail_over(&lab, 1, "gpu-2").await;
@@ -60,7 +60,7 @@ async fn results_follow_a_job_to_another_host_and_back_without_a_copy_in_the_sto
 async fn a_job_waits_for_the_host_that_has_its_results_and_is_told_if_that_stays_away() {
     let lab = Lab::with(&format!("--without agent --keep-files 0 {SHORT_HOST_TIMEOUT}")).await;
     let first = lab.start("agent --name gpu-1").await;
-    lab.start("agent --name gpu-2").await;
+    lab.start("agent --name gpu-2 --outputs second").await;
     let (id, admin) = (start_steps(&lab).await, lab.admin().await);
     lab.open_only("none").await;
     lab.write("end-1", "1");
@@ -103,6 +103,88 @@ async fn hosts_that_share_their_outputs_go_on_in_the_same_folder() {
 }
 
 #[tokio::test]
+async fn a_shared_folder_that_the_job_has_left_gets_the_newer_results_from_elsewhere() {
+    let lab = Lab::with("--outputs shared --keep-files 0").await;
+    lab.start("agent --name gpu-2 --outputs second").await;
+    lab.start("agent --name gpu-3 --outputs shared").await;
+    let id = start_steps(&lab).await;
+
+    fail_over(&lab, 1, "gpu-2").await;
+    fail_over(&lab, 2, "gpu-3").await;
+    lab.write("end-3", "0");
+
+    lab.ok(&format!("wait {id}")).await;
+    assert_eq!(lab.ok(&format!("logs {id}")).await, "1 / 1\n1 2 / 1 2\n1 2 3 / 1 2 3\n");
+    assert_eq!(copies(&lab.admin().await, id).await, ["gpu-3", "gpu-2"]);
+}
+
+#[tokio::test]
+async fn by_default_a_jobs_folders_have_the_same_paths_on_every_host() {
+    let lab = Lab::with("").await;
+    lab.start("agent --name gpu-2").await;
+    lab.open_only("gpu-1").await;
+    lab.write(
+        "project/job.sh",
+        format!(
+            "echo $PWD $ACCELBUS_OUTPUT; {}; [ $ACCELBUS_ATTEMPT = 2 ]",
+            lab.until_there_is("go")
+        ),
+    );
+    let id = lab.submit("--upload --cwd project --retries 1 -- sh job.sh").await;
+    lab.admin().await.wait(id, "running").await;
+
+    lab.open_only("gpu-2").await;
+    lab.write("go", "");
+
+    assert_eq!(lab.admin().await.wait(id, "completed").await["host"], "gpu-2");
+    let logs = lab.ok(&format!("logs {id}")).await;
+    let [first, second] = logs.lines().collect::<Vec<_>>()[..] else { panic!("{logs}") };
+    assert_eq!(first, second);
+}
+
+#[tokio::test]
+async fn a_job_that_deletes_or_replaces_its_output_folder_keeps_its_results() {
+    let lab = Lab::with("").await;
+    lab.write("project/input", "");
+    let submit = "--upload --cwd project --retries 1 -- sh -ec";
+    let running = lab
+        .submit(&format!(
+            "{submit} 'rm -r $ACCELBUS_OUTPUT; touch model {}; sleep 1000'",
+            lab.path("began").display()
+        ))
+        .await;
+    lab.sees("began").await;
+    lab.ok(&format!("download {running} --out early")).await;
+    assert_eq!(lab.files_in("early").await, "_workdir/model");
+    lab.ok(&format!("cancel {running}")).await;
+
+    let replace = "[ ! -e saved/model ] || exit 0; mkdir saved; touch saved/model; rmdir $ACCELBUS_OUTPUT; ln -s $PWD/saved $ACCELBUS_OUTPUT; exit 1";
+    lab.ok(&format!("run {submit} '{replace}'")).await;
+
+    lab.ok("download last --out late").await;
+    assert!(lab.path("late/output/model").exists());
+}
+
+#[tokio::test]
+async fn a_folder_that_a_job_made_read_only_does_not_hinder_its_next_attempt_as_root() {
+    let lab = crate::accounts::open_lab();
+    lab.up("--without agent").await;
+    let mut agent = lab.command("agent --outputs outputs");
+    agent.env("ACCELBUS_RUN_AS", "nobody");
+    lab.launch(agent).await;
+    lab.write("project/data/deleted", "");
+    lab.write("project/data/unchanged", "");
+    let script = "[ $ACCELBUS_ATTEMPT = 1 ] || exec ls data; rm data/deleted; touch data/new; chmod a-w data; exit 1";
+
+    let listed =
+        lab.ok(&format!("run --upload --cwd project --retries 1 -- sh -c '{script}'")).await;
+
+    assert_eq!(listed, "deleted\nnew\nunchanged\n");
+    lab.ok("download last --out result").await;
+    assert_eq!(lab.files_in("result").await, "_workdir/data/new");
+}
+
+#[tokio::test]
 async fn a_job_prefers_the_host_that_has_its_results() {
     let lab = Lab::with("").await;
     lab.start("agent --name gpu-2").await;
@@ -142,6 +224,8 @@ async fn what_a_job_makes_or_changes_in_its_upload_is_a_result_but_no_cache_is()
         shell(&lab, "mv job-2 moved; cat moved/checkpoints/last.pt moved/linked").await,
         "weights\nkept\n"
     );
+    lab.ok("download 2 linked changed --out chosen").await;
+    assert_eq!(lab.files_in("chosen").await, "_workdir/changed _workdir/data/linked linked");
     lab.ok("download 2 --source").await;
     shell(&lab, "diff -r project job-2-source").await;
 }
@@ -153,7 +237,7 @@ async fn the_results_in_an_uploaded_folder_follow_a_job_from_one_host_to_another
     let flags = format!("--container-engine {} --allow-mount signals", engine());
     lab.write("signals/none", "");
     lab.up(&flags).await;
-    lab.start(&format!("agent --name gpu-2 {flags}")).await;
+    lab.start(&format!("agent --name gpu-2 --outputs second {flags}")).await;
     lab.open_only("gpu-1").await;
     lab.write(
         "project/job.sh",

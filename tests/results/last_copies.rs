@@ -37,7 +37,7 @@ async fn a_copy_is_not_deleted_on_the_strength_of_one_that_somebody_has_deleted_
     let admin = lab.admin().await;
     let first = lab.produce_model("", "1M").await;
     is_copied(&admin, first).await;
-    fs::remove_file(lab.path(&format!("state/agents/gpu-1/outputs/{first}/model"))).unwrap();
+    fs::remove_file(lab.path(&format!("state/agents/_outputs/{first}/model"))).unwrap();
 
     let second = lab.produce_model("", "1M").await;
     is_copied(&admin, second).await;
@@ -67,7 +67,7 @@ async fn clean_deletes_every_copy_of_its_owners_completed_job_and_makes_an_event
     let [event] = &ann.feed("tracker", &["results.removed"]).await[..] else { panic!() };
     assert_eq!(event["data"]["id"], id);
     until("no disk has the bytes", async || {
-        shell(&lab, "find state/tracker/files state/agents/gpu-1/outputs -type f -size +1")
+        shell(&lab, "find state/tracker/files state/agents/_outputs -type f -size +1")
             .await
             .is_empty()
     })
@@ -138,4 +138,27 @@ async fn the_events_of_jobs_with_long_commands_are_abridged_and_none_is_dropped(
         json!([completions[0]["abridged"], completions[0]["data"]["outcome"]]),
         json!([true, "succeeded"])
     );
+}
+
+#[tokio::test]
+async fn an_old_upload_goes_unless_an_unfinished_job_needs_it() {
+    let lab = Lab::on_sqlite();
+    let up = lab.up("").await;
+    lab.write("done/input", "first");
+    lab.write("waiting/input", "second");
+    lab.ok("run --upload --cwd done -- true").await;
+    let gate = lab.submit(&format!("-- sh -c '{}'", lab.until_there_is("go"))).await;
+    let waiting = lab.submit(&format!("--after {gate} --upload --cwd waiting -- cat input")).await;
+    up.ctrl_c().await;
+    let age = "import sqlite3; sqlite3.connect('state/tracker/tracker.db').executescript('UPDATE file_set SET used_ms = 0')";
+    shell(&lab, &format!("python3 -c \"{age}\"")).await;
+
+    lab.up("").await;
+
+    until("the unneeded upload is gone", async || {
+        lab.cli("download 2 --source --list").await.stderr.contains("no longer has the upload")
+    })
+    .await;
+    lab.write("go", "");
+    assert_eq!(lab.ok(&format!("logs -f {waiting}")).await, "second");
 }

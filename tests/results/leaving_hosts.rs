@@ -21,7 +21,7 @@ async fn a_host_is_removed_only_once_its_last_copies_and_its_logs_are_saved() {
 
     lab.ok("host remove gpu-1").await;
 
-    shell(&lab, "rm -r state/agents/gpu-1/outputs state/agents/gpu-1/logs").await;
+    shell(&lab, "rm -r state/agents/_outputs state/agents/gpu-1/logs").await;
     lab.assert_has_model(id).await;
     assert_eq!(lab.ok(&format!("logs {logger}")).await.lines().count(), 20_000);
 }
@@ -127,4 +127,84 @@ async fn a_machine_that_is_given_back_by_hand_first_has_its_running_jobs_files_s
     lab.cli(&format!("download {id} --out result")).await;
     assert_eq!(lab.lines("result/checkpoint"), ["step 500"]);
     assert_eq!(lab.cli(&format!("logs {id}")).await.stdout.lines().count(), 20_000);
+}
+
+#[tokio::test]
+async fn what_a_rented_job_wrote_through_a_memory_map_after_its_last_periodic_save_is_kept() {
+    let lab = Lab::with("--save-every 1s").await;
+    Cloud::added(&lab, &[offer("one", json!({}))], "--idle 0").await;
+    let program = "import mmap, os, sys, time
+with open('table', 'w+b') as file, (file.truncate(5) and mmap.mmap(file.fileno(), 5)) as table:
+    table[:] = b'early'
+    while not os.path.exists(sys.argv[1]):
+        time.sleep(0.02)
+    table[:] = b'final'";
+    lab.write("work/map.py", program);
+    let id = lab.rent("", &format!("python3 map.py {}", lab.path("go").display())).await;
+    let admin = lab.admin().await;
+    until("the running job is saved", async || {
+        admin.call("tracker.results.list", json!({"ids": [id]})).await["results"][0]["copies"][0]["bytes"] == 5
+    })
+    .await;
+    // A second save follows, by which time the file's hash is remembered.
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+
+    lab.write("go", "");
+
+    lab.rentals(&["ended"]).await;
+    lab.ok(&format!("download {id} --out result")).await;
+    assert_eq!(lab.lines("result/_workdir/table"), ["final"]);
+}
+
+/// With a job whose command has succeeded on a rented machine, while the file store refuses to be written.
+async fn saving_into_a_broken_store(lab: &Lab, flags: &str) -> u64 {
+    let id = lab
+        .rent(flags, &format!("{}; echo 0.9 > $ACCELBUS_OUTPUT/score", lab.until_there_is("go")))
+        .await;
+    lab.admin().await.wait(id, "running").await;
+    shell(lab, "cd state/tracker/files/*; mv admin ../../moved; touch admin").await;
+    lab.write("go", "");
+    until("`why` says that it is being saved", async || {
+        lab.ok(&format!("why {id}")).await.contains("its command has succeeded")
+    })
+    .await;
+    id
+}
+
+#[tokio::test]
+async fn a_job_can_be_cancelled_while_it_is_being_saved_and_its_results_still_arrive() {
+    let lab = Lab::with("").await;
+    Cloud::added(&lab, &[offer("one", json!({}))], "--idle 0").await;
+    let id = saving_into_a_broken_store(&lab, "--retries 1").await;
+
+    lab.ok(&format!("cancel {id}")).await;
+
+    assert_eq!(lab.admin().await.wait(id, "completed").await["outcome"], "cancelled");
+    shell(&lab, "cd state/tracker/files/*; rm admin; mv ../../moved admin").await;
+    lab.rentals(&["ended"]).await;
+    lab.ok(&format!("download {id} --out result")).await;
+    assert_eq!(lab.lines("result/score"), ["0.9"]);
+}
+
+#[tokio::test]
+#[ignore = "waits out a reservation, which takes minutes: scripts/dev training"]
+async fn saving_ends_with_the_budget_and_the_job_then_fails_and_names_its_files() {
+    let lab = Lab::with("").await;
+    let cloud = Cloud::added(&lab, &[offer("one", json!({}))], "--idle 0 --boot-timeout 10s").await;
+    lab.ok("budget set 1 --project admin --per day").await;
+    let id = lab.submit(&format!("--gpu 1 --rent now --time-limit 10s --grace 1s --upload --cwd work -- sh -c '{}; echo 0.9 > score'", lab.until_there_is("go"))).await;
+    let admin = lab.admin().await;
+    admin.wait(id, "running").await;
+    shell(&lab, "cd state/tracker/files/*; mv admin ../../moved; touch admin").await;
+
+    lab.write("go", "");
+
+    while admin.call("tracker.wait", json!({"id": id})).await["timed_out"] == true {}
+    let job = admin.wait(id, "completed").await;
+    assert_eq!(job["end_cause"], "results_lost");
+    assert!(job["message"].as_str().unwrap().contains("`_workdir/score`"), "{job:#}");
+    assert!(
+        lab.rentals(&["ended"]).await[0]["cost"].as_f64().unwrap() <= 1.0
+            && cloud.machines().is_empty()
+    );
 }

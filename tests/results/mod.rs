@@ -6,6 +6,7 @@ mod last_copies;
 mod leaving_hosts;
 mod pytorch;
 mod stores;
+mod streams;
 mod transfers;
 
 use std::fs;

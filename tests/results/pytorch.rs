@@ -23,7 +23,7 @@ async fn a_run_that_is_preempted_twice_and_ends_on_a_rented_machine_has_the_weig
         "--gpu 1 --upload --cwd project --preemptible --rent now --time-limit 10m --grace 1m";
     let id = lab.submit(&format!("{flags} -- {train} {}", lab.path("").display())).await;
     lab.sees("at-100").await;
-    lab.start("agent --name gpu-2 --simulate-gpus H100:1").await;
+    lab.start("agent --name gpu-2 --outputs second --simulate-gpus H100:1").await;
     lab.submit("--gpu 1 --host gpu-1 -- sleep 1000").await;
     lab.sees("at-200").await;
     let cloud = in_repository("examples/simulated-cloud");

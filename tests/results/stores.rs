@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     lab::{Lab, Process, Ran, free_port, http, until},
-    tracker::files::{is_copied, shell},
+    tracker::files::{copies, is_copied, shell},
 };
 
 const KEYS: [(&str, &str); 2] =
@@ -32,17 +32,34 @@ async fn a_backup_holds_the_store_and_says_which_results_only_hosts_have() {
 }
 
 #[tokio::test]
+async fn a_copy_that_the_store_lacked_for_a_while_counts_as_whole_again_once_it_is_back() {
+    let lab = Lab::with("").await;
+    let (id, admin) = (lab.produce_model("", "1M").await, lab.admin().await);
+    is_copied(&admin, id).await;
+    shell(&lab, "cd state/tracker/files/*; mv admin ../../moved").await;
+    lab.assert_has_model(id).await;
+    assert_eq!(copies(&admin, id).await, ["gpu-1"]);
+
+    shell(&lab, "rm -r state/agents/_outputs/*; cd state/tracker/files/*; mv ../../moved admin")
+        .await;
+
+    lab.assert_has_model(id).await;
+    assert_eq!(copies(&admin, id).await[0], "store");
+}
+
+#[tokio::test]
 async fn a_store_other_than_the_one_with_the_files_is_refused_until_they_are_copied_there() {
     let lab = Lab::new();
     let up = lab.up("").await;
     let id = lab.produce_model("", "1M").await;
     is_copied(&lab.admin().await, id).await;
     up.ctrl_c().await;
-    fs::remove_dir_all(lab.path(&format!("state/agents/gpu-1/outputs/{id}"))).unwrap();
+    fs::remove_dir_all(lab.path(&format!("state/agents/_outputs/{id}"))).unwrap();
 
     lab.up("--files other").await.says("lacks this deployment's files").await;
 
     lab.ok("run -- true").await;
+    assert!(lab.cli("doctor").await.failed(1, "").stdout.contains("lacks this deployment's files"));
     shell(&lab, "mkdir -p other; cp -a state/tracker/files/. other").await;
     lab.assert_has_model(id).await;
 }
@@ -130,7 +147,7 @@ async fn uploads_and_results_go_to_seaweedfs_and_wait_while_it_is_away() {
     let _server = s3.start(&lab).await;
     is_copied(&admin, second).await;
 
-    shell(&lab, "rm -r state/agents/gpu-1/outputs/*").await;
+    shell(&lab, "rm -r state/agents/_outputs/*").await;
     lab.assert_has_model(first).await;
     lab.assert_has_model(second).await;
     assert!(!lab.path("state/tracker/files").exists());

@@ -43,13 +43,16 @@ async fn history_forgets_what_completed_longest_ago_and_never_an_unfinished_job_
 
 #[tokio::test]
 async fn the_agent_deletes_the_oldest_past_its_cap_and_nothing_of_a_job_that_is_not_over() {
-    let lab = Lab::with("--disk-limit 3M --cpus 4").await;
+    let lab = Lab::with("--disk-limit 3M --cpus 4 --outputs state/agents/gpu-1/outputs").await;
     let admin = lab.admin().await;
     shell(&lab, "cd state/agents/gpu-1/outputs; mkdir 2023; head -c 9M /dev/zero > 2023/thesis; touch -d 2023-01-01 2023 2023/*").await;
     let fill = "head -c 1M /dev/zero | tee $ACCELBUS_OUTPUT/data";
     let running = lab.submit(&format!("-- sh -c '{fill}; {UNTIL_GO}'")).await;
     // Between two attempts, only the tracker knows that this one is not over.
-    lab.start("agent --name gpu-2 --simulate-gpus T4 --disk-limit 0").await;
+    lab.start(
+        "agent --name gpu-2 --simulate-gpus T4 --disk-limit 0 --outputs state/agents/gpu-2/outputs",
+    )
+    .await;
     lab.write("retried.sh", format!("test -s $ACCELBUS_OUTPUT/data && exit; {fill}; touch tried; until [ -e fail ]; do sleep 0.02; done; exit 1"));
     let retried = lab.submit("--host gpu-2 --gpu 1 --retries 1 -- sh retried.sh").await;
     lab.sees("tried").await;

@@ -55,8 +55,8 @@ async fn a_folder_is_sent_once_and_each_job_starts_in_a_copy_of_its_own_on_any_h
     for id in 2..8 {
         assert_eq!(lab.ok(&format!("logs {id}")).await, expected);
     }
-    let left = "cd state/agents/gpu-2; ls uploads | wc -l; find outputs/7* -type f";
-    assert_eq!(shell(&lab, left).await, "1\noutputs/7.work/note\n");
+    let left = "cd state/agents; ls gpu-2/uploads | wc -l; find _outputs/7* -type f";
+    assert_eq!(shell(&lab, left).await, "1\n_outputs/7.work/note\n");
     assert!(!lab.path("project/note").exists());
 }
 

@@ -181,6 +181,7 @@ impl Broker {
                     if !std::mem::replace(&mut has_said, true) {
                         note!("{error}; waiting for that. To give them up, add --force");
                     }
+                    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
                 }
                 answer => return answer,
             }

@@ -93,10 +93,12 @@ impl Launcher {
 
         let private_home = |uid| self.private_home(uid);
         let account = self.accounts.choose(&start.job.user, private_home)?;
-        let place = self
-            .folder
-            .place(account.is_some())
-            .map_err(bad_host("make the folder for outputs"))?;
+        // Only a later attempt can have a folder already.
+        let place = match start.log_offsets {
+            Some(_) => self.folder.place_of(&start.id.job.to_string(), account.is_some()),
+            None => self.folder.place(account.is_some()),
+        }
+        .map_err(bad_host("make the folder for outputs"))?;
         let binary = match &account {
             Some(_) => {
                 self.binary_for_others(&place).map_err(bad_host("copy the accelbus binary"))?
@@ -224,7 +226,8 @@ impl Launcher {
     }
 
     fn private_home(&self, uid: u32) -> io::Result<PathBuf> {
-        let home = self.folder.place(true)?.join(format!("home-{uid}"));
+        let name = format!("home-{uid}");
+        let home = self.folder.place_of(&name, true)?.join(name);
         make_folder(&home, Some(&Account::bare(uid, uid)))?;
         Ok(home)
     }

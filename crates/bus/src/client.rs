@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use crate::{
     credentials::{ACCOUNT_UPDATE, Credentials, Role, WEB},
-    stream::IdleLines,
+    stream::IdleConnections,
     tls,
 };
 
@@ -67,7 +67,7 @@ pub struct Bus {
     access: Arc<Access>,
     pub(crate) role: Arc<Role>,
     notices: Arc<Notices>,
-    pub(crate) idle_lines: IdleLines,
+    pub(crate) idle_connections: IdleConnections,
 }
 
 /// What the server says outside any reply.
@@ -157,7 +157,7 @@ impl Bus {
                 access: Arc::new(access.clone()),
                 role: Arc::new(role.clone()),
                 notices,
-                idle_lines: IdleLines::default(),
+                idle_connections: IdleConnections::default(),
             }),
             Err(error) => Err(match error.kind() {
                 ConnectErrorKind::ServerParse | ConnectErrorKind::Configuration => {

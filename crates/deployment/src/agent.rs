@@ -1,6 +1,6 @@
 //! Starts an agent, under `up` or alone.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use accelbus_agent::{AccountRule, Config, Folder, RunAs};
 pub use accelbus_agent::{Agent, Error};
@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// Other accounts cannot enter root's home.
-const SHARED_OUTPUTS: &str = "/var/lib/accelbus/outputs";
+const PUBLIC_OUTPUTS: &str = "/var/lib/accelbus/outputs";
 
 const LOG_LIMIT: Mebibytes = Mebibytes(256);
 const READER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -57,8 +57,9 @@ pub async fn start(
     let settings = AgentSettings::of(flags, home, &host)?;
     let has_keys = !is_alone;
     let accounts = account_rule(settings.run_as()?, has_keys, operator(home, access, has_keys))?;
-    let for_others = PathBuf::from(SHARED_OUTPUTS).join(host.as_str());
-    let folder = Folder::open(&home.agent(&host), settings.outputs.as_deref(), &for_others)?;
+
+    let folder =
+        Folder::open(&home.agent(&host), settings.outputs.as_deref(), PUBLIC_OUTPUTS.as_ref())?;
     settings.remember(home, &host)?;
     let bus = match role {
         Some(Role::User(caller)) => enrol(access, caller, &host, &folder, flags.insecure).await?,

@@ -62,7 +62,7 @@ pub struct AgentFlags {
     /// Under which Unix account jobs run: auto, submitter, self, or an account's name; the last two let users read each other's files [remembered; default: auto]
     #[arg(long, env = "ACCELBUS_RUN_AS", value_name = "WHO")]
     pub run_as: Option<RunAs>,
-    /// Where jobs' output folders go [remembered; default: the agent's folder or, for other accounts, /var/lib/accelbus/outputs/HOST]
+    /// Where jobs' output folders go [remembered; default: agents/_outputs in ACCELBUS_HOME or, for other accounts, /var/lib/accelbus/outputs/_all]
     #[arg(long, env = "ACCELBUS_OUTPUTS", value_name = "DIR")]
     pub outputs: Option<PathBuf>,
     /// What runs jobs that have an image: docker, podman or none [default: the first that answers]

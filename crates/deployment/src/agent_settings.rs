@@ -100,9 +100,9 @@ pub fn host_name_for_up(flags: &AgentFlags, home: &Home) -> anyhow::Result<HostN
 
 /// Release 0.1.0 remembered no name, but its agent's folder has one.
 fn only_agent_in(home: &Home) -> Option<HostName> {
-    let folders: Vec<_> = fs::read_dir(home.agents()).ok()?.flatten().collect();
-    let [only] = folders.as_slice() else { return None };
-    only.file_name().to_str()?.parse().ok()
+    let folders = fs::read_dir(home.agents()).ok()?.flatten();
+    let mut hosts = folders.filter_map(|folder| folder.file_name().to_str()?.parse().ok());
+    hosts.next().filter(|_| hosts.next().is_none())
 }
 
 /// A new host would give the cards of the `running` jobs to other jobs.

@@ -12,12 +12,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ignore::gitignore::Gitignore;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::{
     Hash, Listing,
-    folder::{Choice, Roots, Scan, Stamp, WORK_FOLDER, remove_unlisted, without_dots},
-    listing::Kind,
+    folder::{Choice, Roots, Scan, Stamp, WORK_FOLDER, remove_unlisted},
 };
 
 const IGNORE_FILE: &str = ".accelbusignore";
@@ -90,32 +89,35 @@ pub fn scan(roots: &Roots, baseline: Option<&Baseline>) -> Scan {
     let mut linked = HashSet::new();
     loop {
         let mut scan = Scan::empty(roots.clone());
-        scan.add_content(&roots.top, &mut |_, _| Choice::List);
+        // The job may have deleted its output folder, or put a link in its place.
+        if fs::symlink_metadata(&roots.top).is_ok_and(|about| about.is_dir()) {
+            scan.add_content(&roots.top, &mut |_, _| Choice::List);
+        }
         let Some(work) = &roots.work else { return scan };
         let Ok(about) = fs::symlink_metadata(work) else { return scan };
-        add_link_targets(&scan, &mut linked);
+        add_link_targets(&scan, roots, &mut linked);
         let mut rules = Rules { roots, baseline, linked: &linked, ignore_files: HashMap::new() };
         scan.visit(work, WORK_FOLDER.into(), &about, &mut |path, about| rules.choose(path, about));
         // A link's target may be another link, such as `last.pt`, whose own target is then a result too.
-        if baseline.is_none() || !add_link_targets(&scan, &mut linked) {
+        if baseline.is_none() || !add_link_targets(&scan, roots, &mut linked) {
             return scan;
         }
     }
 }
 
 /// Adds the paths in the working folder that the output folder's links lead to. Says whether any is new.
-fn add_link_targets(scan: &Scan, linked: &mut HashSet<PathBuf>) -> bool {
+fn add_link_targets(scan: &Scan, roots: &Roots, linked: &mut HashSet<PathBuf>) -> bool {
     let known = linked.len();
     for entry in scan.entries() {
-        let target = match &entry.kind {
-            Kind::InnerLink(inner) => inner.clone(),
-            Kind::Link(target) => without_dots(&entry.path.with_file_name("").join(target)),
-            Kind::Folder | Kind::File(_) => continue,
-        };
+        let Some(target) = entry.target_in_set() else { continue };
         let is_followed = !entry.path.starts_with(WORK_FOLDER)
             || entry.path.ancestors().any(|path| linked.contains(path));
         if is_followed && target.starts_with(WORK_FOLDER) {
-            linked.insert(target);
+            // If the way there leads through a link to a folder, that link is followed in the next round.
+            let folders: Vec<_> =
+                target.ancestors().skip(1).filter(|it| it.starts_with(WORK_FOLDER)).collect();
+            let link = folders.into_iter().rfind(|folder| roots.on_disk(folder).is_symlink());
+            linked.insert(link.unwrap_or(&target).into());
         }
     }
     linked.len() > known
@@ -128,6 +130,17 @@ pub fn prune(roots: &Roots, results: &Listing) -> io::Result<()> {
     }
     let is_unreadable = |path: &Path| results.missing.contains(path);
     roots.work.iter().try_for_each(|work| remove_unlisted(roots, work, results, &is_unreadable))
+}
+
+/// A folder without a readable file has no rules, and a line that is no pattern is passed over.
+fn read_ignore_file(folder: &Path) -> Gitignore {
+    let file = Some(folder.join(IGNORE_FILE)).filter(|file| file.is_file());
+    let Some(bytes) = file.and_then(|file| fs::read(file).ok()) else { return Gitignore::empty() };
+    let mut rules = GitignoreBuilder::new(folder);
+    for line in encoding_rs::UTF_8.decode(&bytes).0.lines() {
+        let _ = rules.add_line(None, line);
+    }
+    rules.build().unwrap_or_else(|_| Gitignore::empty())
 }
 
 /// Judges the paths of a working folder.
@@ -157,10 +170,7 @@ impl Rules<'_> {
             return Choice::Skip;
         }
         let folder = self.roots.on_disk(path);
-        let own_rules = (!is_left_out).then(|| match folder.join(IGNORE_FILE) {
-            file if file.is_file() => Gitignore::new(file).0,
-            _ => Gitignore::empty(),
-        });
+        let own_rules = (!is_left_out).then(|| read_ignore_file(&folder));
         self.ignore_files.insert(path.into(), own_rules);
         let is_empty = || fs::read_dir(folder).is_ok_and(|mut children| children.next().is_none());
         if is_result && is_empty() { Choice::List } else { Choice::ListIfFilled }

@@ -285,3 +285,90 @@ proptest! {
         checks::listing(&listing_json(&entries));
     }
 }
+
+#[test]
+fn a_file_with_the_same_size_and_time_is_compared_and_only_its_changed_blocks_travel() {
+    let (from, to) = (folder_of(&[("score", "0.42")]), folder_of(&[("score", "0.91")]));
+    let mut model = noise(3 * BLOCK_BYTES);
+    fs::write(to.path().join("model"), &model).unwrap();
+    model[BLOCK_BYTES as usize] ^= 1;
+    fs::write(from.path().join("model"), &model).unwrap();
+    for file in
+        [&from, &to].iter().flat_map(|it| ["model", "score"].map(|name| it.path().join(name)))
+    {
+        fs::File::open(file).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
+
+    for expected in [BLOCK_BYTES + 4, 0] {
+        assert_eq!(
+            transfer(Scan::of(from.path()), &mut sink_into(&to), u64::MAX, || {}),
+            Ok(expected)
+        );
+        assert_eq!(fs::read_to_string(to.path().join("score")).unwrap(), "0.42");
+        assert!(fs::read(to.path().join("model")).unwrap() == model);
+    }
+}
+
+#[test]
+fn a_running_jobs_file_may_grow_while_it_is_read_but_not_change_in_place() {
+    use std::os::unix::fs::FileExt;
+
+    for is_changed_in_place in [false, true] {
+        let from = tempfile::tempdir().unwrap();
+        let file = fs::File::create(from.path().join("data")).unwrap();
+        file.write_all_at(&noise(2 * BLOCK_BYTES), 0).unwrap();
+        let mut source = FolderSource::new(Scan::of(from.path()), HashCache::default()).unwrap();
+        source.expect_changes();
+        assert!(source.read(0, &mut Default::default()).unwrap().is_some());
+
+        file.write_all_at(b"more", 2 * BLOCK_BYTES).unwrap();
+        if is_changed_in_place {
+            file.write_all_at(b"header", 0).unwrap();
+        }
+
+        assert_eq!(source.read(1, &mut Default::default()).unwrap().is_none(), is_changed_in_place);
+    }
+}
+
+#[test]
+fn a_folder_with_too_many_files_is_left_out_and_named_and_the_rest_is_listed() {
+    let from = folder_of(&[("a/config", ""), ("model.pt", "1"), ("runs/5/score", "")]);
+    for number in 0..120 {
+        write(from.path(), &[(&format!("data/images/{}/{number}", number % 30), "")]);
+    }
+    let mut scan = Scan::empty(Roots::single(from.path()));
+    scan.most_entries = 100;
+
+    scan.add_content(from.path(), &mut |_, _| crate::folder::Choice::List);
+
+    let listing = scan.into_listing().unwrap();
+    assert_eq!(Vec::from_iter(listing.missing.0.keys()), [Path::new("data/images")]);
+    assert_eq!(listing.tally().files, 3);
+}
+
+#[test]
+fn a_link_that_leads_through_a_linked_folder_keeps_its_target_and_brings_it_along() {
+    let (output, work) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let roots = Roots { top: output.path().into(), work: Some(work.path().into()) };
+    // As PowerShell saves it.
+    let rules: Vec<_> = "\u{feff}runs/\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    fs::write(work.path().join(".accelbusignore"), rules).unwrap();
+    let baseline = Baseline::Unpacking(Default::default()).after_unpacking(&roots);
+    write(work.path(), &[("runs/4/model", "old"), ("runs/5/model", "new"), ("notes", "")]);
+    symlink("runs/5", work.path().join("latest")).unwrap();
+    symlink(work.path().join("latest/model"), output.path().join("best")).unwrap();
+    let scan = || results::scan(&roots, Some(&baseline));
+    assert_eq!(
+        files_in(scan()),
+        ["_workdir/latest", "_workdir/notes", "_workdir/runs/5/model", "best"]
+    );
+
+    let to = tempfile::tempdir().unwrap();
+    let mut sink = sink_into(&to);
+    sink.wanted = Wanted::new(&["best".into()]);
+    sink.wanted.resolve(&scan().into_listing().unwrap()).unwrap();
+    transfer(scan(), &mut sink, u64::MAX, || {}).unwrap();
+
+    assert_eq!(fs::read_to_string(to.path().join("best")).unwrap(), "new");
+    assert!(!to.path().join("_workdir/notes").exists());
+}

@@ -20,6 +20,9 @@ pub struct Tally {
     pub bytes: u64,
     /// The paths of its few largest files.
     pub largest: Vec<String>,
+    /// Names the files that are left out, since they cannot be read or are over a limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missing: Option<String>,
 }
 
 /// "`model.pt`, `log.csv` and 12 more (3.5 GB)"

@@ -137,7 +137,7 @@ class AsyncClient:
                     await asyncio.sleep(0.2)
                     continue
             if chunk["skipped"]:
-                cause = "they were over a cap" if chunk.get("deleted") else "its host is away"
+                cause = "they are deleted" if chunk.get("deleted") else "its host is away"
                 gap = f"{chunk['skipped']} bytes of job {job}'s {stream}"
                 log.warning("%s are left out, since %s", gap, cause)
             elif chunk["data"]:

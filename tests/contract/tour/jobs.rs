@@ -148,6 +148,14 @@ impl Tour {
         let part = self.member.call("tracker.download", json!({"id": id})).await;
         let data = BASE64_STANDARD.decode(part["data"].as_str().unwrap()).unwrap();
         assert!(data.starts_with(&[0x1f, 0x8b]) && part["next_offset"] == data.len(), "{part}");
+
+        self.member.call("tracker.upload.open", json!({})).await;
+        self.member.call("tracker.download.open", json!({"id": id})).await;
+        self.member.call("tracker.storage", json!({})).await;
+        let listed = self.member.call("tracker.results.list", json!({"ids": [id]})).await;
+        assert_eq!(listed["results"][0]["copies"][0]["bytes"], 6, "{listed}");
+        self.member.call("tracker.clean", json!({"id": id})).await;
+        self.member.refused("not_found", "tracker.download", json!({"id": id})).await;
     }
 
     pub async fn retries(&mut self) {

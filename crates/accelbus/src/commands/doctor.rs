@@ -73,6 +73,9 @@ pub async fn run(format: Format, target: &Target) -> Status {
                 findings.push(Finding { check: "disk", status, detail: disk.to_string() });
             }
             if let Ok(storage) = broker.call_within::<GetStorage>(&Empty {}, CHECK_TIMEOUT).await {
+                let status = if storage.fault.is_some() { Health::Fault } else { Health::Ok };
+                let detail = storage.fault.unwrap_or("it can be reached".into());
+                findings.push(Finding { check: "file store", status, detail });
                 for disk in storage.disks {
                     let holds_jobs =
                         disk.pressure == Pressure::NearlyFull && !disk.holders.is_empty();

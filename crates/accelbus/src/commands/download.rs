@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use accelbus_bus::user::{DownloadOptions, Fetched, Listed};
+use accelbus_bus::user::{DownloadOptions, DownloadReport, Listed};
 use accelbus_deployment::note;
 use accelbus_files::listing::{Kind, Missing, Modified};
 use accelbus_protocol::{
@@ -82,7 +82,8 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
                 if !format.json {
                     print::table(report.rows.clone())?;
                 }
-                failed += usize::from(!report.tell_what_is_missing(id));
+                report.print_warnings(id);
+                failed += usize::from(!report.is_complete());
                 done.push(report.json);
             }
             Err(error) if is_alone || error.code == ErrorCode::Forbidden => {
@@ -90,7 +91,9 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
             }
             // One job of a sweep without results is no reason to leave the others'.
             Err(error) => {
-                note!("error: {}", plain(&error.message));
+                let is_of_a_path = error.field.as_deref() == Some("paths");
+                let job = if is_of_a_path { format!("job {id}: ") } else { String::new() };
+                note!("error: {job}{}", plain(&error.message));
                 failed += 1;
             }
         }
@@ -103,7 +106,7 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The ids end at the first word that is none.
+/// Splits the arguments at the first one that is no job id.
 fn split(mut words: Vec<String>) -> anyhow::Result<(Vec<Ids>, Vec<String>)> {
     let parse = |word: &String| word.split(',').map(str::parse).collect::<Result<Vec<Ids>, _>>();
     parse(&words[0]).map_err(|error| usage(error.message))?;
@@ -163,8 +166,7 @@ struct Report {
 }
 
 impl Report {
-    /// Says whether nothing is missing.
-    fn tell_what_is_missing(&self, id: JobId) -> bool {
+    fn print_warnings(&self, id: JobId) {
         warn(&Vec::from_iter(self.notes.iter().map(|note| format!("job {id}: {note}"))));
         for (path, cause) in &self.missing.0 {
             let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
@@ -173,6 +175,9 @@ impl Report {
         if let Some(cause) = &self.outdated {
             note!("job {id}: {}", plain(cause));
         }
+    }
+
+    fn is_complete(&self) -> bool {
         self.missing.is_empty() && self.outdated.is_none()
     }
 }
@@ -192,7 +197,7 @@ async fn download(
     broker: &Broker,
 ) -> Result<Report, Error> {
     let fetching = broker.download_with(id, folder, options);
-    let Fetched { files, missing, outdated, notes } =
+    let DownloadReport { files, missing, outdated, notes } =
         transfer_bar::show(&format!("job {id}"), &options.progress, fetching).await?;
     let json = json!({"id": id, "folder": folder.to_string_lossy(), "files": files, "missing": missing_as_json(&missing), "outdated": outdated});
     let line = format!("{}: {}", folder.display(), counted(files, "file"));

@@ -81,8 +81,12 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
     let from = |kind| bundle.database(kind);
     // The files only add to a store, so they go first, and a failure here has replaced nothing.
     let store = files.location(&[&bundle.home(), &home], &home, &to(Kind::Tracker)?)?;
+    note!("the file store is {store}");
     accelbus_process_tracker::restore_files(bundle.home().path(), &from(Kind::Tracker), &store)
-        .await?;
+        .await
+        .with_context(|| {
+            format!("cannot restore the files into {store}; --files names another store")
+        })?;
     let restored =
         accelbus_process_tracker::restore(&from(Kind::Tracker), &to(Kind::Tracker)?, age).await?;
     let users = accelbus_inventory::restore(&from(Kind::Inventory), &to(Kind::Inventory)?).await?;

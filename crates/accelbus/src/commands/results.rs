@@ -69,8 +69,8 @@ pub async fn list(
             places(&it.copies),
         ]
     })?;
-    let disks = broker.call::<GetStorage>(&Empty {}).await?.disks;
-    warn(&Vec::from_iter(disks.iter().map(ToString::to_string)));
+    let storage = broker.call::<GetStorage>(&Empty {}).await?;
+    warn(&Vec::from_iter(storage.disks.iter().map(ToString::to_string).chain(storage.fault)));
     Ok(())
 }
 

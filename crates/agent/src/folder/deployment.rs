@@ -4,7 +4,7 @@ use std::{
     fs::{self, DirBuilder},
     io,
     os::unix::fs::DirBuilderExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{MutexGuard, PoisonError},
 };
 
@@ -13,6 +13,7 @@ use accelbus_protocol::{
     job::JobId,
     results::Pressure,
 };
+use itertools::Itertools;
 use uuid::Uuid;
 
 use super::{BOOKMARKS, Folder, LOGS, MARKS, places};
@@ -29,6 +30,12 @@ pub(super) struct OutputFolders {
     pub for_others: PathBuf,
 }
 
+impl OutputFolders {
+    fn base(&self, is_for_another_account: bool) -> &Path {
+        if is_for_another_account { &self.for_others } else { &self.own }
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 pub(super) struct DeploymentState {
     /// The deployment whose jobs the folder holds.
@@ -40,26 +47,38 @@ pub(super) struct DeploymentState {
 impl Folder {
     /// The places that hold this deployment's output folders.
     pub(crate) fn places(&self) -> Vec<PathBuf> {
-        let (OutputFolders { own, for_others }, deployment) =
-            (&self.0.outputs, self.deployment().current);
-        let mut all: Vec<_> =
-            [own, for_others].iter().flat_map(|base| places::find(base, deployment)).collect();
-        all.dedup();
-        all
+        let deployment = self.deployment().current;
+        self.bases().filter_map(|base| places::find(base, deployment)).unique().collect()
+    }
+
+    fn bases(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.0.earlier_outputs, &self.0.outputs]
+            .into_iter()
+            .flat_map(|it| [&it.own, &it.for_others])
     }
 
     /// The place for a job of the agent's own account or of another one. It is made if need be.
     pub(crate) fn place(&self, is_for_another_account: bool) -> io::Result<PathBuf> {
-        let OutputFolders { own, for_others } = &self.0.outputs;
-        let base = if is_for_another_account { for_others } else { own };
+        let base = self.0.outputs.base(is_for_another_account);
         places::find_or_make(base, self.deployment().current)
             .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", base.display())))
     }
 
-    /// The job's output folder, if it has one here.
+    /// The same as [`Self::place`], unless an earlier place already has something of this name.
+    pub(crate) fn place_of(&self, name: &str, is_for_another_account: bool) -> io::Result<PathBuf> {
+        let earlier = places::find(
+            self.0.earlier_outputs.base(is_for_another_account),
+            self.deployment().current,
+        );
+        earlier
+            .filter(|place| place.join(name).exists())
+            .map_or_else(|| self.place(is_for_another_account), Ok)
+    }
+
+    /// The job's output folder, if it has one here. The job may have deleted that, and kept its working folder.
     pub(crate) fn find_output(&self, job: JobId) -> Option<PathBuf> {
         let candidates = self.places().into_iter().map(|place| place.join(job.to_string()));
-        candidates.rev().find(|path| path.symlink_metadata().is_ok())
+        candidates.rev().find(|path| ResultFolders::find(path).is_some())
     }
 
     /// The folders with the job's results, if it has any here.
@@ -89,8 +108,7 @@ impl Folder {
         let mut state = self.deployment();
         if state.current.is_nil() && (is_upgraded || !self.0.was_used) {
             // What release 0.1.0 left here is this deployment's own.
-            let OutputFolders { own, for_others } = &self.0.outputs;
-            for base in [own, for_others].into_iter().filter(|_| self.0.was_used) {
+            for base in self.bases().filter(|_| self.0.was_used) {
                 places::mark(base, id)
                     .or_else(places::ignore_if_missing)
                     .or_else(ignore_if_forbidden)?;

@@ -38,7 +38,9 @@ const LOGS: &str = "logs";
 const BOOKMARKS: &str = "bookmarks";
 const UPLOADS: &str = "uploads";
 const MARKS: &str = "left-outputs";
-const OUTPUTS: &str = "outputs";
+/// No host's name begins with an underscore, so these can lie beside the hosts' own folders.
+const OWN_OUTPUTS: &str = "_outputs";
+const OUTPUTS_FOR_OTHERS: &str = "_all";
 
 #[derive(Clone, Copy)]
 pub(crate) enum AttemptFile {
@@ -75,6 +77,8 @@ pub struct Folder(Arc<Locked>);
 struct Locked {
     path: PathBuf,
     outputs: OutputFolders,
+    /// Where release 0.1.0 put them by default. What is there stays there.
+    earlier_outputs: OutputFolders,
     /// Whether an agent had run in the folder before this one.
     was_used: bool,
     deployment: Mutex<DeploymentState>,
@@ -84,13 +88,12 @@ struct Locked {
 }
 
 impl Folder {
-    /// Output folders go into `outputs` if that is given. Otherwise they go into this folder or, for
-    /// the jobs of other accounts, into `usual_for_others`.
-    pub fn open(
-        path: &Path,
-        outputs: Option<&Path>,
-        usual_for_others: &Path,
-    ) -> Result<Self, Error> {
+    /// Output folders go into `outputs` if that is given. Otherwise they go beside this folder or, for
+    /// the jobs of other accounts, under `public`.
+    ///
+    /// Neither default has the host's name in it, so a job that moves finds its results at the same path.
+    /// Checkpoints hold such paths: Lightning, for one, starts a second `last.ckpt` if they have changed.
+    pub fn open(path: &Path, outputs: Option<&Path>, public: &Path) -> Result<Self, Error> {
         // Before anything is made in the folder of a later release.
         journal::read(&path.join(JOURNAL))
             .map_err(|error| Error::File(path.join(JOURNAL), error))?;
@@ -103,14 +106,19 @@ impl Folder {
             // It is written into JSON, and into jobs' environments.
             let path = fs::canonicalize(path)?;
             let named = outputs.map(std::path::absolute).transpose()?;
-            let own = named.clone().unwrap_or_else(|| path.join(OUTPUTS));
-            let for_others = named.unwrap_or_else(|| usual_for_others.into());
+            let own = named.clone().unwrap_or_else(|| path.with_file_name(OWN_OUTPUTS));
+            let for_others = named.unwrap_or_else(|| public.join(OUTPUTS_FOR_OTHERS));
+            let earlier = OutputFolders {
+                own: path.join("outputs"),
+                for_others: public.join(path.file_name().unwrap_or_default()),
+            };
             path.to_str()
                 .and(own.to_str())
                 .ok_or_else(|| io::Error::other("its path is not UTF-8"))?;
             let current = places::deployment_of(&path)?.unwrap_or_default();
             Ok(Locked {
                 outputs: OutputFolders { own, for_others },
+                earlier_outputs: earlier,
                 was_used: path.join(JOURNAL).exists()
                     || fs::read_dir(path.join(LOGS))?.next().is_some(),
                 deployment: Mutex::new(DeploymentState { current, pending: None }),

@@ -26,15 +26,22 @@ pub struct Files {
     folders: ResultFolders,
     output_mark: PathBuf,
     script: Option<PathBuf>,
+    is_first_start: bool,
     is_finished: bool,
 }
 
 impl Files {
     pub fn make(launch: &Launch) -> Result<Self, Ending> {
         let account = launch.account.as_ref();
+        let folders = ResultFolders::new(&launch.output, launch.upload.is_some());
+        if !launch.is_first_start {
+            // An earlier keeper may have been killed before it could do this.
+            let _ = folders.mend();
+        }
         make_folder(&launch.output, account).map_err(bad_host("make the output folder"))?;
         let files = Self {
-            folders: ResultFolders::new(&launch.output, launch.upload.is_some()),
+            folders,
+            is_first_start: launch.is_first_start,
             output_mark: launch.output_mark.clone(),
             script: launch.script.clone(),
             is_finished: false,
@@ -87,13 +94,14 @@ impl Files {
             let _ = fs::remove_file(script);
         }
         // Most jobs leave nothing, and this is the quickest way to see that.
-        if self.folders.roots.work.is_none() && fs::remove_dir(self.output()).is_ok() {
+        if self.is_first_start
+            && self.folders.roots.work.is_none()
+            && fs::remove_dir(self.output()).is_ok()
+        {
             return None;
         }
-        // The job may have deleted its output folder, beside which the rest is found.
-        if !self.output().exists()
-            && make_like(self.output(), self.folders.roots.work.as_deref()?).is_err()
-        {
+        // If the job has deleted all of its folders, there is nothing to mend.
+        if self.folders.mend().is_err() && ResultFolders::find(self.output()).is_none() {
             return None;
         }
         let tally = self.folders.prune();
@@ -113,13 +121,6 @@ impl Drop for Files {
             self.finish();
         }
     }
-}
-
-/// Makes a folder for the account that owns `other`.
-fn make_like(path: &Path, other: &Path) -> io::Result<()> {
-    let about = fs::symlink_metadata(other)?;
-    let owner = Account::bare(about.uid(), about.gid());
-    make_folder(path, Some(&owner).filter(|_| rustix::process::geteuid().is_root()))
 }
 
 /// Opens the job's own files for its standard output and error. The caller has the job's rights.

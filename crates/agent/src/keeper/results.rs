@@ -4,9 +4,9 @@
 //! is read and written under the account that owns them.
 
 use std::{
-    fs::{self, File},
+    fs::{self, DirBuilder, File},
     io::{self, Read, Write},
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, symlink},
     path::{Path, PathBuf},
 };
 
@@ -15,14 +15,17 @@ use accelbus_files::{
     results::{self, Baseline},
 };
 use accelbus_protocol::results::Tally;
+use rustix::fs::{Mode, OFlags};
 
 use crate::system::account::Account;
 
 /// The extensions of what lies beside a job's output folder, under the same name.
 pub const WORK: &str = "work";
 pub const BASELINE: &str = "baseline";
-/// This empty file says that several hosts see the folders.
-pub const SHARED: &str = "shared";
+/// This file says which hosts have used the folders, since several may share the disk.
+pub const USERS: &str = "hosts";
+/// What a job has put in the place of its output folder, while that is made anew.
+const REPLACEMENT: &str = "replacement";
 /// The two folders into which an earlier attempt's results are fetched.
 pub const FETCHED: [&str; 2] = ["fetched-output", "fetched-work"];
 
@@ -43,8 +46,9 @@ impl ResultFolders {
         let owner = |path: &Path| {
             fs::symlink_metadata(path).ok().filter(|it| it.is_dir()).map(|it| it.uid())
         };
-        let uid = owner(output)?;
-        Some(Self::new(output, owner(&output.with_extension(WORK)) == Some(uid)))
+        let work_owner = owner(&output.with_extension(WORK));
+        let uid = owner(output).or(work_owner)?;
+        Some(Self::new(output, work_owner == Some(uid)))
     }
 
     pub fn beside(&self, extension: &str) -> PathBuf {
@@ -53,40 +57,72 @@ impl ResultFolders {
 
     /// Does `work` with the rights of the folders' owner.
     pub fn as_owner<T: Send>(&self, work: impl FnOnce() -> T + Send) -> io::Result<T> {
-        let about = fs::symlink_metadata(&self.roots.top)?;
+        let abouts = self.roots.folders().flat_map(fs::symlink_metadata);
+        let about = abouts.min_by_key(|about| !about.is_dir()).ok_or(io::ErrorKind::NotFound)?;
         match rustix::process::geteuid().is_root() && about.uid() != 0 {
             true => Account::bare(about.uid(), about.gid()).act(work),
             false => Ok(work()),
         }
     }
 
-    /// There is one while an attempt runs, and after its keeper was killed.
-    pub fn read_baseline(&self) -> io::Result<Option<Baseline>> {
+    /// Makes the output folder anew if the job has deleted it or replaced it, as by a link. The
+    /// replacement moves into it, under the name `output`.
+    pub fn mend(&self) -> io::Result<()> {
+        let (top, aside) = (&self.roots.top, self.beside(REPLACEMENT));
+        let is_replaced = match fs::symlink_metadata(top) {
+            Ok(about) if about.is_dir() => return Ok(()),
+            found => found.is_ok(),
+        };
+        self.as_owner(|| {
+            if is_replaced {
+                fs::rename(top, &aside)?;
+            }
+            DirBuilder::new().mode(0o700).create(top)?;
+            match fs::read_link(&aside) {
+                Ok(target) => symlink(top.with_file_name("").join(target), top.join("output"))
+                    .and(fs::remove_file(&aside)),
+                Err(_) if is_replaced => fs::rename(&aside, top.join("output")),
+                Err(_) => Ok(()),
+            }
+        })?
+    }
+
+    /// Reads a file that the agent or a keeper has put beside the folders. One that another account has put
+    /// there counts as absent, since it could have the job's results taken for something else.
+    pub fn read_note(&self, extension: &str) -> io::Result<Option<Vec<u8>>> {
         let mut options = File::options();
         options.read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
-        let mut file = match options.open(self.beside(BASELINE)) {
+        let mut file = match options.open(self.beside(extension)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             file => file?,
         };
-        // One that another account has put there could have the job's results taken for uploaded files.
         if file.metadata()?.uid() != rustix::process::geteuid().as_raw() {
             return Ok(None);
         }
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
-        Ok(Some(Baseline::from_bytes(&bytes)))
+        Ok(Some(bytes))
     }
 
-    pub fn write_baseline(&self, baseline: &Baseline) -> io::Result<()> {
-        let (path, bytes) = (self.beside(BASELINE), baseline.to_bytes());
+    pub fn write_note(&self, extension: &str, bytes: &[u8]) -> io::Result<()> {
+        let path = self.beside(extension);
         let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-        new.write_all(&bytes)?;
-        // If a power cut left it empty, no file of the working folder would count as a result.
+        new.write_all(bytes)?;
+        // If a power cut left a baseline empty, no file of the working folder would count as a result.
         if !bytes.is_empty() {
             new.as_file().sync_data()?;
         }
         new.persist(path)?;
         Ok(())
+    }
+
+    /// Reads the baseline, which exists while an attempt runs or after its keeper was killed.
+    pub fn read_baseline(&self) -> io::Result<Option<Baseline>> {
+        Ok(self.read_note(BASELINE)?.as_deref().map(Baseline::from_bytes))
+    }
+
+    pub fn write_baseline(&self, baseline: &Baseline) -> io::Result<()> {
+        self.write_note(BASELINE, &baseline.to_bytes())
     }
 
     pub fn scan(&self) -> io::Result<Scan> {
@@ -96,7 +132,21 @@ impl ResultFolders {
 
     /// Deletes all from the working folder that is no result. Gives the size of the results, if there are any.
     pub fn prune(&self) -> io::Result<Option<Tally>> {
-        let listing = self.scan()?.into_listing()?;
+        let mut listing = self.scan()?.into_listing()?;
+        let suspects =
+            listing.entries().iter().filter(|entry| entry.size() > 0 && entry.mode & 0o400 == 0);
+        let suspects: Vec<_> = suspects.map(|entry| entry.path.clone()).collect();
+        for path in suspects {
+            if let Err(error) = self.as_owner(|| {
+                rustix::fs::open(
+                    self.roots.on_disk(&path),
+                    OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+                    Mode::empty(),
+                )
+            })? {
+                listing.missing.add(&path, io::Error::from(error));
+            }
+        }
         if self.roots.work.is_some() {
             // If this fails, the baseline stays and still tells the results from the rest.
             let pruned = self.as_owner(|| results::prune(&self.roots, &listing))?;
@@ -110,7 +160,7 @@ impl ResultFolders {
 
     /// Deletes the folders and all that lies beside them.
     pub fn remove(output: &Path) -> io::Result<()> {
-        for extension in [WORK, BASELINE, SHARED].into_iter().chain(FETCHED) {
+        for extension in [WORK, BASELINE, USERS, REPLACEMENT].into_iter().chain(FETCHED) {
             remove_all(&output.with_extension(extension))?;
         }
         remove_all(output)

@@ -35,6 +35,9 @@ const JOBS_PER_PAGE: usize = 10_000;
 /// The hashes of a job's files are remembered for this long after they were last sent.
 const CACHE_LIFETIME: Duration = Duration::from_secs(3600);
 
+/// The hashes of a job's files, and when they were last used. The key also says whether the job was running.
+type Caches = HashMap<(JobId, bool), (HashCache, Instant)>;
+
 /// The handlers of the tracker's requests about files.
 pub struct HostFiles {
     bus: Bus,
@@ -42,7 +45,7 @@ pub struct HostFiles {
     folder: Folder,
     events: mpsc::UnboundedSender<Event>,
     /// For the results that will be sent again, so that only their changed files are read again.
-    caches: Mutex<HashMap<JobId, (HashCache, Instant)>>,
+    caches: Mutex<Caches>,
 }
 
 impl HostFiles {
@@ -133,19 +136,22 @@ impl HostFiles {
             }
             Found::Results(folders) => folders,
         };
-        let cache = self.caches().remove(&job).map(|(cache, _)| cache).unwrap_or_default();
+        // A write through a memory map may change no time of its file. So the hashes that were taken while the
+        // job ran are not trusted for its final results.
+        let cache =
+            self.caches().remove(&(job, is_live)).map(|(cache, _)| cache).unwrap_or_default();
         let sent = folders.scan().and_then(|scan| folders.as_owner(|| send(scan, cache))?);
         let (sent, mut cache) = sent.map_err(Error::internal)?;
         if sent.is_ok() {
             cache.forget_unused();
         }
         if is_live || sent.is_err() {
-            self.caches().insert(job, (cache, Instant::now()));
+            self.caches().insert((job, is_live), (cache, Instant::now()));
         }
         sent.map(drop)
     }
 
-    fn caches(&self) -> MutexGuard<'_, HashMap<JobId, (HashCache, Instant)>> {
+    fn caches(&self) -> MutexGuard<'_, Caches> {
         let mut caches = self.caches.lock().unwrap_or_else(PoisonError::into_inner);
         caches.retain(|_, (_, used)| used.elapsed() < CACHE_LIFETIME);
         caches

@@ -4,7 +4,7 @@
 //! only against credit, and a stream breaks at its first gap: no byte after a gap is passed on. Whoever
 //! uses a stream opens a new one and resumes.
 
-mod line;
+mod connection;
 mod pump;
 
 use std::{
@@ -14,8 +14,8 @@ use std::{
 
 use accelbus_protocol::{Error, stream::Subjects};
 use bytes::{Buf, Bytes};
-pub(crate) use line::IdleLines;
-use line::Line;
+use connection::Connection;
+pub(crate) use connection::IdleConnections;
 use pump::Pump;
 use tokio::sync::{mpsc, watch};
 
@@ -66,21 +66,22 @@ impl Bus {
         &self,
         Subjects { incoming, outgoing }: Subjects,
     ) -> Result<Stream, Error> {
-        let line = Line::for_stream(self).await?;
-        let client = line.bus.client().clone();
+        let connection = Connection::for_stream(self).await?;
+        let client = connection.bus.client().clone();
         let frames = client.subscribe(incoming.clone()).await;
         let frames = frames.map_err(|error| Error::unavailable(error.to_string()))?;
         let pump = Pump::new(client, incoming.into(), outgoing.into());
 
         let (to_reader, incoming) = mpsc::channel(QUEUED_FRAMES);
         let (outgoing, from_writer) = mpsc::channel(QUEUED_FRAMES);
-        let (shared, idle_lines) = (Arc::<Shared>::default(), self.idle_lines.clone());
+        let (shared, idle_connections) = (Arc::<Shared>::default(), self.idle_connections.clone());
         let closer = Closer(shared.clone());
-        line.runtime.clone().spawn(async move {
+        connection.runtime.clone().spawn(async move {
             pump.run(frames, to_reader, from_writer, shared).await;
-            let flushed = tokio::time::timeout(crate::CALL_TIMEOUT, line.bus.client().flush());
+            let flushed =
+                tokio::time::timeout(crate::CALL_TIMEOUT, connection.bus.client().flush());
             if let Ok(Ok(())) = flushed.await {
-                idle_lines.keep(line);
+                idle_connections.keep(connection);
             }
         });
         Ok(Stream {

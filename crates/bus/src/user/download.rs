@@ -1,9 +1,10 @@
 //! Fetching a job's results, or its upload.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::{self, BufReader},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use accelbus_files::{
@@ -42,7 +43,7 @@ pub struct DownloadOptions {
 
 /// What a download has given.
 #[derive(Clone, Debug, Default)]
-pub struct Fetched {
+pub struct DownloadReport {
     /// How many files and links are in the folder.
     pub files: u64,
     /// The files that could not be fetched.
@@ -58,12 +59,12 @@ pub struct Listed {
     /// The files and links, without the folders.
     pub entries: Vec<Entry>,
     pub missing: Missing,
-    /// As in [`Fetched`].
+    /// As in [`DownloadReport`].
     pub outdated: Option<String>,
     pub notes: Vec<String>,
 }
 
-impl Fetched {
+impl DownloadReport {
     /// Says what is lacking, unless the download has given all that was asked for.
     pub fn shortfall(&self) -> Option<String> {
         let missing =
@@ -75,7 +76,11 @@ impl Fetched {
 
 impl Client {
     /// Fetches a job's results into a folder. It fails if any file is missing, after fetching the others.
-    pub async fn download(&self, id: JobId, folder: impl AsRef<Path>) -> Result<Fetched, Error> {
+    pub async fn download(
+        &self,
+        id: JobId,
+        folder: impl AsRef<Path>,
+    ) -> Result<DownloadReport, Error> {
         let fetched = self.download_with(id, folder.as_ref(), &DownloadOptions::default()).await?;
         match fetched.shortfall() {
             Some(cause) => {
@@ -85,14 +90,14 @@ impl Client {
         }
     }
 
-    /// Fetches all that it can, and reports the rest in [`Fetched::shortfall`]. It resumes after a break, and
+    /// Fetches all that it can, and reports the rest in [`DownloadReport::shortfall`]. It resumes after a break, and
     /// also takes up an unfinished download that it finds in the folder.
     pub async fn download_with(
         &self,
         id: JobId,
         folder: &Path,
         options: &DownloadOptions,
-    ) -> Result<Fetched, Error> {
+    ) -> Result<DownloadReport, Error> {
         let DownloadOptions { attempt, source, .. } = *options;
         let mark = serde_json::json!({"id": id, "attempt": attempt, "source": source}).to_string();
         let is_resumed =
@@ -111,7 +116,7 @@ impl Client {
         let (mut copy, mut has_other_copy) = (opened.copy, opened.has_other_copy);
         while has_other_copy && !fetched.missing.is_empty() {
             request.tried.push(copy);
-            let lacking = Some(Wanted::exactly(fetched.missing.0.keys()));
+            let lacking = Some(fetched.missing.0.keys().cloned().collect());
             let Ok((opened, more)) =
                 self.fetch_copy(&request, folder, &mark, options, lacking).await
             else {
@@ -120,35 +125,33 @@ impl Client {
             fetched.add(more, folder);
             (copy, has_other_copy) = (opened.copy, opened.has_other_copy);
         }
-        if fetched.missing.is_empty() {
-            fs::remove_file(folder.join(UNFINISHED_MARK)).map_err(unwritable(folder))?;
-        }
+        fs::remove_file(folder.join(UNFINISHED_MARK)).map_err(unwritable(folder))?;
         Ok(fetched)
     }
 
-    /// Fetches from one copy: the files that are `lacking`, or else those that the options name.
+    /// Fetches from one copy: the files that the options name, or only those of them that are `lacking`.
     async fn fetch_copy(
         &self,
         request: &OpenDownloadRequest,
         folder: &Path,
         mark: &str,
         options: &DownloadOptions,
-        lacking: Option<Wanted>,
-    ) -> Result<(OpenedDownload, Fetched), Error> {
+        lacking: Option<BTreeSet<PathBuf>>,
+    ) -> Result<(OpenedDownload, DownloadReport), Error> {
         let mut resumption = Resumption::new(self, &options.progress);
         loop {
             let (folder, mark, progress) =
                 (folder.to_owned(), mark.to_owned(), options.progress.clone());
-            let (lacking, named) = (lacking.clone(), Wanted::new(&options.paths));
+            let (lacking, mut named) = (lacking.clone(), Wanted::new(&options.paths));
             let receive = move |receiver: Receiver<Stream>| {
-                if lacking.is_none() && !receiver.listing.is_archive {
-                    named.check(&receiver.listing)?;
+                if !receiver.listing.is_archive {
+                    named.resolve(&receiver.listing)?;
                 }
                 let marked = fs::create_dir_all(&folder)
                     .and_then(|()| fs::write(folder.join(UNFINISHED_MARK), mark));
                 marked.map_err(unwritable(&folder))?;
                 let mut sink = FolderSink::new(Roots::single(&folder), Existing::Replace);
-                sink.wanted = lacking.unwrap_or(named);
+                sink.wanted = lacking.into_iter().fold(named, Wanted::among);
                 match receiver.listing.is_archive {
                     true => drop(copy_from_archive(receiver, &progress, Some(&mut sink))?),
                     false => drop(receiver.write_to(&mut sink, &progress)?),
@@ -158,7 +161,7 @@ impl Client {
             match self.receive(request, receive).await {
                 Ok((opened, FolderSink { files, missing, .. })) => {
                     let (outdated, notes) = (opened.outdated.clone(), opened.notes.clone());
-                    return Ok((opened, Fetched { files, missing, outdated, notes }));
+                    return Ok((opened, DownloadReport { files, missing, outdated, notes }));
                 }
                 Err(error) => resumption.after(error).await?,
             }
@@ -180,8 +183,8 @@ impl Client {
                 Err(error) => resumption.after(error).await?,
             }
         };
-        let wanted = Wanted::new(&options.paths);
-        wanted.check(&listing)?;
+        let mut wanted = Wanted::new(&options.paths);
+        wanted.resolve(&listing)?;
         let is_shown = |it: &&Entry| {
             it.kind != Kind::Folder
                 && wanted.covers(&it.path)
@@ -203,7 +206,7 @@ impl Client {
     }
 }
 
-impl Fetched {
+impl DownloadReport {
     /// Takes in the files that another copy has given in place of the missing ones.
     fn add(&mut self, more: Self, folder: &Path) {
         if more.files > 0 {
@@ -248,7 +251,7 @@ fn copy_from_archive(
         unpack().map_err(|error| Error::invalid(format!("the upload is unusable: {error}")))?;
     let listing = source.listing().clone();
     if let Some(sink) = sink {
-        sink.wanted.check(&listing)?;
+        sink.wanted.resolve(&listing)?;
         transfer::copy(&mut source, sink)?;
     }
     Ok(listing)

@@ -116,6 +116,6 @@ impl Client {
             // Without it, the next upload only takes longer.
             let _ = source.lock().unwrap_or_else(PoisonError::into_inner).cache.save(&file);
         }
-        sent.digest.ok_or_else(|| Error::internal("the broker did not name the upload"))
+        sent.ok_or_else(|| Error::internal("the broker did not name the upload"))
     }
 }

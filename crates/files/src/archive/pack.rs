@@ -100,7 +100,7 @@ pub struct TarSink<W: Write> {
 
 impl<W: Write> Sink for TarSink<W> {
     fn begin(&mut self, listing: &Listing) -> Result<Vec<Need>, Error> {
-        self.wanted.check(listing)?;
+        self.wanted.resolve(listing)?;
         let wanted = listing.entries().iter().filter(|entry| self.wanted.covers(&entry.path));
         for entry in wanted.filter(|entry| !matches!(entry.kind, Kind::File(_))) {
             self.packer.begin_entry(entry).map_err(Error::internal)?;

@@ -10,7 +10,6 @@ mod wanted;
 
 pub use cache::HashCache;
 pub use removal::{remove_all, remove_unlisted};
-pub(crate) use roots::without_dots;
 pub use roots::{Roots, WORK_FOLDER};
 pub(crate) use scan::Choice;
 pub use scan::{Scan, Stamp};

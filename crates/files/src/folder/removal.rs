@@ -46,6 +46,10 @@ pub fn remove_unlisted(
     listing: &Listing,
     spares: &impl Fn(&Path) -> bool,
 ) -> io::Result<()> {
+    let mode = fs::symlink_metadata(folder)?.permissions().mode();
+    if mode & 0o700 != 0o700 && !rustix::process::geteuid().is_root() {
+        fs::set_permissions(folder, Permissions::from_mode(mode | 0o700))?;
+    }
     for child in fs::read_dir(folder)? {
         let child = child?;
         let on_disk = child.path();

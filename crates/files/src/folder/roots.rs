@@ -3,9 +3,11 @@
 //! Most sets lie in one folder. A job with an upload has two: its output folder is the top of its results,
 //! and its working folder appears in them as `_workdir`.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use accelbus_protocol::container::OWN_FOLDER;
+
+use crate::listing::without_dots;
 
 /// The name under which a job's working folder appears among its results.
 pub const WORK_FOLDER: &str = "_workdir";
@@ -82,17 +84,4 @@ impl Roots {
 /// Unlike `join`, this adds no slash for an empty path. A slash would make the system follow a link.
 fn joined(folder: &Path, path: &Path) -> PathBuf {
     if path.as_os_str().is_empty() { folder.into() } else { folder.join(path) }
-}
-
-/// Resolves `.` and `..` by the path's text alone.
-pub(crate) fn without_dots(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::ParentDir => _ = plain.pop(),
-            Component::CurDir => {}
-            part => plain.push(part),
-        }
-    }
-    plain
 }

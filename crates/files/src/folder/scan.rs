@@ -1,6 +1,8 @@
 //! Lists what is in a folder. Whatever cannot be listed is noted as missing, and the rest is still listed.
 
 use std::{
+    cmp::Reverse,
+    collections::HashMap,
     fs::{self, Metadata},
     io,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
@@ -13,7 +15,7 @@ use accelbus_protocol::{
     phrase::bytes,
 };
 
-use super::Roots;
+use super::{Roots, WORK_FOLDER};
 use crate::{
     Hash, Listing,
     listing::{Cause, Entry, Kind, Missing, Modified},
@@ -65,17 +67,32 @@ pub(crate) enum Choice {
 }
 
 /// The files that have been found in some folders.
-#[derive(Default)]
 pub struct Scan {
     pub(super) roots: Roots,
     pub(super) found: Vec<(Entry, Stamp)>,
     pub(super) missing: Missing,
     bytes: u64,
+    pub(crate) most_entries: usize,
+    /// The folders that were given up for having too many entries.
+    left_out: Vec<PathBuf>,
+}
+
+impl Default for Scan {
+    fn default() -> Self {
+        Self::empty(Roots::default())
+    }
 }
 
 impl Scan {
     pub(crate) fn empty(roots: Roots) -> Self {
-        Self { roots, ..Self::default() }
+        Self {
+            roots,
+            found: Vec::new(),
+            missing: Missing::default(),
+            bytes: 0,
+            most_entries: FILES_PER_SET,
+            left_out: Vec::new(),
+        }
     }
 
     /// Finds everything in the folder, except sockets, pipes and devices.
@@ -102,15 +119,21 @@ impl Scan {
     ) {
         let name = self.roots.in_set(folder).unwrap_or_default();
         let children = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-        let mut children = match children {
+        let children = match children {
             Ok(children) => children,
             Err(error) => return self.note_failure(&name, error),
         };
-        children.sort_by_cached_key(fs::DirEntry::file_name);
+        let mut children: Vec<_> =
+            children.into_iter().map(|it| (it.file_name(), it.metadata())).collect();
+        // If there are too many, it is the smallest files that are left out.
+        let size = |about: &io::Result<Metadata>| about.as_ref().map_or(0, Metadata::len);
+        children.sort_by_key(|(_, about)| Reverse(size(about)));
         // Only the top can hold a name that the set spells differently.
         let is_top = name.as_os_str().is_empty();
-        let children = children.into_iter().map(|child| (child.file_name(), child.metadata()));
-        for (child, about) in children.collect::<Vec<_>>() {
+        for (child, about) in children {
+            if self.is_left_out(&name) {
+                return;
+            }
             let on_disk = folder.join(&child);
             let path = is_top.then(|| self.roots.in_set(&on_disk)).flatten();
             let path = path.unwrap_or_else(|| name.join(child));
@@ -130,13 +153,18 @@ impl Scan {
         choose: &mut impl FnMut(&Path, &Metadata) -> Choice,
     ) {
         let choice = choose(&path, about);
-        let before = (self.found.len(), self.missing.0.len());
         if choice == Choice::Skip {
             return;
         }
+        if self.found.len() == self.most_entries {
+            self.leave_out_fullest_folder();
+            if self.is_left_out(&path) {
+                return;
+            }
+        }
+        let before = (self.found.len(), self.missing.0.len());
         if let Err(error) = self.add(path.clone(), about) {
-            let is_over_a_limit = error.kind() == io::ErrorKind::FileTooLarge;
-            return self.note_failure(if is_over_a_limit { Path::new("") } else { &path }, error);
+            return self.note_failure(&path, error);
         }
         if about.is_dir() {
             self.add_content(on_disk, choose);
@@ -145,6 +173,34 @@ impl Scan {
                 self.found.pop();
             }
         }
+    }
+
+    fn is_left_out(&self, path: &Path) -> bool {
+        self.left_out.iter().any(|folder| path.starts_with(folder))
+    }
+
+    /// Makes room in a scan that is full, so that an unpacked data set does not crowd out a checkpoint. It
+    /// gives up the deepest folder that holds a tenth of all entries. If only a root does, the scan ends here.
+    fn leave_out_fullest_folder(&mut self) {
+        let mut counts = HashMap::<_, usize>::new();
+        for folder in self.entries().flat_map(|entry| entry.path.ancestors().skip(1)) {
+            *counts.entry(folder).or_default() += 1;
+        }
+        let is_root =
+            |folder: &Path| folder.as_os_str().is_empty() || folder == Path::new(WORK_FOLDER);
+        counts.retain(|folder, count| *count >= self.most_entries / 10 && !is_root(folder));
+        let fullest =
+            counts.into_iter().max_by_key(|(it, count)| (it.components().count(), *count, *it));
+        let fullest = fullest.map(|(folder, _)| folder.to_owned());
+        if let Some(fullest) = &fullest {
+            self.found
+                .retain(|(entry, _)| entry.path == *fullest || !entry.path.starts_with(fullest));
+        }
+        let fullest = fullest.unwrap_or_default();
+        self.bytes = self.entries().map(Entry::size).sum();
+        let cause = format!("it has too many files, as the limit is {} in all", self.most_entries);
+        self.missing.add(&fullest, Cause::Failed(cause));
+        self.left_out.push(fullest);
     }
 
     /// Adds one path. An error of the kind `FileTooLarge` means that the set has reached a limit.
@@ -161,8 +217,8 @@ impl Scan {
         };
         let entry = Entry::new(path, kind, about);
         let too_large = |fault| Err(io::Error::new(io::ErrorKind::FileTooLarge, fault));
-        if self.found.len() == FILES_PER_SET {
-            return too_large(format!("it has more than {FILES_PER_SET} files"));
+        if self.found.len() == self.most_entries {
+            return too_large(format!("it has more than {} files", self.most_entries));
         }
         if self.bytes.saturating_add(entry.size()) > SET_BYTES {
             return too_large(format!("it takes more than {}", bytes(SET_BYTES)));

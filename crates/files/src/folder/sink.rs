@@ -4,8 +4,8 @@
 //! has been seen to be no link, and links are made last. The folders' own modes are never changed, since
 //! those keep other users out.
 //!
-//! A large file grows under a hidden name, and takes its own only when it is whole. A later transfer keeps
-//! the files that are there already, and checks the blocks of such a part before it relies on them.
+//! A large file grows under a hidden name, and takes its own only when it is whole. A later transfer takes
+//! the blocks that it can from such a part, or from an older version of the file, and checks each by its hash.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -19,12 +19,12 @@ use std::{
 };
 
 use accelbus_protocol::{Error, ErrorCode, phrase::bytes};
-use rustix::fs::OFlags;
+use rustix::fs::{Mode, OFlags};
 
 use super::{Roots, Wanted, remove_unlisted};
 use crate::{
     Hash, Listing,
-    listing::{Entry, Kind, Missing, Modified, Piece, quote},
+    listing::{Entry, Kind, Missing, Piece, quote},
     transfer::{Content, Need, Sink},
 };
 
@@ -48,7 +48,7 @@ pub struct FolderSink {
     pub wanted: Wanted,
     /// The folders as they will be known to whoever follows the links, if that differs from `roots`.
     pub seen_as: Option<Roots>,
-    /// An earlier version of the set, on the same disk. Its unchanged files are linked to, and not sent.
+    /// An earlier version of the set, on the same disk. What is unchanged is taken from there, and not sent.
     pub earlier: Option<Roots>,
     /// The wanted files that were not written. It is complete once the transfer has finished.
     pub missing: Missing,
@@ -56,6 +56,8 @@ pub struct FolderSink {
     pub files: u64,
     /// For each file that is still to be written, by its index, how many of its bytes are lacking.
     lacking: HashMap<usize, u64>,
+    /// For each of those, the offsets and lengths of the pieces that its older version has too.
+    unchanged: HashMap<usize, Vec<(u64, usize)>>,
     links: Vec<usize>,
     new_folders: Vec<usize>,
     /// The folders that were there already, and so may hold parts from earlier transfers.
@@ -74,6 +76,7 @@ impl FolderSink {
             missing: Missing::default(),
             files: 0,
             lacking: HashMap::new(),
+            unchanged: HashMap::new(),
             links: Vec::new(),
             new_folders: Vec::new(),
         }
@@ -115,19 +118,41 @@ impl FolderSink {
         Ok(true)
     }
 
-    /// Whether the file or link needs no writing.
-    fn is_in_place(&self, entry: &Entry) -> bool {
-        let path = self.roots.on_disk(&entry.path);
-        fs::symlink_metadata(&path)
-            .is_ok_and(|about| self.existing == Existing::Keep || is_same(entry, &about))
+    fn is_kept(&self, entry: &Entry) -> bool {
+        self.existing == Existing::Keep
+            && fs::symlink_metadata(self.roots.on_disk(&entry.path)).is_ok()
     }
 
-    fn link_to_earlier(&self, entry: &Entry) -> bool {
-        let Some(earlier) = self.earlier.as_ref().map(|it| it.on_disk(&entry.path)) else {
-            return false;
+    /// Opens the version of a file that is here already: in its own place, or else among the earlier files.
+    fn older_version(&self, entry: &Entry) -> Option<(PathBuf, File)> {
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let open = |roots: &Roots| {
+            let path = roots.on_disk(&entry.path);
+            fs::symlink_metadata(&path).ok().filter(fs::Metadata::is_file)?;
+            let file = rustix::fs::open(&path, flags, Mode::empty()).ok()?;
+            Some((path, file.into()))
         };
-        fs::symlink_metadata(&earlier).is_ok_and(|about| is_same(entry, &about))
-            && fs::hard_link(earlier, self.roots.on_disk(&entry.path)).is_ok()
+        open(&self.roots).or_else(|| open(self.earlier.as_ref()?))
+    }
+
+    /// Whether older versions of the block's files hold the very bytes that have this hash.
+    fn is_unchanged(&self, listing: &Listing, block: usize, hash: Hash) -> bool {
+        let mut hasher = blake3::Hasher::new();
+        let mut add = |piece: Piece| {
+            let mut bytes = vec![0; piece.length];
+            self.older_version(piece.file)?.1.read_exact_at(&mut bytes, piece.offset).ok()?;
+            hasher.update(&bytes);
+            Some(())
+        };
+        listing.pieces(block).all(|piece| add(piece).is_some()) && hasher.finalize() == hash
+    }
+
+    fn is_in_part(&self, piece: Piece, hash: Hash) -> bool {
+        let mut bytes = vec![0; piece.length];
+        let read = self
+            .open_part(piece.file)
+            .and_then(|part| part.read_exact_at(&mut bytes, piece.offset));
+        read.is_ok() && blake3::hash(&bytes) == hash
     }
 
     /// The hidden name under which the entry is written.
@@ -142,7 +167,7 @@ impl FolderSink {
         options.custom_flags(OFlags::NOFOLLOW.bits() as i32).open(self.part(entry))
     }
 
-    /// Takes a piece of a file. `bytes` is `None` if the file's part has the piece already.
+    /// Takes a piece of a file. `bytes` is `None` if the file's part or its older version has the piece.
     fn take(&mut self, piece: Piece, bytes: Option<&[u8]>) -> io::Result<()> {
         let Some(lacking) = self.lacking.remove(&piece.index) else { return Ok(()) };
         let (entry, path) = (piece.file, self.roots.on_disk(&piece.file.path));
@@ -156,19 +181,46 @@ impl FolderSink {
             self.files += 1;
             return Ok(());
         }
-        let part = self.open_part(entry)?;
         if let Some(bytes) = bytes {
-            part.write_all_at(bytes, piece.offset)?;
+            self.open_part(entry)?.write_all_at(bytes, piece.offset)?;
         }
         if lacking > piece.length as u64 {
             self.lacking.insert(piece.index, lacking - piece.length as u64);
             return Ok(());
         }
-        part.set_len(entry.size())?;
-        seal(&part, entry)?;
-        fs::rename(self.part(entry), path)?;
+        let unchanged = self.unchanged.remove(&piece.index).unwrap_or_default();
+        self.complete(entry, &unchanged)?;
         self.files += 1;
         Ok(())
+    }
+
+    /// Gives a file its name, once each of its pieces is in its part or among the `unchanged` ones.
+    fn complete(&self, entry: &Entry, unchanged: &[(u64, usize)]) -> io::Result<()> {
+        let path = self.roots.on_disk(&entry.path);
+        if !unchanged.is_empty() {
+            let (older_path, older) = self.older_version(entry).ok_or(io::ErrorKind::NotFound)?;
+            let is_all =
+                unchanged.iter().map(|(_, length)| *length as u64).sum::<u64>() == entry.size();
+            let is_identical = is_all
+                && Entry::new(
+                    entry.path.clone(),
+                    Kind::File(older.metadata()?.len()),
+                    &older.metadata()?,
+                ) == *entry;
+            if is_identical && (older_path == path || fs::hard_link(older_path, &path).is_ok()) {
+                return Ok(());
+            }
+            let part = self.open_part(entry)?;
+            for (offset, length) in unchanged.iter().copied() {
+                let mut bytes = vec![0; length];
+                older.read_exact_at(&mut bytes, offset)?;
+                part.write_all_at(&bytes, offset)?;
+            }
+        }
+        let part = self.open_part(entry)?;
+        part.set_len(entry.size())?;
+        seal(&part, entry)?;
+        fs::rename(self.part(entry), path)
     }
 
     /// The block's only piece, if the part of its file is long enough to hold it.
@@ -237,7 +289,7 @@ impl Sink for FolderSink {
                     }
                     self.note(&entry.path, may_enter.map(drop))?;
                 }
-                _ if self.is_in_place(entry) || self.link_to_earlier(entry) => self.files += 1,
+                _ if self.is_kept(entry) => self.files += 1,
                 Kind::File(size) => _ = self.lacking.insert(index, size),
                 Kind::Link(_) | Kind::InnerLink(_) => self.links.push(index),
             }
@@ -246,7 +298,9 @@ impl Sink for FolderSink {
         let need = |block| {
             if !listing.pieces(block).any(|piece| self.lacking.contains_key(&piece.index)) {
                 Need::No
-            } else if self.piece_in_part(listing, block).is_some() {
+            } else if self.piece_in_part(listing, block).is_some()
+                || listing.pieces(block).all(|piece| self.older_version(piece.file).is_some())
+            {
                 Need::Maybe
             } else {
                 Need::Yes
@@ -260,16 +314,18 @@ impl Sink for FolderSink {
 
     fn has(&mut self, listing: &Listing, offer: &[(usize, Hash)]) -> Result<Vec<bool>, Error> {
         let mut has = Vec::new();
-        for (block, hash) in offer {
-            let is_there = |piece: &Piece| {
-                let mut bytes = vec![0; piece.length];
-                let part = self.open_part(piece.file);
-                part.and_then(|part| part.read_exact_at(&mut bytes, piece.offset)).is_ok()
-                    && blake3::hash(&bytes) == *hash
-            };
-            let piece = self.piece_in_part(listing, *block).filter(is_there);
-            has.push(piece.is_some());
-            if let Some(piece) = piece {
+        for (block, hash) in offer.iter().copied() {
+            let is_in_part =
+                self.piece_in_part(listing, block).is_some_and(|it| self.is_in_part(it, hash));
+            let is_here = is_in_part || self.is_unchanged(listing, block, hash);
+            has.push(is_here);
+            for piece in listing.pieces(block).filter(|_| is_here) {
+                if !is_in_part {
+                    self.unchanged
+                        .entry(piece.index)
+                        .or_default()
+                        .push((piece.offset, piece.length));
+                }
                 let taken = self.take(piece, None);
                 self.note(&piece.file.path, taken)?;
             }
@@ -332,13 +388,6 @@ fn is_part(path: &Path) -> bool {
 
 fn is_disk_full(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
-}
-
-/// A file gets its time last, so one with the right size and time is whole.
-fn is_same(entry: &Entry, about: &fs::Metadata) -> bool {
-    about.is_file()
-        && entry.kind == Kind::File(about.len())
-        && entry.modified == Modified::of(about)
 }
 
 /// Gives a whole file its mode and its time. Some file systems, such as a memory stick's, have no modes.

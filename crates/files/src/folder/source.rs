@@ -1,10 +1,11 @@
 //! Reads the files of a [`Scan`] for a transfer.
 //!
 //! A running job may be writing them. A file is given only as it was when it was listed: one that has
-//! changed since is reported as missing, and never sent as a mix of two versions.
+//! changed since is reported as missing, and never sent as a mix of two versions. A log that has
+//! only been appended to is still given, up to its listed length.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fs::File,
     io,
     os::unix::fs::{FileExt, MetadataExt},
@@ -17,7 +18,7 @@ use rustix::fs::{Mode, OFlags};
 use super::{HashCache, Roots, Scan, Stamp};
 use crate::{
     Hash, Listing,
-    listing::{Cause, Missing, Modified, Piece},
+    listing::{BLOCK_BYTES, Cause, Missing, Modified, Piece},
     transfer::{Content, Source},
 };
 
@@ -33,19 +34,24 @@ pub struct FolderSource {
 }
 
 /// The listed files on disk.
+#[derive(Default)]
 struct Files {
     roots: Roots,
     stamps: Vec<Stamp>,
     is_live: bool,
     /// The files that have pieces left to read, by their index in the listing.
     open: HashMap<usize, File>,
+    /// The hash that each piece of a running job's large files has had, by its file's index and its offset.
+    seen: HashMap<(usize, u64), Hash>,
+    /// The files that have grown since they were listed, all of whose pieces are in `seen`.
+    grown: HashSet<usize>,
 }
 
 impl FolderSource {
     pub fn new(scan: Scan, cache: HashCache) -> io::Result<Self> {
         let roots = scan.roots.clone();
         let (listing, stamps) = scan.into_parts()?;
-        let files = Files { roots, stamps, is_live: false, open: HashMap::new() };
+        let files = Files { roots, stamps, ..Files::default() };
         Ok(Self { listing, files, cache, listed_at: SystemTime::now() })
     }
 
@@ -61,6 +67,14 @@ impl FolderSource {
                 self.files.open.insert(piece.index, file);
             }
         }
+    }
+
+    /// Notes the hash of a block of a running job's large file, and says whether it has had no other.
+    fn note_hash(&mut self, block: usize, hash: Hash) -> bool {
+        let piece = self.listing.pieces(block).next();
+        let of_large_file =
+            piece.filter(|it| self.files.is_live && it.length as u64 != it.file.size());
+        of_large_file.is_none_or(|piece| self.files.is_as_seen(piece.index, piece.offset, hash))
     }
 
     /// The block's key in the cache. `None` if one of its files has changed too lately for that.
@@ -96,15 +110,34 @@ impl Files {
         let read = file.read_exact_at(into, piece.offset);
         let (now, size) = (file.metadata()?, piece.file.size());
         let is_unchanged = now.len() == size && Modified::of(&now) == piece.file.modified;
-        // A job's log grows all the time, and its beginning is what it held when it was listed.
         let has_grown = self.is_live && now.len() > size;
-        if !is_unchanged && !has_grown {
+        if !(is_unchanged || has_grown && self.has_only_grown(&file, piece, into)?) {
             return Err(Cause::Changed);
         }
         if piece.offset + (piece.length as u64) < size {
             self.open.insert(piece.index, file);
         }
         Ok(read?)
+    }
+
+    /// Tells a log from a file that is also updated in place, such as a database, by reading it twice.
+    /// The extra reading goes backwards, so that there is a moment at which all pieces were as they are given.
+    fn has_only_grown(&mut self, file: &File, piece: Piece, bytes: &[u8]) -> io::Result<bool> {
+        let size = piece.file.size();
+        if self.grown.insert(piece.index) {
+            for offset in (0..size.div_ceil(BLOCK_BYTES)).rev().map(|number| number * BLOCK_BYTES) {
+                let mut again = vec![0; BLOCK_BYTES.min(size - offset) as usize];
+                file.read_exact_at(&mut again, offset)?;
+                if !self.is_as_seen(piece.index, offset, blake3::hash(&again)) {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(self.is_as_seen(piece.index, piece.offset, blake3::hash(bytes)))
+    }
+
+    fn is_as_seen(&mut self, index: usize, offset: u64, hash: Hash) -> bool {
+        *self.seen.entry((index, offset)).or_insert(hash) == hash
     }
 }
 
@@ -114,7 +147,8 @@ impl Source for FolderSource {
     }
 
     fn known_hash(&mut self, block: usize) -> Option<Hash> {
-        self.key(block).and_then(|key| self.cache.get(key))
+        let hash = self.key(block).and_then(|key| self.cache.get(key));
+        hash.filter(|hash| self.note_hash(block, *hash))
     }
 
     fn read(&mut self, block: usize, missing: &mut Missing) -> Result<Option<Content>, Error> {
@@ -133,6 +167,7 @@ impl Source for FolderSource {
             }
         }
         let content = Content::new(bytes);
+        self.note_hash(block, content.hash);
         if let Some(key) = self.key(block).filter(|_| failed == 0) {
             self.cache.insert(key, content.hash);
         }

@@ -8,10 +8,10 @@ use std::{
 use accelbus_protocol::Error;
 use globset::{GlobBuilder, GlobMatcher};
 
-use super::without_dots;
+use super::WORK_FOLDER;
 use crate::{
     Listing,
-    listing::{Kind, Missing, quote},
+    listing::{Entry, Kind, Missing, quote, without_dots},
 };
 
 /// Some paths and patterns. A folder stands for all that it holds, and none at all for the whole set.
@@ -20,23 +20,33 @@ pub struct Wanted {
     paths: BTreeSet<PathBuf>,
     /// For the paths that may be patterns. A name such as `run[1]` is also matched as it stands.
     globs: Vec<GlobMatcher>,
+    /// If it is set, nothing outside these paths is wanted.
+    among: Option<BTreeSet<PathBuf>>,
 }
 
 impl Wanted {
     pub fn new(texts: &[String]) -> Self {
-        let paths: BTreeSet<_> = texts.iter().map(|text| without_dots(text.as_ref())).collect();
-        Self { globs: paths.iter().filter_map(|path| glob(path)).collect(), paths }
+        let mut wanted = Self::default();
+        texts.iter().for_each(|text| wanted.add(without_dots(text.as_ref())));
+        wanted
     }
 
-    /// These paths as they stand, none of which is taken as a pattern.
-    pub fn exactly<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Self {
-        Self { paths: paths.cloned().collect(), globs: Vec::new() }
+    fn add(&mut self, path: PathBuf) {
+        self.globs.extend(glob(&path));
+        self.paths.insert(path);
+    }
+
+    /// Narrows it down to what lies in these paths, none of which is taken as a pattern.
+    pub fn among(self, paths: BTreeSet<PathBuf>) -> Self {
+        Self { among: Some(paths), ..self }
     }
 
     pub fn covers(&self, path: &Path) -> bool {
         let is_named =
             |it: &Path| self.paths.contains(it) || self.globs.iter().any(|glob| glob.is_match(it));
-        self.paths.is_empty() || path.ancestors().any(is_named)
+        let is_among = |paths: &BTreeSet<_>| path.ancestors().any(|it| paths.contains(it));
+        (self.paths.is_empty() || path.ancestors().any(is_named))
+            && self.among.as_ref().is_none_or(is_among)
     }
 
     /// Those of the listing's missing paths that are wanted, or are folders that may hold what is wanted.
@@ -51,22 +61,50 @@ impl Wanted {
         missing
     }
 
-    /// Refuses a path or a pattern that matches nothing, since it is most likely mistyped.
-    pub fn check(&self, listing: &Listing) -> Result<(), Error> {
-        for path in &self.paths {
-            let matches =
-                |glob: GlobMatcher| listing.entries().iter().any(|it| glob.is_match(&it.path));
-            let is_known = path.as_os_str().is_empty()
-                || listing.find(path).is_some()
-                || path.ancestors().any(|it| listing.missing.contains(it));
-            if !is_known && !glob(path).is_some_and(matches) {
-                return Err(
-                    Error::not_found(format!("no file matches {}", quote(path))).at("paths")
-                );
+    /// Works out what is meant among these files. A path that the top lacks is looked for in the working
+    /// folder, and a link brings its target along. A path that matches nothing is refused as mistyped.
+    pub fn resolve(&mut self, listing: &Listing) -> Result<(), Error> {
+        for path in self.paths.clone().into_iter().filter(|path| !is_known(path, listing)) {
+            let in_work_folder = Path::new(WORK_FOLDER).join(&path);
+            if is_known(&in_work_folder, listing) {
+                self.paths.remove(&path);
+                self.add(in_work_folder);
+                continue;
             }
+            let namesake = listing.entries().iter().find(|entry| entry.path.ends_with(&path));
+            let hint = namesake.map(|entry| format!("; did you mean {}?", quote(&entry.path)));
+            let message = format!("no file matches {}{}", quote(&path), hint.unwrap_or_default());
+            return Err(Error::not_found(message).at("paths"));
         }
-        Ok(())
+        loop {
+            let links = listing
+                .entries()
+                .iter()
+                .filter(|it| !self.paths.is_empty() && self.covers(&it.path));
+            // A target may itself lie behind a link to a folder, which is then the next step.
+            let next_step = |target: PathBuf| {
+                target
+                    .ancestors()
+                    .find_map(|it| listing.find(it))
+                    .filter(|it| it.path == target || it.kind != Kind::Folder)
+            };
+            let steps = links.filter_map(Entry::target_in_set).filter_map(next_step);
+            let new: Vec<_> =
+                steps.map(|it| it.path.clone()).filter(|it| !self.paths.contains(it)).collect();
+            if new.is_empty() {
+                return Ok(());
+            }
+            self.paths.extend(new);
+        }
     }
+}
+
+fn is_known(path: &Path, listing: &Listing) -> bool {
+    let matches = |glob: GlobMatcher| listing.entries().iter().any(|it| glob.is_match(&it.path));
+    path.as_os_str().is_empty()
+        || listing.find(path).is_some()
+        || path.ancestors().any(|it| listing.missing.contains(it))
+        || glob(path).is_some_and(matches)
 }
 
 /// As in a `.gitignore`, a pattern without a slash matches at any depth.

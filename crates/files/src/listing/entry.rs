@@ -4,7 +4,7 @@ use std::{
     fs::Metadata,
     io,
     os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
@@ -63,6 +63,15 @@ impl Entry {
         Self { path, kind, mode: about.mode() & 0o777, modified: Modified::of(about) }
     }
 
+    /// The path of the set that a link points to, as far as the link's text tells.
+    pub(crate) fn target_in_set(&self) -> Option<PathBuf> {
+        match &self.kind {
+            Kind::InnerLink(inner) => Some(inner.clone()),
+            Kind::Link(target) => Some(without_dots(&self.path.with_file_name("").join(target))),
+            Kind::Folder | Kind::File(_) => None,
+        }
+    }
+
     /// The size of a file, and 0 for anything else.
     pub fn size(&self) -> u64 {
         match self.kind {
@@ -91,4 +100,17 @@ impl From<io::Error> for Cause {
     fn from(error: io::Error) -> Self {
         Self::Failed(error.to_string())
     }
+}
+
+/// Resolves `.` and `..` by the path's text alone.
+pub(crate) fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => _ = plain.pop(),
+            Component::CurDir => {}
+            part => plain.push(part),
+        }
+    }
+    plain
 }

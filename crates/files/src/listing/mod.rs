@@ -22,6 +22,7 @@ use accelbus_protocol::{
 };
 pub use blocks::BLOCK_BYTES;
 use blocks::Layout;
+pub(crate) use entry::without_dots;
 pub use entry::{Cause, Entry, Kind, Modified};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -141,6 +142,7 @@ impl Listing {
             files: self.entries.iter().filter(|entry| entry.kind != Kind::Folder).count() as u64,
             bytes: self.entries.iter().map(Entry::size).sum(),
             largest: largest.iter().take(NAMED_IN_TALLY).map(name).collect(),
+            missing: (!self.missing.is_empty()).then(|| self.missing.describe()),
         }
     }
 

@@ -17,7 +17,7 @@ use std::sync::{
 
 use accelbus_protocol::Error;
 pub use receive::Receiver;
-pub use send::{Sent, send};
+pub use send::send;
 use serde::{Deserialize, Serialize};
 
 use crate::{Hash, Listing, listing::Missing};

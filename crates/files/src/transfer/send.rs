@@ -21,21 +21,13 @@ const MOST_BLOCKS_PER_OFFER: usize = 512;
 /// The next offer goes out before the blocks of the last one, so the sender rarely waits for an answer.
 const MOST_OPEN_OFFERS: usize = 2;
 
-/// What came of sending a set of files.
-#[derive(Debug)]
-pub struct Sent {
-    /// The name under which the receiver keeps the set, if it is an upload.
-    pub digest: Option<Digest>,
-    /// The files that could not be read.
-    pub missing: Missing,
-}
-
-/// Sends the files that the receiver at the other end of `stream` needs.
+/// Sends the files that the receiver at the other end of `stream` needs. For an upload, it gives the digest
+/// under which the receiver keeps them.
 pub fn send(
     source: &mut impl Source,
     stream: impl Read + Write,
     progress: &Progress,
-) -> Result<Sent, Error> {
+) -> Result<Option<Digest>, Error> {
     let missing = source.listing().missing.clone();
     let mut sender = Sender { source, link: Link(stream), progress, missing };
     sender.run().inspect_err(|error| _ = sender.link.send_control(&Control::Failed(error.clone())))
@@ -56,7 +48,7 @@ struct Sender<'a, S, L> {
 }
 
 impl<S: Source, L: Read + Write> Sender<'_, S, L> {
-    fn run(&mut self) -> Result<Sent, Error> {
+    fn run(&mut self) -> Result<Option<Digest>, Error> {
         self.link.send_listing(self.source.listing())?;
         let needs = self.receive_needs()?;
         self.progress.begin(self.source.listing(), &needs);
@@ -89,9 +81,7 @@ impl<S: Source, L: Read + Write> Sender<'_, S, L> {
         }
         self.link.send_control(&Control::End)?;
         match self.link.receive()? {
-            Message::Control(Control::Done(digest)) => {
-                Ok(Sent { digest, missing: mem::take(&mut self.missing) })
-            }
+            Message::Control(Control::Done(digest)) => Ok(digest),
             _ => Err(out_of_turn()),
         }
     }

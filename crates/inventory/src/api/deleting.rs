@@ -64,6 +64,10 @@ impl Api {
         };
         let deleted = async {
             self.check_idle(&key, cards, force).await?;
+            // Only now can no further job leave results on the host.
+            if let (Key::Host(name), false) = (&key, force) {
+                self.bus.call::<Evacuate>(&(), &ByName { name: name.clone() }).await?;
+            }
             self.write(Command::Delete(key.clone()), None).await
         };
         match deleted.await {
@@ -92,7 +96,9 @@ impl Api {
         holders.retain(|holder| !force || Some(&holder.host) != host.as_ref());
         let jobs = listed(holders.iter().filter_map(|holder| holder.job), "and");
         let way_out = match (&host, force) {
-            _ if holders.iter().all(|holder| holder.withheld) => "that is lost, so cancel it",
+            _ if holders.iter().all(|holder| holder.withheld) => {
+                "an attempt of that was lost here, and `accelbus cancel` frees what it held"
+            }
             (Some(_), false) => "drain the host, or remove it with --force",
             _ => "wait for that, or cancel it",
         };

@@ -35,12 +35,15 @@ impl Api {
         server.handle::<Clean, _, _>(self, Self::clean).await?;
         server
             .handle::<GetStorage, _, _>(files, async |files, caller, _| {
-                Ok(Storage { disks: files.filling_disks(&caller) })
+                Ok(Storage {
+                    disks: files.filling_disks(&caller),
+                    fault: files.store_fault().await,
+                })
             })
             .await?;
 
         server.handle::<FetchUpload, _, _>(self, Self::fetch_upload).await?;
-        server.handle::<Restore, _, _>(self, Self::restore).await?;
+        server.handle::<StageResults, _, _>(self, Self::stage).await?;
         server.handle::<Survey, _, _>(self, Self::survey).await?;
         server.handle::<GiveUpSpares, _, _>(self, Self::give_up_spares).await?;
         server.handle::<ReportDisk, _, _>(self, Self::report_disk).await?;
@@ -84,11 +87,11 @@ impl Api {
         self.files.send_upload(&self.job_on(&host, id).await?, host).await
     }
 
-    async fn restore(
+    async fn stage(
         self: Arc<Self>,
         host: HostName,
-        request: RestoreRequest,
-    ) -> Result<RestoreStep, Error> {
+        request: StageRequest,
+    ) -> Result<StageStep, Error> {
         let job = self.job_on(&host, request.attempt.job).await?;
         if job.attempt_id() != request.attempt {
             return Err(Error::new(
@@ -96,7 +99,7 @@ impl Api {
                 format!("that attempt of job {} is over", job.id),
             ));
         }
-        self.files.restore(&job, &host, request).await
+        self.files.stage(&job, &host, request).await
     }
 
     async fn survey(

@@ -144,7 +144,7 @@ impl Api {
         let (offset, end) = (request.offset, log.ends.of(request.stream));
         let tail = tail.map_or(&[][..], |tail| &tail.data);
         let tail_offset = end.saturating_sub(tail.len() as u64);
-        let mut has_answered = true;
+        let (mut has_answered, mut cleaned) = (true, false);
         if offset < tail_offset {
             let saved = self.files.saved_log(request.id, request.stream, offset).await;
             let read = match saved {
@@ -162,13 +162,20 @@ impl Api {
                     data.truncate((end - offset - skipped).try_into().unwrap_or(usize::MAX));
                     return Some(chunk(offset, skipped, data, log.attempt));
                 }
-                read => has_answered = read.is_ok(),
+                read => {
+                    (has_answered, cleaned) =
+                        (read.is_ok(), read.is_ok_and(|it| it.data.is_empty()))
+                }
             }
         }
         let from = offset.max(tail_offset);
         let data = tail[(from - tail_offset) as usize..].to_vec();
         let chunk = chunk(offset, from - offset, data, log.attempt);
-        (!log.is_guess).then_some(LogChunk { deleted: chunk.deleted && has_answered, ..chunk })
+        (!log.is_guess).then_some(LogChunk {
+            deleted: chunk.deleted && has_answered,
+            cleaned,
+            ..chunk
+        })
     }
 
     async fn read_from(

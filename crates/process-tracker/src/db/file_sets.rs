@@ -12,7 +12,7 @@ use sea_orm::{
 
 pub use super::tables::{Completeness, SetKind, SetState, file_set::Model as FileSet};
 use super::{
-    Reader, host_copies, rows,
+    Reader, host_copies,
     tables::{
         continued,
         file_set::{Column, Entity},
@@ -179,25 +179,6 @@ pub async fn blocks_after(reader: &Reader, after: &str) -> Result<Vec<String>, D
     let block = set_block::Column::Block;
     let query = set_block::Entity::find().filter(block.gt(after)).order_by_asc(block).limit(5000);
     query.select_only().column(block).distinct().into_tuple().all(reader).await
-}
-
-/// How many bytes each user has in the store.
-pub async fn bytes_by_user(reader: &Reader) -> Result<Vec<(Caller, u64)>, DbErr> {
-    sum_by_user(reader, Entity::find().filter(Column::State.eq(SetState::Kept))).await
-}
-
-/// For a table that has the columns `project`, `user_name` and `bytes`.
-pub(super) async fn sum_by_user(
-    reader: &Reader,
-    query: Select<impl EntityTrait>,
-) -> Result<Vec<(Caller, u64)>, DbErr> {
-    let (project, user) = (Expr::col("project"), Expr::col("user_name"));
-    let sums = query.select_only().expr(project.clone()).expr(user.clone());
-    let sums =
-        sums.expr(Expr::col("bytes").sum().cast_as("BIGINT")).group_by(project).group_by(user);
-    rows(sums.into_tuple::<(String, String, i64)>().all(reader).await?, |(project, user, bytes)| {
-        Ok((Caller { project: from_text(project)?, user: from_text(user)? }, bytes as u64))
-    })
 }
 
 /// Deletes the saved logs of jobs that are being forgotten.

@@ -36,7 +36,7 @@ impl HostCopy {
             presence: Presence::Present,
             task: None,
             is_leaving: false,
-            fate: None,
+            gone_reason: None,
         }
     }
 
@@ -66,20 +66,22 @@ impl HostCopy {
         writes.add(self.update().col_expr(Column::IsLeaving, Expr::value(true)));
     }
 
-    /// `fate` says why it is gone, unless it was spare.
-    pub fn set_gone(&self, writes: &mut Writes, next: Option<Task>, fate: Option<String>) {
+    /// `gone_reason` says why it is gone, unless it was spare.
+    pub fn set_gone(&self, writes: &mut Writes, next: Option<Task>, gone_reason: Option<String>) {
         let update =
             self.update().col_expr(Column::Presence, Expr::value(Presence::Gone.to_value()));
         writes.add(
-            update.col_expr(Column::Task, task(next)).col_expr(Column::Fate, Expr::value(fate)),
+            update
+                .col_expr(Column::Task, task(next))
+                .col_expr(Column::GoneReason, Expr::value(gone_reason)),
         );
     }
 
-    /// Notes that all of the job's results are deleted, for the reason that `fate` gives.
-    pub fn set_removed(&self, writes: &mut Writes, fate: &str) {
+    /// Notes that all of the job's results are deleted, for the reason that `gone_reason` gives.
+    pub fn set_removed(&self, writes: &mut Writes, gone_reason: &str) {
         let is_on_host = matches!(self.presence, Presence::Present | Presence::Fetched)
             || self.task == Some(Task::Discard);
-        self.set_gone(writes, is_on_host.then_some(Task::Discard), Some(fate.into()));
+        self.set_gone(writes, is_on_host.then_some(Task::Discard), Some(gone_reason.into()));
         writes.add(
             self.update().col_expr(Column::Presence, Expr::value(Presence::Removed.to_value())),
         );
@@ -189,10 +191,10 @@ pub async fn jobs_on(reader: &Reader, host: &HostName, after: i64) -> Result<Vec
     rows(query.select_only().column(Column::Job).into_tuple().all(reader).await?, job_id)
 }
 
-/// How many bytes of results each user has on the host.
-pub async fn bytes_by_user(reader: &Reader, host: &HostName) -> Result<Vec<(Caller, u64)>, DbErr> {
+/// Whether the host has results that no evacuation has looked at.
+pub async fn has_staying(reader: &Reader, host: &HostName) -> Result<bool, DbErr> {
     let query = Entity::find().filter(Column::Host.eq(host.as_str())).filter(holds_results());
-    super::file_sets::sum_by_user(reader, query).await
+    Ok(query.filter(Column::IsLeaving.eq(false)).one(reader).await?.is_some())
 }
 
 /// For each of these jobs, the attempts with whose results a later one has started.
@@ -212,8 +214,7 @@ pub fn set_continued(writes: &mut Writes, job: JobId, from: Option<u32>, is_whol
     let of_job = continued::Entity::delete_many().filter(continued::Column::Job.eq(job));
     writes.add(of_job.filter(continued::Column::Attempt.gte(if is_whole { attempt } else { 0 })));
     if from.is_some() && is_whole {
-        let since_ms = accelbus_bus::now().as_millisecond();
-        writes.insert(vec![continued::Model { job, attempt, since_ms }]);
+        writes.insert(vec![continued::Model { job, attempt }]);
     }
 }
 

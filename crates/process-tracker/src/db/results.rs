@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use accelbus_protocol::{Caller, Timestamp, api::tracker::ResultsRequest, job::JobId};
+use accelbus_protocol::{Caller, HostName, Timestamp, api::tracker::ResultsRequest, job::JobId};
+use accelbus_store::from_text;
 use sea_orm::{
     ActiveEnum, ColumnTrait, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect, QueryTrait,
     Select,
@@ -92,4 +93,37 @@ pub async fn only_on_hosts(reader: &Reader) -> Result<(u64, u64), DbErr> {
     let (jobs, bytes) =
         query.into_tuple::<(i64, Option<i64>)>().one(reader).await?.unwrap_or_default();
     Ok((jobs as u64, bytes.unwrap_or(0) as u64))
+}
+
+/// How many bytes each user has on this host, or else in the file store.
+pub async fn bytes_by_user(
+    reader: &Reader,
+    host: Option<&HostName>,
+) -> Result<Vec<(Caller, u64)>, DbErr> {
+    match host {
+        Some(host) => {
+            sum_by_user(reader, on_hosts().filter(host_copy::Column::Host.eq(host.as_str()))).await
+        }
+        None => {
+            sum_by_user(
+                reader,
+                file_set::Entity::find().filter(file_set::Column::State.eq(SetState::Kept)),
+            )
+            .await
+        }
+    }
+}
+
+/// For a table that has the columns `project`, `user_name` and `bytes`.
+async fn sum_by_user(
+    reader: &Reader,
+    query: Select<impl EntityTrait>,
+) -> Result<Vec<(Caller, u64)>, DbErr> {
+    let (project, user) = (Expr::col("project"), Expr::col("user_name"));
+    let sums = query.select_only().expr(project.clone()).expr(user.clone());
+    let sums =
+        sums.expr(Expr::col("bytes").sum().cast_as("BIGINT")).group_by(project).group_by(user);
+    rows(sums.into_tuple::<(String, String, i64)>().all(reader).await?, |(project, user, bytes)| {
+        Ok((Caller { project: from_text(project)?, user: from_text(user)? }, bytes as u64))
+    })
 }

@@ -157,6 +157,8 @@ pub enum Presence {
 pub enum Task {
     /// Copy it to the file store.
     Save,
+    /// Find out its size, which release 0.1.0 did not record.
+    Count,
     /// Have the host delete it.
     Discard,
     /// Its host has been removed. If it was the last copy, say so.
@@ -184,7 +186,7 @@ table! {
         /// The host is rented or is being removed, so nothing may rely on this copy.
         pub is_leaving: bool,
         /// Why it is gone, if it was not merely spare.
-        pub fate: Option<String>,
+        pub gone_reason: Option<String>,
     }
 }
 
@@ -194,13 +196,13 @@ table! {
 pub enum Completeness {
     Whole,
     /// Some files could not be read, or the store has lost them.
-    Gaps,
+    MissingFiles,
     /// Its transfer broke off.
-    Cut,
+    Interrupted,
     /// It was saved while its job was running.
-    Live,
+    Snapshot,
     /// It was saved while its job was running, and not all of it.
-    LiveCut,
+    InterruptedSnapshot,
 }
 
 /// Where a stored set is in its life.
@@ -252,7 +254,6 @@ table! {
     continued = "continued_attempt" {
         #[sea_orm(primary_key, auto_increment = false)]
         pub job: i64,
-        pub since_ms: i64,
         #[sea_orm(primary_key, auto_increment = false)]
         pub attempt: i64,
     }

@@ -12,7 +12,7 @@ use std::{
 use accelbus_files::{
     archive::{Packer, TarSink},
     folder::Wanted,
-    transfer::{self, Progress, Receiver},
+    transfer::{self, Progress, Receiver, Source},
 };
 use accelbus_protocol::{
     Caller, Error,
@@ -86,10 +86,10 @@ impl Files {
         let (opened, about) = self
             .choose_download(job, &OpenDownloadRequest { id, attempt, source, tried: Vec::new() })
             .await?;
-        let (transfer, is_stored) = (Uuid::new_v4(), matches!(opened, Opened::InStore(_)));
+        let transfer = Uuid::new_v4();
         let ((asks, asked), (packed, parts)) = (mpsc::channel(1), mpsc::channel(1));
         self.spawn(pack(opened, Wanted::new(&request.paths), about.outdated, packed, slot));
-        self.spawn(hand_out(transfer, is_stored, asked, parts));
+        self.spawn(hand_out(transfer, asked, parts));
 
         let mut open = lock(&self.archive_downloads.0);
         open.retain(|_, transfer| !transfer.is_closed());
@@ -109,16 +109,21 @@ async fn pack(
 ) {
     let rest = Arc::<Mutex<Vec<u8>>>::default();
     let writer = PartWriter { filling: rest.clone(), packed: packed.clone() };
-    let mut sink = TarSink { packer: Packer::new(writer), wanted };
+    let sink = |writer| TarSink { packer: Packer::new(writer), wanted };
     let written = match opened {
         Opened::OnHost(stream) => {
             stream
-                .run(move |it| Receiver::open(it)?.write_to(&mut sink, &Progress::default()))
+                .run(move |it| {
+                    Receiver::open(it)?.write_to(&mut sink(writer), &Progress::default()).map(drop)
+                })
                 .await
         }
         Opened::InStore(mut stored) => {
-            let copied = spawn_blocking(move || transfer::copy(&mut stored.1, &mut sink));
-            copied.await.map_err(Error::internal).flatten()
+            let copy = move || match stored.1.listing().is_archive {
+                true => copy_archive(&mut stored.1, writer),
+                false => transfer::copy(&mut stored.1, &mut sink(writer)).map(drop),
+            };
+            spawn_blocking(copy).await.map_err(Error::internal).flatten()
         }
     };
     drop(slot);
@@ -129,9 +134,19 @@ async fn pack(
     let _ = packed.send(last).await;
 }
 
+/// An upload that came as a gzipped tar is given back as it came.
+fn copy_archive(source: &mut impl Source, mut writer: PartWriter) -> Result<(), Error> {
+    for block in 0..source.listing().block_count() {
+        let content = source.read(block, &mut Default::default())?;
+        let content =
+            content.ok_or_else(|| Error::not_found("the file store has lost or damaged it"))?;
+        writer.write_all(&content.bytes).map_err(Error::internal)?;
+    }
+    Ok(())
+}
+
 async fn hand_out(
     transfer: Uuid,
-    is_stored: bool,
     mut asked: mpsc::Receiver<PartRequest>,
     mut parts: mpsc::Receiver<Packed>,
 ) {
@@ -148,7 +163,7 @@ async fn hand_out(
                 false => Err(Error::field("offset", "must be the last reply's `next_offset`")),
             };
             let Ok((data, ended)) = next else { return drop(answer.send(next.map(|_| last))) };
-            let transfer = Some(transfer).filter(|_| !(ended && is_stored));
+            let transfer = Some(transfer);
             last = Downloaded { next_offset: offset + data.len() as u64, data, ended, transfer };
             last_offset = Some(offset);
         }

@@ -9,17 +9,17 @@ use accelbus_protocol::{HostName, results::ResultCopy};
 
 use crate::db::{
     file_sets::{Completeness, FileSet, SetKind},
-    host_copies::{HostCopy, Presence},
+    host_copies::{HostCopy, Presence, Task},
 };
 
 /// One copy of a job's results.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Copy {
+pub enum KnownCopy {
     OnHost(HostName, HostCopy),
     InStore(FileSet),
 }
 
-impl Copy {
+impl KnownCopy {
     pub fn attempt(&self) -> u32 {
         match self {
             Self::OnHost(_, row) => row.attempt as u32,
@@ -86,7 +86,7 @@ impl Copy {
 #[derive(Debug, Default)]
 pub struct Copies {
     pub is_unfinished: bool,
-    all: Vec<Copy>,
+    all: Vec<KnownCopy>,
     /// The rows that are no copies: of what is gone, of what has only been fetched, and of logs.
     pub other_rows: Vec<HostCopy>,
     /// The attempts with whose results a later one has started.
@@ -101,7 +101,7 @@ impl Copies {
     pub fn add_row(&mut self, row: HostCopy) {
         match (row.kind, row.presence, row.host.parse()) {
             (SetKind::Results, Presence::Present, Ok(host)) => {
-                self.all.push(Copy::OnHost(host, row))
+                self.all.push(KnownCopy::OnHost(host, row))
             }
             _ => self.other_rows.push(row),
         }
@@ -115,7 +115,7 @@ impl Copies {
 
     pub fn add_set(&mut self, set: FileSet) {
         if set.kind == SetKind::Results {
-            self.all.push(Copy::InStore(set));
+            self.all.push(KnownCopy::InStore(set));
         }
     }
 
@@ -123,7 +123,7 @@ impl Copies {
         self.continued.insert(attempt);
     }
 
-    pub fn on_host(&self, host: &HostName) -> Option<&Copy> {
+    pub fn on_host(&self, host: &HostName) -> Option<&KnownCopy> {
         self.all.iter().find(|copy| copy.host() == Some(host))
     }
 
@@ -134,7 +134,7 @@ impl Copies {
             .find(|row| row.presence == Presence::Fetched && row.host == host.as_str())
     }
 
-    pub fn is_continued(&self, copy: &Copy) -> bool {
+    pub fn is_continued(&self, copy: &KnownCopy) -> bool {
         self.has_continued(copy.attempt())
     }
 
@@ -145,15 +145,16 @@ impl Copies {
 
     /// The copies that have files: the newest attempt's first, and of those the most complete. The store
     /// comes before a host, which has its jobs to run.
-    pub fn with_files(&self) -> Vec<&Copy> {
+    pub fn with_files(&self) -> Vec<&KnownCopy> {
         let mut copies: Vec<_> = self.all.iter().filter(|copy| !copy.is_empty()).collect();
         copies.sort_by_key(|it| (Reverse(it.attempt()), it.completeness(), it.host().cloned()));
         copies
     }
 
     /// The same, without the copies whose files a later attempt found and then deleted.
-    pub fn current(&self) -> Vec<&Copy> {
-        let emptied_by = self.all.iter().filter(|copy| copy.is_empty()).map(Copy::attempt).max();
+    pub fn current(&self) -> Vec<&KnownCopy> {
+        let emptied_by =
+            self.all.iter().filter(|copy| copy.is_empty()).map(KnownCopy::attempt).max();
         let mut copies = self.with_files();
         copies.retain(|copy| !self.is_continued(copy) || Some(copy.attempt()) > emptied_by);
         copies
@@ -161,38 +162,47 @@ impl Copies {
 
     /// The copies with which an attempt on `host` may start, the best first. A job can use an older
     /// checkpoint, but not a part of a newer one.
-    pub fn for_start_on(&self, host: &HostName) -> Vec<&Copy> {
-        let is_cut =
-            |copy: &Copy| matches!(copy.completeness(), Completeness::Cut | Completeness::LiveCut);
+    pub fn for_start_on(&self, host: &HostName) -> Vec<&KnownCopy> {
+        let is_cut = |copy: &KnownCopy| {
+            matches!(
+                copy.completeness(),
+                Completeness::Interrupted | Completeness::InterruptedSnapshot
+            )
+        };
         let mut copies = self.current();
         copies.sort_by_key(|it| (is_cut(it), Reverse(it.attempt()), it.host() != Some(host)));
         copies
     }
 
     /// The copies that each have all that `copy` has. It is spare if one of them really exists.
-    pub fn backing(&self, copy: &Copy) -> Vec<&Copy> {
+    pub fn backing(&self, copy: &KnownCopy) -> Vec<&KnownCopy> {
         // The job's next attempt may be about to start in that very folder.
         if self.is_unfinished && copy.host().is_some() {
             return Vec::new();
         }
-        let newest = self.all.iter().map(Copy::attempt).max().filter(|_| self.is_continued(copy));
-        let has_its_files =
-            |other: &Copy| other.attempt() == copy.attempt() || Some(other.attempt()) == newest;
+        let newest =
+            self.all.iter().map(KnownCopy::attempt).max().filter(|_| self.is_continued(copy));
+        let has_its_files = |other: &KnownCopy| {
+            other.attempt() == copy.attempt() || Some(other.attempt()) == newest
+        };
         self.all.iter().filter(|it| *it != copy && it.is_reliable() && has_its_files(it)).collect()
     }
 
     /// The newest attempt whose last copy is gone, and the reason.
     pub fn newest_loss(&self) -> Option<(u32, &str)> {
-        let losses = self
-            .other_rows
-            .iter()
-            .filter_map(|row| Some((row.attempt as u32, row.fate.as_deref()?)));
-        losses.max()
+        fn reason(row: &HostCopy) -> Option<&str> {
+            // Its host has been removed, and the loss is yet to be looked into.
+            let is_pending = row.task == Some(Task::ReportLoss)
+                && row.kind == SetKind::Results
+                && row.files != Some(0);
+            row.gone_reason.as_deref().or(is_pending.then_some("their host has gone"))
+        }
+        self.other_rows.iter().filter_map(|row| Some((row.attempt as u32, reason(row)?))).max()
     }
 
     /// The copies as clients see them.
     pub fn view(&self) -> Vec<ResultCopy> {
-        let view = |copy: &Copy| ResultCopy {
+        let view = |copy: &KnownCopy| ResultCopy {
             attempt: copy.attempt(),
             host: copy.host().cloned(),
             files: copy.files(),
@@ -237,8 +247,8 @@ mod tests {
         copies
     }
 
-    fn names(copies: Vec<&Copy>) -> Vec<String> {
-        copies.into_iter().map(Copy::name).collect()
+    fn names(copies: Vec<&KnownCopy>) -> Vec<String> {
+        copies.into_iter().map(KnownCopy::name).collect()
     }
 
     fn spare(copies: &Copies) -> Vec<String> {
@@ -252,8 +262,8 @@ mod tests {
         assert_eq!(spare(&copies(&[row("a", 1)], &[], &[])), [""; 0]);
         assert_eq!(spare(&copies(&[row("a", 1)], &[(1, Whole)], &[])), ["Whole.1", "a.1"]);
         assert_eq!(
-            spare(&copies(&[row("a", 1)], &[(1, Gaps), (1, Live)], &[])),
-            ["Gaps.1", "Live.1"]
+            spare(&copies(&[row("a", 1)], &[(1, MissingFiles), (1, Snapshot)], &[])),
+            ["MissingFiles.1", "Snapshot.1"]
         );
         assert_eq!(spare(&copies(&[rented], &[(1, Whole)], &[])), ["rented.1"]);
     }
@@ -263,7 +273,7 @@ mod tests {
         let rows = [row("a", 1), row("b", 2)];
         assert_eq!(spare(&copies(&rows, &[], &[])), [""; 0]);
         assert_eq!(spare(&copies(&rows, &[], &[1])), ["a.1"]);
-        assert_eq!(spare(&copies(&rows[..1], &[(2, Completeness::Live)], &[1])), [""; 0]);
+        assert_eq!(spare(&copies(&rows[..1], &[(2, Completeness::Snapshot)], &[1])), [""; 0]);
         assert_eq!(spare(&Copies { is_unfinished: true, ..copies(&rows, &[], &[1]) }), [""; 0]);
     }
 
@@ -271,9 +281,15 @@ mod tests {
     fn an_attempt_starts_with_the_newest_usable_copy_and_never_with_what_the_job_has_deleted() {
         use Completeness::*;
         let a = "a".parse().unwrap();
-        let moved =
-            copies(&[row("a", 1), row("b", 2)], &[(1, Whole), (3, Cut), (3, Live)], &[1, 2]);
-        assert_eq!(names(moved.for_start_on(&a)), ["Live.3", "b.2", "a.1", "Whole.1", "Cut.3"]);
+        let moved = copies(
+            &[row("a", 1), row("b", 2)],
+            &[(1, Whole), (3, Interrupted), (3, Snapshot)],
+            &[1, 2],
+        );
+        assert_eq!(
+            names(moved.for_start_on(&a)),
+            ["Snapshot.3", "b.2", "a.1", "Whole.1", "Interrupted.3"]
+        );
 
         let rows = [row("a", 1), HostCopy { files: Some(0), ..row("b", 2) }];
         assert_eq!(names(copies(&rows, &[], &[1]).for_start_on(&a)), [""; 0]);

@@ -17,7 +17,7 @@ use accelbus_store::{from_text, unavailable};
 
 use super::{
     Files,
-    copies::{Copies, Copy},
+    copies::{Copies, KnownCopy},
     transfers::Opened,
 };
 use crate::{
@@ -97,8 +97,8 @@ impl Files {
                 );
                 Error { message, ..error }
             }
-            (None, Some((_, fate)), _) => {
-                Error::not_found(format!("the results of job {id} are gone: {fate}"))
+            (None, Some((_, gone_reason)), _) => {
+                Error::not_found(format!("the results of job {id} are gone: {gone_reason}"))
             }
             (None, None, Some(copy)) if copy.files().is_some() => {
                 let place = copy.place();
@@ -124,8 +124,8 @@ impl Files {
         let mut found = Vec::new();
         for (id, copies) in self.copies_of_all(&jobs).await? {
             let (project, user) = match copies.with_files().first() {
-                Some(Copy::OnHost(_, row)) => (row.project.clone(), row.user_name.clone()),
-                Some(Copy::InStore(set)) => (set.project.clone(), set.user_name.clone()),
+                Some(KnownCopy::OnHost(_, row)) => (row.project.clone(), row.user_name.clone()),
+                Some(KnownCopy::InStore(set)) => (set.project.clone(), set.user_name.clone()),
                 None => continue,
             };
             let (project, user) =
@@ -156,7 +156,7 @@ fn candidates<'a>(
     job: &JobRecord,
     copies: &'a Copies,
     request: &OpenDownloadRequest,
-) -> Result<Vec<&'a Copy>, Error> {
+) -> Result<Vec<&'a KnownCopy>, Error> {
     let mut candidates =
         if request.attempt.is_some() { copies.with_files() } else { copies.current() };
     if let Some(asked) = request.attempt {
@@ -186,22 +186,22 @@ fn candidates<'a>(
 }
 
 /// Says why the copy is older than what the job left in the end, if it is.
-fn outdated(copies: &Copies, copy: &Copy, request: &OpenDownloadRequest) -> Option<String> {
+fn outdated(copies: &Copies, copy: &KnownCopy, request: &OpenDownloadRequest) -> Option<String> {
     let attempt = copy.attempt();
     let loss =
         copies.newest_loss().filter(|(lost, _)| *lost > attempt && request.attempt.is_none());
-    if let Some((lost, fate)) = loss {
+    if let Some((lost, gone_reason)) = loss {
         return Some(format!(
-            "these are the files of attempt {attempt}, since those of attempt {lost} are gone: {fate}"
+            "these are the files of attempt {attempt}, since those of attempt {lost} are gone: {gone_reason}"
         ));
     }
-    let Copy::InStore(set) = copy else { return None };
+    let KnownCopy::InStore(set) = copy else { return None };
     let time = Timestamp::from_millisecond(set.used_ms).ok()?;
-    (set.completeness >= Completeness::Live)
+    (set.completeness >= Completeness::Snapshot)
         .then(|| format!("it has files as they were at {time:.0}, while the job was still running"))
 }
 
-fn notes(copies: &Copies, copy: &Copy, request: &OpenDownloadRequest) -> Vec<String> {
+fn notes(copies: &Copies, copy: &KnownCopy, request: &OpenDownloadRequest) -> Vec<String> {
     let attempt = copy.attempt();
     if let Some(asked) = request.attempt {
         let note = format!(
@@ -213,7 +213,7 @@ fn notes(copies: &Copies, copy: &Copy, request: &OpenDownloadRequest) -> Vec<Str
         .with_files()
         .into_iter()
         .filter(|it| it.attempt() < attempt && !copies.is_continued(it));
-    let mut apart: Vec<_> = apart.map(Copy::attempt).collect();
+    let mut apart: Vec<_> = apart.map(KnownCopy::attempt).collect();
     apart.dedup();
     let note = |first: &u32| {
         format!(

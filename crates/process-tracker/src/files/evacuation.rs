@@ -17,7 +17,7 @@ use tokio::{
     time::{self, Instant},
 };
 
-use super::{Files, copies::Copy, lock};
+use super::{Files, copies::KnownCopy, lock};
 use crate::{
     db::{
         self,
@@ -34,7 +34,7 @@ const OUTCOME_LIFETIME: Duration = Duration::from_secs(5);
 /// An evacuation's outcome, with the time at which it came.
 type Outcome = Option<(Result<(), Error>, Instant)>;
 
-/// The evacuations whose outcome nobody has been told yet.
+/// The evacuations that are under way, or have just ended.
 #[derive(Default)]
 pub struct Evacuations(Mutex<HashMap<HostName, watch::Receiver<Outcome>>>);
 
@@ -57,13 +57,19 @@ impl Files {
             all.entry(host.clone()).or_insert_with(begin).clone()
         };
         let _ = time::timeout(ANSWER_TIMEOUT, watcher.wait_for(Option::is_some)).await;
-        let Some((outcome, _)) = watcher.borrow().clone() else {
-            return Err(Error::new(
-                ErrorCode::Busy,
-                format!("the results and logs on {host} are being saved"),
-            ));
+        let busy = || {
+            Error::new(ErrorCode::Busy, format!("the results and logs on {host} are being saved"))
         };
-        lock(&self.evacuations.0).remove(&host);
+        let (outcome, _) = watcher.borrow().clone().ok_or_else(busy)?;
+        // A job may have ended on the host since the evacuation passed its id.
+        let is_stale =
+            outcome.is_ok() && self.read(|reader| host_copies::has_staying(reader, &host)).await?;
+        if is_stale || outcome.is_err() {
+            lock(&self.evacuations.0).remove(&host);
+        }
+        if is_stale {
+            return Err(busy());
+        }
         outcome.map_err(|error| {
             let message = format!("{host} has files that cannot be saved: {error}. Mend that, delete them with `accelbus clean`, or give them up with --force");
             Error::new(ErrorCode::Conflict, message)
@@ -85,7 +91,7 @@ impl Files {
         {
             after = last.get() as i64;
             for job in jobs {
-                let _turn = self.host_turns.take(host).await;
+                let _lock = self.host_locks.take(host).await;
                 let Some(row) = self.last_copy_on(host, *job).await? else { continue };
                 let saved = self.save(host, &row, u64::MAX).await;
                 if let Some(lacking) =
@@ -124,7 +130,7 @@ impl Files {
         let mut copies = self.copies(job).await?;
         // No later attempt will start on this host.
         copies.is_unfinished = false;
-        let Some(copy @ Copy::OnHost(_, row)) = copies.on_host(host) else { return Ok(None) };
+        let Some(copy @ KnownCopy::OnHost(_, row)) = copies.on_host(host) else { return Ok(None) };
         self.commit(|writes| row.set_leaving(writes)).await?;
         Ok((!self.is_backed(job, &copies, copy).await?).then(|| row.clone()))
     }
@@ -137,7 +143,7 @@ impl Files {
                 let job = self.job(*id).await?.filter(|job| has_unsaved_logs_on(job, host));
                 let Some(job) = job else { continue };
                 let row = HostCopy::new(*id, &job.owner, host, FileKind::Logs, 0);
-                let _turn = self.host_turns.take(host).await;
+                let _lock = self.host_locks.take(host).await;
                 self.note_save(&row, self.save(host, &row, u64::MAX).await).await?;
             }
         }

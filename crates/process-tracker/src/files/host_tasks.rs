@@ -13,7 +13,7 @@ use tokio::{sync::Semaphore, task::JoinSet, time};
 
 use super::{
     Files, RETRY_INTERVAL,
-    copies::Copy,
+    copies::KnownCopy,
     saving::{HOSTS_AT_ONCE, Saved, identify},
 };
 use crate::{
@@ -78,12 +78,16 @@ impl Files {
             for row in with(Task::Save) {
                 outcome = outcome.and(self.save_for_task(host, row).await);
             }
+            for row in with(Task::Count) {
+                // With no room for any byte, a save only learns the size.
+                self.note_save(row, self.save(host, row, 0).await).await?;
+            }
         }
     }
 
     /// Saves all of a copy whose host is leaving, and any other only as a spare.
     async fn save_for_task(&self, host: &HostName, row: &HostCopy) -> Result<(), Error> {
-        let _turn = self.host_turns.take(host).await;
+        let _lock = self.host_locks.take(host).await;
         let most_bytes = if row.is_leaving { u64::MAX } else { self.room_for_spare() };
         if row.bytes as u64 > most_bytes {
             return self.commit(|writes| row.finish_task(writes)).await;
@@ -154,21 +158,21 @@ impl Files {
             return self.commit(|writes| row.delete(writes)).await;
         }
         // A save that the host's end has cut off is to be on record first.
-        let _turn = self.host_turns.take(host).await;
+        let _lock = self.host_locks.take(host).await;
         let _deciding = self.decisions.lock().await;
         let (id, Caller { project, user }) = identify(row)?;
         let mut copies = self.copies(id).await?;
         copies.is_unfinished = false;
-        let copy = Copy::OnHost(host.clone(), row.clone());
+        let copy = KnownCopy::OnHost(host.clone(), row.clone());
         let is_lost =
             !copy.is_empty() && copies.backing(&copy).is_empty() && !copies.is_continued(&copy);
-        let fate = is_lost.then(|| format!("{host} went before they were all saved"));
-        if let Some(fate) = &fate {
-            let message = format!("results of attempt {} are lost: {fate}", row.attempt);
+        let gone_reason = is_lost.then(|| format!("{host} went before they were all saved"));
+        if let Some(gone_reason) = &gone_reason {
+            let message = format!("results of attempt {} are lost: {gone_reason}", row.attempt);
             self.announce("lost", ResultsNews { id, project, user, bytes: copy.bytes(), message })
                 .await?;
         }
-        self.commit(|writes| row.set_gone(writes, None, fate)).await
+        self.commit(|writes| row.set_gone(writes, None, gone_reason)).await
     }
 }
 

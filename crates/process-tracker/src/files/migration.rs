@@ -5,7 +5,11 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufReader, Seek, Write},
+    io::{
+        self, BufReader,
+        ErrorKind::{InvalidData, InvalidInput, UnexpectedEof},
+        Seek, Write,
+    },
     path::Path,
 };
 
@@ -23,43 +27,57 @@ use super::{
     Files,
     archive_uploads::ArchiveWriter,
     sets::{Received, new_set},
-    uploads::owner_of_released_uploads,
+    uploads::owner_of_legacy_uploads,
 };
 use crate::db::{
     file_sets::{FileSet, SetKind},
     host_copies,
-    released_files::{self, ReleasedFile},
+    legacy_files::{self, LegacyFile},
 };
 
 impl Files {
-    pub(super) async fn move_released_files(&self) -> Result<(), Error> {
-        while let Some(file) = self.read(released_files::first).await? {
+    pub(super) async fn move_legacy_files(&self) -> Result<(), Error> {
+        let mut after = String::new();
+        while let Some(file) = self.read(|reader| legacy_files::next(reader, &after)).await? {
             let moving = Error::unavailable("the broker is moving its files to the file store");
             if self.readiness.send_replace(Err(moving.clone())) != Err(moving) {
                 tracing::info!("moving the files in the database to {}", self.store.location());
             }
-            let job =
-                |id: &str| id.parse::<u64>().map_err(Error::internal).and_then(JobId::try_from);
-            match file.name.split('.').collect::<Vec<_>>()[..] {
-                ["upload", project, _] if file.is_whole => {
-                    self.move_upload(&file, &owner_of_released_uploads(&project.parse()?)?).await?;
-                }
-                ["output", id] if file.is_whole => self.move_output(&file, job(id)?).await?,
-                ["log", id, stream, start] if file.size > 0 => {
-                    self.move_log(&file, job(id)?, stream, start).await?
-                }
-                // Nothing whole had arrived of it.
-                _ => {}
+            match self.move_file(&file).await {
+                Ok(()) => legacy_files::delete(&self.database, &file).await.map_err(unavailable)?,
+                Err(error) if error.is_transient() => return Err(error),
+                // One bad file must not keep the store from opening.
+                Err(error) => tracing::error!("{} stays in the database: {error}", file.name),
             }
-            released_files::delete(&self.database, &file).await.map_err(unavailable)?;
+            after = file.name;
         }
         Ok(())
     }
 
-    async fn move_upload(&self, file: &ReleasedFile, owner: &Caller) -> Result<(), Error> {
+    async fn move_file(&self, file: &LegacyFile) -> Result<(), Error> {
+        let job = |id: &str| id.parse::<u64>().map_err(Error::internal).and_then(JobId::try_from);
+        match file.name.split('.').collect::<Vec<_>>()[..] {
+            ["log", id, stream, start] if file.size > 0 => {
+                self.move_log(file, job(id)?, stream, start).await
+            }
+            // It had not arrived in full, or it has been moved and was being deleted.
+            _ if !file.is_whole || file.size == 0 => Ok(()),
+            ["upload", project, _] => {
+                self.move_upload(file, &owner_of_legacy_uploads(&project.parse()?)?).await
+            }
+            ["upload", project, user, _] => {
+                self.move_upload(file, &Caller { project: project.parse()?, user: user.parse()? })
+                    .await
+            }
+            ["output", id] => self.move_output(file, job(id)?).await,
+            _ => Err(Error::invalid("its name is of no known kind")),
+        }
+    }
+
+    async fn move_upload(&self, file: &LegacyFile, owner: &Caller) -> Result<(), Error> {
         let (mut writer, mut start) = (ArchiveWriter::new(&self.store, owner), 0);
         while let data @ [_, ..] =
-            &self.read(|reader| released_files::part(reader, &file.name, start)).await?[..]
+            &self.read(|reader| legacy_files::part(reader, &file.name, start)).await?[..]
         {
             writer.write(data).await?;
             start += data.len() as i64;
@@ -67,7 +85,7 @@ impl Files {
         self.keep_upload(owner, writer.finish(owner).await?).await
     }
 
-    async fn move_output(&self, file: &ReleasedFile, id: JobId) -> Result<(), Error> {
+    async fn move_output(&self, file: &LegacyFile, id: JobId) -> Result<(), Error> {
         let rows =
             self.read(|reader| host_copies::of_jobs(reader, std::slice::from_ref(&id))).await?;
         let attempt = rows.iter().map(|row| row.attempt).min().unwrap_or(1);
@@ -81,7 +99,7 @@ impl Files {
     /// Each run of a log becomes a set of its own.
     async fn move_log(
         &self,
-        file: &ReleasedFile,
+        file: &LegacyFile,
         id: JobId,
         stream: &str,
         start: &str,
@@ -97,20 +115,22 @@ impl Files {
     /// `lay_out` makes the set's files in a folder, from the content of the released file.
     async fn move_as_set(
         &self,
-        file: &ReleasedFile,
+        file: &LegacyFile,
         id: JobId,
         (kind, name, attempt): (SetKind, String, i64),
         lay_out: impl FnOnce(File, &Path) -> io::Result<()> + Send + 'static,
     ) -> Result<(), Error> {
         let Some(job) = self.job(id).await? else { return Ok(()) };
         let failed = |error: io::Error| {
-            Error::unavailable(format!("cannot move {} to the file store: {error}", file.name))
+            let message = format!("cannot move {} to the file store: {error}", file.name);
+            let is_damaged = matches!(error.kind(), InvalidData | InvalidInput | UnexpectedEof);
+            if is_damaged { Error::invalid(message) } else { Error::unavailable(message) }
         };
         // The system's folder for temporary files may be small, or in memory.
         let scratch = self.store.folder().unwrap_or_else(std::env::temp_dir);
         let (mut content, mut start) = (tempfile::tempfile_in(&scratch).map_err(failed)?, 0);
         while let data @ [_, ..] =
-            &self.read(|reader| released_files::part(reader, &file.name, start)).await?[..]
+            &self.read(|reader| legacy_files::part(reader, &file.name, start)).await?[..]
         {
             content.write_all(data).map_err(failed)?;
             start += data.len() as i64;
@@ -124,7 +144,7 @@ impl Files {
             let listing = transfer::copy(&mut source, &mut sink).map_err(io::Error::other)?;
             match listing.missing.is_empty() {
                 true => Ok(sink.into_manifest(listing)),
-                false => Err(io::Error::other(listing.missing.describe())),
+                false => Err(io::Error::new(InvalidData, listing.missing.describe())),
             }
         };
         let (manifest, pins) =

@@ -13,7 +13,7 @@
 //! | `uploads`, `archive_uploads` | Take uploads, as folders and as gzipped tars |
 //! | `downloads`, `archive_downloads` | Give results out, in the same two ways |
 //! | `saving`, `host_tasks`, `evacuation` | Copy results and logs from hosts to the store |
-//! | `restoring` | Brings a job's results to the host of its next attempt |
+//! | `staging` | Brings a job's results to the host of its next attempt |
 //! | `logs` | Reads saved logs |
 //! | `removal`, `garbage` | Delete copies, and then the blocks that nothing uses |
 //! | `pressure` | Watches the disks that hold results |
@@ -32,9 +32,9 @@ mod logs;
 mod migration;
 mod pressure;
 mod removal;
-mod restoring;
 mod saving;
 mod sets;
+mod staging;
 mod transfers;
 mod uploads;
 
@@ -58,7 +58,7 @@ use tokio::{
 };
 
 use crate::{
-    db::{self, DbErr, Nudges, Reader, file_sets, host_copies, released_files},
+    db::{self, DbErr, Nudges, Reader, file_sets, host_copies, legacy_files},
     job::JobRecord,
     state::Input,
 };
@@ -67,6 +67,7 @@ use crate::{
 const MARKER: &str = "accelbus-store";
 /// How long a request waits for a store that is being checked or filled.
 const READY_TIMEOUT: Duration = Duration::from_secs(3);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
 type BackgroundTask = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -92,20 +93,22 @@ pub struct Files {
     /// Whether the store may be used, or else why not.
     readiness: watch::Sender<Result<(), Error>>,
     /// The database still had files of its own when the tracker started.
-    had_released_files: bool,
+    had_legacy_files: bool,
     /// It is held from the look at a job's copies until what follows from that is committed.
     decisions: tokio::sync::Mutex<()>,
+    /// The same for uploads, so that no submit waits for the check of a large copy.
+    upload_decisions: tokio::sync::Mutex<()>,
     background: mpsc::UnboundedSender<BackgroundTask>,
     /// A set has been deleted.
     has_garbage: Notify,
     /// A set has been added, so the spare ones may be over their cap.
     pub has_grown: Notify,
     slots: transfers::Slots,
-    host_turns: saving::HostTurns,
+    host_locks: saving::HostLocks,
     archive_uploads: archive_uploads::Unfinished,
     archive_downloads: archive_downloads::Open,
     evacuations: evacuation::Evacuations,
-    waits: restoring::Waits,
+    waits: staging::Waits,
     disks: pressure::Disks,
 }
 
@@ -120,13 +123,13 @@ impl Files {
         service: &mut Service,
     ) -> Result<Arc<Self>, Error> {
         let (background, tasks) = mpsc::unbounded_channel();
-        let released = released_files::first(database.reader()).await.map_err(unavailable)?;
+        let released = legacy_files::next(database.reader(), "").await.map_err(unavailable)?;
         let files = Arc::new(Self {
             store: open_store(database.reader(), &settings.location).await?,
             readiness: watch::Sender::new(Err(Error::unavailable(
                 "the file store is being checked",
             ))),
-            had_released_files: released.is_some(),
+            had_legacy_files: released.is_some(),
             bus,
             database,
             writer,
@@ -134,10 +137,11 @@ impl Files {
             settings,
             background,
             decisions: Default::default(),
+            upload_decisions: Default::default(),
             has_garbage: Notify::new(),
             has_grown: Notify::new(),
             slots: Default::default(),
-            host_turns: Default::default(),
+            host_locks: Default::default(),
             archive_uploads: Default::default(),
             archive_downloads: Default::default(),
             evacuations: Default::default(),
@@ -163,7 +167,7 @@ impl Files {
         loop {
             let readiness = async {
                 self.check_marker().await?;
-                self.move_released_files().await
+                self.move_legacy_files().await
             };
             let readiness = readiness.await;
             let is_news = self.readiness.send_replace(readiness.clone()) != readiness;
@@ -185,11 +189,22 @@ impl Files {
             return self.store.put_anyway(MARKER.into(), Vec::new()).result().await;
         }
         Err(Error::unavailable(format!(
-            "{} lacks this deployment's files. Give every tracker the same --files, or copy the old store \
+            "{} lacks this deployment's files, or does not exist. Give every tracker the same --files, or copy the old store \
              there. If that is lost for good, create the empty file {}/{MARKER} in this one",
             self.store.location(),
             self.store.deployment(),
         )))
+    }
+
+    /// Why the store cannot be used just now, if it cannot.
+    pub async fn store_fault(&self) -> Option<String> {
+        let silent = Error::unavailable(format!(
+            "the file store, {}, does not answer",
+            self.store.location()
+        ));
+        let checked =
+            time::timeout(PROBE_TIMEOUT, self.check_marker()).await.unwrap_or(Err(silent));
+        self.readiness.borrow().clone().and(checked).err().map(|error| error.message)
     }
 
     /// The store, once it may be used.
@@ -201,7 +216,7 @@ impl Files {
 
     /// Fails while some files are still in the database, and so are on no list of copies.
     pub async fn check_migrated(&self) -> Result<(), Error> {
-        if self.had_released_files { self.ready_store().await.map(drop) } else { Ok(()) }
+        if self.had_legacy_files { self.ready_store().await.map(drop) } else { Ok(()) }
     }
 
     async fn read<'a, T, F: Future<Output = Result<T, DbErr>>>(

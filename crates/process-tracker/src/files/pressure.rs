@@ -21,11 +21,7 @@ use tokio::{
 };
 
 use super::{Files, lock};
-use crate::{
-    db::{file_sets, host_copies},
-    job::DiskWarning,
-    state::Input,
-};
+use crate::{db::results, job::DiskWarning, state::Input};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// A host reports every few seconds while its disk is filling. After a start, each gets this long to do so.
@@ -95,10 +91,9 @@ impl Files {
             let pressure = Pressure::of(space);
             let holders = match (&host, pressure) {
                 (_, Pressure::Low) => earlier.map(|disk| disk.holders.clone()).unwrap_or_default(),
-                (Some(host), _) => {
-                    largest(self.read(|it| host_copies::bytes_by_user(it, host)).await?, space)
+                (host, _) => {
+                    largest(self.read(|it| results::bytes_by_user(it, host.as_ref())).await?, space)
                 }
-                (None, _) => largest(self.read(file_sets::bytes_by_user).await?, space),
             };
             let disk = ResultsDisk { host, space, pressure, holders };
             if earlier.map_or(pressure != Pressure::Low, |earlier| gist(earlier) != gist(&disk)) {

@@ -19,8 +19,8 @@ use accelbus_protocol::{
 
 use super::{
     Files,
-    copies::{Copies, Copy},
-    uploads::owner_of_released_uploads,
+    copies::{Copies, KnownCopy},
+    uploads::owner_of_legacy_uploads,
 };
 use crate::{
     db::{
@@ -36,7 +36,7 @@ use crate::{
 const FRESH_UPLOAD: Duration = Duration::from_secs(600);
 /// An upload is someone's source code, so it goes this long after its last use even if there is room.
 const STALE_UPLOAD: Duration = Duration::from_secs(30 * 24 * 3600);
-/// The same, for what has arrived of an upload that broke off.
+/// What has arrived of an interrupted upload goes after this long.
 const STALE_PART: Duration = Duration::from_secs(24 * 3600);
 const MEASURE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -46,7 +46,7 @@ impl Files {
         &self,
         job: JobId,
         copies: &Copies,
-        copy: &Copy,
+        copy: &KnownCopy,
     ) -> Result<bool, Error> {
         for other in copies.backing(copy) {
             if self.exists(job, other).await? {
@@ -57,28 +57,22 @@ impl Files {
     }
 
     /// Whether the copy is as its record says. A host that does not answer has none.
-    async fn exists(&self, id: JobId, copy: &Copy) -> Result<bool, Error> {
+    async fn exists(&self, id: JobId, copy: &KnownCopy) -> Result<bool, Error> {
         match copy {
             _ if copy.is_empty() => Ok(true),
-            Copy::OnHost(host, _) => {
+            KnownCopy::OnHost(host, _) => {
                 let found =
                     self.bus.call_within::<Measure>(host, &ById { id }, MEASURE_TIMEOUT).await;
                 Ok(
                     matches!(found, Ok(Some(it)) if (Some(it.files), it.bytes) == (copy.files(), copy.bytes())),
                 )
             }
-            Copy::InStore(set) => {
-                let (store, mut after) = (self.ready_store().await?, String::new());
-                while let keys @ [.., last] =
-                    &self.read(|reader| set.blocks(reader, &after)).await?[..]
-                {
-                    if store.has(keys.to_vec()).result().await?.contains(&false) {
-                        self.note_damage(set).await;
-                        return Ok(false);
-                    }
-                    after = last.clone();
+            KnownCopy::InStore(set) => {
+                let is_intact = self.has_all_blocks(set).await?;
+                if !is_intact {
+                    self.note_damage(set).await;
                 }
-                Ok(true)
+                Ok(is_intact)
             }
         }
     }
@@ -105,7 +99,7 @@ impl Files {
         let copies = self.copies(job).await?;
         let spare = match copies.on_host(host) {
             // If its size has changed, someone has worked in the folder since it was copied.
-            Some(copy @ Copy::OnHost(_, row)) => (self.exists(job, copy).await?
+            Some(copy @ KnownCopy::OnHost(_, row)) => (self.exists(job, copy).await?
                 && self.is_backed(job, &copies, copy).await?)
                 .then_some(row),
             _ => copies.fetched_by(host).filter(|_| !copies.is_unfinished),
@@ -117,8 +111,12 @@ impl Files {
         Ok(())
     }
 
-    /// Deletes all copies of a completed job's results. `fate` says who wanted that.
-    pub async fn remove_results(&self, job: &JobRecord, fate: &str) -> Result<Cleaned, Error> {
+    /// Deletes all copies of a completed job's results. `gone_reason` says who wanted that.
+    pub async fn remove_results(
+        &self,
+        job: &JobRecord,
+        gone_reason: &str,
+    ) -> Result<Cleaned, Error> {
         if job.completion().is_none() {
             let message = format!(
                 "job {} is not complete, and may still need its files; cancel it first",
@@ -137,7 +135,7 @@ impl Files {
             return Ok(cleaned);
         }
         let Caller { project, user } = (*job.owner).clone();
-        let message = format!("its results are deleted: {fate}");
+        let message = format!("its results are deleted: {gone_reason}");
         self.announce(
             "removed",
             ResultsNews { id: job.id, project, user, bytes: cleaned.bytes, message },
@@ -146,12 +144,12 @@ impl Files {
         self.commit(|writes| {
             for copy in with_files {
                 match copy {
-                    Copy::OnHost(_, row) => row.set_removed(writes, fate),
-                    Copy::InStore(set) => set.set_state(writes, SetState::Deleted),
+                    KnownCopy::OnHost(_, row) => row.set_removed(writes, gone_reason),
+                    KnownCopy::InStore(set) => set.set_state(writes, SetState::Deleted),
                 }
             }
             for row in copies.other_rows.iter().filter(|row| row.kind == SetKind::Results) {
-                row.set_removed(writes, fate);
+                row.set_removed(writes, gone_reason);
             }
         })
         .await?;
@@ -183,7 +181,7 @@ impl Files {
         let cap = if is_nearly_full { 0 } else { self.settings.most_spare_bytes };
         let mut uploads = self.unneeded_uploads().await?;
         let is_stale = |it: &mut FileSet| {
-            it.is_older_than(if it.completeness == Completeness::Cut {
+            it.is_older_than(if it.completeness == Completeness::Interrupted {
                 STALE_PART
             } else {
                 STALE_UPLOAD
@@ -212,13 +210,13 @@ impl Files {
     async fn remove_expired(&self) -> Result<(), Error> {
         let Some(keep) = self.settings.keep_outputs else { return Ok(()) };
         let Ok(limit) = accelbus_bus::now().checked_sub(keep) else { return Ok(()) };
-        let fate = format!("the deployment keeps results for {}", span(keep));
+        let gone_reason = format!("the deployment keeps results for {}", span(keep));
         while let jobs @ [_, ..] =
             &self.read(|reader| db::results::completed_before(reader, limit)).await?[..]
         {
             for id in jobs {
                 let job = self.job(*id).await?.ok_or_else(|| id.not_found())?;
-                self.remove_results(&job, &fate).await?;
+                self.remove_results(&job, &gone_reason).await?;
             }
         }
         Ok(())
@@ -238,7 +236,7 @@ impl Files {
                 }
                 let _deciding = self.decisions.lock().await;
                 if self
-                    .is_backed(job, &self.copies(job).await?, &Copy::InStore(set.clone()))
+                    .is_backed(job, &self.copies(job).await?, &KnownCopy::InStore(set.clone()))
                     .await?
                 {
                     self.commit(|writes| set.set_state(writes, SetState::Deleted)).await?;
@@ -263,7 +261,7 @@ impl Files {
         for (owner, digest) in
             NeededUploads::answer(self.writer.apply(NeededUploads.into()).await??)
         {
-            needed.insert((owner_of_released_uploads(&owner.project)?, digest.to_string()));
+            needed.insert((owner_of_legacy_uploads(&owner.project)?, digest.to_string()));
             needed.insert((owner, digest.to_string()));
         }
         let is_needed = |it: &mut FileSet| {
@@ -278,7 +276,7 @@ impl Files {
 
     /// Deletes an upload unless it has been used since it was read, and says whether it did.
     async fn remove_upload(&self, upload: &FileSet) -> Result<bool, Error> {
-        let _deciding = self.decisions.lock().await;
+        let _deciding = self.upload_decisions.lock().await;
         let owner = upload.owner().map_err(Error::internal)?;
         if !self
             .read(|reader| file_sets::uploads_named(reader, &owner, &upload.name))

@@ -1,7 +1,7 @@
 //! Copies a job's results or logs from a host to the file store.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex},
 };
 
@@ -18,8 +18,11 @@ use accelbus_protocol::{
     results::{Pressure, Tally},
 };
 use accelbus_store::{from_text, unavailable};
-use futures_util::{StreamExt, stream};
-use tokio::{sync::OwnedMutexGuard, time};
+use tokio::{
+    sync::{OwnedMutexGuard, Semaphore},
+    task::JoinSet,
+    time,
+};
 
 use super::{
     Files, lock,
@@ -41,9 +44,9 @@ const LIVE_TRIES: usize = 3;
 
 /// For each host, the lock that lets one save at a time read from it.
 #[derive(Default)]
-pub struct HostTurns(Mutex<HashMap<HostName, Arc<tokio::sync::Mutex<()>>>>);
+pub struct HostLocks(Mutex<HashMap<HostName, Arc<tokio::sync::Mutex<()>>>>);
 
-impl HostTurns {
+impl HostLocks {
     pub async fn take(&self, host: &HostName) -> OwnedMutexGuard<()> {
         let turn = {
             let mut turns = lock(&self.0);
@@ -95,11 +98,11 @@ impl Files {
 
         let has_changed = saved.missing.0.values().any(|cause| *cause == Cause::Changed);
         let completeness = match (manifest.listing.is_live, &saved.error) {
-            (true, None) if !has_changed => Completeness::Live,
-            (true, _) => Completeness::LiveCut,
-            (false, Some(_)) => Completeness::Cut,
+            (true, None) if !has_changed => Completeness::Snapshot,
+            (true, _) => Completeness::InterruptedSnapshot,
+            (false, Some(_)) => Completeness::Interrupted,
             (false, None) if saved.missing.is_empty() => Completeness::Whole,
-            (false, None) => Completeness::Gaps,
+            (false, None) => Completeness::MissingFiles,
         };
         let (name, attempt) = match kind {
             FileKind::Results => (String::new(), row.attempt),
@@ -119,9 +122,9 @@ impl Files {
     pub(super) async fn keep_saved(&self, job: JobId, mut received: Received) -> Result<(), Error> {
         let _deciding = self.decisions.lock().await;
         let set = &mut received.set;
-        let mut rivals =
+        let mut earlier_sets =
             self.read(|reader| file_sets::of_jobs(reader, std::slice::from_ref(&job))).await?;
-        rivals
+        earlier_sets
             .retain(|old| (old.kind, &old.name, old.attempt) == (set.kind, &set.name, set.attempt));
         // The job may have been cleaned or forgotten during the transfer.
         let rows =
@@ -130,17 +133,17 @@ impl Files {
         if is_cleaned || self.job(job).await?.is_none() {
             set.state = SetState::Deleted;
         }
-        self.record(received, &rivals).await
+        self.record(received, &earlier_sets).await
     }
 
     /// Waits until the save from this host that is under way, if any, has ended and is on record.
     pub async fn wait_for_saves_from(&self, host: &HostName) {
-        drop(self.host_turns.take(host).await);
+        drop(self.host_locks.take(host).await);
     }
 
     /// Saves the results and the logs of a running job as they are now.
     pub(super) async fn save_running(&self, job: &JobRecord, host: &HostName) -> Result<(), Error> {
-        let _turn = self.host_turns.take(host).await;
+        let _lock = self.host_locks.take(host).await;
         // The attempt may have ended during the wait, and the folder then be the next one's.
         if self
             .job(job.id)
@@ -177,20 +180,29 @@ impl Files {
     }
 
     /// Saves the jobs on rented machines at intervals, since such a machine can go at any time.
+    /// Each is saved on its own, so that a large one delays no other.
     pub(super) async fn save_running_jobs(self: Arc<Self>) {
+        let (mut busy, mut saves) = (HashSet::new(), JoinSet::new());
+        let turns = Arc::new(Semaphore::new(HOSTS_AT_ONCE));
         loop {
             time::sleep(self.settings.save_every).await;
+            while let Some(Ok(id)) = saves.try_join_next() {
+                busy.remove(&id);
+            }
             let jobs = self.running_jobs(|placement| placement.is_rented).await.unwrap_or_default();
-            let files = &self;
-            let save = |(job, host): (JobRecord, HostName)| async move {
-                if let Err(error) = files.save_running(&job, &host).await {
-                    tracing::warn!(
-                        job = job.id.get(),
-                        "cannot save its results from {host}: {error}"
-                    );
-                }
-            };
-            stream::iter(jobs).for_each_concurrent(HOSTS_AT_ONCE, save).await;
+            for (job, host) in jobs.into_iter().filter(|(job, _)| busy.insert(job.id)) {
+                let (files, turns) = (self.clone(), turns.clone());
+                saves.spawn(async move {
+                    let _turn = turns.acquire().await;
+                    if let Err(error) = files.save_running(&job, &host).await {
+                        tracing::warn!(
+                            job = job.id.get(),
+                            "cannot save its results from {host}: {error}"
+                        );
+                    }
+                    job.id
+                });
+            }
         }
     }
 }

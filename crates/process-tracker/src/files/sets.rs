@@ -64,25 +64,33 @@ impl Received {
 fn replaces(new: &FileSet, old: &FileSet) -> bool {
     use Completeness::*;
     match (new.completeness, old.completeness) {
-        (Whole, _) | (Gaps, Gaps | Cut | LiveCut) | (Live, Live | LiveCut) => true,
-        (Cut, Cut) | (LiveCut, LiveCut) => new.bytes > old.bytes,
+        (Whole, _)
+        | (MissingFiles, MissingFiles | Interrupted | InterruptedSnapshot)
+        | (Snapshot, Snapshot | InterruptedSnapshot) => true,
+        (Interrupted, Interrupted) | (InterruptedSnapshot, InterruptedSnapshot) => {
+            new.bytes > old.bytes
+        }
         _ => false,
     }
 }
 
 impl Files {
-    /// Puts a set on record in place of those of its `rivals` that it replaces. The caller holds the lock
+    /// Puts a set on record in place of those of its `earlier_sets` that it replaces. The caller holds the lock
     /// on decisions. A set that is not worth keeping is recorded as deleted, so that its blocks go.
-    pub(super) async fn record(&self, received: Received, rivals: &[FileSet]) -> Result<(), Error> {
+    pub(super) async fn record(
+        &self,
+        received: Received,
+        earlier_sets: &[FileSet],
+    ) -> Result<(), Error> {
         let Received { set, keys, pins } = received;
         let is_twin =
             |old: &&FileSet| old.manifest == set.manifest && old.completeness == set.completeness;
-        if let Some(twin) = rivals.iter().find(is_twin) {
+        if let Some(twin) = earlier_sets.iter().find(is_twin) {
             return self.commit(|writes| twin.set_used(writes)).await;
         }
         let is_outdone =
             |old: &FileSet| old.completeness == set.completeness && !replaces(&set, old);
-        let state = if rivals.iter().any(is_outdone) { SetState::Deleted } else { set.state };
+        let state = if earlier_sets.iter().any(is_outdone) { SetState::Deleted } else { set.state };
 
         let mut writes = self.database.writes();
         writes.insert(vec![FileSet { state: SetState::Recording, ..set.clone() }]);
@@ -94,13 +102,14 @@ impl Files {
             set.add_blocks(&mut writes, keys);
         }
         set.set_state(&mut writes, state);
-        let replaced = rivals.iter().filter(|old| state == SetState::Kept && replaces(&set, old));
+        let replaced =
+            earlier_sets.iter().filter(|old| state == SetState::Kept && replaces(&set, old));
         for old in replaced {
             old.set_state(&mut writes, SetState::Deleted);
         }
         self.database.commit(writes).await.map_err(unavailable)?;
         drop(pins);
-        if state == SetState::Deleted || !rivals.is_empty() {
+        if state == SetState::Deleted || !earlier_sets.is_empty() {
             self.has_garbage.notify_one();
         }
         self.has_grown.notify_one();
@@ -115,7 +124,23 @@ impl Files {
             self.note_damage(set).await;
             return Err(Error::not_found("the file store has lost or damaged its copy"));
         };
+        let was_damaged =
+            set.completeness == Completeness::MissingFiles && manifest.listing.missing.is_empty();
+        if was_damaged && self.has_all_blocks(set).await? {
+            self.commit(|writes| set.set_completeness(writes, Completeness::Whole)).await?;
+        }
         Ok(StoreSource::new(store, &owner, manifest))
+    }
+
+    pub(super) async fn has_all_blocks(&self, set: &FileSet) -> Result<bool, Error> {
+        let (store, mut after) = (self.ready_store().await?, String::new());
+        while let keys @ [.., last] = &self.read(|reader| set.blocks(reader, &after)).await?[..] {
+            if store.has(keys.to_vec()).result().await?.contains(&false) {
+                return Ok(false);
+            }
+            after = last.clone();
+        }
+        Ok(true)
     }
 
     /// Notes that the store lacks a block of a set, so that no other copy is deleted on its strength.
@@ -127,7 +152,9 @@ impl Files {
         );
         if set.completeness == Completeness::Whole {
             // If this fails, the check before any deletion finds the same.
-            let _ = self.commit(|writes| set.set_completeness(writes, Completeness::Gaps)).await;
+            let _ = self
+                .commit(|writes| set.set_completeness(writes, Completeness::MissingFiles))
+                .await;
         }
     }
 }

@@ -19,7 +19,7 @@ use accelbus_protocol::{
     stream::{Peer, StreamId, Subjects},
 };
 
-use super::{Files, copies::Copy, lock};
+use super::{Files, copies::KnownCopy, lock};
 use crate::db::file_sets::FileSet;
 
 /// For all members together, and again for all hosts. Each transfer takes up to 30 MB of memory.
@@ -95,12 +95,12 @@ impl Files {
         Ok(Opened::InStore(Box::new((set.clone(), self.open_set(set).await?))))
     }
 
-    pub(super) async fn open_copy(&self, job: JobId, copy: &Copy) -> Result<Opened, Error> {
+    pub(super) async fn open_copy(&self, job: JobId, copy: &KnownCopy) -> Result<Opened, Error> {
         match copy {
-            Copy::OnHost(host, _) => {
+            KnownCopy::OnHost(host, _) => {
                 self.open_on_host(host, job, FileKind::Results).await.map(Opened::OnHost)
             }
-            Copy::InStore(set) => self.open_stored(set).await,
+            KnownCopy::InStore(set) => self.open_stored(set).await,
         }
     }
 

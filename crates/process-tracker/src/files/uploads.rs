@@ -34,7 +34,7 @@ use crate::{
 const USE_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Release 0.1.0 kept uploads by project. They are stored under this name, which no user can have.
-pub fn owner_of_released_uploads(project: &ProjectName) -> Result<Caller, Error> {
+pub fn owner_of_legacy_uploads(project: &ProjectName) -> Result<Caller, Error> {
     Ok(Caller { project: ProjectName::shared(), user: project.as_str().parse()? })
 }
 
@@ -106,7 +106,7 @@ impl Files {
             Err(error) if error.code == ErrorCode::TooLarge => {
                 received.set.state = SetState::Deleted
             }
-            Err(_) => received.set.completeness = Completeness::Cut,
+            Err(_) => received.set.completeness = Completeness::Interrupted,
         }
         self.keep_upload(owner, received).await?;
         outcome.and(Ok(digest))
@@ -117,10 +117,10 @@ impl Files {
         owner: &Caller,
         received: Received,
     ) -> Result<(), Error> {
-        let _deciding = self.decisions.lock().await;
-        let rivals =
+        let _deciding = self.upload_decisions.lock().await;
+        let earlier_sets =
             self.read(|reader| file_sets::uploads_named(reader, owner, &received.set.name)).await?;
-        self.record(received, &rivals).await
+        self.record(received, &earlier_sets).await
     }
 
     pub(super) async fn find_upload(
@@ -148,7 +148,7 @@ impl Files {
             })
         };
         if find().await?.is_older_than(USE_INTERVAL) {
-            let _deciding = self.decisions.lock().await;
+            let _deciding = self.upload_decisions.lock().await;
             let set = find().await?;
             self.commit(|writes| set.set_used(writes)).await?;
         }
@@ -159,7 +159,7 @@ impl Files {
     pub(super) async fn upload_of(&self, job: &JobRecord) -> Result<FileSet, Error> {
         let none = || Error::not_found(format!("job {} has no upload", job.id));
         let digest = job.spec.attachments.upload.as_ref().ok_or_else(none)?;
-        for owner in [&*job.owner, &owner_of_released_uploads(&job.owner.project)?] {
+        for owner in [&*job.owner, &owner_of_legacy_uploads(&job.owner.project)?] {
             if let Some(set) = self.find_upload(owner, digest).await? {
                 return Ok(set);
             }

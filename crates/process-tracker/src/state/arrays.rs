@@ -101,7 +101,7 @@ impl Tracker {
         }
         change(job);
         keep_held(job, self.held_below, &self.fleet);
-        super::storage::keep_waiting(job, &self.disk_holders);
+        super::storage::hold_for_storage(job, &self.disk_holders);
         self.timers.extend(timer_of_array(job));
         self.prefetched.clear();
         self.changes.templates.insert(id, array.template.clone());

@@ -43,6 +43,13 @@ impl Tracker {
                 self.complete(id, judge(&Observed::Loss(story), job), None);
             }
             Phase::Queued(_) => self.conclude(id, Observed::Cancel),
+            // It has no process left to stop, and the saving of its results goes on without it.
+            Phase::Placed(_) if job.saving().is_some() => {
+                self.amend(id, |job| {
+                    job.change_attempt(|it| it.stopping = Some(StopReason::Cancelled))
+                });
+                self.conclude(id, Observed::Cancel);
+            }
             Phase::Placed(_) => self.stop(id, StopReason::Cancelled, None),
             Phase::Completed(_) => {}
         }

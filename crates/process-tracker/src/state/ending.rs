@@ -38,7 +38,7 @@ impl Tracker {
                 if self.begin_saving(id, exit) {
                     return;
                 }
-                self.conclude(id, Observed::Exit(exit));
+                self.conclude(id, self.observe_exit(id, exit));
                 // A job that waited for this one may have the better claim.
                 self.settle_dependents();
                 self.assign_prefetched(host, &demand, cards);

@@ -267,7 +267,7 @@ impl Tracker {
         let before = job.state();
         change(&mut job);
         release::keep_held(&mut job, self.held_below, &self.fleet);
-        storage::keep_waiting(&mut job, &self.disk_holders);
+        storage::hold_for_storage(&mut job, &self.disk_holders);
 
         self.announce(&job, event);
         self.count_in_array(&job, before);

@@ -42,6 +42,16 @@ impl Tracker {
         }
     }
 
+    /// A success does not count if some of its results can never be fetched.
+    pub(super) fn observe_exit<'a>(&self, id: JobId, exit: &'a Exit) -> Observed<'a> {
+        let missing = exit.results.as_ref().and_then(|results| results.missing.clone());
+        let has_succeeded =
+            || judge(&Observed::Exit(exit), &self.jobs[&id]).outcome == Outcome::Succeeded;
+        missing
+            .filter(|_| has_succeeded())
+            .map_or(Observed::Exit(exit), |files| Observed::Unsaved(exit, files))
+    }
+
     /// Keeps an attempt open if it has succeeded on a rented host and left results. Says whether it does.
     pub(super) fn begin_saving(&mut self, id: JobId, exit: &Exit) -> bool {
         let (job, observed) = (&self.jobs[&id], Observed::Exit(exit));

@@ -14,7 +14,7 @@ fn must_wait(job: &JobRecord, holders: &HashMap<Caller, DiskWarning>) -> bool {
 }
 
 /// Makes a ready job wait if its user's jobs must. It runs after every change of a job.
-pub fn keep_waiting(job: &mut JobRecord, holders: &HashMap<Caller, DiskWarning>) {
+pub fn hold_for_storage(job: &mut JobRecord, holders: &HashMap<Caller, DiskWarning>) {
     if job.is_ready() && must_wait(job, holders) {
         job.phase = Phase::Queued(Waiting::Storage);
     }

@@ -7,7 +7,7 @@ use accelbus_protocol::{Error, ErrorCode};
 
 use super::{
     Lookups, SubmitAnswer, Tracker, dependencies::PredecessorStatus, rented::check_rentable,
-    storage::keep_waiting,
+    storage::hold_for_storage,
 };
 use crate::{
     job::{JobRecord, Phase, Template, Waiting, Warning},
@@ -55,7 +55,7 @@ impl Tracker {
         if !matches!(predecessors, PredecessorStatus::Done) {
             job.phase = Phase::Queued(Waiting::Dependencies);
         }
-        keep_waiting(&mut job, &self.disk_holders);
+        hold_for_storage(&mut job, &self.disk_holders);
         for (digest, text) in &submission.texts {
             if !self.texts.contains_key(digest) {
                 self.changes.texts.insert(digest.clone(), Some(text.clone()));

@@ -23,7 +23,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 /// What was observed of the end of an attempt, or of a job's wait.
 pub enum Observed<'a> {
     Exit(&'a Exit),
-    /// The command succeeded on a rented machine, but the files that the text names were not saved.
+    /// The command succeeded, but the results that the text names were not saved, or cannot be.
     Unsaved(&'a Exit, String),
     /// The command could not start, through the job's own fault.
     BadJob(StartError, &'a str),
@@ -109,6 +109,15 @@ pub fn judge(observed: &Observed, job: &JobRecord) -> Verdict {
         Observed::Exit(Exit { code: None, signal, .. }) => {
             let signal = signal.unwrap_or_default();
             (Failed, Cause::Signal, format!("killed by signal {signal}{}", meaning_of(signal)))
+        }
+        Observed::Unsaved(_, files)
+            if job.stopping() == Some(StopReason::Cancelled) && job.saving().is_some() =>
+        {
+            (
+                Cancelled,
+                Cause::Cancel,
+                format!("cancelled while these results were being saved: {files}"),
+            )
         }
         Observed::Unsaved(_, files) => (
             Failed,

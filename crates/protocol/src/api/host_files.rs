@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Empty,
+    Empty, HostName,
     api::tracker::{ById, DiskSpace},
     job::{AttemptId, JobId},
     operation::operations,
@@ -17,7 +17,7 @@ operations! {
     /// Opens a stream with the upload of a job that is on this host.
     FetchUpload = "tracker.upload.fetch" by FromAgent: ById => StreamId;
     /// Asks what to do so that an attempt finds the earlier ones' results. `busy` means to ask again.
-    Restore = "tracker.results.restore" by FromAgent: RestoreRequest => RestoreStep;
+    StageResults = "tracker.results.stage" by FromAgent: StageRequest => StageStep;
     /// Asks which of these jobs' files may go.
     Survey = "tracker.results.survey" by FromAgent: Jobs => Surveyed;
     /// Asks for these jobs' results to be deleted from this host, as far as they are spare.
@@ -29,7 +29,7 @@ operations! {
     SendFiles = "files.send" by ToAgent: SendRequest => Empty;
     /// The size of a job's results on the host. It is null if there are none, or if the job runs there.
     Measure = "files.measure" by ToAgent: ById => Option<Tally>;
-    /// Deletes these jobs' results, except those of a job that is on the host. It answers with the others.
+    /// Deletes these jobs' results, except those of a job that is on the host. The reply lists the jobs whose results are gone.
     Discard = "files.discard" by ToAgent: Jobs => Jobs;
     /// The next jobs after this one whose logs the host has.
     ListLogs = "files.logs" by ToAgent: Option<JobId> => Jobs;
@@ -69,12 +69,14 @@ pub struct SendRequest {
 
 /// What a host has of a job, before it starts a later attempt of it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RestoreRequest {
+pub struct StageRequest {
     pub attempt: AttemptId,
     /// The host has a folder with results of the job.
     pub has_results: bool,
-    /// Another host made that folder, on a disk that the two share.
-    pub is_shared: bool,
+    /// The hosts on which later attempts have used that very folder. Others than this one share its disk.
+    pub used_by: Vec<HostName>,
+    /// The job's first attempt made that folder, on whichever host it ran.
+    pub is_from_first_attempt: bool,
     /// The copy that the host has fetched since it last asked.
     pub fetched: Option<Fetched>,
 }
@@ -87,10 +89,10 @@ pub struct Fetched {
     pub missing: Option<String>,
 }
 
-/// The tracker's answer to a [`RestoreRequest`].
+/// The tracker's answer to a [`StageRequest`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum RestoreStep {
+pub enum StageStep {
     /// Receive this copy, and then ask again.
     Fetch { stream: StreamId, copy: String },
     /// Start the attempt. The notice tells the job which results it will not find.

@@ -77,7 +77,7 @@ pub enum EndCause {
     Preempted,
     /// It left its cards idle, and its project has such jobs stopped.
     Idle,
-    /// Its command succeeded on a rented machine, but its results could not be saved from there.
+    /// Its command succeeded, but some of its results cannot be read or were not saved from its rented machine.
     ResultsLost,
     #[serde(other)]
     #[schemars(skip)]

@@ -48,7 +48,7 @@ impl Stager {
     /// Gives the notice for a job that does not get all of its earlier results.
     pub async fn stage(&self, start: &Start) -> Result<Option<String>, Ending> {
         let notice = match start.log_offsets {
-            Some(_) => self.restore_results(start).await?,
+            Some(_) => self.stage_results(start).await?,
             None => None,
         };
         // The upload comes last, since the cleaner spares it only for a while after its use.

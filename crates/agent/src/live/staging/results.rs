@@ -13,19 +13,20 @@ use accelbus_files::{
     transfer::{Progress, Receiver},
 };
 use accelbus_protocol::{
-    Error,
+    Error, HostName,
     api::{
         agent::{Ending, Start},
-        host_files::{Fetched, Restore, RestoreRequest, RestoreStep, StartingFiles},
+        host_files::{Fetched, StageRequest, StageResults, StageStep, StartingFiles},
     },
 };
+use serde::{Deserialize, Serialize};
 use tokio::{task::spawn_blocking, time};
 
 use super::{RETRY_INTERVAL, Stager};
 use crate::{
     keeper::{
         files::make_folder,
-        results::{BASELINE, FETCHED, ResultFolders, SHARED},
+        results::{BASELINE, FETCHED, ResultFolders, USERS},
     },
     system::{account::Account, shortage::bad_host},
 };
@@ -35,32 +36,51 @@ struct Target {
     folders: ResultFolders,
     /// Where a copy is fetched to, until all of it is there.
     fetched: Roots,
+    host: HostName,
     mark: PathBuf,
     account: Option<Account>,
     is_contained: bool,
 }
 
+/// Who has used a job's folders. A first attempt writes no such note, so that most jobs need none.
+#[derive(Default, Serialize, Deserialize)]
+struct FolderUsers {
+    has_first_attempt: bool,
+    /// The hosts of the later attempts.
+    hosts: Vec<HostName>,
+}
+
 impl Stager {
     /// Gives the notice for a job that does not get all of its earlier results.
-    pub(super) async fn restore_results(&self, start: &Start) -> Result<Option<String>, Ending> {
+    pub(super) async fn stage_results(&self, start: &Start) -> Result<Option<String>, Ending> {
         let target = Arc::new(self.target(start)?);
         let turn = self.turn(target.folders.roots.top.clone()).await;
         let has_results = ResultFolders::find(&target.folders.roots.top).is_some();
-        let is_shared =
-            has_results && (!target.mark.exists() || target.folders.beside(SHARED).exists());
-        let mut request =
-            RestoreRequest { attempt: start.id, has_results, is_shared, fetched: None };
+        let FolderUsers { hosts: used_by, has_first_attempt: is_from_first_attempt } =
+            match has_results {
+                true => {
+                    target.add_user(true).map_err(bad_host("note the use of the job's folder"))?
+                }
+                false => FolderUsers::default(),
+            };
+        let mut request = StageRequest {
+            attempt: start.id,
+            has_results,
+            used_by,
+            is_from_first_attempt,
+            fetched: None,
+        };
         loop {
             let (target, turn) = (target.clone(), turn.clone());
-            let outcome = match self.bus.call::<Restore>(&self.host, &request).await {
-                Ok(RestoreStep::Start { with, notice }) => {
-                    let settle = move || target.settle(with, is_shared).inspect(|()| drop(turn));
+            let outcome = match self.bus.call::<StageResults>(&self.host, &request).await {
+                Ok(StageStep::Start { with, notice }) => {
+                    let settle = move || target.settle(with).inspect(|()| drop(turn));
                     let settled = spawn_blocking(settle).await.map_err(io::Error::other).flatten();
                     return settled
                         .map_err(bad_host("put the job's earlier results in place"))
                         .and(Ok(notice));
                 }
-                Ok(RestoreStep::Fetch { stream, copy }) => {
+                Ok(StageStep::Fetch { stream, copy }) => {
                     let fetch = move |stream| target.fetch(stream).inspect(|_| drop(turn));
                     let missing = async { self.open_stream(stream).await?.run(fetch).await }.await;
                     request.fetched = missing.clone().ok().map(|missing| Fetched { copy, missing });
@@ -84,7 +104,7 @@ impl Stager {
         let account = self.accounts.choose(&start.job.user, |_| Ok("/".into()))?;
         let place = self
             .folder
-            .place(account.is_some())
+            .place_of(&start.id.job.to_string(), account.is_some())
             .map_err(bad_host("make the folder for outputs"))?;
         let folders = ResultFolders::new(
             &place.join(start.id.job.to_string()),
@@ -94,6 +114,7 @@ impl Stager {
         Ok(Target {
             fetched: Roots { top, work: folders.roots.work.as_ref().map(|_| work) },
             folders,
+            host: self.host.clone(),
             mark: self.folder.output_mark(start.id.job),
             account,
             is_contained: start.process.image.is_some(),
@@ -123,18 +144,31 @@ impl Target {
         received.and(Ok((!sink.missing.is_empty()).then(|| sink.missing.describe())))
     }
 
+    /// Adds this host to the note beside the folders. Folders that `were_there` without one are the first attempt's.
+    fn add_user(&self, were_there: bool) -> io::Result<FolderUsers> {
+        let noted = self.folders.read_note(USERS)?.and_then(|it| serde_json::from_slice(&it).ok());
+        let mut users =
+            noted.unwrap_or(FolderUsers { has_first_attempt: were_there, hosts: Vec::new() });
+        if !users.hosts.contains(&self.host) {
+            users.hosts.push(self.host.clone());
+            self.folders.write_note(USERS, &serde_json::to_vec(&users)?)?;
+        }
+        Ok(users)
+    }
+
     /// Puts the files in place with which the attempt starts.
-    fn settle(&self, with: StartingFiles, is_shared: bool) -> io::Result<()> {
+    fn settle(&self, with: StartingFiles) -> io::Result<()> {
         let own = &self.folders;
-        // The mark comes first, so that a folder which a crash leaves is not taken for another host's.
-        let was_marked = self.mark.exists();
         File::create(&self.mark)?;
+        // The note comes first, so that a folder which a crash leaves is not taken for the first attempt's.
+        self.add_user(false)?;
         match with {
-            StartingFiles::Present if is_shared && !was_marked => {
-                drop(File::create_new(own.beside(SHARED)))
-            }
             StartingFiles::Present => {}
-            StartingFiles::Nothing => ResultFolders::remove(&own.roots.top)?,
+            StartingFiles::Nothing => own
+                .roots
+                .folders()
+                .chain([&own.beside(BASELINE)])
+                .try_for_each(|it| remove_all(it))?,
             StartingFiles::Fetched => {
                 for (fetched, folder) in self.fetched.folders().zip(own.roots.folders()) {
                     remove_all(folder)?;

@@ -31,7 +31,7 @@ async fn create_tables(manager: &SchemaManager<'_>) -> Result<(), DbErr> {
         .col(text("presence"))
         .col(text_null("task"))
         .col(boolean("is_leaving"))
-        .col(text_null("fate"))
+        .col(text_null("gone_reason"))
         .primary_key(Index::create().col("job").col("host").col("kind"))
         .take();
     let sets = Table::create()
@@ -59,7 +59,6 @@ async fn create_tables(manager: &SchemaManager<'_>) -> Result<(), DbErr> {
     let continued = Table::create()
         .table("continued_attempt")
         .col(big_integer("job"))
-        .col(big_integer("since_ms"))
         .col(big_integer("attempt"))
         .primary_key(Index::create().col("job").col("attempt"))
         .take();
@@ -104,7 +103,9 @@ async fn note_outputs(manager: &SchemaManager<'_>, after: i64) -> Result<Option<
         let (id, record): (i64, String) = (row.try_get("", "id")?, row.try_get("", "record")?);
         last = Some(id);
         let record: Value = from_json(&record)?;
-        let Some(host) = record["output"]["host"].as_str() else { continue };
+        let host =
+            record["output"]["host"].as_str().or(record["history"]["output"]["host"].as_str());
+        let Some(host) = host else { continue };
         let earlier = record["earlier_attempts"].as_array().into_iter().flatten();
         let attempt = match record["host"] == host && record["started_at"].is_string() {
             true => record["attempt"].as_i64(),
@@ -139,7 +140,7 @@ async fn note_outputs(manager: &SchemaManager<'_>, after: i64) -> Result<Option<
             attempt.unwrap_or(1).into(),
             0_i64.into(),
             if is_there { "present" } else { "gone" }.into(),
-            (is_there && was_rented).then_some("save").into(),
+            is_there.then_some(if was_rented { "save" } else { "count" }).into(),
             was_rented.into(),
         ]);
         database.execute(&insert).await?;

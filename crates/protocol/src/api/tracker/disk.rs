@@ -53,12 +53,6 @@ impl DiskSpace {
     }
 }
 
-impl DiskStatus {
-    pub fn has_room_for(self, bytes: u64) -> bool {
-        !self.full && self.space.is_none_or(|space| space.has_room_for(bytes))
-    }
-}
-
 impl fmt::Display for DiskSpace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} of {} free", bytes(self.free_bytes), bytes(self.size_bytes))

@@ -46,8 +46,11 @@ pub struct LogChunk {
     pub timed_out: bool,
     /// Bytes before `data` that cannot be given.
     pub skipped: u64,
-    /// Those bytes are over a cap and deleted. Otherwise their host does not answer.
+    /// Those bytes are deleted. Otherwise their host does not answer.
     pub deleted: bool,
+    /// They are deleted because the host no longer has the log at all, and not because it was too long.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cleaned: bool,
     /// The attempt that wrote `data`.
     pub attempt: Option<u32>,
 }
@@ -71,7 +74,10 @@ impl LogChunk {
     /// What to tell its reader, if bytes before it are missing.
     pub fn gap(&self, id: JobId, stream: Stream) -> Option<String> {
         let cause = match self.deleted {
-            true => "its host no longer has them: see --log-limit and --disk-limit",
+            true if self.cleaned => {
+                "its host no longer has the log: it went under --disk-limit, or with the agent's folder, which no backup holds"
+            }
+            true => "they were over its host's --log-limit",
             false => "its host cannot give them now",
         };
         let bytes = Some(self.skipped).filter(|&bytes| bytes > 0)?;
@@ -126,6 +132,6 @@ pub struct Downloaded {
     pub data: Vec<u8>,
     pub next_offset: u64,
     pub ended: bool,
-    /// To be passed with the request for the next part. It is null in the last part of a copy in the file store.
+    /// To be passed with the request for the next part.
     pub transfer: Option<Uuid>,
 }

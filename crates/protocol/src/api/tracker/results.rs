@@ -22,7 +22,7 @@ operations! {
     ListResults = "tracker.results.list" by Members: ResultsRequest => ResultsPage;
     /// Deletes every copy of a completed job's results. A host that is away deletes its copy on its return.
     Clean = "tracker.clean" by Members: ById => Cleaned;
-    /// The disks that hold results and are filling.
+    /// Whether the file store works, and which disks that hold results are filling.
     GetStorage = "tracker.storage" by Members: Empty => Storage;
 
     /// Saves the results and logs that only this host has. It answers `busy` until that is done.
@@ -91,8 +91,11 @@ pub struct Cleaned {
     pub bytes: u64,
 }
 
-/// The disks that hold results and are filling.
+/// The state of the places that hold results.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Storage {
+    /// The disks that are filling.
     pub disks: Vec<ResultsDisk>,
+    /// Why the file store cannot be used, if it cannot.
+    pub fault: Option<String>,
 }

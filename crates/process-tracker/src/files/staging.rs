@@ -11,7 +11,7 @@ use std::{
 
 use accelbus_protocol::{
     Caller, Error, ErrorCode, HostName,
-    api::host_files::{FileKind, RestoreRequest, RestoreStep, StartingFiles},
+    api::host_files::{FileKind, StageRequest, StageStep, StartingFiles},
     job::AttemptId,
     phrase::{bytes, shortened},
     results::ResultsNews,
@@ -21,13 +21,13 @@ use tokio::time::Instant;
 
 use super::{
     Files,
-    copies::{Copies, Copy},
+    copies::{Copies, KnownCopy},
     lock,
 };
 use crate::{
     db::{
         self,
-        file_sets::Completeness,
+        file_sets::{Completeness, SetKind},
         host_copies::{self, HostCopy, Presence, Task},
     },
     job::JobRecord,
@@ -37,11 +37,15 @@ use crate::{
 /// An agent asks again within seconds, so a wait that has not been asked about for this long is over.
 const WAIT_LIFETIME: Duration = Duration::from_secs(120);
 
-/// For each attempt that waits for an offline host: when it first did, and when it last did.
+/// For each attempt that waits for a host, which is offline or is being saved from: when it first did, and when it last did.
 #[derive(Default)]
 pub struct Waits(Mutex<HashMap<(AttemptId, HostName), (Instant, Instant)>>);
 
 impl Waits {
+    fn has_begun(&self, attempt: AttemptId, host: &HostName) -> bool {
+        lock(&self.0).contains_key(&(attempt, host.clone()))
+    }
+
     fn length(&self, attempt: AttemptId, host: &HostName) -> Duration {
         let (mut waits, now) = (lock(&self.0), Instant::now());
         waits.retain(|_, (_, last)| last.elapsed() < WAIT_LIFETIME);
@@ -54,28 +58,33 @@ impl Waits {
 /// The results with which an attempt is to start.
 struct Choice<'a> {
     with: StartingFiles,
-    copy: Option<&'a Copy>,
+    copy: Option<&'a KnownCopy>,
     /// Says, for each part of the earlier results that it does not get, why not.
     lacks: Vec<String>,
     is_whole: bool,
 }
 
 impl Files {
-    pub async fn restore(
+    pub async fn stage(
         self: &Arc<Self>,
         job: &JobRecord,
         host: &HostName,
-        request: RestoreRequest,
-    ) -> Result<RestoreStep, Error> {
+        request: StageRequest,
+    ) -> Result<StageStep, Error> {
+        self.take_over_shared_folder(job, host, &request).await?;
         let copies = self.copies(job.id).await?;
-        if request.is_shared && copies.on_host(host).is_none() && copies.fetched_by(host).is_none()
-        {
-            return self.take_over_shared_folder(job, host).await;
-        }
+        // A copy that cannot be reached just now. Another that has the same files will do, and no other.
+        let mut unreachable: Option<(&KnownCopy, Error)> = None;
         let mut choice =
             Choice { with: StartingFiles::Nothing, copy: None, lacks: Vec::new(), is_whole: true };
         for copy in copies.for_start_on(host) {
             let attempt = copy.attempt();
+            let is_alike = |other: &KnownCopy| {
+                (other.attempt(), other.completeness()) == (attempt, copy.completeness())
+            };
+            if unreachable.as_ref().is_some_and(|(other, _)| !is_alike(other)) {
+                break;
+            }
             let fetched = request.fetched.as_ref().filter(|fetched| fetched.copy == copy.name());
             if let Some(fetched) = fetched {
                 choice.is_whole = fetched.missing.is_none();
@@ -93,7 +102,7 @@ impl Files {
                         copy.place()
                     )),
                     Err(error) if error.code != ErrorCode::NotFound => {
-                        return Err(self.wait(job, copy, error).await);
+                        unreachable.get_or_insert((copy, error));
                     }
                     Err(_) if copy.files().is_none() => {}
                     Err(_) => choice.lacks.push(format!(
@@ -106,6 +115,9 @@ impl Files {
             choice.copy = Some(copy);
             break;
         }
+        if let Some((copy, error)) = unreachable.filter(|_| choice.copy.is_none()) {
+            return Err(self.wait(job, copy, error).await);
+        }
         self.start_with(job, host, &copies, choice, request.has_results).await
     }
 
@@ -114,8 +126,8 @@ impl Files {
         self: &Arc<Self>,
         job: &JobRecord,
         host: &HostName,
-        copy: &Copy,
-    ) -> Result<Option<RestoreStep>, Error> {
+        copy: &KnownCopy,
+    ) -> Result<Option<StageStep>, Error> {
         if copy.host() == Some(host) {
             return Err(Error::not_found("the host no longer has it"));
         }
@@ -127,7 +139,7 @@ impl Files {
                 let notice =
                     format!("it waits for a copy of its results{size} from {}", copy.place());
                 self.apply(Input::Notice(job.attempt_id(), Some(notice))).await?;
-                Ok(Some(RestoreStep::Fetch {
+                Ok(Some(StageStep::Fetch {
                     stream: self.send(opened, slot).await?,
                     copy: copy.name(),
                 }))
@@ -145,30 +157,45 @@ impl Files {
     }
 
     /// Tells the job's owner what it waits for, and gives the error with which the agent asks again.
-    async fn wait(&self, job: &JobRecord, copy: &Copy, cause: Error) -> Error {
+    async fn wait(&self, job: &JobRecord, copy: &KnownCopy, cause: Error) -> Error {
         let notice = format!("it waits for a copy of its results from {}: {cause}", copy.place());
         let told = self.apply(Input::Notice(job.attempt_id(), Some(notice.clone()))).await;
         told.err().unwrap_or(Error::new(ErrorCode::Busy, notice))
     }
 
-    /// The folder that the last host wrote is this host's too, so the one copy is now listed here.
+    /// Hosts that share a folder have one copy between them. It is listed under the host that used it last.
     async fn take_over_shared_folder(
         &self,
         job: &JobRecord,
         host: &HostName,
-    ) -> Result<RestoreStep, Error> {
-        let _deciding = self.decisions.lock().await;
-        if let Some(Copy::OnHost(_, row)) =
-            self.copies(job.id).await?.with_files().into_iter().find(|it| it.host().is_some())
-        {
-            self.commit(|writes| {
-                row.delete(writes);
-                writes.upsert(vec![HostCopy { host: host.to_string(), ..row.clone() }], &[]);
-                host_copies::set_continued(writes, job.id, Some(row.attempt as u32), true);
-            })
-            .await?;
+        request: &StageRequest,
+    ) -> Result<(), Error> {
+        let first =
+            job.history.logs.first().filter(|_| request.is_from_first_attempt).map(|log| &log.host);
+        let sharers: Vec<_> = request.used_by.iter().chain(first).map(HostName::as_str).collect();
+        if sharers.iter().all(|sharer| *sharer == host.as_str()) {
+            return Ok(());
         }
-        Ok(RestoreStep::Start { with: StartingFiles::Present, notice: None })
+        let _deciding = self.decisions.lock().await;
+        let mut rows =
+            self.read(|reader| host_copies::of_jobs(reader, std::slice::from_ref(&job.id))).await?;
+        rows.retain(|row| row.kind == SetKind::Results && sharers.contains(&row.host.as_str()));
+        let Some(mut newest) = rows.iter().max_by_key(|row| row.attempt).cloned() else {
+            return Ok(());
+        };
+        if rows.iter().all(|row| row.host == host.as_str()) {
+            return Ok(());
+        }
+        // The folder has outlived its last host.
+        if newest.presence == Presence::Gone {
+            newest =
+                HostCopy { presence: Presence::Present, task: None, gone_reason: None, ..newest };
+        }
+        self.commit(|writes| {
+            rows.iter().for_each(|row| row.delete(writes));
+            writes.upsert(vec![HostCopy { host: host.to_string(), ..newest }], &[]);
+        })
+        .await
     }
 
     async fn start_with(
@@ -178,8 +205,8 @@ impl Files {
         seen: &Copies,
         mut choice: Choice<'_>,
         has_results: bool,
-    ) -> Result<RestoreStep, Error> {
-        let from = choice.copy.map(Copy::attempt);
+    ) -> Result<StageStep, Error> {
+        let from = choice.copy.map(KnownCopy::attempt);
         let _deciding = self.decisions.lock().await;
         let mut copies = self.copies(job.id).await?;
         copies.is_unfinished = false;
@@ -193,10 +220,13 @@ impl Files {
             }
             None => {}
         }
-        if let Some((lost, fate)) = copies.newest_loss().filter(|(lost, _)| Some(*lost) >= from) {
-            choice.lacks.push(format!("results of attempt {lost} are gone: {fate}"));
+        if let Some((lost, gone_reason)) =
+            copies.newest_loss().filter(|(lost, _)| Some(*lost) >= from)
+        {
+            choice.lacks.push(format!("results of attempt {lost} are gone: {gone_reason}"));
         }
-        let is_complete = choice.lacks.is_empty()
+        let is_final = choice.copy.is_none_or(|copy| copy.completeness() == Completeness::Whole);
+        let is_complete = (choice.lacks.is_empty() && is_final)
             || (choice.is_whole && is_newest_and_whole(&copies, choice.copy));
         let notice = (!is_complete).then(|| describe(&choice));
 
@@ -222,7 +252,7 @@ impl Files {
         if notice.is_some() || choice.with == StartingFiles::Fetched {
             self.apply(Input::Notice(job.attempt_id(), notice.clone())).await?;
         }
-        Ok(RestoreStep::Start { with: choice.with, notice })
+        Ok(StageStep::Start { with: choice.with, notice })
     }
 
     /// The host's own copy is about to be replaced. If it is a last copy, it must be saved first.
@@ -230,24 +260,24 @@ impl Files {
         &self,
         job: &JobRecord,
         copies: &Copies,
-        own: &Copy,
+        own: &KnownCopy,
         choice: &Choice<'_>,
     ) -> Result<(), Error> {
-        let is_saved = |it: &&Copy| {
+        let is_saved = |it: &&KnownCopy| {
             it.host().is_none()
                 && it.attempt() == own.attempt()
-                && it.completeness() <= Completeness::Gaps
+                && it.completeness() <= Completeness::MissingFiles
         };
         let has_followed = copies.is_continued(own) && choice.is_whole;
-        let Copy::OnHost(_, row) = own else { return Ok(()) };
-        if has_followed
-            || (row.is_leaving && row.task.is_none())
-            || copies.with_files().iter().any(is_saved)
-        {
+        let KnownCopy::OnHost(host, row) = own else { return Ok(()) };
+        // A save that was asked for here has ended, so all that can be saved has been.
+        let was_tried = row.task.is_none() && self.waits.has_begun(job.attempt_id(), host);
+        if has_followed || was_tried || copies.with_files().iter().any(is_saved) {
             return Ok(());
         }
         let row = HostCopy { is_leaving: true, task: Some(Task::Save), ..row.clone() };
         self.commit(|writes| writes.upsert(vec![row], &[])).await?;
+        self.waits.length(job.attempt_id(), host);
         self.nudges.host_tasks.notify_one();
         let notice = format!(
             "it waits for the results of attempt {} to be saved, which it will replace",
@@ -259,7 +289,7 @@ impl Files {
 }
 
 /// Whether the copy has all that the job has left so far. Other copies' troubles then do not matter.
-fn is_newest_and_whole(copies: &Copies, copy: Option<&Copy>) -> bool {
+fn is_newest_and_whole(copies: &Copies, copy: Option<&KnownCopy>) -> bool {
     let newest = copies
         .current()
         .first()
@@ -272,7 +302,7 @@ fn is_newest_and_whole(copies: &Copies, copy: Option<&Copy>) -> bool {
 
 fn describe(Choice { copy, lacks, .. }: &Choice) -> String {
     let start = match copy {
-        Some(copy) if copy.completeness() >= Completeness::Live => {
+        Some(copy) if copy.completeness() >= Completeness::Snapshot => {
             format!(
                 "it starts with the files that were last saved while attempt {} was running",
                 copy.attempt()
@@ -281,5 +311,5 @@ fn describe(Choice { copy, lacks, .. }: &Choice) -> String {
         Some(copy) => format!("it starts with the files of attempt {}", copy.attempt()),
         None => "it starts without the files of its earlier attempts".into(),
     };
-    shortened(&format!("{start}; {}", lacks.join("; ")), 1000)
+    shortened(&[&[start], &lacks[..]].concat().join("; "), 1000)
 }

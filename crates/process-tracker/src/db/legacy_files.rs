@@ -3,7 +3,7 @@
 use accelbus_store::Database;
 use sea_orm::{ColumnTrait, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect};
 
-pub use super::tables::file::Model as ReleasedFile;
+pub use super::tables::file::Model as LegacyFile;
 use super::{
     Reader,
     tables::{file, part},
@@ -12,9 +12,13 @@ use super::{
 /// Deleted pages are overwritten, which takes as long as writing them did.
 const PARTS_PER_COMMIT: u64 = 8;
 
-/// The first file by name, if any is left.
-pub async fn first(reader: &Reader) -> Result<Option<ReleasedFile>, DbErr> {
-    file::Entity::find().order_by_asc(file::Column::Name).one(reader).await
+/// The file whose name comes next after this one, if there is any.
+pub async fn next(reader: &Reader, after: &str) -> Result<Option<LegacyFile>, DbErr> {
+    file::Entity::find()
+        .filter(file::Column::Name.gt(after))
+        .order_by_asc(file::Column::Name)
+        .one(reader)
+        .await
 }
 
 /// The part of a file that begins at `start`. It is empty at the file's end.
@@ -24,9 +28,9 @@ pub async fn part(reader: &Reader, name: &str, start: i64) -> Result<Vec<u8>, Db
 }
 
 /// Deletes a file in small commits. It first counts as empty, so a crash leaves nothing half read.
-pub async fn delete(database: &Database, file: &ReleasedFile) -> Result<(), DbErr> {
+pub async fn delete(database: &Database, file: &LegacyFile) -> Result<(), DbErr> {
     let mut writes = database.writes();
-    writes.upsert(vec![ReleasedFile { size: 0, is_whole: false, ..file.clone() }], &[]);
+    writes.upsert(vec![LegacyFile { size: 0, is_whole: false, ..file.clone() }], &[]);
     let of_file = part::Column::File.eq(&file.name);
     loop {
         let starts =

@@ -13,30 +13,30 @@ use tokio::{runtime::Handle, sync::oneshot, time::Instant};
 
 use crate::{Bus, ConnectError};
 
-const MOST_IDLE_LINES: usize = 2;
+const MOST_IDLE: usize = 2;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A connection, and the thread that drives it until this is dropped.
-pub(super) struct Line {
+pub(super) struct Connection {
     pub bus: Bus,
     pub runtime: Handle,
     _stop_runtime: oneshot::Sender<()>,
 }
 
-/// The lines of one [`Bus`] that no stream is using, each with the time since when.
+/// The connections of one [`Bus`] that no stream is using, each with the time since when.
 #[derive(Clone, Default)]
-pub(crate) struct IdleLines(Arc<Mutex<Vec<(Line, Instant)>>>);
+pub(crate) struct IdleConnections(Arc<Mutex<Vec<(Connection, Instant)>>>);
 
-impl IdleLines {
-    fn lock(&self) -> MutexGuard<'_, Vec<(Line, Instant)>> {
+impl IdleConnections {
+    fn lock(&self) -> MutexGuard<'_, Vec<(Connection, Instant)>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Keeps a line for a while, unless enough are kept.
-    pub(super) fn keep(self, line: Line) {
-        let runtime = line.runtime.clone();
-        if self.lock().len() < MOST_IDLE_LINES {
-            self.lock().push((line, Instant::now()));
+    /// Keeps a connection for a while, unless enough are kept.
+    pub(super) fn keep(self, connection: Connection) {
+        let runtime = connection.runtime.clone();
+        if self.lock().len() < MOST_IDLE {
+            self.lock().push((connection, Instant::now()));
             runtime.spawn(async move {
                 tokio::time::sleep(IDLE_TIMEOUT).await;
                 self.lock().retain(|(_, since)| since.elapsed() < IDLE_TIMEOUT);
@@ -45,12 +45,13 @@ impl IdleLines {
     }
 }
 
-impl Line {
-    /// Gives an idle line of `bus`, or else connects anew with its credential.
+impl Connection {
+    /// Gives an idle connection of `bus`, or else connects anew with its credential.
     pub async fn for_stream(bus: &Bus) -> Result<Self, Error> {
-        let idle = bus.idle_lines.lock().pop();
-        if let Some((line, _)) = idle.filter(|(line, _)| line.bus.is_connected()) {
-            return Ok(line);
+        let idle = bus.idle_connections.lock().pop();
+        if let Some((connection, _)) = idle.filter(|(connection, _)| connection.bus.is_connected())
+        {
+            return Ok(connection);
         }
         let failed = |cause: &dyn std::fmt::Display| {
             Error::unavailable(format!("cannot open a stream: {cause}"))
