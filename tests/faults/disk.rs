@@ -26,6 +26,16 @@ impl Disk {
         assert!((0..100).any(|_| shrink()), "cannot shrink {}", self.0.display());
     }
 
+    /// Makes it so large that this many bytes are free.
+    pub fn leave_free(&self, bytes: u64) {
+        let disk = rustix::fs::statvfs(&self.0).unwrap();
+        // If a larger write has come in between, it is refused and stays as it is.
+        self.set(&format!(
+            "remount,size={}",
+            (disk.f_blocks - disk.f_bfree) * disk.f_frsize + bytes
+        ));
+    }
+
     /// `size` is written as for `mount`, such as `128m`.
     pub fn resize(&self, size: &str) {
         assert!(self.set(&format!("remount,size={size}")));

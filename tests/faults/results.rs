@@ -12,8 +12,9 @@ impl Rig {
     pub async fn fill_store(&self, length: Duration) {
         let id = self.submit_to(0, Kind::Large, |_| {}).await;
         self.has_started(id, 0).await;
-        self.sqlite_disk.fill(false);
         until("the store is seen to be full", async || {
+            // The records go on, but no large result fits.
+            self.sqlite_disk.leave_free(1 << 20);
             self.call("tracker.storage", json!({})).await["disks"]
                 .to_string()
                 .contains(r#""host":null"#)

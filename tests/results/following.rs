@@ -51,8 +51,8 @@ async fn results_follow_a_job_to_another_host_and_back_without_a_copy_in_the_sto
     lab.ok(&format!("download {id} --out last")).await;
     assert_eq!(lab.files_in("last").await, "_workdir/checkpoints/steps steps");
     assert_eq!(lab.lines("last/_workdir/checkpoints/steps"), ["1", "2", "3"]);
-    lab.ok(&format!("download {id} --attempt 2 --out second")).await;
-    assert_eq!(lab.lines("second/steps"), ["1", "2"]);
+    lab.ok(&format!("download {id} --attempt 2 --out earlier")).await;
+    assert_eq!(lab.lines("earlier/steps"), ["1", "2"]);
     lab.cli(&format!("download {id} --attempt 4")).await.failed(1, "from 1 to 3");
 }
 
