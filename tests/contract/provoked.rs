@@ -122,10 +122,16 @@ async fn a_card_is_booked_and_watched(lab: &Lab, admin: &Caller) {
 async fn a_hosts_disk_fills_and_its_results_go_with_it(lab: &Lab, admin: &Caller) {
     let mut live = admin.listen("").await;
     let agent = lab.start("agent --name gpu-3 --outputs first").await;
-    let script = "[ $ACCELBUS_ATTEMPT = 2 ] || { touch $ACCELBUS_OUTPUT/model; exec sleep 1000; }";
-    let job = json!({"command": ["sh", "-c", script], "resources": {"hosts": ["gpu-3", "gpu-4"]}, "rerun_when_lost": true, "lost_after_ms": 4000});
+    let script = format!(
+        "touch $ACCELBUS_OUTPUT/model; {}; [ $ACCELBUS_ATTEMPT = 2 ]",
+        lab.until_there_is("fail")
+    );
+    let job = json!({"command": ["sh", "-c", script], "resources": {"hosts": ["gpu-3", "gpu-4"]}, "retries": 1});
     let id = &admin.call("tracker.submit", job).await["id"].take();
-    lab.sees(&format!("first/{id}/model")).await;
+    admin.wait(id, "running").await;
+    lab.ok("host cordon gpu-3").await;
+    lab.write("fail", "");
+    live.hear("job.requeued", id).await;
     agent.kill().await;
 
     // An admin's credential may speak for a host, which spares the test a disk of its own.
