@@ -106,7 +106,7 @@ async fn finish_jobs(lab: &Lab, ann: &Client) {
     let name = on_a_rented_machine(lab, "--creds user/ann --name rented").await["host"].take();
     ann.call("renter.rental.return", json!({"name": name})).await;
     lab.rentals(&["ended"]).await;
-    crate::tracker::files::is_copied(&ann, first).await;
+    crate::tracker::files::is_copied(ann, first).await;
 }
 
 /// A machine that is still rented, three jobs on the host, and four that wait for those.

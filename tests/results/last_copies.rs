@@ -28,7 +28,7 @@ async fn with_small_caps_on_both_sides_every_result_keeps_a_copy_and_the_spare_o
     for id in ids {
         lab.assert_has_model(id).await;
     }
-    assert_eq!(admin.feed("tracker", &["results.removed", "results.lost"]).await, [json!(0); 0]);
+    assert_eq!(admin.feed("tracker", &["results.removed", "results.lost"]).await.len(), 0);
 }
 
 #[tokio::test]

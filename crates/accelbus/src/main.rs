@@ -28,6 +28,8 @@ fn main() -> ExitCode {
     if let Some(status) = accelbus_agent::keeper::main_if_keeper() {
         return status;
     }
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    give_back_large_allocations();
     let cli = Cli::parse();
     logging::start(cli.log_flags());
 
@@ -44,4 +46,15 @@ fn main() -> ExitCode {
         status
     });
     ExitCode::from(status.unwrap_or_else(|error| exit::report(&error, is_run)))
+}
+
+/// By default glibc keeps freed blocks of a transfer in each thread's own heap, which doubles its memory.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[allow(unsafe_code, reason = "these settings have no safe interface")]
+fn give_back_large_allocations() {
+    // SAFETY: `mallopt` takes no pointers, and no other thread has been started.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
+    }
 }

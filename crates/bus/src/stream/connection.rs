@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use accelbus_files::transfer::lower_thread_priority;
 use accelbus_protocol::Error;
 use tokio::{runtime::Handle, sync::oneshot, time::Instant};
 
@@ -60,7 +61,12 @@ impl Connection {
         let runtime = runtime.map_err(|it| failed(&it))?;
         let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
         let thread = std::thread::Builder::new().name("stream".into());
-        thread.spawn(move || runtime.block_on(stopped)).map_err(|it| failed(&it))?;
+        thread
+            .spawn(move || {
+                lower_thread_priority();
+                runtime.block_on(stopped)
+            })
+            .map_err(|it| failed(&it))?;
 
         let (access, role) = (bus.access().clone(), bus.role.clone());
         let connected = handle.spawn(async move { Bus::connect(&access, &role).await });

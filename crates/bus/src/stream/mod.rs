@@ -12,12 +12,13 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use accelbus_files::transfer::lower_thread_priority;
 use accelbus_protocol::{Error, stream::Subjects};
 use bytes::{Buf, Bytes};
 use connection::Connection;
 pub(crate) use connection::IdleConnections;
 use pump::Pump;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::Bus;
 
@@ -107,7 +108,14 @@ impl Stream {
         work: impl FnOnce(Self) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let _closer = self.closer();
-        tokio::task::spawn_blocking(move || work(self)).await.map_err(Error::internal)?
+        let (done, outcome) = oneshot::channel();
+        // The thread is not from a pool, since its priority cannot be raised again.
+        let thread = std::thread::Builder::new().name("transfer".into()).spawn(move || {
+            lower_thread_priority();
+            let _ = done.send(work(self));
+        });
+        thread.map_err(|error| Error::unavailable(format!("cannot start a transfer: {error}")))?;
+        outcome.await.map_err(Error::internal)?
     }
 
     /// Says that nothing more will be written. The other end then reads the end of the data.

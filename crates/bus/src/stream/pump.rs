@@ -55,7 +55,7 @@ impl Window {
     }
 }
 
-/// One end of a stream, on its line's thread.
+/// One end of a stream, on its connection's thread.
 pub(super) struct Pump {
     client: Client,
     own_subject: Subject,

@@ -33,7 +33,7 @@ use tokio::{runtime::Handle, sync::oneshot, task::JoinHandle};
 use crate::{
     Hash,
     listing::{self, Manifest},
-    transfer::Content,
+    transfer::{Content, lower_thread_priority},
 };
 
 /// How many small requests are made of the store at a time.
@@ -83,11 +83,19 @@ impl Store {
                 Arc::new(PrefixStore::new(objects, format!("{prefix}/{deployment}")))
             }
         };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .on_thread_start(lower_thread_priority)
+            .build();
         let runtime = runtime.map_err(|it| unusable(&it))?;
         let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
         let thread = std::thread::Builder::new().name("file-store".into());
-        thread.spawn(move || runtime.block_on(stopped)).map_err(|it| unusable(&it))?;
+        thread
+            .spawn(move || {
+                lower_thread_priority();
+                runtime.block_on(stopped)
+            })
+            .map_err(|it| unusable(&it))?;
         Ok(Self(Arc::new(Shared {
             location: location.clone(),
             deployment: deployment.into(),

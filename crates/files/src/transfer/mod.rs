@@ -131,3 +131,11 @@ pub fn copy(source: &mut impl Source, sink: &mut impl Sink) -> Result<Listing, E
     sink.finish(&listing)?;
     Ok(listing)
 }
+
+/// Lets jobs and small requests go before the calling thread, which is to move bulk data. It still gets
+/// a tenth of a busy core. Other systems than Linux could lower only the whole process.
+pub fn lower_thread_priority() {
+    if cfg!(target_os = "linux") {
+        let _ = rustix::process::setpriority_process(None, 10);
+    }
+}
