@@ -148,6 +148,11 @@ impl Rig {
         until("the tracker cannot commit", async || {
             self.take_trackers_reserve();
             disk.fill(false);
+            // The flow itself stops once the disk is seen to be full, so this keeps the tracker writing.
+            let id = self.flow.open.borrow().last().copied();
+            let value = format!("{:?}", self.now()).repeat(4000);
+            let set = json!({"id": id, "name": "filler", "value": value});
+            self.try_ask("tracker.property.set", &set, MOMENT).await;
             sleep(MOMENT).await;
             self.times_said(Part::Tracker, complaint) > before
         })
