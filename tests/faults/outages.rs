@@ -1,6 +1,6 @@
 //! Faults of the broker, and outages of any part. None of them may cost a job anything.
 
-use std::{fs, time::Duration};
+use std::{cell::Cell, fs, time::Duration};
 
 use futures_util::future::join_all;
 use rustix::fs::FallocateFlags;
@@ -145,20 +145,28 @@ impl Rig {
             }
         };
         let before = self.times_said(Part::Tracker, complaint);
-        until("the tracker cannot commit", async || {
-            self.take_trackers_reserve();
-            disk.fill(false);
-            // The flow itself stops once the disk is seen to be full, so this keeps the tracker writing.
-            let id = self.flow.open.borrow().last().copied();
-            let value = format!("{:?}", self.now()).repeat(4000);
-            let set = json!({"id": id, "name": "filler", "value": value});
-            self.try_ask("tracker.property.set", &set, MOMENT).await;
-            sleep(MOMENT).await;
-            self.times_said(Part::Tracker, complaint) > before
-        })
-        .await;
-        sleep(length).await;
-        disk.make_room();
+        let is_over = Cell::new(false);
+        let fill = async {
+            until("the tracker cannot commit", async || {
+                self.take_trackers_reserve();
+                disk.fill(false);
+                sleep(MOMENT).await;
+                self.times_said(Part::Tracker, complaint) > before
+            })
+            .await;
+            sleep(length).await;
+            disk.make_room();
+            is_over.set(true);
+        };
+        // The flow's jobs wait once the disk is seen to be full, so these use up SQLite's free pages.
+        let write = async {
+            while self.database.get() == Database::Sqlite && !is_over.get() {
+                let filler = uuid::Uuid::new_v4().to_string().repeat(3000);
+                self.submit(Kind::Quick, |it| it["env"] = json!({"A": filler, "B": filler})).await;
+                sleep(MOMENT / 4).await;
+            }
+        };
+        tokio::join!(fill, write);
     }
 
     /// Frees the ballast, and all but a little of the space beyond the end of the log. Otherwise the
