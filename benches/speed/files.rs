@@ -76,7 +76,8 @@ pub async fn large_file() -> bool {
     let mut sshd = lab.program("sh");
     let program = std::env::var("ACCELBUS_SSHD").expect("set ACCELBUS_SSHD, or use scripts/dev");
     sshd.args(["-ec", include_str!("sshd.sh"), "sshd", &free_port().to_string(), &program]);
-    Process::spawn(sshd, &lab.path("")).says("listening").await;
+    let mut sshd = Process::spawn(sshd, &lab.path(""));
+    sshd.says("listening").await;
     shell(&lab, &format!("mkdir source; head -c {LARGE_GB}GB /dev/urandom > source/model; sync"))
         .await;
     lab.ok("run -- true").await;
@@ -104,6 +105,9 @@ pub async fn large_file() -> bool {
         beside_copy.0.push(short_job_ms(&lab, "cp -r --reflink=never source copy").await);
         clean(&lab, id).await;
     }
+
+    // It leaves the lab's folder, so the lab would not end it.
+    sshd.kill().await;
 
     println!("  saving {saves}, downloading {downloads}, rsync over SSH {rsyncs}");
     let [broker, nats] = [0, 1].map(|at| peak_memory_mib(servers[at]) - before[at]);
