@@ -213,9 +213,12 @@ async fn what_a_job_makes_or_changes_in_its_upload_is_a_result_but_no_cache_is()
          ln -s $PWD/checkpoints $ACCELBUS_OUTPUT/checkpoints; ln -s $PWD/data/linked $ACCELBUS_OUTPUT",
     );
 
-    lab.ok("run --upload --cwd project -- sh -e job.sh").await;
+    let ran = lab.cli("run --upload --cwd project -- sh -e job.sh").await;
 
+    let said = ran.failed(0, "these were not kept").stderr;
+    assert!(said.contains("`.venv`") && said.contains("`target`"), "{said}");
     lab.ok("download 2").await;
+    assert_eq!(shell(&lab, "stat -c %a job-2/_workdir").await, "755\n");
     assert_eq!(
         lab.files_in("job-2").await,
         "_workdir/changed _workdir/checkpoints/last.pt _workdir/data/linked checkpoints linked"

@@ -120,6 +120,29 @@ async fn on_a_nearly_full_disk_its_largest_holder_waits_and_others_go_on_as_root
 }
 
 #[tokio::test]
+async fn a_job_that_would_fill_the_disk_is_stopped_before_another_fails_to_write_as_root() {
+    assert_root();
+    let lab = Lab::new();
+    lab.up("--without agent --keep-files 0").await;
+    let disk = Disk::mount(lab.path("outputs"));
+    disk.resize("400m");
+    lab.start("agent --name gpu-1 --outputs outputs").await;
+    let careful =
+        format!("{}; head -c 1M /dev/zero > $ACCELBUS_OUTPUT/model", lab.until_there_is("go"));
+    let careful = lab.submit(&format!("-- sh -ec '{careful}'")).await;
+    let runaway = "cd $ACCELBUS_OUTPUT; echo 1 > checkpoint; head -c 345M /dev/zero > dump
+        trap \"\" TERM; while head -c 200K /dev/zero >> dump; do sleep 0.05; done";
+
+    let ran = lab.cli(&format!("run -- sh -c '{runaway}'")).await;
+
+    ran.failed(137, "about to fill its host's disk");
+    lab.ok("download last checkpoint --out kept").await;
+    assert_eq!(lab.lines("kept/checkpoint"), ["1"]);
+    lab.write("go", "");
+    lab.ok(&format!("wait {careful}")).await;
+}
+
+#[tokio::test]
 async fn the_events_of_jobs_with_long_commands_are_abridged_and_none_is_dropped() {
     let lab = Lab::with("--cpus 8").await;
     let admin = lab.admin().await;

@@ -109,6 +109,31 @@ async fn a_spot_machines_loss_costs_only_the_work_since_the_last_save() {
 }
 
 #[tokio::test]
+async fn a_file_that_is_rewritten_all_the_time_does_not_keep_a_newer_checkpoint_from_being_saved() {
+    let lab = Lab::with(&format!("--save-every 1s {SHORT_HOST_TIMEOUT}")).await;
+    let cloud = Cloud::added(&lab, &[offer("spot", json!({"spot": true}))], "--idle 0").await;
+    let script = format!(
+        "[ ! -e checkpoint ] || exec tail -n 1 checkpoint; seq 1000 > checkpoint; {}
+         while :; do echo busy 1<> progress; done & seq 2000 > new; mv new checkpoint; wait",
+        lab.until_there_is("go")
+    );
+    let (id, admin) = (lab.rent("--spot", &script).await, lab.admin().await);
+    let has_saved = async |bytes: u64| {
+        let page = admin.call("tracker.results.list", json!({"ids": [id]})).await;
+        let mut copies = page["results"][0]["copies"].as_array().into_iter().flatten();
+        copies.any(|copy| copy["bytes"].as_u64() >= Some(bytes))
+    };
+    until("the first checkpoint is saved", async || has_saved(3893).await).await;
+    lab.write("go", "");
+    until("the second is", async || has_saved(8893).await).await;
+
+    cloud.take_away(&lab.rentals(&["ready"]).await[0]["machine_id"]).await;
+
+    lab.ok(&format!("wait {id}")).await;
+    assert_eq!(lab.cli(&format!("logs {id}")).await.stdout, "2000\n");
+}
+
+#[tokio::test]
 async fn a_machine_that_is_given_back_by_hand_first_has_its_running_jobs_files_saved() {
     let lab = Lab::with("").await;
     let cloud = Cloud::added(&lab, &[offer("one", json!({}))], "").await;
@@ -117,13 +142,14 @@ async fn a_machine_that_is_given_back_by_hand_first_has_its_running_jobs_files_s
         "seq 20000; echo step 500 > $ACCELBUS_OUTPUT/checkpoint; touch {}; sleep 1000",
         began.display()
     );
-    let id = lab.rent("", &script).await;
+    let id = lab.rent("--preemptible", &script).await;
     lab.sees("began").await;
     lab.ok("budget set 0 --project admin --per day").await;
 
     lab.ok(&format!("rentals return {}", cloud.machines()[0])).await;
 
     lab.rentals(&["ended"]).await;
+    assert_eq!(lab.json(&format!("show {id}")).await["state"], "queued");
     lab.cli(&format!("download {id} --out result")).await;
     assert_eq!(lab.lines("result/checkpoint"), ["step 500"]);
     assert_eq!(lab.cli(&format!("logs {id}")).await.stdout.lines().count(), 20_000);

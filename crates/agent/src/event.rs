@@ -3,10 +3,11 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use accelbus_protocol::{
+    Error,
     api::agent::{Ending, Order, Report},
     job::{AttemptId, JobId},
 };
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::{
     attempts::Answer,
@@ -36,6 +37,17 @@ pub enum Event {
     Staged(AttemptId, Result<Option<String>, Ending>),
     /// Asks which jobs have an attempt here, and for each whether processes of it may be running.
     ListJobs(oneshot::Sender<BTreeMap<JobId, bool>>),
+    /// The job's running attempt is to be stopped at once, and to fail for this cause.
+    Abort(JobId, String),
     /// The agent is to stop, and leave its jobs running.
     Leave,
+}
+
+/// The jobs that have an attempt here, and for each whether processes of it may be running.
+pub async fn held_jobs(
+    supervisor: &mpsc::UnboundedSender<Event>,
+) -> Result<BTreeMap<JobId, bool>, Error> {
+    let (ask, held) = oneshot::channel();
+    let _ = supervisor.send(Event::ListJobs(ask));
+    held.await.map_err(|_| Error::unavailable("the agent is stopping"))
 }

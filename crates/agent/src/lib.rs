@@ -140,6 +140,7 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
     requests::serve(&bus, &config, &events, &mut helpers).await?;
     let cleaner = Arc::new(Notify::new());
     helpers.spawn(folder::disk::report(bus.clone(), host.clone(), folder.clone(), cleaner.clone()));
+    helpers.spawn(folder::overflow::guard(folder.clone(), events.clone()));
     let (cap, wakeup) = (config.disk_limit, cleaner.clone());
     let cleaning = Cleaner {
         bus: bus.clone(),

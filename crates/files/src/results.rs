@@ -96,8 +96,15 @@ pub fn scan(roots: &Roots, baseline: Option<&Baseline>) -> Scan {
         let Some(work) = &roots.work else { return scan };
         let Ok(about) = fs::symlink_metadata(work) else { return scan };
         add_link_targets(&scan, roots, &mut linked);
-        let mut rules = Rules { roots, baseline, linked: &linked, ignore_files: HashMap::new() };
+        let mut rules = Rules {
+            roots,
+            baseline,
+            linked: &linked,
+            ignore_files: HashMap::new(),
+            caches: Vec::new(),
+        };
         scan.visit(work, WORK_FOLDER.into(), &about, &mut |path, about| rules.choose(path, about));
+        scan.caches = rules.caches;
         // A link's target may be another link, such as `last.pt`, whose own target is then a result too.
         if baseline.is_none() || !add_link_targets(&scan, roots, &mut linked) {
             return scan;
@@ -150,6 +157,8 @@ struct Rules<'a> {
     linked: &'a HashSet<PathBuf>,
     /// For each folder that has been entered, its own rules, or `None` if all of it is left out.
     ignore_files: HashMap<PathBuf, Option<Gitignore>>,
+    /// The folders that have been left out for a marker in them.
+    caches: Vec<PathBuf>,
 }
 
 impl Rules<'_> {
@@ -161,7 +170,8 @@ impl Rules<'_> {
         if path.ancestors().any(|path| self.linked.contains(path)) {
             return Choice::List;
         }
-        let is_left_out = !is_top && (self.is_ignored(path, about) || self.is_cache(path, about));
+        let is_left_out =
+            !is_top && (self.is_ignored(path, about) || self.note_if_cache(path, about));
         let is_result = !is_top && !is_left_out && baseline.counts_as_result(path, about);
         if !about.is_dir() {
             return if is_result { Choice::List } else { Choice::Skip };
@@ -176,9 +186,14 @@ impl Rules<'_> {
         if is_result && is_empty() { Choice::List } else { Choice::ListIfFilled }
     }
 
-    fn is_cache(&self, path: &Path, about: &Metadata) -> bool {
+    /// Says whether the path is a cache or an environment.
+    fn note_if_cache(&mut self, path: &Path, about: &Metadata) -> bool {
         let has = |marker| self.roots.on_disk(path).join(marker).is_file();
-        about.is_dir() && (path.ends_with("__pycache__") || CACHE_MARKERS.into_iter().any(has))
+        let is_marked = about.is_dir() && CACHE_MARKERS.into_iter().any(has);
+        if is_marked {
+            self.caches.push(path.iter().skip(1).collect());
+        }
+        is_marked || (about.is_dir() && path.ends_with("__pycache__"))
     }
 
     /// The nearest file that has a matching line decides.

@@ -27,13 +27,16 @@ use accelbus_protocol::{
 };
 use itertools::Itertools;
 use tokio::{
-    sync::{Notify, mpsc, oneshot},
+    sync::{Notify, mpsc},
     task::spawn_blocking,
     time::{self, Instant},
 };
 
-use super::{AttemptFile, Folder};
-use crate::{event::Event, keeper::results};
+use super::{AttemptFile, Folder, job_of_file};
+use crate::{
+    event::{Event, held_jobs},
+    keeper::results,
+};
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
@@ -116,9 +119,7 @@ impl Cleaner {
             needed.extend(survey.needed);
             spare.extend(survey.spare);
         }
-        let (ask, held) = oneshot::channel();
-        let _ = self.events.send(Event::ListJobs(ask));
-        needed.extend(held.await.map_err(Error::internal)?.into_keys());
+        needed.extend(held_jobs(&self.events).await?.into_keys());
         needed.extend(self.folder.bookmarked_jobs());
 
         let (mut spares, mut own) = (Vec::new(), Vec::new());
@@ -163,19 +164,18 @@ fn choose(
 
 /// The outputs may lie among files that are not the agent's, so only those that it has marked count.
 fn list(folder: &Folder) -> Vec<Item> {
-    let job = |name: &str| JobId::try_from(name.split('.').next()?.parse::<u64>().ok()?).ok();
     let of_outputs = |name: &str| match name.split('.').collect::<Vec<_>>()[..] {
-        [id] => job(id)
+        [id] => job_of_file(id)
             .filter(|job| job.to_string() == id && folder.output_mark(*job).exists())
             .map(Kind::Results),
-        [id, kind] if results::FETCHED.contains(&kind) => job(id).map(Kind::Trace),
+        [id, kind] if results::FETCHED.contains(&kind) => job_of_file(id).map(Kind::Trace),
         [id, _, kind] if AttemptFile::ALL.iter().any(|it| it.extension() == kind) => {
-            job(id).map(Kind::Trace)
+            job_of_file(id).map(Kind::Trace)
         }
         _ => None,
     };
     let (of_uploads, of_logs) =
-        (|_: &str| Some(Kind::Upload), |name: &str| job(name).map(Kind::Trace));
+        (|_: &str| Some(Kind::Upload), |name: &str| job_of_file(name).map(Kind::Trace));
     let mut places: Vec<(_, KindOfName)> =
         vec![(folder.uploads(), &of_uploads), (folder.logs(), &of_logs)];
     for place in folder.places() {
@@ -185,16 +185,22 @@ fn list(folder: &Folder) -> Vec<Item> {
     for (place, kind_of) in places {
         for entry in fs::read_dir(place).into_iter().flatten().flatten() {
             if let Some(kind) = entry.file_name().to_str().and_then(kind_of) {
-                let (mut bytes, changed) = measure(&entry.path());
-                if let Kind::Results(_) = kind {
-                    bytes += measure(&entry.path().with_extension(results::WORK)).0;
-                }
+                let (bytes, changed) = match kind {
+                    Kind::Results(_) => measure_job_folders(&entry.path()),
+                    Kind::Upload | Kind::Trace(_) => measure(&entry.path()),
+                };
                 let age = changed.elapsed().unwrap_or_default();
                 items.push(Item { path: entry.path(), kind, bytes, age });
             }
         }
     }
     items
+}
+
+/// The disk that a job's output folder and its working folder take, and when the first last changed.
+pub(super) fn measure_job_folders(output: &Path) -> (u64, SystemTime) {
+    let (bytes, changed) = measure(output);
+    (bytes + measure(&output.with_extension(results::WORK)).0, changed)
 }
 
 /// The disk that a file or a folder takes, and when it last changed. No link is followed.

@@ -3,6 +3,7 @@
 pub(crate) mod cleaning;
 mod deployment;
 pub(crate) mod disk;
+pub(crate) mod overflow;
 mod places;
 pub(crate) mod running;
 
@@ -213,4 +214,9 @@ impl Folder {
     pub(crate) fn output_mark(&self, job: JobId) -> PathBuf {
         self.output_marks().join(job.to_string())
     }
+}
+
+/// The job that a file belongs to. Such a file's name begins with the job's id.
+pub(crate) fn job_of_file(name: &str) -> Option<JobId> {
+    JobId::try_from(name.split('.').next()?.parse::<u64>().ok()?).ok()
 }

@@ -12,7 +12,12 @@ use std::{
 };
 
 use accelbus_files::{pack::Pack, results::Baseline};
-use accelbus_protocol::{api::agent::Ending, job::StartError, phrase::quoted, results::Tally};
+use accelbus_protocol::{
+    api::agent::Ending,
+    job::StartError,
+    phrase::{listed, quoted},
+    results::Tally,
+};
 use rustix::fs::{Mode, OFlags};
 
 use super::{limits, results::ResultFolders, wire::Launch};
@@ -28,6 +33,8 @@ pub struct Files {
     script: Option<PathBuf>,
     is_first_start: bool,
     is_finished: bool,
+    /// The caches and environments that [`Self::finish`] has deleted.
+    deleted_caches: Vec<PathBuf>,
 }
 
 impl Files {
@@ -45,6 +52,7 @@ impl Files {
             output_mark: launch.output_mark.clone(),
             script: launch.script.clone(),
             is_finished: false,
+            deleted_caches: Vec::new(),
         };
         if let (Some(path), Some(text)) = (&launch.script, &launch.process.script) {
             // A keeper that was killed may have left one.
@@ -104,7 +112,10 @@ impl Files {
         if self.folders.mend().is_err() && ResultFolders::find(self.output()).is_none() {
             return None;
         }
-        let tally = self.folders.prune();
+        let tally = self.folders.prune().map(|pruned| {
+            self.deleted_caches = pruned.caches;
+            pruned.results
+        });
         if let Ok(None) = tally {
             let _ = ResultFolders::remove(self.output());
             return None;
@@ -112,6 +123,18 @@ impl Files {
         // Without the mark, the folder is merely never cleaned up.
         let _ = File::create(&self.output_mark);
         Some(tally.ok().flatten())
+    }
+
+    /// Names the deleted caches for the job's owner, who may have meant to keep something in one.
+    pub fn describe_deleted_caches(&self) -> Option<String> {
+        let names = self.deleted_caches.iter().map(|path| quoted(&path.to_string_lossy()));
+        (!self.deleted_caches.is_empty()).then(|| {
+            format!(
+                "caches and environments are no results, so these were not kept: {}. \
+                 To keep a file of theirs, link to it from $ACCELBUS_OUTPUT",
+                listed(names, "and")
+            )
+        })
     }
 }
 

@@ -36,6 +36,8 @@ use crate::system::{
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// The timers stand still while the machine sleeps, and a lease does not.
 const LEASE_POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// A job that is aborted is doing harm, so it gets no more than this to end by itself.
+const ABORT_GRACE: Duration = Duration::from_secs(1);
 
 /// The running attempt of a keeper.
 pub struct Job {
@@ -59,6 +61,8 @@ pub struct Job {
     /// Set once it is being stopped.
     kill_at: Option<Instant>,
     cause: Option<StopCause>,
+    /// Why the agent has aborted it, if it has.
+    failure: Option<String>,
     /// When to act on the time next.
     look_at: Instant,
 }
@@ -137,6 +141,7 @@ impl Job {
             lease: launch.lease,
             kill_at: None,
             cause: None,
+            failure: None,
             look_at: Instant::now(),
         };
         job.look();
@@ -163,8 +168,12 @@ impl Job {
     pub fn on_request(&mut self, request: Request) {
         match request {
             Request::Stop(id) if id == self.id => self.stop(Some(StopCause::Ordered)),
-            Request::Tell(id, text) if id == self.id => {
-                self.stderr.keep(format!("accelbus: {text}\n").as_bytes())
+            Request::Tell(id, text) if id == self.id => self.stderr.tell(&text),
+            Request::Abort(id, cause) if id == self.id && self.failure.is_none() => {
+                self.stderr.tell(&cause);
+                self.failure = Some(cause);
+                self.stop(None);
+                self.kill_at = self.kill_at.min(Some(Instant::now() + ABORT_GRACE));
             }
             Request::Limit(id, ms) if id == self.id => {
                 self.time_limit = ms.map(Duration::from_millis)
@@ -298,6 +307,13 @@ impl Job {
         if let Ending::Exited(exit) = &mut ending {
             exit.output = results.is_some().then(|| self.files.output().to_string_lossy().into());
             exit.results = results.flatten();
+            if let Some(text) = self.files.describe_deleted_caches() {
+                self.stderr.tell(&text);
+                exit.tails.stderr = self.stderr.finish().await;
+            }
+            if let Some(cause) = self.failure {
+                exit.fail(cause);
+            }
             if let Some(slurm) = &self.slurm {
                 slurm.fail_if_refused(exit);
             }

@@ -123,7 +123,12 @@ impl Output {
             drop(parts);
             self.copy_error = failure.await.ok();
         }
-        std::mem::take(&mut self.tail)
+        self.tail.clone()
+    }
+
+    /// Adds a line of Accelbus's own.
+    pub fn tell(&mut self, text: &str) {
+        self.keep(format!("accelbus: {text}\n").as_bytes());
     }
 
     pub fn error(&self) -> Option<String> {
@@ -131,7 +136,7 @@ impl Output {
     }
 
     /// After a failed write the job goes on, and only the tail is kept.
-    pub fn keep(&mut self, data: &[u8]) {
+    fn keep(&mut self, data: &[u8]) {
         if let Some(Err(error)) = self.log.as_mut().map(|log| log.write(data)) {
             (self.log, self.error) = (None, Some(error));
         }

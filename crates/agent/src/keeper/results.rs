@@ -35,6 +35,14 @@ pub struct ResultFolders {
     pub roots: Roots,
 }
 
+/// What came of pruning a job's folders.
+pub struct Pruned {
+    /// The size of the results, if there are any.
+    pub results: Option<Tally>,
+    /// The caches and environments that were deleted from the working folder.
+    pub caches: Vec<PathBuf>,
+}
+
 impl ResultFolders {
     pub fn new(output: &Path, has_upload: bool) -> Self {
         let work = has_upload.then(|| output.with_extension(WORK));
@@ -79,8 +87,10 @@ impl ResultFolders {
             }
             DirBuilder::new().mode(0o700).create(top)?;
             match fs::read_link(&aside) {
-                Ok(target) => symlink(top.with_file_name("").join(target), top.join("output"))
-                    .and(fs::remove_file(&aside)),
+                Ok(target) => {
+                    symlink(top.with_file_name("").join(target), top.join("output"))?;
+                    fs::remove_file(&aside)
+                }
                 Err(_) if is_replaced => fs::rename(&aside, top.join("output")),
                 Err(_) => Ok(()),
             }
@@ -130,9 +140,11 @@ impl ResultFolders {
         self.as_owner(|| results::scan(&self.roots, baseline.as_ref()))
     }
 
-    /// Deletes all from the working folder that is no result. Gives the size of the results, if there are any.
-    pub fn prune(&self) -> io::Result<Option<Tally>> {
-        let mut listing = self.scan()?.into_listing()?;
+    /// Deletes all from the working folder that is no result.
+    pub fn prune(&self) -> io::Result<Pruned> {
+        let mut scan = self.scan()?;
+        let caches = std::mem::take(&mut scan.caches);
+        let mut listing = scan.into_listing()?;
         let suspects =
             listing.entries().iter().filter(|entry| entry.size() > 0 && entry.mode & 0o400 == 0);
         let suspects: Vec<_> = suspects.map(|entry| entry.path.clone()).collect();
@@ -155,7 +167,7 @@ impl ResultFolders {
         let mut tally = listing.tally();
         // A folder that cannot be read may hold anything.
         tally.files = tally.files.max(listing.missing.0.len() as u64);
-        Ok((tally.files > 0).then_some(tally))
+        Ok(Pruned { results: (tally.files > 0).then_some(tally), caches })
     }
 
     /// Deletes the folders and all that lies beside them.

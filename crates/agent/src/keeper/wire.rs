@@ -62,6 +62,8 @@ pub fn container_env_name(id: KeeperId) -> String {
 pub enum Request {
     Run(Box<Launch>),
     Stop(AttemptId),
+    /// Stops the job at once, and fails it for this cause.
+    Abort(AttemptId, String),
     /// A line for the job's standard error.
     Tell(AttemptId, String),
     /// Changes the attempt's time limit, in milliseconds.

@@ -1,7 +1,7 @@
 //! Sends jobs' results and logs to the tracker, and deletes results on its order.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap},
     fs, io,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
@@ -24,12 +24,14 @@ use accelbus_protocol::{
 };
 use accelbus_service::{Service, serve_host};
 use tempfile::TempDir;
-use tokio::{
-    sync::{mpsc, oneshot},
-    task::spawn_blocking,
-};
+use tokio::{sync::mpsc, task::spawn_blocking};
 
-use crate::{config::Config, event::Event, folder::Folder, keeper::results::ResultFolders};
+use crate::{
+    config::Config,
+    event::{Event, held_jobs},
+    folder::{Folder, job_of_file},
+    keeper::results::ResultFolders,
+};
 
 const JOBS_PER_PAGE: usize = 10_000;
 /// The hashes of a job's files are remembered for this long after they were last sent.
@@ -66,13 +68,6 @@ impl HostFiles {
         Ok(())
     }
 
-    /// The jobs that have an attempt here, and for each whether processes of it may be running.
-    async fn held_jobs(&self) -> Result<BTreeMap<JobId, bool>, Error> {
-        let (ask, held) = oneshot::channel();
-        let _ = self.events.send(Event::ListJobs(ask));
-        held.await.map_err(|_| Error::unavailable("the agent is stopping"))
-    }
-
     /// Runs `work` on a thread, since a disk on the network can hang.
     async fn on_disk<T: Send + 'static>(
         &self,
@@ -89,7 +84,7 @@ impl HostFiles {
         self: Arc<Self>,
         SendRequest { job, kind, stream }: SendRequest,
     ) -> Result<Empty, Error> {
-        let is_live = self.held_jobs().await?.get(&job) == Some(&true);
+        let is_live = held_jobs(&self.events).await?.get(&job) == Some(&true);
         let found = self.on_disk(move |folder| match kind {
             FileKind::Results => {
                 Ok(folder.find_results(job).filter(may_have_files).map(Found::Results))
@@ -158,7 +153,7 @@ impl HostFiles {
     }
 
     async fn measure(self: Arc<Self>, ById { id }: ById) -> Result<Option<Tally>, Error> {
-        if self.held_jobs().await?.contains_key(&id) {
+        if held_jobs(&self.events).await?.contains_key(&id) {
             return Ok(None);
         }
         self.on_disk(move |folder| {
@@ -170,7 +165,7 @@ impl HostFiles {
     }
 
     async fn discard(self: Arc<Self>, Jobs { mut jobs }: Jobs) -> Result<Jobs, Error> {
-        let held = self.held_jobs().await?;
+        let held = held_jobs(&self.events).await?;
         jobs.retain(|job| !held.contains_key(job));
         self.on_disk(move |folder| {
             // The ids are those of the deployment that gives the order.
@@ -195,10 +190,7 @@ impl HostFiles {
 
     async fn list_logs(self: Arc<Self>, after: Option<JobId>) -> Result<Jobs, Error> {
         self.on_disk(move |folder| {
-            let job = |file: fs::DirEntry| {
-                JobId::try_from(file.file_name().to_str()?.split('.').next()?.parse::<u64>().ok()?)
-                    .ok()
-            };
+            let job = |file: fs::DirEntry| job_of_file(file.file_name().to_str()?);
             let jobs: BTreeSet<_> =
                 fs::read_dir(folder.logs())?.flatten().filter_map(job).collect();
             Ok(Jobs {

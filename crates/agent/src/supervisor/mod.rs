@@ -27,7 +27,7 @@ use crate::{
     discovery::Found,
     error::Error,
     event::Event,
-    keeper::wire::KeeperId,
+    keeper::wire::{KeeperId, Request},
 };
 
 /// How long a stopping agent waits for the tracker and for its idle keepers.
@@ -160,6 +160,13 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
                     *jobs.entry(id.job).or_default() |= entry.keeper.is_some() && !entry.is_over();
                 }
                 let _ = reply.send(jobs);
+            }
+            Event::Abort(job, cause) => {
+                let running = self.attempts.entries().iter().filter(|(_, entry)| !entry.is_over());
+                let effect = running.filter(|(id, _)| id.job == job).find_map(|(id, entry)| {
+                    Some(Effect::Tell(entry.keeper?, Request::Abort(*id, cause.clone())))
+                });
+                self.perform(effect);
             }
             Event::Leave => self.reports.leaving = true,
         }

@@ -75,6 +75,8 @@ pub struct Scan {
     pub(crate) most_entries: usize,
     /// The folders that were given up for having too many entries.
     left_out: Vec<PathBuf>,
+    /// The caches and environments in a working folder that were passed over, by their paths there.
+    pub caches: Vec<PathBuf>,
 }
 
 impl Default for Scan {
@@ -92,6 +94,7 @@ impl Scan {
             bytes: 0,
             most_entries: FILES_PER_SET,
             left_out: Vec::new(),
+            caches: Vec::new(),
         }
     }
 
@@ -215,7 +218,11 @@ impl Scan {
         } else {
             return Ok(());
         };
-        let entry = Entry::new(path, kind, about);
+        let mut entry = Entry::new(path, kind, about);
+        if self.roots.work.is_some() && entry.path == Path::new(WORK_FOLDER) {
+            // Its own mode keeps the host's other users out, and is not the job's choice.
+            entry.mode = 0o755;
+        }
         let too_large = |fault| Err(io::Error::new(io::ErrorKind::FileTooLarge, fault));
         if self.found.len() == self.most_entries {
             return too_large(format!("it has more than {} files", self.most_entries));

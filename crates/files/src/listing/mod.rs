@@ -9,6 +9,7 @@ mod entry;
 mod paths;
 
 use std::{
+    cmp::Reverse,
     collections::BTreeMap,
     io::{self, BufWriter, Read},
     os::unix::ffi::OsStrExt,
@@ -25,6 +26,7 @@ use blocks::Layout;
 pub(crate) use entry::without_dots;
 pub use entry::{Cause, Entry, Kind, Modified};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::Hash;
@@ -59,6 +61,11 @@ impl Missing {
             format!("{} ({})", quote(path), shortened(&cause.to_string(), 200))
         });
         listed(each, "and")
+    }
+
+    /// The same, or `None` if nothing is missing.
+    pub fn describe_any(&self) -> Option<String> {
+        (!self.is_empty()).then(|| self.describe())
     }
 }
 
@@ -134,15 +141,14 @@ impl Listing {
     }
 
     pub fn tally(&self) -> Tally {
-        let largest = self.layout.files.iter().map(|index| &self.entries[*index as usize]);
-        let mut largest: Vec<_> = largest.collect();
-        largest.sort_by_key(|file| std::cmp::Reverse(file.size()));
-        let name = |file: &&Entry| shortened(&file.path.to_string_lossy(), 100);
+        let files = self.layout.files.iter().map(|index| &self.entries[*index as usize]);
+        let largest = files.k_smallest_by_key(NAMED_IN_TALLY, |it| (Reverse(it.size()), &it.path));
+        let name = |file: &Entry| shortened(&file.path.to_string_lossy(), 100);
         Tally {
             files: self.entries.iter().filter(|entry| entry.kind != Kind::Folder).count() as u64,
             bytes: self.entries.iter().map(Entry::size).sum(),
-            largest: largest.iter().take(NAMED_IN_TALLY).map(name).collect(),
-            missing: (!self.missing.is_empty()).then(|| self.missing.describe()),
+            largest: largest.map(name).collect(),
+            missing: self.missing.describe_any(),
         }
     }
 

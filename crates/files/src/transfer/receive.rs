@@ -43,9 +43,7 @@ impl<L: Read + Write> Receiver<L> {
         loop {
             let is_needed = |block: usize| needs.get(block).is_some_and(|it| *it != Need::No);
             match self.link.receive()? {
-                Message::Control(Control::Offer(offer))
-                    if offer.iter().all(|(block, _)| is_needed(*block)) =>
-                {
+                Message::Offer(offer) if offer.iter().all(|(block, _)| is_needed(*block)) => {
                     let has = sink.has(&self.listing, &offer)?;
                     for ((block, _), _) in offer.iter().zip(&has).filter(|(_, has)| **has) {
                         needs[*block] = Need::No;

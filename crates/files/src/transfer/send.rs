@@ -68,8 +68,7 @@ impl<S: Source, L: Read + Write> Sender<'_, S, L> {
             }
             let is_last = block + 1 == needs.len();
             if held_bytes >= BLOCK_BYTES || offer.len() == MOST_BLOCKS_PER_OFFER || is_last {
-                let hashes = offer.iter().map(|it| (it.block, it.hash)).collect();
-                self.link.send_control(&Control::Offer(hashes))?;
+                self.link.send_offer(offer.iter().map(|it| (it.block, it.hash)))?;
                 open_offers.push_back(mem::take(&mut offer));
                 held_bytes = 0;
             }

@@ -13,13 +13,20 @@ use crate::{
 
 const LISTING: u8 = b'L';
 const BLOCK: u8 = b'B';
+const OFFER: u8 = b'O';
 const CONTROL: u8 = b'C';
-/// A block's number and its hash come before its content.
+/// A block's number and its hash. They come before its content, and an offer is a run of them.
 const BLOCK_HEAD_BYTES: usize = 4 + blake3::OUT_LEN;
 
 pub enum Message {
     Listing(Box<Listing>),
-    Block { number: usize, hash: Hash, content: Vec<u8> },
+    Block {
+        number: usize,
+        hash: Hash,
+        content: Vec<u8>,
+    },
+    /// From the sender: the numbers and hashes of some blocks.
+    Offer(Vec<(usize, Hash)>),
     Control(Control),
 }
 
@@ -29,8 +36,6 @@ pub enum Message {
 pub enum Control {
     /// From the receiver: its need of each block in turn, as runs with their lengths.
     Needs(Vec<(Need, usize)>),
-    /// From the sender: the hashes of some blocks.
-    Offer(Vec<(usize, Hash)>),
     /// From the receiver: whether it wants each block of the oldest unanswered offer.
     Wants(Vec<bool>),
     /// From the sender: files that it cannot give. It comes before any block that they are in.
@@ -52,7 +57,12 @@ impl<S: Read + Write> Link<S> {
     }
 
     pub fn send_block(&mut self, number: usize, hash: Hash, content: &[u8]) -> Result<(), Error> {
-        self.send(BLOCK, &[&(number as u32).to_be_bytes(), hash.as_bytes(), content])
+        self.send(BLOCK, &[&block_head(number, hash), content])
+    }
+
+    pub fn send_offer(&mut self, blocks: impl Iterator<Item = (usize, Hash)>) -> Result<(), Error> {
+        let heads: Vec<_> = blocks.flat_map(|(number, hash)| block_head(number, hash)).collect();
+        self.send(OFFER, &[&heads])
     }
 
     pub fn send_control(&mut self, control: &Control) -> Result<(), Error> {
@@ -86,17 +96,25 @@ impl<S: Read + Write> Link<S> {
                 let listing = listing::decode(&self.read_body(length)?);
                 Ok(Message::Listing(listing.map_err(garbled)?))
             }
-            BLOCK if length >= BLOCK_HEAD_BYTES => Ok(Message::Block {
-                number: u32::from_be_bytes(self.read_array()?) as usize,
-                hash: Hash::from_bytes(self.read_array()?),
-                content: self.read_body(length - BLOCK_HEAD_BYTES)?,
-            }),
+            BLOCK if length >= BLOCK_HEAD_BYTES => {
+                let (number, hash) = self.read_block_head()?;
+                let content = self.read_body(length - BLOCK_HEAD_BYTES)?;
+                Ok(Message::Block { number, hash, content })
+            }
+            OFFER if length.is_multiple_of(BLOCK_HEAD_BYTES) => {
+                let heads = (0..length / BLOCK_HEAD_BYTES).map(|_| self.read_block_head());
+                heads.collect::<Result<_, _>>().map(Message::Offer)
+            }
             CONTROL => match serde_json::from_slice(&self.read_body(length)?).map_err(garbled)? {
                 Control::Failed(error) => Err(error),
                 control => Ok(Message::Control(control)),
             },
             _ => Err(garbled("a message is of no known kind")),
         }
+    }
+
+    fn read_block_head(&mut self) -> Result<(usize, Hash), Error> {
+        Ok((u32::from_be_bytes(self.read_array()?) as usize, Hash::from_bytes(self.read_array()?)))
     }
 
     fn read_array<const N: usize>(&mut self) -> Result<[u8; N], Error> {
@@ -110,6 +128,10 @@ impl<S: Read + Write> Link<S> {
         self.0.read_exact(&mut body).map_err(cut_off)?;
         Ok(body)
     }
+}
+
+fn block_head(number: usize, hash: Hash) -> Vec<u8> {
+    [&(number as u32).to_be_bytes()[..], hash.as_bytes()].concat()
 }
 
 /// The error is transient, since a new transfer goes on where this one stopped.

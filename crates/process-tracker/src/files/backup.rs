@@ -56,10 +56,11 @@ impl BackedUpFiles {
             left_out.push(format!("all uploads and saved results, since {location} is not the tracker's file store; name that with --files"));
         }
         if let (jobs @ 1.., size) = db::results::only_on_hosts(records.reader()).await? {
+            // The results of a lost attempt, or of the released version, may not have been measured yet.
+            let size = if size > 0 { format!(" ({})", bytes(size)) } else { String::new() };
             left_out.push(format!(
-                "the results of {} ({}) that only hosts have; `accelbus results` lists them",
+                "the results of {}{size} that only hosts have; `accelbus results` lists them",
                 counted(jobs, "job"),
-                bytes(size)
             ));
         }
         records.close().await?;

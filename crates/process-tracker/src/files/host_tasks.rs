@@ -115,9 +115,7 @@ impl Files {
                 return self.commit(|writes| row.delete(writes)).await.and(Ok(None));
             }
             Err(error) | Ok(Saved { error: Some(error), .. }) => (None, Some(error.message)),
-            Ok(Saved { tally, missing, .. }) => {
-                (tally, (!missing.is_empty()).then(|| missing.describe()))
-            }
+            Ok(Saved { tally, missing, .. }) => (tally, missing.describe_any()),
         };
         self.commit(|writes| match (row.kind, tally) {
             (SetKind::Logs, _) => row.delete(writes),
@@ -178,9 +176,7 @@ impl Files {
 
 fn outcome_of(saved: &Result<Saved, Error>) -> SaveOutcome {
     let (error, unsaved) = match saved {
-        Ok(Saved { missing, error, .. }) => {
-            (error.as_ref(), (!missing.is_empty()).then(|| missing.describe()))
-        }
+        Ok(Saved { missing, error, .. }) => (error.as_ref(), missing.describe_any()),
         Err(error) => (Some(error), None),
     };
     match (error, unsaved) {

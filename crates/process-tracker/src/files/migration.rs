@@ -65,10 +65,6 @@ impl Files {
             ["upload", project, _] => {
                 self.move_upload(file, &owner_of_legacy_uploads(&project.parse()?)?).await
             }
-            ["upload", project, user, _] => {
-                self.move_upload(file, &Caller { project: project.parse()?, user: user.parse()? })
-                    .await
-            }
             ["output", id] => self.move_output(file, job(id)?).await,
             _ => Err(Error::invalid("its name is of no known kind")),
         }

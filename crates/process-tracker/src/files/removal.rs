@@ -290,9 +290,8 @@ impl Files {
         Ok(true)
     }
 
-    /// Forgets completed jobs, with their saved logs.
+    /// Forgets completed jobs, with their saved logs. The released version's files must have been moved.
     pub async fn forget(&self, jobs: &[JobId]) -> Result<(), Error> {
-        self.check_migrated().await?;
         let _deciding = self.decisions.lock().await;
         // A save may have ended since the jobs were chosen.
         let copies = self.copies_of_all(jobs).await?;

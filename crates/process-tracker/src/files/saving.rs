@@ -7,7 +7,7 @@ use std::{
 
 use accelbus_bus::stream::Stream;
 use accelbus_files::{
-    listing::{Cause, Manifest, Missing},
+    listing::{Cause, Entry, Listing, Manifest, Missing},
     store::{Pins, StoreSink},
     transfer::{Progress, Receiver},
 };
@@ -96,9 +96,8 @@ impl Files {
         let (saved, stored) = stream.run(move |stream| receive(stream, sink, most_bytes)).await?;
         let Some((manifest, pins)) = stored else { return Ok(saved) };
 
-        let has_changed = saved.missing.0.values().any(|cause| *cause == Cause::Changed);
         let completeness = match (manifest.listing.is_live, &saved.error) {
-            (true, None) if !has_changed => Completeness::Snapshot,
+            (true, None) if !lacks_a_main_file(&manifest.listing) => Completeness::Snapshot,
             (true, _) => Completeness::InterruptedSnapshot,
             (false, Some(_)) => Completeness::Interrupted,
             (false, None) if saved.missing.is_empty() => Completeness::Whole,
@@ -205,6 +204,15 @@ impl Files {
             }
         }
     }
+}
+
+/// Whether one of a running job's largest files, which are its checkpoints, changed while it was read.
+/// A smaller file may be rewritten all the time, as a progress report is, and must not make every snapshot
+/// count for less than an older one.
+fn lacks_a_main_file(listing: &Listing) -> bool {
+    let largest = listing.entries().iter().map(Entry::size).max().unwrap_or_default();
+    let changed = listing.missing.0.iter().filter(|(_, cause)| **cause == Cause::Changed);
+    changed.filter_map(|(path, _)| listing.find(path)).any(|file| file.size() >= largest / 2)
 }
 
 /// The job and the owner of a row.

@@ -68,7 +68,7 @@ fn replaces(new: &FileSet, old: &FileSet) -> bool {
         | (MissingFiles, MissingFiles | Interrupted | InterruptedSnapshot)
         | (Snapshot, Snapshot | InterruptedSnapshot) => true,
         (Interrupted, Interrupted) | (InterruptedSnapshot, InterruptedSnapshot) => {
-            new.bytes > old.bytes
+            new.bytes >= old.bytes
         }
         _ => false,
     }

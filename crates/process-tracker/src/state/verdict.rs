@@ -39,7 +39,7 @@ pub enum Observed<'a> {
     PredecessorFailed(JobId, &'a Failure),
     /// Nobody saw it end. The text says what is known.
     Loss(String),
-    /// The provider took its rented machine away, as the text says.
+    /// The provider or a person took its rented machine away, as the text says.
     TakenAway(&'a str),
 }
 

@@ -191,8 +191,8 @@ pub struct Exit {
     /// The size of those results. A keeper of release 0.1.0 does not count them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub results: Option<Tally>,
-    /// Why the job fails even if its command exited with 0: its `srun` refused a command, or its own
-    /// file for standard output or error could not be written.
+    /// Why the job fails even if its command exited with 0: its `srun` refused a command, its own
+    /// file for standard output or error could not be written, or it was about to fill the disk.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
 }

@@ -187,7 +187,10 @@ impl<O: Outside> Renter<O> {
             let closure = Closure {
                 host: name.clone(),
                 is_spot: rental.offer.spot,
-                was_taken_away: rental.end_cause == Some(RentalEnd::TakenAway),
+                was_taken_away: matches!(
+                    rental.end_cause,
+                    Some(RentalEnd::TakenAway | RentalEnd::Returned)
+                ),
                 story: format!("{name} is gone: {}", rental.message.as_deref().unwrap_or_default()),
             };
             self.outside.call::<CloseRented>(closure, CALL_TIMEOUT).await?;

@@ -141,7 +141,7 @@ impl Target {
             // They may be what has filled the disk.
             let _ = self.fetched.folders().try_for_each(|folder| remove_all(folder));
         }
-        received.and(Ok((!sink.missing.is_empty()).then(|| sink.missing.describe())))
+        received.and(Ok(sink.missing.describe_any()))
     }
 
     /// Adds this host to the note beside the folders. Folders that `were_there` without one are the first attempt's.

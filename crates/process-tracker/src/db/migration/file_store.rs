@@ -103,9 +103,7 @@ async fn note_outputs(manager: &SchemaManager<'_>, after: i64) -> Result<Option<
         let (id, record): (i64, String) = (row.try_get("", "id")?, row.try_get("", "record")?);
         last = Some(id);
         let record: Value = from_json(&record)?;
-        let host =
-            record["output"]["host"].as_str().or(record["history"]["output"]["host"].as_str());
-        let Some(host) = host else { continue };
+        let Some(host) = record["output"]["host"].as_str() else { continue };
         let earlier = record["earlier_attempts"].as_array().into_iter().flatten();
         let attempt = match record["host"] == host && record["started_at"].is_string() {
             true => record["attempt"].as_i64(),

@@ -36,7 +36,7 @@ pub struct Occupancy {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Closure {
     pub host: HostName,
-    /// By its provider. That preempts the jobs of a spot machine, and preemptible ones.
+    /// Its provider or a person has ended it. That preempts the jobs of a spot machine, and preemptible ones.
     pub was_taken_away: bool,
     pub is_spot: bool,
     pub story: String,
