@@ -19,6 +19,7 @@ mod jobs;
 mod lab;
 mod limits;
 mod manual;
+mod pipelines;
 mod placement;
 mod postgres;
 mod prices;

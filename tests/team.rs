@@ -207,6 +207,7 @@ async fn works_and_revokes(lab: &Lab) {
     }
     lab.ok("user add ann --project vision --out ann.creds").await;
     assert_eq!(lab.ok("run --creds ann.creds -- echo hello").await, "hello\n");
+    lab.cli("subscription create evaluate --creds ann.creds").await.failed(1, "need JetStream");
     lab.ok("user revoke ann --project vision").await;
     lab.cli("jobs --creds ann.creds").await.failed(1, "refused the credential");
 }
@@ -227,6 +228,23 @@ async fn a_server_with_its_own_certificate_includes_what_nats_setup_prints() {
         .await;
     works_and_revokes(&lab).await;
     assert!(!read(&lab, "ann.creds").contains("PRIVATE KEY"));
+}
+
+#[tokio::test]
+async fn on_a_server_without_jetstream_a_durable_submit_is_told_what_it_needs() {
+    let lab = Lab::new();
+    let trust = lab.ok(&format!("nats-setup {} --accounts accounts", lab.url())).await;
+    start_nats(&lab, &format!("listen: \"127.0.0.1:{}\"\n{trust}", lab.port)).await;
+    lab.start("serve inventory").await;
+    let ann = lab.member("vision", "ann").await;
+
+    until("the inventory answers in JetStream's place", async || {
+        ann.enqueue("first", r#"{"command": ["true"]}"#)
+            .await
+            .unwrap_err()
+            .contains("need JetStream")
+    })
+    .await;
 }
 
 #[tokio::test]

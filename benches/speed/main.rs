@@ -11,6 +11,7 @@ mod inventory;
 mod lab;
 mod latency;
 mod offers;
+mod pipelines;
 mod planner;
 mod pretend;
 mod rate;
@@ -33,6 +34,8 @@ async fn main() -> ExitCode {
         ("burst", rate::burst().boxed_local()),
         ("latency", latency::run().boxed_local()),
         ("submits", submits::run().boxed_local()),
+        ("durable-submits", pipelines::durable_submits().boxed_local()),
+        ("subscription", pipelines::subscription().boxed_local()),
         ("crowd", crowd::run().boxed_local()),
         ("history", history::run().boxed_local()),
         ("queue", footprint::queue().boxed_local()),

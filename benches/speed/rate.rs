@@ -16,7 +16,7 @@ use crate::{
 
 /// Names the `hq` binary that HyperQueue's users run.
 const HQ_VARIABLE: &str = "ACCELBUS_HQ";
-const ARRAY: usize = 5000;
+pub const ARRAY: usize = 5000;
 const BURST: usize = 2000;
 const ROUNDS: usize = 5;
 pub const EIGHT_CARDS: &str = "--simulate-gpus H100:8";

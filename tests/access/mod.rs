@@ -15,6 +15,7 @@ mod subjects;
 mod table;
 
 use scene::Scene;
+pub use services::released_credential;
 
 #[tokio::test]
 async fn each_kind_of_caller_gets_what_the_table_says_of_every_operation_subject_and_route() {

@@ -43,21 +43,25 @@ async fn each_service_and_host_can_use_only_the_subjects_that_it_needs() {
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
 
-/// The credential that release 0.1.0 gave a service of this lab's deployment.
-fn released_credential(lab: &Lab, service: &str) -> String {
+/// A credential as release 0.1.0 issued it in this lab's deployment, for the role `name` and with these rights.
+pub fn released_credential(lab: &Lab, name: &str, claims: Value) -> String {
     let keys = fs::read(lab.path("state/inventory/keys.json")).unwrap();
     let keys: Value = serde_json::from_slice(&keys).unwrap();
-    let (account, name) = (keys["account"].as_str().unwrap(), format!("service.{service}"));
+    let account = keys["account"].as_str().unwrap();
     let secret = Sha256::digest(format!("{account} {name} 0"));
     let key = KeyPair::new_from_raw(KeyPairType::User, secret.into()).unwrap();
+    let jwt = jwt::sign(&KeyPair::from_seed(account).unwrap(), &key, name, claims).unwrap();
+    Credentials::new(&jwt, &key.seed().unwrap()).text().into()
+}
+
+fn released_service_credential(lab: &Lab, service: &str) -> String {
     let claims = json!({
         "type": "user", "subs": -1, "data": -1, "payload": -1,
         "pub": {"allow": ["accelbus.v1.event.>", "accelbus.v1.host.>", "accelbus.v1.internal.>",
             "_INBOX.>", "$JS.API.>"]},
         "sub": {"allow": ["_INBOX._svc.>", "accelbus.v1.>", "$SRV.>"]},
     });
-    let jwt = jwt::sign(&KeyPair::from_seed(account).unwrap(), &key, &name, claims).unwrap();
-    Credentials::new(&jwt, &key.seed().unwrap()).text().into()
+    released_credential(lab, &format!("service.{service}"), claims)
 }
 
 #[tokio::test]
@@ -66,12 +70,12 @@ async fn the_service_credentials_of_the_first_release_are_revoked_and_serve_says
     let lab = Lab::with("--without inventory,tracker,mapper,renter,web,agent").await;
     let admin = lab.admin().await;
     for service in SERVICES {
-        let old = released_credential(&lab, service);
+        let old = released_service_credential(&lab, service);
         let mut actor = Actor::connect(&lab.url(), Some(&old), "").await;
         assert_eq!(actor.listen("accelbus.v1.>", &admin.nats).await, "out", "{service}");
     }
 
-    lab.write("old.creds", released_credential(&lab, "mapper"));
+    lab.write("old.creds", released_service_credential(&lab, "mapper"));
     lab.cli("serve mapper --creds old.creds").await.failed(1, "`accelbus nats-setup`");
     lab.cli("serve mapper --creds state/web/service.creds")
         .await

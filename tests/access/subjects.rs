@@ -17,7 +17,7 @@ fn every_type_of_event_has_a_row() {
         .as_object()
         .unwrap()
         .iter()
-        .filter(|(_, it)| it["action"] == "send");
+        .filter(|(_, it)| it["action"] == "send" && it["x-jetstream"].is_null());
     let rows = Row::all(EVENTS).into_iter().map(|row| format!("accelbus.{}", row.name));
     assert_covers(rows, sent.map(|(name, _)| name.clone()));
 }

@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    collections::BTreeSet,
     time::{Duration, Instant},
 };
 
@@ -12,7 +13,7 @@ use uuid::Uuid;
 
 use super::stack::{Stack, docker};
 use crate::accounts::private_uid;
-use crate::lab::{Client, UNTIL_GO, eventually, until};
+use crate::lab::{Client, UNTIL_GO, eventually, jetstream::Worker, until};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const RECORD: &str = "echo $ACCELBUS_JOB_ID >> ran";
@@ -23,6 +24,10 @@ async fn killing_a_leader_or_a_nats_node_loses_and_repeats_nothing_and_work_resu
     let stack = Stack::new(&["deploy/compose.standby.yml"]);
     stack.up().await;
     let flow = Flow { admin: stack.admin().await, done: Vec::new().into(), is_over: false.into() };
+    until("the cluster takes a subscription", async || {
+        stack.lab.cli("subscription create done --type job.completed").await.status == 0
+    })
+    .await;
     let long = flow.admin.shell("1", &format!("{RECORD}; {UNTIL_GO}")).await;
     flow.admin.wait(long, "running").await;
 
@@ -40,9 +45,18 @@ async fn killing_a_leader_or_a_nats_node_loses_and_repeats_nothing_and_work_resu
         }
         flow.is_over.set(true);
     };
-    tokio::join!(faults, join_all((0..6).map(|_| flow.submit_one_after_another())));
+    let requests = join_all((0..6).map(|_| flow.submit_one_after_another()));
+    let (_, _, published) = tokio::join!(faults, requests, flow.publish_one_after_another());
 
-    let mut ids: Vec<_> = flow.done.borrow().iter().map(|(id, _)| *id).chain([long]).collect();
+    let durable = eventually("each durable submit is a job", async || {
+        let jobs = stack.lab.json("jobs --all --tag durable").await;
+        let ids: Vec<_> = jobs.as_array()?.iter().filter_map(|job| job["id"].as_u64()).collect();
+        (ids.len() >= published).then_some(ids)
+    })
+    .await;
+    assert_eq!(durable.len(), published);
+    let mut ids: Vec<_> =
+        flow.done.borrow().iter().map(|(id, _)| *id).chain([long]).chain(durable).collect();
     ids.sort();
     let agent = &stack.containers("agent").await[0];
     let home =
@@ -61,6 +75,11 @@ async fn killing_a_leader_or_a_nats_node_loses_and_repeats_nothing_and_work_resu
     let mut announced: Vec<_> = events.iter().filter_map(|it| it["data"]["id"].as_u64()).collect();
     announced.sort();
     assert_eq!(announced, ids, "each job has one completion event");
+    let worker = Worker::bind(&flow.admin.nats, "admin", "done").await;
+    let mut missing = BTreeSet::from_iter(ids.iter().copied());
+    while !missing.is_empty() {
+        missing.remove(&worker.take().await["data"]["id"].as_u64().unwrap());
+    }
     println!("{} jobs ran, each once", ids.len());
 
     // The inventory that took over has the keys, and a revocation reaches every node.
@@ -110,6 +129,22 @@ impl Flow {
             .await;
             self.done.borrow_mut().push((id, Instant::now()));
         }
+    }
+
+    /// Gives the number of durable submits.
+    async fn publish_one_after_another(&self) -> usize {
+        let job = json!({"command": ["sh", "-c", RECORD], "tags": {"durable": ""}});
+        let mut count = 0;
+        while !self.is_over.get() {
+            let id = format!("durable-{count}");
+            until("the submit is acknowledged", async || {
+                self.admin.enqueue(&id, &job).await.is_ok()
+            })
+            .await;
+            count += 1;
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        count
     }
 
     /// Asks again after a second, so that the pause is the deployment's and not the client's.

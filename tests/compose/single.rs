@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::stack::{Stack, docker, inspect, service};
 use crate::{
     accounts::private_uid,
-    lab::{Ran, until},
+    lab::{Ran, jetstream::Worker, until},
 };
 
 #[tokio::test]
@@ -18,11 +18,11 @@ async fn a_job_from_outside_runs_and_its_records_outlive_the_containers_and_the_
     is_locked_down(&stack).await;
     let (lab, admin) = (&stack.lab, stack.admin().await);
 
-    let mut events = admin.listen("admin.job.*.completed").await;
+    lab.ok("subscription create done --type job.completed").await;
     let script = "echo $(id -u) $ACCELBUS_GPU_COUNT | tee kept";
     let job = json!({"command": ["sh", "-c", script], "resources": {"gpu": "H100:2"}});
-    admin.nats.publish(admin.subject("tracker.submit"), job.to_string().into()).await.unwrap();
-    let completed = events.next().await["data"].take();
+    admin.enqueue("first", job).await.unwrap();
+    let completed = Worker::bind(&admin.nats, "admin", "done").await.take().await["data"].take();
     assert_eq!(
         (&completed["outcome"], &completed["host"]),
         (&json!("succeeded"), &json!("compose"))

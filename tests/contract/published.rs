@@ -87,7 +87,8 @@ impl Published {
 
     fn with_action(&self, action: &str) -> BTreeSet<String> {
         let all = self.asyncapi["operations"].as_object().unwrap().iter();
-        all.filter(|(_, it)| it["action"] == action).map(|(name, _)| name.clone()).collect()
+        let served = all.filter(|(_, it)| it["action"] == action && it["x-jetstream"].is_null());
+        served.map(|(name, _)| name.clone()).collect()
     }
 
     pub fn operations(&self) -> BTreeSet<String> {

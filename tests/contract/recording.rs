@@ -104,7 +104,9 @@ fn scrub(value: &mut Value) {
         Value::Object(fields) => {
             for (name, field) in fields {
                 match name.as_str() {
-                    "creds" | "secret" | "machine" | "path" | "socket" if field.is_string() => {
+                    "creds" | "jwt" | "secret" | "machine" | "path" | "socket"
+                        if field.is_string() =>
+                    {
                         *field = "removed".into()
                     }
                     _ => scrub(field),

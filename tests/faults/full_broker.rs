@@ -1,10 +1,12 @@
 //! A job fills the disk that its host shares with the broker. The disk is a real, small file system.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::disk::Disk;
 use crate::{
-    lab::{Lab, Process, answer, assert_root, free_port, http, until},
+    lab::{Lab, Process, answer, assert_root, free_port, http, jetstream::Worker, until},
     web::monitoring::Probe,
 };
 
@@ -108,4 +110,27 @@ async fn every_check_says_that_the_disk_is_full_and_all_is_well_once_there_is_ro
     assert_eq!(lab.cli("hosts").await.stderr, "");
     lab.ok("run --upload --cwd project -- true").await;
     assert_eq!(lab.ok(&format!("download {saver} --out saved")).await, "saved: 1 file\n");
+}
+
+#[tokio::test]
+async fn queues_and_subscriptions_work_again_once_there_is_room_as_root() {
+    let (scene, _up) = Scene::start().await;
+    let (lab, admin) = (&scene.lab, scene.lab.admin().await);
+    let job = json!({"command": ["true"], "name": "queued", "cwd": "/", "resources": {"hosts": ["gpu-2"]}, "env": {"PAD": "x".repeat(100_000)}});
+    lab.ok("subscription create evaluate --type job.completed").await;
+    let filler = scene.fill().await;
+
+    admin.enqueue("first", &job).await.unwrap_err();
+    lab.ok("run --host gpu-2 --name meanwhile -- true").await;
+    lab.write("go", "");
+    lab.cli(&format!("wait {filler}")).await;
+    std::fs::remove_file(lab.path(&format!("state/agents/_outputs/{filler}/big"))).unwrap();
+
+    until("the submit is acknowledged", async || admin.enqueue("first", &job).await.is_ok()).await;
+    let worker = Worker::bind(&admin.nats, "admin", "evaluate").await;
+    let mut names = BTreeSet::new();
+    while names.len() < 3 {
+        names.insert(worker.take().await["data"]["name"].as_str().unwrap_or_default().to_owned());
+    }
+    assert!(names.contains("meanwhile") && names.contains("queued"), "{names:?}");
 }

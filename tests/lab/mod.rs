@@ -2,6 +2,7 @@
 
 mod client;
 mod image;
+pub mod jetstream;
 mod postgres;
 mod process;
 mod relay;

@@ -5,11 +5,11 @@ use std::{sync::Arc, time::Duration};
 use accelbus_protocol::{
     Caller, Error, ErrorCode, Operation,
     error::ErrorBody,
-    operation::{Party, Route, member_inbox},
+    operation::{Party, Route, SERVICE_INBOX, member_inbox},
 };
 use async_nats::{
-    AuthError, ConnectErrorKind, ConnectOptions, Event, Request, RequestErrorKind, ServerError,
-    connection::State, service::NATS_SERVICE_ERROR_CODE,
+    AuthError, ConnectErrorKind, ConnectOptions, Event, HeaderMap, Request, RequestErrorKind,
+    ServerError, connection::State, service::NATS_SERVICE_ERROR_CODE,
 };
 use bytes::Bytes;
 use tokio::{sync::watch, time};
@@ -23,6 +23,8 @@ use crate::{
 
 /// How long [`Bus::call`] waits for its reply.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const PAUSES_AFTER_A_REFUSAL: [Duration; 2] =
+    [Duration::from_millis(100), Duration::from_millis(400)];
 
 /// A server's address, and the credential to connect with.
 #[derive(Clone)]
@@ -99,9 +101,17 @@ impl Notices {
 }
 
 impl Bus {
-    /// Connects, and tries only once. A connection that was made is remade for as long as it takes.
+    /// Connects, and fails at once if no server is there. A connection that was made is remade for as long
+    /// as it takes.
     pub async fn connect(access: &Access, role: &Role) -> Result<Self, ConnectError> {
         let mut connected = Self::connect_from(None, access, role).await;
+        // The server of `up` refuses everyone for the first moment after its start.
+        for pause in PAUSES_AFTER_A_REFUSAL {
+            if let Err(ConnectError::Refused(_)) = connected {
+                time::sleep(pause).await;
+                connected = Self::connect_from(None, access, role).await;
+            }
+        }
         // A node of a 2.9 cluster sometimes refuses every credential after its restart, so each is asked.
         let nodes = access.server.split(',').count();
         for first in (0..nodes).filter(|_| nodes > 1) {
@@ -186,6 +196,18 @@ impl Bus {
                 settled => return settled,
             }
         }
+    }
+
+    /// Makes a further connection with the same credential.
+    pub async fn connect_again(&self) -> Result<Self, ConnectError> {
+        Self::connect(&self.access, &self.role).await
+    }
+
+    /// Returns once the server has read all that was sent before. The client's own flush confirms nothing.
+    pub async fn wait_for_server(&self) {
+        // Nobody listens on this subject, and the server says so in its turn.
+        let probe = self.client.request(format!("{SERVICE_INBOX}.nobody"), Bytes::new());
+        let _ = time::timeout(Duration::from_secs(1), probe).await;
     }
 
     /// The address that was given.
@@ -337,8 +359,13 @@ impl Bus {
     /// Drops the message while the connection is down: whatever is published is also repaired by a
     /// timer, and a full buffer would stall the publisher.
     pub async fn publish(&self, subject: String, payload: Bytes) {
+        self.publish_with_headers(subject, HeaderMap::new(), payload).await;
+    }
+
+    /// Like [`Self::publish`], with headers.
+    pub async fn publish_with_headers(&self, subject: String, headers: HeaderMap, payload: Bytes) {
         if self.is_connected()
-            && let Err(error) = self.client.publish(subject, payload).await
+            && let Err(error) = self.client.publish_with_headers(subject, headers, payload).await
         {
             tracing::warn!("cannot publish: {error}");
         }

@@ -5,6 +5,8 @@
 mod account;
 mod client;
 pub mod credentials;
+mod echo;
+mod health;
 pub mod origin;
 pub mod stream;
 mod tls;
@@ -12,6 +14,7 @@ pub mod user;
 
 pub use account::AccountKeys;
 pub use client::{Access, Bus, CALL_TIMEOUT, ConnectError};
+pub use echo::{is_echo, is_stored_echo};
 
 use accelbus_protocol::Timestamp;
 

@@ -1,6 +1,8 @@
 //! The AsyncAPI file. It speaks for the broker, which receives requests and sends events.
 
-use accelbus_protocol::operation::ROOT;
+use accelbus_protocol::{
+    Operation, api::tracker::Submit, jetstream::QUEUE_SUBMIT, operation::ROOT,
+};
 use serde_json::{Map, Value, json};
 
 use crate::{REPLIES_FILE, REQUESTS_FILE, Schemas, kinds, operations};
@@ -18,11 +20,14 @@ pub(crate) fn document(schemas: &Schemas) -> Value {
     let parameter = |name: &str| link(&format!("components/parameters/{name}"));
     for operation in operations() {
         let name = operation.name;
-        let channel = json!({
+        let mut channel = json!({
             "address": format!("{ROOT}.api.{{project}}.{{user}}.{name}"),
             "parameters": {"project": parameter("project"), "user": parameter("user")},
             "messages": {"request": message(REQUESTS_FILE, name)},
         });
+        if name == Submit::NAME {
+            channel["messages"]["request"]["headers"] = submit_headers();
+        }
         let answers = [name, "error"].map(|name| link(&format!("channels/inbox/messages/{name}")));
         let action = json!({
             "action": "receive",
@@ -57,11 +62,16 @@ pub(crate) fn document(schemas: &Schemas) -> Value {
                 "action": "send",
                 "description": about,
                 "channel": link(&format!("channels/{name}")),
-                "x-feed": feed.map(|service| format!("{service}.events")),
+                "x-feed": format!("{feed}.events"),
             });
             channels.insert(name.clone(), channel);
             actions.insert(name, action);
         }
+    }
+
+    for (name, channel, action) in jetstream() {
+        channels.insert(name.into(), channel);
+        actions.insert(name.into(), action);
     }
 
     json!({
@@ -85,9 +95,50 @@ pub(crate) fn document(schemas: &Schemas) -> Value {
             "project": {"description": "The project of the caller's credential."},
             "user": {"description": "The user of the caller's credential."},
             "owner": {"description": "The project that owns the record, or `shared`."},
+            "subscription": {"description": "The name of a subscription of the caller's project."},
             "id": {"description": "The record's id, UUID or name."},
         }},
     })
+}
+
+fn submit_headers() -> Value {
+    json!({"type": "object", "properties": {
+        "Nats-Msg-Id": {"type": "string", "description": "The `request_id`, unless the body has one."},
+        "traceparent": {"type": "string", "description": "W3C trace context. A malformed one is ignored."},
+        "tracestate": {"type": "string", "description": "It counts only beside a `traceparent`."},
+    }})
+}
+
+/// The name, the channel and the action of each exchange that JetStream serves.
+fn jetstream() -> [(&'static str, Value, Value); 2] {
+    let parameter = |name: &str| link(&format!("components/parameters/{name}"));
+    let mut submit = message(REQUESTS_FILE, Submit::NAME);
+    submit["headers"] = submit_headers();
+    let queue = json!({
+        "address": format!("{ROOT}.api.{{project}}.{{user}}.{QUEUE_SUBMIT}"),
+        "parameters": {"project": parameter("project"), "user": parameter("user")},
+        "messages": {"request": submit},
+    });
+    let publish = json!({
+        "action": "receive",
+        "description": "A durable submit. It is a JetStream publish, and gets JetStream's acknowledgement. \
+            It then becomes one job, or the event `request.refused`.",
+        "channel": link(&format!("channels/{QUEUE_SUBMIT}")),
+        "x-jetstream": "publish",
+    });
+    let consumer = json!({
+        "address": "$JS.API.CONSUMER.MSG.NEXT.ACCELBUS_{project}.{subscription}",
+        "parameters": {"project": parameter("project"), "subscription": parameter("subscription")},
+        "messages": {"event": message(REPLIES_FILE, "Event")},
+    });
+    let pull = json!({
+        "action": "send",
+        "description": "The events of a subscription, as the answer to a JetStream pull on this address. \
+            Each is delivered again until it is acknowledged.",
+        "channel": link("channels/subscription"),
+        "x-jetstream": "pull",
+    });
+    [(QUEUE_SUBMIT, queue, publish), ("subscription", consumer, pull)]
 }
 
 fn error(schemas: &Schemas) -> Value {

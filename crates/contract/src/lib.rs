@@ -43,12 +43,9 @@ pub fn files() -> Vec<(String, String)> {
 }
 
 /// Each kind of event, with the service whose feed keeps it.
-fn kinds() -> impl Iterator<Item = (&'static Kind, Option<&'static str>)> {
-    fn of<F: Feed>() -> impl Iterator<Item = (&'static Kind, Option<&'static str>)> {
-        F::KINDS.iter().map(|kind| (kind, Some(F::SERVICE)))
+fn kinds() -> impl Iterator<Item = (&'static Kind, &'static str)> {
+    fn of<F: Feed>() -> impl Iterator<Item = (&'static Kind, &'static str)> {
+        F::KINDS.iter().map(|kind| (kind, F::SERVICE))
     }
-    of::<TrackerFeed>()
-        .chain(of::<InventoryFeed>())
-        .chain(of::<RenterFeed>())
-        .chain([(&Kind::REQUEST, None)])
+    of::<TrackerFeed>().chain(of::<InventoryFeed>()).chain(of::<RenterFeed>())
 }

@@ -17,7 +17,8 @@ pub(crate) fn index(schemas: &Schemas) -> String {
         For programs there are [`asyncapi.json`](asyncapi.json), [`{REQUESTS_FILE}`]({REQUESTS_FILE}) and\n\
         [`{REPLIES_FILE}`]({REPLIES_FILE}), in which an operation or an event is at `#/definitions/<its name>`.\n\n\
         ## Operations\n\n\
-        Each is a request to `{ROOT}.api.<project>.<user>.<operation>`.\n"
+        Each is a request to `{ROOT}.api.<project>.<user>.<operation>`. The request of `tracker.submit` can also be\n\
+        [published through JetStream](../pipelines.md#submit-durably), to `queue.submit` under the same prefix.\n"
     );
     let named = |schema| form(schema, "types.md");
     let mut service = "";
@@ -43,7 +44,7 @@ pub(crate) fn index(schemas: &Schemas) -> String {
     );
     page += &head(&["Kind and what", "`data`", "Kept in", ""]);
     for (kind, feed) in kinds() {
-        let feed = feed.map_or("no feed".into(), |service| format!("`{service}.events`"));
+        let feed = format!("`{feed}.events`");
         for (what, about) in kind.whats {
             let record = &schemas.replies[&kind.event_type(what)]["allOf"][1]["properties"]["data"];
             page += &row(&[&format!("`{}.{what}`", kind.name), &named(record), &feed, about]);

@@ -23,17 +23,19 @@ mod tls;
 pub mod tracker_flags;
 #[cfg(all(feature = "agent", target_os = "linux"))]
 pub mod upgrade;
+mod watchdog;
 pub mod web_flags;
 
 use std::fs::{File, TryLockError};
 
 use accelbus_bus::{
-    Access,
+    Access, Bus,
     credentials::{Credentials, Role},
     user::DEFAULT_PORT,
 };
 use accelbus_inventory::Authority;
 use accelbus_protocol::{Caller, phrase::counted};
+use accelbus_service::published::{self, Holder};
 use agent::{Agent, Started};
 use agent_flags::AgentFlags;
 use anyhow::{Context, bail};
@@ -73,17 +75,21 @@ pub struct Deployment {
     home: Home,
     server: NatsServer,
     services: Vec<Replica>,
+    /// For each service that is yet to start, what holds the requests that are published to it.
+    holders: Vec<(Kind, Holder)>,
     agent: Option<Agent>,
     _lock: File,
 }
 
 impl Deployment {
-    /// Starts the server and writes the credentials. With no `port`, it is the last one used.
+    /// Starts the server and writes the credentials. With no `port`, it is the last one used. The caller is
+    /// to start each of `services` next.
     pub async fn open(
         home: Home,
         port: Option<u16>,
         listen: &ListenFlags,
         tracker: &TrackerFlags,
+        services: &[Kind],
     ) -> anyhow::Result<Self> {
         let binary = nats::find_binary()?;
         let lock = lock(&home)?;
@@ -100,6 +106,8 @@ impl Deployment {
             .map(|public_address| Tls::open(&home, public_address))
             .transpose()?;
         let server = NatsServer::start(binary, home.folder("nats")?, port, keys, tls).await?;
+        let authority = Authority::open(&services::keys(&home)?)?;
+        let holders = let_users_in(&server, &authority, services).await?;
         match (last.map(|last| last.ca().is_some()), server.ca()) {
             (Some(false), Some(_)) => note!(
                 "TLS is now on. Users and hosts whose files were made without it need new ones: run `accelbus user add` and `accelbus host add` again"
@@ -113,7 +121,6 @@ impl Deployment {
             note!("other machines reach this one at {url}; --advertise changes that");
         }
 
-        let authority = Authority::open(&services::keys(&home)?)?;
         let issue = |role: &Role| {
             let mut credentials = authority.issue(role)?.with_ca(server.ca());
             if let Some(url) = server.public_url() {
@@ -124,7 +131,7 @@ impl Deployment {
         write_credentials(&home.admin_credentials(), &issue(&Role::User(Caller::admin()))?)?;
         services::write_all_credentials(&home, issue)?;
         tracker.remember(&home)?;
-        Ok(Self { home, server, services: Vec::new(), agent: None, _lock: lock })
+        Ok(Self { home, server, services: Vec::new(), holders, agent: None, _lock: lock })
     }
 
     pub fn url(&self) -> String {
@@ -150,7 +157,11 @@ impl Deployment {
         let access = self.access(&kind.role())?;
         let (tracker, web) = (TrackerFlags::default(), WebFlags::default());
         let replica = Replica::start(kind, &self.home, &access, database, &tracker, &web).await?;
-        if !*replica.leads().borrow() {
+        let leads = *replica.leads().borrow();
+        for (_, holder) in self.holders.extract_if(.., |(of, _)| *of == kind) {
+            holder.hand_over(leads).await;
+        }
+        if !leads {
             note!("{}", replica.greeting());
         }
         if let Some(site) = &replica.site {
@@ -214,12 +225,33 @@ impl Deployment {
             Some(agent) => agent.stop().await.ok(),
             None => None,
         };
+        // The server stops first, so that it accepts no request that the services will not carry out.
+        self.server.stop().await;
+        published::finish(&Vec::from_iter(self.services.iter().map(|it| it.bus.clone()))).await;
         for mut replica in self.services.into_iter().rev() {
             replica.stop().await;
         }
-        self.server.stop().await;
         running
     }
+}
+
+/// Opens the account of a server that has just started, once something listens for each of `services`.
+/// A client that reconnects at once would otherwise publish to nobody.
+async fn let_users_in(
+    server: &NatsServer,
+    authority: &Authority,
+    services: &[Kind],
+) -> anyhow::Result<Vec<(Kind, Holder)>> {
+    let role = Role::User(Caller::admin());
+    let credentials = authority.issue_for_key_holder(&role)?.with_ca(server.ca());
+    let access = Access { server: server.url(), credentials: Some(credentials) };
+    let (bus, mut holders) = (Bus::connect(&access, &role).await?, Vec::new());
+    for kind in services {
+        holders.push((*kind, Holder::start(&bus, kind.name()).await?));
+    }
+    bus.wait_for_server().await;
+    authority.open_account(&access).await?;
+    Ok(holders)
 }
 
 /// Locks the home. `up` holds this lock for as long as it runs.

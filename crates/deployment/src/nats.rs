@@ -11,9 +11,8 @@ use std::{
     time::Duration,
 };
 
-use accelbus_inventory::Authority;
-use accelbus_protocol::operation::STREAM;
-use accelbus_service::feed;
+use accelbus_bus::Access;
+use accelbus_inventory::{Admission, Authority};
 use anyhow::{Context, anyhow, bail};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
@@ -25,23 +24,38 @@ use tokio::{
 use crate::{
     listen::tls_url,
     tls::{self, Tls},
+    watchdog::Watchdog,
 };
 
 const BINARY_VARIABLE: &str = "ACCELBUS_NATS_SERVER";
 const CONFIGURATION: &str = "nats.conf";
 const PID_FILE: &str = "nats.pid";
 const LOG: &str = "nats.log";
-/// What the server stores. Both are copies, so they can be thrown away.
+/// The server's copy of the accounts, which can be thrown away.
 const ACCOUNTS: &str = "accounts";
+/// Among its streams are the queues, whose submits are nowhere else.
 const JETSTREAM: &str = "jetstream";
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(10);
-const CERTIFICATE_CHECK: Duration = Duration::from_secs(10);
+/// How often the certificate and JetStream are checked.
+const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// A dead or paused client is dropped within about 15 s, not the default's six minutes. nats-server 2.9
 /// counts that from the last message that it sent the client.
 pub const PINGS: &str = "ping_interval: \"4s\"\nping_max: 2\n";
+
+/// The lines that turn JetStream on, with its files in `folder`.
+///
+/// It syncs every write, so that an acknowledged submit outlasts a power cut. nats-server 2.9 has no such
+/// setting, and refuses a key that it does not know unless that is used as a variable. So `extension_hint`,
+/// which ignores this value, refers to it. The limit is set so high because each queue counts towards it
+/// with the most that it may hold.
+pub fn jetstream_configuration(folder: &str) -> String {
+    format!(
+        "jetstream: {{store_dir: \"{folder}\", max_file_store: 1T, sync_interval: \"always\", extension_hint: $sync_interval}}\n"
+    )
+}
 
 pub fn find_binary() -> anyhow::Result<PathBuf> {
     if let Some(named) = std::env::var_os(BINARY_VARIABLE).filter(|named| !named.is_empty()) {
@@ -72,7 +86,7 @@ pub struct NatsServer {
 }
 
 impl NatsServer {
-    /// Port 0 takes any that is free. Without `tls` it listens on loopback.
+    /// Port 0 takes any that is free. Without `tls` it listens on loopback. It starts with its account closed.
     pub async fn start(
         binary: PathBuf,
         folder: PathBuf,
@@ -98,7 +112,8 @@ impl NatsServer {
         };
         let address =
             SocketAddr::new(tls.as_ref().map_or(ip, |tls| tls.public_address.own_ip()), port);
-        let child = launch(&binary, &folder, address, &keys, tls.as_mut()).await?;
+        let child =
+            launch(&binary, &folder, address, &keys, tls.as_mut(), Admission::Closed).await?;
         Ok(Self { binary, folder, keys, address, tls, child })
     }
 
@@ -115,10 +130,19 @@ impl NatsServer {
         Some(&self.tls.as_ref()?.ca)
     }
 
+    fn system_access(&self) -> anyhow::Result<Access> {
+        let credentials = Authority::open(&self.keys)?.issue_for_system()?.with_ca(self.ca());
+        Ok(Access { server: self.url(), credentials: Some(credentials) })
+    }
+
     /// Resolves only if the server has died and cannot be started again.
     pub async fn supervise(&mut self) -> anyhow::Error {
+        let mut watchdog = match self.system_access() {
+            Ok(access) => Watchdog::new(access),
+            Err(error) => return error,
+        };
         loop {
-            match time::timeout(CERTIFICATE_CHECK, self.child.wait()).await {
+            match time::timeout(CHECK_INTERVAL, self.child.wait()).await {
                 Ok(Ok(status)) => tracing::warn!("nats-server ended ({status}); starting it again"),
                 Ok(Err(_)) => {}
                 // A reload would also bring back the accounts as they were at its start.
@@ -126,11 +150,17 @@ impl NatsServer {
                     tracing::warn!("restarting nats-server with a new certificate");
                     self.stop().await;
                 }
-                Err(_) => continue,
+                Err(_) => {
+                    let Some(reason) = watchdog.reason_to_restart(&self.folder).await else {
+                        continue;
+                    };
+                    tracing::warn!("restarting nats-server: {reason}");
+                    self.stop().await;
+                }
             }
             time::sleep(Duration::from_millis(200)).await;
             let Self { binary, folder, address, keys, tls, .. } = self;
-            match launch(binary, folder, *address, keys, tls.as_mut()).await {
+            match launch(binary, folder, *address, keys, tls.as_mut(), Admission::Open).await {
                 Ok(child) => self.child = child,
                 Err(error) => return error,
             }
@@ -153,19 +183,17 @@ fn listening_ip(tls: Option<&Tls>) -> IpAddr {
 
 /// Writes the configuration. That is done for every start, so that the server knows of every revocation.
 fn configure(
-    binary: &Path,
     folder: &Path,
     port: u16,
     keys: &Path,
     tls: Option<&mut Tls>,
+    admission: Admission,
 ) -> anyhow::Result<()> {
     let address = SocketAddr::new(listening_ip(tls.as_deref()), port);
-    if hangs_on_a_full_disk(binary) {
-        remove_copy_of_events(folder);
-    }
     let mut configuration = format!(
-        "listen: \"{address}\"\npid_file: \"{PID_FILE}\"\njetstream: {{store_dir: \".\"}}\n{PINGS}{}",
-        Authority::open(keys)?.server_configuration(ACCOUNTS)?
+        "listen: \"{address}\"\npid_file: \"{PID_FILE}\"\n{}{PINGS}{}",
+        jetstream_configuration("."),
+        Authority::open(keys)?.server_configuration(ACCOUNTS, admission)?
     );
     if let Some(tls) = tls {
         tls.issue_into(folder)?;
@@ -176,36 +204,42 @@ fn configure(
     Ok(fs::write(folder.join(CONFIGURATION), configuration)?)
 }
 
-fn hangs_on_a_full_disk(binary: &Path) -> bool {
-    let said = std::process::Command::new(binary).arg("--version").output();
-    said.is_ok_and(|said| {
-        String::from_utf8_lossy(&said.stdout).split(" v").any(feed::hangs_on_a_full_disk)
-    })
-}
-
-/// The tracker then makes the stream anew, in memory.
-fn remove_copy_of_events(folder: &Path) {
-    for account in fs::read_dir(folder.join(JETSTREAM)).into_iter().flatten().flatten() {
-        let _ = fs::remove_dir_all(account.path().join("streams").join(STREAM));
-    }
-}
-
-/// Tries twice, the second time without the server's files, which a crash may have torn.
+/// Tries again without the server's files, which a crash may have torn: first without its accounts, and
+/// then without its streams.
 async fn launch(
     binary: &Path,
     folder: &Path,
     address: SocketAddr,
     keys: &Path,
     tls: Option<&mut Tls>,
+    admission: Admission,
 ) -> anyhow::Result<Child> {
-    configure(binary, folder, address.port(), keys, tls)?;
+    configure(folder, address.port(), keys, tls, admission)?;
     if let Ok(child) = launch_once(binary, folder, address).await {
         return Ok(child);
     }
-    for copy in [ACCOUNTS, JETSTREAM] {
-        let _ = fs::remove_dir_all(folder.join(copy));
+    let _ = fs::remove_dir_all(folder.join(ACCOUNTS));
+    let error = match launch_once(binary, folder, address).await {
+        Ok(child) => return Ok(child),
+        Err(error) => error,
+    };
+    let streams = folder.join(JETSTREAM);
+    let aside = folder.join(format!("{JETSTREAM}.unreadable-{}", accelbus_bus::now().as_second()));
+    if fs::rename(&streams, &aside).is_err() {
+        return Err(error);
     }
-    launch_once(binary, folder, address).await
+    let launched = launch_once(binary, folder, address).await;
+    if launched.is_ok() {
+        tracing::warn!(
+            "nats-server cannot read its streams, so they are set aside in {}. Durable submits that had not become jobs are lost",
+            aside.display()
+        );
+    } else {
+        // The streams were not the cause.
+        let _ = fs::remove_dir_all(&streams);
+        fs::rename(&aside, &streams)?;
+    }
+    launched
 }
 
 async fn launch_once(binary: &Path, folder: &Path, address: SocketAddr) -> anyhow::Result<Child> {
@@ -231,7 +265,8 @@ async fn launch_once(binary: &Path, folder: &Path, address: SocketAddr) -> anyho
         if TcpStream::connect(address).await.is_ok() {
             return Ok(child);
         }
-        time::sleep(POLL).await;
+        // Until this is noticed, the server refuses everyone.
+        time::sleep(POLL / 5).await;
     }
     let said = fs::read_to_string(folder.join(LOG)).unwrap_or_default();
     bail!(

@@ -12,6 +12,8 @@ use accelbus_protocol::{
     limits::{JOBS_PER_ARRAY, UNFINISHED_JOBS},
     phrase::{self, quoted},
     resources::Resources,
+    tags::Tags,
+    trace::Trace,
 };
 use serde_json::{Value, json};
 
@@ -116,6 +118,33 @@ pub fn ranges(text: &str) {
         assert!(2 <= first && first <= last && last - first < UNFINISHED_JOBS as u64, "{text:?}");
         assert_eq!(format!("{first}-{last}").parse(), Ok(Ids::Range(ids)));
     }
+}
+
+/// A tag, and the two headers of a trace.
+pub fn context(text: &str) {
+    let mut tags = Tags::default();
+    if tags.add(text).is_ok() {
+        assert_eq!(
+            serde_json::from_value(json!(tags)).as_ref().ok(),
+            Some(&tags),
+            "{text:?} on the wire"
+        );
+        let mut again = Tags::default();
+        assert_eq!(
+            (again.add(&tags.to_string()), &again),
+            (Ok(()), &tags),
+            "{text:?} as it is shown"
+        );
+        assert!(again.add(text).is_err(), "{text:?} is taken twice");
+    }
+    let (parent, state) = text.split_once('\t').unwrap_or((text, text));
+    let trace = Trace::from_texts(Some(parent), Some(state));
+    let sent: Vec<_> = trace.headers().map(|(_, value)| value).collect();
+    assert!(
+        sent.iter().all(|value| value.is_ascii() && !value.contains(char::is_control)),
+        "{text:?}"
+    );
+    assert_eq!(Trace::from_texts(sent.first().copied(), sent.get(1).copied()), trace, "{text:?}");
 }
 
 pub fn sbatch(script: &str) {

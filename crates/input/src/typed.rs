@@ -34,6 +34,24 @@ pub fn end(text: &str) -> Result<Timestamp, String> {
     time(text, Time::constant(23, 59, 59, 0), Timestamp::now(), &TimeZone::system())
 }
 
+/// Like [`start`], and `7d` means seven days ago.
+pub fn past_start(text: &str) -> Result<Timestamp, String> {
+    past(text, start)
+}
+
+/// Like [`end`], and `7d` means seven days ago.
+pub fn past_end(text: &str) -> Result<Timestamp, String> {
+    past(text, end)
+}
+
+fn past(text: &str, read_time: fn(&str) -> Result<Timestamp, String>) -> Result<Timestamp, String> {
+    let ago = || Timestamp::now().checked_sub(duration(text).ok()?).ok();
+    let time = read_time(text).ok().or_else(ago);
+    time.ok_or_else(|| {
+        "write a time as '2027-03-01 09:00', as 2027-03-01, or as 7d for seven days ago".into()
+    })
+}
+
 fn time(text: &str, of_day: Time, now: Timestamp, zone: &TimeZone) -> Result<Timestamp, String> {
     let text = text.trim();
     let local = || {

@@ -6,7 +6,7 @@ use accelbus_bus::{Bus, credentials::Role};
 use accelbus_protocol::{Caller, Error, Timestamp};
 use tokio::{sync::Mutex, time};
 
-use crate::Authority;
+use crate::{Admission, Authority};
 
 pub const RETRY: Duration = Duration::from_secs(2);
 const REPEAT: Duration = Duration::from_secs(60);
@@ -56,7 +56,12 @@ impl Keys {
         if known.signers == [signer] && revoked.iter().all(|key| known.revoked.contains(key)) {
             return Ok(());
         }
-        self.bus.update_account(system, authority.account_jwt().map_err(Error::internal)?).await
+        self.bus
+            .update_account(
+                system,
+                authority.account_jwt(Admission::Open).map_err(Error::internal)?,
+            )
+            .await
     }
 }
 

@@ -2,12 +2,13 @@
 //! deployment's signing keys.
 //!
 //! `api` turns messages into commands. `state` decides, without I/O, on all the records in memory.
-//! `db` commits what it decided, and serves the reads.
+//! `db` commits what it decided, and serves the reads. `queues` gives each user a queue for durable submits.
 
 mod api;
 mod authority;
 mod db;
 mod keys;
+mod queues;
 mod state;
 
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use accelbus_protocol::{api::inventory::InventoryFeed, event::Feed};
 use accelbus_service::{Service, feed};
 pub use accelbus_store::ServiceError as StartError;
 use accelbus_store::{Location, commit::CommitLoop, take_over};
-pub use authority::{Authority, AuthorityError, RestoredUsers, Trust};
+pub use authority::{Admission, Authority, AuthorityError, RestoredUsers, Trust};
 pub use db::backup::{back_up, restore};
 use tokio::sync::Mutex;
 
@@ -35,10 +36,14 @@ pub async fn start(
     let keys = Arc::new(Mutex::new(keys::Keys { bus: bus.clone(), authority }));
 
     server.service.spawn_last(commits.run());
-    let api = api::Api::new(bus.clone(), database, writer, outbox, keys.clone()).await?;
+    let queues = queues::Queues::new(&bus, &database);
+    let api =
+        api::Api::new(bus.clone(), database, writer, outbox, keys.clone(), queues.clone()).await?;
+    queues.create_briefly().await;
     api.mount(&mut server).await?;
     let mut service = server.start().await;
     service.spawn(heartbeat);
+    service.spawn(queues.keep());
     service.spawn(keys::keep_server_told(bus, keys));
     Ok(service)
 }

@@ -27,7 +27,7 @@ use crate::{
 
 #[derive(Clone)]
 pub struct Api {
-    bus: Bus,
+    pub bus: Bus,
     pub view: Arc<Mutex<View>>,
     pub prices: Prices,
     /// Allows one explanation at a time, so that a core is left to the planner.

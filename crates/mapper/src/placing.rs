@@ -63,7 +63,7 @@ pub async fn run(
 
 async fn propose(runtime: &impl Runtime, proposal: Assignments) -> Vec<JobId> {
     for Assignment { attempt, host, .. } in &proposal.assignments {
-        tracing::info!(job = attempt.job.get(), attempt = attempt.attempt, %host, "proposed a host");
+        tracing::debug!(job = attempt.job.get(), attempt = attempt.attempt, %host, "proposed a host");
     }
     let answer = runtime.call_within::<Assign>(&(), &proposal, ASSIGN_TIMEOUT).await;
     not_taken(&proposal, answer)

@@ -93,7 +93,7 @@ pub fn not_taken(proposal: &Assignments, answer: Result<Refusals, Error>) -> Vec
     match answer {
         Ok(answer) => {
             let note = |(job, cause): (JobId, _)| {
-                tracing::info!(job = job.get(), "an assignment was refused: {cause}");
+                tracing::debug!(job = job.get(), "an assignment was refused: {cause}");
                 job
             };
             answer.refused.into_iter().map(note).collect()

@@ -3,7 +3,7 @@
 //! `job` is the model of a job. `api` turns messages into inputs, and `state` decides on them without
 //! I/O. `db` commits what was decided, in the form that `stored` gives it, and
 //! only then are events published, orders sent (`dispatch`) and waiters woken (`waiters`). Uploads and
-//! results (`files`) and `cleaning` write beside that loop, to rows that it does not read.
+//! results (`files`), `subscriptions` and `cleaning` write beside that loop, to rows that it does not read.
 
 mod api;
 mod cleaning;
@@ -15,6 +15,7 @@ mod records;
 mod state;
 mod stored;
 mod submission;
+mod subscriptions;
 mod usage;
 mod waiters;
 
@@ -28,7 +29,7 @@ use accelbus_protocol::{
     event::{Cursor, Feed},
     item::Change,
 };
-use accelbus_service::{Runtime, Service, feed};
+use accelbus_service::{Runtime, Service, feed, jetstream::JetStream};
 pub use accelbus_store::ServiceError as StartError;
 use accelbus_store::{
     Database, Location,
@@ -47,6 +48,7 @@ use crate::{
     db::Nudges,
     files::{FileSettings, Files},
     state::Input,
+    subscriptions::Subscriptions,
     waiters::Waiters,
 };
 
@@ -168,7 +170,10 @@ pub async fn start(
     // Before anything can be assigned.
     writer.apply(Input::HoldRestored).await??;
     writer.apply(Input::ClockStep(Default::default())).await??;
-    let api = api::Api {
+    let jetstream = JetStream::new(&bus);
+    let subscriptions = Subscriptions::load(&bus, &jetstream, &database, &outbox).await?;
+    subscriptions.mount(&mut server).await?;
+    let api = Arc::new(api::Api {
         bus: bus.clone(),
         database: database.clone(),
         writer: writer.clone(),
@@ -178,7 +183,7 @@ pub async fn start(
         shared_paths,
         files,
         reads: Semaphore::new(waiters::MOST_READS),
-    };
+    });
     api.mount(&mut server).await?;
 
     let mut service = server.start().await;
@@ -191,8 +196,11 @@ pub async fn start(
     service.spawn(heartbeat);
     service.spawn(scrub(database, nudges));
     service.spawn(cleaning);
-    service.spawn(feed::keep_stream(bus));
+    service.spawn(subscriptions.feed());
+    service.spawn(feed::keep_stream(bus, jetstream.clone()));
     let _ = time::timeout(INVENTORY_TIMEOUT, inventory_copied.changed()).await;
+    // Only now, so that a submit which has waited is checked against the users and profiles as they are.
+    service.spawn(api.take_queued_submits(jetstream));
     Ok(service)
 }
 

@@ -8,10 +8,14 @@ use serde::{Deserialize, Serialize};
 use crate::{
     ProjectName, Timestamp, UserName,
     api::tracker::JobOutline,
+    audit::Actor,
     contract::Time,
     indices::Indices,
     job::{JobId, Outcome, State},
     phrase::listed,
+    resources::is_absent,
+    tags::Tags,
+    trace::TraceParent,
 };
 
 /// A job's place in its array.
@@ -42,6 +46,13 @@ pub struct Array {
     pub command: Vec<String>,
     pub request_id: Option<String>,
     pub completion_key: Option<String>,
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub tags: Tags,
+    #[serde(skip_serializing_if = "is_absent")]
+    pub traceparent: Option<TraceParent>,
+    /// Who cancelled it.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub cancelled_by: Option<Actor>,
     #[schemars(with = "Time")]
     pub submitted_at: Timestamp,
     #[serde(flatten)]

@@ -3,7 +3,7 @@
 //! A service numbers its events without gaps. They are published live, where some may be missed,
 //! and kept in its database, from which a reader catches up with a [`Cursor`].
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -11,10 +11,14 @@ use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use crate::{
-    Error, Operation, ProjectName, Timestamp,
+    Caller, Error, Operation, ProjectName, Timestamp,
+    audit::{Actor, AuditEntry, FieldChanges},
     contract::{SchemaOf, Time},
+    limits::TEXT_BYTES,
     operation::{Internal, ROOT},
     phrase::quoted,
+    resources::is_absent,
+    trace::{Trace, TraceParent, TraceState},
 };
 
 /// CloudEvents 1.0, in structured JSON.
@@ -37,6 +41,20 @@ pub struct Event {
     /// Set in an old copy of a large event, whose command and long lists have been cut short.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub abridged: bool,
+    /// The person or the policy that caused it. It is absent where nobody did, as when a command exits.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub authid: Option<Actor>,
+    /// `user`, or `system` for a policy.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub authtype: Option<String>,
+    /// The old values of the settings that were changed: a JSON object, as text, since CloudEvents allows no object here.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub previous: Option<String>,
+    /// That of the job's submit.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub traceparent: Option<TraceParent>,
+    #[serde(skip_serializing_if = "is_absent")]
+    pub tracestate: Option<TraceState>,
     /// The whole record.
     pub data: Box<RawValue>,
 }
@@ -45,6 +63,15 @@ impl Event {
     /// What it is about: `job`, `host`, ...
     pub fn kind(&self) -> &str {
         self.event_type.split('.').nth(1).unwrap_or_default()
+    }
+
+    /// The project that owns the record, or `shared`.
+    pub fn project(&self) -> &str {
+        self.subject.split('.').nth(3).unwrap_or_default()
+    }
+
+    pub fn trace(&self) -> Trace {
+        Trace { parent: self.traceparent.clone(), state: self.tracestate.clone() }
     }
 
     pub fn record<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
@@ -67,6 +94,10 @@ pub struct Draft {
     pub what: &'static str,
     pub time: Timestamp,
     pub data: Box<RawValue>,
+    pub actor: Option<Actor>,
+    /// The settings that the actor has changed.
+    pub changes: FieldChanges,
+    pub trace: Trace,
 }
 
 impl Draft {
@@ -77,12 +108,21 @@ impl Draft {
         record: &impl Serialize,
     ) -> Self {
         let data = serde_json::value::to_raw_value(record).expect("records have only text keys");
-        Self { project, kind, id: id.to_string(), what, time, data }
+        let (actor, changes, trace) = Default::default();
+        Self { project, kind, id: id.to_string(), what, time, data, actor, changes, trace }
+    }
+
+    /// The audit trail's entry for this event, if it has an actor.
+    pub fn audit_entry(&self) -> Option<AuditEntry> {
+        let subject = (self.kind, &self.id, self.what);
+        let entry = AuditEntry::new(self.actor.clone()?, self.project.clone(), subject, self.time);
+        Some(entry.with_changes(self.changes.clone()))
     }
 
     /// Gives the event its place. Its id follows from the place, so it is the same in every copy.
     pub fn seal(self, service: &str, at: Cursor) -> Sealed {
-        let Self { project, kind, id, what, time, data } = self;
+        let Self { project, kind, id, what, time, data, actor, changes, trace } = self;
+        let previous: BTreeMap<_, _> = changes.iter().map(|(name, it)| (name, &it.old)).collect();
         let event = Event {
             specversion: "1.0".into(),
             id: Uuid::new_v5(&at.generation, &at.sequence.to_be_bytes()),
@@ -92,11 +132,16 @@ impl Draft {
             time,
             sequence: format!("{:020}", at.sequence),
             abridged: false,
+            authtype: actor.as_ref().map(|actor| actor.auth_type().into()),
+            authid: actor,
+            previous: (!previous.is_empty()).then(|| serde_json::json!(previous).to_string()),
+            traceparent: trace.parent.clone(),
+            tracestate: trace.state.clone(),
             data,
         };
         let json = serde_json::to_string(&event).expect("an event has only text keys");
-        let Event { event_type, subject, .. } = event;
-        Sealed { sequence: at.sequence, project, event_type, subject, json }
+        let Event { event_type, subject, authid: actor, .. } = event;
+        Sealed { sequence: at.sequence, project, event_type, subject, actor, trace, json }
     }
 }
 
@@ -107,6 +152,8 @@ pub struct Sealed {
     pub project: ProjectName,
     pub event_type: String,
     pub subject: String,
+    pub actor: Option<Actor>,
+    pub trace: Trace,
     pub json: String,
 }
 
@@ -194,10 +241,13 @@ pub struct Kind {
 }
 
 impl Kind {
-    /// In no feed, since refusals are not stored.
+    /// Only the refusals of durable submits are stored, in the tracker's feed.
     pub const REQUEST: Self = Self::of::<Refusal>(
         "request",
-        &[("refused", "A request without a reply subject was refused. The `id` is its user.")],
+        &[(
+            "refused",
+            "A durable submit, or a request without a reply subject, was refused. The `id` is its user. Only the first kind is kept.",
+        )],
     );
 
     pub(crate) const fn of<Record: JsonSchema>(
@@ -212,7 +262,7 @@ impl Kind {
     }
 }
 
-/// Why a request without a reply subject was not carried out.
+/// Why a durable submit, or a request without a reply subject, was not carried out.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Refusal {
     pub operation: String,
@@ -220,6 +270,27 @@ pub struct Refusal {
     pub request_id: Option<String>,
     pub completion_key: Option<String>,
     pub error: Error,
+}
+
+impl Refusal {
+    /// Quotes the ids in the request's `body`, which may be anything.
+    pub fn new(operation: &str, body: &[u8], message_id: Option<&str>, error: Error) -> Self {
+        let request: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+        let echo = |text: Option<&str>| text.filter(|it| it.len() <= TEXT_BYTES).map(Into::into);
+        Self {
+            operation: operation.into(),
+            request_id: echo(request["request_id"].as_str().or(message_id)),
+            completion_key: echo(request["completion_key"].as_str()),
+            error,
+        }
+    }
+
+    /// The event that tells the caller of it.
+    pub fn event(&self, caller: &Caller, trace: Trace, time: Timestamp) -> Draft {
+        let draft =
+            Draft::new(caller.project.clone(), ("request", &caller.user, "refused"), time, self);
+        Draft { actor: Some(caller.into()), trace, ..draft }
+    }
 }
 
 /// A service's state as another service follows it: a snapshot, then events.

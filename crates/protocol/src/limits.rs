@@ -16,6 +16,12 @@ pub const RESOURCES_BYTES: usize = 16 * 1024;
 pub const TEXT_BYTES: usize = 4096;
 /// For a job's name, and for each text of an accelerator but its description.
 pub const NAME_BYTES: usize = 256;
+/// The tags of one job.
+pub const TAGS: usize = 32;
+/// The durable submits of one user that wait to become jobs, and their size.
+pub const QUEUED_SUBMITS: usize = 10_000;
+pub const QUEUED_BYTES: usize = 32 << 20;
+pub const SUBSCRIPTIONS_PER_PROJECT: usize = 20;
 /// For every `_ms` field of a job: ten years.
 pub const SPAN_MS: u64 = 10 * 365 * 24 * 3600 * 1000;
 

@@ -66,6 +66,8 @@ names! {
     HostName = "host";
     /// A destination for a project's events.
     WebhookName = "webhook";
+    /// A durable consumer of a project's events.
+    SubscriptionName = "subscription";
     /// A group of users who see each other's jobs.
     ProjectName = "project";
     /// A person or a program, within a project.

@@ -7,8 +7,6 @@ use crate::{Caller, Error, ErrorCode, HostName, api::inventory::Page};
 
 /// Every subject of Accelbus starts with this.
 pub const ROOT: &str = "accelbus.v1";
-/// The JetStream stream that holds a copy of the events for admins.
-pub const STREAM: &str = "ACCELBUS_EVENTS";
 /// The prefix under which services receive their replies.
 pub const SERVICE_INBOX: &str = "_INBOX._svc";
 

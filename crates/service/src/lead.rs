@@ -121,6 +121,9 @@ where
         };
         let answering = async {
             while let Some(message) = heard.next().await {
+                if accelbus_bus::is_echo(&message) {
+                    continue;
+                }
                 match (message.reply, serde_json::from_slice::<Term>(&message.payload)) {
                     (Some(reply), _) if is_well.load(order) => {
                         let is_disk_full = disk.as_ref().is_some_and(|check| check().full);

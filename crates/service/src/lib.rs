@@ -5,9 +5,12 @@
 
 pub mod clock;
 pub mod feed;
+pub mod headers;
 pub mod http;
+pub mod jetstream;
 mod lead;
 pub mod metrics;
+pub mod published;
 mod runtime;
 mod server;
 mod service;

@@ -3,24 +3,25 @@
 mod lanes;
 mod responder;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use accelbus_bus::Bus;
 use accelbus_protocol::{
     Error, HostName, Operation,
     api::tracker::DiskStatus,
-    operation::{Party, Route, SERVICE_INBOX, ToAgent},
+    operation::{Party, Route, ToAgent},
 };
 use async_nats::service::{self, ServiceExt};
-use bytes::Bytes;
 use futures_util::StreamExt;
 use responder::{Incoming, Responder};
 use uuid::Uuid;
 
 use crate::{
     End, Service,
+    headers::RequestHeaders,
     lead::{DiskCheck, lead},
     metrics,
+    published::QUEUE_GROUP,
 };
 
 /// Collects the endpoints of a service, under the NATS services API.
@@ -34,9 +35,7 @@ pub struct Server {
 
 impl Server {
     pub async fn register(bus: &Bus, name: &'static str) -> Result<Self, Error> {
-        // Each copy has its own queue group, or a paused leader would take half of its successor's
-        // requests.
-        let builder = bus.client().service_builder().queue_group(Uuid::new_v4());
+        let builder = bus.client().service_builder().queue_group(&*QUEUE_GROUP);
         let registration =
             builder.start(format!("accelbus-{name}"), env!("CARGO_PKG_VERSION")).await;
         Ok(Self {
@@ -93,6 +92,21 @@ impl Server {
         S: Clone + Send + Sync + 'static,
         F: Future<Output = Result<O::Reply, Error>> + Send + 'static,
     {
+        let handler = move |state, party, request, _| handler(state, party, request);
+        self.handle_with_headers::<O, S, F>(state, handler).await
+    }
+
+    /// Like [`Self::handle`], for a handler that also reads the request's headers.
+    pub async fn handle_with_headers<O, S, F>(
+        &mut self,
+        state: &S,
+        handler: impl Fn(S, Party<O>, O::Request, RequestHeaders) -> F + Send + Sync + 'static,
+    ) -> Result<(), Error>
+    where
+        O: Operation,
+        S: Clone + Send + Sync + 'static,
+        F: Future<Output = Result<O::Reply, Error>> + Send + 'static,
+    {
         let pattern = O::Route::PATTERN;
         let route = pattern.split('.').nth(2).unwrap_or_default();
         let endpoint = self.registration.endpoint_builder();
@@ -100,7 +114,8 @@ impl Server {
         let requests =
             endpoint.add(format!("{pattern}.{}", O::NAME)).await.map_err(Error::internal)?;
         let state = state.clone();
-        let handler = move |party, request| handler(state.clone(), party, request);
+        let handler =
+            move |party, request, headers| handler(state.clone(), party, request, headers);
         self.service
             .spawn(self.responder.clone().serve::<O, F>(requests.map(Incoming::Counted), handler));
         Ok(())
@@ -108,10 +123,7 @@ impl Server {
 
     /// Returns once the server knows of every endpoint.
     pub async fn start(mut self) -> Service {
-        // Nobody listens on this subject. Once the server says so, it has read all earlier subscriptions.
-        let probe =
-            self.responder.bus.client().request(format!("{SERVICE_INBOX}.nobody"), Bytes::new());
-        let _ = tokio::time::timeout(Duration::from_secs(1), probe).await;
+        self.responder.bus.wait_for_server().await;
         let (kept, dropped) = tokio::sync::oneshot::channel::<()>();
         self.service.spawn(async move {
             let _kept = kept;
@@ -140,5 +152,6 @@ where
 {
     let requests = bus.client().subscribe(O::subject(host)).await.map_err(Error::internal)?;
     let responder = Responder::new(bus, "agent");
-    Ok(responder.serve::<O, F>(requests.map(Incoming::Plain), move |_, request| handler(request)))
+    Ok(responder
+        .serve::<O, F>(requests.map(Incoming::Plain), move |_, request, _| handler(request)))
 }

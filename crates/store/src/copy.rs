@@ -1,6 +1,7 @@
 //! Copies a service's records from one database to another, of either kind: a backup, and a restore.
 //!
 //! Events are not copied, and the copy has a generation of its own, so a restore replays no history.
+//! The audit trail is added to the target's, so a restore does not erase who did what since the backup.
 
 use sea_orm::{
     ConnectionTrait, DatabaseTransaction, DbBackend, DbErr, EntityTrait, IsolationLevel, Iterable,
@@ -10,7 +11,7 @@ use sea_orm::{
 use sea_orm_migration::MigratorTraitSelf;
 
 use crate::{
-    Database, Location, OpenError, Writes,
+    Database, Location, OpenError, Writes, audit,
     database::{Lock, number},
     outbox,
     schema::Schema,
@@ -54,8 +55,20 @@ impl Copying {
     where
         M: Row + sea_orm::FromQueryResult + Send + Sync,
     {
-        let key = || <M::Entity as EntityTrait>::PrimaryKey::iter().map(|key| key.into_column());
         self.write(|writes| writes.add(M::Entity::delete_many())).await?;
+        self.rows::<M>(rows_at_a_time, Writes::insert).await
+    }
+
+    /// Reads all of the source's rows, and has `write` add each lot to the target.
+    async fn rows<M>(
+        &self,
+        rows_at_a_time: u64,
+        write: fn(&mut Writes, Vec<M>),
+    ) -> Result<(), DbErr>
+    where
+        M: Row + sea_orm::FromQueryResult + Send + Sync,
+    {
+        let key = || <M::Entity as EntityTrait>::PrimaryKey::iter().map(|key| key.into_column());
         let all = key().fold(M::Entity::find(), QueryOrder::order_by_asc).limit(rows_at_a_time);
         let mut next = all.clone();
         loop {
@@ -63,7 +76,7 @@ impl Copying {
             let Some(last) = rows.last() else { return Ok(()) };
             let last = Expr::tuple(key().map(|column| Expr::value(ModelTrait::get(last, column))));
             next = all.clone().filter(Expr::tuple(key().map(Expr::col)).gt(last));
-            self.write(|writes| writes.insert(rows)).await?;
+            self.write(|writes| write(writes, rows)).await?;
         }
     }
 
@@ -75,6 +88,7 @@ impl Copying {
 
     /// Until now, the target is as it was.
     pub async fn commit(self) -> Result<(), DbErr> {
+        self.rows::<audit::row::Model>(2000, |writes, rows| writes.upsert(rows, &[])).await?;
         self.write(outbox::start_over).await?;
         self.to.commit().await?;
         self.from.commit().await?;

@@ -1,6 +1,7 @@
 //! Database plumbing: connect and migrate, keep to one leader, commit in groups, keep each service's
 //! outbox, and copy it all.
 
+pub mod audit;
 pub mod commit;
 mod copy;
 mod database;

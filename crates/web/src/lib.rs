@@ -66,8 +66,16 @@ pub async fn start(
     server.service.spawn(following);
     let logins =
         Arc::new(Logins::new(db::logins(&database).await?, directory.clone(), writer.clone()));
-    let webhooks = Webhooks::start(db::hooks(&database).await?, bus.clone(), site.clone(), writer);
+    let webhooks = Webhooks::start(
+        db::hooks(&database).await?,
+        bus.clone(),
+        site.clone(),
+        writer,
+        directory.clone(),
+    );
     let webhooks = Arc::new(webhooks);
+    accelbus_store::audit::mount::<accelbus_protocol::api::web::Audit>(&mut server, &database)
+        .await?;
     api::mount(&mut server, &site, &logins, &webhooks).await?;
 
     let mut service = server.start().await;

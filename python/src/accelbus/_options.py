@@ -92,7 +92,7 @@ class JobOptions(TypedDict, total=False):
     queue_timeout_ms: int
     #: The longest wait for the team's own cards before a machine is rented: 0 for none. It needs `time_limit_ms`, and an `upload` or an `image`. By default, nothing is rented.
     rent_after_ms: int
-    #: Repeating it gets the first answer, or `conflict` if the body differs.
+    #: Repeating it gets the first answer, or `conflict` if the body differs. By default it is the message's `Nats-Msg-Id`.
     request_id: str
     #: It runs again if its host is lost.
     rerun_when_lost: bool
@@ -109,8 +109,14 @@ class JobOptions(TypedDict, total=False):
     stdout_file: str
     #: The machine from which `cwd` and `env` came. If it is no host, they are dropped.
     submit_host: str
+    #: The caller's own labels. They come back in the job's events, and lists can be filtered by them.
+    tags: Mapping[str, str]
     #: For each attempt.
     time_limit_ms: int
+    #: It comes back in the job's events, and the job gets it as `TRACEPARENT`. By default it is the message's header of this name.
+    traceparent: str
+    #: It goes wherever `traceparent` goes.
+    tracestate: str
     #: The submitter's soft limits. They apply within the host's hard ones, unless `submit_host` is no host.
     ulimits: Mapping[str, Any]
     #: The job's umask, as a number: 63 for 077. The default is 022, and the client libraries send their process's.

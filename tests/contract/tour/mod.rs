@@ -6,6 +6,7 @@
 
 mod inventory;
 mod jobs;
+mod pipelines;
 mod prices;
 mod rules;
 mod web;
@@ -81,6 +82,8 @@ impl Tour {
         for (feed, after) in cursors {
             self.feed(feed, after).await;
         }
+        self.pipelines().await;
+        self.audit().await;
         self.revocation().await;
     }
 
@@ -103,6 +106,7 @@ impl Tour {
             ("inventory.user.revoke", json!({"project": name, "name": name})),
             ("mapper.catalog.delete", json!({"provider": name, "origin": "imported"})),
             ("mapper.catalog.delete", json!({"provider": name, "origin": "synced"})),
+            ("tracker.subscription.delete", json!({"name": name, "project": name})),
             ("web.webhook.delete", json!({"name": name})),
             ("mapper.tiers.delete", json!({"provider": name})),
         ] {

@@ -60,6 +60,10 @@ impl Tour {
     pub async fn feed(&self, feed: &str, after: &Value) {
         let mut missing = self.member.seen.borrow().events.clone();
         missing.retain(|it| PUBLISHED.operation(it["type"].as_str().unwrap())["x-feed"] == feed);
+        // Only the refusal of a durable submit is stored.
+        missing.retain(|it| {
+            it["type"] != "accelbus.request.refused" || it["data"]["operation"] == "queue.submit"
+        });
         let last_type = &missing.last().unwrap()["type"];
         let request = json!({"after": after, "types": [last_type], "limit": 1});
         assert_eq!(self.member.call(feed, request).await["events"][0]["type"], *last_type);

@@ -38,11 +38,13 @@ pub async fn run() -> anyhow::Result<()> {
     }
     let folder = tempfile::Builder::new().prefix("accelbus-demo-").tempdir()?;
     fs::create_dir(folder.path().join("work"))?;
+    let services = Vec::from_iter(Kind::ALL.into_iter().filter(|&kind| kind != Kind::Web));
     let mut deployment = Deployment::open(
         Home::at(folder.path()),
         Some(0),
         &Default::default(),
         &Default::default(),
+        &services,
     )
     .await?;
     let tour = Tour { home: folder.path(), url: deployment.url() };
@@ -50,7 +52,7 @@ pub async fn run() -> anyhow::Result<()> {
     let toured = tokio::select! {
         () = stop.requested() => Err(anyhow::anyhow!("the demo was interrupted")),
         toured = async {
-            for kind in Kind::ALL.into_iter().filter(|&kind| kind != Kind::Web) {
+            for kind in services {
                 deployment.start_service(kind, &Default::default()).await?;
             }
             let host = deployment.start_agent(&flags).await?;

@@ -54,22 +54,34 @@ fn event_type(typed: &str) -> Result<String, String> {
 }
 
 pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
-    // The past of one feed after the other; after that, all as they come.
-    let hardware = past::<InventoryFeed, inventory::Events>(&args, broker).await?;
-    let work = past::<TrackerFeed, tracker::Events>(&args, broker).await?;
+    let mut hardware = reader::<InventoryFeed, inventory::Events>(&args, broker).await?;
+    let mut work = reader::<TrackerFeed, tracker::Events>(&args, broker).await?;
     let is_named = RenterFeed::event_types().any(|name| args.types.contains(&name));
-    let rentals = match is_named || super::renting::has_a_renter(broker).await {
-        true => past::<RenterFeed, renter::Events>(&args, broker).await?,
+    let mut rentals = match is_named || super::renting::has_a_renter(broker).await {
+        true => reader::<RenterFeed, renter::Events>(&args, broker).await?,
         false => None,
     };
+
+    // Each feed is in time order, so the earliest of their next events is the next of all.
+    let mut next = [past(&mut hardware).await?, past(&mut work).await?, past(&mut rentals).await?];
+    while let Some((_, feed)) =
+        (0..).zip(&next).filter_map(|(feed, it)| Some((it.as_ref()?.time, feed))).min()
+    {
+        next[feed].iter().try_for_each(|event| show(&args, event))?;
+        next[feed] = match feed {
+            0 => past(&mut hardware).await?,
+            1 => past(&mut work).await?,
+            _ => past(&mut rentals).await?,
+        };
+    }
     if !args.no_follow {
         tokio::try_join!(follow(&args, hardware), follow(&args, work), follow(&args, rentals))?;
     }
     Ok(())
 }
 
-/// Gives the reader with which to go on, or `None` if this feed has none of the wanted types.
-async fn past<'a, F: Feed, S: Source>(
+/// `None` if this feed has none of the wanted types.
+async fn reader<'a, F: Feed, S: Source>(
     args: &Args,
     broker: &'a Broker,
 ) -> anyhow::Result<Option<Events<'a, S>>> {
@@ -82,11 +94,15 @@ async fn past<'a, F: Feed, S: Source>(
         let head = broker.cursor::<S>().await?;
         after = Some(Cursor { sequence: head.sequence.saturating_sub(RECENT), ..head });
     }
-    let mut events = broker.events(after, types);
-    while let Some(event) = events.next_past().await? {
-        show(args, &event)?;
+    Ok(Some(broker.events(after, types)))
+}
+
+/// The feed's next event, if it has happened already.
+async fn past(events: &mut Option<Events<'_, impl Source>>) -> Result<Option<Event>, Error> {
+    match events {
+        Some(events) => events.next_past().await,
+        None => Ok(None),
     }
-    Ok(Some(events))
 }
 
 async fn follow(args: &Args, events: Option<Events<'_, impl Source>>) -> anyhow::Result<()> {
@@ -161,7 +177,14 @@ fn describe(event: &Event) -> String {
         }
         ("provider", "stopped") => format!("provider {id} stopped: {}", text("problem")),
         ("stray", _) => format!("{} at {id} has no rental, and is given back", text("name")),
+        ("request", _) => format!(
+            "a submit of {id} was refused: {}",
+            data["error"]["message"].as_str().unwrap_or_default()
+        ),
         (kind, _) => format!("{kind} {id} {what}"),
     };
-    format!("{}  {news}", local_time(event.time))
+    // The first event of a job or an array, and a refusal, name their user already.
+    let actor = event.authid.as_ref().filter(|_| !["queued", "refused"].contains(&what));
+    let actor = actor.map(|actor| format!(" (by {actor})")).unwrap_or_default();
+    format!("{}  {news}{actor}", local_time(event.time))
 }

@@ -15,11 +15,11 @@ use accelbus_deployment::{
     files::{self, write_secret},
     home::Home,
     machine::CREDENTIAL,
-    nats::PINGS,
+    nats::{PINGS, jetstream_configuration},
     note, note_if_admin_is_revoked,
     services::{self, Kind},
 };
-use accelbus_inventory::Authority;
+use accelbus_inventory::{Admission, Authority};
 use accelbus_protocol::{Caller, HostName};
 use anyhow::{Context, ensure};
 use serde_json::json;
@@ -99,10 +99,11 @@ fn configure_servers(
         let store = folder.join(name);
         let store = store.to_str().filter(|store| !store.contains(['"', '\\']));
         let store = store.context("NATS cannot name this folder; give one with a plainer path")?;
-        let trust = authority.server_configuration(&format!("{store}/accounts"))?;
-        let text = format!(
-            "port: {DEFAULT_PORT}\nhttp: \"{MONITOR}\"\njetstream: {{store_dir: \"{store}\"}}\n{PINGS}{more}{trust}"
-        );
+        let trust =
+            authority.server_configuration(&format!("{store}/accounts"), Admission::Open)?;
+        let jetstream = jetstream_configuration(store);
+        let text =
+            format!("port: {DEFAULT_PORT}\nhttp: \"{MONITOR}\"\n{jetstream}{PINGS}{more}{trust}");
         write_secret(&folder.join(format!("{name}.conf")), &text)
     };
     configure("nats", "")?;

@@ -7,11 +7,13 @@ use accelbus_protocol::{
     array::Array,
     job::{Job, JobId, Outcome, State},
     phrase::{shortened, span},
+    tags::Tags,
 };
 
 use crate::{
     bar,
     broker::Broker,
+    exit::usage,
     print::{self, Format, or_dash},
     typed::Id,
     words::{cards, range, standing},
@@ -33,6 +35,9 @@ pub struct Args {
     /// Only this user's jobs
     #[arg(long, value_name = "NAME")]
     user: Option<UserName>,
+    /// Only jobs that have this tag; a name alone stands for any value; may be repeated
+    #[arg(long = "tag", value_name = "NAME[=VALUE]")]
+    tag_pairs: Vec<String>,
     #[command(flatten)]
     format: Format,
 }
@@ -49,7 +54,9 @@ fn outcome(typed: &str) -> Result<Outcome, &'static str> {
 }
 
 pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
-    let Args { all, array, outcome, user, format } = args;
+    let Args { all, array, outcome, user, tag_pairs, format } = args;
+    let mut tags = Tags::default();
+    tag_pairs.iter().try_for_each(|pair| tags.add(pair)).map_err(|error| usage(error.message))?;
     let array = match array {
         Some(id) => Some(broker.job_named(id).await?),
         None => None,
@@ -65,6 +72,7 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
         array,
         without_arrays,
         user: user.clone(),
+        tags: tags.clone(),
         ..Default::default()
     };
     let jobs = broker.jobs(request).await?;
@@ -75,7 +83,12 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     let now = Timestamp::now();
     let mut rows: Vec<_> = jobs.iter().map(|job| job_row(job, now)).collect();
     if without_arrays {
-        let request = ArrayListRequest { unfinished, user: user.clone(), ..Default::default() };
+        let request = ArrayListRequest {
+            unfinished,
+            user: user.clone(),
+            tags: tags.clone(),
+            ..Default::default()
+        };
         rows.extend(broker.arrays(request).await?.iter().map(|array| array_row(array, now)));
     }
     rows.sort();
@@ -88,7 +101,10 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
         }
     } else if rows.is_empty() {
         match (is_narrowed, all) {
-            (true, _) => note!("There are no such jobs."),
+            (false, false) if !tags.is_empty() => {
+                note!("No such job is queued or running. --all includes completed ones.")
+            }
+            _ if is_narrowed || !tags.is_empty() => note!("There are no such jobs."),
             (_, true) => note!("There are no jobs. Try `accelbus run -- echo hello`."),
             _ => note!("No job is queued or running. `accelbus jobs --all` shows completed ones."),
         }

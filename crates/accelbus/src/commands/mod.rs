@@ -4,6 +4,7 @@
 mod agent;
 #[cfg(agent)]
 mod attach;
+mod audit;
 mod backup;
 mod cancel;
 mod completions;
@@ -39,6 +40,7 @@ mod run;
 mod serve;
 mod show;
 mod submit;
+mod subscription;
 mod up;
 mod update;
 mod upload;
@@ -150,6 +152,17 @@ enum Command {
     /// Print the latest events, and follow new ones
     #[command(after_help = "Example: accelbus events --type job.completed --json")]
     Events(events::Args),
+    /// Give a project's events to workers, through a JetStream pull consumer
+    #[command(
+        subcommand,
+        after_help = "Example: accelbus subscription create evaluate --type job.completed"
+    )]
+    Subscription(subscription::Command),
+    /// List who changed what, in time order
+    #[command(
+        after_help = "Entries are kept for a year.\n\nExample: accelbus audit --user ann --since 7d"
+    )]
+    Audit(audit::Args),
     /// List machines for rent, cheapest first; needs no broker
     #[command(after_help = include_str!("help/offers.txt"))]
     Offers(prices::offers::Args),
@@ -308,6 +321,8 @@ impl Cli {
                 return webhook::run(command, &broker.await?).await;
             }
             Command::Events(args) => events::run(args, &broker.await?).await,
+            Command::Subscription(command) => subscription::run(command, target).await,
+            Command::Audit(args) => audit::run(args, &broker.await?).await,
             Command::Offers(args) => return prices::offers::run(args, target).await,
             Command::Map(args) => prices::map::run(args, target).await,
             Command::Catalog(command) => return prices::catalog::run(command, target).await,

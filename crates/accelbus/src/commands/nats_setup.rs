@@ -12,7 +12,7 @@ use accelbus_bus::{
 use accelbus_deployment::{
     files::write_credentials, home::Home, note, note_if_admin_is_revoked, services,
 };
-use accelbus_inventory::Authority;
+use accelbus_inventory::{Admission, Authority};
 use accelbus_protocol::Caller;
 use anyhow::Context;
 
@@ -62,7 +62,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         authority.move_under(read(&operator)?.trim(), read(&system)?.trim(), access).await?;
         note!("The server now has an account named accelbus.");
     } else {
-        print::lines(authority.server_configuration(&accounts)?.lines())?;
+        print::lines(authority.server_configuration(&accounts, Admission::Open)?.lines())?;
         note!("Include those lines in the server's configuration, and restart it.");
     }
 

@@ -44,6 +44,9 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
         ("name", job.name.clone()),
         ("owner", Some(format!("{} in {}", job.user, job.project))),
         ("state", Some(standing(&job))),
+        ("cancelled by", job.cancelled_by.as_ref().map(ToString::to_string)),
+        ("tags", (!job.tags.is_empty()).then(|| job.tags.to_string())),
+        ("traceparent", job.traceparent.as_ref().map(ToString::to_string)),
         ("progress", job.progress.as_ref().map(|progress| bar::cell(progress, Timestamp::now()))),
         (
             "array",

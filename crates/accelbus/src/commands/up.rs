@@ -84,7 +84,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     args.database.location(&home, Kind::Inventory)?.make_room_to_start();
     let monitor = args.monitor.start().await?;
     let mut deployment =
-        Deployment::open(home.clone(), args.port, &args.listen, &args.tracker).await?;
+        Deployment::open(home.clone(), args.port, &args.listen, &args.tracker, &args.services())
+            .await?;
     let ended = tokio::select! {
         () = stop.requested() => Ok(()),
         failed = serve(&mut deployment, &args, &home, &monitor) => failed,
@@ -101,6 +102,10 @@ impl Args {
     fn runs(&self, part: Part) -> bool {
         !self.without.contains(&part)
     }
+
+    fn services(&self) -> Vec<Kind> {
+        Kind::ALL.into_iter().filter(|&kind| self.runs(Part::Service(kind))).collect()
+    }
 }
 
 async fn serve(
@@ -110,7 +115,7 @@ async fn serve(
     monitor: &Monitor,
 ) -> anyhow::Result<()> {
     args.web.save(home)?;
-    for kind in Kind::ALL.into_iter().filter(|&kind| args.runs(Part::Service(kind))) {
+    for kind in args.services() {
         deployment.start_service(kind, &args.database).await?;
     }
     args.database.remember(home)?;

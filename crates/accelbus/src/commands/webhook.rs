@@ -22,9 +22,9 @@ pub enum Command {
     Add {
         /// The webhook's name
         name: WebhookName,
-        /// Whose events; `admin` gets every project's
+        /// Whose events; `admin` gets every project's. A member gets those of their own jobs [default: your own]
         #[arg(long)]
-        project: ProjectName,
+        project: Option<ProjectName>,
         /// Where to post them
         #[arg(long)]
         url: String,
@@ -82,8 +82,9 @@ pub async fn run(command: Command, broker: &Broker) -> Status {
             let new = NewWebhook { name, project, url, format: body, types, request_id };
             let created = broker.call::<CreateWebhook>(&new).await?;
             format.one(&created, || created.secret.clone())?;
-            let Webhook { name, project, origin, .. } = &created.webhook;
+            let Webhook { name, project, user, origin, .. } = &created.webhook;
             let whose = match *project == ProjectName::admin() {
+                _ if user.is_some() => "your jobs".into(),
                 true => "every project".into(),
                 false => format!("project {project}"),
             };
@@ -95,7 +96,7 @@ pub async fn run(command: Command, broker: &Broker) -> Status {
         Command::List(format) => {
             let header =
                 ["NAME", "PROJECT", "TO", "FORMAT", "TYPES", "DELIVERED", "LAST", "PROBLEM"];
-            let none = "There are no webhooks. An admin adds one with `accelbus webhook add`.";
+            let none = "There are no webhooks. Add one with `accelbus webhook add`.";
             format.list(&broker.all::<ListWebhooks>().await?, none, header, row)?;
         }
         Command::Update { name, url, skip, format } => {
@@ -132,7 +133,9 @@ fn row(hook: &Webhook) -> [String; 8] {
     let problem = hook.problem.as_ref().zip(hook.failing_since);
     [
         hook.name.to_string(),
-        hook.project.to_string(),
+        hook.user
+            .as_ref()
+            .map_or(hook.project.to_string(), |user| format!("{} ({user}'s jobs)", hook.project)),
         hook.origin.clone(),
         hook.format.to_string(),
         types_of(hook),

@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use accelbus_bus::origin::{boot_id, identify, ulimits, umask};
-use accelbus_protocol::{api::tracker::SubmitRequest, origin::Origin, phrase::shortened};
+use accelbus_protocol::{
+    api::tracker::SubmitRequest, origin::Origin, phrase::shortened, trace::Trace,
+};
 
 /// Each costs a look at the disk, and a script names its program long before this.
 const MOST_WORDS: usize = 2000;
@@ -17,6 +19,10 @@ pub fn describe(request: &mut SubmitRequest) {
     });
     request.umask = umask();
     request.ulimits = ulimits();
+    let [parent, state] = ["TRACEPARENT", "TRACESTATE"]
+        .map(|name| request.env.get(name).cloned().or_else(|| std::env::var(name).ok()));
+    let trace = Trace::from_texts(parent.as_deref(), state.as_deref());
+    (request.traceparent, request.tracestate) = (trace.parent, trace.state);
 }
 
 /// The first thing of the submitter's that the command or the script names: a file in `cwd` or in the home

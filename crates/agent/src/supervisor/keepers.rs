@@ -34,7 +34,7 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
         while self.pool.has_ready()
             && let Some((start, lease)) = self.next_ready()
         {
-            let id = start.id;
+            let (id, traceparent) = (start.id, start.process.traceparent.clone());
             let notice = match self.stagings.remove(&id) {
                 Some(Staging::Done { notice }) => notice,
                 Some(Staging::UnderWay) | None => None,
@@ -44,7 +44,13 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
                     let keeper = self.pool.take_ready();
                     self.attempts.hand_over(id, keeper, self.outside.boot(), container);
                     self.activity.on_start(id, &self.attempts.entries()[&id], None);
-                    tracing::info!(job = id.job.get(), attempt = id.attempt, "starting");
+                    let traceparent = traceparent.map(tracing::field::display);
+                    tracing::info!(
+                        job = id.job.get(),
+                        attempt = id.attempt,
+                        traceparent,
+                        "starting"
+                    );
                     self.last_launch = self.runtime.instant();
                     launches.push((id, keeper, launch));
                 }

@@ -12,21 +12,22 @@ pub fn sign(
     name: &str,
     nats: Value,
 ) -> Result<String, nkeys::error::Error> {
-    sign_until(issuer, subject, name, nats, None)
+    sign_for(issuer, subject, name, nats, crate::now().as_second(), None)
 }
 
-/// Like [`sign`], for a JWT that may expire.
-pub fn sign_until(
+/// Like [`sign`], for a JWT that counts as issued at a given second, and that may expire.
+pub fn sign_for(
     issuer: &KeyPair,
     subject: &KeyPair,
     name: &str,
     mut nats: Value,
+    issued_at: i64,
     expiry: Option<Timestamp>,
 ) -> Result<String, nkeys::error::Error> {
     nats["version"] = 2.into();
     let mut claims = json!({
         "jti": uuid::Uuid::new_v4().simple().to_string(),
-        "iat": crate::now().as_second(),
+        "iat": issued_at,
         "iss": issuer.public_key(),
         "sub": subject.public_key(),
         "name": name,

@@ -110,7 +110,14 @@ impl Credentials {
         claims["nats"]["issuer_account"].as_str().or(claims["iss"].as_str()).map(Into::into)
     }
 
-    fn jwt(&self) -> Option<&str> {
+    /// The same credential with a newer JWT. `None` unless that is for the same key.
+    pub fn with_jwt(&self, newer: &str) -> Option<Self> {
+        let older = self.jwt()?;
+        let is_of_the_same_key = jwt::claims(older)?["sub"] == jwt::claims(newer)?["sub"];
+        is_of_the_same_key.then(|| Self(self.0.replace(older, newer)))
+    }
+
+    pub fn jwt(&self) -> Option<&str> {
         self.block(0)
     }
 

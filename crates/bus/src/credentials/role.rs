@@ -3,6 +3,7 @@
 
 use accelbus_protocol::{
     Caller, HostName,
+    jetstream::project_stream,
     operation::{
         FromAgent, FromMachine, Members, ROOT, Route, SERVICE_INBOX, ToAgent, agent_inbox,
         machine_inbox, member_inbox,
@@ -13,6 +14,8 @@ use serde_json::{Value, json};
 use super::services::Rights;
 
 /// Where the server takes an account's new JWT.
+use crate::health::{JETSTREAM_STATE, SERVER_HEALTH};
+
 pub(crate) const ACCOUNT_UPDATE: &str = "$SYS.REQ.CLAIMS.UPDATE";
 
 /// The kind of client that a credential is for, which decides its rights.
@@ -71,7 +74,7 @@ impl Role {
         let (publish, subscribe) = match self {
             Self::User(caller) if caller.is_admin() => (vec![">".into()], vec![">".into()]),
             Self::User(caller) => (
-                vec![under(&Members::prefix(caller))],
+                member_publishing(caller),
                 vec![inbox, ours(&format!("event.{}", caller.project)), ours("event.shared")],
             ),
             Self::Agent(host) => {
@@ -79,7 +82,14 @@ impl Role {
             }
             Self::Machine(host) => (vec![under(&FromMachine::prefix(host))], vec![inbox]),
             Self::System => (
-                vec![ACCOUNT_UPDATE.into(), "$SYS.REQ.ACCOUNT.*.CLAIMS.LOOKUP".into()],
+                [
+                    ACCOUNT_UPDATE,
+                    "$SYS.REQ.ACCOUNT.*.CLAIMS.LOOKUP",
+                    SERVER_HEALTH,
+                    JETSTREAM_STATE,
+                ]
+                .map(Into::into)
+                .into(),
                 vec![inbox],
             ),
             Self::Service(service) => {
@@ -104,4 +114,23 @@ impl Role {
         }
         claims
     }
+}
+
+/// A consumer bypasses subscribe permissions, so a member can create none. They can only read, pull from
+/// and acknowledge the consumers of their own project's stream.
+fn member_publishing(member: &Caller) -> Vec<String> {
+    let stream = project_stream(&member.project);
+    let mut subjects = vec![
+        format!("{}.>", Members::prefix(member)),
+        format!("$JS.API.STREAM.INFO.{stream}"),
+        format!("$JS.API.CONSUMER.INFO.{stream}.*"),
+        format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.*"),
+        format!("$JS.ACK.{stream}.>"),
+        // In the newer form of this subject, a domain and an account come first.
+        format!("$JS.ACK.*.*.{stream}.*.*.*.*.*.>"),
+    ];
+    for verb in ["PING", "INFO", "STATS"] {
+        subjects.extend([format!("$SRV.{verb}"), format!("$SRV.{verb}.>")]);
+    }
+    subjects
 }

@@ -15,7 +15,8 @@ use accelbus_protocol::{
         tracker::{self, TrackerFeed},
     },
     event::{Feed, Kind},
-    operation::{FromAgent, FromMachine, Internal, Members, ROOT, Route, STREAM, ToAgent},
+    jetstream::{QUEUE_SUBMIT, SUBSCRIPTION_PREFIX},
+    operation::{FromAgent, FromMachine, Internal, Members, ROOT, Route, ToAgent},
 };
 
 /// The services that have credentials.
@@ -52,6 +53,9 @@ impl Rights {
         self.announce::<InventoryFeed>();
         self.call::<tracker::Evacuate>();
         self.call::<tracker::Settle>();
+        // It makes each user's queue, and answers for the queues on a server without JetStream.
+        self.use_jetstream(&["STREAM.NAMES", "STREAM.CREATE.*", "CONSUMER.DURABLE.CREATE.*.*"]);
+        self.subscribe.push(format!("{}.{QUEUE_SUBMIT}", Members::PATTERN));
     }
 
     fn add_tracker(&mut self) {
@@ -60,14 +64,18 @@ impl Rights {
         self.call::<renter::Spending>();
         // No other service talks to agents.
         self.publish.push(format!("{}.>", ToAgent::PATTERN));
-        // It creates the stream that holds a copy of the events.
-        self.publish.push(format!("$JS.API.STREAM.INFO.{STREAM}"));
-        self.publish.push(format!("$JS.API.STREAM.CREATE.{STREAM}"));
+        // It keeps the admins' copy of the events and the projects' subscriptions, and empties the queues.
+        self.use_jetstream(&["STREAM.INFO.*", "STREAM.CREATE.*", "STREAM.DELETE.*"]);
+        self.use_jetstream(&["CONSUMER.INFO.*.*", "CONSUMER.DURABLE.CREATE.*.*"]);
+        self.use_jetstream(&["CONSUMER.DELETE.*.*", "CONSUMER.MSG.NEXT.*.*"]);
+        self.publish.extend(["$JS.ACK.>".into(), format!("{SUBSCRIPTION_PREFIX}.>")]);
+        self.call::<renter::CatchUp>();
     }
 
     fn add_mapper(&mut self) {
         self.follow::<InventoryFeed>();
         self.follow::<TrackerFeed>();
+        self.call::<inventory::RecordChange>();
         self.call::<tracker::Assign>();
         self.call::<tracker::Inspect>();
         self.call::<tracker::ListPaces>();
@@ -148,6 +156,10 @@ impl Rights {
         self.subscribe.push(F::heartbeat_subject());
         self.call::<F::Snapshot>();
         self.call::<F::CatchUp>();
+    }
+
+    fn use_jetstream(&mut self, requests: &[&str]) {
+        self.publish.extend(requests.iter().map(|request| format!("$JS.API.{request}")));
     }
 
     fn call<O: Operation>(&mut self) {

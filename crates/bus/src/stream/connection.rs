@@ -68,8 +68,8 @@ impl Connection {
             })
             .map_err(|it| failed(&it))?;
 
-        let (access, role) = (bus.access().clone(), bus.role.clone());
-        let connected = handle.spawn(async move { Bus::connect(&access, &role).await });
+        let bus = bus.clone();
+        let connected = handle.spawn(async move { bus.connect_again().await });
         let connected: Result<_, ConnectError> = connected.await.map_err(|it| failed(&it))?;
         Ok(Self { bus: connected.map_err(|it| failed(&it))?, runtime: handle, _stop_runtime: stop })
     }

@@ -156,6 +156,9 @@ impl Pump {
         if message.status == Some(StatusCode::NO_RESPONDERS) {
             return if self.credit == 0 { Ok(()) } else { Err("the other end has gone") };
         }
+        if crate::is_echo(&message) {
+            return Ok(());
+        }
         let mut frame = message.payload;
         if frame.len() < HEAD_BYTES {
             return Err("a frame is garbled");

@@ -7,6 +7,7 @@ use accelbus_protocol::{
     indices::Indices,
     limits::RETRIES,
     phrase::quoted,
+    tags::Tags,
 };
 
 use super::{form::Form, parsed, paths};
@@ -76,6 +77,23 @@ impl Kind for Mounts {
     }
 
     fn into_field(given: Vec<Mount>) -> Vec<Mount> {
+        given
+    }
+}
+
+pub struct TagPairs;
+
+impl Kind for TagPairs {
+    type Given = Tags;
+    type Field = Tags;
+    const FORM: Form = Form::Pairs;
+    const VALUE_NAME: &'static str = "NAME[=VALUE]";
+
+    fn read(given: &mut Tags, text: &str, _: &Path) -> Result<(), String> {
+        given.add(text).map_err(|error| error.message)
+    }
+
+    fn into_field(given: Tags) -> Tags {
         given
     }
 }

@@ -31,8 +31,9 @@ macro_rules! spec {
         }
 
         impl Spec {
-            /// Takes from `lower` each field, and each variable, that is absent here.
-            pub fn over(self, lower: Self) -> Self {
+            /// Takes from `lower` each field, each variable and each tag that is absent here.
+            pub fn over(mut self, lower: Self) -> Self {
+                self.tag = std::mem::take(&mut self.tag).over(lower.tag.clone());
                 Self {
                     $($field: if self.$field == <$type>::default() { lower.$field } else { self.$field },)*
                     env: lower.env.into_iter().chain(self.env).collect(),

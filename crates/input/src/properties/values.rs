@@ -106,6 +106,13 @@ proptest! {
     }
 
     #[test]
+    fn any_tag_or_trace_passes_its_check(
+        text in soup("0[01]-1{32}-2{16}-01|run|é|[-=,./ \t\r\n]"),
+    ) {
+        checks::context(&text);
+    }
+
+    #[test]
     fn any_range_passes_its_check(text in soup("[2-5]-[5-9]|last|[-,:%+ ]")) {
         checks::ranges(&text);
     }

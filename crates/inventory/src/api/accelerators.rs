@@ -21,7 +21,7 @@ impl Api {
     ) -> Result<Accelerator, Error> {
         let request_id = fields.request_id.clone().flatten();
         let ticket = ticket::<CreateAccelerator>(&caller, request_id.as_ref(), &fields)?;
-        self.write(Command::Create(fields.into()), ticket).await
+        self.write(&caller, Command::Create(fields.into()), ticket).await
     }
 
     pub(super) async fn get_accelerator(
@@ -79,7 +79,7 @@ impl Api {
             None => Some(rows),
         };
         let Some(rows) = rows else { return Ok(Imported::default()) };
-        match self.apply(Command::Import { rows, dry_run }, None).await? {
+        match self.apply(Some((&caller).into()), Command::Import { rows, dry_run }, None).await? {
             Output::Imported(imported) => Ok(imported),
             other => Err(unexpected(other)),
         }

@@ -27,7 +27,7 @@ impl Api {
             self.settle(HoldersRequest { accelerators, host: None }, SETTLE_BRIEFLY).await;
         let firm = holders.into_iter().flatten().filter(|holder| !holder.preemptible);
         let held = firm.flat_map(|holder| holder.accelerators).collect();
-        self.write(Command::CreateBooking(new.into(), held), ticket).await
+        self.write(&caller, Command::CreateBooking(new.into(), held), ticket).await
     }
 
     pub(super) async fn list_bookings(

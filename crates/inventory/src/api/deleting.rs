@@ -9,6 +9,7 @@ use accelbus_protocol::{
         inventory::{ByName, ByUuid, HostRemoval},
         tracker::{Evacuate, HoldersRequest},
     },
+    audit::Actor,
     hardware::{Accelerator, Host},
     item::{Item, Key},
     phrase::listed,
@@ -24,16 +25,25 @@ impl Api {
         caller: Caller,
         which: ByUuid,
     ) -> Result<Accelerator, Error> {
+        let actor = Actor::from(&caller);
         let record = self.clone().get_accelerator(caller, which).await?;
         let key = Key::Accelerator(which.uuid);
         // Asked first too, so that the usual refusal changes nothing.
         self.check_idle(&key, vec![which.uuid], false).await?;
-        self.retire_and_delete::<Accelerator>(key, false).await.and(Ok(record))
+        self.retire_and_delete::<Accelerator>(actor, key, false).await.and(Ok(record))
     }
 
     pub(super) async fn remove_host(
         self: Arc<Self>,
-        _: Caller,
+        caller: Caller,
+        removal: HostRemoval,
+    ) -> Result<Host, Error> {
+        self.remove_host_as((&caller).into(), removal).await
+    }
+
+    pub(super) async fn remove_host_as(
+        &self,
+        actor: Actor,
         HostRemoval { name, force }: HostRemoval,
     ) -> Result<Host, Error> {
         let (key, mut keys) = (Key::Host(name.clone()), self.keys.lock().await);
@@ -48,7 +58,7 @@ impl Api {
                     self.bus.call::<Evacuate>(&(), &ByName { name: name.clone() }).await?;
                 }
                 // By its end the agent has been told to stop its jobs, which a revoked one would not hear.
-                self.retire_and_delete::<Host>(key, force).await?;
+                self.retire_and_delete::<Host>(actor, key, force).await?;
             }
         }
         if keys.authority.is_some() {
@@ -57,23 +67,31 @@ impl Api {
         host
     }
 
-    async fn retire_and_delete<R: TryFrom<Item>>(&self, key: Key, force: bool) -> Result<R, Error> {
-        let cards = match self.apply(Command::Retire(key.clone()), None).await? {
-            Output::Retired(cards) => cards,
-            other => return Err(unexpected(other)),
-        };
+    async fn retire_and_delete<R: TryFrom<Item>>(
+        &self,
+        actor: Actor,
+        key: Key,
+        force: bool,
+    ) -> Result<R, Error> {
+        let cards =
+            match self.apply(Some(actor.clone()), Command::Retire(key.clone()), None).await? {
+                Output::Retired(cards) => cards,
+                other => return Err(unexpected(other)),
+            };
         let deleted = async {
             self.check_idle(&key, cards, force).await?;
             // Only now can no further job leave results on the host.
             if let (Key::Host(name), false) = (&key, force) {
                 self.bus.call::<Evacuate>(&(), &ByName { name: name.clone() }).await?;
             }
-            self.write(Command::Delete(key.clone()), None).await
+            self.write(actor, Command::Delete(key.clone()), None).await
         };
         match deleted.await {
             Ok(record) => Ok(record),
             // Should this fail too, the inventory's next start does it.
-            Err(error) => self.apply(Command::Reinstate(Some(key)), None).await.and(Err(error)),
+            Err(error) => {
+                self.apply(None, Command::Reinstate(Some(key)), None).await.and(Err(error))
+            }
         }
     }
 

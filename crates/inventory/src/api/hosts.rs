@@ -19,7 +19,10 @@ impl Api {
         let ticket = ticket::<AddHost>(&caller, new.request_id.as_ref(), &new)?;
         let keys = self.keys.lock().await;
         let creds = keys.issue(&Role::Agent(new.name.clone()))?;
-        Ok(Enrolled { record: self.write(Command::AddHost(new.name), ticket).await?, creds })
+        Ok(Enrolled {
+            record: self.write(&caller, Command::AddHost(new.name), ticket).await?,
+            creds,
+        })
     }
 
     pub(super) async fn get_host(
@@ -46,6 +49,6 @@ impl Api {
         report: HardwareReport,
     ) -> Result<Empty, Error> {
         check_report(&report)?;
-        self.apply(Command::Report(host, report), None).await.and(Ok(Empty {}))
+        self.apply(None, Command::Report(host, report), None).await.and(Ok(Empty {}))
     }
 }

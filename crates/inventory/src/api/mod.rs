@@ -15,16 +15,18 @@ use std::{sync::Arc, time::Duration};
 
 use accelbus_bus::{Bus, credentials::Role};
 use accelbus_protocol::{
-    Caller, Error, Operation,
+    Caller, Empty, Error, Operation,
     api::{
         inventory::*,
         tracker::{Holder, HoldersRequest, Settle, Settlement},
     },
+    audit::{Actor, AuditEntry},
     item::{Item, Key},
     limits,
+    operation::Admins,
 };
 use accelbus_service::Server;
-use accelbus_store::{Database, commit::Writer, outbox::Outbox, unavailable};
+use accelbus_store::{Database, audit, commit::Writer, outbox::Outbox, unavailable};
 use serde::Serialize;
 use tokio::sync::Mutex;
 use uuid::Uuid;
@@ -32,6 +34,7 @@ use uuid::Uuid;
 use crate::{
     db,
     keys::Keys,
+    queues::Queues,
     state::{Command, Input, Output, RequestDigest, not_found},
 };
 
@@ -46,6 +49,7 @@ pub struct Api {
     outbox: Outbox,
     /// Held from a user's or a host's change of record to that of their credential.
     keys: Arc<Mutex<Keys>>,
+    queues: Arc<Queues>,
     batches: Mutex<batches::Batches>,
     bookmarks: Mutex<bookmarks::Bookmarks>,
 }
@@ -58,11 +62,12 @@ impl Api {
         writer: Writer<db::Stored>,
         outbox: Outbox,
         keys: Arc<Mutex<Keys>>,
+        queues: Arc<Queues>,
     ) -> Result<Self, Error> {
         let (batches, bookmarks) = Default::default();
-        let api = Self { bus, database, writer, outbox, keys, batches, bookmarks };
-        api.apply(Command::Initialize, None).await?;
-        api.apply(Command::Reinstate(None), None).await?;
+        let api = Self { bus, database, writer, outbox, keys, queues, batches, bookmarks };
+        api.apply(None, Command::Initialize, None).await?;
+        api.apply(None, Command::Reinstate(None), None).await?;
         api.align_keys_and_records().await?;
         Ok(api)
     }
@@ -93,6 +98,7 @@ impl Api {
         api.mount_write::<UpdateProject>(server, Command::UpdateProject).await?;
         server.handle::<AddUser, _, _>(api, Self::add_user).await?;
         server.handle::<RevokeUser, _, _>(api, Self::revoke_user).await?;
+        server.handle::<RenewCredential, _, _>(api, Self::renew_credential).await?;
         server.handle::<ListUsers, _, _>(api, Self::list_users).await?;
 
         server.handle::<CreateProfile, _, _>(api, Self::create_profile).await?;
@@ -105,38 +111,47 @@ impl Api {
         server.handle::<ListBookings, _, _>(api, Self::list_bookings).await?;
         api.mount_write::<DeleteBooking>(server, |it| Command::DeleteBooking(it.name)).await?;
 
+        audit::mount::<Audit>(server, &api.database).await?;
+        server.handle::<RecordChange, _, _>(api, Self::record_change).await?;
         api.outbox.mount::<InventoryFeed, Events>(server).await?;
         server.handle::<Snapshot, _, _>(api, Self::snapshot).await
     }
 
     /// Serves an operation that only writes a record, by the `command` that its request makes.
-    async fn mount_write<O: Operation<Reply: TryFrom<Item>>>(
+    async fn mount_write<O: Operation<Route = Admins, Reply: TryFrom<Item>>>(
         self: &Arc<Self>,
         server: &mut Server,
         command: fn(O::Request) -> Command,
     ) -> Result<(), Error> {
-        let write = move |api: Arc<Self>, _, request| async move {
-            api.write(command(request), None).await
+        let write = move |api: Arc<Self>, caller: Caller, request| async move {
+            api.write(&caller, command(request), None).await
         };
         server.handle::<O, _, _>(self, write).await
     }
 
+    async fn record_change(self: Arc<Self>, (): (), entry: AuditEntry) -> Result<Empty, Error> {
+        self.apply(None, Command::Record(entry), None).await.and(Ok(Empty {}))
+    }
+
+    /// There is no `actor` for what the inventory or an agent does by itself.
     async fn apply(
         &self,
+        actor: Option<Actor>,
         command: Command,
         ticket: Option<RequestDigest>,
     ) -> Result<Output, Error> {
-        self.writer.apply(Input { command, ticket, seed: Uuid::new_v4() }).await?
+        self.writer.apply(Input { actor, command, ticket, seed: Uuid::new_v4() }).await?
     }
 
     /// Gives the record that `command` wrote. If the tracker is up, it has heard by then, so the
     /// caller's next job is treated accordingly.
     async fn write<R: TryFrom<Item>>(
         &self,
+        actor: impl Into<Actor>,
         command: Command,
         ticket: Option<RequestDigest>,
     ) -> Result<R, Error> {
-        let output = self.apply(command, ticket).await?;
+        let output = self.apply(Some(actor.into()), command, ticket).await?;
         let _ = self.settle(HoldersRequest::default(), SETTLE_BRIEFLY).await;
         match output {
             Output::Item(item) => record(item),

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use accelbus_bus::credentials::Role;
 use accelbus_protocol::{
-    Caller, Error, ErrorCode, ProjectName,
+    Caller, Empty, Error, ErrorCode, ProjectName,
     api::inventory::*,
+    audit::{Actor, PolicyActor},
     item::Key,
     people::{Project, User},
 };
@@ -26,7 +27,7 @@ impl Api {
         new: NewProject,
     ) -> Result<Project, Error> {
         let ticket = ticket::<CreateProject>(&caller, new.request_id.as_ref(), &new)?;
-        self.write(Command::CreateProject(new), ticket).await
+        self.write(&caller, Command::CreateProject(new), ticket).await
     }
 
     pub(super) async fn get_project(
@@ -63,13 +64,32 @@ impl Api {
         self.record_revocations(&mut keys).await?;
         let (project, user) = (new.project.clone(), new.name.clone());
         keys.signer()?;
-        let record = self.write(Command::AddUser(new), ticket).await?;
+        let record = self.write(&caller, Command::AddUser(new), ticket).await?;
         // A late copy of the first request must not let a revoked user back in.
         if self.read::<User>(Key::User(project.clone(), user.clone())).await?.revoked {
             let message = "the user has been revoked since this `request_id` added them";
             return Err(Error::new(ErrorCode::Conflict, message).at("request_id"));
         }
-        Ok(Enrolled { record, creds: keys.enrol(Caller { project, user })? })
+        let creds = keys.enrol(Caller { project, user })?;
+        drop(keys);
+        self.queues.create_briefly().await;
+        Ok(Enrolled { record, creds })
+    }
+
+    /// The reply has no seed. So it is of use only to a caller whose own key is the user's present one, and
+    /// cannot outlast a revocation.
+    pub(super) async fn renew_credential(
+        self: Arc<Self>,
+        caller: Caller,
+        _: Empty,
+    ) -> Result<Renewed, Error> {
+        let keys = self.keys.lock().await;
+        if self.read::<User>(Key::User(caller.project.clone(), caller.user.clone())).await?.revoked
+        {
+            return Err(Error::new(ErrorCode::Forbidden, "this user has been revoked"));
+        }
+        let credentials = keys.signer()?.issue(&Role::User(caller)).map_err(Error::internal)?;
+        Ok(Renewed { jwt: credentials.jwt().unwrap_or_default().into() })
     }
 
     pub(super) async fn revoke_user(
@@ -88,6 +108,7 @@ impl Api {
         self.read::<User>(Key::User(which.project.clone(), which.name.clone())).await?;
         // The credential is revoked first, so that no record says "revoked" of one that works.
         self.revoke(&mut keys, &Role::User(user)).await?;
+        self.record_revocation((&caller).into(), which.clone()).await?;
         self.record_revocations(&mut keys).await?;
         self.read(Key::User(which.project, which.name)).await
     }
@@ -100,16 +121,20 @@ impl Api {
         }
         keys.tell_server().await?;
         for (project, name) in users {
-            match self.write::<User>(Command::RevokeUser(ByUser { project, name }), None).await {
-                // A restore may have brought back a database that never knew them.
-                Err(error) if error.code != ErrorCode::NotFound => return Err(error),
-                _ => {}
-            }
+            self.record_revocation(PolicyActor::Recovery.into(), ByUser { project, name }).await?;
         }
         keys.authority
             .iter_mut()
             .try_for_each(Authority::note_all_recorded)
             .map_err(Error::internal)
+    }
+
+    async fn record_revocation(&self, actor: Actor, user: ByUser) -> Result<(), Error> {
+        match self.write::<User>(actor, Command::RevokeUser(user), None).await {
+            // A restore may have brought back a database that never knew them.
+            Err(error) if error.code != ErrorCode::NotFound => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Runs at each start, so that the keys and the records agree on who is revoked before any request.

@@ -16,7 +16,7 @@ impl Api {
         new: NewProfile,
     ) -> Result<Profile, Error> {
         let ticket = ticket::<CreateProfile>(&caller, new.request_id.as_ref(), &new)?;
-        self.write(Command::CreateProfile(new.into()), ticket).await
+        self.write(&caller, Command::CreateProfile(new.into()), ticket).await
     }
 
     pub(super) async fn get_profile(

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use accelbus_bus::credentials::Role;
 use accelbus_protocol::{
-    Caller, Empty, Error, ErrorCode, HostName,
+    Empty, Error, ErrorCode, HostName,
     api::{inventory::*, renter::Joined},
+    audit::PolicyActor,
     hardware::Host,
 };
 
@@ -36,7 +37,7 @@ impl Api {
         check(&new.name)?;
         let keys = self.keys.lock().await;
         let creds = keys.issue(&Role::Agent(new.name.clone()))?;
-        self.write::<Host>(Command::AddRented(new), None).await?;
+        self.write::<Host>(PolicyActor::Renting, Command::AddRented(new), None).await?;
         Ok(Joined { creds })
     }
 
@@ -46,7 +47,10 @@ impl Api {
         ByName { name }: ByName<HostName>,
     ) -> Result<Empty, Error> {
         check(&name)?;
-        match self.remove_host(Caller::admin(), HostRemoval { name, force: true }).await {
+        match self
+            .remove_host_as(PolicyActor::Renting.into(), HostRemoval { name, force: true })
+            .await
+        {
             Err(error) if error.code != ErrorCode::NotFound => Err(error),
             _ => Ok(Empty {}),
         }

@@ -45,6 +45,15 @@ pub enum AuthorityError {
     NotTaken(String),
 }
 
+/// Whom a server lets in to the deployment's account.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Admission {
+    /// Every credential that has not been revoked.
+    Open,
+    /// Only those of [`Authority::issue_for_key_holder`].
+    Closed,
+}
+
 /// The file's content.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Secrets {
@@ -151,7 +160,9 @@ impl Authority {
     /// No revocation covers it, so it must never be written down.
     pub fn issue_for_key_holder(&self, role: &Role) -> Result<Credentials, AuthorityError> {
         let (account, key) = (KeyPair::from_seed(&self.secrets.account)?, KeyPair::new_user());
-        Ok(Credentials::new(&jwt::sign(&account, &key, &role.name(), role.claims())?, &key.seed()?))
+        // With this time of issue it is also let in while the account is closed.
+        let jwt = jwt::sign_for(&account, &key, &role.name(), role.claims(), FOR_GOOD + 1, None)?;
+        Ok(Credentials::new(&jwt, &key.seed()?))
     }
 
     /// Whether the user `admin` of the project `admin` has been revoked and not added again.
@@ -177,12 +188,19 @@ impl Authority {
         expiry: Timestamp,
     ) -> Result<Credentials, AuthorityError> {
         let (account, key) = (KeyPair::from_seed(&self.secrets.account)?, KeyPair::new_user());
-        let jwt = jwt::sign_until(&account, &key, &role.name(), role.claims(), Some(expiry))?;
+        let jwt = jwt::sign_for(
+            &account,
+            &key,
+            &role.name(),
+            role.claims(),
+            accelbus_bus::now().as_second(),
+            Some(expiry),
+        )?;
         Ok(Credentials::new(&jwt, &key.seed()?))
     }
 
-    /// Issues the credential with which to hand the server a new [`Self::account_jwt`].
-    pub(crate) fn issue_for_system(&self) -> Result<Credentials, AuthorityError> {
+    /// Issues the credential with which to hand the server a new account, or to ask how it is.
+    pub fn issue_for_system(&self) -> Result<Credentials, AuthorityError> {
         let (role, key) = (Role::System, KeyPair::new_user());
         let system = KeyPair::from_seed(&self.secrets.system)?;
         Ok(Credentials::new(&jwt::sign(&system, &key, &role.name(), role.claims())?, &key.seed()?))
@@ -283,9 +301,10 @@ impl Authority {
         Ok(keys)
     }
 
-    pub(crate) fn account_jwt(&self) -> Result<String, AuthorityError> {
-        let revocations: Map<_, _> =
-            self.revoked_keys()?.into_iter().map(|key| (key, FOR_GOOD.into())).collect();
+    pub(crate) fn account_jwt(&self, admission: Admission) -> Result<String, AuthorityError> {
+        let everyone = (admission == Admission::Closed).then(|| "*".into());
+        let revoked = self.revoked_keys()?.into_iter().chain(everyone);
+        let revocations: Map<_, _> = revoked.map(|key| (key, FOR_GOOD.into())).collect();
         let mut limits = no_limits();
         for limit in ["mem_storage", "disk_storage", "streams", "consumer"] {
             limits[limit] = (-1).into();
@@ -327,8 +346,11 @@ impl Authority {
             let known = known.map_err(|error| AuthorityError::NotTaken(error.to_string()))?;
             moved.adopt(known.revoked)?;
         }
-        let sent =
-            Bus::send_account(&access(moved.issue_for_system()?), moved.account_jwt()?).await;
+        let sent = Bus::send_account(
+            &access(moved.issue_for_system()?),
+            moved.account_jwt(Admission::Open)?,
+        )
+        .await;
         sent.map_err(AuthorityError::NotTaken)?;
         // A server stores an account whoever signed it, and checks only when a user connects.
         Bus::connect(&access(moved.issue(&role)?), &role).await.map_err(|error| {
@@ -339,9 +361,19 @@ impl Authority {
         Ok(())
     }
 
+    /// Lets everyone in to a server that was configured with [`Admission::Closed`].
+    pub async fn open_account(&self, server: &Access) -> Result<(), AuthorityError> {
+        let (system, jwt) = (self.issue_for_system()?, self.account_jwt(Admission::Open)?);
+        Bus::send_account(&server.with(system), jwt).await.map_err(AuthorityError::NotTaken)
+    }
+
     /// The part of a nats-server's configuration that makes it trust these keys and no others. The
     /// server keeps the accounts' JWTs in `resolver_folder`.
-    pub fn server_configuration(&self, resolver_folder: &str) -> Result<String, AuthorityError> {
+    pub fn server_configuration(
+        &self,
+        resolver_folder: &str,
+        admission: Admission,
+    ) -> Result<String, AuthorityError> {
         let Secrets { operator, system: system_seed, account, .. } = &self.secrets;
         let system = KeyPair::from_seed(system_seed)?.public_key();
         let account = KeyPair::from_seed(account)?.public_key();
@@ -352,7 +384,7 @@ impl Authority {
         )?;
         let system_jwt =
             self.vouch_for(system_seed, "SYS", json!({"type": "account", "limits": no_limits()}))?;
-        let account_jwt = self.account_jwt()?;
+        let account_jwt = self.account_jwt(admission)?;
         Ok(format!(
             "operator: \"{operator}\"\n\
              system_account: \"{system}\"\n\

@@ -6,7 +6,10 @@ use sea_orm_migration::{prelude::*, schema::*};
 
 pub const SCHEMA: Schema = Schema {
     service: InventoryFeed::SERVICE,
-    migrations: &[Migration("m0001_records", |manager| Box::pin(create_records(manager)))],
+    migrations: &[
+        Migration("m0001_records", |manager| Box::pin(create_records(manager))),
+        accelbus_store::audit::MIGRATION,
+    ],
 };
 
 async fn create_records(manager: &SchemaManager<'_>) -> Result<(), DbErr> {

@@ -70,6 +70,7 @@ impl Machine for Stored {
 
         let last_id = changes.last_id.map(|id| entry::row(&entry::LAST_ID, &id));
         writes.upsert(last_id.transpose()?.into_iter().collect(), &[]);
+        accelbus_store::audit::append(writes, &changes.audit)?;
         writes.mirror(&changes.items, entry::row)?;
         let name = |key| format!("{}{key}", entry::REPLY_PREFIX);
         let replies = changes.replies.iter().map(|(key, reply)| (name(key), reply.as_ref()));

@@ -62,7 +62,8 @@ impl Inventory {
         let found = found.or_else(|| known.as_ref()?.found.clone()).filter(|_| record.discovered);
         if known.as_ref().is_none_or(|known| known.record != record) {
             (record.revision, record.updated_at) = (record.revision + 1, self.now);
-            self.announce(&Item::Accelerator(record.clone().into()), what);
+            let old = known.as_ref().map(|known| Item::Accelerator(known.record.clone().into()));
+            self.announce(old.as_ref(), &Item::Accelerator(record.clone().into()), what);
         }
         let card = Card { seen_by: self.seen_by(&record), record: record.clone(), found };
         if known.as_ref() != Some(&card) {

@@ -20,9 +20,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use accelbus_protocol::{
     BookingName, Error, ErrorCode, HostName, ProfileName, ProjectName, Timestamp,
     api::inventory::*,
+    audit::{Actor, AuditEntry, changed_fields},
+    booking::CardBooking,
     event::Draft,
-    hardware::{Accelerator, Device},
+    hardware::{Accelerator, Device, Host},
     item::{Item, Key},
+    people::{Project, User},
+    profile::Profile,
 };
 pub use import::Row;
 pub use register::check_report;
@@ -58,10 +62,13 @@ pub enum Command {
     /// With the cards that jobs are on.
     CreateBooking(Box<NewBooking>, HashSet<Uuid>),
     DeleteBooking(BookingName),
+    /// Adds another service's change to the audit trail.
+    Record(AuditEntry),
 }
 
 /// An input of the state machine.
 pub struct Input {
+    pub actor: Option<Actor>,
     pub command: Command,
     pub ticket: Option<RequestDigest>,
     /// Random. New records' UUIDs are drawn from it.
@@ -113,6 +120,7 @@ pub struct Changes {
     pub replies: BTreeMap<Uuid, Option<StoredReply>>,
     pub last_id: Option<u64>,
     pub events: Vec<Draft>,
+    pub audit: Vec<AuditEntry>,
 }
 
 /// All of the inventory's records, in memory.
@@ -133,6 +141,7 @@ pub struct Inventory {
     /// The time of the input that is being applied.
     now: Timestamp,
     seed: Uuid,
+    actor: Option<Actor>,
     changes: Changes,
 }
 
@@ -152,6 +161,7 @@ impl Inventory {
 
     pub fn apply(&mut self, input: &Input, now: Timestamp) -> Result<Output, Error> {
         (self.now, self.seed) = (now, input.seed);
+        self.actor.clone_from(&input.actor);
         let Some(ticket) = input.ticket else { return self.execute(&input.command) };
         match self.replies.get(&ticket.key) {
             Some(reply) if reply.ticket == ticket => Ok(Output::Item(reply.answer.clone())),
@@ -183,6 +193,10 @@ impl Inventory {
             Command::Retire(key) => return self.on_retire(key),
             Command::Reinstate(key) => return Ok(self.on_reinstate(key.as_ref())),
             Command::Initialize => return Ok(self.on_initialize()),
+            Command::Record(entry) => {
+                self.changes.audit.push(entry.clone());
+                return Ok(Output::Done);
+            }
             Command::Create(fields) => self.on_create(fields),
             Command::Update(update) => self.on_update(update),
             Command::AddHost(name) => Ok(self.on_add_host(name)),
@@ -199,7 +213,15 @@ impl Inventory {
             Command::CreateBooking(new, held) => self.on_create_booking(new, held),
             Command::DeleteBooking(name) => self.on_delete_booking(name),
         };
-        item.map(Output::Item)
+        let item = item?;
+        // To add a known user or host again may change no record, and still hands out a key.
+        if let (Command::AddUser(_) | Command::AddHost(_), Some(actor)) = (command, &self.actor) {
+            let (kind, id) = item.key().kind_and_id();
+            let subject = (kind, id, "credential_issued");
+            let entry = AuditEntry::new(actor.clone(), self.project_of(&item), subject, self.now);
+            self.changes.audit.push(entry);
+        }
+        Ok(Output::Item(item))
     }
 
     pub fn take_changes(&mut self) -> Changes {
@@ -241,8 +263,8 @@ impl Inventory {
     /// The only way in which an item other than an accelerator is written. If it is as it was, nothing
     /// happens; otherwise its revision rises, and `what` is announced unless it is new.
     fn put(&mut self, mut item: Item, what: &'static str) -> Item {
-        let known = self.items.get(&item.key());
-        if known != Some(&item) {
+        let known = self.items.get(&item.key()).cloned();
+        if known.as_ref() != Some(&item) {
             let what = if known.is_none() { "created" } else { what };
             match &mut item {
                 Item::Host(host) => {
@@ -251,7 +273,7 @@ impl Inventory {
                 Item::Profile(profile) => profile.revision += 1,
                 _ => {}
             }
-            self.announce(&item, what);
+            self.announce(known.as_ref(), &item, what);
             self.changes.items.insert(item.key(), Some(item.clone()));
             self.remember_item(item.clone());
         }
@@ -276,24 +298,55 @@ impl Inventory {
             self.replies.remove(&reply);
             self.changes.replies.insert(reply, None);
         }
-        self.announce(&item, "deleted");
+        self.announce(None, &item, "deleted");
         Some(item)
     }
 
-    /// Announces a change to the project that may see the item.
-    fn announce(&mut self, item: &Item, what: &'static str) {
+    /// The project that may see the item.
+    fn project_of(&self, item: &Item) -> ProjectName {
+        match item {
+            Item::Accelerator(card) => self.seen_by(card),
+            Item::CardBooking(booking) => booking.project.clone(),
+            Item::Host(_) | Item::Profile(_) => ProjectName::shared(),
+            Item::Project(project) => project.name.clone(),
+            Item::User(user) => user.project.clone(),
+        }
+    }
+
+    /// Announces a change to the project that may see the item. `old` is the item as it was before.
+    fn announce(&mut self, old: Option<&Item>, item: &Item, what: &'static str) {
         let (kind, id) = item.key().kind_and_id();
-        let (subject, now, shared) = ((kind, id, what), self.now, ProjectName::shared());
-        self.changes.events.push(match item {
-            Item::Accelerator(card) => Draft::new(self.seen_by(card), subject, now, card),
-            Item::CardBooking(booking) => {
-                Draft::new(booking.project.clone(), subject, now, booking)
-            }
-            Item::Host(host) => Draft::new(shared, subject, now, host),
-            Item::Profile(profile) => Draft::new(shared, subject, now, profile),
-            Item::Project(project) => Draft::new(project.name.clone(), subject, now, project),
-            Item::User(user) => Draft::new(user.project.clone(), subject, now, user),
-        });
+        let mut event =
+            Draft::new(self.project_of(item), (kind, id, what), self.now, &record(item));
+        event.actor.clone_from(&self.actor);
+        if let Some(old) = old.filter(|_| event.actor.is_some()) {
+            event.changes = changed_fields(&record(old), &record(item));
+        }
+        // A deletion that goes through is recorded as such, and one that is called off changes nothing.
+        self.changes.audit.extend(event.audit_entry().filter(|_| what != "retiring"));
+        self.changes.events.push(event);
+    }
+}
+
+/// The item as clients see it.
+fn record(item: &Item) -> impl Serialize {
+    #[derive(Serialize)]
+    #[serde(untagged)]
+    enum Record<'a> {
+        Accelerator(&'a Accelerator),
+        Booking(&'a CardBooking),
+        Host(&'a Host),
+        Profile(&'a Profile),
+        Project(&'a Project),
+        User(&'a User),
+    }
+    match item {
+        Item::Accelerator(card) => Record::Accelerator(card),
+        Item::CardBooking(booking) => Record::Booking(booking),
+        Item::Host(host) => Record::Host(host),
+        Item::Profile(profile) => Record::Profile(profile),
+        Item::Project(project) => Record::Project(project),
+        Item::User(user) => Record::User(user),
     }
 }
 

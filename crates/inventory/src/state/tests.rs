@@ -37,7 +37,7 @@ fn typed(mut fields: Value) -> Value {
 impl Lab {
     /// Gives the refusal or the faults, or else each event about an accelerator as `id what status`.
     fn apply(&mut self, command: Command) -> Vec<String> {
-        let input = Input { command, ticket: None, seed: Uuid::new_v4() };
+        let input = Input { actor: None, command, ticket: None, seed: Uuid::new_v4() };
         let mut seen = match self.0.apply(&input, Timestamp::UNIX_EPOCH) {
             Err(error) => vec![error.message],
             Ok(Output::Imported(Imported { faults, .. })) => {

@@ -142,7 +142,7 @@ mod tests {
     use crate::state::{Command, Input};
 
     fn apply(inventory: &mut Inventory, command: Command, second: i64) {
-        let input = Input { command, ticket: None, seed: Uuid::new_v4() };
+        let input = Input { actor: None, command, ticket: None, seed: Uuid::new_v4() };
         inventory.apply(&input, Timestamp::from_second(second).unwrap()).unwrap();
     }
 

@@ -75,7 +75,11 @@ impl Api {
     async fn clean(self: Arc<Self>, caller: Caller, ById { id }: ById) -> Result<Cleaned, Error> {
         let job = self.controlled_record(&caller, id).await?;
         self.files
-            .remove_results(&job, &format!("{} of {} cleaned them", caller.user, caller.project))
+            .remove_results(
+                &job,
+                (&caller).into(),
+                &format!("{} of {} cleaned them", caller.user, caller.project),
+            )
             .await
     }
 

@@ -87,8 +87,12 @@ impl Api {
         Ok(JobPage { next_marker: jobs.last().filter(|_| more).map(|job| job.id), jobs })
     }
 
-    pub(super) async fn release(self: Arc<Self>, _: Caller, _: Empty) -> Result<Released, Error> {
-        Ok(Released { count: self.ask(ReleaseHeld).await? })
+    pub(super) async fn release(
+        self: Arc<Self>,
+        caller: Caller,
+        _: Empty,
+    ) -> Result<Released, Error> {
+        Ok(Released { count: self.ask(ReleaseHeld(caller)).await? })
     }
 
     pub(super) async fn list_paces(

@@ -8,6 +8,7 @@ mod jobs;
 mod logs;
 mod ownership;
 mod properties;
+mod queue;
 mod relay;
 mod rented;
 mod snapshot;
@@ -50,9 +51,9 @@ pub struct Api {
 }
 
 impl Api {
-    pub async fn mount(self, server: &mut Server) -> Result<(), Error> {
-        let api = &Arc::new(self);
-        server.handle::<Submit, _, _>(api, Self::submit).await?;
+    pub async fn mount(self: &Arc<Self>, server: &mut Server) -> Result<(), Error> {
+        let api = self;
+        server.handle_with_headers::<Submit, _, _>(api, Self::submit).await?;
         server.handle::<Get, _, _>(api, Self::get).await?;
         server.handle::<Cancel, _, _>(api, Self::cancel).await?;
         server.handle::<List, _, _>(api, Self::list).await?;
@@ -77,6 +78,7 @@ impl Api {
         server
             .handle::<GetDisk, _, _>(api, |api, _, _| async move { Ok(api.database.disk_status()) })
             .await?;
+        accelbus_store::audit::mount::<Audit>(server, &api.database).await?;
         api.outbox.mount::<TrackerFeed, Events>(server).await?;
 
         server.handle::<agent::Claim, _, _>(api, Self::claim).await?;

@@ -10,6 +10,7 @@ use accelbus_protocol::{
     },
     origin::FolderIdentity,
 };
+use accelbus_service::headers::RequestHeaders;
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use uuid::Uuid;
 
@@ -26,8 +27,13 @@ impl Api {
     pub(super) async fn submit(
         self: Arc<Self>,
         caller: Caller,
-        request: SubmitRequest,
+        mut request: SubmitRequest,
+        RequestHeaders { message_id, trace }: RequestHeaders,
     ) -> Result<Submitted, Error> {
+        request.request_id = request.request_id.or(message_id);
+        if request.traceparent.is_none() {
+            (request.traceparent, request.tracestate) = (trace.parent, trace.state);
+        }
         // Each sorts after the earlier ones, so a commit adds to one page of their index, and can tell new ones.
         let nonce = Uuid::now_v7();
         let mut submission = Submission::new(caller, request, &self.shared_paths, nonce)?;

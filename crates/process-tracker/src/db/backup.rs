@@ -23,6 +23,8 @@ pub struct Restored {
 async fn copy(copying: &Copying) -> Result<(), DbErr> {
     copying.table::<job::Model>(250).await?;
     copying.table::<array::Model>(250).await?;
+    copying.table::<tag::Model>(2000).await?;
+    copying.table::<subscriptions::Model>(100).await?;
     copying.table::<property::Model>(250).await?;
     copying.table::<host::Model>(250).await?;
     copying.table::<text::Model>(50).await?;

@@ -50,20 +50,22 @@ pub async fn oldest(reader: &DatabaseConnection, most: u64) -> Result<Vec<JobId>
     rows(query.into_tuple().all(reader).await?, job_id)
 }
 
-/// Deletes completed jobs with their properties and saved logs, and each array with its last job.
+/// Deletes completed jobs with their properties, tags and saved logs, and each array with its last job.
 pub async fn forget(database: &Database, jobs: &[JobId]) -> Result<(), DbErr> {
     let jobs: Vec<_> = jobs.iter().map(|id| id.get() as i64).collect();
     let mut writes = database.writes();
     writes.delete::<job::Entity>(&jobs);
     host_copies::forget(&mut writes, &jobs);
     file_sets::forget(&mut writes, &jobs);
-    writes.add(property::Entity::delete_many().filter(property::Column::Job.is_in(jobs)));
+    writes.add(property::Entity::delete_many().filter(property::Column::Job.is_in(jobs.clone())));
     let bound = |column| Expr::col((array::Entity, column));
     let is_member = Expr::col((job::Entity, job::Column::Id))
         .between(bound(array::Column::Id), bound(array::Column::LastId));
     let is_empty = Expr::exists(ids().filter(is_member).into_query()).not();
-    writes.add(
-        array::Entity::delete_many().filter(array::Column::IsComplete.eq(true)).filter(is_empty),
-    );
+    let is_over = array::Column::IsComplete.eq(true).and(is_empty);
+    let arrays =
+        array::Entity::find().filter(is_over.clone()).select_only().column(array::Column::Id);
+    super::tags::forget(&mut writes, &jobs, arrays.into_query());
+    writes.add(array::Entity::delete_many().filter(is_over));
     database.commit(writes).await
 }

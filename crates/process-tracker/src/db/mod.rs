@@ -9,7 +9,9 @@ mod load;
 mod migration;
 mod query;
 pub mod results;
+pub mod subscriptions;
 mod tables;
+mod tags;
 pub mod usage;
 mod write;
 

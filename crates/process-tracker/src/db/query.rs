@@ -12,18 +12,20 @@ use accelbus_protocol::{
     digest::Digest,
     item::{Item, Key},
     job::{Job, JobId, Outcome, State},
+    people::Project,
     policy::Policy,
 };
 use accelbus_store::{ROWS_PER_STATEMENT, from_json};
 use sea_orm::{
-    ColumnTrait, DatabaseConnection, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect,
-    QueryTrait, Select,
+    ColumnTrait, DatabaseConnection, DbErr, EntityTrait, Order, QueryFilter, QueryOrder,
+    QuerySelect, QueryTrait, Select,
     sea_query::{BinOper, Expr, ExprTrait},
 };
 
 use super::{
     job_id, json_error, rows,
     tables::{array, deployment, host, inventory, job, property, text},
+    tags,
 };
 use crate::{
     job::{JobRecord, Template},
@@ -95,11 +97,12 @@ pub async fn jobs(
 ) -> Result<impl Iterator<Item = Job> + use<>, DbErr> {
     let marker = request.marker.map(|marker| marker.get() as i64);
     let id = job::Column::Id;
+    let tagged = |order: Order| {
+        tags::narrow(job::Entity::find(), &request.tags, order.clone()).order_by(id, order)
+    };
     let mut query = match request.sort_dir {
-        SortDir::Asc => job::Entity::find().order_by_asc(id).filter(id.gt(marker.unwrap_or(0))),
-        SortDir::Desc => {
-            job::Entity::find().order_by_desc(id).filter(id.lt(marker.unwrap_or(i64::MAX)))
-        }
+        SortDir::Asc => tagged(Order::Asc).filter(id.gt(marker.unwrap_or(0))),
+        SortDir::Desc => tagged(Order::Desc).filter(id.lt(marker.unwrap_or(i64::MAX))),
     };
     if let Some(first) = request.array.map(|array| array.get() as i64) {
         let last = array::Entity::find_by_id(first).one(reader).await?.map_or(0, |row| row.last_id);
@@ -138,7 +141,7 @@ fn narrowed(
         (Ending, one(outcome.filter(|outcome| *outcome == Outcome::Succeeded))),
         (Phase, one(state.filter(|state| *state == State::Completed))),
     ];
-    let mut is_indexed = !request.ids.is_empty();
+    let mut is_indexed = !request.ids.is_empty() || !request.tags.is_empty();
     for (column, values) in narrowest_first.into_iter().filter(|(_, values)| !values.is_empty()) {
         query = query.filter(match std::mem::replace(&mut is_indexed, true) {
             false => column.is_in(values),
@@ -190,6 +193,9 @@ pub async fn arrays(
             .filter(Expr::col((job::Entity, job::Column::Id)).equals((array::Entity, id)))
             .filter(job::Column::UserName.eq(user.as_str()));
         query = query.filter(Expr::exists(first_jobs.into_query()));
+    }
+    for tag in request.tags.iter() {
+        query = query.filter(tags::has(Expr::col((array::Entity, id)), tag));
     }
     if request.unfinished {
         query = query.filter(array::Column::IsComplete.eq(false));
@@ -251,13 +257,21 @@ pub async fn text(reader: &DatabaseConnection, digest: &Digest) -> Result<Option
     Ok(text::Entity::find_by_id(digest.as_str()).one(reader).await?.map(|row| row.text))
 }
 
-/// The project's policy, from the tracker's copy of the inventory.
-pub async fn policy(reader: &DatabaseConnection, project: &ProjectName) -> Result<Policy, DbErr> {
-    let key = Key::Project(project.clone()).to_string();
+/// The project's policy. A project that the tracker has not heard of has the default.
+pub async fn policy(reader: &DatabaseConnection, name: &ProjectName) -> Result<Policy, DbErr> {
+    Ok(project(reader, name).await?.map(|project| project.policy).unwrap_or_default())
+}
+
+/// A project, from the tracker's copy of the inventory.
+pub async fn project(
+    reader: &DatabaseConnection,
+    name: &ProjectName,
+) -> Result<Option<Project>, DbErr> {
+    let key = Key::Project(name.clone()).to_string();
     let row = inventory::Entity::find_by_id(key).one(reader).await?;
     Ok(match row.map(|row| from_json(&row.record)).transpose()? {
-        Some(Item::Project(project)) => project.policy,
-        _ => Policy::default(),
+        Some(Item::Project(project)) => Some(project),
+        _ => None,
     })
 }
 

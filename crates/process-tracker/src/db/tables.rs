@@ -258,3 +258,24 @@ table! {
         pub attempt: i64,
     }
 }
+
+table! {
+    /// One tag of a job, or of all jobs of an array.
+    tag = "job_tag" {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub first_job: i64,
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub name: String,
+        pub value: String,
+        pub last_job: i64,
+    }
+}
+
+table! {
+    /// The subscriptions of one project.
+    subscriptions = "subscriptions" {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub project: String,
+        pub record: String,
+    }
+}

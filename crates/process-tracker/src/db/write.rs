@@ -27,6 +27,8 @@ pub fn write(writes: &mut Writes, changes: &Changes) -> Result<(), DbErr> {
     ];
     writes.upsert(rows(changes.jobs.values(), job_row)?, &fixed);
     host_copies::write(writes, changes);
+    super::tags::write(writes, &changes.tagged);
+    accelbus_store::audit::append(writes, &changes.audit)?;
 
     for insert in super::usage::additions(&changes.gpu_time) {
         writes.add(insert);

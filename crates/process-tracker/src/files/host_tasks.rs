@@ -167,8 +167,12 @@ impl Files {
         let gone_reason = is_lost.then(|| format!("{host} went before they were all saved"));
         if let Some(gone_reason) = &gone_reason {
             let message = format!("results of attempt {} are lost: {gone_reason}", row.attempt);
-            self.announce("lost", ResultsNews { id, project, user, bytes: copy.bytes(), message })
-                .await?;
+            self.announce(
+                "lost",
+                None,
+                ResultsNews { id, project, user, bytes: copy.bytes(), message },
+            )
+            .await?;
         }
         self.commit(|writes| row.set_gone(writes, None, gone_reason)).await
     }

@@ -11,6 +11,7 @@ use accelbus_protocol::{
         host_files::{Measure, Surveyed},
         tracker::{ById, Cleaned},
     },
+    audit::{Actor, PolicyActor},
     event::Draft,
     job::JobId,
     phrase::span,
@@ -115,6 +116,7 @@ impl Files {
     pub async fn remove_results(
         &self,
         job: &JobRecord,
+        actor: Actor,
         gone_reason: &str,
     ) -> Result<Cleaned, Error> {
         if job.completion().is_none() {
@@ -138,6 +140,7 @@ impl Files {
         let message = format!("its results are deleted: {gone_reason}");
         self.announce(
             "removed",
+            Some(actor),
             ResultsNews { id: job.id, project, user, bytes: cleaned.bytes, message },
         )
         .await?;
@@ -161,6 +164,7 @@ impl Files {
     pub(super) async fn announce(
         &self,
         what: &'static str,
+        actor: Option<Actor>,
         news: ResultsNews,
     ) -> Result<(), Error> {
         let event = Draft::new(
@@ -169,7 +173,12 @@ impl Files {
             accelbus_bus::now(),
             &news,
         );
-        self.apply(Input::Announce(vec![event])).await
+        let trace = self
+            .job(news.id)
+            .await?
+            .map(|job| job.spec.process.unpack().trace())
+            .unwrap_or_default();
+        self.apply(Input::Announce(vec![Draft { actor, trace, ..event }])).await
     }
 
     /// Applies `--keep-outputs`, and keeps the spare copies and the unneeded uploads within `--keep-files`.
@@ -216,7 +225,7 @@ impl Files {
         {
             for id in jobs {
                 let job = self.job(*id).await?.ok_or_else(|| id.not_found())?;
-                self.remove_results(&job, &gone_reason).await?;
+                self.remove_results(&job, PolicyActor::KeepOutputs.into(), &gone_reason).await?;
             }
         }
         Ok(())

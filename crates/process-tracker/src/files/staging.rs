@@ -234,6 +234,7 @@ impl Files {
             let Caller { project, user } = (*job.owner).clone();
             self.announce(
                 "left_behind",
+                None,
                 ResultsNews { id: job.id, project, user, bytes: 0, message },
             )
             .await?;

@@ -56,6 +56,9 @@ impl Template {
             command: job.command,
             request_id: job.request_id,
             completion_key: job.completion_key,
+            tags: job.tags,
+            traceparent: job.traceparent,
+            cancelled_by: job.cancelled_by,
             submitted_at: job.submitted_at,
             tally: status.tally,
         }

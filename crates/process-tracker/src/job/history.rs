@@ -6,6 +6,7 @@
 use accelbus_protocol::{
     HostName, Timestamp,
     api::agent::{Exit, Offsets, Tails},
+    audit::Actor,
     job::{EarlierAttempt, EndCause, OutputFolder, Usage},
     limits,
     money::MicroDollars,
@@ -39,6 +40,9 @@ pub struct History {
     pub output: Option<OutputFolder>,
     /// The host that the next attempt prefers, since the last one's files are there.
     pub returns_to: Option<HostName>,
+    /// Who has asked for the job to be cancelled. It may still end by itself first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cancelled_by: Option<Actor>,
 }
 
 /// Why a job goes back to the queue. Retries, host faults and reruns each have their own limit.

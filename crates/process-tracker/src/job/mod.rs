@@ -20,6 +20,7 @@ use accelbus_protocol::{
     allocation::Allocation,
     api::tracker::Submitted,
     array::Membership,
+    audit::Actor,
     digest::Digest,
     job::{AttemptId, JobId, Outcome, State},
 };
@@ -151,6 +152,12 @@ impl JobRecord {
     /// Whether the job is being stopped for good. A preempted job is not, since it will be queued again.
     pub fn is_called_off(&self) -> bool {
         self.stopping().is_some_and(|reason| reason != StopReason::Preempted)
+    }
+
+    /// Who has cancelled the job, unless it ended by itself before that took effect.
+    pub fn cancelled_by(&self) -> Option<&Actor> {
+        let took_effect = matches!(self.outcome(), None | Some(Outcome::Cancelled | Outcome::Lost));
+        self.history.cancelled_by.as_ref().filter(|_| took_effect)
     }
 
     pub fn completion(&self) -> Option<&Completion> {

@@ -3,7 +3,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use accelbus_protocol::{Caller, resources::Resources};
+use accelbus_protocol::{Caller, resources::Resources, tags::Tags};
 
 use super::{Attachments, History, JobRecord, PackedProcess, Scheduling, Submitter};
 
@@ -21,6 +21,7 @@ pub struct SharedParts {
     schedulings: Recent<Arc<Scheduling>>,
     submitters: Recent<Arc<Submitter>>,
     histories: Recent<Arc<History>>,
+    tags: Recent<Option<Arc<Tags>>>,
 }
 
 impl SharedParts {
@@ -33,6 +34,7 @@ impl SharedParts {
         self.schedulings.share(&mut job.spec.scheduling);
         self.submitters.share(&mut job.spec.submitter);
         self.histories.share(&mut job.history);
+        self.tags.share(&mut job.spec.tags);
     }
 }
 

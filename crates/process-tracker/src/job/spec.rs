@@ -8,6 +8,7 @@ use accelbus_protocol::{
     job::{JobId, Needs, ProcessSpec},
     origin::FolderIdentity,
     resources::Resources,
+    tags::Tags,
 };
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::value::{RawValue, to_raw_value};
@@ -19,6 +20,8 @@ use serde_json::value::{RawValue, to_raw_value};
 pub struct JobSpec {
     pub name: Option<String>,
     pub completion_key: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tags: Option<Arc<Tags>>,
     pub process: PackedProcess,
     pub attachments: Arc<Attachments>,
     pub resources: Arc<Resources>,

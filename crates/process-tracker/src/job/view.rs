@@ -2,15 +2,20 @@
 
 use std::time::Duration;
 
-use accelbus_protocol::job::{EndCause, Job, JobProgress, WaitsFor};
+use accelbus_protocol::job::{EndCause, Job, JobProgress, ProcessSpec, WaitsFor};
 
 use super::{Attempt, JobRecord, PlacementState, ProcessEnd, StopReason, Waiting};
 
 impl JobRecord {
     pub fn view(&self) -> Job {
+        self.view_with(self.spec.process.unpack())
+    }
+
+    /// The same, for a caller that has unpacked the job's process already.
+    pub fn view_with(&self, process: ProcessSpec) -> Job {
         let ms = |span: Duration| span.as_millis() as u64;
         let (spec, history) = (&self.spec, &self.history);
-        let (process, scheduling) = (spec.process.unpack(), &spec.scheduling);
+        let scheduling = &spec.scheduling;
         let completion = self.completion();
         let last_attempt = completion.and_then(|completion| completion.last_attempt.as_ref());
         // A completed job still shows where its last attempt ran, and how far it got.
@@ -29,6 +34,9 @@ impl JobRecord {
             name: spec.name.clone(),
             request_id: self.receipt.request_id.clone(),
             completion_key: spec.completion_key.clone(),
+            tags: spec.tags.as_deref().cloned().unwrap_or_default(),
+            traceparent: process.traceparent,
+            cancelled_by: self.cancelled_by().cloned(),
             array: self.array,
             submit_host: spec.submitter.machine.clone(),
 

@@ -108,7 +108,13 @@ impl Tracker {
         self.changes.array_statuses.insert(id, array.status.clone());
         let view = array.template.view(array.status.clone());
         let subject = ("array", id, event);
-        self.changes.events.push(Draft::new(view.project.clone(), subject, self.now, &view));
+        let (first, draft) = (
+            &self.arrays[&id].template.first,
+            Draft::new(view.project.clone(), subject, self.now, &view),
+        );
+        let ((actor, changes), trace) =
+            (self.actor_of(first, event), first.spec.process.unpack().trace());
+        self.changes.events.push(Draft { actor, changes, trace, ..draft });
     }
 
     /// Updates the tally of the array of `job`, which has just changed and was in the state `before`.

@@ -1,18 +1,19 @@
 //! A caller asks for a job to stop.
 
-use std::ops::RangeInclusive;
+use std::{ops::RangeInclusive, sync::Arc};
 
 use accelbus_protocol::{
     Caller, Error,
     api::agent::Action,
+    audit::AuditEntry,
     job::{JobId, State},
 };
 
 use super::{
-    Lookups, Tracker,
+    Lookups, Target, Tracker,
     verdict::{Observed, judge},
 };
-use crate::job::{Phase, StopReason, Waiting};
+use crate::job::{JobRecord, Phase, StopReason, Waiting};
 
 impl Tracker {
     pub(super) fn on_cancel(
@@ -25,6 +26,12 @@ impl Tracker {
         if let Some(owner) = owner.filter(|owner| caller.sees(&owner.project)) {
             self.check_control(caller, id, owner)?;
         }
+        let open = self
+            .job_or_template(id)
+            .filter(|job| caller.sees(&job.owner.project) && !job.is_called_off());
+        if let Some(owner) = open.map(|job| job.owner.clone()) {
+            self.audit_request(Target::Job(id), &owner, "cancelled");
+        }
         self.cancel(caller, id);
         Ok(())
     }
@@ -35,6 +42,11 @@ impl Tracker {
         if !caller.sees(&job.owner.project) || job.is_called_off() {
             return;
         }
+        // The change that follows stores this.
+        let Some(mut job) = self.take(id) else { return };
+        note_canceller(&mut job, caller);
+        self.remember(job);
+        let job = &self.jobs[&id];
         match job.phase {
             // To call it cancelled would say that none of its processes is left.
             Phase::Queued(Waiting::Lease) => {
@@ -91,10 +103,17 @@ impl Tracker {
         let id = *ids.start();
         self.stop_lost_attempts(caller, ids);
         let Some(array) = self.arrays.get_mut(&id) else { return };
-        let job = &array.template.first;
+        let job = &mut array.template.first;
         if caller.sees(&job.owner.project) {
-            let verdict = judge(&Observed::Cancel, job);
+            let (verdict, owner) = (judge(&Observed::Cancel, job), job.owner.clone());
+            let is_new = job.history.cancelled_by.is_none();
+            note_canceller(job, caller);
             array.status.tally.state = State::Stopping;
+            self.changes.templates.insert(id, array.template.clone());
+            self.changes.array_statuses.insert(id, array.status.clone());
+            if is_new {
+                self.audit_request(Target::Array(id), &owner, "cancelled");
+            }
             for member in self.touched(id) {
                 self.cancel(caller, member);
             }
@@ -108,13 +127,19 @@ impl Tracker {
         for (name, host) in &self.hosts {
             for lost in &host.record.availability.withheld {
                 if ids.contains(&lost.attempt.job) && caller.sees(&lost.project) {
-                    left.push((name.clone(), lost.attempt));
+                    left.push((name.clone(), lost.attempt, lost.project.clone()));
                 }
             }
         }
-        for (name, attempt) in left {
+        for (name, attempt, project) in left {
+            let subject = ("job", attempt.job, "leftovers_stopped");
+            self.changes.audit.push(AuditEntry::new(caller.into(), project, subject, self.now));
             self.update_host(&name, |host| _ = host.record.spared.remove(&attempt));
             self.order(&name, Action::Stop(attempt));
         }
     }
+}
+
+fn note_canceller(job: &mut JobRecord, caller: &Caller) {
+    Arc::make_mut(&mut job.history).cancelled_by.get_or_insert_with(|| caller.into());
 }

@@ -18,11 +18,13 @@ use accelbus_protocol::{
             Submitted,
         },
     },
+    audit::AuditEntry,
     digest::Digest,
     event::Draft,
     item::{Change, Item, Key},
     job::{AttemptId, JobId},
     results::Tally,
+    tags::Tags,
 };
 use uuid::Uuid;
 
@@ -62,7 +64,7 @@ pub enum Input {
     Saved(AttemptId, SaveOutcome),
     /// Sets or clears the message of an attempt that is placed.
     Notice(AttemptId, Option<String>),
-    /// Publishes events about files.
+    /// Publishes events that change no job: about files, and about refused submits.
     Announce(Vec<Draft>),
     /// All the users who have the most on a disk that is filling.
     DiskHolders(HashMap<Caller, DiskWarning>),
@@ -191,7 +193,7 @@ pub struct NeededUploads;
 pub struct ExpectedEnds;
 
 /// Lets held jobs go on. The answer is their number.
-pub struct ReleaseHeld;
+pub struct ReleaseHeld(pub Caller);
 
 /// One job, or a whole array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -284,5 +286,8 @@ pub struct Changes {
     /// What attempts that have ended have left on their hosts.
     pub left_files: BTreeMap<(JobId, HostName, FileKind), LeftFiles>,
     pub events: Vec<Draft>,
+    pub audit: Vec<AuditEntry>,
+    /// The first and last ids of the new jobs and arrays that have tags.
+    pub tagged: Vec<(RangeInclusive<JobId>, Arc<Tags>)>,
     pub orders: Vec<Dispatch>,
 }

@@ -4,6 +4,7 @@
 //! agent has shown that it is over, so no card is given out twice. Every input may be repeated or late,
 //! and then changes nothing.
 
+mod actors;
 mod admission;
 mod arrays;
 mod assign;
@@ -46,7 +47,7 @@ use accelbus_protocol::{
     Caller, Error, HostName, ProjectName, Timestamp,
     api::agent::Action,
     digest::Digest,
-    event::Draft,
+    event::{Draft, Kind},
     job::{AttemptId, JobId, State},
 };
 use arrays::OpenArray;
@@ -89,6 +90,8 @@ pub struct Tracker {
     disk_holders: HashMap<Caller, DiskWarning>,
     /// The time of the input at hand.
     now: Timestamp,
+    /// Set if a person has asked for that input.
+    request: Option<actors::Request>,
     changes: Changes,
 }
 
@@ -115,6 +118,7 @@ impl Tracker {
             was_restored,
             disk_holders: HashMap::new(),
             now: Timestamp::UNIX_EPOCH,
+            request: None,
             changes: Changes::default(),
         };
         for (template, status, untouched) in arrays {
@@ -159,7 +163,8 @@ impl Tracker {
     fn decide(&mut self, input: &Input, lookups: &mut Lookups) -> Result<Output, Error> {
         match input {
             Input::Submit(submission) => {
-                return self.on_submit(submission, lookups).map(Output::Submit);
+                let submit = |tracker: &mut Self| tracker.on_submit(submission, lookups);
+                return self.act_for(&submission.job.owner, submit).map(Output::Submit);
             }
             Input::Assign(proposals) => return Ok(Output::Assign(self.on_proposals(proposals))),
             Input::Report(report) => return self.on_report(report).map(Output::Report),
@@ -168,17 +173,27 @@ impl Tracker {
             }
             Input::ListUploads(_) => return Ok(Output::ListUploads(self.uploads())),
             Input::ListPaces(_) => return Ok(Output::ListPaces(self.paces())),
-            Input::Release(_) => return Ok(Output::Release(self.on_release())),
+            Input::Release(ReleaseHeld(caller)) => {
+                return Ok(Output::Release(self.act_for(caller, Self::on_release)));
+            }
             Input::PlaceRented(assignment) => self.on_place_rented(assignment)?,
             Input::CloseRented(closure) => self.on_close_rented(closure),
             Input::Saved(attempt, outcome) => self.on_saved(*attempt, outcome),
             Input::Notice(attempt, notice) => self.on_notice(*attempt, notice),
-            Input::Announce(events) => self.changes.events.extend_from_slice(events),
+            Input::Announce(events) => {
+                let changes = events.iter().filter(|event| event.kind != Kind::REQUEST.name);
+                self.changes.audit.extend(changes.filter_map(Draft::audit_entry));
+                self.changes.events.extend_from_slice(events);
+            }
             Input::DiskHolders(holders) => self.on_disk_holders(holders),
-            Input::Cancel { caller, id } => self.on_cancel(caller, *id, lookups)?,
-            Input::CancelArray { caller, ids } => self.on_cancel_array(caller, ids.clone()),
+            Input::Cancel { caller, id } => {
+                self.act_for(caller, |it| it.on_cancel(caller, *id, lookups))?
+            }
+            Input::CancelArray { caller, ids } => {
+                self.act_for(caller, |it| it.on_cancel_array(caller, ids.clone()))
+            }
             Input::Update { caller, target, changes } => {
-                self.on_update(caller, *target, *changes)?
+                self.act_for(caller, |it| it.on_update(caller, *target, *changes))?
             }
             Input::Claim { host, claimant, token } => self.on_claim(host, claimant, *token)?,
             Input::Inventory { records, whole } => self.on_inventory(records, *whole),
@@ -294,10 +309,14 @@ impl Tracker {
     /// Has the job stored, and an event about it published.
     fn announce(&mut self, job: &JobRecord, event: &'static str) {
         // Every member of the project receives the event, and so do its webhooks.
-        let mut view = job.view();
+        let process = job.spec.process.unpack();
+        let (trace, mut view) = (process.trace(), job.view_with(process));
         ownership::withhold_private_text(&mut view);
         let project = job.owner.project.clone();
-        self.changes.events.push(Draft::new(project, ("job", job.id, event), self.now, &view));
+        let (actor, changes) = self.actor_of(job, event);
+        let draft = Draft::new(project, ("job", job.id, event), self.now, &view);
+        self.changes.events.push(Draft { actor, changes, trace, ..draft });
+        self.audit_policy(job, event);
         self.changes.jobs.insert(job.id, job.clone());
     }
 

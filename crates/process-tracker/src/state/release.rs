@@ -8,7 +8,8 @@
 
 use accelbus_placement::Fleet;
 use accelbus_protocol::{
-    Caller, Error, ErrorCode,
+    Caller, Error, ErrorCode, ProjectName,
+    audit::AuditEntry,
     job::{JobId, State},
 };
 
@@ -78,6 +79,15 @@ impl Tracker {
 
         let (arrays, jobs) = self.select(is_released);
         let now = self.now;
+        if let Some(request) = self.request.as_ref().filter(|_| count > 0) {
+            let subject = ("job", "held", "released");
+            self.changes.audit.push(AuditEntry::new(
+                request.actor.clone(),
+                ProjectName::admin(),
+                subject,
+                now,
+            ));
+        }
         for id in arrays {
             self.update_template(id, "ready", |job| set_ready(job, now));
         }

@@ -6,8 +6,8 @@ use accelbus_placement::{Demand, UnschedulableReason};
 use accelbus_protocol::{Error, ErrorCode};
 
 use super::{
-    Lookups, SubmitAnswer, Tracker, dependencies::PredecessorStatus, rented::check_rentable,
-    storage::hold_for_storage,
+    Lookups, SubmitAnswer, Target, Tracker, dependencies::PredecessorStatus,
+    rented::check_rentable, storage::hold_for_storage,
 };
 use crate::{
     job::{JobRecord, Phase, Template, Waiting, Warning},
@@ -62,6 +62,11 @@ impl Tracker {
             }
         }
 
+        let target = if job.array.is_some() { Target::Array(id) } else { Target::Job(id) };
+        self.audit_request(target, &job.owner, "submitted");
+        self.changes
+            .tagged
+            .extend(job.spec.tags.clone().map(|tags| (id..=id.plus(count - 1), tags)));
         let answer = job.submitted();
         lookups.repeats.insert(job.receipt.key.clone(), job.clone());
         match submission.indices.clone() {

@@ -3,7 +3,12 @@
 use std::time::Duration;
 
 use accelbus_placement::Demand;
-use accelbus_protocol::{Caller, Error, ErrorCode, api::tracker::JobChanges};
+use accelbus_protocol::{
+    Caller, Error, ErrorCode,
+    api::tracker::JobChanges,
+    audit::{FieldChanges, changed_fields},
+    millis,
+};
 
 use super::{Target, Tracker, rented::check_rented_change, report::time_limit_order};
 use crate::job::JobRecord;
@@ -49,16 +54,34 @@ impl Tracker {
             }
         }
 
+        let owner = job.owner.clone();
+        if self.note_changes(changed_settings(job, changes)) {
+            self.audit_request(target, &owner, "updated");
+        }
         if target == Target::Array(id) {
             self.update_template(id, "updated", |job| change(job, changes));
         }
         for id in ids {
+            self.note_changes(
+                self.job_or_template(id)
+                    .map(|job| changed_settings(job, changes))
+                    .unwrap_or_default(),
+            );
             self.update(id, "updated", |job| change(job, changes));
             if changes.time_limit_ms.is_some() {
                 self.order_each_host(id, time_limit_order(&self.jobs[&id]));
             }
         }
         Ok(())
+    }
+
+    /// Has the next events give these old values. Says whether there are any.
+    fn note_changes(&mut self, changes: FieldChanges) -> bool {
+        let is_any = !changes.is_empty();
+        if let Some(request) = &mut self.request {
+            request.changes = changes;
+        }
+        is_any
     }
 
     /// A job that got a booked card because of its short limit must not then stay on.
@@ -81,6 +104,15 @@ impl Tracker {
             _ => Ok(()),
         }
     }
+}
+
+fn changed_settings(job: &JobRecord, changes: JobChanges) -> FieldChanges {
+    let scheduling = &job.spec.scheduling;
+    let old = JobChanges {
+        time_limit_ms: changes.time_limit_ms.and(Some(scheduling.time_limit.map(millis::of))),
+        priority: changes.priority.and(Some(scheduling.priority)),
+    };
+    changed_fields(&old, &changes)
 }
 
 fn change(job: &mut JobRecord, JobChanges { time_limit_ms, priority }: JobChanges) {

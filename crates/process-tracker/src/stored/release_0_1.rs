@@ -98,6 +98,7 @@ impl Record {
         Ok(JobSpec {
             name: job.name.clone(),
             completion_key: job.completion_key.clone(),
+            tags: None,
             process: PackedProcess::new(&process)?,
             attachments: Arc::new(Attachments {
                 environment: detail.environment.clone(),
@@ -227,6 +228,7 @@ impl Record {
             cost: job.cost,
             output: job.output.clone(),
             returns_to: job.returns_to.clone(),
+            cancelled_by: None,
         }
     }
 }

@@ -89,6 +89,7 @@ impl Submission {
         let BrokerOptions {
             resources,
             name,
+            tags,
             request_id: _,
             completion_key,
             time_limit_ms,
@@ -131,6 +132,7 @@ impl Submission {
         let spec = JobSpec {
             name,
             completion_key,
+            tags: (!tags.is_empty()).then(|| tags.into()),
             process: PackedProcess::new(&process).map_err(Error::internal)?,
             attachments: Arc::new(Attachments {
                 environment: environment.as_ref().map(|(digest, _)| digest.clone()),

@@ -1,6 +1,7 @@
 //! Every operation, declared once: its subject, who may call it, its request and its reply.
 
 pub mod agent;
+pub mod feeds;
 pub mod host_files;
 pub mod inventory;
 pub mod mapper;

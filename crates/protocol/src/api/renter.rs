@@ -11,6 +11,7 @@ use super::{
 use crate::{
     Empty, HostName, ProjectName, Timestamp,
     api::tracker::{Downloaded, JobOutline, UsageKey, UsageRequest},
+    audit::{AuditPage, AuditRequest},
     contract::Time,
     event::{Event, EventPage, EventsRequest, Feed, Kind, SnapshotPage, SnapshotRequest},
     money::MicroDollars,
@@ -33,10 +34,12 @@ operations! {
     ListBudgets = "renter.budget.list" by Members: Page<ProjectName> => BudgetPage;
     /// Oldest first.
     ListRentals = "renter.rental.list" by Members: RentalsRequest => RentalPage;
-    /// Gives a machine back, as its user or an admin. Its jobs are `lost`. It answers `busy` while it saves their results and logs.
+    /// Gives a machine back, as its user or an admin. Its jobs are `lost`, unless they are preemptible or it is a spot machine. It answers `busy` while it saves their results and logs.
     ReturnRental = "renter.rental.return" by Members: ReturnRequest => Rental;
     /// The reliable feed.
     Events = "renter.events" by Members: EventsRequest => EventPage, class FeedRead;
+    /// Who changed providers and budgets, and rented or gave back machines.
+    Audit = "renter.audit" by Members: AuditRequest => AuditPage;
 
     /// Live offers, sized for the request, with those that meet it first.
     LiveOffers = "renter.offers" by Internal: OffersRequest => Stock;

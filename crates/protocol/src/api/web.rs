@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::inventory::{ByName, Page};
 use crate::{
-    ProjectName, Timestamp,
+    ProjectName, Timestamp, UserName,
+    audit::{AuditPage, AuditRequest},
     contract::Time,
     name::WebhookName,
     operation::{operations, paged},
@@ -15,16 +16,18 @@ operations! {
     /// A link that signs one browser in to the dashboard, as the caller.
     CreateLink = "web.link" by Members: LinkRequest => Link;
 
-    /// From now on, the project's events of these types are posted to the URL.
-    CreateWebhook = "web.webhook.create" by Admins: NewWebhook => CreatedWebhook;
+    /// From now on, the project's events of these types are posted to the URL. A member's webhook gets only the events of their own jobs, and only they and admins can change it.
+    CreateWebhook = "web.webhook.create" by Members: NewWebhook => CreatedWebhook;
     /// By name. A member sees their own project's.
     ListWebhooks = "web.webhook.list" by Members: Page<WebhookName> => WebhookPage;
     /// Moves it to another URL, or gives up what it has not delivered. It tries again at once.
-    UpdateWebhook = "web.webhook.update" by Admins: WebhookUpdate => Webhook;
+    UpdateWebhook = "web.webhook.update" by Members: WebhookUpdate => Webhook;
     /// Posts one event of type `accelbus.webhook.tested`, and says how the receiver answered.
-    TestWebhook = "web.webhook.test" by Admins: ByName<WebhookName> => Tested;
+    TestWebhook = "web.webhook.test" by Members: ByName<WebhookName> => Tested;
     /// What it has not delivered never will be.
-    DeleteWebhook = "web.webhook.delete" by Admins: ByName<WebhookName> => Webhook;
+    DeleteWebhook = "web.webhook.delete" by Members: ByName<WebhookName> => Webhook;
+    /// Who changed webhooks.
+    Audit = "web.audit" by Members: AuditRequest => AuditPage;
 }
 
 paged! {
@@ -68,8 +71,8 @@ display_as_on_the_wire!(WebhookFormat);
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct NewWebhook {
     pub name: WebhookName,
-    /// It gets what a member of this project may read. So `admin` gets every project's events.
-    pub project: ProjectName,
+    /// By default the caller's. An admin's webhook gets what a member of this project may read, so `admin` gets every project's events.
+    pub project: Option<ProjectName>,
     /// Over http or https. A user and a password in it are sent as basic authentication.
     pub url: String,
     #[serde(default)]
@@ -85,6 +88,9 @@ pub struct NewWebhook {
 pub struct Webhook {
     pub name: WebhookName,
     pub project: ProjectName,
+    /// The member who added it, and whose jobs it tells of. It is absent if an admin added it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<UserName>,
     /// The URL's scheme, host and port. The rest of it is often a secret.
     pub origin: String,
     pub format: WebhookFormat,

@@ -14,9 +14,11 @@ use crate::{
     job::JobId,
     labels::Labels,
     money::MicroDollars,
-    name::WebhookName,
+    name::{SubscriptionName, WebhookName},
     offer::{Cards, ProviderName},
     share::Share,
+    tags::Tags,
+    trace::{TraceParent, TraceState},
 };
 
 /// For `#[schemars(with)]` on a [`crate::Timestamp`].
@@ -59,6 +61,12 @@ scalars! {
     UserName as "UserName": "A person or a program, within a project.",
         {"type": "string", "pattern": NAME};
     WebhookName as "WebhookName": "A destination for a project's events.", {"type": "string", "pattern": NAME};
+    SubscriptionName as "SubscriptionName": "A durable consumer of a project's events.",
+        {"type": "string", "pattern": NAME};
+    Tags as "Tags": "Up to 32 names of letters, digits and `-_./:`, each with a text. A name or a text has up to 256 bytes.",
+        {"type": "object", "additionalProperties": {"type": "string"}};
+    TraceParent as "TraceParent": "The `traceparent` of W3C trace context.", {"type": "string"};
+    TraceState as "TraceState": "The `tracestate` of W3C trace context.", {"type": "string"};
     ProfileName as "ProfileName": "A named resource spec.", {"type": "string", "pattern": NAME};
     BookingName as "BookingName": "Cards that are kept for someone between two times.",
         {"type": "string", "pattern": NAME};

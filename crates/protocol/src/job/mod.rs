@@ -22,12 +22,15 @@ use crate::{
     HostName, ProjectName, Timestamp, UserName,
     amount::Mebibytes,
     array::Membership,
+    audit::Actor,
     container::{Image, Mount},
     contract::Time,
     digest::Digest,
     money::MicroDollars,
     resources::{Resources, is_absent},
     share::Share,
+    tags::Tags,
+    trace::TraceParent,
 };
 
 pub const DEFAULT_PRIORITY: u8 = 128;
@@ -46,6 +49,13 @@ pub struct Job {
     pub cwd: Option<String>,
     pub request_id: Option<String>,
     pub completion_key: Option<String>,
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub tags: Tags,
+    #[serde(skip_serializing_if = "is_absent")]
+    pub traceparent: Option<TraceParent>,
+    /// Who cancelled it.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub cancelled_by: Option<Actor>,
     pub submit_host: Option<HostName>,
     /// The machine that has its files, unless they are shared or it names its hosts.
     pub stays_on: Option<HostName>,

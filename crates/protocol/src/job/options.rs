@@ -50,11 +50,17 @@ macro_rules! with_job_options {
                 /// The submitter reads the job's logs, and says how far it has got with `tracker.logs.acknowledge`.
                 /// While it does, the host deletes no unread byte, and the job waits once its log is full.
                 has_reader: bool;
+                /// It comes back in the job's events, and the job gets it as `TRACEPARENT`. By default it is the message's header of this name.
+                traceparent: Option<$crate::trace::TraceParent>;
+                /// It goes wherever `traceparent` goes.
+                tracestate: Option<$crate::trace::TraceState>;
             }
             broker {
                 resources: $crate::resources::Resources;
                 name: Option<String> => name: Name, "A name to show in lists";
-                /// Repeating it gets the first answer, or `conflict` if the body differs.
+                /// The caller's own labels. They come back in the job's events, and lists can be filtered by them.
+                tags: $crate::tags::Tags => tag: TagPairs, "A label of your own, by which `jobs --tag` finds it; may be repeated";
+                /// Repeating it gets the first answer, or `conflict` if the body differs. By default it is the message's `Nats-Msg-Id`.
                 request_id: Option<String>;
                 /// Any text. It comes back in the job's events.
                 completion_key: Option<String>;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::resources::is_absent;
+use crate::{resources::is_absent, trace::Trace};
 
 macro_rules! declare_process_spec {
     (
@@ -20,3 +20,9 @@ macro_rules! declare_process_spec {
     };
 }
 crate::with_job_options!(declare_process_spec);
+
+impl ProcessSpec {
+    pub fn trace(&self) -> Trace {
+        Trace { parent: self.traceparent.clone(), state: self.tracestate.clone() }
+    }
+}

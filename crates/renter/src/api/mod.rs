@@ -55,6 +55,7 @@ impl Api {
         server.handle::<ListBudgets, _, _>(api, Self::list_budgets).await?;
         server.handle::<ListRentals, _, _>(api, Self::list_rentals).await?;
         server.handle::<ReturnRental, _, _>(api, Self::return_rental).await?;
+        accelbus_store::audit::mount::<Audit>(server, &api.database).await?;
         api.outbox.mount::<RenterFeed, Events>(server).await?;
 
         let join =
@@ -69,9 +70,13 @@ impl Api {
         server.handle::<Snapshot, _, _>(api, Self::snapshot).await
     }
 
-    async fn set_budget(self: Arc<Self>, _: Caller, new: NewBudget) -> Result<Budget, Error> {
+    async fn apply_for(&self, caller: Caller, input: Input) -> Result<(), Error> {
+        self.renter.apply(Input::By(caller, input.into())).await
+    }
+
+    async fn set_budget(self: Arc<Self>, caller: Caller, new: NewBudget) -> Result<Budget, Error> {
         let project = new.project.clone();
-        self.renter.apply(Input::SetBudget(new)).await?;
+        self.apply_for(caller, Input::SetBudget(new)).await?;
         self.renter
             .ledger()
             .budget(&project, now())
@@ -127,7 +132,7 @@ impl Api {
         }
         let update =
             RentalUpdate::GiveBack(RentalEnd::Returned, format!("{} gave it back", caller.user));
-        self.renter.update(&name, update).await?;
+        self.apply_for(caller, Input::Update(name.clone(), update)).await?;
         Ok(self.renter.ledger().rental(&name)?.shown(now()))
     }
 

@@ -29,7 +29,7 @@ const MOST_OFFERS: usize = 1000;
 impl Api {
     pub(super) async fn add_provider(
         self: Arc<Self>,
-        _: Caller,
+        caller: Caller,
         new: NewProvider,
     ) -> Result<AddedProvider, Error> {
         let (renter, name) = (&self.renter, new.name.clone());
@@ -45,7 +45,7 @@ impl Api {
         }
         let stock = self.try_out(&account).await?;
         warnings.extend(stock.error.clone());
-        renter.apply(Input::PutAccount((*account).clone().into())).await?;
+        self.apply_for(caller, Input::PutAccount((*account).clone().into())).await?;
         renter.observed().market.0.insert(name, stock);
         renter.nudge.notify_one();
         Ok(AddedProvider { provider: self.shown(&account, true), warnings })
@@ -147,11 +147,11 @@ impl Api {
 
     pub(super) async fn remove_provider(
         self: Arc<Self>,
-        _: Caller,
+        caller: Caller,
         ByName { name }: ByName<ProviderName>,
     ) -> Result<Provider, Error> {
         let provider = self.shown(self.renter.ledger().account(&name)?, true);
-        self.renter.apply(Input::RemoveAccount(name.clone())).await?;
+        self.apply_for(caller, Input::RemoveAccount(name.clone())).await?;
         self.renter.observed().market.0.remove(&name);
         Ok(provider)
     }

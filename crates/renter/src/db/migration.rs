@@ -6,7 +6,10 @@ use sea_orm_migration::{prelude::*, schema::*};
 
 pub const SCHEMA: Schema = Schema {
     service: RenterFeed::SERVICE,
-    migrations: &[Migration("m0001_books", |manager| Box::pin(create_ledger(manager)))],
+    migrations: &[
+        Migration("m0001_books", |manager| Box::pin(create_ledger(manager))),
+        accelbus_store::audit::MIGRATION,
+    ],
 };
 
 async fn create_ledger(manager: &SchemaManager<'_>) -> Result<(), DbErr> {

@@ -88,6 +88,7 @@ impl Machine for Stored {
 
     fn write(writes: &mut Writes, changes: &Self::Changes) -> Result<(), DbErr> {
         let Some((changes, ledger)) = changes else { return Ok(()) };
+        accelbus_store::audit::append(writes, &changes.audit)?;
         let accounts = changes.accounts.iter().map(|name| (name, ledger.accounts.get(name)));
         writes.mirror(&accounts.collect(), |name, account| {
             Ok(provider::Model { name: name.to_string(), record: to_json(account)? })

@@ -6,6 +6,7 @@
 use accelbus_protocol::{
     Error, HostName, ProjectName, Timestamp,
     api::renter::NewBudget,
+    audit::changed_fields,
     event::Draft,
     money::MicroDollars,
     phrase::counted,
@@ -117,14 +118,12 @@ impl RentalLedger {
         let old = self.budgets.get(&project);
         let max_machines =
             max_machines.or(old.map(|old| old.max_machines)).unwrap_or(USUAL_MACHINES);
-        if old.is_none_or(|old| {
-            (old.amount, old.per, old.max_machines) != (amount, per, max_machines)
-        }) {
-            self.budgets.insert(
-                project.clone(),
-                BudgetSettings { amount, per, max_machines, warned: None },
-            );
-            self.announce_budget(&project, "updated");
+        let new = BudgetSettings { amount, per, max_machines, warned: None };
+        let changes = changed_fields(&old.map(|old| BudgetSettings { warned: None, ..*old }), &new);
+        if !changes.is_empty() {
+            self.budgets.insert(project.clone(), new);
+            self.changes.budgets.insert(project.clone());
+            self.announce_decision(Draft { changes, ..self.budget_event(&project, "updated") });
             self.warn_if_low(&project);
         }
         Ok(())
@@ -192,15 +191,18 @@ impl RentalLedger {
                 && let Some(settings) = self.budgets.get_mut(project)
             {
                 settings.warned = Some((start_of(settings.per, self.now), level));
-                self.announce_budget(project, what);
+                self.changes.budgets.insert(project.clone());
+                self.changes.events.push(self.budget_event(project, what));
             }
         }
     }
 
-    fn announce_budget(&mut self, project: &ProjectName, what: &'static str) {
-        let announce =
-            |budget| Draft::new(project.clone(), ("budget", project, what), self.now, &budget);
-        self.changes.events.extend(self.budget(project, self.now).map(announce));
-        self.changes.budgets.insert(project.clone());
+    fn budget_event(&self, project: &ProjectName, what: &'static str) -> Draft {
+        Draft::new(
+            project.clone(),
+            ("budget", project, what),
+            self.now,
+            &self.budget(project, self.now),
+        )
     }
 }

@@ -17,13 +17,14 @@ use std::{
 };
 
 use accelbus_protocol::{
-    Error, ErrorCode, HostName, ProjectName, SignedDuration, Timestamp,
+    Caller, Error, ErrorCode, HostName, ProjectName, SignedDuration, Timestamp,
     api::renter::NewBudget,
+    audit::{AuditEntry, PolicyActor, changed_fields},
     event::Draft,
     millis,
     offer::ProviderName,
     phrase::listed,
-    rental::{Provider, RentalState, Stray},
+    rental::{Provider, RentalEnd, RentalState, Stray},
 };
 pub use budgets::{BudgetSettings, Shortfall, WarningLevel};
 pub use life::{RentalUpdate, spent_token};
@@ -37,6 +38,8 @@ pub const RECENT: Duration = Duration::from_secs(32 * 24 * 3600);
 
 /// An input of the ledger.
 pub enum Input {
+    /// An input that a person has asked for.
+    By(Caller, Box<Input>),
     PutAccount(Box<Account>),
     RemoveAccount(ProviderName),
     /// Stops renting from a provider, for this cause.
@@ -62,6 +65,7 @@ pub struct Changes {
     pub budgets: BTreeSet<ProjectName>,
     pub rentals: BTreeSet<HostName>,
     pub events: Vec<Draft>,
+    pub audit: Vec<AuditEntry>,
 }
 
 /// The renter's stored state: providers, budgets and rentals.
@@ -74,6 +78,8 @@ pub struct RentalLedger {
     pub last_number: u64,
     /// The time of the input that is being applied.
     now: Timestamp,
+    /// The person who has asked for that input, if any.
+    caller: Option<Caller>,
     changes: Changes,
 }
 
@@ -81,6 +87,12 @@ impl RentalLedger {
     pub fn apply(&mut self, input: &Input, now: Timestamp) -> Result<(), Error> {
         self.now = now;
         match input {
+            Input::By(caller, input) => {
+                self.caller = Some(caller.clone());
+                let applied = self.apply(input, now);
+                self.caller = None;
+                applied?
+            }
             Input::PutAccount(account) => self.on_put_account(account)?,
             Input::RemoveAccount(name) => self.on_remove_account(name)?,
             Input::Stop(name, cause) => self.stop(name, cause),
@@ -172,17 +184,23 @@ impl RentalLedger {
     }
 
     fn put_account(&mut self, account: Account, what: Option<&'static str>) {
-        let announce = |what| {
-            Draft::new(
-                ProjectName::admin(),
-                ("provider", &account.name, what),
-                self.now,
-                &shown(&account),
-            )
-        };
-        self.changes.events.extend(what.map(announce));
+        if let Some(what) = what {
+            let (subject, new) = (("provider", &account.name, what), shown(&account));
+            let mut event = Draft::new(ProjectName::admin(), subject, self.now, &new);
+            if let Some(old) = self.accounts.get(&account.name) {
+                event.changes = changed_fields(&shown(old), &new);
+            }
+            self.announce_decision(event);
+        }
         self.changes.accounts.insert(account.name.clone());
         self.accounts.insert(account.name.clone(), account.into());
+    }
+
+    /// Announces a change that the caller has asked for, or else that the renter has decided on.
+    fn announce_decision(&mut self, mut event: Draft) {
+        event.actor = Some(self.caller.as_ref().map_or(PolicyActor::Renting.into(), Into::into));
+        self.changes.audit.extend(event.audit_entry());
+        self.changes.events.push(event);
     }
 
     /// The only way in which a rental is written. A new state is announced.
@@ -192,6 +210,10 @@ impl RentalLedger {
             return;
         }
         let is_new_state = old.is_none_or(|old| old.rental.state != record.rental.state);
+        let is_given_back = old.is_some_and(|old| old.is_live())
+            && !record.is_live()
+            && !matches!(record.rental.end_cause, Some(RentalEnd::Declined | RentalEnd::TakenAway));
+        let is_decision = old.is_none() || is_given_back;
         record.rental = record.shown(self.now);
         let rental = &record.rental;
         if is_new_state {
@@ -203,7 +225,11 @@ impl RentalLedger {
                 RentalState::Ended | RentalState::Unknown => "ended",
             };
             let subject = ("rental", &rental.name, what);
-            self.changes.events.push(Draft::new(rental.project.clone(), subject, self.now, rental));
+            let event = Draft::new(rental.project.clone(), subject, self.now, rental);
+            match is_decision {
+                true => self.announce_decision(event),
+                false => self.changes.events.push(event),
+            }
         }
         let (name, project) = (rental.name.clone(), rental.project.clone());
         self.changes.rentals.insert(name.clone());

@@ -150,6 +150,9 @@ impl<F: Feed, R: Runtime, L: Stream<Item = Announcement> + Unpin> Follower<F, R,
 }
 
 fn read(message: Message) -> Option<Announcement> {
+    if accelbus_bus::is_echo(&message) {
+        return None;
+    }
     if message.subject.ends_with(".heartbeat") {
         return Some((str::from_utf8(&message.payload).ok()?.parse().ok()?, None));
     }

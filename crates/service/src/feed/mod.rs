@@ -6,16 +6,21 @@ use std::{sync::LazyLock, time::Duration};
 
 use accelbus_bus::Bus;
 use accelbus_protocol::{
+    Error,
     event::{Cursor, Feed, Sealed},
-    operation::{ROOT, STREAM},
+    jetstream::EVENTS_STREAM,
+    operation::ROOT,
 };
-use async_nats::jetstream::{self, stream};
 pub use follow::{Announcement, Update, follow, follow_stream};
+use serde_json::json;
 use tokio::{sync::watch, time};
+use tracing::field::display;
 
-use crate::metrics::Counters;
+use crate::{headers, jetstream::JetStream, metrics::Counters};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
+const STREAM_CHECK_INTERVAL: Duration = Duration::from_secs(60);
+const STREAM_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const STREAM_BYTES: i64 = 64 * 1024 * 1024;
 
 static EVENTS: LazyLock<Counters> = LazyLock::new(|| Counters::new("events", "Events published"));
@@ -25,12 +30,13 @@ pub async fn announce(bus: &Bus, events: impl IntoIterator<Item = Sealed>) {
     for event in events {
         EVENTS.count(&[("type", &event.event_type)]);
         log(&event);
-        bus.publish(event.subject, event.json.into()).await;
+        bus.publish_with_headers(event.subject, headers::of_trace(&event.trace), event.json.into())
+            .await;
     }
 }
 
 /// Logs an event. All parts log a job's id in the field `job`. An array's id is its first job's.
-fn log(Sealed { subject, project, json, .. }: &Sealed) {
+fn log(Sealed { subject, project, actor, trace, json, .. }: &Sealed) {
     if tracing::enabled!(tracing::Level::INFO) {
         let tokens: Vec<_> =
             subject.splitn(5, '.').skip(4).flat_map(|rest| rest.split('.')).collect();
@@ -41,7 +47,9 @@ fn log(Sealed { subject, project, json, .. }: &Sealed) {
                 .and_then(|event| event["data"]["job"].as_u64()),
             _ => None,
         };
-        tracing::info!(job, %project, "{}", tokens.join(" "));
+        let (authid, traceparent) =
+            (actor.as_ref().map(display), trace.parent.as_ref().map(display));
+        tracing::info!(job, %project, authid, traceparent, "{}", tokens.join(" "));
     }
 }
 
@@ -54,34 +62,38 @@ pub async fn heartbeat<F: Feed>(bus: Bus, head: watch::Receiver<Cursor>) {
     }
 }
 
-/// In nats-server 2.9, a failed write of JetStream deadlocks the connection that published the message.
-/// That would be the tracker's, whenever a job fills the disk.
-pub fn hangs_on_a_full_disk(server_version: &str) -> bool {
-    server_version.starts_with("2.9.")
-}
-
 /// Keeps the JetStream stream that holds a copy of the events for admins. Nothing depends on it, so
 /// a server without JetStream is no fault.
-pub async fn keep_stream(bus: Bus) {
+pub async fn keep_stream(bus: Bus, jetstream: JetStream) {
     let mut reconnections = bus.reconnections();
-    let config = stream::Config {
-        name: STREAM.into(),
-        subjects: vec![format!("{ROOT}.event.>")],
-        max_bytes: STREAM_BYTES,
-        ..Default::default()
-    };
-    let context = jetstream::new(bus.client().clone());
     loop {
-        let storage = match hangs_on_a_full_disk(&bus.client().server_info().version) {
-            true => stream::StorageType::Memory,
-            false => stream::StorageType::File,
+        let pause = match create_stream(&jetstream).await {
+            Err(error) if error.is_transient() => STREAM_RETRY_INTERVAL,
+            _ => STREAM_CHECK_INTERVAL,
         };
-        if let Err(error) =
-            context.get_or_create_stream(stream::Config { storage, ..config.clone() }).await
-        {
-            tracing::info!("events are not copied to the stream {STREAM}: {error}");
-        }
-        // This cannot fail, since the task's own bus holds the sender.
-        let _ = reconnections.changed().await;
+        let _ = time::timeout(pause, reconnections.changed()).await;
     }
+}
+
+/// Before nats-server 2.12 the copy is kept in memory. On disk it would cost a sync for every event, where
+/// the server syncs every write for the queues' sake. And in 2.9, a full disk would hang the connection of
+/// the service that published the event.
+async fn create_stream(jetstream: &JetStream) -> Result<(), Error> {
+    let mut config = json!({
+        "name": EVENTS_STREAM,
+        "subjects": [format!("{ROOT}.event.>")],
+        "max_bytes": STREAM_BYTES,
+        "storage": "memory",
+    });
+    if jetstream.can_write_lazily() {
+        config["storage"] = "file".into();
+        config["persist_mode"] = "async".into();
+    }
+    if let Some(stream) = jetstream.call_if_exists(&format!("STREAM.INFO.{EVENTS_STREAM}")).await? {
+        if ["storage", "persist_mode"].iter().all(|key| stream["config"][key] == config[key]) {
+            return Ok(());
+        }
+        jetstream.call_if_exists(&format!("STREAM.DELETE.{EVENTS_STREAM}")).await?;
+    }
+    jetstream.call(&format!("STREAM.CREATE.{EVENTS_STREAM}"), config).await.map(drop)
 }

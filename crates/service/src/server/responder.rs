@@ -11,25 +11,24 @@ use std::{
     time::Instant,
 };
 
-use accelbus_bus::Bus;
+use accelbus_bus::{Bus, is_echo};
 use accelbus_protocol::{
-    Caller, Error, Operation, decode,
-    error::ErrorBody,
+    Error, Operation, decode,
     event::{Cursor, Draft, Refusal},
     operation::{Party, Route},
 };
-use async_nats::{
-    HeaderMap, Message,
-    service::{self, NATS_SERVICE_ERROR, NATS_SERVICE_ERROR_CODE},
-};
+use async_nats::{HeaderMap, Message, service};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream::FuturesUnordered};
-use serde_json::json;
 use tokio::task;
 use uuid::Uuid;
 
 use super::lanes::{Admitted, LaneLimits, Lanes, OpenBytes};
-use crate::metrics::Requests;
+use crate::{
+    headers::{RequestHeaders, error_reply},
+    metrics::Requests,
+    published::Unfinished,
+};
 
 /// New requests go first, so that a backlog lies in its own caller's lane and not in front of
 /// everyone. But one step in this many goes to an answer first, so that a flood cannot stop those.
@@ -58,6 +57,7 @@ struct Open<O: Operation> {
     since: Instant,
     /// What it counts for among its caller's [`OpenBytes`].
     weight: usize,
+    _unfinished: Option<Unfinished>,
 }
 
 enum Step<O: Operation> {
@@ -91,7 +91,7 @@ impl Responder {
     pub async fn serve<O: Operation, F: Future<Output = Result<O::Reply, Error>>>(
         self: Arc<Self>,
         mut requests: impl Stream<Item = Incoming> + Unpin,
-        handler: impl Fn(Party<O>, O::Request) -> F,
+        handler: impl Fn(Party<O>, O::Request, RequestHeaders) -> F,
     ) {
         let counts = Requests::new(O::NAME);
         let mut lanes = Lanes::new(O::NAME, LaneLimits::of::<O>());
@@ -164,38 +164,33 @@ impl Responder {
     async fn answer<O: Operation, F: Future<Output = Result<O::Reply, Error>>>(
         &self,
         mut open: Open<O>,
-        handler: &impl Fn(Party<O>, O::Request) -> F,
+        handler: &impl Fn(Party<O>, O::Request, RequestHeaders) -> F,
     ) -> (Open<O>, Result<Bytes, Error>) {
         let request = match open.request() {
             Ok(request) => request,
             Err(error) => return (open, Err(error)),
         };
-        let reply = handler(open.party.clone(), request).await;
+        let headers = RequestHeaders::read(open.incoming.message().headers.as_ref());
+        let reply = handler(open.party.clone(), request, headers).await;
         (open, reply.and_then(|reply| self.bus.encode(&reply)))
     }
 
     async fn finish<O: Operation>(&self, mut open: Open<O>, result: Result<Bytes, Error>) {
-        let Message { subject, reply, payload, .. } = open.incoming.message();
+        let Message { subject, reply, payload, headers, .. } = open.incoming.message();
         match (result, reply.is_some(), O::Route::caller(&open.party)) {
             (result, true, _) => self.respond(&open.incoming, result).await,
             (Ok(_), false, _) => {}
             (Err(error), false, Some(caller)) => {
-                self.announce_refusal(caller, O::NAME, payload, error).await
+                let RequestHeaders { message_id, trace } = RequestHeaders::read(headers.as_ref());
+                let refusal = Refusal::new(O::NAME, payload, message_id.as_deref(), error);
+                self.announce_refusal(refusal.event(caller, trace, accelbus_bus::now())).await
             }
             (Err(error), false, None) => tracing::warn!(%subject, "refused a message: {error}"),
         }
     }
 
     async fn respond(&self, incoming: &Incoming, result: Result<Bytes, Error>) {
-        let mut headers = HeaderMap::new();
-        let body = result.unwrap_or_else(|error| {
-            // The message may repeat the caller's text, and a line break in it would end the header.
-            let summary: String =
-                error.message.chars().filter(|c| !c.is_control()).take(500).collect();
-            headers.insert(NATS_SERVICE_ERROR, summary);
-            headers.insert(NATS_SERVICE_ERROR_CODE, error.code.http_status().to_string());
-            json!(ErrorBody { error }).to_string().into()
-        });
+        let (headers, body) = result.map_or_else(error_reply, |body| (HeaderMap::new(), body));
         let sent = match incoming {
             // Its `respond(Err)` would send an empty body.
             Incoming::Counted(request) => request.respond_with_headers(Ok(body), headers).await,
@@ -209,33 +204,9 @@ impl Responder {
         }
     }
 
-    async fn announce_refusal(
-        &self,
-        caller: &Caller,
-        operation: &str,
-        payload: &[u8],
-        error: Error,
-    ) {
-        let request: serde_json::Value = serde_json::from_slice(payload).unwrap_or_default();
-        let echo = |field: &str| {
-            request[field]
-                .as_str()
-                .filter(|text| text.len() <= accelbus_protocol::limits::TEXT_BYTES)
-        };
-        let data = Refusal {
-            operation: operation.into(),
-            request_id: echo("request_id").map(Into::into),
-            completion_key: echo("completion_key").map(Into::into),
-            error,
-        };
+    async fn announce_refusal(&self, event: Draft) {
         let sequence = self.refusals.fetch_add(1, Ordering::Relaxed) + 1;
-        let event = Draft::new(
-            caller.project.clone(),
-            ("request", &caller.user, "refused"),
-            accelbus_bus::now(),
-            &data,
-        )
-        .seal(&self.source, Cursor { generation: self.generation, sequence });
+        let event = event.seal(&self.source, Cursor { generation: self.generation, sequence });
         crate::feed::announce(&self.bus, [event]).await;
     }
 }
@@ -243,6 +214,9 @@ impl Responder {
 impl<O: Operation> Open<O> {
     /// `None` for a request that gets no answer at all.
     fn new(mut incoming: Incoming) -> Option<Self> {
+        if is_echo(incoming.message()) {
+            return None;
+        }
         let Message { subject, reply, .. } = incoming.message();
         let party = O::Route::party(subject.split('.').skip(3));
         let party = party
@@ -252,7 +226,8 @@ impl<O: Operation> Open<O> {
             tracing::warn!(%subject, "dropped a request that wants its reply outside its caller's inbox");
             return None;
         }
-        Some(Self { incoming, party, since: Instant::now(), weight: 0 })
+        let _unfinished = reply.is_none().then(Unfinished::new);
+        Some(Self { incoming, party, since: Instant::now(), weight: 0, _unfinished })
     }
 
     /// Decodes the body and frees it, unless a refusal event may have to quote from it.

@@ -103,6 +103,23 @@ impl Outbox {
         server.handle::<F::CatchUp, _, _>(self, catch_up).await
     }
 
+    /// How many events of these projects and types come after `cursor`. No types means all.
+    pub async fn count(
+        &self,
+        cursor: Cursor,
+        projects: &[ProjectName],
+        types: &[String],
+    ) -> Result<u64, Error> {
+        let mut query = event::Entity::find()
+            .filter(event::Column::Sequence.gt(cursor.sequence as i64))
+            .filter(event::Column::Project.is_in(projects.iter().map(ProjectName::as_str)));
+        if !types.is_empty() {
+            query = query.filter(event::Column::EventType.is_in(types));
+        }
+        let count = query.select_only().expr(event::Column::Sequence.count()).into_tuple::<i64>();
+        Ok(count.one(self.database.reader()).await.map_err(unavailable)?.unwrap_or(0) as u64)
+    }
+
     /// The events that `caller` may see, waiting if there is none yet.
     pub async fn read<F: Feed>(
         &self,

@@ -6,7 +6,10 @@ use sea_orm_migration::prelude::*;
 /// It has no events, but a standby knows its leader's database by the outbox's generation.
 pub const SCHEMA: Schema = Schema {
     service: crate::SERVICE,
-    migrations: &[Migration("m0001_records", |manager| Box::pin(create_records(manager)))],
+    migrations: &[
+        Migration("m0001_records", |manager| Box::pin(create_records(manager))),
+        accelbus_store::audit::MIGRATION,
+    ],
 };
 
 async fn create_records(manager: &SchemaManager<'_>) -> Result<(), DbErr> {

@@ -5,7 +5,7 @@ mod migration;
 
 use std::collections::HashMap;
 
-use accelbus_protocol::{event::Sealed, name::WebhookName};
+use accelbus_protocol::{audit::AuditEntry, event::Sealed, name::WebhookName};
 use accelbus_store::{
     Database, Writes,
     commit::{Machine, Step},
@@ -46,6 +46,8 @@ pub enum Write {
     DeleteHook(WebhookName),
     Login(String, Value),
     EndLogins(Vec<String>),
+    /// A change, with its entry in the audit trail.
+    Audited(Box<Write>, AuditEntry),
 }
 
 /// The state machine of the commit loop. It only writes, and the loop keeps the writes in order.
@@ -79,6 +81,10 @@ impl Machine for Stored {
                     );
                 }
                 Write::EndLogins(names) => writes.delete::<login::Entity>(names),
+                Write::Audited(change, entry) => {
+                    Self::write(writes, &vec![(**change).clone()])?;
+                    accelbus_store::audit::append(writes, std::slice::from_ref(entry))?;
+                }
             }
         }
         Ok(())

@@ -137,14 +137,12 @@ async fn readiness(State(dashboard): State<Arc<Dashboard>>) -> (StatusCode, &'st
 async fn cancel(visit: Visit) -> Result<Redirect, Refusal> {
     let id = visit.job().map_err(|error| refusal(&visit, error))?;
     visit.ask::<Cancel>(&ById { id }).await.map_err(|error| refusal(&visit, error))?;
-    tracing::info!(job = id.get(), user = %visit.caller.user, "cancelled from the dashboard");
     Ok(Redirect::to(&format!("/jobs/{id}")))
 }
 
 async fn cancel_array(visit: Visit) -> Result<Redirect, Refusal> {
     let id = visit.job().map_err(|error| refusal(&visit, error))?;
     visit.ask::<CancelArray>(&ById { id }).await.map_err(|error| refusal(&visit, error))?;
-    tracing::info!(job = id.get(), user = %visit.caller.user, "array cancelled from the dashboard");
     Ok(Redirect::to(&format!("/jobs?array={id}")))
 }
 

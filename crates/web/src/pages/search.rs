@@ -87,9 +87,16 @@ impl Search<'_> {
             self.jobs_in(states[0])?;
         if without_arrays {
             let unfinished = states[0] != State::Completed;
-            let (limit, ids) = (Some(ARRAYS_PER_CALL), Vec::new());
-            let request =
-                ArrayListRequest { limit, marker, unfinished, sort_dir, project, user, ids };
+            let limit = Some(ARRAYS_PER_CALL);
+            let request = ArrayListRequest {
+                limit,
+                marker,
+                unfinished,
+                sort_dir,
+                project,
+                user,
+                ..Default::default()
+            };
             let (arrays, reached) = self.arrays(request, floor, is_wanted).await?;
             rows.extend(arrays);
             floor = floor.max(reached);

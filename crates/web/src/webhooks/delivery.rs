@@ -9,23 +9,19 @@ use std::{
 };
 
 use accelbus_bus::Bus;
-use accelbus_protocol::{Error, ErrorCode, event::Event};
+use accelbus_protocol::{Caller, Error, ErrorCode, api::feeds::Source, event::Event};
 use accelbus_service::metrics::Counters;
 use accelbus_store::commit::Writer;
-use serde_json::json;
 use tokio::time::{self, Instant};
+use tracing::field::display;
 
 use super::{
     Hook,
     message::{self, Message},
     post::{Failure, Poster},
-    source::Source,
+    source,
 };
-use crate::{
-    BaseUrl,
-    db::{Stored, Write},
-    lock,
-};
+use crate::{BaseUrl, db::Stored, directory::Directory, lock};
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
 const SAVE_EVERY: Duration = Duration::from_secs(1);
@@ -45,17 +41,25 @@ pub struct Courier {
     pub site: BaseUrl,
     pub writer: Writer<Stored>,
     pub poster: Poster,
+    pub directory: Directory,
 }
 
 impl Courier {
     pub async fn save(&self, hook: Hook) -> Result<(), Error> {
-        self.writer.apply(Write::Hook(hook.shown.name.clone(), json!(hook))).await
+        self.writer.apply(hook.write()).await
     }
 
     pub async fn post(&self, hook: &Hook, event: &Event, timeout: Duration) -> Result<(), Failure> {
-        let Some(message) = Message::new(hook.shown.format, event, &self.site) else {
+        if let Some(user) = hook.shown.user.clone() {
+            let owner = Caller { project: hook.shown.project.clone(), user };
+            let welcome =
+                self.directory.await_welcome(&owner).await.map_err(|error| error.message)?;
+            welcome.ok_or_else(|| format!("its owner, {}, is revoked", owner.user))?;
+        }
+        let Some(mut message) = Message::new(hook.shown.format, event, &self.site) else {
             return Ok(());
         };
+        message.headers.extend(event.trace().headers().map(|(name, value)| (name, value.into())));
         self.poster.post(hook, event.id, message, timeout).await
     }
 
@@ -95,7 +99,7 @@ impl Round {
     async fn take_page(&mut self, source: Source) -> bool {
         let Hook { shown, positions, .. } = self.hook();
         let after = positions.get(&source).cloned().flatten();
-        let page = match source.read(&self.courier.bus, &shown, after).await {
+        let page = match source::read(source, &self.courier.bus, &shown, after).await {
             Ok(page) => page,
             Err(error) if error.code == ErrorCode::CursorExpired => {
                 tracing::warn!(webhook = %shown.name, "a webhook's feed was restored or has outrun it, so it goes on from the oldest event kept");
@@ -110,7 +114,7 @@ impl Round {
             }
         };
         for event in &page.events {
-            if message::is_told(shown.format, event) {
+            if source::is_for(&shown, event) && message::is_told(shown.format, event) {
                 self.insist(event).await;
             }
             if let Some(cursor) = event.cursor() {
@@ -127,14 +131,14 @@ impl Round {
     /// Posts an event again and again, until the receiver has taken it.
     async fn insist(&mut self, event: &Event) {
         let (hook, job) = (self.hook(), message::job_of(event));
-        let webhook = &hook.shown.name;
+        let (webhook, traceparent) = (&hook.shown.name, event.traceparent.as_ref().map(display));
         for failures in 0.. {
             let posted = self.courier.post(&hook, event, RECEIVER_TIMEOUT).await;
             let result = if posted.is_ok() { "delivered" } else { "failed" };
             POSTS.count(&[("webhook", webhook), ("result", &result)]);
             let Err(Failure { problem, retry_after }) = posted else { break };
             if failures == 0 {
-                tracing::warn!(job, %webhook, "cannot deliver {}, and will keep trying: {problem}", event.event_type);
+                tracing::warn!(job, traceparent, %webhook, "cannot deliver {}, and will keep trying: {problem}", event.event_type);
             }
             {
                 let shown = &mut lock(&self.hook).shown;
@@ -144,7 +148,7 @@ impl Round {
             self.save_after(Duration::ZERO).await;
             time::sleep(pause(failures, retry_after)).await;
         }
-        tracing::info!(job, %webhook, "delivered {}", event.event_type);
+        tracing::info!(job, traceparent, %webhook, "delivered {}", event.event_type);
         let shown = &mut lock(&self.hook).shown;
         (shown.delivered, shown.delivered_at) = (shown.delivered + 1, Some(accelbus_bus::now()));
         (shown.failing_since, shown.problem) = (None, None);

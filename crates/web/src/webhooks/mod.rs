@@ -3,6 +3,7 @@
 mod delivery;
 mod message;
 mod post;
+mod reach;
 mod source;
 
 use std::{
@@ -15,9 +16,11 @@ use accelbus_bus::Bus;
 use accelbus_protocol::{
     Caller, Error, ErrorCode,
     api::{
+        feeds::{Source, full_type_names},
         inventory::{ByName, GetProject, Page},
         web::*,
     },
+    audit::{AuditEntry, FieldChanges, changed_fields},
     event::{Cursor, Draft},
     limits,
     name::WebhookName,
@@ -25,18 +28,22 @@ use accelbus_protocol::{
 use accelbus_service::metrics::Gauges;
 use accelbus_store::commit::Writer;
 use delivery::Courier;
+use post::Poster;
+use reach::Reach;
 use serde::{Deserialize, Serialize};
-use source::Source;
 use tokio::task::JoinSet;
 use uuid::Uuid;
 
 use crate::{
     BaseUrl,
     db::{Stored, Write},
+    directory::Directory,
     lock, random_secret,
 };
 
+/// Those of admins and those of members each have this limit, so members cannot crowd the admins' out.
 const MOST_WEBHOOKS: usize = 200;
+const MOST_PER_MEMBER: usize = 10;
 const USUAL_TYPES: [&str; 2] = ["job.completed", "array.completed"];
 
 /// A webhook as it is stored.
@@ -66,8 +73,15 @@ pub struct Webhooks {
 }
 
 impl Webhooks {
-    pub fn start(stored: Vec<Hook>, bus: Bus, site: BaseUrl, writer: Writer<Stored>) -> Self {
-        let courier = Arc::new(Courier { bus, site, writer, poster: Default::default() });
+    pub fn start(
+        stored: Vec<Hook>,
+        bus: Bus,
+        site: BaseUrl,
+        writer: Writer<Stored>,
+        directory: Directory,
+    ) -> Self {
+        let poster = Poster::new(Reach::of(bus.access()));
+        let courier = Arc::new(Courier { bus, site, writer, poster, directory });
         let webhooks = Self { running: Mutex::default(), changing: Default::default(), courier };
         stored.into_iter().for_each(|hook| webhooks.run(hook));
         webhooks
@@ -80,19 +94,55 @@ impl Webhooks {
         lock(&self.running).insert(name, Running { hook, task });
     }
 
-    fn find(&self, name: &WebhookName) -> Result<Hook, Error> {
+    /// The webhook, if the caller may change it.
+    fn find(&self, caller: &Caller, name: &WebhookName) -> Result<Hook, Error> {
         let hook = lock(&self.running).get(name).map(|running| lock(&running.hook).clone());
-        hook.ok_or_else(|| {
+        let hook = hook.filter(|hook| caller.sees(&hook.shown.project)).ok_or_else(|| {
             Error::not_found(format!("there is no webhook {name}; see `accelbus webhook list`"))
-        })
+        })?;
+        if !caller.is_admin() && hook.shown.user.as_ref() != Some(&caller.user) {
+            let message =
+                format!("webhook {name} is not yours; only its owner and admins may use it");
+            return Err(Error::new(ErrorCode::Forbidden, message));
+        }
+        Ok(hook)
     }
 
     /// Stops a webhook's task, and returns its final state. No write of that task can come after this.
-    async fn halt(&self, name: &WebhookName) -> Result<Hook, Error> {
+    async fn halt(&self, caller: &Caller, name: &WebhookName) -> Result<Hook, Error> {
+        self.find(caller, name)?;
         let task =
             lock(&self.running).get_mut(name).map(|running| std::mem::take(&mut running.task));
         task.unwrap_or_default().shutdown().await;
-        self.find(name)
+        self.find(caller, name)
+    }
+
+    /// Checks a destination, and gives what anyone may know of it.
+    fn origin(&self, url: &str, is_a_members: bool) -> Result<String, Error> {
+        let origin = post::origin(url)?;
+        if is_a_members {
+            self.courier
+                .poster
+                .reach
+                .check_url(url)
+                .map_err(|cause| Error::new(ErrorCode::Forbidden, cause).at("url"))?;
+        }
+        Ok(origin)
+    }
+
+    /// Commits a change that the caller has made to a webhook, with its entry in the audit trail.
+    async fn commit(
+        &self,
+        write: Write,
+        caller: &Caller,
+        hook: &Webhook,
+        what: &str,
+        changes: FieldChanges,
+    ) -> Result<(), Error> {
+        let subject = ("webhook", &hook.name, what);
+        let entry =
+            AuditEntry::new(caller.into(), hook.project.clone(), subject, accelbus_bus::now());
+        self.courier.writer.apply(Write::Audited(write.into(), entry.with_changes(changes))).await
     }
 
     async fn positions_now(
@@ -101,7 +151,7 @@ impl Webhooks {
     ) -> Result<BTreeMap<Source, Option<String>>, Error> {
         let mut positions = BTreeMap::new();
         for source in Source::of(&hook.types) {
-            let page = source.read(&self.courier.bus, hook, Some("now".into())).await?;
+            let page = source::read(source, &self.courier.bus, hook, Some("now".into())).await?;
             positions.insert(source, Some(page.next));
         }
         Ok(positions)
@@ -117,24 +167,39 @@ impl Webhooks {
         let body = serde_json::to_vec(&new).map_err(Error::internal)?;
         let ticket = new.request_id.as_ref().map(|id| (digest(id.as_bytes()), digest(&body)));
         let NewWebhook { name, project, url, format, mut types, .. } = new;
-        let origin = post::origin(&url)?;
+        let project = project.unwrap_or_else(|| caller.project.clone());
+        if !caller.sees(&project) {
+            let message = "only admins may add a webhook to another project";
+            return Err(Error::new(ErrorCode::Forbidden, message).at("project"));
+        }
+        let user = Some(caller.user.clone()).filter(|_| !caller.is_admin());
+        let origin = self.origin(&url, user.is_some())?;
         if format == WebhookFormat::Unknown {
             return Err(Error::field("format", "must be cloudevents, slack or ntfy"));
         }
         if types.is_empty() {
             types = USUAL_TYPES.map(Into::into).into();
         }
-        let mut types = source::full_names(&types)?;
+        let mut types = full_type_names(&types)?;
+        let is_of_jobs = |name: &&String| {
+            name.split('.').nth(1).is_some_and(|kind| source::OWN_KINDS.contains(&kind))
+        };
+        if let Some(other) = types.iter().find(|name| user.is_some() && !is_of_jobs(name)) {
+            let message = format!(
+                "a member's webhook tells of their own jobs, so only an admin's can have {other}"
+            );
+            return Err(Error::new(ErrorCode::Forbidden, message).at("types"));
+        }
         // These tell of an array's jobs only through the array.
         if format != WebhookFormat::Cloudevents
             && types.iter().any(|it| it.ends_with(USUAL_TYPES[0]))
         {
             types.push(USUAL_TYPES[1].into());
-            types = source::full_names(&types)?;
+            types = full_type_names(&types)?;
         }
 
         let _changing = self.changing.lock().await;
-        if let Some(first) = self.check_is_new(&name, ticket)? {
+        if let Some(first) = self.check_is_new(&caller, &name, ticket)? {
             return Ok(first.created());
         }
         let known = ByName { name: project.clone() };
@@ -144,6 +209,7 @@ impl Webhooks {
         let shown = Webhook {
             name,
             project,
+            user,
             origin,
             format,
             types,
@@ -155,7 +221,7 @@ impl Webhooks {
         };
         let positions = self.positions_now(&shown).await?;
         let hook = Hook { shown, url, key: random_secret()?, positions, ticket };
-        self.courier.save(hook.clone()).await?;
+        self.commit(hook.write(), &caller, &hook.shown, "created", FieldChanges::new()).await?;
         self.run(hook.clone());
         Ok(hook.created())
     }
@@ -163,12 +229,17 @@ impl Webhooks {
     /// Gives the webhook that the same request has made before, if any.
     fn check_is_new(
         &self,
+        caller: &Caller,
         name: &WebhookName,
         ticket: Option<(Uuid, Uuid)>,
     ) -> Result<Option<Hook>, Error> {
         let conflict = |message: String| Error::new(ErrorCode::Conflict, message);
         let running = lock(&self.running);
+        let (mut of_its_kind, mut own) = (0, 0);
         for hook in running.values().map(|running| lock(&running.hook)) {
+            let Webhook { project, user, .. } = &hook.shown;
+            of_its_kind += usize::from(user.is_none() == caller.is_admin());
+            own += usize::from(*project == caller.project && user.as_ref() == Some(&caller.user));
             match hook.ticket.zip(ticket) {
                 Some((first, this)) if first == this => return Ok(Some(hook.clone())),
                 Some((first, this)) if first.0 == this.0 => {
@@ -178,9 +249,12 @@ impl Webhooks {
                 _ => {}
             }
         }
-        match running.len() {
+        match of_its_kind {
             _ if running.contains_key(name) => {
                 Err(conflict(format!("webhook {name} exists already")).at("name"))
+            }
+            _ if own >= MOST_PER_MEMBER => {
+                Err(conflict(format!("you have {own} webhooks, which is the most; remove one")))
             }
             MOST_WEBHOOKS.. => Err(conflict(format!(
                 "there are {MOST_WEBHOOKS} webhooks, which is the most; remove one"
@@ -208,16 +282,18 @@ impl Webhooks {
 
     pub async fn update(
         self: Arc<Self>,
-        _: Caller,
+        caller: Caller,
         update: WebhookUpdate,
     ) -> Result<Webhook, Error> {
         let WebhookUpdate { name, url, skip } = update;
-        let moved = url.map(|url| post::origin(&url).map(|origin| (url, origin))).transpose()?;
         let _changing = self.changing.lock().await;
-        let shown = self.find(&name)?.shown;
+        let shown = self.find(&caller, &name)?.shown;
+        let moved = url
+            .map(|url| self.origin(&url, shown.user.is_some()).map(|origin| (url, origin)))
+            .transpose()?;
         let skipped = if skip { Some(self.positions_now(&shown).await?) } else { None };
 
-        let old = self.halt(&name).await?;
+        let old = self.halt(&caller, &name).await?;
         let mut hook = old.clone();
         if let Some(moved) = moved {
             (hook.url, hook.shown.origin) = moved;
@@ -226,17 +302,18 @@ impl Webhooks {
             (hook.positions, hook.shown.failing_since, hook.shown.problem) =
                 (positions, None, None);
         }
-        let saved = self.courier.save(hook.clone()).await;
+        let changes = changed_fields(&old.shown, &hook.shown);
+        let saved = self.commit(hook.write(), &caller, &hook.shown, "updated", changes).await;
         self.run(if saved.is_ok() { hook.clone() } else { old });
         saved.map(|()| hook.shown)
     }
 
     pub async fn test(
         self: Arc<Self>,
-        _: Caller,
+        caller: Caller,
         ByName { name }: ByName<WebhookName>,
     ) -> Result<Tested, Error> {
-        let hook = self.find(&name)?;
+        let hook = self.find(&caller, &name)?;
         let draft = Draft::new(
             hook.shown.project.clone(),
             ("webhook", &name, "tested"),
@@ -253,12 +330,21 @@ impl Webhooks {
 
     pub async fn delete(
         self: Arc<Self>,
-        _: Caller,
+        caller: Caller,
         ByName { name }: ByName<WebhookName>,
     ) -> Result<Webhook, Error> {
         let _changing = self.changing.lock().await;
-        let hook = self.halt(&name).await?;
-        if let Err(error) = self.courier.writer.apply(Write::DeleteHook(name.clone())).await {
+        let hook = self.halt(&caller, &name).await?;
+        if let Err(error) = self
+            .commit(
+                Write::DeleteHook(name.clone()),
+                &caller,
+                &hook.shown,
+                "deleted",
+                FieldChanges::new(),
+            )
+            .await
+        {
             self.run(hook);
             return Err(error);
         }
@@ -278,6 +364,10 @@ impl Webhooks {
 }
 
 impl Hook {
+    fn write(&self) -> Write {
+        Write::Hook(self.shown.name.clone(), serde_json::json!(self))
+    }
+
     fn created(self) -> CreatedWebhook {
         CreatedWebhook { secret: post::secret(&self.key), webhook: self.shown }
     }

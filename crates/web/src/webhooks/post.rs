@@ -10,7 +10,7 @@ use reqwest::{Client, Url, header::RETRY_AFTER, redirect::Policy};
 use sha2::Sha256;
 use uuid::Uuid;
 
-use super::{Hook, message::Message};
+use super::{Hook, message::Message, reach::Reach};
 
 /// Checks a destination, and gives what anyone may know of it. No error repeats it, since it may be a secret.
 pub fn origin(url: &str) -> Result<String, Error> {
@@ -42,18 +42,34 @@ impl From<String> for Failure {
     }
 }
 
-/// Posts to receivers. Its client is made at the first post, since that reads all system certificates.
-#[derive(Default)]
-pub struct Poster(OnceLock<Client>);
+/// Posts to receivers. A client is made at its first post, since that reads all system certificates.
+pub struct Poster {
+    pub reach: Reach,
+    for_admins: OnceLock<Client>,
+    for_members: OnceLock<Client>,
+}
 
 impl Poster {
-    fn client(&self) -> Result<&Client, String> {
-        if let Some(client) = self.0.get() {
+    pub fn new(reach: Reach) -> Self {
+        Self { reach, for_admins: OnceLock::new(), for_members: OnceLock::new() }
+    }
+
+    fn client(&self, hook: &Hook) -> Result<&Client, String> {
+        let is_a_members = hook.shown.user.is_some();
+        let slot = if is_a_members { &self.for_members } else { &self.for_admins };
+        if is_a_members {
+            self.reach.check_url(&hook.url)?;
+        }
+        if let Some(client) = slot.get() {
             return Ok(client);
         }
-        // An admin has vouched for one URL, and not for wherever its owner may point.
-        let client = client_builder().redirect(Policy::none()).build().map_err(root_cause)?;
-        Ok(self.0.get_or_init(|| client))
+        // One URL has been vouched for or checked, and not wherever its owner may point.
+        let mut builder = client_builder().redirect(Policy::none());
+        if is_a_members {
+            builder = builder.dns_resolver(self.reach);
+        }
+        let client = builder.build().map_err(root_cause)?;
+        Ok(slot.get_or_init(|| client))
     }
 
     pub async fn post(
@@ -64,7 +80,7 @@ impl Poster {
         timeout: Duration,
     ) -> Result<(), Failure> {
         let second = accelbus_bus::now().as_second();
-        let mut request = (self.client()?.post(&hook.url).timeout(timeout))
+        let mut request = (self.client(hook)?.post(&hook.url).timeout(timeout))
             .header("webhook-id", id.to_string())
             .header("webhook-timestamp", second)
             .header("webhook-signature", signature(&hook.key, id, second, &body));

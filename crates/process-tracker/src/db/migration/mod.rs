@@ -22,6 +22,10 @@ pub const SCHEMA: Schema = Schema {
         Migration("m0005_history_indexes", |manager| Box::pin(index_history(manager))),
         Migration("m0006_deployment", |manager| Box::pin(add_deployment(manager))),
         Migration("m0007_file_store", |manager| Box::pin(file_store::migrate(manager))),
+        Migration("m0008_tags_subscriptions", |manager| {
+            Box::pin(add_tags_and_subscriptions(manager))
+        }),
+        accelbus_store::audit::MIGRATION,
     ],
 };
 
@@ -147,4 +151,20 @@ async fn add_deployment(manager: &SchemaManager<'_>) -> Result<(), DbErr> {
     insert.into_table("deployment").columns(["id", "is_upgraded"]);
     insert.values_panic([id.to_string().into(), first_project.is_some().into()]);
     manager.get_connection().execute(&insert).await.map(drop)
+}
+
+async fn add_tags_and_subscriptions(manager: &SchemaManager<'_>) -> Result<(), DbErr> {
+    let tags = Table::create()
+        .table("job_tag")
+        .col(big_integer("first_job"))
+        .col(text("name"))
+        .col(text("value"))
+        .col(big_integer("last_job"))
+        .primary_key(Index::create().col("first_job").col("name"))
+        .take();
+    manager.create_table(tags).await?;
+    let mut by_value = Index::create();
+    by_value.name("job_tag_by_value").table("job_tag").col("name").col("value").col("first_job");
+    manager.create_index(by_value).await?;
+    manager.create_table(key_value_table("subscriptions", "project", "record")).await
 }

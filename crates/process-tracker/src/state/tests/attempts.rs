@@ -228,8 +228,11 @@ fn no_job_of_a_restored_backup_starts_until_it_is_released() {
     lab.submit(json!({}));
     lab.run(attempt(100, 1));
 
-    assert_eq!(lab.apply(ReleaseHeld.into()), ["array 5 ready", "3 ready", "4 ready"]);
-    assert_eq!(lab.apply(ReleaseHeld.into()), NOTHING);
+    assert_eq!(
+        lab.apply(ReleaseHeld(accelbus_protocol::Caller::admin()).into()),
+        ["array 5 ready", "3 ready", "4 ready"]
+    );
+    assert_eq!(lab.apply(ReleaseHeld(accelbus_protocol::Caller::admin()).into()), NOTHING);
     lab.run(attempt(5, 1));
 }
 

@@ -17,6 +17,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    audit::{AuditEntry, AuditPage, AuditRequest},
     booking::CardBooking,
     contract::Declarations,
     event::{Event, EventPage, EventsRequest, Feed, Kind, SnapshotPage, SnapshotRequest},
@@ -30,7 +31,11 @@ use crate::{
 operations! {
     /// The reliable feed.
     Events = "inventory.events" by Members: EventsRequest => EventPage, class FeedRead;
+    /// Who changed accelerators, hosts, projects, users, profiles, bookings, catalogs and tiers.
+    Audit = "inventory.audit" by Members: AuditRequest => AuditPage;
 
+    /// Records a change of the mapper's, since that has no database.
+    RecordChange = "inventory.audit.record" by Internal: AuditEntry => crate::Empty;
     Snapshot = "inventory.snapshot" by Internal: SnapshotRequest => SnapshotPage<Change>;
     CatchUp = "inventory.events" by Internal: EventsRequest => EventPage;
 }

@@ -24,6 +24,8 @@ operations! {
     AddUser = "inventory.user.add" by Admins: NewUser => Enrolled<User>;
     /// Cuts the user's connections, and voids every credential issued so far. Their jobs go on.
     RevokeUser = "inventory.user.revoke" by Admins: ByUser => User;
+    /// A new JWT for the caller's credential, with the rights that this release gives. It works only with that credential's seed.
+    RenewCredential = "inventory.user.renew" by Members: crate::Empty => Renewed;
     /// By project and name. A marker is `<project>.<user>`.
     ListUsers = "inventory.user.list" by Members: Page<String> => UserPage;
 }
@@ -64,4 +66,10 @@ pub struct NewUser {
 pub struct ByUser {
     pub project: ProjectName,
     pub name: UserName,
+}
+
+/// The new half of a renewed credential.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Renewed {
+    pub jwt: String,
 }

@@ -8,6 +8,7 @@ use super::Availability;
 use crate::{
     Caller, HostName, ProjectName, Timestamp, UserName,
     array::{Array, Membership},
+    audit::{AuditPage, AuditRequest},
     contract::Time,
     event::{Event, EventPage, EventsRequest, Feed, Kind, SnapshotPage, SnapshotRequest},
     job::{DEFAULT_GRACE_MS, DEFAULT_PRIORITY, Job, JobId, Needs, State, WaitsFor},
@@ -20,6 +21,8 @@ use crate::{
 operations! {
     /// The reliable feed.
     Events = "tracker.events" by Members: EventsRequest => EventPage, class FeedRead;
+    /// Who submitted, changed, stopped and cleaned jobs, and who made subscriptions.
+    Audit = "tracker.audit" by Members: AuditRequest => AuditPage;
 
     Snapshot = "tracker.snapshot" by Internal: SnapshotRequest => SnapshotPage<Work>;
     CatchUp = "tracker.events" by Internal: EventsRequest => EventPage;
@@ -199,6 +202,7 @@ impl Feed for TrackerFeed {
                 ("eased", "It has room again."),
             ],
         ),
+        Kind::REQUEST,
     ];
     type Record = Work;
     type Snapshot = Snapshot;

@@ -12,6 +12,7 @@ use crate::{
     job::{Job, JobId, Outcome, State},
     operation::operations,
     resources::is_absent,
+    tags::Tags,
 };
 
 operations! {
@@ -83,6 +84,9 @@ pub struct ListRequest {
     /// Only these, of which there may be 1,000.
     #[serde(skip_serializing_if = "is_absent")]
     pub ids: Vec<JobId>,
+    /// Only those that have all of these tags. An empty value stands for any.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub tags: Tags,
 }
 
 /// One page of jobs.
@@ -173,6 +177,9 @@ pub struct ArrayListRequest {
     /// Only these, of which there may be 1,000.
     #[serde(skip_serializing_if = "is_absent")]
     pub ids: Vec<JobId>,
+    /// Only those that have all of these tags. An empty value stands for any.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub tags: Tags,
 }
 
 /// One page of arrays.

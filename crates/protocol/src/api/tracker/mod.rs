@@ -9,6 +9,7 @@ mod properties;
 mod rented;
 mod results;
 mod submit;
+mod subscriptions;
 mod usage;
 
 pub use disk::*;
@@ -20,6 +21,7 @@ pub use properties::*;
 pub use rented::*;
 pub use results::*;
 pub use submit::*;
+pub use subscriptions::*;
 pub use usage::*;
 
 pub(super) const ALL: &[crate::contract::Declarations] = &[
@@ -33,4 +35,5 @@ pub(super) const ALL: &[crate::contract::Declarations] = &[
     disk::DECLARED,
     rented::DECLARED,
     feed::DECLARED,
+    subscriptions::DECLARED,
 ];

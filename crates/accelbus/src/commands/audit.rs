@@ -1,0 +1,144 @@
+//! `accelbus audit`, which merges the services' audit trails.
+
+use accelbus_deployment::note;
+use accelbus_protocol::{
+    Error, Operation, ProjectName, Timestamp,
+    api::{inventory, renter, tracker, tracker::SortDir, web},
+    audit::{AuditEntry, AuditPage, AuditRequest, FieldChange},
+    operation::Members,
+    phrase::shortened,
+};
+
+use crate::{
+    broker::{BRIEFLY, Broker, PAGE},
+    print::{Format, local_time},
+    typed,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only the changes by this user: a name, or an actor in full, such as vision.ann or _policy.preemption
+    #[arg(long, visible_alias = "actor", value_name = "NAME")]
+    user: Option<String>,
+    /// Only the changes to this project and to what it owns
+    #[arg(long)]
+    project: Option<ProjectName>,
+    /// Only these actions, such as job.cancelled, or all of a kind, such as project
+    #[arg(long = "action", visible_alias = "type", value_name = "ACTIONS", value_delimiter = ',')]
+    actions: Vec<String>,
+    /// Only the changes to the job, host or other record that has this id or name
+    #[arg(long)]
+    id: Option<String>,
+    /// From this time: 2027-03-01, '2027-03-01 09:00', or 7d for seven days ago
+    #[arg(long, visible_alias = "from", value_name = "TIME", value_parser = typed::past_start)]
+    since: Option<Timestamp>,
+    /// Until this time
+    #[arg(long, visible_alias = "to", value_name = "TIME", value_parser = typed::past_end)]
+    until: Option<Timestamp>,
+    /// Only the last N [default: 1000, or all with --since]
+    #[arg(long, value_name = "N", conflicts_with = "all")]
+    limit: Option<usize>,
+    /// Every entry that is kept
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+const USUAL_LIMIT: usize = 1000;
+
+pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
+    let Args { user, project, actions, id, since, until, limit, all, format } = args;
+    let most = limit.unwrap_or(if all || since.is_some() { usize::MAX } else { USUAL_LIMIT });
+    let authid = user.clone().filter(|user| user.contains('.'));
+    let user = user.filter(|_| authid.is_none()).map(|name| name.parse()).transpose()?;
+    let actions =
+        actions.iter().map(|it| it.trim().trim_start_matches("accelbus.").to_lowercase()).collect();
+    let request = AuditRequest {
+        limit: PAGE,
+        marker: None,
+        sort_dir: SortDir::Desc,
+        since,
+        until,
+        authid,
+        user,
+        project,
+        actions,
+        id,
+    };
+
+    let trails = [
+        newest::<inventory::Audit>(broker, &request, most).await?,
+        newest::<tracker::Audit>(broker, &request, most).await?,
+        newest_if_running::<renter::Audit>(broker, &request, most).await?,
+        newest_if_running::<web::Audit>(broker, &request, most).await?,
+    ];
+    // The sort keeps the order of entries that have the same time.
+    let mut entries: Vec<_> =
+        trails.into_iter().flat_map(|trail| trail.into_iter().rev()).collect();
+    entries.sort_by_key(|entry| entry.time);
+    if entries.len() > most {
+        entries.drain(..entries.len() - most);
+        note!("These are the last {most} entries; --all gives every one.");
+    }
+    format.list(
+        &entries,
+        "There are no such entries.",
+        ["TIME", "WHO", "ACTION", "ID", "PROJECT", "CHANGES"],
+        row,
+    )
+}
+
+/// One service's entries, the newest first. It gives more than `most` if there are more.
+async fn newest<O>(
+    broker: &Broker,
+    request: &AuditRequest,
+    most: usize,
+) -> Result<Vec<AuditEntry>, Error>
+where
+    O: Operation<Route = Members, Request = AuditRequest, Reply = AuditPage>,
+{
+    let (mut entries, mut request) = (Vec::new(), request.clone());
+    loop {
+        let page = broker.call::<O>(&request).await?;
+        entries.extend(page.entries);
+        request.marker = page.next_marker;
+        if request.marker.is_none() || entries.len() > most {
+            return Ok(entries);
+        }
+    }
+}
+
+/// The same for a service that a deployment need not have.
+async fn newest_if_running<O>(
+    broker: &Broker,
+    request: &AuditRequest,
+    most: usize,
+) -> Result<Vec<AuditEntry>, Error>
+where
+    O: Operation<Route = Members, Request = AuditRequest, Reply = AuditPage>,
+{
+    let probe = AuditRequest { limit: Some(1), ..Default::default() };
+    match broker.call_within::<O>(&probe, BRIEFLY).await {
+        Ok(_) => newest::<O>(broker, request, most).await,
+        Err(error) => {
+            note!("warning: one service's entries are left out, since {error}");
+            Ok(Vec::new())
+        }
+    }
+}
+
+fn row(entry: &AuditEntry) -> [String; 6] {
+    let change = |(name, FieldChange { old, new }): (&String, &FieldChange)| {
+        let [old, new] = [old, new].map(|value| shortened(&value.to_string(), 60));
+        format!("{name}: {old} -> {new}")
+    };
+    [
+        local_time(entry.time),
+        entry.authid.to_string(),
+        entry.action.clone(),
+        entry.id.clone(),
+        entry.project.to_string(),
+        entry.changes.iter().map(change).collect::<Vec<_>>().join(", "),
+    ]
+}

@@ -1,0 +1,98 @@
+//! Says who caused each change of a job, in its event and in the audit trail.
+//!
+//! The event of a person's request names that person. A job that is cancelled or preempted ends later, so
+//! the actor of that event is worked out from the job. The trail has one entry for each request and each
+//! decision, however many events follow from it.
+
+use accelbus_protocol::{
+    Caller,
+    audit::{Actor, AuditEntry, FieldChanges, PolicyActor},
+    job::EndCause,
+};
+
+use super::{Target, Tracker};
+use crate::job::{JobRecord, StopReason};
+
+/// A person's request that is being applied.
+pub struct Request {
+    pub actor: Actor,
+    /// The settings that it changes in the job or the array at hand.
+    pub changes: FieldChanges,
+}
+
+/// The policy that ends an attempt or a wait for this cause, and the word for that in the audit trail.
+fn policy_behind(cause: EndCause) -> Option<(PolicyActor, &'static str)> {
+    match cause {
+        EndCause::Preempted => Some((PolicyActor::Preemption, "preempted")),
+        EndCause::Idle => Some((PolicyActor::StopIdle, "stopped")),
+        EndCause::TimeLimit => Some((PolicyActor::TimeLimit, "timed_out")),
+        EndCause::NeverPlaced => Some((PolicyActor::QueueTimeout, "unschedulable")),
+        EndCause::Dependency => Some((PolicyActor::Dependency, "skipped")),
+        _ => None,
+    }
+}
+
+/// Why the job is being stopped, has been requeued or has ended, as `event` tells.
+fn cause_of(job: &JobRecord, event: &str) -> Option<EndCause> {
+    match (event, job.stopping()) {
+        ("stopping", Some(StopReason::Preempted)) => Some(EndCause::Preempted),
+        ("stopping", Some(StopReason::Idle)) => Some(EndCause::Idle),
+        ("requeued", _) => {
+            let last = job.history.attempts.last().filter(|it| it.attempt == job.history.requeues);
+            last.map(|attempt| attempt.end_cause)
+        }
+        ("completed", _) => job.completion().map(|completion| completion.verdict.cause),
+        _ => None,
+    }
+}
+
+impl Tracker {
+    /// Makes `change`, whose events then name the caller.
+    pub(super) fn act_for<T>(&mut self, caller: &Caller, change: impl FnOnce(&mut Self) -> T) -> T {
+        self.request = Some(Request { actor: caller.into(), changes: FieldChanges::new() });
+        let outcome = change(self);
+        self.request = None;
+        outcome
+    }
+
+    /// Who caused this event of a job or of an array's template, and which settings they changed.
+    pub(super) fn actor_of(&self, job: &JobRecord, event: &str) -> (Option<Actor>, FieldChanges) {
+        let canceller = job.cancelled_by().filter(|_| event == "completed").cloned();
+        let policy = cause_of(job, event).and_then(policy_behind).map(|(policy, _)| policy.into());
+        match (canceller.or(policy), &self.request) {
+            (None, Some(Request { actor, changes })) => (Some(actor.clone()), changes.clone()),
+            (actor, _) => (actor, FieldChanges::new()),
+        }
+    }
+
+    /// Adds the request at hand to the audit trail, as one that has done `what` to a job or an array.
+    pub(super) fn audit_request(&mut self, target: Target, owner: &Caller, what: &str) {
+        if let Some(Request { actor, changes }) = &self.request {
+            let subject = match target {
+                Target::Job(id) => ("job", id, what),
+                Target::Array(id) => ("array", id, what),
+            };
+            let entry = AuditEntry::new(actor.clone(), owner.project.clone(), subject, self.now);
+            self.changes.audit.push(entry.with_changes(changes.clone()));
+        }
+    }
+
+    /// Adds the decision of a policy to the audit trail, if this event of the job is the first to tell of one.
+    pub(super) fn audit_policy(&mut self, job: &JobRecord, event: &str) {
+        let is_first_news = |cause: &EndCause| match cause {
+            EndCause::Preempted | EndCause::Idle => event == "stopping",
+            _ => true,
+        };
+        if let Some((policy, what)) =
+            cause_of(job, event).filter(is_first_news).and_then(policy_behind)
+        {
+            let subject = ("job", job.id, what);
+            self.changes.audit.push(AuditEntry::new(
+                policy.into(),
+                job.owner.project.clone(),
+                subject,
+                self.now,
+            ));
+        }
+    }
+}
