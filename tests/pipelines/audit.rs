@@ -64,7 +64,7 @@ async fn settings_of_every_service_are_listed_in_time_order_with_their_old_value
     lab.member("admin", "root2").await;
     lab.member("vision", "ann").await;
     lab.member("speech", "bob").await;
-    lab.write("tiers.csv", "memory_gb,instance_type,hourly_cost\n16,small,1\n");
+    lab.write("tiers.csv", "memory_gb,instance_type,hourly_cost\n0,small,1\n");
     for line in [
         "project update vision --quota 2",
         "budget set 20 --project vision --per day",

@@ -24,6 +24,7 @@ use accelbus_protocol::{
     job::{AttemptId, GivenAccelerator},
     phrase::shortened,
     share::Share,
+    trace::TraceParent,
 };
 pub use effect::Effect;
 pub use refusal::Refusal;
@@ -60,6 +61,9 @@ pub struct Entry {
     /// The name of its container.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub container: Option<String>,
+    /// For the log's lines about the attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<TraceParent>,
     /// The path of the job's socket. It is not stored, since the keeper repeats it to a new agent.
     #[serde(skip)]
     pub socket: Option<String>,
@@ -144,7 +148,9 @@ impl Attempts {
         let devices: Vec<_> = start.accelerators().map(name).collect();
         let share = start.gpus.first().and_then(|card| card.share);
         let lease = start.lease.map(|length| Lease { length, renewed: None });
-        let entry = Entry { devices, share, grace: start.grace, lease, ..Entry::default() };
+        let traceparent = start.process.traceparent.clone();
+        let entry =
+            Entry { devices, share, grace: start.grace, lease, traceparent, ..Entry::default() };
         // The tracker's checks should make a clash impossible, but the agent does not rely on that.
         // Attempts that are being stopped do not count: after a restore, the tracker stops those that
         // it has forgotten and takes their cards for free. The new attempt then waits for them.
@@ -301,11 +307,23 @@ impl Attempts {
                 Some(Refusal::SetupFailed { message: message.clone(), is_shortage: *is_shortage });
         }
         let (job, attempt) = (id.job.get(), id.attempt);
+        let traceparent = self
+            .entries
+            .get(&id)
+            .and_then(|entry| entry.traceparent.as_ref())
+            .map(tracing::field::display);
         match &ending {
             Ending::Exited(exit) => {
-                tracing::info!(job, attempt, code = exit.code, signal = exit.signal, "ended")
+                tracing::info!(
+                    job,
+                    attempt,
+                    traceparent,
+                    code = exit.code,
+                    signal = exit.signal,
+                    "ended"
+                )
             }
-            other => tracing::info!(job, attempt, "ended: {other:?}"),
+            other => tracing::info!(job, attempt, traceparent, "ended: {other:?}"),
         }
         self.waiting.retain(|start| start.id != id);
         let entry = self.entries.entry(id).or_default();
