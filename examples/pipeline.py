@@ -1,8 +1,8 @@
 """A pipeline in which each completed training job causes one evaluation job. Needs only nats-py[nkeys].
 
-    accelbus subscription create evaluate --type job.completed
-    python pipeline.py ann.creds work &    # as many workers as you like
-    python pipeline.py ann.creds produce --run first --count 3
+    accelbus subscription create evaluate --type job.completed --creds ann.creds
+    python pipeline.py ann.creds work --project vision --user ann &    # as many as you like
+    python pipeline.py ann.creds produce --project vision --user ann --count 3
 
 It keeps no state, and any part can be killed at any time. A message may then come twice, but each
 submit has an id that follows from what it is for, so a repeat makes no second job.
@@ -37,7 +37,7 @@ async def connect(credentials: Path, project: str, user: str) -> Client:
 
 
 async def submit(client: Client, prefix: str, key: str, job: dict[str, Any]) -> None:
-    """Returns once the submit is on the server's disk. It outlasts an outage, and a full queue."""
+    """Returns once JetStream has acknowledged the submit. It outlasts an outage, and a full queue."""
     body, headers = json.dumps(job).encode(), {"Nats-Msg-Id": key}
     while True:
         try:
@@ -64,9 +64,11 @@ async def work(client: Client, prefix: str, options: argparse.Namespace) -> None
     while True:
         try:
             messages = await completions.fetch(10, timeout=2)
-        except (nats.errors.Error, TimeoutError):
-            # Nothing has completed, or the broker is away.
-            await asyncio.sleep(0.1)
+        except TimeoutError:
+            continue
+        except nats.errors.Error as error:
+            print(f"the broker is away, or has no subscription {SUBSCRIPTION}: {error}", flush=True)
+            await asyncio.sleep(1)
             continue
         for message in messages:
             event = json.loads(message.data)

@@ -18,7 +18,7 @@ async fn the_executable_is_position_independent() {
 async fn bash_completes_commands_and_flags() {
     let lab = Lab::new();
     lab.write("completions", lab.ok("completions bash").await);
-    for (words, expected) in [("sub", "submit"), ("run --time-l", "--time-limit")] {
+    for (words, expected) in [("subm", "submit"), ("run --time-l", "--time-limit")] {
         let script = format!(
             "source completions; COMP_WORDS=(accelbus {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
              _accelbus accelbus ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo ${{COMPREPLY[@]}}"

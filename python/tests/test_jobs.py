@@ -149,3 +149,11 @@ def test_the_example_finds_the_best_rate(lab):
         [sys.executable, example], env=env, capture_output=True, check=False, timeout=DEADLINE
     )
     assert (ran.stderr, ran.stdout.splitlines()[-1]) == (b"", b"the best rate is 0.01")
+
+
+def test_a_job_keeps_its_tags_and_names_who_cancelled_it(lab):
+    with accelbus.Client(lab.member("tagger")) as client:
+        job = shell(client, "sleep 100", tags={"run": "7"}).id
+        client.cancel(job)
+        ended = client.wait(job)
+        assert (ended.tags, ended.cancelled_by) == ({"run": "7"}, "vision.tagger")

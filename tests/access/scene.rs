@@ -159,6 +159,7 @@ async fn anns_records(lab: &Lab, admin: &Client, ann: &Client) -> Vec<(&'static 
     // Nothing can listen on port 0.
     let webhook = json!({"name": "secret", "project": "vision", "url": "http://127.0.0.1:0"});
     admin.call("web.webhook.create", webhook).await;
+    admin.call("tracker.subscription.create", json!({"name": "secret", "project": "vision"})).await;
     admin.call("inventory.profile.create", json!({"name": "usual", "resources": {}})).await;
     let catalog = json!(BASE64_STANDARD.encode(CATALOG));
     admin.call("mapper.catalog.import", json!({"provider": "ours", "data": catalog})).await;

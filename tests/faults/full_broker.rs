@@ -10,8 +10,9 @@ use crate::{
     web::monitoring::Probe,
 };
 
-/// It takes any space as soon as that is freed, until the file `go` exists.
-const FILL: &str = "until [ -e go ]; do cat /dev/zero >>$ACCELBUS_OUTPUT/big 2>/dev/null; done";
+/// It takes any space as soon as that is freed, until the file `go` exists. It writes beside its output
+/// folder, where the agent would stop it.
+const FILL: &str = "until [ -e go ]; do cat /dev/zero >>state/big 2>/dev/null; done";
 
 struct Scene {
     probe: Probe,
@@ -102,7 +103,7 @@ async fn every_check_says_that_the_disk_is_full_and_all_is_well_once_there_is_ro
 
     lab.write("go", "");
     lab.cli(&format!("wait {filler}")).await;
-    std::fs::remove_file(lab.path(&format!("state/agents/_outputs/{filler}/big"))).unwrap();
+    std::fs::remove_file(lab.path("state/big")).unwrap();
 
     assert_eq!(probe.get("/readyz").await.0, 200);
     assert_eq!(answer(http().get(dashboard)).await.0, 200);
@@ -124,7 +125,7 @@ async fn queues_and_subscriptions_work_again_once_there_is_room_as_root() {
     lab.ok("run --host gpu-2 --name meanwhile -- true").await;
     lab.write("go", "");
     lab.cli(&format!("wait {filler}")).await;
-    std::fs::remove_file(lab.path(&format!("state/agents/_outputs/{filler}/big"))).unwrap();
+    std::fs::remove_file(lab.path("state/big")).unwrap();
 
     until("the submit is acknowledged", async || admin.enqueue("first", &job).await.is_ok()).await;
     let worker = Worker::bind(&admin.nats, "admin", "evaluate").await;

@@ -35,6 +35,12 @@ fn the_documented_limits_are_the_products() {
         ("`resources`, `mounts`, `keep_env`", size(RESOURCES_BYTES)),
         ("`cwd`, `stdout_file`, `stderr_file`, `request_id`, `completion_key`", size(TEXT_BYTES)),
         ("The `name` of a job or a property", size(NAME_BYTES)),
+        ("`tags`", format!("{TAGS}, with names and values of {}", size(NAME_BYTES))),
+        (
+            "Submits in one user's [queue](pipelines.md#submit-durably)",
+            format!("{}, or {}", count(QUEUED_SUBMITS), size(QUEUED_BYTES)),
+        ),
+        ("Subscriptions of one project", count(SUBSCRIPTIONS_PER_PROJECT)),
         ("Jobs in an `array`", count(JOBS_PER_ARRAY as usize)),
         ("Ids in `after` and `after_any` together", count(DEPENDENCIES)),
         ("`retries`", count(RETRIES as usize)),

@@ -42,6 +42,18 @@ async fn a_jobs_events_and_the_trail_say_who_submitted_changed_and_stopped_it() 
             "vision.ann array.cancelled 4",
         ]
     );
+    assert_eq!(
+        trail(&lab, "--id 9 --action job.cancelled").await,
+        ["vision.ann array.cancelled 4"]
+    );
+    assert!(!trail(&lab, "").await.concat().contains("submitted"));
+    lab.cli("audit --action job.canceled").await.failed(1, "no action `job.canceled`");
+    lab.ok("submit --array 1-600 --after 2 -- true").await;
+    lab.cli("wait 1203").await;
+    assert_eq!(
+        trail(&lab, "--user _policy.dependency").await,
+        ["_policy.dependency array.skipped 604"]
+    );
     let shown = lab.ok("show 2").await;
     assert!(
         shown.lines().any(|line| line.starts_with("cancelled by") && line.ends_with("admin.admin")),
@@ -135,4 +147,20 @@ add(367, 1, 'job.cancelled'); add(365, 1, 'job.cancelled'); add(1, 60000, 'job.u
 
     assert_eq!(trail(&lab, "--action job.submitted").await.len(), 3);
     assert_eq!(trail(&lab, "--action job.cancelled").await, ["admin.admin job.cancelled 365"]);
+}
+
+#[tokio::test]
+async fn a_card_that_changes_hands_shows_neither_project_the_others_values() {
+    let lab = Lab::with("--simulate-gpus H100:1").await;
+    let (_, bob) = (lab.member("vision", "ann").await, lab.member("speech", "bob").await);
+
+    lab.ok("accelerator update 1 --project vision --description for-acme").await;
+    lab.ok("accelerator update 1 --project speech --description for-zenith").await;
+
+    let bobs = lab.ok("audit --json --creds bob.creds").await
+        + &json!(bob.feed("inventory", &[]).await).to_string();
+    assert!(bobs.contains("for-zenith") && !bobs.contains("for-acme"), "{bobs}");
+    let anns = lab.ok("audit --creds ann.creds --project vision").await;
+    assert!(anns.contains("accelerator.reassigned") && !anns.contains("zenith"), "{anns}");
+    assert!(lab.ok("audit").await.contains(r#""for-acme" -> "for-zenith""#));
 }

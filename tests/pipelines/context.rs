@@ -76,7 +76,8 @@ async fn a_request_takes_its_id_and_its_trace_from_headers_and_the_command_line_
 
 #[tokio::test]
 async fn lists_are_filtered_by_tags_and_those_are_forgotten_with_their_jobs() {
-    let lab = Lab::with("--without agent --keep-jobs 1").await;
+    let lab = Lab::on_sqlite();
+    lab.up("--without agent --keep-jobs 1").await;
     let admin = lab.admin().await;
     lab.write("job.yaml", "command: 'true'\ntags: {run: 7, stage: overridden}\n");
     lab.ok("submit -f job.yaml --tag stage=train --tag \"note=it's 100%, a_b\"").await;
@@ -102,11 +103,14 @@ async fn lists_are_filtered_by_tags_and_those_are_forgotten_with_their_jobs() {
         each(admin.call("tracker.list", page).await["jobs"].as_array().unwrap(), "/id"),
         json!([4, 3])
     );
+    lab.cli("jobs --tag run=7,stage=train").await.failed(2, "looks like several tags");
     lab.cli("submit --tag 'two words=x' -- true").await.failed(2, "needs a name of letters");
 
     lab.ok("cancel 2-7").await;
     until("the jobs are forgotten", async || ids("--all").await == json!([7])).await;
-    assert_eq!(ids("--all --tag run").await, json!([]));
+    let count = "import sqlite3; print(*sqlite3.connect('state/tracker/tracker.db').execute('SELECT count(*) FROM job_tag').fetchone())";
+    lab.write("count.py", count);
+    assert_eq!(crate::tracker::files::shell(&lab, "python3 count.py").await.trim(), "0");
 }
 
 #[tokio::test]
@@ -127,8 +131,9 @@ async fn a_members_webhook_tells_of_their_own_jobs_alone_and_only_while_they_are
     let left = lab.submit("--creds ann.creds --gpu 1 -- true").await;
     lab.ok("user revoke ann --project vision").await;
     lab.ok(&format!("cancel {left}")).await;
-    until("it waits", async || lab.ok("webhook list").await.contains("its owner, ann, is revoked"))
-        .await;
+    until("it stops", async || lab.ok("webhook list").await.contains("ann, was revoked")).await;
+    lab.ok("user add ann --project vision --out ann.creds").await;
+    assert!(lab.cli("webhook test mine --creds ann.creds").await.status != 0);
     assert_eq!(receiver.posts("/mine").len(), 1);
 }
 

@@ -114,3 +114,50 @@ async fn the_queues_come_back_after_the_loss_of_jetstreams_files() {
     eventually("the queue takes a submit", async || ann.enqueue("one", &job).await.ok()).await;
     assert_eq!(each(&jobs(&ann, 1).await, "/request_id"), json!(["one"]));
 }
+
+#[tokio::test]
+async fn a_submit_that_waited_is_judged_by_the_inventory_of_now_and_is_held_after_a_revocation() {
+    let lab = Lab::new();
+    lab.up("").await.ctrl_c().await;
+    let up = lab.up("--without tracker,agent").await;
+    let (ann, eve) = (lab.member("vision", "ann").await, lab.member("vision", "eve").await);
+    lab.ok("profile create small --cpus 1").await;
+    ann.enqueue("a", json!({"command": ["true"], "resources": {"profile": "small"}}))
+        .await
+        .unwrap();
+    eve.enqueue("e", json!({"command": ["true"]})).await.unwrap();
+    lab.ok("user revoke eve --project vision").await;
+    lab.ok("user add eve --project vision --out eve.creds").await;
+    up.ctrl_c().await;
+
+    lab.up("--without inventory,agent").await;
+    assert_eq!(lab.json("jobs").await, json!([]));
+    lab.start("serve inventory").await;
+
+    let mut jobs = jobs(&ann, 2).await;
+    jobs.sort_by_key(|job| job["user"].to_string());
+    assert_eq!(each(&jobs, "/waits_for"), json!([null, "release"]));
+    lab.ok("release").await;
+    let released = lab.json("audit --action job.released").await;
+    assert_eq!(each(released.as_array().unwrap(), "/id"), json!([jobs[1]["id"].to_string()]));
+}
+
+#[tokio::test]
+async fn each_bad_submit_with_an_id_is_refused_and_no_refusal_quotes_a_variables_value() {
+    let lab = Lab::with("--without agent").await;
+    let ann = lab.member("vision", "ann").await;
+    let envs =
+        [json!("KEY=4711"), json!({"KEY=4711": "x"}), json!({"KEY": 4711}), json!({"KEY=4711": 1})];
+    let bodies = envs.map(|env| json!({"command": ["true"], "env": env}).to_string());
+
+    for (number, body) in bodies.into_iter().chain([String::new()]).enumerate() {
+        ann.enqueue(&format!("bad-{number}"), body).await.unwrap();
+    }
+
+    let refusals = eventually("all are refused", async || {
+        Some(ann.feed("tracker", &["request.refused"]).await).filter(|all| all.len() == 5)
+    })
+    .await;
+    let errors = each(&refusals, "/data/error").to_string();
+    assert!(!errors.contains("4711"), "{errors}");
+}

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, fs};
 
+use async_nats::jetstream::consumer::PullConsumer;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -191,4 +192,33 @@ async fn login_renews_a_credential_of_the_first_release_but_no_revoked_one() {
     for file in ["old.creds", "stolen.creds"] {
         lab.cli(&format!("login {file}")).await.failed(1, "refused the credential");
     }
+}
+
+#[tokio::test]
+async fn a_subscription_that_a_restore_forgets_leaves_no_consumer_to_wait_on() {
+    on_each_server(async |lab| {
+        let up = lab.up("--without agent").await;
+        lab.ok("project create vision").await;
+        lab.ok("subscription create early").await;
+        lab.ok("backup saved.tgz").await;
+        lab.ok("subscription create late").await;
+        lab.ok("subscription create late --project vision").await;
+        up.ctrl_c().await;
+
+        lab.ok("restore saved.tgz --force").await;
+        lab.up("--without agent").await;
+
+        let admin = lab.admin().await;
+        let context = async_nats::jetstream::new(admin.nats.clone());
+        for stream in ["ACCELBUS_admin", "ACCELBUS_vision"] {
+            until(&format!("{stream} has lost the consumer"), async || {
+                let found: Result<PullConsumer, _> =
+                    context.get_consumer_from_stream("late", stream).await;
+                found.is_err()
+            })
+            .await;
+        }
+        Worker::bind(&admin.nats, "admin", "early").await;
+    })
+    .await;
 }

@@ -74,7 +74,6 @@ async fn each_part_says_whether_it_is_ready_and_one_job_can_be_followed_through_
         &[
             "tracker: job 2 queued\ntracker: job 2 assigned",
             "tracker: job 2 completed",
-            "mapper: proposed",
             "web: delivered accelbus.job.completed",
             "agent: starting",
             "agent: ended",

@@ -166,13 +166,13 @@ async fn slack_and_ntfy_get_a_sentence_in_which_a_jobs_name_stays_text() {
 }
 
 #[tokio::test]
-async fn only_admins_add_destinations_and_nobody_reads_their_secrets_again() {
+async fn only_admins_add_a_projects_destinations_and_nobody_reads_their_secrets_again() {
     let lab = Lab::with("--without agent").await;
     lab.member("vision", "ann").await;
     lab.member("speech", "bob").await;
     let url = Receiver::down().url("/hunter2");
     let add = format!("webhook add chat --project vision --url {url}");
-    lab.cli(&format!("{add} --creds ann.creds")).await.failed(1, "only admins");
+    lab.cli(&format!("{add} --creds bob.creds")).await.failed(1, "only admins");
     lab.cli(&format!("{add} --type job.finished")).await.failed(1, "the types are job.queued");
     lab.cli(&format!("{add} --format irc")).await.failed(2, "cloudevents, slack or ntfy");
     lab.cli(&add.replace("http:", "ftp:")).await.failed(1, "https:// or http://");
@@ -180,7 +180,7 @@ async fn only_admins_add_destinations_and_nobody_reads_their_secrets_again() {
     let secret = lab.ok(&add).await;
     lab.cli(&add).await.failed(1, "exists already");
     for command in ["remove chat", "test chat", "update chat --skip"] {
-        lab.cli(&format!("webhook {command} --creds ann.creds")).await.failed(1, "only admins");
+        lab.cli(&format!("webhook {command} --creds ann.creds")).await.failed(1, "is not yours");
     }
 
     let listed = lab.json("webhook list --creds ann.creds").await.to_string();

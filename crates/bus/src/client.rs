@@ -23,8 +23,8 @@ use crate::{
 
 /// How long [`Bus::call`] waits for its reply.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-const PAUSES_AFTER_A_REFUSAL: [Duration; 2] =
-    [Duration::from_millis(100), Duration::from_millis(400)];
+const PAUSES_AFTER_A_REFUSAL: [Duration; 3] =
+    [Duration::from_millis(100), Duration::from_millis(400), Duration::from_secs(1)];
 
 /// A server's address, and the credential to connect with.
 #[derive(Clone)]

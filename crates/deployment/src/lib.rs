@@ -35,7 +35,7 @@ use accelbus_bus::{
 };
 use accelbus_inventory::Authority;
 use accelbus_protocol::{Caller, phrase::counted};
-use accelbus_service::published::{self, Holder};
+use accelbus_service::published::{self, StartupBuffer};
 use agent::{Agent, Started};
 use agent_flags::AgentFlags;
 use anyhow::{Context, bail};
@@ -76,7 +76,7 @@ pub struct Deployment {
     server: NatsServer,
     services: Vec<Replica>,
     /// For each service that is yet to start, what holds the requests that are published to it.
-    holders: Vec<(Kind, Holder)>,
+    buffers: Vec<(Kind, StartupBuffer)>,
     agent: Option<Agent>,
     _lock: File,
 }
@@ -107,7 +107,7 @@ impl Deployment {
             .transpose()?;
         let server = NatsServer::start(binary, home.folder("nats")?, port, keys, tls).await?;
         let authority = Authority::open(&services::keys(&home)?)?;
-        let holders = let_users_in(&server, &authority, services).await?;
+        let buffers = let_users_in(&server, &authority, services).await?;
         match (last.map(|last| last.ca().is_some()), server.ca()) {
             (Some(false), Some(_)) => note!(
                 "TLS is now on. Users and hosts whose files were made without it need new ones: run `accelbus user add` and `accelbus host add` again"
@@ -131,7 +131,7 @@ impl Deployment {
         write_credentials(&home.admin_credentials(), &issue(&Role::User(Caller::admin()))?)?;
         services::write_all_credentials(&home, issue)?;
         tracker.remember(&home)?;
-        Ok(Self { home, server, services: Vec::new(), holders, agent: None, _lock: lock })
+        Ok(Self { home, server, services: Vec::new(), buffers, agent: None, _lock: lock })
     }
 
     pub fn url(&self) -> String {
@@ -158,8 +158,8 @@ impl Deployment {
         let (tracker, web) = (TrackerFlags::default(), WebFlags::default());
         let replica = Replica::start(kind, &self.home, &access, database, &tracker, &web).await?;
         let leads = *replica.leads().borrow();
-        for (_, holder) in self.holders.extract_if(.., |(of, _)| *of == kind) {
-            holder.hand_over(leads).await;
+        for (_, buffer) in self.buffers.extract_if(.., |(of, _)| *of == kind) {
+            buffer.hand_over(leads).await;
         }
         if !leads {
             note!("{}", replica.greeting());
@@ -241,17 +241,17 @@ async fn let_users_in(
     server: &NatsServer,
     authority: &Authority,
     services: &[Kind],
-) -> anyhow::Result<Vec<(Kind, Holder)>> {
+) -> anyhow::Result<Vec<(Kind, StartupBuffer)>> {
     let role = Role::User(Caller::admin());
     let credentials = authority.issue_for_key_holder(&role)?.with_ca(server.ca());
     let access = Access { server: server.url(), credentials: Some(credentials) };
-    let (bus, mut holders) = (Bus::connect(&access, &role).await?, Vec::new());
+    let (bus, mut buffers) = (Bus::connect(&access, &role).await?, Vec::new());
     for kind in services {
-        holders.push((*kind, Holder::start(&bus, kind.name()).await?));
+        buffers.push((*kind, StartupBuffer::start(&bus, kind.name()).await?));
     }
     bus.wait_for_server().await;
     authority.open_account(&access).await?;
-    Ok(holders)
+    Ok(buffers)
 }
 
 /// Locks the home. `up` holds this lock for as long as it runs.

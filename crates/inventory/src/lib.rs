@@ -39,7 +39,7 @@ pub async fn start(
     let queues = queues::Queues::new(&bus, &database);
     let api =
         api::Api::new(bus.clone(), database, writer, outbox, keys.clone(), queues.clone()).await?;
-    queues.create_briefly().await;
+    queues.create_missing_or_time_out().await;
     api.mount(&mut server).await?;
     let mut service = server.start().await;
     service.spawn(heartbeat);

@@ -9,7 +9,7 @@ use std::{collections::HashSet, convert::Infallible, sync::Arc, time::Duration};
 use accelbus_bus::{Bus, is_echo};
 use accelbus_protocol::{
     Caller, Error,
-    event::{Cursor, Refusal},
+    event::Cursor,
     jetstream::{QUEUE_DELIVERY, QUEUE_STREAM_PREFIX, QUEUE_SUBMIT, owner_of_queue, queue_subject},
     limits::{QUEUED_BYTES, QUEUED_SUBMITS},
     operation::{Members, Route},
@@ -29,13 +29,14 @@ use crate::db;
 
 const CONSUMER: &str = "tracker";
 const CHECK_INTERVAL: Duration = Duration::from_secs(30);
-const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+/// The pause after a failure doubles from the first to the second.
+const RETRY_INTERVALS: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(4));
 /// How long a start, or the adding of a user, waits for a queue.
 const CREATE_TIMEOUT: Duration = Duration::from_secs(2);
 /// After a tracker's crash, the submits that it had been given wait this long for the next one.
 const ACK_WAIT: Duration = Duration::from_secs(5);
-/// So many of one user's submits can share a commit.
-const MOST_UNACKNOWLEDGED: usize = 500;
+/// At most this many of one user's submits are in flight, and they can share a commit.
+const MAX_ACK_PENDING: usize = 500;
 /// This is the shortest that JetStream allows. The tracker recognises a repeat for good, and can tell it from
 /// a corrected message under the same id, which JetStream would drop.
 const DUPLICATE_WINDOW: Duration = Duration::from_millis(100);
@@ -56,19 +57,20 @@ impl Queues {
     }
 
     /// Makes the queues that are missing, unless that takes long. [`Self::keep`] then makes the rest.
-    pub async fn create_briefly(&self) {
+    pub async fn create_missing_or_time_out(&self) {
         let _ = time::timeout(CREATE_TIMEOUT, self.create_missing()).await;
     }
 
     /// Makes the queues again whenever the server may have lost them.
     pub async fn keep(self: Arc<Self>) {
         let (mut reconnections, mut last_error) = (self.bus.reconnections(), None);
+        let mut pause = RETRY_INTERVALS.0;
         loop {
             let error = self.create_missing().await.err();
             let waiting = async {
                 match &error {
                     None => time::sleep(CHECK_INTERVAL).await,
-                    Some(error) if error.is_transient() => time::sleep(RETRY_INTERVAL).await,
+                    Some(error) if error.is_transient() => time::sleep(pause).await,
                     Some(error) => {
                         _ = time::timeout(CHECK_INTERVAL, self.refuse_submits(error)).await
                     }
@@ -81,13 +83,16 @@ impl Queues {
                 () = waiting => {}
                 _ = reconnections.changed() => self.complete.lock().await.clear(),
             }
+            pause =
+                if error.is_some() { RETRY_INTERVALS.1.min(2 * pause) } else { RETRY_INTERVALS.0 };
             last_error = error;
         }
     }
 
     async fn create_missing(&self) -> Result<(), Error> {
         let mut complete = self.complete.lock().await;
-        let streams = self.stream_names().await?;
+        let streams =
+            self.jetstream.stream_names(&format!("{}.{QUEUE_SUBMIT}", Members::PATTERN)).await?;
         let users = db::users(self.database.reader()).await.map_err(unavailable)?;
         let mut outcome = Ok(());
         for user in users.into_iter().filter(|user| !user.revoked) {
@@ -107,20 +112,6 @@ impl Queues {
             }
         }
         outcome
-    }
-
-    async fn stream_names(&self) -> Result<Vec<String>, Error> {
-        let mut names = Vec::new();
-        loop {
-            let page = self.jetstream.call("STREAM.NAMES", json!({"offset": names.len()})).await?;
-            let more: Vec<String> =
-                serde_json::from_value(page["streams"].clone()).unwrap_or_default();
-            let is_last = more.is_empty() || page["total"] == names.len() + more.len();
-            names.extend(more);
-            if is_last {
-                return Ok(names);
-            }
-        }
     }
 
     async fn create_stream(&self, prefix: &str, user: &Caller) -> Result<String, Error> {
@@ -143,7 +134,7 @@ impl Queues {
         let config = json!({
             "deliver_subject": QUEUE_DELIVERY,
             "ack_wait": nanoseconds(ACK_WAIT),
-            "max_ack_pending": MOST_UNACKNOWLEDGED,
+            "max_ack_pending": MAX_ACK_PENDING,
         });
         self.jetstream.create_consumer(&stream, CONSUMER, config).await.and(Ok(stream))
     }
@@ -166,15 +157,9 @@ impl Queues {
                 }
                 Some(_) => {}
                 None => {
-                    let RequestHeaders { message_id, trace } =
-                        RequestHeaders::read(message.headers.as_ref());
-                    let refusal = Refusal::new(
-                        QUEUE_SUBMIT,
-                        &message.payload,
-                        message_id.as_deref(),
-                        error.clone(),
-                    );
-                    let event = refusal.event(&caller, trace, accelbus_bus::now());
+                    let headers = RequestHeaders::read(message.headers.as_ref());
+                    let event =
+                        headers.refusal(&caller, QUEUE_SUBMIT, &message.payload, error.clone());
                     let only = Cursor { generation: Uuid::new_v4(), sequence: 1 };
                     feed::announce(&self.bus, [event.seal("inventory-requests", only)]).await;
                 }

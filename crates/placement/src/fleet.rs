@@ -22,7 +22,7 @@ use crate::Demand;
 /// Accelerators in the order in which they are handed out: by index, and then by id.
 type CardList = BTreeMap<(Option<u32>, u64), Arc<Accelerator>>;
 
-/// What an agent needs in order to pick the Unix account of a user's jobs.
+/// What an agent needs in order to pick the Unix account of a user's jobs, and when the user was last revoked.
 #[derive(Clone, Debug, PartialEq)]
 pub struct UserAccount {
     /// The account's name. The first admin has none.
@@ -32,6 +32,7 @@ pub struct UserAccount {
     /// The uid to use on a host that has no account for the user. It is missing only until the
     /// inventory has been upgraded from release 0.1.0.
     pub private_uid: Option<u32>,
+    pub revoked_at: Option<Timestamp>,
 }
 
 /// The hosts, accelerators, bookings, users and policies that the inventory's feed has announced.
@@ -81,6 +82,7 @@ impl Fleet {
                     name: user.account,
                     is_chosen: user.account_is_chosen,
                     private_uid: user.private_uid,
+                    revoked_at: user.revoked_at,
                 };
                 self.accounts.insert((user.project, user.name), account);
             }

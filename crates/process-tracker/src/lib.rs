@@ -196,11 +196,10 @@ pub async fn start(
     service.spawn(heartbeat);
     service.spawn(scrub(database, nudges));
     service.spawn(cleaning);
-    service.spawn(subscriptions.feed());
+    service.spawn(subscriptions.run());
     service.spawn(feed::keep_stream(bus, jetstream.clone()));
-    let _ = time::timeout(INVENTORY_TIMEOUT, inventory_copied.changed()).await;
-    // Only now, so that a submit which has waited is checked against the users and profiles as they are.
     service.spawn(api.take_queued_submits(jetstream));
+    let _ = time::timeout(INVENTORY_TIMEOUT, inventory_copied.changed()).await;
     Ok(service)
 }
 

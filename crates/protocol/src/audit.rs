@@ -14,7 +14,7 @@ use crate::{
 /// No project's name starts with an underscore, so no user can pass for a policy.
 pub const POLICY_PREFIX: &str = "_policy.";
 /// These fields follow from any change of a record, and are no settings.
-const DERIVED_FIELDS: [&str; 3] = ["revision", "updated_at", "revocations"];
+const DERIVED_FIELDS: [&str; 4] = ["revision", "updated_at", "revocations", "revoked_at"];
 
 /// Who caused a change: a user, as `<project>.<user>`, or a policy, as `_policy.<name>`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -137,7 +137,7 @@ pub struct AuditRequest {
     pub user: Option<UserName>,
     /// Only the changes to this project's records.
     pub project: Option<ProjectName>,
-    /// Only these actions, such as `job.cancelled`. A kind alone, such as `job`, stands for all of its actions.
+    /// Only these actions, such as `job.cancelled`. A kind alone, such as `job`, stands for all of its actions. Without this or `id`, submits are left out.
     pub actions: Vec<String>,
     /// Only the changes to the records with this id or name.
     pub id: Option<String>,

@@ -69,8 +69,13 @@ fn explain(error: serde_path_to_error::Error<serde_json::Error>) -> Error {
     if let Some(missing) = cause.strip_prefix("missing field ") {
         return Error::field(missing.trim_matches('`'), "is required");
     }
+    // A refusal may become an event, which the whole project reads, so it quotes no variable's value.
+    let path = error.path().to_string();
+    let is_private = path == "env" || path.starts_with("env.");
     let cause = match cause.rsplit_once(", expected ") {
         Some((found, expected)) => {
+            let found =
+                found.split(['`', '"']).next().filter(|_| is_private).unwrap_or(found).trim();
             let expected = match expected {
                 "u8" => "a whole number from 0 to 255",
                 "u32" | "u64" | "usize" => "a whole number, 0 or more",
@@ -83,7 +88,7 @@ fn explain(error: serde_path_to_error::Error<serde_json::Error>) -> Error {
         }
         None => shortened(&cause, 400),
     };
-    let field = shortened(&error.path().to_string(), 100);
+    let field = shortened(path.split('=').next().unwrap_or_default(), 100);
     Error::invalid(format!("`{field}`: {cause}")).at(&field)
 }
 

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use crate::{
-    Caller, Error, Operation, ProjectName, Timestamp,
+    Error, Operation, ProjectName, Timestamp,
     audit::{Actor, AuditEntry, FieldChanges},
     contract::{SchemaOf, Time},
     limits::TEXT_BYTES,
@@ -246,7 +246,7 @@ impl Kind {
         "request",
         &[(
             "refused",
-            "A durable submit, or a request without a reply subject, was refused. The `id` is its user. Only the first kind is kept.",
+            "A durable submit, or a request without a reply subject, was refused. The `id` is its user. Only the refusals of durable submits are stored.",
         )],
     );
 
@@ -276,20 +276,13 @@ impl Refusal {
     /// Quotes the ids in the request's `body`, which may be anything.
     pub fn new(operation: &str, body: &[u8], message_id: Option<&str>, error: Error) -> Self {
         let request: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
-        let echo = |text: Option<&str>| text.filter(|it| it.len() <= TEXT_BYTES).map(Into::into);
+        let quote = |text: Option<&str>| text.filter(|it| it.len() <= TEXT_BYTES).map(Into::into);
         Self {
             operation: operation.into(),
-            request_id: echo(request["request_id"].as_str().or(message_id)),
-            completion_key: echo(request["completion_key"].as_str()),
+            request_id: quote(request["request_id"].as_str().or(message_id)),
+            completion_key: quote(request["completion_key"].as_str()),
             error,
         }
-    }
-
-    /// The event that tells the caller of it.
-    pub fn event(&self, caller: &Caller, trace: Trace, time: Timestamp) -> Draft {
-        let draft =
-            Draft::new(caller.project.clone(), ("request", &caller.user, "refused"), time, self);
-        Draft { actor: Some(caller.into()), trace, ..draft }
     }
 }
 

@@ -49,6 +49,10 @@ pub struct User {
     /// How often the user has been revoked. A login to the dashboard ends when this changes.
     #[serde(default)]
     pub revocations: u32,
+    /// When the user was last revoked. It stays when they are added again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub revoked_at: Option<Timestamp>,
     #[schemars(with = "Time")]
     pub created_at: Timestamp,
 }

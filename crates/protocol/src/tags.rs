@@ -1,4 +1,4 @@
-//! The caller's own labels on a job.
+//! The caller's own tags on a job.
 
 use std::{collections::BTreeMap, fmt, ops::Deref};
 
@@ -22,10 +22,10 @@ impl TryFrom<BTreeMap<String, String>> for Tags {
         if tags.len() > TAGS {
             return Err(Error::invalid(format!("a job has at most {TAGS} tags")));
         }
-        let is_plain = |c: char| c.is_alphanumeric() || "-_./:".contains(c);
+        let is_plain = |c: char| c.is_alphanumeric() || "-_./".contains(c);
         for (name, value) in &tags {
             let complaint = if name.is_empty() || !name.chars().all(is_plain) {
-                "needs a name of letters, digits and `-_./:`, as in run=7".into()
+                "needs a name of letters, digits and `-_./`, as in run=7".into()
             } else if name.len().max(value.len()) > NAME_BYTES {
                 format!("has a name or a value of more than {NAME_BYTES} bytes")
             } else if value.contains(char::is_control) {
@@ -43,6 +43,15 @@ impl Tags {
     /// Adds a tag that is written as `NAME=VALUE`. A name alone has an empty value.
     pub fn add(&mut self, pair: &str) -> Result<(), Error> {
         let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+        if value
+            .split_once(',')
+            .is_some_and(|(first, rest)| !first.contains('=') && rest.contains('='))
+        {
+            return Err(Error::invalid(format!(
+                "{} looks like several tags; give each on its own",
+                quoted(pair)
+            )));
+        }
         let mut tags = self.0.clone();
         if tags.insert(name.trim().into(), value.trim().into()).is_some() {
             return Err(Error::invalid(format!("the tag {} is given twice", quoted(name))));

@@ -1,8 +1,9 @@
 //! The NATS headers that Accelbus reads and writes.
 
 use accelbus_protocol::{
-    Error,
+    Caller, Error,
     error::ErrorBody,
+    event::{Draft, Refusal},
     trace::{TRACEPARENT, TRACESTATE, Trace},
 };
 use async_nats::{
@@ -32,6 +33,14 @@ impl RequestHeaders {
             message_id: find("Nats-Msg-Id").map(Into::into),
             trace: Trace::from_texts(find(TRACEPARENT), find(TRACESTATE)),
         }
+    }
+
+    /// The event that tells the caller why their request, which had these headers, was refused.
+    pub fn refusal(self, caller: &Caller, operation: &str, body: &[u8], error: Error) -> Draft {
+        let refusal = Refusal::new(operation, body, self.message_id.as_deref(), error);
+        let subject = ("request", &caller.user, "refused");
+        let draft = Draft::new(caller.project.clone(), subject, accelbus_bus::now(), &refusal);
+        Draft { actor: Some(caller.into()), trace: self.trace, ..draft }
     }
 }
 

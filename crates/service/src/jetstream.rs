@@ -44,14 +44,14 @@ impl JetStream {
     }
 
     /// Whether a stream on disk can be excused from the server's syncing of every write.
-    pub fn can_write_lazily(&self) -> bool {
+    pub fn supports_async_persist(&self) -> bool {
         self.service.client().is_server_compatible(2, 12, 0)
     }
 
     /// Makes a request to `$JS.API.<api>`. A stream or a consumer that does not exist is `not_found`.
     pub async fn call(&self, api: &str, body: Value) -> Result<Value, Error> {
         let failed = |cause: &dyn std::fmt::Display| match self.is_enabled() {
-            true => Error::unavailable(format!("JetStream does not work just now: {cause}")),
+            true => failure(cause),
             false => Error::invalid(
                 "durable submits and subscriptions need JetStream, and this NATS server has none; add `jetstream {}` to its configuration",
             ),
@@ -83,6 +83,22 @@ impl JetStream {
         }
     }
 
+    /// The names of the streams that take any subject which matches `pattern`.
+    pub async fn stream_names(&self, pattern: &str) -> Result<Vec<String>, Error> {
+        let mut names = Vec::new();
+        loop {
+            let request = json!({"subject": pattern, "offset": names.len()});
+            let page = self.call("STREAM.NAMES", request).await?;
+            let more: Vec<String> =
+                serde_json::from_value(page["streams"].clone()).unwrap_or_default();
+            let is_last = more.is_empty() || page["total"] == names.len() + more.len();
+            names.extend(more);
+            if is_last {
+                return Ok(names);
+            }
+        }
+    }
+
     /// Creates a durable consumer whose messages are acknowledged one by one. Repeating it changes nothing.
     pub async fn create_consumer(
         &self,
@@ -95,6 +111,11 @@ impl JetStream {
         let request = json!({"stream_name": stream, "config": config});
         self.call(&format!("CONSUMER.DURABLE.CREATE.{stream}.{name}"), request).await
     }
+}
+
+/// The error for a use of JetStream that may succeed later.
+pub fn failure(cause: impl std::fmt::Display) -> Error {
+    Error::unavailable(format!("JetStream does not work just now: {cause}"))
 }
 
 /// A span as JetStream's API takes it.

@@ -28,17 +28,19 @@ use uuid::Uuid;
 
 use crate::headers::error_reply;
 
-/// The endpoints of this process share this queue group with its [`Holder`]s, so each request reaches
+/// The endpoints of this process share this queue group with its [`StartupBuffer`]s, so each request reaches
 /// exactly one of the two. Each process has its own, or a paused leader would take half of its successor's
 /// requests.
 pub(crate) static QUEUE_GROUP: LazyLock<String> = LazyLock::new(|| Uuid::new_v4().to_string());
 static UNFINISHED: AtomicUsize = AtomicUsize::new(0);
 
 const MOST_HELD_BYTES: usize = 256 << 20;
-/// How many requests may be on their way to a holder at the moment when it hands over.
+/// How many requests may be on their way to a buffer at the moment when it hands over.
 const MOST_IN_TRANSIT: u64 = 200;
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
-/// A published wait never finishes, so a stop goes ahead once nothing has for this long.
+/// It runs out only if the server has stopped again.
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(20);
+/// A published `wait` may never finish, so a stop goes ahead once no request has finished for this long.
 const STALL_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Counts one published request as unfinished, until it is dropped.
@@ -75,12 +77,12 @@ pub async fn finish(connections: &[Bus]) {
 
 /// Stands in for a service that is starting. It holds what is published to the service, and answers
 /// requests that want a reply with `unavailable`.
-pub struct Holder {
+pub struct StartupBuffer {
     started: oneshot::Sender<bool>,
     task: JoinSet<()>,
 }
 
-impl Holder {
+impl StartupBuffer {
     /// `bus` must have an admin's rights.
     pub async fn start(bus: &Bus, service: &'static str) -> Result<Self, Error> {
         let subject = format!("{}.{service}.>", Members::PATTERN);
@@ -94,7 +96,7 @@ impl Holder {
     /// Passes on what it holds, if the service `leads`. Otherwise the leader has heard it already.
     pub async fn hand_over(mut self, leads: bool) {
         let _ = self.started.send(leads);
-        let _ = time::timeout(STALL_TIMEOUT, self.task.join_next()).await;
+        let _ = time::timeout(HAND_OVER_TIMEOUT, self.task.join_next()).await;
     }
 }
 
@@ -108,8 +110,8 @@ async fn hold(
     let leads = loop {
         let message = tokio::select! {
             biased;
-            Some(message) = requests.next() => message,
             leads = &mut started => break leads == Ok(true),
+            Some(message) = requests.next() => message,
         };
         received += 1;
         if message.reply.is_some() {
@@ -117,13 +119,16 @@ async fn hold(
         } else if held_bytes < MOST_HELD_BYTES {
             held_bytes += message.length;
             held.push(message);
+        } else {
+            tracing::warn!(subject = %message.subject, "dropped a published request, since too many wait for the {service} to start");
         }
     };
     if !leads {
         return;
     }
     // To unsubscribe would drop the requests that are in transit. So the server is told to end the
-    // subscription after some more messages, and is sent so many that only this subscription matches.
+    // subscription after some more messages, and is sent that many fillers, on a subject that only this
+    // subscription matches.
     let _ = requests.unsubscribe_after(received + MOST_IN_TRANSIT).await;
     for _ in 0..MOST_IN_TRANSIT {
         bus.publish(format!("{ROOT}.api._._.{service}._"), Default::default()).await;

@@ -146,7 +146,10 @@ fn condition(caller: &Caller, request: &AuditRequest) -> Result<Condition, Error
     let of_user =
         |user| like(Authid, "%.", user, "").and(like(Authid, "", POLICY_PREFIX, "%").not());
     let of_action = |action: &String| Action.eq(action).or(like(Action, "", action, ".%"));
+    // A sweep's submits would crowd out all else.
+    let hides_submits = request.actions.is_empty() && request.id.is_none();
     Ok(Condition::all()
+        .add_option(hides_submits.then(|| Action.is_not_in(["job.submitted", "array.submitted"])))
         .add_option((!caller.is_admin()).then(|| Project.is_in(visible)))
         .add_option(request.project.as_ref().map(|project| Project.eq(project.as_str())))
         .add_option(request.authid.as_ref().map(|authid| Authid.eq(authid)))

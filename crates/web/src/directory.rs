@@ -25,7 +25,7 @@ const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Welcome {
     generation: Uuid,
-    revocations: u32,
+    pub revocations: u32,
 }
 
 #[derive(Default)]

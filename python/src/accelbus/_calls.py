@@ -49,6 +49,8 @@ class Caller:
         """Tries again for the client's patience, or with `persist` for as long as it takes."""
         timeout = _REPLY + (body.get("timeout_ms") or 0) / 1000
         give_up = None
+        task = asyncio.current_task()
+        cancellations = task.cancelling() if task else 0
         while True:
             try:
                 return await self.once(operation, body, timeout)
@@ -60,6 +62,9 @@ class Caller:
                         raise
                     log.warning("%s; still waiting, and running jobs go on", error)
                     give_up = math.inf
+            # nats-py can swallow a cancellation that comes while it connects or closes.
+            if task and task.cancelling() > cancellations:
+                raise asyncio.CancelledError
             await asyncio.sleep(_RETRY)
 
     async def wait(self, operation: str, body: Body, timeout: float | None, what: str) -> Reply:

@@ -19,6 +19,7 @@ from . import _credential
 from ._errors import Error, Forbidden, Invalid, NotFound, TooLarge, Unavailable
 
 _DEFAULT_SERVER = "nats://127.0.0.1:4222"
+_PAUSES_AFTER_A_REFUSAL = (0.1, 0.4, 1.0)
 #: Room for all of a job's properties, however they are escaped.
 _LINE_BYTES = 8 * 1024 * 1024
 
@@ -90,8 +91,16 @@ class NatsLine:
     async def _connection(self) -> tuple[Nats, asyncio.Event]:
         async with self._connecting:
             if self._nats is None or not self._nats.is_connected:
-                self._nats, self._lost = await self._connect_to_any()
+                self._nats, self._lost = await self._connect_despite_refusals()
             return self._nats, self._lost
+
+    async def _connect_despite_refusals(self) -> tuple[Nats, asyncio.Event]:
+        """The server of `accelbus up` refuses everyone for the first moment after its start."""
+        for pause in _PAUSES_AFTER_A_REFUSAL:
+            with contextlib.suppress(Forbidden):
+                return await self._connect_to_any()
+            await asyncio.sleep(pause)
+        return await self._connect_to_any()
 
     async def _connect_to_any(self) -> tuple[Nats, asyncio.Event]:
         failures = []

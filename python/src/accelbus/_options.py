@@ -109,7 +109,7 @@ class JobOptions(TypedDict, total=False):
     stdout_file: str
     #: The machine from which `cwd` and `env` came. If it is no host, they are dropped.
     submit_host: str
-    #: The caller's own labels. They come back in the job's events, and lists can be filtered by them.
+    #: The caller's own names and values. They come back in the job's events, and lists can be filtered by them.
     tags: Mapping[str, str]
     #: For each attempt.
     time_limit_ms: int

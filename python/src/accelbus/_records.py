@@ -19,7 +19,7 @@ class Record:
 def read(kind: type[R], raw: Mapping[str, Any], **given: Any) -> R:
     values: dict[str, Any] = {}
     for each in dataclasses.fields(kind):
-        value = raw.get(each.name)
+        value = raw.get(each.name, {} if each.name == "tags" else None)
         values[each.name] = (
             datetime.fromisoformat(value) if value and each.type in _TIMES else value
         )
@@ -66,6 +66,10 @@ class Job(Record):
     submitted_at: datetime
     started_at: datetime | None
     completed_at: datetime | None
+    tags: dict[str, str] = field(default_factory=dict)
+    traceparent: str | None = None
+    #: Such as `vision.ann`.
+    cancelled_by: str | None = None
 
     @property
     def succeeded(self) -> bool:
@@ -85,6 +89,8 @@ class Array(Record):
     first_failure: dict[str, Any] | None
     submitted_at: datetime
     completed_at: datetime | None
+    tags: dict[str, str] = field(default_factory=dict)
+    cancelled_by: str | None = None
 
     @property
     def succeeded(self) -> bool:
@@ -120,6 +126,9 @@ class Event(Record):
     time: datetime
     #: The whole record that it is about.
     data: dict[str, Any]
+    #: The user or the policy that caused it.
+    authid: str | None = None
+    traceparent: str | None = None
 
     @property
     def cursor(self) -> str:

@@ -6,7 +6,7 @@ use accelbus_protocol::{
     api::{inventory, renter, tracker, tracker::SortDir, web},
     audit::{AuditEntry, AuditPage, AuditRequest, FieldChange},
     operation::Members,
-    phrase::shortened,
+    phrase::{quoted, shortened},
 };
 
 use crate::{
@@ -45,6 +45,8 @@ pub struct Args {
     format: Format,
 }
 
+/// It lists the actions.
+pub const HELP: &str = include_str!("help/audit.txt");
 const USUAL_LIMIT: usize = 1000;
 
 pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
@@ -52,8 +54,7 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     let most = limit.unwrap_or(if all || since.is_some() { usize::MAX } else { USUAL_LIMIT });
     let authid = user.clone().filter(|user| user.contains('.'));
     let user = user.filter(|_| authid.is_none()).map(|name| name.parse()).transpose()?;
-    let actions =
-        actions.iter().map(|it| it.trim().trim_start_matches("accelbus.").to_lowercase()).collect();
+    let actions = checked_actions(&actions)?;
     let request = AuditRequest {
         limit: PAGE,
         marker: None,
@@ -70,6 +71,7 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     let trails = [
         newest::<inventory::Audit>(broker, &request, most).await?,
         newest::<tracker::Audit>(broker, &request, most).await?,
+        of_its_array(broker, &request, most).await?,
         newest_if_running::<renter::Audit>(broker, &request, most).await?,
         newest_if_running::<web::Audit>(broker, &request, most).await?,
     ];
@@ -87,6 +89,46 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
         ["TIME", "WHO", "ACTION", "ID", "PROJECT", "CHANGES"],
         row,
     )
+}
+
+/// Refuses an action that the help does not list, and adds the array's to each of a job.
+fn checked_actions(typed: &[String]) -> Result<Vec<String>, Error> {
+    let table = HELP.lines().filter(|line| line.starts_with("  "));
+    let words: Vec<_> =
+        table.flat_map(|line| line.split([' ', ','])).filter(|it| !it.is_empty()).collect();
+    let mut actions = Vec::new();
+    for action in typed {
+        let action = action.trim().trim_start_matches("accelbus.").to_lowercase();
+        if !action.split('.').all(|word| words.contains(&word)) {
+            let message = format!(
+                "there is no action {}; `accelbus audit --help` lists them",
+                quoted(&action)
+            );
+            return Err(Error::invalid(message));
+        }
+        actions.extend(action.strip_prefix("job").map(|what| format!("array{what}")));
+        actions.push(action);
+    }
+    Ok(actions)
+}
+
+/// If the request names a later job of an array, the entries about that whole array.
+async fn of_its_array(
+    broker: &Broker,
+    request: &AuditRequest,
+    most: usize,
+) -> Result<Vec<AuditEntry>, Error> {
+    let Some(id) = request.id.as_ref().and_then(|id| serde_json::from_str(id).ok()) else {
+        return Ok(Vec::new());
+    };
+    let job = broker.call::<tracker::Get>(&tracker::ById { id }).await.ok();
+    let Some(array) = job.and_then(|job| job.array).filter(|array| array.id != id) else {
+        return Ok(Vec::new());
+    };
+    let request = AuditRequest { id: Some(array.id.to_string()), ..request.clone() };
+    let mut entries = newest::<tracker::Audit>(broker, &request, most).await?;
+    entries.retain(|entry| entry.action.starts_with("array."));
+    Ok(entries)
 }
 
 /// One service's entries, the newest first. It gives more than `most` if there are more.

@@ -178,7 +178,11 @@ fn describe(event: &Event) -> String {
         ("provider", "stopped") => format!("provider {id} stopped: {}", text("problem")),
         ("stray", _) => format!("{} at {id} has no rental, and is given back", text("name")),
         ("request", _) => format!(
-            "a submit of {id} was refused: {}",
+            "a submit of {id}{} was refused: {}",
+            data["request_id"]
+                .as_str()
+                .map(|id| format!(" with the request_id {id:?}"))
+                .unwrap_or_default(),
             data["error"]["message"].as_str().unwrap_or_default()
         ),
         (kind, _) => format!("{kind} {id} {what}"),

@@ -159,9 +159,7 @@ enum Command {
     )]
     Subscription(subscription::Command),
     /// List who changed what, in time order
-    #[command(
-        after_help = "Entries are kept for a year.\n\nExample: accelbus audit --user ann --since 7d"
-    )]
+    #[command(after_help = audit::HELP)]
     Audit(audit::Args),
     /// List machines for rent, cheapest first; needs no broker
     #[command(after_help = include_str!("help/offers.txt"))]

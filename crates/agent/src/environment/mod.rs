@@ -56,6 +56,9 @@ pub fn build(start: &Start, host: &HostChoices, found: &Found) -> Environment {
     env.remove(MISSING_RESULTS_VARIABLE);
     env.extend(host.missing_results.clone().map(|text| (MISSING_RESULTS_VARIABLE.into(), text)));
     visibility::set_visibility(&mut env, host.gpus, found);
+    if start.process.traceparent.is_some() {
+        env.remove("TRACESTATE");
+    }
     env.extend(
         start.process.trace().headers().map(|(name, value)| (name.to_uppercase(), value.into())),
     );

@@ -12,11 +12,11 @@ pub fn sign(
     name: &str,
     nats: Value,
 ) -> Result<String, nkeys::error::Error> {
-    sign_for(issuer, subject, name, nats, crate::now().as_second(), None)
+    sign_with_times(issuer, subject, name, nats, crate::now().as_second(), None)
 }
 
 /// Like [`sign`], for a JWT that counts as issued at a given second, and that may expire.
-pub fn sign_for(
+pub fn sign_with_times(
     issuer: &KeyPair,
     subject: &KeyPair,
     name: &str,

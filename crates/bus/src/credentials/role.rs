@@ -12,10 +12,9 @@ use accelbus_protocol::{
 use serde_json::{Value, json};
 
 use super::services::Rights;
-
-/// Where the server takes an account's new JWT.
 use crate::health::{JETSTREAM_STATE, SERVER_HEALTH};
 
+/// Where the server takes an account's new JWT.
 pub(crate) const ACCOUNT_UPDATE: &str = "$SYS.REQ.CLAIMS.UPDATE";
 
 /// The kind of client that a credential is for, which decides its rights.

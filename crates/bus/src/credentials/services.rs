@@ -65,7 +65,12 @@ impl Rights {
         // No other service talks to agents.
         self.publish.push(format!("{}.>", ToAgent::PATTERN));
         // It keeps the admins' copy of the events and the projects' subscriptions, and empties the queues.
-        self.use_jetstream(&["STREAM.INFO.*", "STREAM.CREATE.*", "STREAM.DELETE.*"]);
+        self.use_jetstream(&[
+            "STREAM.NAMES",
+            "STREAM.INFO.*",
+            "STREAM.CREATE.*",
+            "STREAM.DELETE.*",
+        ]);
         self.use_jetstream(&["CONSUMER.INFO.*.*", "CONSUMER.DURABLE.CREATE.*.*"]);
         self.use_jetstream(&["CONSUMER.DELETE.*.*", "CONSUMER.MSG.NEXT.*.*"]);
         self.publish.extend(["$JS.ACK.>".into(), format!("{SUBSCRIPTION_PREFIX}.>")]);

@@ -72,7 +72,7 @@ impl Api {
         }
         let creds = keys.enrol(Caller { project, user })?;
         drop(keys);
-        self.queues.create_briefly().await;
+        self.queues.create_missing_or_time_out().await;
         Ok(Enrolled { record, creds })
     }
 

@@ -161,7 +161,8 @@ impl Authority {
     pub fn issue_for_key_holder(&self, role: &Role) -> Result<Credentials, AuthorityError> {
         let (account, key) = (KeyPair::from_seed(&self.secrets.account)?, KeyPair::new_user());
         // With this time of issue it is also let in while the account is closed.
-        let jwt = jwt::sign_for(&account, &key, &role.name(), role.claims(), FOR_GOOD + 1, None)?;
+        let jwt =
+            jwt::sign_with_times(&account, &key, &role.name(), role.claims(), FOR_GOOD + 1, None)?;
         Ok(Credentials::new(&jwt, &key.seed()?))
     }
 
@@ -188,7 +189,7 @@ impl Authority {
         expiry: Timestamp,
     ) -> Result<Credentials, AuthorityError> {
         let (account, key) = (KeyPair::from_seed(&self.secrets.account)?, KeyPair::new_user());
-        let jwt = jwt::sign_for(
+        let jwt = jwt::sign_with_times(
             &account,
             &key,
             &role.name(),

@@ -322,6 +322,22 @@ impl Inventory {
         if let Some(old) = old.filter(|_| event.actor.is_some()) {
             event.changes = changed_fields(&record(old), &record(item));
         }
+        // The values of a card that changes hands are for neither project to learn of the other.
+        let former = old.map(|old| self.project_of(old)).filter(|it| *it != event.project);
+        if let Some((former, entry)) = former.zip(event.audit_entry()) {
+            let action = format!("{kind}.reassigned");
+            let notice = AuditEntry {
+                project: former,
+                action,
+                changes: Default::default(),
+                ..entry.clone()
+            };
+            self.changes
+                .audit
+                .extend([AuditEntry { project: ProjectName::admin(), ..entry }, notice]);
+            event.changes.clear();
+            return self.changes.events.push(event);
+        }
         // A deletion that goes through is recorded as such, and one that is called off changes nothing.
         self.changes.audit.extend(event.audit_entry().filter(|_| what != "retiring"));
         self.changes.events.push(event);

@@ -42,7 +42,8 @@ impl Inventory {
         match self.items.get(&key) {
             Some(Item::User(user)) => {
                 let revocations = user.revocations + u32::from(!user.revoked);
-                Ok(self.put_user(User { revoked: true, revocations, ..user.clone() }))
+                let revoked_at = if user.revoked { user.revoked_at } else { Some(self.now) };
+                Ok(self.put_user(User { revoked: true, revocations, revoked_at, ..user.clone() }))
             }
             _ => Err(not_found(&key)),
         }
@@ -85,6 +86,7 @@ impl Inventory {
             private_uid: None,
             revoked: false,
             revocations: 0,
+            revoked_at: None,
             created_at: self.now,
         }
     }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use accelbus_protocol::{
-    Caller, Error, HostName,
+    Caller, Error, HostName, Timestamp,
     api::{
         agent::{FolderRequest, IdentifyFolder},
         tracker::{SubmitRequest, Submitted},
@@ -27,6 +27,17 @@ impl Api {
     pub(super) async fn submit(
         self: Arc<Self>,
         caller: Caller,
+        request: SubmitRequest,
+        headers: RequestHeaders,
+    ) -> Result<Submitted, Error> {
+        self.submit_published_at(None, caller, request, headers).await
+    }
+
+    /// `published_at` is given for a durable submit.
+    pub(super) async fn submit_published_at(
+        &self,
+        published_at: Option<Timestamp>,
+        caller: Caller,
         mut request: SubmitRequest,
         RequestHeaders { message_id, trace }: RequestHeaders,
     ) -> Result<Submitted, Error> {
@@ -37,6 +48,7 @@ impl Api {
         // Each sorts after the earlier ones, so a commit adds to one page of their index, and can tell new ones.
         let nonce = Uuid::now_v7();
         let mut submission = Submission::new(caller, request, &self.shared_paths, nonce)?;
+        submission.published_at = published_at;
         // A repeat gets its first answer, even once its upload is gone.
         if let Some(digest) = &submission.job.spec.attachments.upload
             && !self.read(|reader| db::has_request(reader, &submission.job.receipt.key)).await?

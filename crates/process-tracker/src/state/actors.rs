@@ -5,16 +5,16 @@
 //! decision, however many events follow from it.
 
 use accelbus_protocol::{
-    Caller,
+    Caller, ProjectName,
     audit::{Actor, AuditEntry, FieldChanges, PolicyActor},
-    job::EndCause,
+    job::{EndCause, JobId},
 };
 
 use super::{Target, Tracker};
 use crate::job::{JobRecord, StopReason};
 
 /// A person's request that is being applied.
-pub struct Request {
+pub struct UserRequest {
     pub actor: Actor,
     /// The settings that it changes in the job or the array at hand.
     pub changes: FieldChanges,
@@ -49,7 +49,7 @@ fn cause_of(job: &JobRecord, event: &str) -> Option<EndCause> {
 impl Tracker {
     /// Makes `change`, whose events then name the caller.
     pub(super) fn act_for<T>(&mut self, caller: &Caller, change: impl FnOnce(&mut Self) -> T) -> T {
-        self.request = Some(Request { actor: caller.into(), changes: FieldChanges::new() });
+        self.request = Some(UserRequest { actor: caller.into(), changes: FieldChanges::new() });
         let outcome = change(self);
         self.request = None;
         outcome
@@ -60,14 +60,14 @@ impl Tracker {
         let canceller = job.cancelled_by().filter(|_| event == "completed").cloned();
         let policy = cause_of(job, event).and_then(policy_behind).map(|(policy, _)| policy.into());
         match (canceller.or(policy), &self.request) {
-            (None, Some(Request { actor, changes })) => (Some(actor.clone()), changes.clone()),
+            (None, Some(UserRequest { actor, changes })) => (Some(actor.clone()), changes.clone()),
             (actor, _) => (actor, FieldChanges::new()),
         }
     }
 
     /// Adds the request at hand to the audit trail, as one that has done `what` to a job or an array.
     pub(super) fn audit_request(&mut self, target: Target, owner: &Caller, what: &str) {
-        if let Some(Request { actor, changes }) = &self.request {
+        if let Some(UserRequest { actor, changes }) = &self.request {
             let subject = match target {
                 Target::Job(id) => ("job", id, what),
                 Target::Array(id) => ("array", id, what),
@@ -77,11 +77,22 @@ impl Tracker {
         }
     }
 
+    /// Adds a policy's decision about a whole array to the audit trail.
+    pub(super) fn audit_array_policy(&mut self, id: JobId, project: ProjectName, cause: EndCause) {
+        if let Some((policy, what)) = policy_behind(cause) {
+            let entry = AuditEntry::new(policy.into(), project, ("array", id, what), self.now);
+            self.changes.audit.push(entry);
+        }
+    }
+
     /// Adds the decision of a policy to the audit trail, if this event of the job is the first to tell of one.
     pub(super) fn audit_policy(&mut self, job: &JobRecord, event: &str) {
+        let of_its_array =
+            job.array.and_then(|it| self.arrays.get(&it.id)?.status.pending_verdict.as_ref());
         let is_first_news = |cause: &EndCause| match cause {
             EndCause::Preempted | EndCause::Idle => event == "stopping",
-            _ => true,
+            EndCause::Dependency => job.array.is_none(),
+            _ => of_its_array.is_none_or(|verdict| verdict.cause != *cause),
         };
         if let Some((policy, what)) =
             cause_of(job, event).filter(is_first_news).and_then(policy_behind)

@@ -168,8 +168,13 @@ impl Tracker {
     /// Has every untouched job of the array end by `verdict`, the first of them at once.
     pub(super) fn end_untouched(&mut self, id: JobId, verdict: Verdict) {
         if let Some(array) = self.arrays.get_mut(&id) {
+            let (is_new, cause) = (array.status.pending_verdict.is_none(), verdict.cause);
+            let project = array.template.first.owner.project.clone();
             array.status.pending_verdict.get_or_insert(verdict);
             self.changes.array_statuses.insert(id, array.status.clone());
+            if is_new {
+                self.audit_array_policy(id, project, cause);
+            }
             self.drain();
         }
         // The rest will take a while, and the mapper is not to keep cards for them meanwhile.

@@ -42,10 +42,15 @@ impl Tracker {
         if !caller.sees(&job.owner.project) || job.is_called_off() {
             return;
         }
+        // An untouched job of an array first needs a record of its own.
+        if !self.jobs.contains_key(&id)
+            && let Some(job) = self.take(id)
+        {
+            self.remember(job);
+        }
+        let Some(job) = self.jobs.get_mut(&id) else { return };
         // The change that follows stores this.
-        let Some(mut job) = self.take(id) else { return };
-        note_canceller(&mut job, caller);
-        self.remember(job);
+        note_canceller(job, caller);
         let job = &self.jobs[&id];
         match job.phase {
             // To call it cancelled would say that none of its processes is left.

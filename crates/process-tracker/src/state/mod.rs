@@ -91,7 +91,7 @@ pub struct Tracker {
     /// The time of the input at hand.
     now: Timestamp,
     /// Set if a person has asked for that input.
-    request: Option<actors::Request>,
+    request: Option<actors::UserRequest>,
     changes: Changes,
 }
 

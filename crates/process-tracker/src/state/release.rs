@@ -8,13 +8,15 @@
 
 use accelbus_placement::Fleet;
 use accelbus_protocol::{
-    Caller, Error, ErrorCode, ProjectName,
-    audit::AuditEntry,
+    Caller, Error, ErrorCode,
     job::{JobId, State},
 };
 
-use super::{Tracker, dependencies::set_ready};
-use crate::job::{JobRecord, Phase, PlacementState, Waiting};
+use super::{Target, Tracker, dependencies::set_ready};
+use crate::{
+    job::{JobRecord, Phase, PlacementState, Waiting},
+    submission::Submission,
+};
 
 /// Holds a ready job that must wait for a release. It runs after every change of a job, since a retry or a
 /// dependency's end would otherwise make the job ready.
@@ -45,6 +47,14 @@ impl Tracker {
 
     pub(super) fn hold_jobs_of_revoked_users(&mut self) {
         self.hold(self.select(|job| job.is_ready() && self.is_revoked(&job.owner)));
+    }
+
+    /// Whether this is a durable submit that was waiting in its queue when its user was revoked. It is
+    /// held like the jobs that they had, also if they have been added again since.
+    pub(super) fn precedes_a_revocation(&self, submission: &Submission) -> bool {
+        let Caller { project, user } = &*submission.job.owner;
+        let revoked_at = self.fleet.account(project, user).and_then(|account| account.revoked_at);
+        submission.published_at.is_some() && submission.published_at <= revoked_at
     }
 
     /// Refuses the submit of a user whom the admin does not see as active. The server refuses most
@@ -79,14 +89,11 @@ impl Tracker {
 
         let (arrays, jobs) = self.select(is_released);
         let now = self.now;
-        if let Some(request) = self.request.as_ref().filter(|_| count > 0) {
-            let subject = ("job", "held", "released");
-            self.changes.audit.push(AuditEntry::new(
-                request.actor.clone(),
-                ProjectName::admin(),
-                subject,
-                now,
-            ));
+        let targets = arrays.iter().copied().map(Target::Array).zip(&arrays);
+        for (target, id) in targets.chain(jobs.iter().copied().map(Target::Job).zip(&jobs)) {
+            if let Some(owner) = self.job_or_template(*id).map(|job| job.owner.clone()) {
+                self.audit_request(target, &owner, "released");
+            }
         }
         for id in arrays {
             self.update_template(id, "ready", |job| set_ready(job, now));

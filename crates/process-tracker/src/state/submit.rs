@@ -24,7 +24,10 @@ impl Tracker {
             return Ok(question);
         }
         let mut job = submission.job.clone();
-        self.check_user(&job.owner)?;
+        let is_held = self.precedes_a_revocation(submission);
+        if !is_held {
+            self.check_user(&job.owner)?;
+        }
         if let Some(earlier) = lookups.repeats.get(&job.receipt.key) {
             if earlier.receipt.body == job.receipt.body {
                 return Ok(SubmitAnswer::Accepted(earlier.submitted()));
@@ -54,6 +57,8 @@ impl Tracker {
         }
         if !matches!(predecessors, PredecessorStatus::Done) {
             job.phase = Phase::Queued(Waiting::Dependencies);
+        } else if is_held {
+            job.phase = Phase::Queued(Waiting::Release);
         }
         hold_for_storage(&mut job, &self.disk_holders);
         for (digest, text) in &submission.texts {

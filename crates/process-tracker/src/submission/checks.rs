@@ -47,9 +47,11 @@ pub fn check(caller: &Caller, request: &SubmitRequest) -> Result<(), Error> {
     }
     for (name, value) in &request.env {
         if name.is_empty() || name.contains(['=', '\0']) {
+            // What follows a `=` is likely to be a value, which a refusal must not quote.
+            let name = name.split_inclusive('=').next().unwrap_or_default();
             return Err(Error::field(
                 "env",
-                format!("has {}, which is no variable's name", quoted(name)),
+                format!("has a name that starts with {}, which no variable's can", quoted(name)),
             ));
         }
         if value.contains('\0') {

@@ -49,6 +49,8 @@ pub struct Submission {
     pub origin: Option<Origin>,
     /// What the hosts say of its `cwd`. It is `None` until they have been asked.
     pub folder_check: Option<FolderCheck>,
+    /// For a durable submit, when JetStream stored it.
+    pub published_at: Option<Timestamp>,
 }
 
 /// How a submitter's folder compares with the one that the hosts have at its path.
@@ -196,6 +198,7 @@ impl Submission {
             inherits_variables,
             origin,
             folder_check: None,
+            published_at: None,
         })
     }
 }

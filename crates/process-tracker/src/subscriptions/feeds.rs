@@ -1,6 +1,6 @@
 //! Reads the three feeds for subscriptions: the tracker's from its database, and the others by request.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use accelbus_bus::Bus;
 use accelbus_protocol::{
@@ -9,20 +9,29 @@ use accelbus_protocol::{
     event::{Cursor, EventPage, EventsRequest},
 };
 use accelbus_store::outbox::Outbox;
+use tokio::{sync::Mutex, time::Instant};
 
 use super::record::{Positions, SubscriptionRecord};
 
 /// A service that is slow to answer holds up the feeding of the tracker's events for this long.
 const CALL_TIMEOUT: Duration = Duration::from_millis(500);
+/// It is then left alone for this long, so that it does not hold them up once for each subscription.
+const PAUSE_AFTER_A_TIMEOUT: Duration = Duration::from_secs(2);
 pub const PAGE_LENGTH: u32 = 1000;
 
 /// The means to read every feed.
 pub struct Feeds {
-    pub bus: Bus,
+    bus: Bus,
     pub outbox: Outbox,
+    /// When each service last let a request time out.
+    timed_out_at: Mutex<BTreeMap<Source, Instant>>,
 }
 
 impl Feeds {
+    pub fn new(bus: &Bus, outbox: &Outbox) -> Self {
+        Self { bus: bus.clone(), outbox: outbox.clone(), timed_out_at: Mutex::default() }
+    }
+
     /// Where each feed stands now. That of a service which is away is left out.
     pub async fn heads(&self, sources: Vec<Source>) -> Positions {
         let mut heads = Positions::new();
@@ -42,7 +51,16 @@ impl Feeds {
         subscription: &SubscriptionRecord,
     ) -> Result<EventPage, Error> {
         let after = subscription.fed.get(&source).map(Cursor::to_string);
-        self.request(source, project, after, source.among(&subscription.types)).await
+        let timed_out_at = self.timed_out_at.lock().await.get(&source).copied();
+        if timed_out_at.is_some_and(|at| at.elapsed() < PAUSE_AFTER_A_TIMEOUT) {
+            return Err(Error::unavailable("its service does not answer"));
+        }
+        let asked_at = Instant::now();
+        let page = self.request(source, project, after, source.among(&subscription.types)).await;
+        if page.is_err() && asked_at.elapsed() >= CALL_TIMEOUT {
+            self.timed_out_at.lock().await.insert(source, Instant::now());
+        }
+        page
     }
 
     /// How many of a subscription's events wait in the feeds. Of another service's, it counts one page.

@@ -19,12 +19,13 @@ use accelbus_protocol::{
         tracker::{self, *},
     },
     audit::AuditEntry,
+    jetstream::{SUBSCRIPTION_PREFIX, project_stream},
     limits::SUBSCRIPTIONS_PER_PROJECT,
 };
 use accelbus_service::{Server, jetstream::JetStream};
 use accelbus_store::{Database, outbox::Outbox};
 use feeds::Feeds;
-use project::{CHECK_INTERVAL, Project};
+use project::{CHECK_INTERVAL, ProjectFeeder};
 use record::{ProjectRecord, SubscriptionRecord};
 use tokio::{
     sync::{Mutex, Notify},
@@ -47,7 +48,7 @@ pub struct Subscriptions {
     jetstream: JetStream,
     database: Database,
     /// Those that have a subscription.
-    projects: Mutex<BTreeMap<ProjectName, Project>>,
+    projects: Mutex<BTreeMap<ProjectName, ProjectFeeder>>,
     created: Notify,
 }
 
@@ -59,10 +60,11 @@ impl Subscriptions {
         outbox: &Outbox,
     ) -> Result<Arc<Self>, DbErr> {
         let stored = db::subscriptions::all(database.reader()).await?.into_iter();
-        let projects = stored
-            .map(|(name, record)| (name.clone(), Project::new(name, record, jetstream, database)));
+        let projects = stored.map(|(name, record)| {
+            (name.clone(), ProjectFeeder::new(name, record, jetstream, database))
+        });
         Ok(Arc::new(Self {
-            feeds: Feeds { bus: bus.clone(), outbox: outbox.clone() },
+            feeds: Feeds::new(bus, outbox),
             jetstream: jetstream.clone(),
             database: database.clone(),
             projects: Mutex::new(projects.collect()),
@@ -76,8 +78,29 @@ impl Subscriptions {
         server.handle::<DeleteSubscription, _, _>(self, Self::delete).await
     }
 
+    /// Deletes the streams of projects whose subscriptions a restore has forgotten. Their workers then get an
+    /// error, where they would otherwise wait for ever.
+    async fn delete_forgotten_streams(&self) {
+        let delete = async || {
+            let streams = self.jetstream.stream_names(&format!("{SUBSCRIPTION_PREFIX}.>")).await?;
+            let projects = self.projects.lock().await;
+            let on_record: Vec<_> = projects.keys().map(project_stream).collect();
+            for stream in streams.iter().filter(|stream| !on_record.contains(stream)) {
+                self.jetstream.call_if_exists(&format!("STREAM.DELETE.{stream}")).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        while delete().await.is_err_and(|error| error.is_transient()) {
+            time::sleep(CHECK_INTERVAL).await;
+        }
+    }
+
     /// Runs for as long as the tracker does.
-    pub async fn feed(self: Arc<Self>) {
+    pub async fn run(self: Arc<Self>) {
+        tokio::join!(self.delete_forgotten_streams(), self.feed());
+    }
+
+    async fn feed(&self) {
         let mut head = self.feeds.outbox.head();
         loop {
             head.mark_unchanged();
@@ -128,8 +151,9 @@ impl Subscriptions {
         subscription.acknowledged.clone_from(&subscription.fed);
 
         let mut projects = self.projects.lock().await;
-        let new_project =
-            || Project::new(owner.clone(), ProjectRecord::new(), &self.jetstream, &self.database);
+        let new_project = || {
+            ProjectFeeder::new(owner.clone(), ProjectRecord::new(), &self.jetstream, &self.database)
+        };
         let project = projects.entry(owner.clone()).or_insert_with(new_project);
         let conflict = |message| Err(Error::new(ErrorCode::Conflict, message));
         let added = match project.record.subscriptions.get(&name) {

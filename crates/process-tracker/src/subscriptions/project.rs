@@ -21,14 +21,14 @@ use super::{
 use crate::db;
 
 /// A subscription is fed no further while so many of its events are unacknowledged. The rest wait in SQL.
-const MOST_UNACKNOWLEDGED: u64 = 5000;
+const MOST_IN_STREAM: u64 = 5000;
 /// How often JetStream is asked how things stand, and the other services' feeds are read.
 pub const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// How often a record is saved whose positions have only passed other projects' events.
 const IDLE_SAVE_INTERVAL: Duration = Duration::from_secs(60);
 
 /// One project's subscriptions.
-pub struct Project {
+pub struct ProjectFeeder {
     name: ProjectName,
     pub record: ProjectRecord,
     stream: ProjectStream,
@@ -37,7 +37,7 @@ pub struct Project {
     checked_at: Option<Instant>,
     saved_at: Instant,
     /// Events have been fed or acknowledged since the record was saved.
-    has_news: bool,
+    is_dirty: bool,
     problem: Option<Error>,
 }
 
@@ -49,7 +49,7 @@ struct Progress {
     consumer: ConsumerState,
 }
 
-impl Project {
+impl ProjectFeeder {
     pub fn new(
         name: ProjectName,
         record: ProjectRecord,
@@ -64,7 +64,7 @@ impl Project {
             progress: HashMap::new(),
             checked_at: None,
             saved_at: Instant::now(),
-            has_news: false,
+            is_dirty: false,
             problem: None,
         }
     }
@@ -103,7 +103,7 @@ impl Project {
                 }
             }
         }
-        if self.has_news || self.saved_at.elapsed() >= IDLE_SAVE_INTERVAL {
+        if self.is_dirty || self.saved_at.elapsed() >= IDLE_SAVE_INTERVAL {
             self.save(None).await?;
         }
         outcome.and(Ok(is_busy))
@@ -119,7 +119,7 @@ impl Project {
         let subject = self.record.subject(&self.name, name);
         let Some(subscription) = self.record.subscriptions.get_mut(name) else { return Ok(false) };
         let Progress { checkpoints, consumer } = self.progress.entry(name.clone()).or_default();
-        if consumer.num_pending + consumer.num_ack_pending >= MOST_UNACKNOWLEDGED {
+        if consumer.num_pending + consumer.num_ack_pending >= MOST_IN_STREAM {
             return Ok(false);
         }
         let mut page = match feeds.next_page(source, &self.name, subscription).await {
@@ -133,7 +133,8 @@ impl Project {
                 subscription.missed_events_at = Some(accelbus_bus::now());
                 return Ok(true);
             }
-            // Its service is away, or the deployment has none. Its events keep.
+            Err(error) if source == Source::Tracker => return Err(error),
+            // Its service is away, or the deployment has none. Its events stay in that service's outbox.
             Err(_) => return Ok(false),
         };
         let had_events = !page.events.is_empty();
@@ -148,7 +149,7 @@ impl Project {
             self.record.last_sequence += stored as u64;
             subscription.last_sequence = self.record.last_sequence;
             consumer.num_pending += stored as u64;
-            self.has_news = true;
+            self.is_dirty = true;
         }
         checkpoints.note(subscription);
         outcome.and(Ok(had_events))
@@ -174,7 +175,7 @@ impl Project {
             let progress = self.progress.entry(name).or_default();
             progress.checkpoints.note(subscription);
             progress.checkpoints.acknowledge(consumer.ack_floor.stream_seq, subscription);
-            self.has_news |=
+            self.is_dirty |=
                 consumer.ack_floor.stream_seq != progress.consumer.ack_floor.stream_seq;
             progress.consumer = consumer;
         }
@@ -187,7 +188,7 @@ impl Project {
         db::subscriptions::save(&self.database, &self.name, record, entry)
             .await
             .map_err(unavailable)?;
-        (self.saved_at, self.has_news) = (Instant::now(), false);
+        (self.saved_at, self.is_dirty) = (Instant::now(), false);
         Ok(())
     }
 

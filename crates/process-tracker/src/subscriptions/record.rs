@@ -26,7 +26,7 @@ pub type Positions = BTreeMap<Source, Cursor>;
 pub struct ProjectRecord {
     /// It is in the stream's subjects, and is new each time that the stream is made.
     pub token: Uuid,
-    /// The stream has held a message of this number. One that has not come so far has lost some.
+    /// The highest sequence number that the stream has reached. A stream that reports a lower one has lost messages.
     pub last_sequence: u64,
     pub subscriptions: BTreeMap<SubscriptionName, SubscriptionRecord>,
 }
@@ -109,6 +109,39 @@ impl Checkpoints {
     pub fn acknowledge(&mut self, floor: u64, subscription: &mut SubscriptionRecord) {
         while let Some((_, positions)) = self.0.pop_front_if(|(last, _)| *last <= floor) {
             subscription.acknowledged = positions;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lost_stream_is_fed_again_from_the_last_batch_that_was_wholly_acknowledged() {
+        let at = |sequence| {
+            Positions::from([(Source::Tracker, Cursor { generation: Uuid::nil(), sequence })])
+        };
+        let mut subscription = SubscriptionRecord {
+            types: Vec::new(),
+            ack_wait: Duration::ZERO,
+            created_at: Timestamp::UNIX_EPOCH,
+            fed: at(0),
+            last_sequence: 0,
+            acknowledged: at(0),
+            missed_events_at: None,
+        };
+        let mut checkpoints = Checkpoints::default();
+        // Each batch has two messages, and covers ten events of the feed.
+        for batch in 1..=1200 {
+            (subscription.last_sequence, subscription.fed) = (2 * batch, at(10 * batch));
+            checkpoints.note(&subscription);
+        }
+
+        // The batches past the limit on checkpoints count as one.
+        for (floor, position) in [(1, 0), (2, 10), (5, 20), (2399, 9990), (2400, 12_000)] {
+            checkpoints.acknowledge(floor, &mut subscription);
+            assert_eq!(subscription.acknowledged, at(position), "at {floor}");
         }
     }
 }

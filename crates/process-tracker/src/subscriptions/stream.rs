@@ -10,7 +10,7 @@ use accelbus_protocol::{
 };
 use accelbus_service::{
     headers,
-    jetstream::{JetStream, nanoseconds},
+    jetstream::{JetStream, failure, nanoseconds},
 };
 use async_nats::{
     header::NATS_EXPECTED_LAST_SEQUENCE,
@@ -50,10 +50,6 @@ pub struct AckFloor {
     pub stream_seq: u64,
 }
 
-fn failed(error: impl std::fmt::Display) -> Error {
-    Error::unavailable(format!("JetStream does not work just now: {error}"))
-}
-
 impl ProjectStream {
     pub fn new(jetstream: &JetStream, project: &ProjectName) -> Self {
         Self {
@@ -68,6 +64,9 @@ impl ProjectStream {
         let about = self.jetstream.call_if_exists(&format!("STREAM.INFO.{}", self.name)).await?;
         let about =
             about.filter(|it| it["config"]["subjects"][0] == record.subjects(&self.project));
+        // A consumer too many is of a subscription that a restore has forgotten, and that nothing feeds.
+        let on_record = Some(record.subscriptions.len() as u64);
+        let about = about.filter(|it| it["state"]["consumer_count"].as_u64() <= on_record);
         let last = about.and_then(|about| about["state"]["last_seq"].as_u64());
         Ok(last.filter(|last| *last >= record.last_sequence))
     }
@@ -89,7 +88,7 @@ impl ProjectStream {
             "deny_delete": true,
             "deny_purge": true,
         });
-        if replicas == 1 && self.jetstream.can_write_lazily() {
+        if replicas == 1 && self.jetstream.supports_async_persist() {
             config["persist_mode"] = "async".into();
         }
         self.jetstream.call(&format!("STREAM.CREATE.{}", self.name), config).await.map(drop)
@@ -107,7 +106,7 @@ impl ProjectStream {
         let about = match about {
             Some(about) if about["config"]["filter_subject"] == subject => about,
             other => {
-                // It is of a subscription that a restore has forgotten.
+                // This consumer belongs to another subscription of the same name, which a restore has forgotten.
                 if other.is_some() {
                     self.delete_consumer(name).await?;
                 }
@@ -137,10 +136,10 @@ impl ProjectStream {
         let mut left = self.consumer(record, name).await?.num_pending;
         let context = jetstream::new(self.jetstream.bus().await?.client().clone());
         let consumer: PullConsumer =
-            context.get_consumer_from_stream(name.as_str(), &self.name).await.map_err(failed)?;
+            context.get_consumer_from_stream(name.as_str(), &self.name).await.map_err(failure)?;
         while left > 0 {
             let batch =
-                consumer.fetch().max_messages(DRAIN_BATCH).messages().await.map_err(failed)?;
+                consumer.fetch().max_messages(DRAIN_BATCH).messages().await.map_err(failure)?;
             let acknowledged = batch.map_ok(|message| async move { message.double_ack().await });
             let count = acknowledged.try_buffer_unordered(DRAIN_BATCH).count().await as u64;
             left = if count == 0 { 0 } else { left.saturating_sub(count) };
@@ -165,15 +164,15 @@ impl ProjectStream {
                 headers.insert(NATS_EXPECTED_LAST_SEQUENCE, sequence.to_string());
                 let sent =
                     context.publish_with_headers(subject.to_owned(), headers, bus.encode(event)?);
-                receipts.push(sent.await.map_err(failed)?);
+                receipts.push(sent.await.map_err(failure)?);
             }
             for receipt in receipts {
-                receipt.await.map_err(failed)?;
+                receipt.await.map_err(failure)?;
                 stored += 1;
             }
             Ok(())
         };
         let outcome = time::timeout(PUBLISH_TIMEOUT, append).await;
-        (stored, outcome.unwrap_or_else(|_| Err(failed("it does not answer"))))
+        (stored, outcome.unwrap_or_else(|_| Err(failure("it does not answer"))))
     }
 }

@@ -63,7 +63,7 @@ scalars! {
     WebhookName as "WebhookName": "A destination for a project's events.", {"type": "string", "pattern": NAME};
     SubscriptionName as "SubscriptionName": "A durable consumer of a project's events.",
         {"type": "string", "pattern": NAME};
-    Tags as "Tags": "Up to 32 names of letters, digits and `-_./:`, each with a text. A name or a text has up to 256 bytes.",
+    Tags as "Tags": "Up to 32 names of letters, digits and `-_./`, each with a text. A name or a text has up to 256 bytes.",
         {"type": "object", "additionalProperties": {"type": "string"}};
     TraceParent as "TraceParent": "The `traceparent` of W3C trace context.", {"type": "string"};
     TraceState as "TraceState": "The `tracestate` of W3C trace context.", {"type": "string"};

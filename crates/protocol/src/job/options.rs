@@ -58,8 +58,8 @@ macro_rules! with_job_options {
             broker {
                 resources: $crate::resources::Resources;
                 name: Option<String> => name: Name, "A name to show in lists";
-                /// The caller's own labels. They come back in the job's events, and lists can be filtered by them.
-                tags: $crate::tags::Tags => tag: TagPairs, "A label of your own, by which `jobs --tag` finds it; may be repeated";
+                /// The caller's own names and values. They come back in the job's events, and lists can be filtered by them.
+                tags: $crate::tags::Tags => tag: TagPairs, "A tag of your own, by which `jobs --tag` finds it; may be repeated";
                 /// Repeating it gets the first answer, or `conflict` if the body differs. By default it is the message's `Nats-Msg-Id`.
                 request_id: Option<String>;
                 /// Any text. It comes back in the job's events.

@@ -19,7 +19,7 @@ use std::{
 use accelbus_protocol::{
     Caller, Error, ErrorCode, HostName, ProjectName, SignedDuration, Timestamp,
     api::renter::NewBudget,
-    audit::{AuditEntry, PolicyActor, changed_fields},
+    audit::{AuditEntry, FieldChange, PolicyActor, changed_fields},
     event::Draft,
     millis,
     offer::ProviderName,
@@ -189,6 +189,11 @@ impl RentalLedger {
             let mut event = Draft::new(ProjectName::admin(), subject, self.now, &new);
             if let Some(old) = self.accounts.get(&account.name) {
                 event.changes = changed_fields(&shown(old), &new);
+                // The other settings may hold secrets, so only their names are given.
+                for name in changed_fields(&old.settings, &account.settings).into_keys() {
+                    let hidden = FieldChange { old: "(hidden)".into(), new: "(hidden)".into() };
+                    event.changes.entry(name).or_insert(hidden);
+                }
             }
             self.announce_decision(event);
         }

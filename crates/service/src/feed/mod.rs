@@ -47,9 +47,13 @@ fn log(Sealed { subject, project, actor, trace, json, .. }: &Sealed) {
                 .and_then(|event| event["data"]["job"].as_u64()),
             _ => None,
         };
+        let assigned = (tokens.last() == Some(&"assigned"))
+            .then(|| serde_json::from_str::<serde_json::Value>(json).ok())
+            .flatten();
+        let host = assigned.as_ref().and_then(|event| event["data"]["host"].as_str());
         let (authid, traceparent) =
             (actor.as_ref().map(display), trace.parent.as_ref().map(display));
-        tracing::info!(job, %project, authid, traceparent, "{}", tokens.join(" "));
+        tracing::info!(job, %project, host, authid, traceparent, "{}", tokens.join(" "));
     }
 }
 
@@ -85,7 +89,7 @@ async fn create_stream(jetstream: &JetStream) -> Result<(), Error> {
         "max_bytes": STREAM_BYTES,
         "storage": "memory",
     });
-    if jetstream.can_write_lazily() {
+    if jetstream.supports_async_persist() {
         config["storage"] = "file".into();
         config["persist_mode"] = "async".into();
     }
@@ -93,6 +97,11 @@ async fn create_stream(jetstream: &JetStream) -> Result<(), Error> {
         if ["storage", "persist_mode"].iter().all(|key| stream["config"][key] == config[key]) {
             return Ok(());
         }
+        // Whoever reads it would lose their place.
+        if stream["state"]["consumer_count"] != 0 {
+            return Ok(());
+        }
+        tracing::warn!("the stream {EVENTS_STREAM} is made anew, with other storage");
         jetstream.call_if_exists(&format!("STREAM.DELETE.{EVENTS_STREAM}")).await?;
     }
     jetstream.call(&format!("STREAM.CREATE.{EVENTS_STREAM}"), config).await.map(drop)

@@ -14,7 +14,7 @@ use std::{
 use accelbus_bus::{Bus, is_echo};
 use accelbus_protocol::{
     Error, Operation, decode,
-    event::{Cursor, Draft, Refusal},
+    event::{Cursor, Draft},
     operation::{Party, Route},
 };
 use async_nats::{HeaderMap, Message, service};
@@ -181,9 +181,8 @@ impl Responder {
             (result, true, _) => self.respond(&open.incoming, result).await,
             (Ok(_), false, _) => {}
             (Err(error), false, Some(caller)) => {
-                let RequestHeaders { message_id, trace } = RequestHeaders::read(headers.as_ref());
-                let refusal = Refusal::new(O::NAME, payload, message_id.as_deref(), error);
-                self.announce_refusal(refusal.event(caller, trace, accelbus_bus::now())).await
+                let headers = RequestHeaders::read(headers.as_ref());
+                self.announce_refusal(headers.refusal(caller, O::NAME, payload, error)).await
             }
             (Err(error), false, None) => tracing::warn!(%subject, "refused a message: {error}"),
         }

@@ -54,7 +54,12 @@ impl Courier {
             let owner = Caller { project: hook.shown.project.clone(), user };
             let welcome =
                 self.directory.await_welcome(&owner).await.map_err(|error| error.message)?;
-            welcome.ok_or_else(|| format!("its owner, {}, is revoked", owner.user))?;
+            if welcome.map(|it| it.revocations) != Some(hook.owner_revocations) {
+                let user = owner.user;
+                return Err(
+                    format!("its owner, {user}, was revoked after adding it; remove it").into()
+                );
+            }
         }
         let Some(mut message) = Message::new(hook.shown.format, event, &self.site) else {
             return Ok(());

@@ -56,6 +56,10 @@ pub struct Hook {
     positions: BTreeMap<Source, Option<String>>,
     /// Digests of the `request_id` that created it, and of that whole request.
     ticket: Option<(Uuid, Uuid)>,
+    /// How often the member who added it had been revoked. One more revocation ends it for good, since a stolen
+    /// credential may have added it.
+    #[serde(default)]
+    owner_revocations: u32,
 }
 
 struct Running {
@@ -80,7 +84,8 @@ impl Webhooks {
         writer: Writer<Stored>,
         directory: Directory,
     ) -> Self {
-        let poster = Poster::new(Reach::of(bus.access()));
+        let poster =
+            Poster::new(Reach::new(&bus.client().server_info().host, bus.access().ca().is_some()));
         let courier = Arc::new(Courier { bus, site, writer, poster, directory });
         let webhooks = Self { running: Mutex::default(), changing: Default::default(), courier };
         stored.into_iter().for_each(|hook| webhooks.run(hook));
@@ -118,9 +123,9 @@ impl Webhooks {
     }
 
     /// Checks a destination, and gives what anyone may know of it.
-    fn origin(&self, url: &str, is_a_members: bool) -> Result<String, Error> {
+    fn origin(&self, url: &str, is_member_webhook: bool) -> Result<String, Error> {
         let origin = post::origin(url)?;
-        if is_a_members {
+        if is_member_webhook {
             self.courier
                 .poster
                 .reach
@@ -220,7 +225,12 @@ impl Webhooks {
             problem,
         };
         let positions = self.positions_now(&shown).await?;
-        let hook = Hook { shown, url, key: random_secret()?, positions, ticket };
+        let welcome = match shown.user {
+            Some(_) => self.courier.directory.await_welcome(&caller).await?,
+            None => None,
+        };
+        let owner_revocations = welcome.map_or(0, |it| it.revocations);
+        let hook = Hook { shown, url, key: random_secret()?, positions, ticket, owner_revocations };
         self.commit(hook.write(), &caller, &hook.shown, "created", FieldChanges::new()).await?;
         self.run(hook.clone());
         Ok(hook.created())
@@ -250,9 +260,10 @@ impl Webhooks {
             }
         }
         match of_its_kind {
-            _ if running.contains_key(name) => {
-                Err(conflict(format!("webhook {name} exists already")).at("name"))
-            }
+            _ if running.contains_key(name) => Err(conflict(format!(
+                "webhook {name} exists already; all projects share these names, so choose another"
+            ))
+            .at("name")),
             _ if own >= MOST_PER_MEMBER => {
                 Err(conflict(format!("you have {own} webhooks, which is the most; remove one")))
             }

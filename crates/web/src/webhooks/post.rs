@@ -55,9 +55,9 @@ impl Poster {
     }
 
     fn client(&self, hook: &Hook) -> Result<&Client, String> {
-        let is_a_members = hook.shown.user.is_some();
-        let slot = if is_a_members { &self.for_members } else { &self.for_admins };
-        if is_a_members {
+        let is_member_webhook = hook.shown.user.is_some();
+        let slot = if is_member_webhook { &self.for_members } else { &self.for_admins };
+        if is_member_webhook {
             self.reach.check_url(&hook.url)?;
         }
         if let Some(client) = slot.get() {
@@ -65,7 +65,7 @@ impl Poster {
         }
         // One URL has been vouched for or checked, and not wherever its owner may point.
         let mut builder = client_builder().redirect(Policy::none());
-        if is_a_members {
+        if is_member_webhook {
             builder = builder.dns_resolver(self.reach);
         }
         let client = builder.build().map_err(root_cause)?;

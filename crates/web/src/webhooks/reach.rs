@@ -5,7 +5,6 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
-use accelbus_bus::Access;
 use reqwest::{
     Url,
     dns::{Addrs, Name, Resolve, Resolving},
@@ -22,12 +21,10 @@ pub struct Reach {
 
 impl Reach {
     /// Loopback is open if the broker listens only there, since its members can then reach it themselves.
-    pub fn of(broker: &Access) -> Self {
-        let is_local = Url::parse(&broker.server)
-            .ok()
-            .and_then(|url| address_in(&url))
-            .is_some_and(|it| it.is_loopback());
-        Self { allows_loopback: is_local && broker.ca().is_none() }
+    /// `listening_on` is the address that the NATS server gives for itself.
+    pub fn new(listening_on: &str, has_tls: bool) -> Self {
+        let is_local = listening_on.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+        Self { allows_loopback: is_local && !has_tls }
     }
 
     /// Checks a URL that has an address. A name is checked each time that it is resolved.
@@ -73,19 +70,19 @@ mod tests {
     #[test]
     fn a_member_reaches_other_machines_and_loopback_only_where_the_broker_is_on_loopback() {
         let allows = |broker: &str, host: &str| {
-            let reach = Reach::of(&Access { server: broker.into(), credentials: None });
+            let reach = Reach::new(broker, false);
             reach.check_url(&format!("http://{host}/path")).is_ok()
         };
 
         for host in ["10.1.2.3", "192.0.2.1:8080", "[2001:db8::1]"] {
-            assert!(allows("nats://nats:4222", host), "{host}");
+            assert!(allows("0.0.0.0", host), "{host}");
         }
         for host in ["127.0.0.1", "2130706433", "0.0.0.0", "[::1]", "[::ffff:127.0.0.1]"] {
-            assert!(!allows("nats://nats:4222", host), "{host}");
-            assert!(allows("nats://127.0.0.1:4222", host), "{host}");
+            assert!(!allows("0.0.0.0", host), "{host}");
+            assert!(allows("127.0.0.1", host), "{host}");
         }
         for host in ["169.254.1.1", "[fe80::1]", "[::ffff:169.254.1.1]"] {
-            assert!(!allows("nats://127.0.0.1:4222", host), "{host}");
+            assert!(!allows("127.0.0.1", host), "{host}");
         }
     }
 }
