@@ -48,12 +48,12 @@ pub const PINGS: &str = "ping_interval: \"4s\"\nping_max: 2\n";
 /// The lines that turn JetStream on, with its files in `folder`.
 ///
 /// It syncs every write, so that an acknowledged submit outlasts a power cut. nats-server 2.9 has no such
-/// setting, and refuses a key that it does not know unless that is used as a variable. So `extension_hint`,
-/// which ignores this value, refers to it. The limit is set so high because each queue counts towards it
+/// setting, and refuses a key that it does not know unless that is used as a variable. So a first `store_dir`
+/// refers to it, and the real one replaces that. The limit is set so high because each queue counts towards it
 /// with the most that it may hold.
 pub fn jetstream_configuration(folder: &str) -> String {
     format!(
-        "jetstream: {{store_dir: \"{folder}\", max_file_store: 1T, sync_interval: \"always\", extension_hint: $sync_interval}}\n"
+        "jetstream: {{sync_interval: \"always\", store_dir: $sync_interval, store_dir: \"{folder}\", max_file_store: 1T}}\n"
     )
 }
 
