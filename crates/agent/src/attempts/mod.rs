@@ -50,7 +50,7 @@ pub struct Entry {
     /// The time between TERM and KILL when the attempt is stopped.
     #[serde(rename = "grace_ms", with = "milliseconds")]
     pub grace: Duration,
-    /// `None` while it waits for a keeper. Only an entry with one is in the journal.
+    /// `None` while it waits for a keeper.
     pub keeper: Option<KeeperId>,
     /// The id of the boot in which the attempt was handed to its keeper.
     pub boot: String,
@@ -126,7 +126,10 @@ pub struct Attempts {
 }
 
 impl Attempts {
-    pub fn new(entries: BTreeMap<AttemptId, Entry>) -> Self {
+    /// Begins with the journal's entries. One that was still waiting for a keeper is dropped, since its order
+    /// is not stored. The tracker then repeats that order.
+    pub fn new(mut entries: BTreeMap<AttemptId, Entry>) -> Self {
+        entries.retain(|_, entry| entry.keeper.is_some() || entry.ending.is_some());
         let ended = entries.iter().filter(|(_, entry)| entry.ending.is_some());
         Self { unreported: ended.map(|(id, _)| *id).collect(), entries, ..Self::default() }
     }

@@ -188,3 +188,18 @@ fn a_card_is_shared_until_it_is_full() {
     }
     assert_eq!(launch(&mut attempts), [2, 4]);
 }
+
+#[test]
+fn an_attempt_that_waited_for_a_second_keeper_at_a_restart_can_be_ordered_again() {
+    let mut attempts = Attempts::default();
+    attempts.on_start(start(2, "card"), 0);
+    launch(&mut attempts);
+    // Its keeper dies before it has read the launch, and the order is repeated before the journal is written.
+    attempts.forget(id(2));
+    attempts.on_start(start(2, "card"), 0);
+
+    let mut restarted = Attempts::new(attempts.entries().clone());
+    restarted.on_start(start(2, "card"), 0);
+
+    assert_eq!(launch(&mut restarted), [2]);
+}
