@@ -57,7 +57,13 @@ async fn answers_that_a_member_aims_at_services_and_at_another_projects_stream_d
 
         // Each of these comes after the echoes in its line, so its refusal would come after theirs.
         bob.enqueue("last", "[]").await.unwrap();
-        assert_eq!(refusals.next().await["data"]["request_id"], "last");
+        let mut refusal = refusals.next().await;
+        // The confirmation of an acknowledgement is just an empty message, so it is refused as one.
+        while refusal["data"]["error"]["message"].as_str().unwrap().contains("message is empty") {
+            assert_eq!(refusal.get("authid"), None);
+            refusal = refusals.next().await;
+        }
+        assert_eq!(refusal["data"]["request_id"], "last");
         bob.nats
             .publish(bob.subject("tracker.submit"), r#"{"request_id": "last"}"#.into())
             .await

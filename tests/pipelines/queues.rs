@@ -1,11 +1,13 @@
 //! A JetStream publish to `queue.submit` becomes exactly one job, or one refusal.
 
+use std::{fs, os::unix::fs::PermissionsExt};
+
 use futures_util::{StreamExt, stream};
 use serde_json::json;
 
 use super::{each, jobs, on_each_server};
 use crate::{
-    lab::{Lab, eventually, until},
+    lab::{Lab, UNTIL_GO, eventually, until},
     tracker::files::shell,
 };
 
@@ -160,4 +162,101 @@ async fn each_bad_submit_with_an_id_is_refused_and_no_refusal_quotes_a_variables
     .await;
     let errors = each(&refusals, "/data/error").to_string();
     assert!(!errors.contains("4711"), "{errors}");
+}
+
+#[tokio::test]
+async fn an_empty_message_and_a_forwarded_event_are_refused_though_they_have_no_id() {
+    let lab = Lab::with("--without agent").await;
+    let ann = lab.member("vision", "ann").await;
+
+    ann.enqueue("", "").await.unwrap();
+    ann.enqueue("", r#"{"specversion":"1.0","type":"accelbus.job.completed"}"#).await.unwrap();
+
+    let refusals = eventually("both are refused", async || {
+        Some(ann.feed("tracker", &["request.refused"]).await).filter(|all| all.len() == 2)
+    })
+    .await;
+    let errors = each(&refusals, "/data/error/message").to_string();
+    assert!(errors.contains("the message is empty") && errors.contains("specversion"), "{errors}");
+}
+
+#[tokio::test]
+async fn a_revoked_users_jobs_that_wait_for_another_are_held_also_once_the_user_is_back() {
+    let lab = Lab::new();
+    let up = lab.up("").await;
+    let (admin, eve) = (lab.admin().await, lab.member("vision", "eve").await);
+    lab.member("vision", "ann").await;
+    let first = lab.submit(&format!("--creds ann.creds -- sh -c '{UNTIL_GO}'")).await;
+    admin.wait(first, "running").await;
+    let dependent = json!({"command": ["true"], "after": [first]});
+    let direct = eve.submit(dependent.clone()).await;
+    up.ctrl_c().await;
+    let up = lab.up("--without tracker,agent").await;
+    eventually("it is queued", async || eve.enqueue("e", &dependent).await.ok()).await;
+    lab.ok("user revoke eve --project vision").await;
+    up.ctrl_c().await;
+    lab.up("").await;
+    let admin = lab.admin().await;
+    jobs(&admin, 3).await;
+    lab.ok("user add eve --project vision --out eve.creds").await;
+
+    lab.write("go", "");
+
+    for id in [direct, direct + 1] {
+        admin.waits_because(id, "release").await;
+    }
+    assert_eq!(lab.ok("release").await, "released 2 jobs\n");
+    assert_eq!(admin.outcomes(&[direct, direct + 1]).await, json!({"succeeded": 2}));
+}
+
+#[tokio::test]
+async fn a_backup_holds_the_waiting_submits_whether_or_not_the_server_runs() {
+    on_each_server(async |lab| {
+        lab.up("--without agent").await.ctrl_c().await;
+        let up = lab.up("--without tracker,agent").await;
+        let ann = lab.member("vision", "ann").await;
+        let print = json!({"command": ["printenv", "WORD"], "env": {"WORD": "kept"}});
+        ann.enqueue("with-an-id", &print).await.unwrap();
+        ann.enqueue("", &print).await.unwrap();
+        lab.ok("backup running.tgz").await;
+        up.ctrl_c().await;
+        lab.ok("backup stopped.tgz").await;
+
+        for file in ["running.tgz", "stopped.tgz"] {
+            fs::remove_dir_all(lab.path("state/nats")).unwrap();
+            lab.cli(&format!("restore {file} --force")).await.failed(0, "2 waiting submits");
+            let up = lab.up("").await;
+            let admin = lab.admin().await;
+
+            let restored = jobs(&admin, 2).await;
+            assert_eq!(each(&restored, "/waits_for"), json!(["release", "release"]), "{file}");
+            assert_eq!(restored[0]["request_id"], "with-an-id");
+            assert_eq!(lab.ok("release").await, "released 2 jobs\n");
+            for job in restored {
+                assert_eq!(admin.log(job["id"].as_u64().unwrap(), "stdout").await, b"kept\n");
+            }
+            up.ctrl_c().await;
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_queue_that_keeps_the_server_from_starting_is_deleted_and_the_others_are_kept() {
+    let mut lab = Lab::new();
+    let up = lab.up("--without tracker,agent").await;
+    let (ann, bob) = (lab.member("vision", "ann").await, lab.member("vision", "bob").await);
+    ann.enqueue("kept", json!({"command": ["true"]})).await.unwrap();
+    bob.enqueue("torn", json!({"command": ["true"], "env": {"KEY": "hush-hush"}})).await.unwrap();
+    up.ctrl_c().await;
+    // This server fails as one does that crashes on a damaged file.
+    let real = lab.nats_server.display();
+    let script = format!("#!/bin/sh\n! grep -rqs hush-hush jetstream && exec {real} \"$@\"\n");
+    lab.nats_server = lab.write("fragile-nats-server", script);
+    fs::set_permissions(&lab.nats_server, fs::Permissions::from_mode(0o755)).unwrap();
+
+    lab.up("--without agent").await.says("so it is deleted").await;
+
+    assert_eq!(each(&jobs(&lab.admin().await, 1).await, "/request_id"), json!(["kept"]));
+    assert_eq!(shell(&lab, "grep -rl hush-hush state || true").await, "");
 }

@@ -78,6 +78,7 @@ struct Notices {
     connected: watch::Sender<()>,
     denied: watch::Sender<String>,
     revoked: watch::Sender<bool>,
+    lame_duck: watch::Sender<bool>,
 }
 
 impl Notices {
@@ -94,6 +95,7 @@ impl Notices {
             {
                 self.revoked.send_replace(true);
             }
+            Event::LameDuckMode => _ = self.lame_duck.send_replace(true),
             Event::SlowConsumer(_) | Event::ServerError(_) => tracing::warn!("NATS: {event}"),
             _ => tracing::debug!("NATS: {event}"),
         }
@@ -242,6 +244,11 @@ impl Bus {
         // This bus holds the sender.
         let _ = self.notices.revoked.subscribe().wait_for(|revoked| *revoked).await;
         Error::new(ErrorCode::Forbidden, "this credential has been revoked")
+    }
+
+    /// Resolves once the server says that it is in lame duck mode, in which it accepts no more connections.
+    pub(crate) async fn lame_duck_mode(&self) {
+        let _ = self.notices.lame_duck.subscribe().wait_for(|is_in_it| *is_in_it).await;
     }
 
     /// Hands the server an account's new JWT, over a connection of the system account.

@@ -13,16 +13,12 @@ const BEGINNINGS: [&str; 3] = [r#"{"type":"io.nats."#, r#"{"stream":"ACCELBUS"#,
 pub fn is_echo(message: &Message) -> bool {
     match &message.reply {
         Some(reply) => reply.starts_with(ACK_PREFIX),
-        None => is_answer_of_the_server(&message.payload),
+        // A consumer's status, and the confirmation of an acknowledgement, have no body at all.
+        None => message.payload.is_empty() || is_answer_of_the_server(&message.payload),
     }
 }
 
-/// The same for a message that a stream has stored, and of which only the body is left.
-pub fn is_stored_echo(body: &[u8]) -> bool {
-    is_answer_of_the_server(body) || body.starts_with(br#"{"specversion":"#)
-}
-
-/// A consumer's status, and the confirmation of an acknowledgement, have no body at all.
-fn is_answer_of_the_server(body: &[u8]) -> bool {
-    body.is_empty() || BEGINNINGS.iter().any(|beginning| body.starts_with(beginning.as_bytes()))
+/// Whether this is the body of an answer from JetStream or from `$SRV`.
+pub fn is_answer_of_the_server(body: &[u8]) -> bool {
+    BEGINNINGS.iter().any(|beginning| body.starts_with(beginning.as_bytes()))
 }

@@ -8,13 +8,14 @@ pub mod credentials;
 mod echo;
 mod health;
 pub mod origin;
+mod shutdown;
 pub mod stream;
 mod tls;
 pub mod user;
 
 pub use account::AccountKeys;
 pub use client::{Access, Bus, CALL_TIMEOUT, ConnectError};
-pub use echo::{is_echo, is_stored_echo};
+pub use echo::{is_answer_of_the_server, is_echo};
 
 use accelbus_protocol::Timestamp;
 

@@ -46,7 +46,7 @@ fn folders(home: &Home) -> [PathBuf; 2] {
     [prices_in(home), home.path().join("tls")]
 }
 
-fn private_folder_in(place: &Path) -> anyhow::Result<TempDir> {
+pub(crate) fn private_folder_in(place: &Path) -> anyhow::Result<TempDir> {
     let made = tempfile::Builder::new()
         .prefix(".backup-")
         .permissions(fs::Permissions::from_mode(0o700))

@@ -17,8 +17,10 @@ pub mod machine;
 pub mod monitor;
 pub mod nats;
 mod network_disk;
+pub mod queues;
 pub mod replica;
 pub mod services;
+mod supervisor;
 mod tls;
 pub mod tracker_flags;
 #[cfg(all(feature = "agent", target_os = "linux"))]
@@ -29,13 +31,13 @@ pub mod web_flags;
 use std::fs::{File, TryLockError};
 
 use accelbus_bus::{
-    Access, Bus,
+    Access,
     credentials::{Credentials, Role},
     user::DEFAULT_PORT,
 };
 use accelbus_inventory::Authority;
 use accelbus_protocol::{Caller, phrase::counted};
-use accelbus_service::published::{self, StartupBuffer};
+use accelbus_service::published::StartupBuffer;
 use agent::{Agent, Started};
 use agent_flags::AgentFlags;
 use anyhow::{Context, bail};
@@ -107,7 +109,9 @@ impl Deployment {
             .transpose()?;
         let server = NatsServer::start(binary, home.folder("nats")?, port, keys, tls).await?;
         let authority = Authority::open(&services::keys(&home)?)?;
-        let buffers = let_users_in(&server, &authority, services).await?;
+        let names = services.iter().map(|kind| kind.name());
+        let buffers = supervisor::let_users_in(&server, names).await?;
+        let buffers = services.iter().copied().zip(buffers).collect();
         match (last.map(|last| last.ca().is_some()), server.ca()) {
             (Some(false), Some(_)) => note!(
                 "TLS is now on. Users and hosts whose files were made without it need new ones: run `accelbus user add` and `accelbus host add` again"
@@ -188,6 +192,7 @@ impl Deployment {
 
     /// Starts the server again whenever it dies. Resolves if any part cannot go on.
     pub async fn broken(&mut self) -> anyhow::Error {
+        let parts: Vec<_> = self.services.iter().map(Replica::part).collect();
         let services = async {
             if self.services.is_empty() {
                 std::future::pending::<()>().await;
@@ -210,7 +215,7 @@ impl Deployment {
             std::future::pending().await
         };
         tokio::select! {
-            error = self.server.supervise() => error,
+            Err(error) = supervisor::supervise(&mut self.server, &parts) => error,
             error = services => error,
             error = agent => {
                 self.agent = None;
@@ -226,32 +231,13 @@ impl Deployment {
             None => None,
         };
         // The server stops first, so that it accepts no request that the services will not carry out.
-        self.server.stop().await;
-        published::finish(&Vec::from_iter(self.services.iter().map(|it| it.bus.clone()))).await;
+        let parts: Vec<_> = self.services.iter().map(Replica::part).collect();
+        supervisor::stop(&mut self.server, &parts).await;
         for mut replica in self.services.into_iter().rev() {
             replica.stop().await;
         }
         running
     }
-}
-
-/// Opens the account of a server that has just started, once something listens for each of `services`.
-/// A client that reconnects at once would otherwise publish to nobody.
-async fn let_users_in(
-    server: &NatsServer,
-    authority: &Authority,
-    services: &[Kind],
-) -> anyhow::Result<Vec<(Kind, StartupBuffer)>> {
-    let role = Role::User(Caller::admin());
-    let credentials = authority.issue_for_key_holder(&role)?.with_ca(server.ca());
-    let access = Access { server: server.url(), credentials: Some(credentials) };
-    let (bus, mut buffers) = (Bus::connect(&access, &role).await?, Vec::new());
-    for kind in services {
-        buffers.push((*kind, StartupBuffer::start(&bus, kind.name()).await?));
-    }
-    bus.wait_for_server().await;
-    authority.open_account(&access).await?;
-    Ok(buffers)
 }
 
 /// Locks the home. `up` holds this lock for as long as it runs.

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use accelbus_bus::Access;
+use accelbus_bus::{Access, credentials::Credentials};
 use accelbus_inventory::{Admission, Authority};
 use anyhow::{Context, anyhow, bail};
 use rustix::process::{Pid, Signal, kill_process};
@@ -23,6 +23,7 @@ use tokio::{
 
 use crate::{
     listen::tls_url,
+    queues::stream_folders,
     tls::{self, Tls},
     watchdog::Watchdog,
 };
@@ -34,10 +35,13 @@ const LOG: &str = "nats.log";
 /// The server's copy of the accounts, which can be thrown away.
 const ACCOUNTS: &str = "accounts";
 /// Among its streams are the queues, whose submits are nowhere else.
-const JETSTREAM: &str = "jetstream";
+pub(crate) const JETSTREAM: &str = "jetstream";
+/// Where the streams are while it is found out which of them keep the server from starting.
+const SUSPECTS: &str = "jetstream.suspect";
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+const RESTART_PAUSE: Duration = Duration::from_millis(200);
 const POLL: Duration = Duration::from_millis(10);
 /// How often the certificate and JetStream are checked.
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
@@ -112,8 +116,7 @@ impl NatsServer {
         };
         let address =
             SocketAddr::new(tls.as_ref().map_or(ip, |tls| tls.public_address.own_ip()), port);
-        let child =
-            launch(&binary, &folder, address, &keys, tls.as_mut(), Admission::Closed).await?;
+        let child = launch(&binary, &folder, address, &keys, tls.as_mut()).await?;
         Ok(Self { binary, folder, keys, address, tls, child })
     }
 
@@ -130,50 +133,64 @@ impl NatsServer {
         Some(&self.tls.as_ref()?.ca)
     }
 
-    fn system_access(&self) -> anyhow::Result<Access> {
-        let credentials = Authority::open(&self.keys)?.issue_for_system()?.with_ca(self.ca());
-        Ok(Access { server: self.url(), credentials: Some(credentials) })
+    /// The signing keys as they are now.
+    pub(crate) fn authority(&self) -> anyhow::Result<Authority> {
+        Ok(Authority::open(&self.keys)?)
     }
 
-    /// Resolves only if the server has died and cannot be started again.
-    pub async fn supervise(&mut self) -> anyhow::Error {
-        let mut watchdog = match self.system_access() {
-            Ok(access) => Watchdog::new(access),
-            Err(error) => return error,
-        };
+    pub(crate) fn access(&self, credentials: Credentials) -> Access {
+        Access { server: self.url(), credentials: Some(credentials.with_ca(self.ca())) }
+    }
+
+    pub(crate) fn system_access(&self) -> anyhow::Result<Access> {
+        Ok(self.access(self.authority()?.issue_for_system()?))
+    }
+
+    /// Resolves, with the reason, once the server has died or needs a restart.
+    pub(crate) async fn reason_to_restart(&mut self) -> anyhow::Result<String> {
+        let mut watchdog = Watchdog::new(self.system_access()?);
         loop {
-            match time::timeout(CHECK_INTERVAL, self.child.wait()).await {
-                Ok(Ok(status)) => tracing::warn!("nats-server ended ({status}); starting it again"),
-                Ok(Err(_)) => {}
-                // A reload would also bring back the accounts as they were at its start.
-                Err(_) if self.tls.as_ref().is_some_and(Tls::needs_renewal) => {
-                    tracing::warn!("restarting nats-server with a new certificate");
-                    self.stop().await;
-                }
-                Err(_) => {
-                    let Some(reason) = watchdog.reason_to_restart(&self.folder).await else {
-                        continue;
-                    };
-                    tracing::warn!("restarting nats-server: {reason}");
-                    self.stop().await;
-                }
+            if let Ok(status) = time::timeout(CHECK_INTERVAL, self.child.wait()).await {
+                return Ok(format!("it has ended ({})", status?));
             }
-            time::sleep(Duration::from_millis(200)).await;
-            let Self { binary, folder, address, keys, tls, .. } = self;
-            match launch(binary, folder, *address, keys, tls.as_mut(), Admission::Open).await {
-                Ok(child) => self.child = child,
-                Err(error) => return error,
+            // A reload would also bring back the accounts as they were at its start.
+            if self.tls.as_ref().is_some_and(Tls::needs_renewal) {
+                return Ok("its certificate is renewed".into());
+            }
+            if let Some(reason) = watchdog.reason_to_restart(&self.folder).await {
+                return Ok(reason);
             }
         }
+    }
+
+    /// Starts a server that has stopped, with its account closed.
+    pub(crate) async fn start_again(&mut self) -> anyhow::Result<()> {
+        time::sleep(RESTART_PAUSE).await;
+        let Self { binary, folder, address, keys, tls, .. } = self;
+        self.child = launch(binary, folder, *address, keys, tls.as_mut()).await?;
+        Ok(())
+    }
+
+    /// Has the server stop JetStream and refuse new connections. It keeps those that it has for ten seconds.
+    pub(crate) fn enter_lame_duck_mode(&self) {
+        signal(&self.child, Signal::USR2);
     }
 
     pub async fn stop(&mut self) {
-        if let Some(pid) = self.child.id().and_then(|pid| Pid::from_raw(pid as i32)) {
-            let _ = kill_process(pid, Signal::INT);
-        }
-        if time::timeout(STOP_TIMEOUT, self.child.wait()).await.is_err() {
-            let _ = self.child.kill().await;
-        }
+        stop(&mut self.child).await;
+    }
+}
+
+fn signal(child: &Child, signal: Signal) {
+    if let Some(pid) = child.id().and_then(|pid| Pid::from_raw(pid as i32)) {
+        let _ = kill_process(pid, signal);
+    }
+}
+
+async fn stop(child: &mut Child) {
+    signal(child, Signal::INT);
+    if time::timeout(STOP_TIMEOUT, child.wait()).await.is_err() {
+        let _ = child.kill().await;
     }
 }
 
@@ -182,18 +199,12 @@ fn listening_ip(tls: Option<&Tls>) -> IpAddr {
 }
 
 /// Writes the configuration. That is done for every start, so that the server knows of every revocation.
-fn configure(
-    folder: &Path,
-    port: u16,
-    keys: &Path,
-    tls: Option<&mut Tls>,
-    admission: Admission,
-) -> anyhow::Result<()> {
+fn configure(folder: &Path, port: u16, keys: &Path, tls: Option<&mut Tls>) -> anyhow::Result<()> {
     let address = SocketAddr::new(listening_ip(tls.as_deref()), port);
     let mut configuration = format!(
         "listen: \"{address}\"\npid_file: \"{PID_FILE}\"\n{}{PINGS}{}",
         jetstream_configuration("."),
-        Authority::open(keys)?.server_configuration(ACCOUNTS, admission)?
+        Authority::open(keys)?.server_configuration(ACCOUNTS, Admission::Closed)?
     );
     if let Some(tls) = tls {
         tls.issue_into(folder)?;
@@ -204,42 +215,46 @@ fn configure(
     Ok(fs::write(folder.join(CONFIGURATION), configuration)?)
 }
 
-/// Tries again without the server's files, which a crash may have torn: first without its accounts, and
-/// then without its streams.
+/// Tries again without those of the server's files that a crash may have torn: first without its accounts,
+/// and then without the streams that it cannot read.
 async fn launch(
     binary: &Path,
     folder: &Path,
     address: SocketAddr,
     keys: &Path,
     tls: Option<&mut Tls>,
-    admission: Admission,
 ) -> anyhow::Result<Child> {
-    configure(folder, address.port(), keys, tls, admission)?;
-    if let Ok(child) = launch_once(binary, folder, address).await {
-        return Ok(child);
+    configure(folder, address.port(), keys, tls)?;
+    let (streams, suspects) = (folder.join(JETSTREAM), folder.join(SUSPECTS));
+    // They are there if an earlier start was cut off while it went through them, or failed for another cause.
+    if !suspects.exists() {
+        if let Ok(child) = launch_once(binary, folder, address).await {
+            return Ok(child);
+        }
+        let _ = fs::remove_dir_all(folder.join(ACCOUNTS));
+        match launch_once(binary, folder, address).await {
+            Err(_) if streams.exists() => fs::rename(&streams, &suspects)?,
+            launched => return launched,
+        }
     }
-    let _ = fs::remove_dir_all(folder.join(ACCOUNTS));
-    let error = match launch_once(binary, folder, address).await {
-        Ok(child) => return Ok(child),
-        Err(error) => error,
+    let starts = async || {
+        stop(&mut launch_once(binary, folder, address).await?).await;
+        anyhow::Ok(())
     };
-    let streams = folder.join(JETSTREAM);
-    let aside = folder.join(format!("{JETSTREAM}.unreadable-{}", accelbus_bus::now().as_second()));
-    if fs::rename(&streams, &aside).is_err() {
-        return Err(error);
+    starts().await?;
+    for stream in stream_folders(&suspects) {
+        let (aside, place) = (suspects.join(&stream), streams.join(&stream));
+        fs::create_dir_all(place.parent().unwrap_or(&streams))?;
+        fs::rename(&aside, &place)?;
+        if starts().await.is_err() {
+            fs::rename(&place, &aside)?;
+            // If this fails too, the stream was not the cause.
+            starts().await?;
+            tracing::warn!("nats-server cannot read {}, so it is deleted", place.display());
+        }
     }
-    let launched = launch_once(binary, folder, address).await;
-    if launched.is_ok() {
-        tracing::warn!(
-            "nats-server cannot read its streams, so they are set aside in {}. Durable submits that had not become jobs are lost",
-            aside.display()
-        );
-    } else {
-        // The streams were not the cause.
-        let _ = fs::remove_dir_all(&streams);
-        fs::rename(&aside, &streams)?;
-    }
-    launched
+    fs::remove_dir_all(&suspects)?;
+    launch_once(binary, folder, address).await
 }
 
 async fn launch_once(binary: &Path, folder: &Path, address: SocketAddr) -> anyhow::Result<Child> {

@@ -10,7 +10,10 @@ use accelbus_bus::{Bus, is_echo};
 use accelbus_protocol::{
     Caller, Error,
     event::Cursor,
-    jetstream::{QUEUE_DELIVERY, QUEUE_STREAM_PREFIX, QUEUE_SUBMIT, owner_of_queue, queue_subject},
+    jetstream::{
+        QUEUE_DELIVERY, QUEUE_STREAM_PREFIX, QUEUE_SUBMIT, owner_of_queue, queue_pattern,
+        queue_subject,
+    },
     limits::{QUEUED_BYTES, QUEUED_SUBMITS},
     operation::{Members, Route},
 };
@@ -91,8 +94,7 @@ impl Queues {
 
     async fn create_missing(&self) -> Result<(), Error> {
         let mut complete = self.complete.lock().await;
-        let streams =
-            self.jetstream.stream_names(&format!("{}.{QUEUE_SUBMIT}", Members::PATTERN)).await?;
+        let streams = self.jetstream.stream_names(&queue_pattern()).await?;
         let users = db::users(self.database.reader()).await.map_err(unavailable)?;
         let mut outcome = Ok(());
         for user in users.into_iter().filter(|user| !user.revoked) {
@@ -141,8 +143,7 @@ impl Queues {
 
     /// Answers in JetStream's place, on a server that has none, so that publishers learn what is missing.
     async fn refuse_submits(&self, error: &Error) -> Infallible {
-        let subject = format!("{}.{QUEUE_SUBMIT}", Members::PATTERN);
-        let Ok(mut messages) = self.bus.client().subscribe(subject).await else {
+        let Ok(mut messages) = self.bus.client().subscribe(queue_pattern()).await else {
             return std::future::pending().await;
         };
         while let Some(message) = messages.next().await {

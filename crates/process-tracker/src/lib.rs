@@ -11,6 +11,7 @@ mod db;
 mod dispatch;
 mod files;
 mod job;
+mod queued;
 mod records;
 mod state;
 mod stored;
@@ -38,6 +39,7 @@ use accelbus_store::{
 };
 pub use db::backup::{Restored, back_up, restore};
 pub use files::backup::{BackedUpFiles, restore_files};
+pub use queued::{QueuedSubmit, read_queues};
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::{Semaphore, mpsc, watch},

@@ -32,6 +32,11 @@ pub fn queue_subject(user: &Caller) -> String {
     format!("{}.{QUEUE_SUBMIT}", Members::prefix(user))
 }
 
+/// The pattern that matches the subject of every user's queue.
+pub fn queue_pattern() -> String {
+    format!("{}.{QUEUE_SUBMIT}", Members::PATTERN)
+}
+
 /// The user whose queue has this subject.
 pub fn owner_of_queue(subject: &str) -> Option<Caller> {
     let names = subject.strip_prefix(ROOT)?.strip_prefix(".api.")?;

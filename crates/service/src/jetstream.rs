@@ -48,6 +48,11 @@ impl JetStream {
         self.service.client().is_server_compatible(2, 12, 0)
     }
 
+    /// Whether a write that fails deadlocks the connection that caused it.
+    pub fn hangs_on_a_full_disk(&self) -> bool {
+        !self.service.client().is_server_compatible(2, 10, 0)
+    }
+
     /// Makes a request to `$JS.API.<api>`. A stream or a consumer that does not exist is `not_found`.
     pub async fn call(&self, api: &str, body: Value) -> Result<Value, Error> {
         let failed = |cause: &dyn std::fmt::Display| match self.is_enabled() {

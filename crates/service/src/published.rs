@@ -5,10 +5,12 @@
 //! before it stops.
 
 use std::{
+    pin::Pin,
     sync::{
-        LazyLock,
+        LazyLock, Mutex, PoisonError,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
+    task::{Context, Poll},
     time::Duration,
 };
 
@@ -18,10 +20,10 @@ use accelbus_protocol::{
     operation::{Members, ROOT, Route},
 };
 use async_nats::{Message, Subscriber};
-use futures_util::StreamExt;
+use futures_util::{Stream, StreamExt};
 use tokio::{
-    sync::oneshot,
-    task::JoinSet,
+    sync::{mpsc, oneshot},
+    task::{JoinSet, coop},
     time::{self, Instant},
 };
 use uuid::Uuid;
@@ -33,6 +35,7 @@ use crate::headers::error_reply;
 /// requests.
 pub(crate) static QUEUE_GROUP: LazyLock<String> = LazyLock::new(|| Uuid::new_v4().to_string());
 static UNFINISHED: AtomicUsize = AtomicUsize::new(0);
+static ENDPOINTS: Mutex<Vec<mpsc::UnboundedSender<Inquiry>>> = Mutex::new(Vec::new());
 
 const MOST_HELD_BYTES: usize = 256 << 20;
 /// How many requests may be on their way to a buffer at the moment when it hands over.
@@ -59,19 +62,70 @@ impl Drop for Unfinished {
     }
 }
 
+/// An endpoint's requests, which tells [`finish`] when it has none left.
+pub(crate) struct Watched<S> {
+    requests: S,
+    inquiries: mpsc::UnboundedReceiver<Inquiry>,
+    unanswered: Vec<Inquiry>,
+}
+
+/// An endpoint drops this once it has taken all the requests that its connection has read.
+type Inquiry = mpsc::Sender<()>;
+
+impl<S> Watched<S> {
+    pub(crate) fn new(requests: S) -> Self {
+        let (sender, inquiries) = mpsc::unbounded_channel();
+        let mut endpoints = ENDPOINTS.lock().unwrap_or_else(PoisonError::into_inner);
+        endpoints.retain(|endpoint| !endpoint.is_closed());
+        endpoints.push(sender);
+        Self { requests, inquiries, unanswered: Vec::new() }
+    }
+}
+
+impl<S: Stream + Unpin> Stream for Watched<S> {
+    type Item = S::Item;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<S::Item>> {
+        while let Poll::Ready(Some(inquiry)) = self.inquiries.poll_recv(context) {
+            self.unanswered.push(inquiry);
+        }
+        let next = self.requests.poll_next_unpin(context);
+        // A channel is also pending when its task has used up its turn.
+        if next.is_pending() && coop::has_budget_remaining() {
+            self.unanswered.clear();
+        }
+        next
+    }
+}
+
+/// Resolves once every endpoint of this process has been seen with no request left to take.
+async fn endpoints_are_empty() {
+    let (inquiry, mut all_dropped) = mpsc::channel(1);
+    for endpoint in ENDPOINTS.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+        let _ = endpoint.send(inquiry.clone());
+    }
+    drop(inquiry);
+    all_dropped.recv().await;
+}
+
 /// Once the server has stopped, waits until the services on these connections have carried out all that it
 /// sent them.
 pub async fn finish(connections: &[Bus]) {
-    let (mut last, mut changed_at) = (None, Instant::now());
-    while changed_at.elapsed() < STALL_TIMEOUT {
+    let taken = async {
         // A connection ends only after its last message has been read.
-        let now = Some((connections.iter().any(Bus::is_connected), UNFINISHED.load(Relaxed)));
-        if now != last {
-            (last, changed_at) = (now, Instant::now());
-        } else if now == Some((false, 0)) {
-            return;
+        while connections.iter().any(Bus::is_connected) {
+            time::sleep(POLL_INTERVAL).await;
         }
+        endpoints_are_empty().await;
+    };
+    let _ = time::timeout(STALL_TIMEOUT, taken).await;
+    let (mut unfinished, mut changed_at) = (UNFINISHED.load(Relaxed), Instant::now());
+    while unfinished > 0 && changed_at.elapsed() < STALL_TIMEOUT {
         time::sleep(POLL_INTERVAL).await;
+        let now = UNFINISHED.load(Relaxed);
+        if now != unfinished {
+            (unfinished, changed_at) = (now, Instant::now());
+        }
     }
 }
 

@@ -21,7 +21,7 @@ use crate::{
     headers::RequestHeaders,
     lead::{DiskCheck, lead},
     metrics,
-    published::QUEUE_GROUP,
+    published::{QUEUE_GROUP, Watched},
 };
 
 /// Collects the endpoints of a service, under the NATS services API.
@@ -116,8 +116,8 @@ impl Server {
         let state = state.clone();
         let handler =
             move |party, request, headers| handler(state.clone(), party, request, headers);
-        self.service
-            .spawn(self.responder.clone().serve::<O, F>(requests.map(Incoming::Counted), handler));
+        let requests = Watched::new(requests.map(Incoming::Counted));
+        self.service.spawn(self.responder.clone().serve::<O, F>(requests, handler));
         Ok(())
     }
 

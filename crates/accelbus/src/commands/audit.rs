@@ -45,9 +45,33 @@ pub struct Args {
     format: Format,
 }
 
-/// It lists the actions.
-pub const HELP: &str = include_str!("help/audit.txt");
 const USUAL_LIMIT: usize = 1000;
+/// What can be done to each kind of record. An array has the actions of a job.
+const ACTIONS: &[(&str, &[&str])] = &[
+    ("job", &["submitted", "updated", "cancelled", "released", "preempted", "stopped"]),
+    ("job", &["timed_out", "unschedulable", "skipped", "leftovers_stopped"]),
+    ("results", &["removed", "lost", "left_behind"]),
+    ("accelerator", &["created", "updated", "reassigned", "deleted"]),
+    ("host", &["created", "updated", "deleted", "credential_issued"]),
+    ("user", &["created", "updated", "credential_issued"]),
+    ("project", &["created", "updated"]),
+    ("profile", &["created", "updated", "deleted"]),
+    ("booking", &["created", "deleted"]),
+    ("budget", &["updated"]),
+    ("provider", &["added", "stopped", "removed"]),
+    ("rental", &["requested", "returning"]),
+    ("tiers", &["updated", "deleted"]),
+    ("catalog", &["synced", "imported", "deleted"]),
+    ("subscription", &["created", "deleted"]),
+    ("webhook", &["created", "updated", "deleted"]),
+];
+
+/// The end of the command's help, which lists the actions.
+pub fn help() -> String {
+    let rows: Vec<_> =
+        ACTIONS.iter().map(|(kind, actions)| format!("  {kind:14}{}", actions.join(" "))).collect();
+    include_str!("help/audit.txt").replace("{actions}", &rows.join("\n"))
+}
 
 pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     let Args { user, project, actions, id, since, until, limit, all, format } = args;
@@ -91,15 +115,19 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     )
 }
 
-/// Refuses an action that the help does not list, and adds the array's to each of a job.
+/// Whether `action` is a kind of record, or KIND.WHAT.
+fn is_known(action: &str) -> bool {
+    let (kind, what) = action.split_once('.').map_or((action, None), |(kind, it)| (kind, Some(it)));
+    let kind = if kind == "array" { "job" } else { kind };
+    ACTIONS.iter().any(|(of, actions)| *of == kind && what.is_none_or(|it| actions.contains(&it)))
+}
+
+/// Refuses an unknown action, and adds the array's to each of a job.
 fn checked_actions(typed: &[String]) -> Result<Vec<String>, Error> {
-    let table = HELP.lines().filter(|line| line.starts_with("  "));
-    let words: Vec<_> =
-        table.flat_map(|line| line.split([' ', ','])).filter(|it| !it.is_empty()).collect();
     let mut actions = Vec::new();
     for action in typed {
         let action = action.trim().trim_start_matches("accelbus.").to_lowercase();
-        if !action.split('.').all(|word| words.contains(&word)) {
+        if !is_known(&action) {
             let message = format!(
                 "there is no action {}; `accelbus audit --help` lists them",
                 quoted(&action)

@@ -1,15 +1,18 @@
 //! `accelbus backup`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use accelbus_bus::{Bus, ConnectError, credentials::Role};
 use accelbus_deployment::{
-    bundle::Bundle, database_flag::DatabaseFlag, home::Home, note, services::Kind,
+    bundle::Bundle, database_flag::DatabaseFlag, home::Home, note, queues, services::Kind,
     tracker_flags::FilesFlag,
 };
-use accelbus_process_tracker::BackedUpFiles;
-use accelbus_protocol::phrase::bytes;
+use accelbus_process_tracker::{BackedUpFiles, QueuedSubmit, read_queues};
+use accelbus_protocol::{Caller, phrase::bytes};
 use accelbus_store::outbox;
 use anyhow::{Context, ensure};
+
+use crate::broker::Target;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,7 +27,10 @@ pub struct Args {
     files: FilesFlag,
 }
 
-pub async fn run(Args { file, force, database, files }: Args) -> anyhow::Result<()> {
+pub async fn run(
+    Args { file, force, database, files }: Args,
+    target: &Target,
+) -> anyhow::Result<()> {
     let (home, file) = (Home::find()?, std::path::absolute(file)?);
     ensure!(!file.is_dir(), "{} is a folder; name a file in it", file.display());
     ensure!(
@@ -40,12 +46,17 @@ pub async fn run(Args { file, force, database, files }: Args) -> anyhow::Result<
         home.path().display()
     );
 
-    let bundle = Bundle::new_in(file.parent().unwrap_or(&file))?;
+    let place = file.parent().unwrap_or(&file);
+    let bundle = Bundle::new_in(place)?;
+    let waiting = waiting_submits(&home, target, place).await.unwrap_or_else(|error| {
+        note!("it leaves out the durable submits that wait in their queues: {error:#}");
+        Vec::new()
+    });
     let from = |kind| database.location(&home, kind);
     // First, so that no webhook is ahead of what the feeds had.
     accelbus_web::back_up(&from(Kind::Web)?, &bundle.database(Kind::Web)).await?;
-    accelbus_process_tracker::back_up(&from(Kind::Tracker)?, &bundle.database(Kind::Tracker))
-        .await?;
+    let copy = bundle.database(Kind::Tracker);
+    accelbus_process_tracker::back_up(&from(Kind::Tracker)?, waiting, &copy).await?;
     // After the tracker, and the keys last, so that each knows all that the one before refers to.
     accelbus_inventory::back_up(&from(Kind::Inventory)?, &bundle.database(Kind::Inventory)).await?;
     // A deployment need not have a renter.
@@ -68,4 +79,21 @@ pub async fn run(Args { file, force, database, files }: Args) -> anyhow::Result<
         note!("it leaves out {part}");
     }
     Ok(())
+}
+
+/// Asks the deployment's server. If that is the one of a stopped `up`, its files are read in `place`.
+async fn waiting_submits(
+    home: &Home,
+    target: &Target,
+    place: &Path,
+) -> anyhow::Result<Vec<QueuedSubmit>> {
+    let access = target.key_holder_access().or_else(|_| target.access(Home::admin_credentials))?;
+    match Bus::connect(&access, &Role::User(Caller::admin())).await {
+        Err(ConnectError::Unreachable { .. } | ConnectError::Refused(_))
+            if queues::has_private_server(home) =>
+        {
+            queues::read_at_rest(home, place).await
+        }
+        connected => Ok(read_queues(&connected?).await?),
+    }
 }

@@ -159,7 +159,7 @@ enum Command {
     )]
     Subscription(subscription::Command),
     /// List who changed what, in time order
-    #[command(after_help = audit::HELP)]
+    #[command(after_help = audit::help())]
     Audit(audit::Args),
     /// List machines for rent, cheapest first; needs no broker
     #[command(after_help = include_str!("help/offers.txt"))]
@@ -346,7 +346,7 @@ impl Cli {
             Command::PretendCloud(args) => pretend_cloud::run(args),
             Command::Init(args) => init::run(args),
             Command::Up(args) => up::run(args).await,
-            Command::Backup(args) => backup::run(args).await,
+            Command::Backup(args) => backup::run(args, target).await,
             Command::Restore(args) => restore::run(args, target).await,
             Command::Release(format) => restore::release(format, &broker.await?).await,
             Command::Serve(args) => serve::run(args, target).await,

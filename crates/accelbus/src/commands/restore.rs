@@ -119,10 +119,16 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
     if let Some(users) = &users {
         tell_of_revoked(users);
     }
-    if restored.unfinished_jobs > 0 {
+    let held = [
+        (restored.unfinished_jobs, "unfinished job"),
+        (restored.waiting_submits, "waiting submit"),
+    ];
+    let held = held.iter().filter(|(count, _)| *count > 0);
+    let held: Vec<_> = held.map(|(count, what)| counted(*count, what)).collect();
+    if !held.is_empty() {
         note!(
             "it has {}, which may have run since. Start the services, cancel those that are not to run, and then run `accelbus release`",
-            counted(restored.unfinished_jobs, "unfinished job")
+            held.join(" and ")
         );
     }
     Ok(())

@@ -12,7 +12,10 @@ use accelbus_protocol::{
 use serde_json::{Value, json};
 
 use super::services::Rights;
-use crate::health::{JETSTREAM_STATE, SERVER_HEALTH};
+use crate::{
+    health::{JETSTREAM_STATE, SERVER_HEALTH},
+    shutdown,
+};
 
 /// Where the server takes an account's new JWT.
 pub(crate) const ACCOUNT_UPDATE: &str = "$SYS.REQ.CLAIMS.UPDATE";
@@ -86,6 +89,8 @@ impl Role {
                     "$SYS.REQ.ACCOUNT.*.CLAIMS.LOOKUP",
                     SERVER_HEALTH,
                     JETSTREAM_STATE,
+                    shutdown::LIST_CONNECTIONS,
+                    shutdown::CLOSE_CONNECTION,
                 ]
                 .map(Into::into)
                 .into(),

@@ -26,6 +26,8 @@ use sha2::{Digest, Sha256};
 const FORMAT: u64 = 1;
 /// The start of 2100. A revocation voids the JWTs issued before its time, and this spares it any clock.
 const FOR_GOOD: i64 = 4_102_444_800;
+/// In an account's revocations, this stands for every key.
+const EVERYONE: &str = "*";
 /// How many revoked rentals the server is told of, since the account's JWT must fit in a message. An
 /// older one's credential can connect, but the inventory and the tracker refuse its requests.
 const RENTALS_REFUSED: usize = 1000;
@@ -278,6 +280,8 @@ impl Authority {
     /// Takes on those of these revoked public keys that it does not know.
     pub(crate) fn adopt(&mut self, mut keys: Vec<String>) -> Result<(), AuthorityError> {
         let known = self.revoked_keys()?;
+        // A server whose account is closed has revoked everyone, but only for the moment.
+        keys.retain(|key| key != EVERYONE);
         keys.retain(|key| !known.contains(key) && !self.secrets.rented.contains(key));
         if keys.is_empty() { Ok(()) } else { self.change(|secrets| secrets.adopted.extend(keys)) }
     }
@@ -303,7 +307,7 @@ impl Authority {
     }
 
     pub(crate) fn account_jwt(&self, admission: Admission) -> Result<String, AuthorityError> {
-        let everyone = (admission == Admission::Closed).then(|| "*".into());
+        let everyone = (admission == Admission::Closed).then(|| EVERYONE.into());
         let revoked = self.revoked_keys()?.into_iter().chain(everyone);
         let revocations: Map<_, _> = revoked.map(|key| (key, FOR_GOOD.into())).collect();
         let mut limits = no_limits();
@@ -412,6 +416,16 @@ fn save(path: &Path, secrets: &Secrets) -> Result<(), AuthorityError> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_closed_account_is_not_taken_for_a_revocation_of_everyone() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut authority = Authority::open_or_create(&folder.path().join("keys.json")).unwrap();
+
+        authority.adopt(vec!["*".into(), "UKEY".into()]).unwrap();
+
+        assert_eq!(authority.revoked_keys().unwrap(), ["UKEY".into()].into());
+    }
 
     #[test]
     fn the_revocations_of_rented_hosts_stay_bounded_even_though_the_server_knows_older_ones() {

@@ -1,29 +1,31 @@
-//! Turns the durable submits in users' queues into jobs.
+//! Turns the durable submits in users' queues, and those in a restored backup, into jobs.
 //!
 //! A message is acknowledged, and so leaves its queue, only once its job or its refusal is committed. It may
 //! be delivered any number of times before that, so it always has a `request_id`.
 
 use std::{sync::Arc, time::Duration};
 
-use accelbus_bus::{Bus, is_stored_echo};
+use accelbus_bus::Bus;
 use accelbus_protocol::{
-    Caller, Error, Timestamp,
+    Error,
     api::tracker::SubmitRequest,
     decode,
-    digest::Digest,
     event::Cursor,
-    jetstream::{ACK_PREFIX, QUEUE_DELIVERY, QUEUE_STREAM_PREFIX, QUEUE_SUBMIT, owner_of_queue},
+    jetstream::{QUEUE_DELIVERY, QUEUE_SUBMIT},
 };
-use accelbus_service::{headers::RequestHeaders, jetstream::JetStream};
-use async_nats::{
-    Message,
-    jetstream::{self, AckKind},
-};
+use accelbus_service::jetstream::JetStream;
+use accelbus_store::unavailable;
+use async_nats::jetstream::{self, AckKind};
 use futures_util::StreamExt;
 use tokio::time;
 
 use super::Api;
-use crate::state::Input;
+use crate::{
+    db,
+    queued::{QueuedSubmit, Receipt},
+    state::Input,
+    submission::Arrival,
+};
 
 const CONNECT_RETRY_INTERVAL: Duration = Duration::from_millis(250);
 /// A submit that may succeed later, such as one past its user's limit of unfinished jobs, waits this long.
@@ -36,27 +38,45 @@ impl Api {
         // A submit that has waited must be checked against the users, policies and profiles as they are now.
         let _ =
             self.inventory_copied.clone().wait_for(|at| *at != Cursor::default()).await.map(drop);
+        let restored = async {
+            while self.take_restored().await.is_err() {
+                time::sleep(RETRY_DELAY).await;
+            }
+        };
+        tokio::join!(restored, self.take_deliveries(&jetstream));
+    }
+
+    async fn take_deliveries(&self, jetstream: &JetStream) {
         let bus = loop {
             match jetstream.bus().await {
                 Ok(bus) => break bus,
                 Err(_) => time::sleep(CONNECT_RETRY_INTERVAL).await,
             }
         };
+        let context = jetstream::new(bus.client().clone());
         if let Ok(messages) = bus.client().subscribe(QUEUE_DELIVERY).await {
             messages
-                .for_each_concurrent(MOST_AT_ONCE, |message| self.clone().take(bus, message))
+                .map(|message| jetstream::Message { message, context: context.clone() })
+                .for_each_concurrent(MOST_AT_ONCE, |message| self.take(bus, message))
                 .await;
         }
     }
 
-    async fn take(self: Arc<Self>, bus: &Bus, message: Message) {
-        let message = jetstream::Message { message, context: jetstream::new(bus.client().clone()) };
+    async fn take(&self, bus: &Bus, message: jetstream::Message) {
         // An echo may have been aimed at this subject, or at a queue. The second kind has to be acknowledged.
         let Some(receipt) = Receipt::of(&message) else { return };
-        let headers = RequestHeaders::read(message.headers.as_ref());
-        let is_echo = headers.message_id.is_none() && is_stored_echo(&message.payload);
-        let outcome = match owner_of_queue(&message.subject).filter(|_| !is_echo) {
-            Some(caller) => self.submit_or_refuse(caller, &message.payload, headers, receipt).await,
+        let submit = QueuedSubmit::new(
+            &receipt,
+            &message.subject,
+            message.headers.as_ref(),
+            &message.payload,
+        );
+        // A consumer's status, such as "no messages", is an echo too.
+        let outcome = match submit.filter(|_| message.status.is_none()) {
+            Some(submit) => {
+                self.submit_or_refuse(submit, Arrival::Queued { stored_at: receipt.stored_at })
+                    .await
+            }
             None => Ok(()),
         };
         let answer = if outcome.is_ok() { AckKind::Ack } else { AckKind::Nak(Some(RETRY_DELAY)) };
@@ -66,47 +86,44 @@ impl Api {
         }
     }
 
+    /// Takes the submits that a restore has brought, in order. An error means that some are left.
+    async fn take_restored(&self) -> Result<(), Error> {
+        let mut outcome = Ok(());
+        for (position, submit) in self.read(db::backed_up_submits::all).await? {
+            match self.submit_or_refuse(submit, Arrival::Restored).await {
+                Ok(()) => db::backed_up_submits::delete(&self.database, position)
+                    .await
+                    .map_err(unavailable)?,
+                Err(error) => outcome = Err(error),
+            }
+        }
+        outcome
+    }
+
     /// An error means that nothing has been decided yet.
-    async fn submit_or_refuse(
-        self: Arc<Self>,
-        caller: Caller,
-        body: &[u8],
-        headers: RequestHeaders,
-        Receipt { fallback_request_id, stored_at }: Receipt,
-    ) -> Result<(), Error> {
+    async fn submit_or_refuse(&self, submit: QueuedSubmit, arrival: Arrival) -> Result<(), Error> {
+        let QueuedSubmit { caller, body, headers, fallback_request_id } = submit;
+        let has_id = headers.message_id.is_some();
         let submitted = async {
-            let mut request: SubmitRequest = decode::request(body)?;
-            if headers.message_id.is_none() {
+            if body.is_empty() {
+                return Err(Error::invalid("the message is empty; its body must be a submit"));
+            }
+            let mut request: SubmitRequest = decode::request(&body)?;
+            if !has_id {
                 request.request_id.get_or_insert(fallback_request_id);
             }
-            self.submit_published_at(Some(stored_at), caller.clone(), request, headers.clone())
-                .await
+            self.submit_on_arrival(arrival, caller.clone(), request, headers.clone()).await
         };
         match submitted.await {
             Err(error) if !error.is_transient() => {
-                let event = headers.refusal(&caller, QUEUE_SUBMIT, body, error);
+                let mut event = headers.refusal(&caller, QUEUE_SUBMIT, &body, error);
+                // One kind of echo looks exactly like an empty publish, so its sender is not known.
+                if body.is_empty() && !has_id {
+                    event.actor = None;
+                }
                 self.apply(Input::Announce(vec![event])).await
             }
             outcome => outcome.map(drop),
         }
-    }
-}
-
-/// What JetStream says of a message in a queue.
-struct Receipt {
-    /// It is the same for every delivery of the message, and for no other message.
-    fallback_request_id: String,
-    stored_at: Timestamp,
-}
-
-impl Receipt {
-    /// `None` unless the message is from a queue.
-    fn of(message: &jetstream::Message) -> Option<Self> {
-        message.reply.as_ref().filter(|reply| reply.starts_with(ACK_PREFIX))?;
-        let about = message.info().ok().filter(|it| it.stream.starts_with(QUEUE_STREAM_PREFIX))?;
-        let stored_at = Timestamp::from_nanosecond(about.published.unix_timestamp_nanos()).ok()?;
-        // A stream that has lost its last writes gives their numbers out again, though at other times.
-        let digest = Digest::of(format!("{} {} {stored_at}", about.stream, about.stream_sequence));
-        Some(Self { fallback_request_id: format!("queued-{:.32}", digest.as_str()), stored_at })
     }
 }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use accelbus_protocol::{
-    Caller, Error, HostName, Timestamp,
+    Caller, Error, HostName,
     api::{
         agent::{FolderRequest, IdentifyFolder},
         tracker::{SubmitRequest, Submitted},
@@ -18,7 +18,7 @@ use super::Api;
 use crate::{
     db,
     state::SubmitAnswer,
-    submission::{FolderCheck, Submission},
+    submission::{Arrival, FolderCheck, Submission},
 };
 
 const FOLDER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -30,13 +30,12 @@ impl Api {
         request: SubmitRequest,
         headers: RequestHeaders,
     ) -> Result<Submitted, Error> {
-        self.submit_published_at(None, caller, request, headers).await
+        self.submit_on_arrival(Arrival::Direct, caller, request, headers).await
     }
 
-    /// `published_at` is given for a durable submit.
-    pub(super) async fn submit_published_at(
+    pub(super) async fn submit_on_arrival(
         &self,
-        published_at: Option<Timestamp>,
+        arrival: Arrival,
         caller: Caller,
         mut request: SubmitRequest,
         RequestHeaders { message_id, trace }: RequestHeaders,
@@ -48,7 +47,7 @@ impl Api {
         // Each sorts after the earlier ones, so a commit adds to one page of their index, and can tell new ones.
         let nonce = Uuid::now_v7();
         let mut submission = Submission::new(caller, request, &self.shared_paths, nonce)?;
-        submission.published_at = published_at;
+        submission.arrival = arrival;
         // A repeat gets its first answer, even once its upload is gone.
         if let Some(digest) = &submission.job.spec.attachments.upload
             && !self.read(|reader| db::has_request(reader, &submission.job.receipt.key)).await?

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use accelbus_protocol::limits::UNFINISHED_JOBS;
 use accelbus_store::{Copying, Database, Location, ServiceError, from_json, to_json};
-use sea_orm::{ConnectionTrait, DbErr, EntityTrait, PaginatorTrait};
+use sea_orm::{ConnectionTrait, DbErr, EntityTrait, PaginatorTrait, QueryOrder};
 use uuid::Uuid;
 
-use super::{SCHEMA, load, query::unfinished, tables::*};
-use crate::records::HostRecord;
+use super::{SCHEMA, backed_up_submits, load, query::unfinished, tables::*};
+use crate::{queued::QueuedSubmit, records::HostRecord};
 
 /// More jobs than a deployment keeps up for long. With it, ids leap past those that were issued after
 /// a backup, even where the database that knew them is lost.
@@ -17,6 +17,8 @@ const JOBS_PER_SECOND: u64 = 100;
 pub struct Restored {
     /// They are held until they are released.
     pub unfinished_jobs: u64,
+    /// The durable submits that were waiting. They become jobs that are held too.
+    pub waiting_submits: u64,
     pub next_id: u64,
 }
 
@@ -36,6 +38,7 @@ async fn copy(copying: &Copying) -> Result<(), DbErr> {
     copying.table::<set_block::Model>(2000).await?;
     copying.table::<continued::Model>(2000).await?;
     copying.table::<usage::Model>(500).await?;
+    copying.table::<backed_up_submit::Model>(50).await?;
     copying.table::<deployment::Model>(2).await?;
     copying.table::<restore::Model>(2).await
 }
@@ -49,10 +52,22 @@ async fn without_tokens(reader: &impl ConnectionTrait) -> Result<Vec<host::Model
     Ok(hosts)
 }
 
-/// The tracker may be running.
-pub async fn back_up(database: &Location, file: &Location) -> Result<(), ServiceError> {
+/// The tracker may be running. Read the `waiting` submits before this call, so that one which leaves its
+/// queue in between is in the backup as a job.
+pub async fn back_up(
+    database: &Location,
+    waiting: Vec<QueuedSubmit>,
+    file: &Location,
+) -> Result<(), ServiceError> {
     let copying = Copying::begin(database, file, &SCHEMA).await?;
     copy(&copying).await?;
+    let newest = backed_up_submit::Entity::find().order_by_desc(backed_up_submit::Column::Position);
+    let first = newest.one(copying.target()).await?.map_or(0, |row| row.position + 1);
+    for (position, submit) in (first..).zip(waiting) {
+        copying
+            .write(|writes| writes.insert(vec![backed_up_submits::row(position, submit)]))
+            .await?;
+    }
     Ok(copying.commit().await?)
 }
 
@@ -70,6 +85,7 @@ pub async fn restore(
     let leap = UNFINISHED_JOBS as u64 + JOBS_PER_SECOND * age.as_secs();
     let next_id = replaced.get().max(then.get() + leap).next_multiple_of(100);
     let unfinished_jobs = unfinished(job::Entity::find()).count(copying.target()).await?;
+    let waiting_submits = backed_up_submit::Entity::find().count(copying.target()).await?;
     let hosts = without_tokens(copying.target()).await?;
     copying
         .write(|writes| {
@@ -82,5 +98,5 @@ pub async fn restore(
         })
         .await?;
     copying.commit().await?;
-    Ok(Restored { unfinished_jobs, next_id })
+    Ok(Restored { unfinished_jobs, waiting_submits, next_id })
 }

@@ -1,5 +1,6 @@
 //! All of sea-orm in the tracker: the state machine tied to the commit loop, and the queries.
 
+pub mod backed_up_submits;
 pub mod backup;
 pub mod file_sets;
 pub mod history;

@@ -279,3 +279,19 @@ table! {
         pub record: String,
     }
 }
+
+table! {
+    /// A durable submit that was waiting in its queue when a backup was made. What its sender chose is kept
+    /// as bytes, since it has not been checked and PostgreSQL refuses a NUL in text.
+    backed_up_submit = "backed_up_submit" {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub position: i64,
+        pub project: String,
+        pub user_name: String,
+        pub body: Vec<u8>,
+        pub message_id: Option<Vec<u8>>,
+        pub traceparent: Option<String>,
+        pub tracestate: Option<String>,
+        pub fallback_request_id: String,
+    }
+}

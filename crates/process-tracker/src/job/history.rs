@@ -43,6 +43,9 @@ pub struct History {
     /// Who has asked for the job to be cancelled. It may still end by itself first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cancelled_by: Option<Actor>,
+    /// The job must not start until an admin releases it, even once its other waits are over.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_release: bool,
 }
 
 /// Why a job goes back to the queue. Retries, host faults and reruns each have their own limit.

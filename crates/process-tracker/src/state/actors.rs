@@ -65,23 +65,34 @@ impl Tracker {
         }
     }
 
-    /// Adds the request at hand to the audit trail, as one that has done `what` to a job or an array.
+    /// Adds an entry to the audit trail: `actor` has done `what` to a job or an array.
+    pub(super) fn audit(
+        &mut self,
+        actor: Actor,
+        project: ProjectName,
+        target: Target,
+        what: &str,
+        changes: FieldChanges,
+    ) {
+        let subject = match target {
+            Target::Job(id) => ("job", id, what),
+            Target::Array(id) => ("array", id, what),
+        };
+        let entry = AuditEntry::new(actor, project, subject, self.now);
+        self.changes.audit.push(entry.with_changes(changes));
+    }
+
+    /// Adds the request at hand to the audit trail.
     pub(super) fn audit_request(&mut self, target: Target, owner: &Caller, what: &str) {
         if let Some(UserRequest { actor, changes }) = &self.request {
-            let subject = match target {
-                Target::Job(id) => ("job", id, what),
-                Target::Array(id) => ("array", id, what),
-            };
-            let entry = AuditEntry::new(actor.clone(), owner.project.clone(), subject, self.now);
-            self.changes.audit.push(entry.with_changes(changes.clone()));
+            self.audit(actor.clone(), owner.project.clone(), target, what, changes.clone());
         }
     }
 
     /// Adds a policy's decision about a whole array to the audit trail.
     pub(super) fn audit_array_policy(&mut self, id: JobId, project: ProjectName, cause: EndCause) {
         if let Some((policy, what)) = policy_behind(cause) {
-            let entry = AuditEntry::new(policy.into(), project, ("array", id, what), self.now);
-            self.changes.audit.push(entry);
+            self.audit(policy.into(), project, Target::Array(id), what, FieldChanges::new());
         }
     }
 
@@ -97,13 +108,8 @@ impl Tracker {
         if let Some((policy, what)) =
             cause_of(job, event).filter(is_first_news).and_then(policy_behind)
         {
-            let subject = ("job", job.id, what);
-            self.changes.audit.push(AuditEntry::new(
-                policy.into(),
-                job.owner.project.clone(),
-                subject,
-                self.now,
-            ));
+            let project = job.owner.project.clone();
+            self.audit(policy.into(), project, Target::Job(job.id), what, FieldChanges::new());
         }
     }
 }

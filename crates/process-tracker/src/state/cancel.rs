@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, sync::Arc};
 use accelbus_protocol::{
     Caller, Error,
     api::agent::Action,
-    audit::AuditEntry,
+    audit::FieldChanges,
     job::{JobId, State},
 };
 
@@ -26,20 +26,22 @@ impl Tracker {
         if let Some(owner) = owner.filter(|owner| caller.sees(&owner.project)) {
             self.check_control(caller, id, owner)?;
         }
-        let open = self
-            .job_or_template(id)
-            .filter(|job| caller.sees(&job.owner.project) && !job.is_called_off());
-        if let Some(owner) = open.map(|job| job.owner.clone()) {
+        if let Some(owner) = self.cancellable(caller, id).map(|job| job.owner.clone()) {
             self.audit_request(Target::Job(id), &owner, "cancelled");
         }
         self.cancel(caller, id);
         Ok(())
     }
 
+    /// The job, if the caller can see it and a cancel would change it.
+    fn cancellable(&self, caller: &Caller, id: JobId) -> Option<&JobRecord> {
+        let job = self.job_or_template(id)?;
+        (caller.sees(&job.owner.project) && !job.is_called_off()).then_some(job)
+    }
+
     fn cancel(&mut self, caller: &Caller, id: JobId) {
         self.stop_lost_attempts(caller, id..=id);
-        let Some(job) = self.job_or_template(id) else { return };
-        if !caller.sees(&job.owner.project) || job.is_called_off() {
+        if self.cancellable(caller, id).is_none() {
             return;
         }
         // An untouched job of an array first needs a record of its own.
@@ -137,8 +139,8 @@ impl Tracker {
             }
         }
         for (name, attempt, project) in left {
-            let subject = ("job", attempt.job, "leftovers_stopped");
-            self.changes.audit.push(AuditEntry::new(caller.into(), project, subject, self.now));
+            let target = Target::Job(attempt.job);
+            self.audit(caller.into(), project, target, "leftovers_stopped", FieldChanges::new());
             self.update_host(&name, |host| _ = host.record.spared.remove(&attempt));
             self.order(&name, Action::Stop(attempt));
         }

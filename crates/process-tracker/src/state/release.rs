@@ -6,25 +6,46 @@
 //! A revoked user's jobs are held too, and a release passes over them until that user is added again.
 //! Adding the user does not release them, since a stolen credential may have submitted them.
 
+use std::sync::Arc;
+
 use accelbus_placement::Fleet;
 use accelbus_protocol::{
-    Caller, Error, ErrorCode,
+    Caller, Error, ErrorCode, Timestamp,
     job::{JobId, State},
 };
 
 use super::{Target, Tracker, dependencies::set_ready};
 use crate::{
     job::{JobRecord, Phase, PlacementState, Waiting},
-    submission::Submission,
+    submission::{Arrival, Submission},
 };
 
 /// Holds a ready job that must wait for a release. It runs after every change of a job, since a retry or a
 /// dependency's end would otherwise make the job ready.
 pub fn keep_held(job: &mut JobRecord, held_below: Option<JobId>, fleet: &Fleet) {
+    if job.state() == State::Queued && fleet.is_revoked(&job.owner.project, &job.owner.user) {
+        Arc::make_mut(&mut job.history).needs_release = true;
+    }
     let is_restored = Some(job.id) < held_below;
-    if job.is_ready() && (is_restored || fleet.is_revoked(&job.owner.project, &job.owner.user)) {
+    if job.is_ready() && (is_restored || job.history.needs_release) {
         job.phase = Phase::Queued(Waiting::Release);
     }
+}
+
+fn is_held(job: &JobRecord) -> bool {
+    job.history.needs_release || job.waiting() == Some(Waiting::Release)
+}
+
+/// The job may still wait for something else, such as its dependencies.
+fn lift_hold(job: &mut JobRecord, now: Timestamp) {
+    Arc::make_mut(&mut job.history).needs_release = false;
+    if job.waiting() == Some(Waiting::Release) {
+        set_ready(job, now);
+    }
+}
+
+fn event_of_release(job: &JobRecord) -> &'static str {
+    if job.waiting() == Some(Waiting::Release) { "ready" } else { "updated" }
 }
 
 impl Tracker {
@@ -46,15 +67,21 @@ impl Tracker {
     }
 
     pub(super) fn hold_jobs_of_revoked_users(&mut self) {
-        self.hold(self.select(|job| job.is_ready() && self.is_revoked(&job.owner)));
+        self.hold(self.select(|job| {
+            job.state() == State::Queued && !is_held(job) && self.is_revoked(&job.owner)
+        }));
     }
 
-    /// Whether this is a durable submit that was waiting in its queue when its user was revoked. It is
-    /// held like the jobs that they had, also if they have been added again since.
-    pub(super) fn precedes_a_revocation(&self, submission: &Submission) -> bool {
+    /// Whether this is a durable submit that is held like its user's queued jobs: one that was waiting when
+    /// the user was revoked, also if they have been added again since, or one from a backup.
+    pub(super) fn starts_held(&self, submission: &Submission) -> bool {
         let Caller { project, user } = &*submission.job.owner;
         let revoked_at = self.fleet.account(project, user).and_then(|account| account.revoked_at);
-        submission.published_at.is_some() && submission.published_at <= revoked_at
+        match submission.arrival {
+            Arrival::Direct => false,
+            Arrival::Queued { stored_at } => Some(stored_at) <= revoked_at,
+            Arrival::Restored => true,
+        }
     }
 
     /// Refuses the submit of a user whom the admin does not see as active. The server refuses most
@@ -77,9 +104,7 @@ impl Tracker {
     pub(super) fn on_release(&mut self) -> u64 {
         let below = self.held_below.take();
         self.changes.releases |= below.is_some();
-        let is_released = |job: &JobRecord| {
-            job.waiting() == Some(Waiting::Release) && !self.is_revoked(&job.owner)
-        };
+        let is_released = |job: &JobRecord| is_held(job) && !self.is_revoked(&job.owner);
         let (arrays, jobs) = self.select(|job| {
             let is_restored = Some(job.id) < below && job.waiting().is_some();
             is_released(job) || (is_restored && !self.is_revoked(&job.owner))
@@ -96,10 +121,11 @@ impl Tracker {
             }
         }
         for id in arrays {
-            self.update_template(id, "ready", |job| set_ready(job, now));
+            let event = event_of_release(&self.arrays[&id].template.first);
+            self.update_template(id, event, |job| lift_hold(job, now));
         }
         for id in jobs {
-            self.make_ready(id);
+            self.update(id, event_of_release(&self.jobs[&id]), |job| lift_hold(job, now));
         }
         count as u64
     }

@@ -1,6 +1,6 @@
 //! A job enters the queue.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use accelbus_placement::{Demand, UnschedulableReason};
 use accelbus_protocol::{Error, ErrorCode};
@@ -24,7 +24,7 @@ impl Tracker {
             return Ok(question);
         }
         let mut job = submission.job.clone();
-        let is_held = self.precedes_a_revocation(submission);
+        let is_held = self.starts_held(submission);
         if !is_held {
             self.check_user(&job.owner)?;
         }
@@ -54,6 +54,9 @@ impl Tracker {
         job.receipt.warnings.extend(warnings);
         if let Some(array) = &mut job.array {
             array.id = id;
+        }
+        if is_held {
+            Arc::make_mut(&mut job.history).needs_release = true;
         }
         if !matches!(predecessors, PredecessorStatus::Done) {
             job.phase = Phase::Queued(Waiting::Dependencies);

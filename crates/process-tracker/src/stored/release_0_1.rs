@@ -229,6 +229,7 @@ impl Record {
             output: job.output.clone(),
             returns_to: job.returns_to.clone(),
             cancelled_by: None,
+            needs_release: false,
         }
     }
 }

@@ -49,8 +49,18 @@ pub struct Submission {
     pub origin: Option<Origin>,
     /// What the hosts say of its `cwd`. It is `None` until they have been asked.
     pub folder_check: Option<FolderCheck>,
-    /// For a durable submit, when JetStream stored it.
-    pub published_at: Option<Timestamp>,
+    pub arrival: Arrival,
+}
+
+/// How a submit has reached the tracker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arrival {
+    /// As a request, or as a plain publish.
+    Direct,
+    /// From its user's submit queue.
+    Queued { stored_at: Timestamp },
+    /// From a backup that was made while it waited in that queue.
+    Restored,
 }
 
 /// How a submitter's folder compares with the one that the hosts have at its path.
@@ -198,7 +208,7 @@ impl Submission {
             inherits_variables,
             origin,
             folder_check: None,
-            published_at: None,
+            arrival: Arrival::Direct,
         })
     }
 }

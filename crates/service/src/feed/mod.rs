@@ -2,7 +2,7 @@
 
 mod follow;
 
-use std::{sync::LazyLock, time::Duration};
+use std::{cell::LazyCell, sync::LazyLock, time::Duration};
 
 use accelbus_bus::Bus;
 use accelbus_protocol::{
@@ -12,7 +12,7 @@ use accelbus_protocol::{
     operation::ROOT,
 };
 pub use follow::{Announcement, Update, follow, follow_stream};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{sync::watch, time};
 use tracing::field::display;
 
@@ -40,17 +40,15 @@ fn log(Sealed { subject, project, actor, trace, json, .. }: &Sealed) {
     if tracing::enabled!(tracing::Level::INFO) {
         let tokens: Vec<_> =
             subject.splitn(5, '.').skip(4).flat_map(|rest| rest.split('.')).collect();
+        let data = LazyCell::new(|| {
+            serde_json::from_str::<Value>(json).map(|mut it| it["data"].take()).unwrap_or_default()
+        });
         let job = match tokens[..] {
             ["job" | "array", id, _] => id.parse::<u64>().ok(),
-            ["rental", ..] => serde_json::from_str::<serde_json::Value>(json)
-                .ok()
-                .and_then(|event| event["data"]["job"].as_u64()),
+            ["rental", ..] => data["job"].as_u64(),
             _ => None,
         };
-        let assigned = (tokens.last() == Some(&"assigned"))
-            .then(|| serde_json::from_str::<serde_json::Value>(json).ok())
-            .flatten();
-        let host = assigned.as_ref().and_then(|event| event["data"]["host"].as_str());
+        let host = if tokens.last() == Some(&"assigned") { data["host"].as_str() } else { None };
         let (authid, traceparent) =
             (actor.as_ref().map(display), trace.parent.as_ref().map(display));
         tracing::info!(job, %project, host, authid, traceparent, "{}", tokens.join(" "));
@@ -97,8 +95,8 @@ async fn create_stream(jetstream: &JetStream) -> Result<(), Error> {
         if ["storage", "persist_mode"].iter().all(|key| stream["config"][key] == config[key]) {
             return Ok(());
         }
-        // Whoever reads it would lose their place.
-        if stream["state"]["consumer_count"] != 0 {
+        // Whoever reads it would lose their place, which only the risk of a hang is worth.
+        if stream["state"]["consumer_count"] != 0 && !jetstream.hangs_on_a_full_disk() {
             return Ok(());
         }
         tracing::warn!("the stream {EVENTS_STREAM} is made anew, with other storage");

@@ -25,6 +25,7 @@ pub const SCHEMA: Schema = Schema {
         Migration("m0008_tags_subscriptions", |manager| {
             Box::pin(add_tags_and_subscriptions(manager))
         }),
+        Migration("m0009_backed_up_submits", |manager| Box::pin(add_backed_up_submits(manager))),
         accelbus_store::audit::MIGRATION,
     ],
 };
@@ -167,4 +168,19 @@ async fn add_tags_and_subscriptions(manager: &SchemaManager<'_>) -> Result<(), D
     by_value.name("job_tag_by_value").table("job_tag").col("name").col("value").col("first_job");
     manager.create_index(by_value).await?;
     manager.create_table(key_value_table("subscriptions", "project", "record")).await
+}
+
+async fn add_backed_up_submits(manager: &SchemaManager<'_>) -> Result<(), DbErr> {
+    let submits = Table::create()
+        .table("backed_up_submit")
+        .col(big_integer("position").primary_key())
+        .col(text("project"))
+        .col(text("user_name"))
+        .col(blob("body"))
+        .col(blob_null("message_id"))
+        .col(text_null("traceparent"))
+        .col(text_null("tracestate"))
+        .col(text("fallback_request_id"))
+        .take();
+    manager.create_table(submits).await
 }
