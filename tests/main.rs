@@ -3,6 +3,7 @@
 mod access;
 mod accounts;
 mod backup;
+mod cards;
 mod clients;
 mod clock;
 mod compose;

@@ -15,9 +15,9 @@ pub async fn twelve_jobs_share_four_cards(report: &Path) {
     let lab = Lab::with(&format!("--gpus-from '{}'", report.display())).await;
     let admin = lab.admin().await;
     // The jobs keep the record themselves, so it does not rest on the broker's word.
-    let script = "echo start $CUDA_VISIBLE_DEVICES $ACCELBUS_JOB_ID >> trace
+    let script = "echo start $ACCELBUS_GPU_INDICES $ACCELBUS_JOB_ID >> trace
         until [ -e go ]; do sleep 0.02; done; sleep 0.1
-        echo end $CUDA_VISIBLE_DEVICES $ACCELBUS_JOB_ID >> trace";
+        echo end $ACCELBUS_GPU_INDICES $ACCELBUS_JOB_ID >> trace";
     let mut ids = Vec::new();
     for _ in 0..12 {
         ids.push(admin.shell("1", script).await);

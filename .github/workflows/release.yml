@@ -14,13 +14,12 @@ jobs:
   linux:
     strategy:
       matrix:
-        # The oldest at hand, since a binary needs a C library as new as its builder's.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm]
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v5
       - run: rustup toolchain install stable --profile minimal && rustup default stable
-      - run: cargo build --locked --release --package accelbus
+      - run: install -D "$(scripts/dev portable)" target/release/accelbus
       - name: Check that the tag names this version
         if: github.ref_type == 'tag'
         run: test "$(target/release/accelbus --version)" = "accelbus ${GITHUB_REF_NAME#v}"

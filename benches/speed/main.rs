@@ -30,6 +30,7 @@ async fn main() -> ExitCode {
     let all: [(_, LocalBoxFuture<bool>); _] = [
         ("array", rate::array().boxed_local()),
         ("array-postgres", rate::array_on_postgres().boxed_local()),
+        ("fence", rate::fence().boxed_local()),
         ("slow-disk", rate::slow_disk().boxed_local()),
         ("burst", rate::burst().boxed_local()),
         ("latency", latency::run().boxed_local()),

@@ -22,7 +22,7 @@ use accelbus_protocol::{
         mapper::live::{Load, Readings, ReportLoad},
         tracker::Outsider,
     },
-    hardware::{Abilities, AcceleratorStatus, Device, HostFacts, Sighting},
+    hardware::{Abilities, Device, HostFacts, Sighting},
     job::AttemptId,
 };
 use accelbus_service::serve_host;
@@ -157,10 +157,7 @@ impl Host {
             abilities,
             ..Default::default()
         };
-        let devices = (0..CARDS).map(|index| Sighting {
-            device: self.card(index),
-            status: AcceleratorStatus::Available,
-        });
+        let devices = (0..CARDS).map(|index| Sighting::available(self.card(index)));
         HardwareReport { facts, devices: devices.collect(), unsure: Vec::new() }
     }
 
@@ -180,6 +177,7 @@ impl Host {
                     output,
                     results: None,
                     failure: None,
+                    card_fault: None,
                 }
                 .into(),
             ))

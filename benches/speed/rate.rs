@@ -43,6 +43,36 @@ pub async fn array() -> bool {
     is_met & at_least("over HyperQueue", &ours.over(&peer), 1.0)
 }
 
+/// The two deployments differ only in whether their cards have device numbers, and take turns.
+pub async fn fence() -> bool {
+    println!(
+        "fence: `array` on 8 cards with and without a fence, in jobs a second; {ROUNDS} rounds"
+    );
+    let with_cards = async |minor: fn(u32) -> String| {
+        let card = |index| {
+            let (name, minor) = ("<product_name>NVIDIA H100 PCIe</product_name>", minor(index));
+            format!("<gpu>{name}<uuid>GPU-{index}</uuid><minor_number>{minor}</minor_number></gpu>")
+        };
+        let (lab, cards) = (Lab::new(), String::from_iter((0..8).map(card)));
+        lab.write("cards.xml", format!("<nvidia_smi_log>{cards}</nvidia_smi_log>"));
+        lab.up("--gpus-from cards.xml").await;
+        lab
+    };
+    let (fenced, open) =
+        (with_cards(|index| index.to_string()).await, with_cards(|_| "N/A".into()).await);
+    if fenced.json("hosts").await[0]["abilities"]["fences_cards"] != true {
+        println!("  SKIPPED; a fence needs root and cgroups");
+        return true;
+    }
+    let [mut with, mut without] = <[Rounds; 2]>::default();
+    for _ in 0..ROUNDS {
+        with.0.push(as_an_array(&fenced, ARRAY).await);
+        without.0.push(as_an_array(&open, ARRAY).await);
+    }
+    println!("  with {with}, without {without}");
+    at_least("with over without", &with.over(&without), 0.9)
+}
+
 /// A relative path starts from the repository, where `scripts/dev` runs.
 fn find_hq(named: &OsStr) -> PathBuf {
     let found = which::which_in(named, std::env::var_os("PATH"), in_repository(""));

@@ -80,6 +80,14 @@ groups:
           summary: "{{ $value }} hosts get no new jobs until they are upgraded"
           description: See `accelbus hosts`. Install the broker's version on those hosts.
 
+      - alert: AccelbusCardsOutOfUse
+        expr: sum by (state) (accelbus_cards{state=~"faulty|missing"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} cards are {{ $labels.state }}"
+          description: "`accelbus gpus` has the cause. Cordon a card that waits for its repair."
+
       - alert: AccelbusCardsInOutsideUse
         expr: sum(accelbus_cards{state="outside_use"}) > 0
         for: 1h

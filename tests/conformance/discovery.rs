@@ -24,7 +24,8 @@ async fn discovery_agrees_with_the_facts_in_every_file() {
         serde_json::from_slice(&fs::read(root.join("expected.json")).unwrap()).unwrap();
     let folders =
         fs::read_dir(&root).unwrap().flatten().filter_map(|kind| fs::read_dir(kind.path()).ok());
-    let paths: BTreeSet<_> = folders.flatten().map(|entry| entry.unwrap().path()).collect();
+    let mut paths: BTreeSet<_> = folders.flatten().map(|entry| entry.unwrap().path()).collect();
+    paths.retain(|path| !path.starts_with(root.join("newer")));
     assert_eq!(paths.len(), expected.as_object().unwrap().len());
 
     for path in &paths {
@@ -39,6 +40,33 @@ async fn discovery_agrees_with_the_facts_in_every_file() {
         println!("{name}: {found}");
     }
     println!("discovery: all {} agree", paths.len());
+}
+
+#[tokio::test]
+#[ignore = "needs the outside data"]
+async fn each_of_the_drivers_names_is_a_known_model_and_newer_reports_are_read() {
+    let lab = Lab::new();
+    let names =
+        fs::read_to_string(outside_data("discovery/newer/nvidia-driver-names.txt")).unwrap();
+    let mut unknown = Vec::new();
+    for name in names.lines() {
+        let card = format!("<gpu><product_name>{name}</product_name><uuid>GPU-0</uuid></gpu>");
+        lab.write("card.xml", format!("<nvidia_smi_log>{card}</nvidia_smi_log>"));
+        let card = discover(&lab, "--gpus-from card.xml").await.remove(0);
+        println!("{name}: {} {}", card["product_id"], card["compute_capability"]);
+        unknown.extend(card["compute_capability"].is_null().then_some(name));
+    }
+    assert_eq!((names.lines().count(), unknown), (220, vec![]));
+
+    for (file, facts) in [
+        ("pro-6000-maxq-blackwell", json!(["RTXPRO6000", 96, "12.0", "available"])),
+        ("rtx-4000-sff-ada", json!(["RTX4000-Ada", 20, "8.9", "available"])),
+    ] {
+        let path = outside_data(&format!("discovery/newer/telegraf-{file}-v13.xml"));
+        let card = discover(&lab, &format!("--gpus-from '{}'", path.display())).await.remove(0);
+        let fields = ["product_id", "gpu_memory_gb", "compute_capability", "status"];
+        assert_eq!(json!(fields.map(|field| &card[field])), facts);
+    }
 }
 
 async fn discover(lab: &Lab, flags: &str) -> Vec<Value> {

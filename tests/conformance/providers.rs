@@ -155,7 +155,7 @@ async fn runpod_is_spoken_to_as_its_file_says() {
     );
 }
 
-/// Its file is not its own. That lacks `/locations`, and gives two fields other types than TensorDock's
+/// Its file is not its own. That lacks `/locations` and `port_forwards`, and gives two fields other types than TensorDock's
 /// documentation does, which the adapter follows.
 #[tokio::test]
 #[ignore = "needs the outside data"]
@@ -169,6 +169,7 @@ async fn tensordock_is_spoken_to_as_its_file_says_but_for_where_that_is_known_to
     let attributes =
         &mut schemas["CreateInstanceRequest"]["properties"]["data"]["properties"]["attributes"];
     attributes["properties"]["cloud_init"] = json!({"type": "object", "required": ["runcmd"]});
+    attributes["properties"]["port_forwards"] = json!({"type": "array"});
     attributes["additionalProperties"] = false.into();
     check_all(&spec, &exchanges, &[Spec::check_request]);
 }

@@ -105,7 +105,7 @@ async fn each_bad_request_gets_its_cause_and_the_service_goes_on() {
     let headers = admin.send("tracker.get", r#"{"id": 99}"#).await.headers.unwrap();
     assert_eq!(headers.get("Nats-Service-Error").unwrap().as_str(), "there is no job 99");
     assert_eq!(headers.get("Nats-Service-Error-Code").unwrap().as_str(), "404");
-    lab.cli("submit --gpu a1000 -- true").await.failed(1, "the nearest is A100");
+    lab.cli("submit --gpu a1009 -- true").await.failed(1, "the nearest is A100");
     lab.cli("submit --cpus -1 -- true").await.failed(2, "cannot be negative");
 
     assert_eq!(admin.shell("1", "true").await, 2);

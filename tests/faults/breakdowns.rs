@@ -133,14 +133,15 @@ impl Rig {
         self.excuse("host_fault", host, None, since);
     }
 
-    /// The host keeps its cards, and runs jobs on them all along.
+    /// The host runs jobs until the probe times out, and again once that answers.
     pub async fn hang_smi(&self, host: usize) {
         let (agent, complaint) = (Part::Agent(host), "it gave no answer");
         let (hung, before) =
             (self.hosts[host].folder.join("hung"), self.times_said(agent, complaint));
         fs::write(&hung, "").unwrap();
-        self.says(agent, complaint, before).await;
         self.serves(host, 1).await;
+        self.says(agent, complaint, before).await;
         fs::remove_file(hung).unwrap();
+        self.serves(host, 1).await;
     }
 }

@@ -70,7 +70,7 @@ async fn run_rides_out_a_kill_of_the_broker_and_of_its_server() {
     up.kill().await;
     let mut up = lab.up("").await;
     signal(lab.processes_named("nats-server")[0], Signal::KILL);
-    up.says("starting it again").await;
+    up.says("restarting nats-server").await;
     lab.write("go", "");
 
     let ran = run.ended().await;

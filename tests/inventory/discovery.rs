@@ -2,9 +2,10 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::lab::{Lab, until};
+use crate::lab::{Lab, signal, until};
 
 /// Each file in `cards` is one card's element. One named `broken` or `hung` spoils the whole query,
 /// and `mismatch` every query. With `mending`, that ends just after the first card has been asked.
@@ -82,7 +83,7 @@ async fn a_card_that_is_added_or_repartitioned_shows_up_and_edits_survive() {
     )
     .await;
     assert_eq!(lab.ok("run --gpu ..8GB -- printenv CUDA_VISIBLE_DEVICES").await, "MIG-a\n");
-    assert_eq!(lab.ok("run --gpu 2 -- printenv CUDA_VISIBLE_DEVICES").await, "GPU-0,GPU-1\n");
+    assert_eq!(lab.ok("run --gpu 2 -- printenv CUDA_VISIBLE_DEVICES").await, "0,1\n");
 }
 
 #[tokio::test]
@@ -107,27 +108,22 @@ async fn a_lost_card_is_missing_gets_no_work_and_its_job_is_told() {
 }
 
 #[tokio::test]
-async fn a_failed_or_hung_probe_keeps_the_cards_and_jobs_go_on() {
+async fn while_the_probe_fails_or_hangs_the_cards_are_faulty_and_other_jobs_go_on() {
     let lab = with_two_cards().await;
-    let says = async |cause: &str| {
-        until(cause, async || {
-            lab.json("hosts").await[0]["discovery_error"].to_string().contains(cause)
-        })
-        .await
-    };
 
     lab.write("mismatch", "");
-    says("version mismatch").await;
-    until_the_records_are(&lab, &["GPU-1 available", "GPU-2 available"]).await;
+    until_the_records_are(&lab, &["GPU-1 faulty", "GPU-2 faulty"]).await;
+    assert!(lab.json("hosts").await[0]["discovery_error"].to_string().contains("version mismatch"));
 
     lab.write("hung", "");
     lab.write("mending", "");
-    lab.pid_in("hung").await;
-    let cards = lab.admin().await.records(json!({})).await;
-    assert!(cards.iter().all(|card| card["status"] == "available"), "{cards:?}");
-    assert_eq!(lab.ok("run --gpu 2 -- printenv CUDA_VISIBLE_DEVICES").await, "GPU-1,GPU-2\n");
-    says("it gave no answer").await;
+    let hung = lab.pid_in("hung").await;
+    assert_eq!(lab.ok("run -- echo without a card").await, "without a card\n");
+
+    fs::remove_file(lab.path("hung")).unwrap();
+    signal(hung, Signal::KILL);
     until_the_records_are(&lab, &["GPU-1 available", "GPU-2 available"]).await;
+    assert_eq!(lab.ok("run --gpu 2 -- printenv CUDA_VISIBLE_DEVICES").await, "0,1\n");
 }
 
 #[tokio::test]

@@ -98,7 +98,7 @@ async fn once_an_admin_has_synced_the_service_refreshes_even_after_a_restart() {
     let up = lab.up("").await;
     let results = lab.json(&format!("catalog sync --url {} --every 1s", site.url)).await;
     let outcomes = each(&results, "outcome").to_string();
-    assert_eq!((outcomes.matches("updated").count(), outcomes.matches("absent").count()), (1, 12));
+    assert_eq!((outcomes.matches("updated").count(), outcomes.matches("absent").count()), (1, 15));
 
     up.ctrl_c().await;
     site.set("lambda", Answer::File(catalog(5.0)));

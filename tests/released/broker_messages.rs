@@ -9,7 +9,7 @@ use accelbus_protocol::{
         host_files::*,
         inventory::{Probe, ReportHardware},
         mapper::live::ReportLoad,
-        renter::{FetchAgent, FetchUpgrade, Join},
+        renter::{FetchAgent, FetchUpgrade, Join, ReportFailure},
     },
     error::ErrorBody,
     job::Stream,
@@ -67,6 +67,7 @@ fn every_operation_of_each_release_is_understood_and_is_written_as_it_read_it() 
         understood::<ListLogs>,
         understood::<IdentifyFolder>,
         understood::<Join>,
+        understood::<ReportFailure>,
         understood::<FetchAgent>,
         understood::<FetchUpgrade>,
     ];

@@ -4,6 +4,7 @@ pub mod apis;
 mod budgets;
 pub mod cloud;
 mod crashes;
+mod joining;
 mod life;
 mod troubles;
 mod upgrades;

@@ -59,7 +59,8 @@ async fn pass_on(from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin, 
 fn offer_binary(lab: &Lab, protocol: u32, first: &str) {
     let starts = lab.path("starts");
     let script = format!(
-        "#!/bin/sh\n[ \"$2\" = --protocol ] && exec echo {protocol}\necho $$ >>{}\n{first}\n\
+        "#!/bin/sh\n[ \"$2\" = --protocol ] && exec echo {protocol}\n[ \"$1\" = --version ] && exit\n\
+         echo $$ >>{}\n{first}\n\
          exec {ACCELBUS} \"$@\"\n",
         starts.display()
     );

@@ -132,7 +132,7 @@ async fn each_job_of_a_cancelled_array_gets_its_one_completion_even_across_a_kil
 
 #[tokio::test]
 async fn a_retry_goes_back_to_the_host_that_has_its_output_though_another_would_suit_better() {
-    let lab = Lab::with("--simulate-gpus H100").await;
+    let lab = Lab::with("--simulate-gpus H100:2").await;
     let admin = lab.admin().await;
     let script = format!(
         "cd $ACCELBUS_OUTPUT; cat saved && exit; echo checkpoint > saved; cd; {UNTIL_GO}; exit 1"

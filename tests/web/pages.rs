@@ -66,7 +66,10 @@ async fn the_fleet_shows_holders_load_and_memory_and_marks_idle_outside_and_miss
 
     let ann = lab.visitor("--creds ann.creds").await;
     let fleet = ann
-        .sees("/", "Free 1 In use 1 Held but idle 1 Outside use 1 Missing 1 Unavailable 0")
+        .sees(
+            "/",
+            "Free 1 In use 1 Held but idle 1 Outside use 1 Faulty or missing 1 Unavailable 0",
+        )
         .await;
     let held = format!("0 T4 in use ann · job {} Load 87% Memory 8 of 16 GB", ids[0]);
     has(

@@ -25,7 +25,9 @@ use crate::commands::Cli;
 
 fn main() -> ExitCode {
     #[cfg(agent)]
-    if let Some(status) = accelbus_agent::keeper::main_if_keeper() {
+    if let Some(status) =
+        accelbus_agent::keeper::main_if_keeper().or_else(accelbus_agent::card_test::main_if_asked)
+    {
         return status;
     }
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

@@ -1,6 +1,6 @@
 //! The agent's settings.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use accelbus_protocol::{HostName, amount::Mebibytes};
 
@@ -18,7 +18,11 @@ pub struct Config {
     pub discovery: Discovery,
     /// `None` leaves it to the kind of discovery.
     pub discover_every: Option<Duration>,
+    /// Where the kernel's messages are. `None` is `/dev/kmsg` if the cards are this machine's own.
+    pub kernel_log: Option<PathBuf>,
     pub offer: Offer,
+    /// The agent's own variables that a job gets unless it has them.
+    pub default_env: BTreeMap<String, String>,
     pub accounts: AccountRule,
     /// Whether to take orders from a server that lets anyone give them.
     pub insecure: bool,

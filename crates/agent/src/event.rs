@@ -31,6 +31,10 @@ pub enum Event {
     HealthChecked(Option<String>),
     /// A search of the hardware has finished.
     Discovered(Arc<Found>),
+    /// A card has become faulty or well between two searches.
+    FaultsChanged(Arc<Found>),
+    /// The cards of a failed attempt have been looked at. The text says what is wrong with one, if anything.
+    Examined(AttemptId, Option<String>),
     /// An order came through a server that lets anyone give them.
     OpenServer,
     /// An attempt has its files on this host, with any notice for the job, or else must end like this.

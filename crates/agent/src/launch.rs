@@ -36,6 +36,7 @@ use crate::{
     logs::Reader,
     system::{
         account::{Account, name_of},
+        cgroup::CgroupSupport,
         engine::Engine,
         run_as::AccountRule,
         shortage::bad_host,
@@ -51,6 +52,8 @@ pub struct Launcher {
     accounts: AccountRule,
     log_limit: Mebibytes,
     allowed_mounts: Vec<AllowedMount>,
+    can_fence: bool,
+    default_env: Environment,
     /// The agent's own account, without its groups.
     own: Account,
     binary: PathBuf,
@@ -60,7 +63,7 @@ pub struct Launcher {
 }
 
 impl Launcher {
-    pub fn new(config: &Config) -> Self {
+    pub fn new(config: &Config, support: CgroupSupport) -> Self {
         let (uid, gid) = (Uid::effective().as_raw(), Gid::effective().as_raw());
         let home = std::env::home_dir().unwrap_or_else(|| "/".into());
         Self {
@@ -68,6 +71,8 @@ impl Launcher {
             accounts: config.accounts.clone(),
             log_limit: config.log_limit,
             allowed_mounts: config.allowed_mounts.clone(),
+            can_fence: support.can_fence,
+            default_env: config.default_env.clone(),
             own: Account { name: name_of(uid), home, ..Account::bare(uid, gid) },
             binary: std::env::current_exe().unwrap_or_default(),
             public_binary: None,
@@ -86,8 +91,14 @@ impl Launcher {
     ) -> Result<Launch, Ending> {
         let id = start.id;
         let local = start.accelerators().filter_map(|given| given.found_here());
-        let local =
-            local.map(|uuid| found.usable(uuid).ok_or_else(|| format!("card {uuid} is not there")));
+        let local = local.map(|uuid| {
+            found.usable(uuid).ok_or_else(|| {
+                match found.sighting(uuid).and_then(|it| it.fault.as_ref()) {
+                    Some(fault) => format!("card {uuid} is faulty: {fault}"),
+                    None => format!("card {uuid} is not there"),
+                }
+            })
+        });
         let mut gpus: Vec<_> = local.collect::<Result<_, _>>().map_err(Ending::bad_host)?;
         gpus.retain(|device| device.is_gpu());
 
@@ -142,6 +153,8 @@ impl Launcher {
             slurm_folder: as_seen(&slurm_folder, "slurm"),
             port,
             gpus: &gpus,
+            is_fenced: self.can_fence,
+            default_env: &self.default_env,
             missing_results: notice.clone(),
         };
         let mut env = environment::build(&start, &choices, found);
@@ -151,7 +164,7 @@ impl Launcher {
                     engine.ok_or_else(|| Ending::bad_host("no container engine answers"))?;
                 let suffix = uuid::Uuid::new_v4().as_fields().0;
                 Some(Container {
-                    cards: environment::confine(&mut env, &gpus, &engine),
+                    cards: environment::confine(&mut env, &gpus, &found.device_numbers, &engine),
                     engine,
                     name: format!("accelbus-{}-{}-{suffix:08x}", id.job, id.attempt),
                     image,
@@ -183,6 +196,10 @@ impl Launcher {
             grace: start.grace,
             cpu: start.cpu,
             memory: start.memory,
+            denied_devices: match self.can_fence {
+                true => found.device_numbers.all_but(&gpus),
+                false => Default::default(),
+            },
             lease,
             upload: process
                 .upload

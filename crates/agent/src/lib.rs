@@ -5,7 +5,8 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `error` | Why an agent cannot start, or cannot go on |
-//! | `system` | Linux accounts, processes, cgroups and the container engine |
+//! | `system` | Linux accounts, processes, cgroups, the fence and the container engine |
+//! | [`card_test`] | A short real computation, which shows that a card works |
 //! | `logs` | A job's log files |
 //! | [`discovery`] | Finds the cards, and reads what runs on them |
 //! | `environment` | A job's environment variables |
@@ -21,6 +22,7 @@
 //! | `live` | The supervisor's I/O: keepers' processes, strays, and the files that attempts need |
 
 mod attempts;
+pub mod card_test;
 mod config;
 pub mod discovery;
 mod environment;
@@ -60,11 +62,11 @@ use crate::{
     discovery::Found,
     event::Event,
     folder::cleaning::Cleaner,
-    health::{Health, HealthHandle},
+    health::HealthHandle,
     launch::Launcher,
     live::{Live, Stager},
     supervisor::{Supervisor, link::Link},
-    system::shortage,
+    system::{scope::JobScope, shortage},
 };
 
 /// The supervisor and its types, for the simulation to run. It may change in any release.
@@ -93,8 +95,7 @@ pub struct Agent {
 
 /// Waits for the tracker, and returns once the host can be given work.
 pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
-    let (host, folder, use_cgroups) =
-        (config.host.clone(), config.folder.clone(), config.use_cgroups);
+    let (host, folder) = (config.host.clone(), config.folder.clone());
     if !config.insecure && !bus.server_authenticates() {
         return Err(Error::Insecure);
     }
@@ -152,9 +153,12 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
     };
     helpers.spawn(cleaning.run());
 
-    let (launcher, stager) = (Launcher::new(&config), Stager::new(&bus, &config));
-    let (health, checks) = Health::start(bus.clone(), config, events.clone()).await;
-    helpers.spawn(health.run());
+    let mut scope = config.use_cgroups.then(JobScope::default);
+    let support = scope.as_mut().map(CgroupSupport::find_in).unwrap_or_default();
+    scope.take_if(|_| support == CgroupSupport::default());
+    let (launcher, stager) = (Launcher::new(&config, support), Stager::new(&bus, &config));
+    let (checks, watching) = health::start(bus.clone(), config, support, events.clone()).await;
+    helpers.spawn(watching);
 
     let (mut reconnections, reconnected) = (bus.reconnections(), events.clone());
     helpers.spawn(async move {
@@ -166,7 +170,7 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
     let mut live = Live {
         folder: folder.clone(),
         journal,
-        use_cgroups,
+        scope,
         keepers: Default::default(),
         launcher,
         checks: checks.clone(),

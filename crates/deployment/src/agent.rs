@@ -68,7 +68,11 @@ pub async fn start(
 
     let offer = flags.offer()?;
     let config = Config {
-        discovery: flags.cards.discovery(&host),
+        discovery: flags.cards.discovery(&host).with_host_memory(offer.memory),
+        kernel_log: flags.kernel_log.clone(),
+        default_env: (flags.pass_env.iter())
+            .filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)))
+            .collect(),
         discover_every: flags.discover_every,
         insecure: flags.insecure,
         use_cgroups: !flags.no_cgroups,

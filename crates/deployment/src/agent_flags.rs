@@ -59,6 +59,12 @@ pub struct AgentFlags {
     /// How often to look for cards again [default: 10s]
     #[arg(long, env = "ACCELBUS_DISCOVER_EVERY", value_name = "DURATION", value_parser = typed::duration)]
     pub discover_every: Option<Duration>,
+    /// Look for the driver's reports of errors in this file [default: /dev/kmsg, unless the cards are read or pretended]
+    #[arg(long, env = "ACCELBUS_KERNEL_LOG", value_name = "FILE")]
+    pub kernel_log: Option<PathBuf>,
+    /// The agent's own variables that a job gets unless it has them, such as PATH; not for containers
+    #[arg(long, env = "ACCELBUS_PASS_ENV", value_name = "NAMES", value_delimiter = ',')]
+    pub pass_env: Vec<String>,
     /// Under which Unix account jobs run: auto, submitter, self, or an account's name; the last two let users read each other's files [remembered; default: auto]
     #[arg(long, env = "ACCELBUS_RUN_AS", value_name = "WHO")]
     pub run_as: Option<RunAs>,
@@ -83,7 +89,7 @@ pub struct AgentFlags {
     /// Take orders from a server that asks for no credentials
     #[arg(long, env = "ACCELBUS_INSECURE", value_parser = clap::builder::BoolishValueParser::new())]
     pub insecure: bool,
-    /// Make no cgroups, even where that is allowed
+    /// Make no cgroups, even where that is allowed; jobs then have no fence
     #[arg(long, env = "ACCELBUS_NO_CGROUPS", value_parser = clap::builder::BoolishValueParser::new())]
     pub no_cgroups: bool,
 }
@@ -136,6 +142,14 @@ impl AgentFlags {
         }
         if self.discover_every.is_some_and(|pause| pause.is_zero()) {
             bail!("--discover-every must be more than 0");
+        }
+        if let Some(log) = &self.kernel_log {
+            let about = log
+                .metadata()
+                .with_context(|| format!("cannot use --kernel-log {}", log.display()))?;
+            if about.is_dir() {
+                bail!("--kernel-log {} is a folder; name the file in it", log.display());
+            }
         }
         if !self.cards.gpus_from.is_empty() {
             let found = Discovery::from_files(self.cards.gpus_from.clone()).search().await;

@@ -17,6 +17,10 @@ use accelbus_protocol::{
     share::Share,
     wanted::Wanted,
 };
+use uuid::Uuid;
+
+/// Every card has this label, with the UUID of its record, so a job can ask for one card in particular.
+pub const CARD_LABEL: &str = "card_uuid";
 
 /// A job's requirements in the form that placement uses. Jobs with equal demands fit the same places.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -40,8 +44,10 @@ pub struct Demand {
     pub needs: Needs,
     /// The array whose cap it counts against, and that cap.
     pub cap: Option<(JobId, u32)>,
-    /// The host of the job's last attempt, which outranks every other preference.
+    /// The host of the job's last attempt, which outranks every preference but `avoids`.
     pub returns_to: Option<HostName>,
+    /// The cards on which it last failed, which it takes only if no others are free.
+    pub avoids: Vec<Uuid>,
     /// The job may borrow others' cards, since it is stopped when they need them.
     pub preemptible: bool,
     pub time_limit: Option<Duration>,
@@ -89,6 +95,7 @@ impl Demand {
         let owner = Owner::new(&job.project, &job.user);
         let demand = Self::new(&job.resources, job.stays_on.as_ref(), owner);
         Self {
+            avoids: job.avoids.clone(),
             preemptible: job.preemptible,
             time_limit: job.time_limit_ms.map(Duration::from_millis),
             grace: Duration::from_millis(job.grace_ms),
@@ -122,6 +129,7 @@ impl Demand {
             needs: Needs::Nothing,
             cap: None,
             returns_to: None,
+            avoids: Vec::new(),
             preemptible: false,
             time_limit: None,
             grace: Duration::ZERO,
@@ -209,8 +217,16 @@ impl Demand {
     /// A card has its host's labels, except for those that it sets itself.
     pub fn has_its_labels(&self, host: &Host, card: Option<&Accelerator>) -> bool {
         self.labels.iter().all(|(name, value)| {
+            if name == CARD_LABEL {
+                return card.is_some_and(|card| Some(card.uuid) == self.named_card());
+            }
             card.and_then(|card| card.labels.get(name)).or(host.labels.get(name)) == Some(value)
         })
+    }
+
+    /// The one card that the job asks for with [`CARD_LABEL`].
+    pub fn named_card(&self) -> Option<Uuid> {
+        self.labels.get(CARD_LABEL)?.parse().ok()
     }
 
     /// Ranks a card for the job. Lower is better: a preferred model, then a whole card if the job names a

@@ -47,6 +47,8 @@ pub struct Fleet {
     remotable: CardList,
     /// The host and PCI address of each accelerator that has gone missing.
     missing: HashMap<Uuid, (Option<HostName>, String)>,
+    /// The GPUs that are faulty, cordoned or missing.
+    out_of_use: BTreeMap<Uuid, Accelerator>,
     profiles: BTreeMap<ProfileName, Profile>,
     accounts: HashMap<(ProjectName, UserName), UserAccount>,
     /// The UUIDs of the users who are revoked.
@@ -157,6 +159,9 @@ impl Fleet {
     fn add_accelerator(&mut self, mut card: Accelerator) {
         self.remove_accelerator(card.uuid);
         if !card.takes_work() {
+            if card.device.is_gpu() && card.outage().is_some() {
+                self.out_of_use.insert(card.uuid, card.clone());
+            }
             let address =
                 card.device.pci_address.filter(|_| card.status == AcceleratorStatus::Missing);
             self.missing.extend(address.map(|address| (card.uuid, (card.host, address))));
@@ -177,6 +182,7 @@ impl Fleet {
 
     fn remove_accelerator(&mut self, uuid: Uuid) {
         self.missing.remove(&uuid);
+        self.out_of_use.remove(&uuid);
         if let Some(card) = self.accelerators.remove(&uuid) {
             self.lists_of(&card).for_each(|list| drop(list.remove(&(card.device.index, card.id))));
         }
@@ -210,6 +216,14 @@ impl Fleet {
 
     pub fn gpus(&self, host: &HostName) -> impl Iterator<Item = &Accelerator> + use<'_> {
         self.gpus.get(host).into_iter().flat_map(CardList::values).map(Arc::as_ref)
+    }
+
+    /// The GPUs that are faulty or cordoned, and the missing ones that nothing has replaced.
+    pub fn out_of_use(&self) -> impl Iterator<Item = &Accelerator> {
+        self.out_of_use.values().filter(|card| {
+            let working = card.host.iter().flat_map(|host| self.gpus(host));
+            !working.chain(self.out_of_use.values()).any(|other| card.is_replaced_by(other))
+        })
     }
 
     /// The accelerators of `host` other than its discovered GPUs.
@@ -268,6 +282,11 @@ impl Fleet {
     /// The hosts to which a job is limited, by name or because its files are there. `None` means
     /// that it may go anywhere.
     pub fn bounds(&self, demand: &Demand) -> Option<Vec<&Host>> {
+        if let Some(card) = demand.named_card().and_then(|uuid| self.accelerator(uuid)) {
+            let is_named = |name| demand.hosts.is_empty() || demand.hosts.contains(name);
+            let home = self.hosts().filter(|host| card.host.as_ref() == Some(&host.name));
+            return Some(home.filter(|host| is_named(&host.name)).collect());
+        }
         if !demand.hosts.is_empty() {
             return Some(self.hosts().filter(|host| demand.hosts.contains(&host.name)).collect());
         }
@@ -283,6 +302,8 @@ impl Fleet {
         let cards = || {
             let cards = self.gpus.values().flat_map(CardList::values);
             cards
+                .map(Arc::as_ref)
+                .chain(self.out_of_use.values())
                 .filter(|card| demand.may_use(card) || demand.may_borrow(card))
                 .map(|card| &card.device)
         };

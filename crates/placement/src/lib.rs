@@ -8,6 +8,6 @@ mod demand;
 mod fleet;
 mod unschedulable;
 
-pub use demand::{Demand, Part};
+pub use demand::{CARD_LABEL, Demand, Part};
 pub use fleet::{Fleet, UserAccount};
 pub use unschedulable::UnschedulableReason;

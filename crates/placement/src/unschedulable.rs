@@ -6,7 +6,7 @@ use accelbus_protocol::{
     hardware::{Accelerator, Host, HostFacts},
     job::Needs,
     labels::Labels,
-    phrase::listed,
+    phrase::{counted, listed},
 };
 
 use crate::{Demand, Fleet, Part};
@@ -100,6 +100,13 @@ impl UnschedulableReason {
             Some(_) => "",
         };
         let mut with_cards = with_cards(fleet, demand, &hosts).into_iter();
+        let lacks_cards = matches!(self, Self::NoSuchCard | Self::TooFewCards | Self::NoSuchLabels);
+        if let Some(cards) = cards_out_of_use(fleet, demand, &hosts).filter(|_| lacks_cards) {
+            return format!(
+                "{no_host} has {} in working order, since {cards}. See `accelbus gpus`",
+                demand.describe_cards()
+            );
+        }
 
         match self {
             Self::NoHosts => "no host has joined yet. Start one with `accelbus agent`".into(),
@@ -203,6 +210,30 @@ fn closed_to<'a>(fleet: &Fleet, demand: &Demand, hosts: &[&'a Host]) -> Vec<&'a 
 fn with_cards<'a>(fleet: &Fleet, demand: &Demand, hosts: &[&'a Host]) -> Vec<&'a Host> {
     let enough = |host: &&Host| fleet.choose(host, demand, |_| true).is_some();
     hosts.iter().copied().filter(enough).collect()
+}
+
+/// Names the cards that are out of use on a host which would have enough with them.
+fn cards_out_of_use(fleet: &Fleet, demand: &Demand, hosts: &[&Host]) -> Option<String> {
+    let mut would_serve: Vec<_> = fleet.out_of_use().collect();
+    would_serve.retain(|card| demand.accepts(&card.device) && demand.may_use(card));
+    hosts.iter().filter(|_| demand.gpu_count > 0).find_map(|host| {
+        let is_here = |card: &&&Accelerator| {
+            card.host.as_ref() == Some(&host.name) && demand.has_its_labels(host, Some(card))
+        };
+        let cards: Vec<_> = would_serve.iter().filter(is_here).collect();
+        let first = cards.first()?;
+        let cause = first.fault.as_ref().or(first.reason.as_ref());
+        let text = format!(
+            "{} of {} {} {}{}",
+            counted(cards.len(), "card"),
+            host.name,
+            if cards.len() == 1 { "is" } else { "are" },
+            listed(cards.iter().filter_map(|card| card.outage()).collect::<BTreeSet<_>>(), "or"),
+            cause.map_or(String::new(), |cause| format!(" ({cause})")),
+        );
+        let count = fleet.accepted_gpus(host, demand).count() + cards.len();
+        (count >= demand.gpu_count).then_some(text)
+    })
 }
 
 /// "16 cores on gpu-1"

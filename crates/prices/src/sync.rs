@@ -20,7 +20,7 @@ use super::{
     market::{Label, LoadedCatalog, Market, Schedule},
 };
 
-const USUAL_PROVIDERS: [&str; 13] = [
+const USUAL_PROVIDERS: [&str; 16] = [
     "aws",
     "azure",
     "cudo",
@@ -29,11 +29,14 @@ const USUAL_PROVIDERS: [&str; 13] = [
     "gcp",
     "ibm",
     "lambda",
+    "nebius",
     "oci",
     "paperspace",
     "runpod",
     "scp",
+    "shadeform",
     "vast",
+    "verda",
 ];
 /// SkyPilot publishes every seven hours.
 const USUAL_REFRESH: Duration = Duration::from_hours(7);

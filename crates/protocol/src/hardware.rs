@@ -16,6 +16,7 @@ use crate::{
     people::Owner,
     phrase::listed,
     rental::Rented,
+    resources::is_absent,
 };
 
 /// What is known of one accelerator, from discovery or from a person.
@@ -74,7 +75,7 @@ impl Device {
     }
 }
 
-/// Whether an accelerator's host still reports it.
+/// What an accelerator's host reports of it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AcceleratorStatus {
@@ -84,6 +85,8 @@ pub enum AcceleratorStatus {
     Missing,
     /// A GPU on the PCI bus that no driver offers, so it gets no work.
     NoDriver,
+    /// Something is wrong with it or with its driver, so it gets no work. Its `fault` says what.
+    Faulty,
     #[serde(other)]
     #[schemars(skip)]
     Unknown,
@@ -95,6 +98,15 @@ pub struct Sighting {
     #[serde(flatten)]
     pub device: Device,
     pub status: AcceleratorStatus,
+    /// Why its status is `faulty`.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub fault: Option<String>,
+}
+
+impl Sighting {
+    pub fn available(device: Device) -> Self {
+        Self { device, status: AcceleratorStatus::Available, fault: None }
+    }
 }
 
 /// A record of the inventory, such as a GPU, a MIG instance or an FPGA.
@@ -111,6 +123,18 @@ pub struct Accelerator {
     pub device: Device,
     pub labels: Labels,
     pub status: AcceleratorStatus,
+    /// Why its status is `faulty`.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub fault: Option<String>,
+    /// An admin has uncordoned it despite that fault. It is available as soon as its agent hears of that.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub fault_dismissed: bool,
+    /// An admin keeps new jobs off it.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub cordoned: bool,
+    /// Why it is cordoned, in that admin's words.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub reason: Option<String>,
     /// Its host's agent has found it. Otherwise it is there on a person's word.
     pub discovered: bool,
     /// It is being deleted, and gets no work.
@@ -132,7 +156,41 @@ impl Accelerator {
     pub fn takes_work(&self) -> bool {
         self.status == AcceleratorStatus::Available
             && !self.retiring
+            && !self.cordoned
             && (self.host.is_some() || self.device.remotable == 1)
+    }
+
+    /// Why a card that should be at work is not, in a word.
+    pub fn outage(&self) -> Option<&'static str> {
+        match self.status {
+            _ if self.is_no_longer_simulated() => None,
+            _ if self.cordoned => Some("cordoned"),
+            AcceleratorStatus::Faulty => Some("faulty"),
+            AcceleratorStatus::Missing => Some("missing"),
+            _ => None,
+        }
+    }
+
+    /// What is known of its fault and its cordon, for people.
+    pub fn outage_notes(&self) -> Vec<String> {
+        let cordon = self.cordoned.then(|| match &self.reason {
+            Some(reason) => format!("cordoned: {reason}"),
+            None => "cordoned".into(),
+        });
+        self.fault.iter().cloned().chain(cordon).collect()
+    }
+
+    /// Nobody misses such a card, so lists leave it out.
+    pub fn is_no_longer_simulated(&self) -> bool {
+        self.device.simulated && self.status == AcceleratorStatus::Missing
+    }
+
+    /// Whether `other` has taken the place of this missing card, as after a repartition or a repair.
+    pub fn is_replaced_by(&self, other: &Self) -> bool {
+        self.status == AcceleratorStatus::Missing
+            && other.status != AcceleratorStatus::Missing
+            && self.device.pci_address.is_some()
+            && (&self.host, &self.device.pci_address) == (&other.host, &other.device.pci_address)
     }
 }
 
@@ -163,6 +221,10 @@ impl HostFacts {
         self.abilities.as_ref().is_some_and(|abilities| abilities.container_engine.is_some())
     }
 
+    pub fn fences_cards(&self) -> bool {
+        self.abilities.as_ref().is_some_and(|abilities| abilities.fences_cards)
+    }
+
     pub fn serves(&self, owner: Owner) -> bool {
         self.only_user.as_ref().is_none_or(|user| user.owner() == owner)
     }
@@ -184,6 +246,9 @@ pub struct Abilities {
     pub weighs_cores: bool,
     /// Every agent reports true, and nothing depends on it.
     pub shares_cards: bool,
+    /// A job can open only its own cards' devices.
+    #[serde(default)]
+    pub fences_cards: bool,
 }
 
 /// A machine as the broker knows it, under the name of its agent.

@@ -99,7 +99,9 @@ impl ProjectName {
 }
 
 /// Who sent a request. It is read from the subject, which NATS has checked, never from the body.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema,
+)]
 pub struct Caller {
     pub project: ProjectName,
     pub user: UserName,

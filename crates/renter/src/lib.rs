@@ -16,6 +16,7 @@ mod market;
 mod network;
 mod outside;
 mod plan;
+mod platform;
 mod providers;
 mod queue;
 mod spending;

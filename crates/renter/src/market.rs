@@ -15,7 +15,7 @@ use accelbus_protocol::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::account::Account;
+use crate::{account::Account, platform::Platform};
 
 /// Nothing is rented at a price that is older than this.
 const FRESH: Duration = Duration::from_secs(600);
@@ -32,6 +32,7 @@ pub struct Listing {
     pub disk_gb: Option<f64>,
     pub growth: Option<Growth>,
     pub runs_containers: bool,
+    pub platform: Platform,
     /// Each of the machine's cards, as an agent would report it.
     card: Option<Device>,
 }
@@ -122,6 +123,7 @@ impl Listing {
             disk_gb: None,
             growth: None,
             runs_containers: true,
+            platform: Platform::default(),
         })
     }
 

@@ -115,6 +115,12 @@ impl Tour {
         let page = member.call("inventory.accelerator.list", query).await;
         assert_eq!(page, json!({"accelerators": [card], "next_marker": null}));
 
+        let cordon = json!({"uuid": uuid, "reason": "It runs hot"});
+        let card = admin.call("inventory.accelerator.cordon", cordon).await;
+        assert_eq!(json!([card["cordoned"], card["reason"]]), json!([true, "It runs hot"]));
+        let card = admin.call("inventory.accelerator.uncordon", json!({"uuid": uuid})).await;
+        assert_eq!(json!([card["cordoned"], card["reason"]]), json!([null, null]));
+
         let rows = json!([{"uuid": uuid, "description": "Imported"}]);
         let imported = admin.call("inventory.accelerator.import", json!({"rows": rows})).await;
         assert_eq!(json!([imported["applied"], imported["updated"]]), json!([true, 1]));

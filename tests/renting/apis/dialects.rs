@@ -50,7 +50,10 @@ fn lambda(state: &mut State, Exchange { method, path, body, .. }: &Exchange) -> 
             json!({"id": "k", "name": body["name"], "public_key": body["public_key"]})
         }
         ("GET", "/instances") => state.machines.iter().map(instance).collect(),
-        ("POST", "/instance-operations/launch") if body["ssh_key_names"] == json!(["accelbus"]) => {
+        ("POST", "/instance-operations/launch")
+            if body["ssh_key_names"] == json!(["accelbus"])
+                && body["image"]["family"].is_string() =>
+        {
             match state.create(&body["name"], &body["user_data"]) {
                 Ok(machine) => json!({"instance_ids": [machine.id]}),
                 Err(Fate::NoCapacity) => {
@@ -105,7 +108,11 @@ fn runpod(
     };
     match (method.as_str(), &path[RUNPOD.base.len()..]) {
         ("GET", "/catalog/gpus") => {
-            let stock = if state.has_stock && query.ends_with("count=1") { "LOW" } else { "NONE" };
+            let stock = if state.has_stock && query.ends_with("minCudaVersion=12.8&count=1") {
+                "LOW"
+            } else {
+                "NONE"
+            };
             let center = |id, stock| json!({"id": id, "name": id, "availability": stock});
             let gpu = json!({"id": "NVIDIA H100 80GB HBM3", "name": "H100 SXM", "pool": null, "manufacturer": "NVIDIA",
                 "memory": 80, "secure": true, "community": true, "price": {"secure": 2.69, "community": 1.0},
@@ -116,13 +123,14 @@ fn runpod(
         ("GET", "/pods") => {
             (200, json!({"pods": state.machines.iter().map(pod).collect::<Value>()}))
         }
-        ("POST", "/pods") if body["disk"] == 200 => match state.create(&body["name"], &body["env"])
-        {
-            Ok(machine) => (201, pod(&machine)),
-            Err(Fate::NoCapacity) => problem(400, "Sold out."),
-            Err(Fate::NoBalance) => problem(402, "Add funds."),
-            Err(_) => problem(429, "Slow down."),
-        },
+        ("POST", "/pods") if body["disk"] == 200 && body["gpu"]["minCudaVersion"] == "12.8" => {
+            match state.create(&body["name"], &body["env"]) {
+                Ok(machine) => (201, pod(&machine)),
+                Err(Fate::NoCapacity) => problem(400, "Sold out."),
+                Err(Fate::NoBalance) => problem(402, "Add funds."),
+                Err(_) => problem(429, "Slow down."),
+            }
+        }
         ("DELETE", path) => match state.delete(path.trim_start_matches("/pods/")) {
             Some(_) => (204, Value::Null),
             None => problem(404, "There is none."),
@@ -149,11 +157,16 @@ fn tensordock(state: &mut State, Exchange { method, path, body, .. }: &Exchange)
     let failure = |status: u16, error| (200, json!({"status": status, "error": error}));
     let attributes = &body["data"]["attributes"];
     let size = json!({"vcpu_count": 4, "ram_gb": 16, "storage_gb": 200, "gpus": {"h100-sxm5-80gb": {"count": 1}}});
+    let can_be_reached = match attributes["location_id"] == "East" {
+        true => attributes["port_forwards"][0]["internal_port"] == 22,
+        false => attributes["useDedicatedIp"] == true,
+    };
     match (method.as_str(), &path[TENSORDOCK.base.len()..]) {
         ("GET", "/locations") => {
             let location = |city, price| {
                 json!({"id": city, "city": city, "stateprovince": "", "country": "Nowhere", "tier": 3, "gpus": [{
                     "v0Name": "h100-sxm5-80gb", "displayName": "H100", "max_count": 1, "price_per_hr": price,
+                    "network_features": {"port_forwarding_available": city == "East"},
                     "resources": {"max_vcpus": 32, "max_ram_gb": 128, "max_storage_gb": 500},
                     "pricing": {"per_vcpu_hr": 0.01, "per_gb_ram_hr": 0.002, "per_gb_storage_hr": 0.0001}}]})
             };
@@ -173,6 +186,9 @@ fn tensordock(state: &mut State, Exchange { method, path, body, .. }: &Exchange)
                 200,
                 json!({"data": if lists % 2 == 0 { json!({"instances": instances}) } else { instances }}),
             )
+        }
+        ("POST", "/instances") if !can_be_reached => {
+            failure(400, "SSH port (22) must be forwarded for Ubuntu VMs")
         }
         ("POST", "/instances") if attributes["resources"] == size => {
             match state.create(&attributes["name"], &attributes["cloud_init"]["runcmd"]) {

@@ -147,3 +147,32 @@ async fn each_adapter_rents_once_through_a_limit_no_capacity_and_a_lost_reply() 
     };
     tokio::join!(play(&LAMBDA), play(&RUNPOD), play(&TENSORDOCK));
 }
+
+#[tokio::test]
+async fn a_pod_is_offered_under_the_form_factor_that_its_drivers_name_implies() {
+    let scene = Scene::set(&RUNPOD).await;
+
+    let offers = scene.lab.json("offers --gpu H100-SXM").await;
+
+    assert!(offers.to_string().contains("H100-80GB-SXM"), "{offers}");
+}
+
+#[tokio::test]
+async fn nothing_is_offered_whose_processor_or_image_the_agent_cannot_run_on() {
+    let Scene { lab, server, .. } = Scene::set(&TENSORDOCK).await;
+    let problem = async |flags: &str| {
+        lab.ok(&format!("provider add tensordock {flags}")).await;
+        lab.json("provider list").await[0]["problem"].to_string()
+    };
+    let mut for_arm = std::fs::read("/bin/sh").unwrap();
+    for_arm[18] = 183;
+    server.state().other_agent = Some(for_arm);
+
+    let said = problem("").await;
+    assert!(said.contains("the agent is built for Arm, and its machines have x86-64"), "{said}");
+
+    lab.ok("provider remove tensordock").await;
+    let flags = format!("--key-file key --url {} --broker-url {}", server.url, lab.url());
+    let said = problem(&format!("{flags} --image ubuntu1804")).await;
+    assert!(said.contains("no machine of tensordock could join: the agent"), "{said}");
+}

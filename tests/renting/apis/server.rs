@@ -56,6 +56,8 @@ pub struct State {
     pub made: usize,
     /// Of the agent, which it serves too.
     pub downloads: usize,
+    /// What it serves in place of an agent that works.
+    pub other_agent: Option<Vec<u8>>,
     pub exchanges: Vec<Exchange>,
     pub has_stock: bool,
     /// The reply that is being written is not to be sent.
@@ -122,9 +124,10 @@ impl Server {
         };
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         if path.ends_with("/agent") {
-            let agent = format!("#!/bin/sh\nexec {ACCELBUS} \"$@\"\n");
-            self.state().downloads += 1;
-            return stream.write_all(format!("HTTP/1.0 200 OK\r\n\r\n{agent}").as_bytes()).await;
+            let script = format!("#!/bin/sh\nexec {ACCELBUS} \"$@\"\n");
+            let agent = self.state().other_agent.clone().unwrap_or(script.into());
+            self.state().downloads += usize::from(header("range: ").is_none());
+            return stream.write_all(&[b"HTTP/1.0 200 OK\r\n\r\n", &agent[..]].concat()).await;
         }
         let is_json = header("content-type: ") == Some("application/json");
         let mut exchange = Exchange {

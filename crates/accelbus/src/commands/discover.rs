@@ -17,10 +17,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let host = home::machine().or_else(|_| "localhost".parse())?;
     let found = args.cards.discovery(&host).search().await;
     warn(&found.notes);
+    for Sighting { device, fault, .. } in &found.devices {
+        let name = device.device_uuid.as_ref().unwrap_or(&device.name);
+        warn(&Vec::from_iter(fault.iter().map(|fault| format!("{name} is faulty: {fault}"))));
+    }
     if found.failures.is_empty() || !found.devices.is_empty() {
         let header = ["TYPE", "INDEX", "MODEL", "MEMORY", "STATUS", "PCI", "UUID"];
         let none = "No accelerator can be used here. An agent would run jobs that need none.";
-        args.format.list(&found.devices, none, header, |Sighting { device, status }| {
+        args.format.list(&found.devices, none, header, |Sighting { device, status, .. }| {
             [
                 device.device_type.clone(),
                 or_dash(device.index),

@@ -11,6 +11,7 @@ use accelbus_protocol::{
     },
     array::Array,
     event::{Cursor, Event, Feed},
+    hardware::Accelerator,
     phrase::counted,
     phrase::quoted,
     rental::Budget,
@@ -147,7 +148,14 @@ fn describe(event: &Event) -> String {
         }
         ("job", _) => format!("job {id} {what} on {}", text("host")),
         ("accelerator", _) => {
-            format!("accelerator {} {what}: {}, {}", data["id"], text("name"), text("status"))
+            let notes = event.record().map(|card: Accelerator| card.outage_notes());
+            let notes: String = notes.iter().flatten().map(|note| format!("; {note}")).collect();
+            format!(
+                "accelerator {} {what}: {}, {}{notes}",
+                data["id"],
+                text("name"),
+                text("status")
+            )
         }
         ("availability", _) if data["needs_upgrade"] == true && data["online"] == true => {
             format!("host {id} needs an upgrade: {}", text("sick"))

@@ -41,11 +41,11 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Row {
+pub(super) struct Row {
     #[serde(flatten)]
-    card: Accelerator,
+    pub card: Accelerator,
     owner: String,
-    state: &'static str,
+    pub state: &'static str,
     job: Option<JobId>,
     user: Option<UserName>,
     since: Option<Timestamp>,
@@ -87,9 +87,9 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     }
 }
 
-async fn rows(broker: &Broker) -> Result<Vec<Row>, Error> {
+pub(super) async fn rows(broker: &Broker) -> Result<Vec<Row>, Error> {
     let mut cards = accelerators(broker, &AcceleratorQuery::default()).await?;
-    cards.retain(|card| card.host.is_some() || card.takes_work());
+    cards.retain(|card| card.host.is_some() || card.device.remotable == 1);
     let (hosts, availability) =
         (broker.all::<ListHosts>().await?, broker.all::<ListAvailability>().await?);
     let states: HashMap<_, _> = (hosts.iter().filter(|host| host.joined))
@@ -105,10 +105,7 @@ async fn rows(broker: &Broker) -> Result<Vec<Row>, Error> {
     let booked = bookings.bookings.into_iter().map(|booking| booking.booked).chain(bookings.others);
     let booked: Vec<Booked> = booked.filter(|booked| booked.ends_at > now).collect();
 
-    // A pretend card that is no longer pretended is nothing that anyone misses.
-    cards.retain(|card| {
-        !card.device.simulated || card.takes_work() || held.contains_key(&card.uuid)
-    });
+    cards.retain(|card| !card.is_no_longer_simulated() || held.contains_key(&card.uuid));
     cards.sort_by_key(|card| {
         (card.host.is_none(), card.host.clone(), !card.device.is_gpu(), card.device.index)
     });
@@ -143,9 +140,11 @@ impl Row {
         match (card.status, self.holders.as_slice(), host) {
             (AcceleratorStatus::Missing, ..) => "missing",
             (AcceleratorStatus::NoDriver, ..) => "no driver",
+            (AcceleratorStatus::Faulty, ..) => "faulty",
             (_, _, Some("offline")) => "offline",
             (_, holders, _) if holders.iter().any(|holder| holder.withheld) => "withheld",
             (_, [_, ..], _) => "held",
+            _ if card.cordoned => "cordoned",
             _ if self.outsider.is_some() => "outside",
             (_, _, None) if card.device.remotable == 0 => "offline",
             (_, _, None | Some("ready")) if card.device.is_gpu() && !card.discovered => "unseen",
@@ -183,7 +182,8 @@ impl Row {
             }
         });
         let outside = self.outsider.as_ref().map(|outsider| format!("in use by {outsider}"));
-        chain!(left.map(|left| format!("{left} free")), flags, outside, booked).collect()
+        let left = left.filter(|_| self.card.takes_work()).map(|left| format!("{left} free"));
+        chain!(self.card.outage_notes(), left, flags, outside, booked).collect()
     }
 
     fn cells(&self) -> [String; 10] {

@@ -229,9 +229,9 @@ enum Command {
     #[cfg(agent)]
     Discover(discover::Args),
     /// Check this machine: the broker, its cards, which limits hold, and containers
-    #[command(after_help = "Example: accelbus doctor")]
+    #[command(after_help = include_str!("help/doctor.txt"))]
     #[cfg(agent)]
-    Doctor(Format),
+    Doctor(doctor::Args),
     /// Take a tour on a throw-away deployment
     #[command(after_help = "Example: accelbus demo")]
     #[cfg(agent)]
@@ -308,7 +308,7 @@ impl Cli {
             #[cfg(agent)]
             Command::Attach(args) => return attach::run(args, &broker.await?).await,
             #[cfg(agent)]
-            Command::Doctor(format) => return doctor::run(format, target).await,
+            Command::Doctor(args) => return doctor::run(args, target).await,
             Command::Gpus(args) => gpus::run(args, &broker.await?).await,
             Command::Why(args) => why::run(args, &broker.await?).await,
             Command::Usage(args) => usage::run(args, &broker.await?).await,

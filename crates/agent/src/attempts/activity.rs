@@ -92,7 +92,8 @@ impl ActivityMonitor {
                 owners.iter().for_each(|&id| {
                     own.entry(id).or_default().push((card, process, owners.len() == 1))
                 });
-                outsiders.extend(owners.is_empty().then_some(process));
+                let is_outsider = owners.is_empty() && !reading.is_of_a_desktop(process);
+                outsiders.extend(is_outsider.then_some(process));
                 self.suspects.extend(process.identity.is_none().then_some((key, owners)));
             }
             watch.outsiders.extend(outsiders.first().map(|process| Outsider {

@@ -4,6 +4,7 @@
 //! remembered as closed until no copy of its order can be taken any more. So none starts twice.
 
 pub mod activity;
+mod card_faults;
 mod effect;
 pub mod journal;
 mod keepers;
@@ -70,6 +71,9 @@ pub struct Entry {
     /// Whether a stop has been ordered. It is not stored, since the tracker repeats the order.
     #[serde(skip)]
     pub is_stopping: bool,
+    /// It has failed, and its end is not reported until its cards have been looked at.
+    #[serde(skip)]
+    pub awaits_examination: bool,
 }
 
 /// Stores a span as whole milliseconds.
@@ -123,6 +127,10 @@ pub struct Attempts {
     floor: u64,
     /// The latest refusal, until the supervisor takes it.
     refusal: Option<Refusal>,
+    /// Whether a look at the cards could show why a job has failed.
+    examines_failures: bool,
+    /// The attempts that have failed on cards, until the supervisor has asked for that look.
+    unexamined: Vec<AttemptId>,
 }
 
 impl Attempts {
@@ -330,6 +338,11 @@ impl Attempts {
         }
         self.waiting.retain(|start| start.id != id);
         let entry = self.entries.entry(id).or_default();
+        let is_failure = matches!(&ending, Ending::Exited(exit) if exit.is_failure());
+        if is_failure && self.examines_failures && !entry.devices.is_empty() {
+            entry.awaits_examination = true;
+            self.unexamined.push(id);
+        }
         entry.ending = Some(ending);
         self.unwritten.extend(entry.keeper.map(|_| id));
         self.unreported.insert(id);
@@ -362,7 +375,7 @@ impl Attempts {
             Progress {
                 id,
                 started_at: entry.started_at,
-                ending: entry.ending.clone(),
+                ending: entry.ending.clone().filter(|_| !entry.awaits_examination),
                 socket: entry.socket.clone(),
             }
         };

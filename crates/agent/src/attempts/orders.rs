@@ -20,6 +20,8 @@ impl Attempts {
             }
             Action::Account(id) => self.on_account(id),
             Action::List => reports.list(),
+            Action::Rest(suspect, reason) => return Some(Effect::Rest(suspect, reason)),
+            Action::EndRest(suspect) => return Some(Effect::EndRest(suspect)),
             Action::Stop(id) => return self.on_stop(id),
             Action::Tell(id, text) => {
                 return Some(Effect::Tell(self.keeper_of(id)?, Request::Tell(id, text)));

@@ -4,7 +4,7 @@ use std::{collections::HashMap, fs, io, path::Path};
 
 use accelbus_protocol::{amount::Mebibytes, gpu::Vendor, hardware::Device};
 
-use super::{ProbeResult, Visible, pci, size_by_name};
+use super::{DeviceNumber, ProbeResult, Visible, pci, size_by_name};
 
 /// The `gfx_target_version` of processors' own graphics. As the smallest card, one would get most jobs.
 const INTEGRATED: [u64; 11] =
@@ -45,6 +45,9 @@ pub fn read(sysfs: &Path, visible: &Visible) -> io::Result<ProbeResult> {
         let partition = (parts > 1).then(|| format!("partition {}/{parts}", earlier.count() + 1));
         found.addresses.push(address.clone());
         found.numbering.push((index, uuid.clone()));
+        let minor = Some(node.get("drm_render_minor") as u32).filter(|minor| *minor > 0);
+        let numbers = Vec::from_iter(minor.map(DeviceNumber::render_node));
+        found.device_numbers.add(Vendor::Amd, &uuid, numbers);
 
         if INTEGRATED.contains(&node.get("gfx_target_version")) {
             found.notes.push(format!(

@@ -2,6 +2,8 @@
 //! topology, and all else on the PCI bus. Every search asks all three.
 
 mod amd;
+mod device_numbers;
+pub(crate) mod kernel_log;
 mod nvidia;
 mod offer;
 mod pci;
@@ -11,15 +13,23 @@ mod simulated;
 mod tests;
 mod visible;
 
-use std::{collections::BTreeMap, io, path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    path::PathBuf,
+    time::Duration,
+};
 
 use accelbus_protocol::{
     HostName,
+    amount::Mebibytes,
     api::inventory::Probe,
-    gpu::{Model, Vendor},
+    gpu::{Capability, Model, Vendor},
     hardware::{AcceleratorStatus, Device, Sighting},
     limits::ACCELERATORS_PER_HOST,
+    phrase::shortened,
 };
+pub use device_numbers::{DeviceNumber, DeviceNumbers};
 use itertools::Itertools;
 #[cfg(feature = "checks")]
 pub use nvidia::checks;
@@ -39,7 +49,20 @@ struct ProbeResult {
     readings: BTreeMap<String, Reading>,
     linked: Vec<Vec<u32>>,
     notes: Vec<String>,
-    has_doubtful_indices: bool,
+    first_lost_index: Option<u32>,
+    device_numbers: DeviceNumbers,
+    /// By `device_uuid`.
+    faults: BTreeMap<String, CardFault>,
+    /// What the driver says of each card's compute capability, by its UUID.
+    capabilities: BTreeMap<String, Capability>,
+}
+
+/// Something that is wrong with a card.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CardFault {
+    pub reason: String,
+    /// A job that is running on the card cannot be trusted to go on, or to end.
+    pub spoils_jobs: bool,
 }
 
 /// The result of one search of the hardware.
@@ -55,8 +78,14 @@ pub struct Found {
     /// Why a card was left out, or cannot be used.
     pub notes: Vec<String>,
     pub failures: Vec<(Probe, String)>,
-    /// CUDA may not count the NVIDIA cards as `index` does, so jobs must be told UUIDs.
-    pub has_doubtful_indices: bool,
+    /// The index of the first NVIDIA card that does not answer. CUDA may not count the later ones as
+    /// `index` does.
+    pub first_lost_index: Option<u32>,
+    pub device_numbers: DeviceNumbers,
+    /// The `device_uuid` of each card whose fault spoils the jobs that are running on it.
+    pub spoiled: BTreeSet<String>,
+    /// A search could show that a card has gone bad. It cannot for simulated cards.
+    pub can_show_faults: bool,
 }
 
 impl Found {
@@ -68,6 +97,31 @@ impl Found {
     pub fn all_usable(&self) -> impl Iterator<Item = &Device> {
         let usable = self.devices.iter().filter(|it| it.status == AcceleratorStatus::Available);
         usable.map(|sighting| &sighting.device)
+    }
+
+    pub fn sighting(&self, device_uuid: &str) -> Option<&Sighting> {
+        self.devices.iter().find(|it| it.device.device_uuid.as_deref() == Some(device_uuid))
+    }
+
+    /// Takes a card out of use. One that is faulty already gets a further reason.
+    pub fn add_fault(&mut self, device_uuid: &str, fault: &CardFault) {
+        let is_it = |it: &&mut Sighting| it.device.device_uuid.as_deref() == Some(device_uuid);
+        let Some(sighting) = self.devices.iter_mut().find(is_it) else { return };
+        let reasons = sighting.fault.iter().chain([&fault.reason]).join("; ");
+        sighting.fault = Some(shortened(&reasons, 400));
+        sighting.status = AcceleratorStatus::Faulty;
+        if fault.spoils_jobs {
+            self.spoiled.insert(device_uuid.into());
+        }
+    }
+
+    /// Puts a faulty card back in use.
+    pub fn clear_fault(&mut self, device_uuid: &str) {
+        let is_it = |it: &&mut Sighting| it.device.device_uuid.as_deref() == Some(device_uuid);
+        if let Some(sighting) = self.devices.iter_mut().find(is_it) {
+            *sighting = Sighting::available(sighting.device.clone());
+        }
+        self.spoiled.remove(device_uuid);
     }
 
     pub fn has_failed(&self, probe: Probe) -> bool {
@@ -90,6 +144,8 @@ pub struct Discovery {
     gpus: Gpus,
     /// What stands for `/sys`, if anything does.
     sysfs: Option<PathBuf>,
+    /// The size of a card that has no memory of its own.
+    host_memory: Option<Mebibytes>,
     visible_nvidia: Visible,
     visible_amd: Visible,
     /// From each probe's last success.
@@ -116,11 +172,17 @@ impl Discovery {
         let (nvidia, amd, bus) = Default::default();
         let [visible_nvidia, visible_amd] =
             ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"].map(Visible::from_env);
-        Self { gpus, sysfs: None, visible_nvidia, visible_amd, nvidia, amd, bus }
+        let host_memory = Offer::of_this_machine().ok().map(|offer| offer.memory);
+        Self { gpus, sysfs: None, host_memory, visible_nvidia, visible_amd, nvidia, amd, bus }
     }
 
     pub fn with_sysfs(self, root: PathBuf) -> Self {
         Self { sysfs: Some(root), ..self }
+    }
+
+    /// For a host that offers less or more RAM than the machine has.
+    pub fn with_host_memory(self, memory: Mebibytes) -> Self {
+        Self { host_memory: Some(memory), ..self }
     }
 
     /// Otherwise its cards are simulated, or are read from saved reports.
@@ -157,15 +219,23 @@ impl Discovery {
             }
             Gpus::Files(paths) => nvidia::read_files(paths, visible).await,
             Gpus::Smi(smi) => {
-                let on_the_bus = self.bus.iter().filter(|it| it.is_gpu_of(Vendor::Nvidia));
-                let addresses = on_the_bus.map(|it| &it.address).chain(&self.nvidia.addresses);
-                nvidia::probe(smi, addresses.cloned().collect(), visible, &self.nvidia).await
+                // In a container the bus also shows other people's cards, so it is only the first guess.
+                let mut addresses = self.nvidia.addresses.clone();
+                if addresses.is_empty() {
+                    let on_the_bus = self.bus.iter().filter(|it| it.is_gpu_of(Vendor::Nvidia));
+                    addresses.extend(on_the_bus.map(|it| it.address.clone()));
+                }
+                nvidia::probe(smi, addresses, visible, &self.nvidia).await
             }
         };
-        self.nvidia.has_doubtful_indices |= nvidia.is_err();
         match nvidia {
             Ok(nvidia) => self.nvidia = nvidia,
-            Err(cause) => failures.push((Probe::Nvidia, cause)),
+            Err(cause) => {
+                if self.is_of_this_machine() {
+                    self.nvidia.blame_the_driver(&cause);
+                }
+                failures.push((Probe::Nvidia, cause));
+            }
         }
         self.visible_nvidia.pin(&self.nvidia.numbering);
         self.visible_amd.pin(&self.amd.numbering);
@@ -185,18 +255,31 @@ impl Discovery {
 
     fn combine(&self) -> Found {
         let drivers = [&self.nvidia, &self.amd];
-        let available = |device| Sighting { device, status: AcceleratorStatus::Available };
+        let available = |device| Sighting::available(with_unified_memory(device, self.host_memory));
         let mut found = Found {
             devices: drivers.iter().flat_map(|it| it.devices.clone()).map(available).collect(),
             notes: drivers.iter().flat_map(|it| it.notes.clone()).collect(),
             readings: self.nvidia.readings.clone(),
             linked: self.nvidia.linked.clone(),
             numa: self.by_numa_node(drivers.iter().flat_map(|it| &it.devices)),
-            has_doubtful_indices: self.nvidia.has_doubtful_indices,
+            first_lost_index: self.nvidia.first_lost_index,
+            device_numbers: self.nvidia.device_numbers.and(&self.amd.device_numbers),
+            spoiled: BTreeSet::new(),
+            can_show_faults: !matches!(self.gpus, Gpus::Simulated(_)),
             failures: Vec::new(),
         };
+        for (card, fault) in &self.nvidia.faults {
+            found.add_fault(card, fault);
+        }
+        // A driver that works, and leaves out a card that is bound to it, keeps that card for another container.
+        let is_anothers = |function: &pci::Function| {
+            [(&self.nvidia, "nvidia"), (&self.amd, "amdgpu")].iter().any(|(probe, driver)| {
+                !probe.addresses.is_empty() && function.driver.as_deref() == Some(driver)
+            })
+        };
+        let bus: Vec<_> = self.bus.iter().filter(|it| !is_anothers(it)).cloned().collect();
         let has_driver = |address: &String| drivers.iter().any(|it| it.addresses.contains(address));
-        for sighting in pci::accelerators(&self.bus) {
+        for sighting in pci::accelerators(&bus) {
             let address = sighting.device.pci_address.clone().unwrap_or_default();
             if !has_driver(&address) {
                 if sighting.status == AcceleratorStatus::NoDriver {
@@ -216,6 +299,30 @@ impl Discovery {
         }
         found
     }
+}
+
+impl ProbeResult {
+    /// Takes all of its cards out of use. Running jobs go on, since they often can: they have loaded the
+    /// libraries that match the driver, and a new job would load others.
+    fn blame_the_driver(&mut self, cause: &str) {
+        let reason = format!("its driver does not work: {cause}");
+        for card in self.devices.iter().filter_map(|device| device.device_uuid.clone()) {
+            let spoils_jobs = self.faults.get(&card).is_some_and(|fault| fault.spoils_jobs);
+            self.faults.insert(card, CardFault { reason: reason.clone(), spoils_jobs });
+        }
+    }
+}
+
+/// Gives a card that shares the host's RAM that memory, and as its advertised size the next in which RAM is sold.
+fn with_unified_memory(card: Device, host_memory: Option<Mebibytes>) -> Device {
+    const SIZES_GB: [u32; 12] = [4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256];
+    let is_unified = ["GB10", "Orin", "Thor", "Tegra"].iter().any(|chip| card.name.contains(chip));
+    let Some(memory) = host_memory.filter(|_| is_unified && card.memory_mib.is_none()) else {
+        return card;
+    };
+    let gb = memory.as_gb().ceil() as u32;
+    let advertised = SIZES_GB.into_iter().find(|size| *size >= gb).unwrap_or(gb);
+    Device { memory_mib: Some(memory), gpu_memory_gb: Some(advertised), ..card }
 }
 
 /// Where a card reports no memory, its name may leave no doubt of its size.

@@ -33,7 +33,8 @@ pub struct Function {
     class: u16,
     vendor: u16,
     device: u16,
-    has_driver: bool,
+    /// The name of the driver that is bound to it.
+    pub driver: Option<String>,
     pub numa_node: Option<u32>,
 }
 
@@ -86,7 +87,10 @@ fn read_function(folder: &Path) -> io::Result<Option<Function>> {
         class: (number("class")? >> 8) as u16,
         vendor: number("vendor")? as u16,
         device: number("device")? as u16,
-        has_driver: has("driver"),
+        driver: has("driver").then(|| {
+            let link = fs::read_link(folder.join("driver")).unwrap_or_default();
+            link.file_name().unwrap_or_default().to_string_lossy().into()
+        }),
         // It is -1 where there is only one.
         numa_node: fs::read_to_string(folder.join("numa_node"))
             .ok()
@@ -131,13 +135,14 @@ impl Function {
             let gpu = Device::gpu(vendor, &format!("{vendor} {model}"), None, uuid, 0);
             let gpu_memory_gb = super::size_by_name(&model);
             // The other two vendors' cards come from their drivers' own probes.
-            let status = match vendor == Vendor::Intel && self.has_driver {
+            let status = match vendor == Vendor::Intel && self.driver.is_some() {
                 true => AcceleratorStatus::Available,
                 false => AcceleratorStatus::NoDriver,
             };
             return Some(Sighting {
                 device: Device { index: None, pci_address, gpu_memory_gb, ..gpu },
                 status,
+                fault: None,
             });
         }
         let (vendor_id, device_type, acc_type, acc_capability) = match (self.vendor, self.class) {
@@ -165,7 +170,7 @@ impl Function {
             pci_address,
             ..Default::default()
         };
-        Some(Sighting { device, status: AcceleratorStatus::Available })
+        Some(Sighting::available(device))
     }
 }
 

@@ -24,6 +24,10 @@ const IGNORED_PROGRAMS: [&str; 11] = [
     "weston",
     "nvidia-cuda-mps-server",
 ];
+/// A program that draws, and also may compute, is a desktop's unless it has this much of the card's memory.
+const MOST_MEMORY_OF_A_DESKTOP_PROGRAM: Mebibytes = Mebibytes(1024);
+/// While the card's load is at least this many percent, a quarter of that memory is enough to count.
+const HEAVY_LOAD: u8 = 50;
 /// Process ids are reused, so a chain of parents that is read bit by bit could be a ring.
 const MOST_ANCESTORS: usize = 64;
 
@@ -36,12 +40,23 @@ pub struct Reading {
     pub processes: Vec<CardProcess>,
 }
 
+impl Reading {
+    /// Whether a process is no more than a terminal, a browser or their like. Many of those open the card
+    /// for computing too, so they are told by what they use and not by their names.
+    pub fn is_of_a_desktop(&self, process: &CardProcess) -> bool {
+        let divisor = if self.load >= Some(HEAVY_LOAD) { 4 } else { 1 };
+        process.draws && process.memory.0 < MOST_MEMORY_OF_A_DESKTOP_PROGRAM.0 / divisor
+    }
+}
+
 /// A process that computes on a card.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CardProcess {
     pub pid: i32,
     pub program: String,
     pub memory: Mebibytes,
+    /// It also uses the card for graphics.
+    pub draws: bool,
     /// `None` if the process has ended, or is hidden from the agent.
     pub identity: Option<Identity>,
 }
@@ -57,13 +72,14 @@ pub struct Identity {
 
 impl CardProcess {
     /// `None` for a display server and its like. `command` may have a path and arguments.
-    pub fn new(pid: i32, command: &str, memory: Mebibytes) -> Option<Self> {
+    pub fn new(pid: i32, command: &str, memory: Mebibytes, draws: bool) -> Option<Self> {
         let path = command.split_whitespace().next().unwrap_or("a process");
         let program = path.rsplit('/').next().unwrap_or_default().to_owned();
         (!IGNORED_PROGRAMS.contains(&&*program)).then_some(Self {
             pid,
             program,
             memory,
+            draws,
             identity: None,
         })
     }

@@ -169,7 +169,7 @@ async fn the_bus_gives_one_record_for_each_card_and_none_for_what_only_looks_lik
         "5e:01.0 120000 1da3 1020 physfn",
         "af:00.0 038000 8086 56c0 driver",
     ]);
-    let brief = |Sighting { device, status }: Sighting| {
+    let brief = |Sighting { device, status, .. }: Sighting| {
         format!(
             "{} {} {} {status:?}",
             device.pci_address.unwrap(),

@@ -15,6 +15,7 @@ use accelbus_protocol::{
     hardware::Device,
     people::PRIVATE_UIDS,
 };
+use itertools::Itertools;
 use serde_json::json;
 pub use visibility::confine;
 
@@ -44,24 +45,34 @@ pub struct HostChoices<'a> {
     pub port: u16,
     /// The job's GPUs that this agent has found itself.
     pub gpus: &'a [&'a Device],
+    /// The job can open no card whose device numbers are known, other than these.
+    pub is_fenced: bool,
+    /// The agent's variables that an admin has it pass on.
+    pub default_env: &'a Environment,
     /// Says which of its earlier attempts' results the job does not find.
     pub missing_results: Option<String>,
 }
 
-/// The whole environment of the job that `start` orders. Nothing is inherited from the agent.
+/// The whole environment of the job that `start` orders. Of the agent's own it has only `default_env`.
 pub fn build(start: &Start, host: &HostChoices, found: &Found) -> Environment {
     let mut env = start.process.env.clone();
     let is_contained = start.process.image.is_some();
     add_defaults(&mut env, host, is_contained);
     env.remove(MISSING_RESULTS_VARIABLE);
     env.extend(host.missing_results.clone().map(|text| (MISSING_RESULTS_VARIABLE.into(), text)));
-    visibility::set_visibility(&mut env, host.gpus, found);
+    visibility::set_visibility(&mut env, host.gpus, found, host.is_fenced);
     if start.process.traceparent.is_some() {
         env.remove("TRACESTATE");
     }
     env.extend(
         start.process.trace().headers().map(|(name, value)| (name.to_uppercase(), value.into())),
     );
+
+    // JAX refuses to start if this setting is there under both of its names.
+    let jax_fraction = match env.contains_key("XLA_CLIENT_MEM_FRACTION") {
+        true => "XLA_CLIENT_MEM_FRACTION",
+        false => "XLA_PYTHON_CLIENT_MEM_FRACTION",
+    };
 
     let mut set = |name: &str, value: &dyn ToString| _ = env.insert(name.into(), value.to_string());
     set(JOB_VARIABLE, &start.id.job);
@@ -83,6 +94,7 @@ pub fn build(start: &Start, host: &HostChoices, found: &Found) -> Environment {
     set("ACCELBUS_ACCELERATORS", &uuids.join(","));
     set("ACCELBUS_ACCELERATORS_JSON", &json!(accelerators));
     set("ACCELBUS_GPU_COUNT", &host.gpus.len());
+    set("ACCELBUS_GPU_INDICES", &host.gpus.iter().filter_map(|card| card.index).sorted().join(","));
     if host.gpus.iter().any(|card| card.simulated) {
         set("ACCELBUS_GPUS_SIMULATED", &1);
     }
@@ -90,7 +102,7 @@ pub fn build(start: &Start, host: &HostChoices, found: &Found) -> Environment {
         && let Some(share) = card.share
     {
         set("ACCELBUS_GPU_FRACTION", &f64::from(share));
-        set("XLA_PYTHON_CLIENT_MEM_FRACTION", &f64::from(share));
+        set(jax_fraction, &f64::from(share));
         // TensorFlow reads no fraction, but with this it takes only what it needs.
         set("TF_FORCE_GPU_ALLOW_GROWTH", &true);
         if let Some(size) = card.memory_mib {
@@ -115,6 +127,9 @@ fn add_defaults(env: &mut Environment, host: &HostChoices, is_contained: bool) {
     // The account's home is not in an image, and the image has its own PATH.
     default("HOME", if is_contained { "/tmp" } else { &host.home });
     if !is_contained {
+        for (name, value) in host.default_env {
+            default(name, value);
+        }
         default("PATH", DEFAULT_PATH);
     }
     default("USER", &host.user);

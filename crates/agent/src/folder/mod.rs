@@ -164,6 +164,10 @@ impl Folder {
         self.path().join(JOURNAL)
     }
 
+    pub(crate) fn card_faults(&self) -> PathBuf {
+        self.path().join("card-faults.json")
+    }
+
     pub(crate) fn keepers(&self) -> PathBuf {
         self.path().join(KEEPERS)
     }

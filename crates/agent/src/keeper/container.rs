@@ -86,7 +86,8 @@ impl Running {
         for name in others {
             command.env(name, &launch.process.env[name]).arg(format!("--env={name}"));
         }
-        command.args(options(launch, container, mounts)).arg(container.image.to_string());
+        command.args(options(launch, container, mounts));
+        command.arg(container.engine.full_name(&container.image.to_string()));
         let words = &launch.process.command;
         let program = if launch.script.is_some() { inside("script") } else { words[0].clone() };
         command.arg(program).args(&words[1..]).process_group(0).stdout(stdout).stderr(stderr);
@@ -177,6 +178,10 @@ fn options(launch: &Launch, container: &Container, mut mounts: Vec<Mount>) -> Ve
         "--env=TINI_KILL_PROCESS_GROUP=1".into(),
         "--cap-drop=ALL".into(),
         "--security-opt=no-new-privileges".into(),
+        // SELinux would deny it the cards and its own folders.
+        "--security-opt=label=disable".into(),
+        // The job's command would otherwise become the arguments of the image's entry point.
+        "--entrypoint=".into(),
         // The keeper has the log, within its cap.
         "--log-driver=none".into(),
     ];

@@ -298,6 +298,7 @@ impl Job {
             output: None,
             results: None,
             failure: None,
+            card_fault: None,
         };
         let mut ending = match self.container.take() {
             Some(container) => container.finish(exit).await,

@@ -21,7 +21,7 @@ mod spawn;
 pub(crate) mod wire;
 
 use std::{
-    ffi::{CString, OsString},
+    ffi::CString,
     fs::{self, File},
     io,
     os::{fd::AsFd, unix::fs::FileExt},
@@ -43,7 +43,6 @@ use wire::{Channel, KeeperId, Launch, Request, Status};
 use crate::system::{cgroup::Cgroups, shortage::bad_host};
 
 pub(crate) const PROCESS_NAME: &str = "job-keeper";
-pub(crate) const NO_CGROUP: &str = "--no-cgroup";
 
 /// A job that ends sooner has its start and its end told together, which saves the tracker a commit.
 const ANNOUNCE_AFTER: Duration = Duration::from_millis(8);
@@ -53,11 +52,12 @@ pub fn main_if_keeper() -> Option<ExitCode> {
     let mut arguments = std::env::args_os();
     arguments.next().filter(|name| name == PROCESS_NAME)?;
     let id = arguments.next()?.to_str()?.parse().ok()?;
-    let use_cgroup = arguments.next() != Some(OsString::from(NO_CGROUP));
+    // The process beside whose cgroups it is to make its own. Without one it makes none.
+    let neighbour = arguments.next().and_then(|pid| pid.to_str()?.parse().ok());
     close_inherited_descriptors();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let kept = runtime
-        .and_then(|runtime| runtime.block_on(async { Keeper::start(id, use_cgroup)?.run().await }));
+        .and_then(|runtime| runtime.block_on(async { Keeper::start(id, neighbour)?.run().await }));
     Some(if kept.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -79,11 +79,13 @@ struct Keeper {
     agent: Option<Channel>,
     children: Signal,
     cgroups: Cgroups,
+    /// A fence could not be set up, so it takes no other job. The agent starts a new keeper.
+    is_spent: bool,
 }
 
 impl Keeper {
     /// The working folder is the agent's folder of keepers, and standard input a socket to the agent.
-    fn start(id: KeeperId, use_cgroup: bool) -> io::Result<Self> {
+    fn start(id: KeeperId, neighbour: Option<i32>) -> io::Result<Self> {
         rustix::process::setsid()?;
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         rustix::thread::set_name(&CString::new(PROCESS_NAME)?)?;
@@ -103,7 +105,7 @@ impl Keeper {
         stream.set_nonblocking(true)?;
         let listener = UnixListener::bind(wire::socket_name(id))?;
         let cgroups =
-            if use_cgroup { Cgroups::enter_new(&id.to_string()) } else { Cgroups::default() };
+            neighbour.map(|pid| Cgroups::enter_new(&id.to_string(), pid)).unwrap_or_default();
         Ok(Self {
             id,
             record,
@@ -118,6 +120,7 @@ impl Keeper {
                 attempt: None,
             },
             cgroups,
+            is_spent: false,
         })
     }
 
@@ -125,7 +128,7 @@ impl Keeper {
         let started = self.write();
         if started.is_ok() {
             self.tell().await;
-            while let Some(agent) = &mut self.agent
+            while let Some(agent) = self.agent.as_mut().filter(|_| !self.is_spent)
                 && let Some(request) = agent.receive().await
             {
                 if let Request::Run(launch) = request {
@@ -167,6 +170,9 @@ impl Keeper {
     }
 
     async fn start_job(&mut self, mut launch: Launch) -> Result<Job, Ending> {
+        let fenced = self.cgroups.fence(&launch.denied_devices);
+        self.is_spent = fenced.is_err();
+        fenced.map_err(bad_host("fence the job's cards"))?;
         let files = Files::make(&launch)?;
         // Unpacking may have taken long, and the lease have been renewed meanwhile.
         let mut early =

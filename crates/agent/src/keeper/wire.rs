@@ -29,11 +29,11 @@ use tokio::{
 use super::{lease::Lease, mounts::AllowedMount};
 use crate::{
     logs::{Log, Reader},
-    system::{account::Account, engine::Engine, shortage::bad_host},
+    system::{account::Account, engine::Engine, fence::Denied, shortage::bad_host},
 };
 
 /// A keeper of an earlier version would ignore parts of a launch, so it finishes its job and gets no other.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// In the keepers' folder. Here the agent takes jobs' requests, one to a connection.
 pub const AGENT_SOCKET: &str = "agent.sock";
 
@@ -96,6 +96,8 @@ pub struct Launch {
     pub shared_env: BTreeMap<String, String>,
     pub cpu: Option<Millicores>,
     pub memory: Option<Mebibytes>,
+    /// The devices of the cards that the job must not be able to open.
+    pub denied_devices: Denied,
     pub lease: Option<Lease>,
     /// The pack with which to fill `cwd`.
     pub upload: Option<PathBuf>,

@@ -19,7 +19,7 @@ use crate::{
         self,
         wire::{self, Channel, KeeperId, Request, Status},
     },
-    system::{cgroup, shortage},
+    system::{cgroup, scope::JobScope, shortage},
 };
 
 impl Live {
@@ -43,6 +43,7 @@ impl Live {
 
     pub(super) fn spawn_keeper(&mut self) -> io::Result<KeeperId> {
         shortage::check_descriptors()?;
+        let neighbour = self.scope.as_mut().map(JobScope::neighbour).transpose()?;
         let id = KeeperId::new_v4();
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
@@ -52,7 +53,7 @@ impl Live {
         command
             .arg0(keeper::PROCESS_NAME)
             .arg(id.to_string())
-            .args((!self.use_cgroups).then_some(keeper::NO_CGROUP));
+            .args(neighbour.map(|pid| pid.to_string()));
         command.current_dir(self.folder.keepers()).env_clear();
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
         let mut child = command.spawn()?;

@@ -25,21 +25,22 @@ use crate::{
     attempts::{Effect, Entry, journal::Journal},
     event::Event,
     folder::Folder,
-    health::HealthHandle,
+    health::{self, HealthHandle},
     keeper::{
         lease::Lease,
         wire::{KeeperId, Launch, Request},
     },
     launch::Launcher,
     supervisor::{Outside, link::Link},
-    system::shortage,
+    system::{scope::JobScope, shortage},
 };
 
 /// The parts of a running agent that its supervisor acts through.
 pub struct Live {
     pub folder: Folder,
     pub journal: Journal,
-    pub use_cgroups: bool,
+    /// `None` if keepers are to make no cgroups.
+    pub scope: Option<JobScope>,
     /// The requests for each keeper. Dropping a sender closes the socket, on which an idle keeper exits.
     pub keepers: HashMap<KeeperId, mpsc::UnboundedSender<Request>>,
     pub launcher: Launcher,
@@ -141,6 +142,13 @@ impl Outside for Live {
                 }
             }
             Effect::CheckHealth(refusal) => self.checks.request(refusal.is_shortage()),
+            Effect::Examine { id, cards, started_at } => {
+                self.checks.ask(health::Request::Examine { id, cards, started_at })
+            }
+            Effect::Rest(suspect, reason) => {
+                self.checks.ask(health::Request::Rest(suspect, reason))
+            }
+            Effect::EndRest(suspect) => self.checks.ask(health::Request::EndRest(suspect)),
             Effect::Clean => self.cleaner.notify_one(),
         }
     }

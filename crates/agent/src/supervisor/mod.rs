@@ -15,7 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use accelbus_protocol::job::AttemptId;
+use accelbus_protocol::{api::agent::Suspect, job::AttemptId};
 use accelbus_service::Runtime;
 pub use outside::Outside;
 use tokio::sync::{mpsc, oneshot};
@@ -139,6 +139,9 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
         match event {
             Event::Order(order) => {
                 let effect = self.attempts.on_order(order, &mut self.reports);
+                if let Some(Effect::Rest(Suspect::Host, reason)) = &effect {
+                    self.fault = Some(reason.clone());
+                }
                 self.perform(effect);
             }
             Event::KeeperStatus(keeper, status) => self.on_status(keeper, status),
@@ -151,6 +154,8 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
             Event::StraysGone(id) => self.attempts.on_strays_gone(id),
             Event::HealthChecked(fault) => self.fault = fault,
             Event::Discovered(found) => self.on_discovered(&found),
+            Event::FaultsChanged(found) => self.stop_spoilt_attempts(&found),
+            Event::Examined(id, fault) => self.attempts.on_examined(id, fault),
             Event::OpenServer => return Err(Error::Insecure),
             Event::Staged(id, Ok(notice)) => _ = self.stagings.insert(id, Staging::Done { notice }),
             Event::Staged(id, Err(ending)) => self.attempts.fail_waiting(id, ending),
@@ -178,6 +183,12 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
         let (entries, before) = (self.attempts.entries(), self.reports.watch());
         let watch = self.activity.on_discovered(found, entries, before, self.runtime.since_boot());
         self.reports.set_watch(watch);
+        self.stop_spoilt_attempts(found);
+    }
+
+    fn stop_spoilt_attempts(&mut self, found: &Found) {
+        let effects = self.attempts.on_discovered(found);
+        self.perform(effects);
     }
 
     async fn on_tick(&mut self) {
@@ -197,6 +208,8 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
     }
 
     fn report_if_due(&mut self) {
+        let examinations = self.attempts.take_examinations();
+        self.perform(examinations);
         let changed = self.outside.change_deployment(!self.attempts.entries().is_empty());
         self.reports.set_sick(changed.err().or_else(|| self.fault.clone()));
         let report = self.reports.due(&mut self.attempts);

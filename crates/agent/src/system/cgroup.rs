@@ -1,9 +1,9 @@
 //! The cgroups of a keeper and of its job, in either version of them.
 //!
-//! A keeper's own (version 2) is made beside the agent's, not inside it, so that stopping the agent's
-//! systemd unit or scope does not reach it. If the keeper is killed, it still says which processes were
-//! the job's. It also carries the job's weight, since moving a process takes milliseconds. Only a job
-//! that names its RAM gets a cgroup of its own: the kernel must not pick the keeper when that runs out.
+//! A keeper's own is made where [`scope`](super::scope) says. If the keeper is killed, it still says which
+//! processes were the job's. It also carries the job's weight and its fence, since moving a process takes
+//! milliseconds. Only a job that names its RAM gets a cgroup of its own: the kernel must not pick the keeper
+//! when that runs out.
 
 use std::{
     fs::{self, File},
@@ -15,25 +15,37 @@ use accelbus_protocol::amount::{Mebibytes, Millicores};
 use procfs::process::Process;
 use rustix::fs::Access;
 
+use super::{
+    fence::{self, Denied, Program, Programs},
+    scope::JobScope,
+};
+
 const ONE_CORE: Millicores = Millicores(1000);
 const PROCS_FILE: &str = "cgroup.procs";
 
-/// Where this process may try to make cgroups.
+/// The cgroups of one process, as folders.
 #[derive(Default)]
-struct Parents {
+struct Folders {
     unified: Option<PathBuf>,
-    /// These two are of version 1.
+    /// These are of version 1. The last has no controller, and is how an old systemd knows a unit's processes.
     cpu: Option<PathBuf>,
     memory: Option<PathBuf>,
+    devices: Option<PathBuf>,
+    systemd: Option<PathBuf>,
+    /// `unified` is the top of its tree.
+    is_at_the_top: bool,
 }
 
-impl Parents {
-    fn find() -> Option<Self> {
-        let me = Process::myself().ok()?;
-        let (mounts, cgroups) = (me.mountinfo().ok()?.0, me.cgroups().ok()?.0);
-        let place = |controller: Option<&str>| {
+impl Folders {
+    fn of(pid: i32) -> Option<Self> {
+        let mounts = Process::myself().ok()?.mountinfo().ok()?.0;
+        let cgroups = Process::new(pid).ok()?.cgroups().ok()?.0;
+        let folder = |controller: Option<&str>| {
             let mount = mounts.iter().find(|mount| match controller {
                 None => mount.fs_type == "cgroup2",
+                Some("name=systemd") => {
+                    mount.super_options.get("name") == Some(&Some("systemd".into()))
+                }
                 Some(name) => mount.fs_type == "cgroup" && mount.super_options.contains_key(name),
             })?;
             let own = cgroups.iter().find(|cgroup| match controller {
@@ -41,11 +53,43 @@ impl Parents {
                 Some(name) => cgroup.controllers.iter().any(|known| known == name),
             })?;
             let own = Path::new(&own.pathname).strip_prefix(&mount.root).ok()?;
-            let beside = own.parent().filter(|_| controller.is_none());
-            Some(mount.mount_point.join(beside.unwrap_or(own)))
+            Some((mount.mount_point.join(own), own.parent().is_none()))
         };
-        Some(Self { unified: place(None), cpu: place(Some("cpu")), memory: place(Some("memory")) })
+        let [cpu, memory, devices, systemd] = ["cpu", "memory", "devices", "name=systemd"]
+            .map(|controller| folder(Some(controller)).map(|(path, _)| path));
+        let (unified, is_at_the_top) = folder(None).unzip();
+        Some(Self {
+            unified,
+            cpu,
+            memory,
+            devices,
+            systemd,
+            is_at_the_top: is_at_the_top == Some(true),
+        })
     }
+
+    /// Where to make cgroups beside that process. In version 2, a cgroup with processes can have no
+    /// children with controllers, so that is its cgroup's parent.
+    fn parents_beside(pid: i32) -> Self {
+        let own = Self::of(pid).unwrap_or_default();
+        let beside = |path: PathBuf| {
+            if own.is_at_the_top { Some(path) } else { Some(path.parent()?.into()) }
+        };
+        Self { unified: own.unified.clone().and_then(beside), ..own }
+    }
+}
+
+/// Moves the only process of a delegated cgroup into a child, and turns on the controllers that keepers need.
+pub fn open_for_neighbours(pid: i32) -> io::Result<()> {
+    let Some(scope) = Folders::of(pid).and_then(|folders| folders.unified) else { return Ok(()) };
+    let child = scope.join("anchor");
+    fs::create_dir(&child)?;
+    add(&child, pid as u32)?;
+    for controller in ["+cpu", "+memory"] {
+        // It may be in a tree of version 1, or not be delegated to this user.
+        let _ = fs::write(scope.join("cgroup.subtree_control"), controller);
+    }
+    Ok(())
 }
 
 /// What the keepers that this process starts will be able to do with cgroups.
@@ -55,19 +99,32 @@ pub struct CgroupSupport {
     pub separates_jobs: bool,
     pub limits_memory: bool,
     pub weighs_cores: bool,
+    pub can_fence: bool,
 }
 
 impl CgroupSupport {
+    /// For an agent that is started like this process.
     pub fn find() -> Self {
-        let parents = Parents::find().unwrap_or_default();
+        Self::find_in(&mut JobScope::default())
+    }
+
+    pub(crate) fn find_in(scope: &mut JobScope) -> Self {
+        let neighbour =
+            scope.neighbour().inspect_err(|error| tracing::info!("no cgroups: {error}"));
+        let parents = neighbour.map(Folders::parents_beside).unwrap_or_default();
         let name = format!("accelbus-trial-{}", uuid::Uuid::new_v4());
-        let gives = |place: &Option<PathBuf>, file: &str| {
+        let passes = |place: &Option<PathBuf>, test: &dyn Fn(&Path) -> bool| {
             place.as_ref().is_some_and(|place| {
                 let trial = place.join(&name);
-                let has_file = fs::create_dir(&trial).is_ok() && trial.join(file).exists();
+                let has_passed = fs::create_dir(&trial).is_ok() && test(&trial);
                 remove(&trial);
-                has_file && rustix::fs::access(place.join(PROCS_FILE), Access::WRITE_OK).is_ok()
+                has_passed && rustix::fs::access(place.join(PROCS_FILE), Access::WRITE_OK).is_ok()
             })
+        };
+        let gives = |place, file: &str| passes(place, &|trial| trial.join(file).exists());
+        let takes_a_program = |trial: &Path| {
+            let program = Programs::default().denying(&Denied::new());
+            program.and_then(|program| program.attach(trial)).is_ok()
         };
         Self {
             separates_jobs: gives(&parents.unified, PROCS_FILE),
@@ -75,6 +132,9 @@ impl CgroupSupport {
                 || gives(&parents.memory, "memory.limit_in_bytes"),
             weighs_cores: gives(&parents.unified, "cpu.weight")
                 || gives(&parents.cpu, "cpu.shares"),
+            can_fence: rustix::process::geteuid().is_root()
+                && (passes(&parents.devices, &fence::allows_all)
+                    || passes(&parents.unified, &takes_a_program)),
         }
     }
 }
@@ -88,12 +148,30 @@ pub struct Cgroups {
     /// The path for the cgroup that limits a job's RAM, and whether it is of version 2.
     memory_cgroup: Option<(PathBuf, bool)>,
     weight: Option<Millicores>,
+    /// The path for its cgroup in version 1's tree of `devices`, which it enters for its first fence.
+    devices: Option<PathBuf>,
+    /// What its cgroups deny at present.
+    denied: Denied,
+    programs: Programs,
+    /// The program that is attached to `own`, where version 2 has the fence.
+    attached: Option<Program>,
 }
 
 impl Cgroups {
-    /// Moves this process into new ones, as far as that is allowed.
-    pub fn enter_new(name: &str) -> Self {
-        let parents = Parents::find().unwrap_or_default();
+    /// Moves this process into new ones beside those of the process `neighbour`, as far as that is allowed.
+    pub fn enter_new(name: &str, neighbour: i32) -> Self {
+        let parents = Folders::parents_beside(neighbour);
+        let own_folders = Folders::of(std::process::id() as i32).unwrap_or_default();
+        // Where the neighbour is in a scope, the keeper leaves the agent's unit in every tree.
+        for (theirs, own) in [
+            (&parents.systemd, &own_folders.systemd),
+            (&parents.memory, &own_folders.memory),
+            (&parents.devices, &own_folders.devices),
+        ] {
+            if let Some(theirs) = theirs.as_ref().filter(|_| theirs != own) {
+                let _ = add(theirs, std::process::id());
+            }
+        }
         let enter_new = |place: Option<PathBuf>| {
             let path = place?.join(format!("accelbus-keeper-{name}"));
             fs::create_dir(&path).ok()?;
@@ -108,12 +186,39 @@ impl Cgroups {
             beside.map(|place| (place.into(), true)).or(version_1.map(|place| (place, false)));
         let memory_cgroup = memory_cgroup
             .map(|(place, is_2): (PathBuf, _)| (place.join(format!("accelbus-job-{name}")), is_2));
-        Self { own, cpu: enter_new(parents.cpu), memory_cgroup, weight: None }
+        let devices = parents.devices.filter(|place| fence::allows_all(place));
+        let devices = devices.map(|place| place.join(format!("accelbus-keeper-{name}")));
+        Self { own, cpu: enter_new(parents.cpu), memory_cgroup, devices, ..Self::default() }
     }
 
     /// All that there may ever be, but for `own`.
     pub fn others(&self) -> Vec<PathBuf> {
-        self.cpu.iter().chain(self.memory_cgroup.iter().map(|(path, _)| path)).cloned().collect()
+        let memory = self.memory_cgroup.iter().map(|(path, _)| path);
+        self.cpu.iter().chain(&self.devices).chain(memory).cloned().collect()
+    }
+
+    /// Closes these devices to the next job, and opens those that were closed to the last one. After an error
+    /// it is not known what is closed, and the keeper must run no other job.
+    pub fn fence(&mut self, denied: &Denied) -> io::Result<()> {
+        if *denied == self.denied {
+            return Ok(());
+        }
+        if let Some(cgroup) = &self.devices {
+            if !cgroup.exists() {
+                fs::create_dir(cgroup)?;
+                add(cgroup, std::process::id())?;
+            }
+            fence::change_rules(cgroup, &self.denied, denied)?;
+        } else {
+            let cgroup = self.own.as_ref().ok_or(io::Error::other("its keeper has no cgroup"))?;
+            let program = self.programs.denying(denied)?;
+            program.attach(cgroup)?;
+            if let Some(last) = self.attached.replace(program) {
+                last.detach(cgroup)?;
+            }
+        }
+        self.denied.clone_from(denied);
+        Ok(())
     }
 
     /// Sets them up for the next job. A job that names no cores weighs as one.
@@ -127,6 +232,7 @@ impl Cgroups {
         if self.weight.replace(cpu).unwrap_or(ONE_CORE) != cpu {
             paths.iter().for_each(|path| weigh(path, cpu));
         }
+        paths.extend(self.devices.clone().filter(|_| !self.denied.is_empty()));
         let Some(((path, is_2), memory)) = self.memory_cgroup.clone().zip(memory) else {
             return Ok(Confinement { paths, memory_cgroup: None });
         };
@@ -135,6 +241,10 @@ impl Cgroups {
         fs::create_dir(&path)?;
         paths.push(path.clone());
         let confinement = Confinement { paths, memory_cgroup: Some(path.clone()) };
+        // In version 2 the job leaves the keeper's cgroup for this one.
+        if let Some(program) = self.attached.as_ref().filter(|_| is_2) {
+            program.attach(&path)?;
+        }
         let bytes = (memory.0 << 20).to_string();
         let (limit, no_swap) = match is_2 {
             true => ("memory.max", "memory.swap.max"),
@@ -149,7 +259,8 @@ impl Cgroups {
 
     /// Where a parent takes no processes this fails, and the next agent removes the empty cgroup.
     pub fn leave(&self) {
-        for path in self.own.iter().chain(&self.cpu) {
+        let devices = self.devices.iter().filter(|path| path.exists());
+        for path in self.own.iter().chain(&self.cpu).chain(devices) {
             if path.parent().is_some_and(|parent| add(parent, std::process::id()).is_ok()) {
                 remove(path);
             }

@@ -117,6 +117,22 @@ impl Engine {
         command
     }
 
+    /// The name under which to run an image. Docker takes one without a registry to be on Docker Hub, while
+    /// Podman, as Debian sets it up, finds only those that it has already.
+    pub(crate) fn full_name(&self, image: &str) -> String {
+        let registry = image.split_once('/').map(|(first, _)| first);
+        let has_registry = registry.is_some_and(|it| it.contains(['.', ':']) || it == "localhost");
+        let is_here = || {
+            let asked = self.command().args(["image", "exists", image]).output();
+            asked.is_ok_and(|output| output.status.success())
+        };
+        match registry {
+            _ if !self.is_podman || has_registry || is_here() => image.into(),
+            Some(_) => format!("docker.io/{image}"),
+            None => format!("docker.io/library/{image}"),
+        }
+    }
+
     async fn ask(&self, arguments: &[&str]) -> Result<String, String> {
         self.ask_within(arguments, COMMAND_TIMEOUT).await
     }
@@ -162,9 +178,33 @@ impl Engine {
 
     /// Kills it if need be. Says whether it is known to be gone.
     pub(crate) async fn remove(&self, name: &str) -> bool {
-        let at_once = self.is_podman.then_some("--time=0");
-        let arguments: Vec<_> =
-            ["rm", "--force", "--volumes"].into_iter().chain(at_once).chain([name]).collect();
-        self.ask(&arguments).await.is_ok() || self.has(name, true).await == Some(false)
+        // Podman's `rm --force` would first wait ten seconds, and before version 4 has no option against that.
+        if self.is_podman {
+            let _ = self.ask(&["kill", "--signal", "KILL", name]).await;
+        }
+        self.ask(&["rm", "--force", "--volumes", name]).await.is_ok()
+            || self.has(name, true).await == Some(false)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn podman_is_told_the_registry_of_an_image_that_it_does_not_have() {
+        let podman = |program: &str| Engine {
+            program: program.into(),
+            is_podman: true,
+            is_rootless: false,
+            env: BTreeMap::new(),
+        };
+        let names = ["ubuntu:24.04", "pytorch/pytorch", "nvcr.io/nvidia/jax", "localhost/own"];
+
+        assert_eq!(names.map(|name| podman("/bin/true").full_name(name)), names);
+        assert_eq!(
+            names.map(|name| podman("/bin/false").full_name(name)),
+            ["docker.io/library/ubuntu:24.04", "docker.io/pytorch/pytorch", names[2], names[3]]
+        );
     }
 }

@@ -3,7 +3,9 @@
 pub mod account;
 pub mod cgroup;
 pub mod engine;
+pub mod fence;
 pub mod job_folder;
 pub mod processes;
 pub mod run_as;
+pub mod scope;
 pub mod shortage;

@@ -3,12 +3,10 @@
 use std::sync::Arc;
 
 use accelbus_bus::credentials::Role;
-use accelbus_protocol::{
-    Caller, Empty, Error, HostName, api::inventory::*, hardware::Host, item::Key,
-};
+use accelbus_protocol::{Caller, Error, HostName, api::inventory::*, hardware::Host, item::Key};
 
 use super::{Api, ticket};
-use crate::state::{Command, check_report};
+use crate::state::{Command, Output, check_report};
 
 impl Api {
     pub(super) async fn add_host(
@@ -47,8 +45,11 @@ impl Api {
         self: Arc<Self>,
         host: HostName,
         report: HardwareReport,
-    ) -> Result<Empty, Error> {
+    ) -> Result<HardwareReceipt, Error> {
         check_report(&report)?;
-        self.apply(None, Command::Report(host, report), None).await.and(Ok(Empty {}))
+        match self.apply(None, Command::Report(host, report), None).await? {
+            Output::Receipt(receipt) => Ok(receipt),
+            other => Err(super::unexpected(other)),
+        }
     }
 }

@@ -79,6 +79,8 @@ impl Api {
         server.handle::<GetAccelerator, _, _>(api, Self::get_accelerator).await?;
         server.handle::<ListAccelerators, _, _>(api, Self::list_accelerators).await?;
         api.mount_write::<UpdateAccelerator>(server, |it| Command::Update(it.into())).await?;
+        api.mount_write::<CordonAccelerator>(server, Command::Cordon).await?;
+        api.mount_write::<UncordonAccelerator>(server, |it| Command::Uncordon(it.uuid)).await?;
         server.handle::<DeleteAccelerator, _, _>(api, Self::delete_accelerator).await?;
         server.handle::<ImportAccelerators, _, _>(api, Self::import_accelerators).await?;
 

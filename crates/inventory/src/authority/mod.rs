@@ -421,10 +421,11 @@ mod tests {
     fn a_closed_account_is_not_taken_for_a_revocation_of_everyone() {
         let folder = tempfile::tempdir().unwrap();
         let mut authority = Authority::open_or_create(&folder.path().join("keys.json")).unwrap();
+        let before = authority.revoked_keys().unwrap();
 
         authority.adopt(vec!["*".into(), "UKEY".into()]).unwrap();
 
-        assert_eq!(authority.revoked_keys().unwrap(), ["UKEY".into()].into());
+        assert_eq!(&authority.revoked_keys().unwrap() - &before, ["UKEY".into()].into());
     }
 
     #[test]

@@ -2,13 +2,14 @@
 
 use accelbus_protocol::{
     Error, HostName, ProjectName,
-    api::inventory::{AcceleratorFields, AcceleratorUpdate},
+    api::inventory::{AcceleratorCordon, AcceleratorFields, AcceleratorUpdate},
     hardware::{Accelerator, Device},
     item::{Item, Key},
+    limits::TEXT_BYTES,
 };
 use uuid::Uuid;
 
-use super::{Card, Inventory, check_revision, conflict, not_found};
+use super::{Card, Inventory, check_revision, conflict, edit::check_text, not_found};
 
 impl Inventory {
     pub(super) fn on_create(&mut self, fields: &AcceleratorFields) -> Result<Item, Error> {
@@ -27,6 +28,22 @@ impl Inventory {
             let field = format!("changes.{}", fault.field.as_deref().unwrap_or_default());
             fault.at(&field)
         })?;
+        Ok(Item::Accelerator(self.put_card(record, None, "updated").into()))
+    }
+
+    pub(super) fn on_cordon(&mut self, cordon: &AcceleratorCordon) -> Result<Item, Error> {
+        check_text("reason", cordon.reason.as_ref(), TEXT_BYTES)?;
+        let known = self.card(cordon.uuid)?.record.clone();
+        let reason = cordon.reason.clone().or(known.reason.clone());
+        let record = Accelerator { cordoned: true, reason, ..known };
+        Ok(Item::Accelerator(self.put_card(record, None, "updated").into()))
+    }
+
+    /// The card's status stays as its agent reports it, so no job is sent there that the agent would refuse.
+    pub(super) fn on_uncordon(&mut self, uuid: Uuid) -> Result<Item, Error> {
+        let known = self.card(uuid)?.record.clone();
+        let fault_dismissed = known.fault.is_some();
+        let record = Accelerator { cordoned: false, reason: None, fault_dismissed, ..known };
         Ok(Item::Accelerator(self.put_card(record, None, "updated").into()))
     }
 

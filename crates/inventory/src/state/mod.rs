@@ -38,6 +38,8 @@ pub enum Command {
     Report(HostName, HardwareReport),
     Create(Box<AcceleratorFields>),
     Update(Box<AcceleratorUpdate>),
+    Cordon(AcceleratorCordon),
+    Uncordon(Uuid),
     Import {
         rows: Vec<Row>,
         dry_run: bool,
@@ -100,6 +102,7 @@ pub enum Output {
     /// The accelerators that are now out of use.
     Retired(Vec<Uuid>),
     Imported(Imported),
+    Receipt(HardwareReceipt),
 }
 
 /// An accelerator, with what is stored beside its record.
@@ -199,6 +202,8 @@ impl Inventory {
             }
             Command::Create(fields) => self.on_create(fields),
             Command::Update(update) => self.on_update(update),
+            Command::Cordon(cordon) => self.on_cordon(cordon),
+            Command::Uncordon(uuid) => self.on_uncordon(*uuid),
             Command::AddHost(name) => Ok(self.on_add_host(name)),
             Command::AddRented(new) => self.on_add_rented(new),
             Command::UpdateHost(update) => self.on_update_host(update),

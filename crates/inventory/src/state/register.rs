@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use accelbus_protocol::{
     Error, HostName,
-    api::inventory::{HardwareReport, Probe},
+    api::inventory::{HardwareReceipt, HardwareReport, Probe},
     hardware::{Accelerator, AcceleratorStatus, Device, Host, Sighting},
     item::Item,
     limits,
@@ -25,7 +25,8 @@ pub fn check_report(report: &HardwareReport) -> Result<(), Error> {
         return Err(Error::field("devices", format!("are at most {most}")));
     }
     let mut seen = HashSet::new();
-    for Sighting { device, .. } in &report.devices {
+    for Sighting { device, fault, .. } in &report.devices {
+        limits::check_size("devices", fault, DEVICE_BYTES)?;
         limits::check_size("devices", device, DEVICE_BYTES)?;
         if device.device_uuid.as_ref().is_none_or(|uuid| !seen.insert(uuid)) {
             return Err(Error::field("devices", "must each have a `device_uuid` of their own"));
@@ -44,8 +45,9 @@ impl Inventory {
             take(&|card| card.record.device.device_uuid == sighting.device.device_uuid)
         };
         let known: Vec<_> = report.devices.iter().map(by_uuid).collect();
+        let mut receipt = HardwareReceipt::default();
 
-        for (Sighting { device, status }, known) in report.devices.iter().zip(known) {
+        for (Sighting { device, status, fault }, known) in report.devices.iter().zip(known) {
             let is_by_bus_alone = *status == AcceleratorStatus::NoDriver;
             let in_the_slot = |card: &Card| {
                 card.found.as_ref().is_some_and(|found| found.pci_address == device.pci_address)
@@ -77,23 +79,29 @@ impl Inventory {
                 }
             };
             let (host, status) = (Some(name.clone()), *status);
-            let record = Accelerator { host, status, discovered: true, ..record };
+            // A dismissal is for the very fault that the admin saw.
+            let fault_dismissed = record.fault_dismissed && record.fault == *fault;
+            if fault_dismissed {
+                receipt.dismissed.extend(device.device_uuid.clone());
+            }
+            let fault = fault.clone();
+            let record =
+                Accelerator { host, status, fault, fault_dismissed, discovered: true, ..record };
             self.put_card(record, Some(found), "updated");
         }
 
         for Card { record, found, .. } in unseen {
             if found.is_some_and(|found| !report.unsure.contains(&Probe::of(&found))) {
-                let missing = Accelerator { status: AcceleratorStatus::Missing, ..record };
-                self.put_card(missing, None, "updated");
+                self.put_card(as_missing(record, report), None, "updated");
             }
         }
         // Last, so that a follower never sees a new host without its cards.
         let host = Host { facts: report.facts.clone(), joined: true, ..self.host_or_new(name) };
         self.put(Item::Host(host), "updated");
-        Output::Done
+        Output::Receipt(receipt)
     }
 
-    /// Repartitioning must not move an owned card into the shared pool. A rented card is its user's.
+    /// Repartitioning must not end a cordon, or move an owned card into the shared pool. A rented card is its user's.
     fn new_record(&self, host: &HostName, device: &Device, report: &HardwareReport) -> Accelerator {
         let is_replaced = |old: &&Accelerator| {
             old.discovered
@@ -108,13 +116,31 @@ impl Inventory {
         let replaced = self.cards_of(host).map(|card| &card.record).filter(is_replaced);
         let latest = replaced
             .max_by_key(|old| (old.status == AcceleratorStatus::Available, old.updated_at, old.id));
-        let Accelerator { project_id, user_id, labels, .. } = latest.cloned().unwrap_or_default();
+        let Accelerator { project_id, user_id, labels, cordoned, reason, .. } =
+            latest.cloned().unwrap_or_default();
         let renter = self.host(host).ok().and_then(|host| host.rented);
         let (project_id, user_id) = match renter.map(|it| Owner::new(&it.project, &it.user)) {
             Some(owner) => (Some(owner.project_id), Some(owner.user_id)),
             None => (project_id, user_id),
         };
-        Accelerator { device: device.clone(), project_id, user_id, labels, ..Default::default() }
+        let device = device.clone();
+        Accelerator { device, project_id, user_id, labels, cordoned, reason, ..Default::default() }
+    }
+}
+
+/// The record of a card that `report` lacks. It loses its index if the driver has given that to another card.
+fn as_missing(record: Accelerator, report: &HardwareReport) -> Accelerator {
+    let own = &record.device;
+    let is_renumbered = report.devices.iter().any(|Sighting { device, .. }| {
+        (&device.vendor_id, device.index) == (&own.vendor_id, own.index)
+            && device.pci_address != own.pci_address
+    });
+    Accelerator {
+        device: Device { index: own.index.filter(|_| !is_renumbered), ..record.device },
+        status: AcceleratorStatus::Missing,
+        fault: None,
+        fault_dismissed: false,
+        ..record
     }
 }
 

@@ -17,12 +17,12 @@ struct Lab(Inventory);
 fn t4(uuid: &str, slot: u32) -> Sighting {
     let device = Device::gpu(Vendor::Nvidia, "Tesla T4", Some(Mebibytes(15360)), uuid.into(), slot);
     let device = Device { pci_address: Some(format!("0000:0{slot}:00.0")), ..device };
-    Sighting { device, status: AcceleratorStatus::Available }
+    Sighting::available(device)
 }
 
 fn without_driver(slot: u32) -> Sighting {
     let device = Device { name: "TU104GL".into(), ..t4(&format!("PCI-{slot}"), slot).device };
-    Sighting { device, status: AcceleratorStatus::NoDriver }
+    Sighting { device, status: AcceleratorStatus::NoDriver, fault: None }
 }
 
 fn typed(mut fields: Value) -> Value {

@@ -9,6 +9,7 @@ use crate::{plan::plan, view::View};
 
 /// Finding why one kind of job waits takes a look at every host.
 const MOST_KINDS: usize = 500;
+const CARDS_HELP: &str = "GPUs, by what they are doing or why they are out of use";
 
 /// Reports the queue, the hardware and the allocations. `view` must be settled.
 pub fn measure(view: &View, loads: &Loads, gauges: &mut Gauges) {
@@ -103,7 +104,12 @@ fn hardware(view: &View, gauges: &mut Gauges) {
                 _ => "held",
             };
             let labels = [("model", &card.device.product_id as _), ("state", &state as _)];
-            gauges.gauge("cards", "GPUs that are not missing").add(&labels, 1.0);
+            gauges.gauge("cards", CARDS_HELP).add(&labels, 1.0);
         }
+    }
+    for card in view.fleet.out_of_use() {
+        let state = card.outage().unwrap_or_default();
+        let labels = [("model", &card.device.product_id as _), ("state", &state as _)];
+        gauges.gauge("cards", CARDS_HELP).add(&labels, 1.0);
     }
 }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::view::{
     Queue,
-    host::{Footprint, Load, Machine},
+    host::{Footprint, HostState, Load, Machine},
 };
 
 /// How good a place is for a job. Lower is better, and the fields compare in order.
@@ -169,19 +169,40 @@ impl<'a> Search<'a> {
         Some(place)
     }
 
-    /// The best place in which to start the job now.
+    /// The best place in which to start the job now. It has a card on which jobs have been failing only if
+    /// no other place is free.
     pub fn best(&self) -> Option<Place> {
+        let mut has_avoided = false;
+        let best = self.best_without(|host| {
+            let own = &self.demand.avoids;
+            let cards = host.machine.gpus().iter().enumerate().filter(|_| !own.is_empty());
+            let failed_on = cards.filter(|(_, card)| own.contains(&card.uuid)).map(|(at, _)| at);
+            let avoided: Vec<_> = failed_on.chain(host.suspects.iter().copied()).collect();
+            has_avoided |= !avoided.is_empty();
+            avoided
+        });
+        best.or_else(|| has_avoided.then(|| self.best_without(|_| Vec::new()))?)
+    }
+
+    /// `avoided` gives the cards of a host that count as taken.
+    fn best_without(&self, mut avoided: impl FnMut(&HostState) -> Vec<usize>) -> Option<Place> {
         let (state, demand) = (self.state, self.demand);
         let home = demand.returns_to.as_ref().and_then(|host| state.view.layout.index_of(host));
         let (mut best, mut seen) = (None::<(Score, Place)>, HashSet::default());
         for at in self.hosts_among(&state.headroom) {
             let host = state.host(at);
-            let is_special =
-                state.plan_for(at).is_some() || !demand.others.is_empty() || home == Some(at);
+            let avoided = avoided(host);
+            let is_special = state.plan_for(at).is_some()
+                || !demand.others.is_empty()
+                || home == Some(at)
+                || !avoided.is_empty();
             if !is_special && !seen.insert(host.likeness) {
                 continue;
             }
-            let load = state.load_for(at, demand);
+            let mut load = state.load_for(at, demand);
+            for card in avoided {
+                load.to_mut().shares[card] = Share::WHOLE;
+            }
             if let Some(candidates) =
                 self.candidates(&host.machine).filter(|candidates| self.fits(at, candidates, &load))
             {

@@ -126,8 +126,10 @@ pub struct HostState {
     pub takes_work: bool,
     /// Sorted by the time at which they are gone.
     pub holders: Vec<Holder>,
-    /// The cards that processes outside Accelbus use.
+    /// The cards that processes outside Accelbus use, or whose rest is just beginning.
     pub outside: Footprint,
+    /// The cards on which jobs have been failing. A job takes them only if no others are free.
+    pub suspects: Vec<usize>,
     /// The sum of `holders` and `outside`.
     pub load: Load,
     pub headroom: Headroom,
@@ -153,7 +155,7 @@ impl HostState {
             Holder { allocation: allocation.clone(), gone_by: allocation.gone_by, footprint }
         };
         let mut holders: Vec<_> = allocations.on_host(&machine.host.name).iter().map(own).collect();
-        let mut outside = Footprint::default();
+        let (mut outside, mut suspects) = (Footprint::default(), Vec::new());
         for (number, card) in machine.cards.iter().enumerate() {
             for allocation in fleet.silicon_of(card).flat_map(|uuid| allocations.on_card(uuid)) {
                 // An allocation from before the card was repartitioned takes the whole card.
@@ -170,7 +172,12 @@ impl HostState {
             }
             let outsider =
                 availability.and_then(|availability| availability.outsider_on(&card.device));
-            outside.cards.extend(outsider.map(|_| (number, Share::WHOLE)));
+            let suspect = availability.and_then(|availability| availability.suspect(card.uuid));
+            if outsider.is_some() || suspect.is_some_and(|suspect| suspect.is_resting) {
+                outside.cards.push((number, Share::WHOLE));
+            } else if suspect.is_some() {
+                suspects.push(number);
+            }
         }
         holders.sort_by_key(|holder| (holder.gone_by, holder.allocation.attempt));
 
@@ -190,6 +197,7 @@ impl HostState {
             machine,
             holders,
             outside,
+            suspects,
             load,
             preemptive_headroom,
         }

@@ -13,6 +13,7 @@ use accelbus_protocol::{
     phrase::shortened,
 };
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::phase::{Placement, Verdict};
 
@@ -40,6 +41,9 @@ pub struct History {
     pub output: Option<OutputFolder>,
     /// The host that the next attempt prefers, since the last one's files are there.
     pub returns_to: Option<HostName>,
+    /// The cards on which the job last failed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub avoids: Vec<Uuid>,
     /// Who has asked for the job to be cancelled. It may still end by itself first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cancelled_by: Option<Actor>,
@@ -48,7 +52,7 @@ pub struct History {
     pub needs_release: bool,
 }
 
-/// Why a job goes back to the queue. Retries, host faults and reruns each have their own limit.
+/// Why a job goes back to the queue. Retries, host faults, card faults and reruns each have their own limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Restart {
     /// The command failed.
@@ -57,6 +61,8 @@ pub enum Restart {
     AfterHostFault,
     /// The host could start no job at the time. This uses up no allowance, and the attempt is not listed.
     AfterDeferral,
+    /// The command failed on a card that is faulty.
+    AfterCardFault,
     /// The attempt was lost.
     Rerun,
     AfterPreemption,
@@ -69,6 +75,8 @@ pub struct RestartCounts {
     pub host_faults: u32,
     pub reruns: u32,
     pub preemptions: u32,
+    #[serde(default)]
+    pub card_faults: u32,
 }
 
 /// The part of a job's logs that one ended attempt wrote: the host that has it, and where it ends.
@@ -130,6 +138,7 @@ impl History {
             Restart::AfterDeferral => return,
             Restart::Retry => &mut self.restarts.retries,
             Restart::AfterHostFault => &mut self.restarts.host_faults,
+            Restart::AfterCardFault => &mut self.restarts.card_faults,
             Restart::Rerun => &mut self.restarts.reruns,
             Restart::AfterPreemption => &mut self.restarts.preemptions,
         };

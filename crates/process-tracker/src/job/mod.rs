@@ -185,6 +185,7 @@ impl JobRecord {
             preemptible: scheduling.preemptible,
             time_limit: scheduling.time_limit,
             grace: scheduling.grace,
+            avoids: self.history.avoids.clone(),
             ..demand.of_job(scheduling.needs, self.array, self.history.returns_to.as_ref())
         }
     }

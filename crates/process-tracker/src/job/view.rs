@@ -114,6 +114,7 @@ impl JobRecord {
             earlier_attempts: history.attempts.clone(),
             preemptions: history.restarts.preemptions,
             returns_to: history.returns_to.clone(),
+            avoids: history.avoids.clone(),
             usage: history.usage,
             cost: history.cost,
             output: history.output.clone(),

@@ -44,6 +44,11 @@ pub enum Warning {
         failed: JobId,
     },
     DiskFilling(DiskWarning),
+    /// The command or the script sets this variable, and `host` has no fence.
+    SelectsOwnCards {
+        variable: String,
+        host: HostName,
+    },
     /// Release 0.1.0 stored a warning's words alone.
     Worded(String),
 }
@@ -69,6 +74,7 @@ impl Warning {
             Self::VariablesNotSent { .. } => WarningCode::VariablesNotSent,
             Self::Skipped { .. } => WarningCode::Skipped,
             Self::DiskFilling(_) => WarningCode::DiskFilling,
+            Self::SelectsOwnCards { .. } => WarningCode::SelectsOwnCards,
             Self::Worded(_) => WarningCode::Unknown,
         }
     }
@@ -137,6 +143,11 @@ impl fmt::Display for Warning {
                      {when}. `accelbus results` lists yours, and `accelbus clean` deletes them"
                 )
             }
+            Self::SelectsOwnCards { variable, host } => write!(
+                f,
+                "the job sets {variable} itself, and {host} has no fence, so it may compute on another \
+                 job's card there. Remove that setting: the job is told its own cards"
+            ),
             Self::Worded(text) => f.write_str(text),
         }
     }

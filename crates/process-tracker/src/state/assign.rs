@@ -130,6 +130,7 @@ impl Tracker {
         self.allocated_share(card) + demand.share_of(&card.device) <= Share::WHOLE
             && home.is_none_or(|home| self.takes_work(home))
             && state.is_none_or(|state| state.outsider_on(&card.device).is_none())
+            && state.and_then(|state| state.suspect(card.uuid)).is_none_or(|it| !it.is_resting)
             && self.fleet.lets(card.uuid, demand, self.now)
     }
 

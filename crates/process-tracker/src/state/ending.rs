@@ -35,6 +35,7 @@ impl Tracker {
         match ending {
             Ending::Exited(exit) => {
                 let (demand, cards) = (job.demand(), job.allocation(placement).accelerators);
+                self.weigh_exit(id, exit);
                 if self.begin_saving(id, exit) {
                     return;
                 }
@@ -157,6 +158,9 @@ impl Tracker {
             let history = Arc::make_mut(&mut job.history);
             history.note_end(placement, exit);
             history.push(placement, verdict, exit.map_or(now, |exit| exit.at), restart);
+            if matches!(restart, Restart::Retry | Restart::AfterCardFault) {
+                history.avoids = placement.gpus.iter().map(|card| card.uuid).collect();
+            }
             match (restart, waiting) {
                 (Restart::AfterDeferral, _) => {}
                 (Restart::AfterHostFault, _) | (_, Waiting::Lease) => history.returns_to = None,

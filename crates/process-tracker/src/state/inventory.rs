@@ -38,7 +38,10 @@ impl Tracker {
                 {
                     let jobs: Vec<_> = self.totals.jobs_on_card(card.uuid).collect();
                     for (id, _) in jobs {
-                        self.flag_missing_card(card, id);
+                        match &card.fault {
+                            Some(fault) => self.tell_of_fault(card, fault, id),
+                            None => self.flag_missing_card(card, id),
+                        }
                     }
                 }
                 Change::Deleted(Key::Host(name)) => self.forget_host(name),
@@ -74,6 +77,16 @@ impl Tracker {
                 }
             });
         });
+    }
+
+    /// Tells a job that one of its cards is faulty. Its agent stops it if the fault is one that spoils its work.
+    fn tell_of_fault(&mut self, card: &Accelerator, fault: &str, id: JobId) {
+        let uuid = card.device.device_uuid.as_deref().unwrap_or_default();
+        let notice = format!("its {} ({uuid}) is faulty: {fault}", card.device.label());
+        if self.jobs[&id].notice.as_ref() != Some(&notice) && self.jobs[&id].stopping().is_none() {
+            self.tell(id, &notice);
+            self.update(id, "degraded", |job| job.notice = Some(notice));
+        }
     }
 
     fn forget_host(&mut self, name: &HostName) {

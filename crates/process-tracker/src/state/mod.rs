@@ -29,6 +29,7 @@ mod results;
 mod start;
 mod storage;
 mod submit;
+mod suspects;
 #[cfg(test)]
 mod tests;
 mod tick;
@@ -83,6 +84,8 @@ pub struct Tracker {
     timers: BTreeSet<(Timestamp, Timer)>,
     /// The queued attempts that the mapper has named to take the next places that come free.
     prefetched: VecDeque<AttemptId>,
+    /// Where each kind of job has lately failed at once.
+    suspicions: suspects::Suspicions,
     next_id: JobId,
     held_below: Option<JobId>,
     was_restored: bool,
@@ -113,6 +116,7 @@ impl Tracker {
             leases: HashMap::new(),
             timers: BTreeSet::new(),
             prefetched: VecDeque::new(),
+            suspicions: Default::default(),
             next_id,
             held_below,
             was_restored,

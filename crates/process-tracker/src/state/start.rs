@@ -84,7 +84,10 @@ impl Tracker {
             submit_host: job.spec.submitter.machine.clone(),
             array,
             // Scripts take a restart as a sign that there is a checkpoint, so host faults do not count.
-            restarts: restarts.retries + restarts.reruns + restarts.preemptions,
+            restarts: restarts.retries
+                + restarts.reruns
+                + restarts.preemptions
+                + restarts.card_faults,
         }
     }
 }

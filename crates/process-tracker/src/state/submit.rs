@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use accelbus_placement::{Demand, UnschedulableReason};
-use accelbus_protocol::{Error, ErrorCode};
+use accelbus_protocol::{Error, ErrorCode, hardware::Host, job::Needs};
 
 use super::{
     Lookups, SubmitAnswer, Target, Tracker, dependencies::PredecessorStatus,
@@ -126,6 +126,17 @@ impl Tracker {
             }
             if let Some(reason) = UnschedulableReason::find(&self.fleet, demand) {
                 warnings.push(Warning::FitsNowhere { why: reason.describe(&self.fleet, demand) });
+            }
+        }
+        if let Some(variable) = submission.selects_cards_by {
+            let is_open = |host: &&Host| {
+                !host.facts.fences_cards() && self.fleet.gpus(&host.name).next().is_some()
+            };
+            let host = self.fleet.allowed_hosts(demand).into_iter().find(is_open);
+            // A container is given only its own cards on any host.
+            if let Some(host) = host.filter(|_| demand.needs != Needs::Containers) {
+                let (variable, host) = (variable.into(), host.name.clone());
+                warnings.push(Warning::SelectsOwnCards { variable, host });
             }
         }
         warnings.extend(self.origin_warning(submission, job));

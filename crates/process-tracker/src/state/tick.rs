@@ -67,6 +67,7 @@ impl Tracker {
             self.check_silence(&name);
         }
         self.age_leases(listened);
+        self.age_suspicions();
     }
 
     fn never_placed(&self, job: &JobRecord) -> Observed<'static> {

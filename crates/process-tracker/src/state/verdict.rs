@@ -17,6 +17,8 @@ use crate::job::{JobRecord, Restart, StopReason, Verdict};
 const MOST_HOST_FAULTS: u32 = 3;
 /// How often it is rerun when lost. It may be what brings its hosts down.
 const MOST_RERUNS: u32 = 10;
+/// How often it is rerun after a card has failed under it. It may be what breaks them.
+const MOST_CARD_FAULTS: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
@@ -92,6 +94,9 @@ pub fn judge(observed: &Observed, job: &JobRecord) -> Verdict {
         Observed::Exit(Exit { code: Some(0), .. }) => {
             (Succeeded, Cause::Exit, "exited with status 0".into())
         }
+        Observed::Exit(Exit { card_fault: Some(fault), .. }) => {
+            (Failed, Cause::CardFault, format!("its card on {host} was at fault: {fault}"))
+        }
         Observed::Exit(Exit { out_of_memory: true, .. }) => {
             let limit = Mebibytes::from_gb(job.spec.resources.memory_gb.unwrap_or_default());
             (
@@ -162,7 +167,8 @@ pub fn judge(observed: &Observed, job: &JobRecord) -> Verdict {
         if exit.out_of_memory && cause != Cause::OutOfMemory {
             message += "; one of its processes ran out of memory";
         }
-        if job.placements().flat_map(|it| it.accelerators()).any(|card| card.missing) {
+        let is_missing = job.placements().flat_map(|it| it.accelerators()).any(|card| card.missing);
+        if is_missing && cause != Cause::CardFault {
             message += "; one of its accelerators went missing";
         }
         if let Some(error) = &exit.log_error {
@@ -192,6 +198,7 @@ fn restart_after(cause: EndCause) -> Option<Restart> {
             Some(Restart::Retry)
         }
         EndCause::HostFault => Some(Restart::AfterHostFault),
+        EndCause::CardFault => Some(Restart::AfterCardFault),
         EndCause::Lost => Some(Restart::Rerun),
         EndCause::Preempted => Some(Restart::AfterPreemption),
         EndCause::TimeLimit
@@ -211,6 +218,10 @@ pub fn next_restart(verdict: &Verdict, job: &JobRecord) -> Option<Restart> {
     let is_allowed = match restart {
         Restart::Retry => used.retries < policy.retries,
         Restart::AfterHostFault => used.host_faults < MOST_HOST_FAULTS,
+        // Only an owner who has asked for retries or reruns has said that the job may run twice.
+        Restart::AfterCardFault => {
+            (policy.retries > 0 || policy.rerun_when_lost) && used.card_faults < MOST_CARD_FAULTS
+        }
         Restart::Rerun => policy.rerun_when_lost && used.reruns < MOST_RERUNS,
         Restart::AfterPreemption | Restart::AfterDeferral => true,
     };
@@ -237,7 +248,10 @@ pub fn requeue_notice(
             job.spec.restart.retries,
         ),
         Restart::Rerun => format!("requeued, since attempt {attempt} was lost: {message}"),
-        Restart::AfterHostFault | Restart::AfterDeferral | Restart::AfterPreemption => {
+        Restart::AfterHostFault
+        | Restart::AfterCardFault
+        | Restart::AfterDeferral
+        | Restart::AfterPreemption => {
             format!("requeued, since {message}")
         }
     }

@@ -217,6 +217,7 @@ impl Record {
             requeues: job.attempt.saturating_sub(1),
             restarts: RestartCounts {
                 retries: count(&[EndCause::Exit, EndCause::Signal, EndCause::OutOfMemory]),
+                card_faults: 0,
                 host_faults: count(&[EndCause::HostFault]),
                 reruns: count(&[EndCause::Lost]),
                 preemptions: job.preemptions,
@@ -228,6 +229,7 @@ impl Record {
             cost: job.cost,
             output: job.output.clone(),
             returns_to: job.returns_to.clone(),
+            avoids: Vec::new(),
             cancelled_by: None,
             needs_release: false,
         }

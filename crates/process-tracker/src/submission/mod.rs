@@ -46,6 +46,8 @@ pub struct Submission {
     pub has_mounts: bool,
     /// It carries variables that the submitter did not name, which do not follow a job everywhere.
     pub inherits_variables: bool,
+    /// A variable that selects cards, and that its command or its script sets.
+    pub selects_cards_by: Option<&'static str>,
     pub origin: Option<Origin>,
     /// What the hosts say of its `cwd`. It is `None` until they have been asked.
     pub folder_check: Option<FolderCheck>,
@@ -97,6 +99,8 @@ impl Submission {
         };
 
         let (mut process, options) = request.split();
+        let selects_cards_by =
+            process.command.iter().chain(&process.script).find_map(|text| card_selector_in(text));
         // Every field is named, so that a new option does not compile until it is used here.
         let BrokerOptions {
             resources,
@@ -209,6 +213,7 @@ impl Submission {
             origin,
             folder_check: None,
             arrival: Arrival::Direct,
+            selects_cards_by,
         })
     }
 }
@@ -227,6 +232,21 @@ fn warnings(request: &SubmitRequest) -> Vec<Warning> {
         warnings.push(Warning::UmaskNotApplied { umask });
     }
     warnings
+}
+
+/// The first variable that selects cards and to which a line of shell or Python in `text` assigns. A value
+/// that is derived from the variable itself does not count, and neither does a comment or an `echo`.
+fn card_selector_in(text: &str) -> Option<&'static str> {
+    let is_command = |line: &&str| !line.starts_with('#') && !line.starts_with("echo ");
+    let commands = text.split(['\n', ';', '&']).map(str::trim_start).filter(is_command);
+    let mut commands = commands.filter(|line| line.contains("_VISIBLE_DEVICES"));
+    commands.find_map(|line| {
+        VISIBILITY_VARIABLES.into_iter().find(|name| {
+            let Some((_, rest)) = line.split_once(name) else { return false };
+            let assigned = rest.trim_start_matches(['"', '\'', ']', ' ']).strip_prefix('=');
+            assigned.is_some_and(|value| !value.starts_with('=') && !value.contains(name))
+        })
+    })
 }
 
 fn is_under(folder: &Path, roots: &[PathBuf]) -> bool {

@@ -195,9 +195,17 @@ pub struct Exit {
     /// file for standard output or error could not be written, or it was about to fill the disk.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
+    /// What the agent found wrong with one of the job's cards, once the job had failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub card_fault: Option<String>,
 }
 
 impl Exit {
+    /// Whether the command has failed without being told to stop.
+    pub fn is_failure(&self) -> bool {
+        self.code != Some(0) && self.stopped.is_none()
+    }
+
     /// Fails the job for this cause, unless it has one already.
     pub fn fail(&mut self, cause: String) {
         self.failure.get_or_insert(cause);
@@ -279,6 +287,19 @@ pub enum Action {
     Limit(AttemptId, Option<u64>),
     /// Send `holding` now.
     List,
+    /// Take this out of use for a while and check it, since jobs keep failing there as the text says.
+    Rest(Suspect, String),
+    /// End its rest early, since those jobs fail elsewhere too.
+    EndRest(Suspect),
+}
+
+/// Where jobs keep failing.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Suspect {
+    Host,
+    /// By its `device_uuid`.
+    Card(String),
 }
 
 /// The order to start an attempt: its process, and all that the tracker has decided about it.

@@ -52,6 +52,8 @@ operations! {
 
     /// Spends a machine's token on its host's credential. Only the same `claim` gets it again.
     Join = "renter.join" by FromMachine: Joining => Joined;
+    /// A machine's start script says why it cannot join, and the machine is given back.
+    ReportFailure = "renter.failure" by FromMachine: JoinFailure => crate::Empty;
     /// The renter's own executable, for a machine that has none.
     FetchAgent = "renter.agent" by FromMachine: AgentPart => Downloaded;
     /// The same executable, for a rented machine whose agent is of another protocol.
@@ -230,6 +232,12 @@ pub struct Advice {
 pub struct Joining {
     /// Random, and kept on the machine.
     pub claim: Uuid,
+}
+
+/// Why a rented machine cannot join.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JoinFailure {
+    pub cause: String,
 }
 
 /// A credential for a rented machine.

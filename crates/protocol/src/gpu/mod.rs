@@ -1,11 +1,13 @@
 //! GPU names: the table of models, how a name is matched to it, and the `--gpu` shorthand.
 
+mod generation;
 mod model;
 pub mod shorthand;
 mod table;
 
 use std::{fmt, str::FromStr};
 
+pub use generation::Generation;
 pub use model::{FormFactor, Model};
 pub use table::Spec;
 

@@ -9,7 +9,7 @@ use std::{fmt, str::FromStr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Spec, Vendor, table::MODELS};
+use super::{Generation, Spec, Vendor, table::MODELS};
 use crate::{Error, amount::Mebibytes, hardware::Device, phrase::quoted};
 
 /// What is taken for a model is often a slip in one of the shorthand's other parts.
@@ -37,7 +37,34 @@ const NOISE: &[&str] = &[
     "HBM3E",
     "OAM",
     "DGXS",
+    "GPU",
+    // Cooling, board shapes and power limits
+    "AC",
+    "LC",
+    "ACTIVE",
+    "OEM",
+    "SFF",
+    "WITH",
+    "MAXQ",
+    // AMD's virtual and host functions
+    "VF",
+    "HF",
 ];
+
+/// Words that mark a laptop's or an embedded chip. The last is from "with Max-Q Design".
+const MOBILE: [&str; 4] = ["MOBILE", "LAPTOP", "EMBEDDED", "DESIGN"];
+
+/// Names of boards and revisions, without separators, and the model that each is.
+const ALIASES: [(&str, &str); 5] = [
+    ("A100PG509200", "A100"),
+    ("PG509210", "A100"),
+    ("PG506232", "A100"),
+    ("H203E", "H20"),
+    ("RTX5090DV2", "RTX5090D"),
+];
+
+/// The driver names a form factor of these models only if it is not SXM.
+const SXM_UNLESS_NAMED: [&str; 6] = ["H100", "H200", "H800", "H20", "B200", "B300"];
 
 /// What providers put after a name to set one offering of it apart: `H100-MEGA`, `RTXPRO6000WS`.
 const EDITIONS: [&str; 2] = ["MEGA", "WS"];
@@ -55,12 +82,14 @@ pub enum FormFactor {
     Other,
 }
 
-/// A family such as `A100`, which takes all its variants, or one of them: `A100-80GB`, `H100-SXM`.
+/// A family such as `A100`, which takes all its variants, or one of them: `A100-80GB`, `H100-SXM`. It may
+/// also be a whole generation, such as `Hopper`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Model {
     /// In upper case, with no separators.
     family: String,
     spec: Option<&'static Spec>,
+    generation: Option<&'static Generation>,
     size_gb: Option<u32>,
     form_factor: Option<FormFactor>,
     edition: Option<&'static str>,
@@ -72,27 +101,61 @@ fn letters(name: &str) -> impl Iterator<Item = u8> {
 
 /// People leave the series out: 4090, A6000, 1080Ti, V520.
 fn find(family: &str) -> Option<&'static Spec> {
+    let family = ALIASES.iter().find(|(alias, _)| *alias == family).map_or(family, |it| it.1);
     ["", "RTX", "GTX", "PRO"].into_iter().find_map(|series| {
         MODELS.iter().find(|spec| letters(spec.name).eq(series.bytes().chain(family.bytes())))
     })
 }
 
+fn form_factor_of(token: &str) -> Option<FormFactor> {
+    match token {
+        "SXM" | "SXM2" | "SXM3" | "SXM4" | "SXM5" | "SXM6" => Some(FormFactor::Sxm),
+        "PCIE" => Some(FormFactor::Pcie),
+        "NVL" | "NVL16" => Some(FormFactor::Nvl),
+        _ => None,
+    }
+}
+
+/// Splits a name into tokens in upper case. A size stays with its unit, as in `80 GB`, and a form factor
+/// comes off a known model, as in `H100SXM`.
+fn tokens(name: &str) -> Vec<String> {
+    let mut tokens: Vec<String> = Vec::new();
+    let upper = name.to_ascii_uppercase();
+    for token in upper.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty()) {
+        let joined = (1..token.len())
+            .map(|at| token.split_at(at))
+            .find(|(model, form)| form_factor_of(form).is_some() && find(model).is_some());
+        match (tokens.last_mut(), token, joined) {
+            (Some(last), "GB" | "GIB", _) if last.parse::<u32>().is_ok() => last.push_str("GB"),
+            (Some(last), "Q", _) if last == "MAX" => last.push('Q'),
+            (.., Some((model, form))) => tokens.extend([model.into(), form.into()]),
+            _ => tokens.push(token.into()),
+        }
+    }
+    tokens
+}
+
 impl Model {
     fn read(name: &str) -> Self {
         let (mut family, mut size_gb, mut form_factor) = (String::new(), None, None);
-        let upper = name.to_ascii_uppercase();
-        for token in upper.split(|c: char| !c.is_ascii_alphanumeric()) {
-            let size = token.strip_suffix("GB").or(token.strip_suffix('G')).map(str::parse);
-            match (token, size) {
-                (_, Some(Ok(size))) if !family.is_empty() => size_gb = Some(size),
-                ("SXM" | "SXM2" | "SXM3" | "SXM4" | "SXM5" | "SXM6", _) => {
-                    form_factor = Some(FormFactor::Sxm)
-                }
-                ("PCIE", _) => form_factor = Some(FormFactor::Pcie),
-                ("NVL", _) => form_factor = Some(FormFactor::Nvl),
+        let tokens = tokens(name);
+        for token in tokens.iter().map(String::as_str) {
+            let size = ["GIB", "GB", "G"].iter().find_map(|unit| token.strip_suffix(unit));
+            match (size.map(str::parse), form_factor_of(token)) {
+                (Some(Ok(size)), _) if !family.is_empty() => size_gb = Some(size),
+                (_, Some(form)) => form_factor = Some(form),
+                _ if MOBILE.contains(&token) && !family.is_empty() => family.push_str(MOBILE[0]),
+                // Before any model, this word is the generation that is asked for.
+                _ if token == "BLACKWELL" && family.is_empty() => family.push_str(token),
                 _ if NOISE.contains(&token) => {}
                 _ => family.push_str(token),
             }
+        }
+        let generation = Generation::named(&family);
+        if let Some(generation) = generation {
+            family = letters(generation.name).map(char::from).collect();
+        } else if let Some(model) = family.strip_prefix("BLACKWELL") {
+            family = model.into();
         }
         let edition = EDITIONS.into_iter().find(|edition| {
             family.strip_suffix(edition).is_some_and(|family| find(family).is_some())
@@ -101,7 +164,20 @@ impl Model {
         if let Some(spec) = spec {
             family = letters(spec.name).map(char::from).collect();
         }
-        Self { family, spec, size_gb, form_factor, edition }
+        Self { family, spec, generation, size_gb, form_factor, edition }
+    }
+
+    /// Reads the name that a driver gives a card, with the form factor that the name implies.
+    pub fn as_reported(name: &str) -> Self {
+        let model = Self::read(name);
+        let is_sxm = name.starts_with("NVIDIA ")
+            && model.spec.is_some_and(|spec| SXM_UNLESS_NAMED.contains(&spec.name));
+        Self { form_factor: model.form_factor.or(is_sxm.then_some(FormFactor::Sxm)), ..model }
+    }
+
+    /// Whether it is in the table of models, or is a generation.
+    pub fn is_known(&self) -> bool {
+        self.spec.is_some() || self.generation.is_some()
     }
 
     /// Its row in the table of models.
@@ -134,16 +210,21 @@ impl Model {
 
     /// Whether a card that a provider calls `offered`, of that size, is one of these.
     pub fn takes(&self, offered: &Self, size_gb: Option<u32>) -> bool {
-        self.family == offered.family
+        let is_of_its_kind = match self.generation {
+            Some(generation) => offered.spec.is_some_and(|spec| spec.generation == generation.name),
+            None => self.family == offered.family,
+        };
+        is_of_its_kind
             && self.size_gb.is_none_or(|size| size_gb == Some(size))
             && self.form_factor.is_none_or(|form| offered.form_factor == Some(form))
             && self.edition.is_none_or(|edition| offered.edition == Some(edition))
     }
 
     pub fn matches(&self, card: &Device) -> bool {
-        let same_family = match self.spec {
-            Some(_) => letters(&card.product_id).eq(self.family.bytes()),
-            None => Self::read(&card.product_id).family == self.family,
+        let same_family = match (self.generation, self.spec) {
+            (Some(_), _) => card.compute_capability.map(Generation::of) == self.generation,
+            (_, Some(_)) => letters(&card.product_id).eq(self.family.bytes()),
+            (None, None) => Self::read(&card.product_id).family == self.family,
         };
         same_family
             && self.size_gb.is_none_or(|size| card.gpu_memory_gb == Some(size))
@@ -158,7 +239,7 @@ impl Model {
 
     /// As [`Self::check`], with the names of the cards.
     pub fn check_among<'a>(&self, names: impl Iterator<Item = &'a str>) -> Result<(), Error> {
-        if self.spec.is_some() {
+        if self.is_known() {
             return Ok(());
         }
         let mut names: Vec<&str> = names.collect();
@@ -204,7 +285,8 @@ impl FromStr for Model {
 
 impl fmt::Display for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.spec.map_or(&self.family, |spec| spec.name))?;
+        let known = self.spec.map(|spec| spec.name).or(self.generation.map(|it| it.name));
+        f.write_str(&known.unwrap_or(&self.family).replace(' ', "-"))?;
         if let Some(size) = self.size_gb {
             write!(f, "-{size}GB")?;
         }
@@ -225,9 +307,7 @@ impl Device {
         device_uuid: String,
         index: u32,
     ) -> Self {
-        let model = Model::read(name);
-        // The driver calls the SXM5 H100 only by its memory.
-        let by_memory = name.ends_with("HBM3").then_some(FormFactor::Sxm);
+        let model = Model::as_reported(name);
         Self {
             name: name.into(),
             device_type: "GPU".into(),
@@ -243,7 +323,7 @@ impl Device {
             memory_mib: memory,
             gpu_memory_gb: memory.map(|memory| advertised(model.spec, memory)),
             compute_capability: model.spec.and_then(|spec| spec.capability),
-            form_factor: model.form_factor.or(by_memory),
+            form_factor: model.form_factor,
             simulated: false,
         }
     }
@@ -288,7 +368,14 @@ mod tests {
             ("NVIDIA RTX PRO 6000 Blackwell Server Edition", 97887, "RTXPRO6000", 96),
             ("GeForce GTX 1070 Ti", 4096, "GTX1070-Ti", 4),
             ("Quadro P400", 1998, "Quadro P400", 2),
-            ("NVIDIA GeForce RTX 4090 Laptop GPU", 16376, "NVIDIA GeForce RTX 4090 Laptop GPU", 16),
+            ("NVIDIA GeForce RTX 4090 Laptop GPU", 16376, "RTX4090-Mobile", 16),
+            ("Quadro RTX 5000 with Max-Q Design", 16384, "RTX5000-Mobile", 16),
+            ("NVIDIA GeForce RTX 4090 D", 24564, "RTX4090D", 24),
+            ("NVIDIA RTX 4000 SFF Ada Generation", 20475, "RTX4000-Ada", 20),
+            ("NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition", 97887, "RTXPRO6000", 96),
+            ("NVIDIA B300 SXM6 AC", 275040, "B300", 288),
+            ("NVIDIA A100-PG509-200", 40960, "A100", 40),
+            ("AMD Instinct MI300X VF", 196288, "MI300X", 192),
         ] {
             let card = card(name, mib);
             assert_eq!((card.product_id.as_str(), card.gpu_memory_gb), (model, Some(gb)), "{name}");
@@ -312,6 +399,37 @@ mod tests {
         assert!(!matches("A100-80GB", "NVIDIA A100-PCIE-40GB", 40960));
         assert!(matches("H100-SXM", "NVIDIA H100 80GB HBM3", 81559));
         assert!(!matches("H100-SXM", "NVIDIA H100 PCIe", 81559));
+    }
+
+    #[test]
+    fn a_name_is_read_as_people_and_providers_write_it() {
+        for (typed, model) in [
+            ("H100 80 GB", "H100-80GB"),
+            ("H100 (80 GB SXM5)", "H100-80GB-SXM"),
+            ("h100sxm", "H100-SXM"),
+            ("A100 40GiB", "A100-40GB"),
+            ("tesla_v100-pcie-32gb", "V100-32GB-PCIe"),
+            ("Blackwell B200", "B200"),
+            ("volta", "Volta"),
+            ("ada", "Ada-Lovelace"),
+            ("NVIDIA Blackwell", "Blackwell"),
+            ("ampere-80gb", "Ampere-80GB"),
+        ] {
+            assert_eq!(typed.parse::<Model>().unwrap().to_string(), model);
+            assert_eq!(model.parse::<Model>(), typed.parse());
+        }
+        assert!(matches("H200-SXM", "NVIDIA H200", 143771));
+        assert!(!matches("H200-SXM", "NVIDIA H200 NVL", 143771));
+    }
+
+    #[test]
+    fn a_generation_takes_its_own_cards_and_no_newer_ones() {
+        let (volta, v100) = ("volta".parse::<Model>().unwrap(), "V100".parse().unwrap());
+        assert!(matches("volta", "NVIDIA TITAN V", 12288));
+        assert!(!matches("volta", "Tesla T4", 15360));
+        assert!(matches("ampere", "NVIDIA A10", 23028) && !matches("ampere", "NVIDIA L4", 23034));
+        assert!(volta.takes(&v100, None) && !volta.takes(&"A100".parse().unwrap(), None));
+        assert_eq!(volta.check(std::iter::empty()), Ok(()));
     }
 
     #[test]
@@ -345,7 +463,7 @@ mod tests {
     fn a_misspelling_gets_the_nearest_name_unless_a_host_has_such_a_card() {
         let owned = [card("Quadro P400", 1998)];
         let check = |name: &str| name.parse::<Model>().unwrap().check(owned.iter());
-        for (typed, nearest) in [("H1OO", "H100"), ("A1000", "A100"), ("RTX4009", "RTX4090")] {
+        for (typed, nearest) in [("H1OO", "H100"), ("A1009", "A100"), ("RTX4009", "RTX4090")] {
             let expected =
                 format!("unknown GPU model `{typed}`; the nearest is {nearest}. {FORMS}");
             assert_eq!(check(typed).unwrap_err().message, expected);

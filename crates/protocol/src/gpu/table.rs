@@ -1,6 +1,6 @@
 //! The GPU models that Accelbus knows, with the sizes that their makers advertise.
 
-use super::{Capability, Vendor};
+use super::{Capability, Generation, Vendor};
 
 /// The published facts of one GPU model.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -10,7 +10,7 @@ pub struct Spec {
     /// The architecture, as its maker names it.
     pub generation: &'static str,
     pub capability: Option<Capability>,
-    /// In GB, the usual one first. Empty where the card uses the host's memory.
+    /// In GB, the usual one first. Empty where the card uses the host's memory, or no size is published.
     pub sizes: &'static [u32],
 }
 
@@ -19,23 +19,14 @@ impl Spec {
     pub fn upgrades(&self) -> impl Iterator<Item = &'static Self> {
         MODELS.iter().filter(|other| {
             let suffix = other.name.strip_prefix(self.name).unwrap_or_default();
-            suffix.starts_with("-Ti") || suffix.starts_with("-Super")
+            (suffix.starts_with("-Ti") || suffix.starts_with("-Super"))
+                && !suffix.ends_with("-Mobile")
         })
     }
 }
 
 const fn nvidia(name: &'static str, capability: u16, sizes: &'static [u32]) -> Spec {
-    let generation = match capability {
-        ..50 => "Kepler",
-        50..60 => "Maxwell",
-        60..70 => "Pascal",
-        70..75 => "Volta",
-        75..80 => "Turing",
-        80..89 => "Ampere",
-        89 => "Ada Lovelace",
-        90..100 => "Hopper",
-        100.. => "Blackwell",
-    };
+    let generation = Generation::of(Capability(capability)).name;
     let capability = Some(Capability(capability));
     Spec { name, vendor: Vendor::Nvidia, generation, capability, sizes }
 }
@@ -83,6 +74,11 @@ pub static MODELS: &[Spec] = &[
     nvidia("M60", 52, &[8]),
     nvidia("M40", 52, &[12, 24]),
     nvidia("K80", 37, &[12]),
+    nvidia("GB300", 103, &[288]),
+    nvidia("L2", 89, &[24]),
+    nvidia("A10M", 86, &[24]),
+    nvidia("AX800", 80, &[80]),
+    nvidia("DRIVE-P2021", 100, &[]),
     // Desktop
     nvidia("RTX5090", 120, &[32]),
     nvidia("RTX5080", 120, &[16]),
@@ -118,6 +114,24 @@ pub static MODELS: &[Spec] = &[
     nvidia("Titan-RTX", 75, &[24]),
     nvidia("Titan-V", 70, &[12]),
     nvidia("Titan-Xp", 61, &[12]),
+    nvidia("RTX5090D", 120, &[32, 24]),
+    nvidia("RTX5050", 120, &[8]),
+    nvidia("RTX4090D", 89, &[24]),
+    nvidia("RTX3050", 86, &[8, 6]),
+    nvidia("RTX2080-Super", 75, &[8]),
+    nvidia("RTX2070-Super", 75, &[8]),
+    nvidia("RTX2060-Super", 75, &[8]),
+    nvidia("GTX1660-Ti", 75, &[6]),
+    nvidia("GTX1660-Super", 75, &[6]),
+    nvidia("GTX1660", 75, &[6]),
+    nvidia("GTX1650-Super", 75, &[4]),
+    nvidia("GTX1650", 75, &[4]),
+    nvidia("GTX1630", 75, &[4]),
+    nvidia("CMP-30HX", 75, &[6]),
+    nvidia("CMP-40HX", 75, &[8]),
+    nvidia("CMP-50HX", 75, &[10]),
+    nvidia("CMP-70HX", 86, &[8]),
+    nvidia("CMP-90HX", 86, &[10]),
     // Workstation
     nvidia("RTXPRO6000", 120, &[96]),
     nvidia("RTXPRO5000", 120, &[48, 72]),
@@ -143,6 +157,83 @@ pub static MODELS: &[Spec] = &[
     nvidia("P5000", 61, &[16]),
     nvidia("P4000", 61, &[8]),
     nvidia("M4000", 52, &[8]),
+    nvidia("RTX6000D", 120, &[84]),
+    nvidia("RTXPRO2000", 120, &[16]),
+    nvidia("RTX2000E-Ada", 89, &[16]),
+    nvidia("RTXA4000H", 86, &[16]),
+    nvidia("RTXA1000", 86, &[8]),
+    nvidia("RTXA400", 86, &[4]),
+    nvidia("T1000", 75, &[4, 8]),
+    nvidia("T600", 75, &[4]),
+    nvidia("T400", 75, &[2, 4]),
+    nvidia("T400E", 75, &[4]),
+    nvidia("DGX-Display", 75, &[4]),
+    // Laptop and embedded. These are other chips than the desktop cards of the same number.
+    nvidia("RTX5090-Mobile", 120, &[24]),
+    nvidia("RTX5080-Mobile", 120, &[16]),
+    nvidia("RTX5070-Ti-Mobile", 120, &[12]),
+    nvidia("RTX5070-Mobile", 120, &[8]),
+    nvidia("RTX5060-Mobile", 120, &[8]),
+    nvidia("RTX5050-Mobile", 120, &[8]),
+    nvidia("RTX4090-Mobile", 89, &[16]),
+    nvidia("RTX4080-Mobile", 89, &[12]),
+    nvidia("RTX4070-Mobile", 89, &[8]),
+    nvidia("RTX4060-Mobile", 89, &[8]),
+    nvidia("RTX4050-Mobile", 89, &[6]),
+    nvidia("RTX3080-Ti-Mobile", 86, &[16]),
+    nvidia("RTX3080-Mobile", 86, &[8, 16]),
+    nvidia("RTX3070-Ti-Mobile", 86, &[8]),
+    nvidia("RTX3070-Mobile", 86, &[8]),
+    nvidia("RTX3060-Mobile", 86, &[6]),
+    nvidia("RTX3050-Ti-Mobile", 86, &[4]),
+    nvidia("RTX3050A-Mobile", 89, &[4]),
+    nvidia("RTX3050-Mobile", 86, &[4, 6]),
+    nvidia("RTX2080-Super-Mobile", 75, &[8]),
+    nvidia("RTX2080-Mobile", 75, &[8]),
+    nvidia("RTX2070-Super-Mobile", 75, &[8]),
+    nvidia("RTX2070-Mobile", 75, &[8]),
+    nvidia("RTX2060-Mobile", 75, &[6]),
+    nvidia("RTX2050", 86, &[4]),
+    nvidia("GTX1660-Ti-Mobile", 75, &[6]),
+    nvidia("GTX1650-Ti-Mobile", 75, &[4]),
+    nvidia("GTX1650-Ti", 75, &[4]),
+    nvidia("GTX1650-Mobile", 75, &[4]),
+    nvidia("MX570", 86, &[2, 4]),
+    nvidia("MX570A", 86, &[2, 4]),
+    nvidia("MX550", 75, &[2]),
+    nvidia("MX450", 75, &[2]),
+    nvidia("RTXPRO5000-Mobile", 120, &[24]),
+    nvidia("RTXPRO4000-Mobile", 120, &[16]),
+    nvidia("RTXPRO3000-Mobile", 120, &[12]),
+    nvidia("RTXPRO2000-Mobile", 120, &[8]),
+    nvidia("RTXPRO1000-Mobile", 120, &[8]),
+    nvidia("RTXPRO500-Mobile", 120, &[6]),
+    nvidia("RTX5000-Ada-Mobile", 89, &[16]),
+    nvidia("RTX4000-Ada-Mobile", 89, &[12]),
+    nvidia("RTX3500-Ada-Mobile", 89, &[12]),
+    nvidia("RTX3000-Ada-Mobile", 89, &[8]),
+    nvidia("RTX2000-Ada-Mobile", 89, &[8]),
+    nvidia("RTX1000-Ada-Mobile", 89, &[6]),
+    nvidia("RTX500-Ada-Mobile", 89, &[4]),
+    nvidia("RTXA5500-Mobile", 86, &[16]),
+    nvidia("RTXA5000-Mobile", 86, &[16]),
+    nvidia("RTXA4500-Mobile", 86, &[16]),
+    nvidia("RTXA4000-Mobile", 86, &[8]),
+    nvidia("RTXA3000-Mobile", 86, &[6, 12]),
+    nvidia("RTXA2000-Mobile", 86, &[4, 8]),
+    nvidia("RTXA1000-Mobile", 86, &[4, 6]),
+    nvidia("RTXA500-Mobile", 86, &[4]),
+    nvidia("RTX5000-Mobile", 75, &[16]),
+    nvidia("RTX4000-Mobile", 75, &[8]),
+    nvidia("RTX3000-Mobile", 75, &[6]),
+    nvidia("RTX3000", 75, &[6]),
+    nvidia("T2000-Mobile", 75, &[4]),
+    nvidia("T2000", 75, &[4]),
+    nvidia("T1200-Mobile", 75, &[4]),
+    nvidia("T1000-Mobile", 75, &[4]),
+    nvidia("T600-Mobile", 75, &[4]),
+    nvidia("T550-Mobile", 75, &[4]),
+    nvidia("T500", 75, &[4, 2]),
     // AMD
     amd("MI300X", "CDNA 3", &[192]),
     amd("MI325X", "CDNA 3", &[256]),

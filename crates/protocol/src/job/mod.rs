@@ -114,6 +114,9 @@ pub struct Job {
     /// Where a retry would rather run, since its files are there.
     #[serde(skip_serializing_if = "is_absent")]
     pub returns_to: Option<HostName>,
+    /// The cards on which it last failed. A retry takes them only if no others are free.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub avoids: Vec<uuid::Uuid>,
     #[serde(default, skip_serializing_if = "is_absent")]
     pub earlier_attempts: Vec<EarlierAttempt>,
     #[serde(skip_serializing_if = "is_absent")]

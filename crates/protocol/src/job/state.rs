@@ -79,6 +79,8 @@ pub enum EndCause {
     Idle,
     /// Its command succeeded, but some of its results cannot be read or were not saved from its rented machine.
     ResultsLost,
+    /// It failed, and one of its cards was faulty or missing.
+    CardFault,
     #[serde(other)]
     #[schemars(skip)]
     Unknown,
@@ -154,6 +156,8 @@ pub enum WarningCode {
     Skipped,
     /// A disk is filling, and the submitter is among those who have the most results there.
     DiskFilling,
+    /// The command or the script selects cards itself, and the job may run on a host that has no fence.
+    SelectsOwnCards,
     #[serde(other)]
     #[schemars(skip)]
     Unknown,

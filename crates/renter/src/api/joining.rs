@@ -3,19 +3,32 @@
 use std::{fs::File, os::unix::fs::FileExt, sync::Arc};
 
 use accelbus_protocol::{
-    Error, HostName,
-    api::{renter::AgentPart, tracker::Downloaded},
+    Empty, Error, HostName,
+    api::{
+        renter::{AgentPart, JoinFailure},
+        tracker::Downloaded,
+    },
     limits::LOG_CHUNK_BYTES,
+    phrase::{plain, shortened},
     rental::RentalState,
 };
 
 use super::Api;
-use crate::ledger::spent_token;
-
-/// An admin's build for rented machines, in the renter's folder.
-const AGENT: &str = "agent";
+use crate::{
+    ledger::{Input, RentalUpdate, spent_token},
+    providers::GIVEN_AGENT,
+};
 
 impl Api {
+    pub(super) async fn report_failure(
+        self: Arc<Self>,
+        name: HostName,
+        JoinFailure { cause }: JoinFailure,
+    ) -> Result<Empty, Error> {
+        let update = RentalUpdate::CannotJoin(plain(&shortened(cause.trim(), 400)));
+        self.renter.apply(Input::Update(name, update)).await.and(Ok(Empty {}))
+    }
+
     pub(super) async fn fetch_agent(
         self: Arc<Self>,
         name: HostName,
@@ -41,7 +54,7 @@ impl Api {
     fn read_agent(&self, offset: u64) -> Result<Downloaded, Error> {
         let unreadable =
             |error: &_| Error::internal(format!("the renter cannot read its executable: {error}"));
-        let given = File::open(self.renter.outside.folder.join(AGENT));
+        let given = File::open(self.renter.outside.folder.join(GIVEN_AGENT));
         let file = given.as_ref().or(self.executable.as_ref()).map_err(unreadable)?;
         let left =
             file.metadata().map_err(|error| unreadable(&error))?.len().saturating_sub(offset);

@@ -61,6 +61,7 @@ impl Api {
         let join =
             async |api: Arc<Self>, name, Joining { claim }| api.renter.join(name, claim).await;
         server.handle::<Join, _, _>(api, join).await?;
+        server.handle::<ReportFailure, _, _>(api, Self::report_failure).await?;
         server.handle::<FetchAgent, _, _>(api, Self::fetch_agent).await?;
         server.handle::<FetchUpgrade, _, _>(api, Self::fetch_upgrade).await?;
 

@@ -30,6 +30,8 @@ pub enum RentalUpdate {
     Unsure(String),
     /// A machine shows the token, and this claim.
     Joining(Digest),
+    /// A machine shows the token, and says why it cannot join.
+    CannotJoin(String),
     Placed,
     GiveBack(RentalEnd, String),
     Deleted,
@@ -68,7 +70,17 @@ impl RentalLedger {
             }
             (RentalUpdate::Joining(claim), State::Ready)
                 if record.claim.as_ref() == Some(claim) => {}
-            (RentalUpdate::Joining(_), _) => return Err(spent_token()),
+            (RentalUpdate::CannotJoin(cause), State::Requested | State::Booting) => {
+                let message = format!("it could not join: {cause}");
+                self.give_back(&mut record, RentalEnd::NeverJoined, &message);
+                // The machine has spoken before its provider has answered.
+                if !record.was_made() {
+                    self.count_dud(&record, true);
+                }
+            }
+            (RentalUpdate::Joining(_) | RentalUpdate::CannotJoin(_), _) => {
+                return Err(spent_token());
+            }
             (RentalUpdate::Cleared, _) if rental.ended_at.is_some() => rental.state = State::Ended,
             _ if rental.ended_at.is_some() => {}
             (RentalUpdate::Created(id, price), _) => {

@@ -25,6 +25,7 @@ use super::{Created, Fault, FaultKind, Machine, Order, Provider, Status, read};
 use crate::{
     account::Account,
     market::{Listing, RawOffer},
+    platform::Platform,
 };
 
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
@@ -51,6 +52,8 @@ struct Offered {
     storage_gb: Option<f64>,
     spot: Option<bool>,
     containers: Option<bool>,
+    #[serde(default)]
+    agent_platform: Platform,
 }
 
 #[derive(Deserialize)]
@@ -194,6 +197,7 @@ impl Executable {
         };
         let mut listing = Listing::new(&self.account, raw, handle, accelbus_bus::now())?;
         (listing.disk_gb, listing.runs_containers) = (it.storage_gb, it.containers.unwrap_or(true));
+        listing.platform = it.agent_platform;
         Ok(listing)
     }
 

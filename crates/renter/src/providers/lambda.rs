@@ -12,7 +12,13 @@ use super::{
     http::{Answer, Api},
     read, unusable_ssh_key,
 };
-use crate::market::{Listing, RawOffer};
+use crate::{
+    market::{Listing, RawOffer},
+    platform::{Platform, Processor},
+};
+
+/// A family of images with NVIDIA's driver and Docker. Lambda's own default changes without notice.
+const IMAGE: &str = "lambda-stack-24-04";
 
 pub struct Lambda(pub Api);
 
@@ -73,6 +79,10 @@ impl Lambda {
         }
     }
 
+    fn image(&self) -> &str {
+        self.0.account.settings.image.as_deref().unwrap_or(IMAGE)
+    }
+
     /// A launch must name exactly one.
     async fn ssh_key(&self) -> Result<String, Fault> {
         if let Some(name) = &self.0.account.settings.ssh_key {
@@ -94,19 +104,14 @@ impl Provider for Lambda {
             self.data(self.send(&["instance-types"], None).await?)?;
         let (mut listings, now) = (Vec::new(), accelbus_bus::now());
         for Stocked { instance_type: it, regions_with_capacity_available } in types.values() {
-            // Its machines with a GH200 have Arm cores, on which the renter's own executable may not run.
-            let is_arm = it.name.contains("gh200");
-            if is_arm != cfg!(target_arch = "aarch64")
-                && self.0.account.settings.agent_url.is_none()
-            {
-                continue;
-            }
-            let model = it.gpu_description.replace(" GB", "GB");
+            let has_grace_cores =
+                ["gh200", "gb200", "gb300"].iter().any(|chip| it.name.contains(chip));
+            let processor = if has_grace_cores { Processor::Aarch64 } else { Processor::X86_64 };
             for region in regions_with_capacity_available {
                 let raw = RawOffer {
                     instance_type: &it.name,
                     region: &region.name,
-                    gpu_model: Some(&model),
+                    gpu_model: Some(&it.gpu_description),
                     gpu_count: it.specs.gpus,
                     gpu_memory_gb: None,
                     cpu: it.specs.vcpus,
@@ -116,6 +121,7 @@ impl Provider for Lambda {
                 };
                 if let Ok(mut listing) = Listing::new(&self.0.account, raw, Value::Null, now) {
                     listing.disk_gb = Some(it.specs.storage_gib);
+                    listing.platform = Platform::of_image(processor, self.image());
                     listings.push(listing);
                 }
             }
@@ -124,17 +130,15 @@ impl Provider for Lambda {
     }
 
     async fn create(&self, order: &Order) -> Result<Created, Fault> {
-        let mut launch = json!({
+        let launch = json!({
             "name": order.name,
             "region_name": order.offer.region,
             "instance_type_name": order.offer.instance_type,
             "ssh_key_names": [self.ssh_key().await.map_err(Fault::before_creating)?],
+            "image": {"family": self.image()},
             // JSON is YAML too.
-            "user_data": format!("#cloud-config\n{}\n", json!({"runcmd": first_boot(&order.bootstrap)})),
+            "user_data": format!("#cloud-config\n{}\n", json!({"runcmd": first_boot(&order.bootstrap, None)})),
         });
-        if let Some(family) = &self.0.account.settings.image {
-            launch["image"] = json!({"family": family});
-        }
         let answer = self.send(&["instance-operations", "launch"], Some(launch)).await?;
         let Launched { instance_ids: (id,) } = self.data(answer)?;
         Ok(Created { id, hourly_cost: None })

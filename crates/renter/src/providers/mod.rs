@@ -4,6 +4,7 @@
 mod command;
 mod http;
 mod lambda;
+mod runnable;
 mod runpod;
 mod tensordock;
 
@@ -22,6 +23,9 @@ use crate::{
     account::Account,
     market::{Listing, Shape},
 };
+
+/// An admin's build for rented machines, in the renter's folder.
+pub const GIVEN_AGENT: &str = "agent";
 
 #[async_trait]
 /// A cloud from which machines can be rented.
@@ -47,18 +51,20 @@ pub fn open(account: &Arc<Account>, folder: &Path) -> Result<Arc<dyn Provider>, 
     let api = |ms_between_requests| {
         http::Api::new(account.clone(), Duration::from_millis(ms_between_requests))
     };
-    Ok(match account.settings.kind {
-        ProviderKind::Tensordock => Arc::new(tensordock::TensorDock(api(650)?)),
-        ProviderKind::Lambda => Arc::new(lambda::Lambda(api(1050)?)),
-        ProviderKind::Runpod => Arc::new(runpod::RunPod(api(250)?)),
-        ProviderKind::Command => Arc::new(command::Executable {
+    let provider: Box<dyn Provider> = match account.settings.kind {
+        ProviderKind::Tensordock => Box::new(tensordock::TensorDock(api(650)?)),
+        ProviderKind::Lambda => Box::new(lambda::Lambda(api(1050)?)),
+        ProviderKind::Runpod => Box::new(runpod::RunPod(api(250)?)),
+        ProviderKind::Command => Box::new(command::Executable {
             account: account.clone(),
             folder: folder.join("creating"),
         }),
         ProviderKind::Unknown => {
             return Err(Error::internal("a later release added this provider"));
         }
-    })
+    };
+    let (account, given_agent) = (account.clone(), folder.join(GIVEN_AGENT));
+    Ok(Arc::new(runnable::Runnable { provider, account, given_agent }))
 }
 
 /// A request for one machine.
@@ -141,14 +147,21 @@ fn read<T: DeserializeOwned>(account: &Account, answer: &Value) -> Result<T, Fau
     })
 }
 
-/// Shell commands for cloud-init, which put the bootstrap in place and keep it running.
-fn first_boot(bootstrap: &str) -> [String; 2] {
+/// Shell commands for cloud-init, which put the bootstrap in place and keep it running, also after a reboot.
+/// With `driver`, the bootstrap installs that package unless NVIDIA's driver works already.
+fn first_boot(bootstrap: &str, driver: Option<&str>) -> [String; 3] {
     const PATH: &str = "/root/accelbus-bootstrap";
+    const UNIT: &str = "accelbus-rented.service";
+    let driver = driver.unwrap_or_default();
+    let lines = format!(
+        "[Unit] Wants=network-online.target After=network-online.target \
+         [Service] 'ExecStart=/bin/sh {PATH}' User=root Environment=ACCELBUS_DRIVER_PACKAGE={driver} \
+         Restart=on-failure RestartSec=5 KillMode=process [Install] WantedBy=multi-user.target"
+    );
     [
         format!("(umask 077 && echo {} | base64 -d > {PATH})", BASE64_STANDARD.encode(bootstrap)),
-        format!(
-            "systemd-run --unit accelbus-agent -p Restart=on-failure -p RestartSec=5 -p KillMode=process -p Delegate=yes /bin/sh {PATH}"
-        ),
+        format!("(set -f && printf '%s\\n' {lines} > /etc/systemd/system/{UNIT})"),
+        format!("systemctl enable --now --no-block {UNIT}"),
     ]
 }
 

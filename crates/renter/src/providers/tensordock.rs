@@ -10,10 +10,18 @@ use super::{
     http::{Answer, Api},
     read, unusable_ssh_key,
 };
-use crate::market::{Growth, LEAST_DISK_GB, Listing, RawOffer};
+use crate::{
+    market::{Growth, LEAST_DISK_GB, Listing, RawOffer},
+    platform::{Platform, Processor},
+};
 
 const IMAGE: &str = "ubuntu2404";
-const DRIVER: &str = "command -v nvidia-smi || (apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y nvidia-driver-570-server && modprobe nvidia)";
+/// Blackwell cards work only with the open kernel modules, and cards before Turing only with the closed ones.
+const OPEN_DRIVER: &str = "nvidia-driver-570-server-open";
+const CLOSED_DRIVER: &str = "nvidia-driver-570-server";
+const GENERATIONS_BEFORE_TURING: [&str; 3] = ["Maxwell", "Pascal", "Volta"];
+/// It refuses an Ubuntu machine that cannot be reached by SSH.
+const OUTSIDE_SSH_PORT: u16 = 20022;
 /// For each card, unless the job names more.
 const CORES: f64 = 4.0;
 const MEMORY_GB: f64 = 16.0;
@@ -37,6 +45,13 @@ struct Gpu {
     price_per_hr: f64,
     resources: Most,
     pricing: Rates,
+    #[serde(default)]
+    network_features: Network,
+}
+
+#[derive(Default, Deserialize)]
+struct Network {
+    port_forwarding_available: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -70,6 +85,10 @@ impl TensorDock {
                 code.filter(|code| !code.is_success()).unwrap_or(StatusCode::BAD_REQUEST);
         }
         Ok(answer)
+    }
+
+    fn image(&self) -> &str {
+        self.0.account.settings.image.as_deref().unwrap_or(IMAGE)
     }
 
     /// What is under `data`, or else all of it.
@@ -114,9 +133,11 @@ impl TensorDock {
                 + memory_gb * rates.per_gb_ram_hr
                 + LEAST_DISK_GB * rates.per_gb_storage_hr,
         };
-        let handle = json!({"location": location.id, "gpu": gpu.name});
+        let handle = json!({"location": location.id, "gpu": gpu.name,
+            "needs_own_address": gpu.network_features.port_forwarding_available == Some(false)});
         let mut listing = Listing::new(&self.0.account, raw, handle, accelbus_bus::now()).ok()?;
         listing.disk_gb = Some(most.max_storage_gb);
+        listing.platform = Platform::of_image(Processor::X86_64, self.image());
         // The usual image has no container engine.
         listing.runs_containers = self.0.account.settings.image.is_some();
         listing.growth = Some(Growth {
@@ -171,14 +192,16 @@ impl Provider for TensorDock {
         Order { name, offer, shape, bootstrap }: &Order,
     ) -> Result<Created, Fault> {
         let settings = &self.0.account.settings;
-        let [write, start] = first_boot(bootstrap);
-        let attributes = json!({
+        let is_old =
+            GENERATIONS_BEFORE_TURING.iter().any(|it| offer.gpu_generation.as_deref() == Some(it));
+        let driver = if is_old { CLOSED_DRIVER } else { OPEN_DRIVER };
+        let mut attributes = json!({
             "name": name,
             "type": "virtualmachine",
-            "image": settings.image.as_deref().unwrap_or(IMAGE),
+            "image": self.image(),
             "location_id": shape.handle["location"],
             "ssh_key": settings.ssh_key.clone().unwrap_or_else(unusable_ssh_key),
-            "cloud_init": {"runcmd": [write, DRIVER, start]},
+            "cloud_init": {"runcmd": first_boot(bootstrap, Some(driver))},
             "resources": {
                 "vcpu_count": offer.cpu as u64,
                 "ram_gb": offer.memory_gb as u64,
@@ -186,6 +209,13 @@ impl Provider for TensorDock {
                 "gpus": {shape.handle["gpu"].as_str().unwrap_or_default(): {"count": offer.gpu_count}},
             },
         });
+        match shape.handle["needs_own_address"] == true {
+            true => attributes["useDedicatedIp"] = true.into(),
+            false => {
+                attributes["port_forwards"] =
+                    json!([{"internal_port": 22, "external_port": OUTSIDE_SSH_PORT}])
+            }
+        }
         let request = json!({"data": {"type": "virtualmachine", "attributes": attributes}});
         let instance = self.data(self.send(Method::POST, &["instances"], Some(&request)).await?)?;
         let rate =

@@ -12,7 +12,7 @@ use accelbus_agent::deciding::{
     Effect, Event, KeeperId, Lease, Link, Outside, Refusal, Supervisor,
 };
 use accelbus_protocol::{
-    api::agent::{Action, Claimant, Ending, Order, Start},
+    api::agent::{Action, Claimant, Ending, Order, Start, Suspect},
     job::AttemptId,
 };
 use accelbus_service::Runtime;
@@ -205,6 +205,11 @@ impl Outside for Pretend {
             }
             Effect::StopStrays(id) => self.strays[&id].set(true),
             Effect::CheckHealth(refusal) => self.check_health(&refusal),
+            Effect::Rest(Suspect::Host, _) => {
+                self.check_health(&Refusal::KeeperDied { is_shortage: false })
+            }
+            // Its cards have no readings, and no inventory hears of their health.
+            Effect::Examine { .. } | Effect::Rest(..) | Effect::EndRest(_) => {}
             // A simulated job has no container, and leaves no files.
             Effect::RemoveContainer(_) | Effect::StopStaging(_) | Effect::Clean => {}
         }
@@ -250,6 +255,8 @@ fn gist(action: &Action) -> String {
         Action::Tell(id, _) => ("tell", *id),
         Action::Limit(id, _) => ("limit", *id),
         Action::List => return "list".into(),
+        Action::Rest(suspect, _) => return format!("rest {suspect:?}"),
+        Action::EndRest(suspect) => return format!("end the rest of {suspect:?}"),
     };
     format!("{verb} {}.{}", id.job, id.attempt)
 }

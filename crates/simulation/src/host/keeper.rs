@@ -228,6 +228,7 @@ impl Keeping {
             log_error: None,
             out_of_memory: false,
             failure: None,
+            card_fault: None,
             usage: None,
             output: None,
             results: None,

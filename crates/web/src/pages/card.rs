@@ -21,6 +21,7 @@ pub enum Mark {
     Held,
     Idle,
     Outside,
+    /// It is missing or faulty.
     Missing,
     /// It is there, and gets no work.
     Closed,
@@ -36,7 +37,8 @@ impl Mark {
     }
 
     pub fn label(self) -> &'static str {
-        ["Free", "In use", "Held but idle", "Outside use", "Missing", "Unavailable"][self as usize]
+        ["Free", "In use", "Held but idle", "Outside use", "Faulty or missing", "Unavailable"]
+            [self as usize]
     }
 }
 
@@ -94,6 +96,7 @@ impl Facts<'_> {
         match (card.status, self.trouble) {
             (AcceleratorStatus::Missing, _) => (Mark::Missing, "missing"),
             (AcceleratorStatus::NoDriver, _) => (Mark::Missing, "no driver"),
+            (AcceleratorStatus::Faulty, _) => (Mark::Missing, "faulty"),
             (_, Some("offline")) => (Mark::Closed, "offline"),
             _ if is_used_outside => (Mark::Outside, "outside use"),
             _ if holders.iter().any(|holder| holder.withheld) => (Mark::Closed, "withheld"),
@@ -102,6 +105,7 @@ impl Facts<'_> {
             }
             _ if !holders.is_empty() => (Mark::Held, "in use"),
             (_, Some(trouble)) if is_local || trouble != "not joined" => (Mark::Closed, trouble),
+            _ if card.cordoned => (Mark::Closed, "cordoned"),
             _ if card.retiring => (Mark::Closed, "retiring"),
             _ if card.device.is_gpu() && !card.discovered && is_local => (Mark::Closed, "unseen"),
             _ if self.booked.is_some() => (Mark::Closed, "booked"),
@@ -115,6 +119,7 @@ impl Facts<'_> {
             self.availability.and_then(|it| it.outsider_on(device)).map(ToString::to_string);
         let is_overrun = self.holders.iter().any(|holder| holder.overrun);
         let overrun = is_overrun.then(|| "a job uses more than its share".into());
+        let outage = self.card.outage_notes().into_iter().next();
         let booked = self.booked.map(|whom| format!("booked for {whom}"));
         let (used, total) =
             (self.load.used_memory_mib, device.memory_mib.or(device.advertised_memory()));
@@ -128,7 +133,7 @@ impl Facts<'_> {
             mark,
             state,
             holders: self.holders.iter().map(|holder| held(holder, now)).collect(),
-            note: outsider.or(overrun).or(booked).map(|note| plain(&note)),
+            note: outage.or(outsider).or(overrun).or(booked).map(|note| plain(&note)),
             busy: self.load.busy_percent,
             memory: used
                 .zip(total)

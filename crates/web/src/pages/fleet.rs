@@ -163,8 +163,7 @@ fn machines(
     let mut machines: HashMap<_, _> = known.collect();
     for card in &seen.cards {
         let holders = held.get(&card.uuid).map_or(&[][..], Vec::as_slice);
-        // A pretend card that is no longer pretended is nothing that anyone misses.
-        if card.device.simulated && !card.takes_work() && holders.is_empty() {
+        if card.is_no_longer_simulated() && holders.is_empty() {
             continue;
         }
         let host = card.host.as_ref();

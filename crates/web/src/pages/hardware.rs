@@ -64,7 +64,7 @@ impl Visit {
             Ok((page.accelerators, page.next_marker))
         };
         let mut cards = all_pages(page).await?;
-        cards.retain(|card| card.host.is_some() || card.takes_work());
+        cards.retain(|card| card.host.is_some() || card.device.remotable == 1);
         cards.sort_by_cached_key(|card| {
             (card.host.clone(), !card.device.is_gpu(), card.device.index)
         });

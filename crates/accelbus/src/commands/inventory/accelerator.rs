@@ -1,12 +1,13 @@
 //! `accelbus accelerator`
 
-use std::str::FromStr;
+use std::{str::FromStr, time::Duration};
 
 use accelbus_deployment::note;
 use accelbus_protocol::{
-    Error,
+    Error, HostName,
     api::{inventory::*, tracker::SortDir},
     hardware::{Accelerator, AcceleratorStatus},
+    phrase::listed,
 };
 use serde_json::{Map, json};
 use uuid::Uuid;
@@ -61,6 +62,22 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Give it no new jobs
+    #[command(
+        after_help = "Its running jobs go on.\n\nExample: accelbus accelerator cordon 3 --reason 'it runs hot'"
+    )]
+    Cordon {
+        #[command(flatten)]
+        named: Named,
+        /// Shown by `gpus` and `why`
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// Give it jobs again, after a cordon or a fault
+    #[command(
+        after_help = "This dismisses the fault that the card has now. Another fault takes it out of use again.\n\nExample: accelbus accelerator uncordon 3"
+    )]
+    Uncordon(Named),
     /// Delete a record, unless a job holds it
     #[command(
         after_help = "None can be deleted while the tracker is down. A card that its host still reports comes back within a minute, as a new record.\n\nExample: accelbus accelerator delete 3"
@@ -76,7 +93,9 @@ pub enum Command {
     Export(export::Args),
 }
 
-const WHICH: &str = "The record's uuid, or its id";
+const WHICH: &str = "The record's uuid or id, or a card's place in `accelbus gpus` as HOST:GPU";
+/// How long `uncordon` waits for a faulty card's agent, which asks the inventory every second.
+const AGENT_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct Named {
@@ -86,10 +105,11 @@ pub struct Named {
     format: Format,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Which {
     Uuid(Uuid),
     Id(u64),
+    Place(HostName, u32),
 }
 
 impl FromStr for Which {
@@ -97,7 +117,12 @@ impl FromStr for Which {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let read = text.parse().map(Self::Uuid).or(text.parse().map(Self::Id));
-        read.or(Err("give a uuid or an id from `accelbus accelerator list`"))
+        let place = text.split_once(':');
+        let place =
+            place.and_then(|(host, gpu)| Some(Self::Place(host.parse().ok()?, gpu.parse().ok()?)));
+        read.ok().or(place).ok_or(
+            "give a uuid or an id from `accelbus accelerator list`, or HOST:GPU such as gpu-1:0",
+        )
     }
 }
 
@@ -112,6 +137,22 @@ impl Which {
                         .await?;
                 let none = || Error::not_found(format!("there is no accelerator {id}"));
                 found.first().map(|card| card.uuid).ok_or_else(none)
+            }
+            Self::Place(host, index) => {
+                let filters =
+                    Map::from_iter([("host".into(), json!(host)), ("index".into(), index.into())]);
+                let all = accelerators(broker, &AcceleratorQuery { filters, ..Default::default() })
+                    .await?;
+                let is_current =
+                    |card: &&Accelerator| !all.iter().any(|other| card.is_replaced_by(other));
+                match all.iter().filter(is_current).collect::<Vec<_>>().as_slice() {
+                    [card] => Ok(card.uuid),
+                    [] => Err(Error::not_found(format!("{host} has no GPU {index}"))),
+                    several => Err(Error::invalid(format!(
+                        "GPU {index} of {host} has several records; give one of the ids {}",
+                        listed(several.iter().map(|card| card.id), "or")
+                    ))),
+                }
             }
         }
     }
@@ -171,6 +212,16 @@ pub async fn run(command: Command, target: &Target) -> anyhow::Result<()> {
             let update = AcceleratorUpdate { uuid: which.uuid(broker).await?, changes, revision };
             (broker.call::<UpdateAccelerator>(&update).await?, format)
         }
+        Command::Cordon { named: Named { which, format }, reason } => {
+            let cordon = AcceleratorCordon { uuid: which.uuid(broker).await?, reason };
+            let card = broker.call::<CordonAccelerator>(&cordon).await?;
+            return format
+                .one(&card, || format!("{} is cordoned; its running jobs go on", named(&card)));
+        }
+        Command::Uncordon(Named { which, format }) => {
+            let card = uncordon(broker, which.uuid(broker).await?).await?;
+            return format.one(&card, || format!("{} takes jobs again", named(&card)));
+        }
         Command::Delete(Named { which, format }) => {
             let which = ByUuid { uuid: which.uuid(broker).await? };
             return deleted(&broker.call::<DeleteAccelerator>(&which).await?, &format);
@@ -189,8 +240,39 @@ pub async fn run(command: Command, target: &Target) -> anyhow::Result<()> {
         return print::json(&record);
     }
     let owners = Owners::of(broker, std::slice::from_ref(&record)).await?;
-    let shown = export::cells(&record).into_iter().chain([("owner", owners.name(&record))]);
+    let more = [("out of use", record.outage_notes().join("; ")), ("owner", owners.name(&record))];
+    let shown = export::cells(&record).into_iter().chain(more);
     print::record(shown.map(|(field, text)| (field, Some(text).filter(|text| !text.is_empty()))))
+}
+
+/// "accelerator 3 (A100 on gpu-1)"
+fn named(card: &Accelerator) -> String {
+    let host = card.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
+    format!("accelerator {} ({}{host})", card.id, card.device.label())
+}
+
+/// Fails unless the card is available afterwards.
+async fn uncordon(broker: &Broker, uuid: Uuid) -> anyhow::Result<Accelerator> {
+    let mut card = broker.call::<UncordonAccelerator>(&ByUuid { uuid }).await?;
+    let began = tokio::time::Instant::now();
+    while card.fault_dismissed && began.elapsed() < AGENT_TIMEOUT {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        card = broker.call::<GetAccelerator>(&ByUuid { uuid }).await?;
+    }
+    let name = named(&card);
+    match &card.fault {
+        _ if card.status == AcceleratorStatus::Available => Ok(card),
+        Some(_) if card.fault_dismissed => {
+            anyhow::bail!(
+                "the agent of {name} does not answer; the card takes jobs again once that is back"
+            )
+        }
+        Some(fault) => anyhow::bail!("{name} has another fault: {fault}"),
+        None => anyhow::bail!(
+            "{name} is not cordoned, and still gets no jobs: its status is {}",
+            card.status
+        ),
+    }
 }
 
 fn deleted(record: &Accelerator, format: &Format) -> anyhow::Result<()> {
@@ -223,7 +305,7 @@ async fn list(args: List, broker: &Broker) -> anyhow::Result<()> {
             or_dash(card.device.advertised_memory()),
             or_dash(card.host.as_ref()),
             owners.name(card),
-            card.status.to_string(),
+            card.outage().map_or(card.status.to_string(), Into::into),
             card.uuid.to_string(),
         ]
     })?;

@@ -158,6 +158,13 @@ async fn show(Named { name, format }: Named, broker: &Broker) -> anyhow::Result<
         return print::json(&status);
     }
     let (Host { facts, labels, reason, .. }, jobs) = (status.host, jobs_on(broker, &name).await?);
+    let fence = match (facts.fences_cards(), status.lacks_a_fence) {
+        (_, true) => {
+            Some("none, so a job can open other jobs' cards. `accelbus doctor` there says why")
+        }
+        (true, _) if status.gpus > 0 => Some("a job can open only its own cards"),
+        _ => None,
+    };
     print::record([
         ("host", Some(name.to_string())),
         ("state", Some(status.state.into())),
@@ -167,6 +174,8 @@ async fn show(Named { name, format }: Named, broker: &Broker) -> anyhow::Result<
         ("discovery", facts.discovery_error),
         ("machine", facts.machine.map(|machine| machine.to_string())),
         ("cards", Some(status.cards)),
+        ("faults", (!status.faults.is_empty()).then(|| status.faults.join(". "))),
+        ("fence", fence.map(Into::into)),
         (
             "offers",
             Some(format!("{} and {} of RAM", Millicores::from_cores(facts.cpu), facts.memory_mib)),

@@ -8,7 +8,9 @@ use accelbus_protocol::{
         tracker::{Availability, GetDisk, ListAvailability},
     },
     hardware::{Accelerator, Host, describe_cards},
+    phrase::shortened,
 };
+use itertools::chain;
 use serde::Serialize;
 
 use super::{accelerators, holders};
@@ -29,8 +31,18 @@ pub struct HostStatus {
     /// Of the GPUs that the caller may see, and that can take work.
     pub gpus: usize,
     pub gpus_held: usize,
+    /// Of the GPUs that the caller may see, and that are out of use.
+    pub gpus_faulty: usize,
+    pub gpus_missing: usize,
+    pub gpus_cordoned: usize,
     #[serde(skip)]
     pub cards: String,
+    /// What is wrong with each faulty card.
+    #[serde(skip)]
+    pub faults: Vec<String>,
+    /// It has real GPUs, and a job can open those of other jobs.
+    #[serde(skip)]
+    pub lacks_a_fence: bool,
 }
 
 /// A cordon is an admin's word, so it shows even while the host is down.
@@ -45,13 +57,26 @@ pub fn state(host: &Host, availability: Option<&Availability>) -> &'static str {
 
 pub async fn statuses(broker: &Broker, hosts: Vec<Host>) -> Result<Vec<HostStatus>, Error> {
     let filters = [("discovered".into(), true.into())].into_iter().collect();
-    let mut cards =
-        accelerators(broker, &AcceleratorQuery { filters, ..Default::default() }).await?;
-    cards.retain(Accelerator::takes_work);
+    let cards = accelerators(broker, &AcceleratorQuery { filters, ..Default::default() }).await?;
     let (holders, all) = (holders(broker, &cards).await?, broker.all::<ListAvailability>().await?);
     let status = |host: Host| {
-        let own = || cards.iter().filter(|card| card.host.as_ref() == Some(&host.name));
+        let known: Vec<_> =
+            cards.iter().filter(|card| card.host.as_ref() == Some(&host.name)).collect();
+        let own = || known.iter().copied().filter(|card| card.takes_work());
         let gpus = || own().filter(|card| card.device.is_gpu());
+        let count_out = |outage| {
+            let out =
+                known.iter().filter(|card| card.device.is_gpu() && card.outage() == Some(outage));
+            out.filter(|card| !known.iter().any(|other| card.is_replaced_by(other))).count()
+        };
+        let out = ["faulty", "missing", "cordoned"].map(|outage| (count_out(outage), outage));
+        let out_text = out
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, outage)| format!(", {count} {outage}"));
+        let faults = known.iter().filter_map(|card| {
+            Some(format!("GPU {}: {}", card.device.index?, card.fault.as_ref()?))
+        });
         let is_held =
             |card: &&Accelerator| holders.iter().any(|it| it.accelerators.contains(&card.uuid));
         let availability = all.iter().find(|it| it.host == host.name);
@@ -62,7 +87,12 @@ pub async fn statuses(broker: &Broker, hosts: Vec<Host>) -> Result<Vec<HostStatu
             needs_upgrade: availability.is_some_and(|it| it.needs_upgrade),
             gpus: gpus().count(),
             gpus_held: gpus().filter(is_held).count(),
-            cards: describe_cards(own().map(|card| &card.device)),
+            gpus_faulty: out[0].0,
+            gpus_missing: out[1].0,
+            gpus_cordoned: out[2].0,
+            cards: describe_cards(own().map(|card| &card.device)) + &out_text.collect::<String>(),
+            faults: faults.collect(),
+            lacks_a_fence: !host.facts.fences_cards() && gpus().any(|card| !card.device.simulated),
             host,
         }
     };
@@ -74,7 +104,11 @@ pub async fn run(format: Format, broker: &Broker) -> anyhow::Result<()> {
     let header = ["HOST", "STATE", "CARDS", "HELD", "CORES", "RAM", "LABELS", "NOTE"];
     format.list(&hosts, "There are no hosts. Add one with `accelbus host add`.", header, |it| {
         let Host { name, facts, labels, reason, .. } = &it.host;
-        let remark = it.sick.as_ref().or(facts.discovery_error.as_ref()).or(reason.as_ref());
+        let remark = chain!(&it.sick, &facts.discovery_error, reason, &it.faults).next();
+        let remarks = chain!(
+            remark.map(|remark| shortened(remark, 60)),
+            it.lacks_a_fence.then(|| "no fence".into())
+        );
         [
             name.to_string(),
             it.state.into(),
@@ -83,7 +117,7 @@ pub async fn run(format: Format, broker: &Broker) -> anyhow::Result<()> {
             Millicores::from_cores(facts.cpu).to_string(),
             facts.memory_mib.to_string(),
             or_dash(Some(labels).filter(|labels| !labels.is_empty())),
-            or_dash(remark.map(|remark| accelbus_protocol::phrase::shortened(remark, 60))),
+            or_dash(remarks.reduce(|all, next| format!("{all}; {next}"))),
         ]
     })?;
     if let Ok(disk) = broker.call_within::<GetDisk>(&Empty {}, BRIEFLY).await

@@ -1,4 +1,4 @@
-//! What holds for anything that `nvidia-smi` may print. The property tests and the fuzzer both call this.
+//! What holds for anything that `nvidia-smi` or the kernel's log may hold. The property tests and the fuzzer both call this.
 
 use std::collections::HashSet;
 
@@ -6,6 +6,7 @@ use accelbus_protocol::hardware::Device;
 use serde_json::json;
 
 use super::{ProbeResult, Visible, findings, formats, join, links, pci};
+use crate::discovery::kernel_log::{Message, parse};
 
 pub(super) fn found(outputs: &[&[u8]]) -> Result<ProbeResult, String> {
     let mut gpus = Vec::new();
@@ -17,6 +18,12 @@ pub(super) fn found(outputs: &[&[u8]]) -> Result<ProbeResult, String> {
 
 /// Panics if it does not hold. A form feed parts several outputs about the same cards.
 pub fn discovery(bytes: &[u8]) {
+    for line in String::from_utf8_lossy(bytes).lines() {
+        if let Some(Message::Fatal { slot, .. } | Message::Contained { slot, .. }) = parse(line) {
+            assert_eq!(pci::address(&format!("{slot}.0")), Ok(format!("{slot}.0")));
+        }
+    }
+
     let groups = links::groups(&String::from_utf8_lossy(bytes));
     let linked: HashSet<_> = groups.iter().flatten().collect();
     assert_eq!(linked.len(), groups.iter().flatten().count(), "a card is in two groups");

@@ -1,8 +1,15 @@
 //! A card in MIG mode. Its instances are given to jobs, and it is not.
 
-use accelbus_protocol::{amount::Mebibytes, hardware::Device};
+use std::fs;
 
-use crate::discovery::{CardProcess, Reading};
+use accelbus_protocol::{amount::Mebibytes, gpu::Vendor, hardware::Device};
+
+use procfs::Current;
+
+use crate::discovery::{CardProcess, DeviceNumber, DeviceNumbers, Reading};
+
+/// Each line names one of the driver's capabilities, and gives the minor number of its device.
+const MINORS: &str = "/proc/driver/nvidia-caps/mig-minors";
 
 /// A compute instance. The XML gives its ids and memory, and the list its UUID and profile.
 #[derive(Debug, Default)]
@@ -20,6 +27,13 @@ pub(super) struct Instance {
 }
 
 impl Instance {
+    /// Without a UUID of its own it has an older form of name, which CUDA takes too.
+    fn device_uuid(&self, parent: &str) -> Option<String> {
+        let by_ids =
+            self.ids.as_ref().map(|(gpu, compute)| format!("MIG-{parent}/{gpu}/{compute}"));
+        self.uuid.clone().or(by_ids)
+    }
+
     /// The number before `unit` in its profile.
     fn count_of(&self, unit: &str) -> Option<u32> {
         self.profile
@@ -61,13 +75,11 @@ pub(super) fn devices(card: &Device, instances: &[Instance]) -> Vec<(Device, Rea
         let size = whole_gb.map_or(String::new(), |gb| format!("{gb}gb"));
         let partition =
             format!("MIG {}", instance.profile.as_ref().unwrap_or(&size)).trim().to_owned();
-        // CUDA takes this older form of name too.
-        let parent = card.device_uuid.as_deref().unwrap_or_default();
-        let by_ids =
-            instance.ids.as_ref().map(|(gpu, compute)| format!("MIG-{parent}/{gpu}/{compute}"));
         let device = Device {
             name: format!("{} {partition}", card.name),
-            device_uuid: Some(instance.uuid.clone().or(by_ids)?),
+            device_uuid: Some(
+                instance.device_uuid(card.device_uuid.as_deref().unwrap_or_default())?,
+            ),
             partition: Some(partition),
             memory_mib: instance.memory.map(|whole| Mebibytes((whole.0 as f64 * share) as u64)),
             gpu_memory_gb: whole_gb.map(|gb| (gb * share) as u32),
@@ -77,4 +89,31 @@ pub(super) fn devices(card: &Device, instances: &[Instance]) -> Vec<(Device, Rea
         Some((device, Reading { load: None, used_memory, processes }))
     };
     instances.iter().filter_map(device).collect()
+}
+
+/// An instance is reached through its parent's device, and through one capability device each for its GPU
+/// instance and its compute instance.
+pub(super) fn add_device_numbers(
+    numbers: &mut DeviceNumbers,
+    parent_uuid: &str,
+    parent: Option<DeviceNumber>,
+    instances: &[Instance],
+) {
+    let minors = fs::read_to_string(MINORS).unwrap_or_default();
+    let drivers = procfs::Devices::current().map(|all| all.char_devices).unwrap_or_default();
+    let major = drivers.iter().find(|driver| driver.name == "nvidia-caps").map(|it| it.major);
+    let capability = |name: String| {
+        let minor = minors.lines().find_map(|line| line.strip_prefix(&name)?.trim().parse().ok());
+        Some(DeviceNumber { major: major?, minor: minor? })
+    };
+    for instance in instances {
+        let Some(uuid) = instance.device_uuid(parent_uuid) else { continue };
+        let mut own = Vec::from_iter(parent);
+        if let Some((parent, (gpu, compute))) = parent.zip(instance.ids.as_ref()) {
+            let folder = format!("gpu{}/gi{gpu}", parent.minor);
+            own.extend(capability(format!("{folder}/access")));
+            own.extend(capability(format!("{folder}/ci{compute}/access")));
+        }
+        numbers.add(Vendor::Nvidia, &uuid, own);
+    }
 }

@@ -3,6 +3,7 @@
 #[cfg(any(test, feature = "checks"))]
 pub mod checks;
 mod formats;
+mod health;
 mod links;
 mod mig;
 #[cfg(test)]
@@ -10,18 +11,21 @@ mod properties;
 mod smi;
 mod xml;
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use accelbus_protocol::{
     amount::Mebibytes,
-    gpu::{Capability, Vendor},
+    gpu::{Capability, Generation, Vendor},
     hardware::Device,
     phrase::quoted,
 };
 use mig::Instance;
 pub use smi::Smi;
 
-use super::{ProbeResult, Reading, Visible, pci, size_by_name};
+use super::{CardFault, DeviceNumber, ProbeResult, Reading, Visible, pci, size_by_name};
 
 /// A card as one of the outputs describes it. Each leaves something out.
 #[derive(Debug, Default)]
@@ -33,6 +37,10 @@ struct Gpu {
     index: Option<u32>,
     memory: Option<Mebibytes>,
     capability: Option<Capability>,
+    generation: Option<&'static Generation>,
+    /// The number of its device file, which need not be its index.
+    minor: Option<u32>,
+    fault: Option<CardFault>,
     is_in_mig_mode: bool,
     instances: Vec<Instance>,
     reading: Reading,
@@ -41,7 +49,7 @@ struct Gpu {
 /// `addresses` are those of the cards that there may be.
 pub(super) async fn probe(
     smi: &mut Smi,
-    addresses: BTreeSet<String>,
+    mut addresses: Vec<String>,
     visible: &Visible,
     before: &ProbeResult,
 ) -> Result<ProbeResult, String> {
@@ -50,17 +58,27 @@ pub(super) async fn probe(
         None => return Ok(ProbeResult::default()),
         Some(answer) => answer.and_then(|answer| xml::parse(&answer)),
     };
+    addresses.sort_by_key(|address| pci::order(address));
     let is_partial = whole.is_err();
     let mut gpus = match whole {
         Ok(gpus) => gpus,
-        Err(cause) => one_by_one(smi, addresses).await.ok_or_else(|| failed(cause))?,
+        Err(cause) => one_by_one(smi, &addresses).await.ok_or_else(|| failed(cause))?,
     };
     if gpus.iter().any(|gpu| !gpu.instances.is_empty()) {
         // Nothing else lists the instances' UUIDs. It prints the other cards even if one is lost.
         let list = smi.query_leniently(&["-L"]).await.map_err(failed)?;
         join(&mut gpus, formats::parse_list(&list).map_err(failed)?);
     }
+    let capabilities = capabilities(smi, &gpus, before).await;
+    for gpu in &mut gpus {
+        gpu.capability = gpu.uuid.as_ref().and_then(|uuid| capabilities.get(uuid)).copied();
+    }
     let mut found = findings(gpus, visible).map_err(failed)?;
+    found.capabilities = capabilities;
+    if is_partial {
+        let lost = addresses.iter().position(|address| !found.addresses.contains(address));
+        (found.first_lost_index, found.addresses) = (lost.map(|index| index as u32), addresses);
+    }
     let mut readings = std::mem::take(&mut found.readings);
     let identify = move || {
         readings.values_mut().flat_map(|it| &mut it.processes).for_each(|it| it.identify());
@@ -73,12 +91,31 @@ pub(super) async fn probe(
         ..2 => Vec::new(),
         _ => links::groups(&smi.query_leniently(&["topo", "-m"]).await.unwrap_or_default()),
     };
-    Ok(ProbeResult { has_doubtful_indices: found.has_doubtful_indices || is_partial, ..found })
+    Ok(found)
+}
+
+/// The XML has no compute capability, so the driver is asked whenever there is a new card. One before
+/// version 510 does not know the question.
+async fn capabilities(
+    smi: &mut Smi,
+    gpus: &[Gpu],
+    before: &ProbeResult,
+) -> BTreeMap<String, Capability> {
+    let is_known = |uuid: &String| before.numbering.iter().any(|(_, known)| known == uuid);
+    if gpus.iter().flat_map(|gpu| &gpu.uuid).all(is_known) {
+        return before.capabilities.clone();
+    }
+    let query = ["--query-gpu=uuid,compute_cap", "--format=csv,noheader"];
+    let answer = smi.query_leniently(&query).await.unwrap_or_default();
+    let rows = answer.lines().filter_map(|line| line.split_once(','));
+    rows.filter_map(|(own, capability)| Some((uuid(own)?, capability.trim().parse().ok()?)))
+        .collect()
 }
 
 /// One lost card can fail the whole query while the others still answer. `None` unless that is so.
-async fn one_by_one(smi: &mut Smi, addresses: BTreeSet<String>) -> Option<Vec<Gpu>> {
-    let mut cards: Vec<_> = addresses.into_iter().map(|address| (address, None)).collect();
+/// Each card keeps its place among `addresses` as its index.
+async fn one_by_one(smi: &mut Smi, addresses: &[String]) -> Option<Vec<Gpu>> {
+    let mut cards: Vec<_> = addresses.iter().map(|address| (address, None)).collect();
     // A driver that recovers halfway must not cost the cards asked before then, so ask those again.
     for _ in 0..2 {
         for (address, known) in cards.iter_mut().filter(|(_, known)| known.is_none()) {
@@ -94,6 +131,10 @@ async fn one_by_one(smi: &mut Smi, addresses: BTreeSet<String>) -> Option<Vec<Gp
     }
     let mut gpus = Vec::new();
     cards.into_iter().filter_map(|(_, known)| known).for_each(|more| join(&mut gpus, more));
+    for gpu in &mut gpus {
+        let place = addresses.iter().position(|address| Some(address) == gpu.address.as_ref());
+        gpu.index = place.map(|place| place as u32);
+    }
     Some(gpus).filter(|gpus| !gpus.is_empty() && !smi.has_hung())
 }
 
@@ -130,6 +171,9 @@ fn join(gpus: &mut Vec<Gpu>, more: Vec<Gpu>) {
         gpu.index = gpu.index.or(other.index);
         gpu.memory = gpu.memory.or(other.memory);
         gpu.capability = gpu.capability.or(other.capability);
+        gpu.generation = gpu.generation.or(other.generation);
+        gpu.minor = gpu.minor.or(other.minor);
+        gpu.fault = gpu.fault.take().or(other.fault);
         gpu.is_in_mig_mode |= other.is_in_mig_mode;
         mig::join(&mut gpu.instances, other.instances);
     }
@@ -153,14 +197,15 @@ fn findings(mut gpus: Vec<Gpu>, visible: &Visible) -> Result<ProbeResult, String
         check_unique(&uuid)?;
         found.addresses.extend(gpu.address.clone());
         found.numbering.push((index, uuid.clone()));
-        // With any card in MIG mode, CUDA does not count as `nvidia-smi` does.
-        found.has_doubtful_indices |= gpu.is_in_mig_mode;
+        let number = gpu.minor.and_then(DeviceNumber::nvidia);
+        found.device_numbers.add(Vendor::Nvidia, &uuid, Vec::from_iter(number));
 
         let card = Device::gpu(Vendor::Nvidia, name, gpu.memory, uuid.clone(), index);
         let card = Device {
             pci_address: gpu.address,
             gpu_memory_gb: card.gpu_memory_gb.or_else(|| size_by_name(name)),
-            compute_capability: gpu.capability.or(card.compute_capability),
+            compute_capability: (gpu.capability.or(card.compute_capability))
+                .or(gpu.generation.map(|generation| generation.least_capability)),
             ..card
         };
         let parts = match gpu.is_in_mig_mode {
@@ -169,6 +214,7 @@ fn findings(mut gpus: Vec<Gpu>, visible: &Visible) -> Result<ProbeResult, String
         };
         if gpu.is_in_mig_mode {
             parts.iter().flat_map(|(part, _)| &part.device_uuid).try_for_each(&mut check_unique)?;
+            mig::add_device_numbers(&mut found.device_numbers, &uuid, number, &gpu.instances);
         }
         let offered = parts.iter().filter(|(part, _)| {
             let names = [&uuid].into_iter().chain(&part.device_uuid);
@@ -184,6 +230,7 @@ fn findings(mut gpus: Vec<Gpu>, visible: &Visible) -> Result<ProbeResult, String
         );
         for (part, reading) in offered {
             found.readings.extend(part.device_uuid.clone().map(|uuid| (uuid, reading.clone())));
+            found.faults.extend(part.device_uuid.clone().zip(gpu.fault.clone()));
             found.devices.push(part.clone());
         }
     }

@@ -1,7 +1,6 @@
 //! Runs `nvidia-smi`, which can hang beyond the reach of any signal.
 
 use std::{
-    io,
     process::{Output, Stdio},
     time::Duration,
 };
@@ -14,12 +13,23 @@ use tokio::{
     time,
 };
 
-const TIMEOUT: Duration = Duration::from_secs(20);
+/// Without persistence mode, the first answer of a host with eight cards can take half a minute.
+const TIMEOUT: Duration = Duration::from_secs(60);
+/// Where WSL has it, which is on no service's PATH.
+const ON_WSL: &str = "/usr/lib/wsl/lib/nvidia-smi";
 
-#[derive(Default)]
 pub struct Smi {
+    /// The first of these that exists is run.
+    programs: Vec<String>,
+    timeout: Duration,
     /// The last one, if it passed its deadline. No second is started until it has died.
     stuck: Option<Child>,
+}
+
+impl Default for Smi {
+    fn default() -> Self {
+        Self { programs: vec!["nvidia-smi".into(), ON_WSL.into()], timeout: TIMEOUT, stuck: None }
+    }
 }
 
 impl Smi {
@@ -52,12 +62,12 @@ impl Smi {
             return Err("it hangs, and cannot be killed".into());
         }
         self.stuck = None;
-        let mut command = Command::new("nvidia-smi");
-        command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = match command.kill_on_drop(true).spawn() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            child => child.map_err(|error| error.to_string())?,
+        let Some(program) = self.programs.iter().find_map(|name| which::which(name).ok()) else {
+            return Ok(None);
         };
+        let mut command = Command::new(program);
+        command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.kill_on_drop(true).spawn().map_err(|error| error.to_string())?;
 
         let (mut out, mut errors) =
             child.stdout.take().zip(child.stderr.take()).ok_or("it has no pipes")?;
@@ -69,12 +79,26 @@ impl Smi {
                 child.wait()
             )
         };
-        let Ok(finished) = time::timeout(TIMEOUT, finish).await else {
+        let Ok(finished) = time::timeout(self.timeout, finish).await else {
             let _ = child.start_kill();
             self.stuck = Some(child);
-            return Err(format!("it gave no answer in {}", span(TIMEOUT)));
+            return Err(format!("it gave no answer in {}", span(self.timeout)));
         };
         let (_, _, status) = finished.map_err(|error| error.to_string())?;
         Ok(Some(Output { status, stdout, stderr }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn one_that_gives_no_answer_in_time_is_an_error_and_a_later_place_serves_too() {
+        let programs = vec!["/no/such/program".into(), "sleep".into()];
+        let mut smi = Smi { programs, timeout: Duration::from_secs(1), stuck: None };
+
+        assert_eq!(smi.query(&["1000"]).await, Err("it gave no answer in 1s".into()));
+        assert!(smi.has_hung());
     }
 }

@@ -1,11 +1,14 @@
 //! Reads the output of `nvidia-smi -q -x`.
 
+use accelbus_protocol::gpu::Generation;
 use itertools::Itertools;
 use serde::Deserialize;
 
 use super::{
     super::{CardProcess, Reading, pci},
-    Gpu, Instance, memory, uuid,
+    Gpu, Instance,
+    health::{self, Health},
+    memory, uuid,
 };
 
 pub const ROOT: &str = "<nvidia_smi_log";
@@ -23,13 +26,20 @@ struct Card {
     #[serde(rename = "@id")]
     address: String,
     product_name: String,
+    product_architecture: String,
     uuid: String,
+    minor_number: String,
     pci: Pci,
     fb_memory_usage: Memory,
     mig_mode: MigMode,
     mig_devices: MigDevices,
     processes: Processes,
     utilization: Utilization,
+    gpu_recovery_action: String,
+    gpu_reset_status: health::ResetStatus,
+    ecc_errors: health::EccErrors,
+    remapped_rows: health::RemappedRows,
+    retired_pages: health::RetiredPages,
 }
 
 #[derive(Default, Deserialize)]
@@ -95,7 +105,8 @@ impl Process {
     fn computing(&self) -> Option<CardProcess> {
         let used = memory(&self.used_memory).ok().flatten().unwrap_or_default();
         let pid = self.pid.trim().parse().unwrap_or_default();
-        CardProcess::new(pid, &self.process_name, used).filter(|_| self.kind.contains('C'))
+        CardProcess::new(pid, &self.process_name, used, self.kind.contains('G'))
+            .filter(|_| self.kind.contains('C'))
     }
 }
 
@@ -129,12 +140,23 @@ fn gpu(card: Card) -> Result<Gpu, String> {
         }
         (name, _) => name.into(),
     };
+    let health = Health {
+        recovery_action: &card.gpu_recovery_action,
+        reset: &card.gpu_reset_status,
+        ecc: &card.ecc_errors,
+        rows: &card.remapped_rows,
+        pages: &card.retired_pages,
+    };
+    let is_in_mig_mode = card.mig_mode.current_mig.trim().eq_ignore_ascii_case("enabled");
     Ok(Gpu {
         name,
+        generation: Generation::named(&card.product_architecture),
+        minor: card.minor_number.trim().parse().ok(),
+        fault: health.fault(is_in_mig_mode),
         uuid: uuid(&card.uuid),
         address: Some(pci::address(&card.address)?),
         memory: memory(&card.fb_memory_usage.total)?,
-        is_in_mig_mode: card.mig_mode.current_mig.trim().eq_ignore_ascii_case("enabled"),
+        is_in_mig_mode,
         instances: card.mig_devices.mig_device.iter().map(instance).try_collect()?,
         reading: Reading {
             used_memory: memory(&card.fb_memory_usage.used).ok().flatten(),

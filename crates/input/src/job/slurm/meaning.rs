@@ -107,7 +107,7 @@ impl Meaning {
     /// With one task on one host, every way to count cards counts the same ones.
     fn add_cards(&mut self, text: &str, remarks: &mut Vec<String>) -> Result<(), String> {
         let mut cards = Cards::read(text)?;
-        if let Some(model) = cards.model.as_ref().filter(|model| model.spec().is_none()) {
+        if let Some(model) = cards.model.as_ref().filter(|model| !model.is_known()) {
             remarks.push(format!("{model} is no known model; unless a host has one, give --gpu"));
         }
         if let Some(earlier) = self.cards.take() {

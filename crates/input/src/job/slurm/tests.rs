@@ -187,7 +187,7 @@ fn what_is_left_out_is_named() {
         (script("-c 2\n-c 4"), 2, "`--cpus-per-task=2` is replaced by the one on line 3"),
         (script("-o $HOME/log"), 2, "no variable is expanded"),
         (script("--export=NOT_SET_HERE"), 2, "NOT_SET_HERE is not set"),
-        (script("--gres=gpu:volta:1"), 2, "VOLTA is no known model"),
+        (script("--gres=gpu:large:1"), 2, "LARGE is no known model"),
         (script("-c 2") + "#SBATCH -c 4", 4, "it follows the command on line 3"),
         ("  #SBATCH -c 4".into(), 1, "starts its line"),
         ("#sbatch -c 4".into(), 1, "in capitals"),

@@ -92,12 +92,11 @@ fn model(kind: &str) -> Result<Model, String> {
     {
         return Err("a MIG profile cannot be named; ask for its memory, as in --gpu 10GB".into());
     }
-    let is_known = |model: &Model| model.spec().is_some();
     // Sites often leave the unit out: `a100_80`.
-    let with_unit = format!("{kind}gb").parse().ok().filter(is_known);
+    let with_unit = format!("{kind}gb").parse().ok().filter(Model::is_known);
     let is_name = kind.chars().all(|c| c.is_ascii_alphanumeric() || "-_. ".contains(c));
     let typed = kind.parse().ok().filter(|_| is_name && !kind.starts_with('-'));
-    let model = typed.clone().filter(is_known).or(with_unit).or(typed);
+    let model = typed.clone().filter(Model::is_known).or(with_unit).or(typed);
     // It goes on as `--gpu`, where a type such as `2` would be a second count.
     let model = model.filter(|model| shorthand::parse(&format!("{model}:1")).is_ok());
     model.ok_or_else(|| format!("{} names no GPU model; write one such as a100", quoted(kind)))

@@ -56,6 +56,7 @@ fn exited(code: i32, stopped: Option<StopCause>) -> Ending {
         log_error: None,
         out_of_memory: false,
         failure: None,
+        card_fault: None,
         usage: None,
         output: None,
         results: None,
@@ -133,6 +134,8 @@ impl Lab {
             Action::Tell(_, text) => text,
             Action::Limit(id, limit) => format!("limit {}.{} {limit:?}", id.job, id.attempt),
             Action::List => "list".into(),
+            Action::Rest(suspect, _) => format!("rest {suspect:?}"),
+            Action::EndRest(suspect) => format!("end the rest of {suspect:?}"),
         }));
         let environments = changes.texts.values();
         seen.extend(

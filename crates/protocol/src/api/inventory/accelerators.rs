@@ -17,6 +17,10 @@ operations! {
     ListAccelerators = "inventory.accelerator.list" by Members: AcceleratorQuery => AcceleratorPage;
     /// Changes the fields that it names, and clears those that are `null`.
     UpdateAccelerator = "inventory.accelerator.update" by Admins: AcceleratorUpdate => Accelerator;
+    /// Keeps new jobs off it. Its running jobs go on.
+    CordonAccelerator = "inventory.accelerator.cordon" by Admins: AcceleratorCordon => Accelerator;
+    /// Ends a cordon, and dismisses its `fault`. A faulty card is available a moment later, once its agent has heard.
+    UncordonAccelerator = "inventory.accelerator.uncordon" by Admins: ByUuid => Accelerator;
     /// Refused while a job holds it.
     DeleteAccelerator = "inventory.accelerator.delete" by Admins: ByUuid => Accelerator;
     /// Creates and updates many records, all or none.
@@ -29,6 +33,13 @@ pub struct ByUuid {
     pub uuid: Uuid,
 }
 
+/// A request to cordon one accelerator.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct AcceleratorCordon {
+    pub uuid: Uuid,
+    pub reason: Option<String>,
+}
+
 /// Which accelerators to list, and in which order.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -36,7 +47,7 @@ pub struct AcceleratorQuery {
     pub limit: Option<u32>,
     /// The last record of the page before.
     pub marker: Option<Uuid>,
-    /// Any field but `labels`. Null counts as the least, and ties break on `id`.
+    /// Any field but `labels` and those of a cordon or a fault. Null counts as the least, and ties break on `id`.
     pub sort_key: Option<String>,
     pub sort_dir: SortDir,
     /// Only what the caller's own project owns.

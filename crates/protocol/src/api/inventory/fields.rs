@@ -99,9 +99,13 @@ impl AcceleratorFields {
         "remotable",
     ];
     /// A record has these too, but only the inventory sets them. An import passes over them.
-    pub const DERIVED: [&str; 10] = [
+    pub const DERIVED: [&str; 14] = [
         "id",
         "status",
+        "fault",
+        "fault_dismissed",
+        "cordoned",
+        "reason",
         "discovered",
         "retiring",
         "index",

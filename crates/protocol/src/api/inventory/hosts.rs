@@ -32,7 +32,7 @@ operations! {
     RemoveRented = "inventory.rented.remove" by Internal: ByName<HostName> => Empty;
 
     /// An agent says what its host has. Saying the same again changes nothing.
-    ReportHardware = "inventory.report" by FromAgent: HardwareReport => Empty;
+    ReportHardware = "inventory.report" by FromAgent: HardwareReport => HardwareReceipt;
 }
 
 paged! {
@@ -84,6 +84,14 @@ pub struct HardwareReport {
     pub devices: Vec<Sighting>,
     /// What the search failed on, which is not the same as finding none.
     pub unsure: Vec<Probe>,
+}
+
+/// The inventory's answer to a [`HardwareReport`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HardwareReceipt {
+    /// The `device_uuid` of each card whose reported fault an admin has dismissed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dismissed: Vec<String>,
 }
 
 /// One way of finding devices.

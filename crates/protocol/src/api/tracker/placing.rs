@@ -50,6 +50,16 @@ pub struct Availability {
     pub withheld: Vec<Withheld>,
     #[serde(default, skip_serializing_if = "is_absent")]
     pub outsiders: Vec<Outsider>,
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub suspect_cards: Vec<SuspectCard>,
+}
+
+/// A card on which several jobs in a row have failed at once. Jobs go to other cards first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SuspectCard {
+    pub uuid: Uuid,
+    /// Its agent has been told to rest it, and the inventory does not show that yet. It gets no job.
+    pub is_resting: bool,
 }
 
 impl Availability {
@@ -62,12 +72,17 @@ impl Availability {
             needs_upgrade: false,
             withheld: Vec::new(),
             outsiders: Vec::new(),
+            suspect_cards: Vec::new(),
         }
     }
 
     /// Why it takes no new work even while it is online, in a word or two.
     pub fn trouble(&self) -> Option<&'static str> {
         self.sick.as_ref().map(|_| if self.needs_upgrade { "needs upgrade" } else { "sick" })
+    }
+
+    pub fn suspect(&self, card: Uuid) -> Option<SuspectCard> {
+        self.suspect_cards.iter().copied().find(|suspect| suspect.uuid == card)
     }
 
     /// The first outsider on a card of this host.

@@ -1,17 +1,19 @@
 //! `accelbus doctor`
 
+mod cards;
+
 use std::{path::Path, time::Duration};
 
 use accelbus_agent::{CgroupSupport, Engine, EngineChoice};
 use accelbus_deployment::{agent_flags::CardFlags, home, nats};
 use accelbus_protocol::{
-    Empty,
+    Empty, HostName,
     api::{
         inventory::ListHosts,
         mapper::{Explain, ExplainRequest},
         tracker::{GetDisk, GetStorage, List, ListAvailability, ListRequest},
     },
-    hardware::{Abilities, Host, describe_cards},
+    hardware::{Abilities, Host, Sighting, describe_cards},
     phrase::listed,
     results::Pressure,
 };
@@ -20,11 +22,23 @@ use serde::Serialize;
 use crate::{
     broker::{Broker, Target},
     exit::{DONE, Exit, REFUSED, Status, UNREACHABLE},
-    print::Format,
+    print::{Format, or_dash},
 };
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
-const GET_CGROUPS: &str = "Start the agent as root, or with `systemd-run --user --scope`";
+const GET_CGROUPS: &str = "Start the agent as root, or in a login session of systemd's";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also run a short computation on each free card, as a job
+    #[arg(long)]
+    cards: bool,
+    /// Only on the cards of these hosts
+    #[arg(long, value_name = "HOSTS", value_delimiter = ',', requires = "cards")]
+    host: Vec<HostName>,
+    #[command(flatten)]
+    format: Format,
+}
 
 #[derive(Serialize)]
 struct Finding {
@@ -55,11 +69,14 @@ impl Finding {
     }
 }
 
-pub async fn run(format: Format, target: &Target) -> Status {
+pub async fn run(
+    Args { cards: tests_cards, host: named_hosts, format }: Args,
+    target: &Target,
+) -> Status {
     let server = nats::find_binary().map(|path| path.display().to_string());
     let server = server.map_err(|error| format!("`up` needs it: {error}"));
     let mut findings = vec![Finding::optional("nats-server", server)];
-    let mut host = None;
+    let (mut host, mut tested) = (None, Vec::new());
     match target.connect().await {
         Ok(broker) => {
             let hosts = ask_each_service(&broker).await;
@@ -90,13 +107,16 @@ pub async fn run(format: Format, target: &Target) -> Status {
             if hosts.is_ok() {
                 findings.extend(outdated_agents(&broker).await);
             }
+            if let Some(hosts) = hosts.as_ref().ok().filter(|_| tests_cards) {
+                tested = cards::test(&broker, hosts, &named_hosts).await?;
+            }
             let is_here = |host: &Host| host.joined && host.facts.machine == home::machine().ok();
             host = hosts.into_iter().flatten().filter(is_here).max_by_key(|host| host.updated_at);
         }
         Err(error) => {
             let is_only_down =
                 error.downcast_ref().is_some_and(|Exit(status, _)| *status == UNREACHABLE);
-            let status = if is_only_down { Health::No } else { Health::Fault };
+            let status = if is_only_down && !tests_cards { Health::No } else { Health::Fault };
             findings.push(Finding { check: "broker", status, detail: format!("{error:#}") });
         }
     }
@@ -104,7 +124,13 @@ pub async fn run(format: Format, target: &Target) -> Status {
     let found = CardFlags::default().discovery(&name).search().await;
     let cards = format!("this machine has {}", describe_cards(found.all_usable()));
     findings.push(Finding::required("discovery", found.error().map_or(Ok(cards), Err)));
+    for Sighting { device, fault, .. } in &found.devices {
+        let card = format!("GPU {} ({})", or_dash(device.index), device.label());
+        let fault = fault.as_ref().map(|fault| format!("{card} is faulty: {fault}"));
+        findings.extend(fault.map(|fault| Finding::required("card health", Err(fault))));
+    }
     findings.extend(limits(host).await);
+    findings.extend(tested);
 
     format.list(&findings, "", ["CHECK", "STATUS", "DETAIL"], |finding| {
         let status = serde_json::json!(finding.status).as_str().unwrap_or_default().into();
@@ -148,6 +174,7 @@ async fn limits(host: Option<Host>) -> Vec<Finding> {
         limits_memory: cgroup_support.limits_memory,
         weighs_cores: cgroup_support.weighs_cores,
         shares_cards: true,
+        fences_cards: cgroup_support.can_fence,
     };
     let (whose, abilities) = match host.and_then(|host| Some((host.name, host.facts.abilities?))) {
         Some((name, abilities)) => (format!("the agent of {name}"), abilities),
@@ -159,6 +186,13 @@ async fn limits(host: Option<Host>) -> Vec<Finding> {
             false => Err(format!("{no}, since {whose} has no cgroup for that. {GET_CGROUPS}")),
         };
         Finding::optional(check, found)
+    };
+    let fence = match abilities.fences_cards {
+        true => Ok(format!("a job can open only its own cards, for {whose}")),
+        false => Err(format!(
+            "a job can open other jobs' cards under {whose}. A fence needs an agent that is root, that may \
+             make cgroups, and whose cards have device numbers, which simulated ones lack"
+        )),
     };
     let containers = match (abilities.container_engine, engine) {
         (Some(engine), _) => Ok(format!("--image runs through {engine}, for {whose}")),
@@ -194,6 +228,7 @@ async fn limits(host: Option<Host>) -> Vec<Finding> {
             "--cpus is a job's share of busy cores",
             "--cpus is only booked",
         ),
+        Finding::optional("fence", fence),
         Finding::optional("restarts", outlives),
         Finding::optional("containers", containers),
     ]
