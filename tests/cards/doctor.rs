@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Driver;
+use super::{Driver, states};
 use crate::lab::{ACCELBUS, Lab, Ran, in_repository};
 
 /// The status, and each finding about a card.
@@ -35,6 +35,7 @@ async fn each_free_card_computes_in_a_job_of_its_own_and_a_wrong_result_is_a_fau
     let (status, findings) = doctor(&lab, true).await;
     assert_eq!((status, &findings[1], &findings[2][0]), (1, &passed(1), &json!("fault")));
     assert!(findings[2].to_string().contains("numbers that it computed are wrong"), "{findings:?}");
+    assert_eq!(states(&lab).await, json!(["held", "free", "cordoned"]));
     lab.cli("doctor --cards --host gpu-9").await.failed(1, "there is no host gpu-9");
 }
 

@@ -36,6 +36,7 @@ async fn with_one_card_in_four_faulty_forty_jobs_succeed_and_the_fault_shows_eve
     fs::remove_file(lab.path("bin/card-3")).unwrap();
     until_the_states_are(&lab, &["faulty", "free", "free", "missing"]).await;
     assert!(lab.ok("hosts").await.contains("1 faulty, 1 missing"));
+    assert!(lab.ok("gpus").await.contains("it was at 0000:04:00.0"));
 
     // A reset clears the counts.
     [0, 3].into_iter().for_each(|index| driver.report(index, ""));
@@ -85,10 +86,12 @@ async fn a_logged_fault_outlasts_a_restart_and_an_uncordon_lasts_until_the_next_
     let up = driver.up("--discover-every 100ms").await;
     assert_eq!(states(&lab).await, json!(["faulty", "faulty"]));
 
-    assert_eq!(
-        lab.ok("accelerator uncordon gpu-1:0").await,
-        "accelerator 1 (A10 on gpu-1) takes jobs again\n"
-    );
+    assert_eq!(lab.ok("accelerator uncordon gpu-1:0").await, "gpu-1:0 (A10) takes jobs again\n");
+    assert!(lab.cli("doctor").await.stdout.contains("gpu-1:1 (A10) is faulty: it has had 2"));
+    lab.ok("accelerator cordon 2").await;
+    lab.cli("accelerator uncordon 2")
+        .await
+        .failed(1, "is not cordoned, and is faulty: it has had 2");
     lab.ok("accelerator uncordon 2").await;
     up.ctrl_c().await;
     driver.up("--discover-every 100ms").await;
@@ -137,4 +140,31 @@ async fn a_host_whose_driver_stops_working_gets_no_gpu_jobs_and_keeps_those_that
     assert_eq!(admin.wait(running, "completed").await["outcome"], "succeeded");
     fs::remove_file(lab.path("bin/failure")).unwrap();
     until_the_states_are(&lab, &["free"; 6]).await;
+}
+
+#[tokio::test]
+async fn a_job_is_neither_stopped_nor_excused_for_a_fault_that_is_not_its_own() {
+    let lab = Lab::new();
+    let driver = Driver::with_cards(&lab, 2).await;
+    let up = driver.up("--discover-every 100ms").await;
+    driver.log_xid(0, 94);
+    driver.report(1, MEMORY_ERRORS);
+    until_the_states_are(&lab, &["free", "faulty"]).await;
+    lab.ok("accelerator uncordon gpu-1:1").await;
+    let fpga =
+        "--device-type FPGA --acc-type Crypto --acc-capability AES --vendor-id X --product-id Y";
+    lab.ok(&format!("accelerator create --name crypto {fpga} --remotable 1")).await;
+    let id =
+        lab.submit(&format!("--gpu 2 --accelerator FPGA:AES -- sh -c '{UNTIL_GO}; exit 3'")).await;
+    lab.admin().await.wait(id, "running").await;
+
+    lab.write("bin/failure", "Unknown Error");
+    until("the probe fails", async || lab.ok("gpus").await.contains("Unknown Error")).await;
+    fs::remove_file(lab.path("bin/failure")).unwrap();
+    up.ctrl_c().await;
+    driver.up("--discover-every 100ms").await;
+    lab.write("go", "");
+
+    let job = lab.admin().await.wait(id, "completed").await;
+    assert_eq!(json!([job["end_cause"], job["exit_code"]]), json!(["exit", 3]));
 }

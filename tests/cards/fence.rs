@@ -5,6 +5,7 @@ use std::fs;
 use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 use serde_json::json;
 
+use super::Driver;
 use crate::lab::{Image, Lab, Process, Ran, UNTIL_GO, assert_root, engine, until};
 
 /// Prints the names of the files in the folder `dev` that are not closed to it.
@@ -60,7 +61,7 @@ async fn jobs_open_only_their_own_cards(prelude: &str) {
 
     // One keeper runs these in turn, so each fence replaces the last.
     for (flags, expected) in [
-        ("--gpu 1", "card0 control / 0 / 0\n"),
+        ("--gpu 1 --label fenced", "card0 control / 0 / 0\n"),
         ("", "control /  / \n"),
         ("--gpu 3", "card0 card1 card2 control / 0,1,2 / 0,1,2\n"),
         ("--gpu 2 --memory 100M", "card0 card1 control / 0,1 / 0,1\n"),
@@ -171,6 +172,16 @@ async fn a_job_on_an_amd_card_opens_only_its_own_render_node_as_root() {
 }
 
 #[tokio::test]
+async fn an_agent_whose_driver_has_never_answered_still_fences_as_root() {
+    let lab = three_cards();
+    let driver = Driver::with_cards(&lab, 3).await;
+    lab.write("bin/failure", "Driver/library version mismatch");
+    driver.up("").await;
+
+    assert_eq!(lab.ok("run -- sh try.sh").await, "control /  / \n");
+}
+
+#[tokio::test]
 async fn a_job_does_not_start_where_its_fence_cannot_be_set_up_as_root() {
     let lab = three_cards();
     let up = up_after(&lab, "", "--gpus-from cards.xml").await;
@@ -201,6 +212,8 @@ async fn where_there_is_no_fence_that_is_said_and_a_script_that_picks_its_card_i
 
     assert!(lab.ok("hosts").await.contains("no fence"));
     assert!(lab.cli("doctor").await.stdout.contains("a job can open other jobs' cards"));
+    let picky = lab.submit("--gpu 1 --label fenced -- true").await;
+    lab.admin().await.waits_because(picky, "never_fits").await;
     let warning = "the job sets CUDA_VISIBLE_DEVICES itself, and gpu-1 has no fence";
     assert!(lab.cli("submit job.sh").await.stderr.contains(warning));
     let reader = lab.cli("run --gpu 1 -- sh -c 'echo $CUDA_VISIBLE_DEVICES'").await;

@@ -10,7 +10,7 @@ async fn a_card_that_fails_its_jobs_is_rested_and_tested_and_most_of_forty_jobs_
     let lab = Lab::new();
     let driver = Driver::with_cards(&lab, 4).await;
     lab.write("bin/broken-0", "");
-    driver.up("").await;
+    let up = driver.up("").await;
 
     let outcomes = sweep(&lab, 40, "[ $ACCELBUS_GPU_INDICES != 0 ] && sleep 1").await;
 
@@ -19,6 +19,9 @@ async fn a_card_that_fails_its_jobs_is_rested_and_tested_and_most_of_forty_jobs_
     let verdict =
         "it fails a test computation: 1 of the 16777216 numbers that it computed are wrong";
     until("the card is tested", async || lab.ok("gpus").await.contains(verdict)).await;
+    up.ctrl_c().await;
+    driver.up("").await;
+    assert!(lab.ok("gpus").await.contains(verdict));
 }
 
 #[tokio::test]
@@ -60,4 +63,16 @@ async fn a_host_that_fails_its_jobs_is_rested() {
     );
     let cards = states(&lab).await;
     assert!(cards[0] != "free" && cards[1] != "free" && cards[2] == "free", "{cards}");
+}
+
+#[tokio::test]
+async fn a_mistyped_sweep_rests_nothing_though_its_owners_other_jobs_do_well() {
+    let lab = Lab::with("--simulate-gpus T4:4").await;
+    for _ in 0..2 {
+        lab.admin().await.wait(lab.submit("--gpu 1 -- sh -c 'sleep 1000'").await, "running").await;
+    }
+
+    assert_eq!(sweep(&lab, 40, "evalaute").await, json!({"failed": 40}));
+
+    assert_eq!(states(&lab).await, json!(["held", "held", "free", "free"]));
 }

@@ -163,6 +163,10 @@ impl NatsServer {
         }
     }
 
+    pub(crate) async fn ended(&mut self) {
+        let _ = self.child.wait().await;
+    }
+
     /// Starts a server that has stopped, with its account closed.
     pub(crate) async fn start_again(&mut self) -> anyhow::Result<()> {
         time::sleep(RESTART_PAUSE).await;
@@ -237,20 +241,31 @@ async fn launch(
             launched => return launched,
         }
     }
+    let move_stream = |stream: &Path, from: &Path, to: &Path| {
+        let place = to.join(stream);
+        fs::create_dir_all(place.parent().unwrap_or(to))?;
+        fs::rename(from.join(stream), place)
+    };
+    // A start that was cut off may have left the unreadable one in place.
+    for stream in stream_folders(&streams) {
+        move_stream(&stream, &streams, &suspects)?;
+    }
     let starts = async || {
         stop(&mut launch_once(binary, folder, address).await?).await;
         anyhow::Ok(())
     };
     starts().await?;
     for stream in stream_folders(&suspects) {
-        let (aside, place) = (suspects.join(&stream), streams.join(&stream));
-        fs::create_dir_all(place.parent().unwrap_or(&streams))?;
-        fs::rename(&aside, &place)?;
-        if starts().await.is_err() {
-            fs::rename(&place, &aside)?;
+        move_stream(&stream, &suspects, &streams)?;
+        // One failure may be chance.
+        if starts().await.is_err() && starts().await.is_err() {
+            move_stream(&stream, &streams, &suspects)?;
             // If this fails too, the stream was not the cause.
             starts().await?;
-            tracing::warn!("nats-server cannot read {}, so it is deleted", place.display());
+            tracing::warn!(
+                "nats-server cannot read {}, so it is deleted",
+                streams.join(stream).display()
+            );
         }
     }
     fs::remove_dir_all(&suspects)?;

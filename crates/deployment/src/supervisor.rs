@@ -8,12 +8,15 @@ use std::{convert::Infallible, time::Duration};
 use accelbus_bus::{Bus, credentials::Role};
 use accelbus_protocol::Caller;
 use accelbus_service::published::{self, StartupBuffer};
+use futures_util::future::join_all;
 use tokio::time;
 
 use crate::{monitor::Part, nats::NatsServer};
 
 /// The longest wait for a step that fails only if the server has stopped or hangs.
 const STEP_TIMEOUT: Duration = Duration::from_secs(5);
+/// How often in a row the server is started without getting as far as letting users in.
+const MOST_TRIES: u32 = 10;
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Opens the account of a server that has just started, once a buffer listens for each of these services. A
@@ -63,18 +66,27 @@ async fn send_users_away(server: &NatsServer, services: &[Bus]) -> anyhow::Resul
 pub async fn supervise(server: &mut NatsServer, services: &[Part]) -> anyhow::Result<Infallible> {
     loop {
         let mut reason = server.reason_to_restart().await?;
+        let mut tries = 0;
         let buffers = loop {
             tracing::warn!("restarting nats-server: {reason}");
             stop(server, services).await;
             server.start_again().await?;
+            tries += 1;
             match let_users_in(server, services.iter().map(|service| service.name)).await {
                 Ok(buffers) => break buffers,
+                Err(error) if tries == MOST_TRIES => {
+                    return Err(error.context("nats-server cannot be opened to users"));
+                }
                 Err(error) => reason = format!("it cannot be opened to users: {error}"),
             }
         };
-        for (service, buffer) in services.iter().zip(buffers) {
+        let hand_overs = services.iter().zip(buffers).map(async |(service, buffer)| {
             let _ = time::timeout(STEP_TIMEOUT, reconnection(&service.bus)).await;
             buffer.hand_over(service.leads.as_ref().is_some_and(|leads| *leads.borrow())).await;
+        });
+        tokio::select! {
+            _ = join_all(hand_overs) => {}
+            () = server.ended() => {}
         }
     }
 }

@@ -22,6 +22,9 @@ use uuid::Uuid;
 /// Every card has this label, with the UUID of its record, so a job can ask for one card in particular.
 pub const CARD_LABEL: &str = "card_uuid";
 
+/// A host has this label if its jobs can open only their own cards.
+const FENCE_LABEL: &str = "fenced";
+
 /// A job's requirements in the form that placement uses. Jobs with equal demands fit the same places.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Demand {
@@ -219,6 +222,9 @@ impl Demand {
         self.labels.iter().all(|(name, value)| {
             if name == CARD_LABEL {
                 return card.is_some_and(|card| Some(card.uuid) == self.named_card());
+            }
+            if name == FENCE_LABEL && !host.labels.contains_key(name) {
+                return host.facts.fences_cards();
             }
             card.and_then(|card| card.labels.get(name)).or(host.labels.get(name)) == Some(value)
         })

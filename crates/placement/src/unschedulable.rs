@@ -223,6 +223,10 @@ fn cards_out_of_use(fleet: &Fleet, demand: &Demand, hosts: &[&Host]) -> Option<S
         let cards: Vec<_> = would_serve.iter().filter(is_here).collect();
         let first = cards.first()?;
         let cause = first.fault.as_ref().or(first.reason.as_ref());
+        let is_shared = |cause: &&String| {
+            cards.iter().all(|card| card.fault.as_ref().or(card.reason.as_ref()) == Some(cause))
+        };
+        let cause = cause.filter(is_shared);
         let text = format!(
             "{} of {} {} {}{}",
             counted(cards.len(), "card"),

@@ -177,7 +177,10 @@ impl Accelerator {
             Some(reason) => format!("cordoned: {reason}"),
             None => "cordoned".into(),
         });
-        self.fault.iter().cloned().chain(cordon).collect()
+        let address =
+            self.device.pci_address.as_ref().filter(|_| self.status == AcceleratorStatus::Missing);
+        let address = address.map(|address| format!("it was at {address}"));
+        self.fault.iter().cloned().chain(address).chain(cordon).collect()
     }
 
     /// Nobody misses such a card, so lists leave it out.

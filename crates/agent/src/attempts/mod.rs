@@ -4,8 +4,8 @@
 //! remembered as closed until no copy of its order can be taken any more. So none starts twice.
 
 pub mod activity;
-mod card_faults;
 mod effect;
+mod examinations;
 pub mod journal;
 mod keepers;
 mod orders;
@@ -339,7 +339,7 @@ impl Attempts {
         self.waiting.retain(|start| start.id != id);
         let entry = self.entries.entry(id).or_default();
         let is_failure = matches!(&ending, Ending::Exited(exit) if exit.is_failure());
-        if is_failure && self.examines_failures && !entry.devices.is_empty() {
+        if is_failure && self.examines_failures && entry.local_cards().next().is_some() {
             entry.awaits_examination = true;
             self.unexamined.push(id);
         }

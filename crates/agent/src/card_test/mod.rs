@@ -7,7 +7,7 @@
 mod cuda;
 mod hip;
 
-use std::{ffi::OsString, process::ExitCode, time::Duration};
+use std::{process::ExitCode, time::Duration};
 
 use accelbus_protocol::{job::GivenAccelerator, phrase::shortened};
 use tokio::{process::Command, time};
@@ -17,12 +17,16 @@ use tokio::{process::Command, time};
 pub const COMMAND: &str = "test-card";
 /// The test's exit status if there is no driver library to load, which says nothing about the card.
 pub const NO_LIBRARY: u8 = 3;
+/// Its exit status if the card has computed wrongly, which can only be the card's fault.
+pub const WRONG_RESULT: u8 = 4;
 pub const TIMEOUT: Duration = Duration::from_secs(120);
 /// The test fills this many words of the card's memory, which is 64 MiB.
 const WORDS: usize = 1 << 24;
 
 enum Failure {
     NoLibrary(libloading::Error),
+    /// This many numbers are wrong.
+    WrongResult(usize),
     Fault(String),
 }
 
@@ -35,7 +39,7 @@ impl From<libloading::Error> for Failure {
 /// Runs the test if this process was started for it. The binary calls it before it parses its arguments.
 pub fn main_if_asked() -> Option<ExitCode> {
     let mut arguments = std::env::args_os().skip(1);
-    arguments.next().filter(|argument| *argument == OsString::from(COMMAND))?;
+    arguments.next().filter(|argument| argument == COMMAND)?;
     let seconds = arguments.next().and_then(|text| text.to_str()?.parse().ok());
     Some(match run() {
         Ok(name) => {
@@ -48,6 +52,10 @@ pub fn main_if_asked() -> Option<ExitCode> {
         Err(Failure::NoLibrary(error)) => {
             eprintln!("cannot load the driver's library: {error}");
             NO_LIBRARY.into()
+        }
+        Err(Failure::WrongResult(count)) => {
+            eprintln!("{count} of the {WORDS} numbers that it computed are wrong");
+            WRONG_RESULT.into()
         }
         Err(Failure::Fault(cause)) => {
             eprintln!("{cause}");
@@ -85,9 +93,7 @@ fn check_count(count: i32) -> Result<(), Failure> {
 fn check_words(words: &[u32], expected: impl Fn(u32) -> u32) -> Result<(), Failure> {
     match (0..).zip(words).filter(|(index, word)| **word != expected(*index)).count() {
         0 => Ok(()),
-        wrong => Err(Failure::Fault(format!(
-            "{wrong} of the {WORDS} numbers that it computed are wrong"
-        ))),
+        wrong => Err(Failure::WrongResult(wrong)),
     }
 }
 

@@ -39,6 +39,8 @@ pub struct DeviceNumbers {
     by_card: BTreeMap<String, Vec<DeviceNumber>>,
     /// The vendors of the cards whose devices are not known.
     incomplete: BTreeSet<&'static str>,
+    /// NVIDIA's driver is there and has not listed its cards, which may be those of running jobs.
+    expects_nvidia_cards: bool,
 }
 
 impl DeviceNumbers {
@@ -49,6 +51,10 @@ impl DeviceNumbers {
         } else {
             self.by_card.insert(device_uuid.into(), numbers);
         }
+    }
+
+    pub fn expect_nvidia_cards(&mut self) {
+        self.expects_nvidia_cards = true;
     }
 
     pub fn and(&self, other: &Self) -> Self {
@@ -75,7 +81,9 @@ impl DeviceNumbers {
     /// The devices that are to be closed to a job which has these cards.
     pub fn all_but(&self, own: &[&Device]) -> BTreeSet<DeviceNumber> {
         let mut all: BTreeSet<_> = self.by_card.values().flatten().copied().collect();
-        if self.knows_any_of(Vendor::Nvidia) && !self.incomplete.contains(Vendor::Nvidia.id()) {
+        if (self.expects_nvidia_cards || self.knows_any_of(Vendor::Nvidia))
+            && !self.incomplete.contains(Vendor::Nvidia.id())
+        {
             all.extend((0..USUAL_NVIDIA_MINORS).filter_map(DeviceNumber::nvidia));
         }
         for number in own.iter().flat_map(|card| self.of(card)) {

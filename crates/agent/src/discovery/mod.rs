@@ -146,6 +146,7 @@ pub struct Discovery {
     sysfs: Option<PathBuf>,
     /// The size of a card that has no memory of its own.
     host_memory: Option<Mebibytes>,
+    is_in_a_container: bool,
     visible_nvidia: Visible,
     visible_amd: Visible,
     /// From each probe's last success.
@@ -173,7 +174,17 @@ impl Discovery {
         let [visible_nvidia, visible_amd] =
             ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"].map(Visible::from_env);
         let host_memory = Offer::of_this_machine().ok().map(|offer| offer.memory);
-        Self { gpus, sysfs: None, host_memory, visible_nvidia, visible_amd, nvidia, amd, bus }
+        Self {
+            gpus,
+            sysfs: None,
+            host_memory,
+            is_in_a_container: is_in_a_container(),
+            visible_nvidia,
+            visible_amd,
+            nvidia,
+            amd,
+            bus,
+        }
     }
 
     pub fn with_sysfs(self, root: PathBuf) -> Self {
@@ -233,6 +244,7 @@ impl Discovery {
             Err(cause) => {
                 if self.is_of_this_machine() {
                     self.nvidia.blame_the_driver(&cause);
+                    self.nvidia.device_numbers.expect_nvidia_cards();
                 }
                 failures.push((Probe::Nvidia, cause));
             }
@@ -271,13 +283,17 @@ impl Discovery {
         for (card, fault) in &self.nvidia.faults {
             found.add_fault(card, fault);
         }
-        // A driver that works, and leaves out a card that is bound to it, keeps that card for another container.
-        let is_anothers = |function: &pci::Function| {
-            [(&self.nvidia, "nvidia"), (&self.amd, "amdgpu")].iter().any(|(probe, driver)| {
-                !probe.addresses.is_empty() && function.driver.as_deref() == Some(driver)
-            })
+        // In a container, a driver that works leaves out the cards that other containers have.
+        let is_in_another_container = |function: &pci::Function| {
+            self.is_in_a_container
+                && [(&self.nvidia, "nvidia"), (&self.amd, "amdgpu")].iter().any(
+                    |(probe, driver)| {
+                        !probe.addresses.is_empty() && function.driver.as_deref() == Some(driver)
+                    },
+                )
         };
-        let bus: Vec<_> = self.bus.iter().filter(|it| !is_anothers(it)).cloned().collect();
+        let bus: Vec<_> =
+            self.bus.iter().filter(|it| !is_in_another_container(it)).cloned().collect();
         let has_driver = |address: &String| drivers.iter().any(|it| it.addresses.contains(address));
         for sighting in pci::accelerators(&bus) {
             let address = sighting.device.pci_address.clone().unwrap_or_default();
@@ -307,10 +323,14 @@ impl ProbeResult {
     fn blame_the_driver(&mut self, cause: &str) {
         let reason = format!("its driver does not work: {cause}");
         for card in self.devices.iter().filter_map(|device| device.device_uuid.clone()) {
-            let spoils_jobs = self.faults.get(&card).is_some_and(|fault| fault.spoils_jobs);
-            self.faults.insert(card, CardFault { reason: reason.clone(), spoils_jobs });
+            self.faults.insert(card, CardFault { reason: reason.clone(), spoils_jobs: false });
         }
     }
+}
+
+/// Whether this process runs under Docker or Podman.
+pub fn is_in_a_container() -> bool {
+    ["/.dockerenv", "/run/.containerenv"].iter().any(|sign| std::path::Path::new(sign).exists())
 }
 
 /// Gives a card that shares the host's RAM that memory, and as its advertised size the next in which RAM is sold.

@@ -30,12 +30,19 @@ pub struct Stored {
     logged: BTreeMap<String, Logged>,
     /// The faults that a search still shows, and that an admin has dismissed, by `device_uuid`.
     dismissed: BTreeMap<String, String>,
+    /// The faults that were there before any agent watched for them, by `device_uuid`. They may be older than
+    /// the jobs that are running, and so stop none. It is `None` until the first search.
+    preexisting: Option<BTreeMap<String, String>>,
+    /// Why a card has failed its test computation, by `device_uuid`. It is out of use until it passes.
+    pub failed_tests: BTreeMap<String, String>,
+    /// The PCI slot of each card that has been seen, by `device_uuid`, for when it is no longer listed.
+    slots: BTreeMap<String, String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Logged {
     reason: String,
-    /// A search has since shown the card as faulty, or has not found it. So one that shows it well follows a reset.
+    /// Whether the driver has reported the card as faulty since. A later healthy report then counts as a reset.
     was_seen_down: bool,
 }
 
@@ -43,17 +50,6 @@ struct Rest {
     reason: String,
     length: Duration,
     until: Instant,
-    /// Why the card has failed its test computation. The rest then lasts until it passes.
-    failed_test: Option<String>,
-}
-
-impl Rest {
-    fn reason(&self, now: Instant) -> Option<String> {
-        match &self.failed_test {
-            Some(cause) => Some(format!("it fails a test computation: {cause}")),
-            None => (now < self.until).then(|| self.reason.clone()),
-        }
-    }
 }
 
 #[derive(Default)]
@@ -85,14 +81,28 @@ impl CardFaults {
         if found.has_failed(Probe::Nvidia) {
             return;
         }
-        self.stored.logged.retain(|own, logged| {
-            let is_well =
-                |it: &Sighting| slot(it) == Some(own) && it.status == AcceleratorStatus::Available;
-            let is_well = found.devices.iter().any(is_well);
-            let was_reset = is_well && logged.was_seen_down;
-            logged.was_seen_down = !is_well;
-            !was_reset
-        });
+        for sighting in found.devices.iter().filter(|it| it.status != AcceleratorStatus::NoDriver) {
+            let Some((card, slot)) = sighting.device.device_uuid.clone().zip(slot(sighting)) else {
+                continue;
+            };
+            self.stored.slots.insert(card, slot.into());
+            let Some(logged) = self.stored.logged.get_mut(slot) else { continue };
+            match sighting.fault {
+                Some(_) => logged.was_seen_down = true,
+                None if logged.was_seen_down => _ = self.stored.logged.remove(slot),
+                None => {}
+            }
+        }
+        if let Some(old) = &mut self.stored.preexisting {
+            old.retain(|card, _| {
+                let is_logged = self
+                    .stored
+                    .slots
+                    .get(card)
+                    .is_some_and(|slot| self.stored.logged.contains_key(slot));
+                is_logged || found.sighting(card).is_some_and(|it| it.fault.is_some())
+            });
+        }
         self.stored.dismissed.retain(|card, reason| {
             found.sighting(card).is_some_and(|it| it.fault.as_ref() == Some(reason))
         });
@@ -103,40 +113,67 @@ impl CardFaults {
         let Some(sighting) = found.sighting(card) else { return };
         self.stored.logged.remove(slot(sighting).unwrap_or_default());
         self.stored.dismissed.extend(sighting.fault.clone().map(|fault| (card.into(), fault)));
+        self.stored.failed_tests.remove(card);
         self.rests.remove(&Suspect::Card(card.into()));
+    }
+
+    /// Takes the result of [`Self::apply`]. Only the first call since the machine booted has an effect.
+    pub fn note_preexisting(&mut self, found: &Found) {
+        let faults = found
+            .devices
+            .iter()
+            .filter_map(|it| it.device.device_uuid.clone().zip(it.fault.clone()));
+        self.stored.preexisting.get_or_insert_with(|| faults.collect());
     }
 
     /// Says whether a rest begins. It does not while one is going on.
     pub fn rest(&mut self, suspect: Suspect, reason: String, now: Instant) -> bool {
         let last = self.rests.get(&suspect).filter(|last| now < last.until + RESTS_FORGOTTEN_AFTER);
-        if last.is_some_and(|last| last.reason(now).is_some()) {
+        if last.is_some_and(|last| now < last.until) {
             return false;
         }
         let length = last.map_or(FIRST_REST, |last| LONGEST_REST.min(2 * last.length));
-        self.rests.insert(suspect, Rest { reason, length, until: now + length, failed_test: None });
+        self.rests.insert(suspect, Rest { reason, length, until: now + length });
         true
     }
 
-    /// A card that has failed its test stays out of use.
     pub fn end_rest(&mut self, suspect: &Suspect) {
-        if self.rests.get(suspect).is_some_and(|rest| rest.failed_test.is_none()) {
-            self.rests.remove(suspect);
-        }
+        self.rests.remove(suspect);
     }
 
-    /// Says whether the card is still out of use for failing its test, and so is to be tested again.
+    /// Says whether the card is out of use for failing its test, and so is to be tested again. A result is
+    /// dropped if an admin has put the card back meanwhile.
     pub fn on_tested(&mut self, card: &str, failure: Option<String>) -> bool {
-        let Some(rest) = self.rests.get_mut(&Suspect::Card(card.into())) else { return false };
-        rest.failed_test = failure;
-        rest.failed_test.is_some()
+        let was_failing = self.stored.failed_tests.remove(card).is_some();
+        let is_suspect = was_failing || self.rests.contains_key(&Suspect::Card(card.into()));
+        let failure = failure.filter(|_| is_suspect);
+        self.stored.failed_tests.extend(failure.map(|failure| (card.into(), failure)));
+        self.stored.failed_tests.contains_key(card)
     }
 
     pub fn reason_to_rest(&self, suspect: &Suspect, now: Instant) -> Option<String> {
-        self.rests.get(suspect)?.reason(now)
+        if let Suspect::Card(card) = suspect
+            && let Some(cause) = self.stored.failed_tests.get(card)
+        {
+            return Some(format!("it fails a test computation: {cause}"));
+        }
+        self.rests.get(suspect).filter(|rest| now < rest.until).map(|rest| rest.reason.clone())
     }
 
     /// The result of a search, with these faults added and the dismissed ones taken off.
     pub fn apply(&self, searched: &Found, now: Instant) -> Found {
+        let mut found = self.apply_stored(searched);
+        let cards = searched.devices.iter().filter_map(|it| it.device.device_uuid.clone());
+        for card in cards {
+            if let Some(reason) = self.reason_to_rest(&Suspect::Card(card.clone()), now) {
+                found.add_fault(&card, &CardFault { reason, spoils_jobs: false });
+            }
+        }
+        found
+    }
+
+    /// As [`Self::apply`], without the rests, which are only suspicions.
+    fn apply_stored(&self, searched: &Found) -> Found {
         let mut found = searched.clone();
         for sighting in
             searched.devices.iter().filter(|it| it.status != AcceleratorStatus::NoDriver)
@@ -153,23 +190,29 @@ impl CardFaults {
                     &CardFault { reason: logged.reason.clone(), spoils_jobs: true },
                 );
             }
-            if let Some(reason) = self.reason_to_rest(&Suspect::Card(card.clone()), now) {
-                found.add_fault(card, &CardFault { reason, spoils_jobs: false });
-            }
         }
-        found
+        let logged =
+            self.stored.slots.iter().filter(|(_, slot)| self.stored.logged.contains_key(*slot));
+        found.spoiled.extend(logged.map(|(card, _)| card.clone()));
+        let is_preexisting = |card: &String| {
+            let fault = found.sighting(card).and_then(|it| it.fault.as_ref());
+            self.stored
+                .preexisting
+                .as_ref()
+                .is_none_or(|old| fault.is_some() && old.get(card) == fault)
+        };
+        let spoiled = found.spoiled.iter().filter(|card| !is_preexisting(card)).cloned().collect();
+        Found { spoiled, ..found }
     }
 
     /// What explains the failure of a job that has had these cards since `started_at`, if any of them does.
-    /// A rest explains nothing, since it is only a suspicion.
     pub fn blame(
         &self,
         cards: &[String],
         started_at: Option<Timestamp>,
         searched: &Found,
     ) -> Option<String> {
-        let without_rests = Self { stored: self.stored.clone(), ..Self::default() };
-        let found = without_rests.apply(searched, Instant::now());
+        let found = self.apply_stored(searched);
         cards.iter().find_map(|card| {
             let Some(sighting) =
                 found.sighting(card).filter(|it| it.status != AcceleratorStatus::NoDriver)
@@ -211,9 +254,27 @@ mod tests {
         faults.on_logged(xid, Timestamp::UNIX_EPOCH);
 
         assert_eq!(after(&mut faults, None).unwrap(), "Xid");
+        faults.on_searched(&Found::default());
         assert_eq!(after(&mut faults, None).unwrap(), "Xid");
         assert_eq!(after(&mut faults, Some("reset it")).unwrap(), "reset it; Xid");
         assert_eq!(after(&mut faults, None), None);
+    }
+
+    #[test]
+    fn only_a_fault_that_arises_under_watch_stops_jobs_even_on_a_card_that_is_gone() {
+        let mut faults = CardFaults::default();
+        let stops_jobs =
+            |faults: &CardFaults, found| !faults.apply(&found, Instant::now()).spoiled.is_empty();
+        faults.on_searched(&searched(Some("1 error")));
+        assert!(!stops_jobs(&faults, searched(Some("1 error"))));
+        faults.note_preexisting(&searched(Some("1 error")));
+
+        assert!(!stops_jobs(&faults, searched(Some("1 error"))));
+        assert!(stops_jobs(&faults, searched(Some("2 errors"))));
+        assert!(!stops_jobs(&faults, Found::default()));
+        let xid = Message::Fatal { slot: "0000:05:00".into(), reason: "Xid".into() };
+        faults.on_logged(xid, Timestamp::UNIX_EPOCH);
+        assert!(stops_jobs(&faults, Found::default()));
     }
 
     #[test]

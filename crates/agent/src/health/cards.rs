@@ -38,7 +38,7 @@ pub enum Request {
 
 /// What is to follow from [`CardWatch::next`].
 #[derive(PartialEq)]
-pub enum Need {
+pub enum FollowUp {
     /// The faults may have changed.
     Publish,
     Search,
@@ -85,7 +85,8 @@ impl CardWatch {
         faults.stored = saved.clone();
         let mut ticks = time::interval(POLL_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Self {
+        let failing: Vec<_> = saved.failed_tests.keys().cloned().collect();
+        let mut watch = Self {
             faults,
             requests,
             log: kernel_log.map(KernelLog::new),
@@ -96,11 +97,13 @@ impl CardWatch {
             can_test,
             tests: JoinSet::new(),
             ticks,
-        }
+        };
+        failing.into_iter().for_each(|card| watch.test(card, Duration::ZERO));
+        watch
     }
 
     /// Waits for something to happen. Safe to cancel.
-    pub async fn next(&mut self) -> Need {
+    pub async fn next(&mut self) -> FollowUp {
         tokio::select! {
             Some(request) = self.requests.recv() => return self.on_request(request),
             Some(Ok((card, failure))) = self.tests.join_next() => {
@@ -110,15 +113,15 @@ impl CardWatch {
             }
             _ = self.ticks.tick() => {}
         }
-        Need::Publish
+        FollowUp::Publish
     }
 
-    fn on_request(&mut self, request: Request) -> Need {
+    fn on_request(&mut self, request: Request) -> FollowUp {
         let suspect = match request {
             Request::Examine { id, cards, started_at } => {
                 let asked_at = Instant::now();
                 self.examinations.push(Examination { id, cards, started_at, asked_at });
-                return Need::Search;
+                return FollowUp::Search;
             }
             Request::Rest(suspect, reason) => {
                 let has_begun = self.faults.rest(suspect.clone(), reason, Instant::now());
@@ -132,7 +135,7 @@ impl CardWatch {
                 suspect
             }
         };
-        if suspect == Suspect::Host { Need::CheckHost } else { Need::Publish }
+        if suspect == Suspect::Host { FollowUp::CheckHost } else { FollowUp::Publish }
     }
 
     fn test(&mut self, card: String, after: Duration) {
@@ -145,10 +148,12 @@ impl CardWatch {
 
     /// The result of the last search, with all faults as they are now.
     pub fn apply(&mut self, searched: &Found) -> Found {
+        let mut has_read_news = false;
         let has_gpus = searched.devices.iter().any(|it| it.device.is_gpu());
         if let Some(log) = self.log.as_mut().filter(|_| has_gpus) {
             match log.read(&mut self.faults.stored.log_position) {
                 Ok(messages) => {
+                    has_read_news = !messages.is_empty();
                     for message in messages {
                         self.faults.on_logged(message, accelbus_bus::now());
                     }
@@ -159,14 +164,16 @@ impl CardWatch {
                 Err(_) => {}
             }
         }
-        self.save();
-        self.faults.apply(searched, Instant::now())
+        let found = self.faults.apply(searched, Instant::now());
+        self.faults.note_preexisting(&found);
+        self.save(has_read_news);
+        found
     }
 
-    /// The position alone is not worth a write, since the lines after the saved one change nothing.
-    fn save(&mut self) {
+    /// The log's position is worth a write only once it has passed a line that must not be acted on again.
+    fn save(&mut self, has_read_news: bool) {
         self.saved.log_position = self.faults.stored.log_position;
-        if self.saved != self.faults.stored {
+        if has_read_news || self.saved != self.faults.stored {
             self.saved = self.faults.stored.clone();
             let text = serde_json::to_vec(&self.saved).unwrap_or_default();
             if let Err(error) = write_secret(&self.file, &text) {

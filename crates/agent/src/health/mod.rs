@@ -27,7 +27,7 @@ use tokio::{
 pub use self::cards::Request;
 use self::{
     card_locks::CardLocks,
-    cards::{CardWatch, Need},
+    cards::{CardWatch, FollowUp},
 };
 use crate::{
     config::Config,
@@ -191,8 +191,8 @@ impl Health {
                     disk_fills.set(disk::fills(self.folder.clone()));
                     checking = true;
                 }
-                need = self.cards.next() => {
-                    self.on_need(need).await;
+                follow_up = self.cards.next() => {
+                    self.follow_up(follow_up).await;
                     continue;
                 }
                 () = self.wakeups.look.notified() => {}
@@ -208,11 +208,11 @@ impl Health {
         }
     }
 
-    async fn on_need(&mut self, need: Need) {
-        match need {
-            Need::Search => self.wakeups.look.notify_one(),
-            Need::CheckHost => self.wakeups.check.notify_one(),
-            Need::Publish => {
+    async fn follow_up(&mut self, follow_up: FollowUp) {
+        match follow_up {
+            FollowUp::Search => self.wakeups.look.notify_one(),
+            FollowUp::CheckHost => self.wakeups.check.notify_one(),
+            FollowUp::Publish => {
                 // While a card is faulty, the inventory is asked often whether an admin has dismissed that.
                 let found = self.apply_faults();
                 let is_news =
@@ -245,7 +245,7 @@ impl Health {
         let found = loop {
             tokio::select! {
                 found = &mut search => break found,
-                need = self.cards.next() => self.on_need(need).await,
+                follow_up = self.cards.next() => self.follow_up(follow_up).await,
             }
         };
         self.on_searched(found, is_real, began).await;

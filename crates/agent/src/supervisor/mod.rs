@@ -154,7 +154,7 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
             Event::StraysGone(id) => self.attempts.on_strays_gone(id),
             Event::HealthChecked(fault) => self.fault = fault,
             Event::Discovered(found) => self.on_discovered(&found),
-            Event::FaultsChanged(found) => self.stop_spoilt_attempts(&found),
+            Event::FaultsChanged(found) => self.stop_spoiled_attempts(&found),
             Event::Examined(id, fault) => self.attempts.on_examined(id, fault),
             Event::OpenServer => return Err(Error::Insecure),
             Event::Staged(id, Ok(notice)) => _ = self.stagings.insert(id, Staging::Done { notice }),
@@ -183,10 +183,10 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
         let (entries, before) = (self.attempts.entries(), self.reports.watch());
         let watch = self.activity.on_discovered(found, entries, before, self.runtime.since_boot());
         self.reports.set_watch(watch);
-        self.stop_spoilt_attempts(found);
+        self.stop_spoiled_attempts(found);
     }
 
-    fn stop_spoilt_attempts(&mut self, found: &Found) {
+    fn stop_spoiled_attempts(&mut self, found: &Found) {
         let effects = self.attempts.on_discovered(found);
         self.perform(effects);
     }

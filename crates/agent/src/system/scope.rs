@@ -16,7 +16,7 @@ use rustix::process::geteuid;
 
 use super::cgroup;
 
-/// The means to find a process beside whose cgroups keepers may make their own.
+/// The systemd scope that holds keepers' cgroups.
 #[derive(Default)]
 pub struct JobScope {
     /// It ends when its standard input closes, and so with the agent.
@@ -24,7 +24,7 @@ pub struct JobScope {
 }
 
 impl JobScope {
-    /// The id of that process. It asks for a new scope if the last one has been stopped.
+    /// The id of a process beside whose cgroups keepers make their own. It asks for a new scope if the last one has been stopped.
     pub fn neighbour(&mut self) -> io::Result<i32> {
         if !Path::new("/run/systemd/system").exists() {
             return Ok(std::process::id() as i32);

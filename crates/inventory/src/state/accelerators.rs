@@ -42,7 +42,8 @@ impl Inventory {
     /// The card's status stays as its agent reports it, so no job is sent there that the agent would refuse.
     pub(super) fn on_uncordon(&mut self, uuid: Uuid) -> Result<Item, Error> {
         let known = self.card(uuid)?.record.clone();
-        let fault_dismissed = known.fault.is_some();
+        // An admin who ends a cordon may not know of a fault that has arisen meanwhile.
+        let fault_dismissed = known.fault.is_some() && !known.cordoned;
         let record = Accelerator { cordoned: false, reason: None, fault_dismissed, ..known };
         Ok(Item::Accelerator(self.put_card(record, None, "updated").into()))
     }

@@ -35,7 +35,7 @@ impl Tracker {
         match ending {
             Ending::Exited(exit) => {
                 let (demand, cards) = (job.demand(), job.allocation(placement).accelerators);
-                self.weigh_exit(id, exit);
+                self.record_exit(id, exit);
                 if self.begin_saving(id, exit) {
                     return;
                 }

@@ -2,10 +2,11 @@
 //!
 //! Such a place is always free, so it would attract the whole queue. But jobs also fail through their own
 //! fault, so a place is rested only on a comparison: several jobs in a row have failed there at once, while
-//! like jobs do well in at least as many other places as have seen them fail. None of this is stored.
+//! similar jobs do well in at least as many other places as have seen them fail. None of this is stored.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    hash::{DefaultHasher, Hash, Hasher},
     time::Duration,
 };
 
@@ -30,7 +31,7 @@ const REACTION_TIME: Duration = Duration::from_secs(10);
 const FAILURES_TO_AVOID_A_CARD: u32 = 2;
 const FAILURES_TO_REST_A_CARD: u32 = 3;
 const FAILURES_TO_REST_A_HOST: u32 = 5;
-/// Where like jobs have also succeeded, a few failures in a row can be chance.
+/// Where similar jobs have also succeeded, a few failures in a row can be chance.
 const FAILURES_TO_REST_AFTER_A_SUCCESS: u32 = 12;
 /// Jobs do well in a place if it has at least this many successes for each failure.
 const SUCCESSES_PER_FAILURE: u32 = 3;
@@ -40,13 +41,17 @@ const MEMORY: Duration = Duration::from_mins(15);
 const REST_ORDER_TIMEOUT: Duration = Duration::from_secs(30);
 const MOST_KINDS: usize = 1000;
 
-/// Jobs are alike if they have one owner, and their commands begin with the same two words.
-type JobKind = (Caller, Vec<String>);
+/// Jobs are similar if they have one owner, and differ in their command, script and image only by numbers, as
+/// those of a sweep do. A looser rule would take a typo for a bad card, whenever the right command runs elsewhere.
+type JobKind = (Caller, u64);
 
 fn kind_of(job: &JobRecord) -> JobKind {
-    let mut command = job.spec.process.unpack().command;
-    command.truncate(2);
-    ((*job.owner).clone(), command)
+    let (process, mut hasher) = (job.spec.process.unpack(), DefaultHasher::new());
+    for text in process.command.iter().chain(&process.script) {
+        text.replace(|c: char| c.is_ascii_digit() || c == '.', "").hash(&mut hasher);
+    }
+    process.image.map(|image| image.to_string()).hash(&mut hasher);
+    ((*job.owner).clone(), hasher.finish())
 }
 
 /// One card of a host or, with `None`, the host as a whole.
@@ -75,12 +80,12 @@ struct Evidence {
 }
 
 impl Evidence {
-    /// Whether the place, and not the jobs, seems to be at fault. Like jobs are doing well in `working`.
-    fn accuses(&self, place: &Place, working: &BTreeSet<Place>) -> bool {
-        let is_comparable = |other: &&Place| other.1.is_some() == place.1.is_some();
-        let failing = self.failures.keys().filter(is_comparable).filter(|it| self.is_failing(it));
+    /// Whether the place, and not the jobs, seems to be at fault. Similar jobs are doing well in `working`.
+    fn should_rest(&self, place: &Place, working: &BTreeSet<Place>) -> bool {
+        let is_same_level = |other: &&Place| other.1.is_some() == place.1.is_some();
+        let failing = self.failures.keys().filter(is_same_level).filter(|it| self.is_failing(it));
         let tried: BTreeSet<_> = working.iter().chain(self.successes.keys()).collect();
-        let good = tried.into_iter().filter(is_comparable).filter(|it| !self.is_failing(it));
+        let good = tried.into_iter().filter(is_same_level).filter(|it| !self.is_failing(it));
         self.has_failed_enough(place) && failing.count() <= good.count() && !working.contains(place)
     }
 
@@ -113,7 +118,7 @@ fn since(earlier: Timestamp, later: Timestamp) -> Duration {
 
 impl Tracker {
     /// Takes in how a placed job's command has ended. Call it before the job leaves its cards.
-    pub(super) fn weigh_exit(&mut self, id: JobId, exit: &Exit) {
+    pub(super) fn record_exit(&mut self, id: JobId, exit: &Exit) {
         let job = &self.jobs[&id];
         let Some(placement) = job.placement().filter(|it| !it.is_rented) else { return };
         let ran_for = since(placement.started_at().unwrap_or(exit.at), exit.at);
@@ -134,6 +139,7 @@ impl Tracker {
                 *evidence.successes.entry(place).or_default() += 1;
                 continue;
             }
+            // The attempts of one job count once, since they may all fail through its own fault.
             let failures = evidence.failures.entry(place).or_insert(Failures {
                 total: 0,
                 in_a_row: 1,
@@ -157,7 +163,7 @@ impl Tracker {
         self.list_suspect_cards(&host);
     }
 
-    /// Rests the places of the job that has just `failed` if the evidence accuses them, and ends the rests
+    /// Rests the places of the job that has just `failed` if the evidence points to them, and ends the rests
     /// that it no longer supports.
     fn review(&mut self, kind: &JobKind, failed: JobId) {
         let evidence = &self.suspicions.kinds[kind];
@@ -169,8 +175,8 @@ impl Tracker {
             return;
         }
         let working = self.places_at_work(kind, failed);
-        own.retain(|place| evidence.accuses(place, &working));
-        rested.retain(|place| !evidence.accuses(place, &working));
+        own.retain(|place| evidence.should_rest(place, &working));
+        rested.retain(|place| !evidence.should_rest(place, &working));
         for place in own {
             self.set_rested(kind, &place, true);
         }
@@ -203,7 +209,7 @@ impl Tracker {
         let Some(failures) = evidence.and_then(|it| it.failures.get_mut(place)) else { return };
         failures.is_rested = is_rested;
         let reason = format!(
-            "it is being rested, since {} jobs in a row failed on it at once while like jobs ran elsewhere",
+            "it is being rested, since {} jobs in a row failed on it at once while similar jobs ran elsewhere",
             failures.in_a_row
         );
         let (host, card) = place;

@@ -3,9 +3,12 @@
 use accelbus_agent::card_test;
 use accelbus_protocol::{
     Error, HostName,
-    api::tracker::SubmitRequest,
+    api::{
+        inventory::{AcceleratorCordon, AcceleratorQuery, CordonAccelerator},
+        tracker::SubmitRequest,
+    },
     gpu::{VISIBILITY_VARIABLES, Vendor},
-    hardware::{Accelerator, Host},
+    hardware::{Accelerator, AcceleratorStatus, Host},
     job::{EndCause, Job, JobId, Outcome, Stream, WarningCode},
     labels::Labels,
     phrase::shortened,
@@ -14,7 +17,11 @@ use accelbus_protocol::{
 use futures_util::future::try_join_all;
 
 use super::{Finding, Health};
-use crate::{broker::Broker, commands::gpus, print::or_dash};
+use crate::{
+    broker::Broker,
+    commands::{gpus, inventory::accelerators},
+    print::or_dash,
+};
 
 /// A card that was free a moment ago is given up on if its job has not started within this time.
 const QUEUE_TIMEOUT_MS: u64 = 30_000;
@@ -41,6 +48,24 @@ pub async fn test(
         findings.push(Finding::required("card", Err("no card has been tested".into())));
     }
     Ok(findings)
+}
+
+/// Gives a finding for each card of `host` that is faulty or missing.
+pub async fn known_faults(broker: &Broker, host: &HostName) -> Result<Vec<Finding>, Error> {
+    let filters = [("host".into(), host.as_str().into())].into_iter().collect();
+    let cards = accelerators(broker, &AcceleratorQuery { filters, ..Default::default() }).await?;
+    let is_broken = |card: &&Accelerator| {
+        [AcceleratorStatus::Faulty, AcceleratorStatus::Missing].contains(&card.status)
+            && !card.is_no_longer_simulated()
+            && !cards.iter().any(|other| card.is_replaced_by(other))
+    };
+    let finding = |card: &Accelerator| {
+        let (name, notes) = (card.device.label(), card.outage_notes().join("; "));
+        let detail =
+            format!("{host}:{} ({name}) is {}: {notes}", or_dash(card.device.index), card.status);
+        Finding::required("card health", Err(detail))
+    };
+    Ok(cards.iter().filter(is_broken).map(finding).collect())
 }
 
 async fn finding(broker: &Broker, host: &Host, row: &gpus::Row) -> Result<Finding, Error> {
@@ -70,7 +95,7 @@ async fn run(broker: &Broker, host: &Host, card: &Accelerator) -> Result<(Health
         broker.cancel(id).await?;
         return Ok(not_tested("your jobs may not use it"));
     }
-    let Job { outcome, end_cause, message, .. } = broker.wait(id, None).await?.job;
+    let Job { outcome, end_cause, exit_code, message, .. } = broker.wait(id, None).await?.job;
     if end_cause == Some(EndCause::NeverPlaced) {
         return Ok(not_tested("its job did not get a turn"));
     }
@@ -81,6 +106,15 @@ async fn run(broker: &Broker, host: &Host, card: &Accelerator) -> Result<(Health
         }
         Some(Outcome::Succeeded) => {
             (Health::Ok, "it computes correctly, and its job sees no other card".into())
+        }
+        _ if exit_code == Some(card_test::WRONG_RESULT.into()) => {
+            let reason = format!("it fails a test computation: {}", or_dash(said));
+            let cordon = AcceleratorCordon { uuid: card.uuid, reason: Some(reason.clone()) };
+            let outcome = match broker.call::<CordonAccelerator>(&cordon).await {
+                Ok(_) => "It is now cordoned".into(),
+                Err(error) => format!("It could not be cordoned: {error}"),
+            };
+            (Health::Fault, format!("{reason}. {outcome}"))
         }
         _ => (Health::Fault, format!("job {id} has failed: {}", or_dash(said.or(message)))),
     })
@@ -94,7 +128,7 @@ fn request(card: &Accelerator, is_fenced: bool) -> Result<SubmitRequest, Error> 
         false => test,
     };
     let label = format!("{}={}", accelbus_placement::CARD_LABEL, card.uuid);
-    let labels = Labels::from_pairs([label.as_str()].into_iter())?;
+    let labels = Labels::from_pairs([label.as_str()])?;
     // In a container, this variable is often what finds the driver's library.
     let library_path = std::env::var("LD_LIBRARY_PATH").ok();
     Ok(SubmitRequest {

@@ -2,9 +2,9 @@
 
 mod cards;
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
-use accelbus_agent::{CgroupSupport, Engine, EngineChoice};
+use accelbus_agent::{CgroupSupport, Engine, EngineChoice, discovery::is_in_a_container};
 use accelbus_deployment::{agent_flags::CardFlags, home, nats};
 use accelbus_protocol::{
     Empty, HostName,
@@ -13,7 +13,7 @@ use accelbus_protocol::{
         mapper::{Explain, ExplainRequest},
         tracker::{GetDisk, GetStorage, List, ListAvailability, ListRequest},
     },
-    hardware::{Abilities, Host, Sighting, describe_cards},
+    hardware::{Abilities, AcceleratorStatus, Host, Sighting, describe_cards},
     phrase::listed,
     results::Pressure,
 };
@@ -112,6 +112,9 @@ pub async fn run(
             }
             let is_here = |host: &Host| host.joined && host.facts.machine == home::machine().ok();
             host = hosts.into_iter().flatten().filter(is_here).max_by_key(|host| host.updated_at);
+            if let Some(host) = &host {
+                findings.extend(cards::known_faults(&broker, &host.name).await.unwrap_or_default());
+            }
         }
         Err(error) => {
             let is_only_down =
@@ -122,9 +125,11 @@ pub async fn run(
     }
     let name = home::machine().or_else(|_| "localhost".parse())?;
     let found = CardFlags::default().discovery(&name).search().await;
-    let cards = format!("this machine has {}", describe_cards(found.all_usable()));
+    let offered = found.devices.iter().filter(|it| it.status != AcceleratorStatus::NoDriver);
+    let cards = format!("this machine has {}", describe_cards(offered.map(|it| &it.device)));
     findings.push(Finding::required("discovery", found.error().map_or(Ok(cards), Err)));
-    for Sighting { device, fault, .. } in &found.devices {
+    // An agent knows more: what the kernel has logged, and what an admin has dismissed.
+    for Sighting { device, fault, .. } in found.devices.iter().filter(|_| host.is_none()) {
         let card = format!("GPU {} ({})", or_dash(device.index), device.label());
         let fault = fault.as_ref().map(|fault| format!("{card} is faulty: {fault}"));
         findings.extend(fault.map(|fault| Finding::required("card health", Err(fault))));
@@ -201,9 +206,7 @@ async fn limits(host: Option<Host>) -> Vec<Finding> {
         }
         (None, Err(cause)) => Err(cause),
     };
-    let is_in_a_container =
-        ["/.dockerenv", "/run/.containerenv"].iter().any(|sign| Path::new(sign).exists());
-    let outlives = match (is_in_a_container, cgroup_support.separates_jobs) {
+    let outlives = match (is_in_a_container(), cgroup_support.separates_jobs) {
         (true, _) => {
             Err("this is a container: jobs outlive the agent's process, but not the container"
                 .into())

@@ -75,7 +75,7 @@ pub enum Command {
     },
     /// Give it jobs again, after a cordon or a fault
     #[command(
-        after_help = "This dismisses the fault that the card has now. Another fault takes it out of use again.\n\nExample: accelbus accelerator uncordon 3"
+        after_help = "This ends its cordon or, if it has none, dismisses the fault that it has now. Another fault takes it out of use again.\n\nExample: accelbus accelerator uncordon 3"
     )]
     Uncordon(Named),
     /// Delete a record, unless a job holds it
@@ -245,10 +245,12 @@ pub async fn run(command: Command, target: &Target) -> anyhow::Result<()> {
     print::record(shown.map(|(field, text)| (field, Some(text).filter(|text| !text.is_empty()))))
 }
 
-/// "accelerator 3 (A100 on gpu-1)"
+/// "gpu-1:0 (A100)", or else "accelerator 3 (U250)"
 fn named(card: &Accelerator) -> String {
-    let host = card.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
-    format!("accelerator {} ({}{host})", card.id, card.device.label())
+    match card.host.as_ref().zip(card.device.index) {
+        Some((host, index)) => format!("{host}:{index} ({})", card.device.label()),
+        None => format!("accelerator {} ({})", card.id, card.device.label()),
+    }
 }
 
 /// Fails unless the card is available afterwards.
@@ -264,10 +266,12 @@ async fn uncordon(broker: &Broker, uuid: Uuid) -> anyhow::Result<Accelerator> {
         _ if card.status == AcceleratorStatus::Available => Ok(card),
         Some(_) if card.fault_dismissed => {
             anyhow::bail!(
-                "the agent of {name} does not answer; the card takes jobs again once that is back"
+                "the agent of {name} does not answer; the card takes jobs again once the agent reconnects"
             )
         }
-        Some(fault) => anyhow::bail!("{name} has another fault: {fault}"),
+        Some(fault) => anyhow::bail!(
+            "{name} is not cordoned, and is faulty: {fault}. To dismiss that, uncordon it again"
+        ),
         None => anyhow::bail!(
             "{name} is not cordoned, and still gets no jobs: its status is {}",
             card.status

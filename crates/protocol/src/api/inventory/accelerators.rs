@@ -19,7 +19,7 @@ operations! {
     UpdateAccelerator = "inventory.accelerator.update" by Admins: AcceleratorUpdate => Accelerator;
     /// Keeps new jobs off it. Its running jobs go on.
     CordonAccelerator = "inventory.accelerator.cordon" by Admins: AcceleratorCordon => Accelerator;
-    /// Ends a cordon, and dismisses its `fault`. A faulty card is available a moment later, once its agent has heard.
+    /// Ends its cordon or, if it has none, dismisses its `fault`. A faulty card is available a moment later, once its agent has heard.
     UncordonAccelerator = "inventory.accelerator.uncordon" by Admins: ByUuid => Accelerator;
     /// Refused while a job holds it.
     DeleteAccelerator = "inventory.accelerator.delete" by Admins: ByUuid => Accelerator;
