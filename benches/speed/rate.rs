@@ -51,7 +51,9 @@ pub async fn fence() -> bool {
     let with_cards = async |minor: fn(u32) -> String| {
         let card = |index| {
             let (name, minor) = ("<product_name>NVIDIA H100 PCIe</product_name>", minor(index));
-            format!("<gpu>{name}<uuid>GPU-{index}</uuid><minor_number>{minor}</minor_number></gpu>")
+            format!(
+                "<gpu id=\"0000:0{index}:00.0\">{name}<uuid>GPU-{index}</uuid><minor_number>{minor}</minor_number></gpu>"
+            )
         };
         let (lab, cards) = (Lab::new(), String::from_iter((0..8).map(card)));
         lab.write("cards.xml", format!("<nvidia_smi_log>{cards}</nvidia_smi_log>"));

@@ -5,7 +5,10 @@ use std::fs;
 use serde_json::json;
 
 use super::{Driver, states, sweep, until_the_states_are};
-use crate::lab::{Lab, UNTIL_GO, until};
+use crate::{
+    lab::{Lab, UNTIL_GO, free_port, until},
+    web::monitoring::Probe,
+};
 
 const MEMORY_ERRORS: &str =
     "<ecc_errors><volatile><dram_uncorrectable>2</dram_uncorrectable></volatile></ecc_errors>";
@@ -18,7 +21,8 @@ async fn with_one_card_in_four_faulty_forty_jobs_succeed_and_the_fault_shows_eve
     let driver = Driver::with_cards(&lab, 4).await;
     driver.report(0, MEMORY_ERRORS);
     driver.report(1, "<ecc_errors><aggregate><dram_uncorrectable>9</dram_uncorrectable></aggregate></ecc_errors>");
-    driver.up("--discover-every 100ms").await;
+    let metrics = Probe(free_port());
+    driver.up(&format!("--discover-every 100ms {}", metrics.flag())).await;
 
     assert_eq!(sweep(&lab, 40, FAILS_ON_CARD_0).await, json!({"succeeded": 40}));
 
@@ -37,6 +41,10 @@ async fn with_one_card_in_four_faulty_forty_jobs_succeed_and_the_fault_shows_eve
     until_the_states_are(&lab, &["faulty", "free", "free", "missing"]).await;
     assert!(lab.ok("hosts").await.contains("1 faulty, 1 missing"));
     assert!(lab.ok("gpus").await.contains("it was at 0000:04:00.0"));
+
+    for state in ["faulty", "missing"] {
+        metrics.reads(&format!("cards{{model=\"A10\",state=\"{state}\"}} 1.0")).await;
+    }
 
     // A reset clears the counts.
     [0, 3].into_iter().for_each(|index| driver.report(index, ""));
@@ -115,6 +123,10 @@ async fn a_cordoned_card_keeps_its_job_and_gets_no_other() {
     assert_eq!(admin.wait(running, "completed").await["outcome"], "succeeded");
     assert_eq!(lab.ok("run --gpu 1 -- printenv ACCELBUS_GPU_INDICES").await, "1\n");
     assert_eq!(states(&lab).await, json!(["cordoned", "free"]));
+    let hold = lab.submit("--gpu 1 -- sleep 1000").await;
+    let why = admin.waits_because(lab.submit("--gpu 1 -- true").await, "busy").await;
+    assert!(why.contains("1 card that it could use is out of use"), "{why}");
+    lab.ok(&format!("cancel {hold}")).await;
     let both = lab.submit("--gpu 2 -- true").await;
     assert!(admin.waits_because(both, "never_fits").await.contains("is cordoned (it runs hot)"));
     lab.cli("accelerator uncordon gpu-1:2").await.failed(1, "gpu-1 has no GPU 2");

@@ -50,7 +50,9 @@ async fn each_of_the_drivers_names_is_a_known_model_and_newer_reports_are_read()
         fs::read_to_string(outside_data("discovery/newer/nvidia-driver-names.txt")).unwrap();
     let mut unknown = Vec::new();
     for name in names.lines() {
-        let card = format!("<gpu><product_name>{name}</product_name><uuid>GPU-0</uuid></gpu>");
+        let card = format!(
+            "<gpu id=\"0000:01:00.0\"><product_name>{name}</product_name><uuid>GPU-0</uuid></gpu>"
+        );
         lab.write("card.xml", format!("<nvidia_smi_log>{card}</nvidia_smi_log>"));
         let card = discover(&lab, "--gpus-from card.xml").await.remove(0);
         println!("{name}: {} {}", card["product_id"], card["compute_capability"]);

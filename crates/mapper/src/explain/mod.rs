@@ -109,6 +109,7 @@ pub fn explain(
         }
         WaitReason::HostsDown | WaitReason::Busy => explainer.explain_hosts(None),
     }
+    explainer.explain_cards_out_of_use();
     explainer.explain_outlook();
     let mut answer = explainer.answer;
     answer.blocked_by.sort();
@@ -204,6 +205,25 @@ impl Explainer<'_> {
         let (verb, their) = if is_one { ("is giving", "its") } else { ("are giving", "their") };
         let verb = if self.job == HYPOTHETICAL { "would give" } else { verb };
         self.say(format!("{who} {verb} way on {}, within {their} grace.", host.name()));
+    }
+
+    /// A job that waits for busy cards may also be waiting because others are broken.
+    fn explain_cards_out_of_use(&mut self) {
+        let (fleet, demand) = (&self.view.fleet, self.demand);
+        let hosts = fleet.allowed_hosts(demand);
+        let would_serve = fleet.out_of_use().filter(|card| {
+            let host = hosts.iter().find(|host| card.host.as_ref() == Some(&host.name));
+            host.is_some_and(|host| demand.has_its_labels(host, Some(card)))
+                && demand.accepts(&card.device)
+                && demand.may_use(card)
+        });
+        let count = would_serve.count();
+        if count > 0 && demand.gpu_count > 0 && self.answer.cause == Cause::Busy {
+            let (cards, verb) = (counted(count, "card"), if count == 1 { "is" } else { "are" });
+            self.say(format!(
+                "{cards} that it could use {verb} out of use; `accelbus gpus` says why."
+            ));
+        }
     }
 
     fn explain_outlook(&mut self) {
