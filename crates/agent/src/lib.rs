@@ -73,7 +73,7 @@ use crate::{
 #[doc(hidden)]
 pub mod deciding {
     pub use crate::{
-        attempts::{Effect, Entry, Refusal},
+        attempts::{CardRequest, Effect, Entry, Refusal},
         event::Event,
         keeper::{
             lease::Lease,

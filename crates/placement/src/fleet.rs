@@ -222,8 +222,19 @@ impl Fleet {
     pub fn out_of_use(&self) -> impl Iterator<Item = &Accelerator> {
         self.out_of_use.values().filter(|card| {
             let working = card.host.iter().flat_map(|host| self.gpus(host));
-            !working.chain(self.out_of_use.values()).any(|other| card.is_replaced_by(other))
+            !card.is_replaced_among(working.chain(self.out_of_use.values()))
         })
+    }
+
+    /// The GPUs of `hosts` that a job could be given if they were not out of use.
+    pub fn out_of_use_for(&self, demand: &Demand, hosts: &[&Host]) -> Vec<&Accelerator> {
+        let would_serve = |card: &&Accelerator| {
+            let host = hosts.iter().find(|host| card.host.as_ref() == Some(&host.name));
+            host.is_some_and(|host| demand.has_its_labels(host, Some(card)))
+                && demand.accepts(&card.device)
+                && demand.may_use(card)
+        };
+        self.out_of_use().filter(|_| demand.gpu_count > 0).filter(would_serve).collect()
     }
 
     /// The accelerators of `host` other than its discovered GPUs.

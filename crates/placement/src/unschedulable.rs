@@ -100,8 +100,9 @@ impl UnschedulableReason {
             Some(_) => "",
         };
         let mut with_cards = with_cards(fleet, demand, &hosts).into_iter();
-        let lacks_cards = matches!(self, Self::NoSuchCard | Self::TooFewCards | Self::NoSuchLabels);
-        if let Some(cards) = cards_out_of_use(fleet, demand, &hosts).filter(|_| lacks_cards) {
+        if matches!(self, Self::NoSuchCard | Self::TooFewCards | Self::NoSuchLabels)
+            && let Some(cards) = cards_out_of_use(fleet, demand, &hosts)
+        {
             return format!(
                 "{no_host} has {} in working order, since {cards}. See `accelbus gpus`",
                 demand.describe_cards()
@@ -214,13 +215,10 @@ fn with_cards<'a>(fleet: &Fleet, demand: &Demand, hosts: &[&'a Host]) -> Vec<&'a
 
 /// Names the cards that are out of use on a host which would have enough with them.
 fn cards_out_of_use(fleet: &Fleet, demand: &Demand, hosts: &[&Host]) -> Option<String> {
-    let mut would_serve: Vec<_> = fleet.out_of_use().collect();
-    would_serve.retain(|card| demand.accepts(&card.device) && demand.may_use(card));
-    hosts.iter().filter(|_| demand.gpu_count > 0).find_map(|host| {
-        let is_here = |card: &&&Accelerator| {
-            card.host.as_ref() == Some(&host.name) && demand.has_its_labels(host, Some(card))
-        };
-        let cards: Vec<_> = would_serve.iter().filter(is_here).collect();
+    let would_serve = fleet.out_of_use_for(demand, hosts);
+    hosts.iter().find_map(|host| {
+        let cards: Vec<_> =
+            would_serve.iter().filter(|card| card.host.as_ref() == Some(&host.name)).collect();
         let first = cards.first()?;
         let cause = first.fault.as_ref().or(first.reason.as_ref());
         let is_shared = |cause: &&String| {

@@ -188,12 +188,16 @@ impl Accelerator {
         self.device.simulated && self.status == AcceleratorStatus::Missing
     }
 
-    /// Whether `other` has taken the place of this missing card, as after a repartition or a repair.
-    pub fn is_replaced_by(&self, other: &Self) -> bool {
+    /// Whether one of `others` has taken the place of this missing card, as after a repartition or a repair.
+    pub fn is_replaced_among<'a>(&self, others: impl IntoIterator<Item = &'a Self>) -> bool {
+        let is_in_its_place = |other: &Self| {
+            other.status != AcceleratorStatus::Missing
+                && (&self.host, &self.device.pci_address)
+                    == (&other.host, &other.device.pci_address)
+        };
         self.status == AcceleratorStatus::Missing
-            && other.status != AcceleratorStatus::Missing
             && self.device.pci_address.is_some()
-            && (&self.host, &self.device.pci_address) == (&other.host, &other.device.pci_address)
+            && others.into_iter().any(is_in_its_place)
     }
 }
 

@@ -23,17 +23,22 @@ pub enum Effect {
     /// Removes the container with this name, which is left from an earlier boot.
     RemoveContainer(String),
     /// Watches the processes of an attempt whose keeper was killed, until an event says that they are gone.
-    WatchStrays {
-        id: AttemptId,
-        entry: Box<Entry>,
-        keeper: Option<Status>,
-    },
+    WatchStrays { id: AttemptId, entry: Box<Entry>, keeper: Option<Status> },
     /// Ends the processes that are being watched.
     StopStrays(AttemptId),
     /// Stops fetching the files of an attempt that has ended before it started.
     StopStaging(AttemptId),
     /// Has the host check itself after a refusal. The verdict comes back as an event.
     CheckHealth(Refusal),
+    /// Passes a request to the task that watches the cards.
+    Cards(CardRequest),
+    /// Wakes the cleaner, since an attempt's files may no longer be needed.
+    Clean,
+}
+
+/// What the supervisor asks about cards.
+#[derive(Debug)]
+pub enum CardRequest {
     /// Has the cards of an attempt that has failed looked at. The finding comes back as an event.
     Examine {
         id: AttemptId,
@@ -43,6 +48,4 @@ pub enum Effect {
     /// Takes a card or the host out of use for a while, for this reason.
     Rest(Suspect, String),
     EndRest(Suspect),
-    /// Wakes the cleaner, since an attempt's files may no longer be needed.
-    Clean,
 }

@@ -5,7 +5,7 @@
 
 use accelbus_protocol::{api::agent::Ending, job::AttemptId};
 
-use super::{Attempts, Effect, Entry};
+use super::{Attempts, CardRequest, Effect, Entry};
 use crate::{discovery::Found, keeper::wire::Request};
 
 impl Entry {
@@ -39,11 +39,11 @@ impl Attempts {
     pub fn take_examinations(&mut self) -> Vec<Effect> {
         let examine = |id| {
             let entry = self.entries.get(&id)?;
-            Some(Effect::Examine {
+            Some(Effect::Cards(CardRequest::Examine {
                 id,
                 cards: entry.local_cards().cloned().collect(),
                 started_at: entry.started_at,
-            })
+            }))
         };
         std::mem::take(&mut self.unexamined).into_iter().filter_map(examine).collect()
     }

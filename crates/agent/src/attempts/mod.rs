@@ -27,7 +27,7 @@ use accelbus_protocol::{
     share::Share,
     trace::TraceParent,
 };
-pub use effect::Effect;
+pub use effect::{CardRequest, Effect};
 pub use refusal::Refusal;
 pub use reports::{Answer, Reports};
 use serde::{Deserialize, Serialize};

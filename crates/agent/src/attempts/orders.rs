@@ -2,7 +2,7 @@
 
 use accelbus_protocol::api::agent::{Action, Order};
 
-use super::{Attempts, Effect, Reports};
+use super::{Attempts, CardRequest, Effect, Reports};
 use crate::keeper::wire::Request;
 
 impl Attempts {
@@ -20,8 +20,10 @@ impl Attempts {
             }
             Action::Account(id) => self.on_account(id),
             Action::List => reports.list(),
-            Action::Rest(suspect, reason) => return Some(Effect::Rest(suspect, reason)),
-            Action::EndRest(suspect) => return Some(Effect::EndRest(suspect)),
+            Action::Rest(suspect, reason) => {
+                return Some(Effect::Cards(CardRequest::Rest(suspect, reason)));
+            }
+            Action::EndRest(suspect) => return Some(Effect::Cards(CardRequest::EndRest(suspect))),
             Action::Stop(id) => return self.on_stop(id),
             Action::Tell(id, text) => {
                 return Some(Effect::Tell(self.keeper_of(id)?, Request::Tell(id, text)));

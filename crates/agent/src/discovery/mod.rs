@@ -99,6 +99,11 @@ impl Found {
         usable.map(|sighting| &sighting.device)
     }
 
+    /// The accelerators that have a driver, whether or not they are faulty.
+    pub fn all_offered(&self) -> impl Iterator<Item = &Sighting> {
+        self.devices.iter().filter(|it| it.status != AcceleratorStatus::NoDriver)
+    }
+
     pub fn sighting(&self, device_uuid: &str) -> Option<&Sighting> {
         self.devices.iter().find(|it| it.device.device_uuid.as_deref() == Some(device_uuid))
     }

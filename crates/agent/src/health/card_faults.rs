@@ -81,7 +81,7 @@ impl CardFaults {
         if found.has_failed(Probe::Nvidia) {
             return;
         }
-        for sighting in found.devices.iter().filter(|it| it.status != AcceleratorStatus::NoDriver) {
+        for sighting in found.all_offered() {
             let Some((card, slot)) = sighting.device.device_uuid.clone().zip(slot(sighting)) else {
                 continue;
             };
@@ -175,9 +175,7 @@ impl CardFaults {
     /// As [`Self::apply`], without the rests, which are only suspicions.
     fn apply_stored(&self, searched: &Found) -> Found {
         let mut found = searched.clone();
-        for sighting in
-            searched.devices.iter().filter(|it| it.status != AcceleratorStatus::NoDriver)
-        {
+        for sighting in searched.all_offered() {
             let Some(card) = &sighting.device.device_uuid else { continue };
             if sighting.fault.is_some()
                 && self.stored.dismissed.get(card) == sighting.fault.as_ref()

@@ -13,6 +13,7 @@ use tokio::{
 
 use super::card_faults::{CardFaults, Stored};
 use crate::{
+    attempts::CardRequest,
     card_test,
     discovery::{Found, kernel_log::KernelLog},
     event::Event,
@@ -23,18 +24,6 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// The end of a failed job waits no longer than this for a search.
 const EXAMINATION_TIMEOUT: Duration = Duration::from_secs(10);
 const RETEST_INTERVAL: Duration = Duration::from_secs(300);
-
-/// What the supervisor asks about cards.
-pub enum Request {
-    /// The answer is [`Event::Examined`].
-    Examine {
-        id: AttemptId,
-        cards: Vec<String>,
-        started_at: Option<Timestamp>,
-    },
-    Rest(Suspect, String),
-    EndRest(Suspect),
-}
 
 /// What is to follow from [`CardWatch::next`].
 #[derive(PartialEq)]
@@ -55,7 +44,7 @@ struct Examination {
 
 pub struct CardWatch {
     pub faults: CardFaults,
-    requests: mpsc::UnboundedReceiver<Request>,
+    requests: mpsc::UnboundedReceiver<CardRequest>,
     log: Option<KernelLog>,
     has_warned_of_the_log: bool,
     file: PathBuf,
@@ -74,7 +63,7 @@ impl CardWatch {
         folder: &Folder,
         kernel_log: Option<PathBuf>,
         can_test: bool,
-        requests: mpsc::UnboundedReceiver<Request>,
+        requests: mpsc::UnboundedReceiver<CardRequest>,
     ) -> Self {
         let file = folder.card_faults();
         let saved = fs::read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
@@ -116,21 +105,21 @@ impl CardWatch {
         FollowUp::Publish
     }
 
-    fn on_request(&mut self, request: Request) -> FollowUp {
+    fn on_request(&mut self, request: CardRequest) -> FollowUp {
         let suspect = match request {
-            Request::Examine { id, cards, started_at } => {
+            CardRequest::Examine { id, cards, started_at } => {
                 let asked_at = Instant::now();
                 self.examinations.push(Examination { id, cards, started_at, asked_at });
                 return FollowUp::Search;
             }
-            Request::Rest(suspect, reason) => {
+            CardRequest::Rest(suspect, reason) => {
                 let has_begun = self.faults.rest(suspect.clone(), reason, Instant::now());
                 if let (Suspect::Card(card), true) = (&suspect, has_begun && self.can_test) {
                     self.test(card.clone(), Duration::ZERO);
                 }
                 suspect
             }
-            Request::EndRest(suspect) => {
+            CardRequest::EndRest(suspect) => {
                 self.faults.end_rest(&suspect);
                 suspect
             }

@@ -16,7 +16,7 @@ use accelbus_protocol::{
         inventory::{HardwareReport, Probe, ReportHardware},
         mapper::live::{Load, Readings, ReportLoad},
     },
-    hardware::{Abilities, AcceleratorStatus},
+    hardware::Abilities,
     phrase::shortened,
 };
 use tokio::{
@@ -24,12 +24,12 @@ use tokio::{
     time::{self, Instant},
 };
 
-pub use self::cards::Request;
 use self::{
     card_locks::CardLocks,
     cards::{CardWatch, FollowUp},
 };
 use crate::{
+    attempts::CardRequest,
     config::Config,
     discovery::{Discovery, Found, Offer, Reading},
     event::Event,
@@ -53,7 +53,7 @@ pub struct HealthHandle {
     found: watch::Receiver<Arc<Found>>,
     /// As the last search left it.
     searched: watch::Receiver<Arc<Found>>,
-    requests: mpsc::UnboundedSender<Request>,
+    requests: mpsc::UnboundedSender<CardRequest>,
     engine: watch::Receiver<Option<Engine>>,
     wakeups: Arc<Wakeups>,
 }
@@ -80,7 +80,7 @@ impl HealthHandle {
         wakeup.notify_one();
     }
 
-    pub fn ask(&self, request: Request) {
+    pub fn ask(&self, request: CardRequest) {
         let _ = self.requests.send(request);
     }
 
@@ -332,8 +332,8 @@ impl Health {
     }
 
     fn abilities(&self, found: &Found) -> Abilities {
-        let cards = found.devices.iter().filter(|it| it.status != AcceleratorStatus::NoDriver);
-        let mut gpus = cards.map(|it| &it.device).filter(|it| it.is_gpu() && it.index.is_some());
+        let mut gpus =
+            found.all_offered().map(|it| &it.device).filter(|it| it.is_gpu() && it.index.is_some());
         Abilities {
             container_engine: self.engine.borrow().as_ref().map(|engine| engine.name().into()),
             limits_memory: self.cgroup_support.limits_memory,
@@ -373,8 +373,7 @@ impl Health {
         }
         // The inventory keeps a failed probe's cards, and an agent that never saw them cannot use them.
         let found = self.found.borrow();
-        let known = found.devices.iter().filter(|it| it.status != AcceleratorStatus::NoDriver);
-        let is_blind = |probe: Probe| !known.clone().any(|it| Probe::of(&it.device) == probe);
+        let is_blind = |probe: Probe| !found.all_offered().any(|it| Probe::of(&it.device) == probe);
         if let Some((_, cause)) = found.failures.iter().find(|(probe, _)| is_blind(*probe)) {
             return Some(cause.clone());
         }

@@ -25,7 +25,7 @@ use crate::{
     attempts::{Effect, Entry, journal::Journal},
     event::Event,
     folder::Folder,
-    health::{self, HealthHandle},
+    health::HealthHandle,
     keeper::{
         lease::Lease,
         wire::{KeeperId, Launch, Request},
@@ -142,13 +142,7 @@ impl Outside for Live {
                 }
             }
             Effect::CheckHealth(refusal) => self.checks.request(refusal.is_shortage()),
-            Effect::Examine { id, cards, started_at } => {
-                self.checks.ask(health::Request::Examine { id, cards, started_at })
-            }
-            Effect::Rest(suspect, reason) => {
-                self.checks.ask(health::Request::Rest(suspect, reason))
-            }
-            Effect::EndRest(suspect) => self.checks.ask(health::Request::EndRest(suspect)),
+            Effect::Cards(request) => self.checks.ask(request),
             Effect::Clean => self.cleaner.notify_one(),
         }
     }

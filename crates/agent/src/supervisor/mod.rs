@@ -23,7 +23,9 @@ use uuid::Uuid;
 
 use self::pool::{KeeperState, Pool};
 use crate::{
-    attempts::{Answer, Attempts, Effect, Entry, Refusal, Reports, activity::ActivityMonitor},
+    attempts::{
+        Answer, Attempts, CardRequest, Effect, Entry, Refusal, Reports, activity::ActivityMonitor,
+    },
     discovery::Found,
     error::Error,
     event::Event,
@@ -139,7 +141,7 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
         match event {
             Event::Order(order) => {
                 let effect = self.attempts.on_order(order, &mut self.reports);
-                if let Some(Effect::Rest(Suspect::Host, reason)) = &effect {
+                if let Some(Effect::Cards(CardRequest::Rest(Suspect::Host, reason))) = &effect {
                     self.fault = Some(reason.clone());
                 }
                 self.perform(effect);

@@ -109,7 +109,9 @@ pub fn explain(
         }
         WaitReason::HostsDown | WaitReason::Busy => explainer.explain_hosts(None),
     }
-    explainer.explain_cards_out_of_use();
+    if explainer.answer.cause == Cause::Busy {
+        explainer.explain_cards_out_of_use();
+    }
     explainer.explain_outlook();
     let mut answer = explainer.answer;
     answer.blocked_by.sort();
@@ -210,15 +212,8 @@ impl Explainer<'_> {
     /// A job that waits for busy cards may also be waiting because others are broken.
     fn explain_cards_out_of_use(&mut self) {
         let (fleet, demand) = (&self.view.fleet, self.demand);
-        let hosts = fleet.allowed_hosts(demand);
-        let would_serve = fleet.out_of_use().filter(|card| {
-            let host = hosts.iter().find(|host| card.host.as_ref() == Some(&host.name));
-            host.is_some_and(|host| demand.has_its_labels(host, Some(card)))
-                && demand.accepts(&card.device)
-                && demand.may_use(card)
-        });
-        let count = would_serve.count();
-        if count > 0 && demand.gpu_count > 0 && self.answer.cause == Cause::Busy {
+        let count = fleet.out_of_use_for(demand, &fleet.allowed_hosts(demand)).len();
+        if count > 0 {
             let (cards, verb) = (counted(count, "card"), if count == 1 { "is" } else { "are" });
             self.say(format!(
                 "{cards} that it could use {verb} out of use; `accelbus gpus` says why."

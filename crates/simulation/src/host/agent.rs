@@ -9,7 +9,7 @@ use std::{
 };
 
 use accelbus_agent::deciding::{
-    Effect, Event, KeeperId, Lease, Link, Outside, Refusal, Supervisor,
+    CardRequest, Effect, Event, KeeperId, Lease, Link, Outside, Refusal, Supervisor,
 };
 use accelbus_protocol::{
     api::agent::{Action, Claimant, Ending, Order, Start, Suspect},
@@ -205,11 +205,11 @@ impl Outside for Pretend {
             }
             Effect::StopStrays(id) => self.strays[&id].set(true),
             Effect::CheckHealth(refusal) => self.check_health(&refusal),
-            Effect::Rest(Suspect::Host, _) => {
+            Effect::Cards(CardRequest::Rest(Suspect::Host, _)) => {
                 self.check_health(&Refusal::KeeperDied { is_shortage: false })
             }
             // Its cards have no readings, and no inventory hears of their health.
-            Effect::Examine { .. } | Effect::Rest(..) | Effect::EndRest(_) => {}
+            Effect::Cards(_) => {}
             // A simulated job has no container, and leaves no files.
             Effect::RemoveContainer(_) | Effect::StopStaging(_) | Effect::Clean => {}
         }

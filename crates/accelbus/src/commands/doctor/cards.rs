@@ -36,8 +36,7 @@ pub async fn test(
         return Err(Error::not_found(format!("there is no host {unknown}")));
     }
     let rows = gpus::rows(broker).await?;
-    let is_replaced =
-        |card: &Accelerator| rows.iter().any(|other| card.is_replaced_by(&other.card));
+    let is_replaced = |card: &Accelerator| card.is_replaced_among(rows.iter().map(|row| &row.card));
     let gpus = rows.iter().filter(|row| row.card.device.is_gpu() && !is_replaced(&row.card));
     let tests = gpus.filter_map(|row| {
         let host = hosts.iter().find(|host| row.card.host.as_ref() == Some(&host.name))?;
@@ -57,7 +56,7 @@ pub async fn known_faults(broker: &Broker, host: &HostName) -> Result<Vec<Findin
     let is_broken = |card: &&Accelerator| {
         [AcceleratorStatus::Faulty, AcceleratorStatus::Missing].contains(&card.status)
             && !card.is_no_longer_simulated()
-            && !cards.iter().any(|other| card.is_replaced_by(other))
+            && !card.is_replaced_among(&cards)
     };
     let finding = |card: &Accelerator| {
         let (name, notes) = (card.device.label(), card.outage_notes().join("; "));

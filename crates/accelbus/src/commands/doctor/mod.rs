@@ -13,7 +13,7 @@ use accelbus_protocol::{
         mapper::{Explain, ExplainRequest},
         tracker::{GetDisk, GetStorage, List, ListAvailability, ListRequest},
     },
-    hardware::{Abilities, AcceleratorStatus, Host, Sighting, describe_cards},
+    hardware::{Abilities, Host, Sighting, describe_cards},
     phrase::listed,
     results::Pressure,
 };
@@ -125,7 +125,7 @@ pub async fn run(
     }
     let name = home::machine().or_else(|_| "localhost".parse())?;
     let found = CardFlags::default().discovery(&name).search().await;
-    let offered = found.devices.iter().filter(|it| it.status != AcceleratorStatus::NoDriver);
+    let offered = found.all_offered();
     let cards = format!("this machine has {}", describe_cards(offered.map(|it| &it.device)));
     findings.push(Finding::required("discovery", found.error().map_or(Ok(cards), Err)));
     // An agent knows more: what the kernel has logged, and what an admin has dismissed.

@@ -143,8 +143,7 @@ impl Which {
                     Map::from_iter([("host".into(), json!(host)), ("index".into(), index.into())]);
                 let all = accelerators(broker, &AcceleratorQuery { filters, ..Default::default() })
                     .await?;
-                let is_current =
-                    |card: &&Accelerator| !all.iter().any(|other| card.is_replaced_by(other));
+                let is_current = |card: &&Accelerator| !card.is_replaced_among(&all);
                 match all.iter().filter(is_current).collect::<Vec<_>>().as_slice() {
                     [card] => Ok(card.uuid),
                     [] => Err(Error::not_found(format!("{host} has no GPU {index}"))),

@@ -67,7 +67,7 @@ pub async fn statuses(broker: &Broker, hosts: Vec<Host>) -> Result<Vec<HostStatu
         let count_out = |outage| {
             let out =
                 known.iter().filter(|card| card.device.is_gpu() && card.outage() == Some(outage));
-            out.filter(|card| !known.iter().any(|other| card.is_replaced_by(other))).count()
+            out.filter(|card| !card.is_replaced_among(known.iter().copied())).count()
         };
         let out = ["faulty", "missing", "cordoned"].map(|outage| (count_out(outage), outage));
         let out_text = out
