@@ -28,6 +28,7 @@ mod released;
 mod remembering;
 mod renting;
 mod results;
+mod sessions;
 mod sharing;
 mod slurm;
 mod standbys;

@@ -18,7 +18,7 @@ const ROUNDS: usize = 5;
 const ROOMY: &str = "--keep-files 100G";
 
 /// Runs a line of shell for as long as it takes, with `$0` for `accelbus`. Gives the seconds.
-async fn shell(lab: &Lab, script: &str) -> f64 {
+pub async fn shell(lab: &Lab, script: &str) -> f64 {
     let mut shell = lab.program("sh");
     shell.args(["-ec", script, ACCELBUS]).kill_on_drop(true);
     let run = async {
@@ -26,6 +26,17 @@ async fn shell(lab: &Lab, script: &str) -> f64 {
         assert!(output.status.success(), "{script}: {output:?}");
     };
     timed(run).await.as_secs_f64()
+}
+
+/// A private OpenSSH server, which `ssh -F ssh_config here` signs in to. It leaves the lab's folder, so the
+/// caller must end it.
+pub async fn start_sshd(lab: &Lab) -> Process {
+    let mut sshd = lab.program("sh");
+    let program = std::env::var("ACCELBUS_SSHD").expect("set ACCELBUS_SSHD, or use scripts/dev");
+    sshd.args(["-ec", include_str!("sshd.sh"), "sshd", &free_port().to_string(), &program]);
+    let mut sshd = Process::spawn(sshd, &lab.path(""));
+    sshd.says("listening").await;
+    sshd
 }
 
 /// Writes so many files of random bytes, a hundred to a folder.
@@ -73,11 +84,7 @@ pub async fn large_file() -> bool {
     println!("large-file: {LARGE_GB} GB of random bytes, in MB a second; {LARGE_ROUNDS} rounds");
     let lab = Lab::new();
     let up = lab.up(ROOMY).await;
-    let mut sshd = lab.program("sh");
-    let program = std::env::var("ACCELBUS_SSHD").expect("set ACCELBUS_SSHD, or use scripts/dev");
-    sshd.args(["-ec", include_str!("sshd.sh"), "sshd", &free_port().to_string(), &program]);
-    let mut sshd = Process::spawn(sshd, &lab.path(""));
-    sshd.says("listening").await;
+    let sshd = start_sshd(&lab).await;
     shell(&lab, &format!("mkdir source; head -c {LARGE_GB}GB /dev/urandom > source/model; sync"))
         .await;
     lab.ok("run -- true").await;
@@ -106,7 +113,6 @@ pub async fn large_file() -> bool {
         clean(&lab, id).await;
     }
 
-    // It leaves the lab's folder, so the lab would not end it.
     sshd.kill().await;
 
     println!("  saving {saves}, downloading {downloads}, rsync over SSH {rsyncs}");

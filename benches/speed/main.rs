@@ -15,6 +15,7 @@ mod pipelines;
 mod planner;
 mod pretend;
 mod rate;
+mod sessions;
 mod submits;
 mod syncs;
 mod tracker;
@@ -45,6 +46,8 @@ async fn main() -> ExitCode {
         ("large-file", files::large_file().boxed_local()),
         ("small-files", files::small_files().boxed_local()),
         ("second-upload", files::second_upload().boxed_local()),
+        ("session-latency", sessions::latency().boxed_local()),
+        ("session-bulk", sessions::bulk().boxed_local()),
         ("inventory", inventory::run().boxed_local()),
         ("offers", offers::run().boxed_local()),
         ("planner", planner::run().boxed_local()),

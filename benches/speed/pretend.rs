@@ -209,6 +209,7 @@ impl Host {
         let outsiders =
             self.card(CARDS - 1).device_uuid.filter(|_| self.number % 37 == 5).map(outsider);
         let activity = |(&id, start)| Activity {
+            unattended_ms: None,
             id,
             idle_ms: is_idle(start).then_some(3_600_000),
             memory: Mebibytes(0),

@@ -75,6 +75,7 @@ async fn jobs_open_only_their_own_cards(prelude: &str) {
     lab.ok("hold --gpu 1 --time-limit 1h").await;
     lab.admin().await.submit(json!({"command": ["sh", "-c", script], "cwd": lab.path(""), "resources": {"gpu": "1"}})).await;
     lab.sees("begun").await;
+    assert_eq!(lab.ok("exec last -- sh try.sh").await, "card1 control / 0 / 1\n");
     up.kill().await;
     lab.write("go", "");
     lab.sees("done").await;

@@ -39,6 +39,11 @@ async fn a_job_from_outside_runs_and_its_records_outlive_the_containers_and_the_
     let ran = lab.cli(&format!("--creds ann.creds run -- sh -c '{prying}'")).await;
     let ran = ran.failed(0, "kept: Permission denied").failed(0, "host.creds: Permission denied");
     assert_eq!(ran.stdout, "CapEff:\t0000000000000000\n");
+    lab.ok("--creds ann.creds hold").await;
+    let inside = lab.ok("--creds ann.creds exec last -- id -u").await;
+    assert_eq!(inside.trim(), private_uid(lab, "ann").await);
+    lab.ok("--creds ann.creds cancel last").await;
+    lab.cli("--creds ann.creds wait last").await.failed(1, "");
     lab.ok("user add bob --project vision --out bob.creds").await;
     lab.ok("user revoke bob --project vision").await;
     lab.ok("budget set 20 --project vision --per month").await;
@@ -54,7 +59,7 @@ async fn a_job_from_outside_runs_and_its_records_outlive_the_containers_and_the_
         lab.cli("--creds bob.creds jobs").await.failed(1, "refused the credential");
     };
 
-    stack.ok("down").await;
+    stack.remove_containers().await;
     stack.ok("up -d").await;
     stack.until_healthy().await;
     is_as_before().await;
@@ -64,7 +69,9 @@ async fn a_job_from_outside_runs_and_its_records_outlive_the_containers_and_the_
     let backup = backup.stdout(File::create(lab.path("backup")).unwrap()).output().unwrap();
     assert!(backup.status.success(), "{backup:?}");
     let before = records(&stack).await;
-    stack.ok("down --volumes --timeout 0").await;
+    stack.ok("stop --timeout 0").await;
+    stack.remove_containers().await;
+    stack.remove_volumes().await;
     let mut restore = stack.command("run --rm -T admin restore --force --keep-users");
     restore.stdin(File::open(lab.path("backup")).unwrap());
     Ran::of(restore.into()).await.succeeded();

@@ -53,11 +53,9 @@ impl Stack {
 
     /// `docker compose LINE`
     pub fn command(&self, line: &str) -> Command {
-        let given = |name| env::var(name).expect("run this test with `scripts/dev compose`");
         let program = shlex::split(&given("ACCELBUS_TEST_COMPOSE")).unwrap();
-        let project = format!("{}-{}", given("ACCELBUS_TEST_PROJECT"), self.lab.port);
         let mut command = Command::new(&program[0]);
-        command.args(&program[1..]).args(["-p", &project]).arg("--env-file");
+        command.args(&program[1..]).args(["-p", &self.project()]).arg("--env-file");
         command.arg(self.lab.path("env")).args(["-f", "docker-compose.yml"]);
         command.args(self.overrides.iter().flat_map(|file| ["-f", file]));
         let ports = self.ports.map(|port| port.to_string());
@@ -73,6 +71,25 @@ impl Stack {
         Ran::of(self.command(line).into()).await.succeeded()
     }
 
+    /// Removes the containers as `down` does, but leaves the network. Docker sometimes miscounts the endpoints of
+    /// containers that stop together, and then refuses for good to remove their network.
+    pub async fn remove_containers(&self) {
+        self.ok("rm --stop --force").await;
+        assert_eq!(self.containers("").await, Vec::<String>::new());
+    }
+
+    pub async fn remove_volumes(&self) {
+        let filter = format!("label=com.docker.compose.project={}", self.project());
+        let volumes = docker(&["volume", "ls", "--quiet", "--filter", &filter]).await.succeeded();
+        docker(&Vec::from_iter(["volume", "rm"].into_iter().chain(volumes.lines())))
+            .await
+            .succeeded();
+    }
+
+    fn project(&self) -> String {
+        format!("{}-{}", given("ACCELBUS_TEST_PROJECT"), self.lab.port)
+    }
+
     /// The ids of the containers of these services, or of all, stopped ones too.
     pub async fn containers(&self, services: &str) -> Vec<String> {
         self.ok(&format!("ps --all --quiet {services}")).await.lines().map(Into::into).collect()
@@ -86,6 +103,10 @@ impl Drop for Stack {
         }
         let _ = self.command("down --volumes --timeout 0").output();
     }
+}
+
+fn given(variable: &str) -> String {
+    env::var(variable).expect("run this test with `scripts/dev compose`")
 }
 
 pub async fn docker(arguments: &[&str]) -> Ran {

@@ -6,6 +6,7 @@ pub mod jetstream;
 mod postgres;
 mod process;
 mod relay;
+mod screen;
 mod visitor;
 
 use std::{
@@ -27,6 +28,7 @@ pub use postgres::{Postgres, psql};
 pub use process::{Process, Ran, is_alive, peak_memory_mib, signal};
 pub use relay::Relay;
 use rustix::process::Signal;
+pub use screen::Screen;
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::process::Command;

@@ -40,7 +40,10 @@ struct Wire {
 
 impl Relay {
     pub async fn to(server: u16) -> Self {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, free_port())).await.unwrap();
+        Self::from(TcpListener::bind((Ipv4Addr::LOCALHOST, free_port())).await.unwrap(), server)
+    }
+
+    pub fn from(listener: TcpListener, server: u16) -> Self {
         let url = format!("nats://{}", listener.local_addr().unwrap());
         let relay = Self { url, server, wire: Arc::default() };
         let wire = relay.wire.clone();

@@ -56,6 +56,13 @@ fn the_documented_limits_are_the_products() {
         ("Files, folders and links in an upload, or in a job's results", count(FILES_PER_SET)),
         ("A job's results", size(SET_BYTES as usize)),
         ("Uploads and downloads that one user has under way", count(TRANSFERS_PER_USER)),
+        ("`ports`", count(PORTS_PER_JOB)),
+        ("[Sessions](#sessions) of one user on one host", count(SESSIONS_PER_USER)),
+        ("Those of all users", count(SESSIONS_PER_HOST)),
+        (
+            "Commands and connections that one session carries at a time",
+            count(CHANNELS_PER_SESSION),
+        ),
         ("A price catalog", size(CATALOG_BYTES)),
         ("Rows in one import of accelerators", count(ROWS_PER_IMPORT)),
         ("Discovered accelerators in one host", count(ACCELERATORS_PER_HOST)),

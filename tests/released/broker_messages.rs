@@ -66,6 +66,7 @@ fn every_operation_of_each_release_is_understood_and_is_written_as_it_read_it() 
         understood::<Discard>,
         understood::<ListLogs>,
         understood::<IdentifyFolder>,
+        understood::<Enter>,
         understood::<Join>,
         understood::<ReportFailure>,
         understood::<FetchAgent>,

@@ -2,10 +2,13 @@
 
 mod likeness;
 
-use accelbus_protocol::api::agent::{Ending, Relayed, StopCause};
+use accelbus_protocol::{
+    Error,
+    api::agent::{Ending, Relayed, SessionStart, StopCause},
+};
 use likeness::{assert_has_every_kind, assert_is_understood, messages};
 
-use super::{Request, Status, VERSION};
+use super::{Request, SessionRequest, Status, VERSION};
 
 #[test]
 fn each_releases_messages_are_understood_and_are_written_as_it_read_them() {
@@ -14,6 +17,8 @@ fn each_releases_messages_are_understood_and_are_written_as_it_read_them() {
 
     assert_is_understood::<Request>("request", of("request"));
     assert_is_understood::<Status>("status", of("status"));
+    assert_is_understood::<SessionRequest>("session", of("session"));
+    assert_is_understood::<Result<SessionStart, Error>>("answer", of("answer"));
     assert_is_understood::<Relayed>("relayed", of("relayed"));
 }
 

@@ -114,6 +114,34 @@ async fn an_idle_hold_is_flagged_and_is_stopped_only_once_its_project_says_so() 
 }
 
 #[tokio::test]
+async fn a_hold_is_not_idle_while_someone_is_connected_to_it_and_a_job_is() {
+    let lab = Lab::new();
+    Smi::install(&lab, 3);
+    lab.up(Smi::FLAGS).await;
+    let mut sessions = Vec::new();
+    for (job, way) in [("hold", "exec"), ("hold", "attach"), ("submit", "exec")] {
+        lab.ok(&format!("{job} --gpu 1 {}", if job == "hold" { "" } else { "-- sleep 1000" }))
+            .await;
+        let mut session = lab.spawn(&format!("{way} last -- sh -c 'echo inside; exec sleep 1000'"));
+        session.says("inside").await;
+        sessions.push(session);
+    }
+
+    lab.ok("project update admin --idle-after 1s --stop-idle").await;
+
+    // The holds are older, so they would have been stopped by the same report.
+    let admin = lab.admin().await;
+    assert_eq!(admin.wait(4, "completed").await["end_cause"], "idle");
+    for (id, session) in [2, 3].into_iter().zip(sessions) {
+        assert_eq!(lab.json(&format!("show {id}")).await["state"], "running");
+        session.kill().await;
+    }
+    for id in [2, 3] {
+        assert_eq!(admin.wait(id, "completed").await["end_cause"], "idle");
+    }
+}
+
+#[tokio::test]
 async fn a_pair_of_cards_is_linked_or_else_on_one_numa_node() {
     let lab = Lab::new();
     Smi::install(&lab, 6);

@@ -1,7 +1,7 @@
 //! The dashboard, webhooks, and what a monitoring system sees.
 
 mod browser;
-mod chromium;
+pub mod chromium;
 mod logins;
 pub mod monitoring;
 mod pages;

@@ -1,6 +1,6 @@
 //! How a command finds the broker, and calls it.
 
-use std::{io, ops::Deref, path::PathBuf, time::Duration};
+use std::{convert::Infallible, io, ops::Deref, path::PathBuf, time::Duration};
 
 pub use accelbus_bus::user::{DEFAULT_PORT, PAGE, WAIT_SLICE, all_pages, in_slices};
 use accelbus_bus::{
@@ -14,7 +14,7 @@ use accelbus_protocol::{
     Caller, Error, ErrorCode, Operation, ProjectName, UserName,
     api::{
         inventory::ListUsers,
-        mapper::{Explain, ExplainRequest, Explanation},
+        mapper::{Cause, Explain, ExplainRequest, Explanation},
         tracker::{ArrayListRequest, List, ListArrays, ListRequest, SortDir},
     },
     array::Array,
@@ -24,11 +24,14 @@ use accelbus_protocol::{
 
 use crate::{
     exit::{self, Exit},
+    print::plain,
     typed::Id,
 };
 
 /// How long a command that does not wait tries again, which covers a service's restart.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(3);
+/// A job that is still queued after this long gets a word on why.
+const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
 /// For a call whose answer can be done without.
 pub const BRIEFLY: Duration = Duration::from_secs(2);
 
@@ -193,8 +196,22 @@ impl Broker {
         self.call::<Explain>(&ExplainRequest { id: Some(id), ..Default::default() }).await
     }
 
-    /// Fails as `forbidden` unless the caller may stop, change and enter the job. The tracker gives a
-    /// job's properties to exactly those callers.
+    /// Says once why the job waits, if it still does after a moment.
+    pub async fn explain_wait(&self, id: JobId) -> Infallible {
+        tokio::time::sleep(EXPLAIN_AFTER).await;
+        if let Ok(why) = self.explain(id).await
+            && !matches!(
+                why.cause,
+                Cause::Fits | Cause::NotQueued | Cause::NeverFits | Cause::Backoff
+            )
+        {
+            note!("{}", plain(&why.reasons.join(" ")));
+        }
+        std::future::pending().await
+    }
+
+    /// Fails as `forbidden` unless the caller may stop and change the job. The tracker gives a job's
+    /// properties to exactly those callers.
     pub async fn check_control(&self, id: JobId) -> Result<(), Error> {
         self.properties(id).await.map(drop)
     }

@@ -16,7 +16,7 @@ pub const REFUSED: u8 = 1;
 pub const USAGE: u8 = 2;
 pub const UNREACHABLE: u8 = 3;
 pub const TIMED_OUT: u8 = 124;
-/// For `run`, whose other statuses are its job's.
+/// For `run` and `exec`, whose other statuses are their command's.
 pub const NOT_THE_JOB: u8 = 125;
 pub const CANNOT_EXECUTE: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
@@ -37,7 +37,7 @@ pub fn io_kind(error: &anyhow::Error) -> Option<io::ErrorKind> {
 }
 
 /// Prints the error as one line, and gives its status.
-pub fn report(error: &anyhow::Error, is_run: bool) -> u8 {
+pub fn report(error: &anyhow::Error, runs_a_command: bool) -> u8 {
     if io_kind(error) == Some(io::ErrorKind::BrokenPipe) {
         // The reader has had enough, as `head` does.
         return SIGNALLED + rustix::process::Signal::PIPE.as_raw() as u8;
@@ -55,5 +55,5 @@ pub fn report(error: &anyhow::Error, is_run: bool) -> u8 {
         _ if error.is::<UsageError>() => USAGE,
         _ => REFUSED,
     };
-    if is_run && status != USAGE { NOT_THE_JOB } else { status }
+    if runs_a_command && status != USAGE { NOT_THE_JOB } else { status }
 }

@@ -8,8 +8,10 @@ mod broker;
 mod commands;
 mod exit;
 mod job;
+mod log_reader;
 mod print;
 mod selection;
+mod session;
 mod signals;
 mod transfer_bar;
 mod upload;
@@ -25,8 +27,9 @@ use crate::commands::Cli;
 
 fn main() -> ExitCode {
     #[cfg(agent)]
-    if let Some(status) =
-        accelbus_agent::keeper::main_if_keeper().or_else(accelbus_agent::card_test::main_if_asked)
+    if let Some(status) = accelbus_agent::keeper::main_if_keeper()
+        .or_else(accelbus_agent::card_test::main_if_asked)
+        .or_else(accelbus_session::server::main_if_asked)
     {
         return status;
     }
@@ -35,7 +38,7 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     logging::start(cli.log_flags());
 
-    let is_run = cli.is_run();
+    let runs_a_command = cli.runs_a_command();
     // One thread serves even `up`: waking another costs more than most handlers do.
     let mut builder = tokio::runtime::Builder::new_current_thread();
     // Tokio panics if it has no thread for blocking work and cannot start one, as on a host that is out
@@ -47,7 +50,7 @@ fn main() -> ExitCode {
         runtime.shutdown_background();
         status
     });
-    ExitCode::from(status.unwrap_or_else(|error| exit::report(&error, is_run)))
+    ExitCode::from(status.unwrap_or_else(|error| exit::report(&error, runs_a_command)))
 }
 
 /// By default glibc keeps freed blocks of a transfer in each thread's own heap, which doubles its memory.

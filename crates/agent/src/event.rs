@@ -41,6 +41,8 @@ pub enum Event {
     Staged(AttemptId, Result<Option<String>, Ending>),
     /// Asks which jobs have an attempt here, and for each whether processes of it may be running.
     ListJobs(oneshot::Sender<BTreeMap<JobId, bool>>),
+    /// Asks which keeper is running this attempt.
+    FindKeeper(AttemptId, oneshot::Sender<Option<KeeperId>>),
     /// The job's running attempt is to be stopped at once, and to fail for this cause.
     Abort(JobId, String),
     /// The agent is to stop, and leave its jobs running.

@@ -3,7 +3,6 @@
 
 use std::{
     fs, io,
-    net::Ipv4Addr,
     ops::Range,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -16,9 +15,9 @@ use accelbus_protocol::{
         ProcessSpec, Stream,
         file_pattern::{PatternValues, differs_by_job, own_name},
     },
+    port::PortName,
 };
 use nix::unistd::{Gid, Uid};
-use tokio::net::TcpSocket;
 
 use crate::{
     config::Config,
@@ -38,13 +37,18 @@ use crate::{
         account::{Account, name_of},
         cgroup::CgroupSupport,
         engine::Engine,
+        libraries,
+        ports::Ports,
         run_as::AccountRule,
         shortage::bad_host,
     },
 };
 
-/// Below the ports that the kernel gives to outgoing connections.
-const PORTS: Range<u16> = 20000..30000;
+/// For `MASTER_PORT`. Both ranges are below the ports that the kernel gives to outgoing connections.
+const MASTER_PORTS: Range<u16> = 20000..30000;
+/// For `--port`. Every job takes one of the others, so a sweep would soon come round to a port that a hold has
+/// been given and has not bound yet.
+const NAMED_PORTS: Range<u16> = 30000..32768;
 
 /// Turns each order to start an attempt into a [`Launch`], by the agent's settings.
 pub struct Launcher {
@@ -59,7 +63,10 @@ pub struct Launcher {
     binary: PathBuf,
     /// A path to the binary that other accounts can use, once one has needed it.
     public_binary: Option<PathBuf>,
-    last_port: u16,
+    /// The folder of the binary's libraries, once a container has needed it.
+    libraries: Option<PathBuf>,
+    master_ports: Ports,
+    named_ports: Ports,
 }
 
 impl Launcher {
@@ -76,8 +83,9 @@ impl Launcher {
             own: Account { name: name_of(uid), home, ..Account::bare(uid, gid) },
             binary: std::env::current_exe().unwrap_or_default(),
             public_binary: None,
-            // Anywhere, so that a new agent does not begin where its jobs' ports are.
-            last_port: PORTS.start + uuid::Uuid::new_v4().as_u128() as u16 % PORTS.len() as u16,
+            libraries: None,
+            master_ports: Ports::new(MASTER_PORTS),
+            named_ports: Ports::new(NAMED_PORTS),
         }
     }
 
@@ -118,8 +126,18 @@ impl Launcher {
         };
         let Account { name: user, home, uid, gid, .. } =
             account.as_ref().unwrap_or(&self.own).clone();
-        let port =
-            self.free_port().ok_or_else(|| Ending::shortage("no port is free for MASTER_PORT"))?;
+        let no_port = || Ending::shortage("no port is free");
+        let port = self.master_ports.next_free().ok_or_else(no_port)?;
+        let named_port = |name: &PortName| Some((name.clone(), self.named_ports.next_free()?));
+        let named_ports: Option<Vec<_>> = start.process.ports.iter().map(named_port).collect();
+        let named_ports = named_ports.ok_or_else(no_port)?;
+        if start.process.image.is_some() && !self.libraries.as_ref().is_some_and(|it| it.exists()) {
+            self.libraries =
+                libraries::copy_into(&place).map_err(bad_host("copy the binary's libraries"))?;
+        }
+        // The binary's own path may be gone after an upgrade.
+        let session_binary =
+            if account.is_some() { binary.clone() } else { "/proc/self/exe".into() };
         let of_attempt = |kind: AttemptFile| place.join(kind.name(id));
         let (output, socket) = (place.join(id.job.to_string()), of_attempt(AttemptFile::Socket));
         let slurm_folder = of_attempt(AttemptFile::Slurm);
@@ -152,6 +170,7 @@ impl Launcher {
             output: as_seen(&output, "output"),
             slurm_folder: as_seen(&slurm_folder, "slurm"),
             port,
+            named_ports,
             gpus: &gpus,
             is_fenced: self.can_fence,
             default_env: &self.default_env,
@@ -171,6 +190,7 @@ impl Launcher {
                     cwd: choices.cwd,
                     allowed_mounts: self.allowed_mounts.clone(),
                     binary,
+                    libraries: self.libraries.clone(),
                 })
             }
             None => None,
@@ -185,6 +205,7 @@ impl Launcher {
             id,
             cwd: host_cwd,
             shared_env,
+            session_binary,
             account,
             output_mark: self.folder.output_mark(id.job),
             socket,
@@ -267,15 +288,5 @@ impl Launcher {
             copied.inspect_err(|_| _ = fs::remove_file(&partial))?;
         }
         Ok(self.public_binary.insert(path).clone())
-    }
-
-    /// In turn, so that jobs that have not bound theirs yet do not get the same.
-    fn free_port(&mut self) -> Option<u16> {
-        let is_free = |port: &u16| {
-            TcpSocket::new_v4()
-                .is_ok_and(|socket| socket.bind((Ipv4Addr::UNSPECIFIED, *port).into()).is_ok())
-        };
-        self.last_port = (self.last_port + 1..PORTS.end).chain(PORTS).find(is_free)?;
-        Some(self.last_port)
     }
 }

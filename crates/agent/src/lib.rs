@@ -17,7 +17,7 @@
 //! | `config` | The agent's settings |
 //! | `health` | Reports the hardware, and checks that the host is fit for work |
 //! | `launch` | Turns an order into what a keeper runs |
-//! | `requests` | Serves logs and results, and relays jobs' own requests |
+//! | `requests` | Serves logs, results and sessions, and relays jobs' own requests |
 //! | `supervisor` | The loop that takes orders, hands attempts to keepers and reports to the tracker |
 //! | `live` | The supervisor's I/O: keepers' processes, strays, and the files that attempts need |
 

@@ -1,6 +1,6 @@
 //! Reads what the server holds of the deployment's account.
 
-use accelbus_protocol::Error;
+use accelbus_protocol::{Error, stream::session_routes};
 use serde_json::Value;
 
 use crate::{
@@ -8,12 +8,14 @@ use crate::{
     credentials::{Credentials, Role, jwt},
 };
 
-/// The public keys that a server has been told of, for one account.
+/// What a server has been told of one account.
 pub struct AccountKeys {
     /// The server refuses credentials with these keys.
     pub revoked: Vec<String>,
     /// The server accepts credentials that these keys have signed, as well as the account's own key.
     pub signers: Vec<String>,
+    /// The account has the imports that carry sessions between members and agents.
+    pub routes_sessions: bool,
 }
 
 impl Bus {
@@ -34,7 +36,12 @@ impl Bus {
         let claims = jwt::claims(&String::from_utf8_lossy(&reply.payload)).unwrap_or_default();
         let revocations = claims["nats"]["revocations"].as_object();
         let signers = claims["nats"]["signing_keys"].as_array().into_iter().flatten();
+        let imports = claims["nats"]["imports"].as_array().into_iter().flatten();
+        let imported: Vec<_> = imports.map(|import| &import["local_subject"]).collect();
         Ok(AccountKeys {
+            routes_sessions: session_routes()
+                .iter()
+                .all(|(_, to)| imported.iter().any(|it| *it == to)),
             revoked: revocations.into_iter().flat_map(|keys| keys.keys().cloned()).collect(),
             signers: signers.filter_map(Value::as_str).map(Into::into).collect(),
         })

@@ -46,6 +46,11 @@ pub fn boot_id() -> Option<String> {
     Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().into())
 }
 
+/// A text that is the same for two processes exactly if they share a loopback interface.
+pub fn network_id() -> Option<String> {
+    Some(format!("{}/{}", boot_id()?, fs::metadata("/proc/self/ns/net").ok()?.ino()))
+}
+
 pub fn identify(folder: &Path) -> io::Result<FolderIdentity> {
     let folder = fs::canonicalize(folder)?;
     let device = fs::metadata(&folder)?.dev();

@@ -53,7 +53,11 @@ macro_rules! note {
 /// What `note!` does. Unlike `eprintln!`, it does not panic once the terminal is gone.
 pub fn say(line: String) {
     if !IS_JSON.load(Ordering::Relaxed) {
-        let _ = io::stderr().write_all((line + "\n").as_bytes());
+        // A terminal that a session has put in raw mode does not go back to the margin by itself.
+        let is_raw = rustix::termios::tcgetattr(io::stderr()).is_ok_and(|settings| {
+            !settings.output_modes.contains(rustix::termios::OutputModes::OPOST)
+        });
+        let _ = io::stderr().write_all((line + if is_raw { "\r\n" } else { "\n" }).as_bytes());
     } else if let Some(error) = line.strip_prefix("error: ") {
         tracing::error!("{error}");
     } else if let Some(warning) = line.strip_prefix("warning: ") {

@@ -11,6 +11,7 @@ use accelbus_protocol::{
     indices::Indices,
     limits::{JOBS_PER_ARRAY, UNFINISHED_JOBS},
     phrase::{self, quoted},
+    port::Port,
     resources::Resources,
     tags::Tags,
     trace::Trace,
@@ -18,6 +19,7 @@ use accelbus_protocol::{
 use serde_json::{Value, json};
 
 use crate::{
+    forward::PortPair,
     import,
     job::{env_file, file, slurm, source::Source},
     spreadsheet,
@@ -234,4 +236,19 @@ pub fn imports(bytes: &[u8]) {
         again.rows.iter().flat_map(|row| row["description"].as_str()).collect::<Vec<_>>(),
         texts
     );
+}
+
+pub fn ports(text: &str) {
+    let Ok(pair) = text.parse::<PortPair>() else { return };
+    let local = pair.local.map_or(String::new(), |local| format!("{local}:"));
+    assert_eq!(format!("{local}{}", pair.port).parse().as_ref(), Ok(&pair), "{text:?}");
+    assert_eq!(
+        serde_json::from_value(json!(pair.port)).ok().as_ref(),
+        Some(&pair.port),
+        "{text:?}"
+    );
+    if let Port::Name(name) = &pair.port {
+        let is_of_a_variable = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
+        assert!(name.variable().chars().all(is_of_a_variable), "{text:?}");
+    }
 }

@@ -5,6 +5,7 @@
 
 #[cfg(any(test, feature = "checks"))]
 pub mod checks;
+pub mod forward;
 pub mod import;
 pub mod job;
 #[cfg(test)]

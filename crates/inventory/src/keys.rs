@@ -53,7 +53,10 @@ impl Keys {
         authority.adopt(known.revoked.clone()).map_err(Error::internal)?;
         let revoked = authority.revoked_keys().map_err(Error::internal)?;
         let signer = authority.user_signer().map_err(Error::internal)?.public_key();
-        if known.signers == [signer] && revoked.iter().all(|key| known.revoked.contains(key)) {
+        if known.routes_sessions
+            && known.signers == [signer]
+            && revoked.iter().all(|key| known.revoked.contains(key))
+        {
             return Ok(());
         }
         self.bus

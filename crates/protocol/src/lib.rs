@@ -37,6 +37,7 @@ pub mod origin;
 pub mod people;
 pub mod phrase;
 pub mod policy;
+pub mod port;
 pub mod profile;
 pub mod rental;
 pub mod resources;

@@ -74,6 +74,13 @@ pub const FILES_PER_SET: usize = 1_000_000;
 pub const SET_BYTES: u64 = 8 << 40;
 /// How many uploads and downloads one user may have under way.
 pub const TRANSFERS_PER_USER: usize = 8;
+/// How many sessions one user may have on one host, and all users together. A job's input does not count.
+pub const SESSIONS_PER_USER: usize = 32;
+pub const SESSIONS_PER_HOST: usize = 256;
+/// The commands, transfers and connections that one session carries at a time.
+pub const CHANNELS_PER_SESSION: usize = 256;
+/// The named ports of one job.
+pub const PORTS_PER_JOB: usize = 16;
 /// For what a gzipped tar unpacks to.
 pub const UNPACKED_BYTES: u64 = 16 << 30;
 

@@ -69,7 +69,7 @@ class JobOptions(TypedDict, total=False):
     grace_ms: int
     #: The submitter reads the job's logs, and says how far it has got with `tracker.logs.acknowledge`. While it does, the host deletes no unread byte, and the job waits once its log is full.
     has_reader: bool
-    #: It keeps cards for attached commands, and so stays on `submit_host` even in a shared folder.
+    #: It only keeps cards for sessions and attached commands. Without an `image` or an `upload`, it stays on `submit_host` even in a shared folder.
     hold: bool
     #: It runs in a container of this image.
     image: str
@@ -84,6 +84,8 @@ class JobOptions(TypedDict, total=False):
     name: str
     #: With it, the tracker checks that `submit_host` is a host, or that `cwd` is the hosts' own folder.
     origin: Mapping[str, Any]
+    #: For each name, the host chooses a free TCP port and gives its number in `ACCELBUS_PORT_<NAME>`.
+    ports: Sequence[str]
     #: It may use idle quota and others' idle cards, and is stopped and queued again when they are needed.
     preemptible: bool
     #: 128 by default. Higher goes first, among its user's own jobs.
@@ -105,12 +107,16 @@ class JobOptions(TypedDict, total=False):
     slurm: bool
     #: A file on its host that gets a copy of its standard error, named like `stdout_file`.
     stderr_file: str
+    #: The reader sends the job's standard input through a session. By default the job's input is empty.
+    stdin: str
     #: A file on its host that gets a copy of its standard output. It may be relative to its folder, and may hold `%j`, `%A`, `%a`, `%x`, `%u`, `%N` and `%%`.
     stdout_file: str
     #: The machine from which `cwd` and `env` came. If it is no host, they are dropped.
     submit_host: str
     #: The caller's own names and values. They come back in the job's events, and lists can be filtered by them.
     tags: Mapping[str, str]
+    #: The job runs on a terminal of this size, and all that it prints is in its standard output. It needs `stdin`.
+    terminal: Mapping[str, Any]
     #: For each attempt.
     time_limit_ms: int
     #: It comes back in the job's events, and the job gets it as `TRACEPARENT`. By default it is the message's header of this name.

@@ -9,6 +9,7 @@ mod jobs;
 mod pipelines;
 mod prices;
 mod rules;
+mod sessions;
 mod web;
 
 use std::{
@@ -83,6 +84,7 @@ impl Tour {
             self.feed(feed, after).await;
         }
         self.pipelines().await;
+        self.sessions().await;
         self.audit().await;
         self.revocation().await;
     }

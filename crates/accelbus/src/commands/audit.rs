@@ -49,7 +49,7 @@ const USUAL_LIMIT: usize = 1000;
 /// What can be done to each kind of record. An array has the actions of a job.
 const ACTIONS: &[(&str, &[&str])] = &[
     ("job", &["submitted", "updated", "cancelled", "released", "preempted", "stopped"]),
-    ("job", &["timed_out", "unschedulable", "skipped", "leftovers_stopped"]),
+    ("job", &["timed_out", "unschedulable", "skipped", "leftovers_stopped", "entered"]),
     ("results", &["removed", "lost", "left_behind"]),
     ("accelerator", &["created", "updated", "reassigned", "deleted"]),
     ("host", &["created", "updated", "deleted", "credential_issued"]),

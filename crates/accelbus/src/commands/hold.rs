@@ -36,12 +36,14 @@ pub struct Args {
 pub async fn run(Args { job, format }: Args, target: &Target) -> anyhow::Result<()> {
     let mut draft = job.into_draft(Program::Command(vec!["sleep".into(), "infinity".into()]))?;
     let request = &mut draft.request;
-    if request.image.is_some() || request.array.is_some() || draft.upload.is_some() {
-        return Err(usage("a hold is for commands of your own on its host; it takes no --image, --array or --upload").into());
+    if request.array.is_some() {
+        return Err(usage("a hold is one job; it takes no --array").into());
     }
-    // An attached command has its own folder and variables.
-    (request.hold, request.cwd) = (true, Some("/".into()));
-    (request.env, request.keep_env) = Default::default();
+    request.hold = true;
+    // Its host may lack this machine's folder, and an attached command has a folder of its own.
+    if draft.upload.is_none() && request.image.is_none() && !draft.is_cwd_named {
+        request.cwd = Some("/".into());
+    }
     request.name.get_or_insert("hold".into());
 
     let broker = &target.connect().await?;
@@ -56,7 +58,7 @@ pub async fn run(Args { job, format }: Args, target: &Target) -> anyhow::Result<
             ref job @ Job { state: State::Running, host: Some(ref host), .. } => {
                 let held = cards(job).unwrap_or_else(|| Demand::of(job).describe());
                 note!(
-                    "holding {} on {host}. Use it there with `accelbus attach {id}`, and give it back with `accelbus cancel {id}`",
+                    "holding {} on {host}. Use it with `accelbus attach {id}`, and give it back with `accelbus cancel {id}`",
                     plain(&held)
                 );
                 return Ok(());

@@ -2,7 +2,6 @@
 
 #[cfg(agent)]
 mod agent;
-#[cfg(agent)]
 mod attach;
 mod audit;
 mod backup;
@@ -18,6 +17,8 @@ mod download;
 mod events;
 #[cfg(all(test, agent))]
 mod examples;
+mod exec;
+mod forward;
 mod gpus;
 mod hold;
 mod init;
@@ -39,6 +40,7 @@ mod results;
 mod run;
 mod serve;
 mod show;
+mod ssh;
 mod submit;
 mod subscription;
 mod up;
@@ -121,10 +123,21 @@ enum Command {
     /// Keep cards for interactive work, and print the hold's id
     #[command(after_help = "Example: accelbus hold --gpu 1 --time-limit 4h")]
     Hold(hold::Args),
-    /// Run a command here, on the cards of a hold
+    /// Run a command or a shell inside a running job, from any machine
+    #[command(after_help = include_str!("help/exec.txt"))]
+    Exec(exec::Args),
+    /// Run a command on the cards of a hold, in your own folder if you are on its host
     #[command(after_help = include_str!("help/attach.txt"))]
-    #[cfg(agent)]
     Attach(attach::Args),
+    /// Lead a port of this machine to a port of a job, such as a notebook's
+    #[command(after_help = include_str!("help/forward.txt"))]
+    Forward(forward::Args),
+    /// Print the lines of ~/.ssh/config with which `ssh job-41`, scp, rsync and VS Code work
+    #[command(after_help = include_str!("help/ssh-config.txt"))]
+    SshConfig,
+    /// The ProxyCommand of `ssh-config`
+    #[command(hide = true)]
+    SshProxy(ssh::ProxyArgs),
     /// List the cards, and who holds them
     #[command(after_help = include_str!("help/gpus.txt"))]
     Gpus(gpus::Args),
@@ -270,8 +283,9 @@ enum Command {
 }
 
 impl Cli {
-    pub fn is_run(&self) -> bool {
-        matches!(self.command, Command::Run(_))
+    /// Whether its exit status is that of a command in a job.
+    pub fn runs_a_command(&self) -> bool {
+        matches!(self.command, Command::Run(_) | Command::Exec(_))
     }
 
     pub fn log_flags(&self) -> Option<&LogFlags> {
@@ -305,8 +319,11 @@ impl Cli {
             Command::Property(command) => property::run(command, &broker_or_keeper.await?).await,
             Command::Progress(args) => progress::run(args, target).await,
             Command::Hold(args) => hold::run(args, target).await,
-            #[cfg(agent)]
+            Command::Exec(args) => return exec::run(args, &broker.await?).await,
             Command::Attach(args) => return attach::run(args, &broker.await?).await,
+            Command::Forward(args) => forward::run(args, &broker.await?).await,
+            Command::SshConfig => ssh::config(target),
+            Command::SshProxy(args) => ssh::proxy(args, &broker.await?).await,
             #[cfg(agent)]
             Command::Doctor(args) => return doctor::run(args, target).await,
             Command::Gpus(args) => gpus::run(args, &broker.await?).await,

@@ -1,33 +1,30 @@
 //! `accelbus run`
 
-use std::{pin::pin, time::Duration};
+use std::{convert::Infallible, pin::pin};
 
 use accelbus_deployment::note;
 use accelbus_protocol::{
-    api::{
-        mapper::Cause,
-        tracker::{ById, Cancel},
-    },
-    job::{EndCause, Job, JobId, Outcome, StartError},
+    api::tracker::{ById, Cancel, SubmitRequest},
+    job::{EndCause, Job, JobId, Outcome, StartError, Stdin},
+    port::{Port, PortName},
 };
+use futures_util::future::join_all;
 use rustix::process::Signal;
+use tokio::sync::Notify;
 
-use super::{
-    job_flags::{JobFlags, follow_dashes},
-    logs,
-};
+use super::job_flags::{JobFlags, follow_dashes};
 use crate::{
     broker::{Broker, Target},
     exit::{
         CANNOT_EXECUTE, DONE, NOT_FOUND, NOT_THE_JOB, REFUSED, SIGNALLED, Status, TIMED_OUT, usage,
     },
     job::{Program, prepare, submit},
+    log_reader::LogReader,
     print::{self, plain},
+    session::{forward::Forward, input, stdio, terminal},
     signals::Stop,
 };
 
-/// A job that is still queued after this long gets a word on why.
-const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
 const INTERRUPTED: u8 = SIGNALLED + Signal::INT.as_raw() as u8;
 
 #[derive(clap::Args)]
@@ -35,6 +32,12 @@ const INTERRUPTED: u8 = SIGNALLED + Signal::INT.as_raw() as u8;
     override_usage = "accelbus run [OPTIONS] -- <COMMAND>...\n       accelbus run [OPTIONS] -f <FILE>"
 )]
 pub struct Args {
+    /// Run it on a terminal, for a shell or a debugger; Ctrl-C then goes to the job
+    #[arg(short, long)]
+    tty: bool,
+    /// Give it no standard input, and leave yours unread
+    #[arg(short, long, conflicts_with = "tty")]
+    no_stdin: bool,
     #[command(flatten)]
     job: JobFlags,
     // Words before `--` are taken too, but only to say where they belong.
@@ -47,35 +50,90 @@ pub async fn run(args: Args, target: &Target) -> Status {
         let whole = format!("accelbus run [OPTIONS] -- {}", print::command(&args.words));
         return Err(usage(format!("write `--` before the command: {whole}")).into());
     }
-    let draft = args.job.into_draft(Program::Command(args.words))?;
+    let mut draft = args.job.into_draft(Program::Command(args.words))?;
     if draft.request.array.is_some() {
         return Err(usage(
             "`run` follows one job; for an array, use `accelbus submit` and `accelbus wait last`",
         )
         .into());
     }
-    let broker = &target.connect().await?;
-    let mut request = prepare(broker, draft).await?;
+    let request = &mut draft.request;
     request.has_reader = true;
+    request.stdin = stdio::stdin_kind().filter(|_| !args.no_stdin);
+    if args.tty {
+        request.stdin.get_or_insert(Stdin::Typed);
+        request.terminal = Some(terminal::size());
+        request.env.entry("TERM".into()).or_insert(terminal::kind());
+        request.keep_env.push("TERM".into());
+    }
+    let broker = &target.connect().await?;
+    let request = prepare(broker, draft).await?;
     // Before the submit, so that no Ctrl-C can leave the job behind.
     let mut stop = Stop::listen()?;
     let id = submit(broker, &request).await?.id;
-    let status = follow(broker, id, &mut stop).await;
-    logs::stop_reading(broker, id).await;
+    let reader = LogReader::of_submitter(broker, id);
+    let status = tokio::select! {
+        status = follow(broker, id, &request, &reader, &mut stop) => status,
+        never = reader.keep_acknowledging() => match never {},
+        never = forward_ports(broker, id, &request.ports) => match never {},
+    };
+    reader.stop_reading().await;
     status
 }
 
-/// Copies the job's output until it is complete, and cancels it on Ctrl-C.
-async fn follow(broker: &Broker, id: JobId, stop: &mut Stop) -> Status {
+/// A port that cannot be forwarded is no reason to end the job.
+async fn forward_ports(broker: &Broker, id: JobId, names: &[PortName]) -> Infallible {
+    let forward = async |name: &PortName| {
+        let forward = Forward { id, node: 0, port: Port::Name(name.clone()), local: None };
+        if let Err(error) = forward.run(broker, |listening| note!("{}", listening.describe())).await
+        {
+            note!("warning: port {name} is not forwarded: {}", plain(&format!("{error:#}")));
+        }
+    };
+    join_all(names.iter().map(forward)).await;
+    std::future::pending().await
+}
+
+/// Feeds the job and copies its output until it is complete, and cancels it on Ctrl-C.
+async fn follow(
+    broker: &Broker,
+    id: JobId,
+    request: &SubmitRequest,
+    reader: &LogReader<'_>,
+    stop: &mut Stop,
+) -> Status {
+    let cancelling = Notify::new();
+    let screen = request.terminal.and(Some(reader));
+    let feed = async {
+        let Some(kind) = request.stdin else { return Ok(()) };
+        tokio::select! {
+            biased;
+            () = cancelling.notified() => Ok(()),
+            fed = input::feed(broker, id, kind, screen) => fed,
+        }
+    };
+    let copy = async {
+        if screen.is_some() {
+            return reader.copy_terminal(feed).await;
+        }
+        tokio::select! {
+            copied = reader.copy_both() => copied,
+            Err(error) = feed => Err(error),
+        }
+    };
     let mut finish = pin!(async {
         let end = async { Ok(broker.wait(id, None).await?.job) };
-        anyhow::Ok(tokio::try_join!(end, logs::copy_every_byte(broker, id))?)
+        let (job, ()) = tokio::try_join!(end, copy)?;
+        anyhow::Ok((job, reader.skipped()))
     });
     let finished = tokio::select! {
-        finished = &mut finish => Some(finished),
+        // A Ctrl-C also ends the program that writes the input, and the job must not take that for the input's end.
+        biased;
         () = stop.requested() => None,
-        () = explain_wait(broker, id) => None,
+        finished = &mut finish => Some(finished),
+        never = broker.explain_wait(id) => match never {},
     };
+    cancelling.notify_one();
     match finished {
         Some(Ok((job, skipped))) => return Ok(conclude(&job, skipped)),
         Some(Err(error)) => {
@@ -86,8 +144,8 @@ async fn follow(broker: &Broker, id: JobId, stop: &mut Stop) -> Status {
         None => note!("cancelling job {id}; press Ctrl-C again to leave without waiting"),
     }
     let cancel = async {
-        broker.persist::<Cancel>(&ById { id }).await?;
-        finish.await
+        let cancel = async { Ok(broker.persist::<Cancel>(&ById { id }).await?) };
+        anyhow::Ok(tokio::try_join!(cancel, finish)?.1)
     };
     tokio::select! {
         job = cancel => Ok(match job? {
@@ -99,17 +157,6 @@ async fn follow(broker: &Broker, id: JobId, stop: &mut Stop) -> Status {
             Ok(INTERRUPTED)
         }
     }
-}
-
-/// Never resolves.
-pub async fn explain_wait(broker: &Broker, id: JobId) {
-    tokio::time::sleep(EXPLAIN_AFTER).await;
-    if let Ok(why) = broker.explain(id).await
-        && !matches!(why.cause, Cause::Fits | Cause::NotQueued | Cause::NeverFits | Cause::Backoff)
-    {
-        note!("{}", plain(&why.reasons.join(" ")));
-    }
-    std::future::pending().await
 }
 
 /// Gives the job's status as a shell would, and says what happened unless the status says it all.

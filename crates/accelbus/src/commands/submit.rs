@@ -92,7 +92,7 @@ fn ids(Submitted { id, count, .. }: &Submitted) -> String {
 ///
 /// People paste this into chats and bug reports, so it holds no variable's value. Named variables are
 /// listed and inherited ones are counted. A script's text is left out too, since scripts set variables.
-fn shown(Draft { mut request, upload, after, after_any }: Draft) -> Value {
+fn shown(Draft { mut request, upload, after, after_any, .. }: Draft) -> Value {
     let inherited = request.env.len() - request.keep_env.len();
     let script = request.script.take().map(|text| {
         // `#!/usr/bin/env -S NAME=VALUE` sets one as well.

@@ -37,6 +37,8 @@ pub enum Program {
 pub struct Draft {
     pub request: SubmitRequest,
     pub upload: Option<PathBuf>,
+    /// The job's folder was named, and is not merely the one that it is submitted from.
+    pub is_cwd_named: bool,
     pub after: Vec<Ids>,
     pub after_any: Vec<Ids>,
 }
@@ -105,7 +107,13 @@ pub fn draft(flags: Spec, file: Option<&Path>, program: Program) -> anyhow::Resu
         slurm: is_slurm,
         ..declared
     };
-    Ok(Draft { request, upload, after: spec.after, after_any: spec.after_any })
+    Ok(Draft {
+        request,
+        upload,
+        is_cwd_named: spec.cwd.is_some(),
+        after: spec.after,
+        after_any: spec.after_any,
+    })
 }
 
 /// Whether the texts call `srun`, themselves or through the local shell scripts that they name. Without

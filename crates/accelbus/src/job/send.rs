@@ -15,7 +15,7 @@ use crate::{
 /// Fills in what takes a broker and what describes this process, and sends the upload.
 pub async fn prepare(
     broker: &Broker,
-    Draft { mut request, upload, after, after_any }: Draft,
+    Draft { mut request, upload, after, after_any, .. }: Draft,
 ) -> anyhow::Result<SubmitRequest> {
     request.after = Selection::of(after, broker).await?.into_predecessors();
     request.after_any = Selection::of(after_any, broker).await?.into_predecessors();

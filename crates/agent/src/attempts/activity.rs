@@ -31,6 +31,9 @@ struct Watched {
     keeper_pid: Option<i32>,
     /// The time since boot at which its cards fell idle.
     idle_since: Option<Duration>,
+    is_attended: bool,
+    /// The time since boot at which someone last left it.
+    left_at: Option<Duration>,
     was_over: bool,
 }
 
@@ -49,6 +52,16 @@ impl ActivityMonitor {
             let watched = self.attempts.entry(id).or_default();
             (watched.cards, watched.keeper_pid) =
                 (entry.devices.clone(), keeper_pid.or(watched.keeper_pid));
+        }
+    }
+
+    /// Notes whether someone is connected to an attempt.
+    pub fn on_attendance(&mut self, id: AttemptId, is_attended: bool, now: Duration) {
+        if let Some(watched) = self.attempts.get_mut(&id) {
+            if watched.is_attended && !is_attended {
+                watched.left_at = Some(now);
+            }
+            watched.is_attended = is_attended;
         }
     }
 
@@ -123,6 +136,10 @@ impl ActivityMonitor {
                 id,
                 idle_ms: watched.idle_since.map(|since| (now - since).as_millis() as u64),
                 memory: Mebibytes(certain.map(|(_, process, _)| process.memory.0).sum()),
+                unattended_ms: match watched.is_attended {
+                    true => Some(0),
+                    false => watched.left_at.map(|at| (now - at).as_millis() as u64),
+                },
             });
         }
         watch

@@ -14,6 +14,7 @@ use accelbus_protocol::{
     gpu::VISIBILITY_VARIABLES,
     hardware::Device,
     people::PRIVATE_UIDS,
+    port::PortName,
 };
 use itertools::Itertools;
 use serde_json::json;
@@ -42,7 +43,9 @@ pub struct HostChoices<'a> {
     pub output: String,
     /// The folder of a Slurm script's `srun` and scratch files.
     pub slurm_folder: String,
+    /// For `MASTER_PORT`.
     pub port: u16,
+    pub named_ports: Vec<(PortName, u16)>,
     /// The job's GPUs that this agent has found itself.
     pub gpus: &'a [&'a Device],
     /// The job can open no card whose device numbers are known, other than these.
@@ -82,6 +85,9 @@ pub fn build(start: &Start, host: &HostChoices, found: &Found) -> Environment {
     set("ACCELBUS_BIN", &host.binary);
     if let Some(cwd) = host.cwd.as_ref().filter(|_| !is_contained) {
         set("PWD", cwd);
+    }
+    for (name, number) in &host.named_ports {
+        set(&name.variable(), number);
     }
     if let Some(array) = start.job.array {
         set("ACCELBUS_ARRAY_ID", &array.membership.id);

@@ -3,17 +3,16 @@
 
 use std::{
     collections::BTreeMap,
+    ffi::OsString,
     fs,
-    io::PipeWriter,
-    os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::Child,
+    process::{Child, Command},
     time::Duration,
 };
 
 use accelbus_bus::credentials::write_secret;
 use accelbus_protocol::{
-    api::agent::{Ending, Exit},
+    api::agent::{Ending, Exit, Tails},
     container::{Mount, OWN_FOLDER},
     job::StartError,
     origin::Ulimit,
@@ -26,18 +25,25 @@ use procfs::{
 
 use super::{
     limits, mounts,
+    spawn::Streams,
     wire::{self, Container, KeeperId, Launch},
 };
 use crate::environment::slurm::SRUN;
 use crate::system::{
     cgroup,
     engine::{self, Engine},
+    libraries::LOADER,
     processes,
     shortage::bad_host,
 };
 
 /// The engine reads a line of at most 64 KiB.
 const LONGEST_ENV_LINE: usize = 60_000;
+/// An engine starts a container that it has made within this time.
+const START_TIME: Duration = Duration::from_secs(5);
+/// On a terminal, an engine's client takes some keys as the order to leave, and by default holds back Ctrl-P for
+/// that. Docker cannot be told to take none, so it is given keys that nobody types.
+const DETACH_KEYS: &str = "ctrl-^,ctrl-],ctrl-^,ctrl-_,ctrl-^,ctrl-]";
 
 /// The path inside a container of something that Accelbus gives it.
 pub fn inside(name: &str) -> String {
@@ -50,6 +56,7 @@ pub struct Running {
     name: String,
     id_file: PathBuf,
     env_file: PathBuf,
+    has_libraries: bool,
 }
 
 impl Running {
@@ -57,8 +64,7 @@ impl Running {
         keeper: KeeperId,
         launch: &Launch,
         container: &Container,
-        stdout: PipeWriter,
-        stderr: PipeWriter,
+        streams: Streams,
     ) -> Result<(Self, Child), Ending> {
         let mounts = launch.as_the_job(|| {
             let check =
@@ -75,6 +81,7 @@ impl Running {
             name: container.name.clone(),
             id_file: wire::container_id_name(keeper).into(),
             env_file: wire::container_env_name(keeper).into(),
+            has_libraries: container.libraries.is_some(),
         };
         let (lines, others) = split_variables(&launch.process.env)?;
         write_secret(&running.env_file, lines.as_bytes())
@@ -90,12 +97,32 @@ impl Running {
         command.arg(container.engine.full_name(&container.image.to_string()));
         let words = &launch.process.command;
         let program = if launch.script.is_some() { inside("script") } else { words[0].clone() };
-        command.arg(program).args(&words[1..]).process_group(0).stdout(stdout).stderr(stderr);
+        command.arg(program).args(&words[1..]);
+        streams.give_to(&mut command).map_err(bad_host("give the job its terminal"))?;
         Ok((running, command.spawn().map_err(bad_host("run the container engine"))?))
     }
 
     fn id(&self) -> Option<String> {
         Some(fs::read_to_string(&self.id_file).ok()?.trim().to_owned()).filter(|id| !id.is_empty())
+    }
+
+    /// Whether the engine has fetched the image and started the container. Where this process cannot see the
+    /// container's processes, it goes by the time since the container was made.
+    pub fn has_started(&self) -> bool {
+        let age = || fs::metadata(&self.id_file).ok()?.modified().ok()?.elapsed().ok();
+        self.id().is_some() && (age() > Some(START_TIME) || !self.processes().is_empty())
+    }
+
+    /// The command that runs this binary with these arguments inside the container, as the job.
+    pub fn session_command(&self, arguments: Vec<OsString>) -> Command {
+        let mut command = self.engine.command();
+        command.args(["exec", "--interactive", &self.name]);
+        if self.has_libraries {
+            let libraries = inside("libraries");
+            command.args([&format!("{libraries}/{LOADER}"), "--library-path", &libraries]);
+        }
+        command.arg(inside("accelbus")).args(arguments);
+        command
     }
 
     pub fn processes(&self) -> Vec<Stat> {
@@ -120,7 +147,13 @@ impl Running {
         if exit.stopped.is_some() || exit.code == Some(0) || (was_made && !state.never_started) {
             return Ending::Exited(exit.into());
         }
-        let said = String::from_utf8_lossy(&exit.tails.stderr.data);
+        // On a terminal, the client's own words are in the standard output.
+        let Tails { stdout, stderr } = &exit.tails;
+        let said = String::from_utf8_lossy(if stderr.data.is_empty() {
+            &stdout.data
+        } else {
+            &stderr.data
+        });
         let is_news = |line: &&str| {
             !line.trim().is_empty() && !line.contains("--help") && !line.starts_with("time=")
         };
@@ -185,6 +218,12 @@ fn options(launch: &Launch, container: &Container, mut mounts: Vec<Mount>) -> Ve
         // The keeper has the log, within its cap.
         "--log-driver=none".into(),
     ];
+    if launch.process.stdin.is_some() {
+        options.push("--interactive".into());
+    }
+    if launch.process.terminal.is_some() {
+        options.extend(["--tty".into(), format!("--detach-keys={DETACH_KEYS}")]);
+    }
     let (gid, groups) = match &launch.account {
         Some(account) => (account.gid, account.groups.clone()),
         None => {
@@ -224,6 +263,7 @@ fn options(launch: &Launch, container: &Container, mut mounts: Vec<Mount>) -> Ve
         Some((&launch.output, "output", false)),
         Some((&launch.socket, "socket", false)),
         Some((&container.binary, "accelbus", true)).filter(|(binary, ..)| binary.exists()),
+        container.libraries.as_ref().map(|folder| (folder, "libraries", true)),
         launch.upload.as_ref().map(|_| (&launch.cwd, "work", false)),
         launch.script.as_ref().map(|path| (path, "script", true)),
         launch.slurm_folder.as_ref().map(|folder| (folder, "slurm", false)),

@@ -8,23 +8,30 @@ use std::{
 };
 
 use accelbus_protocol::{
-    api::agent::{Ending, Exit, StopCause, Tails},
-    job::AttemptId,
+    Error,
+    api::{
+        agent::{Ending, Exit, Purpose, SessionStart, StopCause, Tails},
+        tracker::Destination,
+    },
 };
+use accelbus_session::server::Permit;
 use rustix::process::{Pid, Signal};
 use tokio::time::{self, Instant};
 
 use super::{
     attached::Attached,
     container,
+    entrance::Visitor,
     files::{self, Files},
+    input::Input,
     lease::{Lease, since_boot},
     meter::Meter,
     output::Output,
+    sessions::{self, Sessions},
     slurm::SlurmFolder,
     socket::Socket,
-    spawn::{find_program, spawn},
-    wire::{KeeperId, Launch, Request},
+    spawn::{Streams, find_program, spawn},
+    wire::{KeeperId, Launch, Request, SessionRequest},
 };
 use crate::system::{
     cgroup::{Cgroups, Confinement},
@@ -41,22 +48,24 @@ const ABORT_GRACE: Duration = Duration::from_secs(1);
 
 /// The running attempt of a keeper.
 pub struct Job {
-    id: AttemptId,
+    /// Its sessions are started by this too.
+    launch: Launch,
     /// The command's own process, and the leader of the job's process group.
     main: Pid,
     exit: Option<ExitStatus>,
     has_children: bool,
+    input: Option<Input>,
     stdout: Output,
     stderr: Output,
     socket: Socket,
     attached: Attached,
+    sessions: Sessions,
     container: Option<container::Running>,
     confinement: Confinement,
     files: Files,
     slurm: Option<SlurmFolder>,
     meter: Meter,
     time_limit: Option<Duration>,
-    grace: Duration,
     lease: Option<Lease>,
     /// Set once it is being stopped.
     kill_at: Option<Instant>,
@@ -103,46 +112,55 @@ impl Job {
             return Err(Ending::bad_host("its lease ran out while it was being set up"));
         }
 
+        if let Some(account) = launch.account.as_ref().filter(|_| launch.container.is_none()) {
+            // Without the pipes, it could not open /dev/stdout.
+            let give = |end| fchown(end, Some(account.uid), Some(account.gid));
+            give(&stdout_end).and(give(&stderr_end)).map_err(bad_host("hand over a pipe"))?;
+        }
+        let (input, stdin) =
+            Input::open(&launch).map_err(bad_host("make the job's input"))?.unzip();
+        let streams = match (input.as_ref().and_then(Input::terminal), stdin) {
+            (Some(terminal), Some(commands_side)) => {
+                stdout.read_from(terminal.output().map_err(bad_host("read the job's terminal"))?);
+                Streams::Terminal(commands_side)
+            }
+            (_, stdin) => Streams::Pipes { stdin, stdout: stdout_end, stderr: stderr_end },
+        };
+
         let (container, child) = match &launch.container {
             Some(container) => {
                 let (running, client) =
-                    container::Running::start(keeper, &launch, container, stdout_end, stderr_end)?;
+                    container::Running::start(keeper, &launch, container, streams)?;
                 (Some(running), client)
             }
             None => {
-                if let Some(account) = &launch.account {
-                    // Without the pipes, it could not open /dev/stdout.
-                    let give = |end| fchown(end, Some(account.uid), Some(account.gid));
-                    give(&stdout_end)
-                        .and(give(&stderr_end))
-                        .map_err(bad_host("hand over a pipe"))?;
-                }
                 let procs_file =
                     confinement.procs_file().map_err(bad_host("limit the job's memory"))?;
-                (None, launch.as_the_job(|| spawn(&launch, procs_file, stdout_end, stderr_end))?)
+                (None, launch.as_the_job(|| spawn(&launch, procs_file, streams))?)
             }
         };
         let mut job = Self {
-            id: launch.id,
             main: Pid::from_child(&child),
             exit: None,
             has_children: true,
+            input,
             stdout,
             stderr,
             socket,
             attached: Attached::default(),
+            sessions: Sessions::default(),
             meter: Meter::start(container.is_some()),
             container,
             confinement,
             files,
             slurm,
             time_limit: launch.time_limit,
-            grace: launch.grace,
             lease: launch.lease,
             kill_at: None,
             cause: None,
             failure: None,
             look_at: Instant::now(),
+            launch,
         };
         job.look();
         Ok(job)
@@ -152,9 +170,12 @@ impl Job {
     /// Safe to cancel.
     pub async fn tend(&mut self) -> bool {
         tokio::select! {
-            () = self.stdout.drain() => {}
+            () = self.stdout.drain() => if let Some(input) = &self.input {
+                input.on_output();
+            },
             () = self.stderr.drain() => {}
-            attachment = self.socket.serve() => if self.kill_at.is_none() {
+            () = Input::close_when_abandoned(self.input.as_mut()) => {}
+            attachment = self.socket.serve() => if let Some(attachment) = attachment.filter(|_| self.kill_at.is_none()) {
                 self.attached.admit(attachment, &self.confinement);
             },
             () = time::sleep_until(self.look_at) => {
@@ -165,20 +186,65 @@ impl Job {
         false
     }
 
+    /// Answers a session, and starts it if the job is running.
+    pub fn enter(&mut self, SessionRequest { attempt, purpose }: SessionRequest, visitor: Visitor) {
+        let is_running = attempt == self.launch.id
+            && self.kill_at.is_none()
+            && self.container.as_ref().is_none_or(container::Running::has_started);
+        let answer = match (purpose, &mut self.input) {
+            _ if !is_running => Ok(SessionStart::NotRunning),
+            (Purpose::Input { output_offset }, Some(input)) => {
+                visitor.answer(&Ok(SessionStart::Open { destination: None }));
+                return input.feed_from(visitor, output_offset);
+            }
+            (Purpose::Input { .. }, None) => {
+                Err(Error::invalid(format!("job {} was submitted without `stdin`", attempt.job)))
+            }
+            (Purpose::Exec(command), _) => {
+                self.serve(sessions::exec_permit(command), None, &visitor)
+            }
+            (Purpose::Ssh {}, _) => self.serve(Permit::Anything, None, &visitor),
+            (Purpose::Forward(port), _) => sessions::destination(&self.launch, &port)
+                .and_then(|to| self.serve(Permit::Forward(to.port), Some(to), &visitor)),
+        };
+        visitor.answer(&answer);
+    }
+
+    fn serve(
+        &mut self,
+        permit: Permit,
+        destination: Option<Destination>,
+        visitor: &Visitor,
+    ) -> Result<SessionStart, Error> {
+        self.sessions.start(
+            &self.launch,
+            self.container.as_ref(),
+            &self.confinement,
+            permit,
+            visitor,
+        )?;
+        Ok(SessionStart::Open { destination })
+    }
+
+    /// Whether someone has a session in it, or has attached a command to it.
+    pub fn is_attended(&self) -> bool {
+        self.sessions.is_any_open() || !self.attached.connected().is_empty()
+    }
+
     pub fn on_request(&mut self, request: Request) {
         match request {
-            Request::Stop(id) if id == self.id => self.stop(Some(StopCause::Ordered)),
-            Request::Tell(id, text) if id == self.id => self.stderr.tell(&text),
-            Request::Abort(id, cause) if id == self.id && self.failure.is_none() => {
+            Request::Stop(id) if id == self.launch.id => self.stop(Some(StopCause::Ordered)),
+            Request::Tell(id, text) if id == self.launch.id => self.stderr.tell(&text),
+            Request::Abort(id, cause) if id == self.launch.id && self.failure.is_none() => {
                 self.stderr.tell(&cause);
                 self.failure = Some(cause);
                 self.stop(None);
                 self.kill_at = self.kill_at.min(Some(Instant::now() + ABORT_GRACE));
             }
-            Request::Limit(id, ms) if id == self.id => {
+            Request::Limit(id, ms) if id == self.launch.id => {
                 self.time_limit = ms.map(Duration::from_millis)
             }
-            Request::Renew(id, sent) if id == self.id => {
+            Request::Renew(id, sent) if id == self.launch.id => {
                 self.lease.iter_mut().for_each(|lease| lease.renew(sent))
             }
             _ => {}
@@ -196,7 +262,7 @@ impl Job {
         let mut lease_at = None;
         if let Some(lease) = self.lease {
             let (until_term, until_kill) =
-                (lease.until_term(self.grace, since_boot()), lease.until_kill(since_boot()));
+                (lease.until_term(self.launch.grace, since_boot()), lease.until_kill(since_boot()));
             if until_term.is_zero() {
                 self.stop(Some(StopCause::Lease));
                 self.kill_at = self.kill_at.min(Some(now + until_kill));
@@ -207,6 +273,11 @@ impl Job {
             let inside = self.container.as_ref().map(container::Running::processes);
             self.meter.sample(&inside.unwrap_or_else(processes::own_descendants));
         }
+        let may_have_shells = self.sessions.has_had_any() || self.launch.process.terminal.is_some();
+        if self.kill_at.is_some() && may_have_shells {
+            let inside = self.container.as_ref().map(container::Running::processes);
+            sessions::hang_up_idle_shells(&inside.unwrap_or_else(processes::own_descendants));
+        }
         self.look_at = match self.kill_at {
             Some(at) if at <= now => {
                 self.signal_all(Signal::KILL);
@@ -214,7 +285,9 @@ impl Job {
             }
             // Only a child's end is announced by a signal.
             Some(_) if !self.has_children => now + POLL_INTERVAL,
-            Some(at) if self.lease.is_some() => at.min(now + LEASE_POLL_INTERVAL),
+            Some(at) if self.lease.is_some() || may_have_shells => {
+                at.min(now + LEASE_POLL_INTERVAL)
+            }
             Some(at) => at,
             None => limit_at.into_iter().chain(lease_at).fold(self.meter.next_sample, Instant::min),
         };
@@ -223,7 +296,7 @@ impl Job {
     /// TERM goes out once: sent again, it would also hit what a handler starts to clean up.
     fn stop(&mut self, cause: Option<StopCause>) {
         if self.kill_at.is_none() {
-            (self.cause, self.kill_at) = (cause, Some(Instant::now() + self.grace));
+            (self.cause, self.kill_at) = (cause, Some(Instant::now() + self.launch.grace));
             self.socket.announce_stop();
             self.signal_all(Signal::TERM);
             // A stopped process acts on no other signal.
@@ -236,8 +309,10 @@ impl Job {
         let group = self.main.as_raw_pid();
         let (members, others): (Vec<_>, Vec<_>) =
             processes::own_descendants().into_iter().partition(|stat| stat.pgrp == group);
+        // On a terminal, an engine's client passes no signal on, and would only be ended by it.
+        let is_past_the_client = self.container.is_some() && self.launch.process.terminal.is_some();
         // An empty group's id may be a stranger's by now.
-        if !members.is_empty() {
+        if !members.is_empty() && (signal == Signal::KILL || !is_past_the_client) {
             let _ = rustix::process::kill_process_group(self.main, signal);
         }
         let mut singly: BTreeSet<_> = self.attached_processes().into_iter().collect();
@@ -249,13 +324,15 @@ impl Job {
         if signal == Signal::KILL {
             // An `attach` leaves by itself once its command is gone, unless it is stopped.
             processes::signal(&self.attached.connected(), Signal::CONT);
+        }
+        if signal == Signal::KILL || is_past_the_client {
             singly.extend(self.container.iter().flat_map(|it| it.processes()).map(|stat| stat.pid));
         }
         processes::signal(&Vec::from_iter(singly), signal);
     }
 
     fn attached_processes(&self) -> Vec<i32> {
-        self.attached.processes(&self.confinement, self.files.output(), self.id.attempt)
+        self.attached.processes(&self.confinement, self.files.output(), self.launch.id.attempt)
     }
 
     /// Collects the children that have ended. Says whether no process of the job is left.
@@ -265,7 +342,7 @@ impl Job {
                 Ok(Some((pid, status))) if pid == self.main.as_raw_pid() => {
                     _ = self.exit.get_or_insert(status)
                 }
-                Ok(Some(_)) => {}
+                Ok(Some((pid, _))) => self.sessions.on_child_exit(pid),
                 Ok(None) => break,
                 Err(error) => self.has_children = error.kind() == std::io::ErrorKind::Interrupted,
             }
@@ -313,6 +390,11 @@ impl Job {
                 exit.tails.stderr = self.stderr.finish().await;
             }
             if let Some(cause) = self.failure {
+                exit.fail(cause);
+            }
+            if let Some(cause) = self.input.as_ref().and_then(Input::failure) {
+                self.stderr.tell(&cause);
+                exit.tails.stderr = self.stderr.finish().await;
                 exit.fail(cause);
             }
             if let Some(slurm) = &self.slurm {

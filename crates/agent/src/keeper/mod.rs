@@ -7,7 +7,9 @@
 
 mod attached;
 pub(crate) mod container;
+mod entrance;
 pub(crate) mod files;
+mod input;
 mod job;
 pub(crate) mod lease;
 mod limits;
@@ -15,6 +17,7 @@ mod meter;
 pub(crate) mod mounts;
 mod output;
 pub(crate) mod results;
+mod sessions;
 mod slurm;
 mod socket;
 mod spawn;
@@ -29,8 +32,9 @@ use std::{
     time::Duration,
 };
 
-use accelbus_protocol::api::agent::{Ending, Progress};
+use accelbus_protocol::api::agent::{Ending, Progress, SessionStart};
 use accelbus_service::clock::{Clock, moved};
+use entrance::Entrance;
 use files::Files;
 use job::Job;
 use tokio::{
@@ -76,6 +80,7 @@ struct Keeper {
     record: File,
     status: Status,
     listener: UnixListener,
+    entrance: Entrance,
     agent: Option<Channel>,
     children: Signal,
     cgroups: Cgroups,
@@ -110,6 +115,7 @@ impl Keeper {
             id,
             record,
             listener,
+            entrance: Entrance::open(id)?,
             agent: Some(Channel::new(UnixStream::from_std(stream)?)),
             children: signal(SignalKind::child())?,
             status: Status {
@@ -118,6 +124,7 @@ impl Keeper {
                 cgroup: cgroups.own.clone(),
                 more_cgroups: cgroups.others(),
                 attempt: None,
+                is_attended: false,
             },
             cgroups,
             is_spent: false,
@@ -128,17 +135,21 @@ impl Keeper {
         let started = self.write();
         if started.is_ok() {
             self.tell().await;
-            while let Some(agent) = self.agent.as_mut().filter(|_| !self.is_spent)
-                && let Some(request) = agent.receive().await
-            {
-                if let Request::Run(launch) = request {
-                    self.keep(*launch).await;
+            while let Some(agent) = self.agent.as_mut().filter(|_| !self.is_spent) {
+                tokio::select! {
+                    request = agent.receive() => match request {
+                        Some(Request::Run(launch)) => self.keep(*launch).await,
+                        Some(_) => {}
+                        None => break,
+                    },
+                    Some((_, visitor)) = self.entrance.next() => visitor.answer(&Ok(SessionStart::NotRunning)),
                 }
             }
         }
         // No agent has the result, and none may come before the machine goes down.
         let synced = self.record.sync_data();
         let _ = fs::remove_file(wire::socket_name(self.id));
+        let _ = fs::remove_file(wire::entrance_name(self.id));
         self.cgroups.leave();
         started.and(synced)
     }
@@ -166,6 +177,7 @@ impl Keeper {
             Err(ending) => ending,
         });
         self.status.attempt = Some(progress);
+        self.status.is_attended = false;
         self.publish().await;
     }
 
@@ -217,6 +229,11 @@ impl Keeper {
                     self.agent = accepted.ok().map(|(stream, _)| Channel::new(stream));
                     self.tell().await;
                 }
+                Some((request, visitor)) = self.entrance.next() => job.enter(request, visitor),
+            }
+            if self.status.is_attended != job.is_attended() {
+                self.status.is_attended = job.is_attended();
+                self.tell().await;
             }
         }
     }

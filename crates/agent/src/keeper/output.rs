@@ -85,6 +85,11 @@ impl Output {
         Ok((Self { pipe, log: Some(log), tail, ..Self::default() }, writer))
     }
 
+    /// Reads a terminal in place of the pipe.
+    pub fn read_from(&mut self, terminal: Receiver) {
+        self.pipe = Some(terminal);
+    }
+
     /// Safe to cancel.
     pub async fn drain(&mut self) {
         let Some(pipe) = &self.pipe else { return std::future::pending().await };

@@ -74,16 +74,16 @@ impl Socket {
         Ok(Self { path, listener, connections: JoinSet::new(), attempt: attempt.into(), attaching })
     }
 
-    /// Serves connections until one wants to attach. Safe to cancel.
-    pub async fn serve(&mut self) -> Attachment {
+    /// Serves connections until one wants to attach, or one has ended. Safe to cancel.
+    pub async fn serve(&mut self) -> Option<Attachment> {
         loop {
             tokio::select! {
                 Ok((stream, _)) = self.listener.accept(), if self.connections.len() < MOST_CONNECTIONS => {
                     let attempt = self.attempt.clone();
                     self.connections.spawn(async move { drop(attempt.converse(stream).await) });
                 }
-                Some(_) = self.connections.join_next() => {}
-                Some(attachment) = self.attaching.recv() => return attachment,
+                Some(_) = self.connections.join_next() => return None,
+                Some(attachment) = self.attaching.recv() => return Some(attachment),
             }
         }
     }

@@ -3,12 +3,13 @@
 use std::{
     fs::File,
     io::{self, PipeWriter},
-    os::unix::process::CommandExt,
+    os::{fd::OwnedFd, unix::process::CommandExt},
     path::PathBuf,
     process::{Child, Command, Stdio},
 };
 
 use accelbus_protocol::{api::agent::Ending, job::StartError, origin::Ulimit, phrase::quoted};
+use accelbus_session::terminal;
 use rustix::io::Errno;
 
 use super::{limits, wire::Launch};
@@ -17,18 +18,52 @@ use crate::system::{
     shortage::{self, bad_host},
 };
 
-/// Given a cgroup's `procs_file`, the process joins that cgroup before it runs anything.
-pub fn spawn(
-    launch: &Launch,
-    procs_file: Option<File>,
-    stdout: PipeWriter,
-    stderr: PipeWriter,
-) -> Result<Child, Ending> {
+/// The standard streams of a job's command.
+pub enum Streams {
+    /// Without `stdin`, its input is empty.
+    Pipes {
+        stdin: Option<OwnedFd>,
+        stdout: PipeWriter,
+        stderr: PipeWriter,
+    },
+    Terminal(OwnedFd),
+}
+
+impl Streams {
+    /// Gives them to `command`, which becomes the leader of a process group.
+    pub fn give_to(self, command: &mut Command) -> io::Result<()> {
+        match self {
+            Self::Pipes { stdin, stdout, stderr } => {
+                command
+                    .stdin(stdin.map_or(Stdio::null(), Into::into))
+                    .stdout(stdout)
+                    .stderr(stderr);
+                command.process_group(0);
+                Ok(())
+            }
+            Self::Terminal(commands_side) => terminal::run_on(command, commands_side),
+        }
+    }
+}
+
+pub fn spawn(launch: &Launch, procs_file: Option<File>, streams: Streams) -> Result<Child, Ending> {
     let mut command = Command::new(find_program(launch)?);
     command.arg0(&launch.process.command[0]).args(&launch.process.command[1..]);
+    command.current_dir(&launch.cwd);
+    streams.give_to(&mut command).map_err(bad_host("give the job its terminal"))?;
+    under_the_jobs_settings(launch, procs_file, command, |mut command| command.spawn())
+        .map_err(|error| blame(launch, error))
+}
+
+/// Has `start` start the command with the job's variables, limits and umask. Given a cgroup's `procs_file`, the
+/// process joins that cgroup before it runs anything.
+pub fn under_the_jobs_settings(
+    launch: &Launch,
+    procs_file: Option<File>,
+    mut command: Command,
+    start: impl FnOnce(Command) -> io::Result<Child>,
+) -> io::Result<Child> {
     command.env_clear().envs(&launch.process.env);
-    command.current_dir(&launch.cwd).process_group(0);
-    command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
     let mut limits: Vec<_> = limits::of_job(&launch.process.ulimits).collect();
     limits.retain(|(_, resource, limit)| rustix::process::getrlimit(*resource) != *limit);
     // Without a hook, the process is started in a faster way.
@@ -48,7 +83,7 @@ pub fn spawn(
             command.pre_exec(prepare);
         }
     }
-    limits::with_umask(launch.umask(), || command.spawn()).map_err(|error| blame(launch, error))
+    limits::with_umask(launch.umask(), || start(command))
 }
 
 /// A failed `exec` does not say whether the folder or the program was missing, so both are looked for

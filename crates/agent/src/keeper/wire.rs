@@ -12,7 +12,7 @@ use std::{
 
 use accelbus_protocol::{
     amount::{Mebibytes, Millicores},
-    api::agent::{Ending, Progress},
+    api::agent::{Ending, Progress, Purpose},
     container::Image,
     job::{AttemptId, ProcessSpec},
     origin::{DEFAULT_UMASK, FolderIdentity},
@@ -33,7 +33,7 @@ use crate::{
 };
 
 /// A keeper of an earlier version would ignore parts of a launch, so it finishes its job and gets no other.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 /// In the keepers' folder. Here the agent takes jobs' requests, one to a connection.
 pub const AGENT_SOCKET: &str = "agent.sock";
 
@@ -45,6 +45,11 @@ pub fn record_name(id: KeeperId) -> String {
 
 pub fn socket_name(id: KeeperId) -> String {
     format!("{id}.sock")
+}
+
+/// Here the keeper takes sessions, one to a connection.
+pub fn entrance_name(id: KeeperId) -> String {
+    format!("{id}.sessions")
 }
 
 /// Holds the id of the job's container, once there is one.
@@ -72,6 +77,13 @@ pub enum Request {
     Renew(AttemptId, Duration),
 }
 
+/// A session that the tracker has authorised. The keeper answers with a `Result<SessionStart, Error>`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SessionRequest {
+    pub attempt: AttemptId,
+    pub purpose: Purpose,
+}
+
 /// All that a keeper needs to run one attempt: the job's process, and what the agent has chosen for it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Launch {
@@ -94,6 +106,8 @@ pub struct Launch {
     pub grace: Duration,
     /// What an attached command gets. With none, nothing can attach.
     pub shared_env: BTreeMap<String, String>,
+    /// This binary, at a path from which the job's account can run it on the host.
+    pub session_binary: PathBuf,
     pub cpu: Option<Millicores>,
     pub memory: Option<Mebibytes>,
     /// The devices of the cards that the job must not be able to open.
@@ -161,6 +175,8 @@ pub struct Container {
     pub cards: Vec<String>,
     /// This binary.
     pub binary: PathBuf,
+    /// The folder of the libraries with which this binary runs in any image. `None` if it needs none.
+    pub libraries: Option<PathBuf>,
 }
 
 /// The keeper's only message, sent on connecting and at each change, and the content of its file.
@@ -173,6 +189,9 @@ pub struct Status {
     pub more_cgroups: Vec<PathBuf>,
     /// The last attempt that the keeper took. Once that has ended, the keeper is ready for another.
     pub attempt: Option<Progress>,
+    /// Someone has a session in that attempt, or has attached a command to it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_attended: bool,
 }
 
 impl Status {
@@ -189,6 +208,13 @@ pub fn line(message: &impl Serialize) -> Vec<u8> {
     let mut line = serde_json::to_vec(message).expect("the agent's folder has a UTF-8 path");
     line.push(b'\n');
     line
+}
+
+/// Reads one line, and none of the bytes that follow it. `None` if the other side has gone, or is not understood.
+pub async fn read_only_line<T: DeserializeOwned>(stream: &mut UnixStream) -> Option<T> {
+    let mut line = String::new();
+    BufReader::with_capacity(1, stream).read_line(&mut line).await.ok()?;
+    serde_json::from_str(&line).ok()
 }
 
 /// A connection that carries one JSON value a line.

@@ -4,13 +4,14 @@ mod files;
 mod logs;
 mod readers;
 mod relay;
+mod sessions;
 
 use accelbus_bus::Bus;
-use accelbus_protocol::api::agent::{IdentifyFolder, NoteLogPosition, ReadLog};
+use accelbus_protocol::api::agent::{Enter, IdentifyFolder, NoteLogPosition, ReadLog};
 use accelbus_service::{Service, serve_host};
 use tokio::sync::mpsc;
 
-use self::{files::HostFiles, readers::Readers};
+use self::{files::HostFiles, readers::Readers, sessions::Sessions};
 use crate::{config::Config, error::Error, event::Event, system::job_folder};
 
 /// Adds to `tasks` one task for each kind of request.
@@ -34,6 +35,9 @@ pub async fn serve(
     tasks.spawn(serve_host::<NoteLogPosition, _, _>(bus, host, note_position).await?);
 
     HostFiles::new(bus, config, events).serve(tasks).await?;
+
+    let sessions = Sessions::new(bus, config, events);
+    tasks.spawn(serve_host::<Enter, _, _>(bus, host, move |it| sessions.clone().enter(it)).await?);
 
     let accounts = config.accounts.clone();
     let identify = move |request| job_folder::identify(accounts.clone(), request);

@@ -116,7 +116,10 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
 
     pub(super) fn on_status(&mut self, keeper: KeeperId, status: Status) {
         match self.attempts.on_status(keeper, status.attempt, self.outside.boot()) {
-            Some(id) => self.activity.on_start(id, &self.attempts.entries()[&id], Some(status.pid)),
+            Some(id) => {
+                self.activity.on_start(id, &self.attempts.entries()[&id], Some(status.pid));
+                self.activity.on_attendance(id, status.is_attended, self.runtime.since_boot());
+            }
             None if status.version != wire::VERSION => self.dismiss([keeper]),
             None => self.pool.mark_ready(keeper, self.runtime.instant()),
         }

@@ -168,6 +168,10 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
                 }
                 let _ = reply.send(jobs);
             }
+            Event::FindKeeper(id, reply) => {
+                let running = self.attempts.entries().get(&id).filter(|entry| !entry.is_over());
+                let _ = reply.send(running.and_then(|entry| entry.keeper));
+            }
             Event::Abort(job, cause) => {
                 let running = self.attempts.entries().iter().filter(|(_, entry)| !entry.is_over());
                 let effect = running.filter(|(id, _)| id.job == job).find_map(|(id, entry)| {

@@ -5,6 +5,8 @@ pub mod cgroup;
 pub mod engine;
 pub mod fence;
 pub mod job_folder;
+pub mod libraries;
+pub mod ports;
 pub mod processes;
 pub mod run_as;
 pub mod scope;

@@ -5,6 +5,7 @@
 //! uses a stream opens a new one and resumes.
 
 mod connection;
+mod duplex;
 mod pump;
 
 use std::{
@@ -17,8 +18,12 @@ use accelbus_protocol::{Error, stream::Subjects};
 use bytes::{Buf, Bytes};
 use connection::Connection;
 pub(crate) use connection::IdleConnections;
+pub use duplex::Duplex;
 use pump::Pump;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::{
+    runtime::Handle,
+    sync::{mpsc, oneshot, watch},
+};
 
 use crate::Bus;
 
@@ -30,6 +35,8 @@ const QUEUED_FRAMES: usize = 16;
 #[derive(Default)]
 struct Shared {
     is_closed: watch::Sender<bool>,
+    /// The other end has been told that this one has left.
+    has_left: watch::Sender<bool>,
     /// Why the stream is over.
     fault: OnceLock<&'static str>,
 }
@@ -39,11 +46,29 @@ impl Shared {
         // This holds the sender.
         let _ = self.is_closed.subscribe().wait_for(|is_closed| *is_closed).await;
     }
+
+    fn fault(&self) -> io::Error {
+        let fault = self.fault.get().copied().unwrap_or("it was given up");
+        io::Error::new(io::ErrorKind::ConnectionAborted, fault)
+    }
 }
 
 /// Closes a stream when it is dropped. What has been flushed is still sent, and a thread that is blocked on
 /// the stream gets an error.
 pub struct Closer(Arc<Shared>);
+
+impl Closer {
+    /// Why the stream is over, if it is.
+    pub fn fault(&self) -> Option<&'static str> {
+        self.0.fault.get().copied()
+    }
+
+    /// Closes the stream, and waits until that has been sent to the other end. For a process that is about to exit.
+    pub async fn close(self) {
+        self.0.is_closed.send_replace(true);
+        let _ = self.0.has_left.subscribe().wait_for(|has_left| *has_left).await;
+    }
+}
 
 impl Drop for Closer {
     fn drop(&mut self) {
@@ -52,6 +77,7 @@ impl Drop for Closer {
 }
 
 /// One end of a stream. Reading and writing block, so they belong on a thread: see [`Stream::run`].
+/// [`Stream::into_duplex`] gives the form for asynchronous code.
 pub struct Stream {
     incoming: mpsc::Receiver<Bytes>,
     unread: Bytes,
@@ -59,6 +85,8 @@ pub struct Stream {
     outgoing: mpsc::Sender<Bytes>,
     unsent: Vec<u8>,
     closer: Closer,
+    /// The runtime of its connection's thread.
+    runtime: Handle,
 }
 
 impl Bus {
@@ -77,13 +105,15 @@ impl Bus {
         let (outgoing, from_writer) = mpsc::channel(QUEUED_FRAMES);
         let (shared, idle_connections) = (Arc::<Shared>::default(), self.idle_connections.clone());
         let closer = Closer(shared.clone());
-        connection.runtime.clone().spawn(async move {
-            pump.run(frames, to_reader, from_writer, shared).await;
+        let runtime = connection.runtime.clone();
+        runtime.spawn(async move {
+            pump.run(frames, to_reader, from_writer, &shared).await;
             let flushed =
                 tokio::time::timeout(crate::CALL_TIMEOUT, connection.bus.client().flush());
             if let Ok(Ok(())) = flushed.await {
                 idle_connections.keep(connection);
             }
+            shared.has_left.send_replace(true);
         });
         Ok(Stream {
             incoming,
@@ -92,6 +122,7 @@ impl Bus {
             outgoing,
             unsent: Vec::new(),
             closer,
+            runtime,
         })
     }
 }
@@ -118,6 +149,12 @@ impl Stream {
         outcome.await.map_err(Error::internal)?
     }
 
+    /// Runs `work` on the stream's own thread, where its bytes cannot delay the rest of this process.
+    pub fn spawn<F: Future<Output = ()> + Send + 'static>(self, work: impl FnOnce(Duplex) -> F) {
+        let runtime = self.runtime.clone();
+        runtime.spawn(work(self.into_duplex()));
+    }
+
     /// Says that nothing more will be written. The other end then reads the end of the data.
     pub fn finish(&mut self) -> io::Result<()> {
         self.flush()?;
@@ -139,8 +176,7 @@ impl Stream {
     }
 
     fn fault(&self) -> io::Error {
-        let fault = self.closer.0.fault.get().copied().unwrap_or("it was given up");
-        io::Error::new(io::ErrorKind::ConnectionAborted, fault)
+        self.closer.0.fault()
     }
 }
 

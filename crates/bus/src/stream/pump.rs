@@ -4,7 +4,7 @@
 //! many bytes its sender had sent before it, which shows a gap. The second is the sender's credit: how many
 //! bytes it is willing to have received in all.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{collections::VecDeque, time::Duration};
 
 use async_nats::{Client, Message, StatusCode, Subject, Subscriber};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
@@ -23,6 +23,7 @@ const END: u8 = b'E';
 /// Its sender has left the stream.
 const CLOSE: u8 = b'C';
 const HEAD_BYTES: usize = 17;
+const SMALL_FRAME_BYTES: usize = 4096;
 
 /// Each end sends a frame at least this often.
 const TICK: Duration = Duration::from_secs(1);
@@ -98,9 +99,9 @@ impl Pump {
         mut frames: Subscriber,
         to_reader: mpsc::Sender<Bytes>,
         mut from_writer: mpsc::Receiver<Bytes>,
-        shared: Arc<Shared>,
+        shared: &Shared,
     ) {
-        let exchange = self.exchange(&mut frames, &to_reader, &mut from_writer, &shared);
+        let exchange = self.exchange(&mut frames, &to_reader, &mut from_writer, shared);
         let _ = shared.fault.set(exchange.await.err().unwrap_or("the other end has closed it"));
         from_writer.close();
         let _ = self.send(CLOSE, &[]).await;
@@ -181,10 +182,22 @@ impl Pump {
             END if !self.backlog.back().is_some_and(Bytes::is_empty) => {
                 self.backlog.push_back(Bytes::new())
             }
-            _ => self.backlog.extend(Some(frame).filter(|data| !data.is_empty())),
+            _ => self.keep(frame),
         }
         // The other end was not listening yet when this one first gave its credit.
         if is_first { self.send(DATA, &[]).await } else { Ok(()) }
+    }
+
+    /// Credit counts only bytes, so small frames that wait are joined. Otherwise each would hold on to an entry,
+    /// and to the connection's buffer that it is a part of.
+    fn keep(&mut self, data: Bytes) {
+        match self.backlog.back_mut() {
+            _ if data.is_empty() => {}
+            Some(last) if last.len() + data.len() <= SMALL_FRAME_BYTES => {
+                *last = [&last[..], &data[..]].concat().into();
+            }
+            _ => self.backlog.push_back(data),
+        }
     }
 
     async fn deliver(&mut self, room: mpsc::Permit<'_, Bytes>) -> Result<(), &'static str> {

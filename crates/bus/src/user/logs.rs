@@ -78,6 +78,12 @@ impl Log<'_> {
         Self { patience, ..self }
     }
 
+    /// Begins at this offset, and not at the log's start.
+    pub fn starting_at(mut self, offset: u64) -> Self {
+        self.request.offset = offset;
+        self
+    }
+
     /// The next chunk with `data`, or with a count of `skipped` bytes that cannot be given. Safe to cancel.
     pub async fn next(&mut self) -> Result<Option<LogChunk>, Error> {
         while !self.has_ended {

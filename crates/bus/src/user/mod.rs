@@ -19,6 +19,7 @@ mod jobs;
 mod keeper;
 mod logs;
 mod properties;
+mod sessions;
 mod transfers;
 mod upload;
 mod waits;

@@ -7,6 +7,7 @@ use accelbus_protocol::{
     indices::Indices,
     limits::RETRIES,
     phrase::quoted,
+    port::PortName,
     tags::Tags,
 };
 
@@ -77,6 +78,23 @@ impl Kind for Mounts {
     }
 
     fn into_field(given: Vec<Mount>) -> Vec<Mount> {
+        given
+    }
+}
+
+pub struct PortNames;
+
+impl Kind for PortNames {
+    type Given = Vec<PortName>;
+    type Field = Vec<PortName>;
+    const FORM: Form = Form::Joined;
+    const VALUE_NAME: &'static str = "NAME";
+
+    fn read(given: &mut Vec<PortName>, text: &str, _: &Path) -> Result<(), String> {
+        parsed(text).map(|name| given.push(name))
+    }
+
+    fn into_field(given: Vec<PortName>) -> Vec<PortName> {
         given
     }
 }

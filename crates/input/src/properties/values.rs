@@ -113,6 +113,11 @@ proptest! {
     }
 
     #[test]
+    fn any_port_passes_its_check(text in soup("0|8888|65536|web|Tensor-Board|localhost|é|[:_ +]")) {
+        checks::ports(&text);
+    }
+
+    #[test]
     fn any_range_passes_its_check(text in soup("[2-5]-[5-9]|last|[-,:%+ ]")) {
         checks::ranges(&text);
     }

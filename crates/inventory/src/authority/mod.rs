@@ -15,7 +15,9 @@ use accelbus_bus::{
     Access, Bus,
     credentials::{self, Credentials, Role, SERVICE_RIGHTS_VERSION, SERVICES, jwt},
 };
-use accelbus_protocol::{Caller, ProjectName, Timestamp, UserName, people::User};
+use accelbus_protocol::{
+    Caller, ProjectName, Timestamp, UserName, people::User, stream::session_routes,
+};
 use nkeys::{KeyPair, KeyPairType};
 pub use restore::{RestoredUsers, Trust};
 use serde::{Deserialize, Serialize};
@@ -314,8 +316,14 @@ impl Authority {
         for limit in ["mem_storage", "disk_storage", "streams", "consumer"] {
             limits[limit] = (-1).into();
         }
+        let account = self.account()?;
+        let exports = session_routes().map(|(from, _)| json!({"type": "stream", "subject": from}));
+        let imports = session_routes().map(|(from, to)| {
+            json!({"type": "stream", "account": account, "subject": from, "local_subject": to})
+        });
         let claims = json!({
             "type": "account", "limits": limits, "revocations": revocations,
+            "exports": exports, "imports": imports,
             "signing_keys": [self.user_signer()?.public_key()],
         });
         self.vouch_for(&self.secrets.account, "accelbus", claims)

@@ -11,6 +11,7 @@ mod properties;
 mod queue;
 mod relay;
 mod rented;
+mod sessions;
 mod snapshot;
 mod submit;
 mod usage;
@@ -71,6 +72,8 @@ impl Api {
         server.handle::<SetProperty, _, _>(api, Self::set_property).await?;
         server.handle::<GetProperty, _, _>(api, Self::get_property).await?;
         server.handle::<ListProperties, _, _>(api, Self::list_properties).await?;
+        server.handle::<OpenSession, _, _>(api, Self::open_session).await?;
+        server.handle::<Attach, _, _>(api, Self::attach).await?;
         api.mount_files(server).await?;
         server.handle::<ListAvailability, _, _>(api, Self::list_availability).await?;
         server.handle::<ListHolders, _, _>(api, Self::list_holders).await?;

@@ -104,7 +104,7 @@ pub struct Scheduling {
     /// The machine that has the job's files, if it can run nowhere else.
     pub stays_on: Option<HostName>,
     pub needs: Needs,
-    /// The job only keeps cards for attached commands.
+    /// The job only keeps cards for sessions and attached commands.
     pub is_hold: bool,
 }
 

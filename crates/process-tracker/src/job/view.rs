@@ -49,6 +49,7 @@ impl JobRecord {
             stderr_file: process.stderr_file,
             append_to_files: process.append_to_files,
             slurm: process.slurm,
+            ports: process.ports,
 
             resources: (*spec.resources).clone(),
             stays_on: scheduling.stays_on.clone(),

@@ -6,7 +6,7 @@
 
 use accelbus_protocol::{
     Caller, ProjectName,
-    audit::{Actor, AuditEntry, FieldChanges, PolicyActor},
+    audit::{Actor, AuditEntry, FieldChange, FieldChanges, PolicyActor},
     job::{EndCause, JobId},
 };
 
@@ -87,6 +87,19 @@ impl Tracker {
         if let Some(UserRequest { actor, changes }) = &self.request {
             self.audit(actor.clone(), owner.project.clone(), target, what, changes.clone());
         }
+    }
+
+    /// Adds a session to the audit trail. Its command is left out, as every member can read the trail.
+    pub(super) fn audit_session(
+        &mut self,
+        caller: &Caller,
+        id: JobId,
+        project: ProjectName,
+        kind: &str,
+    ) {
+        let session = FieldChange { old: serde_json::Value::Null, new: kind.into() };
+        let changes = FieldChanges::from([("session".into(), session)]);
+        self.audit(caller.into(), project, Target::Job(id), "entered", changes);
     }
 
     /// Adds a policy's decision about a whole array to the audit trail.

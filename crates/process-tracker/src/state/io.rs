@@ -9,7 +9,7 @@ use std::{
 
 use accelbus_placement::Fleet;
 use accelbus_protocol::{
-    Caller, HostName, SignedDuration, Timestamp,
+    Caller, HostName, ProjectName, SignedDuration, Timestamp,
     api::{
         agent::{Claimant, FolderRequest, Order, Receipt, Report},
         host_files::FileKind,
@@ -57,6 +57,13 @@ pub enum Input {
         caller: Caller,
         target: Target,
         changes: JobChanges,
+    },
+    /// Records a session in the audit trail. `project` is the job's.
+    Entered {
+        caller: Caller,
+        id: JobId,
+        project: ProjectName,
+        kind: String,
     },
     PlaceRented(RentedAssignment),
     CloseRented(Closure),

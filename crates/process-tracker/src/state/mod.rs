@@ -199,6 +199,9 @@ impl Tracker {
             Input::Update { caller, target, changes } => {
                 self.act_for(caller, |it| it.on_update(caller, *target, *changes))?
             }
+            Input::Entered { caller, id, project, kind } => {
+                self.audit_session(caller, *id, project.clone(), kind)
+            }
             Input::Claim { host, claimant, token } => self.on_claim(host, claimant, *token)?,
             Input::Inventory { records, whole } => self.on_inventory(records, *whole),
             Input::Tick { listened } => self.on_tick(*listened),

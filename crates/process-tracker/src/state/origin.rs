@@ -117,7 +117,7 @@ impl Tracker {
                 _ => Some(machine.clone()).filter(|_| has_namesake),
             };
         }
-        if submitter.is_laptop && !job.spec.scheduling.is_hold && !submission.has_mounts {
+        if submitter.is_laptop && !submission.has_mounts {
             job.spec.scheduling_mut().stays_on = None;
         }
         Ok(())

@@ -2,7 +2,8 @@
 //!
 //! Every member of a project sees the records of its jobs. To *control* a job is to read what it
 //! produces (logs, outputs and properties), and to stop or change it. That is for the job's owner and
-//! for admins, and for the other members only if the project shares its jobs.
+//! for admins, and for the other members only if the project shares its jobs. To *enter* a job is to act
+//! under its owner's account, with their variables, so sharing does not allow that.
 
 use accelbus_protocol::{
     Caller, Error, ErrorCode,
@@ -22,11 +23,23 @@ pub fn controls(caller: &Caller, owner: &Caller, policy: Policy) -> bool {
 /// The refusal for a member of the project who does not control job `id`.
 pub fn refusal(id: JobId, Caller { project, user }: &Caller) -> Error {
     let message = format!(
-        "job {id} belongs to {user}. Only its owner and admins may stop, change or enter it, or read \
+        "job {id} belongs to {user}. Only its owner and admins may stop or change it, or read \
          its logs, outputs and properties. An admin can allow that for all members with \
          `accelbus project update {project} --share-jobs true`"
     );
     Error::new(ErrorCode::Forbidden, message).at("id")
+}
+
+/// Refuses anyone but the job's owner and admins.
+pub fn check_may_enter(caller: &Caller, id: JobId, owner: &Caller) -> Result<(), Error> {
+    if caller.is_admin() || caller == owner {
+        return Ok(());
+    }
+    let message = format!(
+        "job {id} belongs to {}. Only its owner and admins may enter it, even if its project shares its jobs",
+        owner.user
+    );
+    Err(Error::new(ErrorCode::Forbidden, message).at("id"))
 }
 
 /// Whether the job's record holds anything that is only for those who control the job. The one such

@@ -17,10 +17,18 @@ impl Tracker {
     pub(super) fn on_activity(
         &mut self,
         host: &HostName,
-        Activity { id, idle_ms, memory }: Activity,
+        Activity { id, idle_ms, memory, unattended_ms }: Activity,
     ) {
         if self.is_open_on(host, id) && self.jobs[&id.job].state() == State::Running {
             self.check_share(id.job, host, memory);
+            // A hold is there for a person, and is in use for as long as they are connected to it.
+            let unattended_ms =
+                unattended_ms.filter(|_| self.jobs[&id.job].spec.scheduling.is_hold);
+            let idle_ms = match unattended_ms {
+                Some(0) => None,
+                Some(unattended_ms) => idle_ms.map(|ms| ms.min(unattended_ms)),
+                None => idle_ms,
+            };
             self.check_idleness(id.job, idle_ms.map(Duration::from_millis));
         }
     }

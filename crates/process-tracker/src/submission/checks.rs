@@ -120,7 +120,7 @@ fn check_together(request: &SubmitRequest) -> Result<(), Error> {
         );
         return Err(Error::new(ErrorCode::TooLarge, message).at("after"));
     }
-    let mut targets = BTreeSet::new();
+    let (mut targets, mut port_names) = (BTreeSet::new(), BTreeSet::new());
     let (field, complaint) = if request.retries > most_retries {
         ("retries", format!("is at most {most_retries}"))
     } else if request.rerun_when_lost && request.lost_after_ms.is_some_and(|ms| ms < shortest) {
@@ -141,8 +141,20 @@ fn check_together(request: &SubmitRequest) -> Result<(), Error> {
         ("script", "must begin with a #! line".into())
     } else if request.script.as_ref().is_some_and(|script| script.contains('\0')) {
         ("script", "must be text, and has a NUL character".into())
-    } else if request.hold && (request.image.is_some() || request.array.is_some()) {
-        ("hold", "keeps cards for commands on the host, and takes no `image` or `array`".into())
+    } else if request.hold && request.array.is_some() {
+        ("hold", "keeps cards for one person's commands, and takes no `array`".into())
+    } else if request.stdin.is_some() && (!request.has_reader || request.array.is_some()) {
+        (
+            "stdin",
+            "is sent by the reader of one job, so it needs `has_reader` and takes no `array`"
+                .into(),
+        )
+    } else if request.terminal.is_some() && request.stdin.is_none() {
+        ("terminal", "needs `stdin`, which says what is sent to it".into())
+    } else if request.ports.len() > limits::PORTS_PER_JOB {
+        ("ports", format!("takes {} names at most", limits::PORTS_PER_JOB))
+    } else if let Some(twice) = request.ports.iter().find(|name| !port_names.insert(*name)) {
+        ("ports", format!("names `{twice}` twice"))
     } else {
         return Ok(());
     };

@@ -139,9 +139,8 @@ impl Submission {
         let is_in_shared_path = process.cwd.as_deref().is_some_and(is_shared);
         let brings_its_files = process.image.is_some() || process.upload.is_some();
         let can_move = match brings_its_files {
-            _ if hold => false,
             true => process.mounts.iter().all(|mount| is_shared(&mount.source)),
-            false => is_in_shared_path,
+            false => is_in_shared_path && !hold,
         };
         let span = Duration::from_millis;
         let in_order = |ids: Vec<JobId>| BTreeSet::from_iter(ids).into_iter().collect();

@@ -18,12 +18,14 @@ use uuid::Uuid;
 use crate::{
     Caller, Empty, HostName, Timestamp,
     amount::{Mebibytes, Millicores},
-    api::tracker::{LogPosition, Outsider},
+    api::tracker::{Destination, LogPosition, Outsider},
     array::Membership,
     job::{AttemptId, GivenAccelerator, JobId, ProcessSpec, StartError, Stream, Usage},
     operation::operations,
     origin::FolderIdentity,
+    port::Port,
     results::Tally,
+    stream::StreamId,
 };
 
 /// The number of the protocol between the broker and its agents. It rises in every release that changes
@@ -46,6 +48,8 @@ operations! {
     NoteLogPosition = "log.acknowledge" by ToAgent: LogPosition => Empty;
     /// Looks at a folder under a user's account. The answer is null if the host has no such folder.
     IdentifyFolder = "folder" by ToAgent: FolderRequest => Option<FolderIdentity>;
+    /// Has the agent open its end of a session that the tracker has authorised.
+    Enter = "enter" by ToAgent: EnterRequest => SessionStart;
 }
 
 /// An agent that asks to speak for a host.
@@ -115,6 +119,9 @@ pub struct Activity {
     pub idle_ms: Option<u64>,
     /// What its processes use of their memory.
     pub memory: Mebibytes,
+    /// For how long nobody has been connected to it, which is 0 during a session. `None` if nobody ever was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unattended_ms: Option<u64>,
 }
 
 /// The tracker's answer to a [`Report`].
@@ -399,4 +406,34 @@ pub struct Relayed {
     /// Such as `tracker.property.set`.
     pub operation: String,
     pub body: Value,
+}
+
+/// A session that the tracker has authorised.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EnterRequest {
+    pub attempt: AttemptId,
+    pub caller: Caller,
+    pub stream: StreamId,
+    pub purpose: Purpose,
+}
+
+/// The [kind](super::tracker::SessionKind) of a session, with what that kind needs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    Exec(Vec<String>),
+    Forward(Port),
+    Ssh {},
+    Input { output_offset: u64 },
+}
+
+/// A host's answer to a session that it does not refuse.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SessionStart {
+    Open {
+        destination: Option<Destination>,
+    },
+    /// The attempt is still starting, or is ending.
+    NotRunning,
 }

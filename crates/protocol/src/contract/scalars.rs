@@ -16,6 +16,7 @@ use crate::{
     money::MicroDollars,
     name::{SubscriptionName, WebhookName},
     offer::{Cards, ProviderName},
+    port::{Port, PortName},
     share::Share,
     tags::Tags,
     trace::{TraceParent, TraceState},
@@ -70,6 +71,10 @@ scalars! {
     ProfileName as "ProfileName": "A named resource spec.", {"type": "string", "pattern": NAME};
     BookingName as "BookingName": "Cards that are kept for someone between two times.",
         {"type": "string", "pattern": NAME};
+    PortName as "PortName": "A name for a port whose number the host chooses. Replies give it in lower case, with `_` for `-`.",
+        {"type": "string", "pattern": r"^\s*[A-Za-z][A-Za-z0-9_-]{0,31}\s*$"};
+    Port as "Port": "A port inside a job: its number, or one of the names in the job's `ports`.",
+        {"type": ["integer", "string"], "minimum": 1, "maximum": 65535};
     Share as "Share": "Part of a card, where 1 is all of it.", {"type": "number", "minimum": 0};
     ProviderName as "ProviderName": "In any letter case. Replies give it in lower case.",
         {"type": "string", "pattern": r"^\s*[A-Za-z0-9][A-Za-z0-9_-]{0,62}\s*$"};

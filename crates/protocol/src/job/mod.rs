@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub use given::GivenAccelerator;
 pub use id::{AttemptId, JobId};
-pub use process::ProcessSpec;
+pub use process::{ProcessSpec, Stdin, TerminalSize};
 pub use run::{EarlierAttempt, JobProgress, OutputFolder, Steps, Usage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,7 @@ use crate::{
     contract::Time,
     digest::Digest,
     money::MicroDollars,
+    port::PortName,
     resources::{Resources, is_absent},
     share::Share,
     tags::Tags,
@@ -82,6 +83,8 @@ pub struct Job {
     pub slurm: bool,
     #[serde(default, skip_serializing_if = "is_absent")]
     pub hold: bool,
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub ports: Vec<PortName>,
     #[serde(default, skip_serializing_if = "is_absent")]
     pub needs: Needs,
     pub preemptible: bool,
@@ -165,7 +168,6 @@ impl Job {
     pub fn tie_to_own_hosts(&self) -> Option<(&'static str, &'static str)> {
         let Resources { hosts, labels, accelerators, .. } = &self.resources;
         let ties = [
-            (self.hold, "hold", "keeps cards on your own host"),
             (!hosts.is_empty(), "resources.hosts", "names your own hosts"),
             (!labels.is_empty(), "resources.labels", "are on your own hosts"),
             (!accelerators.is_empty(), "resources.accelerators", "are on your own hosts"),

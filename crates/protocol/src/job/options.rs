@@ -50,6 +50,13 @@ macro_rules! with_job_options {
                 /// The submitter reads the job's logs, and says how far it has got with `tracker.logs.acknowledge`.
                 /// While it does, the host deletes no unread byte, and the job waits once its log is full.
                 has_reader: bool;
+                /// The reader sends the job's standard input through a session. By default the job's input is empty.
+                stdin: Option<$crate::job::Stdin>;
+                /// The job runs on a terminal of this size, and all that it prints is in its standard output. It needs `stdin`.
+                terminal: Option<$crate::job::TerminalSize>;
+                /// For each name, the host chooses a free TCP port and gives its number in `ACCELBUS_PORT_<NAME>`.
+                ports: Vec<$crate::port::PortName>
+                    => port: PortNames, "Give it a free port, as $ACCELBUS_PORT_<NAME>, which `run` and `forward` lead to; may be repeated";
                 /// It comes back in the job's events, and the job gets it as `TRACEPARENT`. By default it is the message's header of this name.
                 traceparent: Option<$crate::trace::TraceParent>;
                 /// It goes wherever `traceparent` goes.
@@ -96,7 +103,7 @@ macro_rules! with_job_options {
                 /// `time_limit_ms`, and an `upload` or an `image`. By default, nothing is rented.
                 rent_after_ms: Option<u64>
                     => rent: RentWhen, "Rent a machine if your own cards are busy: never, now, or if the wait would pass this, such as 30m [default: never]";
-                /// It keeps cards for attached commands, and so stays on `submit_host` even in a shared folder.
+                /// It only keeps cards for sessions and attached commands. Without an `image` or an `upload`, it stays on `submit_host` even in a shared folder.
                 hold: bool;
                 /// The machine from which `cwd` and `env` came. If it is no host, they are dropped.
                 submit_host: Option<$crate::HostName>;

@@ -1,5 +1,6 @@
 //! What a job runs.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{resources::is_absent, trace::Trace};
@@ -25,4 +26,21 @@ impl ProcessSpec {
     pub fn trace(&self) -> Trace {
         Trace { parent: self.traceparent.clone(), state: self.tracestate.clone() }
     }
+}
+
+/// What a job's standard input is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Stdin {
+    /// The content of a file or a pipe. If it is cut short, a job that reads to its end fails.
+    Data,
+    /// What a person types, which may end at any point.
+    Typed,
+}
+
+/// The size of a terminal, in characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct TerminalSize {
+    pub rows: u16,
+    pub columns: u16,
 }

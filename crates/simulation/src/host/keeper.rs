@@ -84,7 +84,14 @@ impl Keeper {
     /// What its file says, if it has one.
     fn status(&self) -> Option<Status> {
         let attempt = self.versions.borrow().last()?.clone();
-        Some(Status { version: VERSION, pid: 0, cgroup: None, more_cgroups: Vec::new(), attempt })
+        Some(Status {
+            version: VERSION,
+            pid: 0,
+            cgroup: None,
+            more_cgroups: Vec::new(),
+            attempt,
+            is_attended: false,
+        })
     }
 
     pub fn is_busy(&self) -> bool {

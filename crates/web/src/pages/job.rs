@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use accelbus_placement::Demand;
 use accelbus_protocol::{
-    Error, Timestamp,
+    Caller, Error, Timestamp,
     api::{
         mapper::{Explain, ExplainRequest},
         tracker::{ById, Get, Property},
@@ -41,6 +41,8 @@ struct JobPage {
     figures: Vec<(&'static str, String)>,
     timeline: Vec<Stretch>,
     command: String,
+    /// The commands that get inside it, for a visitor who may.
+    ways_in: Vec<(&'static str, String)>,
     facts: Vec<(&'static str, String)>,
     times: Vec<(&'static str, Moment)>,
     links: Vec<(&'static str, String, String)>,
@@ -80,6 +82,7 @@ pub async fn job(visit: Visit) -> Result<Page, Error> {
         figures: figures(&job, spending::of_job(&visit, &job).await, now),
         timeline: timeline(&job, now),
         command: shortened(&plain(&command(&job.command)), MOST_CHARACTERS),
+        ways_in: ways_in(&job, &visit.caller),
         facts: facts(&job),
         times: times
             .into_iter()
@@ -92,6 +95,21 @@ pub async fn job(visit: Visit) -> Result<Page, Error> {
             .collect(),
     };
     Page::new(format!("Job {}", job.id), A_MOMENT, &page)
+}
+
+fn ways_in(job: &Job, visitor: &Caller) -> Vec<(&'static str, String)> {
+    let is_the_owner = (&visitor.project, &visitor.user) == (&job.project, &job.user);
+    if job.state == State::Completed || !(is_the_owner || visitor.is_admin()) {
+        return Vec::new();
+    }
+    let id = job.id;
+    let mut ways = vec![("Shell", format!("accelbus exec {id}"))];
+    ways.extend(job.ports.iter().map(|name| ("Port", format!("accelbus forward {id} {name}"))));
+    if job.ports.is_empty() {
+        ways.push(("Port", format!("accelbus forward {id} 8888")));
+    }
+    ways.push(("SSH", format!("ssh job-{id}")));
+    ways
 }
 
 async fn wait(visit: &Visit, id: JobId, now: Timestamp) -> Wait {

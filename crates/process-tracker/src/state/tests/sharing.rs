@@ -45,7 +45,8 @@ impl Lab {
     }
 
     fn watch(&mut self, idle_ms: Option<u64>, mib: u64) -> Vec<String> {
-        let activity = Activity { id: attempt(2, 1), idle_ms, memory: Mebibytes(mib) };
+        let activity =
+            Activity { id: attempt(2, 1), idle_ms, memory: Mebibytes(mib), unattended_ms: None };
         self.report(|report| report.watch.attempts.push(activity))
     }
 }

@@ -8,6 +8,7 @@ mod placing;
 mod properties;
 mod rented;
 mod results;
+mod sessions;
 mod submit;
 mod subscriptions;
 mod usage;
@@ -20,6 +21,7 @@ pub use placing::*;
 pub use properties::*;
 pub use rented::*;
 pub use results::*;
+pub use sessions::*;
 pub use submit::*;
 pub use subscriptions::*;
 pub use usage::*;
@@ -28,6 +30,7 @@ pub(super) const ALL: &[crate::contract::Declarations] = &[
     submit::DECLARED,
     jobs::DECLARED,
     properties::DECLARED,
+    sessions::DECLARED,
     files::DECLARED,
     results::DECLARED,
     placing::DECLARED,

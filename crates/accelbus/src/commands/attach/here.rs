@@ -1,4 +1,4 @@
-//! `accelbus attach`
+//! Attaches a command on the job's own host, where it runs in the user's terminal, folder and environment.
 
 use std::{io, os::unix::process::ExitStatusExt, path::Path};
 
@@ -6,44 +6,39 @@ use accelbus_bus::user::{ATTACHED_VARIABLE, Keeper};
 use accelbus_deployment::note;
 use accelbus_protocol::{
     Empty,
-    api::socket::{ATTACH, Attached},
+    api::{
+        socket::{ATTACH, Attached},
+        tracker::{Attach, ById},
+    },
     gpu::VISIBILITY_VARIABLES,
-    job::{Job, State},
+    job::{Job, JobId},
 };
-use anyhow::{Context, anyhow, ensure};
+use anyhow::Context;
 use rustix::process::{Pid, Signal};
 use tokio::{
     process::Command,
     signal::unix::{SignalKind, signal},
 };
 
-use super::run::explain_wait;
 use crate::{
     broker::Broker,
     exit::{CANNOT_EXECUTE, Exit, NOT_FOUND, SIGNALLED, Status},
-    typed::Id,
-    words::summary,
 };
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// A hold, or any job that runs on this machine: a number, or `last`
-    id: Id,
-    /// The program and its arguments [default: your shell]
-    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
-    command: Vec<String>,
+/// Connects to the job's keeper. `None` if the job is on another machine, under another account or in a container.
+pub async fn connect(job: &Job) -> Option<Keeper> {
+    let socket = job.socket.as_deref().filter(|_| job.image.is_none())?;
+    Keeper::connect(Path::new(socket)).await.ok()
 }
 
-pub async fn run(Args { id, mut command }: Args, broker: &Broker) -> Status {
-    let id = broker.resolve(id).await?;
+pub async fn run(
+    broker: &Broker,
+    id: JobId,
+    mut keeper: Keeper,
+    mut command: Vec<String>,
+) -> Status {
     // The keeper checks only the Unix account, which two users have in common under `--run-as self`.
-    broker.check_control(id).await?;
-    let job = tokio::select! {
-        waited = broker.wait_until(id, State::Running, None) => waited?.job,
-        () = explain_wait(broker, id) => unreachable!("it never resolves"),
-    };
-    ensure!(job.state == State::Running, "there is nothing to attach to: job {}", summary(&job));
-    let mut keeper = connect(&job).await?;
+    broker.call::<Attach>(&ById { id }).await?;
     // So that what the command leaves behind can still be told by its descent.
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     let Attached { env } = keeper.call(ATTACH, &Empty {}).await?;
@@ -84,6 +79,10 @@ pub async fn run(Args { id, mut command }: Args, broker: &Broker) -> Status {
                 (notice.is_some() && is_shell).then(|| pass_on(Signal::HUP));
             }
             ended = child.wait() => break ended?,
+            error = broker.revoked() => {
+                pass_on(Signal::HUP);
+                return Err(error.into());
+            }
             _ = terminate.recv() => pass_on(Signal::TERM),
             _ = hang_up.recv() => pass_on(Signal::HUP),
         }
@@ -93,20 +92,4 @@ pub async fn run(Args { id, mut command }: Args, broker: &Broker) -> Status {
         keeper.hang_up().await.is_some().then(tell);
     }
     Ok(ended.code().unwrap_or_else(|| i32::from(SIGNALLED) + ended.signal().unwrap_or(0)) as u8)
-}
-
-async fn connect(job: &Job) -> anyhow::Result<Keeper> {
-    let (id, host) = (job.id, job.host.as_ref().map_or("", |host| host.as_str()));
-    let socket = job
-        .socket
-        .as_deref()
-        .with_context(|| format!("job {id} has no socket on {host} to attach to"))?;
-    Keeper::connect(Path::new(socket)).await.map_err(|error| match error.kind() {
-        io::ErrorKind::PermissionDenied => {
-            anyhow!("job {id} runs under another Unix account, and only that can attach to it")
-        }
-        _ => anyhow!(
-            "job {id} runs on {host}, and is not found on this machine; run `accelbus attach` there"
-        ),
-    })
 }

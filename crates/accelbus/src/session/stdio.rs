@@ -1,0 +1,153 @@
+//! This process's standard streams, each on a thread, since other programs share them and expect them to block.
+
+use std::{
+    fs::File,
+    io::{self, IsTerminal, Write},
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::fs::{FileTypeExt, MetadataExt},
+    },
+    thread,
+    time::Duration,
+};
+
+use accelbus_protocol::job::Stdin;
+use bytes::Bytes;
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    io::Errno,
+};
+use tokio::sync::{mpsc, oneshot};
+
+/// With its heads, a chunk of this size fits one frame of a stream.
+const CHUNK_BYTES: usize = 65_000;
+const QUEUED_CHUNKS: usize = 8;
+const BACKGROUND_POLL_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Standard input as a file of its own, which has no buffer.
+pub fn stdin_file() -> io::Result<File> {
+    io::stdin().as_fd().try_clone_to_owned().map(File::from)
+}
+
+/// What standard input is. `None` for /dev/null, which a job has anyway.
+pub fn stdin_kind() -> Option<Stdin> {
+    let about = stdin_file().and_then(|file| file.metadata()).ok()?;
+    let is_null = about.file_type().is_char_device()
+        && std::fs::metadata("/dev/null").is_ok_and(|null| null.rdev() == about.rdev());
+    match io::stdin().is_terminal() {
+        true => Some(Stdin::Typed),
+        false => (!is_null).then_some(Stdin::Data),
+    }
+}
+
+/// Gives standard input in chunks. The channel closes at the end of the input, or after an error.
+pub fn read_stdin() -> io::Result<mpsc::Receiver<io::Result<Bytes>>> {
+    let (sender, chunks) = mpsc::channel(QUEUED_CHUNKS);
+    let is_terminal = io::stdin().is_terminal();
+    thread::Builder::new().name("stdin".into()).spawn(move || {
+        loop {
+            let chunk = read_chunk(is_terminal);
+            let is_last = chunk.is_err();
+            if chunk.as_ref().is_ok_and(Bytes::is_empty)
+                || sender.blocking_send(chunk).is_err()
+                || is_last
+            {
+                return;
+            }
+        }
+    })?;
+    Ok(chunks)
+}
+
+fn read_chunk(is_terminal: bool) -> io::Result<Bytes> {
+    let (stdin, mut chunk) = (io::stdin(), Vec::with_capacity(CHUNK_BYTES));
+    loop {
+        if is_terminal {
+            // A read from the background would stop this process, and `accelbus run ... &` must go on.
+            wait_until_ready(stdin.as_fd(), PollFlags::IN);
+            if rustix::termios::tcgetpgrp(&stdin)
+                .is_ok_and(|group| group != rustix::process::getpgrp())
+            {
+                thread::sleep(BACKGROUND_POLL_INTERVAL);
+                continue;
+            }
+        }
+        match rustix::io::read(&stdin, rustix::buffer::spare_capacity(&mut chunk)) {
+            Err(Errno::AGAIN | Errno::INTR) => wait_until_ready(stdin.as_fd(), PollFlags::IN),
+            // The terminal has gone.
+            Err(Errno::IO) if is_terminal => return Ok(Bytes::new()),
+            Err(error) => return Err(error.into()),
+            Ok(_) => return Ok(chunk.into()),
+        }
+    }
+}
+
+/// It also returns on a signal, or for a descriptor that cannot be polled. The next read or write then tells more.
+fn wait_until_ready(descriptor: BorrowedFd, event: PollFlags) {
+    while poll(&mut [PollFd::new(&descriptor, event)], None) == Err(Errno::INTR) {}
+}
+
+/// One of the two streams to which a [`Printer`] writes.
+#[derive(Clone, Copy)]
+pub enum Target {
+    Stdout,
+    Stderr,
+}
+
+/// Writes to standard output and error, in the order given.
+pub struct Printer {
+    chunks: mpsc::Sender<(Target, Bytes)>,
+    outcome: oneshot::Receiver<io::Result<()>>,
+}
+
+impl Printer {
+    pub fn start() -> io::Result<Self> {
+        let [stdout, stderr] =
+            [io::stdout().as_fd(), io::stderr().as_fd()].map(|it| it.try_clone_to_owned());
+        let (stdout, stderr) = (File::from(stdout?), File::from(stderr?));
+        let ((chunks, mut waiting), (done, outcome)) =
+            (mpsc::channel(QUEUED_CHUNKS), oneshot::channel());
+        let mut write_all = move || {
+            while let Some((target, chunk)) = waiting.blocking_recv() {
+                let file = match target {
+                    Target::Stdout => &stdout,
+                    Target::Stderr => &stderr,
+                };
+                write_chunk(file, chunk)?;
+            }
+            Ok(())
+        };
+        thread::Builder::new().name("stdout".into()).spawn(move || done.send(write_all()))?;
+        Ok(Self { chunks, outcome })
+    }
+
+    /// Says whether it can go on. If not, [`Self::finish`] gives the cause.
+    pub async fn print(&self, target: Target, chunk: Bytes) -> bool {
+        self.chunks.send((target, chunk)).await.is_ok()
+    }
+
+    /// Waits until everything has been written.
+    pub async fn finish(self) -> io::Result<()> {
+        drop(self.chunks);
+        self.outcome.await.map_err(io::Error::other)?
+    }
+}
+
+/// OpenSSH and Node.js hand over descriptors that do not block.
+fn write_chunk(mut file: &File, mut chunk: Bytes) -> io::Result<()> {
+    while !chunk.is_empty() {
+        match file.write(&chunk) {
+            Ok(count) => chunk = chunk.slice(count..),
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
+                ) =>
+            {
+                wait_until_ready(file.as_fd(), PollFlags::OUT);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}

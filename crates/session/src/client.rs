@@ -1,0 +1,158 @@
+//! The user's end of `exec` and `forward`.
+
+use std::{io, sync::Arc};
+
+use accelbus_protocol::job::TerminalSize;
+use bytes::Bytes;
+pub use russh::Sig as Signal;
+use russh::{
+    ChannelMsg, ChannelOpenFailure, ChannelReadHalf, ChannelWriteHalf, Preferred, cipher,
+    client::{self, Config, Handle, Msg},
+    keys::PublicKeyOrCertificate,
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+    sync::watch,
+};
+
+use crate::{PACKET_BYTES, QUEUED_MESSAGES, WINDOW_BYTES, tunnel};
+
+/// An SSH connection to the server inside a job.
+pub struct Client {
+    handle: Handle<Handler>,
+    connection: watch::Receiver<()>,
+}
+
+/// It lives as long as the connection, and its sender tells of that.
+struct Handler {
+    _connection: watch::Sender<()>,
+}
+
+impl client::Handler for Handler {
+    type Error = russh::Error;
+
+    /// The broker has said who is at the other end, and the server makes a new key each time.
+    async fn check_server_key(&mut self, _: &PublicKeyOrCertificate) -> Result<bool, Self::Error> {
+        Ok(true)
+    }
+}
+
+/// What a command inside a job gives.
+pub enum Output {
+    Stdout(Bytes),
+    Stderr(Bytes),
+    /// Its status, as a shell would give it. All of its output has come before this.
+    Exit(u8),
+}
+
+/// The receiving half of a command.
+pub struct Outputs(ChannelReadHalf);
+
+/// The sending half of a command. If the connection is gone, its methods do nothing, and [`Outputs`] ends.
+pub struct Inputs(ChannelWriteHalf<Msg>);
+
+/// Why a connection to a job's port was not made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    NothingListens,
+    TooManyConnections,
+    SessionIsOver,
+}
+
+impl Client {
+    pub async fn connect(
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) -> io::Result<Self> {
+        let mut config = Config::default();
+        // The connections to the broker are encrypted already.
+        config.preferred = Preferred { cipher: vec![cipher::NONE].into(), ..Preferred::DEFAULT };
+        config.window_size = WINDOW_BYTES;
+        config.maximum_packet_size = PACKET_BYTES;
+        config.channel_buffer_size = QUEUED_MESSAGES;
+        let (sender, connection) = watch::channel(());
+        let connect = async {
+            let handler = Handler { _connection: sender };
+            let mut handle = client::connect_stream(Arc::new(config), stream, handler).await?;
+            handle.authenticate_none("job").await?;
+            Ok::<_, russh::Error>(Self { handle, connection })
+        };
+        connect.await.map_err(io::Error::other)
+    }
+
+    /// Starts the session's command. A `terminal` is given by its size, and by its type as `TERM` has it.
+    pub async fn start(
+        &self,
+        terminal: Option<(TerminalSize, &str)>,
+    ) -> io::Result<(Inputs, Outputs)> {
+        let start = async {
+            let (outputs, inputs) = self.handle.channel_open_session().await?.split();
+            if let Some((TerminalSize { rows, columns }, kind)) = terminal {
+                inputs.request_pty(false, kind, columns.into(), rows.into(), 0, 0, &[]).await?;
+            }
+            inputs.request_shell(false).await?;
+            Ok::<_, russh::Error>((Inputs(inputs), Outputs(outputs)))
+        };
+        start.await.map_err(io::Error::other)
+    }
+
+    /// Carries a connection to the session's port, until both sides have finished.
+    pub async fn forward(&self, socket: TcpStream) -> Result<(), Refusal> {
+        // The server knows where the session leads, and ignores these addresses.
+        let refusal = match self.handle.channel_open_direct_tcpip("", 0, "", 0).await {
+            Ok(channel) => {
+                tunnel::carry_tcp(channel, socket).await;
+                return Ok(());
+            }
+            Err(russh::Error::ChannelOpenFailure(ChannelOpenFailure::ConnectFailed)) => {
+                Refusal::NothingListens
+            }
+            Err(russh::Error::ChannelOpenFailure(_)) => Refusal::TooManyConnections,
+            Err(_) => Refusal::SessionIsOver,
+        };
+        // A reset is the nearest thing to a refusal, for a connection that has been accepted.
+        let _ = socket.set_zero_linger();
+        Err(refusal)
+    }
+
+    /// Resolves once the connection has ended.
+    pub async fn ended(&self) {
+        let _ = self.connection.clone().changed().await;
+    }
+}
+
+impl Outputs {
+    /// `None` if the connection has ended.
+    pub async fn next(&mut self) -> Option<Output> {
+        loop {
+            return Some(match self.0.wait().await? {
+                ChannelMsg::Data { data } => Output::Stdout(data),
+                ChannelMsg::ExtendedData { data, .. } => Output::Stderr(data),
+                ChannelMsg::ExitStatus { exit_status } => {
+                    Output::Exit(exit_status.try_into().unwrap_or(u8::MAX))
+                }
+                _ => continue,
+            });
+        }
+    }
+}
+
+impl Inputs {
+    /// Waits while the command does not read.
+    pub async fn write(&self, data: Bytes) {
+        let _ = self.0.data_bytes(data).await;
+    }
+
+    pub async fn end_input(&self) {
+        let _ = self.0.eof().await;
+    }
+
+    pub async fn resize(&self, TerminalSize { rows, columns }: TerminalSize) {
+        let _ = self.0.window_change(columns.into(), rows.into(), 0, 0).await;
+    }
+
+    /// Sends a signal to the command's process group.
+    pub async fn signal(&self, signal: Signal) {
+        let _ = self.0.signal(signal).await;
+    }
+}

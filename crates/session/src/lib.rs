@@ -1,0 +1,34 @@
+//! What is spoken on the stream of a session. Nothing here knows of NATS.
+//!
+//! Commands, terminals, files and ports all use SSH, which already has each of them, with flow control for each
+//! channel. The [`server`] is a process of the job, so it needs no rights and no checks of its own: the broker has
+//! authenticated both ends of the stream. `exec` and `forward` use the [`client`], and OpenSSH can take its place.
+//!
+//! A job's own standard input must outlast a broken stream, which SSH cannot do. It has the frames of [`input`].
+
+pub mod client;
+pub mod input;
+pub mod server;
+pub mod terminal;
+mod tunnel;
+
+/// The line with which the server begins, without its line end.
+pub const SERVER_ID: &str = "SSH-2.0-Accelbus";
+
+/// With its head, a packet of this size fits one frame of the stream.
+const PACKET_BYTES: u32 = 65_000;
+/// How much each channel may have under way in each direction.
+const WINDOW_BYTES: u32 = 2 << 20;
+/// A channel's queue must never fill before its window does, since a full queue would block all the channels.
+const QUEUED_MESSAGES: usize = 2 * WINDOW_BYTES as usize;
+/// The number by which SSH marks data as standard error.
+const STDERR: u32 = 1;
+
+/// Reads what is there, up to one packet. It is empty at the end of the data.
+async fn read_packet(
+    source: &mut (impl tokio::io::AsyncRead + Unpin),
+) -> std::io::Result<bytes::Bytes> {
+    let mut data = Vec::with_capacity(PACKET_BYTES as usize);
+    tokio::io::AsyncReadExt::read_buf(source, &mut data).await?;
+    Ok(data.into())
+}

@@ -1,0 +1,118 @@
+//! The standard input of `run`.
+
+use serde_json::json;
+
+use crate::lab::{Lab, Screen, UNTIL_GO};
+
+#[tokio::test]
+async fn a_job_gets_every_byte_of_its_input_and_its_end_unless_n_is_given() {
+    let lab = Lab::with("").await;
+    let sum = lab.random_file("data", 20).await;
+
+    assert_eq!(lab.sh("seq 1000 | $0 run -- wc -l").await.succeeded(), "1000\n");
+    assert_eq!(lab.sh("cat data | $0 run -- cksum").await.succeeded(), sum);
+    assert_eq!(lab.sh("$0 run -- cat /dev/stdin < data | cksum").await.succeeded(), sum);
+    assert_eq!(lab.sh(": | $0 run -- wc -c").await.succeeded(), "0\n");
+    assert_eq!(lab.sh("$0 run -- head -1 < <(yes)").await.succeeded(), "y\n");
+    assert_eq!(
+        lab.sh("$0 run -- echo unread < <(exec sleep 1000 2>&-)").await.succeeded(),
+        "unread\n"
+    );
+    let each_line = "seq 3 | while read line; do $0 run -n -- sh -c \"echo $line; cat\"; done";
+    assert_eq!(lab.sh(each_line).await.succeeded(), "1\n2\n3\n");
+
+    lab.sh("$0 run -- cat < /").await.failed(125, "cannot read standard input");
+    lab.cli("wait last").await.failed(1, "");
+}
+
+#[tokio::test]
+async fn a_later_attempt_gets_the_input_again_from_its_start() {
+    let lab = Lab::with("").await;
+    let sum = lab.random_file("data", 12).await;
+    let job = "$0 run --retries 1 -- sh -c 'cksum; test $ACCELBUS_ATTEMPT = 2'";
+    // The file is given from its second line on.
+    lab.sh("(echo title; cat data) > titled").await.succeeded();
+
+    let (piped, filed) =
+        (format!("cat data | {job}"), format!("{{ read title; {job}; }} < titled"));
+    let (piped, filed) = tokio::join!(lab.sh(&piped), lab.sh(&filed));
+
+    assert_eq!([piped.succeeded(), filed.succeeded()], [sum.repeat(2), sum.repeat(2)]);
+}
+
+#[tokio::test]
+async fn the_input_goes_on_at_the_right_byte_after_the_broker_and_the_agent_were_killed() {
+    let lab = Lab::new();
+    let up = lab.up("").await;
+    let sum = lab.random_file("data", 20).await;
+    let script = format!("{{ head -c 3000000; touch begun; {UNTIL_GO}; cat; }} | cksum");
+    let run = lab.spawn_script(&format!("cat data | $0 run -- sh -c '{script}'"));
+    lab.sees("begun").await;
+
+    up.kill().await;
+    lab.write("go", "");
+    lab.up("").await;
+
+    assert_eq!(run.ended().await.succeeded(), sum);
+}
+
+#[tokio::test]
+async fn once_run_is_gone_a_job_that_reads_to_the_end_fails_and_one_that_does_not_read_succeeds() {
+    let lab = Lab::with("--reader-timeout 3s").await;
+    let start = async |given: &str, script: &str| {
+        let job = format!("{script}; {}", lab.until_there_is("go"));
+        let run = lab.spawn_script(&format!(
+            "exec $0 run --cpus 0 -- sh -c '{job}' < <(printf '{given}'; exec sleep 1000)"
+        ));
+        lab.sees("begun").await;
+        std::fs::remove_file(lab.path("begun")).unwrap();
+        run.kill().await;
+    };
+    start("", "touch begun").await;
+    start("half\\n", "read line; touch begun; cat").await;
+    start("", "touch begun; cat; touch ended").await;
+
+    lab.sees("ended").await;
+    lab.write("go", "");
+
+    let admin = lab.admin().await;
+    assert_eq!(admin.wait(2, "completed").await["outcome"], "succeeded");
+    for (id, cause) in [(3, "cut short after 5 bytes"), (4, "cut short after 0 bytes")] {
+        let job = admin.wait(id, "completed").await;
+        assert_eq!(
+            json!([job["outcome"], job["message"].to_string().contains(cause)]),
+            json!(["failed", true]),
+            "{job}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn ctrl_c_is_not_taken_for_the_end_of_the_input() {
+    let lab = Lab::with("").await;
+    let run = lab.spawn_script(
+        "(echo some; sleep 1000) | $0 run -- sh -c 'read line; touch begun; cat; touch whole'",
+    );
+    lab.sees("begun").await;
+
+    run.ctrl_c().await;
+
+    assert_eq!(lab.admin().await.wait(2, "completed").await["outcome"], "cancelled");
+    assert!(!lab.path("whole").exists());
+}
+
+#[tokio::test]
+async fn a_run_in_a_shells_background_leaves_the_keyboard_alone_until_it_is_brought_back() {
+    let lab = Lab::with("").await;
+    let mut bash = lab.program("bash");
+    bash.arg("--norc").env("A", crate::lab::ACCELBUS);
+    let screen = Screen::run(bash);
+
+    screen.types("$A run -- sh -c 'touch begun; read line; echo got-$line' &\n").await;
+    lab.sees("begun").await;
+    screen.types("sleep 0.5\njobs\n").await;
+    screen.shows("Running").await;
+    screen.types("fg\nit\n").await;
+
+    screen.shows("got-it").await;
+}
