@@ -68,6 +68,10 @@ regenerate:
 training:
     scripts/dev training
 
+# Run a cell of a real JupyterLab, in a browser on a pretend laptop
+notebook:
+    scripts/dev notebook
+
 # Check against real files from outside the project
 conformance *folder:
     scripts/dev conformance {{ folder }}

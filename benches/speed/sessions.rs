@@ -143,10 +143,9 @@ pub async fn bulk() -> bool {
         }
         is_met &= at_least(&format!("{way} {ours}, over SSH's {theirs}"), &ours.over(&theirs), 0.5);
     }
-    let growth: Vec<_> = before
-        .iter()
-        .map(|(name, mib)| (name, peaks.borrow().get(name).unwrap_or(mib) - mib))
-        .collect();
+    assert_eq!(before.len(), 7, "a kind of process was not seen: {before:?}");
+    let growth: Vec<_> =
+        before.iter().map(|(name, mib)| (name, peaks.borrow()[name] - mib)).collect();
     let listed: Vec<_> =
         growth.iter().map(|(name, mib)| format!("{mib:.0} MiB in {name}")).collect();
     let is_small = growth.iter().all(|(_, mib)| *mib < 32.0);

@@ -1,11 +1,12 @@
 //! `accelbus exec`, and `attach` from another machine.
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use super::laptop::Laptop;
 use crate::{
     accounts::{open_lab, private_uid, start_as_root},
-    lab::{Image, Lab, Screen, UNTIL_GO, engine, is_alive, until},
+    lab::{Image, Lab, Screen, UNTIL_GO, engine, is_alive, signal, until},
     renting::cloud::{Cloud, offer},
 };
 
@@ -15,7 +16,7 @@ async fn a_command_from_a_laptop_is_in_every_way_the_jobs_as_root() {
     start_as_root(&lab, "up --name gpu-1 --simulate-gpus T4:2").await;
     let laptop = Laptop::of(&lab).await;
     lab.ok("hold --gpu 1").await;
-    let about = "id; pwd; umask; ulimit -a; cat /proc/self/cgroup code; env | grep -v '^_=' | sort";
+    let about = "id; pwd; umask; ulimit -a; cat /proc/self/cgroup code; env | grep -v -e ^_= -e ^TMUX_TMPDIR= | sort";
     lab.write("laptop/project/code", "uploaded\n");
     lab.write("laptop/project/about.sh", about);
     laptop.ok("umask 027; $0 submit --gpu 1 --memory 300M --env WORD=set --upload --cwd project -- sh -c 'sh about.sh > .own; mv .own own; exec sleep 1000'").await;
@@ -61,19 +62,26 @@ async fn a_command_waits_for_its_job_and_all_that_it_started_ends_with_the_job()
     lab.ok("cancel 2").await;
     lab.ok("exec 3 -- sh -c 'setsid sleep 1000 > /dev/null 2>&1 & echo $! > left'").await;
     let polite = lab.spawn(
-        r#"exec 3 -- sh -c 'trap "echo saved; exit 9" TERM; echo $$ > polite; sleep 1000 & wait'"#,
+        r#"exec 3 -- sh -c 'trap "echo saved; exit 0" TERM; echo $$ > polite; sleep 1000 & wait'"#,
     );
     let pids = [lab.pid_in("left").await, lab.pid_in("stubborn").await, lab.pid_in("polite").await];
     let interrupted = lab.spawn("exec 3 -- sh -c 'touch begun; exec sleep 1000'");
     lab.sees("begun").await;
     assert_eq!(interrupted.ctrl_c().await.status, 130);
+    let mut deaf = lab.spawn(
+        r#"exec 3 -- sh -c 'trap "echo heard" INT; echo ready; while :; do sleep 0.05; done'"#,
+    );
+    deaf.says("ready").await;
+    signal(deaf.pid, Signal::INT);
+    deaf.says("heard").await;
+    assert_eq!(deaf.ctrl_c().await.status, 130);
     assert!(pids.into_iter().all(is_alive));
 
     lab.write("go", "");
 
     assert_eq!(lab.admin().await.wait(3, "completed").await["outcome"], "succeeded");
     assert!(!pids.into_iter().any(is_alive));
-    assert_eq!(polite.ended().await.failed(9, "job 3 is stopping").stdout, "saved\n");
+    assert_eq!(polite.ended().await.failed(1, "job 3 is stopping").stdout, "saved\n");
     stubborn.ended().await.failed(125, "job 3 has ended, and its sessions with it");
 }
 
@@ -113,7 +121,7 @@ async fn a_session_outlives_the_tracker_and_if_it_breaks_it_says_so_and_leaves_t
 async fn sessions_lead_into_containers_with_the_hosts_own_libraries() {
     let lab = Lab::new();
     let image = Image::import(&lab).await;
-    lab.up(&format!("--container-engine {}", engine())).await;
+    lab.up(&format!("--container-engine {} --reader-timeout 5s", engine())).await;
     let on_image = format!("--image {}", image.0);
     lab.ok(&format!("hold {on_image} --env WORD=set --grace 1h")).await;
 
@@ -132,8 +140,19 @@ async fn sessions_lead_into_containers_with_the_hosts_own_libraries() {
     let shell = Screen::run(lab.command("exec 2"));
     shell.types("test -t 0 && echo $OF_THE_IMAGE-$TERM\n").await;
     shell.shows("yes-xterm-256color").await;
+    let script = r#"trap "sleep 1; echo saved; exit 0" TERM; echo ready; sleep 1000 & wait"#;
+    let mut training = lab.spawn(&format!("exec 2 -- sh -c '{script}'"));
+    training.says("ready").await;
     lab.ok("cancel 2").await;
+    assert_eq!(training.ended().await.failed(1, "job 2 is stopping").stdout, "ready\nsaved\n");
     assert_eq!(lab.admin().await.wait(2, "completed").await["outcome"], "cancelled");
+
+    // The engine's client reads all input itself. That is not the job reading an inherited pipe.
+    let job = format!("run {on_image} -- sh -c 'echo ready; cat'");
+    let mut run = lab.spawn_script(&format!("exec $0 {job} < <(exec sleep 1000)"));
+    run.says("ready").await;
+    run.kill().await;
+    assert_eq!(lab.admin().await.wait(3, "completed").await["outcome"], "succeeded");
 
     let sum = lab.random_file("data", 5).await;
     assert_eq!(lab.sh(&format!("$0 run {on_image} -- cat < data | cksum")).await.succeeded(), sum);

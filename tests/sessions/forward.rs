@@ -50,8 +50,7 @@ async fn each_job_has_its_own_port_and_a_forward_follows_it_to_its_next_attempt_
     laptop.ok(&format!("$0 submit {job}")).await;
     let mut forward = laptop.spawn("exec $0 forward 3 8000:WEB");
     assert_eq!(printed_port(&mut forward).await, 8000);
-    let pid = lab.pid_in("serving-3.1").await;
-    lab.sees("serving-2.1").await;
+    let pids = [lab.pid_in("serving-2.1").await, lab.pid_in("serving-3.1").await];
 
     assert_eq!(laptop.ok("$0 exec 2 -- printenv ACCELBUS_PORT_WEB").await, format!("{first}\n"));
     assert_eq!(ask(socket(), first, &vec![7; 10_000_000]).await.unwrap(), "2.1 got 10000000");
@@ -60,10 +59,20 @@ async fn each_job_has_its_own_port_and_a_forward_follows_it_to_its_next_attempt_
     let many = stream::iter(0..600).map(|_| ask(socket(), 8000, b"hi")).buffered(20);
     many.for_each(async |answer| assert_eq!(answer.unwrap(), "3.1 got 2")).await;
     drop(stalled);
+    lab.sees("abandoned").await;
 
-    signal(pid, Signal::KILL);
+    for pid in pids {
+        signal(pid, Signal::KILL);
+    }
+    lab.sees("serving-2.2").await;
     lab.sees("serving-3.2").await;
     assert_eq!(ask(socket(), 8000, b"hi").await.unwrap(), "3.2 got 2");
+    // The link that the second attempt prints works, and so does the first one's.
+    let second = laptop.ok("$0 exec 2 -- printenv ACCELBUS_PORT_WEB").await.trim().parse().unwrap();
+    run.says(&format!("http://127.0.0.1:{second} leads")).await;
+    for port in [first, second] {
+        assert_eq!(ask(socket(), port, b"hi").await.unwrap(), "2.2 got 2");
+    }
 
     laptop.sh("$0 forward 3 board").await.failed(1, "job 3 has no port named `board`; it has web");
     laptop.sh("$0 forward 2 8000:web").await.failed(1, "cannot listen on port 8000 here");

@@ -21,6 +21,10 @@ async fn a_job_gets_every_byte_of_its_input_and_its_end_unless_n_is_given() {
     let each_line = "seq 3 | while read line; do $0 run -n -- sh -c \"echo $line; cat\"; done";
     assert_eq!(lab.sh(each_line).await.succeeded(), "1\n2\n3\n");
 
+    assert_eq!(
+        lab.sh("$0 run -- echo unreadable 0> for-writing").await.succeeded(),
+        "unreadable\n"
+    );
     lab.sh("$0 run -- cat < /").await.failed(125, "cannot read standard input");
     lab.cli("wait last").await.failed(1, "");
 }
@@ -58,7 +62,7 @@ async fn the_input_goes_on_at_the_right_byte_after_the_broker_and_the_agent_were
 
 #[tokio::test]
 async fn once_run_is_gone_a_job_that_reads_to_the_end_fails_and_one_that_does_not_read_succeeds() {
-    let lab = Lab::with("--reader-timeout 3s").await;
+    let lab = Lab::with("--reader-timeout 5s").await;
     let start = async |given: &str, script: &str| {
         let job = format!("{script}; {}", lab.until_there_is("go"));
         let run = lab.spawn_script(&format!(
@@ -102,17 +106,34 @@ async fn ctrl_c_is_not_taken_for_the_end_of_the_input() {
 }
 
 #[tokio::test]
-async fn a_run_in_a_shells_background_leaves_the_keyboard_alone_until_it_is_brought_back() {
+async fn the_keyboard_is_the_jobs_only_in_the_foreground_and_without_a_pager() {
     let lab = Lab::with("").await;
     let mut bash = lab.program("bash");
     bash.arg("--norc").env("A", crate::lab::ACCELBUS);
     let screen = Screen::run(bash);
 
-    screen.types("$A run -- sh -c 'touch begun; read line; echo got-$line' &\n").await;
-    lab.sees("begun").await;
-    screen.types("sleep 0.5\njobs\n").await;
+    screen.types("$A run -- sh -c 'cat; echo be$((1))hind' & wait; $A run -- sh -c 'cat; echo pi$((2))ped' | cat\n").await;
+    screen.shows("be1hind").await;
+    screen.shows("pi2ped").await;
+    screen.types("$A run -- sh -c 'echo as$((3))ks; read line; echo got-$line'\n").await;
+    screen.shows("as3ks").await;
+    screen.types("\x1a").await;
+    screen.shows("Stopped").await;
+    screen.types("bg; sleep 0.5\njobs\n").await;
     screen.shows("Running").await;
     screen.types("fg\nit\n").await;
 
     screen.shows("got-it").await;
+}
+
+#[tokio::test]
+async fn a_closed_terminal_cancels_the_job_and_is_not_taken_for_the_end_of_its_input() {
+    let lab = Lab::with("").await;
+    let run = lab.spawn_on_a_terminal("run -- sh -c 'touch begun; cat; touch whole'");
+    lab.sees("begun").await;
+
+    run.kill().await;
+
+    assert_eq!(lab.admin().await.wait(2, "completed").await["outcome"], "cancelled");
+    assert!(!lab.path("whole").exists());
 }

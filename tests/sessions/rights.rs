@@ -12,6 +12,7 @@ async fn only_the_owner_and_admins_get_in_each_session_is_audited_and_a_revocati
     let (_ann, bob) = (lab.member("vision", "ann").await, lab.member("vision", "bob").await);
     lab.ok("project update vision --share-jobs true").await;
     lab.ok("--creds ann.creds submit --port web -- sleep 1000").await;
+    // The server works out from each of these what to listen to under the agents' prefix.
     let mut overheard = Vec::new();
     for pattern in ["session.>", "session.*.*", "*.*.*", "*.gpu-1.>"] {
         overheard.push(bob.nats.subscribe(format!("_INBOX.vision.bob.{pattern}")).await.unwrap());
@@ -62,6 +63,8 @@ async fn only_the_owner_and_admins_get_in_each_session_is_audited_and_a_revocati
         expected.map(|(who, how)| json!([who, "2", how]))
     );
     assert!(!trail.to_string().contains("secret"));
+    // Its answer comes after all that the server has sent to Bob before.
+    bob.call("tracker.get", json!({"id": 2})).await;
     assert!(overheard.iter_mut().all(|subscriber| subscriber.next().now_or_never().is_none()));
 }
 

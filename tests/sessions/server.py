@@ -10,8 +10,12 @@ WHO = "{ACCELBUS_JOB_ID}.{ACCELBUS_ATTEMPT}".format(**os.environ)
 class Answer(socketserver.StreamRequestHandler):
     def handle(self):
         request = self.rfile.read()
-        while request == b"endless":
-            self.wfile.write(bytes(65536))
+        try:
+            while request == b"endless":
+                self.wfile.write(bytes(65536))
+        except OSError:
+            open(f"{sys.argv[1]}/abandoned", "w").close()
+            return
         self.wfile.write(f"{WHO} got {len(request)}".encode())
 
 

@@ -83,6 +83,12 @@ async fn ssh_scp_sftp_and_rsync_work_with_no_key_and_wait_for_a_queued_job_as_ro
     assert_eq!(laptop.ok("curl -fsS http://127.0.0.1:8000/legacy").await, "y\n");
     laptop.sh(&format!("curl -sS http://127.0.0.1:{port}")).await.failed(7, "");
 
+    let back = format!(
+        "ssh -F config -R {0}:localhost:8000 job-3 curl -fsS http://127.0.0.1:{0}/legacy",
+        free_port()
+    );
+    assert_eq!(laptop.ok(&back).await, "y\n");
+
     laptop.sh("ssh -F config job-2 true").await.failed(255, "there is no job 2");
     for other in ["job-server", "job-1.example.org"] {
         assert!(!laptop.ok(&format!("ssh -F config -G {other}")).await.contains("proxycommand"));
@@ -120,10 +126,10 @@ async fn vs_codes_sequence_reaches_a_server_of_its_own_job_though_two_jobs_share
     laptop.ok("$0 hold --gpu 1; $0 hold --gpu 1").await;
 
     let (first, second, again) =
-        (open_window(2, 1080).await, open_window(3, 1081).await, open_window(3, 1082).await);
+        (open_window(2, 1080).await, open_window(3, 1081).await, open_window(2, 1082).await);
 
     assert_eq!([&first.0, &second.0], ["0", "1"]);
-    assert_eq!(again, second, "a job's own server is reused");
+    assert_eq!(again, first, "a job's own server is reused");
     laptop.ok("$0 cancel 2 3").await;
     until("the servers end with their jobs", async || lab.processes_named("python3").is_empty())
         .await;

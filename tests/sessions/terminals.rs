@@ -1,7 +1,7 @@
 //! Shells and debuggers, on a real terminal.
 
 use super::laptop::Laptop;
-use crate::lab::{Lab, Screen};
+use crate::lab::{Lab, Screen, until};
 
 /// Tries the size, colours, Ctrl-C and job control of a terminal on which bash runs, and leaves with status 5.
 async fn is_a_whole_terminal(mut screen: Screen) {
@@ -56,6 +56,7 @@ async fn a_breakpoint_is_answered_across_a_restart_of_the_broker() {
 
     up.kill().await;
     lab.up("").await;
+    screen.shows("connected to job 2 again").await;
     screen.types("continue\n").await;
 
     screen.shows("ended with 21").await;
@@ -80,7 +81,9 @@ async fn a_stop_closes_idle_shells_at_once_and_leaves_a_running_command_its_grac
     lab.sees("begun").await;
     let mut entered = Screen::run(lab.command("exec 2 -t -- bash"));
     entered
-        .types("sh -c 'trap \"sleep 1; touch saved; exit\" TERM; touch busy; sleep 1000 & wait'\n")
+        .types(
+            "sh -c 'trap \"sleep 1; touch saved; exit\" TERM; touch busy; sleep 1000 & wait' &\n",
+        )
         .await;
     lab.sees("busy").await;
 
@@ -89,4 +92,31 @@ async fn a_stop_closes_idle_shells_at_once_and_leaves_a_running_command_its_grac
     assert_eq!([own.status().await, entered.status().await], [129, 129]);
     assert!(lab.path("saved").exists());
     entered.shows("job 2 is stopping").await;
+}
+
+#[tokio::test]
+async fn each_job_has_its_own_tmux_and_a_terminal_has_a_locale() {
+    let lab = Lab::with("--simulate-gpus T4:2").await;
+    for card in ["0", "1"] {
+        lab.ok("hold --gpu 1").await;
+        let window = format!(
+            "echo $CUDA_VISIBLE_DEVICES $TMUX_TMPDIR > {}; sleep 1000",
+            lab.path(card).display()
+        );
+        lab.ok(&format!("exec last -- tmux new -d '{window}'")).await;
+        until("the window has run", async || !lab.lines(card).is_empty()).await;
+        assert!(lab.lines(card)[0].starts_with(card));
+    }
+    for way in ["exec 2", "run"] {
+        assert_eq!(lab.ok(&format!("{way} -t -- locale charmap")).await, "UTF-8\r\n");
+    }
+
+    lab.ok("cancel 2").await;
+
+    lab.admin().await.wait(2, "completed").await;
+    let is_left = ["0", "1"].map(|card| std::path::Path::new(&lab.lines(card)[0][2..]).exists());
+    assert_eq!(is_left, [false, true]);
+    lab.ok("exec 3 -- tmux has-session").await;
+    lab.ok("cancel 3").await;
+    lab.admin().await.wait(3, "completed").await;
 }

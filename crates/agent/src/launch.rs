@@ -17,6 +17,7 @@ use accelbus_protocol::{
     },
     port::PortName,
 };
+use accelbus_session::server::HOME_OR_ROOT;
 use nix::unistd::{Gid, Uid};
 
 use crate::{
@@ -46,8 +47,8 @@ use crate::{
 
 /// For `MASTER_PORT`. Both ranges are below the ports that the kernel gives to outgoing connections.
 const MASTER_PORTS: Range<u16> = 20000..30000;
-/// For `--port`. Every job takes one of the others, so a sweep would soon come round to a port that a hold has
-/// been given and has not bound yet.
+/// For `--port`. These are apart from [`MASTER_PORTS`], of which every job takes one. There, a sweep would soon wrap
+/// round, and reuse a port that a hold has not bound yet.
 const NAMED_PORTS: Range<u16> = 30000..32768;
 
 /// Turns each order to start an attempt into a [`Launch`], by the agent's settings.
@@ -143,7 +144,10 @@ impl Launcher {
         let slurm_folder = of_attempt(AttemptFile::Slurm);
         let process = &start.process;
         let is_contained = process.image.is_some();
+        let is_bare_hold = start.job.is_hold && process.cwd.is_none() && process.upload.is_none();
         let host_cwd = match (&process.upload, &process.cwd) {
+            // It must start even for an account that has no home here.
+            _ if is_bare_hold => "/".into(),
             (Some(_), _) => output.with_extension(results::WORK),
             (None, Some(cwd)) if !is_contained => cwd.into(),
             // The home would be taken for the laptop's folder of the same path, and may hold an old copy of it.
@@ -203,6 +207,8 @@ impl Launcher {
             || (start.job.array.is_some() && patterns.any(|pattern| !differs_by_job(pattern)));
         Ok(Launch {
             id,
+            session_folder: if is_bare_hold { HOME_OR_ROOT.into() } else { host_cwd.clone() },
+            is_hold: start.job.is_hold,
             cwd: host_cwd,
             shared_env,
             session_binary,

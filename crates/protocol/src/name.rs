@@ -117,6 +117,12 @@ impl Caller {
         self.project.as_str() == "admin"
     }
 
+    /// Whether the caller may get inside the jobs of `owner`. That is to act under the owner's account, so no
+    /// project's sharing allows it.
+    pub fn may_enter_jobs_of(&self, owner: &Self) -> bool {
+        self.is_admin() || self == owner
+    }
+
     pub fn sees(&self, owner: &ProjectName) -> bool {
         self.is_admin() || self.project == *owner
     }

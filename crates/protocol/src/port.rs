@@ -35,7 +35,7 @@ impl FromStr for PortName {
             return Ok(Self(name));
         }
         Err(Error::invalid(format!(
-            "{} is no name for a port: use up to {LONGEST_NAME} letters, digits and `_`, starting with a \
+            "{} is no name for a port: use up to {LONGEST_NAME} letters, digits, `-` and `_`, starting with a \
              letter, such as `web`. The host chooses the number, and a port that the program chooses \
              itself needs only `accelbus forward ID NUMBER`",
             quoted(text)

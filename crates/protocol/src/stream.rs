@@ -78,7 +78,7 @@ impl SessionSubjects {
 /// The subjects that the deployment's account exports, each with the one under which it imports them again.
 ///
 /// To find where to listen for a subscriber, nats-server applies the order of the `$n` once more, in place of
-/// its inverse. So that order must be its own inverse, which is why the user comes before the project.
+/// its inverse. So the order may only swap tokens, as `$3.$2.$1` does, which is why the user comes before the project.
 pub fn session_routes() -> [(String, String); 2] {
     [
         (format!("{}.session.*.*", Members::PATTERN), format!("{ROOT}.host.$3.session.$2.$1.$4")),

@@ -52,13 +52,9 @@ pub struct Outputs(ChannelReadHalf);
 /// The sending half of a command. If the connection is gone, its methods do nothing, and [`Outputs`] ends.
 pub struct Inputs(ChannelWriteHalf<Msg>);
 
-/// Why a connection to a job's port was not made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    NothingListens,
-    TooManyConnections,
-    SessionIsOver,
-}
+/// A connection was not made, because the job refused it.
+#[derive(Clone, Copy, Debug)]
+pub struct NothingListens;
 
 impl Client {
     pub async fn connect(
@@ -97,22 +93,19 @@ impl Client {
     }
 
     /// Carries a connection to the session's port, until both sides have finished.
-    pub async fn forward(&self, socket: TcpStream) -> Result<(), Refusal> {
+    pub async fn forward(&self, socket: TcpStream) -> Result<(), NothingListens> {
         // The server knows where the session leads, and ignores these addresses.
-        let refusal = match self.handle.channel_open_direct_tcpip("", 0, "", 0).await {
-            Ok(channel) => {
-                tunnel::carry_tcp(channel, socket).await;
-                return Ok(());
+        match self.handle.channel_open_direct_tcpip("", 0, "", 0).await {
+            Ok(channel) => tunnel::carry_tcp(channel, socket).await,
+            Err(error) => {
+                // A reset is the nearest thing to a refusal, for a connection that has been accepted.
+                let _ = socket.set_zero_linger();
+                if let russh::Error::ChannelOpenFailure(ChannelOpenFailure::ConnectFailed) = error {
+                    return Err(NothingListens);
+                }
             }
-            Err(russh::Error::ChannelOpenFailure(ChannelOpenFailure::ConnectFailed)) => {
-                Refusal::NothingListens
-            }
-            Err(russh::Error::ChannelOpenFailure(_)) => Refusal::TooManyConnections,
-            Err(_) => Refusal::SessionIsOver,
-        };
-        // A reset is the nearest thing to a refusal, for a connection that has been accepted.
-        let _ = socket.set_zero_linger();
-        Err(refusal)
+        }
+        Ok(())
     }
 
     /// Resolves once the connection has ended.

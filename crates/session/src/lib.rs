@@ -15,8 +15,8 @@ mod tunnel;
 /// The line with which the server begins, without its line end.
 pub const SERVER_ID: &str = "SSH-2.0-Accelbus";
 
-/// With its head, a packet of this size fits one frame of the stream.
-const PACKET_BYTES: u32 = 65_000;
+/// With its heads, a packet or a frame of input of this size fits one frame of the stream.
+pub const PACKET_BYTES: u32 = 65_000;
 /// How much each channel may have under way in each direction.
 const WINDOW_BYTES: u32 = 2 << 20;
 /// A channel's queue must never fill before its window does, since a full queue would block all the channels.

@@ -18,6 +18,10 @@ use rustix::{
 };
 use tokio::net::unix::pipe::{Receiver, Sender};
 
+/// If none of these is set for a command on a terminal, it gets [`DEFAULT_LOCALE`]. Editors otherwise garble all but ASCII.
+pub const LOCALE_VARIABLES: [&str; 3] = ["LANG", "LC_ALL", "LC_CTYPE"];
+pub const DEFAULT_LOCALE: &str = "C.UTF-8";
+
 /// The controlling side of a pseudo-terminal. Once all of its descriptors are closed, the terminal hangs up.
 pub struct Terminal(OwnedFd);
 
@@ -60,8 +64,9 @@ impl Terminal {
     /// The keys that end a terminal's input. The first of the two only ends a line that has been begun.
     pub fn end_of_input(&self) -> [u8; 2] {
         const CTRL_D: u8 = 4;
-        [termios::tcgetattr(&self.0).map_or(CTRL_D, |it| it.special_codes[SpecialCodeIndex::VEOF]);
-            2]
+        let key = termios::tcgetattr(&self.0)
+            .map_or(CTRL_D, |it| it.special_codes[SpecialCodeIndex::VEOF]);
+        [key, key]
     }
 }
 

@@ -49,14 +49,17 @@ pub async fn carry(
     };
     let mut has_received_all = false;
     let receive = async {
+        let mut has_write_failed = false;
         loop {
             let message = tokio::select! {
                 message = incoming.wait() => message,
-                () = has_sent_all.notified(), if has_received_all => return,
+                () = has_sent_all.notified(), if has_received_all || has_write_failed => return,
             };
-            // A failed write is not acted on, since the connection's last words may still be unread.
+            // A failed write does not end it at once, since the connection's last words may still be unread.
             match message {
-                Some(ChannelMsg::Data { data }) => _ = writer.write_all(&data).await,
+                Some(ChannelMsg::Data { data }) => {
+                    has_write_failed |= writer.write_all(&data).await.is_err()
+                }
                 Some(ChannelMsg::Eof) => {
                     has_received_all = true;
                     let _ = writer.shutdown().await;

@@ -4,13 +4,13 @@ use std::cell::Cell;
 
 use accelbus_deployment::note;
 use accelbus_input::forward::PortPair;
-use anyhow::bail;
+use anyhow::ensure;
 use futures_util::future::try_join_all;
 
 use crate::{
     broker::Broker,
     print::{Format, plain},
-    session::forward::{Forward, Listening},
+    session::forward::{Forward, JobEnded, Listening},
     typed::Id,
 };
 
@@ -43,9 +43,8 @@ pub async fn run(Args { id, ports, node, format }: Args, broker: &Broker) -> any
         ends = try_join_all(ports.into_iter().map(forward)) => ends?,
         never = broker.explain_wait(id) => match never {},
     };
-    if !has_listened.get() {
-        bail!("{}", ends[0]);
-    }
-    note!("{}", plain(&ends[0]));
+    let JobEnded(how) = &ends[0];
+    ensure!(has_listened.get(), "{how}");
+    note!("{}", plain(&how.message));
     Ok(())
 }

@@ -40,9 +40,9 @@ pub async fn run(Args { job, format }: Args, target: &Target) -> anyhow::Result<
         return Err(usage("a hold is one job; it takes no --array").into());
     }
     request.hold = true;
-    // Its host may lack this machine's folder, and an attached command has a folder of its own.
+    // A hold must not fail because its host lacks the folder that it was submitted from.
     if draft.upload.is_none() && request.image.is_none() && !draft.is_cwd_named {
-        request.cwd = Some("/".into());
+        (request.cwd, request.keep_cwd) = (None, false);
     }
     request.name.get_or_insert("hold".into());
 
@@ -58,7 +58,7 @@ pub async fn run(Args { job, format }: Args, target: &Target) -> anyhow::Result<
             ref job @ Job { state: State::Running, host: Some(ref host), .. } => {
                 let held = cards(job).unwrap_or_else(|| Demand::of(job).describe());
                 note!(
-                    "holding {} on {host}. Use it with `accelbus attach {id}`, and give it back with `accelbus cancel {id}`",
+                    "holding {} on {host}. Use it with `accelbus exec {id}` or `accelbus attach {id}`, and give it back with `accelbus cancel {id}`",
                     plain(&held)
                 );
                 return Ok(());

@@ -129,7 +129,7 @@ enum Command {
     /// Run a command on the cards of a hold, in your own folder if you are on its host
     #[command(after_help = include_str!("help/attach.txt"))]
     Attach(attach::Args),
-    /// Lead a port of this machine to a port of a job, such as a notebook's
+    /// Forward a local port to a port of a job, such as a notebook's
     #[command(after_help = include_str!("help/forward.txt"))]
     Forward(forward::Args),
     /// Print the lines of ~/.ssh/config with which `ssh job-41`, scp, rsync and VS Code work

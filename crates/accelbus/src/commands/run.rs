@@ -144,8 +144,8 @@ async fn follow(
         None => note!("cancelling job {id}; press Ctrl-C again to leave without waiting"),
     }
     let cancel = async {
-        let cancel = async { Ok(broker.persist::<Cancel>(&ById { id }).await?) };
-        anyhow::Ok(tokio::try_join!(cancel, finish)?.1)
+        let request_cancel = async { Ok(broker.persist::<Cancel>(&ById { id }).await?) };
+        anyhow::Ok(tokio::try_join!(request_cancel, finish)?.1)
     };
     tokio::select! {
         job = cancel => Ok(match job? {

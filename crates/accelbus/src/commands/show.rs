@@ -59,6 +59,7 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
         ("folder", job.upload.as_ref().map(|_| "a copy of its upload".into()).or(job.cwd.clone())),
         ("image", job.image.as_ref().map(ToString::to_string)),
         ("mounts", (!job.mounts.is_empty()).then(|| listed(&job.mounts, "and"))),
+        ("ports", (!job.ports.is_empty()).then(|| listed(&job.ports, "and"))),
         ("stdout file", job.stdout_file.clone()),
         ("stderr file", job.stderr_file.clone()),
         ("needs", Some(Demand::of(&job).describe())),

@@ -17,7 +17,7 @@ use crate::{
     broker::{BRIEFLY, Broker, Target},
     session::{
         self,
-        stdio::{self, Printer},
+        stdio::{self, OutputStream, Printer},
     },
 };
 
@@ -36,7 +36,7 @@ pub fn config(target: &Target) -> anyhow::Result<()> {
         "
 # Accelbus: `ssh job-41` leads inside job 41. The broker has authenticated both ends, so no keys are needed.
 Host {hosts} !*.*
-    ProxyCommand {proxy} ssh-proxy %n
+    ProxyCommand {proxy} ssh-proxy %h
     StrictHostKeyChecking no
     UserKnownHostsFile /dev/null
     LogLevel ERROR
@@ -78,7 +78,7 @@ pub async fn proxy(ProxyArgs { id }: ProxyArgs, broker: &Broker) -> anyhow::Resu
     let printer = Printer::start()?;
     // OpenSSH's ConnectTimeout, which VS Code sets, ends with the server's first line. With that line given
     // ahead, it waits for a job that is still queued.
-    printer.print(stdio::Target::Stdout, format!("{SERVER_ID}\r\n").into()).await;
+    printer.print(OutputStream::Stdout, format!("{SERVER_ID}\r\n").into()).await;
     let request = OpenSessionRequest::new(id, 0, SessionKind::Ssh);
     let mut chunks = stdio::read_stdin()?;
     let (session, stream) = session::open(broker, &request).await?;
@@ -93,11 +93,12 @@ pub async fn proxy(ProxyArgs { id }: ProxyArgs, broker: &Broker) -> anyhow::Resu
     };
     let receive = async {
         let mut from_job = BufReader::with_capacity(64 << 10, from_job);
+        // Drops the server's first line, which was sent ahead.
         let _ = from_job.read_until(b'\n', &mut Vec::new()).await;
         while let Ok(data @ [_, ..]) = from_job.fill_buf().await {
             let data = bytes::Bytes::copy_from_slice(data);
             from_job.consume(data.len());
-            printer.print(stdio::Target::Stdout, data).await;
+            printer.print(OutputStream::Stdout, data).await;
         }
     };
     let is_broken = tokio::select! {

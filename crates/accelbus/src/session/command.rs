@@ -1,5 +1,7 @@
 //! Runs one command inside a job, with this process's input, output, signals and status.
 
+use std::io;
+
 use accelbus_protocol::{
     api::tracker::{OpenSessionRequest, SessionKind},
     job::JobId,
@@ -9,12 +11,12 @@ use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{
-    stdio::{self, Printer, Target},
+    stdio::{self, OutputStream, Printer},
     terminal::{self, RawMode, Sizes},
 };
 use crate::{
     broker::{BRIEFLY, Broker},
-    exit::{Exit, SIGNALLED, Status},
+    exit::{SIGNALLED, Status},
 };
 
 /// What to run, and where.
@@ -25,6 +27,16 @@ pub struct Command {
     pub words: Vec<String>,
     pub has_terminal: bool,
     pub has_input: bool,
+}
+
+/// How a command's session has ended.
+enum End {
+    /// The command has ended with this status, and all of its output has been written.
+    Exited(u8),
+    /// This process has got a signal, and has hung the command up.
+    Left(SignalKind),
+    /// The session is over, and no status has come.
+    Cut,
 }
 
 pub async fn run(
@@ -38,88 +50,79 @@ pub async fn run(
     let (session, stream) = super::open(broker, &request).await?;
     let closer = stream.closer();
     let converse = async {
-        let Ok(client) = Client::connect(stream.into_duplex()).await else { return Ok(None) };
+        let Ok(client) = Client::connect(stream.into_duplex()).await else { return Ok(End::Cut) };
         let kind = terminal::kind();
-        let Ok((inputs, outputs)) =
-            client.start(has_terminal.then(|| (terminal::size(), &*kind))).await
-        else {
-            return Ok(None);
-        };
+        let terminal = has_terminal.then(|| (terminal::size(), &*kind));
+        let Ok((inputs, outputs)) = client.start(terminal).await else { return Ok(End::Cut) };
         let _raw_mode = if has_terminal && has_input { RawMode::enter() } else { None };
         tokio::select! {
             // A Ctrl-C also ends the program that writes the input, and must reach the command before that end does.
             biased;
-            error = pass_signals(&inputs, has_terminal) => Err(error),
-            error = pass_input(&inputs, has_input) => Err(error),
-            status = print(outputs) => status,
+            signal = pass_signals(&inputs, has_terminal) => Ok(End::Left(signal?)),
+            Err(error) = pass_input(&inputs, has_input) => Err(error),
+            end = print(outputs) => end,
         }
     };
-    let status = tokio::select! {
-        status = converse => status,
+    let end = tokio::select! {
+        end = converse => end,
         error = broker.revoked() => return Err(error.into()),
     };
-    let status = match status {
-        Ok(None) => Err(super::explain_break(broker, id, &session, &closer).await),
-        Ok(Some(status)) => Ok(status),
+    let status = match end {
+        Ok(End::Exited(status)) => Ok(status),
+        Ok(End::Left(signal)) => Ok(SIGNALLED + signal.as_raw_value() as u8),
+        Ok(End::Cut) => Err(super::explain_break(broker, id, &session, &closer).await),
         Err(error) => Err(error),
     };
     let _ = tokio::time::timeout(BRIEFLY, closer.close()).await;
     status
 }
 
-/// Gives the command's status once all of its output is written. `None` if the session ended without one.
-async fn print(mut outputs: Outputs) -> anyhow::Result<Option<u8>> {
+async fn print(mut outputs: Outputs) -> anyhow::Result<End> {
     let printer = Printer::start()?;
-    let status = loop {
+    let end = loop {
         let (target, data) = match outputs.next().await {
-            Some(Output::Stdout(data)) => (Target::Stdout, data),
-            Some(Output::Stderr(data)) => (Target::Stderr, data),
-            Some(Output::Exit(status)) => break Some(status),
-            None => break None,
+            Some(Output::Stdout(data)) => (OutputStream::Stdout, data),
+            Some(Output::Stderr(data)) => (OutputStream::Stderr, data),
+            Some(Output::Exit(status)) => break End::Exited(status),
+            None => break End::Cut,
         };
         if !printer.print(target, data).await {
-            break None;
+            break End::Cut;
         }
     };
     printer.finish().await?;
-    Ok(status)
+    Ok(end)
 }
 
-/// Resolves only if the input cannot be read.
-async fn pass_input(inputs: &Inputs, has_input: bool) -> anyhow::Error {
-    let pass = async {
-        if has_input {
-            let mut chunks = stdio::read_stdin()?;
-            while let Some(chunk) = chunks.recv().await {
-                inputs.write(chunk.context("cannot read standard input")?).await;
-            }
+async fn pass_input(inputs: &Inputs, has_input: bool) -> anyhow::Result<()> {
+    if has_input {
+        let mut chunks = stdio::read_stdin()?;
+        while let Some(chunk) = chunks.recv().await {
+            inputs.write(chunk.context("cannot read standard input")?).await;
         }
-        inputs.end_input().await;
-        std::future::pending::<anyhow::Result<std::convert::Infallible>>().await
-    };
-    let Err(error) = pass.await;
-    error
+    }
+    inputs.end_input().await;
+    Ok(())
 }
 
-/// Resolves only if this process is to end before its command does.
-async fn pass_signals(inputs: &Inputs, has_terminal: bool) -> anyhow::Error {
-    let pass = async {
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let mut sizes = Sizes::listen()?;
-        loop {
-            tokio::select! {
-                _ = interrupt.recv() => inputs.signal(Signal::INT).await,
-                _ = terminate.recv() => match has_terminal {
-                    // A shell ignores TERM, so the terminal is hung up.
-                    true => break,
-                    false => inputs.signal(Signal::TERM).await,
-                },
-                size = sizes.next() => inputs.resize(size).await,
+/// Passes on the first INT or TERM, and gives the one on which this process is to leave without its command.
+async fn pass_signals(inputs: &Inputs, has_terminal: bool) -> io::Result<SignalKind> {
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (mut sizes, mut has_passed_one) = (Sizes::listen()?, false);
+    loop {
+        let (kind, name) = tokio::select! {
+            _ = interrupt.recv() => (SignalKind::interrupt(), Signal::INT),
+            _ = terminate.recv() => (SignalKind::terminate(), Signal::TERM),
+            size = sizes.next() => {
+                inputs.resize(size).await;
+                continue;
             }
+        };
+        // A shell on a terminal ignores both, and gets Ctrl-C as a key.
+        if has_terminal || std::mem::replace(&mut has_passed_one, true) {
+            return Ok(kind);
         }
-        let status = SIGNALLED + rustix::process::Signal::TERM.as_raw() as u8;
-        std::io::Result::Ok(Exit(status, "the session was terminated".into()))
-    };
-    pass.await.map_or_else(Into::into, Into::into)
+        inputs.signal(name).await;
+    }
 }

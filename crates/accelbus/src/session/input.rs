@@ -47,14 +47,14 @@ pub async fn feed(
     kind: Stdin,
     screen: Option<&LogReader<'_>>,
 ) -> anyhow::Result<()> {
-    let may_run_again = kind == Stdin::Data
+    let may_run_again = kind != Stdin::Typed
         && may_run_again(&broker.wait_until(id, State::Queued, None).await?.job);
     let mut feeder = Feeder { input: Replay::start(may_run_again)?, origin: 0, screen };
     if screen.is_none() {
         // Most jobs are sent nothing, and then need no session.
         feeder.input.read_at(0).await?;
     }
-    let (mut after_attempt, mut last_attempt) = (0, None);
+    let (mut after_attempt, mut last_attempt, mut has_told_of_a_break) = (0, None, false);
     loop {
         let output_offset = screen.map_or(0, LogReader::stdout_offset);
         let request = OpenSessionRequest {
@@ -72,6 +72,9 @@ pub async fn feed(
             // What was typed was meant for the attempt that saw it.
             feeder.origin = feeder.input.length();
         }
+        if std::mem::take(&mut has_told_of_a_break) {
+            note!("connected to job {id} again");
+        }
         let closer = stream.closer();
         let raw_mode = screen.and_then(|_| RawMode::enter());
         let end = tokio::select! {
@@ -79,17 +82,16 @@ pub async fn feed(
             error = broker.revoked() => return Err(error.into()),
         };
         drop(raw_mode);
-        match (end, closer.fault()) {
-            (End::Closed, _) => after_attempt = session.attempt,
-            (End::Interrupted, Some(fault)) if screen.is_some() => {
-                note!(
-                    "\nthe connection to job {id} broke: {fault}. Connecting again; until then, Ctrl-C cancels the job"
-                );
-                tokio::time::sleep(RETRY_PAUSE).await;
-            }
-            (End::Interrupted, Some(_)) => tokio::time::sleep(RETRY_PAUSE).await,
-            (End::Interrupted, None) => {}
+        if let End::Closed = end {
+            after_attempt = session.attempt;
         }
+        if let Some(fault) = closer.fault().filter(|_| screen.is_some()) {
+            note!(
+                "\nthe connection to job {id} broke: {fault}. Connecting again; until then, Ctrl-C cancels the job"
+            );
+            has_told_of_a_break = true;
+        }
+        tokio::time::sleep(RETRY_PAUSE).await;
     }
 }
 

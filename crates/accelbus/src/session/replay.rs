@@ -15,11 +15,10 @@ use anyhow::Context;
 use bytes::Bytes;
 use tokio::sync::mpsc;
 
-use super::stdio;
+use super::stdio::{self, CHUNK_BYTES};
 
 /// How many of the latest bytes stay in memory. The sender must never be further ahead of the job than this.
 pub const KEPT_BYTES: u64 = 4 << 20;
-const READ_BYTES: u64 = 65_000;
 
 /// Where the bytes are that have left memory.
 enum Earlier {
@@ -62,7 +61,7 @@ impl Replay {
         if let Some((start, chunk)) = self.kept.iter().rfind(|(start, _)| *start <= offset) {
             return Ok(Some(chunk.slice((offset - start) as usize..)));
         }
-        let mut data = vec![0; READ_BYTES.min(self.kept[0].0 - offset) as usize];
+        let mut data = vec![0; (self.kept[0].0 - offset).min(CHUNK_BYTES as u64) as usize];
         let read = match &self.earlier {
             Earlier::File(file, position) => file.read_exact_at(&mut data, position + offset),
             Earlier::Spool(file) => file.read_exact_at(&mut data, offset),
@@ -81,7 +80,7 @@ impl Replay {
         let start = self.length;
         self.length += chunk.len() as u64;
         // A short read would otherwise keep its whole buffer.
-        let is_short = (chunk.len() as u64) < READ_BYTES / 2;
+        let is_short = chunk.len() < CHUNK_BYTES / 2;
         self.kept.push_back((start, if is_short { Bytes::copy_from_slice(&chunk) } else { chunk }));
         while let Some((_, oldest)) =
             self.kept.pop_front_if(|(at, chunk)| *at + chunk.len() as u64 + KEPT_BYTES < start)

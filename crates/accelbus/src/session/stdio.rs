@@ -14,30 +14,46 @@ use std::{
 use accelbus_protocol::job::Stdin;
 use bytes::Bytes;
 use rustix::{
-    event::{PollFd, PollFlags, poll},
+    event::{PollFd, PollFlags, Timespec, poll},
+    fs::{FileType, OFlags},
     io::Errno,
 };
 use tokio::sync::{mpsc, oneshot};
 
-/// With its heads, a chunk of this size fits one frame of a stream.
-const CHUNK_BYTES: usize = 65_000;
+pub const CHUNK_BYTES: usize = accelbus_session::PACKET_BYTES as usize;
 const QUEUED_CHUNKS: usize = 8;
 const BACKGROUND_POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// A terminal that is closed reads as if its input had ended, and that must not reach the job before the hang-up
+/// reaches this process. Only a process that outlives its terminal passes that end on, after this long.
+const HANG_UP_TIME: Duration = Duration::from_secs(3);
 
 /// Standard input as a file of its own, which has no buffer.
 pub fn stdin_file() -> io::Result<File> {
     io::stdin().as_fd().try_clone_to_owned().map(File::from)
 }
 
-/// What standard input is. `None` for /dev/null, which a job has anyway.
+/// What standard input is. `None` if there is none for a job to get.
 pub fn stdin_kind() -> Option<Stdin> {
-    let about = stdin_file().and_then(|file| file.metadata()).ok()?;
+    let stdin = stdin_file().ok()?;
+    let about = stdin.metadata().ok()?;
+    if stdin.is_terminal() {
+        // The keys are the shell's while this is in the background, and may be a pager's if the output is piped.
+        let is_piped = rustix::fs::fstat(io::stdout())
+            .is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_fifo());
+        return (!is_in_the_background() && !is_piped).then_some(Stdin::Typed);
+    }
     let is_null = about.file_type().is_char_device()
         && std::fs::metadata("/dev/null").is_ok_and(|null| null.rdev() == about.rdev());
-    match io::stdin().is_terminal() {
-        true => Some(Stdin::Typed),
-        false => (!is_null).then_some(Stdin::Data),
+    if is_null || rustix::fs::fcntl_getfl(&stdin).ok()?.contains(OFlags::WRONLY) {
+        return None;
     }
+    let is_ready =
+        poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&Timespec::default())) != Ok(0);
+    Some(if is_ready { Stdin::Data } else { Stdin::EmptyPipe })
+}
+
+fn is_in_the_background() -> bool {
+    rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp())
 }
 
 /// Gives standard input in chunks. The channel closes at the end of the input, or after an error.
@@ -65,38 +81,38 @@ fn read_chunk(is_terminal: bool) -> io::Result<Bytes> {
         if is_terminal {
             // A read from the background would stop this process, and `accelbus run ... &` must go on.
             wait_until_ready(stdin.as_fd(), PollFlags::IN);
-            if rustix::termios::tcgetpgrp(&stdin)
-                .is_ok_and(|group| group != rustix::process::getpgrp())
-            {
+            if is_in_the_background() {
                 thread::sleep(BACKGROUND_POLL_INTERVAL);
                 continue;
             }
         }
         match rustix::io::read(&stdin, rustix::buffer::spare_capacity(&mut chunk)) {
             Err(Errno::AGAIN | Errno::INTR) => wait_until_ready(stdin.as_fd(), PollFlags::IN),
-            // The terminal has gone.
-            Err(Errno::IO) if is_terminal => return Ok(Bytes::new()),
+            Ok(0) | Err(Errno::IO) if is_terminal && !stdin.is_terminal() => {
+                thread::sleep(HANG_UP_TIME);
+                return Ok(Bytes::new());
+            }
             Err(error) => return Err(error.into()),
             Ok(_) => return Ok(chunk.into()),
         }
     }
 }
 
-/// It also returns on a signal, or for a descriptor that cannot be polled. The next read or write then tells more.
+/// It also returns for a descriptor that cannot be polled. The next read or write then says what is wrong.
 fn wait_until_ready(descriptor: BorrowedFd, event: PollFlags) {
     while poll(&mut [PollFd::new(&descriptor, event)], None) == Err(Errno::INTR) {}
 }
 
 /// One of the two streams to which a [`Printer`] writes.
 #[derive(Clone, Copy)]
-pub enum Target {
+pub enum OutputStream {
     Stdout,
     Stderr,
 }
 
 /// Writes to standard output and error, in the order given.
 pub struct Printer {
-    chunks: mpsc::Sender<(Target, Bytes)>,
+    chunks: mpsc::Sender<(OutputStream, Bytes)>,
     outcome: oneshot::Receiver<io::Result<()>>,
 }
 
@@ -110,8 +126,8 @@ impl Printer {
         let mut write_all = move || {
             while let Some((target, chunk)) = waiting.blocking_recv() {
                 let file = match target {
-                    Target::Stdout => &stdout,
-                    Target::Stderr => &stderr,
+                    OutputStream::Stdout => &stdout,
+                    OutputStream::Stderr => &stderr,
                 };
                 write_chunk(file, chunk)?;
             }
@@ -122,7 +138,7 @@ impl Printer {
     }
 
     /// Says whether it can go on. If not, [`Self::finish`] gives the cause.
-    pub async fn print(&self, target: Target, chunk: Bytes) -> bool {
+    pub async fn print(&self, target: OutputStream, chunk: Bytes) -> bool {
         self.chunks.send((target, chunk)).await.is_ok()
     }
 

@@ -16,6 +16,7 @@ use accelbus_protocol::{
     people::PRIVATE_UIDS,
     port::PortName,
 };
+use accelbus_session::terminal::{DEFAULT_LOCALE, LOCALE_VARIABLES};
 use itertools::Itertools;
 use serde_json::json;
 pub use visibility::confine;
@@ -61,6 +62,11 @@ pub fn build(start: &Start, host: &HostChoices, found: &Found) -> Environment {
     let mut env = start.process.env.clone();
     let is_contained = start.process.image.is_some();
     add_defaults(&mut env, host, is_contained);
+    if start.process.terminal.is_some()
+        && LOCALE_VARIABLES.iter().all(|name| !env.contains_key(*name))
+    {
+        env.insert("LANG".into(), DEFAULT_LOCALE.into());
+    }
     env.remove(MISSING_RESULTS_VARIABLE);
     env.extend(host.missing_results.clone().map(|text| (MISSING_RESULTS_VARIABLE.into(), text)));
     visibility::set_visibility(&mut env, host.gpus, found, host.is_fenced);

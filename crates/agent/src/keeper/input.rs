@@ -31,7 +31,7 @@ use tokio::{
     time::{self, Instant, Interval},
 };
 
-use super::{entrance::Visitor, wire::Launch};
+use super::{session_listener::SessionConnection, wire::Launch};
 use crate::logs::{Bookmark, Log};
 
 /// How often the keeper looks whether the job's `run` is still there.
@@ -40,18 +40,19 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// The input of a job that was submitted with `stdin`.
 pub struct Input {
     kind: Stdin,
-    inlet: Arc<Inlet>,
+    is_for_a_container: bool,
+    shared: Arc<SharedInput>,
     /// The session that feeds it, if there is one.
     feeder: JoinSet<()>,
     /// The agent deletes it once `run` has been silent for too long.
     bookmark: Option<Bookmark>,
     checks: Interval,
     /// The pipe's reading end, once the data has been cut short. It shows whether the job has read all that came.
-    cut_short: Option<PipeReader>,
+    truncated_pipe: Option<PipeReader>,
 }
 
 /// What the keeper shares with the feeding session.
-struct Inlet {
+struct SharedInput {
     /// `None` once the input is closed.
     pipe: Mutex<Option<Arc<Sender>>>,
     terminal: Option<Terminal>,
@@ -83,45 +84,51 @@ impl Input {
         let (pipe, log) = (Mutex::new(Some(pipe.into())), launch.stdout.log.clone());
         let input = Self {
             kind,
-            inlet: Arc::new(Inlet { pipe, terminal, taken: watch::Sender::new(0), log }),
+            is_for_a_container: launch.container.is_some(),
+            shared: Arc::new(SharedInput { pipe, terminal, taken: watch::Sender::new(0), log }),
             feeder: JoinSet::new(),
             bookmark: launch.stdout.reader.as_ref().map(|reader| reader.bookmark.clone()),
             checks: time::interval_at(Instant::now() + CHECK_INTERVAL, CHECK_INTERVAL),
-            cut_short: None,
+            truncated_pipe: None,
         };
         Ok(Some((input, commands_end)))
     }
 
     pub fn terminal(&self) -> Option<&Terminal> {
-        self.inlet.terminal.as_ref()
+        self.shared.terminal.as_ref()
     }
 
     /// Lets this session take the place of any earlier one, which may not have been noticed yet to be broken.
-    pub fn feed_from(&mut self, Visitor(connection): Visitor, output_offset: u64) {
+    pub fn feed_from(
+        &mut self,
+        SessionConnection(connection): SessionConnection,
+        output_offset: u64,
+    ) {
         self.feeder = JoinSet::new();
         let Ok(connection) = UnixStream::from_std(connection) else { return };
-        let (inlet, (reader, writer)) = (self.inlet.clone(), connection.into_split());
+        let (shared, (reader, writer)) = (self.shared.clone(), connection.into_split());
         self.feeder.spawn(async move {
             // Either half ends once the session is over or garbled.
             tokio::select! {
                 biased;
-                _ = inlet.report(writer, output_offset) => {}
-                _ = inlet.take(reader) => {}
+                _ = shared.report(writer, output_offset) => {}
+                _ = shared.apply_frames(reader) => {}
             }
         });
     }
 
     /// More of the job's standard output is in its log.
     pub fn on_output(&self) {
-        if self.inlet.terminal.is_some() {
-            self.inlet.wake_feeder();
+        if self.shared.terminal.is_some() {
+            self.shared.wake_feeder();
         }
     }
 
-    /// Resolves once `run` has gone and the job's input has been closed for that. A terminal stays open. Safe to cancel.
-    pub async fn close_when_abandoned(input: Option<&mut Self>) {
+    /// Resolves once `run` has gone and the job's input has been closed for that, with a line for the job's log.
+    /// A terminal stays open. Safe to cancel.
+    pub async fn close_when_abandoned(input: Option<&mut Self>) -> Option<String> {
         let has_open_pipe =
-            |input: &&mut Self| input.terminal().is_none() && input.inlet.pipe().is_some();
+            |input: &&mut Self| input.terminal().is_none() && input.shared.pipe().is_some();
         let Some(input) = input.filter(has_open_pipe) else { return std::future::pending().await };
         loop {
             input.checks.tick().await;
@@ -131,17 +138,24 @@ impl Input {
                 break;
             }
         }
-        let pipe = input.inlet.pipe().take();
-        if let Some(pipe) = pipe.filter(|_| input.kind == Stdin::Data) {
-            input.cut_short = input.watch_for_the_end(&pipe).ok();
+        let (pipe, taken) = (input.shared.pipe().take()?, *input.shared.taken.borrow());
+        let may_lack_data = match input.kind {
+            Stdin::Data => true,
+            // An engine's client reads all input itself, so the pipe would not show whether the job wanted any.
+            Stdin::EmptyPipe => taken > 0 || !input.is_for_a_container,
+            Stdin::Typed => false,
+        };
+        if may_lack_data {
+            input.truncated_pipe = input.reopen_read_end(&pipe).ok();
         }
+        Some(format!("its `run` has gone, so its standard input is closed after {taken} bytes"))
     }
 
-    fn watch_for_the_end(&self, pipe: &Sender) -> io::Result<PipeReader> {
+    fn reopen_read_end(&self, pipe: &Sender) -> io::Result<PipeReader> {
         let reader = File::open(format!("/proc/self/fd/{}", pipe.as_raw_fd()))?;
         // A read of an empty pipe leaves no trace. With one line end in it, a job that has never read can be told
         // from one that has got none of its data.
-        if *self.inlet.taken.borrow() == 0 {
+        if *self.shared.taken.borrow() == 0 {
             rustix::io::write(pipe, b"\n")?;
         }
         Ok(OwnedFd::from(reader).into())
@@ -149,8 +163,8 @@ impl Input {
 
     /// Why the job must fail, if it has read to the end of data that was cut short.
     pub fn failure(&self) -> Option<String> {
-        let unread = rustix::io::ioctl_fionread(self.cut_short.as_ref()?).unwrap_or(0);
-        let taken = *self.inlet.taken.borrow();
+        let unread = rustix::io::ioctl_fionread(self.truncated_pipe.as_ref()?).unwrap_or(0);
+        let taken = *self.shared.taken.borrow();
         (unread == 0).then(|| {
             format!(
                 "its standard input was cut short after {taken} bytes, since its `run` had gone. \
@@ -160,7 +174,7 @@ impl Input {
     }
 }
 
-impl Inlet {
+impl SharedInput {
     fn pipe(&self) -> MutexGuard<'_, Option<Arc<Sender>>> {
         self.pipe.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -170,7 +184,7 @@ impl Inlet {
     }
 
     /// Carries out what the session sends.
-    async fn take(&self, reader: OwnedReadHalf) -> io::Result<()> {
+    async fn apply_frames(&self, reader: OwnedReadHalf) -> io::Result<()> {
         let mut frames = Frames::new(reader);
         while let Some(frame) = frames.next().await? {
             let Some(pipe) = self.pipe().clone() else { continue };

@@ -1,7 +1,6 @@
 //! One job under a keeper: starting it, stopping it, and seeing its last process end.
 
 use std::{
-    collections::BTreeSet,
     os::unix::{fs::fchown, process::ExitStatusExt},
     process::ExitStatus,
     time::Duration,
@@ -15,19 +14,22 @@ use accelbus_protocol::{
     },
 };
 use accelbus_session::server::Permit;
+use procfs::process::Stat;
 use rustix::process::{Pid, Signal};
 use tokio::time::{self, Instant};
 
 use super::{
     attached::Attached,
     container,
-    entrance::Visitor,
     files::{self, Files},
     input::Input,
     lease::{Lease, since_boot},
     meter::Meter,
     output::Output,
+    session_listener::SessionConnection,
     sessions::{self, Sessions},
+    shells::{self, TmuxFolder},
+    signals::{self, ContainerProcesses},
     slurm::SlurmFolder,
     socket::Socket,
     spawn::{Streams, find_program, spawn},
@@ -43,12 +45,14 @@ use crate::system::{
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// The timers stand still while the machine sleeps, and a lease does not.
 const LEASE_POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// How often a job that is being stopped is searched for shells that have come back to their prompt.
+const SHELL_POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// A job that is aborted is doing harm, so it gets no more than this to end by itself.
 const ABORT_GRACE: Duration = Duration::from_secs(1);
 
 /// The running attempt of a keeper.
 pub struct Job {
-    /// Its sessions are started by this too.
+    /// It is kept so that sessions start with the job's settings.
     launch: Launch,
     /// The command's own process, and the leader of the job's process group.
     main: Pid,
@@ -60,6 +64,7 @@ pub struct Job {
     socket: Socket,
     attached: Attached,
     sessions: Sessions,
+    tmux_folder: Option<TmuxFolder>,
     container: Option<container::Running>,
     confinement: Confinement,
     files: Files,
@@ -69,6 +74,8 @@ pub struct Job {
     lease: Option<Lease>,
     /// Set once it is being stopped.
     kill_at: Option<Instant>,
+    /// The command of a hold's container gets its TERM only once the work in the sessions has ended.
+    is_term_deferred: bool,
     cause: Option<StopCause>,
     /// Why the agent has aborted it, if it has.
     failure: Option<String>,
@@ -84,6 +91,9 @@ impl Job {
         cgroups: &mut Cgroups,
     ) -> Result<Self, Ending> {
         let slurm = SlurmFolder::make(&mut launch)?;
+        let needs_tmux_folder = launch.process.terminal.is_some() && launch.container.is_none();
+        let tmux_folder = needs_tmux_folder.then(|| TmuxFolder::add_to(&mut launch)).transpose();
+        let tmux_folder = tmux_folder.map_err(bad_host("make a folder in /tmp"))?;
         let socket = Socket::open(&launch).map_err(bad_host("make the job's socket"))?;
         let (mut stdout, stdout_end) =
             Output::new(&launch.stdout).map_err(bad_host("make a pipe"))?;
@@ -149,6 +159,7 @@ impl Job {
             socket,
             attached: Attached::default(),
             sessions: Sessions::default(),
+            tmux_folder,
             meter: Meter::start(container.is_some()),
             container,
             confinement,
@@ -157,6 +168,7 @@ impl Job {
             time_limit: launch.time_limit,
             lease: launch.lease,
             kill_at: None,
+            is_term_deferred: false,
             cause: None,
             failure: None,
             look_at: Instant::now(),
@@ -174,7 +186,7 @@ impl Job {
                 input.on_output();
             },
             () = self.stderr.drain() => {}
-            () = Input::close_when_abandoned(self.input.as_mut()) => {}
+            Some(notice) = Input::close_when_abandoned(self.input.as_mut()) => self.stderr.tell(&notice),
             attachment = self.socket.serve() => if let Some(attachment) = attachment.filter(|_| self.kill_at.is_none()) {
                 self.attached.admit(attachment, &self.confinement);
             },
@@ -187,41 +199,49 @@ impl Job {
     }
 
     /// Answers a session, and starts it if the job is running.
-    pub fn enter(&mut self, SessionRequest { attempt, purpose }: SessionRequest, visitor: Visitor) {
+    pub fn enter(
+        &mut self,
+        SessionRequest { attempt, purpose }: SessionRequest,
+        connection: SessionConnection,
+    ) {
         let is_running = attempt == self.launch.id
             && self.kill_at.is_none()
             && self.container.as_ref().is_none_or(container::Running::has_started);
         let answer = match (purpose, &mut self.input) {
             _ if !is_running => Ok(SessionStart::NotRunning),
             (Purpose::Input { output_offset }, Some(input)) => {
-                visitor.answer(&Ok(SessionStart::Open { destination: None }));
-                return input.feed_from(visitor, output_offset);
+                connection.answer(&Ok(SessionStart::Open { destination: None }));
+                return input.feed_from(connection, output_offset);
             }
             (Purpose::Input { .. }, None) => {
                 Err(Error::invalid(format!("job {} was submitted without `stdin`", attempt.job)))
             }
             (Purpose::Exec(command), _) => {
-                self.serve(sessions::exec_permit(command), None, &visitor)
+                self.serve(sessions::exec_permit(command), None, &connection)
             }
-            (Purpose::Ssh {}, _) => self.serve(Permit::Anything, None, &visitor),
+            (Purpose::Ssh {}, _) => self.serve(Permit::Anything, None, &connection),
             (Purpose::Forward(port), _) => sessions::destination(&self.launch, &port)
-                .and_then(|to| self.serve(Permit::Forward(to.port), Some(to), &visitor)),
+                .and_then(|to| self.serve(Permit::Forward(to.port), Some(to), &connection)),
         };
-        visitor.answer(&answer);
+        connection.answer(&answer);
     }
 
     fn serve(
         &mut self,
         permit: Permit,
         destination: Option<Destination>,
-        visitor: &Visitor,
+        connection: &SessionConnection,
     ) -> Result<SessionStart, Error> {
+        if self.tmux_folder.is_none() && self.container.is_none() {
+            // A full /tmp is no reason to keep out someone who has come to empty it.
+            self.tmux_folder = TmuxFolder::add_to(&mut self.launch).ok();
+        }
         self.sessions.start(
             &self.launch,
             self.container.as_ref(),
             &self.confinement,
             permit,
-            visitor,
+            connection,
         )?;
         Ok(SessionStart::Open { destination })
     }
@@ -270,24 +290,25 @@ impl Job {
             lease_at = Some(now + until_term.min(LEASE_POLL_INTERVAL));
         }
         if self.meter.next_sample <= now {
-            let inside = self.container.as_ref().map(container::Running::processes);
-            self.meter.sample(&inside.unwrap_or_else(processes::own_descendants));
+            self.meter.sample(&self.processes());
         }
         let may_have_shells = self.sessions.has_had_any() || self.launch.process.terminal.is_some();
         if self.kill_at.is_some() && may_have_shells {
-            let inside = self.container.as_ref().map(container::Running::processes);
-            sessions::hang_up_idle_shells(&inside.unwrap_or_else(processes::own_descendants));
+            shells::hang_up_idle_ones(&self.processes());
+        }
+        if self.is_term_deferred && ContainerProcesses::sort(self.processes()).others.is_empty() {
+            self.is_term_deferred = false;
+            signals::send_through_the_client(self.main, Signal::TERM);
         }
         self.look_at = match self.kill_at {
             Some(at) if at <= now => {
-                self.signal_all(Signal::KILL);
+                self.kill();
                 now + POLL_INTERVAL
             }
             // Only a child's end is announced by a signal.
             Some(_) if !self.has_children => now + POLL_INTERVAL,
-            Some(at) if self.lease.is_some() || may_have_shells => {
-                at.min(now + LEASE_POLL_INTERVAL)
-            }
+            Some(at) if may_have_shells => at.min(now + SHELL_POLL_INTERVAL),
+            Some(at) if self.lease.is_some() => at.min(now + LEASE_POLL_INTERVAL),
             Some(at) => at,
             None => limit_at.into_iter().chain(lease_at).fold(self.meter.next_sample, Instant::min),
         };
@@ -298,37 +319,47 @@ impl Job {
         if self.kill_at.is_none() {
             (self.cause, self.kill_at) = (cause, Some(Instant::now() + self.launch.grace));
             self.socket.announce_stop();
-            self.signal_all(Signal::TERM);
-            // A stopped process acts on no other signal.
-            self.signal_all(Signal::CONT);
+            self.is_term_deferred =
+                self.launch.is_hold && self.container.is_some() && self.sessions.has_had_any();
+            // A stopped process acts on no other signal than CONT.
+            for signal in [Signal::TERM, Signal::CONT] {
+                match self.container {
+                    Some(_) => self.signal_container(signal),
+                    None => signals::send_on_the_host(self.main, self.attached_processes(), signal),
+                }
+            }
         }
     }
 
-    /// The group gets it in one step, which no fork can slip past. Those that left it get it singly.
-    fn signal_all(&self, signal: Signal) {
-        let group = self.main.as_raw_pid();
-        let (members, others): (Vec<_>, Vec<_>) =
-            processes::own_descendants().into_iter().partition(|stat| stat.pgrp == group);
-        // On a terminal, an engine's client passes no signal on, and would only be ended by it.
-        let is_past_the_client = self.container.is_some() && self.launch.process.terminal.is_some();
-        // An empty group's id may be a stranger's by now.
-        if !members.is_empty() && (signal == Signal::KILL || !is_past_the_client) {
-            let _ = rustix::process::kill_process_group(self.main, signal);
+    /// The engine's client reaches only the command's group. On a terminal it reaches nothing, and would itself end.
+    fn signal_container(&self, signal: Signal) {
+        let has_terminal = self.launch.process.terminal.is_some();
+        if has_terminal || self.sessions.has_had_any() {
+            let ContainerProcesses { of_the_command, others } =
+                ContainerProcesses::sort(self.processes());
+            processes::signal(&others, signal);
+            if has_terminal {
+                return processes::signal(&of_the_command, signal);
+            }
         }
-        let mut singly: BTreeSet<_> = self.attached_processes().into_iter().collect();
-        members.iter().for_each(|stat| _ = singly.remove(&stat.pid));
-        // A client passes a signal on by itself, and its helpers must live to do so.
-        if self.container.is_none() || signal == Signal::KILL {
-            singly.extend(others.iter().map(|stat| stat.pid));
+        if !self.is_term_deferred {
+            signals::send_through_the_client(self.main, signal);
         }
-        if signal == Signal::KILL {
-            // An `attach` leaves by itself once its command is gone, unless it is stopped.
-            processes::signal(&self.attached.connected(), Signal::CONT);
-        }
-        if signal == Signal::KILL || is_past_the_client {
-            singly.extend(self.container.iter().flat_map(|it| it.processes()).map(|stat| stat.pid));
-        }
-        processes::signal(&Vec::from_iter(singly), signal);
+    }
+
+    fn kill(&self) {
+        signals::send_on_the_host(self.main, self.attached_processes(), Signal::KILL);
+        // An `attach` leaves by itself once its command is gone, unless it is stopped.
+        processes::signal(&self.attached.connected(), Signal::CONT);
+        let contained = self.container.iter().flat_map(container::Running::processes);
+        processes::signal(&Vec::from_iter(contained.map(|stat| stat.pid)), Signal::KILL);
+    }
+
+    /// Those in its container if it has one, and otherwise the keeper's descendants.
+    fn processes(&self) -> Vec<Stat> {
+        self.container
+            .as_ref()
+            .map_or_else(processes::own_descendants, container::Running::processes)
     }
 
     fn attached_processes(&self) -> Vec<i32> {

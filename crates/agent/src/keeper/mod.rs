@@ -7,7 +7,6 @@
 
 mod attached;
 pub(crate) mod container;
-mod entrance;
 pub(crate) mod files;
 mod input;
 mod job;
@@ -17,7 +16,10 @@ mod meter;
 pub(crate) mod mounts;
 mod output;
 pub(crate) mod results;
+mod session_listener;
 mod sessions;
+mod shells;
+mod signals;
 mod slurm;
 mod socket;
 mod spawn;
@@ -34,9 +36,9 @@ use std::{
 
 use accelbus_protocol::api::agent::{Ending, Progress, SessionStart};
 use accelbus_service::clock::{Clock, moved};
-use entrance::Entrance;
 use files::Files;
 use job::Job;
+use session_listener::SessionListener;
 use tokio::{
     net::{UnixListener, UnixStream},
     signal::unix::{Signal, SignalKind, signal},
@@ -80,7 +82,7 @@ struct Keeper {
     record: File,
     status: Status,
     listener: UnixListener,
-    entrance: Entrance,
+    session_listener: SessionListener,
     agent: Option<Channel>,
     children: Signal,
     cgroups: Cgroups,
@@ -115,7 +117,7 @@ impl Keeper {
             id,
             record,
             listener,
-            entrance: Entrance::open(id)?,
+            session_listener: SessionListener::open(id)?,
             agent: Some(Channel::new(UnixStream::from_std(stream)?)),
             children: signal(SignalKind::child())?,
             status: Status {
@@ -142,14 +144,14 @@ impl Keeper {
                         Some(_) => {}
                         None => break,
                     },
-                    Some((_, visitor)) = self.entrance.next() => visitor.answer(&Ok(SessionStart::NotRunning)),
+                    Some((_, connection)) = self.session_listener.next() => connection.answer(&Ok(SessionStart::NotRunning)),
                 }
             }
         }
         // No agent has the result, and none may come before the machine goes down.
         let synced = self.record.sync_data();
         let _ = fs::remove_file(wire::socket_name(self.id));
-        let _ = fs::remove_file(wire::entrance_name(self.id));
+        let _ = fs::remove_file(wire::sessions_socket_name(self.id));
         self.cgroups.leave();
         started.and(synced)
     }
@@ -229,7 +231,7 @@ impl Keeper {
                     self.agent = accepted.ok().map(|(stream, _)| Channel::new(stream));
                     self.tell().await;
                 }
-                Some((request, visitor)) = self.entrance.next() => job.enter(request, visitor),
+                Some((request, connection)) = self.session_listener.next() => job.enter(request, connection),
             }
             if self.status.is_attended != job.is_attended() {
                 self.status.is_attended = job.is_attended();

@@ -1,4 +1,4 @@
-//! Starts the server of each session as a process of the job, and ends the shells that would outstay the job.
+//! Starts the server of each session as a process of the job.
 //!
 //! The server gets the session's connection as its standard input and output, so the keeper carries none of its bytes.
 
@@ -7,7 +7,6 @@ use std::{
     ffi::OsString,
     io,
     os::{fd::OwnedFd, unix::process::CommandExt},
-    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
 };
 
@@ -18,14 +17,9 @@ use accelbus_protocol::{
     port::Port,
 };
 use accelbus_session::server::Permit;
-use procfs::process::{Process, Stat};
-use rustix::process::Signal;
 
-use super::{container, entrance::Visitor, spawn, wire::Launch};
-use crate::system::{cgroup::Confinement, processes, shortage};
-
-/// Started without a script, these ignore TERM.
-const SHELLS: [&str; 8] = ["sh", "bash", "dash", "zsh", "fish", "ksh", "csh", "tcsh"];
+use super::{container, session_listener::SessionConnection, spawn, wire::Launch};
+use crate::system::{cgroup::Confinement, shortage};
 
 /// The sessions of one attempt, apart from the one that feeds its input.
 #[derive(Default)]
@@ -42,13 +36,13 @@ impl Sessions {
         container: Option<&container::Running>,
         confinement: &Confinement,
         permit: Permit,
-        visitor: &Visitor,
+        connection: &SessionConnection,
     ) -> Result<(), Error> {
         let started = match container {
             Some(container) => {
-                spawn_on(container.session_command(permit.arguments(".".into())), visitor)
+                spawn_on(container.session_command(permit.arguments(".".into())), connection)
             }
-            None => start_on_the_host(launch, confinement, permit, visitor),
+            None => start_on_the_host(launch, confinement, permit, connection),
         };
         let server = started.map_err(|error| {
             let code =
@@ -77,15 +71,15 @@ fn start_on_the_host(
     launch: &Launch,
     confinement: &Confinement,
     permit: Permit,
-    visitor: &Visitor,
+    connection: &SessionConnection,
 ) -> io::Result<Child> {
     let mut command = Command::new(&launch.session_binary);
     // The server enters the folder itself, since a folder on the network could hang the keeper.
-    command.args(permit.arguments(folder_of(launch)));
+    command.args(permit.arguments(launch.session_folder.clone()));
     let procs_file = confinement.procs_file()?;
     let start = || {
         spawn::under_the_jobs_settings(launch, procs_file, command, |command| {
-            spawn_on(command, visitor)
+            spawn_on(command, connection)
         })
     };
     launch
@@ -93,19 +87,15 @@ fn start_on_the_host(
         .map_err(|_| io::Error::other("cannot act as its account"))?
 }
 
-fn spawn_on(mut command: Command, Visitor(connection): &Visitor) -> io::Result<Child> {
+fn spawn_on(
+    mut command: Command,
+    SessionConnection(connection): &SessionConnection,
+) -> io::Result<Child> {
     connection.set_nonblocking(false)?;
     command
         .stdin(OwnedFd::from(connection.try_clone()?))
         .stdout(OwnedFd::from(connection.try_clone()?));
     command.stderr(Stdio::null()).process_group(0).spawn()
-}
-
-/// A hold that names no folder runs in `/`, which every host has. Its user would rather work in their home.
-fn folder_of(launch: &Launch) -> PathBuf {
-    let home = launch.process.env.get("HOME").map(PathBuf::from);
-    let is_used = |home: &PathBuf| launch.cwd == Path::new("/") && home.is_dir();
-    home.filter(is_used).unwrap_or(launch.cwd.clone())
 }
 
 pub fn exec_permit(command: Vec<String>) -> Permit {
@@ -132,18 +122,4 @@ pub fn destination(launch: &Launch, port: &Port) -> Result<Destination, Error> {
     };
     let network = accelbus_bus::origin::network_id().filter(|_| launch.container.is_none());
     Ok(Destination { port, network })
-}
-
-/// Hangs up each of these processes that is a shell at its prompt. Such a shell would keep a stopping job's cards
-/// for the whole grace. One that is running a command is left alone, since it would pass the hang-up on, and so
-/// take that command's grace away.
-pub fn hang_up_idle_shells(job_processes: &[Stat]) {
-    let has_no_script = |stat: &&Stat| {
-        let words = Process::new(stat.pid).and_then(|process| process.cmdline());
-        words.is_ok_and(|words| words.iter().skip(1).all(|word| word.starts_with('-')))
-    };
-    let in_the_foreground = job_processes.iter().filter(|stat| stat.tpgid == stat.pid);
-    let shells =
-        in_the_foreground.filter(|stat| SHELLS.contains(&stat.comm.as_str())).filter(has_no_script);
-    processes::signal(&Vec::from_iter(shells.map(|stat| stat.pid)), Signal::HUP);
 }

@@ -48,7 +48,7 @@ pub fn socket_name(id: KeeperId) -> String {
 }
 
 /// Here the keeper takes sessions, one to a connection.
-pub fn entrance_name(id: KeeperId) -> String {
+pub fn sessions_socket_name(id: KeeperId) -> String {
     format!("{id}.sessions")
 }
 
@@ -108,6 +108,9 @@ pub struct Launch {
     pub shared_env: BTreeMap<String, String>,
     /// This binary, at a path from which the job's account can run it on the host.
     pub session_binary: PathBuf,
+    /// The folder on the host in which sessions start.
+    pub session_folder: PathBuf,
+    pub is_hold: bool,
     pub cpu: Option<Millicores>,
     pub memory: Option<Mebibytes>,
     /// The devices of the cards that the job must not be able to open.
@@ -211,7 +214,7 @@ pub fn line(message: &impl Serialize) -> Vec<u8> {
 }
 
 /// Reads one line, and none of the bytes that follow it. `None` if the other side has gone, or is not understood.
-pub async fn read_only_line<T: DeserializeOwned>(stream: &mut UnixStream) -> Option<T> {
+pub async fn read_line_unbuffered<T: DeserializeOwned>(stream: &mut UnixStream) -> Option<T> {
     let mut line = String::new();
     BufReader::with_capacity(1, stream).read_line(&mut line).await.ok()?;
     serde_json::from_str(&line).ok()

@@ -82,7 +82,7 @@ impl Live {
         Status::read(&record).iter().flat_map(Status::cgroups).for_each(cgroup::remove);
         for name in [
             wire::socket_name,
-            wire::entrance_name,
+            wire::sessions_socket_name,
             wire::container_id_name,
             wire::container_env_name,
             wire::record_name,

@@ -1,15 +1,19 @@
 //! Joins the stream of each session to the keeper of its job, and bounds the number of sessions.
 
 use std::{
-    collections::HashMap,
+    collections::BTreeMap,
     io,
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use accelbus_bus::{Bus, stream::Duplex};
+use accelbus_bus::{
+    Bus,
+    stream::{Closer, Duplex},
+};
 use accelbus_protocol::{
     Caller, Error, ErrorCode, HostName,
     api::agent::{EnterRequest, Purpose, SessionStart},
+    job::AttemptId,
     limits::{SESSIONS_PER_HOST, SESSIONS_PER_USER},
     stream::SessionSubjects,
 };
@@ -36,12 +40,17 @@ pub struct Sessions {
     folder: Folder,
     insecure: bool,
     events: mpsc::UnboundedSender<Event>,
-    /// Each of a user's sessions holds one reference to the same [`Slot`].
-    slots: Mutex<HashMap<Caller, Weak<()>>>,
+    open: Mutex<Open>,
 }
 
-/// A session's place among its user's.
-type Slot = Arc<()>;
+/// The sessions that are open. Those that are over are dropped from here before each count.
+#[derive(Default)]
+struct Open {
+    of_users: Vec<(Caller, Closer)>,
+    /// These do not count for their users, since a job must not wait for its input behind other sessions.
+    /// Each attempt has one at most.
+    inputs: BTreeMap<AttemptId, Closer>,
+}
 
 impl Sessions {
     pub fn new(bus: &Bus, config: &Config, events: &mpsc::UnboundedSender<Event>) -> Arc<Self> {
@@ -51,7 +60,7 @@ impl Sessions {
             folder: config.folder.clone(),
             insecure: config.insecure,
             events: events.clone(),
-            slots: Mutex::default(),
+            open: Mutex::default(),
         })
     }
 
@@ -63,18 +72,19 @@ impl Sessions {
         if !is_routed && !self.insecure {
             return Err(Error::new(ErrorCode::Forbidden, "the server asks for no credential"));
         }
-        // A job's input has one session at a time, and a job must not wait for its input behind others.
-        let slot = match purpose {
-            Purpose::Input { .. } => None,
-            _ => Some(self.take_slot(&caller)?),
-        };
+        let is_input = matches!(purpose, Purpose::Input { .. });
+        if !is_input {
+            self.check_room(&self.open(), &caller)?;
+        }
         let (ask, keeper) = oneshot::channel();
         let _ = self.events.send(Event::FindKeeper(attempt, ask));
         let Ok(Some(keeper)) = keeper.await else { return Ok(SessionStart::NotRunning) };
 
         let keepers = self.folder.keepers_short_path();
-        let mut connection = match UnixStream::connect(keepers.join(wire::entrance_name(keeper)))
-            .await
+        let mut connection = match UnixStream::connect(
+            keepers.join(wire::sessions_socket_name(keeper)),
+        )
+        .await
         {
             Ok(connection) => connection,
             Err(error)
@@ -91,40 +101,53 @@ impl Sessions {
         };
         // If the keeper has gone, no answer comes.
         let _ = connection.write_all(&wire::line(&SessionRequest { attempt, purpose })).await;
-        let answer: Option<Result<_, Error>> = wire::read_only_line(&mut connection).await;
+        let answer: Option<Result<_, Error>> = wire::read_line_unbuffered(&mut connection).await;
         let start = answer.unwrap_or(Ok(SessionStart::NotRunning))?;
         if start != SessionStart::NotRunning {
             let connection = connection.into_std().map_err(Error::internal)?;
             let subjects = SessionSubjects::new(&caller, &self.host, stream, is_routed).host;
-            self.bus.open_stream(subjects).await?.spawn(|stream| async move {
+            let stream = self.bus.open_stream(subjects).await?;
+            let mut open = self.open();
+            if is_input {
+                // This closes the stream of an earlier one.
+                open.inputs.insert(attempt, stream.closer());
+            } else {
+                // Others may have come meanwhile.
+                self.check_room(&open, &caller)?;
+                open.of_users.push((caller, stream.closer()));
+            }
+            stream.spawn(|stream| async move {
                 if let Ok(connection) = UnixStream::from_std(connection) {
-                    carry(stream, connection, slot).await;
+                    carry(stream, connection).await;
                 }
             });
         }
         Ok(start)
     }
 
-    fn take_slot(&self, caller: &Caller) -> Result<Slot, Error> {
-        let mut slots = self.slots.lock().unwrap_or_else(PoisonError::into_inner);
-        slots.retain(|_, slot| slot.strong_count() > 0);
-        let total: usize = slots.values().map(Weak::strong_count).sum();
-        let slot = slots.get(caller).and_then(Weak::upgrade).unwrap_or_default();
-        if total >= SESSIONS_PER_HOST || Arc::strong_count(&slot) > SESSIONS_PER_USER {
-            let message = format!(
-                "too many sessions are open on {}; the limit is {SESSIONS_PER_USER} for each user, and {SESSIONS_PER_HOST} for all",
-                self.host
-            );
-            return Err(Error::new(ErrorCode::Busy, message));
+    fn open(&self) -> MutexGuard<'_, Open> {
+        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+        open.of_users.retain(|(_, stream)| !stream.is_over());
+        open.inputs.retain(|_, stream| !stream.is_over());
+        open
+    }
+
+    fn check_room(&self, Open { of_users, .. }: &Open, caller: &Caller) -> Result<(), Error> {
+        let own = of_users.iter().filter(|(user, _)| user == caller).count();
+        if own < SESSIONS_PER_USER && of_users.len() < SESSIONS_PER_HOST {
+            return Ok(());
         }
-        slots.insert(caller.clone(), Arc::downgrade(&slot));
-        Ok(slot)
+        let message = format!(
+            "too many sessions are open on {}; the limit is {SESSIONS_PER_USER} for each user, and {SESSIONS_PER_HOST} for all",
+            self.host
+        );
+        Err(Error::new(ErrorCode::Busy, message))
     }
 }
 
 /// Copies in both directions until the user has left. If the job's side ends first, the user is still to get
 /// all that it has sent.
-async fn carry(stream: Duplex, mut connection: UnixStream, _slot: Option<Slot>) {
+async fn carry(stream: Duplex, mut connection: UnixStream) {
     let ((mut from_user, mut to_user), (from_job, mut to_job)) =
         (tokio::io::split(stream), connection.split());
     let send = async {

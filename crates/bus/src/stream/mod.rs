@@ -10,7 +10,10 @@ mod pump;
 
 use std::{
     io::{self, Read, Write},
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use accelbus_files::transfer::lower_thread_priority;
@@ -27,6 +30,8 @@ use tokio::{
 
 use crate::Bus;
 
+/// The fault of a stream that its own user has closed.
+const GIVEN_UP: &str = "it was given up";
 const FRAME_BYTES: usize = 64 << 10;
 /// How many frames wait between the pump and the reader, and between the writer and the pump.
 const QUEUED_FRAMES: usize = 16;
@@ -39,6 +44,8 @@ struct Shared {
     has_left: watch::Sender<bool>,
     /// Why the stream is over.
     fault: OnceLock<&'static str>,
+    /// It is over although this end has not closed it, and the other end's data has not come to its end.
+    is_broken: AtomicBool,
 }
 
 impl Shared {
@@ -48,7 +55,7 @@ impl Shared {
     }
 
     fn fault(&self) -> io::Error {
-        let fault = self.fault.get().copied().unwrap_or("it was given up");
+        let fault = self.fault.get().copied().unwrap_or(GIVEN_UP);
         io::Error::new(io::ErrorKind::ConnectionAborted, fault)
     }
 }
@@ -58,9 +65,13 @@ impl Shared {
 pub struct Closer(Arc<Shared>);
 
 impl Closer {
-    /// Why the stream is over, if it is.
+    /// Why the stream has broken, if it has. One that this end has closed, or whose data has all come, has not.
     pub fn fault(&self) -> Option<&'static str> {
-        self.0.fault.get().copied()
+        self.0.fault.get().copied().filter(|_| self.0.is_broken.load(Ordering::SeqCst))
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.0.fault.get().is_some()
     }
 
     /// Closes the stream, and waits until that has been sent to the other end. For a process that is about to exit.

@@ -4,7 +4,7 @@
 //! many bytes its sender had sent before it, which shows a gap. The second is the sender's credit: how many
 //! bytes it is willing to have received in all.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, sync::atomic::Ordering, time::Duration};
 
 use async_nats::{Client, Message, StatusCode, Subject, Subscriber};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
@@ -14,7 +14,7 @@ use tokio::{
     time::{self, Instant, MissedTickBehavior},
 };
 
-use super::{FRAME_BYTES, Shared};
+use super::{FRAME_BYTES, GIVEN_UP, Shared};
 
 /// It carries data, or with none only the two numbers.
 const DATA: u8 = b'D';
@@ -72,6 +72,7 @@ pub(super) struct Pump {
     /// The credit that the other end has given. It is 0 until that end has been heard.
     credit: u64,
     silent_ticks: u32,
+    has_peer_ended: bool,
     has_peer_left: bool,
 }
 
@@ -89,6 +90,7 @@ impl Pump {
             sent: 0,
             credit: 0,
             silent_ticks: 0,
+            has_peer_ended: false,
             has_peer_left: false,
         }
     }
@@ -102,7 +104,9 @@ impl Pump {
         shared: &Shared,
     ) {
         let exchange = self.exchange(&mut frames, &to_reader, &mut from_writer, shared);
-        let _ = shared.fault.set(exchange.await.err().unwrap_or("the other end has closed it"));
+        let fault = exchange.await.err().unwrap_or("the other end has closed it");
+        shared.is_broken.store(fault != GIVEN_UP && !self.has_peer_ended, Ordering::SeqCst);
+        let _ = shared.fault.set(fault);
         from_writer.close();
         let _ = self.send(CLOSE, &[]).await;
         drop(frames);
@@ -132,7 +136,7 @@ impl Pump {
             if closing_ticks
                 .is_some_and(|count| from_writer.is_empty() || count > MOST_CLOSING_TICKS)
             {
-                return Err("it was given up");
+                return Err(GIVEN_UP);
             }
             tokio::select! {
                 () = shared.closed(), if closing_ticks.is_none() => {
@@ -169,9 +173,7 @@ impl Pump {
             return Err("the network has lost a part of it");
         }
         self.received += frame.len() as u64;
-        if self.received > self.credit_given
-            || self.backlog.back().is_some_and(Bytes::is_empty) && !frame.is_empty()
-        {
+        if self.received > self.credit_given || self.has_peer_ended && !frame.is_empty() {
             return Err("the other end has sent more than it may");
         }
         let is_first = self.credit == 0;
@@ -179,7 +181,8 @@ impl Pump {
         self.silent_ticks = 0;
         match kind {
             CLOSE => self.has_peer_left = true,
-            END if !self.backlog.back().is_some_and(Bytes::is_empty) => {
+            END if !self.has_peer_ended => {
+                self.has_peer_ended = true;
                 self.backlog.push_back(Bytes::new())
             }
             _ => self.keep(frame),

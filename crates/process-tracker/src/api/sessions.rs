@@ -93,8 +93,11 @@ impl Api {
             }
             Err(error) => return Err(error),
         };
-        // Nothing happens on the stream before the caller has its id, and so before this is committed.
-        self.record_entry(caller.clone(), job, kind.to_string()).await?;
+        // The input that an owner gives a job belongs to its submit, which is on record already.
+        if *kind != SessionKind::Input || *caller != *job.owner {
+            // Nothing happens on the stream before the caller has its id, and so before this is committed.
+            self.record_entry(caller.clone(), job, kind.to_string()).await?;
+        }
         Ok(Some(Session { host, attempt: attempt.attempt, stream, destination }))
     }
 

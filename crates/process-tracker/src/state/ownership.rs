@@ -2,8 +2,7 @@
 //!
 //! Every member of a project sees the records of its jobs. To *control* a job is to read what it
 //! produces (logs, outputs and properties), and to stop or change it. That is for the job's owner and
-//! for admins, and for the other members only if the project shares its jobs. To *enter* a job is to act
-//! under its owner's account, with their variables, so sharing does not allow that.
+//! for admins, and for the other members only if the project shares its jobs.
 
 use accelbus_protocol::{
     Caller, Error, ErrorCode,
@@ -32,7 +31,7 @@ pub fn refusal(id: JobId, Caller { project, user }: &Caller) -> Error {
 
 /// Refuses anyone but the job's owner and admins.
 pub fn check_may_enter(caller: &Caller, id: JobId, owner: &Caller) -> Result<(), Error> {
-    if caller.is_admin() || caller == owner {
+    if caller.may_enter_jobs_of(owner) {
         return Ok(());
     }
     let message = format!(

@@ -83,6 +83,7 @@ impl Tracker {
             host: placement.host.clone(),
             submit_host: job.spec.submitter.machine.clone(),
             array,
+            is_hold: job.spec.scheduling.is_hold,
             // Scripts take a restart as a sign that there is a checkpoint, so host faults do not count.
             restarts: restarts.retries
                 + restarts.reruns

@@ -351,6 +351,9 @@ pub struct JobFacts {
     pub array: Option<ArrayFacts>,
     /// How often it was restarted, apart from attempts that their host could not start.
     pub restarts: u32,
+    /// Its command does nothing, and all its work is done in sessions.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_hold: bool,
 }
 
 /// A job's place in its array, and the range of the array's indices.

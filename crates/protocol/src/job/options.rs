@@ -56,7 +56,7 @@ macro_rules! with_job_options {
                 terminal: Option<$crate::job::TerminalSize>;
                 /// For each name, the host chooses a free TCP port and gives its number in `ACCELBUS_PORT_<NAME>`.
                 ports: Vec<$crate::port::PortName>
-                    => port: PortNames, "Give it a free port, as $ACCELBUS_PORT_<NAME>, which `run` and `forward` lead to; may be repeated";
+                    => port: PortNames, "Give it a free port, as $ACCELBUS_PORT_<NAME>, which `run` forwards; may be repeated";
                 /// It comes back in the job's events, and the job gets it as `TRACEPARENT`. By default it is the message's header of this name.
                 traceparent: Option<$crate::trace::TraceParent>;
                 /// It goes wherever `traceparent` goes.

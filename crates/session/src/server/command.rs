@@ -36,7 +36,7 @@ pub const CANNOT_EXECUTE: u32 = 126;
 const NOT_FOUND: u32 = 127;
 const SIGNALLED: i32 = 128;
 /// A process that the command has left behind may keep its terminal open. So once the command has ended, the
-/// terminal is read only until it has been quiet for this long, and for no more than it can have held.
+/// terminal is read only until it has been quiet for this long, and for at most [`MOST_LAST_BYTES`].
 const QUIET: Duration = Duration::from_millis(50);
 const MOST_LAST_BYTES: usize = 256 << 10;
 
@@ -85,8 +85,12 @@ pub async fn run(
         }
     };
     let (mut incoming, outgoing) = channel.split();
-    let Some(status) = running.attend(&mut incoming, &outgoing, controls).await else { return };
+    let Some(mut status) = running.run_to_exit(&mut incoming, &outgoing, controls).await else {
+        return;
+    };
     if *is_stopping.borrow() {
+        // It was stopped, and may have left in good order. That is still no success.
+        status = status.max(1);
         let job = std::env::var(JobId::VARIABLE).unwrap_or_default();
         tell(
             &outgoing,
@@ -154,7 +158,7 @@ impl Running {
     }
 
     /// Gives the status once the command has ended and its output has been sent. `None` if the client has left.
-    async fn attend(
+    async fn run_to_exit(
         &mut self,
         incoming: &mut ChannelReadHalf,
         outgoing: &ChannelWriteHalf<Msg>,
@@ -178,7 +182,7 @@ impl Running {
                 None => send_from_terminal(stdout, outgoing, has_ended.subscribe()).await,
             }
         };
-        let obey = async {
+        let apply_controls = async {
             while let Some(control) = controls.recv().await {
                 match (control, &terminal) {
                     (Control::Resize(size), Some(terminal)) => terminal.resize(size),
@@ -190,7 +194,7 @@ impl Running {
         let (status, ()) = tokio::select! {
             ended = async { tokio::join!(end, send_output) } => ended,
             () = feed(stdin, incoming, terminal.as_ref()) => return None,
-            () = obey => return None,
+            () = apply_controls => return None,
         };
         self.group = None;
         let status = status.ok()?;

@@ -2,30 +2,32 @@
 
 use std::{
     collections::HashMap,
+    env::set_current_dir,
     ffi::{OsStr, OsString},
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     os::unix::ffi::OsStrExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use accelbus_protocol::{job::TerminalSize, phrase::quoted};
 use russh::{
     Channel, ChannelId, ChannelOpenFailure, Error, Pty, Sig,
-    server::{self, Auth, ChannelOpenHandle, Msg, Session},
+    server::{self, Auth, ChannelOpenHandle, Msg, Session, VerifiedPublicKey},
 };
 use tokio::{
-    net::{TcpStream, UnixStream},
+    net::{TcpListener, TcpStream, UnixStream},
     sync::{mpsc, watch},
+    task::AbortHandle,
 };
 
 use super::{
-    Permit,
+    HOME_OR_ROOT, Permit,
     command::{self, CANNOT_EXECUTE, Control, Invocation},
     key_agent::KeyAgent,
     sftp, vs_code,
 };
-use crate::tunnel;
+use crate::{terminal, tunnel};
 
 /// The state of one connection.
 pub struct Handler {
@@ -38,15 +40,22 @@ pub struct Handler {
     /// Signals and sizes go past a channel's data, which waits while the command does not read.
     running: HashMap<ChannelId, mpsc::UnboundedSender<Control>>,
     key_agent: Option<KeyAgent>,
+    /// The tasks that listen for `ssh -R`, by port.
+    listeners: HashMap<u32, AbortHandle>,
 }
 
 impl Handler {
     pub fn new(permit: Permit, folder: PathBuf, is_stopping: watch::Sender<bool>) -> Self {
-        let folder_fault = std::env::set_current_dir(&folder).err().map(|error| {
+        let entered = match folder == Path::new(HOME_OR_ROOT) {
+            true => set_current_dir(std::env::var_os("HOME").unwrap_or_default())
+                .or_else(|_| set_current_dir("/")),
+            false => set_current_dir(&folder),
+        };
+        let folder_fault = entered.err().map(|error| {
             format!("cannot enter the job's folder {}: {error}", quoted(&folder.to_string_lossy()))
         });
-        let (opened, running) = Default::default();
-        Self { permit, folder_fault, is_stopping, opened, running, key_agent: None }
+        let (opened, running, listeners) = Default::default();
+        Self { permit, folder_fault, is_stopping, opened, running, key_agent: None, listeners }
     }
 
     /// Changes how a channel's command will be started.
@@ -92,7 +101,7 @@ impl Handler {
         invocation.words = words;
         invocation.env.extend(self.key_agent.as_ref().map(KeyAgent::variable));
         if self.permit == Permit::Anything && vs_code::may_start_a_server(&invocation) {
-            vs_code::hide_servers_outside_the_job();
+            vs_code::show_only_the_jobs_servers();
         }
         let (control, controls) = mpsc::unbounded_channel();
         self.running.retain(|_, control| !control.is_closed());
@@ -114,6 +123,15 @@ impl server::Handler for Handler {
     type Error = Error;
 
     async fn auth_none(&mut self, _: &str) -> Result<Auth, Error> {
+        Ok(Auth::Accept)
+    }
+
+    /// Some libraries never try the method `none`, so whatever they offer is accepted too.
+    async fn auth_publickey(&mut self, _: &str, _: VerifiedPublicKey<'_>) -> Result<Auth, Error> {
+        Ok(Auth::Accept)
+    }
+
+    async fn auth_password(&mut self, _: &str, _: &str) -> Result<Auth, Error> {
         Ok(Auth::Accept)
     }
 
@@ -151,6 +169,9 @@ impl server::Handler for Handler {
     ) -> Result<(), Error> {
         self.prepare(id, session, |invocation| {
             invocation.terminal = Some(size(rows, columns));
+            if terminal::LOCALE_VARIABLES.iter().all(|name| std::env::var_os(name).is_none()) {
+                invocation.env.push(("LANG".into(), terminal::DEFAULT_LOCALE.into()));
+            }
             if !kind.is_empty() {
                 invocation.env.push(("TERM".into(), kind.into()));
             }
@@ -267,6 +288,47 @@ impl server::Handler for Handler {
             tunnel::carry_tcp(channel, socket).await;
         });
         Ok(())
+    }
+
+    /// It listens on the job's loopback address, whichever one the client names.
+    async fn tcpip_forward(
+        &mut self,
+        address: &str,
+        port: &mut u32,
+        session: &mut Session,
+    ) -> Result<bool, Error> {
+        let (Permit::Anything, Ok(wanted)) = (&self.permit, u16::try_from(*port)) else {
+            return Ok(false);
+        };
+        let Ok(listener) = TcpListener::bind((Ipv4Addr::LOCALHOST, wanted)).await else {
+            return Ok(false);
+        };
+        *port = listener.local_addr()?.port().into();
+        let (client, address, port) = (session.handle(), address.to_owned(), *port);
+        let task = tokio::spawn(async move {
+            while let Ok((socket, from)) = listener.accept().await {
+                let open = client.channel_open_forwarded_tcpip(
+                    &address,
+                    port,
+                    from.ip().to_string(),
+                    from.port().into(),
+                );
+                if let Ok(channel) = open.await {
+                    tokio::spawn(tunnel::carry_tcp(channel, socket));
+                }
+            }
+        });
+        self.listeners.insert(port, task.abort_handle());
+        Ok(true)
+    }
+
+    async fn cancel_tcpip_forward(
+        &mut self,
+        _: &str,
+        port: u32,
+        _: &mut Session,
+    ) -> Result<bool, Error> {
+        Ok(self.listeners.remove(&port).inspect(AbortHandle::abort).is_some())
     }
 
     async fn channel_open_direct_streamlocal(

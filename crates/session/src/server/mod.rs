@@ -33,6 +33,9 @@ const COMMAND: &str = "serve-session";
 /// left and to leave by itself.
 const LINGER: Duration = Duration::from_millis(500);
 
+/// As the folder of a session, this stands for the job's `HOME`, or for `/` if that cannot be entered.
+pub const HOME_OR_ROOT: &str = "~";
+
 /// What the server lets its client do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Permit {
@@ -104,7 +107,7 @@ async fn serve(permit: Permit, folder: PathBuf) -> io::Result<()> {
     let stop_with_the_job = async {
         terminate.recv().await;
         is_stopping.send_replace(true);
-        // Each command holds a receiver. It has got the job's TERM itself, and has the job's grace.
+        // Waits for the commands, which have got the job's TERM and have its grace. Each holds a receiver.
         is_stopping.closed().await;
         tokio::time::sleep(LINGER).await;
         let _ = handle
@@ -124,7 +127,7 @@ fn config() -> io::Result<Config> {
     let mut config = Config::default();
     config.server_id = SshId::Standard(SERVER_ID.into());
     config.keys = vec![PrivateKey::from(Ed25519Keypair::from_seed(&seed))];
-    // Only the own client asks for no cipher.
+    // Only Accelbus's own client asks for the cipher `none`.
     let ciphers = [&Preferred::DEFAULT.cipher[..], &[cipher::NONE]].concat();
     config.preferred = Preferred { cipher: ciphers.into(), ..Preferred::DEFAULT };
     config.window_size = WINDOW_BYTES;

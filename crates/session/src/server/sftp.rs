@@ -242,10 +242,7 @@ impl Handler for Files {
             && let Some(entry) = entries.next().transpose()?
         {
             match entry.metadata() {
-                Ok(about) => files.push(protocol::File::new(
-                    entry.file_name().to_string_lossy(),
-                    attributes_of(&about),
-                )),
+                Ok(about) => files.push(listed(&entry.file_name().to_string_lossy(), &about)),
                 // The job has deleted it meanwhile.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => return Err(error.into()),
@@ -283,7 +280,7 @@ impl Handler for Files {
         if fs::symlink_metadata(&to).is_ok() {
             return Err(io::Error::from(io::ErrorKind::AlreadyExists).into());
         }
-        done(id, fs::rename(from, to))
+        done(id, fs::rename(from, intact(to)?))
     }
 
     async fn readlink(&mut self, id: u32, path: String) -> Reply<Name> {
@@ -292,7 +289,7 @@ impl Handler for Files {
 
     /// OpenSSH sends the two paths in the opposite order from the protocol's draft, and other clients follow it.
     async fn symlink(&mut self, id: u32, target: String, link: String) -> Reply<Status> {
-        done(id, unix::symlink(target, link))
+        done(id, unix::symlink(target, intact(link)?))
     }
 
     async fn extended(&mut self, id: u32, request: String, data: Vec<u8>) -> Reply<Packet> {
@@ -302,9 +299,9 @@ impl Handler for Files {
                 let HardlinkExtension { oldpath, newpath } =
                     russh_sftp::de::from_bytes(&mut data).map_err(garbled)?;
                 if request == HARDLINK {
-                    fs::hard_link(oldpath, newpath)
+                    fs::hard_link(oldpath, intact(newpath)?)
                 } else {
-                    fs::rename(oldpath, newpath)
+                    fs::rename(oldpath, intact(newpath)?)
                 }
             }
             FSYNC => {
@@ -343,6 +340,15 @@ fn one_name(id: u32, path: PathBuf) -> Name {
 /// The library's own conversion takes every link and device for a plain file.
 fn attributes_of(about: &Metadata) -> FileAttributes {
     FileAttributes { permissions: Some(about.mode()), ..about.into() }
+}
+
+fn listed(name: &str, about: &Metadata) -> protocol::File {
+    let mut file = protocol::File::new(name, attributes_of(about));
+    if about.is_symlink() {
+        // The library's line for `ls -l` knows only files and folders.
+        file.longname.replace_range(..1, "l");
+    }
+    file
 }
 
 fn times_in(attributes: &FileAttributes) -> Option<Timestamps> {

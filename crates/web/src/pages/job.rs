@@ -98,8 +98,8 @@ pub async fn job(visit: Visit) -> Result<Page, Error> {
 }
 
 fn ways_in(job: &Job, visitor: &Caller) -> Vec<(&'static str, String)> {
-    let is_the_owner = (&visitor.project, &visitor.user) == (&job.project, &job.user);
-    if job.state == State::Completed || !(is_the_owner || visitor.is_admin()) {
+    let owner = Caller { project: job.project.clone(), user: job.user.clone() };
+    if job.state == State::Completed || !visitor.may_enter_jobs_of(&owner) {
         return Vec::new();
     }
     let id = job.id;

@@ -56,7 +56,11 @@ impl Meaning {
                 _ => return Err("write append or truncate".into()),
             },
             "input" if value == "/dev/null" || value.eq_ignore_ascii_case("none") => {}
-            "input" => return Err("a job has no standard input; use `<` in the script".into()),
+            "input" => {
+                return Err(
+                    "a submitted script has no standard input; use `<` in the script".into()
+                );
+            }
             "nodelist" => {
                 spec.hosts = values::hosts(value)?;
                 if spec.hosts.len() > 1 {

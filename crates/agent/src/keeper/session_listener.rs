@@ -14,15 +14,15 @@ use tokio::{
 use super::wire::{self, KeeperId, SessionRequest};
 
 /// A keeper's socket for sessions.
-pub struct Entrance(mpsc::UnboundedReceiver<(SessionRequest, Visitor)>);
+pub struct SessionListener(mpsc::UnboundedReceiver<(SessionRequest, SessionConnection)>);
 
 /// The connection of a session that waits for its answer.
-pub struct Visitor(pub std::os::unix::net::UnixStream);
+pub struct SessionConnection(pub std::os::unix::net::UnixStream);
 
-impl Entrance {
+impl SessionListener {
     pub fn open(keeper: KeeperId) -> io::Result<Self> {
-        let listener = UnixListener::bind(wire::entrance_name(keeper))?;
-        let (sender, visitors) = mpsc::unbounded_channel();
+        let listener = UnixListener::bind(wire::sessions_socket_name(keeper))?;
+        let (sender, connections) = mpsc::unbounded_channel();
         tokio::spawn(async move {
             loop {
                 match listener.accept().await {
@@ -32,27 +32,27 @@ impl Entrance {
                 }
             }
         });
-        Ok(Self(visitors))
+        Ok(Self(connections))
     }
 
     /// Safe to cancel.
-    pub async fn next(&mut self) -> Option<(SessionRequest, Visitor)> {
+    pub async fn next(&mut self) -> Option<(SessionRequest, SessionConnection)> {
         self.0.recv().await
     }
 }
 
 async fn receive(
     mut stream: UnixStream,
-    visitors: mpsc::UnboundedSender<(SessionRequest, Visitor)>,
+    connections: mpsc::UnboundedSender<(SessionRequest, SessionConnection)>,
 ) {
-    if let Some(request) = wire::read_only_line(&mut stream).await
+    if let Some(request) = wire::read_line_unbuffered(&mut stream).await
         && let Ok(stream) = stream.into_std()
     {
-        let _ = visitors.send((request, Visitor(stream)));
+        let _ = connections.send((request, SessionConnection(stream)));
     }
 }
 
-impl Visitor {
+impl SessionConnection {
     /// It never waits, since nothing else has been written to the connection.
     pub fn answer(&self, answer: &Result<SessionStart, Error>) {
         // If the agent has gone, the session sees the end of its stream.

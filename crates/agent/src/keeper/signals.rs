@@ -1,0 +1,55 @@
+//! Sends a signal to every process of a job.
+
+use std::collections::BTreeSet;
+
+use procfs::process::Stat;
+use rustix::process::{Pid, Signal};
+
+use crate::system::processes;
+
+/// Signals the keeper's descendants, and the `attached` processes. The group of `main` gets the signal in one step,
+/// which no fork can slip past. Those that have left it get it singly.
+pub fn send_on_the_host(main: Pid, attached: Vec<i32>, signal: Signal) {
+    let (members, others): (Vec<_>, Vec<_>) =
+        processes::own_descendants().into_iter().partition(|stat| stat.pgrp == main.as_raw_pid());
+    // An empty group's id may be a stranger's by now.
+    if !members.is_empty() {
+        let _ = rustix::process::kill_process_group(main, signal);
+    }
+    let mut singly: BTreeSet<_> =
+        attached.into_iter().chain(others.iter().map(|stat| stat.pid)).collect();
+    for member in members {
+        singly.remove(&member.pid);
+    }
+    processes::signal(&Vec::from_iter(singly), signal);
+}
+
+/// Signals an engine's client, which passes the signal on to the group of its container's command. The client's
+/// helpers must live to do so, and are left alone.
+pub fn send_through_the_client(client: Pid, signal: Signal) {
+    if processes::own_descendants().iter().any(|stat| stat.pgrp == client.as_raw_pid()) {
+        let _ = rustix::process::kill_process_group(client, signal);
+    }
+}
+
+/// The processes of a container, apart from its init.
+#[derive(Default)]
+pub struct ContainerProcesses {
+    /// The job's command, and the others in its group.
+    pub of_the_command: Vec<i32>,
+    /// Those of sessions, and any that have left the command's group.
+    pub others: Vec<i32>,
+}
+
+impl ContainerProcesses {
+    pub fn sort(mut all: Vec<Stat>) -> Self {
+        all.sort_by_key(|stat| (stat.starttime, stat.pid));
+        let Some((init, rest)) = all.split_first() else { return Self::default() };
+        // Later children of the init are orphans that it has adopted.
+        let group = rest.iter().find(|stat| stat.ppid == init.pid).map(|command| command.pgrp);
+        let (of_the_command, others): (Vec<_>, Vec<_>) =
+            rest.iter().partition(|stat| Some(stat.pgrp) == group);
+        let pids = |stats: Vec<&Stat>| stats.iter().map(|stat| stat.pid).collect();
+        Self { of_the_command: pids(of_the_command), others: pids(others) }
+    }
+}
