@@ -98,6 +98,9 @@ async fn an_agent_takes_orders_from_an_open_server_only_when_told_to() {
 
     lab.start(&format!("agent --insecure {at}")).await;
     assert_eq!(lab.ok(&format!("run {at} -- echo open")).await, "open\n");
+    // Such a server has no accounts, and so no routes for sessions.
+    lab.ok(&format!("hold {at}")).await;
+    assert_eq!(lab.ok(&format!("exec {at} last -- echo inside")).await, "inside\n");
     assert!(lab.path("jobs.db").exists());
 }
 

@@ -64,6 +64,10 @@ async fn killing_a_leader_or_a_nats_node_loses_and_repeats_nothing_and_work_resu
     let in_agent = async |program, file: &str| {
         docker(&["exec", agent, program, &format!("{home}/{file}")]).await.succeeded()
     };
+    // Its two ends connect to any of the cluster's nodes.
+    for _ in 0..3 {
+        assert_eq!(stack.lab.ok(&format!("exec {long} -- echo inside")).await, "inside\n");
+    }
     in_agent("touch", "go").await;
     assert_eq!(flow.admin.outcomes(&ids).await, json!({"succeeded": ids.len()}));
 

@@ -147,6 +147,10 @@ async fn a_stopped_deployment_opens_whole_and_finishes_its_work() {
         assert_eq!(ends(&admin, "cut off").await, ["lost"]);
         assert_eq!(ends(&admin, "stopping").await, ["lost deaf"]);
         the_waiting_jobs_run(&admin).await;
+        // Ann's credential was issued before there were sessions.
+        let as_ann = format!("--creds user/ann --server {}", lab.url());
+        lab.ok(&format!("{as_ann} hold --cpus 0")).await;
+        assert_eq!(lab.ok(&format!("{as_ann} exec last -- echo inside")).await, "inside\n");
     }
 }
 

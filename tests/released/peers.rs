@@ -58,12 +58,14 @@ async fn an_agent_adopts_an_earlier_keeper_and_steers_its_job() {
     let record = File::create(own.with_extension("json")).unwrap();
     record.lock().unwrap();
     std::fs::remove_file(own.with_extension("sock")).unwrap();
+    std::fs::remove_file(own.with_extension("sessions")).unwrap();
     let listener = UnixListener::bind(own.with_extension("sock")).unwrap();
 
     lab.up("--no-cgroups").await;
 
     let mut socket = Socket(BufReader::new(listener.accept().await.unwrap().0));
     socket.send(said("keeper", "running", "status")).await;
+    lab.cli("exec 2 -- true").await.failed(125, "job 2 was started by an earlier version");
     for (name, line) in [("limit", "update 2 --time-limit 1h"), ("stop", "cancel 2")] {
         let _command = lab.spawn(line);
         let request = said("keeper", name, "request");

@@ -164,7 +164,8 @@ impl Tour<'_> {
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("accelbus").args(arguments).env(HOME_VARIABLE, self.home).kill_on_drop(true);
-        command.current_dir(self.home.join("work"));
+        // Its `run` would otherwise take the input of whoever started the demo.
+        command.current_dir(self.home.join("work")).stdin(Stdio::null());
         command.env_remove("NATS_URL").env_remove("NATS_CREDS").env_remove("ACCELBUS_JOB_ID");
         command
     }
