@@ -55,20 +55,24 @@ async fn answers_that_a_member_aims_at_services_and_at_another_projects_stream_d
         }
         ann.nats.request("$JS.API.STREAM.INFO.ACCELBUS_vision", "".into()).await.unwrap();
 
+        // The confirmation of an acknowledgement is just an empty message, so it is refused as one. JetStream
+        // sends it from a thread of its own, so it may come at any point.
+        let mut next_refusal_is_of_last = async || loop {
+            let refusal = refusals.next().await;
+            if !refusal["data"]["error"]["message"].as_str().unwrap().contains("message is empty") {
+                assert_eq!(refusal["data"]["request_id"], "last", "{refusal}");
+                break;
+            }
+            assert_eq!(refusal.get("authid"), None);
+        };
         // Each of these comes after the echoes in its line, so its refusal would come after theirs.
         bob.enqueue("last", "[]").await.unwrap();
-        let mut refusal = refusals.next().await;
-        // The confirmation of an acknowledgement is just an empty message, so it is refused as one.
-        while refusal["data"]["error"]["message"].as_str().unwrap().contains("message is empty") {
-            assert_eq!(refusal.get("authid"), None);
-            refusal = refusals.next().await;
-        }
-        assert_eq!(refusal["data"]["request_id"], "last");
+        next_refusal_is_of_last().await;
         bob.nats
             .publish(bob.subject("tracker.submit"), r#"{"request_id": "last"}"#.into())
             .await
             .unwrap();
-        assert_eq!(refusals.next().await["data"]["request_id"], "last");
+        next_refusal_is_of_last().await;
         assert_eq!(admin.call("tracker.get", json!({"id": held})).await["waits_for"], "release");
         assert_eq!(each(&jobs(&admin, 0).await, "/user"), json!(["bob", "ann", "eve"]));
         assert_eq!(admin.wait(running, "running").await["state"], "running");
