@@ -86,7 +86,7 @@ pub async fn proxy(ProxyArgs { id }: ProxyArgs, broker: &Broker) -> anyhow::Resu
     let (from_job, mut to_job) = tokio::io::split(stream.into_duplex());
 
     let send = async {
-        while let Some(Ok(chunk)) = chunks.recv().await {
+        while let Some(Ok(chunk)) = chunks.next().await {
             // If the stream has broken, the other half says so.
             let _ = to_job.write_all(&chunk).await;
         }

@@ -97,7 +97,7 @@ async fn print(mut outputs: Outputs) -> anyhow::Result<End> {
 async fn pass_input(inputs: &Inputs, has_input: bool) -> anyhow::Result<()> {
     if has_input {
         let mut chunks = stdio::read_stdin()?;
-        while let Some(chunk) = chunks.recv().await {
+        while let Some(chunk) = chunks.next().await {
             inputs.write(chunk.context("cannot read standard input")?).await;
         }
     }

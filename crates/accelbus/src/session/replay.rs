@@ -13,9 +13,8 @@ use std::{
 
 use anyhow::Context;
 use bytes::Bytes;
-use tokio::sync::mpsc;
 
-use super::stdio::{self, CHUNK_BYTES};
+use super::stdio::{self, CHUNK_BYTES, Chunks};
 
 /// How many of the latest bytes stay in memory. The sender must never be further ahead of the job than this.
 pub const KEPT_BYTES: u64 = 4 << 20;
@@ -30,7 +29,7 @@ enum Earlier {
 }
 
 pub struct Replay {
-    chunks: mpsc::Receiver<io::Result<Bytes>>,
+    chunks: Chunks,
     /// The latest chunks, each with its offset.
     kept: VecDeque<(u64, Bytes)>,
     /// How many bytes have been read.
@@ -55,7 +54,7 @@ impl Replay {
     /// Gives the next bytes at `offset`, or `None` at the end of the input. Safe to cancel.
     pub async fn read_at(&mut self, offset: u64) -> anyhow::Result<Option<Bytes>> {
         while offset >= self.length {
-            let Some(chunk) = self.chunks.recv().await else { return Ok(None) };
+            let Some(chunk) = self.chunks.next().await else { return Ok(None) };
             self.keep(chunk.context("cannot read standard input")?);
         }
         if let Some((start, chunk)) = self.kept.iter().rfind(|(start, _)| *start <= offset) {

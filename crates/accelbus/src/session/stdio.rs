@@ -56,8 +56,23 @@ fn is_in_the_background() -> bool {
     rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp())
 }
 
-/// Gives standard input in chunks. The channel closes at the end of the input, or after an error.
-pub fn read_stdin() -> io::Result<mpsc::Receiver<io::Result<Bytes>>> {
+/// Standard input, in chunks.
+pub struct Chunks(mpsc::Receiver<io::Result<Bytes>>);
+
+impl Chunks {
+    /// `None` at the end of the input, and after an error. Safe to cancel.
+    pub async fn next(&mut self) -> Option<io::Result<Bytes>> {
+        let chunk = self.0.recv().await;
+        if chunk.is_none() {
+            // A Ctrl-C ends the program that writes the input too. This process has the signal by now, but the
+            // runtime notices signals only when it waits, and the caller must hear of that before this end.
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        chunk
+    }
+}
+
+pub fn read_stdin() -> io::Result<Chunks> {
     let (sender, chunks) = mpsc::channel(QUEUED_CHUNKS);
     let is_terminal = io::stdin().is_terminal();
     thread::Builder::new().name("stdin".into()).spawn(move || {
@@ -72,7 +87,7 @@ pub fn read_stdin() -> io::Result<mpsc::Receiver<io::Result<Bytes>>> {
             }
         }
     })?;
-    Ok(chunks)
+    Ok(Chunks(chunks))
 }
 
 fn read_chunk(is_terminal: bool) -> io::Result<Bytes> {

@@ -1,7 +1,6 @@
 //! Sends a signal to every process of a job.
 
-use std::collections::BTreeSet;
-
+use itertools::Itertools;
 use procfs::process::Stat;
 use rustix::process::{Pid, Signal};
 
@@ -16,11 +15,9 @@ pub fn send_on_the_host(main: Pid, attached: Vec<i32>, signal: Signal) {
     if !members.is_empty() {
         let _ = rustix::process::kill_process_group(main, signal);
     }
-    let mut singly: BTreeSet<_> =
-        attached.into_iter().chain(others.iter().map(|stat| stat.pid)).collect();
-    for member in members {
-        singly.remove(&member.pid);
-    }
+    // Parents come before their children, so a session's server hears of a stop before its command can end.
+    let singly = others.iter().map(|stat| stat.pid).chain(attached).unique();
+    let singly = singly.filter(|pid| members.iter().all(|member| member.pid != *pid));
     processes::signal(&Vec::from_iter(singly), signal);
 }
 

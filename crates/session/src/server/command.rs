@@ -88,6 +88,8 @@ pub async fn run(
     let Some(mut status) = running.run_to_exit(&mut incoming, &outgoing, controls).await else {
         return;
     };
+    // If the job's TERM has ended the command, this process got it first. The runtime notices it only when it waits.
+    time::sleep(Duration::from_millis(1)).await;
     if *is_stopping.borrow() {
         // It was stopped, and may have left in good order. That is still no success.
         status = status.max(1);
