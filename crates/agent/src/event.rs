@@ -35,7 +35,7 @@ pub enum Event {
     FaultsChanged(Arc<Found>),
     /// The cards of a failed attempt have been looked at. The text says what is wrong with one, if anything.
     Examined(AttemptId, Option<String>),
-    /// An order came through a server that lets anyone give them.
+    /// The agent is connected to a server that lets anyone give orders.
     OpenServer,
     /// An attempt has its files on this host, with any notice for the job, or else must end like this.
     Staged(AttemptId, Result<Option<String>, Ending>),

@@ -160,10 +160,15 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
     let (checks, watching) = health::start(bus.clone(), config, support, events.clone()).await;
     helpers.spawn(watching);
 
-    let (mut reconnections, reconnected) = (bus.reconnections(), events.clone());
+    let (mut reconnections, reconnected, server) =
+        (bus.reconnections(), events.clone(), bus.clone());
     helpers.spawn(async move {
         while reconnections.changed().await.is_ok() {
-            let _ = reconnected.send(Event::Reconnected);
+            // The client has what the new server says of itself once it has handled anything else.
+            let _ = server.client().flush().await;
+            let is_trusted = insecure || server.server_authenticates();
+            let _ =
+                reconnected.send(if is_trusted { Event::Reconnected } else { Event::OpenServer });
         }
     });
 
