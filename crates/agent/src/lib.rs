@@ -93,10 +93,15 @@ pub struct Agent {
     other_protocol: watch::Receiver<Option<u32>>,
 }
 
+/// Whether the agent may take work from its server, which must ask for credentials unless the agent is `insecure`.
+fn trusts_server(bus: &Bus, insecure: bool) -> bool {
+    insecure || bus.server_authenticates()
+}
+
 /// Waits for the tracker, and returns once the host can be given work.
 pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
     let (host, folder) = (config.host.clone(), config.folder.clone());
-    if !config.insecure && !bus.server_authenticates() {
+    if !trusts_server(&bus, config.insecure) {
         return Err(Error::Insecure);
     }
     shortage::raise_descriptor_limit();
@@ -129,7 +134,7 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
     let (orders, server, insecure) = (events.clone(), bus.clone(), config.insecure);
     let take_order = move |order| {
         // The server may have been started again, without its configuration.
-        let is_trusted = insecure || server.server_authenticates();
+        let is_trusted = trusts_server(&server, insecure);
         let _ = orders.send(if is_trusted { Event::Order(order) } else { Event::OpenServer });
         std::future::ready(Ok(Default::default()))
     };
@@ -166,7 +171,7 @@ pub async fn start(bus: Bus, config: Config) -> Result<Agent, Error> {
         while reconnections.changed().await.is_ok() {
             // The client has what the new server says of itself once it has handled anything else.
             let _ = server.client().flush().await;
-            let is_trusted = insecure || server.server_authenticates();
+            let is_trusted = trusts_server(&server, insecure);
             let _ =
                 reconnected.send(if is_trusted { Event::Reconnected } else { Event::OpenServer });
         }
