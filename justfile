@@ -44,7 +44,7 @@ bench *names:
 soak *seeds:
     scripts/dev soak {{ seeds }}
 
-# Take each of seven safety checks out in turn, and see that the simulation notices
+# Take each of nine safety checks out in turn, and see that the simulation notices
 sabotage:
     scripts/dev sabotage
 

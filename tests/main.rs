@@ -20,6 +20,7 @@ mod jobs;
 mod lab;
 mod limits;
 mod manual;
+mod nodes;
 mod pipelines;
 mod placement;
 mod postgres;

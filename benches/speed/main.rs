@@ -10,6 +10,7 @@ mod inventory;
 #[path = "../../tests/lab/mod.rs"]
 mod lab;
 mod latency;
+mod nodes;
 mod offers;
 mod pipelines;
 mod planner;
@@ -39,6 +40,7 @@ async fn main() -> ExitCode {
         ("durable-submits", pipelines::durable_submits().boxed_local()),
         ("subscription", pipelines::subscription().boxed_local()),
         ("crowd", crowd::run().boxed_local()),
+        ("nodes", nodes::run().boxed_local()),
         ("history", history::run().boxed_local()),
         ("queue", footprint::queue().boxed_local()),
         ("idle", footprint::idle().boxed_local()),

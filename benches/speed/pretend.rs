@@ -18,6 +18,7 @@ use accelbus_protocol::{
     amount::Mebibytes,
     api::{
         agent::*,
+        gathering::{Listening, Readiness},
         inventory::{HardwareReport, ReportHardware},
         mapper::live::{Load, Readings, ReportLoad},
         tracker::Outsider,
@@ -36,6 +37,8 @@ use tokio::{
 use crate::lab::Lab;
 
 const CARDS: u32 = 8;
+/// A line that makes a pretend command fail.
+const FAIL: &str = "fail";
 /// As a real agent does.
 const LIST_EVERY: Duration = Duration::from_secs(3);
 const LOOK_EVERY: Duration = Duration::from_secs(10);
@@ -44,6 +47,14 @@ const MODELS: [(&str, u32); 4] = [("H100", 80), ("H100", 80), ("A100", 80), ("L4
 struct Host {
     number: u32,
     running: BTreeMap<AttemptId, Start>,
+    moments: Arc<Mutex<BTreeMap<u64, Moments>>>,
+}
+
+/// When the commands of one job have started and ended, on any host.
+#[derive(Clone, Default)]
+pub struct Moments {
+    pub starts: Vec<Instant>,
+    pub ends: Vec<Instant>,
 }
 
 /// They go on until this is dropped.
@@ -52,11 +63,23 @@ pub struct Hosts {
     tasks: Mutex<JoinSet<()>>,
     /// When each last had a whole list taken by the tracker.
     listed: Arc<Mutex<BTreeMap<u32, Instant>>>,
+    moments: Arc<Mutex<BTreeMap<u64, Moments>>>,
+    inboxes: Mutex<BTreeMap<u32, mpsc::UnboundedSender<Action>>>,
 }
 
 impl Hosts {
     pub fn all_since(&self, time: Instant) -> bool {
         self.listed.lock().unwrap().values().all(|listed| *listed > time)
+    }
+
+    pub fn moments_of(&self, job: u64) -> Moments {
+        self.moments.lock().unwrap().get(&job).cloned().unwrap_or_default()
+    }
+
+    /// Has the command of a job's first attempt fail on one host.
+    pub fn fail(&self, host: u32, job: u64) {
+        let id = AttemptId { job: job.try_into().unwrap(), attempt: 1 };
+        self.inboxes.lock().unwrap()[&host].send(Action::Tell(id, FAIL.into())).unwrap();
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
@@ -76,6 +99,7 @@ async fn join(hosts: &Hosts, access: &Access, number: u32) {
     let name: HostName = format!("gpu-{number}").parse().unwrap();
     let bus = Bus::connect(access, &Role::Agent(name.clone())).await.unwrap();
     let (orders, mut inbox) = mpsc::unbounded_channel();
+    hosts.inboxes.lock().unwrap().insert(number, orders.clone());
     let take = move |order: Order| {
         std::future::ready(Ok(orders.send(order.action).map_or(Empty {}, |()| Empty {})))
     };
@@ -83,7 +107,7 @@ async fn join(hosts: &Hosts, access: &Access, number: u32) {
     let no_log = |_| std::future::ready(Ok(LogBytes { data: Vec::new(), skipped: 0 }));
     hosts.spawn(serve_host::<ReadLog, _, _>(&bus, &name, no_log).await.unwrap());
 
-    let mut host = Host { number, running: BTreeMap::new() };
+    let mut host = Host { number, running: BTreeMap::new(), moments: hosts.moments.clone() };
     bus.call::<ReportHardware>(&name, &host.hardware()).await.unwrap();
     let claimant = Claimant {
         lineage: name.to_string(),
@@ -166,6 +190,7 @@ impl Host {
             let (signal, tails, log_error, out_of_memory, usage, output) = Default::default();
             Some(Ending::Exited(
                 Exit {
+                    command_ended_at: None,
                     at: now(),
                     code: Some(code),
                     signal,
@@ -182,7 +207,18 @@ impl Host {
                 .into(),
             ))
         };
+        let waiting =
+            |id, readiness| Some(Progress { readiness: Some(readiness), ..Progress::new(id) });
         let (id, ending) = match action {
+            Action::Start(start) if start.node.is_some() => {
+                let id = self.running.entry(start.id).or_insert(*start).id;
+                return waiting(id, Readiness::Prepared(self.listening().into()));
+            }
+            Action::Connect(id, _) => return waiting(id, Readiness::Connected),
+            Action::Go(id) => (id, None),
+            Action::Tell(id, text) if text == FAIL => {
+                (id, self.running.remove(&id).and(exit(1, None)))
+            }
             Action::Start(start) if start.process.command == ["true"] => (start.id, exit(0, None)),
             Action::Start(start) if start.process.command == ["false"] => (start.id, exit(1, None)),
             Action::Start(start) => (self.running.entry(start.id).or_insert(*start).id, None),
@@ -195,7 +231,22 @@ impl Host {
             ),
             _ => return None,
         };
-        Some(Progress { id, started_at: Some(now()), ending, socket: None })
+        let mut moments = self.moments.lock().unwrap();
+        let of_job = moments.entry(id.job.get()).or_default();
+        if ending.is_some() { &mut of_job.ends } else { &mut of_job.starts }.push(Instant::now());
+        Some(Progress { started_at: Some(now()), ending, ..Progress::new(id) })
+    }
+
+    fn listening(&self) -> Listening {
+        let [.., high, low] = self.number.to_be_bytes();
+        Listening {
+            addresses: vec![format!("10.0.{high}.{low}/16").parse().unwrap()],
+            has_known_address: true,
+            network: self.number.to_string(),
+            port: 1,
+            master_port: 2,
+            key: Default::default(),
+        }
     }
 
     /// A few hosts have an outsider on their last card.

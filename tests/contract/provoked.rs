@@ -14,7 +14,7 @@ use crate::{
     sharing::Smi,
 };
 
-pub const NAMES: [&str; 19] = [
+pub const NAMES: [&str; 20] = [
     "inventory.booking.create",
     "inventory.booking.delete",
     "accelbus.booking.created",
@@ -23,6 +23,7 @@ pub const NAMES: [&str; 19] = [
     "accelbus.job.active",
     "accelbus.job.degraded",
     "accelbus.job.idle",
+    "accelbus.job.node_ended",
     "accelbus.job.overrun",
     "accelbus.job.reachable",
     "accelbus.job.unreachable",
@@ -52,6 +53,7 @@ pub async fn all() -> Seen {
         a_card_is_booked_and_watched(lab, &admin)
     );
 
+    one_node_ends_before_the_other(&admin).await;
     a_hosts_disk_fills_and_its_results_go_with_it(lab, &admin).await;
 
     // A file takes the place of the mapper's folder.
@@ -115,6 +117,17 @@ async fn a_card_is_booked_and_watched(lab: &Lab, admin: &Caller) {
         usage["usage"][0]["model"] == "T4" && usage["usage"][0]["gpu_hours"].as_f64() > Some(0.0),
         "{usage}"
     );
+    admin.call("tracker.cancel", json!({"id": id})).await;
+    admin.wait(id, "completed").await;
+}
+
+async fn one_node_ends_before_the_other(admin: &Caller) {
+    let mut live = admin.listen("").await;
+    let script = "[ $ACCELBUS_NODE_RANK = 1 ] || exec sleep 1000";
+    let job = json!({"command": ["sh", "-c", script], "nodes": 2});
+    let id = &admin.call("tracker.submit", job).await["id"].take();
+    let job = live.hear("job.node_ended", id).await["data"].take();
+    assert_eq!(json!([job["state"], job["placements"][1]["exit_code"]]), json!(["running", 0]));
     admin.call("tracker.cancel", json!({"id": id})).await;
     admin.wait(id, "completed").await;
 }

@@ -26,9 +26,10 @@ pub enum Breach {
 
 use Breach::*;
 
-/// What one attempt wrote, and where in the record.
+/// What one node of one attempt wrote, and where in the record.
 struct Run<'a> {
     attempt: u32,
+    rank: u32,
     start: &'a Start,
     began: usize,
     end: Option<(usize, i32)>,
@@ -62,14 +63,21 @@ impl<'a> Checker<'a> {
 
     fn runs(&mut self) -> BTreeMap<u64, Vec<Run<'a>>> {
         let mut all = BTreeMap::<_, Vec<Run>>::new();
-        for (place, Line { job, attempt, says }) in self.evidence.record.iter().enumerate() {
+        for (place, Line { job, attempt, rank, says }) in self.evidence.record.iter().enumerate() {
             let runs = all.entry(*job).or_default();
             let story = |what: &str| format!("attempt {attempt} of job {job} {what}");
             match says {
                 Says::Start(start) => {
-                    let is_new = runs.iter().all(|run| run.attempt != *attempt);
+                    let is_new =
+                        runs.iter().all(|run| (run.attempt, run.rank) != (*attempt, *rank));
                     self.unless(is_new, RanTwice, || story("started twice"));
-                    runs.push(Run { attempt: *attempt, start, began: place, end: None });
+                    runs.push(Run {
+                        attempt: *attempt,
+                        rank: *rank,
+                        start,
+                        began: place,
+                        end: None,
+                    });
                 }
                 Says::Met(what) if what == "itself" => {
                     self.breaches.push((RanTwice, story("ran beside another")))
@@ -77,7 +85,8 @@ impl<'a> Checker<'a> {
                 Says::Met(card) => self.breaches.push((CardShared, story(&format!("met {card}")))),
                 Says::Missed => self.breaches.push((ResultLost, story("missed its result"))),
                 Says::End(status) => {
-                    let run = runs.iter_mut().rfind(|run| run.attempt == *attempt);
+                    let run =
+                        runs.iter_mut().rfind(|run| (run.attempt, run.rank) == (*attempt, *rank));
                     run.expect("an end follows a start").end = Some((place, *status));
                 }
             }
@@ -147,7 +156,8 @@ impl<'a> Checker<'a> {
         self.unless(completions.len() <= most, TwoCompletions, story);
 
         // A later run needs the job's own word that the one before failed, or else a lease.
-        for (count, before) in (1..).zip(runs.split_last().map_or(&[][..], |(_, rest)| rest)) {
+        let is_earlier = |run: &&Run| runs.last().is_some_and(|last| run.attempt != last.attempt);
+        for (count, before) in (1..).zip(runs.iter().filter(is_earlier)) {
             let is_retry = kind == Kind::Retried && count == 1;
             let is_retry = is_retry && before.end.is_some_and(|(_, status)| status != 0);
             self.unless(is_retry || kind.is_rerun(), RanTwice, story);
@@ -177,7 +187,7 @@ impl<'a> Checker<'a> {
         let completed = self.evidence.completed_at.get(&job.id).unwrap_or(asked.at.end());
         let is_excused = self.evidence.excuses.iter().any(|excuse| {
             excuse.end_cause == job.last.end_cause
-                && Some(&excuse.host) == job.last.host.as_ref()
+                && Some(&*excuse.host) == job.host_of(job.failed_node.unwrap_or(0))
                 && excuse.job.is_none_or(|id| id == job.id)
                 && excuse.during.start() <= completed
                 && excuse.during.end() >= asked.at.start()
@@ -195,14 +205,27 @@ fn is_true(job: &Job, kind: Kind, runs: &[Run]) -> bool {
     let is_told = |run: &Run| {
         let mut attempts = job.earlier_attempts.iter().chain([&job.last]);
         attempts.find(|told| told.attempt == run.attempt).is_some_and(|told| {
-            told.host.as_deref() == Some(run.start.host()) && told.end_cause != "host_fault"
+            let is_last = told.attempt == job.last.attempt;
+            let is_on_its_host = match is_last {
+                true => job.host_of(run.rank) == Some(run.start.host()),
+                false => (told.host.as_deref() == Some(run.start.host())) == (run.rank == 0),
+            };
+            // A host can still fail its node once another node has been started.
+            let is_anothers_fault = is_last && job.failed_node.is_some_and(|it| it != run.rank);
+            is_on_its_host
+                && told.end_cause != "network"
+                && (told.end_cause != "host_fault" || is_anothers_fault)
         })
     };
-    let last = runs.iter().find(|run| run.attempt == job.last.attempt);
+    let of_node =
+        |rank| runs.iter().find(|run| (run.attempt, run.rank) == (job.last.attempt, rank));
+    let status_of = |rank| of_node(rank)?.end.map(|(_, status)| status);
+    let last = of_node(0);
     let cards: BTreeSet<_> =
         job.accelerators.iter().map(|card| format!("{}/{}", card.host, card.index)).collect();
-    let status = last.and_then(|run| run.end).map(|(_, status)| status);
+    let status = status_of(job.failed_node.unwrap_or(0));
     runs.iter().all(is_told)
+        && (job.outcome != "succeeded" || (0..kind.nodes()).all(|rank| status_of(rank) == Some(0)))
         && last.is_none_or(|run| run.start.cards.iter().cloned().collect::<BTreeSet<_>>() == cards)
         && (job.last.end_cause != "exit" || (status.is_some() && status == job.exit_code))
         && (job.last.end_cause != "exit" || status == kind.ending().1)

@@ -87,6 +87,21 @@ pub struct Job {
     pub last: Attempt,
     #[serde(default)]
     pub earlier_attempts: Vec<Attempt>,
+    #[serde(default)]
+    pub placements: Vec<Node>,
+    pub failed_node: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Node {
+    pub host: String,
+}
+
+impl Job {
+    /// The host of one node of its last attempt.
+    pub fn host_of(&self, rank: u32) -> Option<&str> {
+        self.placements.get(rank as usize).map(|node| &*node.host).or(self.last.host.as_deref())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -108,6 +123,7 @@ pub struct Card {
 pub struct Line {
     pub job: u64,
     pub attempt: u32,
+    pub rank: u32,
     pub says: Says,
 }
 
@@ -152,7 +168,13 @@ impl Line {
             ["end", status] => Says::End(status.parse().unwrap()),
             _ => panic!("a job wrote {line:?}"),
         };
-        Self { job: words[0].parse().unwrap(), attempt: words[1].parse().unwrap(), says }
+        let (attempt, rank) = words[1].split_once('.').unwrap_or((words[1], "0"));
+        Self {
+            job: words[0].parse().unwrap(),
+            attempt: attempt.parse().unwrap(),
+            rank: rank.parse().unwrap(),
+            says,
+        }
     }
 
     pub fn start(&self) -> Option<&Start> {

@@ -169,9 +169,11 @@ impl Rig {
 
     /// Whether any process holds the job's lock, on whichever host or in whichever container.
     pub fn has_a_process(&self, id: u64) -> bool {
-        let lock = File::open(self.lab.path(&format!("ground/locks/{id}")));
-        // The close would not free it while another thread's child shares the descriptor.
-        lock.is_ok_and(|lock| lock.try_lock_shared().map(|()| lock.unlock()).is_err())
+        ["", ".1"].iter().any(|node| {
+            let lock = File::open(self.lab.path(&format!("ground/locks/{id}{node}")));
+            // The close would not free it while another thread's child shares the descriptor.
+            lock.is_ok_and(|lock| lock.try_lock_shared().map(|()| lock.unlock()).is_err())
+        })
     }
 
     /// Takes in the lines that jobs have written since the last time.

@@ -3,11 +3,13 @@
 # It appends to one file, so the order of the lines there is the order of events. It also locks its own id and
 # its cards, and all its processes inherit those locks. So the kernel shows an overlap even with a run that was
 # killed before it could write of its end.
-kind=$1 share=$2 job=$ACCELBUS_JOB_ID
-say() { echo "$job $ACCELBUS_ATTEMPT $*" >>record; }
+kind=$1 share=$2 job=$ACCELBUS_JOB_ID rank=${ACCELBUS_NODE_RANK:-0}
+# For node 1 this is `.1`, and for node 0 nothing.
+node=.$rank node=${node%.0}
+say() { echo "$job $ACCELBUS_ATTEMPT$node $*" >>record; }
 end() { say end "$1"; exit "$1"; }
 # The result's true content stays in the shared folder. A write to a full disk is tried again.
-truth=locks/$job.result result=$ACCELBUS_OUTPUT/result
+truth=locks/$job$node.result result=$ACCELBUS_OUTPUT/result
 draw() { head -c "$1" /dev/urandom >"$truth"; }
 keep() { until cp "$truth" "$result"; do sleep 0.1; done; }
 
@@ -23,12 +25,22 @@ for card in $CUDA_VISIBLE_DEVICES; do
     eval "exec $descriptor>>locks/$card"
     flock --nonblock $mode $descriptor || say met "$card"
 done
-exec 3>>"locks/$job"
+exec 3>>"locks/$job$node"
 flock --nonblock 3 || say met itself
+if [ "${ACCELBUS_NODE_COUNT:-1}" -gt 1 ]; then
+    # No node of an earlier attempt may be left either, whatever its rank.
+    exec 9>>"locks/$job.attempt-$ACCELBUS_ATTEMPT"
+    flock --shared 9
+    for lock in "locks/$job".attempt-*; do
+        [ "${lock##*-}" = "$ACCELBUS_ATTEMPT" ] || flock --wait 0.5 "$lock" true || say met itself
+    done
+fi
 say start "${cards#,}" "$share" $$ $PPID
 
 case $kind in
-Wide | Part | Leased) sleep 0.1 ;;
+Wide | Part | Leased | AcrossLeased) sleep 0.1 ;;
+Across) draw 30000 && keep ;;
+AcrossFailing) if [ "$rank" = 1 ]; then end 7; else exec sleep 1000; fi ;;
 Slow) sleep 1 ;;
 Failing) end 7 ;;
 Retried)

@@ -25,6 +25,11 @@ pub enum Kind {
     Cancelled,
     Dependent,
     Contained,
+    /// It runs on two hosts, and each node leaves a result.
+    Across,
+    /// Its node 1 fails, and its node 0 would run for ever.
+    AcrossFailing,
+    AcrossLeased,
     /// It runs until a fault tells it to end, and ignores TERM.
     Witness,
     LeasedWitness,
@@ -35,8 +40,11 @@ pub enum Kind {
 use Kind::*;
 
 /// In thousandths of the submits.
-const MIX: [(Kind, u64); 14] = [
-    (Quick, 500),
+const MIX: [(Kind, u64); 17] = [
+    (Quick, 460),
+    (Across, 15),
+    (AcrossFailing, 10),
+    (AcrossLeased, 15),
     (Array, 50),
     (Wide, 40),
     (Part, 90),
@@ -65,6 +73,8 @@ impl Kind {
             Part => json!({"resources": {"gpu_fraction": 0.4}}),
             Retried => json!({"retries": 1}),
             Leased => json!({"rerun_when_lost": true, "lost_after_ms": 4000}),
+            Across | AcrossFailing => json!({"nodes": 2}),
+            AcrossLeased => json!({"nodes": 2, "rerun_when_lost": true, "lost_after_ms": 4000}),
             Family => json!({"grace_ms": 50}),
             Overdue => json!({"time_limit_ms": 300}),
             // Ahead of the queue, so that most are running by then.
@@ -84,7 +94,7 @@ impl Kind {
     /// Its outcome, and the status with which it exits if it does so by itself.
     pub fn ending(self) -> (&'static str, Option<i32>) {
         match self {
-            Failing => ("failed", Some(7)),
+            Failing | AcrossFailing => ("failed", Some(7)),
             Witness | LeasedWitness => ("failed", Some(42)),
             Overdue => ("timed_out", None),
             Cancelled => ("cancelled", None),
@@ -93,10 +103,14 @@ impl Kind {
     }
 
     pub fn has_result(self) -> bool {
-        matches!(self, Retried | Large)
+        matches!(self, Retried | Large | Across)
     }
 
     pub fn is_rerun(self) -> bool {
-        matches!(self, Leased | LeasedWitness)
+        matches!(self, Leased | LeasedWitness | AcrossLeased)
+    }
+
+    pub fn nodes(self) -> u32 {
+        if matches!(self, Across | AcrossFailing | AcrossLeased) { 2 } else { 1 }
     }
 }

@@ -69,10 +69,15 @@ impl Rig {
             let read = |path: &str| {
                 fs::read(self.lab.path(path)).map_err(|error| format!("{error}: {ran:?}"))
             };
-            let truth = read(&format!("ground/locks/{id}.result")).unwrap();
-            let is_right = |got: Vec<u8>| (got == truth && ran.status == 0).then_some(());
-            let outcome = read("downloaded/result")
-                .and_then(|got| is_right(got).ok_or(format!("it differs: {ran:?}")));
+            let nodes = self.evidence.borrow().asked[&id].kind.nodes() as usize;
+            let outcome =
+                [("", ""), (".1", "_node-1/")][..nodes].iter().try_for_each(|(node, folder)| {
+                    let truth = read(&format!("ground/locks/{id}{node}.result")).unwrap();
+                    let got = read(&format!("downloaded/{folder}result"))?;
+                    (got == truth && ran.status == 0)
+                        .then_some(())
+                        .ok_or(format!("it differs: {ran:?}"))
+                });
             let _ = fs::remove_dir_all(self.lab.path("downloaded"));
             self.evidence.borrow_mut().downloads.insert(id, outcome);
         }

@@ -43,6 +43,10 @@ fn the_documented_limits_are_the_products() {
         ("Subscriptions of one project", count(SUBSCRIPTIONS_PER_PROJECT)),
         ("Jobs in an `array`", count(JOBS_PER_ARRAY as usize)),
         ("Ids in `after` and `after_any` together", count(DEPENDENCIES)),
+        (
+            "`nodes`, and the accelerators of all of them",
+            format!("{NODES_PER_JOB}, and {}", count(CARDS_PER_JOB)),
+        ),
         ("`retries`", count(RETRIES as usize)),
         ("Ids in one `wait_many`", count(IDS_PER_WAIT)),
         ("A property's value", size(PROPERTY_BYTES)),

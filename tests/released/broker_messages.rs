@@ -52,6 +52,7 @@ fn every_operation_of_each_release_is_understood_and_is_written_as_it_read_it() 
         understood::<Relay>,
         understood::<FetchUpload>,
         understood::<StageResults>,
+        understood::<BorrowResults>,
         understood::<Survey>,
         understood::<GiveUpSpares>,
         understood::<ReportDisk>,

@@ -4,6 +4,7 @@ mod downloads;
 mod following;
 mod last_copies;
 mod leaving_hosts;
+mod nodes;
 mod pytorch;
 mod stores;
 mod streams;

@@ -147,12 +147,15 @@ async fn sessions_lead_into_containers_with_the_hosts_own_libraries() {
     assert_eq!(training.ended().await.failed(1, "job 2 is stopping").stdout, "ready\nsaved\n");
     assert_eq!(lab.admin().await.wait(2, "completed").await["outcome"], "cancelled");
 
-    // The engine's client reads all input itself. That is not the job reading an inherited pipe.
+    // The engine's client reads all input itself, so nobody can tell whether the job wants any. It gets no false end.
     let job = format!("run {on_image} -- sh -c 'echo ready; cat'");
     let mut run = lab.spawn_script(&format!("exec $0 {job} < <(exec sleep 1000)"));
     run.says("ready").await;
     run.kill().await;
-    assert_eq!(lab.admin().await.wait(3, "completed").await["outcome"], "succeeded");
+    crate::lab::until("it is told", async || lab.cli("logs 3").await.stderr.contains("it waits"))
+        .await;
+    lab.ok("cancel 3").await;
+    assert_eq!(lab.admin().await.wait(3, "completed").await["outcome"], "cancelled");
 
     let sum = lab.random_file("data", 5).await;
     assert_eq!(lab.sh(&format!("$0 run {on_image} -- cat < data | cksum")).await.succeeded(), sum);

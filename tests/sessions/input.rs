@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::lab::{Lab, Screen, UNTIL_GO};
+use crate::lab::{Lab, Screen, UNTIL_GO, until};
 
 #[tokio::test]
 async fn a_job_gets_every_byte_of_its_input_and_its_end_unless_n_is_given() {
@@ -136,4 +136,33 @@ async fn a_closed_terminal_cancels_the_job_and_is_not_taken_for_the_end_of_its_i
 
     assert_eq!(lab.admin().await.wait(2, "completed").await["outcome"], "cancelled");
     assert!(!lab.path("whole").exists());
+}
+
+#[tokio::test]
+async fn typed_input_that_loses_its_run_gets_no_false_answer_and_no_false_end() {
+    let lab = Lab::with("--reader-timeout 5s").await;
+    for rest in ["", "read more; touch answered;"] {
+        let job = format!("read answer; touch begun; {rest} {}", lab.until_there_is("go"));
+        let screen = Screen::run(lab.command(&format!("run --cpus 0 -- sh -c '{job}'")));
+        screen.types("yes\n").await;
+        lab.sees("begun").await;
+        std::fs::remove_file(lab.path("begun")).unwrap();
+        let is_run = |pid: &i32| {
+            procfs::process::Process::new(*pid)
+                .and_then(|it| it.cmdline())
+                .is_ok_and(|it| it[1] == "run")
+        };
+        for run in lab.processes_named("accelbus").into_iter().filter(is_run) {
+            crate::lab::signal(run, rustix::process::Signal::KILL);
+        }
+    }
+
+    until("job 3 is told", async || lab.cli("logs 3").await.stderr.contains("its `run` has gone"))
+        .await;
+    lab.write("go", "");
+
+    assert_eq!(lab.admin().await.outcomes(&[2]).await, json!({"succeeded": 1}));
+    lab.ok("cancel 3").await;
+    assert_eq!(lab.admin().await.outcomes(&[3]).await, json!({"cancelled": 1}));
+    assert!(!lab.path("answered").exists());
 }

@@ -46,9 +46,9 @@ async fn one_task_runs_with_its_arguments_its_input_and_its_status() {
 async fn anything_but_one_task_fails_the_job_even_if_the_script_goes_on() {
     let lab = lab_beside_another_srun().await;
     for (line, cause) in [
-        ("srun -n 2 echo trained", "-n=2: a job is one task on one host"),
-        ("srun --nodes=2 echo trained", "--nodes=2: a job is one task"),
-        ("SLURM_NTASKS=4 srun echo trained", "SLURM_NTASKS=4: a job is one task"),
+        ("srun -n 2 echo trained", "-n=2: a Slurm script is one task on one host"),
+        ("srun --nodes=2 echo trained", "--nodes=2: a Slurm script is one task"),
+        ("SLURM_NTASKS=4 srun echo trained", "SLURM_NTASKS=4: a Slurm script is one task"),
         ("srun --gres=gpu:1 echo trained & wait", "a task gets all 2 cards"),
         ("srun -w elsewhere echo trained", "the job has only the host"),
         ("srun --multi-prog tasks.conf", "cannot honour --multi-prog"),
@@ -90,7 +90,7 @@ async fn scripts_in_containers_have_srun_a_scratch_folder_and_a_node_list_too() 
 
     assert_eq!(logs(&lab, &job).await[0], "localhost\nfinished\n");
     assert_eq!(job["outcome"], "failed");
-    assert!(job["message"].as_str().unwrap().contains("a job is one task"), "{job:#}");
+    assert!(job["message"].as_str().unwrap().contains("a Slurm script is one task"), "{job:#}");
 }
 
 #[tokio::test]

@@ -66,7 +66,7 @@ impl Target {
             Some(path) => Some(read_credentials(path)?),
             None if user::is_a_job() => {
                 anyhow::bail!(
-                    "a job holds no credential: it can use `progress`, and `property`, `show` and `cancel` on `self`. For more, give --creds"
+                    "a job holds no credential: it can use `progress`, and `property`, `show`, `cancel` and `exec` on `self`. For more, give --creds"
                 )
             }
             None => {

@@ -56,8 +56,11 @@ pub fn summary(job: &Job) -> String {
     }
 }
 
-/// "H100 0,1"
+/// "H100 0,1" or, for a job on several hosts, "4 nodes of 8 x H100"
 pub fn cards(job: &Job) -> Option<String> {
+    if job.placements.len() > 1 {
+        return job.cards_of_nodes_in_words();
+    }
     let kinds = job
         .accelerators
         .chunk_by(|a, b| (&a.product_id, &a.partition) == (&b.product_id, &b.partition));

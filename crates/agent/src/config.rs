@@ -1,6 +1,6 @@
 //! The agent's settings.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, path::PathBuf, time::Duration};
 
 use accelbus_protocol::{HostName, amount::Mebibytes};
 
@@ -21,6 +21,8 @@ pub struct Config {
     /// Where the kernel's messages are. `None` is `/dev/kmsg` if the cards are this machine's own.
     pub kernel_log: Option<PathBuf>,
     pub offer: Offer,
+    /// The address at which other hosts reach this one, if an admin has named it.
+    pub address: Option<IpAddr>,
     /// The agent's own variables that a job gets unless it has them.
     pub default_env: BTreeMap<String, String>,
     pub accounts: AccountRule,

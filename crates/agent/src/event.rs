@@ -12,6 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::{
     attempts::Answer,
     discovery::Found,
+    folder::NodeFolder,
     keeper::wire::{KeeperId, Status},
 };
 
@@ -39,8 +40,8 @@ pub enum Event {
     OpenServer,
     /// An attempt has its files on this host, with any notice for the job, or else must end like this.
     Staged(AttemptId, Result<Option<String>, Ending>),
-    /// Asks which jobs have an attempt here, and for each whether processes of it may be running.
-    ListJobs(oneshot::Sender<BTreeMap<JobId, bool>>),
+    /// Asks which nodes of jobs have an attempt here, and for each whether processes of it may be running.
+    ListNodes(oneshot::Sender<BTreeMap<NodeFolder, bool>>),
     /// Asks which keeper is running this attempt.
     FindKeeper(AttemptId, oneshot::Sender<Option<KeeperId>>),
     /// The job's running attempt is to be stopped at once, and to fail for this cause.
@@ -49,11 +50,11 @@ pub enum Event {
     Leave,
 }
 
-/// The jobs that have an attempt here, and for each whether processes of it may be running.
-pub async fn held_jobs(
+/// The nodes of jobs that have an attempt here, and for each whether processes of it may be running.
+pub async fn held_nodes(
     supervisor: &mpsc::UnboundedSender<Event>,
-) -> Result<BTreeMap<JobId, bool>, Error> {
+) -> Result<BTreeMap<NodeFolder, bool>, Error> {
     let (ask, held) = oneshot::channel();
-    let _ = supervisor.send(Event::ListJobs(ask));
+    let _ = supervisor.send(Event::ListNodes(ask));
     held.await.map_err(|_| Error::unavailable("the agent is stopping"))
 }

@@ -3,6 +3,7 @@
 
 use std::{
     fs, io,
+    net::IpAddr,
     ops::Range,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -15,6 +16,7 @@ use accelbus_protocol::{
         ProcessSpec, Stream,
         file_pattern::{PatternValues, differs_by_job, own_name},
     },
+    origin::Ulimit,
     port::PortName,
 };
 use accelbus_session::server::HOME_OR_ROOT;
@@ -24,14 +26,14 @@ use crate::{
     config::Config,
     discovery::Found,
     environment::{self, Environment, HostChoices},
-    folder::{AttemptFile, Folder},
+    folder::{AttemptFile, Folder, NodeFolder},
     keeper::{
         container::inside,
         files::make_folder,
         lease::Lease,
         mounts::AllowedMount,
         results,
-        wire::{Container, Launch, LogPlan},
+        wire::{Container, Launch, LogPlan, NodePlan},
     },
     logs::Reader,
     system::{
@@ -59,6 +61,7 @@ pub struct Launcher {
     allowed_mounts: Vec<AllowedMount>,
     can_fence: bool,
     default_env: Environment,
+    address: Option<IpAddr>,
     /// The agent's own account, without its groups.
     own: Account,
     binary: PathBuf,
@@ -81,6 +84,7 @@ impl Launcher {
             allowed_mounts: config.allowed_mounts.clone(),
             can_fence: support.can_fence,
             default_env: config.default_env.clone(),
+            address: config.address,
             own: Account { name: name_of(uid), home, ..Account::bare(uid, gid) },
             binary: std::env::current_exe().unwrap_or_default(),
             public_binary: None,
@@ -97,8 +101,10 @@ impl Launcher {
         notice: Option<String>,
         found: &Found,
         engine: Option<Engine>,
+        broker_facing_address: impl FnOnce() -> Option<IpAddr>,
     ) -> Result<Launch, Ending> {
-        let id = start.id;
+        let (id, rank) = (start.id, start.rank());
+        let output_name = NodeFolder { job: id.job, rank }.to_string();
         let local = start.accelerators().filter_map(|given| given.found_here());
         let local = local.map(|uuid| {
             found.usable(uuid).ok_or_else(|| {
@@ -115,7 +121,7 @@ impl Launcher {
         let account = self.accounts.choose(&start.job.user, private_home)?;
         // Only a later attempt can have a folder already.
         let place = match start.log_offsets {
-            Some(_) => self.folder.place_of(&start.id.job.to_string(), account.is_some()),
+            Some(_) => self.folder.place_of(&output_name, account.is_some()),
             None => self.folder.place(account.is_some()),
         }
         .map_err(bad_host("make the folder for outputs"))?;
@@ -139,8 +145,8 @@ impl Launcher {
         // The binary's own path may be gone after an upgrade.
         let session_binary =
             if account.is_some() { binary.clone() } else { "/proc/self/exe".into() };
-        let of_attempt = |kind: AttemptFile| place.join(kind.name(id));
-        let (output, socket) = (place.join(id.job.to_string()), of_attempt(AttemptFile::Socket));
+        let of_attempt = |kind: AttemptFile| place.join(kind.name(id, rank));
+        let (output, socket) = (place.join(&output_name), of_attempt(AttemptFile::Socket));
         let slurm_folder = of_attempt(AttemptFile::Slurm);
         let process = &start.process;
         let is_contained = process.image.is_some();
@@ -205,15 +211,28 @@ impl Launcher {
         let mut patterns = process.stdout_file.iter().chain(&process.stderr_file);
         let append_to_files = process.append_to_files
             || (start.job.array.is_some() && patterns.any(|pattern| !differs_by_job(pattern)));
-        Ok(Launch {
+        let node = start.node.clone().map(|facts| NodePlan {
+            facts,
+            named_address: self.address,
+            broker_facing_address: broker_facing_address(),
+            master_port: environment::nodes::own_master_port(&env).unwrap_or(port),
+            slots: match start.gpus.len() {
+                0 => start.cpu.map_or(1, |cpu| cpu.0.div_ceil(1000)),
+                gpus => gpus as u64,
+            },
+            gpu_count: start.gpus.len() as u64,
+            folder: of_attempt(AttemptFile::Launchers),
+        });
+        let mut launch = Launch {
             id,
+            node,
             session_folder: if is_bare_hold { HOME_OR_ROOT.into() } else { host_cwd.clone() },
             is_hold: start.job.is_hold,
             cwd: host_cwd,
             shared_env,
             session_binary,
             account,
-            output_mark: self.folder.output_mark(id.job),
+            output_mark: self.folder.output_mark(NodeFolder { job: id.job, rank }),
             socket,
             stdout: self.log_plan(&start, Stream::Stdout, &output),
             stderr: self.log_plan(&start, Stream::Stderr, &output),
@@ -238,7 +257,9 @@ impl Launcher {
             container,
             cwd_identity: start.folder,
             process: ProcessSpec { env, append_to_files, ..start.process },
-        })
+        };
+        fit_to_node(&mut launch);
+        Ok(launch)
     }
 
     /// `output` is the job's output folder.
@@ -250,6 +271,7 @@ impl Launcher {
             name: &own_name(job.name.as_deref(), &process.command),
             user: job.user.caller.user.as_str(),
             host: job.host.as_str(),
+            rank: start.node.as_ref().map_or(0, |node| node.rank),
         };
         let pattern = match stream {
             Stream::Stdout => &process.stdout_file,
@@ -294,5 +316,19 @@ impl Launcher {
             copied.inspect_err(|_| _ = fs::remove_file(&partial))?;
         }
         Ok(self.public_binary.insert(path).clone())
+    }
+}
+
+/// Makes the changes that one of several nodes needs.
+fn fit_to_node(launch: &mut Launch) {
+    if launch.has_several_nodes() {
+        // InfiniBand pins much memory, and the submitter's login has a low limit for that.
+        launch.process.ulimits.remove(&Ulimit::Memlock);
+    }
+    if launch.node.as_ref().is_some_and(|node| node.facts.head_only && node.facts.rank > 0) {
+        // It only keeps the node open for the commands that node 0 sends.
+        launch.process.command = vec!["sleep".into(), "infinity".into()];
+        launch.process.script = None;
+        launch.script = None;
     }
 }

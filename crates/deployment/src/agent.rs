@@ -83,6 +83,7 @@ pub async fn start(
         reader_timeout: flags.reader_timeout.unwrap_or(READER_TIMEOUT),
         host: host.clone(),
         accounts: accounts.clone(),
+        address: settings.address,
         folder,
         offer,
     };

@@ -1,6 +1,6 @@
 //! The flags of an agent, which `up` and `agent` share.
 
-use std::{path::PathBuf, time::Duration};
+use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use accelbus_agent::{
     AllowedMount, EngineChoice, RunAs,
@@ -45,6 +45,9 @@ pub struct AgentFlags {
     /// The host's name [remembered; default: this machine's, up to the first dot]
     #[arg(long, env = "ACCELBUS_NAME", value_name = "HOST")]
     pub name: Option<HostName>,
+    /// The address at which the other hosts of a job reach this one [remembered; default: chosen for each job, as `auto` does]
+    #[arg(long, env = "ACCELBUS_ADDRESS", value_name = "IP", value_parser = address)]
+    pub address: Option<AddressChoice>,
     /// The cores to offer [default: all]
     #[arg(long, env = "ACCELBUS_CPUS", value_name = "N", value_parser = typed::amount, allow_negative_numbers = true)]
     pub cpus: Option<f64>,
@@ -92,6 +95,20 @@ pub struct AgentFlags {
     /// Make no cgroups, even where that is allowed; jobs then have no fence
     #[arg(long, env = "ACCELBUS_NO_CGROUPS", value_parser = clap::builder::BoolishValueParser::new())]
     pub no_cgroups: bool,
+}
+
+/// What `--address` says. `None` leaves the choice to each job's start.
+#[derive(Clone, Copy)]
+pub struct AddressChoice(pub Option<IpAddr>);
+
+fn address(typed: &str) -> Result<AddressChoice, &'static str> {
+    match typed.parse::<IpAddr>() {
+        Ok(address) if !address.is_unspecified() && !address.is_multicast() => {
+            Ok(AddressChoice(Some(address)))
+        }
+        _ if typed.eq_ignore_ascii_case("auto") => Ok(AddressChoice(None)),
+        _ => Err("write one of this host's IP addresses, such as 10.0.0.5, or auto"),
+    }
 }
 
 fn engine(typed: &str) -> Result<EngineChoice, &'static str> {

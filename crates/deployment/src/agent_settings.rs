@@ -1,10 +1,10 @@
-//! What an agent remembers from one start to the next: its host's name, its account rule, where its
+//! What an agent remembers from one start to the next: its host's name and address, its account rule, where its
 //! outputs are, and how much it keeps.
 //!
 //! A restart that forgot these would run jobs under another account, delete files, or register the
 //! same cards under a second name. Flags that weaken a check or pretend hardware are not remembered.
 
-use std::{fs, path::PathBuf};
+use std::{fs, net::IpAddr, path::PathBuf};
 
 use accelbus_agent::{RunAs, RunningJob};
 use accelbus_protocol::{HostName, amount::Mebibytes, phrase::counted};
@@ -24,6 +24,7 @@ use crate::{
 #[serde(default)]
 pub struct AgentSettings {
     run_as: Option<String>,
+    pub address: Option<IpAddr>,
     pub outputs: Option<PathBuf>,
     pub log_limit_mib: Option<Mebibytes>,
     pub disk_limit_mib: Option<Mebibytes>,
@@ -41,6 +42,7 @@ impl AgentSettings {
                 .map(std::path::absolute)
                 .transpose()?
                 .or(before.outputs),
+            address: flags.address.map_or(before.address, |choice| choice.0),
             log_limit_mib: flags.log_limit.or(before.log_limit_mib),
             disk_limit_mib: flags.disk_limit.or(before.disk_limit_mib),
         })

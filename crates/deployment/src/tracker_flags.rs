@@ -46,7 +46,7 @@ pub struct TrackerFlags {
     /// Delete a job's results this long after it completes, last copies too; or `forever` [remembered; default: forever]
     #[arg(long, env = "ACCELBUS_KEEP_OUTPUTS", value_name = "DURATION", value_parser = retention)]
     keep_outputs: Option<Retention>,
-    /// How often the results of a job that runs on a rented machine are saved [remembered; default: 2m]
+    /// How often the results of a running job are saved, on a rented machine or with --rerun-when-lost [remembered; default: 2m]
     #[arg(long, env = "ACCELBUS_SAVE_EVERY", value_name = "DURATION", value_parser = interval)]
     save_every: Option<Duration>,
     /// How long a host may be silent before it counts as offline [remembered; default: 30s]

@@ -11,15 +11,19 @@
 //! | [`folder`] | Reads a folder on this machine, and writes one |
 //! | [`upload`] | Decides which of a folder's files an upload holds |
 //! | [`results`] | Decides which of a job's files are its results |
+//! | [`borrowed`] | Gives a node the files of node 0 that it lacks, and tells them from its own |
+//! | [`nodes`] | Joins the results of a job's nodes into one download |
 //! | [`pack`] | An upload as one file, as a host keeps it |
 //! | [`archive`] | Gzipped tars, for backups and for clients that use plain requests |
 //! | `store` | The broker's file store |
 
 pub mod archive;
+pub mod borrowed;
 #[cfg(any(test, feature = "checks"))]
 pub mod checks;
 pub mod folder;
 pub mod listing;
+pub mod nodes;
 pub mod pack;
 pub mod results;
 #[cfg(feature = "store")]

@@ -2,7 +2,7 @@
 //!
 //! All of its output folder is. So are the files in its working folder that it has made or changed, apart
 //! from caches, environments and what a `.accelbusignore` names. Whatever a link in the output folder
-//! points to is a result in any case.
+//! points to is a result in any case. A file that a node has borrowed from node 0, and has not changed, is none.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -16,6 +16,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::{
     Hash, Listing,
+    borrowed::Borrowed,
     folder::{Choice, Roots, Scan, Stamp, WORK_FOLDER, remove_unlisted},
 };
 
@@ -85,13 +86,15 @@ fn keys_of_all(roots: &Roots) -> HashSet<Hash> {
 }
 
 /// Lists a job's results. Without a baseline, the working folder has been pruned, and all of it counts.
-pub fn scan(roots: &Roots, baseline: Option<&Baseline>) -> Scan {
+pub fn scan(roots: &Roots, baseline: Option<&Baseline>, borrowed: &Borrowed) -> Scan {
     let mut linked = HashSet::new();
     loop {
         let mut scan = Scan::empty(roots.clone());
         // The job may have deleted its output folder, or put a link in its place.
         if fs::symlink_metadata(&roots.top).is_ok_and(|about| about.is_dir()) {
-            scan.add_content(&roots.top, &mut |_, _| Choice::List);
+            scan.add_content(&roots.top, &mut |path, about| {
+                borrowed.narrow(Choice::List, path, about)
+            });
         }
         let Some(work) = &roots.work else { return scan };
         let Ok(about) = fs::symlink_metadata(work) else { return scan };
@@ -103,7 +106,9 @@ pub fn scan(roots: &Roots, baseline: Option<&Baseline>) -> Scan {
             ignore_files: HashMap::new(),
             caches: Vec::new(),
         };
-        scan.visit(work, WORK_FOLDER.into(), &about, &mut |path, about| rules.choose(path, about));
+        scan.visit(work, WORK_FOLDER.into(), &about, &mut |path, about| {
+            borrowed.narrow(rules.choose(path, about), path, about)
+        });
         scan.caches = rules.caches;
         // A link's target may be another link, such as `last.pt`, whose own target is then a result too.
         if baseline.is_none() || !add_link_targets(&scan, roots, &mut linked) {

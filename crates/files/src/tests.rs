@@ -14,7 +14,9 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::{
-    Listing, checks,
+    Listing,
+    borrowed::Borrowed,
+    checks,
     folder::{Existing, FolderSink, FolderSource, HashCache, Roots, Scan, Wanted},
     listing::{BLOCK_BYTES, Cause, Kind},
     results::{self, Baseline},
@@ -27,7 +29,7 @@ pub fn folder_of(files: &[(&str, &str)]) -> TempDir {
     folder
 }
 
-fn write(folder: &Path, files: &[(&str, &str)]) {
+pub fn write(folder: &Path, files: &[(&str, &str)]) {
     for (name, content) in files {
         let path = folder.join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -42,7 +44,7 @@ fn noise(length: u64) -> Vec<u8> {
     bytes
 }
 
-fn files_in(scan: Scan) -> Vec<String> {
+pub fn files_in(scan: Scan) -> Vec<String> {
     let listing = scan.into_listing().unwrap();
     let files = listing.entries().iter().filter(|entry| entry.kind != Kind::Folder);
     files.map(|entry| entry.path.to_string_lossy().into()).collect()
@@ -220,13 +222,22 @@ fn a_jobs_results_are_its_changes_less_caches_and_ignored_files_and_its_links_ke
         "source",
         "stats",
     ];
-    assert_eq!(files_in(results::scan(&roots, Some(&baseline))), expected);
-    results::prune(&roots, &results::scan(&roots, Some(&baseline)).into_listing().unwrap())
-        .unwrap();
-    assert_eq!(files_in(results::scan(&roots, None)), expected);
+    assert_eq!(files_in(results::scan(&roots, Some(&baseline), &Borrowed::default())), expected);
+    results::prune(
+        &roots,
+        &results::scan(&roots, Some(&baseline), &Borrowed::default()).into_listing().unwrap(),
+    )
+    .unwrap();
+    assert_eq!(files_in(results::scan(&roots, None, &Borrowed::default())), expected);
 
     let to = tempfile::tempdir().unwrap();
-    transfer(results::scan(&roots, None), &mut sink_into(&to), u64::MAX, || {}).unwrap();
+    transfer(
+        results::scan(&roots, None, &Borrowed::default()),
+        &mut sink_into(&to),
+        u64::MAX,
+        || {},
+    )
+    .unwrap();
     drop((output, work));
     assert_eq!(fs::read_to_string(to.path().join("stats")).unwrap(), "made by the job");
     assert_eq!(fs::read_to_string(to.path().join("source")).unwrap(), "code");
@@ -240,7 +251,10 @@ fn an_upload_that_was_half_unpacked_is_no_result() {
 
     write(work.path(), &[("src/train.py", "cut sh")]);
 
-    assert_eq!(files_in(results::scan(&roots, Some(&baseline))), ["_workdir/earlier.pt"]);
+    assert_eq!(
+        files_in(results::scan(&roots, Some(&baseline), &Borrowed::default())),
+        ["_workdir/earlier.pt"]
+    );
 }
 
 fn listing_json(entries: &[(String, serde_json::Value)]) -> Vec<u8> {
@@ -357,7 +371,7 @@ fn a_link_that_leads_through_a_linked_folder_keeps_its_target_and_brings_it_alon
     write(work.path(), &[("runs/4/model", "old"), ("runs/5/model", "new"), ("notes", "")]);
     symlink("runs/5", work.path().join("latest")).unwrap();
     symlink(work.path().join("latest/model"), output.path().join("best")).unwrap();
-    let scan = || results::scan(&roots, Some(&baseline));
+    let scan = || results::scan(&roots, Some(&baseline), &Borrowed::default());
     assert_eq!(
         files_in(scan()),
         ["_workdir/latest", "_workdir/notes", "_workdir/runs/5/model", "best"]

@@ -13,6 +13,8 @@ use accelbus_protocol::{
         tracker::{ById, Inspect, JobOutline, ListPaces},
     },
     job::{Job, JobId, State},
+    limits::NODES_PER_JOB,
+    phrase::listed,
 };
 use accelbus_service::Server;
 use tokio::sync::{Mutex, MutexGuard, Semaphore};
@@ -86,6 +88,15 @@ impl Api {
             (None, Some(_)) => None,
             _ => return Err(Error::invalid("give either `id` or `resources`")),
         };
+        match request.nodes {
+            Some(_) if job.is_some() => {
+                return Err(Error::field("nodes", "goes with `resources`, and not with `id`"));
+            }
+            Some(nodes) if !(1..=NODES_PER_JOB).contains(&nodes) => {
+                return Err(Error::field("nodes", format!("must be from 1 to {NODES_PER_JOB}")));
+            }
+            _ => {}
+        }
         if let Some(job) = job.as_ref().filter(|job| job.state != State::Queued) {
             return Ok(Explanation::new(Cause::NotQueued, vec![describe_state(job)]));
         }
@@ -104,6 +115,7 @@ impl Api {
                 let time_limit_ms = view.fleet.policy(&caller.project).time_limit(None);
                 let outline = JobOutline {
                     time_limit_ms,
+                    nodes: request.nodes,
                     ..JobOutline::queued(HYPOTHETICAL, &caller, resources)
                 };
                 view.fleet.check_models(&Demand::of_outline(&outline))?;
@@ -118,6 +130,7 @@ impl Api {
                 let can_move = job.upload.is_some() || job.image.is_some();
                 Some(Enquiry::Job { job: outline.clone().into(), can_move })
             }
+            None if outline.nodes > Some(1) => None,
             None => Some(Enquiry::Request {
                 project: caller.project.clone(),
                 resources: outline.resources.clone().into(),
@@ -127,7 +140,7 @@ impl Api {
             if copy
                 .jobs
                 .get(&outline.id)
-                .is_none_or(|job| job.allocation.is_none() || job.id.attempt < outline.attempt)
+                .is_none_or(|job| !job.is_placed() || job.id.attempt < outline.attempt)
             {
                 copy.apply_job(&JobOutline { waits_for: None, ..outline.clone() });
             }
@@ -146,11 +159,25 @@ impl Api {
 /// Describes the state of a job that has left the queue.
 fn describe_state(job: &Job) -> String {
     let Job { id, state, .. } = job;
-    let host = job.host.as_ref().map_or("", |host| host.as_str());
-    let silent = if job.unreachable { ", which has gone silent" } else { "" };
+    let host = match job.placements.as_slice() {
+        [] => listed(&job.host, "and"),
+        nodes => listed(nodes.iter().map(|node| &node.host), "and"),
+    };
+    let unreachable = job.placements.iter().filter(|node| node.unreachable);
+    let silent = match unreachable.map(|node| &node.host).collect::<Vec<_>>().as_slice() {
+        [] if job.unreachable => ", which has gone silent".into(),
+        [] => String::new(),
+        [host] => format!(", of which {host} has gone silent"),
+        hosts => format!(", of which {} have gone silent", listed(hosts, "and")),
+    };
     match (state, &job.message) {
         (State::Assigned | State::Running, Some(news)) => {
             format!("Job {id} is {state} on {host}{silent}: {news}.")
+        }
+        (State::Assigned, _) if job.node_count() > 1 => {
+            format!(
+                "Job {id} is assigned to {host}{silent}, and starts once all of its nodes are ready."
+            )
         }
         (State::Assigned, _) => {
             format!("Job {id} is assigned to {host}{silent}, and waits for the agent to start it.")

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use accelbus_protocol::{
     api::tracker::{
-        Assign, Assignment, Assignments, Grouping, RecentUsage, UsageRequest, UsageRow, Work,
+        Assign, Assignment, Assignments, Grouping, NodePlace, RecentUsage, UsageRequest, UsageRow,
+        Work,
     },
     item::Change,
     job::JobId,
@@ -62,8 +63,10 @@ pub async fn run(
 }
 
 async fn propose(runtime: &impl Runtime, proposal: Assignments) -> Vec<JobId> {
-    for Assignment { attempt, host, .. } in &proposal.assignments {
-        tracing::debug!(job = attempt.job.get(), attempt = attempt.attempt, %host, "proposed a host");
+    for Assignment { attempt, places } in &proposal.assignments {
+        for NodePlace { host, .. } in places {
+            tracing::debug!(job = attempt.job.get(), attempt = attempt.attempt, %host, "proposed a host");
+        }
     }
     let answer = runtime.call_within::<Assign>(&(), &proposal, ASSIGN_TIMEOUT).await;
     not_taken(&proposal, answer)

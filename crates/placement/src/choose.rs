@@ -3,7 +3,7 @@
 use accelbus_protocol::hardware::{Accelerator, Host};
 use accelbus_protocol::job::Needs;
 
-use crate::{Demand, Fleet};
+use crate::{CardKind, Demand, Fleet};
 
 impl Fleet {
     /// Chooses the best free accelerators for a job, GPUs first. `None` if there are too few.
@@ -11,6 +11,17 @@ impl Fleet {
         &self,
         host: &Host,
         demand: &Demand,
+        is_free: impl Fn(&Accelerator) -> bool,
+    ) -> Option<Vec<&Accelerator>> {
+        self.choose_of_kind(host, demand, None, is_free)
+    }
+
+    /// The same as [`Self::choose`], with only GPUs of `kind` if one is given.
+    pub fn choose_of_kind(
+        &self,
+        host: &Host,
+        demand: &Demand,
+        kind: Option<&CardKind>,
         is_free: impl Fn(&Accelerator) -> bool,
     ) -> Option<Vec<&Accelerator>> {
         if !self.admits(host, demand) {
@@ -21,6 +32,7 @@ impl Fleet {
         }
         let mut gpus: Vec<_> =
             self.accepted_gpus(host, demand).filter(|card| is_free(card)).collect();
+        gpus.retain(|card| kind.is_none_or(|kind| kind.includes(&card.device)));
         gpus.sort_by_key(|card| demand.cost(&card.device));
         let mut chosen = of_one_vendor(&gpus, demand.gpu_count)?;
 
@@ -46,7 +58,7 @@ impl Fleet {
         has_engine && demand.owner.is_none_or(|owner| host.facts.serves(owner))
     }
 
-    /// Whether the job would fit `host` if everything were idle.
+    /// Whether one node of the job would fit `host` if everything were idle.
     pub fn could_hold(&self, host: &Host, demand: &Demand) -> bool {
         host.capacity().covers(demand.amounts) && self.choose(host, demand, |_| true).is_some()
     }

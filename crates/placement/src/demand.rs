@@ -26,8 +26,12 @@ pub const CARD_LABEL: &str = "card_uuid";
 const FENCE_LABEL: &str = "fenced";
 
 /// A job's requirements in the form that placement uses. Jobs with equal demands fit the same places.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Demand {
+    /// On how many hosts the job runs at once. It is at least 1, and all amounts and cards are for each.
+    pub nodes: u32,
+    /// The job's nodes may have different models of GPU.
+    pub mixed_gpus: bool,
     pub amounts: Amounts,
     pub gpu_count: usize,
     /// How much of its one card the job needs, if not all of it.
@@ -47,14 +51,51 @@ pub struct Demand {
     pub needs: Needs,
     /// The array whose cap it counts against, and that cap.
     pub cap: Option<(JobId, u32)>,
-    /// The host of the job's last attempt, which outranks every preference but `avoids`.
+    /// The host of the job's last attempt, which outranks every preference but `avoids` and `avoids_hosts`.
     pub returns_to: Option<HostName>,
     /// The cards on which it last failed, which it takes only if no others are free.
     pub avoids: Vec<Uuid>,
+    /// The hosts on which its nodes have failed, which it takes only if too few others are free.
+    pub avoids_hosts: Vec<HostName>,
+    /// The hosts with which it could not start, which it takes only if the fleet has too few others.
+    pub excluded_hosts: Vec<HostName>,
     /// The job may borrow others' cards, since it is stopped when they need them.
     pub preemptible: bool,
     pub time_limit: Option<Duration>,
     pub grace: Duration,
+}
+
+/// One node that needs nothing.
+impl Default for Demand {
+    fn default() -> Self {
+        Self {
+            nodes: 1,
+            mixed_gpus: false,
+            amounts: Amounts::default(),
+            gpu_count: 0,
+            part: None,
+            models: Vec::new(),
+            prefer: Vec::new(),
+            vendor: None,
+            least_memory: None,
+            most_memory: None,
+            capability: None,
+            others: Vec::new(),
+            hosts: Vec::new(),
+            labels: Labels::default(),
+            stays_on: None,
+            owner: None,
+            needs: Needs::Nothing,
+            cap: None,
+            returns_to: None,
+            avoids: Vec::new(),
+            avoids_hosts: Vec::new(),
+            excluded_hosts: Vec::new(),
+            preemptible: false,
+            time_limit: None,
+            grace: Duration::ZERO,
+        }
+    }
 }
 
 /// A part of one card, as a fraction or as an amount of memory.
@@ -98,7 +139,11 @@ impl Demand {
         let owner = Owner::new(&job.project, &job.user);
         let demand = Self::new(&job.resources, job.stays_on.as_ref(), owner);
         Self {
+            nodes: job.nodes.unwrap_or(1).max(1),
+            mixed_gpus: job.mixed_gpus,
             avoids: job.avoids.clone(),
+            avoids_hosts: job.avoids_hosts.clone(),
+            excluded_hosts: job.excluded_hosts.clone(),
             preemptible: job.preemptible,
             time_limit: job.time_limit_ms.map(Duration::from_millis),
             grace: Duration::from_millis(job.grace_ms),
@@ -106,7 +151,7 @@ impl Demand {
         }
     }
 
-    /// The demand of `resources`, which must have been through [`Resources::for_job`].
+    /// The demand of one node with `resources`, which must have been through [`Resources::for_job`].
     pub fn new(resources: &Resources, stays_on: Option<&HostName>, owner: Owner) -> Self {
         let fraction = resources.gpu_fraction.filter(|&fraction| fraction < 1.0);
         let slice = resources.gpu_slice_gb.map(Mebibytes::from_gb);
@@ -129,13 +174,7 @@ impl Demand {
             labels: resources.labels.clone(),
             stays_on: stays_on.cloned(),
             owner: Some(owner),
-            needs: Needs::Nothing,
-            cap: None,
-            returns_to: None,
-            avoids: Vec::new(),
-            preemptible: false,
-            time_limit: None,
-            grace: Duration::ZERO,
+            ..Self::default()
         }
     }
 
@@ -186,13 +225,32 @@ impl Demand {
         self.part.and_then(|part| part.of(card)).unwrap_or(Share::WHOLE)
     }
 
-    /// A lower bound on the share of cards that the job takes on any host.
+    /// A lower bound on the share of cards that one node of the job takes on any host.
     pub fn least_cards(&self) -> Share {
         match self.part {
             Some(Part::Fraction(share)) => share,
             Some(Part::Slice(size)) => Share::of(size, Mebibytes::from_gb(1024.0)),
             None => Share::cards(self.gpu_count),
         }
+    }
+
+    /// A lower bound on the share of cards that all of the job's nodes take together.
+    pub fn least_cards_in_all(&self) -> Share {
+        self.on_all_nodes(self.least_cards())
+    }
+
+    /// What the job takes in all, if each of its nodes takes `share`.
+    pub fn on_all_nodes(&self, share: Share) -> Share {
+        std::iter::repeat_n(share, self.nodes as usize).sum()
+    }
+
+    pub fn spans_hosts(&self) -> bool {
+        self.nodes > 1
+    }
+
+    /// The demand of one of the job's nodes, as if it were a job of its own.
+    pub fn one_node(&self) -> Self {
+        Self { nodes: 1, ..self.clone() }
     }
 
     /// A card whose size or capability is unknown meets no requirement on it.
@@ -248,6 +306,32 @@ impl Demand {
         )
     }
 
+    /// The flags that ask for the cards of one node, such as `--gpu H100:8`.
+    pub fn gpu_flags(&self) -> String {
+        let models = self.models.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+        let gb = |size: Option<Mebibytes>| {
+            size.map_or(String::new(), |size| format!("{}GB", size.as_gb()))
+        };
+        let memory = self.most_memory.map_or(gb(self.least_memory), |most| {
+            format!("{}..{}", gb(self.least_memory), gb(Some(most)))
+        });
+        let (amount, slice) = match self.part {
+            Some(Part::Fraction(share)) => (share.to_string(), String::new()),
+            Some(Part::Slice(size)) => (String::new(), format!(" --gpu-slice {}M", size.0)),
+            None => (self.gpu_count.to_string(), String::new()),
+        };
+        let vendor = self.vendor.map_or(String::new(), |vendor| vendor.to_string());
+        let capability = self
+            .capability
+            .map_or(String::new(), |least| format!("sm{}", least.to_string().replace('.', "")));
+        let mut tokens = vec![models, vendor, capability, memory, amount];
+        tokens.retain(|token| !token.is_empty());
+        match tokens.is_empty() {
+            true => slice.trim().into(),
+            false => format!("--gpu {}{slice}", tokens.join(":")),
+        }
+    }
+
     /// "2 x H100", "a card with 96 GB".
     pub fn describe_cards(&self) -> String {
         let vendor = self.vendor.map_or(String::new(), |vendor| format!(" from {vendor}"));
@@ -274,8 +358,16 @@ impl Demand {
         }
     }
 
-    /// "2 x H100, 8 cores and 64 GB of RAM".
+    /// "2 x H100 and 8 cores", or "4 nodes of 8 x H100" for a job on several hosts.
     pub fn describe(&self) -> String {
+        match self.nodes {
+            1 => self.describe_node(),
+            nodes => format!("{nodes} nodes of {}", self.describe_node()),
+        }
+    }
+
+    /// "2 x H100, 8 cores and 64 GB of RAM".
+    pub fn describe_node(&self) -> String {
         let Amounts { cpu, memory, .. } = self.amounts;
         let parts = [
             (self.gpu_count > 0).then(|| self.describe_cards()),

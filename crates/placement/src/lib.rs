@@ -6,8 +6,11 @@
 mod choose;
 mod demand;
 mod fleet;
+mod pool;
+mod too_few_hosts;
 mod unschedulable;
 
 pub use demand::{CARD_LABEL, Demand, Part};
 pub use fleet::{Fleet, UserAccount};
+pub use pool::{CardKind, Pool, fabric_of};
 pub use unschedulable::UnschedulableReason;

@@ -9,7 +9,7 @@ use accelbus_protocol::{
     phrase::{counted, listed},
 };
 
-use crate::{Demand, Fleet, Part};
+use crate::{Demand, Fleet, Part, too_few_hosts};
 
 /// The first requirement that rules out every host that the job may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,10 +30,17 @@ pub enum UnschedulableReason {
     TooFewCards,
     TooFewCores,
     TooLittleMemory,
+    /// Some hosts could hold a node of the job, but fewer than it has nodes.
+    TooFewHosts,
+    /// Enough hosts could hold a node, but not with one model of GPU.
+    ModelsDiffer,
 }
 
 impl UnschedulableReason {
     pub fn find(fleet: &Fleet, demand: &Demand) -> Option<Self> {
+        if demand.spans_hosts() {
+            return Self::find_for_nodes(fleet, demand);
+        }
         let hosts = fleet.allowed_hosts(demand);
         if hosts.iter().any(|host| fleet.could_hold(host, demand)) {
             return None;
@@ -75,13 +82,35 @@ impl UnschedulableReason {
         })
     }
 
+    fn find_for_nodes(fleet: &Fleet, demand: &Demand) -> Option<Self> {
+        if too_few_hosts::fits(fleet, demand) {
+            return None;
+        }
+        Some(if let Some(reason) = Self::find(fleet, &demand.one_node()) {
+            reason
+        } else if too_few_hosts::fits(fleet, &Demand { mixed_gpus: true, ..demand.clone() }) {
+            Self::ModelsDiffer
+        } else {
+            Self::TooFewHosts
+        })
+    }
+
     /// Names what is lacking, the nearest thing that there is, and the way out.
     pub fn describe(self, fleet: &Fleet, demand: &Demand) -> String {
+        match self {
+            Self::TooFewHosts | Self::ModelsDiffer => too_few_hosts::describe(fleet, demand),
+            _ if demand.spans_hosts() => self.describe_node(fleet, &demand.one_node(), demand),
+            _ => self.describe_node(fleet, demand, demand),
+        }
+    }
+
+    /// Describes why no host can hold `demand`, which is that of one node of `job`.
+    fn describe_node(self, fleet: &Fleet, demand: &Demand, job: &Demand) -> String {
         let demand = &Demand { needs: Needs::Nothing, ..demand.clone() };
         // Where no host at all would do, it does not matter where the job's files are.
         let anywhere = Demand { stays_on: None, ..demand.clone() };
         match Self::find(fleet, &anywhere) {
-            Some(reason) if reason != self => return reason.describe(fleet, &anywhere),
+            Some(reason) if reason != self => return reason.describe_node(fleet, &anywhere, job),
             _ => {}
         }
         let hosts = fleet.allowed_hosts(&anywhere);
@@ -171,8 +200,14 @@ impl UnschedulableReason {
                     cards_there_are(fleet, demand, &hosts)
                 )
             }
+            Self::TooFewHosts | Self::ModelsDiffer => too_few_hosts::describe(fleet, job),
             Self::TooFewCards => {
                 let count = |host: &Host| fleet.accepted_gpus(host, demand).count();
+                let most_cards = hosts.iter().map(|host| count(host)).max().unwrap_or(0);
+                if let Some(advice) = too_few_hosts::advise_more_nodes(fleet, job, most_cards) {
+                    let (cards, most) = (demand.describe_cards(), most(hosts.into_iter(), count));
+                    return format!("{no_host} has {cards}; the most is {most}. {advice}");
+                }
                 format!(
                     "{no_host} has {}; the most is {}, and {}",
                     demand.describe_cards(),

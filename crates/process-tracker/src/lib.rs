@@ -87,7 +87,7 @@ pub struct Settings {
     pub keep_files: Mebibytes,
     /// How long after a job's completion its results are deleted. `None` keeps them until they are cleaned.
     pub keep_outputs: Option<Duration>,
-    /// How often the results of a job that runs on a rented machine are saved.
+    /// How often the results of a running job are saved, if it is on a rented machine or is to be rerun when lost.
     pub save_every: Duration,
     /// After this long without a report, a host gets no more work and its jobs are marked unreachable.
     pub host_timeout: Duration,

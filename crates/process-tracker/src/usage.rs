@@ -29,14 +29,14 @@ pub struct Account {
 pub struct GpuTime(pub BTreeMap<Account, u64>);
 
 impl GpuTime {
-    /// Adds the job's present attempt, from its start to `end`.
+    /// Adds the nodes of the job's present attempt that have not ended, from their start to `end`.
     pub fn charge(&mut self, job: &JobRecord, end: Timestamp) {
-        for placement in job.placements() {
+        for placement in job.open_placements() {
             self.charge_placement(&job.owner, placement, end);
         }
     }
 
-    fn charge_placement(&mut self, owner: &Caller, placement: &Placement, end: Timestamp) {
+    pub fn charge_placement(&mut self, owner: &Caller, placement: &Placement, end: Timestamp) {
         let Some(start) = placement.started_at() else { return };
         let end = end.as_millisecond();
         let start = start.as_millisecond().max(end - MOST_DAYS * DAY_MS);

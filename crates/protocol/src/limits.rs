@@ -43,6 +43,10 @@ pub const JOBS_PER_ARRAY: u64 = 250_000;
 /// In `after` and `after_any` together. A whole array counts as one.
 pub const DEPENDENCIES: usize = 10_000;
 pub const RETRIES: u32 = 100;
+/// With the next one, this keeps a job's record within one message.
+pub const NODES_PER_JOB: u32 = 128;
+/// The accelerators of all of a job's nodes together.
+pub const CARDS_PER_JOB: usize = 2048;
 /// For how many of a job's attempts the tracker remembers which host has their logs.
 pub const LOGGED_ATTEMPTS: usize = 500;
 /// The least `lost_after_ms` of a job that is to be rerun when lost.

@@ -40,7 +40,7 @@ resources! {
     /// The host's RAM.
     memory_gb: Option<f64>,
     storage_gb: Option<f64>,
-    /// Whole cards, on one host.
+    /// Whole cards, for each node.
     gpu_count: Option<u32>,
     /// Any of these will do.
     gpu_models: Vec<Model>,

@@ -10,7 +10,28 @@ use crate::{
     api::tracker::DiskSpace,
     job::JobId,
     phrase::{bytes, counted, listed, quoted},
+    resources::is_absent,
 };
+
+/// One node of a job, through all of its attempts. Each node has results and logs of its own, and a job on
+/// one host has only node 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NodeId {
+    pub job: JobId,
+    /// Its rank.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub node: u32,
+}
+
+/// "job 7" for node 0, and otherwise "node 2 of job 7"
+impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.node {
+            0 => write!(f, "job {}", self.job),
+            node => write!(f, "node {node} of job {}", self.job),
+        }
+    }
+}
 
 /// The size of a set of files.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,13 +65,33 @@ pub struct JobResults {
     pub id: JobId,
     pub project: ProjectName,
     pub user: UserName,
-    /// The newest attempt's come first.
+    /// In the order of the nodes. For each node, the newest attempt's come first.
     pub copies: Vec<ResultCopy>,
 }
 
-/// One copy of a job's results, as one attempt left them.
+impl JobResults {
+    /// The copies of each node that has any.
+    pub fn by_node(&self) -> impl Iterator<Item = &[ResultCopy]> {
+        self.copies.chunk_by(|a, b| a.node == b.node)
+    }
+
+    /// The size of the newest copies of all nodes together.
+    pub fn bytes(&self) -> u64 {
+        self.by_node().map(|copies| copies[0].bytes).sum()
+    }
+
+    /// How many files those copies have. `None` while none of them has been counted.
+    pub fn files(&self) -> Option<u64> {
+        self.by_node().filter_map(|copies| copies[0].files).reduce(u64::saturating_add)
+    }
+}
+
+/// One copy of the results of one of a job's nodes, as one attempt left them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ResultCopy {
+    /// The rank of the node that wrote them.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub node: u32,
     pub attempt: u32,
     /// The host that has it. Null means the broker's file store.
     pub host: Option<HostName>,

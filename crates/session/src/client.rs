@@ -1,6 +1,6 @@
 //! The user's end of `exec` and `forward`.
 
-use std::{io, sync::Arc};
+use std::{collections::BTreeMap, io, sync::Arc};
 
 use accelbus_protocol::job::TerminalSize;
 use bytes::Bytes;
@@ -57,12 +57,30 @@ pub struct Inputs(ChannelWriteHalf<Msg>);
 pub struct NothingListens;
 
 impl Client {
+    /// For a stream through the broker, whose connections are encrypted already.
     pub async fn connect(
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     ) -> io::Result<Self> {
+        Self::connect_with(
+            Preferred { cipher: vec![cipher::NONE].into(), ..Preferred::DEFAULT },
+            stream,
+        )
+        .await
+    }
+
+    /// For a stream that goes straight from one node of a job to another.
+    pub async fn connect_encrypted(
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) -> io::Result<Self> {
+        Self::connect_with(Preferred::DEFAULT, stream).await
+    }
+
+    async fn connect_with(
+        preferred: Preferred,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) -> io::Result<Self> {
         let mut config = Config::default();
-        // The connections to the broker are encrypted already.
-        config.preferred = Preferred { cipher: vec![cipher::NONE].into(), ..Preferred::DEFAULT };
+        config.preferred = preferred;
         config.window_size = WINDOW_BYTES;
         config.maximum_packet_size = PACKET_BYTES;
         config.channel_buffer_size = QUEUED_MESSAGES;
@@ -77,14 +95,19 @@ impl Client {
     }
 
     /// Starts the session's command. A `terminal` is given by its size, and by its type as `TERM` has it.
+    /// The command gets `env` on top of the job's variables.
     pub async fn start(
         &self,
         terminal: Option<(TerminalSize, &str)>,
+        env: &BTreeMap<String, String>,
     ) -> io::Result<(Inputs, Outputs)> {
         let start = async {
             let (outputs, inputs) = self.handle.channel_open_session().await?.split();
             if let Some((TerminalSize { rows, columns }, kind)) = terminal {
                 inputs.request_pty(false, kind, columns.into(), rows.into(), 0, 0, &[]).await?;
+            }
+            for (name, value) in env {
+                inputs.set_env(false, name, value).await?;
             }
             inputs.request_shell(false).await?;
             Ok::<_, russh::Error>((Inputs(inputs), Outputs(outputs)))

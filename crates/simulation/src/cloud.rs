@@ -98,6 +98,12 @@ fn make(
         let script = Process::sturdy(world, &host.node);
         script.clone().spawn(join(script, host));
     }
+    // Few machines live while faults last, so an incident at a random time would seldom meet one.
+    if world.now() < world.weather.calm_from && world.dice.chance(0.4) {
+        let (agenda, world) = (&world.agenda, world.clone());
+        let span = world.dice.span(&[40_000]).min(world.weather.calm_from - world.now());
+        agenda.after(span, move || world.cloud.take_one_away(&world));
+    }
     world.cloud.machines.borrow().len() - 1
 }
 

@@ -42,6 +42,10 @@ faults! {
     DatabaseDown: "database down",
     Split: "network split",
     Cut: "machine cut off, one way or both",
+    CutWhenPrepared: "host cut off as its node was prepared",
+    CutWhenConnected: "host cut off as its node was connected",
+    CutAtGo: "host cut off as its node was told to go",
+    CrashBeforeGo: "tracker, agent, keeper or host killed between prepare and go",
     ClockSet: "wall clock set",
     Reboot: "host rebooted",
     KeeperKilled: "keeper killed",
@@ -91,6 +95,8 @@ pub struct Weather {
     pub commit: f64,
     pub proposal: f64,
     pub provider: f64,
+    /// For each step of the start of each node of a job on several hosts.
+    pub gathering: f64,
     /// The chance of each fault of a new machine. It is high, since few are rented while faults last.
     pub machine: f64,
     incidents: Vec<Fault>,
@@ -113,6 +119,7 @@ impl Weather {
             commit: rate(0.1),
             proposal: rate(0.3),
             provider: rate(0.3),
+            gathering: rate(0.3),
             machine: 0.0,
             incidents: (0..count).map(|_| dice.pick(&kinds)).collect(),
         };
@@ -183,6 +190,31 @@ fn strike(world: &Rc<World>, fault: Fault) {
         _ => return strike_host(world, fault, &dice.pick(&hosts), until),
     };
     world.count(fault, &format_args!("{whom}, until {until:.3?} if it lasts"));
+}
+
+/// Perhaps strikes a host at the very moment at which its node takes a step towards its start. `cut` names the step.
+pub fn strike_gathering(world: &Rc<World>, host: &Rc<Host>, cut: Fault) {
+    let (dice, chance) = (&world.dice, world.weather.gathering);
+    let until = world.now() + dice.span(&[2000, 20_000, 60_000, 100_000]);
+    if world.strikes(cut, chance / 2.0, &host.name) {
+        let ways = [&host.node.deaf_until, &host.node.mute_until];
+        ways[dice.pick(&[0..1, 1..2, 0..2, 0..2])].iter().for_each(|way| way.set(until));
+    } else if cut != Fault::CutAtGo && world.strikes(Fault::CrashBeforeGo, chance / 2.0, &host.name)
+    {
+        let (victim, host, later) = (dice.number(0..=3), host.clone(), world.clone());
+        world.agenda.after(dice.span(&[1, 20]), move || match victim {
+            0 => host.node.resident.borrow().end(),
+            1 => host.kill_a_keeper(&later),
+            2 if host.is_on(&later) => host.reboot(&later, until),
+            _ => {
+                let nodes = later.nodes.borrow().clone();
+                nodes
+                    .iter()
+                    .filter(|it| it.name == "tracker")
+                    .for_each(|it| it.resident.borrow().end());
+            }
+        });
+    }
 }
 
 fn strike_host(world: &Rc<World>, fault: Fault, host: &Rc<Host>, until: Duration) {

@@ -28,6 +28,7 @@ pub enum Promise {
     WithinBudget,
     CausesNamed,
     RulesKept,
+    AllOrNone,
     WorkEnds,
     NoPanic,
 }
@@ -45,6 +46,7 @@ impl fmt::Display for Promise {
             Self::WithinBudget => "promise 7, a budget is checked before money is spent",
             Self::CausesNamed => "promise 8, every wait names its cause",
             Self::RulesKept => "the rule that dependencies, caps and quotas hold",
+            Self::AllOrNone => "the rule that a job starts on all of its hosts or on none",
             Self::WorkEnds => "the rule that all work ends once the faults stop",
             Self::NoPanic => "the rule that nothing panics",
         })
@@ -74,6 +76,8 @@ pub struct Counts {
     pub pretend_time: Duration,
     /// How often a job's command was started.
     pub starts: u64,
+    /// How often that was the command of one of several nodes.
+    pub node_starts: u64,
     pub preemptions: u64,
     pub machines: u64,
     pub jobs: BTreeMap<Outcome, u64>,
@@ -86,6 +90,7 @@ impl Counts {
         self.steps += more.steps;
         self.pretend_time += more.pretend_time;
         self.starts += more.starts;
+        self.node_starts += more.node_starts;
         self.preemptions += more.preemptions;
         self.machines += more.machines;
         more.jobs
@@ -106,6 +111,7 @@ impl fmt::Display for Counts {
         row(self.jobs.values().sum(), "jobs")?;
         self.jobs.iter().try_for_each(|(outcome, count)| row(*count, &format!("  {outcome}")))?;
         row(self.starts, "commands started")?;
+        row(self.node_starts, "  as one of several nodes")?;
         row(self.preemptions, "preemptions")?;
         row(self.machines, "machines rented")?;
         row(self.faults.values().sum(), "faults")?;

@@ -30,7 +30,7 @@ use crate::{
 /// The project that has a budget, and the one that may have a quota.
 pub const RENTERS: &str = "lab";
 pub const RATIONED: &str = "class";
-const ENDLESS: Duration = seconds(100_000);
+pub const ENDLESS: Duration = seconds(100_000);
 
 /// A job or an array as its owner wants it, and how its command behaves.
 pub struct Workload {
@@ -50,6 +50,10 @@ impl Workload {
         self.request.array.as_ref().map_or(1, |indices| indices.count())
     }
 
+    pub fn node_count(&self) -> usize {
+        self.request.nodes.unwrap_or(1) as usize
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = JobId> {
         self.id.get().into_iter().flat_map(|id| (0..self.count()).map(move |at| id.plus(at)))
     }
@@ -64,7 +68,11 @@ impl Workload {
         let (is_too_large, rerun_when_lost) = (resources.gpu_count == Some(3), dice.chance(0.35));
         let maybe = |chance, among: &[u64]| dice.chance(chance).then(|| dice.pick(among));
         let array = format!("1-{}{}", dice.number(2..=5), dice.pick(&["", "", "%1", "%2"]));
+        let nodes = (!rents && dice.chance(0.3)).then(|| dice.pick(&[2, 2, 3]));
         let request = SubmitRequest {
+            nodes,
+            head_only: nodes.is_some() && dice.chance(0.2),
+            stall_timeout_ms: maybe(0.15, &[1000, 10_000]),
             command: vec!["job".into(), earlier.len().to_string()],
             request_id: Some(earlier.len().to_string()),
             env: maybe(0.3, &[1, 2])
@@ -74,7 +82,11 @@ impl Workload {
             resources,
             priority: maybe(0.2, &[10, 200]).map(|priority| priority as u8),
             time_limit_ms: maybe(if rents { 1.0 } else { 0.3 }, &[2000, 15_000, 30_000]),
-            queue_timeout_ms: maybe(if is_too_large { 1.0 } else { 0.1 }, &[3000, 50_000]),
+            queue_timeout_ms: match nodes {
+                // There may be too few hosts, at least once one is removed.
+                Some(_) => Some(dice.pick(&[50_000, 200_000])),
+                None => maybe(if is_too_large { 1.0 } else { 0.1 }, &[3000, 50_000]),
+            },
             grace_ms: Some(dice.pick(&[0, 1000, 5000])),
             lost_after_ms: maybe(0.8, &[3000, 20_000, 35_000, 50_000]),
             retries: dice.pick(&[0, 0, 1, 2]),

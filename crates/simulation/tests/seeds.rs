@@ -15,7 +15,7 @@ fn every_promise_holds_under_every_kind_of_fault() {
     let unseen: Vec<_> = Fault::ALL.iter().filter(|it| !counts.faults.contains_key(it)).collect();
     assert!(unseen.is_empty(), "no seed has {unseen:?}");
     assert_eq!(counts.jobs.len(), 7, "no seed has some outcome");
-    assert!(counts.preemptions > 0 && counts.machines > 0);
+    assert!(counts.preemptions > 0 && counts.machines > 0 && counts.node_starts > 400);
 }
 
 /// Each run has hash maps with keys of their own, so an order that leaks from one shows here.
@@ -37,7 +37,7 @@ fn every_sabotage_still_applies() {
     let files = fs::read_dir(own.join("sabotage")).unwrap().map(|file| file.unwrap().path());
     let patches: Vec<_> = files.filter(|path| path.extension() == Some("patch".as_ref())).collect();
 
-    assert!(patches.len() >= 7);
+    assert!(patches.len() >= 9);
     for patch in patches {
         let mut check = Command::new("git");
         check.args(["apply", "--check"]).arg(&patch).current_dir(own.join("../.."));

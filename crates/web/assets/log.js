@@ -53,13 +53,13 @@ function follow(panel, view) {
       if (each instanceof HTMLButtonElement) each.setAttribute("aria-pressed", isChosen);
       else each.hidden = !isChosen;
     }
-    panel.querySelector("a").search = `stream=${stream}`;
+    panel.querySelector("a").search = `stream=${stream}&node=${panel.dataset.node}`;
     view.scrollTop = view.scrollHeight;
   });
 
   whileVisible(0, async () => {
     try {
-      const response = await fetch(`/jobs/${panel.dataset.job}/log?stream=${stream}${offset}`);
+      const response = await fetch(`/jobs/${panel.dataset.job}/log?stream=${stream}&node=${panel.dataset.node}${offset}`);
       if (!response.ok) {
         note.textContent = response.status === 401 ? "" : (await response.text()).slice(0, 300);
         return;

@@ -120,14 +120,20 @@ class AsyncClient:
         return read(Array, reply["array"])
 
     async def logs(
-        self, job: int, *, stream: Literal["stdout", "stderr"] = "stdout", follow: bool = False
+        self,
+        job: int,
+        *,
+        stream: Literal["stdout", "stderr"] = "stdout",
+        follow: bool = False,
+        node: int = 0,
     ) -> AsyncIterator[bytes]:
         """One of the job's streams in chunks: so far, or with `follow` until the job is complete.
 
+        For a job on several hosts, `node` is the rank of the one to read.
         Bytes that cannot be given any more are reported to the logger `accelbus`.
         """
         timeout_ms = int(SLICE * 1000) if follow else 0
-        body = {"id": job, "stream": stream, "offset": 0, "timeout_ms": timeout_ms}
+        body = {"id": job, "node": node, "stream": stream, "offset": 0, "timeout_ms": timeout_ms}
         settle_at = None
         while True:
             chunk = await self._caller.call("tracker.logs", body, persist=follow)
@@ -169,7 +175,8 @@ class AsyncClient:
         """Fetches the job's results, or those that `paths` name, or with `source` its upload.
 
         The folder must be empty, unless `force` is given or an earlier download into it was cut
-        off. If files are missing, the others are fetched and `Incomplete` is raised.
+        off. If files are missing, the others are fetched and `Incomplete` is raised. A job on
+        several hosts has node 0's files at the top, and node R's under `_node-R/`.
         """
         if isinstance(paths, str):
             raise Invalid("`paths` is a list of paths or patterns", "paths")

@@ -18,7 +18,7 @@ class Resources(TypedDict, total=False):
     cpu: float
     #: Shorthand for the other `gpu_` fields, as in `H100:2` or `24GB..48GB`. A number is a count.
     gpu: str | float
-    #: Whole cards, on one host.
+    #: Whole cards, for each node.
     gpu_count: int
     #: Part of one card, as a share of its memory.
     gpu_fraction: float
@@ -69,6 +69,8 @@ class JobOptions(TypedDict, total=False):
     grace_ms: int
     #: The submitter reads the job's logs, and says how far it has got with `tracker.logs.acknowledge`. While it does, the host deletes no unread byte, and the job waits once its log is full.
     has_reader: bool
+    #: The command runs on node 0 only, and starts its work on the other nodes itself. That is also so if the program is `mpirun` or `mpiexec`, or an interactive shell on a `terminal`.
+    head_only: bool
     #: It only keeps cards for sessions and attached commands. Without an `image` or an `upload`, it stays on `submit_host` even in a shared folder.
     hold: bool
     #: It runs in a container of this image.
@@ -79,9 +81,13 @@ class JobOptions(TypedDict, total=False):
     keep_env: Sequence[str]
     #: How long its host may be silent before it is `lost`. An hour by default.
     lost_after_ms: int
+    #: Its nodes may have different models of GPU.
+    mixed_gpus: bool
     #: Folders of the host for the container, each as `SOURCE[:TARGET][:ro]`.
     mounts: Sequence[str]
     name: str
+    #: It runs once on each of this many hosts, and `resources` are for each. It starts on all or on none.
+    nodes: int
     #: With it, the tracker checks that `submit_host` is a host, or that `cwd` is the hosts' own folder.
     origin: Mapping[str, Any]
     #: For each name, the host chooses a free TCP port and gives its number in `ACCELBUS_PORT_<NAME>`.
@@ -105,6 +111,8 @@ class JobOptions(TypedDict, total=False):
     script: str
     #: Gives it the `SLURM_*` variables too.
     slurm: bool
+    #: The job fails once no node has printed or reported progress for this long.
+    stall_timeout_ms: int
     #: A file on its host that gets a copy of its standard error, named like `stdout_file`.
     stderr_file: str
     #: The reader sends the job's standard input through a session. By default the job's input is empty.

@@ -70,6 +70,12 @@ class Job(Record):
     traceparent: str | None = None
     #: Such as `vision.ann`.
     cancelled_by: str | None = None
+    #: On how many hosts it runs, if it asked for a number. `host` and `accelerators` are node 0's.
+    nodes: int | None = None
+    #: For a job on several hosts, each node with its `rank`, `host` and `exit_code`.
+    placements: list[dict[str, Any]] | None = None
+    #: The rank of the node that failed first.
+    failed_node: int | None = None
 
     @property
     def succeeded(self) -> bool:

@@ -28,7 +28,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Numbers, ranges such as 7-12, or `last`; and then any paths or patterns to fetch in place of everything
+    /// Numbers, ranges such as 7-12, or `last`; and then any paths or patterns to fetch in place of everything, such as _node-1 for that node's files
     #[arg(required = true, value_name = "IDS [PATHS]")]
     words: Vec<String>,
     /// A path or pattern to fetch, for one that looks like a job's id

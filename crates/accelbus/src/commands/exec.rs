@@ -1,8 +1,10 @@
 //! `accelbus exec`
 
+use accelbus_bus::user::{own_job, own_socket};
+
 use crate::{
-    broker::Broker,
-    exit::Status,
+    broker::Target,
+    exit::{Status, usage},
     session::{
         command::{self, Command},
         terminal,
@@ -12,7 +14,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A number, or `last`
+    /// A number, `last`, or inside a job `self`
     id: Id,
     /// Run it on a terminal, for a debugger or an editor; a shell has one anyway
     #[arg(short, long)]
@@ -30,9 +32,17 @@ pub struct Args {
 
 pub async fn run(
     Args { id, tty, no_stdin, node, command: words }: Args,
-    broker: &Broker,
+    target: &Target,
 ) -> Status {
-    let id = broker.resolve(id).await?;
     let has_terminal = tty || (words.is_empty() && terminal::is_interactive());
-    command::run(broker, Command { id, node, words, has_terminal, has_input: !no_stdin }).await
+    let command = |id| Command { id, node, words, has_terminal, has_input: !no_stdin };
+    if let Some(socket) = own_socket().filter(|_| target.creds.is_none()) {
+        let own = own_job()?;
+        if id != Id::Number(own) {
+            return Err(usage("a job holds no credential, so it can enter only `self`").into());
+        }
+        return command::run_from_inside(&socket, command(own), false).await;
+    }
+    let broker = &target.connect().await?;
+    command::run(broker, command(broker.resolve(id).await?)).await
 }

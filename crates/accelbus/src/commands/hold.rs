@@ -47,7 +47,7 @@ pub async fn run(Args { job, format }: Args, target: &Target) -> anyhow::Result<
     request.name.get_or_insert("hold".into());
 
     let broker = &target.connect().await?;
-    let submitted = submit(broker, &prepare(broker, draft).await?).await?;
+    let submitted = submit(broker, &mut prepare(broker, draft).await?).await?;
     let id = submitted.id;
     format.one(&submitted, || id.to_string())?;
     let timeout_ms = Some(LOOK_AFTER.as_millis() as u64);
@@ -55,7 +55,8 @@ pub async fn run(Args { job, format }: Args, target: &Target) -> anyhow::Result<
     loop {
         match broker.call::<Wait>(&start).await?.job {
             job @ Job { outcome: Some(_), .. } => bail!("job {}", summary(&job)),
-            ref job @ Job { state: State::Running, host: Some(ref host), .. } => {
+            ref job @ Job { state: State::Running, host: Some(_), .. } => {
+                let host = job.hosts_in_words().unwrap_or_default();
                 let held = cards(job).unwrap_or_else(|| Demand::of(job).describe());
                 note!(
                     "holding {} on {host}. Use it with `accelbus exec {id}` or `accelbus attach {id}`, and give it back with `accelbus cancel {id}`",

@@ -128,7 +128,7 @@ fn job_row(job: &Job, now: Timestamp) -> (JobId, [String; 8]) {
         job.id.to_string(),
         standing(job),
         job.user.to_string(),
-        or_dash(job.host.as_ref()),
+        or_dash(job.hosts_in_words()),
         or_dash(cards(job)),
         or_dash(job.run_time(now).map(span)),
         name(&job.name, &job.command) + &index,

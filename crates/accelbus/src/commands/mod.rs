@@ -33,6 +33,7 @@ mod pretend_cloud;
 mod prices;
 mod progress;
 mod property;
+mod remote_shell;
 mod renting;
 mod replay;
 mod restore;
@@ -126,6 +127,9 @@ enum Command {
     /// Run a command or a shell inside a running job, from any machine
     #[command(after_help = include_str!("help/exec.txt"))]
     Exec(exec::Args),
+    /// Run a command on another node of this job, as ssh would; for MPI
+    #[command(hide = true)]
+    RemoteShell(remote_shell::Args),
     /// Run a command on the cards of a hold, in your own folder if you are on its host
     #[command(after_help = include_str!("help/attach.txt"))]
     Attach(attach::Args),
@@ -285,7 +289,7 @@ enum Command {
 impl Cli {
     /// Whether its exit status is that of a command in a job.
     pub fn runs_a_command(&self) -> bool {
-        matches!(self.command, Command::Run(_) | Command::Exec(_))
+        matches!(self.command, Command::Run(_) | Command::Exec(_) | Command::RemoteShell(_))
     }
 
     pub fn log_flags(&self) -> Option<&LogFlags> {
@@ -319,7 +323,8 @@ impl Cli {
             Command::Property(command) => property::run(command, &broker_or_keeper.await?).await,
             Command::Progress(args) => progress::run(args, target).await,
             Command::Hold(args) => hold::run(args, target).await,
-            Command::Exec(args) => return exec::run(args, &broker.await?).await,
+            Command::Exec(args) => return exec::run(args, target).await,
+            Command::RemoteShell(args) => return remote_shell::run(args).await,
             Command::Attach(args) => return attach::run(args, &broker.await?).await,
             Command::Forward(args) => forward::run(args, &broker.await?).await,
             Command::SshConfig => ssh::config(target),

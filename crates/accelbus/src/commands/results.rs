@@ -21,6 +21,8 @@ use crate::{
 
 /// The most ids that one request may name.
 const IDS_PER_REQUEST: usize = 1000;
+/// For how many of a job's nodes the places are spelt out. `--json` has them all.
+const MOST_NODES_SHOWN: usize = 4;
 
 #[derive(clap::Args)]
 pub struct ListArgs {
@@ -59,14 +61,13 @@ pub async fn list(
     };
     let header = ["JOB", "USER", "PROJECT", "FILES", "SIZE", "COPIES"];
     format.list(&results, "No job has results.", header, |it| {
-        let newest = it.copies.first();
         [
             it.id.to_string(),
             it.user.to_string(),
             it.project.to_string(),
-            or_dash(newest.and_then(|copy| copy.files)),
-            or_dash(newest.map(|copy| bytes(copy.bytes))),
-            places(&it.copies),
+            or_dash(it.files()),
+            bytes(it.bytes()),
+            places(it),
         ]
     })?;
     let storage = broker.call::<GetStorage>(&Empty {}).await?;
@@ -74,8 +75,23 @@ pub async fn list(
     Ok(())
 }
 
+/// "node 0: the file store, gpu-1; node 1: gpu-2". The nodes are not named if only node 0 has results.
+pub fn places(results: &JobResults) -> String {
+    if results.copies.iter().all(|copy| copy.node == 0) {
+        return places_of_node(&results.copies);
+    }
+    let mut nodes = results.by_node();
+    let describe =
+        |copies: &[ResultCopy]| format!("node {}: {}", copies[0].node, places_of_node(copies));
+    let mut parts: Vec<_> = nodes.by_ref().take(MOST_NODES_SHOWN).map(describe).collect();
+    if let rest @ 1.. = nodes.count() {
+        parts.push(format!("and {}", counted(rest, "more node")));
+    }
+    parts.join("; ")
+}
+
 /// "the file store, gpu-2, gpu-1 (attempt 1)"
-pub fn places(copies: &[ResultCopy]) -> String {
+fn places_of_node(copies: &[ResultCopy]) -> String {
     let place = |copy: &ResultCopy| {
         let older = (copy.attempt < copies[0].attempt).then(|| format!("attempt {}", copy.attempt));
         match older.into_iter().chain((!copy.whole).then(|| "not whole".into())).join(", ") {

@@ -4,7 +4,7 @@ use std::{convert::Infallible, pin::pin};
 
 use accelbus_deployment::note;
 use accelbus_protocol::{
-    api::tracker::{ById, Cancel, SubmitRequest},
+    api::tracker::{ById, Cancel, Get, SubmitRequest},
     job::{EndCause, Job, JobId, Outcome, StartError, Stdin},
     port::{Port, PortName},
 };
@@ -19,7 +19,7 @@ use crate::{
         CANNOT_EXECUTE, DONE, NOT_FOUND, NOT_THE_JOB, REFUSED, SIGNALLED, Status, TIMED_OUT, usage,
     },
     job::{Program, prepare, submit},
-    log_reader::LogReader,
+    log_reader::{LogReader, printing_nodes},
     print::{self, plain},
     session::{forward::Forward, input, stdio, terminal},
     signals::Stop,
@@ -67,11 +67,16 @@ pub async fn run(args: Args, target: &Target) -> Status {
         request.keep_env.push("TERM".into());
     }
     let broker = &target.connect().await?;
-    let request = prepare(broker, draft).await?;
+    let mut request = prepare(broker, draft).await?;
     // Before the submit, so that no Ctrl-C can leave the job behind.
     let mut stop = Stop::listen()?;
-    let id = submit(broker, &request).await?.id;
-    let reader = LogReader::of_submitter(broker, id);
+    let id = submit(broker, &mut request).await?.id;
+    let nodes = match request.nodes {
+        // The broker decides whether a command runs on node 0 only.
+        Some(2..) => printing_nodes(&broker.persist::<Get>(&ById { id }).await?),
+        _ => 0..1,
+    };
+    let reader = LogReader::of_submitter(broker, id, nodes);
     let status = tokio::select! {
         status = follow(broker, id, &request, &reader, &mut stop) => status,
         never = reader.keep_acknowledging() => match never {},
@@ -165,6 +170,7 @@ fn conclude(job: &Job, skipped: u64) -> u8 {
     // A job also fails if one of its own files cannot be written, and only its message says so.
     let has_files = job.stdout_file.is_some() || job.stderr_file.is_some();
     if skipped > 0
+        || job.failed_node.is_some()
         || job.end_cause != Some(EndCause::Exit)
         || ((job.attempt > 1 || has_files) && job.exit_code != Some(0))
     {

@@ -34,9 +34,9 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     // A job that asks about itself may not list results, and sees the rest.
     let request = ResultsRequest { ids: vec![job.id], ..Default::default() };
     let results = broker.call_within::<ListResults>(&request, BRIEFLY).await.ok();
-    let copies =
-        results.and_then(|mut page| page.results.pop()).map(|it| it.copies).unwrap_or_default();
-    let is_on = |host| copies.iter().any(|copy| copy.host.as_ref() == Some(host));
+    let results = results.and_then(|mut page| page.results.pop());
+    let copies = || results.iter().flat_map(|results| &results.copies);
+    let is_on = |host| copies().any(|copy| copy.node == 0 && copy.host.as_ref() == Some(host));
     let output = job.output.as_ref().filter(|output| is_on(&output.host));
     let ids = |ids: &[JobId]| (!ids.is_empty()).then(|| listed(ids, "and"));
     let rows = [
@@ -56,6 +56,7 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
         ("after any end of", ids(&job.after_any)),
         ("message", job.message.clone()),
         ("command", Some(print::command(&job.command))),
+        ("runs on", job.head_only.then(|| "node 0 only".into())),
         ("folder", job.upload.as_ref().map(|_| "a copy of its upload".into()).or(job.cwd.clone())),
         ("image", job.image.as_ref().map(ToString::to_string)),
         ("mounts", (!job.mounts.is_empty()).then(|| listed(&job.mounts, "and"))),
@@ -71,6 +72,7 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
                 _ => format!("if the wait would pass {}", span(Duration::from_millis(ms))),
             }),
         ),
+        ("stall timeout", job.stall_timeout_ms.map(|ms| span(Duration::from_millis(ms)))),
         ("retries", (job.retries > 0).then(|| job.retries.to_string())),
         (
             "preemptible",
@@ -80,7 +82,7 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
         ("idle since", job.idle_since.map(local_time)),
         ("over its share", job.overrun_mib.map(|most| format!("it has used {most} of its card"))),
         ("attempt", (job.attempt > 1).then(|| job.attempt.to_string())),
-        ("host", job.host.as_ref().map(ToString::to_string)),
+        ("host", job.hosts_in_words()),
         ("cards", cards(&job)),
         ("submitted", Some(local_time(job.submitted_at))),
         ("started", job.started_at.map(local_time)),
@@ -92,8 +94,8 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
         ("output", output.map(|output| format!("{} on {}", output.path, output.host))),
         (
             "results",
-            copies.first().map(|newest| {
-                format!("{}; copies: {}", bytes(newest.bytes), super::results::places(&copies))
+            results.as_ref().map(|results| {
+                format!("{}; copies: {}", bytes(results.bytes()), super::results::places(results))
             }),
         ),
     ];
@@ -103,5 +105,13 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
             Some(format!("attempt {} ({}): {}", earlier.attempt, earlier.host, earlier.message)),
         )
     });
-    print::record(rows.into_iter().chain(earlier))
+    let nodes = job.placements.iter().map(|node| {
+        let address = node.address.map_or(String::new(), |address| format!(" at {address}"));
+        let blame = if job.failed_node == Some(node.rank) { ", and failed first" } else { "" };
+        (
+            "node",
+            Some(format!("{} on {}{address}: {}{blame}", node.rank, node.host, node.standing())),
+        )
+    });
+    print::record(rows.into_iter().chain(nodes).chain(earlier))
 }

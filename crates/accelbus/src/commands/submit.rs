@@ -52,7 +52,7 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
         return Ok(());
     }
     let broker = &target.connect().await?;
-    let submitted = submit(broker, &prepare(broker, draft).await?).await?;
+    let submitted = submit(broker, &mut prepare(broker, draft).await?).await?;
     args.format.one(&submitted, || ids(&submitted))
 }
 

@@ -1,8 +1,14 @@
 //! Hands a draft to the broker.
 
-use accelbus_protocol::api::{
-    mapper::{Explain, ExplainRequest},
-    tracker::{Submit, SubmitRequest, Submitted},
+use std::path::PathBuf;
+
+use accelbus_deployment::note;
+use accelbus_protocol::{
+    Error,
+    api::{
+        mapper::{Explain, ExplainRequest},
+        tracker::{Submit, SubmitRequest, Submitted},
+    },
 };
 
 use super::Draft;
@@ -27,8 +33,18 @@ pub async fn prepare(
 }
 
 /// Submits, and prints the warnings.
-pub async fn submit(broker: &Broker, request: &SubmitRequest) -> anyhow::Result<Submitted> {
-    let submitted = broker.call::<Submit>(request).await?;
+pub async fn submit(broker: &Broker, request: &mut SubmitRequest) -> anyhow::Result<Submitted> {
+    let submitted = match broker.call::<Submit>(request).await {
+        Err(error)
+            if error.field.as_deref() == Some("cwd")
+                && request.nodes > Some(1)
+                && !request.keep_cwd =>
+        {
+            bring_folder_along(broker, request, error).await?;
+            broker.call::<Submit>(request).await?
+        }
+        submitted => submitted?,
+    };
     warn(&submitted.warnings);
     if request.rent_after_ms.is_some() {
         let question = ExplainRequest { id: Some(submitted.id), ..Default::default() };
@@ -36,4 +52,45 @@ pub async fn submit(broker: &Broker, request: &SubmitRequest) -> anyhow::Result<
         warn(why.ok().and_then(|why| Some(why.cannot_rent?.to_string())).as_slice());
     }
     Ok(submitted)
+}
+
+/// Changes a job on several hosts that was refused since those hosts do not share its folder.
+async fn bring_folder_along(
+    broker: &Broker,
+    request: &mut SubmitRequest,
+    refusal: Error,
+) -> anyhow::Result<()> {
+    let Some(folder) = request.cwd.take().map(PathBuf::from) else { return Err(refusal.into()) };
+    let is_a_project = folder.parent().is_some() && Some(&folder) != std::env::home_dir().as_ref();
+    if is_a_project {
+        if let Some(what) = names_by_absolute_path(request, &folder.to_string_lossy()) {
+            anyhow::bail!(
+                "the other hosts do not share this folder, and {what} names it by its absolute path, where each \
+                 host has files of its own. Use a relative path or, if those files are meant, add --upload"
+            );
+        }
+        note!(
+            "the other hosts do not share this folder, so each node starts in a copy of it, as with --upload"
+        );
+        request.upload = Some(crate::upload::send(&folder, broker).await?.0);
+    } else if request.origin.as_ref().is_some_and(|origin| origin.named_file.is_some()) {
+        return Err(refusal.into());
+    }
+    super::origin::describe(request);
+    Ok(())
+}
+
+/// The part of the request that would lead a node past its copy of the folder, if there is one.
+fn names_by_absolute_path(request: &SubmitRequest, folder: &str) -> Option<String> {
+    let has_it = |text: &str| {
+        let is_of_a_name = |next: char| next.is_alphanumeric() || "-_.".contains(next);
+        text.split(folder).skip(1).any(|rest| !rest.starts_with(is_of_a_name))
+    };
+    if request.command.iter().any(|word| has_it(word)) {
+        return Some("the command".into());
+    }
+    // Shells and editors keep the folder in many other variables, which no job uses.
+    let matters = |name: &String| name.ends_with("PATH") || request.keep_env.contains(name);
+    let (name, _) = request.env.iter().find(|(name, value)| matters(name) && has_it(value))?;
+    Some(format!("the variable {name}"))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use accelbus_deployment::note;
-use accelbus_protocol::gpu::VISIBILITY_VARIABLES;
+use accelbus_protocol::{gpu::VISIBILITY_VARIABLES, job::NODE_VARIABLES_VARIABLE};
 
 use crate::print::plain;
 
@@ -22,10 +22,12 @@ const PRIVATE_NAMES: [&str; 9] = [
 ];
 
 pub fn inherited() -> BTreeMap<String, String> {
+    let of_this_node = std::env::var(NODE_VARIABLES_VARIABLE).unwrap_or_default();
     let is_private = |name: &str| {
         PRIVATE_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
             || PRIVATE_NAMES.contains(&name)
             || VISIBILITY_VARIABLES.contains(&name)
+            || of_this_node.split(',').any(|it| it == name)
     };
     let mut variables = BTreeMap::new();
     for (name, value) in

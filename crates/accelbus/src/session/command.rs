@@ -1,13 +1,18 @@
 //! Runs one command inside a job, with this process's input, output, signals and status.
 
-use std::io;
+use std::{collections::BTreeMap, ffi::OsString, io, path::Path};
+
+use accelbus_bus::user::Keeper;
 
 use accelbus_protocol::{
-    api::tracker::{OpenSessionRequest, SessionKind},
+    api::{
+        socket::{NODE_EXEC, NodeCommand, NodeSession},
+        tracker::{OpenSessionRequest, SessionKind},
+    },
     job::JobId,
 };
 use accelbus_session::client::{Client, Inputs, Output, Outputs, Signal};
-use anyhow::Context;
+use anyhow::{Context, bail};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{
@@ -39,29 +44,16 @@ enum End {
     Cut,
 }
 
-pub async fn run(
-    broker: &Broker,
-    Command { id, node, words, has_terminal, has_input }: Command,
-) -> Status {
+pub async fn run(broker: &Broker, command: Command) -> Status {
+    let id = command.id;
     let request = OpenSessionRequest {
-        command: words,
-        ..OpenSessionRequest::new(id, node, SessionKind::Exec)
+        command: command.words.clone(),
+        ..OpenSessionRequest::new(id, command.node, SessionKind::Exec)
     };
     let (session, stream) = super::open(broker, &request).await?;
     let closer = stream.closer();
     let converse = async {
-        let Ok(client) = Client::connect(stream.into_duplex()).await else { return Ok(End::Cut) };
-        let kind = terminal::kind();
-        let terminal = has_terminal.then(|| (terminal::size(), &*kind));
-        let Ok((inputs, outputs)) = client.start(terminal).await else { return Ok(End::Cut) };
-        let _raw_mode = if has_terminal && has_input { RawMode::enter() } else { None };
-        tokio::select! {
-            // A Ctrl-C also ends the program that writes the input, and must reach the command before that end does.
-            biased;
-            signal = pass_signals(&inputs, has_terminal) => Ok(End::Left(signal?)),
-            Err(error) = pass_input(&inputs, has_input) => Err(error),
-            end = print(outputs) => end,
-        }
+        converse(Client::connect(stream.into_duplex()).await, &command, &BTreeMap::new()).await
     };
     let end = tokio::select! {
         end = converse => end,
@@ -75,6 +67,42 @@ pub async fn run(
     };
     let _ = tokio::time::timeout(BRIEFLY, closer.close()).await;
     status
+}
+
+/// Runs the command for a process of the job itself, which has no credential, and asks through the job's socket.
+pub async fn run_from_inside(socket: &Path, command: Command, is_for_mpi: bool) -> Status {
+    let Command { id, node, .. } = command;
+    let texts =
+        |(name, value): (OsString, OsString)| name.into_string().ok().zip(value.into_string().ok());
+    let env = std::env::vars_os().filter_map(texts).collect();
+    let request = NodeCommand { node, command: command.words.clone(), env, is_for_mpi };
+    let mut keeper = Keeper::connect(socket).await.context("cannot reach the job's keeper")?;
+    let NodeSession { env } = keeper.call(NODE_EXEC, &request).await?;
+    match converse(Client::connect_encrypted(keeper.into_stream()).await, &command, &env).await? {
+        End::Exited(status) => Ok(status),
+        End::Left(signal) => Ok(SIGNALLED + signal.as_raw_value() as u8),
+        End::Cut => bail!("the connection to node {node} of job {id} has ended"),
+    }
+}
+
+/// Starts the command, and passes input, output and signals until it ends.
+async fn converse(
+    client: io::Result<Client>,
+    &Command { has_terminal, has_input, .. }: &Command,
+    env: &BTreeMap<String, String>,
+) -> anyhow::Result<End> {
+    let Ok(client) = client else { return Ok(End::Cut) };
+    let kind = terminal::kind();
+    let terminal = has_terminal.then(|| (terminal::size(), &*kind));
+    let Ok((inputs, outputs)) = client.start(terminal, env).await else { return Ok(End::Cut) };
+    let _raw_mode = if has_terminal && has_input { RawMode::enter() } else { None };
+    tokio::select! {
+        // A Ctrl-C also ends the program that writes the input, and must reach the command before that end does.
+        biased;
+        signal = pass_signals(&inputs, has_terminal) => Ok(End::Left(signal?)),
+        Err(error) = pass_input(&inputs, has_input) => Err(error),
+        end = print(outputs) => end,
+    }
 }
 
 async fn print(mut outputs: Outputs) -> anyhow::Result<End> {

@@ -21,7 +21,10 @@ use std::{
 
 use accelbus_protocol::{
     Timestamp,
-    api::agent::{Ending, Progress, Report, Start},
+    api::{
+        agent::{Ending, Progress, Report, Start},
+        gathering::Readiness,
+    },
     job::{AttemptId, GivenAccelerator},
     phrase::shortened,
     share::Share,
@@ -51,6 +54,9 @@ pub struct Entry {
     /// The time between TERM and KILL when the attempt is stopped.
     #[serde(rename = "grace_ms", with = "milliseconds")]
     pub grace: Duration,
+    /// Which of its job's nodes it is.
+    #[serde(default, skip_serializing_if = "is_lead")]
+    pub rank: u32,
     /// `None` while it waits for a keeper.
     pub keeper: Option<KeeperId>,
     /// The id of the boot in which the attempt was handed to its keeper.
@@ -68,12 +74,23 @@ pub struct Entry {
     /// The path of the job's socket. It is not stored, since the keeper repeats it to a new agent.
     #[serde(skip)]
     pub socket: Option<String>,
+    /// How far it has come, if it is a node that waits for others. The keeper repeats this and the next two fields too.
+    #[serde(skip)]
+    pub readiness: Option<Readiness>,
+    #[serde(skip)]
+    pub is_quiet: bool,
+    #[serde(skip)]
+    pub is_failing: bool,
     /// Whether a stop has been ordered. It is not stored, since the tracker repeats the order.
     #[serde(skip)]
     pub is_stopping: bool,
     /// It has failed, and its end is not reported until its cards have been looked at.
     #[serde(skip)]
     pub awaits_examination: bool,
+}
+
+fn is_lead(rank: &u32) -> bool {
+    *rank == 0
 }
 
 /// Stores a span as whole milliseconds.
@@ -160,8 +177,15 @@ impl Attempts {
         let share = start.gpus.first().and_then(|card| card.share);
         let lease = start.lease.map(|length| Lease { length, renewed: None });
         let traceparent = start.process.traceparent.clone();
-        let entry =
-            Entry { devices, share, grace: start.grace, lease, traceparent, ..Entry::default() };
+        let entry = Entry {
+            devices,
+            share,
+            rank: start.rank(),
+            grace: start.grace,
+            lease,
+            traceparent,
+            ..Entry::default()
+        };
         // The tracker's checks should make a clash impossible, but the agent does not rely on that.
         // Attempts that are being stopped do not count: after a restore, the tracker stops those that
         // it has forgotten and takes their cards for free. The new attempt then waits for them.
@@ -198,6 +222,21 @@ impl Attempts {
             _ => self.end(id, Ending::Absent),
         }
         None
+    }
+
+    /// Passes the next step of a node's start to its keeper. A node that has taken the step already is reported again,
+    /// since the tracker's records may have been restored from before it.
+    pub fn on_step(&mut self, id: AttemptId, step: Request) -> Option<Effect> {
+        let entry = self.entries.get(&id).filter(|entry| entry.ending.is_none())?;
+        let is_due = match &entry.readiness {
+            Some(Readiness::Prepared(_)) => matches!(step, Request::Connect(..)),
+            Some(Readiness::Connected) => matches!(step, Request::Go(_)),
+            None => false,
+        };
+        if !is_due {
+            self.unreported.insert(id);
+        }
+        entry.keeper.filter(|_| is_due).map(|keeper| Effect::Tell(keeper, step))
     }
 
     /// Reports an attempt again. One that is unknown ends as absent and never starts.
@@ -285,10 +324,14 @@ impl Attempts {
         self.entries.iter().find(|(_, entry)| is_kept(entry)).map(|(id, entry)| (*id, entry))
     }
 
-    pub fn on_progress(&mut self, Progress { id, started_at, ending, socket }: Progress) {
+    pub fn on_progress(&mut self, progress: Progress) {
+        let Progress { id, started_at, ending, socket, readiness, is_quiet, is_failing } = progress;
         if let Some(entry) = self.entries.get_mut(&id).filter(|entry| entry.ending.is_none()) {
             entry.started_at = started_at;
             entry.socket = socket;
+            entry.readiness = readiness;
+            entry.is_quiet = is_quiet;
+            entry.is_failing = is_failing;
             self.unreported.insert(id);
             if let Some(ending) = ending {
                 self.end(id, ending);
@@ -310,7 +353,10 @@ impl Attempts {
 
     pub fn end(&mut self, id: AttemptId, mut ending: Ending) {
         // A message may quote a job's own input. One that is too long for a report would block all others.
-        if let Ending::BadJob { message, .. } | Ending::BadHost { message, .. } = &mut ending {
+        if let Ending::BadJob { message, .. }
+        | Ending::BadHost { message, .. }
+        | Ending::Unreachable { message, .. } = &mut ending
+        {
             *message = shortened(message, 600);
         }
         if let Ending::BadHost { message, is_shortage } = &ending {
@@ -377,6 +423,9 @@ impl Attempts {
                 started_at: entry.started_at,
                 ending: entry.ending.clone().filter(|_| !entry.awaits_examination),
                 socket: entry.socket.clone(),
+                readiness: entry.readiness.clone(),
+                is_quiet: entry.is_quiet,
+                is_failing: entry.is_failing || entry.awaits_examination,
             }
         };
         std::iter::from_fn(|| self.unreported.pop_first())

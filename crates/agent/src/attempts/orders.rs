@@ -18,6 +18,8 @@ impl Attempts {
                 }
                 self.on_start(*start, order.after_report);
             }
+            Action::Connect(id, peers) => return self.on_step(id, Request::Connect(id, peers)),
+            Action::Go(id) => return self.on_step(id, Request::Go(id)),
             Action::Account(id) => self.on_account(id),
             Action::List => reports.list(),
             Action::Rest(suspect, reason) => {

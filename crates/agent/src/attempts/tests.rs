@@ -32,6 +32,7 @@ fn start(job: u64, card: &str) -> Start {
         log_offsets: None,
         folder: None,
         laptop_folder: None,
+        node: None,
     }
 }
 

@@ -1,13 +1,14 @@
 //! Builds a job's environment. No other code in the broker or the agent sets a job's variables, though the
-//! keeper calls `slurm::add_node_list` itself.
+//! keeper calls `slurm::add_node_list` and `nodes::add_variables` itself.
 //!
 //! It starts from the submitter's variables. Defaults fill the gaps in those, and the variables that
 //! describe the job replace any of the same name.
 
+pub mod nodes;
 pub mod slurm;
 mod visibility;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use accelbus_protocol::{
     api::{agent::Start, socket::SOCKET_VARIABLE},
@@ -62,6 +63,13 @@ pub fn build(start: &Start, host: &HostChoices, found: &Found) -> Environment {
     let mut env = start.process.env.clone();
     let is_contained = start.process.image.is_some();
     add_defaults(&mut env, host, is_contained);
+    // Otherwise the keeper sets these, once it knows the other nodes.
+    if start.node.is_none() {
+        nodes::describe(&mut env, 0, &[Ipv4Addr::LOCALHOST.into()]);
+        for name in nodes::MASTER_PORT_VARIABLES {
+            env.entry(name.into()).or_insert(host.port.to_string());
+        }
+    }
     if start.process.terminal.is_some()
         && LOCALE_VARIABLES.iter().all(|name| !env.contains_key(*name))
     {
@@ -147,8 +155,6 @@ fn add_defaults(env: &mut Environment, host: &HostChoices, is_contained: bool) {
     default("USER", &host.user);
     default("LOGNAME", &host.user);
     default("PYTHONUNBUFFERED", "1");
-    default("MASTER_PORT", &host.port.to_string());
-    default("PET_MASTER_PORT", &host.port.to_string());
 }
 
 /// What an attached command gets of a job's variables: its cards, and how to speak as the job.
@@ -156,7 +162,8 @@ pub fn for_attached(env: &Environment) -> Environment {
     let is_shared = |name: &str| {
         name.starts_with("ACCELBUS_")
             || VISIBILITY_VARIABLES.contains(&name)
-            || ["CUDA_DEVICE_ORDER", "MASTER_PORT", "PET_MASTER_PORT"].contains(&name)
+            || name == "CUDA_DEVICE_ORDER"
+            || nodes::MASTER_PORT_VARIABLES.contains(&name)
     };
     env.iter()
         .filter(|(name, _)| is_shared(name))

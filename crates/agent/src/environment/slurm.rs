@@ -11,7 +11,7 @@ use super::{Environment, HostChoices};
 /// The path of `srun` in the job's Slurm folder.
 pub const SRUN: &str = "bin/srun";
 
-/// A job is one task on one host, so these are the same for all.
+/// A Slurm script is one task on one host, so these are the same for all.
 const FIXED: [(&str, &str); 11] = [
     ("ENVIRONMENT", "BATCH"),
     ("SLURM_CLUSTER_NAME", "accelbus"),

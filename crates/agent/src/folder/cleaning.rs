@@ -21,9 +21,9 @@ use accelbus_files::folder::remove_all;
 use accelbus_protocol::{
     Error, HostName,
     amount::Mebibytes,
-    api::host_files::{GiveUpSpares, Jobs, Survey},
+    api::host_files::{GiveUpSpares, Jobs, Nodes, Survey},
     job::JobId,
-    results::Pressure,
+    results::{NodeId, Pressure},
 };
 use itertools::Itertools;
 use tokio::{
@@ -32,9 +32,9 @@ use tokio::{
     time::{self, Instant},
 };
 
-use super::{AttemptFile, Folder, job_of_file};
+use super::{AttemptFile, Folder, NodeFolder, job_of_file};
 use crate::{
-    event::{Event, held_jobs},
+    event::{Event, held_nodes},
     keeper::results,
 };
 
@@ -63,7 +63,7 @@ enum Kind {
     Upload,
     /// A log, or what a killed keeper or a fetch that broke off has left.
     Trace(JobId),
-    Results(JobId),
+    Results(NodeFolder),
 }
 
 /// Says what a file of some name is, if it is the agent's.
@@ -110,30 +110,30 @@ impl Cleaner {
         }
 
         let jobs = items.iter().filter_map(|item| match item.kind {
-            Kind::Trace(job) | Kind::Results(job) => Some(job),
+            Kind::Trace(job) | Kind::Results(NodeFolder { job, .. }) => Some(job),
             Kind::Upload => None,
         });
         let (mut needed, mut spare) = (HashSet::new(), HashSet::new());
         for jobs in jobs.unique().collect_vec().chunks(JOBS_PER_SURVEY) {
             let survey = self.bus.call::<Survey>(&self.host, &Jobs { jobs: jobs.into() }).await?;
             needed.extend(survey.needed);
-            spare.extend(survey.spare);
+            spare.extend(survey.spare.into_iter().map(NodeFolder::from));
         }
-        needed.extend(held_jobs(&self.events).await?.into_keys());
+        needed.extend(held_nodes(&self.events).await?.keys().map(|node| node.job));
         needed.extend(self.folder.bookmarked_jobs());
 
         let (mut spares, mut own) = (Vec::new(), Vec::new());
         for item in choose(items, cap, is_nearly_full, &needed, &spare) {
             match item.kind {
-                Kind::Results(job) => spares.push(job),
+                Kind::Results(NodeFolder { job, rank }) => spares.push(NodeId { job, node: rank }),
                 Kind::Upload | Kind::Trace(_) => own.push(item.path),
             }
         }
         spawn_blocking(move || own.iter().for_each(|path| delete(path)))
             .await
             .map_err(Error::internal)?;
-        for jobs in spares.chunks(SPARES_PER_REQUEST) {
-            self.bus.call::<GiveUpSpares>(&self.host, &Jobs { jobs: jobs.into() }).await?;
+        for nodes in spares.chunks(SPARES_PER_REQUEST) {
+            self.bus.call::<GiveUpSpares>(&self.host, &Nodes { nodes: nodes.into() }).await?;
         }
         Ok(true)
     }
@@ -146,12 +146,12 @@ fn choose(
     cap: u64,
     is_nearly_full: bool,
     needed: &HashSet<JobId>,
-    spare: &HashSet<JobId>,
+    spare: &HashSet<NodeFolder>,
 ) -> Vec<Item> {
     items.retain(|item| match item.kind {
         Kind::Upload => item.age > RECENT_USE,
         Kind::Trace(job) => !needed.contains(&job),
-        Kind::Results(job) => !needed.contains(&job) && spare.contains(&job),
+        Kind::Results(node) => !needed.contains(&node.job) && spare.contains(&node),
     });
     items.sort_by_key(|item| item.age);
     let mut total = 0;
@@ -164,14 +164,13 @@ fn choose(
 
 /// The outputs may lie among files that are not the agent's, so only those that it has marked count.
 fn list(folder: &Folder) -> Vec<Item> {
+    let trace = |node: &str| Some(Kind::Trace(NodeFolder::parse(node)?.job));
     let of_outputs = |name: &str| match name.split('.').collect::<Vec<_>>()[..] {
-        [id] => job_of_file(id)
-            .filter(|job| job.to_string() == id && folder.output_mark(*job).exists())
+        [node] => NodeFolder::parse(node)
+            .filter(|node| folder.output_mark(*node).exists())
             .map(Kind::Results),
-        [id, kind] if results::FETCHED.contains(&kind) => job_of_file(id).map(Kind::Trace),
-        [id, _, kind] if AttemptFile::ALL.iter().any(|it| it.extension() == kind) => {
-            job_of_file(id).map(Kind::Trace)
-        }
+        [node, kind] if results::FETCHED.contains(&kind) => trace(node),
+        [node, _, kind] if AttemptFile::ALL.iter().any(|it| it.extension() == kind) => trace(node),
         _ => None,
     };
     let (of_uploads, of_logs) =
@@ -232,12 +231,14 @@ mod tests {
     #[test]
     fn the_oldest_go_first_and_nothing_that_is_needed_or_is_a_last_copy() {
         let job = |id: u64| JobId::try_from(id).unwrap();
+        let node = |id, rank| NodeFolder { job: job(id), rank };
         let items = || {
             [
                 ("log of a running job", Kind::Trace(job(2)), 90),
-                ("output between attempts", Kind::Results(job(2)), 90),
-                ("last copy", Kind::Results(job(4)), 800),
-                ("copied output", Kind::Results(job(5)), 3),
+                ("output between attempts", Kind::Results(node(2, 0)), 90),
+                ("last copy", Kind::Results(node(4, 0)), 800),
+                ("last copy of another node", Kind::Results(node(5, 0)), 700),
+                ("copied output", Kind::Results(node(5, 1)), 3),
                 ("log", Kind::Trace(job(5)), 1),
                 ("upload", Kind::Upload, 2),
                 ("upload in use", Kind::Upload, 0),
@@ -251,7 +252,7 @@ mod tests {
         };
         let doomed = |cap, is_nearly_full| {
             let doomed =
-                choose(items().into(), cap, is_nearly_full, &[job(2)].into(), &[job(5)].into());
+                choose(items().into(), cap, is_nearly_full, &[job(2)].into(), &[node(5, 1)].into());
             Vec::from_iter(doomed.into_iter().map(|item| item.path))
         };
 

@@ -10,13 +10,12 @@ use std::{
 
 use accelbus_protocol::{
     api::{agent::Deployment, tracker::DiskSpace},
-    job::JobId,
     results::Pressure,
 };
 use itertools::Itertools;
 use uuid::Uuid;
 
-use super::{BOOKMARKS, Folder, LOGS, MARKS, places};
+use super::{BOOKMARKS, Folder, LOGS, MARKS, NodeFolder, places};
 use crate::keeper::results::ResultFolders;
 
 /// Holds the logs of the deployments that the agent served before.
@@ -75,15 +74,20 @@ impl Folder {
             .map_or_else(|| self.place(is_for_another_account), Ok)
     }
 
-    /// The job's output folder, if it has one here. The job may have deleted that, and kept its working folder.
-    pub(crate) fn find_output(&self, job: JobId) -> Option<PathBuf> {
-        let candidates = self.places().into_iter().map(|place| place.join(job.to_string()));
-        candidates.rev().find(|path| ResultFolders::find(path).is_some())
+    /// All paths at which the node's output folder may be.
+    pub(crate) fn possible_outputs(&self, node: NodeFolder) -> Vec<PathBuf> {
+        let places = self.places();
+        places.iter().flat_map(|place| node.names().map(|name| place.join(name))).collect()
     }
 
-    /// The folders with the job's results, if it has any here.
-    pub(crate) fn find_results(&self, job: JobId) -> Option<ResultFolders> {
-        ResultFolders::find(&self.find_output(job)?)
+    /// The node's output folder, if it has one here. The job may have deleted that, and kept its working folder.
+    pub(crate) fn find_output(&self, node: NodeFolder) -> Option<PathBuf> {
+        self.possible_outputs(node).into_iter().rfind(|path| ResultFolders::find(path).is_some())
+    }
+
+    /// The folders with the node's results, if it has any here.
+    pub(crate) fn find_results(&self, node: NodeFolder) -> Option<ResultFolders> {
+        ResultFolders::find(&self.find_output(node)?)
     }
 
     /// The state of the disk under the results.

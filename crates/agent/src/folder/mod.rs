@@ -4,10 +4,12 @@ pub(crate) mod cleaning;
 mod deployment;
 pub(crate) mod disk;
 pub(crate) mod overflow;
+pub(crate) mod parking;
 mod places;
 pub(crate) mod running;
 
 use std::{
+    fmt,
     fs::{self, DirBuilder, File, TryLockError},
     io,
     os::{
@@ -23,6 +25,7 @@ use accelbus_protocol::{
     api::agent::{Claimant, PROTOCOL},
     digest::Digest,
     job::{AttemptId, JobId, Stream},
+    results::NodeId,
 };
 use deployment::{DeploymentState, OutputFolders};
 use uuid::Uuid;
@@ -43,6 +46,49 @@ const MARKS: &str = "left-outputs";
 const OWN_OUTPUTS: &str = "_outputs";
 const OUTPUTS_FOR_OTHERS: &str = "_all";
 
+/// The name of one node's output folder: `7` for node 0 of job 7, and `7-node-2` for its node 2. The names differ
+/// since the nodes' hosts may share a disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeFolder {
+    pub job: JobId,
+    pub rank: u32,
+}
+
+impl NodeFolder {
+    /// The node whose output folder has this name.
+    fn parse(name: &str) -> Option<Self> {
+        let (job, rank) = name.split_once("-node-").unwrap_or((name, "0"));
+        let node = Self { job: job_of_file(job)?, rank: rank.parse().ok()? };
+        node.names().any(|own| own == name).then_some(node)
+    }
+
+    /// The name that node 0's output folder has while it is [parked](parking).
+    pub(crate) fn parked_name(job: JobId) -> String {
+        format!("{job}-node-0")
+    }
+
+    /// The names that its output folder can have.
+    pub(crate) fn names(self) -> impl Iterator<Item = String> {
+        let parked = (self.rank == 0).then(|| Self::parked_name(self.job));
+        std::iter::once(self.to_string()).chain(parked)
+    }
+}
+
+impl From<NodeId> for NodeFolder {
+    fn from(NodeId { job, node }: NodeId) -> Self {
+        Self { job, rank: node }
+    }
+}
+
+impl fmt::Display for NodeFolder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.rank {
+            0 => write!(f, "{}", self.job),
+            rank => write!(f, "{}-node-{rank}", self.job),
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) enum AttemptFile {
     Socket,
@@ -51,10 +97,13 @@ pub(crate) enum AttemptFile {
     Work,
     /// The folder with a Slurm script's `srun` and scratch space.
     Slurm,
+    /// The folder with the files that launchers need on a job's node.
+    Launchers,
 }
 
 impl AttemptFile {
-    pub const ALL: [Self; 4] = [Self::Socket, Self::Script, Self::Work, Self::Slurm];
+    pub const ALL: [Self; 5] =
+        [Self::Socket, Self::Script, Self::Work, Self::Slurm, Self::Launchers];
 
     pub fn extension(self) -> &'static str {
         match self {
@@ -62,12 +111,13 @@ impl AttemptFile {
             Self::Script => "script",
             Self::Work => "work",
             Self::Slurm => "slurm",
+            Self::Launchers => "launchers",
         }
     }
 
     /// Its name, which lies beside the job's output folder so that the job's account can reach it.
-    pub fn name(self, id: AttemptId) -> String {
-        format!("{}.{}.{}", id.job, id.attempt, self.extension())
+    pub fn name(self, id: AttemptId, rank: u32) -> String {
+        format!("{}.{}.{}", NodeFolder { job: id.job, rank }, id.attempt, self.extension())
     }
 }
 
@@ -215,8 +265,8 @@ impl Folder {
     }
 
     /// Says that a job of this agent made the folder. The outputs may lie among other people's files.
-    pub(crate) fn output_mark(&self, job: JobId) -> PathBuf {
-        self.output_marks().join(job.to_string())
+    pub(crate) fn output_mark(&self, node: NodeFolder) -> PathBuf {
+        self.output_marks().join(node.to_string())
     }
 }
 

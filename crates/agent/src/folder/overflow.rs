@@ -12,8 +12,8 @@ use tokio::{
     time::{self, Instant},
 };
 
-use super::{Folder, cleaning::measure_job_folders};
-use crate::event::{Event, held_jobs};
+use super::{Folder, NodeFolder, cleaning::measure_job_folders};
+use crate::event::{Event, held_nodes};
 
 const ROOMY_CHECK_INTERVAL: Duration = Duration::from_secs(3);
 const FILLING_CHECK_INTERVAL: Duration = Duration::from_millis(250);
@@ -65,12 +65,12 @@ async fn read_jobs(
     folder: &Folder,
     supervisor: &mpsc::UnboundedSender<Event>,
 ) -> HashMap<JobId, Reading> {
-    let (folder, held) = (folder.clone(), held_jobs(supervisor).await.unwrap_or_default());
-    let read = move |(job, is_running): (JobId, bool)| {
-        let output = folder.find_output(job).filter(|_| is_running)?;
+    let (folder, held) = (folder.clone(), held_nodes(supervisor).await.unwrap_or_default());
+    let read = move |(node, is_running): (NodeFolder, bool)| {
+        let output = folder.find_output(node).filter(|_| is_running)?;
         let (bytes, _) = measure_job_folders(&output);
         let disk = accelbus_files::disk_space(output.parent()?)?;
-        Some((job, Reading { bytes, disk, at: Instant::now() }))
+        Some((node.job, Reading { bytes, disk, at: Instant::now() }))
     };
     spawn_blocking(move || held.into_iter().filter_map(read).collect()).await.unwrap_or_default()
 }

@@ -28,7 +28,7 @@ use super::{
     spawn::Streams,
     wire::{self, Container, KeeperId, Launch},
 };
-use crate::environment::slurm::SRUN;
+use crate::environment::{nodes::INFINIBAND, slurm::SRUN};
 use crate::system::{
     cgroup,
     engine::{self, Engine},
@@ -66,16 +66,7 @@ impl Running {
         container: &Container,
         streams: Streams,
     ) -> Result<(Self, Child), Ending> {
-        let mounts = launch.as_the_job(|| {
-            let check =
-                |mount| mounts::check(mount, &container.allowed_mounts, launch.account.is_some());
-            let checked = launch.process.mounts.iter().map(check).collect::<Result<Vec<_>, _>>();
-            let checked = checked.and_then(|checked| match launch.account {
-                Some(_) => mounts::make_places(&checked, container.cwd.as_deref()).and(Ok(checked)),
-                None => Ok(checked),
-            });
-            checked.map_err(|message| Ending::bad_job(StartError::BadMount, message))
-        })?;
+        let mounts = check_mounts(launch, container)?;
         let running = Self {
             engine: container.engine.clone(),
             name: container.name.clone(),
@@ -117,11 +108,7 @@ impl Running {
     pub fn session_command(&self, arguments: Vec<OsString>) -> Command {
         let mut command = self.engine.command();
         command.args(["exec", "--interactive", &self.name]);
-        if self.has_libraries {
-            let libraries = inside("libraries");
-            command.args([&format!("{libraries}/{LOADER}"), "--library-path", &libraries]);
-        }
-        command.arg(inside("accelbus")).args(arguments);
+        command.args(own_binary(self.has_libraries)).args(arguments);
         command
     }
 
@@ -176,6 +163,27 @@ impl Drop for Running {
     fn drop(&mut self) {
         let _ = (fs::remove_file(&self.id_file), fs::remove_file(&self.env_file));
     }
+}
+
+/// Refuses a mount that the job may not have. It gives the mounts as the engine is to be told them.
+pub fn check_mounts(launch: &Launch, container: &Container) -> Result<Vec<Mount>, Ending> {
+    launch.as_the_job(|| {
+        let check =
+            |mount| mounts::check(mount, &container.allowed_mounts, launch.account.is_some());
+        let checked = launch.process.mounts.iter().map(check).collect::<Result<Vec<_>, _>>();
+        let checked = checked.and_then(|checked| match launch.account {
+            Some(_) => mounts::make_places(&checked, container.cwd.as_deref()).and(Ok(checked)),
+            None => Ok(checked),
+        });
+        checked.map_err(|message| Ending::bad_job(StartError::BadMount, message))
+    })
+}
+
+/// The words that run this binary inside a container.
+pub fn own_binary(has_libraries: bool) -> Vec<String> {
+    let libraries = inside("libraries");
+    let loader = [format!("{libraries}/{LOADER}"), "--library-path".into(), libraries];
+    loader.into_iter().filter(|_| has_libraries).chain([inside("accelbus")]).collect()
 }
 
 /// Anyone can read a command line, so no value goes there. This gives the text of an env file, and the
@@ -255,6 +263,13 @@ fn options(launch: &Launch, container: &Container, mut mounts: Vec<Mount>) -> Ve
     options.extend(launch.cpu.map(|cpu| format!("--cpu-shares={}", cgroup::shares(cpu))));
     options.extend(container.cards.iter().cloned());
     options.extend(limit_options(launch));
+    if launch.has_several_nodes() {
+        // Its nodes connect to each other on ports that they choose as they go.
+        options.push("--network=host".into());
+        if Path::new(INFINIBAND).exists() {
+            options.push(format!("--device={INFINIBAND}"));
+        }
+    }
     if container.engine.is_podman {
         options.push(format!("--umask={:04o}", launch.umask()));
     }
@@ -267,6 +282,7 @@ fn options(launch: &Launch, container: &Container, mut mounts: Vec<Mount>) -> Ve
         launch.upload.as_ref().map(|_| (&launch.cwd, "work", false)),
         launch.script.as_ref().map(|path| (path, "script", true)),
         launch.slurm_folder.as_ref().map(|folder| (folder, "slurm", false)),
+        launch.node.as_ref().map(|node| (&node.folder, "launchers", true)),
     ];
     let own = |(source, name, read_only): (&PathBuf, _, _)| Mount {
         source: text(source),

@@ -74,9 +74,7 @@ impl Files {
             let _ = fs::remove_file(upload);
             bad_host("read the upload")(error)
         })?;
-        if folders.read_baseline().map_err(&unwritable)?.is_some() {
-            folders.prune().map_err(&unwritable)?;
-        }
+        folders.remove_old_upload().map_err(&unwritable)?;
         let baseline = launch.as_the_job(|| Ok(Baseline::before_unpacking(&folders.roots)))?;
         folders.write_baseline(&baseline).map_err(&unwritable)?;
         let baseline = launch.as_the_job(|| match pack.unpack(&launch.cwd) {
@@ -123,6 +121,14 @@ impl Files {
         // Without the mark, the folder is merely never cleaned up.
         let _ = File::create(&self.output_mark);
         Some(tally.ok().flatten())
+    }
+
+    /// Tells the job's owner that some of a node's files are not its own.
+    pub fn describe_borrowed(&self) -> Option<&'static str> {
+        self.folders.has_borrowed().then_some(
+            "this node starts with a copy of each of node 0's results that it lacks, as on a shared disk. \
+             A file that is one node's alone needs the rank in its name",
+        )
     }
 
     /// Names the deleted caches for the job's owner, who may have meant to keep something in one.

@@ -49,6 +49,8 @@ pub struct Input {
     checks: Interval,
     /// The pipe's reading end, once the data has been cut short. It shows whether the job has read all that came.
     truncated_pipe: Option<PipeReader>,
+    /// Its `run` has gone, and it is not closed for that.
+    is_left_open: bool,
 }
 
 /// What the keeper shares with the feeding session.
@@ -90,6 +92,7 @@ impl Input {
             bookmark: launch.stdout.reader.as_ref().map(|reader| reader.bookmark.clone()),
             checks: time::interval_at(Instant::now() + CHECK_INTERVAL, CHECK_INTERVAL),
             truncated_pipe: None,
+            is_left_open: false,
         };
         Ok(Some((input, commands_end)))
     }
@@ -124,11 +127,12 @@ impl Input {
         }
     }
 
-    /// Resolves once `run` has gone and the job's input has been closed for that, with a line for the job's log.
+    /// Resolves once `run` has gone, with a line for the job's log that says what has become of its input.
     /// A terminal stays open. Safe to cancel.
     pub async fn close_when_abandoned(input: Option<&mut Self>) -> Option<String> {
-        let has_open_pipe =
-            |input: &&mut Self| input.terminal().is_none() && input.shared.pipe().is_some();
+        let has_open_pipe = |input: &&mut Self| {
+            input.terminal().is_none() && input.shared.pipe().is_some() && !input.is_left_open
+        };
         let Some(input) = input.filter(has_open_pipe) else { return std::future::pending().await };
         loop {
             input.checks.tick().await;
@@ -138,24 +142,25 @@ impl Input {
                 break;
             }
         }
-        let (pipe, taken) = (input.shared.pipe().take()?, *input.shared.taken.borrow());
-        let may_lack_data = match input.kind {
-            Stdin::Data => true,
-            // An engine's client reads all input itself, so the pipe would not show whether the job wanted any.
-            Stdin::EmptyPipe => taken > 0 || !input.is_for_a_container,
-            Stdin::Typed => false,
-        };
-        if may_lack_data {
-            input.truncated_pipe = input.reopen_read_end(&pipe).ok();
+        let taken = *input.shared.taken.borrow();
+        // A person may have typed all that the job wants. With a container, whose engine reads all input itself, an
+        // empty pipe would not show whether the job wants any. If such a job does read, it waits, and gets no false end.
+        let may_want_none =
+            input.kind == Stdin::EmptyPipe && taken == 0 && input.is_for_a_container;
+        if input.kind == Stdin::Typed || may_want_none {
+            input.is_left_open = true;
+            return Some("its `run` has gone. If it reads its standard input, it waits for that `run` to come back".into());
         }
+        let pipe = input.shared.pipe().take()?;
+        input.truncated_pipe = input.reopen_read_end(&pipe).ok();
         Some(format!("its `run` has gone, so its standard input is closed after {taken} bytes"))
     }
 
     fn reopen_read_end(&self, pipe: &Sender) -> io::Result<PipeReader> {
         let reader = File::open(format!("/proc/self/fd/{}", pipe.as_raw_fd()))?;
-        // A read of an empty pipe leaves no trace. With one line end in it, a job that has never read can be told
-        // from one that has got none of its data.
-        if *self.shared.taken.borrow() == 0 {
+        // A read of an empty pipe leaves no trace. With one line end in it, a job that wants no more can be told
+        // from one that has read on. Data is read to its end.
+        if rustix::io::ioctl_fionread(&reader)? == 0 && *self.shared.taken.borrow() == 0 {
             rustix::io::write(pipe, b"\n")?;
         }
         Ok(OwnedFd::from(reader).into())

@@ -7,7 +7,7 @@ use std::{
 };
 
 use accelbus_protocol::{
-    Error,
+    Error, Timestamp,
     api::{
         agent::{Ending, Exit, Purpose, SessionStart, StopCause, Tails},
         tracker::Destination,
@@ -25,11 +25,13 @@ use super::{
     input::Input,
     lease::{Lease, since_boot},
     meter::Meter,
+    nodes::Node,
     output::Output,
     session_listener::SessionConnection,
     sessions::{self, Sessions},
     shells::{self, TmuxFolder},
     signals::{self, ContainerProcesses},
+    silence::Silence,
     slurm::SlurmFolder,
     socket::Socket,
     spawn::{Streams, find_program, spawn},
@@ -57,6 +59,7 @@ pub struct Job {
     /// The command's own process, and the leader of the job's process group.
     main: Pid,
     exit: Option<ExitStatus>,
+    command_ended_at: Option<Timestamp>,
     has_children: bool,
     input: Option<Input>,
     stdout: Output,
@@ -69,6 +72,8 @@ pub struct Job {
     confinement: Confinement,
     files: Files,
     slurm: Option<SlurmFolder>,
+    node: Option<Node>,
+    silence: Silence,
     meter: Meter,
     time_limit: Option<Duration>,
     lease: Option<Lease>,
@@ -88,13 +93,17 @@ impl Job {
         keeper: KeeperId,
         mut launch: Launch,
         files: Files,
+        node: Option<Node>,
         cgroups: &mut Cgroups,
     ) -> Result<Self, Ending> {
         let slurm = SlurmFolder::make(&mut launch)?;
         let needs_tmux_folder = launch.process.terminal.is_some() && launch.container.is_none();
         let tmux_folder = needs_tmux_folder.then(|| TmuxFolder::add_to(&mut launch)).transpose();
         let tmux_folder = tmux_folder.map_err(bad_host("make a folder in /tmp"))?;
-        let socket = Socket::open(&launch).map_err(bad_host("make the job's socket"))?;
+        let silence = Silence::new(launch.process.stall_timeout_ms);
+        let neighbours = node.as_ref().map(|node| node.neighbours.clone());
+        let socket = Socket::open(&launch, neighbours, silence.progress.clone())
+            .map_err(bad_host("make the job's socket"))?;
         let (mut stdout, stdout_end) =
             Output::new(&launch.stdout).map_err(bad_host("make a pipe"))?;
         let (mut stderr, stderr_end) =
@@ -112,6 +121,9 @@ impl Job {
                     output.copy_to(file, is_shared).map_err(bad_host("start a thread"))?;
                 }
             }
+        }
+        if let Some(notice) = files.describe_borrowed() {
+            stderr.tell(notice);
         }
         // A container's limits are its engine's to keep.
         let (cpu, memory) =
@@ -152,6 +164,7 @@ impl Job {
         let mut job = Self {
             main: Pid::from_child(&child),
             exit: None,
+            command_ended_at: None,
             has_children: true,
             input,
             stdout,
@@ -165,6 +178,8 @@ impl Job {
             confinement,
             files,
             slurm,
+            node,
+            silence,
             time_limit: launch.time_limit,
             lease: launch.lease,
             kill_at: None,
@@ -182,10 +197,15 @@ impl Job {
     /// Safe to cancel.
     pub async fn tend(&mut self) -> bool {
         tokio::select! {
-            () = self.stdout.drain() => if let Some(input) = &self.input {
-                input.on_output();
-            },
-            () = self.stderr.drain() => {}
+            () = self.stdout.drain() => {
+                self.silence.end();
+                if let Some(input) = &self.input {
+                    input.on_output();
+                }
+            }
+            () = self.stderr.drain() => self.silence.end(),
+            () = self.silence.change() => {}
+            Some((request, connection)) = Node::next_session(self.node.as_mut()) => self.enter(request, connection),
             Some(notice) = Input::close_when_abandoned(self.input.as_mut()) => self.stderr.tell(&notice),
             attachment = self.socket.serve() => if let Some(attachment) = attachment.filter(|_| self.kill_at.is_none()) {
                 self.attached.admit(attachment, &self.confinement);
@@ -249,6 +269,17 @@ impl Job {
     /// Whether someone has a session in it, or has attached a command to it.
     pub fn is_attended(&self) -> bool {
         self.sessions.is_any_open() || !self.attached.connected().is_empty()
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.silence.is_too_long()
+    }
+
+    /// Whether it is one of several nodes, and its command has failed without being told to stop.
+    pub fn is_failing(&self) -> bool {
+        self.launch.has_several_nodes()
+            && self.cause.is_none()
+            && self.exit.is_some_and(|it| !it.success())
     }
 
     pub fn on_request(&mut self, request: Request) {
@@ -371,7 +402,8 @@ impl Job {
         while self.has_children {
             match self.meter.reap() {
                 Ok(Some((pid, status))) if pid == self.main.as_raw_pid() => {
-                    _ = self.exit.get_or_insert(status)
+                    self.exit.get_or_insert(status);
+                    self.command_ended_at.get_or_insert_with(accelbus_bus::now);
                 }
                 Ok(Some((pid, _))) => self.sessions.on_child_exit(pid),
                 Ok(None) => break,
@@ -394,8 +426,11 @@ impl Job {
     }
 
     pub async fn finish(mut self) -> Ending {
+        // Other nodes must find its port closed from now on, and not wait for it to answer.
+        self.node = None;
         let exit = Exit {
             at: accelbus_bus::now(),
+            command_ended_at: self.command_ended_at.filter(|_| self.launch.has_several_nodes()),
             code: self.exit.and_then(|status| status.code()),
             signal: self.exit.and_then(|status| status.signal()),
             stopped: self.cause,

@@ -14,12 +14,14 @@ pub(crate) mod lease;
 mod limits;
 mod meter;
 pub(crate) mod mounts;
+mod nodes;
 mod output;
 pub(crate) mod results;
 mod session_listener;
 mod sessions;
 mod shells;
 mod signals;
+mod silence;
 mod slurm;
 mod socket;
 mod spawn;
@@ -157,7 +159,7 @@ impl Keeper {
     }
 
     async fn keep(&mut self, launch: Launch) {
-        let mut progress = Progress { id: launch.id, started_at: None, ending: None, socket: None };
+        let mut progress = Progress::new(launch.id);
         let socket = launch.socket.to_string_lossy().into_owned();
         self.status.attempt = Some(progress.clone());
         let job = match self.write() {
@@ -187,10 +189,17 @@ impl Keeper {
         let fenced = self.cgroups.fence(&launch.denied_devices);
         self.is_spent = fenced.is_err();
         fenced.map_err(bad_host("fence the job's cards"))?;
+        if launch.node.is_some() {
+            nodes::remove_old_links(&launch);
+        }
         let files = Files::make(&launch)?;
-        // Unpacking may have taken long, and the lease have been renewed meanwhile.
         let mut early =
             Vec::from_iter(launch.notice.take().map(|text| Request::Tell(launch.id, text)));
+        let node = match launch.node.clone() {
+            Some(plan) => Some(self.gather(&mut launch, plan, &mut early).await?),
+            None => None,
+        };
+        // Unpacking may have taken long, and the lease have been renewed meanwhile.
         while let Some(agent) = self.agent.as_mut().filter(|_| launch.upload.is_some())
             && let Ok(Some(request)) =
                 time::timeout(Duration::from_millis(2), agent.receive()).await
@@ -200,7 +209,7 @@ impl Keeper {
                 (other, _) => early.push(other),
             }
         }
-        let mut job = Job::start(self.id, launch, files, &mut self.cgroups)?;
+        let mut job = Job::start(self.id, launch, files, node, &mut self.cgroups)?;
         for request in early {
             job.on_request(request);
         }
@@ -232,6 +241,13 @@ impl Keeper {
                     self.tell().await;
                 }
                 Some((request, connection)) = self.session_listener.next() => job.enter(request, connection),
+            }
+            let signs = (job.is_quiet(), job.is_failing());
+            if let Some(progress) =
+                self.status.attempt.as_mut().filter(|it| (it.is_quiet, it.is_failing) != signs)
+            {
+                (progress.is_quiet, progress.is_failing) = signs;
+                self.tell().await;
             }
             if self.status.is_attended != job.is_attended() {
                 self.status.is_attended = job.is_attended();

@@ -1,4 +1,4 @@
-//! The folders that hold one job's results on its host, through all of its attempts there.
+//! The folders that hold one node's results on its host, through all of its attempts there.
 //!
 //! Users may be able to write where these lie, so root follows no link there, and all that is inside them
 //! is read and written under the account that owns them.
@@ -11,6 +11,7 @@ use std::{
 };
 
 use accelbus_files::{
+    borrowed::Borrowed,
     folder::{Roots, Scan, remove_all},
     results::{self, Baseline},
 };
@@ -22,12 +23,16 @@ use crate::system::account::Account;
 /// The extensions of what lies beside a job's output folder, under the same name.
 pub const WORK: &str = "work";
 pub const BASELINE: &str = "baseline";
+/// This file lists what the node has borrowed from node 0, for as long as any of that may be in its folders.
+pub const BORROWED: &str = "borrowed";
 /// This file says which hosts have used the folders, since several may share the disk.
 pub const USERS: &str = "hosts";
 /// What a job has put in the place of its output folder, while that is made anew.
 const REPLACEMENT: &str = "replacement";
 /// The two folders into which an earlier attempt's results are fetched.
 pub const FETCHED: [&str; 2] = ["fetched-output", "fetched-work"];
+/// All of those, apart from the fetched folders.
+pub const COMPANIONS: [&str; 5] = [WORK, BASELINE, BORROWED, USERS, REPLACEMENT];
 
 /// A job's output folder, and its working folder if it has an upload.
 #[derive(Clone, Debug)]
@@ -135,14 +140,55 @@ impl ResultFolders {
         self.write_note(BASELINE, &baseline.to_bytes())
     }
 
-    pub fn scan(&self) -> io::Result<Scan> {
-        let baseline = self.read_baseline()?;
-        self.as_owner(|| results::scan(&self.roots, baseline.as_ref()))
+    fn read_borrowed(&self) -> io::Result<Option<Borrowed>> {
+        Ok(self.read_note(BORROWED)?.as_deref().map(Borrowed::from_bytes))
     }
 
-    /// Deletes all from the working folder that is no result.
+    pub fn has_borrowed(&self) -> bool {
+        self.read_borrowed().is_ok_and(|record| record.is_some_and(|it| it != Borrowed::default()))
+    }
+
+    pub fn scan(&self) -> io::Result<Scan> {
+        loop {
+            let borrowed = self.read_borrowed()?;
+            let scan = self.scan_without(borrowed.as_ref().unwrap_or(&Borrowed::default()))?;
+            // The node's next attempt may have borrowed other files meanwhile.
+            if self.read_borrowed()? == borrowed {
+                return Ok(scan);
+            }
+        }
+    }
+
+    fn scan_without(&self, borrowed: &Borrowed) -> io::Result<Scan> {
+        let baseline = self.read_baseline()?;
+        self.as_owner(|| results::scan(&self.roots, baseline.as_ref(), borrowed))
+    }
+
+    /// Deletes the borrowed files that the node has not changed. If that fails, they stay on record.
+    pub fn remove_borrowed(&self) -> io::Result<()> {
+        let Some(borrowed) = self.read_borrowed()? else { return Ok(()) };
+        self.as_owner(|| borrowed.remove_from(&self.roots))??;
+        remove_all(&self.beside(BORROWED))
+    }
+
+    /// Deletes what a killed keeper has left of the upload, and keeps what is borrowed for the coming attempt.
+    pub fn remove_old_upload(&self) -> io::Result<()> {
+        if self.read_baseline()?.is_some() {
+            self.prune_to(self.scan_without(&Borrowed::default())?)?;
+        }
+        Ok(())
+    }
+
+    /// Deletes all from the folders that is no result.
     pub fn prune(&self) -> io::Result<Pruned> {
-        let mut scan = self.scan()?;
+        let scan = self.scan()?;
+        // What cannot be deleted is still no result.
+        let _ = self.remove_borrowed();
+        self.prune_to(scan)
+    }
+
+    /// Deletes all from the working folder that the scan has not found.
+    fn prune_to(&self, mut scan: Scan) -> io::Result<Pruned> {
         let caches = std::mem::take(&mut scan.caches);
         let mut listing = scan.into_listing()?;
         let suspects =
@@ -172,7 +218,7 @@ impl ResultFolders {
 
     /// Deletes the folders and all that lies beside them.
     pub fn remove(output: &Path) -> io::Result<()> {
-        for extension in [WORK, BASELINE, USERS, REPLACEMENT].into_iter().chain(FETCHED) {
+        for extension in COMPANIONS.into_iter().chain(FETCHED) {
             remove_all(&output.with_extension(extension))?;
         }
         remove_all(output)

@@ -11,11 +11,13 @@ use std::{
 };
 
 use accelbus_protocol::{
-    Error, ErrorCode,
+    Error, ErrorCode, Operation,
     api::{
         agent::Relayed,
-        socket::{ATTACH, Attached, Call, LINE_BYTES},
+        socket::{ATTACH, Attached, Call, LINE_BYTES, NODE_EXEC},
+        tracker::SetProperty,
     },
+    decode,
     error::ErrorBody,
     job::AttemptId,
 };
@@ -23,11 +25,14 @@ use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
-    sync::{mpsc, oneshot, watch},
+    sync::{Notify, mpsc, oneshot, watch},
     task::JoinSet,
 };
 
-use super::wire::{self, Channel, Launch};
+use super::{
+    nodes::{self, Neighbours},
+    wire::{self, Channel, Launch},
+};
 
 /// More wait their turn.
 const MOST_CONNECTIONS: usize = 256;
@@ -47,6 +52,9 @@ struct Attempt {
     env: BTreeMap<String, String>,
     attaching: mpsc::UnboundedSender<Attachment>,
     is_stopping: watch::Sender<bool>,
+    neighbours: Option<Arc<Neighbours>>,
+    /// It is notified whenever the job sets a property, as a report of progress does.
+    progress: Arc<Notify>,
 }
 
 /// A process outside the job whose descendants are to be the job's.
@@ -57,7 +65,11 @@ pub struct Attachment {
 }
 
 impl Socket {
-    pub fn open(launch: &Launch) -> io::Result<Self> {
+    pub fn open(
+        launch: &Launch,
+        neighbours: Option<Arc<Neighbours>>,
+        progress: Arc<Notify>,
+    ) -> io::Result<Self> {
         let path = launch.socket.clone();
         let listener = bind(&path)?;
         if let Some(account) = &launch.account {
@@ -70,6 +82,8 @@ impl Socket {
             env: launch.shared_env.clone(),
             attaching: sender,
             is_stopping: watch::Sender::new(false),
+            neighbours,
+            progress,
         };
         Ok(Self { path, listener, connections: JoinSet::new(), attempt: attempt.into(), attaching })
     }
@@ -140,7 +154,13 @@ impl Attempt {
                 Ok(call) if call.operation == ATTACH => {
                     return self.attach(peer.pid(), stream).await;
                 }
+                Ok(call) if call.operation == NODE_EXEC => {
+                    return self.run_on_node(call.body, stream).await;
+                }
                 Ok(call) => {
+                    if call.operation == SetProperty::NAME {
+                        self.progress.notify_one();
+                    }
                     stream.write_all(&wire::line(&self.relay(call).await)).await?;
                     continue;
                 }
@@ -161,6 +181,23 @@ impl Attempt {
         let away =
             || json!(ErrorBody { error: Error::unavailable("this host's agent is not running") });
         answer.await.unwrap_or_else(away)
+    }
+
+    /// Answers, and then carries a session with another node.
+    async fn run_on_node(&self, body: Value, mut stream: BufReader<UnixStream>) -> io::Result<()> {
+        let open = async {
+            let neighbours =
+                self.neighbours.as_ref().ok_or_else(|| nodes::no_other_node(self.id))?;
+            neighbours.open_session(decode::strictly(body)?).await
+        };
+        match open.await {
+            Ok((answer, session)) => {
+                stream.write_all(&wire::line(&answer)).await?;
+                nodes::join(stream, session).await;
+                Ok(())
+            }
+            Err(error) => stream.write_all(&refusal(error)).await,
+        }
     }
 
     /// Answers, and writes an empty object once the job is being stopped.

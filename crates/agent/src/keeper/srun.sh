@@ -1,5 +1,5 @@
 #!/bin/sh
-# The `srun` that a Slurm script finds on its PATH. A job is one task on one host, so this runs one
+# The `srun` that a Slurm script finds on its PATH. A script is one task on one host, so this runs one
 # task, and refuses whatever would ask for more. It is a shell script, so that it also works in a
 # container, and under an account that cannot read the accelbus binary.
 
@@ -12,7 +12,7 @@ refuse() {
 
 need_one() {
     [ "$2" = 1 ] ||
-        refuse "cannot honour $1=$2: a job is one task on one host; start its processes with torchrun or mpirun"
+        refuse "cannot honour $1=$2: a Slurm script is one task on one host; start its processes with torchrun or mpirun"
 }
 
 # Applies the option $1, which has the value $2.

@@ -6,13 +6,17 @@
 use std::{
     collections::BTreeMap,
     fs,
+    net::IpAddr,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use accelbus_protocol::{
     amount::{Mebibytes, Millicores},
-    api::agent::{Ending, Progress, Purpose},
+    api::{
+        agent::{Ending, Progress, Purpose},
+        gathering::{NodeFacts, Peers},
+    },
     container::Image,
     job::{AttemptId, ProcessSpec},
     origin::{DEFAULT_UMASK, FolderIdentity},
@@ -66,6 +70,10 @@ pub fn container_env_name(id: KeeperId) -> String {
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     Run(Box<Launch>),
+    /// Has a prepared node connect to the job's other nodes.
+    Connect(AttemptId, Box<Peers>),
+    /// Has a connected node start its command.
+    Go(AttemptId),
     Stop(AttemptId),
     /// Stops the job at once, and fails it for this cause.
     Abort(AttemptId, String),
@@ -127,9 +135,33 @@ pub struct Launch {
     pub slurm_folder: Option<PathBuf>,
     /// The folder that `cwd` must be.
     pub cwd_identity: Option<FolderIdentity>,
+    /// Set if the job has asked for a number of nodes.
+    #[serde(default)]
+    pub node: Option<NodePlan>,
+}
+
+/// What a keeper needs to run one node of a job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodePlan {
+    pub facts: NodeFacts,
+    /// The host's address, if an admin has named one.
+    pub named_address: Option<IpAddr>,
+    /// The address from which the broker sees this host connect.
+    pub broker_facing_address: Option<IpAddr>,
+    /// The launcher's port, if this is node 0.
+    pub master_port: u16,
+    /// How many processes MPI is to start on each node.
+    pub slots: u64,
+    pub gpu_count: u64,
+    /// Where to put the files that launchers need.
+    pub folder: PathBuf,
 }
 
 impl Launch {
+    pub fn has_several_nodes(&self) -> bool {
+        self.node.as_ref().is_some_and(|node| node.facts.hosts.len() > 1)
+    }
+
     pub fn umask(&self) -> u32 {
         self.process.umask.unwrap_or(DEFAULT_UMASK)
     }

@@ -100,6 +100,7 @@ impl Outside for Live {
             notice,
             &self.checks.found(),
             self.checks.engine(),
+            || self.link.runtime.client().server_info().client_ip.parse().ok(),
         )?;
         let container = launch.container.as_ref().map(|container| container.name.clone());
         Ok((Box::new(launch), container))

@@ -17,6 +17,7 @@ use super::Live;
 use crate::{
     attempts::Entry,
     event::Event,
+    folder::NodeFolder,
     health::HealthHandle,
     keeper::{lease::since_boot, wire::Status},
     system::{cgroup, processes},
@@ -26,7 +27,10 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Live {
     pub(super) fn watch_strays(&mut self, id: AttemptId, entry: Entry, keeper: Option<Status>) {
-        let output = self.folder.find_output(id.job).unwrap_or_default();
+        let output = self
+            .folder
+            .find_output(NodeFolder { job: id.job, rank: entry.rank })
+            .unwrap_or_default();
         let traces = Traces { keeper, output, attempt: id.attempt, entry };
         let (stop, stopped) = watch::channel(false);
         self.strays.retain(|_, stop| !stop.is_closed());

@@ -14,12 +14,9 @@ use accelbus_files::{
 };
 use accelbus_protocol::{
     Empty, Error, HostName,
-    api::{
-        host_files::{Discard, FileKind, Jobs, ListLogs, Measure, SendFiles, SendRequest},
-        tracker::ById,
-    },
+    api::host_files::{Discard, FileKind, Jobs, ListLogs, Measure, Nodes, SendFiles, SendRequest},
     job::{self, JobId},
-    results::Tally,
+    results::{NodeId, Tally},
     stream::{Peer, Subjects},
 };
 use accelbus_service::{Service, serve_host};
@@ -28,8 +25,8 @@ use tokio::{sync::mpsc, task::spawn_blocking};
 
 use crate::{
     config::Config,
-    event::{Event, held_jobs},
-    folder::{Folder, job_of_file},
+    event::{Event, held_nodes},
+    folder::{Folder, NodeFolder, job_of_file},
     keeper::results::ResultFolders,
 };
 
@@ -37,8 +34,8 @@ const JOBS_PER_PAGE: usize = 10_000;
 /// The hashes of a job's files are remembered for this long after they were last sent.
 const CACHE_LIFETIME: Duration = Duration::from_secs(3600);
 
-/// The hashes of a job's files, and when they were last used. The key also says whether the job was running.
-type Caches = HashMap<(JobId, bool), (HashCache, Instant)>;
+/// The hashes of a node's files, and when they were last used. The key also says whether the node was running.
+type Caches = HashMap<(NodeFolder, bool), (HashCache, Instant)>;
 
 /// The handlers of the tracker's requests about files.
 pub struct HostFiles {
@@ -82,12 +79,16 @@ impl HostFiles {
 
     async fn send(
         self: Arc<Self>,
-        SendRequest { job, kind, stream }: SendRequest,
+        SendRequest { job, node, kind, stream }: SendRequest,
     ) -> Result<Empty, Error> {
-        let is_live = held_jobs(&self.events).await?.get(&job) == Some(&true);
+        let (node, held) = (NodeFolder { job, rank: node }, held_nodes(&self.events).await?);
+        // The host may be running another node of the job, which writes to the same logs but to other folders.
+        let writes_them =
+            |it: &NodeFolder| *it == node || (it.job == job && kind == FileKind::Logs);
+        let is_live = held.iter().any(|(it, is_running)| *is_running && writes_them(it));
         let found = self.on_disk(move |folder| match kind {
             FileKind::Results => {
-                Ok(folder.find_results(job).filter(may_have_files).map(Found::Results))
+                Ok(folder.find_results(node).filter(may_have_files).map(Found::Results))
             }
             FileKind::Logs => Ok(link_logs(folder, job)?.map(Found::Logs)),
         });
@@ -99,7 +100,7 @@ impl HostFiles {
         tokio::spawn(async move {
             let files = self.clone();
             if let Err(error) =
-                stream.run(move |stream| files.send_found(job, found, is_live, stream)).await
+                stream.run(move |stream| files.send_found(node, found, is_live, stream)).await
             {
                 tracing::debug!(job = job.get(), "its files were not all sent: {error}");
             }
@@ -109,7 +110,7 @@ impl HostFiles {
 
     fn send_found(
         &self,
-        job: JobId,
+        node: NodeFolder,
         found: Found,
         is_live: bool,
         stream: Stream,
@@ -134,14 +135,14 @@ impl HostFiles {
         // A write through a memory map may change no time of its file. So the hashes that were taken while the
         // job ran are not trusted for its final results.
         let cache =
-            self.caches().remove(&(job, is_live)).map(|(cache, _)| cache).unwrap_or_default();
+            self.caches().remove(&(node, is_live)).map(|(cache, _)| cache).unwrap_or_default();
         let sent = folders.scan().and_then(|scan| folders.as_owner(|| send(scan, cache))?);
         let (sent, mut cache) = sent.map_err(Error::internal)?;
         if sent.is_ok() {
             cache.forget_unused();
         }
         if is_live || sent.is_err() {
-            self.caches().insert((job, is_live), (cache, Instant::now()));
+            self.caches().insert((node, is_live), (cache, Instant::now()));
         }
         sent.map(drop)
     }
@@ -152,8 +153,9 @@ impl HostFiles {
         caches
     }
 
-    async fn measure(self: Arc<Self>, ById { id }: ById) -> Result<Option<Tally>, Error> {
-        if held_jobs(&self.events).await?.contains_key(&id) {
+    async fn measure(self: Arc<Self>, id: NodeId) -> Result<Option<Tally>, Error> {
+        let id = NodeFolder::from(id);
+        if held_nodes(&self.events).await?.contains_key(&id) {
             return Ok(None);
         }
         self.on_disk(move |folder| {
@@ -164,26 +166,25 @@ impl HostFiles {
         .await
     }
 
-    async fn discard(self: Arc<Self>, Jobs { mut jobs }: Jobs) -> Result<Jobs, Error> {
-        let held = held_jobs(&self.events).await?;
-        jobs.retain(|job| !held.contains_key(job));
+    async fn discard(self: Arc<Self>, Nodes { mut nodes }: Nodes) -> Result<Nodes, Error> {
+        let held = held_nodes(&self.events).await?;
+        nodes.retain(|node| held.keys().all(|it| it.job != node.job));
         self.on_disk(move |folder| {
             // The ids are those of the deployment that gives the order.
             if folder.is_of_another_deployment() {
-                jobs.clear();
+                nodes.clear();
             }
-            jobs.retain(|job| {
-                let mut outputs =
-                    folder.places().into_iter().map(|place| place.join(job.to_string()));
-                let removed = outputs.try_for_each(|output| ResultFolders::remove(&output));
-                let removed = removed.and_then(|()| remove_all(&folder.output_mark(*job)));
+            nodes.retain(|&node| {
+                let outputs = folder.possible_outputs(node.into());
+                let removed = outputs.iter().try_for_each(|output| ResultFolders::remove(output));
+                let removed = removed.and_then(|()| remove_all(&folder.output_mark(node.into())));
                 removed
                     .inspect_err(|error| {
-                        tracing::warn!(job = job.get(), "cannot delete its results: {error}")
+                        tracing::warn!(job = node.job.get(), "cannot delete its results: {error}")
                     })
                     .is_ok()
             });
-            Ok(Jobs { jobs })
+            Ok(Nodes { nodes })
         })
         .await
     }

@@ -43,7 +43,7 @@ impl Readers {
     }
 
     /// A reader that had counted as gone gets its bookmark back.
-    pub fn hear(&self, LogPosition { id, stdout, stderr, done }: LogPosition) {
+    pub fn hear(&self, LogPosition { id, stdout, stderr, done, node: _ }: LogPosition) {
         self.silent_checks().remove(&id);
         let bookmark = self.folder.bookmark(id);
         if done {

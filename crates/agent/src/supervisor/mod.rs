@@ -29,6 +29,7 @@ use crate::{
     discovery::Found,
     error::Error,
     event::Event,
+    folder::NodeFolder,
     keeper::wire::{KeeperId, Request},
 };
 
@@ -161,12 +162,13 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
             Event::OpenServer => return Err(Error::Insecure),
             Event::Staged(id, Ok(notice)) => _ = self.stagings.insert(id, Staging::Done { notice }),
             Event::Staged(id, Err(ending)) => self.attempts.fail_waiting(id, ending),
-            Event::ListJobs(reply) => {
-                let mut jobs = BTreeMap::new();
+            Event::ListNodes(reply) => {
+                let mut nodes = BTreeMap::new();
                 for (id, entry) in self.attempts.entries() {
-                    *jobs.entry(id.job).or_default() |= entry.keeper.is_some() && !entry.is_over();
+                    let node = NodeFolder { job: id.job, rank: entry.rank };
+                    *nodes.entry(node).or_default() |= entry.keeper.is_some() && !entry.is_over();
                 }
-                let _ = reply.send(jobs);
+                let _ = reply.send(nodes);
             }
             Event::FindKeeper(id, reply) => {
                 let running = self.attempts.entries().get(&id).filter(|entry| !entry.is_over());

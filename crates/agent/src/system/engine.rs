@@ -8,6 +8,7 @@ use serde_json::Value;
 use tokio::{process::Command, time};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+const PULL_TIMEOUT: Duration = Duration::from_hours(1);
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 /// The agent's variables that say where its engine is.
 const SETTINGS: [&str; 8] =
@@ -150,6 +151,15 @@ impl Engine {
                 shortened(String::from_utf8_lossy(&ran.stderr).trim(), 300)
             )),
         }
+    }
+
+    /// Pulls an image, unless the engine has it. An error says why it cannot be had.
+    pub(crate) async fn fetch_image(&self, image: &str) -> Result<(), String> {
+        let name = self.full_name(image);
+        if self.ask(&["image", "inspect", "--format", "{{.Id}}", &name]).await.is_err() {
+            self.ask_within(&["pull", "--quiet", &name], PULL_TIMEOUT).await?;
+        }
+        Ok(())
     }
 
     /// `None` if the engine does not answer.

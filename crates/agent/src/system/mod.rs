@@ -6,6 +6,7 @@ pub mod engine;
 pub mod fence;
 pub mod job_folder;
 pub mod libraries;
+pub mod network;
 pub mod ports;
 pub mod processes;
 pub mod run_as;

@@ -82,6 +82,11 @@ impl Keeper {
         }
     }
 
+    /// The connection itself, after an answer from which on it carries something else.
+    pub fn into_stream(self) -> UnixStream {
+        self.0.into_inner()
+    }
+
     /// Gives the keeper's last words, if it has any.
     pub async fn hang_up(mut self) -> Option<Value> {
         self.0.shutdown().await.ok()?;

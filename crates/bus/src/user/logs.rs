@@ -26,7 +26,7 @@ impl Client {
     /// Reads a stream from its start: as far as it is written, or with `follow` until the job is complete.
     pub fn logs(&self, id: JobId, stream: Stream, follow: bool) -> Log<'_> {
         let timeout_ms = Some(if follow { WAIT_SLICE.as_millis() as u64 } else { 0 });
-        let request = LogsRequest { id, stream, offset: 0, timeout_ms };
+        let request = LogsRequest { id, node: 0, stream, offset: 0, timeout_ms };
         Log {
             client: self,
             request,
@@ -76,6 +76,12 @@ impl Log<'_> {
     /// Sets how long a follower waits for the host of an ended attempt to answer. The default is 10 s.
     pub fn with_patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
+    }
+
+    /// Reads the stream of this node, and not that of node 0.
+    pub fn of_node(mut self, rank: u32) -> Self {
+        self.request.node = rank;
+        self
     }
 
     /// Begins at this offset, and not at the log's start.

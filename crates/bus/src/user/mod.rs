@@ -13,6 +13,7 @@
 
 mod calls;
 mod download;
+mod download_nodes;
 mod events;
 mod find;
 mod jobs;

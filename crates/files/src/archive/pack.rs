@@ -13,7 +13,7 @@ use tar::EntryType;
 use crate::{
     Hash, Listing, at,
     folder::{Roots, Scan, Wanted},
-    listing::{Entry, Kind},
+    listing::{Entry, Kind, Missing},
     transfer::{Content, Need, Sink},
 };
 
@@ -92,15 +92,55 @@ impl<W: Write> Packer<W> {
     }
 }
 
-/// A [`Sink`] that writes the wanted files as a gzipped tar. It fails at its end if any is missing.
+/// A [`Sink`] that writes the wanted files into a gzipped tar. It can take several sets in turn.
 pub struct TarSink<W: Write> {
-    pub packer: Packer<W>,
+    packer: Packer<Gate<W>>,
     pub wanted: Wanted,
+    /// The wanted files that the sets so far have lacked.
+    pub missing: Missing,
+}
+
+impl<W: Write> TarSink<W> {
+    pub fn new(to: W) -> Self {
+        Self {
+            packer: Packer::new(Gate(Some(to))),
+            wanted: Wanted::default(),
+            missing: Missing::default(),
+        }
+    }
+
+    /// Ends the tar. It fails if any file is missing.
+    pub fn close(mut self) -> Result<(), Error> {
+        if !self.missing.is_empty() {
+            return Err(Error::not_found(format!("cannot give {}", self.missing.describe())));
+        }
+        self.packer.finish().map_err(Error::internal)
+    }
+}
+
+/// A packer that is dropped writes the end of its tar. An unfinished tar must not look whole, and the write could
+/// block a thread that may not wait.
+impl<W: Write> Drop for TarSink<W> {
+    fn drop(&mut self) {
+        self.packer.0.get_mut().get_mut().0 = None;
+    }
+}
+
+/// A writer that fails once it has been closed.
+struct Gate<W>(Option<W>);
+
+impl<W: Write> Write for Gate<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.as_mut().map_or(Ok(()), Write::flush)
+    }
 }
 
 impl<W: Write> Sink for TarSink<W> {
     fn begin(&mut self, listing: &Listing) -> Result<Vec<Need>, Error> {
-        self.wanted.resolve(listing)?;
         let wanted = listing.entries().iter().filter(|entry| self.wanted.covers(&entry.path));
         for entry in wanted.filter(|entry| !matches!(entry.kind, Kind::File(_))) {
             self.packer.begin_entry(entry).map_err(Error::internal)?;
@@ -136,10 +176,7 @@ impl<W: Write> Sink for TarSink<W> {
     }
 
     fn finish(&mut self, listing: &Listing) -> Result<(), Error> {
-        let missing = self.wanted.missing_in(listing);
-        if !missing.is_empty() {
-            return Err(Error::not_found(format!("cannot give {}", missing.describe())));
-        }
-        self.packer.finish().map_err(Error::internal)
+        self.missing.0.extend(self.wanted.missing_in(listing).0);
+        Ok(())
     }
 }

@@ -6,7 +6,7 @@ mod roots;
 mod scan;
 mod sink;
 mod source;
-mod wanted;
+pub(crate) mod wanted;
 
 pub use cache::HashCache;
 pub use removal::{remove_all, remove_unlisted};

@@ -82,6 +82,11 @@ impl FolderSink {
         }
     }
 
+    /// Leaves alone what lies directly in the folders, since that belongs to another set.
+    pub fn share_top(&mut self) {
+        self.old_folders.clear();
+    }
+
     /// Notes a failure with one file. Only a full disk ends the transfer.
     fn note(&mut self, path: &Path, result: io::Result<()>) -> Result<(), Error> {
         match result {

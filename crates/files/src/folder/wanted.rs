@@ -41,6 +41,11 @@ impl Wanted {
         Self { among: Some(paths), ..self }
     }
 
+    /// The paths and patterns. There are none if the whole set is wanted.
+    pub(crate) fn paths(&self) -> &BTreeSet<PathBuf> {
+        &self.paths
+    }
+
     pub fn covers(&self, path: &Path) -> bool {
         let is_named =
             |it: &Path| self.paths.contains(it) || self.globs.iter().any(|glob| glob.is_match(it));
@@ -64,17 +69,25 @@ impl Wanted {
     /// Works out what is meant among these files. A path that the top lacks is looked for in the working
     /// folder, and a link brings its target along. A path that matches nothing is refused as mistyped.
     pub fn resolve(&mut self, listing: &Listing) -> Result<(), Error> {
+        let unmatched = self.resolve_some(listing, |path| Path::new(WORK_FOLDER).join(path));
+        unmatched.first().map_or(Ok(()), |path| Err(no_match(path, namesake(path, listing))))
+    }
+
+    /// The same for files that are only some of a set. Gives the paths that match none of them.
+    pub(crate) fn resolve_some(
+        &mut self,
+        listing: &Listing,
+        in_work_folder: impl Fn(&Path) -> PathBuf,
+    ) -> Vec<PathBuf> {
+        let mut unmatched = Vec::new();
         for path in self.paths.clone().into_iter().filter(|path| !is_known(path, listing)) {
-            let in_work_folder = Path::new(WORK_FOLDER).join(&path);
-            if is_known(&in_work_folder, listing) {
+            let other = in_work_folder(&path);
+            if is_known(&other, listing) {
                 self.paths.remove(&path);
-                self.add(in_work_folder);
-                continue;
+                self.add(other);
+            } else {
+                unmatched.push(path);
             }
-            let namesake = listing.entries().iter().find(|entry| entry.path.ends_with(&path));
-            let hint = namesake.map(|entry| format!("; did you mean {}?", quote(&entry.path)));
-            let message = format!("no file matches {}{}", quote(&path), hint.unwrap_or_default());
-            return Err(Error::not_found(message).at("paths"));
         }
         loop {
             let links = listing
@@ -92,11 +105,23 @@ impl Wanted {
             let new: Vec<_> =
                 steps.map(|it| it.path.clone()).filter(|it| !self.paths.contains(it)).collect();
             if new.is_empty() {
-                return Ok(());
+                return unmatched;
             }
             self.paths.extend(new);
         }
     }
+}
+
+/// A file that has this name in another folder.
+pub(crate) fn namesake<'a>(path: &Path, listing: &'a Listing) -> Option<&'a Path> {
+    listing.entries().iter().map(|entry| entry.path.as_path()).find(|other| other.ends_with(path))
+}
+
+/// The refusal of a path that matches nothing.
+pub(crate) fn no_match(path: &Path, namesake: Option<&Path>) -> Error {
+    let hint = namesake.map(|other| format!("; did you mean {}?", quote(other)));
+    let message = format!("no file matches {}{}", quote(path), hint.unwrap_or_default());
+    Error::not_found(message).at("paths")
 }
 
 fn is_known(path: &Path, listing: &Listing) -> bool {
@@ -108,7 +133,7 @@ fn is_known(path: &Path, listing: &Listing) -> bool {
 }
 
 /// As in a `.gitignore`, a pattern without a slash matches at any depth.
-fn glob(path: &Path) -> Option<GlobMatcher> {
+pub(crate) fn glob(path: &Path) -> Option<GlobMatcher> {
     let text = path.to_str().filter(|text| text.contains(['*', '?', '[', '{']))?;
     let text = if text.contains('/') { text.into() } else { format!("**/{text}") };
     Some(GlobBuilder::new(&text).literal_separator(true).build().ok()?.compile_matcher())

@@ -131,6 +131,25 @@ impl Listing {
         Ok(Self { is_archive: true, ..Self::new(vec![archive])? })
     }
 
+    /// The same files under other paths, with the same blocks. `rename` must keep each entry in its folder, and
+    /// give no two the same path. `top` is a new folder that holds them all.
+    pub(crate) fn renamed(&self, rename: impl Fn(&Entry) -> Entry, top: Option<Entry>) -> Self {
+        let mut numbered: Vec<_> = self.entries.iter().map(rename).chain(top).enumerate().collect();
+        numbered.sort_by(|(_, a), (_, b)| a.path.cmp(&b.path));
+        let mut new_indices = vec![0; numbered.len()];
+        for (new, (old, _)) in (0..).zip(&numbered) {
+            new_indices[*old] = new;
+        }
+        let files = self.layout.files.iter().map(|old| new_indices[*old as usize]).collect();
+        Self {
+            entries: numbered.into_iter().map(|(_, entry)| entry).collect(),
+            missing: Missing::default(),
+            is_archive: self.is_archive,
+            is_live: self.is_live,
+            layout: Layout { files, blocks: self.layout.blocks.clone() },
+        }
+    }
+
     pub fn entries(&self) -> &[Entry] {
         &self.entries
     }

@@ -5,7 +5,7 @@ use std::{convert::identity, path::Path, str::FromStr, time::Duration};
 use accelbus_protocol::{
     container::{Image, Mount},
     indices::Indices,
-    limits::RETRIES,
+    limits::{NODES_PER_JOB, RETRIES},
     phrase::quoted,
     port::PortName,
     tags::Tags,
@@ -61,6 +61,7 @@ kinds! {
     Switch: Option<bool> => bool, Form::Switch, "", switch, Option::unwrap_or_default;
     Priority: Option<u8> => Option<u8>, Form::Whole(u8::MAX as u32), "N", priority, identity;
     Retries: Option<u32> => u32, Form::Whole(RETRIES), "N", retries, Option::unwrap_or_default;
+    Nodes: Option<u32> => Option<u32>, Form::Whole(NODES_PER_JOB), "N", nodes, identity;
     Span: Option<Duration> => Option<u64>, Form::Duration, "DURATION", typed::duration, milliseconds;
     RentWhen: Option<Rent> => Option<u64>, Form::When, "WHEN", parsed, longest_wait;
 }
@@ -136,6 +137,11 @@ fn priority(text: &str) -> Result<u8, String> {
 fn retries(text: &str) -> Result<u32, String> {
     let retries = whole(text).filter(|retries| *retries <= RETRIES);
     retries.ok_or_else(|| format!("write a whole number from 0 to {RETRIES}"))
+}
+
+fn nodes(text: &str) -> Result<u32, String> {
+    let nodes = whole(text).filter(|nodes| (1..=NODES_PER_JOB).contains(nodes));
+    nodes.ok_or_else(|| format!("write a whole number from 1 to {NODES_PER_JOB}"))
 }
 
 fn milliseconds(span: Option<Duration>) -> Option<u64> {

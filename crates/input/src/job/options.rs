@@ -278,6 +278,7 @@ pub const MEANT: &[(&[&str], &str)] = &[
     (&["container", "docker"], "image"),
     (&["depends_on", "dependency", "needs"], "after"),
     (&["job_name"], "name"),
+    (&["num_nodes", "nnodes", "node_count", "machines"], "nodes"),
     (&["output", "stdout", "log"], "stdout_file"),
     (&["error", "stderr"], "stderr_file"),
     (&["ram"], "memory"),

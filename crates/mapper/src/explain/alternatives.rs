@@ -21,6 +21,8 @@ use crate::{
 #[derive(Clone, Copy)]
 enum Change {
     TimeLimit,
+    MixedGpus,
+    FewerNodes,
     FewerCards,
     AnyModel,
     FewerCores,
@@ -35,6 +37,11 @@ impl Change {
         let Amounts { cpu, memory, .. } = demand.amounts;
         match self {
             Self::TimeLimit => shorter(view, demand),
+            Self::MixedGpus if demand.spans_hosts() && demand.gpu_count > 0 => {
+                vec![Demand { mixed_gpus: true, ..demand.clone() }]
+            }
+            Self::MixedGpus => Vec::new(),
+            Self::FewerNodes => fewer_nodes(demand),
             Self::FewerCards => fewer_cards(demand),
             Self::AnyModel => vec![demand.with_any_card()],
             Self::FewerCores => halves(cpu.0 / 1000, 1)
@@ -51,9 +58,11 @@ impl Change {
     fn flags(self, changed: Demand, card: Option<&Device>) -> Option<String> {
         Some(match self {
             Self::TimeLimit => format!("--time-limit {}", span(changed.time_limit?)),
-            Self::FewerCards => gpu_flags(&changed),
+            Self::MixedGpus => "--mixed-gpus".into(),
+            Self::FewerNodes => format!("--nodes {}", changed.nodes),
+            Self::FewerCards => changed.gpu_flags(),
             Self::AnyModel => {
-                gpu_flags(&Demand { models: vec![card?.product_id.parse().ok()?], ..changed })
+                Demand { models: vec![card?.product_id.parse().ok()?], ..changed }.gpu_flags()
             }
             Self::FewerCores => format!("--cpus {}", changed.amounts.cpu.0 / 1000),
             Self::LessMemory => format!("--memory {}G", changed.amounts.memory.0 / 1024),
@@ -80,41 +89,32 @@ pub fn alternatives(mut view: View, mut job: JobId) -> Vec<String> {
             }
             let assignments = plan(&view).proposal.assignments;
             let (own, _) = assignments.iter().find(|(it, _)| it.attempt.job == job)?;
-            let card = own.accelerators.first().and_then(|&card| view.fleet.accelerator(card));
+            let card =
+                own.places[0].accelerators.first().and_then(|&card| view.fleet.accelerator(card));
             change.flags(changed, card.map(|card| &card.device))
         })
     };
-    let changes = [TimeLimit, FewerCards, AnyModel, FewerCores, LessMemory, Preemptible];
+    let changes = [
+        TimeLimit,
+        MixedGpus,
+        FewerNodes,
+        FewerCards,
+        AnyModel,
+        FewerCores,
+        LessMemory,
+        Preemptible,
+    ];
     changes.into_iter().filter_map(first_that_starts).collect()
-}
-
-fn gpu_flags(demand: &Demand) -> String {
-    let models = demand.models.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
-    let gb =
-        |size: Option<Mebibytes>| size.map_or(String::new(), |size| format!("{}GB", size.as_gb()));
-    let memory = demand.most_memory.map_or(gb(demand.least_memory), |most| {
-        format!("{}..{}", gb(demand.least_memory), gb(Some(most)))
-    });
-    let (amount, slice) = match demand.part {
-        Some(Part::Fraction(share)) => (share.to_string(), String::new()),
-        Some(Part::Slice(size)) => (String::new(), format!(" --gpu-slice {}M", size.0)),
-        None => (demand.gpu_count.to_string(), String::new()),
-    };
-    let vendor = demand.vendor.map_or(String::new(), |vendor| vendor.to_string());
-    let capability = demand
-        .capability
-        .map_or(String::new(), |least| format!("sm{}", least.to_string().replace('.', "")));
-    let mut tokens = vec![models, vendor, capability, memory, amount];
-    tokens.retain(|token| !token.is_empty());
-    match tokens.is_empty() {
-        true => slice.trim().into(),
-        false => format!("--gpu {}{slice}", tokens.join(":")),
-    }
 }
 
 /// Half of `amount`, half of that, and so on, a few times.
 fn halves(amount: u64, least: u64) -> impl Iterator<Item = u64> {
     (1..=5).map(move |times| amount >> times).take_while(move |&half| half >= least)
+}
+
+fn fewer_nodes(demand: &Demand) -> Vec<Demand> {
+    let counts = (1..demand.nodes).rev().filter(|count| *count < 8 || count.is_power_of_two());
+    counts.map(|nodes| Demand { nodes, ..demand.clone() }).collect()
 }
 
 fn fewer_cards(demand: &Demand) -> Vec<Demand> {

@@ -37,7 +37,7 @@ pub fn starts(
 ) -> Vec<(JobId, Start)> {
     let (mut found, mut is_unknown) = (Vec::new(), false);
     let end_of = |view: &View, id| {
-        let limit = view.jobs.get(&id)?.allocation.as_ref()?.ends_by;
+        let limit = view.jobs.get(&id)?.allocations().first()?.ends_by;
         Some(Reverse((limit.into_iter().chain(expected_ends.get(&id).copied()).min()?, id)))
     };
     let mut ends: BinaryHeap<_> = view

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use accelbus_placement::Demand;
+use accelbus_placement::{CardKind, Demand};
 use accelbus_protocol::{
     Timestamp,
     hardware::{Accelerator, Host},
@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// Keeps the reply short in a large fleet.
-const MOST_HOSTS: usize = 8;
+pub(super) const MOST_HOSTS: usize = 8;
 
 /// Why `host` takes no work.
 fn trouble(view: &View, host: &Host) -> Option<String> {
@@ -41,18 +41,17 @@ impl Explainer<'_> {
     /// Describes the hosts that could hold the job, beginning with the one at index `first`.
     pub(super) fn explain_hosts(&mut self, first: Option<usize>) {
         let (view, demand) = (self.view, self.demand);
+        if demand.spans_hosts() {
+            return self.explain_nodes(first);
+        }
         let mut hosts = view.fleet.allowed_hosts(demand);
         hosts.retain(|host| view.fleet.could_hold(host, demand));
         hosts.sort_by_key(|host| {
             (view.layout.index_of(&host.name) != first, !view.takes_work(&host.name))
         });
         for host in hosts.iter().take(MOST_HOSTS) {
-            match (trouble(view, host), view.layout.index_of(&host.name)) {
-                (Some(trouble), _) => {
-                    self.say(format!("{} could hold it, but {trouble}.", host.name))
-                }
-                (None, Some(at)) => self.explain_host(at),
-                (None, None) => {}
+            if let Some(at) = view.layout.index_of(&host.name) {
+                self.explain_host(at, None);
             }
         }
         if hosts.len() > MOST_HOSTS {
@@ -64,15 +63,21 @@ impl Explainer<'_> {
         self.explain_files(&hosts);
     }
 
-    fn explain_host(&mut self, at: usize) {
+    /// Describes what keeps the job off one host, where it may have only GPUs of `kind` if one is given.
+    pub(super) fn explain_host(&mut self, at: usize, kind: Option<&CardKind>) {
         let (view, demand, state) = (self.view, self.demand, &self.plan.state);
         let (fleet, host_state) = (&view.fleet, state.host(at));
         let (host, name) = (&host_state.machine.host, host_state.name());
-        let serving: Vec<_> =
-            fleet.accepted_gpus(host, demand).chain(fleet.accepted_others(host, demand)).collect();
+        if let Some(trouble) = trouble(view, host) {
+            let what = if demand.spans_hosts() { "a node" } else { "it" };
+            return self.say(format!("{name} could hold {what}, but {trouble}."));
+        }
+        let gpus = fleet.accepted_gpus(host, demand);
+        let gpus = gpus.filter(|card| kind.is_none_or(|kind| kind.includes(&card.device)));
+        let serving: Vec<_> = gpus.chain(fleet.accepted_others(host, demand)).collect();
         let is_up =
             |card: &Accelerator| fleet.home_of(card).is_none_or(|home| view.takes_work(home));
-        if fleet.choose(host, demand, is_up).is_none() {
+        if fleet.choose_of_kind(host, demand, kind, is_up).is_none() {
             let mut homes = serving.iter().filter_map(|card| fleet.host(fleet.home_of(card)?));
             if let Some((home, trouble)) =
                 homes.find_map(|home| Some((&home.name, trouble(view, home)?)))
@@ -91,15 +96,14 @@ impl Explainer<'_> {
         let is_open = |card: &Accelerator| is_free(card) && fleet.lets(card.uuid, demand, view.now);
         let (free, wanted) =
             (host_state.machine.capacity - host_state.load.amounts, demand.amounts);
+        // The pass has dropped the jobs that it preempts from its own copy, but they still hold their part.
         let own = || {
-            host_state
-                .holders
-                .iter()
+            (host_state.holders.iter().chain(&view.layout.hosts[at].holders))
                 .filter(|holder| holder.allocation.host == *name)
                 .map(|holder| &holder.allocation)
         };
         let mut on_the_cards = Vec::new();
-        if fleet.choose(host, demand, is_open).is_none() {
+        if fleet.choose_of_kind(host, demand, kind, is_open).is_none() {
             self.explain_cards(host, &serving);
             let slots: Vec<_> = serving.iter().flat_map(|card| fleet.silicon_of(card)).collect();
             let planned = own().filter(|allocation| {
@@ -238,7 +242,7 @@ impl Explainer<'_> {
         let mut view = self.view.clone();
         view.requeue(self.job, Some(Demand { stays_on: None, ..self.demand.clone() }));
         let plan = plan(&view);
-        let Some(other) = plan.host_of(self.job) else { return };
+        let Some(&[other]) = plan.hosts_of(self.job).as_deref() else { return };
         self.say(format!(
             "It stays on {machine}, where it was submitted and its files are. {other} is free: to use \
              it, submit from a shared path or with --host {other}."

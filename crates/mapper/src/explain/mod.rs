@@ -4,13 +4,17 @@ mod alternatives;
 mod estimate;
 mod held_back;
 mod hosts;
+mod nodes;
 mod outlook;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use accelbus_placement::Demand;
 use accelbus_protocol::{
-    Caller, ProjectName, Timestamp,
+    Caller, HostName, ProjectName, Timestamp,
     api::mapper::{Cause, Explanation},
     job::JobId,
     phrase::{counted, listed, span},
@@ -61,17 +65,18 @@ pub fn explain(
         id => (format!("Job {id}"), "waits"),
     };
     let (plan, own) = (plan(view), &view.jobs[&job]);
-    let fits = |host: &dyn std::fmt::Display| Explanation {
+    let fits = |hosts: Vec<&HostName>| Explanation {
         estimated_start: Some(view.now),
         ..Explanation::new(
             Cause::Fits,
-            vec![format!("{subject} fits on {host}, and nothing is in its way.")],
+            vec![format!("{subject} fits on {}, and nothing is in its way.", listed(hosts, "and"))],
         )
     };
-    if let Some(host) =
-        own.allocation.as_ref().map(|allocation| &allocation.host).or(plan.host_of(job))
-    {
-        return fits(host);
+    if own.is_placed() {
+        return fits(own.allocations().iter().map(|allocation| &allocation.host).collect());
+    }
+    if let Some(hosts) = plan.hosts_of(job) {
+        return fits(hosts);
     }
     let (demand, reason) = (&*own.demand, plan.reason(&view.queues[&own.demand], job));
     let answer = Explanation::new(
@@ -90,7 +95,10 @@ pub fn explain(
         has_unknown_end: false,
     };
     match reason {
-        WaitReason::Fits(at) => return fits(view.layout.hosts[at].name()),
+        WaitReason::Fits(_) => {
+            let hosts = plan.best_hosts(&view.queues[demand]).into_iter();
+            return fits(hosts.map(|at| view.layout.hosts[at].name()).collect());
+        }
         WaitReason::NeverFits(reason) => {
             explainer.say(format!("It cannot start: {}.", reason.describe(&view.fleet, demand)));
             return explainer.answer;
@@ -103,7 +111,7 @@ pub fn explain(
                 "What is left of its project's quota is kept for {whom}, which is ahead of it."
             ));
         }
-        WaitReason::Preempting(at) => explainer.explain_preemption(at),
+        WaitReason::Preempting(_) => explainer.explain_preemption(),
         WaitReason::Reserved(at) | WaitReason::Booked(at) | WaitReason::OutsideUse(at) => {
             explainer.explain_hosts(Some(at))
         }
@@ -166,6 +174,7 @@ impl Explainer<'_> {
         let mut running: Vec<_> =
             self.plan.state.allocations().filter(is_own).map(|it| it.attempt.job).collect();
         running.sort();
+        running.dedup();
         let most = counted(self.demand.cap.map_or(0, |(_, most)| most), "job");
         self.answer.reasons = vec![format!(
             "{subject} waits for its turn: its array runs at most {most} at once, which for now is {}.",
@@ -177,7 +186,7 @@ impl Explainer<'_> {
     fn explain_quota(&mut self, project: &ProjectName) {
         let quota = self.view.fleet.policy(project).most_cards().unwrap_or_default();
         let has = format!("Project {project} has a quota of {}", counted(quota, "card"));
-        if self.demand.least_cards() > quota {
+        if self.demand.least_cards_in_all() > quota {
             self.say(format!(
                 "{has}, so it cannot start. An admin can raise that with `accelbus project update`."
             ));
@@ -196,17 +205,28 @@ impl Explainer<'_> {
         self.explain_holders(&allocations, "that quota");
     }
 
-    fn explain_preemption(&mut self, at: usize) {
-        let (host, staying) = (&self.view.layout.hosts[at], &self.plan.state.host(at).holders);
-        let allocations = host.holders.iter().map(|holder| &holder.allocation);
-        let leaving = allocations.filter(|allocation| {
-            staying.iter().all(|other| other.allocation.attempt != allocation.attempt)
-        });
-        let (who, is_one) =
-            self.name_all_as_in_the_way(leaving.map(|it| (it.attempt.job, &*it.project)));
+    fn explain_preemption(&mut self) {
+        let (view, state, hosts) = (self.view, &self.plan.state, self.plan.promised_to(self.job));
+        let (mut leaving, mut vacated, mut free) = (Vec::new(), Vec::new(), Vec::new());
+        for &at in hosts {
+            let staying = &state.host(at).holders;
+            let allocations = view.layout.hosts[at].holders.iter().map(|holder| &holder.allocation);
+            let gone = allocations.filter(|allocation| {
+                staying.iter().all(|other| other.allocation.attempt != allocation.attempt)
+            });
+            let before = leaving.len();
+            leaving.extend(gone.map(|it| (it.attempt.job, &*it.project)));
+            if leaving.len() > before { vacated.push(at) } else { free.push(at) }
+        }
+        let mut seen = HashSet::new();
+        leaving.retain(|(job, _)| seen.insert(*job));
+        let (who, is_one) = self.name_all_as_in_the_way(leaving.into_iter());
         let (verb, their) = if is_one { ("is giving", "its") } else { ("are giving", "their") };
         let verb = if self.job == HYPOTHETICAL { "would give" } else { verb };
-        self.say(format!("{who} {verb} way on {}, within {their} grace.", host.name()));
+        self.say(format!("{who} {verb} way on {}, within {their} grace.", self.names(&vacated)));
+        if !free.is_empty() {
+            self.say(format!("{} free, and kept for it.", self.are(&free)));
+        }
     }
 
     /// A job that waits for busy cards may also be waiting because others are broken.

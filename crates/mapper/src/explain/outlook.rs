@@ -21,12 +21,14 @@ pub fn outlooks(
         let Some(job) = view.jobs.get(&id) else { continue };
         let quota = view.fleet.policy(&job.project).most_cards();
         let outlook = match view.queue_of(id) {
-            _ if job.allocation.is_some() || plan.host_of(id).is_some() => Outlook::Now,
+            _ if job.is_placed() || plan.hosts_of(id).is_some() => Outlook::Now,
             None => continue,
             Some(queue) => match plan.reason(queue, id) {
                 WaitReason::Fits(_) | WaitReason::Preempting(_) => Outlook::Now,
                 WaitReason::NeverFits(_) => Outlook::Never,
-                WaitReason::OverQuota if Some(job.demand.least_cards()) > quota => Outlook::Never,
+                WaitReason::OverQuota if Some(job.demand.least_cards_in_all()) > quota => {
+                    Outlook::Never
+                }
                 _ => Outlook::Unknown,
             },
         };

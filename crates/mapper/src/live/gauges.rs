@@ -31,13 +31,16 @@ pub fn measure(view: &View, loads: &Loads, gauges: &mut Gauges) {
             }
         }
     }
+    let mut attempts = HashSet::default();
     for allocation in view.allocations.all() {
         gauges
             .gauge("held_cards", "Cards that a project's jobs hold")
             .add(&[("project", &allocation.project)], allocation.cards.into());
-        gauges
-            .gauge("placed_jobs", "Jobs that have a host")
-            .add(&[("project", &allocation.project)], 1.0);
+        if attempts.insert(allocation.attempt) {
+            gauges
+                .gauge("placed_jobs", "Jobs that have a host")
+                .add(&[("project", &allocation.project)], 1.0);
+        }
     }
 }
 
@@ -73,8 +76,7 @@ fn queue(view: &View, gauges: &mut Gauges) {
         .values()
         .filter(|job| job.is_assumed)
         .for_each(|job| count(&job.project, Cause::Fits, 1));
-    for job in view.jobs.values().filter(|job| job.allocation.is_none() && job.waits_for.is_some())
-    {
+    for job in view.jobs.values().filter(|job| !job.is_placed() && job.waits_for.is_some()) {
         count(&job.project, held_back(job.waits_for).0, 1);
     }
     gauges

@@ -1,9 +1,9 @@
 //! Serves what the dashboard and monitoring poll for: the queue, the cards' readings, and gauges.
 
-mod estimates;
+pub(crate) mod estimates;
 mod gauges;
 mod loads;
-mod queue;
+pub(crate) mod queue;
 
 use std::sync::Arc;
 

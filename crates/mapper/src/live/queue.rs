@@ -11,6 +11,7 @@ use accelbus_protocol::{
     },
     job::{JobId, WaitsFor},
     people::Owner,
+    phrase::listed,
 };
 use foldhash::{HashMap, HashSet};
 
@@ -18,7 +19,7 @@ use super::estimates::EstimateCache;
 use crate::{
     explain::ExpectedEnds,
     plan::{
-        Plan, WaitReason,
+        Gathering, Plan, WaitReason,
         order::{self, Then},
         plan,
     },
@@ -46,7 +47,7 @@ pub fn page(
         })
     };
     let waiting: Vec<_> =
-        view.jobs.values().filter(|job| job.allocation.is_none() && is_wanted(job)).collect();
+        view.jobs.values().filter(|job| !job.is_placed() && is_wanted(job)).collect();
     let skipped = request.marker.unwrap_or(0).try_into().unwrap_or(usize::MAX);
     let turns = turns(&view, &waiting, is_wanted, skipped.saturating_add(length + 1));
     let next_marker =
@@ -55,16 +56,19 @@ pub fn page(
     let (plan, mut answer) = (plan(&view), HashMap::<Arc<Demand>, _>::default());
     let entry = |(job, queue_position): (&Job, Option<u64>)| {
         let (id, array) = (job.id.job, job.array);
-        let (cause, reason) = match (view.queue_of(id), plan.host_of(id)) {
+        let (cause, reason) = match (view.queue_of(id), plan.hosts_of(id)) {
             (None, _) => held_back(job.waits_for),
-            (_, Some(host)) => (Cause::Fits, format!("It fits on {host}.")),
-            // Jobs with one demand wait for one reason, except for a job that is preempting others.
+            (_, Some(hosts)) => (Cause::Fits, format!("It fits on {}.", listed(hosts, "and"))),
+            // Jobs with one demand wait for one reason, except for a job that is preempting others
+            // or gathering hosts.
             (Some(queue), None) => match answer.get(&job.demand).cloned() {
                 Some((cause, reason)) if cause != Cause::Preempting => (cause, reason),
                 _ => {
                     let reason = plan.reason(queue, id);
                     let words = (reason.cause(), in_words(reason, job, &plan));
-                    answer.insert(job.demand.clone(), words.clone());
+                    if !plan.is_gathering(id) {
+                        answer.insert(job.demand.clone(), words.clone());
+                    }
                     words
                 }
             },
@@ -117,8 +121,25 @@ fn turns<'a>(
 fn in_words(reason: WaitReason, job: &Job, plan: &Plan) -> String {
     let view = plan.state.view;
     let host = |at: usize| view.layout.hosts[at].name();
+    let hosts = |all: &[usize]| listed(all.iter().map(|&at| host(at)), "and");
+    let (id, queue) = (job.id.job, &view.queues[&job.demand]);
     match (reason, &job.demand.stays_on) {
-        (WaitReason::Fits(at), _) => format!("It fits on {}.", host(at)),
+        (WaitReason::Fits(_), _) => format!("It fits on {}.", hosts(&plan.best_hosts(queue))),
+        (WaitReason::Busy, _) if job.demand.spans_hosts() => {
+            let nodes = job.demand.nodes;
+            match plan.is_gathering(id).then(|| plan.gathering(queue, id)).flatten() {
+                Some(Gathering { free, awaited, .. }) => format!(
+                    "It is gathering {nodes} hosts: it has {}, and waits for {}.",
+                    if free.is_empty() { "none yet".into() } else { hosts(&free) },
+                    hosts(&awaited),
+                ),
+                None => format!("Other jobs leave it fewer than {nodes} hosts that go together."),
+            }
+        }
+        (WaitReason::HostsDown, _) if job.demand.spans_hosts() => {
+            "Too many of the hosts that it needs are offline, sick or cordoned, or need an upgrade."
+                .into()
+        }
         (WaitReason::NeverFits(reason), _) => {
             format!("It cannot start: {}.", reason.describe(&view.fleet, &job.demand))
         }
@@ -132,8 +153,8 @@ fn in_words(reason: WaitReason, job: &Job, plan: &Plan) -> String {
         (WaitReason::QuotaKept(_), _) => {
             "What is left of the quota is kept for a job ahead of it.".into()
         }
-        (WaitReason::Preempting(at), _) => {
-            format!("Preemptible jobs are giving way on {}.", host(at))
+        (WaitReason::Preempting(_), _) => {
+            format!("Preemptible jobs are giving way on {}.", hosts(plan.promised_to(id)))
         }
         (WaitReason::Reserved(at), _) => {
             format!("What is free on {} is kept for a job ahead of it.", host(at))

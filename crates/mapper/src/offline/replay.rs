@@ -58,12 +58,11 @@ pub fn replay<'a>(hosts: &'a [TraceHost], jobs: &'a [TraceJob], seed: Option<u64
             NOW,
         );
         let mut outcome = Outcome { job: &job.name, host: None, cards: Vec::new() };
-        match planner.pass(NOW).pop() {
-            Some(assignment) => {
-                outcome.host =
-                    planner.0.layout.index_of(&assignment.host).map(|at| &*hosts[at].name);
+        match planner.pass(NOW).pop().and_then(|mut assignment| assignment.places.pop()) {
+            Some(place) => {
+                outcome.host = planner.0.layout.index_of(&place.host).map(|at| &*hosts[at].name);
                 outcome.cards =
-                    assignment.accelerators.iter().map(|uuid| uuid.as_u64_pair().1).collect();
+                    place.accelerators.iter().map(|uuid| uuid.as_u64_pair().1).collect();
                 outcome.cards.sort();
                 allocated += job.gpu_milli;
             }

@@ -1,6 +1,6 @@
 //! The GPUs of a machine that would serve a job, best first, and which of them to take together.
 
-use accelbus_placement::Demand;
+use accelbus_placement::{CardKind, Demand};
 use accelbus_protocol::share::Share;
 
 use crate::view::{
@@ -51,11 +51,13 @@ pub struct Spread {
 pub struct Candidates(Vec<Vec<Candidate>>);
 
 impl Candidates {
-    /// Returns `None` if the job cannot run on `machine` within a quota of `allowance`.
+    /// Returns `None` if the job cannot run on `machine` with GPUs of `kind`, and within a quota of
+    /// `allowance` for all of its nodes.
     pub fn new(
         view: &View,
         machine: &Machine,
         demand: &Demand,
+        kind: Option<&CardKind>,
         allowance: Share,
         heeds_bookings: bool,
     ) -> Option<Self> {
@@ -66,7 +68,7 @@ impl Candidates {
             return will_do.then(|| Self(vec![Vec::new()]));
         }
         if !fleet.admits(host, demand)
-            || (demand.part.is_none() && Share::cards(demand.gpu_count) > allowance)
+            || (demand.part.is_none() && demand.least_cards_in_all() > allowance)
         {
             return None;
         }
@@ -74,7 +76,10 @@ impl Candidates {
         for card in fleet.accepted_gpus(host, demand) {
             let number = machine.cards.iter().position(|own| own.uuid == card.uuid)?;
             let share = demand.share_of(&card.device);
-            if share > allowance || (heeds_bookings && !fleet.lets(card.uuid, demand, now)) {
+            if kind.is_some_and(|kind| !kind.includes(&card.device))
+                || (demand.part.is_some() && demand.on_all_nodes(share) > allowance)
+                || (heeds_bookings && !fleet.lets(card.uuid, demand, now))
+            {
                 continue;
             }
             let is_others = !demand.may_use(card)

@@ -3,37 +3,38 @@
 //! Jobs are tried in their [`order`], the preemptible ones last. A job that does not fit preempts
 //! others if it can, and otherwise gets a reservation. Jobs behind it may then take only what cannot
 //! delay it (backfill). A job that has begun to gather its cards keeps its turn from pass to pass.
+//! A job on several hosts takes the same steps, each for all of its [`nodes`] at once.
 
 mod candidates;
 mod headroom;
+mod nodes;
 pub mod order;
 mod preempt;
 mod quota;
 mod reason;
 mod reserve;
 mod search;
+mod spare;
 mod state;
 
 use accelbus_protocol::{
     HostName, Timestamp,
-    api::tracker::{Assignment, Preemption},
+    api::tracker::{Assignment, NodePlace, Preemption},
     job::{AttemptId, JobId},
     share::Share,
 };
 use foldhash::HashMap;
+pub use nodes::Gathering;
 use order::Then;
 use preempt::Eviction;
 use quota::Quota;
 pub use reason::WaitReason;
 use reserve::Forecast;
 use search::Search;
-use state::{Place, PlanState};
+use state::{Place, PlanState, Reservation};
 use uuid::Uuid;
 
-use crate::view::{
-    Job, Proposal, Queue, View,
-    allocations::{Tenure, UNKNOWN},
-};
+use crate::view::{Job, Proposal, Queue, View, allocations::UNKNOWN};
 
 /// Keeps a proposal within one message. The proposal's events trigger the next pass.
 const MOST_CARDS_AND_JOBS: usize = 4000;
@@ -52,10 +53,12 @@ pub struct Plan<'a> {
     pub state: PlanState<'a>,
     /// Each project's quota, if it has one.
     quotas: HashMap<Uuid, Option<Quota>>,
-    /// The jobs that wait for preemptions, each with the index of its host.
-    promised: Vec<(JobId, usize)>,
+    /// The jobs that wait for preemptions, each with the indices of its hosts.
+    promised: Vec<(JobId, Vec<usize>)>,
     /// The jobs for which a place or quota is reserved, in order.
     claimants: Vec<JobId>,
+    /// Those of them that have a reservation on several hosts.
+    gathering: Vec<JobId>,
     size: usize,
     reservations: usize,
     forecasts: usize,
@@ -63,10 +66,20 @@ pub struct Plan<'a> {
 
 /// Runs one pass. `view` must be settled.
 pub fn plan(view: &View) -> Plan<'_> {
-    let (proposal, quotas, promised, claimants, size, reservations, forecasts) = Default::default();
+    let (proposal, quotas, promised, claimants, gathering, size, reservations, forecasts) =
+        Default::default();
     let state = PlanState::new(view);
-    let mut plan =
-        Plan { proposal, state, quotas, promised, claimants, size, reservations, forecasts };
+    let mut plan = Plan {
+        proposal,
+        state,
+        quotas,
+        promised,
+        claimants,
+        gathering,
+        size,
+        reservations,
+        forecasts,
+    };
     for preemptible in [false, true] {
         order::walk(view, preemptible, |queue, job, keeps_turn| {
             if plan.size >= MOST_CARDS_AND_JOBS {
@@ -103,12 +116,12 @@ impl Plan<'_> {
         }
 
         let may_preempt = !demand.preemptible && self.promised.len() < MOST_PROMISES;
-        let place = if let Some(place) = search.best() {
-            self.assign(job, &place);
-            place
-        } else if let Some(eviction) = may_preempt.then(|| preempt::cheapest(&search)).flatten() {
-            self.promise(job, &eviction);
-            eviction.place
+        let places = if let Some(places) = search.best() {
+            self.assign(job, &places);
+            places
+        } else if let Some(evictions) = may_preempt.then(|| preempt::cheapest(&search)).flatten() {
+            self.promise(job, &evictions);
+            evictions.into_iter().map(|eviction| eviction.place).collect()
         } else {
             if self.may_forecast(queue, keeps_turn) && search.least().is_some() {
                 let found = reserve::soonest(&search, id);
@@ -120,29 +133,30 @@ impl Plan<'_> {
             return false;
         };
         if let Some(quota) = self.quota_mut(queue) {
-            quota.take(demand, place.cards(demand), view.now);
+            quota.take(demand, places.iter().map(|place| place.cards(demand)).sum(), view.now);
         }
         true
     }
 
-    fn assign(&mut self, job: &Job, place: &Place) {
-        let allocation = self.state.take(job, place);
-        let (host, accelerators) =
-            (allocation.host.clone(), allocation.resources.accelerators.clone());
-        self.size += 1 + accelerators.len();
-        let assignment = Assignment { attempt: job.id, host, accelerators };
-        self.proposal.assignments.push((assignment, allocation.resources.share));
+    fn assign(&mut self, job: &Job, places: &[Place]) {
+        let (mut assignment, mut shares) =
+            (Assignment { attempt: job.id, places: Vec::new() }, Vec::new());
+        for allocation in self.state.take(job, places) {
+            let accelerators = allocation.resources.accelerators.clone();
+            self.size += 1 + accelerators.len();
+            assignment.places.push(NodePlace { host: allocation.host.clone(), accelerators });
+            shares.push(allocation.resources.share);
+        }
+        self.proposal.assignments.push((assignment, shares));
     }
 
-    fn promise(&mut self, job: &Job, Eviction { place, leaving }: &Eviction) {
-        let (claimant, holders) = (job.id.job, &self.state.host(place.host).holders);
-        let allocations = leaving.iter().map(|&number| &holders[number].allocation);
-        let asked = allocations.filter(|allocation| allocation.tenure == Tenure::Preemptible);
-        self.proposal
-            .preemptions
-            .extend(asked.map(|allocation| Preemption { attempt: allocation.attempt, claimant }));
-        self.state.promise(job, place, leaving);
-        self.promised.push((claimant, place.host));
+    fn promise(&mut self, job: &Job, evictions: &[Eviction]) {
+        let claimant = job.id.job;
+        for attempt in self.state.promise(job, evictions) {
+            self.proposal.preemptions.push(Preemption { attempt, claimant });
+            self.size += 1;
+        }
+        self.promised.push((claimant, evictions.iter().map(|it| it.place.host).collect()));
         self.note_claimant(claimant, true);
     }
 
@@ -164,7 +178,7 @@ impl Plan<'_> {
                 return;
             }
         }
-        match place.filter(|it| (start..UNKNOWN).contains(&it.reservation.start)) {
+        match place.filter(|it| (start..UNKNOWN).contains(&it.first().start)) {
             Some(forecast) => self.reserve(queue, forecast, keeps_turn),
             None => {
                 if let Some(quota) = self.quota_mut(queue) {
@@ -176,23 +190,25 @@ impl Plan<'_> {
     }
 
     fn may_forecast(&self, queue: &Queue, keeps_turn: bool) -> bool {
-        let part = if queue.demand.gpu_count > 1 { 1 } else { 2 };
+        let part = if queue.demand.gpu_count > 1 || queue.demand.spans_hosts() { 1 } else { 2 };
         keeps_turn
             || (self.reservations < MOST_RESERVATIONS / part
                 && self.forecasts < MOST_FORECASTS / part)
     }
 
-    fn reserve(
-        &mut self,
-        queue: &Queue,
-        Forecast { place, reservation, gathers }: Forecast,
-        keeps_turn: bool,
-    ) {
+    fn reserve(&mut self, queue: &Queue, forecast: Forecast, keeps_turn: bool) {
+        let &Reservation { job, not_before, .. } = forecast.first();
         if let Some(quota) = self.quota_mut(queue) {
-            quota.reservation(reservation.job, place.cards(&queue.demand), reservation.not_before);
+            let cards = forecast.nodes.iter().map(|(place, _)| place.cards(&queue.demand)).sum();
+            quota.reservation(job, cards, not_before);
         }
-        self.note_claimant(reservation.job, gathers || keeps_turn);
-        self.state.reserve(place.host, reservation);
+        self.note_claimant(job, forecast.gathers || keeps_turn);
+        if queue.demand.spans_hosts() {
+            self.gathering.push(job);
+        }
+        for (place, reservation) in forecast.nodes {
+            self.state.reserve(place.host, reservation);
+        }
         self.reservations += 1;
     }
 
@@ -220,9 +236,16 @@ impl Plan<'_> {
         places.chain(self.quotas.values().flatten().flat_map(Quota::starts)).collect()
     }
 
-    pub fn host_of(&self, job: JobId) -> Option<&HostName> {
-        let own = self.proposal.assignments.iter().find(|(it, _)| it.attempt.job == job);
-        own.map(|(assignment, _)| &assignment.host)
+    /// The hosts that the pass has assigned to `job`, by rank.
+    pub fn hosts_of(&self, job: JobId) -> Option<Vec<&HostName>> {
+        let (own, _) = self.proposal.assignments.iter().find(|(it, _)| it.attempt.job == job)?;
+        Some(own.places.iter().map(|place| &place.host).collect())
+    }
+
+    /// The indices of the hosts that `job` gets once others there are preempted.
+    pub fn promised_to(&self, job: JobId) -> &[usize] {
+        let own = self.promised.iter().find(|(claimant, _)| *claimant == job);
+        own.map_or(&[], |(_, hosts)| hosts)
     }
 }
 
@@ -230,9 +253,11 @@ fn counts(queue: &Queue) -> bool {
     queue.demand.gpu_count > 0 && !queue.demand.preemptible
 }
 
-/// The jobs to start next, wherever a place comes free. That is known only while one kind of job waits.
+/// The jobs to start next, wherever a place comes free. That is known only while one kind of job waits,
+/// and only if it runs on one host.
 pub fn prefetched(view: &View) -> Vec<AttemptId> {
     let only = view.queues.values().next().filter(|_| view.queues.len() == 1);
+    let only = only.filter(|queue| !queue.demand.spans_hosts());
     let ranks = only.into_iter().flat_map(|queue| &queue.ranks);
     ranks.take(MOST_PREFETCHED).map(|(_, job)| view.jobs[job].id).collect()
 }

@@ -97,7 +97,7 @@ fn by_fair_share<'a>(
         let (next, taken) = match visit(queue, job) {
             Then::Next => {
                 let size = size(queue.demand.least_cards(), queue.demand.amounts.cpu.0);
-                (front.item.1.next(), f64::from(size))
+                (front.item.1.next(), f64::from(queue.demand.on_all_nodes(size)))
             }
             Then::SkipQueue => (None, 0.0),
             Then::Stop => return,

@@ -1,35 +1,37 @@
 //! Where one queue's jobs fit, and the best of those places.
 
-use std::{borrow::Cow, cell::RefCell, cmp::Reverse, rc::Rc};
+use std::{cell::RefCell, cmp::Reverse, rc::Rc};
 
-use accelbus_placement::Demand;
+use accelbus_placement::{CardKind, Demand};
 use accelbus_protocol::{hardware::Accelerator, share::Share};
 use foldhash::{HashMap, HashSet};
+use uuid::Uuid;
 
 use super::{
     candidates::{Candidate, Candidates, Cost, Spread},
     headroom::HeadroomIndex,
+    nodes,
     state::{Place, PlanState},
 };
 use crate::view::{
-    Queue,
+    HostPool, Queue,
     host::{Footprint, HostState, Load, Machine},
 };
 
 /// How good a place is for a job. Lower is better, and the fields compare in order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Score {
+pub struct Score {
     /// The host is not that of the job's last attempt, which a retry prefers.
-    is_elsewhere: bool,
+    pub is_elsewhere: bool,
     /// The cost of the worst GPU in the place.
-    cost: Option<Cost>,
-    remote_count: usize,
-    spread: Spread,
+    pub cost: Option<Cost>,
+    pub remote_count: usize,
+    pub spread: Spread,
     /// A job without cards would take up a host that has GPUs.
-    has_gpus: bool,
+    pub has_gpus: bool,
     /// How much the host's packing value drops. It is rounded, so that noise does not scatter like jobs.
-    drop: i64,
-    host: usize,
+    pub drop: i64,
+    pub host: usize,
     fullness: Reverse<Share>,
 }
 
@@ -37,10 +39,14 @@ struct Score {
 pub struct Search<'a> {
     pub state: &'a PlanState<'a>,
     pub demand: &'a Demand,
-    queue: &'a Queue,
+    pub queue: &'a Queue,
     /// How much of its project's quota the job may take.
     pub allowance: Share,
     pub heeds_bookings: bool,
+    /// The only GPUs that the job's nodes may have, while one pool is searched.
+    kind: Option<&'a CardKind>,
+    /// The accelerators that other nodes of the job have been given.
+    pub taken: Vec<Uuid>,
     /// A cache of candidates, by [`Machine::build`].
     by_build: RefCell<HashMap<u64, Option<Rc<Candidates>>>>,
 }
@@ -48,13 +54,30 @@ pub struct Search<'a> {
 impl<'a> Search<'a> {
     pub fn new(state: &'a PlanState<'a>, queue: &'a Queue) -> Self {
         let (allowance, by_build) = (Share::cards(usize::from(u16::MAX)), RefCell::default());
-        Self { state, demand: &queue.demand, queue, allowance, heeds_bookings: true, by_build }
+        Self {
+            state,
+            demand: &queue.demand,
+            queue,
+            allowance,
+            heeds_bookings: true,
+            kind: None,
+            taken: Vec::new(),
+            by_build,
+        }
+    }
+
+    /// The same search, for the nodes that a job would have in `pool`.
+    pub fn within(&self, pool: &'a HostPool) -> Self {
+        let Self { state, queue, allowance, heeds_bookings, .. } = *self;
+        Self { allowance, heeds_bookings, kind: pool.kind.as_ref(), ..Self::new(state, queue) }
     }
 
     pub fn candidates(&self, machine: &Machine) -> Option<Rc<Candidates>> {
-        let Self { state, demand, allowance, heeds_bookings, .. } = *self;
-        let new =
-            || Candidates::new(state.view, machine, demand, allowance, heeds_bookings).map(Rc::new);
+        let Self { state, demand, kind, allowance, heeds_bookings, .. } = *self;
+        let new = || {
+            Candidates::new(state.view, machine, demand, kind, allowance, heeds_bookings)
+                .map(Rc::new)
+        };
         self.by_build.borrow_mut().entry(machine.build).or_insert_with(new).clone()
     }
 
@@ -81,11 +104,14 @@ impl<'a> Search<'a> {
         enough.filter(move |at| bounds.is_none_or(|bounds| bounds.binary_search(at).is_ok()))
     }
 
-    /// The least share of cards that the job takes. `None` if no host that takes work could hold it.
+    /// The least share of cards that the job takes in all. `None` if the hosts that take work could not hold it.
     pub fn least(&self) -> Option<Share> {
         *self.queue.cache.least.get_or_init(|| {
             let (view, demand) = (self.state.view, self.demand);
             let idle = Self { heeds_bookings: false, ..Self::new(self.state, self.queue) };
+            if demand.spans_hosts() {
+                return nodes::least(&idle);
+            }
             let is_up = |card: &Accelerator| {
                 view.fleet.home_of(card).is_none_or(|home| view.takes_work(home))
             };
@@ -149,14 +175,18 @@ impl<'a> Search<'a> {
             let is_other = demand.others.iter().any(|wanted| wanted.accepts(&card.device));
             let is_let = !self.heeds_bookings || view.fleet.lets(card.uuid, demand, view.now);
             match number(card) {
+                _ if self.taken.contains(&card.uuid) => false,
                 Some(number) if is_other => is_let && load.shares[number] == Share::NONE,
                 Some(number) => candidate(number).is_some_and(|candidate| candidate.is_free(load)),
                 None => is_let && self.state.is_remote_free(card, demand),
             }
         };
         let mut place = self.on(at, &[]);
-        for (order, card) in
-            view.fleet.choose(&machine.host, demand, is_free)?.into_iter().enumerate()
+        for (order, card) in view
+            .fleet
+            .choose_of_kind(&machine.host, demand, self.kind, is_free)?
+            .into_iter()
+            .enumerate()
         {
             match number(card) {
                 Some(number) if order < demand.gpu_count => {
@@ -169,58 +199,82 @@ impl<'a> Search<'a> {
         Some(place)
     }
 
-    /// The best place in which to start the job now. It has a card on which jobs have been failing only if
-    /// no other place is free.
-    pub fn best(&self) -> Option<Place> {
+    /// The best places in which to start the job now, by rank.
+    pub fn best(&self) -> Option<Vec<Place>> {
+        if self.demand.spans_hosts() {
+            return nodes::best(self);
+        }
+        Some(vec![self.best_on_one_host()?])
+    }
+
+    /// The best place on one host. It has a card on which jobs have been failing only if no other is free.
+    fn best_on_one_host(&self) -> Option<Place> {
         let mut has_avoided = false;
         let best = self.best_without(|host| {
-            let own = &self.demand.avoids;
-            let cards = host.machine.gpus().iter().enumerate().filter(|_| !own.is_empty());
-            let failed_on = cards.filter(|(_, card)| own.contains(&card.uuid)).map(|(at, _)| at);
-            let avoided: Vec<_> = failed_on.chain(host.suspects.iter().copied()).collect();
+            let avoided = self.avoided_cards(host);
             has_avoided |= !avoided.is_empty();
             avoided
         });
         best.or_else(|| has_avoided.then(|| self.best_without(|_| Vec::new()))?)
     }
 
+    /// The cards of `host` on which this job, or others, have been failing.
+    pub fn avoided_cards(&self, host: &HostState) -> Vec<usize> {
+        let own = &self.demand.avoids;
+        if own.is_empty() {
+            return host.suspects.clone();
+        }
+        let cards = host.machine.gpus().iter().enumerate();
+        let failed_on = cards.filter(|(_, card)| own.contains(&card.uuid)).map(|(at, _)| at);
+        failed_on.chain(host.suspects.iter().copied()).collect()
+    }
+
+    /// The index of the host of the job's last attempt.
+    pub fn home(&self) -> Option<usize> {
+        self.state.view.layout.index_of(self.demand.returns_to.as_ref()?)
+    }
+
+    /// Whether a host may differ for the job from others with the same [`HostState::likeness`].
+    pub fn is_special(&self, at: usize, home: Option<usize>, avoided: &[usize]) -> bool {
+        self.state.plan_for(at).is_some()
+            || !self.demand.others.is_empty()
+            || home == Some(at)
+            || !avoided.is_empty()
+    }
+
     /// `avoided` gives the cards of a host that count as taken.
     fn best_without(&self, mut avoided: impl FnMut(&HostState) -> Vec<usize>) -> Option<Place> {
-        let (state, demand) = (self.state, self.demand);
-        let home = demand.returns_to.as_ref().and_then(|host| state.view.layout.index_of(host));
-        let (mut best, mut seen) = (None::<(Score, Place)>, HashSet::default());
+        let (state, home) = (self.state, self.home());
+        let (mut best, mut seen) = (None, HashSet::default());
         for at in self.hosts_among(&state.headroom) {
             let host = state.host(at);
+
             let avoided = avoided(host);
-            let is_special = state.plan_for(at).is_some()
-                || !demand.others.is_empty()
-                || home == Some(at)
-                || !avoided.is_empty();
-            if !is_special && !seen.insert(host.likeness) {
-                continue;
-            }
-            let mut load = state.load_for(at, demand);
-            for card in avoided {
-                load.to_mut().shares[card] = Share::WHOLE;
-            }
-            if let Some(candidates) =
-                self.candidates(&host.machine).filter(|candidates| self.fits(at, candidates, &load))
-            {
-                self.weigh(at, &candidates, load, home.is_some_and(|home| home != at), &mut best);
+            if self.is_special(at, home, &avoided) || seen.insert(host.likeness) {
+                self.weigh(at, home, &avoided, &mut best);
             }
         }
         best.map(|(_, place)| place)
     }
 
-    /// Scores each way in which one host could take the job, and keeps the best so far in `best`.
-    fn weigh(
+    /// Scores each way in which one host could take a node of the job now without its `avoided` cards, and
+    /// keeps the best so far in `best`.
+    pub fn weigh(
         &self,
         at: usize,
-        candidates: &Candidates,
-        load: Cow<Load>,
-        is_elsewhere: bool,
+        home: Option<usize>,
+        avoided: &[usize],
         best: &mut Option<(Score, Place)>,
     ) {
+        let mut load = self.state.load_for(at, self.demand);
+        for &card in avoided {
+            load.to_mut().shares[card] = Share::WHOLE;
+        }
+        let candidates = self.candidates(&self.state.host(at).machine);
+        let Some(candidates) = candidates.as_deref().filter(|it| self.fits(at, it, &load)) else {
+            return;
+        };
+        let is_elsewhere = home.is_some_and(|home| home != at);
         let (host, demand, rates) =
             (self.state.host(at), self.demand, &self.state.view.packing.rates);
         let (machine, mut trial) = (&*host.machine, host.load.clone());

@@ -1,19 +1,23 @@
 //! The hosts as one pass changes them: what it has placed, promised and reserved so far.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, cell::OnceCell, sync::Arc};
 
 use accelbus_placement::Demand;
 use accelbus_protocol::{
-    Timestamp, allocation::Allocation, hardware::Accelerator, job::JobId, share::Share,
+    Timestamp,
+    allocation::Allocation,
+    hardware::Accelerator,
+    job::{AttemptId, JobId},
+    share::Share,
 };
 use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
-use super::headroom::HeadroomIndex;
+use super::{headroom::HeadroomIndex, preempt::Eviction, spare::Spare};
 use crate::view::{
     Job, View,
-    allocations::{TimedAllocation, UNKNOWN},
-    host::{Footprint, Holder, HostState, Load, likeness},
+    allocations::{Tenure, TimedAllocation, UNKNOWN},
+    host::{Footprint, Headroom, Holder, HostState, Load, likeness},
 };
 
 /// Whether a job that starts now is certain to have released its place by `then`.
@@ -21,7 +25,7 @@ pub fn is_gone_by(demand: &Demand, now: Timestamp, then: Timestamp) -> bool {
     then != UNKNOWN && demand.gone_by(now).is_some_and(|gone| gone <= then)
 }
 
-/// Where a job would run: the index of a host, and what the job takes there.
+/// Where one node of a job would run: the index of a host, and what the job takes there.
 #[derive(Clone, Debug)]
 pub struct Place {
     pub host: usize,
@@ -53,6 +57,27 @@ pub struct Reservation {
 }
 
 impl Reservation {
+    /// `load` is the host's load at `start`, without the job.
+    pub fn new(
+        job: JobId,
+        demand: &Demand,
+        place: &Place,
+        mut load: Load,
+        start: Timestamp,
+        not_before: Timestamp,
+    ) -> Self {
+        load.add(&place.footprint);
+        Self {
+            job,
+            start,
+            not_before,
+            gone_by: demand.gone_by(start).unwrap_or(UNKNOWN),
+            footprint: place.footprint.clone(),
+            load,
+            is_firm: !demand.preemptible,
+        }
+    }
+
     /// Whether a job that starts now could delay this reservation, and so must fit beside it.
     pub fn binds(&self, demand: &Demand, now: Timestamp) -> bool {
         let can_preempt_it = self.is_firm && demand.preemptible;
@@ -81,6 +106,10 @@ pub struct PlanState<'a> {
     taken: HashSet<Uuid>,
     /// How many jobs of each array with a cap have a host.
     placed: HashMap<JobId, u32>,
+    /// The jobs that this pass preempts.
+    preempted: HashSet<JobId>,
+    /// A cache by host index, which only jobs on several hosts use.
+    spares: OnceCell<Vec<OnceCell<Spare>>>,
 }
 
 impl<'a> PlanState<'a> {
@@ -93,6 +122,8 @@ impl<'a> PlanState<'a> {
             preemptive_headroom: HeadroomIndex::new(hosts, |host| host.preemptive_headroom),
             taken: HashSet::default(),
             placed: view.placed.clone(),
+            preempted: HashSet::default(),
+            spares: OnceCell::new(),
         }
     }
 
@@ -119,7 +150,15 @@ impl<'a> PlanState<'a> {
         self.drafts[at].as_ref().map_or(&[], |draft| &draft.1.reservations)
     }
 
+    pub fn spare(&self, at: usize) -> &Spare {
+        let spares = self.spares.get_or_init(|| vec![OnceCell::new(); self.drafts.len()]);
+        spares[at].get_or_init(|| Spare::of(self, at))
+    }
+
     fn draft(&mut self, at: usize) -> &mut (HostState, HostPlan) {
+        if let Some(spares) = self.spares.get_mut() {
+            spares[at].take();
+        }
         let hosts = &self.view.layout.hosts;
         self.drafts[at].get_or_insert_with(|| Box::new((hosts[at].clone(), HostPlan::default())))
     }
@@ -151,6 +190,13 @@ impl<'a> PlanState<'a> {
         load
     }
 
+    /// An upper bound on the headroom under [`Self::load_for`], which is cheap to compute.
+    pub fn headroom_for(&self, at: usize, demand: &Demand) -> Headroom {
+        let host = self.host(at);
+        let binding = self.reservations(at).iter().find(|it| it.binds(demand, self.view.now));
+        binding.map_or(self.soon(at), |reservation| &reservation.load).headroom(&host.machine)
+    }
+
     pub fn is_at_cap(&self, demand: &Demand) -> bool {
         demand.cap.is_some_and(|(array, most)| self.placed.get(&array) >= Some(&most))
     }
@@ -168,22 +214,57 @@ impl<'a> PlanState<'a> {
         }
     }
 
-    /// Starts the job now, and returns its allocation.
-    pub fn take(&mut self, job: &Job, place: &Place) -> Arc<TimedAllocation> {
-        let (host, _) = self.draft(place.host);
-        host.load.add(&place.footprint);
-        host.likeness = likeness(&host.machine, &host.load);
-        self.admit(job, place)
+    /// Starts the job now, and returns the allocation of each node.
+    pub fn take(&mut self, job: &Job, places: &[Place]) -> Vec<Arc<TimedAllocation>> {
+        for place in places {
+            let (host, _) = self.draft(place.host);
+            host.load.add(&place.footprint);
+            host.likeness = likeness(&host.machine, &host.load);
+        }
+        self.count_against_cap(job);
+        places.iter().map(|place| self.admit(job, place)).collect()
     }
 
-    /// Gives the job a place that it takes once the holders at the indices `leaving` are preempted.
-    pub fn promise(&mut self, job: &Job, place: &Place, leaving: &[usize]) {
-        let (host, host_plan) = self.draft(place.host);
-        let (_, soon) = host_plan.soon.get_or_insert_with(|| (job.id.job, host.load.clone()));
-        leaving.iter().for_each(|&holder| soon.remove(&host.holders[holder].footprint));
-        let mut numbers = 0..;
-        host.holders.retain(|_| numbers.next().is_some_and(|number| !leaving.contains(&number)));
-        self.admit(job, place);
+    /// Gives the job places that it takes once others are preempted. Returns the attempts that must be
+    /// told to stop for that, each only once in a pass.
+    pub fn promise(&mut self, job: &Job, evictions: &[Eviction]) -> Vec<AttemptId> {
+        let mut asked = Vec::new();
+        for Eviction { place, leaving } in evictions {
+            for &number in leaving {
+                let allocation = self.host(place.host).holders[number].allocation.clone();
+                if !self.is_leaving(&allocation) {
+                    self.preempted.insert(allocation.attempt.job);
+                    asked.push(allocation.attempt);
+                    if allocation.nodes > 1 {
+                        // Its other hosts now have room to give at no loss.
+                        self.spares.take();
+                    }
+                }
+            }
+            let (host, host_plan) = self.draft(place.host);
+            let (_, soon) = host_plan.soon.get_or_insert_with(|| (job.id.job, host.load.clone()));
+            leaving.iter().for_each(|&holder| soon.remove(&host.holders[holder].footprint));
+            let mut numbers = 0..;
+            host.holders
+                .retain(|_| numbers.next().is_some_and(|number| !leaving.contains(&number)));
+        }
+        // This comes last, since a node that uses another host's accelerator renumbers the holders there.
+        for eviction in evictions {
+            self.admit(job, &eviction.place);
+        }
+        self.count_against_cap(job);
+        asked
+    }
+
+    /// Whether a preemptible job is being stopped already, perhaps for the sake of another of its hosts.
+    pub fn is_leaving(&self, allocation: &TimedAllocation) -> bool {
+        allocation.tenure == Tenure::Leaving || self.preempted.contains(&allocation.attempt.job)
+    }
+
+    fn count_against_cap(&mut self, job: &Job) {
+        if let Some((array, _)) = job.demand.cap {
+            *self.placed.entry(array).or_default() += 1;
+        }
     }
 
     pub fn reserve(&mut self, at: usize, reservation: Reservation) {
@@ -212,9 +293,6 @@ impl<'a> PlanState<'a> {
             host.load.add(&footprint);
             host.likeness = likeness(&host.machine, &host.load);
             self.add_holder(at, &job.demand, &allocation, footprint);
-        }
-        if let Some((array, _)) = job.demand.cap {
-            *self.placed.entry(array).or_default() += 1;
         }
         allocation
     }

@@ -4,6 +4,9 @@ mod backfill;
 mod explaining;
 mod fitting;
 mod lending;
+mod nodes;
+mod nodes_explaining;
+mod nodes_turn;
 mod order;
 mod packing;
 mod properties;
@@ -15,13 +18,13 @@ use accelbus_protocol::{
     amount::Mebibytes,
     api::{
         mapper::{Cause, Explanation},
-        tracker::{Availability, HeldCard, JobOutline, Outsider, Work},
+        tracker::{Availability, JobOutline, Outsider, Work},
     },
     booking::{Booked, CardBooking},
     gpu::{Model, Vendor},
     hardware::{Abilities, Accelerator, Device, Host, HostFacts},
     item::{Change, Item},
-    job::{JobId, State},
+    job::{HeldCard, JobId, JobNode, State},
     people::{Owner, Project},
     policy::Policy,
     resources::Resources,
@@ -67,6 +70,20 @@ impl Lab {
             HostFacts { cpu: 8.0, memory_mib: Mebibytes(32768), abilities, ..Default::default() };
         self.put(Item::Host(Host { facts, joined: true, ..Host::new(name.clone(), NOW) }));
         self.set_online(name.as_str(), true);
+        self
+    }
+
+    /// A host with these cards for each word of `names`.
+    fn hosts(self, names: &str, models: &[&str]) -> Self {
+        names.split(' ').fold(self, |lab, name| lab.host(name, models))
+    }
+
+    fn fabric(mut self, fabric: &str, hosts: &str) -> Self {
+        for name in hosts.split(' ') {
+            self.change_host(name, |host| {
+                host.labels = format!("fabric={fabric}").parse().unwrap()
+            });
+        }
         self
     }
 
@@ -175,9 +192,17 @@ impl Lab {
         self.queue_as(resources, |_| {})
     }
 
-    /// `terms` are words: `project/user`, `preemptible`, or a time limit in minutes.
+    /// `terms` are words: `project/user`, `preemptible`, `mixed`, `x4` for four nodes, or a time limit in minutes.
     fn submit(&mut self, gpu: &str, terms: &str) -> JobId {
         self.queue_as(json!({"gpu": gpu}), |job| set_terms(job, terms))
+    }
+
+    /// Starts a job on one host, which must have room for it.
+    fn run_on(&mut self, host: &str, gpu: &str, terms: &str) -> JobId {
+        let id = self.queue_as(json!({"gpu": gpu, "hosts": [host]}), |job| set_terms(job, terms));
+        self.place();
+        assert_eq!(self.jobs[&id].state, State::Running);
+        id
     }
 
     fn update(&mut self, id: JobId, change: impl FnOnce(&mut JobOutline)) {
@@ -196,7 +221,7 @@ impl Lab {
         assert_eq!(self.jobs[&id].state, State::Stopping);
         self.update(id, |job| {
             (job.state, job.attempt) = (State::Queued, job.attempt + 1);
-            (job.host, job.accelerators, job.started_at) = Default::default();
+            (job.host, job.accelerators, job.placements, job.started_at) = Default::default();
         });
     }
 
@@ -204,22 +229,39 @@ impl Lab {
         self.now += MINUTE * minutes;
     }
 
-    /// Carries out a plan. Gives each assignment as `job host cards`, and each preemption as `stop job`.
+    /// Carries out a plan. Gives each assignment as `job host cards`, with ` + ` between the
+    /// nodes of a job on several hosts, and each preemption as `stop job`.
     fn place(&mut self) -> Vec<String> {
         self.view.settle(self.now);
         let proposal = plan(&self.view).proposal;
         self.view.assume(&proposal);
         let (mut done, now) = (Vec::new(), self.now);
-        for (assignment, share) in proposal.assignments {
-            let cards = self.cards.iter();
-            let cards = cards.filter(|card| assignment.accelerators.contains(&card.uuid));
-            let indices: Vec<_> = cards.filter_map(|card| card.device.index).collect();
-            done.push(format!("{} {} {indices:?}", assignment.attempt.job, assignment.host));
+        for (assignment, shares) in proposal.assignments {
+            let (mut words, mut nodes) = (Vec::new(), Vec::new());
+            for ((rank, place), share) in (0..).zip(assignment.places).zip(shares) {
+                let cards = self.cards.iter();
+                let cards = cards.filter(|card| place.accelerators.contains(&card.uuid));
+                let indices: Vec<_> = cards.filter_map(|card| card.device.index).collect();
+                words.push(format!("{} {indices:?}", place.host));
+                let held = place.accelerators.iter().map(|&uuid| HeldCard { uuid, share });
+                nodes.push(JobNode {
+                    rank,
+                    host: place.host,
+                    address: None,
+                    accelerators: held.collect(),
+                    started_at: Some(now),
+                    ended_at: None,
+                    exit_code: None,
+                    signal: None,
+                    unreachable: false,
+                });
+            }
+            done.push(format!("{} {}", assignment.attempt.job, words.join(" + ")));
             self.update(assignment.attempt.job, |job| {
-                (job.state, job.host, job.started_at) =
-                    (State::Running, Some(assignment.host), Some(now));
-                job.accelerators =
-                    assignment.accelerators.iter().map(|&uuid| HeldCard { uuid, share }).collect();
+                (job.state, job.started_at) = (State::Running, Some(now));
+                job.host = Some(nodes[0].host.clone());
+                job.accelerators = nodes[0].accelerators.clone();
+                job.placements = if nodes.len() > 1 { nodes } else { Vec::new() };
             });
         }
         for preemption in proposal.preemptions {
@@ -253,6 +295,8 @@ fn set_terms(job: &mut JobOutline, terms: &str) {
     for word in terms.split_whitespace() {
         match (word, word.split_once('/')) {
             ("preemptible", _) => job.preemptible = true,
+            ("mixed", _) => job.mixed_gpus = true,
+            (nodes, None) if nodes.starts_with('x') => job.nodes = nodes[1..].parse().ok(),
             (_, Some((project, user))) => {
                 (job.project, job.user) = (project.parse().unwrap(), user.parse().unwrap())
             }

@@ -25,13 +25,15 @@ pub enum Tenure {
     Lost,
 }
 
-/// An attempt's [`Allocation`], with its host and the times at which it begins and ends.
+/// The [`Allocation`] of one node of an attempt, with its host and the times at which it begins and ends.
 #[derive(Clone, Debug)]
 pub struct TimedAllocation {
     pub attempt: AttemptId,
     pub project: Arc<ProjectName>,
     pub host: HostName,
     pub resources: Allocation,
+    /// How many nodes the attempt has. Preempting one of them stops them all.
+    pub nodes: u32,
     pub tenure: Tenure,
     /// The GPUs that count for quota and fair share.
     pub cards: Share,
@@ -49,6 +51,7 @@ impl TimedAllocation {
             attempt: job.id,
             project: job.project.clone(),
             host,
+            nodes: demand.nodes,
             tenure: if demand.preemptible { Tenure::Preemptible } else { Tenure::Firm },
             cards: resources.shares().take(demand.gpu_count).map(|(_, share)| share).sum(),
             resources,
@@ -67,6 +70,7 @@ impl TimedAllocation {
             project: Arc::new(project),
             host,
             resources,
+            nodes: 1,
             tenure: Tenure::Lost,
             cards: Share::NONE,
             since: Timestamp::UNIX_EPOCH,

@@ -111,6 +111,20 @@ pub struct Headroom {
     pub amounts: Amounts,
 }
 
+impl Headroom {
+    /// An upper bound on the headroom once `footprint` is gone. Other jobs may be left on its cards.
+    pub fn at_most_without(self, footprint: &Footprint) -> Self {
+        Self {
+            cards: self.cards + Share::cards(footprint.cards.len()),
+            amounts: self.amounts + footprint.amounts,
+        }
+    }
+
+    pub fn covers(self, other: Self) -> bool {
+        self.cards >= other.cards && self.amounts.covers(other.amounts)
+    }
+}
+
 /// An allocation that takes something of a host, with its footprint there.
 #[derive(Clone)]
 pub struct Holder {

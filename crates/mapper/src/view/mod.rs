@@ -15,11 +15,11 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use accelbus_placement::{Demand, Fleet};
+use accelbus_placement::{CardKind, Demand, Fleet};
 use accelbus_protocol::{
     HostName, ProjectName, Timestamp,
     allocation::Allocation,
-    api::tracker::{Assignment, Availability, Preemption},
+    api::tracker::{Assignment, Availability, NodePlace, Preemption},
     job::{AttemptId, JobId, WaitsFor},
     people::Owner,
     share::Share,
@@ -42,14 +42,32 @@ pub struct Job {
     pub rank: Rank,
     pub array: Option<JobId>,
     pub demand: Arc<Demand>,
-    pub allocation: Option<Arc<TimedAllocation>>,
+    /// `None` until the job is placed. Then it has one allocation for each node that has not ended.
+    pub placement: Option<Vec<Arc<TimedAllocation>>>,
     /// The tracker would refuse an assignment of the job, so it is in no queue.
     is_held_back: bool,
     /// What the tracker holds the job back for, by its last event.
     pub waits_for: Option<WaitsFor>,
-    /// The job's allocation is only proposed, and no event has confirmed it yet.
+    /// The job's placement is only proposed, and no event has confirmed it yet.
     pub is_assumed: bool,
     is_assumed_to_leave: bool,
+}
+
+impl Job {
+    pub fn is_placed(&self) -> bool {
+        self.placement.is_some()
+    }
+
+    pub fn allocations(&self) -> &[Arc<TimedAllocation>] {
+        self.placement.as_deref().unwrap_or_default()
+    }
+
+    /// The same job with each of its allocations changed.
+    fn with_allocations(self, change: impl Fn(TimedAllocation) -> TimedAllocation) -> Self {
+        let changed = |allocation| Arc::new(change(Arc::unwrap_or_clone(allocation)));
+        let placement = self.placement.map(|all| all.into_iter().map(changed).collect());
+        Self { placement, ..self }
+    }
 }
 
 /// The queued jobs of one user that have one demand.
@@ -67,15 +85,23 @@ pub struct Queue {
 pub struct QueueCache {
     /// The indices of the hosts to which the jobs are limited, if they are.
     pub bounds: OnceLock<Option<Vec<usize>>>,
-    /// The least share of cards that a job takes. `None` if no host that takes work could hold one.
+    /// The least share of cards that a job takes in all. `None` if the hosts that take work could not hold one.
     pub least: OnceLock<Option<Share>>,
+    /// The pools of jobs on several hosts. They stay valid while hosts go offline and come back.
+    pub pools: OnceLock<Arc<[HostPool]>>,
+}
+
+/// A [`Pool`](accelbus_placement::Pool), with its hosts as indices.
+pub struct HostPool {
+    pub kind: Option<CardKind>,
+    pub hosts: Vec<usize>,
 }
 
 /// The decisions of one pass of the planner.
 #[derive(Clone, Debug, Default)]
 pub struct Proposal {
-    /// Each assignment comes with its share of its card, if that is less than the whole.
-    pub assignments: Vec<(Assignment, Option<Share>)>,
+    /// Each assignment comes with each node's share of its card, if that is less than the whole.
+    pub assignments: Vec<(Assignment, Vec<Option<Share>>)>,
     pub preemptions: Vec<Preemption>,
     /// The jobs that keep their turn.
     pub kept: Vec<JobId>,
@@ -120,7 +146,12 @@ impl View {
         let is_new = !self.layout.is_current;
         self.layout.refresh(&self.fleet, &self.allocations, &self.availability);
         if std::mem::take(&mut self.hosts_have_changed) || is_new {
-            self.queues.values_mut().for_each(|queue| queue.cache = QueueCache::default());
+            for queue in self.queues.values_mut() {
+                let QueueCache { pools, .. } = std::mem::take(&mut queue.cache);
+                if !is_new {
+                    queue.cache.pools = pools;
+                }
+            }
             self.packing.outdate();
         }
         self.packing.refresh(&self.layout.hosts);
@@ -128,13 +159,15 @@ impl View {
 
     /// Applies a proposal ahead of the events that will confirm it.
     pub fn assume(&mut self, proposal: &Proposal) {
-        for (Assignment { attempt, host, accelerators }, share) in &proposal.assignments {
+        for (Assignment { attempt, places }, shares) in &proposal.assignments {
             if let Some(job) = self.remove(attempt.job) {
-                let (amounts, accelerators) = (job.demand.amounts, accelerators.clone());
-                let resources = Allocation { amounts, accelerators, share: *share };
-                let allocation =
-                    Some(Arc::new(TimedAllocation::new(&job, host.clone(), resources, self.now)));
-                self.insert(Job { allocation, is_assumed: true, ..job });
+                let allocate = |(place, &share): (&NodePlace, &Option<Share>)| {
+                    let (amounts, accelerators) = (job.demand.amounts, place.accelerators.clone());
+                    let resources = Allocation { amounts, accelerators, share };
+                    Arc::new(TimedAllocation::new(&job, place.host.clone(), resources, self.now))
+                };
+                let placement = Some(places.iter().zip(shares).map(allocate).collect());
+                self.insert(Job { placement, is_assumed: true, ..job });
             }
         }
         proposal.preemptions.iter().for_each(|it| self.set_leaving(it.attempt.job, true));
@@ -163,7 +196,7 @@ impl View {
             let (is_held_back, is_assumed, is_assumed_to_leave) = (false, false, false);
             self.insert(Job {
                 demand,
-                allocation: None,
+                placement: None,
                 is_held_back,
                 is_assumed,
                 is_assumed_to_leave,
@@ -183,11 +216,8 @@ impl View {
     fn set_leaving(&mut self, id: JobId, is_leaving: bool) {
         let Some(job) = self.remove(id) else { return };
         let tenure = if is_leaving { Tenure::Leaving } else { Tenure::Preemptible };
-        let allocation = job
-            .allocation
-            .as_deref()
-            .map(|allocation| Arc::new(TimedAllocation { tenure, ..allocation.clone() }));
-        self.insert(Job { allocation, is_assumed_to_leave: is_leaving, ..job });
+        let job = job.with_allocations(|allocation| TimedAllocation { tenure, ..allocation });
+        self.insert(Job { is_assumed_to_leave: is_leaving, ..job });
     }
 
     pub fn takes_work(&self, host: &HostName) -> bool {
@@ -201,10 +231,10 @@ impl View {
     }
 
     fn insert(&mut self, job: Job) {
-        match &job.allocation {
-            Some(allocation) => {
-                self.allocations.add(allocation);
-                self.count(&job, allocation, true);
+        match &job.placement {
+            Some(allocations) => {
+                allocations.iter().for_each(|allocation| self.allocations.add(allocation));
+                self.count(&job, true);
             }
             None if job.is_held_back => {}
             None => {
@@ -223,9 +253,9 @@ impl View {
 
     pub fn remove(&mut self, id: JobId) -> Option<Job> {
         let job = self.jobs.remove(&id)?;
-        if let Some(allocation) = &job.allocation {
-            self.allocations.remove(allocation);
-            self.count(&job, allocation, false);
+        if let Some(allocations) = &job.placement {
+            allocations.iter().for_each(|allocation| self.allocations.remove(allocation));
+            self.count(&job, false);
         } else if let Some(queue) = self.queues.get_mut(&job.demand) {
             queue.ranks.remove(&job.rank);
             if queue.ranks.is_empty() {
@@ -235,13 +265,16 @@ impl View {
         Some(job)
     }
 
-    fn count(&mut self, job: &Job, allocation: &TimedAllocation, is_new: bool) {
+    /// Adds a placed job to the totals, or takes it out of them. It counts once against its array's cap.
+    fn count(&mut self, job: &Job, is_new: bool) {
         let change = |sum: Share, part| if is_new { sum + part } else { sum - part };
-        self.layout.touch(allocation);
-        self.fair_share.change(job.owner, self.now, |sum| change(sum, allocation.size()));
-        if !job.demand.preemptible {
-            let firm = self.firm.entry(job.project.clone()).or_default();
-            *firm = change(*firm, allocation.cards);
+        for allocation in job.allocations() {
+            self.layout.touch(allocation);
+            self.fair_share.change(job.owner, self.now, |sum| change(sum, allocation.size()));
+            if !job.demand.preemptible {
+                let firm = self.firm.entry(job.project.clone()).or_default();
+                *firm = change(*firm, allocation.cards);
+            }
         }
         if let Some((array, _)) = job.demand.cap {
             let before = self.placed.remove(&array).unwrap_or(0);

@@ -9,7 +9,7 @@ use accelbus_protocol::{
     api::tracker::{Availability, JobOutline, Work},
     hardware::Host,
     item::{Change, Item},
-    job::{AttemptId, JobId, State},
+    job::{AttemptId, HeldCard, JobId, State},
     people::Owner,
     share::Share,
 };
@@ -41,7 +41,7 @@ impl View {
             if held.cards > Share::NONE
                 && let Some(job) = self.remove(held.attempt.job)
             {
-                self.insert(Job { allocation: Some(Arc::new((*held).clone().rented())), ..job });
+                self.insert(job.with_allocations(TimedAllocation::rented));
             }
         }
     }
@@ -80,15 +80,15 @@ impl View {
         if before.is_none_or(|before| before.rank != job.rank || before.is_held_back) {
             self.make_way_for(&job);
         }
-        job.allocation = outline.host.clone().map(|host| {
+        let allocate = |host: &HostName, cards: &[HeldCard]| {
             let resources = Allocation {
                 amounts: job.demand.amounts,
-                accelerators: outline.accelerators.iter().map(|card| card.uuid).collect(),
-                share: outline.accelerators.first().and_then(|card| card.share),
+                accelerators: cards.iter().map(|card| card.uuid).collect(),
+                share: cards.first().and_then(|card| card.share),
             };
             let (since, is_rented) =
-                (outline.started_at.unwrap_or(self.now), self.fleet.is_rented(&host));
-            let mut allocation = TimedAllocation::new(&job, host, resources, since);
+                (outline.started_at.unwrap_or(self.now), self.fleet.is_rented(host));
+            let mut allocation = TimedAllocation::new(&job, host.clone(), resources, since);
             if is_rented {
                 allocation = allocation.rented();
             }
@@ -96,8 +96,15 @@ impl View {
                 allocation = allocation.stopping(self.now, job.demand.grace);
             }
             Arc::new(allocation)
+        };
+        let placement = outline.host.as_ref().map(|host| {
+            if outline.placements.is_empty() {
+                return vec![allocate(host, &outline.accelerators)];
+            }
+            let holding = outline.placements.iter().filter(|node| node.ended_at.is_none());
+            holding.map(|node| allocate(&node.host, &node.accelerators)).collect()
         });
-        self.insert(job);
+        self.insert(Job { placement, ..job });
     }
 
     /// Applies an event about a whole array. A job that differs from its array gets its own event right
@@ -111,7 +118,7 @@ impl View {
         }
         self.make_way_for(&like);
         for job in (ids.start().get()..=ids.end().get()).flat_map(JobId::try_from) {
-            let is_waiting = |job: &Job| job.allocation.is_none() && job.id.attempt == 1;
+            let is_waiting = |job: &Job| !job.is_placed() && job.id.attempt == 1;
             if is_new || self.jobs.get(&job).is_some_and(is_waiting) {
                 self.remove(job);
                 let (id, rank) = (AttemptId { job, attempt: 1 }, (like.rank.0, job));
@@ -162,7 +169,7 @@ impl View {
             rank: (Reverse(job.priority), job.id),
             array: job.array.map(|array| array.id),
             demand,
-            allocation: None,
+            placement: None,
             is_held_back: job.waits_for.is_some() || job.state != State::Queued,
             waits_for: job.waits_for,
             is_assumed: false,

@@ -5,12 +5,15 @@ use std::sync::Arc;
 use accelbus_protocol::{
     Caller, Empty, Error, ErrorCode, HostName,
     api::{host_files::*, inventory::ByName, tracker::*},
+    job::AttemptId,
     limits::IDS_PER_WAIT,
+    results::NodeId,
     stream::StreamId,
 };
 use accelbus_service::Server;
 
 use super::Api;
+use crate::job::JobRecord;
 
 impl Api {
     pub(super) async fn mount_files(self: &Arc<Self>, server: &mut Server) -> Result<(), Error> {
@@ -44,6 +47,7 @@ impl Api {
 
         server.handle::<FetchUpload, _, _>(self, Self::fetch_upload).await?;
         server.handle::<StageResults, _, _>(self, Self::stage).await?;
+        server.handle::<BorrowResults, _, _>(self, Self::lend).await?;
         server.handle::<Survey, _, _>(self, Self::survey).await?;
         server.handle::<GiveUpSpares, _, _>(self, Self::give_up_spares).await?;
         server.handle::<ReportDisk, _, _>(self, Self::report_disk).await?;
@@ -96,14 +100,27 @@ impl Api {
         host: HostName,
         request: StageRequest,
     ) -> Result<StageStep, Error> {
-        let job = self.job_on(&host, request.attempt.job).await?;
-        if job.attempt_id() != request.attempt {
-            return Err(Error::new(
-                ErrorCode::Forbidden,
-                format!("that attempt of job {} is over", job.id),
-            ));
-        }
-        self.files.stage(&job, &host, request).await
+        let (job, node) = self.attempt_on(&host, request.attempt).await?;
+        self.files.stage(&job, node, &host, request).await
+    }
+
+    async fn lend(self: Arc<Self>, host: HostName, attempt: AttemptId) -> Result<Lent, Error> {
+        let (job, _) = self.attempt_on(&host, attempt).await?;
+        self.files.lend(job, host).await
+    }
+
+    /// The job, and the node that the host is in this attempt of it. Any other host or attempt is refused.
+    async fn attempt_on(
+        &self,
+        host: &HostName,
+        attempt: AttemptId,
+    ) -> Result<(JobRecord, NodeId), Error> {
+        let job = self.job_on(host, attempt.job).await?;
+        let placement = job.placement_on(host).filter(|_| job.attempt_id() == attempt);
+        let over =
+            || Error::new(ErrorCode::Forbidden, format!("that attempt of job {} is over", job.id));
+        let node = NodeId { job: job.id, node: placement.ok_or_else(over)?.rank };
+        Ok((job, node))
     }
 
     async fn survey(
@@ -120,10 +137,10 @@ impl Api {
     async fn give_up_spares(
         self: Arc<Self>,
         host: HostName,
-        Jobs { jobs }: Jobs,
+        Nodes { nodes }: Nodes,
     ) -> Result<Empty, Error> {
-        for job in jobs {
-            self.files.remove_spare_from(&host, job).await?;
+        for node in nodes {
+            self.files.remove_spare_from(&host, node).await?;
         }
         Ok(Empty {})
     }

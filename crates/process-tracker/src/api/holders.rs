@@ -43,7 +43,7 @@ impl Api {
         let hosts = db::availability(reader, None, u32::MAX as usize).await.map_err(unavailable)?;
 
         let placed = placed.iter().flat_map(|job| {
-            job.placements().map(|placement| Holder {
+            job.open_placements().map(|placement| Holder {
                 job: Some(job.id),
                 project: Some(job.owner.project.clone()),
                 user: Some(job.owner.user.clone()),

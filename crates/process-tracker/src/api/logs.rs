@@ -1,9 +1,9 @@
-//! A job's output: one stream of bytes, in which each attempt's share follows the last.
+//! A job's output: for each node one stream of bytes, in which each attempt's share follows the last.
 //!
 //! Each share lives on its attempt's host and passes through in chunks. The tracker has only where
 //! the shares end, the tail of the last, and copies from hosts that are rented or have been removed.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use accelbus_protocol::{
     Caller, Empty, Error, HostName,
@@ -18,7 +18,7 @@ use tokio::time::Instant;
 
 use super::Api;
 use crate::{
-    job::{ClosedLog, JobRecord},
+    job::{ClosedLog, JobRecord, NodeLog},
     waiters::News,
 };
 
@@ -38,12 +38,14 @@ impl Api {
             let turn = watch.turn(&caller, deadline).await?;
             let record = self.controlled_record(&caller, request.id).await?;
             drop(turn);
+            record.check_node(request.node)?;
             if let Some(chunk) = self.of_ended_attempts(&record, &mut request).await {
                 return Ok(chunk);
             }
             let attempt = record.attempt_id().attempt;
-            let started = record.placement().filter(|placement| placement.started_at().is_some());
-            let mut host = started.map(|placement| placement.host.clone());
+            let is_started = record.attempt().is_some_and(|it| it.started_at().is_some());
+            let placement = record.placements().nth(request.node as usize).filter(|_| is_started);
+            let mut host = placement.map(|placement| placement.host.clone());
             drop(record);
             let is_over = |job: &Job| job.attempt != attempt || job.state == State::Completed;
             let mut news = None;
@@ -53,7 +55,9 @@ impl Api {
                 if let Some(News::Changed(job)) = &news
                     && !is_over(job)
                 {
-                    host = job.started_at.and(job.host.clone());
+                    let node =
+                        job.placements.get(request.node as usize).map(|node| node.host.clone());
+                    host = job.started_at.and(node.or(job.host.clone()));
                 }
             }
             if let Some(host) = host {
@@ -77,7 +81,7 @@ impl Api {
         }
     }
 
-    /// Passes the reader's position on to every host that has a share of the logs.
+    /// Passes the reader's position on to every host that has a share of that node's logs.
     pub(super) async fn acknowledge_logs(
         self: Arc<Self>,
         caller: Caller,
@@ -85,8 +89,14 @@ impl Api {
     ) -> Result<Empty, Error> {
         let job = self.controlled_record(&caller, position.id).await?;
         if job.spec.process.unpack().has_reader {
-            let ended = job.history.logs.iter().cloned().chain(job.final_log()).map(|log| log.host);
-            for host in ended.chain(job.host().cloned()).collect::<BTreeSet<_>>() {
+            let (node, last) = (position.node as usize, job.final_log());
+            let mut hosts = BTreeMap::new();
+            // A host keeps one bookmark for a job. It is that of the node which it has run last.
+            for log in job.history.logs.iter().chain(&last) {
+                hosts.extend(log.nodes().map(|log| log.host).zip(0..));
+            }
+            hosts.extend(job.placements().map(|placement| placement.host.clone()).zip(0..));
+            for (host, _) in hosts.into_iter().filter(|(_, rank)| *rank == node) {
                 self.bus.tell::<NoteLogPosition>(&host, &position).await;
             }
         }
@@ -104,19 +114,29 @@ impl Api {
         let last = record.final_log();
         let logs: Vec<_> = record.history.logs.iter().chain(&last).collect();
         let mut offset = request.offset;
-        for (number, log) in (1..).zip(&logs) {
+        for (number, closed) in (1..).zip(&logs) {
+            let Some(log) = closed.nodes().nth(request.node as usize) else { continue };
+            let start = closed.starts.unwrap_or_default().of(request.stream);
+            if number == 1 && offset < start {
+                // The job's record has no room left for where its oldest logs are.
+                return Some(chunk(offset, start - offset, Vec::new(), closed.attempt));
+            }
+            offset = offset.max(start);
             let end = log.ends.of(request.stream);
             if offset >= end {
                 continue;
             }
-            let tails =
-                record.history.tails.as_ref().filter(|_| number == logs.len() && !log.is_guess);
+            let tails = record
+                .history
+                .tails
+                .as_ref()
+                .filter(|_| number == logs.len() && !log.is_guess && request.node == 0);
             let tail = tails.map(|tails| match request.stream {
                 Stream::Stdout => &tails.stdout,
                 Stream::Stderr => &tails.stderr,
             });
             if let Some(chunk) =
-                self.of_attempt(log, tail, &LogsRequest { offset, ..*request }).await
+                self.of_attempt(closed, &log, tail, &LogsRequest { offset, ..*request }).await
             {
                 let ended = is_complete && number == logs.len() && chunk.next_offset >= end;
                 return Some(LogChunk { ended, ..chunk });
@@ -130,23 +150,27 @@ impl Api {
                 ..Default::default()
             });
         }
-        request.offset = offset;
+        request.offset =
+            offset.max(record.history.log_offsets().unwrap_or_default().of(request.stream));
         None
     }
 
     /// `None` once a lost attempt has nothing more, or its host does not say.
     async fn of_attempt(
         &self,
-        log: &ClosedLog,
+        closed: &ClosedLog,
+        log: &NodeLog,
         tail: Option<&Tail>,
         request: &LogsRequest,
     ) -> Option<LogChunk> {
         let (offset, end) = (request.offset, log.ends.of(request.stream));
+        // The nodes of an attempt use the same offsets, so only this host's saved log is this node's.
+        let (attempt, only_from) = (closed.attempt, closed.starts.map(|_| &log.host));
         let tail = tail.map_or(&[][..], |tail| &tail.data);
         let tail_offset = end.saturating_sub(tail.len() as u64);
         let (mut has_answered, mut cleaned) = (true, false);
         if offset < tail_offset {
-            let saved = self.files.saved_log(request.id, request.stream, offset).await;
+            let saved = self.files.saved_log(request.id, request.stream, offset, only_from).await;
             let read = match saved {
                 Ok(Some(saved)) if saved.skipped == 0 => Ok(saved),
                 saved => match self.read_from(&log.host, request, Duration::ZERO).await {
@@ -160,7 +184,7 @@ impl Api {
                     if !data.is_empty() && skipped < tail_offset - offset =>
                 {
                     data.truncate((end - offset - skipped).try_into().unwrap_or(usize::MAX));
-                    return Some(chunk(offset, skipped, data, log.attempt));
+                    return Some(chunk(offset, skipped, data, attempt));
                 }
                 read => {
                     (has_answered, cleaned) =
@@ -170,7 +194,7 @@ impl Api {
         }
         let from = offset.max(tail_offset);
         let data = tail[(from - tail_offset) as usize..].to_vec();
-        let chunk = chunk(offset, from - offset, data, log.attempt);
+        let chunk = chunk(offset, from - offset, data, attempt);
         (!log.is_guess).then_some(LogChunk {
             deleted: chunk.deleted && has_answered,
             cleaned,

@@ -41,6 +41,7 @@ impl Api {
                 let job = self.record(&caller, request.id).await?;
                 drop(turn);
                 check_entry(&caller, &job)?;
+                job.check_node(request.node)?;
                 if job.state() == State::Running && job.attempt_id().attempt > request.after_attempt
                 {
                     if let Some(session) =
@@ -75,9 +76,14 @@ impl Api {
         OpenSessionRequest { node, kind, .. }: &OpenSessionRequest,
         purpose: &Purpose,
     ) -> Result<Option<Session>, Error> {
-        let Some(placement) = job.placements().nth(*node as usize) else {
-            let last = job.placements().count() - 1;
-            return Err(Error::field("node", format!("is at most {last} for job {}", job.id)));
+        let Some(placement) = job.open_placements().find(|it| it.rank == *node) else {
+            // The input of `run` waits for the job's next attempt, or for its end.
+            let has_ended = format!("node {node} of job {} has ended", job.id);
+            return if *kind == SessionKind::Input {
+                Ok(None)
+            } else {
+                Err(Error::new(ErrorCode::Conflict, has_ended))
+            };
         };
         let (host, attempt, stream) =
             (placement.host.clone(), job.attempt_id(), StreamId::new_v4());

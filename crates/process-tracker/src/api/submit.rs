@@ -59,18 +59,23 @@ impl Api {
                 SubmitAnswer::Accepted(answer) => return Ok(answer),
                 SubmitAnswer::AskHosts { hosts, request } => {
                     let own = submission.origin.as_ref().and_then(|origin| origin.folder.as_ref());
-                    submission.folder_check = Some(self.check_folder(own, &hosts, &request).await);
+                    let needs_all = submission.job.spec.scheduling.node_count() > 1
+                        && !submission.is_in_shared_path;
+                    submission.folder_check =
+                        Some(self.check_folder(own, &hosts, &request, needs_all).await);
                 }
             }
         }
     }
 
-    /// Compares the submitter's folder with the one that some hosts have at its path.
+    /// Compares the submitter's folder with the one that some hosts have at its path. One host that has the same
+    /// folder is enough, unless it `needs_all`.
     async fn check_folder(
         &self,
         own: Option<&FolderIdentity>,
         hosts: &[HostName],
         request: &FolderRequest,
+        needs_all: bool,
     ) -> FolderCheck {
         let Some(own) = own else { return FolderCheck::Different };
         let ask = |host| {
@@ -83,8 +88,12 @@ impl Api {
         while let Some((host, answer)) = answers.next().await {
             match answer {
                 Ok(Some(theirs)) if theirs.matches_simultaneous(own) => {
-                    return FolderCheck::Same(host.clone());
+                    check = FolderCheck::Same(host.clone());
+                    if !needs_all {
+                        break;
+                    }
                 }
+                Ok(_) if needs_all => return FolderCheck::Different,
                 Ok(_) => check = FolderCheck::Different,
                 Err(_) => {}
             }

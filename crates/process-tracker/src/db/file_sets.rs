@@ -90,10 +90,21 @@ pub async fn has_any(reader: &Reader) -> Result<bool, DbErr> {
 
 /// These jobs' sets, both of results and of logs.
 pub async fn of_jobs(reader: &Reader, jobs: &[JobId]) -> Result<Vec<FileSet>, DbErr> {
+    of_nodes(reader, jobs, None).await
+}
+
+/// The same, for only this node of each job if one is given.
+pub async fn of_nodes(
+    reader: &Reader,
+    jobs: &[JobId],
+    node: Option<u32>,
+) -> Result<Vec<FileSet>, DbErr> {
     let mut found = Vec::new();
     for jobs in jobs.chunks(ROWS_PER_STATEMENT) {
         let ids = jobs.iter().map(|id| id.get() as i64);
-        found.extend(Entity::find().filter(Column::Job.is_in(ids)).all(reader).await?);
+        let query = Entity::find()
+            .apply_if(node, |query, node| query.filter(Column::Node.eq(i64::from(node))));
+        found.extend(query.filter(Column::Job.is_in(ids)).all(reader).await?);
     }
     // The state is not in the query, where it would lead SQLite to the wrong index.
     found.retain(|set| set.state == SetState::Kept);
@@ -120,7 +131,7 @@ pub async fn uploads(reader: &Reader) -> Result<Vec<FileSet>, DbErr> {
 fn maybe_spare() -> Select<Entity> {
     let same_attempt = |table: &'static str| {
         let same = |column: &'static str| Expr::col((table, column)).equals((Entity, column));
-        same("job").and(same("attempt"))
+        same("job").and(same("node")).and(same("attempt"))
     };
     let on_a_host = host_copy::Entity::find()
         .filter(same_attempt("host_copy"))

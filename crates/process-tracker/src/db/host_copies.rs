@@ -1,14 +1,13 @@
 //! The copies of results that hosts have.
 //!
-//! The commit that ends an attempt writes its row, and the tasks beside the commit loop change it later.
+//! The commit that ends a node's attempt writes its row, and the tasks beside the commit loop change it later.
 //! Those name the row's attempt, so they never undo what a later attempt's end has written.
 
-use std::collections::BTreeSet;
-
-use accelbus_protocol::{Caller, HostName, api::host_files::FileKind, job::JobId};
+use accelbus_protocol::{Caller, HostName, api::host_files::FileKind, job::JobId, results::NodeId};
 use accelbus_store::{ROWS_PER_STATEMENT, Writes, from_text};
 use sea_orm::{
-    ActiveEnum, ColumnTrait, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect, UpdateMany,
+    ActiveEnum, ColumnTrait, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect, QueryTrait,
+    UpdateMany,
     sea_query::{Expr, ExprTrait},
 };
 
@@ -23,9 +22,16 @@ use super::{
 use crate::state::{Changes, LeftFiles};
 
 impl HostCopy {
-    pub fn new(job: JobId, owner: &Caller, host: &HostName, kind: FileKind, attempt: u32) -> Self {
+    pub fn new(
+        NodeId { job, node }: NodeId,
+        owner: &Caller,
+        host: &HostName,
+        kind: FileKind,
+        attempt: u32,
+    ) -> Self {
         Self {
             job: job.get() as i64,
+            node: if kind == FileKind::Results { node.into() } else { 0 },
             host: host.to_string(),
             kind: kind.into(),
             project: owner.project.to_string(),
@@ -40,10 +46,15 @@ impl HostCopy {
         }
     }
 
+    pub fn node_id(&self) -> Result<NodeId, DbErr> {
+        node_id((self.job, self.node))
+    }
+
     /// An update of this row, unless a later attempt has replaced it.
     fn update(&self) -> UpdateMany<Entity> {
         Entity::update_many()
             .filter(Column::Job.eq(self.job))
+            .filter(Column::Node.eq(self.node))
             .filter(Column::Host.eq(&self.host))
             .filter(Column::Kind.eq(self.kind))
             .filter(Column::Attempt.eq(self.attempt))
@@ -94,6 +105,7 @@ impl HostCopy {
     pub fn delete(&self, writes: &mut Writes) {
         let row = Entity::delete_many()
             .filter(Column::Job.eq(self.job))
+            .filter(Column::Node.eq(self.node))
             .filter(Column::Host.eq(&self.host));
         writes.add(row.filter(Column::Kind.eq(self.kind)).filter(Column::Attempt.eq(self.attempt)));
     }
@@ -108,6 +120,10 @@ impl From<FileKind> for SetKind {
     }
 }
 
+fn node_id((job, node): (i64, i64)) -> Result<NodeId, DbErr> {
+    Ok(NodeId { job: job_id(job)?, node: node as u32 })
+}
+
 fn task(task: Option<Task>) -> Expr {
     Expr::value(task.map(|task| task.to_value()))
 }
@@ -119,7 +135,13 @@ pub(super) fn write(writes: &mut Writes, changes: &Changes) {
         bytes: left.tally.as_ref().map_or(0, |tally| tally.bytes as i64),
         task: left.tally.as_ref().is_none_or(|tally| tally.files > 0).then_some(Task::Save),
         is_leaving: left.is_rented,
-        ..HostCopy::new(*job, &left.owner, host, *kind, left.attempt)
+        ..HostCopy::new(
+            NodeId { job: *job, node: left.node },
+            &left.owner,
+            host,
+            *kind,
+            left.attempt,
+        )
     };
     writes.upsert(changes.left_files.iter().map(row).collect(), &[]);
 
@@ -142,10 +164,21 @@ pub(super) fn write(writes: &mut Writes, changes: &Changes) {
 
 /// The rows of these jobs, for both results and logs.
 pub async fn of_jobs(reader: &Reader, jobs: &[JobId]) -> Result<Vec<HostCopy>, DbErr> {
+    of_nodes(reader, jobs, None).await
+}
+
+/// The same, for only this node of each job if one is given.
+pub async fn of_nodes(
+    reader: &Reader,
+    jobs: &[JobId],
+    node: Option<u32>,
+) -> Result<Vec<HostCopy>, DbErr> {
     let mut found = Vec::new();
     for jobs in jobs.chunks(ROWS_PER_STATEMENT) {
         let ids = jobs.iter().map(|id| id.get() as i64);
-        found.extend(Entity::find().filter(Column::Job.is_in(ids)).all(reader).await?);
+        let query = Entity::find()
+            .apply_if(node, |query, node| query.filter(Column::Node.eq(i64::from(node))));
+        found.extend(query.filter(Column::Job.is_in(ids)).all(reader).await?);
     }
     Ok(found)
 }
@@ -184,11 +217,19 @@ pub(super) fn holds_results() -> Expr {
     Column::Presence.eq(Presence::Present).and(Column::Kind.eq(SetKind::Results)).and(has_files)
 }
 
-/// A page of the jobs after `after` whose results the host has.
-pub async fn jobs_on(reader: &Reader, host: &HostName, after: i64) -> Result<Vec<JobId>, DbErr> {
+/// A page of the nodes after `after` whose results the host has.
+pub async fn nodes_on(
+    reader: &Reader,
+    host: &HostName,
+    after: Option<NodeId>,
+) -> Result<Vec<NodeId>, DbErr> {
+    let (job, node) = after.map_or((0, 0), |id| (id.job.get() as i64, i64::from(id.node)));
+    let is_later = Column::Job.gte(job).and(Column::Job.gt(job).or(Column::Node.gt(node)));
     let query = Entity::find().filter(Column::Host.eq(host.as_str())).filter(holds_results());
-    let query = query.filter(Column::Job.gt(after)).order_by_asc(Column::Job).limit(200);
-    rows(query.select_only().column(Column::Job).into_tuple().all(reader).await?, job_id)
+    let query =
+        query.filter(is_later).order_by_asc(Column::Job).order_by_asc(Column::Node).limit(200);
+    let query = query.select_only().columns([Column::Job, Column::Node]);
+    rows(query.into_tuple().all(reader).await?, node_id)
 }
 
 /// Whether the host has results that no evacuation has looked at.
@@ -197,24 +238,33 @@ pub async fn has_staying(reader: &Reader, host: &HostName) -> Result<bool, DbErr
     Ok(query.filter(Column::IsLeaving.eq(false)).one(reader).await?.is_some())
 }
 
-/// For each of these jobs, the attempts with whose results a later one has started.
-pub async fn continued(reader: &Reader, jobs: &[JobId]) -> Result<BTreeSet<(i64, i64)>, DbErr> {
-    let mut found = BTreeSet::new();
+/// For each node of these jobs, or only for `node`, the attempts with whose results a later one has started.
+pub async fn continued(
+    reader: &Reader,
+    jobs: &[JobId],
+    node: Option<u32>,
+) -> Result<Vec<continued::Model>, DbErr> {
+    let mut found = Vec::new();
     for jobs in jobs.chunks(ROWS_PER_STATEMENT) {
         let ids = jobs.iter().map(|id| id.get() as i64);
         let query = continued::Entity::find().filter(continued::Column::Job.is_in(ids));
-        found.extend(query.all(reader).await?.into_iter().map(|row| (row.job, row.attempt)));
+        let query = query.apply_if(node, |query, node| {
+            query.filter(continued::Column::Node.eq(i64::from(node)))
+        });
+        found.extend(query.all(reader).await?);
     }
     Ok(found)
 }
 
-/// Notes that an attempt starts with the results of `from`, or with none, and without any newer ones.
-pub fn set_continued(writes: &mut Writes, job: JobId, from: Option<u32>, is_whole: bool) {
-    let (job, attempt) = (job.get() as i64, i64::from(from.unwrap_or(0)));
+/// Notes that a node starts an attempt with its results of `from`, or with none, and without any newer ones.
+pub fn set_continued(writes: &mut Writes, id: NodeId, from: Option<u32>, is_whole: bool) {
+    let (job, node) = (id.job.get() as i64, i64::from(id.node));
+    let attempt = i64::from(from.unwrap_or(0));
     let of_job = continued::Entity::delete_many().filter(continued::Column::Job.eq(job));
-    writes.add(of_job.filter(continued::Column::Attempt.gte(if is_whole { attempt } else { 0 })));
+    let of_node = of_job.filter(continued::Column::Node.eq(node));
+    writes.add(of_node.filter(continued::Column::Attempt.gte(if is_whole { attempt } else { 0 })));
     if from.is_some() && is_whole {
-        writes.insert(vec![continued::Model { job, attempt }]);
+        writes.insert(vec![continued::Model { job, node, attempt }]);
     }
 }
 

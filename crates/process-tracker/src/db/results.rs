@@ -84,7 +84,7 @@ pub async fn completed_before(reader: &Reader, time: Timestamp) -> Result<Vec<Jo
 /// How many jobs have results that a host has and the store lacks, and the size of those.
 pub async fn only_on_hosts(reader: &Reader) -> Result<(u64, u64), DbErr> {
     let same = |column: &'static str| Expr::col(("file_set", column)).equals(("host_copy", column));
-    let saved = in_store().filter(same("job")).filter(same("attempt"));
+    let saved = in_store().filter(same("job")).filter(same("node")).filter(same("attempt"));
     let saved = saved.filter(file_set::Column::Completeness.eq(Completeness::Whole));
     let query = on_hosts().filter(Expr::exists(saved.into_query()).not()).select_only();
     let query = query

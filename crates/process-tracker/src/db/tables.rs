@@ -166,10 +166,13 @@ pub enum Task {
 }
 
 table! {
-    /// The results that one host has of one job, or logs that are still to be saved from it.
+    /// The results that one host has of one of a job's nodes, or logs that are still to be saved from it.
     host_copy = "host_copy" {
         #[sea_orm(primary_key, auto_increment = false)]
         pub job: i64,
+        /// For logs it is 0, since a host keeps one log for a job, whichever nodes it has been.
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub node: i64,
         #[sea_orm(primary_key, auto_increment = false)]
         pub host: String,
         #[sea_orm(primary_key, auto_increment = false)]
@@ -228,6 +231,8 @@ table! {
         pub name: String,
         /// For an upload, this is `None`.
         pub job: Option<i64>,
+        /// The node whose results it holds. It is 0 for the other kinds.
+        pub node: i64,
         pub attempt: i64,
         /// The hash of its manifest, which is in the store.
         pub manifest: String,
@@ -250,10 +255,12 @@ table! {
 }
 
 table! {
-    /// An attempt with whose results a later one has started.
+    /// An attempt with whose results the same node has started a later one.
     continued = "continued_attempt" {
         #[sea_orm(primary_key, auto_increment = false)]
         pub job: i64,
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub node: i64,
         #[sea_orm(primary_key, auto_increment = false)]
         pub attempt: i64,
     }

@@ -10,12 +10,13 @@ use std::{
 };
 
 use accelbus_files::{
-    archive::{Packer, TarSink},
-    folder::Wanted,
+    archive::TarSink,
+    listing::Listing,
+    nodes::{DownloadedNode, Search},
     transfer::{self, Progress, Receiver, Source},
 };
 use accelbus_protocol::{
-    Caller, Error,
+    Caller, Error, ErrorCode,
     api::tracker::{DownloadRequest, Downloaded, OpenDownloadRequest},
     job::JobId,
     limits::{self, LOG_CHUNK_BYTES},
@@ -28,10 +29,7 @@ use tokio::{
 };
 use uuid::Uuid;
 
-use super::{
-    Files, lock,
-    transfers::{Opened, Slot},
-};
+use super::{Files, lock, transfers::Opened};
 use crate::job::JobRecord;
 
 /// A transfer that is not read for this long is given up.
@@ -50,7 +48,7 @@ pub struct Open(Mutex<HashMap<(JobId, Uuid), mpsc::Sender<PartRequest>>>);
 
 impl Files {
     pub async fn give_part(
-        &self,
+        self: &Arc<Self>,
         caller: Caller,
         job: &JobRecord,
         request: DownloadRequest,
@@ -66,7 +64,7 @@ impl Files {
             .and_then(|id| lock(&self.archive_downloads.0).get(&(job.id, id)).cloned());
         let transfer = match (known, request.offset) {
             (Some(transfer), _) => transfer,
-            (None, 0) => self.begin_archive(caller, job, &request).await?,
+            (None, 0) => self.begin_archive(caller, job, &request)?,
             (None, _) => return Err(over()),
         };
         let (answer, answered) = oneshot::channel();
@@ -74,64 +72,114 @@ impl Files {
         answered.await.map_err(|_| over())?
     }
 
-    async fn begin_archive(
-        &self,
+    fn begin_archive(
+        self: &Arc<Self>,
         caller: Caller,
         job: &JobRecord,
         request: &DownloadRequest,
     ) -> Result<mpsc::Sender<PartRequest>, Error> {
         limits::check_size("paths", &request.paths, limits::RESOURCES_BYTES)?;
         let slot = self.slots.take(&Peer::Member(caller))?;
-        let DownloadRequest { id, attempt, source, .. } = *request;
-        let (opened, about) = self
-            .choose_download(job, &OpenDownloadRequest { id, attempt, source, tried: Vec::new() })
-            .await?;
         let transfer = Uuid::new_v4();
         let ((asks, asked), (packed, parts)) = (mpsc::channel(1), mpsc::channel(1));
-        self.spawn(pack(opened, Wanted::new(&request.paths), about.outdated, packed, slot));
+        let (files, record, request) = (self.clone(), job.clone(), request.clone());
+        self.spawn(async move {
+            let rest = Arc::<Mutex<Vec<u8>>>::default();
+            let writer = PartWriter { filling: rest.clone(), packed: packed.clone() };
+            let written = files.pack(&record, &request, writer).await;
+            drop(slot);
+            let _ = packed.send(written.map(|()| (std::mem::take(&mut *lock(&rest)), true))).await;
+        });
         self.spawn(hand_out(transfer, asked, parts));
 
         let mut open = lock(&self.archive_downloads.0);
         open.retain(|_, transfer| !transfer.is_closed());
-        open.insert((id, transfer), asks.clone());
+        open.insert((job.id, transfer), asks.clone());
         Ok(asks)
+    }
+
+    /// Writes one node's files after another. A program that reads until `ended` must not take old files for the
+    /// job's last ones. So a copy that is outdated ends in an error, as one with missing files does.
+    async fn pack(
+        &self,
+        job: &JobRecord,
+        request: &DownloadRequest,
+        writer: PartWriter,
+    ) -> Result<(), Error> {
+        let DownloadRequest { id, attempt, source, .. } = *request;
+        let nodes = if source { 1 } else { job.spec.scheduling.node_count() };
+        let (mut search, mut outdated, mut tar) = (Search::new(&request.paths), None, None);
+        for place in (0..nodes).map(|node| DownloadedNode { node, nodes }) {
+            if !search.concerns(place) {
+                continue;
+            }
+            let request =
+                OpenDownloadRequest { id, node: place.node, attempt, source, tried: Vec::new() };
+            let (opened, about) = match self.choose_download(job, &request).await {
+                Ok((Some(opened), about)) => (opened, about),
+                Ok((None, _)) => continue,
+                Err(error) if error.code == ErrorCode::Invalid => return Err(error),
+                Err(error) => {
+                    search.give_up(place, error);
+                    continue;
+                }
+            };
+            outdated = outdated.or(about.outdated);
+            let opened = match opened {
+                Opened::InStore(mut stored) if stored.1.listing().is_archive => {
+                    return on_a_thread(move || copy_archive(&mut stored.1, writer)).await;
+                }
+                opened => opened,
+            };
+            let sink = tar.take().unwrap_or_else(|| TarSink::new(writer.clone()));
+            let (sink, searched) = pack_node(opened, place, sink, search).await?;
+            (tar, search) = (Some(sink), searched);
+        }
+        let lacking = search.conclude(id, nodes)?;
+        let mut sink = tar.ok_or_else(|| Search::nothing_left(id))?;
+        sink.missing.0.extend(lacking.0);
+        on_a_thread(move || sink.close()).await?;
+        outdated.map_or(Ok(()), |cause| {
+            Err(Error::not_found(format!("the results are incomplete: {cause}")))
+        })
     }
 }
 
-/// A program that reads until `ended` must not take old files for the job's last ones. So a copy that is
-/// `outdated` ends in an error, as one with missing files does.
-async fn pack(
+/// Adds the wanted files of one node to the tar.
+async fn pack_node(
     opened: Opened,
-    wanted: Wanted,
-    outdated: Option<String>,
-    packed: mpsc::Sender<Packed>,
-    slot: Slot,
-) {
-    let rest = Arc::<Mutex<Vec<u8>>>::default();
-    let writer = PartWriter { filling: rest.clone(), packed: packed.clone() };
-    let sink = |writer| TarSink { packer: Packer::new(writer), wanted };
-    let written = match opened {
+    place: DownloadedNode,
+    mut sink: TarSink<PartWriter>,
+    mut search: Search,
+) -> Result<(TarSink<PartWriter>, Search), Error> {
+    let look = move |search: &mut Search, listing: &Listing| {
+        search.look_in(place, &place.listing(listing))
+    };
+    match opened {
         Opened::OnHost(stream) => {
-            stream
-                .run(move |it| {
-                    Receiver::open(it)?.write_to(&mut sink(writer), &Progress::default()).map(drop)
-                })
-                .await
+            let receive = move |stream| {
+                let receiver = Receiver::open(stream)?;
+                sink.wanted = look(&mut search, &receiver.listing)?;
+                receiver.write_to(&mut place.sink(&mut sink), &Progress::default())?;
+                Ok((sink, search))
+            };
+            stream.run(receive).await
         }
         Opened::InStore(mut stored) => {
-            let copy = move || match stored.1.listing().is_archive {
-                true => copy_archive(&mut stored.1, writer),
-                false => transfer::copy(&mut stored.1, &mut sink(writer)).map(drop),
+            let copy = move || {
+                sink.wanted = look(&mut search, stored.1.listing())?;
+                transfer::copy(&mut stored.1, &mut place.sink(&mut sink))?;
+                Ok((sink, search))
             };
-            spawn_blocking(copy).await.map_err(Error::internal).flatten()
+            on_a_thread(copy).await
         }
-    };
-    drop(slot);
-    let last = written.and_then(|_| match outdated {
-        Some(cause) => Err(Error::not_found(format!("the results are incomplete: {cause}"))),
-        None => Ok((std::mem::take(&mut *lock(&rest)), true)),
-    });
-    let _ = packed.send(last).await;
+    }
+}
+
+async fn on_a_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    spawn_blocking(work).await.map_err(Error::internal).flatten()
 }
 
 /// An upload that came as a gzipped tar is given back as it came.
@@ -176,6 +224,7 @@ async fn hand_out(
 }
 
 /// Cuts what is written into parts. The last one stays in `filling`.
+#[derive(Clone)]
 struct PartWriter {
     filling: Arc<Mutex<Vec<u8>>>,
     packed: mpsc::Sender<Packed>,

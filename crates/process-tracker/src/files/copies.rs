@@ -1,9 +1,12 @@
-//! The copies of one job's results: which is the best, and which are spare. It does no I/O.
+//! The copies of one node's results: which is the best, and which are spare. It does no I/O.
 //!
 //! A copy is known by the attempt that last wrote it. It is spare only if another copy has all that it has:
 //! a whole copy of the same attempt or, if a later attempt started with its files, of the newest attempt.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use accelbus_protocol::{HostName, results::ResultCopy};
 
@@ -12,7 +15,7 @@ use crate::db::{
     host_copies::{HostCopy, Presence, Task},
 };
 
-/// One copy of a job's results.
+/// One copy of a node's results.
 #[derive(Clone, Debug, PartialEq)]
 pub enum KnownCopy {
     OnHost(HostName, HostCopy),
@@ -82,7 +85,10 @@ impl KnownCopy {
     }
 }
 
-/// All that is on record of one job's results.
+/// All that is on record of one job's results, by the rank of their node.
+pub type CopiesByNode = BTreeMap<u32, Copies>;
+
+/// All that is on record of one node's results.
 #[derive(Debug, Default)]
 pub struct Copies {
     pub is_unfinished: bool,
@@ -160,6 +166,13 @@ impl Copies {
         copies
     }
 
+    /// The newest attempt that is known to have left nothing.
+    pub fn newest_empty(&self) -> Option<u32> {
+        let present = self.all.iter().filter(|copy| copy.is_empty()).map(KnownCopy::attempt);
+        let gone = self.other_rows.iter().filter(|row| row.files == Some(0));
+        present.chain(gone.map(|row| row.attempt as u32)).max()
+    }
+
     /// The copies with which an attempt on `host` may start, the best first. A job can use an older
     /// checkpoint, but not a part of a newer one.
     pub fn for_start_on(&self, host: &HostName) -> Vec<&KnownCopy> {
@@ -201,8 +214,9 @@ impl Copies {
     }
 
     /// The copies as clients see them.
-    pub fn view(&self) -> Vec<ResultCopy> {
+    pub fn view(&self, node: u32) -> Vec<ResultCopy> {
         let view = |copy: &KnownCopy| ResultCopy {
+            node,
             attempt: copy.attempt(),
             host: copy.host().cloned(),
             files: copy.files(),
@@ -216,14 +230,14 @@ impl Copies {
 
 #[cfg(test)]
 mod tests {
-    use accelbus_protocol::{Caller, api::host_files::FileKind, job::JobId};
+    use accelbus_protocol::{Caller, api::host_files::FileKind, job::JobId, results::NodeId};
 
     use super::*;
     use crate::files::sets::new_set;
 
     fn row(host: &str, attempt: u32) -> HostCopy {
         HostCopy::new(
-            JobId::FIRST,
+            NodeId { job: JobId::FIRST, node: 0 },
             &Caller::admin(),
             &host.parse().unwrap(),
             FileKind::Results,

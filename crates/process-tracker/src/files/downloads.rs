@@ -1,7 +1,8 @@
-//! Chooses the copy of a job's files that a download gets, and lists the copies that there are.
+//! Chooses the copy of a node's files that a download gets, and lists the copies that there are.
 
 use std::sync::Arc;
 
+use accelbus_files::nodes::Search;
 use accelbus_protocol::{
     Caller, Error, ErrorCode, Timestamp,
     api::{
@@ -10,8 +11,8 @@ use accelbus_protocol::{
     },
     limits,
     phrase::listed,
-    results::JobResults,
-    stream::{Peer, StreamId},
+    results::{JobResults, NodeId},
+    stream::Peer,
 };
 use accelbus_store::{from_text, unavailable};
 
@@ -26,7 +27,7 @@ use crate::{
 };
 
 impl Files {
-    /// Opens a stream on which a member receives a job's files.
+    /// Opens a stream on which a member receives the files of one of a job's nodes.
     pub async fn open_download(
         self: &Arc<Self>,
         caller: Caller,
@@ -35,22 +36,19 @@ impl Files {
     ) -> Result<OpenedDownload, Error> {
         let slot = self.slots.take(&Peer::Member(caller))?;
         let (opened, reply) = self.choose_download(job, request).await?;
-        Ok(OpenedDownload { stream: self.send(opened, slot).await?, ..reply })
+        let Some(opened) = opened else { return Ok(reply) };
+        Ok(OpenedDownload { stream: Some(self.send(opened, slot).await?), ..reply })
     }
 
-    /// Opens the best copy that can be had. The reply lacks its stream.
+    /// Opens the best copy that can be had. The reply lacks its stream. There is no copy if the node is one of
+    /// several, and has left nothing.
     pub(super) async fn choose_download(
         &self,
         job: &JobRecord,
         request: &OpenDownloadRequest,
-    ) -> Result<(Opened, OpenedDownload), Error> {
-        let mut reply = OpenedDownload {
-            stream: StreamId::nil(),
-            copy: String::new(),
-            has_other_copy: false,
-            outdated: None,
-            notes: Vec::new(),
-        };
+    ) -> Result<(Option<Opened>, OpenedDownload), Error> {
+        job.check_node(request.node)?;
+        let mut reply = OpenedDownload::default();
         if request.source {
             if request.attempt.is_some() {
                 return Err(Error::field(
@@ -58,57 +56,89 @@ impl Files {
                     "does not go with `source`, which all attempts share",
                 ));
             }
-            return Ok((self.open_stored(&self.upload_of(job).await?).await?, reply));
+            return Ok((Some(self.open_stored(&self.upload_of(job).await?).await?), reply));
         }
-        let mut copies = self.copies(job.id).await?;
-        if let Some(running) = running_copy(job) {
+        let node = NodeId { job: job.id, node: request.node };
+        reply.nodes = Some(job.spec.scheduling.node_count()).filter(|count| *count > 1);
+        let mut copies = self.copies(node).await?;
+        let running = running_copy(job, node);
+        // It is common for a node to write nothing, and for its host to be lost. So what such a host may have is
+        // not asked for once the node has run again, and is no loss.
+        let oldest = match (reply.nodes, request.attempt) {
+            (Some(_), None) if running.is_some() => job.attempt_id().attempt,
+            (Some(_), None) => copies.newest_empty().unwrap_or(0),
+            _ => 0,
+        };
+        if let Some(running) = running {
             copies.replace_row(running);
         }
-        let candidates = candidates(job, &copies, request)?;
+        let mut candidates = candidates(job, &copies, request)?;
+        candidates.retain(|copy| copy.attempt() >= oldest);
+        // The remarks on one of several nodes name it.
+        let named = |remark: String| match job.spec.scheduling.node_count() {
+            1 => remark,
+            _ => format!("on node {}, {remark}", node.node),
+        };
         let mut failure = None;
         for (place, copy) in candidates.iter().enumerate() {
             // An older attempt's files are no answer while the newer one's are merely out of reach.
             if failure.as_ref().is_some_and(|(attempt, _)| copy.attempt() < *attempt) {
                 break;
             }
-            match self.open_copy(job.id, copy).await {
+            match self.open_copy(node, copy).await {
                 Ok(opened) => {
                     let next = candidates.get(place + 1);
                     reply.has_other_copy =
                         next.is_some_and(|next| next.attempt() == copy.attempt());
                     reply.copy = copy.name();
-                    reply.outdated = outdated(&copies, copy, request);
-                    reply.notes = notes(&copies, copy, request);
-                    return Ok((opened, reply));
+                    reply.outdated = outdated(&copies, copy, request).map(named);
+                    reply.notes.extend(note(&copies, copy.attempt(), request).map(named));
+                    return Ok((Some(opened), reply));
                 }
                 Err(error) if error.code == ErrorCode::NotFound => {}
                 Err(error) => _ = failure.get_or_insert((copy.attempt(), error)),
             }
         }
-        let id = job.id;
-        Err(match (failure, copies.newest_loss(), candidates.first()) {
+        let whose = match reply.nodes {
+            Some(_) => format!("node {} of job {}", node.node, job.id),
+            None => format!("job {}", job.id),
+        };
+        let is_asked_for = |lost: u32| match request.attempt {
+            Some(asked) => {
+                reply.nodes.is_none()
+                    || lost == asked
+                    || (lost > asked && copies.has_continued(asked))
+            }
+            None => lost >= oldest,
+        };
+        let loss = copies.newest_loss().filter(|(lost, _)| is_asked_for(*lost));
+        Err(match (failure, loss, candidates.first()) {
             (Some((attempt, error)), ..) => {
                 let older =
                     candidates.iter().map(|copy| copy.attempt()).find(|older| *older < attempt);
                 let advice = older.map(|older| format!(". `--attempt {older}` gives older ones"));
                 let message = format!(
-                    "cannot reach the results of job {id}: {error}{}",
+                    "cannot reach the results of {whose}: {error}{}",
                     advice.unwrap_or_default()
                 );
                 Error { message, ..error }
             }
             (None, Some((_, gone_reason)), _) => {
-                Error::not_found(format!("the results of job {id} are gone: {gone_reason}"))
+                Error::not_found(format!("the results of {whose} are gone: {gone_reason}"))
             }
             (None, None, Some(copy)) if copy.files().is_some() => {
                 let place = copy.place();
                 Error::not_found(format!(
-                    "the results of job {id} were on {place}, which no longer has them"
+                    "the results of {whose} were on {place}, which no longer has them"
                 ))
             }
-            _ => Error::not_found(format!(
-                "job {id} has left nothing in its ACCELBUS_OUTPUT or in an uploaded folder"
-            )),
+            _ if reply.nodes.is_none() => Search::nothing_left(job.id),
+            _ => {
+                let left_behind =
+                    note(&copies, oldest, request).filter(|_| request.attempt.is_none());
+                reply.notes.extend(left_behind.map(named));
+                return Ok((None, reply));
+            }
         })
     }
 
@@ -122,15 +152,16 @@ impl Files {
         let jobs =
             self.read(|reader| db::results::jobs(reader, caller, request, length + 1)).await?;
         let mut found = Vec::new();
-        for (id, copies) in self.copies_of_all(&jobs).await? {
-            let (project, user) = match copies.with_files().first() {
+        for (id, nodes) in self.copies_of_all(&jobs).await? {
+            let (project, user) = match nodes.values().flat_map(Copies::with_files).next() {
                 Some(KnownCopy::OnHost(_, row)) => (row.project.clone(), row.user_name.clone()),
                 Some(KnownCopy::InStore(set)) => (set.project.clone(), set.user_name.clone()),
                 None => continue,
             };
             let (project, user) =
                 (from_text(project).map_err(unavailable)?, from_text(user).map_err(unavailable)?);
-            found.push(JobResults { id, project, user, copies: copies.view() });
+            let copies = nodes.iter().flat_map(|(node, copies)| copies.view(*node)).collect();
+            found.push(JobResults { id, project, user, copies });
         }
         let (results, is_cut) = limits::fill_page(found, length);
         let last = results.last().map(|it| it.id).or(jobs.last().copied());
@@ -138,12 +169,12 @@ impl Files {
     }
 }
 
-/// The folder in which the job's present attempt is writing, if that has started.
-fn running_copy(job: &JobRecord) -> Option<HostCopy> {
-    let placement =
-        job.placement().filter(|it| it.started_at().is_some() && job.saving().is_none())?;
+/// The folder in which the node is writing, if it is running.
+fn running_copy(job: &JobRecord, id: NodeId) -> Option<HostCopy> {
+    let placement = job.open_placements().find(|it| it.rank == id.node);
+    let placement = placement.filter(|it| it.started_at().is_some() && job.saving().is_none())?;
     Some(HostCopy::new(
-        job.id,
+        id,
         &job.owner,
         &placement.host,
         FileKind::Results,
@@ -172,7 +203,7 @@ fn candidates<'a>(
         let nearest = attempts
             .filter(|it| *it == asked || (*it > asked && copies.has_continued(asked)))
             .min();
-        if nearest.is_none() && !candidates.is_empty() {
+        if nearest.is_none() && !candidates.is_empty() && job.spec.scheduling.node_count() == 1 {
             return Err(Error::not_found(format!(
                 "attempt {asked} of job {} has no results",
                 job.id
@@ -201,13 +232,13 @@ fn outdated(copies: &Copies, copy: &KnownCopy, request: &OpenDownloadRequest) ->
         .then(|| format!("it has files as they were at {time:.0}, while the job was still running"))
 }
 
-fn notes(copies: &Copies, copy: &KnownCopy, request: &OpenDownloadRequest) -> Vec<String> {
-    let attempt = copy.attempt();
+/// Says what else there is to know about the files of `attempt`, if they are given for this request.
+fn note(copies: &Copies, attempt: u32, request: &OpenDownloadRequest) -> Option<String> {
     if let Some(asked) = request.attempt {
         let note = format!(
             "attempt {attempt} went on with the files of attempt {asked}, and these are as it left them"
         );
-        return Vec::from_iter((asked != attempt).then_some(note));
+        return (asked != attempt).then_some(note);
     }
     let apart = copies
         .with_files()
@@ -221,5 +252,5 @@ fn notes(copies: &Copies, copy: &KnownCopy, request: &OpenDownloadRequest) -> Ve
             listed(&apart, "and")
         )
     };
-    apart.first().map(note).into_iter().collect()
+    apart.first().map(note)
 }

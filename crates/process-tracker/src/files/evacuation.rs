@@ -1,7 +1,7 @@
 //! Saves the results and logs that only one host has, before it is removed or given back.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -9,15 +9,15 @@ use std::{
 use accelbus_protocol::{
     Error, ErrorCode, HostName,
     api::host_files::{FileKind, ListLogs},
-    job::JobId,
     phrase::{counted, listed},
+    results::NodeId,
 };
 use tokio::{
     sync::watch,
     time::{self, Instant},
 };
 
-use super::{Files, copies::KnownCopy, lock};
+use super::{Files, copies::KnownCopy, lock, saving::Extent};
 use crate::{
     db::{
         self,
@@ -82,22 +82,22 @@ impl Files {
         }
         self.save_logs_from(host).await?;
         // The jobs that run come first, since one that ends meanwhile then has its row.
-        for (job, _) in self.running_jobs(|placement| placement.host == *host).await? {
-            self.save_running(&job, host).await?;
+        for (job, _) in self.running_nodes(|_, placement| placement.host == *host).await? {
+            self.save_running(&job, host, Extent::Everything).await?;
         }
-        let mut after = 0;
-        while let jobs @ [.., last] =
-            &self.read(|reader| host_copies::jobs_on(reader, host, after)).await?[..]
+        let mut after = None;
+        while let nodes @ [.., last] =
+            &self.read(|reader| host_copies::nodes_on(reader, host, after)).await?[..]
         {
-            after = last.get() as i64;
-            for job in jobs {
+            after = Some(*last);
+            for node in nodes {
                 let _lock = self.host_locks.take(host).await;
-                let Some(row) = self.last_copy_on(host, *job).await? else { continue };
+                let Some(row) = self.last_copy_on(host, *node).await? else { continue };
                 let saved = self.save(host, &row, u64::MAX).await;
                 if let Some(lacking) =
                     self.note_save(&HostCopy { task: None, ..row }, saved).await?
                 {
-                    return Err(Error::not_found(format!("of job {job}, {lacking}")));
+                    return Err(Error::not_found(format!("of {node}, {lacking}")));
                 }
             }
         }
@@ -105,13 +105,13 @@ impl Files {
     }
 
     async fn check_has_no_last_copy(&self, host: &HostName) -> Result<(), Error> {
-        let (mut after, mut holders) = (0, Vec::new());
-        while let jobs @ [.., last] =
-            &self.read(|reader| host_copies::jobs_on(reader, host, after)).await?[..]
+        let (mut after, mut holders) = (None, BTreeSet::new());
+        while let nodes @ [.., last] =
+            &self.read(|reader| host_copies::nodes_on(reader, host, after)).await?[..]
         {
-            after = last.get() as i64;
-            for job in jobs {
-                holders.extend(self.last_copy_on(host, *job).await?.map(|_| *job));
+            after = Some(*last);
+            for node in nodes {
+                holders.extend(self.last_copy_on(host, *node).await?.map(|_| node.job));
             }
         }
         if holders.is_empty() {
@@ -124,15 +124,15 @@ impl Files {
         )))
     }
 
-    /// Stops relying on the host's copy of a job's results, and gives its row unless that copy is spare.
-    async fn last_copy_on(&self, host: &HostName, job: JobId) -> Result<Option<HostCopy>, Error> {
+    /// Stops relying on the host's copy of a node's results, and gives its row unless that copy is spare.
+    async fn last_copy_on(&self, host: &HostName, node: NodeId) -> Result<Option<HostCopy>, Error> {
         let _deciding = self.decisions.lock().await;
-        let mut copies = self.copies(job).await?;
+        let mut copies = self.copies(node).await?;
         // No later attempt will start on this host.
         copies.is_unfinished = false;
         let Some(copy @ KnownCopy::OnHost(_, row)) = copies.on_host(host) else { return Ok(None) };
         self.commit(|writes| row.set_leaving(writes)).await?;
-        Ok((!self.is_backed(job, &copies, copy).await?).then(|| row.clone()))
+        Ok((!self.is_backed(node, &copies, copy).await?).then(|| row.clone()))
     }
 
     async fn save_logs_from(&self, host: &HostName) -> Result<(), Error> {
@@ -140,9 +140,18 @@ impl Files {
         while let jobs @ [.., last] = &self.bus.call::<ListLogs>(host, &after).await?.jobs[..] {
             after = Some(*last);
             for id in jobs {
-                let job = self.job(*id).await?.filter(|job| has_unsaved_logs_on(job, host));
+                let job = self
+                    .job(*id)
+                    .await?
+                    .filter(|job| has_unsaved_logs_on(job, host) || has_ended_early_on(job, host));
                 let Some(job) = job else { continue };
-                let row = HostCopy::new(*id, &job.owner, host, FileKind::Logs, 0);
+                let row = HostCopy::new(
+                    NodeId { job: *id, node: 0 },
+                    &job.owner,
+                    host,
+                    FileKind::Logs,
+                    0,
+                );
                 let _lock = self.host_locks.take(host).await;
                 self.note_save(&row, self.save(host, &row, u64::MAX).await).await?;
             }
@@ -151,10 +160,21 @@ impl Files {
     }
 }
 
+/// Whether the job's node on this host has ended, while its other nodes go on.
+fn has_ended_early_on(job: &JobRecord, host: &HostName) -> bool {
+    job.placements().any(|placement| placement.host == *host && placement.end().is_some())
+}
+
 /// Whether an ended attempt wrote logs on the host, beyond the ends of them that the job's record has.
 fn has_unsaved_logs_on(job: &JobRecord, host: &HostName) -> bool {
     let tails = job.history.tails.iter().flat_map(|tails| [&tails.stdout, &tails.stderr]);
     let are_in_tails = tails.filter(|tail| tail.length == tail.data.len() as u64).count() == 2;
-    !are_in_tails
-        && job.history.logs.iter().cloned().chain(job.final_log()).any(|log| log.host == *host)
+    (!are_in_tails || job.spec.scheduling.node_count() > 1)
+        && job
+            .history
+            .logs
+            .iter()
+            .cloned()
+            .chain(job.final_log())
+            .any(|log| log.nodes().any(|log| log.host == *host))
 }

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use accelbus_protocol::{
     Caller, Error, ErrorCode, HostName,
-    api::host_files::{Discard, Jobs},
+    api::host_files::{Discard, Nodes},
     job::AttemptId,
     results::ResultsNews,
 };
@@ -94,7 +94,7 @@ impl Files {
         }
         let saved = self.save(host, row, most_bytes).await;
         if row.is_leaving && row.kind == SetKind::Results {
-            let attempt = AttemptId { job: identify(row)?.0, attempt: row.attempt as u32 };
+            let attempt = AttemptId { job: identify(row)?.0.job, attempt: row.attempt as u32 };
             self.apply(Input::Saved(attempt, outcome_of(&saved))).await?;
         }
         self.note_save(row, saved).await.map(drop)
@@ -134,14 +134,11 @@ impl Files {
         if rows.is_empty() {
             return Ok(());
         }
-        let jobs = rows
-            .iter()
-            .map(|row| db::job_id(row.job))
-            .collect::<Result<_, _>>()
-            .map_err(unavailable)?;
+        let nodes =
+            rows.iter().map(|row| row.node_id()).collect::<Result<_, _>>().map_err(unavailable)?;
         let gone =
-            self.bus.call_within::<Discard>(host, &Jobs { jobs }, DISCARD_TIMEOUT).await?.jobs;
-        let is_gone = |row: &&&HostCopy| gone.iter().any(|id| id.get() as i64 == row.job);
+            self.bus.call_within::<Discard>(host, &Nodes { nodes }, DISCARD_TIMEOUT).await?.nodes;
+        let is_gone = |row: &&&HostCopy| row.node_id().is_ok_and(|id| gone.contains(&id));
         self.commit(|writes| rows.iter().filter(is_gone).for_each(|row| row.finish_task(writes)))
             .await?;
         if gone.len() < rows.len() {
@@ -166,11 +163,13 @@ impl Files {
             !copy.is_empty() && copies.backing(&copy).is_empty() && !copies.is_continued(&copy);
         let gone_reason = is_lost.then(|| format!("{host} went before they were all saved"));
         if let Some(gone_reason) = &gone_reason {
-            let message = format!("results of attempt {} are lost: {gone_reason}", row.attempt);
+            let whose = if id.node > 0 { format!("node {}'s ", id.node) } else { String::new() };
+            let message =
+                format!("{whose}results of attempt {} are lost: {gone_reason}", row.attempt);
             self.announce(
                 "lost",
                 None,
-                ResultsNews { id, project, user, bytes: copy.bytes(), message },
+                ResultsNews { id: id.job, project, user, bytes: copy.bytes(), message },
             )
             .await?;
         }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use accelbus_files::{listing::Entry, transfer::Source};
 use accelbus_protocol::{
-    Error,
+    Error, HostName,
     api::agent::LogBytes,
     job::{JobId, Stream},
     limits::LOG_CHUNK_BYTES,
@@ -21,12 +21,15 @@ impl Files {
         job: JobId,
         stream: Stream,
         offset: u64,
+        only_from: Option<&HostName>,
     ) -> Result<Option<LogBytes>, Error> {
         self.check_migrated().await?;
         let sets =
             self.read(|reader| file_sets::of_jobs(reader, std::slice::from_ref(&job))).await?;
         let mut nearest: Option<LogBytes> = None;
-        for set in sets.iter().filter(|set| set.kind == SetKind::Logs) {
+        for set in sets.iter().filter(|set| {
+            set.kind == SetKind::Logs && only_from.is_none_or(|host| set.name == host.as_str())
+        }) {
             let mut source = match self.open_set(set).await {
                 Err(error) if !error.is_transient() => continue,
                 source => source?,

@@ -5,6 +5,9 @@
 //! copies are spare, and `removal` checks that the other copy really exists, under one lock for all
 //! decisions. So two copies are never each deleted on the strength of the other.
 //!
+//! Each node of a job has results of its own, whose copies have nothing to do with another node's. A job on one
+//! host has only node 0.
+//!
 //! | Module | Its job |
 //! |---|---|
 //! | `copies` | Which copy is the best, and which are spare. It does no I/O. |
@@ -13,7 +16,8 @@
 //! | `uploads`, `archive_uploads` | Take uploads, as folders and as gzipped tars |
 //! | `downloads`, `archive_downloads` | Give results out, in the same two ways |
 //! | `saving`, `host_tasks`, `evacuation` | Copy results and logs from hosts to the store |
-//! | `staging` | Brings a job's results to the host of its next attempt |
+//! | `staging` | Brings a node's results to its host in the next attempt |
+//! | `lending` | Gives the other nodes of that attempt a copy of node 0's |
 //! | `logs` | Reads saved logs |
 //! | `removal`, `garbage` | Delete copies, and then the blocks that nothing uses |
 //! | `pressure` | Watches the disks that hold results |
@@ -28,6 +32,7 @@ mod downloads;
 mod evacuation;
 mod garbage;
 mod host_tasks;
+mod lending;
 mod logs;
 mod migration;
 mod pressure;
@@ -47,10 +52,10 @@ use std::{
 
 use accelbus_bus::Bus;
 use accelbus_files::store::{Location, Store};
-use accelbus_protocol::{Caller, Error, job::JobId};
+use accelbus_protocol::{Caller, Error, job::JobId, results::NodeId};
 use accelbus_service::Service;
 use accelbus_store::{Database, Writes, commit::Writer, unavailable};
-use copies::Copies;
+use copies::{Copies, CopiesByNode};
 use tokio::{
     sync::{Notify, mpsc, watch},
     task::JoinSet,
@@ -241,34 +246,49 @@ impl Files {
         db::job(self.database.reader(), &Caller::admin(), id).await.map_err(unavailable)
     }
 
-    async fn copies(&self, job: JobId) -> Result<Copies, Error> {
-        Ok(self.copies_of_all(&[job]).await?.remove(&job).unwrap_or_default())
+    async fn copies(&self, id: NodeId) -> Result<Copies, Error> {
+        let mut all = self.read_copies(&[id.job], Some(id.node)).await?;
+        Ok(all.remove(&id.job).and_then(|mut nodes| nodes.remove(&id.node)).unwrap_or_default())
     }
 
-    async fn copies_of_all(&self, jobs: &[JobId]) -> Result<BTreeMap<JobId, Copies>, Error> {
+    async fn copies_of_all(&self, jobs: &[JobId]) -> Result<BTreeMap<JobId, CopiesByNode>, Error> {
+        self.read_copies(jobs, None).await
+    }
+
+    /// Gives each job's `only_node`, or else its node 0 and every other that has anything on record.
+    async fn read_copies(
+        &self,
+        jobs: &[JobId],
+        only_node: Option<u32>,
+    ) -> Result<BTreeMap<JobId, CopiesByNode>, Error> {
         self.check_migrated().await?;
         let admin = Caller::admin();
         // The outcomes come first, since the commit that completes a job also writes its last copy's row.
         let outcomes = self.read(|reader| db::outcomes(reader, &admin, jobs)).await?;
-        let rows = self.read(|reader| host_copies::of_jobs(reader, jobs)).await?;
-        let sets = self.read(|reader| file_sets::of_jobs(reader, jobs)).await?;
-        let continued = self.read(|reader| host_copies::continued(reader, jobs)).await?;
+        let rows = self.read(|reader| host_copies::of_nodes(reader, jobs, only_node)).await?;
+        let sets = self.read(|reader| file_sets::of_nodes(reader, jobs, only_node)).await?;
+        let continued = self.read(|reader| host_copies::continued(reader, jobs, only_node)).await?;
 
-        let new = |id: &JobId| Copies::new(outcomes.get(&id.get()) == Some(&None));
-        let mut all: BTreeMap<_, _> = jobs.iter().map(|id| (*id, new(id))).collect();
-        let mut of_job = |job: i64, add: &mut dyn FnMut(&mut Copies)| {
-            if let Some(copies) = db::job_id(job).ok().and_then(|id| all.get_mut(&id)) {
-                add(copies);
+        let new = |id: JobId| Copies::new(outcomes.get(&id.get()) == Some(&None));
+        let first = |id: &JobId| (*id, CopiesByNode::from([(only_node.unwrap_or(0), new(*id))]));
+        let mut all: BTreeMap<_, _> = jobs.iter().map(first).collect();
+        let mut of_node = |job: i64, node: i64, add: &mut dyn FnMut(&mut Copies)| {
+            if let Ok(id) = db::job_id(job)
+                && let Some(nodes) = all.get_mut(&id)
+            {
+                add(nodes.entry(node as u32).or_insert_with(|| new(id)));
             }
         };
         for row in rows {
-            of_job(row.job, &mut |copies| copies.add_row(row.clone()));
+            of_node(row.job, row.node, &mut |copies| copies.add_row(row.clone()));
         }
         for set in sets {
-            of_job(set.job.unwrap_or_default(), &mut |copies| copies.add_set(set.clone()));
+            of_node(set.job.unwrap_or_default(), set.node, &mut |copies| {
+                copies.add_set(set.clone())
+            });
         }
-        for (job, attempt) in continued {
-            of_job(job, &mut |copies| copies.add_continued(attempt as u32));
+        for row in continued {
+            of_node(row.job, row.node, &mut |copies| copies.add_continued(row.attempt as u32));
         }
         Ok(all)
     }

@@ -9,18 +9,18 @@ use accelbus_protocol::{
     Caller, Error, ErrorCode, HostName,
     api::{
         host_files::{Measure, Surveyed},
-        tracker::{ById, Cleaned},
+        tracker::Cleaned,
     },
     audit::{Actor, PolicyActor},
     event::Draft,
     job::JobId,
     phrase::span,
-    results::{Pressure, ResultsNews},
+    results::{NodeId, Pressure, ResultsNews},
 };
 
 use super::{
     Files,
-    copies::{Copies, KnownCopy},
+    copies::{Copies, CopiesByNode, KnownCopy},
     uploads::owner_of_legacy_uploads,
 };
 use crate::{
@@ -45,12 +45,12 @@ impl Files {
     /// Whether another copy that has all of this one's files really exists. The caller holds the lock.
     pub(super) async fn is_backed(
         &self,
-        job: JobId,
+        node: NodeId,
         copies: &Copies,
         copy: &KnownCopy,
     ) -> Result<bool, Error> {
         for other in copies.backing(copy) {
-            if self.exists(job, other).await? {
+            if self.exists(node, other).await? {
                 return Ok(true);
             }
         }
@@ -58,12 +58,11 @@ impl Files {
     }
 
     /// Whether the copy is as its record says. A host that does not answer has none.
-    async fn exists(&self, id: JobId, copy: &KnownCopy) -> Result<bool, Error> {
+    async fn exists(&self, id: NodeId, copy: &KnownCopy) -> Result<bool, Error> {
         match copy {
             _ if copy.is_empty() => Ok(true),
             KnownCopy::OnHost(host, _) => {
-                let found =
-                    self.bus.call_within::<Measure>(host, &ById { id }, MEASURE_TIMEOUT).await;
+                let found = self.bus.call_within::<Measure>(host, &id, MEASURE_TIMEOUT).await;
                 Ok(
                     matches!(found, Ok(Some(it)) if (Some(it.files), it.bytes) == (copy.files(), copy.bytes())),
                 )
@@ -81,27 +80,32 @@ impl Files {
     /// Tells a host which of these jobs' files must stay, and which of their results are spare there.
     pub async fn survey(&self, host: &HostName, jobs: &[JobId]) -> Result<Surveyed, Error> {
         let mut surveyed = Surveyed::default();
-        for (job, copies) in self.copies_of_all(jobs).await? {
-            let is_unsaved = copies.other_rows.iter().any(|row| row.task == Some(Task::Save));
-            let is_spare =
-                copies.on_host(host).is_some_and(|copy| !copies.backing(copy).is_empty());
-            if copies.is_unfinished || is_unsaved {
+        for (job, nodes) in self.copies_of_all(jobs).await? {
+            let is_unsaved =
+                |it: &Copies| it.other_rows.iter().any(|row| row.task == Some(Task::Save));
+            if nodes.values().any(|copies| copies.is_unfinished || is_unsaved(copies)) {
                 surveyed.needed.push(job);
-            } else if is_spare || copies.fetched_by(host).is_some() {
-                surveyed.spare.push(job);
+                continue;
+            }
+            for (node, copies) in nodes {
+                let is_spare =
+                    copies.on_host(host).is_some_and(|copy| !copies.backing(copy).is_empty());
+                if is_spare || copies.fetched_by(host).is_some() {
+                    surveyed.spare.push(NodeId { job, node });
+                }
             }
         }
         Ok(surveyed)
     }
 
-    /// Has a host delete its copy of a job's results, if that is spare.
-    pub async fn remove_spare_from(&self, host: &HostName, job: JobId) -> Result<(), Error> {
+    /// Has a host delete its copy of a node's results, if that is spare.
+    pub async fn remove_spare_from(&self, host: &HostName, node: NodeId) -> Result<(), Error> {
         let _deciding = self.decisions.lock().await;
-        let copies = self.copies(job).await?;
+        let copies = self.copies(node).await?;
         let spare = match copies.on_host(host) {
             // If its size has changed, someone has worked in the folder since it was copied.
-            Some(copy @ KnownCopy::OnHost(_, row)) => (self.exists(job, copy).await?
-                && self.is_backed(job, &copies, copy).await?)
+            Some(copy @ KnownCopy::OnHost(_, row)) => (self.exists(node, copy).await?
+                && self.is_backed(node, &copies, copy).await?)
                 .then_some(row),
             _ => copies.fetched_by(host).filter(|_| !copies.is_unfinished),
         };
@@ -112,7 +116,7 @@ impl Files {
         Ok(())
     }
 
-    /// Deletes all copies of a completed job's results. `gone_reason` says who wanted that.
+    /// Deletes all copies of a completed job's results, of all its nodes. `gone_reason` says who wanted that.
     pub async fn remove_results(
         &self,
         job: &JobRecord,
@@ -127,8 +131,8 @@ impl Files {
             return Err(Error::new(ErrorCode::Conflict, message));
         }
         let _deciding = self.decisions.lock().await;
-        let copies = self.copies(job.id).await?;
-        let with_files = copies.with_files();
+        let nodes = self.copies_of_all(&[job.id]).await?.remove(&job.id).unwrap_or_default();
+        let with_files: Vec<_> = nodes.values().flat_map(Copies::with_files).collect();
         let cleaned = Cleaned {
             copies: with_files.len() as u64,
             bytes: with_files.iter().map(|it| it.bytes()).sum(),
@@ -151,7 +155,8 @@ impl Files {
                     KnownCopy::InStore(set) => set.set_state(writes, SetState::Deleted),
                 }
             }
-            for row in copies.other_rows.iter().filter(|row| row.kind == SetKind::Results) {
+            let other_rows = nodes.values().flat_map(|copies| &copies.other_rows);
+            for row in other_rows.filter(|row| row.kind == SetKind::Results) {
                 row.set_removed(writes, gone_reason);
             }
         })
@@ -240,12 +245,13 @@ impl Files {
             let Some(end) = page.last().cloned() else { break };
             for set in page {
                 let job = db::job_id(set.job.unwrap_or_default()).map_err(Error::internal)?;
+                let node = NodeId { job, node: set.node as u32 };
                 if excess == 0 {
                     break;
                 }
                 let _deciding = self.decisions.lock().await;
                 if self
-                    .is_backed(job, &self.copies(job).await?, &KnownCopy::InStore(set.clone()))
+                    .is_backed(node, &self.copies(node).await?, &KnownCopy::InStore(set.clone()))
                     .await?
                 {
                     self.commit(|writes| set.set_state(writes, SetState::Deleted)).await?;
@@ -304,8 +310,9 @@ impl Files {
         let _deciding = self.decisions.lock().await;
         // A save may have ended since the jobs were chosen.
         let copies = self.copies_of_all(jobs).await?;
+        let has_none = |nodes: &CopiesByNode| nodes.values().all(|it| it.with_files().is_empty());
         let jobs: Vec<_> =
-            copies.iter().filter(|(_, it)| it.with_files().is_empty()).map(|(id, _)| *id).collect();
+            copies.iter().filter(|(_, nodes)| has_none(nodes)).map(|(id, _)| *id).collect();
         db::history::forget(&self.database, &jobs).await.map_err(accelbus_store::unavailable)?;
         self.has_garbage.notify_one();
         Ok(())

@@ -15,7 +15,7 @@ use accelbus_protocol::{
     Caller, Error, ErrorCode, HostName,
     api::{host_files::FileKind, tracker::DiskSpace},
     job::JobId,
-    results::{Pressure, Tally},
+    results::{NodeId, Pressure, Tally},
 };
 use accelbus_store::{from_text, unavailable};
 use tokio::{
@@ -66,6 +66,15 @@ pub struct Saved {
     pub error: Option<Error>,
 }
 
+/// How much of a running node is saved.
+#[derive(Clone, Copy)]
+pub enum Extent {
+    /// For a host that will go.
+    Everything,
+    /// For a host that only may.
+    ResultsIfThereIsRoom,
+}
+
 impl Files {
     /// The most that a spare copy may take. It leaves room for others, and never fills the store's disk.
     pub(super) fn room_for_spare(&self) -> u64 {
@@ -89,10 +98,10 @@ impl Files {
         row: &HostCopy,
         most_bytes: u64,
     ) -> Result<Saved, Error> {
-        let (job, owner) = identify(row)?;
+        let (id, owner) = identify(row)?;
         let kind = if row.kind == SetKind::Logs { FileKind::Logs } else { FileKind::Results };
         let sink = StoreSink::new(Pins::new(self.ready_store().await?, &owner));
-        let stream = self.open_on_host(host, job, kind).await?;
+        let stream = self.open_on_host(host, id, kind).await?;
         let (saved, stored) = stream.run(move |stream| receive(stream, sink, most_bytes)).await?;
         let Some((manifest, pins)) = stored else { return Ok(saved) };
 
@@ -110,19 +119,23 @@ impl Files {
         let set = FileSet {
             name,
             job: Some(row.job),
+            node: row.node,
             attempt,
             completeness,
             ..new_set(row.kind, &owner)
         };
-        self.keep_saved(job, Received::new(set, &manifest, pins).await?).await?;
+        self.keep_saved(id.job, Received::new(set, &manifest, pins).await?).await?;
         Ok(saved)
     }
 
     pub(super) async fn keep_saved(&self, job: JobId, mut received: Received) -> Result<(), Error> {
         let _deciding = self.decisions.lock().await;
         let set = &mut received.set;
-        let mut earlier_sets =
-            self.read(|reader| file_sets::of_jobs(reader, std::slice::from_ref(&job))).await?;
+        let mut earlier_sets = self
+            .read(|reader| {
+                file_sets::of_nodes(reader, std::slice::from_ref(&job), Some(set.node as u32))
+            })
+            .await?;
         earlier_sets
             .retain(|old| (old.kind, &old.name, old.attempt) == (set.kind, &set.name, set.attempt));
         // The job may have been cleaned or forgotten during the transfer.
@@ -140,21 +153,28 @@ impl Files {
         drop(self.host_locks.take(host).await);
     }
 
-    /// Saves the results and the logs of a running job as they are now.
-    pub(super) async fn save_running(&self, job: &JobRecord, host: &HostName) -> Result<(), Error> {
+    /// Saves the files of a job's node on this host as they are now.
+    pub(super) async fn save_running(
+        &self,
+        job: &JobRecord,
+        host: &HostName,
+        extent: Extent,
+    ) -> Result<(), Error> {
         let _lock = self.host_locks.take(host).await;
         // The attempt may have ended during the wait, and the folder then be the next one's.
-        if self
-            .job(job.id)
-            .await?
-            .is_none_or(|now| now.attempt_id() != job.attempt_id() || now.attempt().is_none())
-        {
+        let now = self.job(job.id).await?.filter(|now| now.attempt_id() == job.attempt_id());
+        let Some(node) = now.and_then(|now| Some(now.placement_on(host)?.rank)) else {
             return Ok(());
-        }
-        for kind in [FileKind::Results, FileKind::Logs] {
-            let row = HostCopy::new(job.id, &job.owner, host, kind, job.attempt_id().attempt);
+        };
+        let id = NodeId { job: job.id, node };
+        let (kinds, most_bytes): (&[_], _) = match extent {
+            Extent::Everything => (&[FileKind::Results, FileKind::Logs], u64::MAX),
+            Extent::ResultsIfThereIsRoom => (&[FileKind::Results], self.room_for_spare()),
+        };
+        for &kind in kinds {
+            let row = HostCopy::new(id, &job.owner, host, kind, job.attempt_id().attempt);
             for _ in 0..LIVE_TRIES {
-                match self.save(host, &row, u64::MAX).await {
+                match self.save(host, &row, most_bytes).await {
                     Err(error) if error.code == ErrorCode::NotFound => break,
                     Err(error) | Ok(Saved { error: Some(error), .. }) => return Err(error),
                     Ok(saved) if saved.missing.0.values().any(|it| *it == Cause::Changed) => {}
@@ -165,41 +185,49 @@ impl Files {
         Ok(())
     }
 
-    /// The jobs that are running, with their hosts, as far as `is_chosen` picks their placements.
-    pub(super) async fn running_jobs(
+    /// The running nodes that `is_chosen` picks, each as its job and its placement.
+    pub(super) async fn running_nodes(
         &self,
-        is_chosen: impl Fn(&Placement) -> bool,
-    ) -> Result<Vec<(JobRecord, HostName)>, Error> {
-        let with_host = |job: JobRecord| {
-            let placement = job.placement().filter(|it| it.started_at().is_some() && is_chosen(it));
-            let host = placement.filter(|_| job.saving().is_none())?.host.clone();
-            Some((job, host))
-        };
-        Ok(self.read(db::placed_jobs).await?.into_iter().filter_map(with_host).collect())
+        is_chosen: impl Fn(&JobRecord, &Placement) -> bool,
+    ) -> Result<Vec<(JobRecord, Placement)>, Error> {
+        let jobs = self.read(db::placed_jobs).await?;
+        let nodes = jobs
+            .iter()
+            .filter(|job| job.saving().is_none())
+            .flat_map(|job| job.open_placements().map(move |it| (job, it)));
+        let chosen = nodes.filter(|(job, it)| it.started_at().is_some() && is_chosen(job, it));
+        Ok(chosen.map(|(job, it)| (job.clone(), it.clone())).collect())
     }
 
-    /// Saves the jobs on rented machines at intervals, since such a machine can go at any time.
-    /// Each is saved on its own, so that a large one delays no other.
+    /// Saves at intervals the jobs on rented machines, which can go at any time, and those that are to run again if
+    /// their host is lost. Each node is saved on its own, so that a large one delays no other.
     pub(super) async fn save_running_jobs(self: Arc<Self>) {
         let (mut busy, mut saves) = (HashSet::new(), JoinSet::new());
         let turns = Arc::new(Semaphore::new(HOSTS_AT_ONCE));
         loop {
             time::sleep(self.settings.save_every).await;
-            while let Some(Ok(id)) = saves.try_join_next() {
-                busy.remove(&id);
+            while let Some(Ok(node)) = saves.try_join_next() {
+                busy.remove(&node);
             }
-            let jobs = self.running_jobs(|placement| placement.is_rented).await.unwrap_or_default();
-            for (job, host) in jobs.into_iter().filter(|(job, _)| busy.insert(job.id)) {
+            let nodes = self
+                .running_nodes(|job, it| it.is_rented || job.spec.restart.rerun_when_lost)
+                .await;
+            for (job, Placement { host, rank, is_rented, .. }) in nodes.unwrap_or_default() {
+                if !busy.insert((job.id, rank)) {
+                    continue;
+                }
+                let extent =
+                    if is_rented { Extent::Everything } else { Extent::ResultsIfThereIsRoom };
                 let (files, turns) = (self.clone(), turns.clone());
                 saves.spawn(async move {
                     let _turn = turns.acquire().await;
-                    if let Err(error) = files.save_running(&job, &host).await {
+                    if let Err(error) = files.save_running(&job, &host, extent).await {
                         tracing::warn!(
                             job = job.id.get(),
                             "cannot save its results from {host}: {error}"
                         );
                     }
-                    job.id
+                    (job.id, rank)
                 });
             }
         }
@@ -215,11 +243,11 @@ fn lacks_a_main_file(listing: &Listing) -> bool {
     changed.filter_map(|(path, _)| listing.find(path)).any(|file| file.size() >= largest / 2)
 }
 
-/// The job and the owner of a row.
-pub fn identify(row: &HostCopy) -> Result<(JobId, Caller), Error> {
+/// The node and the owner of a row.
+pub fn identify(row: &HostCopy) -> Result<(NodeId, Caller), Error> {
     let read = || {
         Ok((
-            db::job_id(row.job)?,
+            row.node_id()?,
             Caller {
                 project: from_text(row.project.clone())?,
                 user: from_text(row.user_name.clone())?,

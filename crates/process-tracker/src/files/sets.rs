@@ -26,6 +26,7 @@ pub fn new_set(kind: SetKind, owner: &Caller) -> FileSet {
         user_name: owner.user.to_string(),
         name: String::new(),
         job: None,
+        node: 0,
         attempt: 0,
         manifest: String::new(),
         files: 0,

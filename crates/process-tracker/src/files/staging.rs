@@ -1,4 +1,4 @@
-//! Brings a job's results to the host of its next attempt.
+//! Brings a node's results to the host that has its rank in the job's next attempt.
 //!
 //! The host fetches a copy beside the job's folders, and swaps it in only once it has all of it. So a
 //! source that fails halfway costs the host nothing that it had.
@@ -14,7 +14,7 @@ use accelbus_protocol::{
     api::host_files::{FileKind, StageRequest, StageStep, StartingFiles},
     job::AttemptId,
     phrase::{bytes, shortened},
-    results::ResultsNews,
+    results::{NodeId, ResultsNews},
     stream::Peer,
 };
 use tokio::time::Instant;
@@ -68,11 +68,12 @@ impl Files {
     pub async fn stage(
         self: &Arc<Self>,
         job: &JobRecord,
+        node: NodeId,
         host: &HostName,
         request: StageRequest,
     ) -> Result<StageStep, Error> {
-        self.take_over_shared_folder(job, host, &request).await?;
-        let copies = self.copies(job.id).await?;
+        self.take_over_shared_folder(job, node, host, &request).await?;
+        let copies = self.copies(node).await?;
         // A copy that cannot be reached just now. Another that has the same files will do, and no other.
         let mut unreachable: Option<(&KnownCopy, Error)> = None;
         let mut choice =
@@ -95,7 +96,7 @@ impl Files {
             } else if copy.host() == Some(host) && request.has_results {
                 choice.with = StartingFiles::Present;
             } else {
-                match self.offer(job, host, copy).await {
+                match self.offer(job, node, host, copy).await {
                     Ok(Some(step)) => return Ok(step),
                     Ok(None) => choice.lacks.push(format!(
                         "the results of attempt {attempt} are on {}, which is offline",
@@ -116,15 +117,16 @@ impl Files {
             break;
         }
         if let Some((copy, error)) = unreachable.filter(|_| choice.copy.is_none()) {
-            return Err(self.wait(job, copy, error).await);
+            return Err(self.wait(job, node, copy, error).await);
         }
-        self.start_with(job, host, &copies, choice, request.has_results).await
+        self.start_with(job, node, host, &copies, choice, request.has_results).await
     }
 
     /// Begins to send a copy to the host. Gives `None` if the copy's own host has been away for too long.
     async fn offer(
         self: &Arc<Self>,
         job: &JobRecord,
+        node: NodeId,
         host: &HostName,
         copy: &KnownCopy,
     ) -> Result<Option<StageStep>, Error> {
@@ -132,12 +134,15 @@ impl Files {
             return Err(Error::not_found("the host no longer has it"));
         }
         let slot = self.slots.take(&Peer::Host(host.clone()))?;
-        match (self.open_copy(job.id, copy).await, copy.host()) {
+        match (self.open_copy(node, copy).await, copy.host()) {
             (Ok(opened), _) => {
                 let size =
                     copy.files().map(|_| format!(" ({})", bytes(copy.bytes()))).unwrap_or_default();
-                let notice =
-                    format!("it waits for a copy of its results{size} from {}", copy.place());
+                let notice = format!(
+                    "{} waits for a copy of its results{size} from {}",
+                    subject(job, node),
+                    copy.place()
+                );
                 self.apply(Input::Notice(job.attempt_id(), Some(notice))).await?;
                 Ok(Some(StageStep::Fetch {
                     stream: self.send(opened, slot).await?,
@@ -157,8 +162,12 @@ impl Files {
     }
 
     /// Tells the job's owner what it waits for, and gives the error with which the agent asks again.
-    async fn wait(&self, job: &JobRecord, copy: &KnownCopy, cause: Error) -> Error {
-        let notice = format!("it waits for a copy of its results from {}: {cause}", copy.place());
+    async fn wait(&self, job: &JobRecord, node: NodeId, copy: &KnownCopy, cause: Error) -> Error {
+        let notice = format!(
+            "{} waits for a copy of its results from {}: {cause}",
+            subject(job, node),
+            copy.place()
+        );
         let told = self.apply(Input::Notice(job.attempt_id(), Some(notice.clone()))).await;
         told.err().unwrap_or(Error::new(ErrorCode::Busy, notice))
     }
@@ -167,18 +176,22 @@ impl Files {
     async fn take_over_shared_folder(
         &self,
         job: &JobRecord,
+        node: NodeId,
         host: &HostName,
         request: &StageRequest,
     ) -> Result<(), Error> {
-        let first =
-            job.history.logs.first().filter(|_| request.is_from_first_attempt).map(|log| &log.host);
-        let sharers: Vec<_> = request.used_by.iter().chain(first).map(HostName::as_str).collect();
+        let first = job.history.logs.first().filter(|_| request.is_from_first_attempt);
+        let first = first.and_then(|log| log.nodes().nth(node.node as usize)).map(|log| log.host);
+        let sharers: Vec<_> = request.used_by.iter().chain(&first).map(HostName::as_str).collect();
         if sharers.iter().all(|sharer| *sharer == host.as_str()) {
             return Ok(());
         }
         let _deciding = self.decisions.lock().await;
-        let mut rows =
-            self.read(|reader| host_copies::of_jobs(reader, std::slice::from_ref(&job.id))).await?;
+        let mut rows = self
+            .read(|reader| {
+                host_copies::of_nodes(reader, std::slice::from_ref(&job.id), Some(node.node))
+            })
+            .await?;
         rows.retain(|row| row.kind == SetKind::Results && sharers.contains(&row.host.as_str()));
         let Some(mut newest) = rows.iter().max_by_key(|row| row.attempt).cloned() else {
             return Ok(());
@@ -201,6 +214,7 @@ impl Files {
     async fn start_with(
         &self,
         job: &JobRecord,
+        node: NodeId,
         host: &HostName,
         seen: &Copies,
         mut choice: Choice<'_>,
@@ -208,12 +222,12 @@ impl Files {
     ) -> Result<StageStep, Error> {
         let from = choice.copy.map(KnownCopy::attempt);
         let _deciding = self.decisions.lock().await;
-        let mut copies = self.copies(job.id).await?;
+        let mut copies = self.copies(node).await?;
         copies.is_unfinished = false;
         let own = copies.on_host(host).filter(|own| !own.is_empty() && has_results);
         match own {
             _ if choice.with == StartingFiles::Present => {}
-            Some(own) => self.check_replaceable(job, &copies, own, &choice).await?,
+            Some(own) => self.check_replaceable(job, node, &copies, own, &choice).await?,
             // The tracker does not know this folder, as after a restore of its records, so it is left alone.
             None if has_results && choice.copy.is_none() && seen.fetched_by(host).is_none() => {
                 choice.with = StartingFiles::Present
@@ -228,7 +242,7 @@ impl Files {
         let is_final = choice.copy.is_none_or(|copy| copy.completeness() == Completeness::Whole);
         let is_complete = (choice.lacks.is_empty() && is_final)
             || (choice.is_whole && is_newest_and_whole(&copies, choice.copy));
-        let notice = (!is_complete).then(|| describe(&choice));
+        let notice = (!is_complete).then(|| describe(&subject(job, node), &choice));
 
         if let Some(message) = notice.clone() {
             let Caller { project, user } = (*job.owner).clone();
@@ -240,12 +254,14 @@ impl Files {
             .await?;
         }
         self.commit(|writes| {
-            host_copies::set_continued(writes, job.id, from, choice.is_whole);
+            host_copies::set_continued(writes, node, from, choice.is_whole);
+            // A further node is about to borrow files. With this row they are deleted even if it never starts.
+            let has_folder = own.is_some() || node.node > 0;
             if choice.with == StartingFiles::Fetched
-                || (choice.with == StartingFiles::Nothing && own.is_some())
+                || (choice.with == StartingFiles::Nothing && has_folder)
             {
                 let row =
-                    HostCopy::new(job.id, &job.owner, host, FileKind::Results, from.unwrap_or(0));
+                    HostCopy::new(node, &job.owner, host, FileKind::Results, from.unwrap_or(0));
                 writes.upsert(vec![HostCopy { presence: Presence::Fetched, ..row }], &[]);
             }
         })
@@ -260,6 +276,7 @@ impl Files {
     async fn check_replaceable(
         &self,
         job: &JobRecord,
+        node: NodeId,
         copies: &Copies,
         own: &KnownCopy,
         choice: &Choice<'_>,
@@ -281,7 +298,8 @@ impl Files {
         self.waits.length(job.attempt_id(), host);
         self.nudges.host_tasks.notify_one();
         let notice = format!(
-            "it waits for the results of attempt {} to be saved, which it will replace",
+            "{} waits for the results of attempt {} to be saved, which it will replace",
+            subject(job, node),
             own.attempt()
         );
         self.apply(Input::Notice(job.attempt_id(), Some(notice.clone()))).await?;
@@ -301,16 +319,21 @@ fn is_newest_and_whole(copies: &Copies, copy: Option<&KnownCopy>) -> bool {
     })
 }
 
-fn describe(Choice { copy, lacks, .. }: &Choice) -> String {
+/// What a notice calls the node. The only node of a job is simply the job.
+fn subject(job: &JobRecord, id: NodeId) -> String {
+    if job.is_on_several_hosts() { format!("node {}", id.node) } else { "it".into() }
+}
+
+fn describe(subject: &str, Choice { copy, lacks, .. }: &Choice) -> String {
     let start = match copy {
         Some(copy) if copy.completeness() >= Completeness::Snapshot => {
             format!(
-                "it starts with the files that were last saved while attempt {} was running",
+                "{subject} starts with the files that were last saved while attempt {} was running",
                 copy.attempt()
             )
         }
-        Some(copy) => format!("it starts with the files of attempt {}", copy.attempt()),
-        None => "it starts without the files of its earlier attempts".into(),
+        Some(copy) => format!("{subject} starts with the files of attempt {}", copy.attempt()),
+        None => format!("{subject} starts without the files of its earlier attempts"),
     };
     shortened(&[&[start], &lacks[..]].concat().join("; "), 1000)
 }

@@ -14,8 +14,8 @@ use accelbus_files::{
 use accelbus_protocol::{
     Error, ErrorCode, HostName,
     api::host_files::{FileKind, SendFiles, SendRequest},
-    job::JobId,
     limits::TRANSFERS_PER_USER,
+    results::NodeId,
     stream::{Peer, StreamId, Subjects},
 };
 
@@ -73,15 +73,15 @@ impl Files {
         Ok((id, self.bus.open_stream(Subjects::of_tracker(peer, id)).await?))
     }
 
-    /// Has a host send a job's files. `not_found` means that it has none.
+    /// Has a host send a node's files. `not_found` means that it has none.
     pub(super) async fn open_on_host(
         &self,
         host: &HostName,
-        job: JobId,
+        NodeId { job, node }: NodeId,
         kind: FileKind,
     ) -> Result<Stream, Error> {
         let (id, stream) = self.open_stream(&Peer::Host(host.clone())).await?;
-        let request = SendRequest { job, kind, stream: id };
+        let request = SendRequest { job, node, kind, stream: id };
         match self.bus.call_within::<SendFiles>(host, &request, HOST_TIMEOUT).await {
             Ok(_) => Ok(stream),
             Err(error) if error.code == ErrorCode::Unavailable => {
@@ -95,10 +95,10 @@ impl Files {
         Ok(Opened::InStore(Box::new((set.clone(), self.open_set(set).await?))))
     }
 
-    pub(super) async fn open_copy(&self, job: JobId, copy: &KnownCopy) -> Result<Opened, Error> {
+    pub(super) async fn open_copy(&self, node: NodeId, copy: &KnownCopy) -> Result<Opened, Error> {
         match copy {
             KnownCopy::OnHost(host, _) => {
-                self.open_on_host(host, job, FileKind::Results).await.map(Opened::OnHost)
+                self.open_on_host(host, node, FileKind::Results).await.map(Opened::OnHost)
             }
             KnownCopy::InStore(set) => self.open_stored(set).await,
         }

@@ -5,7 +5,7 @@
 
 use accelbus_protocol::{
     HostName, Timestamp,
-    api::agent::{Exit, Offsets, Tails},
+    api::agent::{Ending, Exit, Offsets, Tails},
     audit::Actor,
     job::{EarlierAttempt, EndCause, OutputFolder, Usage},
     limits,
@@ -15,10 +15,17 @@ use accelbus_protocol::{
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::phase::{Placement, Verdict};
+use super::{
+    excluded::ExcludedHosts,
+    phase::{Attempt, Placement, Verdict},
+};
 
 /// How many preempted attempts the history lists. Other restarts are bounded by their allowances.
 const MOST_LISTED_PREEMPTIONS: u32 = 20;
+/// How many hosts a job remembers to avoid.
+const MOST_AVOIDED_HOSTS: usize = 8;
+/// A job on many hosts remembers the logs of at least this many attempts.
+const LEAST_LOGGED_ATTEMPTS: usize = 20;
 /// The room that is left in the logs for an attempt whose end nobody saw.
 const UNSEEN_LOG_BYTES: u64 = 1 << 44;
 
@@ -32,7 +39,7 @@ pub struct History {
     pub attempts: Vec<EarlierAttempt>,
     /// Where the logs of the earlier attempts that started are, oldest first.
     pub logs: Vec<ClosedLog>,
-    /// The ends of the logs of the last attempt that started, if it was seen to end.
+    /// The ends of node 0's logs in the last attempt that started, if it was seen to end.
     pub tails: Option<Tails>,
     pub usage: Option<Usage>,
     /// The job's share of rented machines.
@@ -44,6 +51,15 @@ pub struct History {
     /// The cards on which the job last failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub avoids: Vec<Uuid>,
+    /// The hosts on which its nodes have failed, the latest last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub avoids_hosts: Vec<HostName>,
+    /// It is emptied once an attempt has started.
+    #[serde(default, skip_serializing_if = "ExcludedHosts::is_empty")]
+    pub excluded: ExcludedHosts,
+    /// The hosts on which nodes of the last attempt may be running still. It is empty for a job on one host.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unconfirmed_hosts: Vec<HostName>,
     /// Who has asked for the job to be cancelled. It may still end by itself first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cancelled_by: Option<Actor>,
@@ -89,50 +105,111 @@ pub struct ClosedLog {
     pub ends: Offsets,
     /// Nobody saw it end, so `ends` is only far enough out to leave room for all that it wrote.
     pub is_guess: bool,
+    /// The logs of the nodes after node 0, by rank.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<NodeLog>,
+    /// All nodes of an attempt begin at the same offsets, past all that any node has written before. So the logs of
+    /// two nodes never overlap on a host that has run both. It is `None` for a job on one host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub starts: Option<Offsets>,
+}
+
+/// One node's part of a [`ClosedLog`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeLog {
+    pub host: HostName,
+    pub ends: Offsets,
+    pub is_guess: bool,
+}
+
+impl ClosedLog {
+    /// The log of each node, by rank.
+    pub fn nodes(&self) -> impl Iterator<Item = NodeLog> {
+        let lead = NodeLog { host: self.host.clone(), ends: self.ends, is_guess: self.is_guess };
+        std::iter::once(lead).chain(self.others.iter().cloned())
+    }
 }
 
 impl History {
     /// Where the logs of the next attempt begin. `None` if no attempt has started.
     pub fn log_offsets(&self) -> Option<Offsets> {
-        self.logs.last().map(|log| log.ends)
+        self.logs.last()?.nodes().map(|log| log.ends).reduce(|one, other| Offsets {
+            stdout: one.stdout.max(other.stdout),
+            stderr: one.stderr.max(other.stderr),
+        })
     }
 
-    /// Adds what is known of an attempt that has just ended. `exit` is its host's report, if there is one.
-    pub fn note_end(&mut self, placement: &Placement, exit: Option<&Exit>) {
-        if placement.started_at().is_some() {
+    /// Adds what is known of an attempt that has just ended. `exit` is its host's report, if it had one host.
+    pub fn note_end(&mut self, attempt: &Attempt, exit: Option<&Exit>) {
+        if attempt.started_at().is_some() {
             self.tails = None;
         }
-        let Some(exit) = exit else { return };
-        self.tails = Some(exit.tails.clone());
-        if let Some(usage) = exit.usage {
+        let exits: Vec<_> = match attempt.has_several_nodes() {
+            true => attempt.placements.iter().map(|it| it.end()?.exit()).collect(),
+            false => vec![exit],
+        };
+        let usages = exits.iter().filter_map(|exit| (*exit)?.usage);
+        if let Some(usage) = usages.reduce(Usage::beside) {
             self.usage = Some(self.usage.unwrap_or_default().and(usage));
         }
+        let Some(exit) = exits[0] else { return };
+        self.tails = Some(exit.tails.clone());
         if let Some(path) = exit.output.clone() {
-            self.output = Some(OutputFolder { host: placement.host.clone(), path });
+            self.output = Some(OutputFolder { host: attempt.lead().host.clone(), path });
         }
     }
 
     /// The log of the attempt that was last given to [`Self::note_end`], unless it never started.
-    pub fn close_log(&self, placement: &Placement) -> Option<ClosedLog> {
-        placement.started_at()?;
+    pub fn close_log(&self, attempt: &Attempt) -> Option<ClosedLog> {
+        attempt.started_at()?;
         let start = self.log_offsets().unwrap_or_default();
         let guess = Offsets {
             stdout: start.stdout.saturating_add(UNSEEN_LOG_BYTES),
             stderr: start.stderr.saturating_add(UNSEEN_LOG_BYTES),
         };
+        let log_of = |placement: &Placement| {
+            let ends = match placement.end().map(|end| &end.ending) {
+                None => self.tails.as_ref().map(Tails::ends),
+                Some(Ending::Exited(exit)) => Some(exit.tails.ends()),
+                Some(Ending::Lost { .. }) => None,
+                Some(_) => Some(start),
+            };
+            let host = placement.host.clone();
+            NodeLog { host, ends: ends.unwrap_or(guess), is_guess: ends.is_none() }
+        };
+        let NodeLog { host, ends, is_guess } = log_of(attempt.lead());
         Some(ClosedLog {
             attempt: self.requeues + 1,
-            host: placement.host.clone(),
-            is_rented: placement.is_rented,
-            ends: self.tails.as_ref().map_or(guess, Tails::ends),
-            is_guess: self.tails.is_none(),
+            host,
+            is_rented: attempt.lead().is_rented,
+            ends,
+            is_guess,
+            others: attempt.placements.tail().iter().map(log_of).collect(),
+            starts: attempt.has_several_nodes().then_some(start),
         })
     }
 
+    /// The hosts on which the lost attempt of a job that waits for its lease may be running.
+    pub fn hosts_of_lost_attempt(&self) -> Vec<HostName> {
+        match self.unconfirmed_hosts.as_slice() {
+            [] => Vec::from_iter(self.attempts.last().map(|lost| lost.host.clone())),
+            hosts => hosts.into(),
+        }
+    }
+
+    pub fn avoid_host(&mut self, host: &HostName) {
+        self.avoids_hosts.retain(|other| other != host);
+        self.avoids_hosts.push(host.clone());
+        if self.avoids_hosts.len() > MOST_AVOIDED_HOSTS {
+            self.avoids_hosts.remove(0);
+        }
+    }
+
     /// Counts and lists an ended attempt after which the job goes back to the queue.
-    pub fn push(&mut self, placement: &Placement, verdict: &Verdict, at: Timestamp, way: Restart) {
-        self.logs.extend(self.close_log(placement));
-        self.trim_logs();
+    pub fn push(&mut self, attempt: &Attempt, verdict: &Verdict, at: Timestamp, way: Restart) {
+        self.logs.extend(self.close_log(attempt));
+        self.trim_logs(attempt.placements.len());
+        self.unconfirmed_hosts = attempt.unconfirmed_hosts().cloned().collect();
         self.requeues += 1;
         let counter = match way {
             Restart::AfterDeferral => return,
@@ -145,11 +222,14 @@ impl History {
         *counter += 1;
         self.attempts.push(EarlierAttempt {
             attempt: self.requeues,
-            host: placement.host.clone(),
-            started_at: placement.started_at(),
+            host: attempt.lead().host.clone(),
+            started_at: attempt.started_at(),
             ended_at: at,
             end_cause: verdict.cause,
-            message: shortened(&verdict.message, 100),
+            message: shortened(
+                &verdict.message,
+                if attempt.has_several_nodes() { 200 } else { 100 },
+            ),
         });
         if way == Restart::AfterPreemption
             && self.restarts.preemptions > MOST_LISTED_PREEMPTIONS
@@ -162,11 +242,12 @@ impl History {
 
     /// Drops entries from `logs` until it is within its bound. A dropped entry's bytes are looked for on
     /// the host of the entry after it. So an entry that is followed by one on the same host goes first,
-    /// which loses nothing.
-    fn trim_logs(&mut self) {
-        while self.logs.len() > limits::LOGGED_ATTEMPTS {
-            let is_continued =
-                |pair: &[ClosedLog]| pair[0].host == pair[1].host && !pair[0].is_guess;
+    /// which loses nothing. A job on several hosts loses the logs of its oldest attempt instead.
+    fn trim_logs(&mut self, nodes: usize) {
+        while self.logs.len() > (limits::LOGGED_ATTEMPTS / nodes).max(LEAST_LOGGED_ATTEMPTS) {
+            let is_continued = |pair: &[ClosedLog]| {
+                nodes == 1 && pair[0].host == pair[1].host && !pair[0].is_guess
+            };
             self.logs.remove(self.logs.windows(2).position(is_continued).unwrap_or(0));
         }
     }

@@ -5,6 +5,7 @@
 //! queued job cannot have a host. Clients see none of these types: `view` flattens a record for them.
 
 mod array;
+mod excluded;
 mod history;
 mod phase;
 mod sharing;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 
 use accelbus_placement::Demand;
 use accelbus_protocol::{
-    Caller, HostName, Timestamp,
+    Caller, Error, HostName, Timestamp,
     allocation::Allocation,
     api::tracker::Submitted,
     array::Membership,
@@ -25,7 +26,8 @@ use accelbus_protocol::{
     job::{AttemptId, JobId, Outcome, State},
 };
 pub use array::{ArrayStatus, Predecessor, Template};
-pub use history::{ClosedLog, History, Restart, RestartCounts};
+pub use excluded::ExcludedHosts;
+pub use history::{ClosedLog, History, NodeLog, Restart, RestartCounts};
 pub use phase::*;
 use serde::{Deserialize, Serialize};
 pub use sharing::SharedParts;
@@ -116,13 +118,24 @@ impl JobRecord {
         self.attempt().map(Attempt::lead)
     }
 
-    /// Empty unless the job is placed.
+    /// All of its nodes by rank, the ended ones too. Empty unless the job is placed.
     pub fn placements(&self) -> impl Iterator<Item = &Placement> {
         self.attempt().into_iter().flat_map(|attempt| &attempt.placements)
     }
 
+    /// Those of [`Self::placements`] that hold their cards.
+    pub fn open_placements(&self) -> impl Iterator<Item = &Placement> {
+        self.attempt().into_iter().flat_map(Attempt::open_placements)
+    }
+
+    /// Whether the job is placed, and on more than one host.
+    pub fn is_on_several_hosts(&self) -> bool {
+        self.attempt().is_some_and(Attempt::has_several_nodes)
+    }
+
+    /// The job's placement on `host`, unless it has none or that has ended.
     pub fn placement_on(&self, host: &HostName) -> Option<&Placement> {
-        self.placements().find(|placement| placement.host == *host)
+        self.open_placements().find(|placement| placement.host == *host)
     }
 
     /// Changes the job's placement on `host`, if it has one.
@@ -149,9 +162,9 @@ impl JobRecord {
         self.attempt()?.saving.as_deref()
     }
 
-    /// Whether the job is being stopped for good. A preempted job is not, since it will be queued again.
+    /// Whether the job is being stopped for good. One that is preempted or has failed may be queued again.
     pub fn is_called_off(&self) -> bool {
-        self.stopping().is_some_and(|reason| reason != StopReason::Preempted)
+        matches!(self.stopping(), Some(StopReason::Cancelled | StopReason::Idle))
     }
 
     /// Who has cancelled the job, unless it ended by itself before that took effect.
@@ -173,7 +186,17 @@ impl JobRecord {
 
     /// The log of a completed job's last attempt, if that started.
     pub fn final_log(&self) -> Option<ClosedLog> {
-        self.history.close_log(self.completion()?.last_attempt.as_ref()?.attempt.lead())
+        self.history.close_log(&self.completion()?.last_attempt.as_ref()?.attempt)
+    }
+
+    /// Refuses a rank that the job does not have.
+    pub fn check_node(&self, rank: u32) -> Result<(), Error> {
+        match self.spec.scheduling.node_count() - 1 {
+            last if rank > last => {
+                Err(Error::field("node", format!("is at most {last} for job {}", self.id)))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// What the job needs of a place.
@@ -186,6 +209,10 @@ impl JobRecord {
             time_limit: scheduling.time_limit,
             grace: scheduling.grace,
             avoids: self.history.avoids.clone(),
+            avoids_hosts: self.history.avoids_hosts.clone(),
+            excluded_hosts: self.history.excluded.hosts.clone(),
+            nodes: scheduling.node_count(),
+            mixed_gpus: scheduling.nodes.is_some_and(|nodes| nodes.mixed_gpus),
             ..demand.of_job(scheduling.needs, self.array, self.history.returns_to.as_ref())
         }
     }

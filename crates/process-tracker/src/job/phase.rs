@@ -3,7 +3,10 @@
 use accelbus_protocol::{
     HostName, Timestamp,
     amount::Mebibytes,
-    api::agent::Exit,
+    api::{
+        agent::{Ending, Exit},
+        gathering::{Listening, Peers},
+    },
     job::{EndCause, GivenAccelerator, JobProgress, Outcome, StartError, State},
     share::Share,
 };
@@ -40,8 +43,16 @@ pub enum Waiting {
 /// One try at running a job, from its assignment until its processes are gone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
-    /// One for each host. The first is the lead, whose host and cards clients see as the job's.
+    /// One for each node, by rank. The first is the lead, whose host and cards clients see as the job's.
     pub placements: NonEmpty<Placement>,
+    #[serde(default)]
+    pub stage: Stage,
+    /// Where its nodes reach each other, once they are all prepared.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peers: Option<Box<Peers>>,
+    /// The rank of the first node that was heard to fail. Once all have ended, it is the one that failed first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_node: Option<u32>,
     pub stopping: Option<StopReason>,
     pub progress: Option<JobProgress>,
     /// The report of progress from which the job's pace is measured: the steps done by then, and its time.
@@ -52,6 +63,17 @@ pub struct Attempt {
     pub has_new_time_limit: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub saving: Option<Box<Saving>>,
+}
+
+/// The last order that all nodes of an attempt have been given. See [`accelbus_protocol::api::gathering`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Preparing,
+    Connecting,
+    /// Its command may have started. An attempt on one host is always at this stage.
+    #[default]
+    Launched,
 }
 
 /// A command's success on a rented host, which becomes the attempt's once its results are saved.
@@ -65,6 +87,9 @@ pub struct Saving {
 impl Attempt {
     pub fn new(placements: NonEmpty<Placement>) -> Self {
         Self {
+            stage: if placements.len() > 1 { Stage::Preparing } else { Stage::Launched },
+            peers: None,
+            failed_node: None,
             placements,
             stopping: None,
             progress: None,
@@ -79,11 +104,39 @@ impl Attempt {
         self.placements.first()
     }
 
+    pub fn has_several_nodes(&self) -> bool {
+        self.placements.len() > 1
+    }
+
+    /// The placements that have not ended, and so hold their cards.
+    pub fn open_placements(&self) -> impl Iterator<Item = &Placement> {
+        self.placements.iter().filter(|placement| placement.end().is_none())
+    }
+
+    /// The placement whose end stands for the attempt's: the one that failed first, or else the lead.
+    pub fn decisive(&self) -> &Placement {
+        self.failed_node.and_then(|rank| self.placements.get(rank as usize)).unwrap_or(self.lead())
+    }
+
+    /// When the lead's command started or, if it has not, another node's.
+    pub fn started_at(&self) -> Option<Timestamp> {
+        self.placements.iter().find_map(Placement::started_at)
+    }
+
+    /// The hosts of its lost nodes, as far as nobody has seen those nodes' processes gone.
+    pub fn unconfirmed_hosts(&self) -> impl Iterator<Item = &HostName> {
+        let may_run = |it: &&Placement| it.end().is_some_and(NodeEnd::may_still_run);
+        self.placements.iter().filter(may_run).map(|placement| &placement.host)
+    }
+
     pub fn state(&self) -> State {
-        match self.lead().state {
-            _ if self.stopping.is_some() => State::Stopping,
-            PlacementState::Prepared | PlacementState::Ordered => State::Assigned,
-            PlacementState::Running { .. } | PlacementState::Unconfirmed => State::Running,
+        let is_unconfirmed = |it: &Placement| it.state == PlacementState::Unconfirmed;
+        if self.stopping.is_some() {
+            State::Stopping
+        } else if self.started_at().is_some() || self.placements.iter().any(is_unconfirmed) {
+            State::Running
+        } else {
+            State::Assigned
         }
     }
 }
@@ -95,11 +148,17 @@ pub enum StopReason {
     Cancelled,
     Preempted,
     Idle,
+    Stalled,
+    /// One node has failed for this cause, or the only node that runs the command has ended. The job's outcome is
+    /// that node's.
+    NodeEnded(EndCause),
 }
 
 /// The part of an attempt that is on one host, with the cards that it holds there.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Placement {
+    #[serde(default)]
+    pub rank: u32,
     pub host: HostName,
     pub is_rented: bool,
     /// The host's incarnation at the assignment. Only an agent of that incarnation may start it.
@@ -113,25 +172,56 @@ pub struct Placement {
     pub is_unreachable: bool,
     /// The most of its card's memory that it was seen to use, if that is more than its share.
     pub overrun: Option<Mebibytes>,
+    /// It has neither printed nor reported progress within the job's stall timeout.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_quiet: bool,
 }
 
 /// How far a placement has come.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PlacementState {
-    /// It holds its cards, and its agent has not been told to start it.
-    Prepared,
     /// Its agent has been told to start it, and is told again until it lists the attempt.
     Ordered,
     /// It was ordered before a backup that has been restored, and may have run since. Its agent is
     /// asked about it, and never told to start it.
     Unconfirmed,
+    /// It is one of several nodes, has all that it needs, and waits for the others.
+    Prepared(Box<Listening>),
+    /// It has reached all the other nodes.
+    Connected,
     Running {
         /// When the command started, by the host's clock.
         started_at: Timestamp,
         /// The path of the attempt's socket, on its host.
         socket: Option<String>,
     },
+    /// It is one of several nodes, and has ended. If it was given up as lost, it may still run, and its cards are withheld.
+    Ended(Box<NodeEnd>),
+}
+
+/// How one of several nodes has ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeEnd {
+    pub started_at: Option<Timestamp>,
+    /// By its host's clock if its command exited, and otherwise the same as `heard_at`.
+    pub at: Timestamp,
+    pub heard_at: Timestamp,
+    /// Here `Absent` means that its command never started, and `lingering` that it may be running still.
+    pub ending: Ending,
+}
+
+impl NodeEnd {
+    pub fn exit(&self) -> Option<&Exit> {
+        match &self.ending {
+            Ending::Exited(exit) => Some(exit),
+            _ => None,
+        }
+    }
+
+    pub fn may_still_run(&self) -> bool {
+        matches!(self.ending, Ending::Lost { lingering: true, .. })
+    }
 }
 
 impl Placement {
@@ -145,8 +235,16 @@ impl Placement {
     }
 
     pub fn started_at(&self) -> Option<Timestamp> {
-        match self.state {
-            PlacementState::Running { started_at, .. } => Some(started_at),
+        match &self.state {
+            PlacementState::Running { started_at, .. } => Some(*started_at),
+            PlacementState::Ended(end) => end.started_at,
+            _ => None,
+        }
+    }
+
+    pub fn end(&self) -> Option<&NodeEnd> {
+        match &self.state {
+            PlacementState::Ended(end) => Some(end),
             _ => None,
         }
     }

@@ -106,6 +106,28 @@ pub struct Scheduling {
     pub needs: Needs,
     /// The job only keeps cards for sessions and attached commands.
     pub is_hold: bool,
+    /// Set if the job has asked for a number of nodes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<Nodes>,
+}
+
+impl Scheduling {
+    pub fn node_count(&self) -> u32 {
+        self.nodes.map_or(1, |nodes| nodes.count)
+    }
+
+    pub fn is_head_only(&self) -> bool {
+        self.nodes.is_some_and(|nodes| nodes.head_only)
+    }
+}
+
+/// On how many hosts a job runs, and how.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Nodes {
+    pub count: u32,
+    /// Only node 0 runs the command.
+    pub head_only: bool,
+    pub mixed_gpus: bool,
 }
 
 /// When a job gets another attempt.

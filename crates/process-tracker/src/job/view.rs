@@ -2,9 +2,13 @@
 
 use std::time::Duration;
 
-use accelbus_protocol::job::{EndCause, Job, JobProgress, ProcessSpec, WaitsFor};
+use accelbus_protocol::job::{
+    EndCause, HeldCard, Job, JobNode, JobProgress, ProcessSpec, WaitsFor,
+};
 
-use super::{Attempt, JobRecord, PlacementState, ProcessEnd, StopReason, Waiting};
+use super::{
+    Attempt, JobRecord, NodeEnd, Placement, PlacementState, ProcessEnd, StopReason, Waiting,
+};
 
 impl JobRecord {
     pub fn view(&self) -> Job {
@@ -52,6 +56,10 @@ impl JobRecord {
             ports: process.ports,
 
             resources: (*spec.resources).clone(),
+            nodes: scheduling.nodes.map(|nodes| nodes.count),
+            head_only: scheduling.is_head_only(),
+            mixed_gpus: scheduling.nodes.is_some_and(|nodes| nodes.mixed_gpus),
+            stall_timeout_ms: process.stall_timeout_ms,
             stays_on: scheduling.stays_on.clone(),
             priority: scheduling.priority,
             time_limit_ms: scheduling.time_limit.map(ms),
@@ -87,13 +95,16 @@ impl JobRecord {
                 .flat_map(|it| it.accelerators())
                 .cloned()
                 .collect(),
-            started_at: shown_placement.and_then(|placement| placement.started_at()),
-            overrun_mib: shown_placement.and_then(|placement| placement.overrun),
+            placements: shown_attempt.map(nodes_of).unwrap_or_default(),
+            failed_node: shown_attempt.and_then(|attempt| attempt.failed_node),
+            started_at: shown_attempt.and_then(Attempt::started_at),
+            overrun_mib: shown_attempt
+                .and_then(|it| it.placements.iter().filter_map(|it| it.overrun).max()),
             progress: progress.map(|JobProgress { steps, expected_end }| JobProgress {
                 steps,
                 expected_end: expected_end.filter(|_| completion.is_none()),
             }),
-            unreachable: self.placements().any(|placement| placement.is_unreachable),
+            unreachable: self.open_placements().any(|placement| placement.is_unreachable),
             socket: self.placement().and_then(|placement| match &placement.state {
                 PlacementState::Running { socket, .. } => socket.clone(),
                 _ => None,
@@ -102,6 +113,8 @@ impl JobRecord {
                 StopReason::Cancelled => None,
                 StopReason::Preempted => Some(EndCause::Preempted),
                 StopReason::Idle => Some(EndCause::Idle),
+                StopReason::Stalled => Some(EndCause::Stalled),
+                StopReason::NodeEnded(cause) => Some(cause),
             }),
             idle_since: self.attempt().and_then(|attempt| attempt.idle_since),
 
@@ -116,9 +129,31 @@ impl JobRecord {
             preemptions: history.restarts.preemptions,
             returns_to: history.returns_to.clone(),
             avoids: history.avoids.clone(),
+            avoids_hosts: history.avoids_hosts.clone(),
+            excluded_hosts: history.excluded.hosts.clone(),
             usage: history.usage,
             cost: history.cost,
             output: history.output.clone(),
         }
     }
+}
+
+/// Empty for an attempt on one host, which the job's own fields describe.
+fn nodes_of(attempt: &Attempt) -> Vec<JobNode> {
+    let node = |placement: &Placement| {
+        let exit = placement.end().and_then(NodeEnd::exit);
+        let cards = placement.accelerators();
+        JobNode {
+            rank: placement.rank,
+            host: placement.host.clone(),
+            address: attempt.peers.as_ref().and_then(|peers| peers.address(placement.rank)),
+            accelerators: cards.map(|it| HeldCard { uuid: it.uuid, share: it.share }).collect(),
+            started_at: placement.started_at(),
+            ended_at: placement.end().map(|end| end.at),
+            exit_code: exit.and_then(|exit| exit.code),
+            signal: exit.and_then(|exit| exit.signal),
+            unreachable: placement.is_unreachable && placement.end().is_none(),
+        }
+    };
+    attempt.placements.iter().filter(|_| attempt.has_several_nodes()).map(node).collect()
 }

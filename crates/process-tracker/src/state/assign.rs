@@ -1,9 +1,11 @@
 //! The mapper proposes a place. The tracker trusts none of it, since the mapper's view may be old.
 
+use std::collections::HashSet;
+
 use accelbus_placement::Demand;
 use accelbus_protocol::{
     HostName,
-    api::tracker::{Assignment, Assignments, PlacementRefusal, Refusals},
+    api::tracker::{Assignment, Assignments, NodePlace, PlacementRefusal, Refusals},
     hardware::Accelerator,
     job::GivenAccelerator,
     share::Share,
@@ -35,28 +37,25 @@ impl Tracker {
         &mut self,
         assignment: &Assignment,
     ) -> Result<(), PlacementRefusal> {
-        match self.rental_of(&assignment.host) {
-            Some(_) => Err(PlacementRefusal::HostRented),
-            None => self.assign(assignment),
+        match assignment.places.iter().any(|place| self.rental_of(&place.host).is_some()) {
+            true => Err(PlacementRefusal::HostRented),
+            false => self.assign(assignment),
         }
     }
 
+    /// Gives the job all of its places and orders its start, or changes nothing.
     pub(super) fn assign(&mut self, assignment: &Assignment) -> Result<(), PlacementRefusal> {
-        self.prepare(assignment)?;
-        self.start(assignment.attempt.job);
-        Ok(())
-    }
-
-    /// Gives the job its place, and tells no agent yet.
-    pub(super) fn prepare(&mut self, assignment: &Assignment) -> Result<(), PlacementRefusal> {
-        let attempt = Attempt::new(NonEmpty::new(self.check_assignment(assignment)?));
+        let attempt = Attempt::new(self.check_assignment(assignment)?);
         let id = assignment.attempt.job;
         self.update(id, "assigned", |job| job.phase = Phase::Placed(attempt.into()));
+        self.start(id);
         Ok(())
     }
 
-    fn check_assignment(&self, assignment: &Assignment) -> Result<Placement, PlacementRefusal> {
-        let Assignment { attempt, host: name, accelerators } = assignment;
+    fn check_assignment(
+        &self,
+        Assignment { attempt, places }: &Assignment,
+    ) -> Result<NonEmpty<Placement>, PlacementRefusal> {
         let job = self
             .job_or_template(attempt.job)
             .filter(|job| job.waiting().is_some() && job.attempt_id().attempt == attempt.attempt)
@@ -67,15 +66,32 @@ impl Tracker {
         if self.is_array_at_cap(job) {
             return Err(PlacementRefusal::ArrayAtCap);
         }
+        let demand = job.demand();
+        if places.len() != demand.nodes as usize || !are_apart(places) {
+            return Err(PlacementRefusal::WrongNodes);
+        }
+        let placements = (0..).zip(places).map(|(rank, it)| self.check_place(&demand, rank, it));
+        let placements: Vec<_> = placements.collect::<Result<_, _>>()?;
+        let own_cards = placements.iter().filter(|it| !it.is_rented).map(Placement::gpus_held);
+        if self.would_pass_quota(job, own_cards.sum()) {
+            return Err(PlacementRefusal::ProjectAtQuota);
+        }
+        NonEmpty::from_vec(placements).ok_or(PlacementRefusal::WrongNodes)
+    }
 
+    fn check_place(
+        &self,
+        demand: &Demand,
+        rank: u32,
+        NodePlace { host: name, accelerators }: &NodePlace,
+    ) -> Result<Placement, PlacementRefusal> {
         let (Some(host), Some(hardware)) = (self.hosts.get(name), self.fleet.host(name)) else {
             return Err(PlacementRefusal::HostUnknown);
         };
         if !self.takes_work(name) {
             return Err(PlacementRefusal::HostUnavailable);
         }
-        let demand = job.demand();
-        let allowed = self.fleet.bounds(&demand);
+        let allowed = self.fleet.bounds(demand);
         if allowed.is_some_and(|allowed| allowed.iter().all(|host| host.name != *name)) {
             return Err(PlacementRefusal::HostNotAllowed);
         }
@@ -84,11 +100,11 @@ impl Tracker {
         }
 
         let is_offered = |card: &Accelerator| {
-            accelerators.contains(&card.uuid) && self.has_room_on(card, &demand)
+            accelerators.contains(&card.uuid) && self.has_room_on(card, demand)
         };
         let cards = self
             .fleet
-            .choose(hardware, &demand, is_offered)
+            .choose(hardware, demand, is_offered)
             .filter(|cards| cards.len() == accelerators.len())
             .ok_or(PlacementRefusal::CardsUnavailable)?;
         let (gpus, others) = cards.split_at(demand.gpu_count);
@@ -98,20 +114,18 @@ impl Tracker {
         let part = |card: &&Accelerator| {
             GivenAccelerator::part_of(card, name, demand.share_of(&card.device))
         };
-        let placement = Placement {
+        Ok(Placement {
+            rank,
             host: name.clone(),
             is_rented: hardware.rented.is_some(),
             incarnation: host.record.incarnation,
             gpus: gpus.iter().map(part).collect(),
             others: others.iter().map(|card| GivenAccelerator::new(card, name)).collect(),
-            state: PlacementState::Prepared,
+            state: PlacementState::Ordered,
             is_unreachable: false,
             overrun: None,
-        };
-        if !placement.is_rented && self.would_pass_quota(job, placement.gpus_held()) {
-            return Err(PlacementRefusal::ProjectAtQuota);
-        }
-        Ok(placement)
+            is_quiet: false,
+        })
     }
 
     /// Whether the job's project would pass its quota if the job took these cards.
@@ -145,11 +159,20 @@ impl Tracker {
         self.fleet.silicon_of(card).map(allocated).sum()
     }
 
-    fn takes_work(&self, name: &HostName) -> bool {
+    pub(super) fn takes_work(&self, name: &HostName) -> bool {
         let is_well = |host: &Host| {
             host.is_online(self.host_timeout) && host.record.availability.sick.is_none()
         };
         self.hosts.get(name).is_some_and(is_well)
             && self.fleet.host(name).is_some_and(|host| host.is_open())
     }
+}
+
+/// Whether no two nodes have the same host, or the same remote accelerator.
+fn are_apart(places: &[NodePlace]) -> bool {
+    let (mut hosts, mut cards) = (HashSet::new(), HashSet::new());
+    places.len() == 1
+        || places.iter().all(|place| {
+            hosts.insert(&place.host) && place.accelerators.iter().all(|card| cards.insert(card))
+        })
 }

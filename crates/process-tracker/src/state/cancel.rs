@@ -90,16 +90,18 @@ impl Tracker {
         self.order_each_host(id, Action::Stop(self.jobs[&id].attempt_id()));
     }
 
-    /// Adds a line to a placed job's standard error.
+    /// Adds a line to the standard error of a placed job's first node that has not ended.
     pub(super) fn tell(&mut self, id: JobId, notice: &str) {
         let job = &self.jobs[&id];
-        if let Some(host) = job.host().cloned() {
+        let host = job.open_placements().next().map(|it| it.host.clone());
+        if let Some(host) = host {
             self.order(&host, Action::Tell(job.attempt_id(), format!("job {id}: {notice}")));
         }
     }
 
+    /// Gives the order to each host on which the job has a node that has not ended.
     pub(super) fn order_each_host(&mut self, id: JobId, action: Action) {
-        let hosts: Vec<_> = self.jobs[&id].placements().map(|it| it.host.clone()).collect();
+        let hosts: Vec<_> = self.jobs[&id].open_placements().map(|it| it.host.clone()).collect();
         for host in hosts {
             self.order(&host, action.clone());
         }

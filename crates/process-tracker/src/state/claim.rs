@@ -49,7 +49,9 @@ impl Tracker {
         // A new agent cannot see what another's keepers run. Only a lease that is over says that it is gone.
         let may_run_on = |id: &AttemptId| {
             self.jobs.get(&id.job).is_none_or(|job| {
-                job.waiting() == Some(Waiting::Lease) && job.history.requeues == id.attempt
+                // The job's other nodes may not have ended yet.
+                job.attempt_id() == *id
+                    || (job.waiting() == Some(Waiting::Lease) && job.history.requeues == id.attempt)
             })
         };
         let withheld = host.record.availability.withheld.iter().map(|withheld| withheld.attempt);

@@ -10,16 +10,21 @@ use accelbus_protocol::{
 
 use super::{
     Tracker,
+    nodes::host_to_avoid,
     verdict::{Observed, final_verdict, judge, next_restart, requeue_notice, retry_pause},
 };
 use crate::job::{
-    Completion, LastAttempt, Phase, PlacementState, ProcessEnd, Restart, Saving, Verdict, Waiting,
+    Completion, ExcludedHosts, LastAttempt, Phase, PlacementState, ProcessEnd, Restart, Saving,
+    Stage, Verdict, Waiting,
 };
 
 impl Tracker {
     /// Acts on a host's report of how an attempt ended. The attempt must be open on that host.
     pub(super) fn on_ending(&mut self, host: &HostName, attempt: AttemptId, ending: &Ending) {
         let (id, job) = (attempt.job, &self.jobs[&attempt.job]);
+        if job.is_on_several_hosts() {
+            return self.on_node_ending(id, host, ending);
+        }
         // The host has no more to say of an attempt whose results are being saved.
         let Some(placement) = job.placement_on(host).filter(|_| job.saving().is_none()) else {
             return;
@@ -35,7 +40,7 @@ impl Tracker {
         match ending {
             Ending::Exited(exit) => {
                 let (demand, cards) = (job.demand(), job.allocation(placement).accelerators);
-                self.record_exit(id, exit);
+                self.record_exit(id, 0, exit);
                 if self.begin_saving(id, exit) {
                     return;
                 }
@@ -58,7 +63,9 @@ impl Tracker {
             Ending::BadHost { message, is_shortage: true } => {
                 self.conclude(id, Observed::Deferral(message))
             }
-            Ending::BadHost { message, .. } => self.conclude(id, Observed::BadHost(message)),
+            Ending::BadHost { message, .. } | Ending::Unreachable { message, .. } => {
+                self.conclude(id, Observed::BadHost(message))
+            }
             // The agent is of another version, so the tracker did not repeat the start, and asked about it
             // instead.
             Ending::Absent if never_ran && placement.state == PlacementState::Ordered => {
@@ -97,7 +104,7 @@ impl Tracker {
         }
     }
 
-    /// Ends an attempt whose processes may be left on `host`, and keeps its allocation there out of use.
+    /// Ends the part of an attempt whose processes may be left on `host`, and keeps its allocation there out of use.
     pub(super) fn lose(&mut self, host: &HostName, id: JobId, story: String) {
         let Some(job) = self.jobs.get(&id) else { return };
         let withheld = Withheld {
@@ -107,7 +114,10 @@ impl Tracker {
         };
         // The host changes first, so that no follower sees the cards free in between.
         self.update_host(host, |host| host.record.availability.withheld.push(withheld));
-        self.conclude(id, Observed::Loss(story));
+        match self.jobs[&id].is_on_several_hosts() {
+            true => self.give_up_node(id, host, story),
+            false => self.conclude(id, Observed::Loss(story)),
+        }
     }
 
     /// Ends an unfinished job's attempt, or its wait. The job completes unless it is to be restarted.
@@ -122,7 +132,8 @@ impl Tracker {
             }
             (_, observed) => observed,
         };
-        self.note_left_files(id, &observed);
+        // Each of several nodes is accounted for when it ends, so these pass over it.
+        self.note_left_files(id, 0, &observed);
         if let Some(job) = self.jobs.get(&id) {
             self.changes.gpu_time.charge(job, observed.exit().map_or(self.now, |exit| exit.at));
         }
@@ -131,6 +142,8 @@ impl Tracker {
         let verdict = judge(&observed, job);
         let restart = match observed {
             Observed::Deferral(_) => Some(Restart::AfterDeferral),
+            // The same hosts would fail the same check again.
+            Observed::Unreachable(_) if self.hosts_to_exclude(job).is_none() => None,
             _ => next_restart(&verdict, job),
         };
         match restart {
@@ -142,10 +155,19 @@ impl Tracker {
     /// Moves a placed job's attempt into its history, and the job back to the queue.
     fn requeue(&mut self, id: JobId, verdict: &Verdict, restart: Restart, observed: &Observed) {
         let now = self.now;
+        // Each of several nodes has ended on its host's evidence, unless it is unconfirmed.
+        let may_still_run = self.jobs[&id].attempt().is_some_and(|attempt| {
+            !attempt.has_several_nodes() || attempt.unconfirmed_hosts().next().is_some()
+        });
         let waiting = match (restart, observed) {
             (Restart::Retry, _) => Waiting::Backoff,
-            (Restart::Rerun, Observed::Loss(_)) => Waiting::Lease,
+            (Restart::Rerun, Observed::Loss(_)) if may_still_run => Waiting::Lease,
             _ => Waiting::Room,
+        };
+        let excluded = match (restart, self.jobs[&id].attempt().map(|attempt| attempt.stage)) {
+            (_, Some(Stage::Launched)) => Some(ExcludedHosts::default()),
+            (Restart::AfterHostFault, _) => self.hosts_to_exclude(&self.jobs[&id]),
+            _ => None,
         };
         self.update(id, "requeued", |job| {
             job.notice = Some(requeue_notice(restart, verdict, job));
@@ -155,14 +177,25 @@ impl Tracker {
             });
             let Some(attempt) = job.take_attempt(Phase::Queued(waiting)) else { return };
             let (placement, exit) = (attempt.lead(), observed.exit());
+            let avoided = host_to_avoid(&attempt, job);
             let history = Arc::make_mut(&mut job.history);
-            history.note_end(placement, exit);
-            history.push(placement, verdict, exit.map_or(now, |exit| exit.at), restart);
+            history.note_end(&attempt, exit);
+            history.push(&attempt, verdict, exit.map_or(now, |exit| exit.at), restart);
             if matches!(restart, Restart::Retry | Restart::AfterCardFault) {
-                history.avoids = placement.gpus.iter().map(|card| card.uuid).collect();
+                history.avoids = attempt.decisive().gpus.iter().map(|card| card.uuid).collect();
+            }
+            if let Some(host) = avoided {
+                history.avoid_host(host);
+            }
+            if let Some(excluded) = excluded {
+                history.excluded = excluded;
             }
             match (restart, waiting) {
                 (Restart::AfterDeferral, _) => {}
+                // Node 0 stays where its results are, unless its host is one to avoid.
+                _ if attempt.has_several_nodes() => {
+                    history.returns_to = Some(placement.host.clone())
+                }
                 (Restart::AfterHostFault, _) | (_, Waiting::Lease) => history.returns_to = None,
                 _ => history.returns_to = Some(placement.host.clone()),
             }
@@ -173,7 +206,9 @@ impl Tracker {
     pub(super) fn complete(&mut self, id: JobId, verdict: Verdict, observed: Option<&Observed>) {
         let exit = observed.and_then(Observed::exit);
         // An exit is timed by the clock that timed the start, and is right even if the tracker was away.
-        let at = exit.map_or(self.now, |exit| exit.at);
+        let node_ends = self.jobs.get(&id).into_iter().flat_map(|job| job.placements());
+        let last_end = node_ends.filter_map(|placement| Some(placement.end()?.at)).max();
+        let at = last_end.or(exit.map(|exit| exit.at)).unwrap_or(self.now);
         let end = match observed {
             Some(Observed::Exit(exit) | Observed::Unsaved(exit, _)) => {
                 ProcessEnd::Exited { code: exit.code, signal: exit.signal }
@@ -185,7 +220,7 @@ impl Tracker {
             job.change_attempt(|attempt| attempt.saving = None);
             let last_attempt = job.attempt().cloned().map(|attempt| LastAttempt { attempt, end });
             if let Some(last) = &last_attempt {
-                Arc::make_mut(&mut job.history).note_end(last.attempt.lead(), exit);
+                Arc::make_mut(&mut job.history).note_end(&last.attempt, exit);
             }
             job.notice = None;
             job.phase = Phase::Completed(Box::new(Completion { verdict, at, last_attempt }));

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use accelbus_protocol::{
     allocation::Allocation,
     amount::Amounts,
-    api::agent::{Action, Order, PROTOCOL},
+    api::agent::{Action, Activity, Order, PROTOCOL},
     job::JobId,
     share::Share,
 };
@@ -26,6 +26,8 @@ pub struct Host {
     pub silent_for: Duration,
     /// The number of the last report read, or 0.
     pub last_report: u64,
+    /// What its attempts were doing with their cards, by its last list.
+    pub activities: Vec<Activity>,
 }
 
 impl Host {
@@ -36,6 +38,7 @@ impl Host {
             in_touch: false,
             silent_for: Duration::ZERO,
             last_report: 0,
+            activities: Vec::new(),
         }
     }
 

@@ -93,7 +93,11 @@ impl Tracker {
         let Some(host) = self.hosts.get(name) else { return };
         for id in host.allocations.keys().copied().collect::<Vec<_>>() {
             self.order(name, Action::Stop(self.jobs[&id].attempt_id()));
-            self.conclude(id, Observed::Loss(format!("an admin removed {name}")));
+            let story = format!("an admin removed {name}");
+            match self.jobs[&id].is_on_several_hosts() {
+                true => self.give_up_node(id, name, story),
+                false => self.conclude(id, Observed::Loss(story)),
+            }
         }
         self.update_host(name, |host| {
             host.in_touch = false;

@@ -188,6 +188,8 @@ pub enum SaveOutcome {
 pub struct LeftFiles {
     pub owner: Arc<Caller>,
     pub attempt: u32,
+    /// The rank that the host had in that attempt.
+    pub node: u32,
     /// `None` if nobody has counted them.
     pub tally: Option<Tally>,
     pub is_rented: bool,

@@ -4,7 +4,7 @@
 //! renewed it. The tracker counts the same span from when it *read* that report, only while it is
 //! up, and from zero after each start. So its count always ends later.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use accelbus_protocol::{
     HostName,
@@ -56,19 +56,45 @@ impl Tracker {
     /// Whether an online host is still stopping the job's lost attempt. A killed keeper enforces no lease,
     /// so the rerun then waits for that host's report, even if the lease is over.
     fn is_being_stopped_by_its_host(&self, id: JobId) -> bool {
-        let lost = self.jobs[&id].history.attempts.last();
-        let Some(host) = lost.and_then(|lost| self.hosts.get(&lost.host)) else { return false };
-        let mut withheld = host.record.availability.withheld.iter().map(|it| it.attempt);
-        host.is_online(self.host_timeout)
-            && withheld.any(|attempt| attempt.job == id && !host.record.spared.contains(&attempt))
+        let hosts = self.jobs[&id].history.hosts_of_lost_attempt();
+        hosts.iter().filter_map(|name| self.hosts.get(name)).any(|host| {
+            let mut withheld = host.record.availability.withheld.iter().map(|it| it.attempt);
+            host.is_online(self.host_timeout)
+                && withheld.any(|it| it.job == id && !host.record.spared.contains(&it))
+        })
     }
 
-    /// The job's lost attempt runs no more, by the clock or by its host's word.
-    pub(super) fn end_lease(&mut self, id: JobId) {
+    /// Counts a job's lease from when these hosts were last heard, on which it has lost nodes. Its other nodes have
+    /// renewed it since, but have ended.
+    pub(super) fn count_lease_from_silence(&mut self, id: JobId, hosts: &[HostName]) {
+        let silence = |name| self.hosts.get(name).map_or(Duration::ZERO, |host| host.silent_for);
+        if let (Some(age), Some(silence)) =
+            (self.leases.get_mut(&id), hosts.iter().map(silence).min())
+        {
+            *age = silence.max(*age);
+        }
+    }
+
+    /// This host has seen the end of its part of the job's lost attempt. The lease ends with the last such part.
+    pub(super) fn confirm_end(&mut self, id: JobId, host: &HostName) {
+        let hosts = self.jobs[&id].history.hosts_of_lost_attempt();
+        if hosts.iter().all(|other| other == host) {
+            self.end_lease(id);
+        } else if hosts.contains(host) {
+            self.amend(id, |job| {
+                Arc::make_mut(&mut job.history).unconfirmed_hosts.retain(|it| it != host)
+            });
+        }
+    }
+
+    /// The job's lost attempt runs no more, by the clock or by its hosts' word.
+    fn end_lease(&mut self, id: JobId) {
         let job = self.jobs.get(&id).filter(|job| job.waiting() == Some(Waiting::Lease));
-        if let Some(lost) = job.and_then(|job| job.history.attempts.last()).cloned() {
-            let attempt = AttemptId { job: id, attempt: lost.attempt };
-            self.update_host(&lost.host, |host| _ = host.record.spared.remove(&attempt));
+        if let Some(job) = job {
+            let attempt = AttemptId { job: id, attempt: job.history.requeues };
+            for host in job.history.hosts_of_lost_attempt() {
+                self.update_host(&host, |host| _ = host.record.spared.remove(&attempt));
+            }
             self.make_ready(id);
         }
     }

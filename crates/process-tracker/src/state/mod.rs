@@ -5,6 +5,7 @@
 //! and then changes nothing.
 
 mod actors;
+mod addresses;
 mod admission;
 mod arrays;
 mod assign;
@@ -13,10 +14,12 @@ mod claim;
 mod clock_step;
 mod dependencies;
 mod ending;
+mod gathering;
 mod host;
 mod inventory;
 mod io;
 mod leases;
+mod nodes;
 mod origin;
 pub mod ownership;
 mod preempt;
@@ -26,6 +29,7 @@ mod release;
 mod rented;
 mod report;
 mod results;
+mod stall;
 mod start;
 mod storage;
 mod submit;
@@ -252,7 +256,7 @@ impl Tracker {
 
     /// Takes an unfinished job into memory and its indexes.
     fn remember(&mut self, mut job: Box<JobRecord>) {
-        for placement in job.placements() {
+        for placement in job.open_placements() {
             if let Some(host) = self.hosts.get_mut(&placement.host) {
                 host.allocations.insert(job.id, job.allocation(placement));
             }
@@ -270,7 +274,7 @@ impl Tracker {
     /// Takes a job out of memory and its indexes. An untouched job gets a record of its own.
     fn take(&mut self, id: JobId) -> Option<Box<JobRecord>> {
         let Some(job) = self.jobs.remove(&id) else { return self.touch(id).map(Box::new) };
-        for placement in job.placements() {
+        for placement in job.open_placements() {
             if let Some(host) = self.hosts.get_mut(&placement.host) {
                 host.allocations.remove(&id);
             }
@@ -303,6 +307,13 @@ impl Tracker {
             self.dependencies.withdraw(id);
         }
         self.dependencies.hear(Target::Job(id), Predecessor::of_job(&job));
+    }
+
+    /// Changes a placed job and the indexes, without an event. The caller announces the job in the same commit.
+    fn update_silently(&mut self, id: JobId, change: impl FnOnce(&mut JobRecord)) {
+        let Some(mut job) = self.take(id) else { return };
+        change(&mut job);
+        self.remember(job);
     }
 
     /// Changes a job without an event. No index may depend on the change.

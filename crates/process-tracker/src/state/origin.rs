@@ -22,7 +22,7 @@ use crate::{
 const MOST_HOSTS_ASKED: usize = 3;
 
 impl Tracker {
-    fn is_online(&self, name: &HostName) -> bool {
+    pub(super) fn is_online(&self, name: &HostName) -> bool {
         self.hosts.get(name).is_some_and(|host| host.is_online(self.host_timeout))
     }
 
@@ -54,17 +54,25 @@ impl Tracker {
     pub(super) fn folder_question(&self, submission: &Submission) -> Option<SubmitAnswer> {
         let (job, origin) = (&submission.job, submission.origin.as_ref()?);
         let (named, submitter) = (&job.spec.resources.hosts, &job.spec.submitter);
-        let needs_check = submission.folder_check.is_none()
-            && submitter.starts_in_own_folder
-            && (submission.is_in_shared_path || !named.is_empty())
-            && !self.is_a_host(submitter.machine.as_ref()?, origin);
-        if !needs_check {
+        let machine = submitter.machine.as_ref()?;
+        let is_in_doubt = match self.is_a_host(machine, origin) {
+            true => needs_unshared_folder_on_each_node(submission),
+            false => {
+                submission.is_in_shared_path
+                    || !named.is_empty()
+                    || job.spec.scheduling.node_count() > 1
+            }
+        };
+        if !is_in_doubt || submission.folder_check.is_some() || !submitter.starts_in_own_folder {
             return None;
         }
+        let demand = job.demand();
         let hosts = self.fleet.hosts().filter(|host| {
             (named.is_empty() || named.contains(&host.name))
+                && (host.name != *machine || !self.is_a_host(machine, origin))
                 && self.is_online(&host.name)
                 && host.facts.serves(job.owner.owner())
+                && (!demand.spans_hosts() || self.fleet.could_hold(host, &demand))
         });
         Some(SubmitAnswer::AskHosts {
             hosts: hosts.map(|host| host.name.clone()).take(MOST_HOSTS_ASKED).collect(),
@@ -87,8 +95,18 @@ impl Tracker {
             return Ok(());
         };
         let has_namesake = !self.fleet.hosts_on(machine).is_empty();
+        let is_different = submission.folder_check == Some(FolderCheck::Different);
+        if is_different && job.spec.scheduling.node_count() > 1 && self.is_a_host(machine, origin) {
+            return Err(Error::field(
+                "cwd",
+                format!(
+                    "is a folder of {machine} that other hosts do not share, so the job's other nodes would not get it. \
+                     Send the folder with --upload, or name a folder that each host has with --cwd"
+                ),
+            ));
+        }
         let is_laptop = match &submission.folder_check {
-            Some(check) => *check == FolderCheck::Different,
+            Some(_) => is_different,
             // Before the first host has joined, the machine may yet become one.
             None => !self.is_a_host(machine, origin) && self.fleet.hosts().next().is_some(),
         };
@@ -106,7 +124,9 @@ impl Tracker {
         let submitter = Arc::make_mut(&mut job.spec.submitter);
         // Any other laptop is recognised by its name at each start, so that a machine may still join.
         submitter.is_laptop = is_laptop && (has_namesake || submission.folder_check.is_some());
-        let needs_this_folder = submission.is_in_shared_path || origin.named_file.is_some();
+        let needs_this_folder = submission.is_in_shared_path
+            || origin.named_file.is_some()
+            || needs_unshared_folder_on_each_node(submission);
         // With --cwd and --host, the user has named another host's own folder.
         let is_meant =
             uses_its_folder || (submitter.starts_in_own_folder && submission.is_in_shared_path);
@@ -161,4 +181,10 @@ impl Tracker {
         (submission.inherits_variables && may_go_away)
             .then(|| Warning::VariablesNotSent { laptop: is_laptop.then_some(machine) })
     }
+}
+
+/// Whether a job on several hosts starts in the submitter's folder, which no admin has declared to be shared.
+fn needs_unshared_folder_on_each_node(submission: &Submission) -> bool {
+    let spec = &submission.job.spec;
+    spec.scheduling.node_count() > 1 && !submission.is_in_shared_path && !spec.submitter.keep_cwd
 }

@@ -31,8 +31,7 @@ impl Tracker {
             let queued = self.job_or_template(attempt.job).filter(|job| job.waiting().is_some());
             if let Some(job) = queued {
                 if job.demand() == *demand {
-                    let assignment =
-                        Assignment { attempt, host: host.clone(), accelerators: cards };
+                    let assignment = Assignment::on_one_host(attempt, host.clone(), cards);
                     // After a refusal the job stays queued, and the mapper places it.
                     let _ = self.assign_on_own_host(&assignment);
                 }

@@ -54,12 +54,18 @@ impl Tracker {
         self.hold_jobs_of_revoked_users();
         let Some(below) = self.held_below else { return };
         self.hold(self.select(|job| job.id < below && job.is_ready()));
-        let (_, assigned) = self.select(|job| job.id < below && job.state() == State::Assigned);
+        let (_, assigned) = self.select(|job| {
+            job.id < below
+                && job.state() == State::Assigned
+                && job.placements().any(|it| it.state == PlacementState::Ordered)
+        });
         for id in assigned {
             self.update(id, "running", |job| {
                 job.change_attempt(|attempt| {
                     for placement in attempt.placements.iter_mut() {
-                        placement.state = PlacementState::Unconfirmed;
+                        if placement.state == PlacementState::Ordered {
+                            placement.state = PlacementState::Unconfirmed;
+                        }
                     }
                 });
             });

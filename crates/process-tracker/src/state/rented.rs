@@ -74,7 +74,7 @@ impl Tracker {
         let is_free = |card: &Accelerator| self.has_room_on(card, &demand);
         let cards = self.fleet.choose(host, &demand, is_free);
         let accelerators = cards.into_iter().flatten().map(|card| card.uuid).collect();
-        let assignment = Assignment { attempt: *attempt, host: name.clone(), accelerators };
+        let assignment = Assignment::on_one_host(*attempt, name.clone(), accelerators);
         self.assign(&assignment).map_err(|refusal| refused(&refusal.to_string()))
     }
 

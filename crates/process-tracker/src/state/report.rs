@@ -8,8 +8,8 @@ use accelbus_protocol::{
     job::{AttemptId, JobId, State},
 };
 
-use super::{HostReport, Tracker};
-use crate::job::{JobRecord, PlacementState};
+use super::{HostReport, Tracker, gathering::awaited_order};
+use crate::job::{JobRecord, PlacementState, Stage};
 
 const NEEDS_UPGRADE: &str =
     "its agent is of another version than the broker; install the broker's version there";
@@ -54,6 +54,11 @@ impl Tracker {
         }
         for id in jobs {
             self.set_unreachable(id, name, false);
+            self.check_stall(id);
+        }
+        let has_activities = report.holding.is_some() || !report.watch.attempts.is_empty();
+        if let Some(host) = self.hosts.get_mut(name).filter(|_| has_activities) {
+            host.activities.clone_from(&report.watch.attempts);
         }
         for activity in &report.watch.attempts {
             self.on_activity(name, *activity);
@@ -85,7 +90,7 @@ impl Tracker {
     }
 
     fn on_progress(&mut self, name: &HostName, progress: &Progress) {
-        let Progress { id, started_at, ending, socket } = progress;
+        let Progress { id, started_at, ending, socket, readiness, is_quiet, is_failing } = progress;
         let job = &self.jobs[&id.job];
         let known_start = job.placement_on(name).and_then(|placement| placement.started_at());
         // If the host's clock is stepped, the start moves with it. The last word comes with the ending.
@@ -94,15 +99,20 @@ impl Tracker {
             let start = |job: &mut JobRecord| {
                 let state = PlacementState::Running { started_at, socket: socket.clone() };
                 job.change_placement(name, |placement| placement.state = state);
+                // After a restore, the records may be behind what the hosts have been told.
+                job.change_attempt(|attempt| attempt.stage = Stage::Launched);
             };
             match job.state() {
                 State::Assigned => self.update(id.job, "running", start),
-                // It was cancelled while it was starting. States do not go back, so there is no event.
+                // Another node has started, or it was cancelled while it was starting. Its state stays as it is.
                 _ => self.amend(id.job, start),
             }
         }
-        if let Some(ending) = ending {
-            self.on_ending(name, *id, ending);
+        match (ending, readiness) {
+            (Some(ending), _) => self.on_ending(name, *id, ending),
+            (None, Some(readiness)) => self.on_readiness(id.job, name, readiness),
+            (None, None) if *is_failing => self.on_node_failing(id.job, name),
+            (None, None) => self.set_quiet(id.job, name, *is_quiet),
         }
     }
 
@@ -119,8 +129,10 @@ impl Tracker {
                 host.record.availability.withheld.retain(|withheld| withheld.attempt != *id);
                 host.record.spared.remove(id);
             });
-            if self.jobs.get(&id.job).is_some_and(|job| job.history.requeues == id.attempt) {
-                self.end_lease(id.job);
+            match self.jobs.get(&id.job) {
+                Some(job) if job.history.requeues == id.attempt => self.confirm_end(id.job, name),
+                Some(job) if job.attempt_id() == *id => self.confirm_node_end(id.job, name),
+                _ => {}
             }
         }
     }
@@ -140,8 +152,10 @@ impl Tracker {
             match (&placement.state, holding.remove(&id)) {
                 _ if attempt.saving.is_some() => {}
                 _ if attempt.stopping.is_some() => actions.push(Action::Stop(id)),
-                (_, true) if attempt.has_new_time_limit => actions.push(time_limit_order(job)),
-                (_, true) | (PlacementState::Prepared, false) => {}
+                (_, true) => {
+                    actions.extend(attempt.has_new_time_limit.then(|| time_limit_order(job)));
+                    actions.extend(awaited_order(id, attempt, placement));
+                }
                 (PlacementState::Ordered, false) if may_start => {
                     starts.push(self.start_order(job, placement));
                 }

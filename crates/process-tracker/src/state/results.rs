@@ -16,10 +16,10 @@ use super::{
 use crate::job::{JobRecord, Saving};
 
 impl Tracker {
-    /// Has the files of an attempt that ends now put on record.
-    pub(super) fn note_left_files(&mut self, id: JobId, observed: &Observed) {
+    /// Has the files of a node that ends now put on record.
+    pub(super) fn note_left_files(&mut self, id: JobId, rank: u32, observed: &Observed) {
         let Some(job) = self.jobs.get(&id).filter(|job| job.saving().is_none()) else { return };
-        let Some(placement) = job.placement() else { return };
+        let Some(placement) = job.open_placements().find(|it| it.rank == rank) else { return };
         let (history, exit) = (&job.history, observed.exit());
         let is_first = history.logs.is_empty();
         let results = match (exit, observed) {
@@ -37,7 +37,8 @@ impl Tracker {
         for (kind, tally) in [(FileKind::Results, results), (FileKind::Logs, logs)] {
             let Some(tally) = tally else { continue };
             let (owner, attempt) = (job.owner.clone(), job.attempt_id().attempt);
-            let left = LeftFiles { owner, attempt, tally, is_rented: placement.is_rented };
+            let left =
+                LeftFiles { owner, attempt, node: rank, tally, is_rented: placement.is_rented };
             self.changes.left_files.insert((id, placement.host.clone(), kind), left);
         }
     }
@@ -62,7 +63,7 @@ impl Tracker {
         {
             return false;
         }
-        self.note_left_files(id, &observed);
+        self.note_left_files(id, 0, &observed);
         let unsaved = exit.results.as_ref().map_or("its output folder".into(), Tally::to_string);
         self.amend(id, |job| {
             job.notice =

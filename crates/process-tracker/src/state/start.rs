@@ -1,23 +1,19 @@
 //! Orders agents to start a job that has its place.
 
 use accelbus_protocol::{
-    api::agent::{Action, ArrayFacts, JobFacts, Start},
+    api::{
+        agent::{Action, ArrayFacts, JobFacts, Start},
+        gathering::NodeFacts,
+    },
     job::JobId,
 };
 
 use super::{Dispatch, Texts, Tracker};
-use crate::job::{JobRecord, Placement, PlacementState};
+use crate::job::{JobRecord, Placement};
 
 impl Tracker {
-    /// Starts a job whose placements are prepared.
+    /// Orders each host of a job that has just been placed to start its node.
     pub(super) fn start(&mut self, id: JobId) {
-        self.amend(id, |job| {
-            job.change_attempt(|attempt| {
-                for placement in attempt.placements.iter_mut() {
-                    placement.state = PlacementState::Ordered;
-                }
-            });
-        });
         let job = &self.jobs[&id];
         let orders: Vec<_> = job.placements().map(|it| self.start_order(job, it)).collect();
         self.changes.orders.extend(orders);
@@ -37,6 +33,12 @@ impl Tracker {
             process.cwd.take_if(|_| !submitter.keep_cwd);
             process.ulimits.clear();
         }
+        if placement.rank > 0 {
+            // The submitter's input goes to node 0, and a terminal shows that node alone.
+            process.has_reader &= process.terminal.is_none();
+            process.stdin = None;
+            process.terminal = None;
+        }
         let is_on_submitters_machine =
             submitter.machine.as_ref().is_some_and(|it| self.is_on_machine(&placement.host, it));
         let amounts = job.demand().amounts;
@@ -44,6 +46,11 @@ impl Tracker {
             id: job.attempt_id(),
             process,
             job: self.facts_of(job, placement),
+            node: spec.scheduling.nodes.map(|nodes| NodeFacts {
+                rank: placement.rank,
+                hosts: job.placements().map(|it| it.host.clone()).collect(),
+                head_only: nodes.head_only,
+            }),
             gpus: placement.gpus.clone(),
             others: placement.others.clone(),
             cpu: Some(amounts.cpu).filter(|cpu| cpu.0 > 0),

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use accelbus_placement::{Demand, UnschedulableReason};
-use accelbus_protocol::{Error, ErrorCode, hardware::Host, job::Needs};
+use accelbus_protocol::{Error, ErrorCode, hardware::Host, job::Needs, limits::CARDS_PER_JOB};
 
 use super::{
     Lookups, SubmitAnswer, Target, Tracker, dependencies::PredecessorStatus,
@@ -44,6 +44,7 @@ impl Tracker {
         check_rentable(&job)?;
         let demand = job.demand();
         self.fleet.check_models(&demand)?;
+        check_card_count(&demand)?;
         let predecessors = self.check_predecessors(&job, lookups)?;
         let warnings = self.warnings(submission, &job, &demand, &predecessors);
 
@@ -120,7 +121,7 @@ impl Tracker {
         if job.spec.scheduling.rent_after.is_none() {
             if let Some(quota) = self.fleet.policy(project).most_cards()
                 && !demand.preemptible
-                && demand.least_cards() > quota
+                && demand.least_cards_in_all() > quota
             {
                 warnings.push(Warning::OverQuota { project: project.clone(), quota });
             }
@@ -145,5 +146,17 @@ impl Tracker {
             warnings.push(Warning::Skipped { failed: failure.id });
         }
         warnings
+    }
+}
+
+fn check_card_count(demand: &Demand) -> Result<(), Error> {
+    let each = demand.gpu_count + demand.others.iter().map(|wanted| wanted.count()).sum::<usize>();
+    match each * demand.nodes as usize {
+        all if demand.nodes > 1 && all > CARDS_PER_JOB => {
+            let complaint =
+                format!("come to {all} accelerators in all, and the limit is {CARDS_PER_JOB}");
+            Err(Error::field("nodes", complaint))
+        }
+        _ => Ok(()),
     }
 }

@@ -117,10 +117,12 @@ fn since(earlier: Timestamp, later: Timestamp) -> Duration {
 }
 
 impl Tracker {
-    /// Takes in how a placed job's command has ended. Call it before the job leaves its cards.
-    pub(super) fn record_exit(&mut self, id: JobId, exit: &Exit) {
+    /// Takes in how the command has ended on one node of a job that is still placed.
+    pub(super) fn record_exit(&mut self, id: JobId, rank: u32, exit: &Exit) {
         let job = &self.jobs[&id];
-        let Some(placement) = job.placement().filter(|it| !it.is_rented) else { return };
+        let Some(placement) = job.placements().find(|it| it.rank == rank && !it.is_rented) else {
+            return;
+        };
         let ran_for = since(placement.started_at().unwrap_or(exit.at), exit.at);
         let has_another_cause = exit.card_fault.is_some() || exit.out_of_memory;
         let has_failed = exit.is_failure() && ran_for < AT_ONCE && !has_another_cause;
@@ -189,16 +191,18 @@ impl Tracker {
     fn places_at_work(&self, kind: &JobKind, failed: JobId) -> BTreeSet<Place> {
         let failures = self.suspicions.kinds[kind].failures.values();
         let long_enough = 2 * failures.map(|it| it.longest_run).max().unwrap_or_default();
-        let ids = self.hosts.values().flat_map(|host| host.allocations.keys());
+        let ids: BTreeSet<_> =
+            self.hosts.values().flat_map(|host| host.allocations.keys()).collect();
         let mut places = BTreeSet::new();
-        for job in ids.filter(|id| **id != failed).filter_map(|id| self.jobs.get(id)) {
-            let Some(placement) = job.placement().filter(|_| *job.owner == kind.0) else {
-                continue;
+        for job in ids.into_iter().filter(|id| **id != failed).filter_map(|id| self.jobs.get(id)) {
+            let has_lasted = |placement: &&Placement| {
+                *job.owner == kind.0
+                    && !placement.is_unreachable
+                    && placement.started_at().is_some_and(|at| since(at, self.now) > long_enough)
             };
-            let has_lasted =
-                placement.started_at().is_some_and(|at| since(at, self.now) > long_enough);
-            if has_lasted && !placement.is_unreachable && kind_of(job) == *kind {
-                places.extend(places_of(placement));
+            let lasting: Vec<_> = job.open_placements().filter(has_lasted).collect();
+            if !lasting.is_empty() && kind_of(job) == *kind {
+                places.extend(lasting.into_iter().flat_map(places_of));
             }
         }
         places

@@ -14,7 +14,7 @@ use super::{
     Tracker,
     verdict::{Observed, judge},
 };
-use crate::job::{JobRecord, Waiting};
+use crate::job::{JobRecord, Stage, Waiting};
 
 /// What is to happen to a queued job at a certain time.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,10 +78,13 @@ impl Tracker {
                 reason.describe(&self.fleet, &demand)
             } else if let Some((_, most)) = cap {
                 format!("its array runs at most {} at once", counted(most, "job"))
-            } else if self.would_pass_quota(job, demand.least_cards()) {
+            } else if self.would_pass_quota(job, demand.least_cards_in_all()) {
                 format!("project {} was at its quota", job.owner.project)
             } else {
-                format!("no host had {} free for it", demand.describe())
+                match demand.nodes {
+                    1 => format!("no host had {} free for it", demand.describe()),
+                    _ => format!("{} were never free together", demand.describe()),
+                }
             },
         )
     }
@@ -96,7 +99,10 @@ impl Tracker {
         for id in host.allocations.keys().copied().collect::<Vec<_>>() {
             // A job that is being saved has no processes. It ends when its machine is given back.
             let job = &self.jobs[&id];
-            if silent_for >= job.spec.restart.lost_after && job.saving().is_none() {
+            // The other nodes are not kept waiting for one whose command cannot have started.
+            let is_gathering = job.attempt().is_some_and(|it| it.stage != Stage::Launched);
+            let is_overdue = silent_for >= job.spec.restart.lost_after && job.saving().is_none();
+            if is_gathering || is_overdue {
                 self.lose(name, id, format!("{name} was silent for {}", span(silent_for)));
             } else {
                 self.set_unreachable(id, name, true);

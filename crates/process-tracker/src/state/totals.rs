@@ -20,7 +20,7 @@ pub struct Totals {
 
 impl Totals {
     pub fn add(&mut self, job: &JobRecord) {
-        for card in job.placements().flat_map(|placement| placement.accelerators()) {
+        for card in job.open_placements().flat_map(|placement| placement.accelerators()) {
             self.by_card.entry(card.uuid).or_default().push((job.id, card.held()));
         }
         self.change_quota_use(job, |before, cards| before + cards);
@@ -28,7 +28,7 @@ impl Totals {
     }
 
     pub fn remove(&mut self, job: &JobRecord) {
-        for card in job.placements().flat_map(|placement| placement.accelerators()) {
+        for card in job.open_placements().flat_map(|placement| placement.accelerators()) {
             self.by_card.entry(card.uuid).or_default().retain(|(id, _)| *id != job.id);
         }
         self.change_quota_use(job, |before, cards| before - cards);
@@ -37,7 +37,7 @@ impl Totals {
 
     /// A quota counts neither preemptible jobs, which only borrow, nor rented cards.
     fn change_quota_use(&mut self, job: &JobRecord, change: fn(Share, Share) -> Share) {
-        for placement in job.placements() {
+        for placement in job.open_placements() {
             if !job.spec.scheduling.preemptible && !placement.is_rented {
                 let sum = self.cards_by_project.entry(job.owner.project.clone()).or_default();
                 *sum = change(*sum, placement.gpus_held());

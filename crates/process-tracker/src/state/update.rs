@@ -91,7 +91,7 @@ impl Tracker {
             time_limit.unwrap_or(Duration::MAX) > demand.time_limit.unwrap_or(Duration::MAX);
         let demand = Demand { time_limit, ..demand };
         let start = placement.started_at().unwrap_or(self.now);
-        let cards = job.placements().flat_map(|placement| placement.accelerators());
+        let cards = job.open_placements().flat_map(|placement| placement.accelerators());
         let terms = cards.flat_map(|card| self.fleet.terms_against(card.uuid, &demand, start));
         match terms.filter(|term| term.ends_at > self.now).map(|term| term.starts_at).min() {
             Some(from) if is_longer && !demand.preemptible => {

@@ -11,7 +11,7 @@ use accelbus_protocol::{
     phrase::span,
 };
 
-use crate::job::{JobRecord, Restart, StopReason, Verdict};
+use crate::job::{JobRecord, Placement, Restart, Stage, StopReason, Verdict};
 
 /// How often a job goes back to the queue because a host could not start it.
 const MOST_HOST_FAULTS: u32 = 3;
@@ -33,6 +33,8 @@ pub enum Observed<'a> {
     BadHost(&'a str),
     /// The host cannot start any job for now, such as for want of processes or memory.
     Deferral(&'a str),
+    /// One node cannot reach another, as the text says.
+    Unreachable(&'a str),
     /// It was stopped while none of it ran.
     Cancel,
     /// Its time in the queue ran out, for this reason.
@@ -56,16 +58,29 @@ impl Observed<'_> {
 
 /// A job that ended by itself keeps its true outcome, even if a cancel was on its way.
 pub fn judge(observed: &Observed, job: &JobRecord) -> Verdict {
+    let Some(attempt) = job.attempt() else { return judge_on("", observed, job) };
+    let Placement { rank, host, .. } = attempt.decisive();
+    let mut verdict = judge_on(host.as_str(), observed, job);
+    // The check of the network names both of its nodes itself.
+    if attempt.failed_node.is_some() && verdict.cause != EndCause::Network {
+        verdict.message = format!("node {rank} ({host}) failed first: {}", verdict.message);
+    }
+    verdict
+}
+
+/// The verdict on what was observed on one host.
+pub fn judge_on(host: &str, observed: &Observed, job: &JobRecord) -> Verdict {
     use EndCause as Cause;
     use Outcome::*;
-    let host = job.host().map_or("", |host| host.as_str());
+
     let scheduling = &job.spec.scheduling;
     let was_stopped = match observed {
         Observed::Cancel => true,
         Observed::Exit(exit) => matches!(exit.stopped, Some(StopCause::Ordered | StopCause::Lease)),
         _ => false,
     };
-    let stop_reason = job.stopping().filter(|_| was_stopped);
+    let stop_reason =
+        job.stopping().filter(|it| was_stopped && !matches!(it, StopReason::NodeEnded(_)));
 
     let (outcome, cause, mut message) = match observed {
         _ if stop_reason == Some(StopReason::Preempted) => {
@@ -73,6 +88,9 @@ pub fn judge(observed: &Observed, job: &JobRecord) -> Verdict {
         }
         _ if stop_reason == Some(StopReason::Idle) => {
             (Cancelled, Cause::Idle, "stopped, since it left its cards idle".into())
+        }
+        _ if stop_reason == Some(StopReason::Stalled) => {
+            (Failed, Cause::Stalled, stall_message(job))
         }
         Observed::Exit(Exit { stopped: Some(StopCause::Lease), .. }) if stop_reason.is_none() => {
             let lease = span(job.spec.restart.lost_after);
@@ -135,6 +153,7 @@ pub fn judge(observed: &Observed, job: &JobRecord) -> Verdict {
         Observed::BadHost(why) | Observed::Deferral(why) => {
             (Failed, Cause::HostFault, format!("{host} could not start it: {why}"))
         }
+        Observed::Unreachable(why) => (Failed, Cause::Network, format!("could not start: {why}")),
         Observed::Cancel if !job.history.logs.is_empty() => (
             Cancelled,
             Cause::Cancel,
@@ -178,6 +197,17 @@ pub fn judge(observed: &Observed, job: &JobRecord) -> Verdict {
     Verdict { outcome, cause, message }
 }
 
+pub fn stall_message(job: &JobRecord) -> String {
+    let timeout =
+        Duration::from_millis(job.spec.process.unpack().stall_timeout_ms.unwrap_or_default());
+    let who = if job.is_on_several_hosts() {
+        "no node printed anything or"
+    } else {
+        "it neither printed anything nor"
+    };
+    format!("stopped, since {who} reported progress for {}", span(timeout))
+}
+
 /// For the signals whose numbers are the same on every Linux.
 fn meaning_of(signal: i32) -> &'static str {
     match signal {
@@ -194,10 +224,12 @@ fn meaning_of(signal: i32) -> &'static str {
 /// The way back to the queue after an attempt that ended for this cause, if there is one.
 fn restart_after(cause: EndCause) -> Option<Restart> {
     match cause {
-        EndCause::Exit | EndCause::Signal | EndCause::OutOfMemory | EndCause::ResultsLost => {
-            Some(Restart::Retry)
-        }
-        EndCause::HostFault => Some(Restart::AfterHostFault),
+        EndCause::Exit
+        | EndCause::Signal
+        | EndCause::OutOfMemory
+        | EndCause::ResultsLost
+        | EndCause::Stalled => Some(Restart::Retry),
+        EndCause::HostFault | EndCause::Network => Some(Restart::AfterHostFault),
         EndCause::CardFault => Some(Restart::AfterCardFault),
         EndCause::Lost => Some(Restart::Rerun),
         EndCause::Preempted => Some(Restart::AfterPreemption),
@@ -214,7 +246,20 @@ fn restart_after(cause: EndCause) -> Option<Restart> {
 /// How the job gets another attempt after this verdict, if it does.
 pub fn next_restart(verdict: &Verdict, job: &JobRecord) -> Option<Restart> {
     let (used, policy) = (job.history.restarts, job.spec.restart);
-    let restart = restart_after(verdict.cause)?;
+    let restart =
+        match (restart_after(verdict.cause)?, job.attempt().filter(|it| it.has_several_nodes())) {
+            // The other nodes may have run, so the job would run twice.
+            (Restart::AfterHostFault, Some(attempt)) if attempt.stage == Stage::Launched => {
+                Restart::Retry
+            }
+            // Once all of its nodes are known to be gone, losing one is a failure like any other.
+            (Restart::Rerun, Some(attempt))
+                if !policy.rerun_when_lost && attempt.unconfirmed_hosts().next().is_none() =>
+            {
+                Restart::Retry
+            }
+            (restart, _) => restart,
+        };
     let is_allowed = match restart {
         Restart::Retry => used.retries < policy.retries,
         Restart::AfterHostFault => used.host_faults < MOST_HOST_FAULTS,

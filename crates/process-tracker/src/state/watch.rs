@@ -14,22 +14,25 @@ use super::Tracker;
 use crate::job::{JobRecord, StopReason};
 
 impl Tracker {
-    pub(super) fn on_activity(
-        &mut self,
-        host: &HostName,
-        Activity { id, idle_ms, memory, unattended_ms }: Activity,
-    ) {
+    pub(super) fn on_activity(&mut self, host: &HostName, Activity { id, memory, .. }: Activity) {
         if self.is_open_on(host, id) && self.jobs[&id.job].state() == State::Running {
             self.check_share(id.job, host, memory);
-            // A hold is there for a person, and is in use for as long as they are connected to it.
-            let unattended_ms =
-                unattended_ms.filter(|_| self.jobs[&id.job].spec.scheduling.is_hold);
-            let idle_ms = match unattended_ms {
-                Some(0) => None,
-                Some(unattended_ms) => idle_ms.map(|ms| ms.min(unattended_ms)),
-                None => idle_ms,
-            };
-            self.check_idleness(id.job, idle_ms.map(Duration::from_millis));
+            let job = &self.jobs[&id.job];
+            // A job is idle only for as long as all of its nodes have been.
+            let idle_ms = job.open_placements().map(|it| self.idle_ms(job, &it.host)).min();
+            self.check_idleness(id.job, idle_ms.flatten().map(Duration::from_millis));
+        }
+    }
+
+    /// For how long the job's node on `host` has been idle. `None` if it is at work, or if that is not known.
+    fn idle_ms(&self, job: &JobRecord, host: &HostName) -> Option<u64> {
+        let host = self.hosts.get(host).filter(|host| host.is_online(self.host_timeout))?;
+        let activity = host.activities.iter().find(|it| it.id == job.attempt_id())?;
+        // A hold is there for a person, and is in use for as long as they are connected to it.
+        match activity.unattended_ms.filter(|_| job.spec.scheduling.is_hold) {
+            Some(0) => None,
+            Some(unattended_ms) => activity.idle_ms.map(|ms| ms.min(unattended_ms)),
+            None => activity.idle_ms,
         }
     }
 

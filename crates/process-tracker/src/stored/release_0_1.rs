@@ -118,6 +118,7 @@ impl Record {
                 stays_on: job.stays_on.clone(),
                 needs: job.needs,
                 is_hold: job.hold,
+                nodes: None,
             }),
             restart: RestartPolicy {
                 retries: job.retries,
@@ -185,6 +186,8 @@ impl Record {
             },
             is_unreachable: job.unreachable,
             overrun: job.overrun_mib,
+            rank: 0,
+            is_quiet: false,
         };
         Some(Attempt {
             placements: NonEmpty::new(placement),
@@ -194,6 +197,9 @@ impl Record {
                 _ => StopReason::Cancelled,
             }),
             saving: None,
+            stage: Stage::Launched,
+            peers: None,
+            failed_node: None,
             progress: job.progress.clone(),
             pace_from: detail.pace_from,
             idle_since: job.idle_since,
@@ -212,6 +218,8 @@ impl Record {
             is_rented: log.host.is_reserved_for_rentals(),
             ends: log.ends,
             is_guess: log.is_guess,
+            others: Vec::new(),
+            starts: None,
         };
         History {
             requeues: job.attempt.saturating_sub(1),
@@ -230,6 +238,9 @@ impl Record {
             output: job.output.clone(),
             returns_to: job.returns_to.clone(),
             avoids: Vec::new(),
+            avoids_hosts: Vec::new(),
+            excluded: Default::default(),
+            unconfirmed_hosts: Vec::new(),
             cancelled_by: None,
             needs_release: false,
         }

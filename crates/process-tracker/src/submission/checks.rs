@@ -72,6 +72,7 @@ pub fn check(caller: &Caller, request: &SubmitRequest) -> Result<(), Error> {
         ("time_limit_ms", request.time_limit_ms, 1),
         ("queue_timeout_ms", request.queue_timeout_ms, 1),
         ("lost_after_ms", request.lost_after_ms, 1),
+        ("stall_timeout_ms", request.stall_timeout_ms, 1),
         ("grace_ms", request.grace_ms, 0),
         ("rent_after_ms", request.rent_after_ms, 0),
     ] {
@@ -83,7 +84,8 @@ pub fn check(caller: &Caller, request: &SubmitRequest) -> Result<(), Error> {
 fn check_file_patterns(caller: &Caller, request: &SubmitRequest) -> Result<(), Error> {
     let name = own_name(request.name.as_deref(), &request.command);
     let user = caller.user.as_str();
-    let values = PatternValues { id: JobId::FIRST, array: None, name: &name, user, host: "" };
+    let values =
+        PatternValues { id: JobId::FIRST, array: None, name: &name, user, host: "", rank: 0 };
     for (field, pattern) in
         [("stdout_file", &request.stdout_file), ("stderr_file", &request.stderr_file)]
     {
@@ -131,6 +133,12 @@ fn check_together(request: &SubmitRequest) -> Result<(), Error> {
             "grace_ms",
             format!("is at most {longest} for a preemptible job, since others wait it out"),
         )
+    } else if request.nodes.is_some_and(|nodes| !(1..=limits::NODES_PER_JOB).contains(&nodes)) {
+        ("nodes", format!("must be from 1 to {}", limits::NODES_PER_JOB))
+    } else if request.nodes > Some(1) && request.rent_after_ms.is_some() {
+        ("nodes", "is more than 1, and machines cannot be rented for a job on several hosts. Leave out --rent, or ask for one node".into())
+    } else if request.nodes > Some(1) && request.slurm {
+        ("nodes", "is more than 1, and a Slurm script runs on one host. Take out its #SBATCH lines and `srun`, and start its processes with torchrun or mpirun".into())
     } else if request.image.is_none() && !request.mounts.is_empty() {
         ("mounts", "are for a container, so the job needs an `image`".into())
     } else if let Some(twice) = request.mounts.iter().find(|mount| !targets.insert(&mount.target)) {

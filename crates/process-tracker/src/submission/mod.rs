@@ -2,6 +2,7 @@
 
 mod checks;
 mod digest;
+mod launchers;
 #[cfg(test)]
 mod tests;
 
@@ -104,6 +105,9 @@ impl Submission {
         // Every field is named, so that a new option does not compile until it is used here.
         let BrokerOptions {
             resources,
+            nodes,
+            head_only,
+            mixed_gpus,
             name,
             tags,
             request_id: _,
@@ -142,6 +146,30 @@ impl Submission {
             true => process.mounts.iter().all(|mount| is_shared(&mount.source)),
             false => is_in_shared_path && !hold,
         };
+        let nodes = nodes.map(|count| Nodes {
+            count,
+            head_only: head_only
+                || launchers::implies_head_only(&process.command, process.terminal.is_some()),
+            mixed_gpus,
+        });
+        let has_several_nodes = nodes.is_some_and(|nodes| nodes.count > 1);
+        if has_several_nodes {
+            launchers::check(&process.command, nodes.is_some_and(|nodes| nodes.head_only))?;
+        }
+        if has_several_nodes
+            && brings_its_files
+            && !can_move
+            && submit_host.is_some()
+            && resources.hosts.is_empty()
+        {
+            return Err(Error::field(
+                "mounts",
+                "has a folder outside the shared paths, so each node would get its own host's folder of that name. \
+                 If that is meant, name the hosts with --host",
+            ));
+        }
+        // Such a job cannot stay with its folder. The hosts are asked whether they have it.
+        let can_move = can_move || has_several_nodes;
         let span = Duration::from_millis;
         let in_order = |ids: Vec<JobId>| BTreeSet::from_iter(ids).into_iter().collect();
         let spec = JobSpec {
@@ -167,6 +195,7 @@ impl Submission {
                 stays_on: submit_host.clone().filter(|_| !can_move),
                 needs: if process.image.is_some() { Needs::Containers } else { Needs::Nothing },
                 is_hold: hold,
+                nodes,
             }),
             restart: RestartPolicy {
                 retries,

@@ -18,7 +18,10 @@ use uuid::Uuid;
 use crate::{
     Caller, Empty, HostName, Timestamp,
     amount::{Mebibytes, Millicores},
-    api::tracker::{Destination, LogPosition, Outsider},
+    api::{
+        gathering::{NodeFacts, Peers, Readiness},
+        tracker::{Destination, LogPosition, Outsider},
+    },
     array::Membership,
     job::{AttemptId, GivenAccelerator, JobId, ProcessSpec, StartError, Stream, Usage},
     operation::operations,
@@ -142,6 +145,30 @@ pub struct Progress {
     pub ending: Option<Ending>,
     /// The path of its socket, while it runs.
     pub socket: Option<String>,
+    /// Set while it is a node that waits for the job's other nodes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub readiness: Option<Readiness>,
+    /// It has neither printed nor reported progress within its job's stall timeout.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_quiet: bool,
+    /// Its command has failed, and its ending has to wait for leftover processes or for a look at its cards.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_failing: bool,
+}
+
+impl Progress {
+    /// Of an attempt that has only just been taken.
+    pub fn new(id: AttemptId) -> Self {
+        Self {
+            id,
+            started_at: None,
+            ending: None,
+            socket: None,
+            readiness: None,
+            is_quiet: false,
+            is_failing: false,
+        }
+    }
 }
 
 /// How an attempt ended, as its host saw it.
@@ -159,6 +186,9 @@ pub enum Ending {
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         is_shortage: bool,
     },
+    /// The command has not started, since this node cannot reach another. `suspect` is the rank of the node that
+    /// seems to be cut off, which may be this one.
+    Unreachable { suspect: u32, message: String },
     /// The agent does not hold it, and will never start it.
     Absent,
     /// Nobody saw it end. While it is `lingering`, processes of it may still be using its cards.
@@ -183,6 +213,9 @@ impl Ending {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Exit {
     pub at: Timestamp,
+    /// When the command itself ended, if it is one of several nodes. `at` is when its last process did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command_ended_at: Option<Timestamp>,
     pub code: Option<i32>,
     pub signal: Option<i32>,
     /// Set if the keeper began to stop the command before it ended by itself.
@@ -284,6 +317,10 @@ pub struct Order {
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     Start(Box<Start>),
+    /// Have this prepared node connect to the job's other nodes.
+    Connect(AttemptId, Box<Peers>),
+    /// All nodes are connected, so start the command.
+    Go(AttemptId),
     /// Stop it. If it is unknown, never start it.
     Stop(AttemptId),
     /// Say what became of it. If it is unknown, never start it.
@@ -315,6 +352,9 @@ pub struct Start {
     pub id: AttemptId,
     pub process: ProcessSpec,
     pub job: JobFacts,
+    /// Set if the job asked for a number of nodes. If there are several, the command starts only on [`Action::Go`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<NodeFacts>,
     /// The cards that the job asked for as GPUs.
     pub gpus: Vec<GivenAccelerator>,
     /// Those that it asked for under `accelerators`.
@@ -336,6 +376,10 @@ pub struct Start {
 }
 
 impl Start {
+    pub fn rank(&self) -> u32 {
+        self.node.as_ref().map_or(0, |node| node.rank)
+    }
+
     pub fn accelerators(&self) -> impl Iterator<Item = &GivenAccelerator> {
         self.gpus.iter().chain(&self.others)
     }

@@ -9,7 +9,8 @@ use crate::{
     api::tracker::{ById, DiskSpace},
     job::{AttemptId, JobId},
     operation::operations,
-    results::Tally,
+    resources::is_absent,
+    results::{NodeId, Tally},
     stream::StreamId,
 };
 
@@ -18,19 +19,21 @@ operations! {
     FetchUpload = "tracker.upload.fetch" by FromAgent: ById => StreamId;
     /// Asks what to do so that an attempt finds the earlier ones' results. `busy` means to ask again.
     StageResults = "tracker.results.stage" by FromAgent: StageRequest => StageStep;
+    /// Asks for the results with which node 0 starts this attempt. `busy` means to ask again.
+    BorrowResults = "tracker.results.borrow" by FromAgent: AttemptId => Lent;
     /// Asks which of these jobs' files may go.
     Survey = "tracker.results.survey" by FromAgent: Jobs => Surveyed;
-    /// Asks for these jobs' results to be deleted from this host, as far as they are spare.
-    GiveUpSpares = "tracker.results.spare" by FromAgent: Jobs => Empty;
+    /// Asks for these nodes' results to be deleted from this host, as far as they are spare.
+    GiveUpSpares = "tracker.results.spare" by FromAgent: Nodes => Empty;
     /// Sent every few seconds while the disk under the host's results is filling, and once after that.
     ReportDisk = "tracker.results.disk" by FromAgent: DiskSpace => Empty;
 
-    /// Has the agent send a job's files. `not_found` means that it has none.
+    /// Has the agent send a node's files. `not_found` means that it has none.
     SendFiles = "files.send" by ToAgent: SendRequest => Empty;
-    /// The size of a job's results on the host. It is null if there are none, or if the job runs there.
-    Measure = "files.measure" by ToAgent: ById => Option<Tally>;
-    /// Deletes these jobs' results, except those of a job that is on the host. The reply lists the jobs whose results are gone.
-    Discard = "files.discard" by ToAgent: Jobs => Jobs;
+    /// The size of a node's results on the host. It is null if there are none, or if the node runs there.
+    Measure = "files.measure" by ToAgent: NodeId => Option<Tally>;
+    /// Deletes these nodes' results, except those of a job that is on the host. The reply lists the nodes whose results are gone.
+    Discard = "files.discard" by ToAgent: Nodes => Nodes;
     /// The next jobs after this one whose logs the host has.
     ListLogs = "files.logs" by ToAgent: Option<JobId> => Jobs;
 }
@@ -41,13 +44,19 @@ pub struct Jobs {
     pub jobs: Vec<JobId>,
 }
 
+/// Some nodes of jobs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Nodes {
+    pub nodes: Vec<NodeId>,
+}
+
 /// What the tracker knows of the jobs of a [`Survey`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Surveyed {
     /// These are unfinished, or their logs are still to be saved. Nothing of them may go.
     pub needed: Vec<JobId>,
-    /// The host's copy of these jobs' results is spare.
-    pub spare: Vec<JobId>,
+    /// The host's copy of these nodes' results is spare.
+    pub spare: Vec<NodeId>,
 }
 
 /// The two kinds of files that a job leaves on a host.
@@ -59,19 +68,21 @@ pub enum FileKind {
     Logs,
 }
 
-/// The tracker's request for a job's files.
+/// The tracker's request for the files of one of a job's nodes.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct SendRequest {
     pub job: JobId,
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub node: u32,
     pub kind: FileKind,
     pub stream: StreamId,
 }
 
-/// What a host has of a job, before it starts a later attempt of it.
+/// What a host has of the node that it is to be in a later attempt of a job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StageRequest {
     pub attempt: AttemptId,
-    /// The host has a folder with results of the job.
+    /// The host has a folder with results of that node.
     pub has_results: bool,
     /// The hosts on which later attempts have used that very folder. Others than this one share its disk.
     pub used_by: Vec<HostName>,
@@ -109,4 +120,13 @@ pub enum StartingFiles {
     Fetched,
     /// None, so the job's folders are emptied.
     Nothing,
+}
+
+/// The tracker's answer to a further node that asks for node 0's results.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Lent {
+    /// The stream on which they come. It is null if node 0 has none.
+    pub stream: Option<StreamId>,
+    /// The asking host has been node 0 before, and its folders from then are not the ones that node 0 uses now.
+    pub has_old_folders: bool,
 }

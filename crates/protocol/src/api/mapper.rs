@@ -71,6 +71,9 @@ pub enum Outlook {
 pub struct ExplainRequest {
     pub id: Option<JobId>,
     pub resources: Option<Resources>,
+    /// With `resources`: on how many hosts the job would run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<u32>,
     /// Looks much less far ahead for its start. For callers that ask again and again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub quick: bool,

@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod feeds;
+pub mod gathering;
 pub mod host_files;
 pub mod inventory;
 pub mod mapper;

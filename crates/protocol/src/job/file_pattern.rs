@@ -13,6 +13,7 @@ pub struct PatternValues<'a> {
     pub name: &'a str,
     pub user: &'a str,
     pub host: &'a str,
+    pub rank: u32,
 }
 
 impl PatternValues<'_> {
@@ -33,7 +34,7 @@ impl PatternValues<'_> {
                 Some('j' | 'J') => padded(self.id.get()),
                 Some('A') => padded(self.array.map_or(self.id, |array| array.id).get()),
                 Some('a') => padded(self.array.map_or(NO_INDEX, |array| array.index).into()),
-                Some('n' | 't') => padded(0),
+                Some('n' | 't') => padded(self.rank.into()),
                 Some('s') => "batch".into(),
                 Some('x') => self.name.into(),
                 Some('u') => self.user.into(),
@@ -67,7 +68,8 @@ pub fn differs_by_job(pattern: &str) -> bool {
     let name = |index| {
         let array = Membership { id: JobId::FIRST, index, count: 2, most_at_once: None };
         let id = JobId::FIRST.plus(index);
-        PatternValues { id, array: Some(array), name: "", user: "", host: "" }.fill_in(pattern)
+        PatternValues { id, array: Some(array), name: "", user: "", host: "", rank: 0 }
+            .fill_in(pattern)
     };
     name(0) != name(1)
 }

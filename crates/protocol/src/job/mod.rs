@@ -3,6 +3,7 @@
 pub mod file_pattern;
 mod given;
 mod id;
+mod node;
 mod options;
 mod process;
 mod run;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 pub use given::GivenAccelerator;
 pub use id::{AttemptId, JobId};
+pub use node::{HeldCard, JobNode, NODE_VARIABLES_VARIABLE, RANK_VARIABLE};
 pub use process::{ProcessSpec, Stdin, TerminalSize};
 pub use run::{EarlierAttempt, JobProgress, OutputFolder, Steps, Usage};
 use schemars::JsonSchema;
@@ -47,6 +49,14 @@ pub struct Job {
     pub command: Vec<String>,
     /// With the shorthand spelt out and the defaults filled in.
     pub resources: Resources,
+    /// On how many hosts it runs, if it asked for a number. `resources` are for each.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub nodes: Option<u32>,
+    /// Its command runs on node 0 only.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub head_only: bool,
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub mixed_gpus: bool,
     pub cwd: Option<String>,
     pub request_id: Option<String>,
     pub completion_key: Option<String>,
@@ -63,6 +73,8 @@ pub struct Job {
     pub priority: u8,
     pub time_limit_ms: Option<u64>,
     pub queue_timeout_ms: Option<u64>,
+    #[serde(skip_serializing_if = "is_absent")]
+    pub stall_timeout_ms: Option<u64>,
     pub grace_ms: u64,
     pub lost_after_ms: u64,
     pub retries: u32,
@@ -98,9 +110,16 @@ pub struct Job {
     pub start_error: Option<StartError>,
     pub message: Option<String>,
     pub attempt: u32,
+    /// For a job on several hosts, this and `accelerators` are those of node 0.
     pub host: Option<HostName>,
     pub accelerators: Vec<GivenAccelerator>,
-    /// Its host has gone silent. It keeps its cards.
+    /// Each node of a job on several hosts, by rank.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub placements: Vec<JobNode>,
+    /// The rank of the node that failed first. The job's outcome, exit code and signal are that node's.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub failed_node: Option<u32>,
+    /// Its host, or one of its hosts, has gone silent. It keeps its cards there.
     pub unreachable: bool,
     #[schemars(with = "Time")]
     pub submitted_at: Timestamp,
@@ -120,6 +139,12 @@ pub struct Job {
     /// The cards on which it last failed. A retry takes them only if no others are free.
     #[serde(default, skip_serializing_if = "is_absent")]
     pub avoids: Vec<uuid::Uuid>,
+    /// The hosts on which its nodes have failed. A retry takes them only if too few others are free.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub avoids_hosts: Vec<HostName>,
+    /// The hosts with which its last attempts could not start. It waits for others, unless the fleet has too few.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub excluded_hosts: Vec<HostName>,
     #[serde(default, skip_serializing_if = "is_absent")]
     pub earlier_attempts: Vec<EarlierAttempt>,
     #[serde(skip_serializing_if = "is_absent")]
@@ -153,21 +178,34 @@ impl Job {
         AttemptId { job: self.id, attempt: self.attempt }
     }
 
-    /// What it holds of the GPUs that it asked for by `gpu_count`.
+    pub fn node_count(&self) -> u32 {
+        self.nodes.unwrap_or(1)
+    }
+
+    /// What it holds of the GPUs that it asked for by `gpu_count`, on all of its nodes.
     pub fn cards_held(&self) -> Share {
         let count = self.resources.gpu_count.unwrap_or(0) as usize;
-        self.accelerators.iter().take(count).map(GivenAccelerator::held).sum()
+        if self.placements.is_empty() {
+            return self.accelerators.iter().take(count).map(GivenAccelerator::held).sum();
+        }
+        let gpus = self.placements.iter().flat_map(|node| node.accelerators.iter().take(count));
+        gpus.map(|card| card.share.unwrap_or(Share::WHOLE)).sum()
     }
 
     /// Whether someone has asked for it to end for good.
     pub fn is_called_off(&self) -> bool {
-        self.state == State::Stopping && self.stop_cause != Some(EndCause::Preempted)
+        self.state == State::Stopping && matches!(self.stop_cause, None | Some(EndCause::Idle))
     }
 
     /// The field that keeps it off a rented machine, if any, with a complaint about that.
     pub fn tie_to_own_hosts(&self) -> Option<(&'static str, &'static str)> {
         let Resources { hosts, labels, accelerators, .. } = &self.resources;
         let ties = [
+            (
+                self.node_count() > 1,
+                "nodes",
+                "is more than 1, and a job on several hosts runs only on your own",
+            ),
             (!hosts.is_empty(), "resources.hosts", "names your own hosts"),
             (!labels.is_empty(), "resources.labels", "are on your own hosts"),
             (!accelerators.is_empty(), "resources.accelerators", "are on your own hosts"),

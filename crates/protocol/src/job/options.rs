@@ -57,6 +57,9 @@ macro_rules! with_job_options {
                 /// For each name, the host chooses a free TCP port and gives its number in `ACCELBUS_PORT_<NAME>`.
                 ports: Vec<$crate::port::PortName>
                     => port: PortNames, "Give it a free port, as $ACCELBUS_PORT_<NAME>, which `run` forwards; may be repeated";
+                /// The job fails once no node has printed or reported progress for this long.
+                stall_timeout_ms: Option<u64>
+                    => stall_timeout: Span, "Stop it once no node has printed or reported progress for this long";
                 /// It comes back in the job's events, and the job gets it as `TRACEPARENT`. By default it is the message's header of this name.
                 traceparent: Option<$crate::trace::TraceParent>;
                 /// It goes wherever `traceparent` goes.
@@ -64,6 +67,15 @@ macro_rules! with_job_options {
             }
             broker {
                 resources: $crate::resources::Resources;
+                /// It runs once on each of this many hosts, and `resources` are for each. It starts on all or on none.
+                nodes: Option<u32>
+                    => nodes: Nodes, "Run it on this many hosts at once; --gpu, --cpus and --memory are for each";
+                /// The command runs on node 0 only, and starts its work on the other nodes itself. That is also so if
+                /// the program is `mpirun` or `mpiexec`, or an interactive shell on a `terminal`.
+                head_only: bool
+                    => head_only: Switch, "Run the command on node 0 only, for a script that calls mpirun or `accelbus exec self --node R`";
+                /// Its nodes may have different models of GPU.
+                mixed_gpus: bool => mixed_gpus: Switch, "Its nodes may have different GPU models";
                 name: Option<String> => name: Name, "A name to show in lists";
                 /// The caller's own names and values. They come back in the job's events, and lists can be filtered by them.
                 tags: $crate::tags::Tags => tag: TagPairs, "A tag of your own, by which `jobs --tag` finds it; may be repeated";

@@ -16,6 +16,11 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// Of this node and another. The peak is that of the node which took most, as a RAM limit is for each.
+    pub fn beside(self, other: Self) -> Self {
+        Self { wall_ms: self.wall_ms.max(other.wall_ms), ..self.and(other) }
+    }
+
     /// Of this attempt and a later one.
     pub fn and(self, later: Self) -> Self {
         Self {

@@ -81,6 +81,10 @@ pub enum EndCause {
     ResultsLost,
     /// It failed, and one of its cards was faulty or missing.
     CardFault,
+    /// Before its command started, one of its nodes could not reach another.
+    Network,
+    /// No node printed or reported progress within its `stall_timeout_ms`.
+    Stalled,
     #[serde(other)]
     #[schemars(skip)]
     Unknown,

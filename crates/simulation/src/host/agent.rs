@@ -250,6 +250,8 @@ async fn watch_strays(agent: Rc<Agent>, id: AttemptId, grace: Duration, stop: Rc
 fn gist(action: &Action) -> String {
     let (verb, id) = match action {
         Action::Start(start) => ("start", start.id),
+        Action::Connect(id, _) => ("connect", *id),
+        Action::Go(id) => ("go", *id),
         Action::Stop(id) => ("stop", *id),
         Action::Account(id) => ("account for", *id),
         Action::Tell(id, _) => ("tell", *id),

@@ -113,10 +113,10 @@ impl Keeper {
     }
 }
 
-struct Keeping {
+pub(super) struct Keeping {
     keeper: Rc<Keeper>,
-    process: Process,
-    host: Rc<Host>,
+    pub process: Process,
+    pub host: Rc<Host>,
     agent: Option<Weak<Agent>>,
     unread: VecDeque<Heard>,
 }
@@ -135,14 +135,24 @@ impl Keeping {
         self.keeper.life.end();
     }
 
-    async fn next(&mut self, timeout: Option<Duration>) -> Option<Heard> {
+    /// Notes by itself when an agent comes or goes.
+    pub async fn next(&mut self, timeout: Option<Duration>) -> Option<Heard> {
         if self.unread.is_empty() {
             self.unread = self.process.receive(&self.keeper.inbox, timeout).await.into();
         }
-        self.unread.pop_front()
+        let heard = self.unread.pop_front();
+        match &heard {
+            Some(Heard::HangUp) => self.agent = None,
+            Some(Heard::Caller(agent)) if self.keeper.is_busy() => {
+                self.agent = Some(agent.clone());
+                self.tell();
+            }
+            _ => {}
+        }
+        heard
     }
 
-    fn publish(&self, progress: Option<Progress>) {
+    pub fn publish(&self, progress: Option<Progress>) {
         self.keeper.versions.borrow_mut().push(progress);
         self.tell();
     }
@@ -155,13 +165,15 @@ impl Keeping {
         }
     }
 
-    async fn keep(&mut self, start: Start, lease: Option<Lease>) {
+    async fn keep(&mut self, mut start: Start, mut lease: Option<Lease>) {
         let process = self.process.clone();
-        let mut progress = Progress { id: start.id, started_at: None, ending: None, socket: None };
+        let mut progress = Progress::new(start.id);
         self.keeper.versions.borrow_mut().push(Some(progress.clone()));
         // As while an upload is unpacked.
         process.sleep(process.world.dice.span(&[2, 2, 50, 1500])).await;
-        let ending = if lease.is_some_and(|it| it.until_kill(process.since_boot()).is_zero()) {
+        let ending = if let Err(ending) = self.gather(&mut start, &mut lease).await {
+            ending
+        } else if lease.is_some_and(|it| it.until_kill(process.since_boot()).is_zero()) {
             Ending::bad_host("its lease ran out while it was being set up")
         } else {
             let run = Run::start(&process.world, &self.host, &start, self.keeper.inbox.clone());
@@ -174,12 +186,18 @@ impl Keeping {
             if run.lasts > ms(8) {
                 self.publish(Some(progress.clone()));
             }
-            self.attend(&run, &start, lease).await
+            self.attend(&run, &start, lease, progress.clone()).await
         };
         self.publish(Some(Progress { ending: Some(ending), ..progress }));
     }
 
-    async fn attend(&mut self, run: &Rc<Run>, start: &Start, mut lease: Option<Lease>) -> Ending {
+    async fn attend(
+        &mut self,
+        run: &Rc<Run>,
+        start: &Start,
+        mut lease: Option<Lease>,
+        mut progress: Progress,
+    ) -> Ending {
         let (process, grace) = (self.process.clone(), start.grace);
         let (world, began) = (&process.world, process.since_boot());
         let (mut limit, mut kill_at, mut is_ordered) =
@@ -209,7 +227,15 @@ impl Keeping {
                 run.end(world, End::Signal);
                 continue;
             }
-            let look_at = kill_at.or(limit_at.into_iter().chain(term_at).min());
+            let stall_timeout =
+                start.process.stall_timeout_ms.filter(|_| run.is_silent && !progress.is_quiet);
+            let quiet_at = stall_timeout.map(|timeout| began + ms(timeout));
+            if quiet_at.is_some_and(|at| at <= now) {
+                progress.is_quiet = true;
+                self.publish(Some(progress.clone()));
+                continue;
+            }
+            let look_at = kill_at.or(limit_at.into_iter().chain(term_at).chain(quiet_at).min());
             match self.next(look_at.map(|at| at - now)).await {
                 Some(Heard::Request(Request::Stop(id))) if id == run.id => is_ordered = true,
                 Some(Heard::Request(Request::Limit(id, new))) if id == run.id => limit = new,
@@ -217,16 +243,12 @@ impl Keeping {
                     lease.iter_mut().for_each(|lease| lease.renew(sent));
                 }
                 Some(Heard::Run(..)) => unreachable!("a busy keeper was given another job"),
-                Some(Heard::HangUp) => self.agent = None,
-                Some(Heard::Caller(agent)) => {
-                    self.agent = Some(agent);
-                    self.tell();
-                }
                 _ => {}
             }
         };
         let code = if let End::Exit(code) = end { Some(code) } else { None };
         Ending::Exited(Box::new(Exit {
+            command_ended_at: None,
             at: process.now(),
             code,
             signal: code.is_none().then_some(9),

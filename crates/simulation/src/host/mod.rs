@@ -1,6 +1,7 @@
 //! A machine with cards: its agent, its disk, its keepers and its jobs' processes.
 
 mod agent;
+mod gathering;
 mod journal;
 mod keeper;
 mod run;

@@ -16,7 +16,7 @@ use uuid::Uuid;
 use super::{Host, keeper::Heard};
 use crate::{
     truth,
-    users::Workload,
+    users::{ENDLESS, Workload},
     world::{Inbox, World, note},
 };
 
@@ -31,12 +31,15 @@ pub enum End {
 /// One start of a job's command.
 pub struct Run {
     pub id: AttemptId,
+    pub rank: u32,
     pub workload: Rc<Workload>,
     host: Weak<Host>,
     pub cards: Vec<Uuid>,
     pub began: Duration,
     /// If nothing stops it.
     pub lasts: Duration,
+    /// It never prints or reports progress.
+    pub is_silent: bool,
     pub ended: Cell<Option<End>>,
     pub stopped: Cell<Option<StopCause>>,
     /// Its keeper was killed under it.
@@ -60,12 +63,19 @@ impl Run {
         keeper: Rc<Inbox<Heard>>,
     ) -> Rc<Self> {
         let workload = world.truth.workload_of(&start.process.command);
+        let only_waits = workload.request.head_only && start.rank() > 0;
         let run = Rc::new(Self {
             id: start.id,
+            rank: start.rank(),
+            is_silent: only_waits || world.dice.chance(0.5),
             host: Rc::downgrade(host),
             cards: start.accelerators().map(|card| card.uuid).collect(),
             began: world.now(),
-            lasts: workload.lasts.mul_f64(world.dice.pick(&[0.5, 1.0, 1.0])),
+            lasts: if only_waits {
+                2 * ENDLESS
+            } else {
+                workload.lasts.mul_f64(world.dice.pick(&[0.5, 1.0, 1.0]))
+            },
             workload,
             ended: Cell::default(),
             stopped: Cell::default(),

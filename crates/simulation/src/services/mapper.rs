@@ -7,7 +7,7 @@ use accelbus_protocol::{
     Error,
     api::{
         inventory::InventoryFeed,
-        tracker::{Assignments, TrackerFeed},
+        tracker::{Assignments, NodePlace, TrackerFeed},
     },
 };
 use accelbus_service::Runtime;
@@ -40,19 +40,28 @@ pub async fn run(process: Process) {
     deciding::run(process.clone(), service.view.clone(), hardware, work).await;
 }
 
-/// Moves some assignments to their hosts' next cards. The tracker must not rely on the mapper, whose
-/// real mistakes are too rare to show that.
+/// Spoils some assignments: with other cards, a node too few, or one host twice. The tracker must not rely on
+/// the mapper, whose real mistakes are too rare to show that.
 pub fn make_mistakes(world: &World, mut proposal: Assignments) -> Assignments {
     for assignment in &mut proposal.assignments {
         if world.strikes(Fault::WrongCards, world.weather.proposal, &assignment.attempt.job) {
-            let host = Host::named(world, &assignment.host).expect("jobs go to hosts that exist");
-            for card in &mut assignment.accelerators {
-                let place = host.cards.iter().position(|own| own == card).unwrap_or_default();
-                *card = host.cards[(place + 1) % host.cards.len()];
+            let places = &mut assignment.places;
+            match world.dice.number(0..=if places.len() > 1 { 2 } else { 0 }) {
+                0 => move_to_next_cards(world, places.last_mut().expect("it has a node")),
+                1 => drop(places.pop()),
+                _ => places[1] = places[0].clone(),
             }
         }
     }
     proposal
+}
+
+fn move_to_next_cards(world: &World, NodePlace { host, accelerators }: &mut NodePlace) {
+    let host = Host::named(world, host).expect("jobs go to hosts that exist");
+    for card in accelerators {
+        let place = host.cards.iter().position(|own| own == card).unwrap_or_default();
+        *card = host.cards[(place + 1) % host.cards.len()];
+    }
 }
 
 impl Service {

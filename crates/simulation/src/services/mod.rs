@@ -43,7 +43,7 @@ pub fn start(world: &Rc<World>) {
     if world.cloud.budget.is_some() {
         keep_up(world, node("renter"), renter::run);
     }
-    for number in 1..=world.dice.number(1..=3) {
+    for number in 1..=world.dice.pick(&[1, 2, 2, 3, 3, 4]) {
         let name = format!("gpu-{number}").parse().expect("it is a name");
         let cards = if number == 1 { 2 } else { world.dice.pick(&[1, 2, 4]) };
         let host = Host::new(world, name, cards);

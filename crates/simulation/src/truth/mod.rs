@@ -3,6 +3,7 @@
 
 mod ending;
 mod money;
+mod nodes;
 mod records;
 mod runs;
 
@@ -10,6 +11,7 @@ use std::{
     cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
+    time::Duration,
 };
 
 use accelbus_protocol::{
@@ -18,10 +20,14 @@ use accelbus_protocol::{
 };
 pub use ending::await_the_end;
 pub use money::{on_create, on_delete};
+pub use nodes::on_connected;
 pub use records::{on_acknowledged, on_commit};
 pub use runs::{on_start, on_stop};
 
-use crate::{host::Run, users::Workload};
+use crate::{
+    host::{Host, Run},
+    users::Workload,
+};
 
 /// Fails the run unless the condition holds.
 macro_rules! ensure {
@@ -45,6 +51,10 @@ pub struct Truth {
     pub cancelled: RefCell<BTreeSet<JobId>>,
     /// Every start of each job's command, in order.
     runs: RefCell<BTreeMap<JobId, Vec<Rc<Run>>>>,
+    /// For each attempt on several hosts, the nodes that have become ready to start, with their hosts.
+    connected: RefCell<BTreeMap<AttemptId, BTreeMap<u32, Rc<Host>>>>,
+    /// When the first of those became ready.
+    first_connected: RefCell<BTreeMap<AttemptId, Duration>>,
     /// What the world has been told.
     completions: RefCell<BTreeMap<JobId, Outcome>>,
     lost: RefCell<BTreeSet<AttemptId>>,
@@ -60,6 +70,11 @@ impl Truth {
 
     fn runs_of(&self, id: JobId) -> Vec<Rc<Run>> {
         self.runs.borrow().get(&id).cloned().unwrap_or_default()
+    }
+
+    /// The commands of one attempt, of which each node has one at most.
+    fn runs_in(&self, id: AttemptId) -> Vec<Rc<Run>> {
+        self.runs_of(id.job).into_iter().filter(|run| run.id == id).collect()
     }
 
     fn is_cancelled(&self, id: JobId) -> bool {

@@ -1,13 +1,18 @@
 //! What must hold whenever the tracker acknowledges a job, gives an attempt up, or completes a job.
 
+use std::rc::Rc;
+
 use accelbus_process_tracker::deciding::Changes;
 use accelbus_protocol::{
     HostName,
-    api::agent::StopCause,
+    api::agent::{Ending, StopCause},
     job::{AttemptId, EndCause, Job, JobId, Outcome},
 };
 
-use super::ensure;
+use super::{
+    ensure,
+    nodes::{Started, hosts_of},
+};
 use crate::{
     host::Host,
     users::Workload,
@@ -38,7 +43,11 @@ pub fn on_commit(world: &World, changes: &Changes) {
                 _ => {}
             }
         }
-        if let (Some(Outcome::Lost), Some(host)) = (job.outcome, &job.host) {
+        let mut ends = record.placements().filter_map(|placement| placement.end());
+        let has_lost_a_node = ends.any(|end| matches!(end.ending, Ending::Lost { .. }));
+        if let Some(host) =
+            job.host.as_ref().filter(|_| has_lost_a_node || job.outcome == Some(Outcome::Lost))
+        {
             check_loss(world, job, job.attempt, host);
         }
     }
@@ -48,22 +57,42 @@ pub fn on_commit(world: &World, changes: &Changes) {
     }
 }
 
-/// An attempt is given up only if its host was hit, or really was silent for as long as the job allows.
-fn check_loss(world: &World, job: &Job, attempt: u32, host: &HostName) {
+/// An attempt is given up only if one of its hosts was hit, or really was silent for as long as the job allows.
+fn check_loss(world: &World, job: &Job, attempt: u32, lead: &HostName) {
     // A commit may stall after it is decided, and a tracker's first tick counts in full.
     let (id, slack) = (AttemptId { job: job.id, attempt }, seconds(1));
-    world.truth.lost.borrow_mut().insert(id);
-    let host = Host::named(world, host).expect("jobs go to hosts that exist");
-    let run = world.truth.runs_of(job.id).into_iter().find(|run| run.id == id);
-    let is_shaken = host.shaken_at.get() >= Some(run.as_ref().map_or(ms(0), |run| run.began));
-    let is_hit =
-        run.is_some_and(|it| it.stopped.get() == Some(StopCause::Lease) || it.is_disowned.get());
+    let is_new = world.truth.lost.borrow_mut().insert(id);
+    // The loss of one of several nodes was checked when it was committed.
+    if job.node_count() > 1 && !is_new {
+        return;
+    }
     let allowed =
         world.truth.workload_of(&job.command).request.lost_after_ms.map_or(seconds(3600), ms);
-    let was_silent = world.now() - host.heard_at.get() + slack >= allowed.max(seconds(30));
-    let has_cause = is_shaken || is_hit || was_silent || host.is_removed.get();
-    let (job, name) = (job.id, &host.name);
-    ensure!(world, JobsUndisturbed, has_cause, "{job}.{attempt} is lost, though {name} is well");
+    let runs = world.truth.runs_in(id);
+    let since = world
+        .truth
+        .first_connected
+        .borrow()
+        .get(&id)
+        .copied()
+        .or(runs.first().map(|run| run.began));
+    let has_cause = |host: &Rc<Host>| {
+        let was_silent = world.now() - host.heard_at.get() + slack >= allowed.max(seconds(30));
+        host.shaken_at.get() >= Some(since.unwrap_or_default())
+            || was_silent
+            || host.is_removed.get()
+    };
+    let is_hit =
+        runs.iter().any(|it| it.stopped.get() == Some(StopCause::Lease) || it.is_disowned.get());
+    let mut hosts = hosts_of(world, id);
+    hosts.extend(Host::named(world, lead));
+    let job = job.id;
+    ensure!(
+        world,
+        JobsUndisturbed,
+        is_hit || hosts.iter().any(has_cause),
+        "{job}.{attempt} is lost, though its hosts are well"
+    );
 }
 
 fn check_completion(world: &World, job: &Job) {
@@ -87,24 +116,31 @@ fn check_completion(world: &World, job: &Job) {
             "job {id} is {outcome} while {run} runs"
         );
     }
-    let (last, workload) =
-        (runs.iter().find(|it| it.id == job.attempt_id()), truth.workload_of(&job.command));
+    let workload = truth.workload_of(&job.command);
+    let last = Started::of(world, job.attempt_id(), &workload);
     let has_not_succeeded =
         |id| truth.completions.borrow().get(&id).is_some_and(|it| *it != Outcome::Succeeded);
     let is_true = match outcome {
-        Outcome::Succeeded => last.is_some_and(|run| run.has_succeeded()),
-        Outcome::Failed if job.end_cause == Some(EndCause::HostFault) => last.is_none(),
-        Outcome::Failed => last.is_some_and(|run| run.has_failed()),
-        Outcome::TimedOut => {
-            last.is_some_and(|run| run.stopped.get() == Some(StopCause::TimeLimit))
-        }
+        Outcome::Succeeded => last.has_succeeded(),
+        Outcome::Failed => match job.end_cause {
+            Some(EndCause::HostFault) => last.runs.len() < workload.node_count(),
+            Some(EndCause::Network) => last.runs.is_empty() && !world.weather.is_fair(),
+            Some(EndCause::Stalled) => last.has_stalled(),
+            _ => last
+                .runs
+                .iter()
+                .any(|run| run.has_failed() && run.rank == job.failed_node.unwrap_or(0)),
+        },
+        Outcome::TimedOut => last.was_stopped(StopCause::TimeLimit),
         Outcome::Cancelled => truth.is_cancelled(id),
         Outcome::Lost => !world.weather.is_fair(),
         Outcome::Skipped => {
             let mut needed = workload.after.iter().filter(|(_, must_succeed)| *must_succeed);
             runs.is_empty() && needed.any(|(other, _)| other.ids().any(has_not_succeeded))
         }
-        Outcome::Unschedulable => workload.request.queue_timeout_ms.is_some() && last.is_none(),
+        Outcome::Unschedulable => {
+            workload.request.queue_timeout_ms.is_some() && last.runs.is_empty()
+        }
         Outcome::Unknown => false,
     };
     ensure!(world, OneCompletion, is_true, "job {id} is called {outcome}, which it is not");

@@ -1,10 +1,13 @@
 //! What must hold whenever a command starts, or its keeper stops it.
 
-use std::rc::Rc;
+use std::{collections::BTreeSet, rc::Rc};
 
 use accelbus_protocol::api::agent::StopCause;
 
-use super::ensure;
+use super::{
+    ensure,
+    nodes::{Started, check_all_or_none},
+};
 use crate::{
     host::{End, Run},
     users::RATIONED,
@@ -35,6 +38,7 @@ impl Run {
 
 pub fn on_start(world: &World, run: &Rc<Run>) {
     world.findings.borrow_mut().counts.starts += 1;
+    check_all_or_none(world, run);
     check_cards(world, run);
     check_repeat(world, run);
     check_rules(world, run);
@@ -66,23 +70,35 @@ fn check_repeat(world: &World, run: &Run) {
     let is_given_up = world.truth.lost.borrow().contains(&run.id);
     ensure!(world, NoProcessLeft, outcome.is_none() || is_given_up, "{run} starts after its end");
     for other in &earlier {
-        ensure!(world, NoExtraRun, other.id != run.id, "attempt {run} starts a second time");
+        ensure!(
+            world,
+            NoExtraRun,
+            (other.id, other.rank) != (run.id, run.rank),
+            "attempt {run} starts a second time"
+        );
         // A dead keeper enforces no lease.
-        let is_apart = !other.is_alive() || other.is_orphan.get();
+        let is_apart = other.id == run.id || !other.is_alive() || other.is_orphan.get();
         ensure!(world, NoExtraRun, is_apart, "{run} starts while {other} runs");
     }
-    let is_excused = |other: &Run| {
-        let is_shaken = other.host().shaken_at.get() >= Some(other.began);
-        let was_lost = world.truth.lost.borrow().contains(&other.id)
-            || other.stopped.get() == Some(StopCause::Lease);
-        let gave_way = other.stopped.get() == Some(StopCause::Ordered)
-            || (other.host().name.is_reserved_for_rentals() && is_shaken);
+    let is_excused = |other: &Started| {
+        let was_lost =
+            world.truth.lost.borrow().contains(&other.id) || other.was_stopped(StopCause::Lease);
+        let was_taken_away = |it: &Rc<Run>| {
+            it.host().name.is_reserved_for_rentals() && it.host().shaken_at.get() >= Some(it.began)
+        };
+        // A preemption can also come between the starts of two nodes.
+        let gave_way = other.was_stopped(StopCause::Ordered)
+            || other.runs.iter().any(was_taken_away)
+            || other.runs.len() < run.workload.node_count();
         (request.rerun_when_lost && was_lost) || (request.preemptible && gave_way)
     };
-    let retried: Vec<_> = earlier.iter().filter(|other| !is_excused(other)).collect();
+    let attempts: BTreeSet<_> =
+        earlier.iter().map(|other| other.id).filter(|id| *id != run.id).collect();
+    let times = attempts.len() + 1;
+    let attempts = attempts.into_iter().map(|id| Started::of(world, id, &run.workload));
+    let retried: Vec<_> = attempts.filter(|other| !is_excused(other)).collect();
     let is_asked_for =
-        retried.len() <= request.retries as usize && retried.iter().all(|other| other.has_failed());
-    let times = earlier.len() + 1;
+        retried.len() <= request.retries as usize && retried.iter().all(Started::has_failed);
     ensure!(
         world,
         NoExtraRun,
@@ -107,8 +123,12 @@ fn check_rules(world: &World, run: &Run) {
     if let Some(cap) =
         run.workload.request.array.as_ref().and_then(|indices| indices.most_at_once())
     {
-        let count =
-            counted.iter().filter(|other| Rc::ptr_eq(&other.workload, &run.workload)).count();
+        let count = counted
+            .iter()
+            .filter(|other| Rc::ptr_eq(&other.workload, &run.workload))
+            .map(|it| it.id)
+            .collect::<BTreeSet<_>>()
+            .len();
         ensure!(
             world,
             RulesKept,
@@ -127,11 +147,15 @@ fn check_rules(world: &World, run: &Run) {
 
 pub fn on_stop(world: &World, run: &Run, cause: StopCause) {
     let truth = &world.truth;
+    let attempt = Started::of(world, run.id, &run.workload);
     let is_wanted = match cause {
         StopCause::Ordered => {
             truth.is_cancelled(run.id.job)
                 || truth.lost.borrow().contains(&run.id)
                 || run.workload.request.preemptible
+                || attempt.has_failed()
+                || attempt.has_succeeded()
+                || attempt.was_stopped(StopCause::TimeLimit)
         }
         StopCause::Lease => run.workload.request.rerun_when_lost && !world.weather.is_fair(),
         StopCause::TimeLimit => true,

@@ -37,7 +37,7 @@ impl<S: Server> Slot<S> {
 }
 
 impl Node {
-    fn reaches(&self, other: &Self, now: Duration) -> bool {
+    pub fn reaches(&self, other: &Self, now: Duration) -> bool {
         let side = |node: &Self| Some(node.side.get()).filter(|(_, until)| *until > now);
         self.mute_until.get() <= now && other.deaf_until.get() <= now && side(self) == side(other)
     }

@@ -27,20 +27,34 @@ const TAIL_BYTES: u64 = 128 * 1024;
 struct Query {
     #[serde(default)]
     stream: Stream,
+    #[serde(default)]
+    node: u32,
     /// Left out, it means near the end.
     offset: Option<u64>,
 }
 
-async fn read(visit: &Visit, id: JobId, stream: Stream, offset: u64) -> Result<LogChunk, Error> {
-    visit.ask::<Logs>(&LogsRequest { id, stream, offset, timeout_ms: Some(0) }).await
+/// One stream of one node of a job.
+#[derive(Clone, Copy)]
+struct Log {
+    id: JobId,
+    node: u32,
+    stream: Stream,
+}
+
+async fn read(
+    visit: &Visit,
+    Log { id, node, stream }: Log,
+    offset: u64,
+) -> Result<LogChunk, Error> {
+    visit.ask::<Logs>(&LogsRequest { id, node, stream, offset, timeout_ms: Some(0) }).await
 }
 
 /// Nobody is told a log's length, so it is found in growing steps, and then in shrinking ones.
-async fn tail_offset(visit: &Visit, id: JobId, stream: Stream) -> Result<u64, Error> {
+async fn tail_offset(visit: &Visit, log: Log) -> Result<u64, Error> {
     let (mut reached, mut step, mut has_overshot) = (0_u64, TAIL_BYTES, false);
     while step >= TAIL_BYTES {
         let probe = reached.saturating_add(step);
-        let chunk = read(visit, id, stream, probe).await?;
+        let chunk = read(visit, log, probe).await?;
         match chunk.data.is_empty() {
             true => has_overshot = true,
             // After a lost attempt the offsets leap, and measure no bytes.
@@ -56,12 +70,13 @@ async fn tail_offset(visit: &Visit, id: JobId, stream: Stream) -> Result<u64, Er
 
 pub async fn next_part(visit: Visit) -> Response {
     let part = async {
-        let (id, Query { stream, offset }) = (visit.job()?, visit.query()?);
+        let (id, Query { stream, node, offset }) = (visit.job()?, visit.query()?);
+        let log = Log { id, node, stream };
         let from = match offset {
             Some(offset) => offset,
-            None => tail_offset(&visit, id, stream).await?,
+            None => tail_offset(&visit, log).await?,
         };
-        let chunk = read(&visit, id, stream, from).await?;
+        let chunk = read(&visit, log, from).await?;
         let headers = [
             ("accelbus-next", chunk.next_offset.to_string()),
             ("accelbus-ended", chunk.ended.to_string()),
@@ -80,10 +95,12 @@ pub async fn whole(
     visit: Visit,
 ) -> Result<Response, Refusal> {
     let first = async {
-        let (id, Query { stream, .. }) = (visit.job()?, visit.query()?);
-        Ok((id, stream, read(&visit, id, stream, 0).await?))
+        let (id, Query { stream, node, .. }) = (visit.job()?, visit.query()?);
+        let log = Log { id, node, stream };
+        Ok((log, read(&visit, log, 0).await?))
     };
-    let (id, stream, first) = first.await.map_err(|error| refusal(&visit, error))?;
+    let (log @ Log { id, node, stream }, first) =
+        first.await.map_err(|error| refusal(&visit, error))?;
     let start = (visit, dashboard, cookies, Some(first), 0);
     let parts = stream::try_unfold(start, move |state| async move {
         let (visit, dashboard, cookies, first, offset) = state;
@@ -91,16 +108,17 @@ pub async fn whole(
         dashboard.logins.caller(dashboard.token(&cookies)).await?.ok_or_else(ended)?;
         let chunk = match first {
             Some(first) => first,
-            None => read(&visit, id, stream, offset).await?,
+            None => read(&visit, log, offset).await?,
         };
         let gap = chunk.gap(id, stream).map(|gap| format!("\n[{gap}]\n"));
         let data = [gap.unwrap_or_default().as_bytes(), &chunk.data].concat();
         let next = (visit, dashboard, cookies, None, chunk.next_offset);
         Ok::<_, Error>((chunk.next_offset > offset).then_some((data, next)))
     });
+    let of_node = if node > 0 { format!("-node-{node}") } else { String::new() };
     let headers = [
         (CONTENT_TYPE, "text/plain; charset=utf-8".into()),
-        (CONTENT_DISPOSITION, format!("attachment; filename=\"job-{id}.{stream}.txt\"")),
+        (CONTENT_DISPOSITION, format!("attachment; filename=\"job-{id}{of_node}.{stream}.txt\"")),
     ];
     Ok((headers, Body::from_stream(parts)).into_response())
 }

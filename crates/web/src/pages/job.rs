@@ -9,7 +9,7 @@ use accelbus_protocol::{
         mapper::{Explain, ExplainRequest},
         tracker::{ById, Get, Property},
     },
-    job::{Job, JobId, State, Steps},
+    job::{Job, JobId, JobNode, State, Steps},
     phrase::{command, plain, shortened, span},
 };
 use askama::Template;
@@ -47,6 +47,22 @@ struct JobPage {
     times: Vec<(&'static str, Moment)>,
     links: Vec<(&'static str, String, String)>,
     properties: Vec<(String, String)>,
+    has_several_nodes: bool,
+    nodes: Vec<JobNode>,
+    failed_node: Option<u32>,
+    /// The rank of the node whose log is shown.
+    log_node: u32,
+}
+
+impl JobPage {
+    fn has_failed_first(&self, node: &JobNode) -> bool {
+        self.failed_node == Some(node.rank)
+    }
+}
+
+#[derive(serde::Deserialize)]
+struct Query {
+    node: Option<u32>,
 }
 
 #[derive(Default)]
@@ -89,6 +105,10 @@ pub async fn job(visit: Visit) -> Result<Page, Error> {
             .filter_map(|(label, time)| Some((label, Moment::past(time?, now))))
             .collect(),
         links: links(&job),
+        has_several_nodes: job.node_count() > 1,
+        nodes: job.placements.clone(),
+        failed_node: job.failed_node,
+        log_node: visit.query::<Query>()?.node.or(job.failed_node).unwrap_or(0),
         properties: properties
             .filter(|it| it.name != Steps::PROPERTY || job.progress.is_none())
             .map(property)
@@ -114,7 +134,9 @@ fn ways_in(job: &Job, visitor: &Caller) -> Vec<(&'static str, String)> {
 
 async fn wait(visit: &Visit, id: JobId, now: Timestamp) -> Wait {
     let safe = |lines: Vec<String>| lines.iter().map(|line| plain(line)).collect();
-    match visit.ask::<Explain>(&ExplainRequest { id: Some(id), resources: None, quick: true }).await
+    match visit
+        .ask::<Explain>(&ExplainRequest { id: Some(id), quick: true, ..Default::default() })
+        .await
     {
         Ok(why) => Wait {
             reasons: safe(why.reasons),
@@ -137,7 +159,8 @@ fn figures(job: &Job, cost: String, now: Timestamp) -> Vec<(&'static str, String
         job.earlier_attempts.iter().filter_map(|it| Some(between(it.started_at?, it.ended_at)));
     let ran: Duration = earlier.chain(job.run_time(now)).sum();
     let asked =
-        job.resources.gpu_fraction.or(job.resources.gpu_count.map(Into::into)).unwrap_or(0.0);
+        job.resources.gpu_fraction.or(job.resources.gpu_count.map(Into::into)).unwrap_or(0.0)
+            * f64::from(job.node_count());
     let cards = if job.accelerators.is_empty() { asked } else { job.cards_held().into() };
     let limit = job
         .time_limit_ms
@@ -171,7 +194,11 @@ fn facts(job: &Job) -> Vec<(&'static str, String)> {
 
 /// Each with its label, its address and its text.
 fn links(job: &Job) -> Vec<(&'static str, String, String)> {
-    let host = job.host.iter().map(|host| ("Host", format!("/?host={host}"), host.to_string()));
+    let host = job
+        .host
+        .iter()
+        .filter(|_| job.placements.is_empty())
+        .map(|host| ("Host", format!("/?host={host}"), host.to_string()));
     let array = job.array.iter().map(|array| {
         (
             "Array",

@@ -98,6 +98,9 @@ impl Bar {
 
 /// "2 × H100"
 pub fn cards(job: &Job) -> Option<String> {
+    if job.placements.len() > 1 {
+        return job.cards_of_nodes_in_words();
+    }
     let kinds = job.accelerators.chunk_by(|a, b| a.product_id == b.product_id).map(|kind| {
         let count = kind[0].share.map_or(kind.len().to_string(), |share| share.to_string());
         format!("{count} × {}", plain(&kind[0].product_id))
@@ -120,7 +123,7 @@ impl Row {
             user: job.user.to_string(),
             project: job.project.to_string(),
             badge: Badge::of(job),
-            place: match (&job.host, cards(job)) {
+            place: match (job.hosts_in_words(), cards(job)) {
                 (Some(host), Some(cards)) => format!("{cards} on {host}"),
                 (Some(host), None) => host.to_string(),
                 (None, _) => plain(&Demand::of(job).describe()),

@@ -52,7 +52,7 @@ pub fn timeline(job: &Job, now: Timestamp) -> Vec<Stretch> {
         (queued_at, start),
         if job.host.is_some() { "" } else { ending },
     ));
-    if let Some(host) = &job.host {
+    if let Some(host) = job.hosts_in_words() {
         stretches.push(stretch(
             format!("Attempt {} on {host}", job.attempt),
             Badge::of(job).class,

@@ -89,7 +89,7 @@ impl News {
         let what =
             job.outcome.map_or(id_and_what(event).1.into(), |it| it.to_string().replace('_', " "));
         let mut details = whose(&job.name, &job.command, &job.user, &job.project);
-        details.extend(job.host.iter().map(|host| format!(", on {host}")));
+        details.extend(job.hosts_in_words().map(|host| format!(", on {host}")));
         if let Some(time) = job.run_time(event.time).filter(|_| job.outcome.is_some()) {
             details += &format!(", after {}", span(time));
         }

@@ -1,6 +1,9 @@
-//! Brings an attempt's files to this host before it starts: its upload, and its earlier attempts' results.
+//! Brings an attempt's files to this host before it starts: its upload, its node's results from earlier
+//! attempts and, for a further node, a copy of node 0's.
 
+mod borrowing;
 mod results;
+mod target;
 mod upload;
 
 use std::{
@@ -21,6 +24,9 @@ use tokio::sync::OwnedMutexGuard;
 use crate::{config::Config, folder::Folder, system::run_as::AccountRule};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+
+/// The right to write one path.
+type Turn = Arc<OwnedMutexGuard<()>>;
 
 /// What staging needs of the agent.
 pub struct Stager {
@@ -47,16 +53,23 @@ impl Stager {
 
     /// Gives the notice for a job that does not get all of its earlier results.
     pub async fn stage(&self, start: &Start) -> Result<Option<String>, Ending> {
-        let notice = match start.log_offsets {
-            Some(_) => self.stage_results(start).await?,
-            None => None,
-        };
+        let mut notices = Vec::new();
+        if start.log_offsets.is_some() {
+            let target = Arc::new(self.target(start)?);
+            let turn = self.turn(target.folders.roots.top.clone()).await;
+            notices.extend(self.stage_results(start, &target, &turn).await?);
+            if start.rank() > 0 {
+                // Node 0 is fetching its own files meanwhile, and lends none until it has them.
+                self.fetch_upload(start).await?;
+                notices.extend(self.borrow(start, &target, &turn).await?);
+            }
+        }
         // The upload comes last, since the cleaner spares it only for a while after its use.
         self.fetch_upload(start).await?;
-        Ok(notice)
+        Ok((!notices.is_empty()).then(|| notices.join("; ")))
     }
 
-    async fn turn(&self, path: PathBuf) -> Arc<OwnedMutexGuard<()>> {
+    async fn turn(&self, path: PathBuf) -> Turn {
         let turn = {
             let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
             turns.retain(|_, turn| Arc::strong_count(turn) > 1);

@@ -32,8 +32,9 @@ pub struct Known {
     pub treatment: Treatment,
 }
 
-pub const ONE_TASK: &str = "a job is one task on one host; ask for all its cores with \
-                            --cpus-per-task, and start its processes with torchrun or mpirun";
+pub const ONE_TASK: &str = "a Slurm script is one task on one host; ask for all its cores with \
+                            --cpus-per-task, and start its processes with torchrun or mpirun. \
+ For several hosts, use `accelbus submit --nodes N -- COMMAND`";
 
 /// Each option is `name`, then `/x` if it has a letter, then `=` if it needs a value.
 const OPTIONS: &[(Treatment, &str)] = &[

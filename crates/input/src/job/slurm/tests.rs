@@ -141,7 +141,7 @@ fn an_export_without_all_starts_from_no_variables() {
 #[test]
 fn what_would_change_the_result_is_refused() {
     for (options, cause) in [
-        ("--nodes=2", "`--nodes=2` cannot be honoured: a job is one task"),
+        ("--nodes=2", "`--nodes=2` cannot be honoured: a Slurm script is one task"),
         ("-n 4", "`--ntasks=4` cannot be honoured"),
         ("--begin=now+1hour", "too early"),
         ("-H", "`--hold`"),

@@ -30,7 +30,7 @@ pub struct Packing {
 impl Packing {
     pub fn learn(&mut self, demand: &Demand, count: u32) {
         if demand.gpu_count > 0 {
-            self.mix.learn(demand, count);
+            self.mix.learn(demand, count.saturating_mul(demand.nodes));
             self.credit -= f64::from(count);
         }
     }

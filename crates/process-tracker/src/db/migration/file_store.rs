@@ -21,6 +21,7 @@ async fn create_tables(manager: &SchemaManager<'_>) -> Result<(), DbErr> {
     let host_copies = Table::create()
         .table("host_copy")
         .col(big_integer("job"))
+        .col(big_integer("node"))
         .col(text("host"))
         .col(text("kind"))
         .col(text("project"))
@@ -32,7 +33,7 @@ async fn create_tables(manager: &SchemaManager<'_>) -> Result<(), DbErr> {
         .col(text_null("task"))
         .col(boolean("is_leaving"))
         .col(text_null("gone_reason"))
-        .primary_key(Index::create().col("job").col("host").col("kind"))
+        .primary_key(Index::create().col("job").col("node").col("host").col("kind"))
         .take();
     let sets = Table::create()
         .table("file_set")
@@ -42,6 +43,7 @@ async fn create_tables(manager: &SchemaManager<'_>) -> Result<(), DbErr> {
         .col(text("user_name"))
         .col(text("name"))
         .col(big_integer_null("job"))
+        .col(big_integer("node"))
         .col(big_integer("attempt"))
         .col(text("manifest"))
         .col(big_integer("files"))
@@ -59,8 +61,9 @@ async fn create_tables(manager: &SchemaManager<'_>) -> Result<(), DbErr> {
     let continued = Table::create()
         .table("continued_attempt")
         .col(big_integer("job"))
+        .col(big_integer("node"))
         .col(big_integer("attempt"))
-        .primary_key(Index::create().col("job").col("attempt"))
+        .primary_key(Index::create().col("job").col("node").col("attempt"))
         .take();
     for table in [host_copies, sets, blocks, continued] {
         manager.create_table(table).await?;
@@ -119,6 +122,7 @@ async fn note_outputs(manager: &SchemaManager<'_>, after: i64) -> Result<Option<
         insert.into_table("host_copy");
         insert.columns([
             "job",
+            "node",
             "host",
             "kind",
             "project",
@@ -131,6 +135,7 @@ async fn note_outputs(manager: &SchemaManager<'_>, after: i64) -> Result<Option<
         ]);
         insert.values_panic([
             id.into(),
+            0_i64.into(),
             host.into(),
             "results".into(),
             row.try_get::<String>("", "project")?.into(),

@@ -2,8 +2,6 @@
 
 use accelbus_protocol::job::{EndCause, Outcome, StartError, WaitsFor};
 
-use accelbus_protocol::api::tracker::PlacementRefusal;
-
 use super::*;
 
 const LEASE: Duration = Duration::from_secs(60);
@@ -180,25 +178,6 @@ fn an_agent_of_another_version_keeps_its_running_job_and_gets_no_other() {
     lab.claim("first");
     assert_eq!(lab.list(&[attempt(2, 1)]), ["online", "stop 2.1"]);
     assert_eq!(lab.assign(attempt(3, 2), &[1]), ["3 assigned", "start 3.2"]);
-}
-
-#[test]
-fn a_prepared_placement_has_its_card_and_its_agent_is_told_nothing_until_it_is_started() {
-    let mut lab = Lab::new();
-    lab.queue("1");
-    lab.queue("1");
-    let accelerators = vec![Uuid::from_u128(0)];
-
-    lab.tracker
-        .prepare(&Assignment { attempt: attempt(2, 1), host: host(), accelerators })
-        .unwrap();
-
-    assert_eq!(lab.list(&[]), ["2 assigned"]);
-    assert_eq!(lab.assign(attempt(3, 1), &[0]), [PlacementRefusal::CardsUnavailable.to_string()]);
-    lab.restart();
-    assert_eq!(lab.list(&[]), NOTHING);
-    lab.tracker.start(JobId::FIRST);
-    assert_eq!(lab.pass(Duration::ZERO), ["start 2.1"]);
 }
 
 #[test]

@@ -48,6 +48,7 @@ fn attempt(job: u64, attempt: u32) -> AttemptId {
 fn exited(code: i32, stopped: Option<StopCause>) -> Ending {
     let at = Timestamp::UNIX_EPOCH;
     Ending::Exited(Box::new(Exit {
+        command_ended_at: None,
         at,
         code: Some(code),
         signal: None,
@@ -129,6 +130,8 @@ impl Lab {
         }
         seen.extend(changes.orders.into_iter().map(|dispatch| match dispatch.order.action {
             Action::Start(start) => format!("start {}.{}", start.id.job, start.id.attempt),
+            Action::Connect(..) => "connect".into(),
+            Action::Go(_) => "go".into(),
             Action::Stop(id) => format!("stop {}.{}", id.job, id.attempt),
             Action::Account(id) => format!("account {}.{}", id.job, id.attempt),
             Action::Tell(_, text) => text,
@@ -176,7 +179,7 @@ impl Lab {
     fn assign(&mut self, attempt: AttemptId, cards: &[u128]) -> Vec<String> {
         let accelerators = cards.iter().copied().map(Uuid::from_u128).collect();
         self.apply(Input::Assign(Assignments {
-            assignments: vec![Assignment { attempt, host: host(), accelerators }],
+            assignments: vec![Assignment::on_one_host(attempt, host(), accelerators)],
             ..Default::default()
         }))
     }
@@ -186,8 +189,7 @@ impl Lab {
         let mut lab = Self::new();
         lab.queue("1");
         assert_eq!(lab.assign(attempt(2, 1), &[0]), ["2 assigned", "start 2.1"]);
-        let progress =
-            Progress { id: attempt(2, 1), started_at: Some(lab.now), ending: None, socket: None };
+        let progress = Progress { started_at: Some(lab.now), ..Progress::new(attempt(2, 1)) };
         assert_eq!(lab.report(|report| report.attempts.push(progress)), ["2 running"]);
         lab
     }
@@ -247,12 +249,7 @@ impl Lab {
 
     fn end(&mut self, id: AttemptId, ending: Ending) -> Vec<String> {
         self.report(|report| {
-            report.attempts.push(Progress {
-                id,
-                started_at: None,
-                ending: Some(ending),
-                socket: None,
-            })
+            report.attempts.push(Progress { ending: Some(ending), ..Progress::new(id) })
         })
     }
 
@@ -294,7 +291,7 @@ impl Lab {
             self.assign(id, &[]),
             [format!("{job} assigned"), format!("start {job}.{number}")]
         );
-        let progress = Progress { id, started_at: Some(self.now), ending: None, socket: None };
+        let progress = Progress { started_at: Some(self.now), ..Progress::new(id) };
         assert_eq!(
             self.report(|report| report.attempts.push(progress)),
             [format!("{job} running")]

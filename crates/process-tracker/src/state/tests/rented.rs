@@ -49,8 +49,7 @@ fn only_a_spot_machine_that_was_taken_away_preempts_and_a_job_pays_for_its_cards
     {
         let mut lab = Lab::rented_for("admin");
         lab.place(2, 1000);
-        let progress =
-            Progress { id: attempt(2, 1), started_at: Some(lab.now), ending: None, socket: None };
+        let progress = Progress { started_at: Some(lab.now), ..Progress::new(attempt(2, 1)) };
         lab.report(|report| report.attempts.push(progress));
         lab.now += Duration::from_secs(10);
         let close = || {

@@ -26,7 +26,7 @@ impl Lab {
 
     fn start_on(&mut self, id: AttemptId, card: u128) {
         assert_eq!(self.assign(id, &[card])[0], format!("{} assigned", id.job));
-        let progress = Progress { id, started_at: Some(self.now), ending: None, socket: None };
+        let progress = Progress { started_at: Some(self.now), ..Progress::new(id) };
         self.report(|report| report.attempts.push(progress));
     }
 

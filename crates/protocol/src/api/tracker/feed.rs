@@ -11,11 +11,12 @@ use crate::{
     audit::{AuditPage, AuditRequest},
     contract::Time,
     event::{Event, EventPage, EventsRequest, Feed, Kind, SnapshotPage, SnapshotRequest},
-    job::{DEFAULT_GRACE_MS, DEFAULT_PRIORITY, Job, JobId, Needs, State, WaitsFor},
+    job::{
+        DEFAULT_GRACE_MS, DEFAULT_PRIORITY, HeldCard, Job, JobId, JobNode, Needs, State, WaitsFor,
+    },
     operation::operations,
-    resources::Resources,
+    resources::{Resources, is_absent},
     results::{ResultsDisk, ResultsNews},
-    share::Share,
 };
 
 operations! {
@@ -38,9 +39,15 @@ pub struct JobOutline {
     pub attempt: u32,
     pub priority: u8,
     pub resources: Resources,
+    #[serde(skip_serializing_if = "is_absent")]
+    pub nodes: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub mixed_gpus: bool,
     pub stays_on: Option<HostName>,
     pub host: Option<HostName>,
     pub accelerators: Vec<HeldCard>,
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub placements: Vec<JobNode>,
     pub time_limit_ms: Option<u64>,
     #[schemars(with = "Option<Time>")]
     pub started_at: Option<Timestamp>,
@@ -51,6 +58,10 @@ pub struct JobOutline {
     pub returns_to: Option<HostName>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub avoids: Vec<Uuid>,
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub avoids_hosts: Vec<HostName>,
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub excluded_hosts: Vec<HostName>,
     pub preemptible: bool,
     pub grace_ms: u64,
     pub rent_after_ms: Option<u64>,
@@ -58,14 +69,6 @@ pub struct JobOutline {
     pub submitted_at: Option<Timestamp>,
     #[schemars(with = "Option<Time>")]
     pub ready_at: Option<Timestamp>,
-}
-
-/// A card that a job holds, wholly or in part.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct HeldCard {
-    pub uuid: Uuid,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub share: Option<Share>,
 }
 
 impl JobOutline {
@@ -79,6 +82,11 @@ impl JobOutline {
             attempt: 1,
             priority: DEFAULT_PRIORITY,
             resources,
+            nodes: None,
+            mixed_gpus: false,
+            placements: Vec::new(),
+            avoids_hosts: Vec::new(),
+            excluded_hosts: Vec::new(),
             stays_on: None,
             host: None,
             accelerators: Vec::new(),
@@ -108,6 +116,11 @@ impl From<&Job> for JobOutline {
             attempt: job.attempt,
             priority: job.priority,
             resources: job.resources.clone(),
+            nodes: job.nodes,
+            mixed_gpus: job.mixed_gpus,
+            placements: job.placements.clone(),
+            avoids_hosts: job.avoids_hosts.clone(),
+            excluded_hosts: job.excluded_hosts.clone(),
             stays_on: job.stays_on.clone(),
             host: job.host.clone(),
             accelerators: job
@@ -159,7 +172,11 @@ impl Feed for TrackerFeed {
                 ("running", "Its command has started."),
                 (
                     "stopping",
-                    "It was cancelled, preempted or idle, and its processes are not gone yet.",
+                    "It was cancelled, preempted, idle or stalled, or one of its nodes has failed. Its processes are not gone yet.",
+                ),
+                (
+                    "node_ended",
+                    "One of its nodes has ended and given up its cards, and others have not.",
                 ),
                 ("requeued", "An attempt has ended, and it waits for the next."),
                 ("unreachable", "Its host has gone silent."),

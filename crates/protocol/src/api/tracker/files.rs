@@ -10,6 +10,7 @@ use crate::{
     digest::Digest,
     job::{JobId, Stream},
     operation::operations,
+    resources::is_absent,
 };
 
 operations! {
@@ -19,7 +20,7 @@ operations! {
     AcknowledgeLogs = "tracker.logs.acknowledge" by Members: LogPosition => Empty;
     /// Takes the part of a gzipped tar at `offset`, and says which part is needed next. Without `data` it only asks.
     Upload = "tracker.upload" by Members: UploadRequest => Uploaded;
-    /// The job's results as a gzipped tar. The parts are read in order. If a file is missing, an error takes the place of the last part.
+    /// The job's results as a gzipped tar, with those of each further node R under `_node-R/`. The parts are read in order. If a file is missing, an error takes the place of the last part.
     Download = "tracker.download" by Members: DownloadRequest => Downloaded;
 }
 
@@ -27,6 +28,9 @@ operations! {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct LogsRequest {
     pub id: JobId,
+    /// Which node's log, counted from 0.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub node: u32,
     #[serde(default)]
     pub stream: Stream,
     #[serde(default)]
@@ -59,6 +63,9 @@ pub struct LogChunk {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LogPosition {
     pub id: JobId,
+    /// The node whose logs these offsets are in.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub node: u32,
     /// The offset in standard output before which the reader needs nothing more.
     #[serde(default)]
     pub stdout: u64,

@@ -199,12 +199,25 @@ impl CardsHeld {
     }
 }
 
-/// A proposal to put an attempt on a host and its accelerators.
+/// A proposal to put an attempt on its hosts and their accelerators. It is carried out whole, or not at all.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
     pub attempt: AttemptId,
+    /// One for each node, by rank.
+    pub places: Vec<NodePlace>,
+}
+
+/// The host and the accelerators that are proposed for one node. Its GPUs come first.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodePlace {
     pub host: HostName,
     pub accelerators: Vec<Uuid>,
+}
+
+impl Assignment {
+    pub fn on_one_host(attempt: AttemptId, host: HostName, accelerators: Vec<Uuid>) -> Self {
+        Self { attempt, places: vec![NodePlace { host, accelerators }] }
+    }
 }
 
 /// All that one pass of the planner proposes.
@@ -245,6 +258,8 @@ pub enum PlacementRefusal {
     ArrayAtCap,
     #[error("its project is at its quota")]
     ProjectAtQuota,
+    #[error("it does not name a host and accelerators of its own for each node")]
+    WrongNodes,
     #[error("the host is unknown")]
     HostUnknown,
     #[error("the host is rented")]

@@ -10,6 +10,7 @@ use crate::{
     api::inventory::ByName,
     job::JobId,
     operation::operations,
+    resources::is_absent,
     results::{JobResults, ResultsDisk},
 };
 
@@ -39,6 +40,9 @@ pub struct OpenedUpload {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct OpenDownloadRequest {
     pub id: JobId,
+    /// The node whose results are wanted, counted from 0. Each node's come on a stream of their own.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub node: u32,
     /// The results as this attempt left them, in place of the newest.
     pub attempt: Option<u32>,
     /// The job's upload, in place of its results.
@@ -50,9 +54,13 @@ pub struct OpenDownloadRequest {
 }
 
 /// A stream on which the tracker sends a job's files.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct OpenedDownload {
-    pub stream: Uuid,
+    /// It is null if the job has several nodes, and this one has left nothing.
+    pub stream: Option<Uuid>,
+    /// How many nodes have to be asked for all of the files. It is absent if that is one.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub nodes: Option<u32>,
     /// Names the copy that is sent.
     pub copy: String,
     /// There is another copy, which may have files that this one lacks.
