@@ -271,7 +271,7 @@ impl Launcher {
             name: &own_name(job.name.as_deref(), &process.command),
             user: job.user.caller.user.as_str(),
             host: job.host.as_str(),
-            rank: start.node.as_ref().map_or(0, |node| node.rank),
+            rank: start.rank(),
         };
         let pattern = match stream {
             Stream::Stdout => &process.stdout_file,

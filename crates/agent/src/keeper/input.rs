@@ -158,9 +158,9 @@ impl Input {
 
     fn reopen_read_end(&self, pipe: &Sender) -> io::Result<PipeReader> {
         let reader = File::open(format!("/proc/self/fd/{}", pipe.as_raw_fd()))?;
-        // A read of an empty pipe leaves no trace. With one line end in it, a job that wants no more can be told
-        // from one that has read on. Data is read to its end.
-        if rustix::io::ioctl_fionread(&reader)? == 0 && *self.shared.taken.borrow() == 0 {
+        // A read of an empty pipe leaves no trace. With one line end in it, a job that has never read can be told
+        // from one that has got none of its data.
+        if *self.shared.taken.borrow() == 0 {
             rustix::io::write(pipe, b"\n")?;
         }
         Ok(OwnedFd::from(reader).into())

@@ -59,7 +59,7 @@ impl Api {
                 SubmitAnswer::Accepted(answer) => return Ok(answer),
                 SubmitAnswer::AskHosts { hosts, request } => {
                     let own = submission.origin.as_ref().and_then(|origin| origin.folder.as_ref());
-                    let needs_all = submission.job.spec.scheduling.node_count() > 1
+                    let needs_all = submission.job.spec.scheduling.has_several_nodes()
                         && !submission.is_in_shared_path;
                     submission.folder_check =
                         Some(self.check_folder(own, &hosts, &request, needs_all).await);

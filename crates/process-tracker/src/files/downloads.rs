@@ -203,7 +203,7 @@ fn candidates<'a>(
         let nearest = attempts
             .filter(|it| *it == asked || (*it > asked && copies.has_continued(asked)))
             .min();
-        if nearest.is_none() && !candidates.is_empty() && job.spec.scheduling.node_count() == 1 {
+        if nearest.is_none() && !candidates.is_empty() && !job.spec.scheduling.has_several_nodes() {
             return Err(Error::not_found(format!(
                 "attempt {asked} of job {} has no results",
                 job.id

@@ -169,7 +169,7 @@ fn has_ended_early_on(job: &JobRecord, host: &HostName) -> bool {
 fn has_unsaved_logs_on(job: &JobRecord, host: &HostName) -> bool {
     let tails = job.history.tails.iter().flat_map(|tails| [&tails.stdout, &tails.stderr]);
     let are_in_tails = tails.filter(|tail| tail.length == tail.data.len() as u64).count() == 2;
-    (!are_in_tails || job.spec.scheduling.node_count() > 1)
+    (!are_in_tails || job.spec.scheduling.has_several_nodes())
         && job
             .history
             .logs

@@ -116,6 +116,10 @@ impl Scheduling {
         self.nodes.map_or(1, |nodes| nodes.count)
     }
 
+    pub fn has_several_nodes(&self) -> bool {
+        self.node_count() > 1
+    }
+
     pub fn is_head_only(&self) -> bool {
         self.nodes.is_some_and(|nodes| nodes.head_only)
     }

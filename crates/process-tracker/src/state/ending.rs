@@ -114,6 +114,11 @@ impl Tracker {
         };
         // The host changes first, so that no follower sees the cards free in between.
         self.update_host(host, |host| host.record.availability.withheld.push(withheld));
+        self.give_up(id, host, story);
+    }
+
+    /// Ends the part of an attempt of which `host` cannot say what became of it.
+    pub(super) fn give_up(&mut self, id: JobId, host: &HostName, story: String) {
         match self.jobs[&id].is_on_several_hosts() {
             true => self.give_up_node(id, host, story),
             false => self.conclude(id, Observed::Loss(story)),

@@ -8,7 +8,7 @@ use accelbus_protocol::{
     job::{GivenAccelerator, JobId},
 };
 
-use super::{Tracker, verdict::Observed};
+use super::Tracker;
 
 impl Tracker {
     pub(super) fn on_inventory(&mut self, changes: &[Change], whole: bool) {
@@ -93,11 +93,7 @@ impl Tracker {
         let Some(host) = self.hosts.get(name) else { return };
         for id in host.allocations.keys().copied().collect::<Vec<_>>() {
             self.order(name, Action::Stop(self.jobs[&id].attempt_id()));
-            let story = format!("an admin removed {name}");
-            match self.jobs[&id].is_on_several_hosts() {
-                true => self.give_up_node(id, name, story),
-                false => self.conclude(id, Observed::Loss(story)),
-            }
+            self.give_up(id, name, format!("an admin removed {name}"));
         }
         self.update_host(name, |host| {
             host.in_touch = false;

@@ -302,7 +302,7 @@ impl Tracker {
     pub(super) fn on_node_failing(&mut self, id: JobId, host: &HostName) {
         let job = &self.jobs[&id];
         let Some(rank) = job.placement_on(host).map(|it| it.rank) else { return };
-        if job.stopping().is_none() && job.spec.scheduling.node_count() > 1 {
+        if job.stopping().is_none() && job.spec.scheduling.has_several_nodes() {
             self.amend(id, |job| job.change_attempt(|attempt| attempt.failed_node = Some(rank)));
             let notice = format!("stopping all nodes, since node {rank} ({host}) has failed");
             self.stop(id, StopReason::NodeEnded(EndCause::Exit), Some(notice));

@@ -60,7 +60,7 @@ impl Tracker {
             false => {
                 submission.is_in_shared_path
                     || !named.is_empty()
-                    || job.spec.scheduling.node_count() > 1
+                    || job.spec.scheduling.has_several_nodes()
             }
         };
         if !is_in_doubt || submission.folder_check.is_some() || !submitter.starts_in_own_folder {
@@ -96,7 +96,10 @@ impl Tracker {
         };
         let has_namesake = !self.fleet.hosts_on(machine).is_empty();
         let is_different = submission.folder_check == Some(FolderCheck::Different);
-        if is_different && job.spec.scheduling.node_count() > 1 && self.is_a_host(machine, origin) {
+        if is_different
+            && job.spec.scheduling.has_several_nodes()
+            && self.is_a_host(machine, origin)
+        {
             return Err(Error::field(
                 "cwd",
                 format!(
@@ -186,5 +189,5 @@ impl Tracker {
 /// Whether a job on several hosts starts in the submitter's folder, which no admin has declared to be shared.
 fn needs_unshared_folder_on_each_node(submission: &Submission) -> bool {
     let spec = &submission.job.spec;
-    spec.scheduling.node_count() > 1 && !submission.is_in_shared_path && !spec.submitter.keep_cwd
+    spec.scheduling.has_several_nodes() && !submission.is_in_shared_path && !spec.submitter.keep_cwd
 }
