@@ -23,9 +23,9 @@ pub async fn run() -> bool {
         let resources = json!({"gpu": 7});
         let obstacle = admin.submit(json!({"command": ["train"], "resources": resources})).await;
         admin.wait(obstacle, "running").await;
-        let id = admin
-            .submit(json!({"command": ["train"], "resources": resources, "nodes": HOSTS}))
-            .await;
+        // Only 50 pretend hosts in a row have one model.
+        let job = json!({"command": ["train"], "resources": resources, "nodes": HOSTS, "mixed_gpus": true});
+        let id = admin.submit(job).await;
         admin.waits_because(id, "busy").await;
 
         admin.call("tracker.cancel", json!({"id": obstacle})).await;

@@ -74,21 +74,21 @@ async fn once_run_is_gone_a_job_that_reads_to_the_end_fails_and_one_that_does_no
     };
     start("", "touch begun").await;
     start("half\\n", "read line; touch begun; cat").await;
-    start("", "touch begun; cat; touch ended").await;
+    start("", "touch begun; read answer; touch answered").await;
 
-    lab.sees("ended").await;
+    until("job 4 is told", async || lab.cli("logs 4").await.stderr.contains("its `run` has gone"))
+        .await;
     lab.write("go", "");
 
     let admin = lab.admin().await;
     assert_eq!(admin.wait(2, "completed").await["outcome"], "succeeded");
-    for (id, cause) in [(3, "cut short after 5 bytes"), (4, "cut short after 0 bytes")] {
-        let job = admin.wait(id, "completed").await;
-        assert_eq!(
-            json!([job["outcome"], job["message"].to_string().contains(cause)]),
-            json!(["failed", true]),
-            "{job}"
-        );
-    }
+    let job = admin.wait(3, "completed").await;
+    assert_eq!(job["outcome"], "failed");
+    assert!(job["message"].to_string().contains("cut short after 5 bytes"), "{job}");
+    // A pipe that never had data gives neither a false answer nor a false end.
+    lab.ok("cancel 4").await;
+    assert_eq!(admin.wait(4, "completed").await["outcome"], "cancelled");
+    assert!(!lab.path("answered").exists());
 }
 
 #[tokio::test]

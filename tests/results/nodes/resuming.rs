@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Node 0 alone saves two checkpoints, and each node keeps a list of its own attempts. Every node first notes what
-/// it finds. In the end, node 1 fails if the lab says so.
+/// it finds. In the end, node 1 fails if the lab says so, and node 0 then works on until it is stopped.
 const TRAIN: &str = r#"
 me=$ACCELBUS_ATTEMPT-$ACCELBUS_NODE_RANK
 echo $(cat $ACCELBUS_OUTPUT/last) / $(cat saved/last) / $(cat $ACCELBUS_OUTPUT/mine) / $(cat config) > $1/found-$me
@@ -21,7 +21,9 @@ fi
 [ ! -e $1/also-$me ] || . $1/also-$me
 echo $PPID > $1/keeper-$me; echo $$ > $1/shell-$me
 until [ -s $1/end-$ACCELBUS_ATTEMPT ]; do sleep 0.02; done
-exit $((ACCELBUS_NODE_RANK * $(cat $1/end-$ACCELBUS_ATTEMPT)))"#;
+status=$(cat $1/end-$ACCELBUS_ATTEMPT)
+[ $ACCELBUS_NODE_RANK = 1 -o $status = 0 ] || sleep 1000
+exit $status"#;
 
 /// Lets the next attempts start on these hosts only.
 async fn open_only(lab: &Lab, hosts: &[&str]) {
@@ -148,6 +150,30 @@ async fn a_job_that_has_lost_the_host_of_a_node_without_files_resumes_and_downlo
 }
 
 #[tokio::test]
+async fn a_node_does_not_take_node_0s_finished_part_of_the_work_for_its_own() {
+    let Cluster { lab, agents: _agents } = Cluster::of(2, "").await;
+    lab.write(
+        "shard.sh",
+        r#"case $ACCELBUS_ATTEMPT-$ACCELBUS_NODE_RANK in
+            1-1) until [ -e go ]; do sleep 0.02; done; exit 1;;
+            2-0) sleep 1000;;
+            2-1) exit 1;;
+        esac
+        [ -e $ACCELBUS_OUTPUT/part ] || echo $ACCELBUS_NODE_RANK > $ACCELBUS_OUTPUT/part"#,
+    );
+    let id = lab.submit("--nodes 2 --retries 2 -- sh shard.sh").await;
+    until("node 0 has finished", async || {
+        lab.json(&format!("show {id}")).await["placements"][0]["exit_code"] == 0
+    })
+    .await;
+
+    lab.write("go", "");
+
+    lab.ok(&format!("wait {id}")).await;
+    assert_eq!(lab.downloaded(&id.to_string()).await, "_node-1/part=1 part=0");
+}
+
+#[tokio::test]
 async fn a_rerun_has_the_checkpoint_of_a_node_0_whose_host_never_comes_back() {
     let mut cluster = Cluster::of(3, &format!("--save-every 1s {SHORT_HOST_TIMEOUT}")).await;
     let id = start_training(&cluster.lab, "--rerun-when-lost --lost-after 5s --grace 1s").await;
@@ -195,7 +221,7 @@ async fn a_node_of_another_account_borrows_into_a_folder_that_it_has_made_read_o
         lab.launch(agent).await;
     }
     let script = "case $ACCELBUS_ATTEMPT-$ACCELBUS_NODE_RANK in
-        1-0) mkdir saved; echo weights > saved/model;;
+        1-0) mkdir saved; echo weights > saved/model; sleep 1000;;
         1-1) mkdir saved; echo shard > saved/shard; chmod a-w saved; sleep 1; exit 1;;
         2-1) cp saved/model seen;;
     esac";

@@ -6,7 +6,7 @@
 
 use std::{
     fs::File,
-    io::{self, PipeReader},
+    io,
     os::{
         fd::{AsRawFd, OwnedFd},
         unix::fs::fchown,
@@ -40,7 +40,6 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// The input of a job that was submitted with `stdin`.
 pub struct Input {
     kind: Stdin,
-    is_for_a_container: bool,
     shared: Arc<SharedInput>,
     /// The session that feeds it, if there is one.
     feeder: JoinSet<()>,
@@ -48,7 +47,7 @@ pub struct Input {
     bookmark: Option<Bookmark>,
     checks: Interval,
     /// The pipe's reading end, once the data has been cut short. It shows whether the job has read all that came.
-    truncated_pipe: Option<PipeReader>,
+    truncated_pipe: Option<File>,
     /// Its `run` has gone, and it is not closed for that.
     is_left_open: bool,
 }
@@ -86,7 +85,6 @@ impl Input {
         let (pipe, log) = (Mutex::new(Some(pipe.into())), launch.stdout.log.clone());
         let input = Self {
             kind,
-            is_for_a_container: launch.container.is_some(),
             shared: Arc::new(SharedInput { pipe, terminal, taken: watch::Sender::new(0), log }),
             feeder: JoinSet::new(),
             bookmark: launch.stdout.reader.as_ref().map(|reader| reader.bookmark.clone()),
@@ -143,30 +141,19 @@ impl Input {
             }
         }
         let taken = *input.shared.taken.borrow();
-        // A person may have typed all that the job wants. With a container, whose engine reads all input itself, an
-        // empty pipe would not show whether the job wants any. If such a job does read, it waits, and gets no false end.
-        let may_want_none =
-            input.kind == Stdin::EmptyPipe && taken == 0 && input.is_for_a_container;
+        // A person may have typed all that the job wants, and a pipe that never had data may merely be inherited.
+        // If such a job does read, it waits, and gets no false end.
+        let may_want_none = input.kind == Stdin::EmptyPipe && taken == 0;
         if input.kind == Stdin::Typed || may_want_none {
             input.is_left_open = true;
             return Some("its `run` has gone. If it reads its standard input, it waits for that `run` to come back".into());
         }
         let pipe = input.shared.pipe().take()?;
-        input.truncated_pipe = input.reopen_read_end(&pipe).ok();
+        input.truncated_pipe = File::open(format!("/proc/self/fd/{}", pipe.as_raw_fd())).ok();
         Some(format!("its `run` has gone, so its standard input is closed after {taken} bytes"))
     }
 
-    fn reopen_read_end(&self, pipe: &Sender) -> io::Result<PipeReader> {
-        let reader = File::open(format!("/proc/self/fd/{}", pipe.as_raw_fd()))?;
-        // A read of an empty pipe leaves no trace. With one line end in it, a job that has never read can be told
-        // from one that has got none of its data.
-        if *self.shared.taken.borrow() == 0 {
-            rustix::io::write(pipe, b"\n")?;
-        }
-        Ok(OwnedFd::from(reader).into())
-    }
-
-    /// Why the job must fail, if it has read to the end of data that was cut short.
+    /// Why the job must fail, if its data was cut short and none of it is left unread.
     pub fn failure(&self) -> Option<String> {
         let unread = rustix::io::ioctl_fionread(self.truncated_pipe.as_ref()?).unwrap_or(0);
         let taken = *self.shared.taken.borrow();

@@ -3,6 +3,9 @@
 //! The files are read from node 0's own folders, once that node is prepared. By then it has fetched and swapped in
 //! whichever copy it starts with. Its command cannot start until every other node is prepared too, and so has
 //! its copy. All nodes therefore get the very files that node 0 finds, and none of them changes meanwhile.
+//!
+//! A node 0 that has once run to its end without the others lends nothing. Such nodes each do their own part of the
+//! work, and one that found node 0's finished files would take its own part for done.
 
 use std::{sync::Arc, time::Duration};
 
@@ -26,12 +29,15 @@ const PAUSES_MS: [u64; 6] = [20, 40, 80, 160, 320, 640];
 impl Files {
     /// Opens a stream on which the host receives node 0's results, if there are any.
     pub async fn lend(self: &Arc<Self>, job: JobRecord, host: HostName) -> Result<Lent, Error> {
-        let attempt = job.attempt_id();
+        let (attempt, has_lead_finished) = (job.attempt_id(), job.history.has_lead_finished);
         let lender = self.prepared_lead(job).await?;
         let lead = NodeId { job: attempt.job, node: 0 };
         // If the two hosts shared a disk, node 0 would have taken this host's row over by now.
         let copies = self.copies(lead).await?;
         let has_old_folders = copies.on_host(&host).is_some() || copies.fetched_by(&host).is_some();
+        if has_lead_finished {
+            return Ok(Lent { stream: None, has_old_folders });
+        }
         let peer = Peer::Host(host);
         let slot = self.slots.take(&peer)?;
         let from_lender = match self.open_on_host(&lender, lead, FileKind::Results).await {

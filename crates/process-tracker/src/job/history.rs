@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use super::{
     excluded::ExcludedHosts,
-    phase::{Attempt, Placement, Verdict},
+    phase::{Attempt, NodeEnd, Placement, Verdict},
 };
 
 /// How many preempted attempts the history lists. Other restarts are bounded by their allowances.
@@ -60,6 +60,10 @@ pub struct History {
     /// The hosts on which nodes of the last attempt may be running still. It is empty for a job on one host.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unconfirmed_hosts: Vec<HostName>,
+    /// Node 0 has succeeded in an attempt in which another node did not. Its results are then finished work of its
+    /// own, and no checkpoint for the other nodes to resume from.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_lead_finished: bool,
     /// Who has asked for the job to be cancelled. It may still end by itself first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cancelled_by: Option<Actor>,
@@ -210,6 +214,8 @@ impl History {
         self.logs.extend(self.close_log(attempt));
         self.trim_logs(attempt.placements.len());
         self.unconfirmed_hosts = attempt.unconfirmed_hosts().cloned().collect();
+        self.has_lead_finished |=
+            attempt.lead().end().and_then(NodeEnd::exit).is_some_and(Exit::is_success);
         self.requeues += 1;
         let counter = match way {
             Restart::AfterDeferral => return,

@@ -49,11 +49,11 @@ impl Significance {
         let is_dispensable = placement.rank > 0
             && job.spec.scheduling.is_head_only()
             && attempt.failed_node.is_none()
-            && attempt.lead().end().and_then(NodeEnd::exit).is_some_and(has_succeeded);
+            && attempt.lead().end().and_then(NodeEnd::exit).is_some_and(Exit::is_success);
         match &end.ending {
             Ending::Lost { lingering: true, .. } => Self::Unconfirmed,
             Ending::Exited(exit)
-                if missing_results(exit).is_some() && (is_dispensable || has_succeeded(exit)) =>
+                if missing_results(exit).is_some() && (is_dispensable || exit.is_success()) =>
             {
                 Self::ResultsLost
             }
@@ -69,7 +69,7 @@ impl Significance {
                 Some(StopCause::Lease) if is_job_stopped => stopped,
                 Some(StopCause::Lease) => Self::Lost,
                 Some(StopCause::TimeLimit) => Self::TimeLimit,
-                None if has_succeeded(exit) => Self::Succeeded,
+                None if exit.is_success() => Self::Succeeded,
                 None if exit.card_fault.is_some() => Self::CardFault,
                 None => Self::Failed,
             },
@@ -82,10 +82,6 @@ impl Significance {
     }
 }
 
-fn has_succeeded(exit: &Exit) -> bool {
-    exit.code == Some(0) && exit.stopped.is_none()
-}
-
 fn missing_results(exit: &Exit) -> Option<&String> {
     exit.results.as_ref()?.missing.as_ref()
 }
@@ -93,7 +89,7 @@ fn missing_results(exit: &Exit) -> Option<&String> {
 /// One node's end, in the terms in which a job on one host is judged.
 fn observe(ending: &Ending, stage: Stage) -> Observed<'_> {
     match ending {
-        Ending::Exited(exit) => match missing_results(exit).filter(|_| has_succeeded(exit)) {
+        Ending::Exited(exit) => match missing_results(exit).filter(|_| exit.is_success()) {
             Some(files) => Observed::Unsaved(exit, files.clone()),
             None => Observed::Exit(exit),
         },
@@ -202,7 +198,7 @@ impl Tracker {
         let at = observed.exit().map_or(self.now, |exit| exit.at);
         self.changes.gpu_time.charge_placement(&job.owner, placement, at);
         self.note_left_files(id, rank, &observed);
-        if let Some(exit) = observed.exit().filter(|exit| has_succeeded(exit)) {
+        if let Some(exit) = observed.exit().filter(|exit| exit.is_success()) {
             self.record_exit(id, rank, exit);
         }
 

@@ -240,6 +240,7 @@ impl Record {
             avoids: Vec::new(),
             avoids_hosts: Vec::new(),
             excluded: Default::default(),
+            has_lead_finished: false,
             unconfirmed_hosts: Vec::new(),
             cancelled_by: None,
             needs_release: false,

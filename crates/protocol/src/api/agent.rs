@@ -241,6 +241,11 @@ pub struct Exit {
 }
 
 impl Exit {
+    /// Whether the command has exited with 0 without being told to stop.
+    pub fn is_success(&self) -> bool {
+        self.code == Some(0) && self.stopped.is_none()
+    }
+
     /// Whether the command has failed without being told to stop.
     pub fn is_failure(&self) -> bool {
         self.code != Some(0) && self.stopped.is_none()

@@ -34,9 +34,9 @@ impl ProcessSpec {
 pub enum Stdin {
     /// The content of a file or a pipe. If it is cut short, a job that reads to its end fails.
     Data,
-    /// A pipe that has no data yet, and may merely be inherited. It is like `data`, but a job in a container that is sent nothing keeps its input open.
+    /// A pipe that has no data yet, and may merely be inherited. It is like `data`, but a job that is sent nothing keeps its input open.
     EmptyPipe,
-    /// What a person types. If the reader goes, a job that reads on fails, and one in a container waits.
+    /// What a person types. If the reader goes, a job that reads on waits for it to come back.
     Typed,
 }
 
