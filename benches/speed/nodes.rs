@@ -1,8 +1,9 @@
 //! How quickly a job starts on many hosts, and how quickly one node's failure ends it.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::json;
+use tokio::time::Instant;
 
 use crate::{
     figures::{median, verdict},
@@ -33,14 +34,13 @@ pub async fn run() -> bool {
             hosts.moments_of(id).starts.len() == HOSTS as usize
         })
         .await;
-        starts.push(
-            hosts.moments_of(id).starts[HOSTS as usize - 1] - hosts.moments_of(obstacle).ends[0],
-        );
+        starts.push(last(hosts.moments_of(id).starts) - last(hosts.moments_of(obstacle).ends));
 
         hosts.fail(1 + round, id);
         assert_eq!(admin.wait(id, "completed").await["outcome"], "failed");
         let ends = hosts.moments_of(id).ends;
-        stops.push(ends[HOSTS as usize - 1] - ends[0]);
+        let failure = ends[&(1 + round)];
+        stops.push(last(ends) - failure);
     }
     let judge = |what: &str, times: Vec<Duration>, most_ms| {
         let longest = times.iter().copied().max().unwrap_or_default();
@@ -50,4 +50,8 @@ pub async fn run() -> bool {
     };
     judge("from the last card coming free to the last node's start", starts, 250)
         & judge("from one node's failure to the last node's stop", stops, 1000)
+}
+
+fn last(moments: BTreeMap<u32, Instant>) -> Instant {
+    moments.into_values().max().unwrap()
 }

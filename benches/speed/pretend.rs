@@ -50,11 +50,11 @@ struct Host {
     moments: Arc<Mutex<BTreeMap<u64, Moments>>>,
 }
 
-/// When the commands of one job have started and ended, on any host.
+/// When the commands of one job have started and ended, by the number of their host.
 #[derive(Clone, Default)]
 pub struct Moments {
-    pub starts: Vec<Instant>,
-    pub ends: Vec<Instant>,
+    pub starts: BTreeMap<u32, Instant>,
+    pub ends: BTreeMap<u32, Instant>,
 }
 
 /// They go on until this is dropped.
@@ -233,7 +233,9 @@ impl Host {
         };
         let mut moments = self.moments.lock().unwrap();
         let of_job = moments.entry(id.job.get()).or_default();
-        if ending.is_some() { &mut of_job.ends } else { &mut of_job.starts }.push(Instant::now());
+        let times = if ending.is_some() { &mut of_job.ends } else { &mut of_job.starts };
+        // The tracker may repeat an order.
+        times.entry(self.number).or_insert_with(Instant::now);
         Some(Progress { started_at: Some(now()), ending, ..Progress::new(id) })
     }
 
