@@ -19,6 +19,7 @@ mod job_files;
 mod jobs;
 mod lab;
 mod limits;
+mod long_jobs;
 mod manual;
 mod nodes;
 mod pipelines;

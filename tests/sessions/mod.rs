@@ -21,7 +21,7 @@ impl Lab {
         bash
     }
 
-    async fn sh(&self, script: &str) -> Ran {
+    pub async fn sh(&self, script: &str) -> Ran {
         Ran::of(self.script(script)).await
     }
 

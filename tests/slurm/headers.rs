@@ -20,7 +20,7 @@ const TWO_CARDS: &str = "GPUS_ON_NODE=2 JOB_GPUS=cards";
 const TWO_CORES: &str = "CPUS_ON_NODE=2 JOB_CPUS_PER_NODE=2";
 /// What the task of a plain `srun` gets on top of its script's variables.
 const IN_A_STEP: &str = "NTASKS=1 NPROCS=1 TASKS_PER_NODE=1 TASK_PID=* STEP_NODELIST=* \
-    STEP_NUM_NODES=1 STEP_NUM_TASKS=1 STEP_TASKS_PER_NODE=1";
+    STEP_NUM_NODES=1 STEP_NUM_TASKS=1 STEP_TASKS_PER_NODE=1 STEP_ID=0 STEPID=0";
 
 /// Each header, with what it adds to [`ALWAYS`] or changes in it.
 pub const HEADERS: &[(&str, &[&str])] = &[

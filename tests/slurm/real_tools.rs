@@ -5,6 +5,7 @@ use std::{fs, path::PathBuf};
 use serde_json::Value;
 
 use super::{
+    cluster,
     headers::{self, HEADERS},
     logs, run,
 };
@@ -13,7 +14,7 @@ use crate::lab::{Lab, Ran, assert_root, in_repository};
 /// The number of samples in `train.py` and `reduce.py`.
 const SAMPLES: u32 = 64;
 /// The variables that only Slurm sets. All but the first serve its own commands.
-const ONLY_IN_SLURM: [&str; 13] = [
+const ONLY_IN_SLURM: [&str; 11] = [
     "TASK_PID",
     "WORKING_CLUSTER",
     "EXPORT_ENV",
@@ -25,8 +26,6 @@ const ONLY_IN_SLURM: [&str; 13] = [
     "SRUN_COMM_PORT",
     "STEP_LAUNCHER_PORT",
     "UMASK",
-    "STEPID",
-    "STEP_ID",
 ];
 
 fn tool(variable: &str) -> PathBuf {
@@ -41,7 +40,10 @@ async fn the_table_of_headers_is_what_a_real_slurm_does_as_root() {
     let scripts = headers::write_scripts(&lab);
 
     let mut slurm = lab.program(in_repository("tests/slurm/private-slurm"));
-    slurm.arg(tool("ACCELBUS_TEST_SLURM")).args(scripts);
+    slurm
+        .arg(tool("ACCELBUS_TEST_SLURM"))
+        .args(["sh", "-ec", "for script; do sbatch $script; done", "sh"])
+        .args(scripts);
     Ran::of(slurm).await.succeeded();
 
     for (row, (header, _)) in HEADERS.iter().enumerate() {
@@ -60,10 +62,22 @@ async fn the_table_of_headers_is_what_a_real_slurm_does_as_root() {
     }
 }
 
-/// The host is named `gpu-1`, which does not resolve.
+#[tokio::test]
+#[ignore = "needs Slurm: scripts/dev slurm"]
+async fn the_transcript_of_the_session_is_what_a_real_slurm_prints_as_root() {
+    assert_root();
+    let lab = Lab::new();
+
+    let mut slurm = lab.program(in_repository("tests/slurm/private-slurm"));
+    slurm.arg(tool("ACCELBUS_TEST_SLURM")).arg("bash").arg(in_repository("tests/slurm/session.sh"));
+
+    assert_eq!(Ran::of(slurm).await.succeeded(), include_str!("session.txt"));
+}
+
+/// The hosts' names do not resolve.
 async fn lab_with_programs() -> Lab {
-    let lab = Lab::with("--simulate-gpus A100:2 --cpus 4").await;
-    for name in ["train.py", "reduce.py"] {
+    let lab = cluster(2).await;
+    for name in ["train.py", "resume.py", "reduce.py"] {
         fs::copy(in_repository("tests/slurm").join(name), lab.path(name)).unwrap();
     }
     lab
@@ -153,5 +167,55 @@ async fn the_ranks_of_mpirun_see_every_sample() {
             assert_saw_every_sample(&lab, &job, ranks).await;
             assert_eq!(logs(&lab, &job).await[0], format!("{}\n", (0..SAMPLES).sum::<u32>()));
         }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PyTorch Lightning: scripts/dev slurm"]
+async fn lightning_under_srun_on_two_nodes_saves_at_its_warning_requeues_itself_and_resumes() {
+    let lab = lab_with_programs().await;
+    let python = tool("ACCELBUS_TEST_TORCH").join("bin/python");
+    let header = "#SBATCH -N 2 --ntasks-per-node=1 --gres=gpu:1 --time=60 --signal=SIGUSR1@90";
+    lab.write(
+        "job.sbatch",
+        format!("#!/bin/bash\n{header}\nsrun '{}' resume.py", python.display()),
+    );
+    let id: u64 = lab.sh("sbatch --parsable job.sbatch").await.succeeded().trim().parse().unwrap();
+    lab.sees("waiting-1").await;
+
+    // The warning is now due, without the hour's wait.
+    lab.sh(&format!("scontrol update JobId={id} TimeLimit=1:31")).await.succeeded();
+    lab.sees("warned").await;
+    lab.sh(&format!("scontrol update JobId={id} TimeLimit=60")).await.succeeded();
+
+    let job = lab.admin().await.wait(id, "completed").await;
+    assert_eq!(job["outcome"], "succeeded", "{:#?}", logs(&lab, &job).await);
+    assert_eq!(job["earlier_attempts"][0]["end_cause"], "requeued");
+    for rank in [0, 1] {
+        let epochs = lab.lines(&format!("epochs-{rank}"));
+        let resumed: Vec<_> = epochs.iter().filter_map(|line| line.strip_prefix("2 ")).collect();
+        assert!(
+            epochs[0] == "1 0 of 2"
+                && !resumed.contains(&"0 of 2")
+                && resumed.last() == Some(&"4 of 2"),
+            "{epochs:?}"
+        );
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Open MPI: scripts/dev slurm"]
+async fn mpirun_spans_a_scripts_nodes_and_an_mpi_program_under_srun_fails_rather_than_run_alone() {
+    let lab = lab_with_programs().await;
+    for folder in [PathBuf::from("/usr/bin"), tool("ACCELBUS_TEST_TORCH").join("bin")] {
+        let start =
+            format!("#SBATCH -N 2 --ntasks-per-node=2\nPATH='{}':$PATH\n", folder.display());
+
+        let job =
+            run(&lab, "", &format!("{start}mpirun --allow-run-as-root python3 reduce.py")).await;
+        assert_saw_every_sample(&lab, &job, 4).await;
+
+        let job = run(&lab, "", &format!("{start}srun python3 reduce.py")).await;
+        assert_eq!(job["outcome"], "failed", "{:#?}", logs(&lab, &job).await);
     }
 }

@@ -1,7 +1,9 @@
 //! What a researcher does all day: waits, properties, sweeps, limits, files, containers and holds.
 
+mod children;
 mod cleaning;
 mod containers;
+mod deferrals;
 pub mod files;
 mod holds;
 mod limits;

@@ -15,7 +15,7 @@ use accelbus_protocol::{
     api::{
         inventory::ListUsers,
         mapper::{Cause, Explain, ExplainRequest, Explanation},
-        tracker::{ArrayListRequest, List, ListArrays, ListRequest, SortDir},
+        tracker::{List, ListRequest, SortDir},
     },
     array::Array,
     job::{Job, JobId},
@@ -66,7 +66,7 @@ impl Target {
             Some(path) => Some(read_credentials(path)?),
             None if user::is_a_job() => {
                 anyhow::bail!(
-                    "a job holds no credential: it can use `progress`, and `property`, `show`, `cancel` and `exec` on `self`. For more, give --creds"
+                    "a job holds no credential: it can use `submit`, `jobs` and `progress`, and act on `self` and on the jobs that it has submitted. For more, give --creds"
                 )
             }
             None => {
@@ -154,6 +154,7 @@ impl Broker {
     pub async fn resolve(&self, id: Id) -> Result<JobId, Error> {
         match id {
             Id::Number(id) => Ok(id),
+            Id::Member { array, index } => self.member(array, index).await,
             Id::Last => {
                 let job = self.last_job().await?;
                 if let Some(array) = job.array.filter(|array| array.count > 1) {
@@ -216,16 +217,6 @@ impl Broker {
         self.properties(id).await.map(drop)
     }
 
-    /// Every array that `request` selects.
-    pub async fn arrays(&self, request: ArrayListRequest) -> Result<Vec<Array>, Error> {
-        let page = async |marker| {
-            let request = ArrayListRequest { limit: PAGE, marker, ..request.clone() };
-            let page = self.call::<ListArrays>(&request).await?;
-            Ok((page.arrays, page.next_marker))
-        };
-        all_pages(page).await
-    }
-
     /// The projects that have a user of this name, among those that the caller sees.
     pub async fn projects_with(&self, user: &UserName) -> Result<Vec<ProjectName>, Error> {
         let users = self.all::<ListUsers>().await?;
@@ -244,8 +235,7 @@ impl Broker {
     }
 
     pub async fn last_job(&self) -> Result<Job, Error> {
-        let Caller { project, user } = self.caller.clone();
-        let (project, user) = (Some(project), Some(user));
+        let (project, user) = self.own_user().map(|it| (it.project, it.user)).unzip();
         let newest = ListRequest {
             limit: Some(1),
             sort_dir: SortDir::Desc,

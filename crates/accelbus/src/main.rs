@@ -35,7 +35,7 @@ fn main() -> ExitCode {
     }
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     give_back_large_allocations();
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(commands::slurm::arguments());
     logging::start(cli.log_flags());
 
     let runs_a_command = cli.runs_a_command();

@@ -41,6 +41,11 @@ impl Selection {
                     named.insert(id);
                     ranges.push(id.get()..=id.get());
                 }
+                Ids::One(Id::Member { array, index }) => {
+                    let id = broker.member(array, index).await?;
+                    named.insert(id);
+                    ranges.push(id.get()..=id.get());
+                }
                 Ids::One(Id::Last) => {
                     let job = broker.last_job().await?;
                     match job.array {

@@ -40,7 +40,8 @@ pub fn array_summary(array: &Array) -> String {
         .filter(|it| !matches!(it.outcome, Outcome::Cancelled | Outcome::Skipped));
     let culprit = culprit.map_or(String::new(), |Failure { id, index, .. }| {
         format!(
-            "; the first that did not succeed is job {id} (index {})",
+            "; the first that did not succeed is job {id} ({}_{})",
+            array.id,
             index.unwrap_or_default()
         )
     });

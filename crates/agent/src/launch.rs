@@ -186,6 +186,9 @@ impl Launcher {
             default_env: &self.default_env,
             missing_results: notice.clone(),
         };
+        let copy_of_upload = process.upload.as_ref().map(|_| as_seen(&host_cwd, "work").into());
+        let slurm_allocation =
+            process.slurm.then(|| environment::slurm::allocation(&start, copy_of_upload));
         let mut env = environment::build(&start, &choices, found);
         let container = match process.image.clone() {
             Some(image) => {
@@ -254,6 +257,7 @@ impl Launcher {
             notice: notice.map(|notice| format!("job {}: {notice}", id.job)),
             script: process.script.is_some().then(|| of_attempt(AttemptFile::Script)),
             slurm_folder: process.slurm.then_some(slurm_folder),
+            slurm_allocation,
             container,
             cwd_identity: start.folder,
             process: ProcessSpec { env, append_to_files, ..start.process },
@@ -272,6 +276,7 @@ impl Launcher {
             user: job.user.caller.user.as_str(),
             host: job.host.as_str(),
             rank: start.rank(),
+            task: None,
         };
         let pattern = match stream {
             Stream::Stdout => &process.stdout_file,
@@ -330,5 +335,10 @@ fn fit_to_node(launch: &mut Launch) {
         launch.process.command = vec!["sleep".into(), "infinity".into()];
         launch.process.script = None;
         launch.script = None;
+        if launch.process.slurm {
+            // The files are the script's, and all that the tasks print comes to it through `srun`.
+            launch.stdout.copy = None;
+            launch.stderr.copy = None;
+        }
     }
 }

@@ -27,6 +27,8 @@ pub fn options(definitions: &Value) -> String {
                 text += &format!("    #: {line}\n");
             }
             let path = if name == "cwd" { " | os.PathLike[str]" } else { "" };
+            // It is a keyword in Python.
+            let name = if name == "continue" { "continue_" } else { name };
             text += &format!("    {name}: {}{path}\n", annotation(schema, definitions));
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! The property tests call them with seeded input, and the targets in `fuzz/` with the fuzzer's.
 
-use std::{collections::HashSet, fmt::Debug};
+use std::{collections::HashSet, fmt::Debug, time::Duration};
 
 use accelbus_protocol::{
     amount::Mebibytes,
@@ -13,6 +13,7 @@ use accelbus_protocol::{
     phrase::{self, quoted},
     port::Port,
     resources::Resources,
+    signal::WarningSignal,
     tags::Tags,
     trace::Trace,
 };
@@ -21,7 +22,7 @@ use serde_json::{Value, json};
 use crate::{
     forward::PortPair,
     import,
-    job::{env_file, file, slurm, source::Source},
+    job::{Spec, env_file, file, slurm, source::Source},
     spreadsheet,
     typed::{self, Ids},
 };
@@ -55,6 +56,18 @@ pub fn shorthand(text: &str) {
                 assert_eq!(checked.clone().for_job(), Ok(checked));
             }
         }
+    }
+}
+
+pub fn signals(text: &str) {
+    reads_in_any_spelling(text, str::parse::<WarningSignal>);
+    if let Ok(warning) = text.parse::<WarningSignal>() {
+        assert_eq!(warning.to_string().parse(), Ok(warning), "{text:?} on the wire");
+        let limit = Duration::from_secs(60);
+        assert!(
+            !warning.due_after(limit).is_zero() && warning.due_after(limit) <= limit,
+            "{text:?}"
+        );
     }
 }
 
@@ -161,7 +174,10 @@ pub fn sbatch(script: &str) {
     // A comment, wherever it stands, only moves the lines.
     let spaced: String = lines.iter().map(|line| format!("# a note\n{line}\r\n")).collect();
     let (same, moved) = slurm::interpret(&spaced);
-    assert_eq!(same, spec);
+    // A time to begin may count from now.
+    let timeless = |spec: Option<Spec>| spec.map(|spec| Spec { begin: None, ..spec });
+    let spec = timeless(spec);
+    assert_eq!(timeless(same), spec);
     let lines_of = |causes: &[(u64, String)], times: u64| {
         causes.iter().map(|(line, _)| line * times).collect::<Vec<_>>()
     };

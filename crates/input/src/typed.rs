@@ -140,6 +140,8 @@ impl FromStr for Rent {
 pub enum Id {
     /// Inside a job, `self` and 1 are read as its id.
     Number(JobId),
+    /// `7_3` is the job with the index 3 in array 7.
+    Member { array: JobId, index: u32 },
     /// The caller's newest job.
     Last,
 }
@@ -154,9 +156,14 @@ impl FromStr for Id {
         if ["self", "1"].contains(&text.trim().to_lowercase().as_str()) {
             return JobId::own(std::env::var(JobId::VARIABLE).ok()).map(Self::Number);
         }
-        let number: u64 =
-            text.trim().parse().map_err(|_| Error::invalid("write a job's number, or `last`"))?;
-        number.try_into().map(Self::Number)
+        let bad = |_| Error::invalid("write a job's number, a job of an array as 7_3, or `last`");
+        let id = |text: &str| JobId::try_from(text.parse::<u64>().map_err(bad)?);
+        match text.trim().split_once('_') {
+            Some((array, index)) => {
+                Ok(Self::Member { array: id(array)?, index: index.parse().map_err(bad)? })
+            }
+            None => id(text.trim()).map(Self::Number),
+        }
     }
 }
 

@@ -44,6 +44,8 @@ pub struct Demand {
     pub capability: Option<Capability>,
     pub others: Vec<Wanted>,
     pub hosts: Vec<HostName>,
+    /// The hosts that its owner has ruled out with `exclude`.
+    pub ruled_out: Vec<HostName>,
     pub labels: Labels,
     pub stays_on: Option<HostName>,
     /// Whose job it is. With `None`, ownership of cards and hosts is ignored.
@@ -82,6 +84,7 @@ impl Default for Demand {
             capability: None,
             others: Vec::new(),
             hosts: Vec::new(),
+            ruled_out: Vec::new(),
             labels: Labels::default(),
             stays_on: None,
             owner: None,
@@ -170,6 +173,7 @@ impl Demand {
             most_memory: resources.gpu_memory_max_gb.map(Mebibytes::from_gb),
             capability: resources.gpu_min_capability,
             hosts: resources.hosts.clone(),
+            ruled_out: resources.exclude.clone(),
             others: resources.accelerators.clone(),
             labels: resources.labels.clone(),
             stays_on: stays_on.cloned(),

@@ -290,9 +290,19 @@ impl Fleet {
         }
     }
 
-    /// The hosts to which a job is limited, by name or because its files are there. `None` means
-    /// that it may go anywhere.
+    /// The hosts to which a job is limited. `None` means that it may go anywhere.
     pub fn bounds(&self, demand: &Demand) -> Option<Vec<&Host>> {
+        let chosen = self.chosen_hosts(demand);
+        if demand.ruled_out.is_empty() {
+            return chosen;
+        }
+        let mut hosts = chosen.unwrap_or_else(|| self.hosts().collect());
+        hosts.retain(|host| !demand.ruled_out.contains(&host.name));
+        Some(hosts)
+    }
+
+    /// The hosts that a job names, or on which its files are. `None` if there is no such limit.
+    fn chosen_hosts(&self, demand: &Demand) -> Option<Vec<&Host>> {
         if let Some(card) = demand.named_card().and_then(|uuid| self.accelerator(uuid)) {
             let is_named = |name| demand.hosts.is_empty() || demand.hosts.contains(name);
             let home = self.hosts().filter(|host| card.host.as_ref() == Some(&host.name));

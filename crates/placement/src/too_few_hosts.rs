@@ -50,7 +50,11 @@ pub(crate) fn describe(fleet: &Fleet, demand: &Demand) -> String {
         };
         return format!("{needs}, and {obstacle}. Ask for {ask_for}");
     }
-    let among = if demand.hosts.is_empty() { "" } else { " of the hosts that it names" };
+    let among = match (demand.hosts.is_empty(), demand.ruled_out.is_empty()) {
+        (false, _) => " of the hosts that it names",
+        (true, false) => " of the hosts that it does not exclude",
+        (true, true) => "",
+    };
     let (obstacle, way_out) = obstacle(fleet, demand);
     format!(
         "{needs}, and{among} only {} could hold a node{obstacle}. Ask for {ask_for}, or {way_out}",

@@ -16,6 +16,8 @@ use crate::{Demand, Fleet, Part, too_few_hosts};
 pub enum UnschedulableReason {
     NoHosts,
     NoSuchHost,
+    /// Only hosts that it excludes would do.
+    RuledOut,
     /// Another host would do, but the job's files are not there.
     FilesElsewhere,
     /// It would fit a host that serves only another user.
@@ -55,12 +57,18 @@ impl UnschedulableReason {
         let gpus_alone = Demand { others: Vec::new(), ..demand.clone() };
         Some(if fleet.hosts().next().is_none() {
             Self::NoHosts
-        } else if hosts.is_empty() {
+        } else if !ruled_out_but_able(fleet, demand).is_empty() {
+            Self::RuledOut
+        } else if hosts.is_empty() && demand.ruled_out.is_empty() {
             Self::NoSuchHost
+        } else if hosts.is_empty() {
+            return Self::find(fleet, &Demand { ruled_out: Vec::new(), ..demand.clone() });
         } else if !closed_to(fleet, demand, &hosts).is_empty() {
             Self::ServesAnother
         } else if demand.hosts.is_empty()
-            && fleet.hosts().any(|host| fleet.could_hold(host, demand))
+            && fleet.hosts().any(|host| {
+                !demand.ruled_out.contains(&host.name) && fleet.could_hold(host, demand)
+            })
         {
             Self::FilesElsewhere
         } else if fits(Demand { owner: None, ..demand.clone() }) {
@@ -144,6 +152,20 @@ impl UnschedulableReason {
                 "there is no host named {}, only {}",
                 listed(&demand.hosts, "or"),
                 listed(fleet.hosts().map(|host| &host.name), "and"),
+            ),
+            Self::RuledOut
+                if demand.stays_on.is_some() && Self::find(fleet, &anywhere).is_none() =>
+            {
+                format!(
+                    "it excludes {}, where it was submitted and its files are. To run it elsewhere, submit from a \
+                 shared path or add --upload",
+                    names(&ruled_out_but_able(fleet, demand)),
+                )
+            }
+            Self::RuledOut => format!(
+                "it excludes {}, and no other host can give it {}",
+                listed(ruled_out_but_able(fleet, demand).iter().map(|host| &host.name), "and"),
+                demand.describe(),
             ),
             Self::FilesElsewhere => {
                 let others: Vec<_> =
@@ -230,6 +252,13 @@ impl UnschedulableReason {
             ),
         }
     }
+}
+
+/// The hosts that could hold the job if it did not exclude them.
+fn ruled_out_but_able<'a>(fleet: &'a Fleet, demand: &Demand) -> Vec<&'a Host> {
+    let mut hosts = fleet.allowed_hosts(&Demand { ruled_out: Vec::new(), ..demand.clone() });
+    hosts.retain(|host| demand.ruled_out.contains(&host.name) && fleet.could_hold(host, demand));
+    hosts
 }
 
 /// Those of `hosts` that could hold the job, if they did not serve only another user.

@@ -66,7 +66,7 @@ async fn forget(database: &Database, files: &Files, mut surplus: u64) -> Result<
 
 /// Shortens the fields of a job or an array that can be long, and that no follower of the feed needs.
 fn abridge(record: &mut Value) {
-    for field in ["command", "after", "after_any", "mounts"] {
+    for field in ["command", "after", "after_any", "after_failure", "after_start", "mounts"] {
         let Some(Value::Array(items)) = record.get_mut(field) else { continue };
         items.truncate(ABRIDGED_ITEMS);
         for item in items.iter_mut().filter(|_| field == "command") {

@@ -1,6 +1,6 @@
 //! An array: like jobs with consecutive ids, of which the first is the array's own.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::{collections::BTreeMap, fmt, ops::RangeInclusive};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -34,6 +34,13 @@ impl Membership {
     }
 }
 
+/// As Slurm names such a job: `7_3` is the one with the index 3 in array 7.
+impl fmt::Display for Membership {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}_{}", self.id, self.index)
+    }
+}
+
 /// Like jobs with consecutive ids, one for each index.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Array {
@@ -64,6 +71,14 @@ pub struct Array {
 impl Array {
     pub fn last(&self) -> JobId {
         self.id.plus(self.count - 1)
+    }
+
+    /// The id of its job that has this index.
+    pub fn job_at(&self, index: u32) -> Result<JobId, crate::Error> {
+        let missing = || format!("array {} has no index {index}, only {}", self.id, self.indices);
+        let offset =
+            self.indices.offset_of(index).ok_or_else(|| crate::Error::not_found(missing()))?;
+        Ok(self.id.plus(offset))
     }
 
     /// Also the answer for another project's array.

@@ -256,6 +256,9 @@ pub struct Abilities {
     /// A job can open only its own cards' devices.
     #[serde(default)]
     pub fences_cards: bool,
+    /// It has Environment Modules or Lmod, and so a `module` command.
+    #[serde(default)]
+    pub has_modules: bool,
 }
 
 /// A machine as the broker knows it, under the name of its agent.

@@ -54,6 +54,20 @@ impl Indices {
         None
     }
 
+    /// The opposite of [`Self::at`].
+    pub fn offset_of(&self, index: u32) -> Option<u32> {
+        let mut before = 0;
+        for run in &self.runs {
+            if (run.first..=run.last).contains(&index)
+                && (index - run.first).is_multiple_of(run.step)
+            {
+                return Some(before + (index - run.first) / run.step);
+            }
+            before += run.count() as u32;
+        }
+        None
+    }
+
     /// The cap on how many of the jobs have a host at one time.
     pub fn most_at_once(&self) -> Option<u32> {
         self.most_at_once
@@ -138,6 +152,10 @@ mod tests {
             let indices: Indices = text.parse().unwrap();
             assert_eq!((0..).map_while(|offset| indices.at(offset)).collect::<Vec<_>>(), all);
             assert_eq!((indices.count() as usize, indices.most_at_once()), (all.len(), most));
+            for index in (0..12).chain([u32::MAX]) {
+                let offset = all.iter().position(|it| *it == index).map(|at| at as u32);
+                assert_eq!(indices.offset_of(index), offset, "{index} in {text}");
+            }
             assert_eq!(indices.to_string().parse(), Ok(indices));
         }
     }

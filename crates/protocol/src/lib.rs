@@ -43,6 +43,8 @@ pub mod rental;
 pub mod resources;
 pub mod results;
 pub mod share;
+pub mod signal;
+pub mod slurm;
 pub mod stream;
 pub mod tags;
 pub mod trace;

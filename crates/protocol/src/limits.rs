@@ -40,9 +40,11 @@ pub const OTHERS_PER_JOB: usize = 64;
 pub const ROWS_PER_IMPORT: usize = 100_000;
 pub const IDS_PER_WAIT: usize = 50_000;
 pub const JOBS_PER_ARRAY: u64 = 250_000;
-/// In `after` and `after_any` together. A whole array counts as one.
+/// In `after`, `after_any`, `after_failure` and `after_start` together. A whole array counts as one.
 pub const DEPENDENCIES: usize = 10_000;
 pub const RETRIES: u32 = 100;
+/// Further attempts after the time limit.
+pub const CONTINUATIONS: u32 = 1000;
 /// With the next one, this keeps a job's record within one message.
 pub const NODES_PER_JOB: u32 = 128;
 /// The accelerators of all of a job's nodes together.

@@ -61,6 +61,8 @@ resources! {
     accelerators: Vec<Wanted>,
     /// The only hosts that may be used.
     hosts: Vec<HostName>,
+    /// Hosts that must not be used.
+    exclude: Vec<HostName>,
     /// Each must be on the host, or on every accelerator that the job gets.
     labels: Labels,
     /// Models to try first, best first.

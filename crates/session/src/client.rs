@@ -16,7 +16,7 @@ use tokio::{
     sync::watch,
 };
 
-use crate::{PACKET_BYTES, QUEUED_MESSAGES, WINDOW_BYTES, tunnel};
+use crate::{COMMAND_ALONE, PACKET_BYTES, QUEUED_MESSAGES, WINDOW_BYTES, tunnel};
 
 /// An SSH connection to the server inside a job.
 pub struct Client {
@@ -165,6 +165,15 @@ impl Inputs {
 
     pub async fn resize(&self, TerminalSize { rows, columns }: TerminalSize) {
         let _ = self.0.window_change(columns.into(), rows.into(), 0, 0).await;
+    }
+
+    /// Sends any signal, by its number on the host, to the command's group or to its own process alone.
+    pub async fn signal_by_number(&self, number: i32, to_group: bool) {
+        self.signal(Signal::Custom(format!(
+            "{number}{}",
+            if to_group { "" } else { COMMAND_ALONE }
+        )))
+        .await;
     }
 
     /// Sends a signal to the command's process group.

@@ -23,6 +23,8 @@ const WINDOW_BYTES: u32 = 2 << 20;
 const QUEUED_MESSAGES: usize = 2 * WINDOW_BYTES as usize;
 /// The number by which SSH marks data as standard error.
 const STDERR: u32 = 1;
+/// After a signal's number, this keeps the signal from the rest of the command's process group.
+const COMMAND_ALONE: &str = "@command";
 
 /// Reads what is there, up to one packet. It is empty at the end of the data.
 async fn read_packet(

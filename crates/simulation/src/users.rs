@@ -9,10 +9,10 @@ use accelbus_protocol::{
     Caller, Error, Timestamp,
     api::{
         mapper::{Cause, Explanation},
-        tracker::{JobChanges, SubmitRequest},
+        tracker::{JobChanges, RequeueRequest, SubmitRequest},
     },
     item::{Change, Item},
-    job::JobId,
+    job::{AttemptId, JobId},
     people::Project,
     policy::Policy,
     resources::Resources,
@@ -43,6 +43,8 @@ pub struct Workload {
     pub fails: f64,
     /// Of its first job, once that is acknowledged.
     pub id: Cell<Option<JobId>>,
+    /// It was submitted as held, and its owner has since asked for it to go on.
+    pub is_released: Cell<bool>,
 }
 
 impl Workload {
@@ -90,6 +92,8 @@ impl Workload {
             grace_ms: Some(dice.pick(&[0, 1000, 5000])),
             lost_after_ms: maybe(0.8, &[3000, 20_000, 35_000, 50_000]),
             retries: dice.pick(&[0, 0, 1, 2]),
+            r#continue: dice.pick(&[0, 0, 0, 1, 2]),
+            held: dice.chance(0.1),
             rerun_when_lost,
             array: dice.chance(0.2).then(|| array.parse().expect("it is a range")),
             image: rents.then(|| "busybox".parse().expect("it is an image")),
@@ -104,6 +108,7 @@ impl Workload {
             lasts: if dice.chance(0.15) { ENDLESS } else { dice.span(&[10, 2000, 15_000, 50_000]) },
             fails: dice.pick(&[0.0, 0.0, 0.5, 1.0]),
             id: Cell::default(),
+            is_released: Cell::default(),
             caller,
             request,
         }
@@ -193,12 +198,35 @@ async fn meddle(user: &Process, workload: &Workload, id: JobId) {
     if dice.chance(0.2) {
         ask_why(user, one).await;
     }
+    if workload.request.held {
+        user.sleep(dice.span(&[20, 20_000])).await;
+        workload.is_released.set(true);
+        let target = if is_array { Target::Array(id) } else { Target::Job(id) };
+        let (changes, caller) =
+            (JobChanges { held: Some(false), ..Default::default() }, caller.clone());
+        note!(user.world, "user releases {target:?}");
+        let input = move || Input::Update { caller: caller.clone(), target, changes };
+        // It is refused if the job has been skipped.
+        let _ = insist(user, "a release", input, |_| Some(())).await;
+    }
+    if dice.chance(0.2) {
+        user.sleep(dice.span(&[20, 3000, 20_000])).await;
+        let attempt = dice.pick(&[1, 1, 2]);
+        user.world.truth.requeued.borrow_mut().insert(AttemptId { job: one, attempt });
+        let (request, caller) =
+            (RequeueRequest { id: one, attempt: Some(attempt) }, caller.clone());
+        note!(user.world, "user requeues {one}.{attempt}");
+        let input = move || Input::Requeue { caller: caller.clone(), request };
+        // It is refused if the job is complete, or is ending.
+        let _ = insist(user, "a requeue", input, |_| Some(())).await;
+    }
     if dice.chance(0.2) {
         user.sleep(dice.span(&[20, 20_000])).await;
         let target =
             if is_array && dice.chance(0.5) { Target::Array(id) } else { Target::Job(one) };
         let time_limit_ms = dice.pick(&[None, Some(Some(1000)), Some(Some(40_000))]);
-        let (changes, caller) = (JobChanges { time_limit_ms, priority: Some(250) }, caller.clone());
+        let (changes, caller) =
+            (JobChanges { time_limit_ms, priority: Some(250), held: None }, caller.clone());
         note!(user.world, "user updates {target:?}: {changes:?}");
         let input = move || Input::Update { caller: caller.clone(), target, changes };
         // It is refused if the job is complete, or rented for and given more time.

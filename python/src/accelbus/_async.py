@@ -73,7 +73,8 @@ class AsyncClient:
         request_id = options.get("request_id") or str(uuid.uuid4())
         body = {
             "umask": _own_umask(),
-            **options,
+            # `continue_` has its mark only because Python keeps the word for itself.
+            **{name.removesuffix("_"): value for name, value in options.items()},
             "command": list(command),
             "request_id": request_id,
         }
@@ -86,6 +87,21 @@ class AsyncClient:
     async def cancel(self, job: JobId) -> Job:
         """Answers at once. A job that runs is `stopping` until its processes are gone."""
         return read(Job, await self.call("tracker.cancel", {"id": _id(job)}))
+
+    async def requeue(self, job: JobId) -> Job:
+        """Stops the job's present attempt, and has the job queued again. It answers at once."""
+        body = {"id": _id(job), "attempt": (await self.job(job)).attempt}
+        return read(Job, await self.call("tracker.requeue", body))
+
+    async def signal(self, job: JobId, name: str, *, to_command: bool = False) -> Job:
+        """Sends a signal such as `USR1` to the processes of a running job that handle it."""
+        body = {
+            "id": _id(job),
+            "signal": name,
+            "to_command": to_command,
+            "request_id": str(uuid.uuid4()),
+        }
+        return read(Job, await self.call("tracker.signal", body))
 
     async def cancel_array(self, array: int) -> Array:
         """Answers at once, and the array's jobs follow."""

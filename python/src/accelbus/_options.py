@@ -16,6 +16,8 @@ class Resources(TypedDict, total=False):
     allow_spot: bool
     #: Cores, which may be fractional.
     cpu: float
+    #: Hosts that must not be used.
+    exclude: Sequence[str]
     #: Shorthand for the other `gpu_` fields, as in `H100:2` or `24GB..48GB`. A number is a count.
     gpu: str | float
     #: Whole cards, for each node.
@@ -55,12 +57,20 @@ class JobOptions(TypedDict, total=False):
     after: Sequence[int]
     #: Jobs that must end first, in any way.
     after_any: Sequence[int]
+    #: Jobs that must end without success first. An array must have had a failure.
+    after_failure: Sequence[int]
+    #: Jobs that must have started or ended first. An array must have ended.
+    after_start: Sequence[int]
     #: Appends to `stdout_file` and `stderr_file`. Otherwise the first attempt empties them.
     append_to_files: bool
     #: A job for each index, as in `1-100%8`.
     array: str
+    #: It does not start before this time.
+    begin: str
     #: Any text. It comes back in the job's events.
     completion_key: str
+    #: How often it is queued again after reaching its time limit, or after ending at the warning of that.
+    continue_: int
     #: Absolute. The default is the home of the account that runs the job.
     cwd: str | os.PathLike[str]
     #: By default it has no variables but a job's own.
@@ -71,6 +81,8 @@ class JobOptions(TypedDict, total=False):
     has_reader: bool
     #: The command runs on node 0 only, and starts its work on the other nodes itself. That is also so if the program is `mpirun` or `mpiexec`, or an interactive shell on a `terminal`.
     head_only: bool
+    #: It stays in the queue until `tracker.update` sets this to false.
+    held: bool
     #: It only keeps cards for sessions and attached commands. Without an `image` or an `upload`, it stays on `submit_host` even in a shared folder.
     hold: bool
     #: It runs in a container of this image.
@@ -109,6 +121,10 @@ class JobOptions(TypedDict, total=False):
     retries: int
     #: The text of the program, from its `#!` line on. The first word of `command` only names it.
     script: str
+    #: Slurm's partitions and features. Each one that is a host's label, or the value of one, is required.
+    selectors: Sequence[str]
+    #: Warns each attempt of its time limit.
+    signal: str
     #: Gives it the `SLURM_*` variables too.
     slurm: bool
     #: The job fails once no node has printed or reported progress for this long.

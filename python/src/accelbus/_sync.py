@@ -105,6 +105,8 @@ class Client:
     submit = _blocking(AsyncClient.submit)
     job = _blocking(AsyncClient.job)
     cancel = _blocking(AsyncClient.cancel)
+    requeue = _blocking(AsyncClient.requeue)
+    signal = _blocking(AsyncClient.signal)
     cancel_array = _blocking(AsyncClient.cancel_array)
     wait = _blocking(AsyncClient.wait)
     wait_many = _blocking(AsyncClient.wait_many)

@@ -75,6 +75,12 @@ impl Tour {
         let page = member.call("tracker.list", query).await;
         assert_eq!((each(&page["jobs"], "id"), &page["next_marker"]), (json!([next]), next));
 
+        let signal = json!({"id": id, "signal": "CONT", "request_id": "once"});
+        assert_eq!(member.call("tracker.signal", signal).await["state"], "running");
+        assert_eq!(member.call("tracker.requeue", json!({"id": next})).await["state"], "queued");
+        let queued = member.call("tracker.array.queued", json!({"id": array})).await;
+        assert!(queued["runs"][0][1].is_u64(), "{queued}");
+
         assert_eq!(member.call("tracker.cancel", json!({"id": id})).await["state"], "stopping");
         let waited = member.call("tracker.wait_many", json!({"ids": [id, next]})).await;
         assert_eq!(waited["outcomes"], json!({"cancelled": 1, "succeeded": 1}));

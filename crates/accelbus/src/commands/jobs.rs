@@ -15,7 +15,8 @@ use crate::{
     broker::Broker,
     exit::usage,
     print::{self, Format, or_dash},
-    typed::Id,
+    selection::Selection,
+    typed::{Id, Ids},
     words::{cards, range, standing},
 };
 
@@ -23,6 +24,9 @@ const HEADER: [&str; 8] = ["ID", "STATE", "USER", "HOST", "CARDS", "TIME", "NAME
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Only these, complete or not: numbers, ranges such as 7-12, jobs of an array as 7_3, or `last`
+    #[arg(value_delimiter = ',')]
+    ids: Vec<Ids>,
     /// Completed jobs too
     #[arg(short, long)]
     all: bool,
@@ -54,7 +58,7 @@ fn outcome(typed: &str) -> Result<Outcome, &'static str> {
 }
 
 pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
-    let Args { all, array, outcome, user, tag_pairs, format } = args;
+    let Args { ids, all, array, outcome, user, tag_pairs, format } = args;
     let mut tags = Tags::default();
     tag_pairs.iter().try_for_each(|pair| tags.add(pair)).map_err(|error| usage(error.message))?;
     let array = match array {
@@ -64,9 +68,11 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     let array = array
         .map(|job| job.array.map(|array| array.id).ok_or_else(|| Array::not_found(job.id)))
         .transpose()?;
-    let is_narrowed = array.is_some() || outcome.is_some();
+    let ids = Selection::of(ids, broker).await?.each_job()?;
+    let is_narrowed = !ids.is_empty() || array.is_some() || outcome.is_some();
     let (unfinished, without_arrays) = (!all && !is_narrowed, !is_narrowed && !format.json);
     let request = ListRequest {
+        ids,
         unfinished,
         outcome,
         array,
@@ -123,7 +129,7 @@ fn name(name: &Option<String>, command: &[String]) -> String {
 }
 
 fn job_row(job: &Job, now: Timestamp) -> (JobId, [String; 8]) {
-    let index = job.array.map_or(String::new(), |array| format!(" [{}]", array.index));
+    let index = job.array.map_or(String::new(), |array| format!(" [{array}]"));
     let row = [
         job.id.to_string(),
         standing(job),

@@ -36,11 +36,13 @@ mod property;
 mod remote_shell;
 mod renting;
 mod replay;
+mod requeue;
 mod restore;
 mod results;
 mod run;
 mod serve;
 mod show;
+pub mod slurm;
 mod ssh;
 mod submit;
 mod subscription;
@@ -88,6 +90,12 @@ enum Command {
     /// Stop jobs, or take them out of the queue
     #[command(after_help = "Example: accelbus cancel last")]
     Cancel(cancel::Args),
+    /// Stop running jobs, and queue them again with their results
+    #[command(after_help = "Example: accelbus requeue 7")]
+    Requeue(requeue::RequeueArgs),
+    /// Send a signal to running jobs
+    #[command(after_help = "Example: accelbus signal 7 USR1")]
+    Signal(requeue::SignalArgs),
     /// Show one job
     #[command(after_help = include_str!("help/show.txt"))]
     #[command(alias = "status")]
@@ -100,7 +108,7 @@ enum Command {
         after_help = "An array is one line, but with --json each of its jobs is listed.\n\nExample: accelbus jobs --array 3 --outcome failed"
     )]
     Jobs(jobs::Args),
-    /// Change the time limit or the priority of jobs, running ones too
+    /// Change the time limit or the priority of jobs, running ones too, or hold them
     #[command(after_help = "Example: accelbus update 7 --time-limit +2h")]
     Update(update::Args),
     /// Fetch or list jobs' results, or their uploaded code
@@ -142,6 +150,9 @@ enum Command {
     /// The ProxyCommand of `ssh-config`
     #[command(hide = true)]
     SshProxy(ssh::ProxyArgs),
+    /// Use Slurm's commands, and the scripts and tools that were written for them
+    #[command(subcommand, after_help = "Example: accelbus slurm install ~/.local/bin")]
+    Slurm(slurm::Command),
     /// List the cards, and who holds them
     #[command(after_help = include_str!("help/gpus.txt"))]
     Gpus(gpus::Args),
@@ -309,13 +320,16 @@ impl Cli {
         let (broker, broker_or_keeper) = (target.connect(), target.connect_even_inside());
         match self.command {
             Command::Run(args) => return run::run(args, target).await,
-            Command::Submit(args) => submit::run(args, target).await,
-            Command::Wait(args) => return wait::run(args, &broker.await?).await,
+            Command::Submit(args) => return submit::run(args, target).await,
+            Command::Slurm(command) => return slurm::run(command, target).await,
+            Command::Wait(args) => return wait::run(args, &broker_or_keeper.await?).await,
             Command::Cancel(args) => cancel::run(args, &broker_or_keeper.await?).await,
+            Command::Requeue(args) => requeue::requeue(args, &broker_or_keeper.await?).await,
+            Command::Signal(args) => requeue::signal(args, &broker_or_keeper.await?).await,
             Command::Show(args) => show::run(args, &broker_or_keeper.await?).await,
-            Command::Logs(args) => logs::run(args, &broker.await?).await,
-            Command::Jobs(args) => jobs::run(args, &broker.await?).await,
-            Command::Update(args) => update::run(args, &broker.await?).await,
+            Command::Logs(args) => logs::run(args, &broker_or_keeper.await?).await,
+            Command::Jobs(args) => jobs::run(args, &broker_or_keeper.await?).await,
+            Command::Update(args) => update::run(args, &broker_or_keeper.await?).await,
             Command::Download(args) => download::run(args, &broker.await?).await,
             Command::Results(args) => results::list(args, &broker.await?).await,
             Command::Clean(args) => results::clean(args, &broker.await?).await,

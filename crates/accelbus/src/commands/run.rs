@@ -18,7 +18,7 @@ use crate::{
     exit::{
         CANNOT_EXECUTE, DONE, NOT_FOUND, NOT_THE_JOB, REFUSED, SIGNALLED, Status, TIMED_OUT, usage,
     },
-    job::{Program, prepare, submit},
+    job::{Draft, Program, prepare, submit},
     log_reader::{LogReader, printing_nodes},
     print::{self, plain},
     session::{forward::Forward, input, stdio, terminal},
@@ -50,7 +50,27 @@ pub async fn run(args: Args, target: &Target) -> Status {
         let whole = format!("accelbus run [OPTIONS] -- {}", print::command(&args.words));
         return Err(usage(format!("write `--` before the command: {whole}")).into());
     }
-    let mut draft = args.job.into_draft(Program::Command(args.words))?;
+    let draft = args.job.into_draft(Program::Command(args.words))?;
+    submit_and_follow(
+        draft,
+        Following { has_terminal: args.tty, has_input: !args.no_stdin },
+        target,
+    )
+    .await
+}
+
+/// How a job is joined to this process.
+pub struct Following {
+    pub has_terminal: bool,
+    pub has_input: bool,
+}
+
+/// Gives the job's status.
+pub async fn submit_and_follow(
+    mut draft: Draft,
+    Following { has_terminal, has_input }: Following,
+    target: &Target,
+) -> Status {
     if draft.request.array.is_some() {
         return Err(usage(
             "`run` follows one job; for an array, use `accelbus submit` and `accelbus wait last`",
@@ -59,8 +79,8 @@ pub async fn run(args: Args, target: &Target) -> Status {
     }
     let request = &mut draft.request;
     request.has_reader = true;
-    request.stdin = stdio::stdin_kind().filter(|_| !args.no_stdin);
-    if args.tty {
+    request.stdin = stdio::stdin_kind().filter(|_| has_input);
+    if has_terminal {
         request.stdin.get_or_insert(Stdin::Typed);
         request.terminal = Some(terminal::size());
         request.env.entry("TERM".into()).or_insert(terminal::kind());
@@ -176,16 +196,23 @@ fn conclude(job: &Job, skipped: u64) -> u8 {
     {
         note!("job {}: {}", job.id, plain(job.message.as_deref().unwrap_or_default()));
     }
+    match status_of(job) {
+        DONE if skipped > 0 => {
+            note!("error: job {} succeeded, but {skipped} bytes of its output are missing", job.id);
+            NOT_THE_JOB
+        }
+        status => status,
+    }
+}
+
+/// The status of a complete job, as a shell would give it.
+pub fn status_of(job: &Job) -> u8 {
     match (job.start_error, job.signal, job.exit_code, job.outcome) {
         (Some(StartError::ProgramNotFound), ..) => NOT_FOUND,
         (Some(_), ..) => CANNOT_EXECUTE,
         (.., Some(Outcome::Skipped)) => REFUSED,
         (.., Some(Outcome::Lost)) => NOT_THE_JOB,
         (_, Some(signal), ..) => SIGNALLED + signal as u8,
-        (_, _, Some(0), Some(Outcome::Succeeded)) if skipped > 0 => {
-            note!("error: job {} succeeded, but {skipped} bytes of its output are missing", job.id);
-            NOT_THE_JOB
-        }
         (_, _, Some(0), Some(Outcome::Succeeded)) => DONE,
         // It was stopped, and left in good order. That is still no success.
         (_, _, Some(0), Some(Outcome::TimedOut)) => TIMED_OUT,

@@ -20,7 +20,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A number, `last`, or inside a job `self`
+    /// A number, a job of an array as 7_3, `last`, or inside a job `self`
     id: Id,
     #[command(flatten)]
     format: Format,
@@ -48,12 +48,13 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
         ("tags", (!job.tags.is_empty()).then(|| job.tags.to_string())),
         ("traceparent", job.traceparent.as_ref().map(ToString::to_string)),
         ("progress", job.progress.as_ref().map(|progress| bar::cell(progress, Timestamp::now()))),
-        (
-            "array",
-            job.array.map(|array| format!("{}, at index {}", range(array.ids()), array.index)),
-        ),
+        ("array", job.array.map(|array| format!("{array}, of the jobs {}", range(array.ids())))),
         ("after", ids(&job.after)),
         ("after any end of", ids(&job.after_any)),
+        ("after a failure of", ids(&job.after_failure)),
+        ("after the start of", ids(&job.after_start)),
+        ("begin", job.begin.map(local_time)),
+        ("submitted by", job.parent.map(|parent| format!("job {parent}"))),
         ("message", job.message.clone()),
         ("command", Some(print::command(&job.command))),
         ("runs on", job.head_only.then(|| "node 0 only".into())),
@@ -73,6 +74,12 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
             }),
         ),
         ("stall timeout", job.stall_timeout_ms.map(|ms| span(Duration::from_millis(ms)))),
+        ("warning", job.warning_signal.map(|signal| signal.to_string())),
+        (
+            "continued",
+            (job.r#continue > 0)
+                .then(|| format!("{} of {} times", job.continuations, job.r#continue)),
+        ),
         ("retries", (job.retries > 0).then(|| job.retries.to_string())),
         (
             "preemptible",

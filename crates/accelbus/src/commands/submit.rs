@@ -2,15 +2,21 @@
 
 use std::io::{self, Write};
 
-use accelbus_protocol::api::tracker::Submitted;
+use accelbus_protocol::{
+    api::tracker::{ListRequest, Submitted},
+    job::Outcome,
+};
 use clap::Args as _;
 use serde_json::{Value, json};
 
-use super::job_flags::{JobFlags, follow_dashes};
+use super::{
+    job_flags::{JobFlags, follow_dashes},
+    run::status_of,
+};
 use crate::{
-    broker::Target,
-    exit::{Exit, usage},
-    job::{Draft, Program, prepare, submit},
+    broker::{Broker, Target},
+    exit::{DONE, Exit, Status, usage},
+    job::{Draft, Predecessors, Program, prepare, submit},
     print::Format,
     typed::{Id, Ids},
 };
@@ -37,10 +43,10 @@ pub struct Args {
     words: Vec<String>,
 }
 
-pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
+pub async fn run(args: Args, target: &Target) -> Status {
     if args.schema {
         writeln!(io::stdout(), "{:#}", accelbus_input::job::file::schema())?;
-        return Ok(());
+        return Ok(DONE);
     }
     let draft = args.job.into_draft(program(args.words)?)?;
     if args.dry_run {
@@ -49,11 +55,29 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
             crate::upload::select(folder)?;
         }
         writeln!(io::stdout(), "{:#}", shown(draft))?;
-        return Ok(());
+        return Ok(DONE);
     }
-    let broker = &target.connect().await?;
+    let broker = &target.connect_even_inside().await?;
+    let waits = draft.submitting.waits;
     let submitted = submit(broker, &mut prepare(broker, draft).await?).await?;
-    args.format.one(&submitted, || ids(&submitted))
+    args.format.one(&submitted, || ids(&submitted))?;
+    if waits { wait_for_status(broker, &submitted).await } else { Ok(DONE) }
+}
+
+/// Waits for the end of a job or an array, as Slurm's `--wait` does. Gives the highest status of the jobs.
+pub async fn wait_for_status(broker: &Broker, &Submitted { id, count, .. }: &Submitted) -> Status {
+    if count == 1 {
+        return Ok(status_of(&broker.wait(id, None).await?.job));
+    }
+    let array = broker.wait_array(id, None).await?.array;
+    let mut worst = DONE;
+    for &outcome in array.tally.outcomes.keys().filter(|outcome| **outcome != Outcome::Succeeded) {
+        let jobs = broker
+            .jobs(ListRequest { array: Some(id), outcome: Some(outcome), ..Default::default() })
+            .await?;
+        worst = jobs.iter().map(status_of).fold(worst, u8::max);
+    }
+    Ok(worst)
 }
 
 fn program(mut words: Vec<String>) -> Result<Program, Exit> {
@@ -92,7 +116,7 @@ fn ids(Submitted { id, count, .. }: &Submitted) -> String {
 ///
 /// People paste this into chats and bug reports, so it holds no variable's value. Named variables are
 /// listed and inherited ones are counted. A script's text is left out too, since scripts set variables.
-fn shown(Draft { mut request, upload, after, after_any, .. }: Draft) -> Value {
+fn shown(Draft { mut request, upload, predecessors, .. }: Draft) -> Value {
     let inherited = request.env.len() - request.keep_env.len();
     let script = request.script.take().map(|text| {
         // `#!/usr/bin/env -S NAME=VALUE` sets one as well.
@@ -103,6 +127,7 @@ fn shown(Draft { mut request, upload, after, after_any, .. }: Draft) -> Value {
     let typed = |ids: Vec<Ids>| {
         let each = ids.into_iter().map(|ids| match ids {
             Ids::One(Id::Number(id)) => json!(id),
+            Ids::One(Id::Member { array, index }) => json!(format!("{array}_{index}")),
             Ids::One(Id::Last) => json!("last"),
             Ids::Range(range) => json!(format!("{}-{}", range.start(), range.end())),
         });
@@ -116,8 +141,11 @@ fn shown(Draft { mut request, upload, after, after_any, .. }: Draft) -> Value {
     shown["script"] = json!(script);
     shown["inherited_variables"] = inherited.into();
     shown["upload"] = json!(upload.map(|folder| folder.display().to_string()));
+    let Predecessors { after, after_any, after_failure, after_start, .. } = predecessors;
     shown["after"] = json!(typed(after));
     shown["after_any"] = json!(typed(after_any));
+    shown["after_failure"] = json!(typed(after_failure));
+    shown["after_start"] = json!(typed(after_start));
     if let Value::Object(fields) = &mut shown {
         fields.retain(|_, field| !field.is_null());
     }

@@ -28,6 +28,9 @@ pub struct Args {
     /// From 0 to 255; among your own jobs, higher goes first. A job starts at 128.
     #[arg(long, group = "change", value_name = "N", allow_negative_numbers = true)]
     priority: Option<u8>,
+    /// Keep it in the queue, or with false let it go on
+    #[arg(long, group = "change", value_name = "true|false")]
+    held: Option<bool>,
     #[command(flatten)]
     format: Format,
 }
@@ -49,7 +52,7 @@ fn limit(typed: &str) -> Result<Limit, String> {
 }
 
 pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
-    let Args { ids, time_limit, priority, format } = args;
+    let Args { ids, time_limit, priority, held, format } = args;
     let selection = Selection::of(ids, broker).await?;
     let request = |id, before: Option<u64>| {
         let time_limit_ms = match time_limit {
@@ -62,7 +65,7 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
                 Some(Some(before + more.as_millis() as u64))
             }
         };
-        anyhow::Ok(UpdateRequest { id, changes: JobChanges { time_limit_ms, priority } })
+        anyhow::Ok(UpdateRequest { id, changes: JobChanges { time_limit_ms, priority, held } })
     };
     let say = |ids, limit: Option<u64>, priority: u8| {
         let limit = limit.map_or("no time limit".into(), |ms| {
@@ -71,7 +74,9 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
         if format.json {
             Ok(())
         } else {
-            print::line(&format!("{} has {limit} and priority {priority}", range(ids)))
+            let held = held
+                .map_or("", |is_held| if is_held { ", and is held" } else { ", and is not held" });
+            print::line(&format!("{} has {limit} and priority {priority}{held}", range(ids)))
         }
     };
 

@@ -18,7 +18,7 @@ use accelbus_deployment::home;
 use accelbus_input::job::{Spec, file, paths, slurm};
 use accelbus_protocol::{api::tracker::SubmitRequest, limits::SCRIPT_BYTES};
 use anyhow::Context;
-use script::Script;
+pub use script::Script;
 pub use send::{prepare, submit};
 
 use crate::{exit::usage, print::warn, typed::Ids};
@@ -39,8 +39,19 @@ pub struct Draft {
     pub upload: Option<PathBuf>,
     /// The job's folder was named, and is not merely the one that it is submitted from.
     pub is_cwd_named: bool,
+    pub predecessors: Predecessors,
+    /// What the script or `sbatch` has asked of the command that submits.
+    pub submitting: slurm::Submitting,
+}
+
+/// The jobs that a job comes after, as they were typed.
+pub struct Predecessors {
     pub after: Vec<Ids>,
     pub after_any: Vec<Ids>,
+    pub after_failure: Vec<Ids>,
+    pub after_start: Vec<Ids>,
+    /// It also comes after the end of its owner's unfinished jobs of the same name.
+    pub is_singleton: bool,
 }
 
 /// Reads the files, and prints their warnings.
@@ -59,9 +70,7 @@ pub fn draft(flags: Spec, file: Option<&Path>, program: Program) -> anyhow::Resu
             if let Some(directives) = read.directives()? {
                 (spec, is_slurm) = (spec.over(directives), true);
             }
-            spec.name.get_or_insert_with(|| read.name.clone());
-            spec.command = [read.name.clone()].into_iter().chain(arguments).collect();
-            script = Some(read.into_program(spec.image.is_some()));
+            script = Some(read.apply_to(&mut spec, arguments));
         }
     }
     if spec.command.is_empty() {
@@ -71,6 +80,15 @@ pub fn draft(flags: Spec, file: Option<&Path>, program: Program) -> anyhow::Resu
         return Err(usage(format!("there is no command: write it after `--`, or {way_out}")).into());
     }
     is_slurm |= reaches_srun(script.iter().chain(&spec.command).cloned().collect());
+    finish_draft(spec, script, is_slurm)
+}
+
+/// Fills in the defaults of a spec that has its command. `script` is the text of that command, if it is a script.
+pub fn finish_draft(
+    mut spec: Spec,
+    script: Option<String>,
+    is_slurm: bool,
+) -> anyhow::Result<Draft> {
     if spec.image.is_none() && !spec.mount.is_empty() {
         return Err(usage("a mount is for a container: name an image too").into());
     }
@@ -105,14 +123,21 @@ pub fn draft(flags: Spec, file: Option<&Path>, program: Program) -> anyhow::Resu
         submit_host: home::machine().ok(),
         script,
         slurm: is_slurm,
+        selectors: spec.selectors,
         ..declared
     };
     Ok(Draft {
         request,
         upload,
         is_cwd_named: spec.cwd.is_some(),
-        after: spec.after,
-        after_any: spec.after_any,
+        predecessors: Predecessors {
+            after: spec.after,
+            after_any: spec.after_any,
+            after_failure: spec.after_failure,
+            after_start: spec.after_start,
+            is_singleton: spec.is_singleton,
+        },
+        submitting: spec.submitting,
     })
 }
 

@@ -74,11 +74,14 @@ impl Script {
         Err(usage(format!("{}, {}", self.source.path.display(), causes.join(". Also "))))
     }
 
-    /// The text from a `#!` line on. People write for bash, but an image may have only sh.
-    pub fn into_program(self, is_in_container: bool) -> String {
+    /// Makes it the job's command, and gives its text from a `#!` line on.
+    pub fn apply_to(self, spec: &mut Spec, arguments: Vec<String>) -> String {
+        spec.name.get_or_insert_with(|| self.name.clone());
+        spec.command = [self.name].into_iter().chain(arguments).collect();
+        // People write for bash, but an image may have only sh.
         match self.source.text.trim_start() {
             text if text.starts_with("#!") => text.into(),
-            _ if is_in_container => format!("#!/bin/sh\n{}", self.source.text),
+            _ if spec.image.is_some() => format!("#!/bin/sh\n{}", self.source.text),
             _ => format!("#!/bin/bash\n{}", self.source.text),
         }
     }

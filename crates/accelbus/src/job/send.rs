@@ -7,8 +7,9 @@ use accelbus_protocol::{
     Error,
     api::{
         mapper::{Explain, ExplainRequest},
-        tracker::{Submit, SubmitRequest, Submitted},
+        tracker::{ArrayListRequest, ListRequest, Submit, SubmitRequest, Submitted},
     },
+    job::JobId,
 };
 
 use super::Draft;
@@ -21,15 +22,37 @@ use crate::{
 /// Fills in what takes a broker and what describes this process, and sends the upload.
 pub async fn prepare(
     broker: &Broker,
-    Draft { mut request, upload, after, after_any, .. }: Draft,
+    Draft { mut request, upload, predecessors, .. }: Draft,
 ) -> anyhow::Result<SubmitRequest> {
-    request.after = Selection::of(after, broker).await?.into_predecessors();
-    request.after_any = Selection::of(after_any, broker).await?.into_predecessors();
+    let resolve = async |ids| Selection::of(ids, broker).await.map(Selection::into_predecessors);
+    request.after = resolve(predecessors.after).await?;
+    request.after_any = resolve(predecessors.after_any).await?;
+    request.after_failure = resolve(predecessors.after_failure).await?;
+    request.after_start = resolve(predecessors.after_start).await?;
+    if predecessors.is_singleton {
+        request.after_any.extend(unfinished_namesakes(broker, &request.name).await?);
+    }
     if let Some(folder) = upload {
         request.upload = Some(crate::upload::send(&folder, broker).await?.0);
     }
     super::origin::describe(&mut request);
     Ok(request)
+}
+
+/// The caller's unfinished jobs and arrays that have this name.
+async fn unfinished_namesakes(broker: &Broker, name: &Option<String>) -> Result<Vec<JobId>, Error> {
+    let (project, user) = broker.own_user().map(|it| (it.project, it.user)).unzip();
+    let arrays = ArrayListRequest {
+        unfinished: true,
+        project: project.clone(),
+        user: user.clone(),
+        ..Default::default()
+    };
+    let singles =
+        ListRequest { unfinished: true, without_arrays: true, project, user, ..Default::default() };
+    let arrays = broker.arrays(arrays).await?.into_iter().map(|array| (array.id, array.name));
+    let singles = broker.jobs(singles).await?.into_iter().map(|job| (job.id, job.name));
+    Ok(arrays.chain(singles).filter(|(_, other)| other == name).map(|(id, _)| id).collect())
 }
 
 /// Submits, and prints the warnings.

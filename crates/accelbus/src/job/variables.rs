@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 
 use accelbus_deployment::note;
-use accelbus_protocol::{gpu::VISIBILITY_VARIABLES, job::NODE_VARIABLES_VARIABLE};
+use accelbus_protocol::{
+    gpu::VISIBILITY_VARIABLES,
+    job::NODE_VARIABLES_VARIABLE,
+    slurm::{BIN, COMMANDS, FOLDER_VARIABLE, OWN_BASH_ENV_VARIABLE, function_variable},
+};
 
 use crate::print::plain;
 
 /// Not passed on: they belong to the login, to the broker, or to one job alone.
 const PRIVATE_PREFIXES: [&str; 6] = ["SSH_", "NATS_", "ACCELBUS_", "SLURM_", "SLURMD_", "SRUN_"];
-const PRIVATE_NAMES: [&str; 9] = [
-    "BASH_FUNC_srun%%",
+const PRIVATE_NAMES: [&str; 8] = [
     "DISPLAY",
     "WAYLAND_DISPLAY",
     "XAUTHORITY",
@@ -26,6 +29,7 @@ pub fn inherited() -> BTreeMap<String, String> {
     let is_private = |name: &str| {
         PRIVATE_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
             || PRIVATE_NAMES.contains(&name)
+            || COMMANDS.iter().any(|command| function_variable(command) == name)
             || VISIBILITY_VARIABLES.contains(&name)
             || of_this_node.split(',').any(|it| it == name)
     };
@@ -41,5 +45,19 @@ pub fn inherited() -> BTreeMap<String, String> {
             ),
         }
     }
+    leave_out_slurm_folder(&mut variables);
     variables
+}
+
+/// Takes back what a job that is itself a Slurm script has been given, since its folder goes when it ends.
+fn leave_out_slurm_folder(variables: &mut BTreeMap<String, String>) {
+    let Ok(folder) = std::env::var(FOLDER_VARIABLE) else { return };
+    if let Some(path) = variables.get_mut("PATH") {
+        *path = path.replace(&format!("{folder}/{BIN}:"), "");
+    }
+    // Scripts often point TMPDIR and caches at their scratch folder.
+    variables.retain(|name, value| name == "PATH" || !value.starts_with(&folder));
+    if let Ok(own) = std::env::var(OWN_BASH_ENV_VARIABLE) {
+        variables.entry("BASH_ENV".into()).or_insert(own);
+    }
 }

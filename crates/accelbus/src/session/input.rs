@@ -96,7 +96,11 @@ pub async fn feed(
 }
 
 fn may_run_again(job: &Job) -> bool {
-    job.retries > 0 || job.rerun_when_lost || job.preemptible || job.rent_after_ms.is_some()
+    job.retries > 0
+        || job.r#continue > 0
+        || job.rerun_when_lost
+        || job.preemptible
+        || job.rent_after_ms.is_some()
 }
 
 impl Feeder<'_> {

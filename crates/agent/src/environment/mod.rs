@@ -1,5 +1,5 @@
 //! Builds a job's environment. No other code in the broker or the agent sets a job's variables, though the
-//! keeper calls `slurm::add_node_list` and `nodes::add_variables` itself.
+//! keeper adds the deadline, and calls `slurm::add_node_list` and `nodes::add_variables` itself.
 //!
 //! It starts from the submitter's variables. Defaults fill the gaps in those, and the variables that
 //! describe the job replace any of the same name.
@@ -29,6 +29,8 @@ use crate::{
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const MISSING_RESULTS_VARIABLE: &str = "ACCELBUS_MISSING_RESULTS";
+/// Holds the time at which the attempt reaches its time limit, in seconds since 1970.
+pub const DEADLINE_VARIABLE: &str = "ACCELBUS_DEADLINE";
 
 pub type Environment = BTreeMap<String, String>;
 
@@ -76,6 +78,7 @@ pub fn build(start: &Start, host: &HostChoices, found: &Found) -> Environment {
         env.insert("LANG".into(), DEFAULT_LOCALE.into());
     }
     env.remove(MISSING_RESULTS_VARIABLE);
+    env.remove(DEADLINE_VARIABLE);
     env.extend(host.missing_results.clone().map(|text| (MISSING_RESULTS_VARIABLE.into(), text)));
     visibility::set_visibility(&mut env, host.gpus, found, host.is_fenced);
     if start.process.traceparent.is_some() {

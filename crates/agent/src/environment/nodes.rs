@@ -9,6 +9,7 @@ use accelbus_protocol::{
     api::gathering::Peers,
     gpu::VISIBILITY_VARIABLES,
     job::{NODE_VARIABLES_VARIABLE, RANK_VARIABLE},
+    slurm::FOLDER_VARIABLE,
 };
 use itertools::Itertools;
 
@@ -65,7 +66,14 @@ fn add_all(env: &mut Environment, node: &Node) {
     describe(env, node.rank, &addresses);
     set(env, &["ACCELBUS_NODE_ADDRESS"], addresses[node.rank as usize]);
     set(env, &["ACCELBUS_HOSTFILE"], format!("{}/{HOSTFILE}", node.folder));
-    add_for_python(env, node, &addresses);
+    set(env, &["PET_LOCAL_ADDR"], addresses[node.rank as usize]);
+    if env.contains_key(FOLDER_VARIABLE) {
+        // A Slurm script tells its launchers itself where to meet. Open MPI must go by the hostfile.
+        default(env, &MASTER_PORT_VARIABLES, node.peers.master_port);
+        default(env, &["OMPI_MCA_ras", "PRTE_MCA_ras"], "^slurm");
+    } else {
+        add_for_python(env, node, &addresses);
+    }
     add_for_mpi(env, node);
     if let Some(interface) = &node.interface {
         // Without the `=`, NCCL takes the name for a prefix.
@@ -96,7 +104,6 @@ fn add_for_python(env: &mut Environment, node: &Node, addresses: &[IpAddr]) {
     default(env, &MASTER_PORT_VARIABLES, port);
     set(env, &["NODE_RANK", "PET_NODE_RANK"], node.rank);
     set(env, &["PET_NNODES", "PL_TRAINER_NUM_NODES"], addresses.len());
-    set(env, &["PET_LOCAL_ADDR"], addresses[node.rank as usize]);
     default(env, &["PET_NPROC_PER_NODE"], node.gpu_count.max(1));
     default(env, &["JAX_COORDINATOR_ADDRESS"], std::net::SocketAddr::new(master, port));
 }

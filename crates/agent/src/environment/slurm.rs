@@ -2,21 +2,27 @@
 //!
 //! The submit already holds those that repeat the script's own options, such as `SLURM_NTASKS`.
 
-use std::net::{SocketAddr, ToSocketAddrs, UdpSocket};
+use std::{
+    net::{SocketAddr, ToSocketAddrs, UdpSocket},
+    path::PathBuf,
+};
 
-use accelbus_protocol::{api::agent::Start, job::file_pattern::own_name};
+use accelbus_protocol::{
+    api::agent::Start,
+    job::file_pattern::own_name,
+    slurm::{
+        AllocatedNode, Allocation, BIN, COMMANDS, DEFAULT_PARTITION, FOLDER_VARIABLE,
+        OWN_BASH_ENV_VARIABLE, function_variable, write_counts,
+    },
+};
+use itertools::Itertools;
 
 use super::{Environment, HostChoices};
 
-/// The path of `srun` in the job's Slurm folder.
-pub const SRUN: &str = "bin/srun";
-
-/// A Slurm script is one task on one host, so these are the same for all.
-const FIXED: [(&str, &str); 11] = [
+/// These are the same for every script. `srun` changes some of them for its tasks.
+const FIXED: [(&str, &str); 9] = [
     ("ENVIRONMENT", "BATCH"),
     ("SLURM_CLUSTER_NAME", "accelbus"),
-    ("SLURM_JOB_NUM_NODES", "1"),
-    ("SLURM_NNODES", "1"),
     ("SLURM_PROCID", "0"),
     ("SLURM_LOCALID", "0"),
     ("SLURM_NODEID", "0"),
@@ -26,10 +32,12 @@ const FIXED: [(&str, &str); 11] = [
     ("SLURM_TOPOLOGY_ADDR_PATTERN", "node"),
 ];
 
-/// Open MPI would allow one rank for each Slurm task, and a job cannot ask for more than one task. It
-/// would also bind the first rank of every job to the host's first core. Versions 4 and 5 name the
+/// Open MPI would allow only one rank for each Slurm task, bind the first rank of every job to the host's first
+/// core, and start its daemons through an `srun` that it takes for Slurm's own. Versions 4 and 5 name the
 /// settings differently.
-const OPEN_MPI_DEFAULTS: [(&str, &str); 4] = [
+const OPEN_MPI_DEFAULTS: [(&str, &str); 6] = [
+    ("OMPI_MCA_plm", "^slurm"),
+    ("PRTE_MCA_plm", "^slurm"),
     ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
     ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
     ("OMPI_MCA_hwloc_base_binding_policy", "none"),
@@ -41,7 +49,7 @@ pub(super) fn add_variables(env: &mut Environment, start: &Start, host: &HostCho
     describe_job(env, start, host);
     describe_resources(env, start);
     point_at_folder(env, &host.slurm_folder);
-    let defaults = [("SLURM_JOB_PARTITION", "accelbus"), ("TMPDIR", "/tmp")];
+    let defaults = [("SLURM_JOB_PARTITION", DEFAULT_PARTITION), ("TMPDIR", "/tmp")];
     for (name, value) in defaults.into_iter().chain(OPEN_MPI_DEFAULTS) {
         env.entry(name.into()).or_insert(value.into());
     }
@@ -82,18 +90,21 @@ fn describe_job(env: &mut Environment, Start { id, process, job, .. }: &Start, h
 
 /// Some of these depend on how the script worded its request, which shows in the variables that it sent.
 fn describe_resources(env: &mut Environment, start: &Start) {
-    let cores = start.cpu.map(|cpu| cpu.0.div_ceil(1000));
-    set(env, &["SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE"], cores.unwrap_or(1));
+    let (cores, nodes) = (cores_of(start), start.node.as_ref().map_or(1, |node| node.hosts.len()));
+    set(env, &["SLURM_JOB_NUM_NODES", "SLURM_NNODES"], nodes);
+    set(env, &["SLURM_CPUS_ON_NODE"], cores);
+    set(env, &["SLURM_JOB_CPUS_PER_NODE"], write_counts(&vec![cores; nodes]));
+    let has_several_tasks = env.get("SLURM_NTASKS_PER_NODE").is_some_and(|tasks| tasks != "1");
     if env.contains_key("SLURM_CPUS_PER_GPU") {
         env.remove("SLURM_CPUS_PER_TASK");
-    } else if let Some(cores) = cores.filter(|&cores| cores > 1 || !start.gpus.is_empty()) {
+    } else if !has_several_tasks && start.cpu.is_some() && (cores > 1 || !start.gpus.is_empty()) {
         // A job without cards is given one core even if it names none. If it named one, the submit says so.
         set(env, &["SLURM_CPUS_PER_TASK"], cores);
     }
     // Where a script says nothing about tasks, Slurm counts one for each core.
     let is_one_task = env.contains_key("SLURM_NTASKS") || env.contains_key("SLURM_CPUS_PER_TASK");
-    let tasks = cores.filter(|_| !is_one_task).unwrap_or(1);
-    env.entry("SLURM_TASKS_PER_NODE".into()).or_insert(tasks.to_string());
+    let tasks = if is_one_task { 1 } else { cores };
+    env.entry("SLURM_TASKS_PER_NODE".into()).or_insert(write_counts(&vec![tasks; nodes]));
 
     if env.contains_key("SLURM_MEM_PER_CPU") || env.contains_key("SLURM_MEM_PER_GPU") {
         env.remove("SLURM_MEM_PER_NODE");
@@ -107,28 +118,79 @@ fn describe_resources(env: &mut Environment, start: &Start) {
     }
 }
 
+fn cores_of(start: &Start) -> u32 {
+    start.cpu.map_or(1, |cpu| cpu.0.div_ceil(1000) as u32)
+}
+
+/// What the job has, for its `srun`. The keeper adds the nodes' addresses.
+pub fn allocation(start: &Start, upload: Option<PathBuf>) -> Allocation {
+    let Start { id, process, job, node, .. } = start;
+    let hosts = node.as_ref().map_or(vec![job.host.clone()], |node| node.hosts.clone());
+    Allocation {
+        job: id.job,
+        array: job.array.map(|array| array.membership),
+        name: own_name(job.name.as_deref(), &process.command),
+        user: job.user.caller.user.to_string(),
+        nodes: hosts
+            .into_iter()
+            .map(|host| AllocatedNode { address: String::new(), host })
+            .collect(),
+        rank: start.rank(),
+        cores: cores_of(start),
+        gpus: start.gpus.len() as u32,
+        upload,
+    }
+}
+
+/// Whether a login shell on this machine has the `module` command.
+pub fn has_modules() -> bool {
+    let scripts = std::fs::read_dir("/etc/profile.d").into_iter().flatten().flatten();
+    let mut names = scripts.map(|script| script.file_name().to_string_lossy().to_lowercase());
+    std::env::var_os("MODULESHOME").is_some()
+        || names.any(|name| name.contains("modules") || name.contains("lmod"))
+}
+
 /// Sets the variables that point to the files which the job's keeper puts in `folder`.
 fn point_at_folder(env: &mut Environment, folder: &str) {
-    set(env, &["ACCELBUS_SLURM_FOLDER"], folder);
+    set(env, &[FOLDER_VARIABLE], folder);
     set(env, &["SLURM_TMPDIR"], format!("{folder}/tmp"));
     // With an empty configuration, the commands of a real Slurm on this host find no cluster. They
     // would otherwise act on the job that has the same id there.
     set(env, &["SLURM_CONF"], format!("{folder}/slurm.conf"));
-    // Bash imports this function, which still works after a login shell or a module resets PATH.
-    set(env, &["BASH_FUNC_srun%%"], format!("() {{ \"$ACCELBUS_SLURM_FOLDER/{SRUN}\" \"$@\"; }}"));
+    // Bash imports these functions, which still work after a login shell or a module resets PATH.
+    for name in COMMANDS {
+        set(
+            env,
+            &[&function_variable(name)],
+            format!("() {{ \"${FOLDER_VARIABLE}/{BIN}/{name}\" \"$@\"; }}"),
+        );
+    }
     if let Some(own) = env.insert("BASH_ENV".into(), format!("{folder}/bash_env")) {
-        set(env, &["ACCELBUS_BASH_ENV"], own);
+        set(env, &[OWN_BASH_ENV_VARIABLE], own);
     }
     if let Some(path) = env.get_mut("PATH") {
-        *path = format!("{folder}/bin:{path}");
+        *path = format!("{folder}/{BIN}:{path}");
     }
 }
 
 /// Adds a node list that resolves. The keeper calls this, since looking up a name can take seconds.
-pub fn add_node_list(env: &mut Environment, is_contained: bool) {
-    // A container has a network of its own, in which the host's name leads elsewhere.
-    let node = if is_contained { None } else { resolvable_name() };
-    set(env, &["SLURM_JOB_NODELIST", "SLURM_NODELIST"], node.as_deref().unwrap_or("localhost"));
+pub fn add_node_list(env: &mut Environment, nodes: &mut [AllocatedNode], is_contained: bool) {
+    if let [only] = nodes {
+        // A container has a network of its own, in which the host's name leads elsewhere.
+        let name = if is_contained { None } else { resolvable_name() };
+        only.address = name.unwrap_or("localhost".into());
+    } else {
+        let addresses =
+            env.get("ACCELBUS_NODE_ADDRESSES").into_iter().flat_map(|all| all.split(','));
+        for (node, address) in nodes.iter_mut().zip(addresses) {
+            node.address = address.into();
+        }
+    }
+    set(
+        env,
+        &["SLURM_JOB_NODELIST", "SLURM_NODELIST"],
+        nodes.iter().map(|node| &node.address).join(","),
+    );
     if !is_contained {
         set(env, &["HOSTNAME"], machine_name());
     }

@@ -335,6 +335,7 @@ impl Health {
         let mut gpus =
             found.all_offered().map(|it| &it.device).filter(|it| it.is_gpu() && it.index.is_some());
         Abilities {
+            has_modules: crate::environment::slurm::has_modules(),
             container_engine: self.engine.borrow().as_ref().map(|engine| engine.name().into()),
             limits_memory: self.cgroup_support.limits_memory,
             weighs_cores: self.cgroup_support.weighs_cores,

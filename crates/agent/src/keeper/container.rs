@@ -17,7 +17,9 @@ use accelbus_protocol::{
     job::StartError,
     origin::Ulimit,
     phrase::{quoted, shortened},
+    slurm::{BIN, COMMANDS},
 };
+use itertools::Itertools;
 use procfs::{
     Current, Meminfo,
     process::{Process, Stat},
@@ -28,7 +30,7 @@ use super::{
     spawn::Streams,
     wire::{self, Container, KeeperId, Launch},
 };
-use crate::environment::{nodes::INFINIBAND, slurm::SRUN};
+use crate::environment::nodes::INFINIBAND;
 use crate::system::{
     cgroup,
     engine::{self, Engine},
@@ -292,10 +294,10 @@ fn options(launch: &Launch, container: &Container, mut mounts: Vec<Mount>) -> Ve
     mounts.extend(given.into_iter().flatten().map(own));
     if let Some(folder) = &launch.slurm_folder {
         // The image has a PATH of its own, which cannot be added to from outside. Every PATH has the
-        // second folder, and the first comes before any `srun` of the image.
-        for target in ["/usr/local/bin/srun", "/bin/srun"] {
-            let source = text(&folder.join(SRUN));
-            mounts.push(Mount { source, target: target.into(), read_only: true });
+        // second folder, and the first comes before any Slurm that the image has.
+        for (place, name) in ["/usr/local/bin", "/bin"].into_iter().cartesian_product(COMMANDS) {
+            let source = text(&folder.join(BIN).join(name));
+            mounts.push(Mount { source, target: format!("{place}/{name}"), read_only: true });
         }
     }
     options.extend(mounts.iter().map(|Mount { source, target, read_only }| {

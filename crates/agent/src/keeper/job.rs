@@ -1,6 +1,7 @@
 //! One job under a keeper: starting it, stopping it, and seeing its last process end.
 
 use std::{
+    collections::VecDeque,
     os::unix::{fs::fchown, process::ExitStatusExt},
     process::ExitStatus,
     time::Duration,
@@ -9,9 +10,10 @@ use std::{
 use accelbus_protocol::{
     Error, Timestamp,
     api::{
-        agent::{Ending, Exit, Purpose, SessionStart, StopCause, Tails},
+        agent::{Ending, Exit, Purpose, SessionStart, SignalOrder, StopCause, Tails},
         tracker::Destination,
     },
+    signal::WarningSignal,
 };
 use accelbus_session::server::Permit;
 use procfs::process::Stat;
@@ -21,12 +23,14 @@ use tokio::time::{self, Instant};
 use super::{
     attached::Attached,
     container,
+    deadline::Deadline,
     files::{self, Files},
     input::Input,
     lease::{Lease, since_boot},
     meter::Meter,
     nodes::Node,
     output::Output,
+    recipients::ProcessTree,
     session_listener::SessionConnection,
     sessions::{self, Sessions},
     shells::{self, TmuxFolder},
@@ -51,6 +55,8 @@ const LEASE_POLL_INTERVAL: Duration = Duration::from_millis(250);
 const SHELL_POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// A job that is aborted is doing harm, so it gets no more than this to end by itself.
 const ABORT_GRACE: Duration = Duration::from_secs(1);
+/// How many requests for a signal are remembered, so that their repeats are recognised.
+const REMEMBERED_SIGNALS: usize = 32;
 
 /// The running attempt of a keeper.
 pub struct Job {
@@ -75,7 +81,9 @@ pub struct Job {
     node: Option<Node>,
     silence: Silence,
     meter: Meter,
-    time_limit: Option<Duration>,
+    deadline: Deadline,
+    /// The ids of the last requests for a signal, so that a repeat sends none.
+    signal_requests: VecDeque<String>,
     lease: Option<Lease>,
     /// Set once it is being stopped.
     kill_at: Option<Instant>,
@@ -97,6 +105,7 @@ impl Job {
         cgroups: &mut Cgroups,
     ) -> Result<Self, Ending> {
         let slurm = SlurmFolder::make(&mut launch)?;
+        let deadline = Deadline::start(&mut launch);
         let needs_tmux_folder = launch.process.terminal.is_some() && launch.container.is_none();
         let tmux_folder = needs_tmux_folder.then(|| TmuxFolder::add_to(&mut launch)).transpose();
         let tmux_folder = tmux_folder.map_err(bad_host("make a folder in /tmp"))?;
@@ -180,7 +189,8 @@ impl Job {
             slurm,
             node,
             silence,
-            time_limit: launch.time_limit,
+            deadline,
+            signal_requests: VecDeque::new(),
             lease: launch.lease,
             kill_at: None,
             is_term_deferred: false,
@@ -228,6 +238,9 @@ impl Job {
             && self.kill_at.is_none()
             && self.container.as_ref().is_none_or(container::Running::has_started);
         let answer = match (purpose, &mut self.input) {
+            // A job that is being stopped can still be sent one.
+            (Purpose::Signal(order), _) if attempt == self.launch.id => Ok(self.send_signal(order)),
+            (Purpose::Signal(_), _) => Ok(SessionStart::NotRunning),
             _ if !is_running => Ok(SessionStart::NotRunning),
             (Purpose::Input { output_offset }, Some(input)) => {
                 connection.answer(&Ok(SessionStart::Open { destination: None }));
@@ -293,7 +306,7 @@ impl Job {
                 self.kill_at = self.kill_at.min(Some(Instant::now() + ABORT_GRACE));
             }
             Request::Limit(id, ms) if id == self.launch.id => {
-                self.time_limit = ms.map(Duration::from_millis)
+                self.deadline.set_limit(ms.map(Duration::from_millis))
             }
             Request::Renew(id, sent) if id == self.launch.id => {
                 self.lease.iter_mut().for_each(|lease| lease.renew(sent))
@@ -306,9 +319,11 @@ impl Job {
     /// Does all that is due, and notes when to look again.
     fn look(&mut self) {
         let now = Instant::now();
-        let limit_at = self.time_limit.map(|limit| self.meter.start + limit);
-        if limit_at.is_some_and(|at| at <= now) {
+        if self.deadline.has_passed() {
             self.stop(Some(StopCause::TimeLimit));
+        }
+        if let Some(warning) = self.deadline.due_warning().filter(|_| self.kill_at.is_none()) {
+            self.warn(warning);
         }
         let mut lease_at = None;
         if let Some(lease) = self.lease {
@@ -341,8 +356,57 @@ impl Job {
             Some(at) if may_have_shells => at.min(now + SHELL_POLL_INTERVAL),
             Some(at) if self.lease.is_some() => at.min(now + LEASE_POLL_INTERVAL),
             Some(at) => at,
-            None => limit_at.into_iter().chain(lease_at).fold(self.meter.next_sample, Instant::min),
+            None => self
+                .deadline
+                .next()
+                .into_iter()
+                .chain(lease_at)
+                .fold(self.meter.next_sample, Instant::min),
         };
+    }
+
+    /// `None` unless the command is running.
+    fn process_tree(&self) -> Option<ProcessTree> {
+        let processes = self.processes();
+        let command = match self.container {
+            Some(_) => ContainerProcesses::sort(processes.clone()).command?,
+            None => self.main.as_raw_pid(),
+        };
+        let is_slurm_script = self.launch.process.slurm;
+        self.exit.is_none().then_some(ProcessTree { command, processes, is_slurm_script })
+    }
+
+    /// A warning must not kill a job that has yet to set up its handler, so it waits for one.
+    fn warn(&mut self, WarningSignal { name, to_command, .. }: WarningSignal) {
+        let recipients = self
+            .process_tree()
+            .map(|tree| if to_command { vec![tree.command] } else { tree.handlers(name) });
+        if let Some(recipients) = recipients.filter(|pids| !pids.is_empty()) {
+            self.deadline.note_warned();
+            self.stderr.tell(&format!("sending {name}, as the time limit is near"));
+            processes::signal(&recipients, signals::named(name));
+        } else if self.deadline.note_no_handler() {
+            self.stderr.tell(&format!(
+                "the time limit is near, but no process handles {name}; it is sent once one does"
+            ));
+        }
+    }
+
+    fn send_signal(
+        &mut self,
+        SignalOrder { signal, to_command, request_id }: SignalOrder,
+    ) -> SessionStart {
+        if request_id.as_ref().is_some_and(|id| self.signal_requests.contains(id)) {
+            return SessionStart::Signalled;
+        }
+        let Some(tree) = self.process_tree() else { return SessionStart::NotRunning };
+        self.signal_requests.truncate(REMEMBERED_SIGNALS);
+        if let Some(id) = request_id {
+            self.signal_requests.push_front(id);
+        }
+        let recipients = if to_command { vec![tree.command] } else { tree.recipients(signal) };
+        processes::signal(&recipients, signals::named(signal));
+        SessionStart::Signalled
     }
 
     /// TERM goes out once: sent again, it would also hit what a handler starts to clean up.
@@ -350,6 +414,9 @@ impl Job {
         if self.kill_at.is_none() {
             (self.cause, self.kill_at) = (cause, Some(Instant::now() + self.launch.grace));
             self.socket.announce_stop();
+            if let Some(slurm) = &self.slurm {
+                slurm.announce_stop();
+            }
             self.is_term_deferred =
                 self.launch.is_hold && self.container.is_some() && self.sessions.has_had_any();
             // A stopped process acts on no other signal than CONT.
@@ -366,7 +433,7 @@ impl Job {
     fn signal_container(&self, signal: Signal) {
         let has_terminal = self.launch.process.terminal.is_some();
         if has_terminal || self.sessions.has_had_any() {
-            let ContainerProcesses { of_the_command, others } =
+            let ContainerProcesses { of_the_command, others, .. } =
                 ContainerProcesses::sort(self.processes());
             processes::signal(&others, signal);
             if has_terminal {
@@ -403,6 +470,12 @@ impl Job {
             match self.meter.reap() {
                 Ok(Some((pid, status))) if pid == self.main.as_raw_pid() => {
                     self.exit.get_or_insert(status);
+                    if self.kill_at.is_none()
+                        && self.deadline.has_warned()
+                        && self.launch.process.r#continue > 0
+                    {
+                        self.stop(Some(StopCause::Warning));
+                    }
                     self.command_ended_at.get_or_insert_with(accelbus_bus::now);
                 }
                 Ok(Some((pid, _))) => self.sessions.on_child_exit(pid),

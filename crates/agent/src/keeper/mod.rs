@@ -7,6 +7,7 @@
 
 mod attached;
 pub(crate) mod container;
+mod deadline;
 pub(crate) mod files;
 mod input;
 mod job;
@@ -16,6 +17,7 @@ mod meter;
 pub(crate) mod mounts;
 mod nodes;
 mod output;
+mod recipients;
 pub(crate) mod results;
 mod session_listener;
 mod sessions;

@@ -14,7 +14,7 @@ use super::wire::Launch;
 use crate::system::processes;
 
 /// Started without a script, these ignore TERM.
-const SHELLS: [&str; 8] = ["sh", "bash", "dash", "zsh", "fish", "ksh", "csh", "tcsh"];
+pub const SHELLS: [&str; 8] = ["sh", "bash", "dash", "zsh", "fish", "ksh", "csh", "tcsh"];
 
 /// The folder of the job's `tmux` server, which goes when this is dropped.
 ///

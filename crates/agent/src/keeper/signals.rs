@@ -1,10 +1,15 @@
 //! Sends a signal to every process of a job.
 
+use accelbus_protocol::signal::SignalName;
 use itertools::Itertools;
 use procfs::process::Stat;
 use rustix::process::{Pid, Signal};
 
 use crate::system::processes;
+
+pub fn named(name: SignalName) -> Signal {
+    Signal::from_named_raw(name.number()).expect("the protocol names only signals that Linux has")
+}
 
 /// Signals the keeper's descendants, and the `attached` processes. The group of `main` gets the signal in one step,
 /// which no fork can slip past. Those that have left it get it singly.
@@ -34,6 +39,7 @@ pub fn send_through_the_client(client: Pid, signal: Signal) {
 pub struct ContainerProcesses {
     /// The job's command, and the others in its group.
     pub of_the_command: Vec<i32>,
+    pub command: Option<i32>,
     /// Those of sessions, and any that have left the command's group.
     pub others: Vec<i32>,
 }
@@ -43,10 +49,11 @@ impl ContainerProcesses {
         all.sort_by_key(|stat| (stat.starttime, stat.pid));
         let Some((init, rest)) = all.split_first() else { return Self::default() };
         // Later children of the init are orphans that it has adopted.
-        let group = rest.iter().find(|stat| stat.ppid == init.pid).map(|command| command.pgrp);
+        let command = rest.iter().find(|stat| stat.ppid == init.pid);
+        let (command, group) = command.map(|command| (command.pid, command.pgrp)).unzip();
         let (of_the_command, others): (Vec<_>, Vec<_>) =
             rest.iter().partition(|stat| Some(stat.pgrp) == group);
         let pids = |stats: Vec<&Stat>| stats.iter().map(|stat| stat.pid).collect();
-        Self { of_the_command: pids(of_the_command), others: pids(others) }
+        Self { of_the_command: pids(of_the_command), command, others: pids(others) }
     }
 }

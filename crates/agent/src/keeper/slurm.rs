@@ -1,18 +1,25 @@
-//! What a Slurm script needs on its host: a scratch folder and an `srun`.
+//! What a Slurm script needs on its host: a scratch folder, and Slurm's commands.
 //!
 //! All of it lies in one folder, which is private to the job's account and is removed with the attempt.
 
 use std::{
     fs::{self, File},
     io::{self, Read, Write},
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{OpenOptionsExt, symlink},
     path::{Path, PathBuf},
 };
 
-use accelbus_protocol::api::agent::{Ending, Exit};
+use accelbus_protocol::{
+    api::agent::{Ending, Exit},
+    slurm::{ALLOCATION_FILE, Allocation, BIN, COMMANDS, REFUSALS_FILE, STOPPING_FILE},
+};
 
-use super::{files::make_folder, wire::Launch};
-use crate::environment::slurm::{SRUN, add_node_list};
+use super::{
+    container,
+    files::make_folder,
+    wire::{self, Launch},
+};
+use crate::environment::slurm::add_node_list;
 use crate::system::shortage::bad_host;
 
 /// Bash reads this after a login shell's profile, which resets PATH. Then it reads the user's own file.
@@ -28,20 +35,33 @@ pub struct SlurmFolder {
     path: PathBuf,
     /// Where `srun` writes what it refused. It is kept open, since the job could swap the path for a link.
     refusals: File,
+    stopping: File,
 }
 
 impl SlurmFolder {
     /// Makes the folder and completes the job's variables. Returns `None` if the job is no Slurm script.
     pub fn make(launch: &mut Launch) -> Result<Option<Self>, Ending> {
-        let Some(path) = launch.slurm_folder.clone() else { return Ok(None) };
+        let Some((path, mut allocation)) =
+            launch.slurm_folder.clone().zip(launch.slurm_allocation.take())
+        else {
+            return Ok(None);
+        };
+        add_node_list(&mut launch.process.env, &mut allocation.nodes, launch.container.is_some());
         let failed = bad_host("make the folder for Slurm's files");
         // A keeper that was killed may have left it.
         let _ = fs::remove_dir_all(&path);
         make_folder(&path, launch.account.as_ref()).map_err(&failed)?;
-        let filled = launch.as_the_job(|| fill(&path).map_err(bad_host("write Slurm's files")));
-        let refusals = filled.inspect_err(|_| _ = fs::remove_dir_all(&path))?;
-        add_node_list(&mut launch.process.env, launch.container.is_some());
-        Ok(Some(Self { path, refusals }))
+        let filled = launch.as_the_job(|| {
+            fill(&path, launch, &allocation).map_err(bad_host("write Slurm's files"))
+        });
+        let (refusals, stopping) = filled.inspect_err(|_| _ = fs::remove_dir_all(&path))?;
+        Ok(Some(Self { path, refusals, stopping }))
+    }
+
+    /// Tells `srun` that the TERM which follows reaches its tasks too, so that it sends them no second one.
+    pub fn announce_stop(&self) {
+        // On a full disk, they get a second one.
+        let _ = (&self.stopping).write_all(b"\n");
     }
 
     /// Fails a job in which `srun` refused a command, even if its script went on and exited with 0.
@@ -60,15 +80,26 @@ impl Drop for SlurmFolder {
     }
 }
 
-/// Returns the file of refusals.
-fn fill(folder: &Path) -> io::Result<File> {
+/// Returns the file of refusals, and the one that announces a stop.
+fn fill(folder: &Path, launch: &Launch, allocation: &Allocation) -> io::Result<(File, File)> {
     let create = |name: &str, mode| {
         File::options().read(true).write(true).create_new(true).mode(mode).open(folder.join(name))
     };
     fs::create_dir(folder.join("tmp"))?;
-    fs::create_dir(folder.join("bin"))?;
-    create(SRUN, 0o700)?.write_all(include_bytes!("srun.sh"))?;
+    fs::create_dir(folder.join(BIN))?;
+    for name in COMMANDS {
+        let path = format!("{BIN}/{name}");
+        match &launch.container {
+            // An image may lack the libraries that the binary needs, so it runs with the host's.
+            Some(container) => {
+                let binary = container::own_binary(container.libraries.is_some()).join(" ");
+                write!(create(&path, 0o700)?, "#!/bin/sh\nexec {binary} slurm {name} \"$@\"\n")?;
+            }
+            None => symlink(&launch.process.env["ACCELBUS_BIN"], folder.join(path))?,
+        }
+    }
+    create(ALLOCATION_FILE, 0o600)?.write_all(&wire::line(allocation))?;
     create("bash_env", 0o600)?.write_all(BASH_ENV.as_bytes())?;
     create("slurm.conf", 0o600)?;
-    create("refusals", 0o600)
+    Ok((create(REFUSALS_FILE, 0o600)?, create(STOPPING_FILE, 0o600)?))
 }

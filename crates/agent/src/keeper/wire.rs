@@ -20,6 +20,7 @@ use accelbus_protocol::{
     container::Image,
     job::{AttemptId, ProcessSpec},
     origin::{DEFAULT_UMASK, FolderIdentity},
+    slurm::Allocation,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
@@ -133,6 +134,9 @@ pub struct Launch {
     pub container: Option<Container>,
     /// Where to put what a Slurm script needs, if the job is one.
     pub slurm_folder: Option<PathBuf>,
+    /// What the job's `srun` is told about the job. It is set whenever `slurm_folder` is.
+    #[serde(default)]
+    pub slurm_allocation: Option<Allocation>,
     /// The folder that `cwd` must be.
     pub cwd_identity: Option<FolderIdentity>,
     /// Set if the job has asked for a number of nodes.

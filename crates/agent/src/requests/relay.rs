@@ -4,8 +4,11 @@ use std::{fs, io, time::Duration};
 
 use accelbus_bus::Bus;
 use accelbus_protocol::{
-    HostName,
-    api::agent::{Relay, Relayed},
+    HostName, Operation,
+    api::{
+        agent::{Relay, Relayed},
+        tracker::Logs,
+    },
     error::ErrorBody,
     limits,
 };
@@ -44,7 +47,9 @@ pub fn listen(
 
 async fn answer(bus: Bus, host: HostName, mut keeper: Channel) {
     let Some(request) = keeper.receive::<Relayed>().await else { return };
-    let waits = request.body["after_version"].is_u64();
+    let waits = request.body["after_version"].is_u64()
+        || request.operation.contains(".wait")
+        || request.operation == Logs::NAME;
     let wait = limits::timeout(request.body["timeout_ms"].as_u64()).ok().filter(|_| waits);
     let reply = bus.call_within::<Relay>(&host, &request, wait.unwrap_or_default() + MARGIN).await;
     keeper.send(&reply.unwrap_or_else(|error| json!(ErrorBody { error }))).await;

@@ -73,7 +73,7 @@ impl Sessions {
             return Err(Error::new(ErrorCode::Forbidden, "the server asks for no credential"));
         }
         let is_input = matches!(purpose, Purpose::Input { .. });
-        if !is_input {
+        if !is_input && !matches!(purpose, Purpose::Signal(_)) {
             self.check_room(&self.open(), &caller)?;
         }
         let (ask, keeper) = oneshot::channel();
@@ -92,7 +92,7 @@ impl Sessions {
                     && keepers.join(wire::socket_name(keeper)).exists() =>
             {
                 let message = format!(
-                    "job {} was started by an earlier version of Accelbus, which has no sessions",
+                    "job {} was started by an earlier version of Accelbus, which has neither sessions nor signals",
                     attempt.job
                 );
                 return Err(Error::invalid(message));
@@ -103,7 +103,7 @@ impl Sessions {
         let _ = connection.write_all(&wire::line(&SessionRequest { attempt, purpose })).await;
         let answer: Option<Result<_, Error>> = wire::read_line_unbuffered(&mut connection).await;
         let start = answer.unwrap_or(Ok(SessionStart::NotRunning))?;
-        if start != SessionStart::NotRunning {
+        if let SessionStart::Open { .. } = start {
             let connection = connection.into_std().map_err(Error::internal)?;
             let subjects = SessionSubjects::new(&caller, &self.host, stream, is_routed).host;
             let stream = self.bus.open_stream(subjects).await?;

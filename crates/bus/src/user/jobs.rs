@@ -4,14 +4,18 @@ use accelbus_protocol::{
     Error,
     api::{
         mapper::{Found, Offers, OffersRequest},
-        tracker::{ById, Cancel, CancelArray, Get, Submit, SubmitRequest, Submitted},
+        tracker::{
+            ArrayListRequest, ById, Cancel, CancelArray, Get, ListArrays, Requeue, RequeueRequest,
+            SendSignal, SignalRequest, Submit, SubmitRequest, Submitted,
+        },
     },
     array::Array,
     job::{Job, JobId},
+    signal::SignalName,
 };
 use uuid::Uuid;
 
-use super::Client;
+use super::{Client, PAGE, all_pages};
 
 impl Client {
     /// Queues a job or an array, once however often the request has to be sent.
@@ -29,9 +33,47 @@ impl Client {
         self.call::<Get>(&ById { id }).await
     }
 
+    /// The array of this id, or `None` if the id is no array's. A job can ask this of all of its owner's arrays.
+    pub async fn find_array(&self, id: JobId) -> Result<Option<Array>, Error> {
+        let request = ArrayListRequest { ids: vec![id], ..Default::default() };
+        Ok(self.call::<ListArrays>(&request).await?.arrays.pop())
+    }
+
+    /// The id of the job that has this index in an array.
+    pub async fn member(&self, array: JobId, index: u32) -> Result<JobId, Error> {
+        self.find_array(array).await?.ok_or_else(|| Array::not_found(array))?.job_at(index)
+    }
+
+    /// Every array that `request` selects.
+    pub async fn arrays(&self, request: ArrayListRequest) -> Result<Vec<Array>, Error> {
+        let page = async |marker| {
+            let request = ArrayListRequest { limit: PAGE, marker, ..request.clone() };
+            let page = self.call::<ListArrays>(&request).await?;
+            Ok((page.arrays, page.next_marker))
+        };
+        all_pages(page).await
+    }
+
     /// Answers at once. A job that runs is `stopping` until its processes are gone.
     pub async fn cancel(&self, id: JobId) -> Result<Job, Error> {
         self.call::<Cancel>(&ById { id }).await
+    }
+
+    /// Stops the job's present attempt, and has the job queued again. It answers at once.
+    pub async fn requeue(&self, id: JobId) -> Result<Job, Error> {
+        let attempt = Some(self.job(id).await?.attempt);
+        self.call::<Requeue>(&RequeueRequest { id, attempt }).await
+    }
+
+    /// Sends a signal to the processes of a running job that handle it or, with `to_command`, to its command.
+    pub async fn signal(
+        &self,
+        id: JobId,
+        signal: SignalName,
+        to_command: bool,
+    ) -> Result<Job, Error> {
+        let request_id = Some(Uuid::new_v4().to_string());
+        self.call::<SendSignal>(&SignalRequest { id, signal, to_command, request_id }).await
     }
 
     /// Answers at once, and the array's jobs follow.

@@ -71,8 +71,8 @@ impl Client {
         Self::new(Line::Bus(bus), caller)
     }
 
-    /// A client on a job's socket. It needs no credential, and can get, cancel and use the properties
-    /// of that job alone.
+    /// A client on a job's socket. It needs no credential. It can submit jobs, list those of the job's owner, and act
+    /// on the job itself and on those that the job has submitted.
     pub fn inside(socket: PathBuf) -> Self {
         // The tracker knows whose job it is, so the caller here is never sent.
         Self::new(Line::Job(socket), Caller::admin())
@@ -91,6 +91,11 @@ impl Client {
     /// Called once for each outage that outlasts the patience during a wait. The default logs a warning.
     pub fn on_outage(self, on_outage: fn(&Error)) -> Self {
         Self { on_outage, ..self }
+    }
+
+    /// The user whose jobs a list is to be narrowed to, for the caller's own. A job's lists have no others anyway.
+    pub fn own_user(&self) -> Option<Caller> {
+        matches!(self.line, Line::Bus(_)).then(|| self.caller.clone())
     }
 
     /// The address that was given. A job is told none.

@@ -3,11 +3,13 @@
 use std::{convert::identity, path::Path, str::FromStr, time::Duration};
 
 use accelbus_protocol::{
+    Timestamp,
     container::{Image, Mount},
     indices::Indices,
-    limits::{NODES_PER_JOB, RETRIES},
+    limits::{CONTINUATIONS, NODES_PER_JOB, RETRIES},
     phrase::quoted,
     port::PortName,
+    signal::WarningSignal,
     tags::Tags,
 };
 
@@ -60,9 +62,12 @@ kinds! {
     ArrayIndices: Option<Indices> => Option<Indices>, Form::Text, "INDICES", parsed, identity;
     Switch: Option<bool> => bool, Form::Switch, "", switch, Option::unwrap_or_default;
     Priority: Option<u8> => Option<u8>, Form::Whole(u8::MAX as u32), "N", priority, identity;
-    Retries: Option<u32> => u32, Form::Whole(RETRIES), "N", retries, Option::unwrap_or_default;
+    Retries: Option<u32> => u32, Form::Whole(RETRIES), "N", up_to::<RETRIES>, Option::unwrap_or_default;
+    Continuations: Option<u32> => u32, Form::Whole(CONTINUATIONS), "N", up_to::<CONTINUATIONS>, Option::unwrap_or_default;
+    Warning: Option<WarningSignal> => Option<WarningSignal>, Form::Text, "NAME@TIME", parsed, identity;
     Nodes: Option<u32> => Option<u32>, Form::Whole(NODES_PER_JOB), "N", nodes, identity;
     Span: Option<Duration> => Option<u64>, Form::Duration, "DURATION", typed::duration, milliseconds;
+    StartTime: Option<Timestamp> => Option<Timestamp>, Form::Text, "TIME", typed::start, identity;
     RentWhen: Option<Rent> => Option<u64>, Form::When, "WHEN", parsed, longest_wait;
 }
 
@@ -134,9 +139,9 @@ fn priority(text: &str) -> Result<u8, String> {
     whole(text).ok_or_else(|| "write a whole number from 0 to 255".into())
 }
 
-fn retries(text: &str) -> Result<u32, String> {
-    let retries = whole(text).filter(|retries| *retries <= RETRIES);
-    retries.ok_or_else(|| format!("write a whole number from 0 to {RETRIES}"))
+fn up_to<const MOST: u32>(text: &str) -> Result<u32, String> {
+    let count = whole(text).filter(|count| *count <= MOST);
+    count.ok_or_else(|| format!("write a whole number from 0 to {MOST}"))
 }
 
 fn nodes(text: &str) -> Result<u32, String> {

@@ -68,13 +68,18 @@ macro_rules! declare_options {
             $($($(
                 let shape = (kinds::$kind::FORM, kinds::$kind::VALUE_NAME);
                 let set: Setter = |spec, text, folder| kinds::$kind::read(&mut spec.$key, text, folder);
-                add_declared(&mut options, flag(&[stringify!($key)], shape, $help, set), stringify!($field));
+                add_declared(&mut options, flag(&[unraw(stringify!($key))], shape, $help, set), unraw(stringify!($field)));
             )?)*)*
             options
         }
     };
 }
 accelbus_protocol::with_job_options!(declare_options);
+
+/// The name of a field that is a keyword in Rust, without its `r#`.
+fn unraw(name: &'static str) -> &'static str {
+    name.trim_start_matches("r#")
+}
 
 /// A job file may also name an option as the submit's `field` does, in that field's unit.
 fn add_declared(options: &mut Vec<JobOption>, mut option: JobOption, field: &'static str) {
@@ -124,6 +129,12 @@ fn hardware() -> Vec<JobOption> {
             (Form::Joined, "HOSTS"),
             "The only hosts on which it may run",
             |spec, text, _| push(&mut spec.hosts, parsed(text)),
+        ),
+        flag(
+            &["exclude"],
+            (Form::Joined, "HOSTS"),
+            "Hosts on which it must not run",
+            |spec, text, _| push(&mut spec.exclude, parsed(text)),
         ),
         flag(
             &["label", "labels"],
@@ -264,6 +275,18 @@ fn worked_out() -> Vec<JobOption> {
             (Form::Joined, "IDS"),
             "Start once these jobs have ended, in any way",
             |spec, text, _| push(&mut spec.after_any, parsed(text)),
+        ),
+        flag(
+            &["after_failure"],
+            (Form::Joined, "IDS"),
+            "Start once these jobs have ended without success",
+            |spec, text, _| push(&mut spec.after_failure, parsed(text)),
+        ),
+        flag(
+            &["after_start"],
+            (Form::Joined, "IDS"),
+            "Start once these jobs have started",
+            |spec, text, _| push(&mut spec.after_start, parsed(text)),
         ),
     ]
 }

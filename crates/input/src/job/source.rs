@@ -22,10 +22,18 @@ pub struct Source {
 impl Source {
     /// `way_out` is added to the error for a file that is too large, or is binary.
     pub fn read(path: &Path, way_out: &str) -> Result<Self, String> {
+        let file =
+            File::open(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        Self::from_reader(path, file, way_out)
+    }
+
+    /// The same for a stream, which `path` only names.
+    pub fn from_reader(path: &Path, reader: impl Read, way_out: &str) -> Result<Self, String> {
         let name = path.display();
         let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes))
+        reader
+            .take(MOST_BYTES + 1)
+            .read_to_end(&mut bytes)
             .map_err(|error| format!("cannot read {name}: {error}"))?;
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
         if text.contains('\0') {

@@ -15,6 +15,7 @@ use accelbus_protocol::{
 use super::{
     kinds::{self, Kind},
     paths::Folder,
+    slurm::{Requested, Submitting},
 };
 use crate::typed::Ids;
 
@@ -58,6 +59,7 @@ macro_rules! declare_spec {
             cpus: Option<Cores>,
             memory: Option<Memory>,
             hosts: Vec<HostName>,
+            exclude: Vec<HostName>,
             /// Each as `NAME[=VALUE]`. They have been checked.
             labels: Vec<String>,
             prefer: Vec<Model>,
@@ -71,10 +73,16 @@ macro_rules! declare_spec {
             clean_env: Option<bool>,
             after: Vec<Ids>,
             after_any: Vec<Ids>,
+            after_failure: Vec<Ids>,
+            after_start: Vec<Ids>,
+            /// It comes after the end of its owner's unfinished jobs of the same name.
+            is_singleton: bool,
             /// Standard error goes to `stdout_file` unless it has a file of its own, as under Slurm.
             joins_stderr: bool,
-            /// The values of those `#SBATCH` options that a job can read back, by the name of their variable.
-            slurm_variables: BTreeMap<&'static str, String>,
+            slurm: Requested,
+            /// The partitions and features that may name labels.
+            selectors: Vec<String>,
+            submitting: Submitting,
         }
 
         impl Spec {
@@ -127,6 +135,7 @@ impl Spec {
             cpu,
             memory_gb,
             hosts: self.hosts.clone(),
+            exclude: self.exclude.clone(),
             labels: Labels::from_pairs(self.labels.iter().map(String::as_str)).unwrap_or_default(),
             prefer: self.prefer.clone(),
             profile: self.profile.clone(),

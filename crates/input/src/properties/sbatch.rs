@@ -7,7 +7,7 @@ use crate::{
     checks,
     job::{
         Cores, Memory, Spec,
-        slurm::{Findings, interpret},
+        slurm::{Findings, Requested, hostlist, interpret},
     },
 };
 
@@ -65,7 +65,12 @@ proptest! {
             gpu: Some(format!("A100:{cards}")),
             time_limit: Some(Duration::from_secs(seconds)),
             memory: Some(Memory::InAll(Mebibytes(mib))),
-            slurm_variables: [("SLURM_GPUS", format!("a100:{cards}"))].into(),
+            slurm: Requested {
+                variables: [("SLURM_GPUS", format!("a100:{cards}"))].into(),
+                names_cores_per_task: true,
+                gpu: Some(format!("A100:{cards}")),
+                ..Default::default()
+            },
             joins_stderr: true,
             ..Default::default()
         };
@@ -73,9 +78,14 @@ proptest! {
     }
 
     #[test]
+    fn a_list_of_hosts_is_the_same_once_it_is_compressed_and_expanded(names in vec("(gpu|n-|10\\.0\\.)(0?0?[0189]|10|099|100)?", 1..12)) {
+        prop_assert_eq!(hostlist::expand(&hostlist::compress(&names)), Ok(names));
+    }
+
+    #[test]
     fn any_script_passes_its_check(
         lines in vec(
-            "#SBATCH (--gres=gpu:|-G|--mem=|--mem-per-cpu=|-c|-t|-a|-w|-d afterok:|-o|--export=|-p)\
+            "#SBATCH (--gres=gpu:|-G|--mem=|--mem-per-cpu=|-c|-t|-a|-w|-d afterok:|-o|--export=|-p|-N|-n|-C|-b|--signal=|--ntasks-per-gpu=|--gpus-per-task=|--gres=vram:)\
              ([0-9]|4294967295|a100|[-:,%GKé'\\[\\] ]){0,4}|true| #sbatch -c1|(/|srun|[ ;#é=]){0,4}|",
             0..4,
         ),

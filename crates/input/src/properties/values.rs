@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use accelbus_protocol::{
     amount::Mebibytes, gpu::shorthand, indices::Indices, resources::Resources,
+    signal::WarningSignal,
 };
 use proptest::{collection::vec, option, prelude::*, sample::select};
 use serde_json::json;
@@ -115,6 +116,21 @@ proptest! {
     #[test]
     fn any_port_passes_its_check(text in soup("0|8888|65536|web|Tensor-Board|localhost|é|[:_ +]")) {
         checks::ports(&text);
+    }
+
+    #[test]
+    fn a_warning_is_the_same_by_name_or_number_and_in_any_unit(
+        name in "(SIG)?USR1|10", minutes in 0..5000_u64, batch in "(B:)?", case: u64,
+    ) {
+        for lead in [format!("{minutes}m"), format!("{}s", minutes * 60), (minutes * 60).to_string()] {
+            let read = in_any_case(&format!("{batch}{name}@{lead}"), case).parse::<WarningSignal>();
+            prop_assert_eq!(read.map(|it| it.to_string()), Ok(format!("{batch}USR1@{}s", minutes * 60)));
+        }
+    }
+
+    #[test]
+    fn any_warning_passes_its_check(text in soup("(B:)?(SIG)?(USR1|TERM|KILL)@|[dhms]|ms|[-+@:. é]")) {
+        checks::signals(&text);
     }
 
     #[test]

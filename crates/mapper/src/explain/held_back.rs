@@ -18,7 +18,12 @@ pub fn explain_held_back(view: &View, job: &Job, now: Timestamp) -> Option<Expla
         WaitsFor::Dependencies => {
             let open: HashSet<_> = view.jobs.values().filter_map(|other| other.array).collect();
             let mut reasons = Vec::new();
-            for (ids, verb) in [(&job.after, "succeed"), (&job.after_any, "end")] {
+            for (ids, verb) in [
+                (&job.after, "succeed"),
+                (&job.after_any, "end"),
+                (&job.after_failure, "fail"),
+                (&job.after_start, "start"),
+            ] {
                 let mut ids = ids.clone();
                 ids.retain(|id| open.contains(id) || view.jobs.contains_key(id));
                 let name = |id: &JobId| {
@@ -64,6 +69,19 @@ pub fn explain_held_back(view: &View, job: &Job, now: Timestamp) -> Option<Expla
                 job.user
             );
             (Cause::Storage, vec![reason])
+        }
+        WaitsFor::Begin => {
+            let left = job.begin.and_then(|at| at.duration_since(now).try_into().ok());
+            let reason = format!(
+                "Job {id} was asked to begin later, in {}.",
+                span(left.unwrap_or_default())
+            );
+            (Cause::Begin, vec![reason])
+        }
+        WaitsFor::Owner => {
+            let reason =
+                format!("Job {id} is held. `accelbus update {id} --held false` lets it go on.");
+            (Cause::Held, vec![reason])
         }
         WaitsFor::Unknown => return None,
     };

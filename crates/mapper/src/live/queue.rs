@@ -177,7 +177,7 @@ pub fn held_back(waits_for: Option<WaitsFor>) -> (Cause, String) {
         Some(WaitsFor::Dependencies) => {
             (Cause::Dependencies, "A job that it comes after has not ended.")
         }
-        Some(WaitsFor::Backoff) => (Cause::Backoff, "It pauses before a retry."),
+        Some(WaitsFor::Backoff) => (Cause::Backoff, "It pauses before its next attempt."),
         Some(WaitsFor::Lease) => (Cause::Lease, "Its lost attempt may be running still."),
         Some(WaitsFor::Release) => (
             Cause::Release,
@@ -186,6 +186,8 @@ pub fn held_back(waits_for: Option<WaitsFor>) -> (Cause, String) {
         Some(WaitsFor::Storage) => {
             (Cause::Storage, "A disk is nearly full, and its user has much on it.")
         }
+        Some(WaitsFor::Begin) => (Cause::Begin, "It was asked to begin later."),
+        Some(WaitsFor::Owner) => (Cause::Held, "Its owner holds it."),
         Some(WaitsFor::Unknown) | None => (Cause::Unknown, "The tracker holds it back."),
     };
     (cause, reason.into())

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::{Api, jobs::check_changes};
 use crate::{
     db,
-    state::{Input, Target},
+    state::{Input, QueuedInArray, Target},
     waiters::News,
 };
 
@@ -36,6 +36,15 @@ impl Api {
         ById { id }: ById,
     ) -> Result<Array, Error> {
         self.array(&caller, id).await
+    }
+
+    pub(super) async fn queued_indices(
+        self: Arc<Self>,
+        caller: Caller,
+        ById { id }: ById,
+    ) -> Result<QueuedIndices, Error> {
+        self.array(&caller, id).await?;
+        self.ask(QueuedInArray(id)).await
     }
 
     pub(super) async fn cancel_array(

@@ -55,6 +55,16 @@ impl Api {
         self.get(caller, which).await
     }
 
+    pub(super) async fn requeue(
+        self: Arc<Self>,
+        caller: Caller,
+        request: RequeueRequest,
+    ) -> Result<Job, Error> {
+        let input = Input::Requeue { caller: caller.clone(), request };
+        self.explain_not_found(&caller, request.id, self.apply(input).await).await?;
+        self.get(caller, ById { id: request.id }).await
+    }
+
     pub(super) async fn update(
         self: Arc<Self>,
         caller: Caller,
@@ -114,7 +124,10 @@ impl Api {
 
 pub(super) fn check_changes(changes: JobChanges) -> Result<(), Error> {
     if changes == JobChanges::default() {
-        return Err(Error::field("changes", "is empty: give `time_limit_ms` or `priority`"));
+        return Err(Error::field(
+            "changes",
+            "is empty: give `time_limit_ms`, `priority` or `held`",
+        ));
     }
     check_span("changes.time_limit_ms", changes.time_limit_ms.flatten(), 1)
 }

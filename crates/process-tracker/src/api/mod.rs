@@ -2,6 +2,7 @@
 
 mod agents;
 mod arrays;
+mod children;
 mod files;
 mod holders;
 mod jobs;
@@ -12,6 +13,7 @@ mod queue;
 mod relay;
 mod rented;
 mod sessions;
+mod signals;
 mod snapshot;
 mod submit;
 mod usage;
@@ -63,8 +65,11 @@ impl Api {
         server.handle::<Logs, _, _>(api, Self::logs).await?;
         server.handle::<AcknowledgeLogs, _, _>(api, Self::acknowledge_logs).await?;
         server.handle::<Update, _, _>(api, Self::update).await?;
+        server.handle::<Requeue, _, _>(api, Self::requeue).await?;
+        server.handle::<SendSignal, _, _>(api, Self::signal).await?;
         server.handle::<Release, _, _>(api, Self::release).await?;
         server.handle::<GetArray, _, _>(api, Self::get_array).await?;
+        server.handle::<GetQueuedIndices, _, _>(api, Self::queued_indices).await?;
         server.handle::<CancelArray, _, _>(api, Self::cancel_array).await?;
         server.handle::<UpdateArray, _, _>(api, Self::update_array).await?;
         server.handle::<ListArrays, _, _>(api, Self::list_arrays).await?;

@@ -1,4 +1,7 @@
-//! A job's own requests, which its agent passes on. They are made as its owner, about that job alone.
+//! A job's own requests, which its agent passes on. They are made as its owner.
+//!
+//! A job can submit jobs and list its owner's. Everything else is about its *family*: itself, its array, and the jobs
+//! that it has submitted. A job on a rented machine reaches only itself, since that machine is somebody else's.
 
 use std::sync::Arc;
 
@@ -7,12 +10,34 @@ use accelbus_protocol::{
     api::{agent::Relayed, tracker::*},
     decode,
     job::JobId,
-    phrase::{listed, quoted},
+    limits,
+    phrase::quoted,
 };
-use serde_json::{Value, json};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
 
 use super::Api;
 use crate::job::JobRecord;
+
+/// The operations that a job may call and that name no single job of its family.
+const ABOUT_OTHERS: [&str; 5] =
+    [Submit::NAME, List::NAME, ListArrays::NAME, GetQueuedIndices::NAME, WaitMany::NAME];
+/// The operations whose `id` must be in the job's family. Without one, they are about the job itself.
+const ABOUT_ONE: [&str; 13] = [
+    Get::NAME,
+    Wait::NAME,
+    Logs::NAME,
+    Cancel::NAME,
+    Requeue::NAME,
+    SendSignal::NAME,
+    Update::NAME,
+    SetProperty::NAME,
+    GetProperty::NAME,
+    ListProperties::NAME,
+    GetArray::NAME,
+    WaitArray::NAME,
+    CancelArray::NAME,
+];
 
 impl Api {
     /// The job, if it has an attempt on `host` that is not over.
@@ -29,53 +54,133 @@ impl Api {
         host: HostName,
         Relayed { attempt, operation, body }: Relayed,
     ) -> Result<Value, Error> {
-        let (id, forbidden) = (attempt.job, |message| Error::new(ErrorCode::Forbidden, message));
-        let caller = match self.job_on(&host, id).await? {
-            job if job.attempt_id() == attempt => Arc::unwrap_or_clone(job.owner),
-            _ => return Err(forbidden(format!("attempt {} of job {id} is over", attempt.attempt))),
-        };
+        let job = self.job_on(&host, attempt.job).await?;
+        if job.attempt_id() != attempt {
+            return Err(forbidden(format!(
+                "attempt {} of job {} is over",
+                attempt.attempt, job.id
+            )));
+        }
         let mut body = match body {
             Value::Null => Default::default(),
             Value::Object(fields) => fields,
             _ => return Err(Error::invalid("the body must be a JSON object")),
         };
-        if let Some(named) = body.insert("id".into(), json!(id))
-            && ![Value::Null, json!(1), json!("self"), json!(id)].contains(&named)
-        {
-            decode::strictly::<ById>(json!({"id": named}))?;
-            return Err(forbidden(format!(
-                "a job may ask only about itself, and this is job {id}"
-            ))
-            .at("id"));
+        let is_rented = job.placements().any(|it| it.is_rented);
+        let caller = (*job.owner).clone();
+
+        /// Calls a handler with the body. Each is boxed, so that a request that waits does not take the room of all.
+        macro_rules! call {
+            ($handler:ident) => {
+                json!(Box::pin(self.clone().$handler(caller, read(body)?)).await?)
+            };
         }
-        let body = Value::Object(body).to_string();
-        let body = body.as_bytes();
-        match operation.as_str() {
-            Get::NAME => Ok(json!(self.get(caller, decode::request(body)?).await?)),
-            Cancel::NAME => Ok(json!(Box::pin(self.cancel(caller, decode::request(body)?)).await?)),
-            SetProperty::NAME => {
-                Ok(json!(Box::pin(self.set_property(caller, decode::request(body)?)).await?))
+        if ABOUT_OTHERS.contains(&operation.as_str()) {
+            if is_rented {
+                return Err(forbidden(format!(
+                    "job {} runs on a rented machine, and cannot call `{operation}`",
+                    job.id
+                )));
             }
-            GetProperty::NAME => {
-                Ok(json!(self.get_property(caller, decode::request(body)?).await?))
+        } else if ABOUT_ONE.contains(&operation.as_str()) {
+            let id = match body.get("id") {
+                Some(named) if ![Value::Null, json!(1), json!("self")].contains(named) => {
+                    decode::strictly::<ById>(json!({"id": named}))?.id
+                }
+                _ => job.id,
+            };
+            let is_own = id == job.id && !operation.starts_with("tracker.array.");
+            if !is_own {
+                self.check_family(&job, id, is_rented).await?;
+            } else if operation == Requeue::NAME {
+                body.insert("attempt".into(), json!(attempt.attempt));
             }
-            ListProperties::NAME => {
-                Ok(json!(self.list_properties(caller, decode::request(body)?).await?))
+            body.insert("id".into(), json!(id));
+        }
+        Ok(match operation.as_str() {
+            Submit::NAME => json!(Box::pin(self.submit_child(&job, &host, read(body)?)).await?),
+            List::NAME => {
+                keep_to_owner(&mut body, &caller)?;
+                call!(list)
             }
+            ListArrays::NAME => {
+                keep_to_owner(&mut body, &caller)?;
+                call!(list_arrays)
+            }
+            GetQueuedIndices::NAME => {
+                let ById { id } = read(body.clone())?;
+                if self.record(&caller, id).await?.owner != job.owner {
+                    return Err(forbidden("a job can list only its owner's jobs".into()));
+                }
+                call!(queued_indices)
+            }
+            WaitMany::NAME => {
+                let WaitManyRequest { ids, .. } = read(body.clone())?;
+                limits::check_ids(&ids)?;
+                for id in ids {
+                    self.check_family(&job, id, is_rented).await?;
+                }
+                call!(wait_many)
+            }
+            Get::NAME => call!(get),
+            Wait::NAME => call!(wait),
+            Logs::NAME => call!(logs),
+            Cancel::NAME => call!(cancel),
+            Requeue::NAME => call!(requeue),
+            SendSignal::NAME => call!(signal),
+            Update::NAME => {
+                let UpdateRequest { id, changes } = read(body.clone())?;
+                if changes.time_limit_ms.is_some() && id == job.id {
+                    return Err(forbidden("a job cannot change its own time limit".into()));
+                }
+                call!(update)
+            }
+            SetProperty::NAME => call!(set_property),
+            GetProperty::NAME => call!(get_property),
+            ListProperties::NAME => call!(list_properties),
+            GetArray::NAME => call!(get_array),
+            WaitArray::NAME => call!(wait_array),
+            CancelArray::NAME => call!(cancel_array),
             other => {
-                let allowed = [
-                    Get::NAME,
-                    Cancel::NAME,
-                    SetProperty::NAME,
-                    GetProperty::NAME,
-                    ListProperties::NAME,
-                ];
-                Err(forbidden(format!(
-                    "a job may call {}, not {}",
-                    listed(allowed, "or"),
+                let allowed = [&ABOUT_OTHERS[..], &ABOUT_ONE].concat().join(", ");
+                return Err(forbidden(format!(
+                    "a job may not call {}, only {allowed}",
                     quoted(other)
-                )))
+                )));
             }
+        })
+    }
+
+    async fn check_family(&self, job: &JobRecord, id: JobId, is_rented: bool) -> Result<(), Error> {
+        if !is_rented && self.is_in_family_of(job, id).await? {
+            return Ok(());
+        }
+        let others = if is_rented { "" } else { ", its array and the jobs that it has submitted" };
+        Err(forbidden(format!(
+            "a job may ask only about itself{others}, and this is job {}",
+            job.id
+        ))
+        .at("id"))
+    }
+}
+
+fn forbidden(message: String) -> Error {
+    Error::new(ErrorCode::Forbidden, message)
+}
+
+fn read<T: DeserializeOwned>(body: Map<String, Value>) -> Result<T, Error> {
+    decode::request(Value::Object(body).to_string().as_bytes())
+}
+
+/// Narrows a request for a list to the jobs of `owner`.
+fn keep_to_owner(body: &mut Map<String, Value>, owner: &Caller) -> Result<(), Error> {
+    for (field, own) in [("project", json!(owner.project)), ("user", json!(owner.user))] {
+        if body
+            .insert(field.into(), own.clone())
+            .is_some_and(|named| !named.is_null() && named != own)
+        {
+            return Err(forbidden("a job can list only its owner's jobs".into()).at(field));
         }
     }
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use accelbus_protocol::{
-    Caller, Empty, Error, ErrorCode,
+    Caller, Empty, Error, ErrorCode, HostName,
     api::{
         agent::{Enter, EnterRequest, Purpose, SessionStart},
         tracker::{ById, OpenSessionRequest, OpenedSession, Session, SessionKind},
@@ -87,17 +87,10 @@ impl Api {
         };
         let (host, attempt, stream) =
             (placement.host.clone(), job.attempt_id(), StreamId::new_v4());
-        let order =
-            EnterRequest { attempt, caller: caller.clone(), stream, purpose: purpose.clone() };
-        let destination = match self.bus.call_within::<Enter>(&host, &order, HOST_TIMEOUT).await {
-            Ok(SessionStart::Open { destination }) => destination,
-            Ok(SessionStart::NotRunning) => return Ok(None),
-            Err(error) if error.code == ErrorCode::Unavailable => {
-                let message =
-                    format!("job {} runs on {host}, which is offline or needs an upgrade", job.id);
-                return Err(Error::unavailable(message));
-            }
-            Err(error) => return Err(error),
+        let SessionStart::Open { destination } =
+            self.ask_keeper(caller, job, &host, stream, purpose).await?
+        else {
+            return Ok(None);
         };
         // The input that an owner gives a job belongs to its submit, which is on record already.
         if *kind != SessionKind::Input || *caller != *job.owner {
@@ -105,6 +98,28 @@ impl Api {
             self.record_entry(caller.clone(), job, kind.to_string()).await?;
         }
         Ok(Some(Session { host, attempt: attempt.attempt, stream, destination }))
+    }
+
+    /// Passes a request that has been authorised to the job's keeper on `host`.
+    pub(super) async fn ask_keeper(
+        &self,
+        caller: &Caller,
+        job: &JobRecord,
+        host: &HostName,
+        stream: StreamId,
+        purpose: &Purpose,
+    ) -> Result<SessionStart, Error> {
+        let (attempt, caller, purpose) = (job.attempt_id(), caller.clone(), purpose.clone());
+        let order = EnterRequest { attempt, caller, stream, purpose };
+        self.bus.call_within::<Enter>(host, &order, HOST_TIMEOUT).await.map_err(|error| match error
+            .code
+        {
+            ErrorCode::Unavailable => Error::unavailable(format!(
+                "job {} runs on {host}, which is offline or needs an upgrade",
+                job.id
+            )),
+            _ => error,
+        })
     }
 
     async fn record_entry(

@@ -48,6 +48,10 @@ impl Api {
         let nonce = Uuid::now_v7();
         let mut submission = Submission::new(caller, request, &self.shared_paths, nonce)?;
         submission.arrival = arrival;
+        self.enqueue(submission).await
+    }
+
+    pub(super) async fn enqueue(&self, mut submission: Submission) -> Result<Submitted, Error> {
         // A repeat gets its first answer, even once its upload is gone.
         if let Some(digest) = &submission.job.spec.attachments.upload
             && !self.read(|reader| db::has_request(reader, &submission.job.receipt.key)).await?

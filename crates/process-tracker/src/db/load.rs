@@ -91,8 +91,7 @@ pub async fn lookups(
         job.receipt.request_id.is_some() || job.receipt.key.as_str() < nonce_at_reload
     };
     let keys: Vec<_> = submits.clone().filter(may_be_repeated).map(|it| &it.receipt.key).collect();
-    let ids = submits
-        .flat_map(|job| job.spec.scheduling.after.iter().chain(&job.spec.scheduling.after_any));
+    let ids = submits.flat_map(|job| job.spec.scheduling.predecessor_ids());
     let ids = Vec::from_iter(ids.map(|id| id.get() as i64).collect::<BTreeSet<_>>());
 
     let mut lookups = Lookups { owners: owners(reader, inputs).await?, ..Default::default() };

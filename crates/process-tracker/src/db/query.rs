@@ -97,12 +97,20 @@ pub async fn jobs(
 ) -> Result<impl Iterator<Item = Job> + use<>, DbErr> {
     let marker = request.marker.map(|marker| marker.get() as i64);
     let id = job::Column::Id;
+    // To spare itself a sort, a database would walk a whole history by id. It cannot walk by an expression.
+    let key = || {
+        if request.completed_since.is_some() {
+            Expr::col(id).add(0)
+        } else {
+            Expr::col((job::Entity, id))
+        }
+    };
     let tagged = |order: Order| {
-        tags::narrow(job::Entity::find(), &request.tags, order.clone()).order_by(id, order)
+        tags::narrow(job::Entity::find(), &request.tags, order.clone()).order_by(key(), order)
     };
     let mut query = match request.sort_dir {
-        SortDir::Asc => tagged(Order::Asc).filter(id.gt(marker.unwrap_or(0))),
-        SortDir::Desc => tagged(Order::Desc).filter(id.lt(marker.unwrap_or(i64::MAX))),
+        SortDir::Asc => tagged(Order::Asc).filter(key().gt(marker.unwrap_or(0))),
+        SortDir::Desc => tagged(Order::Desc).filter(key().lt(marker.unwrap_or(i64::MAX))),
     };
     if let Some(first) = request.array.map(|array| array.get() as i64) {
         let last = array::Entity::find_by_id(first).one(reader).await?.map_or(0, |row| row.last_id);
@@ -113,6 +121,11 @@ pub async fn jobs(
     }
     if request.without_arrays {
         query = query.filter(job::Column::ArrayId.is_null());
+    }
+    if request.without_queued_members {
+        let state = Expr::col(job::Column::State).binary(BinOper::Custom("||"), "");
+        query =
+            query.filter(job::Column::ArrayId.is_null().or(state.ne(State::Queued.to_string())));
     }
     let query = narrowed(query, caller, request);
     Ok(records(reader, query.limit(most as u64)).await?.map(|job| job.view()))
@@ -142,6 +155,22 @@ fn narrowed(
         (Phase, one(state.filter(|state| *state == State::Completed))),
     ];
     let mut is_indexed = !request.ids.is_empty() || !request.tags.is_empty();
+    let completed = job::Column::CompletedMs;
+    let since = request.completed_since.map(|since| completed.gte(since.as_millisecond()));
+    // One index has each user's unfinished jobs, and then their others in order of completion.
+    let of_one_user = since
+        .clone()
+        .or(request.unfinished.then(|| completed.is_null()))
+        .zip(request.user.as_ref());
+    if let Some((when, user)) =
+        of_one_user.filter(|_| !is_indexed && request.array.is_none() && state.is_none())
+    {
+        query = query.filter(UserName.eq(user.as_str())).filter(when);
+        is_indexed = true;
+    } else if let Some(since) = since {
+        query = query.filter(since);
+        is_indexed = true;
+    }
     for (column, values) in narrowest_first.into_iter().filter(|(_, values)| !values.is_empty()) {
         query = query.filter(match std::mem::replace(&mut is_indexed, true) {
             false => column.is_in(values),

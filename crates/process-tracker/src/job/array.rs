@@ -9,7 +9,7 @@ use accelbus_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{JobRecord, Verdict};
+use super::{Condition, JobRecord, Verdict};
 
 /// What the jobs of an array are made from. A job of an array is *untouched*, and has no record of its
 /// own, until something happens to it alone.
@@ -81,10 +81,34 @@ pub struct Predecessor {
     /// Its own id, or that of its last job.
     pub last: JobId,
     pub is_complete: bool,
+    /// An array counts as started only once it is complete.
+    pub has_started: bool,
     pub failure: Option<Failure>,
 }
 
+/// Whether a predecessor lets a job go on.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fulfilment {
+    Met,
+    Pending,
+    /// It never will, because of how this job has ended.
+    Impossible(Failure),
+}
+
 impl Predecessor {
+    /// `id` is this predecessor's own.
+    pub fn fulfilment(&self, id: JobId, condition: Condition) -> Fulfilment {
+        match (condition, &self.failure) {
+            (Condition::Success, Some(failure)) => Fulfilment::Impossible(failure.clone()),
+            (Condition::Start, _) if self.has_started => Fulfilment::Met,
+            _ if !self.is_complete => Fulfilment::Pending,
+            (Condition::Failure, None) => {
+                Fulfilment::Impossible(Failure { id, index: None, outcome: Outcome::Succeeded })
+            }
+            _ => Fulfilment::Met,
+        }
+    }
+
     pub fn of_job(job: &JobRecord) -> Self {
         let outcome = job.outcome().filter(|outcome| *outcome != Outcome::Succeeded);
         let index = job.array.map(|array| array.index);
@@ -92,6 +116,7 @@ impl Predecessor {
             project: job.owner.project.clone(),
             last: job.id,
             is_complete: job.outcome().is_some(),
+            has_started: job.state() >= State::Running || !job.history.logs.is_empty(),
             failure: outcome.map(|outcome| Failure { id: job.id, index, outcome }),
         }
     }
@@ -101,6 +126,7 @@ impl Predecessor {
             project,
             last,
             is_complete: tally.completed_at.is_some(),
+            has_started: tally.completed_at.is_some(),
             failure: tally.first_failure.clone(),
         }
     }

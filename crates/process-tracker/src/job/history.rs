@@ -20,8 +20,9 @@ use super::{
     phase::{Attempt, NodeEnd, Placement, Verdict},
 };
 
-/// How many preempted attempts the history lists. Other restarts are bounded by their allowances.
-const MOST_LISTED_PREEMPTIONS: u32 = 20;
+/// How many attempts the history lists that were interrupted without having failed. Other restarts are bounded
+/// by their allowances.
+const MOST_LISTED_INTERRUPTIONS: usize = 20;
 /// How many hosts a job remembers to avoid.
 const MOST_AVOIDED_HOSTS: usize = 8;
 /// A job on many hosts remembers the logs of at least this many attempts.
@@ -86,6 +87,10 @@ pub enum Restart {
     /// The attempt was lost.
     Rerun,
     AfterPreemption,
+    /// The attempt reached its time limit.
+    Continuation,
+    /// The job or a person asked for it.
+    Requested,
 }
 
 /// How often a job has taken each way back to the queue.
@@ -97,6 +102,10 @@ pub struct RestartCounts {
     pub preemptions: u32,
     #[serde(default)]
     pub card_faults: u32,
+    #[serde(default)]
+    pub continuations: u32,
+    #[serde(default)]
+    pub requested: u32,
 }
 
 /// The part of a job's logs that one ended attempt wrote: the host that has it, and where it ends.
@@ -224,6 +233,8 @@ impl History {
             Restart::AfterCardFault => &mut self.restarts.card_faults,
             Restart::Rerun => &mut self.restarts.reruns,
             Restart::AfterPreemption => &mut self.restarts.preemptions,
+            Restart::Continuation => &mut self.restarts.continuations,
+            Restart::Requested => &mut self.restarts.requested,
         };
         *counter += 1;
         self.attempts.push(EarlierAttempt {
@@ -237,10 +248,11 @@ impl History {
                 if attempt.has_several_nodes() { 200 } else { 100 },
             ),
         });
-        if way == Restart::AfterPreemption
-            && self.restarts.preemptions > MOST_LISTED_PREEMPTIONS
-            && let Some(oldest) =
-                self.attempts.iter().position(|it| it.end_cause == EndCause::Preempted)
+        let is_interruption = |it: &EarlierAttempt| {
+            matches!(it.end_cause, EndCause::Preempted | EndCause::TimeLimit | EndCause::Requeued)
+        };
+        if self.attempts.iter().filter(|it| is_interruption(it)).count() > MOST_LISTED_INTERRUPTIONS
+            && let Some(oldest) = self.attempts.iter().position(is_interruption)
         {
             self.attempts.remove(oldest);
         }

@@ -25,7 +25,7 @@ use accelbus_protocol::{
     digest::Digest,
     job::{AttemptId, JobId, Outcome, State},
 };
-pub use array::{ArrayStatus, Predecessor, Template};
+pub use array::{ArrayStatus, Fulfilment, Predecessor, Template};
 pub use excluded::ExcludedHosts;
 pub use history::{ClosedLog, History, NodeLog, Restart, RestartCounts};
 pub use phase::*;

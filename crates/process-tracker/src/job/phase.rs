@@ -30,7 +30,7 @@ pub enum Waiting {
     Room,
     /// The jobs that it comes after.
     Dependencies,
-    /// The end of the pause before a retry, which is the job's `ready_at`.
+    /// The end of the pause before its next attempt, which is the job's `ready_at`.
     Backoff,
     /// The end of its lost attempt's lease, since that attempt may be running still.
     Lease,
@@ -38,6 +38,10 @@ pub enum Waiting {
     Release,
     /// Room on a disk that is nearly full, on which its user has much.
     Storage,
+    /// The time that its submit has named.
+    Begin,
+    /// Its owner's word, since it is held.
+    Owner,
 }
 
 /// One try at running a job, from its assignment until its processes are gone.
@@ -149,6 +153,8 @@ pub enum StopReason {
     Preempted,
     Idle,
     Stalled,
+    /// The job or a person has asked for it to be queued again.
+    Requeued,
     /// One node has failed for this cause, or the only node that runs the command has ended. The job's outcome is
     /// that node's.
     NodeEnded(EndCause),

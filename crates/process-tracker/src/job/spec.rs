@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use accelbus_protocol::{
-    HostName,
+    HostName, Timestamp,
     digest::Digest,
     job::{JobId, Needs, ProcessSpec},
     origin::FolderIdentity,
@@ -101,6 +101,18 @@ pub struct Scheduling {
     pub after: Vec<JobId>,
     /// The jobs that must end first, in order of id.
     pub after_any: Vec<JobId>,
+    /// The jobs that must end without success first, in order of id.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after_failure: Vec<JobId>,
+    /// The jobs that must have started or ended first, in order of id.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after_start: Vec<JobId>,
+    /// The job does not start before this time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub begin: Option<Timestamp>,
+    /// Its owner keeps it in the queue.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_held: bool,
     /// The machine that has the job's files, if it can run nowhere else.
     pub stays_on: Option<HostName>,
     pub needs: Needs,
@@ -111,7 +123,30 @@ pub struct Scheduling {
     pub nodes: Option<Nodes>,
 }
 
+/// What a job waits for in a job or an array that it comes after.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    Success,
+    End,
+    Failure,
+    Start,
+}
+
 impl Scheduling {
+    /// The lists of the jobs that it comes after, each with its field of the submit.
+    pub fn predecessors(&self) -> [(&[JobId], Condition, &'static str); 4] {
+        [
+            (&self.after, Condition::Success, "after"),
+            (&self.after_any, Condition::End, "after_any"),
+            (&self.after_failure, Condition::Failure, "after_failure"),
+            (&self.after_start, Condition::Start, "after_start"),
+        ]
+    }
+
+    pub fn predecessor_ids(&self) -> impl Iterator<Item = &JobId> {
+        self.predecessors().into_iter().flat_map(|(ids, ..)| ids)
+    }
+
     pub fn node_count(&self) -> u32 {
         self.nodes.map_or(1, |nodes| nodes.count)
     }
@@ -138,6 +173,9 @@ pub struct Nodes {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RestartPolicy {
     pub retries: u32,
+    /// How often it is queued again at its time limit.
+    #[serde(default)]
+    pub continuations: u32,
     pub rerun_when_lost: bool,
     /// How long its host may be silent before an attempt is lost. For a rerun, this is also its lease.
     pub lost_after: Duration,
@@ -159,4 +197,7 @@ pub struct Submitter {
     pub folder: Option<FolderIdentity>,
     /// A host that has that folder. The job falls back on it if another host turns out to lack the folder.
     pub folder_host: Option<HostName>,
+    /// The job that has submitted it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<JobId>,
 }

@@ -43,6 +43,18 @@ pub enum Warning {
     Skipped {
         failed: JobId,
     },
+    /// The job was to run only if this one failed.
+    SkippedAfterSuccess {
+        succeeded: JobId,
+    },
+    SelectorIgnored {
+        name: String,
+    },
+    NoModules,
+    /// The job was submitted from inside the copy of this job's upload.
+    GetsParentsUpload {
+        parent: JobId,
+    },
     DiskFilling(DiskWarning),
     /// The command or the script sets this variable, and `host` has no fence.
     SelectsOwnCards {
@@ -70,9 +82,13 @@ impl Warning {
             Self::UmaskNotApplied { .. } => WarningCode::UmaskNotApplied,
             Self::OverQuota { .. } => WarningCode::OverQuota,
             Self::FitsNowhere { .. } => WarningCode::FitsNowhere,
-            Self::FolderNotSent { .. } => WarningCode::FolderNotSent,
+            Self::FolderNotSent { .. } | Self::GetsParentsUpload { .. } => {
+                WarningCode::FolderNotSent
+            }
             Self::VariablesNotSent { .. } => WarningCode::VariablesNotSent,
-            Self::Skipped { .. } => WarningCode::Skipped,
+            Self::Skipped { .. } | Self::SkippedAfterSuccess { .. } => WarningCode::Skipped,
+            Self::SelectorIgnored { .. } => WarningCode::SelectorIgnored,
+            Self::NoModules => WarningCode::NoModules,
             Self::DiskFilling(_) => WarningCode::DiskFilling,
             Self::SelectsOwnCards { .. } => WarningCode::SelectsOwnCards,
             Self::Worded(_) => WarningCode::Unknown,
@@ -134,6 +150,25 @@ impl fmt::Display for Warning {
             Self::Skipped { failed } => {
                 write!(f, "it is skipped, since job {failed} has not succeeded")
             }
+            Self::SkippedAfterSuccess { succeeded } => {
+                write!(f, "it is skipped, since job {succeeded} has succeeded")
+            }
+            Self::SelectorIgnored { name } => write!(
+                f,
+                "the partition or constraint {} is ignored, since no host has such a label. An admin adds one \
+                 with `accelbus host label`",
+                quoted(name)
+            ),
+            Self::NoModules => write!(
+                f,
+                "the script calls `module`, which no host has, so those lines will load nothing. Activate an \
+                 environment instead, or use --image"
+            ),
+            Self::GetsParentsUpload { parent } => write!(
+                f,
+                "the job starts in a new copy of the upload of job {parent}, without the files that job {parent} has \
+                 made. To go on with those, use `accelbus requeue self` or a shared folder"
+            ),
             Self::DiskFilling(DiskWarning { disk, is_nearly_full }) => {
                 let when =
                     if *is_nearly_full { "until it has room" } else { "once it is nearly full" };

@@ -8,6 +8,7 @@ use accelbus_protocol::{
     Caller, ProjectName,
     audit::{Actor, AuditEntry, FieldChange, FieldChanges, PolicyActor},
     job::{EndCause, JobId},
+    signal::SignalName,
 };
 
 use super::{Target, Tracker};
@@ -100,6 +101,18 @@ impl Tracker {
         let session = FieldChange { old: serde_json::Value::Null, new: kind.into() };
         let changes = FieldChanges::from([("session".into(), session)]);
         self.audit(caller.into(), project, Target::Job(id), "entered", changes);
+    }
+
+    pub(super) fn audit_signal(
+        &mut self,
+        caller: &Caller,
+        id: JobId,
+        project: ProjectName,
+        signal: SignalName,
+    ) {
+        let signal = FieldChange { old: serde_json::Value::Null, new: signal.to_string().into() };
+        let changes = FieldChanges::from([("signal".into(), signal)]);
+        self.audit(caller.into(), project, Target::Job(id), "signalled", changes);
     }
 
     /// Adds a policy's decision about a whole array to the audit trail.

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use accelbus_protocol::{
+    api::tracker::QueuedIndices,
     array::Tally,
     event::Draft,
     job::{JobId, State},
@@ -79,6 +80,25 @@ impl Tracker {
         self.jobs.range(id..=array.template.last()).map(|(id, _)| *id).collect()
     }
 
+    /// The indices of an array's queued jobs. A complete array has none.
+    pub(super) fn queued_indices(&self, id: JobId) -> QueuedIndices {
+        let mut runs: Vec<[u32; 2]> = Vec::new();
+        let Some(array) = self.arrays.get(&id) else { return QueuedIndices { runs } };
+        let touched =
+            self.touched(id).into_iter().filter(|it| self.jobs[it].state() == State::Queued);
+        let queued = touched.chain(array.untouched.iter().copied());
+        let mut indices: Vec<_> =
+            queued.filter_map(|it| array.template.indices.at(it.get() - id.get())).collect();
+        indices.sort_unstable();
+        for index in indices {
+            match runs.last_mut() {
+                Some([_, last]) if *last + 1 == index => *last = index,
+                _ => runs.push([index, index]),
+            }
+        }
+        QueuedIndices { runs }
+    }
+
     /// Gives an untouched job its own record, which the caller must store.
     pub(super) fn touch(&mut self, id: JobId) -> Option<JobRecord> {
         let (_, array) = self.arrays.range_mut(..=id).next_back()?;
@@ -100,6 +120,7 @@ impl Tracker {
             self.timers.remove(&timer);
         }
         change(job);
+        super::deferral::defer(job, self.now);
         keep_held(job, self.held_below, &self.fleet);
         super::storage::hold_for_storage(job, &self.disk_holders);
         self.timers.extend(timer_of_array(job));
@@ -157,7 +178,9 @@ impl Tracker {
         self.update_template(id, "completed", |job| {
             job.phase = Phase::Queued(Waiting::Room);
             // No timer may outlive the array.
-            job.spec.scheduling_mut().queue_timeout = None;
+            let scheduling = job.spec.scheduling_mut();
+            scheduling.queue_timeout = None;
+            scheduling.begin = None;
         });
         self.dependencies.withdraw(id);
         if let Some(array) = self.arrays.remove(&id) {

@@ -1,7 +1,7 @@
 //! Jobs and arrays that come after others.
 //!
-//! An array's id stands for the whole array, unless more of its jobs are named beside it. None of this is stored: a failure
-//! skips its dependents in its own commit, so a job that still waits has no failed predecessor.
+//! An array's id stands for the whole array, unless more of its jobs are named beside it. None of this is stored: an end
+//! that a dependent cannot go on after skips that in the same commit, so a job that still waits has no such predecessor.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -11,15 +11,15 @@ use super::{
     Lookups, Target, Tracker,
     verdict::{Observed, judge},
 };
-use crate::job::{JobRecord, Phase, Predecessor, Waiting};
+use crate::job::{Condition, Fulfilment, JobRecord, Phase, Predecessor, Waiting};
 
 /// Which jobs and arrays wait for which others.
 #[derive(Default)]
 pub struct Dependencies {
     /// For how many predecessors each dependent still waits.
     awaited: HashMap<JobId, usize>,
-    /// For each unfinished predecessor: its dependents, and whether each needs it to succeed.
-    dependents: HashMap<Target, Vec<(JobId, bool)>>,
+    /// For each unfinished predecessor: its dependents, and what each waits for.
+    dependents: HashMap<Target, Vec<(JobId, Condition)>>,
     /// Not yet acted on. A queue, since a chain of skips can be longer than the stack is deep.
     news: VecDeque<(Target, Predecessor)>,
     /// Those that have completed since the last commit, and so are neither in memory nor on disk.
@@ -27,7 +27,7 @@ pub struct Dependencies {
 }
 
 impl Dependencies {
-    /// Notes that `target` has completed or, as an array, has had its first failure.
+    /// Notes that `target` has started, has completed or, as an array, has had its first failure.
     pub fn hear(&mut self, target: Target, news: Predecessor) {
         if news.is_complete {
             self.uncommitted.insert(target, news.clone());
@@ -54,19 +54,23 @@ pub enum PredecessorStatus {
     Failed(JobId, Failure),
 }
 
-/// The jobs and arrays that `job` comes after, each with whether it must succeed. `last_of` gives the
-/// last id of an array.
-fn predecessors(job: &JobRecord, last_of: impl Fn(JobId) -> Option<JobId>) -> Vec<(Target, bool)> {
-    let scheduling = &job.spec.scheduling;
-    let lists = [(&scheduling.after, true), (&scheduling.after_any, false)].into_iter();
-    let each = lists.flat_map(|(ids, must_succeed)| {
-        (0..ids.len()).map(move |at| (ids[at], ids.get(at + 1), must_succeed))
-    });
-    each.map(|(id, next, must_succeed)| match last_of(id) {
-        Some(last) if next.is_none_or(|next| *next > last) => (Target::Array(id), must_succeed),
-        _ => (Target::Job(id), must_succeed),
-    })
-    .collect()
+/// The jobs and arrays that `job` comes after, each with what it waits for there and the field that says so.
+/// `last_of` gives the last id of an array.
+fn predecessors(
+    job: &JobRecord,
+    last_of: impl Fn(JobId) -> Option<JobId>,
+) -> Vec<(Target, Condition, &'static str)> {
+    let mut all = Vec::new();
+    for (ids, condition, field) in job.spec.scheduling.predecessors() {
+        for (at, &id) in ids.iter().enumerate() {
+            let target = match last_of(id) {
+                Some(last) if ids.get(at + 1).is_none_or(|next| *next > last) => Target::Array(id),
+                _ => Target::Job(id),
+            };
+            all.push((target, condition, field));
+        }
+    }
+    all
 }
 
 impl Target {
@@ -96,17 +100,18 @@ impl Tracker {
                 || self.dependencies.uncommitted.get(&target).or(lookups.predecessors.get(&target));
             self.unfinished_predecessor(target).or_else(|| finished().cloned())
         };
-        for (target, must_succeed) in predecessors(job, |id| Some(find(Target::Array(id))?.last)) {
+        for (target, condition, field) in
+            predecessors(job, |id| Some(find(Target::Array(id))?.last))
+        {
             let (id, found) = (target.id(), find(target));
-            let field = if must_succeed { "after" } else { "after_any" };
             let found = found.filter(|found| job.owner.sees(&found.project)).ok_or_else(|| {
                 Error::not_found(format!("there is no job {id} to come after")).at(field)
             })?;
-            status = match (status, found.failure.filter(|_| must_succeed)) {
+            status = match (status, found.fulfilment(id, condition)) {
                 (failed @ PredecessorStatus::Failed(..), _) => failed,
-                (_, Some(failure)) => PredecessorStatus::Failed(id, failure),
-                (_, None) if !found.is_complete => PredecessorStatus::Unfinished,
-                (status, None) => status,
+                (_, Fulfilment::Impossible(failure)) => PredecessorStatus::Failed(id, failure),
+                (_, Fulfilment::Pending) => PredecessorStatus::Unfinished,
+                (status, Fulfilment::Met) => status,
             };
         }
         Ok(status)
@@ -117,10 +122,13 @@ impl Tracker {
         let job = self.dependent(id).filter(|job| job.waiting() == Some(Waiting::Dependencies));
         let last_of = |id| Some(self.arrays.get(&id)?.template.last());
         let mut open = job.map(|job| predecessors(job, last_of)).unwrap_or_default();
-        open.retain(|(predecessor, _)| self.unfinished_predecessor(*predecessor).is_some());
-        for (predecessor, must_succeed) in open {
+        open.retain(|&(target, condition, _)| {
+            let predecessor = self.unfinished_predecessor(target);
+            predecessor.is_some_and(|it| it.fulfilment(target.id(), condition) != Fulfilment::Met)
+        });
+        for (predecessor, condition, _) in open {
             *self.dependencies.awaited.entry(id).or_default() += 1;
-            self.dependencies.dependents.entry(predecessor).or_default().push((id, must_succeed));
+            self.dependencies.dependents.entry(predecessor).or_default().push((id, condition));
         }
     }
 
@@ -135,18 +143,20 @@ impl Tracker {
     /// Releases or skips whatever waited for those that have ended.
     pub(super) fn settle_dependents(&mut self) {
         while let Some((target, news)) = self.dependencies.news.pop_front() {
-            let dependents = match news.is_complete {
-                true => self.dependencies.dependents.remove(&target),
-                false => self.dependencies.dependents.get(&target).cloned(),
-            };
-            for (dependent, must_succeed) in dependents.into_iter().flatten() {
+            let mut pending = Vec::new();
+            for (dependent, condition) in
+                self.dependencies.dependents.remove(&target).unwrap_or_default()
+            {
                 let Some(left) = self.dependencies.awaited.get_mut(&dependent) else { continue };
-                *left -= usize::from(news.is_complete);
-                match news.failure.as_ref().filter(|_| must_succeed) {
-                    Some(failure) => self.skip(dependent, target.id(), failure),
-                    None if *left == 0 => self.release(dependent),
-                    None => {}
+                match news.fulfilment(target.id(), condition) {
+                    Fulfilment::Pending => pending.push((dependent, condition)),
+                    Fulfilment::Impossible(failure) => self.skip(dependent, target.id(), &failure),
+                    Fulfilment::Met if *left == 1 => self.release(dependent),
+                    Fulfilment::Met => *left -= 1,
                 }
+            }
+            if !pending.is_empty() {
+                self.dependencies.dependents.insert(target, pending);
             }
         }
     }

@@ -11,7 +11,7 @@ use accelbus_protocol::{
 use super::{
     Tracker,
     nodes::host_to_avoid,
-    verdict::{Observed, final_verdict, judge, next_restart, requeue_notice, retry_pause},
+    verdict::{Observed, final_verdict, judge, next_restart, pause_before, requeue_notice},
 };
 use crate::job::{
     Completion, ExcludedHosts, LastAttempt, Phase, PlacementState, ProcessEnd, Restart, Saving,
@@ -164,8 +164,9 @@ impl Tracker {
         let may_still_run = self.jobs[&id].attempt().is_some_and(|attempt| {
             !attempt.has_several_nodes() || attempt.unconfirmed_hosts().next().is_some()
         });
+        let pause = pause_before(restart, &self.jobs[&id]);
         let waiting = match (restart, observed) {
-            (Restart::Retry, _) => Waiting::Backoff,
+            _ if pause.is_some() => Waiting::Backoff,
             (Restart::Rerun, Observed::Loss(_)) if may_still_run => Waiting::Lease,
             _ => Waiting::Room,
         };
@@ -176,10 +177,7 @@ impl Tracker {
         };
         self.update(id, "requeued", |job| {
             job.notice = Some(requeue_notice(restart, verdict, job));
-            job.ready_at = Some(match restart {
-                Restart::Retry => now.checked_add(retry_pause(job)).unwrap_or(now),
-                _ => now,
-            });
+            job.ready_at = Some(now.checked_add(pause.unwrap_or_default()).unwrap_or(now));
             let Some(attempt) = job.take_attempt(Phase::Queued(waiting)) else { return };
             let (placement, exit) = (attempt.lead(), observed.exit());
             let avoided = host_to_avoid(&attempt, job);

@@ -14,8 +14,8 @@ use accelbus_protocol::{
         agent::{Claimant, FolderRequest, Order, Receipt, Report},
         host_files::FileKind,
         tracker::{
-            Assignments, Closure, JobChanges, Refusals, RentedAssignment, SetPropertyRequest,
-            Submitted,
+            Assignments, Closure, JobChanges, QueuedIndices, Refusals, RentedAssignment,
+            RequeueRequest, SetPropertyRequest, Submitted,
         },
     },
     audit::AuditEntry,
@@ -24,6 +24,7 @@ use accelbus_protocol::{
     item::{Change, Item, Key},
     job::{AttemptId, JobId},
     results::Tally,
+    signal::SignalName,
     tags::Tags,
 };
 use uuid::Uuid;
@@ -43,6 +44,7 @@ pub enum Input {
     SetProperty(PropertyWrite),
     ListUploads(NeededUploads),
     ListPaces(ExpectedEnds),
+    ListQueued(QueuedInArray),
     Release(ReleaseHeld),
 
     Cancel {
@@ -52,6 +54,17 @@ pub enum Input {
     CancelArray {
         caller: Caller,
         ids: RangeInclusive<JobId>,
+    },
+    Requeue {
+        caller: Caller,
+        request: RequeueRequest,
+    },
+    /// Records a signal in the audit trail. `project` is the job's.
+    Signalled {
+        caller: Caller,
+        id: JobId,
+        project: ProjectName,
+        signal: SignalName,
     },
     Update {
         caller: Caller,
@@ -142,6 +155,7 @@ questions! {
     SetProperty(PropertyWrite) => u64,
     ListUploads(NeededUploads) => HashSet<(Caller, Digest)>,
     ListPaces(ExpectedEnds) => Vec<(JobId, Timestamp)>,
+    ListQueued(QueuedInArray) => QueuedIndices,
     Release(ReleaseHeld) => u64,
 }
 
@@ -200,6 +214,9 @@ pub struct NeededUploads;
 
 /// Asks when the jobs that report progress expect to end.
 pub struct ExpectedEnds;
+
+/// Asks which jobs of this array are queued.
+pub struct QueuedInArray(pub JobId);
 
 /// Lets held jobs go on. The answer is their number.
 pub struct ReleaseHeld(pub Caller);

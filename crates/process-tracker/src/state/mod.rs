@@ -12,6 +12,7 @@ mod assign;
 mod cancel;
 mod claim;
 mod clock_step;
+mod deferral;
 mod dependencies;
 mod ending;
 mod gathering;
@@ -28,7 +29,9 @@ mod properties;
 mod release;
 mod rented;
 mod report;
+mod requeue;
 mod results;
+mod selectors;
 mod stall;
 mod start;
 mod storage;
@@ -180,6 +183,9 @@ impl Tracker {
                 return self.on_set_property(write).map(Output::SetProperty);
             }
             Input::ListUploads(_) => return Ok(Output::ListUploads(self.uploads())),
+            Input::ListQueued(QueuedInArray(id)) => {
+                return Ok(Output::ListQueued(self.queued_indices(*id)));
+            }
             Input::ListPaces(_) => return Ok(Output::ListPaces(self.paces())),
             Input::Release(ReleaseHeld(caller)) => {
                 return Ok(Output::Release(self.act_for(caller, Self::on_release)));
@@ -199,6 +205,12 @@ impl Tracker {
             }
             Input::CancelArray { caller, ids } => {
                 self.act_for(caller, |it| it.on_cancel_array(caller, ids.clone()))
+            }
+            Input::Requeue { caller, request } => {
+                self.act_for(caller, |it| it.on_requeue(caller, *request))?
+            }
+            Input::Signalled { caller, id, project, signal } => {
+                self.audit_signal(caller, *id, project.clone(), *signal)
             }
             Input::Update { caller, target, changes } => {
                 self.act_for(caller, |it| it.on_update(caller, *target, *changes))?
@@ -292,12 +304,16 @@ impl Tracker {
         let Some(mut job) = self.take(id) else { return };
         let before = job.state();
         change(&mut job);
+        deferral::defer(&mut job, self.now);
         release::keep_held(&mut job, self.held_below, &self.fleet);
         storage::hold_for_storage(&mut job, &self.disk_holders);
 
         self.announce(&job, event);
         self.count_in_array(&job, before);
         if job.completion().is_none() {
+            if before < State::Running && job.state() >= State::Running {
+                self.dependencies.hear(Target::Job(id), Predecessor::of_job(&job));
+            }
             return self.remember(job);
         }
         self.release_texts(&job);

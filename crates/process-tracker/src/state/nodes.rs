@@ -52,6 +52,9 @@ impl Significance {
             && attempt.lead().end().and_then(NodeEnd::exit).is_some_and(Exit::is_success);
         match &end.ending {
             Ending::Lost { lingering: true, .. } => Self::Unconfirmed,
+            _ if attempt.stopping == Some(StopReason::Requeued) && end.exit().is_some() => {
+                Self::StoppedWithTheJob
+            }
             Ending::Exited(exit)
                 if missing_results(exit).is_some() && (is_dispensable || exit.is_success()) =>
             {
@@ -68,7 +71,7 @@ impl Significance {
                 Some(StopCause::Ordered) => stopped,
                 Some(StopCause::Lease) if is_job_stopped => stopped,
                 Some(StopCause::Lease) => Self::Lost,
-                Some(StopCause::TimeLimit) => Self::TimeLimit,
+                Some(StopCause::TimeLimit | StopCause::Warning) => Self::TimeLimit,
                 None if exit.is_success() => Self::Succeeded,
                 None if exit.card_fault.is_some() => Self::CardFault,
                 None => Self::Failed,
@@ -220,7 +223,10 @@ impl Tracker {
         let job = &self.jobs[&id];
         let Some(Placement { host, .. }) = job.placements().nth(rank as usize) else { return };
         let verdict = judge_on(host.as_str(), observed, job);
-        let has_failed = verdict.outcome != Outcome::Succeeded;
+        // The others have been warned too, and may use all of their time to save their work.
+        let was_warned =
+            observed.exit().is_some_and(|exit| exit.stopped == Some(StopCause::Warning));
+        let has_failed = verdict.outcome != Outcome::Succeeded && !was_warned;
         let is_work_done = rank == 0 && job.spec.scheduling.is_head_only();
         if job.stopping().is_some() || !(has_failed || is_work_done) {
             return;

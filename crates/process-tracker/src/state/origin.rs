@@ -152,6 +152,7 @@ impl Tracker {
         let submitter = &job.spec.submitter;
         let fallback = submitter.folder_host.as_ref().filter(|_| submitter.folder.is_some())?;
         let is_free = job.spec.scheduling.stays_on.is_none() && job.spec.resources.hosts.is_empty();
+        let is_free = is_free && !job.spec.resources.exclude.contains(fallback);
         (is_free && !self.is_on_machine(job.host()?, fallback)).then(|| fallback.clone())
     }
 

@@ -95,7 +95,9 @@ impl Tracker {
             restarts: restarts.retries
                 + restarts.reruns
                 + restarts.preemptions
-                + restarts.card_faults,
+                + restarts.card_faults
+                + restarts.continuations
+                + restarts.requested,
         }
     }
 }

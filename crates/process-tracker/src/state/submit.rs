@@ -3,10 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use accelbus_placement::{Demand, UnschedulableReason};
-use accelbus_protocol::{Error, ErrorCode, hardware::Host, job::Needs, limits::CARDS_PER_JOB};
+use accelbus_protocol::{
+    Error, ErrorCode,
+    hardware::Host,
+    job::{Needs, Outcome},
+    limits::CARDS_PER_JOB,
+};
 
 use super::{
-    Lookups, SubmitAnswer, Target, Tracker, dependencies::PredecessorStatus,
+    Lookups, SubmitAnswer, Target, Tracker, deferral::defer, dependencies::PredecessorStatus,
     rented::check_rentable, storage::hold_for_storage,
 };
 use crate::{
@@ -40,6 +45,7 @@ impl Tracker {
         self.check_room(&job, count as usize)?;
         self.check_size(&job)?;
         self.settle_origin(submission, &mut job)?;
+        let ignored_selectors = self.apply_selectors(&submission.selectors, &mut job)?;
         self.fill_in_defaults(&mut job)?;
         check_rentable(&job)?;
         let demand = job.demand();
@@ -52,7 +58,7 @@ impl Tracker {
         self.next_id = id.plus(count);
         job.id = id;
         job.submitted_at = self.now;
-        job.receipt.warnings.extend(warnings);
+        job.receipt.warnings.extend(ignored_selectors.into_iter().chain(warnings));
         if let Some(array) = &mut job.array {
             array.id = id;
         }
@@ -64,6 +70,7 @@ impl Tracker {
         } else if is_held {
             job.phase = Phase::Queued(Waiting::Release);
         }
+        defer(&mut job, self.now);
         hold_for_storage(&mut job, &self.disk_holders);
         for (digest, text) in &submission.texts {
             if !self.texts.contains_key(digest) {
@@ -140,10 +147,18 @@ impl Tracker {
                 warnings.push(Warning::SelectsOwnCards { variable, host });
             }
         }
+        let has_modules =
+            |host: &Host| host.facts.abilities.as_ref().is_some_and(|it| it.has_modules);
+        if submission.needs_modules && !self.fleet.hosts().any(has_modules) {
+            warnings.push(Warning::NoModules);
+        }
         warnings.extend(self.origin_warning(submission, job));
         warnings.extend(self.disk_holders.get(&job.owner).cloned().map(Warning::DiskFilling));
         if let PredecessorStatus::Failed(_, failure) = predecessors {
-            warnings.push(Warning::Skipped { failed: failure.id });
+            warnings.push(match failure.outcome {
+                Outcome::Succeeded => Warning::SkippedAfterSuccess { succeeded: failure.id },
+                _ => Warning::Skipped { failed: failure.id },
+            });
         }
         warnings
     }

@@ -12,6 +12,7 @@ use accelbus_protocol::{
 
 use super::{
     Tracker,
+    dependencies::set_ready,
     verdict::{Observed, judge},
 };
 use crate::job::{JobRecord, Stage, Waiting};
@@ -19,7 +20,9 @@ use crate::job::{JobRecord, Stage, Waiting};
 /// What is to happen to a queued job at a certain time.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
-    Retry(JobId),
+    Ready(JobId),
+    /// For the array's untouched jobs.
+    ReadyArray(JobId),
     GiveUp(JobId),
     /// For the array's untouched jobs.
     GiveUpArray(JobId),
@@ -27,13 +30,17 @@ pub enum Timer {
 
 pub fn timer_of(job: &JobRecord) -> Option<(Timestamp, Timer)> {
     match job.waiting()? {
-        Waiting::Backoff => Some((job.ready_at?, Timer::Retry(job.id))),
+        Waiting::Backoff => Some((job.ready_at?, Timer::Ready(job.id))),
+        Waiting::Begin => Some((job.spec.scheduling.begin?, Timer::Ready(job.id))),
         _ => Some((queue_deadline(job)?, Timer::GiveUp(job.id))),
     }
 }
 
 pub fn timer_of_array(template: &JobRecord) -> Option<(Timestamp, Timer)> {
-    Some((queue_deadline(template)?, Timer::GiveUpArray(template.id)))
+    match template.waiting()? {
+        Waiting::Begin => Some((template.spec.scheduling.begin?, Timer::ReadyArray(template.id))),
+        _ => Some((queue_deadline(template)?, Timer::GiveUpArray(template.id))),
+    }
 }
 
 fn queue_deadline(job: &JobRecord) -> Option<Timestamp> {
@@ -47,7 +54,11 @@ impl Tracker {
             && let Some((_, timer)) = self.timers.pop_first()
         {
             match timer {
-                Timer::Retry(id) => self.make_ready(id),
+                Timer::Ready(id) => self.make_ready(id),
+                Timer::ReadyArray(id) => {
+                    let now = self.now;
+                    self.update_template(id, "ready", |job| set_ready(job, now));
+                }
                 Timer::GiveUp(id) => self.conclude(id, self.never_placed(&self.jobs[&id])),
                 Timer::GiveUpArray(id) => {
                     let job = &self.arrays[&id].template.first;

@@ -111,11 +111,15 @@ fn changed_settings(job: &JobRecord, changes: JobChanges) -> FieldChanges {
     let old = JobChanges {
         time_limit_ms: changes.time_limit_ms.and(Some(scheduling.time_limit.map(millis::of))),
         priority: changes.priority.and(Some(scheduling.priority)),
+        held: changes.held.and(Some(scheduling.is_held)),
     };
     changed_fields(&old, &changes)
 }
 
-fn change(job: &mut JobRecord, JobChanges { time_limit_ms, priority }: JobChanges) {
+fn change(job: &mut JobRecord, JobChanges { time_limit_ms, priority, held }: JobChanges) {
+    if let Some(held) = held {
+        job.spec.scheduling_mut().is_held = held;
+    }
     if let Some(priority) = priority {
         job.spec.scheduling_mut().priority = priority;
     }

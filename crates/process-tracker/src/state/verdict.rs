@@ -83,6 +83,10 @@ pub fn judge_on(host: &str, observed: &Observed, job: &JobRecord) -> Verdict {
         job.stopping().filter(|it| was_stopped && !matches!(it, StopReason::NodeEnded(_)));
 
     let (outcome, cause, mut message) = match observed {
+        // A job that queues itself again often exits before the order to stop has reached it.
+        Observed::Exit(_) | Observed::Cancel if job.stopping() == Some(StopReason::Requeued) => {
+            (Cancelled, Cause::Requeued, "it was stopped in order to be queued again".into())
+        }
         _ if stop_reason == Some(StopReason::Preempted) => {
             (Cancelled, Cause::Preempted, "it gave way to another job".into())
         }
@@ -101,12 +105,17 @@ pub fn judge_on(host: &str, observed: &Observed, job: &JobRecord) -> Verdict {
         Observed::Exit(_) if was_stopped => {
             (Cancelled, Cause::Cancel, "cancelled while it ran".into())
         }
-        Observed::Exit(Exit { stopped: Some(StopCause::TimeLimit), .. }) => {
+        Observed::Exit(Exit {
+            stopped: Some(cause @ (StopCause::TimeLimit | StopCause::Warning)),
+            ..
+        }) => {
+            let how =
+                if *cause == StopCause::Warning { "ended at the warning of" } else { "stopped at" };
             let limit = scheduling.time_limit.map(|limit| format!(" of {}", span(limit)));
             (
                 TimedOut,
                 Cause::TimeLimit,
-                format!("stopped at its time limit{}", limit.unwrap_or_default()),
+                format!("{how} its time limit{}", limit.unwrap_or_default()),
             )
         }
         Observed::Exit(Exit { code: Some(0), .. }) => {
@@ -169,15 +178,16 @@ pub fn judge_on(host: &str, observed: &Observed, job: &JobRecord) -> Verdict {
             ),
         ),
         Observed::PredecessorFailed(predecessor, Failure { id, index, outcome }) => {
-            let place = index.map_or(String::new(), |index| format!(" (index {index})"));
-            let whose =
-                if predecessor == id { String::new() } else { format!(" of array {predecessor}") };
+            let which = match index.filter(|_| predecessor != id) {
+                Some(index) => format!("{id} ({predecessor}_{index})"),
+                None => id.to_string(),
+            };
             let fate = match outcome {
-                Failed => "failed".into(),
+                Succeeded | Failed => outcome.to_string(),
                 TimedOut => "timed out".into(),
                 other => format!("was {other}"),
             };
-            (Skipped, Cause::Dependency, format!("not run, since job {id}{place}{whose} {fate}"))
+            (Skipped, Cause::Dependency, format!("not run, since job {which} {fate}"))
         }
         Observed::TakenAway(story) => (Cancelled, Cause::Preempted, story.to_string()),
         Observed::Loss(story) => (Lost, Cause::Lost, story.clone()),
@@ -233,8 +243,9 @@ fn restart_after(cause: EndCause) -> Option<Restart> {
         EndCause::CardFault => Some(Restart::AfterCardFault),
         EndCause::Lost => Some(Restart::Rerun),
         EndCause::Preempted => Some(Restart::AfterPreemption),
-        EndCause::TimeLimit
-        | EndCause::Idle
+        EndCause::TimeLimit => Some(Restart::Continuation),
+        EndCause::Requeued => Some(Restart::Requested),
+        EndCause::Idle
         | EndCause::Cancel
         | EndCause::CouldNotStart
         | EndCause::NeverPlaced
@@ -268,7 +279,8 @@ pub fn next_restart(verdict: &Verdict, job: &JobRecord) -> Option<Restart> {
             (policy.retries > 0 || policy.rerun_when_lost) && used.card_faults < MOST_CARD_FAULTS
         }
         Restart::Rerun => policy.rerun_when_lost && used.reruns < MOST_RERUNS,
-        Restart::AfterPreemption | Restart::AfterDeferral => true,
+        Restart::Continuation => used.continuations < policy.continuations,
+        Restart::AfterPreemption | Restart::AfterDeferral | Restart::Requested => true,
     };
     let is_wanted = verdict.outcome != Outcome::Succeeded && !job.is_called_off();
     (is_allowed && is_wanted).then_some(restart)
@@ -277,6 +289,16 @@ pub fn next_restart(verdict: &Verdict, job: &JobRecord) -> Option<Restart> {
 /// The pause before the job's next retry. It doubles with each one.
 pub fn retry_pause(job: &JobRecord) -> Duration {
     LONGEST_PAUSE.min(FIRST_PAUSE * (1 << job.history.restarts.retries.min(16)))
+}
+
+/// The pause before the job's next attempt, if there is one. A job that does nothing but queue itself again
+/// must not flood the broker with events.
+pub fn pause_before(restart: Restart, job: &JobRecord) -> Option<Duration> {
+    match restart {
+        Restart::Retry => Some(retry_pause(job)),
+        Restart::Requested => Some(FIRST_PAUSE),
+        _ => None,
+    }
 }
 
 /// The notice of a job that is about to go back to the queue.
@@ -292,6 +314,12 @@ pub fn requeue_notice(
             job.history.restarts.retries + 1,
             job.spec.restart.retries,
         ),
+        Restart::Continuation => format!(
+            "requeued to continue ({} of {}), since attempt {attempt} {message}",
+            job.history.restarts.continuations + 1,
+            job.spec.restart.continuations,
+        ),
+        Restart::Requested => format!("requeued on request, after attempt {attempt}"),
         Restart::Rerun => format!("requeued, since attempt {attempt} was lost: {message}"),
         Restart::AfterHostFault
         | Restart::AfterCardFault

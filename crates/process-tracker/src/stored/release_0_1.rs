@@ -115,6 +115,10 @@ impl Record {
                 rent_after: job.rent_after_ms.map(span),
                 after: job.after.clone(),
                 after_any: job.after_any.clone(),
+                after_failure: Vec::new(),
+                after_start: Vec::new(),
+                begin: None,
+                is_held: false,
                 stays_on: job.stays_on.clone(),
                 needs: job.needs,
                 is_hold: job.hold,
@@ -122,6 +126,7 @@ impl Record {
             }),
             restart: RestartPolicy {
                 retries: job.retries,
+                continuations: 0,
                 rerun_when_lost: job.rerun_when_lost,
                 lost_after: span(job.lost_after_ms),
             },
@@ -133,6 +138,7 @@ impl Record {
                 is_laptop: false,
                 folder: None,
                 folder_host: None,
+                parent: None,
             }),
             counted_bytes: detail.bulk.unwrap_or(0),
         })
@@ -151,7 +157,7 @@ impl Record {
                 Some(WaitsFor::Dependencies) => Waiting::Dependencies,
                 Some(WaitsFor::Backoff) => Waiting::Backoff,
                 Some(WaitsFor::Lease) => Waiting::Lease,
-                Some(WaitsFor::Release | WaitsFor::Storage | WaitsFor::Unknown) => Waiting::Release,
+                Some(_) => Waiting::Release,
             }),
             State::Completed => Phase::Completed(Box::new(Completion {
                 verdict: Verdict {
@@ -229,6 +235,8 @@ impl Record {
                 host_faults: count(&[EndCause::HostFault]),
                 reruns: count(&[EndCause::Lost]),
                 preemptions: job.preemptions,
+                continuations: 0,
+                requested: 0,
             },
             attempts: job.earlier_attempts.clone(),
             logs: detail.logs.iter().map(log).collect(),

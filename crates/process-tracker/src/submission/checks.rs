@@ -32,6 +32,7 @@ pub fn check(caller: &Caller, request: &SubmitRequest) -> Result<(), Error> {
     check_size("mounts", &request.mounts, limits::RESOURCES_BYTES)?;
     check_size("stdout_file", &request.stdout_file, limits::TEXT_BYTES)?;
     check_size("stderr_file", &request.stderr_file, limits::TEXT_BYTES)?;
+    check_size("selectors", &request.selectors, limits::TEXT_BYTES)?;
     check_size("origin", &request.origin, limits::RESOURCES_BYTES)?;
     check_together(request)?;
     if request.umask.unwrap_or(DEFAULT_UMASK) > 0o777 {
@@ -84,8 +85,15 @@ pub fn check(caller: &Caller, request: &SubmitRequest) -> Result<(), Error> {
 fn check_file_patterns(caller: &Caller, request: &SubmitRequest) -> Result<(), Error> {
     let name = own_name(request.name.as_deref(), &request.command);
     let user = caller.user.as_str();
-    let values =
-        PatternValues { id: JobId::FIRST, array: None, name: &name, user, host: "", rank: 0 };
+    let values = PatternValues {
+        id: JobId::FIRST,
+        array: None,
+        name: &name,
+        user,
+        host: "",
+        rank: 0,
+        task: None,
+    };
     for (field, pattern) in
         [("stdout_file", &request.stdout_file), ("stderr_file", &request.stderr_file)]
     {
@@ -115,7 +123,9 @@ pub fn check_span(field: &str, span: Option<u64>, least: u64) -> Result<(), Erro
 /// The fields that bear on each other, and those that are counted.
 fn check_together(request: &SubmitRequest) -> Result<(), Error> {
     let (most_retries, shortest) = (limits::RETRIES, limits::SHORTEST_LEASE_MS);
-    if request.after.len() + request.after_any.len() > limits::DEPENDENCIES {
+    let predecessors =
+        [&request.after, &request.after_any, &request.after_failure, &request.after_start];
+    if predecessors.iter().map(|ids| ids.len()).sum::<usize>() > limits::DEPENDENCIES {
         let message = format!(
             "a job comes after at most {} others; an array's id stands for all of its jobs",
             limits::DEPENDENCIES
@@ -125,6 +135,8 @@ fn check_together(request: &SubmitRequest) -> Result<(), Error> {
     let (mut targets, mut port_names) = (BTreeSet::new(), BTreeSet::new());
     let (field, complaint) = if request.retries > most_retries {
         ("retries", format!("is at most {most_retries}"))
+    } else if request.r#continue > limits::CONTINUATIONS {
+        ("continue", format!("is at most {}", limits::CONTINUATIONS))
     } else if request.rerun_when_lost && request.lost_after_ms.is_some_and(|ms| ms < shortest) {
         ("lost_after_ms", format!("is the lease of a job that is rerun, and at least {shortest}"))
     } else if request.preemptible && request.grace_ms > Some(limits::PREEMPTIBLE_GRACE_MS) {
@@ -137,8 +149,6 @@ fn check_together(request: &SubmitRequest) -> Result<(), Error> {
         ("nodes", format!("must be from 1 to {}", limits::NODES_PER_JOB))
     } else if request.nodes > Some(1) && request.rent_after_ms.is_some() {
         ("nodes", "is more than 1, and machines cannot be rented for a job on several hosts. Leave out --rent, or ask for one node".into())
-    } else if request.nodes > Some(1) && request.slurm {
-        ("nodes", "is more than 1, and a Slurm script runs on one host. Take out its #SBATCH lines and `srun`, and start its processes with torchrun or mpirun".into())
     } else if request.image.is_none() && !request.mounts.is_empty() {
         ("mounts", "are for a container, so the job needs an `image`".into())
     } else if let Some(twice) = request.mounts.iter().find(|mount| !targets.insert(&mount.target)) {

@@ -24,6 +24,7 @@ use accelbus_protocol::{
     job::{DEFAULT_GRACE_MS, DEFAULT_PRIORITY, JobId, Needs},
     limits,
     origin::{DEFAULT_UMASK, Origin},
+    slurm::function_variable,
 };
 pub use checks::check_span;
 use serde_json::json;
@@ -49,6 +50,10 @@ pub struct Submission {
     pub inherits_variables: bool,
     /// A variable that selects cards, and that its command or its script sets.
     pub selects_cards_by: Option<&'static str>,
+    /// Slurm's partitions and features, which may name labels.
+    pub selectors: Vec<String>,
+    /// Its script calls `module`, and the submitter's variables do not bring that along.
+    pub needs_modules: bool,
     pub origin: Option<Origin>,
     /// What the hosts say of its `cwd`. It is `None` until they have been asked.
     pub folder_check: Option<FolderCheck>,
@@ -123,6 +128,11 @@ impl Submission {
             array,
             after,
             after_any,
+            after_failure,
+            after_start,
+            begin,
+            held,
+            selectors,
             rent_after_ms,
             hold,
             submit_host,
@@ -130,6 +140,9 @@ impl Submission {
             keep_cwd,
             origin: _,
         } = options;
+        let needs_modules = process.image.is_none()
+            && !process.env.contains_key(&function_variable("module"))
+            && process.script.as_deref().is_some_and(calls_module);
         let named: BTreeSet<_> = keep_env.iter().collect();
         let inherits_variables = process.env.keys().any(|name| !named.contains(name));
         let environment = Some(take(&mut process.env)).filter(|env| !env.is_empty());
@@ -148,7 +161,9 @@ impl Submission {
         };
         let nodes = nodes.map(|count| Nodes {
             count,
+            // Slurm runs a script on the first node, and `srun` starts the work on the others.
             head_only: head_only
+                || process.slurm
                 || launchers::implies_head_only(&process.command, process.terminal.is_some()),
             mixed_gpus,
         });
@@ -192,6 +207,10 @@ impl Submission {
                 rent_after: rent_after_ms.map(span),
                 after: in_order(after),
                 after_any: in_order(after_any),
+                after_failure: in_order(after_failure),
+                after_start: in_order(after_start),
+                begin,
+                is_held: held,
                 stays_on: submit_host.clone().filter(|_| !can_move),
                 needs: if process.image.is_some() { Needs::Containers } else { Needs::Nothing },
                 is_hold: hold,
@@ -199,6 +218,7 @@ impl Submission {
             }),
             restart: RestartPolicy {
                 retries,
+                continuations: process.r#continue,
                 rerun_when_lost,
                 lost_after: lost_after_ms.map_or(DEFAULT_LOST_AFTER, span),
             },
@@ -210,6 +230,7 @@ impl Submission {
                 is_laptop: false,
                 folder: None,
                 folder_host: None,
+                parent: None,
             }),
             counted_bytes: body.len().saturating_sub(stored_apart + limits::SMALL_REQUEST_BYTES),
         };
@@ -242,6 +263,8 @@ impl Submission {
             folder_check: None,
             arrival: Arrival::Direct,
             selects_cards_by,
+            selectors,
+            needs_modules,
         })
     }
 }
@@ -280,4 +303,13 @@ fn card_selector_in(text: &str) -> Option<&'static str> {
 fn is_under(folder: &Path, roots: &[PathBuf]) -> bool {
     !folder.components().any(|part| part == Component::ParentDir)
         && roots.iter().any(|root| folder.starts_with(root))
+}
+
+/// Whether a line of the script begins with `module` or with Lmod's `ml`.
+fn calls_module(script: &str) -> bool {
+    let mut commands = script
+        .lines()
+        .filter(|line| !line.trim_start().starts_with('#'))
+        .flat_map(|line| line.split([';', '&']));
+    commands.any(|command| matches!(command.trim_start().split_once(' '), Some(("module" | "ml", rest)) if !rest.starts_with('=')))
 }

@@ -28,6 +28,7 @@ use crate::{
     origin::FolderIdentity,
     port::Port,
     results::Tally,
+    signal::SignalName,
     stream::StreamId,
 };
 
@@ -266,6 +267,9 @@ pub enum StopCause {
     TimeLimit,
     /// Its lease was about to end.
     Lease,
+    /// The command ended after the warning of its time limit, and the job has asked to continue. Its status does
+    /// not tell whether it has finished or has only saved its work, so it counts as stopped.
+    Warning,
 }
 
 /// The ends of a job's two logs.
@@ -476,7 +480,20 @@ pub enum Purpose {
     Exec(Vec<String>),
     Forward(Port),
     Ssh {},
-    Input { output_offset: u64 },
+    Input {
+        output_offset: u64,
+    },
+    /// The keeper only sends this signal, and no stream follows.
+    Signal(SignalOrder),
+}
+
+/// A signal that a keeper is to send to its job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SignalOrder {
+    pub signal: SignalName,
+    pub to_command: bool,
+    /// A keeper sends nothing for an id that it has just had.
+    pub request_id: Option<String>,
 }
 
 /// A host's answer to a session that it does not refuse.
@@ -486,6 +503,8 @@ pub enum SessionStart {
     Open {
         destination: Option<Destination>,
     },
+    /// The signal has been sent.
+    Signalled,
     /// The attempt is still starting, or is ending.
     NotRunning,
 }

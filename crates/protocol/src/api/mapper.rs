@@ -142,6 +142,10 @@ pub enum Cause {
     Release,
     /// A disk is nearly full, and its user is among those who have the most results there.
     Storage,
+    /// The time of its `begin` has not come.
+    Begin,
+    /// Its owner keeps it in the queue.
+    Held,
     /// As many of its array's jobs run as the array allows.
     ArrayCap,
     /// Its project would hold more cards than its quota.

@@ -19,13 +19,13 @@ pub const NODE_EXEC: &str = "node.exec";
 /// The hidden command of the binary that MPI runs in place of `ssh`.
 pub const REMOTE_SHELL_COMMAND: &str = "remote-shell";
 
-/// Room for the largest property, however it is escaped.
-pub const LINE_BYTES: u64 = 512 * 1024;
+/// Room for the largest property or submit, however it is escaped.
+pub const LINE_BYTES: u64 = 1000 * 1024;
 
 /// A request that a job writes to its socket.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Call {
-    /// `tracker.get`, `tracker.cancel`, one of `tracker.property.*`, [`ATTACH`] or [`NODE_EXEC`].
+    /// One of the tracker's operations that a job may call, [`ATTACH`] or [`NODE_EXEC`].
     pub operation: String,
     /// Its `id` may be left out.
     #[serde(default)]

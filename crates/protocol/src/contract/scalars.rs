@@ -18,6 +18,7 @@ use crate::{
     offer::{Cards, ProviderName},
     port::{Port, PortName},
     share::Share,
+    signal::{SignalName, WarningSignal},
     tags::Tags,
     trace::{TraceParent, TraceState},
 };
@@ -75,6 +76,9 @@ scalars! {
         {"type": "string", "pattern": r"^\s*[A-Za-z][A-Za-z0-9_-]{0,31}\s*$"};
     Port as "Port": "A port inside a job: its number, or one of the names in the job's `ports`.",
         {"type": ["integer", "string"], "minimum": 1, "maximum": 65535};
+    SignalName as "SignalName": "A signal's name, as `USR1` or `SIGUSR1`, or its number on Linux.", {"type": "string"};
+    WarningSignal as "WarningSignal": "A signal, and how long before the time limit it is sent, as `USR1@90s`. With `B:` in front, it goes to the command itself.",
+        {"type": "string"};
     Share as "Share": "Part of a card, where 1 is all of it.", {"type": "number", "minimum": 0};
     ProviderName as "ProviderName": "In any letter case. Replies give it in lower case.",
         {"type": "string", "pattern": r"^\s*[A-Za-z0-9][A-Za-z0-9_-]{0,62}\s*$"};

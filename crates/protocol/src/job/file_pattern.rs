@@ -14,6 +14,8 @@ pub struct PatternValues<'a> {
     pub user: &'a str,
     pub host: &'a str,
     pub rank: u32,
+    /// The number of an `srun` step and of one of its tasks, if the file is for that.
+    pub task: Option<(u32, u32)>,
 }
 
 impl PatternValues<'_> {
@@ -31,11 +33,16 @@ impl PatternValues<'_> {
             filled += before;
             filled += &match letters.next() {
                 Some('%') => "%".into(),
-                Some('j' | 'J') => padded(self.id.get()),
+                Some('j') => padded(self.id.get()),
+                Some('J') => {
+                    padded(self.id.get())
+                        + &self.task.map_or(String::new(), |(step, _)| format!(".{step}"))
+                }
                 Some('A') => padded(self.array.map_or(self.id, |array| array.id).get()),
                 Some('a') => padded(self.array.map_or(NO_INDEX, |array| array.index).into()),
-                Some('n' | 't') => padded(self.rank.into()),
-                Some('s') => "batch".into(),
+                Some('n') => padded(self.rank.into()),
+                Some('t') => padded(self.task.map_or(self.rank, |(_, task)| task).into()),
+                Some('s') => self.task.map_or("batch".into(), |(step, _)| padded(step.into())),
                 Some('x') => self.name.into(),
                 Some('u') => self.user.into(),
                 Some('N') => self.host.into(),
@@ -68,7 +75,7 @@ pub fn differs_by_job(pattern: &str) -> bool {
     let name = |index| {
         let array = Membership { id: JobId::FIRST, index, count: 2, most_at_once: None };
         let id = JobId::FIRST.plus(index);
-        PatternValues { id, array: Some(array), name: "", user: "", host: "", rank: 0 }
+        PatternValues { id, array: Some(array), name: "", user: "", host: "", rank: 0, task: None }
             .fill_in(pattern)
     };
     name(0) != name(1)

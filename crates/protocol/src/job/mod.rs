@@ -32,6 +32,7 @@ use crate::{
     port::PortName,
     resources::{Resources, is_absent},
     share::Share,
+    signal::WarningSignal,
     tags::Tags,
     trace::TraceParent,
 };
@@ -78,10 +79,30 @@ pub struct Job {
     pub grace_ms: u64,
     pub lost_after_ms: u64,
     pub retries: u32,
+    /// The signal that warns each attempt of its time limit.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub warning_signal: Option<WarningSignal>,
+    /// How often it may be queued again at its time limit.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub r#continue: u32,
     pub rerun_when_lost: bool,
     pub array: Option<Membership>,
     pub after: Vec<JobId>,
     pub after_any: Vec<JobId>,
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub after_failure: Vec<JobId>,
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub after_start: Vec<JobId>,
+    /// It does not start before this time.
+    #[serde(skip_serializing_if = "is_absent")]
+    #[schemars(with = "Option<Time>")]
+    pub begin: Option<Timestamp>,
+    /// Its owner keeps it in the queue.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub held: bool,
+    /// The job that submitted it.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub parent: Option<JobId>,
     pub image: Option<Image>,
     pub mounts: Vec<Mount>,
     pub upload: Option<Digest>,
@@ -164,6 +185,9 @@ pub struct Job {
     /// How often it has given way to another job.
     #[serde(default, skip_serializing_if = "is_absent")]
     pub preemptions: u32,
+    /// How often it has been queued again at its time limit.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub continuations: u32,
     /// Set once it has left its cards idle for its project's `idle_after_ms`, until it uses them.
     #[serde(skip_serializing_if = "is_absent")]
     #[schemars(with = "Option<Time>")]

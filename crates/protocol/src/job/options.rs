@@ -60,6 +60,12 @@ macro_rules! with_job_options {
                 /// The job fails once no node has printed or reported progress for this long.
                 stall_timeout_ms: Option<u64>
                     => stall_timeout: Span, "Stop it once no node has printed or reported progress for this long";
+                /// Warns each attempt of its time limit.
+                signal: Option<$crate::signal::WarningSignal>
+                    => signal: Warning, "Warn it before its time limit, as in USR1@90s, so that it can save its work";
+                /// How often it is queued again after reaching its time limit, or after ending at the warning of that.
+                r#continue: u32
+                    => r#continue: Continuations, "How often to queue it again, with its results, when it reaches its time limit [default: 0]";
                 /// It comes back in the job's events, and the job gets it as `TRACEPARENT`. By default it is the message's header of this name.
                 traceparent: Option<$crate::trace::TraceParent>;
                 /// It goes wherever `traceparent` goes.
@@ -111,6 +117,18 @@ macro_rules! with_job_options {
                 after: Vec<$crate::job::JobId>;
                 /// Jobs that must end first, in any way.
                 after_any: Vec<$crate::job::JobId>;
+                /// Jobs that must end without success first. An array must have had a failure.
+                after_failure: Vec<$crate::job::JobId>;
+                /// Jobs that must have started or ended first. An array must have ended.
+                after_start: Vec<$crate::job::JobId>;
+                /// It does not start before this time.
+                #[schemars(with = "Option<crate::contract::Time>")]
+                begin: Option<$crate::Timestamp>
+                    => begin: StartTime, "Start no sooner than this, such as +2h or '2027-03-01 09:00'";
+                /// It stays in the queue until `tracker.update` sets this to false.
+                held: bool => held: Switch, "Keep it in the queue until `accelbus update ID --held false`";
+                /// Slurm's partitions and features. Each one that is a host's label, or the value of one, is required.
+                selectors: Vec<String>;
                 /// The longest wait for the team's own cards before a machine is rented: 0 for none. It needs
                 /// `time_limit_ms`, and an `upload` or an `image`. By default, nothing is rented.
                 rent_after_ms: Option<u64>

@@ -85,6 +85,8 @@ pub enum EndCause {
     Network,
     /// No node printed or reported progress within its `stall_timeout_ms`.
     Stalled,
+    /// It was stopped in order to be queued again, as it or a person had asked.
+    Requeued,
     #[serde(other)]
     #[schemars(skip)]
     Unknown,
@@ -94,9 +96,9 @@ pub enum EndCause {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WaitsFor {
-    /// The jobs of `after` and `after_any`.
+    /// The jobs that it comes after.
     Dependencies,
-    /// The pause before a retry, which ends at `ready_at`.
+    /// The pause before its next attempt, which ends at `ready_at`.
     Backoff,
     /// Its lost attempt may be running still.
     Lease,
@@ -105,6 +107,10 @@ pub enum WaitsFor {
     Release,
     /// A disk is nearly full, and its user is among those who have the most results there.
     Storage,
+    /// The time of its `begin`.
+    Begin,
+    /// It is `held`.
+    Owner,
     #[serde(other)]
     #[schemars(skip)]
     Unknown,
@@ -162,6 +168,10 @@ pub enum WarningCode {
     DiskFilling,
     /// The command or the script selects cards itself, and the job may run on a host that has no fence.
     SelectsOwnCards,
+    /// No host has a label for one of its `selectors`.
+    SelectorIgnored,
+    /// Its script calls `module`, which no host has.
+    NoModules,
     #[serde(other)]
     #[schemars(skip)]
     Unknown,

@@ -28,7 +28,7 @@ use tokio::{
 };
 
 use crate::{
-    STDERR, read_packet,
+    COMMAND_ALONE, STDERR, read_packet,
     terminal::{self, Terminal},
 };
 
@@ -189,6 +189,14 @@ impl Running {
                 match (control, &terminal) {
                     (Control::Resize(size), Some(terminal)) => terminal.resize(size),
                     (Control::Resize(_), None) => {}
+                    (Control::Signal(Sig::Custom(name)), _) if name.ends_with(COMMAND_ALONE) => {
+                        let signal = signal_numbered(name.trim_end_matches(COMMAND_ALONE));
+                        if let Some((leader, signal)) =
+                            group.zip(signal).filter(|_| !*has_ended.borrow())
+                        {
+                            let _ = rustix::process::kill_process(leader, signal);
+                        }
+                    }
                     (Control::Signal(name), _) => signal_group(*group, signal_named(&name)),
                 }
             }
@@ -283,6 +291,11 @@ fn signal_named(name: &Sig) -> Option<Signal> {
         Sig::QUIT => Some(Signal::QUIT),
         Sig::TERM => Some(Signal::TERM),
         Sig::USR1 => Some(Signal::USR1),
+        Sig::Custom(number) => signal_numbered(number),
         _ => None,
     }
+}
+
+fn signal_numbered(number: &str) -> Option<Signal> {
+    Signal::from_named_raw(number.parse().ok()?)
 }

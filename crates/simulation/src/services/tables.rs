@@ -100,7 +100,7 @@ impl Tables {
             if let Some(&id) = self.by_request.get(key) {
                 lookups.repeats.insert(key.clone(), self.record(id));
             }
-            for &id in scheduling.after.iter().chain(&scheduling.after_any) {
+            for &id in scheduling.predecessor_ids() {
                 if let Some(Some(job)) = self.jobs.get(&id)
                     && job.outcome().is_some()
                 {

@@ -49,6 +49,8 @@ pub struct Truth {
     pub quota: Cell<Option<u32>>,
     /// From when the request was first sent.
     pub cancelled: RefCell<BTreeSet<JobId>>,
+    /// The attempts that their owners have asked to have queued again.
+    pub requeued: RefCell<BTreeSet<AttemptId>>,
     /// Every start of each job's command, in order.
     runs: RefCell<BTreeMap<JobId, Vec<Rc<Run>>>>,
     /// For each attempt on several hosts, the nodes that have become ready to start, with their hosts.

@@ -90,15 +90,23 @@ fn check_repeat(world: &World, run: &Run) {
         let gave_way = other.was_stopped(StopCause::Ordered)
             || other.runs.iter().any(was_taken_away)
             || other.runs.len() < run.workload.node_count();
-        (request.rerun_when_lost && was_lost) || (request.preemptible && gave_way)
+        (request.rerun_when_lost && was_lost)
+            || (request.preemptible && gave_way)
+            || world.truth.requeued.borrow().contains(&other.id)
     };
     let attempts: BTreeSet<_> =
         earlier.iter().map(|other| other.id).filter(|id| *id != run.id).collect();
     let times = attempts.len() + 1;
     let attempts = attempts.into_iter().map(|id| Started::of(world, id, &run.workload));
-    let retried: Vec<_> = attempts.filter(|other| !is_excused(other)).collect();
-    let is_asked_for =
-        retried.len() <= request.retries as usize && retried.iter().all(Started::has_failed);
+    let repeated: Vec<_> = attempts.filter(|other| !is_excused(other)).collect();
+    // Of several nodes, one may fail while another reaches the time limit. Such an attempt can count as either.
+    let has_timed_out = |other: &&Started| other.was_stopped(StopCause::TimeLimit);
+    let is_asked_for = repeated.len() <= (request.retries + request.r#continue) as usize
+        && repeated.iter().filter(|other| !has_timed_out(other)).count()
+            <= request.retries as usize
+        && repeated.iter().filter(|other| !other.has_failed()).count()
+            <= request.r#continue as usize
+        && repeated.iter().all(|other| other.has_failed() || has_timed_out(&other));
     ensure!(
         world,
         NoExtraRun,
@@ -109,6 +117,8 @@ fn check_repeat(world: &World, run: &Run) {
 
 fn check_rules(world: &World, run: &Run) {
     let truth = &world.truth;
+    let is_held = run.workload.request.held && !run.workload.is_released.get();
+    ensure!(world, RulesKept, !is_held, "{run} starts while its owner holds it");
     for (other, must_succeed) in &run.workload.after {
         for id in other.ids() {
             let has_succeeded = truth.runs_of(id).iter().any(|run| run.has_succeeded());
@@ -152,13 +162,14 @@ pub fn on_stop(world: &World, run: &Run, cause: StopCause) {
         StopCause::Ordered => {
             truth.is_cancelled(run.id.job)
                 || truth.lost.borrow().contains(&run.id)
+                || truth.requeued.borrow().contains(&run.id)
                 || run.workload.request.preemptible
                 || attempt.has_failed()
                 || attempt.has_succeeded()
                 || attempt.was_stopped(StopCause::TimeLimit)
         }
         StopCause::Lease => run.workload.request.rerun_when_lost && !world.weather.is_fair(),
-        StopCause::TimeLimit => true,
+        StopCause::TimeLimit | StopCause::Warning => true,
     };
     ensure!(world, JobsUndisturbed, is_wanted, "{run} is stopped without need: {cause:?}");
 }

@@ -184,6 +184,11 @@ fn facts(job: &Job) -> Vec<(&'static str, String)> {
             Some(format!("{}{}", job.priority, if job.preemptible { ", preemptible" } else { "" })),
         ),
         ("Time limit", job.time_limit_ms.map(millis)),
+        (
+            "Continued",
+            (job.r#continue > 0)
+                .then(|| format!("{} of {} times", job.continuations, job.r#continue)),
+        ),
         ("Retries", (job.retries > 0).then(|| job.retries.to_string())),
         ("CPU time", job.usage.map(|usage| millis(usage.cpu_ms))),
         ("Peak RAM", job.usage.map(|usage| usage.peak_memory_mib.to_string())),
@@ -199,20 +204,20 @@ fn links(job: &Job) -> Vec<(&'static str, String, String)> {
         .iter()
         .filter(|_| job.placements.is_empty())
         .map(|host| ("Host", format!("/?host={host}"), host.to_string()));
-    let array = job.array.iter().map(|array| {
-        (
-            "Array",
-            format!("/jobs?array={}", array.id),
-            format!("index {} of {}–{}", array.index, array.id, array.ids().end()),
-        )
-    });
+    let array = job
+        .array
+        .iter()
+        .map(|array| ("Array", format!("/jobs?array={}", array.id), array.to_string()));
     let after = job
         .after
         .iter()
         .chain(&job.after_any)
+        .chain(&job.after_failure)
+        .chain(&job.after_start)
         .take(8)
         .map(|id| ("After", format!("/jobs/{id}"), format!("job {id}")));
-    host.chain(array).chain(after).collect()
+    let parent = job.parent.map(|id| ("Submitted by", format!("/jobs/{id}"), format!("job {id}")));
+    host.chain(array).chain(parent).chain(after).collect()
 }
 
 fn property(Property { name, value, .. }: Property) -> (String, String) {

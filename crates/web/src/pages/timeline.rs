@@ -38,7 +38,10 @@ pub fn timeline(job: &Job, now: Timestamp) -> Vec<Stretch> {
     let (mut stretches, mut queued_at) = (Vec::new(), job.submitted_at);
     for earlier in &job.earlier_attempts {
         let start = earlier.started_at.unwrap_or(earlier.ended_at);
-        let class = if earlier.end_cause == EndCause::Preempted { "warn" } else { "bad" };
+        let class = match earlier.end_cause {
+            EndCause::Preempted | EndCause::TimeLimit | EndCause::Requeued => "warn",
+            _ => "bad",
+        };
         let label = format!("Attempt {} on {}", earlier.attempt, earlier.host);
         stretches.push(stretch("Queued".into(), "calm", (queued_at, start), ""));
         stretches.push(stretch(label, class, (start, earlier.ended_at), &earlier.message));

@@ -10,7 +10,7 @@ use accelbus_protocol::{
     hardware::{Accelerator, Host, describe_cards},
     phrase::shortened,
 };
-use itertools::chain;
+use itertools::{Itertools, chain};
 use serde::Serialize;
 
 use super::{accelerators, holders};
@@ -37,6 +37,9 @@ pub struct HostStatus {
     pub gpus_cordoned: usize,
     #[serde(skip)]
     pub cards: String,
+    /// Set if all of its GPUs are of one model.
+    #[serde(skip)]
+    pub gpu_model: Option<String>,
     /// What is wrong with each faulty card.
     #[serde(skip)]
     pub faults: Vec<String>,
@@ -91,6 +94,7 @@ pub async fn statuses(broker: &Broker, hosts: Vec<Host>) -> Result<Vec<HostStatu
             gpus_missing: out[1].0,
             gpus_cordoned: out[2].0,
             cards: describe_cards(own().map(|card| &card.device)) + &out_text.collect::<String>(),
+            gpu_model: gpus().map(|card| card.device.product_id.clone()).all_equal_value().ok(),
             faults: faults.collect(),
             lacks_a_fence: !host.facts.fences_cards() && gpus().any(|card| !card.device.simulated),
             host,

@@ -7,7 +7,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use accelbus_protocol::api::{agent::Ending, gathering::Peers, socket::REMOTE_SHELL_COMMAND};
+use accelbus_protocol::{
+    api::{agent::Ending, gathering::Peers, socket::REMOTE_SHELL_COMMAND},
+    slurm::read_counts,
+};
 
 use crate::{
     environment::nodes::{HOSTFILE, HYDRA_HOSTFILE, REMOTE_SHELL},
@@ -98,9 +101,22 @@ fn fill(
             .open(folder.join(name))?
             .write_all(text.as_bytes())
     };
-    let addresses = || peers.keepers.iter().map(|keeper| keeper.ip());
-    write(HOSTFILE, 0o600, addresses().map(|it| format!("{it} slots={slots}\n")).collect())?;
-    write(HYDRA_HOSTFILE, 0o600, addresses().map(|it| format!("{it}:{slots}\n")).collect())?;
+    // A Slurm script says how many ranks each node is to have.
+    let tasks = launch.process.env.get("SLURM_TASKS_PER_NODE").filter(|_| launch.process.slurm);
+    let tasks = tasks.and_then(|tasks| read_counts(tasks)).unwrap_or_default();
+    let slots_of = |rank: usize| tasks.get(rank).map_or(*slots, |&tasks| tasks.into());
+    let nodes =
+        || peers.keepers.iter().enumerate().map(|(rank, keeper)| (keeper.ip(), slots_of(rank)));
+    write(
+        HOSTFILE,
+        0o600,
+        nodes().map(|(address, slots)| format!("{address} slots={slots}\n")).collect(),
+    )?;
+    write(
+        HYDRA_HOSTFILE,
+        0o600,
+        nodes().map(|(address, slots)| format!("{address}:{slots}\n")).collect(),
+    )?;
     let binary = match &launch.container {
         Some(container) => container::own_binary(container.libraries.is_some()).join(" "),
         None => "\"$ACCELBUS_BIN\"".into(),

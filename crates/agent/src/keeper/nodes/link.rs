@@ -184,7 +184,7 @@ pub async fn call(
     loop {
         match ask().await {
             Ok((Ok(SessionStart::Open { .. }), stream)) => return Ok(stream),
-            Ok((Ok(SessionStart::NotRunning), _)) => time::sleep(RETRY_INTERVAL).await,
+            Ok((Ok(_), _)) => time::sleep(RETRY_INTERVAL).await,
             Ok((Err(error), _)) => return Err(error),
             Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
                 let message = format!(

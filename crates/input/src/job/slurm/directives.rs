@@ -4,18 +4,22 @@ use accelbus_protocol::phrase::quoted;
 
 use super::{
     Findings,
-    options::{self, Argument, Known},
+    getopt::{Given, Known, Operands},
+    options::{SBATCH, Treatment},
 };
-use crate::job::variable::without_value;
 
 const MARK: &str = "#SBATCH";
 /// The options with which Slurm, PBS and LSF set variables.
 const VARIABLE_OPTIONS: [&str; 3] = ["--export", " -v ", " -env "];
 
+/// As the line of a directive, this stands for the command line and the `SBATCH_*` variables.
+pub const COMMAND_LINE: u64 = 0;
+
+/// One option of a job, from a script or from a command line.
 #[derive(Debug)]
 pub struct Directive {
     pub line: u64,
-    pub option: Known,
+    pub option: Known<Treatment>,
     /// Empty for an option that has none.
     pub value: String,
 }
@@ -84,55 +88,13 @@ fn words(text: &str) -> Result<Vec<String>, String> {
 }
 
 fn read(line: u64, words: Vec<String>) -> Result<Vec<Directive>, String> {
-    let (mut words, mut directives) = (words.into_iter(), Vec::new());
-    while let Some(word) = words.next() {
-        for (option, value) in options_in(&word)? {
-            let value = match (value, option.argument) {
-                (Some(value), _) => value.into(),
-                (None, Argument::Optional) => String::new(),
-                (None, Argument::Needed) => words
-                    .next()
-                    .filter(|next| !next.starts_with("--"))
-                    .ok_or_else(|| format!("--{} needs a value", option.name))?,
-            };
-            directives.push(Directive { line, option, value });
-        }
-    }
-    Ok(directives)
-}
-
-/// One long option, or a run of letters of which the last may have its value attached.
-fn options_in(word: &str) -> Result<Vec<(Known, Option<&str>)>, String> {
-    if let Some(long) = word.strip_prefix("--") {
-        let (name, value) = long.split_once('=').map_or((long, None), |(n, v)| (n, Some(v)));
-        return Ok(vec![(options::by_name(name)?, value)]);
-    }
-    if word == "hetjob" || word == "packjob" {
+    if let Some(word) = words.first().filter(|word| ["hetjob", "packjob"].contains(&word.as_str()))
+    {
         return Err(format!("`{word}` cannot be honoured: submit each part as a job of its own"));
     }
-    let letters =
-        word.strip_prefix('-').filter(|letters| !letters.is_empty()).ok_or_else(|| {
-            let form =
-                "write --name=value with no spaces around `=`, and quote a value that has any";
-            format!("{} is no option; {form}", quoted(&without_value(word)))
-        })?;
-    // As letters, `-mem=4G` would be `-m em=4G`, and the memory would be lost.
-    if let Some((name, _)) = letters.split_once('=')
-        && name.len() > 2
-        && options::by_name(name).is_ok()
-    {
-        return Err(format!("{} needs two dashes", quoted(&without_value(word))));
-    }
-    let mut found = Vec::new();
-    for (at, letter) in letters.char_indices() {
-        let option = options::by_letter(letter)?;
-        if option.argument == Argument::Needed {
-            let rest = &letters[at + letter.len_utf8()..];
-            let rest = rest.strip_prefix('=').unwrap_or(rest);
-            found.push((option, Some(rest).filter(|rest| !rest.is_empty())));
-            break;
-        }
-        found.push((option, None));
-    }
-    Ok(found)
+    Ok(at_line(line, SBATCH.read(words, Operands::None)?.0))
+}
+
+pub fn at_line(line: u64, given: Vec<Given<Treatment>>) -> Vec<Directive> {
+    given.into_iter().map(|Given { option, value }| Directive { line, option, value }).collect()
 }

@@ -1,25 +1,57 @@
 //! What the options that are honoured mean for a job.
+//!
+//! Slurm counts tasks, and gives each its cores and cards. A job here asks for the same on each of its nodes, so each
+//! node gets what the fullest one needs.
 
-use accelbus_protocol::{amount::Mebibytes, phrase::quoted};
+use std::time::Duration;
+
+use accelbus_protocol::{
+    amount::Mebibytes,
+    gpu::Model,
+    limits::NODES_PER_JOB,
+    phrase::{listed, quoted},
+    slurm::DEFAULT_PARTITION,
+};
 
 use super::{
-    options::ONE_TASK,
-    values::{self, Cards},
-    variables,
+    cards::{Cards, MOST_CARDS, Resource, model_in},
+    times::{self, Day},
+    values, variables,
 };
 use crate::job::{
     Cores, Memory, Spec, parsed,
     paths::{Folder, HERE},
-    variable,
 };
 
-/// Parts of the names that sites give to a host's own disk.
-const DISKS: [&str; 5] = ["scratch", "tmp", "ssd", "nvme", "disk"];
+const ONE_TYPE: &str = "other cards are asked for already; ask for one type, once";
 
+/// The options that have been read so far.
 #[derive(Default)]
 pub struct Meaning {
     spec: Spec,
-    cards: Option<Cards>,
+    nodes: Option<u32>,
+    tasks_per_card: Option<u32>,
+    cores_per_task: Option<u32>,
+    least_cores: Option<u32>,
+    model: Option<Model>,
+    /// From `--gres`.
+    cards_on_a_node: Option<u32>,
+    /// From `--gpus-per-node`, which beside `--gpus` also gives the number of nodes.
+    cards_per_node: Option<u32>,
+    cards_per_task: Option<u32>,
+    cards_in_all: Option<u32>,
+    /// The least memory and capability of each card, as `--gpu` takes them.
+    card_memory: Option<String>,
+    capability: Option<String>,
+    /// Each is a list of partitions or features of which any will do, with the option that it is from.
+    places: Vec<(&'static str, Vec<String>)>,
+}
+
+/// What shows only once all options are read. Each text comes with a part of the name of the option that it is about.
+#[derive(Default)]
+pub struct Conclusion {
+    pub remarks: Vec<(&'static str, String)>,
+    pub refusal: Option<(&'static str, String)>,
 }
 
 impl Meaning {
@@ -32,49 +64,71 @@ impl Meaning {
     ) -> Result<(), String> {
         let spec = &mut self.spec;
         match name {
-            // No job is run again unless it asks.
-            "no-requeue" => {}
-            // What a template leaves where a job depends on nothing.
-            "dependency" if value.is_empty() => {}
+            "requeue" | "no-requeue" => spec.rerun_when_lost = Some(name == "requeue"),
+            "hold" => spec.held = Some(true),
+            "wait" => spec.submitting.waits = true,
+            "parsable" => spec.submitting.is_parsable = true,
+            "quiet" => spec.submitting.is_quiet = true,
+            "immediate" => {
+                let seconds = if value.is_empty() { 1 } else { values::count(value)? };
+                spec.queue_timeout = Some(Duration::from_secs(seconds.into()));
+            }
+            // What a template leaves where a job has none.
+            "dependency" | "exclude" | "partition" | "constraint" if value.is_empty() => {}
             _ if value.is_empty() => return Err("it needs a value right after the `=`".into()),
             "job-name" => spec.name = Some(value.into()),
-            "gres" => value.split(',').try_for_each(|entry| self.add_gres(entry, remarks))?,
-            "gpus" | "gpus-per-node" | "gpus-per-task" => self.add_cards(value, remarks)?,
-            "cpus-per-task" => self.set_cores(Cores::InAll(values::count(value)?.into()))?,
-            "cpus-per-gpu" => self.set_cores(Cores::PerCard(values::count(value)?.into()))?,
+            "gres" | "tres-per-task" => value
+                .split(',')
+                .try_for_each(|entry| self.add_resource(entry, name != "gres", remarks))?,
+            "gpus" => self.cards_in_all = Some(self.add_model(Cards::read(value)?, remarks)?),
+            "gpus-per-node" => {
+                self.cards_per_node = Some(self.add_model(Cards::read(value)?, remarks)?)
+            }
+            "gpus-per-task" => {
+                self.cards_per_task = Some(self.add_model(Cards::read(value)?, remarks)?)
+            }
+            "cpus-per-task" | "cpus-per-gpu"
+                if self.cores_per_task.is_some() || spec.cpus.is_some() =>
+            {
+                return Err("give only one of --cpus-per-task and --cpus-per-gpu".into());
+            }
+            "cpus-per-task" => self.cores_per_task = Some(values::count(value)?),
+            "cpus-per-gpu" => spec.cpus = Some(Cores::PerCard(values::count(value)?.into())),
+            "mincpus" => self.least_cores = Some(values::count(value)?),
             "mem" => self.set_memory(Memory::InAll, value, remarks)?,
             "mem-per-cpu" => self.set_memory(Memory::PerCore, value, remarks)?,
             "mem-per-gpu" => self.set_memory(Memory::PerCard, value, remarks)?,
             "time" => spec.time_limit = values::time(value)?,
+            "begin" => spec.begin = Some(times::read(value, Day::Next)?),
+            "signal" => spec.signal = Some(values::warning_signal(value)?),
             "array" => spec.array = Some(parsed(value.trim_matches(['[', ']']))?),
-            "dependency" => self.add_dependencies(value)?,
+            "dependency" => self.add_dependencies(value, remarks)?,
             "chdir" => spec.cwd = Some(Folder { path: value.into(), base: HERE.into() }),
             "output" => spec.stdout_file = Some(values::file_pattern(value)?),
             "error" => spec.stderr_file = Some(values::file_pattern(value)?),
-            "open-mode" => match value.to_lowercase().as_str() {
-                mode @ ("append" | "truncate") => spec.append_to_files = Some(mode == "append"),
-                _ => return Err("write append or truncate".into()),
-            },
+            "open-mode" => spec.append_to_files = Some(values::is_append(value)?),
             "input" if value == "/dev/null" || value.eq_ignore_ascii_case("none") => {}
             "input" => {
                 return Err(
                     "a submitted script has no standard input; use `<` in the script".into()
                 );
             }
-            "nodelist" => {
-                spec.hosts = values::hosts(value)?;
-                if spec.hosts.len() > 1 {
-                    remarks.push("the job gets one of these hosts, not all of them".into());
-                }
+            "nodelist" => spec.hosts = values::hosts(value)?,
+            "exclude" => spec.exclude = values::hosts(value)?,
+            "partition" => {
+                self.places.push(("partition", value.split(',').map(Into::into).collect()))
             }
-            "export" => self.export(value, remarks)?,
-            "nodes" | "ntasks" | "ntasks-per-node" => {
-                // Of a range of nodes, the least will do.
-                let least = value.split_once('-').filter(|_| name == "nodes");
-                if values::count(least.map_or(value, |(least, _)| least))? > 1 {
-                    return Err(ONE_TASK.into());
-                }
+            "constraint" => self.add_constraint(value),
+            "export" => {
+                let export = values::export(value, remarks)?;
+                spec.env.extend(export.variables);
+                spec.clean_env = Some(!export.has_all);
             }
+            "nodes" => self.nodes = Some(values::least_nodes(value)?),
+            "ntasks" => spec.slurm.tasks = Some(values::count(value)?),
+            "ntasks-per-node" => spec.slurm.tasks_per_node = Some(values::count(value)?),
+            "ntasks-per-gpu" => self.tasks_per_card = Some(values::count(value)?),
+            "wrap" => return Err("put the command in the script".into()),
             _ => return Err("Accelbus has nothing like it".into()),
         }
         Ok(())
@@ -83,51 +137,187 @@ impl Meaning {
     /// Keeps the value of an option that the job can read back from a variable.
     pub fn remember(&mut self, name: &str, value: &str) {
         if let Some(variable) = variables::repeating(name).filter(|_| !value.is_empty()) {
-            self.spec.slurm_variables.insert(variable, value.into());
+            self.spec.slurm.variables.insert(variable, value.into());
         }
     }
 
-    pub fn into_spec(self) -> Spec {
-        Spec { gpu: self.cards.map(|cards| cards.shorthand()), joins_stderr: true, ..self.spec }
+    pub fn into_spec(mut self) -> (Spec, Conclusion) {
+        let mut conclusion = Conclusion::default();
+        match self.divide_among_nodes(&mut conclusion.remarks) {
+            Ok(cards) => self.choose_cards(cards, &mut conclusion.remarks),
+            Err(refusal) => conclusion.refusal = Some(refusal),
+        }
+        (Spec { joins_stderr: true, ..self.spec }, conclusion)
     }
 
-    fn add_gres(&mut self, entry: &str, remarks: &mut Vec<String>) -> Result<(), String> {
-        let entry = entry.trim_start_matches("gres/").trim_start_matches("gres:");
-        let (name, rest) = entry.split_once([':', '=']).unwrap_or((entry, ""));
-        match name.to_lowercase().as_str() {
-            "gpu" => return self.add_cards(rest, remarks),
-            "none" => {}
-            lower if DISKS.iter().any(|disk| lower.contains(disk)) => {
-                remarks.push(format!("{} is ignored: disk space is not reserved", quoted(name)));
+    /// Settles the nodes, the tasks and the cores. Gives the number of cards on each node, if any were asked for.
+    fn divide_among_nodes(
+        &mut self,
+        remarks: &mut Vec<(&'static str, String)>,
+    ) -> Result<Option<u32>, (&'static str, String)> {
+        let ratio = |all: Option<u32>, each: Option<u32>| {
+            Some(all?.div_ceil(each.filter(|&each| each > 0)?)).filter(|&it| it > 0)
+        };
+        let requested = &mut self.spec.slurm;
+        if requested.tasks_per_node.is_none() {
+            requested.tasks = requested.tasks.or(ratio(self.cards_in_all, self.cards_per_task));
+        }
+        let implied = ratio(requested.tasks, requested.tasks_per_node)
+            .max(ratio(self.cards_in_all, self.cards_per_node));
+        let mut nodes = self.nodes.or(implied).unwrap_or(1);
+        if let Some(tasks) = requested.tasks.filter(|&tasks| tasks < nodes) {
+            remarks.push((
+                "ntasks",
+                format!(
+                    "as in Slurm, a job of {tasks} tasks gets only {tasks} of its {nodes} nodes"
+                ),
+            ));
+            nodes = tasks;
+        }
+        if nodes > NODES_PER_JOB {
+            return Err((
+                "per-node",
+                format!("this takes {nodes} nodes, and a job has at most {NODES_PER_JOB}"),
+            ));
+        }
+        if ratio(requested.tasks, requested.tasks_per_node) > Some(nodes) {
+            return Err(("ntasks", "--ntasks is more than --nodes times --ntasks-per-node".into()));
+        }
+        if self.spec.hosts.len() > nodes as usize {
+            remarks.push((
+                "nodelist",
+                format!("the job gets {nodes} of the hosts of --nodelist, not all of them"),
+            ));
+        }
+
+        let shares = [
+            self.cards_on_a_node,
+            self.cards_per_node,
+            self.cards_in_all.map(|all| all.div_ceil(nodes)),
+        ];
+        let mut cards = shares.into_iter().flatten().max();
+        if shares.into_iter().flatten().min() != cards {
+            return Err(("g", ONE_TYPE.into()));
+        }
+        if let Some(all) = self.cards_in_all.filter(|all| !all.is_multiple_of(nodes)) {
+            remarks.push((
+                "gpus",
+                format!("all nodes get the same number of cards, so the job has more than {all}"),
+            ));
+        }
+        match (self.tasks_per_card, cards, requested.tasks_by_node(nodes)) {
+            (Some(each), Some(cards @ 1..), None) => {
+                requested.tasks_per_node = Some(each.saturating_mul(cards.min(MOST_CARDS)))
             }
-            _ => {
-                let way_out = "ask for whole cards as gpu:N, or for others with --accelerator";
-                return Err(format!("there is no resource {}; {way_out}", quoted(name)));
+            (Some(each), None, Some(tasks)) => cards = Some(tasks[0].div_ceil(each)),
+            _ => {}
+        }
+        let tasks = requested.tasks_by_node(nodes).map_or(1, |tasks| tasks[0]);
+        let cards = cards.max(self.cards_per_task.map(|each| each.saturating_mul(tasks)));
+        if cards > Some(MOST_CARDS) {
+            return Err((
+                "g",
+                format!("a node has at most {MOST_CARDS} cards; ask for more nodes with --nodes"),
+            ));
+        }
+
+        requested.names_cores_per_task = self.cores_per_task.is_some();
+        let cores = self
+            .cores_per_task
+            .unwrap_or(1)
+            .saturating_mul(tasks)
+            .max(self.least_cores.unwrap_or(1));
+        if self.spec.cpus.is_none() && (cores > 1 || self.cores_per_task.is_some()) {
+            self.spec.cpus = Some(Cores::InAll(cores.into()));
+        }
+        self.spec.nodes = Some(nodes).filter(|&nodes| nodes > 1);
+        Ok(cards)
+    }
+
+    /// Takes the model from a constraint or a partition, if nothing else names one. The broker looks for a label
+    /// for each other name.
+    fn choose_cards(&mut self, count: Option<u32>, remarks: &mut Vec<(&'static str, String)>) {
+        let mut models = Vec::from_iter(self.model.take());
+        // A constraint is the more exact of the two.
+        self.places.sort_by_key(|(option, _)| *option);
+        for (option, names) in std::mem::take(&mut self.places) {
+            let named: Option<Vec<_>> = names.iter().map(|name| model_in(name)).collect();
+            match (named.filter(|_| count > Some(0)), &names[..]) {
+                (Some(named), _) if models.is_empty() => models = named,
+                (Some(named), _)
+                    if option == "partition" || models.iter().all(|it| named.contains(it)) => {}
+                (_, [name]) if name == DEFAULT_PARTITION => {}
+                (_, [name]) => self.spec.selectors.push(name.clone()),
+                _ => {
+                    let names = listed(names.iter().map(|name| quoted(name)), "or");
+                    remarks.push((option, format!("the choice of {names} is ignored; name one label, or only models of GPU")));
+                }
+            }
+        }
+        let Some(count) = count else { return };
+        let models = Vec::from_iter(models.iter().map(Model::to_string)).join(",");
+        let wishes =
+            [Some(models), self.card_memory.take(), self.capability.take()].into_iter().flatten();
+        let parts = wishes.filter(|part| !part.is_empty() && count > 0).chain([count.to_string()]);
+        self.spec.gpu = Some(Vec::from_iter(parts).join(":"));
+        self.spec.slurm.gpu.clone_from(&self.spec.gpu);
+    }
+
+    fn add_resource(
+        &mut self,
+        entry: &str,
+        is_per_task: bool,
+        remarks: &mut Vec<String>,
+    ) -> Result<(), String> {
+        match Resource::read(entry)? {
+            Resource::None => {}
+            Resource::Cards(cards) => {
+                let count = self.add_model(cards, remarks)?;
+                let slot =
+                    if is_per_task { &mut self.cards_per_task } else { &mut self.cards_on_a_node };
+                if slot.replace(count).is_some_and(|earlier| earlier != count) {
+                    return Err(ONE_TYPE.into());
+                }
+            }
+            Resource::CardMemory(size) => {
+                self.card_memory = Some(format!("{}GB", size.0.div_ceil(1024).max(1)))
+            }
+            Resource::Capability(capability) => self.capability = Some(capability),
+            Resource::Cores(cores) => self.cores_per_task = Some(cores),
+            Resource::Disk(name) => {
+                remarks.push(format!("{} is ignored: disk space is not reserved", quoted(&name)))
             }
         }
         Ok(())
     }
 
-    /// With one task on one host, every way to count cards counts the same ones.
-    fn add_cards(&mut self, text: &str, remarks: &mut Vec<String>) -> Result<(), String> {
-        let mut cards = Cards::read(text)?;
-        if let Some(model) = cards.model.as_ref().filter(|model| !model.is_known()) {
+    /// Notes the model of these cards, and gives their number.
+    fn add_model(
+        &mut self,
+        Cards { model, count }: Cards,
+        remarks: &mut Vec<String>,
+    ) -> Result<u32, String> {
+        let Some(model) = model else { return Ok(count) };
+        if !model.is_known() {
             remarks.push(format!("{model} is no known model; unless a host has one, give --gpu"));
         }
-        if let Some(earlier) = self.cards.take() {
-            cards.model = cards.model.or(earlier.model.clone());
-            if earlier.count != cards.count || earlier.model.is_some() && earlier != cards {
-                return Err("other cards are asked for already; ask for one type, once".into());
-            }
+        match self.model.replace(model.clone()) {
+            Some(earlier) if earlier != model => Err(ONE_TYPE.into()),
+            _ => Ok(count),
         }
-        self.cards = Some(cards);
-        Ok(())
     }
 
-    fn set_cores(&mut self, cores: Cores) -> Result<(), String> {
-        match self.spec.cpus.replace(cores) {
-            Some(_) => Err("give only one of --cpus-per-task and --cpus-per-gpu".into()),
-            None => Ok(()),
+    /// `a&b` and `a,b` ask for both, and `a|b` for either. Brackets and counts do not change which hosts will do.
+    fn add_constraint(&mut self, text: &str) {
+        for term in text.split(['&', ',']) {
+            let bare = |name: &str| {
+                name.split('*')
+                    .next()
+                    .unwrap_or_default()
+                    .trim_matches(['[', ']', '(', ')', ' '])
+                    .to_owned()
+            };
+            self.places.push(("constraint", term.split('|').map(bare).collect()));
         }
     }
 
@@ -148,62 +338,36 @@ impl Meaning {
         Ok(())
     }
 
-    fn add_dependencies(&mut self, text: &str) -> Result<(), String> {
-        let only = "a job can wait only for all of its afterok:IDS and afterany:IDS";
+    fn add_dependencies(&mut self, text: &str, remarks: &mut Vec<String>) -> Result<(), String> {
         if text.contains('?') {
-            return Err(only.into());
+            return Err(
+                "a job can wait only for all of its dependencies; join them with commas".into()
+            );
         }
-        for part in text.split(',') {
-            let (list, ids) = match part.to_lowercase().split_once(':') {
-                Some(("afterok", ids)) => (&mut self.spec.after, ids.to_owned()),
-                Some(("afterany", ids)) => (&mut self.spec.after_any, ids.to_owned()),
-                // Slurm's oldest form, a bare id.
-                None if part.parse::<u64>().is_ok() => (&mut self.spec.after_any, part.into()),
-                _ => return Err(only.into()),
+        let spec = &mut self.spec;
+        for part in text.to_lowercase().split(',') {
+            // Slurm's oldest form is a bare id.
+            let (kind, ids) = part.split_once(':').unwrap_or(("afterany", part));
+            let list = match kind {
+                _ if part == "singleton" => {
+                    spec.is_singleton = true;
+                    continue;
+                }
+                "afterok" => &mut spec.after,
+                "afterany" => &mut spec.after_any,
+                "afternotok" => &mut spec.after_failure,
+                "after" if ids.contains('+') => return Err("a delay cannot be given; sleep in the script".into()),
+                "after" => &mut spec.after_start,
+                "aftercorr" => {
+                    remarks.push("each job waits for the whole of that array to succeed".into());
+                    &mut spec.after
+                }
+                _ => return Err("write afterok, afterany, afternotok, aftercorr or after with `:IDS`, or singleton".into()),
             };
             for id in ids.split(':') {
-                if id.contains('_') {
-                    return Err("each job of an array has an id of its own; name that".into());
-                }
-                list.push(parsed(id)?);
+                list.push(parsed(id.trim_end_matches("_*"))?);
             }
         }
         Ok(())
     }
-
-    /// Unless the list has `ALL`, the job gets only what the list names.
-    fn export(&mut self, text: &str, remarks: &mut Vec<String>) -> Result<(), String> {
-        let mut has_all = false;
-        for item in split_outside_quotes(text) {
-            let name = item.split('=').next().unwrap_or_default();
-            match item.to_uppercase().as_str() {
-                "ALL" => has_all = true,
-                "NONE" | "NIL" | "" => {}
-                _ if !variable::is_name(name) => {
-                    return Err("write ALL, NONE, NAME or NAME=VALUE, joined by commas".into());
-                }
-                _ => match variable::named(&item) {
-                    Ok(variable) => self.spec.env.extend([variable]),
-                    Err(_) => remarks.push(format!("{name} is not set here, so it is left out")),
-                },
-            }
-        }
-        self.spec.clean_env = Some(!has_all);
-        Ok(())
-    }
-}
-
-/// A value that holds commas is quoted a second time: `--export="A='1,2',B=3"`.
-fn split_outside_quotes(text: &str) -> Vec<String> {
-    let (mut items, mut item, mut quote) = (Vec::new(), String::new(), None);
-    for c in text.chars() {
-        match (c, quote) {
-            (_, Some(open)) if c == open => quote = None,
-            ('"' | '\'', None) if item.ends_with('=') => quote = Some(c),
-            (',', None) => items.push(std::mem::take(&mut item)),
-            _ => item.push(c),
-        }
-    }
-    items.push(item);
-    items
 }

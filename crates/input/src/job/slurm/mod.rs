@@ -1,22 +1,42 @@
-//! A script's `#SBATCH` lines. Each one is honoured, or else named with its line.
+//! What Slurm's users write: `#SBATCH` lines, and the options of sbatch, salloc and srun. Each option is honoured, or
+//! else named with its line.
 
+mod cards;
+mod command_line;
 mod directives;
+pub mod getopt;
+pub mod hostlist;
 mod meaning;
 mod options;
 mod srun;
+mod step;
 #[cfg(test)]
 mod tests;
-mod values;
+pub mod times;
+pub mod values;
 mod variables;
 
 use accelbus_protocol::phrase::quoted;
+pub use command_line::CommandLine;
+pub use directives::COMMAND_LINE;
 use directives::Directive;
 use meaning::Meaning;
 use options::Treatment;
 pub use srun::mentions_srun;
-pub use variables::requested_variables;
+pub use step::{Step, StepCards, StepInput};
+pub use variables::{Requested, requested_variables};
 
 use super::Spec;
+
+/// The options that are about the command which submits a job.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Submitting {
+    /// It returns only once the job is complete.
+    pub waits: bool,
+    /// It prints the job's id alone.
+    pub is_parsable: bool,
+    pub is_quiet: bool,
+}
 
 /// Causes, each with its line.
 #[derive(Debug, Default, PartialEq)]
@@ -40,23 +60,43 @@ pub fn interpret(script: &str) -> (Option<Spec>, Findings) {
     let mut findings = Findings::default();
     let calls_srun = srun::check_calls(script, &mut findings);
     let directives = directives::find(script, &mut findings).or(calls_srun.then(Vec::new));
-    let spec = directives.map(|directives| {
-        let mut meaning = Meaning::default();
-        for directive in last_of_each(directives, &mut findings) {
-            apply(&directive, &mut meaning, &mut findings);
-        }
-        meaning.into_spec()
-    });
+    let spec = directives.map(|directives| make_spec(directives, &mut findings));
     findings.warnings.sort();
     findings.refusals.sort();
     (spec, findings)
 }
 
-/// As for sbatch, the last of an option holds.
+fn make_spec(directives: Vec<Directive>, findings: &mut Findings) -> Spec {
+    let mut meaning = Meaning::default();
+    let directives = last_of_each(directives, findings);
+    for directive in &directives {
+        apply(directive, &mut meaning, findings);
+    }
+    let (spec, conclusion) = meaning.into_spec();
+    let line_of = |name| {
+        directives
+            .iter()
+            .rfind(|it| it.option.name.contains(name))
+            .map_or(COMMAND_LINE, |it| it.line)
+    };
+    for (name, remark) in conclusion.remarks {
+        findings.warn(line_of(name), remark);
+    }
+    if let Some((name, cause)) = conclusion.refusal {
+        findings.refuse(line_of(name), cause);
+    }
+    spec
+}
+
+/// As for sbatch, the last of an option holds. The command line comes last, and replaces others without a word.
 fn last_of_each(directives: Vec<Directive>, findings: &mut Findings) -> Vec<Directive> {
     let mut kept: Vec<Directive> = Vec::new();
     for later in directives {
-        if let Some(at) = kept.iter().position(|earlier| earlier.option == later.option) {
+        if later.line == COMMAND_LINE {
+            kept.retain(|earlier| {
+                !options::are_alternatives(earlier.option.name, later.option.name)
+            });
+        } else if let Some(at) = kept.iter().position(|earlier| earlier.option == later.option) {
             let earlier = kept.remove(at);
             if (earlier.line, &earlier.value) != (later.line, &later.value) {
                 let cause = format!("is replaced by the one on line {}", later.line);
@@ -76,12 +116,13 @@ fn apply(directive: &Directive, meaning: &mut Meaning, findings: &mut Findings) 
         Treatment::Refused(cause) => {
             findings.refuse(line, format!("{typed} cannot be honoured: {cause}"));
         }
+        Treatment::ForStep => {}
         Treatment::Honoured => {
             let mut remarks = Vec::new();
             if let Err(cause) = meaning.add(directive.option.name, &directive.value, &mut remarks) {
                 findings.refuse(line, format!("{typed} cannot be honoured: {cause}"));
             }
-            if directive.value.contains('$') {
+            if directive.value.contains('$') && line != COMMAND_LINE {
                 remarks.push("as in Slurm, no variable is expanded in a directive".into());
             }
             remarks.iter().for_each(|remark| findings.warn(line, format!("{typed}: {remark}")));

@@ -1,67 +1,51 @@
-//! sbatch's options, and what becomes of each.
+//! The options of sbatch, salloc and srun, and what becomes of each.
 //!
 //! One that cannot be honoured is ignored with a warning if the job computes the same without it,
 //! and is refused otherwise.
 
-use Argument::{Needed, Optional};
-use Treatment::{Honoured, Ignored, Refused};
-use accelbus_protocol::phrase::{listed, quoted};
+use Treatment::{ForStep, Honoured, Ignored, Refused};
 
-use crate::job::nearest;
+use super::getopt::Table;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Treatment {
     Honoured,
+    /// It says how `srun` runs its tasks, and asks nothing of the job.
+    ForStep,
     /// With the cause, or the way out.
     Ignored(&'static str),
     Refused(&'static str),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Argument {
-    Needed,
-    /// Only after `=`, if at all.
-    Optional,
-}
+pub const SBATCH: Table<Treatment> = Table { rows: &[OF_A_JOB], aliases: ALIASES };
+pub const SALLOC: Table<Treatment> = Table { rows: &[OF_SALLOC, OF_A_JOB], aliases: ALIASES };
+pub const SRUN: Table<Treatment> =
+    Table { rows: &[OF_SRUN, OF_SALLOC, OF_A_JOB], aliases: ALIASES };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Known {
-    pub name: &'static str,
-    letter: Option<char>,
-    pub argument: Argument,
-    pub treatment: Treatment,
-}
-
-pub const ONE_TASK: &str = "a Slurm script is one task on one host; ask for all its cores with \
-                            --cpus-per-task, and start its processes with torchrun or mpirun. \
- For several hosts, use `accelbus submit --nodes N -- COMMAND`";
-
-/// Each option is `name`, then `/x` if it has a letter, then `=` if it needs a value.
-const OPTIONS: &[(Treatment, &str)] = &[
+const OF_A_JOB: &[(Treatment, &str)] = &[
     (
         Honoured,
         "job-name/J= gres= gpus/G= gpus-per-node= gpus-per-task= cpus-per-task/c= cpus-per-gpu= \
          mem= mem-per-cpu= mem-per-gpu= time/t= array/a= dependency/d= chdir/D= open-mode= output/o= error/e= \
-         nodelist/w= export= nodes/N= ntasks/n= ntasks-per-node= input/i= no-requeue",
+         nodelist/w= exclude/x= export= nodes/N= ntasks/n= ntasks-per-node= ntasks-per-gpu= input/i= \
+         no-requeue requeue signal= begin/b= hold/H partition/p= constraint/C= mincpus= tres-per-task= \
+         wait/W parsable quiet/Q wrap=",
     ),
     (
-        Ignored("there is one queue; choose a place with --gpu, --host or --label"),
-        "partition/p= clusters/M= cluster-constraint= reservation=",
+        Ignored("there is one cluster, and bookings apply by themselves"),
+        "clusters/M= cluster-constraint= reservation=",
     ),
-    (
-        Ignored("ask for a kind of card with --gpu, or of host with --label"),
-        "constraint/C= prefer= batch=",
-    ),
+    (Ignored("ask for a kind of card or host with --constraint"), "prefer= batch="),
     (Ignored("a job belongs to your credential's project"), "account/A= wckey= mcs-label="),
     (Ignored("the queue goes by --priority"), "qos/q= nice priority="),
     (Ignored("no mail is sent; use `accelbus wait` or `accelbus events`"), "mail-type= mail-user="),
-    (Ignored("to run a job again, use --retries or --rerun-when-lost"), "requeue"),
-    (Ignored("a job gets TERM at its time limit, and KILL after its --grace"), "signal="),
-    (Ignored("a job has its cards to itself, but may share their host"), "exclusive"),
+    (
+        Ignored("a job has the cards and cores that it asks for to itself, and no others"),
+        "exclusive",
+    ),
     (Ignored("a job whose dependency fails is always skipped"), "kill-on-invalid-dep="),
     (Ignored("a job starts with the submitter's variables"), "get-user-env"),
     (Ignored("disk space is not reserved"), "tmp="),
-    (Ignored("ask for cores with --cpus-per-task"), "mincpus="),
     (
         Ignored("jobs are not bound to cores or sockets"),
         "hint= distribution/m= threads-per-core= cores-per-socket= sockets-per-node= \
@@ -73,16 +57,12 @@ const OPTIONS: &[(Treatment, &str)] = &[
         "comment= extra= licenses/L= time-min= oversubscribe/s share overcommit/O \
          contiguous switches= spread-job use-min-nodes wait-all-nodes= no-kill/k network= cpu-freq= \
          gpu-freq= power= profile= acctg-freq= propagate reboot delay-boot= oom-kill-step \
-         ignore-pbs parsable quiet/Q verbose/v",
+         ignore-pbs verbose/v",
     ),
-    (Refused(ONE_TASK), "ntasks-per-gpu="),
-    (Refused("write it as --gres=gpu:N"), "gpus-per-socket= tres-per-task="),
-    (Refused("the job would start too early; submit it later, or use --after"), "begin/b= hold/H"),
+    (Refused("write it as --gres=gpu:N"), "gpus-per-socket="),
     (Refused("the job might run too late; use --queue-timeout"), "deadline="),
-    (Refused("name the hosts that it may use with --nodelist"), "exclude/x= nodefile/F="),
-    (Refused("the submit would return at once; follow it with `accelbus wait last`"), "wait/W"),
-    (Refused("the job would run; use --dry-run"), "test-only"),
-    (Refused("put the command in the script"), "wrap="),
+    (Refused("name the hosts that it may use with --nodelist"), "nodefile/F="),
+    (Refused("the job would run; use `accelbus submit --dry-run`"), "test-only"),
     (Refused("use --env-file"), "export-file="),
     (
         Refused("use --image and --mount"),
@@ -92,46 +72,70 @@ const OPTIONS: &[(Treatment, &str)] = &[
     (Refused("no files are staged; use --upload"), "bb= bbf="),
 ];
 
+const OF_SALLOC: &[(Treatment, &str)] = &[
+    (Honoured, "immediate/I"),
+    (Ignored("Accelbus has nothing like it"), "x11 bell no-bell"),
+    (Refused("use `accelbus hold`"), "no-shell"),
+    (Refused("only sbatch has it"), "array/a= wrap= wait parsable"),
+];
+
+const OF_SRUN: &[(Treatment, &str)] = &[
+    (
+        ForStep,
+        "output/o= error/e= input/i= open-mode= chdir/D= label/l unbuffered/u kill-on-bad-exit/K wait/W= \
+         overlap overcommit/O exact exclusive whole relative/r= mpi= pty jobid= gpu-bind= \
+         cpu-bind= accel-bind= preserve-env/E disable-status/X quit-on-interrupt verbose/v slurmd-debug= \
+         resv-ports msg-timeout= threads/T=",
+    ),
+    (Refused("start each program with an srun of its own"), "multi-prog het-group="),
+    (Refused("call it from the task"), "prolog= epilog= task-prolog= task-epilog="),
+    (Refused("no files are staged; use --upload"), "bcast"),
+];
+
 /// Older names that scripts still have.
-const RENAMED: [(&str, &str); 4] = [
+const ALIASES: &[(&str, &str)] = &[
     ("workdir", "chdir"),
     ("tasks", "ntasks"),
     ("tasks-per-node", "ntasks-per-node"),
     ("cluster", "clusters"),
 ];
 
-fn all() -> impl Iterator<Item = Known> {
-    OPTIONS.iter().flat_map(|&(treatment, options)| {
-        options.split_whitespace().map(move |option| {
-            let (option, argument) =
-                option.strip_suffix('=').map_or((option, Optional), |option| (option, Needed));
-            let (name, letter) = option.split_once('/').unwrap_or((option, ""));
-            Known { name, letter: letter.chars().next(), argument, treatment }
-        })
-    })
-}
+/// The variables that sbatch takes options from, without their `SBATCH_`, each with its option.
+pub const VARIABLES: [(&str, &str); 26] = [
+    ("ACCOUNT", "account"),
+    ("ARRAY_INX", "array"),
+    ("CONSTRAINT", "constraint"),
+    ("CPUS_PER_GPU", "cpus-per-gpu"),
+    ("ERROR", "error"),
+    ("EXCLUSIVE", "exclusive"),
+    ("EXPORT", "export"),
+    ("GPUS", "gpus"),
+    ("GPUS_PER_NODE", "gpus-per-node"),
+    ("GPUS_PER_TASK", "gpus-per-task"),
+    ("GRES", "gres"),
+    ("INPUT", "input"),
+    ("JOB_NAME", "job-name"),
+    ("MEM_PER_CPU", "mem-per-cpu"),
+    ("MEM_PER_GPU", "mem-per-gpu"),
+    ("MEM_PER_NODE", "mem"),
+    ("NO_REQUEUE", "no-requeue"),
+    ("OPEN_MODE", "open-mode"),
+    ("OUTPUT", "output"),
+    ("PARTITION", "partition"),
+    ("QOS", "qos"),
+    ("REQUEUE", "requeue"),
+    ("RESERVATION", "reservation"),
+    ("SIGNAL", "signal"),
+    ("TIMELIMIT", "time"),
+    ("WAIT", "wait"),
+];
 
-pub fn by_letter(letter: char) -> Result<Known, String> {
-    all().find(|known| known.letter == Some(letter)).ok_or(format!("`-{letter}` is unknown"))
-}
-
-/// By its whole name, or by a start that no other name has.
-pub fn by_name(typed: &str) -> Result<Known, String> {
-    let name = typed.to_lowercase().replace('_', "-");
-    let name = RENAMED.iter().find(|(old, _)| *old == name).map_or(name.as_str(), |(_, new)| new);
-    if let Some(known) = all().find(|known| known.name == name) {
-        return Ok(known);
-    }
-    let typed = quoted(&format!("--{typed}"));
-    match all().filter(|known| known.name.starts_with(name)).collect::<Vec<_>>()[..] {
-        [known] => Ok(known),
-        [] => {
-            let nearest = nearest(name, all().map(|known| known.name));
-            Err(format!("{typed} is unknown; the nearest is --{nearest}"))
-        }
-        ref several => {
-            let names = several.iter().map(|known| format!("--{}", known.name));
-            Err(format!("{typed} could be {}", listed(names, "or")))
-        }
-    }
+/// Whether one option takes the place of the other, if it comes from a source that takes precedence.
+pub fn are_alternatives(one: &str, other: &str) -> bool {
+    let groups: [&[&str]; 3] = [
+        &["mem", "mem-per-cpu", "mem-per-gpu"],
+        &["cpus-per-task", "cpus-per-gpu"],
+        &["requeue", "no-requeue"],
+    ];
+    one == other || groups.iter().any(|group| group.contains(&one) && group.contains(&other))
 }

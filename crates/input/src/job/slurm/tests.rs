@@ -50,7 +50,7 @@ fn every_way_to_write_an_option_means_the_same() {
         "-J a -c 4",
         "-Ja\t-c4#four",
         "--job=\"a\" --cpus_per_task='4'  # it's four",
-        "-J b\n-c 4 -N 1-2 --no-requeue\n\n-vJ a",
+        "-J b\n-c 4 -N 1-2\n\n-vJ a",
     ] {
         assert_eq!(spec(options), expected, "{options}");
     }
@@ -74,9 +74,91 @@ fn cards_are_understood_as_sites_spell_them() {
         ("-G 2 --gres=gpu:rtx_3090:2", "RTX3090:2"),
         ("--gpus-per-node=4", "4"),
         ("--gpus-per-task=l40s:1", "L40S:1"),
+        ("--gres=gpu:volta:1", "Volta:1"),
+        ("--gres=gpu:titanx:2", "Titan-X:2"),
+        ("--gres=gpu:k40:1", "K40:1"),
+        ("--gres=gpu:1,gpumem:20g", "20GB:1"),
+        ("--gres=gpu:2,VRAM:24G", "24GB:2"),
+        ("--gres=gpu:1,min-cuda-cc:80", "sm80:1"),
+        ("-G 1 -p gpu-a100-80", "A100-80GB:1"),
+        ("-G 1 -p v100q,gpu_t4", "V100,T4:1"),
+        ("-G 1 -p gpua100 -C a100_80gb", "A100-80GB:1"),
+        ("-G 1 -C '[v100|a100]'", "V100,A100:1"),
+        ("-G 1 -p gpu -C ib", "1"),
     ] {
         assert_eq!(spec(options).gpu.unwrap(), gpu, "{options}");
     }
+}
+
+#[test]
+fn each_node_gets_what_its_tasks_need() {
+    for (options, nodes, cores, gpu, tasks) in [
+        ("-N 1 -n 4 --gres=gpu:1", None, Some(4.0), Some("1"), "4"),
+        ("-N 2", Some(2), None, None, ""),
+        ("-N 2 --ntasks-per-node=4 -c 3 --gres=gpu:4", Some(2), Some(12.0), Some("4"), "4(x2)"),
+        ("-n 8 --ntasks-per-node=4 --gpus-per-task=1", Some(2), Some(4.0), Some("4"), "4(x2)"),
+        ("-N 3 -n 4", Some(3), Some(2.0), None, "2,1(x2)"),
+        ("-N 4 -n 2", Some(2), None, None, "1(x2)"),
+        ("-N 2 -G 8", Some(2), None, Some("4"), ""),
+        ("-G 16 --gpus-per-node=8", Some(2), None, Some("8"), ""),
+        ("-G 4 --gpus-per-task=2", None, Some(2.0), Some("4"), "2"),
+        ("-G 2 --ntasks-per-gpu=3", None, Some(6.0), Some("2"), "6"),
+        ("-n 2 --tres-per-task=cpu=3,gres/gpu=1", None, Some(6.0), Some("2"), "2"),
+    ] {
+        let spec = spec(options);
+        let layout = requested_variables(&spec).remove("SLURM_TASKS_PER_NODE").unwrap_or_default();
+        assert_eq!(
+            (spec.nodes, spec.resources().cpu, spec.gpu.as_deref(), &*layout),
+            (nodes, cores, gpu, tasks),
+            "{options}"
+        );
+    }
+}
+
+#[test]
+fn a_partition_or_a_feature_that_names_no_model_is_left_to_the_broker() {
+    assert_eq!(spec("-p gpu -C ib&a100 -G 1").selectors, ["ib", "gpu"]);
+    assert_eq!(spec("-p a100").selectors, ["a100"]);
+    assert_eq!(spec("-p accelbus").selectors, [""; 0]);
+}
+
+#[test]
+fn a_time_to_begin_has_slurms_forms() {
+    let now = "2027-03-01T10:30:00+01:00[+01:00]".parse().unwrap();
+    for (text, utc) in [
+        ("now+90", "2027-03-01T09:31:30Z"),
+        ("NOW+1hour", "2027-03-01T10:30:00Z"),
+        ("now-2days", "2027-02-27T09:30:00Z"),
+        ("16:00", "2027-03-01T15:00:00Z"),
+        ("9:00", "2027-03-02T08:00:00Z"),
+        ("4:30 PM", "2027-03-01T15:30:00Z"),
+        ("midnight", "2027-03-01T23:00:00Z"),
+        ("tomorrow", "2027-03-01T23:00:00Z"),
+        ("2027-04-05", "2027-04-04T23:00:00Z"),
+        ("2027-04-05T12:34:56", "2027-04-05T11:34:56Z"),
+        ("04/05/27-12:00", "2027-04-05T11:00:00Z"),
+    ] {
+        assert_eq!(times::read_at(text, times::Day::Next, &now), utc.parse().ok(), "{text}");
+    }
+}
+
+#[test]
+fn the_command_line_takes_precedence_over_the_variables_and_those_over_the_script() {
+    let variable =
+        |name: &str| ["SBATCH_JOB_NAME", "SBATCH_TIMELIMIT"].contains(&name).then(|| "7".into());
+    let words = ["-J", "typed", "--mem-per-cpu", "1G", "job.sh", "-J", "its-own"].map(String::from);
+    let line = CommandLine::of_sbatch(words.into(), variable).unwrap();
+
+    let (spec, findings) = line.job(&script("-J written -t 5 --mem=8G -c 2"));
+
+    assert_eq!(
+        (findings, &line.operands[1..]),
+        (Findings::default(), &["-J", "its-own"].map(String::from)[..])
+    );
+    assert_eq!(
+        (spec.resources().memory_gb, spec.time_limit, spec.name),
+        (Some(2.0), Some(Duration::from_secs(420)), Some("typed".into()))
+    );
 }
 
 #[test]
@@ -103,10 +185,14 @@ fn a_list_of_nodes_is_expanded() {
 }
 
 #[test]
-fn dependencies_must_succeed_or_only_end() {
+fn each_kind_of_dependency_has_its_list() {
     let ids = |ids: &[&str]| ids.iter().map(|id| id.parse().unwrap()).collect::<Vec<Ids>>();
-    let spec = spec("-d afterok:7:8,afterany:9,afterok:10,11");
-    assert_eq!((spec.after, spec.after_any), (ids(&["7", "8", "10"]), ids(&["9", "11"])));
+    let spec = spec("-d afterok:7:8_2,afterany:9,aftercorr:10,11,afternotok:12,after:13,singleton");
+    assert_eq!(
+        [spec.after, spec.after_any, spec.after_failure, spec.after_start],
+        [ids(&["7", "8_2", "10"]), ids(&["9", "11"]), ids(&["12"]), ids(&["13"])]
+    );
+    assert!(spec.is_singleton);
 }
 
 #[test]
@@ -141,19 +227,17 @@ fn an_export_without_all_starts_from_no_variables() {
 #[test]
 fn what_would_change_the_result_is_refused() {
     for (options, cause) in [
-        ("--nodes=2", "`--nodes=2` cannot be honoured: a Slurm script is one task"),
-        ("-n 4", "`--ntasks=4` cannot be honoured"),
-        ("--begin=now+1hour", "too early"),
-        ("-H", "`--hold`"),
-        ("-x gpu1", "`--exclude=gpu1`"),
+        ("-N 129", "at most 128 nodes"),
+        ("-N 2 -n 8 --ntasks-per-node=2", "--ntasks is more than"),
+        ("-n 100 --gpus-per-task=1", "at most 64 cards"),
+        ("--begin=soon", "write now+1hour"),
+        ("--signal=KILL@60", "no program can handle"),
+        ("--deadline=16:00", "too late"),
         ("-i in.txt", "no standard input"),
         ("hetjob", "each part"),
         ("-d afterok:7?afterok:8", "can wait only"),
-        ("-d afternotok:7", "can wait only"),
-        ("-d aftercorr:7", "can wait only"),
-        ("-d after:7", "can wait only"),
-        ("-d singleton", "can wait only"),
-        ("-d afterok:7_1", "an id of its own"),
+        ("-d after:7+10", "a delay cannot"),
+        ("-d afterbuffer:7", "write afterok"),
         ("--gres=mps:50", "no resource `mps`"),
         ("--gres=gpu:a100_1g.5gb:1", "MIG"),
         ("--gres=gpu:a100:1,gpu:t4:1", "one type"),
@@ -182,8 +266,9 @@ fn what_would_change_the_result_is_refused() {
 #[test]
 fn what_is_left_out_is_named() {
     for (text, line, cause) in [
-        (script("-p gpu"), 2, "`--partition=gpu` is ignored"),
-        (script("--requeue"), 2, "--rerun-when-lost"),
+        (script("-q high"), 2, "`--qos=high` is ignored"),
+        (script("-p short,long"), 2, "the choice of `short` or `long` is ignored"),
+        (script("-N 2 -G 3"), 2, "the job has more than 3"),
         (script("-c 2\n-c 4"), 2, "`--cpus-per-task=2` is replaced by the one on line 3"),
         (script("-o $HOME/log"), 2, "no variable is expanded"),
         (script("--export=NOT_SET_HERE"), 2, "NOT_SET_HERE is not set"),
@@ -235,7 +320,8 @@ fn a_flag_that_overrides_a_directive_changes_its_variable_too() {
     let script = || spec("--gpus=a100:2 --cpus-per-gpu=3 --tasks-per-node=1");
     let expected = |more: &[(&str, &str)]| {
         let tasks =
-            ["SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NTASKS_PER_NODE"].map(|name| (name, "1"));
+            ["SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NTASKS_PER_NODE", "SLURM_TASKS_PER_NODE"]
+                .map(|name| (name, "1"));
         tasks.iter().chain(more).map(|&(name, value)| (name.into(), value.into())).collect()
     };
 

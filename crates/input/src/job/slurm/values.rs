@@ -1,27 +1,28 @@
-//! The values of sbatch's options.
+//! The values of Slurm's options.
 
-use std::{str::FromStr, time::Duration};
+use std::{collections::BTreeMap, str::FromStr, time::Duration};
 
 use accelbus_protocol::{
-    HostName,
-    amount::Mebibytes,
-    gpu::{Model, shorthand},
-    limits::TEXT_BYTES,
-    phrase::quoted,
+    HostName, amount::Mebibytes, limits::NODES_PER_JOB, signal::WarningSignal,
 };
 
-use crate::typed;
+use super::hostlist;
+use crate::{job::variable, typed};
 
-const MOST_HOSTS: usize = 1000;
-/// Above this, `--gpu` would take a number for a model.
-const MOST_CARDS: u32 = 64;
+/// No count of tasks or cores is larger, so that their products cannot overflow.
+const LARGEST_COUNT: u32 = 65_535;
 
-fn number<T: FromStr>(text: &str) -> Option<T> {
+pub(super) fn number<T: FromStr>(text: &str) -> Option<T> {
     text.bytes().all(|byte| byte.is_ascii_digit()).then(|| text.parse().ok())?
 }
 
+pub fn whole(text: &str) -> Result<u32, String> {
+    number(text).ok_or("write a whole number".into())
+}
+
 pub fn count(text: &str) -> Result<u32, String> {
-    number(text).filter(|&count| count > 0).ok_or("write a whole number from 1".into())
+    let count = number(text).filter(|count| (1..=LARGEST_COUNT).contains(count));
+    count.ok_or(format!("write a whole number from 1 to {LARGEST_COUNT}"))
 }
 
 /// `None` is no limit. What the first number counts depends on what follows it.
@@ -46,6 +47,17 @@ pub fn time(text: &str) -> Result<Option<Duration>, String> {
     Ok(Some(Duration::from_secs(seconds)).filter(|limit| !limit.is_zero()))
 }
 
+/// `[R][B:]NAME[@SECONDS]`. The `R` is about Slurm's reservations, and means nothing here.
+pub fn warning_signal(text: &str) -> Result<WarningSignal, String> {
+    let upper = text.to_ascii_uppercase();
+    let text = match upper.split_once(':') {
+        Some(("R", signal)) => signal.into(),
+        Some(("RB" | "BR", signal)) => format!("B:{signal}"),
+        _ => upper,
+    };
+    crate::job::parsed(&text)
+}
+
 /// A bare number is in megabytes.
 pub fn memory(text: &str) -> Result<Mebibytes, String> {
     let lower = text.to_lowercase();
@@ -58,89 +70,68 @@ pub fn memory(text: &str) -> Result<Mebibytes, String> {
     size.ok_or("write megabytes, or a number with K, M, G or T".into())
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Cards {
-    pub model: Option<Model>,
-    pub count: u32,
-}
-
-impl Cards {
-    /// `[type:][count]`
-    pub fn read(text: &str) -> Result<Self, String> {
-        let (kind, count) = match (text.split_once(':'), number(text)) {
-            (Some((kind, count)), _) => (Some(kind), number(count)),
-            _ if text.is_empty() => (None, Some(1)),
-            (None, Some(count @ ..=MOST_CARDS)) => (None, Some(count)),
-            (None, _) => (Some(text), Some(1)),
-        };
-        let count = count.filter(|&count| count <= MOST_CARDS && !text.contains(','));
-        let count = count.ok_or(format!("write one type, and a count up to {MOST_CARDS}"))?;
-        Ok(Self { model: kind.map(model).transpose()?.filter(|_| count > 0), count })
-    }
-
-    /// As `--gpu` takes it.
-    pub fn shorthand(&self) -> String {
-        self.model.iter().map(|model| format!("{model}:")).collect::<String>()
-            + &self.count.to_string()
+/// Of a range of nodes, the least will do.
+pub fn least_nodes(text: &str) -> Result<u32, String> {
+    let least = count(text.split_once('-').map_or(text, |(least, _)| least))?;
+    if least > NODES_PER_JOB {
+        Err(format!("a job has at most {NODES_PER_JOB} nodes"))
+    } else {
+        Ok(least)
     }
 }
 
-fn model(kind: &str) -> Result<Model, String> {
-    let lower = kind.to_lowercase();
-    // Read as a model, `a100_1g.5gb` would be an A100 of 5 GB.
-    if lower.match_indices("g.").any(|(at, _)| lower[..at].ends_with(|c: char| c.is_ascii_digit()))
-    {
-        return Err("a MIG profile cannot be named; ask for its memory, as in --gpu 10GB".into());
-    }
-    // Sites often leave the unit out: `a100_80`.
-    let with_unit = format!("{kind}gb").parse().ok().filter(Model::is_known);
-    let is_name = kind.chars().all(|c| c.is_ascii_alphanumeric() || "-_. ".contains(c));
-    let typed = kind.parse().ok().filter(|_| is_name && !kind.starts_with('-'));
-    let model = typed.clone().filter(Model::is_known).or(with_unit).or(typed);
-    // It goes on as `--gpu`, where a type such as `2` would be a second count.
-    let model = model.filter(|model| shorthand::parse(&format!("{model}:1")).is_ok());
-    model.ok_or_else(|| format!("{} names no GPU model; write one such as a100", quoted(kind)))
-}
-
-/// `gpu[1-3,07],dgx`
 pub fn hosts(text: &str) -> Result<Vec<HostName>, String> {
-    if text.contains('/') {
-        return Err("list the hosts themselves, not a file of them".into());
-    }
-    let mut is_in_brackets = false;
-    let patterns = text.split(|c| {
-        is_in_brackets = c == '[' || is_in_brackets && c != ']';
-        !is_in_brackets && (c == ',' || c == ' ')
-    });
-    let mut names = Vec::new();
-    for pattern in patterns.filter(|pattern| !pattern.is_empty()) {
-        if pattern.len() > TEXT_BYTES
-            || pattern.matches('[').count() > 4
-            || expand("", pattern, &mut names).is_none()
-        {
-            return Err(format!("write up to {MOST_HOSTS} hosts, as in gpu[1-3,07],dgx"));
-        }
-    }
+    let names = hostlist::expand(text)?;
     names.iter().map(|name| HostName::of_machine(name).map_err(|error| error.message)).collect()
 }
 
-fn expand(start: &str, pattern: &str, names: &mut Vec<String>) -> Option<()> {
-    let Some((before, rest)) = pattern.split_once('[') else {
-        names.push(format!("{start}{pattern}"));
-        return (names.len() <= MOST_HOSTS).then_some(());
-    };
-    let (ranges, after) = rest.split_once(']')?;
-    for range in ranges.split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (width, numbers) = (first.len().min(63), number::<u32>(first)?..=number(last)?);
-        if numbers.is_empty() {
-            return None;
-        }
-        for number in numbers {
-            expand(&format!("{start}{before}{number:0width$}"), after, names)?;
+pub fn is_append(open_mode: &str) -> Result<bool, String> {
+    match open_mode.to_lowercase().as_str() {
+        "append" | "a" => Ok(true),
+        "truncate" | "t" => Ok(false),
+        _ => Err("write append or truncate".into()),
+    }
+}
+
+/// The value of `--export`.
+pub struct Export {
+    pub has_all: bool,
+    pub variables: BTreeMap<String, String>,
+}
+
+/// `remarks` takes the names of the variables that are not set.
+pub fn export(text: &str, remarks: &mut Vec<String>) -> Result<Export, String> {
+    let mut export = Export { has_all: false, variables: BTreeMap::new() };
+    for item in split_outside_quotes(text) {
+        let name = item.split('=').next().unwrap_or_default();
+        match item.to_uppercase().as_str() {
+            "ALL" => export.has_all = true,
+            "NONE" | "NIL" | "" => {}
+            _ if !variable::is_name(name) => {
+                return Err("write ALL, NONE, NAME or NAME=VALUE, joined by commas".into());
+            }
+            _ => match variable::named(&item) {
+                Ok(variable) => export.variables.extend([variable]),
+                Err(_) => remarks.push(format!("{name} is not set here, so it is left out")),
+            },
         }
     }
-    Some(())
+    Ok(export)
+}
+
+/// A value that holds commas is quoted a second time: `--export="A='1,2',B=3"`.
+fn split_outside_quotes(text: &str) -> Vec<String> {
+    let (mut items, mut item, mut quote) = (Vec::new(), String::new(), None);
+    for c in text.chars() {
+        match (c, quote) {
+            (_, Some(open)) if c == open => quote = None,
+            ('"' | '\'', None) if item.ends_with('=') => quote = Some(c),
+            (',', None) => items.push(std::mem::take(&mut item)),
+            _ => item.push(c),
+        }
+    }
+    items.push(item);
+    items
 }
 
 /// Checks the name of an output file. It is filled in when the job starts.

@@ -26,6 +26,9 @@ pub const SCHEMA: Schema = Schema {
             Box::pin(add_tags_and_subscriptions(manager))
         }),
         Migration("m0009_backed_up_submits", |manager| Box::pin(add_backed_up_submits(manager))),
+        Migration("m0010_user_completion_index", |manager| {
+            Box::pin(index_completions_by_user(manager))
+        }),
         accelbus_store::audit::MIGRATION,
     ],
 };
@@ -183,4 +186,16 @@ async fn add_backed_up_submits(manager: &SchemaManager<'_>) -> Result<(), DbErr>
         .col(text("fallback_request_id"))
         .take();
     manager.create_table(submits).await
+}
+
+/// For `squeue` and `sacct`, which ask for one user's unfinished or recent jobs.
+async fn index_completions_by_user(manager: &SchemaManager<'_>) -> Result<(), DbErr> {
+    let mut index = Index::create();
+    index
+        .name("job_by_user_completion")
+        .table("job")
+        .col("user_name")
+        .col("completed_ms")
+        .col("id");
+    manager.create_index(index).await
 }

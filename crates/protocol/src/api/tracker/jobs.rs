@@ -6,12 +6,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Empty, ProjectName, UserName,
+    Empty, ProjectName, Timestamp, UserName,
     array::Array,
+    contract::Time,
     decode::even_if_null,
     job::{Job, JobId, Outcome, State},
     operation::operations,
     resources::is_absent,
+    signal::SignalName,
     tags::Tags,
 };
 
@@ -20,8 +22,12 @@ operations! {
     Get = "tracker.get" by Members: ById => Job;
     /// Answers at once. A job that runs is `stopping` until its processes are gone.
     Cancel = "tracker.cancel" by Members: ById => Job, class Write;
-    /// Changes a job's time limit or priority.
+    /// Changes a job's time limit or priority, or whether it is held.
     Update = "tracker.update" by Members: UpdateRequest => Job, class Write;
+    /// Stops a job's attempt, and queues the job again however that ends. A job that is queued stays so.
+    Requeue = "tracker.requeue" by Members: RequeueRequest => Job, class Write;
+    /// Sends a signal to a running job, and answers once it is sent.
+    SendSignal = "tracker.signal" by Members: SignalRequest => Job, class Write;
     /// Jobs by id.
     List = "tracker.list" by Members: ListRequest => JobPage;
     /// Until any attempt has reached or passed a state.
@@ -35,6 +41,8 @@ operations! {
     CancelArray = "tracker.array.cancel" by Members: ById => Array;
     /// Changes those of its jobs that are not complete.
     UpdateArray = "tracker.array.update" by Members: UpdateRequest => Array;
+    /// The indices of an array's jobs that are queued.
+    GetQueuedIndices = "tracker.array.queued" by Members: ById => QueuedIndices;
     /// Arrays by id.
     ListArrays = "tracker.array.list" by Members: ArrayListRequest => ArrayPage;
     /// Until all of its jobs are complete.
@@ -49,6 +57,28 @@ operations! {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ById {
     pub id: JobId,
+}
+
+/// A request to queue a job again.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RequeueRequest {
+    pub id: JobId,
+    /// The attempt to stop. With it, a repeat of the request leaves the next attempt alone.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub attempt: Option<u32>,
+}
+
+/// A signal for a running job.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SignalRequest {
+    pub id: JobId,
+    pub signal: SignalName,
+    /// It goes to the job's command itself, and not to the processes that handle it.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub to_command: bool,
+    /// With it, a repeat of the request sends no second signal.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub request_id: Option<String>,
 }
 
 /// The direction in which a list is sorted.
@@ -81,6 +111,13 @@ pub struct ListRequest {
     /// Leaves out the jobs of every array.
     #[serde(skip_serializing_if = "is_absent")]
     pub without_arrays: bool,
+    /// Leaves out the queued jobs of every array. `tracker.array.queued` gives those in short.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub without_queued_members: bool,
+    /// Only jobs that were completed at or after this time.
+    #[serde(skip_serializing_if = "is_absent")]
+    #[schemars(with = "Option<Time>")]
+    pub completed_since: Option<Timestamp>,
     /// Only these, of which there may be 1,000.
     #[serde(skip_serializing_if = "is_absent")]
     pub ids: Vec<JobId>,
@@ -157,6 +194,9 @@ pub struct JobChanges {
     pub time_limit_ms: Option<Option<u64>>,
     #[serde(skip_serializing_if = "is_absent")]
     pub priority: Option<u8>,
+    /// Keeps the job in the queue, or lets it go on. It does not stop an attempt that has a place.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub held: Option<bool>,
 }
 
 /// Which arrays to list.
@@ -187,6 +227,13 @@ pub struct ArrayListRequest {
 pub struct ArrayPage {
     pub arrays: Vec<Array>,
     pub next_marker: Option<JobId>,
+}
+
+/// Which of an array's jobs are queued.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct QueuedIndices {
+    /// Runs of successive indices, each as its first and its last.
+    pub runs: Vec<[u32; 2]>,
 }
 
 /// A wait for all jobs of an array to complete.

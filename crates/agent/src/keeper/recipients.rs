@@ -1,0 +1,102 @@
+//! Chooses the processes of a job that get a warning, or a signal that a person sends.
+//!
+//! Most signals kill a process that does not handle them. Sent to the command alone, one would kill the shell or the
+//! `torchrun` around the program that wants it. Sent to all, it would also reach a data loader's workers, which
+//! have inherited the handler and would each write the checkpoint. So it goes to the outermost processes that handle it.
+
+use std::{
+    fs::{self, File, Metadata},
+    io::Read,
+};
+
+use accelbus_protocol::{limits::SCRIPT_BYTES, signal::SignalName};
+use procfs::process::{Process, Stat};
+use rustix::process::Signal;
+
+use super::{shells::SHELLS, signals::named};
+
+/// These mean the same to every process, so one that handles them does not stand in for its children.
+const FOR_ALL: [Signal; 9] = [
+    Signal::HUP,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::KILL,
+    Signal::TERM,
+    Signal::CONT,
+    Signal::STOP,
+    Signal::TSTP,
+    Signal::WINCH,
+];
+
+/// A job's command and the other processes of the job.
+pub struct ProcessTree {
+    pub command: i32,
+    pub processes: Vec<Stat>,
+    /// The command is a Slurm script, whose steps get a signal before it does.
+    pub is_slurm_script: bool,
+}
+
+impl ProcessTree {
+    /// The outermost processes that handle the signal, from the command down.
+    pub fn handlers(&self, name: SignalName) -> Vec<i32> {
+        self.handlers_from(self.command, name)
+    }
+
+    /// Who gets a signal that a person sends. If no process handles it, it has its default effect on all, as with `kill`.
+    pub fn recipients(&self, name: SignalName) -> Vec<i32> {
+        let is_for_all = FOR_ALL.contains(&named(name)) && !self.is_slurm_script;
+        let handlers = if is_for_all { Vec::new() } else { self.handlers(name) };
+        if handlers.is_empty() { self.family(self.command) } else { handlers }
+    }
+
+    fn handlers_from(&self, pid: i32, name: SignalName) -> Vec<i32> {
+        let is_handler = handles(pid, name);
+        if is_handler && !(self.is_slurm_script && pid == self.command) {
+            return vec![pid];
+        }
+        let below: Vec<_> =
+            self.children(pid).flat_map(|child| self.handlers_from(child, name)).collect();
+        if below.is_empty() && is_handler { vec![pid] } else { below }
+    }
+
+    fn family(&self, pid: i32) -> Vec<i32> {
+        std::iter::once(pid)
+            .chain(self.children(pid).flat_map(|child| self.family(child)))
+            .collect()
+    }
+
+    fn children(&self, pid: i32) -> impl Iterator<Item = i32> {
+        self.processes.iter().filter(move |stat| stat.ppid == pid).map(|stat| stat.pid)
+    }
+}
+
+fn handles(pid: i32, name: SignalName) -> bool {
+    let Ok(status) = Process::new(pid).and_then(|process| process.status()) else { return false };
+    let catches = |signal: Signal| status.sigcgt >> (signal.as_raw() - 1) & 1 == 1;
+    // A shell catches INT without being asked to. With a trap on EXIT, bash catches all deadly signals, even one
+    // that no script names, and still dies of them. Only its script then tells whether it wants this one.
+    let is_in_doubt = SHELLS.contains(&status.name.as_str())
+        && (named(name) == Signal::INT || catches(Signal::VTALARM));
+    catches(named(name)) && (!is_in_doubt || sets_a_trap(pid, name))
+}
+
+/// Whether a shell's command line or script has a line that sets a trap for this signal.
+fn sets_a_trap(pid: i32, name: SignalName) -> bool {
+    let read = |file: &str| {
+        let (path, mut text) = (format!("/proc/{pid}/{file}"), Vec::new());
+        // Anything but a plain file could hang the keeper.
+        fs::metadata(&path).ok().filter(Metadata::is_file)?;
+        File::open(path).ok()?.take(SCRIPT_BYTES as u64).read_to_end(&mut text).ok()?;
+        Some(String::from_utf8_lossy(&text).into_owned())
+    };
+    let is_the_trap = |line: &str| {
+        let mut words =
+            line.split(|c: char| !c.is_ascii_alphanumeric()).skip_while(|word| *word != "trap");
+        words.any(|word| word.parse() == Ok(name))
+    };
+    // Bash keeps its script open under the first of these numbers, and dash under the second.
+    ["cmdline", "fd/255", "fd/10"]
+        .into_iter()
+        .filter_map(read)
+        .any(|text| text.lines().any(is_the_trap))
+}

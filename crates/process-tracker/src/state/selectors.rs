@@ -1,0 +1,42 @@
+//! Turns the partitions and features that a Slurm script names into the labels of this fleet.
+
+use std::sync::Arc;
+
+use accelbus_protocol::{Error, labels::Labels};
+
+use super::Tracker;
+use crate::job::{JobRecord, Warning};
+
+impl Tracker {
+    /// Has the job require the label of each selector that names one, and gives a warning for each other one.
+    pub(super) fn apply_selectors(
+        &self,
+        selectors: &[String],
+        job: &mut JobRecord,
+    ) -> Result<Vec<Warning>, Error> {
+        let mut warnings = Vec::new();
+        for selector in selectors {
+            let labels = self.fleet.hosts().flat_map(|host| host.labels.iter());
+            let named = labels.filter_map(|(name, value)| match () {
+                () if name == "partition" && value.eq_ignore_ascii_case(selector) => {
+                    Some((0, format!("{name}={value}")))
+                }
+                () if name.eq_ignore_ascii_case(selector) && value.is_empty() => {
+                    Some((1, name.clone()))
+                }
+                () if value.eq_ignore_ascii_case(selector) => Some((2, format!("{name}={value}"))),
+                () => None,
+            });
+            let Some((_, label)) = named.min() else {
+                warnings.push(Warning::SelectorIgnored { name: selector.clone() });
+                continue;
+            };
+            let resources = Arc::make_mut(&mut job.spec.resources);
+            let mut all = (*Labels::from_pairs([label.as_str()])?).clone();
+            // A label that was asked for by name takes precedence.
+            all.extend((*resources.labels).clone());
+            resources.labels = all.try_into()?;
+        }
+        Ok(warnings)
+    }
+}

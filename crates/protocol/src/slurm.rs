@@ -1,0 +1,84 @@
+//! What a keeper and the Slurm commands inside its job agree on.
+
+use std::path::PathBuf;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::{HostName, array::Membership, job::JobId};
+
+/// The commands that this binary acts as, when it is called by one of their names.
+pub const COMMANDS: [&str; 9] =
+    ["sbatch", "srun", "salloc", "squeue", "sacct", "scancel", "scontrol", "sinfo", "sacctmgr"];
+/// The partition of a job that names none.
+pub const DEFAULT_PARTITION: &str = "accelbus";
+
+/// Holds the path of a job's Slurm folder, which has the files below.
+pub const FOLDER_VARIABLE: &str = "ACCELBUS_SLURM_FOLDER";
+/// Holds the `BASH_ENV` that the job was submitted with, since the job is given another.
+pub const OWN_BASH_ENV_VARIABLE: &str = "ACCELBUS_BASH_ENV";
+/// The folder of the commands.
+pub const BIN: &str = "bin";
+/// An [`Allocation`], as JSON.
+pub const ALLOCATION_FILE: &str = "allocation.json";
+/// Here `srun` adds a line for each command that it could not run. The job then fails.
+pub const REFUSALS_FILE: &str = "refusals";
+/// The keeper puts a byte in here before it sends TERM to all processes of the job.
+pub const STOPPING_FILE: &str = "stopping";
+
+/// What a job has. Scripts remove and change their `SLURM_*` variables, so `srun` does not learn it from those.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Allocation {
+    pub job: JobId,
+    pub array: Option<Membership>,
+    pub name: String,
+    pub user: String,
+    /// By rank.
+    pub nodes: Vec<AllocatedNode>,
+    /// The rank of the node whose file this is.
+    pub rank: u32,
+    /// On each node.
+    pub cores: u32,
+    /// On each node.
+    pub gpus: u32,
+    /// This node's copy of the upload, if the job has one.
+    pub upload: Option<PathBuf>,
+}
+
+/// One node of an [`Allocation`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AllocatedNode {
+    /// As `SLURM_JOB_NODELIST` has it. Programs connect to it, so it is an address or a name that resolves.
+    pub address: String,
+    pub host: HostName,
+}
+
+/// How many of `tasks` each of `nodes` gets. The first nodes get one more.
+pub fn spread(tasks: u32, nodes: u32) -> Vec<u32> {
+    (0..nodes).map(|rank| tasks / nodes + u32::from(rank < tasks % nodes)).collect()
+}
+
+/// A number for each node, as Slurm writes them: `3,2(x4)`.
+pub fn write_counts(counts: &[u32]) -> String {
+    let run =
+        |(times, count)| if times == 1 { format!("{count}") } else { format!("{count}(x{times})") };
+    counts.iter().dedup_with_count().map(run).join(",")
+}
+
+/// The opposite of [`write_counts`].
+pub fn read_counts(text: &str) -> Option<Vec<u32>> {
+    let mut counts = Vec::new();
+    for run in text.split(',') {
+        let (count, times) = run.trim_end_matches(')').split_once("(x").unwrap_or((run, "1"));
+        counts.extend(std::iter::repeat_n(
+            count.parse::<u32>().ok()?,
+            times.parse::<u8>().ok()?.into(),
+        ));
+    }
+    Some(counts)
+}
+
+/// The variable through which bash passes on a function of this name.
+pub fn function_variable(name: &str) -> String {
+    format!("BASH_FUNC_{name}%%")
+}

@@ -1,0 +1,194 @@
+//! Runs one task: as a child of this process, or through a session with another node's keeper.
+
+use std::{
+    collections::BTreeMap, ffi::OsString, os::unix::process::ExitStatusExt, process::Stdio,
+    time::Duration,
+};
+
+use accelbus_bus::user::{Keeper, own_socket};
+use accelbus_protocol::{
+    Error,
+    api::socket::{NODE_EXEC, NodeCommand, NodeSession},
+    job::Stream,
+    slurm::BIN,
+};
+use accelbus_session::client::{Client, Output};
+use bytes::Bytes;
+use rustix::process::{Pid, Signal};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
+    process::Command,
+    sync::{broadcast, mpsc, watch},
+};
+
+use super::{
+    JobFolder,
+    output::Chunk,
+    plan::{Plan, TASK_ARGUMENT},
+};
+
+/// A process that has left the task's group may keep its pipes open. So once the task has ended, they are read only
+/// until they have been quiet for this long.
+const QUIET: Duration = Duration::from_millis(200);
+const CHUNK_BYTES: usize = 64 << 10;
+/// A shell adds the number of the signal that has killed a command to this.
+pub const SIGNALLED: u8 = 128;
+
+/// One task, with its connections to the rest of the step.
+pub struct Task {
+    pub plan: Plan,
+    pub input: mpsc::Receiver<Bytes>,
+    pub output: mpsc::Sender<Chunk>,
+    pub signals: broadcast::Receiver<Signal>,
+}
+
+/// A signal that asks for an end goes to all processes of a task. Any other would kill those that do not handle it,
+/// such as a data loader's workers.
+fn is_for_the_group(signal: Signal) -> bool {
+    [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::KILL].contains(&signal)
+}
+
+impl Task {
+    /// Gives its status as a shell would, once all of its output has been passed on.
+    pub async fn run(self, job: &JobFolder) -> Result<u8, Error> {
+        if self.plan.rank == job.allocation.rank {
+            self.run_here(job).await
+        } else {
+            self.run_on_its_node().await
+        }
+    }
+
+    async fn run_here(self, job: &JobFolder) -> Result<u8, Error> {
+        let Self { plan, mut input, output, mut signals } = self;
+        let failed = |error| Error::internal(format!("cannot start task {}: {error}", plan.task));
+        let mut command = Command::new(job.path.join(BIN).join("srun"));
+        command.arg(TASK_ARGUMENT).process_group(0);
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .map_err(failed)?;
+        let (pid, first) = (child.id().and_then(|id| Pid::from_raw(id as i32)), plan.to_bytes()?);
+        let (stdin, stdout, stderr) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        // The task may have just ended.
+        let send = |signal| match pid {
+            Some(pid) if is_for_the_group(signal) => {
+                _ = rustix::process::kill_process_group(pid, signal)
+            }
+            Some(pid) => _ = rustix::process::kill_process(pid, signal),
+            None => {}
+        };
+        let feed = async {
+            let (mut stdin, mut next) = (stdin?, Some(first));
+            while let Some(data) = next {
+                stdin.write_all(&data).await.ok()?;
+                next = input.recv().await;
+            }
+            Some(())
+        };
+        let has_ended = watch::Sender::new(false);
+        let wait = async {
+            let mut feed = std::pin::pin!(futures_util::FutureExt::fuse(feed));
+            let status = loop {
+                tokio::select! {
+                    status = child.wait() => break status,
+                    Ok(signal) = signals.recv() => send(signal),
+                    _ = &mut feed => {}
+                }
+            };
+            has_ended.send_replace(true);
+            status
+        };
+        let copy = async |pipe: Option<&mut (dyn AsyncRead + Unpin)>, stream| {
+            let (pipe, mut has_ended) = (pipe?, has_ended.subscribe());
+            loop {
+                let mut data = Vec::with_capacity(CHUNK_BYTES);
+                let quiet_after_the_end = async {
+                    let _ = has_ended.wait_for(|has_ended| *has_ended).await;
+                    tokio::time::sleep(QUIET).await;
+                };
+                tokio::select! {
+                    biased;
+                    read = pipe.read_buf(&mut data) => read.ok().filter(|&count| count > 0)?,
+                    () = quiet_after_the_end => return Some(()),
+                };
+                output.send(Chunk { task: plan.task, stream, data: data.into() }).await.ok()?;
+            }
+        };
+        let (mut stdout, mut stderr) = (stdout, stderr);
+        let (status, ..) = tokio::join!(
+            wait,
+            copy(stdout.as_mut().map(|it| it as _), Stream::Stdout),
+            copy(stderr.as_mut().map(|it| it as _), Stream::Stderr),
+        );
+        let status = status.map_err(failed)?;
+        Ok(status
+            .code()
+            .map_or_else(|| SIGNALLED + status.signal().unwrap_or(0) as u8, |code| code as u8))
+    }
+
+    async fn run_on_its_node(self) -> Result<u8, Error> {
+        let Self { mut plan, mut input, output, mut signals } = self;
+        let (task, node) = (plan.task, plan.rank);
+        let failed =
+            |error| Error::unavailable(format!("cannot start task {task} on node {node}: {error}"));
+        let socket = own_socket().ok_or_else(|| {
+            Error::invalid("only the job's own processes can reach its other nodes")
+        })?;
+        let texts = |(name, value): (OsString, OsString)| {
+            name.into_string().ok().zip(value.into_string().ok())
+        };
+        let env = std::env::vars_os().filter_map(texts).collect();
+        let request = NodeCommand {
+            node,
+            command: vec!["srun".into(), TASK_ARGUMENT.into()],
+            env,
+            is_for_mpi: false,
+        };
+        let mut keeper = Keeper::connect(&socket).await.map_err(failed)?;
+        let NodeSession { env } = keeper.call(NODE_EXEC, &request).await?;
+        for (name, value) in env {
+            plan.env.entry(name).or_insert(Some(value));
+        }
+        let client = Client::connect_encrypted(keeper.into_stream()).await.map_err(failed)?;
+        let (inputs, mut outputs) = client.start(None, &BTreeMap::new()).await.map_err(failed)?;
+        inputs.write(plan.to_bytes()?).await;
+        let feed = async {
+            while let Some(data) = input.recv().await {
+                inputs.write(data).await;
+            }
+            inputs.end_input().await;
+        };
+        let pass_signals = async {
+            while let Ok(signal) = signals.recv().await {
+                inputs.signal_by_number(signal.as_raw(), is_for_the_group(signal)).await;
+            }
+        };
+        let copy = async {
+            loop {
+                let (stream, data) = match outputs.next().await {
+                    Some(Output::Stdout(data)) => (Stream::Stdout, data),
+                    Some(Output::Stderr(data)) => (Stream::Stderr, data),
+                    Some(Output::Exit(status)) => return Ok(status),
+                    None => {
+                        return Err(Error::unavailable(format!(
+                            "lost the connection to task {task} on node {node}"
+                        )));
+                    }
+                };
+                // If nothing can be written any more, the step is being killed.
+                let _ = output.send(Chunk { task, stream, data }).await;
+            }
+        };
+        let attend = async {
+            tokio::join!(feed, pass_signals);
+            std::future::pending().await
+        };
+        tokio::select! {
+            status = copy => status,
+            never = attend => never,
+        }
+    }
+}
