@@ -140,8 +140,8 @@ async fn only_those_who_control_a_job_can_signal_or_requeue_it() {
 #[tokio::test]
 async fn a_job_that_requeues_itself_runs_again_however_it_exits() {
     let lab = Lab::with("").await;
-    let script = "trap \"\" TERM; echo $ACCELBUS_ATTEMPT >> $ACCELBUS_OUTPUT/log
-        [ $ACCELBUS_ATTEMPT = 3 ] || { $ACCELBUS_BIN requeue self >/dev/null; exit $((ACCELBUS_ATTEMPT - 1)); }
+    let script = "trap : TERM; echo $ACCELBUS_ATTEMPT >> $ACCELBUS_OUTPUT/log
+        [ $ACCELBUS_ATTEMPT = 3 ] || { $ACCELBUS_BIN requeue self >/dev/null || echo killed; exit $((ACCELBUS_ATTEMPT - 1)); }
         cat $ACCELBUS_OUTPUT/log";
 
     assert_eq!(lab.ok(&format!("run -- sh -c '{script}'")).await, "1\n2\n3\n");

@@ -12,7 +12,7 @@ use crate::{
     submits::{clients, flood},
 };
 
-const JOBS: usize = 1_000_000;
+pub const JOBS: usize = 1_000_000;
 const ROUNDS: usize = 5;
 /// By default it would forget the oldest.
 const UP: &str = "--simulate-gpus H100:8 --keep-jobs 2000000";
@@ -56,7 +56,7 @@ pub async fn run() -> bool {
 }
 
 /// The many are skipped for a failure, since running them would take a quarter of an hour.
-async fn with_history(many: usize) -> (Lab, Option<Process>) {
+pub async fn with_history(many: usize) -> (Lab, Option<Process>) {
     let lab = Lab::new();
     let up = lab.up(UP).await;
     let (admin, ann) = (lab.admin().await, lab.member("vision", "ann").await);

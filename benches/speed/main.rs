@@ -17,6 +17,7 @@ mod planner;
 mod pretend;
 mod rate;
 mod sessions;
+mod slurm;
 mod submits;
 mod syncs;
 mod tracker;
@@ -42,6 +43,7 @@ async fn main() -> ExitCode {
         ("crowd", crowd::run().boxed_local()),
         ("nodes", nodes::run().boxed_local()),
         ("history", history::run().boxed_local()),
+        ("slurm", slurm::run().boxed_local()),
         ("queue", footprint::queue().boxed_local()),
         ("idle", footprint::idle().boxed_local()),
         ("tracker", tracker::run().boxed_local()),

@@ -120,6 +120,40 @@ async fn a_bare_mpirun_of_each_make_starts_a_rank_for_each_card_of_each_node_as_
     }
 }
 
+#[tokio::test]
+#[ignore = "needs Open MPI 4 and 5, and MPICH: scripts/dev nodes"]
+async fn in_a_slurm_script_mpirun_starts_its_tasks_and_mpi_under_srun_fails_rather_than_run_alone_as_root()
+ {
+    let cluster = cluster("H100:1").await;
+    let header = "#SBATCH -N 3 --ntasks-per-node=2\nexport OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1";
+    for launcher in ["mpirun", "srun"] {
+        cluster.lab.write(
+            &format!("project/{launcher}.sh"),
+            format!("{header}\n{launcher} python3 sums.py mpi ."),
+        );
+    }
+    for path in [
+        "--env PATH=/usr/bin:/bin".into(),
+        path_with("ACCELBUS_TEST_TORCH"),
+        path_with("ACCELBUS_TEST_MPICH"),
+    ] {
+        assert_eq!(
+            said(&run(&cluster, &format!("{path} mpirun.sh")).await, "sum "),
+            sums(6),
+            "{path}"
+        );
+
+        let id = cluster.cli(&format!("submit {path} srun.sh")).await.succeeded();
+        cluster.cli(&format!("wait {id}")).await.failed(1, "");
+        let logs = cluster.cli(&format!("logs {id}")).await;
+        assert!(
+            !logs.stdout.contains("sum ") && (logs.stdout + &logs.stderr).contains("with-mpirun"),
+            "{path}: {}",
+            logs.stderr
+        );
+    }
+}
+
 /// Runs the manual's recipe for a tool, on three nodes and with `sums.py` in place of its script.
 async fn follow_recipe(cluster: &Cluster, tool: &str) -> String {
     let path = path_with("ACCELBUS_TEST_RECIPES");

@@ -48,6 +48,8 @@ def accelerate():
     state = Accelerator(cpu=True)
     total = state.gather(torch.tensor([state.process_index])).sum()
     say(state.process_index, state.num_processes, total)
+    # Otherwise Gloo's threads sometimes abort the process as it exits.
+    state.end_training()
 
 
 def deepspeed():
@@ -59,6 +61,7 @@ def deepspeed():
     total = torch.tensor(rank)
     torch.distributed.all_reduce(total)
     say(rank, torch.distributed.get_world_size(), total)
+    torch.distributed.destroy_process_group()
 
 
 def jax():

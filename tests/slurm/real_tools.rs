@@ -202,20 +202,3 @@ async fn lightning_under_srun_on_two_nodes_saves_at_its_warning_requeues_itself_
         );
     }
 }
-
-#[tokio::test]
-#[ignore = "needs Open MPI: scripts/dev slurm"]
-async fn mpirun_spans_a_scripts_nodes_and_an_mpi_program_under_srun_fails_rather_than_run_alone() {
-    let lab = lab_with_programs().await;
-    for folder in [PathBuf::from("/usr/bin"), tool("ACCELBUS_TEST_TORCH").join("bin")] {
-        let start =
-            format!("#SBATCH -N 2 --ntasks-per-node=2\nPATH='{}':$PATH\n", folder.display());
-
-        let job =
-            run(&lab, "", &format!("{start}mpirun --allow-run-as-root python3 reduce.py")).await;
-        assert_saw_every_sample(&lab, &job, 4).await;
-
-        let job = run(&lab, "", &format!("{start}srun python3 reduce.py")).await;
-        assert_eq!(job["outcome"], "failed", "{:#?}", logs(&lab, &job).await);
-    }
-}

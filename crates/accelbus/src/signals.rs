@@ -20,3 +20,13 @@ impl Stop {
         select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
     }
 }
+
+/// Inside a job, keeps this process alive through the TERM that its own request may bring on. Otherwise its caller
+/// would take the request for failed, as submitit does with `scontrol requeue`.
+pub fn outlast_stop_of_own_job() -> io::Result<()> {
+    if accelbus_bus::user::is_a_job() {
+        // The handler stays once this is dropped.
+        drop(signal(SignalKind::terminate())?);
+    }
+    Ok(())
+}

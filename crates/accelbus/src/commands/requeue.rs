@@ -10,6 +10,7 @@ use crate::{
     broker::Broker,
     print::{self, Format},
     selection::Selection,
+    signals::outlast_stop_of_own_job,
     typed::Ids,
     words::summary,
 };
@@ -42,6 +43,7 @@ pub async fn requeue(
     RequeueArgs { ids, format }: RequeueArgs,
     broker: &Broker,
 ) -> anyhow::Result<()> {
+    outlast_stop_of_own_job()?;
     for_each_job(ids, format, broker, async |id| broker.requeue(id).await, summary).await
 }
 

@@ -85,6 +85,8 @@ async fn bring_folder_along(
 ) -> anyhow::Result<()> {
     let Some(folder) = request.cwd.take().map(PathBuf::from) else { return Err(refusal.into()) };
     let is_a_project = folder.parent().is_some() && Some(&folder) != std::env::home_dir().as_ref();
+    // The agent turns this into the folder in which the job starts.
+    request.env.entry("SLURM_SUBMIT_DIR".into()).and_modify(|folder| *folder = ".".into());
     if is_a_project {
         if let Some(what) = names_by_absolute_path(request, &folder.to_string_lossy()) {
             anyhow::bail!(

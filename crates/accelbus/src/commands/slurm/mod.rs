@@ -21,6 +21,7 @@ use crate::{
     broker::Target,
     exit::{self, DONE, REFUSED, Status},
     print::plain,
+    signals::outlast_stop_of_own_job,
 };
 
 #[derive(clap::Subcommand)]
@@ -62,6 +63,9 @@ pub async fn run(command: Command, target: &Target) -> Status {
 
 async fn run_named(name: &str, words: Vec<String>, target: &Target) -> Status {
     let cluster = &Deployment::new(target);
+    if ["scontrol", "scancel"].contains(&name) {
+        outlast_stop_of_own_job()?;
+    }
     let report = match (name, words.first().map(String::as_str)) {
         _ if !COMMANDS.contains(&name) => {
             bail!("write `install`, or one of {}", COMMANDS.join(", "))

@@ -75,6 +75,8 @@ impl Cards {
             (None, _) => (Some(text), Some(1)),
         };
         let count = count.filter(|_| !text.contains(',')).ok_or("write one type, and a count")?;
+        // It was NVIDIA's name for all of its cards for servers.
+        let kind = kind.filter(|kind| !kind.eq_ignore_ascii_case("tesla"));
         Ok(Self { model: kind.map(model).transpose()?.filter(|_| count > 0), count })
     }
 }
@@ -86,8 +88,11 @@ fn model(kind: &str) -> Result<Model, String> {
     {
         return Err("a MIG profile cannot be named; ask for its memory, as in --gpu 10GB".into());
     }
-    // Sites often leave the unit out: `a100_80`.
-    let with_unit = format!("{kind}gb").parse().ok().filter(Model::is_known);
+    // Sites often leave the unit out: `a100_80`. In `a100_2`, the number is something else.
+    let has_real_size = |it: &Model| {
+        it.spec().is_some_and(|spec| it.sizes_gb().iter().all(|size| spec.sizes.contains(size)))
+    };
+    let with_unit = format!("{kind}gb").parse().ok().filter(has_real_size);
     let is_name = kind.chars().all(|c| c.is_ascii_alphanumeric() || "-_. ".contains(c));
     let typed = kind.parse().ok().filter(|_| is_name && !kind.starts_with('-'));
     let model = typed.clone().filter(Model::is_known).or(with_unit).or(typed);
@@ -99,7 +104,8 @@ fn model(kind: &str) -> Result<Model, String> {
 /// The model that the name of a partition or of a feature holds, as `gpu-a100-80` and `v100q` do.
 pub fn model_in(name: &str) -> Option<Model> {
     let lower = name.to_lowercase().replace("gpu", "-");
-    let words: Vec<_> = lower.split(['-', '_']).filter(|word| !word.is_empty()).take(8).collect();
+    let words: Vec<_> =
+        lower.split(['-', '_', ':']).filter(|word| !word.is_empty()).take(8).collect();
     let known = |words: &[&str]| {
         let joined = words.join("_");
         [joined.as_str(), joined.trim_end_matches('q')]

@@ -12,6 +12,7 @@ use accelbus_protocol::{
     phrase::{listed, quoted},
     slurm::DEFAULT_PARTITION,
 };
+use itertools::Itertools;
 
 use super::{
     cards::{Cards, MOST_CARDS, Resource, model_in},
@@ -244,6 +245,12 @@ impl Meaning {
             let named: Option<Vec<_>> = names.iter().map(|name| model_in(name)).collect();
             match (named.filter(|_| count > Some(0)), &names[..]) {
                 (Some(named), _) if models.is_empty() => models = named,
+                // It says which cards of a generation are meant.
+                (Some(named), _)
+                    if option == "constraint" && models.iter().all(|it| it.spec().is_none()) =>
+                {
+                    models = named
+                }
                 (Some(named), _)
                     if option == "partition" || models.iter().all(|it| named.contains(it)) => {}
                 (_, [name]) if name == DEFAULT_PARTITION => {}
@@ -255,7 +262,7 @@ impl Meaning {
             }
         }
         let Some(count) = count else { return };
-        let models = Vec::from_iter(models.iter().map(Model::to_string)).join(",");
+        let models = models.iter().map(Model::to_string).unique().join(",");
         let wishes =
             [Some(models), self.card_memory.take(), self.capability.take()].into_iter().flatten();
         let parts = wishes.filter(|part| !part.is_empty() && count > 0).chain([count.to_string()]);

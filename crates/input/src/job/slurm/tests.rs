@@ -85,6 +85,11 @@ fn cards_are_understood_as_sites_spell_them() {
         ("-G 1 -p gpua100 -C a100_80gb", "A100-80GB:1"),
         ("-G 1 -C '[v100|a100]'", "V100,A100:1"),
         ("-G 1 -p gpu -C ib", "1"),
+        ("-G 1 -p a100_1,a100_2", "A100:1"),
+        ("-G 1 -p n1s8-t4-1", "T4:1"),
+        ("-G 1 -C GPU_SKU:L40S", "L40S:1"),
+        ("--gres=gpu:ampere:1 -C a40", "A40:1"),
+        ("--gres=gpu:tesla:2", "2"),
     ] {
         assert_eq!(spec(options).gpu.unwrap(), gpu, "{options}");
     }
