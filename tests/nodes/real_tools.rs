@@ -146,11 +146,8 @@ async fn in_a_slurm_script_mpirun_starts_its_tasks_and_mpi_under_srun_fails_rath
         let id = cluster.cli(&format!("submit {path} srun.sh")).await.succeeded();
         cluster.cli(&format!("wait {id}")).await.failed(1, "");
         let logs = cluster.cli(&format!("logs {id}")).await;
-        assert!(
-            !logs.stdout.contains("sum ") && (logs.stdout + &logs.stderr).contains("with-mpirun"),
-            "{path}: {}",
-            logs.stderr
-        );
+        assert_eq!(said(&logs.stdout, "sum "), [""; 0], "{path}");
+        assert!(logs.stderr.to_lowercase().contains("mpi_init"), "{path}: {}", logs.stderr);
     }
 }
 

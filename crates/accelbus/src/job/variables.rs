@@ -57,6 +57,8 @@ fn leave_out_slurm_folder(variables: &mut BTreeMap<String, String>) {
     }
     // Scripts often point TMPDIR and caches at their scratch folder.
     variables.retain(|name, value| name == "PATH" || !value.starts_with(&folder));
+    // On several nodes, this would put all of Open MPI's ranks on the first.
+    variables.retain(|_, value| value != ":oversubscribe");
     if let Ok(own) = std::env::var(OWN_BASH_ENV_VARIABLE) {
         variables.entry("BASH_ENV".into()).or_insert(own);
     }

@@ -32,16 +32,19 @@ const FIXED: [(&str, &str); 9] = [
     ("SLURM_TOPOLOGY_ADDR_PATTERN", "node"),
 ];
 
-/// Open MPI would allow only one rank for each Slurm task, bind the first rank of every job to the host's first
-/// core, and start its daemons through an `srun` that it takes for Slurm's own. Versions 4 and 5 name the
-/// settings differently.
-const OPEN_MPI_DEFAULTS: [(&str, &str); 6] = [
-    ("OMPI_MCA_plm", "^slurm"),
-    ("PRTE_MCA_plm", "^slurm"),
-    ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
-    ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
+/// Open MPI would bind the first rank of every job to the host's first core, and start its daemons through an `srun`
+/// that it takes for Slurm's own. Versions 4 and 5 name the settings differently.
+const OPEN_MPI_DEFAULTS: [(&str, &str); 4] = [
     ("OMPI_MCA_hwloc_base_binding_policy", "none"),
     ("PRTE_MCA_hwloc_default_binding_policy", "none"),
+    ("OMPI_MCA_plm", "^slurm"),
+    ("PRTE_MCA_plm", "^slurm"),
+];
+
+/// These let `mpirun -np 4` work within one task. On several nodes, version 5 would then put all ranks on the first.
+const OPEN_MPI_ON_ONE_NODE: [(&str, &str); 2] = [
+    ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+    ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
 ];
 
 pub(super) fn add_variables(env: &mut Environment, start: &Start, host: &HostChoices) {
@@ -50,7 +53,8 @@ pub(super) fn add_variables(env: &mut Environment, start: &Start, host: &HostCho
     describe_resources(env, start);
     point_at_folder(env, &host.slurm_folder);
     let defaults = [("SLURM_JOB_PARTITION", DEFAULT_PARTITION), ("TMPDIR", "/tmp")];
-    for (name, value) in defaults.into_iter().chain(OPEN_MPI_DEFAULTS) {
+    let on_one_node = OPEN_MPI_ON_ONE_NODE.into_iter().filter(|_| node_count(start) == 1);
+    for (name, value) in defaults.into_iter().chain(OPEN_MPI_DEFAULTS).chain(on_one_node) {
         env.entry(name.into()).or_insert(value.into());
     }
 }
@@ -90,7 +94,7 @@ fn describe_job(env: &mut Environment, Start { id, process, job, .. }: &Start, h
 
 /// Some of these depend on how the script worded its request, which shows in the variables that it sent.
 fn describe_resources(env: &mut Environment, start: &Start) {
-    let (cores, nodes) = (cores_of(start), start.node.as_ref().map_or(1, |node| node.hosts.len()));
+    let (cores, nodes) = (cores_of(start), node_count(start));
     set(env, &["SLURM_JOB_NUM_NODES", "SLURM_NNODES"], nodes);
     set(env, &["SLURM_CPUS_ON_NODE"], cores);
     set(env, &["SLURM_JOB_CPUS_PER_NODE"], write_counts(&vec![cores; nodes]));
@@ -116,6 +120,10 @@ fn describe_resources(env: &mut Environment, start: &Start) {
         set(env, &["SLURM_GPUS_ON_NODE"], gpus.len());
         set(env, &["SLURM_JOB_GPUS"], gpus.join(","));
     }
+}
+
+fn node_count(start: &Start) -> usize {
+    start.node.as_ref().map_or(1, |node| node.hosts.len())
 }
 
 fn cores_of(start: &Start) -> u32 {

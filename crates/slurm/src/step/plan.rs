@@ -27,7 +27,7 @@ use super::{JobFolder, claim::Claim};
 pub const TASK_ARGUMENT: &str = "--accelbus-task";
 
 /// No task can reach another through MPI, since `srun` has no PMI server. Without one, each would take itself for the
-/// only rank, do all of the work, and succeed. With these, `MPI_Init` fails and its message has the advice.
+/// only rank, do all of the work, and succeed. With these, `MPI_Init` fails, and Open MPI 5 prints the advice.
 const MPI_GUARDS: [&str; 2] = ["OMPI_MCA_pml", "PMI_PORT"];
 const MPI_ADVICE: &str = "start-MPI-programs-with-mpirun-in-place-of-srun";
 
