@@ -155,11 +155,12 @@ async fn a_script_is_sent_as_a_shell_can_run_it() {
 #[tokio::test]
 async fn a_directive_that_is_not_honoured_is_named_with_its_line() {
     let lab = Lab::new();
-    lab.write("a.sh", "#!/bin/sh\n#SBATCH -p gpu\n");
-    lab.cli("submit --dry-run a.sh").await.failed(0, "a.sh, line 2: `--partition=gpu` is ignored");
-    lab.write("b.sh", "#!/bin/sh\n#SBATCH -N 2\n#SBATCH --hold\n");
+    lab.write("a.sh", "#!/bin/sh\n#SBATCH -q long\n");
+    lab.cli("submit --dry-run a.sh").await.failed(0, "a.sh, line 2: `--qos=long` is ignored");
+    lab.write("b.sh", "#!/bin/sh\n#SBATCH -N 999\n#SBATCH --test-only\n");
     let ran = lab.cli("submit b.sh").await;
-    ran.failed(2, "b.sh, line 2: `--nodes=2` cannot be honoured").failed(2, "line 3: `--hold`");
+    ran.failed(2, "b.sh, line 2: `--nodes=999` cannot be honoured")
+        .failed(2, "line 3: `--test-only`");
 }
 
 #[tokio::test]

@@ -140,7 +140,7 @@ async fn a_jobs_text_reaches_the_terminal_as_text() {
 async fn the_command_line_inside_a_job_finds_no_credential() {
     let lab = Lab::with("").await;
 
-    let ran = lab.cli("run --env ACCELBUS_HOME -- sh -c '$ACCELBUS_BIN jobs'").await;
+    let ran = lab.cli("run --env ACCELBUS_HOME -- sh -c '$ACCELBUS_BIN hosts'").await;
 
     ran.failed(1, "a job holds no credential");
 }

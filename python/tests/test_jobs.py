@@ -71,7 +71,7 @@ client = accelbus.Client()
 assert client.progress(2, 5, "warm")
 client.set_property("self", "heard", client.wait_property("self", "order").value)
 try:
-    client.submit(["true"])
+    client.call("inventory.host.list", {})
 except accelbus.Forbidden:
     print(client.job("self").id, *client.properties("self"))
 """

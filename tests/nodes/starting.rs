@@ -187,12 +187,10 @@ async fn a_folder_that_the_hosts_do_not_share_is_sent_along() {
 #[tokio::test]
 async fn what_cannot_run_on_several_hosts_is_refused_or_advised() {
     let (lab, _agents) = lab_of(2, "").await;
-    lab.write("job.sbatch", "#!/bin/sh\n#SBATCH --gpus=1\ntrue\n");
 
     lab.cli("submit --nodes 2 --rent now --time-limit 1h --image x -- true")
         .await
         .failed(1, "cannot be rented for a job on several hosts");
-    lab.cli("submit --nodes 2 job.sbatch").await.failed(1, "a Slurm script runs on one host");
     lab.cli("submit --nodes 2 -- torchrun --standalone train.py")
         .await
         .failed(1, "would train alone");

@@ -86,7 +86,7 @@ async fn a_script_submits_its_successor_and_asks_about_it() {
     lab.write(
         "chain.sh",
         "#!/bin/bash\n#SBATCH -J chain -d singleton -o out --open-mode=append\nexport TMPDIR=$SLURM_TMPDIR\n\
-         echo link $1 $(echo $PATH | grep -o '[.]slurm/bin' | wc -l) $(sinfo -h -o %P)\n\
+         echo link $1 $(echo $PATH | grep -o '[.]slurm/commands' | wc -l) $(sinfo -h -o %P)\n\
          [ $1 = 3 ] || squeue -h -o '%T %r' -j $(sbatch --parsable chain.sh $(($1 + 1)))\n[ $1 != 3 ] || touch done",
     );
 
@@ -100,6 +100,35 @@ async fn a_script_submits_its_successor_and_asks_about_it() {
         ["link 1 1 accelbus*", waits, "link 2 1 accelbus*", waits, "link 3 1 accelbus*"]
     );
     assert_eq!(lab.lines("sourced").len(), 3);
+}
+
+#[tokio::test]
+async fn a_dependency_tells_an_array_from_its_first_job_and_singletons_take_turns() {
+    let lab = cluster(1).await;
+    let alone = "mkdir alone && sleep 0.2 && rmdir alone";
+    lab.write("sweep.sh", "#!/bin/sh\n[ $SLURM_ARRAY_TASK_ID != 2 ]");
+
+    ok(&lab, "sbatch -a 0-2 sweep.sh; for on in 2_0 2:2_1 2_0:2_1; do sbatch -d afterok:$on --wrap true; done").await;
+    ok(&lab, &format!("for a in '' '' -a1-2 ''; do sbatch -J one -d singleton $a --wrap '{alone}' & done; wait")).await;
+
+    lab.cli("wait 2-12").await;
+    let states = ok(&lab, "sacct -nP -o state -j 5,6,7; sacct -nP -o state --name one").await;
+    assert_eq!(states, format!("COMPLETED\nCANCELLED\n{}", "COMPLETED\n".repeat(6)));
+}
+
+#[tokio::test]
+async fn the_first_job_of_an_array_finds_its_script_and_cancels_only_itself() {
+    let lab = cluster(1).await;
+    let script = "#!/bin/sh\nscontrol show job $SLURM_JOB_ID | sed -n 's/ *Command=//p' >> paths
+        [ $SLURM_ARRAY_TASK_ID = 1 ] || { scancel $SLURM_JOB_ID; sleep 1000; }";
+    let path = lab.write("jobs/own.sh", script).display().to_string();
+
+    lab.sh("sbatch --wait -a 0-1%1 jobs/own.sh").await;
+
+    assert_eq!(ok(&lab, "sacct -nP -o state | cut -c1-9").await, "CANCELLED\nCOMPLETED\n");
+    assert_eq!(lab.lines("paths"), [path.as_str(); 2]);
+    // Snakemake passes these words without a shell, and would take the whole output for an account.
+    assert_eq!(lab.sh("sacct -n -o account '|' tail").await.status, 1);
 }
 
 #[tokio::test]

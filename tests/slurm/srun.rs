@@ -33,7 +33,10 @@ async fn one_task_runs_with_its_arguments_its_input_and_its_status() {
         ("srun sh -c 'exit 7' 2>/dev/null", "7\n"),
         ("srun no-such-program 2>/dev/null", "2\n"),
         ("srun yes | head -1", "y\n0\n"),
-        ("srun sh -c 'sleep 1000 & echo left behind'", "left behind\n0\n"),
+        ("srun bash -c 'exec > >(sleep 1; cat); echo late'", "late\n0\n"),
+        ("A=1 B=2 srun --export=B,C=3 sh -c 'echo ${A-none} $B $C'", "none 2 3\n0\n"),
+        ("SLURM_LABELIO=1 srun echo a", "0: a\n0\n"),
+        ("no-such-program 2>/dev/null", "127\n"),
         ("srun --version >/dev/null", "0\n"),
         ("env srun echo by another program", "by another program\n0\n"),
         ("PATH=$PWD/bin:/usr/bin:/bin; srun echo after a reset", "after a reset\n0\n"),
@@ -128,6 +131,52 @@ async fn tasks_run_on_every_node_with_their_variables_cards_and_files() {
 }
 
 #[tokio::test]
+async fn a_steps_options_decide_its_tasks_their_order_and_their_cards() {
+    let lab = cluster(2).await;
+    let task = "sh -c 'echo $SLURM_PROCID:$SLURM_NODEID:$CUDA_VISIBLE_DEVICES' | sort | xargs";
+    let steps = [
+        ("-N1 --gpus=2 --gpus-per-task=1", "0:0:0 1:0:1"),
+        ("-N1 --gpus=1 --ntasks-per-gpu=2", "0:0:0 1:0:0"),
+        ("--gpu-bind=single:1 -m cyclic", "0:0:0 1:1:0 2:0:1 3:1:1"),
+        ("--gpu-bind=map_gpu:1,0", "0:0:1 1:0:0 2:1:1 3:1:0"),
+        ("--gpus-per-task=1 --gpu-bind=none -o 3", "3:1:0,1"),
+    ];
+    let script: String =
+        steps.iter().map(|(options, _)| format!("srun {options} {task}\n")).collect();
+
+    let job = run(&lab, "", &format!("{TWO_NODES}\n{script}")).await;
+
+    let [stdout, stderr] = logs(&lab, &job).await;
+    assert_eq!(Vec::from_iter(stdout.lines()), steps.map(|(_, printed)| printed), "{stderr}");
+}
+
+#[tokio::test]
+async fn a_task_has_its_own_nodes_scratch_folder_and_what_it_leaves_behind_is_ended() {
+    let lab = cluster(2).await;
+    let script = r#"export TMPDIR=$SLURM_TMPDIR
+        srun -n2 sh -c '[ $TMPDIR = $SLURM_TMPDIR -a $1 = $TMPDIR/data ] && echo own; sleep 1000 &' - $SLURM_TMPDIR/data"#;
+
+    let job = run(&lab, "", &format!("{TWO_NODES}\n{script}")).await;
+
+    assert_eq!(logs(&lab, &job).await, ["own\nown\n", ""]);
+}
+
+#[tokio::test]
+async fn a_scripts_own_kill_reaches_the_program_inside_each_tasks_shell() {
+    let lab = cluster(2).await;
+    lab.write("train.sh", format!("trap 'echo saved; exit' USR1; echo >> begun; {UNTIL_GO}"));
+    let script = "touch begun; srun sh -c 'sh train.sh; echo wrapped' &
+        until [ $(wc -l < begun) = 4 ]; do sleep 0.02; done; kill -USR1 $!; wait $!; echo $?";
+
+    let job = run(&lab, "", &format!("{TWO_NODES}\n{script}")).await;
+
+    let [stdout, stderr] = logs(&lab, &job).await;
+    let mut lines = Vec::from_iter(stdout.lines());
+    lines.sort();
+    assert_eq!(lines, [&["0"][..], &["saved"; 4], &["wrapped"; 4]].concat(), "{stderr}");
+}
+
+#[tokio::test]
 async fn tasks_of_an_uploaded_job_start_in_their_own_nodes_copy() {
     let lab = cluster(1).await;
     lab.start("agent --name gpu-2 --outputs elsewhere").await;
@@ -204,6 +253,11 @@ async fn outside_a_job_srun_and_salloc_run_one_and_give_its_status() {
             .succeeded(),
         "0: 1\n0: in\n1: 1\n1: in\n"
     );
+    assert_eq!(
+        lab.sh("srun --export=ALL,TOKEN=hidden printenv TOKEN").await.succeeded(),
+        "hidden\n"
+    );
+    assert!(!lab.ok("show last --json").await.contains("hidden"));
     lab.sh("srun -t 5 sh -c 'exit 3'").await.failed(3, "Exited with exit code 3");
     assert_eq!(
         lab.sh("salloc -n 2 sh -c 'srun echo task; echo once'").await.succeeded(),

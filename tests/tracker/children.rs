@@ -90,4 +90,12 @@ async fn children_of_containers_get_the_same_image_and_mounts() {
     assert_eq!(admin.log(parent + 1, "stdout").await, b"mounted\n");
     let other = "/accelbus/accelbus submit --image other -- true";
     lab.cli(&format!("run {flags} -- {other}")).await.failed(1, "get its image and its mounts");
+    for file in ["/tmp/outside", "../outside", "%x --name ../outside"] {
+        let submit = format!("/accelbus/accelbus submit --stdout-file {file} -- true");
+        lab.cli(&format!("run {flags} -- {submit}")).await.failed(1, "must be a relative path");
+    }
+    let link = "sh -c 'cd $ACCELBUS_OUTPUT; rm out; ln -s ../outside out; exit 1'";
+    lab.cli(&format!("run {flags} --retries 1 --stdout-file out -- {link}"))
+        .await
+        .failed(125, "through a link");
 }

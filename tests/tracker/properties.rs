@@ -82,7 +82,7 @@ async fn a_job_reaches_its_own_record_and_nothing_else_and_another_project_none_
         "job.sh",
         r#"a=$ACCELBUS_BIN
         $a property set self word 007; $a property get 1 word; $a show $ACCELBUS_JOB_ID | grep -c running
-        $a property set 2 word x; $a cancel 2; $a show last; $a jobs
+        $a property set 2 word x; $a cancel 2; $a hosts
         $a cancel self > /dev/null; sleep 1000"#,
     );
 
@@ -90,7 +90,6 @@ async fn a_job_reaches_its_own_record_and_nothing_else_and_another_project_none_
 
     assert_eq!(ran.stdout, "007\n1\n");
     assert_eq!(ran.stderr.matches("only about itself").count(), 2, "{}", ran.stderr);
-    assert!(ran.stderr.contains("not `tracker.list`"));
     assert_eq!(lab.json("show 2").await["state"], "queued");
     for (operation, body) in [
         ("property.get", json!({"id": 3, "name": "word"})),

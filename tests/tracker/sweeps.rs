@@ -45,7 +45,7 @@ async fn a_pipeline_with_a_sweep_in_the_middle_runs_and_one_failure_for_good_ski
     let last = admin.wait(report, "completed").await;
     assert_eq!(
         (&last["outcome"], &last["message"]),
-        (&json!("skipped"), &json!("not run, since job 161 (index 57) of array 105 failed"))
+        (&json!("skipped"), &json!("not run, since job 161 (105_57) failed"))
     );
     assert_eq!(admin.log(clean_up, "stdout").await, b"99\n");
     assert!(lab.lines("at-once").iter().all(|count| count.parse::<u8>().unwrap() <= 4));

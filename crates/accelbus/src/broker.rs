@@ -125,7 +125,7 @@ impl Target {
         }
     }
 
-    /// For the commands that a job may run about itself, with no credential.
+    /// For the commands that a job may run too, with no credential.
     pub async fn connect_even_inside(&self) -> anyhow::Result<Broker> {
         match user::own_socket().filter(|_| self.creds.is_none()) {
             Some(socket) => Ok(Broker::new(Client::inside(socket))),

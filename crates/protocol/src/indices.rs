@@ -68,6 +68,10 @@ impl Indices {
         None
     }
 
+    pub fn one_at_a_time(self) -> Self {
+        Self { most_at_once: Some(1), ..self }
+    }
+
     /// The cap on how many of the jobs have a host at one time.
     pub fn most_at_once(&self) -> Option<u32> {
         self.most_at_once

@@ -17,14 +17,25 @@ pub const DEFAULT_PARTITION: &str = "accelbus";
 pub const FOLDER_VARIABLE: &str = "ACCELBUS_SLURM_FOLDER";
 /// Holds the `BASH_ENV` that the job was submitted with, since the job is given another.
 pub const OWN_BASH_ENV_VARIABLE: &str = "ACCELBUS_BASH_ENV";
-/// The folder of the commands.
-pub const BIN: &str = "bin";
+/// The folder of the commands. Its name must not end in `bin`, where the job's bash ignores programs of these names.
+pub const BIN: &str = "commands";
 /// An [`Allocation`], as JSON.
 pub const ALLOCATION_FILE: &str = "allocation.json";
 /// Here `srun` adds a line for each command that it could not run. The job then fails.
 pub const REFUSALS_FILE: &str = "refusals";
 /// The keeper puts a byte in here before it sends TERM to all processes of the job.
 pub const STOPPING_FILE: &str = "stopping";
+
+/// Lets `mpirun -np 4` work within one task. On several nodes, Open MPI 5 would then put all ranks on the first.
+/// The two versions name the setting differently.
+pub const OPEN_MPI_ON_ONE_NODE: [(&str, &str); 2] = [
+    ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+    ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
+];
+/// No task can reach another through MPI, since `srun` has no PMI server. Without one, each would take itself for the
+/// only rank, do all of the work, and succeed. With these, `MPI_Init` fails, and Open MPI 5 prints the advice.
+pub const MPI_GUARDS: [(&str, &str); 2] = [("OMPI_MCA_pml", MPI_ADVICE), ("PMI_PORT", MPI_ADVICE)];
+const MPI_ADVICE: &str = "start-MPI-programs-with-mpirun-in-place-of-srun";
 
 /// What a job has. Scripts remove and change their `SLURM_*` variables, so `srun` does not learn it from those.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -76,9 +87,4 @@ pub fn read_counts(text: &str) -> Option<Vec<u32>> {
         ));
     }
     Some(counts)
-}
-
-/// The variable through which bash passes on a function of this name.
-pub fn function_variable(name: &str) -> String {
-    format!("BASH_FUNC_{name}%%")
 }

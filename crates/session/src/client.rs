@@ -16,7 +16,7 @@ use tokio::{
     sync::watch,
 };
 
-use crate::{COMMAND_ALONE, PACKET_BYTES, QUEUED_MESSAGES, WINDOW_BYTES, tunnel};
+use crate::{KILL_LEFTOVERS, PACKET_BYTES, QUEUED_MESSAGES, TO_HANDLERS, WINDOW_BYTES, tunnel};
 
 /// An SSH connection to the server inside a job.
 pub struct Client {
@@ -167,13 +167,19 @@ impl Inputs {
         let _ = self.0.window_change(columns.into(), rows.into(), 0, 0).await;
     }
 
-    /// Sends any signal, by its number on the host, to the command's group or to its own process alone.
-    pub async fn signal_by_number(&self, number: i32, to_group: bool) {
-        self.signal(Signal::Custom(format!(
-            "{number}{}",
-            if to_group { "" } else { COMMAND_ALONE }
-        )))
-        .await;
+    /// Sends any signal to the command's process group, by its number on the host.
+    pub async fn signal_by_number(&self, number: i32) {
+        self.signal(Signal::Custom(number.to_string())).await;
+    }
+
+    /// Sends a signal to the [processes that handle it](crate::signal_handlers).
+    pub async fn signal_handlers(&self, name: accelbus_protocol::signal::SignalName) {
+        self.signal(Signal::Custom(format!("{name}{TO_HANDLERS}"))).await;
+    }
+
+    /// Has the command's process group killed if its output is still open [a while](crate::LINGER) after its end.
+    pub async fn kill_leftovers(&self) {
+        self.signal(Signal::Custom(KILL_LEFTOVERS.into())).await;
     }
 
     /// Sends a signal to the command's process group.

@@ -8,6 +8,8 @@
 
 pub mod client;
 pub mod input;
+#[cfg(target_os = "linux")]
+pub mod recipients;
 pub mod server;
 pub mod terminal;
 mod tunnel;
@@ -23,8 +25,20 @@ const WINDOW_BYTES: u32 = 2 << 20;
 const QUEUED_MESSAGES: usize = 2 * WINDOW_BYTES as usize;
 /// The number by which SSH marks data as standard error.
 const STDERR: u32 = 1;
-/// After a signal's number, this keeps the signal from the rest of the command's process group.
-const COMMAND_ALONE: &str = "@command";
+/// After a signal's name, this has it sent with [`signal_handlers`], and not to the command's process group.
+const TO_HANDLERS: &str = "@handlers";
+/// In place of a signal's name, this has the command's process group killed [`LINGER`] after the command's own end.
+const KILL_LEFTOVERS: &str = "KILL@leftovers";
+/// How long the processes that a task of `srun` leaves behind may keep its output open. That is enough for `tee` or
+/// `sort` to finish, and a monitor that never ends does not hold the step up for ever.
+pub const LINGER: std::time::Duration = std::time::Duration::from_secs(10);
+
+/// Signals the outermost processes, from `command` down, that handle the signal. If none does, all of them get it.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables, reason = "jobs run only on Linux"))]
+pub fn signal_handlers(command: rustix::process::Pid, name: accelbus_protocol::signal::SignalName) {
+    #[cfg(target_os = "linux")]
+    recipients::signal_from(command, name);
+}
 
 /// Reads what is there, up to one packet. It is empty at the end of the data.
 async fn read_packet(

@@ -25,7 +25,9 @@ pub fn arguments(text: &str) {
     let words = || text.split(' ').map(String::from).collect::<Vec<_>>();
     if let Ok(line) = CommandLine::of_srun(words()) {
         assert!(words().ends_with(&line.operands), "{text:?}");
-        let _ = (line.step(), line.job(""));
+        let again = CommandLine::of_srun(line.words_without("")).expect("it reads what it spells");
+        assert_eq!((again.step(|_| None), &again.operands), (line.step(|_| None), &line.operands));
+        let _ = line.job("");
     }
 }
 

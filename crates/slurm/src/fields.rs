@@ -221,7 +221,11 @@ impl Row {
             Field::Restarts => (job.attempt - 1).to_string(),
             Field::Requeue => u8::from(job.rerun_when_lost).to_string(),
             Field::Folder => job.cwd.clone().unwrap_or_default(),
-            Field::Command => phrase::command(&job.command),
+            Field::Command => {
+                // Scripts find their own folder through this.
+                let program = job.script_path.iter().chain(job.command.first()).take(1);
+                phrase::command(&Vec::from_iter(program.chain(job.command.iter().skip(1)).cloned()))
+            }
             Field::Stdout => self.path_of(&job.stdout_file),
             Field::Stderr => self.path_of(&job.stderr_file),
             Field::Fixed(text) => text.into(),

@@ -1,6 +1,7 @@
 //! Jobs as Slurm's users name them.
 
-use accelbus_bus::user::Client;
+use accelbus_bus::user::{Client, own_job};
+use accelbus_input::job::slurm::hostlist::split_outside_brackets;
 use accelbus_protocol::{Error, array::Array, indices::Indices, job::JobId, phrase::quoted};
 
 /// `7` is a job or a whole array, `7_3` one job of an array, and `7_[1-3]` several.
@@ -10,6 +11,8 @@ pub struct JobRef {
     pub indices: Option<Indices>,
     /// It was written as `7.0`, which names one step of the job.
     pub is_step: bool,
+    /// It is the caller's own job, even if an array has that id.
+    is_own: bool,
 }
 
 /// What a [`JobRef`] turns out to name.
@@ -21,12 +24,14 @@ pub enum Named {
 impl JobRef {
     /// They are joined by commas or spaces.
     pub fn read_list(text: &str) -> Result<Vec<Self>, Error> {
-        let mut is_in_brackets = false;
-        let parts = text.split(|c: char| {
-            is_in_brackets = c == '[' || is_in_brackets && c != ']';
-            !is_in_brackets && (c == ',' || c.is_whitespace())
-        });
-        parts.filter(|part| !part.is_empty()).map(Self::read).collect()
+        split_outside_brackets(text).map(Self::read).collect()
+    }
+
+    /// For a command that acts on jobs. The first job of an array has the array's id, and means itself by that.
+    pub fn read_targets(text: &str) -> Result<Vec<Self>, Error> {
+        let mark =
+            |job: Self| Self { is_own: job.indices.is_none() && own_job() == Ok(job.id), ..job };
+        Ok(Self::read_list(text)?.into_iter().map(mark).collect())
     }
 
     fn read(text: &str) -> Result<Self, Error> {
@@ -42,12 +47,14 @@ impl JobRef {
             id: id.parse::<u64>().ok().and_then(|id| id.try_into().ok()).ok_or_else(invalid)?,
             indices: indices.transpose().map_err(|_| invalid())?,
             is_step: step.is_some(),
+            is_own: false,
         })
     }
 
     /// `array` is the one that has this id, if there is any. Indices that it lacks are passed over.
     pub(crate) fn within(&self, array: Option<&Array>) -> Named {
         match (array, &self.indices) {
+            _ if self.is_own => Named::Jobs(vec![self.id]),
             (Some(array), None) => Named::Array(array.clone().into()),
             (Some(array), Some(indices)) => {
                 let indices = (0..).map_while(|offset| indices.at(offset));

@@ -114,9 +114,11 @@ impl<F: Copy> Layout<F> {
                 title.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name))
             };
             let exact = known.iter().find(|(title, ..)| title.eq_ignore_ascii_case(name));
-            let &(title, field, width) = exact
-                .or(known.iter().find(|(title, ..)| begins_so(title)))
-                .ok_or_else(|| unknown(name))?;
+            let &(title, field, width) =
+                exact.or(known.iter().find(|(title, ..)| begins_so(title))).ok_or_else(|| {
+                    let titles = Vec::from_iter(known.iter().map(|(title, ..)| *title)).join(", ");
+                    Error::invalid(format!("{}; these are known: {titles}", unknown(name).message))
+                })?;
             let width = size.map_or(Ok(width), str::parse).map_err(|_| unknown(part))?;
             let (width, is_right_aligned) =
                 ((width.unsigned_abs() as usize).min(WIDEST), width > 0);

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use accelbus_bus::user::Client;
+use accelbus_bus::user::{Client, IDS_PER_LIST};
 use accelbus_protocol::{
     Error, Timestamp,
     api::tracker::{ArrayListRequest, ById, GetQueuedIndices, List, ListRequest},
@@ -21,8 +21,6 @@ use crate::{
     users::{UserNames, Whose},
 };
 
-/// A request for a list names at most this many ids.
-const IDS_PER_LIST: usize = 1000;
 const REQUESTS_AT_ONCE: usize = 8;
 
 /// One line of a listing: a job, or the queued jobs of an array.
@@ -155,8 +153,8 @@ impl Filter {
             ..Default::default()
         };
         let mut lists: Vec<_> = arrays.keys().map(of_array).collect();
-        for ids in Vec::from_iter(ids).chunks(IDS_PER_LIST) {
-            lists.push(ListRequest { ids: ids.into(), ..Default::default() });
+        if !ids.is_empty() {
+            lists.push(ListRequest { ids: Vec::from_iter(ids), ..Default::default() });
         }
         Ok((arrays.into_values().collect(), lists))
     }

@@ -169,7 +169,7 @@ def _explain(server: str, cause: Exception) -> Error:
 
 
 class JobLine:
-    """Needs no credential, and answers only about its own job."""
+    """Needs no credential, and reaches only its job's family of jobs."""
 
     def __init__(self, socket: Path) -> None:
         self._socket = socket

@@ -75,6 +75,8 @@ class JobOptions(TypedDict, total=False):
     cwd: str | os.PathLike[str]
     #: By default it has no variables but a job's own.
     env: Mapping[str, str]
+    #: Arrays' ids in those four lists that stand for the array's first job alone.
+    first_jobs: Sequence[int]
     #: Between TERM and KILL. 10 s by default.
     grace_ms: int
     #: The submitter reads the job's logs, and says how far it has got with `tracker.logs.acknowledge`. While it does, the host deletes no unread byte, and the job waits once its log is full.
@@ -100,6 +102,8 @@ class JobOptions(TypedDict, total=False):
     name: str
     #: It runs once on each of this many hosts, and `resources` are for each. It starts on all or on none.
     nodes: int
+    #: Like `selectors`, but without a warning for one that names no label.
+    optional_selectors: Sequence[str]
     #: With it, the tracker checks that `submit_host` is a host, or that `cwd` is the hosts' own folder.
     origin: Mapping[str, Any]
     #: For each name, the host chooses a free TCP port and gives its number in `ACCELBUS_PORT_<NAME>`.
@@ -121,10 +125,14 @@ class JobOptions(TypedDict, total=False):
     retries: int
     #: The text of the program, from its `#!` line on. The first word of `command` only names it.
     script: str
+    #: Where `script` was read from. It is only shown, as by `scontrol show job`.
+    script_path: str
     #: Slurm's partitions and features. Each one that is a host's label, or the value of one, is required.
     selectors: Sequence[str]
     #: Warns each attempt of its time limit.
     signal: str
+    #: It also comes after the end of its owner's unfinished jobs that have the same `name`.
+    singleton: bool
     #: Gives it the `SLURM_*` variables too.
     slurm: bool
     #: The job fails once no node has printed or reported progress for this long.

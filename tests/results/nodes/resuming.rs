@@ -101,7 +101,7 @@ async fn each_ranks_files_follow_it_and_every_node_starts_with_node_0s_newest_ch
 
     lab.ok(&format!("clean {id}")).await;
     until("every host has deleted every node's folders", async || {
-        shell(&lab, &format!("find gpu-? -name '{id}*'")).await.is_empty()
+        shell(&lab, &format!("ls -A gpu-? | grep ^{id} || true")).await.is_empty()
     })
     .await;
 }
@@ -267,7 +267,7 @@ async fn node_0s_paths_lead_to_a_nodes_own_folder_even_on_a_host_that_has_been_n
     assert_eq!(lab.downloaded(&id.to_string()).await, "_node-1/worker=1,2,3,4 head=1,2,3,4");
     lab.ok(&format!("clean {id}")).await;
     until("no folder is left", async || {
-        shell(&lab, &format!("find gpu-? -name '{id}*'")).await.is_empty()
+        shell(&lab, &format!("ls -A gpu-? | grep ^{id} || true")).await.is_empty()
     })
     .await;
 }

@@ -141,7 +141,7 @@ fn shown(Draft { mut request, upload, predecessors, .. }: Draft) -> Value {
     shown["script"] = json!(script);
     shown["inherited_variables"] = inherited.into();
     shown["upload"] = json!(upload.map(|folder| folder.display().to_string()));
-    let Predecessors { after, after_any, after_failure, after_start, .. } = predecessors;
+    let Predecessors { after, after_any, after_failure, after_start } = predecessors;
     shown["after"] = json!(typed(after));
     shown["after_any"] = json!(typed(after_any));
     shown["after_failure"] = json!(typed(after_failure));

@@ -50,8 +50,6 @@ pub struct Predecessors {
     pub after_any: Vec<Ids>,
     pub after_failure: Vec<Ids>,
     pub after_start: Vec<Ids>,
-    /// It also comes after the end of its owner's unfinished jobs of the same name.
-    pub is_singleton: bool,
 }
 
 /// Reads the files, and prints their warnings.
@@ -108,6 +106,12 @@ pub fn finish_draft(
     // A relative path names a folder of this machine.
     let names_a_folder_of_the_hosts =
         spec.cwd.as_ref().is_some_and(|cwd| cwd.path.is_absolute() || cwd.path.starts_with("~"));
+    // A copy of this folder has the script at the same relative path.
+    let script_path = spec.script_path.take().filter(|_| is_slurm);
+    let script_path = match upload.is_some() || spec.image.is_some() {
+        true => script_path,
+        false => script_path.map(std::path::absolute).transpose()?,
+    };
     let declared = spec.take_declared();
     let keep_env = spec.env.keys().cloned().collect();
     env.extend(spec.env);
@@ -124,6 +128,9 @@ pub fn finish_draft(
         script,
         slurm: is_slurm,
         selectors: spec.selectors,
+        optional_selectors: spec.optional_selectors,
+        singleton: spec.is_singleton,
+        script_path: script_path.map(|path| path.to_string_lossy().into()),
         ..declared
     };
     Ok(Draft {
@@ -135,7 +142,6 @@ pub fn finish_draft(
             after_any: spec.after_any,
             after_failure: spec.after_failure,
             after_start: spec.after_start,
-            is_singleton: spec.is_singleton,
         },
         submitting: spec.submitting,
     })

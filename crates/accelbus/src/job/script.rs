@@ -77,6 +77,7 @@ impl Script {
     /// Makes it the job's command, and gives its text from a `#!` line on.
     pub fn apply_to(self, spec: &mut Spec, arguments: Vec<String>) -> String {
         spec.name.get_or_insert_with(|| self.name.clone());
+        spec.script_path = Some(self.source.path.clone()).filter(|path| path.is_file());
         spec.command = [self.name].into_iter().chain(arguments).collect();
         // People write for bash, but an image may have only sh.
         match self.source.text.trim_start() {

@@ -1,13 +1,16 @@
 //! Hands a draft to the broker.
 
-use std::path::PathBuf;
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use accelbus_deployment::note;
 use accelbus_protocol::{
     Error,
     api::{
         mapper::{Explain, ExplainRequest},
-        tracker::{ArrayListRequest, ListRequest, Submit, SubmitRequest, Submitted},
+        tracker::{Submit, SubmitRequest, Submitted},
     },
     job::JobId,
 };
@@ -17,6 +20,7 @@ use crate::{
     broker::{BRIEFLY, Broker},
     print::warn,
     selection::Selection,
+    typed::{Id, Ids},
 };
 
 /// Fills in what takes a broker and what describes this process, and sends the upload.
@@ -24,14 +28,17 @@ pub async fn prepare(
     broker: &Broker,
     Draft { mut request, upload, predecessors, .. }: Draft,
 ) -> anyhow::Result<SubmitRequest> {
-    let resolve = async |ids| Selection::of(ids, broker).await.map(Selection::into_predecessors);
-    request.after = resolve(predecessors.after).await?;
-    request.after_any = resolve(predecessors.after_any).await?;
-    request.after_failure = resolve(predecessors.after_failure).await?;
-    request.after_start = resolve(predecessors.after_start).await?;
-    if predecessors.is_singleton {
-        request.after_any.extend(unfinished_namesakes(broker, &request.name).await?);
+    let mut meanings = BTreeMap::new();
+    for (typed, ids) in [
+        (predecessors.after, &mut request.after),
+        (predecessors.after_any, &mut request.after_any),
+        (predecessors.after_failure, &mut request.after_failure),
+        (predecessors.after_start, &mut request.after_start),
+    ] {
+        *ids = resolve_predecessors(typed, &mut meanings, broker).await?;
     }
+    request.first_jobs =
+        meanings.into_iter().filter(|(_, it)| *it == Meant::FirstJob).map(|(id, _)| id).collect();
     if let Some(folder) = upload {
         request.upload = Some(crate::upload::send(&folder, broker).await?.0);
     }
@@ -39,20 +46,40 @@ pub async fn prepare(
     Ok(request)
 }
 
-/// The caller's unfinished jobs and arrays that have this name.
-async fn unfinished_namesakes(broker: &Broker, name: &Option<String>) -> Result<Vec<JobId>, Error> {
-    let (project, user) = broker.own_user().map(|it| (it.project, it.user)).unzip();
-    let arrays = ArrayListRequest {
-        unfinished: true,
-        project: project.clone(),
-        user: user.clone(),
-        ..Default::default()
-    };
-    let singles =
-        ListRequest { unfinished: true, without_arrays: true, project, user, ..Default::default() };
-    let arrays = broker.arrays(arrays).await?.into_iter().map(|array| (array.id, array.name));
-    let singles = broker.jobs(singles).await?.into_iter().map(|job| (job.id, job.name));
-    Ok(arrays.chain(singles).filter(|(_, other)| other == name).map(|(id, _)| id).collect())
+/// What an array's id stands for, since its first job has the same.
+#[derive(Clone, Copy, PartialEq)]
+enum Meant {
+    WholeArray,
+    FirstJob,
+}
+
+/// The ids of one list of predecessors. `meanings` gathers what each array's id stands for in all the lists.
+async fn resolve_predecessors(
+    typed: Vec<Ids>,
+    meanings: &mut BTreeMap<JobId, Meant>,
+    broker: &Broker,
+) -> Result<Vec<JobId>, Error> {
+    let (members, others): (Vec<_>, Vec<_>) =
+        typed.into_iter().partition(|it| matches!(it, Ids::One(Id::Member { .. })));
+    let mut ids = Selection::of(others, broker).await?.into_predecessors();
+    let mut meant = Vec::from_iter(ids.iter().map(|&id| (id, Meant::WholeArray)));
+    for member in members {
+        let Ids::One(Id::Member { array, index }) = member else { continue };
+        if meant.contains(&(array, Meant::WholeArray)) {
+            continue;
+        }
+        let id = broker.member(array, index).await?;
+        meant.extend((id == array).then_some((id, Meant::FirstJob)));
+        ids.push(id);
+    }
+    for (id, meant) in meant {
+        if *meanings.entry(id).or_insert(meant) != meant {
+            return Err(Error::invalid(format!(
+                "a job cannot wait for array {id} in one way, and for that array's first job in another"
+            )));
+        }
+    }
+    Ok(ids)
 }
 
 /// Submits, and prints the warnings.
@@ -87,6 +114,11 @@ async fn bring_folder_along(
     let is_a_project = folder.parent().is_some() && Some(&folder) != std::env::home_dir().as_ref();
     // The agent turns this into the folder in which the job starts.
     request.env.entry("SLURM_SUBMIT_DIR".into()).and_modify(|folder| *folder = ".".into());
+    if let Some(path) = &mut request.script_path {
+        *path = Path::new(path)
+            .strip_prefix(&folder)
+            .map_or(path.clone(), |it| Path::new(".").join(it).display().to_string());
+    }
     if is_a_project {
         if let Some(what) = names_by_absolute_path(request, &folder.to_string_lossy()) {
             anyhow::bail!(

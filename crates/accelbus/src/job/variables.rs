@@ -6,7 +6,7 @@ use accelbus_deployment::note;
 use accelbus_protocol::{
     gpu::VISIBILITY_VARIABLES,
     job::NODE_VARIABLES_VARIABLE,
-    slurm::{BIN, COMMANDS, FOLDER_VARIABLE, OWN_BASH_ENV_VARIABLE, function_variable},
+    slurm::{BIN, FOLDER_VARIABLE, MPI_GUARDS, OPEN_MPI_ON_ONE_NODE, OWN_BASH_ENV_VARIABLE},
 };
 
 use crate::print::plain;
@@ -29,7 +29,6 @@ pub fn inherited() -> BTreeMap<String, String> {
     let is_private = |name: &str| {
         PRIVATE_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
             || PRIVATE_NAMES.contains(&name)
-            || COMMANDS.iter().any(|command| function_variable(command) == name)
             || VISIBILITY_VARIABLES.contains(&name)
             || of_this_node.split(',').any(|it| it == name)
     };
@@ -57,8 +56,8 @@ fn leave_out_slurm_folder(variables: &mut BTreeMap<String, String>) {
     }
     // Scripts often point TMPDIR and caches at their scratch folder.
     variables.retain(|name, value| name == "PATH" || !value.starts_with(&folder));
-    // On several nodes, this would put all of Open MPI's ranks on the first.
-    variables.retain(|_, value| value != ":oversubscribe");
+    let for_this_job = [OPEN_MPI_ON_ONE_NODE, MPI_GUARDS].concat();
+    variables.retain(|name, value| !for_this_job.contains(&(name, value)));
     if let Ok(own) = std::env::var(OWN_BASH_ENV_VARIABLE) {
         variables.entry("BASH_ENV".into()).or_insert(own);
     }

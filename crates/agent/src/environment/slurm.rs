@@ -11,8 +11,8 @@ use accelbus_protocol::{
     api::agent::Start,
     job::file_pattern::own_name,
     slurm::{
-        AllocatedNode, Allocation, BIN, COMMANDS, DEFAULT_PARTITION, FOLDER_VARIABLE,
-        OWN_BASH_ENV_VARIABLE, function_variable, write_counts,
+        AllocatedNode, Allocation, BIN, DEFAULT_PARTITION, FOLDER_VARIABLE, OPEN_MPI_ON_ONE_NODE,
+        OWN_BASH_ENV_VARIABLE, write_counts,
     },
 };
 use itertools::Itertools;
@@ -39,12 +39,6 @@ const OPEN_MPI_DEFAULTS: [(&str, &str); 4] = [
     ("PRTE_MCA_hwloc_default_binding_policy", "none"),
     ("OMPI_MCA_plm", "^slurm"),
     ("PRTE_MCA_plm", "^slurm"),
-];
-
-/// These let `mpirun -np 4` work within one task. On several nodes, version 5 would then put all ranks on the first.
-const OPEN_MPI_ON_ONE_NODE: [(&str, &str); 2] = [
-    ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
-    ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
 ];
 
 pub(super) fn add_variables(env: &mut Environment, start: &Start, host: &HostChoices) {
@@ -165,14 +159,6 @@ fn point_at_folder(env: &mut Environment, folder: &str) {
     // With an empty configuration, the commands of a real Slurm on this host find no cluster. They
     // would otherwise act on the job that has the same id there.
     set(env, &["SLURM_CONF"], format!("{folder}/slurm.conf"));
-    // Bash imports these functions, which still work after a login shell or a module resets PATH.
-    for name in COMMANDS {
-        set(
-            env,
-            &[&function_variable(name)],
-            format!("() {{ \"${FOLDER_VARIABLE}/{BIN}/{name}\" \"$@\"; }}"),
-        );
-    }
     if let Some(own) = env.insert("BASH_ENV".into(), format!("{folder}/bash_env")) {
         set(env, &[OWN_BASH_ENV_VARIABLE], own);
     }

@@ -157,6 +157,14 @@ pub fn open_copies(launch: &Launch) -> Result<[Option<File>; 2], Ending> {
     let open = |name: &Option<PathBuf>| {
         let Some(path) = name.as_ref().map(|name| launch.cwd.join(name)) else { return Ok(None) };
         let open = || {
+            // An earlier attempt in a container may have left a link, which would be followed on the host.
+            let is_among_results =
+                |it: &&Path| it.starts_with(&launch.output) && *it != launch.output;
+            if launch.container.is_some()
+                && path.ancestors().filter(is_among_results).any(Path::is_symlink)
+            {
+                return Err(io::Error::other("it is reached through a link that the job has made"));
+            }
             path.parent().map(fs::create_dir_all).transpose()?;
             // A pipe that nobody reads must not hold the keeper up.
             let flags = OFlags::WRONLY

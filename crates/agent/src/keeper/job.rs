@@ -15,6 +15,7 @@ use accelbus_protocol::{
     },
     signal::WarningSignal,
 };
+use accelbus_session::recipients::{ProcessTree, named};
 use accelbus_session::server::Permit;
 use procfs::process::Stat;
 use rustix::process::{Pid, Signal};
@@ -30,7 +31,6 @@ use super::{
     meter::Meter,
     nodes::Node,
     output::Output,
-    recipients::ProcessTree,
     session_listener::SessionConnection,
     sessions::{self, Sessions},
     shells::{self, TmuxFolder},
@@ -384,7 +384,7 @@ impl Job {
         if let Some(recipients) = recipients.filter(|pids| !pids.is_empty()) {
             self.deadline.note_warned();
             self.stderr.tell(&format!("sending {name}, as the time limit is near"));
-            processes::signal(&recipients, signals::named(name));
+            processes::signal(&recipients, named(name));
         } else if self.deadline.note_no_handler() {
             self.stderr.tell(&format!(
                 "the time limit is near, but no process handles {name}; it is sent once one does"
@@ -394,7 +394,7 @@ impl Job {
 
     fn send_signal(
         &mut self,
-        SignalOrder { signal, to_command, request_id }: SignalOrder,
+        SignalOrder { signal, to_command, to_steps, request_id }: SignalOrder,
     ) -> SessionStart {
         if request_id.as_ref().is_some_and(|id| self.signal_requests.contains(id)) {
             return SessionStart::Signalled;
@@ -404,8 +404,15 @@ impl Job {
         if let Some(id) = request_id {
             self.signal_requests.push_front(id);
         }
-        let recipients = if to_command { vec![tree.command] } else { tree.recipients(signal) };
-        processes::signal(&recipients, signals::named(signal));
+        let mut recipients = match (to_steps, to_command) {
+            (true, _) => tree.steps(signal),
+            (false, true) => Vec::new(),
+            (false, false) => tree.recipients(signal),
+        };
+        if to_command && !recipients.contains(&tree.command) {
+            recipients.push(tree.command);
+        }
+        processes::signal(&recipients, named(signal));
         SessionStart::Signalled
     }
 

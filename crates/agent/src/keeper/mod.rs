@@ -17,7 +17,6 @@ mod meter;
 pub(crate) mod mounts;
 mod nodes;
 mod output;
-mod recipients;
 pub(crate) mod results;
 mod session_listener;
 mod sessions;

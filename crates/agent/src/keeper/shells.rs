@@ -6,15 +6,13 @@ use std::{
     os::unix::fs::{PermissionsExt, lchown},
 };
 
+use accelbus_session::recipients::SHELLS;
 use procfs::process::{Process, Stat};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
 use super::wire::Launch;
 use crate::system::processes;
-
-/// Started without a script, these ignore TERM.
-pub const SHELLS: [&str; 8] = ["sh", "bash", "dash", "zsh", "fish", "ksh", "csh", "tcsh"];
 
 /// The folder of the job's `tmux` server, which goes when this is dropped.
 ///
@@ -41,7 +39,7 @@ impl TmuxFolder {
     }
 }
 
-/// Hangs up each of these processes that is a shell at its prompt. Such a shell would keep a stopping job's cards
+/// Hangs up each of these processes that is a shell at its prompt. Such a shell ignores TERM, and would keep a stopping job's cards
 /// for the whole grace. One that has a command running is left alone, since it would pass the hang-up on, and so
 /// take that command's grace away.
 pub fn hang_up_idle_ones(job_processes: &[Stat]) {

@@ -1,15 +1,10 @@
 //! Sends a signal to every process of a job.
 
-use accelbus_protocol::signal::SignalName;
 use itertools::Itertools;
 use procfs::process::Stat;
 use rustix::process::{Pid, Signal};
 
 use crate::system::processes;
-
-pub fn named(name: SignalName) -> Signal {
-    Signal::from_named_raw(name.number()).expect("the protocol names only signals that Linux has")
-}
 
 /// Signals the keeper's descendants, and the `attached` processes. The group of `main` gets the signal in one step,
 /// which no fork can slip past. Those that have left it get it singly.

@@ -22,11 +22,6 @@ use super::{
 use crate::environment::slurm::add_node_list;
 use crate::system::shortage::bad_host;
 
-/// Bash reads this after a login shell's profile, which resets PATH. Then it reads the user's own file.
-const BASH_ENV: &str = r#"[ -n "${ACCELBUS_SLURM_FOLDER:-}" ] || return 0
-case :$PATH in *:"$ACCELBUS_SLURM_FOLDER"/bin:*) ;; *) PATH=$ACCELBUS_SLURM_FOLDER/bin:$PATH ;; esac
-if [ -r "${ACCELBUS_BASH_ENV:-}" ]; then . "$ACCELBUS_BASH_ENV"; fi
-"#;
 /// The longest cause that is taken from `srun`.
 const CAUSE_BYTES: u64 = 400;
 
@@ -99,7 +94,28 @@ fn fill(folder: &Path, launch: &Launch, allocation: &Allocation) -> io::Result<(
         }
     }
     create(ALLOCATION_FILE, 0o600)?.write_all(&wire::line(allocation))?;
-    create("bash_env", 0o600)?.write_all(BASH_ENV.as_bytes())?;
+    create("bash_env", 0o600)?.write_all(bash_env().as_bytes())?;
     create("slurm.conf", 0o600)?;
     Ok((create(REFUSALS_FILE, 0o600)?, create(STOPPING_FILE, 0o600)?))
+}
+
+/// Bash reads this after a login shell's profile, which resets PATH. Then it reads the user's own file.
+///
+/// A script or a module may reset PATH later, or put a real Slurm first. So bash ignores the other programs of these
+/// names, and falls back on ours. Functions would not do: after `srun ... &`, `$!` would name a subshell.
+fn bash_env() -> String {
+    let (ignored, names) =
+        (COMMANDS.map(|name| format!("*bin/{name}")).join(":"), COMMANDS.join("|"));
+    format!(
+        r#"[ -n "${{ACCELBUS_SLURM_FOLDER:-}}" ] || return 0
+case :$PATH in *:"$ACCELBUS_SLURM_FOLDER"/{BIN}:*) ;; *) PATH=$ACCELBUS_SLURM_FOLDER/{BIN}:$PATH ;; esac
+EXECIGNORE='{ignored}'
+command_not_found_handle() {{
+    case $1 in {names}) exec "$ACCELBUS_SLURM_FOLDER/{BIN}/$1" "${{@:2}}" ;; esac
+    echo "$0: line ${{BASH_LINENO[0]}}: $1: command not found" >&2
+    return 127
+}}
+if [ -r "${{ACCELBUS_BASH_ENV:-}}" ]; then . "$ACCELBUS_BASH_ENV"; fi
+"#
+    )
 }

@@ -7,7 +7,7 @@ use accelbus_protocol::{
     HostName, Operation,
     api::{
         agent::{Relay, Relayed},
-        tracker::Logs,
+        tracker::{Logs, Wait, WaitArray, WaitMany},
     },
     error::ErrorBody,
     limits,
@@ -48,8 +48,8 @@ pub fn listen(
 async fn answer(bus: Bus, host: HostName, mut keeper: Channel) {
     let Some(request) = keeper.receive::<Relayed>().await else { return };
     let waits = request.body["after_version"].is_u64()
-        || request.operation.contains(".wait")
-        || request.operation == Logs::NAME;
+        || [Wait::NAME, WaitMany::NAME, WaitArray::NAME, Logs::NAME]
+            .contains(&request.operation.as_str());
     let wait = limits::timeout(request.body["timeout_ms"].as_u64()).ok().filter(|_| waits);
     let reply = bus.call_within::<Relay>(&host, &request, wait.unwrap_or_default() + MARGIN).await;
     keeper.send(&reply.unwrap_or_else(|error| json!(ErrorBody { error }))).await;

@@ -20,6 +20,9 @@ pub const PAGE: Option<u32> = Some(1000);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_millis(100);
 
+/// A request for a list names at most this many ids.
+pub const IDS_PER_LIST: usize = 1000;
+
 impl Client {
     /// Tries once. A call that ends as `unavailable` may still have been carried out.
     pub async fn call_within<O: Operation<Route: Route<Party = Caller>>>(
@@ -105,12 +108,21 @@ impl Client {
 
     /// Every job that `request` selects.
     pub async fn jobs(&self, request: ListRequest) -> Result<Vec<Job>, Error> {
-        let page = async |marker| {
-            let page =
-                self.call::<List>(&ListRequest { marker, limit: PAGE, ..request.clone() }).await?;
-            Ok((page.jobs, page.next_marker))
-        };
-        all_pages(page).await
+        let mut lists = Vec::from_iter(request.ids.chunks(IDS_PER_LIST));
+        if lists.is_empty() {
+            lists.push(&[]);
+        }
+        let mut jobs = Vec::new();
+        for ids in lists {
+            let page = async |marker| {
+                let request =
+                    ListRequest { marker, limit: PAGE, ids: ids.into(), ..request.clone() };
+                let page = self.call::<List>(&request).await?;
+                Ok((page.jobs, page.next_marker))
+            };
+            jobs.extend(all_pages(page).await?);
+        }
+        Ok(jobs)
     }
 }
 

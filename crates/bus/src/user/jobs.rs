@@ -73,7 +73,14 @@ impl Client {
         to_command: bool,
     ) -> Result<Job, Error> {
         let request_id = Some(Uuid::new_v4().to_string());
-        self.call::<SendSignal>(&SignalRequest { id, signal, to_command, request_id }).await
+        self.call::<SendSignal>(&SignalRequest {
+            id,
+            signal,
+            to_command,
+            to_steps: false,
+            request_id,
+        })
+        .await
     }
 
     /// Answers at once, and the array's jobs follow.

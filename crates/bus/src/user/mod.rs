@@ -33,7 +33,7 @@ use std::{
 
 pub use accelbus_files::transfer::Progress;
 use accelbus_protocol::{Caller, Error};
-pub use calls::{PAGE, all_pages};
+pub use calls::{IDS_PER_LIST, PAGE, all_pages};
 pub use download::{DownloadOptions, DownloadReport, Listed};
 pub use events::{Events, Source};
 pub use find::{ADMIN_FILE, DEFAULT_PORT, HOME_VARIABLE, LOGIN_FILE, home};

@@ -82,6 +82,10 @@ macro_rules! declare_spec {
             slurm: Requested,
             /// The partitions and features that may name labels.
             selectors: Vec<String>,
+            /// Those that have already chosen the model of its cards.
+            optional_selectors: Vec<String>,
+            /// Where its script is on this machine.
+            script_path: Option<std::path::PathBuf>,
             submitting: Submitting,
         }
 

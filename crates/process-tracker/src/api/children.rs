@@ -3,13 +3,19 @@
 //! They belong to its owner, and count against the same limits. A child must not be a way out of its parent's
 //! container, so it gets the same image and the same mounts.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Component, Path},
+    sync::Arc,
+};
 
 use accelbus_protocol::{
     Error, ErrorCode, HostName,
     api::tracker::{SubmitRequest, Submitted},
     container::OWN_FOLDER,
-    job::JobId,
+    job::{
+        JobId,
+        file_pattern::{PatternValues, own_name},
+    },
 };
 use uuid::Uuid;
 
@@ -41,6 +47,7 @@ impl Api {
                 );
                 return Err(Error::new(ErrorCode::Forbidden, message).at("image"));
             }
+            keep_files_inside(&request)?;
             request.image = process.image;
             request.mounts = process.mounts;
             // The container's own name and folders would be taken for those of a laptop.
@@ -83,6 +90,34 @@ impl Api {
         }
         Ok(false)
     }
+}
+
+/// The files for a job's output are opened on its host, so those of a container's child must be among its results.
+fn keep_files_inside(request: &SubmitRequest) -> Result<(), Error> {
+    let name = own_name(request.name.as_deref(), &request.command);
+    let values = PatternValues {
+        id: JobId::FIRST,
+        array: None,
+        name: &name,
+        user: "user",
+        host: "host",
+        rank: 0,
+        task: None,
+    };
+    for (field, pattern) in
+        [("stdout_file", &request.stdout_file), ("stderr_file", &request.stderr_file)]
+    {
+        let Some(Ok(path)) = pattern.as_ref().map(|pattern| values.fill_in(pattern)) else {
+            continue;
+        };
+        let leads_out = |part| matches!(part, Component::RootDir | Component::ParentDir);
+        if path != "/dev/null" && Path::new(&path).components().any(leads_out) {
+            let complaint =
+                "must be a relative path without `..`, since a job in a container submits it";
+            return Err(Error::field(field, complaint));
+        }
+    }
+    Ok(())
 }
 
 /// A parent's copy of its upload goes when the parent ends, so no other job can start there. Takes such a folder out of

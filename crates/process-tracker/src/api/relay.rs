@@ -23,7 +23,7 @@ use crate::job::JobRecord;
 const ABOUT_OTHERS: [&str; 5] =
     [Submit::NAME, List::NAME, ListArrays::NAME, GetQueuedIndices::NAME, WaitMany::NAME];
 /// The operations whose `id` must be in the job's family. Without one, they are about the job itself.
-const ABOUT_ONE: [&str; 13] = [
+const ABOUT_ONE: [&str; 14] = [
     Get::NAME,
     Wait::NAME,
     Logs::NAME,
@@ -37,7 +37,12 @@ const ABOUT_ONE: [&str; 13] = [
     GetArray::NAME,
     WaitArray::NAME,
     CancelArray::NAME,
+    UpdateArray::NAME,
 ];
+
+/// Of those, the ones whose `id` names an array.
+const ABOUT_AN_ARRAY: [&str; 4] =
+    [GetArray::NAME, WaitArray::NAME, CancelArray::NAME, UpdateArray::NAME];
 
 impl Api {
     /// The job, if it has an attempt on `host` that is not over.
@@ -89,7 +94,7 @@ impl Api {
                 }
                 _ => job.id,
             };
-            let is_own = id == job.id && !operation.starts_with("tracker.array.");
+            let is_own = id == job.id && !ABOUT_AN_ARRAY.contains(&operation.as_str());
             if !is_own {
                 self.check_family(&job, id, is_rented).await?;
             } else if operation == Requeue::NAME {
@@ -128,12 +133,15 @@ impl Api {
             Cancel::NAME => call!(cancel),
             Requeue::NAME => call!(requeue),
             SendSignal::NAME => call!(signal),
-            Update::NAME => {
+            Update::NAME | UpdateArray::NAME => {
                 let UpdateRequest { id, changes } = read(body.clone())?;
-                if changes.time_limit_ms.is_some() && id == job.id {
-                    return Err(forbidden("a job cannot change its own time limit".into()));
+                let is_own = id == job.id || job.array.is_some_and(|it| it.ids().contains(&id));
+                if changes.time_limit_ms.is_some() && is_own {
+                    return Err(forbidden(
+                        "a job cannot change its own time limit, or that of its array".into(),
+                    ));
                 }
-                call!(update)
+                if operation == Update::NAME { call!(update) } else { call!(update_array) }
             }
             SetProperty::NAME => call!(set_property),
             GetProperty::NAME => call!(get_property),

@@ -21,7 +21,7 @@ impl Api {
     pub(super) async fn signal(
         self: Arc<Self>,
         caller: Caller,
-        SignalRequest { id, signal, to_command, request_id }: SignalRequest,
+        SignalRequest { id, signal, to_command, to_steps, request_id }: SignalRequest,
     ) -> Result<Job, Error> {
         limits::check_request_id(request_id.as_ref())?;
         let job = self.controlled_record(&caller, id).await?;
@@ -36,7 +36,7 @@ impl Api {
             State::Completed => return Err(conflict("is complete")),
             _ => return Err(conflict("has not started")),
         }
-        let purpose = Purpose::Signal(SignalOrder { signal, to_command, request_id });
+        let purpose = Purpose::Signal(SignalOrder { signal, to_command, to_steps, request_id });
         let runs_the_command = |rank| rank == 0 || !job.spec.scheduling.is_head_only();
         let nodes = job.open_placements().filter(|it| runs_the_command(it.rank));
         let asked =

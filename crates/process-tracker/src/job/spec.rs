@@ -107,6 +107,9 @@ pub struct Scheduling {
     /// The jobs that must have started or ended first, in order of id.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub after_start: Vec<JobId>,
+    /// The predecessors that have an array's id, and stand for its first job alone, in order of id.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub first_jobs: Vec<JobId>,
     /// The job does not start before this time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub begin: Option<Timestamp>,

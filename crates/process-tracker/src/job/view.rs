@@ -51,6 +51,7 @@ impl JobRecord {
             upload: process.upload,
             stdout_file: process.stdout_file,
             stderr_file: process.stderr_file,
+            script_path: process.script_path,
             append_to_files: process.append_to_files,
             slurm: process.slurm,
             ports: process.ports,

@@ -1,11 +1,15 @@
 //! Jobs and arrays that come after others.
 //!
-//! An array's id stands for the whole array, unless more of its jobs are named beside it. None of this is stored: an end
+//! An array's id stands for the whole array, unless more of its jobs are named beside it or it is among the `first_jobs`.
+//! None of this is stored: an end
 //! that a dependent cannot go on after skips that in the same commit, so a job that still waits has no such predecessor.
 
-use std::collections::{HashMap, VecDeque};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
 
-use accelbus_protocol::{Error, Timestamp, array::Failure, job::JobId};
+use accelbus_protocol::{Error, Timestamp, array::Failure, job::JobId, limits::DEPENDENCIES};
 
 use super::{
     Lookups, Target, Tracker,
@@ -63,7 +67,8 @@ fn predecessors(
     let mut all = Vec::new();
     for (ids, condition, field) in job.spec.scheduling.predecessors() {
         for (at, &id) in ids.iter().enumerate() {
-            let target = match last_of(id) {
+            let is_first_alone = job.spec.scheduling.first_jobs.binary_search(&id).is_ok();
+            let target = match last_of(id).filter(|_| !is_first_alone) {
                 Some(last) if ids.get(at + 1).is_none_or(|next| *next > last) => Target::Array(id),
                 _ => Target::Job(id),
             };
@@ -86,6 +91,30 @@ impl Tracker {
             Target::Array(id) => self.arrays.get(&id).map(|array| array.as_predecessor()),
             Target::Job(id) => self.job_or_template(id).map(Predecessor::of_job),
         }
+    }
+
+    /// Has `job` wait for the end of its owner's unfinished jobs and arrays of the same name.
+    pub(super) fn come_after_namesakes(&self, job: &mut JobRecord) -> Result<(), Error> {
+        let singles = self.jobs.values().map(|it| &**it).filter(|it| it.array.is_none());
+        let all = singles.chain(self.arrays.values().map(|array| &array.template.first));
+        let namesakes = all.filter(|it| it.spec.name == job.spec.name && it.owner == job.owner);
+        let mut ids = Vec::from_iter(namesakes.map(|it| it.id));
+        if ids.len() > DEPENDENCIES {
+            let complaint = format!("takes at most {DEPENDENCIES} unfinished jobs of one name");
+            return Err(Error::field("singleton", complaint));
+        }
+        let scheduling = Arc::make_mut(&mut job.spec.scheduling);
+        // A job that is named beside its array would make the array's id stand for its first job.
+        let is_covered = |id: &JobId| {
+            let array = self.arrays.range(..=id).next_back();
+            array.is_some_and(|(first, array)| *id <= array.template.last() && ids.contains(first))
+        };
+        scheduling.after_any.retain(|id| !is_covered(id));
+        ids.append(&mut scheduling.after_any);
+        ids.sort();
+        ids.dedup();
+        scheduling.after_any = ids;
+        Ok(())
     }
 
     /// Refuses a predecessor that the job's owner cannot see.

@@ -17,15 +17,13 @@ impl Tracker {
         let mut warnings = Vec::new();
         for selector in selectors {
             let labels = self.fleet.hosts().flat_map(|host| host.labels.iter());
-            let named = labels.filter_map(|(name, value)| match () {
-                () if name == "partition" && value.eq_ignore_ascii_case(selector) => {
-                    Some((0, format!("{name}={value}")))
+            // A partition is the best match, then a bare label, and then the value of any other.
+            let named = labels.filter_map(|(name, value)| {
+                if value.is_empty() {
+                    return name.eq_ignore_ascii_case(selector).then(|| (1, name.clone()));
                 }
-                () if name.eq_ignore_ascii_case(selector) && value.is_empty() => {
-                    Some((1, name.clone()))
-                }
-                () if value.eq_ignore_ascii_case(selector) => Some((2, format!("{name}={value}"))),
-                () => None,
+                let rank = if name == "partition" { 0 } else { 2 };
+                value.eq_ignore_ascii_case(selector).then(|| (rank, format!("{name}={value}")))
             });
             let Some((_, label)) = named.min() else {
                 warnings.push(Warning::SelectorIgnored { name: selector.clone() });

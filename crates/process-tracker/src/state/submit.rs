@@ -46,6 +46,10 @@ impl Tracker {
         self.check_size(&job)?;
         self.settle_origin(submission, &mut job)?;
         let ignored_selectors = self.apply_selectors(&submission.selectors, &mut job)?;
+        self.apply_selectors(&submission.optional_selectors, &mut job)?;
+        if submission.is_singleton {
+            self.come_after_namesakes(&mut job)?;
+        }
         self.fill_in_defaults(&mut job)?;
         check_rentable(&job)?;
         let demand = job.demand();

@@ -117,6 +117,7 @@ impl Record {
                 after_any: job.after_any.clone(),
                 after_failure: Vec::new(),
                 after_start: Vec::new(),
+                first_jobs: Vec::new(),
                 begin: None,
                 is_held: false,
                 stays_on: job.stays_on.clone(),

@@ -33,6 +33,8 @@ pub fn check(caller: &Caller, request: &SubmitRequest) -> Result<(), Error> {
     check_size("stdout_file", &request.stdout_file, limits::TEXT_BYTES)?;
     check_size("stderr_file", &request.stderr_file, limits::TEXT_BYTES)?;
     check_size("selectors", &request.selectors, limits::TEXT_BYTES)?;
+    check_size("optional_selectors", &request.optional_selectors, limits::TEXT_BYTES)?;
+    check_size("script_path", &request.script_path, limits::TEXT_BYTES)?;
     check_size("origin", &request.origin, limits::RESOURCES_BYTES)?;
     check_together(request)?;
     if request.umask.unwrap_or(DEFAULT_UMASK) > 0o777 {
@@ -125,7 +127,9 @@ fn check_together(request: &SubmitRequest) -> Result<(), Error> {
     let (most_retries, shortest) = (limits::RETRIES, limits::SHORTEST_LEASE_MS);
     let predecessors =
         [&request.after, &request.after_any, &request.after_failure, &request.after_start];
-    if predecessors.iter().map(|ids| ids.len()).sum::<usize>() > limits::DEPENDENCIES {
+    if predecessors.iter().map(|ids| ids.len()).sum::<usize>().max(request.first_jobs.len())
+        > limits::DEPENDENCIES
+    {
         let message = format!(
             "a job comes after at most {} others; an array's id stands for all of its jobs",
             limits::DEPENDENCIES

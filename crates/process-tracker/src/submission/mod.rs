@@ -24,7 +24,6 @@ use accelbus_protocol::{
     job::{DEFAULT_GRACE_MS, DEFAULT_PRIORITY, JobId, Needs},
     limits,
     origin::{DEFAULT_UMASK, Origin},
-    slurm::function_variable,
 };
 pub use checks::check_span;
 use serde_json::json;
@@ -52,6 +51,9 @@ pub struct Submission {
     pub selects_cards_by: Option<&'static str>,
     /// Slurm's partitions and features, which may name labels.
     pub selectors: Vec<String>,
+    pub optional_selectors: Vec<String>,
+    /// It comes after its owner's unfinished jobs of the same name.
+    pub is_singleton: bool,
     /// Its script calls `module`, and the submitter's variables do not bring that along.
     pub needs_modules: bool,
     pub origin: Option<Origin>,
@@ -130,6 +132,9 @@ impl Submission {
             after_any,
             after_failure,
             after_start,
+            first_jobs,
+            singleton,
+            optional_selectors,
             begin,
             held,
             selectors,
@@ -140,8 +145,9 @@ impl Submission {
             keep_cwd,
             origin: _,
         } = options;
+        // Bash passes an exported function on in such a variable.
         let needs_modules = process.image.is_none()
-            && !process.env.contains_key(&function_variable("module"))
+            && !process.env.contains_key("BASH_FUNC_module%%")
             && process.script.as_deref().is_some_and(calls_module);
         let named: BTreeSet<_> = keep_env.iter().collect();
         let inherits_variables = process.env.keys().any(|name| !named.contains(name));
@@ -209,6 +215,7 @@ impl Submission {
                 after_any: in_order(after_any),
                 after_failure: in_order(after_failure),
                 after_start: in_order(after_start),
+                first_jobs: in_order(first_jobs),
                 begin,
                 is_held: held,
                 stays_on: submit_host.clone().filter(|_| !can_move),
@@ -263,6 +270,8 @@ impl Submission {
             folder_check: None,
             arrival: Arrival::Direct,
             selects_cards_by,
+            optional_selectors,
+            is_singleton: singleton,
             selectors,
             needs_modules,
         })

@@ -492,6 +492,9 @@ pub enum Purpose {
 pub struct SignalOrder {
     pub signal: SignalName,
     pub to_command: bool,
+    /// It goes to the steps of a Slurm script. The script itself then gets it only with `to_command`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub to_steps: bool,
     /// A keeper sends nothing for an id that it has just had.
     pub request_id: Option<String>,
 }

@@ -107,6 +107,8 @@ pub struct Job {
     pub mounts: Vec<Mount>,
     pub upload: Option<Digest>,
     #[serde(skip_serializing_if = "is_absent")]
+    pub script_path: Option<String>,
+    #[serde(skip_serializing_if = "is_absent")]
     pub stdout_file: Option<String>,
     #[serde(skip_serializing_if = "is_absent")]
     pub stderr_file: Option<String>,

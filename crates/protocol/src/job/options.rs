@@ -23,6 +23,8 @@ macro_rules! with_job_options {
                 env: std::collections::BTreeMap<String, String>;
                 /// The text of the program, from its `#!` line on. The first word of `command` only names it.
                 script: Option<String>;
+                /// Where `script` was read from. It is only shown, as by `scontrol show job`.
+                script_path: Option<String>;
                 /// An archive that the caller has sent. The job starts in a copy of it, in place of `cwd`.
                 upload: Option<$crate::digest::Digest>;
                 /// It runs in a container of this image.
@@ -121,6 +123,10 @@ macro_rules! with_job_options {
                 after_failure: Vec<$crate::job::JobId>;
                 /// Jobs that must have started or ended first. An array must have ended.
                 after_start: Vec<$crate::job::JobId>;
+                /// Arrays' ids in those four lists that stand for the array's first job alone.
+                first_jobs: Vec<$crate::job::JobId>;
+                /// It also comes after the end of its owner's unfinished jobs that have the same `name`.
+                singleton: bool;
                 /// It does not start before this time.
                 #[schemars(with = "Option<crate::contract::Time>")]
                 begin: Option<$crate::Timestamp>
@@ -129,6 +135,8 @@ macro_rules! with_job_options {
                 held: bool => held: Switch, "Keep it in the queue until `accelbus update ID --held false`";
                 /// Slurm's partitions and features. Each one that is a host's label, or the value of one, is required.
                 selectors: Vec<String>;
+                /// Like `selectors`, but without a warning for one that names no label.
+                optional_selectors: Vec<String>;
                 /// The longest wait for the team's own cards before a machine is rented: 0 for none. It needs
                 /// `time_limit_ms`, and an `upload` or an `image`. By default, nothing is rented.
                 rent_after_ms: Option<u64>

@@ -23,12 +23,12 @@ use tokio::{
     io::AsyncWriteExt,
     net::unix::pipe::{Receiver, Sender},
     process::Child,
-    sync::{mpsc, watch},
+    sync::{Notify, mpsc, watch},
     time,
 };
 
 use crate::{
-    COMMAND_ALONE, STDERR, read_packet,
+    KILL_LEFTOVERS, LINGER, STDERR, TO_HANDLERS, read_packet, signal_handlers,
     terminal::{self, Terminal},
 };
 
@@ -184,17 +184,28 @@ impl Running {
                 None => send_from_terminal(stdout, outgoing, has_ended.subscribe()).await,
             }
         };
+        let kills_leftovers = Notify::new();
+        let kill_leftovers = async {
+            kills_leftovers.notified().await;
+            let _ = has_ended.subscribe().wait_for(|has_ended| *has_ended).await;
+            time::sleep(LINGER).await;
+            signal_group(*group, Some(Signal::KILL));
+            std::future::pending().await
+        };
         let apply_controls = async {
             while let Some(control) = controls.recv().await {
                 match (control, &terminal) {
                     (Control::Resize(size), Some(terminal)) => terminal.resize(size),
                     (Control::Resize(_), None) => {}
-                    (Control::Signal(Sig::Custom(name)), _) if name.ends_with(COMMAND_ALONE) => {
-                        let signal = signal_numbered(name.trim_end_matches(COMMAND_ALONE));
+                    (Control::Signal(Sig::Custom(name)), _) if name == KILL_LEFTOVERS => {
+                        kills_leftovers.notify_one()
+                    }
+                    (Control::Signal(Sig::Custom(name)), _) if name.ends_with(TO_HANDLERS) => {
+                        let signal = name.trim_end_matches(TO_HANDLERS).parse().ok();
                         if let Some((leader, signal)) =
                             group.zip(signal).filter(|_| !*has_ended.borrow())
                         {
-                            let _ = rustix::process::kill_process(leader, signal);
+                            signal_handlers(leader, signal);
                         }
                     }
                     (Control::Signal(name), _) => signal_group(*group, signal_named(&name)),
@@ -205,6 +216,7 @@ impl Running {
             ended = async { tokio::join!(end, send_output) } => ended,
             () = feed(stdin, incoming, terminal.as_ref()) => return None,
             () = apply_controls => return None,
+            never = kill_leftovers => never,
         };
         self.group = None;
         let status = status.ok()?;
@@ -291,11 +303,7 @@ fn signal_named(name: &Sig) -> Option<Signal> {
         Sig::QUIT => Some(Signal::QUIT),
         Sig::TERM => Some(Signal::TERM),
         Sig::USR1 => Some(Signal::USR1),
-        Sig::Custom(number) => signal_numbered(number),
+        Sig::Custom(number) => Signal::from_named_raw(number.parse().ok()?),
         _ => None,
     }
-}
-
-fn signal_numbered(number: &str) -> Option<Signal> {
-    Signal::from_named_raw(number.parse().ok()?)
 }

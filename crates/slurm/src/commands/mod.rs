@@ -14,7 +14,7 @@ use accelbus_protocol::Error;
 #[derive(Clone, Copy, PartialEq)]
 enum Use {
     Read,
-    /// The answer is the same without it, as there is one cluster and no job has steps on record.
+    /// It is passed over. It is about what Accelbus lacks, such as other clusters, accounts and steps, or about details of the output.
     Unneeded,
 }
 

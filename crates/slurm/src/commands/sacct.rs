@@ -83,6 +83,7 @@ const FIELDS: &[(&str, Field, i32)] = &[
     ("StdErr", Stderr, 20),
     ("StdOut", Stdout, 20),
     ("Submit", Submit("Unknown"), 19),
+    ("SubmitLine", Command, 20),
     ("Timelimit", TimeLimit(Clock::Full), 10),
     ("TimelimitRaw", TimeLimit(Clock::Minutes), 12),
     ("TotalCPU", UsedCoreTime, 10),
@@ -90,9 +91,7 @@ const FIELDS: &[(&str, Field, i32)] = &[
     ("WorkDir", Folder, 20),
 ];
 
-pub async fn sacct(mut words: Vec<String>, cluster: &impl Cluster) -> Result<Report, Error> {
-    // Snakemake runs `sacct ... | tail -1` without a shell.
-    words.truncate(words.iter().position(|word| word == "|").unwrap_or(words.len()));
+pub async fn sacct(words: Vec<String>, cluster: &impl Cluster) -> Result<Report, Error> {
     let (options, operands) = super::read(&OPTIONS, words)?;
     if let Some(word) = operands.first() {
         return Err(Error::invalid(format!(

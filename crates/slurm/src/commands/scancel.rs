@@ -3,7 +3,11 @@
 use accelbus_bus::user::Client;
 use accelbus_input::job::slurm::{getopt::Table, hostlist};
 use accelbus_protocol::{
-    Error, ErrorCode, job::JobId, signal::SignalName, slurm::DEFAULT_PARTITION,
+    Error, ErrorCode,
+    api::tracker::{SendSignal, SignalRequest},
+    job::JobId,
+    signal::SignalName,
+    slurm::DEFAULT_PARTITION,
 };
 use futures_util::{StreamExt, stream};
 
@@ -36,10 +40,19 @@ enum Action {
     Signal { name: SignalName, to_steps: bool, to_script: bool },
 }
 
-pub async fn scancel(words: Vec<String>, cluster: &impl Cluster) -> Result<Report, Error> {
+/// What the options ask for.
+struct Request {
+    filter: Filter,
+    /// The filter has more than ids.
+    is_filtered: bool,
+    action: Action,
+    is_quiet: bool,
+}
+
+fn read_request(words: Vec<String>) -> Result<Request, Error> {
     let (options, operands) = super::read(&OPTIONS, words)?;
     let has = |option| options.iter().any(|(name, _)| *name == option);
-    let jobs = JobRef::read_list(&operands.join(","))?;
+    let jobs = JobRef::read_targets(&operands.join(","))?;
     if jobs.iter().any(|job| job.is_step) {
         return Err(Error::invalid(
             "a step cannot be named; inside the job, use `kill` on its srun",
@@ -80,14 +93,18 @@ pub async fn scancel(words: Vec<String>, cluster: &impl Cluster) -> Result<Repor
         }
         filter.users.push(Whose::Own);
     }
+    Ok(Request { filter, is_filtered, action, is_quiet: has("quiet") })
+}
 
+pub async fn scancel(words: Vec<String>, cluster: &impl Cluster) -> Result<Report, Error> {
+    let Request { mut filter, is_filtered, action, is_quiet } = read_request(words)?;
     let client = cluster.client().await?;
     let mut report = Report::default();
     let mut note = |id: JobId, result: Result<(), Error>| match result {
         // As in Slurm, it is no error to cancel a job that has gone.
         Err(error)
             if error.code == ErrorCode::NotFound
-                && (matches!(action, Action::Cancel) || has("quiet")) => {}
+                && (matches!(action, Action::Cancel) || is_quiet) => {}
         Err(error) => report.errors.push(format!("Kill job error on job id {id}: {error}")),
         Ok(()) => {}
     };
@@ -130,13 +147,14 @@ async fn act(client: &Client, id: JobId, action: Action) -> Result<(), Error> {
     match action {
         Action::Cancel => client.cancel(id).await.map(drop),
         Action::Signal { name, to_steps, to_script } => {
-            if to_steps {
-                client.signal(id, name, false).await?;
-            }
-            if to_script {
-                client.signal(id, name, true).await?;
-            }
-            Ok(())
+            let request = SignalRequest {
+                id,
+                signal: name,
+                to_command: to_script,
+                to_steps,
+                request_id: Some(uuid::Uuid::new_v4().to_string()),
+            };
+            client.call::<SendSignal>(&request).await.map(drop)
         }
     }
 }

@@ -61,6 +61,7 @@ const FIELDS: &[(&str, &str, NodeField, &str)] = &[
     ("C", "cpusstate", CoresByState, "CPUS(A/I/O/T)"),
     ("D", "nodes", Count, "NODES"),
     ("E", "reason", Reason, "REASON"),
+    ("e", "freemem", Fixed("N/A"), "FREE_MEM"),
     ("f", "features", Features, "AVAIL_FEATURES"),
     ("F", "nodeaiot", CountByState, "NODES(A/I/O/T)"),
     ("G", "gres", Gres, "GRES"),
@@ -70,11 +71,14 @@ const FIELDS: &[(&str, &str, NodeField, &str)] = &[
     ("n", "nodehost", Name, "HOSTNAMES"),
     ("N", "nodelist", Names, "NODELIST"),
     ("o", "nodeaddr", Name, "NODE_ADDR"),
+    ("O", "cpusload", Fixed("N/A"), "CPU_LOAD"),
     ("P", "partition", MarkedPartition, "PARTITION"),
     ("R", "partitionname", Partition, "PARTITION"),
     ("t", "statecompact", ShortState, "STATE"),
     ("T", "statelong", State, "STATE"),
     ("V", "cluster", Fixed("accelbus"), "CLUSTER"),
+    ("z", "socketcorethread", Fixed("N/A"), "S:C:T"),
+    ("", "allocmem", Fixed("N/A"), "ALLOCMEM"),
     ("", "gresused", UsedGres, "GRES_USED"),
 ];
 
@@ -105,12 +109,16 @@ impl<'a> Member<'a> {
     /// In full, and in short.
     fn state(&self) -> [&'static str; 2] {
         let Node { is_online, gpus, gpus_held, .. } = *self.node;
-        match () {
-            () if !is_online => ["down", "down"],
-            () if self.node.trouble.is_some() => ["drained", "drain"],
-            () if gpus > 0 && gpus_held == gpus => ["allocated", "alloc"],
-            () if gpus_held > 0 || self.used_cores > 0 => ["mixed", "mix"],
-            () => ["idle", "idle"],
+        if !is_online {
+            ["down", "down"]
+        } else if self.node.trouble.is_some() {
+            ["drained", "drain"]
+        } else if gpus > 0 && gpus_held == gpus {
+            ["allocated", "alloc"]
+        } else if gpus_held > 0 || self.used_cores > 0 {
+            ["mixed", "mix"]
+        } else {
+            ["idle", "idle"]
         }
     }
 

@@ -24,7 +24,6 @@ pub struct Claim {
     pub number: u32,
     /// By rank.
     pub shares: Vec<Share>,
-    pub cards_per_task: Option<u32>,
     _lock: File,
 }
 
@@ -78,7 +77,7 @@ impl Claim {
         let mut own = File::create(folder.join(number.to_string()))?;
         own.lock()?;
         own.write_all(&serde_json::to_vec(if shape.overlaps { &[][..] } else { &shares })?)?;
-        Ok(Some(Self { number, shares, cards_per_task: shape.cards_per_task, _lock: own }))
+        Ok(Some(Self { number, shares, _lock: own }))
     }
 }
 

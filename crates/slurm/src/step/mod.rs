@@ -51,6 +51,15 @@ impl JobFolder {
         Some(allocation.map(|allocation| Self { path, allocation }))
     }
 
+    /// The host of the job's node that has this name or address, as `SLURM_JOB_NODELIST` has them.
+    pub fn host_of(&self, name: &str) -> Option<String> {
+        Some(
+            self.allocation.nodes[shape::rank_of(name, &self.allocation)? as usize]
+                .host
+                .to_string(),
+        )
+    }
+
     /// Runs a step, and gives the highest status of its tasks. If the step cannot be run as it was asked for, the job
     /// fails too, since a script that goes on would otherwise succeed with nothing done.
     pub async fn run_step(&self, words: Vec<String>) -> Result<u8, Error> {
@@ -66,7 +75,7 @@ impl JobFolder {
 
     async fn try_step(&self, words: Vec<String>) -> Result<u8, Error> {
         let line = CommandLine::of_srun(words).map_err(Error::invalid)?;
-        let step = line.step().map_err(Error::invalid)?;
+        let step = line.step(|name| std::env::var(name).ok()).map_err(Error::invalid)?;
         if line.operands.is_empty() {
             return Err(Error::invalid("No command given to execute"));
         }
@@ -80,7 +89,7 @@ impl JobFolder {
         let claim = claim::Claim::wait_for(&shape, self).await.map_err(|error| {
             Error::internal(format!("cannot keep a record of the step: {error}"))
         })?;
-        let mut plans = plan::for_each_task(&step, &line.operands, &claim, &self.allocation)?;
+        let mut plans = plan::for_each_task(&step, &line.operands, &claim, &shape.binding, self)?;
         if step.has_terminal {
             return match plans.pop() {
                 Some(plan) if plans.is_empty() && plan.rank == self.allocation.rank => {

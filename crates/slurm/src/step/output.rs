@@ -66,6 +66,13 @@ impl Writer {
                 task: Some((number, plan.task)),
             };
             let mut line = |pattern: Option<&String>, own_stream| {
+                // A task's number in place of a file lets only that task's output through.
+                let pattern =
+                    match pattern.map(String::as_str).map(|text| (text, text.parse::<u32>())) {
+                        None | Some(("all", _)) => None,
+                        Some((_, Ok(task))) => (task != plan.task).then_some("/dev/null"),
+                        Some((text, Err(_))) => Some(text),
+                    };
                 let path = pattern
                     .map(|pattern| values.fill_in(pattern))
                     .transpose()

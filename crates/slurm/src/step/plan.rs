@@ -12,24 +12,27 @@ use std::{
     process::Command,
 };
 
-use accelbus_input::job::slurm::Step;
+use accelbus_input::job::slurm::{Binding, Step};
 use accelbus_protocol::{
     Error,
-    slurm::{Allocation, BIN, write_counts},
+    gpu::VISIBILITY_VARIABLES,
+    slurm::{Allocation, BIN, MPI_GUARDS, write_counts},
 };
 use bytes::Bytes;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{JobFolder, claim::Claim};
+use super::{
+    JobFolder,
+    claim::{Claim, Share},
+};
 
 /// The first argument that makes `srun` a task.
 pub const TASK_ARGUMENT: &str = "--accelbus-task";
 
-/// No task can reach another through MPI, since `srun` has no PMI server. Without one, each would take itself for the
-/// only rank, do all of the work, and succeed. With these, `MPI_Init` fails, and Open MPI 5 prints the advice.
-const MPI_GUARDS: [&str; 2] = ["OMPI_MCA_pml", "PMI_PORT"];
-const MPI_ADVICE: &str = "start-MPI-programs-with-mpirun-in-place-of-srun";
+/// With `--export=NONE`, a task keeps these, the variables that have these prefixes, and those that choose its cards.
+const KEPT_NAMES: [&str; 6] = ["PATH", "HOME", "USER", "TMPDIR", "BASH_ENV", "MASTER_PORT"];
+const KEPT_PREFIXES: [&str; 2] = ["SLURM", "ACCELBUS_"];
 
 /// One task of a step.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,13 +48,16 @@ pub struct Plan {
     pub env: BTreeMap<String, Option<String>>,
     /// The positions of its cards among those of the job on its node. With `None`, it has all.
     cards: Option<Vec<u32>>,
+    /// The job's Slurm folder on the node of `srun`.
+    callers_folder: String,
 }
 
 pub fn for_each_task(
     step: &Step,
     command: &[String],
     claim: &Claim,
-    job: &Allocation,
+    binding: &Binding,
+    JobFolder { path, allocation: job }: &JobFolder,
 ) -> Result<Vec<Plan>, Error> {
     let here = std::env::current_dir()
         .map_err(|error| Error::invalid(format!("cannot tell the current folder: {error}")))?;
@@ -60,40 +66,56 @@ pub fn for_each_task(
     let folder = in_upload.map_or(folder.clone(), Into::into);
 
     let mut env = of_the_step(step, claim, job);
+    // Each task's node, and its number on that node.
+    let on_node = |(node, share): (usize, &Share)| (0..share.tasks).map(move |local| (node, local));
+    let mut places = claim.shares.iter().enumerate().flat_map(on_node).collect_vec();
+    if step.is_cyclic {
+        places.sort_by_key(|&(node, local)| (local, node));
+    }
+    let tasks_by_node = places.iter().map(|(node, _)| *node).zip(0_u32..).into_group_map();
     let mut plans = Vec::new();
-    for (node, share) in claim.shares.iter().enumerate() {
-        let first = plans.len() as u32;
+    for (task, &(node, local)) in (0..).zip(&places) {
+        let share = &claim.shares[node];
         set(&mut env, &["SLURM_NODEID"], node);
-        set(&mut env, &["SLURM_GTIDS"], (first..first + share.tasks).join(","));
-        for local in 0..share.tasks {
-            set(&mut env, &["SLURM_PROCID"], first + local);
-            set(&mut env, &["SLURM_LOCALID"], local);
-            let cards = share.cards.as_ref().map(|cards| match claim.cards_per_task {
-                Some(each) => cards
-                    .iter()
-                    .copied()
-                    .skip((local * each) as usize)
-                    .take(each as usize)
-                    .collect(),
-                None => cards.clone(),
-            });
-            plans.push(Plan {
-                task: first + local,
-                rank: share.rank,
-                command: command.into(),
-                folder: folder.clone(),
-                env: env.clone(),
-                cards,
-            });
-        }
+        set(&mut env, &["SLURM_GTIDS"], tasks_by_node[&node].iter().join(","));
+        set(&mut env, &["SLURM_PROCID"], task);
+        set(&mut env, &["SLURM_LOCALID"], local);
+        plans.push(Plan {
+            task,
+            rank: share.rank,
+            command: command.into(),
+            folder: folder.clone(),
+            env: env.clone(),
+            cards: cards_of_task(local, binding, share, job.gpus),
+            callers_folder: path.to_string_lossy().into(),
+        });
     }
     Ok(plans)
 }
 
+/// As [`Plan::cards`] has them. `local` is the task's number on its node, where the job has `gpus`.
+fn cards_of_task(local: u32, binding: &Binding, share: &Share, gpus: u32) -> Option<Vec<u32>> {
+    let (first, count) = match binding {
+        Binding::All => return share.cards.clone(),
+        Binding::CardsPerTask(each) => (local.saturating_mul(*each), *each),
+        Binding::TasksPerCard(each) => (local / each, 1),
+        Binding::Listed(positions) => (positions[local as usize % positions.len()], 1),
+    };
+    let cards = share.cards.clone().unwrap_or_else(|| (0..gpus).collect());
+    let round = cards.iter().copied().cycle().skip(first as usize % cards.len().max(1));
+    Some(round.take(cards.len().min(count as usize)).collect())
+}
+
 /// The variables that are the same for all tasks.
 fn of_the_step(step: &Step, claim: &Claim, job: &Allocation) -> BTreeMap<String, Option<String>> {
-    let mut env =
-        step.env.iter().map(|(name, value)| (name.clone(), Some(value.clone()))).collect();
+    let is_kept = |name: &String| {
+        KEPT_NAMES.iter().chain(&VISIBILITY_VARIABLES).any(|kept| kept == name)
+            || KEPT_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    };
+    let inherited = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    let removed = inherited.filter(|name| step.has_clean_env && !is_kept(name));
+    let mut env: BTreeMap<_, _> = removed.map(|name| (name, None)).collect();
+    env.extend(step.env.iter().map(|(name, value)| (name.clone(), Some(value.clone()))));
     let counts: Vec<_> = claim.shares.iter().map(|share| share.tasks).collect();
     let tasks: u32 = counts.iter().sum();
     let nodes = claim.shares.iter().map(|share| &job.nodes[share.rank as usize].address).join(",");
@@ -109,7 +131,7 @@ fn of_the_step(step: &Step, claim: &Claim, job: &Allocation) -> BTreeMap<String,
         set(&mut env, &["SLURM_CPUS_PER_TASK"], cores);
     }
     if tasks > 1 && !step.is_without_mpi {
-        set(&mut env, &MPI_GUARDS, MPI_ADVICE);
+        env.extend(MPI_GUARDS.map(|(name, value)| (name.into(), Some(value.into()))));
     }
     // Every job is given a free port, and submitit's helper for PyTorch refuses to replace one.
     if std::env::var_os("SUBMITIT_EXECUTOR").is_some() {
@@ -150,7 +172,8 @@ impl Plan {
     }
 
     /// Replaces this process with the task. It returns only on a failure, with the status that Slurm gives for that.
-    pub fn carry_out(self, job: &JobFolder) -> u8 {
+    pub fn carry_out(mut self, job: &JobFolder) -> u8 {
+        self.move_to(&job.path.to_string_lossy());
         let folder = job.allocation.upload.clone().unwrap_or_default().join(&self.folder);
         let node = &job.allocation.nodes[job.allocation.rank as usize].host;
         // Slurm would go on in /tmp, and what the task wrote there would be lost.
@@ -176,6 +199,25 @@ impl Plan {
         let error = command.exec();
         eprintln!("srun: error: cannot run {} on {node}: {error}", self.command[0]);
         error.raw_os_error().map_or(1, |code| code as u8)
+    }
+
+    /// Under Slurm, `SLURM_TMPDIR` is one path on all nodes. Here each node has its own, so whatever names the
+    /// caller's is made to name the one in `own_folder`.
+    fn move_to(&mut self, own_folder: &str) {
+        let moved = |text: &str| text.replace(&self.callers_folder, own_folder);
+        for (name, value) in std::env::vars_os() {
+            if let (Some(name), Some(value)) = (name.to_str(), value.to_str())
+                && value.contains(&self.callers_folder)
+            {
+                self.env.entry(name.into()).or_insert(Some(value.into()));
+            }
+        }
+        for text in self.command.iter_mut().chain(self.env.values_mut().flatten()) {
+            *text = moved(text);
+        }
+        if let Ok(inside) = self.folder.strip_prefix(&self.callers_folder) {
+            self.folder = PathBuf::from(own_folder).join(inside);
+        }
     }
 
     /// Keeps only the task's own cards in each variable that lists the job's `gpus`.

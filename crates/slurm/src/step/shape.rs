@@ -1,6 +1,6 @@
 //! How many tasks a step has, on which nodes they may run, and what each needs.
 
-use accelbus_input::job::slurm::{Step, StepCards};
+use accelbus_input::job::slurm::{Binding, Step, StepCards};
 use accelbus_protocol::{
     Error,
     phrase::{counted, listed, quoted},
@@ -14,8 +14,7 @@ pub struct Shape {
     pub candidates: Vec<u32>,
     /// One for each node that it needs.
     pub parts: Vec<Part>,
-    /// Each task sees only this many of the step's cards.
-    pub cards_per_task: Option<u32>,
+    pub binding: Binding,
     pub overlaps: bool,
 }
 
@@ -62,8 +61,21 @@ impl Shape {
             number("SLURM_NTASKS_PER_NODE")
                 .filter(|_| is_placed || variable("SLURM_NTASKS").is_none())
         });
+        let cards_in_all = step.cards.map(|cards| match cards {
+            StepCards::InAll(all) => all,
+            StepCards::PerNode(each) => each.saturating_mul(nodes),
+        });
+        let for_the_cards = match (cards_in_all, step.cards_per_task, step.tasks_per_card) {
+            (Some(all @ 1..), Some(each @ 1..), _) => Some(all.div_ceil(each)),
+            (all, _, Some(each)) => {
+                Some(all.unwrap_or(job.gpus * nodes).saturating_mul(each).max(1))
+            }
+            _ => None,
+        };
         let tasks = step
             .tasks
+            .or(step.tasks_per_node.map(|each| each * nodes))
+            .or(for_the_cards)
             .or(per_node.map(|each| each * nodes))
             .or_else(|| number("SLURM_NTASKS"))
             .unwrap_or(nodes);
@@ -74,7 +86,12 @@ impl Shape {
 
         let cores_per_task =
             step.cores_per_task.or_else(|| number("SLURM_CPUS_PER_TASK")).unwrap_or(1);
-        let cards = step.cards.or_else(|| number("SLURM_GPUS_PER_TASK").map(StepCards::PerTask));
+        let names_cards =
+            step.cards.is_some() || step.cards_per_task.or(step.tasks_per_card).is_some();
+        let (cards_per_task, tasks_per_card) = match names_cards {
+            true => (step.cards_per_task, step.tasks_per_card),
+            false => (number("SLURM_GPUS_PER_TASK"), number("SLURM_NTASKS_PER_GPU")),
+        };
         let mut parts = Vec::new();
         for tasks in spread(tasks, nodes) {
             if tasks > job.cores && !step.overcommits {
@@ -83,11 +100,19 @@ impl Shape {
                     "More processors requested than permitted: {tasks} tasks on a node of which the job has {cores}. Ask for them with #SBATCH --ntasks"
                 )));
             }
-            let cards = cards.map(|cards| match cards {
-                StepCards::InAll(all) => all.div_ceil(nodes),
-                StepCards::PerNode(count) => count,
-                StepCards::PerTask(count) => count.saturating_mul(tasks),
-            });
+            let cards = match (cards_per_task, step.cards) {
+                (Some(each), _) => Some(each.saturating_mul(tasks)),
+                (None, Some(StepCards::InAll(all))) => Some(all.div_ceil(nodes)),
+                (None, Some(StepCards::PerNode(count))) => Some(count),
+                (None, None) => tasks_per_card.map(|each| tasks.div_ceil(each)),
+            };
+            if let Some(Binding::Listed(positions)) = &step.binding
+                && let Some(card) = positions.iter().find(|&&at| at >= cards.unwrap_or(job.gpus))
+            {
+                return Err(Error::invalid(format!(
+                    "--gpu-bind names card {card}, which the step lacks"
+                )));
+            }
             if let Some(cards) = cards.filter(|&cards| cards > job.gpus) {
                 return Err(Error::invalid(format!(
                     "Invalid generic resource (gres) specification: {} on a node of which the job has {}",
@@ -101,25 +126,26 @@ impl Shape {
                 cards,
             });
         }
-        let cards_per_task = match cards {
-            Some(StepCards::PerTask(count)) if !step.shows_all_cards => Some(count),
-            _ => None,
-        };
+        let implied =
+            cards_per_task.map(Binding::CardsPerTask).or(tasks_per_card.map(Binding::TasksPerCard));
+        let binding = step.binding.clone().or(implied).unwrap_or(Binding::All);
         // A step inside another would wait for the very step that it is part of.
         let overlaps = step.overlaps || step.has_terminal || variable("SLURM_STEP_ID").is_some();
-        Ok(Self { candidates, parts, cards_per_task, overlaps })
+        Ok(Self { candidates, parts, binding, overlaps })
     }
 }
 
-fn candidates(step: &Step, job: &Allocation) -> Result<Vec<u32>, Error> {
+/// The rank of the job's node that has this name or address.
+pub fn rank_of(name: &str, job: &Allocation) -> Option<u32> {
     let this_machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let rank_of = |name: &String| {
-        let named = (0..)
-            .zip(&job.nodes)
-            .find(|(_, node)| node.address == *name || node.host.as_str() == name);
-        let is_this_machine = this_machine == *name || this_machine.split('.').next() == Some(name);
-        named.map(|(rank, _)| rank).or(is_this_machine.then_some(job.rank))
-    };
+    let named =
+        (0..).zip(&job.nodes).find(|(_, node)| node.address == name || node.host.as_str() == name);
+    let is_this_machine = this_machine == name || this_machine.split('.').next() == Some(name);
+    named.map(|(rank, _)| rank).or(is_this_machine.then_some(job.rank))
+}
+
+fn candidates(step: &Step, job: &Allocation) -> Result<Vec<u32>, Error> {
+    let rank_of = |name: &String| rank_of(name, job);
     let mut ranks: Vec<u32> = (step.relative.unwrap_or(0)..job.nodes.len() as u32).collect();
     if !step.nodelist.is_empty() {
         let lacking = |name: &String| {

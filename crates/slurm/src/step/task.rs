@@ -1,24 +1,26 @@
 //! Runs one task: as a child of this process, or through a session with another node's keeper.
 
-use std::{
-    collections::BTreeMap, ffi::OsString, os::unix::process::ExitStatusExt, process::Stdio,
-    time::Duration,
-};
+use std::{collections::BTreeMap, ffi::OsString, os::unix::process::ExitStatusExt, process::Stdio};
 
 use accelbus_bus::user::{Keeper, own_socket};
 use accelbus_protocol::{
     Error,
     api::socket::{NODE_EXEC, NodeCommand, NodeSession},
     job::Stream,
+    signal::SignalName,
     slurm::BIN,
 };
-use accelbus_session::client::{Client, Output};
+use accelbus_session::{
+    LINGER,
+    client::{Client, Output},
+};
 use bytes::Bytes;
+use futures_util::FutureExt;
 use rustix::process::{Pid, Signal};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     process::Command,
-    sync::{broadcast, mpsc, watch},
+    sync::{Notify, broadcast, mpsc},
 };
 
 use super::{
@@ -27,9 +29,6 @@ use super::{
     plan::{Plan, TASK_ARGUMENT},
 };
 
-/// A process that has left the task's group may keep its pipes open. So once the task has ended, they are read only
-/// until they have been quiet for this long.
-const QUIET: Duration = Duration::from_millis(200);
 const CHUNK_BYTES: usize = 64 << 10;
 /// A shell adds the number of the signal that has killed a command to this.
 pub const SIGNALLED: u8 = 128;
@@ -42,10 +41,11 @@ pub struct Task {
     pub signals: broadcast::Receiver<Signal>,
 }
 
-/// A signal that asks for an end goes to all processes of a task. Any other would kill those that do not handle it,
-/// such as a data loader's workers.
-fn is_for_the_group(signal: Signal) -> bool {
-    [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::KILL].contains(&signal)
+/// A signal that asks for an end goes to a task's whole group. Any other would kill the processes that do not handle
+/// it, such as the shell around a program. For those, this gives the name under which it goes to the handlers.
+fn for_the_handlers(signal: Signal) -> Option<SignalName> {
+    let ends = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::KILL];
+    signal.as_raw().to_string().parse().ok().filter(|_| !ends.contains(&signal))
 }
 
 impl Task {
@@ -73,12 +73,10 @@ impl Task {
         let (stdin, stdout, stderr) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take());
         // The task may have just ended.
-        let send = |signal| match pid {
-            Some(pid) if is_for_the_group(signal) => {
-                _ = rustix::process::kill_process_group(pid, signal)
-            }
-            Some(pid) => _ = rustix::process::kill_process(pid, signal),
-            None => {}
+        let send = |signal| match (pid, for_the_handlers(signal)) {
+            (Some(pid), Some(name)) => accelbus_session::signal_handlers(pid, name),
+            (Some(pid), None) => _ = rustix::process::kill_process_group(pid, signal),
+            (None, _) => {}
         };
         let feed = async {
             let (mut stdin, mut next) = (stdin?, Some(first));
@@ -88,41 +86,42 @@ impl Task {
             }
             Some(())
         };
-        let has_ended = watch::Sender::new(false);
-        let wait = async {
-            let mut feed = std::pin::pin!(futures_util::FutureExt::fuse(feed));
-            let status = loop {
-                tokio::select! {
-                    status = child.wait() => break status,
-                    Ok(signal) = signals.recv() => send(signal),
-                    _ = &mut feed => {}
+        let has_ended = Notify::new();
+        let attend = async {
+            let kill_leftovers = async {
+                has_ended.notified().await;
+                tokio::time::sleep(LINGER).await;
+                send(Signal::KILL);
+            };
+            let pass_signals = async {
+                while let Ok(signal) = signals.recv().await {
+                    send(signal);
                 }
             };
-            has_ended.send_replace(true);
-            status
+            tokio::join!(feed, pass_signals, kill_leftovers);
+            std::future::pending().await
         };
-        let copy = async |pipe: Option<&mut (dyn AsyncRead + Unpin)>, stream| {
-            let (pipe, mut has_ended) = (pipe?, has_ended.subscribe());
+        // The output is read to its end, since `tee` or `sort` may outlive the task's first process.
+        let copy = async |pipe: Option<&mut (dyn AsyncRead + Unpin)>, stream| -> Option<()> {
+            let pipe = pipe?;
             loop {
                 let mut data = Vec::with_capacity(CHUNK_BYTES);
-                let quiet_after_the_end = async {
-                    let _ = has_ended.wait_for(|has_ended| *has_ended).await;
-                    tokio::time::sleep(QUIET).await;
-                };
-                tokio::select! {
-                    biased;
-                    read = pipe.read_buf(&mut data) => read.ok().filter(|&count| count > 0)?,
-                    () = quiet_after_the_end => return Some(()),
-                };
+                pipe.read_buf(&mut data).await.ok().filter(|&count| count > 0)?;
                 output.send(Chunk { task: plan.task, stream, data: data.into() }).await.ok()?;
             }
         };
         let (mut stdout, mut stderr) = (stdout, stderr);
-        let (status, ..) = tokio::join!(
-            wait,
-            copy(stdout.as_mut().map(|it| it as _), Stream::Stdout),
-            copy(stderr.as_mut().map(|it| it as _), Stream::Stderr),
-        );
+        let end = async {
+            tokio::join!(
+                child.wait().inspect(|_| has_ended.notify_one()),
+                copy(stdout.as_mut().map(|it| it as _), Stream::Stdout),
+                copy(stderr.as_mut().map(|it| it as _), Stream::Stderr),
+            )
+        };
+        let (status, ..) = tokio::select! {
+            ended = end => ended,
+            never = attend => never,
+        };
         let status = status.map_err(failed)?;
         Ok(status
             .code()
@@ -154,6 +153,7 @@ impl Task {
         }
         let client = Client::connect_encrypted(keeper.into_stream()).await.map_err(failed)?;
         let (inputs, mut outputs) = client.start(None, &BTreeMap::new()).await.map_err(failed)?;
+        inputs.kill_leftovers().await;
         inputs.write(plan.to_bytes()?).await;
         let feed = async {
             while let Some(data) = input.recv().await {
@@ -163,7 +163,10 @@ impl Task {
         };
         let pass_signals = async {
             while let Ok(signal) = signals.recv().await {
-                inputs.signal_by_number(signal.as_raw(), is_for_the_group(signal)).await;
+                match for_the_handlers(signal) {
+                    Some(name) => inputs.signal_handlers(name).await,
+                    None => inputs.signal_by_number(signal.as_raw()).await,
+                }
             }
         };
         let copy = async {

@@ -178,6 +178,7 @@ async fn limits(host: Option<Host>) -> Vec<Finding> {
         container_engine: engine.as_ref().ok().map(|engine| engine.name().into()),
         limits_memory: cgroup_support.limits_memory,
         weighs_cores: cgroup_support.weighs_cores,
+        shares_cards: true,
         fences_cards: cgroup_support.can_fence,
         ..Abilities::default()
     };

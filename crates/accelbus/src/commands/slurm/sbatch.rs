@@ -16,6 +16,9 @@ use crate::{
 pub async fn run(words: Vec<String>, target: &Target) -> Status {
     let mut line = CommandLine::of_sbatch(words, |name| std::env::var(name).ok())
         .map_err(|cause| anyhow!(cause))?;
+    if let Some(Ok(job)) = accelbus_slurm::step::JobFolder::find() {
+        line.rename_nodes(|name| job.host_of(name));
+    }
     let wrapped = line.take_wrapped();
     ensure!(
         wrapped.is_none() || line.operands.is_empty(),

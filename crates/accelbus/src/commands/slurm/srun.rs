@@ -26,15 +26,15 @@ pub async fn srun(words: Vec<String>, target: &Target) -> Status {
         !is_a_job(),
         "this job was not submitted as a Slurm script, so it has no steps. Submit it with sbatch"
     );
-    let line = CommandLine::of_srun(words.clone()).map_err(|cause| anyhow!(cause))?;
-    let step = line.step().map_err(|cause| anyhow!(cause))?;
+    let line = CommandLine::of_srun(words).map_err(|cause| anyhow!(cause))?;
+    let step = line.step(|_| None).map_err(|cause| anyhow!(cause))?;
     ensure!(!line.operands.is_empty(), "No command given to execute");
     if let Some(job) = &step.job {
         let broker = &target.connect().await?;
         let id = JobRef::one_job(job, broker).await?;
         // Only a Slurm script has an `srun` of its own. In any other job, the command is the step.
         let words = if broker.job(id).await?.slurm {
-            in_a_step(words, id, line.operands.len())
+            ["srun".into()].into_iter().chain(line.words_without("jobid")).collect()
         } else {
             line.operands
         };
@@ -55,7 +55,8 @@ pub async fn srun(words: Vec<String>, target: &Target) -> Status {
     spec.command = match step.has_terminal && step.chdir.is_none() {
         // As under Slurm, someone who starts a shell can run steps from it.
         true => line.operands,
-        false => ["srun".into()].into_iter().chain(words).collect(),
+        // The job has the variables of --export already, and others can read its command.
+        false => ["srun".into()].into_iter().chain(line.words_without("export")).collect(),
     };
     follow(spec, step.has_terminal, target).await
 }
@@ -95,12 +96,4 @@ async fn follow(spec: Spec, has_terminal: bool, target: &Target) -> Status {
         target,
     )
     .await
-}
-
-/// The command line of a step in job `id`, from that of an `srun` which may have named the job as `7_3`.
-fn in_a_step(mut words: Vec<String>, id: impl ToString, operands: usize) -> Vec<String> {
-    let options = words.len() - operands;
-    let options = options - usize::from(options > 0 && words[options - 1] == "--");
-    words.insert(options, format!("--jobid={}", id.to_string()));
-    ["srun".into()].into_iter().chain(words).collect()
 }

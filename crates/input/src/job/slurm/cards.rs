@@ -101,11 +101,14 @@ fn model(kind: &str) -> Result<Model, String> {
     model.ok_or_else(|| format!("{} names no GPU model; write one such as a100", quoted(kind)))
 }
 
-/// The model that the name of a partition or of a feature holds, as `gpu-a100-80` and `v100q` do.
+/// The model that the name of a partition or of a feature holds, as `gpu-a100-80` and `v100q` do. `no_v100` holds none.
 pub fn model_in(name: &str) -> Option<Model> {
     let lower = name.to_lowercase().replace("gpu", "-");
     let words: Vec<_> =
         lower.split(['-', '_', ':']).filter(|word| !word.is_empty()).take(8).collect();
+    if words.iter().any(|word| ["no", "non", "not"].contains(word)) {
+        return None;
+    }
     let known = |words: &[&str]| {
         let joined = words.join("_");
         [joined.as_str(), joined.trim_end_matches('q')]

@@ -3,8 +3,8 @@
 use super::{
     COMMAND_LINE, Findings, Step, directives,
     getopt::{Given, Operands, Table},
-    make_spec,
-    options::{SALLOC, SBATCH, SRUN, Treatment, VARIABLES},
+    hostlist, make_spec,
+    options::{SALLOC, SBATCH, SRUN, STEP_VARIABLES, Treatment, VARIABLES},
     srun,
 };
 use crate::job::Spec;
@@ -65,8 +65,41 @@ impl CommandLine {
         (spec, findings)
     }
 
-    /// The step that the options of `srun` ask for.
-    pub fn step(&self) -> Result<Step, String> {
-        Step::read(&self.options)
+    /// The step that the options of `srun` ask for. They take precedence over the variables.
+    pub fn step(&self, variable: impl Fn(&str) -> Option<String>) -> Result<Step, String> {
+        let mut options = Vec::new();
+        for (name, option) in STEP_VARIABLES {
+            if let Some(value) = variable(name).filter(|value| !["", "0"].contains(&value.as_str()))
+            {
+                options.push(Given { option: SRUN.by_name(option)?, value });
+            }
+        }
+        options.extend(self.options.clone());
+        Step::read(&options)
+    }
+
+    /// Spells it out again, without the options that have this name.
+    pub fn words_without(&self, name: &str) -> Vec<String> {
+        let spelt = |Given { option, value }: &Given<Treatment>| match value.is_empty()
+            && !option.needs_value
+        {
+            true => format!("--{}", option.name),
+            false => format!("--{}={value}", option.name),
+        };
+        let options = self.options.iter().filter(|it| it.option.name != name).map(spelt);
+        let needs_end = self.operands.first().is_some_and(|program| program.starts_with('-'));
+        options.chain(needs_end.then(|| "--".into())).chain(self.operands.clone()).collect()
+    }
+
+    /// Replaces each name in `--nodelist` and `--exclude` for which `host_of` has another.
+    pub fn rename_nodes(&mut self, host_of: impl Fn(&str) -> Option<String>) {
+        for given in &mut self.options {
+            if ["nodelist", "exclude"].contains(&given.option.name)
+                && let Ok(names) = hostlist::expand(&given.value)
+            {
+                let hosts = names.into_iter().map(|name| host_of(&name).unwrap_or(name));
+                given.value = Vec::from_iter(hosts).join(",");
+            }
+        }
     }
 }

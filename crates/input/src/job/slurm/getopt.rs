@@ -19,7 +19,7 @@ pub struct Known<T> {
     pub name: &'static str,
     letter: Option<char>,
     /// Otherwise it has a value only after `=`, or as digits right after its letter.
-    needs_value: bool,
+    pub(super) needs_value: bool,
     pub treatment: T,
 }
 

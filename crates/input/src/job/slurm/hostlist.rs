@@ -6,17 +6,22 @@ use super::values::number;
 
 const MOST_HOSTS: usize = 1000;
 
+/// The items of a list that is joined by commas or spaces. An item may have commas between brackets.
+pub fn split_outside_brackets(text: &str) -> impl Iterator<Item = &str> {
+    let mut is_in_brackets = false;
+    let items = text.split(move |c: char| {
+        is_in_brackets = c == '[' || is_in_brackets && c != ']';
+        !is_in_brackets && (c == ',' || c.is_whitespace())
+    });
+    items.filter(|item| !item.is_empty())
+}
+
 pub fn expand(text: &str) -> Result<Vec<String>, String> {
     if text.contains('/') {
         return Err("list the hosts themselves, not a file of them".into());
     }
-    let mut is_in_brackets = false;
-    let patterns = text.split(|c: char| {
-        is_in_brackets = c == '[' || is_in_brackets && c != ']';
-        !is_in_brackets && (c == ',' || c.is_whitespace())
-    });
     let mut names = Vec::new();
-    for pattern in patterns.filter(|pattern| !pattern.is_empty()) {
+    for pattern in split_outside_brackets(text) {
         if pattern.len() > TEXT_BYTES
             || pattern.matches('[').count() > 4
             || expand_one("", pattern, &mut names).is_none()

@@ -8,6 +8,7 @@ use std::time::Duration;
 use accelbus_protocol::{
     amount::Mebibytes,
     gpu::Model,
+    indices::Indices,
     limits::NODES_PER_JOB,
     phrase::{listed, quoted},
     slurm::DEFAULT_PARTITION,
@@ -16,6 +17,7 @@ use itertools::Itertools;
 
 use super::{
     cards::{Cards, MOST_CARDS, Resource, model_in},
+    step::{Binding, is_cyclic},
     times::{self, Day},
     values, variables,
 };
@@ -36,7 +38,7 @@ pub struct Meaning {
     least_cores: Option<u32>,
     model: Option<Model>,
     /// From `--gres`.
-    cards_on_a_node: Option<u32>,
+    gres_cards: Option<u32>,
     /// From `--gpus-per-node`, which beside `--gpus` also gives the number of nodes.
     cards_per_node: Option<u32>,
     cards_per_task: Option<u32>,
@@ -45,14 +47,21 @@ pub struct Meaning {
     card_memory: Option<String>,
     capability: Option<String>,
     /// Each is a list of partitions or features of which any will do, with the option that it is from.
-    places: Vec<(&'static str, Vec<String>)>,
+    host_choices: Vec<(&'static str, Vec<String>)>,
 }
 
-/// What shows only once all options are read. Each text comes with a part of the name of the option that it is about.
+const CARD_OPTIONS: &[&str] =
+    &["gres", "gpus", "gpus-per-node", "gpus-per-task", "tres-per-task", "ntasks-per-gpu"];
+const TASK_OPTIONS: &[&str] = &["ntasks", "ntasks-per-node"];
+
+/// A text about several options together. It is shown with the line of the last of them.
+type Remark = (&'static [&'static str], String);
+
+/// What shows only once all options are read.
 #[derive(Default)]
 pub struct Conclusion {
-    pub remarks: Vec<(&'static str, String)>,
-    pub refusal: Option<(&'static str, String)>,
+    pub remarks: Vec<Remark>,
+    pub refusal: Option<Remark>,
 }
 
 impl Meaning {
@@ -117,7 +126,7 @@ impl Meaning {
             "nodelist" => spec.hosts = values::hosts(value)?,
             "exclude" => spec.exclude = values::hosts(value)?,
             "partition" => {
-                self.places.push(("partition", value.split(',').map(Into::into).collect()))
+                self.host_choices.push(("partition", value.split(',').map(Into::into).collect()))
             }
             "constraint" => self.add_constraint(value),
             "export" => {
@@ -129,6 +138,9 @@ impl Meaning {
             "ntasks" => spec.slurm.tasks = Some(values::count(value)?),
             "ntasks-per-node" => spec.slurm.tasks_per_node = Some(values::count(value)?),
             "ntasks-per-gpu" => self.tasks_per_card = Some(values::count(value)?),
+            // The script's steps read these two from its variables.
+            "gpu-bind" => _ = Binding::read(value)?,
+            "distribution" => _ = is_cyclic(value)?,
             "wrap" => return Err("put the command in the script".into()),
             _ => return Err("Accelbus has nothing like it".into()),
         }
@@ -148,14 +160,23 @@ impl Meaning {
             Ok(cards) => self.choose_cards(cards, &mut conclusion.remarks),
             Err(refusal) => conclusion.refusal = Some(refusal),
         }
+        if self.spec.is_singleton {
+            // The jobs of an array all have one name.
+            self.spec.array = self.spec.array.map(Indices::one_at_a_time);
+        }
         (Spec { joins_stderr: true, ..self.spec }, conclusion)
     }
 
     /// Settles the nodes, the tasks and the cores. Gives the number of cards on each node, if any were asked for.
-    fn divide_among_nodes(
-        &mut self,
-        remarks: &mut Vec<(&'static str, String)>,
-    ) -> Result<Option<u32>, (&'static str, String)> {
+    fn divide_among_nodes(&mut self, remarks: &mut Vec<Remark>) -> Result<Option<u32>, Remark> {
+        let nodes = self.count_nodes(remarks)?;
+        let cards = self.count_cards(nodes, remarks)?;
+        self.count_cores(nodes);
+        self.spec.nodes = Some(nodes).filter(|&nodes| nodes > 1);
+        Ok(cards)
+    }
+
+    fn count_nodes(&mut self, remarks: &mut Vec<Remark>) -> Result<u32, Remark> {
         let ratio = |all: Option<u32>, each: Option<u32>| {
             Some(all?.div_ceil(each.filter(|&each| each > 0)?)).filter(|&it| it > 0)
         };
@@ -168,7 +189,7 @@ impl Meaning {
         let mut nodes = self.nodes.or(implied).unwrap_or(1);
         if let Some(tasks) = requested.tasks.filter(|&tasks| tasks < nodes) {
             remarks.push((
-                "ntasks",
+                TASK_OPTIONS,
                 format!(
                     "as in Slurm, a job of {tasks} tasks gets only {tasks} of its {nodes} nodes"
                 ),
@@ -177,32 +198,44 @@ impl Meaning {
         }
         if nodes > NODES_PER_JOB {
             return Err((
-                "per-node",
+                &["ntasks-per-node", "gpus-per-node"],
                 format!("this takes {nodes} nodes, and a job has at most {NODES_PER_JOB}"),
             ));
         }
         if ratio(requested.tasks, requested.tasks_per_node) > Some(nodes) {
-            return Err(("ntasks", "--ntasks is more than --nodes times --ntasks-per-node".into()));
+            return Err((
+                TASK_OPTIONS,
+                "--ntasks is more than --nodes times --ntasks-per-node".into(),
+            ));
         }
         if self.spec.hosts.len() > nodes as usize {
             remarks.push((
-                "nodelist",
+                &["nodelist"],
                 format!("the job gets {nodes} of the hosts of --nodelist, not all of them"),
             ));
         }
+        Ok(nodes)
+    }
 
+    /// On each node. With `--ntasks-per-gpu`, they also give the number of tasks.
+    fn count_cards(
+        &mut self,
+        nodes: u32,
+        remarks: &mut Vec<Remark>,
+    ) -> Result<Option<u32>, Remark> {
+        let requested = &mut self.spec.slurm;
         let shares = [
-            self.cards_on_a_node,
+            self.gres_cards,
             self.cards_per_node,
             self.cards_in_all.map(|all| all.div_ceil(nodes)),
         ];
         let mut cards = shares.into_iter().flatten().max();
         if shares.into_iter().flatten().min() != cards {
-            return Err(("g", ONE_TYPE.into()));
+            return Err((CARD_OPTIONS, ONE_TYPE.into()));
         }
         if let Some(all) = self.cards_in_all.filter(|all| !all.is_multiple_of(nodes)) {
             remarks.push((
-                "gpus",
+                &["gpus"],
                 format!("all nodes get the same number of cards, so the job has more than {all}"),
             ));
         }
@@ -217,12 +250,16 @@ impl Meaning {
         let cards = cards.max(self.cards_per_task.map(|each| each.saturating_mul(tasks)));
         if cards > Some(MOST_CARDS) {
             return Err((
-                "g",
+                CARD_OPTIONS,
                 format!("a node has at most {MOST_CARDS} cards; ask for more nodes with --nodes"),
             ));
         }
+        Ok(cards)
+    }
 
-        requested.names_cores_per_task = self.cores_per_task.is_some();
+    fn count_cores(&mut self, nodes: u32) {
+        let tasks = self.spec.slurm.tasks_by_node(nodes).map_or(1, |tasks| tasks[0]);
+        self.spec.slurm.names_cores_per_task = self.cores_per_task.is_some();
         let cores = self
             .cores_per_task
             .unwrap_or(1)
@@ -231,33 +268,33 @@ impl Meaning {
         if self.spec.cpus.is_none() && (cores > 1 || self.cores_per_task.is_some()) {
             self.spec.cpus = Some(Cores::InAll(cores.into()));
         }
-        self.spec.nodes = Some(nodes).filter(|&nodes| nodes > 1);
-        Ok(cards)
     }
 
     /// Takes the model from a constraint or a partition, if nothing else names one. The broker looks for a label
     /// for each other name.
-    fn choose_cards(&mut self, count: Option<u32>, remarks: &mut Vec<(&'static str, String)>) {
+    fn choose_cards(&mut self, count: Option<u32>, remarks: &mut Vec<Remark>) {
         let mut models = Vec::from_iter(self.model.take());
         // A constraint is the more exact of the two.
-        self.places.sort_by_key(|(option, _)| *option);
-        for (option, names) in std::mem::take(&mut self.places) {
+        self.host_choices.sort_by_key(|(option, _)| *option);
+        for (option, names) in std::mem::take(&mut self.host_choices) {
             let named: Option<Vec<_>> = names.iter().map(|name| model_in(name)).collect();
-            match (named.filter(|_| count > Some(0)), &names[..]) {
-                (Some(named), _) if models.is_empty() => models = named,
-                // It says which cards of a generation are meant.
-                (Some(named), _)
-                    if option == "constraint" && models.iter().all(|it| it.spec().is_none()) =>
-                {
-                    models = named
+            let named = named.filter(|_| count > Some(0));
+            if let Some(named) = &named {
+                // A constraint also says which cards of a generation are meant.
+                let is_vague = |it: &Model| option == "constraint" && it.spec().is_none();
+                if models.iter().all(is_vague) {
+                    models.clone_from(named);
                 }
-                (Some(named), _)
-                    if option == "partition" || models.iter().all(|it| named.contains(it)) => {}
+            }
+            let is_met = named.is_some_and(|named| models.iter().all(|it| named.contains(it)));
+            match (is_met, &names[..]) {
+                (true, [name]) => self.spec.optional_selectors.push(name.clone()),
+                (true, _) => {}
                 (_, [name]) if name == DEFAULT_PARTITION => {}
                 (_, [name]) => self.spec.selectors.push(name.clone()),
                 _ => {
                     let names = listed(names.iter().map(|name| quoted(name)), "or");
-                    remarks.push((option, format!("the choice of {names} is ignored; name one label, or only models of GPU")));
+                    remarks.push((&["partition", "constraint"], format!("the choice of {names} is ignored; name one label, or only models of GPU")));
                 }
             }
         }
@@ -281,7 +318,7 @@ impl Meaning {
             Resource::Cards(cards) => {
                 let count = self.add_model(cards, remarks)?;
                 let slot =
-                    if is_per_task { &mut self.cards_per_task } else { &mut self.cards_on_a_node };
+                    if is_per_task { &mut self.cards_per_task } else { &mut self.gres_cards };
                 if slot.replace(count).is_some_and(|earlier| earlier != count) {
                     return Err(ONE_TYPE.into());
                 }
@@ -324,7 +361,7 @@ impl Meaning {
                     .trim_matches(['[', ']', '(', ')', ' '])
                     .to_owned()
             };
-            self.places.push(("constraint", term.split('|').map(bare).collect()));
+            self.host_choices.push(("constraint", term.split('|').map(bare).collect()));
         }
     }
 
@@ -366,7 +403,7 @@ impl Meaning {
                 "after" if ids.contains('+') => return Err("a delay cannot be given; sleep in the script".into()),
                 "after" => &mut spec.after_start,
                 "aftercorr" => {
-                    remarks.push("each job waits for the whole of that array to succeed".into());
+                    remarks.push("each job waits for the whole of that array, and all are cancelled if one of those fails".into());
                     &mut spec.after
                 }
                 _ => return Err("write afterok, afterany, afternotok, aftercorr or after with `:IDS`, or singleton".into()),

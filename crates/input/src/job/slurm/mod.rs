@@ -23,7 +23,7 @@ use directives::Directive;
 use meaning::Meaning;
 use options::Treatment;
 pub use srun::mentions_srun;
-pub use step::{Step, StepCards, StepInput};
+pub use step::{Binding, Step, StepCards, StepInput};
 pub use variables::{Requested, requested_variables};
 
 use super::Spec;
@@ -73,17 +73,17 @@ fn make_spec(directives: Vec<Directive>, findings: &mut Findings) -> Spec {
         apply(directive, &mut meaning, findings);
     }
     let (spec, conclusion) = meaning.into_spec();
-    let line_of = |name| {
+    let line_of = |options: &[&str]| {
         directives
             .iter()
-            .rfind(|it| it.option.name.contains(name))
+            .rfind(|it| options.contains(&it.option.name))
             .map_or(COMMAND_LINE, |it| it.line)
     };
-    for (name, remark) in conclusion.remarks {
-        findings.warn(line_of(name), remark);
+    for (options, remark) in conclusion.remarks {
+        findings.warn(line_of(options), remark);
     }
-    if let Some((name, cause)) = conclusion.refusal {
-        findings.refuse(line_of(name), cause);
+    if let Some((options, cause)) = conclusion.refusal {
+        findings.refuse(line_of(options), cause);
     }
     spec
 }

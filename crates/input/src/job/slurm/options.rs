@@ -29,7 +29,7 @@ const OF_A_JOB: &[(Treatment, &str)] = &[
          mem= mem-per-cpu= mem-per-gpu= time/t= array/a= dependency/d= chdir/D= open-mode= output/o= error/e= \
          nodelist/w= exclude/x= export= nodes/N= ntasks/n= ntasks-per-node= ntasks-per-gpu= input/i= \
          no-requeue requeue signal= begin/b= hold/H partition/p= constraint/C= mincpus= tres-per-task= \
-         wait/W parsable quiet/Q wrap=",
+         wait/W parsable quiet/Q wrap= gpu-bind= distribution/m=",
     ),
     (
         Ignored("there is one cluster, and bookings apply by themselves"),
@@ -48,8 +48,8 @@ const OF_A_JOB: &[(Treatment, &str)] = &[
     (Ignored("disk space is not reserved"), "tmp="),
     (
         Ignored("jobs are not bound to cores or sockets"),
-        "hint= distribution/m= threads-per-core= cores-per-socket= sockets-per-node= \
-         ntasks-per-core= ntasks-per-socket= extra-node-info/B= mem-bind= gpu-bind= tres-bind= \
+        "hint= threads-per-core= cores-per-socket= sockets-per-node= \
+         ntasks-per-core= ntasks-per-socket= extra-node-info/B= mem-bind= \
          gres-flags= core-spec/S= thread-spec=",
     ),
     (
@@ -59,6 +59,7 @@ const OF_A_JOB: &[(Treatment, &str)] = &[
          gpu-freq= power= profile= acctg-freq= propagate reboot delay-boot= oom-kill-step \
          ignore-pbs verbose/v",
     ),
+    (Refused("write it as --gpu-bind"), "tres-bind="),
     (Refused("write it as --gres=gpu:N"), "gpus-per-socket="),
     (Refused("the job might run too late; use --queue-timeout"), "deadline="),
     (Refused("name the hosts that it may use with --nodelist"), "nodefile/F="),
@@ -83,7 +84,7 @@ const OF_SRUN: &[(Treatment, &str)] = &[
     (
         ForStep,
         "output/o= error/e= input/i= open-mode= chdir/D= label/l unbuffered/u kill-on-bad-exit/K wait/W= \
-         overlap overcommit/O exact exclusive whole relative/r= mpi= pty jobid= gpu-bind= \
+         overlap overcommit/O exact exclusive whole relative/r= mpi= pty jobid= \
          cpu-bind= accel-bind= preserve-env/E disable-status/X quit-on-interrupt verbose/v slurmd-debug= \
          resv-ports msg-timeout= threads/T=",
     ),
@@ -128,6 +129,22 @@ pub const VARIABLES: [(&str, &str); 26] = [
     ("SIGNAL", "signal"),
     ("TIMELIMIT", "time"),
     ("WAIT", "wait"),
+];
+
+/// The variables that `srun` takes options from inside a job, each with its option. Those that count tasks and cards
+/// also describe the job, and are read with the job's shape.
+pub const STEP_VARIABLES: [(&str, &str); 11] = [
+    ("SLURM_DISTRIBUTION", "distribution"),
+    ("SLURM_GPU_BIND", "gpu-bind"),
+    ("SLURM_KILL_BAD_EXIT", "kill-on-bad-exit"),
+    ("SLURM_LABELIO", "label"),
+    ("SLURM_MPI_TYPE", "mpi"),
+    ("SLURM_OVERCOMMIT", "overcommit"),
+    ("SLURM_OVERLAP", "overlap"),
+    ("SLURM_UNBUFFEREDIO", "unbuffered"),
+    ("SLURM_WAIT", "wait"),
+    ("SRUN_CPUS_PER_TASK", "cpus-per-task"),
+    ("SRUN_EXPORT_ENV", "export"),
 ];
 
 /// Whether one option takes the place of the other, if it comes from a source that takes precedence.

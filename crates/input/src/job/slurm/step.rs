@@ -20,8 +20,12 @@ pub struct Step {
     pub tasks_per_node: Option<u32>,
     pub cores_per_task: Option<u32>,
     pub cards: Option<StepCards>,
-    /// Each task sees all of the step's cards, even if those are counted by the task.
-    pub shows_all_cards: bool,
+    pub cards_per_task: Option<u32>,
+    pub tasks_per_card: Option<u32>,
+    /// From `--gpu-bind`. It takes precedence over what the two counts above imply.
+    pub binding: Option<Binding>,
+    /// Tasks are numbered by going round the nodes, and not node by node.
+    pub is_cyclic: bool,
     pub nodelist: Vec<String>,
     pub exclude: Vec<String>,
     /// The rank of its first node.
@@ -39,6 +43,8 @@ pub struct Step {
     pub has_terminal: bool,
     pub chdir: Option<String>,
     pub env: BTreeMap<String, String>,
+    /// Its tasks get only `env`, and the variables that describe the job.
+    pub has_clean_env: bool,
     pub time_limit: Option<Duration>,
     pub kills_on_failure: bool,
     /// How long the other tasks may go on once one has ended.
@@ -53,7 +59,40 @@ pub struct Step {
 pub enum StepCards {
     InAll(u32),
     PerNode(u32),
-    PerTask(u32),
+}
+
+/// Which of the step's cards on a node each task sees.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Binding {
+    All,
+    CardsPerTask(u32),
+    TasksPerCard(u32),
+    /// The position of one card for each task, and then from the start again.
+    Listed(Vec<u32>),
+}
+
+impl Binding {
+    pub(super) fn read(text: &str) -> Result<Self, String> {
+        let text = text.to_lowercase().replace("verbose,", "");
+        Ok(match text.split_once(':').unwrap_or((&text, "")) {
+            ("none" | "closest" | "verbose", "") => Self::All,
+            ("per_task", count) => Self::CardsPerTask(values::count(count)?),
+            ("single", count) => Self::TasksPerCard(values::count(count)?),
+            ("map_gpu", list) => {
+                Self::Listed(list.split(',').map(values::whole).collect::<Result<_, _>>()?)
+            }
+            _ => return Err("write none, closest, single:N, per_task:N or map_gpu:LIST".into()),
+        })
+    }
+}
+
+/// Whether `--distribution` numbers the tasks by going round the nodes. What follows a colon is about sockets.
+pub(super) fn is_cyclic(distribution: &str) -> Result<bool, String> {
+    match distribution.to_lowercase().split([':', ',']).next() {
+        Some("cyclic") => Ok(true),
+        Some("block" | "*" | "pack" | "nopack") => Ok(false),
+        _ => Err("write block or cyclic".into()),
+    }
 }
 
 /// Which tasks get the standard input of `srun`.
@@ -92,24 +131,25 @@ impl Step {
             "ntasks" => self.tasks = Some(values::count(value)?),
             "ntasks-per-node" => self.tasks_per_node = Some(values::count(value)?),
             "cpus-per-task" => self.cores_per_task = Some(values::count(value)?),
-            "gpus" => self.add_cards(StepCards::InAll(Cards::read(value)?.count)),
-            "gpus-per-node" => self.add_cards(StepCards::PerNode(Cards::read(value)?.count)),
-            "gpus-per-task" => self.add_cards(StepCards::PerTask(Cards::read(value)?.count)),
+            "gpus" => self.cards = Some(StepCards::InAll(Cards::read(value)?.count)),
+            "gpus-per-node" => self.cards = Some(StepCards::PerNode(Cards::read(value)?.count)),
+            "gpus-per-task" => self.cards_per_task = Some(Cards::read(value)?.count),
+            "ntasks-per-gpu" => self.tasks_per_card = Some(values::count(value)?),
             "gres" | "tres-per-task" => {
-                let kind = if name == "gres" { StepCards::PerNode } else { StepCards::PerTask };
                 for entry in value.split(',') {
-                    match Resource::read(entry)? {
-                        Resource::Cards(cards) => self.add_cards(kind(cards.count)),
-                        Resource::None => self.add_cards(kind(0)),
+                    match (Resource::read(entry)?, name) {
+                        (Resource::Cards(cards), "gres") => {
+                            self.cards = Some(StepCards::PerNode(cards.count))
+                        }
+                        (Resource::Cards(cards), _) => self.cards_per_task = Some(cards.count),
+                        (Resource::None, _) => self.cards = Some(StepCards::PerNode(0)),
+                        (Resource::Cores(cores), _) => self.cores_per_task = Some(cores),
                         _ => {}
                     }
                 }
             }
-            "gpu-bind" => match value.trim_start_matches("verbose,").split_once(':') {
-                Some(("single" | "per_task", "1")) => self.add_cards(StepCards::PerTask(1)),
-                Some(_) => return Err("give each task its cards with --gpus-per-task".into()),
-                None => self.shows_all_cards = value.ends_with("none"),
-            },
+            "gpu-bind" => self.binding = Some(Binding::read(value)?),
+            "distribution" => self.is_cyclic = is_cyclic(value)?,
             "nodelist" => self.nodelist = hostlist::expand(value)?,
             "exclude" => self.exclude = hostlist::expand(value)?,
             "relative" => self.relative = Some(values::whole(value)?),
@@ -132,7 +172,10 @@ impl Step {
             "unbuffered" => self.is_unbuffered = true,
             "pty" => self.has_terminal = true,
             "chdir" => self.chdir = Some(value.into()),
-            "export" => self.env = values::export(value, &mut Vec::new())?.variables,
+            "export" => {
+                let export = values::export(value, &mut Vec::new())?;
+                (self.env, self.has_clean_env) = (export.variables, !export.has_all);
+            }
             "time" => self.time_limit = values::time(value)?,
             "kill-on-bad-exit" => self.kills_on_failure = value != "0",
             "wait" => {
@@ -145,12 +188,5 @@ impl Step {
             _ => {}
         }
         Ok(())
-    }
-
-    /// A number for each task says the most, since it also divides the cards.
-    fn add_cards(&mut self, cards: StepCards) {
-        if !matches!(self.cards, Some(StepCards::PerTask(_))) {
-            self.cards = Some(cards);
-        }
     }
 }

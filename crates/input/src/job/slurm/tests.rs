@@ -125,6 +125,9 @@ fn a_partition_or_a_feature_that_names_no_model_is_left_to_the_broker() {
     assert_eq!(spec("-p gpu -C ib&a100 -G 1").selectors, ["ib", "gpu"]);
     assert_eq!(spec("-p a100").selectors, ["a100"]);
     assert_eq!(spec("-p accelbus").selectors, [""; 0]);
+    assert_eq!(spec("-C no_v100 -G 1").selectors, ["no_v100"]);
+    assert_eq!(spec("-p gpu-a100 -G v100:1").selectors, ["gpu-a100"]);
+    assert_eq!(spec("-p gpu-a100 -G 1").optional_selectors, ["gpu-a100"]);
 }
 
 #[test]

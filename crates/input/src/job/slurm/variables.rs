@@ -13,7 +13,9 @@ use accelbus_protocol::{
 use crate::job::{Cores, Memory, Spec};
 
 /// The options whose value a job can read back, with the variable that holds it.
-const REPEATED: [(&str, &str); 7] = [
+const REPEATED: [(&str, &str); 9] = [
+    ("distribution", "SLURM_DISTRIBUTION"),
+    ("gpu-bind", "SLURM_GPU_BIND"),
     ("ntasks-per-gpu", "SLURM_NTASKS_PER_GPU"),
     ("gpus", "SLURM_GPUS"),
     ("gpus-per-node", "SLURM_GPUS_PER_NODE"),

@@ -76,6 +76,9 @@ pub struct SignalRequest {
     /// It goes to the job's command itself, and not to the processes that handle it.
     #[serde(default, skip_serializing_if = "is_absent")]
     pub to_command: bool,
+    /// It goes to the steps of a Slurm script. The script itself then gets it only with `to_command`.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub to_steps: bool,
     /// With it, a repeat of the request sends no second signal.
     #[serde(default, skip_serializing_if = "is_absent")]
     pub request_id: Option<String>,

@@ -1,4 +1,4 @@
-//! Chooses the processes of a job that get a warning, or a signal that a person sends.
+//! Chooses the processes of a job or of a task that get a warning, or a signal that a person sends.
 //!
 //! Most signals kill a process that does not handle them. Sent to the command alone, one would kill the shell or the
 //! `torchrun` around the program that wants it. Sent to all, it would also reach a data loader's workers, which
@@ -11,9 +11,10 @@ use std::{
 
 use accelbus_protocol::{limits::SCRIPT_BYTES, signal::SignalName};
 use procfs::process::{Process, Stat};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 
-use super::{shells::SHELLS, signals::named};
+/// The shells that are known by their names.
+pub const SHELLS: [&str; 8] = ["sh", "bash", "dash", "zsh", "fish", "ksh", "csh", "tcsh"];
 
 /// These mean the same to every process, so one that handles them does not stand in for its children.
 const FOR_ALL: [Signal; 9] = [
@@ -36,6 +37,21 @@ pub struct ProcessTree {
     pub is_slurm_script: bool,
 }
 
+pub fn named(name: SignalName) -> Signal {
+    Signal::from_named_raw(name.number()).expect("the protocol names only signals that Linux has")
+}
+
+/// Signals the [recipients](ProcessTree::recipients) among `command` and its descendants.
+pub fn signal_from(command: Pid, name: SignalName) {
+    let all = procfs::process::all_processes().into_iter().flatten();
+    let processes = all.filter_map(|process| process.ok()?.stat().ok()).collect();
+    let tree = ProcessTree { command: command.as_raw_pid(), processes, is_slurm_script: false };
+    for pid in tree.recipients(name).into_iter().filter_map(Pid::from_raw) {
+        // It may have just ended.
+        let _ = rustix::process::kill_process(pid, named(name));
+    }
+}
+
 impl ProcessTree {
     /// The outermost processes that handle the signal, from the command down.
     pub fn handlers(&self, name: SignalName) -> Vec<i32> {
@@ -49,9 +65,24 @@ impl ProcessTree {
         if handlers.is_empty() { self.family(self.command) } else { handlers }
     }
 
+    /// The handlers below a Slurm script, of which each `srun` is one. The script itself is never among them.
+    pub fn steps(&self, name: SignalName) -> Vec<i32> {
+        if !self.is_script_above_steps() {
+            return self.recipients(name);
+        }
+        self.children(self.command).flat_map(|child| self.handlers_from(child, name)).collect()
+    }
+
+    /// That no longer holds once the script has replaced itself with `srun`, which passes a signal on to all nodes.
+    fn is_script_above_steps(&self) -> bool {
+        let words = || Process::new(self.command).and_then(|it| it.cmdline()).unwrap_or_default();
+        let is_srun = |word: &String| word.rsplit('/').next() == Some("srun");
+        self.is_slurm_script && !words().iter().any(is_srun)
+    }
+
     fn handlers_from(&self, pid: i32, name: SignalName) -> Vec<i32> {
         let is_handler = handles(pid, name);
-        if is_handler && !(self.is_slurm_script && pid == self.command) {
+        if is_handler && !(pid == self.command && self.is_script_above_steps()) {
             return vec![pid];
         }
         let below: Vec<_> =
