@@ -214,3 +214,19 @@ async fn jobs_in_containers_are_warned_and_continued_too() {
 
     assert_eq!(json!([job["outcome"], job["continuations"]]), json!(["succeeded", 1]), "{job:#}");
 }
+
+#[tokio::test]
+async fn each_attempt_has_a_private_scratch_folder_that_goes_with_it() {
+    let lab = Lab::with("").await;
+    lab.write(
+        "job.sh",
+        r#"echo $ACCELBUS_SCRATCH >> folders; cd $ACCELBUS_SCRATCH; stat -c %a .; ls; touch left
+        [ $ACCELBUS_ATTEMPT = 2 ] && $ACCELBUS_BIN submit -- true"#,
+    );
+
+    let ran = lab.cli("run --retries 1 -- sh job.sh").await;
+
+    assert_eq!(ran.failed(2, "no other job can start there").stdout, "700\n700\n");
+    let is_gone = |folder: &String| !std::path::Path::new(folder).exists();
+    until("both folders are deleted", async || lab.lines("folders").iter().all(is_gone)).await;
+}

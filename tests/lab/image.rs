@@ -2,7 +2,7 @@
 
 use super::{ACCELBUS, Lab, Ran};
 
-const PROGRAMS: &str = "sh cat df flock id ls sleep tail head touch";
+const PROGRAMS: &str = "sh cat df flock id ln ls sleep tail head touch";
 
 pub fn engine() -> String {
     std::env::var("ACCELBUS_TEST_ENGINE").unwrap_or("docker".into())

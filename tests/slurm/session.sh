@@ -50,6 +50,10 @@ srun -n3 sh -c 'exit $SLURM_PROCID'; echo status $?
 srun -n1 sh -c 'kill -9 $$'; echo status $?
 srun -n1 no-such-program; echo status $?
 echo given | srun -n2 -o 'task-%s-%2t' cat; cat task-5-00 task-5-01
+srun -n3 -o 1 printenv SLURM_PROCID
+A=1 B=2 SLURM_LABELIO=1 srun -n1 --export=B,C=3 /bin/sh -c 'echo ${A-none} $B $C'
+srun -n2 --gpu-bind=map_gpu:1,0 sh -c 'echo $SLURM_PROCID:$CUDA_VISIBLE_DEVICES' | sort | xargs
+srun -n1 bash -c 'exec > >(sleep 1; cat); echo late'
 END
 sbatch -Q -W steps.sh
 cat out

@@ -56,7 +56,7 @@ async fn the_node_list_leads_to_the_host_whatever_its_name_in_accelbus() {
 async fn each_job_has_a_private_scratch_folder_that_goes_with_it() {
     let lab = Lab::with("--simulate-gpus A100:1").await;
     let script = "#SBATCH -N 1\nset -eu; ls $SLURM_TMPDIR; touch $SLURM_TMPDIR/data\n\
-                  stat -c %a $SLURM_TMPDIR/..; echo $SLURM_TMPDIR";
+                  stat -c %a $SLURM_TMPDIR; echo $SLURM_TMPDIR";
 
     for _ in 0..2 {
         let job = run(&lab, "", script).await;

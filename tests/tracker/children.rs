@@ -94,8 +94,8 @@ async fn children_of_containers_get_the_same_image_and_mounts() {
         let submit = format!("/accelbus/accelbus submit --stdout-file {file} -- true");
         lab.cli(&format!("run {flags} -- {submit}")).await.failed(1, "must be a relative path");
     }
-    let link = "sh -c 'cd $ACCELBUS_OUTPUT; rm out; ln -s ../outside out; exit 1'";
+    let link = "sh -c 'cd $ACCELBUS_OUTPUT; ln -sf ../outside out; exit 1'";
     lab.cli(&format!("run {flags} --retries 1 --stdout-file out -- {link}"))
         .await
-        .failed(125, "through a link");
+        .failed(126, "through a link");
 }

@@ -147,7 +147,8 @@ impl Launcher {
             if account.is_some() { binary.clone() } else { "/proc/self/exe".into() };
         let of_attempt = |kind: AttemptFile| place.join(kind.name(id, rank));
         let (output, socket) = (place.join(&output_name), of_attempt(AttemptFile::Socket));
-        let slurm_folder = of_attempt(AttemptFile::Slurm);
+        let (scratch, slurm_folder) =
+            (of_attempt(AttemptFile::Scratch), of_attempt(AttemptFile::Slurm));
         let process = &start.process;
         let is_contained = process.image.is_some();
         let is_bare_hold = start.job.is_hold && process.cwd.is_none() && process.upload.is_none();
@@ -178,6 +179,7 @@ impl Launcher {
             binary: as_seen(&binary, "accelbus"),
             socket: as_seen(&socket, "socket"),
             output: as_seen(&output, "output"),
+            scratch: as_seen(&scratch, "scratch"),
             slurm_folder: as_seen(&slurm_folder, "slurm"),
             port,
             named_ports,
@@ -188,7 +190,7 @@ impl Launcher {
         };
         let copy_of_upload = process.upload.as_ref().map(|_| as_seen(&host_cwd, "work").into());
         let slurm_allocation =
-            process.slurm.then(|| environment::slurm::allocation(&start, copy_of_upload));
+            process.slurm.then(|| environment::slurm::allocation(&start, &choices, copy_of_upload));
         let mut env = environment::build(&start, &choices, found);
         let container = match process.image.clone() {
             Some(image) => {
@@ -256,6 +258,7 @@ impl Launcher {
                 .map(|digest| self.folder.upload(&start.job.user.caller, digest)),
             notice: notice.map(|notice| format!("job {}: {notice}", id.job)),
             script: process.script.is_some().then(|| of_attempt(AttemptFile::Script)),
+            scratch: Some(scratch),
             slurm_folder: process.slurm.then_some(slurm_folder),
             slurm_allocation,
             container,

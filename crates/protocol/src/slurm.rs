@@ -54,6 +54,8 @@ pub struct Allocation {
     pub gpus: u32,
     /// This node's copy of the upload, if the job has one.
     pub upload: Option<PathBuf>,
+    /// This node's scratch folder.
+    pub scratch: String,
 }
 
 /// One node of an [`Allocation`].

@@ -199,6 +199,11 @@ fn folders(spec: &Spec) -> anyhow::Result<(Option<PathBuf>, Option<PathBuf>)> {
             folder if folder.is_dir() => return Ok((None, Some(folder))),
             other => format!("cannot upload {}: it is no folder", other.display()),
         },
+        (_, None, _) if is_in_own_scratch(&local()?) => {
+            "this job's scratch folder is deleted when it ends, so no other job can start there. \
+             Submit from another folder, or add --upload"
+                .into()
+        }
         (_, None, _) => return Ok((Some(local()?), None)),
         (_, Some(_), Some(cwd)) if cwd.path.is_relative() => format!(
             "the folder `{}` would be inside the container: make it absolute, or add --upload",
@@ -207,6 +212,11 @@ fn folders(spec: &Spec) -> anyhow::Result<(Option<PathBuf>, Option<PathBuf>)> {
         (_, Some(_), cwd) => return Ok((cwd.as_ref().map(|cwd| cwd.path.clone()), None)),
     };
     Err(usage(fault).into())
+}
+
+fn is_in_own_scratch(folder: &Path) -> bool {
+    std::env::var_os(accelbus_protocol::job::SCRATCH_VARIABLE)
+        .is_some_and(|scratch| folder.starts_with(scratch))
 }
 
 fn here() -> anyhow::Result<PathBuf> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use accelbus_deployment::note;
 use accelbus_protocol::{
     gpu::VISIBILITY_VARIABLES,
-    job::NODE_VARIABLES_VARIABLE,
+    job::{NODE_VARIABLES_VARIABLE, SCRATCH_VARIABLE},
     slurm::{BIN, FOLDER_VARIABLE, MPI_GUARDS, OPEN_MPI_ON_ONE_NODE, OWN_BASH_ENV_VARIABLE},
 };
 
@@ -44,6 +44,10 @@ pub fn inherited() -> BTreeMap<String, String> {
             ),
         }
     }
+    // Jobs often point TMPDIR and caches at their scratch folder, which goes when they end.
+    if let Ok(scratch) = std::env::var(SCRATCH_VARIABLE) {
+        variables.retain(|name, value| name == "PATH" || !value.starts_with(&scratch));
+    }
     leave_out_slurm_folder(&mut variables);
     variables
 }
@@ -54,8 +58,7 @@ fn leave_out_slurm_folder(variables: &mut BTreeMap<String, String>) {
     if let Some(path) = variables.get_mut("PATH") {
         *path = path.replace(&format!("{folder}/{BIN}:"), "");
     }
-    // Scripts often point TMPDIR and caches at their scratch folder.
-    variables.retain(|name, value| name == "PATH" || !value.starts_with(&folder));
+    variables.retain(|name, value| name != "BASH_ENV" || !value.starts_with(&folder));
     let for_this_job = [OPEN_MPI_ON_ONE_NODE, MPI_GUARDS].concat();
     variables.retain(|name, value| !for_this_job.contains(&(name, value)));
     if let Ok(own) = std::env::var(OWN_BASH_ENV_VARIABLE) {

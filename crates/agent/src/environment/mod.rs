@@ -14,6 +14,7 @@ use accelbus_protocol::{
     api::{agent::Start, socket::SOCKET_VARIABLE},
     gpu::VISIBILITY_VARIABLES,
     hardware::Device,
+    job::SCRATCH_VARIABLE,
     people::PRIVATE_UIDS,
     port::PortName,
 };
@@ -47,6 +48,7 @@ pub struct HostChoices<'a> {
     pub output: String,
     /// The folder of a Slurm script's `srun` and scratch files.
     pub slurm_folder: String,
+    pub scratch: String,
     /// For `MASTER_PORT`.
     pub port: u16,
     pub named_ports: Vec<(PortName, u16)>,
@@ -99,6 +101,7 @@ pub fn build(start: &Start, host: &HostChoices, found: &Found) -> Environment {
     set(ATTEMPT_VARIABLE, &start.id.attempt);
     set(SOCKET_VARIABLE, &host.socket);
     set(OUTPUT_VARIABLE, &host.output);
+    set(SCRATCH_VARIABLE, &host.scratch);
     set("ACCELBUS_BIN", &host.binary);
     if let Some(cwd) = host.cwd.as_ref().filter(|_| !is_contained) {
         set("PWD", cwd);

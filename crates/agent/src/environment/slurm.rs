@@ -45,6 +45,7 @@ pub(super) fn add_variables(env: &mut Environment, start: &Start, host: &HostCho
     env.extend(FIXED.map(|(name, value)| (name.into(), value.into())));
     describe_job(env, start, host);
     describe_resources(env, start);
+    set(env, &["SLURM_TMPDIR"], &host.scratch);
     point_at_folder(env, &host.slurm_folder);
     let defaults = [("SLURM_JOB_PARTITION", DEFAULT_PARTITION), ("TMPDIR", "/tmp")];
     let on_one_node = OPEN_MPI_ON_ONE_NODE.into_iter().filter(|_| node_count(start) == 1);
@@ -125,7 +126,7 @@ fn cores_of(start: &Start) -> u32 {
 }
 
 /// What the job has, for its `srun`. The keeper adds the nodes' addresses.
-pub fn allocation(start: &Start, upload: Option<PathBuf>) -> Allocation {
+pub fn allocation(start: &Start, host: &HostChoices, upload: Option<PathBuf>) -> Allocation {
     let Start { id, process, job, node, .. } = start;
     let hosts = node.as_ref().map_or(vec![job.host.clone()], |node| node.hosts.clone());
     Allocation {
@@ -141,6 +142,7 @@ pub fn allocation(start: &Start, upload: Option<PathBuf>) -> Allocation {
         cores: cores_of(start),
         gpus: start.gpus.len() as u32,
         upload,
+        scratch: host.scratch.clone(),
     }
 }
 
@@ -155,7 +157,6 @@ pub fn has_modules() -> bool {
 /// Sets the variables that point to the files which the job's keeper puts in `folder`.
 fn point_at_folder(env: &mut Environment, folder: &str) {
     set(env, &[FOLDER_VARIABLE], folder);
-    set(env, &["SLURM_TMPDIR"], format!("{folder}/tmp"));
     // With an empty configuration, the commands of a real Slurm on this host find no cluster. They
     // would otherwise act on the job that has the same id there.
     set(env, &["SLURM_CONF"], format!("{folder}/slurm.conf"));

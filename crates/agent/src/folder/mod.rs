@@ -95,21 +95,24 @@ pub(crate) enum AttemptFile {
     Script,
     /// The copy of its upload, as release 0.1.0 made one for each attempt.
     Work,
-    /// The folder with a Slurm script's `srun` and scratch space.
+    /// The folder for the job's temporary files.
+    Scratch,
+    /// The folder with a Slurm script's commands.
     Slurm,
     /// The folder with the files that launchers need on a job's node.
     Launchers,
 }
 
 impl AttemptFile {
-    pub const ALL: [Self; 5] =
-        [Self::Socket, Self::Script, Self::Work, Self::Slurm, Self::Launchers];
+    pub const ALL: [Self; 6] =
+        [Self::Socket, Self::Script, Self::Work, Self::Scratch, Self::Slurm, Self::Launchers];
 
     pub fn extension(self) -> &'static str {
         match self {
             Self::Socket => "sock",
             Self::Script => "script",
             Self::Work => "work",
+            Self::Scratch => "scratch",
             Self::Slurm => "slurm",
             Self::Launchers => "launchers",
         }

@@ -283,6 +283,7 @@ fn options(launch: &Launch, container: &Container, mut mounts: Vec<Mount>) -> Ve
         container.libraries.as_ref().map(|folder| (folder, "libraries", true)),
         launch.upload.as_ref().map(|_| (&launch.cwd, "work", false)),
         launch.script.as_ref().map(|path| (path, "script", true)),
+        launch.scratch.as_ref().map(|folder| (folder, "scratch", false)),
         launch.slurm_folder.as_ref().map(|folder| (folder, "slurm", false)),
         launch.node.as_ref().map(|node| (&node.folder, "launchers", true)),
     ];

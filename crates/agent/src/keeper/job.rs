@@ -31,6 +31,7 @@ use super::{
     meter::Meter,
     nodes::Node,
     output::Output,
+    private_folder::PrivateFolder,
     session_listener::SessionConnection,
     sessions::{self, Sessions},
     shells::{self, TmuxFolder},
@@ -77,6 +78,7 @@ pub struct Job {
     container: Option<container::Running>,
     confinement: Confinement,
     files: Files,
+    _scratch: Option<PrivateFolder>,
     slurm: Option<SlurmFolder>,
     node: Option<Node>,
     silence: Silence,
@@ -104,6 +106,8 @@ impl Job {
         node: Option<Node>,
         cgroups: &mut Cgroups,
     ) -> Result<Self, Ending> {
+        let scratch = launch.scratch.clone().map(|path| PrivateFolder::make(path, &launch));
+        let scratch = scratch.transpose().map_err(bad_host("make the job's scratch folder"))?;
         let slurm = SlurmFolder::make(&mut launch)?;
         let deadline = Deadline::start(&mut launch);
         let needs_tmux_folder = launch.process.terminal.is_some() && launch.container.is_none();
@@ -186,6 +190,7 @@ impl Job {
             container,
             confinement,
             files,
+            _scratch: scratch,
             slurm,
             node,
             silence,

@@ -17,6 +17,7 @@ mod meter;
 pub(crate) mod mounts;
 mod nodes;
 mod output;
+mod private_folder;
 pub(crate) mod results;
 mod session_listener;
 mod sessions;

@@ -1,4 +1,4 @@
-//! What a Slurm script needs on its host: a scratch folder, and Slurm's commands.
+//! What a Slurm script needs on its host: Slurm's commands, and what they must know of the job.
 //!
 //! All of it lies in one folder, which is private to the job's account and is removed with the attempt.
 
@@ -6,7 +6,7 @@ use std::{
     fs::{self, File},
     io::{self, Read, Write},
     os::unix::fs::{OpenOptionsExt, symlink},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use accelbus_protocol::{
@@ -16,7 +16,7 @@ use accelbus_protocol::{
 
 use super::{
     container,
-    files::make_folder,
+    private_folder::PrivateFolder,
     wire::{self, Launch},
 };
 use crate::environment::slurm::add_node_list;
@@ -27,7 +27,7 @@ const CAUSE_BYTES: u64 = 400;
 
 /// The folder of one attempt of a Slurm script. Dropping it deletes the folder.
 pub struct SlurmFolder {
-    path: PathBuf,
+    _folder: PrivateFolder,
     /// Where `srun` writes what it refused. It is kept open, since the job could swap the path for a link.
     refusals: File,
     stopping: File,
@@ -42,15 +42,12 @@ impl SlurmFolder {
             return Ok(None);
         };
         add_node_list(&mut launch.process.env, &mut allocation.nodes, launch.container.is_some());
-        let failed = bad_host("make the folder for Slurm's files");
-        // A keeper that was killed may have left it.
-        let _ = fs::remove_dir_all(&path);
-        make_folder(&path, launch.account.as_ref()).map_err(&failed)?;
-        let filled = launch.as_the_job(|| {
+        let folder = PrivateFolder::make(path.clone(), launch)
+            .map_err(bad_host("make the folder for Slurm's files"))?;
+        let (refusals, stopping) = launch.as_the_job(|| {
             fill(&path, launch, &allocation).map_err(bad_host("write Slurm's files"))
-        });
-        let (refusals, stopping) = filled.inspect_err(|_| _ = fs::remove_dir_all(&path))?;
-        Ok(Some(Self { path, refusals, stopping }))
+        })?;
+        Ok(Some(Self { _folder: folder, refusals, stopping }))
     }
 
     /// Tells `srun` that the TERM which follows reaches its tasks too, so that it sends them no second one.
@@ -69,18 +66,11 @@ impl SlurmFolder {
     }
 }
 
-impl Drop for SlurmFolder {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.path);
-    }
-}
-
 /// Returns the file of refusals, and the one that announces a stop.
 fn fill(folder: &Path, launch: &Launch, allocation: &Allocation) -> io::Result<(File, File)> {
     let create = |name: &str, mode| {
         File::options().read(true).write(true).create_new(true).mode(mode).open(folder.join(name))
     };
-    fs::create_dir(folder.join("tmp"))?;
     fs::create_dir(folder.join(BIN))?;
     for name in COMMANDS {
         let path = format!("{BIN}/{name}");

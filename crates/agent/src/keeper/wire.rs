@@ -132,6 +132,9 @@ pub struct Launch {
     /// Where to write the process's script.
     pub script: Option<PathBuf>,
     pub container: Option<Container>,
+    /// Where to make its scratch folder. An agent of release 0.1.0 names none.
+    #[serde(default)]
+    pub scratch: Option<PathBuf>,
     /// Where to put what a Slurm script needs, if the job is one.
     pub slurm_folder: Option<PathBuf>,
     /// What the job's `srun` is told about the job. It is set whenever `slurm_folder` is.

@@ -40,6 +40,9 @@ use crate::{
 pub const DEFAULT_PRIORITY: u8 = 128;
 pub const DEFAULT_GRACE_MS: u64 = 10_000;
 
+/// Holds the path of an attempt's private folder for temporary files, which is deleted when it ends.
+pub const SCRATCH_VARIABLE: &str = "ACCELBUS_SCRATCH";
+
 /// A job as clients see it, in replies and events. Environment values are left out, as they may be secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Job {

@@ -89,7 +89,8 @@ impl JobFolder {
         let claim = claim::Claim::wait_for(&shape, self).await.map_err(|error| {
             Error::internal(format!("cannot keep a record of the step: {error}"))
         })?;
-        let mut plans = plan::for_each_task(&step, &line.operands, &claim, &shape.binding, self)?;
+        let mut plans =
+            plan::for_each_task(&step, &line.operands, &claim, &shape.binding, &self.allocation)?;
         if step.has_terminal {
             return match plans.pop() {
                 Some(plan) if plans.is_empty() && plan.rank == self.allocation.rank => {

@@ -48,8 +48,8 @@ pub struct Plan {
     pub env: BTreeMap<String, Option<String>>,
     /// The positions of its cards among those of the job on its node. With `None`, it has all.
     cards: Option<Vec<u32>>,
-    /// The job's Slurm folder on the node of `srun`.
-    callers_folder: String,
+    /// The job's scratch folder on the node of `srun`.
+    callers_scratch: String,
 }
 
 pub fn for_each_task(
@@ -57,7 +57,7 @@ pub fn for_each_task(
     command: &[String],
     claim: &Claim,
     binding: &Binding,
-    JobFolder { path, allocation: job }: &JobFolder,
+    job: &Allocation,
 ) -> Result<Vec<Plan>, Error> {
     let here = std::env::current_dir()
         .map_err(|error| Error::invalid(format!("cannot tell the current folder: {error}")))?;
@@ -87,7 +87,7 @@ pub fn for_each_task(
             folder: folder.clone(),
             env: env.clone(),
             cards: cards_of_task(local, binding, share, job.gpus),
-            callers_folder: path.to_string_lossy().into(),
+            callers_scratch: job.scratch.clone(),
         });
     }
     Ok(plans)
@@ -173,7 +173,7 @@ impl Plan {
 
     /// Replaces this process with the task. It returns only on a failure, with the status that Slurm gives for that.
     pub fn carry_out(mut self, job: &JobFolder) -> u8 {
-        self.move_to(&job.path.to_string_lossy());
+        self.move_to(&job.allocation.scratch);
         let folder = job.allocation.upload.clone().unwrap_or_default().join(&self.folder);
         let node = &job.allocation.nodes[job.allocation.rank as usize].host;
         // Slurm would go on in /tmp, and what the task wrote there would be lost.
@@ -202,12 +202,12 @@ impl Plan {
     }
 
     /// Under Slurm, `SLURM_TMPDIR` is one path on all nodes. Here each node has its own, so whatever names the
-    /// caller's is made to name the one in `own_folder`.
-    fn move_to(&mut self, own_folder: &str) {
-        let moved = |text: &str| text.replace(&self.callers_folder, own_folder);
+    /// caller's is made to name `own_scratch`.
+    fn move_to(&mut self, own_scratch: &str) {
+        let moved = |text: &str| text.replace(&self.callers_scratch, own_scratch);
         for (name, value) in std::env::vars_os() {
             if let (Some(name), Some(value)) = (name.to_str(), value.to_str())
-                && value.contains(&self.callers_folder)
+                && value.contains(&self.callers_scratch)
             {
                 self.env.entry(name.into()).or_insert(Some(value.into()));
             }
@@ -215,8 +215,8 @@ impl Plan {
         for text in self.command.iter_mut().chain(self.env.values_mut().flatten()) {
             *text = moved(text);
         }
-        if let Ok(inside) = self.folder.strip_prefix(&self.callers_folder) {
-            self.folder = PathBuf::from(own_folder).join(inside);
+        if let Ok(inside) = self.folder.strip_prefix(&self.callers_scratch) {
+            self.folder = PathBuf::from(own_scratch).join(inside);
         }
     }
 

@@ -82,7 +82,7 @@ fn a_failure_skips_all_that_needs_it_and_releases_what_only_waits_for_an_end() {
         ["3 failed", "4 skipped", "5 skipped", "array 4 completed", "6 skipped"]
     );
     assert_eq!(lab.job(5).message.as_deref(), Some("not run, since job 3 (2_6) failed"));
-    assert_eq!(lab.job(6).message.as_deref(), Some("not run, since job 5 (index 2) was skipped"));
+    assert_eq!(lab.job(6).message.as_deref(), Some("not run, since job 5 was skipped"));
     assert_eq!(lab.submit(json!({"after": [2]})), ["8 queued", "8 skipped"]);
     assert_eq!(lab.cancel(2), ["2 cancelled", "array 2 completed", "7 ready"]);
     assert_eq!(lab.submit(json!({"after": [2]})), ["9 queued", "9 skipped"]);
