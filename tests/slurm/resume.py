@@ -22,7 +22,9 @@ class Model(lightning.LightningModule):
         if ATTEMPT == "1" and self.current_epoch == 2:
             # Only Lightning's own handler acts on the signal. This one tells the test that it has come.
             lightnings = signal.getsignal(signal.SIGUSR1)
-            signal.signal(signal.SIGUSR1, lambda *given: (Path("warned").touch(), lightnings(*given)))
+            signal.signal(
+                signal.SIGUSR1, lambda *given: (Path("warned").touch(), lightnings(*given))
+            )
             self.trainer.strategy.barrier()
             Path(f"waiting-{self.global_rank}").touch()
             time.sleep(1000)
