@@ -220,7 +220,7 @@ async fn each_attempt_has_a_private_scratch_folder_that_goes_with_it() {
     let lab = Lab::with("").await;
     lab.write(
         "job.sh",
-        r#"echo $ACCELBUS_SCRATCH >> folders; cd $ACCELBUS_SCRATCH; stat -c %a .; ls; touch left
+        r#"echo $ACCELBUS_SCRATCH >> folders; cd $ACCELBUS_SCRATCH; stat -c %a .; ls; mkdir -p left/over; chmod 500 left
         [ $ACCELBUS_ATTEMPT = 2 ] && $ACCELBUS_BIN submit -- true"#,
     );
 

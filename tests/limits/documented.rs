@@ -42,12 +42,16 @@ fn the_documented_limits_are_the_products() {
         ),
         ("Subscriptions of one project", count(SUBSCRIPTIONS_PER_PROJECT)),
         ("Jobs in an `array`", count(JOBS_PER_ARRAY as usize)),
-        ("Ids in `after` and `after_any` together", count(DEPENDENCIES)),
+        (
+            "Ids in `after`, `after_any`, `after_failure` and `after_start` together",
+            count(DEPENDENCIES),
+        ),
         (
             "`nodes`, and the accelerators of all of them",
             format!("{NODES_PER_JOB}, and {}", count(CARDS_PER_JOB)),
         ),
         ("`retries`", count(RETRIES as usize)),
+        ("`continue`", count(CONTINUATIONS as usize)),
         ("Ids in one `wait_many`", count(IDS_PER_WAIT)),
         ("A property's value", size(PROPERTY_BYTES)),
         ("Levels of nesting in it", count(PROPERTY_DEPTH)),

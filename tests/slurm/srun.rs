@@ -35,6 +35,11 @@ async fn one_task_runs_with_its_arguments_its_input_and_its_status() {
         ("srun yes | head -1", "y\n0\n"),
         ("srun bash -c 'exec > >(sleep 1; cat); echo late'", "late\n0\n"),
         ("A=1 B=2 srun --export=B,C=3 sh -c 'echo ${A-none} $B $C'", "none 2 3\n0\n"),
+        ("srun -o 7 echo kept; cat 7", "kept\n0\n"),
+        (
+            "PATH=/usr/bin:/bin bash --norc -ic 'srun echo interactive' 2>/dev/null",
+            "interactive\n0\n",
+        ),
         ("SLURM_LABELIO=1 srun echo a", "0: a\n0\n"),
         ("no-such-program 2>/dev/null", "127\n"),
         ("srun --version >/dev/null", "0\n"),
@@ -138,6 +143,8 @@ async fn a_steps_options_decide_its_tasks_their_order_and_their_cards() {
         ("-N1 --gpus=2 --gpus-per-task=1", "0:0:0 1:0:1"),
         ("-N1 --gpus=1 --ntasks-per-gpu=2", "0:0:0 1:0:0"),
         ("--gpu-bind=single:1 -m cyclic", "0:0:0 1:1:0 2:0:1 3:1:1"),
+        ("-N1 --gpus-per-task=1 --gpu-bind=closest", "0:0:0 1:0:1"),
+        ("-n1 -G1 --gpu-bind=map_gpu:0,1", "0:0:0"),
         ("--gpu-bind=map_gpu:1,0", "0:0:1 1:0:0 2:1:1 3:1:0"),
         ("--gpus-per-task=1 --gpu-bind=none -o 3", "3:1:0,1"),
     ];
@@ -154,7 +161,7 @@ async fn a_steps_options_decide_its_tasks_their_order_and_their_cards() {
 async fn a_task_has_its_own_nodes_scratch_folder_and_what_it_leaves_behind_is_ended() {
     let lab = cluster(2).await;
     let script = r#"export TMPDIR=$SLURM_TMPDIR
-        srun -n2 sh -c '[ $TMPDIR = $SLURM_TMPDIR -a $1 = $TMPDIR/data ] && echo own; sleep 1000 &' - $SLURM_TMPDIR/data"#;
+        srun -n2 sh -c '[ $TMPDIR = $SLURM_TMPDIR -a $1 = $TMPDIR/data ] && echo own; sleep 1000 & setsid sleep 1000 &' - $SLURM_TMPDIR/data"#;
 
     let job = run(&lab, "", &format!("{TWO_NODES}\n{script}")).await;
 
@@ -223,7 +230,7 @@ async fn signals_reach_each_task_once_and_the_script_only_if_it_is_named() {
         "job.sbatch",
         format!("{TWO_NODES}\n{}\nsrun sh task.sh &\n{UNTIL_GO}; wait", traps("script")),
     );
-    let id = lab.submit("--grace 5m job.sbatch").await;
+    let id = lab.submit("--grace 5m job.sbatch -- srun").await;
     until("all tasks have begun", async || lab.lines("begun").len() == 4).await;
 
     for (command, count) in

@@ -64,7 +64,8 @@ async fn the_agent_deletes_the_oldest_past_its_cap_and_nothing_of_a_job_that_is_
     }
 
     let left = async |host: &str, expected: &str| {
-        let list = format!("cd state/agents/{host}; ls logs outputs | grep -v sock | xargs");
+        let list =
+            format!("cd state/agents/{host}; ls logs outputs | grep -v -e sock -e scratch | xargs");
         until(&format!("{host} has {expected}"), async || {
             shell(&lab, &list).await.trim() == expected
         })

@@ -35,6 +35,11 @@ const DEFAULT_LEAD: Duration = Duration::from_secs(60);
 pub struct SignalName(&'static str, u8);
 
 impl SignalName {
+    /// `None` for a signal that a job cannot be sent.
+    pub fn numbered(number: i32) -> Option<Self> {
+        SIGNALS.iter().map(|&(name, own)| Self(name, own)).find(|it| it.number() == number)
+    }
+
     /// Its number on the hosts.
     pub fn number(self) -> i32 {
         self.1.into()

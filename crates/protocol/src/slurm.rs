@@ -17,6 +17,8 @@ pub const DEFAULT_PARTITION: &str = "accelbus";
 pub const FOLDER_VARIABLE: &str = "ACCELBUS_SLURM_FOLDER";
 /// Holds the `BASH_ENV` that the job was submitted with, since the job is given another.
 pub const OWN_BASH_ENV_VARIABLE: &str = "ACCELBUS_BASH_ENV";
+/// Through this, bash imports the function that finds the commands after PATH has been reset.
+pub const FALLBACK_VARIABLE: &str = "BASH_FUNC_command_not_found_handle%%";
 /// The folder of the commands. Its name must not end in `bin`, where the job's bash ignores programs of these names.
 pub const BIN: &str = "commands";
 /// An [`Allocation`], as JSON.

@@ -70,14 +70,24 @@ impl ProcessTree {
         if !self.is_script_above_steps() {
             return self.recipients(name);
         }
-        self.children(self.command).flat_map(|child| self.handlers_from(child, name)).collect()
+        // No process can pass these on.
+        let is_job_control = [Signal::STOP, Signal::TSTP, Signal::CONT].contains(&named(name));
+        let below = |child| {
+            if is_job_control { self.family(child) } else { self.handlers_from(child, name) }
+        };
+        self.children(self.command).flat_map(below).collect()
     }
 
-    /// That no longer holds once the script has replaced itself with `srun`, which passes a signal on to all nodes.
+    /// Whether the command is a Slurm script that has not replaced itself with `srun`. One that has is a step itself.
     fn is_script_above_steps(&self) -> bool {
-        let words = || Process::new(self.command).and_then(|it| it.cmdline()).unwrap_or_default();
-        let is_srun = |word: &String| word.rsplit('/').next() == Some("srun");
-        self.is_slurm_script && !words().iter().any(is_srun)
+        let is_srun = || {
+            let words = Process::new(self.command).and_then(|it| it.cmdline()).unwrap_or_default();
+            let names = Vec::from_iter(words.iter().filter_map(|word| word.rsplit('/').next()));
+            // In a container, it runs as `accelbus slurm srun`.
+            names.first() == Some(&"srun")
+                || names.windows(3).any(|it| it == ["accelbus", "slurm", "srun"])
+        };
+        self.is_slurm_script && !is_srun()
     }
 
     fn handlers_from(&self, pid: i32, name: SignalName) -> Vec<i32> {

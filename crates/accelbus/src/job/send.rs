@@ -12,6 +12,7 @@ use accelbus_protocol::{
         mapper::{Explain, ExplainRequest},
         tracker::{Submit, SubmitRequest, Submitted},
     },
+    array::Array,
     job::JobId,
 };
 
@@ -63,12 +64,15 @@ async fn resolve_predecessors(
         typed.into_iter().partition(|it| matches!(it, Ids::One(Id::Member { .. })));
     let mut ids = Selection::of(others, broker).await?.into_predecessors();
     let mut meant = Vec::from_iter(ids.iter().map(|&id| (id, Meant::WholeArray)));
+    let plain_ids = ids.clone();
     for member in members {
         let Ids::One(Id::Member { array, index }) = member else { continue };
-        if meant.contains(&(array, Meant::WholeArray)) {
+        let whole = broker.find_array(array).await?.ok_or_else(|| Array::not_found(array))?;
+        let id = whole.job_at(index)?;
+        // Beside any other of its jobs, an array's id would stand for its first job.
+        if plain_ids.iter().filter(|id| (array..=whole.last()).contains(id)).eq([&array]) {
             continue;
         }
-        let id = broker.member(array, index).await?;
         meant.extend((id == array).then_some((id, Meant::FirstJob)));
         ids.push(id);
     }

@@ -6,7 +6,10 @@ use accelbus_deployment::note;
 use accelbus_protocol::{
     gpu::VISIBILITY_VARIABLES,
     job::{NODE_VARIABLES_VARIABLE, SCRATCH_VARIABLE},
-    slurm::{BIN, FOLDER_VARIABLE, MPI_GUARDS, OPEN_MPI_ON_ONE_NODE, OWN_BASH_ENV_VARIABLE},
+    slurm::{
+        BIN, FALLBACK_VARIABLE, FOLDER_VARIABLE, MPI_GUARDS, OPEN_MPI_ON_ONE_NODE,
+        OWN_BASH_ENV_VARIABLE,
+    },
 };
 
 use crate::print::plain;
@@ -59,6 +62,7 @@ fn leave_out_slurm_folder(variables: &mut BTreeMap<String, String>) {
         *path = path.replace(&format!("{folder}/{BIN}:"), "");
     }
     variables.retain(|name, value| name != "BASH_ENV" || !value.starts_with(&folder));
+    variables.remove(FALLBACK_VARIABLE);
     let for_this_job = [OPEN_MPI_ON_ONE_NODE, MPI_GUARDS].concat();
     variables.retain(|name, value| !for_this_job.contains(&(name, value)));
     if let Ok(own) = std::env::var(OWN_BASH_ENV_VARIABLE) {

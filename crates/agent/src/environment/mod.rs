@@ -46,7 +46,7 @@ pub struct HostChoices<'a> {
     pub binary: String,
     pub socket: String,
     pub output: String,
-    /// The folder of a Slurm script's `srun` and scratch files.
+    /// The folder of a Slurm script's commands.
     pub slurm_folder: String,
     pub scratch: String,
     /// For `MASTER_PORT`.

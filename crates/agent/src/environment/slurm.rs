@@ -11,8 +11,8 @@ use accelbus_protocol::{
     api::agent::Start,
     job::file_pattern::own_name,
     slurm::{
-        AllocatedNode, Allocation, BIN, DEFAULT_PARTITION, FOLDER_VARIABLE, OPEN_MPI_ON_ONE_NODE,
-        OWN_BASH_ENV_VARIABLE, write_counts,
+        AllocatedNode, Allocation, BIN, COMMANDS, DEFAULT_PARTITION, FALLBACK_VARIABLE,
+        FOLDER_VARIABLE, OPEN_MPI_ON_ONE_NODE, OWN_BASH_ENV_VARIABLE, write_counts,
     },
 };
 use itertools::Itertools;
@@ -160,12 +160,22 @@ fn point_at_folder(env: &mut Environment, folder: &str) {
     // With an empty configuration, the commands of a real Slurm on this host find no cluster. They
     // would otherwise act on the job that has the same id there.
     set(env, &["SLURM_CONF"], format!("{folder}/slurm.conf"));
+    // An interactive bash reads no BASH_ENV, but it imports this.
+    set(env, &[FALLBACK_VARIABLE], fallback_function());
     if let Some(own) = env.insert("BASH_ENV".into(), format!("{folder}/bash_env")) {
         set(env, &[OWN_BASH_ENV_VARIABLE], own);
     }
     if let Some(path) = env.get_mut("PATH") {
         *path = format!("{folder}/{BIN}:{path}");
     }
+}
+
+/// The function that bash calls for a command that is not on PATH, without its name. It runs Slurm's commands.
+pub fn fallback_function() -> String {
+    let names = COMMANDS.join("|");
+    format!(
+        r#"() {{ case $1 in {names}) exec "${FOLDER_VARIABLE}/{BIN}/$1" "${{@:2}}" ;; esac; echo "$0: $1: command not found" >&2; return 127; }}"#
+    )
 }
 
 /// Adds a node list that resolves. The keeper calls this, since looking up a name can take seconds.

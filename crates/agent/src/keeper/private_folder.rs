@@ -1,6 +1,8 @@
 //! A folder that only the job's account can enter, and that goes with the attempt.
 
-use std::{fs, io, path::PathBuf};
+use std::{io, path::PathBuf};
+
+use accelbus_files::folder::remove_all;
 
 use super::{files::make_folder, wire::Launch};
 
@@ -10,7 +12,7 @@ pub struct PrivateFolder(PathBuf);
 impl PrivateFolder {
     pub fn make(path: PathBuf, launch: &Launch) -> io::Result<Self> {
         // A keeper that was killed may have left it.
-        let _ = fs::remove_dir_all(&path);
+        let _ = remove_all(&path);
         make_folder(&path, launch.account.as_ref())?;
         Ok(Self(path))
     }
@@ -18,6 +20,7 @@ impl PrivateFolder {
 
 impl Drop for PrivateFolder {
     fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
+        // What stays is removed with the job's other leftovers.
+        let _ = remove_all(&self.0);
     }
 }

@@ -19,7 +19,7 @@ use super::{
     private_folder::PrivateFolder,
     wire::{self, Launch},
 };
-use crate::environment::slurm::add_node_list;
+use crate::environment::slurm::{add_node_list, fallback_function};
 use crate::system::shortage::bad_host;
 
 /// The longest cause that is taken from `srun`.
@@ -94,17 +94,13 @@ fn fill(folder: &Path, launch: &Launch, allocation: &Allocation) -> io::Result<(
 /// A script or a module may reset PATH later, or put a real Slurm first. So bash ignores the other programs of these
 /// names, and falls back on ours. Functions would not do: after `srun ... &`, `$!` would name a subshell.
 fn bash_env() -> String {
-    let (ignored, names) =
-        (COMMANDS.map(|name| format!("*bin/{name}")).join(":"), COMMANDS.join("|"));
+    let ignored = COMMANDS.map(|name| format!("*bin/{name}")).join(":");
+    let fallback = fallback_function();
     format!(
         r#"[ -n "${{ACCELBUS_SLURM_FOLDER:-}}" ] || return 0
 case :$PATH in *:"$ACCELBUS_SLURM_FOLDER"/{BIN}:*) ;; *) PATH=$ACCELBUS_SLURM_FOLDER/{BIN}:$PATH ;; esac
 EXECIGNORE='{ignored}'
-command_not_found_handle() {{
-    case $1 in {names}) exec "$ACCELBUS_SLURM_FOLDER/{BIN}/$1" "${{@:2}}" ;; esac
-    echo "$0: line ${{BASH_LINENO[0]}}: $1: command not found" >&2
-    return 127
-}}
+command_not_found_handle{fallback}
 if [ -r "${{ACCELBUS_BASH_ENV:-}}" ]; then . "$ACCELBUS_BASH_ENV"; fi
 "#
     )

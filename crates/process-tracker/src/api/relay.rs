@@ -135,8 +135,9 @@ impl Api {
             SendSignal::NAME => call!(signal),
             Update::NAME | UpdateArray::NAME => {
                 let UpdateRequest { id, changes } = read(body.clone())?;
-                let is_own = id == job.id || job.array.is_some_and(|it| it.ids().contains(&id));
-                if changes.time_limit_ms.is_some() && is_own {
+                let is_in_own_array =
+                    id == job.id || job.array.is_some_and(|it| it.ids().contains(&id));
+                if changes.time_limit_ms.is_some() && is_in_own_array {
                     return Err(forbidden(
                         "a job cannot change its own time limit, or that of its array".into(),
                     ));

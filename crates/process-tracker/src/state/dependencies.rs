@@ -103,6 +103,11 @@ impl Tracker {
             let complaint = format!("takes at most {DEPENDENCIES} unfinished jobs of one name");
             return Err(Error::field("singleton", complaint));
         }
+        if let Some(id) = job.spec.scheduling.first_jobs.iter().find(|id| ids.contains(id)) {
+            let complaint =
+                format!("waits for all of array {id}, so its first job cannot be named too");
+            return Err(Error::field("singleton", complaint));
+        }
         let scheduling = Arc::make_mut(&mut job.spec.scheduling);
         // A job that is named beside its array would make the array's id stand for its first job.
         let is_covered = |id: &JobId| {

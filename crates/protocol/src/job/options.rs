@@ -123,7 +123,7 @@ macro_rules! with_job_options {
                 after_failure: Vec<$crate::job::JobId>;
                 /// Jobs that must have started or ended first. An array must have ended.
                 after_start: Vec<$crate::job::JobId>;
-                /// Arrays' ids in those four lists that stand for the array's first job alone.
+                /// Arrays' ids in `after` and the lists like it that stand for the array's first job alone.
                 first_jobs: Vec<$crate::job::JobId>;
                 /// It also comes after the end of its owner's unfinished jobs that have the same `name`.
                 singleton: bool;

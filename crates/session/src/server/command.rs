@@ -35,8 +35,8 @@ use crate::{
 pub const CANNOT_EXECUTE: u32 = 126;
 const NOT_FOUND: u32 = 127;
 const SIGNALLED: i32 = 128;
-/// A process that the command has left behind may keep its terminal open. So once the command has ended, the
-/// terminal is read only until it has been quiet for this long, and for at most [`MOST_LAST_BYTES`].
+/// A process that the command has left behind may keep its output open. So once that has been given up, it is
+/// read only until it has been quiet for this long, and for at most [`MOST_LAST_BYTES`].
 const QUIET: Duration = Duration::from_millis(50);
 const MOST_LAST_BYTES: usize = 256 << 10;
 
@@ -173,15 +173,16 @@ impl Running {
             has_ended.send_replace(true);
             status
         };
+        let has_killed_leftovers = watch::Sender::new(false);
         let send_output = async {
             match stderr {
                 Some(stderr) => {
                     _ = tokio::join!(
-                        send(stdout, outgoing, None),
-                        send(stderr, outgoing, Some(STDERR))
+                        send(stdout, outgoing, None, has_killed_leftovers.subscribe()),
+                        send(stderr, outgoing, Some(STDERR), has_killed_leftovers.subscribe())
                     )
                 }
-                None => send_from_terminal(stdout, outgoing, has_ended.subscribe()).await,
+                None => send(stdout, outgoing, None, has_ended.subscribe()).await,
             }
         };
         let kills_leftovers = Notify::new();
@@ -190,6 +191,7 @@ impl Running {
             let _ = has_ended.subscribe().wait_for(|has_ended| *has_ended).await;
             time::sleep(LINGER).await;
             signal_group(*group, Some(Signal::KILL));
+            has_killed_leftovers.send_replace(true);
             std::future::pending().await
         };
         let apply_controls = async {
@@ -251,40 +253,35 @@ async fn feed(
     }
 }
 
-/// Sends all that comes through a pipe, as data of this `kind`.
-async fn send(pipe: &mut Receiver, channel: &ChannelWriteHalf<Msg>, kind: Option<u32>) {
-    while let Some(data) = read_packet(pipe).await.ok().filter(|data| !data.is_empty()) {
-        // If this fails, the client has left, which ends the command.
-        let _ = match kind {
-            Some(kind) => channel.extended_data_bytes(kind, data).await,
-            None => channel.data_bytes(data).await,
-        };
-    }
-}
-
-async fn send_from_terminal(
-    terminal: &mut Receiver,
+/// Sends what comes through a pipe or a terminal as data of this `kind`, to its end or until soon after it `is_given_up`.
+async fn send(
+    pipe: &mut Receiver,
     channel: &ChannelWriteHalf<Msg>,
-    mut has_ended: watch::Receiver<bool>,
+    kind: Option<u32>,
+    mut is_given_up: watch::Receiver<bool>,
 ) {
     let mut last_bytes = 0;
     while last_bytes < MOST_LAST_BYTES {
         let quiet_after_the_end = async {
-            let _ = has_ended.wait_for(|has_ended| *has_ended).await;
+            let _ = is_given_up.wait_for(|is_given_up| *is_given_up).await;
             time::sleep(QUIET).await;
         };
         let data = tokio::select! {
             biased;
-            read = read_packet(terminal) => read.unwrap_or_default(),
+            read = read_packet(pipe) => read.unwrap_or_default(),
             () = quiet_after_the_end => return,
         };
         if data.is_empty() {
             return;
         }
-        if *has_ended.borrow() {
+        if *is_given_up.borrow() {
             last_bytes += data.len();
         }
-        let _ = channel.data_bytes(data).await;
+        // If this fails, the client has left, which ends the command.
+        let _ = match kind {
+            Some(kind) => channel.extended_data_bytes(kind, data).await,
+            None => channel.data_bytes(data).await,
+        };
     }
 }
 

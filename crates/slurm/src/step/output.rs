@@ -70,8 +70,10 @@ impl Writer {
                 let pattern =
                     match pattern.map(String::as_str).map(|text| (text, text.parse::<u32>())) {
                         None | Some(("all", _)) => None,
-                        Some((_, Ok(task))) => (task != plan.task).then_some("/dev/null"),
-                        Some((text, Err(_))) => Some(text),
+                        Some((_, Ok(task))) if (task as usize) < plans.len() => {
+                            (task != plan.task).then_some("/dev/null")
+                        }
+                        Some((text, _)) => Some(text),
                     };
                 let path = pattern
                     .map(|pattern| values.fill_in(pattern))

@@ -16,6 +16,7 @@ use accelbus_input::job::slurm::{Binding, Step};
 use accelbus_protocol::{
     Error,
     gpu::VISIBILITY_VARIABLES,
+    job::NODE_VARIABLES_VARIABLE,
     slurm::{Allocation, BIN, MPI_GUARDS, write_counts},
 };
 use bytes::Bytes;
@@ -30,9 +31,20 @@ use super::{
 /// The first argument that makes `srun` a task.
 pub const TASK_ARGUMENT: &str = "--accelbus-task";
 
-/// With `--export=NONE`, a task keeps these, the variables that have these prefixes, and those that choose its cards.
-const KEPT_NAMES: [&str; 6] = ["PATH", "HOME", "USER", "TMPDIR", "BASH_ENV", "MASTER_PORT"];
-const KEPT_PREFIXES: [&str; 2] = ["SLURM", "ACCELBUS_"];
+/// With `--export=NONE`, a task still has the variables that its job has been given in order to work: these, those
+/// that have these prefixes, and those that choose its cards and its network.
+const KEPT_NAMES: [&str; 8] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "TMPDIR",
+    "BASH_ENV",
+    "MASTER_PORT",
+    "PYTHONUNBUFFERED",
+    "TF_FORCE_GPU_ALLOW_GROWTH",
+];
+const KEPT_PREFIXES: [&str; 7] =
+    ["SLURM", "ACCELBUS_", "CUDA_", "PET_", "XLA_", "OMPI_MCA_", "PRTE_MCA_"];
 
 /// One task of a step.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -108,8 +120,10 @@ fn cards_of_task(local: u32, binding: &Binding, share: &Share, gpus: u32) -> Opt
 
 /// The variables that are the same for all tasks.
 fn of_the_step(step: &Step, claim: &Claim, job: &Allocation) -> BTreeMap<String, Option<String>> {
+    let of_this_node = std::env::var(NODE_VARIABLES_VARIABLE).unwrap_or_default();
     let is_kept = |name: &String| {
-        KEPT_NAMES.iter().chain(&VISIBILITY_VARIABLES).any(|kept| kept == name)
+        of_this_node.split(',').any(|kept| kept == name)
+            || KEPT_NAMES.iter().chain(&VISIBILITY_VARIABLES).any(|kept| kept == name)
             || KEPT_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
     };
     let inherited = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());

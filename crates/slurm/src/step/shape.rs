@@ -107,7 +107,10 @@ impl Shape {
                 (None, None) => tasks_per_card.map(|each| tasks.div_ceil(each)),
             };
             if let Some(Binding::Listed(positions)) = &step.binding
-                && let Some(card) = positions.iter().find(|&&at| at >= cards.unwrap_or(job.gpus))
+                && let Some(card) = positions
+                    .iter()
+                    .take(tasks as usize)
+                    .find(|&&at| (1..=at).contains(&cards.unwrap_or(job.gpus)))
             {
                 return Err(Error::invalid(format!(
                     "--gpu-bind names card {card}, which the step lacks"

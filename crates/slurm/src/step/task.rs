@@ -20,7 +20,7 @@ use rustix::process::{Pid, Signal};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     process::Command,
-    sync::{Notify, broadcast, mpsc},
+    sync::{Notify, broadcast, mpsc, watch},
 };
 
 use super::{
@@ -29,6 +29,7 @@ use super::{
     plan::{Plan, TASK_ARGUMENT},
 };
 
+/// This is as much as a pipe holds.
 const CHUNK_BYTES: usize = 64 << 10;
 /// A shell adds the number of the signal that has killed a command to this.
 pub const SIGNALLED: u8 = 128;
@@ -45,7 +46,7 @@ pub struct Task {
 /// it, such as the shell around a program. For those, this gives the name under which it goes to the handlers.
 fn for_the_handlers(signal: Signal) -> Option<SignalName> {
     let ends = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::KILL];
-    signal.as_raw().to_string().parse().ok().filter(|_| !ends.contains(&signal))
+    SignalName::numbered(signal.as_raw()).filter(|_| !ends.contains(&signal))
 }
 
 impl Task {
@@ -86,12 +87,13 @@ impl Task {
             }
             Some(())
         };
-        let has_ended = Notify::new();
+        let (has_ended, has_killed_leftovers) = (Notify::new(), watch::Sender::new(false));
         let attend = async {
             let kill_leftovers = async {
                 has_ended.notified().await;
                 tokio::time::sleep(LINGER).await;
                 send(Signal::KILL);
+                has_killed_leftovers.send_replace(true);
             };
             let pass_signals = async {
                 while let Ok(signal) = signals.recv().await {
@@ -103,11 +105,19 @@ impl Task {
         };
         // The output is read to its end, since `tee` or `sort` may outlive the task's first process.
         let copy = async |pipe: Option<&mut (dyn AsyncRead + Unpin)>, stream| -> Option<()> {
-            let pipe = pipe?;
+            let (pipe, mut is_given_up) = (pipe?, has_killed_leftovers.subscribe());
             loop {
-                let mut data = Vec::with_capacity(CHUNK_BYTES);
-                pipe.read_buf(&mut data).await.ok().filter(|&count| count > 0)?;
+                // A process outside the group may keep the pipe open, so one last read takes what it holds.
+                let (is_last, mut data) = (*is_given_up.borrow(), Vec::with_capacity(CHUNK_BYTES));
+                tokio::select! {
+                    biased;
+                    read = pipe.read_buf(&mut data) => read.ok().filter(|&count| count > 0)?,
+                    () = is_given_up.wait_for(|it| *it).map(drop) => return None,
+                };
                 output.send(Chunk { task: plan.task, stream, data: data.into() }).await.ok()?;
+                if is_last {
+                    return None;
+                }
             }
         };
         let (mut stdout, mut stderr) = (stdout, stderr);

@@ -17,7 +17,7 @@ use itertools::Itertools;
 
 use super::{
     cards::{Cards, MOST_CARDS, Resource, model_in},
-    step::{Binding, is_cyclic},
+    step::{Binding, USE_GPU_BIND, is_cyclic},
     times::{self, Day},
     values, variables,
 };
@@ -46,12 +46,15 @@ pub struct Meaning {
     /// The least memory and capability of each card, as `--gpu` takes them.
     card_memory: Option<String>,
     capability: Option<String>,
+    /// An option about the layout of tasks that no step could honour, with the way out.
+    unusable_layout: Option<String>,
     /// Each is a list of partitions or features of which any will do, with the option that it is from.
     host_choices: Vec<(&'static str, Vec<String>)>,
 }
 
 const CARD_OPTIONS: &[&str] =
     &["gres", "gpus", "gpus-per-node", "gpus-per-task", "tres-per-task", "ntasks-per-gpu"];
+const LAYOUT_OPTIONS: &[&str] = &["gpu-bind", "tres-bind", "distribution"];
 const TASK_OPTIONS: &[&str] = &["ntasks", "ntasks-per-node"];
 
 /// A text about several options together. It is shown with the line of the last of them.
@@ -138,13 +141,24 @@ impl Meaning {
             "ntasks" => spec.slurm.tasks = Some(values::count(value)?),
             "ntasks-per-node" => spec.slurm.tasks_per_node = Some(values::count(value)?),
             "ntasks-per-gpu" => self.tasks_per_card = Some(values::count(value)?),
-            // The script's steps read these two from its variables.
-            "gpu-bind" => _ = Binding::read(value)?,
-            "distribution" => _ = is_cyclic(value)?,
+            // The script's steps read these from its variables.
+            "gpu-bind" => self.check_for_steps(name, Binding::read(value).err()),
+            "distribution" => self.check_for_steps(name, is_cyclic(value).err()),
+            "tres-bind" => self.check_for_steps(name, Some(USE_GPU_BIND.into())),
             "wrap" => return Err("put the command in the script".into()),
             _ => return Err("Accelbus has nothing like it".into()),
         }
         Ok(())
+    }
+
+    /// Takes back an option for the script's steps if there is a `fault` in it.
+    fn check_for_steps(&mut self, name: &str, fault: Option<String>) {
+        let Some(way_out) = fault else { return };
+        self.spec
+            .slurm
+            .variables
+            .retain(|variable, _| Some(*variable) != variables::repeating(name));
+        self.unusable_layout = Some(format!("this --{name} cannot be honoured: {way_out}"));
     }
 
     /// Keeps the value of an option that the job can read back from a variable.
@@ -171,6 +185,13 @@ impl Meaning {
     fn divide_among_nodes(&mut self, remarks: &mut Vec<Remark>) -> Result<Option<u32>, Remark> {
         let nodes = self.count_nodes(remarks)?;
         let cards = self.count_cards(nodes, remarks)?;
+        if let Some(cause) = self.unusable_layout.take() {
+            // It makes no difference to a single task.
+            if nodes > 1 || self.spec.slurm.tasks_by_node(nodes).is_some_and(|tasks| tasks[0] > 1) {
+                return Err((LAYOUT_OPTIONS, cause));
+            }
+            remarks.push((LAYOUT_OPTIONS, cause));
+        }
         self.count_cores(nodes);
         self.spec.nodes = Some(nodes).filter(|&nodes| nodes > 1);
         Ok(cards)

@@ -29,7 +29,7 @@ const OF_A_JOB: &[(Treatment, &str)] = &[
          mem= mem-per-cpu= mem-per-gpu= time/t= array/a= dependency/d= chdir/D= open-mode= output/o= error/e= \
          nodelist/w= exclude/x= export= nodes/N= ntasks/n= ntasks-per-node= ntasks-per-gpu= input/i= \
          no-requeue requeue signal= begin/b= hold/H partition/p= constraint/C= mincpus= tres-per-task= \
-         wait/W parsable quiet/Q wrap= gpu-bind= distribution/m=",
+         wait/W parsable quiet/Q wrap= gpu-bind= tres-bind= distribution/m=",
     ),
     (
         Ignored("there is one cluster, and bookings apply by themselves"),
@@ -59,7 +59,6 @@ const OF_A_JOB: &[(Treatment, &str)] = &[
          gpu-freq= power= profile= acctg-freq= propagate reboot delay-boot= oom-kill-step \
          ignore-pbs verbose/v",
     ),
-    (Refused("write it as --gpu-bind"), "tres-bind="),
     (Refused("write it as --gres=gpu:N"), "gpus-per-socket="),
     (Refused("the job might run too late; use --queue-timeout"), "deadline="),
     (Refused("name the hosts that it may use with --nodelist"), "nodefile/F="),

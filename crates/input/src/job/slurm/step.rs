@@ -12,6 +12,8 @@ use super::{
     values,
 };
 
+pub(super) const USE_GPU_BIND: &str = "write it as --gpu-bind";
+
 /// One run of `srun`. What is absent comes from the job.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Step {
@@ -22,7 +24,7 @@ pub struct Step {
     pub cards: Option<StepCards>,
     pub cards_per_task: Option<u32>,
     pub tasks_per_card: Option<u32>,
-    /// From `--gpu-bind`. It takes precedence over what the two counts above imply.
+    /// From `--gpu-bind`. It takes precedence over what `cards_per_task` and `tasks_per_card` imply.
     pub binding: Option<Binding>,
     /// Tasks are numbered by going round the nodes, and not node by node.
     pub is_cyclic: bool,
@@ -72,17 +74,19 @@ pub enum Binding {
 }
 
 impl Binding {
-    pub(super) fn read(text: &str) -> Result<Self, String> {
+    /// `None` if the text leaves the choice open, as `closest` does.
+    pub(super) fn read(text: &str) -> Result<Option<Self>, String> {
         let text = text.to_lowercase().replace("verbose,", "");
-        Ok(match text.split_once(':').unwrap_or((&text, "")) {
-            ("none" | "closest" | "verbose", "") => Self::All,
+        Ok(Some(match text.split_once(':').unwrap_or((&text, "")) {
+            ("closest" | "verbose", "") => return Ok(None),
+            ("none", "") => Self::All,
             ("per_task", count) => Self::CardsPerTask(values::count(count)?),
             ("single", count) => Self::TasksPerCard(values::count(count)?),
             ("map_gpu", list) => {
                 Self::Listed(list.split(',').map(values::whole).collect::<Result<_, _>>()?)
             }
             _ => return Err("write none, closest, single:N, per_task:N or map_gpu:LIST".into()),
-        })
+        }))
     }
 }
 
@@ -148,7 +152,8 @@ impl Step {
                     }
                 }
             }
-            "gpu-bind" => self.binding = Some(Binding::read(value)?),
+            "gpu-bind" => Binding::read(value).map(|binding| self.binding = binding)?,
+            "tres-bind" => return Err(USE_GPU_BIND.into()),
             "distribution" => self.is_cyclic = is_cyclic(value)?,
             "nodelist" => self.nodelist = hostlist::expand(value)?,
             "exclude" => self.exclude = hostlist::expand(value)?,

@@ -131,6 +131,18 @@ fn a_partition_or_a_feature_that_names_no_model_is_left_to_the_broker() {
 }
 
 #[test]
+fn a_layout_that_no_step_can_honour_is_refused_only_for_several_tasks() {
+    for option in ["--gpu-bind=mask_gpu:0x1", "-m plane=4", "--tres-bind=gpu:closest"] {
+        let counts = ["-n 1", "-n 2"].map(|tasks| {
+            let (spec, findings) = super::interpret(&format!("#SBATCH {option} {tasks}\n"));
+            assert!(spec.unwrap().slurm.variables.is_empty());
+            (findings.warnings.len(), findings.refusals.len())
+        });
+        assert_eq!(counts, [(1, 0), (0, 1)], "{option}");
+    }
+}
+
+#[test]
 fn a_time_to_begin_has_slurms_forms() {
     let now = "2027-03-01T10:30:00+01:00[+01:00]".parse().unwrap();
     for (text, utc) in [
