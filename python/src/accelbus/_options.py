@@ -75,7 +75,7 @@ class JobOptions(TypedDict, total=False):
     cwd: str | os.PathLike[str]
     #: By default it has no variables but a job's own.
     env: Mapping[str, str]
-    #: Arrays' ids in those four lists that stand for the array's first job alone.
+    #: Arrays' ids in `after` and the lists like it that stand for the array's first job alone.
     first_jobs: Sequence[int]
     #: Between TERM and KILL. 10 s by default.
     grace_ms: int
