@@ -18,7 +18,8 @@ pub fn arguments(text: &str) {
         }
     }
     let _ = times::read(text, times::Day::Next);
-    if let Ok(layout) = Layout::of_letters(text, |letter| Some((letter, "TITLE"))) {
+    let field_of = |letter: char| letter.is_alphabetic().then_some((letter, "TITLE"));
+    if let Ok(layout) = Layout::of_letters(text, field_of) {
         let line = layout.line(|_| "a\nb".into());
         assert_eq!(line.matches('\n').count(), text.matches('\n').count(), "{text:?}");
     }
