@@ -17,6 +17,7 @@ pub mod bytes;
 pub mod container;
 pub mod contract;
 pub mod decode;
+pub mod diagnosis;
 pub mod digest;
 pub mod error;
 pub mod event;
