@@ -6,6 +6,8 @@ use std::time::Duration;
 use accelbus_protocol::diagnosis::LogClue;
 use accelbus_protocol::job::Stream;
 
+use crate::{lines, reports, verdict};
+
 /// The most bytes of output that are kept.
 pub(crate) const MAX_BYTES: usize = 256 * 1024;
 /// The most runs that are kept. Only output that trickles in, a few bytes at a time, reaches this before `MAX_BYTES`.
@@ -65,8 +67,9 @@ impl LogEnd {
     ///
     /// Call it only for a command that has failed. `ended_at` is the time from its start to its end.
     pub fn diagnose(&self, ended_at: Duration) -> Option<LogClue> {
-        let _ = ended_at;
-        None
+        let lines = lines::read(self);
+        let (reports, other_lines) = reports::find(&lines);
+        verdict::root_cause(&reports, &other_lines, ended_at)
     }
 
     fn drop_oldest(&mut self, mut count: usize) {
