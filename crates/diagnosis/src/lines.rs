@@ -5,7 +5,7 @@ use std::time::Duration;
 use accelbus_protocol::job::Stream;
 
 use crate::log_end::{LogEnd, ends_line};
-use crate::prefix;
+use crate::prefix::{self, MildLevel};
 
 /// Only the last lines are read, which bounds the work on a log of very short lines.
 const MAX_LINES: usize = 8192;
@@ -20,8 +20,8 @@ pub struct Line {
     pub at: Duration,
     /// The prefixes that name the process that wrote it, such as `[rank1]:`. Most lines have none.
     pub source: String,
-    /// Whether a logger marked it as a warning, or as something milder.
-    pub is_mild: bool,
+    /// The level that a logger gave it, if that is a warning or something milder.
+    pub mild_level: Option<MildLevel>,
     /// The text after the prefixes, with its indentation and without control characters.
     pub text: String,
 }
@@ -66,7 +66,7 @@ pub fn read(log: &LogEnd) -> Vec<Line> {
                     stream: raw.stream,
                     at: raw.at,
                     source: prefixes.source,
-                    is_mild: prefixes.is_mild,
+                    mild_level: prefixes.mild_level,
                     text: text.into(),
                 });
             }

@@ -55,6 +55,8 @@ pub const MESSAGE_TRAILERS: &[&str] = &[
     "Search for `",
     "Exception raised from ",
     "frame #",
+    "llama_model_load",
+    "unable to load model",
 ];
 
 /// Words that mark a line as a warning or a note, wherever they stand in it.
@@ -95,6 +97,7 @@ pub const SHUTDOWN_NOISE: &[&str] = &[
     "Killing subprocess",
     "exits with return code",
     "Forcefully terminating",
+    "emergency checkpoint",
     "srun: ",
     "slurmstepd: ",
     "mpirun",
@@ -123,7 +126,8 @@ pub const CLOSING_WORDS: &[&str] = &[
     "job failed",
     "run failed",
     "training failed",
-    "failed with",
+    "failed with code",
+    "failed with status",
     "ended",
     "end time",
     "elapsed",
@@ -191,5 +195,9 @@ pub fn is_closing(text: &str) -> bool {
     let first_word = text.split(' ').next().unwrap_or_default();
     ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun", "real", "user", "sys"].contains(&first_word)
         || !text.contains(char::is_alphabetic)
-        || contains_any(&text.to_ascii_lowercase(), CLOSING_WORDS)
+        || CLOSING_WORDS.iter().any(|word| has_word_starting_with(&text.to_ascii_lowercase(), word))
+}
+
+fn has_word_starting_with(text: &str, start: &str) -> bool {
+    text.match_indices(start).any(|(index, _)| !text[..index].ends_with(char::is_alphabetic))
 }

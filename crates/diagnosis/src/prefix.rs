@@ -3,9 +3,9 @@
 //! Prefixes nest, as in `0: [rank3]: ` or `(EngineCore_0 pid=12) ERROR 01-01 10:00:00 [core.py:7] `. Each is one word,
 //! or one group in brackets, and one space after it. Further spaces are the line's own indentation.
 
-/// The levels of a logger at which a message does not claim to be a failure.
-const MILD_LEVELS: &[&str] =
-    &["WARNING", "WARN", "Warning", "warning", "INFO", "DEBUG", "NOTE", "W", "I"];
+// The levels of loggers.
+const NOTE_LEVELS: &[&str] = &["INFO", "DEBUG", "NOTE", "I"];
+const WARNING_LEVELS: &[&str] = &["WARNING", "WARN", "Warning", "warning", "W"];
 const SEVERE_LEVELS: &[&str] = &["ERROR", "CRITICAL", "E"];
 /// The most prefixes that are removed from a line.
 const MAX_PREFIXES: usize = 10;
@@ -14,12 +14,19 @@ const MAX_PREFIXES: usize = 10;
 pub struct Prefixes {
     /// Those that name a process.
     pub source: String,
-    pub is_mild: bool,
+    pub mild_level: Option<MildLevel>,
+}
+
+/// A logger's level at which a message does not claim to be a failure.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum MildLevel {
+    Note,
+    Warning,
 }
 
 enum Kind {
     Process,
-    MildLevel,
+    Mild(MildLevel),
     /// A time, a place in the code, or a severe level.
     Other,
 }
@@ -32,7 +39,7 @@ pub fn split(line: &str) -> (Prefixes, &str) {
         let (prefix, rest) = text.split_at(len);
         match kind {
             Kind::Process => prefixes.source.push_str(prefix.trim()),
-            Kind::MildLevel => prefixes.is_mild = true,
+            Kind::Mild(level) => prefixes.mild_level = Some(level),
             Kind::Other => {}
         }
         text = rest.strip_prefix(' ').unwrap_or(rest);
@@ -93,8 +100,11 @@ fn group_in_brackets(text: &str) -> Option<(Kind, usize)> {
 }
 
 fn level_kind(word: &str) -> Option<Kind> {
-    if MILD_LEVELS.contains(&word) {
-        return Some(Kind::MildLevel);
+    if NOTE_LEVELS.contains(&word) {
+        return Some(Kind::Mild(MildLevel::Note));
+    }
+    if WARNING_LEVELS.contains(&word) {
+        return Some(Kind::Mild(MildLevel::Warning));
     }
     SEVERE_LEVELS.contains(&word).then_some(Kind::Other)
 }

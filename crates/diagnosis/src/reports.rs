@@ -7,9 +7,12 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::time::Duration;
 
+use accelbus_protocol::diagnosis::DiagnosisCode;
+
 use crate::forms::{self, Crash};
 use crate::lines::Line;
 use crate::phrases::{self, contains_any};
+use crate::prefix::MildLevel;
 use crate::rules::{self, Match};
 
 /// The lines of one message arrive within this time of each other.
@@ -50,9 +53,13 @@ pub struct Report<'a> {
 
 impl<'a> Report<'a> {
     fn new(line: &'a Line, headline: &'a str, severity: Severity, frames: &[&str]) -> Self {
-        let severity = if line.is_mild { Severity::Ignored } else { severity };
+        let severity = if line.mild_level.is_some() { Severity::Ignored } else { severity };
         let known = rules::find(headline, frames);
         Self { line, last_line: line, headline: headline.into(), severity, known }
+    }
+
+    pub fn has_code(&self, code: DiagnosisCode) -> bool {
+        self.known.as_ref().is_some_and(|known| known.code == code)
     }
 
     pub fn is_wrapper(&self) -> bool {
@@ -63,14 +70,25 @@ impl<'a> Report<'a> {
         self.known.is_none() && contains_any(&self.headline, phrases::AFTERMATH)
     }
 
+    /// Whether it is Python's one-line error for a missing module or file, which programs often catch and print.
+    pub fn is_often_caught(&self) -> bool {
+        let types = ["ModuleNotFoundError", "FileNotFoundError"];
+        self.known.is_some() && types.iter().any(|name| self.headline.starts_with(name))
+    }
+
     /// Adds a later line of the message.
     fn extend(&mut self, line: &'a Line) {
         self.last_line = line;
-        let cause_follows =
-            self.headline.ends_with(':') || contains_any(&self.headline, phrases::CAUSE_FOLLOWS);
+
         // Deeper indentation is quoted source.
-        if self.known.is_none() && cause_follows && !line.text.starts_with("    ") {
+        if self.known.is_some() || line.text.starts_with("    ") {
+            return;
+        }
+        if contains_any(&self.headline, phrases::CAUSE_FOLLOWS) {
             self.known = rules::find(line.text.trim_start(), &[]);
+        } else if self.headline.ends_with(':') {
+            // What follows a colon may be anything, such as a list of settings.
+            self.known = rules::find(line.text.trim_start(), &[]).filter(Match::is_complaint);
         }
     }
 }
@@ -103,6 +121,8 @@ struct Writer<'a> {
     announced: Option<Severity>,
     last_report: Option<usize>,
     link: Option<Link>,
+    /// Whether the open traceback came together with a logged warning.
+    follows_warning: bool,
     has_printed_usage: bool,
     /// The number of the last line of a warning that is being passed over.
     warning_end: Option<usize>,
@@ -198,6 +218,11 @@ impl<'a> Writer<'a> {
             // A traceback inside a wrapper's message was caught by the wrapper, and shares its fate.
             let severity = self.announced.take().or(wrapper.map(|report| report.severity));
             self.state = State::Traceback { severity, frames: Vec::new() };
+            self.follows_warning = self.previous_line.is_some_and(|previous| {
+                previous.at == line.at
+                    && (previous.mild_level == Some(MildLevel::Warning)
+                        || previous.text.contains("WARNING"))
+            });
         }
         let State::Traceback { severity, frames } = &mut self.state else { return false };
         if is_header {
@@ -207,7 +232,14 @@ impl<'a> Writer<'a> {
         let follows_frame = frames.last().is_some_and(|frame| frame.starts_with([' ', '╰']));
         if forms::is_exception(text) || (follows_frame && forms::can_end_traceback(text)) {
             let innermost = &frames[frames.len().saturating_sub(INNERMOST_LINES)..];
-            let report = Report::new(line, text, severity.unwrap_or(Severity::Fatal), innermost);
+            let mut report =
+                Report::new(line, text, severity.unwrap_or(Severity::Fatal), innermost);
+            // A logger adds the traceback to its warning. An import that is caught outside any function looks uncaught.
+            let may_be_caught =
+                report.severity == Severity::Caught || text.starts_with("ModuleNotFoundError");
+            if self.follows_warning && may_be_caught {
+                report.severity = Severity::Ignored;
+            }
             self.add(report, reports);
             return true;
         }
@@ -302,7 +334,7 @@ impl<'a> Writer<'a> {
 
     fn read_single_line(&mut self, line: &'a Line, reports: &mut Vec<Report<'a>>) -> bool {
         let text = line.text.as_str();
-        if line.is_mild || line.is_indented() || phrases::is_warning(text) {
+        if line.mild_level.is_some() || line.is_indented() || phrases::is_warning(text) {
             return false;
         }
         let is_fatal = contains_any(text, phrases::FATAL_MESSAGES);
@@ -348,7 +380,7 @@ fn starts_something_else(line: &Line, report: &Report) -> bool {
     if contains_any(text, phrases::MESSAGE_TRAILERS) {
         return false;
     }
-    let is_single_line = report.severity == Severity::Message;
+    let is_single_line = report.severity == Severity::Message || report.is_often_caught();
     let is_tool_error = || {
         !report.headline.ends_with(':')
             && !contains_any(&report.headline, phrases::CAUSE_FOLLOWS)

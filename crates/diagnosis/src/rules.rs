@@ -157,7 +157,7 @@ const RULES: &[Rule] = &[
     rule(MissingProgram, &[": command not found", ": Command not found"]).naming(Before),
     rule(MissingProgram, &[": not found"]).with(&["sh: "]).naming(Before),
     rule(MissingProgram, &[": bad interpreter: No such file", ": executable file not found"]).naming(Before),
-    rule(MissingProgram, &[": No such file or directory"]).with(&["env: ", "make: ", "execve()"]).naming(Before),
+    rule(MissingProgram, &[": No such file or directory"]).with(&["env: ", "make: ", "execve()", "failed to run command"]).naming(Before),
     // `subprocess` gives the same error for a missing working directory, which is why paths count as files.
     rule(MissingProgram, &["No such file or directory: "]).with(&["_execute_child"]).unless(&["/"]).naming(After),
 

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use accelbus_protocol::diagnosis::DiagnosisCode;
+use accelbus_protocol::job::Stream;
 
 use crate::lines::Line;
 use crate::phrases::{self, contains_any};
@@ -81,6 +82,9 @@ pub fn went_on(
     if lasted > time_to_end(report, next, later) {
         return true;
     }
+    if next.is_none() && has_another_reason(report, later) {
+        return true;
+    }
     // Until a launcher stops them, the other processes work on, whatever became of this one.
     let is_launched = !last_line.source.is_empty() && (next.is_some() || is_dead_rank(report));
     let later = later.iter().filter(|it| {
@@ -94,6 +98,23 @@ pub fn went_on(
     }
 }
 
+/// Whether a program printed a missing module or file, and then ended with a message about something else.
+///
+/// A traceback that is caught outside any function looks just like an uncaught one, so only that message tells.
+fn has_another_reason(report: &Report, later: &[Evidence]) -> bool {
+    let Some(subject) = report.known.as_ref().and_then(|known| known.subject) else { return false };
+    let is_about_something_else = |it: &Evidence| {
+        it.sign == Sign::Unknown
+            && it.line.stream == Stream::Stderr
+            && it.line.has_writer_of(report.last_line)
+            && !it.line.text.contains(subject)
+    };
+    report.is_often_caught()
+        && !is_dead_rank(report)
+        && later.iter().all(|it| it.sign != Sign::Shutdown)
+        && later.last().is_some_and(is_about_something_else)
+}
+
 /// PyTorch puts `[rank0]:` before a traceback only if nothing caught the exception.
 fn is_dead_rank(report: &Report) -> bool {
     report.severity == Severity::Fatal && report.line.source.contains("[rank")
@@ -103,9 +124,7 @@ fn is_dead_rank(report: &Report) -> bool {
 fn time_to_end(report: &Report, next: Option<&Report>, later: &[Evidence]) -> Duration {
     let has_source = !report.line.source.is_empty();
     let is_wrapped = next.is_some_and(|next| next.is_wrapper() || next.is_aftermath());
-    let peers_timed_out = next
-        .and_then(|next| next.known.as_ref())
-        .is_some_and(|known| known.code == DiagnosisCode::CollectiveTimeout);
+    let peers_timed_out = next.is_some_and(|next| next.has_code(DiagnosisCode::CollectiveTimeout));
     let begins_shutdown = |within| {
         later.iter().any(|it| it.sign == Sign::Shutdown && it.line.since(report.last_line) < within)
     };

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use accelbus_protocol::diagnosis::{DiagnosisCode, LogClue};
 
-use crate::forms;
 use crate::lines::Line;
 use crate::reports::{Report, Severity};
 use crate::survival::{self, Evidence};
@@ -70,10 +69,16 @@ fn weight(report: &Report) -> Weight {
 /// Whether `earlier` is a better cause than `later`.
 fn explains(earlier: &Report, later: &Report) -> bool {
     let is_fatal = earlier.severity == Severity::Fatal;
+    // A rank that times out aborts its communicator, which breaks the other ranks in many ways.
+    let broke_its_peer = earlier.has_code(DiagnosisCode::CollectiveTimeout)
+        && later.known.is_none()
+        && earlier.line.source != later.line.source;
     match weight(later) {
         Weight::Wrapper | Weight::Aftermath => weight(earlier) >= weight(later),
         // Of several processes that crashed, the first one is the cause.
-        Weight::Secondary | Weight::Own => is_fatal && weight(earlier) >= weight(later),
+        Weight::Secondary | Weight::Own => {
+            is_fatal && (weight(earlier) >= weight(later) || broke_its_peer)
+        }
     }
 }
 
@@ -81,12 +86,7 @@ fn clue(report: &Report) -> LogClue {
     let (code, line, subject) = match &report.known {
         Some(known) => (known.code, known.line, known.subject),
         None => {
-            let headline = report.headline.as_ref();
-            let subject = if forms::is_exception(headline) {
-                headline.trim_end_matches(':')
-            } else {
-                headline
-            };
+            let subject = report.headline.trim_end_matches(':');
             (DiagnosisCode::Exception, report.line.text.as_str(), Some(subject))
         }
     };

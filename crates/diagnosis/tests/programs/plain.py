@@ -38,7 +38,7 @@ def missing_file():
 
 
 def missing_program():
-    subprocess.run(["ffmpeg7", "-version"])
+    subprocess.run(["ffmpeg7", "-version"], check=True)
 
 
 def missing_library():
@@ -102,7 +102,7 @@ def logged_then_exit():
     try:
         missing_file()
     except OSError:
-        logging.exception("training failed")
+        logging.getLogger("train").exception("training failed")
         sys.exit(1)
 
 
