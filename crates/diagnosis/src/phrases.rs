@@ -55,6 +55,9 @@ pub const MESSAGE_TRAILERS: &[&str] = &[
     "Search for `",
     "Exception raised from ",
     "frame #",
+    "BufferAssignment",
+    "Peak buffers",
+    "Stacktrace:",
     "llama_model_load",
     "unable to load model",
 ];

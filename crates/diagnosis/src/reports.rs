@@ -380,7 +380,12 @@ fn starts_something_else(line: &Line, report: &Report) -> bool {
     if contains_any(text, phrases::MESSAGE_TRAILERS) {
         return false;
     }
-    let is_single_line = report.severity == Severity::Message || report.is_often_caught();
+    // After a caught error, the program's own words are likelier than more of a message that is already understood.
+    let is_understood = report.severity == Severity::Caught
+        && report.known.is_some()
+        && !report.headline.starts_with("Error");
+    let is_single_line =
+        report.severity == Severity::Message || report.is_often_caught() || is_understood;
     let is_tool_error = || {
         !report.headline.ends_with(':')
             && !contains_any(&report.headline, phrases::CAUSE_FOLLOWS)

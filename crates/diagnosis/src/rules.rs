@@ -181,6 +181,9 @@ const SYSTEM_ERRORS: &[&str] = &[
     "not found",
 ];
 
+/// A message with one of these before a phrase only guesses at its cause.
+const HEDGES: &[&str] = &["perhaps", "maybe", "possibly", "probably", "likely"];
+
 const OPENING_QUOTES: [char; 4] = ['\'', '"', '‘', '`'];
 const CLOSING_QUOTES: [char; 4] = ['\'', '"', '’', '`'];
 
@@ -218,7 +221,7 @@ pub fn find<'a>(line: &'a str, frames: &[&str]) -> Option<Match<'a>> {
         let (before, after) = line.split_once(phrase)?;
         let has_context = rule.with.is_empty()
             || frames.iter().chain([&line]).any(|text| contains_any(text, rule.with));
-        if !has_context || contains_any(line, rule.unless) {
+        if !has_context || contains_any(line, rule.unless) || contains_any(before, HEDGES) {
             return None;
         }
         let subject = match rule.subject {

@@ -85,6 +85,11 @@ pub fn went_on(
     if next.is_none() && has_another_reason(report, later) {
         return true;
     }
+    // Nothing shows whether the parent caught this error, or the child that then failed.
+    let child_failed = next.is_some_and(|next| next.headline.contains("CalledProcessError"));
+    if report.severity == Severity::Caught && child_failed {
+        return true;
+    }
     // Until a launcher stops them, the other processes work on, whatever became of this one.
     let is_launched = !last_line.source.is_empty() && (next.is_some() || is_dead_rank(report));
     let later = later.iter().filter(|it| {
@@ -98,19 +103,20 @@ pub fn went_on(
     }
 }
 
-/// Whether a program printed a missing module or file, and then ended with a message about something else.
+/// Whether a program printed a traceback, and then ended with a message about something else.
 ///
-/// A traceback that is caught outside any function looks just like an uncaught one, so only that message tells.
+/// A traceback that is caught outside any function looks just like an uncaught one, so only that message tells. It
+/// must come late to count, unless the error is of a kind that is often caught.
 fn has_another_reason(report: &Report, later: &[Evidence]) -> bool {
-    let Some(subject) = report.known.as_ref().and_then(|known| known.subject) else { return false };
+    let subject = report.known.as_ref().and_then(|known| known.subject);
     let is_about_something_else = |it: &Evidence| {
         it.sign == Sign::Unknown
             && it.line.stream == Stream::Stderr
             && it.line.has_writer_of(report.last_line)
-            && !it.line.text.contains(subject)
+            && subject.is_none_or(|subject| !it.line.text.contains(subject))
+            && (report.is_often_caught() || it.line.since(report.last_line) > FLUSH_TIME)
     };
-    report.is_often_caught()
-        && !is_dead_rank(report)
+    !is_dead_rank(report)
         && later.iter().all(|it| it.sign != Sign::Shutdown)
         && later.last().is_some_and(is_about_something_else)
 }
