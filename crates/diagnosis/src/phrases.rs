@@ -100,6 +100,7 @@ pub const SHUTDOWN_NOISE: &[&str] = &[
     "Killing subprocess",
     "exits with return code",
     "Forcefully terminating",
+    "Received sigquit from a child",
     "emergency checkpoint",
     "srun: ",
     "slurmstepd: ",
