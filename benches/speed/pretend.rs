@@ -203,6 +203,9 @@ impl Host {
                     results: None,
                     failure: None,
                     card_fault: None,
+                    clue: None,
+                    history: None,
+                    had_input: false,
                 }
                 .into(),
             ))

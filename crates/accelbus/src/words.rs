@@ -4,10 +4,16 @@ use std::ops::RangeInclusive;
 
 use accelbus_deployment::note;
 use accelbus_protocol::{
+    Error,
+    api::tracker::{ById, Failures, GetFailures},
     array::{Array, Failure},
-    job::{EndCause, GivenAccelerator, Job, JobId, Outcome, State},
+    diagnosis::{Diagnosis, DiagnosisCode, FailureGroup},
+    job::{EndCause, GivenAccelerator, Job, JobId, Outcome, Source, State},
+    phrase::shortened,
 };
 use itertools::Itertools;
+
+use crate::broker::Broker;
 
 /// The outcome, or else the state.
 pub fn standing(job: &Job) -> String {
@@ -55,6 +61,62 @@ pub fn summary(job: &Job) -> String {
         Some(message) => format!("{} {}: {message}", job.id, standing(job)),
         None => format!("{} {}", job.id, standing(job)),
     }
+}
+
+/// "gpu_out_of_memory: it ran out of GPU memory"
+pub fn cause(diagnosis: &Diagnosis) -> String {
+    format!("{}: {}", diagnosis.code, diagnosis.message)
+}
+
+/// The line of the log, unless the message has said all of it.
+pub fn evidence(diagnosis: &Diagnosis) -> Option<&str> {
+    diagnosis.line.as_deref().filter(|line| !diagnosis.message.contains(line))
+}
+
+/// What a job's diagnosis adds to its message. That is nothing for a cancel, or for a status that nothing explains.
+pub fn diagnosis_lines(job: &Job) -> Vec<String> {
+    let says_more =
+        |it: &&Diagnosis| !matches!(it.code, DiagnosisCode::Exit | DiagnosisCode::Cancelled);
+    let Some(diagnosis) = job.diagnosis.as_ref().filter(says_more) else { return Vec::new() };
+    let cause = (job.message.as_ref() != Some(&diagnosis.message))
+        .then(|| format!("cause: {}", cause(diagnosis)));
+    let evidence = evidence(diagnosis).map(|line| format!("log: {line}"));
+    cause.into_iter().chain(evidence).chain([format!("advice: {}", diagnosis.advice)]).collect()
+}
+
+/// A few lines for each cause of an array's failures.
+pub fn failure_lines(Failures { groups, others }: &Failures) -> Vec<String> {
+    let mut lines = Vec::new();
+    for FailureGroup { count, indices, diagnosis, .. } in groups {
+        let noun = if *count == 1 { "index" } else { "indices" };
+        lines.push(format!("{count} x {}", cause(diagnosis)));
+        lines.push(format!("  {noun}: {}", shortened(indices, 200)));
+        lines.extend(evidence(diagnosis).map(|line| format!("  log: {line}")));
+        lines.push(format!("  advice: {}", diagnosis.advice));
+    }
+    lines.extend((*others > 0).then(|| format!("{others} more have failed")));
+    lines
+}
+
+/// An array's summary, with why its jobs have failed and whether its code has changed.
+pub async fn array_report(array: &Array, broker: &Broker) -> Result<Vec<String>, Error> {
+    let mut details =
+        Vec::from_iter(array.tally.change_in_words().map(|it| format!("warning: {it}")));
+    if array.tally.failures() > 0 {
+        details.extend(failure_lines(&broker.call::<GetFailures>(&ById { id: array.id }).await?));
+    }
+    Ok(indented_under(array_summary(array), details))
+}
+
+/// A job's summary, with why it has failed and whether its code has changed.
+pub fn job_report(job: &Job) -> Vec<String> {
+    let change =
+        job.source.as_ref().and_then(Source::change_in_words).map(|it| format!("warning: {it}"));
+    indented_under(summary(job), change.into_iter().chain(diagnosis_lines(job)).collect())
+}
+
+fn indented_under(first: String, details: Vec<String>) -> Vec<String> {
+    [first].into_iter().chain(details.iter().map(|line| format!("  {line}"))).collect()
 }
 
 /// "H100 0,1" or, for a job on several hosts, "4 nodes of 8 x H100"

@@ -44,8 +44,8 @@ pub enum Event {
     ListNodes(oneshot::Sender<BTreeMap<NodeFolder, bool>>),
     /// Asks which keeper is running this attempt.
     FindKeeper(AttemptId, oneshot::Sender<Option<KeeperId>>),
-    /// The job's running attempt is to be stopped at once, and to fail for this cause.
-    Abort(JobId, String),
+    /// The job's running attempt is about to fill the disk, as the text says. It is to be stopped at once, and to fail.
+    FillingTheDisk(JobId, String),
     /// The agent is to stop, and leave its jobs running.
     Leave,
 }

@@ -241,6 +241,7 @@ impl Launcher {
             socket,
             stdout: self.log_plan(&start, Stream::Stdout, &output),
             stderr: self.log_plan(&start, Stream::Stderr, &output),
+            log_order: Some(self.folder.log_order(id.job)),
             output,
             is_first_start: start.log_offsets.is_none(),
             time_limit: start.time_limit,

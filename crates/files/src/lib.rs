@@ -21,6 +21,7 @@ pub mod archive;
 pub mod borrowed;
 #[cfg(any(test, feature = "checks"))]
 pub mod checks;
+pub mod code;
 pub mod folder;
 pub mod listing;
 pub mod nodes;

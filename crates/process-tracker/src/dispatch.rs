@@ -1,7 +1,7 @@
 //! Sends committed orders to agents. It reads each job's environment and script here, outside the
 //! commit loop.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use accelbus_bus::Bus;
 use accelbus_protocol::{
@@ -39,14 +39,14 @@ pub async fn run(bus: Bus, database: Database, mut orders: mpsc::UnboundedReceiv
     }
 }
 
-/// Puts the job's environment and script back into its process. Returns false if they are gone.
+/// Puts the job's environment, script and list of code back into its process. Returns false if they are gone.
 async fn fill_in(
     start: &mut Start,
-    Texts { environment, only, script }: Texts,
+    Texts { environment, only, script, code_files }: Texts,
     database: &Database,
     last: &mut HashMap<Digest, String>,
 ) -> Result<bool, Error> {
-    let wanted: Vec<_> = environment.iter().chain(&script).collect();
+    let wanted: Vec<_> = environment.iter().chain(&script).chain(&code_files).collect();
     last.retain(|digest, _| wanted.contains(&digest));
     for digest in wanted {
         if !last.contains_key(digest) {
@@ -57,9 +57,13 @@ async fn fill_in(
         }
     }
     if let Some(digest) = environment {
-        let env = &mut start.process.env;
-        *env = serde_json::from_str(&last[&digest]).map_err(Error::internal)?;
+        let mut env: BTreeMap<String, String> =
+            serde_json::from_str(&last[&digest]).map_err(Error::internal)?;
         env.retain(|name, _| only.as_ref().is_none_or(|only| only.contains(name)));
+        start.process.env.append(&mut env);
+    }
+    if let Some(digest) = code_files {
+        start.process.code_files = serde_json::from_str(&last[&digest]).map_err(Error::internal)?;
     }
     start.process.script = script.map(|digest| last[&digest].clone());
     Ok(true)

@@ -60,6 +60,9 @@ pub struct Array {
     /// Who cancelled it.
     #[serde(skip_serializing_if = "is_absent")]
     pub cancelled_by: Option<Actor>,
+    /// The array whose jobs it runs again.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub rerun_of: Option<JobId>,
     #[schemars(with = "Time")]
     pub submitted_at: Timestamp,
     #[serde(flatten)]
@@ -100,6 +103,9 @@ pub struct Tally {
     pub outcomes: BTreeMap<Outcome, u64>,
     /// The first of its jobs to end without success.
     pub first_failure: Option<Failure>,
+    /// How many of its completed jobs started after the code in their folder had changed.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub with_changed_code: u32,
     #[schemars(with = "Option<Time>")]
     pub started_at: Option<Timestamp>,
     #[schemars(with = "Option<Time>")]
@@ -109,6 +115,19 @@ pub struct Tally {
 impl Tally {
     pub fn completed(&self) -> u64 {
         self.outcomes.values().sum()
+    }
+
+    /// How many of its jobs have ended without success, other than by being cancelled or skipped.
+    pub fn failures(&self) -> u64 {
+        Outcome::FAILURES.iter().filter_map(|outcome| self.outcomes.get(outcome)).sum()
+    }
+
+    /// A warning, if its jobs have not all run the code that was submitted.
+    pub fn change_in_words(&self) -> Option<String> {
+        let count = self.with_changed_code;
+        (count > 0).then(|| {
+            format!("{count} of its jobs started after the code in their folder had changed")
+        })
     }
 
     /// "90 queued, 8 running and 2 succeeded"

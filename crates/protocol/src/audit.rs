@@ -29,6 +29,7 @@ pub enum PolicyActor {
     TimeLimit,
     QueueTimeout,
     Dependency,
+    MaxFailures,
     KeepOutputs,
     Renting,
     /// It finishes a revocation that a restore has made, or that a crash has cut short.

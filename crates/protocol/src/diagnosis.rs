@@ -3,7 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::job::JobId;
+use crate::{
+    job::JobId,
+    phrase::{plain, shortened},
+};
 
 /// The one cause of a job's end, with what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -32,7 +35,7 @@ impl Diagnosis {
 
 /// The kinds of cause. A code keeps its meaning in later releases, which may add others.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
 pub enum DiagnosisCode {
@@ -145,6 +148,12 @@ pub struct LogClue {
 impl LogClue {
     pub const LINE_CHARS: usize = 300;
     pub const SUBJECT_CHARS: usize = 160;
+
+    /// For a job that Accelbus itself has failed for want of disk space, in these words.
+    pub fn of_a_full_disk(cause: &str) -> Self {
+        let line = shortened(&plain(cause), Self::LINE_CHARS - 1);
+        Self { code: DiagnosisCode::DiskFull, line, subject: None }
+    }
 }
 
 /// The jobs of an array that have failed for one cause.

@@ -1,10 +1,14 @@
 //! An array's indices, as people write them: `1-100%8`, `0-15:4`, `1,3,5-7`.
 
-use std::{collections::HashSet, fmt, str::FromStr};
+use std::{
+    collections::{BTreeSet, HashSet},
+    fmt,
+    str::FromStr,
+};
 
 use crate::{
     Error,
-    limits::{JOBS_PER_ARRAY, TEXT_BYTES},
+    limits::{INDICES_BYTES, JOBS_PER_ARRAY},
     phrase::quoted,
 };
 
@@ -68,6 +72,26 @@ impl Indices {
         None
     }
 
+    /// Writes indices as `--array` takes them, in order and with runs joined: `3,17,40-44`.
+    pub fn write(indices: impl IntoIterator<Item = u32>) -> String {
+        let sorted = Vec::from_iter(BTreeSet::from_iter(indices));
+        let runs = sorted.chunk_by(|before, after| before + 1 == *after).map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            alone => alone[0].to_string(),
+        });
+        runs.collect::<Vec<_>>().join(",")
+    }
+
+    /// In the order of the array's jobs.
+    pub fn iter(&self) -> impl Iterator<Item = u32> {
+        self.runs.iter().flat_map(|run| (run.first..=run.last).step_by(run.step as usize))
+    }
+
+    /// Takes the cap of `other`, unless it has its own.
+    pub fn or_cap_of(self, other: &Self) -> Self {
+        Self { most_at_once: self.most_at_once.or(other.most_at_once), ..self }
+    }
+
     pub fn one_at_a_time(self) -> Self {
         Self { most_at_once: Some(1), ..self }
     }
@@ -96,8 +120,8 @@ impl FromStr for Indices {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let bad = |cause: &str| Error::invalid(format!("{} is no array: {cause}", quoted(text)));
-        if text.len() > TEXT_BYTES {
-            return Err(bad(&format!("it takes more than {TEXT_BYTES} bytes")));
+        if text.len() > INDICES_BYTES {
+            return Err(bad(&format!("it takes more than {INDICES_BYTES} bytes")));
         }
         let (list, cap) =
             text.split_once('%').map_or((text, None), |(list, cap)| (list, Some(cap)));

@@ -42,6 +42,19 @@ pub const IDS_PER_WAIT: usize = 50_000;
 pub const JOBS_PER_ARRAY: u64 = 250_000;
 /// In `after`, `after_any`, `after_failure` and `after_start` together. A whole array counts as one.
 pub const DEPENDENCIES: usize = 10_000;
+/// An array's indices as they are written. A rerun of many scattered failures lists each.
+pub const INDICES_BYTES: usize = 64 * 1024;
+/// The files of code that a submit lists, by their number and as JSON.
+pub const CODE_FILES: usize = 1000;
+pub const CODE_FILES_BYTES: usize = 128 * 1024;
+/// The points of each plot in an attempt's history, the names that it plots numbers for, and a name's length.
+pub const HISTORY_POINTS: usize = 100;
+pub const HISTORY_NAMES: usize = 8;
+pub const NUMBER_NAME_BYTES: usize = 40;
+/// The attempts of a job whose histories are kept.
+pub const HISTORY_ATTEMPTS: u32 = 20;
+/// The changes between a job's two streams that are kept. Older ones are thinned out.
+pub const LOG_MARKS: usize = 16_384;
 pub const RETRIES: u32 = 100;
 /// Further attempts after the time limit.
 pub const CONTINUATIONS: u32 = 1000;

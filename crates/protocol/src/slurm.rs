@@ -27,6 +27,31 @@ pub const ALLOCATION_FILE: &str = "allocation.json";
 pub const REFUSALS_FILE: &str = "refusals";
 /// The keeper puts a byte in here before it sends TERM to all processes of the job.
 pub const STOPPING_FILE: &str = "stopping";
+/// In that folder. It holds the name of the signal with which the keeper has warned the job of its time limit.
+pub const WARNING_FILE: &str = "warning";
+
+/// The variables that repeat what a script has asked for. They hold no secret, so they stay on record for a rerun.
+pub const REQUESTED_VARIABLES: [&str; 19] = [
+    "SLURM_CPUS_PER_GPU",
+    "SLURM_CPUS_PER_TASK",
+    "SLURM_DISTRIBUTION",
+    "SLURM_GPUS",
+    "SLURM_GPUS_PER_NODE",
+    "SLURM_GPUS_PER_TASK",
+    "SLURM_GPU_BIND",
+    "SLURM_JOB_ACCOUNT",
+    "SLURM_JOB_DEPENDENCY",
+    "SLURM_JOB_PARTITION",
+    "SLURM_MEM_PER_CPU",
+    "SLURM_MEM_PER_GPU",
+    "SLURM_NPROCS",
+    "SLURM_NTASKS",
+    "SLURM_NTASKS_PER_GPU",
+    "SLURM_NTASKS_PER_NODE",
+    "SLURM_OPEN_MODE",
+    "SLURM_SUBMIT_DIR",
+    "SLURM_TASKS_PER_NODE",
+];
 
 /// Lets `mpirun -np 4` work within one task. On several nodes, Open MPI 5 would then put all ranks on the first.
 /// The two versions name the setting differently.

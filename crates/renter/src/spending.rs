@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use accelbus_protocol::{
     Timestamp,
-    api::tracker::{Grouping, UsageKey, UsageRequest},
+    api::tracker::{UsageKey, UsageRequest},
     gpu::Model,
     money::MicroDollars,
     rental::Rental,
@@ -23,13 +23,12 @@ pub fn spending(
     request: &UsageRequest,
     now: Timestamp,
 ) -> Vec<(UsageKey, MicroDollars)> {
-    let has = |grouping| request.by.is_empty() || request.by.contains(&grouping);
     let mut sums = BTreeMap::<_, MicroDollars>::new();
     for rental in
         rentals.iter().filter(|it| request.user.as_ref().is_none_or(|user| it.user == *user))
     {
         // As the tracker names the cards.
-        let named = rental.offer.gpu_model.as_deref().unwrap_or("none");
+        let named = rental.offer.gpu_model.as_deref().unwrap_or(UsageKey::NO_MODEL);
         let model =
             named.parse::<Model>().ok().and_then(|it| it.spec()).map_or(named, |spec| spec.name);
         let first = midnight(TimeZone::UTC.to_datetime(rental.requested_at).date());
@@ -38,12 +37,7 @@ pub fn spending(
             let day = TimeZone::UTC.to_datetime(start).date();
             let cost = rental.cost_before(start + DAY) - rental.cost_before(start);
             if cost.0 > 0 && request.from <= Some(day) && request.to.is_none_or(|to| day <= to) {
-                let key = UsageKey {
-                    day: has(Grouping::Day).then_some(day),
-                    project: has(Grouping::Project).then(|| rental.project.clone()),
-                    user: has(Grouping::User).then(|| rental.user.clone()),
-                    model: has(Grouping::Model).then(|| model.into()),
-                };
+                let key = UsageKey::new(&request.by, day, &rental.project, &rental.user, model);
                 let sum = sums.entry(key).or_default();
                 *sum = *sum + cost;
             }

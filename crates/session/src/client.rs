@@ -177,6 +177,11 @@ impl Inputs {
         self.signal(Signal::Custom(format!("{name}{TO_HANDLERS}"))).await;
     }
 
+    /// Sends a signal [once a process handles it](crate::warn_handlers).
+    pub async fn warn_handlers(&self, name: accelbus_protocol::signal::SignalName) {
+        self.signal(Signal::Custom(format!("{name}{}", crate::AS_WARNING))).await;
+    }
+
     /// Has the command's process group killed if its output is still open [a while](crate::LINGER) after its end.
     pub async fn kill_leftovers(&self) {
         self.signal(Signal::Custom(KILL_LEFTOVERS.into())).await;

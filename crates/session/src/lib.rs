@@ -27,6 +27,8 @@ const QUEUED_MESSAGES: usize = 2 * WINDOW_BYTES as usize;
 const STDERR: u32 = 1;
 /// After a signal's name, this has it sent with [`signal_handlers`], and not to the command's process group.
 const TO_HANDLERS: &str = "@handlers";
+/// Likewise, for [`warn_handlers`].
+const AS_WARNING: &str = "@warning";
 /// In place of a signal's name, this has the command's process group killed [`LINGER`] after the command's own end.
 const KILL_LEFTOVERS: &str = "KILL@leftovers";
 /// How long the processes that a task of `srun` leaves behind may keep its output open. That is enough for `tee` or
@@ -38,6 +40,13 @@ pub const LINGER: std::time::Duration = std::time::Duration::from_secs(10);
 pub fn signal_handlers(command: rustix::process::Pid, name: accelbus_protocol::signal::SignalName) {
     #[cfg(target_os = "linux")]
     recipients::signal_from(command, name);
+}
+
+/// Like [`signal_handlers`], but if no process handles the signal, it is sent once one does.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables, reason = "jobs run only on Linux"))]
+pub fn warn_handlers(command: rustix::process::Pid, name: accelbus_protocol::signal::SignalName) {
+    #[cfg(target_os = "linux")]
+    recipients::warn_from(command, name);
 }
 
 /// Reads what is there, up to one packet. It is empty at the end of the data.

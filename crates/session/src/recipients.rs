@@ -7,6 +7,7 @@
 use std::{
     fs::{self, File, Metadata},
     io::Read,
+    time::Duration,
 };
 
 use accelbus_protocol::{limits::SCRIPT_BYTES, signal::SignalName};
@@ -41,21 +42,73 @@ pub fn named(name: SignalName) -> Signal {
     Signal::from_named_raw(name.number()).expect("the protocol names only signals that Linux has")
 }
 
+/// How often a command that is to be warned is searched for a handler.
+const HANDLER_POLL_INTERVAL: Duration = Duration::from_millis(200);
+
 /// Signals the [recipients](ProcessTree::recipients) among `command` and its descendants.
 pub fn signal_from(command: Pid, name: SignalName) {
-    let all = procfs::process::all_processes().into_iter().flatten();
-    let processes = all.filter_map(|process| process.ok()?.stat().ok()).collect();
-    let tree = ProcessTree { command: command.as_raw_pid(), processes, is_slurm_script: false };
-    for pid in tree.recipients(name).into_iter().filter_map(Pid::from_raw) {
+    send(ProcessTree::read(command).recipients(name), name);
+}
+
+/// Signals the handlers among `command` and its descendants, as soon as there are any.
+pub fn warn_from(command: Pid, name: SignalName) {
+    // The start tells the command from a later process with its id.
+    let start = move || Some(Process::new(command.as_raw_pid()).ok()?.stat().ok()?.starttime);
+    let Some(started) = start() else { return };
+    std::thread::spawn(move || {
+        while start() == Some(started) {
+            let handlers = ProcessTree::read(command).handlers(name);
+            if !handlers.is_empty() {
+                return send(handlers, name);
+            }
+            std::thread::sleep(HANDLER_POLL_INTERVAL);
+        }
+    });
+}
+
+fn send(pids: Vec<i32>, name: SignalName) {
+    for pid in pids.into_iter().filter_map(Pid::from_raw) {
         // It may have just ended.
         let _ = rustix::process::kill_process(pid, named(name));
     }
 }
 
+fn is_srun(pid: i32) -> bool {
+    let words = Process::new(pid).and_then(|it| it.cmdline()).unwrap_or_default();
+    let names = Vec::from_iter(words.iter().filter_map(|word| word.rsplit('/').next()));
+    // In a container, it runs as `accelbus slurm srun`.
+    names.first() == Some(&"srun") || names.windows(3).any(|it| it == ["accelbus", "slurm", "srun"])
+}
+
 impl ProcessTree {
+    fn read(command: Pid) -> Self {
+        let all = procfs::process::all_processes().into_iter().flatten();
+        let processes = all.filter_map(|process| process.ok()?.stat().ok()).collect();
+        Self { command: command.as_raw_pid(), processes, is_slurm_script: false }
+    }
+
     /// The outermost processes that handle the signal, from the command down.
-    pub fn handlers(&self, name: SignalName) -> Vec<i32> {
+    fn handlers(&self, name: SignalName) -> Vec<i32> {
         self.handlers_from(self.command, name)
+    }
+
+    /// The handlers that a warning would be of use to. An `srun` only passes it on, so one of its tasks must want it.
+    pub fn ready_for_warning(&self, name: SignalName) -> Vec<i32> {
+        let is_of_no_use = |pid: i32| {
+            let mut tasks = self.children(pid).peekable();
+            // One that has no task on this node has them on others, which cannot be seen from here.
+            is_srun(pid)
+                && tasks.peek().is_some()
+                && tasks.all(|task| self.handlers_from(task, name).is_empty())
+        };
+        let (useless, mut ready): (Vec<_>, Vec<_>) =
+            self.handlers(name).into_iter().partition(|pid| is_of_no_use(*pid));
+        if !ready.is_empty() {
+            ready.extend(useless);
+        } else if !useless.is_empty() && handles(self.command, name) && !is_srun(self.command) {
+            ready.push(self.command);
+        }
+        ready
     }
 
     /// Who gets a signal that a person sends. If no process handles it, it has its default effect on all, as with `kill`.
@@ -80,14 +133,7 @@ impl ProcessTree {
 
     /// Whether the command is a Slurm script that has not replaced itself with `srun`. One that has is a step itself.
     fn is_script_above_steps(&self) -> bool {
-        let is_srun = || {
-            let words = Process::new(self.command).and_then(|it| it.cmdline()).unwrap_or_default();
-            let names = Vec::from_iter(words.iter().filter_map(|word| word.rsplit('/').next()));
-            // In a container, it runs as `accelbus slurm srun`.
-            names.first() == Some(&"srun")
-                || names.windows(3).any(|it| it == ["accelbus", "slurm", "srun"])
-        };
-        self.is_slurm_script && !is_srun()
+        self.is_slurm_script && !is_srun(self.command)
     }
 
     fn handlers_from(&self, pid: i32, name: SignalName) -> Vec<i32> {

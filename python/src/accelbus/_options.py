@@ -59,6 +59,8 @@ class JobOptions(TypedDict, total=False):
     after_any: Sequence[int]
     #: Jobs that must end without success first. An array must have had a failure.
     after_failure: Sequence[int]
+    #: Arrays in which the job with the same index must succeed first, as with Slurm's `aftercorr`.
+    after_matching: Sequence[int]
     #: Jobs that must have started or ended first. An array must have ended.
     after_start: Sequence[int]
     #: Appends to `stdout_file` and `stderr_file`. Otherwise the first attempt empties them.
@@ -67,6 +69,8 @@ class JobOptions(TypedDict, total=False):
     array: str
     #: It does not start before this time.
     begin: str
+    #: The code in `cwd` at the submit. If one of these files differs at the job's start, its `source` says so.
+    code_files: Sequence[Mapping[str, Any]]
     #: Any text. It comes back in the job's events.
     completion_key: str
     #: How often it is queued again after reaching its time limit, or after ending at the warning of that.
@@ -79,6 +83,8 @@ class JobOptions(TypedDict, total=False):
     first_jobs: Sequence[int]
     #: Between TERM and KILL. 10 s by default.
     grace_ms: int
+    #: It runs again on the next larger share or card after running out of GPU memory, and with twice the RAM after running out of that.
+    grow_on_oom: bool
     #: The submitter reads the job's logs, and says how far it has got with `tracker.logs.acknowledge`. While it does, the host deletes no unread byte, and the job waits once its log is full.
     has_reader: bool
     #: The command runs on node 0 only, and starts its work on the other nodes itself. That is also so if the program is `mpirun` or `mpiexec`, or an interactive shell on a `terminal`.
@@ -95,6 +101,8 @@ class JobOptions(TypedDict, total=False):
     keep_env: Sequence[str]
     #: How long its host may be silent before it is `lost`. An hour by default.
     lost_after_ms: int
+    #: Once this many jobs of its `array` have failed, timed out or been lost, the rest are cancelled.
+    max_failures: int
     #: Its nodes may have different models of GPU.
     mixed_gpus: bool
     #: Folders of the host for the container, each as `SOURCE[:TARGET][:ro]`.
@@ -135,6 +143,8 @@ class JobOptions(TypedDict, total=False):
     singleton: bool
     #: Gives it the `SLURM_*` variables too.
     slurm: bool
+    #: The Git commit of `cwd` or of the upload.
+    source: Mapping[str, Any]
     #: The job fails once no node has printed or reported progress for this long.
     stall_timeout_ms: int
     #: A file on its host that gets a copy of its standard error, named like `stdout_file`.

@@ -12,7 +12,8 @@ use accelbus_protocol::resources::Resources;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 use crate::{
-    exit::{Exit, REFUSED, USAGE},
+    broker::Target,
+    exit::{Exit, REFUSED, USAGE, usage},
     job::{self, Draft, Program},
 };
 
@@ -29,6 +30,11 @@ impl JobFlags {
     /// Reads the files that the flags and the program name, and prints their warnings.
     pub fn into_draft(self, program: Program) -> anyhow::Result<Draft> {
         job::draft(self.options.into_spec()?, self.file.as_deref(), program)
+    }
+
+    /// Reads the job file, if the flags name one.
+    pub fn into_spec(self) -> anyhow::Result<Spec> {
+        job::over_file(self.options.into_spec()?, self.file.as_deref())
     }
 }
 
@@ -117,4 +123,28 @@ fn argument(option: &'static JobOption) -> Arg {
 /// Whether `--` stands before these last words of the command line, which clap does not tell.
 pub fn follow_dashes(words: &[String]) -> bool {
     std::env::args_os().nth_back(words.len()).is_some_and(|word| word == "--")
+}
+
+/// Splits words that no `--` stands before into a script or a program and its arguments. If `is_strict`, it refuses
+/// arguments that are also among the `Flags` of the command.
+pub fn split_off_arguments<Flags: clap::Args>(
+    mut words: Vec<String>,
+    is_strict: bool,
+) -> Result<(String, Vec<String>), Exit> {
+    let flags = <Target as clap::Args>::augment_args(Flags::augment_args(Command::default()));
+    let is_own_flag = |word: &&String| {
+        let name = word.strip_prefix("--").and_then(|rest| rest.split('=').next());
+        *word == "-f" || name.is_some() && flags.get_arguments().any(|flag| flag.get_long() == name)
+    };
+    let first = words.remove(0);
+    if words.first().is_some_and(|word| word == "--") {
+        words.remove(0);
+    } else if let Some(flag) = words.iter().find(is_own_flag).filter(|_| is_strict) {
+        // Either guess could be wrong in silence, and `--dry-run` would submit.
+        return Err(usage(format!(
+            "`{flag}` could be for accelbus or for {first}: put it before {first}, \
+             or write `{first} --` before its own arguments"
+        )));
+    }
+    Ok((first, words))
 }

@@ -1,26 +1,34 @@
 //! `accelbus jobs`
 
+use std::cmp::Reverse;
+
 use accelbus_deployment::note;
 use accelbus_protocol::{
     Timestamp, UserName,
-    api::tracker::{ArrayListRequest, ListRequest},
+    api::tracker::{ArrayListRequest, ById, Failures, GetFailures, ListRequest, is_found_by},
     array::Array,
+    diagnosis::DiagnosisCode,
     job::{Job, JobId, Outcome, State},
     phrase::{shortened, span},
     tags::Tags,
 };
+use itertools::Itertools;
 
 use crate::{
     bar,
-    broker::Broker,
+    broker::{BRIEFLY, Broker},
     exit::usage,
     print::{self, Format, or_dash},
     selection::Selection,
-    typed::{Id, Ids},
-    words::{cards, range, standing},
+    typed::{self, Id, Ids},
+    words::{cards, cause, range, standing},
 };
 
-const HEADER: [&str; 8] = ["ID", "STATE", "USER", "HOST", "CARDS", "TIME", "NAME", "PROGRESS"];
+const HEADER: [&str; COLUMNS] =
+    ["ID", "STATE", "USER", "HOST", "CARDS", "TIME", "SUBMITTED", "NAME", "PROGRESS", "DIAGNOSIS"];
+const COLUMNS: usize = 10;
+/// The causes of an array's failures take a request of their own, so only the newest arrays show them.
+const MOST_ARRAYS_WITH_CAUSES: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,6 +47,12 @@ pub struct Args {
     /// Only this user's jobs
     #[arg(long, value_name = "NAME")]
     user: Option<UserName>,
+    /// Only jobs that were not yet complete at this time: 2027-03-01, '2027-03-01 09:00', yesterday, or 2h ago as 2h
+    #[arg(long, value_name = "TIME", value_parser = typed::past_start)]
+    since: Option<Timestamp>,
+    /// Only jobs, complete or not, whose name or command holds this text; * stands for any text
+    #[arg(long, value_name = "TEXT")]
+    name: Option<String>,
     /// Only jobs that have this tag; a name alone stands for any value; may be repeated
     #[arg(long = "tag", value_name = "NAME[=VALUE]")]
     tag_pairs: Vec<String>,
@@ -58,7 +72,8 @@ fn outcome(typed: &str) -> Result<Outcome, &'static str> {
 }
 
 pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
-    let Args { ids, all, array, outcome, user, tag_pairs, format } = args;
+    let Args { ids, all, array, outcome, user, since, name, tag_pairs, format } = args;
+    let all = all || since.is_some() || name.is_some();
     let mut tags = Tags::default();
     tag_pairs.iter().try_for_each(|pair| tags.add(pair)).map_err(|error| usage(error.message))?;
     let array = match array {
@@ -79,9 +94,17 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
         without_arrays,
         user: user.clone(),
         tags: tags.clone(),
+        name: name.clone(),
         ..Default::default()
     };
-    let jobs = broker.jobs(request).await?;
+    let mut jobs = Vec::new();
+    if since.is_some() {
+        // These come first, so that a job which completes in between is in one of the two lists at least.
+        jobs = broker.jobs(ListRequest { unfinished: true, ..request.clone() }).await?;
+    }
+    jobs.splice(..0, broker.jobs(ListRequest { completed_since: since, ..request }).await?);
+    jobs.sort_by_key(|job| job.id);
+    jobs.dedup_by_key(|job| job.id);
     if format.json {
         return print::json(&jobs);
     }
@@ -95,7 +118,22 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
             tags: tags.clone(),
             ..Default::default()
         };
-        rows.extend(broker.arrays(request).await?.iter().map(|array| array_row(array, now)));
+        let mut arrays = broker.arrays(request).await?;
+        arrays.retain(|array| {
+            name.as_ref()
+                .is_none_or(|name| is_found_by(name, array.name.as_deref(), &array.command))
+                && array.tally.completed_at.is_none_or(|at| Some(at) >= since)
+        });
+        let mut lookups = 0..MOST_ARRAYS_WITH_CAUSES;
+        for array in arrays.iter().rev() {
+            let failures = match array.tally.failures() > 0 && lookups.next().is_some() {
+                true => {
+                    broker.call_within::<GetFailures>(&ById { id: array.id }, BRIEFLY).await.ok()
+                }
+                false => None,
+            };
+            rows.push(array_row(array, failures, now));
+        }
     }
     rows.sort();
     let rows: Vec<_> = rows.into_iter().map(|(_, row)| row).collect();
@@ -110,16 +148,23 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
             (false, false) if !tags.is_empty() => {
                 note!("No such job is queued or running. --all includes completed ones.")
             }
-            _ if is_narrowed || !tags.is_empty() => note!("There are no such jobs."),
+            _ if is_narrowed || !tags.is_empty() || since.is_some() || name.is_some() => {
+                note!("There are no such jobs.")
+            }
             (_, true) => note!("There are no jobs. Try `accelbus run -- echo hello`."),
             _ => note!("No job is queued or running. `accelbus jobs --all` shows completed ones."),
         }
     } else {
-        let mut header = HEADER;
-        if rows.iter().all(|[.., progress]| progress.is_empty()) {
-            header[HEADER.len() - 1] = "";
-        }
-        print::headed(header, rows.into_iter())?;
+        let is_shown = |column: &usize| match HEADER[*column] {
+            "SUBMITTED" => !unfinished,
+            "PROGRESS" | "DIAGNOSIS" => rows.iter().any(|row| !row[*column].is_empty()),
+            _ => true,
+        };
+        let shown = Vec::from_iter((0..COLUMNS).filter(is_shown));
+        let lines = [HEADER.map(String::from)].into_iter().chain(rows);
+        print::table(
+            lines.map(|line| Vec::from_iter(shown.iter().map(|column| line[*column].clone()))),
+        )?;
     }
     Ok(())
 }
@@ -128,7 +173,33 @@ fn name(name: &Option<String>, command: &[String]) -> String {
     shortened(&name.clone().unwrap_or_else(|| print::command(command)), 50)
 }
 
-fn job_row(job: &Job, now: Timestamp) -> (JobId, [String; 8]) {
+/// In local time, to the minute.
+fn day_and_time(time: Timestamp) -> String {
+    print::local_time(time)[.."2027-03-01 09:00".len()].into()
+}
+
+/// `None` where the job's state has said it all.
+fn job_cause(job: &Job) -> Option<String> {
+    let diagnosis = job.diagnosis.as_ref().filter(|it| it.code != DiagnosisCode::Cancelled)?;
+    Some(shortened(&cause(diagnosis), 90))
+}
+
+/// "4 gpu_out_of_memory, 2 exception"
+fn array_causes(failures: Failures) -> String {
+    let by_code = failures.groups.iter().map(|group| (group.diagnosis.code, group.count));
+    let counts = by_code.into_grouping_map().sum().into_iter();
+    let largest_first = counts.sorted_by_key(|(code, count)| (Reverse(*count), *code));
+    largest_first.map(|(code, count)| format!("{count} {code}")).join(", ")
+}
+
+fn with_change(cause: Option<String>, has_changed_code: bool) -> String {
+    cause
+        .into_iter()
+        .chain(has_changed_code.then(|| "code changed after the submit".into()))
+        .join("; ")
+}
+
+fn job_row(job: &Job, now: Timestamp) -> (JobId, [String; COLUMNS]) {
     let index = job.array.map_or(String::new(), |array| format!(" [{array}]"));
     let row = [
         job.id.to_string(),
@@ -137,16 +208,22 @@ fn job_row(job: &Job, now: Timestamp) -> (JobId, [String; 8]) {
         or_dash(job.hosts_in_words()),
         or_dash(cards(job)),
         or_dash(job.run_time(now).map(span)),
+        day_and_time(job.submitted_at),
         name(&job.name, &job.command) + &index,
         job.progress
             .as_ref()
             .map(|progress| shortened(&bar::cell(progress, now), 80))
             .unwrap_or_default(),
+        with_change(job_cause(job), job.source.as_ref().is_some_and(|source| source.changed)),
     ];
     (job.id, row)
 }
 
-fn array_row(array: &Array, now: Timestamp) -> (JobId, [String; 8]) {
+fn array_row(
+    array: &Array,
+    failures: Option<Failures>,
+    now: Timestamp,
+) -> (JobId, [String; COLUMNS]) {
     let tally = &array.tally;
     let state = match (tally.state, array.each_job.waits_for, &tally.first_failure) {
         (State::Completed, _, None) => Outcome::Succeeded.to_string(),
@@ -164,12 +241,14 @@ fn array_row(array: &Array, now: Timestamp) -> (JobId, [String; 8]) {
         "-".into(),
         "-".into(),
         or_dash(time.map(span)),
+        day_and_time(array.submitted_at),
         format!(
             "{} [{}]",
             name(&array.name, &array.command),
             shortened(&array.indices.to_string(), 20)
         ),
         bar::cell(&bar::of_array(array, now), now),
+        with_change(failures.map(array_causes), tally.with_changed_code > 0),
     ];
     (array.id, row)
 }

@@ -37,6 +37,7 @@ mod remote_shell;
 mod renting;
 mod replay;
 mod requeue;
+mod rerun;
 mod restore;
 mod results;
 mod run;
@@ -90,6 +91,9 @@ enum Command {
     /// Stop jobs, or take them out of the queue
     #[command(after_help = "Example: accelbus cancel last")]
     Cancel(cancel::Args),
+    /// Submit completed jobs again, with any flags changed
+    #[command(after_help = include_str!("help/rerun.txt"))]
+    Rerun(rerun::Args),
     /// Stop running jobs, and queue them again with their results
     #[command(after_help = "Example: accelbus requeue 7")]
     Requeue(requeue::RequeueArgs),
@@ -346,6 +350,7 @@ impl Cli {
             #[cfg(agent)]
             Command::Doctor(args) => return doctor::run(args, target).await,
             Command::Gpus(args) => gpus::run(args, &broker.await?).await,
+            Command::Rerun(args) => rerun::run(args, &broker.await?).await,
             Command::Why(args) => why::run(args, &broker.await?).await,
             Command::Usage(args) => usage::run(args, &broker.await?).await,
             Command::Replay(args) => replay::run(args),

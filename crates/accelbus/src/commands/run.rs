@@ -1,6 +1,6 @@
 //! `accelbus run`
 
-use std::{convert::Infallible, pin::pin};
+use std::{convert::Infallible, os::unix::fs::MetadataExt, pin::pin};
 
 use accelbus_deployment::note;
 use accelbus_protocol::{
@@ -12,24 +12,26 @@ use futures_util::future::join_all;
 use rustix::process::Signal;
 use tokio::sync::Notify;
 
-use super::job_flags::{JobFlags, follow_dashes};
+use super::job_flags::{JobFlags, follow_dashes, split_off_arguments};
 use crate::{
     broker::{Broker, Target},
     exit::{
-        CANNOT_EXECUTE, DONE, NOT_FOUND, NOT_THE_JOB, REFUSED, SIGNALLED, Status, TIMED_OUT, usage,
+        CANNOT_EXECUTE, DONE, Exit, NOT_FOUND, NOT_THE_JOB, REFUSED, SIGNALLED, Status, TIMED_OUT,
+        usage,
     },
-    job::{Draft, Program, prepare, submit},
+    job::{Draft, Program, has_directives, prepare, submit},
     log_reader::{LogReader, printing_nodes},
     print::{self, plain},
     session::{forward::Forward, input, stdio, terminal},
     signals::Stop,
+    words::diagnosis_lines,
 };
 
 const INTERRUPTED: u8 = SIGNALLED + Signal::INT.as_raw() as u8;
 
 #[derive(clap::Args)]
 #[command(
-    override_usage = "accelbus run [OPTIONS] -- <COMMAND>...\n       accelbus run [OPTIONS] -f <FILE>"
+    override_usage = "accelbus run [OPTIONS] [--] <COMMAND>...\n       accelbus run [OPTIONS] <SCRIPT> [ARGUMENTS]...\n       accelbus run [OPTIONS] -f <FILE>"
 )]
 pub struct Args {
     /// Run it on a terminal, for a shell or a debugger; Ctrl-C then goes to the job
@@ -40,23 +42,50 @@ pub struct Args {
     no_stdin: bool,
     #[command(flatten)]
     job: JobFlags,
-    // Words before `--` are taken too, but only to say where they belong.
-    #[arg(hide = true, trailing_var_arg = true)]
+    /// A command, or a script that may have #SBATCH lines, and its arguments
+    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     words: Vec<String>,
 }
 
 pub async fn run(args: Args, target: &Target) -> Status {
-    if !args.words.is_empty() && !follow_dashes(&args.words) {
-        let whole = format!("accelbus run [OPTIONS] -- {}", print::command(&args.words));
-        return Err(usage(format!("write `--` before the command: {whole}")).into());
-    }
-    let draft = args.job.into_draft(Program::Command(args.words))?;
+    let draft = args.job.into_draft(program(args.words)?)?;
     submit_and_follow(
         draft,
         Following { has_terminal: args.tty, has_input: !args.no_stdin },
         target,
     )
     .await
+}
+
+/// Without `--`, the first word is a script if it names one here, and otherwise a program.
+fn program(words: Vec<String>) -> Result<Program, Exit> {
+    if words.is_empty() || follow_dashes(&words) {
+        return Ok(Program::Command(words));
+    }
+    let whole = format!("`accelbus run [OPTIONS] -- {}`", print::command(&words));
+    let (name, has_path) = (&words[0], words[0].contains('/'));
+    let file = std::fs::metadata(name).ok().filter(|file| file.is_file());
+    if file.is_some() && !has_path && which::which(name).is_ok() {
+        return Err(usage(format!(
+            "{name} is both a file here and a program: write ./{name}, or {whole}"
+        )));
+    }
+    // A shell would run this file in its place, where it finds the modules beside it.
+    let is_a_program =
+        |file: &std::fs::Metadata| has_path && file.mode() & 0o111 != 0 && !has_directives(name);
+    if file.is_some_and(|file| !is_a_program(&file)) {
+        let (path, arguments) = split_off_arguments::<Args>(words, true)?;
+        return Ok(Program::Script { path: path.into(), arguments });
+    }
+    // A `--` further on may be the program's own, or the end of misplaced flags.
+    if words.iter().any(|word| word == "--")
+        || split_off_arguments::<Args>(words.clone(), true).is_err()
+    {
+        return Err(usage(format!(
+            "some of the words after {name} could be for accelbus. Put its flags first, and `--` before the command: {whole}"
+        )));
+    }
+    Ok(Program::Command(words))
 }
 
 /// How a job is joined to this process.
@@ -195,6 +224,9 @@ fn conclude(job: &Job, skipped: u64) -> u8 {
         || ((job.attempt > 1 || has_files) && job.exit_code != Some(0))
     {
         note!("job {}: {}", job.id, plain(job.message.as_deref().unwrap_or_default()));
+    }
+    for line in diagnosis_lines(job) {
+        note!("{}", plain(&line));
     }
     match status_of(job) {
         DONE if skipped > 0 => {

@@ -6,16 +6,15 @@ use accelbus_protocol::{
     api::tracker::{ListRequest, Submitted},
     job::Outcome,
 };
-use clap::Args as _;
 use serde_json::{Value, json};
 
 use super::{
-    job_flags::{JobFlags, follow_dashes},
+    job_flags::{JobFlags, follow_dashes, split_off_arguments},
     run::status_of,
 };
 use crate::{
     broker::{Broker, Target},
-    exit::{DONE, Exit, Status, usage},
+    exit::{DONE, Exit, Status},
     job::{Draft, Predecessors, Program, prepare, submit},
     print::Format,
     typed::{Id, Ids},
@@ -80,32 +79,16 @@ pub async fn wait_for_status(broker: &Broker, &Submitted { id, count, .. }: &Sub
     Ok(worst)
 }
 
-fn program(mut words: Vec<String>) -> Result<Program, Exit> {
+fn program(words: Vec<String>) -> Result<Program, Exit> {
     if words.is_empty() || follow_dashes(&words) {
         return Ok(Program::Command(words));
     }
-    let script = words.remove(0);
-    if words.first().is_some_and(|word| word == "--") {
-        words.remove(0);
-    } else if let Some(flag) = words.iter().find(|word| is_own_flag(word))
-        && std::fs::exists(&script).unwrap_or_default()
-    {
-        // Either guess could be wrong in silence, and `--dry-run` would submit.
-        return Err(usage(format!(
-            "`{flag}` could be for accelbus or for the script: put it before {script}, \
-             or write `{script} --` before the script's own arguments"
-        )));
-    }
-    Ok(Program::Script { path: script.into(), arguments: words })
+    let is_there = std::fs::exists(&words[0]).unwrap_or_default();
+    let (script, arguments) = split_off_arguments::<Args>(words, is_there)?;
+    Ok(Program::Script { path: script.into(), arguments })
 }
 
-fn is_own_flag(word: &str) -> bool {
-    let flags = Target::augment_args(Args::augment_args(clap::Command::default()));
-    let name = word.strip_prefix("--").and_then(|rest| rest.split('=').next());
-    word == "-f" || name.is_some() && flags.get_arguments().any(|flag| flag.get_long() == name)
-}
-
-fn ids(Submitted { id, count, .. }: &Submitted) -> String {
+pub fn ids(Submitted { id, count, .. }: &Submitted) -> String {
     match count {
         ..=1 => id.to_string(),
         _ => format!("{id}-{}", id.get() + u64::from(count - 1)),

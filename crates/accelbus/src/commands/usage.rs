@@ -16,7 +16,8 @@ use crate::{
     spreadsheet, typed,
 };
 
-const GROUPINGS: [(&str, Grouping); 4] = [
+const GROUPINGS: [(&str, Grouping); 5] = [
+    ("month", Grouping::Month),
     ("day", Grouping::Day),
     ("project", Grouping::Project),
     ("user", Grouping::User),
@@ -25,7 +26,7 @@ const GROUPINGS: [(&str, Grouping); 4] = [
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A row for each: any of day, project, user and model [default: all four]
+    /// A row for each: any of month, day, project, user and model [default: all but month]
     #[arg(long, value_name = "FIELDS", value_delimiter = ',', value_parser = grouping)]
     by: Vec<Grouping>,
     /// The first day, in UTC: 2026-03-01, today, or 7d for seven days ago
@@ -49,7 +50,7 @@ pub struct Args {
 
 fn grouping(typed: &str) -> Result<Grouping, &'static str> {
     let known = GROUPINGS.iter().find(|(name, _)| name.eq_ignore_ascii_case(typed.trim()));
-    known.map(|(_, grouping)| *grouping).ok_or("write day, project, user or model")
+    known.map(|(_, grouping)| *grouping).ok_or("write month, day, project, user or model")
 }
 
 pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
@@ -64,13 +65,28 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     })
     .await?;
 
-    let named = GROUPINGS.iter().filter(|(_, it)| request.by.is_empty() || request.by.contains(it));
+    let is_grouped = |it: &Grouping| {
+        request.by.contains(it) || (request.by.is_empty() && *it != Grouping::Month)
+    };
+    let named = GROUPINGS.iter().filter(|(_, it)| is_grouped(it));
     let mut header: Vec<_> = named.map(|(name, _)| *name).chain(["gpu_hours"]).collect();
-    let (keys, has_costs) = (header.len() - 1, rows.iter().any(|row| row.cost.is_some()));
+    let has_costs = rows.iter().any(|row| row.cost.is_some());
+    let keys = header.len() - 1;
     header.extend(has_costs.then_some("cost"));
-    let line = |row: &UsageRow, decimals, dollars: fn(MicroDollars) -> String| {
+    header.extend(["used_gpu_hours", "gpu_load", "core_hours", "used_core_hours", "waiting_hours"]);
+    let figures = |row: &UsageRow, decimals, dollars: fn(MicroDollars) -> String| {
+        let hours = |hours: f64| format!("{hours:.decimals$}");
         let cost = has_costs.then(|| dollars(row.cost.unwrap_or_default()));
-        cells(row, decimals).into_iter().chain(cost).collect::<Vec<_>>()
+        // Cards that were never read must not look idle.
+        let measured =
+            |text: String| if row.measured_gpu_hours > 0.0 { text } else { String::new() };
+        let load = format!("{:.0}%", 100.0 * row.used_gpu_hours / row.measured_gpu_hours);
+        let used = [measured(hours(row.used_gpu_hours)), measured(load)];
+        let rest = [row.core_hours, row.used_core_hours, row.waiting_hours].map(hours);
+        Vec::from_iter([hours(row.gpu_hours)].into_iter().chain(cost).chain(used).chain(rest))
+    };
+    let line = |row: &UsageRow, decimals, dollars| {
+        [cells(&row.key), figures(row, decimals, dollars)].concat()
     };
     if format.json {
         print::json(&rows)?;
@@ -82,13 +98,11 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
         let whose =
             whose.chain(request.project.iter().map(|it| format!(" in a project named {it}")));
         let when = if from.or(to).is_some() { " in that time" } else { "" };
-        note!("You can see no GPU time{}{when}.", whose.collect::<String>());
+        note!("You can see no usage{}{when}.", whose.collect::<String>());
     } else {
         let mut total = vec![String::new(); keys];
         total[0] = "total".into();
-        total.push(format!("{:.3}", rows.iter().map(|row| row.gpu_hours).sum::<f64>()));
-        let cost: MicroDollars = rows.iter().filter_map(|row| row.cost).sum();
-        total.extend(has_costs.then(|| cost.rounded().to_string()));
+        total.extend(figures(&sum(&rows), 3, |it| it.rounded().to_string()));
         let header = header.iter().map(|name| name.to_uppercase().replace('_', "-")).collect();
         let lines = rows.iter().map(|row| line(row, 3, |it| it.rounded().to_string()));
         print::table([header].into_iter().chain(lines).chain([total]))?;
@@ -96,14 +110,27 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn cells(UsageRow { key, gpu_hours, .. }: &UsageRow, decimals: usize) -> Vec<String> {
-    let UsageKey { day, project, user, model } = key;
+fn cells(UsageKey { month, day, project, user, model }: &UsageKey) -> Vec<String> {
     let cells = [
+        month.clone(),
         day.map(|day| day.to_string()),
         project.as_ref().map(ToString::to_string),
         user.as_ref().map(ToString::to_string),
         model.clone(),
-        Some(format!("{gpu_hours:.decimals$}")),
     ];
     cells.into_iter().flatten().collect()
+}
+
+fn sum(rows: &[UsageRow]) -> UsageRow {
+    let sum = |hours: fn(&UsageRow) -> f64| rows.iter().map(hours).sum();
+    UsageRow {
+        key: UsageKey::default(),
+        gpu_hours: sum(|row| row.gpu_hours),
+        measured_gpu_hours: sum(|row| row.measured_gpu_hours),
+        used_gpu_hours: sum(|row| row.used_gpu_hours),
+        core_hours: sum(|row| row.core_hours),
+        used_core_hours: sum(|row| row.used_core_hours),
+        waiting_hours: sum(|row| row.waiting_hours),
+        cost: Some(rows.iter().filter_map(|row| row.cost).sum()),
+    }
 }

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use accelbus_protocol::{
     Error,
-    api::tracker::{ArrayWaitRequest, Until, WaitArray, WaitMany, WaitManyRequest, WaitedMany},
+    api::tracker::{
+        ArrayWaitRequest, ListRequest, Until, WaitArray, WaitMany, WaitManyRequest, WaitedMany,
+    },
     array::Array,
     job::{Job, JobId, JobProgress, Outcome, Steps},
     phrase::listed,
@@ -20,7 +22,7 @@ use crate::{
     print::{self, Format},
     selection::Selection,
     typed::{self, Ids},
-    words::{array_summary, hint_at_the_array, range, summary},
+    words::{array_report, hint_at_the_array, job_report, range},
 };
 
 /// More jobs than this are counted, not listed.
@@ -77,15 +79,22 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
             jobs.sort_by_key(|job| job.id);
             print::json(&jobs)?;
         } else {
-            print::lines(jobs.iter().map(summary))?;
+            print::lines(jobs.iter().flat_map(job_report))?;
             hint_at_the_array(&jobs, "wait");
         }
     } else {
         let counts = waited.outcomes.iter().map(|(outcome, count)| format!("{count} {outcome}"));
         print::line(&listed(counts, "and"))?;
+        for outcome in Outcome::FAILURES.into_iter().filter(|it| waited.outcomes.contains_key(it)) {
+            let request =
+                ListRequest { ids: ids.clone(), outcome: Some(outcome), ..Default::default() };
+            print::lines(
+                broker.jobs(request).await?.iter().take(MOST_LISTED).flat_map(job_report),
+            )?;
+        }
     }
-    if !args.format.json {
-        print::lines(arrays.iter().map(array_summary))?;
+    for array in arrays.iter().filter(|_| !args.format.json) {
+        print::lines(array_report(array, broker).await?)?;
     }
 
     let open = arrays.iter().filter(|array| array.tally.completed_at.is_none());

@@ -4,6 +4,7 @@
 //! another in that order, and only the result gets defaults, so that a default never hides what a
 //! lower one says.
 
+mod changes;
 mod origin;
 mod script;
 mod send;
@@ -11,6 +12,7 @@ mod variables;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    mem::take,
     path::{Path, PathBuf},
 };
 
@@ -18,6 +20,7 @@ use accelbus_deployment::home;
 use accelbus_input::job::{Spec, file, paths, slurm};
 use accelbus_protocol::{api::tracker::SubmitRequest, limits::SCRIPT_BYTES};
 use anyhow::Context;
+pub use changes::Changes;
 pub use script::Script;
 pub use send::{prepare, submit};
 
@@ -37,6 +40,8 @@ pub enum Program {
 pub struct Draft {
     pub request: SubmitRequest,
     pub upload: Option<PathBuf>,
+    /// The file from which its script was read.
+    pub script_file: Option<PathBuf>,
     /// The job's folder was named, and is not merely the one that it is submitted from.
     pub is_cwd_named: bool,
     pub predecessors: Predecessors,
@@ -52,10 +57,27 @@ pub struct Predecessors {
     pub after_start: Vec<Ids>,
 }
 
+impl Predecessors {
+    fn take_from(spec: &mut Spec) -> Self {
+        Self {
+            after: take(&mut spec.after),
+            after_any: take(&mut spec.after_any),
+            after_failure: take(&mut spec.after_failure),
+            after_start: take(&mut spec.after_start),
+        }
+    }
+}
+
+/// Lays flags over a job file, and prints the warnings of both.
+pub fn over_file(flags: Spec, file: Option<&Path>) -> anyhow::Result<Spec> {
+    let mut spec = flags.over(file.map(file::read).transpose().map_err(usage)?.unwrap_or_default());
+    warn(&take(&mut spec.warnings));
+    Ok(spec)
+}
+
 /// Reads the files, and prints their warnings.
 pub fn draft(flags: Spec, file: Option<&Path>, program: Program) -> anyhow::Result<Draft> {
-    let mut spec = flags.over(file.map(file::read).transpose().map_err(usage)?.unwrap_or_default());
-    warn(&std::mem::take(&mut spec.warnings));
+    let mut spec = over_file(flags, file)?;
     let (mut script, mut is_slurm) = (None, false);
     match program {
         Program::Command(command) if command.is_empty() => {}
@@ -103,15 +125,15 @@ pub fn finish_draft(
         let folder = if upload.is_some() || spec.image.is_some() { ".".into() } else { here()? };
         spec.env.entry("SLURM_SUBMIT_DIR".into()).or_insert(paths::as_text(folder).map_err(usage)?);
     }
-    // A relative path names a folder of this machine.
-    let names_a_folder_of_the_hosts =
-        spec.cwd.as_ref().is_some_and(|cwd| cwd.path.is_absolute() || cwd.path.starts_with("~"));
+    let keep_cwd = cwd.is_some() && names_a_folder_of_the_hosts(&spec);
     // A copy of this folder has the script at the same relative path.
-    let script_path = spec.script_path.take().filter(|_| is_slurm);
+    let script_file = spec.script_path.take();
+    let script_path = script_file.clone().filter(|_| is_slurm);
     let script_path = match upload.is_some() || spec.image.is_some() {
         true => script_path,
         false => script_path.map(std::path::absolute).transpose()?,
     };
+    let predecessors = Predecessors::take_from(&mut spec);
     let declared = spec.take_declared();
     let keep_env = spec.env.keys().cloned().collect();
     env.extend(spec.env);
@@ -121,7 +143,7 @@ pub fn finish_draft(
         resources,
         env,
         keep_env,
-        keep_cwd: cwd.is_some() && names_a_folder_of_the_hosts,
+        keep_cwd,
         cwd: cwd.map(paths::as_text).transpose().map_err(anyhow::Error::msg)?,
         request_id: Some(uuid::Uuid::new_v4().to_string()),
         submit_host: home::machine().ok(),
@@ -130,19 +152,16 @@ pub fn finish_draft(
         selectors: spec.selectors,
         optional_selectors: spec.optional_selectors,
         singleton: spec.is_singleton,
+        after_matching: spec.after_matching,
         script_path: script_path.map(|path| path.to_string_lossy().into()),
         ..declared
     };
     Ok(Draft {
         request,
         upload,
+        script_file,
         is_cwd_named: spec.cwd.is_some(),
-        predecessors: Predecessors {
-            after: spec.after,
-            after_any: spec.after_any,
-            after_failure: spec.after_failure,
-            after_start: spec.after_start,
-        },
+        predecessors,
         submitting: spec.submitting,
     })
 }
@@ -172,16 +191,16 @@ fn reaches_srun(mut texts: Vec<String>) -> bool {
     false
 }
 
+/// Whether `path` names a script that has `#SBATCH` lines.
+pub fn has_directives(path: &str) -> bool {
+    std::fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() <= SCRIPT_BYTES as u64)
+        && std::fs::read_to_string(path)
+            .is_ok_and(|text| text.lines().any(|line| line.starts_with("#SBATCH")))
+}
+
 /// For `-- ./job.sh` and `-- bash job.sh`, which run a script without reading it.
 fn warn_of_directives(command: &[String]) {
-    let is_small = |path: &&String| {
-        std::fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() <= SCRIPT_BYTES as u64)
-    };
-    let has_directives = |path: &&String| {
-        std::fs::read_to_string(path)
-            .is_ok_and(|text| text.lines().any(|line| line.starts_with("#SBATCH")))
-    };
-    if let Some(script) = command.iter().take(2).filter(is_small).find(has_directives) {
+    if let Some(script) = command.iter().take(2).find(|word| has_directives(word)) {
         warn(&[format!(
             "the #SBATCH lines of {script} are ignored after `--`; `accelbus submit {script}` reads them"
         )]);
@@ -212,6 +231,11 @@ fn folders(spec: &Spec) -> anyhow::Result<(Option<PathBuf>, Option<PathBuf>)> {
         (_, Some(_), cwd) => return Ok((cwd.as_ref().map(|cwd| cwd.path.clone()), None)),
     };
     Err(usage(fault).into())
+}
+
+/// A relative path names a folder of this machine.
+fn names_a_folder_of_the_hosts(spec: &Spec) -> bool {
+    spec.cwd.as_ref().is_some_and(|cwd| cwd.path.is_absolute() || cwd.path.starts_with("~"))
 }
 
 fn is_in_own_scratch(folder: &Path) -> bool {

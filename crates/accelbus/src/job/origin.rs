@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use accelbus_bus::origin::{boot_id, identify, ulimits, umask};
+use accelbus_files::code;
 use accelbus_protocol::{
     api::tracker::SubmitRequest, origin::Origin, phrase::shortened, trace::Trace,
 };
@@ -23,6 +24,25 @@ pub fn describe(request: &mut SubmitRequest) {
         .map(|name| request.env.get(name).cloned().or_else(|| std::env::var(name).ok()));
     let trace = Trace::from_texts(parent.as_deref(), state.as_deref());
     (request.traceparent, request.tracestate) = (trace.parent, trace.state);
+}
+
+/// Adds the Git commit of the job's folder or its `upload`, and the list by which a later change of its code is noticed.
+pub async fn describe_code(
+    request: &mut SubmitRequest,
+    upload: Option<&Path>,
+    script_file: Option<&Path>,
+) {
+    let cwd =
+        request.cwd.as_deref().map(Path::new).filter(|_| request.image.is_none() && !request.hold);
+    let Some(folder) = upload.or(cwd) else { return };
+    request.source = code::revision(folder).await;
+    // A command such as `nvidia-smi` in a home folder has no code there, and that folder may be large.
+    let may_run_own_code = request.source.is_some()
+        || request.script.is_some()
+        || named_file(request, folder).is_some();
+    if upload.is_none() && may_run_own_code {
+        request.code_files = code::list(folder, &request.command, script_file);
+    }
 }
 
 /// The first thing of the submitter's that the command or the script names: a file in `cwd` or in the home

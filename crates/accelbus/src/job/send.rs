@@ -16,7 +16,7 @@ use accelbus_protocol::{
     job::JobId,
 };
 
-use super::Draft;
+use super::{Draft, Predecessors};
 use crate::{
     broker::{BRIEFLY, Broker},
     print::warn,
@@ -27,8 +27,22 @@ use crate::{
 /// Fills in what takes a broker and what describes this process, and sends the upload.
 pub async fn prepare(
     broker: &Broker,
-    Draft { mut request, upload, predecessors, .. }: Draft,
+    Draft { mut request, upload, script_file, predecessors, .. }: Draft,
 ) -> anyhow::Result<SubmitRequest> {
+    add_predecessors(&mut request, predecessors, broker).await?;
+    if let Some(folder) = &upload {
+        request.upload = Some(crate::upload::send(folder, broker).await?.0);
+    }
+    super::origin::describe(&mut request);
+    super::origin::describe_code(&mut request, upload.as_deref(), script_file.as_deref()).await;
+    Ok(request)
+}
+
+pub(super) async fn add_predecessors(
+    request: &mut SubmitRequest,
+    predecessors: Predecessors,
+    broker: &Broker,
+) -> Result<(), Error> {
     let mut meanings = BTreeMap::new();
     for (typed, ids) in [
         (predecessors.after, &mut request.after),
@@ -40,11 +54,7 @@ pub async fn prepare(
     }
     request.first_jobs =
         meanings.into_iter().filter(|(_, it)| *it == Meant::FirstJob).map(|(id, _)| id).collect();
-    if let Some(folder) = upload {
-        request.upload = Some(crate::upload::send(&folder, broker).await?.0);
-    }
-    super::origin::describe(&mut request);
-    Ok(request)
+    Ok(())
 }
 
 /// What an array's id stands for, since its first job has the same.

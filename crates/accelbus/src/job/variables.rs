@@ -1,6 +1,6 @@
 //! The variables that a job inherits from the process that submits it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 use accelbus_deployment::note;
 use accelbus_protocol::{
@@ -47,9 +47,15 @@ pub fn inherited() -> BTreeMap<String, String> {
             ),
         }
     }
-    // Jobs often point TMPDIR and caches at their scratch folder, which goes when they end.
+    // Jobs often point TMPDIR and caches at their scratch folder, which goes when they end. A list of paths keeps its other entries.
     if let Ok(scratch) = std::env::var(SCRATCH_VARIABLE) {
-        variables.retain(|name, value| name == "PATH" || !value.starts_with(&scratch));
+        variables.retain(|_, value| {
+            let (gone, kept): (Vec<_>, Vec<_>) =
+                value.split(':').partition(|entry| Path::new(entry).starts_with(&scratch));
+            let is_needed = gone.is_empty() || !kept.is_empty();
+            *value = kept.join(":");
+            is_needed
+        });
     }
     leave_out_slurm_folder(&mut variables);
     variables

@@ -1,8 +1,10 @@
 //! Copies a job's logs to this process's standard output and error, for `logs` and `run`.
 
 mod prefix;
+mod tail;
 
 use std::{
+    borrow::Cow,
     cell::Cell,
     convert::Infallible,
     io::{self, IsTerminal},
@@ -10,9 +12,10 @@ use std::{
     time::Duration,
 };
 
+use accelbus_bus::user::Log;
 use accelbus_deployment::note;
 use accelbus_protocol::{
-    api::tracker::{AcknowledgeLogs, LogChunk, LogPosition},
+    api::tracker::{AcknowledgeLogs, ByNode, GetLogOrder, LogChunk, LogPosition},
     job::{Job, JobId, Stream},
 };
 use futures_util::future::{join_all, try_join_all};
@@ -43,6 +46,8 @@ pub struct LogReader<'a> {
     positions: Vec<Position>,
     /// The bytes of all streams that could not be given.
     skipped: Cell<u64>,
+    /// The last byte that was written is no line's end.
+    is_in_a_line: Cell<bool>,
     stdout: Sink,
     stderr: Sink,
 }
@@ -50,6 +55,49 @@ pub struct LogReader<'a> {
 type Position = watch::Sender<LogPosition>;
 /// The lock keeps one node's lines out of another's.
 type Sink = Mutex<Box<dyn AsyncWrite + Unpin>>;
+
+/// In the order of the offsets in a mark.
+const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
+
+/// One of a node's streams, while it is being copied.
+struct StreamCopy<'a> {
+    position: &'a Position,
+    stream: Stream,
+    log: Log<'a>,
+    /// How far it has been taken.
+    offset: u64,
+    /// A chunk that has been read, and how much of its data has been taken.
+    unwritten: Option<(LogChunk, usize)>,
+    prefix: Option<RankPrefix>,
+    /// The attempt that wrote the last chunk.
+    attempt: Option<u32>,
+}
+
+impl StreamCopy<'_> {
+    /// The next bytes before the offset `end`, or the gap before them.
+    async fn take_until(&mut self, end: u64) -> anyhow::Result<Option<LogChunk>> {
+        let (mut chunk, taken) = match self.unwritten.take() {
+            Some(unwritten) => unwritten,
+            None => match self.log.next().await? {
+                Some(chunk) => (chunk, 0),
+                None => return Ok(None),
+            },
+        };
+        if taken == 0 && chunk.next_offset <= end {
+            self.offset = chunk.next_offset;
+            return Ok(Some(chunk));
+        }
+        let left = (chunk.data.len() - taken) as u64;
+        let start = chunk.next_offset - left;
+        let length = end.saturating_sub(start).min(left);
+        self.offset = start + length;
+        let data = chunk.data[taken..][..length as usize].into();
+        let skipped = std::mem::take(&mut chunk.skipped);
+        let part = LogChunk { data, skipped, next_offset: self.offset, ..chunk };
+        self.unwritten = (length < left).then_some((chunk, taken + length as usize));
+        Ok(Some(part))
+    }
+}
 
 /// The ranks of the nodes that run the job's command.
 pub fn printing_nodes(job: &Job) -> Range<u32> {
@@ -69,6 +117,7 @@ impl<'a> LogReader<'a> {
             attempt: Cell::new(None),
             positions: nodes.map(start).collect(),
             skipped: Cell::new(0),
+            is_in_a_line: Cell::new(false),
             stdout: Mutex::new(Box::new(tokio::io::stdout())),
             stderr: Mutex::new(Box::new(tokio::io::stderr())),
         }
@@ -100,6 +149,10 @@ impl<'a> LogReader<'a> {
         self.skipped.get()
     }
 
+    pub fn is_in_a_line(&self) -> bool {
+        self.is_in_a_line.get()
+    }
+
     /// How much of the first node's standard output has been written out.
     pub fn stdout_offset(&self) -> u64 {
         self.positions[0].borrow().stdout
@@ -113,7 +166,7 @@ impl<'a> LogReader<'a> {
     ) -> anyhow::Result<()> {
         let screen = async {
             session.await?;
-            self.copy(&self.positions[0], Stream::Stdout).await
+            self.finish_copy(self.begin_copy(&self.positions[0], Stream::Stdout, true)).await
         };
         let notices = async {
             let mut log = self.broker.logs(self.id, Stream::Stderr, true);
@@ -145,49 +198,108 @@ impl<'a> LogReader<'a> {
         Ok(())
     }
 
-    /// Copies each of the job's streams to this process's own.
-    pub async fn copy_both(&self) -> anyhow::Result<()> {
-        let streams =
-            self.positions.iter().flat_map(|it| [(it, Stream::Stdout), (it, Stream::Stderr)]);
-        let copies = streams.map(|(position, stream)| self.copy(position, stream));
-        if !self.follow {
-            // A host that does not answer is no reason to leave out the other nodes.
-            let mut outcome = Ok(());
-            for copy in copies {
-                outcome = outcome.and(copy.await);
+    /// Copies what the job has written so far in the order in which it wrote it, or only its last `lines`. A follower then goes on.
+    pub async fn copy_in_order(&self, lines: Option<usize>) -> anyhow::Result<()> {
+        // A host that does not answer is no reason to leave out the other nodes.
+        let (mut outcome, mut rest) = (Ok(()), Vec::new());
+        for position in &self.positions {
+            match self.copy_node_in_order(position, lines).await {
+                Ok(copies) => rest.extend(copies),
+                Err(error) => outcome = outcome.and(Err(error)),
             }
-            return outcome;
         }
+        outcome?;
+        self.follow_all(rest).await
+    }
+
+    /// Gives the copies that a follower is to go on with.
+    async fn copy_node_in_order<'b>(
+        &'b self,
+        position: &'b Position,
+        lines: Option<usize>,
+    ) -> anyhow::Result<Vec<StreamCopy<'b>>> {
+        let node = ByNode { id: self.id, node: position.borrow().node };
+        let marks = self.broker.call_or_persist::<GetLogOrder>(&node, self.follow).await?.marks;
+        if let Some(lines) = lines {
+            let [stdout, stderr] = tail::start_of_last(lines, node, &marks, self.broker).await?;
+            position.send_modify(|position| (position.stdout, position.stderr) = (stdout, stderr));
+        }
+        let mut copies = STREAMS.map(|stream| self.begin_copy(position, stream, false));
+        for mark in marks {
+            for (copy, end) in copies.iter_mut().zip(mark) {
+                self.copy_until(copy, end).await?;
+            }
+        }
+        if self.follow {
+            return Ok(Vec::from(copies.map(|copy| StreamCopy {
+                prefix: copy.prefix,
+                attempt: copy.attempt,
+                ..self.begin_copy(position, copy.stream, true)
+            })));
+        }
+        for copy in copies {
+            self.finish_copy(copy).await?;
+        }
+        Ok(Vec::new())
+    }
+
+    /// Copies each of the job's streams to this process's own as it is written, until the job is complete.
+    pub async fn copy_both(&self) -> anyhow::Result<()> {
+        let of_node = |position| STREAMS.map(|stream| self.begin_copy(position, stream, true));
+        self.follow_all(self.positions.iter().flat_map(of_node).collect()).await
+    }
+
+    async fn follow_all(&self, copies: Vec<StreamCopy<'_>>) -> anyhow::Result<()> {
         tokio::select! {
-            copied = try_join_all(copies) => copied.map(drop),
+            biased;
+            copied = try_join_all(copies.into_iter().map(|copy| self.finish_copy(copy))) => copied.map(drop),
             never = self.bar.follow_job(self.broker, self.id) => never,
         }
     }
 
-    async fn copy(&self, position: &Position, stream: Stream) -> anyhow::Result<()> {
-        let LogPosition { node, stdout, .. } = *position.borrow();
-        let offset = if stream == Stream::Stdout { stdout } else { 0 };
-        let mut log =
-            self.broker.logs(self.id, stream, self.follow).of_node(node).starting_at(offset);
+    fn begin_copy<'b>(
+        &'b self,
+        position: &'b Position,
+        stream: Stream,
+        follow: bool,
+    ) -> StreamCopy<'b> {
+        let LogPosition { node, stdout, stderr, .. } = *position.borrow();
+        let offset = if stream == Stream::Stdout { stdout } else { stderr };
+        let mut log = self.broker.logs(self.id, stream, follow).of_node(node).starting_at(offset);
         if self.is_the_submitter {
             log = log.with_patience(SUBMITTERS_HOST_TIMEOUT);
         }
-        if self.positions.len() == 1 {
-            while let Some(chunk) = log.next().await? {
-                self.write_chunk(&chunk, &chunk.data, position, stream).await?;
-            }
-            return Ok(());
+        let prefix = (self.positions.len() > 1).then(|| RankPrefix::new(node));
+        StreamCopy { position, stream, log, offset, unwritten: None, prefix, attempt: None }
+    }
+
+    /// Copies the stream up to the offset `end`, or as far as it goes.
+    async fn copy_until(&self, copy: &mut StreamCopy<'_>, end: u64) -> anyhow::Result<()> {
+        while copy.offset < end
+            && let Some(chunk) = copy.take_until(end).await?
+        {
+            let shown = match &mut copy.prefix {
+                None => Cow::Borrowed(&chunk.data),
+                Some(prefix) => {
+                    // The last line of an attempt, or the one before a gap, does not go on in this chunk.
+                    if std::mem::replace(&mut copy.attempt, chunk.attempt) != chunk.attempt
+                        || chunk.skipped > 0
+                    {
+                        self.write(&prefix.rest(), copy.stream).await?;
+                    }
+                    Cow::Owned(prefix.lines(&chunk.data))
+                }
+            };
+            self.write_chunk(&chunk, &shown, copy.position, copy.stream).await?;
         }
-        let (mut prefix, mut attempt) = (RankPrefix::new(node), None);
-        while let Some(chunk) = log.next().await? {
-            // The last line of an attempt, or the one before a gap, does not go on in this chunk.
-            if std::mem::replace(&mut attempt, chunk.attempt) != chunk.attempt || chunk.skipped > 0
-            {
-                self.write(&prefix.rest(), stream).await?;
-            }
-            self.write_chunk(&chunk, &prefix.lines(&chunk.data), position, stream).await?;
-        }
-        Ok(self.write(&prefix.rest(), stream).await?)
+        Ok(())
+    }
+
+    async fn finish_copy(&self, mut copy: StreamCopy<'_>) -> anyhow::Result<()> {
+        self.copy_until(&mut copy, u64::MAX).await?;
+        Ok(self
+            .write(&copy.prefix.map(|mut prefix| prefix.rest()).unwrap_or_default(), copy.stream)
+            .await?)
     }
 
     /// Writes `shown` for a chunk, and moves the position past that.
@@ -219,7 +331,8 @@ impl<'a> LogReader<'a> {
         meets_the_bar.then(|| self.bar.give_way(true));
         sink.write_all(data).await?;
         sink.flush().await?;
-        meets_the_bar.then(|| self.bar.give_way(*last != b'\n'));
+        self.is_in_a_line.set(*last != b'\n');
+        meets_the_bar.then(|| self.bar.give_way(self.is_in_a_line.get()));
         Ok(())
     }
 

@@ -17,13 +17,19 @@ use accelbus_protocol::{
     },
     job::AttemptId,
     phrase::shortened,
+    share::Share,
 };
 
 use super::Entry;
-use crate::discovery::{CardProcess, Found};
+use crate::{
+    discovery::{CardProcess, Found, Reading},
+    keeper::wire::GpuSample,
+};
 
 /// The load, in percent, up to which a card is idle. A desktop, or a query of the card, makes this much.
 const IDLE_LOAD: u8 = 2;
+/// The most memory that a driver itself uses of an idle card.
+const IDLE_MEMORY: Mebibytes = Mebibytes(512);
 
 #[derive(Default)]
 struct Watched {
@@ -44,6 +50,8 @@ pub struct ActivityMonitor {
     /// By card and pid, for processes that the agent cannot look up: who held the card when they
     /// first showed. Such a process is taken for theirs until it outlives them.
     suspects: HashMap<(String, i32), Vec<AttemptId>>,
+    /// What the last search has shown of each running attempt, until its keeper is told.
+    samples: Vec<(AttemptId, GpuSample)>,
 }
 
 impl ActivityMonitor {
@@ -89,6 +97,10 @@ impl ActivityMonitor {
         watch
     }
 
+    pub fn take_samples(&mut self) -> Vec<(AttemptId, GpuSample)> {
+        std::mem::take(&mut self.samples)
+    }
+
     fn judge(
         &mut self,
         found: &Found,
@@ -121,9 +133,16 @@ impl ActivityMonitor {
             entries.get(id).is_some_and(|it| it.started_at.is_some() && it.ending.is_none())
         };
         for (&id, watched) in self.attempts.iter_mut().filter(|(id, _)| runs(id)) {
-            let readings = watched.cards.iter().map(|card| Some((card, found.readings.get(card)?)));
-            let Some(readings) = readings.collect::<Option<Vec<_>>>() else { continue };
+            let readings =
+                watched.cards.iter().filter_map(|card| found.readings.get_key_value(card));
+            let readings = Vec::from_iter(readings);
             let processes = own.get(&id).map_or(&[][..], Vec::as_slice);
+            self.samples
+                .extend(sample(&entries[&id], found, &readings, processes).map(|it| (id, it)));
+            // It may be at work on an accelerator that cannot be read.
+            if readings.len() < watched.cards.len() {
+                continue;
+            }
             let is_at_work = readings.iter().any(|(card, reading)| {
                 let is_there = processes.iter().any(|(on, ..)| on == card);
                 // Its process may have gone unlisted or unrecognised, and a job is stopped on this.
@@ -164,12 +183,50 @@ impl ActivityMonitor {
     }
 }
 
+/// What an attempt does with the cards that have these `readings`. Each of its `processes` comes with its card, and
+/// with whether it is certain to be this attempt's.
+fn sample(
+    entry: &Entry,
+    found: &Found,
+    readings: &[(&String, &Reading)],
+    processes: &[(&String, &CardProcess, bool)],
+) -> Option<GpuSample> {
+    let of_card = |&(card, reading): &(&String, &Reading)| {
+        let own = processes.iter().filter(|(on, ..)| *on == card);
+        let (is_there, has_others) =
+            (own.clone().count() > 0, own.clone().count() < reading.processes.len());
+        let listed: u64 =
+            own.filter(|(.., is_certain)| *is_certain).map(|(_, it, _)| it.memory.0).sum();
+        let share = entry.share_of(card);
+        // Some drivers list no processes, or none of their memory. A card that a job has to itself still tells.
+        let memory = match listed {
+            0 if share == Share::WHOLE && !has_others => reading.used_memory.unwrap_or_default(),
+            listed => Mebibytes(listed),
+        };
+        let load = reading.load.map(|load| if is_there || !has_others { load.min(100) } else { 0 });
+        let size = found.sighting(card).and_then(|it| it.device.memory_mib);
+        GpuSample {
+            memory,
+            held: size.map(|size| share.take_of(size)),
+            load: load.map(f32::from),
+            cards_used: u32::from(is_there || load > Some(IDLE_LOAD) || memory > IDLE_MEMORY),
+        }
+    };
+    let cards = Vec::from_iter(readings.iter().map(of_card));
+    let loads: Option<f32> = cards.iter().map(|card| card.load).sum();
+    Some(GpuSample {
+        load: loads.map(|sum| sum / cards.len() as f32),
+        cards_used: cards.iter().map(|card| card.cards_used).sum(),
+        ..*cards.iter().max_by_key(|card| card.memory)?
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use accelbus_protocol::Timestamp;
 
     use super::*;
-    use crate::discovery::{Identity, Reading};
+    use crate::discovery::Identity;
 
     /// One card, which job 2 holds under the keeper with pid 100.
     struct Lab(ActivityMonitor, BTreeMap<AttemptId, Entry>, Duration);

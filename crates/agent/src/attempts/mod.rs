@@ -25,7 +25,8 @@ use accelbus_protocol::{
         agent::{Ending, Progress, Report, Start},
         gathering::Readiness,
     },
-    job::{AttemptId, GivenAccelerator},
+    diagnosis::LogClue,
+    job::{AttemptId, GivenAccelerator, JobId},
     phrase::shortened,
     share::Share,
     trace::TraceParent,
@@ -40,8 +41,8 @@ use crate::keeper::{
     wire::{KeeperId, Request},
 };
 
-/// The most attempts in one report. Each may carry the tails of two logs, and all must fit in one message.
-const MOST_PER_REPORT: usize = 40;
+/// The most attempts in one report. Each may carry the tails of two logs and a history, and all must fit in one message.
+const MOST_PER_REPORT: usize = 20;
 
 /// What the agent knows of one attempt, and keeps in its journal.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -71,6 +72,9 @@ pub struct Entry {
     /// For the log's lines about the attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<TraceParent>,
+    /// The first few files of code that differed from the submit's at its start.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed_code: Vec<String>,
     /// The path of the job's socket. It is not stored, since the keeper repeats it to a new agent.
     #[serde(skip)]
     pub socket: Option<String>,
@@ -84,6 +88,9 @@ pub struct Entry {
     /// Whether a stop has been ordered. It is not stored, since the tracker repeats the order.
     #[serde(skip)]
     pub is_stopping: bool,
+    /// It is being stopped because it was about to fill the disk.
+    #[serde(skip)]
+    pub is_filling_the_disk: bool,
     /// It has failed, and its end is not reported until its cards have been looked at.
     #[serde(skip)]
     pub awaits_examination: bool,
@@ -224,6 +231,14 @@ impl Attempts {
         None
     }
 
+    /// Fails the running attempt of a job that is about to fill the disk.
+    pub fn on_filling_the_disk(&mut self, job: JobId, cause: String) -> Option<Effect> {
+        let mut running = self.entries.iter_mut().filter(|(_, entry)| !entry.is_over());
+        let (id, entry) = running.find(|(id, entry)| id.job == job && entry.keeper.is_some())?;
+        entry.is_filling_the_disk = true;
+        Some(Effect::Tell(entry.keeper?, Request::Abort(*id, cause)))
+    }
+
     /// Passes the next step of a node's start to its keeper. A node that has taken the step already is reported again,
     /// since the tracker's records may have been restored from before it.
     pub fn on_step(&mut self, id: AttemptId, step: Request) -> Option<Effect> {
@@ -325,13 +340,23 @@ impl Attempts {
     }
 
     pub fn on_progress(&mut self, progress: Progress) {
-        let Progress { id, started_at, ending, socket, readiness, is_quiet, is_failing } = progress;
+        let Progress {
+            id,
+            started_at,
+            ending,
+            socket,
+            readiness,
+            is_quiet,
+            is_failing,
+            changed_code,
+        } = progress;
         if let Some(entry) = self.entries.get_mut(&id).filter(|entry| entry.ending.is_none()) {
             entry.started_at = started_at;
             entry.socket = socket;
             entry.readiness = readiness;
             entry.is_quiet = is_quiet;
             entry.is_failing = is_failing;
+            entry.changed_code = changed_code;
             self.unreported.insert(id);
             if let Some(ending) = ending {
                 self.end(id, ending);
@@ -384,6 +409,11 @@ impl Attempts {
         }
         self.waiting.retain(|start| start.id != id);
         let entry = self.entries.entry(id).or_default();
+        if let Ending::Exited(exit) = &mut ending
+            && entry.is_filling_the_disk
+        {
+            exit.clue = exit.failure.as_deref().map(LogClue::of_a_full_disk);
+        }
         let is_failure = matches!(&ending, Ending::Exited(exit) if exit.is_failure());
         if is_failure && self.examines_failures && entry.local_cards().next().is_some() {
             entry.awaits_examination = true;
@@ -426,6 +456,7 @@ impl Attempts {
                 readiness: entry.readiness.clone(),
                 is_quiet: entry.is_quiet,
                 is_failing: entry.is_failing || entry.awaits_examination,
+                changed_code: entry.changed_code.clone(),
             }
         };
         std::iter::from_fn(|| self.unreported.pop_first())

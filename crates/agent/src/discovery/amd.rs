@@ -4,13 +4,18 @@ use std::{collections::HashMap, fs, io, path::Path};
 
 use accelbus_protocol::{amount::Mebibytes, gpu::Vendor, hardware::Device};
 
-use super::{DeviceNumber, ProbeResult, Visible, pci, size_by_name};
+use super::{CardProcess, DeviceNumber, ProbeResult, Reading, Visible, pci, size_by_name};
 
 /// The `gfx_target_version` of processors' own graphics. As the smallest card, one would get most jobs.
 const INTEGRATED: [u64; 11] =
     [90002, 90009, 90012, 100303, 100305, 100306, 100307, 110003, 110500, 110502, 110503];
 
+/// A process that opens ROCm gets a little memory on every card, even on those that it does not use.
+const LEAST_MEMORY_OF_A_USER: Mebibytes = Mebibytes(16);
+
 struct Node {
+    /// The number by which the kernel's files about processes name it.
+    gpu_id: Option<u64>,
     properties: HashMap<String, u64>,
     memory: Option<Mebibytes>,
 }
@@ -56,6 +61,8 @@ pub fn read(sysfs: &Path, visible: &Visible) -> io::Result<ProbeResult> {
         } else if !visible.has(index, &uuid) {
             found.notes.push(format!("AMD card {index} ({model}) is left out, since ROCR_VISIBLE_DEVICES does not name it"));
         } else {
+            let reading = read_activity(sysfs, node, parts == 1);
+            found.readings.extend(reading.map(|reading| (uuid.clone(), reading)));
             let gpu = Device::gpu(Vendor::Amd, &format!("AMD {model}"), node.memory, uuid, index);
             let gpu_memory_gb =
                 gpu.gpu_memory_gb.or_else(|| size_by_name(&model).filter(|_| parts == 1));
@@ -68,6 +75,37 @@ pub fn read(sysfs: &Path, visible: &Visible) -> io::Result<ProbeResult> {
         }
     }
     Ok(found)
+}
+
+/// `None` if the kernel says nothing of what the node is doing. It gives the load and the memory only of a whole card.
+fn read_activity(sysfs: &Path, node: &Node, is_whole: bool) -> Option<Reading> {
+    let card = sysfs.join(format!("class/drm/renderD{}/device", node.get("drm_render_minor")));
+    let of_card = |name: &str| read_number(&card.join(name)).filter(|_| is_whole);
+    let load = of_card("gpu_busy_percent").map(|load| load.min(100) as u8);
+    let used_memory = of_card("mem_info_vram_used").map(|bytes| Mebibytes(bytes >> 20));
+    let processes = node.gpu_id.and_then(|gpu_id| read_processes(sysfs, gpu_id));
+    (load.is_some() || used_memory.is_some() || processes.is_some()).then(|| Reading {
+        load,
+        used_memory,
+        processes: processes.unwrap_or_default(),
+    })
+}
+
+fn read_processes(sysfs: &Path, gpu_id: u64) -> Option<Vec<CardProcess>> {
+    let read = |folder: fs::DirEntry| {
+        let pid = folder.file_name().to_str()?.parse().ok()?;
+        let bytes = read_number(&folder.path().join(format!("vram_{gpu_id}")))?;
+        let memory = Some(Mebibytes(bytes >> 20)).filter(|it| *it >= LEAST_MEMORY_OF_A_USER)?;
+        let program = fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
+        let mut process = CardProcess::new(pid, &program, memory, false)?;
+        process.identify();
+        Some(process)
+    };
+    Some(fs::read_dir(sysfs.join("class/kfd/kfd/proc")).ok()?.flatten().filter_map(read).collect())
+}
+
+fn read_number(file: &Path) -> Option<u64> {
+    fs::read_to_string(file).ok()?.trim().parse().ok()
 }
 
 /// The GPUs among them, in the order in which ROCm counts.
@@ -91,7 +129,10 @@ fn read_nodes(sysfs: &Path) -> io::Result<Vec<Node>> {
             .ok()
             .and_then(|bank| bank.get("size_in_bytes").copied());
         let memory = bytes.filter(|&bytes| bytes > 0).map(|bytes| Mebibytes(bytes >> 20));
-        nodes.extend(Some(Node { properties, memory }).filter(|node| node.get("simd_count") > 0));
+        let gpu_id = read_number(&node.join("gpu_id"));
+        nodes.extend(
+            Some(Node { gpu_id, properties, memory }).filter(|node| node.get("simd_count") > 0),
+        );
     }
     Ok(nodes)
 }

@@ -70,7 +70,7 @@ pub struct CardFault {
 pub struct Found {
     /// Where a probe has failed, with what it found the last time that it did not.
     pub devices: Vec<Sighting>,
-    /// Of the NVIDIA cards, by `device_uuid`.
+    /// Of the cards that can be read, by `device_uuid`.
     pub readings: BTreeMap<String, Reading>,
     /// The GPUs' indices in groups: those that NVLink joins, and those of each NUMA node.
     pub linked: Vec<Vec<u32>>,
@@ -225,7 +225,10 @@ impl Discovery {
             }
             match amd {
                 Ok(amd) => self.amd = amd,
-                Err(error) => failures.push((Probe::Amd, unreadable(error))),
+                Err(error) => {
+                    self.amd.readings.clear();
+                    failures.push((Probe::Amd, unreadable(error)));
+                }
             }
         }
         let visible = &self.visible_nvidia;
@@ -276,7 +279,7 @@ impl Discovery {
         let mut found = Found {
             devices: drivers.iter().flat_map(|it| it.devices.clone()).map(available).collect(),
             notes: drivers.iter().flat_map(|it| it.notes.clone()).collect(),
-            readings: self.nvidia.readings.clone(),
+            readings: drivers.iter().flat_map(|it| it.readings.clone()).collect(),
             linked: self.nvidia.linked.clone(),
             numa: self.by_numa_node(drivers.iter().flat_map(|it| &it.devices)),
             first_lost_index: self.nvidia.first_lost_index,

@@ -33,7 +33,7 @@ use uuid::Uuid;
 use crate::{
     attempts::journal,
     error::Error,
-    logs::{Bookmark, Log},
+    logs::{Bookmark, Log, OrderFile},
 };
 
 const JOURNAL: &str = "journal";
@@ -237,6 +237,10 @@ impl Folder {
 
     pub(crate) fn log(&self, job: JobId, stream: Stream) -> Log {
         Log(self.logs().join(format!("{job}.{stream}")))
+    }
+
+    pub(crate) fn log_order(&self, job: JobId) -> OrderFile {
+        OrderFile(self.logs().join(format!("{job}.order")))
     }
 
     /// The jobs whose logs have a reader.

@@ -48,7 +48,7 @@ pub async fn guard(folder: Folder, supervisor: mpsc::UnboundedSender<Event>) {
                     bytes(now.bytes),
                     now.disk
                 );
-                let _ = supervisor.send(Event::Abort(*job, cause));
+                let _ = supervisor.send(Event::FillingTheDisk(*job, cause));
             }
         }
         earlier = readings;

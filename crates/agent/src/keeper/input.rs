@@ -99,6 +99,10 @@ impl Input {
         self.shared.terminal.as_ref()
     }
 
+    pub fn has_had_data(&self) -> bool {
+        *self.shared.taken.borrow() > 0
+    }
+
     /// Lets this session take the place of any earlier one, which may not have been noticed yet to be broken.
     pub fn feed_from(
         &mut self,

@@ -2,8 +2,11 @@
 
 use std::{
     collections::VecDeque,
+    io::ErrorKind,
     os::unix::{fs::fchown, process::ExitStatusExt},
     process::ExitStatus,
+    rc::Rc,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -13,6 +16,8 @@ use accelbus_protocol::{
         agent::{Ending, Exit, Purpose, SessionStart, SignalOrder, StopCause, Tails},
         tracker::Destination,
     },
+    diagnosis::LogClue,
+    job::{Stream, UsageHistory},
     signal::WarningSignal,
 };
 use accelbus_session::recipients::{ProcessTree, named};
@@ -26,6 +31,7 @@ use super::{
     container,
     deadline::Deadline,
     files::{self, Files},
+    history::History,
     input::Input,
     lease::{Lease, since_boot},
     meter::Meter,
@@ -40,6 +46,7 @@ use super::{
     slurm::SlurmFolder,
     socket::Socket,
     spawn::{Streams, find_program, spawn},
+    transcript::Transcript,
     wire::{KeeperId, Launch, Request, SessionRequest},
 };
 use crate::system::{
@@ -66,11 +73,12 @@ pub struct Job {
     /// The command's own process, and the leader of the job's process group.
     main: Pid,
     exit: Option<ExitStatus>,
-    command_ended_at: Option<Timestamp>,
+    command_ended_at: Option<(Timestamp, Instant)>,
     has_children: bool,
     input: Option<Input>,
     stdout: Output,
     stderr: Output,
+    transcript: Rc<Transcript>,
     socket: Socket,
     attached: Attached,
     sessions: Sessions,
@@ -83,6 +91,9 @@ pub struct Job {
     node: Option<Node>,
     silence: Silence,
     meter: Meter,
+    /// The job's socket adds the numbers that it reports.
+    history: Arc<Mutex<History>>,
+    changed_code: Vec<String>,
     deadline: Deadline,
     /// The ids of the last requests for a signal, so that a repeat sends none.
     signal_requests: VecDeque<String>,
@@ -115,12 +126,15 @@ impl Job {
         let tmux_folder = tmux_folder.map_err(bad_host("make a folder in /tmp"))?;
         let silence = Silence::new(launch.process.stall_timeout_ms);
         let neighbours = node.as_ref().map(|node| node.neighbours.clone());
-        let socket = Socket::open(&launch, neighbours, silence.progress.clone())
+        let history = Arc::new(Mutex::new(History::start()));
+        let socket = Socket::open(&launch, neighbours, silence.progress.clone(), history.clone())
             .map_err(bad_host("make the job's socket"))?;
-        let (mut stdout, stdout_end) =
-            Output::new(&launch.stdout).map_err(bad_host("make a pipe"))?;
-        let (mut stderr, stderr_end) =
-            Output::new(&launch.stderr).map_err(bad_host("make a pipe"))?;
+        let transcript = Transcript::start(&launch);
+        let output = |stream, plan| {
+            Output::new(stream, plan, transcript.clone()).map_err(bad_host("make a pipe"))
+        };
+        let (mut stdout, stdout_end) = output(Stream::Stdout, &launch.stdout)?;
+        let (mut stderr, stderr_end) = output(Stream::Stderr, &launch.stderr)?;
         let (stdout_file, stderr_file) = (&launch.stdout.copy, &launch.stderr.copy);
         if stdout_file.is_some() || stderr_file.is_some() {
             // A job that cannot start must neither empty these files nor make its missing folder for them.
@@ -137,6 +151,19 @@ impl Job {
         }
         if let Some(notice) = files.describe_borrowed() {
             stderr.tell(notice);
+        }
+        let changed_code = match std::mem::take(&mut launch.process.code_files) {
+            files if files.is_empty() => Vec::new(),
+            files => {
+                launch.as_the_job(|| Ok(accelbus_files::code::changed(&launch.cwd, &files)))?
+            }
+        };
+        if !changed_code.is_empty() {
+            stderr.tell(&format!(
+                "warning: the code has changed since job {} was submitted, and it runs as it is now: {}",
+                launch.id.job,
+                changed_code.join(", ")
+            ));
         }
         // A container's limits are its engine's to keep.
         let (cpu, memory) =
@@ -182,6 +209,9 @@ impl Job {
             input,
             stdout,
             stderr,
+            transcript,
+            history,
+            changed_code,
             socket,
             attached: Attached::default(),
             sessions: Sessions::default(),
@@ -212,13 +242,8 @@ impl Job {
     /// Safe to cancel.
     pub async fn tend(&mut self) -> bool {
         tokio::select! {
-            () = self.stdout.drain() => {
-                self.silence.end();
-                if let Some(input) = &self.input {
-                    input.on_output();
-                }
-            }
-            () = self.stderr.drain() => self.silence.end(),
+            () = self.stdout.readable() => self.drain().await,
+            () = self.stderr.readable() => self.drain().await,
             () = self.silence.change() => {}
             Some((request, connection)) = Node::next_session(self.node.as_mut()) => self.enter(request, connection),
             Some(notice) = Input::close_when_abandoned(self.input.as_mut()) => self.stderr.tell(&notice),
@@ -233,6 +258,27 @@ impl Job {
         false
     }
 
+    /// If both pipes have data, nothing tells which came first. An error usually follows the output that led to it.
+    async fn drain(&mut self) {
+        self.stdout.drain();
+        self.stderr.drain();
+        self.silence.end();
+        if let Some(input) = &self.input {
+            input.on_output();
+        }
+        // A job that prints without pause must not keep the keeper from hearing a cancel.
+        tokio::task::yield_now().await;
+    }
+
+    /// The first few files of code that differed from the submit's when it started.
+    pub fn changed_code(&self) -> &[String] {
+        &self.changed_code
+    }
+
+    fn history(&self) -> MutexGuard<'_, History> {
+        self.history.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Answers a session, and starts it if the job is running.
     pub fn enter(
         &mut self,
@@ -245,7 +291,10 @@ impl Job {
         let answer = match (purpose, &mut self.input) {
             // A job that is being stopped can still be sent one.
             (Purpose::Signal(order), _) if attempt == self.launch.id => Ok(self.send_signal(order)),
-            (Purpose::Signal(_), _) => Ok(SessionStart::NotRunning),
+            (Purpose::History {}, _) if attempt == self.launch.id => {
+                Ok(SessionStart::History(self.history().points().into()))
+            }
+            (Purpose::Signal(_) | Purpose::History {}, _) => Ok(SessionStart::NotRunning),
             _ if !is_running => Ok(SessionStart::NotRunning),
             (Purpose::Input { output_offset }, Some(input)) => {
                 connection.answer(&Ok(SessionStart::Open { destination: None }));
@@ -312,6 +361,9 @@ impl Job {
             }
             Request::Limit(id, ms) if id == self.launch.id => {
                 self.deadline.set_limit(ms.map(Duration::from_millis))
+            }
+            Request::Sample(id, sample) if id == self.launch.id => {
+                self.history().add_sample(sample)
             }
             Request::Renew(id, sent) if id == self.launch.id => {
                 self.lease.iter_mut().for_each(|lease| lease.renew(sent))
@@ -385,9 +437,12 @@ impl Job {
     fn warn(&mut self, WarningSignal { name, to_command, .. }: WarningSignal) {
         let recipients = self
             .process_tree()
-            .map(|tree| if to_command { vec![tree.command] } else { tree.handlers(name) });
+            .map(|tree| if to_command { vec![tree.command] } else { tree.ready_for_warning(name) });
         if let Some(recipients) = recipients.filter(|pids| !pids.is_empty()) {
             self.deadline.note_warned();
+            if let Some(slurm) = &self.slurm {
+                slurm.announce_warning(name);
+            }
             self.stderr.tell(&format!("sending {name}, as the time limit is near"));
             processes::signal(&recipients, named(name));
         } else if self.deadline.note_no_handler() {
@@ -488,11 +543,12 @@ impl Job {
                     {
                         self.stop(Some(StopCause::Warning));
                     }
-                    self.command_ended_at.get_or_insert_with(accelbus_bus::now);
+                    self.command_ended_at
+                        .get_or_insert_with(|| (accelbus_bus::now(), Instant::now()));
                 }
                 Ok(Some((pid, _))) => self.sessions.on_child_exit(pid),
                 Ok(None) => break,
-                Err(error) => self.has_children = error.kind() == std::io::ErrorKind::Interrupted,
+                Err(error) => self.has_children = error.kind() == ErrorKind::Interrupted,
             }
         }
         if !self.has_children && self.attached_processes().is_empty() {
@@ -513,20 +569,36 @@ impl Job {
     pub async fn finish(mut self) -> Ending {
         // Other nodes must find its port closed from now on, and not wait for it to answer.
         self.node = None;
+        let tails =
+            Tails { stdout: self.stdout.finish().await, stderr: self.stderr.finish().await };
+        let has_failed = self.cause.is_none()
+            && self.failure.is_none()
+            && self.exit.is_some_and(|status| !status.success());
+        let failed_at = self.command_ended_at.filter(|_| has_failed).map(|(_, instant)| instant);
+        let (usage, history) = {
+            let history = self.history();
+            (history.complete(self.meter.usage()), history.points())
+        };
         let exit = Exit {
             at: accelbus_bus::now(),
-            command_ended_at: self.command_ended_at.filter(|_| self.launch.has_several_nodes()),
+            command_ended_at: self
+                .command_ended_at
+                .filter(|_| self.launch.has_several_nodes())
+                .map(|(at, _)| at),
             code: self.exit.and_then(|status| status.code()),
             signal: self.exit.and_then(|status| status.signal()),
             stopped: self.cause,
-            tails: Tails { stdout: self.stdout.finish().await, stderr: self.stderr.finish().await },
+            tails,
             log_error: self.stdout.error().or(self.stderr.error()),
             out_of_memory: self.confinement.ran_out_of_memory(),
-            usage: Some(self.meter.usage()),
+            usage: Some(usage),
             output: None,
             results: None,
             failure: None,
             card_fault: None,
+            clue: failed_at.and_then(|at| self.transcript.diagnose(at)),
+            history: Some(history).filter(|history| *history != UsageHistory::default()),
+            had_input: self.input.as_ref().is_some_and(Input::has_had_data),
         };
         let mut ending = match self.container.take() {
             Some(container) => container.finish(exit).await,
@@ -554,7 +626,11 @@ impl Job {
             // The command would have met this error itself, if it had been writing to the file directly.
             for (name, output) in [("output", &self.stdout), ("error", &self.stderr)] {
                 if let Some(error) = &output.copy_error {
-                    exit.fail(format!("cannot write the file for its standard {name}: {error}"));
+                    let cause = format!("cannot write the file for its standard {name}: {error}");
+                    if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) {
+                        exit.clue.get_or_insert(LogClue::of_a_full_disk(&cause));
+                    }
+                    exit.fail(cause);
                 }
             }
         }

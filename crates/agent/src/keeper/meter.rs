@@ -81,6 +81,7 @@ impl Meter {
             wall_ms: self.start.elapsed().as_millis() as u64,
             cpu_ms: self.cpu.as_millis() as u64,
             peak_memory_mib: Mebibytes(self.peak_bytes.div_ceil(1 << 20)),
+            ..Usage::default()
         }
     }
 }

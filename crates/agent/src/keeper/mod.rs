@@ -9,6 +9,7 @@ mod attached;
 pub(crate) mod container;
 mod deadline;
 pub(crate) mod files;
+mod history;
 mod input;
 mod job;
 pub(crate) mod lease;
@@ -27,6 +28,7 @@ mod silence;
 mod slurm;
 mod socket;
 mod spawn;
+mod transcript;
 pub(crate) mod wire;
 
 use std::{
@@ -172,6 +174,7 @@ impl Keeper {
             Ok(job) => {
                 let clock = Clock::default();
                 progress.started_at = Some(clock.steady_now());
+                progress.changed_code = job.changed_code().into();
                 self.status.attempt = Some(Progress { socket: Some(socket), ..progress.clone() });
                 let ending = self.attend(job).await;
                 // So that the run time, and what is charged for it, are right after a step of the clock.

@@ -5,17 +5,18 @@
 use std::{
     fs::File,
     io::{self, PipeWriter, Write},
+    rc::Rc,
     time::Duration,
 };
 
-use accelbus_protocol::{api::agent::Tail, limits::LOG_TAIL_BYTES};
+use accelbus_protocol::{api::agent::Tail, job::Stream, limits::LOG_TAIL_BYTES};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::{
     net::unix::pipe::Receiver,
     sync::{mpsc, oneshot},
 };
 
-use super::wire::LogPlan;
+use super::{transcript::Transcript, wire::LogPlan};
 use crate::logs::Writer;
 
 const BUFFER_BYTES: usize = 64 * 1024;
@@ -26,8 +27,9 @@ const MOST_LAST_READS: usize = 32;
 const READER_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// One of a job's two output streams, on its way to its log.
-#[derive(Default)]
 pub struct Output {
+    stream: Stream,
+    transcript: Rc<Transcript>,
     /// `None` once every writer has closed it.
     pipe: Option<Receiver>,
     /// It is given up at its first failure.
@@ -77,12 +79,26 @@ impl Output {
         }
     }
 
-    pub fn new(plan: &LogPlan) -> io::Result<(Self, PipeWriter)> {
+    pub fn new(
+        stream: Stream,
+        plan: &LogPlan,
+        transcript: Rc<Transcript>,
+    ) -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
         let pipe = Some(Receiver::from_owned_fd(reader.into())?);
         let log = Writer::new(plan.log.clone(), plan.offset, plan.most_bytes, plan.reader.clone());
         let tail = Tail { length: plan.offset, data: Vec::new() };
-        Ok((Self { pipe, log: Some(log), tail, ..Self::default() }, writer))
+        let output = Self {
+            stream,
+            transcript,
+            pipe,
+            log: Some(log),
+            copy: None,
+            tail,
+            error: None,
+            copy_error: None,
+        };
+        Ok((output, writer))
     }
 
     /// Reads a terminal in place of the pipe.
@@ -90,8 +106,8 @@ impl Output {
         self.pipe = Some(terminal);
     }
 
-    /// Safe to cancel.
-    pub async fn drain(&mut self) {
+    /// Resolves once there is output and room for it, and now and then while the log is full. Safe to cancel.
+    pub async fn readable(&mut self) {
         let Some(pipe) = &self.pipe else { return std::future::pending().await };
         // The pipe fills meanwhile, and the job blocks as it would on any slow reader.
         if self.log.as_mut().is_some_and(|log| !log.make_room()) {
@@ -99,14 +115,20 @@ impl Output {
         }
         self.has_room().await;
         let _ = pipe.readable().await;
+    }
+
+    /// Copies some output, if there is any and there is room for it.
+    pub fn drain(&mut self) {
+        let is_full =
+            self.copy.as_ref().is_some_and(|it| it.parts.capacity() == 0 && !it.parts.is_closed())
+                || self.log.as_mut().is_some_and(|log| !log.make_room());
+        let Some(pipe) = self.pipe.as_ref().filter(|_| !is_full) else { return };
         let mut data = Vec::with_capacity(BUFFER_BYTES);
         match pipe.try_read_buf(&mut data) {
-            Ok(1..) => self.keep(&data),
+            Ok(1..) => self.keep_printed(&data),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             _ => self.pipe = None,
         }
-        // A job that prints without pause must not keep the keeper from hearing a cancel.
-        tokio::task::yield_now().await;
     }
 
     /// Takes what is left in the pipe.
@@ -120,7 +142,7 @@ impl Output {
                     break;
                 };
                 self.has_room().await;
-                self.keep(&data);
+                self.keep_printed(&data);
                 data.clear();
             }
         }
@@ -140,8 +162,14 @@ impl Output {
         self.error.as_ref().map(ToString::to_string)
     }
 
+    fn keep_printed(&mut self, data: &[u8]) {
+        self.transcript.note_output(self.stream, data);
+        self.keep(data);
+    }
+
     /// After a failed write the job goes on, and only the tail is kept.
     fn keep(&mut self, data: &[u8]) {
+        self.transcript.note_order(self.stream, data.len());
         if let Some(Err(error)) = self.log.as_mut().map(|log| log.write(data)) {
             (self.log, self.error) = (None, Some(error));
         }

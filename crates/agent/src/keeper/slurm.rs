@@ -5,13 +5,16 @@
 use std::{
     fs::{self, File},
     io::{self, Read, Write},
-    os::unix::fs::{OpenOptionsExt, symlink},
+    os::unix::fs::{FileExt, OpenOptionsExt, symlink},
     path::Path,
 };
 
 use accelbus_protocol::{
     api::agent::{Ending, Exit},
-    slurm::{ALLOCATION_FILE, Allocation, BIN, COMMANDS, REFUSALS_FILE, STOPPING_FILE},
+    signal::SignalName,
+    slurm::{
+        ALLOCATION_FILE, Allocation, BIN, COMMANDS, REFUSALS_FILE, STOPPING_FILE, WARNING_FILE,
+    },
 };
 
 use super::{
@@ -31,6 +34,7 @@ pub struct SlurmFolder {
     /// Where `srun` writes what it refused. It is kept open, since the job could swap the path for a link.
     refusals: File,
     stopping: File,
+    warning: File,
 }
 
 impl SlurmFolder {
@@ -44,10 +48,16 @@ impl SlurmFolder {
         add_node_list(&mut launch.process.env, &mut allocation.nodes, launch.container.is_some());
         let folder = PrivateFolder::make(path.clone(), launch)
             .map_err(bad_host("make the folder for Slurm's files"))?;
-        let (refusals, stopping) = launch.as_the_job(|| {
+        let [refusals, stopping, warning] = launch.as_the_job(|| {
             fill(&path, launch, &allocation).map_err(bad_host("write Slurm's files"))
         })?;
-        Ok(Some(Self { _folder: folder, refusals, stopping }))
+        Ok(Some(Self { _folder: folder, refusals, stopping, warning }))
+    }
+
+    /// Tells `srun` that the signal which follows is a warning, and so must not kill a task that has no handler yet.
+    pub fn announce_warning(&self, name: SignalName) {
+        // On a full disk, it is passed on like any other signal.
+        let _ = self.warning.write_all_at(name.to_string().as_bytes(), 0);
     }
 
     /// Tells `srun` that the TERM which follows reaches its tasks too, so that it sends them no second one.
@@ -66,8 +76,8 @@ impl SlurmFolder {
     }
 }
 
-/// Returns the file of refusals, and the one that announces a stop.
-fn fill(folder: &Path, launch: &Launch, allocation: &Allocation) -> io::Result<(File, File)> {
+/// Returns the file of refusals, and those that announce a stop and a warning.
+fn fill(folder: &Path, launch: &Launch, allocation: &Allocation) -> io::Result<[File; 3]> {
     let create = |name: &str, mode| {
         File::options().read(true).write(true).create_new(true).mode(mode).open(folder.join(name))
     };
@@ -86,7 +96,7 @@ fn fill(folder: &Path, launch: &Launch, allocation: &Allocation) -> io::Result<(
     create(ALLOCATION_FILE, 0o600)?.write_all(&wire::line(allocation))?;
     create("bash_env", 0o600)?.write_all(bash_env().as_bytes())?;
     create("slurm.conf", 0o600)?;
-    Ok((create(REFUSALS_FILE, 0o600)?, create(STOPPING_FILE, 0o600)?))
+    Ok([create(REFUSALS_FILE, 0o600)?, create(STOPPING_FILE, 0o600)?, create(WARNING_FILE, 0o600)?])
 }
 
 /// Bash reads this after a login shell's profile, which resets PATH. Then it reads the user's own file.

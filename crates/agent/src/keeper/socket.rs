@@ -7,7 +7,7 @@ use std::{
     fs, io,
     os::{fd::AsRawFd, unix::fs::lchown},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use accelbus_protocol::{
@@ -19,8 +19,9 @@ use accelbus_protocol::{
     },
     decode,
     error::ErrorBody,
-    job::AttemptId,
+    job::{AttemptId, Steps},
 };
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -30,6 +31,7 @@ use tokio::{
 };
 
 use super::{
+    history::History,
     nodes::{self, Neighbours},
     wire::{self, Channel, Launch},
 };
@@ -55,6 +57,7 @@ struct Attempt {
     neighbours: Option<Arc<Neighbours>>,
     /// It is notified whenever the job sets a property, as a report of progress does.
     progress: Arc<Notify>,
+    history: Arc<Mutex<History>>,
 }
 
 /// A process outside the job whose descendants are to be the job's.
@@ -69,6 +72,7 @@ impl Socket {
         launch: &Launch,
         neighbours: Option<Arc<Neighbours>>,
         progress: Arc<Notify>,
+        history: Arc<Mutex<History>>,
     ) -> io::Result<Self> {
         let path = launch.socket.clone();
         let listener = bind(&path)?;
@@ -84,6 +88,7 @@ impl Socket {
             is_stopping: watch::Sender::new(false),
             neighbours,
             progress,
+            history,
         };
         Ok(Self { path, listener, connections: JoinSet::new(), attempt: attempt.into(), attaching })
     }
@@ -159,7 +164,7 @@ impl Attempt {
                 }
                 Ok(call) => {
                     if call.operation == SetProperty::NAME {
-                        self.progress.notify_one();
+                        self.note_property(&call.body);
                     }
                     stream.write_all(&wire::line(&self.relay(call).await)).await?;
                     continue;
@@ -169,6 +174,18 @@ impl Attempt {
                 )),
             };
             return stream.write_all(&refusal(error)).await;
+        }
+    }
+
+    /// Takes in the body of a request to set a property.
+    fn note_property(&self, body: &Value) {
+        self.progress.notify_one();
+        let is_own = body["id"].as_u64().is_none_or(|id| id == self.id.job.get());
+        if is_own
+            && body["name"] == Steps::PROPERTY
+            && let Ok(steps) = Steps::deserialize(&body["value"])
+        {
+            self.history.lock().unwrap_or_else(PoisonError::into_inner).add_report(&steps);
         }
     }
 

@@ -33,12 +33,12 @@ use tokio::{
 
 use super::{lease::Lease, mounts::AllowedMount};
 use crate::{
-    logs::{Log, Reader},
+    logs::{Log, OrderFile, Reader},
     system::{account::Account, engine::Engine, fence::Denied, shortage::bad_host},
 };
 
 /// A keeper of an earlier version would ignore parts of a launch, so it finishes its job and gets no other.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 /// In the keepers' folder. Here the agent takes jobs' requests, one to a connection.
 pub const AGENT_SOCKET: &str = "agent.sock";
 
@@ -84,6 +84,20 @@ pub enum Request {
     Limit(AttemptId, Option<u64>),
     /// Its lease now counts from this time since boot.
     Renew(AttemptId, Duration),
+    /// What the agent has just seen of the attempt's cards. The keeper sums these up, since it outlives the agent.
+    Sample(AttemptId, GpuSample),
+}
+
+/// What an attempt does with its cards at one moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GpuSample {
+    /// The most that it uses of any one card.
+    pub memory: Mebibytes,
+    /// What it holds of that card.
+    pub held: Option<Mebibytes>,
+    /// The mean of its cards, in percent. A partition of a card reports none.
+    pub load: Option<f32>,
+    pub cards_used: u32,
 }
 
 /// A session that the tracker has authorised. The keeper answers with a `Result<SessionStart, Error>`.
@@ -109,6 +123,9 @@ pub struct Launch {
     pub socket: PathBuf,
     pub stdout: LogPlan,
     pub stderr: LogPlan,
+    /// Where to note the order of the two logs. An agent of release 0.1.0 names none.
+    #[serde(default)]
+    pub log_order: Option<OrderFile>,
     /// No earlier attempt of the job has started.
     pub is_first_start: bool,
     pub time_limit: Option<Duration>,

@@ -5,6 +5,7 @@
 //! reader has not read that file yet, it stays, and the job waits until the reader has.
 
 mod bookmark;
+mod order;
 
 use std::{
     fs::{self, File},
@@ -17,6 +18,7 @@ use std::{
 use accelbus_protocol::{api::agent::LogBytes, job::Stream, limits::LOG_CHUNK_BYTES};
 pub use bookmark::Bookmark;
 use itertools::Itertools;
+pub use order::{OrderFile, OrderWriter};
 use serde::{Deserialize, Serialize};
 
 const FILES_PER_CAP: u64 = 4;
@@ -43,6 +45,12 @@ impl Log {
     /// Its files, each with the offset at which it begins. The first may not exist.
     pub fn files(&self) -> impl Iterator<Item = (u64, PathBuf)> {
         [0].into_iter().chain(self.later_starts()).map(|start| (start, self.file(start)))
+    }
+
+    /// The offset after its last byte.
+    pub fn end(&self) -> u64 {
+        let start = self.later_starts().pop().unwrap_or(0);
+        start + fs::metadata(self.file(start)).map_or(0, |file| file.len())
     }
 
     /// The first bytes that it has at or after `offset`.

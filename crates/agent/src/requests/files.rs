@@ -15,6 +15,7 @@ use accelbus_files::{
 use accelbus_protocol::{
     Empty, Error, HostName,
     api::host_files::{Discard, FileKind, Jobs, ListLogs, Measure, Nodes, SendFiles, SendRequest},
+    api::tracker::LogOrder,
     job::{self, JobId},
     results::{NodeId, Tally},
     stream::{Peer, Subjects},
@@ -224,11 +225,14 @@ fn may_have_files(folders: &ResultFolders) -> bool {
 fn link_logs(folder: &Folder, job: JobId) -> io::Result<Option<TempDir>> {
     let links = tempfile::Builder::new().prefix(&format!("{job}.")).tempdir_in(folder.logs())?;
     let mut has_any = false;
-    for stream in [job::Stream::Stdout, job::Stream::Stderr] {
-        let of_stream = links.path().join(stream.to_string());
-        fs::create_dir(&of_stream)?;
-        for (start, file) in folder.log(job, stream).files() {
-            match fs::hard_link(file, of_stream.join(start.to_string())) {
+    let streams = [job::Stream::Stdout, job::Stream::Stderr]
+        .map(|stream| (stream.to_string(), Vec::from_iter(folder.log(job, stream).files())));
+    let order = (LogOrder::FOLDER.into(), vec![(0, folder.log_order(job).0)]);
+    for (name, files) in streams.into_iter().chain([order]) {
+        let linked = links.path().join(name);
+        fs::create_dir(&linked)?;
+        for (start, file) in files {
+            match fs::hard_link(file, linked.join(start.to_string())) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => return Err(error),
                 Ok(()) => has_any = true,

@@ -7,7 +7,9 @@ mod relay;
 mod sessions;
 
 use accelbus_bus::Bus;
-use accelbus_protocol::api::agent::{Enter, IdentifyFolder, NoteLogPosition, ReadLog};
+use accelbus_protocol::api::agent::{
+    Enter, IdentifyFolder, NoteLogPosition, ReadLog, ReadLogOrder,
+};
 use accelbus_service::{Service, serve_host};
 use tokio::sync::mpsc;
 
@@ -25,6 +27,9 @@ pub async fn serve(
     let logs = folder.clone();
     let read_log = move |request| logs::read(logs.clone(), request);
     tasks.spawn(serve_host::<ReadLog, _, _>(bus, host, read_log).await?);
+    let logs = folder.clone();
+    let read_order = move |request| logs::read_order(logs.clone(), request);
+    tasks.spawn(serve_host::<ReadLogOrder, _, _>(bus, host, read_order).await?);
 
     let readers = Readers::new(folder.clone());
     tasks.spawn(readers.clone().expire(bus.clone(), host.clone(), config.reader_timeout));

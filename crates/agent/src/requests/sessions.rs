@@ -73,7 +73,7 @@ impl Sessions {
             return Err(Error::new(ErrorCode::Forbidden, "the server asks for no credential"));
         }
         let is_input = matches!(purpose, Purpose::Input { .. });
-        if !is_input && !matches!(purpose, Purpose::Signal(_)) {
+        if !is_input && !matches!(purpose, Purpose::Signal(_) | Purpose::History {}) {
             self.check_room(&self.open(), &caller)?;
         }
         let (ask, keeper) = oneshot::channel();

@@ -174,11 +174,8 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
                 let running = self.attempts.entries().get(&id).filter(|entry| !entry.is_over());
                 let _ = reply.send(running.and_then(|entry| entry.keeper));
             }
-            Event::Abort(job, cause) => {
-                let running = self.attempts.entries().iter().filter(|(_, entry)| !entry.is_over());
-                let effect = running.filter(|(id, _)| id.job == job).find_map(|(id, entry)| {
-                    Some(Effect::Tell(entry.keeper?, Request::Abort(*id, cause.clone())))
-                });
+            Event::FillingTheDisk(job, cause) => {
+                let effect = self.attempts.on_filling_the_disk(job, cause);
                 self.perform(effect);
             }
             Event::Leave => self.reports.leaving = true,
@@ -191,6 +188,10 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
         let (entries, before) = (self.attempts.entries(), self.reports.watch());
         let watch = self.activity.on_discovered(found, entries, before, self.runtime.since_boot());
         self.reports.set_watch(watch);
+        for (id, sample) in self.activity.take_samples() {
+            let keeper = self.attempts.keeper_of(id);
+            self.perform(keeper.map(|keeper| Effect::Tell(keeper, Request::Sample(id, sample))));
+        }
         self.stop_spoiled_attempts(found);
     }
 

@@ -6,7 +6,7 @@ use accelbus_protocol::{
     Timestamp,
     container::{Image, Mount},
     indices::Indices,
-    limits::{CONTINUATIONS, NODES_PER_JOB, RETRIES},
+    limits::{CONTINUATIONS, JOBS_PER_ARRAY, NODES_PER_JOB, RETRIES},
     phrase::quoted,
     port::PortName,
     signal::WarningSignal,
@@ -66,6 +66,7 @@ kinds! {
     Continuations: Option<u32> => u32, Form::Whole(CONTINUATIONS), "N", up_to::<CONTINUATIONS>, Option::unwrap_or_default;
     Warning: Option<WarningSignal> => Option<WarningSignal>, Form::Text, "NAME@TIME", parsed, identity;
     Nodes: Option<u32> => Option<u32>, Form::Whole(NODES_PER_JOB), "N", nodes, identity;
+    Failures: Option<u32> => Option<u32>, Form::Whole(JOBS_PER_ARRAY as u32), "N", failures, identity;
     Span: Option<Duration> => Option<u64>, Form::Duration, "DURATION", typed::duration, milliseconds;
     StartTime: Option<Timestamp> => Option<Timestamp>, Form::Text, "TIME", typed::start, identity;
     RentWhen: Option<Rent> => Option<u64>, Form::When, "WHEN", parsed, longest_wait;
@@ -147,6 +148,11 @@ fn up_to<const MOST: u32>(text: &str) -> Result<u32, String> {
 fn nodes(text: &str) -> Result<u32, String> {
     let nodes = whole(text).filter(|nodes| (1..=NODES_PER_JOB).contains(nodes));
     nodes.ok_or_else(|| format!("write a whole number from 1 to {NODES_PER_JOB}"))
+}
+
+fn failures(text: &str) -> Result<u32, String> {
+    let count = whole(text).filter(|count| (1..=JOBS_PER_ARRAY as u32).contains(count));
+    count.ok_or_else(|| format!("write a whole number from 1 to {JOBS_PER_ARRAY}"))
 }
 
 fn milliseconds(span: Option<Duration>) -> Option<u64> {

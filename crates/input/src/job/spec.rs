@@ -7,6 +7,7 @@ use accelbus_protocol::{
     amount::Mebibytes,
     api::tracker::SubmitRequest,
     gpu::{Model, shorthand},
+    job::JobId,
     labels::Labels,
     resources::Resources,
     wanted::Wanted,
@@ -75,6 +76,8 @@ macro_rules! declare_spec {
             after_any: Vec<Ids>,
             after_failure: Vec<Ids>,
             after_start: Vec<Ids>,
+            /// The arrays in which the job with the same index must succeed first.
+            after_matching: Vec<JobId>,
             /// It comes after the end of its owner's unfinished jobs of the same name.
             is_singleton: bool,
             /// Standard error goes to `stdout_file` unless it has a file of its own, as under Slurm.

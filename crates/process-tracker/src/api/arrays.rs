@@ -19,7 +19,7 @@ use crate::{
 };
 
 impl Api {
-    async fn array(&self, caller: &Caller, id: JobId) -> Result<Array, Error> {
+    pub(super) async fn array(&self, caller: &Caller, id: JobId) -> Result<Array, Error> {
         self.read(|reader| db::array(reader, caller, id)).await?.ok_or_else(|| Array::not_found(id))
     }
 

@@ -59,6 +59,7 @@ impl Api {
             process.upload.is_some() && leave_copy_of_upload(parent.id, &mut request)?;
         if gets_upload {
             request.upload = process.upload;
+            request.source.clone_from(&parent.spec.submitter.revision);
         }
         let mut submission =
             Submission::new((*parent.owner).clone(), request, &self.shared_paths, Uuid::now_v7())?;

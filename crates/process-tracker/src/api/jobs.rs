@@ -84,17 +84,25 @@ impl Api {
         request.state.map(State::known).transpose()?;
         let length = limits::page_length(request.limit)?;
         limits::check_ids(&request.ids)?;
+        limits::check_size("name", &request.name, limits::NAME_BYTES)?;
         if request.outcome == Some(Outcome::Unknown) {
             let known = "succeeded, failed, cancelled, timed_out, lost, skipped or unschedulable";
             return Err(Error::field("outcome", format!("must be {known}")));
         }
         let found = self.read(|reader| db::jobs(reader, &caller, &request, length + 1)).await?;
         let (page, more) = limits::fill_page(found, length);
+        let next_marker = page.last().filter(|_| more).map(|job| job.id);
         let mut jobs = Vec::with_capacity(page.len());
         for job in page {
-            jobs.push(self.shown_to(&caller, job).await?);
+            if request
+                .name
+                .as_ref()
+                .is_none_or(|it| is_found_by(it, job.name.as_deref(), &job.command))
+            {
+                jobs.push(self.shown_to(&caller, job).await?);
+            }
         }
-        Ok(JobPage { next_marker: jobs.last().filter(|_| more).map(|job| job.id), jobs })
+        Ok(JobPage { jobs, next_marker })
     }
 
     pub(super) async fn release(

@@ -3,20 +3,25 @@
 mod agents;
 mod arrays;
 mod children;
+mod failures;
 mod files;
 mod holders;
 mod jobs;
+mod log_order;
 mod logs;
+mod matching;
 mod ownership;
 mod properties;
 mod queue;
 mod relay;
 mod rented;
+mod rerun;
 mod sessions;
 mod signals;
 mod snapshot;
 mod submit;
 mod usage;
+mod usage_history;
 mod waits;
 
 use std::{path::PathBuf, sync::Arc};
@@ -64,6 +69,12 @@ impl Api {
         server.handle::<WaitMany, _, _>(api, Self::wait_many).await?;
         server.handle::<Logs, _, _>(api, Self::logs).await?;
         server.handle::<AcknowledgeLogs, _, _>(api, Self::acknowledge_logs).await?;
+        server.handle::<GetLogOrder, _, _>(api, Self::log_order).await?;
+        server.handle_with_headers::<Rerun, _, _>(api, Self::rerun).await?;
+        server.handle_with_headers::<RerunArray, _, _>(api, Self::rerun_array).await?;
+        server.handle::<GetSource, _, _>(api, Self::source).await?;
+        server.handle::<GetFailures, _, _>(api, Self::failures).await?;
+        server.handle::<GetUsageHistory, _, _>(api, Self::usage_history).await?;
         server.handle::<Update, _, _>(api, Self::update).await?;
         server.handle::<Requeue, _, _>(api, Self::requeue).await?;
         server.handle::<SendSignal, _, _>(api, Self::signal).await?;

@@ -10,7 +10,7 @@ use super::Api;
 use crate::{db, job::JobRecord, state::ownership};
 
 impl Api {
-    async fn controls(&self, caller: &Caller, owner: &Caller) -> Result<bool, Error> {
+    pub(super) async fn controls(&self, caller: &Caller, owner: &Caller) -> Result<bool, Error> {
         // An owner or an admin needs no query, since no policy takes their control away.
         if ownership::controls(caller, owner, Policy::default()) {
             return Ok(true);

@@ -23,7 +23,7 @@ use crate::job::JobRecord;
 const ABOUT_OTHERS: [&str; 5] =
     [Submit::NAME, List::NAME, ListArrays::NAME, GetQueuedIndices::NAME, WaitMany::NAME];
 /// The operations whose `id` must be in the job's family. Without one, they are about the job itself.
-const ABOUT_ONE: [&str; 14] = [
+const ABOUT_ONE: [&str; 16] = [
     Get::NAME,
     Wait::NAME,
     Logs::NAME,
@@ -38,11 +38,13 @@ const ABOUT_ONE: [&str; 14] = [
     WaitArray::NAME,
     CancelArray::NAME,
     UpdateArray::NAME,
+    GetLogOrder::NAME,
+    GetFailures::NAME,
 ];
 
 /// Of those, the ones whose `id` names an array.
-const ABOUT_AN_ARRAY: [&str; 4] =
-    [GetArray::NAME, WaitArray::NAME, CancelArray::NAME, UpdateArray::NAME];
+const ABOUT_AN_ARRAY: [&str; 5] =
+    [GetArray::NAME, WaitArray::NAME, CancelArray::NAME, UpdateArray::NAME, GetFailures::NAME];
 
 impl Api {
     /// The job, if it has an attempt on `host` that is not over.
@@ -130,6 +132,8 @@ impl Api {
             Get::NAME => call!(get),
             Wait::NAME => call!(wait),
             Logs::NAME => call!(logs),
+            GetLogOrder::NAME => call!(log_order),
+            GetFailures::NAME => call!(failures),
             Cancel::NAME => call!(cancel),
             Requeue::NAME => call!(requeue),
             SendSignal::NAME => call!(signal),

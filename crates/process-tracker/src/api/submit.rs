@@ -58,6 +58,9 @@ impl Api {
         {
             self.files.use_upload(&submission.job.owner, digest).await?;
         }
+        if !submission.job.spec.scheduling.after_matching.is_empty() {
+            self.match_jobs(&mut submission).await?;
+        }
         loop {
             match self.ask(Box::new(submission.clone())).await? {
                 SubmitAnswer::Accepted(answer) => return Ok(answer),

@@ -32,7 +32,7 @@ impl Api {
         let mut time = self.read(|reader| db::usage::read(reader, &request)).await?;
         let now = accelbus_bus::now();
         for job in self.read(db::placed_jobs).await? {
-            time.charge(&job, now);
+            time.charge(&job, now, None);
         }
         time.0.retain(|account, _| {
             caller.sees(&account.project)
@@ -68,7 +68,7 @@ impl Api {
         let Ok(costs) = costs else { return (rows, true) };
         let mut rows: BTreeMap<_, _> = rows.into_iter().map(|row| (row.key.clone(), row)).collect();
         for (key, cost) in costs {
-            rows.entry(key.clone()).or_insert(UsageRow { key, gpu_hours: 0.0, cost: None }).cost =
+            rows.entry(key.clone()).or_insert(UsageRow { key, ..Default::default() }).cost =
                 Some(cost);
         }
         (rows.into_values().collect(), false)

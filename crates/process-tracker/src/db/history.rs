@@ -50,7 +50,7 @@ pub async fn oldest(reader: &DatabaseConnection, most: u64) -> Result<Vec<JobId>
     rows(query.into_tuple().all(reader).await?, job_id)
 }
 
-/// Deletes completed jobs with their properties, tags and saved logs, and each array with its last job.
+/// Deletes completed jobs with all that is kept beside them, and each array with its last job.
 pub async fn forget(database: &Database, jobs: &[JobId]) -> Result<(), DbErr> {
     let jobs: Vec<_> = jobs.iter().map(|id| id.get() as i64).collect();
     let mut writes = database.writes();
@@ -65,7 +65,9 @@ pub async fn forget(database: &Database, jobs: &[JobId]) -> Result<(), DbErr> {
     let is_over = array::Column::IsComplete.eq(true).and(is_empty);
     let arrays =
         array::Entity::find().filter(is_over.clone()).select_only().column(array::Column::Id);
-    super::tags::forget(&mut writes, &jobs, arrays.into_query());
+    super::tags::forget(&mut writes, &jobs, arrays.clone().into_query());
+    super::scripts::forget(&mut writes, &jobs, arrays.into_query());
+    super::usage_history::forget(&mut writes, &jobs);
     writes.add(array::Entity::delete_many().filter(is_over));
     database.commit(writes).await
 }

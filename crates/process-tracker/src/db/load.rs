@@ -91,7 +91,12 @@ pub async fn lookups(
         job.receipt.request_id.is_some() || job.receipt.key.as_str() < nonce_at_reload
     };
     let keys: Vec<_> = submits.clone().filter(may_be_repeated).map(|it| &it.receipt.key).collect();
+    let matching = inputs.iter().flat_map(|input| match input {
+        Input::Submit(submission) => submission.matching.as_slice(),
+        _ => &[],
+    });
     let ids = submits.flat_map(|job| job.spec.scheduling.predecessor_ids());
+    let ids = ids.chain(matching.flat_map(|jobs| &jobs.after));
     let ids = Vec::from_iter(ids.map(|id| id.get() as i64).collect::<BTreeSet<_>>());
 
     let mut lookups = Lookups { owners: owners(reader, inputs).await?, ..Default::default() };

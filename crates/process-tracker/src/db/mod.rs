@@ -10,10 +10,12 @@ mod load;
 mod migration;
 mod query;
 pub mod results;
+pub mod scripts;
 pub mod subscriptions;
 mod tables;
 mod tags;
 pub mod usage;
+pub mod usage_history;
 mod write;
 
 use std::{

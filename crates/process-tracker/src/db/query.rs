@@ -1,6 +1,9 @@
 //! Reads of what has been committed.
 
-use std::collections::{HashMap, hash_map::Entry};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    ops::RangeInclusive,
+};
 
 use accelbus_protocol::{
     Caller, HostName, ProjectName,
@@ -19,7 +22,7 @@ use accelbus_store::{ROWS_PER_STATEMENT, from_json};
 use sea_orm::{
     ColumnTrait, DatabaseConnection, DbErr, EntityTrait, Order, QueryFilter, QueryOrder,
     QuerySelect, QueryTrait, Select,
-    sea_query::{BinOper, Expr, ExprTrait},
+    sea_query::{BinOper, Expr, ExprTrait, Func},
 };
 
 use super::{
@@ -118,6 +121,15 @@ pub async fn jobs(
     }
     if !request.ids.is_empty() {
         query = query.filter(id.is_in(request.ids.iter().map(|id| id.get() as i64)));
+    }
+    // The caller compares the names. This spares it nearly all jobs that cannot match, with a word that JSON leaves as it is.
+    let words =
+        request.name.iter().flat_map(|name| name.split(|c: char| !c.is_ascii_alphanumeric()));
+    if let Some(word) = words.max_by_key(|word| word.len()) {
+        let record = Expr::col(job::Column::Record);
+        let has_it =
+            Expr::from(Func::lower(record.clone())).like(format!("%{}%", word.to_lowercase()));
+        query = query.filter(has_it.or(record.eq("")));
     }
     if request.without_arrays {
         query = query.filter(job::Column::ArrayId.is_null());
@@ -230,6 +242,42 @@ pub async fn arrays(
         query = query.filter(array::Column::IsComplete.eq(false));
     }
     find_arrays(reader, caller, query.limit(most as u64)).await
+}
+
+/// An array as it was submitted. The caller has checked who may see it.
+pub async fn template(reader: &DatabaseConnection, id: JobId) -> Result<Option<Template>, DbErr> {
+    array::Entity::find_by_id(id.get() as i64)
+        .one(reader)
+        .await?
+        .as_ref()
+        .map(read_template)
+        .transpose()
+}
+
+/// The outcome of each job in the range that is still on record.
+pub async fn outcomes_within(
+    reader: &DatabaseConnection,
+    ids: RangeInclusive<JobId>,
+) -> Result<HashMap<u64, Option<Outcome>>, DbErr> {
+    let query = job::Entity::find()
+        .filter(job::Column::Id.between(ids.start().get() as i64, ids.end().get() as i64));
+    let query = query.select_only().columns([job::Column::Id, job::Column::Outcome]);
+    let all = query.into_tuple::<(i64, Option<String>)>().all(reader).await?;
+    all.into_iter()
+        .map(|(id, outcome)| Ok((id as u64, outcome.map(accelbus_store::from_text).transpose()?)))
+        .collect()
+}
+
+/// The first `most` jobs in the range that have [failed](Outcome::FAILURES).
+pub async fn failures_within(
+    reader: &DatabaseConnection,
+    ids: RangeInclusive<JobId>,
+    most: u64,
+) -> Result<Vec<JobRecord>, DbErr> {
+    let query = job::Entity::find()
+        .filter(job::Column::Id.between(ids.start().get() as i64, ids.end().get() as i64))
+        .filter(job::Column::Outcome.is_in(Outcome::FAILURES.map(|outcome| outcome.to_string())));
+    Ok(records(reader, query.order_by_asc(job::Column::Id).limit(most)).await?.collect())
 }
 
 /// The one of this name, or else all.

@@ -55,7 +55,7 @@ table! {
 }
 
 table! {
-    /// The environments and scripts of unfinished jobs, by content.
+    /// The environments, scripts and lists of code of unfinished jobs, by content.
     text = "environment" {
         #[sea_orm(primary_key, auto_increment = false)]
         pub digest: String,
@@ -117,6 +117,34 @@ table! {
         #[sea_orm(primary_key, auto_increment = false)]
         pub model: String,
         pub gpu_ms: i64,
+        pub measured_gpu_ms: i64,
+        pub used_gpu_ms: i64,
+        pub core_ms: i64,
+        pub used_core_ms: i64,
+        pub waiting_ms: i64,
+    }
+}
+
+table! {
+    /// The script of a job, or of all jobs of an array. It is kept for as long as their records.
+    script = "job_script" {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub first_job: i64,
+        pub last_job: i64,
+        pub text: String,
+    }
+}
+
+table! {
+    /// What one node of an ended attempt has used over time.
+    usage_history = "usage_history" {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub job: i64,
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub node: i64,
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub attempt: i64,
+        pub record: String,
     }
 }
 

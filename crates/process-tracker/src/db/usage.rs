@@ -1,4 +1,4 @@
-//! The GPU time of attempts that have ended. It outlasts their jobs.
+//! The usage of attempts that have ended. It outlasts their jobs.
 
 use accelbus_protocol::api::tracker::UsageRequest;
 use accelbus_store::{ROWS_PER_STATEMENT, from_text};
@@ -12,27 +12,43 @@ use super::{
     rows,
     tables::usage::{ActiveModel, Column, Entity, Model},
 };
-use crate::usage::{Account, GpuTime};
+use crate::usage::{Account, Times, UsageTotals};
 
 /// The statements that add `time` to what is there.
-pub fn additions(time: &GpuTime) -> Vec<impl QueryTrait + use<>> {
-    let row = |(account, ms): (&Account, &u64)| Model {
+pub fn additions(time: &UsageTotals) -> Vec<impl QueryTrait + use<>> {
+    let row = |(account, times): (&Account, &Times)| Model {
         day: account.day.to_string(),
         project: account.project.to_string(),
         user_name: account.user.to_string(),
         model: account.model.clone(),
-        gpu_ms: *ms as i64,
+        gpu_ms: times.gpu as i64,
+        measured_gpu_ms: times.measured_gpu as i64,
+        used_gpu_ms: times.used_gpu as i64,
+        core_ms: times.core as i64,
+        used_core_ms: times.used_core as i64,
+        waiting_ms: times.waiting as i64,
     };
     let all: Vec<ActiveModel> = time.0.iter().map(row).map(Model::into_active_model).collect();
-    let sum = Expr::col((Entity, Column::GpuMs)).add(Expr::col(("excluded", Column::GpuMs)));
     let mut add =
         OnConflict::columns([Column::Day, Column::Project, Column::UserName, Column::Model]);
-    add.value(Column::GpuMs, sum);
+    for column in [
+        Column::GpuMs,
+        Column::MeasuredGpuMs,
+        Column::UsedGpuMs,
+        Column::CoreMs,
+        Column::UsedCoreMs,
+        Column::WaitingMs,
+    ] {
+        add.value(column, Expr::col((Entity, column)).add(Expr::col(("excluded", column))));
+    }
     let insert = |rows: &[ActiveModel]| Insert::many(rows.to_vec()).on_conflict(add.clone());
     all.chunks(ROWS_PER_STATEMENT).map(insert).collect()
 }
 
-pub async fn read(reader: &DatabaseConnection, request: &UsageRequest) -> Result<GpuTime, DbErr> {
+pub async fn read(
+    reader: &DatabaseConnection,
+    request: &UsageRequest,
+) -> Result<UsageTotals, DbErr> {
     let query = Entity::find()
         .apply_if(request.from, |query, day| query.filter(Column::Day.gte(day.to_string())))
         .apply_if(request.to, |query, day| query.filter(Column::Day.lte(day.to_string())));
@@ -43,7 +59,15 @@ pub async fn read(reader: &DatabaseConnection, request: &UsageRequest) -> Result
             user: from_text(row.user_name)?,
             model: row.model,
         };
-        Ok((account, row.gpu_ms as u64))
+        let times = Times {
+            gpu: row.gpu_ms as u64,
+            measured_gpu: row.measured_gpu_ms as u64,
+            used_gpu: row.used_gpu_ms as u64,
+            core: row.core_ms as u64,
+            used_core: row.used_core_ms as u64,
+            waiting: row.waiting_ms as u64,
+        };
+        Ok((account, times))
     })?;
-    Ok(GpuTime(accounts.into_iter().collect()))
+    Ok(UsageTotals(accounts.into_iter().collect()))
 }

@@ -28,9 +28,11 @@ pub fn write(writes: &mut Writes, changes: &Changes) -> Result<(), DbErr> {
     writes.upsert(rows(changes.jobs.values(), job_row)?, &fixed);
     host_copies::write(writes, changes);
     super::tags::write(writes, &changes.tagged);
+    super::scripts::write(writes, &changes.scripts);
+    super::usage_history::write(writes, &changes.histories)?;
     accelbus_store::audit::append(writes, &changes.audit)?;
 
-    for insert in super::usage::additions(&changes.gpu_time) {
+    for insert in super::usage::additions(&changes.usage) {
         writes.add(insert);
     }
 

@@ -9,7 +9,7 @@ use accelbus_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, JobRecord, Verdict};
+use super::{ArrayShape, Condition, JobRecord, Verdict};
 
 /// What the jobs of an array are made from. A job of an array is *untouched*, and has no record of its
 /// own, until something happens to it alone.
@@ -27,6 +27,16 @@ impl Template {
 
     pub fn last(&self) -> JobId {
         self.id().plus(self.indices.count() - 1)
+    }
+
+    pub fn shape(&self) -> ArrayShape {
+        let (indices, original) = (&self.indices, self.first.spec.submitter.original);
+        original.and_then(|original| original.array_shape).unwrap_or_else(|| ArrayShape {
+            count: indices.count(),
+            least_index: indices.least(),
+            greatest_index: indices.greatest(),
+            step: indices.step(),
+        })
     }
 
     /// The record of the untouched job `id`.
@@ -59,6 +69,7 @@ impl Template {
             tags: job.tags,
             traceparent: job.traceparent,
             cancelled_by: job.cancelled_by,
+            rerun_of: job.rerun_of,
             submitted_at: job.submitted_at,
             tally: status.tally,
         }

@@ -68,6 +68,12 @@ pub struct History {
     /// Who has asked for the job to be cancelled. It may still end by itself first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cancelled_by: Option<Actor>,
+    /// The first few files of code that differed from the submit's when an attempt started.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed_code: Vec<String>,
+    /// An attempt was sent standard input, which is not kept.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub had_input: bool,
     /// The job must not start until an admin releases it, even once its other waits are over.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_release: bool,
@@ -91,6 +97,8 @@ pub enum Restart {
     Continuation,
     /// The job or a person asked for it.
     Requested,
+    /// It ran out of memory, and now asks for more.
+    Growth,
 }
 
 /// How often a job has taken each way back to the queue.
@@ -106,6 +114,8 @@ pub struct RestartCounts {
     pub continuations: u32,
     #[serde(default)]
     pub requested: u32,
+    #[serde(default)]
+    pub growths: u32,
 }
 
 /// The part of a job's logs that one ended attempt wrote: the host that has it, and where it ends.
@@ -162,11 +172,12 @@ impl History {
             false => vec![exit],
         };
         let usages = exits.iter().filter_map(|exit| (*exit)?.usage);
-        if let Some(usage) = usages.reduce(Usage::beside) {
+        if let Some(usage) = Usage::of_nodes(usages) {
             self.usage = Some(self.usage.unwrap_or_default().and(usage));
         }
         let Some(exit) = exits[0] else { return };
         self.tails = Some(exit.tails.clone());
+        self.had_input |= exit.had_input;
         if let Some(path) = exit.output.clone() {
             self.output = Some(OutputFolder { host: attempt.lead().host.clone(), path });
         }
@@ -235,6 +246,7 @@ impl History {
             Restart::AfterPreemption => &mut self.restarts.preemptions,
             Restart::Continuation => &mut self.restarts.continuations,
             Restart::Requested => &mut self.restarts.requested,
+            Restart::Growth => &mut self.restarts.growths,
         };
         *counter += 1;
         self.attempts.push(EarlierAttempt {

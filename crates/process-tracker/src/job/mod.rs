@@ -5,6 +5,7 @@
 //! queued job cannot have a host. Clients see none of these types: `view` flattens a record for them.
 
 mod array;
+mod diagnosis;
 mod excluded;
 mod history;
 mod phase;
@@ -23,9 +24,10 @@ use accelbus_protocol::{
     array::Membership,
     audit::Actor,
     digest::Digest,
-    job::{AttemptId, JobId, Outcome, State},
+    job::{AttemptId, JobId, Outcome, ProcessSpec, State, Stdin},
 };
 pub use array::{ArrayStatus, Fulfilment, Predecessor, Template};
+pub use diagnosis::{Findings, code_of};
 pub use excluded::ExcludedHosts;
 pub use history::{ClosedLog, History, NodeLog, Restart, RestartCounts};
 pub use phase::*;
@@ -88,6 +90,11 @@ impl JobRecord {
     /// Whether the job is queued, and waits for nothing but room.
     pub fn is_ready(&self) -> bool {
         self.waiting() == Some(Waiting::Room)
+    }
+
+    /// Whether the job has predecessors of its own. The jobs of most arrays wait for theirs together.
+    pub fn waits_by_itself(&self) -> bool {
+        self.array.is_none() || !self.spec.scheduling.after_matching.is_empty()
     }
 
     /// `None` unless the job is placed.
@@ -164,7 +171,10 @@ impl JobRecord {
 
     /// Whether the job is being stopped for good. One that is preempted or has failed may be queued again.
     pub fn is_called_off(&self) -> bool {
-        matches!(self.stopping(), Some(StopReason::Cancelled | StopReason::Idle))
+        matches!(
+            self.stopping(),
+            Some(StopReason::Cancelled | StopReason::Idle | StopReason::MaxFailures)
+        )
     }
 
     /// Who has cancelled the job, unless it ended by itself before that took effect.
@@ -187,6 +197,12 @@ impl JobRecord {
     /// The log of a completed job's last attempt, if that started.
     pub fn final_log(&self) -> Option<ClosedLog> {
         self.history.close_log(&self.completion()?.last_attempt.as_ref()?.attempt)
+    }
+
+    /// Whether the job has read, or was meant to read, an input that a rerun would lack.
+    pub fn needs_its_input(&self, process: &ProcessSpec) -> bool {
+        let is_unread = process.stdin == Some(Stdin::Data) && self.history.tails.is_none();
+        self.history.had_input || is_unread || process.terminal.is_some()
     }
 
     /// Refuses a rank that the job does not have.

@@ -13,6 +13,8 @@ use accelbus_protocol::{
 use nonempty::NonEmpty;
 use serde::{Deserialize, Serialize};
 
+use super::Findings;
+
 /// The stage of a job's life, with the data that only this stage has.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -155,6 +157,8 @@ pub enum StopReason {
     Stalled,
     /// The job or a person has asked for it to be queued again.
     Requeued,
+    /// Too many jobs of its array have failed.
+    MaxFailures,
     /// One node has failed for this cause, or the only node that runs the command has ended. The job's outcome is
     /// that node's.
     NodeEnded(EndCause),
@@ -263,6 +267,9 @@ pub struct Completion {
     pub at: Timestamp,
     /// `None` for a job that ended in the queue.
     pub last_attempt: Option<LastAttempt>,
+    /// Set if its command ran, and it did not succeed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub findings: Option<Findings>,
 }
 
 /// The outcome of a job or an attempt, with its cause as a code and in words.

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use accelbus_protocol::{
     HostName, Timestamp,
     digest::Digest,
-    job::{JobId, Needs, ProcessSpec},
+    job::{JobId, Needs, ProcessSpec, Revision},
     origin::FolderIdentity,
     resources::Resources,
     tags::Tags,
@@ -38,7 +38,7 @@ impl JobSpec {
     }
 }
 
-/// A [`ProcessSpec`] without its environment and script, kept as JSON. That takes a fraction of the
+/// A [`ProcessSpec`] without its [attachments](Attachments), kept as JSON. That takes a fraction of the
 /// memory, and keeps scheduling decisions from depending on it.
 #[derive(Clone, Debug, Serialize)]
 pub struct PackedProcess(Arc<RawValue>);
@@ -77,12 +77,15 @@ pub struct Attachments {
     pub environment: Option<Digest>,
     pub script: Option<Digest>,
     pub upload: Option<Digest>,
+    /// The list of its files of code.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code_files: Option<Digest>,
 }
 
 impl Attachments {
-    /// The environment and the script. They may hold secrets, and are deleted with their last job.
+    /// Those that only a start needs. They may hold secrets, and are deleted when their last job is complete.
     pub fn texts(&self) -> impl Iterator<Item = &Digest> {
-        self.environment.iter().chain(&self.script)
+        self.environment.iter().chain(&self.script).chain(&self.code_files)
     }
 }
 
@@ -107,6 +110,12 @@ pub struct Scheduling {
     /// The jobs that must have started or ended first, in order of id.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub after_start: Vec<JobId>,
+    /// The arrays in which the job with the same index must succeed first. Each job of the array has that job in `after`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after_matching: Vec<JobId>,
+    /// Once this many jobs of its array have failed, the rest are cancelled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_failures: Option<u32>,
     /// The predecessors that have an array's id, and stand for its first job alone, in order of id.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub first_jobs: Vec<JobId>,
@@ -180,6 +189,8 @@ pub struct RestartPolicy {
     #[serde(default)]
     pub continuations: u32,
     pub rerun_when_lost: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub grow_on_oom: bool,
     /// How long its host may be silent before an attempt is lost. For a rerun, this is also its lease.
     pub lost_after: Duration,
 }
@@ -203,4 +214,31 @@ pub struct Submitter {
     /// The job that has submitted it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<JobId>,
+    /// It was submitted with the variables of `keep_env` and no others.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_clean_env: bool,
+    /// Its variables come from another machine than its folder, and that is no host. So it gets only the named ones.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_foreign_env: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Revision>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original: Option<Original>,
+}
+
+/// The job or the array that a rerun repeats.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Original {
+    pub id: JobId,
+    /// Jobs divide their work by these, so a rerun of some of them is told those of the first array.
+    pub array_shape: Option<ArrayShape>,
+}
+
+/// What a job is told of its array's indices.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ArrayShape {
+    pub count: u32,
+    pub least_index: u32,
+    pub greatest_index: u32,
+    pub step: u32,
 }

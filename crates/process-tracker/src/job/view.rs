@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use accelbus_protocol::job::{
-    EndCause, HeldCard, Job, JobNode, JobProgress, ProcessSpec, WaitsFor,
+    EndCause, HeldCard, Job, JobNode, JobProgress, ProcessSpec, Source, WaitsFor,
 };
 
 use super::{
@@ -31,6 +31,8 @@ impl JobRecord {
             Some(ProcessEnd::CouldNotStart(error)) => (None, None, Some(error)),
             Some(ProcessEnd::Unseen) | None => (None, None, None),
         };
+        let name = || self.array.map_or(self.id.to_string(), |array| array.to_string());
+        let diagnosis = completion.and_then(|_| self.diagnosis(&process, &name()));
         Job {
             id: self.id,
             project: self.owner.project.clone(),
@@ -70,9 +72,13 @@ impl JobRecord {
             after_any: scheduling.after_any.clone(),
             after_failure: scheduling.after_failure.clone(),
             after_start: scheduling.after_start.clone(),
+            after_matching: scheduling.after_matching.clone(),
+            max_failures: scheduling.max_failures,
             begin: scheduling.begin,
             held: scheduling.is_held,
             parent: spec.submitter.parent,
+            rerun_of: spec.submitter.original.map(|original| original.id),
+            source: self.source(),
             hold: scheduling.is_hold,
             needs: scheduling.needs,
             preemptible: scheduling.preemptible,
@@ -82,6 +88,7 @@ impl JobRecord {
             warning_signal: process.signal,
             r#continue: spec.restart.continuations,
             rerun_when_lost: spec.restart.rerun_when_lost,
+            grow_on_oom: spec.restart.grow_on_oom,
 
             state: self.state(),
             attempt: self.attempt_id().attempt,
@@ -120,7 +127,7 @@ impl JobRecord {
                 _ => None,
             }),
             stop_cause: self.stopping().and_then(|reason| match reason {
-                StopReason::Cancelled => None,
+                StopReason::Cancelled | StopReason::MaxFailures => None,
                 StopReason::Preempted => Some(EndCause::Preempted),
                 StopReason::Idle => Some(EndCause::Idle),
                 StopReason::Stalled => Some(EndCause::Stalled),
@@ -135,6 +142,7 @@ impl JobRecord {
             exit_code,
             signal,
             start_error,
+            diagnosis,
 
             earlier_attempts: history.attempts.clone(),
             preemptions: history.restarts.preemptions,
@@ -147,6 +155,20 @@ impl JobRecord {
             cost: history.cost,
             output: history.output.clone(),
         }
+    }
+
+    /// `None` if nothing is on record of the job's code.
+    fn source(&self) -> Option<Source> {
+        let (revision, changed) =
+            (self.spec.submitter.revision.as_ref(), &self.history.changed_code);
+        let source = Source {
+            commit: revision.map(|revision| revision.commit.clone()),
+            dirty: revision.and_then(|revision| revision.dirty),
+            has_script: self.spec.attachments.script.is_some(),
+            changed: !changed.is_empty(),
+            changed_files: changed.clone(),
+        };
+        Some(source).filter(|source| *source != Source::default())
     }
 }
 

@@ -41,6 +41,7 @@ impl Tracker {
             running: 0,
             outcomes: Default::default(),
             first_failure: None,
+            with_changed_code: 0,
             started_at: None,
             completed_at: None,
         };
@@ -156,6 +157,11 @@ impl Tracker {
             }
             Phase::Completed(completion) => {
                 *tally.outcomes.entry(completion.verdict.outcome).or_default() += 1;
+                tally.with_changed_code += u32::from(!job.history.changed_code.is_empty());
+                let most = job.spec.scheduling.max_failures;
+                if most.is_some_and(|most| tally.failures() >= u64::from(most)) {
+                    self.failing_arrays.push(id);
+                }
             }
         }
         let failure = Predecessor::of_job(job).failure.filter(|_| tally.first_failure.is_none());
@@ -182,7 +188,7 @@ impl Tracker {
             scheduling.queue_timeout = None;
             scheduling.begin = None;
         });
-        self.dependencies.withdraw(id);
+        self.dependencies.withdraw(Target::Array(id));
         if let Some(array) = self.arrays.remove(&id) {
             self.release_texts(&array.template.first);
         }

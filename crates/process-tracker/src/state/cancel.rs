@@ -55,12 +55,7 @@ impl Tracker {
         note_canceller(job, caller);
         let job = &self.jobs[&id];
         match job.phase {
-            // To call it cancelled would say that none of its processes is left.
-            Phase::Queued(Waiting::Lease) => {
-                let lost = job.history.requeues;
-                let story = format!("attempt {lost} was lost, and its rerun was cancelled");
-                self.complete(id, judge(&Observed::Loss(story), job), None);
-            }
+            Phase::Queued(Waiting::Lease) => self.end_lost_wait(id),
             Phase::Queued(_) => self.conclude(id, Observed::Cancel),
             // It has no process left to stop, and the saving of its results goes on without it.
             Phase::Placed(_) if job.saving().is_some() => {
@@ -72,6 +67,14 @@ impl Tracker {
             Phase::Placed(_) => self.stop(id, StopReason::Cancelled, None),
             Phase::Completed(_) => {}
         }
+    }
+
+    /// Ends a job that waits for its lost attempt's lease. To call it cancelled would say that none of its processes is left.
+    pub(super) fn end_lost_wait(&mut self, id: JobId) {
+        let job = &self.jobs[&id];
+        let story =
+            format!("attempt {} was lost, and its rerun was cancelled", job.history.requeues);
+        self.complete(id, judge(&Observed::Loss(story), job), None);
     }
 
     /// Orders a placed job to stop, and puts any `notice` on its standard error. Its cards stay allocated

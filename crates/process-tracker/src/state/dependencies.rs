@@ -1,8 +1,10 @@
 //! Jobs and arrays that come after others.
 //!
-//! An array's id stands for the whole array, unless more of its jobs are named beside it or it is among the `first_jobs`.
-//! None of this is stored: an end
-//! that a dependent cannot go on after skips that in the same commit, so a job that still waits has no such predecessor.
+//! As a predecessor, an array's id stands for the whole array. It stands for the array's first job if more of that
+//! array's jobs are named beside it, or if it is among the `first_jobs`.
+//!
+//! Who waits for whom is not stored. A job that can no longer run is skipped in the commit that decides so, and a job
+//! that still waits after a restart therefore waits only for predecessors that are unfinished.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -21,9 +23,9 @@ use crate::job::{Condition, Fulfilment, JobRecord, Phase, Predecessor, Waiting};
 #[derive(Default)]
 pub struct Dependencies {
     /// For how many predecessors each dependent still waits.
-    awaited: HashMap<JobId, usize>,
+    awaited: HashMap<Target, usize>,
     /// For each unfinished predecessor: its dependents, and what each waits for.
-    dependents: HashMap<Target, Vec<(JobId, Condition)>>,
+    dependents: HashMap<Target, Vec<(Target, Condition)>>,
     /// Not yet acted on. A queue, since a chain of skips can be longer than the stack is deep.
     news: VecDeque<(Target, Predecessor)>,
     /// Those that have completed since the last commit, and so are neither in memory nor on disk.
@@ -42,8 +44,8 @@ impl Dependencies {
     }
 
     /// The job or the array has completed, whatever it waited for.
-    pub fn withdraw(&mut self, id: JobId) {
-        self.awaited.remove(&id);
+    pub fn withdraw(&mut self, dependent: Target) {
+        self.awaited.remove(&dependent);
     }
 
     pub fn forget_the_committed(&mut self) {
@@ -151,9 +153,10 @@ impl Tracker {
         Ok(status)
     }
 
-    /// Does nothing unless the job or array `id` waits for its dependencies.
-    pub(super) fn await_predecessors(&mut self, id: JobId) {
-        let job = self.dependent(id).filter(|job| job.waiting() == Some(Waiting::Dependencies));
+    /// Does nothing unless the job or the array waits for its dependencies.
+    pub(super) fn await_predecessors(&mut self, dependent: Target) {
+        let job =
+            self.dependent(dependent).filter(|job| job.waiting() == Some(Waiting::Dependencies));
         let last_of = |id| Some(self.arrays.get(&id)?.template.last());
         let mut open = job.map(|job| predecessors(job, last_of)).unwrap_or_default();
         open.retain(|&(target, condition, _)| {
@@ -161,16 +164,24 @@ impl Tracker {
             predecessor.is_some_and(|it| it.fulfilment(target.id(), condition) != Fulfilment::Met)
         });
         for (predecessor, condition, _) in open {
-            *self.dependencies.awaited.entry(id).or_default() += 1;
-            self.dependencies.dependents.entry(predecessor).or_default().push((id, condition));
+            *self.dependencies.awaited.entry(dependent).or_default() += 1;
+            self.dependencies
+                .dependents
+                .entry(predecessor)
+                .or_default()
+                .push((dependent, condition));
         }
     }
 
-    /// The job `id` or, for an array without a pending verdict, its template.
-    fn dependent(&self, id: JobId) -> Option<&JobRecord> {
-        match self.arrays.get(&id) {
-            Some(array) => array.status.pending_verdict.is_none().then_some(&array.template.first),
-            None => self.job_or_template(id),
+    /// The job or, for an array whose jobs wait together and that has no pending verdict, its template.
+    fn dependent(&self, target: Target) -> Option<&JobRecord> {
+        match target {
+            Target::Job(id) => self.job_or_template(id),
+            Target::Array(id) => {
+                let array =
+                    self.arrays.get(&id).filter(|it| it.status.pending_verdict.is_none())?;
+                Some(&array.template.first).filter(|job| !job.waits_by_itself())
+            }
         }
     }
 
@@ -195,27 +206,34 @@ impl Tracker {
         }
     }
 
-    pub(super) fn skip(&mut self, id: JobId, predecessor: JobId, failure: &Failure) {
-        self.dependencies.awaited.remove(&id);
-        let Some(job) = self.dependent(id) else { return };
-        let verdict = judge(&Observed::PredecessorFailed(predecessor, failure), job);
-        if !self.arrays.contains_key(&id) {
-            return self.complete(id, verdict, None);
+    /// Has a new job or array wait, or skips it, as its predecessors stand.
+    pub(super) fn follow_predecessors(&mut self, dependent: Target, status: PredecessorStatus) {
+        match status {
+            PredecessorStatus::Done => {}
+            PredecessorStatus::Unfinished => self.await_predecessors(dependent),
+            PredecessorStatus::Failed(id, failure) => self.skip(dependent, id, &failure),
         }
+    }
+
+    fn skip(&mut self, dependent: Target, predecessor: JobId, failure: &Failure) {
+        self.dependencies.withdraw(dependent);
+        let Some(job) = self.dependent(dependent) else { return };
+        let verdict = judge(&Observed::PredecessorFailed(predecessor, failure), job);
+        let Target::Array(id) = dependent else {
+            return self.complete(dependent.id(), verdict, None);
+        };
         for member in self.touched(id) {
             self.complete(member, verdict.clone(), None);
         }
         self.end_untouched(id, verdict);
     }
 
-    fn release(&mut self, id: JobId) {
-        self.dependencies.awaited.remove(&id);
-        if self.dependent(id).is_none() {
+    fn release(&mut self, dependent: Target) {
+        self.dependencies.withdraw(dependent);
+        if self.dependent(dependent).is_none() {
             return;
         }
-        if !self.arrays.contains_key(&id) {
-            return self.make_ready(id);
-        }
+        let Target::Array(id) = dependent else { return self.make_ready(dependent.id()) };
         let now = self.now;
         self.update_template(id, "ready", |job| set_ready(job, now));
         for member in self.touched(id) {

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use accelbus_protocol::{
     HostName,
     api::{agent::Ending, tracker::Withheld},
-    job::{AttemptId, JobId, StartError},
+    job::{AttemptId, JobId, Outcome, StartError},
+    resources::Resources,
 };
 
 use super::{
     Tracker,
+    findings::Cause,
+    growth::Growth,
     nodes::host_to_avoid,
     verdict::{Observed, final_verdict, judge, next_restart, pause_before, requeue_notice},
 };
@@ -46,7 +49,7 @@ impl Tracker {
                 }
                 self.conclude(id, self.observe_exit(id, exit));
                 // A job that waited for this one may have the better claim.
-                self.settle_dependents();
+                self.settle_consequences();
                 self.assign_prefetched(host, &demand, cards);
             }
             Ending::BadJob { error: StartError::BadFolder, message }
@@ -140,11 +143,19 @@ impl Tracker {
         // Each of several nodes is accounted for when it ends, so these pass over it.
         self.note_left_files(id, 0, &observed);
         if let Some(job) = self.jobs.get(&id) {
-            self.changes.gpu_time.charge(job, observed.exit().map_or(self.now, |exit| exit.at));
+            self.changes.usage.charge(job, self.now, observed.exit());
         }
         self.add_rental_cost(id, observed.exit());
         let Some(job) = self.job_or_template(id) else { return };
         let verdict = judge(&observed, job);
+        let failure = observed.exit().filter(|_| verdict.outcome == Outcome::Failed);
+        if let Some(cause) = failure.and_then(|exit| Cause::of(job, &verdict, exit))
+            && let Some(Growth { resources, flags }) = self.growth_after(job, &cause)
+        {
+            let message = format!("{}, and it now asks for {flags}", cause.code.summary());
+            let verdict = Verdict { message, ..verdict };
+            return self.requeue(id, &verdict, Restart::Growth, &observed, Some(resources));
+        }
         let restart = match observed {
             Observed::Deferral(_) => Some(Restart::AfterDeferral),
             // The same hosts would fail the same check again.
@@ -152,13 +163,20 @@ impl Tracker {
             _ => next_restart(&verdict, job),
         };
         match restart {
-            Some(restart) => self.requeue(id, &verdict, restart, &observed),
+            Some(restart) => self.requeue(id, &verdict, restart, &observed, None),
             None => self.complete(id, final_verdict(verdict, job), Some(&observed)),
         }
     }
 
-    /// Moves a placed job's attempt into its history, and the job back to the queue.
-    fn requeue(&mut self, id: JobId, verdict: &Verdict, restart: Restart, observed: &Observed) {
+    /// Moves a placed job's attempt into its history, and the job back to the queue. It may ask for new `resources` there.
+    fn requeue(
+        &mut self,
+        id: JobId,
+        verdict: &Verdict,
+        restart: Restart,
+        observed: &Observed,
+        resources: Option<Resources>,
+    ) {
         let now = self.now;
         // Each of several nodes has ended on its host's evidence, unless it is unconfirmed.
         let may_still_run = self.jobs[&id].attempt().is_some_and(|attempt| {
@@ -179,6 +197,9 @@ impl Tracker {
             job.notice = Some(requeue_notice(restart, verdict, job));
             job.ready_at = Some(now.checked_add(pause.unwrap_or_default()).unwrap_or(now));
             let Some(attempt) = job.take_attempt(Phase::Queued(waiting)) else { return };
+            if let Some(resources) = resources {
+                job.spec.resources = resources.into();
+            }
             let (placement, exit) = (attempt.lead(), observed.exit());
             let avoided = host_to_avoid(&attempt, job);
             let history = Arc::make_mut(&mut job.history);
@@ -219,6 +240,11 @@ impl Tracker {
             Some(Observed::BadJob(error, _)) => ProcessEnd::CouldNotStart(*error),
             _ => ProcessEnd::Unseen,
         };
+        let findings = self.jobs.get(&id).zip(exit).and_then(|(job, exit)| {
+            let cause =
+                Cause::of(job, &verdict, exit).filter(|_| verdict.outcome != Outcome::Succeeded)?;
+            Some(self.findings(job, &cause))
+        });
         self.update(id, "completed", |job| {
             job.change_attempt(|attempt| attempt.saving = None);
             let last_attempt = job.attempt().cloned().map(|attempt| LastAttempt { attempt, end });
@@ -226,7 +252,8 @@ impl Tracker {
                 Arc::make_mut(&mut job.history).note_end(&last.attempt, exit);
             }
             job.notice = None;
-            job.phase = Phase::Completed(Box::new(Completion { verdict, at, last_attempt }));
+            job.phase =
+                Phase::Completed(Box::new(Completion { verdict, at, last_attempt, findings }));
         });
     }
 }

@@ -22,7 +22,7 @@ use accelbus_protocol::{
     digest::Digest,
     event::Draft,
     item::{Change, Item, Key},
-    job::{AttemptId, JobId},
+    job::{AttemptId, AttemptUsage, JobId},
     results::Tally,
     signal::SignalName,
     tags::Tags,
@@ -33,7 +33,7 @@ use crate::{
     job::{ArrayStatus, DiskWarning, JobRecord, Predecessor, Template},
     records::{HostRecord, PropertyMark, PropertyRecord},
     submission::Submission,
-    usage::GpuTime,
+    usage::UsageTotals,
 };
 
 /// A request to the state machine, or news for it. The first ones are [`Question`]s.
@@ -279,13 +279,14 @@ pub struct Dispatch {
     pub texts: Texts,
 }
 
-/// The environment and the script that an order to start a job still lacks.
+/// The attachments that an order to start a job still lacks.
 #[derive(Debug, Default, PartialEq)]
 pub struct Texts {
     pub environment: Option<Digest>,
     /// If set, the only variables of the environment that the job gets.
     pub only: Option<Vec<String>>,
     pub script: Option<Digest>,
+    pub code_files: Option<Digest>,
 }
 
 /// All that the inputs since the last commit come to.
@@ -303,7 +304,11 @@ pub struct Changes {
     pub texts: BTreeMap<Digest, Option<String>>,
     pub inventory: BTreeMap<Key, Option<Item>>,
     /// Of the attempts that have ended.
-    pub gpu_time: GpuTime,
+    pub usage: UsageTotals,
+    /// What the nodes that have ended have used over time, by attempt and rank.
+    pub histories: BTreeMap<(AttemptId, u32), AttemptUsage>,
+    /// The first and last ids of the new jobs and arrays that have a script.
+    pub scripts: Vec<(RangeInclusive<JobId>, String)>,
     pub replaces_inventory: bool,
     /// The restored jobs are held no more.
     pub releases: bool,

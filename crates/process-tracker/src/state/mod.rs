@@ -15,11 +15,15 @@ mod clock_step;
 mod deferral;
 mod dependencies;
 mod ending;
+mod findings;
 mod gathering;
+mod growth;
 mod host;
 mod inventory;
 mod io;
 mod leases;
+mod matching;
+mod max_failures;
 mod nodes;
 mod origin;
 pub mod ownership;
@@ -86,6 +90,8 @@ pub struct Tracker {
     texts: HashMap<Digest, usize>,
     properties: HashMap<JobId, HashMap<String, PropertyMark>>,
     dependencies: Dependencies,
+    /// The arrays that have reached their `max_failures` in the input at hand.
+    failing_arrays: Vec<JobId>,
     /// How long ago each lease was renewed.
     leases: HashMap<JobId, Duration>,
     timers: BTreeSet<(Timestamp, Timer)>,
@@ -120,6 +126,7 @@ impl Tracker {
             texts: HashMap::new(),
             properties: HashMap::new(),
             dependencies: Dependencies::default(),
+            failing_arrays: Vec::new(),
             leases: HashMap::new(),
             timers: BTreeSet::new(),
             prefetched: VecDeque::new(),
@@ -137,7 +144,7 @@ impl Tracker {
         }
         let mut dependents = Vec::new();
         for job in jobs {
-            if job.array.is_none() && job.waiting() == Some(Waiting::Dependencies) {
+            if job.waits_by_itself() && job.waiting() == Some(Waiting::Dependencies) {
                 dependents.push(job.id);
             }
             tracker.use_texts(&job);
@@ -148,9 +155,9 @@ impl Tracker {
         }
         tracker.recall_disk_holders();
         dependents.sort();
-        dependents.extend(tracker.arrays.keys());
-        for id in dependents {
-            tracker.await_predecessors(id);
+        let arrays = Vec::from_iter(tracker.arrays.keys().map(|id| Target::Array(*id)));
+        for dependent in dependents.into_iter().map(Target::Job).chain(arrays) {
+            tracker.await_predecessors(dependent);
         }
         tracker
     }
@@ -167,8 +174,14 @@ impl Tracker {
     ) -> Result<Output, Error> {
         self.now = now;
         let output = self.decide(input, lookups);
-        self.settle_dependents();
+        self.settle_consequences();
         output
+    }
+
+    /// Applies what follows for other jobs from the ends of some. Skipped and cancelled jobs count as no failures.
+    fn settle_consequences(&mut self) {
+        self.cancel_failing_arrays();
+        self.settle_dependents();
     }
 
     fn decide(&mut self, input: &Input, lookups: &mut Lookups) -> Result<Output, Error> {
@@ -319,9 +332,7 @@ impl Tracker {
         self.release_texts(&job);
         self.properties.remove(&id);
         self.leases.remove(&id);
-        if job.array.is_none() {
-            self.dependencies.withdraw(id);
-        }
+        self.dependencies.withdraw(Target::Job(id));
         self.dependencies.hear(Target::Job(id), Predecessor::of_job(&job));
     }
 

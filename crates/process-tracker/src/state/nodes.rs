@@ -199,7 +199,7 @@ impl Tracker {
         }
         let observed = observe(&ending, stage);
         let at = observed.exit().map_or(self.now, |exit| exit.at);
-        self.changes.gpu_time.charge_placement(&job.owner, placement, at);
+        self.changes.usage.charge_placement(job, placement, self.now, observed.exit());
         self.note_left_files(id, rank, &observed);
         if let Some(exit) = observed.exit().filter(|exit| exit.is_success()) {
             self.record_exit(id, rank, exit);

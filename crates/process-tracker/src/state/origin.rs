@@ -146,6 +146,34 @@ impl Tracker {
         Ok(())
     }
 
+    /// Forgets the commit of a folder that the job will not get, and notes whether a rerun's variables can follow it.
+    pub(super) fn settle_source_and_variables(&self, submission: &Submission, job: &mut JobRecord) {
+        let submitter = &job.spec.submitter;
+        let is_elsewhere =
+            |host| submitter.machine.as_ref().is_some_and(|it| !self.is_on_machine(host, it));
+        let may_get_another_folder = || match submitter.folder {
+            Some(_) => false,
+            None if self.is_from_laptop(job) => self.fleet.hosts().next().is_some(),
+            None => job.spec.resources.hosts.iter().any(is_elsewhere),
+        };
+        if submitter.revision.is_some()
+            && job.spec.attachments.upload.is_none()
+            && may_get_another_folder()
+        {
+            Arc::make_mut(&mut job.spec.submitter).revision = None;
+        }
+        if self.foreign_env_host(submission).is_some() {
+            Arc::make_mut(&mut job.spec.submitter).has_foreign_env = true;
+        }
+    }
+
+    /// The machine from which a rerun's variables come, if that is neither the original's nor a host.
+    fn foreign_env_host<'a>(&self, submission: &'a Submission) -> Option<&'a HostName> {
+        let original = submission.job.spec.submitter.machine.as_ref();
+        let machine = submission.env_host.as_ref().filter(|machine| Some(*machine) != original)?;
+        self.fleet.hosts_on(machine).is_empty().then_some(machine)
+    }
+
     /// The host to try next, for a job that was free to go anywhere and did not find its folder. One host
     /// without the shared mount would otherwise fail most of the queue.
     pub(super) fn fallback_host(&self, job: &JobRecord) -> Option<HostName> {
@@ -173,6 +201,11 @@ impl Tracker {
     ) -> Option<Warning> {
         let submitter = &job.spec.submitter;
         let machine = submitter.machine.clone()?;
+        if let Some(laptop) =
+            self.foreign_env_host(submission).filter(|_| submission.inherits_variables)
+        {
+            return Some(Warning::VariablesNotSent { laptop: Some(laptop.clone()) });
+        }
         let is_laptop = self.is_from_laptop(job) && self.fleet.hosts().next().is_some();
         if is_laptop && submitter.starts_in_own_folder {
             return Some(Warning::FolderNotSent {

@@ -41,15 +41,23 @@ pub fn check_may_enter(caller: &Caller, id: JobId, owner: &Caller) -> Result<(),
     Err(Error::new(ErrorCode::Forbidden, message).at("id"))
 }
 
-/// Whether the job's record holds anything that is only for those who control the job. The one such
-/// field is the text of its progress, which is copied from a property.
+/// Whether the job's record holds anything that is only for those who control the job: the text of its progress,
+/// which is copied from a property, a line of its log, or the names of files in its folder.
 pub fn has_private_text(job: &Job) -> bool {
     job.progress.as_ref().is_some_and(|progress| progress.steps.visible_text().is_some())
+        || job.diagnosis.as_ref().is_some_and(|diagnosis| diagnosis.line.is_some())
+        || job.source.as_ref().is_some_and(|source| !source.changed_files.is_empty())
 }
 
 /// Leaves only what every member of the project may see of the job.
 pub fn withhold_private_text(job: &mut Job) {
     if let Some(text) = job.progress.as_mut().and_then(|progress| progress.steps.text.as_mut()) {
         text.clear();
+    }
+    if let Some(diagnosis) = &mut job.diagnosis {
+        diagnosis.withhold_log_text();
+    }
+    if let Some(source) = &mut job.source {
+        source.changed_files.clear();
     }
 }

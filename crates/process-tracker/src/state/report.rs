@@ -1,11 +1,11 @@
 //! An agent says how its attempts stand, and the two sides compare their lists.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{borrow::Cow, collections::BTreeSet, sync::Arc, time::Duration};
 
 use accelbus_protocol::{
     Error, ErrorCode, HostName,
     api::agent::{Action, Ending, PROTOCOL, Progress, Receipt},
-    job::{AttemptId, JobId, State},
+    job::{AttemptId, AttemptUsage, JobId, State},
 };
 
 use super::{HostReport, Tracker, gathering::awaited_order};
@@ -90,7 +90,21 @@ impl Tracker {
     }
 
     fn on_progress(&mut self, name: &HostName, progress: &Progress) {
-        let Progress { id, started_at, ending, socket, readiness, is_quiet, is_failing } = progress;
+        let Progress {
+            id,
+            started_at,
+            ending,
+            socket,
+            readiness,
+            is_quiet,
+            is_failing,
+            changed_code,
+        } = progress;
+        if !changed_code.is_empty() && self.jobs[&id.job].history.changed_code.is_empty() {
+            self.amend(id.job, |job| {
+                Arc::make_mut(&mut job.history).changed_code.clone_from(changed_code)
+            });
+        }
         let job = &self.jobs[&id.job];
         let known_start = job.placement_on(name).and_then(|placement| placement.started_at());
         // If the host's clock is stepped, the start moves with it. The last word comes with the ending.
@@ -109,11 +123,36 @@ impl Tracker {
             }
         }
         match (ending, readiness) {
-            (Some(ending), _) => self.on_ending(name, *id, ending),
+            (Some(ending), _) => {
+                let ending = self.store_history(name, *id, ending);
+                self.on_ending(name, *id, &ending)
+            }
             (None, Some(readiness)) => self.on_readiness(id.job, name, readiness),
             (None, None) if *is_failing => self.on_node_failing(id.job, name),
             (None, None) => self.set_quiet(id.job, name, *is_quiet),
         }
+    }
+
+    /// Has an attempt's history stored apart from the job, and gives its ending without that.
+    fn store_history<'a>(
+        &mut self,
+        name: &HostName,
+        id: AttemptId,
+        ending: &'a Ending,
+    ) -> Cow<'a, Ending> {
+        let mut exit = match ending {
+            Ending::Exited(exit) if exit.history.is_some() => exit.clone(),
+            other => return Cow::Borrowed(other),
+        };
+        let placement = self.jobs[&id.job].placement_on(name);
+        if let Some(history) = exit.history.take()
+            && let Some((rank, started_at)) =
+                placement.and_then(|it| Some((it.rank, it.started_at()?)))
+        {
+            let usage = AttemptUsage { attempt: id.attempt, started_at, history };
+            self.changes.histories.insert((id, rank), usage);
+        }
+        Cow::Owned(Ending::Exited(exit))
     }
 
     /// Frees what a lost attempt had, once its host says that its processes are gone.

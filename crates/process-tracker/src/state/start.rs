@@ -5,11 +5,12 @@ use accelbus_protocol::{
         agent::{Action, ArrayFacts, JobFacts, Start},
         gathering::NodeFacts,
     },
+    array::Membership,
     job::JobId,
 };
 
 use super::{Dispatch, Texts, Tracker};
-use crate::job::{JobRecord, Placement};
+use crate::job::{ArrayShape, JobRecord, Placement};
 
 impl Tracker {
     /// Orders each host of a job that has just been placed to start its node.
@@ -41,6 +42,8 @@ impl Tracker {
         }
         let is_on_submitters_machine =
             submitter.machine.as_ref().is_some_and(|it| self.is_on_machine(&placement.host, it));
+        let has_submitters_folder =
+            !is_away && (is_on_submitters_machine || submitter.folder.is_some());
         let amounts = job.demand().amounts;
         let start = Start {
             id: job.attempt_id(),
@@ -67,21 +70,19 @@ impl Tracker {
             order: self.hosts[&placement.host].order(Action::Start(Box::new(start))),
             texts: Texts {
                 environment: spec.attachments.environment.clone(),
-                only: is_away.then(|| submitter.keep_env.clone()),
+                only: (is_away || submitter.has_foreign_env).then(|| submitter.keep_env.clone()),
                 script: spec.attachments.script.clone(),
+                code_files: spec.attachments.code_files.clone().filter(|_| has_submitters_folder),
             },
         }
     }
 
     fn facts_of(&self, job: &JobRecord, placement: &Placement) -> JobFacts {
         let array = job.array.and_then(|membership| {
-            let indices = &self.arrays.get(&membership.id)?.template.indices;
-            Some(ArrayFacts {
-                membership,
-                least_index: indices.least(),
-                greatest_index: indices.greatest(),
-                step: indices.step(),
-            })
+            let ArrayShape { count, least_index, greatest_index, step } =
+                self.arrays.get(&membership.id)?.template.shape();
+            let membership = Membership { count, ..membership };
+            Some(ArrayFacts { membership, least_index, greatest_index, step })
         });
         let restarts = job.history.restarts;
         JobFacts {
@@ -97,6 +98,7 @@ impl Tracker {
                 + restarts.preemptions
                 + restarts.card_faults
                 + restarts.continuations
+                + restarts.growths
                 + restarts.requested,
         }
     }

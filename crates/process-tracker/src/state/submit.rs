@@ -45,6 +45,7 @@ impl Tracker {
         self.check_room(&job, count as usize)?;
         self.check_size(&job)?;
         self.settle_origin(submission, &mut job)?;
+        self.settle_source_and_variables(submission, &mut job);
         let ignored_selectors = self.apply_selectors(&submission.selectors, &mut job)?;
         self.apply_selectors(&submission.optional_selectors, &mut job)?;
         if submission.is_singleton {
@@ -56,6 +57,7 @@ impl Tracker {
         self.fleet.check_models(&demand)?;
         check_card_count(&demand)?;
         let predecessors = self.check_predecessors(&job, lookups)?;
+        let matching = self.check_matching(&job, &submission.matching, lookups)?;
         let warnings = self.warnings(submission, &job, &demand, &predecessors);
 
         let id = self.next_id;
@@ -69,7 +71,7 @@ impl Tracker {
         if is_held {
             Arc::make_mut(&mut job.history).needs_release = true;
         }
-        if !matches!(predecessors, PredecessorStatus::Done) {
+        if !matches!(predecessors, PredecessorStatus::Done) || !matching.is_empty() {
             job.phase = Phase::Queued(Waiting::Dependencies);
         } else if is_held {
             job.phase = Phase::Queued(Waiting::Release);
@@ -87,6 +89,11 @@ impl Tracker {
         self.changes
             .tagged
             .extend(job.spec.tags.clone().map(|tags| (id..=id.plus(count - 1), tags)));
+        let script = job.spec.attachments.script.as_ref();
+        if let Some((_, text)) = submission.texts.iter().find(|(digest, _)| Some(digest) == script)
+        {
+            self.changes.scripts.push((id..=id.plus(count - 1), text.clone()));
+        }
         let answer = job.submitted();
         lookups.repeats.insert(job.receipt.key.clone(), job.clone());
         match submission.indices.clone() {
@@ -97,11 +104,8 @@ impl Tracker {
                 self.remember(job.into());
             }
         }
-        match predecessors {
-            PredecessorStatus::Done => {}
-            PredecessorStatus::Unfinished => self.await_predecessors(id),
-            PredecessorStatus::Failed(predecessor, failure) => self.skip(id, predecessor, &failure),
-        }
+        self.follow_predecessors(target, predecessors);
+        self.await_matching(id, matching);
         Ok(SubmitAnswer::Accepted(answer))
     }
 

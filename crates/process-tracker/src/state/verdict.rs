@@ -8,7 +8,7 @@ use accelbus_protocol::{
     api::agent::{Exit, StopCause},
     array::Failure,
     job::{EndCause, JobId, Outcome, StartError},
-    phrase::span,
+    phrase::{counted, span},
 };
 
 use crate::job::{JobRecord, Placement, Restart, Stage, StopReason, Verdict};
@@ -37,6 +37,8 @@ pub enum Observed<'a> {
     Unreachable(&'a str),
     /// It was stopped while none of it ran.
     Cancel,
+    /// It was still queued when too many jobs of its array had failed.
+    MaxFailures,
     /// Its time in the queue ran out, for this reason.
     NeverPlaced(String),
     /// The job or array that it came after, and the job that did not succeed.
@@ -93,6 +95,10 @@ pub fn judge_on(host: &str, observed: &Observed, job: &JobRecord) -> Verdict {
         _ if stop_reason == Some(StopReason::Idle) => {
             (Cancelled, Cause::Idle, "stopped, since it left its cards idle".into())
         }
+        _ if stop_reason == Some(StopReason::MaxFailures) => {
+            (Cancelled, Cause::Cancel, max_failures_message(job))
+        }
+        Observed::MaxFailures => (Cancelled, Cause::Cancel, max_failures_message(job)),
         _ if stop_reason == Some(StopReason::Stalled) => {
             (Failed, Cause::Stalled, stall_message(job))
         }
@@ -207,6 +213,11 @@ pub fn judge_on(host: &str, observed: &Observed, job: &JobRecord) -> Verdict {
     Verdict { outcome, cause, message }
 }
 
+fn max_failures_message(job: &JobRecord) -> String {
+    let failures = counted(job.spec.scheduling.max_failures.unwrap_or_default(), "job");
+    format!("cancelled, since {failures} of its array had failed, which is its --max-failures")
+}
+
 pub fn stall_message(job: &JobRecord) -> String {
     let timeout =
         Duration::from_millis(job.spec.process.unpack().stall_timeout_ms.unwrap_or_default());
@@ -280,7 +291,10 @@ pub fn next_restart(verdict: &Verdict, job: &JobRecord) -> Option<Restart> {
         }
         Restart::Rerun => policy.rerun_when_lost && used.reruns < MOST_RERUNS,
         Restart::Continuation => used.continuations < policy.continuations,
-        Restart::AfterPreemption | Restart::AfterDeferral | Restart::Requested => true,
+        Restart::AfterPreemption
+        | Restart::AfterDeferral
+        | Restart::Requested
+        | Restart::Growth => true,
     };
     let is_wanted = verdict.outcome != Outcome::Succeeded && !job.is_called_off();
     (is_allowed && is_wanted).then_some(restart)
@@ -324,6 +338,7 @@ pub fn requeue_notice(
         Restart::AfterHostFault
         | Restart::AfterCardFault
         | Restart::AfterDeferral
+        | Restart::Growth
         | Restart::AfterPreemption => {
             format!("requeued, since {message}")
         }

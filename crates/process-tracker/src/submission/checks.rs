@@ -36,6 +36,8 @@ pub fn check(caller: &Caller, request: &SubmitRequest) -> Result<(), Error> {
     check_size("optional_selectors", &request.optional_selectors, limits::TEXT_BYTES)?;
     check_size("script_path", &request.script_path, limits::TEXT_BYTES)?;
     check_size("origin", &request.origin, limits::RESOURCES_BYTES)?;
+    check_size("source", &request.source, limits::NAME_BYTES)?;
+    check_size("code_files", &request.code_files, limits::CODE_FILES_BYTES)?;
     check_together(request)?;
     if request.umask.unwrap_or(DEFAULT_UMASK) > 0o777 {
         return Err(Error::field("umask", "must be a number from 0 to 511, which is 777 in octal"));
@@ -125,8 +127,13 @@ pub fn check_span(field: &str, span: Option<u64>, least: u64) -> Result<(), Erro
 /// The fields that bear on each other, and those that are counted.
 fn check_together(request: &SubmitRequest) -> Result<(), Error> {
     let (most_retries, shortest) = (limits::RETRIES, limits::SHORTEST_LEASE_MS);
-    let predecessors =
-        [&request.after, &request.after_any, &request.after_failure, &request.after_start];
+    let predecessors = [
+        &request.after,
+        &request.after_any,
+        &request.after_failure,
+        &request.after_start,
+        &request.after_matching,
+    ];
     if predecessors.iter().map(|ids| ids.len()).sum::<usize>().max(request.first_jobs.len())
         > limits::DEPENDENCIES
     {
@@ -163,6 +170,18 @@ fn check_together(request: &SubmitRequest) -> Result<(), Error> {
         ("script", "must begin with a #! line".into())
     } else if request.script.as_ref().is_some_and(|script| script.contains('\0')) {
         ("script", "must be text, and has a NUL character".into())
+    } else if request.max_failures == Some(0) {
+        ("max_failures", "must be 1 or more".into())
+    } else if request.max_failures.is_some() && request.array.is_none() {
+        ("max_failures", "counts the failures of an array, so the job needs an `array`".into())
+    } else if request.code_files.len() > limits::CODE_FILES {
+        ("code_files", format!("takes {} files at most", limits::CODE_FILES))
+    } else if request
+        .source
+        .as_ref()
+        .is_some_and(|it| !it.commit.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    {
+        ("source", "must have the hash of a commit, in hexadecimal digits".into())
     } else if request.hold && request.array.is_some() {
         ("hold", "keeps cards for one person's commands, and takes no `array`".into())
     } else if request.stdin.is_some() && (!request.has_reader || request.array.is_some()) {

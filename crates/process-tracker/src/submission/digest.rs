@@ -43,8 +43,9 @@ const RELEASED_FIELDS: [(&str, Option<&str>); 31] = [
     ("rent_after_ms", None),
 ];
 
-/// These describe the submitting process and its trace, so a repeat of the request may well have other values.
-const IGNORED_FIELDS: [&str; 5] = ["origin", "umask", "ulimits", "traceparent", "tracestate"];
+/// These describe the submitting process, its folder and its trace, so a repeat of the request may well have other values.
+const IGNORED_FIELDS: [&str; 7] =
+    ["origin", "source", "code_files", "umask", "ulimits", "traceparent", "tracestate"];
 
 /// `json` is a serialised `SubmitRequest`.
 pub fn of(json: &str) -> serde_json::Result<Digest> {

@@ -3,11 +3,12 @@
 mod checks;
 mod digest;
 mod launchers;
+mod repeat;
 #[cfg(test)]
 mod tests;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     mem::take,
     path::{Component, Path, PathBuf},
     sync::Arc,
@@ -24,8 +25,10 @@ use accelbus_protocol::{
     job::{DEFAULT_GRACE_MS, DEFAULT_PRIORITY, JobId, Needs},
     limits,
     origin::{DEFAULT_UMASK, Origin},
+    slurm::REQUESTED_VARIABLES,
 };
 pub use checks::check_span;
+pub use repeat::{Repeat, named_variables};
 use serde_json::json;
 use uuid::Uuid;
 
@@ -38,7 +41,7 @@ const DEFAULT_LOST_AFTER: Duration = Duration::from_secs(3600);
 pub struct Submission {
     /// The new job. The commit loop fills in its id, its time, and the defaults of its profile and project.
     pub job: JobRecord,
-    /// Its environment, as JSON, and its script.
+    /// Its script and, as JSON, its environment and its list of code.
     pub texts: Vec<(Digest, String)>,
     pub indices: Option<Indices>,
     pub cwd: Option<String>,
@@ -60,6 +63,17 @@ pub struct Submission {
     /// What the hosts say of its `cwd`. It is `None` until they have been asked.
     pub folder_check: Option<FolderCheck>,
     pub arrival: Arrival,
+    /// For each job of an array that has `after_matching`, the jobs that this comes to.
+    pub matching: Vec<MatchingJobs>,
+    /// For a rerun, the machine from which its variables come.
+    pub env_host: Option<HostName>,
+}
+
+/// What one job of an array adds to the `after` and the `first_jobs` that all of them have.
+#[derive(Clone, Debug, Default)]
+pub struct MatchingJobs {
+    pub after: Vec<JobId>,
+    pub first_jobs: Vec<JobId>,
 }
 
 /// How a submit has reached the tracker.
@@ -127,11 +141,14 @@ impl Submission {
             preemptible,
             retries,
             rerun_when_lost,
+            grow_on_oom,
             array,
+            max_failures,
             after,
             after_any,
             after_failure,
             after_start,
+            after_matching,
             first_jobs,
             singleton,
             optional_selectors,
@@ -141,26 +158,39 @@ impl Submission {
             rent_after_ms,
             hold,
             submit_host,
-            keep_env,
+            mut keep_env,
             keep_cwd,
             origin: _,
+            source,
         } = options;
         // Bash passes an exported function on in such a variable.
         let needs_modules = process.image.is_none()
             && !process.env.contains_key("BASH_FUNC_module%%")
             && process.script.as_deref().is_some_and(calls_module);
         let named: BTreeSet<_> = keep_env.iter().collect();
-        let inherits_variables = process.env.keys().any(|name| !named.contains(name));
-        let environment = Some(take(&mut process.env)).filter(|env| !env.is_empty());
-        let environment = environment.map(|env| json!(env).to_string());
-        let stored_apart =
-            environment.as_ref().map_or(0, String::len) + limits::json_size(&process.script);
-        let [environment, script] = [environment, process.script.take()]
+        let has_unnamed = process.env.keys().any(|name| !named.contains(name));
+        // Without a machine of its own, a submit has no variables to inherit, so it has named each one.
+        if has_unnamed && submit_host.is_none() {
+            keep_env = process.env.keys().cloned().collect();
+        }
+        let inherits_variables = has_unnamed && submit_host.is_some();
+        let is_kept = |name: &String| process.slurm && REQUESTED_VARIABLES.contains(&name.as_str());
+        let (kept, secret): (_, BTreeMap<_, _>) =
+            take(&mut process.env).into_iter().partition(|(name, _)| is_kept(name));
+        process.env = kept;
+        let environment = (!secret.is_empty()).then(|| json!(secret).to_string());
+        // An upload and an image cannot change.
+        let brings_its_files = process.image.is_some() || process.upload.is_some();
+        let code_files = Some(take(&mut process.code_files))
+            .filter(|files| !files.is_empty() && !brings_its_files);
+        let code_files = code_files.map(|files| json!(files).to_string());
+        let stored_apart = environment.iter().chain(&code_files).map(String::len).sum::<usize>()
+            + limits::json_size(&process.script);
+        let [environment, script, code_files] = [environment, process.script.take(), code_files]
             .map(|text| text.map(|text| (Digest::of(&text), text)));
 
         let is_shared = |path: &str| is_under(Path::new(path), shared_paths);
         let is_in_shared_path = process.cwd.as_deref().is_some_and(is_shared);
-        let brings_its_files = process.image.is_some() || process.upload.is_some();
         let can_move = match brings_its_files {
             true => process.mounts.iter().all(|mount| is_shared(&mount.source)),
             false => is_in_shared_path && !hold,
@@ -202,6 +232,7 @@ impl Submission {
                 environment: environment.as_ref().map(|(digest, _)| digest.clone()),
                 script: script.as_ref().map(|(digest, _)| digest.clone()),
                 upload: process.upload,
+                code_files: code_files.as_ref().map(|(digest, _)| digest.clone()),
             }),
             resources: Arc::new(resources),
             scheduling: Arc::new(Scheduling {
@@ -215,6 +246,8 @@ impl Submission {
                 after_any: in_order(after_any),
                 after_failure: in_order(after_failure),
                 after_start: in_order(after_start),
+                after_matching: in_order(after_matching),
+                max_failures,
                 first_jobs: in_order(first_jobs),
                 begin,
                 is_held: held,
@@ -227,6 +260,7 @@ impl Submission {
                 retries,
                 continuations: process.r#continue,
                 rerun_when_lost,
+                grow_on_oom,
                 lost_after: lost_after_ms.map_or(DEFAULT_LOST_AFTER, span),
             },
             submitter: Arc::new(Submitter {
@@ -238,6 +272,10 @@ impl Submission {
                 folder: None,
                 folder_host: None,
                 parent: None,
+                has_clean_env: !inherits_variables,
+                has_foreign_env: false,
+                revision: source,
+                original: None,
             }),
             counted_bytes: body.len().saturating_sub(stored_apart + limits::SMALL_REQUEST_BYTES),
         };
@@ -260,7 +298,7 @@ impl Submission {
         };
         Ok(Self {
             job,
-            texts: environment.into_iter().chain(script).collect(),
+            texts: environment.into_iter().chain(script).chain(code_files).collect(),
             indices: array,
             cwd: process.cwd,
             is_in_shared_path,
@@ -269,6 +307,8 @@ impl Submission {
             origin,
             folder_check: None,
             arrival: Arrival::Direct,
+            matching: Vec::new(),
+            env_host: None,
             selects_cards_by,
             optional_selectors,
             is_singleton: singleton,

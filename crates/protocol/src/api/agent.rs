@@ -20,10 +20,13 @@ use crate::{
     amount::{Mebibytes, Millicores},
     api::{
         gathering::{NodeFacts, Peers, Readiness},
-        tracker::{Destination, LogPosition, Outsider},
+        tracker::{ById, Destination, LogOrder, LogPosition, Outsider},
     },
     array::Membership,
-    job::{AttemptId, GivenAccelerator, JobId, ProcessSpec, StartError, Stream, Usage},
+    diagnosis::LogClue,
+    job::{
+        AttemptId, GivenAccelerator, JobId, ProcessSpec, StartError, Stream, Usage, UsageHistory,
+    },
     operation::operations,
     origin::FolderIdentity,
     port::Port,
@@ -48,6 +51,8 @@ operations! {
     /// Only the agent that holds the host listens.
     Ping = "ping" by ToAgent: Empty => Claimant;
     ReadLog = "log" by ToAgent: LogRequest => LogBytes;
+    /// Its last mark is where the host's logs of the job end.
+    ReadLogOrder = "log.order" by ToAgent: ById => LogOrder;
     /// It is not answered, since the reader repeats it every few seconds.
     NoteLogPosition = "log.acknowledge" by ToAgent: LogPosition => Empty;
     /// Looks at a folder under a user's account. The answer is null if the host has no such folder.
@@ -155,6 +160,9 @@ pub struct Progress {
     /// Its command has failed, and its ending has to wait for leftover processes or for a look at its cards.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_failing: bool,
+    /// The first few files of code that differed from the submit's at its start.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed_code: Vec<String>,
 }
 
 impl Progress {
@@ -168,6 +176,7 @@ impl Progress {
             readiness: None,
             is_quiet: false,
             is_failing: false,
+            changed_code: Vec::new(),
         }
     }
 }
@@ -239,6 +248,14 @@ pub struct Exit {
     /// What the agent found wrong with one of the job's cards, once the job had failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub card_fault: Option<String>,
+    /// What the end of its output says of the cause, if it has failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clue: Option<LogClue>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<UsageHistory>,
+    /// It was sent some standard input.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub had_input: bool,
 }
 
 impl Exit {
@@ -485,6 +502,8 @@ pub enum Purpose {
     },
     /// The keeper only sends this signal, and no stream follows.
     Signal(SignalOrder),
+    /// The keeper only says what the job has used so far, and no stream follows.
+    History {},
 }
 
 /// A signal that a keeper is to send to its job.
@@ -500,7 +519,7 @@ pub struct SignalOrder {
 }
 
 /// A host's answer to a session that it does not refuse.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SessionStart {
     Open {
@@ -508,6 +527,7 @@ pub enum SessionStart {
     },
     /// The signal has been sent.
     Signalled,
+    History(Box<UsageHistory>),
     /// The attempt is still starting, or is ending.
     NotRunning,
 }

@@ -9,7 +9,7 @@ use std::{fmt, str::FromStr};
 
 pub use generation::Generation;
 pub use model::{FormFactor, Model};
-pub use table::Spec;
+pub use table::{MODELS, Spec};
 
 use crate::{Error, phrase::quoted};
 

@@ -7,7 +7,9 @@ mod node;
 mod options;
 mod process;
 mod run;
+mod source;
 mod state;
+mod usage;
 
 use std::time::Duration;
 
@@ -15,10 +17,12 @@ pub use given::GivenAccelerator;
 pub use id::{AttemptId, JobId};
 pub use node::{HeldCard, JobNode, NODE_VARIABLES_VARIABLE, RANK_VARIABLE};
 pub use process::{ProcessSpec, Stdin, TerminalSize};
-pub use run::{EarlierAttempt, JobProgress, OutputFolder, Steps, Usage};
+pub use run::{EarlierAttempt, JobProgress, OutputFolder, Steps};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use source::{CodeFile, Revision, Source};
 pub use state::{EndCause, Needs, Outcome, StartError, State, Stream, WaitsFor, WarningCode};
+pub use usage::{AttemptUsage, NamedPoints, Point, Usage, UsageHistory};
 
 use crate::{
     HostName, ProjectName, Timestamp, UserName,
@@ -27,6 +31,7 @@ use crate::{
     audit::Actor,
     container::{Image, Mount},
     contract::Time,
+    diagnosis::Diagnosis,
     digest::Digest,
     money::MicroDollars,
     port::PortName,
@@ -89,6 +94,10 @@ pub struct Job {
     #[serde(default, skip_serializing_if = "is_absent")]
     pub r#continue: u32,
     pub rerun_when_lost: bool,
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub grow_on_oom: bool,
+    #[serde(skip_serializing_if = "is_absent")]
+    pub max_failures: Option<u32>,
     pub array: Option<Membership>,
     pub after: Vec<JobId>,
     pub after_any: Vec<JobId>,
@@ -96,6 +105,8 @@ pub struct Job {
     pub after_failure: Vec<JobId>,
     #[serde(default, skip_serializing_if = "is_absent")]
     pub after_start: Vec<JobId>,
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub after_matching: Vec<JobId>,
     /// It does not start before this time.
     #[serde(skip_serializing_if = "is_absent")]
     #[schemars(with = "Option<Time>")]
@@ -106,6 +117,11 @@ pub struct Job {
     /// The job that submitted it.
     #[serde(skip_serializing_if = "is_absent")]
     pub parent: Option<JobId>,
+    /// The job that it runs again. In an array this is the earlier array, in which that job has the same index.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub rerun_of: Option<JobId>,
+    #[serde(skip_serializing_if = "is_absent")]
+    pub source: Option<Source>,
     pub image: Option<Image>,
     pub mounts: Vec<Mount>,
     pub upload: Option<Digest>,
@@ -135,6 +151,9 @@ pub struct Job {
     pub signal: Option<i32>,
     pub start_error: Option<StartError>,
     pub message: Option<String>,
+    /// Why it did not succeed. Every job that is complete and has not succeeded has one.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub diagnosis: Option<Diagnosis>,
     pub attempt: u32,
     /// For a job on several hosts, this and `accelerators` are those of node 0.
     pub host: Option<HostName>,
@@ -205,6 +224,20 @@ pub struct Job {
 impl Job {
     pub fn attempt_id(&self) -> AttemptId {
         AttemptId { job: self.id, attempt: self.attempt }
+    }
+
+    /// Its id or, in an array, its place there, as in `7_3`.
+    pub fn name_in_commands(&self) -> String {
+        self.array.map_or(self.id.to_string(), |array| array.to_string())
+    }
+
+    /// The command for its next try, once it is complete.
+    pub fn rerun_command(&self) -> Option<String> {
+        match &self.diagnosis {
+            Some(diagnosis) => diagnosis.command.clone(),
+            None => (self.outcome.is_some() && !self.hold)
+                .then(|| format!("accelbus rerun {}", self.name_in_commands())),
+        }
     }
 
     pub fn node_count(&self) -> u32 {

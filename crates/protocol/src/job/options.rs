@@ -25,6 +25,8 @@ macro_rules! with_job_options {
                 script: Option<String>;
                 /// Where `script` was read from. It is only shown, as by `scontrol show job`.
                 script_path: Option<String>;
+                /// The code in `cwd` at the submit. If one of these files differs at the job's start, its `source` says so.
+                code_files: Vec<$crate::job::CodeFile>;
                 /// An archive that the caller has sent. The job starts in a copy of it, in place of `cwd`.
                 upload: Option<$crate::digest::Digest>;
                 /// It runs in a container of this image.
@@ -112,9 +114,15 @@ macro_rules! with_job_options {
                 retries: u32 => retries: Retries, "How often to run it again if it fails [default: 0]";
                 /// It runs again if its host is lost.
                 rerun_when_lost: bool => rerun_when_lost: Switch, "Run it again if its host is lost";
+                /// It runs again on the next larger share or card after running out of GPU memory, and with twice the RAM after running out of that.
+                grow_on_oom: bool
+                    => grow_on_oom: Switch, "After it runs out of memory, run it again on a larger share or card, or with more RAM";
                 /// A job for each index, as in `1-100%8`.
                 array: Option<$crate::indices::Indices>
                     => array: ArrayIndices, "A job for each index: 1-100, 1,3,5, 0-15:4, or 1-100%8 for 8 at a time";
+                /// Once this many jobs of its `array` have failed, timed out or been lost, the rest are cancelled.
+                max_failures: Option<u32>
+                    => max_failures: Failures, "Cancel the rest of its array once this many of its jobs have failed";
                 /// Jobs that must succeed first. An array's id stands for all of its jobs.
                 after: Vec<$crate::job::JobId>;
                 /// Jobs that must end first, in any way.
@@ -123,6 +131,8 @@ macro_rules! with_job_options {
                 after_failure: Vec<$crate::job::JobId>;
                 /// Jobs that must have started or ended first. An array must have ended.
                 after_start: Vec<$crate::job::JobId>;
+                /// Arrays in which the job with the same index must succeed first, as with Slurm's `aftercorr`.
+                after_matching: Vec<$crate::job::JobId>;
                 /// Arrays' ids in `after` and the lists like it that stand for the array's first job alone.
                 first_jobs: Vec<$crate::job::JobId>;
                 /// It also comes after the end of its owner's unfinished jobs that have the same `name`.
@@ -151,6 +161,8 @@ macro_rules! with_job_options {
                 keep_cwd: bool;
                 /// With it, the tracker checks that `submit_host` is a host, or that `cwd` is the hosts' own folder.
                 origin: Option<$crate::origin::Origin>;
+                /// The Git commit of `cwd` or of the upload.
+                source: Option<$crate::job::Revision>;
             }
         }
     };

@@ -4,32 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::EndCause;
-use crate::{HostName, Timestamp, amount::Mebibytes, contract::Time};
-
-/// The time and the memory that a job has used.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Usage {
-    pub wall_ms: u64,
-    /// User and system time, of all its processes.
-    pub cpu_ms: u64,
-    pub peak_memory_mib: Mebibytes,
-}
-
-impl Usage {
-    /// Of this node and another. The peak is that of the node which took most, as a RAM limit is for each.
-    pub fn beside(self, other: Self) -> Self {
-        Self { wall_ms: self.wall_ms.max(other.wall_ms), ..self.and(other) }
-    }
-
-    /// Of this attempt and a later one.
-    pub fn and(self, later: Self) -> Self {
-        Self {
-            wall_ms: self.wall_ms.saturating_add(later.wall_ms),
-            cpu_ms: self.cpu_ms.saturating_add(later.cpu_ms),
-            peak_memory_mib: self.peak_memory_mib.max(later.peak_memory_mib),
-        }
-    }
-}
+use crate::{HostName, Timestamp, contract::Time, limits};
 
 /// An attempt after which the job went back to the queue.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -69,6 +44,24 @@ impl Steps {
     pub fn visible_text(&self) -> Option<&str> {
         self.text.as_deref().filter(|text| !text.is_empty())
     }
+
+    /// The named numbers in the text, as in `loss 0.21 lr=3e-4 accuracy: 93%`.
+    pub fn numbers(&self) -> Vec<(&str, f32)> {
+        let is_separator = |c: char| c.is_whitespace() || "=:,;|()[]{}'\"".contains(c);
+        let text = self.text.as_deref().unwrap_or_default();
+        let words = Vec::from_iter(text.split(is_separator).filter(|word| !word.is_empty()));
+        // `nan` and `inf` are values too, though no plot can show them.
+        let number = |word: &str| word.trim_end_matches(['%', '.']).parse::<f32>().ok();
+        let is_name = |word: &str| {
+            word.starts_with(char::is_alphabetic)
+                && word.len() <= limits::NUMBER_NAME_BYTES
+                && !word.contains(char::is_control)
+                && number(word).is_none()
+        };
+        let pairs = words.windows(2).filter(|pair| is_name(pair[0]));
+        let numbers = pairs.filter_map(|pair| Some((pair[0], number(pair[1])?)));
+        numbers.filter(|(_, value)| value.is_finite()).collect()
+    }
 }
 
 /// How far the running attempt has come, by its last report.
@@ -79,4 +72,41 @@ pub struct JobProgress {
     /// At its pace so far.
     #[schemars(with = "Option<Time>")]
     pub expected_end: Option<Timestamp>,
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn steps(text: &str) -> Steps {
+        Steps { done: 1, total: 2, text: Some(text.into()) }
+    }
+
+    #[test]
+    fn the_numbers_of_a_report_are_found_however_it_is_punctuated() {
+        for (text, numbers) in [
+            ("loss 0.21", &[("loss", 0.21)][..]),
+            ("loss=0.5, lr=3e-4; val/acc: 93%", &[("loss", 0.5), ("lr", 3e-4), ("val/acc", 93.0)]),
+            ("{'loss': -1.5, 'epoch': 2}", &[("loss", -1.5), ("epoch", 2.0)]),
+            ("loss nan 7 lr 0.1.", &[("lr", 0.1)]),
+            ("shard 3/10 of v2", &[]),
+            ("", &[]),
+        ] {
+            assert_eq!(steps(text).numbers(), numbers, "{text}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn a_number_reads_back_after_any_text(
+            before in ".{0,40}",
+            value in prop::num::f32::NORMAL,
+            separator in "( |=|: )",
+        ) {
+            let steps = steps(&format!("{before} loss{separator}{value:e}"));
+            prop_assert_eq!(steps.numbers().pop(), Some(("loss", value)));
+        }
+    }
 }

@@ -59,6 +59,11 @@ pub enum Outcome {
     Unknown,
 }
 
+impl Outcome {
+    /// The outcomes of a job that was meant to run, and did not succeed.
+    pub const FAILURES: [Self; 4] = [Self::Failed, Self::TimedOut, Self::Lost, Self::Unschedulable];
+}
+
 /// What brought an attempt or a job to its end: finer than an `outcome`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

@@ -28,8 +28,9 @@ use tokio::{
 };
 
 use crate::{
-    KILL_LEFTOVERS, LINGER, STDERR, TO_HANDLERS, read_packet, signal_handlers,
+    AS_WARNING, KILL_LEFTOVERS, LINGER, STDERR, TO_HANDLERS, read_packet, signal_handlers,
     terminal::{self, Terminal},
+    warn_handlers,
 };
 
 pub const CANNOT_EXECUTE: u32 = 126;
@@ -202,12 +203,19 @@ impl Running {
                     (Control::Signal(Sig::Custom(name)), _) if name == KILL_LEFTOVERS => {
                         kills_leftovers.notify_one()
                     }
-                    (Control::Signal(Sig::Custom(name)), _) if name.ends_with(TO_HANDLERS) => {
-                        let signal = name.trim_end_matches(TO_HANDLERS).parse().ok();
+                    (Control::Signal(Sig::Custom(name)), _)
+                        if name.ends_with(TO_HANDLERS) || name.ends_with(AS_WARNING) =>
+                    {
+                        let send = if name.ends_with(AS_WARNING) {
+                            warn_handlers
+                        } else {
+                            signal_handlers
+                        };
+                        let signal = name.split('@').next().and_then(|name| name.parse().ok());
                         if let Some((leader, signal)) =
                             group.zip(signal).filter(|_| !*has_ended.borrow())
                         {
-                            signal_handlers(leader, signal);
+                            send(leader, signal);
                         }
                     }
                     (Control::Signal(name), _) => signal_group(*group, signal_named(&name)),

@@ -9,6 +9,7 @@ use accelbus_protocol::{
     job::Stream,
     signal::SignalName,
     slurm::BIN,
+    slurm::WARNING_FILE,
 };
 use accelbus_session::{
     LINGER,
@@ -49,13 +50,18 @@ fn for_the_handlers(signal: Signal) -> Option<SignalName> {
     SignalName::numbered(signal.as_raw()).filter(|_| !ends.contains(&signal))
 }
 
+/// Whether the keeper sends this signal to warn the job of its time limit.
+fn is_a_warning(job: &JobFolder, name: SignalName) -> bool {
+    std::fs::read_to_string(job.path.join(WARNING_FILE)).is_ok_and(|text| text == name.to_string())
+}
+
 impl Task {
     /// Gives its status as a shell would, once all of its output has been passed on.
     pub async fn run(self, job: &JobFolder) -> Result<u8, Error> {
         if self.plan.rank == job.allocation.rank {
             self.run_here(job).await
         } else {
-            self.run_on_its_node().await
+            self.run_on_its_node(job).await
         }
     }
 
@@ -75,6 +81,9 @@ impl Task {
             (child.stdin.take(), child.stdout.take(), child.stderr.take());
         // The task may have just ended.
         let send = |signal| match (pid, for_the_handlers(signal)) {
+            (Some(pid), Some(name)) if is_a_warning(job, name) => {
+                accelbus_session::warn_handlers(pid, name)
+            }
             (Some(pid), Some(name)) => accelbus_session::signal_handlers(pid, name),
             (Some(pid), None) => _ = rustix::process::kill_process_group(pid, signal),
             (None, _) => {}
@@ -138,7 +147,7 @@ impl Task {
             .map_or_else(|| SIGNALLED + status.signal().unwrap_or(0) as u8, |code| code as u8))
     }
 
-    async fn run_on_its_node(self) -> Result<u8, Error> {
+    async fn run_on_its_node(self, job: &JobFolder) -> Result<u8, Error> {
         let Self { mut plan, mut input, output, mut signals } = self;
         let (task, node) = (plan.task, plan.rank);
         let failed =
@@ -174,6 +183,7 @@ impl Task {
         let pass_signals = async {
             while let Ok(signal) = signals.recv().await {
                 match for_the_handlers(signal) {
+                    Some(name) if is_a_warning(job, name) => inputs.warn_handlers(name).await,
                     Some(name) => inputs.signal_handlers(name).await,
                     None => inputs.signal_by_number(signal.as_raw()).await,
                 }

@@ -25,6 +25,7 @@ use crate::job::{
     Cores, Memory, Spec, parsed,
     paths::{Folder, HERE},
 };
+use crate::typed::{Id, Ids};
 
 const ONE_TYPE: &str = "other cards are asked for already; ask for one type, once";
 
@@ -115,7 +116,7 @@ impl Meaning {
             "begin" => spec.begin = Some(times::read(value, Day::Next)?),
             "signal" => spec.signal = Some(values::warning_signal(value)?),
             "array" => spec.array = Some(parsed(value.trim_matches(['[', ']']))?),
-            "dependency" => self.add_dependencies(value, remarks)?,
+            "dependency" => self.add_dependencies(value)?,
             "chdir" => spec.cwd = Some(Folder { path: value.into(), base: HERE.into() }),
             "output" => spec.stdout_file = Some(values::file_pattern(value)?),
             "error" => spec.stderr_file = Some(values::file_pattern(value)?),
@@ -403,7 +404,7 @@ impl Meaning {
         Ok(())
     }
 
-    fn add_dependencies(&mut self, text: &str, remarks: &mut Vec<String>) -> Result<(), String> {
+    fn add_dependencies(&mut self, text: &str) -> Result<(), String> {
         if text.contains('?') {
             return Err(
                 "a job can wait only for all of its dependencies; join them with commas".into()
@@ -424,8 +425,13 @@ impl Meaning {
                 "after" if ids.contains('+') => return Err("a delay cannot be given; sleep in the script".into()),
                 "after" => &mut spec.after_start,
                 "aftercorr" => {
-                    remarks.push("each job waits for the whole of that array, and all are cancelled if one of those fails".into());
-                    &mut spec.after
+                    for id in ids.split(':') {
+                        match parsed(id.trim_end_matches("_*"))? {
+                            Ids::One(Id::Number(array)) => spec.after_matching.push(array),
+                            other => spec.after.push(other),
+                        }
+                    }
+                    continue;
                 }
                 _ => return Err("write afterok, afterany, afternotok, aftercorr or after with `:IDS`, or singleton".into()),
             };

@@ -29,6 +29,7 @@ pub const SCHEMA: Schema = Schema {
         Migration("m0010_user_completion_index", |manager| {
             Box::pin(index_completions_by_user(manager))
         }),
+        Migration("m0011_scripts_and_usage", |manager| Box::pin(add_scripts_and_usage(manager))),
         accelbus_store::audit::MIGRATION,
     ],
 };
@@ -198,4 +199,28 @@ async fn index_completions_by_user(manager: &SchemaManager<'_>) -> Result<(), Db
         .col("completed_ms")
         .col("id");
     manager.create_index(index).await
+}
+
+async fn add_scripts_and_usage(manager: &SchemaManager<'_>) -> Result<(), DbErr> {
+    for column in ["measured_gpu_ms", "used_gpu_ms", "core_ms", "used_core_ms", "waiting_ms"] {
+        let mut alter = Table::alter();
+        alter.table("gpu_usage").add_column(big_integer(column).default(0).take());
+        manager.alter_table(alter).await?;
+    }
+    let scripts = Table::create()
+        .table("job_script")
+        .col(big_integer("first_job").primary_key())
+        .col(big_integer("last_job"))
+        .col(text("text"))
+        .take();
+    manager.create_table(scripts).await?;
+    let histories = Table::create()
+        .table("usage_history")
+        .col(big_integer("job"))
+        .col(big_integer("node"))
+        .col(big_integer("attempt"))
+        .col(text("record"))
+        .primary_key(Index::create().col("job").col("node").col("attempt"))
+        .take();
+    manager.create_table(histories).await
 }

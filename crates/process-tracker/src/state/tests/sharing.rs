@@ -11,7 +11,7 @@ use accelbus_protocol::{
 };
 
 use super::*;
-use crate::usage::GpuTime;
+use crate::usage::UsageTotals;
 
 const HELD: &str = "the cards are held, gone or not what the job asked for";
 const NOTICE: &str = "job 2: preempted, since its place is needed; it will be queued again";
@@ -193,11 +193,11 @@ fn a_job_over_its_share_is_flagged_once_and_goes_on() {
 
 #[test]
 fn gpu_time_counts_by_share_and_is_split_at_midnight() {
-    let (mut lab, mut time) = (Lab::new(), GpuTime::default());
+    let (mut lab, mut time) = (Lab::new(), UsageTotals::default());
     lab.now = "2027-03-01T22:00Z".parse().unwrap();
     lab.queue("0.25");
     lab.start_on(attempt(2, 1), 0);
-    time.charge(&lab.stored[&JobId::FIRST], "2027-03-03T06:00Z".parse().unwrap());
+    time.charge(&lab.stored[&JobId::FIRST], "2027-03-03T06:00Z".parse().unwrap(), None);
     let days: Vec<_> = time
         .rows(&[])
         .iter()

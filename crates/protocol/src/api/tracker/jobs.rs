@@ -121,6 +121,10 @@ pub struct ListRequest {
     #[serde(skip_serializing_if = "is_absent")]
     #[schemars(with = "Option<Time>")]
     pub completed_since: Option<Timestamp>,
+    /// Only jobs whose name, or whose command if they have none, holds this text in any letter case. `*` stands for any text.
+    /// A page may then be empty, and still have a `next_marker`.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub name: Option<String>,
     /// Only these, of which there may be 1,000.
     #[serde(skip_serializing_if = "is_absent")]
     pub ids: Vec<JobId>,
@@ -258,4 +262,14 @@ pub struct WaitedArray {
 pub struct Released {
     /// How many jobs were held.
     pub count: u64,
+}
+
+/// Whether the `name` of a [`ListRequest`] finds a job or an array with this name and command.
+pub fn is_found_by(pattern: &str, name: Option<&str>, command: &[String]) -> bool {
+    let text = name.map_or_else(|| command.join(" ").to_lowercase(), str::to_lowercase);
+    let rest = pattern
+        .to_lowercase()
+        .split('*')
+        .try_fold(0, |from, part| Some(from + text[from..].find(part)? + part.len()));
+    rest.is_some()
 }

@@ -1,5 +1,6 @@
 //! The process tracker: each job's life, and who holds which card.
 
+mod afterwards;
 mod disk;
 mod feed;
 mod files;
@@ -13,6 +14,7 @@ mod submit;
 mod subscriptions;
 mod usage;
 
+pub use afterwards::*;
 pub use disk::*;
 pub use feed::*;
 pub use files::*;
@@ -29,6 +31,7 @@ pub use usage::*;
 pub(super) const ALL: &[crate::contract::Declarations] = &[
     submit::DECLARED,
     jobs::DECLARED,
+    afterwards::DECLARED,
     properties::DECLARED,
     sessions::DECLARED,
     files::DECLARED,

@@ -44,6 +44,11 @@ macro_rules! declare_broker_options {
                 let process = ProcessSpec { command: self.command, $($process: self.$process,)* };
                 (process, BrokerOptions { $($field: self.$field,)* })
             }
+
+            /// The opposite of [`Self::split`].
+            pub fn join(process: ProcessSpec, options: BrokerOptions) -> Self {
+                Self { command: process.command, $($process: process.$process,)* $($field: options.$field,)* }
+            }
         }
     };
 }

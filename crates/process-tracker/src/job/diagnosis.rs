@@ -1,0 +1,143 @@
+//! Puts the cause of a job's end into words, with what to do about it.
+//!
+//! What needs the fleet or other jobs is worked out once, when the job completes, and stored as its [`Findings`]. The
+//! words are not stored, so a job that release 0.1.0 has completed has a diagnosis too.
+
+use accelbus_protocol::{
+    diagnosis::{Diagnosis, DiagnosisCode, LogClue},
+    job::{EndCause, Outcome, ProcessSpec, StartError},
+};
+use serde::{Deserialize, Serialize};
+
+use super::{JobRecord, ProcessEnd};
+
+/// What was found out about a command that did not succeed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Findings {
+    pub code: DiagnosisCode,
+    /// Set if the log shows that cause.
+    pub clue: Option<LogClue>,
+    /// What the job had, or what happened around it. It holds no text from the log.
+    pub circumstances: Option<String>,
+    /// The flags with which a rerun is likely to work.
+    pub flags: Option<String>,
+}
+
+/// The code of a job's end, as far as that follows from its cause alone.
+pub fn code_of(cause: EndCause) -> DiagnosisCode {
+    match cause {
+        EndCause::Exit => DiagnosisCode::Exit,
+        EndCause::Signal => DiagnosisCode::Signal,
+        EndCause::OutOfMemory => DiagnosisCode::OutOfMemory,
+        EndCause::TimeLimit => DiagnosisCode::TimeLimit,
+        EndCause::Cancel | EndCause::Preempted | EndCause::Requeued => DiagnosisCode::Cancelled,
+        EndCause::CouldNotStart => DiagnosisCode::CouldNotStart,
+        EndCause::HostFault => DiagnosisCode::HostFault,
+        EndCause::NeverPlaced => DiagnosisCode::NeverPlaced,
+        EndCause::Dependency => DiagnosisCode::Dependency,
+        EndCause::Lost => DiagnosisCode::Lost,
+        EndCause::Idle => DiagnosisCode::Idle,
+        EndCause::ResultsLost => DiagnosisCode::ResultsLost,
+        EndCause::CardFault => DiagnosisCode::CardFault,
+        EndCause::Network => DiagnosisCode::Network,
+        EndCause::Stalled => DiagnosisCode::Stalled,
+        EndCause::Unknown => DiagnosisCode::Unknown,
+    }
+}
+
+/// What to do about a cause. `has_flags` says whether the rerun's command changes something that should help.
+fn remedy(code: DiagnosisCode, has_flags: bool) -> &'static str {
+    use DiagnosisCode::*;
+    match (code, has_flags) {
+        (GpuOutOfMemory, true) => "Give it more GPU memory, or use a smaller batch",
+        (GpuOutOfMemory, false) => {
+            "Use a smaller batch, a lower precision or gradient checkpointing"
+        }
+        (OutOfMemory, true) => "Give it more RAM",
+        (OutOfMemory, false) => "Have it keep less in RAM, or use fewer data loader workers",
+        (SharedMemory, true) => "A container's /dev/shm is as large as its RAM, so give it more",
+        (SharedMemory, false) => {
+            "Use fewer data loader workers, or make room in its host's /dev/shm"
+        }
+        (DiskFull, _) => "Make room on that disk, or write to another",
+        (MissingModule, _) => "Install it, or activate the environment that has it",
+        (MissingLibrary, _) => "Install it, or add its folder to LD_LIBRARY_PATH",
+        (MissingProgram, _) => "Check its name, and that it is on the job's PATH on that host",
+        (MissingFile, _) => "Check its path, and that the job's host has it",
+        (DriverTooOld, true) => "Use a build for an older CUDA or ROCm, or try another host",
+        (DriverTooOld, false) => {
+            "Use a build for an older CUDA or ROCm, or have the host's driver upgraded"
+        }
+        (UnsupportedCard, _) => "Use a build for this card, or name another model with --gpu",
+        (NoGpu, true) => "Ask for a card",
+        (NoGpu, false) => "Check that its build is one for this vendor's GPUs",
+        (CollectiveTimeout, _) => {
+            "Look for a rank that hung, or that skipped a step which the others took"
+        }
+        (CardFault, _) => "The fault is the hardware's, and another card should work",
+        (TimeLimit, true) => "Give it more time",
+        (TimeLimit, false) => "If it saves checkpoints, --continue lets it run past its limit",
+        (Exception, _) => "Its log has the details. Mend the error",
+        (Exit | Signal | Unknown, _) => "Nothing at the end of its log shows why, so read the rest",
+        (Stalled, _) => {
+            "Its log shows where it hung. If it is only quiet, raise its --stall-timeout"
+        }
+        (CouldNotStart, _) => "Mend that",
+        (HostFault | Network, _) => "An admin can check the hosts with `accelbus doctor`",
+        (ResultsLost, _) => "`accelbus download` fetches what is left of them",
+        (Lost, _) => "It may have finished unseen, so check its results first",
+        (NeverPlaced, _) => "Ask for less, or raise its --queue-timeout",
+        (Dependency, _) => "To run both jobs again, in their order, name both in `accelbus rerun`",
+        (Idle, _) => "Do the work that needs no GPU in a job without cards",
+        (Cancelled, _) => "Nothing went wrong with it",
+    }
+}
+
+impl JobRecord {
+    /// `None` unless the job is complete and has not succeeded. `selection` names the jobs in the command for the next try.
+    pub fn diagnosis(&self, process: &ProcessSpec, selection: &str) -> Option<Diagnosis> {
+        let completion = self.completion().filter(|it| it.verdict.outcome != Outcome::Succeeded)?;
+        let (verdict, findings) = (&completion.verdict, completion.findings.as_ref());
+        let code = match (findings, completion.last_attempt.as_ref().map(|last| last.end)) {
+            (Some(findings), _) => findings.code,
+            (_, Some(ProcessEnd::CouldNotStart(StartError::ProgramNotFound))) => {
+                DiagnosisCode::MissingProgram
+            }
+            _ => code_of(verdict.cause),
+        };
+        let clue = findings.and_then(|it| it.clue.as_ref());
+        let circumstances = findings.and_then(|it| it.circumstances.as_deref());
+        let message = match (clue, circumstances) {
+            (None, None) => verdict.message.clone(),
+            _ => {
+                let subject =
+                    clue.and_then(|it| it.subject.as_ref()).filter(|_| code.quotes_the_log());
+                let subject = subject.map_or(String::new(), |subject| format!(": {subject}"));
+                let circumstances = circumstances.map_or(String::new(), |it| format!(" ({it})"));
+                format!("{}{subject}{circumstances}", code.summary())
+            }
+        };
+
+        let flags = findings.and_then(|it| it.flags.as_deref());
+        let can_be_rerun = !self.spec.scheduling.is_hold
+            && !self.needs_its_input(process)
+            && code != DiagnosisCode::Dependency;
+        let command = can_be_rerun.then(|| {
+            format!(
+                "accelbus rerun {selection}{}",
+                flags.map_or(String::new(), |it| format!(" {it}"))
+            )
+        });
+        let remedy = remedy(code, flags.is_some());
+        let mut advice = match (&command, flags) {
+            (Some(command), Some(_)) => format!("{remedy}: `{command}`."),
+            (Some(command), None) => format!("{remedy}. To run it again: `{command}`."),
+            (None, Some(flags)) => format!("{remedy}: add {flags}."),
+            (None, None) => format!("{remedy}."),
+        };
+        if command.is_some() && flags.is_none() && clue.is_some() && process.upload.is_some() {
+            advice += " That uses the same upload; add --upload to send your folder as it is now.";
+        }
+        Some(Diagnosis { code, message, advice, command, line: clue.map(|it| it.line.clone()) })
+    }
+}
