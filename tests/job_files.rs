@@ -173,7 +173,7 @@ async fn a_slip_is_answered_with_the_way_to_write_it() {
     lab.write("large", "#".repeat(300_000));
     lab.write("latin.sh", b"\n# caf\xe9");
     for (line, cause) in [
-        ("run python train.py --lr 1", "write `--` before the command"),
+        ("run python train.py --gpu 1", "`--` before the command"),
         ("run --gpu 1", "there is no command"),
         ("run -f job.yaml", "give job.yaml a `command`"),
         ("run -f large", "larger than the limit of 256 KB"),

@@ -2,6 +2,7 @@
 
 mod access;
 mod accounts;
+mod afterwards;
 mod backup;
 mod cards;
 mod clients;

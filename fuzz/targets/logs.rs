@@ -1,3 +1,6 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| accelbus_diagnosis::checks::logs(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    accelbus_diagnosis::checks::logs(bytes);
+    accelbus_diagnosis::checks::progress(bytes);
+});

@@ -157,3 +157,19 @@ def test_a_job_keeps_its_tags_and_names_who_cancelled_it(lab):
         client.cancel(job)
         ended = client.wait(job)
         assert (ended.tags, ended.cancelled_by) == ({"run": "7"}, "vision.tagger")
+
+
+def test_a_sweeps_failures_are_grouped_and_run_again_with_the_callers_variable(client, monkeypatch):
+    script = "[ $ACCELBUS_ARRAY_INDEX = 1 ] || [ $WORD = new ] || cat /no/such/file"
+    array = shell(client, script, array="1-3", env={"WORD": "old"}).id
+    client.wait_array(array)
+    assert client.job(array + 1).diagnosis["code"] == "missing_file"
+    assert [(group["count"], group["indices"]) for group in client.failures(array)] == [(2, "2-3")]
+    with pytest.raises(accelbus.Invalid, match="was given WORD"):
+        client.rerun_array(array, failed=True)
+
+    monkeypatch.setenv("WORD", "new")
+    again = client.rerun_array(array, failed=True, priority=200)
+    assert client.wait_array(again.id).outcomes == {"succeeded": 2}
+    job = client.wait(client.rerun(array + 2, env={"WORD": "old"}).id)
+    assert (job.outcome, job.rerun_of, job.array["index"]) == ("failed", array, 3)

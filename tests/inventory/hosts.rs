@@ -29,7 +29,10 @@ async fn a_machine_joins_with_one_file_and_is_cut_off_when_it_is_removed() {
     lab.ok("host remove gpu-2 --force").await;
 
     agent.ended().await.failed(1, "an admin has removed this host");
-    assert_eq!(lab.cli("wait 2").await.stdout, "2 lost: an admin removed gpu-2\n");
+    assert_eq!(
+        lab.cli("wait 2").await.stdout,
+        "2 lost: an admin removed gpu-2\n  advice: It may have finished unseen, so check its results first. To run it again: `accelbus rerun 2`.\n"
+    );
     lab.ok("logs -f 2").await;
     until("the job is stopped", async || !is_alive(job)).await;
     assert_eq!(

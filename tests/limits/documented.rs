@@ -42,6 +42,8 @@ fn the_documented_limits_are_the_products() {
         ),
         ("Subscriptions of one project", count(SUBSCRIPTIONS_PER_PROJECT)),
         ("Jobs in an `array`", count(JOBS_PER_ARRAY as usize)),
+        ("Its indices, as they are written", size(INDICES_BYTES)),
+        ("`code_files`", format!("{}, of {}", count(CODE_FILES), size(CODE_FILES_BYTES))),
         (
             "Ids in `after`, `after_any`, `after_failure` and `after_start` together",
             count(DEPENDENCIES),

@@ -61,6 +61,7 @@ fn every_operation_of_each_release_is_understood_and_is_written_as_it_read_it() 
         understood::<SendOrder>,
         understood::<Ping>,
         understood::<ReadLog>,
+        understood::<ReadLogOrder>,
         understood::<NoteLogPosition>,
         understood::<SendFiles>,
         understood::<Measure>,

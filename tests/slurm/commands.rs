@@ -181,3 +181,22 @@ async fn installing_replaces_no_other_program() {
     assert_eq!(std::fs::read_dir(lab.path("taken")).unwrap().count(), 1);
     lab.sh("squeue").await.failed(1, "squeue: error: there is no deployment");
 }
+
+#[tokio::test]
+async fn with_aftercorr_each_job_waits_only_for_the_one_with_its_index() {
+    let lab = cluster(1).await;
+    let submits = "sbatch -Q -H -a 1-4 --wrap '[ $SLURM_ARRAY_TASK_ID != 2 ]'; scontrol release 2_4; $0 wait 2_4 >/dev/null
+        sbatch -Q -a 1-5 -d aftercorr:2 --wrap true; $0 wait 6_4 >/dev/null; scontrol release 2_1 2_2; $0 wait 6_1 >/dev/null";
+    ok(&lab, submits).await;
+    let admin = lab.admin().await;
+    admin.wait(7, "completed").await;
+
+    let jobs = lab.json("jobs --array 6").await;
+
+    // The last has no match, and so comes after the whole array.
+    let outcomes =
+        Value::from_iter(jobs.as_array().unwrap().iter().map(|job| job["outcome"].clone()));
+    assert_eq!(outcomes, json!(["succeeded", "skipped", null, "succeeded", "skipped"]));
+    ok(&lab, "scontrol release 2_3").await;
+    assert_eq!(admin.wait(8, "completed").await["outcome"], "succeeded");
+}

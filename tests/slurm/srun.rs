@@ -281,3 +281,17 @@ async fn outside_a_job_srun_and_salloc_run_one_and_give_its_status() {
     screen.shows("tasks=2").await;
     assert_eq!(screen.status().await, 4);
 }
+
+#[tokio::test]
+async fn a_warning_waits_for_each_tasks_handler() {
+    let lab = cluster(2).await;
+    // The warning is due after a second. The first task handles it a second later, and the other only once the first has had it.
+    let task = "if [ $SLURM_PROCID = 0 ]; then sleep 2; else until [ -e warned-0 ]; do sleep 0.05; done; sleep 0.5; fi
+        trap 'touch warned-$SLURM_PROCID; exit' USR1; while :; do sleep 0.05; done";
+    lab.write("task.sh", task);
+
+    let job = run(&lab, "--nodes 2 --time-limit 61s --signal USR1@60s", "srun sh task.sh").await;
+
+    assert_eq!(job["outcome"], "succeeded", "{:?}", logs(&lab, &job).await);
+    assert!(lab.path("warned-1").exists());
+}

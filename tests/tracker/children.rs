@@ -99,3 +99,16 @@ async fn children_of_containers_get_the_same_image_and_mounts() {
         .await
         .failed(126, "through a link");
 }
+
+#[tokio::test]
+async fn a_child_loses_only_those_entries_of_a_variable_that_are_in_its_parents_scratch_folder() {
+    let lab = Lab::with("").await;
+    let script = "export LIST=$ACCELBUS_SCRATCH/x:/real TMPDIR=$ACCELBUS_SCRATCH URL=http://a:1
+        $ACCELBUS_BIN submit -- sh -c 'echo $LIST ${TMPDIR-unset} $URL'";
+    lab.write("parent.sh", script);
+
+    lab.ok("run -- sh parent.sh").await;
+
+    lab.ok("wait 3").await;
+    assert_eq!(lab.ok("logs 3").await, "/real unset http://a:1\n");
+}

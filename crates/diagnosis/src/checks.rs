@@ -31,6 +31,20 @@ pub fn logs(input: &[u8]) {
     }
 }
 
+/// Checks the numbers that are read from `input` as the text of a job's progress.
+///
+/// # Panics
+///
+/// If one could not be stored as JSON, or has a name that is not in the text.
+#[cfg(feature = "checks")]
+pub fn progress(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    let steps = accelbus_protocol::job::Steps { done: 0, total: 1, text: Some(text.to_string()) };
+    for (name, value) in steps.numbers() {
+        assert!(value.is_finite() && !name.is_empty() && text.contains(name));
+    }
+}
+
 fn diagnose(input: &[u8], chunk_len: usize) -> Option<LogClue> {
     let mut log = LogEnd::default();
     let mut at = Duration::ZERO;

@@ -31,3 +31,4 @@ mod survival;
 mod verdict;
 
 pub use log_end::LogEnd;
+pub use rules::is_a_failed_write;

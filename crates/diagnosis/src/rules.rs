@@ -272,3 +272,11 @@ fn last_name(text: &str) -> Option<&str> {
     };
     (!name.trim().is_empty()).then_some(name)
 }
+
+/// PyTorch and C++ report a write that has failed in these words, without its error number.
+const FAILED_WRITES: [&str; 3] = ["iostream error", "file write failed", "unexpected pos"];
+
+/// Whether the clue is an error in writing a file that does not say why. Only a look at the disk can tell whether that is full.
+pub fn is_a_failed_write(clue: &accelbus_protocol::diagnosis::LogClue) -> bool {
+    clue.code == Exception && crate::phrases::contains_any(&clue.line, &FAILED_WRITES)
+}

@@ -34,21 +34,27 @@ pub fn end(text: &str) -> Result<Timestamp, String> {
     time(text, Time::constant(23, 59, 59, 0), Timestamp::now(), &TimeZone::system())
 }
 
-/// Like [`start`], and `7d` means seven days ago.
+/// Like [`start`]. It also takes `today` and `yesterday`, and `7d` means seven days ago.
 pub fn past_start(text: &str) -> Result<Timestamp, String> {
     past(text, start)
 }
 
-/// Like [`end`], and `7d` means seven days ago.
+/// Likewise, but a day alone means its end.
 pub fn past_end(text: &str) -> Result<Timestamp, String> {
     past(text, end)
 }
 
 fn past(text: &str, read_time: fn(&str) -> Result<Timestamp, String>) -> Result<Timestamp, String> {
     let ago = || Timestamp::now().checked_sub(duration(text).ok()?).ok();
-    let time = read_time(text).ok().or_else(ago);
+    let today = TimeZone::system().to_datetime(Timestamp::now()).date();
+    let day = match &*text.trim().to_lowercase() {
+        "today" => Some(today),
+        "yesterday" => today.yesterday().ok(),
+        _ => None,
+    };
+    let time = read_time(&day.map_or(text.into(), |day| day.to_string())).ok().or_else(ago);
     time.ok_or_else(|| {
-        "write a time as '2027-03-01 09:00', as 2027-03-01, or as 7d for seven days ago".into()
+        "write a time as '2027-03-01 09:00', as 2027-03-01, as yesterday, or as 7d for seven days ago".into()
     })
 }
 

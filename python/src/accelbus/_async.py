@@ -80,6 +80,33 @@ class AsyncClient:
         }
         return read(Submitted, await self.call("tracker.submit", body))
 
+    async def rerun(self, job: int, **changes: Unpack[JobOptions]) -> Submitted:
+        """Submits a completed job again, with these options changed.
+
+        A variable that the job was given comes from `env`, or else from this process.
+        """
+        return await self._rerun("tracker.rerun", {"id": job}, changes)
+
+    async def rerun_array(
+        self, array_id: int, *, failed: bool = False, **changes: Unpack[JobOptions]
+    ) -> Submitted:
+        """Like `rerun`, for the jobs of an array. The option `array` chooses among its indices."""
+        body = {"id": array_id, "failed": failed, "indices": changes.pop("array", None)}
+        return await self._rerun("tracker.array.rerun", body, changes)
+
+    async def _rerun(self, operation: str, body: dict[str, Any], changes: JobOptions) -> Submitted:
+        named = (await self.call("tracker.source", {"id": body["id"]}))["named_variables"]
+        settings = {
+            "request_id": changes.pop("request_id", None) or str(uuid.uuid4()),
+            "changes": {name.removesuffix("_"): value for name, value in changes.items()},
+            "env": {name: os.environ[name] for name in named if name in os.environ},
+        }
+        return read(Submitted, await self.call(operation, {**body, "with": settings}))
+
+    async def failures(self, array: int) -> list[dict[str, Any]]:
+        """An array's failures by cause, each with its `count`, `indices` and `diagnosis`."""
+        return list((await self.call("tracker.array.failures", {"id": array}))["groups"])
+
     async def job(self, job: JobId) -> Job:
         """The job as it stands."""
         return read(Job, await self.call("tracker.get", {"id": _id(job)}))

@@ -76,6 +76,12 @@ class Job(Record):
     placements: list[dict[str, Any]] | None = None
     #: The rank of the node that failed first.
     failed_node: int | None = None
+    #: Why it did not succeed: a `code`, a `message` and `advice`.
+    diagnosis: dict[str, str] | None = None
+    #: Its Git `commit`, whether that was `dirty`, and whether its code `changed` before its start.
+    source: dict[str, Any] | None = None
+    #: The job, or the array, that it runs again.
+    rerun_of: int | None = None
 
     @property
     def succeeded(self) -> bool:

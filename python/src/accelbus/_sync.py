@@ -103,6 +103,9 @@ class Client:
 
     call = _blocking(AsyncClient.call)
     submit = _blocking(AsyncClient.submit)
+    rerun = _blocking(AsyncClient.rerun)
+    rerun_array = _blocking(AsyncClient.rerun_array)
+    failures = _blocking(AsyncClient.failures)
     job = _blocking(AsyncClient.job)
     cancel = _blocking(AsyncClient.cancel)
     requeue = _blocking(AsyncClient.requeue)

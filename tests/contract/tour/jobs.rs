@@ -98,6 +98,28 @@ impl Tour {
         let waited = member.call("tracker.array.wait", json!({"id": array})).await;
         assert_eq!(waited["array"]["outcomes"], json!({"succeeded": 1, "failed": 1}));
         assert_eq!(live.hear("array.completed", array).await["data"], waited["array"]);
+
+        let groups =
+            member.call("tracker.array.failures", json!({"id": array})).await["groups"].take();
+        assert_eq!(json!([groups[0]["count"], groups[0]["diagnosis"]["code"]]), json!([1, "exit"]));
+        let source = member.call("tracker.source", json!({"id": id})).await;
+        assert_eq!(source["script"], Value::Null);
+        let history = member.call("tracker.usage.history", json!({"id": id})).await;
+        assert!(history["attempts"].is_array(), "{history}");
+        assert_eq!(
+            member.call("tracker.logs.order", json!({"id": id})).await["marks"][0],
+            json!([0, 0])
+        );
+        let with = json!({"changes": {"command": ["true"]}});
+        let of_array = member
+            .call("tracker.array.rerun", json!({"id": array, "failed": true, "with": with}))
+            .await;
+        let single = member
+            .call("tracker.rerun", json!({"id": next, "with": {"changes": {"after_any": null}}}))
+            .await;
+        let waited =
+            member.call("tracker.wait_many", json!({"ids": [of_array["id"], single["id"]]})).await;
+        assert_eq!(waited["outcomes"], json!({"succeeded": 2}));
         for what in ["array.queued", "array.updated", "array.ready"] {
             assert_eq!(live.hear(what, array).await["data"]["count"], 2);
         }

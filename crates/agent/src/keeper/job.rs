@@ -596,7 +596,7 @@ impl Job {
             results: None,
             failure: None,
             card_fault: None,
-            clue: failed_at.and_then(|at| self.transcript.diagnose(at)),
+            clue: failed_at.and_then(|at| self.transcript.diagnose(&self.launch, at)),
             history: Some(history).filter(|history| *history != UsageHistory::default()),
             had_input: self.input.as_ref().is_some_and(Input::has_had_data),
         };

@@ -1,13 +1,25 @@
 //! What is noted of a job's two streams together: their order, and their end for the diagnosis.
 
-use std::{cell::RefCell, rc::Rc};
+use std::{
+    cell::RefCell,
+    path::{Path, PathBuf},
+    rc::Rc,
+};
 
-use accelbus_diagnosis::LogEnd;
-use accelbus_protocol::{diagnosis::LogClue, job::Stream};
+use accelbus_diagnosis::{LogEnd, is_a_failed_write};
+use accelbus_protocol::{
+    diagnosis::{DiagnosisCode, LogClue},
+    job::Stream,
+};
+use rustix::fs::{StatVfsMountFlags, statvfs};
 use tokio::time::Instant;
 
 use super::wire::Launch;
 use crate::logs::OrderWriter;
+
+/// A file system keeps a little back, so a write fails before its last block is used.
+const LEAST_FREE_BYTES: u64 = 1 << 20;
+const MOST_NAMED_PATHS: usize = 20;
 
 /// The two streams of one attempt share it.
 pub struct Transcript {
@@ -35,8 +47,31 @@ impl Transcript {
         self.end.borrow_mut().push(stream, self.start.elapsed(), data);
     }
 
-    /// For a command that ended at this time.
-    pub fn diagnose(&self, ended_at: Instant) -> Option<LogClue> {
-        self.end.borrow().diagnose(ended_at - self.start)
+    /// For the command of `launch`, which has failed at this time.
+    pub fn diagnose(&self, launch: &Launch, ended_at: Instant) -> Option<LogClue> {
+        let clue = self.end.borrow().diagnose(ended_at - self.start)?;
+        if is_a_failed_write(&clue) && writes_to_a_full_disk(launch) {
+            return Some(LogClue { code: DiagnosisCode::DiskFull, subject: None, ..clue });
+        }
+        Some(clue)
     }
+}
+
+/// Whether one of the job's own folders, or a path in its command, is on a disk that has no room left.
+fn writes_to_a_full_disk(launch: &Launch) -> bool {
+    let words = launch.process.command.iter().flat_map(|word| word.split([' ', '=']));
+    let named =
+        words.filter(|word| word.starts_with('/') && launch.container.is_none()).map(Path::new);
+    let own =
+        [&launch.cwd, &launch.output].into_iter().chain(&launch.scratch).map(PathBuf::as_path);
+    let is_full = |path: &Path| {
+        // An image that is mounted read-only has no free blocks either.
+        path.ancestors().find_map(|it| statvfs(it).ok()).is_some_and(|disk| {
+            let is_writable = disk.f_blocks > 0 && !disk.f_flag.contains(StatVfsMountFlags::RDONLY);
+            is_writable && disk.f_bavail.saturating_mul(disk.f_frsize) < LEAST_FREE_BYTES
+        })
+    };
+    launch
+        .as_the_job(|| Ok(own.chain(named.take(MOST_NAMED_PATHS)).any(is_full)))
+        .unwrap_or_default()
 }

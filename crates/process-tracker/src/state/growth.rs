@@ -71,31 +71,38 @@ impl Tracker {
         whole: impl Fn(Mebibytes) -> Resources,
     ) -> Result<Resources, String> {
         // The job's build is for this vendor, and may need what this card can do.
+        let is_of_its_vendor =
+            |other: &Device| other.vendor_id.eq_ignore_ascii_case(&card.vendor_id);
+        let vendor = MODELS
+            .iter()
+            .map(|it| it.vendor)
+            .find(|it| card.vendor_id.eq_ignore_ascii_case(it.id()));
+        let own =
+            || self.fleet.hosts().flat_map(|host| self.fleet.gpus(&host.name)).map(|it| &it.device);
+        let could_stray = job.spec.scheduling.rent_after.is_some() || !own().all(is_of_its_vendor);
+        let of_its_vendor = |resources: Resources| Resources {
+            gpu_vendor: resources.gpu_vendor.or(vendor.filter(|_| could_stray)),
+            ..resources
+        };
         let of_any_model = |resources: Resources| Resources {
             gpu_models: Vec::new(),
-            gpu_vendor: MODELS
-                .iter()
-                .map(|it| it.vendor)
-                .find(|it| card.vendor_id.eq_ignore_ascii_case(it.id())),
             gpu_min_capability: resources.gpu_min_capability.max(card.compute_capability),
-            ..resources
+            ..of_its_vendor(resources)
         };
         let most = job.spec.resources.gpu_memory_max_gb.map(Mebibytes::from_gb);
         let is_allowed =
             |larger: &Mebibytes| *larger > size && most.is_none_or(|most| *larger <= most);
-        let own = self.fleet.hosts().flat_map(|host| self.fleet.gpus(&host.name));
-        let own_sizes = BTreeSet::from_iter(
-            own.filter_map(|it| it.device.advertised_memory()).filter(is_allowed),
-        );
+        let own_sizes =
+            BTreeSet::from_iter(own().filter_map(Device::advertised_memory).filter(is_allowed));
 
         let mut requests = own_sizes.iter().map(|size| whole(*size));
-        let of_its_models = requests.clone().find(|resources| self.fits(job, resources));
+        let of_its_models =
+            requests.clone().map(of_its_vendor).find(|resources| self.fits(job, resources));
         let of_others =
             || requests.find_map(|it| Some(of_any_model(it)).filter(|it| self.fits(job, it)));
         let rentable = || {
             job.spec.scheduling.rent_after?;
-            let models =
-                MODELS.iter().filter(|it| card.vendor_id.eq_ignore_ascii_case(it.vendor.id()));
+            let models = MODELS.iter().filter(|it| Some(it.vendor) == vendor);
             let sizes = models.flat_map(|it| it.sizes).map(|gb| Mebibytes::from_gb(f64::from(*gb)));
             Some(of_any_model(whole(sizes.filter(is_allowed).min()?)))
         };

@@ -34,7 +34,12 @@ fn a_job_of_release_0_1_is_shown_as_that_release_showed_it() {
 
         let job = read(&row);
 
-        assert_eq!(json!(job.view()), then);
+        // These two are worked out from what that release has stored.
+        let mut view = job.view();
+        let has_failed = view.outcome.is_some() && then["outcome"] != "succeeded";
+        assert_eq!(view.diagnosis.take().is_some(), has_failed);
+        assert_eq!(view.source.take().is_some(), job.spec.attachments.script.is_some());
+        assert_eq!(json!(view), then);
         assert_eq!(read_job(&write_job(&job).unwrap(), "", "").unwrap(), job);
     }
 }

@@ -210,8 +210,9 @@ fn each_kind_of_dependency_has_its_list() {
     let spec = spec("-d afterok:7:8_2,afterany:9,aftercorr:10,11,afternotok:12,after:13,singleton");
     assert_eq!(
         [spec.after, spec.after_any, spec.after_failure, spec.after_start],
-        [ids(&["7", "8_2", "10"]), ids(&["9", "11"]), ids(&["12"]), ids(&["13"])]
+        [ids(&["7", "8_2"]), ids(&["9", "11"]), ids(&["12"]), ids(&["13"])]
     );
+    assert_eq!(spec.after_matching, [10.try_into().unwrap()]);
     assert!(spec.is_singleton);
 }
 
