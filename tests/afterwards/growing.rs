@@ -34,7 +34,8 @@ async fn a_job_grows_through_shares_and_cards_of_its_vendor_and_stops_at_the_lar
 
     let any = completed(&lab, &format!("{flags} --gpu 1 -- python3 train.py 100000")).await;
     assert_eq!(json!([any["outcome"], any["host"]]), json!(["failed", "gpu-1"]));
-    let capped = completed(&lab, &format!("{flags} --gpu ..48GB -- python3 train.py 60000")).await;
+    let capped =
+        completed(&lab, &format!("{flags} --gpu T4:..48GB -- python3 train.py 60000")).await;
     assert_eq!(json!([capped["outcome"], capped["attempt"]]), json!(["failed", 2]));
     let other = completed(&lab, &format!("{flags} --gpu 1 -- python3 -c 1/0")).await;
     assert_eq!(other["attempt"], 1);

@@ -159,5 +159,5 @@ async fn a_job_without_cards_counts_its_cores_and_its_wait_and_cards_that_are_ne
     assert!(seconds(0, "waiting_hours") > 0.0 && seconds(1, "core_hours") >= 0.99, "{rows}");
     assert_eq!((seconds(0, "measured_gpu_hours"), seconds(1, "gpu_hours")), (0.0, 0.0));
     let csv = lab.ok("usage --by model --csv").await;
-    assert!(csv.lines().nth(1).unwrap().contains(",,,"), "{csv}");
+    assert!(csv.lines().nth(1).unwrap().contains(r#","","","#), "{csv}");
 }

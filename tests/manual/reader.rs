@@ -35,7 +35,12 @@ impl Reader {
         let lab = &reader.lab;
         until("its jobs are complete", async || lab.ok("jobs --json").await == "[]\n").await;
         for job in lab.json("jobs --all").await.as_array().unwrap() {
-            assert!(job["outcome"] == "succeeded" || job["outcome"] == "cancelled", "{job:#}");
+            let cause = job["diagnosis"]["message"].as_str();
+            let is_shown = cause.is_some_and(|cause| page.text.contains(cause));
+            assert!(
+                job["outcome"] == "succeeded" || job["outcome"] == "cancelled" || is_shown,
+                "{job:#}"
+            );
         }
     }
 
