@@ -36,7 +36,8 @@ impl Reader {
         until("its jobs are complete", async || lab.ok("jobs --json").await == "[]\n").await;
         for job in lab.json("jobs --all").await.as_array().unwrap() {
             let cause = job["diagnosis"]["message"].as_str();
-            let is_shown = cause.is_some_and(|cause| page.text.contains(cause));
+            let mut transcripts = blocks.iter().filter(|block| block.language == "console");
+            let is_shown = cause.is_some_and(|cause| transcripts.any(|it| it.text.contains(cause)));
             assert!(
                 job["outcome"] == "succeeded" || job["outcome"] == "cancelled" || is_shown,
                 "{job:#}"

@@ -15,7 +15,7 @@ use accelbus_protocol::{
     api::{
         inventory::ListUsers,
         mapper::{Cause, Explain, ExplainRequest, Explanation},
-        tracker::{List, ListRequest, SortDir},
+        tracker::{ById, Failures, GetFailures, List, ListRequest, SortDir},
     },
     array::Array,
     job::{Job, JobId},
@@ -146,6 +146,14 @@ impl Deref for Broker {
 }
 
 impl Broker {
+    /// `None` if none of the array's jobs has failed.
+    pub async fn failures(&self, array: &Array) -> Result<Option<Failures>, Error> {
+        match array.tally.failures() {
+            0 => Ok(None),
+            _ => self.call::<GetFailures>(&ById { id: array.id }).await.map(Some),
+        }
+    }
+
     fn new(client: Client) -> Self {
         let tell = |error: &Error| note!("{error}; still waiting, and running jobs go on");
         Self(client.with_patience(RETRY_TIMEOUT).on_outage(tell))

@@ -4,16 +4,13 @@ use std::ops::RangeInclusive;
 
 use accelbus_deployment::note;
 use accelbus_protocol::{
-    Error,
-    api::tracker::{ById, Failures, GetFailures},
+    api::tracker::Failures,
     array::{Array, Failure},
     diagnosis::{Diagnosis, DiagnosisCode, FailureGroup},
     job::{EndCause, GivenAccelerator, Job, JobId, Outcome, Source, State},
     phrase::shortened,
 };
 use itertools::Itertools;
-
-use crate::broker::Broker;
 
 /// The outcome, or else the state.
 pub fn standing(job: &Job) -> String {
@@ -73,10 +70,13 @@ pub fn evidence(diagnosis: &Diagnosis) -> Option<&str> {
     diagnosis.line.as_deref().filter(|line| !diagnosis.message.contains(line))
 }
 
-/// What a job's diagnosis adds to its message. That is nothing for a cancel, or for a status that nothing explains.
+/// What a job's diagnosis adds to its message. That is nothing for a cancel, or for a job that failed in silence.
 pub fn diagnosis_lines(job: &Job) -> Vec<String> {
-    let says_more =
-        |it: &&Diagnosis| !matches!(it.code, DiagnosisCode::Exit | DiagnosisCode::Cancelled);
+    let says_more = |it: &&Diagnosis| match it.code {
+        DiagnosisCode::Cancelled => false,
+        DiagnosisCode::Exit => it.line.is_some() || job.message.as_ref() != Some(&it.message),
+        _ => true,
+    };
     let Some(diagnosis) = job.diagnosis.as_ref().filter(says_more) else { return Vec::new() };
     let cause = (job.message.as_ref() != Some(&diagnosis.message))
         .then(|| format!("cause: {}", cause(diagnosis)));
@@ -99,13 +99,19 @@ pub fn failure_lines(Failures { groups, others }: &Failures) -> Vec<String> {
 }
 
 /// An array's summary, with why its jobs have failed and whether its code has changed.
-pub async fn array_report(array: &Array, broker: &Broker) -> Result<Vec<String>, Error> {
-    let mut details =
-        Vec::from_iter(array.tally.change_in_words().map(|it| format!("warning: {it}")));
-    if array.tally.failures() > 0 {
-        details.extend(failure_lines(&broker.call::<GetFailures>(&ById { id: array.id }).await?));
+pub fn array_report(array: &Array, failures: Option<&Failures>) -> Vec<String> {
+    let tally = &array.tally;
+    let mut details = Vec::from_iter(tally.change_in_words().map(|it| format!("warning: {it}")));
+    if let Some(failures) = failures {
+        details.extend(failure_lines(failures));
+        let unsuccessful =
+            tally.completed() - tally.outcomes.get(&Outcome::Succeeded).unwrap_or(&0);
+        if failures.groups.first().is_none_or(|largest| u64::from(largest.count) < unsuccessful) {
+            let all = range(array.id..=array.last());
+            details.push(format!("To run all {unsuccessful} that did not succeed again: `accelbus rerun {all} --failed`."));
+        }
     }
-    Ok(indented_under(array_summary(array), details))
+    indented_under(array_summary(array), details)
 }
 
 /// A job's summary, with why it has failed and whether its code has changed.

@@ -20,7 +20,7 @@ pub fn logs(input: &[u8]) {
     let clue = diagnose(input, usize::MAX);
     assert_eq!(clue, diagnose(input, 1 + input.len() % 7));
 
-    let Some(LogClue { code, line, subject }) = clue else { return };
+    let Some(LogClue { code, line, subject, .. }) = clue else { return };
     assert!(!line.is_empty());
     assert!(line.chars().count() <= LogClue::LINE_CHARS);
     assert!(!line.contains(char::is_control));
@@ -28,20 +28,6 @@ pub fn logs(input: &[u8]) {
     if let Some(subject) = subject {
         assert!(subject.chars().count() <= LogClue::SUBJECT_CHARS);
         assert!(!subject.contains(char::is_control));
-    }
-}
-
-/// Checks the numbers that are read from `input` as the text of a job's progress.
-///
-/// # Panics
-///
-/// If one could not be stored as JSON, or has a name that is not in the text.
-#[cfg(feature = "checks")]
-pub fn progress(input: &[u8]) {
-    let text = String::from_utf8_lossy(input);
-    let steps = accelbus_protocol::job::Steps { done: 0, total: 1, text: Some(text.to_string()) };
-    for (name, value) in steps.numbers() {
-        assert!(value.is_finite() && !name.is_empty() && text.contains(name));
     }
 }
 

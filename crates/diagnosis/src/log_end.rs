@@ -67,9 +67,17 @@ impl LogEnd {
     ///
     /// Call it only for a command that has failed. `ended_at` is the time from its start to its end.
     pub fn diagnose(&self, ended_at: Duration) -> Option<LogClue> {
+        root_cause(&lines::read(self), ended_at)
+    }
+
+    /// The cause, if it agrees with the command's exit `status`. Otherwise it is the last line, under the code `exit`.
+    pub fn explain_exit(&self, ended_at: Duration, status: Option<i32>) -> Option<LogClue> {
         let lines = lines::read(self);
-        let (reports, other_lines) = reports::find(&lines);
-        verdict::root_cause(&reports, &other_lines, ended_at)
+        let last_words = verdict::last_words(&lines);
+        let fits = |clue: &LogClue| {
+            status.is_none_or(|it| verdict::fits_status(clue, last_words.as_ref(), it))
+        };
+        root_cause(&lines, ended_at).filter(fits).or(last_words)
     }
 
     fn drop_oldest(&mut self, mut count: usize) {
@@ -91,4 +99,9 @@ impl LogEnd {
 /// A carriage return ends a line too, so that each redraw of a progress bar is a line.
 pub(crate) fn ends_line(byte: u8) -> bool {
     matches!(byte, b'\n' | b'\r')
+}
+
+fn root_cause(lines: &[lines::Line], ended_at: Duration) -> Option<LogClue> {
+    let (reports, other_lines) = reports::find(lines);
+    verdict::root_cause(&reports, &other_lines, ended_at)
 }

@@ -68,7 +68,7 @@ const RULES: &[Rule] = &[
 
     // TensorFlow and JAX use nearly the same words for RAM as for GPU memory.
     rule(OutOfMemory, &["OOM when allocating"]).with(&["device:CPU", "allocator cpu", "allocator mklcpu"]),
-    rule(OutOfMemory, &["Out of memory allocating"]),
+    rule(OutOfMemory, &["Out of memory allocating"]).unless(&["cupy"]),
     rule(GpuOutOfMemory, &["OOM when allocating"]).with(&["GPU"]),
     rule(GpuOutOfMemory, &[
         // PyTorch
@@ -129,6 +129,7 @@ const RULES: &[Rule] = &[
         "CUDA_ERROR_NO_BINARY_FOR_GPU",
         "hipErrorNoBinaryForGpu",
         "HIP error: invalid device function",
+        "Torch not compiled with CUDA enabled",
     ]),
     rule(NoGpu, &[
         "No CUDA GPUs are available",
@@ -157,7 +158,7 @@ const RULES: &[Rule] = &[
     rule(MissingProgram, &[": command not found", ": Command not found"]).naming(Before),
     rule(MissingProgram, &[": not found"]).with(&["sh: "]).naming(Before),
     rule(MissingProgram, &[": bad interpreter: No such file", ": executable file not found"]).naming(Before),
-    rule(MissingProgram, &[": No such file or directory"]).with(&["env: ", "make: ", "execve()", "failed to run command"]).naming(Before),
+    rule(MissingProgram, &[": No such file or directory"]).with(&["env: ‘", "env: '", "/bin/env: ", "make: ", "execve()", "failed to run command"]).naming(Before),
     // `subprocess` gives the same error for a missing working directory, which is why paths count as files.
     rule(MissingProgram, &["No such file or directory: "]).with(&["_execute_child"]).unless(&["/"]).naming(After),
 

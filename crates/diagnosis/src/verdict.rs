@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use accelbus_protocol::diagnosis::{DiagnosisCode, LogClue};
+use accelbus_protocol::{
+    diagnosis::{DiagnosisCode, LogClue},
+    phrase,
+};
 
 use crate::lines::Line;
 use crate::reports::{Report, Severity};
@@ -94,13 +97,31 @@ fn clue(report: &Report) -> LogClue {
         code,
         line: shortened(line, LogClue::LINE_CHARS),
         subject: subject.map(|subject| shortened(subject, LogClue::SUBJECT_CHARS)),
+        is_secondary: weight(report) < Weight::Own,
     }
 }
 
+/// For a failure that nothing explains, the last line is still what a person would look at first.
+pub fn last_words(lines: &[Line]) -> Option<LogClue> {
+    let line = shortened(
+        &lines.iter().rfind(|line| !line.text.trim().is_empty())?.text,
+        LogClue::LINE_CHARS,
+    );
+    Some(LogClue { code: DiagnosisCode::Exit, line, subject: None, is_secondary: true })
+}
+
+/// Whether a command that has exited with `status` can have ended of this cause.
+pub fn fits_status(clue: &LogClue, last_words: Option<&LogClue>, status: i32) -> bool {
+    const NOT_FOUND: i32 = 127;
+    const RUST_PANIC: i32 = 101;
+    // Interpreters and tools fail with 1 or 2. A script that chose another status, and said more, has gone on by itself.
+    let is_own_choice = (3..=125).contains(&status) && status != RUST_PANIC;
+    let is_from_a_shell =
+        clue.code == DiagnosisCode::MissingProgram && clue.line.ends_with("not found");
+    last_words.is_some_and(|last| last.line == clue.line)
+        || !(is_own_choice || (is_from_a_shell && status != NOT_FOUND))
+}
+
 fn shortened(text: &str, max_chars: usize) -> String {
-    let text = text.trim();
-    if text.chars().count() <= max_chars {
-        return text.into();
-    }
-    text.chars().take(max_chars - 1).chain(['…']).collect()
+    phrase::shortened(text.trim(), max_chars - "...".len())
 }

@@ -160,7 +160,7 @@ fn the_line_is_shown_without_its_prefix_and_colours() {
     let line = "OSError: [Errno 28] No space left on device".into();
     assert_eq!(
         diagnose(&output),
-        Some(LogClue { code: DiagnosisCode::DiskFull, line, subject: None })
+        Some(LogClue { code: DiagnosisCode::DiskFull, line, subject: None, is_secondary: false })
     );
 }
 

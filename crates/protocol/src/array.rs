@@ -103,7 +103,7 @@ pub struct Tally {
     pub outcomes: BTreeMap<Outcome, u64>,
     /// The first of its jobs to end without success.
     pub first_failure: Option<Failure>,
-    /// How many of its completed jobs started after the code in their folder had changed.
+    /// How many of its jobs started after the code in their folder had changed.
     #[serde(default, skip_serializing_if = "is_absent")]
     pub with_changed_code: u32,
     #[schemars(with = "Option<Time>")]

@@ -19,7 +19,7 @@ pub struct Diagnosis {
     /// The command for the next try.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
-    /// The line of the log that shows the cause. It is left out of events, and for a caller who may not read the log.
+    /// The line of the log that shows the cause or, if none does, its last line. It is left out of events, and for a caller who may not read the log.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub line: Option<String>,
 }
@@ -143,6 +143,9 @@ pub struct LogClue {
     /// The module, library, program or file that is missing or, for an exception, its type and message.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subject: Option<String>,
+    /// The error is one that often follows from another, such as a launcher's report that a worker has died.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_secondary: bool,
 }
 
 impl LogClue {
@@ -151,8 +154,8 @@ impl LogClue {
 
     /// For a job that Accelbus itself has failed for want of disk space, in these words.
     pub fn of_a_full_disk(cause: &str) -> Self {
-        let line = shortened(&plain(cause), Self::LINE_CHARS - 1);
-        Self { code: DiagnosisCode::DiskFull, line, subject: None }
+        let line = shortened(&plain(cause), Self::LINE_CHARS - "...".len());
+        Self { code: DiagnosisCode::DiskFull, line, subject: None, is_secondary: false }
     }
 }
 

@@ -43,7 +43,7 @@ pub fn named(name: SignalName) -> Signal {
 }
 
 /// How often a command that is to be warned is searched for a handler.
-const HANDLER_POLL_INTERVAL: Duration = Duration::from_millis(200);
+const HANDLER_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Signals the [recipients](ProcessTree::recipients) among `command` and its descendants.
 pub fn signal_from(command: Pid, name: SignalName) {

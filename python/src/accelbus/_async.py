@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import base64
 import os
+import socket
 import time
 import uuid
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
@@ -83,7 +84,7 @@ class AsyncClient:
     async def rerun(self, job: int, **changes: Unpack[JobOptions]) -> Submitted:
         """Submits a completed job again, with these options changed.
 
-        A variable that the job was given comes from `env`, or else from this process.
+        The job's variables come from `env`, or else from this process.
         """
         return await self._rerun("tracker.rerun", {"id": job}, changes)
 
@@ -95,11 +96,13 @@ class AsyncClient:
         return await self._rerun("tracker.array.rerun", body, changes)
 
     async def _rerun(self, operation: str, body: dict[str, Any], changes: JobOptions) -> Submitted:
-        named = (await self.call("tracker.source", {"id": body["id"]}))["named_variables"]
+        source = await self.call("tracker.source", {"id": body["id"]})
+        names = os.environ if source["inherits_variables"] else source["named_variables"]
         settings = {
             "request_id": changes.pop("request_id", None) or str(uuid.uuid4()),
             "changes": {name.removesuffix("_"): value for name, value in changes.items()},
-            "env": {name: os.environ[name] for name in named if name in os.environ},
+            "env": {name: os.environ[name] for name in names if name in os.environ},
+            "env_host": socket.gethostname().split(".")[0].lower(),
         }
         return read(Submitted, await self.call(operation, {**body, "with": settings}))
 

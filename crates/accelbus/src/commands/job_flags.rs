@@ -148,3 +148,18 @@ pub fn split_off_arguments<Flags: clap::Args>(
     }
     Ok((first, words))
 }
+
+/// Takes words that no `--` stands before for a command, unless some of them could be among the `Flags`.
+pub fn command_without_dashes<Flags: clap::Args>(words: Vec<String>) -> Result<Program, Exit> {
+    // A `--` further on may be the program's own, or the end of misplaced flags.
+    if words.iter().any(|word| word == "--")
+        || split_off_arguments::<Flags>(words.clone(), true).is_err()
+    {
+        return Err(usage(format!(
+            "some of the words after {} could be for accelbus. Put its flags first, and `--` before the command, as in `-- {}`",
+            words[0],
+            crate::print::command(&words)
+        )));
+    }
+    Ok(Program::Command(words))
+}

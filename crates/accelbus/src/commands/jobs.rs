@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use accelbus_deployment::note;
 use accelbus_protocol::{
     Timestamp, UserName,
-    api::tracker::{ArrayListRequest, ById, Failures, GetFailures, ListRequest, is_found_by},
+    api::tracker::{ArrayListRequest, Failures, ListRequest, is_found_by},
     array::Array,
     diagnosis::DiagnosisCode,
     job::{Job, JobId, Outcome, State},
@@ -16,7 +16,7 @@ use itertools::Itertools;
 
 use crate::{
     bar,
-    broker::{BRIEFLY, Broker},
+    broker::Broker,
     exit::usage,
     print::{self, Format, or_dash},
     selection::Selection,
@@ -47,10 +47,10 @@ pub struct Args {
     /// Only this user's jobs
     #[arg(long, value_name = "NAME")]
     user: Option<UserName>,
-    /// Only jobs that were not yet complete at this time: 2027-03-01, '2027-03-01 09:00', yesterday, or 2h ago as 2h
+    /// Only jobs that were queued or running at or after TIME, such as 2027-03-01, yesterday or 2h
     #[arg(long, value_name = "TIME", value_parser = typed::past_start)]
     since: Option<Timestamp>,
-    /// Only jobs, complete or not, whose name or command holds this text; * stands for any text
+    /// Only jobs, complete or not, whose name (or, without one, whose command) holds this text; * stands for any text
     #[arg(long, value_name = "TEXT")]
     name: Option<String>,
     /// Only jobs that have this tag; a name alone stands for any value; may be repeated
@@ -127,9 +127,7 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
         let mut lookups = 0..MOST_ARRAYS_WITH_CAUSES;
         for array in arrays.iter().rev() {
             let failures = match array.tally.failures() > 0 && lookups.next().is_some() {
-                true => {
-                    broker.call_within::<GetFailures>(&ById { id: array.id }, BRIEFLY).await.ok()
-                }
+                true => broker.failures(array).await?,
                 false => None,
             };
             rows.push(array_row(array, failures, now));

@@ -34,7 +34,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
-    // After an array, `last` is all of it only where the output stays short.
+    // `last` means the whole of an array only with --tail.
     if let [Ids::One(typed)] = *args.ids
         && (typed != Id::Last || args.tail.is_none() || args.follow)
     {

@@ -1,18 +1,16 @@
 //! `accelbus rerun`
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use accelbus_deployment::note;
 use accelbus_protocol::{
-    Error,
+    Error, ErrorCode,
     api::tracker::{
         ArrayRerunRequest, ById, GetArray, GetSource, JobSource, List, ListRequest, Rerun,
-        RerunArray, RerunRequest, Submitted,
+        RerunArray, RerunRequest, RerunSettings, Submitted,
     },
     array::Array,
     indices::Indices,
     job::{Job, JobId, Outcome},
-    phrase::{counted, listed, shortened},
+    phrase::counted,
 };
 use serde::Serialize;
 
@@ -21,7 +19,7 @@ use crate::{
     broker::Broker,
     exit::usage,
     job::Changes,
-    print::{self, Format, plain, warn},
+    print::{self, Format, warn},
     selection::Selection,
     typed::{Id, Ids},
     words::hint_at_the_array,
@@ -39,6 +37,9 @@ pub struct Args {
     job: JobFlags,
     #[command(flatten)]
     format: Format,
+    /// Another command, in place of the original's
+    #[arg(last = true)]
+    command: Vec<String>,
 }
 
 /// What one new submit is made from.
@@ -59,79 +60,109 @@ impl Original {
     fn id(&self) -> JobId {
         self.array.as_ref().map_or(self.job.id, |part| part.array.id)
     }
+
+    /// "job 7", "3 jobs of array 7"
+    fn describe(&self, count: u32) -> String {
+        match &self.array {
+            Some(part) => format!("{} of array {}", counted(count, "job"), part.array.id),
+            None => format!("job {}", self.job.name_in_commands()),
+        }
+    }
+
+    /// Whether one of its predecessors is the `earlier` job, or is in the array of that.
+    fn may_come_after(&self, earlier: &Self) -> bool {
+        let (job, earlier) = (&self.job, &earlier.job);
+        let ids = earlier.array.map_or(earlier.id..=earlier.id, |array| array.ids());
+        let lists =
+            [&job.after, &job.after_any, &job.after_failure, &job.after_start, &job.after_matching];
+        lists.into_iter().flatten().any(|id| ids.contains(id))
+    }
+
+    async fn rerun(
+        &self,
+        with: RerunSettings,
+        failed: bool,
+        broker: &Broker,
+    ) -> Result<Submitted, Error> {
+        let id = self.id();
+        match &self.array {
+            None => broker.call::<Rerun>(&RerunRequest { id, with }).await,
+            Some(Part { indices, .. }) => {
+                broker
+                    .call::<RerunArray>(&ArrayRerunRequest {
+                        id,
+                        indices: indices.clone(),
+                        failed,
+                        with,
+                    })
+                    .await
+            }
+        }
+    }
 }
 
 #[derive(Serialize)]
-struct Resubmitted {
+struct NewJobs {
     #[serde(flatten)]
     submitted: Submitted,
     rerun_of: JobId,
 }
 
 pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
-    let spec = args.job.into_spec()?;
+    let mut spec = args.job.into_spec()?;
+    if !args.command.is_empty() {
+        spec.command = args.command;
+    }
     let selection = select(args.ids, args.failed || spec.array.is_some(), broker).await?;
     let mut refusals = selection.refusals();
     let originals = originals(selection, args.failed, spec.array.as_ref(), broker).await?;
     let mut changes = Changes::of(spec, broker).await?;
 
     // All are checked before any is submitted, so that the command can simply be repeated after a refusal.
-    let (mut checked, mut taken) = (Vec::new(), BTreeSet::new());
+    let mut checked = Vec::new();
     for original in originals {
-        let id = original.job.id;
-        let source = broker.call::<GetSource>(&ById { id }).await;
-        let Some(JobSource { named_variables, .. }) =
-            refusals.skip_if_forbidden(id..=id, source)?
-        else {
-            continue;
-        };
-        let (set, missing): (Vec<_>, Vec<_>) = changes
-            .ungiven(&named_variables)
-            .cloned()
-            .partition(|name| std::env::var(name).is_ok());
-        JobSource::check_none_missing(original.id(), &missing)?;
-        taken.extend(set);
-        checked.push((original, named_variables));
-    }
-    if !taken.is_empty() {
-        note!("the values of {} come from your environment", plain(&listed(&taken, "and")));
-    }
-
-    let (mut done, mut new_ids) = (Vec::new(), BTreeMap::new());
-    for (original, named_variables) in checked {
         let (id, job) = (original.id(), &original.job);
-        let mut with = changes.settings_for(job, &named_variables).await;
-        let lists =
-            [&job.after, &job.after_any, &job.after_failure, &job.after_start, &job.after_matching];
-        let renewed = |old: &JobId| Some((*old, *new_ids.get(old)?));
-        with.new_predecessors = lists.into_iter().flatten().filter_map(renewed).collect();
-        let answer = match &original.array {
-            None => broker.call::<Rerun>(&RerunRequest { id, with }).await,
-            Some(Part { indices, .. }) => {
-                let request =
-                    ArrayRerunRequest { id, indices: indices.clone(), failed: args.failed, with };
-                broker.call::<RerunArray>(&request).await
-            }
+        // Another user's job is refused by the check itself, which says why.
+        let source = match broker.call::<GetSource>(&ById { id: job.id }).await {
+            Err(error) if error.code == ErrorCode::Forbidden => JobSource::default(),
+            source => source?,
         };
-        if answer.as_ref().is_err_and(|error| error.field.as_deref() == Some("failed")) {
-            continue;
+        let settings = changes.settings_for(job, &source, broker).await?;
+        let check =
+            original.rerun(RerunSettings { dry_run: true, ..settings }, args.failed, broker).await;
+        if refusals.skip_if_forbidden(id..=id, check)?.is_some_and(|would| would.count > 0) {
+            checked.push((original, source));
         }
-        let Some(submitted) = refusals.skip_if_forbidden(id..=id, answer)? else { continue };
-        warn(&submitted.warnings);
-        note_new_ids(&original, &submitted, &mut new_ids, broker).await?;
-        if !args.format.json {
-            print::line(&ids(&submitted))?;
-        }
-        done.push(Resubmitted { submitted, rerun_of: id });
-    }
-    if args.format.json {
-        print::json(&done)?;
     }
     refusals.report()?;
-    if done.is_empty() && args.failed {
+    if checked.is_empty() && args.failed {
         note!("None of those jobs has failed, so there is nothing to run again.");
     }
-    Ok(())
+
+    let mut done = Vec::<(Original, Submitted)>::new();
+    let submit_all = async {
+        for (original, source) in checked {
+            let mut settings = changes.settings_for(&original.job, &source, broker).await?;
+            let earlier = done.iter().filter(|(earlier, _)| original.may_come_after(earlier));
+            settings.earlier_reruns = earlier.map(|(_, submitted)| submitted.id).collect();
+            let submitted = original.rerun(settings, args.failed, broker).await?;
+            warn(&submitted.warnings);
+            note!("{} will run again as {}", original.describe(submitted.count), ids(&submitted));
+            if !args.format.json {
+                print::line(&ids(&submitted))?;
+            }
+            done.push((original, submitted));
+        }
+        anyhow::Ok(())
+    };
+    let outcome = submit_all.await;
+    if args.format.json {
+        let shown = done
+            .into_iter()
+            .map(|(original, submitted)| NewJobs { submitted, rerun_of: original.id() });
+        print::json(&Vec::from_iter(shown))?;
+    }
+    outcome
 }
 
 /// With `means_arrays`, the flags are about a sweep, so an array's id is taken for all of it and not for its first job.
@@ -176,8 +207,6 @@ async fn originals(
     hint_at_the_array(&jobs, "rerun");
     if failed {
         jobs.retain(|job| job.outcome.is_some_and(|outcome| outcome != Outcome::Succeeded));
-    } else if let Some(job) = jobs.iter().find(|job| job.outcome.is_none()) {
-        anyhow::bail!("job {0} is not complete; `accelbus requeue {0}` starts it over", job.id);
     }
 
     let mut originals = Vec::new();
@@ -209,37 +238,4 @@ async fn originals(
     }
     originals.sort_by_key(|original| original.job.id);
     Ok(originals)
-}
-
-/// Tells the user what runs again as what, and adds that to `new_ids` for the jobs that come after it.
-async fn note_new_ids(
-    original: &Original,
-    submitted: &Submitted,
-    new_ids: &mut BTreeMap<JobId, JobId>,
-    broker: &Broker,
-) -> Result<(), Error> {
-    let Some(Part { array: old, indices }) = &original.array else {
-        note!("job {} runs again as {}", original.job.name_in_commands(), submitted.id);
-        // A whole array is not done just because its first job is.
-        if original.job.array.is_none_or(|array| array.id != original.job.id) {
-            new_ids.insert(original.job.id, submitted.id);
-        }
-        return Ok(());
-    };
-    let new = broker.call::<GetArray>(&ById { id: submitted.id }).await?;
-    let shown = shortened(&new.indices.to_string(), 60);
-    note!(
-        "{} of array {} will run again as {}: {shown}",
-        counted(new.count, "job"),
-        old.id,
-        ids(submitted)
-    );
-    for (offset, index) in (0..).zip(new.indices.iter()) {
-        new_ids.insert(old.job_at(index)?, new.id.plus(offset));
-    }
-    match indices {
-        None => new_ids.insert(old.id, new.id),
-        Some(_) => new_ids.remove(&old.id),
-    };
-    Ok(())
 }

@@ -5,6 +5,7 @@ use std::{convert::Infallible, os::unix::fs::MetadataExt, pin::pin};
 use accelbus_deployment::note;
 use accelbus_protocol::{
     api::tracker::{ById, Cancel, Get, SubmitRequest},
+    diagnosis::DiagnosisCode,
     job::{EndCause, Job, JobId, Outcome, StartError, Stdin},
     port::{Port, PortName},
 };
@@ -12,7 +13,7 @@ use futures_util::future::join_all;
 use rustix::process::Signal;
 use tokio::sync::Notify;
 
-use super::job_flags::{JobFlags, follow_dashes, split_off_arguments};
+use super::job_flags::{JobFlags, command_without_dashes, follow_dashes, split_off_arguments};
 use crate::{
     broker::{Broker, Target},
     exit::{
@@ -21,7 +22,7 @@ use crate::{
     },
     job::{Draft, Program, has_directives, prepare, submit},
     log_reader::{LogReader, printing_nodes},
-    print::{self, plain},
+    print::plain,
     session::{forward::Forward, input, stdio, terminal},
     signals::Stop,
     words::diagnosis_lines,
@@ -62,12 +63,11 @@ fn program(words: Vec<String>) -> Result<Program, Exit> {
     if words.is_empty() || follow_dashes(&words) {
         return Ok(Program::Command(words));
     }
-    let whole = format!("`accelbus run [OPTIONS] -- {}`", print::command(&words));
     let (name, has_path) = (&words[0], words[0].contains('/'));
     let file = std::fs::metadata(name).ok().filter(|file| file.is_file());
     if file.is_some() && !has_path && which::which(name).is_ok() {
         return Err(usage(format!(
-            "{name} is both a file here and a program: write ./{name}, or {whole}"
+            "{name} is both a file here and a program: write ./{name} for the file, or `-- {name}` for the program"
         )));
     }
     // A shell would run this file in its place, where it finds the modules beside it.
@@ -77,15 +77,7 @@ fn program(words: Vec<String>) -> Result<Program, Exit> {
         let (path, arguments) = split_off_arguments::<Args>(words, true)?;
         return Ok(Program::Script { path: path.into(), arguments });
     }
-    // A `--` further on may be the program's own, or the end of misplaced flags.
-    if words.iter().any(|word| word == "--")
-        || split_off_arguments::<Args>(words.clone(), true).is_err()
-    {
-        return Err(usage(format!(
-            "some of the words after {name} could be for accelbus. Put its flags first, and `--` before the command: {whole}"
-        )));
-    }
-    Ok(Program::Command(words))
+    command_without_dashes::<Args>(words)
 }
 
 /// How a job is joined to this process.
@@ -225,7 +217,12 @@ fn conclude(job: &Job, skipped: u64) -> u8 {
     {
         note!("job {}: {}", job.id, plain(job.message.as_deref().unwrap_or_default()));
     }
-    for line in diagnosis_lines(job) {
+    for earlier in job.earlier_attempts.iter().filter(|_| job.grow_on_oom) {
+        note!("job {}, attempt {}: {}", job.id, earlier.attempt, plain(&earlier.message));
+    }
+    // The last line of the log, which is all that is known of a mere status, has just been shown.
+    let is_explained = job.diagnosis.as_ref().is_some_and(|it| it.code != DiagnosisCode::Exit);
+    for line in diagnosis_lines(job).into_iter().filter(|_| is_explained) {
         note!("{}", plain(&line));
     }
     match status_of(job) {

@@ -163,10 +163,11 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     let is_about_all = |array: &Membership| args.id == Id::Last || args.id == Id::Number(array.id);
     if let Some(member) = job.array.filter(is_about_all)
         && let Some(array) = broker.find_array(member.id).await?
+        && array.count > 1
         && (array.tally.failures() > 0 || array.tally.with_changed_code > 0)
     {
         print::line("")?;
-        print::lines(array_report(&array, broker).await?)?;
+        print::lines(array_report(&array, broker.failures(&array).await?.as_ref()))?;
     }
     Ok(())
 }

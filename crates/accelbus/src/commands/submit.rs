@@ -9,7 +9,7 @@ use accelbus_protocol::{
 use serde_json::{Value, json};
 
 use super::{
-    job_flags::{JobFlags, follow_dashes, split_off_arguments},
+    job_flags::{JobFlags, command_without_dashes, follow_dashes, split_off_arguments},
     run::status_of,
 };
 use crate::{
@@ -20,7 +20,7 @@ use crate::{
     typed::{Id, Ids},
 };
 
-const USAGE: &str = "accelbus submit [OPTIONS] -- <COMMAND>...
+const USAGE: &str = "accelbus submit [OPTIONS] [--] <COMMAND>...
        accelbus submit [OPTIONS] <SCRIPT> [ARGUMENTS]...
        accelbus submit [OPTIONS] -f <FILE>";
 
@@ -84,6 +84,9 @@ fn program(words: Vec<String>) -> Result<Program, Exit> {
         return Ok(Program::Command(words));
     }
     let is_there = std::fs::exists(&words[0]).unwrap_or_default();
+    if !is_there && which::which(&words[0]).is_ok() {
+        return command_without_dashes::<Args>(words);
+    }
     let (script, arguments) = split_off_arguments::<Args>(words, is_there)?;
     Ok(Program::Script { path: script.into(), arguments })
 }

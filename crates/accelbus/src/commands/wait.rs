@@ -94,7 +94,7 @@ pub async fn run(args: Args, broker: &Broker) -> Status {
         }
     }
     for array in arrays.iter().filter(|_| !args.format.json) {
-        print::lines(array_report(array, broker).await?)?;
+        print::lines(array_report(array, broker.failures(array).await?.as_ref()))?;
     }
 
     let open = arrays.iter().filter(|array| array.tally.completed_at.is_none());

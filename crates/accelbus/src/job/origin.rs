@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use accelbus_bus::origin::{boot_id, identify, ulimits, umask};
-use accelbus_files::code;
+use accelbus_files::code::Code;
 use accelbus_protocol::{
     api::tracker::SubmitRequest, origin::Origin, phrase::shortened, trace::Trace,
 };
@@ -35,13 +35,15 @@ pub async fn describe_code(
     let cwd =
         request.cwd.as_deref().map(Path::new).filter(|_| request.image.is_none() && !request.hold);
     let Some(folder) = upload.or(cwd) else { return };
-    request.source = code::revision(folder).await;
+    let code = Code::of(folder, &request.command, request.script.is_some()).await;
+    request.source = code.revision();
+    request.upload_folder = upload.map(|folder| folder.to_string_lossy().into());
     // A command such as `nvidia-smi` in a home folder has no code there, and that folder may be large.
     let may_run_own_code = request.source.is_some()
         || request.script.is_some()
         || named_file(request, folder).is_some();
     if upload.is_none() && may_run_own_code {
-        request.code_files = code::list(folder, &request.command, script_file);
+        request.code_files = code.files(script_file);
     }
 }
 

@@ -37,7 +37,7 @@ impl Script {
     pub fn read(path: &Path, arguments: &[String]) -> Result<Self, Exit> {
         let typed = path.to_string_lossy().into_owned();
         let command = print::command(&[std::slice::from_ref(&typed), arguments].concat());
-        let way_out = format!("; to run a program, write `accelbus submit -- {command}`");
+        let way_out = format!("; to run a program, write `-- {command}` after the flags");
         if path.try_exists().is_ok_and(|exists| !exists) || path.is_dir() {
             return Err(usage(format!("there is no script named {typed}{way_out}")));
         }
@@ -48,11 +48,11 @@ impl Script {
         if !source.text.trim_start().starts_with("#!") {
             let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
             if ["yaml", "yml", "json"].contains(&extension.as_str()) {
-                let way_out = format!("for a job file, write `accelbus submit -f {typed}`");
+                let way_out = format!("for a job file, write `-f {typed}`");
                 return Err(usage(format!("{typed} is no script; {way_out}")));
             }
             if let Some((_, program)) = INTERPRETERS.iter().find(|(own, _)| *own == extension) {
-                let way_out = format!("add one, or write `accelbus submit -- {program} {command}`");
+                let way_out = format!("add one, or write `-- {program} {command}` after the flags");
                 return Err(usage(format!("{typed} has no `#!` line; {way_out}")));
             }
         }

@@ -4,8 +4,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use accelbus_deployment::note;
 use accelbus_protocol::{
-    gpu::VISIBILITY_VARIABLES,
-    job::{NODE_VARIABLES_VARIABLE, SCRATCH_VARIABLE},
+    job::{NODE_VARIABLES_VARIABLE, SCRATCH_VARIABLE, is_private_variable},
     slurm::{
         BIN, FALLBACK_VARIABLE, FOLDER_VARIABLE, MPI_GUARDS, OPEN_MPI_ON_ONE_NODE,
         OWN_BASH_ENV_VARIABLE,
@@ -14,27 +13,10 @@ use accelbus_protocol::{
 
 use crate::print::plain;
 
-/// Not passed on: they belong to the login, to the broker, or to one job alone.
-const PRIVATE_PREFIXES: [&str; 6] = ["SSH_", "NATS_", "ACCELBUS_", "SLURM_", "SLURMD_", "SRUN_"];
-const PRIVATE_NAMES: [&str; 8] = [
-    "DISPLAY",
-    "WAYLAND_DISPLAY",
-    "XAUTHORITY",
-    "HOME",
-    "USER",
-    "LOGNAME",
-    "MASTER_PORT",
-    "PET_MASTER_PORT",
-];
-
 pub fn inherited() -> BTreeMap<String, String> {
     let of_this_node = std::env::var(NODE_VARIABLES_VARIABLE).unwrap_or_default();
-    let is_private = |name: &str| {
-        PRIVATE_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-            || PRIVATE_NAMES.contains(&name)
-            || VISIBILITY_VARIABLES.contains(&name)
-            || of_this_node.split(',').any(|it| it == name)
-    };
+    let is_private =
+        |name: &str| is_private_variable(name) || of_this_node.split(',').any(|it| it == name);
     let mut variables = BTreeMap::new();
     for (name, value) in
         std::env::vars_os().filter(|(name, _)| !is_private(&name.to_string_lossy()))

@@ -1,6 +1,7 @@
 //! Copies a job's logs to this process's standard output and error, for `logs` and `run`.
 
 mod prefix;
+mod stream_copy;
 mod tail;
 
 use std::{
@@ -12,14 +13,14 @@ use std::{
     time::Duration,
 };
 
-use accelbus_bus::user::Log;
 use accelbus_deployment::note;
 use accelbus_protocol::{
-    api::tracker::{AcknowledgeLogs, ByNode, GetLogOrder, LogChunk, LogPosition},
+    api::tracker::{AcknowledgeLogs, ByNode, GetLogOrder, LogChunk, LogOrder, LogPosition},
     job::{Job, JobId, Stream},
 };
 use futures_util::future::{join_all, try_join_all};
 use prefix::RankPrefix;
+use stream_copy::StreamCopy;
 use tokio::{
     io::{AsyncWrite, AsyncWriteExt},
     sync::{Mutex, watch},
@@ -58,46 +59,6 @@ type Sink = Mutex<Box<dyn AsyncWrite + Unpin>>;
 
 /// In the order of the offsets in a mark.
 const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
-
-/// One of a node's streams, while it is being copied.
-struct StreamCopy<'a> {
-    position: &'a Position,
-    stream: Stream,
-    log: Log<'a>,
-    /// How far it has been taken.
-    offset: u64,
-    /// A chunk that has been read, and how much of its data has been taken.
-    unwritten: Option<(LogChunk, usize)>,
-    prefix: Option<RankPrefix>,
-    /// The attempt that wrote the last chunk.
-    attempt: Option<u32>,
-}
-
-impl StreamCopy<'_> {
-    /// The next bytes before the offset `end`, or the gap before them.
-    async fn take_until(&mut self, end: u64) -> anyhow::Result<Option<LogChunk>> {
-        let (mut chunk, taken) = match self.unwritten.take() {
-            Some(unwritten) => unwritten,
-            None => match self.log.next().await? {
-                Some(chunk) => (chunk, 0),
-                None => return Ok(None),
-            },
-        };
-        if taken == 0 && chunk.next_offset <= end {
-            self.offset = chunk.next_offset;
-            return Ok(Some(chunk));
-        }
-        let left = (chunk.data.len() - taken) as u64;
-        let start = chunk.next_offset - left;
-        let length = end.saturating_sub(start).min(left);
-        self.offset = start + length;
-        let data = chunk.data[taken..][..length as usize].into();
-        let skipped = std::mem::take(&mut chunk.skipped);
-        let part = LogChunk { data, skipped, next_offset: self.offset, ..chunk };
-        self.unwritten = (length < left).then_some((chunk, taken + length as usize));
-        Ok(Some(part))
-    }
-}
 
 /// The ranks of the nodes that run the job's command.
 pub fn printing_nodes(job: &Job) -> Range<u32> {
@@ -219,7 +180,14 @@ impl<'a> LogReader<'a> {
         lines: Option<usize>,
     ) -> anyhow::Result<Vec<StreamCopy<'b>>> {
         let node = ByNode { id: self.id, node: position.borrow().node };
-        let marks = self.broker.call_or_persist::<GetLogOrder>(&node, self.follow).await?.marks;
+        let LogOrder { marks, is_incomplete } =
+            self.broker.call_or_persist::<GetLogOrder>(&node, self.follow).await?;
+        if is_incomplete {
+            note!(
+                "warning: a host of job {} does not answer, so its output comes before its errors, whatever their order",
+                self.id
+            );
+        }
         if let Some(lines) = lines {
             let [stdout, stderr] = tail::start_of_last(lines, node, &marks, self.broker).await?;
             position.send_modify(|position| (position.stdout, position.stderr) = (stdout, stderr));

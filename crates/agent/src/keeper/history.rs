@@ -10,7 +10,8 @@ use super::wire::GpuSample;
 
 /// Memory is steady if it is within this part of its peak at most of the points.
 const NEAR_THE_PEAK: f32 = 0.98;
-const FEWEST_POINTS_TO_BE_STEADY: usize = 3;
+/// Fewer may all be from the job's start-up.
+const FEWEST_TELLING_POINTS: usize = 3;
 
 /// Successive values, which are shown as one point.
 #[derive(Clone, Copy)]
@@ -120,10 +121,10 @@ impl History {
         Usage {
             gpu_memory_peak_mib: self.peak.map(|peak| peak.memory),
             gpu_memory_held_mib: self.peak.and_then(|peak| peak.held),
-            gpu_memory_is_steady: at_the_peak >= FEWEST_POINTS_TO_BE_STEADY
+            gpu_memory_is_steady: at_the_peak >= FEWEST_TELLING_POINTS
                 && 4 * at_the_peak >= 3 * in_use.count(),
             gpu_load_mean_percent: self.load.whole().map(|all| all.mean().round() as u8),
-            gpus_used: self.cards_used,
+            gpus_used: self.cards_used.filter(|_| self.memory.0.len() >= FEWEST_TELLING_POINTS),
             ..usage
         }
     }

@@ -460,6 +460,9 @@ impl Job {
             return SessionStart::Signalled;
         }
         let Some(tree) = self.process_tree() else { return SessionStart::NotRunning };
+        if let Some(slurm) = &self.slurm {
+            slurm.end_warning();
+        }
         self.signal_requests.truncate(REMEMBERED_SIGNALS);
         if let Some(id) = request_id {
             self.signal_requests.push_front(id);
@@ -596,7 +599,8 @@ impl Job {
             results: None,
             failure: None,
             card_fault: None,
-            clue: failed_at.and_then(|at| self.transcript.diagnose(&self.launch, at)),
+            clue: failed_at
+                .and_then(|at| self.transcript.diagnose(&self.launch, at, self.exit?.code())),
             history: Some(history).filter(|history| *history != UsageHistory::default()),
             had_input: self.input.as_ref().is_some_and(Input::has_had_data),
         };
@@ -628,6 +632,7 @@ impl Job {
                 if let Some(error) = &output.copy_error {
                     let cause = format!("cannot write the file for its standard {name}: {error}");
                     if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) {
+                        exit.clue.take_if(|clue| clue.is_secondary);
                         exit.clue.get_or_insert(LogClue::of_a_full_disk(&cause));
                     }
                     exit.fail(cause);

@@ -60,6 +60,11 @@ impl SlurmFolder {
         let _ = self.warning.write_all_at(name.to_string().as_bytes(), 0);
     }
 
+    /// Tells `srun` that the signals which follow are no warnings.
+    pub fn end_warning(&self) {
+        let _ = self.warning.set_len(0);
+    }
+
     /// Tells `srun` that the TERM which follows reaches its tasks too, so that it sends them no second one.
     pub fn announce_stop(&self) {
         // On a full disk, they get a second one.

@@ -48,8 +48,13 @@ impl Transcript {
     }
 
     /// For the command of `launch`, which has failed at this time.
-    pub fn diagnose(&self, launch: &Launch, ended_at: Instant) -> Option<LogClue> {
-        let clue = self.end.borrow().diagnose(ended_at - self.start)?;
+    pub fn diagnose(
+        &self,
+        launch: &Launch,
+        ended_at: Instant,
+        status: Option<i32>,
+    ) -> Option<LogClue> {
+        let clue = self.end.borrow().explain_exit(ended_at - self.start, status)?;
         if is_a_failed_write(&clue) && writes_to_a_full_disk(launch) {
             return Some(LogClue { code: DiagnosisCode::DiskFull, subject: None, ..clue });
         }

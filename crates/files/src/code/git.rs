@@ -1,12 +1,25 @@
-//! Asks Git for the commit of a job's folder, and whether the folder differs from it.
+//! Asks Git for the commit of a job's folder, for the files of that repository, and whether they differ from the commit.
 
-use std::{path::Path, process::Stdio, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
 
 use accelbus_protocol::job::Revision;
 use tokio::{process::Command, time::timeout};
 
+use super::search::{is_code, is_skipped};
+
 /// A large repository on a network can take minutes to compare, which no submit should wait for.
 const GIT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// What Git says of the repository that a folder is in.
+pub struct Repository {
+    pub revision: Revision,
+    /// Its tracked files, and its untracked code, relative to the folder. A submodule or a package is given as its folder.
+    pub paths: Vec<PathBuf>,
+}
 
 /// `None` if Git fails, is missing or takes too long.
 async fn git(folder: &Path, arguments: &[&str]) -> Option<String> {
@@ -21,21 +34,35 @@ async fn git(folder: &Path, arguments: &[&str]) -> Option<String> {
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into())
 }
 
-/// `None` unless `folder` is in a repository that has a commit, and that does not ignore it.
-pub async fn revision(folder: &Path) -> Option<Revision> {
-    let top = folder.ancestors().find(|folder| folder.join(".git").exists())?;
+/// `None` unless `folder` is in a repository that has a commit, and that does not ignore it. `named` are the files that the job's command names.
+pub async fn read(folder: &Path, named: &[PathBuf]) -> Option<Repository> {
+    let (depth, top) =
+        folder.ancestors().enumerate().find(|(_, folder)| folder.join(".git").exists())?;
     let is_ignored =
-        async { top != folder && git(folder, &["check-ignore", "-q", "."]).await.is_some() };
-    let (commit, status, is_ignored) = tokio::join!(
+        async { depth > 0 && git(folder, &["check-ignore", "-q", "."]).await.is_some() };
+    let (commit, tracked, status, is_ignored) = tokio::join!(
         git(folder, &["rev-parse", "--verify", "HEAD"]),
-        git(folder, &["status", "--porcelain", "-z", "--untracked-files=all", "--no-renames"]),
+        git(folder, &["ls-files", "-z", "--", ":/"]),
+        git(folder, &["status", "--porcelain", "-z", "--untracked-files=normal", "--no-renames"]),
         is_ignored,
     );
-    // Jobs leave their logs, results and copies of their settings untracked, and those are no change of the code.
-    let is_a_change = |entry: &str| match entry.strip_prefix("?? ").map(Path::new) {
-        Some(path) => super::is_code(path) && !path.iter().any(super::is_skipped),
-        None => true,
-    };
-    let dirty = status.map(|status| status.split_terminator('\0').any(is_a_change));
-    Some(Revision { commit: commit.filter(|_| !is_ignored)?.trim().into(), dirty })
+    let commit = commit.filter(|_| !is_ignored)?.trim().into();
+    let mut paths = Vec::from_iter(tracked?.split_terminator('\0').map(PathBuf::from));
+    let mut dirty = named.iter().any(|path| folder.join(path).is_file() && !paths.contains(path));
+    for entry in status.iter().flat_map(|status| status.split_terminator('\0')) {
+        let Some(path) = entry.strip_prefix("?? ").map(Path::new) else {
+            dirty = true;
+            continue;
+        };
+        // Jobs leave their logs, results and copies of their settings untracked, and those are no change of the code.
+        let is_new_code = is_code(path) || top.join(path).join("__init__.py").exists();
+        if is_new_code && !path.iter().any(is_skipped) {
+            dirty = true;
+            paths.extend(pathdiff::diff_paths(top.join(path), folder));
+        }
+    }
+    Some(Repository {
+        revision: Revision { commit, dirty: (dirty || status.is_some()).then_some(dirty) },
+        paths,
+    })
 }

@@ -4,58 +4,29 @@
 //! not count, since jobs themselves write scripts and settings into their folder.
 
 mod git;
+mod search;
 
 use std::{
     cmp::Reverse,
-    collections::VecDeque,
-    ffi::OsStr,
     fs::{self, Metadata},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, SystemTime},
 };
 
 use accelbus_protocol::{
     digest::Digest,
-    job::CodeFile,
+    job::{CodeFile, Revision},
     limits::{self, CODE_FILES, CODE_FILES_BYTES},
     phrase::{plain, shortened},
 };
-pub use git::revision;
+use search::{is_code, search};
 
-/// The languages that run without being built, and the settings that programs read.
-const EXTENSIONS: [&str; 16] = [
-    "py", "pyx", "sh", "bash", "r", "jl", "pl", "lua", "js", "cu", "yaml", "yml", "toml", "ini",
-    "cfg", "gin",
-];
-/// Folders of installed packages, and those in which tools record their runs.
-const SKIPPED_FOLDERS: [&str; 7] = [
-    "site-packages",
-    "node_modules",
-    "__pycache__",
-    "wandb",
-    "mlruns",
-    "lightning_logs",
-    "multirun",
-];
-/// These bound the search of a folder that also holds data. The files nearest to its top are found first.
-const MOST_ENTRIES: usize = 20_000;
-const MOST_ENTRIES_PER_FOLDER: usize = 2000;
-const LONGEST_SEARCH: Duration = Duration::from_secs(1);
 /// A larger file is told by its size and its time alone.
 const MOST_HASHED_BYTES: u64 = 1 << 20;
 /// A file system's clock is coarse, so a file that is younger may be written again under the same time.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 const MOST_NAMED_CHANGES: usize = 5;
-
-fn is_code(path: &Path) -> bool {
-    let extension = path.extension().unwrap_or_default();
-    EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
-}
-
-fn is_skipped(name: &OsStr) -> bool {
-    name.as_encoded_bytes().starts_with(b".") || SKIPPED_FOLDERS.iter().any(|it| name == *it)
-}
 
 fn modified_us(file: &Metadata) -> u64 {
     (file.mtime().max(0) as u64)
@@ -70,54 +41,69 @@ fn hash(path: &Path, size: u64) -> Option<String> {
     }
 }
 
-/// The files of code in `folder`, relative to it.
-fn search(folder: &Path) -> Vec<PathBuf> {
-    let (start, mut entries) = (Instant::now(), 0);
-    let (mut found, mut folders) = (Vec::new(), VecDeque::from([PathBuf::new()]));
-    while let Some(inner) = folders.pop_front()
-        && entries < MOST_ENTRIES
-        && start.elapsed() < LONGEST_SEARCH
-    {
-        let listing = fs::read_dir(folder.join(&inner)).into_iter().flatten().flatten();
-        let listing = Vec::from_iter(listing.take(MOST_ENTRIES_PER_FOLDER));
-        entries += listing.len();
-        // These mark a Python environment and a cache, such as Cargo's `target`.
-        let marks = ["pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"];
-        if listing.iter().any(|entry| marks.iter().any(|mark| entry.file_name() == *mark))
-            && inner != Path::new("")
-        {
-            continue;
-        }
-        for entry in listing {
-            let name = entry.file_name();
-            if is_skipped(&name) {
-                continue;
-            }
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                folders.push_back(inner.join(name));
-            } else if is_code(name.as_ref()) {
-                found.push(inner.join(name));
-            }
-        }
-    }
-    found
+/// The code that a job is submitted with.
+pub struct Code<'a> {
+    folder: &'a Path,
+    /// The files that the job's command names, relative to `folder`.
+    named: Vec<PathBuf>,
+    repository: Option<git::Repository>,
 }
 
-/// The code with which `command` would run in `folder`. If there is too much to list, the files that the command names
-/// come first, and then those that were edited last. `script` travels with the job, so an edit of it changes nothing.
-pub fn list(folder: &Path, command: &[String], script: Option<&Path>) -> Vec<CodeFile> {
-    let program = command.first().filter(|program| program.contains('/') && script.is_none());
-    let words = command.iter().flat_map(|word| word.split([' ', '=', ';']));
-    let named = words.map(Path::new).filter(|word| is_code(word)).chain(program.map(Path::new));
-    let named =
-        named.map(|path| path.strip_prefix(folder).or(path.strip_prefix(".")).unwrap_or(path));
-    // A program of the system may differ from host to host.
-    let named =
-        Vec::from_iter(named.filter(|path| path.is_relative()).map(PathBuf::from).take(CODE_FILES));
+impl<'a> Code<'a> {
+    /// With `has_script`, the first word of `command` names no file.
+    pub async fn of(folder: &'a Path, command: &[String], has_script: bool) -> Self {
+        let program = command.first().filter(|program| program.contains('/') && !has_script);
+        let words = command
+            .iter()
+            .skip(has_script.into())
+            .flat_map(|word| word.split([' ', '=', ';']))
+            .map(Path::new);
+        // A second notebook is the one that the job writes.
+        let notebook = words.clone().find(|word| word.extension().is_some_and(|it| it == "ipynb"));
+        let named =
+            words.filter(|word| is_code(word)).chain(notebook).chain(program.map(Path::new));
+        let named =
+            named.map(|path| path.strip_prefix(folder).or(path.strip_prefix(".")).unwrap_or(path));
+        // A program of the system may differ from host to host, and one of an environment is no code of the job's.
+        let is_own = |path: &&Path| {
+            path.is_relative()
+                && !path.parent().is_some_and(|it| {
+                    it.ends_with("bin") && folder.join(it).with_file_name("pyvenv.cfg").exists()
+                })
+        };
+        let named = Vec::from_iter(named.filter(is_own).map(PathBuf::from).take(CODE_FILES));
+        Self { folder, repository: git::read(folder, &named).await, named }
+    }
+
+    pub fn revision(&self) -> Option<Revision> {
+        self.repository.as_ref().map(|repository| repository.revision.clone())
+    }
+
+    /// The files by which a change is noticed. `script` travels with the job, so an edit of it changes nothing.
+    pub fn files(self, script: Option<&Path>) -> Vec<CodeFile> {
+        let Self { folder, named, repository } = self;
+        let paths = repository.map_or(vec![PathBuf::new()], |repository| repository.paths);
+        let (mut paths, others): (Vec<_>, Vec<_>) =
+            paths.into_iter().partition(|path| is_code(path));
+        paths.extend(search(
+            folder,
+            others.into_iter().filter(|path| path.extension().is_none()).collect(),
+        ));
+        describe(folder, &named, paths, script)
+    }
+}
+
+/// If there are too many `paths`, the `named` ones come first, and then those that were edited last.
+fn describe(
+    folder: &Path,
+    named: &[PathBuf],
+    paths: Vec<PathBuf>,
+    script: Option<&Path>,
+) -> Vec<CodeFile> {
     let script = script.and_then(|script| fs::metadata(script).ok()).map(|it| (it.dev(), it.ino()));
 
     let mut files = Vec::new();
-    for path in named.iter().cloned().chain(search(folder)) {
+    for path in named.iter().cloned().chain(paths) {
         if let Ok(about) = fs::metadata(folder.join(&path))
             && about.is_file()
             && script != Some((about.dev(), about.ino()))
@@ -167,8 +153,8 @@ pub fn changed(folder: &Path, files: &[CodeFile]) -> Vec<String> {
 mod tests {
     use super::*;
 
-    #[test]
-    fn only_an_edit_of_code_that_was_there_at_the_submit_is_a_change() {
+    #[tokio::test]
+    async fn only_an_edit_of_code_that_was_there_at_the_submit_is_a_change() {
         let folder = tempfile::tempdir().unwrap();
         let write = |name: &str, text: &str| {
             let path = folder.path().join(name);
@@ -181,7 +167,9 @@ mod tests {
             write(name, "one");
         }
         let command = ["python".into(), "./train.py".into(), "--log=log.txt".into()];
-        let files = list(folder.path(), &command, Some(&folder.path().join("job.sh")));
+        let files = Code::of(folder.path(), &command, false)
+            .await
+            .files(Some(&folder.path().join("job.sh")));
         assert_eq!((files.len(), files[0].path.as_str()), (4, "train.py"));
 
         for name in ["lib/model.py", "job.sh", "log.txt", "env/x.py", "outputs/config.yaml"] {

@@ -93,6 +93,14 @@ macro_rules! declare_spec {
         }
 
         impl Spec {
+            /// The fields of the submit that have been given a value, even if that is their default.
+            pub fn given_fields(&self) -> Vec<&'static str> {
+                let given = [$($($(
+                    (stringify!($field), self.$key != <kinds::$kind as Kind>::Given::default()),
+                )?)*)*];
+                given.into_iter().filter_map(|(field, is_given)| is_given.then_some(field.trim_start_matches("r#"))).collect()
+            }
+
             /// Moves the options of the protocol's table into their fields of a new submit.
             pub fn take_declared(&mut self) -> SubmitRequest {
                 if self.joins_stderr && self.stderr_file.is_none() {

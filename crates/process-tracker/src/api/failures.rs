@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::HashMap, sync::Arc};
 use accelbus_protocol::{
     Caller, Error,
     api::tracker::{ById, Failures},
-    diagnosis::FailureGroup,
+    diagnosis::{DiagnosisCode, FailureGroup},
     indices::Indices,
 };
 
@@ -15,8 +15,6 @@ use crate::{db, job::JobRecord};
 const MOST_JOBS: usize = 10_000;
 const JOBS_AT_A_TIME: u64 = 250;
 const MOST_GROUPS: usize = 20;
-/// A group whose indices take more is named by `--failed` in its command, which also runs the other groups.
-const LONGEST_INDICES_IN_A_COMMAND: usize = 200;
 
 /// The message without its numbers, such as the step at which a loss became NaN.
 fn without_numbers(message: &str) -> String {
@@ -54,9 +52,12 @@ impl Api {
                 };
                 let text =
                     diagnosis.code.quotes_the_log().then(|| without_numbers(&diagnosis.message));
-                let exit = job.view().exit_code.filter(|_| diagnosis.line.is_none());
-                let (_, indices) =
-                    groups.entry((diagnosis.code, text, exit)).or_insert((job, Vec::new()));
+                let is_unexplained =
+                    matches!(diagnosis.code, DiagnosisCode::Exit | DiagnosisCode::Signal);
+                let text = text.or(is_unexplained.then_some(diagnosis.message));
+                // Without its selection, the command has only the flags. Jobs that need other ones are apart.
+                let key = (diagnosis.code, text, diagnosis.command);
+                let (_, indices) = groups.entry(key).or_insert((job, Vec::new()));
                 indices.push(member.index);
             }
         }
@@ -67,9 +68,6 @@ impl Api {
             let (count, indices) = (indices.len() as u32, Indices::write(indices));
             let selection = match count {
                 1 => format!("{id}_{indices}"),
-                _ if indices.len() > LONGEST_INDICES_IN_A_COMMAND => {
-                    format!("{id}-{} --failed", array.last())
-                }
                 _ => format!("{id}-{} --array {indices}", array.last()),
             };
             let diagnosis = diagnose(&example, &selection)?;

@@ -71,7 +71,10 @@ impl Api {
             marks.extend(own.iter().filter(is_within).chain(end));
         }
         marks.dedup();
-        Ok(LogOrder { marks: marks.split_off(marks.len().saturating_sub(LOG_MARKS)) })
+        Ok(LogOrder {
+            marks: marks.split_off(marks.len().saturating_sub(LOG_MARKS)),
+            is_incomplete: answers.iter().any(Vec::is_empty),
+        })
     }
 
     /// Empty if the host does not answer, and nothing was saved from it.

@@ -34,12 +34,28 @@ impl Api {
             );
             return Err(Error::new(ErrorCode::TooLarge, message).at("after_matching"));
         }
+        // A rerun of a part of an array leaves the other indices to its original.
+        let mut lineages = Vec::new();
+        for array in arrays {
+            let mut lineage = vec![array];
+            while submission.job.spec.submitter.original.is_some()
+                && let Some(id) = lineage.last().and_then(|array| array.rerun_of)
+                && let Some(original) = self.read(|reader| db::array(reader, &owner, id)).await?
+            {
+                lineage.push(original);
+            }
+            lineages.push(lineage);
+        }
         for index in indices.iter() {
             let mut matching = MatchingJobs::default();
-            for array in &arrays {
-                let job = array.job_at(index).ok();
-                matching.after.push(job.unwrap_or(array.id));
-                matching.first_jobs.extend(job.filter(|job| *job == array.id));
+            for lineage in &lineages {
+                match lineage.iter().find_map(|array| Some((array.id, array.job_at(index).ok()?))) {
+                    Some((array, job)) => {
+                        matching.after.push(job);
+                        matching.first_jobs.extend((job == array).then_some(job));
+                    }
+                    None => matching.after.extend(lineage.iter().map(|array| array.id)),
+                }
             }
             submission.matching.push(matching);
         }

@@ -16,6 +16,7 @@ mod queue;
 mod relay;
 mod rented;
 mod rerun;
+mod rerun_order;
 mod sessions;
 mod signals;
 mod snapshot;

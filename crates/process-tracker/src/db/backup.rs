@@ -39,7 +39,7 @@ async fn copy(copying: &Copying) -> Result<(), DbErr> {
     copying.table::<continued::Model>(2000).await?;
     copying.table::<usage::Model>(500).await?;
     copying.table::<usage_history::Model>(100).await?;
-    copying.table::<script::Model>(50).await?;
+    copying.table::<kept::Model>(50).await?;
     copying.table::<backed_up_submit::Model>(50).await?;
     copying.table::<deployment::Model>(2).await?;
     copying.table::<restore::Model>(2).await

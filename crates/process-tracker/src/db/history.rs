@@ -66,7 +66,7 @@ pub async fn forget(database: &Database, jobs: &[JobId]) -> Result<(), DbErr> {
     let arrays =
         array::Entity::find().filter(is_over.clone()).select_only().column(array::Column::Id);
     super::tags::forget(&mut writes, &jobs, arrays.clone().into_query());
-    super::scripts::forget(&mut writes, &jobs, arrays.into_query());
+    super::kept::forget(&mut writes, &jobs, arrays.into_query());
     super::usage_history::forget(&mut writes, &jobs);
     writes.add(array::Entity::delete_many().filter(is_over));
     database.commit(writes).await

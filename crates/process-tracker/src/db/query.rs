@@ -123,6 +123,7 @@ pub async fn jobs(
         query = query.filter(id.is_in(request.ids.iter().map(|id| id.get() as i64)));
     }
     // The caller compares the names. This spares it nearly all jobs that cannot match, with a word that JSON leaves as it is.
+    // An untouched job of an array has an empty record, and so is always given.
     let words =
         request.name.iter().flat_map(|name| name.split(|c: char| !c.is_ascii_alphanumeric()));
     if let Some(word) = words.max_by_key(|word| word.len()) {

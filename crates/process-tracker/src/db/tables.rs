@@ -126,12 +126,13 @@ table! {
 }
 
 table! {
-    /// The script of a job, or of all jobs of an array. It is kept for as long as their records.
-    script = "job_script" {
+    /// What a rerun needs of a job, or of all jobs of an array. It is kept for as long as their records.
+    kept = "kept_for_rerun" {
         #[sea_orm(primary_key, auto_increment = false)]
         pub first_job: i64,
         pub last_job: i64,
-        pub text: String,
+        pub script: Option<String>,
+        pub variables: String,
     }
 }
 

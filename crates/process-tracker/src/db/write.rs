@@ -28,7 +28,7 @@ pub fn write(writes: &mut Writes, changes: &Changes) -> Result<(), DbErr> {
     writes.upsert(rows(changes.jobs.values(), job_row)?, &fixed);
     host_copies::write(writes, changes);
     super::tags::write(writes, &changes.tagged);
-    super::scripts::write(writes, &changes.scripts);
+    super::kept::write(writes, &changes.kept)?;
     super::usage_history::write(writes, &changes.histories)?;
     accelbus_store::audit::append(writes, &changes.audit)?;
 

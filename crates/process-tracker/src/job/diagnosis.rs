@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{JobRecord, ProcessEnd};
 
+const MOST_NAMED_PREDECESSORS: usize = 20;
+
 /// What was found out about a command that did not succeed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Findings {
@@ -21,6 +23,9 @@ pub struct Findings {
     pub circumstances: Option<String>,
     /// The flags with which a rerun is likely to work.
     pub flags: Option<String>,
+    /// Others had taken GPU memory that was meant for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_crowded_out: bool,
 }
 
 /// The code of a job's end, as far as that follows from its cause alone.
@@ -54,7 +59,7 @@ fn remedy(code: DiagnosisCode, has_flags: bool) -> &'static str {
             "Use a smaller batch, a lower precision or gradient checkpointing"
         }
         (OutOfMemory, true) => "Give it more RAM",
-        (OutOfMemory, false) => "Have it keep less in RAM, or use fewer data loader workers",
+        (OutOfMemory, false) => "Have it keep less in RAM",
         (SharedMemory, true) => "A container's /dev/shm is as large as its RAM, so give it more",
         (SharedMemory, false) => {
             "Use fewer data loader workers, or make room in its host's /dev/shm"
@@ -77,19 +82,19 @@ fn remedy(code: DiagnosisCode, has_flags: bool) -> &'static str {
         (CardFault, _) => "The fault is the hardware's, and another card should work",
         (TimeLimit, true) => "Give it more time",
         (TimeLimit, false) => "If it saves checkpoints, --continue lets it run past its limit",
-        (Exception, _) => "Its log has the details. Mend the error",
-        (Exit | Signal | Unknown, _) => "Nothing at the end of its log shows why, so read the rest",
+        (Exception, _) => "Its log has the details",
+        (Exit | Signal | Unknown, _) => "No known error ends its log, so read that",
         (Stalled, _) => {
             "Its log shows where it hung. If it is only quiet, raise its --stall-timeout"
         }
-        (CouldNotStart, _) => "Mend that",
+        (CouldNotStart, _) => "Fix what the message names, or give the rerun other flags",
         (HostFault | Network, _) => "An admin can check the hosts with `accelbus doctor`",
         (ResultsLost, _) => "`accelbus download` fetches what is left of them",
         (Lost, _) => "It may have finished unseen, so check its results first",
         (NeverPlaced, _) => "Ask for less, or raise its --queue-timeout",
-        (Dependency, _) => "To run both jobs again, in their order, name both in `accelbus rerun`",
+        (Dependency, _) => "It needs the jobs that it came after",
         (Idle, _) => "Do the work that needs no GPU in a job without cards",
-        (Cancelled, _) => "Nothing went wrong with it",
+        (Cancelled, _) => "It was stopped before it finished",
     }
 }
 
@@ -109,6 +114,10 @@ impl JobRecord {
         let circumstances = findings.and_then(|it| it.circumstances.as_deref());
         let message = match (clue, circumstances) {
             (None, None) => verdict.message.clone(),
+            _ if matches!(code, DiagnosisCode::Exit | DiagnosisCode::Signal) => {
+                verdict.message.clone()
+                    + &circumstances.map_or(String::new(), |it| format!(" ({it})"))
+            }
             _ => {
                 let subject =
                     clue.and_then(|it| it.subject.as_ref()).filter(|_| code.quotes_the_log());
@@ -119,24 +128,38 @@ impl JobRecord {
         };
 
         let flags = findings.and_then(|it| it.flags.as_deref());
-        let can_be_rerun = !self.spec.scheduling.is_hold
-            && !self.needs_its_input(process)
-            && code != DiagnosisCode::Dependency;
-        let command = can_be_rerun.then(|| {
-            format!(
-                "accelbus rerun {selection}{}",
-                flags.map_or(String::new(), |it| format!(" {it}"))
-            )
+        let scheduling = &self.spec.scheduling;
+        let can_be_rerun = !scheduling.is_hold && !self.needs_its_input(process);
+        let command = can_be_rerun.then(|| match (code, flags) {
+            (DiagnosisCode::Dependency, _) => {
+                let before = scheduling
+                    .after
+                    .iter()
+                    .take(MOST_NAMED_PREDECESSORS)
+                    .map(|id| format!("{id} "));
+                format!("accelbus rerun {}{selection} --failed", String::from_iter(before))
+            }
+            (_, Some(flags)) => format!("accelbus rerun {selection} {flags}"),
+            (_, None) => format!("accelbus rerun {selection}"),
         });
-        let remedy = remedy(code, flags.is_some());
+        let remedy = match findings {
+            Some(Findings { is_crowded_out: true, .. }) => "It should fit once that memory is free",
+            _ => remedy(code, flags.is_some()),
+        };
         let mut advice = match (&command, flags) {
             (Some(command), Some(_)) => format!("{remedy}: `{command}`."),
             (Some(command), None) => format!("{remedy}. To run it again: `{command}`."),
             (None, Some(flags)) => format!("{remedy}: add {flags}."),
             (None, None) => format!("{remedy}."),
         };
-        if command.is_some() && flags.is_none() && clue.is_some() && process.upload.is_some() {
-            advice += " That uses the same upload; add --upload to send your folder as it is now.";
+        if command.is_some() && flags.is_none() && clue.is_some() {
+            if process.upload.is_some() {
+                advice +=
+                    " That uses the same upload; add --upload to send your folder as it is now.";
+            }
+            if self.spec.attachments.script.is_some() {
+                advice += " If you edit its script, submit that again instead.";
+            }
         }
         Some(Diagnosis { code, message, advice, command, line: clue.map(|it| it.line.clone()) })
     }

@@ -91,7 +91,7 @@ pub enum Restart {
     /// The command failed on a card that is faulty.
     AfterCardFault,
     /// The attempt was lost.
-    Rerun,
+    AfterLoss,
     AfterPreemption,
     /// The attempt reached its time limit.
     Continuation,
@@ -242,7 +242,7 @@ impl History {
             Restart::Retry => &mut self.restarts.retries,
             Restart::AfterHostFault => &mut self.restarts.host_faults,
             Restart::AfterCardFault => &mut self.restarts.card_faults,
-            Restart::Rerun => &mut self.restarts.reruns,
+            Restart::AfterLoss => &mut self.restarts.reruns,
             Restart::AfterPreemption => &mut self.restarts.preemptions,
             Restart::Continuation => &mut self.restarts.continuations,
             Restart::Requested => &mut self.restarts.requested,

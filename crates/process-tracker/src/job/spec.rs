@@ -113,6 +113,9 @@ pub struct Scheduling {
     /// The arrays in which the job with the same index must succeed first. Each job of the array has that job in `after`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub after_matching: Vec<JobId>,
+    /// It was made to come after its owner's unfinished jobs of the same name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_singleton: bool,
     /// Once this many jobs of its array have failed, the rest are cancelled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_failures: Option<u32>,
@@ -222,6 +225,8 @@ pub struct Submitter {
     pub has_foreign_env: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<Revision>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upload_folder: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original: Option<Original>,
 }

@@ -14,6 +14,11 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Warning {
+    /// How the variables of a rerun differ from those of its original.
+    VariablesDiffer {
+        changed: Vec<String>,
+        missing: Vec<String>,
+    },
     VariableIgnored {
         name: String,
     },
@@ -88,6 +93,7 @@ impl Warning {
             Self::VariablesNotSent { .. } => WarningCode::VariablesNotSent,
             Self::Skipped { .. } | Self::SkippedAfterSuccess { .. } => WarningCode::Skipped,
             Self::SelectorIgnored { .. } => WarningCode::SelectorIgnored,
+            Self::VariablesDiffer { .. } => WarningCode::VariablesDiffer,
             Self::NoModules => WarningCode::NoModules,
             Self::DiskFilling(_) => WarningCode::DiskFilling,
             Self::SelectsOwnCards { .. } => WarningCode::SelectsOwnCards,
@@ -159,6 +165,18 @@ impl fmt::Display for Warning {
                  with `accelbus host label`",
                 quoted(name)
             ),
+            Self::VariablesDiffer { changed, missing } => {
+                let parts = [("lacks", missing), ("has other values for", changed)];
+                let parts = parts.iter().filter(|(_, names)| !names.is_empty());
+                let parts = parts.map(|(verb, names)| {
+                    format!("{verb} {}", accelbus_protocol::phrase::listed(*names, "and"))
+                });
+                write!(
+                    f,
+                    "the job gets your present variables. Compared with the original, it {}; --env sets them",
+                    Vec::from_iter(parts).join(", and ")
+                )
+            }
             Self::NoModules => write!(
                 f,
                 "the script calls `module`, which no host has, so those lines will load nothing. Activate an \

@@ -157,7 +157,6 @@ impl Tracker {
             }
             Phase::Completed(completion) => {
                 *tally.outcomes.entry(completion.verdict.outcome).or_default() += 1;
-                tally.with_changed_code += u32::from(!job.history.changed_code.is_empty());
                 let most = job.spec.scheduling.max_failures;
                 if most.is_some_and(|most| tally.failures() >= u64::from(most)) {
                     self.failing_arrays.push(id);

@@ -12,7 +12,7 @@ use accelbus_protocol::{
 use super::{
     Tracker,
     findings::Cause,
-    growth::Growth,
+    growth::{Growth, RENTAL_TIMEOUT},
     nodes::host_to_avoid,
     verdict::{Observed, final_verdict, judge, next_restart, pause_before, requeue_notice},
 };
@@ -154,6 +154,11 @@ impl Tracker {
         {
             let message = format!("{}, and it now asks for {flags}", cause.code.summary());
             let verdict = Verdict { message, ..verdict };
+            if !self.fits(job, &resources) {
+                self.update_silently(id, |job| {
+                    _ = job.spec.scheduling_mut().queue_timeout.get_or_insert(RENTAL_TIMEOUT)
+                });
+            }
             return self.requeue(id, &verdict, Restart::Growth, &observed, Some(resources));
         }
         let restart = match observed {
@@ -185,7 +190,7 @@ impl Tracker {
         let pause = pause_before(restart, &self.jobs[&id]);
         let waiting = match (restart, observed) {
             _ if pause.is_some() => Waiting::Backoff,
-            (Restart::Rerun, Observed::Loss(_)) if may_still_run => Waiting::Lease,
+            (Restart::AfterLoss, Observed::Loss(_)) if may_still_run => Waiting::Lease,
             _ => Waiting::Room,
         };
         let excluded = match (restart, self.jobs[&id].attempt().map(|attempt| attempt.stage)) {

@@ -12,12 +12,13 @@ use accelbus_protocol::{
     resources::Resources,
 };
 
-use super::Tracker;
+use super::{Tracker, verdict::meaning_of};
 use crate::job::{Findings, JobRecord, Placement, Verdict, code_of};
 
+const SIGNALLED: i32 = 128;
 const KILL: i32 = 9;
 /// The status of a shell whose command was killed.
-const KILLED_STATUS: i32 = 128 + KILL;
+const KILLED_STATUS: i32 = SIGNALLED + KILL;
 
 /// A cause, and the node that shows it.
 pub struct Cause<'a> {
@@ -33,13 +34,16 @@ impl<'a> Cause<'a> {
         // Nothing that a process has printed can explain a KILL, unless Accelbus itself has sent that.
         let was_killed = exit.signal == Some(KILL) || exit.code == Some(KILLED_STATUS);
         let clue = exit.clue.as_ref().filter(|_| !was_killed || exit.failure.is_some());
-        // When the kernel kills a worker, its parent fails with some error of its own.
-        let may_follow_from_a_kill = |clue: &&LogClue| {
-            matches!(clue.code, DiagnosisCode::Exception | DiagnosisCode::CollectiveTimeout)
-        };
-        let clue = clue.filter(|clue| !(exit.out_of_memory && may_follow_from_a_kill(clue)));
-        let unexplained = if exit.out_of_memory { EndCause::OutOfMemory } else { cause };
-        Self { code: clue.map_or(code_of(unexplained), |clue| clue.code), clue, placement, exit }
+        // When the kernel kills a worker, its parent fails with an error that says no more than that.
+        let clue = clue.filter(|clue| !(exit.out_of_memory && clue.is_secondary));
+        let unexplained = code_of(if exit.out_of_memory { EndCause::OutOfMemory } else { cause });
+        let code = clue.map(|clue| clue.code).filter(|code| *code != DiagnosisCode::Exit);
+        Self { code: code.unwrap_or(unexplained), clue, placement, exit }
+    }
+
+    /// Whether it may only follow from the failure of another node.
+    fn is_secondary(&self) -> bool {
+        self.clue.map_or(!self.exit.out_of_memory, |clue| clue.is_secondary)
     }
 
     /// `exit` is that of the job's only node, or of the one that failed first.
@@ -50,23 +54,26 @@ impl<'a> Cause<'a> {
         }
         let first = Self::of_node(placement, exit, verdict.cause);
         // A rank may be slow to exit, and the others then fail first, of having lost it.
-        let is_vague = |cause: &Self| {
-            use DiagnosisCode::*;
-            matches!(cause.code, Exit | Signal | Exception | CollectiveTimeout)
-        };
         let others = job.placements().filter_map(|other| {
             let exit = other.end()?.exit().filter(|exit| exit.is_failure())?;
             Some(Self::of_node(other, exit, EndCause::Exit))
         });
-        let better = others.filter(|_| is_vague(&first)).find(|other| !is_vague(other));
+        let better = others.filter(|_| first.is_secondary()).find(|other| !other.is_secondary());
         Some(better.unwrap_or(first))
     }
+}
+
+/// A shell exits with 128 plus the number of the signal that has killed its last command.
+fn signal_behind(status: Option<i32>) -> Option<String> {
+    let signal = status? - SIGNALLED;
+    let meaning = meaning_of(signal).strip_prefix(" (")?.strip_suffix(')')?;
+    Some(format!("a shell gives that after signal {signal}, {meaning}"))
 }
 
 impl Tracker {
     /// For a placed job that is about to complete without success.
     pub(super) fn findings(&self, job: &JobRecord, cause: &Cause) -> Findings {
-        let (mut circumstances, mut flags) = (Vec::new(), None);
+        let (mut circumstances, mut flags, mut is_crowded_out) = (Vec::new(), None, false);
         let Placement { rank, host, gpus, .. } = cause.placement;
         let resources = &*job.spec.resources;
         let mut try_to_grow = |circumstances: &mut Vec<String>| match self.grown(job, cause) {
@@ -76,10 +83,16 @@ impl Tracker {
         match cause.code {
             DiagnosisCode::GpuOutOfMemory => {
                 circumstances.extend(self.gpu_memory_in_words(cause.placement));
-                circumstances.extend(self.crowding(job, cause.placement));
-                try_to_grow(&mut circumstances);
+                match self.crowding(job, cause.placement) {
+                    Some(crowding) => {
+                        is_crowded_out = true;
+                        circumstances.push(crowding);
+                    }
+                    None => try_to_grow(&mut circumstances),
+                }
             }
-            DiagnosisCode::OutOfMemory => {
+            // A limit is kept by killing. So an allocation that was merely refused would fail under any limit.
+            DiagnosisCode::OutOfMemory if cause.exit.out_of_memory => {
                 circumstances.push(match resources.memory_gb.map(Mebibytes::from_gb) {
                     Some(limit) => format!("it asked for {limit}"),
                     None => "it named no --memory, so it had what other jobs left".into(),
@@ -105,9 +118,17 @@ impl Tracker {
                 circumstances.extend((!job.is_on_several_hosts()).then(|| format!("on {host}")));
             }
             DiagnosisCode::TimeLimit => flags = self.longer_time_limit(job),
+            DiagnosisCode::Exit => circumstances.extend(signal_behind(cause.exit.code)),
+            _ if cause.exit.out_of_memory && cause.clue.is_some() => {
+                circumstances
+                    .push("the kernel has also killed one of its processes for want of RAM".into());
+            }
             _ => {}
         }
-        if job.is_on_several_hosts() && (cause.clue.is_some() || !circumstances.is_empty()) {
+        // The verdict's own message, which the other codes keep, names the node.
+        let has_own_message = !matches!(cause.code, DiagnosisCode::Exit | DiagnosisCode::Signal)
+            && (cause.clue.is_some() || !circumstances.is_empty());
+        if job.is_on_several_hosts() && has_own_message {
             circumstances.insert(0, format!("on node {rank}, {host}"));
         }
         Findings {
@@ -115,6 +136,7 @@ impl Tracker {
             clue: cause.clue.cloned(),
             circumstances: Some(circumstances.join("; ")).filter(|text| !text.is_empty()),
             flags,
+            is_crowded_out,
         }
     }
 

@@ -1,8 +1,8 @@
 //! The next larger request for a job that has run out of memory.
 //!
-//! The number of cards stays the same, and a grown job is placed like any other. So quotas and budgets still hold.
+//! A grown job is placed like any other, so quotas and budgets still hold.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use accelbus_placement::Demand;
 use accelbus_protocol::{
@@ -15,6 +15,9 @@ use crate::job::JobRecord;
 
 /// The tracker knows no catalog, so it takes this for the RAM of the largest machine for rent.
 const MOST_RENTABLE_RAM: Mebibytes = Mebibytes(2 << 20);
+
+/// The tracker cannot tell whether a size is for rent within the budget. So a job that only a rented machine could hold gives up after this long.
+pub const RENTAL_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// A larger request.
 pub struct Growth {

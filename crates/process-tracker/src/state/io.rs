@@ -32,7 +32,7 @@ use uuid::Uuid;
 use crate::{
     job::{ArrayStatus, DiskWarning, JobRecord, Predecessor, Template},
     records::{HostRecord, PropertyMark, PropertyRecord},
-    submission::Submission,
+    submission::{Kept, Submission},
     usage::UsageTotals,
 };
 
@@ -307,8 +307,8 @@ pub struct Changes {
     pub usage: UsageTotals,
     /// What the nodes that have ended have used over time, by attempt and rank.
     pub histories: BTreeMap<(AttemptId, u32), AttemptUsage>,
-    /// The first and last ids of the new jobs and arrays that have a script.
-    pub scripts: Vec<(RangeInclusive<JobId>, String)>,
+    /// The first and last ids of the new jobs and arrays that have a script or variables.
+    pub kept: Vec<(RangeInclusive<JobId>, Kept)>,
     pub replaces_inventory: bool,
     /// The restored jobs are held no more.
     pub releases: bool,

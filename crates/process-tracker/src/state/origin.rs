@@ -146,8 +146,8 @@ impl Tracker {
         Ok(())
     }
 
-    /// Forgets the commit of a folder that the job will not get, and notes whether a rerun's variables can follow it.
-    pub(super) fn settle_source_and_variables(&self, submission: &Submission, job: &mut JobRecord) {
+    /// Forgets the commit of a folder that the job may not get.
+    pub(super) fn forget_unused_revision(&self, job: &mut JobRecord) {
         let submitter = &job.spec.submitter;
         let is_elsewhere =
             |host| submitter.machine.as_ref().is_some_and(|it| !self.is_on_machine(host, it));
@@ -162,13 +162,10 @@ impl Tracker {
         {
             Arc::make_mut(&mut job.spec.submitter).revision = None;
         }
-        if self.foreign_env_host(submission).is_some() {
-            Arc::make_mut(&mut job.spec.submitter).has_foreign_env = true;
-        }
     }
 
     /// The machine from which a rerun's variables come, if that is neither the original's nor a host.
-    fn foreign_env_host<'a>(&self, submission: &'a Submission) -> Option<&'a HostName> {
+    pub(super) fn foreign_env_host<'a>(&self, submission: &'a Submission) -> Option<&'a HostName> {
         let original = submission.job.spec.submitter.machine.as_ref();
         let machine = submission.env_host.as_ref().filter(|machine| Some(*machine) != original)?;
         self.fleet.hosts_on(machine).is_empty().then_some(machine)

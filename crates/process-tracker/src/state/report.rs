@@ -100,11 +100,7 @@ impl Tracker {
             is_failing,
             changed_code,
         } = progress;
-        if !changed_code.is_empty() && self.jobs[&id.job].history.changed_code.is_empty() {
-            self.amend(id.job, |job| {
-                Arc::make_mut(&mut job.history).changed_code.clone_from(changed_code)
-            });
-        }
+        self.note_changed_code(id.job, changed_code);
         let job = &self.jobs[&id.job];
         let known_start = job.placement_on(name).and_then(|placement| placement.started_at());
         // If the host's clock is stepped, the start moves with it. The last word comes with the ending.
@@ -131,6 +127,19 @@ impl Tracker {
             (None, None) if *is_failing => self.on_node_failing(id.job, name),
             (None, None) => self.set_quiet(id.job, name, *is_quiet),
         }
+    }
+
+    /// Puts the first change of a job's code on its record, and on its array's.
+    fn note_changed_code(&mut self, id: JobId, files: &[String]) {
+        let job = &self.jobs[&id];
+        if files.is_empty() || !job.history.changed_code.is_empty() {
+            return;
+        }
+        if let Some(array) = job.array.and_then(|member| self.arrays.get_mut(&member.id)) {
+            array.status.tally.with_changed_code += 1;
+            self.changes.array_statuses.insert(array.template.id(), array.status.clone());
+        }
+        self.amend(id, |job| Arc::make_mut(&mut job.history).changed_code = files.into());
     }
 
     /// Has an attempt's history stored apart from the job, and gives its ending without that.

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     job::{JobRecord, Phase, Template, Waiting, Warning},
-    submission::Submission,
+    submission::{Kept, Submission},
 };
 
 impl Tracker {
@@ -45,10 +45,13 @@ impl Tracker {
         self.check_room(&job, count as usize)?;
         self.check_size(&job)?;
         self.settle_origin(submission, &mut job)?;
-        self.settle_source_and_variables(submission, &mut job);
+        self.forget_unused_revision(&mut job);
+        if self.foreign_env_host(submission).is_some() {
+            Arc::make_mut(&mut job.spec.submitter).has_foreign_env = true;
+        }
         let ignored_selectors = self.apply_selectors(&submission.selectors, &mut job)?;
         self.apply_selectors(&submission.optional_selectors, &mut job)?;
-        if submission.is_singleton {
+        if job.spec.scheduling.is_singleton {
             self.come_after_namesakes(&mut job)?;
         }
         self.fill_in_defaults(&mut job)?;
@@ -89,10 +92,8 @@ impl Tracker {
         self.changes
             .tagged
             .extend(job.spec.tags.clone().map(|tags| (id..=id.plus(count - 1), tags)));
-        let script = job.spec.attachments.script.as_ref();
-        if let Some((_, text)) = submission.texts.iter().find(|(digest, _)| Some(digest) == script)
-        {
-            self.changes.scripts.push((id..=id.plus(count - 1), text.clone()));
+        if submission.kept != Kept::default() {
+            self.changes.kept.push((id..=id.plus(count - 1), submission.kept.clone()));
         }
         let answer = job.submitted();
         lookups.repeats.insert(job.receipt.key.clone(), job.clone());

@@ -16,6 +16,7 @@ use accelbus_protocol::{
         agent::{Action, Exit, Suspect},
         tracker::SuspectCard,
     },
+    diagnosis::DiagnosisCode,
     hardware::Accelerator,
     job::JobId,
 };
@@ -124,7 +125,9 @@ impl Tracker {
             return;
         };
         let ran_for = since(placement.started_at().unwrap_or(exit.at), exit.at);
-        let has_another_cause = exit.card_fault.is_some() || exit.out_of_memory;
+        let has_another_cause = exit.card_fault.is_some()
+            || exit.out_of_memory
+            || exit.clue.as_ref().is_some_and(|clue| clue.code == DiagnosisCode::GpuOutOfMemory);
         let has_failed = exit.is_failure() && ran_for < AT_ONCE && !has_another_cause;
         let has_succeeded = exit.code == Some(0);
         if !has_failed && (!has_succeeded || self.suspicions.kinds.is_empty()) {

@@ -230,7 +230,7 @@ pub fn stall_message(job: &JobRecord) -> String {
 }
 
 /// For the signals whose numbers are the same on every Linux.
-fn meaning_of(signal: i32) -> &'static str {
+pub fn meaning_of(signal: i32) -> &'static str {
     match signal {
         4 => " (illegal instruction)",
         6 => " (aborted)",
@@ -252,7 +252,7 @@ fn restart_after(cause: EndCause) -> Option<Restart> {
         | EndCause::Stalled => Some(Restart::Retry),
         EndCause::HostFault | EndCause::Network => Some(Restart::AfterHostFault),
         EndCause::CardFault => Some(Restart::AfterCardFault),
-        EndCause::Lost => Some(Restart::Rerun),
+        EndCause::Lost => Some(Restart::AfterLoss),
         EndCause::Preempted => Some(Restart::AfterPreemption),
         EndCause::TimeLimit => Some(Restart::Continuation),
         EndCause::Requeued => Some(Restart::Requested),
@@ -275,7 +275,7 @@ pub fn next_restart(verdict: &Verdict, job: &JobRecord) -> Option<Restart> {
                 Restart::Retry
             }
             // Once all of its nodes are known to be gone, losing one is a failure like any other.
-            (Restart::Rerun, Some(attempt))
+            (Restart::AfterLoss, Some(attempt))
                 if !policy.rerun_when_lost && attempt.unconfirmed_hosts().next().is_none() =>
             {
                 Restart::Retry
@@ -289,7 +289,7 @@ pub fn next_restart(verdict: &Verdict, job: &JobRecord) -> Option<Restart> {
         Restart::AfterCardFault => {
             (policy.retries > 0 || policy.rerun_when_lost) && used.card_faults < MOST_CARD_FAULTS
         }
-        Restart::Rerun => policy.rerun_when_lost && used.reruns < MOST_RERUNS,
+        Restart::AfterLoss => policy.rerun_when_lost && used.reruns < MOST_RERUNS,
         Restart::Continuation => used.continuations < policy.continuations,
         Restart::AfterPreemption
         | Restart::AfterDeferral
@@ -334,7 +334,7 @@ pub fn requeue_notice(
             job.spec.restart.continuations,
         ),
         Restart::Requested => format!("requeued on request, after attempt {attempt}"),
-        Restart::Rerun => format!("requeued, since attempt {attempt} was lost: {message}"),
+        Restart::AfterLoss => format!("requeued, since attempt {attempt} was lost: {message}"),
         Restart::AfterHostFault
         | Restart::AfterCardFault
         | Restart::AfterDeferral

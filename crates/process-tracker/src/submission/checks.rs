@@ -35,6 +35,7 @@ pub fn check(caller: &Caller, request: &SubmitRequest) -> Result<(), Error> {
     check_size("selectors", &request.selectors, limits::TEXT_BYTES)?;
     check_size("optional_selectors", &request.optional_selectors, limits::TEXT_BYTES)?;
     check_size("script_path", &request.script_path, limits::TEXT_BYTES)?;
+    check_size("upload_folder", &request.upload_folder, limits::TEXT_BYTES)?;
     check_size("origin", &request.origin, limits::RESOURCES_BYTES)?;
     check_size("source", &request.source, limits::NAME_BYTES)?;
     check_size("code_files", &request.code_files, limits::CODE_FILES_BYTES)?;

@@ -2,8 +2,10 @@
 
 mod checks;
 mod digest;
+mod fingerprints;
 mod launchers;
-mod repeat;
+mod rerun;
+mod slurm_variables;
 #[cfg(test)]
 mod tests;
 
@@ -28,7 +30,8 @@ use accelbus_protocol::{
     slurm::REQUESTED_VARIABLES,
 };
 pub use checks::check_span;
-pub use repeat::{Repeat, named_variables};
+pub use fingerprints::Fingerprints;
+pub use rerun::{Predecessors, RerunSource, named_variables};
 use serde_json::json;
 use uuid::Uuid;
 
@@ -43,6 +46,8 @@ pub struct Submission {
     pub job: JobRecord,
     /// Its script and, as JSON, its environment and its list of code.
     pub texts: Vec<(Digest, String)>,
+    /// What is kept for a rerun once those are gone.
+    pub kept: Kept,
     pub indices: Option<Indices>,
     pub cwd: Option<String>,
     /// Its `cwd` lies under a shared path.
@@ -55,8 +60,6 @@ pub struct Submission {
     /// Slurm's partitions and features, which may name labels.
     pub selectors: Vec<String>,
     pub optional_selectors: Vec<String>,
-    /// It comes after its owner's unfinished jobs of the same name.
-    pub is_singleton: bool,
     /// Its script calls `module`, and the submitter's variables do not bring that along.
     pub needs_modules: bool,
     pub origin: Option<Origin>,
@@ -67,6 +70,13 @@ pub struct Submission {
     pub matching: Vec<MatchingJobs>,
     /// For a rerun, the machine from which its variables come.
     pub env_host: Option<HostName>,
+}
+
+/// What is kept beside a job's record for a rerun.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Kept {
+    pub script: Option<String>,
+    pub variables: Fingerprints,
 }
 
 /// What one job of an array adds to the `after` and the `first_jobs` that all of them have.
@@ -161,6 +171,7 @@ impl Submission {
             mut keep_env,
             keep_cwd,
             origin: _,
+            upload_folder,
             source,
         } = options;
         // Bash passes an exported function on in such a variable.
@@ -175,9 +186,9 @@ impl Submission {
         }
         let inherits_variables = has_unnamed && submit_host.is_some();
         let is_kept = |name: &String| process.slurm && REQUESTED_VARIABLES.contains(&name.as_str());
-        let (kept, secret): (_, BTreeMap<_, _>) =
+        let (public, secret): (_, BTreeMap<_, _>) =
             take(&mut process.env).into_iter().partition(|(name, _)| is_kept(name));
-        process.env = kept;
+        process.env = public;
         let environment = (!secret.is_empty()).then(|| json!(secret).to_string());
         // An upload and an image cannot change.
         let brings_its_files = process.image.is_some() || process.upload.is_some();
@@ -188,6 +199,14 @@ impl Submission {
             + limits::json_size(&process.script);
         let [environment, script, code_files] = [environment, process.script.take(), code_files]
             .map(|text| text.map(|text| (Digest::of(&text), text)));
+
+        let kept = Kept {
+            script: script.as_ref().map(|(_, text)| text.clone()),
+            variables: environment
+                .as_ref()
+                .map(|(salt, _)| Fingerprints::of(&secret, salt))
+                .unwrap_or_default(),
+        };
 
         let is_shared = |path: &str| is_under(Path::new(path), shared_paths);
         let is_in_shared_path = process.cwd.as_deref().is_some_and(is_shared);
@@ -248,6 +267,7 @@ impl Submission {
                 after_start: in_order(after_start),
                 after_matching: in_order(after_matching),
                 max_failures,
+                is_singleton: singleton,
                 first_jobs: in_order(first_jobs),
                 begin,
                 is_held: held,
@@ -275,6 +295,7 @@ impl Submission {
                 has_clean_env: !inherits_variables,
                 has_foreign_env: false,
                 revision: source,
+                upload_folder,
                 original: None,
             }),
             counted_bytes: body.len().saturating_sub(stored_apart + limits::SMALL_REQUEST_BYTES),
@@ -299,6 +320,7 @@ impl Submission {
         Ok(Self {
             job,
             texts: environment.into_iter().chain(script).chain(code_files).collect(),
+            kept,
             indices: array,
             cwd: process.cwd,
             is_in_shared_path,
@@ -311,7 +333,6 @@ impl Submission {
             env_host: None,
             selects_cards_by,
             optional_selectors,
-            is_singleton: singleton,
             selectors,
             needs_modules,
         })

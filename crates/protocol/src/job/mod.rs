@@ -10,6 +10,7 @@ mod run;
 mod source;
 mod state;
 mod usage;
+mod variables;
 
 use std::time::Duration;
 
@@ -23,6 +24,7 @@ use serde::{Deserialize, Serialize};
 pub use source::{CodeFile, Revision, Source};
 pub use state::{EndCause, Needs, Outcome, StartError, State, Stream, WaitsFor, WarningCode};
 pub use usage::{AttemptUsage, NamedPoints, Point, Usage, UsageHistory};
+pub use variables::is_private_variable;
 
 use crate::{
     HostName, ProjectName, Timestamp, UserName,

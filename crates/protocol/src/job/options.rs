@@ -161,6 +161,8 @@ macro_rules! with_job_options {
                 keep_cwd: bool;
                 /// With it, the tracker checks that `submit_host` is a host, or that `cwd` is the hosts' own folder.
                 origin: Option<$crate::origin::Origin>;
+                /// The folder on `submit_host` from which `upload` was made, so that `rerun --upload` can send it again.
+                upload_folder: Option<String>;
                 /// The Git commit of `cwd` or of the upload.
                 source: Option<$crate::job::Revision>;
             }

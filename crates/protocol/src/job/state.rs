@@ -175,6 +175,8 @@ pub enum WarningCode {
     SelectsOwnCards,
     /// No host has a label for one of its `selectors`.
     SelectorIgnored,
+    /// A rerun lacks variables that the original had, or has other values for them.
+    VariablesDiffer,
     /// Its script calls `module`, which no host has.
     NoModules,
     #[serde(other)]

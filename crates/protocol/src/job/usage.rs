@@ -33,7 +33,7 @@ pub struct Usage {
     /// The mean load of its cards. On a shared card, that includes its neighbours' work.
     #[serde(skip_serializing_if = "is_absent")]
     pub gpu_load_mean_percent: Option<u8>,
-    /// The most cards of one host that it was seen to use at a time.
+    /// The most cards of one host that it was seen to use at a time. It is absent unless they were read three times.
     #[serde(skip_serializing_if = "is_absent")]
     pub gpus_used: Option<u32>,
 }
@@ -64,7 +64,10 @@ impl Usage {
             peak_memory_mib: self.peak_memory_mib.max(later.peak_memory_mib),
             gpu_memory_peak_mib: highest.gpu_memory_peak_mib,
             gpu_memory_held_mib: highest.gpu_memory_held_mib,
-            gpu_memory_is_steady: highest.gpu_memory_is_steady,
+            gpu_memory_is_steady: highest.gpu_memory_is_steady
+                && [self, later]
+                    .iter()
+                    .all(|it| it.gpu_memory_is_steady || it.gpu_memory_peak_mib.is_none()),
             gpu_load_mean_percent,
             gpus_used: self.gpus_used.max(later.gpus_used),
         }
@@ -154,6 +157,9 @@ impl Job {
     fn advice_on_cards(&self, usage: Usage) -> Option<String> {
         let (peak, held) = usage.gpu_memory_peak_mib.zip(usage.gpu_memory_held_mib)?;
         let (count, used) = (self.resources.gpu_count?, usage.gpus_used?);
+        if peak > held {
+            return None;
+        }
         if used == 0 {
             return Some("it was never seen to use a GPU".into());
         }

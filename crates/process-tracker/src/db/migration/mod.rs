@@ -208,10 +208,11 @@ async fn add_scripts_and_usage(manager: &SchemaManager<'_>) -> Result<(), DbErr>
         manager.alter_table(alter).await?;
     }
     let scripts = Table::create()
-        .table("job_script")
+        .table("kept_for_rerun")
         .col(big_integer("first_job").primary_key())
         .col(big_integer("last_job"))
-        .col(text("text"))
+        .col(text_null("script"))
+        .col(text("variables"))
         .take();
     manager.create_table(scripts).await?;
     let histories = Table::create()

@@ -8,12 +8,11 @@ use serde_json::{Map, Value};
 
 use super::{ById, Submitted};
 use crate::{
-    Error, HostName,
+    HostName,
     diagnosis::FailureGroup,
     indices::Indices,
     job::{AttemptUsage, JobId},
     operation::operations,
-    phrase::listed,
     resources::is_absent,
 };
 
@@ -56,7 +55,7 @@ pub struct ArrayRerunRequest {
     /// Only the jobs with these indices.
     #[serde(default, skip_serializing_if = "is_absent")]
     pub indices: Option<Indices>,
-    /// Only the jobs that have ended without success. If there is none, the answer is `conflict`.
+    /// Only the jobs that have ended without success. If there is none, nothing is submitted, and the answer has a `count` of 0.
     #[serde(default, skip_serializing_if = "is_absent")]
     pub failed: bool,
     #[serde(default, skip_serializing_if = "is_absent")]
@@ -78,9 +77,12 @@ pub struct RerunSettings {
     /// The machine from which `env` came. Unless that is a host or the original's, the job gets only the named variables.
     #[serde(skip_serializing_if = "is_absent")]
     pub env_host: Option<HostName>,
-    /// For each job or array that the original came after and that has been run again, the old id and the new one.
+    /// The ids that earlier reruns have answered with. If the original came after one of their originals, the new job comes after them.
     #[serde(skip_serializing_if = "is_absent")]
-    pub new_predecessors: Vec<(JobId, JobId)>,
+    pub earlier_reruns: Vec<JobId>,
+    /// The request is only checked. The answer has the original's id, and the number of jobs that it would make.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub dry_run: bool,
     /// As in a submit.
     #[serde(skip_serializing_if = "is_absent")]
     pub request_id: Option<String>,
@@ -96,24 +98,16 @@ pub struct Failures {
 }
 
 /// What is kept of a job's code beside its record.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct JobSource {
     /// It is null if the job had none, or was submitted under release 0.1.0, which kept none.
     pub script: Option<String>,
     /// A rerun needs a value for each of these.
     pub named_variables: Vec<String>,
-}
-
-impl JobSource {
-    /// Refuses a rerun of job `id` if any of its named variables are `missing`.
-    pub fn check_none_missing(id: JobId, missing: &[String]) -> Result<(), Error> {
-        let Some(first) = missing.first() else { return Ok(()) };
-        let message = format!(
-            "job {id} was given {}, and variables are deleted when a job ends. Give each again, as with --env {first}=VALUE or --env-file",
-            listed(missing, "and"),
-        );
-        Err(Error::invalid(message).at("env"))
-    }
+    /// The job also had the other variables of the process that submitted it, and so will a rerun.
+    pub inherits_variables: bool,
+    /// The folder that was uploaded, on its `submit_host`.
+    pub upload_folder: Option<String>,
 }
 
 /// The histories of a job's last 20 attempts, the running one included. An attempt of which nothing was measured has none.
@@ -128,6 +122,9 @@ pub struct LogOrder {
     /// Each is an offset in standard output and one in standard error. All that lies before both was written before all
     /// that lies after them. The last is where the logs end.
     pub marks: Vec<[u64; 2]>,
+    /// A host does not answer, so the order within its attempts is not known.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub is_incomplete: bool,
 }
 
 /// Hosts and the file store keep the marks as pairs of little-endian numbers.
@@ -142,6 +139,9 @@ impl LogOrder {
 
     pub fn from_bytes(bytes: &[u8]) -> Self {
         let both = bytes.as_chunks().0.iter().map(|mark| u128::from_le_bytes(*mark));
-        Self { marks: both.map(|both| [both as u64, (both >> 64) as u64]).collect() }
+        Self {
+            marks: both.map(|both| [both as u64, (both >> 64) as u64]).collect(),
+            is_incomplete: false,
+        }
     }
 }

@@ -1,19 +1,25 @@
 //! Makes a new submit from the record of a completed job.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
 use accelbus_protocol::{
     Error,
-    api::tracker::{BrokerOptions, JobSource, RerunSettings, SubmitRequest},
+    api::tracker::{BrokerOptions, RerunSettings, SubmitRequest},
     decode,
     indices::Indices,
-    job::{JobId, Outcome, ProcessSpec},
+    job::{JobId, ProcessSpec, is_private_variable},
+    phrase::listed,
     trace::Trace,
 };
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use super::Submission;
+use super::{Fingerprints, Kept, Submission, slurm_variables};
 use crate::job::{JobRecord, Original};
 
 /// The fields of a submit that a rerun's `changes` cannot have, each with what to use instead.
@@ -26,39 +32,54 @@ pub fn named_variables(job: &JobRecord) -> Vec<String> {
     job.spec.submitter.keep_env.iter().filter(|name| !kept.contains_key(*name)).cloned().collect()
 }
 
+/// What a rerun comes after, in the fields of a submit.
+#[derive(Default)]
+pub struct Predecessors {
+    /// `after`, `after_any`, `after_failure` and `after_start`.
+    pub lists: [Vec<JobId>; 4],
+    pub after_matching: Vec<JobId>,
+    pub first_jobs: Vec<JobId>,
+}
+
 /// A job that is to be submitted again, with what the database has of it.
-pub struct Repeat<'a> {
+pub struct RerunSource<'a> {
     /// For several jobs of an array, this is its template.
     pub job: &'a JobRecord,
     pub original: Original,
     pub indices: Option<Indices>,
-    pub script: Option<String>,
-    /// Its predecessors that are no longer on record.
-    pub forgotten: Vec<JobId>,
+    pub kept: Kept,
+    pub predecessors: Predecessors,
     pub trace: Trace,
 }
 
-impl Repeat<'_> {
+impl RerunSource<'_> {
     pub fn into_submission(
-        self,
+        mut self,
         settings: RerunSettings,
         shared_paths: &[PathBuf],
         nonce: Uuid,
     ) -> Result<Submission, Error> {
-        let (job, original) = (self.job, self.original);
-        let before = self.into_request(&settings)?;
+        let (job, original, old_variables) =
+            (self.job, self.original, std::mem::take(&mut self.kept.variables));
+        let before = self.into_request(settings.request_id)?;
         // With a `submit_host`, the caller describes a new folder, as any submit does.
         let has_moved = settings.changes.contains_key("submit_host");
         let mut request = change(&before, settings.changes)?;
+        let given = BTreeSet::from_iter(request.env.keys().cloned());
         add_variables(job, &mut request, settings.env)?;
-        fit_slurm_variables(&before, &mut request)?;
-        if request.upload.is_some() && request.upload == before.upload {
+        slurm_variables::fit(&before, &mut request)?;
+        let difference = job.spec.attachments.environment.as_ref().and_then(|salt| {
+            old_variables
+                .compare(&Fingerprints::of(&request.env, salt), |name| given.contains(name))
+        });
+        if request.upload.is_some() && request.upload == before.upload && !has_moved {
             request.source.clone_from(&job.spec.submitter.revision);
         }
         let keeps_its_folder = !has_moved && !request.keep_cwd;
         let spreads = request.nodes > Some(1) && before.nodes <= Some(1);
 
         let mut submission = Submission::new((*job.owner).clone(), request, shared_paths, nonce)?;
+        submission.job.receipt.warnings.extend(difference);
         let spec = &mut submission.job.spec;
         if spreads
             && keeps_its_folder
@@ -82,8 +103,13 @@ impl Repeat<'_> {
     }
 
     /// The submit that would make the same job again, without its variables.
-    fn into_request(self, settings: &RerunSettings) -> Result<SubmitRequest, Error> {
-        let Self { job, indices, script, forgotten, trace, .. } = self;
+    fn into_request(self, request_id: Option<String>) -> Result<SubmitRequest, Error> {
+        let Self { job, indices, kept: Kept { script, .. }, predecessors, trace, .. } = self;
+        let Predecessors {
+            lists: [after, after_any, after_failure, after_start],
+            after_matching,
+            first_jobs,
+        } = predecessors;
         let (spec, scheduling, process) =
             (&job.spec, &job.spec.scheduling, job.spec.process.unpack());
         let obstacle = if scheduling.is_hold {
@@ -92,8 +118,6 @@ impl Repeat<'_> {
             Some("it had a terminal or standard input, and input is not kept")
         } else if spec.attachments.script.is_some() && script.is_none() {
             Some("it was submitted under release 0.1.0, which kept no script")
-        } else if !forgotten.is_empty() && job.outcome() == Some(Outcome::Skipped) {
-            Some("a job that it came after is no longer on record")
         } else {
             None
         };
@@ -104,14 +128,7 @@ impl Repeat<'_> {
             )));
         }
 
-        let new_ids = BTreeMap::from_iter(settings.new_predecessors.iter().copied());
-        let ids = |old: &[JobId]| {
-            let known = old.iter().filter(|id| !forgotten.contains(id));
-            known.map(|id| *new_ids.get(id).unwrap_or(id)).collect()
-        };
         let ms = |span: Duration| span.as_millis() as u64;
-        // A job of an array with `after_matching` has its own match in `after`.
-        let is_template = job.completion().is_none();
         let options = BrokerOptions {
             resources: (*spec.resources).clone(),
             nodes: scheduling.nodes.map(|nodes| nodes.count),
@@ -119,7 +136,7 @@ impl Repeat<'_> {
             mixed_gpus: scheduling.nodes.is_some_and(|nodes| nodes.mixed_gpus),
             name: spec.name.clone(),
             tags: spec.tags.as_deref().cloned().unwrap_or_default(),
-            request_id: settings.request_id.clone(),
+            request_id,
             completion_key: spec.completion_key.clone(),
             time_limit_ms: scheduling.time_limit.map(ms),
             queue_timeout_ms: scheduling.queue_timeout.map(ms),
@@ -132,13 +149,13 @@ impl Repeat<'_> {
             grow_on_oom: spec.restart.grow_on_oom,
             array: indices,
             max_failures: scheduling.max_failures,
-            after: ids(&scheduling.after),
-            after_any: ids(&scheduling.after_any),
-            after_failure: ids(&scheduling.after_failure),
-            after_start: ids(&scheduling.after_start),
-            after_matching: if is_template { ids(&scheduling.after_matching) } else { Vec::new() },
-            first_jobs: ids(&scheduling.first_jobs),
-            singleton: false,
+            after,
+            after_any,
+            after_failure,
+            after_start,
+            after_matching,
+            first_jobs,
+            singleton: scheduling.is_singleton,
             begin: None,
             held: false,
             // The labels that they named are among its resources.
@@ -150,6 +167,7 @@ impl Repeat<'_> {
             keep_env: Vec::new(),
             keep_cwd: spec.submitter.keep_cwd,
             origin: None,
+            upload_folder: spec.submitter.upload_folder.clone(),
             source: None,
         };
         let process = ProcessSpec {
@@ -214,50 +232,20 @@ fn add_variables(
             None => missing.push(name),
         }
     }
-    JobSource::check_none_missing(job.id, &missing)?;
+    if let Some(first) = missing.first() {
+        let message = format!(
+            "job {} was given {}, and variables are deleted when a job ends. Give each again, as with \
+             --env {first}=VALUE, --env-file, or -f and the job's file",
+            job.id,
+            listed(&missing, "and"),
+        );
+        return Err(Error::invalid(message).at("env"));
+    }
     request.keep_env = request.env.keys().cloned().collect();
     if !job.spec.submitter.has_clean_env && request.image.is_none() {
+        callers.retain(|name, _| !is_private_variable(name));
         callers.append(&mut request.env);
         request.env = callers;
     }
-    Ok(())
-}
-
-/// A Slurm script is told what it has asked for, and `srun` divides the job by that. So those variables must follow a change.
-fn fit_slurm_variables(before: &SubmitRequest, request: &mut SubmitRequest) -> Result<(), Error> {
-    let (old, new) = (&before.resources, request.resources.clone().for_job()?);
-    let has = |prefix: &str| before.env.keys().any(|name| name.starts_with(prefix));
-    let counts_cards =
-        ["SLURM_GPUS", "SLURM_CPUS_PER_GPU", "SLURM_MEM_PER_GPU", "SLURM_NTASKS_PER_GPU"];
-    for (is_stale, field) in [
-        (
-            request.nodes.unwrap_or(1) != before.nodes.unwrap_or(1)
-                && (has("SLURM_NTASKS") || has("SLURM_GPUS")),
-            "nodes",
-        ),
-        (
-            new.gpu_count != old.gpu_count && counts_cards.into_iter().any(has),
-            "resources.gpu_count",
-        ),
-    ] {
-        if is_stale {
-            return Err(Error::field(
-                field,
-                "is one that the script's #SBATCH lines divide among its tasks; submit the script again",
-            ));
-        }
-    }
-    if new.memory_gb != old.memory_gb {
-        request.env.retain(|name, _| !name.starts_with("SLURM_MEM_PER_"));
-    }
-    if let Some(cores) = new.cpu.filter(|_| new.cpu != old.cpu) {
-        request.env.remove("SLURM_CPUS_PER_GPU");
-        let tasks =
-            before.env.get("SLURM_NTASKS_PER_NODE").and_then(|tasks| tasks.parse::<u32>().ok());
-        if let Some(each) = request.env.get_mut("SLURM_CPUS_PER_TASK") {
-            *each = (cores.ceil() as u32 / tasks.unwrap_or(1).max(1)).max(1).to_string();
-        }
-    }
-    request.keep_env.retain(|name| request.env.contains_key(name));
     Ok(())
 }
