@@ -109,7 +109,7 @@ async fn hostile_text_stays_text_and_every_page_fits_a_phone_in_the_dark() {
     for part in ["h1", "#properties", "#progress"] {
         browser.sees(part, &shown).await;
     }
-    browser.sees("#log", &HOSTILE.replace('\x1b', "␛")).await;
+    browser.sees("#log", &HOSTILE.replace("\x1b[2J", "")).await;
     is_harmless().await;
     let listed = lab.ok("jobs").await;
     assert!(listed.contains("<img src=x") && !listed.contains('\x1b'), "{listed}");

@@ -2,6 +2,7 @@
 
 mod browser;
 pub mod chromium;
+mod log_drawing;
 mod logins;
 pub mod monitoring;
 mod pages;

@@ -1,7 +1,8 @@
-// Follows a job's two logs. What a job prints goes into the page only as text.
+// Follows a job's two logs, each on a `LogScreen`. The service sends screen.js and this as one module.
 
-const MOST_CHARACTERS = 400_000;
 const LONG_PART = 64 * 1024;
+// After this many bytes in long parts, the page stops catching up and leaps to the end of the log.
+const FAR_BEHIND = 2 * 1024 * 1024;
 // Where the next step should come at once, or none at all.
 const AT_ONCE = Symbol();
 const DONE = Symbol();
@@ -18,36 +19,25 @@ export async function whileVisible(firstPause, step) {
   }
 }
 
-// Control characters become their pictures, and a carriage return starts its line anew, as for a progress bar.
-function readable(text) {
-  const last = (line) => line.split("\r").findLast((part) => part) ?? "";
-  const shown = text.split("\n").map(last).join("\n");
-  return shown.replace(/[\0-\x08\x0b-\x1f]/g, (control) => String.fromCharCode(0x2400 + control.charCodeAt(0)));
+// Shows the log that tells most once both have the attribute `stage`, unless one has been chosen.
+function openTheTellingLog(panel, stage) {
+  if (panel.hasAttribute("data-chosen") || panel.querySelector(`pre:not([${stage}])`)) return;
+  const [output, errors] = [...panel.querySelectorAll("pre")].map((view) => view.textContent);
+  const diagnosis = document.querySelector("#diagnosis.bad");
+  const line = diagnosis?.querySelector("pre")?.textContent;
+  const isCauseInOutput = line && output.includes(line) && !errors.includes(line);
+  if (errors && (!output || (diagnosis && !isCauseInOutput))) panel.querySelector("button[data-stream=stderr]").click();
 }
 
 function follow(panel, view) {
   const { stream } = view.dataset;
   const button = panel.querySelector(`button[data-stream=${stream}]`);
   const note = panel.querySelector("header p");
-  const decoder = new TextDecoder();
-  // The last line may still be written over.
-  const [lines, lastLine] = [new Text(), new Text()];
-  let [offset, open] = ["", ""];
-  view.append(lines, lastLine);
-
-  function add(text) {
-    const isAtEnd = view.scrollHeight - view.scrollTop - view.clientHeight < 24;
-    open += text;
-    const end = open.lastIndexOf("\n") + 1;
-    lines.appendData(readable(open.slice(0, end)));
-    lines.deleteData(0, Math.max(0, lines.length - MOST_CHARACTERS));
-    open = open.slice(end).slice(-MOST_CHARACTERS);
-    lastLine.data = readable(open);
-    button.classList.add("has-text");
-    if (isAtEnd) view.scrollTop = view.scrollHeight;
-  }
+  const screen = new LogScreen(view);
+  let [position, behind] = ["", 0];
 
   button.addEventListener("click", () => {
+    panel.toggleAttribute("data-chosen", true);
     for (const each of panel.querySelectorAll("[data-stream]")) {
       const isChosen = each.dataset.stream === stream;
       if (each instanceof HTMLButtonElement) each.setAttribute("aria-pressed", isChosen);
@@ -59,29 +49,40 @@ function follow(panel, view) {
 
   whileVisible(0, async () => {
     try {
-      const response = await fetch(`/jobs/${panel.dataset.job}/log?stream=${stream}&node=${panel.dataset.node}${offset}`);
+      const response = await fetch(`/jobs/${panel.dataset.job}/log?stream=${stream}&node=${panel.dataset.node}${position}`);
       if (!response.ok) {
         note.textContent = response.status === 401 ? "" : (await response.text()).slice(0, 300);
         return;
       }
-      const bytes = await response.arrayBuffer();
-      const hasEnded = response.headers.get("accelbus-ended") === "true";
-      const skipped = Number(response.headers.get("accelbus-skipped"));
-      const gap = response.headers.get("accelbus-gap");
-      offset = `&offset=${response.headers.get("accelbus-next")}`;
+      const steps = await response.json();
+      const header = (name) => response.headers.get(`accelbus-${name}`);
+      const [hasEnded, length] = [header("ended") === "true", Number(header("length"))];
+      behind = length >= LONG_PART ? behind + length : 0;
+      const leap = behind >= FAR_BEHIND;
+      if (leap) behind = 0;
+      position = `&offset=${header("next")}&unfinished=${header("unfinished")}&leap=${leap}`;
       note.textContent = "";
-      if (skipped > 0) add("[This is the end of a long log. Download has what comes before it.]\n");
-      if (gap) add(`${open && "\n"}[${gap}]\n`);
-      if (bytes.byteLength > 0) add(decoder.decode(bytes, { stream: !hasEnded }));
+
+      const isAtEnd = view.scrollHeight - view.scrollTop - view.clientHeight < 24;
+      if (Number(header("skipped")) > 0) screen.leap();
+      if (header("gap")) screen.note(header("gap"));
+      if (length > 0 || steps.length > 0 || header("gap")) {
+        screen.show(steps);
+        button.classList.add("has-text");
+        if (isAtEnd) view.scrollTop = view.scrollHeight;
+      }
       view.dataset.empty = button.classList.contains("has-text") ? "" : hasEnded ? "It printed nothing here." : "Nothing yet.";
       if (hasEnded) {
         view.toggleAttribute("data-ended");
-        // A job that printed only errors opens on them.
-        const isSilent = panel.querySelector("button[data-stream=stdout]:not(.has-text)");
-        if (isSilent && !panel.querySelector("pre:not([data-ended])")) panel.querySelector("button.has-text")?.click();
+        openTheTellingLog(panel, "data-ended");
         return DONE;
       }
-      if (bytes.byteLength >= LONG_PART) return AT_ONCE;
+      // Progress bars and Python's logging go to standard error, which may be all that a running job prints.
+      if (!view.hasAttribute("data-read")) {
+        view.toggleAttribute("data-read");
+        openTheTellingLog(panel, "data-read");
+      }
+      if (behind > 0) return AT_ONCE;
     } catch {
       // The page says that the dashboard does not answer, and the next step asks again.
     }

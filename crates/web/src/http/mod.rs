@@ -4,6 +4,7 @@ mod live;
 mod log;
 pub mod port;
 mod session;
+mod terminal;
 
 use std::sync::Arc;
 
@@ -41,6 +42,10 @@ use crate::{
 /// Bars and plots take their sizes from `style` attributes.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; style-src-attr 'unsafe-inline'; \
     img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+/// The screen and the code that feeds it reach the browser as one module.
+const LOG_SCRIPT: &str =
+    concat!(include_str!("../../assets/screen.js"), include_str!("../../assets/log.js"));
 
 /// What the dashboard's routes share.
 pub struct Dashboard {
@@ -96,7 +101,7 @@ fn routes(dashboard: Dashboard) -> Router {
         .route("/logout", post(session::sign_out))
         .route("/style.css", asset("text/css", include_str!("../../assets/style.css")))
         .route("/live.js", asset("text/javascript", include_str!("../../assets/live.js")))
-        .route("/log.js", asset("text/javascript", include_str!("../../assets/log.js")))
+        .route("/log.js", asset("text/javascript", LOG_SCRIPT))
         .route("/icon.svg", asset("image/svg+xml", include_str!("../../assets/icon.svg")))
         .fallback(page(Audience::Project, |_| async {
             Err(Error::not_found("there is no such page"))
