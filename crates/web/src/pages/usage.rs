@@ -7,7 +7,7 @@ use accelbus_protocol::{
     Error, ProjectName, UserName,
     api::{
         inventory::ListProjects,
-        tracker::{CardsHeld, GetUsage, Grouping, Holder, UsageKey, UsageRequest},
+        tracker::{CardsHeld, GetUsage, Grouping, Holder, UsageKey, UsageRequest, UsageRow},
     },
     people::Project,
     phrase::counted,
@@ -52,6 +52,7 @@ struct Usage {
     spans: Vec<(u16, String, bool)>,
     project: Option<ProjectName>,
     is_admin: bool,
+    /// No GPU was held, and nothing was rented.
     is_empty: bool,
     warning: Option<String>,
     charts: [Chart; 2],
@@ -80,12 +81,50 @@ struct Account {
     name: String,
     project: String,
     link: String,
-    hours: f64,
-    dollars: f64,
+    totals: Totals,
     /// Of the GPU-hours, in percent.
     part: f64,
     quota: Option<Bar>,
     budget: Option<Bar>,
+}
+
+/// The sums of some rows of the report.
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    gpu_hours: f64,
+    measured_gpu_hours: f64,
+    used_gpu_hours: f64,
+    core_hours: f64,
+    used_core_hours: f64,
+    waiting_hours: f64,
+    dollars: f64,
+}
+
+impl Totals {
+    fn and(mut self, row: &UsageRow) -> Self {
+        self.gpu_hours += row.gpu_hours;
+        self.measured_gpu_hours += row.measured_gpu_hours;
+        self.used_gpu_hours += row.used_gpu_hours;
+        self.core_hours += row.core_hours;
+        self.used_core_hours += row.used_core_hours;
+        self.waiting_hours += row.waiting_hours;
+        self.dollars += row.cost.map_or(0.0, f64::from);
+        self
+    }
+
+    /// "12 (40% of 30 measured)". The hours whose load is unknown count neither as used nor as idle.
+    fn gpu_use(&self) -> String {
+        let (used, measured) = (self.used_gpu_hours, self.measured_gpu_hours);
+        if measured <= 0.0 {
+            return "–".into();
+        }
+        format!(
+            "{} ({:.0}% of {} measured)",
+            amount(used),
+            percent(used, measured),
+            amount(measured)
+        )
+    }
 }
 
 pub async fn usage(visit: Visit) -> Result<Page, Error> {
@@ -104,8 +143,8 @@ pub async fn usage(visit: Visit) -> Result<Page, Error> {
         let gpus = visit.hardware().await?.uuids(|card| card.device.is_gpu());
         visit.holders(gpus).await
     };
-    let (used, projects, holders, budgets) = tokio::join!(
-        used(&visit, days[0], &project),
+    let (rows, projects, holders, budgets) = tokio::join!(
+        rows(&visit, days[0], &project),
         visit.all::<ListProjects>(),
         holders,
         spending::budgets(&visit),
@@ -114,10 +153,12 @@ pub async fn usage(visit: Visit) -> Result<Page, Error> {
         .as_ref()
         .err()
         .map(|error| sentence(&format!("dollars and budgets are left out: {error}")));
-    let ((hours, spent), holders, mut budgets) = (used?, holders?, budgets.unwrap_or_default());
+    let (rows, holders, mut budgets) = (rows?, holders?, budgets.unwrap_or_default());
+    let hours = used(&rows, |row| row.gpu_hours);
+    let spent = used(&rows, |row| row.cost.map_or(0.0, f64::from));
     let mut projects = projects?;
     projects.retain(|it| project.as_ref().is_none_or(|one| it.name == *one));
-    if let Some(name) = project.as_ref().filter(|_| projects.is_empty() && hours.is_empty()) {
+    if let Some(name) = project.as_ref().filter(|_| projects.is_empty() && rows.is_empty()) {
         return Err(Error::not_found(format!("there is no project {name}")));
     }
 
@@ -133,24 +174,23 @@ pub async fn usage(visit: Visit) -> Result<Page, Error> {
         chart("Spent on renting", &spent, &days, &legend, colour, dollars),
     ];
 
-    let users = users(&hours, &spent);
+    let users = users(&rows);
     let account = |project: Project| {
-        let own = || users.iter().filter(|user| user.project == project.name.as_str());
+        let own = rows.iter().filter(|row| row.key.project.as_ref() == Some(&project.name));
         Account {
             name: project.name.to_string(),
             link: visit.link("project", &project.name),
-            hours: own().map(|user| user.hours).sum(),
-            dollars: own().map(|user| user.dollars).sum(),
+            totals: own.fold(Totals::default(), Totals::and),
             quota: Some(quota(&project, &holders)),
             budget: budgets.remove(&project.name),
             ..Default::default()
         }
     };
     let mut projects: Vec<_> = projects.into_iter().map(account).collect();
-    projects.sort_by(|a, b| b.hours.total_cmp(&a.hours));
+    projects.sort_by(|a, b| b.totals.gpu_hours.total_cmp(&a.totals.gpu_hours));
     let page = Usage {
         spans: SPANS.map(|days| (days, visit.link("days", days), days == length)).into(),
-        is_empty: users.is_empty(),
+        is_empty: hours.is_empty() && spent.is_empty(),
         users: users.into_iter().take(MOST_USERS).collect(),
         project,
         is_admin,
@@ -162,12 +202,12 @@ pub async fn usage(visit: Visit) -> Result<Page, Error> {
     Page::new("Usage", LASTS, &page)
 }
 
-/// In GPU-hours, and in dollars.
-async fn used(
+/// One for each day of each user.
+async fn rows(
     visit: &Visit,
     from: Date,
     project: &Option<ProjectName>,
-) -> Result<(Vec<Used>, Vec<Used>), Error> {
+) -> Result<Vec<UsageRow>, Error> {
     let by = vec![Grouping::Day, Grouping::Project, Grouping::User];
     let request = &UsageRequest {
         from: Some(from),
@@ -180,15 +220,16 @@ async fn used(
         let page = visit.ask::<GetUsage>(&UsageRequest { marker, ..request.clone() }).await?;
         Ok((page.usage, page.next_marker))
     });
-    let (mut hours, mut spent) = (Vec::new(), Vec::new());
-    for row in rows.await? {
-        if let UsageKey { day: Some(day), project: Some(project), user: Some(user), .. } = row.key {
-            let used = Used { day, project, user, amount: row.gpu_hours };
-            spent.extend(row.cost.map(|cost| Used { amount: cost.into(), ..used.clone() }));
-            hours.push(used);
-        }
-    }
-    Ok((hours, spent))
+    rows.await
+}
+
+/// The days that have some of an amount. A user whose jobs held no GPU is in no plot of GPU-hours.
+fn used(rows: &[UsageRow], amount: fn(&UsageRow) -> f64) -> Vec<Used> {
+    let used = rows.iter().filter(|row| amount(row) > 0.0).filter_map(|row| {
+        let UsageKey { day, project, user, .. } = row.key.clone();
+        Some(Used { day: day?, project: project?, user: user?, amount: amount(row) })
+    });
+    used.collect()
 }
 
 fn chart(
@@ -235,22 +276,25 @@ fn chart(
 }
 
 /// By GPU-hours, from the most.
-fn users(hours: &[Used], spent: &[Used]) -> Vec<Account> {
-    let mut totals = BTreeMap::<_, (f64, f64)>::new();
-    hours.iter().for_each(|it| totals.entry((&it.project, &it.user)).or_default().0 += it.amount);
-    spent.iter().for_each(|it| totals.entry((&it.project, &it.user)).or_default().1 += it.amount);
-    let all = hours.iter().map(|it| it.amount).sum();
-    let account = |((project, user), (hours, dollars)): ((&ProjectName, &UserName), _)| Account {
+fn users(rows: &[UsageRow]) -> Vec<Account> {
+    let mut totals = BTreeMap::<_, Totals>::new();
+    for row in rows {
+        if let UsageKey { project: Some(project), user: Some(user), .. } = &row.key {
+            let sum = totals.entry((project, user)).or_default();
+            *sum = sum.and(row);
+        }
+    }
+    let all = rows.iter().map(|row| row.gpu_hours).sum();
+    let account = |((project, user), totals): ((&ProjectName, &UserName), Totals)| Account {
         name: user.to_string(),
         project: project.to_string(),
         link: format!("/jobs?project={project}&user={user}"),
-        hours,
-        dollars,
-        part: percent(hours, all),
+        totals,
+        part: percent(totals.gpu_hours, all),
         ..Default::default()
     };
     let mut users: Vec<_> = totals.into_iter().map(account).collect();
-    users.sort_by(|a, b| b.hours.total_cmp(&a.hours));
+    users.sort_by(|a, b| b.totals.gpu_hours.total_cmp(&a.totals.gpu_hours));
     users
 }
 
