@@ -1,5 +1,6 @@
 //! The dashboard, webhooks, and what a monitoring system sees.
 
+mod afterwards;
 mod browser;
 pub mod chromium;
 mod log_drawing;

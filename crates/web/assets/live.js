@@ -86,3 +86,18 @@ if (main.dataset.version) {
 document.addEventListener("mouseover", ({ target }) => {
   if (target instanceof HTMLTimeElement) target.title = new Date(target.dateTime).toLocaleString();
 });
+
+// A button with `data-copy` copies the command before it.
+document.addEventListener("click", async ({ target }) => {
+  if (!target.matches("button[data-copy]")) return;
+  const command = target.previousElementSibling;
+  try {
+    await navigator.clipboard.writeText(command.textContent);
+    target.textContent = "Copied";
+  } catch {
+    // A page that has come over plain HTTP from another machine has no `clipboard`.
+    getSelection().selectAllChildren(command);
+    target.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+  }
+  setTimeout(() => (target.textContent = "Copy"), 2000);
+});

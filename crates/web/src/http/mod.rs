@@ -36,7 +36,7 @@ use crate::{
     BaseUrl,
     directory::Directory,
     logins::Logins,
-    pages::{self, Frame, Hardware, Notice, Visit},
+    pages::{self, Caches, Frame, Hardware, Notice, Visit},
 };
 
 /// Bars and plots take their sizes from `style` attributes.
@@ -52,6 +52,7 @@ pub struct Dashboard {
     bus: Bus,
     logins: Arc<Logins>,
     hardware: Arc<Hardware>,
+    caches: Arc<Caches>,
     live: Live,
     site: BaseUrl,
     /// The cookie's name. Each deployment has its own, since a host's cookies go to all of its ports.
@@ -68,7 +69,7 @@ impl Dashboard {
     ) -> Self {
         let cookie = format!("accelbus_{:08x}", database.as_fields().0);
         let hardware = Hardware::new(directory).into();
-        Self { bus, logins, hardware, live: Live::default(), site, cookie }
+        Self { bus, logins, hardware, caches: Arc::default(), live: Live::default(), site, cookie }
     }
 }
 

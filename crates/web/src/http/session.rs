@@ -52,6 +52,7 @@ impl FromRequestParts<Arc<Dashboard>> for Visit {
             uri: parts.uri.clone(),
             bus: dashboard.bus.clone(),
             hardware: dashboard.hardware.clone(),
+            caches: dashboard.caches.clone(),
         })
     }
 }

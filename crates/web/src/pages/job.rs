@@ -7,24 +7,30 @@ use accelbus_protocol::{
     Caller, Error, Timestamp,
     api::{
         mapper::{Explain, ExplainRequest},
-        tracker::{ById, Get, Property},
+        tracker::{ById, Get, GetSource, Property},
     },
-    job::{Job, JobId, JobNode, State, Steps},
+    job::{Job, JobId, JobNode, Outcome, State, Steps},
     phrase::{command, plain, shortened, span},
+    results::NodeId,
 };
 use askama::Template;
 use serde_json::Value;
 
 use super::{
     A_MOMENT, Page, Visit,
+    cache::Freshness,
+    diagnosis::Cause,
+    files::{Files, files},
+    history::{History, history},
     row::{Badge, Bar, cards},
     spending,
     timeline::{Stretch, timeline},
-    words::{Moment, amount, between, name},
+    words::{Moment, amount, between, name, sentence},
 };
 
 /// The most that is shown of a command or a value. The command line shows all of it.
 const MOST_CHARACTERS: usize = 4000;
+const MOST_SCRIPT_CHARACTERS: usize = 20_000;
 
 #[derive(Template)]
 #[template(path = "job.html")]
@@ -33,9 +39,17 @@ struct JobPage {
     name: String,
     whose: String,
     badge: Badge,
-    /// The visitor sees the job's record, but neither its log nor its properties.
+    /// The visitor sees the job's record, but not its log, properties, plots, files or script.
     is_private: bool,
     can_cancel: bool,
+    cause: Option<Cause>,
+    /// The command that runs it again, unless `cause` has that.
+    rerun: Option<String>,
+    changed_code: Option<String>,
+    sizing_advice: Vec<String>,
+    history: Option<History>,
+    files: Option<Files>,
+    script: Option<String>,
     wait: Option<Wait>,
     bar: Option<Bar>,
     figures: Vec<(&'static str, String)>,
@@ -50,7 +64,7 @@ struct JobPage {
     has_several_nodes: bool,
     nodes: Vec<JobNode>,
     failed_node: Option<u32>,
-    /// The rank of the node whose log is shown.
+    /// The rank of the node whose log, plots and files are shown.
     log_node: u32,
 }
 
@@ -86,6 +100,19 @@ pub async fn job(visit: Visit) -> Result<Page, Error> {
     ];
     let is_private = properties.is_none();
     let properties = properties.into_iter().flatten();
+    let node = visit.query::<Query>()?.node.or(job.failed_node).unwrap_or(0);
+    let (history, files, script) = match is_private {
+        true => (None, None, None),
+        false => tokio::join!(
+            history(&visit, &job, node),
+            files(&visit, &job, node),
+            script(&visit, &job)
+        ),
+    };
+    let is_owner = visit.is(&job.project, &job.user);
+    // A cancelled job has a diagnosis too, but nothing went wrong with it.
+    let diagnosis = job.diagnosis.as_ref().filter(|_| job.outcome != Some(Outcome::Cancelled));
+    let changed_code = job.source.as_ref().and_then(|source| source.change_in_words());
     let page = JobPage {
         id: job.id,
         name: name(&job.name, &job.command),
@@ -93,6 +120,13 @@ pub async fn job(visit: Visit) -> Result<Page, Error> {
         badge: Badge::of(&job),
         is_private,
         can_cancel: !is_private && job.state != State::Completed && !job.is_called_off(),
+        cause: diagnosis.map(|diagnosis| Cause::of(diagnosis, is_owner)),
+        rerun: job.rerun_command().filter(|_| is_owner && diagnosis.is_none()),
+        changed_code: changed_code.map(|change| sentence(&change)),
+        sizing_advice: job.sizing_advice().iter().map(|advice| sentence(advice)).collect(),
+        history,
+        files,
+        script,
         wait,
         bar: job.progress.as_ref().map(|progress| Bar::of(progress, &job, now)),
         figures: figures(&job, spending::of_job(&visit, &job).await, now),
@@ -108,13 +142,27 @@ pub async fn job(visit: Visit) -> Result<Page, Error> {
         has_several_nodes: job.node_count() > 1,
         nodes: job.placements.clone(),
         failed_node: job.failed_node,
-        log_node: visit.query::<Query>()?.node.or(job.failed_node).unwrap_or(0),
+        log_node: node,
         properties: properties
             .filter(|it| it.name != Steps::PROPERTY || job.progress.is_none())
             .map(property)
             .collect(),
     };
     Page::new(format!("Job {}", job.id), A_MOMENT, &page)
+}
+
+async fn script(visit: &Visit, job: &Job) -> Option<String> {
+    job.source.as_ref().filter(|source| source.has_script)?;
+    let (id, asker) = (job.id, visit.clone());
+    let fetch = async move {
+        let mut source = asker.ask::<GetSource>(&ById { id }).await?;
+        source.script = source.script.map(|script| shortened(&script, MOST_SCRIPT_CHARACTERS));
+        Ok(source)
+    };
+    let (subject, freshness) = (NodeId { job: id, node: 0 }, Freshness::new((), Duration::MAX));
+    let source = visit.caches.sources.get(&visit.caller, subject, freshness, fetch).await?.ok()?;
+    let lines = source.script.as_ref()?.lines().map(|line| plain(&line.replace('\t', "    ")));
+    Some(lines.collect::<Vec<_>>().join("\n"))
 }
 
 fn ways_in(job: &Job, visitor: &Caller) -> Vec<(&'static str, String)> {
@@ -178,6 +226,7 @@ fn facts(job: &Job) -> Vec<(&'static str, String)> {
     let facts = [
         ("Needs", Some(Demand::of(job).describe())),
         ("Folder", job.upload.as_ref().map(|_| "a copy of its upload".into()).or(job.cwd.clone())),
+        ("Commit", job.source.as_ref().and_then(|source| source.commit_in_words())),
         ("Image", job.image.as_ref().map(ToString::to_string)),
         (
             "Priority",
@@ -192,6 +241,8 @@ fn facts(job: &Job) -> Vec<(&'static str, String)> {
         ("Retries", (job.retries > 0).then(|| job.retries.to_string())),
         ("CPU time", job.usage.map(|usage| millis(usage.cpu_ms))),
         ("Peak RAM", job.usage.map(|usage| usage.peak_memory_mib.to_string())),
+        ("Peak GPU memory", job.usage.and_then(|usage| usage.gpu_memory_in_words())),
+        ("Mean GPU load", job.usage.and_then(|it| Some(format!("{}%", it.gpu_load_mean_percent?)))),
         ("Output", job.output.as_ref().map(|output| format!("{} on {}", output.path, output.host))),
     ];
     facts.into_iter().filter_map(|(label, text)| Some((label, plain(&text?)))).collect()
@@ -214,10 +265,15 @@ fn links(job: &Job) -> Vec<(&'static str, String, String)> {
         .chain(&job.after_any)
         .chain(&job.after_failure)
         .chain(&job.after_start)
+        .chain(&job.after_matching)
         .take(8)
         .map(|id| ("After", format!("/jobs/{id}"), format!("job {id}")));
     let parent = job.parent.map(|id| ("Submitted by", format!("/jobs/{id}"), format!("job {id}")));
-    host.chain(array).chain(parent).chain(after).collect()
+    let original = job.rerun_of.map(|id| match job.array {
+        Some(_) => ("Rerun of", format!("/jobs?array={id}"), format!("array {id}")),
+        None => ("Rerun of", format!("/jobs/{id}"), format!("job {id}")),
+    });
+    host.chain(array).chain(original).chain(parent).chain(after).collect()
 }
 
 fn property(Property { name, value, .. }: Property) -> (String, String) {

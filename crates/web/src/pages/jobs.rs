@@ -6,14 +6,17 @@ use accelbus_protocol::{
         inventory::{ByName, GetProject, ListUsers},
         tracker::{ById, GetArray},
     },
-    job::{Outcome, State},
+    array::Array,
+    job::{JobId, Outcome, State},
     phrase::quoted,
 };
 use askama::Template;
 use serde::Deserialize;
 
 use super::{
-    A_MOMENT, Page, Visit, filled, job_id,
+    A_MOMENT, Page, Visit,
+    diagnosis::{Failures, failures},
+    filled, job_id,
     row::Row,
     search::{Part, Search},
     words::sentence,
@@ -40,6 +43,7 @@ const CHOICES: [(&str, &str); 11] = [
 #[serde(default)]
 struct Query {
     show: String,
+    name: String,
     project: String,
     user: String,
     array: String,
@@ -54,9 +58,30 @@ struct Jobs {
     is_narrowed: bool,
     /// Why nothing matches, if a name in the filter is nobody's.
     mistake: Option<String>,
-    /// With whether it can be cancelled.
-    array: Option<(Row, bool)>,
+    array: Option<ArrayHeading>,
     parts: Vec<Part>,
+}
+
+/// What stands above the jobs of one array.
+struct ArrayHeading {
+    row: Row,
+    can_cancel: bool,
+    rerun_of: Option<JobId>,
+    changed_code: Option<String>,
+    failures: Option<Failures>,
+}
+
+impl ArrayHeading {
+    async fn of(array: &Array, Search { visit, now, .. }: &Search<'_>) -> Result<Self, Error> {
+        Ok(Self {
+            row: Row::of_array(array, *now),
+            can_cancel: array.tally.state < State::Stopping
+                && visit.properties(array.id).await?.is_some(),
+            rerun_of: array.rerun_of,
+            changed_code: array.tally.change_in_words().map(|change| sentence(&change)),
+            failures: failures(visit, array).await,
+        })
+    }
 }
 
 pub async fn jobs(visit: Visit) -> Result<Page, Error> {
@@ -69,6 +94,7 @@ pub async fn jobs(visit: Visit) -> Result<Page, Error> {
         visit: &visit,
         project: filled(&query.project)?,
         user: filled(&query.user)?,
+        name: Some(query.name.trim()).filter(|name| !name.is_empty()).map(String::from),
         array: (!query.array.is_empty()).then(|| job_id(&query.array)).transpose()?,
         outcome: serde_json::from_value(show.into()).ok().filter(|it| *it != Outcome::Unknown),
         after: filled(&query.after).map_err(|_| Error::field("after", "must be a number"))?,
@@ -76,7 +102,9 @@ pub async fn jobs(visit: Visit) -> Result<Page, Error> {
         now: accelbus_bus::now(),
     };
     let array = match search.array {
-        Some(id) => Some(visit.ask::<GetArray>(&ById { id }).await?),
+        Some(id) => {
+            Some(ArrayHeading::of(&visit.ask::<GetArray>(&ById { id }).await?, &search).await?)
+        }
         None => None,
     };
     let mut parts = match show {
@@ -89,10 +117,6 @@ pub async fn jobs(visit: Visit) -> Result<Page, Error> {
         "queued" => vec![search.queue().await?],
         _ => vec![search.finished().await?],
     };
-    // An array that both runs and waits is one row, where its turn can be seen.
-    if let [running, queue, _] = &mut parts[..] {
-        running.rows.retain(|row| queue.rows.iter().all(|queued| queued.id != row.id));
-    }
     for part in &mut parts {
         part.more = part.more.take().map(|marker| match show {
             "" => visit.link("show", part.key),
@@ -100,19 +124,13 @@ pub async fn jobs(visit: Visit) -> Result<Page, Error> {
         });
     }
     let is_narrowed = visit.link("", "").contains('?');
-    let can_cancel = match &array {
-        Some(array) if array.tally.state < State::Stopping => {
-            visit.properties(array.id).await?.is_some()
-        }
-        _ => false,
-    };
-    let array = array.map(|array| (Row::of_array(&array, search.now), can_cancel));
     let is_admin = visit.caller.is_admin();
     let mut page = Jobs { is_admin, is_narrowed, mistake: None, array, parts, query };
     if page.is_empty() {
         page.mistake = mistake(&search).await.map(|cause| sentence(&cause));
     }
-    Page::new("Jobs", A_MOMENT, &page)
+    let title = search.array.map_or("Jobs".into(), |id| format!("Array {id}"));
+    Page::new(title, A_MOMENT, &page)
 }
 
 /// Without the inventory it finds none.

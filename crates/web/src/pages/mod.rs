@@ -1,9 +1,13 @@
 //! The pages. Each asks the services as its reader, makes rows of the answers, and fills a template, which
 //! escapes whatever it is given.
 
+mod cache;
 mod card;
+mod diagnosis;
+mod files;
 mod fleet;
 mod hardware;
+mod history;
 mod job;
 mod jobs;
 mod plot;
@@ -22,7 +26,7 @@ use accelbus_bus::{
     user::{PAGE, all_pages},
 };
 use accelbus_protocol::{
-    Caller, Error, ErrorCode, Operation,
+    Caller, Error, ErrorCode, Operation, ProjectName, UserName,
     api::{
         inventory,
         tracker::{ById, ListProperties, Property},
@@ -33,6 +37,7 @@ use accelbus_protocol::{
 };
 use askama::Template;
 use axum::http::Uri;
+pub use cache::Caches;
 pub use fleet::fleet;
 pub use hardware::Hardware;
 pub use job::job;
@@ -52,6 +57,7 @@ pub struct Visit {
     pub uri: Uri,
     pub bus: Bus,
     pub hardware: Arc<Hardware>,
+    pub caches: Arc<Caches>,
 }
 
 impl Visit {
@@ -60,6 +66,11 @@ impl Visit {
         request: &O::Request,
     ) -> Result<O::Reply, Error> {
         self.bus.call_as::<O>(&self.caller, request, CALL_TIMEOUT).await
+    }
+
+    /// Whether the visitor is this user.
+    fn is(&self, project: &ProjectName, user: &UserName) -> bool {
+        self.caller.project == *project && self.caller.user == *user
     }
 
     /// A job's properties, or `None` if the visitor does not control the job. The tracker gives them to

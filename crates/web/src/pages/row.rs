@@ -114,7 +114,8 @@ impl Row {
         let has_failed =
             !matches!(job.outcome, None | Some(Outcome::Succeeded | Outcome::Cancelled));
         let progress = job.progress.as_ref().filter(|_| job.outcome.is_none());
-        let failure = job.message.as_deref().filter(|_| has_failed).unwrap_or_default();
+        let cause = job.diagnosis.as_ref().map(|it| it.message.as_str()).or(job.message.as_deref());
+        let failure = cause.filter(|_| has_failed).unwrap_or_default();
         Self {
             id: job.id,
             ids: job.id.to_string(),

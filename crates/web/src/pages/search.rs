@@ -11,7 +11,7 @@ use accelbus_protocol::{
             live::{ListQueue, QueueRequest, Queued},
         },
         renter::{ListRentals, RentalsRequest},
-        tracker::{ArrayListRequest, List, ListArrays, ListRequest, SortDir},
+        tracker::{ArrayListRequest, List, ListArrays, ListRequest, SortDir, is_found_by},
     },
     array::Array,
     job::{JobId, Outcome, State},
@@ -44,6 +44,8 @@ pub struct Search<'a> {
     pub visit: &'a Visit,
     pub project: Option<ProjectName>,
     pub user: Option<UserName>,
+    /// A part of the name, or of the command of a job that has none.
+    pub name: Option<String>,
     pub array: Option<JobId>,
     pub outcome: Option<Outcome>,
     pub after: Option<u64>,
@@ -61,6 +63,7 @@ impl Search<'_> {
             state: Some(state),
             project: self.project.clone(),
             user: self.user.clone(),
+            name: self.name.clone(),
             outcome: self.outcome,
             array: self.array,
             // Whoever looks for failures wants each job, and not its array.
@@ -79,9 +82,9 @@ impl Search<'_> {
         // Where a list was cut short, nothing older than its last record is known to be complete.
         let (mut rows, mut floor) = (Vec::new(), None);
         for &state in states {
-            let page = self.visit.ask::<List>(&self.jobs_in(state)?).await?;
-            rows.extend(page.jobs.iter().map(|job| Row::of_job(job, self.now)));
-            floor = floor.max(page.next_marker);
+            let (jobs, reached) = self.jobs(self.jobs_in(state)?).await?;
+            rows.extend(jobs);
+            floor = floor.max(reached);
         }
         let ListRequest { marker, sort_dir, project, user, without_arrays, .. } =
             self.jobs_in(states[0])?;
@@ -112,6 +115,24 @@ impl Search<'_> {
         Ok(Part { rows, more: floor.map(|id| id.to_string()), ..Default::default() })
     }
 
+    /// Reads on until it has a page, since a search by name may give few at a time. Also gives how far it has come.
+    async fn jobs(&self, mut request: ListRequest) -> Result<(Vec<Row>, Option<JobId>), Error> {
+        let mut rows = Vec::new();
+        for _ in 0..MOST_CALLS {
+            let page = self.visit.ask::<List>(&request).await?;
+            rows.extend(page.jobs.iter().map(|job| Row::of_job(job, self.now)));
+            request.marker = page.next_marker;
+            if rows.len() > self.rows || request.marker.is_none() {
+                break;
+            }
+        }
+        Ok((rows, request.marker))
+    }
+
+    fn finds_by_name(&self, Array { name, command, .. }: &Array) -> bool {
+        self.name.as_ref().is_none_or(|pattern| is_found_by(pattern, name.as_deref(), command))
+    }
+
     /// Reads on until it has a page of wanted ones, or is below `floor`. Also gives how far it has come.
     async fn arrays(
         &self,
@@ -122,9 +143,8 @@ impl Search<'_> {
         let mut rows = Vec::new();
         for _ in 0..MOST_CALLS {
             let page = self.visit.ask::<ListArrays>(&request).await?;
-            rows.extend(
-                page.arrays.iter().filter(|it| is_wanted(it)).map(|it| Row::of_array(it, self.now)),
-            );
+            let wanted = page.arrays.iter().filter(|it| is_wanted(it) && self.finds_by_name(it));
+            rows.extend(wanted.map(|it| Row::of_array(it, self.now)));
             request.marker = page.next_marker;
             if rows.len() > self.rows || request.marker <= floor {
                 break;
@@ -153,6 +173,10 @@ impl Search<'_> {
         let part = match self.array {
             Some(_) => Part {
                 note: "The last in line first. Open a job for why it waits.".into(),
+                ..by_id().await?
+            },
+            None if self.name.is_some() => Part {
+                note: "The newest first. Open a job for why it waits.".into(),
                 ..by_id().await?
             },
             None => match self.in_turn().await {

@@ -9,10 +9,15 @@ use accelbus_protocol::{
 
 /// With a capital and a full stop.
 pub fn sentence(text: &str) -> String {
+    capitalized(text) + if text.ends_with(['.', '?']) { "" } else { "." }
+}
+
+/// With a capital, and with control characters spelt out.
+pub fn capitalized(text: &str) -> String {
     let text = plain(text);
     let mut letters = text.chars();
     let first = letters.next().into_iter().flat_map(char::to_uppercase);
-    first.chain(letters).chain((!text.ends_with(['.', '?'])).then_some('.')).collect()
+    first.chain(letters).collect()
 }
 
 /// A job's name, or else its command.
@@ -35,6 +40,24 @@ pub fn amount(value: f64) -> String {
         0.005.. => ((value * 100.0).round() / 100.0).to_string(),
         _ if value > 0.0 => "<0.01".into(),
         _ => "0".into(),
+    }
+}
+
+/// A number of any size, to five significant digits: "0.21", "-1250", "3e-5".
+pub fn measurement(value: f64) -> String {
+    let rounded: f64 = format!("{value:.4e}").parse().unwrap_or(value);
+    match rounded.abs() {
+        0.0 => "0".into(),
+        0.001..1e6 => rounded.to_string(),
+        _ => format!("{rounded:e}"),
+    }
+}
+
+/// Milliseconds as a stopwatch shows them: "0:45", "26:05:00".
+pub fn clock(ms: u64) -> String {
+    match (ms / 3_600_000, ms / 60_000 % 60, ms / 1000 % 60) {
+        (0, minutes, seconds) => format!("{minutes}:{seconds:02}"),
+        (hours, minutes, seconds) => format!("{hours}:{minutes:02}:{seconds:02}"),
     }
 }
 
