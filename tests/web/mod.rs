@@ -1,7 +1,9 @@
 //! The dashboard, webhooks, and what a monitoring system sees.
 
+mod afterwards;
 mod browser;
 pub mod chromium;
+mod log_drawing;
 mod logins;
 pub mod monitoring;
 mod pages;

@@ -4,6 +4,7 @@ mod live;
 mod log;
 pub mod port;
 mod session;
+mod terminal;
 
 use std::sync::Arc;
 
@@ -35,18 +36,23 @@ use crate::{
     BaseUrl,
     directory::Directory,
     logins::Logins,
-    pages::{self, Frame, Hardware, Notice, Visit},
+    pages::{self, Caches, Frame, Hardware, Notice, Visit},
 };
 
 /// Bars and plots take their sizes from `style` attributes.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; style-src-attr 'unsafe-inline'; \
     img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
+/// The screen and the code that feeds it reach the browser as one module.
+const LOG_SCRIPT: &str =
+    concat!(include_str!("../../assets/screen.js"), include_str!("../../assets/log.js"));
+
 /// What the dashboard's routes share.
 pub struct Dashboard {
     bus: Bus,
     logins: Arc<Logins>,
     hardware: Arc<Hardware>,
+    caches: Arc<Caches>,
     live: Live,
     site: BaseUrl,
     /// The cookie's name. Each deployment has its own, since a host's cookies go to all of its ports.
@@ -63,7 +69,7 @@ impl Dashboard {
     ) -> Self {
         let cookie = format!("accelbus_{:08x}", database.as_fields().0);
         let hardware = Hardware::new(directory).into();
-        Self { bus, logins, hardware, live: Live::default(), site, cookie }
+        Self { bus, logins, hardware, caches: Arc::default(), live: Live::default(), site, cookie }
     }
 }
 
@@ -96,7 +102,7 @@ fn routes(dashboard: Dashboard) -> Router {
         .route("/logout", post(session::sign_out))
         .route("/style.css", asset("text/css", include_str!("../../assets/style.css")))
         .route("/live.js", asset("text/javascript", include_str!("../../assets/live.js")))
-        .route("/log.js", asset("text/javascript", include_str!("../../assets/log.js")))
+        .route("/log.js", asset("text/javascript", LOG_SCRIPT))
         .route("/icon.svg", asset("image/svg+xml", include_str!("../../assets/icon.svg")))
         .fallback(page(Audience::Project, |_| async {
             Err(Error::not_found("there is no such page"))
