@@ -65,7 +65,7 @@ async fn what_a_killed_keeper_left_is_ended_before_the_rerun() {
     assert!(!is_alive(first));
     // The dashboard does not take the leap in offsets for a long log.
     let (_, shown) = lab.visitor("").await.get("/jobs/2/log").await;
-    assert!(shown.starts_with("attempt 1\n"), "{shown}");
+    assert!(shown.starts_with(r#"["attempt 1\n"#), "{shown}");
 }
 
 #[tokio::test]

@@ -182,6 +182,8 @@ impl Tour {
         self.member.call("tracker.storage", json!({})).await;
         let listed = self.member.call("tracker.results.list", json!({"ids": [id]})).await;
         assert_eq!(listed["results"][0]["copies"][0]["bytes"], 6, "{listed}");
+        let files = self.member.call("tracker.results.files", json!({"id": id})).await;
+        assert_eq!([&files["count"], &files["first"][0]["bytes"]], [1, 6], "{files}");
         self.member.call("tracker.clean", json!({"id": id})).await;
         self.member.refused("not_found", "tracker.download", json!({"id": id})).await;
     }

@@ -130,12 +130,17 @@ impl Rights {
         self.call::<tracker::Events>();
         self.call::<tracker::Get>();
         self.call::<tracker::GetArray>();
+        self.call::<tracker::GetFailures>();
+        self.call::<tracker::GetSource>();
         self.call::<tracker::GetUsage>();
+        self.call::<tracker::GetUsageHistory>();
         self.call::<tracker::List>();
         self.call::<tracker::ListArrays>();
         self.call::<tracker::ListAvailability>();
         self.call::<tracker::ListHolders>();
         self.call::<tracker::ListProperties>();
+        self.call::<tracker::ListResultFiles>();
+        self.call::<tracker::ListResults>();
         self.call::<tracker::Logs>();
     }
 

@@ -35,6 +35,7 @@ impl Api {
                 files.list_results(&caller, &request).await
             })
             .await?;
+        server.handle::<ListResultFiles, _, _>(self, Self::list_result_files).await?;
         server.handle::<Clean, _, _>(self, Self::clean).await?;
         server
             .handle::<GetStorage, _, _>(files, async |files, caller, _| {
@@ -74,6 +75,14 @@ impl Api {
     ) -> Result<OpenedDownload, Error> {
         let job = self.controlled_record(&caller, request.id).await?;
         self.files.open_download(caller, &job, &request).await
+    }
+
+    async fn list_result_files(
+        self: Arc<Self>,
+        caller: Caller,
+        ByNode { id, node }: ByNode,
+    ) -> Result<ResultFiles, Error> {
+        self.files.summarize(&self.controlled_record(&caller, id).await?, node).await
     }
 
     async fn clean(self: Arc<Self>, caller: Caller, ById { id }: ById) -> Result<Cleaned, Error> {

@@ -15,6 +15,7 @@
 //! | `transfers` | Opens streams, and bounds their number |
 //! | `uploads`, `archive_uploads` | Take uploads, as folders and as gzipped tars |
 //! | `downloads`, `archive_downloads` | Give results out, in the same two ways |
+//! | `summary` | Names the first few of a node's results |
 //! | `saving`, `host_tasks`, `evacuation` | Copy results and logs from hosts to the store |
 //! | `staging` | Brings a node's results to its host in the next attempt |
 //! | `lending` | Gives the other nodes of that attempt a copy of node 0's |
@@ -40,6 +41,7 @@ mod removal;
 mod saving;
 mod sets;
 mod staging;
+mod summary;
 mod transfers;
 mod uploads;
 

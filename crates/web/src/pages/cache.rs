@@ -12,12 +12,11 @@ use std::{
 
 use accelbus_protocol::{
     Caller, Error,
-    api::tracker::{Failures, JobSource, UsageHistories},
+    api::tracker::{Failures, JobSource, ResultFiles, UsageHistories},
     results::NodeId,
 };
 use tokio::{sync::watch, time};
 
-use super::files::Listing;
 use crate::lock;
 
 /// Fetching one answer again and again may take one part in this many of the time.
@@ -36,7 +35,7 @@ const MOST_ANSWERS: usize = 1000;
 pub struct Caches {
     pub(super) failures: Cache<Failures>,
     pub(super) histories: Cache<UsageHistories>,
-    pub(super) listings: Cache<Listing>,
+    pub(super) listings: Cache<ResultFiles>,
     pub(super) sources: Cache<JobSource>,
 }
 

@@ -1,18 +1,14 @@
 //! A job's output files: the first few by name and size, and a count of the rest.
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
-use accelbus_files::{listing::Kind, nodes::DownloadedNode, transfer::Receiver};
 use accelbus_protocol::{
-    Error, ErrorCode,
-    api::tracker::{ListResults, OpenDownload, OpenDownloadRequest, ResultsRequest},
+    ErrorCode,
+    api::tracker::{ByNode, ListResultFiles, ListResults, ResultFile, ResultsRequest},
     job::{Job, State},
-    phrase::{bytes, counted, plain, shortened},
+    phrase::{bytes, counted, plain},
     results::{JobResults, NodeId},
-    stream::{Peer, Subjects},
 };
-use itertools::Itertools;
-use tokio::sync::Semaphore;
 
 use super::{
     Visit,
@@ -20,28 +16,16 @@ use super::{
     words::{number, sentence},
 };
 
-const MOST_FILES: usize = 30;
-const LONGEST_NAME: usize = 300;
 /// How long the listing of a job that is not complete is shown. A large one is shown for longer.
 const LASTS: Duration = Duration::from_secs(15);
-
-/// A whole listing is in memory while it is read, and it may name a million files.
-static READERS: Semaphore = Semaphore::const_new(2);
-
-/// What is kept of one node's listing.
-#[derive(Default)]
-pub struct Listing {
-    /// Each file's path and size. Those nearest the top of the folder come first.
-    first: Vec<(String, String)>,
-    count: usize,
-    bytes: u64,
-    warning: Option<String>,
-}
+/// A host reads a million names from a slow disk in this time.
+const LISTING_TIMEOUT: Duration = Duration::from_secs(100);
 
 /// The panel of a job's output files.
 pub struct Files {
     /// "3 files, 1.5 GB"
     pub total: String,
+    /// Each file's path and size.
     pub first: Vec<(String, String)>,
     /// "and 970 more files"
     pub rest: Option<String>,
@@ -65,7 +49,13 @@ pub async fn files(visit: &Visit, job: &Job, node: u32) -> Option<Files> {
         if is_complete { Duration::MAX } else { LASTS },
     );
     let subject = NodeId { job: job.id, node };
-    let fetch = list(visit.clone(), subject);
+    let (request, asker) = (ByNode { id: job.id, node }, visit.clone());
+    let fetch = async move {
+        match asker.bus.call_as::<ListResultFiles>(&asker.caller, &request, LISTING_TIMEOUT).await {
+            Err(error) if error.code == ErrorCode::NotFound => Ok(Default::default()),
+            listed => listed,
+        }
+    };
     let command = format!("accelbus download {}", job.name_in_commands());
     let without_names = |warning: String| {
         let total = results.as_ref().map(total_on_record)?;
@@ -79,12 +69,12 @@ pub async fn files(visit: &Visit, job: &Job, node: u32) -> Option<Files> {
         }
         Some(Ok(listing)) if listing.count == 0 && listing.warning.is_none() => None,
         Some(Ok(listing)) => Some(Files {
-            total: total(listing.count as u64, listing.bytes),
-            first: listing.first.clone(),
-            rest: Some(listing.count - listing.first.len())
+            total: total(listing.count, listing.bytes),
+            first: listing.first.iter().map(name_and_size).collect(),
+            rest: Some(listing.count - listing.first.len() as u64)
                 .filter(|rest| *rest > 0)
                 .map(|rest| format!("and {}", counted(number(rest), "more file"))),
-            warning: listing.warning.clone(),
+            warning: listing.warning.as_deref().map(sentence),
             command,
         }),
     }
@@ -98,41 +88,6 @@ fn total_on_record(results: &JobResults) -> String {
     results.files().map_or(String::new(), |files| total(files, results.bytes()))
 }
 
-/// Opens a download, reads the listing with which it starts, and declines the files' contents.
-async fn list(visit: Visit, NodeId { job: id, node }: NodeId) -> Result<Listing, Error> {
-    let _turn = READERS.acquire().await.map_err(Error::internal)?;
-    let request = OpenDownloadRequest { id, node, attempt: None, source: false, tried: Vec::new() };
-    let opened = match visit.ask::<OpenDownload>(&request).await {
-        Err(error) if error.code == ErrorCode::NotFound => return Ok(Listing::default()),
-        opened => opened?,
-    };
-    let Some(stream) = opened.stream else { return Ok(Listing::default()) };
-    let subjects = Subjects::of_peer(&Peer::Member(visit.caller.clone()), stream);
-    let place = DownloadedNode { node, nodes: opened.nodes.unwrap_or(1) };
-    let read = move |stream| {
-        let whole = Receiver::open(stream)?.decline();
-        Ok(summarize(&place.listing(&whole), opened.outdated))
-    };
-    visit.bus.open_stream(subjects).await?.run(read).await
-}
-
-fn summarize(whole: &accelbus_files::Listing, outdated: Option<String>) -> Listing {
-    let files = || {
-        let entries = whole.entries().iter();
-        entries.filter(|it| it.kind != Kind::Folder && !whole.missing.contains(&it.path))
-    };
-    let size = |kind: &Kind| if let Kind::File(size) = kind { Some(*size) } else { None };
-    let name = |path: &Path| shortened(&plain(&path.to_string_lossy()), LONGEST_NAME);
-    let first = files().k_smallest_by_key(MOST_FILES, |it| (it.path.iter().count(), &it.path));
-    let missing =
-        (!whole.missing.is_empty()).then(|| format!("it lacks {}", whole.missing.describe()));
-    let warnings = outdated.into_iter().chain(missing).join("; ");
-    Listing {
-        first: first
-            .map(|it| (name(&it.path), size(&it.kind).map_or("link".into(), bytes)))
-            .collect(),
-        count: files().count(),
-        bytes: files().filter_map(|it| size(&it.kind)).fold(0, u64::saturating_add),
-        warning: (!warnings.is_empty()).then(|| sentence(&warnings)),
-    }
+fn name_and_size(file: &ResultFile) -> (String, String) {
+    (plain(&file.path), file.bytes.map_or("link".into(), bytes))
 }

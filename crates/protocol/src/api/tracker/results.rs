@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::ById;
+use super::{ById, ByNode};
 use crate::{
     Empty, HostName, UserName,
     api::inventory::ByName,
@@ -21,6 +21,8 @@ operations! {
     OpenDownload = "tracker.download.open" by Members: OpenDownloadRequest => OpenedDownload;
     /// The jobs that have results, by id, and where the copies are.
     ListResults = "tracker.results.list" by Members: ResultsRequest => ResultsPage;
+    /// The names and sizes of the first few of a node's results, and a count of them all.
+    ListResultFiles = "tracker.results.files" by Members: ByNode => ResultFiles;
     /// Deletes every copy of a completed job's results. A host that is away deletes its copy on its return.
     Clean = "tracker.clean" by Members: ById => Cleaned;
     /// Whether the file store works, and which disks that hold results are filling.
@@ -69,6 +71,28 @@ pub struct OpenedDownload {
     pub outdated: Option<String>,
     /// What else the caller should know, such as that another attempt has other files.
     pub notes: Vec<String>,
+}
+
+/// A summary of the files that a download of one node's results would give.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct ResultFiles {
+    /// Up to 30 files. Those nearest the top of the folder come first.
+    pub first: Vec<ResultFile>,
+    /// How many files there are in all.
+    pub count: u64,
+    /// Their total size.
+    pub bytes: u64,
+    /// Set if files are missing, or are older than those that the job left in the end. It says why.
+    pub warning: Option<String>,
+}
+
+/// One file of a job's results.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ResultFile {
+    /// Its path in a download, cut to 300 characters.
+    pub path: String,
+    /// It is null for a symbolic link.
+    pub bytes: Option<u64>,
 }
 
 /// Which jobs' results to list.
