@@ -31,6 +31,7 @@ async fn each_way_to_fail_gets_its_code_and_a_job_that_survives_a_message_gets_n
             json!("time_limit"),
             "limit of 1s",
         ),
+        ("-- sh -c 'python3 survives.py; echo done >&2; exit 3'", json!("exit"), "status 3"),
         ("--after 3 -- true", json!("dependency"), "job 3 failed"),
         ("--gpu 1 --queue-timeout 1s -- true", json!("never_placed"), "not placed"),
     ] {
@@ -179,6 +180,22 @@ async fn a_neighbour_that_has_taken_more_than_its_share_is_named() {
 
     let message = job["diagnosis"]["message"].as_str().unwrap();
     assert!(message.contains("job 2 took 13.7 GB of the same card"), "{message}");
+}
+
+#[tokio::test]
+async fn a_small_card_on_which_jobs_run_out_of_memory_is_not_taken_for_faulty() {
+    let lab = Lab::with("--simulate-gpus T4,H100").await;
+    lab.write("train.py", NEEDS_GPU_MEMORY);
+    lab.submit("--array 1-40 --gpu 1 -- python3 train.py 20000").await;
+
+    let said = lab.cli("wait last").await.stdout;
+
+    assert!(said.contains("succeeded") && said.contains("x gpu_out_of_memory"), "{said}");
+    assert_eq!(
+        completed(&lab, "--gpu T4 --queue-timeout 20s -- true").await["outcome"],
+        "succeeded"
+    );
+    assert!(!said.contains("card_fault") && !lab.ok("gpus").await.contains("fail"), "{said}");
 }
 
 #[tokio::test]

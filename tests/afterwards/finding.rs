@@ -36,6 +36,19 @@ async fn logs_keep_the_order_of_both_streams_across_attempts_and_the_tail_counts
 }
 
 #[tokio::test]
+async fn logs_warn_that_their_order_is_unknown_while_the_host_is_away() {
+    let lab = Lab::with("--without agent").await;
+    let agent = lab.start("agent --name gpu-1").await;
+    completed(&lab, "-- sh -c 'echo err >&2; echo out'").await;
+    assert_eq!(lab.cli("logs 2").await.stderr, "err\n");
+
+    agent.kill().await;
+
+    let said = lab.cli("logs 2").await.stderr;
+    assert!(said.contains("a host of job 2 does not answer"), "{said}");
+}
+
+#[tokio::test]
 async fn the_tail_of_a_range_names_each_job_and_reads_far_enough_back() {
     let lab = Lab::with("").await;
     lab.submit("--array 1-2 -- sh -c 'seq 1000000; printf end$ACCELBUS_ARRAY_INDEX'").await;

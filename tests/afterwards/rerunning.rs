@@ -69,6 +69,51 @@ async fn variables_come_from_the_caller_and_a_missing_named_one_stops_the_whole_
 }
 
 #[tokio::test]
+async fn inherited_variables_that_have_changed_or_are_gone_are_named() {
+    let lab = Lab::with("").await;
+    let secrets = |word| format!("DB_PASSWORD={word} DB=postgres://ann:{word}@db SAME=x");
+    lab.sh(&format!("SEED=1 DATA=/a {} $0 run -- true", secrets("old"))).await.succeeded();
+
+    let said = lab.sh(&format!("SEED=2 {} $0 rerun 2", secrets("new"))).await.stderr;
+
+    assert!(said.contains("it lacks DATA, and has other values for SEED;"), "{said}");
+    let meant = lab.sh(&format!("DATA=/a {} $0 rerun 2 --env SEED=2", secrets("old"))).await;
+    assert_eq!(meant.stderr, "job 2 will run again as 4\n");
+}
+
+#[tokio::test]
+async fn a_flag_that_is_set_to_its_default_and_a_command_replace_the_originals() {
+    let lab = Lab::with("").await;
+    completed(&lab, "--retries 1 --time-limit 1h --name try -- false").await;
+
+    lab.ok("rerun 2 --retries 0 -- sh -c 'exit 4'").await;
+
+    let job = ended(&lab, 3).await;
+    assert_eq!(
+        json!([job["attempt"], job["exit_code"], job["time_limit_ms"], job["name"]]),
+        json!([1, 4, 3_600_000, "try"])
+    );
+}
+
+#[tokio::test]
+async fn a_script_that_has_been_edited_is_pointed_out_and_a_singleton_stays_one() {
+    let lab = Lab::with("").await;
+    let script = format!("#!/bin/sh\n#SBATCH -d singleton -o /dev/null\n{UNTIL_GO}\n");
+    lab.write("job.sh", script);
+    lab.write("go", "");
+    completed(&lab, "job.sh").await;
+    std::fs::remove_file(lab.path("go")).unwrap();
+    lab.write("job.sh", "#!/bin/sh\nexit 1\n");
+
+    assert!(lab.cli("rerun 2").await.stderr.contains("job.sh has been edited"));
+    lab.ok("rerun 2").await;
+
+    assert_eq!(lab.json("show 4").await["waits_for"], "dependencies");
+    lab.write("go", "");
+    lab.ok("wait 3-4").await;
+}
+
+#[tokio::test]
 async fn an_upload_is_the_same_unless_it_is_sent_again() {
     let lab = Lab::with("").await;
     lab.write("code/version", "one\n");
@@ -76,7 +121,8 @@ async fn an_upload_is_the_same_unless_it_is_sent_again() {
     lab.write("code/version", "two\n");
 
     lab.ok("rerun 2").await;
-    lab.ok("rerun 2 --upload --cwd code").await;
+    // It sends the original's folder, and not the one in which it is typed.
+    lab.ok("rerun 2 --upload").await;
 
     lab.ok("wait 3-4").await;
     assert_eq!([lab.ok("logs 3").await, lab.ok("logs 4").await], ["one\n", "two\n"]);
@@ -101,6 +147,52 @@ async fn a_skipped_job_comes_after_the_rerun_of_its_predecessor_and_never_runs_w
     lab.cli("rerun 7").await.failed(1, "job 7 is not complete");
     lab.write("go", "");
     lab.ok("wait 6-7").await;
+}
+
+#[tokio::test]
+async fn a_job_after_an_array_stays_skipped_if_only_some_of_the_arrays_failures_run_again() {
+    let lab = Lab::with("").await;
+    lab.submit("--array 1-3 -- test -e fixed").await;
+    completed(&lab, "--after 2 -- true").await;
+    lab.cli("wait 2-4").await;
+    lab.write("fixed", "");
+
+    assert_eq!(lab.ok("rerun 2_1 2_2 5").await, "6-7\n8\n");
+
+    assert_eq!(ended(&lab, 8).await["outcome"], "skipped");
+}
+
+#[tokio::test]
+async fn a_job_after_an_array_is_not_run_again_while_some_of_the_array_is_left() {
+    let lab = Lab::with("").await;
+    lab.submit("--array 1-2 --held -- false").await;
+    lab.submit("--after 2 -- true").await;
+    lab.ok("update 2_1 --held false").await;
+    ended(&lab, 2).await;
+    lab.ok("cancel 4").await;
+
+    lab.cli("rerun 2-4 --failed").await.failed(1, "array 2, which is not complete");
+
+    assert_eq!(lab.json("jobs --all").await.as_array().unwrap().len(), 3);
+}
+
+#[tokio::test]
+async fn jobs_that_match_those_of_an_array_by_index_match_those_of_its_rerun() {
+    let lab = Lab::with("").await;
+    let header = "#!/bin/sh\n#SBATCH -a 1-3 -o /dev/null\n";
+    lab.write("first.sh", format!("{header}test -e good-$SLURM_ARRAY_TASK_ID"));
+    lab.write("second.sh", format!("{header}#SBATCH -d aftercorr:2\ntrue"));
+    lab.write("good-1", "");
+    lab.submit("first.sh").await;
+    lab.submit("second.sh").await;
+    lab.cli("wait 2-7").await;
+    lab.write("good-3", "");
+
+    assert_eq!(lab.ok("rerun 2-7 --failed").await, "8-9\n10-11\n");
+
+    let outcomes =
+        [ended(&lab, 10).await["outcome"].take(), ended(&lab, 11).await["outcome"].take()];
+    assert_eq!(outcomes, ["skipped", "succeeded"]);
 }
 
 #[tokio::test]

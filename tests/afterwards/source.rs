@@ -47,3 +47,33 @@ async fn a_job_has_its_commit_and_says_if_its_code_has_changed_before_its_start(
     assert_eq!(ended(&lab, 6).await["source"], json!({"commit": commit, "dirty": true}));
     assert_eq!(ended(&lab, 7).await["source"], json!({"commit": commit, "dirty": false}));
 }
+
+#[tokio::test]
+async fn a_change_is_noticed_elsewhere_in_the_repository_and_in_a_folder_full_of_data() {
+    let lab = Lab::with("").await;
+    let changed_by = async |folder: &str, edited: &[&str]| {
+        let id = lab.submit(&format!("--held --cwd {folder} -- true")).await;
+        edited.iter().for_each(|path| _ = lab.write(path, format!("edited for {id}")));
+        lab.ok(&format!("update {id} --held false")).await;
+        ended(&lab, id).await["source"].take()
+    };
+    for path in ["lib/model.py", "runs/config.json", "runs/metrics.json", "ignored/train.py"] {
+        lab.write(&format!("repo/{path}"), "one");
+    }
+    lab.write("repo/.gitignore", "ignored");
+    let commit =
+        "cd repo; git init -q; git add .; git -c user.name=x -c user.email=x@x commit -qm x";
+    lab.sh(commit).await.succeeded();
+    (0..5000).for_each(|number| _ = lab.write(&format!("plain/data/{number}.png"), ""));
+    lab.write("plain/src/net/model.py", "one");
+
+    let source = changed_by("repo/runs", &["repo/lib/model.py", "repo/runs/metrics.json"]).await;
+    assert_eq!(source["changed_files"], json!(["../lib/model.py"]));
+    let source = changed_by("repo/runs", &["repo/runs/config.json"]).await;
+    assert_eq!(source["changed_files"], json!(["config.json"]));
+    // The commit says nothing of a folder that Git ignores.
+    let source = changed_by("repo/ignored", &["repo/ignored/train.py"]).await;
+    assert_eq!(source, json!({"changed": true, "changed_files": ["train.py"]}));
+    let source = changed_by("plain", &["plain/src/net/model.py"]).await;
+    assert_eq!(source["changed_files"], json!(["src/net/model.py"]));
+}

@@ -64,6 +64,12 @@ async fn a_job_plots_its_usage_lists_its_files_and_opens_on_its_diagnosis_for_it
         assert!(!html.contains("secret") && !html.contains("0.25<"), "{path}: {html}");
     }
 
+    ann.call("tracker.clean", json!({"id": id})).await;
+    lab.visitor("--creds ann.creds")
+        .await
+        .sees(&page, "are gone: ann of vision cleaned them")
+        .await;
+
     let again = ann.call("tracker.rerun", json!({"id": id})).await["id"].take();
     has(&bob.read(&format!("/jobs/{again}")).await, &[&format!("Rerun of job {id}")]);
     let usage = bob.read("/usage").await;

@@ -16,6 +16,9 @@ pub struct Diagnosis {
     pub message: String,
     /// What to do next, with `command` if there is one.
     pub advice: String,
+    /// The advice without its `command`, for showing the two apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
     /// The command for the next try.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,

@@ -19,9 +19,9 @@ export async function whileVisible(firstPause, step) {
   }
 }
 
-// Shows the log that tells most once both have the attribute `stage`, unless one has been chosen.
-function openTheTellingLog(panel, stage) {
-  if (panel.hasAttribute("data-chosen") || panel.querySelector(`pre:not([${stage}])`)) return;
+// Shows the log that tells most once both have the `attribute`, unless one has been chosen.
+function openTheTellingLog(panel, attribute) {
+  if (panel.hasAttribute("data-chosen") || panel.querySelector(`pre:not([${attribute}])`)) return;
   const [output, errors] = [...panel.querySelectorAll("pre")].map((view) => view.textContent);
   const diagnosis = document.querySelector("#diagnosis.bad");
   const line = diagnosis?.querySelector("pre")?.textContent;

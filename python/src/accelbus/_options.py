@@ -171,3 +171,5 @@ class JobOptions(TypedDict, total=False):
     umask: int
     #: An archive that the caller has sent. The job starts in a copy of it, in place of `cwd`.
     upload: str
+    #: The folder on `submit_host` from which `upload` was made, so that `rerun --upload` can send it again.
+    upload_folder: str

@@ -78,6 +78,20 @@ impl Original {
         lists.into_iter().flatten().any(|id| ids.contains(id))
     }
 
+    /// A job cannot wait both for an array's rerun and for what is left of the array itself.
+    fn check_can_follow(&self, earlier: &Self) -> anyhow::Result<()> {
+        let Some(Part { array, .. }) = &earlier.array else { return Ok(()) };
+        let job = &self.job;
+        let lists = [&job.after, &job.after_any, &job.after_failure, &job.after_start];
+        anyhow::ensure!(
+            array.tally.completed_at.is_some() || !lists.iter().any(|ids| ids.contains(&array.id)),
+            "job {} comes after array {}, which is not complete; run it again once that is",
+            job.id,
+            array.id
+        );
+        Ok(())
+    }
+
     async fn rerun(
         &self,
         with: RerunSettings,
@@ -118,8 +132,8 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     let originals = originals(selection, args.failed, spec.array.as_ref(), broker).await?;
     let mut changes = Changes::of(spec, broker).await?;
 
-    // All are checked before any is submitted, so that the command can simply be repeated after a refusal.
-    let mut checked = Vec::new();
+    // All are checked before any is submitted. That catches every refusal but those for a full queue or an outage.
+    let mut checked = Vec::<(Original, JobSource)>::new();
     for original in originals {
         let (id, job) = (original.id(), &original.job);
         // Another user's job is refused by the check itself, which says why.
@@ -131,6 +145,7 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
         let check =
             original.rerun(RerunSettings { dry_run: true, ..settings }, args.failed, broker).await;
         if refusals.skip_if_forbidden(id..=id, check)?.is_some_and(|would| would.count > 0) {
+            checked.iter().try_for_each(|(earlier, _)| original.check_can_follow(earlier))?;
             checked.push((original, source));
         }
     }
@@ -156,6 +171,9 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
         anyhow::Ok(())
     };
     let outcome = submit_all.await;
+    if outcome.is_err() && !done.is_empty() {
+        note!("Only the jobs above were submitted, so leave them out when you try again.");
+    }
     if args.format.json {
         let shown = done
             .into_iter()

@@ -48,7 +48,9 @@ pub async fn read(folder: &Path, named: &[PathBuf]) -> Option<Repository> {
     );
     let commit = commit.filter(|_| !is_ignored)?.trim().into();
     let mut paths = Vec::from_iter(tracked?.split_terminator('\0').map(PathBuf::from));
-    let mut dirty = named.iter().any(|path| folder.join(path).is_file() && !paths.contains(path));
+    let mut dirty = named
+        .iter()
+        .any(|path| folder.join(path).is_file() && !paths.iter().any(|it| path.starts_with(it)));
     for entry in status.iter().flat_map(|status| status.split_terminator('\0')) {
         let Some(path) = entry.strip_prefix("?? ").map(Path::new) else {
             dirty = true;

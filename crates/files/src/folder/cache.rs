@@ -38,9 +38,11 @@ impl HashCache {
         Ok(())
     }
 
-    /// Drops the entries that have not been used since the last call.
+    /// Drops the entries that have not been used since the last call. A transfer of only the listing has used none, and drops none.
     pub fn forget_unused(&mut self) {
-        self.unused = std::mem::take(&mut self.used);
+        if !self.used.is_empty() {
+            self.unused = std::mem::take(&mut self.used);
+        }
     }
 
     pub(crate) fn get(&mut self, key: Hash) -> Option<Hash> {

@@ -82,7 +82,8 @@ impl Api {
         caller: Caller,
         ByNode { id, node }: ByNode,
     ) -> Result<ResultFiles, Error> {
-        self.files.summarize(&self.controlled_record(&caller, id).await?, node).await
+        let job = self.controlled_record(&caller, id).await?;
+        self.files.summarize(caller, &job, node).await
     }
 
     async fn clean(self: Arc<Self>, caller: Caller, ById { id }: ById) -> Result<Cleaned, Error> {

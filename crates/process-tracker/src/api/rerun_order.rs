@@ -46,6 +46,7 @@ impl Reruns {
             first_jobs.extend(is_a_first_job.then_some(id));
             return Ok(());
         };
+        // An array's id stands for the whole array only if no other job of the array is named beside it.
         let is_alone =
             list.iter().filter(|other| (old.id..=old.last()).contains(other)).count() == 1;
         if id == old.id && is_alone && !is_a_first_job {

@@ -2,16 +2,17 @@
 
 use accelbus_files::{
     listing::{Entry, Kind, Listing},
-    nodes::DownloadedNode,
+    nodes::{DownloadedNode, Search},
     transfer::{Receiver, Source},
 };
 use accelbus_protocol::{
-    Error,
+    Caller, Error,
     api::tracker::{OpenDownloadRequest, ResultFile, ResultFiles},
     phrase::shortened,
+    stream::Peer,
 };
 use itertools::Itertools;
-use tokio::{sync::Semaphore, task::spawn_blocking};
+use tokio::task::spawn_blocking;
 
 use super::{Files, transfers::Opened};
 use crate::job::JobRecord;
@@ -19,13 +20,15 @@ use crate::job::JobRecord;
 const MOST_FILES: usize = 30;
 const LONGEST_PATH: usize = 300;
 
-/// A whole listing is in memory while it is read, and it may name a million files.
-static READERS: Semaphore = Semaphore::const_new(2);
-
 impl Files {
-    /// `not_found` means that the job has left no results, or that they are gone.
-    pub async fn summarize(&self, job: &JobRecord, node: u32) -> Result<ResultFiles, Error> {
-        let _turn = READERS.acquire().await.map_err(Error::internal)?;
+    /// `not_found` means that the results are gone. It takes a transfer's slot, since a listing may name a million files.
+    pub async fn summarize(
+        &self,
+        caller: Caller,
+        job: &JobRecord,
+        node: u32,
+    ) -> Result<ResultFiles, Error> {
+        let _slot = self.slots.take(&Peer::Member(caller))?;
         let request = OpenDownloadRequest {
             id: job.id,
             node,
@@ -33,7 +36,12 @@ impl Files {
             source: false,
             tried: Vec::new(),
         };
-        let (opened, about) = self.choose_download(job, &request).await?;
+        let (opened, about) = match self.choose_download(job, &request).await {
+            Err(error) if error == Search::nothing_left(job.id) => {
+                return Ok(ResultFiles::default());
+            }
+            chosen => chosen?,
+        };
         let place = DownloadedNode { node, nodes: job.spec.scheduling.node_count() };
         let read = move |listing: &Listing| summary(&place.listing(listing), about.outdated);
         match opened {

@@ -92,7 +92,9 @@ fn remedy(code: DiagnosisCode, has_flags: bool) -> &'static str {
         (ResultsLost, _) => "`accelbus download` fetches what is left of them",
         (Lost, _) => "It may have finished unseen, so check its results first",
         (NeverPlaced, _) => "Ask for less, or raise its --queue-timeout",
-        (Dependency, _) => "It needs the jobs that it came after",
+        (Dependency, _) => {
+            "It needs the jobs that it came after. If those were skipped too, also name the one that failed"
+        }
         (Idle, _) => "Do the work that needs no GPU in a job without cards",
         (Cancelled, _) => "It was stopped before it finished",
     }
@@ -129,7 +131,11 @@ impl JobRecord {
 
         let flags = findings.and_then(|it| it.flags.as_deref());
         let scheduling = &self.spec.scheduling;
-        let can_be_rerun = !scheduling.is_hold && !self.needs_its_input(process);
+        // What has succeeded will not fail in a rerun either.
+        let awaited_a_failure =
+            code == DiagnosisCode::Dependency && !scheduling.after_failure.is_empty();
+        let can_be_rerun =
+            !scheduling.is_hold && !self.needs_its_input(process) && !awaited_a_failure;
         let command = can_be_rerun.then(|| match (code, flags) {
             (DiagnosisCode::Dependency, _) => {
                 let before = scheduling
@@ -144,23 +150,32 @@ impl JobRecord {
         });
         let remedy = match findings {
             Some(Findings { is_crowded_out: true, .. }) => "It should fit once that memory is free",
+            _ if awaited_a_failure => "It was to run only after a failure",
             _ => remedy(code, flags.is_some()),
         };
-        let mut advice = match (&command, flags) {
+        let advice = match (&command, flags) {
             (Some(command), Some(_)) => format!("{remedy}: `{command}`."),
             (Some(command), None) => format!("{remedy}. To run it again: `{command}`."),
             (None, Some(flags)) => format!("{remedy}: add {flags}."),
             (None, None) => format!("{remedy}."),
         };
+        let mut caveats = String::new();
         if command.is_some() && flags.is_none() && clue.is_some() {
             if process.upload.is_some() {
-                advice +=
-                    " That uses the same upload; add --upload to send your folder as it is now.";
+                caveats +=
+                    " A rerun uses the same upload; add --upload to send your folder as it is now.";
             }
             if self.spec.attachments.script.is_some() {
-                advice += " If you edit its script, submit that again instead.";
+                caveats += " If you edit its script, submit that again instead.";
             }
         }
-        Some(Diagnosis { code, message, advice, command, line: clue.map(|it| it.line.clone()) })
+        Some(Diagnosis {
+            code,
+            message,
+            advice: advice + &caveats,
+            remedy: command.is_some().then(|| format!("{remedy}.{caveats}")),
+            command,
+            line: clue.map(|it| it.line.clone()),
+        })
     }
 }

@@ -154,6 +154,7 @@ impl Tracker {
         {
             let message = format!("{}, and it now asks for {flags}", cause.code.summary());
             let verdict = Verdict { message, ..verdict };
+            // Only a rented card is larger. Without a timeout, the job would wait for ever if none is on offer.
             if !self.fits(job, &resources) {
                 self.update_silently(id, |job| {
                     _ = job.spec.scheduling_mut().queue_timeout.get_or_insert(RENTAL_TIMEOUT)

@@ -66,7 +66,7 @@ impl<'a> Cause<'a> {
 /// A shell exits with 128 plus the number of the signal that has killed its last command.
 fn signal_behind(status: Option<i32>) -> Option<String> {
     let signal = status? - SIGNALLED;
-    let meaning = meaning_of(signal).strip_prefix(" (")?.strip_suffix(')')?;
+    let meaning = meaning_of(signal)?;
     Some(format!("a shell gives that after signal {signal}, {meaning}"))
 }
 

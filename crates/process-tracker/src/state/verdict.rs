@@ -146,7 +146,8 @@ pub fn judge_on(host: &str, observed: &Observed, job: &JobRecord) -> Verdict {
         }
         Observed::Exit(Exit { code: None, signal, .. }) => {
             let signal = signal.unwrap_or_default();
-            (Failed, Cause::Signal, format!("killed by signal {signal}{}", meaning_of(signal)))
+            let meaning = meaning_of(signal).map_or(String::new(), |it| format!(" ({it})"));
+            (Failed, Cause::Signal, format!("killed by signal {signal}{meaning}"))
         }
         Observed::Unsaved(_, files)
             if job.stopping() == Some(StopReason::Cancelled) && job.saving().is_some() =>
@@ -230,16 +231,16 @@ pub fn stall_message(job: &JobRecord) -> String {
 }
 
 /// For the signals whose numbers are the same on every Linux.
-pub fn meaning_of(signal: i32) -> &'static str {
-    match signal {
-        4 => " (illegal instruction)",
-        6 => " (aborted)",
-        8 => " (arithmetic fault)",
-        9 => " (KILL; the kernel sends it when the host runs out of memory)",
-        11 => " (segmentation fault)",
-        13 => " (broken pipe)",
-        _ => "",
-    }
+pub fn meaning_of(signal: i32) -> Option<&'static str> {
+    Some(match signal {
+        4 => "illegal instruction",
+        6 => "aborted",
+        8 => "arithmetic fault",
+        9 => "KILL; the kernel sends it when the host runs out of memory",
+        11 => "segmentation fault",
+        13 => "broken pipe",
+        _ => return None,
+    })
 }
 
 /// The way back to the queue after an attempt that ended for this cause, if there is one.

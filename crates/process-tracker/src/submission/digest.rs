@@ -44,8 +44,16 @@ const RELEASED_FIELDS: [(&str, Option<&str>); 31] = [
 ];
 
 /// These describe the submitting process, its folder and its trace, so a repeat of the request may well have other values.
-const IGNORED_FIELDS: [&str; 7] =
-    ["origin", "source", "code_files", "umask", "ulimits", "traceparent", "tracestate"];
+const IGNORED_FIELDS: [&str; 8] = [
+    "origin",
+    "source",
+    "code_files",
+    "upload_folder",
+    "umask",
+    "ulimits",
+    "traceparent",
+    "tracestate",
+];
 
 /// `json` is a serialised `SubmitRequest`.
 pub fn of(json: &str) -> serde_json::Result<Digest> {

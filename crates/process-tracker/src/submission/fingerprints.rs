@@ -1,7 +1,8 @@
 //! Tells how a rerun's variables differ from the original's, whose values are gone.
 //!
-//! Each name is kept with three hexadecimal digits of a salted hash of its value. That notices all but one change in
-//! 4,096, and is too little to find the value from.
+//! Each name is kept with three hexadecimal digits of a hash of its value, which notices all but one change in 4,096.
+//! The hash has no salt, so that any number of jobs with one value tell no more of it than these 12 bits. Even those would
+//! narrow the search for a short password, so a variable that may hold one is kept by its name alone.
 
 use std::collections::BTreeMap;
 
@@ -30,19 +31,26 @@ const INCIDENTAL_NAMES: [&str; 14] = [
 const INCIDENTAL_PREFIXES: [&str; 7] =
     ["TERM", "TMUX", "XDG_", "DBUS_", "VSCODE_", "MOTD_", "KRB5"];
 
+const SIGNS_OF_SECRETS: [&str; 8] =
+    ["PASS", "PWD", "PIN", "SECRET", "TOKEN", "KEY", "CRED", "AUTH"];
+
 /// What is kept of a job's variables.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Fingerprints(BTreeMap<String, String>);
 
 impl Fingerprints {
-    /// `salt` is the digest of the original's environment.
-    pub fn of(env: &BTreeMap<String, String>, salt: &Digest) -> Self {
+    pub fn of(env: &BTreeMap<String, String>) -> Self {
         let matters = |name: &str| {
             !INCIDENTAL_NAMES.contains(&name)
                 && !INCIDENTAL_PREFIXES.iter().any(|it| name.starts_with(it))
         };
-        let fingerprint =
-            |name, value| Digest::of(format!("{salt}{name}={value}")).as_str()[..3].into();
+        let fingerprint = |name: &str, value: &str| {
+            let is_a_login = value.contains(':') && value.contains('@');
+            match is_a_login || SIGNS_OF_SECRETS.iter().any(|it| name.to_uppercase().contains(it)) {
+                true => String::new(),
+                false => Digest::of(format!("{name}={value}")).as_str()[..3].into(),
+            }
+        };
         let env = env.iter().filter(|(name, _)| matters(name));
         Self(env.map(|(name, value)| (name.clone(), fingerprint(name, value))).collect())
     }

@@ -202,10 +202,7 @@ impl Submission {
 
         let kept = Kept {
             script: script.as_ref().map(|(_, text)| text.clone()),
-            variables: environment
-                .as_ref()
-                .map(|(salt, _)| Fingerprints::of(&secret, salt))
-                .unwrap_or_default(),
+            variables: Fingerprints::of(&secret),
         };
 
         let is_shared = |path: &str| is_under(Path::new(path), shared_paths);

@@ -68,10 +68,8 @@ impl RerunSource<'_> {
         let given = BTreeSet::from_iter(request.env.keys().cloned());
         add_variables(job, &mut request, settings.env)?;
         slurm_variables::fit(&before, &mut request)?;
-        let difference = job.spec.attachments.environment.as_ref().and_then(|salt| {
-            old_variables
-                .compare(&Fingerprints::of(&request.env, salt), |name| given.contains(name))
-        });
+        let difference =
+            old_variables.compare(&Fingerprints::of(&request.env), |name| given.contains(name));
         if request.upload.is_some() && request.upload == before.upload && !has_moved {
             request.source.clone_from(&job.spec.submitter.revision);
         }

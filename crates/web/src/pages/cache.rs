@@ -19,8 +19,8 @@ use tokio::{sync::watch, time};
 
 use crate::lock;
 
-/// Fetching one answer again and again may take one part in this many of the time.
-const SHARE: u32 = 25;
+/// The pause before an answer is fetched again is at least this many times as long as its last fetch took.
+const PAUSE_FACTOR: u32 = 25;
 const DRAWING_WAITS: Duration = Duration::from_secs(1);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(120);
 /// However slow it is to fetch, an answer that is known to be out of date is fetched again after this time.
@@ -93,9 +93,9 @@ impl<T> Entry<T> {
             let pause = match &last.answer {
                 Err(_) => RETRY_AFTER,
                 Ok(_) if self.version == freshness.version => {
-                    freshness.lasts.max(last.took * SHARE)
+                    freshness.lasts.max(last.took * PAUSE_FACTOR)
                 }
-                Ok(_) => (last.took * SHARE).min(LONGEST_OUTDATED),
+                Ok(_) => (last.took * PAUSE_FACTOR).min(LONGEST_OUTDATED),
             };
             now.saturating_duration_since(last.at) >= pause
         })

@@ -35,17 +35,12 @@ pub struct Cause {
 impl Cause {
     /// Only a job's owner can run it again, so nobody else is given the command.
     pub fn of(diagnosis: &Diagnosis, is_owner: bool) -> Self {
-        let Diagnosis { code, message, advice, command, line } = diagnosis;
-        // The command stands below the advice, so the advice need not spell it out as well.
-        let advice = command.as_ref().map_or(advice.clone(), |command| {
-            let advice = advice.replace(&format!(" To run it again: `{command}`."), "");
-            advice.replace(&format!(": `{command}`."), ".")
-        });
+        let Diagnosis { code, message, advice, remedy, command, line } = diagnosis;
         Self {
             code: code.to_string(),
             message: capitalized(message),
             line: line.as_deref().map(plain),
-            advice: advice.split('`').map(plain).collect(),
+            advice: remedy.as_ref().unwrap_or(advice).split('`').map(plain).collect(),
             command: command.as_deref().filter(|_| is_owner).map(plain),
         }
     }

@@ -51,10 +51,7 @@ pub async fn files(visit: &Visit, job: &Job, node: u32) -> Option<Files> {
     let subject = NodeId { job: job.id, node };
     let (request, asker) = (ByNode { id: job.id, node }, visit.clone());
     let fetch = async move {
-        match asker.bus.call_as::<ListResultFiles>(&asker.caller, &request, LISTING_TIMEOUT).await {
-            Err(error) if error.code == ErrorCode::NotFound => Ok(Default::default()),
-            listed => listed,
-        }
+        asker.bus.call_as::<ListResultFiles>(&asker.caller, &request, LISTING_TIMEOUT).await
     };
     let command = format!("accelbus download {}", job.name_in_commands());
     let without_names = |warning: String| {
@@ -64,6 +61,13 @@ pub async fn files(visit: &Visit, job: &Job, node: u32) -> Option<Files> {
     };
     match visit.caches.listings.get(&visit.caller, subject, freshness, fetch).await {
         None => without_names("The files are being listed.".into()),
+        Some(Err(error)) if error.code == ErrorCode::NotFound => Some(Files {
+            total: String::new(),
+            first: Vec::new(),
+            rest: None,
+            warning: Some(sentence(&error.message)),
+            command,
+        }),
         Some(Err(error)) => {
             without_names(sentence(&format!("the files cannot be listed: {error}")))
         }
