@@ -126,6 +126,12 @@ async fn an_upload_is_the_same_unless_it_is_sent_again() {
 
     lab.ok("wait 3-4").await;
     assert_eq!([lab.ok("logs 3").await, lab.ok("logs 4").await], ["one\n", "two\n"]);
+    completed(&lab, "--cwd code -- cat version").await;
+    lab.ok("rerun 5 --upload").await;
+    lab.ok("rerun 2 --cwd code").await;
+    let (sent, stays) = (ended(&lab, 6).await, ended(&lab, 7).await);
+    assert_eq!([&sent["outcome"], &stays["outcome"]], ["succeeded"; 2]);
+    assert!(sent["upload"].is_string() && stays["upload"].is_null(), "{sent} {stays}");
 }
 
 #[tokio::test]

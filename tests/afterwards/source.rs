@@ -52,7 +52,8 @@ async fn a_job_has_its_commit_and_says_if_its_code_has_changed_before_its_start(
 async fn a_change_is_noticed_elsewhere_in_the_repository_and_in_a_folder_full_of_data() {
     let lab = Lab::with("").await;
     let changed_by = async |folder: &str, edited: &[&str]| {
-        let id = lab.submit(&format!("--held --cwd {folder} -- true")).await;
+        lab.write(&format!("{folder}/notes.txt"), "");
+        let id = lab.submit(&format!("--held --cwd {folder} -- cat notes.txt")).await;
         edited.iter().for_each(|path| _ = lab.write(path, format!("edited for {id}")));
         lab.ok(&format!("update {id} --held false")).await;
         ended(&lab, id).await["source"].take()

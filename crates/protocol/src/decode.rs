@@ -2,7 +2,7 @@
 //! ignores unknown fields, so that one type can serve both ways.
 
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::{Error, limits::PROPERTY_DEPTH, phrase::shortened};
 
@@ -13,17 +13,23 @@ pub fn request<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
     let mut value: Value = serde_json::from_slice(body).map_err(unreadable)?;
     let fields = value.as_object_mut();
     let fields = fields.ok_or_else(|| Error::invalid("the body must be a JSON object"))?;
+    drop_nulls_that_mean_absent(fields);
+    strictly(value)
+}
+
+fn drop_nulls_that_mean_absent(fields: &mut Map<String, Value>) {
     fields.retain(|_, field| !field.is_null());
     for (name, field) in fields {
         match field {
             Value::Object(changes) if name == "changes" => {
                 changes.values_mut().for_each(drop_nulls)
             }
+            // A rerun has its `changes` in here.
+            Value::Object(settings) if name == "with" => drop_nulls_that_mean_absent(settings),
             _ if name == "value" => {}
             _ => drop_nulls(field),
         }
     }
-    strictly(value)
 }
 
 /// Refuses an unknown field, and names the field of any other fault.

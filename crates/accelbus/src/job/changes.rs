@@ -147,7 +147,9 @@ impl Changes {
         }
 
         let mut changes: Map<_, _> = serde_json::from_value(json!(request))?;
-        changes.retain(|name, _| name != "command" || !request.command.is_empty());
+        changes.retain(|name, value| {
+            !value.is_null() && (name != "command" || !request.command.is_empty())
+        });
         for name in replaced {
             changes.entry(name).or_insert(Value::Null);
         }
