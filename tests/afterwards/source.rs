@@ -74,7 +74,7 @@ async fn a_change_is_noticed_elsewhere_in_the_repository_and_in_a_folder_full_of
     assert_eq!(source["changed_files"], json!(["config.json"]));
     // The commit says nothing of a folder that Git ignores.
     let source = changed_by("repo/ignored", &["repo/ignored/train.py"]).await;
-    assert_eq!(source, json!({"changed": true, "changed_files": ["train.py"]}));
+    assert_eq!(json!([source["commit"], source["changed_files"]]), json!([null, ["train.py"]]));
     let source = changed_by("plain", &["plain/src/net/model.py"]).await;
     assert_eq!(source["changed_files"], json!(["src/net/model.py"]));
 }
