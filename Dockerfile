@@ -19,7 +19,7 @@ COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 RUN echo '_accelbus:x:10001:10001::/var/empty:/bin/sh' >>/etc/passwd \
     && echo '_accelbus:x:10001:' >>/etc/group \
     && mkdir -p /var/empty /var/lib/accelbus && cd /var/lib/accelbus \
-    && install -d -o 10001 -g 10001 -m 700 admin nats postgres inventory tracker mapper renter web agent \
+    && install -d -o 10001 -g 10001 -m 700 admin tls nats postgres inventory tracker mapper renter web agent \
     && install -d -o 10001 -g 10001 -m 711 . && install -d -m 711 outputs
 COPY deploy/compose/bin/ /usr/local/bin/
 COPY --from=build /accelbus /usr/local/bin/accelbus

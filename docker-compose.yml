@@ -68,9 +68,14 @@ services:
       - /var/lib/accelbus
       - --agent=${ACCELBUS_NAME:-compose}
       - --address=${ACCELBUS_DOCKER_HOST:-127.0.0.1}:${ACCELBUS_PORT:-4222}
+    environment:
+      ACCELBUS_BIND: ${ACCELBUS_BIND:-127.0.0.1}
+      ACCELBUS_TLS:
+      ACCELBUS_WEB_URL:
     network_mode: none
     volumes:
       - admin:/var/lib/accelbus/admin
+      - tls:/var/lib/accelbus/tls
       - nats:/var/lib/accelbus/nats
       - postgres-password:/var/lib/accelbus/postgres
       - inventory:/var/lib/accelbus/inventory
@@ -181,17 +186,14 @@ services:
 
   web:
     <<: *part
-    # Compose 1 cannot nest one default in another.
-    command:
-      - sh
-      - -c
-      - ACCELBUS_WEB_URL=$${ACCELBUS_WEB_URL:-http://${ACCELBUS_DOCKER_HOST:-127.0.0.1}:${ACCELBUS_WEB_PORT:-4280}} exec accelbus serve web
+    command: [serve-web, "${ACCELBUS_WEB_BIND:-127.0.0.1}", "${ACCELBUS_DOCKER_HOST:-127.0.0.1}:${ACCELBUS_WEB_PORT:-4280}"]
     read_only: true
     environment:
       <<: [*environment, *database]
       PGPASSFILE: /var/lib/accelbus/web/pgpass
       ACCELBUS_WEB_BIND: 0.0.0.0
       ACCELBUS_WEB_PORT: 4280
+      ACCELBUS_WEB_TLS:
       ACCELBUS_WEB_URL:
     ports: ["${ACCELBUS_WEB_BIND:-127.0.0.1}:${ACCELBUS_WEB_PORT:-4280}:4280"]
     networks: [bus, database]
@@ -243,6 +245,7 @@ services:
     networks: [bus, database]
     volumes:
       - admin:/var/lib/accelbus/admin
+      - tls:/var/lib/accelbus/tls
       - inventory:/var/lib/accelbus/inventory
       - tracker:/var/lib/accelbus/tracker
       - mapper:/var/lib/accelbus/mapper
@@ -258,6 +261,8 @@ networks:
 # one PostgreSQL account, which they share.
 volumes:
   admin:
+  # The deployment's certificate authority, with its key.
+  tls:
   # The servers' configuration and files, and the cluster's password.
   nats:
   # Every record, providers' keys among them.

@@ -24,9 +24,21 @@ compose:
 install:
     scripts/dev install
 
-# Install the last commit from git, as a .deb and as a wheel, and use each
+# Build the wheel, the tarball and the .deb
+packages:
+    scripts/dev packages
+
+# Install each of those outside the checkout, and run jobs with it
 release-check:
     scripts/dev release-check
+
+# Build the manual's lab from the packages, on eight pretend machines
+lab:
+    scripts/dev lab
+
+# Join a host under real systemd, in qemu
+systemd *packages:
+    scripts/dev systemd {{ packages }}
 
 # Check formatting, lints and types
 lint:

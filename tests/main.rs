@@ -2,6 +2,7 @@
 
 mod access;
 mod accounts;
+mod admin;
 mod afterwards;
 mod backup;
 mod cards;
@@ -18,6 +19,7 @@ mod installing;
 mod inventory;
 mod job_files;
 mod jobs;
+mod joining;
 mod lab;
 mod limits;
 mod long_jobs;

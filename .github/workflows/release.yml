@@ -19,16 +19,14 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: rustup toolchain install stable --profile minimal && rustup default stable
-      - run: install -D "$(scripts/dev portable)" target/release/accelbus
+      - run: scripts/dev packages
       - name: Check that the tag names this version
         if: github.ref_type == 'tag'
-        run: test "$(target/release/accelbus --version)" = "accelbus ${GITHUB_REF_NAME#v}"
-      - run: scripts/build-deb target/release/accelbus dist
-      - run: tar -czf "dist/accelbus-linux-$(uname -m).tar.gz" LICENSE -C target/release accelbus
+        run: test -e "target/packages/accelbus-${GITHUB_REF_NAME#v}-linux-$(uname -m).tar.gz"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.runner }}
-          path: dist
+          path: target/packages
 
   macos:
     strategy:
@@ -68,7 +66,7 @@ jobs:
         with:
           path: dist
           merge-multiple: true
-      - name: Check the package on a system that has nats-server
+      - name: Check the package
         run: sudo apt-get update && sudo apt-get install --yes ./dist/accelbus_*_amd64.deb && accelbus demo
       - working-directory: dist
         run: sha256sum accelbus* > SHA256SUMS

@@ -31,7 +31,7 @@ async fn init_makes_secrets_of_its_own_once_and_repairs_what_follows_from_them()
         ("nats", "a.cluster.conf b.cluster.conf c.cluster.conf nats.conf route-password"),
         ("renter", "pgpass service.creds"),
         ("tracker", "pgpass service.creds"),
-        ("web", "pgpass service.creds"),
+        ("web", "pgpass server.key server.pem service.creds"),
     ];
     for (part, expected) in expected {
         let mut names = Vec::new();

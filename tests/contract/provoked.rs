@@ -14,7 +14,14 @@ use crate::{
     sharing::Smi,
 };
 
-pub const NAMES: [&str; 20] = [
+pub const NAMES: [&str; 27] = [
+    "inventory.host.invite",
+    "inventory.user.invite",
+    "inventory.user.remove",
+    "inventory.project.delete",
+    "accelbus.project.deleted",
+    "accelbus.booking.updated",
+    "inventory.host.maintain",
     "inventory.booking.create",
     "inventory.booking.delete",
     "accelbus.booking.created",
@@ -54,6 +61,8 @@ pub async fn all() -> Seen {
     );
 
     one_node_ends_before_the_other(&admin).await;
+    a_project_comes_and_goes(lab, &admin).await;
+    a_booking_loses_its_host(lab, &admin).await;
     a_hosts_disk_fills_and_its_results_go_with_it(lab, &admin).await;
 
     // A file takes the place of the mapper's folder.
@@ -119,6 +128,42 @@ async fn a_card_is_booked_and_watched(lab: &Lab, admin: &Caller) {
     );
     admin.call("tracker.cancel", json!({"id": id})).await;
     admin.wait(id, "completed").await;
+}
+
+async fn a_project_comes_and_goes(lab: &Lab, admin: &Caller) {
+    let (mut live, token) = (admin.listen("").await, json!({"server": lab.url()}));
+    let invited = admin.call("inventory.host.invite", json!({"token": token})).await;
+    assert!(invited["token"].as_str().unwrap().starts_with("accelbus1-"));
+    let invitation = json!({"project": "brief", "name": "ann", "token": token});
+    admin.call("inventory.user.invite", invitation).await;
+
+    admin.refused("conflict", "inventory.project.delete", json!({"name": "brief"})).await;
+    let left =
+        admin.call("inventory.user.remove", json!({"project": "brief", "name": "ann"})).await;
+    assert_eq!(left, json!({"bookings": [], "accelerators": []}));
+    admin.call("inventory.project.delete", json!({"name": "brief"})).await;
+    live.hear("project.deleted", &json!("brief")).await;
+}
+
+async fn a_booking_loses_its_host(lab: &Lab, admin: &Caller) {
+    let (mut live, name) = (admin.listen("").await, json!("course"));
+    let mut agents = Vec::new();
+    for host in ["old", "new"] {
+        agents.push(lab.start(&format!("agent --name {host} --simulate-gpus L4")).await);
+    }
+    let resources = json!({"gpu": "L4", "hosts": ["old"]});
+    let new = json!({"name": name, "project": "admin", "resources": resources, "ends_at": "2900-01-01T00:00:00Z"});
+    let booking = admin.call("inventory.booking.create", new).await;
+    admin.call("inventory.host.remove", json!({"name": "old", "force": true})).await;
+    let mended = live.hear("booking.updated", &name).await["data"].take();
+    assert_ne!(mended["accelerators"], booking["accelerators"]);
+
+    let window = json!({"name": "new", "starts_at": "2901-01-01T00:00:00Z", "ends_at": "2902-01-01T00:00:00Z"});
+    let host = admin.call("inventory.host.maintain", window.clone()).await;
+    assert_eq!(host["maintenance"][0]["ends_at"], window["ends_at"]);
+    for agent in agents {
+        agent.kill().await;
+    }
 }
 
 async fn one_node_ends_before_the_other(admin: &Caller) {

@@ -19,8 +19,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Moves this thread into the switch's network. Jobs are submitted from the lab's folder `project`, which no host has.
-    pub async fn of(hosts: u32, cards: &str) -> Self {
+    /// Has only the switch, and moves this thread into the switch's network.
+    pub async fn empty() -> Self {
         assert_root();
         let lab = Lab::on_sqlite();
         for folder in ["project", "disk"] {
@@ -33,6 +33,12 @@ impl Cluster {
         cluster.add_anchor(&["--net"], &switch).await;
         let network = File::open(format!("/proc/{}/ns/net", cluster.anchors[0].pid)).unwrap();
         move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+        cluster
+    }
+
+    /// Jobs are submitted from the lab's folder `project`, which no host has.
+    pub async fn of(hosts: u32, cards: &str) -> Self {
+        let mut cluster = Self::empty().await;
         cluster
             .lab
             .start(&format!(
@@ -55,7 +61,8 @@ impl Cluster {
         self.anchors.push(self.lab.launch(unshare).await);
     }
 
-    async fn add_host(&mut self, n: u32, cards: &str) {
+    /// Machines are added in the order of their numbers, from 1.
+    pub async fn add_machine(&mut self, n: u32) {
         let setup = format!(
             "hostname host-{n}.invalid; mkdir disk-{n}; mount --bind disk-{n} disk
             mount -t tmpfs none project; mount -t tmpfs none /dev/shm
@@ -69,6 +76,10 @@ impl Cluster {
         );
         self.add_anchor(&["--net", "--uts", "--mount"], &setup).await;
         self.sh(0, &format!("ip link set port{n} master switch up")).await;
+    }
+
+    async fn add_host(&mut self, n: u32, cards: &str) {
+        self.add_machine(n).await;
         self.lab.ok(&format!("host add gpu-{n} --out gpu-{n}.creds")).await;
         let agent = self.on(
             n,
@@ -77,7 +88,7 @@ impl Cluster {
         self.lab.launch(agent).await;
     }
 
-    fn on(&self, host: u32, script: &str) -> tokio::process::Command {
+    pub fn on(&self, host: u32, script: &str) -> tokio::process::Command {
         let mut command = self.lab.program("nsenter");
         let script = format!("cd {}; PATH=$PATH:/usr/sbin; {script}", self.lab.path("").display());
         command.args([

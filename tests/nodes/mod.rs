@@ -1,6 +1,6 @@
 //! Jobs across hosts.
 
-mod cluster;
+pub mod cluster;
 mod ending;
 mod inside;
 mod network;

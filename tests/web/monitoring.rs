@@ -147,3 +147,19 @@ async fn a_job_that_fits_yet_waits_is_counted_and_the_rules_and_panels_name_only
         assert_eq!(Vec::from_iter(named.difference(&names(&metrics))), [""; 0], "{file}");
     }
 }
+
+#[tokio::test]
+async fn promtool_finds_nothing_wrong_with_the_metrics() {
+    let probe = Probe(free_port());
+    let lab = Lab::with(&format!("--simulate-gpus T4 {}", probe.flag())).await;
+    lab.ok("run --gpu 1 -- true").await;
+    probe.reads("jobs_completed_total{project=\"admin\",outcome=\"succeeded\"} 1").await;
+    let metrics = lab.write("metrics", probe.get("/metrics").await.1);
+
+    let mut promtool = lab.program(
+        std::env::var_os("ACCELBUS_PROMTOOL").expect("set ACCELBUS_PROMTOOL, or use scripts/dev"),
+    );
+    promtool.args(["check", "metrics"]).stdin(fs::File::open(metrics).unwrap());
+
+    crate::lab::Ran::of(promtool).await.succeeded();
+}

@@ -220,7 +220,8 @@ async fn a_job_shows_each_attempt_and_the_end_of_a_long_log_even_without_a_mappe
     let skipped: usize = tail.headers()["accelbus-skipped"].to_str().unwrap().parse().unwrap();
     assert!((100_000..300_000).contains(&(whole.len() - skipped)), "{skipped}");
     let (_, whole_lines) = whole[skipped..].split_once('\n').unwrap();
-    assert!(tail.text().await.unwrap() == json!([whole_lines]).to_string());
+    let pieces: Vec<String> = serde_json::from_str(&tail.text().await.unwrap()).unwrap();
+    assert!(pieces == [whole_lines]);
 
     has(&visitor.read("/jobs").await, &["Not in order", "waiter"]);
     has(&visitor.read("/jobs/3").await, &["The reason is unknown"]);

@@ -25,6 +25,7 @@ use accelbus_protocol::{
 use crate::{
     exit::{self, Exit},
     print::plain,
+    project_flag::ProjectChoice,
     typed::Id,
 };
 
@@ -35,7 +36,7 @@ const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
 /// For a call whose answer can be done without.
 pub const BRIEFLY: Duration = Duration::from_secs(2);
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Target {
     /// The NATS server [default: the one that the credential names]
@@ -44,6 +45,8 @@ pub struct Target {
     /// A NATS credential [default: the saved login, or else the local deployment's]
     #[arg(long, env = "NATS_CREDS", global = true, value_name = "FILE")]
     pub creds: Option<PathBuf>,
+    #[arg(skip)]
+    pub project: Option<ProjectChoice>,
 }
 
 /// For a server that cannot be reached. `up --listen` may have moved it off loopback.
@@ -74,7 +77,7 @@ impl Target {
                 match read_credentials(&local(&home)) {
                     Err(error) if exit::io_kind(&error) == Some(io::ErrorKind::NotFound) => {
                         let message = format!(
-                            "there is no deployment in {}; start one with `accelbus up`, or use one with `accelbus login FILE`",
+                            "there is no deployment in {}; start one with `accelbus up`, or use one with `accelbus join TOKEN` or `accelbus login FILE`",
                             home.path().display()
                         );
                         self.server.as_ref().ok_or(Exit(exit::UNREACHABLE, message))?;
@@ -91,7 +94,16 @@ impl Target {
 
     pub fn user_access(&self) -> anyhow::Result<Access> {
         let saved = |home: &Home| Some(home.login()).filter(|login| login.exists());
-        self.access(|home| saved(home).unwrap_or_else(|| home.admin_credentials()))
+        let usual = self.access(|home| saved(home).unwrap_or_else(|| home.admin_credentials()))?;
+        match &self.project {
+            Some(choice) => choice.pick(self, usual),
+            None => Ok(usual),
+        }
+    }
+
+    /// The same server, with the credential in this file.
+    pub fn with_creds(&self, creds: Option<PathBuf>) -> Self {
+        Self { creds, ..self.clone() }
     }
 
     pub async fn connect(&self) -> anyhow::Result<Broker> {
@@ -128,6 +140,9 @@ impl Target {
     /// For the commands that a job may run too, with no credential.
     pub async fn connect_even_inside(&self) -> anyhow::Result<Broker> {
         match user::own_socket().filter(|_| self.creds.is_none()) {
+            Some(_) if self.project.as_ref().is_some_and(|choice| choice.is_binding) => {
+                Err(exit::usage("a job always acts in its own project; leave --project out").into())
+            }
             Some(socket) => Ok(Broker::new(Client::inside(socket))),
             None => self.connect().await,
         }

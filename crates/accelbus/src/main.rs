@@ -10,6 +10,7 @@ mod exit;
 mod job;
 mod log_reader;
 mod print;
+mod project_flag;
 mod selection;
 mod session;
 mod signals;
@@ -21,7 +22,6 @@ use std::{process::ExitCode, time::Duration};
 
 use accelbus_deployment::logging;
 use accelbus_input::{spreadsheet, typed};
-use clap::Parser;
 
 use crate::commands::Cli;
 
@@ -35,7 +35,7 @@ fn main() -> ExitCode {
     }
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     give_back_large_allocations();
-    let cli = Cli::parse_from(commands::slurm::arguments());
+    let cli = Cli::read(commands::slurm::arguments());
     logging::start(cli.log_flags());
 
     let runs_a_command = cli.runs_a_command();

@@ -13,7 +13,9 @@ pub enum Error {
         "the server asks for no credentials, so anyone could run commands here; to accept that, add --insecure"
     )]
     Insecure,
-    #[error("an admin has removed this host; to bring it back, use `accelbus host add`")]
+    #[error(
+        "an admin has removed this host, or replaced its credential; to bring it back, use `accelbus invite host` or `accelbus host add`"
+    )]
     Removed,
     #[error(transparent)]
     Refused(#[from] accelbus_protocol::Error),

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use accelbus_protocol::{
-    Caller, Error, ErrorCode, Operation,
+    Caller, Error, ErrorCode, Operation, Timestamp,
     error::ErrorBody,
     operation::{Party, Route, SERVICE_INBOX, member_inbox},
 };
@@ -56,6 +56,10 @@ pub enum ConnectError {
         "the server at {0} refused the credential: it is missing, revoked, or for another deployment"
     )]
     Refused(String),
+    #[error(
+        "this credential expired at {0:.0}; an admin can give you a new one with `accelbus invite user`"
+    )]
+    Expired(Timestamp),
     #[error("cannot trust the server at {server}: {cause}")]
     Untrusted { server: String, cause: String },
     #[error("cannot reach the broker at {server}: {cause}")]
@@ -91,7 +95,9 @@ impl Notices {
                 self.denied.send_replace(text);
             }
             Event::ServerError(ServerError::Other(text))
-                if text.to_lowercase().contains("authentication revoked") =>
+                if ["authentication revoked", "authentication expired"]
+                    .iter()
+                    .any(|end| text.to_lowercase().contains(end)) =>
             {
                 self.revoked.send_replace(true);
             }
@@ -175,7 +181,11 @@ impl Bus {
                 ConnectErrorKind::ServerParse | ConnectErrorKind::Configuration => {
                     ConnectError::BadAddress(server)
                 }
-                ConnectErrorKind::AuthorizationViolation => ConnectError::Refused(server),
+                ConnectErrorKind::AuthorizationViolation => {
+                    let expiry = access.credentials.as_ref().and_then(Credentials::expires_at);
+                    let expiry = expiry.filter(|expiry| *expiry <= crate::now());
+                    expiry.map_or(ConnectError::Refused(server), ConnectError::Expired)
+                }
                 _ => match tls::distrust(&error, access.ca().is_some()) {
                     Some(cause) => ConnectError::Untrusted { server, cause },
                     None => ConnectError::Unreachable { server, cause: error.to_string() },
@@ -243,7 +253,12 @@ impl Bus {
     pub async fn revoked(&self) -> Error {
         // This bus holds the sender.
         let _ = self.notices.revoked.subscribe().wait_for(|revoked| *revoked).await;
-        Error::new(ErrorCode::Forbidden, "this credential has been revoked")
+        let expiry = self.access.credentials.as_ref().and_then(Credentials::expires_at);
+        let message = match expiry.is_some_and(|expiry| expiry <= crate::now()) {
+            true => "this credential has expired",
+            false => "this credential has been revoked",
+        };
+        Error::new(ErrorCode::Forbidden, message)
     }
 
     /// Resolves once the server says that it is in lame duck mode, in which it accepts no more connections.

@@ -7,10 +7,11 @@ mod client;
 pub mod credentials;
 mod echo;
 mod health;
+pub mod join;
 pub mod origin;
 mod shutdown;
 pub mod stream;
-mod tls;
+pub mod tls;
 pub mod user;
 
 pub use account::AccountKeys;

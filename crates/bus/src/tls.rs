@@ -4,7 +4,8 @@ use std::{io, sync::Arc};
 
 use async_nats::ConnectErrorKind;
 use rustls::{
-    CertificateError, ClientConfig, RootCertStore,
+    CertificateError, ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, pem::PemObject},
 };
 
@@ -20,11 +21,18 @@ pub(crate) fn trusting(ca: &str) -> io::Result<ClientConfig> {
     if roots.is_empty() {
         return Err(damaged(&"it is not in PEM"));
     }
-    #[expect(deprecated, reason = "its successor needs a large C library")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let builder =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    Ok(builder.map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth())
+    Ok(builder()?.with_root_certificates(roots).with_no_client_auth())
+}
+
+/// The cryptography of every TLS connection.
+#[expect(deprecated, reason = "its successor needs a large C library")]
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+pub(crate) fn builder() -> io::Result<ConfigBuilder<ClientConfig, WantsVerifier>> {
+    let builder = ClientConfig::builder_with_provider(provider());
+    builder.with_safe_default_protocol_versions().map_err(io::Error::other)
 }
 
 /// Says why this client refused the server's certificate. `None` if the error is of another kind.

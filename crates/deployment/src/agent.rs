@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use accelbus_agent::{AccountRule, Config, Folder, RunAs};
+use accelbus_agent::{AccountRule, Config, Folder, RunAs, discovery::Offer};
 pub use accelbus_agent::{Agent, Error};
 use accelbus_bus::{
     Access, Bus,
@@ -66,7 +66,7 @@ pub async fn start(
         _ => Bus::connect_patiently(access, &Role::Agent(host.clone())).await?,
     };
 
-    let offer = flags.offer()?;
+    let offer = Offer { cores_per_gpu: settings.cores_per_gpu, ..flags.offer()? };
     let config = Config {
         discovery: flags.cards.discovery(&host).with_host_memory(offer.memory),
         kernel_log: flags.kernel_log.clone(),
@@ -148,7 +148,7 @@ async fn enrol(
         return Ok(Bus::connect(access, &role).await?);
     }
     let mut said = false;
-    let new_host = NewHost { name: host.clone(), request_id: None };
+    let new_host = NewHost { name: host.clone(), replace: false, request_id: None };
     let credentials = loop {
         match admin.call::<AddHost>(&caller, &new_host).await {
             Err(error) if error.is_transient() => {

@@ -51,6 +51,9 @@ pub struct AgentFlags {
     /// The cores to offer [default: all]
     #[arg(long, env = "ACCELBUS_CPUS", value_name = "N", value_parser = typed::amount, allow_negative_numbers = true)]
     pub cpus: Option<f64>,
+    /// The cores that jobs without cards leave for each free GPU, with the same part of the RAM [remembered; default: 4, or less so that half of the host stays open to them]
+    #[arg(long, env = "ACCELBUS_CORES_PER_GPU", value_name = "N", value_parser = cores, allow_negative_numbers = true)]
+    pub cores_per_gpu: Option<f64>,
     /// The RAM to offer, such as 64G [default: all]
     #[arg(long, env = "ACCELBUS_MEMORY", value_name = "SIZE", value_parser = typed::size)]
     pub memory: Option<Mebibytes>,
@@ -111,6 +114,11 @@ fn address(typed: &str) -> Result<AddressChoice, &'static str> {
     }
 }
 
+fn cores(typed: &str) -> Result<f64, &'static str> {
+    let cores = typed.trim().parse().ok().filter(|cores| (0.0..=1e6).contains(cores));
+    cores.ok_or("write a number of cores, such as 4 or 0.5, or 0 to keep none")
+}
+
 fn engine(typed: &str) -> Result<EngineChoice, &'static str> {
     match typed.to_lowercase().as_str() {
         "docker" => Ok(EngineChoice::Docker),
@@ -144,7 +152,11 @@ impl AgentFlags {
         if reserve > memory {
             bail!("--reserve-memory is {reserve}, and the host has only {memory}");
         }
-        Ok(Offer { cpu: self.cpus.unwrap_or(machine.cpu), memory: Mebibytes(memory.0 - reserve.0) })
+        Ok(Offer {
+            cpu: self.cpus.unwrap_or(machine.cpu),
+            memory: Mebibytes(memory.0 - reserve.0),
+            cores_per_gpu: self.cores_per_gpu,
+        })
     }
 
     /// Refuses, before anything is started, what the user typed wrong. A failing `nvidia-smi` is the

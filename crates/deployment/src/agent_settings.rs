@@ -7,15 +7,16 @@
 use std::{fs, net::IpAddr, path::PathBuf};
 
 use accelbus_agent::{RunAs, RunningJob};
+use accelbus_bus::credentials::{Credentials, Role};
 use accelbus_protocol::{HostName, amount::Mebibytes, phrase::counted};
 use anyhow::{Context, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     agent_flags::AgentFlags,
-    files::{saved, write_secret},
+    files::{role_in, saved, write_credentials, write_secret},
     home::{self, Home},
-    machine::Machine,
+    machine::{CREDENTIAL, Machine},
     note,
 };
 
@@ -28,6 +29,7 @@ pub struct AgentSettings {
     pub outputs: Option<PathBuf>,
     pub log_limit_mib: Option<Mebibytes>,
     pub disk_limit_mib: Option<Mebibytes>,
+    pub cores_per_gpu: Option<f64>,
 }
 
 impl AgentSettings {
@@ -45,6 +47,7 @@ impl AgentSettings {
             address: flags.address.map_or(before.address, |choice| choice.0),
             log_limit_mib: flags.log_limit.or(before.log_limit_mib),
             disk_limit_mib: flags.disk_limit.or(before.disk_limit_mib),
+            cores_per_gpu: flags.cores_per_gpu.or(before.cores_per_gpu),
         })
     }
 
@@ -68,6 +71,7 @@ impl AgentSettings {
             self.outputs.as_ref().map(|folder| format!("outputs in {}", folder.display())),
             self.log_limit_mib.map(|limit| format!("{limit} of each log")),
             self.disk_limit_mib.map(|limit| format!("{limit} of finished jobs' files")),
+            self.cores_per_gpu.map(|cores| format!("{} for each free GPU", counted(cores, "core"))),
         ];
         let parts: Vec<_> = parts.into_iter().flatten().collect();
         (!parts.is_empty()).then(|| format!("this host keeps {}", parts.join(", ")))
@@ -125,6 +129,24 @@ pub fn check_has_no_jobs_as_another_host(home: &Home, new: &HostName) -> anyhow:
         refuse_if_busy(running.iter().filter(|job| job.is_on_this_machine()).count(), old, new)?;
     }
     Ok(())
+}
+
+/// Keeps the credential with which this machine has joined as `host`, and gives its path.
+pub fn save_credential(
+    home: &Home,
+    host: &HostName,
+    credentials: &Credentials,
+) -> anyhow::Result<PathBuf> {
+    check_has_no_jobs_as_another_host(home, host)?;
+    let machine = Machine::joining(home)?;
+    if let Some(Role::Agent(old)) = role_in(&machine.file(CREDENTIAL))
+        && old != *host
+    {
+        rename(home, &old, host)?;
+    }
+    let saved = machine.file_to_write(CREDENTIAL)?;
+    write_credentials(&saved, credentials)?;
+    Ok(saved)
 }
 
 /// Carries the settings over. It is refused while jobs run under the old name.

@@ -84,14 +84,16 @@ impl Bundle {
     }
 
     /// The file appears whole or not at all, for its owner's eyes only.
-    pub fn pack(self, file: &Path, stored: &mut BackedUpFiles) -> anyhow::Result<()> {
+    pub fn pack(self, file: &Path, stored: Option<&mut BackedUpFiles>) -> anyhow::Result<()> {
         let manifest = serde_json::to_vec(&Manifest { format: FORMAT, made_at: self.made_at })?;
         fs::write(self.folder.path().join(MANIFEST), manifest)?;
         let beside = private_folder_in(file.parent().unwrap_or(file))?;
         let packed = NamedTempFile::new_in(beside.path())?;
         let mut packer = Packer::new(io::BufWriter::new(packed.as_file()));
         packer.add_folder(self.folder.path())?;
-        stored.pack(&mut packer)?;
+        if let Some(stored) = stored {
+            stored.pack(&mut packer)?;
+        }
         packer.finish()?;
         drop(packer);
         packed.as_file().sync_all()?;

@@ -7,12 +7,16 @@ pub mod agent_flags;
 #[cfg(all(feature = "agent", target_os = "linux"))]
 pub mod agent_settings;
 pub mod bundle;
+pub mod daily_backups;
 pub mod database_flag;
 pub mod files;
 pub mod heartbeat;
 pub mod home;
+#[cfg(all(feature = "agent", target_os = "linux"))]
+pub mod host_service;
 pub mod listen;
 pub mod logging;
+pub mod logins;
 pub mod machine;
 pub mod monitor;
 pub mod nats;
@@ -21,7 +25,7 @@ pub mod queues;
 pub mod replica;
 pub mod services;
 mod supervisor;
-mod tls;
+pub mod tls;
 pub mod tracker_flags;
 #[cfg(all(feature = "agent", target_os = "linux"))]
 pub mod upgrade;

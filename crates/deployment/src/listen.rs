@@ -57,6 +57,10 @@ pub struct PublicAddress {
 }
 
 impl PublicAddress {
+    pub fn new(ip: IpAddr, advertised: Vec<String>) -> Self {
+        Self { ip, advertised }
+    }
+
     /// How this machine reaches it.
     pub fn own_ip(&self) -> IpAddr {
         if self.ip.is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { self.ip }

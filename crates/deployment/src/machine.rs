@@ -57,6 +57,11 @@ fn marked(home: &Home) -> anyhow::Result<Vec<(PathBuf, Mark)>> {
 }
 
 impl Machine {
+    /// This machine's whole host name, fit for a file's name.
+    pub fn own_name() -> String {
+        Mark::of_this_machine().name
+    }
+
     /// For a machine that joins. It never takes the folder of a machine with another name.
     pub fn joining(home: &Home) -> anyhow::Result<Self> {
         let (all, mark) = (marked(home)?, Mark::of_this_machine());

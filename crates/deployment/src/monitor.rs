@@ -55,14 +55,11 @@ impl MonitorFlags {
                 format!("cannot serve metrics at {address}; give --metrics-listen another port")
             })?;
             let routes = Router::new()
-                .route(
-                    "/metrics",
-                    get(async || ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::scrape())),
-                )
+                .route("/metrics", get(scrape))
                 .route("/healthz", get(async || "alive\n"))
                 .route("/readyz", get(readiness));
             let routes = routes.with_state(parts.clone());
-            tokio::spawn(accelbus_web::serve_http(listener, routes, METRICS_CONNECTIONS));
+            tokio::spawn(accelbus_web::serve_http(listener, None, routes, METRICS_CONNECTIONS));
             tokio::spawn(metrics::measure(move |gauges| measure(&parts.borrow(), gauges)));
         }
         Ok(Monitor(monitor))
@@ -73,6 +70,12 @@ impl Monitor {
     pub fn started(&self, parts: Vec<Part>) {
         self.0.send_replace(Some(parts));
     }
+}
+
+async fn scrape(headers: axum::http::HeaderMap) -> impl axum::response::IntoResponse {
+    let accepts = headers.get("accept").and_then(|accepts| accepts.to_str().ok());
+    let (content_type, text) = metrics::scrape(accepts.unwrap_or_default());
+    ([(CONTENT_TYPE, content_type)], text)
 }
 
 fn measure(parts: &Parts, gauges: &mut metrics::Gauges) {

@@ -29,6 +29,8 @@ use crate::{
 };
 
 const BINARY_VARIABLE: &str = "ACCELBUS_NATS_SERVER";
+/// The packages bring a server under this name, so that it takes the place of no other.
+const PACKAGED_BINARY: &str = "accelbus-nats-server";
 const CONFIGURATION: &str = "nats.conf";
 const PID_FILE: &str = "nats.pid";
 const LOG: &str = "nats.log";
@@ -69,8 +71,13 @@ pub fn find_binary() -> anyhow::Result<PathBuf> {
         return Ok(std::path::absolute(found?)?);
     }
     // Debian puts it in sbin, which is not on a user's PATH.
-    let beside = std::env::current_exe().ok().map(|exe| exe.with_file_name("nats-server"));
-    let places = [Some("nats-server".into()), beside, Some("/usr/sbin/nats-server".into())];
+    let beside = |name| std::env::current_exe().ok().map(|exe| exe.with_file_name(name));
+    let places = [
+        beside(PACKAGED_BINARY),
+        Some("nats-server".into()),
+        beside("nats-server"),
+        Some("/usr/sbin/nats-server".into()),
+    ];
     let found = places.into_iter().flatten().find_map(|place: PathBuf| which::which(place).ok());
     let found = found.with_context(|| {
         format!("nats-server was not found; install it (`apt install nats-server`), or set {BINARY_VARIABLE} to its path")
@@ -212,9 +219,7 @@ fn configure(folder: &Path, port: u16, keys: &Path, tls: Option<&mut Tls>) -> an
     );
     if let Some(tls) = tls {
         tls.issue_into(folder)?;
-        let (certificate, key) = (tls::CERTIFICATE, tls::KEY);
-        configuration +=
-            &format!("tls: {{cert_file: \"{certificate}\", key_file: \"{key}\", timeout: 10}}\n");
+        configuration += &tls::configuration(Path::new(""));
     }
     Ok(fs::write(folder.join(CONFIGURATION), configuration)?)
 }

@@ -23,7 +23,8 @@ pub const KEY: &str = "server.key";
 
 const DAY: i64 = 24;
 const CA_LIFE: SignedDuration = SignedDuration::from_hours(30 * 365 * DAY);
-const SERVER_LIFE: SignedDuration = SignedDuration::from_hours(365 * DAY);
+/// The longest that browsers on macOS accept. Only the server of `up` has its certificate renewed while it runs.
+const SERVER_LIFE: SignedDuration = SignedDuration::from_hours(820 * DAY);
 const RENEW_AFTER: SignedDuration = SignedDuration::from_hours(335 * DAY);
 /// For clients whose clocks are behind.
 const BACKDATED: SignedDuration = SignedDuration::from_hours(2 * DAY);
@@ -51,6 +52,11 @@ impl Issued {
 }
 
 impl Tls {
+    /// Whether `home` has a CA.
+    pub fn exists(home: &Home) -> bool {
+        home.path().join("tls/ca.key").exists()
+    }
+
     pub fn open(home: &Home, public_address: PublicAddress) -> anyhow::Result<Self> {
         let folder = home.folder("tls")?;
         let (key_file, ca_file) = (folder.join("ca.key"), folder.join("ca.pem"));
@@ -72,7 +78,7 @@ impl Tls {
         Ok(Self { public_address, ca, issuer: Issuer::new(params, key), issued: None })
     }
 
-    /// Writes a new [`CERTIFICATE`] and [`KEY`].
+    /// Writes a new [`CERTIFICATE`] and [`KEY`]. The CA follows the certificate, so that a machine that joins can find it by its fingerprint.
     pub fn issue_into(&mut self, folder: &Path) -> anyhow::Result<()> {
         let (names, key) = (self.public_address.names()?, KeyPair::generate()?);
         let mut params = valid_for(SERVER_LIFE, "Accelbus broker", names.clone())?;
@@ -80,7 +86,8 @@ impl Tls {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
         let certificate = params.signed_by(&key, &self.issuer)?;
-        for (file, pem) in [(KEY, key.serialize_pem()), (CERTIFICATE, certificate.pem())] {
+        for (file, pem) in [(KEY, key.serialize_pem()), (CERTIFICATE, certificate.pem() + &self.ca)]
+        {
             write_secret(&folder.join(file), &pem)?;
         }
         self.issued = Some(Issued { names, at: Timestamp::now() });
@@ -97,6 +104,12 @@ impl Tls {
     pub fn public_name(&self) -> Option<&str> {
         Some(self.issued.as_ref()?.names.first()?)
     }
+}
+
+/// The line with which nats-server uses the certificate that was issued into `folder`.
+pub fn configuration(folder: &Path) -> String {
+    let [certificate, key] = [CERTIFICATE, KEY].map(|file| folder.join(file).display().to_string());
+    format!("tls: {{cert_file: \"{certificate}\", key_file: \"{key}\", timeout: 10}}\n")
 }
 
 fn valid_for(

@@ -2,18 +2,22 @@
 //! beside it needs none.
 
 use std::{
+    fs,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     path::PathBuf,
 };
 
-use accelbus_web::{BaseUrl, Settings};
+use accelbus_web::{BaseUrl, Identity, Settings};
+use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     UsageError,
     files::{saved, write_secret},
     home::Home,
+    listen::PublicAddress,
     services::Kind,
+    tls::{CERTIFICATE, KEY, Tls},
 };
 
 const DEFAULT_PORT: u16 = 4280;
@@ -29,6 +33,9 @@ pub struct WebFlags {
     /// The dashboard as browsers reach it, such as https://gpus.example behind a proxy
     #[arg(long, env = "ACCELBUS_WEB_URL", value_name = "URL")]
     web_url: Option<BaseUrl>,
+    /// Serve HTTPS, under the deployment's own CA [default: beyond loopback, unless --web-url is an http:// one]
+    #[arg(long, env = "ACCELBUS_WEB_TLS", value_name = "true|false", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    web_tls: Option<bool>,
 }
 
 fn file(home: &Home, name: &str) -> PathBuf {
@@ -45,7 +52,10 @@ impl WebFlags {
         let known: Self = saved(&file(home, "flags.json"))?;
         let address = self.web_bind.or(known.web_bind).unwrap_or(Ipv4Addr::LOCALHOST.into());
         let site = self.web_url.clone().or(known.web_url);
-        if address.is_unspecified() && site.is_none() {
+        let is_public = !address.is_loopback() && site.as_ref().is_none_or(BaseUrl::is_secure);
+        let has_tls = self.web_tls.or(known.web_tls).unwrap_or(is_public);
+        let tls = has_tls.then(|| identity(home, address, site.as_ref())).transpose()?;
+        if address.is_unspecified() && site.is_none() && tls.is_none() {
             let message = format!(
                 "with --web-bind {address}, say in --web-url where browsers find the dashboard"
             );
@@ -63,8 +73,23 @@ impl WebFlags {
         Ok(Settings {
             listen: ports.into_iter().map(|port| SocketAddr::new(address, port)).collect(),
             site,
+            tls,
         })
     }
+}
+
+/// Issues the dashboard's certificate. In a container, which has no CA, it is the one that `init` has written.
+fn identity(home: &Home, address: IpAddr, site: Option<&BaseUrl>) -> anyhow::Result<Identity> {
+    let public = PublicAddress::new(address, site.and_then(BaseUrl::host).into_iter().collect());
+    let name = public.names()?.swap_remove(0);
+    if Tls::exists(home) || !file(home, CERTIFICATE).exists() {
+        Tls::open(home, public)?.issue_into(&home.folder(Kind::Web.name())?)?;
+    }
+    let read = |name| {
+        let file = file(home, name);
+        fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))
+    };
+    Ok(Identity { name, certificate: read(CERTIFICATE)?, key: read(KEY)? })
 }
 
 /// So that bookmarks and open pages work after a restart. Without it they are only sent elsewhere.

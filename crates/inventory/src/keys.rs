@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use accelbus_bus::{Bus, credentials::Role};
-use accelbus_protocol::{Caller, Error, Timestamp};
+use accelbus_protocol::{Error, Timestamp};
 use tokio::{sync::Mutex, time};
 
 use crate::{Admission, Authority};
@@ -23,10 +23,9 @@ impl Keys {
         self.authority.as_ref().ok_or_else(no_keys)
     }
 
-    /// Notes that `user` has been added, and returns the text of their `.creds` file.
-    pub fn enrol(&mut self, user: Caller) -> Result<String, Error> {
-        self.authority.as_mut().ok_or_else(no_keys)?.note_added(&user).map_err(Error::internal)?;
-        self.issue(&Role::User(user))
+    /// The same as [`Self::signer`], to change the keys.
+    pub fn signer_mut(&mut self) -> Result<&mut Authority, Error> {
+        self.authority.as_mut().ok_or_else(no_keys)
     }
 
     /// The text of a `.creds` file.
@@ -40,7 +39,7 @@ impl Keys {
 
     /// Returns once the server has cut the connections of `role`.
     pub async fn revoke(&mut self, role: &Role) -> Result<(), Error> {
-        self.authority.as_mut().ok_or_else(no_keys)?.revoke(role).map_err(Error::internal)?;
+        self.signer_mut()?.revoke(role)?;
         self.tell_server().await
     }
 

@@ -32,17 +32,17 @@ pub struct Proposals {
     /// The prefetched jobs that the tracker was last sent, and the newest job at that time.
     named: (Vec<AttemptId>, Option<JobId>),
     retry_at: Option<Instant>,
-    booking_ends: Option<Instant>,
+    reopens: Option<Instant>,
 }
 
 impl Proposals {
     /// When a pass is due even without an update.
     pub fn wake_at(&self) -> Option<Instant> {
-        self.retry_at.into_iter().chain(self.booking_ends).min()
+        self.retry_at.into_iter().chain(self.reopens).min()
     }
 
     pub fn on_wake(&mut self) {
-        (self.retry_at, self.booking_ends) = (None, None);
+        (self.retry_at, self.reopens) = (None, None);
     }
 
     /// Undoes the `failed` jobs of one proposal, from [`not_taken`]. Returns whether a pass is due.
@@ -66,9 +66,9 @@ impl Proposals {
         let Proposal { assignments, preemptions, .. } = proposal;
         let assignments: Vec<_> =
             assignments.into_iter().map(|(assignment, _)| assignment).collect();
-        // No event announces a booking's end. The sleep is capped, since the wall clock may be set.
-        let until_then = view.fleet.next_end_of_a_booking(now).map(|end| end.duration_since(now));
-        self.booking_ends = until_then.map(|span| clock + span.unsigned_abs().min(LONGEST_SLEEP));
+        // No event announces the end of a booking or of maintenance. The sleep is capped, since the wall clock may be set.
+        let until_then = view.fleet.next_reopening(now).map(|end| end.duration_since(now));
+        self.reopens = until_then.map(|span| clock + span.unsigned_abs().min(LONGEST_SLEEP));
         let (prefetched, newest, named) = (prefetched(view), view.newest, &self.named);
         // The tracker discards its prefetched jobs when a new job arrives, and otherwise uses them up.
         let unnamed = prefetched.iter().filter(|job| newest != named.1 || !named.0.contains(*job));

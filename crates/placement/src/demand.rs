@@ -11,8 +11,10 @@ use accelbus_protocol::{
     hardware::{Accelerator, Device, Host},
     job::{Job, JobId, Needs},
     labels::Labels,
+    maintenance::Maintenance,
     people::Owner,
     phrase::{counted, listed},
+    policy::{Policy, QuotaKind},
     resources::Resources,
     share::Share,
     wanted::Wanted,
@@ -241,6 +243,39 @@ impl Demand {
     /// A lower bound on the share of cards that all of the job's nodes take together.
     pub fn least_cards_in_all(&self) -> Share {
         self.on_all_nodes(self.least_cards())
+    }
+
+    /// What the job takes of a quota, if it takes `cards` in all. A preemptible job only borrows, and takes none.
+    pub fn against(&self, quota: QuotaKind, cards: Share) -> Share {
+        let cores = self.on_all_nodes(Share::cores(self.amounts.cpu));
+        if self.preemptible { Share::NONE } else { quota.counted(cards, cores) }
+    }
+
+    /// A quota, with its size, that the job exceeds by itself.
+    pub fn exceeded_quota(&self, policy: &Policy) -> Option<(QuotaKind, Share)> {
+        let limits = QuotaKind::ALL.into_iter().filter_map(|it| Some((it, policy.limit(it)?)));
+        limits
+            .into_iter()
+            .find(|&(kind, limit)| self.against(kind, self.least_cards_in_all()) > limit)
+    }
+
+    /// The first maintenance of `host` that the job might run into if it starts at `start`.
+    pub fn runs_into<'a>(&self, host: &'a Host, start: Timestamp) -> Option<&'a Maintenance> {
+        host.maintenance.iter().find(|window| window.overlaps(start, self.gone_by(start)))
+    }
+
+    /// The cores and RAM that the job must leave on `host` for jobs with cards, while `free` of its `all` GPUs are free.
+    ///
+    /// Only a job without accelerators leaves any. One that could not do so even on an idle host is let off, so that
+    /// it can still have the whole host. So is a preemptible one, since it gives way.
+    pub fn leaves_for_cards(&self, host: &Host, free: Share, all: usize) -> Amounts {
+        let has_cards = self.gpu_count > 0 || !self.others.is_empty();
+        let needs_the_host =
+            || !host.capacity().covers(self.amounts + host.kept_for(Share::cards(all)));
+        match has_cards || self.preemptible || needs_the_host() {
+            true => Amounts::default(),
+            false => host.kept_for(free),
+        }
     }
 
     /// What the job takes in all, if each of its nodes takes `share`.

@@ -140,11 +140,12 @@ impl Fleet {
         demand.preemptible || self.terms_against(card, demand, start).next().is_none()
     }
 
-    /// The first time after `now` at which a booking ends.
-    pub fn next_end_of_a_booking(&self, now: Timestamp) -> Option<Timestamp> {
+    /// The first time after `now` at which a booking or a host's maintenance ends.
+    pub fn next_reopening(&self, now: Timestamp) -> Option<Timestamp> {
         let first_cards = self.booked.values().filter_map(|cards| cards.first());
         let ends = first_cards.flat_map(|&card| self.terms(card)).map(|term| term.ends_at);
-        ends.filter(|&end| end > now).min()
+        let windows = self.hosts.values().flat_map(|host| &host.maintenance);
+        ends.chain(windows.map(|window| window.ends_at)).filter(|&end| end > now).min()
     }
 
     pub fn policy(&self, project: &ProjectName) -> Policy {

@@ -37,7 +37,7 @@ use accelbus_store::{
     commit::{CommitLoop, Machine, Storage, Writer},
     take_over,
 };
-pub use db::backup::{Restored, back_up, restore};
+pub use db::backup::{Restored, back_up, back_up_without_variables, restore};
 pub use files::backup::{BackedUpFiles, restore_files};
 pub use queued::{QueuedSubmit, read_queues};
 use serde::{Deserialize, Serialize};

@@ -14,7 +14,8 @@ use crate::{
 /// No project's name starts with an underscore, so no user can pass for a policy.
 pub const POLICY_PREFIX: &str = "_policy.";
 /// These fields follow from any change of a record, and are no settings.
-const DERIVED_FIELDS: [&str; 4] = ["revision", "updated_at", "revocations", "revoked_at"];
+const DERIVED_FIELDS: [&str; 5] =
+    ["revision", "updated_at", "revocations", "revoked_at", "public_keys"];
 
 /// Who caused a change: a user, as `<project>.<user>`, or a policy, as `_policy.<name>`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -32,6 +33,8 @@ pub enum PolicyActor {
     MaxFailures,
     KeepOutputs,
     Renting,
+    /// It revokes a user whose time is up.
+    Expiry,
     /// It finishes a revocation that a restore has made, or that a crash has cut short.
     Recovery,
 }

@@ -13,10 +13,12 @@ use crate::{
     gpu::{Capability, FormFactor},
     labels::Labels,
     limits,
+    maintenance::Maintenance,
     people::Owner,
     phrase::listed,
     rental::Rented,
     resources::is_absent,
+    share::Share,
 };
 
 /// What is known of one accelerator, from discovery or from a person.
@@ -208,6 +210,9 @@ pub struct HostFacts {
     pub machine: Option<HostName>,
     pub cpu: f64,
     pub memory_mib: Mebibytes,
+    /// Jobs without cards leave this many cores for each free GPU, and the same part of the RAM.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub cores_per_gpu: f64,
     /// Why the last search for cards failed. The cards known before it are kept.
     pub discovery_error: Option<String>,
     /// It is null until the host's agent has reported.
@@ -274,10 +279,16 @@ pub struct Host {
     pub cordoned: bool,
     /// Why, in an admin's words.
     pub reason: Option<String>,
+    /// Its planned windows, by their start. Those that are over stay until the next one is planned.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub maintenance: Vec<Maintenance>,
     /// It is being removed, and gets no work.
     pub retiring: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rented: Option<Box<Rented>>,
+    /// The public key that it has made to join with, if it came by an invitation.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub public_key: Option<String>,
     pub revision: u64,
     #[schemars(with = "Time")]
     pub created_at: Timestamp,
@@ -295,8 +306,10 @@ impl Host {
             joined: false,
             cordoned: false,
             reason: None,
+            maintenance: Vec::new(),
             retiring: false,
             rented: None,
+            public_key: None,
             revision: 0,
             created_at: now,
             updated_at: now,
@@ -309,6 +322,24 @@ impl Host {
             memory: self.facts.memory_mib,
             jobs: limits::JOBS_PER_HOST,
         }
+    }
+
+    /// The cores and RAM that are kept for the jobs that would use this many free GPUs.
+    pub fn kept_for(&self, cards: Share) -> Amounts {
+        let HostFacts { cpu, memory_mib, cores_per_gpu, .. } = self.facts;
+        let cores = (cores_per_gpu * f64::from(cards)).min(cpu);
+        let part = if cores > 0.0 { cores / cpu } else { 0.0 };
+        let memory = Mebibytes((memory_mib.0 as f64 * part) as u64);
+        Amounts { cpu: Millicores((cores * 1000.0) as u64), memory, jobs: 0 }
+    }
+
+    /// The windows of maintenance that are under way or still to come.
+    pub fn maintenance_after(&self, now: Timestamp) -> impl Iterator<Item = &Maintenance> {
+        self.maintenance.iter().filter(move |window| window.ends_at > now)
+    }
+
+    pub fn is_in_maintenance(&self, now: Timestamp) -> bool {
+        self.maintenance_after(now).any(|window| window.starts_at <= now)
     }
 
     /// Whether admins let it have work.

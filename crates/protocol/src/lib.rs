@@ -29,6 +29,7 @@ pub mod jetstream;
 pub mod job;
 pub mod labels;
 pub mod limits;
+pub mod maintenance;
 pub mod millis;
 pub mod money;
 pub mod name;

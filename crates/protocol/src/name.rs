@@ -96,6 +96,27 @@ impl ProjectName {
     pub fn shared() -> Self {
         Self("shared".into())
     }
+
+    /// Whether one name looks like a slip for the other. Numbered names, such as `team1` and `team2` or `lab-a`
+    /// and `lab-b`, do not.
+    pub fn is_nearly(&self, other: &Self) -> bool {
+        let stem = |name: &str| {
+            let name = name.replace('_', "-").replace(|c: char| c.is_ascii_digit(), "");
+            let parts = name.split('-').filter(|part| part.len() > 1);
+            String::from_iter(parts)
+        };
+        let bare = |name: &Self| name.0.replace(['-', '_'], "");
+        let (own, theirs) = (bare(self), bare(other));
+        if own != theirs && stem(&self.0) == stem(&other.0) {
+            return false;
+        }
+        let is_a_swap = strsim::levenshtein(&own, &theirs) > 1;
+        match (own.len().max(theirs.len()), strsim::osa_distance(&own, &theirs)) {
+            (_, 0) | (4.., 1) | (9.., 2) => true,
+            (3, 1) => is_a_swap,
+            _ => false,
+        }
+    }
 }
 
 /// Who sent a request. It is read from the subject, which NATS has checked, never from the body.
@@ -139,6 +160,29 @@ mod tests {
         }
         for good in ["a", "0", "gpu-1_b", &"a".repeat(63)] {
             assert_eq!(good.parse::<HostName>().unwrap().as_str(), good);
+        }
+    }
+
+    #[test]
+    fn a_slip_is_nearly_a_projects_name_and_a_numbered_sibling_is_not() {
+        let is_nearly = |pair: &str| {
+            let (a, b) = pair.split_once(' ').unwrap();
+            a.parse::<ProjectName>().unwrap().is_nearly(&b.parse().unwrap())
+        };
+        for slip in [
+            "visoin vision",
+            "vison vision",
+            "robotic robotics",
+            "npl nlp",
+            "bio_lab bio-lab",
+            "team-1 team1",
+        ] {
+            assert!(is_nearly(slip), "{slip}");
+        }
+        for other in
+            ["team1 team2", "lab-a lab-b", "lab lab2", "cv nlp", "a b", "vision speech", "bio geo"]
+        {
+            assert!(!is_nearly(other), "{other}");
         }
     }
 

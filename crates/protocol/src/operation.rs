@@ -149,7 +149,7 @@ impl Route for FromAgent {
     }
 }
 
-/// From a rented machine that holds only its token.
+/// From a rented or invited machine that holds only its token.
 pub struct FromMachine;
 
 impl Route for FromMachine {

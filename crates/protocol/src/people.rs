@@ -9,7 +9,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Caller, ProjectName, Timestamp, UserName, contract::Time, policy::Policy};
+use crate::{
+    Caller, ProjectName, Timestamp, UserName, contract::Time, policy::Policy, resources::is_absent,
+};
 
 const NAMESPACE: Uuid = Uuid::from_u128(0x5b1f_7c0e_93d4_4a52_8e61_acce_1b05_0001);
 
@@ -53,6 +55,16 @@ pub struct User {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub revoked_at: Option<Timestamp>,
+    /// When the user will be revoked, unless an admin adds them again with another time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub expires_at: Option<Timestamp>,
+    /// The user is revoked, has no unfinished job, and is in no list. The record stays so that its uid is never reused.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub removed: bool,
+    /// The public keys that the user's machines have made to join with, since the last revocation.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub public_keys: Vec<String>,
     #[schemars(with = "Time")]
     pub created_at: Timestamp,
 }

@@ -5,7 +5,12 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, ProjectName, phrase::span, share::Share};
+use crate::{
+    Caller, Error, ProjectName,
+    phrase::{counted, span},
+    resources::is_absent,
+    share::Share,
+};
 
 /// The rules by which a project's jobs are scheduled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -13,6 +18,12 @@ use crate::{Error, ProjectName, phrase::span, share::Share};
 pub struct Policy {
     /// The most cards that its jobs hold at once, apart from preemptible ones.
     pub quota: Option<u32>,
+    /// The same for the jobs of each of its users.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub user_quota: Option<u32>,
+    /// The most cores that its jobs book at once, apart from preemptible ones.
+    #[serde(skip_serializing_if = "is_absent")]
+    pub core_quota: Option<u32>,
     /// A project with a higher one goes first, whatever it has used.
     pub priority: i32,
     /// Among projects of one priority, twice the weight earns twice the cards.
@@ -33,6 +44,8 @@ impl Default for Policy {
     fn default() -> Self {
         Self {
             quota: None,
+            user_quota: None,
+            core_quota: None,
             priority: 0,
             weight: 1,
             default_time_limit_ms: None,
@@ -44,9 +57,46 @@ impl Default for Policy {
     }
 }
 
+/// What a quota limits. Cores are counted in the type of cards, with one core for a whole card.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum QuotaKind {
+    UserCards,
+    ProjectCards,
+    ProjectCores,
+}
+
+impl QuotaKind {
+    /// A user's own quota is first, so that a job which waits for it reserves nothing of the project's.
+    pub const ALL: [Self; 3] = [Self::UserCards, Self::ProjectCards, Self::ProjectCores];
+
+    /// Which of a job's two amounts counts against this quota.
+    pub fn counted(self, cards: Share, cores: Share) -> Share {
+        if self == Self::ProjectCores { cores } else { cards }
+    }
+
+    /// "project vision", or "user ann"
+    pub fn holder(self, owner: &Caller) -> String {
+        match self {
+            Self::UserCards => format!("user {}", owner.user),
+            _ => format!("project {}", owner.project),
+        }
+    }
+
+    /// "2 cards", or "64 cores"
+    pub fn amount(self, amount: Share) -> String {
+        counted(amount, if self == Self::ProjectCores { "core" } else { "card" })
+    }
+}
+
 impl Policy {
-    pub fn most_cards(&self) -> Option<Share> {
-        self.quota.map(|cards| Share::cards(cards as usize))
+    pub fn limit(&self, kind: QuotaKind) -> Option<Share> {
+        let limit = match kind {
+            QuotaKind::UserCards => self.user_quota,
+            QuotaKind::ProjectCards => self.quota,
+            QuotaKind::ProjectCores => self.core_quota,
+        };
+        limit.map(|whole| Share::cards(whole as usize))
     }
 
     /// The time limit of a new job that asked for this one.

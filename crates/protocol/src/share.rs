@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::amount::Mebibytes;
+use crate::amount::{Mebibytes, Millicores};
 
 /// In billionths of a card.
 #[derive(
@@ -20,6 +20,11 @@ impl Share {
 
     pub const fn cards(count: usize) -> Self {
         Self(Self::WHOLE.0 * count as u64)
+    }
+
+    /// Cores as a quota counts them.
+    pub const fn cores(cpu: Millicores) -> Self {
+        Self(cpu.0.saturating_mul(Self::WHOLE.0 / 1000))
     }
 
     /// What `part` is of `whole`, which is not 0.

@@ -13,7 +13,7 @@ use std::{
 use accelbus_protocol::ErrorCode;
 use prometheus_client::{
     collector::Collector,
-    encoding::{DescriptorEncoder, text},
+    encoding::{DescriptorEncoder, prometheus_text, text},
     metrics::{
         MetricType,
         counter::Counter,
@@ -23,7 +23,7 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
-pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 type Labels = Vec<(&'static str, String)>;
 type Source = dyn Fn(&mut Gauges) + Send + Sync;
@@ -60,12 +60,17 @@ fn owned(labels: &[(&'static str, &dyn fmt::Display)]) -> Labels {
         .collect()
 }
 
-/// All metrics, in the OpenMetrics text format.
-pub fn scrape() -> String {
+/// The content type and the text of all metrics. They are in OpenMetrics for a client that `accepts` that, as
+/// Prometheus does, and otherwise in the older format that `promtool` reads.
+pub fn scrape(accepts: &str) -> (&'static str, String) {
     let mut text = String::new();
     // Writing to a string cannot fail.
-    let _ = text::encode(&mut text, &lock(&REGISTRY));
-    text
+    if accepts.contains("application/openmetrics-text") {
+        let _ = text::encode(&mut text, &lock(&REGISTRY));
+        return (OPEN_METRICS, text);
+    }
+    let _ = prometheus_text::encode(&mut text, &lock(&REGISTRY));
+    (prometheus_text::CONTENT_TYPE, text)
 }
 
 /// The counters named `accelbus_<name>_total`. Create each family once, in a static.

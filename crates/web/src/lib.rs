@@ -24,7 +24,7 @@ use accelbus_protocol::Error;
 use accelbus_service::{Service, metrics};
 use accelbus_store::{Location, ServiceError, commit::CommitLoop, take_over};
 pub use db::backup::{back_up, restore};
-pub use http::port::serve_http;
+pub use http::port::{Identity, serve_http};
 pub use site::BaseUrl;
 use tokio::net::TcpListener;
 
@@ -33,12 +33,14 @@ use crate::{directory::Directory, logins::Logins, webhooks::Webhooks};
 const SERVICE: &str = "web";
 
 /// Where the dashboard listens, and where browsers find it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Settings {
     /// It listens at the first of these that is free.
     pub listen: Vec<SocketAddr>,
     /// By default, where it listens.
     pub site: Option<BaseUrl>,
+    /// Without it, it serves plain HTTP.
+    pub tls: Option<Identity>,
 }
 
 /// The running service, with the dashboard's address.
@@ -56,7 +58,14 @@ pub async fn start(
 ) -> Result<Started, ServiceError> {
     // First, so that a copy that cannot serve does not depose one that can.
     let (listener, address) = listen(&settings.listen).await?;
-    let site = settings.site.clone().unwrap_or_else(|| BaseUrl::at(address));
+    let site = settings.site.clone().unwrap_or_else(|| match &settings.tls {
+        Some(identity) => BaseUrl::secure(&identity.name, address.port()),
+        None => BaseUrl::at(address),
+    });
+    let tls = settings.tls.as_ref().map(Identity::acceptor).transpose();
+    let tls = tls.map_err(|error| {
+        Error::invalid(format!("cannot use the dashboard's certificate: {error}"))
+    })?;
     let (database, mut server) = take_over(&bus, &database, &db::SCHEMA).await?;
     let generation = database.generation().await?;
     let (commits, writer, _) = CommitLoop::new(SERVICE, &database, db::Stored).await?;
@@ -81,7 +90,7 @@ pub async fn start(
     let mut service = server.start().await;
     service.spawn(metrics::measure(move |gauges| webhooks.measure(gauges)));
     let dashboard = http::Dashboard::new(bus, directory, logins, site.clone(), generation);
-    service.spawn(http::serve(listener, dashboard));
+    service.spawn(http::serve(listener, tls, dashboard));
     Ok(Started { service, site, port: address.port() })
 }
 

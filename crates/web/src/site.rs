@@ -19,7 +19,19 @@ impl BaseUrl {
         Self(format!("http://{address}"))
     }
 
-    pub(crate) fn is_secure(&self) -> bool {
+    pub(crate) fn secure(host: &str, port: u16) -> Self {
+        match host.parse() {
+            Ok(ip) => Self(format!("https://{}", SocketAddr::new(ip, port))),
+            Err(_) => Self(format!("https://{host}:{port}")),
+        }
+    }
+
+    /// Its host's name or address.
+    pub fn host(&self) -> Option<String> {
+        Some(Url::parse(&self.0).ok()?.host_str()?.trim_matches(['[', ']']).into())
+    }
+
+    pub fn is_secure(&self) -> bool {
         self.0.starts_with("https:")
     }
 }

@@ -9,7 +9,9 @@ import socket
 import time
 import uuid
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from typing import Any, Literal, Self, Unpack
+from typing import Any, Literal
+
+from typing_extensions import Self, Unpack
 
 from . import _files, _lines
 from ._calls import SLICE, Caller, log
@@ -32,7 +34,8 @@ class AsyncClient:
 
     The credential is `creds`, or `NATS_CREDS`, or the saved login, or the local deployment's.
     Inside a job, with neither of the first two, the client uses the job's socket. The server is
-    `server`, or `NATS_URL`, or the one that the credential names.
+    `server`, or `NATS_URL`, or the one that the credential names. If you have logged in to several
+    projects, `project` picks one.
 
     While the broker is away, a call tries again for `patience` seconds and then raises
     `Unavailable`. Whatever waits or follows rides out an outage of any length, or until its
@@ -44,9 +47,10 @@ class AsyncClient:
         creds: str | os.PathLike[str] | None = None,
         *,
         server: str | None = None,
+        project: str | None = None,
         patience: float = 10.0,
     ) -> None:
-        self._caller = Caller(_lines.choose(creds, server), patience)
+        self._caller = Caller(_lines.choose(creds, server, project), patience)
         # A restart of the broker must not fail a job.
         self._is_inside = isinstance(self._caller.line, _lines.JobLine)
 

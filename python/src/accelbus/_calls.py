@@ -6,7 +6,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from typing import Any
 
 from . import _errors
@@ -49,11 +49,9 @@ class Caller:
         """Tries again for the client's patience, or with `persist` for as long as it takes."""
         timeout = _REPLY + (body.get("timeout_ms") or 0) / 1000
         give_up = None
-        task = asyncio.current_task()
-        cancellations = task.cancelling() if task else 0
         while True:
             try:
-                return await self.once(operation, body, timeout)
+                return await _cancellable(self.once(operation, body, timeout))
             except (Busy, Unavailable) as error:
                 give_up = give_up or time.monotonic() + self._patience
                 if time.monotonic() >= give_up:
@@ -62,9 +60,6 @@ class Caller:
                         raise
                     log.warning("%s; still waiting, and running jobs go on", error)
                     give_up = math.inf
-            # nats-py can swallow a cancellation that comes while it connects or closes.
-            if task and task.cancelling() > cancellations:
-                raise asyncio.CancelledError
             await asyncio.sleep(_RETRY)
 
     async def wait(self, operation: str, body: Body, timeout: float | None, what: str) -> Reply:
@@ -80,13 +75,23 @@ class Caller:
                 reply = await asyncio.wait_for(
                     asking, None if left == math.inf else left + _LAST_WORD
                 )
-            except TimeoutError:
+            except asyncio.TimeoutError:
                 cause = "the broker does not answer"
                 raise WaitTimeout(f"timed out waiting for {what}, and {cause}") from None
             if not reply["timed_out"]:
                 return reply
             if left <= SLICE:
                 raise WaitTimeout(f"timed out waiting for {what}")
+
+
+async def _cancellable(asking: Coroutine[Any, Any, Reply]) -> Reply:
+    """Runs it as a task, since nats-py can swallow a cancellation while it connects or closes."""
+    task = asyncio.create_task(asking)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    try:
+        return await asyncio.shield(task)
+    finally:
+        task.cancel()
 
 
 def _encode(body: Body) -> bytes:

@@ -28,17 +28,18 @@ class Credential:
     tls: ssl.SSLContext | None
 
 
-def find() -> Path:
-    """The saved login, or else the local deployment's admin."""
+def find(project: str | None) -> Path:
+    """The login that is saved for `project`, or the usual one, or the local deployment's admin."""
     state = Path(os.environ.get("XDG_STATE_HOME", ""))
     state = state if state.is_absolute() else Path.home() / ".local/state"
     home = Path(os.environ.get("ACCELBUS_HOME") or state / "accelbus")
-    for path in [home / "login.creds", home / "admin.creds"]:
+    others = [path for path in home.glob("logins/*.creds") if path.stem == project]
+    for path in [*others, home / "login.creds", home / "admin.creds"]:
         if os.path.exists(path):
             return path
     raise Unavailable(
         f"there is no deployment in {home}; start one with `accelbus up`, "
-        "or use one with `accelbus login FILE`"
+        "or use one with `accelbus join TOKEN` or `accelbus login FILE`"
     )
 
 

@@ -24,17 +24,22 @@ _PAUSES_AFTER_A_REFUSAL = (0.1, 0.4, 1.0)
 _LINE_BYTES = 8 * 1024 * 1024
 
 
-def choose(creds: str | os.PathLike[str] | None, server: str | None) -> "NatsLine | JobLine":
+def choose(creds: str | os.PathLike[str] | None, server: str | None, project: str | None) -> "NatsLine | JobLine":
     named = creds or os.environ.get("NATS_CREDS")
     # An attached command has a job's variables, but is its user's own.
     is_a_job = not named and "ACCELBUS_ATTACHED" not in os.environ
     if is_a_job and (socket := os.environ.get("ACCELBUS_SOCKET")):
+        if project:
+            raise Invalid("a job always acts in its own project; leave `project` out", "project")
         return JobLine(Path(socket))
     if is_a_job and "ACCELBUS_JOB_ID" in os.environ:
         raise Forbidden(
             "a job holds no credential, and this one has no ACCELBUS_SOCKET; give `creds`"
         )
-    credential = _credential.read(Path(named).expanduser() if named else _credential.find())
+    credential = _credential.read(Path(named).expanduser() if named else _credential.find(project))
+    if project not in (None, credential.project):
+        cause = f"the credential is for {credential.project}"
+        raise Forbidden(f"you have no login for project {project}; {cause}")
     urls = server or os.environ.get("NATS_URL") or credential.server or _DEFAULT_SERVER
     return NatsLine(credential, [_address(url.strip()) for url in urls.split(",")])
 
@@ -180,7 +185,7 @@ class JobLine:
     async def send(self, operation: str, body: bytes, timeout: float) -> bytes:
         try:
             return await asyncio.wait_for(self._converse(operation, body), timeout)
-        except TimeoutError:
+        except asyncio.TimeoutError:
             raise Unavailable(f"`{operation}` got no answer in time") from None
         except OSError as error:
             raise NotFound(f"cannot reach the job's keeper at {self._socket}: {error}") from None

@@ -16,13 +16,17 @@ class Record:
     raw: Mapping[str, Any] = field(repr=False, compare=False)
 
 
+def _time(text: str) -> datetime:
+    """Python 3.10's `fromisoformat` takes neither a Z nor every length of fraction."""
+    seconds, _, fraction = text.removesuffix("Z").partition(".")
+    return datetime.fromisoformat(f"{seconds}.{fraction:0<6.6}+00:00")
+
+
 def read(kind: type[R], raw: Mapping[str, Any], **given: Any) -> R:
     values: dict[str, Any] = {}
     for each in dataclasses.fields(kind):
         value = raw.get(each.name, {} if each.name == "tags" else None)
-        values[each.name] = (
-            datetime.fromisoformat(value) if value and each.type in _TIMES else value
-        )
+        values[each.name] = _time(value) if value and each.type in _TIMES else value
     return kind(**(values | given | {"raw": raw}))
 
 

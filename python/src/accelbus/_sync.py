@@ -7,7 +7,9 @@ import functools
 import os
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from typing_extensions import Self
 
 from ._async import AsyncClient
 from ._errors import Invalid
@@ -50,9 +52,10 @@ class Client:
         creds: str | os.PathLike[str] | None = None,
         *,
         server: str | None = None,
+        project: str | None = None,
         patience: float = 10.0,
     ) -> None:
-        self._client = AsyncClient(creds, server=server, patience=patience)
+        self._client = AsyncClient(creds, server=server, project=project, patience=patience)
         self._process = os.getpid()
         #: Keeps a call from being handed to a loop that is about to stop.
         self._handing_over = threading.Lock()

@@ -22,6 +22,8 @@ impl Tour {
         assert_eq!(self.live.hear("project.updated", &name).await["data"], project);
         assert_eq!(member.call("inventory.booking.list", json!({})).await["bookings"], json!([]));
         assert_eq!(member.call("tracker.disk", json!({})).await["full"], false);
+        let after_the_last = json!({"marker": "zzzzzzzz"});
+        assert_eq!(member.call("tracker.host.use", after_the_last).await["hosts"], json!([]));
         let usage =
             member.call("tracker.usage", json!({"from": "2026-01-01", "by": ["day"]})).await;
         assert_eq!(usage, json!({"usage": [], "next_marker": null, "lacks_costs": false}));

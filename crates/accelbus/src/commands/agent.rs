@@ -72,7 +72,7 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
         },
     };
     let is_alone = creds.is_some() || !home.admin_credentials().exists();
-    let access = Target { server: target.server.clone(), creds }.access(Home::admin_credentials)?;
+    let access = target.with_creds(creds).access(Home::admin_credentials)?;
     let monitor = monitor.start().await?;
     let Started { mut agent, description } = tokio::select! {
         () = stop.requested() => return Ok(()),
@@ -114,18 +114,10 @@ async fn join(file: &Path, home: &Home, target: &Target) -> anyhow::Result<PathB
             file.display()
         );
     };
-    let given = Target { server: target.server.clone(), creds: Some(file.into()) };
+    let given = target.with_creds(Some(file.into()));
     let access: Access = given.access(Home::admin_credentials)?;
     Bus::connect(&access, &role).await?;
-    agent_settings::check_has_no_jobs_as_another_host(home, host)?;
-    let machine = Machine::joining(home)?;
-    let before = role_in(&machine.file(CREDENTIAL));
-    if let Some(Role::Agent(old)) = before.filter(|before| *before != role) {
-        agent_settings::rename(home, &old, host)?;
-    }
-    let saved = machine.file_to_write(CREDENTIAL)?;
-    write_credentials(&saved, &credentials.with_server(&access.server))?;
-    Ok(saved)
+    agent_settings::save_credential(home, host, &credentials.with_server(&access.server))
 }
 
 /// A rented machine gets its host's credential from the renter, once.

@@ -21,6 +21,9 @@ pub struct Args {
     /// Replace a file that is there
     #[arg(long)]
     force: bool,
+    /// Leave out the file store and jobs' variables, as the daily backup of `up` does
+    #[arg(long)]
+    records_only: bool,
     #[command(flatten)]
     database: DatabaseFlag,
     #[command(flatten)]
@@ -28,7 +31,7 @@ pub struct Args {
 }
 
 pub async fn run(
-    Args { file, force, database, files }: Args,
+    Args { file, force, records_only, database, files }: Args,
     target: &Target,
 ) -> anyhow::Result<()> {
     let (home, file) = (Home::find()?, std::path::absolute(file)?);
@@ -48,15 +51,19 @@ pub async fn run(
 
     let place = file.parent().unwrap_or(&file);
     let bundle = Bundle::new_in(place)?;
-    let waiting = waiting_submits(&home, target, place).await.unwrap_or_else(|error| {
-        note!("it leaves out the durable submits that wait in their queues: {error:#}");
-        Vec::new()
-    });
     let from = |kind| database.location(&home, kind);
     // First, so that no webhook is ahead of what the feeds had.
     accelbus_web::back_up(&from(Kind::Web)?, &bundle.database(Kind::Web)).await?;
     let copy = bundle.database(Kind::Tracker);
-    accelbus_process_tracker::back_up(&from(Kind::Tracker)?, waiting, &copy).await?;
+    if records_only {
+        accelbus_process_tracker::back_up_without_variables(&from(Kind::Tracker)?, &copy).await?;
+    } else {
+        let waiting = waiting_submits(&home, target, place).await.unwrap_or_else(|error| {
+            note!("it leaves out the durable submits that wait in their queues: {error:#}");
+            Vec::new()
+        });
+        accelbus_process_tracker::back_up(&from(Kind::Tracker)?, waiting, &copy).await?;
+    }
     // After the tracker, and the keys last, so that each knows all that the one before refers to.
     accelbus_inventory::back_up(&from(Kind::Inventory)?, &bundle.database(Kind::Inventory)).await?;
     // A deployment need not have a renter.
@@ -65,9 +72,14 @@ pub async fn run(
     }
     bundle.take_files_from(&home)?;
     let has_keys = bundle.keys().is_some();
-    let store = files.location(&[&home], &home, &from(Kind::Tracker)?)?;
-    let mut stored = BackedUpFiles::of(&bundle.database(Kind::Tracker), &store).await?;
-    bundle.pack(&file, &mut stored).with_context(|| format!("cannot write {}", file.display()))?;
+    let mut stored = None;
+    if !records_only {
+        let store = files.location(&[&home], &home, &from(Kind::Tracker)?)?;
+        stored = Some(BackedUpFiles::of(&bundle.database(Kind::Tracker), &store).await?);
+    }
+    bundle
+        .pack(&file, stored.as_mut())
+        .with_context(|| format!("cannot write {}", file.display()))?;
 
     let keys = match has_keys {
         true => "It holds the signing keys, so keep it as secret as they are".into(),
@@ -75,7 +87,9 @@ pub async fn run(
     };
     let size = bytes(file.metadata()?.len());
     note!("wrote {} ({size}) from {}. {keys}", file.display(), database.describe(&home)?);
-    for part in stored.left_out {
+    let files_and_variables =
+        vec!["the file store, jobs' variables and the submits that wait".into()];
+    for part in stored.map_or(files_and_variables, |stored| stored.left_out) {
         note!("it leaves out {part}");
     }
     Ok(())

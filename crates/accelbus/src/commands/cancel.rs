@@ -25,14 +25,21 @@ pub struct Args {
     /// All unfinished jobs of this user
     #[arg(long, group = "which", value_name = "NAME")]
     user: Option<UserName>,
-    /// The project of --user, if several have a user of that name
-    #[arg(long, conflicts_with_all = ["ids", "mine"], value_name = "NAME")]
+    /// The project of --user, if several have a user of that name; or one of your own projects
+    #[arg(long, value_name = "NAME")]
     project: Option<ProjectName>,
     #[command(flatten)]
     format: Format,
 }
 
 pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
+    if let Some(project) = args.project.as_ref().filter(|_| args.user.is_none()) {
+        let is_own = broker.own_user().is_some_and(|user| user.project == *project);
+        anyhow::ensure!(
+            is_own,
+            "you have no login for project {project}; to cancel another user's jobs, add --user"
+        );
+    }
     let owner = match args.user {
         Some(user) => Some(find_user(user, args.project, broker).await?),
         None => args.mine.then(|| broker.caller.clone()),

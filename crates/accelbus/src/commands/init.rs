@@ -6,6 +6,7 @@
 
 use std::{
     fs::{self, Permissions},
+    net::{AddrParseError, IpAddr, Ipv4Addr},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
@@ -14,13 +15,16 @@ use accelbus_bus::credentials::Role;
 use accelbus_deployment::{
     files::{self, write_secret},
     home::Home,
+    listen::PublicAddress,
     machine::CREDENTIAL,
     nats::{PINGS, jetstream_configuration},
     note, note_if_admin_is_revoked,
     services::{self, Kind},
+    tls::{self, Tls},
 };
 use accelbus_inventory::{Admission, Authority};
 use accelbus_protocol::{Caller, HostName};
+use accelbus_web::BaseUrl;
 use anyhow::{Context, ensure};
 use serde_json::json;
 use uuid::Uuid;
@@ -34,7 +38,7 @@ const MONITOR: &str = "127.0.0.1:8222";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Gets a folder for each part: admin, nats, postgres, inventory, tracker, mapper, renter, web and agent
+    /// Gets a folder for each part: admin, tls, nats, postgres, inventory, tracker, mapper, renter, web and agent
     #[arg(value_name = "DIR")]
     folder: PathBuf,
     /// The server's address as the admin reaches it
@@ -46,9 +50,32 @@ pub struct Args {
     /// Also configure a NATS cluster of these machines, three or more
     #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
     cluster: Vec<HostName>,
+    /// The address on which the server's port is published
+    #[arg(long, env = "ACCELBUS_BIND", value_name = "ADDR", default_value = "127.0.0.1", value_parser = published)]
+    bind: IpAddr,
+    /// Have the server speak TLS, under a CA of the deployment's own [default: if --bind is beyond loopback]
+    #[arg(long, env = "ACCELBUS_TLS", value_name = "true|false", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    tls: Option<bool>,
+    /// The dashboard as browsers reach it, if that is by another name than the server's
+    #[arg(long, env = "ACCELBUS_WEB_URL", value_name = "URL")]
+    web_url: Option<BaseUrl>,
 }
 
-pub fn run(Args { folder, address, agent, cluster }: Args) -> anyhow::Result<()> {
+/// Compose writes an IPv6 address in brackets.
+fn published(typed: &str) -> Result<IpAddr, AddrParseError> {
+    typed.trim_matches(['[', ']']).parse()
+}
+
+/// The hosts in a list of URLs.
+fn hosts_in(address: &str) -> impl Iterator<Item = String> {
+    let as_site =
+        |url: &str| format!("https://{}", url.rsplit("://").next().unwrap_or(url)).parse();
+    address.split(',').filter_map(move |url| BaseUrl::host(&as_site(url).ok()?))
+}
+
+pub fn run(
+    Args { folder, address, agent, cluster, bind, tls, web_url }: Args,
+) -> anyhow::Result<()> {
     let home = Home::at(&std::path::absolute(folder)?);
     let shown = home.path().display();
     ensure!(
@@ -63,13 +90,26 @@ pub fn run(Args { folder, address, agent, cluster }: Args) -> anyhow::Result<()>
 
     let authority = Authority::open_or_create(&services::keys(&home)?)?;
     note_if_admin_is_revoked(&authority);
-    let admin = authority.issue(&Role::User(Caller::admin()))?.with_server(&address);
+    // Containers reach the server by the names of their services.
+    let nodes = cluster.iter().map(ToString::to_string).chain(["nats".into()]);
+    let names = hosts_in(&address).chain(web_url.and_then(|url| url.host())).chain(nodes);
+    let mut certificates =
+        Tls::open(&home, PublicAddress::new(Ipv4Addr::LOCALHOST.into(), names.collect()))?;
+    certificates.issue_into(&home.folder(Kind::Web.name())?)?;
+    let has_tls = tls.unwrap_or(!bind.is_loopback());
+    if has_tls {
+        certificates.issue_into(&home.folder("nats")?)?;
+    }
+    let ca = has_tls.then_some(certificates.ca.as_str());
+    let address = if has_tls { address.replace("nats://", "tls://") } else { address };
+
+    let issue = |role: &Role| anyhow::Ok(authority.issue(role)?.with_ca(ca));
+    let admin = issue(&Role::User(Caller::admin()))?.with_server(&address);
     write_secret(&Home::at(&home.folder("admin")?).admin_credentials(), admin.text())?;
-    let host = authority.issue(&Role::Agent(agent))?;
-    write_secret(&home.folder("agent")?.join(CREDENTIAL), host.text())?;
-    services::write_all_credentials(&home, |role| Ok(authority.issue(role)?))?;
+    write_secret(&home.folder("agent")?.join(CREDENTIAL), issue(&Role::Agent(agent))?.text())?;
+    services::write_all_credentials(&home, issue)?;
     share_database_password(&home)?;
-    configure_servers(&home.folder("nats")?, &authority, &cluster)?;
+    configure_servers(&home.folder("nats")?, &authority, &cluster, has_tls)?;
     note!("the keys, credentials and passwords in {shown} are ready");
     Ok(())
 }
@@ -94,6 +134,7 @@ fn configure_servers(
     folder: &Path,
     authority: &Authority,
     nodes: &[HostName],
+    has_tls: bool,
 ) -> anyhow::Result<()> {
     let configure = |name: &str, more: &str| {
         let store = folder.join(name);
@@ -102,8 +143,10 @@ fn configure_servers(
         let trust =
             authority.server_configuration(&format!("{store}/accounts"), Admission::Open)?;
         let jetstream = jetstream_configuration(store);
-        let text =
-            format!("port: {DEFAULT_PORT}\nhttp: \"{MONITOR}\"\n{jetstream}{PINGS}{more}{trust}");
+        let tls = if has_tls { tls::configuration(folder) } else { String::new() };
+        let text = format!(
+            "port: {DEFAULT_PORT}\nhttp: \"{MONITOR}\"\n{jetstream}{PINGS}{tls}{more}{trust}"
+        );
         write_secret(&folder.join(format!("{name}.conf")), &text)
     };
     configure("nats", "")?;

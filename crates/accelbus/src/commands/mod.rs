@@ -25,6 +25,7 @@ mod init;
 mod inventory;
 mod job_flags;
 mod jobs;
+mod join;
 mod logs;
 mod manual;
 mod nats_setup;
@@ -56,18 +57,24 @@ mod web;
 mod webhook;
 mod why;
 
+use std::ffi::OsString;
+
 use accelbus_deployment::logging::LogFlags;
+use clap::{CommandFactory, FromArgMatches};
 
 use crate::{
     broker::Target,
     exit::{DONE, Status},
     print::Format,
+    project_flag::{self, ProjectChoice},
 };
 
 /// A GPU broker on NATS: it knows your GPUs, runs each job on the right one, and says when it is done
 #[derive(clap::Parser)]
 #[command(
     version,
+    arg = project_flag::argument(),
+    mut_subcommands = project_flag::add_to,
     after_help = "Start with `accelbus demo`, or with `accelbus up` in a terminal of its own.\n\nExample: accelbus run --gpu 1 -- nvidia-smi"
 )]
 pub struct Cli {
@@ -220,16 +227,16 @@ enum Command {
     /// Read and change the records of accelerators
     #[command(subcommand, after_help = include_str!("help/accelerator.txt"))]
     Accelerator(Box<inventory::accelerator::Command>),
-    /// Add, label, cordon, drain and remove hosts
+    /// Add, label, cordon, drain and remove hosts, and plan their maintenance
     #[command(subcommand, after_help = "Example: accelbus host add gpu-2 --out gpu-2.creds")]
     Host(inventory::host::Command),
-    /// Add and revoke users
+    /// Add, revoke and remove users
     #[command(
         subcommand,
         after_help = "Example: accelbus user add ann --project vision --out ann.creds"
     )]
     User(inventory::user::Command),
-    /// List and add projects, and set their quotas and limits
+    /// List, add and delete projects, and set their quotas and limits
     #[command(subcommand, after_help = "Example: accelbus project update vision --quota 8")]
     Project(inventory::project::Command),
     /// Keep cards for a user or a project between two times
@@ -244,10 +251,16 @@ enum Command {
         after_help = "Example: accelbus profile create train --gpu A100:2 --cpus 16"
     )]
     Profile(Box<inventory::profile::Command>),
+    /// Print a token with which a person or a host can join
+    #[command(subcommand, after_help = include_str!("help/invite.txt"))]
+    Invite(inventory::invite::Command),
+    /// Log in, or become a host, with the token of an invitation
+    #[command(after_help = include_str!("help/join.txt"))]
+    Join(join::Args),
     /// Use this credential from now on
     #[command(after_help = "Example: accelbus login ann.creds")]
     Login(inventory::login::Args),
-    /// Forget the saved login
+    /// Forget the saved logins
     #[command(after_help = "Example: accelbus logout")]
     Logout,
     /// Print a shell's script for completing commands and flags
@@ -274,7 +287,7 @@ enum Command {
     PretendCloud(pretend_cloud::Args),
     /// Run a whole deployment on this machine, in the foreground
     #[command(after_help = include_str!("help/up.txt"))]
-    Up(up::Args),
+    Up(Box<up::Args>),
     /// Make the keys, passwords and credentials of a deployment in containers; safe to repeat
     #[command(after_help = "Example: accelbus init /var/lib/accelbus --agent gpu-1")]
     Init(init::Args),
@@ -302,6 +315,16 @@ enum Command {
 }
 
 impl Cli {
+    /// Exits with a message if the arguments are wrong, or ask for help.
+    pub fn read(arguments: Vec<OsString>) -> Self {
+        let mut matches = Self::command().get_matches_from(arguments);
+        let project = ProjectChoice::find(&matches);
+        let read = Self::from_arg_matches_mut(&mut matches);
+        let mut cli = read.unwrap_or_else(|error| error.format(&mut Self::command()).exit());
+        cli.target.project = project;
+        cli
+    }
+
     /// Whether its exit status is that of a command in a job.
     pub fn runs_a_command(&self) -> bool {
         matches!(self.command, Command::Run(_) | Command::Exec(_) | Command::RemoteShell(_))
@@ -375,6 +398,8 @@ impl Cli {
             Command::User(command) => inventory::user::run(command, target).await,
             Command::Project(command) => inventory::project::run(command, &broker.await?).await,
             Command::Profile(command) => inventory::profile::run(*command, &broker.await?).await,
+            Command::Invite(command) => inventory::invite::run(command, target).await,
+            Command::Join(args) => join::run(args, target).await,
             Command::Login(args) => inventory::login::login(args, target).await,
             Command::Logout => inventory::login::logout(),
             Command::Completions(args) => completions::run(args),
@@ -386,7 +411,7 @@ impl Cli {
             #[cfg(agent)]
             Command::PretendCloud(args) => pretend_cloud::run(args),
             Command::Init(args) => init::run(args),
-            Command::Up(args) => up::run(args).await,
+            Command::Up(args) => up::run(*args).await,
             Command::Backup(args) => backup::run(args, target).await,
             Command::Restore(args) => restore::run(args, target).await,
             Command::Release(format) => restore::release(format, &broker.await?).await,

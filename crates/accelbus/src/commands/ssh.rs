@@ -61,6 +61,9 @@ fn proxy_command(target: &Target) -> anyhow::Result<String> {
     if let Some(file) = &target.creds {
         words.extend(["--creds".into(), absolute(file)?.into()]);
     }
+    if let Some(project) = &target.project {
+        words.extend(["--project".into(), project.name.as_str().into()]);
+    }
     let quote = |word: &OsString| {
         let text = word.to_str().with_context(|| format!("{} is not UTF-8", word.display()))?;
         ensure!(

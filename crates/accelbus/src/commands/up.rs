@@ -6,6 +6,7 @@ use accelbus_bus::{Bus, credentials::Role};
 use accelbus_deployment::{
     Deployment,
     agent_flags::AgentFlags,
+    daily_backups::BackupFlags,
     database_flag::DatabaseFlag,
     farewell,
     home::Home,
@@ -38,6 +39,8 @@ pub struct Args {
     web: WebFlags,
     #[command(flatten)]
     database: DatabaseFlag,
+    #[command(flatten)]
+    backups: BackupFlags,
     /// Leave parts out, to be run with `serve` or `agent`
     #[arg(long, env = "ACCELBUS_WITHOUT", value_name = "PARTS", value_delimiter = ',')]
     without: Vec<Part>,
@@ -141,7 +144,10 @@ async fn serve(
             "commands here use the saved login, not that credential; `accelbus logout` ends that"
         );
     }
-    Err(deployment.broken().await)
+    tokio::select! {
+        error = deployment.broken() => Err(error),
+        never = args.backups.keep_backing_up(home) => match never {},
+    }
 }
 
 async fn warn_of_rentals(deployment: &Deployment) {

@@ -12,11 +12,18 @@ use procfs::Current;
 
 use super::Found;
 
+/// By default each GPU is kept this many cores, as long as all of them together get at most half of the host.
+const USUAL_CORES_PER_GPU: f64 = 4.0;
+/// On a smaller host nothing is kept by default, since that would leave other jobs a single core.
+const FEWEST_CORES_TO_KEEP_ANY: f64 = 4.0;
+
 /// An admin's settings for the cores and RAM that a host offers.
 #[derive(Clone, Copy, Debug)]
 pub struct Offer {
     pub cpu: f64,
     pub memory: Mebibytes,
+    /// What jobs without cards leave for each free GPU. By default it follows from the cores and the cards.
+    pub cores_per_gpu: Option<f64>,
 }
 
 impl Offer {
@@ -26,7 +33,16 @@ impl Offer {
         Ok(Self {
             cpu: std::thread::available_parallelism()?.get() as f64,
             memory: Mebibytes(memory.mem_total >> 20),
+            cores_per_gpu: None,
         })
+    }
+
+    fn cores_per_gpu(&self, gpus: usize) -> f64 {
+        match self.cores_per_gpu {
+            Some(cores) => cores,
+            None if gpus == 0 || self.cpu < FEWEST_CORES_TO_KEEP_ANY => 0.0,
+            None => USUAL_CORES_PER_GPU.min(self.cpu / 2.0 / gpus as f64),
+        }
     }
 
     pub(crate) fn facts(
@@ -41,6 +57,7 @@ impl Offer {
             machine,
             cpu: self.cpu,
             memory_mib: self.memory,
+            cores_per_gpu: self.cores_per_gpu(found.all_usable().filter(|it| it.is_gpu()).count()),
             discovery_error: found.error().map(|error| shortened(&error, 500)),
             linked_gpus: found.linked.clone(),
             numa_gpus: found.numa.clone(),

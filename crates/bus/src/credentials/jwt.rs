@@ -36,9 +36,14 @@ pub fn sign_with_times(
     if let Some(expiry) = expiry {
         claims["exp"] = (expiry.as_second() + 1).into();
     }
-    let header = BASE64.encode(r#"{"typ":"JWT","alg":"ed25519-nkey"}"#);
-    let signed = format!("{header}.{}", BASE64.encode(claims.to_string()));
+    let signed = unsigned(&claims.to_string());
     Ok(format!("{signed}.{}", BASE64.encode(issuer.sign(signed.as_bytes())?)))
+}
+
+/// The part of a JWT that is signed.
+pub(super) fn unsigned(claims: &str) -> String {
+    let header = BASE64.encode(r#"{"typ":"JWT","alg":"ed25519-nkey"}"#);
+    format!("{header}.{}", BASE64.encode(claims))
 }
 
 /// Reads the claims without checking the signature, which is the server's job.

@@ -3,6 +3,7 @@
 pub mod jwt;
 mod role;
 mod services;
+mod token;
 
 use std::{
     fs,
@@ -10,11 +11,13 @@ use std::{
     path::Path,
 };
 
+use accelbus_protocol::Timestamp;
 use nkeys::KeyPair;
 pub(crate) use role::ACCOUNT_UPDATE;
 pub use role::Role;
 pub(crate) use services::WEB;
 pub use services::{SERVICE_RIGHTS_VERSION, SERVICES};
+pub use token::{Fingerprint, Token, TokenError};
 
 /// Other NATS clients stop reading at the seed, so this line means nothing to them.
 const SERVER_LINE: &str = "# accelbus server: ";
@@ -108,6 +111,14 @@ impl Credentials {
     pub fn issuer(&self) -> Option<String> {
         let claims = jwt::claims(self.jwt()?)?;
         claims["nats"]["issuer_account"].as_str().or(claims["iss"].as_str()).map(Into::into)
+    }
+
+    pub fn public_key(&self) -> Option<String> {
+        jwt::claims(self.jwt()?)?["sub"].as_str().map(Into::into)
+    }
+
+    pub fn expires_at(&self) -> Option<Timestamp> {
+        Timestamp::from_second(jwt::claims(self.jwt()?)?["exp"].as_i64()?).ok()
     }
 
     /// The same credential with a newer JWT. `None` unless that is for the same key.

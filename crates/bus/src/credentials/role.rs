@@ -25,7 +25,7 @@ pub(crate) const ACCOUNT_UPDATE: &str = "$SYS.REQ.CLAIMS.UPDATE";
 pub enum Role {
     User(Caller),
     Agent(HostName),
-    /// A rented machine that has not joined yet.
+    /// A rented or invited machine that has not joined yet.
     Machine(HostName),
     Service(String),
     /// The inventory, when it tells the server of a revocation. It is of the system account.

@@ -51,6 +51,7 @@ impl Rights {
 
     fn add_inventory(&mut self) {
         self.announce::<InventoryFeed>();
+        self.subscribe.push(format!("{}.inventory.>", FromMachine::PATTERN));
         self.call::<tracker::Evacuate>();
         self.call::<tracker::Settle>();
         // It makes each user's queue, and answers for the queues on a server without JetStream.

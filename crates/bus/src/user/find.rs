@@ -20,6 +20,8 @@ pub const DEFAULT_PORT: u16 = 4222;
 pub const HOME_VARIABLE: &str = "ACCELBUS_HOME";
 /// In the [`home`] folder: the credential that `accelbus login` saved.
 pub const LOGIN_FILE: &str = "login.creds";
+/// In the [`home`] folder: the same person's logins for other projects, as `PROJECT.creds`.
+pub const OTHER_LOGINS_FOLDER: &str = "logins";
 /// In the [`home`] folder: the credential of the local deployment's admin.
 pub const ADMIN_FILE: &str = "admin.creds";
 
@@ -84,7 +86,7 @@ fn saved() -> Result<PathBuf, Error> {
     let found = [LOGIN_FILE, ADMIN_FILE].map(|file| home.join(file));
     found.into_iter().find(|path| path.exists()).ok_or_else(|| {
         Error::unavailable(format!(
-            "there is no deployment in {}; start one with `accelbus up`, or use one with `accelbus login FILE`",
+            "there is no deployment in {}; start one with `accelbus up`, or use one with `accelbus join TOKEN` or `accelbus login FILE`",
             home.display()
         ))
     })

@@ -36,7 +36,7 @@ use accelbus_protocol::{Caller, Error};
 pub use calls::{IDS_PER_LIST, PAGE, all_pages};
 pub use download::{DownloadOptions, DownloadReport, Listed};
 pub use events::{Events, Source};
-pub use find::{ADMIN_FILE, DEFAULT_PORT, HOME_VARIABLE, LOGIN_FILE, home};
+pub use find::{ADMIN_FILE, DEFAULT_PORT, HOME_VARIABLE, LOGIN_FILE, OTHER_LOGINS_FOLDER, home};
 pub use keeper::{ATTACHED_VARIABLE, Keeper, is_a_job, own_job, own_socket};
 pub use logs::Log;
 pub use upload::Upload;

@@ -15,7 +15,15 @@ impl Api {
         new: NewHost,
     ) -> Result<Enrolled<Host>, Error> {
         let ticket = ticket::<AddHost>(&caller, new.request_id.as_ref(), &new)?;
-        let keys = self.keys.lock().await;
+        let mut keys = self.keys.lock().await;
+        if new.replace {
+            if new.name.is_reserved_for_rentals() {
+                return Err(Error::field("replace", "cannot be used for a rented machine"));
+            }
+            self.read::<Host>(Key::Host(new.name.clone())).await?;
+            self.revoke(&mut keys, &Role::Agent(new.name.clone())).await?;
+            self.write::<Host>(&caller, Command::ForgetHostKey(new.name.clone()), None).await?;
+        }
         let creds = keys.issue(&Role::Agent(new.name.clone()))?;
         Ok(Enrolled {
             record: self.write(&caller, Command::AddHost(new.name), ticket).await?,

@@ -6,6 +6,7 @@ mod bookings;
 mod bookmarks;
 mod deleting;
 mod hosts;
+mod invitations;
 mod people;
 mod profiles;
 mod rented;
@@ -28,7 +29,7 @@ use accelbus_protocol::{
 use accelbus_service::Server;
 use accelbus_store::{Database, audit, commit::Writer, outbox::Outbox, unavailable};
 use serde::Serialize;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
 use uuid::Uuid;
 
 use crate::{
@@ -52,6 +53,8 @@ pub struct Api {
     queues: Arc<Queues>,
     batches: Mutex<batches::Batches>,
     bookmarks: Mutex<bookmarks::Bookmarks>,
+    /// Wakes the loop that revokes users when they expire.
+    expiry_changed: Notify,
 }
 
 impl Api {
@@ -64,8 +67,18 @@ impl Api {
         keys: Arc<Mutex<Keys>>,
         queues: Arc<Queues>,
     ) -> Result<Self, Error> {
-        let (batches, bookmarks) = Default::default();
-        let api = Self { bus, database, writer, outbox, keys, queues, batches, bookmarks };
+        let (batches, bookmarks, expiry_changed) = Default::default();
+        let api = Self {
+            bus,
+            database,
+            writer,
+            outbox,
+            keys,
+            queues,
+            batches,
+            bookmarks,
+            expiry_changed,
+        };
         api.apply(None, Command::Initialize, None).await?;
         api.apply(None, Command::Reinstate(None), None).await?;
         api.align_keys_and_records().await?;
@@ -75,6 +88,7 @@ impl Api {
     pub async fn mount(self, server: &mut Server) -> Result<(), Error> {
         let api = &Arc::new(self);
         server.service.spawn(api.clone().keep_revocations_recorded());
+        server.service.spawn(api.clone().revoke_as_they_expire());
         server.handle::<CreateAccelerator, _, _>(api, Self::create_accelerator).await?;
         server.handle::<GetAccelerator, _, _>(api, Self::get_accelerator).await?;
         server.handle::<ListAccelerators, _, _>(api, Self::list_accelerators).await?;
@@ -88,6 +102,7 @@ impl Api {
         server.handle::<GetHost, _, _>(api, Self::get_host).await?;
         server.handle::<ListHosts, _, _>(api, Self::list_hosts).await?;
         api.mount_write::<UpdateHost>(server, Command::UpdateHost).await?;
+        api.mount_write::<MaintainHost>(server, Command::MaintainHost).await?;
         server.handle::<RemoveHost, _, _>(api, Self::remove_host).await?;
         server.handle::<ReportHardware, _, _>(api, Self::report_hardware).await?;
         server.handle::<IssueToken, _, _>(api, Self::issue_token).await?;
@@ -100,6 +115,11 @@ impl Api {
         api.mount_write::<UpdateProject>(server, Command::UpdateProject).await?;
         server.handle::<AddUser, _, _>(api, Self::add_user).await?;
         server.handle::<RevokeUser, _, _>(api, Self::revoke_user).await?;
+        server.handle::<RemoveUser, _, _>(api, Self::remove_user).await?;
+        server.handle::<DeleteProject, _, _>(api, Self::delete_project).await?;
+        server.handle::<InviteUser, _, _>(api, Self::invite_user).await?;
+        server.handle::<InviteHost, _, _>(api, Self::invite_host).await?;
+        server.handle::<AcceptInvitation, _, _>(api, Self::accept_invitation).await?;
         server.handle::<RenewCredential, _, _>(api, Self::renew_credential).await?;
         server.handle::<ListUsers, _, _>(api, Self::list_users).await?;
 

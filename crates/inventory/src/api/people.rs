@@ -1,24 +1,28 @@
 //! Projects, users and their credentials.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use accelbus_bus::credentials::Role;
 use accelbus_protocol::{
-    Caller, Empty, Error, ErrorCode, ProjectName,
+    Caller, Error, ErrorCode, ProjectName, Timestamp,
     api::inventory::*,
     audit::{Actor, PolicyActor},
+    hardware::Host,
     item::Key,
     people::{Project, User},
 };
 
 use accelbus_store::unavailable;
 
-use super::{Api, ticket};
+use super::{Api, SETTLE_SURELY, ticket, unexpected};
 use crate::{
     Authority, db,
     keys::{Keys, RETRY},
-    state::{Command, not_found},
+    state::{Command, Output, not_found},
 };
+
+/// The wall clock may be set, so no sleep until an expiry is longer than this.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 impl Api {
     pub(super) async fn create_project(
@@ -58,22 +62,38 @@ impl Api {
         caller: Caller,
         new: NewUser,
     ) -> Result<Enrolled<User>, Error> {
-        let ticket = ticket::<AddUser>(&caller, new.request_id.as_ref(), &new)?;
+        let role = Role::User(Caller { project: new.project.clone(), user: new.name.clone() });
         let mut keys = self.keys.lock().await;
-        // A revocation that was recorded later would hit the user who is added again here.
-        self.record_revocations(&mut keys).await?;
-        let (project, user) = (new.project.clone(), new.name.clone());
-        keys.signer()?;
-        let record = self.write(&caller, Command::AddUser(new), ticket).await?;
-        // A late copy of the first request must not let a revoked user back in.
-        if self.read::<User>(Key::User(project.clone(), user.clone())).await?.revoked {
-            let message = "the user has been revoked since this `request_id` added them";
-            return Err(Error::new(ErrorCode::Conflict, message).at("request_id"));
-        }
-        let creds = keys.enrol(Caller { project, user })?;
+        let record = self.admit(&caller, new, &mut keys).await?;
+        let creds = keys.signer()?.issue_expiring(&role, record.expires_at)?.text().into();
         drop(keys);
         self.queues.create_missing_or_time_out().await;
         Ok(Enrolled { record, creds })
+    }
+
+    /// Adds a user to the records and to the keys, and gives the record as it is now.
+    pub(super) async fn admit(
+        &self,
+        caller: &Caller,
+        new: NewUser,
+        keys: &mut Keys,
+    ) -> Result<User, Error> {
+        let ticket = ticket::<AddUser>(caller, new.request_id.as_ref(), &new)?;
+        // A revocation that was recorded later would hit the user who is added again here.
+        self.record_revocations(keys).await?;
+        self.revoke_expired(keys).await?;
+        let (project, user) = (new.project.clone(), new.name.clone());
+        keys.signer()?;
+        self.write::<User>(caller, Command::AddUser(new), ticket).await?;
+        self.expiry_changed.notify_one();
+        let record = self.read::<User>(Key::User(project.clone(), user.clone())).await?;
+        // A late copy of the first request must not let a revoked user back in.
+        if record.revoked {
+            let message = "the user has been revoked since this `request_id` added them";
+            return Err(Error::new(ErrorCode::Conflict, message).at("request_id"));
+        }
+        keys.signer_mut()?.note_added(&Caller { project, user })?;
+        Ok(record)
     }
 
     /// The reply has no seed. So it is of use only to a caller whose own key is the user's present one, and
@@ -81,15 +101,21 @@ impl Api {
     pub(super) async fn renew_credential(
         self: Arc<Self>,
         caller: Caller,
-        _: Empty,
+        Renewal { public_key }: Renewal,
     ) -> Result<Renewed, Error> {
         let keys = self.keys.lock().await;
-        if self.read::<User>(Key::User(caller.project.clone(), caller.user.clone())).await?.revoked
-        {
+        let user =
+            self.read::<User>(Key::User(caller.project.clone(), caller.user.clone())).await?;
+        if user.revoked {
             return Err(Error::new(ErrorCode::Forbidden, "this user has been revoked"));
         }
-        let credentials = keys.signer()?.issue(&Role::User(caller)).map_err(Error::internal)?;
-        Ok(Renewed { jwt: credentials.jwt().unwrap_or_default().into() })
+        let (signer, role) = (keys.signer()?, Role::User(caller));
+        let own = public_key.map(|key| signer.sign_for_joined(&role, &key, user.expires_at));
+        let jwt = match own.transpose()?.flatten() {
+            Some(jwt) => jwt,
+            None => signer.issue_expiring(&role, user.expires_at)?.jwt().unwrap_or_default().into(),
+        };
+        Ok(Renewed { jwt })
     }
 
     pub(super) async fn revoke_user(
@@ -97,20 +123,101 @@ impl Api {
         caller: Caller,
         which: ByUser,
     ) -> Result<User, Error> {
-        let user = Caller { project: which.project.clone(), user: which.name.clone() };
-        if user == caller {
+        self.revoke_another(&caller, &which, &mut *self.keys.lock().await).await?;
+        self.read(Key::User(which.project, which.name)).await
+    }
+
+    pub(super) async fn remove_user(
+        self: Arc<Self>,
+        caller: Caller,
+        which: ByUser,
+    ) -> Result<Departure, Error> {
+        let mut keys = self.keys.lock().await;
+        if (&which.project, &which.name) == (&Caller::admin().project, &Caller::admin().user) {
+            return Err(Error::field("name", "is the first admin, who can only be revoked"));
+        }
+        self.revoke_another(&caller, &which, &mut keys).await?;
+        self.depart(&caller, Command::RemoveUser(which)).await
+    }
+
+    pub(super) async fn delete_project(
+        self: Arc<Self>,
+        caller: Caller,
+        ByName { name }: ByName<ProjectName>,
+    ) -> Result<Departure, Error> {
+        self.depart(&caller, Command::DeleteProject(name)).await
+    }
+
+    async fn depart(&self, caller: &Caller, command: Command) -> Result<Departure, Error> {
+        let output = self.apply(Some(caller.into()), command, None).await?;
+        let _ = self.settle(Default::default(), SETTLE_SURELY).await;
+        match output {
+            Output::Departure(departure) => Ok(departure),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    async fn revoke_another(
+        &self,
+        caller: &Caller,
+        which: &ByUser,
+        keys: &mut Keys,
+    ) -> Result<(), Error> {
+        if (&which.project, &which.name) == (&caller.project, &caller.user) {
             return Err(Error::field(
                 "name",
                 "is your own, and you would lock yourself out; have another admin do it",
             ));
         }
-        let mut keys = self.keys.lock().await;
-        self.read::<User>(Key::User(which.project.clone(), which.name.clone())).await?;
+        let key = Key::User(which.project.clone(), which.name.clone());
+        if self.read::<User>(key.clone()).await?.removed {
+            return Err(not_found(&key));
+        }
+        self.revoke_as(caller.into(), which.clone(), keys).await
+    }
+
+    async fn revoke_as(&self, actor: Actor, which: ByUser, keys: &mut Keys) -> Result<(), Error> {
+        let user = Caller { project: which.project.clone(), user: which.name.clone() };
         // The credential is revoked first, so that no record says "revoked" of one that works.
-        self.revoke(&mut keys, &Role::User(user)).await?;
-        self.record_revocation((&caller).into(), which.clone()).await?;
-        self.record_revocations(&mut keys).await?;
-        self.read(Key::User(which.project, which.name)).await
+        self.revoke(keys, &Role::User(user)).await?;
+        self.record_revocation(actor, which).await?;
+        self.record_revocations(keys).await
+    }
+
+    /// Revokes the users whose time is up, and gives the time at which the next one's is. A credential expires by
+    /// itself, but the user may also have earlier ones, logins to the dashboard, webhooks and queued jobs.
+    async fn revoke_expired(&self, keys: &mut Keys) -> Result<Option<Timestamp>, Error> {
+        let mut to_come = Vec::new();
+        for User { project, name, expires_at, .. } in
+            db::users(self.database.reader()).await.map_err(unavailable)?
+        {
+            match expires_at {
+                Some(time) if time <= accelbus_bus::now() => {
+                    self.revoke_as(PolicyActor::Expiry.into(), ByUser { project, name }, keys)
+                        .await?
+                }
+                time => to_come.extend(time),
+            }
+        }
+        Ok(to_come.into_iter().min())
+    }
+
+    pub(super) async fn revoke_as_they_expire(self: Arc<Self>) {
+        loop {
+            let next = self.revoke_expired(&mut *self.keys.lock().await).await;
+            let pause = match next {
+                Ok(None) => LONGEST_SLEEP,
+                Ok(Some(next)) => {
+                    let left = next.duration_since(accelbus_bus::now()).try_into();
+                    LONGEST_SLEEP.min(left.unwrap_or_default())
+                }
+                Err(error) => {
+                    tracing::warn!("cannot revoke an expired user yet: {error}");
+                    RETRY
+                }
+            };
+            let _ = tokio::time::timeout(pause, self.expiry_changed.notified()).await;
+        }
     }
 
     /// Brings the records, by which a login to the dashboard ends, in line with the keys.
@@ -140,8 +247,17 @@ impl Api {
     /// Runs at each start, so that the keys and the records agree on who is revoked before any request.
     pub(super) async fn align_keys_and_records(&self) -> Result<(), Error> {
         let records = db::users(self.database.reader()).await.map_err(unavailable)?;
+        let hosts = db::items(self.database.reader(), "host.", "", i32::MAX as usize).await;
+        let hosts = hosts.map_err(unavailable)?.into_iter().flat_map(Host::try_from);
+        let mut joined =
+            Vec::from_iter(hosts.filter_map(|it| Some((Role::Agent(it.name), it.public_key?))));
+        for User { project, name, public_keys, .. } in &records {
+            let role = Role::User(Caller { project: project.clone(), user: name.clone() });
+            joined.extend(public_keys.iter().map(|key| (role.clone(), key.clone())));
+        }
         let mut keys = self.keys.lock().await;
         if let Some(authority) = &mut keys.authority {
+            authority.learn_joined(joined)?;
             authority.follow_records(&records).map_err(Error::internal)?;
         }
         // The loops that run from here on try again, and say what is wrong.
@@ -167,11 +283,10 @@ impl Api {
         page: Page<String>,
     ) -> Result<UserPage, Error> {
         let within = if caller.is_admin() { String::new() } else { format!("{}.", caller.project) };
-        let (users, more) = self.page::<User>(("user", &within), page).await?;
+        let (mut users, more) = self.page::<User>(("user", &within), page).await?;
         let last = users.last().filter(|_| more);
-        Ok(UserPage {
-            next_marker: last.map(|user| format!("{}.{}", user.project, user.name)),
-            users,
-        })
+        let next_marker = last.map(|user| format!("{}.{}", user.project, user.name));
+        users.retain(|user| !user.removed);
+        Ok(UserPage { next_marker, users })
     }
 }

@@ -3,6 +3,7 @@
 //! Revocations are kept in the keys' file and not in the database, since a server must be started
 //! with them, before any service is up.
 
+mod invitations;
 mod restore;
 
 use std::{
@@ -16,8 +17,10 @@ use accelbus_bus::{
     credentials::{self, Credentials, Role, SERVICE_RIGHTS_VERSION, SERVICES, jwt},
 };
 use accelbus_protocol::{
-    Caller, ProjectName, Timestamp, UserName, people::User, stream::session_routes,
+    Caller, HostName, ProjectName, Timestamp, UserName, people::User, stream::session_routes,
 };
+use invitations::Invitation;
+pub(crate) use invitations::Invitee;
 use nkeys::{KeyPair, KeyPairType};
 pub use restore::{RestoredUsers, Trust};
 use serde::{Deserialize, Serialize};
@@ -87,6 +90,13 @@ struct Secrets {
     /// those of users whom this file does not know.
     #[serde(default)]
     user_signer_generation: u64,
+    /// For each role, the public keys that machines have made to join with. Each comes with how often the role had
+    /// been revoked by then, so that the next revocation voids it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    joined: BTreeMap<String, BTreeMap<String, u32>>,
+    /// The invitations that may not have expired yet, by their names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    invitations: BTreeMap<HostName, Invitation>,
 }
 
 impl Secrets {
@@ -146,18 +156,37 @@ impl Authority {
     /// The first admin's credential is written anew at every start. While that user is revoked, this
     /// returns the revoked credential, which still tells clients where the server is.
     pub fn issue(&self, role: &Role) -> Result<Credentials, AuthorityError> {
-        let (name, account) = (role.name(), KeyPair::from_seed(&self.secrets.account)?);
-        let (mut revocations, mut claims) = (self.revocations_of(&name)?, role.claims());
-        let mut signer = account;
-        if let Role::User(user) = role {
+        self.issue_expiring(role, None)
+    }
+
+    /// The same as [`Self::issue`], for a credential that may expire.
+    pub(crate) fn issue_expiring(
+        &self,
+        role: &Role,
+        expiry: Option<Timestamp>,
+    ) -> Result<Credentials, AuthorityError> {
+        let mut revocations = self.revocations_of(&role.name())?;
+        if *role == Role::User(Caller::admin()) && self.first_admin_is_revoked() {
+            revocations = revocations.saturating_sub(1);
+        }
+        let key = self.key(&role.name(), revocations)?;
+        Ok(Credentials::new(&self.sign(role, &key, expiry)?, &key.seed()?))
+    }
+
+    /// The JWT that gives `key` the rights of `role`.
+    fn sign(
+        &self,
+        role: &Role,
+        key: &KeyPair,
+        expiry: Option<Timestamp>,
+    ) -> Result<String, AuthorityError> {
+        let (mut signer, mut claims) = (KeyPair::from_seed(&self.secrets.account)?, role.claims());
+        if let Role::User(_) = role {
             claims["issuer_account"] = signer.public_key().into();
             signer = self.user_signer()?;
-            if *user == Caller::admin() && self.first_admin_is_revoked() {
-                revocations = revocations.saturating_sub(1);
-            }
         }
-        let key = self.key(&name, revocations)?;
-        Ok(Credentials::new(&jwt::sign(&signer, &key, &name, claims)?, &key.seed()?))
+        let now = accelbus_bus::now().as_second();
+        Ok(jwt::sign_with_times(&signer, key, &role.name(), claims, now, expiry)?)
     }
 
     /// A credential for a process that can read the keys, to act as `role` even if that is revoked.
@@ -304,6 +333,10 @@ impl Authority {
             for earlier in 0..count {
                 keys.insert(self.key(role, earlier)?.public_key());
             }
+        }
+        for (role, joined) in &self.secrets.joined {
+            let count = self.revocations_of(role)?;
+            keys.extend(joined.iter().filter(|(_, at)| **at < count).map(|(key, _)| key.clone()));
         }
         Ok(keys)
     }

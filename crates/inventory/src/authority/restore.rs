@@ -45,6 +45,8 @@ impl Authority {
             .map(|user| (user.project.clone(), user.name.clone()))
             .collect();
         backed_up.retain(|user| !self.secrets.unrecorded.contains(user));
+        // They may have been used since.
+        self.secrets.invitations.clear();
         let replaced = Self::open(path).ok().filter(|replaced| replaced.has_the_keys_of(&self));
         let active_now = match (trust, &replaced) {
             (Trust::Backup, _) => Some(backed_up.clone()),
@@ -109,6 +111,9 @@ impl Authority {
         if trust == Trust::IfConfirmed {
             own.user_signer_generation =
                 own.user_signer_generation.max(other.user_signer_generation);
+        }
+        for (role, keys) in &other.joined {
+            own.joined.entry(role.clone()).or_default().extend(keys.clone());
         }
         own.adopted.extend(other.adopted.iter().cloned());
         own.rented.retain(|key| !other.rented.contains(key));

@@ -1,4 +1,4 @@
-//! Bookings. Their cards are picked once, and no card is in two bookings at one time.
+//! Bookings. Their cards are picked once, unless one is deleted, and no card is in two bookings at one time.
 
 use std::{
     cmp::Reverse,
@@ -8,10 +8,10 @@ use std::{
 
 use accelbus_placement::Demand;
 use accelbus_protocol::{
-    BookingName, Error, ErrorCode,
+    BookingName, Error, ErrorCode, ProjectName, Timestamp, UserName,
     api::inventory::NewBooking,
     booking::{Booked, CardBooking},
-    hardware::Accelerator,
+    hardware::{Accelerator, Host},
     item::{Item, Key},
     limits::{BOOKED_CARDS, BOOKINGS, NAME_BYTES},
     people::Owner,
@@ -79,7 +79,72 @@ impl Inventory {
         self.remove(&key).ok_or_else(|| not_found(&key))
     }
 
-    fn bookings(&self) -> impl Iterator<Item = &CardBooking> {
+    /// Gives each booking that is not over a like card for each of the `deleted` ones. One that is left with none is deleted.
+    pub(super) fn mend_bookings(&mut self, deleted: &[Accelerator]) {
+        let lost = |uuid: &Uuid| deleted.iter().find(|card| card.uuid == *uuid);
+        let is_hit = |it: &&CardBooking| {
+            it.booked.ends_at > self.now
+                && it.booked.accelerators.iter().any(|it| lost(it).is_some())
+        };
+        for mut booking in Vec::from_iter(self.bookings().filter(is_hit).cloned()) {
+            let gone = Vec::from_iter(booking.booked.accelerators.iter().filter_map(lost));
+            booking.booked.accelerators.retain(|uuid| lost(uuid).is_none());
+            for card in gone {
+                booking.booked.accelerators.extend(self.substitute(card, &booking));
+            }
+            if booking.booked.accelerators.is_empty() {
+                self.remove(&Key::Booking(booking.name));
+            } else {
+                self.put(Item::CardBooking(booking), "updated");
+            }
+        }
+    }
+
+    /// A card of the same model as `gone` that the booking could have, if possible on a host where it has others.
+    fn substitute(&self, gone: &Accelerator, booking: &CardBooking) -> Option<Uuid> {
+        let Booked { accelerators, starts_at, ends_at } = &booking.booked;
+        let at_that_time = self.bookings().map(|other| &other.booked);
+        let at_that_time =
+            at_that_time.filter(|it| it.starts_at < *ends_at && *starts_at < it.ends_at);
+        let taken: HashSet<_> =
+            at_that_time.flat_map(|it| &it.accelerators).chain(accelerators).collect();
+        let model = |card: &Accelerator| {
+            (
+                card.device.product_id.clone(),
+                card.device.gpu_memory_gb,
+                card.device.partition.clone(),
+            )
+        };
+        let owner = owner_of(&booking.project, booking.user.as_ref());
+        let own_hosts: HashSet<_> = accelerators
+            .iter()
+            .filter_map(|uuid| self.cards.get(uuid))
+            .map(|it| &it.record.host)
+            .collect();
+        let like = self.cards.values().map(|card| &card.record).filter(|card| {
+            model(card) == model(gone)
+                && card.serves(owner)
+                && !taken.contains(&card.uuid)
+                && self.host_for_booking(card, *starts_at, *ends_at).is_some()
+        });
+        like.min_by_key(|card| (!own_hosts.contains(&card.host), card.id)).map(|card| card.uuid)
+    }
+
+    /// The card's host, if the card is a GPU that is expected to take work throughout that time.
+    fn host_for_booking(
+        &self,
+        card: &Accelerator,
+        from: Timestamp,
+        until: Timestamp,
+    ) -> Option<&Host> {
+        let Item::Host(host) = self.items.get(&Key::Host(card.host.clone()?))? else { return None };
+        let is_usable =
+            card.takes_work() && card.discovered && card.device.is_gpu() && host.is_open();
+        let is_maintained = host.maintenance.iter().any(|it| it.overlaps(from, Some(until)));
+        (is_usable && !is_maintained && host.rented.is_none()).then_some(host)
+    }
+
+    pub(super) fn bookings(&self) -> impl Iterator<Item = &CardBooking> {
         self.items.values().filter_map(|item| match item {
             Item::CardBooking(booking) => Some(booking),
             _ => None,
@@ -95,14 +160,12 @@ impl Inventory {
     ) -> Result<Vec<Uuid>, Error> {
         let demand = demand_of(new)?;
         let each = Demand { gpu_count: 1, ..demand.clone() };
+        let starts_at = new.starts_at.unwrap_or(self.now);
         let serves = |card: &&Accelerator| {
-            let host = card.host.clone().and_then(|name| self.items.get(&Key::Host(name)));
-            let Some(Item::Host(host)) = host else { return false };
-            card.takes_work()
-                && card.discovered
-                && card.device.is_gpu()
-                && host.is_open()
-                && (each.hosts.is_empty() || each.hosts.contains(&host.name))
+            let Some(host) = self.host_for_booking(card, starts_at, new.ends_at) else {
+                return false;
+            };
+            (each.hosts.is_empty() || each.hosts.contains(&host.name))
                 && each.accepts(&card.device)
                 && each.may_use(card)
                 && each.has_its_labels(host, Some(card))
@@ -147,10 +210,11 @@ fn demand_of(new: &NewBooking) -> Result<Demand, Error> {
         return Err(Error::invalid("a booking is of whole GPUs and nothing else, such as H100:4")
             .at("resources"));
     }
-    let project = Owner { project_id: new.project.uuid(), user_id: Uuid::nil() };
-    Ok(Demand::new(
-        &resources,
-        None,
-        new.user.as_ref().map_or(project, |user| Owner::new(&new.project, user)),
-    ))
+    Ok(Demand::new(&resources, None, owner_of(&new.project, new.user.as_ref())))
+}
+
+/// A booking for a whole project can have only the cards that are no single user's.
+fn owner_of(project: &ProjectName, user: Option<&UserName>) -> Owner {
+    let whole = Owner { project_id: project.uuid(), user_id: Uuid::nil() };
+    user.map_or(whole, |user| Owner::new(project, user))
 }

@@ -4,6 +4,7 @@
 
 mod accelerators;
 mod bookings;
+mod departures;
 mod edit;
 mod hosts;
 mod import;
@@ -17,6 +18,7 @@ mod users;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use accelbus_bus::credentials::Role;
 use accelbus_protocol::{
     BookingName, Error, ErrorCode, HostName, ProfileName, ProjectName, Timestamp,
     api::inventory::*,
@@ -47,6 +49,7 @@ pub enum Command {
     AddHost(HostName),
     AddRented(RentedHost),
     UpdateHost(HostUpdate),
+    MaintainHost(MaintenancePlan),
     /// Takes an accelerator, or a host with all of its own, out of use ahead of its deletion.
     Retire(Key),
     Delete(Key),
@@ -56,6 +59,13 @@ pub enum Command {
     UpdateProject(ProjectUpdate),
     AddUser(NewUser),
     RevokeUser(ByUser),
+    /// For a user who has been revoked.
+    RemoveUser(ByUser),
+    DeleteProject(ProjectName),
+    /// Notes the public key with which a user's machine or a host has joined. A host is added if it is new.
+    Joined(Role, String),
+    /// The host's credentials have been revoked, and it stays on record.
+    ForgetHostKey(HostName),
     /// Makes the user that a deployment starts with, and completes the records of stored users.
     Initialize,
     CreateProfile(Box<NewProfile>),
@@ -103,6 +113,7 @@ pub enum Output {
     Retired(Vec<Uuid>),
     Imported(Imported),
     Receipt(HardwareReceipt),
+    Departure(Departure),
 }
 
 /// An accelerator, with what is stored beside its record.
@@ -196,6 +207,10 @@ impl Inventory {
             Command::Retire(key) => return self.on_retire(key),
             Command::Reinstate(key) => return Ok(self.on_reinstate(key.as_ref())),
             Command::Initialize => return Ok(self.on_initialize()),
+            Command::RemoveUser(user) => return self.on_remove_user(user).map(Output::Departure),
+            Command::DeleteProject(name) => {
+                return self.on_delete_project(name).map(Output::Departure);
+            }
             Command::Record(entry) => {
                 self.changes.audit.push(entry.clone());
                 return Ok(Output::Done);
@@ -207,11 +222,18 @@ impl Inventory {
             Command::AddHost(name) => Ok(self.on_add_host(name)),
             Command::AddRented(new) => self.on_add_rented(new),
             Command::UpdateHost(update) => self.on_update_host(update),
+            Command::MaintainHost(plan) => self.on_maintain_host(plan),
             Command::Delete(key) => self.on_delete(key),
             Command::CreateProject(project) => self.on_create_project(project),
             Command::UpdateProject(update) => self.on_update_project(update),
             Command::AddUser(user) => self.on_add_user(user),
             Command::RevokeUser(user) => self.on_revoke_user(user),
+            Command::Joined(Role::User(user), key) => self.on_user_joined(user, key),
+            Command::Joined(Role::Agent(host), key) => Ok(self.set_host_key(host, Some(key))),
+            Command::Joined(role, _) => {
+                Err(Error::internal(format!("{} cannot join", role.name())))
+            }
+            Command::ForgetHostKey(host) => Ok(self.set_host_key(host, None)),
             Command::CreateProfile(profile) => self.on_create_profile(profile),
             Command::UpdateProfile(update) => self.on_update_profile(update),
             Command::DeleteProfile(name) => self.on_delete_profile(name),
@@ -295,6 +317,9 @@ impl Inventory {
             }
             _ => {
                 let item = self.items.remove(key)?;
+                if let Item::Project(project) = &item {
+                    self.owners.remove(&project.uuid);
+                }
                 self.changes.items.insert(key.clone(), None);
                 item
             }

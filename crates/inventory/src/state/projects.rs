@@ -34,6 +34,8 @@ impl Inventory {
             (update.changes.clone(), &mut project.policy, Policy::default());
         set(&mut project.description, changes.description);
         set(&mut policy.quota, changes.quota);
+        set(&mut policy.user_quota, changes.user_quota);
+        set(&mut policy.core_quota, changes.core_quota);
         set(&mut policy.default_time_limit_ms, changes.default_time_limit_ms);
         set(&mut policy.longest_time_limit_ms, changes.longest_time_limit_ms);
         set(&mut policy.priority, changes.priority.map(|it| it.unwrap_or(usual.priority)));

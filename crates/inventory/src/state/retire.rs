@@ -35,9 +35,12 @@ impl Inventory {
         {
             return Err(conflict("it changed while it was being deleted; try again".into()));
         }
+        let records = Vec::from_iter(cards.iter().map(|uuid| self.cards[uuid].record.clone()));
         let cards = cards.into_iter().map(Key::Accelerator).filter(|card| card != key);
         cards.for_each(|card| drop(self.remove(&card)));
-        self.remove(key).ok_or_else(|| not_found(key))
+        let deleted = self.remove(key).ok_or_else(|| not_found(key));
+        self.mend_bookings(&records);
+        deleted
     }
 
     /// The accelerator itself, or those of the host.

@@ -1,11 +1,12 @@
 //! Users and their Unix accounts. Their credentials are issued and revoked by the authority.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, time::Duration};
 
 use accelbus_protocol::{
     Caller, Error,
     api::inventory::{ByUser, NewUser},
     item::{Item, Key},
+    limits::SPAN_MS,
     people::{Owner, PRIVATE_UIDS, User},
     phrase::quoted,
 };
@@ -19,16 +20,25 @@ impl Inventory {
         check_project(&new.project, "project")?;
         new.account.as_deref().map(check_account).transpose()?;
         let caller = Caller { project: new.project.clone(), user: new.name.clone() };
+        // A namesake in another project may be another person.
+        let is_taken = |name: &String| self.users().any(|it| it.account.as_ref() == Some(name));
+        let account = Some(new.name.to_string()).filter(|name| !is_taken(name));
         let mut user = match self.items.get(&Key::User(new.project.clone(), new.name.clone())) {
-            Some(Item::User(known)) => known.clone(),
-            _ => {
-                // A namesake in another project may be another person.
-                let is_taken =
-                    |name: &String| self.users().any(|it| it.account.as_ref() == Some(name));
-                let account = Some(new.name.to_string()).filter(|name| !is_taken(name));
-                User { account, ..self.new_user(caller) }
+            Some(Item::User(known)) if known.removed => {
+                User { account, removed: false, ..known.clone() }
             }
+            Some(Item::User(known)) => known.clone(),
+            _ => User { account, ..self.new_user(caller.clone()) },
         };
+        match new.expires_after_ms {
+            None => {}
+            Some(0) => user.expires_at = None,
+            Some(_) if caller == Caller::admin() => {
+                return Err(Error::field("expires_after_ms", "cannot be set for the first admin"));
+            }
+            Some(ms @ ..=SPAN_MS) => user.expires_at = Some(self.now + Duration::from_millis(ms)),
+            Some(_) => return Err(Error::field("expires_after_ms", "must be ten years or less")),
+        }
         if let Some(account) = &new.account {
             user.account = Some(account.clone());
             user.account_is_chosen = true;
@@ -43,8 +53,34 @@ impl Inventory {
             Some(Item::User(user)) => {
                 let revocations = user.revocations + u32::from(!user.revoked);
                 let revoked_at = if user.revoked { user.revoked_at } else { Some(self.now) };
-                Ok(self.put_user(User { revoked: true, revocations, revoked_at, ..user.clone() }))
+                let (expires_at, public_keys) = (None, Vec::new());
+                Ok(self.put_user(User {
+                    revoked: true,
+                    revocations,
+                    revoked_at,
+                    expires_at,
+                    public_keys,
+                    ..user.clone()
+                }))
             }
+            _ => Err(not_found(&key)),
+        }
+    }
+
+    pub(super) fn on_user_joined(&mut self, user: &Caller, key: &String) -> Result<Item, Error> {
+        let mut user =
+            self.user(&ByUser { project: user.project.clone(), name: user.user.clone() })?;
+        if !user.public_keys.contains(key) {
+            user.public_keys.push(key.clone());
+        }
+        Ok(self.put_user(user))
+    }
+
+    /// A user who has not been removed.
+    pub(super) fn user(&self, which: &ByUser) -> Result<User, Error> {
+        let key = Key::User(which.project.clone(), which.name.clone());
+        match self.items.get(&key) {
+            Some(Item::User(user)) if !user.removed => Ok(user.clone()),
             _ => Err(not_found(&key)),
         }
     }
@@ -69,7 +105,7 @@ impl Inventory {
         Output::Done
     }
 
-    fn users(&self) -> impl Iterator<Item = &User> {
+    pub(super) fn users(&self) -> impl Iterator<Item = &User> {
         self.items.values().filter_map(|item| match item {
             Item::User(user) => Some(user),
             _ => None,
@@ -87,17 +123,20 @@ impl Inventory {
             revoked: false,
             revocations: 0,
             revoked_at: None,
+            expires_at: None,
+            removed: false,
+            public_keys: Vec::new(),
             created_at: self.now,
         }
     }
 
     /// Stores a user, with a private uid and a project if either is missing.
-    fn put_user(&mut self, mut user: User) -> Item {
+    pub(super) fn put_user(&mut self, mut user: User) -> Item {
         if user.private_uid.is_none() {
             let taken = self.users().filter_map(|other| other.private_uid).collect();
             user.private_uid = Some(free_private_uid(&user, &taken));
         }
-        if !self.items.contains_key(&Key::Project(user.project.clone())) {
+        if !user.removed && !self.items.contains_key(&Key::Project(user.project.clone())) {
             self.put_project(&user.project, None);
         }
         self.put_owner(Item::User(user))

@@ -139,11 +139,17 @@ fn fewer_cards(demand: &Demand) -> Vec<Demand> {
     }
 }
 
-/// Time limits that end before a reservation or a booking begins, the longest first.
+/// Time limits that end before a reservation, a booking or maintenance begins, the longest first.
 fn shorter(view: &View, demand: &Demand) -> Vec<Demand> {
     let cards = view.layout.hosts.iter().flat_map(|host| &host.machine.cards);
     let booked = cards.flat_map(|card| view.fleet.terms(card.uuid)).map(|term| term.starts_at);
-    let starts = plan(view).starts().into_iter().chain(booked).filter(|&start| start != UNKNOWN);
+    let windows = view.fleet.hosts().flat_map(|host| &host.maintenance).map(|it| it.starts_at);
+    let starts = plan(view)
+        .starts()
+        .into_iter()
+        .chain(booked)
+        .chain(windows)
+        .filter(|&start| start != UNKNOWN);
     let spans = starts.filter_map(|start| Duration::try_from(start.duration_since(view.now)).ok());
     // A tenth of the time is left for the user to read the advice and to act on it.
     let seconds = spans.map(|span| span.saturating_sub(demand.grace).as_secs() * 9 / 10);

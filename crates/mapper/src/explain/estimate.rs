@@ -61,7 +61,7 @@ pub fn starts(
             view.allocations.all().filter(|allocation| allocation.tenure == Tenure::Leaving);
         let leaving: Vec<_> = leaving.map(|allocation| allocation.attempt.job).collect();
         let next_end = ends.peek().map(|Reverse((end, _))| *end);
-        let next = next_end.into_iter().chain(view.fleet.next_end_of_a_booking(view.now)).min();
+        let next = next_end.into_iter().chain(view.fleet.next_reopening(view.now)).min();
         let now = match next {
             _ if !leaving.is_empty() => view.now,
             Some(next) => next.max(view.now),

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use accelbus_placement::{CardKind, Demand};
 use accelbus_protocol::{
     Timestamp,
+    amount::Amounts,
     hardware::{Accelerator, Host},
     limits::JOBS_PER_HOST,
     phrase::counted,
@@ -72,6 +73,14 @@ impl Explainer<'_> {
             let what = if demand.spans_hosts() { "a node" } else { "it" };
             return self.say(format!("{name} could hold {what}, but {trouble}."));
         }
+        if let Some(window) = demand.runs_into(host, view.now) {
+            let why = match (window.starts_at <= view.now, demand.time_limit) {
+                (true, _) => "",
+                (_, Some(_)) => ", which starts before its time limit would end it",
+                (_, None) => ", and it has no time limit to end it before then",
+            };
+            return self.say(format!("{name} has {window}{why}."));
+        }
         let gpus = fleet.accepted_gpus(host, demand);
         let gpus = gpus.filter(|card| kind.is_none_or(|kind| kind.includes(&card.device)));
         let serving: Vec<_> = gpus.chain(fleet.accepted_others(host, demand)).collect();
@@ -125,6 +134,15 @@ impl Explainer<'_> {
                 format!("the RAM ({} free)", free.memory),
                 own().filter(|it| it.resources.amounts.memory.0 > 0).collect(),
             )
+        } else if let kept = host_state.load.kept_from(demand, &host_state.machine)
+            && kept != Amounts::default()
+            && !free.covers(wanted + kept)
+        {
+            self.say(format!(
+                "{name} keeps {} and {} of RAM for its free cards.",
+                kept.cpu, kept.memory
+            ));
+            ("the rest of the cores and RAM".into(), own().collect())
         } else if free.jobs == 0 {
             (format!("all {JOBS_PER_HOST} places for jobs"), own().collect())
         } else {

@@ -18,6 +18,7 @@ use accelbus_protocol::{
     api::mapper::{Cause, Explanation},
     job::JobId,
     phrase::{counted, listed, span},
+    policy::QuotaKind,
     share::Share,
 };
 pub use estimate::{EFFORT, QUICK_EFFORT, Start, starts};
@@ -27,7 +28,7 @@ pub use outlook::outlooks;
 use crate::{
     plan::{Plan, WaitReason, order, plan},
     view::{
-        View,
+        Job, QuotaId, View,
         allocations::{Tenure, TimedAllocation, UNKNOWN},
     },
 };
@@ -104,17 +105,18 @@ pub fn explain(
             return explainer.answer;
         }
         WaitReason::AtCap => explainer.explain_cap(&subject),
-        WaitReason::OverQuota => explainer.explain_quota(&own.project),
+        WaitReason::OverQuota(kind) => explainer.explain_quota(kind, own),
         WaitReason::QuotaKept(claimant) => {
             let whom = explainer.name_as_in_the_way(claimant);
             explainer.say(format!(
-                "What is left of its project's quota is kept for {whom}, which is ahead of it."
+                "What is left of its quota is kept for {whom}, which is ahead of it."
             ));
         }
         WaitReason::Preempting(_) => explainer.explain_preemption(),
-        WaitReason::Reserved(at) | WaitReason::Booked(at) | WaitReason::OutsideUse(at) => {
-            explainer.explain_hosts(Some(at))
-        }
+        WaitReason::Reserved(at)
+        | WaitReason::Booked(at)
+        | WaitReason::Maintenance(at)
+        | WaitReason::OutsideUse(at) => explainer.explain_hosts(Some(at)),
         WaitReason::HostsDown | WaitReason::Busy => explainer.explain_hosts(None),
     }
     if explainer.answer.cause == Cause::Busy {
@@ -183,25 +185,27 @@ impl Explainer<'_> {
         self.answer.blocked_by = running;
     }
 
-    fn explain_quota(&mut self, project: &ProjectName) {
-        let quota = self.view.fleet.policy(project).most_cards().unwrap_or_default();
-        let has = format!("Project {project} has a quota of {}", counted(quota, "card"));
-        if self.demand.least_cards_in_all() > quota {
+    fn explain_quota(&mut self, kind: QuotaKind, job: &Job) {
+        let policy = self.view.fleet.policy(&job.project);
+        let exceeded = self.demand.exceeded_quota(&policy);
+        let (kind, limit) = exceeded.unwrap_or((kind, policy.limit(kind).unwrap_or_default()));
+        let (holder, who) = match kind {
+            QuotaKind::UserCards => ("Each user of project", "its user "),
+            _ => ("Project", ""),
+        };
+        let has = format!("{holder} {} has a quota of {}", job.project, kind.amount(limit));
+        if exceeded.is_some() {
             self.say(format!(
                 "{has}, so it cannot start. An admin can raise that with `accelbus project update`."
             ));
             return;
         }
-        let counts = |allocation: &&Arc<TimedAllocation>| {
-            allocation.tenure == Tenure::Firm
-                && *allocation.project == *project
-                && allocation.cards > Share::NONE
-        };
-        let allocations: Vec<_> = self.plan.state.allocations().filter(counts).collect();
-        self.say(format!(
-            "{has}, and has {} in use.",
-            allocations.iter().map(|allocation| allocation.cards).sum::<Share>()
-        ));
+        let (id, view) = (QuotaId::of(kind, job.owner), self.view);
+        let allocations = self.plan.state.allocations();
+        let allocations: Vec<_> =
+            allocations.filter(|it| id.taken_by(it, view) > Share::NONE).collect();
+        let in_use: Share = allocations.iter().map(|it| id.taken_by(it, view)).sum();
+        self.say(format!("{has}, and {who}has {in_use} in use."));
         self.explain_holders(&allocations, "that quota");
     }
 

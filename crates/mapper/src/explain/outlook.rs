@@ -19,14 +19,14 @@ pub fn outlooks(
     let (plan, mut found, mut to_estimate) = (plan(&view), HashMap::new(), HashSet::new());
     for &(id, is_to_estimate) in jobs {
         let Some(job) = view.jobs.get(&id) else { continue };
-        let quota = view.fleet.policy(&job.project).most_cards();
+        let policy = view.fleet.policy(&job.project);
         let outlook = match view.queue_of(id) {
             _ if job.is_placed() || plan.hosts_of(id).is_some() => Outlook::Now,
             None => continue,
             Some(queue) => match plan.reason(queue, id) {
                 WaitReason::Fits(_) | WaitReason::Preempting(_) => Outlook::Now,
                 WaitReason::NeverFits(_) => Outlook::Never,
-                WaitReason::OverQuota if Some(job.demand.least_cards_in_all()) > quota => {
+                WaitReason::OverQuota(_) if job.demand.exceeded_quota(&policy).is_some() => {
                     Outlook::Never
                 }
                 _ => Outlook::Unknown,

@@ -12,6 +12,7 @@ use accelbus_protocol::{
     job::{JobId, WaitsFor},
     people::Owner,
     phrase::listed,
+    policy::QuotaKind,
 };
 use foldhash::{HashMap, HashSet};
 
@@ -147,7 +148,10 @@ fn in_words(reason: WaitReason, job: &Job, plan: &Plan) -> String {
             "The hosts that could hold it are offline, sick or cordoned, or need an upgrade.".into()
         }
         (WaitReason::AtCap, _) => "Its array runs as many jobs at once as it may.".into(),
-        (WaitReason::OverQuota, _) => {
+        (WaitReason::OverQuota(QuotaKind::UserCards), _) => {
+            "It would put its user over their quota.".into()
+        }
+        (WaitReason::OverQuota(_), _) => {
             format!("It would put project {} over its quota.", job.project)
         }
         (WaitReason::QuotaKept(_), _) => {
@@ -161,6 +165,9 @@ fn in_words(reason: WaitReason, job: &Job, plan: &Plan) -> String {
         }
         (WaitReason::Booked(at), _) => {
             format!("What is free on {} is booked for others.", host(at))
+        }
+        (WaitReason::Maintenance(at), _) => {
+            format!("It would run into the maintenance of {}.", host(at))
         }
         (WaitReason::OutsideUse(at), _) => {
             format!("Cards on {} are in use outside Accelbus.", host(at))

@@ -62,6 +62,9 @@ impl Candidates {
         heeds_bookings: bool,
     ) -> Option<Self> {
         let (fleet, host, now) = (&view.fleet, &machine.host, view.now);
+        if heeds_bookings && demand.runs_into(host, now).is_some() {
+            return None;
+        }
         if demand.gpu_count == 0 {
             let will_do =
                 !demand.others.is_empty() || fleet.choose(host, demand, |_| true).is_some();

@@ -23,18 +23,16 @@ use accelbus_protocol::{
     job::{AttemptId, JobId},
     share::Share,
 };
-use foldhash::HashMap;
 pub use nodes::Gathering;
 use order::Then;
 use preempt::Eviction;
-use quota::Quota;
+use quota::Quotas;
 pub use reason::WaitReason;
 use reserve::Forecast;
 use search::Search;
 use state::{Place, PlanState, Reservation};
-use uuid::Uuid;
 
-use crate::view::{Job, Proposal, Queue, View, allocations::UNKNOWN};
+use crate::view::{Job, Proposal, Queue, QuotaId, View, allocations::UNKNOWN};
 
 /// Keeps a proposal within one message. The proposal's events trigger the next pass.
 const MOST_CARDS_AND_JOBS: usize = 4000;
@@ -51,8 +49,7 @@ pub struct Plan<'a> {
     pub proposal: Proposal,
     /// The hosts as they are once the assignments are made.
     pub state: PlanState<'a>,
-    /// Each project's quota, if it has one.
-    quotas: HashMap<Uuid, Option<Quota>>,
+    quotas: Quotas,
     /// The jobs that wait for preemptions, each with the indices of its hosts.
     promised: Vec<(JobId, Vec<usize>)>,
     /// The jobs for which a place or quota is reserved, in order.
@@ -102,17 +99,20 @@ impl Plan<'_> {
         if self.state.is_at_cap(demand) {
             return false;
         }
-        self.quotas
-            .entry(queue.owner.project_id)
-            .or_insert_with(|| Quota::of(view, &queue.project));
+        self.quotas.open(view, queue);
         let mut search = Search::new(&self.state, queue);
-        if let Some(quota) = self.quota(queue) {
+        if self.quotas.of(queue).next().is_some() {
             let Some(least) = search.least() else { return false };
-            search.allowance = quota.allowance(demand, view.now);
-            if least > search.allowance {
-                self.await_quota(queue, id, least, keeps_turn);
+            let mut quotas = self.quotas.of(queue);
+            let short =
+                quotas.find(|it| demand.against(it.id.0, least) > it.allowance(demand, view.now));
+            let short = short.map(|quota| quota.id);
+            drop(quotas);
+            if let Some(quota) = short {
+                self.await_quota(quota, queue, id, least, keeps_turn);
                 return false;
             }
+            search.allowance = self.quotas.most_cards(queue, |it| it.allowance(demand, view.now));
         }
 
         let may_preempt = !demand.preemptible && self.promised.len() < MOST_PROMISES;
@@ -132,9 +132,8 @@ impl Plan<'_> {
             }
             return false;
         };
-        if let Some(quota) = self.quota_mut(queue) {
-            quota.take(demand, places.iter().map(|place| place.cards(demand)).sum(), view.now);
-        }
+        let cards = places.iter().map(|place| place.cards(demand)).sum();
+        self.quotas.change(queue, cards, |quota, amount| quota.take(demand, amount, view.now));
         true
     }
 
@@ -162,15 +161,27 @@ impl Plan<'_> {
 
     /// Reserves quota for a job that is over it. A place is reserved too, but only if the job would
     /// have to wait at least as long for that, so that other projects are not blocked needlessly.
-    fn await_quota(&mut self, queue: &Queue, job: JobId, least: Share, keeps_turn: bool) {
-        let is_worth_a_claim = |it: &&Quota| least > it.left && least <= it.whole && it.is_open();
-        let Some(quota) = self.quota(queue).filter(is_worth_a_claim) else { return };
-        let (whole, keeps_turn) = (quota.whole, keeps_turn || quota.left > Share::NONE);
-        let start = quota.frees_by(self.state.view, &queue.project, least);
+    fn await_quota(
+        &mut self,
+        id: QuotaId,
+        queue: &Queue,
+        job: JobId,
+        cards: Share,
+        keeps_turn: bool,
+    ) {
+        let needed = |id: QuotaId| queue.demand.against(id.0, cards);
+        if self.quotas.of(queue).any(|it| needed(it.id) > it.whole) {
+            return;
+        }
+        let least = needed(id);
+        let quota = self.quotas.get_mut(id).filter(|it| least > it.left && it.is_open());
+        let Some(quota) = quota else { return };
+        let keeps_turn = keeps_turn || quota.left > Share::NONE;
+        let start = quota.frees_by(self.state.view, least);
         let mut place = None;
         if self.may_forecast(queue, keeps_turn) {
             let mut search = Search::new(&self.state, queue);
-            search.allowance = whole;
+            search.allowance = self.quotas.most_cards(queue, |quota| quota.whole);
             place = reserve::soonest(&search, job);
             self.forecasts += 1;
             // Bookings or outside use keep the job off every host, so quota would not help it.
@@ -181,7 +192,7 @@ impl Plan<'_> {
         match place.filter(|it| (start..UNKNOWN).contains(&it.first().start)) {
             Some(forecast) => self.reserve(queue, forecast, keeps_turn),
             None => {
-                if let Some(quota) = self.quota_mut(queue) {
+                if let Some(quota) = self.quotas.get_mut(id) {
                     quota.reservation(job, least, start);
                 }
                 self.note_claimant(job, keeps_turn);
@@ -198,10 +209,9 @@ impl Plan<'_> {
 
     fn reserve(&mut self, queue: &Queue, forecast: Forecast, keeps_turn: bool) {
         let &Reservation { job, not_before, .. } = forecast.first();
-        if let Some(quota) = self.quota_mut(queue) {
-            let cards = forecast.nodes.iter().map(|(place, _)| place.cards(&queue.demand)).sum();
-            quota.reservation(job, cards, not_before);
-        }
+        let cards = forecast.nodes.iter().map(|(place, _)| place.cards(&queue.demand)).sum();
+        self.quotas
+            .change(queue, cards, |quota, amount| quota.reservation(job, amount, not_before));
         self.note_claimant(job, forecast.gathers || keeps_turn);
         if queue.demand.spans_hosts() {
             self.gathering.push(job);
@@ -220,20 +230,11 @@ impl Plan<'_> {
         }
     }
 
-    /// The quota that the queue's jobs count against, if they do.
-    fn quota(&self, queue: &Queue) -> Option<&Quota> {
-        self.quotas.get(&queue.owner.project_id).filter(|_| counts(queue))?.as_ref()
-    }
-
-    fn quota_mut(&mut self, queue: &Queue) -> Option<&mut Quota> {
-        self.quotas.get_mut(&queue.owner.project_id).filter(|_| counts(queue))?.as_mut()
-    }
-
     /// The start times of all reservations, of places and of quota.
     pub fn starts(&self) -> Vec<Timestamp> {
         let hosts = 0..self.state.view.layout.hosts.len();
         let places = hosts.flat_map(|at| self.state.reservations(at)).map(|it| it.not_before);
-        places.chain(self.quotas.values().flatten().flat_map(Quota::starts)).collect()
+        places.chain(self.quotas.starts()).collect()
     }
 
     /// The hosts that the pass has assigned to `job`, by rank.
@@ -247,10 +248,6 @@ impl Plan<'_> {
         let own = self.promised.iter().find(|(claimant, _)| *claimant == job);
         own.map_or(&[], |(_, hosts)| hosts)
     }
-}
-
-fn counts(queue: &Queue) -> bool {
-    queue.demand.gpu_count > 0 && !queue.demand.preemptible
 }
 
 /// The jobs to start next, wherever a place comes free. That is known only while one kind of job waits,

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use accelbus_placement::UnschedulableReason;
-use accelbus_protocol::{api::mapper::Cause, job::JobId};
+use accelbus_protocol::{api::mapper::Cause, job::JobId, policy::QuotaKind};
 
 use super::{Plan, nodes, search::Search, state::Place};
 use crate::view::Queue;
@@ -19,7 +19,7 @@ pub enum WaitReason {
     HostsDown,
     /// The job's array already runs as many jobs as it allows.
     AtCap,
-    OverQuota,
+    OverQuota(QuotaKind),
     /// What is left of the quota is reserved for this other job.
     QuotaKept(JobId),
     /// Jobs on this host are being preempted for the job.
@@ -28,6 +28,8 @@ pub enum WaitReason {
     Reserved(usize),
     /// The job would fit this host, but for a booking.
     Booked(usize),
+    /// The job would fit this host, but for its maintenance.
+    Maintenance(usize),
     /// The job would fit this host, but for a process outside Accelbus.
     OutsideUse(usize),
     /// Other jobs hold what the job needs on so many hosts that too few are left.
@@ -42,10 +44,11 @@ impl WaitReason {
             Self::NeverFits(_) => Cause::NeverFits,
             Self::HostsDown => Cause::HostsDown,
             Self::AtCap => Cause::ArrayCap,
-            Self::OverQuota => Cause::Quota,
+            Self::OverQuota(_) => Cause::Quota,
             Self::QuotaKept(_) | Self::Reserved(_) => Cause::Reserved,
             Self::Preempting(_) => Cause::Preempting,
             Self::Booked(_) => Cause::Booked,
+            Self::Maintenance(_) => Cause::Maintenance,
             Self::OutsideUse(_) => Cause::OutsideUse,
             Self::Busy => Cause::Busy,
         }
@@ -56,9 +59,7 @@ impl Plan<'_> {
     /// The hosts that a job would get if its reason is [`WaitReason::Fits`], by rank.
     pub fn best_hosts(&self, queue: &Queue) -> Vec<usize> {
         let mut search = Search::new(&self.state, queue);
-        if let Some(quota) = self.quota(queue) {
-            search.allowance = quota.left;
-        }
+        search.allowance = self.quotas.most_cards(queue, |quota| quota.left);
         search.best().into_iter().flatten().map(|place| place.host).collect()
     }
 
@@ -75,16 +76,19 @@ impl Plan<'_> {
         if state.is_at_cap(demand) {
             return WaitReason::AtCap;
         }
-        if let Some(quota) = self.quota(queue) {
-            if least > quota.left {
-                return WaitReason::OverQuota;
-            }
-            search.allowance = quota.left;
+        if let Some(quota) =
+            self.quotas.of(queue).find(|it| demand.against(it.id.0, least) > it.left)
+        {
+            return WaitReason::OverQuota(quota.id.0);
         }
+        search.allowance = self.quotas.most_cards(queue, |quota| quota.left);
 
         if let Some(places) = search.best() {
             let cards = places.iter().map(|place| place.cards(demand)).sum();
-            let kept = self.quota(queue).and_then(|it| it.kept_for(demand, cards, view.now));
+            let kept = self
+                .quotas
+                .of(queue)
+                .find_map(|it| it.kept_for(demand, demand.against(it.id.0, cards), view.now));
             return kept.map_or(WaitReason::Fits(places[0].host), WaitReason::QuotaKept);
         }
         // Each step lifts one more obstacle, and blames a host on which that made the difference.
@@ -97,14 +101,17 @@ impl Plan<'_> {
         unlimited.heeds_bookings = false;
         let has_room = |search: &Search, at| place_on(search, at, false).is_some();
         if let Some(at) = blamed_host(&unbooked, false, &search, has_room) {
-            return WaitReason::Booked(at);
+            let window = demand.runs_into(&state.host(at).machine.host, view.now);
+            return window.map_or(WaitReason::Booked(at), |_| WaitReason::Maintenance(at));
         }
         if let Some(at) = blamed_host(&unbooked, true, &unbooked, has_room) {
             return WaitReason::OutsideUse(at);
         }
         // A slice takes more of a quota on a smaller card.
-        blamed_host(&unlimited, true, &unbooked, has_room)
-            .map_or(WaitReason::Busy, |_| WaitReason::OverQuota)
+        let tightest = self.quotas.of(queue).find(|quota| quota.left == search.allowance);
+        let tightest =
+            tightest.filter(|_| blamed_host(&unlimited, true, &unbooked, has_room).is_some());
+        tightest.map_or(WaitReason::Busy, |quota| WaitReason::OverQuota(quota.id.0))
     }
 }
 

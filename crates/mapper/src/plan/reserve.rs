@@ -190,7 +190,7 @@ pub fn wait_for_room(
 }
 
 /// Whether bookings leave the job enough of the cards that are free under `load`. A later `start` may run
-/// into a booking that a start now would avoid.
+/// into a booking or into maintenance that a start now would avoid.
 pub fn is_unbooked(
     search: &Search,
     at: usize,
@@ -199,7 +199,9 @@ pub fn is_unbooked(
     start: Timestamp,
 ) -> bool {
     let free = candidates.iter().filter(|candidate| candidate.is_free(load));
+    let host = &search.state.host(at).machine.host;
     free.filter(|it| is_let(search, at, it.card, start)).count() >= search.demand.gpu_count
+        && (start == UNKNOWN || search.demand.runs_into(host, start).is_none())
 }
 
 /// Whether bookings allow the job to take a host's card at `start`, as far as that is known.

@@ -11,6 +11,7 @@ use super::{
     candidates::{Candidate, Candidates, Cost, Spread},
     headroom::HeadroomIndex,
     nodes,
+    quota::UNLIMITED,
     state::{Place, PlanState},
 };
 use crate::view::{
@@ -40,8 +41,9 @@ pub struct Search<'a> {
     pub state: &'a PlanState<'a>,
     pub demand: &'a Demand,
     pub queue: &'a Queue,
-    /// How much of its project's quota the job may take.
+    /// How many cards the job's quotas allow it.
     pub allowance: Share,
+    /// Whether bookings and maintenance keep the job off cards and hosts.
     pub heeds_bookings: bool,
     /// The only GPUs that the job's nodes may have, while one pool is searched.
     kind: Option<&'a CardKind>,
@@ -53,7 +55,7 @@ pub struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn new(state: &'a PlanState<'a>, queue: &'a Queue) -> Self {
-        let (allowance, by_build) = (Share::cards(usize::from(u16::MAX)), RefCell::default());
+        let (allowance, by_build) = (UNLIMITED, RefCell::default());
         Self {
             state,
             demand: &queue.demand,
@@ -131,7 +133,10 @@ impl<'a> Search<'a> {
     }
 
     pub fn fits(&self, at: usize, candidates: &Candidates, load: &Load) -> bool {
-        self.state.host(at).machine.capacity.covers(load.amounts + self.demand.amounts)
+        let machine = &self.state.host(at).machine;
+        machine
+            .capacity
+            .covers(load.amounts + self.demand.amounts + load.kept_from(self.demand, machine))
             && candidates.free_count(load) >= self.demand.gpu_count
             && (self.demand.others.is_empty() || self.with_others(at, candidates, load).is_some())
     }

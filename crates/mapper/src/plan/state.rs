@@ -205,7 +205,9 @@ impl<'a> PlanState<'a> {
     pub fn is_remote_free(&self, card: &Accelerator, demand: &Demand) -> bool {
         match self.view.layout.place_of(card.uuid) {
             Some((at, number)) => {
-                self.host(at).takes_work && self.load_for(at, demand).shares[number] == Share::NONE
+                self.host(at).takes_work
+                    && demand.runs_into(&self.host(at).machine.host, self.view.now).is_none()
+                    && self.load_for(at, demand).shares[number] == Share::NONE
             }
             None => {
                 self.view.allocations.on_card(card.uuid).is_empty()

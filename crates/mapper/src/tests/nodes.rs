@@ -185,7 +185,7 @@ fn a_refused_proposal_gives_back_every_host() {
     lab.view.settle(NOW);
     let proposal = plan(&lab.view).proposal;
     lab.view.assume(&proposal);
-    assert_eq!(lab.view.firm.values().collect::<Vec<_>>(), [&Share::cards(2)]);
+    assert_eq!(lab.view.firm.values().max(), Some(&Share::cards(2)));
     assert!(lab.view.take_back(&[job]));
     assert_eq!(lab.place(), ["2 a [0] + b [0]"]);
 }

@@ -37,6 +37,8 @@ pub struct TimedAllocation {
     pub tenure: Tenure,
     /// The GPUs that count for quota and fair share.
     pub cards: Share,
+    /// The cores that count for quota.
+    pub cores: Share,
     pub since: Timestamp,
     /// When the time limit stops the job.
     pub ends_by: Option<Timestamp>,
@@ -54,6 +56,7 @@ impl TimedAllocation {
             nodes: demand.nodes,
             tenure: if demand.preemptible { Tenure::Preemptible } else { Tenure::Firm },
             cards: resources.shares().take(demand.gpu_count).map(|(_, share)| share).sum(),
+            cores: Share::cores(resources.amounts.cpu),
             resources,
             since,
             ends_by: demand.time_limit.and_then(|limit| since.checked_add(limit).ok()),
@@ -73,15 +76,16 @@ impl TimedAllocation {
             nodes: 1,
             tenure: Tenure::Lost,
             cards: Share::NONE,
+            cores: Share::NONE,
             since: Timestamp::UNIX_EPOCH,
             ends_by: None,
             gone_by: UNKNOWN,
         }
     }
 
-    /// The same allocation on a rented host, whose cards count for neither quota nor fair share.
+    /// The same allocation on a rented host, whose cards and cores count for neither quota nor fair share.
     pub fn rented(self) -> Self {
-        Self { cards: Share::NONE, ..self }
+        Self { cards: Share::NONE, cores: Share::NONE, ..self }
     }
 
     /// The same allocation after its job has been told to stop.

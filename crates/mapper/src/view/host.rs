@@ -2,7 +2,7 @@
 
 use std::{hash::BuildHasher, sync::Arc};
 
-use accelbus_placement::Fleet;
+use accelbus_placement::{Demand, Fleet};
 use accelbus_protocol::{
     HostName, Timestamp,
     amount::Amounts,
@@ -41,7 +41,8 @@ impl Machine {
         let (facts, gpus) =
             (&host.facts, cards[..gpu_count].iter().map(traits).collect::<Vec<_>>());
         let layout = (&facts.linked_gpus, &facts.numa_gpus);
-        let build = (gpus, layout, &host.labels, &facts.abilities, &facts.only_user);
+        let build =
+            (gpus, layout, &host.labels, &facts.abilities, &facts.only_user, &host.maintenance);
         let build = FixedState::default().hash_one(build);
         Self { host: host.clone(), capacity: host.capacity(), cards, gpu_count, build }
     }
@@ -92,6 +93,15 @@ impl Load {
         for (own, other) in self.shares.iter_mut().zip(&other.shares) {
             *own = (*own).max(*other);
         }
+    }
+
+    /// The cores and RAM that a job of this demand must leave for the GPUs that are free.
+    pub fn kept_from(&self, demand: &Demand, machine: &Machine) -> Amounts {
+        if demand.gpu_count > 0 {
+            return Amounts::default();
+        }
+        let free = self.shares[..machine.gpu_count].iter().map(|&held| Share::WHOLE - held);
+        demand.leaves_for_cards(&machine.host, free.sum(), machine.gpu_count)
     }
 
     pub fn headroom(&self, machine: &Machine) -> Headroom {
@@ -226,5 +236,8 @@ pub fn likeness(machine: &Machine, load: &Load) -> u64 {
         free.memory,
         free.jobs > 0,
         &load.shares,
+        // What is kept for free cards depends on the host's size.
+        (machine.host.facts.cores_per_gpu > 0.0)
+            .then_some((machine.host.facts.cores_per_gpu.to_bits(), machine.capacity)),
     ))
 }

@@ -22,6 +22,7 @@ use accelbus_protocol::{
     api::tracker::{Assignment, Availability, NodePlace, Preemption},
     job::{AttemptId, JobId, WaitsFor},
     people::Owner,
+    policy::QuotaKind,
     share::Share,
 };
 use allocations::{Allocations, Tenure, TimedAllocation};
@@ -29,9 +30,21 @@ use fair_share::FairShareUsage;
 use foldhash::HashMap;
 use layout::Layout;
 use packing::Packing;
+use uuid::Uuid;
 
 /// A job's order among its user's jobs: higher priority first, then the older job.
 pub type Rank = (Reverse<u8>, JobId);
+
+/// One quota: its kind, and the UUID of the project or the user that has it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct QuotaId(pub QuotaKind, Uuid);
+
+impl QuotaId {
+    /// The quota of this kind that the jobs of `owner` count against.
+    pub fn of(kind: QuotaKind, owner: Owner) -> Self {
+        Self(kind, if kind == QuotaKind::UserCards { owner.user_id } else { owner.project_id })
+    }
+}
 
 /// An unfinished job, as the planner needs it.
 #[derive(Clone)]
@@ -121,8 +134,8 @@ pub struct View {
     pub packing: Packing,
     /// How many jobs of each array with a cap have a host.
     pub placed: HashMap<JobId, u32>,
-    /// What each project holds against its quota.
-    pub firm: HashMap<Arc<ProjectName>, Share>,
+    /// What each project and user holds against each quota.
+    pub firm: HashMap<QuotaId, Share>,
     /// The jobs that keep their turn until they start, in order.
     pub kept: Vec<JobId>,
     /// The newest job that the feed has announced.
@@ -271,9 +284,9 @@ impl View {
         for allocation in job.allocations() {
             self.layout.touch(allocation);
             self.fair_share.change(job.owner, self.now, |sum| change(sum, allocation.size()));
-            if !job.demand.preemptible {
-                let firm = self.firm.entry(job.project.clone()).or_default();
-                *firm = change(*firm, allocation.cards);
+            for kind in QuotaKind::ALL.into_iter().filter(|_| !job.demand.preemptible) {
+                let firm = self.firm.entry(QuotaId::of(kind, job.owner)).or_default();
+                *firm = change(*firm, kind.counted(allocation.cards, allocation.cores));
             }
         }
         if let Some((array, _)) = job.demand.cap {

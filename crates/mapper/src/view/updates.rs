@@ -38,7 +38,7 @@ impl View {
     /// is rented.
     fn recount_as_rented(&mut self, host: &HostName) {
         for held in self.allocations.on_host(host).to_vec() {
-            if held.cards > Share::NONE
+            if held.cards + held.cores > Share::NONE
                 && let Some(job) = self.remove(held.attempt.job)
             {
                 self.insert(job.with_allocations(TimedAllocation::rented));

@@ -1,10 +1,19 @@
-//! Who holds which accelerator.
+//! Who holds which accelerator, and how much of each host is booked.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use accelbus_protocol::{
-    Caller, Error,
-    api::tracker::{Holder, Holders, HoldersRequest, Settlement},
+    Caller, Error, HostName,
+    amount::Amounts,
+    api::{
+        inventory::Page,
+        tracker::{Holder, Holders, HoldersRequest, HostUse, HostUsePage, Settlement},
+    },
+    limits,
 };
 use accelbus_store::unavailable;
 use tokio::time;
@@ -27,6 +36,28 @@ impl Api {
             Ok(true) => self.list_holders(Caller::admin(), request.holders).await,
             _ => Err(Error::unavailable("the tracker is behind the inventory")),
         }
+    }
+
+    pub(super) async fn list_host_use(
+        self: Arc<Self>,
+        _: Caller,
+        Page { limit, marker }: Page<HostName>,
+    ) -> Result<HostUsePage, Error> {
+        let length = limits::page_length(limit)?;
+        let mut booked = BTreeMap::<HostName, Amounts>::new();
+        for job in db::placed_jobs(self.database.reader()).await.map_err(unavailable)? {
+            for placement in job.open_placements().filter(|it| Some(&it.host) > marker.as_ref()) {
+                let sum = booked.entry(placement.host.clone()).or_default();
+                *sum = *sum + job.demand().amounts;
+            }
+        }
+        let all =
+            booked.into_iter().take(length + 1).map(|(host, Amounts { cpu, memory, jobs })| {
+                HostUse { host, cpu: cpu.0 as f64 / 1000.0, memory_mib: memory, jobs }
+            });
+        let (hosts, more) = limits::fill_page(Vec::from_iter(all), length);
+        let next_marker = hosts.last().filter(|_| more).map(|it| it.host.clone());
+        Ok(HostUsePage { hosts, next_marker })
     }
 
     pub(super) async fn list_holders(

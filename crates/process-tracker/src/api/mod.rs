@@ -93,6 +93,7 @@ impl Api {
         server.handle::<Attach, _, _>(api, Self::attach).await?;
         api.mount_files(server).await?;
         server.handle::<ListAvailability, _, _>(api, Self::list_availability).await?;
+        server.handle::<ListHostUse, _, _>(api, Self::list_host_use).await?;
         server.handle::<ListHolders, _, _>(api, Self::list_holders).await?;
         server.handle::<GetUsage, _, _>(api, Self::usage).await?;
         server

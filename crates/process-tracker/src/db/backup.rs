@@ -4,11 +4,22 @@ use std::time::Duration;
 
 use accelbus_protocol::limits::UNFINISHED_JOBS;
 use accelbus_store::{Copying, Database, Location, ServiceError, from_json, to_json};
-use sea_orm::{ConnectionTrait, DbErr, EntityTrait, PaginatorTrait, QueryOrder};
+use sea_orm::{
+    ColumnTrait, ConnectionTrait, DbErr, EntityTrait, PaginatorTrait, QueryFilter, QueryOrder,
+};
 use uuid::Uuid;
 
-use super::{SCHEMA, backed_up_submits, load, query::unfinished, tables::*};
-use crate::{queued::QueuedSubmit, records::HostRecord};
+use super::{
+    SCHEMA, backed_up_submits, json_error, load,
+    query::{read_template, unfinished},
+    tables::*,
+};
+use crate::{
+    job::{Attachments, JobRecord},
+    queued::QueuedSubmit,
+    records::HostRecord,
+    stored,
+};
 
 /// More jobs than a deployment keeps up for long. With it, ids leap past those that were issued after
 /// a backup, even where the database that knew them is lost.
@@ -22,6 +33,7 @@ pub struct Restored {
     pub next_id: u64,
 }
 
+/// All tables but those of [`copy_variables`].
 async fn copy(copying: &Copying) -> Result<(), DbErr> {
     copying.table::<job::Model>(250).await?;
     copying.table::<array::Model>(250).await?;
@@ -29,7 +41,6 @@ async fn copy(copying: &Copying) -> Result<(), DbErr> {
     copying.table::<subscriptions::Model>(100).await?;
     copying.table::<property::Model>(250).await?;
     copying.table::<host::Model>(250).await?;
-    copying.table::<text::Model>(50).await?;
     copying.table::<inventory::Model>(500).await?;
     copying.table::<file::Model>(500).await?;
     copying.table::<part::Model>(8).await?;
@@ -40,9 +51,54 @@ async fn copy(copying: &Copying) -> Result<(), DbErr> {
     copying.table::<usage::Model>(500).await?;
     copying.table::<usage_history::Model>(100).await?;
     copying.table::<kept::Model>(50).await?;
-    copying.table::<backed_up_submit::Model>(50).await?;
     copying.table::<deployment::Model>(2).await?;
     copying.table::<restore::Model>(2).await
+}
+
+/// The tables that hold the variables of unfinished jobs.
+async fn copy_variables(copying: &Copying) -> Result<(), DbErr> {
+    copying.table::<text::Model>(50).await?;
+    copying.table::<backed_up_submit::Model>(50).await
+}
+
+/// Marks a job whose texts are left out, and says whether it has any.
+fn detach_texts(job: &mut JobRecord) -> bool {
+    let has_texts = job.spec.attachments.texts().next().is_some();
+    if has_texts {
+        let upload = job.spec.attachments.upload.clone();
+        let (environment, script, code_files) = Default::default();
+        job.spec.attachments =
+            Attachments { environment, script, code_files, upload, are_lost: true }.into();
+    }
+    has_texts
+}
+
+/// Like [`back_up`], for a file that is kept without anyone's asking, and so must not make variables outlive their jobs.
+pub async fn back_up_without_variables(
+    database: &Location,
+    file: &Location,
+) -> Result<(), ServiceError> {
+    let copying = Copying::begin(database, file, &SCHEMA).await?;
+    copy(&copying).await?;
+    let touched = unfinished(job::Entity::find()).filter(job::Column::Record.ne(""));
+    for mut row in touched.all(copying.target()).await? {
+        let mut job =
+            stored::read_job(&row.record, &row.detail, &row.request_key).map_err(json_error)?;
+        if detach_texts(&mut job) {
+            row.record = stored::write_job(&job).map_err(json_error)?;
+            row.detail.clear();
+            copying.write(|writes| writes.upsert(vec![row], &[])).await?;
+        }
+    }
+    let open = array::Entity::find().filter(array::Column::IsComplete.eq(false));
+    for mut row in open.all(copying.target()).await? {
+        let mut template = read_template(&row)?;
+        if detach_texts(&mut template.first) {
+            row.template = stored::write_template(&template).map_err(json_error)?;
+            copying.write(|writes| writes.upsert(vec![row], &[])).await?;
+        }
+    }
+    Ok(copying.commit().await?)
 }
 
 /// Their agents may have been granted other tokens since the backup, and are to claim again.
@@ -63,6 +119,7 @@ pub async fn back_up(
 ) -> Result<(), ServiceError> {
     let copying = Copying::begin(database, file, &SCHEMA).await?;
     copy(&copying).await?;
+    copy_variables(&copying).await?;
     let newest = backed_up_submit::Entity::find().order_by_desc(backed_up_submit::Column::Position);
     let first = newest.one(copying.target()).await?.map_or(0, |row| row.position + 1);
     for (position, submit) in (first..).zip(waiting) {
@@ -83,6 +140,7 @@ pub async fn restore(
     let copying = Copying::begin(file, database, &SCHEMA).await?;
     let (replaced, _) = load::next_id(copying.target()).await?;
     copy(&copying).await?;
+    copy_variables(&copying).await?;
     let (then, _) = load::next_id(copying.target()).await?;
     let leap = UNFINISHED_JOBS as u64 + JOBS_PER_SECOND * age.as_secs();
     let next_id = replaced.get().max(then.get() + leap).next_multiple_of(100);

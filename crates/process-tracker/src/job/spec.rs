@@ -80,6 +80,9 @@ pub struct Attachments {
     /// The list of its files of code.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code_files: Option<Digest>,
+    /// Its record is from a backup that left its variables and its script out, so it cannot be started.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub are_lost: bool,
 }
 
 impl Attachments {

@@ -3,10 +3,9 @@
 use std::fmt;
 
 use accelbus_protocol::{
-    HostName, ProjectName,
+    HostName,
     job::{JobId, WarningCode},
-    phrase::{counted, quoted},
-    share::Share,
+    phrase::quoted,
 };
 use serde::{Deserialize, Serialize};
 
@@ -27,8 +26,10 @@ pub enum Warning {
         umask: u32,
     },
     OverQuota {
-        project: ProjectName,
-        quota: Share,
+        /// "project vision"
+        holder: String,
+        /// "2 cards"
+        quota: String,
     },
     /// `why` describes the fleet as it was at the submit.
     FitsNowhere {
@@ -119,10 +120,9 @@ impl fmt::Display for Warning {
                 "Docker cannot give a container your umask. For the files that the job makes in its \
                  mounts, start its command with `umask {umask:03o}`"
             ),
-            Self::OverQuota { project, quota } => write!(
+            Self::OverQuota { holder, quota } => write!(
                 f,
-                "the job will wait: project {project} has a quota of {}. Ask for less, or add --preemptible",
-                counted(*quota, "card"),
+                "the job will wait: {holder} has a quota of {quota}. Ask for less, or add --preemptible",
             ),
             Self::FitsNowhere { why } => write!(f, "the job will wait: {why}"),
             Self::FolderNotSent { machine, is_a_copy, starts_in } => {

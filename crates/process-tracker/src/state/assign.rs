@@ -4,16 +4,17 @@ use std::collections::HashSet;
 
 use accelbus_placement::Demand;
 use accelbus_protocol::{
-    HostName,
+    Caller, HostName,
     api::tracker::{Assignment, Assignments, NodePlace, PlacementRefusal, Refusals},
     hardware::Accelerator,
     job::GivenAccelerator,
+    policy::QuotaKind,
     share::Share,
 };
 use nonempty::NonEmpty;
 
 use super::{Tracker, host::Host};
-use crate::job::{Attempt, JobRecord, Phase, Placement, PlacementState};
+use crate::job::{Attempt, Phase, Placement, PlacementState};
 
 impl Tracker {
     pub(super) fn on_proposals(&mut self, proposals: &Assignments) -> Refusals {
@@ -72,8 +73,9 @@ impl Tracker {
         }
         let placements = (0..).zip(places).map(|(rank, it)| self.check_place(&demand, rank, it));
         let placements: Vec<_> = placements.collect::<Result<_, _>>()?;
-        let own_cards = placements.iter().filter(|it| !it.is_rented).map(Placement::gpus_held);
-        if self.would_pass_quota(job, own_cards.sum()) {
+        let cards = placements.iter().map(Placement::gpus_held).sum();
+        let is_rented = placements.iter().all(|it| it.is_rented);
+        if !is_rented && self.quota_in_the_way(&job.owner, &demand, cards).is_some() {
             return Err(PlacementRefusal::ProjectAtQuota);
         }
         NonEmpty::from_vec(placements).ok_or(PlacementRefusal::WrongNodes)
@@ -88,7 +90,7 @@ impl Tracker {
         let (Some(host), Some(hardware)) = (self.hosts.get(name), self.fleet.host(name)) else {
             return Err(PlacementRefusal::HostUnknown);
         };
-        if !self.takes_work(name) {
+        if !self.takes_work(name) || demand.runs_into(hardware, self.now).is_some() {
             return Err(PlacementRefusal::HostUnavailable);
         }
         let allowed = self.fleet.bounds(demand);
@@ -128,14 +130,30 @@ impl Tracker {
         })
     }
 
-    /// Whether the job's project would pass its quota if the job took these cards.
-    pub(super) fn would_pass_quota(&self, job: &JobRecord, cards: Share) -> bool {
-        let project = &job.owner.project;
-        let after = self.totals.cards_of_project(project) + cards;
-        let quota = self.fleet.policy(project).most_cards();
-        !job.spec.scheduling.preemptible
-            && cards > Share::NONE
-            && quota.is_some_and(|quota| after > quota)
+    /// The first quota that would be passed if a job of `owner` took these cards.
+    pub(super) fn quota_in_the_way(
+        &self,
+        owner: &Caller,
+        demand: &Demand,
+        cards: Share,
+    ) -> Option<QuotaKind> {
+        let policy = self.fleet.policy(&owner.project);
+        QuotaKind::ALL.into_iter().find(|&kind| {
+            let needed = demand.against(kind, cards);
+            let is_passed = |limit| self.totals.quota_use(kind, owner) + needed > limit;
+            needed > Share::NONE && policy.limit(kind).is_some_and(is_passed)
+        })
+    }
+
+    /// Whether a job of this demand leaves the host's free cards the cores and RAM that are kept for them. The mapper
+    /// sees to that in its own proposals.
+    pub(super) fn leaves_room_for_cards(&self, name: &HostName, demand: &Demand) -> bool {
+        let (Some(host), Some(hardware)) = (self.hosts.get(name), self.fleet.host(name)) else {
+            return false;
+        };
+        let free = self.fleet.gpus(name).map(|card| Share::WHOLE - self.allocated_share(card));
+        let kept = demand.leaves_for_cards(hardware, free.sum(), self.fleet.gpus(name).count());
+        hardware.capacity().covers(host.allocated() + demand.amounts + kept)
     }
 
     pub(super) fn has_room_on(&self, card: &Accelerator, demand: &Demand) -> bool {
@@ -143,6 +161,7 @@ impl Tracker {
         let state = home.and_then(|home| self.hosts.get(home)).map(|it| &it.record.availability);
         self.allocated_share(card) + demand.share_of(&card.device) <= Share::WHOLE
             && home.is_none_or(|home| self.takes_work(home))
+            && home.and_then(|home| demand.runs_into(self.fleet.host(home)?, self.now)).is_none()
             && state.is_none_or(|state| state.outsider_on(&card.device).is_none())
             && state.and_then(|state| state.suspect(card.uuid)).is_none_or(|it| !it.is_resting)
             && self.fleet.lets(card.uuid, demand, self.now)

@@ -33,6 +33,20 @@ impl Tracker {
         Ok(())
     }
 
+    /// Cancels the jobs of a user who has been removed, in that user's name. The audit trail has who removed them.
+    pub(super) fn cancel_all_of(&mut self, owner: &Caller) {
+        let (arrays, jobs) = self.select(|job| *job.owner == *owner && !job.is_called_off());
+        // Newest first, so that no job starts in the place of one that is cancelled.
+        for id in arrays.into_iter().rev() {
+            if let Some(last) = self.arrays.get(&id).map(|array| array.template.last()) {
+                self.on_cancel_array(owner, id..=last);
+            }
+        }
+        for id in jobs.into_iter().rev() {
+            self.cancel(owner, id);
+        }
+    }
+
     /// The job, if the caller can see it and a cancel would change it.
     fn cancellable(&self, caller: &Caller, id: JobId) -> Option<&JobRecord> {
         let job = self.job_or_template(id)?;

@@ -1,7 +1,7 @@
 //! The tracker's copy of the inventory changes, and what that means for running jobs.
 
 use accelbus_protocol::{
-    HostName,
+    Caller, HostName,
     api::agent::Action,
     hardware::{Accelerator, AcceleratorStatus},
     item::{Change, Item, Key},
@@ -50,6 +50,16 @@ impl Tracker {
         }
         if changes.iter().any(|it| matches!(it, Change::Put(Item::User(user)) if user.revoked)) {
             self.hold_jobs_of_revoked_users();
+        }
+        for change in changes {
+            if let Change::Put(Item::User(user)) = change
+                && user.removed
+            {
+                self.cancel_all_of(&Caller {
+                    project: user.project.clone(),
+                    user: user.name.clone(),
+                });
+            }
         }
         retiring.retain(|name| self.fleet.host(name).is_none());
         for name in &retiring {

@@ -30,7 +30,8 @@ impl Tracker {
         while let Some(&attempt) = self.prefetched.front() {
             let queued = self.job_or_template(attempt.job).filter(|job| job.waiting().is_some());
             if let Some(job) = queued {
-                if job.demand() == *demand {
+                let has_room = || demand.gpu_count > 0 || self.leaves_room_for_cards(host, demand);
+                if job.demand() == *demand && has_room() {
                     let assignment = Assignment::on_one_host(attempt, host.clone(), cards);
                     // After a refusal the job stays queued, and the mapper places it.
                     let _ = self.assign_on_own_host(&assignment);

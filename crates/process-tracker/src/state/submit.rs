@@ -135,11 +135,9 @@ impl Tracker {
         let project = &job.owner.project;
         let mut warnings = Vec::new();
         if job.spec.scheduling.rent_after.is_none() {
-            if let Some(quota) = self.fleet.policy(project).most_cards()
-                && !demand.preemptible
-                && demand.least_cards_in_all() > quota
-            {
-                warnings.push(Warning::OverQuota { project: project.clone(), quota });
+            if let Some((kind, limit)) = demand.exceeded_quota(&self.fleet.policy(project)) {
+                let (holder, quota) = (kind.holder(&job.owner), kind.amount(limit));
+                warnings.push(Warning::OverQuota { holder, quota });
             }
             if let Some(reason) = UnschedulableReason::find(&self.fleet, demand) {
                 warnings.push(Warning::FitsNowhere { why: reason.describe(&self.fleet, demand) });

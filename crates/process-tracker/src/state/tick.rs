@@ -89,8 +89,10 @@ impl Tracker {
                 reason.describe(&self.fleet, &demand)
             } else if let Some((_, most)) = cap {
                 format!("its array runs at most {} at once", counted(most, "job"))
-            } else if self.would_pass_quota(job, demand.least_cards_in_all()) {
-                format!("project {} was at its quota", job.owner.project)
+            } else if let Some(kind) =
+                self.quota_in_the_way(&job.owner, &demand, demand.least_cards_in_all())
+            {
+                format!("{} was at its quota", kind.holder(&job.owner))
             } else {
                 match demand.nodes {
                     1 => format!("no host had {} free for it", demand.describe()),

@@ -2,17 +2,21 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use accelbus_protocol::{Caller, ProjectName, job::JobId, share::Share};
+use accelbus_protocol::{
+    Caller, ProjectName, amount::Millicores, job::JobId, policy::QuotaKind, share::Share,
+};
 use uuid::Uuid;
 
 use crate::job::JobRecord;
 
-/// What the unfinished jobs take: of each card, of each project's quota, and of each user's limits.
+/// What the unfinished jobs take: of each card, of each quota, and of each user's limits.
 #[derive(Default)]
 pub struct Totals {
     /// The holders of each card. They are not kept by host, since a remotable card's holder may be on any.
     by_card: HashMap<Uuid, Vec<(JobId, Share)>>,
-    cards_by_project: HashMap<ProjectName, Share>,
+    /// Cards and cores.
+    by_project: HashMap<ProjectName, (Share, Share)>,
+    cards_by_user: HashMap<Arc<Caller>, Share>,
     /// Without the untouched jobs of arrays.
     jobs_by_user: HashMap<Arc<Caller>, usize>,
     bytes_by_user: HashMap<Arc<Caller>, usize>,
@@ -35,12 +39,16 @@ impl Totals {
         self.jobs_by_user.entry(job.owner.clone()).and_modify(|count| *count -= 1);
     }
 
-    /// A quota counts neither preemptible jobs, which only borrow, nor rented cards.
+    /// A quota counts neither preemptible jobs, which only borrow, nor rented machines.
     fn change_quota_use(&mut self, job: &JobRecord, change: fn(Share, Share) -> Share) {
         for placement in job.open_placements() {
             if !job.spec.scheduling.preemptible && !placement.is_rented {
-                let sum = self.cards_by_project.entry(job.owner.project.clone()).or_default();
-                *sum = change(*sum, placement.gpus_held());
+                let cpu = Millicores::from_cores(job.spec.resources.cpu.unwrap_or(0.0));
+                let (cards, cores) = self.by_project.entry(job.owner.project.clone()).or_default();
+                *cards = change(*cards, placement.gpus_held());
+                *cores = change(*cores, Share::cores(cpu));
+                let cards = self.cards_by_user.entry(job.owner.clone()).or_default();
+                *cards = change(*cards, placement.gpus_held());
             }
         }
     }
@@ -58,8 +66,13 @@ impl Totals {
         self.by_card.get(&card).into_iter().flatten().copied()
     }
 
-    pub fn cards_of_project(&self, project: &ProjectName) -> Share {
-        self.cards_by_project.get(project).copied().unwrap_or_default()
+    /// What is taken of the quota that the jobs of `owner` count against.
+    pub fn quota_use(&self, kind: QuotaKind, owner: &Caller) -> Share {
+        if kind == QuotaKind::UserCards {
+            return self.cards_by_user.get(owner).copied().unwrap_or_default();
+        }
+        let (cards, cores) = self.by_project.get(&owner.project).copied().unwrap_or_default();
+        kind.counted(cards, cores)
     }
 
     pub fn jobs_of_user(&self, user: &Caller) -> usize {

@@ -84,13 +84,23 @@ impl Tracker {
         is_any
     }
 
-    /// A job that got a booked card because of its short limit must not then stay on.
+    /// A job that got a booked card, or a host that awaits maintenance, because of its short limit must not then stay on.
     fn check_bookings(&self, job: &JobRecord, time_limit: Option<Duration>) -> Result<(), Error> {
         let (Some(placement), demand) = (job.placement(), job.demand()) else { return Ok(()) };
         let is_longer =
             time_limit.unwrap_or(Duration::MAX) > demand.time_limit.unwrap_or(Duration::MAX);
         let demand = Demand { time_limit, ..demand };
         let start = placement.started_at().unwrap_or(self.now);
+        for host in job.open_placements().filter_map(|it| self.fleet.host(&it.host)) {
+            let mut windows = host.maintenance_after(self.now);
+            if let Some(window) =
+                windows.find(|it| is_longer && it.overlaps(start, demand.gone_by(start)))
+            {
+                let message =
+                    format!("job {} cannot run longer, since {} has {window}", job.id, host.name);
+                return Err(Error::new(ErrorCode::Conflict, message).at("changes.time_limit_ms"));
+            }
+        }
         let cards = job.open_placements().flat_map(|placement| placement.accelerators());
         let terms = cards.flat_map(|card| self.fleet.terms_against(card.uuid, &demand, start));
         match terms.filter(|term| term.ends_at > self.now).map(|term| term.starts_at).min() {

@@ -148,12 +148,14 @@ pub enum Cause {
     Held,
     /// As many of its array's jobs run as the array allows.
     ArrayCap,
-    /// Its project would hold more cards than its quota.
+    /// Its project or its user would hold more cards or cores than a quota allows.
     Quota,
     /// What is free is kept for a larger job that is ahead of it.
     Reserved,
     /// What is free is booked for others.
     Booked,
+    /// It would run into the planned maintenance of a host that has room for it.
+    Maintenance,
     /// What no job holds is in use by a process that Accelbus did not start.
     OutsideUse,
     /// Preemptible jobs are being stopped to make room for it.

@@ -159,7 +159,7 @@ pub enum WarningCode {
     StorageNotReserved,
     /// A container does not get the submitter's umask.
     UmaskNotApplied,
-    /// The job asks for more cards than its project's quota.
+    /// The job asks for more cards or cores than a quota allows.
     OverQuota,
     /// No host could hold the job, even an idle one.
     FitsNowhere,

@@ -74,8 +74,12 @@ impl Dashboard {
 }
 
 /// Serves the dashboard until the future is dropped, which also closes the open connections.
-pub async fn serve(listener: TcpListener, dashboard: Dashboard) {
-    port::serve_http(listener, routes(dashboard), DASHBOARD_CONNECTIONS).await
+pub async fn serve(
+    listener: TcpListener,
+    tls: Option<tokio_rustls::TlsAcceptor>,
+    dashboard: Dashboard,
+) {
+    port::serve_http(listener, tls, routes(dashboard), DASHBOARD_CONNECTIONS).await
 }
 
 fn routes(dashboard: Dashboard) -> Router {

@@ -49,6 +49,7 @@ pub fn trouble(host: &Host, availability: Option<&Availability>) -> Option<&'sta
         None | Some(Availability { online: false, .. }) => Some("offline"),
         _ if host.retiring => Some("retiring"),
         _ if host.cordoned => Some("cordoned"),
+        _ if host.is_in_maintenance(accelbus_bus::now()) => Some("maintenance"),
         Some(availability) => availability.trouble(),
     }
 }

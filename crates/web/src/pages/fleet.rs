@@ -199,7 +199,8 @@ fn machine(host: &Host, availability: Option<&Availability>) -> Machine {
         about += &format!(", rented from {} at {price}/h for {}", rented.provider, rented.user);
     }
     let sick = availability.and_then(|it| it.sick.as_ref());
-    let remarks = chain!(&host.reason, sick, &facts.discovery_error).collect_vec();
+    let window = host.maintenance_after(accelbus_bus::now()).next().map(ToString::to_string);
+    let remarks = chain!(&window, &host.reason, sick, &facts.discovery_error).collect_vec();
     Machine {
         name: Some(host.name.clone()),
         trouble: trouble(host, availability),

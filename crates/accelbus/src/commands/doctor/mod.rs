@@ -117,9 +117,11 @@ pub async fn run(
             }
         }
         Err(error) => {
-            let is_only_down =
-                error.downcast_ref().is_some_and(|Exit(status, _)| *status == UNREACHABLE);
-            let status = if is_only_down && !tests_cards { Health::No } else { Health::Fault };
+            // A machine that has no deployment and no login yet can still be checked.
+            let has_none = target.user_access().is_err_and(|error| {
+                error.downcast_ref().is_some_and(|Exit(status, _)| *status == UNREACHABLE)
+            });
+            let status = if has_none && !tests_cards { Health::No } else { Health::Fault };
             findings.push(Finding { check: "broker", status, detail: format!("{error:#}") });
         }
     }

@@ -178,3 +178,25 @@ fn places(booking: &CardBooking, cards: &[Accelerator]) -> String {
         |(host, devices): (_, Vec<_>)| format!("{} on {host}", describe_cards(devices.into_iter()));
     listed(by_host.into_iter().map(place), "and")
 }
+
+/// Says what has become of the bookings whose cards have just been deleted.
+pub async fn tell_of_changes(before: &[CardBooking], broker: &Broker) -> anyhow::Result<()> {
+    let after = broker.call::<ListBookings>(&Empty {}).await?.bookings;
+    for CardBooking { name, booked, .. } in before {
+        let had = booked.accelerators.len();
+        match after.iter().find(|it| it.name == *name).map(|it| &it.booked.accelerators) {
+            Some(cards) if *cards == booked.accelerators => {}
+            Some(cards) if cards.len() == had => {
+                accelbus_deployment::note!("booking {name} has got other cards of the same model")
+            }
+            Some(cards) => print::warn(&[format!(
+                "booking {name} now has {} of its {had} cards, since no more of their model are free at that time",
+                cards.len()
+            )]),
+            None => print::warn(&[format!(
+                "booking {name} is deleted, since no other cards of its model are free at that time"
+            )]),
+        }
+    }
+    Ok(())
+}

@@ -98,7 +98,7 @@ impl OutFile {
 }
 
 /// The address in use, unless it is on loopback and the credential knows a better one.
-fn for_others(access: &Access) -> &str {
+pub fn for_others(access: &Access) -> &str {
     let host = access.server.rsplit("://").next().unwrap_or_default();
     let is_loopback = ["127.", "localhost", "[::1]"].iter().any(|start| host.starts_with(start));
     let public = access.credentials.as_ref().and_then(Credentials::public_server);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use accelbus_bus::credentials::Role;
 use accelbus_deployment::note;
 use accelbus_protocol::{
-    Error, HostName,
+    Empty, Error, HostName,
     amount::Millicores,
     api::{
         inventory::*,
@@ -16,8 +16,9 @@ use accelbus_protocol::{
     labels::Labels,
     phrase::listed,
 };
+use itertools::Itertools;
 
-use super::{credential::OutFile, hosts};
+use super::{booking, credential::OutFile, hosts, maintain};
 use crate::{
     broker::{Broker, Target, WAIT_SLICE},
     exit::{Exit, TIMED_OUT, usage},
@@ -40,6 +41,9 @@ pub enum Command {
         named: Named,
         #[command(flatten)]
         file: OutFile,
+        /// Void its earlier credentials at once; its records and its running jobs stay
+        #[arg(long)]
+        replace: bool,
     },
     /// Set labels, by which a job can limit its place
     #[command(
@@ -62,6 +66,9 @@ pub enum Command {
     /// Give it jobs again
     #[command(after_help = "Example: accelbus host uncordon gpu-2")]
     Uncordon(Named),
+    /// Plan a window in which it runs no jobs, or call one off
+    #[command(after_help = include_str!("../help/host-maintain.txt"))]
+    Maintain(maintain::Args),
     /// Cordon it, and wait until its jobs are complete
     #[command(after_help = "Example: accelbus host drain gpu-2 --timeout 2h")]
     Drain {
@@ -110,10 +117,12 @@ pub async fn run(command: Command, target: &Target) -> anyhow::Result<()> {
     let (host, format, news) = match command {
         Command::List(format) => return hosts::run(format, broker).await,
         Command::Show(named) => return show(named, broker).await,
-        Command::Add { named: Named { name, format }, file } => {
+        Command::Maintain(args) => return maintain::run(args, broker).await,
+        Command::Add { named: Named { name, format }, file, replace } => {
             let access = target.user_access()?;
             file.check(&Role::Agent(name.clone()), &access)?;
-            let added = broker.call::<AddHost>(&NewHost { name, request_id: None }).await?;
+            let added =
+                broker.call::<AddHost>(&NewHost { name, replace, request_id: None }).await?;
             file.write(added.creds, &access)?;
             let path = print::command(&[file.out.to_string_lossy().into()]);
             (added.record, format, format!("joins when it runs: accelbus agent join {path}"))
@@ -144,7 +153,9 @@ pub async fn run(command: Command, target: &Target) -> anyhow::Result<()> {
             (host, format, "is cordoned, and has no jobs".into())
         }
         Command::Remove { named: Named { name, format }, force } => {
+            let before = broker.call::<ListBookings>(&Empty {}).await?.bookings;
             let host = broker.call_until_saved::<RemoveHost>(&HostRemoval { name, force }).await?;
+            booking::tell_of_changes(&before, broker).await?;
             (host, format, "is removed".into())
         }
     };
@@ -157,6 +168,12 @@ async fn show(Named { name, format }: Named, broker: &Broker) -> anyhow::Result<
     if format.json {
         return print::json(&status);
     }
+    let windows = status.host.maintenance_after(accelbus_bus::now()).join("; ");
+    let in_use = format!(
+        "{} and {} of RAM",
+        Millicores::from_cores(status.cpu_held),
+        status.memory_held_mib
+    );
     let (Host { facts, labels, reason, .. }, jobs) = (status.host, jobs_on(broker, &name).await?);
     let fence = match (facts.fences_cards(), status.lacks_a_fence) {
         (_, true) => {
@@ -169,6 +186,7 @@ async fn show(Named { name, format }: Named, broker: &Broker) -> anyhow::Result<
         ("host", Some(name.to_string())),
         ("state", Some(status.state.into())),
         ("reason", reason),
+        ("planned", Some(windows).filter(|windows| !windows.is_empty())),
         ("agent", Some(if status.online { "online" } else { "offline" }.into())),
         (if status.needs_upgrade { "upgrade" } else { "sick" }, status.sick),
         ("discovery", facts.discovery_error),
@@ -179,6 +197,12 @@ async fn show(Named { name, format }: Named, broker: &Broker) -> anyhow::Result<
         (
             "offers",
             Some(format!("{} and {} of RAM", Millicores::from_cores(facts.cpu), facts.memory_mib)),
+        ),
+        ("in use", Some(in_use)),
+        (
+            "kept for each free card",
+            (facts.cores_per_gpu > 0.0)
+                .then(|| Millicores::from_cores(facts.cores_per_gpu).to_string()),
         ),
         ("labels", (!labels.is_empty()).then(|| labels.to_string())),
         ("jobs", (!jobs.is_empty()).then(|| listed(jobs, "and"))),
@@ -254,7 +278,7 @@ async fn drain(
 }
 
 /// The unfinished jobs that run there, or use one of its accelerators from afar.
-async fn jobs_on(broker: &Broker, name: &HostName) -> Result<Vec<JobId>, Error> {
+pub async fn jobs_on(broker: &Broker, name: &HostName) -> Result<Vec<JobId>, Error> {
     let filters = [("host".into(), name.as_str().into()), ("remotable".into(), 1.into())];
     let query = AcceleratorQuery { filters: filters.into_iter().collect(), ..Default::default() };
     let accelerators =

@@ -2,10 +2,10 @@
 
 use accelbus_protocol::{
     Empty, Error,
-    amount::Millicores,
+    amount::Mebibytes,
     api::{
         inventory::{AcceleratorQuery, ListHosts},
-        tracker::{Availability, GetDisk, ListAvailability},
+        tracker::{Availability, GetDisk, ListAvailability, ListHostUse},
     },
     hardware::{Accelerator, Host, describe_cards},
     phrase::shortened,
@@ -23,7 +23,7 @@ use crate::{
 pub struct HostStatus {
     #[serde(flatten)]
     pub host: Host,
-    /// `ready`, `cordoned`, `sick`, `needs upgrade`, `offline` or `not joined`.
+    /// `ready`, `cordoned`, `maintenance`, `sick`, `needs upgrade`, `offline` or `not joined`.
     pub state: &'static str,
     pub online: bool,
     pub sick: Option<String>,
@@ -31,6 +31,9 @@ pub struct HostStatus {
     /// Of the GPUs that the caller may see, and that can take work.
     pub gpus: usize,
     pub gpus_held: usize,
+    /// The cores and the RAM that all projects' jobs have booked.
+    pub cpu_held: f64,
+    pub memory_held_mib: Mebibytes,
     /// Of the GPUs that the caller may see, and that are out of use.
     pub gpus_faulty: usize,
     pub gpus_missing: usize,
@@ -53,6 +56,7 @@ pub fn state(host: &Host, availability: Option<&Availability>) -> &'static str {
     match availability {
         _ if !host.joined => "not joined",
         _ if !host.is_open() => "cordoned",
+        _ if host.is_in_maintenance(accelbus_bus::now()) => "maintenance",
         None | Some(Availability { online: false, .. }) => "offline",
         Some(availability) => availability.trouble().unwrap_or("ready"),
     }
@@ -62,6 +66,7 @@ pub async fn statuses(broker: &Broker, hosts: Vec<Host>) -> Result<Vec<HostStatu
     let filters = [("discovered".into(), true.into())].into_iter().collect();
     let cards = accelerators(broker, &AcceleratorQuery { filters, ..Default::default() }).await?;
     let (holders, all) = (holders(broker, &cards).await?, broker.all::<ListAvailability>().await?);
+    let booked = broker.all::<ListHostUse>().await?;
     let status = |host: Host| {
         let known: Vec<_> =
             cards.iter().filter(|card| card.host.as_ref() == Some(&host.name)).collect();
@@ -83,6 +88,7 @@ pub async fn statuses(broker: &Broker, hosts: Vec<Host>) -> Result<Vec<HostStatu
         let is_held =
             |card: &&Accelerator| holders.iter().any(|it| it.accelerators.contains(&card.uuid));
         let availability = all.iter().find(|it| it.host == host.name);
+        let booked = booked.iter().find(|it| it.host == host.name);
         HostStatus {
             state: state(&host, availability),
             online: availability.is_some_and(|it| it.online),
@@ -90,6 +96,8 @@ pub async fn statuses(broker: &Broker, hosts: Vec<Host>) -> Result<Vec<HostStatu
             needs_upgrade: availability.is_some_and(|it| it.needs_upgrade),
             gpus: gpus().count(),
             gpus_held: gpus().filter(is_held).count(),
+            cpu_held: booked.map_or(0.0, |it| it.cpu),
+            memory_held_mib: booked.map(|it| it.memory_mib).unwrap_or_default(),
             gpus_faulty: out[0].0,
             gpus_missing: out[1].0,
             gpus_cordoned: out[2].0,
@@ -110,6 +118,7 @@ pub async fn run(format: Format, broker: &Broker) -> anyhow::Result<()> {
         let Host { name, facts, labels, reason, .. } = &it.host;
         let remark = chain!(&it.sick, &facts.discovery_error, reason, &it.faults).next();
         let remarks = chain!(
+            it.host.maintenance_after(accelbus_bus::now()).next().map(ToString::to_string),
             remark.map(|remark| shortened(remark, 60)),
             it.lacks_a_fence.then(|| "no fence".into())
         );
@@ -118,8 +127,8 @@ pub async fn run(format: Format, broker: &Broker) -> anyhow::Result<()> {
             it.state.into(),
             it.cards.clone(),
             format!("{}/{}", it.gpus_held, it.gpus),
-            Millicores::from_cores(facts.cpu).to_string(),
-            facts.memory_mib.to_string(),
+            format!("{}/{}", it.cpu_held, facts.cpu),
+            format!("{}/{} GB", rounded_gb(it.memory_held_mib), rounded_gb(facts.memory_mib)),
             or_dash(Some(labels).filter(|labels| !labels.is_empty())),
             or_dash(remarks.reduce(|all, next| format!("{all}; {next}"))),
         ]
@@ -130,4 +139,10 @@ pub async fn run(format: Format, broker: &Broker) -> anyhow::Result<()> {
         print::warn(&[disk.to_string()]);
     }
     Ok(())
+}
+
+/// To a tenth, for a small amount.
+fn rounded_gb(memory: Mebibytes) -> f64 {
+    let gb = memory.as_gb();
+    if gb < 10.0 { (gb * 10.0).round() / 10.0 } else { gb.round() }
 }

@@ -3,12 +3,15 @@
 pub mod accelerator;
 pub mod booking;
 pub mod credential;
+mod delete_project;
 mod export;
 mod fields;
 pub mod host;
 pub mod hosts;
 mod import;
+pub mod invite;
 pub mod login;
+mod maintain;
 mod owners;
 pub mod profile;
 pub mod project;

@@ -48,7 +48,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Set a project's quota, its rank, its time limits, what is done about idle jobs, and whether members share their jobs
+    /// Set a project's quotas, its rank, its time limits, what is done about idle jobs, and whether members share their jobs
     #[command(
         alias = "set",
         after_help = include_str!("../help/project-update.txt")
@@ -61,6 +61,17 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Delete a project that has no users, with its bookings, webhooks and subscriptions; its cards go to the shared pool
+    #[command(
+        alias = "remove",
+        after_help = "Its budget is set to 0. Its finished jobs and their results stay, for admins and for a later project of the same name.\n\nExample: accelbus project delete visoin"
+    )]
+    Delete {
+        /// The project's name
+        name: ProjectName,
+        #[command(flatten)]
+        format: Format,
+    },
 }
 
 /// A value, or `none` for its default.
@@ -70,8 +81,14 @@ type OrNone<T> = Option<T>;
 #[group(required = true)]
 pub struct Changes {
     /// The most cards that its jobs hold at once, apart from preemptible ones; or none
-    #[arg(long, value_name = "CARDS", value_parser = or_none(|text| text.parse::<u32>().map_err(|_| "write a whole number of cards, or none".into())), allow_negative_numbers = true)]
+    #[arg(long, value_name = "CARDS", value_parser = or_none(whole_cards), allow_negative_numbers = true)]
     quota: Option<OrNone<u32>>,
+    /// The same for the jobs of each of its users; or none
+    #[arg(long, value_name = "CARDS", value_parser = or_none(whole_cards), allow_negative_numbers = true)]
+    user_quota: Option<OrNone<u32>>,
+    /// The most cores that its jobs book at once, apart from preemptible ones; or none
+    #[arg(long, value_name = "CORES", value_parser = or_none(|text| text.parse::<u32>().map_err(|_| "write a whole number of cores, or none".into())), allow_negative_numbers = true)]
+    core_quota: Option<OrNone<u32>>,
     /// A project with a higher one goes first, whatever it has used; it starts at 0
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<i32>,
@@ -99,6 +116,10 @@ pub struct Changes {
     description: Option<String>,
 }
 
+fn whole_cards(text: &str) -> Result<u32, String> {
+    text.parse().map_err(|_| "write a whole number of cards, or none".into())
+}
+
 fn or_none<T>(
     parse: fn(&str) -> Result<T, String>,
 ) -> impl Fn(&str) -> Result<OrNone<T>, String> + Clone {
@@ -113,6 +134,8 @@ impl From<Changes> for ProjectFields {
         Self {
             description: changes.description.map(Some),
             quota: changes.quota,
+            user_quota: changes.user_quota,
+            core_quota: changes.core_quota,
             priority: changes.priority.map(Some),
             weight: changes.weight.map(Some),
             default_time_limit_ms: changes.default_time_limit.map(ms),
@@ -153,6 +176,7 @@ pub async fn run(command: Command, broker: &Broker) -> anyhow::Result<()> {
                 if format.json { None } else { cards_held(broker, &project.name).await.ok() };
             show(&project, held, format)
         }
+        Command::Delete { name, format } => super::delete_project::run(name, format, broker).await,
         Command::Update { name, changes, format } => {
             let update = ProjectUpdate { name, changes: changes.into() };
             show(&broker.call::<UpdateProject>(&update).await?, None, format)
@@ -196,6 +220,8 @@ fn show(project: &Project, held: Option<String>, format: Format) -> anyhow::Resu
         ("description", project.description.clone()),
         ("quota", or_none(policy.quota.map(|quota| counted(quota, "card")))),
         ("in use", held),
+        ("user quota", policy.user_quota.map(|quota| counted(quota, "card"))),
+        ("core quota", policy.core_quota.map(|quota| counted(quota, "core"))),
         ("priority", Some(policy.priority.to_string())),
         ("weight", Some(policy.weight.to_string())),
         ("default time limit", or_none(policy.time_limit(None).map(ms))),

@@ -1,14 +1,23 @@
 //! `accelbus user`
 
+use std::{
+    io::{self, IsTerminal},
+    time::Duration,
+};
+
 use accelbus_bus::credentials::Role;
 use accelbus_deployment::note;
 use accelbus_protocol::{
     Caller, ProjectName, UserName,
-    api::inventory::{AddUser, ByUser, ListHosts, ListUsers, NewUser, RevokeUser},
+    api::inventory::{
+        AddUser, ByUser, Departure, ListHosts, ListProjects, ListUsers, NewUser, RemoveUser,
+        RevokeUser,
+    },
     hardware::HostFacts,
+    millis,
     operation::{Members, Route},
     people::User,
-    phrase::listed,
+    phrase::{counted, listed},
 };
 use serde_json::json;
 
@@ -16,6 +25,8 @@ use super::{credential::OutFile, project::is_unknown};
 use crate::{
     broker::{Broker, Target},
     print::{self, Format, or_dash},
+    selection::Selection,
+    typed,
 };
 
 #[derive(clap::Subcommand)]
@@ -25,14 +36,8 @@ pub enum Command {
         after_help = "The file is an ordinary NATS credential, with the server's address and any CA after its seed. Run this again for another copy.\n\nExample: accelbus user add ann --project vision --out ann.creds"
     )]
     Add {
-        /// The user's name
-        name: UserName,
-        /// Their project
-        #[arg(long)]
-        project: ProjectName,
-        /// The Unix account under which an agent that is root runs their jobs [default: NAME, unless that is a system account; on a host without it, a private one]
-        #[arg(long)]
-        account: Option<String>,
+        #[command(flatten)]
+        person: Person,
         /// Act with the signing keys in ACCELBUS_HOME, when no admin has a credential that works
         #[arg(long)]
         with_keys: bool,
@@ -52,9 +57,130 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Revoke a user, cancel their jobs, delete their bookings, and give their cards to their project
+    #[command(
+        alias = "delete",
+        after_help = "Their finished jobs, logs and results stay, for admins and for whoever is added under the same name and project. `accelbus results --user NAME` lists the results.\n\nExample: accelbus user remove ann --project vision"
+    )]
+    Remove {
+        /// The user's name
+        name: UserName,
+        /// Their project
+        #[arg(long)]
+        project: ProjectName,
+        #[command(flatten)]
+        format: Format,
+    },
     /// List the users
     #[command(after_help = "Example: accelbus user list")]
     List(Format),
+}
+
+/// Who is to be added or invited.
+#[derive(clap::Args)]
+pub struct Person {
+    /// The user's name
+    name: UserName,
+    /// Their project
+    #[arg(long)]
+    project: ProjectName,
+    /// The Unix account under which an agent that is root runs their jobs [default: NAME, unless that is a system account; on a host without it, a private one]
+    #[arg(long)]
+    account: Option<String>,
+    /// Revoke them after this long, such as 90d; or never [default: as it was, or never]
+    #[arg(long, value_name = "DURATION", value_parser = expiry)]
+    expires: Option<Duration>,
+    /// Make the project without asking, even if its name is nearly that of another
+    #[arg(long, short = 'y', visible_alias = "yes")]
+    new_project: bool,
+}
+
+/// The protocol writes "never" as 0.
+fn expiry(text: &str) -> Result<Duration, String> {
+    if ["never", "none"].contains(&text.trim().to_lowercase().as_str()) {
+        return Ok(Duration::ZERO);
+    }
+    let span = typed::duration(text)?;
+    if span.as_millis() == 0 { Err("must be more than 0, or never".into()) } else { Ok(span) }
+}
+
+impl Person {
+    fn caller(&self) -> Caller {
+        Caller { project: self.project.clone(), user: self.name.clone() }
+    }
+
+    /// The request that adds them, once a project that may be mistyped has been confirmed.
+    pub async fn checked(&self, broker: &Broker) -> anyhow::Result<NewUser> {
+        let project = &self.project;
+        if is_unknown(broker, project).await {
+            let known = broker.all::<ListProjects>().await?;
+            match known.iter().find(|known| project.is_nearly(&known.name)) {
+                Some(near) if !self.new_project => confirm_new(project, &near.name)?,
+                _ => note!("The project {project} is new."),
+            }
+        }
+        Ok(NewUser {
+            project: project.clone(),
+            name: self.name.clone(),
+            account: self.account.clone(),
+            expires_after_ms: self.expires.map(millis::of),
+            request_id: None,
+        })
+    }
+
+    /// Says where the jobs of a user who has just been added will not run, or not under their own account.
+    pub async fn warn_of_limits(&self, broker: &Broker) {
+        warn_of_closed_hosts(&self.caller(), broker).await;
+        let users = broker.all::<ListUsers>().await.unwrap_or_default();
+        let record = users.iter().find(|it| it.project == self.project && it.name == self.name);
+        if record.is_some_and(|it| it.account.is_none()) && self.caller() != Caller::admin() {
+            note!(
+                "Another user has the Unix account {0}, so this one's jobs get a private account. If both are the same person, run this again with --account {0}.",
+                self.name
+            );
+        }
+    }
+}
+
+fn confirm_new(project: &ProjectName, near: &ProjectName) -> anyhow::Result<()> {
+    let doubt = format!("there is no project {project}, but there is {near}");
+    if io::stdin().is_terminal() {
+        eprint!("{doubt}. Make {project}? [y/N] ");
+        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+        if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+            return Ok(());
+        }
+    }
+    anyhow::bail!("{doubt}. Give --project {near}, or add --new-project to make {project}")
+}
+
+async fn remove(user: Caller, format: Format, broker: &Broker) -> anyhow::Result<()> {
+    let Selection { jobs, arrays, .. } = Selection::unfinished_of(user.clone(), broker).await?;
+    let which = ByUser { project: user.project.clone(), name: user.user.clone() };
+    let Departure { bookings, accelerators } = broker.call::<RemoveUser>(&which).await?;
+    if format.json {
+        let arrays = Vec::from_iter(arrays.iter().map(|array| array.id));
+        return print::json(
+            &json!({"jobs": jobs, "arrays": arrays, "bookings": bookings, "accelerators": accelerators}),
+        );
+    }
+    let ranges = arrays.iter().map(|array| format!("{}-{}", array.id, array.last()));
+    let ids = Vec::from_iter(jobs.iter().map(ToString::to_string).chain(ranges));
+    let Caller { project, user } = &user;
+    print::lines(
+        [
+            Some(format!("removed {user} of project {project}, whose credentials no longer work")),
+            (!ids.is_empty()).then(|| format!("cancelled their jobs: {}", listed(&ids, "and"))),
+            (!bookings.is_empty())
+                .then(|| format!("deleted their bookings: {}", listed(&bookings, "and"))),
+            (!accelerators.is_empty()).then(|| {
+                format!("gave their {} to project {project}", counted(accelerators.len(), "card"))
+            }),
+            Some(format!("their logs and results stay; see `accelbus results --user {user}`")),
+        ]
+        .into_iter()
+        .flatten(),
+    )
 }
 
 pub async fn run(command: Command, target: &Target) -> anyhow::Result<()> {
@@ -64,23 +190,12 @@ pub async fn run(command: Command, target: &Target) -> anyhow::Result<()> {
     };
     let broker = &Target::connect_with(&access).await?;
     match command {
-        Command::Add { name, project, account, with_keys: _, file, format } => {
-            let caller = Caller { project: project.clone(), user: name.clone() };
+        Command::Add { person, with_keys: _, file, format } => {
+            let caller = person.caller();
             file.check(&Role::User(caller.clone()), &access)?;
-            if is_unknown(broker, &project).await {
-                note!("The project {project} is new.");
-            }
-            let added = broker
-                .call::<AddUser>(&NewUser { project, name, account, request_id: None })
-                .await?;
+            let added = broker.call::<AddUser>(&person.checked(broker).await?).await?;
             let server = file.write(added.creds, &access)?;
-            warn_of_closed_hosts(&caller, broker).await;
-            if added.record.account.is_none() && caller != Caller::admin() {
-                note!(
-                    "Another user has the Unix account {0}, so this one's jobs get a private account. If both are the same person, run this again with --account {0}.",
-                    caller.user
-                );
-            }
+            person.warn_of_limits(broker).await;
             let ca = access.ca().map(|_| file.ca_file().to_string_lossy().into_owned());
             if format.json {
                 return print::json(&added.record);
@@ -94,6 +209,9 @@ pub async fn run(command: Command, target: &Target) -> anyhow::Result<()> {
                 "Their running jobs go on, and the others are held. `accelbus cancel --user {}` cancels both.",
                 user.name
             );
+        }
+        Command::Remove { name, project, format } => {
+            remove(Caller { project, user: name }, format, broker).await?
         }
         Command::List(format) => {
             let header = ["PROJECT", "USER", "ACCOUNT", "STATE", "UUID"];
@@ -118,9 +236,13 @@ async fn warn_of_closed_hosts(user: &Caller, broker: &Broker) {
 }
 
 fn row(user: &User) -> [String; 5] {
-    let state = if user.revoked { "revoked" } else { "active" };
+    let state = match (user.revoked, user.expires_at) {
+        (true, _) => "revoked".into(),
+        (false, Some(time)) => format!("active until {}", print::local_time(time)),
+        (false, None) => "active".into(),
+    };
     let account = or_dash(user.account.as_ref());
-    [user.project.to_string(), user.name.to_string(), account, state.into(), user.uuid.to_string()]
+    [user.project.to_string(), user.name.to_string(), account, state, user.uuid.to_string()]
 }
 
 fn directions(caller: &Caller, path: &str, server: &str, ca: Option<String>) -> String {

@@ -72,6 +72,8 @@ fields! {
     pub struct ProjectFields {
         description: String,
         quota: u32,
+        user_quota: u32,
+        core_quota: u32,
         priority: i32,
         weight: u32,
         default_time_limit_ms: u64,

@@ -7,6 +7,7 @@ use super::{ByName, Enrolled, HostFields, Page};
 use crate::{
     Empty, HostName, Timestamp,
     api::renter::Joined,
+    contract::Time,
     hardware::{Host, HostFacts, Sighting},
     operation::{operations, paged},
     rental::Rented,
@@ -21,7 +22,9 @@ operations! {
     ListHosts = "inventory.host.list" by Members: Page<HostName> => HostPage;
     /// Labels a host, cordons it or opens it again.
     UpdateHost = "inventory.host.update" by Admins: HostUpdate => Host;
-    /// Deletes the host and its accelerators, and revokes its credential. It answers `busy` while it saves the host's results and logs.
+    /// Plans a window of maintenance, in place of any that it overlaps. It stops no job that is running.
+    MaintainHost = "inventory.host.maintain" by Admins: MaintenancePlan => Host;
+    /// Deletes the host and its accelerators, and revokes its credential. Bookings get like cards in place of its own, if there are any. It answers `busy` while it saves the host's results and logs.
     RemoveHost = "inventory.host.remove" by Admins: HostRemoval => Host;
 
     /// A token with which a rented machine can ask the renter to let it join, and nothing else.
@@ -43,6 +46,9 @@ paged! {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewHost {
     pub name: HostName,
+    /// First voids every credential that the host has had. Its records and its running jobs stay.
+    #[serde(default, skip_serializing_if = "crate::resources::is_absent")]
+    pub replace: bool,
     pub request_id: Option<String>,
 }
 
@@ -52,6 +58,23 @@ pub struct HostUpdate {
     pub name: HostName,
     pub changes: HostFields,
     pub revision: Option<u64>,
+}
+
+/// A request to plan a host's maintenance, or to call it off.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct MaintenancePlan {
+    pub name: HostName,
+    /// Now by default.
+    #[schemars(with = "Option<Time>")]
+    pub starts_at: Option<Timestamp>,
+    /// It is required, unless `cancel` is set.
+    #[schemars(with = "Option<Time>")]
+    pub ends_at: Option<Timestamp>,
+    /// Every user can read it.
+    pub reason: Option<String>,
+    /// Plans none, and calls off the window that `starts_at` is in or, without that, all windows.
+    #[serde(default)]
+    pub cancel: bool,
 }
 
 /// A request to remove a host.

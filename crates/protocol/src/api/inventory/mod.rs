@@ -4,6 +4,7 @@ mod accelerators;
 mod bookings;
 mod fields;
 mod hosts;
+mod invitations;
 mod people;
 mod profiles;
 
@@ -11,6 +12,7 @@ pub use accelerators::*;
 pub use bookings::*;
 pub use fields::*;
 pub use hosts::*;
+pub use invitations::*;
 pub use people::*;
 pub use profiles::*;
 use schemars::JsonSchema;
@@ -44,6 +46,7 @@ pub(super) const ALL: &[Declarations] = &[
     accelerators::DECLARED,
     hosts::DECLARED,
     people::DECLARED,
+    invitations::DECLARED,
     profiles::DECLARED,
     bookings::DECLARED,
     DECLARED,
@@ -86,15 +89,17 @@ impl Feed for InventoryFeed {
             &[
                 ("created", "It was made, by itself or with its first user."),
                 ("updated", "An admin has changed it."),
+                ("deleted", "It is gone."),
             ],
         ),
         Kind::of::<CardBooking>(
             "booking",
             &[
                 ("created", "An admin has made it."),
+                ("updated", "Some of its cards were deleted, so it has others, or fewer."),
                 (
                     "deleted",
-                    "An admin has deleted it, or it is over and has made way for a new one.",
+                    "An admin has deleted it, its owner or all of its cards, or it is over and has made way for a new one.",
                 ),
             ],
         ),
@@ -102,7 +107,10 @@ impl Feed for InventoryFeed {
             "user",
             &[
                 ("created", "An admin has added the user."),
-                ("updated", "The user was revoked or reinstated, or has another account."),
+                (
+                    "updated",
+                    "The user was revoked, removed or reinstated, has joined, or has another account or expiry.",
+                ),
             ],
         ),
     ];

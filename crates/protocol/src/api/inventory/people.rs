@@ -2,10 +2,11 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::{ByName, Enrolled, Page, ProjectFields};
 use crate::{
-    ProjectName, UserName,
+    BookingName, ProjectName, UserName,
     operation::{operations, paged},
     people::{Project, User},
 };
@@ -17,15 +18,19 @@ operations! {
     GetProject = "inventory.project.get" by Members: ByName<ProjectName> => Project;
     /// By name.
     ListProjects = "inventory.project.list" by Members: Page<ProjectName> => ProjectPage;
-    /// Sets its quota, its rank among projects, its time limits and what is done about idle jobs.
+    /// Sets its quotas, its rank among projects, its time limits and what is done about idle jobs.
     UpdateProject = "inventory.project.update" by Admins: ProjectUpdate => Project;
+    /// Deletes a project that has no users left, with its bookings. Its cards go to the shared pool.
+    DeleteProject = "inventory.project.delete" by Admins: ByName<ProjectName> => Departure;
 
     /// Creates the project too, if need be. For a known user, it gives a credential again.
     AddUser = "inventory.user.add" by Admins: NewUser => Enrolled<User>;
     /// Cuts the user's connections, and voids every credential issued so far. Their jobs go on.
     RevokeUser = "inventory.user.revoke" by Admins: ByUser => User;
+    /// Revokes the user, has the tracker cancel their jobs, deletes their bookings, and gives their cards to their project. Their results stay.
+    RemoveUser = "inventory.user.remove" by Admins: ByUser => Departure;
     /// A new JWT for the caller's credential, with the rights that this release gives. It works only with that credential's seed.
-    RenewCredential = "inventory.user.renew" by Members: crate::Empty => Renewed;
+    RenewCredential = "inventory.user.renew" by Members: Renewal => Renewed;
     /// By project and name. A marker is `<project>.<user>`.
     ListUsers = "inventory.user.list" by Members: Page<String> => UserPage;
 }
@@ -58,6 +63,9 @@ pub struct NewUser {
     pub name: UserName,
     /// A new user's is by default their name.
     pub account: Option<String>,
+    /// The user is revoked this long from now, and the credential stops working. 0 means never. By default it stays as it was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_after_ms: Option<u64>,
     pub request_id: Option<String>,
 }
 
@@ -66,6 +74,23 @@ pub struct NewUser {
 pub struct ByUser {
     pub project: ProjectName,
     pub name: UserName,
+}
+
+/// What a removed user or a deleted project had.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Departure {
+    /// The bookings that were deleted.
+    pub bookings: Vec<BookingName>,
+    /// The cards that now have another owner, or none.
+    pub accelerators: Vec<Uuid>,
+}
+
+/// A request to renew the caller's credential.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Renewal {
+    /// The credential's public key. It is needed only for one that came by an invitation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub public_key: Option<String>,
 }
 
 /// The new half of a renewed credential.

@@ -9,6 +9,7 @@ use uuid::Uuid;
 use crate::{
     Empty, HostName, ProjectName, Timestamp, UserName,
     allocation::Allocation,
+    amount::Mebibytes,
     api::inventory::Page,
     contract::Time,
     event::Cursor,
@@ -22,6 +23,8 @@ use crate::{
 operations! {
     /// Which hosts can take work, by name.
     ListAvailability = "tracker.availability.list" by Members: Page<HostName> => AvailabilityPage;
+    /// The cores and RAM that jobs have booked, for each host that has jobs, by name.
+    ListHostUse = "tracker.host.use" by Members: Page<HostName> => HostUsePage;
     /// Who holds these accelerators. Of another project's job it tells only since when.
     ListHolders = "tracker.holder.list" by Members: HoldersRequest => Holders;
 
@@ -35,6 +38,16 @@ operations! {
 
 paged! {
     ListAvailability => AvailabilityPage: hosts of Availability, by HostName;
+    ListHostUse => HostUsePage: hosts of HostUse, by HostName;
+}
+
+/// What all projects' jobs have booked of one host, apart from cards.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HostUse {
+    pub host: HostName,
+    pub cpu: f64,
+    pub memory_mib: Mebibytes,
+    pub jobs: u64,
 }
 
 /// Whether a host can take work.
@@ -256,7 +269,7 @@ pub enum PlacementRefusal {
     NotReady,
     #[error("its array is at its cap")]
     ArrayAtCap,
-    #[error("its project is at its quota")]
+    #[error("its project or its user is at a quota")]
     ProjectAtQuota,
     #[error("it does not name a host and accelerators of its own for each node")]
     WrongNodes,

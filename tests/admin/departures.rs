@@ -1,0 +1,84 @@
+//! Users, projects and hosts that go.
+
+use serde_json::json;
+
+use crate::lab::{Lab, UNTIL_GO, until};
+
+#[tokio::test]
+async fn removing_a_user_ends_their_jobs_and_bookings_and_then_their_project_can_go() {
+    let lab = Lab::with("--simulate-gpus T4:2").await;
+    lab.member("vision", "ann").await;
+    lab.ok("booking add paper --project vision --user ann --gpu 1 --from +1d --for 1d").await;
+    lab.ok("webhook add ci --project vision --url http://127.0.0.1:0").await;
+    let running =
+        lab.submit(&format!("--creds ann.creds -- sh -c 'touch begun; {UNTIL_GO}'")).await;
+    let queued = lab.submit("--creds ann.creds --array 1-3 --gpu H100 -- true").await;
+    lab.sees("begun").await;
+    lab.cli("project delete vision").await.failed(1, "still has these users: ann");
+
+    let said = lab.ok("user remove ann --project vision").await;
+
+    assert!(said.contains(&format!("jobs: {running} and {queued}-{}", queued + 2)), "{said}");
+    assert!(said.contains("deleted their bookings: paper"), "{said}");
+    let all = [running, queued, queued + 1, queued + 2];
+    assert_eq!(lab.admin().await.outcomes(&all).await, json!({"cancelled": 4}));
+    lab.cli("jobs --creds ann.creds").await.failed(1, "refused the credential");
+    assert!(!lab.ok("user list").await.contains("ann"));
+
+    assert!(lab.ok("project delete vision").await.contains("deleted its webhook ci"));
+    assert!(!lab.ok("project list").await.contains("vision"));
+    lab.cli("project delete admin").await.failed(1, "cannot be `admin`");
+    // The name can be used again, and the old credential stays void.
+    lab.ok("user add ann --project vision --out new.creds").await;
+    lab.ok("run --creds new.creds -- true").await;
+    lab.cli("jobs --creds ann.creds").await.failed(1, "refused the credential");
+}
+
+#[tokio::test]
+async fn a_user_whose_time_is_up_is_revoked() {
+    let lab = Lab::with("--without agent").await;
+    lab.ok("user add bob --project vision --expires 90d --out bob.creds").await;
+    lab.ok("user add ann --project vision --expires 2s --out ann.creds").await;
+
+    until("ann is revoked", async || {
+        let users = lab.json("user list").await;
+        users
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|user| user["name"] == "ann" && user["revoked"] == true)
+    })
+    .await;
+
+    lab.cli("jobs --creds ann.creds").await.failed(1, "expired");
+    lab.ok("jobs --creds bob.creds").await;
+    assert!(lab.ok("user list").await.contains("active until"));
+}
+
+#[tokio::test]
+async fn a_project_whose_name_looks_mistyped_is_made_only_on_demand() {
+    let lab = Lab::with("--without agent").await;
+    lab.member("vision", "ann").await;
+
+    for line in ["user add bob --out bob.creds", "invite user bob"] {
+        lab.cli(&format!("{line} --project visoin")).await.failed(1, "but there is vision");
+    }
+
+    assert!(!lab.ok("project list").await.contains("visoin") && !lab.path("bob.creds").exists());
+    lab.ok("user add bob --project visoin --new-project --out bob.creds").await;
+}
+
+#[tokio::test]
+async fn removing_a_host_mends_or_names_the_bookings_of_its_cards() {
+    let lab = Lab::with("--simulate-gpus T4").await;
+    lab.start("agent --name gpu-2 --simulate-gpus T4:2").await;
+    for name in ["first", "second"] {
+        lab.ok(&format!("booking add {name} --project admin --gpu T4 --host gpu-2 --for 1d")).await;
+    }
+
+    let said = lab.cli("host remove gpu-2 --force").await.stderr;
+
+    assert!(said.contains("booking first has got other cards"), "{said}");
+    assert!(said.contains("booking second is deleted"), "{said}");
+    assert!(lab.ok("booking list").await.contains("on gpu-1"));
+}
