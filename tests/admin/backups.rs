@@ -27,6 +27,8 @@ async fn up_keeps_a_few_backups_that_restore_the_records_and_hold_no_variables()
     lab.member("vision", "ann").await;
     lab.ok("run --name finished -- true").await;
     let id = lab.submit(&format!("--held --env HF_TOKEN={SECRET} -- touch ran")).await;
+    let array =
+        lab.submit(&format!("--array 1-3 --gpu H100 --env HF_TOKEN={SECRET} -- touch ran")).await;
     let mut seen = backups(&lab);
     let enough = seen.len() + 4;
     until("four more backups have been taken", async || {
@@ -44,9 +46,14 @@ async fn up_keeps_a_few_backups_that_restore_the_records_and_hold_no_variables()
     lab.ok("jobs --creds ann.creds").await;
     assert!(lab.ok("jobs --all").await.contains("finished"));
     // A job must not run without the variables that it was given.
+    lab.ok("release").await;
     let admin = lab.admin().await;
-    admin.call("tracker.release", serde_json::json!({})).await;
-    admin.call("tracker.update", serde_json::json!({"id": id, "changes": {"held": false}})).await;
-    let job = admin.wait(id, "completed").await;
-    assert!(job.to_string().contains("holds no variables") && !lab.path("ran").exists(), "{job}");
+    for id in [id, array, array + 2] {
+        let job = admin.wait(id, "completed").await;
+        assert!(
+            job["outcome"] == "cancelled" && job.to_string().contains("holds no variables"),
+            "{job}"
+        );
+    }
+    assert!(!lab.path("ran").exists());
 }

@@ -14,6 +14,8 @@ async fn removing_a_user_ends_their_jobs_and_bookings_and_then_their_project_can
         lab.submit(&format!("--creds ann.creds -- sh -c 'touch begun; {UNTIL_GO}'")).await;
     let queued = lab.submit("--creds ann.creds --array 1-3 --gpu H100 -- true").await;
     lab.sees("begun").await;
+    let private_uid = async || lab.json("user list").await[1]["private_uid"].as_u64().unwrap();
+    let first_uid = private_uid().await;
     lab.cli("project delete vision").await.failed(1, "still has these users: ann");
 
     let said = lab.ok("user remove ann --project vision").await;
@@ -30,6 +32,7 @@ async fn removing_a_user_ends_their_jobs_and_bookings_and_then_their_project_can
     lab.cli("project delete admin").await.failed(1, "cannot be `admin`");
     // The name can be used again, and the old credential stays void.
     lab.ok("user add ann --project vision --out new.creds").await;
+    assert_ne!(private_uid().await, first_uid);
     lab.ok("run --creds new.creds -- true").await;
     lab.cli("jobs --creds ann.creds").await.failed(1, "refused the credential");
 }
@@ -52,6 +55,8 @@ async fn a_user_whose_time_is_up_is_revoked() {
 
     lab.cli("jobs --creds ann.creds").await.failed(1, "expired");
     lab.ok("jobs --creds bob.creds").await;
+    lab.ok("user revoke bob --project vision").await;
+    lab.ok("invite user bob --project vision").await;
     assert!(lab.ok("user list").await.contains("active until"));
 }
 

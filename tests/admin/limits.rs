@@ -59,3 +59,16 @@ async fn a_sweep_without_gpus_leaves_cores_for_the_cards_and_a_whole_host_can_st
     lab.ok("wait --timeout 60s 2-9").await;
     lab.ok("run --cpus 16 -- true").await;
 }
+
+#[tokio::test]
+async fn a_job_without_gpus_preempts_only_one_job_of_a_sweep_that_leaves_cores_for_the_cards() {
+    let lab = Lab::with("--simulate-gpus T4:2 --cpus 16").await;
+    let admin = lab.admin().await;
+    let first =
+        lab.submit(&format!("--preemptible --array 1-8 --cpus 2 -- sh -c '{UNTIL_GO}'")).await;
+    admin.wait(first + 3, "running").await;
+
+    lab.ok("run --cpus 2 -- true").await;
+
+    assert_eq!(admin.feed("tracker", &["job.stopping"]).await.len(), 1);
+}

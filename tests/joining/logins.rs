@@ -32,6 +32,9 @@ async fn a_person_in_two_projects_has_one_login_and_picks_with_a_flag() {
     laptop.ok("login --project speech").await;
     assert_eq!(project_of("").await, "speech");
     assert_eq!(project_of("--project vision").await, "vision");
+    // The person may have another name in a third project.
+    laptop.ok(&format!("join {}", invite(&broker, "user asmith --project robots").await)).await;
+    assert_eq!(project_of("--project vision").await, "vision");
     laptop.ok("logout").await;
-    assert_eq!(laptop.cli("submit --project vision -- true").await.status, 1);
+    assert!(!laptop.path("state/login.creds").exists() && !laptop.path("state/logins").exists());
 }

@@ -88,6 +88,7 @@ async fn a_host_joins_a_broker_on_loopback_and_keeps_its_job_when_its_credential
     };
     assert!(join(&host, "host").await.succeeded().contains("joined as the host gpu-2"));
     let agent = host.start("agent --simulate-gpus T4").await;
+    assert!(broker.ok("audit --action host.credential_issued").await.contains("gpu-2"));
     broker.ok("host label gpu-2 room=b12").await;
     let id = broker.submit(&format!("--gpu 1 -- sh -c 'touch begun; {UNTIL_GO}; echo done'")).await;
     broker.sees("begun").await;
@@ -109,4 +110,46 @@ async fn a_host_joins_a_broker_on_loopback_and_keeps_its_job_when_its_credential
     assert_eq!(broker.ok(&format!("logs {id}")).await, "done\n");
     until("the host is ready", async || broker.json("hosts").await[0]["state"] == "ready").await;
     assert_eq!(broker.json("hosts").await[0]["labels"], json!({"room": "b12"}));
+}
+
+#[tokio::test]
+async fn a_restore_on_a_new_machine_can_cut_off_whoever_has_joined_since_the_backup() {
+    let (broker, laptop, later_laptop, later_host) =
+        (Lab::on_sqlite(), Lab::new(), Lab::new(), Lab::new());
+    let up = broker.up("--without agent").await;
+    let join = async |machine: &Lab, invitation: &str, flags: &str| {
+        machine.ok(&format!("join {} {flags}", invite(&broker, invitation).await)).await
+    };
+    join(&laptop, "user ann --project vision", "").await;
+    broker.ok("backup old.tgz").await;
+    join(&later_laptop, "user ann --project vision", "").await;
+    join(&later_host, "host", "--name gpu-2 --no-start").await;
+    up.ctrl_c().await.succeeded();
+
+    fs::remove_dir_all(broker.path("state")).unwrap();
+    broker.ok("restore old.tgz --keep-users").await;
+    broker.up("--without agent").await;
+
+    later_host.cli("agent").await.failed(1, "refused the credential");
+    for machine in [&laptop, &later_laptop] {
+        machine.ok("jobs").await;
+    }
+    broker.ok("user revoke ann --project vision").await;
+    for machine in [&laptop, &later_laptop] {
+        machine.cli("jobs").await.failed(1, "refused the credential");
+    }
+}
+
+#[tokio::test]
+async fn revoking_an_admin_voids_the_unused_tokens() {
+    let (broker, host) = (Lab::with("--without agent").await, Lab::new());
+    broker.member("admin", "eve").await;
+    let token = invite(&broker, "host --creds eve.creds").await;
+
+    broker.ok("user revoke eve --project admin").await;
+
+    host.cli(&format!("join {token} --name gpu-2 --no-start"))
+        .await
+        .failed(1, "an admin's revocation");
+    assert!(broker.ok("audit --action host.invited").await.contains("eve"));
 }

@@ -72,7 +72,9 @@ impl ProjectChoice {
             Some(Self { name: typed.to_str()?.parse().ok()?, is_binding })
         };
         let below = matches.subcommand().and_then(|(_, matches)| Self::find(matches));
-        of(ID, true).or(below).or(of(OWN_ID, false))
+        // An admin's other logins have jobs of their own to cancel.
+        let is_for_own_jobs = matches.try_get_one("mine").ok().flatten() == Some(&true);
+        of(ID, true).or(below).or(of(OWN_ID, is_for_own_jobs))
     }
 
     /// The access to use in place of the `usual` one.

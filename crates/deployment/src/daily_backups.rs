@@ -58,8 +58,9 @@ impl BackupFlags {
         let check_interval = CHECK_INTERVAL.min(self.backup_every / 4);
         loop {
             time::sleep(check_interval).await;
-            let newest = backups_in(&home.path().join(FOLDER)).pop();
-            let age = newest.and_then(|file| file.metadata().ok()?.modified().ok()?.elapsed().ok());
+            // A backup has no age if the clock has been set back since.
+            let age = |file: PathBuf| file.metadata().ok()?.modified().ok()?.elapsed().ok();
+            let age = backups_in(&home.path().join(FOLDER)).into_iter().filter_map(age).min();
             if self.keep_backups > 0
                 && age.is_none_or(|age| age >= self.backup_every)
                 && let Err(error) = self.back_up(home).await

@@ -2,8 +2,8 @@
 
 use std::{
     fs::{self, File},
-    os::unix::process::CommandExt,
-    path::Path,
+    os::unix::{fs::MetadataExt, process::CommandExt},
+    path::{Path, PathBuf},
     process::{Command, Stdio},
     time::Duration,
 };
@@ -19,6 +19,9 @@ const UNIT_TEXT: &str = include_str!("../../../deploy/systemd/accelbus-agent.ser
 const SLICE_TEXT: &str = include_str!("../../../deploy/systemd/accelbus.slice");
 /// Where the Debian package has the program, and so what the unit starts.
 const PACKAGED_PROGRAM: &str = "/usr/bin/accelbus";
+const PACKAGED_UNITS: &str = "/lib/systemd/system";
+/// Where the service's program is put if other accounts could replace the one that has joined.
+const COPIED_PROGRAM: &str = "/opt/accelbus/accelbus";
 const UNITS: &str = "/etc/systemd/system";
 /// What an agent prints once it serves.
 const READY: &str = "the agent is ready: ";
@@ -50,6 +53,17 @@ fn quoted(text: &str) -> String {
     serde_json::Value::from(text.replace('%', "%%")).to_string()
 }
 
+/// Whether no other account, and so no job, can replace the file.
+fn is_only_roots(file: &Path) -> bool {
+    let is_closed = |about: fs::Metadata| about.uid() == 0 && about.mode() & 0o022 == 0;
+    file.ancestors().all(|path| path.metadata().is_ok_and(is_closed))
+}
+
+fn copy_for_root(program: &Path) -> anyhow::Result<PathBuf> {
+    run("install", &["-D", "--mode=755", &program.to_string_lossy(), COPIED_PROGRAM])?;
+    Ok(COPIED_PROGRAM.into())
+}
+
 async fn under_systemd(home: &Home) -> anyhow::Result<String> {
     let write = |name: &str, text: &str| {
         let file = Path::new(UNITS).join(name);
@@ -58,7 +72,9 @@ async fn under_systemd(home: &Home) -> anyhow::Result<String> {
         written.with_context(|| format!("cannot write {}", file.display()))
     };
     let program = std::env::current_exe()?;
-    if program != Path::new(PACKAGED_PROGRAM) {
+    let program = if is_only_roots(&program) { program } else { copy_for_root(&program)? };
+    let shown = program.display().to_string();
+    if program != Path::new(PACKAGED_PROGRAM) || !Path::new(PACKAGED_UNITS).join(UNIT).exists() {
         let program = quoted(&program.to_string_lossy());
         write(UNIT, &UNIT_TEXT.replace(PACKAGED_PROGRAM, &program))?;
         write("accelbus.slice", SLICE_TEXT)?;
@@ -73,7 +89,7 @@ async fn under_systemd(home: &Home) -> anyhow::Result<String> {
     let this_start = format!("_SYSTEMD_INVOCATION_ID={}", property("InvocationID")?);
     let log = || run("journalctl", &["--quiet", "--output", "cat", &this_start]);
     let found = until_ready(log, || Ok(property("ActiveState")? == "active")).await?;
-    Ok(format!("the service {UNIT} runs, and {found}"))
+    Ok(format!("the service {UNIT} runs {shown}, and {found}"))
 }
 
 async fn in_the_background(home: &Home, host: &HostName) -> anyhow::Result<String> {

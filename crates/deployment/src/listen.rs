@@ -45,6 +45,10 @@ impl ListenFlags {
         self.listen?.1
     }
 
+    pub fn advertised(&self) -> &[String] {
+        &self.advertise
+    }
+
     pub fn public_address(&self) -> Option<PublicAddress> {
         Some(PublicAddress { ip: self.listen?.0, advertised: self.advertise.clone() })
     }

@@ -37,14 +37,14 @@ pub fn other_projects(home: &Home) -> Vec<ProjectName> {
     projects
 }
 
-/// Makes this the usual login. The earlier ones are kept if they are for the same name in other projects of the same deployment.
+/// Makes this the usual login. The earlier ones are kept if they are for other projects of the same deployment.
 pub fn save(home: &Home, credentials: &Credentials) -> anyhow::Result<()> {
     home.folder("")?;
     let earlier =
         Credentials::read(&home.login()).ok().filter(|it| it.issuer() == credentials.issuer());
     let user = user_of(credentials);
     match (earlier.as_ref().and_then(|it| Some((it, user_of(it)?))), &user) {
-        (Some((earlier, theirs)), Some(user)) if theirs.user == user.user => {
+        (Some((earlier, theirs)), Some(user)) => {
             if theirs.project != user.project {
                 home.folder(OTHER_LOGINS_FOLDER)?;
                 write_credentials(&other_login(home, &theirs.project), earlier)?;

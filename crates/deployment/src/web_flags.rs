@@ -15,14 +15,14 @@ use crate::{
     UsageError,
     files::{saved, write_secret},
     home::Home,
-    listen::PublicAddress,
+    listen::{ListenFlags, PublicAddress},
     services::Kind,
     tls::{CERTIFICATE, KEY, Tls},
 };
 
 const DEFAULT_PORT: u16 = 4280;
 
-#[derive(Default, Serialize, Deserialize, clap::Args)]
+#[derive(Clone, Default, Serialize, Deserialize, clap::Args)]
 pub struct WebFlags {
     /// The dashboard's port; 0 takes any [default: the last one used, or 4280, or any that is free]
     #[arg(long, env = "ACCELBUS_WEB_PORT", value_name = "N")]
@@ -36,6 +36,10 @@ pub struct WebFlags {
     /// Serve HTTPS, under the deployment's own CA [default: beyond loopback, unless --web-url is an http:// one]
     #[arg(long, env = "ACCELBUS_WEB_TLS", value_name = "true|false", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     web_tls: Option<bool>,
+    /// The names that `up` advertises.
+    #[arg(skip)]
+    #[serde(default)]
+    names: Vec<String>,
 }
 
 fn file(home: &Home, name: &str) -> PathBuf {
@@ -43,8 +47,9 @@ fn file(home: &Home, name: &str) -> PathBuf {
 }
 
 impl WebFlags {
-    pub fn save(&self, home: &Home) -> anyhow::Result<()> {
-        write_secret(&file(home, "flags.json"), &serde_json::to_string(self)?)
+    pub fn save(&self, home: &Home, listen: &ListenFlags) -> anyhow::Result<()> {
+        let flags = Self { names: listen.advertised().into(), ..self.clone() };
+        write_secret(&file(home, "flags.json"), &serde_json::to_string(&flags)?)
     }
 
     /// What is not given is as it was saved, or else the default.
@@ -54,7 +59,10 @@ impl WebFlags {
         let site = self.web_url.clone().or(known.web_url);
         let is_public = !address.is_loopback() && site.as_ref().is_none_or(BaseUrl::is_secure);
         let has_tls = self.web_tls.or(known.web_tls).unwrap_or(is_public);
-        let tls = has_tls.then(|| identity(home, address, site.as_ref())).transpose()?;
+        let advertised = known.names.into_iter().filter(|_| !address.is_loopback());
+        let names = site.iter().filter_map(BaseUrl::host).chain(advertised).collect();
+        let tls =
+            has_tls.then(|| identity(home, PublicAddress::new(address, names))).transpose()?;
         if address.is_unspecified() && site.is_none() && tls.is_none() {
             let message = format!(
                 "with --web-bind {address}, say in --web-url where browsers find the dashboard"
@@ -79,8 +87,7 @@ impl WebFlags {
 }
 
 /// Issues the dashboard's certificate. In a container, which has no CA, it is the one that `init` has written.
-fn identity(home: &Home, address: IpAddr, site: Option<&BaseUrl>) -> anyhow::Result<Identity> {
-    let public = PublicAddress::new(address, site.and_then(BaseUrl::host).into_iter().collect());
+fn identity(home: &Home, public: PublicAddress) -> anyhow::Result<Identity> {
     let name = public.names()?.swap_remove(0);
     if Tls::exists(home) || !file(home, CERTIFICATE).exists() {
         Tls::open(home, public)?.issue_into(&home.folder(Kind::Web.name())?)?;

@@ -51,9 +51,9 @@ impl Keys {
         let known = self.bus.account_keys(system.clone(), &account).await?;
         authority.adopt(known.revoked.clone()).map_err(Error::internal)?;
         let revoked = authority.revoked_keys().map_err(Error::internal)?;
-        let signer = authority.user_signer().map_err(Error::internal)?.public_key();
+        let signers = authority.signers().map_err(Error::internal)?;
         if known.routes_sessions
-            && known.signers == [signer]
+            && known.signers == signers
             && revoked.iter().all(|key| known.revoked.contains(key))
         {
             return Ok(());

@@ -267,12 +267,13 @@ impl Demand {
     /// The cores and RAM that the job must leave on `host` for jobs with cards, while `free` of its `all` GPUs are free.
     ///
     /// Only a job without accelerators leaves any. One that could not do so even on an idle host is let off, so that
-    /// it can still have the whole host. So is a preemptible one, since it gives way.
+    /// it can still have the whole host. A preemptible one is not, or it would take back at once the room that
+    /// it was preempted to make.
     pub fn leaves_for_cards(&self, host: &Host, free: Share, all: usize) -> Amounts {
         let has_cards = self.gpu_count > 0 || !self.others.is_empty();
         let needs_the_host =
             || !host.capacity().covers(self.amounts + host.kept_for(Share::cards(all)));
-        match has_cards || self.preemptible || needs_the_host() {
+        match has_cards || needs_the_host() {
             true => Amounts::default(),
             false => host.kept_for(free),
         }

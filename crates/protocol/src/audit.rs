@@ -33,6 +33,8 @@ pub enum PolicyActor {
     MaxFailures,
     KeepOutputs,
     Renting,
+    /// It lets in the machine that has spent a token.
+    Invitation,
     /// It revokes a user whose time is up.
     Expiry,
     /// It finishes a revocation that a restore has made, or that a crash has cut short.

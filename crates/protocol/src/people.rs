@@ -59,7 +59,7 @@ pub struct User {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     pub expires_at: Option<Timestamp>,
-    /// The user is revoked, has no unfinished job, and is in no list. The record stays so that its uid is never reused.
+    /// The user is revoked, has no unfinished job, and is in no list. The record stays so that its credentials stay void.
     #[serde(default, skip_serializing_if = "is_absent")]
     pub removed: bool,
     /// The public keys that the user's machines have made to join with, since the last revocation.

@@ -57,7 +57,7 @@ impl Default for Policy {
     }
 }
 
-/// What a quota limits. Cores are counted in the type of cards, with one core for a whole card.
+/// What a quota limits. Quotas of cores reuse [`Share`], in which a whole is then one core.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum QuotaKind {

@@ -127,10 +127,14 @@ async fn as_host(
     agent_settings::save_credential(home, &host, &credentials)?;
     let news = match is_root() && !no_start {
         true => host_service::start(home, &host).await.with_context(|| {
-            format!("{host} has joined, but its agent does not run; run this again, or `accelbus agent`")
+            format!(
+                "{host} has joined, but its agent does not run; run this again, or `accelbus agent`"
+            )
         })?,
         false if is_root() => "`accelbus agent` starts its agent".into(),
-        false => "`accelbus agent` starts its agent, which can run only one user's jobs. Join as root to serve everyone".into(),
+        false => format!(
+            "`accelbus agent` starts its agent, which can run only one user's jobs. To serve everyone, join as root with a token of `accelbus invite host {host}`"
+        ),
     };
     crate::print::line(&format!("this machine has joined as the host {host}; {news}"))
 }

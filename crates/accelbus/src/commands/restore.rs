@@ -82,11 +82,12 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
     // The files only add to a store, so they go first, and a failure here has replaced nothing.
     let store = files.location(&[&bundle.home(), &home], &home, &to(Kind::Tracker)?)?;
     note!("the file store is {store}");
-    accelbus_process_tracker::restore_files(bundle.home().path(), &from(Kind::Tracker), &store)
-        .await
-        .with_context(|| {
-            format!("cannot restore the files into {store}; --files names another store")
-        })?;
+    let missing_marker =
+        accelbus_process_tracker::restore_files(bundle.home().path(), &from(Kind::Tracker), &store)
+            .await
+            .with_context(|| {
+                format!("cannot restore the files into {store}; --files names another store")
+            })?;
     let restored =
         accelbus_process_tracker::restore(&from(Kind::Tracker), &to(Kind::Tracker)?, age).await?;
     let users = accelbus_inventory::restore(&from(Kind::Inventory), &to(Kind::Inventory)?).await?;
@@ -116,6 +117,11 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
         database.describe(&home)?,
         restored.next_id
     );
+    if let Some(marker) = missing_marker {
+        note!(
+            "warning: this backup holds no file store, and uploads and downloads wait until you copy the old store to {store}. If that is lost for good, create the empty file {marker} there"
+        );
+    }
     if let Some(users) = &users {
         tell_of_revoked(users);
     }
@@ -127,7 +133,7 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
     let held: Vec<_> = held.map(|(count, what)| counted(*count, what)).collect();
     if !held.is_empty() {
         note!(
-            "it has {}, which may have run since. Start the services, cancel those that are not to run, and then run `accelbus release`",
+            "it has {}, which may have run since. Start the services, cancel those that are not to run, and then run `accelbus release`. A daily backup holds no variables, so queued jobs that had any are cancelled, for `accelbus rerun`",
             held.join(" and ")
         );
     }

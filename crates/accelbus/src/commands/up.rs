@@ -117,7 +117,7 @@ async fn serve(
     home: &Home,
     monitor: &Monitor,
 ) -> anyhow::Result<()> {
-    args.web.save(home)?;
+    args.web.save(home, &args.listen)?;
     for kind in args.services() {
         deployment.start_service(kind, &args.database).await?;
     }

@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use accelbus_bus::{credentials::Role, join::fingerprint};
+use accelbus_bus::join::fingerprint;
 use accelbus_protocol::{
     Caller, Error, ErrorCode, HostName, ProjectName,
     api::inventory::*,
-    audit::AuditEntry,
+    audit::{AuditEntry, PolicyActor},
     hardware::Host,
     item::{Item, Key},
     limits::{self, NAME_BYTES},
@@ -95,14 +95,12 @@ impl Api {
         }
         let role = keys.signer_mut()?.accept(&name, &request, is_taken)?;
         let joined = Command::Joined(role.clone(), request.public_key.clone());
-        let expiry = match self.apply(None, joined, None).await? {
+        let expiry = match self.apply(Some(PolicyActor::Invitation.into()), joined, None).await? {
             Output::Item(Item::User(user)) => user.expires_at,
             Output::Item(_) => None,
             other => return Err(unexpected(other)),
         };
-        if let Role::Agent(_) = role {
-            keys.tell_server().await?;
-        }
+        keys.tell_server().await?;
         let jwt = keys.signer()?.sign_for_joined(&role, &request.public_key, expiry)?;
         Ok(Accepted { jwt: jwt.ok_or_else(|| Error::internal("the key is not on record"))? })
     }

@@ -188,10 +188,10 @@ impl Api {
     /// itself, but the user may also have earlier ones, logins to the dashboard, webhooks and queued jobs.
     async fn revoke_expired(&self, keys: &mut Keys) -> Result<Option<Timestamp>, Error> {
         let mut to_come = Vec::new();
-        for User { project, name, expires_at, .. } in
+        for User { project, name, expires_at, revoked, .. } in
             db::users(self.database.reader()).await.map_err(unavailable)?
         {
-            match expires_at {
+            match expires_at.filter(|_| !revoked) {
                 Some(time) if time <= accelbus_bus::now() => {
                     self.revoke_as(PolicyActor::Expiry.into(), ByUser { project, name }, keys)
                         .await?

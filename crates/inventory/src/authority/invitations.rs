@@ -9,6 +9,7 @@ use accelbus_protocol::{
 };
 use nkeys::{KeyPair, KeyPairType};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::{Authority, AuthorityError};
 
@@ -42,6 +43,12 @@ pub(super) struct Invitation {
     revocations: u32,
     expires_at: Timestamp,
     spent_by: Option<String>,
+}
+
+impl Invitation {
+    pub(super) fn is_spent(&self) -> bool {
+        self.spent_by.is_some()
+    }
 }
 
 fn refusal(message: impl Into<String>) -> Error {
@@ -100,7 +107,7 @@ impl Authority {
         let invitation = invitation.filter(|it| it.expires_at >= accelbus_bus::now()).cloned();
         let Some(Invitation { invitee, revocations, expires_at, spent_by }) = invitation else {
             return Err(refusal(
-                "this token has expired, or is from before a restore; ask an admin for a new one",
+                "this token has expired, or is from before a restore or an admin's revocation; ask an admin for a new one",
             ));
         };
         if spent_by.as_ref().is_some_and(|spender| spender != public_key) {
@@ -160,7 +167,18 @@ impl Authority {
         if joined_at != Some(&self.revocations_of(&role.name())?) {
             return Ok(None);
         }
-        self.sign(role, &KeyPair::from_public_key(public_key)?, expiry).map(Some)
+        let signer = self.signer_for_joined(&role.name())?;
+        self.sign_with(&signer, role, &KeyPair::from_public_key(public_key)?, expiry).map(Some)
+    }
+
+    /// Signs for the keys that join as `role` until its next revocation. Keys from a backup do not know who has joined
+    /// since, and still cut them off by no longer naming this signer to the server.
+    pub(super) fn signer_for_joined(&self, role: &str) -> Result<KeyPair, AuthorityError> {
+        let is_a_user = matches!(Role::from_name(role), Some(Role::User(_)));
+        let generation = if is_a_user { self.secrets.user_signer_generation } else { 0 };
+        let (account, revocations) = (&self.secrets.account, self.revocations_of(role)?);
+        let secret = Sha256::digest(format!("{account} signer {role} {revocations} {generation}"));
+        Ok(KeyPair::new_from_raw(KeyPairType::Account, secret.into())?)
     }
 
     /// Takes on the keys that the inventory's records have and this file lacks, as a standby's copy may.

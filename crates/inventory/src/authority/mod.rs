@@ -104,6 +104,10 @@ impl Secrets {
     fn revoke(&mut self, role: &Role, count: u32) {
         self.revoked.insert(role.name(), count);
         if let Role::User(user) = role {
+            // Whoever had an admin's credential may have invited themselves.
+            if user.is_admin() {
+                self.invitations.retain(|_, invitation| invitation.is_spent());
+            }
             self.unrecorded.push(names(user));
             if let Some(active) = &mut self.active_users {
                 active.remove(&names(user));
@@ -180,13 +184,26 @@ impl Authority {
         key: &KeyPair,
         expiry: Option<Timestamp>,
     ) -> Result<String, AuthorityError> {
-        let (mut signer, mut claims) = (KeyPair::from_seed(&self.secrets.account)?, role.claims());
-        if let Role::User(_) = role {
-            claims["issuer_account"] = signer.public_key().into();
-            signer = self.user_signer()?;
+        let signer = match role {
+            Role::User(_) => self.user_signer()?,
+            _ => KeyPair::from_seed(&self.secrets.account)?,
+        };
+        self.sign_with(&signer, role, key, expiry)
+    }
+
+    fn sign_with(
+        &self,
+        signer: &KeyPair,
+        role: &Role,
+        key: &KeyPair,
+        expiry: Option<Timestamp>,
+    ) -> Result<String, AuthorityError> {
+        let (account, mut claims) = (self.account()?, role.claims());
+        if signer.public_key() != account {
+            claims["issuer_account"] = account.into();
         }
         let now = accelbus_bus::now().as_second();
-        Ok(jwt::sign_with_times(&signer, key, &role.name(), claims, now, expiry)?)
+        Ok(jwt::sign_with_times(signer, key, &role.name(), claims, now, expiry)?)
     }
 
     /// A credential for a process that can read the keys, to act as `role` even if that is revoked.
@@ -209,10 +226,22 @@ impl Authority {
         Some(self.secrets.active_users.as_ref()?.contains(&names(user)))
     }
 
-    pub(crate) fn user_signer(&self) -> Result<KeyPair, AuthorityError> {
+    fn user_signer(&self) -> Result<KeyPair, AuthorityError> {
         let Secrets { account, user_signer_generation, .. } = &self.secrets;
         let secret = Sha256::digest(format!("{account} user-signer {user_signer_generation}"));
         Ok(KeyPair::new_from_raw(KeyPairType::Account, secret.into())?)
+    }
+
+    /// The public keys that may sign credentials besides the account's own.
+    pub(crate) fn signers(&self) -> Result<Vec<String>, AuthorityError> {
+        let mut signers = vec![self.user_signer()?.public_key()];
+        for (role, keys) in &self.secrets.joined {
+            let count = self.revocations_of(role)?;
+            if keys.values().any(|joined_at| *joined_at == count) {
+                signers.push(self.signer_for_joined(role)?.public_key());
+            }
+        }
+        Ok(signers)
     }
 
     /// Issues a credential that expires, and so needs no entry among the revocations.
@@ -357,7 +386,7 @@ impl Authority {
         let claims = json!({
             "type": "account", "limits": limits, "revocations": revocations,
             "exports": exports, "imports": imports,
-            "signing_keys": [self.user_signer()?.public_key()],
+            "signing_keys": self.signers()?,
         });
         self.vouch_for(&self.secrets.account, "accelbus", claims)
     }

@@ -9,7 +9,7 @@ use std::{
 use accelbus_placement::Demand;
 use accelbus_protocol::{
     BookingName, Error, ErrorCode, ProjectName, Timestamp, UserName,
-    api::inventory::NewBooking,
+    api::inventory::{ByUser, NewBooking},
     booking::{Booked, CardBooking},
     hardware::{Accelerator, Host},
     item::{Item, Key},
@@ -34,10 +34,12 @@ impl Inventory {
     ) -> Result<Item, Error> {
         let NewBooking { name, description, project, user, ends_at, .. } = new.clone();
         check_text("description", description.as_ref(), NAME_BYTES)?;
-        let whose = user.clone().map(|user| Key::User(project.clone(), user));
         let hosts = new.resources.hosts.iter().cloned().map(Key::Host);
-        for key in [Key::Project(project.clone())].into_iter().chain(whose).chain(hosts) {
+        for key in [Key::Project(project.clone())].into_iter().chain(hosts) {
             self.items.get(&key).ok_or_else(|| not_found(&key))?;
+        }
+        if let Some(name) = user.clone() {
+            self.user(&ByUser { project: project.clone(), name })?;
         }
         let starts_at = new.starts_at.unwrap_or(self.now);
         if ends_at <= starts_at || ends_at <= self.now {

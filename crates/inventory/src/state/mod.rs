@@ -242,7 +242,9 @@ impl Inventory {
         };
         let item = item?;
         // To add a known user or host again may change no record, and still hands out a key.
-        if let (Command::AddUser(_) | Command::AddHost(_), Some(actor)) = (command, &self.actor) {
+        if let (Command::AddUser(_) | Command::AddHost(_) | Command::Joined(..), Some(actor)) =
+            (command, &self.actor)
+        {
             let (kind, id) = item.key().kind_and_id();
             let subject = (kind, id, "credential_issued");
             let entry = AuditEntry::new(actor.clone(), self.project_of(&item), subject, self.now);

@@ -25,13 +25,19 @@ impl Inventory {
         let account = Some(new.name.to_string()).filter(|name| !is_taken(name));
         let mut user = match self.items.get(&Key::User(new.project.clone(), new.name.clone())) {
             Some(Item::User(known)) if known.removed => {
-                User { account, removed: false, ..known.clone() }
+                // This may be another person, who must not get the private home of the first.
+                User {
+                    account,
+                    revocations: known.revocations,
+                    revoked_at: known.revoked_at,
+                    ..self.new_user(caller.clone())
+                }
             }
             Some(Item::User(known)) => known.clone(),
             _ => User { account, ..self.new_user(caller.clone()) },
         };
         match new.expires_after_ms {
-            None => {}
+            None => user.expires_at = user.expires_at.filter(|time| *time > self.now),
             Some(0) => user.expires_at = None,
             Some(_) if caller == Caller::admin() => {
                 return Err(Error::field("expires_after_ms", "cannot be set for the first admin"));
@@ -53,13 +59,11 @@ impl Inventory {
             Some(Item::User(user)) => {
                 let revocations = user.revocations + u32::from(!user.revoked);
                 let revoked_at = if user.revoked { user.revoked_at } else { Some(self.now) };
-                let (expires_at, public_keys) = (None, Vec::new());
                 Ok(self.put_user(User {
                     revoked: true,
                     revocations,
                     revoked_at,
-                    expires_at,
-                    public_keys,
+                    public_keys: Vec::new(),
                     ..user.clone()
                 }))
             }

@@ -59,10 +59,10 @@ impl Candidates {
         demand: &Demand,
         kind: Option<&CardKind>,
         allowance: Share,
-        heeds_bookings: bool,
+        heeds_calendar: bool,
     ) -> Option<Self> {
         let (fleet, host, now) = (&view.fleet, &machine.host, view.now);
-        if heeds_bookings && demand.runs_into(host, now).is_some() {
+        if heeds_calendar && demand.runs_into(host, now).is_some() {
             return None;
         }
         if demand.gpu_count == 0 {
@@ -81,7 +81,7 @@ impl Candidates {
             let share = demand.share_of(&card.device);
             if kind.is_some_and(|kind| !kind.includes(&card.device))
                 || (demand.part.is_some() && demand.on_all_nodes(share) > allowance)
-                || (heeds_bookings && !fleet.lets(card.uuid, demand, now))
+                || (heeds_calendar && !fleet.lets(card.uuid, demand, now))
             {
                 continue;
             }

@@ -97,8 +97,8 @@ impl Plan<'_> {
             return WaitReason::Reserved(at);
         }
         let (mut unbooked, mut unlimited) = (Search::new(state, queue), Search::new(state, queue));
-        (unbooked.allowance, unbooked.heeds_bookings) = (search.allowance, false);
-        unlimited.heeds_bookings = false;
+        (unbooked.allowance, unbooked.heeds_calendar) = (search.allowance, false);
+        unlimited.heeds_calendar = false;
         let has_room = |search: &Search, at| place_on(search, at, false).is_some();
         if let Some(at) = blamed_host(&unbooked, false, &search, has_room) {
             let window = demand.runs_into(&state.host(at).machine.host, view.now);

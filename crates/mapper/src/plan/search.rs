@@ -44,7 +44,7 @@ pub struct Search<'a> {
     /// How many cards the job's quotas allow it.
     pub allowance: Share,
     /// Whether bookings and maintenance keep the job off cards and hosts.
-    pub heeds_bookings: bool,
+    pub heeds_calendar: bool,
     /// The only GPUs that the job's nodes may have, while one pool is searched.
     kind: Option<&'a CardKind>,
     /// The accelerators that other nodes of the job have been given.
@@ -61,7 +61,7 @@ impl<'a> Search<'a> {
             demand: &queue.demand,
             queue,
             allowance,
-            heeds_bookings: true,
+            heeds_calendar: true,
             kind: None,
             taken: Vec::new(),
             by_build,
@@ -70,14 +70,14 @@ impl<'a> Search<'a> {
 
     /// The same search, for the nodes that a job would have in `pool`.
     pub fn within(&self, pool: &'a HostPool) -> Self {
-        let Self { state, queue, allowance, heeds_bookings, .. } = *self;
-        Self { allowance, heeds_bookings, kind: pool.kind.as_ref(), ..Self::new(state, queue) }
+        let Self { state, queue, allowance, heeds_calendar, .. } = *self;
+        Self { allowance, heeds_calendar, kind: pool.kind.as_ref(), ..Self::new(state, queue) }
     }
 
     pub fn candidates(&self, machine: &Machine) -> Option<Rc<Candidates>> {
-        let Self { state, demand, kind, allowance, heeds_bookings, .. } = *self;
+        let Self { state, demand, kind, allowance, heeds_calendar, .. } = *self;
         let new = || {
-            Candidates::new(state.view, machine, demand, kind, allowance, heeds_bookings)
+            Candidates::new(state.view, machine, demand, kind, allowance, heeds_calendar)
                 .map(Rc::new)
         };
         self.by_build.borrow_mut().entry(machine.build).or_insert_with(new).clone()
@@ -110,7 +110,7 @@ impl<'a> Search<'a> {
     pub fn least(&self) -> Option<Share> {
         *self.queue.cache.least.get_or_init(|| {
             let (view, demand) = (self.state.view, self.demand);
-            let idle = Self { heeds_bookings: false, ..Self::new(self.state, self.queue) };
+            let idle = Self { heeds_calendar: false, ..Self::new(self.state, self.queue) };
             if demand.spans_hosts() {
                 return nodes::least(&idle);
             }
@@ -178,7 +178,7 @@ impl<'a> Search<'a> {
         let candidate = |number| candidates.iter().find(|candidate| candidate.card == number);
         let is_free = |card: &Accelerator| {
             let is_other = demand.others.iter().any(|wanted| wanted.accepts(&card.device));
-            let is_let = !self.heeds_bookings || view.fleet.lets(card.uuid, demand, view.now);
+            let is_let = !self.heeds_calendar || view.fleet.lets(card.uuid, demand, view.now);
             match number(card) {
                 _ if self.taken.contains(&card.uuid) => false,
                 Some(number) if is_other => is_let && load.shares[number] == Share::NONE,

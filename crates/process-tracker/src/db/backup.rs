@@ -68,12 +68,13 @@ fn detach_texts(job: &mut JobRecord) -> bool {
         let upload = job.spec.attachments.upload.clone();
         let (environment, script, code_files) = Default::default();
         job.spec.attachments =
-            Attachments { environment, script, code_files, upload, are_lost: true }.into();
+            Attachments { environment, script, code_files, upload, omitted_from_backup: true }
+                .into();
     }
     has_texts
 }
 
-/// Like [`back_up`], for a file that is kept without anyone's asking, and so must not make variables outlive their jobs.
+/// Like [`back_up`], but leaves out jobs' variables, since automatic backups outlive the jobs.
 pub async fn back_up_without_variables(
     database: &Location,
     file: &Location,

@@ -88,16 +88,22 @@ impl BackedUpFiles {
 }
 
 /// Moves the blocks of an unpacked backup into a store. `records` is the backup's copy of the tracker's database.
+///
+/// If neither the backup nor the store has the files that the records name, it gives the marker that the store lacks.
 pub async fn restore_files(
     unpacked: &Path,
     records: &Location,
     location: &store::Location,
-) -> Result<(), ServiceError> {
+) -> Result<Option<String>, ServiceError> {
     let folder = unpacked.join(FOLDER);
     let records = Database::open(records, &db::SCHEMA).await?;
     let store = open_store(records.reader(), location).await?;
+    let needs_files = file_sets::has_any(records.reader()).await?;
     records.close().await?;
-    let Ok(projects) = fs::read_dir(&folder) else { return Ok(()) };
+    let Ok(projects) = fs::read_dir(&folder) else {
+        let lacks_them = needs_files && store.has(vec![MARKER.into()]).result().await? != [true];
+        return Ok(lacks_them.then(|| format!("{}/{MARKER}", store.deployment())));
+    };
     // One user at a time, since a listing has a limit on its length.
     for user in
         projects.flatten().flat_map(|project| fs::read_dir(project.path())).flatten().flatten()
@@ -115,5 +121,6 @@ pub async fn restore_files(
             fs::remove_file(&path).map_err(Error::internal)?;
         }
     }
-    Ok(store.put_anyway(MARKER.into(), Vec::new()).result().await?)
+    store.put_anyway(MARKER.into(), Vec::new()).result().await?;
+    Ok(None)
 }

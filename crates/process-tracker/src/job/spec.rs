@@ -82,7 +82,7 @@ pub struct Attachments {
     pub code_files: Option<Digest>,
     /// Its record is from a backup that left its variables and its script out, so it cannot be started.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub are_lost: bool,
+    pub omitted_from_backup: bool,
 }
 
 impl Attachments {

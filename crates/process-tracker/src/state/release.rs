@@ -14,7 +14,11 @@ use accelbus_protocol::{
     job::{JobId, State},
 };
 
-use super::{Target, Tracker, dependencies::set_ready};
+use super::{
+    Target, Tracker,
+    dependencies::set_ready,
+    verdict::{Observed, judge},
+};
 use crate::{
     job::{JobRecord, Phase, PlacementState, Waiting},
     submission::{Arrival, Submission},
@@ -54,6 +58,7 @@ impl Tracker {
         self.hold_jobs_of_revoked_users();
         let Some(below) = self.held_below else { return };
         self.hold(self.select(|job| job.id < below && job.is_ready()));
+        self.cancel_jobs_without_variables();
         let (_, assigned) = self.select(|job| {
             job.id < below
                 && job.state() == State::Assigned
@@ -69,6 +74,25 @@ impl Tracker {
                     }
                 });
             });
+        }
+    }
+
+    /// Such a job can never start, and its owner can rerun it only once it is complete.
+    fn cancel_jobs_without_variables(&mut self) {
+        let is_hit = |job: &JobRecord| {
+            job.spec.attachments.omitted_from_backup
+                && job.waiting().is_some_and(|waiting| waiting != Waiting::Lease)
+        };
+        let (arrays, jobs) = self.select(is_hit);
+        for id in arrays.into_iter().rev() {
+            if let Some(array) = self.arrays.get(&id).filter(|it| !it.untouched.is_empty()) {
+                self.end_untouched(id, judge(&Observed::Incomplete, &array.template.first));
+            }
+        }
+        for id in jobs.into_iter().rev() {
+            if let Some(job) = self.jobs.get(&id).filter(|job| is_hit(job)) {
+                self.complete(id, judge(&Observed::Incomplete, job), None);
+            }
         }
     }
 

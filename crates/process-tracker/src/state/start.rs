@@ -10,16 +10,19 @@ use accelbus_protocol::{
     job::StartError,
 };
 
-use super::{Dispatch, Texts, Tracker, verdict::Observed};
+use super::{
+    Dispatch, Texts, Tracker,
+    verdict::{Observed, WITHOUT_VARIABLES},
+};
 use crate::job::{ArrayShape, JobRecord, Placement};
 
 impl Tracker {
     /// Orders each host of a job that has just been placed to start its node.
     pub(super) fn start(&mut self, id: JobId) {
         let job = &self.jobs[&id];
-        if job.spec.attachments.are_lost {
-            let why = "it was restored from a daily backup, which holds no variables; `accelbus rerun` gives it yours";
-            return self.conclude(id, Observed::BadJob(StartError::CannotExecute, why));
+        if job.spec.attachments.omitted_from_backup {
+            return self
+                .conclude(id, Observed::BadJob(StartError::CannotExecute, WITHOUT_VARIABLES));
         }
         let orders: Vec<_> = job.placements().map(|it| self.start_order(job, it)).collect();
         self.changes.orders.extend(orders);

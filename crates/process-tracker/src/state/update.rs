@@ -50,7 +50,7 @@ impl Tracker {
         }
         if let Some(limit) = checked_limit {
             for job in touched() {
-                self.check_bookings(job, limit.map(Duration::from_millis))?;
+                self.check_calendar(job, limit.map(Duration::from_millis))?;
             }
         }
 
@@ -85,7 +85,7 @@ impl Tracker {
     }
 
     /// A job that got a booked card, or a host that awaits maintenance, because of its short limit must not then stay on.
-    fn check_bookings(&self, job: &JobRecord, time_limit: Option<Duration>) -> Result<(), Error> {
+    fn check_calendar(&self, job: &JobRecord, time_limit: Option<Duration>) -> Result<(), Error> {
         let (Some(placement), demand) = (job.placement(), job.demand()) else { return Ok(()) };
         let is_longer =
             time_limit.unwrap_or(Duration::MAX) > demand.time_limit.unwrap_or(Duration::MAX);

@@ -22,6 +22,8 @@ const MOST_CARD_FAULTS: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
+pub const WITHOUT_VARIABLES: &str = "it was restored from a daily backup, which holds no variables; `accelbus rerun` gives it yours";
+
 /// What was observed of the end of an attempt, or of a job's wait.
 pub enum Observed<'a> {
     Exit(&'a Exit),
@@ -39,6 +41,8 @@ pub enum Observed<'a> {
     Cancel,
     /// It was still queued when too many jobs of its array had failed.
     MaxFailures,
+    /// It was queued in a backup that left its variables out.
+    Incomplete,
     /// Its time in the queue ran out, for this reason.
     NeverPlaced(String),
     /// The job or array that it came after, and the job that did not succeed.
@@ -98,6 +102,7 @@ pub fn judge_on(host: &str, observed: &Observed, job: &JobRecord) -> Verdict {
         _ if stop_reason == Some(StopReason::MaxFailures) => {
             (Cancelled, Cause::Cancel, max_failures_message(job))
         }
+        Observed::Incomplete => (Cancelled, Cause::Cancel, WITHOUT_VARIABLES.into()),
         Observed::MaxFailures => (Cancelled, Cause::Cancel, max_failures_message(job)),
         _ if stop_reason == Some(StopReason::Stalled) => {
             (Failed, Cause::Stalled, stall_message(job))

@@ -101,7 +101,7 @@ impl Record {
             tags: None,
             process: PackedProcess::new(&process)?,
             attachments: Arc::new(Attachments {
-                are_lost: false,
+                omitted_from_backup: false,
                 environment: detail.environment.clone(),
                 script: detail.script.clone(),
                 code_files: None,

@@ -245,7 +245,7 @@ impl Submission {
             tags: (!tags.is_empty()).then(|| tags.into()),
             process: PackedProcess::new(&process).map_err(Error::internal)?,
             attachments: Arc::new(Attachments {
-                are_lost: false,
+                omitted_from_backup: false,
                 environment: environment.as_ref().map(|(digest, _)| digest.clone()),
                 script: script.as_ref().map(|(digest, _)| digest.clone()),
                 upload: process.upload,

@@ -1,7 +1,7 @@
 //! `accelbus project delete`
 
 use accelbus_protocol::{
-    Empty, Error, ProjectName,
+    Empty, Error, ErrorCode, ProjectName,
     api::{
         inventory::{ByName, DeleteProject},
         renter::{ListBudgets, NewBudget, SetBudget},
@@ -17,7 +17,13 @@ use crate::{
 };
 
 pub async fn run(name: ProjectName, format: Format, broker: &Broker) -> anyhow::Result<()> {
-    let departure = broker.call::<DeleteProject>(&ByName { name: name.clone() }).await?;
+    let (departure, absence) =
+        match broker.call::<DeleteProject>(&ByName { name: name.clone() }).await {
+            Ok(departure) => (departure, None),
+            // An earlier try may have left what other services keep.
+            Err(error) if error.code == ErrorCode::NotFound => (Default::default(), Some(error)),
+            Err(error) => return Err(error.into()),
+        };
     let mut done = vec![format!("deleted project {name}")];
     if !departure.bookings.is_empty() {
         done.push(format!("deleted its bookings: {}", listed(&departure.bookings, "and")));
@@ -43,6 +49,9 @@ pub async fn run(name: ProjectName, format: Format, broker: &Broker) -> anyhow::
                 "see `accelbus {command}` for what may be left of it: {error}"
             )]),
         }
+    }
+    if let Some(absence) = absence.filter(|_| done.len() == 1) {
+        return Err(absence.into());
     }
     format.one(&departure, || done.join("\n"))
 }
@@ -74,7 +83,9 @@ async fn delete_subscriptions(
 
 async fn end_budget(project: &ProjectName, broker: &Broker) -> Result<Vec<String>, Error> {
     let budgets = broker.all::<ListBudgets>().await?;
-    let Some(budget) = budgets.into_iter().find(|it| it.project == *project) else {
+    let Some(budget) =
+        budgets.into_iter().find(|it| it.project == *project && it.amount != Default::default())
+    else {
         return Ok(Vec::new());
     };
     let none = NewBudget {

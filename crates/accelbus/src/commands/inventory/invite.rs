@@ -95,9 +95,9 @@ pub async fn run(command: Command, target: &Target) -> anyhow::Result<()> {
         "{directions}. The token works once, until {}; hand it over in private.",
         print::local_time(invited.expires_at)
     );
-    if server.starts_with("nats://127.") {
+    if server.contains("://127.") {
         note!(
-            "The server is on loopback. Another machine needs `accelbus up --listen 0.0.0.0`, or a tunnel."
+            "The token names a loopback address. Another machine needs a tunnel, or a broker with --listen and its address in --address."
         );
     }
     Ok(())

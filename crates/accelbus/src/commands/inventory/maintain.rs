@@ -50,9 +50,13 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     let ends_at = ends_at.map_err(|_| usage("--for is too long"))?;
     let plan = MaintenancePlan { name, starts_at: from, ends_at, reason, cancel };
     let host = broker.call::<MaintainHost>(&plan).await?;
+    let mut windows = host.maintenance.iter().map(|window| {
+        let [from, to] = [window.starts_at, window.ends_at].map(print::local_time);
+        format!("from {from} to {to}")
+    });
     format.one(&host, || match host.maintenance.is_empty() {
         true => format!("{} has no maintenance planned", host.name),
-        false => format!("{} has {}", host.name, host.maintenance.iter().join(", and ")),
+        false => format!("{} has maintenance {}", host.name, windows.join(", and ")),
     })?;
     if let Some(window) = host.maintenance.iter().find(|window| Some(window.ends_at) == ends_at) {
         warn_of_jobs(&host.name, window, broker).await?;

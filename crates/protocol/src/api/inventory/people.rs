@@ -63,7 +63,7 @@ pub struct NewUser {
     pub name: UserName,
     /// A new user's is by default their name.
     pub account: Option<String>,
-    /// The user is revoked this long from now, and the credential stops working. 0 means never. By default it stays as it was.
+    /// The user is revoked this long from now, and the credential stops working. 0 means never. By default it stays as it was, unless that time has passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires_after_ms: Option<u64>,
     pub request_id: Option<String>,
