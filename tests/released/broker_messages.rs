@@ -7,7 +7,7 @@ use accelbus_protocol::{
     api::{
         agent::*,
         host_files::*,
-        inventory::{Probe, ReportHardware},
+        inventory::{AcceptInvitation, Probe, ReportHardware},
         mapper::live::ReportLoad,
         renter::{FetchAgent, FetchUpgrade, Join, ReportFailure},
     },
@@ -69,6 +69,7 @@ fn every_operation_of_each_release_is_understood_and_is_written_as_it_read_it() 
         understood::<ListLogs>,
         understood::<IdentifyFolder>,
         understood::<Enter>,
+        understood::<AcceptInvitation>,
         understood::<Join>,
         understood::<ReportFailure>,
         understood::<FetchAgent>,

@@ -13,7 +13,7 @@ use crate::lab::Lab;
 
 /// A lab with Slurm's commands on its PATH, and with hosts of 2 cards and 4 cores.
 async fn cluster(hosts: u32) -> Lab {
-    let lab = Lab::with("--simulate-gpus A100:2 --cpus 4").await;
+    let lab = Lab::with("--simulate-gpus A100:2 --cpus 4 --cores-per-gpu 0").await;
     for host in 2..=hosts {
         lab.start(&format!("agent --name gpu-{host} --simulate-gpus A100:2 --cpus 4")).await;
     }

@@ -165,7 +165,7 @@ async fn behind_a_proxy_it_goes_by_its_public_url_and_bad_flags_are_refused() {
     lab.cli(&format!("serve web --web-port {}", taken.local_addr().unwrap().port()))
         .await
         .failed(1, "give another --web-port");
-    lab.cli("serve web --web-bind 0.0.0.0").await.failed(2, "--web-url");
+    lab.cli("serve web --web-bind 0.0.0.0 --web-tls false").await.failed(2, "--web-url");
     lab.cli("serve web --web-url https://gpus.example/path").await.failed(2, "with no path");
 
     lab.start(&format!("serve web --web-port {port} --web-url https://gpus.example")).await;

@@ -175,8 +175,8 @@ fn an_error_is_found_after_more_output_than_is_kept() {
 #[test]
 fn a_huge_message_is_shortened() {
     let clue = diagnose(&format!("{TRACEBACK}ValueError: {}\n", "é".repeat(100_000))).unwrap();
-    assert_eq!(clue.line, format!("ValueError: {}…", "é".repeat(287)));
-    assert_eq!(clue.subject, Some(format!("ValueError: {}…", "é".repeat(147))));
+    assert_eq!(clue.line, format!("ValueError: {}...", "é".repeat(285)));
+    assert_eq!(clue.subject, Some(format!("ValueError: {}...", "é".repeat(145))));
 }
 
 #[test]

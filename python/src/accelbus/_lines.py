@@ -24,7 +24,9 @@ _PAUSES_AFTER_A_REFUSAL = (0.1, 0.4, 1.0)
 _LINE_BYTES = 8 * 1024 * 1024
 
 
-def choose(creds: str | os.PathLike[str] | None, server: str | None, project: str | None) -> "NatsLine | JobLine":
+def choose(
+    creds: str | os.PathLike[str] | None, server: str | None, project: str | None
+) -> "NatsLine | JobLine":
     named = creds or os.environ.get("NATS_CREDS")
     # An attached command has a job's variables, but is its user's own.
     is_a_job = not named and "ACCELBUS_ATTACHED" not in os.environ

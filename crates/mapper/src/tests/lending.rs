@@ -29,7 +29,7 @@ fn small_jobs_do_not_keep_a_large_one_from_its_projects_quota() {
     let jobs = [("1", "30"), ("2", ""), ("1", ""), ("1", "other/bob")];
     let [first, _, small, _] = jobs.map(|(gpu, terms)| lab.submit(gpu, terms));
     assert_eq!(lab.place(), ["2 a [0]", "5 a [1]"]);
-    assert!(lab.why(small).contains("What is left of its project's quota is kept for job 3"));
+    assert!(lab.why(small).contains("What is left of its quota is kept for job 3"));
     lab.end(first);
     assert_eq!(lab.place(), ["3 a [0, 2]"]);
 }

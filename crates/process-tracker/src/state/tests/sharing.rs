@@ -73,7 +73,7 @@ fn an_assignment_beyond_the_quota_is_refused_unless_the_job_is_preemptible() {
     lab.set_policy(json!({"quota": 1}));
     lab.queue("0.1");
     lab.submit(json!({"resources": {"gpu": 1}, "preemptible": true}));
-    assert_eq!(lab.assign(attempt(3, 1), &[1]), ["its project is at its quota"]);
+    assert_eq!(lab.assign(attempt(3, 1), &[1]), ["its project or its user is at a quota"]);
     assert_eq!(lab.assign(attempt(4, 1), &[1]), ["4 assigned", "start 4.1"]);
 }
 
