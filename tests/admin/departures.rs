@@ -30,8 +30,11 @@ async fn removing_a_user_ends_their_jobs_and_bookings_and_then_their_project_can
     assert!(lab.ok("project delete vision").await.contains("deleted its webhook ci"));
     assert!(!lab.ok("project list").await.contains("vision"));
     lab.cli("project delete admin").await.failed(1, "cannot be `admin`");
-    // The name can be used again, and the old credential stays void.
-    lab.ok("user add ann --project vision --out new.creds").await;
+    // The names are used again only on demand, and the old credential stays void.
+    lab.cli("invite user zoe --project vision").await.failed(1, "would see its jobs");
+    lab.ok("invite user zoe --project vision --yes").await;
+    lab.cli("invite user ann --project vision").await.failed(1, "would get their jobs");
+    lab.ok("user add ann --project vision --yes --out new.creds").await;
     assert_ne!(private_uid().await, first_uid);
     lab.ok("run --creds new.creds -- true").await;
     lab.cli("jobs --creds ann.creds").await.failed(1, "refused the credential");
@@ -70,7 +73,7 @@ async fn a_project_whose_name_looks_mistyped_is_made_only_on_demand() {
     }
 
     assert!(!lab.ok("project list").await.contains("visoin") && !lab.path("bob.creds").exists());
-    lab.ok("user add bob --project visoin --new-project --out bob.creds").await;
+    lab.ok("user add bob --project visoin --yes --out bob.creds").await;
 }
 
 #[tokio::test]

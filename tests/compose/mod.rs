@@ -4,3 +4,4 @@ mod failover;
 mod init;
 mod single;
 mod stack;
+mod tls;

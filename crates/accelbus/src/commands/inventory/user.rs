@@ -13,6 +13,7 @@ use accelbus_protocol::{
         AddUser, ByUser, Departure, ListHosts, ListProjects, ListUsers, NewUser, RemoveUser,
         RevokeUser,
     },
+    api::tracker::{List, ListRequest},
     hardware::HostFacts,
     millis,
     operation::{Members, Route},
@@ -23,7 +24,7 @@ use serde_json::json;
 
 use super::{credential::OutFile, project::is_unknown};
 use crate::{
-    broker::{Broker, Target},
+    broker::{BRIEFLY, Broker, Target},
     print::{self, Format, or_dash},
     selection::Selection,
     typed,
@@ -90,9 +91,9 @@ pub struct Person {
     /// Revoke them after this long, such as 90d; or never [default: as it was, or never]
     #[arg(long, value_name = "DURATION", value_parser = expiry)]
     expires: Option<Duration>,
-    /// Make the project without asking, even if its name is nearly that of another
-    #[arg(long, short = 'y', visible_alias = "yes")]
-    new_project: bool,
+    /// Do not ask about a new project that is named nearly like another, or about a name that has been used before
+    #[arg(long, short)]
+    yes: bool,
 }
 
 /// The protocol writes "never" as 0.
@@ -109,15 +110,17 @@ impl Person {
         Caller { project: self.project.clone(), user: self.name.clone() }
     }
 
-    /// The request that adds them, once a project that may be mistyped has been confirmed.
+    /// The request that adds them, once any doubt about their names has been cleared.
     pub async fn checked(&self, broker: &Broker) -> anyhow::Result<NewUser> {
         let project = &self.project;
-        if is_unknown(broker, project).await {
-            let known = broker.all::<ListProjects>().await?;
-            match known.iter().find(|known| project.is_nearly(&known.name)) {
-                Some(near) if !self.new_project => confirm_new(project, &near.name)?,
-                _ => note!("The project {project} is new."),
-            }
+        let is_new_project = is_unknown(broker, project).await;
+        if !self.yes
+            && let Some(doubt) = self.doubt(is_new_project, broker).await?
+        {
+            confirm(&doubt)?;
+        }
+        if is_new_project {
+            note!("The project {project} is new.");
         }
         Ok(NewUser {
             project: project.clone(),
@@ -126,6 +129,38 @@ impl Person {
             expires_after_ms: self.expires.map(millis::of),
             request_id: None,
         })
+    }
+
+    /// Why the admin may not mean these names. Jobs are kept by name, so whoever takes over a name gets them.
+    async fn doubt(&self, is_new_project: bool, broker: &Broker) -> anyhow::Result<Option<String>> {
+        let Caller { project, user } = self.caller();
+        let has_jobs = async |user| {
+            let query = ListRequest {
+                project: Some(project.clone()),
+                user,
+                limit: Some(1),
+                ..Default::default()
+            };
+            broker
+                .call_within::<List>(&query, BRIEFLY)
+                .await
+                .is_ok_and(|page| !page.jobs.is_empty())
+        };
+        if !is_new_project {
+            let users = broker.all::<ListUsers>().await?;
+            let is_new = !users.iter().any(|it| it.project == project && it.name == user);
+            return Ok((is_new && has_jobs(Some(user.clone())).await).then(|| {
+                format!("a user {user} was removed from project {project}, and this one would get their jobs, logs and results")
+            }));
+        }
+        if has_jobs(None).await {
+            return Ok(Some(format!(
+                "a project {project} was deleted, and the new one's members would see its jobs"
+            )));
+        }
+        let known = broker.all::<ListProjects>().await?;
+        let near = known.iter().find(|known| project.is_nearly(&known.name));
+        Ok(near.map(|near| format!("there is no project {project}, but there is {}", near.name)))
     }
 
     /// Says where the jobs of a user who has just been added will not run, or not under their own account.
@@ -142,16 +177,15 @@ impl Person {
     }
 }
 
-fn confirm_new(project: &ProjectName, near: &ProjectName) -> anyhow::Result<()> {
-    let doubt = format!("there is no project {project}, but there is {near}");
+fn confirm(doubt: &str) -> anyhow::Result<()> {
     if io::stdin().is_terminal() {
-        eprint!("{doubt}. Make {project}? [y/N] ");
+        eprint!("{doubt}. Go on? [y/N] ");
         let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
         if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
             return Ok(());
         }
     }
-    anyhow::bail!("{doubt}. Give --project {near}, or add --new-project to make {project}")
+    anyhow::bail!("{doubt}. Give another name, or add --yes")
 }
 
 async fn remove(user: Caller, format: Format, broker: &Broker) -> anyhow::Result<()> {
