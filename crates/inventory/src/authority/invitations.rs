@@ -168,7 +168,7 @@ impl Authority {
             return Ok(None);
         }
         let signer = self.signer_for_joined(&role.name())?;
-        self.sign_with(&signer, role, &KeyPair::from_public_key(public_key)?, expiry).map(Some)
+        self.sign(&signer, role, &KeyPair::from_public_key(public_key)?, expiry).map(Some)
     }
 
     /// Signs for the keys that join as `role` until its next revocation. Keys from a backup do not know who has joined

@@ -174,24 +174,15 @@ impl Authority {
             revocations = revocations.saturating_sub(1);
         }
         let key = self.key(&role.name(), revocations)?;
-        Ok(Credentials::new(&self.sign(role, &key, expiry)?, &key.seed()?))
-    }
-
-    /// The JWT that gives `key` the rights of `role`.
-    fn sign(
-        &self,
-        role: &Role,
-        key: &KeyPair,
-        expiry: Option<Timestamp>,
-    ) -> Result<String, AuthorityError> {
         let signer = match role {
             Role::User(_) => self.user_signer()?,
             _ => KeyPair::from_seed(&self.secrets.account)?,
         };
-        self.sign_with(&signer, role, key, expiry)
+        Ok(Credentials::new(&self.sign(&signer, role, &key, expiry)?, &key.seed()?))
     }
 
-    fn sign_with(
+    /// The JWT in which `signer` gives `key` the rights of `role`.
+    fn sign(
         &self,
         signer: &KeyPair,
         role: &Role,
@@ -251,15 +242,7 @@ impl Authority {
         expiry: Timestamp,
     ) -> Result<Credentials, AuthorityError> {
         let (account, key) = (KeyPair::from_seed(&self.secrets.account)?, KeyPair::new_user());
-        let jwt = jwt::sign_with_times(
-            &account,
-            &key,
-            &role.name(),
-            role.claims(),
-            accelbus_bus::now().as_second(),
-            Some(expiry),
-        )?;
-        Ok(Credentials::new(&jwt, &key.seed()?))
+        Ok(Credentials::new(&self.sign(&account, role, &key, Some(expiry))?, &key.seed()?))
     }
 
     /// Issues the credential with which to hand the server a new account, or to ask how it is.

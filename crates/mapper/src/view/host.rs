@@ -95,17 +95,21 @@ impl Load {
         }
     }
 
+    /// What is free of each of the machine's GPUs.
+    fn free_shares(&self, machine: &Machine) -> impl Iterator<Item = Share> + Clone {
+        self.shares[..machine.gpu_count].iter().map(|&held| Share::WHOLE - held)
+    }
+
     /// The cores and RAM that a job of this demand must leave for the GPUs that are free.
     pub fn kept_from(&self, demand: &Demand, machine: &Machine) -> Amounts {
         if demand.gpu_count > 0 {
             return Amounts::default();
         }
-        let free = self.shares[..machine.gpu_count].iter().map(|&held| Share::WHOLE - held);
-        demand.leaves_for_cards(&machine.host, free.sum(), machine.gpu_count)
+        demand.leaves_for_cards(&machine.host, self.free_shares(machine).sum(), machine.gpu_count)
     }
 
     pub fn headroom(&self, machine: &Machine) -> Headroom {
-        let free = self.shares[..machine.gpu_count].iter().map(|&held| Share::WHOLE - held);
+        let free = self.free_shares(machine);
         let whole = Share::cards(free.clone().filter(|&free| free == Share::WHOLE).count());
         Headroom {
             cards: whole.max(free.max().unwrap_or_default()),

@@ -6,8 +6,7 @@ use accelbus_protocol::{
         gathering::NodeFacts,
     },
     array::Membership,
-    job::JobId,
-    job::StartError,
+    job::{JobId, StartError},
 };
 
 use super::{
