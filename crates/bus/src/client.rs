@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use accelbus_protocol::{
-    Caller, Error, ErrorCode, Operation, Timestamp,
+    Caller, Error, ErrorCode, Operation, Timestamp, decode,
     error::ErrorBody,
     operation::{Party, Route, SERVICE_INBOX, member_inbox},
 };
@@ -53,7 +53,7 @@ pub enum ConnectError {
     #[error("`{0}` is no server address; write it as nats://HOST:PORT")]
     BadAddress(String),
     #[error(
-        "the server at {0} refused the credential: it is missing, revoked, or for another deployment"
+        "the server at {0} refused the credential: it is missing, revoked, or for another deployment. An admin can give you a new one with `accelbus invite`"
     )]
     Refused(String),
     #[error(
@@ -324,8 +324,21 @@ impl Bus {
         timeout: Duration,
         inbox: Option<String>,
     ) -> Result<O::Reply, Error> {
-        let subject = O::subject(party);
-        let silent = |how| Error::unavailable(format!("`{}` {how}", O::NAME));
+        let (subject, body) = (O::subject(party), self.encode(request)?);
+        let reply = self.exchange(O::NAME, subject, body, timeout, inbox).await?;
+        decode::leniently(&reply).map_err(|error| garbled(O::NAME, error))
+    }
+
+    /// Sends an encoded request, and gives the body of its reply. It is not generic, so all operations share it.
+    pub(crate) async fn exchange(
+        &self,
+        operation: &str,
+        subject: String,
+        body: Bytes,
+        timeout: Duration,
+        inbox: Option<String>,
+    ) -> Result<Bytes, Error> {
+        let silent = |how| Error::unavailable(format!("`{operation}` {how}"));
         if *self.notices.revoked.borrow() {
             return Err(self.revoked().await);
         }
@@ -337,7 +350,7 @@ impl Bus {
             || self.client.statistics().connects.load(std::sync::atomic::Ordering::Relaxed);
         let connection = connections();
         let mut denied = self.notices.denied.subscribe();
-        let request = Request::new().payload(self.encode(request)?).timeout(None);
+        let request = Request::new().payload(body).timeout(None);
         let request = inbox.into_iter().fold(request, Request::inbox);
 
         let message = tokio::select! {
@@ -361,13 +374,11 @@ impl Bus {
             }
         };
 
-        let garbled =
-            |error| Error::internal(format!("cannot read the reply to `{}`: {error}", O::NAME));
         if message.headers.is_some_and(|headers| headers.get(NATS_SERVICE_ERROR_CODE).is_some()) {
-            let body: ErrorBody = serde_json::from_slice(&message.payload).map_err(garbled)?;
-            return Err(body.error);
+            let body = decode::leniently::<ErrorBody>(&message.payload);
+            return Err(body.map_err(|error| garbled(operation, error))?.error);
         }
-        serde_json::from_slice(&message.payload).map_err(garbled)
+        Ok(message.payload)
     }
 
     /// Sends a request and wants no answer. Like any message, it may be lost.
@@ -395,7 +406,10 @@ impl Bus {
 
     /// Serialises `body`, and refuses it if it is larger than the server takes.
     pub fn encode(&self, body: &impl serde::Serialize) -> Result<Bytes, Error> {
-        let json = serde_json::to_vec(body).map_err(Error::internal)?;
+        self.check_length(serde_json::to_vec(body).map_err(Error::internal)?)
+    }
+
+    pub(crate) fn check_length(&self, json: Vec<u8>) -> Result<Bytes, Error> {
         let most = self.client.max_payload();
         if json.len() > most {
             let message =
@@ -404,4 +418,8 @@ impl Bus {
         }
         Ok(json.into())
     }
+}
+
+pub(crate) fn garbled(operation: &str, error: serde_json::Error) -> Error {
+    Error::internal(format!("cannot read the reply to `{operation}`: {error}"))
 }

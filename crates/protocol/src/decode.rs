@@ -1,4 +1,4 @@
-//! Reads a request's body strictly. Replies and events are read with plain serde instead, which
+//! Reads JSON bodies. A user's request is read strictly. Replies and events are read leniently, which
 //! ignores unknown fields, so that one type can serve both ways.
 
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
@@ -15,6 +15,12 @@ pub fn request<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
     let fields = fields.ok_or_else(|| Error::invalid("the body must be a JSON object"))?;
     drop_nulls_that_mean_absent(fields);
     strictly(value)
+}
+
+/// Ignores unknown fields. It reads the bytes as text, as stored records and events are read, so that each
+/// type's reader is compiled only once.
+pub fn leniently<T: DeserializeOwned>(body: &[u8]) -> serde_json::Result<T> {
+    serde_json::from_str(str::from_utf8(body).map_err(serde::de::Error::custom)?)
 }
 
 fn drop_nulls_that_mean_absent(fields: &mut Map<String, Value>) {

@@ -55,7 +55,7 @@ pub enum Class {
 pub type Party<O> = <<O as Operation>::Route as Route>::Party;
 
 /// Who may call an operation, and how its subject says so.
-pub trait Route {
+pub trait Route: 'static {
     type Party: Clone + Send + Sync + 'static;
     /// What a server subscribes to, before the operation's name.
     const PATTERN: &'static str;

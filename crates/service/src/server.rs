@@ -12,8 +12,8 @@ use accelbus_protocol::{
     operation::{Party, Route, ToAgent},
 };
 use async_nats::service::{self, ServiceExt};
-use futures_util::StreamExt;
-use responder::{Incoming, Responder};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture};
+use responder::{Endpoint, Incoming, Responder};
 use uuid::Uuid;
 
 use crate::{
@@ -107,17 +107,21 @@ impl Server {
         S: Clone + Send + Sync + 'static,
         F: Future<Output = Result<O::Reply, Error>> + Send + 'static,
     {
-        let pattern = O::Route::PATTERN;
-        let route = pattern.split('.').nth(2).unwrap_or_default();
-        let endpoint = self.registration.endpoint_builder();
-        let endpoint = endpoint.name(format!("{route}-{}", O::NAME.replace('.', "-")));
-        let requests =
-            endpoint.add(format!("{pattern}.{}", O::NAME)).await.map_err(Error::internal)?;
         let state = state.clone();
         let handler =
             move |party, request, headers| handler(state.clone(), party, request, headers);
+        self.mount(Endpoint::new::<O, F>(&self.responder.bus, handler)).await
+    }
+
+    async fn mount<R: Route>(&mut self, endpoint: Endpoint<R>) -> Result<(), Error> {
+        let (pattern, operation) = (R::PATTERN, endpoint.operation);
+        let route = pattern.split('.').nth(2).unwrap_or_default();
+        let builder = self.registration.endpoint_builder();
+        let builder = builder.name(format!("{route}-{}", operation.replace('.', "-")));
+        let requests =
+            builder.add(format!("{pattern}.{operation}")).await.map_err(Error::internal)?;
         let requests = Watched::new(requests.map(Incoming::Counted));
-        self.service.spawn(self.responder.clone().serve::<O, F>(requests, handler));
+        self.service.spawn(self.responder.clone().serve(requests, endpoint));
         Ok(())
     }
 
@@ -144,14 +148,21 @@ pub async fn serve_host<O, F, H>(
     bus: &Bus,
     host: &HostName,
     handler: H,
-) -> Result<impl Future<Output = ()> + use<O, F, H>, Error>
+) -> Result<BoxFuture<'static, ()>, Error>
 where
     O: Operation<Route = ToAgent>,
-    F: Future<Output = Result<O::Reply, Error>> + Send,
+    F: Future<Output = Result<O::Reply, Error>> + Send + 'static,
     H: Fn(O::Request) -> F + Send + Sync + 'static,
 {
-    let requests = bus.client().subscribe(O::subject(host)).await.map_err(Error::internal)?;
-    let responder = Responder::new(bus, "agent");
-    Ok(responder
-        .serve::<O, F>(requests.map(Incoming::Plain), move |_, request, _| handler(request)))
+    let endpoint = Endpoint::new::<O, F>(bus, move |_, request, _| handler(request));
+    serve_subject(bus, O::subject(host), endpoint).await
+}
+
+async fn serve_subject(
+    bus: &Bus,
+    subject: String,
+    endpoint: Endpoint<ToAgent>,
+) -> Result<BoxFuture<'static, ()>, Error> {
+    let requests = bus.client().subscribe(subject).await.map_err(Error::internal)?;
+    Ok(Responder::new(bus, "agent").serve(requests.map(Incoming::Plain), endpoint).boxed())
 }

@@ -1,5 +1,6 @@
 //! A running part of Accelbus, as its starter sees it.
 
+use futures_util::FutureExt;
 use tokio::task::{JoinHandle, JoinSet};
 
 /// The tasks of one service. None of them ends by itself while all is well.
@@ -28,10 +29,8 @@ impl Service {
         end: End,
         task: impl Future<Output = ()> + Send + 'static,
     ) {
-        self.tasks.spawn(async move {
-            task.await;
-            end
-        });
+        // With one type for all tasks, the runtime's code for a task is compiled once.
+        self.tasks.spawn(task.map(move |()| end).boxed());
     }
 
     /// Adds the task that must not be cut off, and that ends by itself once the others are gone.

@@ -8,12 +8,16 @@ use accelbus_protocol::{
         inventory::Page,
         tracker::{List, ListRequest},
     },
+    decode,
     job::Job,
     operation::{Members, Paged, Route},
 };
+use bytes::Bytes;
+use serde_json::Value;
 use tokio::time::{self, Instant};
 
 use super::{Client, Keeper, Line};
+use crate::client::garbled;
 
 /// The longest page that there is.
 pub const PAGE: Option<u32> = Some(1000);
@@ -23,6 +27,22 @@ const RETRY: Duration = Duration::from_millis(100);
 /// A request for a list names at most this many ids.
 pub const IDS_PER_LIST: usize = 1000;
 
+/// An encoded request. The code that sends and repeats it is not generic, so all operations share it.
+struct Encoded {
+    operation: &'static str,
+    body: Vec<u8>,
+}
+
+impl Encoded {
+    fn new<O: Operation>(request: &O::Request) -> Result<Self, Error> {
+        Ok(Self { operation: O::NAME, body: serde_json::to_vec(request).map_err(Error::internal)? })
+    }
+}
+
+fn read_reply<O: Operation>(reply: &[u8]) -> Result<O::Reply, Error> {
+    decode::leniently(reply).map_err(|error| garbled(O::NAME, error))
+}
+
 impl Client {
     /// Tries once. A call that ends as `unavailable` may still have been carried out.
     pub async fn call_within<O: Operation<Route: Route<Party = Caller>>>(
@@ -30,22 +50,7 @@ impl Client {
         request: &O::Request,
         timeout: Duration,
     ) -> Result<O::Reply, Error> {
-        match &self.line {
-            Line::Bus(bus) => bus.call_within::<O>(&self.caller, request, timeout).await,
-            Line::Job(socket) => {
-                let gone = |error| {
-                    Error::not_found(format!(
-                        "cannot reach the job's keeper at {}: {error}",
-                        socket.display()
-                    ))
-                };
-                let call = async {
-                    Keeper::connect(socket).await.map_err(gone)?.call(O::NAME, request).await
-                };
-                let late = |_| Error::unavailable(format!("`{}` got no answer in time", O::NAME));
-                time::timeout(timeout, call).await.map_err(late)?
-            }
-        }
+        read_reply::<O>(&self.send_once(&Encoded::new::<O>(request)?, timeout).await?)
     }
 
     /// Any public operation, tried again for the client's patience while the broker is away.
@@ -55,9 +60,48 @@ impl Client {
         &self,
         request: &O::Request,
     ) -> Result<O::Reply, Error> {
+        read_reply::<O>(&self.send_patiently(&Encoded::new::<O>(request)?).await?)
+    }
+
+    /// For waits, which ride out an outage of any length.
+    pub async fn persist<O: Operation<Route = Members>>(
+        &self,
+        request: &O::Request,
+    ) -> Result<O::Reply, Error> {
+        read_reply::<O>(&self.send_until_answered(&Encoded::new::<O>(request)?).await?)
+    }
+
+    async fn send_once(&self, request: &Encoded, timeout: Duration) -> Result<Bytes, Error> {
+        let Encoded { operation, body } = request;
+        match &self.line {
+            Line::Bus(bus) => {
+                let subject = format!("{}.{operation}", Members::prefix(&self.caller));
+                let body = bus.check_length(body.clone())?;
+                bus.exchange(operation, subject, body, timeout, None).await
+            }
+            Line::Job(socket) => {
+                let gone = |error| {
+                    Error::not_found(format!(
+                        "cannot reach the job's keeper at {}: {error}",
+                        socket.display()
+                    ))
+                };
+                let call = async {
+                    let body: Value = decode::leniently(body).map_err(Error::internal)?;
+                    let mut keeper = Keeper::connect(socket).await.map_err(gone)?;
+                    let reply: Value = keeper.call(operation, &body).await?;
+                    Ok(reply.to_string().into())
+                };
+                let late = |_| Error::unavailable(format!("`{operation}` got no answer in time"));
+                time::timeout(timeout, call).await.map_err(late)?
+            }
+        }
+    }
+
+    async fn send_patiently(&self, request: &Encoded) -> Result<Bytes, Error> {
         let mut give_up = None;
         loop {
-            match self.call_within::<O>(request, CALL_TIMEOUT).await {
+            match self.send_once(request, CALL_TIMEOUT).await {
                 Err(error)
                     if error.is_transient()
                         && Instant::now()
@@ -70,13 +114,9 @@ impl Client {
         }
     }
 
-    /// For waits, which ride out an outage of any length.
-    pub async fn persist<O: Operation<Route = Members>>(
-        &self,
-        request: &O::Request,
-    ) -> Result<O::Reply, Error> {
+    async fn send_until_answered(&self, request: &Encoded) -> Result<Bytes, Error> {
         loop {
-            match self.call::<O>(request).await {
+            match self.send_patiently(request).await {
                 Err(error) if error.is_transient() => {
                     if !self.is_away.swap(true, Ordering::Relaxed) {
                         (self.on_outage)(&error);

@@ -1,5 +1,8 @@
 //! Answers requests: reads the caller from the subject, guards the reply subject, decodes the body
 //! and encodes the reply or the error.
+//!
+//! Only [`Endpoint::new`] is generic over the operation. The rest is compiled once for each route, which keeps
+//! some two hundred copies of it out of the binary.
 
 use std::{
     future::poll_fn,
@@ -19,7 +22,7 @@ use accelbus_protocol::{
 };
 use async_nats::{HeaderMap, Message, service};
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, stream::FuturesUnordered};
+use futures_util::{FutureExt, Stream, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::task;
 use uuid::Uuid;
 
@@ -50,19 +53,54 @@ impl Incoming {
     }
 }
 
+/// The work on one request, which ends with the encoded reply.
+type Answer = BoxFuture<'static, Result<Bytes, Error>>;
+/// Decodes a request's body, and calls the operation's handler with it.
+type Handler<R> =
+    dyn Fn(<R as Route>::Party, &[u8], RequestHeaders) -> Result<Answer, Error> + Send + Sync;
+
+/// An operation on the route `R`, with its handler.
+pub struct Endpoint<R: Route> {
+    pub operation: &'static str,
+    limits: LaneLimits,
+    handler: Box<Handler<R>>,
+}
+
+impl<R: Route> Endpoint<R> {
+    pub fn new<O, F>(
+        bus: &Bus,
+        handler: impl Fn(Party<O>, O::Request, RequestHeaders) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        O: Operation<Route = R>,
+        F: Future<Output = Result<O::Reply, Error>> + Send + 'static,
+    {
+        let bus = Arc::new(bus.clone());
+        let handler = move |party, body: &[u8], headers| {
+            let request = match R::STRICT {
+                true => decode::request(body)?,
+                false => decode::leniently(body).map_err(|it| Error::invalid(it.to_string()))?,
+            };
+            let bus = bus.clone();
+            Ok(handler(party, request, headers).map(move |reply| bus.encode(&reply?)).boxed())
+        };
+        Self { operation: O::NAME, limits: LaneLimits::of::<O>(), handler: Box::new(handler) }
+    }
+}
+
 /// A request that has not been answered.
-struct Open<O: Operation> {
+struct Open<R: Route> {
     incoming: Incoming,
-    party: Party<O>,
+    party: R::Party,
     since: Instant,
     /// What it counts for among its caller's [`OpenBytes`].
     weight: usize,
     _unfinished: Option<Unfinished>,
 }
 
-enum Step<O: Operation> {
+enum Step<R: Route> {
     Arrived(Option<Incoming>),
-    Answered(Open<O>, Result<Bytes, Error>),
+    Answered(Open<R>, Result<Bytes, Error>),
 }
 
 /// Answers the requests for all operations of one service.
@@ -88,13 +126,13 @@ impl Responder {
 
     /// Each answer is sent before the next is made, so a crowd of waits that end together does not
     /// hold all of their replies at once.
-    pub async fn serve<O: Operation, F: Future<Output = Result<O::Reply, Error>>>(
+    pub async fn serve<R: Route>(
         self: Arc<Self>,
         mut requests: impl Stream<Item = Incoming> + Unpin,
-        handler: impl Fn(Party<O>, O::Request, RequestHeaders) -> F,
+        Endpoint { operation, limits, handler }: Endpoint<R>,
     ) {
-        let counts = Requests::new(O::NAME);
-        let mut lanes = Lanes::new(O::NAME, LaneLimits::of::<O>());
+        let counts = Requests::new(operation);
+        let mut lanes = Lanes::new(operation, limits);
         let mut working = FuturesUnordered::new();
         for number in (0..STEPS_PER_ANSWER).cycle() {
             // With no budget left, every request that is ready would be polled to no effect.
@@ -115,14 +153,14 @@ impl Responder {
                     ready => ready,
                 }
             });
-            let step: Step<O> = step.await;
+            let step: Step<R> = step.await;
             let (open, result) = match step {
                 Step::Arrived(None) => return,
                 Step::Arrived(Some(incoming)) => {
-                    let Some(mut open) = Open::<O>::new(incoming) else { continue };
+                    let Some(mut open) = Open::<R>::new(incoming) else { continue };
                     match self.admit(&mut open, &mut lanes) {
                         Ok(Admitted::Now) => {
-                            working.push(self.answer(open, &handler));
+                            working.push(open.answer(&*handler));
                             continue;
                         }
                         Ok(Admitted::Later(queue)) => {
@@ -137,52 +175,43 @@ impl Responder {
                     }
                 }
                 Step::Answered(mut open, result) => {
-                    self.open_bytes.remove(O::Route::caller(&open.party), open.weight);
+                    self.open_bytes.remove(R::caller(&open.party), open.weight);
                     if let Some(next) = lanes.leave(&open.incoming.message().subject) {
-                        working.push(self.answer(next, &handler));
+                        working.push(next.answer(&*handler));
                     }
                     (open, result)
                 }
             };
             counts.record(open.since.elapsed(), result.as_ref().err().map(|error| error.code));
-            self.finish(open, result).await;
+            self.finish(operation, open, result).await;
         }
     }
 
-    fn admit<'a, O: Operation>(
+    fn admit<'a, R: Route>(
         &self,
-        open: &mut Open<O>,
-        lanes: &'a mut Lanes<Open<O>>,
-    ) -> Result<Admitted<'a, Open<O>>, Error> {
-        O::Route::admit(&open.party)?;
-        let (message, caller) = (open.incoming.message(), O::Route::caller(&open.party));
+        open: &mut Open<R>,
+        lanes: &'a mut Lanes<Open<R>>,
+    ) -> Result<Admitted<'a, Open<R>>, Error> {
+        R::admit(&open.party)?;
+        let (message, caller) = (open.incoming.message(), R::caller(&open.party));
         open.weight = lanes.limits.weight(message.length, message.payload.len());
         self.open_bytes.add(caller, open.weight)?;
         lanes.enter(&message.subject).inspect_err(|_| self.open_bytes.remove(caller, open.weight))
     }
 
-    async fn answer<O: Operation, F: Future<Output = Result<O::Reply, Error>>>(
+    async fn finish<R: Route>(
         &self,
-        mut open: Open<O>,
-        handler: &impl Fn(Party<O>, O::Request, RequestHeaders) -> F,
-    ) -> (Open<O>, Result<Bytes, Error>) {
-        let request = match open.request() {
-            Ok(request) => request,
-            Err(error) => return (open, Err(error)),
-        };
-        let headers = RequestHeaders::read(open.incoming.message().headers.as_ref());
-        let reply = handler(open.party.clone(), request, headers).await;
-        (open, reply.and_then(|reply| self.bus.encode(&reply)))
-    }
-
-    async fn finish<O: Operation>(&self, mut open: Open<O>, result: Result<Bytes, Error>) {
+        operation: &'static str,
+        mut open: Open<R>,
+        result: Result<Bytes, Error>,
+    ) {
         let Message { subject, reply, payload, headers, .. } = open.incoming.message();
-        match (result, reply.is_some(), O::Route::caller(&open.party)) {
+        match (result, reply.is_some(), R::caller(&open.party)) {
             (result, true, _) => self.respond(&open.incoming, result).await,
             (Ok(_), false, _) => {}
             (Err(error), false, Some(caller)) => {
                 let headers = RequestHeaders::read(headers.as_ref());
-                self.announce_refusal(headers.refusal(caller, O::NAME, payload, error)).await
+                self.announce_refusal(headers.refusal(caller, operation, payload, error)).await
             }
             (Err(error), false, None) => tracing::warn!(%subject, "refused a message: {error}"),
         }
@@ -210,18 +239,18 @@ impl Responder {
     }
 }
 
-impl<O: Operation> Open<O> {
+impl<R: Route> Open<R> {
     /// `None` for a request that gets no answer at all.
     fn new(mut incoming: Incoming) -> Option<Self> {
         if is_echo(incoming.message()) {
             return None;
         }
         let Message { subject, reply, .. } = incoming.message();
-        let party = O::Route::party(subject.split('.').skip(3));
+        let party = R::party(subject.split('.').skip(3));
         let party = party
             .inspect_err(|error| tracing::warn!(%subject, "dropped a request: {error}"))
             .ok()?;
-        if reply.as_ref().is_some_and(|reply| !O::Route::may_reply(&party, reply)) {
+        if reply.as_ref().is_some_and(|reply| !R::may_reply(&party, reply)) {
             tracing::warn!(%subject, "dropped a request that wants its reply outside its caller's inbox");
             return None;
         }
@@ -229,16 +258,14 @@ impl<O: Operation> Open<O> {
         Some(Self { incoming, party, since: Instant::now(), weight: 0, _unfinished })
     }
 
-    /// Decodes the body and frees it, unless a refusal event may have to quote from it.
-    fn request(&mut self) -> Result<O::Request, Error> {
-        let Message { reply, payload, .. } = self.incoming.message();
-        let request = match O::Route::STRICT {
-            true => decode::request(payload),
-            false => {
-                serde_json::from_slice(payload).map_err(|error| Error::invalid(error.to_string()))
-            }
-        };
+    /// Runs the handler. The body is freed once it is decoded, unless a refusal event may have to quote from it.
+    async fn answer(mut self, handler: &Handler<R>) -> (Self, Result<Bytes, Error>) {
+        let Message { reply, payload, headers, .. } = self.incoming.message();
+        let answer = handler(self.party.clone(), payload, RequestHeaders::read(headers.as_ref()));
         *payload = if reply.is_some() { Bytes::new() } else { Bytes::copy_from_slice(payload) };
-        request
+        match answer {
+            Ok(answer) => (self, answer.await),
+            Err(error) => (self, Err(error)),
+        }
     }
 }
