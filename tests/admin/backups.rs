@@ -1,6 +1,11 @@
 //! The backups that `up` takes by itself.
 
-use std::{collections::BTreeSet, fs, path::PathBuf};
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
 
 use crate::lab::{Lab, Ran, until};
 
@@ -41,7 +46,8 @@ async fn up_keeps_a_few_backups_that_restore_the_records_and_hold_no_variables()
     fs::copy(backups(&lab).last().unwrap(), lab.path("daily.tgz")).unwrap();
 
     assert!(has_the_secret(&lab, "whole.tgz").await && !has_the_secret(&lab, "daily.tgz").await);
-    lab.ok("restore daily.tgz --force").await;
+    let said = lab.cli("restore daily.tgz --force").await.stderr;
+    assert!(said.contains("leaves out the variables of 2 jobs"), "{said}");
     lab.up("--keep-backups 0").await;
     lab.ok("jobs --creds ann.creds").await;
     assert!(lab.ok("jobs --all").await.contains("finished"));
@@ -56,4 +62,47 @@ async fn up_keeps_a_few_backups_that_restore_the_records_and_hold_no_variables()
         );
     }
     assert!(!lab.path("ran").exists());
+}
+
+#[tokio::test]
+async fn after_the_loss_of_the_file_store_uploads_work_at_once_and_a_late_copy_brings_the_rest_back()
+ {
+    let lab = Lab::new();
+    let up = lab.up("").await;
+    for name in ["kept", "lost"] {
+        lab.write(&format!("{name}/file"), name);
+    }
+    lab.ok("run --upload --cwd kept -- cat file").await;
+    let old = lab.submit("--upload --cwd lost -- true").await;
+    lab.admin().await.wait(old, "completed").await;
+    lab.ok("backup --records-only records.tgz").await;
+    up.ctrl_c().await.succeeded();
+    fs::rename(lab.path("state/tracker/files"), lab.path("old-store")).unwrap();
+
+    let said = lab.cli("restore records.tgz --force").await.stderr;
+    lab.up("").await;
+
+    assert!(said.contains("holds no file store") && !said.contains("variables"), "{said}");
+    assert_eq!(lab.ok("run --upload --cwd kept -- cat file").await, "kept");
+    lab.cli(&format!("download {old} --source --out early")).await.failed(1, "lost");
+    let mut copy = lab.program("cp");
+    copy.args(["-rn", "old-store/.", "state/tracker/files"]);
+    Ran::of(copy).await.succeeded();
+    lab.ok(&format!("download {old} --source --out late")).await;
+    assert_eq!(lab.lines("late/file"), ["lost"]);
+}
+
+#[tokio::test]
+async fn backups_go_on_after_the_clock_has_been_set_back() {
+    let lab = Lab::new();
+    let future = lab.write("state/backups/records-2900-01-01-000000.tgz", "");
+    let a_year_on = SystemTime::now() + Duration::from_secs(365 * 24 * 3600);
+    fs::File::open(&future).unwrap().set_modified(a_year_on).unwrap();
+
+    lab.up("--without agent --backup-every 1s --keep-backups 1").await;
+
+    until("a new backup has replaced the one from the future", async || {
+        backups(&lab).len() == 1 && !future.exists()
+    })
+    .await;
 }

@@ -82,7 +82,7 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
     // The files only add to a store, so they go first, and a failure here has replaced nothing.
     let store = files.location(&[&bundle.home(), &home], &home, &to(Kind::Tracker)?)?;
     note!("the file store is {store}");
-    let missing_marker =
+    let has_all_files =
         accelbus_process_tracker::restore_files(bundle.home().path(), &from(Kind::Tracker), &store)
             .await
             .with_context(|| {
@@ -117,9 +117,9 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
         database.describe(&home)?,
         restored.next_id
     );
-    if let Some(marker) = missing_marker {
+    if !has_all_files {
         note!(
-            "warning: this backup holds no file store, and uploads and downloads wait until you copy the old store to {store}. If that is lost for good, create the empty file {marker} there"
+            "warning: this backup holds no file store. Earlier uploads, and results that no host has, are missing until you copy the old store into {store}. Do that before `accelbus release`"
         );
     }
     if let Some(users) = &users {
@@ -133,8 +133,14 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
     let held: Vec<_> = held.map(|(count, what)| counted(*count, what)).collect();
     if !held.is_empty() {
         note!(
-            "it has {}, which may have run since. Start the services, cancel those that are not to run, and then run `accelbus release`. A daily backup holds no variables, so queued jobs that had any are cancelled, for `accelbus rerun`",
+            "it has {}, which may have run since. Start the services, cancel those that are not to run, and then run `accelbus release`",
             held.join(" and ")
+        );
+    }
+    if restored.jobs_without_variables > 0 {
+        note!(
+            "this backup leaves out the variables of {}. Those that have not started are cancelled, and their owners can submit them again with `accelbus rerun`",
+            counted(restored.jobs_without_variables, "job")
         );
     }
     Ok(())

@@ -30,6 +30,8 @@ pub struct Restored {
     pub unfinished_jobs: u64,
     /// The durable submits that were waiting. They become jobs that are held too.
     pub waiting_submits: u64,
+    /// The unfinished jobs and arrays whose variables the backup leaves out.
+    pub jobs_without_variables: u64,
     pub next_id: u64,
 }
 
@@ -102,6 +104,21 @@ pub async fn back_up_without_variables(
     Ok(copying.commit().await?)
 }
 
+async fn count_without_variables(reader: &impl ConnectionTrait) -> Result<u64, DbErr> {
+    let mut count = 0;
+    let touched = unfinished(job::Entity::find()).filter(job::Column::Record.ne(""));
+    for row in touched.all(reader).await? {
+        let job =
+            stored::read_job(&row.record, &row.detail, &row.request_key).map_err(json_error)?;
+        count += u64::from(job.spec.attachments.omitted_from_backup);
+    }
+    let open = array::Entity::find().filter(array::Column::IsComplete.eq(false));
+    for row in open.all(reader).await? {
+        count += u64::from(read_template(&row)?.first.spec.attachments.omitted_from_backup);
+    }
+    Ok(count)
+}
+
 /// Their agents may have been granted other tokens since the backup, and are to claim again.
 async fn without_tokens(reader: &impl ConnectionTrait) -> Result<Vec<host::Model>, DbErr> {
     let mut hosts = host::Entity::find().all(reader).await?;
@@ -147,6 +164,7 @@ pub async fn restore(
     let next_id = replaced.get().max(then.get() + leap).next_multiple_of(100);
     let unfinished_jobs = unfinished(job::Entity::find()).count(copying.target()).await?;
     let waiting_submits = backed_up_submit::Entity::find().count(copying.target()).await?;
+    let jobs_without_variables = count_without_variables(copying.target()).await?;
     let hosts = without_tokens(copying.target()).await?;
     copying
         .write(|writes| {
@@ -159,5 +177,5 @@ pub async fn restore(
         })
         .await?;
     copying.commit().await?;
-    Ok(Restored { unfinished_jobs, waiting_submits, next_id })
+    Ok(Restored { unfinished_jobs, waiting_submits, jobs_without_variables, next_id })
 }

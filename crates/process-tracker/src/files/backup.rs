@@ -89,20 +89,22 @@ impl BackedUpFiles {
 
 /// Moves the blocks of an unpacked backup into a store. `records` is the backup's copy of the tracker's database.
 ///
-/// If neither the backup nor the store has the files that the records name, it gives the marker that the store lacks.
+/// It gives false if neither the backup nor the store has the files that the records name. The store is put to use
+/// all the same. The records of those files stay, so the files are found if the old store is copied in later.
 pub async fn restore_files(
     unpacked: &Path,
     records: &Location,
     location: &store::Location,
-) -> Result<Option<String>, ServiceError> {
+) -> Result<bool, ServiceError> {
     let folder = unpacked.join(FOLDER);
     let records = Database::open(records, &db::SCHEMA).await?;
     let store = open_store(records.reader(), location).await?;
     let needs_files = file_sets::has_any(records.reader()).await?;
     records.close().await?;
     let Ok(projects) = fs::read_dir(&folder) else {
-        let lacks_them = needs_files && store.has(vec![MARKER.into()]).result().await? != [true];
-        return Ok(lacks_them.then(|| format!("{}/{MARKER}", store.deployment())));
+        let is_old_store = store.has(vec![MARKER.into()]).result().await? == [true];
+        store.put_anyway(MARKER.into(), Vec::new()).result().await?;
+        return Ok(is_old_store || !needs_files);
     };
     // One user at a time, since a listing has a limit on its length.
     for user in
@@ -122,5 +124,5 @@ pub async fn restore_files(
         }
     }
     store.put_anyway(MARKER.into(), Vec::new()).result().await?;
-    Ok(None)
+    Ok(true)
 }
