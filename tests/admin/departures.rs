@@ -26,18 +26,45 @@ async fn removing_a_user_ends_their_jobs_and_bookings_and_then_their_project_can
     assert_eq!(lab.admin().await.outcomes(&all).await, json!({"cancelled": 4}));
     lab.cli("jobs --creds ann.creds").await.failed(1, "refused the credential");
     assert!(!lab.ok("user list").await.contains("ann"));
+    let booking = "booking add late --project vision --user ann --gpu 1 --from +3d --for 1d";
+    lab.cli(booking).await.failed(1, "ann");
 
     assert!(lab.ok("project delete vision").await.contains("deleted its webhook ci"));
     assert!(!lab.ok("project list").await.contains("vision"));
-    lab.cli("project delete admin").await.failed(1, "cannot be `admin`");
+    lab.cli("project delete admin").await.failed(1, "the project admin cannot be deleted");
     // The names are used again only on demand, and the old credential stays void.
     lab.cli("invite user zoe --project vision").await.failed(1, "would see its jobs");
+    lab.cli("project create vision").await.failed(1, "would see its jobs");
     lab.ok("invite user zoe --project vision --yes").await;
     lab.cli("invite user ann --project vision").await.failed(1, "would get their jobs");
     lab.ok("user add ann --project vision --yes --out new.creds").await;
     assert_ne!(private_uid().await, first_uid);
     lab.ok("run --creds new.creds -- true").await;
     lab.cli("jobs --creds ann.creds").await.failed(1, "refused the credential");
+}
+
+#[tokio::test]
+async fn deleting_a_project_by_message_deletes_what_each_service_keeps_for_it() {
+    let lab = Lab::with("--without agent --without renter").await;
+    lab.ok("project create vision").await;
+    lab.ok("webhook add ci --project vision --url http://127.0.0.1:0").await;
+    lab.ok("subscription create done --project vision").await;
+    let renter = lab.start("serve renter").await;
+    lab.ok("budget set 5 --project vision --per day").await;
+    renter.ctrl_c().await;
+
+    let admin = lab.admin().await;
+    let deleted = admin.call("inventory.project.delete", json!({"name": "vision"})).await;
+
+    let expected = json!({"bookings": [], "accelerators": [], "webhooks": ["ci"], "subscriptions": ["done"], "had_budget": null});
+    assert_eq!(deleted, expected);
+    // The service that was down does its part when the request is repeated.
+    let _renter = lab.start("serve renter").await;
+    assert!(lab.ok("project delete vision").await.contains("deleted its budget"));
+    for list in ["webhook list", "subscription list", "budget"] {
+        assert!(!lab.ok(list).await.contains("vision"), "{list}");
+    }
+    lab.cli("project delete vision").await.failed(1, "there is no project vision");
 }
 
 #[tokio::test]

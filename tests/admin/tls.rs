@@ -25,6 +25,20 @@ async fn the_dashboard_serves_https_under_the_deployments_ca() {
 }
 
 #[tokio::test]
+async fn the_dashboards_certificate_covers_the_name_that_the_broker_advertises() {
+    let flags = "--web-port 0 --web-bind 0.0.0.0 --listen 127.0.0.1 --advertise gpus.example";
+    let lab = Lab::with(&format!("--without agent {flags}")).await;
+    let link = lab.ok("web").await;
+
+    let mut curl = lab.program("curl");
+    curl.args(["--silent", "--show-error", "--include", "--noproxy", "*", link.trim()]);
+    curl.args(["--cacert", "state/tls/ca.pem", "--connect-to", "::127.0.0.1:"]);
+
+    assert!(link.starts_with("https://gpus.example:"), "{link}");
+    assert!(Ran::of(curl).await.succeeded().contains(" 303"));
+}
+
+#[tokio::test]
 async fn a_port_that_compose_publishes_beyond_loopback_has_tls() {
     let lab = Lab::new();
     let (address, port) = (lab.url(), lab.port.to_string());

@@ -143,6 +143,9 @@ async fn a_project_comes_and_goes(lab: &Lab, admin: &Caller) {
     assert_eq!(left, json!({"bookings": [], "accelerators": []}));
     admin.call("inventory.project.delete", json!({"name": "brief"})).await;
     live.hear("project.deleted", &json!("brief")).await;
+    admin
+        .refused("conflict", "inventory.user.add", json!({"project": "brief", "name": "bob"}))
+        .await;
 }
 
 async fn a_booking_loses_its_host(lab: &Lab, admin: &Caller) {

@@ -246,6 +246,7 @@ async fn jobs_are_listed_and_cancelled_by_user() {
     lab.cli("cancel --user anne").await.failed(1, "no user anne");
     lab.cli("cancel --mine 2").await.failed(2, "cannot be used with");
     lab.cli("cancel --mine").await.failed(0, "admin of project admin has no unfinished job");
+    lab.cli("cancel --mine --project vision").await.failed(1, "no login for project vision");
     assert_eq!(team.ids_that_are("queued").await, [2, 3, 4, 5, 6, 7, 8]);
 
     lab.ok("--creds bob.creds cancel --mine").await;

@@ -49,11 +49,17 @@ pub struct Target {
     pub project: Option<ProjectChoice>,
 }
 
+/// Whether a server's URL, or the first of a cluster's, names this machine.
+pub fn is_on_loopback(server: &str) -> bool {
+    let host = server.split_once("://").map_or(server, |(_, host)| host);
+    ["127.", "localhost:", "[::1]"].iter().any(|start| host.starts_with(start))
+        || host == "localhost"
+}
+
 /// For a server that cannot be reached. `up --listen` may have moved it off loopback.
 fn advice(access: &Access) -> String {
     let local =
         Home::find().ok().and_then(|home| Credentials::read(&home.admin_credentials()).ok());
-    let is_on_loopback = |url: &str| url.contains("127.0.0.1:");
     match local.as_ref().filter(|local| local.ca().is_some()).and_then(Credentials::server) {
         Some(now) if is_on_loopback(&access.server) && !is_on_loopback(now) => format!(
             "The deployment here listens only at {now}; a file made before that needs replacing, with `accelbus user add`"

@@ -14,7 +14,7 @@ pub enum Error {
     )]
     Insecure,
     #[error(
-        "an admin has removed this host, or replaced its credential; to bring it back, use `accelbus invite host` or `accelbus host add`"
+        "an admin has removed this host, or replaced its credential. Join again, with a token from `accelbus invite host NAME` or the file from `accelbus host add`"
     )]
     Removed,
     #[error(transparent)]

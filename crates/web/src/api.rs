@@ -25,5 +25,6 @@ pub async fn mount(
     server.handle::<ListWebhooks, _, _>(webhooks, Webhooks::list).await?;
     server.handle::<UpdateWebhook, _, _>(webhooks, Webhooks::update).await?;
     server.handle::<TestWebhook, _, _>(webhooks, Webhooks::test).await?;
+    server.handle::<DeleteProjectWebhooks, _, _>(webhooks, Webhooks::delete_all_of).await?;
     server.handle::<DeleteWebhook, _, _>(webhooks, Webhooks::delete).await
 }

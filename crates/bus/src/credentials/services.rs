@@ -13,6 +13,7 @@ use accelbus_protocol::{
         mapper,
         renter::{self, RenterFeed},
         tracker::{self, TrackerFeed},
+        web,
     },
     event::{Feed, Kind},
     jetstream::{QUEUE_SUBMIT, SUBSCRIPTION_PREFIX},
@@ -54,6 +55,9 @@ impl Rights {
         self.subscribe.push(format!("{}.inventory.>", FromMachine::PATTERN));
         self.call::<tracker::Evacuate>();
         self.call::<tracker::Settle>();
+        self.call::<tracker::DeleteProjectSubscriptions>();
+        self.call::<renter::DeleteProjectBudget>();
+        self.call::<web::DeleteProjectWebhooks>();
         // It makes each user's queue, and answers for the queues on a server without JetStream.
         self.use_jetstream(&["STREAM.NAMES", "STREAM.CREATE.*", "CONSUMER.DURABLE.CREATE.*.*"]);
         self.subscribe.push(format!("{}.{QUEUE_SUBMIT}", Members::PATTERN));

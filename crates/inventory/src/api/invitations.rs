@@ -46,12 +46,15 @@ impl Api {
     pub(super) async fn invite_user(
         self: Arc<Self>,
         caller: Caller,
-        UserInvitation { project, name, account, expires_after_ms, token }: UserInvitation,
+        invitation: UserInvitation,
     ) -> Result<Invited, Error> {
+        let UserInvitation { project, name, account, expires_after_ms, reuse_name, token } =
+            invitation;
         check_terms(&token)?;
         let user = Caller { project: project.clone(), user: name.clone() };
         let mut keys = self.keys.lock().await;
-        let new = NewUser { project, name, account, expires_after_ms, request_id: None };
+        let new =
+            NewUser { project, name, account, expires_after_ms, reuse_name, request_id: None };
         self.admit(&caller, new, &mut keys).await?;
         let invited = invite(&mut keys, Invitee::User(user), token);
         drop(keys);

@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 use accelbus_bus::credentials::Role;
 use accelbus_protocol::{
     Caller, Error, ErrorCode, ProjectName, Timestamp,
-    api::inventory::*,
+    api::{
+        inventory::*, renter::DeleteProjectBudget, tracker::DeleteProjectSubscriptions,
+        web::DeleteProjectWebhooks,
+    },
     audit::{Actor, PolicyActor},
     hardware::Host,
     item::Key,
@@ -134,18 +137,39 @@ impl Api {
     ) -> Result<Departure, Error> {
         let mut keys = self.keys.lock().await;
         if (&which.project, &which.name) == (&Caller::admin().project, &Caller::admin().user) {
-            return Err(Error::field("name", "is the first admin, who can only be revoked"));
+            return Err(
+                Error::invalid("the first admin cannot be removed, only revoked").at("name")
+            );
         }
         self.revoke_another(&caller, &which, &mut keys).await?;
         self.depart(&caller, Command::RemoveUser(which)).await
     }
 
+    /// Other services keep records by the project's name, which a later project of that name would inherit. One of
+    /// them may be down, so they are also asked when the project is gone already.
     pub(super) async fn delete_project(
         self: Arc<Self>,
         caller: Caller,
         ByName { name }: ByName<ProjectName>,
-    ) -> Result<Departure, Error> {
-        self.depart(&caller, Command::DeleteProject(name)).await
+    ) -> Result<DeletedProject, Error> {
+        let departure = match self.depart(&caller, Command::DeleteProject(name.clone())).await {
+            Err(error) if error.code != ErrorCode::NotFound => return Err(error),
+            departure => departure,
+        };
+        let deletion = ProjectDeletion { project: name, by: caller };
+        let (webhooks, subscriptions, had_budget) = tokio::join!(
+            self.bus.call_within::<DeleteProjectWebhooks>(&(), &deletion, SETTLE_SURELY),
+            self.bus.call_within::<DeleteProjectSubscriptions>(&(), &deletion, SETTLE_SURELY),
+            self.bus.call_within::<DeleteProjectBudget>(&(), &deletion, SETTLE_SURELY),
+        );
+        let (webhooks, subscriptions) = (webhooks.ok(), subscriptions.ok());
+        let had_budget = had_budget.ok();
+        let found_any = webhooks.as_ref().is_some_and(|names| !names.is_empty())
+            || subscriptions.as_ref().is_some_and(|names| !names.is_empty())
+            || had_budget == Some(true);
+        let Departure { bookings, accelerators } =
+            if found_any { departure.unwrap_or_default() } else { departure? };
+        Ok(DeletedProject { bookings, accelerators, webhooks, subscriptions, had_budget })
     }
 
     async fn depart(&self, caller: &Caller, command: Command) -> Result<Departure, Error> {
@@ -164,10 +188,9 @@ impl Api {
         keys: &mut Keys,
     ) -> Result<(), Error> {
         if (&which.project, &which.name) == (&caller.project, &caller.user) {
-            return Err(Error::field(
-                "name",
-                "is your own, and you would lock yourself out; have another admin do it",
-            ));
+            let message =
+                "that is your own user, and you would lock yourself out; have another admin do it";
+            return Err(Error::invalid(message).at("name"));
         }
         let key = Key::User(which.project.clone(), which.name.clone());
         if self.read::<User>(key.clone()).await?.removed {

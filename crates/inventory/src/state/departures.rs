@@ -1,8 +1,8 @@
 //! Removing a user and deleting a project, with the bookings and cards that they had.
 
 use accelbus_protocol::{
-    Error, ProjectName,
-    api::inventory::{ByUser, Departure},
+    Error, ProjectName, UserName,
+    api::inventory::{ByUser, Departure, REUSE_NAME},
     booking::CardBooking,
     hardware::Accelerator,
     item::Key,
@@ -32,7 +32,10 @@ impl Inventory {
         let key = Key::Project(name.clone());
         self.items.get(&key).ok_or_else(|| not_found(&key))?;
         if *name == ProjectName::admin() {
-            return Err(Error::field("name", "cannot be `admin`, whose users run the deployment"));
+            return Err(Error::invalid(
+                "the project admin cannot be deleted, since its users run the deployment",
+            )
+            .at("name"));
         }
         let users = self.users().filter(|user| user.project == *name && !user.removed);
         let users = Vec::from_iter(users.map(|user| &user.name));
@@ -51,6 +54,27 @@ impl Inventory {
         );
         self.remove(&key);
         Ok(departure)
+    }
+
+    /// Jobs are kept by the names of their project and user, so whoever takes over a name gets them. The record of a
+    /// removed user stays, and shows that the names have been used.
+    pub(super) fn check_names_are_unused(
+        &self,
+        project: &ProjectName,
+        user: Option<&UserName>,
+    ) -> Result<(), Error> {
+        let exists = self.items.contains_key(&Key::Project(project.clone()));
+        let mut removed = self.users().filter(|it| it.removed && it.project == *project);
+        let message = match user {
+            _ if !exists && removed.next().is_some() => format!(
+                "a project {project} was deleted, and the new one's members would see its jobs"
+            ),
+            Some(user) if removed.any(|it| it.name == *user) => format!(
+                "a user {user} was removed from project {project}, and this one would get their jobs, logs and results"
+            ),
+            _ => return Ok(()),
+        };
+        Err(conflict(message).at(REUSE_NAME))
     }
 
     /// Deletes the bookings that are `is_theirs`, and replaces each card for which `handed_over` gives a new record.

@@ -22,6 +22,9 @@ impl Inventory {
         if self.items.contains_key(&Key::Project(new.name.clone())) {
             return Err(conflict(format!("project {} exists already", new.name)).at("name"));
         }
+        if !new.reuse_name {
+            self.check_names_are_unused(&new.name, None)?;
+        }
         Ok(self.put_project(&new.name, new.description.clone()))
     }
 

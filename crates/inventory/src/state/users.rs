@@ -19,6 +19,9 @@ impl Inventory {
     pub(super) fn on_add_user(&mut self, new: &NewUser) -> Result<Item, Error> {
         check_project(&new.project, "project")?;
         new.account.as_deref().map(check_account).transpose()?;
+        if !new.reuse_name {
+            self.check_names_are_unused(&new.project, Some(&new.name))?;
+        }
         let caller = Caller { project: new.project.clone(), user: new.name.clone() };
         // A namesake in another project may be another person.
         let is_taken = |name: &String| self.users().any(|it| it.account.as_ref() == Some(name));

@@ -16,11 +16,13 @@ use accelbus_protocol::{
     Caller, Empty, Error, ErrorCode, ProjectName,
     api::{
         feeds::full_type_names,
+        inventory::ProjectDeletion,
         tracker::{self, *},
     },
     audit::AuditEntry,
     jetstream::{SUBSCRIPTION_PREFIX, project_stream},
     limits::SUBSCRIPTIONS_PER_PROJECT,
+    name::SubscriptionName,
 };
 use accelbus_service::{Server, jetstream::JetStream};
 use accelbus_store::{Database, outbox::Outbox};
@@ -75,6 +77,7 @@ impl Subscriptions {
     pub async fn mount(self: &Arc<Self>, server: &mut Server) -> Result<(), Error> {
         server.handle::<CreateSubscription, _, _>(self, Self::create).await?;
         server.handle::<ListSubscriptions, _, _>(self, Self::list).await?;
+        server.handle::<DeleteProjectSubscriptions, _, _>(self, Self::delete_all_of).await?;
         server.handle::<DeleteSubscription, _, _>(self, Self::delete).await
     }
 
@@ -228,6 +231,22 @@ impl Subscriptions {
         project.remove(&name, entry).await?;
         projects.retain(|_, project| !project.record.subscriptions.is_empty());
         Ok(deleted)
+    }
+
+    async fn delete_all_of(
+        self: Arc<Self>,
+        (): (),
+        ProjectDeletion { project, by }: ProjectDeletion,
+    ) -> Result<Vec<SubscriptionName>, Error> {
+        let names = match self.projects.lock().await.get(&project) {
+            Some(feeder) => Vec::from_iter(feeder.record.subscriptions.keys().cloned()),
+            None => Vec::new(),
+        };
+        for name in &names {
+            let which = BySubscription { name: name.clone(), project: Some(project.clone()) };
+            self.clone().delete(by.clone(), which).await?;
+        }
+        Ok(names)
     }
 }
 

@@ -47,6 +47,8 @@ operations! {
     Advise = "renter.advise" by Internal: Enquiry => Advice;
     /// For the `project` that is named, or for all.
     Spending = "renter.spending" by Internal: UsageRequest => Vec<(UsageKey, MicroDollars)>;
+    /// Deletes the budget of a deleted project, and says whether it had one.
+    DeleteProjectBudget = "renter.project.delete" by Internal: super::inventory::ProjectDeletion => bool;
     Snapshot = "renter.snapshot" by Internal: SnapshotRequest => SnapshotPage<Rental>;
     CatchUp = "renter.events" by Internal: EventsRequest => EventPage;
 

@@ -28,6 +28,9 @@ operations! {
     DeleteWebhook = "web.webhook.delete" by Members: ByName<WebhookName> => Webhook;
     /// Who changed webhooks.
     Audit = "web.audit" by Members: AuditRequest => AuditPage;
+
+    /// Deletes all webhooks of a deleted project, and gives their names.
+    DeleteProjectWebhooks = "web.project.delete" by Internal: super::inventory::ProjectDeletion => Vec<WebhookName>;
 }
 
 paged! {

@@ -14,7 +14,7 @@ use accelbus_bus::now;
 use accelbus_protocol::{
     Caller, Error, ErrorCode, ProjectName,
     api::{
-        inventory::{ByName, Page},
+        inventory::{ByName, Page, ProjectDeletion},
         renter::*,
         tracker::{Evacuate, UsageKey, UsageRequest},
     },
@@ -67,6 +67,7 @@ impl Api {
 
         server.handle::<LiveOffers, _, _>(api, Self::live_offers).await?;
         server.handle::<Advise, _, _>(api, Self::advise).await?;
+        server.handle::<DeleteProjectBudget, _, _>(api, Self::delete_budget).await?;
         server.handle::<Spending, _, _>(api, Self::spending).await?;
         server.handle::<Snapshot, _, _>(api, Self::snapshot).await
     }
@@ -82,6 +83,16 @@ impl Api {
             .ledger()
             .budget(&project, now())
             .ok_or_else(|| Error::internal("the budget is gone"))
+    }
+
+    async fn delete_budget(
+        self: Arc<Self>,
+        (): (),
+        ProjectDeletion { project, by }: ProjectDeletion,
+    ) -> Result<bool, Error> {
+        let had_one = self.renter.ledger().budgets.contains_key(&project);
+        self.apply_for(by, Input::DeleteBudget(project)).await?;
+        Ok(had_one)
     }
 
     async fn list_budgets(

@@ -129,6 +129,18 @@ impl RentalLedger {
         Ok(())
     }
 
+    /// Followers and the audit trail see the budget go to 0.
+    pub(super) fn on_delete_budget(&mut self, project: &ProjectName) -> Result<(), Error> {
+        if let Some(&BudgetSettings { per, .. }) = self.budgets.get(project) {
+            let (project, amount) = (project.clone(), MicroDollars(0));
+            self.on_set_budget(&NewBudget { project, amount, per, max_machines: None })?;
+        }
+        if self.budgets.remove(project).is_some() {
+            self.changes.budgets.insert(project.clone());
+        }
+        Ok(())
+    }
+
     pub(super) fn on_rent(&mut self, record: &Record) -> Result<(), Error> {
         let rental = &record.rental;
         if self.rentals.contains_key(&rental.name) {

@@ -45,6 +45,7 @@ pub enum Input {
     /// Stops renting from a provider, for this cause.
     Stop(ProviderName, String),
     SetBudget(NewBudget),
+    DeleteBudget(ProjectName),
     /// A job is due, and what is left of this project's budget does not cover it.
     Short(ProjectName),
     Rent(Box<Record>),
@@ -97,6 +98,7 @@ impl RentalLedger {
             Input::RemoveAccount(name) => self.on_remove_account(name)?,
             Input::Stop(name, cause) => self.stop(name, cause),
             Input::SetBudget(new) => self.on_set_budget(new)?,
+            Input::DeleteBudget(project) => self.on_delete_budget(project)?,
             Input::Short(project) => self.warn(project, WarningLevel::Exhausted),
             Input::Rent(record) => self.on_rent(record)?,
             Input::Extend(name, until) => self.on_extend(name, *until)?,

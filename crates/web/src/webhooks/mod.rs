@@ -17,7 +17,7 @@ use accelbus_protocol::{
     Caller, Error, ErrorCode,
     api::{
         feeds::{Source, full_type_names},
-        inventory::{ByName, GetProject, Page},
+        inventory::{ByName, GetProject, Page, ProjectDeletion},
         web::*,
     },
     audit::{AuditEntry, FieldChanges, changed_fields},
@@ -361,6 +361,23 @@ impl Webhooks {
         }
         lock(&self.running).remove(&name);
         Ok(hook.shown)
+    }
+
+    pub async fn delete_all_of(
+        self: Arc<Self>,
+        (): (),
+        ProjectDeletion { project, by }: ProjectDeletion,
+    ) -> Result<Vec<WebhookName>, Error> {
+        let mut names = Vec::new();
+        for (name, running) in lock(&self.running).iter() {
+            if lock(&running.hook).shown.project == project {
+                names.push(name.clone());
+            }
+        }
+        for name in &names {
+            self.clone().delete(by.clone(), ByName { name: name.clone() }).await?;
+        }
+        Ok(names)
     }
 
     pub fn measure(&self, gauges: &mut Gauges) {

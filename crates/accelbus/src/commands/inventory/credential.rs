@@ -15,6 +15,8 @@ use accelbus_deployment::{
 };
 use anyhow::{Context, bail, ensure};
 
+use crate::broker::is_on_loopback;
+
 #[derive(clap::Args)]
 pub struct OutFile {
     /// The credential file to write
@@ -85,9 +87,8 @@ impl OutFile {
         if access.ca().is_some() {
             note!("NATS clients other than accelbus also need {}.", self.ca_file().display());
         }
-        if let Some(port) =
-            server.strip_prefix("nats://127.0.0.1:").filter(|_| !server.contains(','))
-        {
+        if is_on_loopback(&server) && !server.contains(',') {
+            let port = server.rsplit(':').next().unwrap_or_default();
             note!(
                 "The server is on loopback. Another machine needs `accelbus up --listen`, or a tunnel:"
             );
@@ -99,10 +100,8 @@ impl OutFile {
 
 /// The address in use, unless it is on loopback and the credential knows a better one.
 pub fn for_others(access: &Access) -> &str {
-    let host = access.server.rsplit("://").next().unwrap_or_default();
-    let is_loopback = ["127.", "localhost", "[::1]"].iter().any(|start| host.starts_with(start));
     let public = access.credentials.as_ref().and_then(Credentials::public_server);
-    public.filter(|_| is_loopback).unwrap_or(&access.server)
+    public.filter(|_| is_on_loopback(&access.server)).unwrap_or(&access.server)
 }
 
 /// The credential, and whose it is.

@@ -6,14 +6,14 @@ use accelbus_bus::{Access, join};
 use accelbus_deployment::note;
 use accelbus_protocol::{
     HostName,
-    api::inventory::{HostInvitation, InviteHost, InviteUser, TokenTerms, UserInvitation},
+    api::inventory::{HostInvitation, InviteHost, InviteUser, NewUser, TokenTerms, UserInvitation},
     millis,
 };
 use anyhow::Context;
 
 use super::{credential, user::Person};
 use crate::{
-    broker::Target,
+    broker::{Target, is_on_loopback},
     print::{self, Format},
     typed,
 };
@@ -77,17 +77,20 @@ pub async fn run(command: Command, target: &Target) -> anyhow::Result<()> {
             (invited, "On the host, run `sudo accelbus join TOKEN`".into())
         }
         Command::User { person, .. } => {
-            let new = person.checked(broker).await?;
-            let request = UserInvitation {
-                project: new.project,
-                name: new.name,
-                account: new.account,
-                expires_after_ms: new.expires_after_ms,
-                token,
+            let invite = async |new: NewUser| {
+                let request = UserInvitation {
+                    project: new.project,
+                    name: new.name,
+                    account: new.account,
+                    expires_after_ms: new.expires_after_ms,
+                    reuse_name: new.reuse_name,
+                    token: token.clone(),
+                };
+                broker.call::<InviteUser>(&request).await
             };
-            let invited = broker.call::<InviteUser>(&request).await?;
+            let invited = person.admit(broker, invite).await?;
             person.warn_of_limits(broker).await;
-            (invited, format!("On their own machine, {} runs `accelbus join TOKEN`", request.name))
+            (invited, format!("On their own machine, {} runs `accelbus join TOKEN`", person.name))
         }
     };
     format.one(&invited, || invited.token.clone())?;
@@ -95,7 +98,7 @@ pub async fn run(command: Command, target: &Target) -> anyhow::Result<()> {
         "{directions}. The token works once, until {}; hand it over in private.",
         print::local_time(invited.expires_at)
     );
-    if server.contains("://127.") {
+    if is_on_loopback(&server) {
         note!(
             "The token names a loopback address. Another machine needs a tunnel, or a broker with --listen and its address in --address."
         );

@@ -2,6 +2,7 @@
 
 pub mod accelerator;
 pub mod booking;
+mod confirm;
 pub mod credential;
 mod delete_project;
 mod export;

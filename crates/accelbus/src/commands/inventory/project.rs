@@ -14,7 +14,7 @@ use accelbus_protocol::{
 };
 use uuid::Uuid;
 
-use super::{accelerators, holders};
+use super::{accelerators, confirm::confirm_reuse, holders};
 use crate::{
     broker::{BRIEFLY, Broker},
     print::{self, Format, or_dash},
@@ -34,6 +34,9 @@ pub enum Command {
         /// A few words about it, for lists
         #[arg(long, value_name = "TEXT")]
         description: Option<String>,
+        /// Do not ask about the name of a deleted project
+        #[arg(long, short)]
+        yes: bool,
         #[command(flatten)]
         format: Format,
     },
@@ -149,10 +152,20 @@ impl From<Changes> for ProjectFields {
 
 pub async fn run(command: Command, broker: &Broker) -> anyhow::Result<()> {
     match command {
-        Command::Create { name, description, format } => {
-            let request_id = Some(Uuid::new_v4().to_string());
-            let project =
-                broker.call::<CreateProject>(&NewProject { name, description, request_id }).await?;
+        Command::Create { name, description, yes, format } => {
+            let create = async |reuse_name| {
+                let (name, description) = (name.clone(), description.clone());
+                let request_id = Some(Uuid::new_v4().to_string());
+                broker
+                    .call::<CreateProject>(&NewProject {
+                        name,
+                        description,
+                        reuse_name,
+                        request_id,
+                    })
+                    .await
+            };
+            let project = confirm_reuse(yes, create).await?;
             format.one(&project, || format!("created project {} ({})", project.name, project.uuid))
         }
         Command::List(format) => {

@@ -1,19 +1,15 @@
 //! `accelbus user`
 
-use std::{
-    io::{self, IsTerminal},
-    time::Duration,
-};
+use std::time::Duration;
 
 use accelbus_bus::credentials::Role;
 use accelbus_deployment::note;
 use accelbus_protocol::{
-    Caller, ProjectName, UserName,
+    Caller, Error, ProjectName, UserName,
     api::inventory::{
         AddUser, ByUser, Departure, ListHosts, ListProjects, ListUsers, NewUser, RemoveUser,
         RevokeUser,
     },
-    api::tracker::{List, ListRequest},
     hardware::HostFacts,
     millis,
     operation::{Members, Route},
@@ -22,9 +18,13 @@ use accelbus_protocol::{
 };
 use serde_json::json;
 
-use super::{credential::OutFile, project::is_unknown};
+use super::{
+    confirm::{confirm, confirm_reuse},
+    credential::OutFile,
+    project::is_unknown,
+};
 use crate::{
-    broker::{BRIEFLY, Broker, Target},
+    broker::{Broker, Target},
     print::{self, Format, or_dash},
     selection::Selection,
     typed,
@@ -81,7 +81,7 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Person {
     /// The user's name
-    name: UserName,
+    pub name: UserName,
     /// Their project
     #[arg(long)]
     project: ProjectName,
@@ -110,57 +110,33 @@ impl Person {
         Caller { project: self.project.clone(), user: self.name.clone() }
     }
 
-    /// The request that adds them, once any doubt about their names has been cleared.
-    pub async fn checked(&self, broker: &Broker) -> anyhow::Result<NewUser> {
+    /// Adds or invites them with `request`, once any doubt about their names has been cleared.
+    pub async fn admit<T>(
+        &self,
+        broker: &Broker,
+        request: impl AsyncFn(NewUser) -> Result<T, Error>,
+    ) -> anyhow::Result<T> {
         let project = &self.project;
         let is_new_project = is_unknown(broker, project).await;
-        if !self.yes
-            && let Some(doubt) = self.doubt(is_new_project, broker).await?
-        {
-            confirm(&doubt)?;
+        if is_new_project && !self.yes {
+            let known = broker.all::<ListProjects>().await?;
+            if let Some(near) = known.iter().find(|known| project.is_nearly(&known.name)) {
+                confirm(&format!("there is no project {project}, but there is {}", near.name))?;
+            }
         }
-        if is_new_project {
-            note!("The project {project} is new.");
-        }
-        Ok(NewUser {
+        let new_user = |reuse_name| NewUser {
             project: project.clone(),
             name: self.name.clone(),
             account: self.account.clone(),
             expires_after_ms: self.expires.map(millis::of),
+            reuse_name,
             request_id: None,
-        })
-    }
-
-    /// Why the admin may not mean these names. Jobs are kept by name, so whoever takes over a name gets them.
-    async fn doubt(&self, is_new_project: bool, broker: &Broker) -> anyhow::Result<Option<String>> {
-        let Caller { project, user } = self.caller();
-        let has_jobs = async |user| {
-            let query = ListRequest {
-                project: Some(project.clone()),
-                user,
-                limit: Some(1),
-                ..Default::default()
-            };
-            broker
-                .call_within::<List>(&query, BRIEFLY)
-                .await
-                .is_ok_and(|page| !page.jobs.is_empty())
         };
-        if !is_new_project {
-            let users = broker.all::<ListUsers>().await?;
-            let is_new = !users.iter().any(|it| it.project == project && it.name == user);
-            return Ok((is_new && has_jobs(Some(user.clone())).await).then(|| {
-                format!("a user {user} was removed from project {project}, and this one would get their jobs, logs and results")
-            }));
+        let reply = confirm_reuse(self.yes, async |reuse| request(new_user(reuse)).await).await?;
+        if is_new_project {
+            note!("The project {project} is new.");
         }
-        if has_jobs(None).await {
-            return Ok(Some(format!(
-                "a project {project} was deleted, and the new one's members would see its jobs"
-            )));
-        }
-        let known = broker.all::<ListProjects>().await?;
-        let near = known.iter().find(|known| project.is_nearly(&known.name));
-        Ok(near.map(|near| format!("there is no project {project}, but there is {}", near.name)))
+        Ok(reply)
     }
 
     /// Says where the jobs of a user who has just been added will not run, or not under their own account.
@@ -175,17 +151,6 @@ impl Person {
             );
         }
     }
-}
-
-fn confirm(doubt: &str) -> anyhow::Result<()> {
-    if io::stdin().is_terminal() {
-        eprint!("{doubt}. Go on? [y/N] ");
-        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-        if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
-            return Ok(());
-        }
-    }
-    anyhow::bail!("{doubt}. Give another name, or add --yes")
 }
 
 async fn remove(user: Caller, format: Format, broker: &Broker) -> anyhow::Result<()> {
@@ -227,7 +192,8 @@ pub async fn run(command: Command, target: &Target) -> anyhow::Result<()> {
         Command::Add { person, with_keys: _, file, format } => {
             let caller = person.caller();
             file.check(&Role::User(caller.clone()), &access)?;
-            let added = broker.call::<AddUser>(&person.checked(broker).await?).await?;
+            let added =
+                person.admit(broker, async |new| broker.call::<AddUser>(&new).await).await?;
             let server = file.write(added.creds, &access)?;
             person.warn_of_limits(broker).await;
             let ca = access.ca().map(|_| file.ca_file().to_string_lossy().into_owned());

@@ -36,6 +36,9 @@ pub struct UserInvitation {
     pub account: Option<String>,
     /// As for `inventory.user.add`.
     pub expires_after_ms: Option<u64>,
+    /// As for `inventory.user.add`.
+    #[serde(default)]
+    pub reuse_name: bool,
     pub token: TokenTerms,
 }
 

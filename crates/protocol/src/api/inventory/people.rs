@@ -6,7 +6,8 @@ use uuid::Uuid;
 
 use super::{ByName, Enrolled, Page, ProjectFields};
 use crate::{
-    BookingName, ProjectName, UserName,
+    BookingName, Caller, ProjectName, UserName,
+    name::{SubscriptionName, WebhookName},
     operation::{operations, paged},
     people::{Project, User},
 };
@@ -20,8 +21,8 @@ operations! {
     ListProjects = "inventory.project.list" by Members: Page<ProjectName> => ProjectPage;
     /// Sets its quotas, its rank among projects, its time limits and what is done about idle jobs.
     UpdateProject = "inventory.project.update" by Admins: ProjectUpdate => Project;
-    /// Deletes a project that has no users left, with its bookings. Its cards go to the shared pool.
-    DeleteProject = "inventory.project.delete" by Admins: ByName<ProjectName> => Departure;
+    /// Deletes a project that has no users left, with its bookings, webhooks, subscriptions and budget. Its cards go to the shared pool.
+    DeleteProject = "inventory.project.delete" by Admins: ByName<ProjectName> => DeletedProject;
 
     /// Creates the project too, if need be. For a known user, it gives a credential again.
     AddUser = "inventory.user.add" by Admins: NewUser => Enrolled<User>;
@@ -40,11 +41,17 @@ paged! {
     ListUsers => UserPage: users of User, by String;
 }
 
+/// The `field` of the `conflict` that refuses a name which has been used before.
+pub const REUSE_NAME: &str = "reuse_name";
+
 /// A request to create a project.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewProject {
     pub name: ProjectName,
     pub description: Option<String>,
+    /// Allows the name of a deleted project. The new project's members then see the old one's jobs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reuse_name: bool,
     pub request_id: Option<String>,
 }
 
@@ -66,6 +73,9 @@ pub struct NewUser {
     /// The user is revoked this long from now, and the credential stops working. 0 means never. By default it stays as it was, unless that time has passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires_after_ms: Option<u64>,
+    /// Allows the name of a removed user or of a deleted project. Jobs are kept by name, so the new user gets those of the old one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reuse_name: bool,
     pub request_id: Option<String>,
 }
 
@@ -76,13 +86,36 @@ pub struct ByUser {
     pub name: UserName,
 }
 
-/// What a removed user or a deleted project had.
+/// What a removed user had.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Departure {
     /// The bookings that were deleted.
     pub bookings: Vec<BookingName>,
     /// The cards that now have another owner, or none.
     pub accelerators: Vec<Uuid>,
+}
+
+/// What a deleted project had.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DeletedProject {
+    /// The bookings that were deleted.
+    pub bookings: Vec<BookingName>,
+    /// The cards that went to the shared pool.
+    pub accelerators: Vec<Uuid>,
+    /// The webhooks that were deleted. It is `null` if `web` did not answer; repeat the request once it does.
+    pub webhooks: Option<Vec<WebhookName>>,
+    /// The subscriptions that were deleted. It is `null` if the tracker did not answer.
+    pub subscriptions: Option<Vec<SubscriptionName>>,
+    /// Whether a budget was deleted. It is `null` if the renter did not answer.
+    pub had_budget: Option<bool>,
+}
+
+/// The inventory's request that another service delete what it keeps for a deleted project.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ProjectDeletion {
+    pub project: ProjectName,
+    /// The admin who deleted it, for the audit trail.
+    pub by: Caller,
 }
 
 /// A request to renew the caller's credential.

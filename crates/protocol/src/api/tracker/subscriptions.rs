@@ -14,6 +14,9 @@ operations! {
     ListSubscriptions = "tracker.subscription.list" by Members: crate::Empty => Subscriptions;
     /// Deletes the consumer, with the events that it has not had acknowledged.
     DeleteSubscription = "tracker.subscription.delete" by Members: BySubscription => Subscription;
+
+    /// Deletes all subscriptions of a deleted project, and gives their names.
+    DeleteProjectSubscriptions = "tracker.project.delete" by Internal: crate::api::inventory::ProjectDeletion => Vec<SubscriptionName>;
 }
 
 /// A request to create a subscription.
