@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
-use schemars::{JsonSchema, SchemaGenerator};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use uuid::Uuid;
@@ -13,7 +13,7 @@ use uuid::Uuid;
 use crate::{
     Error, Operation, ProjectName, Timestamp,
     audit::{Actor, AuditEntry, FieldChanges},
-    contract::{SchemaOf, Time},
+    contract::Time,
     limits::TEXT_BYTES,
     operation::{Internal, ROOT},
     phrase::quoted,
@@ -237,7 +237,8 @@ pub struct Kind {
     pub name: &'static str,
     /// All that can happen to such a record, each with what it means.
     pub whats: &'static [(&'static str, &'static str)],
-    pub record: SchemaOf,
+    #[cfg(feature = "event-schemas")]
+    pub record: crate::contract::SchemaOf,
 }
 
 impl Kind {
@@ -254,7 +255,12 @@ impl Kind {
         name: &'static str,
         whats: &'static [(&'static str, &'static str)],
     ) -> Self {
-        Self { name, whats, record: SchemaGenerator::subschema_for::<Record> }
+        Self {
+            name,
+            whats,
+            #[cfg(feature = "event-schemas")]
+            record: schemars::SchemaGenerator::subschema_for::<Record>,
+        }
     }
 
     pub fn event_type(&self, what: &str) -> String {

@@ -128,10 +128,10 @@ impl Function {
     }
 
     fn accelerator(&self) -> Option<Sighting> {
-        let (model, uuid) =
-            (model(self.vendor, self.device), format!("{}{}", Device::BY_ADDRESS, self.address));
+        let uuid = format!("{}{}", Device::BY_ADDRESS, self.address);
         let pci_address = Some(self.address.clone());
         if let Some(vendor) = self.gpu_vendor() {
+            let model = model(self.vendor, self.device);
             let gpu = Device::gpu(vendor, &format!("{vendor} {model}"), None, uuid, 0);
             let gpu_memory_gb = super::size_by_name(&model);
             // The other two vendors' cards come from their drivers' own probes.
@@ -159,6 +159,7 @@ impl Function {
             (vendor, ACCELERATOR) => (vendor_name(vendor), "AICHIP", "Compute", "Generic"),
             _ => return None,
         };
+        let model = model(self.vendor, self.device);
         let device = Device {
             name: format!("{vendor_id} {model}"),
             device_type: device_type.into(),
@@ -176,16 +177,20 @@ impl Function {
 
 /// The name under which it is sold: the list of PCI ids puts that in brackets, after the chip's.
 pub fn model(vendor: u16, device: u16) -> String {
-    let Some(name) = pci_ids::Device::from_vid_pid(vendor, device).map(|device| device.name())
-    else {
-        return format!("{vendor:04x}:{device:04x}");
-    };
+    let ids = format!("{vendor:04x}:{device:04x}");
+    let Some(name) = listed_name(&ids) else { return ids };
     let sold = name.split_once('[').and_then(|(_, rest)| rest.split([']', '/']).next());
     sold.unwrap_or(name).trim().into()
 }
 
 fn vendor_name(vendor: u16) -> String {
-    let known = <pci_ids::Vendor as pci_ids::FromId<u16>>::from_id(vendor);
-    let first_word = known.and_then(|vendor| vendor.name().split([' ', ',']).next());
-    first_word.map_or_else(|| format!("{vendor:04x}"), str::to_uppercase)
+    let id = format!("{vendor:04x}");
+    let first_word = listed_name(&id).and_then(|name| name.split([' ', ',']).next());
+    first_word.map_or(id, str::to_uppercase)
+}
+
+/// Looks up `VENDOR` or `VENDOR:DEVICE`, in hexadecimal, in the public list of PCI ids.
+fn listed_name(ids: &str) -> Option<&'static str> {
+    const NAMES: &str = include_str!(concat!(env!("OUT_DIR"), "/pci-names.txt"));
+    NAMES.split_once(&format!("\n{ids} "))?.1.lines().next()
 }
