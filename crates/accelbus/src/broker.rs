@@ -58,10 +58,11 @@ pub fn is_on_loopback(server: &str) -> bool {
 
 /// For a server that cannot be reached. `up --listen` may have moved it off loopback.
 fn advice(access: &Access) -> String {
+    let is_usual_address = |url: &str| url.contains("127.0.0.1:");
     let local =
         Home::find().ok().and_then(|home| Credentials::read(&home.admin_credentials()).ok());
     match local.as_ref().filter(|local| local.ca().is_some()).and_then(Credentials::server) {
-        Some(now) if is_on_loopback(&access.server) && !is_on_loopback(now) => format!(
+        Some(now) if is_usual_address(&access.server) && !is_usual_address(now) => format!(
             "The deployment here listens only at {now}; a file made before that needs replacing, with `accelbus user add`"
         ),
         _ => "Is `accelbus up` running?".into(),

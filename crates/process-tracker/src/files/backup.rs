@@ -102,9 +102,11 @@ pub async fn restore_files(
     let needs_files = file_sets::has_any(records.reader()).await?;
     records.close().await?;
     let Ok(projects) = fs::read_dir(&folder) else {
-        let is_old_store = store.has(vec![MARKER.into()]).result().await? == [true];
-        store.put_anyway(MARKER.into(), Vec::new()).result().await?;
-        return Ok(is_old_store || !needs_files);
+        let lacks_them = needs_files && store.has(vec![MARKER.into()]).result().await? != [true];
+        if lacks_them {
+            store.put_anyway(MARKER.into(), Vec::new()).result().await?;
+        }
+        return Ok(!lacks_them);
     };
     // One user at a time, since a listing has a limit on its length.
     for user in
