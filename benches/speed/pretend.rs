@@ -146,6 +146,7 @@ async fn join(hosts: &Hosts, access: &Access, number: u32) {
                 watch: host.watch(),
                 sick: None,
                 leaving: false,
+                returned: Vec::new(),
             };
             if bus.call::<SendReport>(&name, &report).await.is_ok() {
                 attempts.clear();

@@ -79,7 +79,7 @@ impl Proposals {
         let is_news = !assignments.is_empty()
             || !preemptions.is_empty()
             || is_void
-            || 2 * unnamed.count() > MOST_PREFETCHED;
+            || 4 * unnamed.count() > MOST_PREFETCHED;
         is_news.then(|| {
             self.named = (prefetched.clone(), newest);
             self.in_flight += 1;

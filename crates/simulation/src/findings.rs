@@ -78,6 +78,8 @@ pub struct Counts {
     pub starts: u64,
     /// How often that was the command of one of several nodes.
     pub node_starts: u64,
+    /// How often a host started one by a permit.
+    pub permitted_starts: u64,
     pub preemptions: u64,
     pub machines: u64,
     pub jobs: BTreeMap<Outcome, u64>,
@@ -91,6 +93,7 @@ impl Counts {
         self.pretend_time += more.pretend_time;
         self.starts += more.starts;
         self.node_starts += more.node_starts;
+        self.permitted_starts += more.permitted_starts;
         self.preemptions += more.preemptions;
         self.machines += more.machines;
         more.jobs
@@ -112,6 +115,7 @@ impl fmt::Display for Counts {
         self.jobs.iter().try_for_each(|(outcome, count)| row(*count, &format!("  {outcome}")))?;
         row(self.starts, "commands started")?;
         row(self.node_starts, "  as one of several nodes")?;
+        row(self.permitted_starts, "  by a permit")?;
         row(self.preemptions, "preemptions")?;
         row(self.machines, "machines rented")?;
         row(self.faults.values().sum(), "faults")?;

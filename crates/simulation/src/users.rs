@@ -60,6 +60,23 @@ impl Workload {
         self.id.get().into_iter().flat_map(|id| (0..self.count()).map(move |at| id.plus(at)))
     }
 
+    /// Makes it an array of many short jobs, which get permits.
+    fn into_fast_array(self, dice: &Dice) -> Self {
+        let array = format!("1-{}{}", dice.number(15..=60), dice.pick(&["", "", "", "%2"]));
+        let request = SubmitRequest {
+            array: Some(array.parse().expect("it is a range")),
+            nodes: None,
+            head_only: false,
+            queue_timeout_ms: None,
+            rerun_when_lost: false,
+            rent_after_ms: None,
+            resources: Resources { gpu_count: Some(1), ..Default::default() },
+            ..self.request
+        };
+        let (lasts, fails) = (dice.span(&[10, 450, 900]), dice.pick(&[0.0, 0.0, 0.1]));
+        Self { request, after: Vec::new(), lasts, fails, ..self }
+    }
+
     fn draw(world: &World, earlier: &[Rc<Self>]) -> Self {
         let dice = &world.dice;
         let rents = world.cloud.budget.is_some() && dice.chance(0.5);
@@ -141,8 +158,14 @@ pub fn start(world: &Rc<World>) {
 
     let busy_ms = (world.weather.calm_from.as_millis() as u64).max(20_000);
     let mut at = Duration::ZERO;
-    for _ in 0..dice.number(3..=12) {
-        let workload = Rc::new(Workload::draw(world, &world.truth.workloads.borrow()));
+    // Permits are granted only while one kind of job waits, so a run with fast arrays has few other jobs.
+    let has_fast_arrays = dice.chance(0.25);
+    for _ in 0..dice.number(if has_fast_arrays { 2..=4 } else { 3..=12 }) {
+        let mut workload = Workload::draw(world, &world.truth.workloads.borrow());
+        if has_fast_arrays && dice.chance(0.6) {
+            workload = workload.into_fast_array(dice);
+        }
+        let workload = Rc::new(workload);
         world.truth.workloads.borrow_mut().push(workload.clone());
         at = if dice.chance(0.4) { at } else { dice.span(&[busy_ms / 10, busy_ms]) };
         let user = user.clone();
@@ -233,7 +256,7 @@ async fn meddle(user: &Process, workload: &Workload, id: JobId) {
         let _ = insist(user, "an update", input, |_| Some(())).await;
     }
     let is_endless = workload.lasts == ENDLESS && workload.request.time_limit_ms.is_none();
-    if is_endless || dice.chance(0.15) {
+    if is_endless || dice.chance(if workload.count() > 5 { 0.4 } else { 0.15 }) {
         user.sleep(dice.span(&[20, 3000, 60_000])).await;
         let whole = is_array && (is_endless || dice.chance(0.5));
         cancel(user, caller, if whole { workload.ids().collect() } else { vec![one] }).await;

@@ -16,6 +16,7 @@ fn every_promise_holds_under_every_kind_of_fault() {
     assert!(unseen.is_empty(), "no seed has {unseen:?}");
     assert_eq!(counts.jobs.len(), 7, "no seed has some outcome");
     assert!(counts.preemptions > 0 && counts.machines > 0 && counts.node_starts > 400);
+    assert!(counts.permitted_starts > 400);
 }
 
 /// Each run has hash maps with keys of their own, so an order that leaks from one shows here.

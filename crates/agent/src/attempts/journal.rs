@@ -123,7 +123,7 @@ pub fn read(path: &Path) -> io::Result<(Uuid, BTreeMap<AttemptId, Entry>)> {
     }
     let header: Header = serde_json::from_value(header)?;
     let mut entries = BTreeMap::new();
-    // What follows a torn line was never synced, so nothing was started on the strength of it.
+    // Only a failed write or a power cut tears a line. After a power cut, an attempt that the journal lacks is lost.
     for line in lines.map_while(Result::ok) {
         // A whole line is not torn, and to pass over it could start its attempt again.
         let (id, entry): Line<Entry> = serde_json::from_value(line).map_err(|_| newer())?;

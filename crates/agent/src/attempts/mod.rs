@@ -9,6 +9,7 @@ mod examinations;
 pub mod journal;
 mod keepers;
 mod orders;
+mod permits;
 mod refusal;
 mod reports;
 #[cfg(test)]
@@ -32,6 +33,7 @@ use accelbus_protocol::{
     trace::TraceParent,
 };
 pub use effect::{CardRequest, Effect};
+use permits::Permits;
 pub use refusal::Refusal;
 pub use reports::{Answer, Reports};
 use serde::{Deserialize, Serialize};
@@ -96,6 +98,14 @@ pub struct Entry {
     pub awaits_examination: bool,
 }
 
+/// Names an attempt's accelerators as [`Entry::devices`] does.
+fn devices_of(start: &Start) -> Vec<String> {
+    let name = |given: &GivenAccelerator| {
+        given.found_here().map_or_else(|| given.uuid.to_string(), Into::into)
+    };
+    start.accelerators().map(name).collect()
+}
+
 fn is_lead(rank: &u32) -> bool {
     *rank == 0
 }
@@ -141,6 +151,7 @@ pub struct Attempts {
     entries: BTreeMap<AttemptId, Entry>,
     /// The orders that wait for a keeper, oldest first.
     waiting: VecDeque<Start>,
+    permits: Permits,
     /// The attempts with changes that the tracker has not been sent.
     unreported: BTreeSet<AttemptId>,
     /// The attempts with changes that the journal lacks.
@@ -177,10 +188,12 @@ impl Attempts {
         {
             return;
         }
-        let name = |given: &GivenAccelerator| {
-            given.found_here().map_or_else(|| given.uuid.to_string(), Into::into)
-        };
-        let devices: Vec<_> = start.accelerators().map(name).collect();
+        self.permits.discard(id);
+        self.admit(start);
+    }
+
+    fn admit(&mut self, start: Start) {
+        let (id, devices) = (start.id, devices_of(&start));
         let share = start.gpus.first().and_then(|card| card.share);
         let lease = start.lease.map(|length| Lease { length, renewed: None });
         let traceparent = start.process.traceparent.clone();
@@ -318,7 +331,7 @@ impl Attempts {
         }
     }
 
-    /// Gives an attempt to a keeper. The journal must be synced before the keeper hears of it.
+    /// Gives an attempt to a keeper. The journal must be written before the keeper hears of it.
     pub fn hand_over(
         &mut self,
         id: AttemptId,
@@ -408,6 +421,7 @@ impl Attempts {
             other => tracing::info!(job, attempt, traceparent, "ended: {other:?}"),
         }
         self.waiting.retain(|start| start.id != id);
+        self.permits.discard(id);
         let entry = self.entries.entry(id).or_default();
         if let Ending::Exited(exit) = &mut ending
             && entry.is_filling_the_disk
@@ -442,7 +456,7 @@ impl Attempts {
     }
 
     pub fn has_news(&self) -> bool {
-        !self.unreported.is_empty()
+        !self.unreported.is_empty() || self.permits.has_news()
     }
 
     pub fn take_news(&mut self) -> Vec<Progress> {
@@ -481,6 +495,7 @@ impl Attempts {
         if report.holding.is_some() {
             self.floor = report.number;
             self.closed.clear();
+            self.permits.forget_returns_up_to(self.floor);
         }
     }
 

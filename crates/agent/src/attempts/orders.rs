@@ -1,12 +1,19 @@
 //! Carries out the tracker's orders.
 
+use std::time::Instant;
+
 use accelbus_protocol::api::agent::{Action, Order};
 
 use super::{Attempts, CardRequest, Effect, Reports};
 use crate::keeper::wire::Request;
 
 impl Attempts {
-    pub fn on_order(&mut self, order: Order, reports: &mut Reports) -> Option<Effect> {
+    pub fn on_order(
+        &mut self,
+        order: Order,
+        reports: &mut Reports,
+        now: Instant,
+    ) -> Option<Effect> {
         if order.token != reports.token {
             return None;
         }
@@ -16,8 +23,12 @@ impl Attempts {
                 if start.lease.is_some() {
                     reports.list();
                 }
-                self.on_start(*start, order.after_report);
+                match start.follows {
+                    Some(follows) => self.on_permit(*start, follows, order.after_report, now),
+                    None => self.on_start(*start, order.after_report),
+                }
             }
+            Action::Revoke(id) => self.on_revoke(id),
             Action::Connect(id, peers) => return self.on_step(id, Request::Connect(id, peers)),
             Action::Go(id) => return self.on_step(id, Request::Go(id)),
             Action::Account(id) => self.on_account(id),

@@ -80,6 +80,7 @@ impl Reports {
             token: self.token,
             number: self.number,
             attempts: attempts.take_news(),
+            returned: attempts.permits.take_returns(self.number),
             holding: self.wants_list.then(|| attempts.entries().keys().copied().collect()),
             sick: self.sick.clone(),
             leaving: self.leaving,

@@ -1,4 +1,9 @@
-use accelbus_protocol::hardware::{Accelerator, Device};
+use std::time::Instant;
+
+use accelbus_protocol::{
+    api::agent::PERMIT_LIFETIME,
+    hardware::{Accelerator, Device},
+};
 use uuid::Uuid;
 
 use super::*;
@@ -32,6 +37,7 @@ fn start(job: u64, card: &str) -> Start {
         log_offsets: None,
         folder: None,
         laptop_folder: None,
+        follows: None,
         node: None,
     }
 }
@@ -53,6 +59,7 @@ fn report(attempts: &mut Attempts, number: u64, lists: bool) -> Report {
         holding,
         sick: None,
         leaving: false,
+        returned: Vec::new(),
         watch: Default::default(),
     }
 }
@@ -203,4 +210,78 @@ fn an_attempt_that_waited_for_a_second_keeper_at_a_restart_can_be_ordered_again(
     restarted.on_start(start(2, "card"), 0);
 
     assert_eq!(launch(&mut restarted), [2]);
+}
+
+/// Job 2 runs on the card `a`, and the jobs 3 and 4 have permits to follow it.
+fn with_permits(now: Instant) -> Attempts {
+    let mut attempts = Attempts::default();
+    attempts.on_start(start(2, "a"), 0);
+    launch(&mut attempts);
+    attempts.on_permit(start(3, "a"), id(2), 0, now);
+    attempts.on_permit(start(4, "a"), id(3), 0, now);
+    attempts.settle_permits(now, |_| true);
+    attempts
+}
+
+fn exited(code: i32) -> Ending {
+    let tail = serde_json::json!({"length": 0, "data": ""});
+    let exit = serde_json::json!({
+        "at": "2027-01-01T00:00:00Z", "code": code, "out_of_memory": false,
+        "tails": {"stdout": tail, "stderr": tail},
+    });
+    Ending::Exited(serde_json::from_value(exit).unwrap())
+}
+
+#[test]
+fn a_permit_is_used_only_in_time_after_a_success_and_on_a_card_that_is_well() {
+    for (code, waited, is_well, started, returned) in [
+        (0, Duration::ZERO, true, vec![3], vec![]),
+        (1, Duration::ZERO, true, vec![], vec![id(3), id(4)]),
+        (0, PERMIT_LIFETIME, true, vec![], vec![id(3), id(4)]),
+        (0, Duration::ZERO, false, vec![], vec![id(3), id(4)]),
+    ] {
+        let now = Instant::now();
+        let mut attempts = with_permits(now);
+        assert!(launch(&mut attempts).is_empty());
+
+        attempts.end(id(2), exited(code));
+        attempts.settle_permits(now + waited, |_| is_well);
+
+        assert_eq!(launch(&mut attempts), started);
+        assert_eq!(attempts.permits.take_returns(1), returned);
+    }
+}
+
+#[test]
+fn no_late_copy_of_its_order_brings_a_returned_permit_back() {
+    for answers in [&[][..], &[false], &[false, true]] {
+        let now = Instant::now();
+        let mut attempts = with_permits(now);
+        attempts.on_revoke(id(3));
+        for (number, &lists) in (1..).zip(answers) {
+            let returned = attempts.permits.take_returns(number);
+            let report = Report { returned, ..report(&mut attempts, number, lists) };
+            attempts.on_answered(&report);
+        }
+
+        attempts.on_permit(start(3, "a"), id(2), 0, now);
+        attempts.end(id(2), exited(0));
+        attempts.settle_permits(now, |_| true);
+
+        assert!(launch(&mut attempts).is_empty(), "{answers:?}");
+    }
+}
+
+#[test]
+fn a_new_permit_for_a_returned_attempt_is_taken_even_before_the_return_is_answered() {
+    let now = Instant::now();
+    let mut attempts = with_permits(now);
+    attempts.on_revoke(id(3));
+    assert_eq!(attempts.permits.take_returns(1), [id(3)]);
+
+    attempts.on_permit(start(3, "a"), id(2), 1, now);
+    attempts.end(id(2), exited(0));
+    attempts.settle_permits(now, |_| true);
+
+    assert_eq!(launch(&mut attempts), [3]);
 }

@@ -1,6 +1,6 @@
 //! A folder that only the job's account can enter, and that goes with the attempt.
 
-use std::{io, path::PathBuf};
+use std::{fs, io, path::PathBuf};
 
 use accelbus_files::folder::remove_all;
 
@@ -20,7 +20,7 @@ impl PrivateFolder {
 
 impl Drop for PrivateFolder {
     fn drop(&mut self) {
-        // What stays is removed with the job's other leftovers.
-        let _ = remove_all(&self.0);
+        // Most are empty. What stays is removed with the job's other leftovers.
+        let _ = fs::remove_dir(&self.0).or_else(|_| remove_all(&self.0));
     }
 }

@@ -74,6 +74,10 @@ impl Outside for Live {
         self.journal.sync().await
     }
 
+    fn is_usable(&self, card: &str) -> bool {
+        self.checks.found().usable(card).is_some()
+    }
+
     fn stage(&mut self, start: &Start) -> bool {
         if self.stager.is_staged(start) {
             return true;

@@ -58,8 +58,11 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
             }
         }
 
-        // Nothing starts before its record is on disk. One sync serves all these launches.
-        let written = self.write_journal(!launches.is_empty()).await;
+        // Nothing starts before the journal has it. The tracker trusts the journal only within one boot, so it need not
+        // be synced. But a container outlasts a power cut, and only the journal has its name.
+        let has_container = |id| self.attempts.entries()[id].container.is_some();
+        let needs_sync = launches.iter().any(|(id, ..)| has_container(id));
+        let written = self.write_journal(needs_sync).await;
         for (id, keeper, launch) in launches {
             match &written {
                 Ok(()) => self.outside.launch(keeper, launch),

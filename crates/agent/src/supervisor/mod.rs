@@ -98,6 +98,7 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
         let mut last_tick = self.runtime.instant();
         let mut events = Vec::new();
         while !self.reports.leaving {
+            self.settle_permits();
             self.launch_waiting().await;
             if let Some(refusal) = self.attempts.take_refusal() {
                 // The refusal and the sickness go in one report, so that the job is not sent straight back
@@ -141,7 +142,8 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
     fn on_event(&mut self, event: Event) -> Result<(), Error> {
         match event {
             Event::Order(order) => {
-                let effect = self.attempts.on_order(order, &mut self.reports);
+                let effect =
+                    self.attempts.on_order(order, &mut self.reports, self.runtime.instant());
                 if let Some(Effect::Cards(CardRequest::Rest(Suspect::Host, reason))) = &effect {
                     self.fault = Some(reason.clone());
                 }
@@ -204,10 +206,20 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
         self.reports.list();
         self.pool.is_failing = false;
         self.dismiss_surplus();
-        // Results would otherwise reach the disk only with the next launch.
+        // Most launches do not wait for this.
         if let Err(error) = self.outside.sync_journal().await {
             tracing::error!("cannot sync the journal: {error}");
         }
+    }
+
+    /// The tracker's checks of a permit are up to two seconds old, so the host looks at its cards again.
+    fn settle_permits(&mut self) {
+        let outsiders = &self.reports.watch().outsiders;
+        let is_free = |card: &str| outsiders.iter().all(|it| it.device_uuid != card);
+        self.attempts.settle_permits(self.runtime.instant(), |start| {
+            let mut cards = start.accelerators().filter_map(|given| given.found_here());
+            self.fault.is_none() && cards.all(|card| is_free(card) && self.outside.is_usable(card))
+        });
     }
 
     /// Takes no more work until the host has checked itself.

@@ -30,6 +30,9 @@ pub trait Outside {
 
     async fn sync_journal(&mut self) -> io::Result<()>;
 
+    /// Whether the card with this `device_uuid` is there, and is not faulty.
+    fn is_usable(&self, card: &str) -> bool;
+
     /// Says whether the attempt has all its files on the host. If not, they are fetched, and an event follows.
     fn stage(&mut self, start: &Start) -> bool;
 

@@ -52,6 +52,8 @@ pub struct JobRecord {
     pub ready_at: Option<Timestamp>,
     /// The latest news about an unfinished job, for people: why it was requeued, or is being stopped.
     pub notice: Option<String>,
+    /// Set while the job is queued, and a host may start it by itself. Clients do not see it.
+    pub permit: Option<Box<Permit>>,
 }
 
 /// What the tracker keeps of a submit, so that it can answer a repeat of it.

@@ -7,11 +7,12 @@ use accelbus_protocol::{
         agent::{Ending, Exit},
         gathering::{Listening, Peers},
     },
-    job::{EndCause, GivenAccelerator, JobProgress, Outcome, StartError, State},
+    job::{AttemptId, EndCause, GivenAccelerator, JobProgress, Outcome, StartError, State},
     share::Share,
 };
 use nonempty::NonEmpty;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::Findings;
 
@@ -44,6 +45,18 @@ pub enum Waiting {
     Begin,
     /// Its owner's word, since it is held.
     Owner,
+}
+
+/// Leave for a host to start a queued job on the cards of another attempt, the moment that this has succeeded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Permit {
+    pub follows: AttemptId,
+    /// The place that the job gets if the permit is used.
+    pub placement: Placement,
+    /// The agent's token when the permit was granted.
+    pub token: Uuid,
+    /// The number of its last report by then. Only a later report can return this permit.
+    pub after_report: u64,
 }
 
 /// One try at running a job, from its assignment until its processes are gone.
@@ -196,6 +209,9 @@ pub enum PlacementState {
     /// It was ordered before a backup that has been restored, and may have run since. Its agent is
     /// asked about it, and never told to start it.
     Unconfirmed,
+    /// Its agent had a permit for it, and may have used that. The agent is asked about it, and never told to start it,
+    /// since the attempt that it follows may still have the cards.
+    Permitted,
     /// It is one of several nodes, has all that it needs, and waits for the others.
     Prepared(Box<Listening>),
     /// It has reached all the other nodes.
@@ -208,6 +224,12 @@ pub enum PlacementState {
     },
     /// It is one of several nodes, and has ended. If it was given up as lost, it may still run, and its cards are withheld.
     Ended(Box<NodeEnd>),
+}
+
+impl PlacementState {
+    pub fn is_ordered_or_permitted(&self) -> bool {
+        matches!(self, Self::Ordered | Self::Permitted)
+    }
 }
 
 /// How one of several nodes has ended.

@@ -125,7 +125,6 @@ impl Tracker {
         keep_held(job, self.held_below, &self.fleet);
         super::storage::hold_for_storage(job, &self.disk_holders);
         self.timers.extend(timer_of_array(job));
-        self.prefetched.clear();
         self.changes.templates.insert(id, array.template.clone());
         self.changes.array_statuses.insert(id, array.status.clone());
         let view = array.template.view(array.status.clone());
@@ -137,6 +136,7 @@ impl Tracker {
         let ((actor, changes), trace) =
             (self.actor_of(first, event), first.spec.process.unpack().trace());
         self.changes.events.push(Draft { actor, changes, trace, ..draft });
+        self.void_prefetched();
     }
 
     /// Updates the tally of the array of `job`, which has just changed and was in the state `before`.

@@ -22,6 +22,9 @@ impl Tracker {
         let mut refused = Vec::new();
         for assignment in &proposals.assignments {
             if let Err(refusal) = self.assign_on_own_host(assignment) {
+                if refusal == PlacementRefusal::HasPermit {
+                    self.assign_substitute(assignment);
+                }
                 refused.push((assignment.attempt.job, refusal));
             }
         }
@@ -48,12 +51,15 @@ impl Tracker {
     pub(super) fn assign(&mut self, assignment: &Assignment) -> Result<(), PlacementRefusal> {
         let attempt = Attempt::new(self.check_assignment(assignment)?);
         let id = assignment.attempt.job;
+        if self.permits.contains_key(&id) {
+            return Err(PlacementRefusal::HasPermit);
+        }
         self.update(id, "assigned", |job| job.phase = Phase::Placed(attempt.into()));
         self.start(id);
         Ok(())
     }
 
-    fn check_assignment(
+    pub(super) fn check_assignment(
         &self,
         Assignment { attempt, places }: &Assignment,
     ) -> Result<NonEmpty<Placement>, PlacementRefusal> {

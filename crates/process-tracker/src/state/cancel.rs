@@ -58,6 +58,7 @@ impl Tracker {
         if self.cancellable(caller, id).is_none() {
             return;
         }
+        self.take_up_permit(id);
         // An untouched job of an array first needs a record of its own.
         if !self.jobs.contains_key(&id)
             && let Some(job) = self.take(id)

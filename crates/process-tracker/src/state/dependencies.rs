@@ -43,6 +43,10 @@ impl Dependencies {
         }
     }
 
+    pub fn is_awaited(&self, target: Target) -> bool {
+        self.dependents.contains_key(&target)
+    }
+
     /// The job or the array has completed, whatever it waited for.
     pub fn withdraw(&mut self, dependent: Target) {
         self.awaited.remove(&dependent);

@@ -14,6 +14,8 @@ use super::{
     findings::Cause,
     growth::{Growth, RENTAL_TIMEOUT},
     nodes::host_to_avoid,
+    permits::is_of_a_fast_array,
+    prefetch::Vacancy,
     verdict::{Observed, final_verdict, judge, next_restart, pause_before, requeue_notice},
 };
 use crate::job::{
@@ -42,7 +44,14 @@ impl Tracker {
         let fallback = self.fallback_host(job);
         match ending {
             Ending::Exited(exit) => {
-                let (demand, cards) = (job.demand(), job.allocation(placement).accelerators);
+                let vacancy = Vacancy {
+                    left_by: attempt,
+                    host: host.clone(),
+                    cards: placement.accelerators().map(|card| card.uuid).collect(),
+                    demand: job.demand(),
+                    has_succeeded: exit.is_success(),
+                    fast_array: job.array.filter(|_| is_of_a_fast_array(job, exit)).map(|it| it.id),
+                };
                 self.record_exit(id, 0, exit);
                 if self.begin_saving(id, exit) {
                     return;
@@ -50,7 +59,7 @@ impl Tracker {
                 self.conclude(id, self.observe_exit(id, exit));
                 // A job that waited for this one may have the better claim.
                 self.settle_consequences();
-                self.assign_prefetched(host, &demand, cards);
+                self.fill(vacancy);
             }
             Ending::BadJob { error: StartError::BadFolder, message }
                 if !is_stopping && fallback.is_some() =>
@@ -73,6 +82,9 @@ impl Tracker {
             // instead.
             Ending::Absent if never_ran && placement.state == PlacementState::Ordered => {
                 self.conclude(id, Observed::Deferral("its agent was of another version"));
+            }
+            Ending::Absent if never_ran && placement.state == PlacementState::Permitted => {
+                self.conclude(id, Observed::Deferral("its host did not get to it"));
             }
             // The earlier agent's keeper may well be running it still.
             Ending::Absent if is_of_this_boot && !is_of_this_agent => {

@@ -23,7 +23,7 @@ impl Tracker {
             self.changes.inventory.clear();
             self.changes.replaces_inventory = true;
         }
-        self.prefetched.clear();
+        self.void_prefetched();
         for change in changes {
             self.fleet.apply(change.clone());
             match change {
@@ -100,6 +100,7 @@ impl Tracker {
     }
 
     fn forget_host(&mut self, name: &HostName) {
+        self.take_up_permits(|host| host == name);
         let Some(host) = self.hosts.get(name) else { return };
         for id in host.allocations.keys().copied().collect::<Vec<_>>() {
             self.order(name, Action::Stop(self.jobs[&id].attempt_id()));

@@ -24,6 +24,7 @@ impl Tracker {
             let actor = PolicyActor::MaxFailures.into();
             self.audit(actor, project, Target::Array(id), "cancelled", FieldChanges::new());
             for member in self.touched(id) {
+                self.take_up_permit(member);
                 let job = &self.jobs[&member];
                 match job.phase {
                     Phase::Queued(Waiting::Lease) => self.end_lost_wait(member),

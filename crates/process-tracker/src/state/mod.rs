@@ -27,6 +27,7 @@ mod max_failures;
 mod nodes;
 mod origin;
 pub mod ownership;
+mod permits;
 mod preempt;
 mod prefetch;
 mod properties;
@@ -67,6 +68,7 @@ use dependencies::Dependencies;
 pub use host::HOST_TIMEOUT;
 use host::Host;
 pub use io::*;
+use permits::PermitStatus;
 use tick::{Timer, timer_of};
 use totals::Totals;
 
@@ -97,6 +99,8 @@ pub struct Tracker {
     timers: BTreeSet<(Timestamp, Timer)>,
     /// The queued attempts that the mapper has named to take the next places that come free.
     prefetched: VecDeque<AttemptId>,
+    /// The queued jobs that have a permit.
+    permits: BTreeMap<JobId, PermitStatus>,
     /// Where each kind of job has lately failed at once.
     suspicions: suspects::Suspicions,
     next_id: JobId,
@@ -130,6 +134,7 @@ impl Tracker {
             leases: HashMap::new(),
             timers: BTreeSet::new(),
             prefetched: VecDeque::new(),
+            permits: BTreeMap::new(),
             suspicions: Default::default(),
             next_id,
             held_below,
@@ -146,6 +151,9 @@ impl Tracker {
         for job in jobs {
             if job.waits_by_itself() && job.waiting() == Some(Waiting::Dependencies) {
                 dependents.push(job.id);
+            }
+            if job.permit.is_some() {
+                tracker.permits.insert(job.id, PermitStatus::of_unknown_age());
             }
             tracker.use_texts(&job);
             tracker.remember(job.into());
@@ -281,14 +289,22 @@ impl Tracker {
 
     /// Takes an unfinished job into memory and its indexes.
     fn remember(&mut self, mut job: Box<JobRecord>) {
+        let is_queued = job.state() == State::Queued;
+        if is_queued {
+            self.shared_parts.share(&mut job);
+        }
+        self.index(job);
+        if is_queued {
+            self.void_prefetched();
+        }
+    }
+
+    /// Like [`Self::remember`], for a change that cannot alter which job is to start next.
+    fn index(&mut self, job: Box<JobRecord>) {
         for placement in job.open_placements() {
             if let Some(host) = self.hosts.get_mut(&placement.host) {
                 host.allocations.insert(job.id, job.allocation(placement));
             }
-        }
-        if job.state() == State::Queued {
-            self.prefetched.clear();
-            self.shared_parts.share(&mut job);
         }
         self.totals.add(&job);
         self.track_lease(&job);

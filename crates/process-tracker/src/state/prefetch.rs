@@ -14,31 +14,91 @@ use uuid::Uuid;
 
 use super::Tracker;
 
+/// The place that an attempt on one host has just left.
+pub struct Vacancy {
+    pub left_by: AttemptId,
+    pub host: HostName,
+    pub cards: Vec<Uuid>,
+    pub demand: Demand,
+    pub has_succeeded: bool,
+    /// The attempt's array, if its next jobs may get permits.
+    pub fast_array: Option<JobId>,
+}
+
 impl Tracker {
     /// `newest` is the newest job that the mapper had heard of. If there is a newer one, the list is void.
     pub(super) fn set_prefetched(&mut self, attempts: &[AttemptId], newest: Option<JobId>) {
         let untouched = self.arrays.values().rev().find_map(|array| array.untouched.last());
         let own_newest = *self.jobs.keys().next_back().max(untouched).unwrap_or(&JobId::FIRST);
+        if newest < Some(own_newest) {
+            return self.void_prefetched();
+        }
+        self.prefetched = attempts.iter().copied().collect();
+        self.revoke_permits(|id| attempts.iter().all(|attempt| attempt.job != id));
+    }
+
+    pub(super) fn void_prefetched(&mut self) {
         self.prefetched.clear();
-        if newest >= Some(own_newest) {
-            self.prefetched.extend(attempts);
+        self.revoke_permits(|_| true);
+    }
+
+    /// The prefetched jobs that are still queued and have no permit, in order.
+    pub(super) fn next_prefetched(&self) -> impl Iterator<Item = AttemptId> {
+        self.prefetched.iter().copied().filter(|attempt| {
+            self.is_queued(attempt.job) && !self.permits.contains_key(&attempt.job)
+        })
+    }
+
+    fn is_queued(&self, id: JobId) -> bool {
+        self.job_or_template(id).is_some_and(|job| job.waiting().is_some())
+    }
+
+    /// Gives the place to the job that has a permit for it, or else to the next prefetched one.
+    pub(super) fn fill(&mut self, vacancy: Vacancy) {
+        let Vacancy { left_by, host, cards, demand, has_succeeded, fast_array } = vacancy;
+        while self.prefetched.front().is_some_and(|first| !self.is_queued(first.job)) {
+            self.prefetched.pop_front();
+        }
+        // After any other end, the host returns the permits.
+        let chain =
+            if has_succeeded { self.chain_after(left_by, &host, &cards) } else { Vec::new() };
+        let has_room = demand.gpu_count > 0 || self.leaves_room_for_cards(&host, &demand);
+        // They are checked now, while the place is free.
+        let mut candidates = match fast_array.filter(|_| has_room) {
+            Some(array) => self.candidates(array, &chain, (&host, &cards), &demand),
+            None => Vec::new(),
+        };
+        if let (Some(first), Some(last)) = (chain.first(), chain.last()) {
+            self.use_permit(*first);
+            return self.grant_permits(*last, candidates);
+        }
+        let is_alike = |next: &AttemptId| {
+            self.job_or_template(next.job).is_some_and(|job| job.demand() == demand)
+        };
+        let next = self.next_prefetched().next().filter(|next| has_room && is_alike(next));
+        // After a refusal the job stays queued, and the mapper places it.
+        if let Some(next) = next
+            && self.assign_on_own_host(&Assignment::on_one_host(next, host, cards)).is_ok()
+            && !candidates.is_empty()
+        {
+            // The first candidate is the job that has just been placed.
+            candidates.remove(0);
+            self.grant_permits(next.job, candidates);
         }
     }
 
-    /// A job with this demand has just left these accelerators on `host`.
-    pub(super) fn assign_prefetched(&mut self, host: &HostName, demand: &Demand, cards: Vec<Uuid>) {
-        while let Some(&attempt) = self.prefetched.front() {
-            let queued = self.job_or_template(attempt.job).filter(|job| job.waiting().is_some());
-            if let Some(job) = queued {
-                let has_room = || demand.gpu_count > 0 || self.leaves_room_for_cards(host, demand);
-                if job.demand() == *demand && has_room() {
-                    let assignment = Assignment::on_one_host(attempt, host.clone(), cards);
-                    // After a refusal the job stays queued, and the mapper places it.
-                    let _ = self.assign_on_own_host(&assignment);
-                }
-                return;
-            }
-            self.prefetched.pop_front();
+    /// The mapper knows nothing of permits, and has proposed a free place for a job that has one. The next job like it
+    /// gets the place. If there is none, the permit is revoked, and the mapper tries again.
+    pub(super) fn assign_substitute(&mut self, proposed: &Assignment) {
+        let (id, demand) = (proposed.attempt.job, self.jobs[&proposed.attempt.job].demand());
+        let is_alike = |next: &AttemptId| {
+            self.job_or_template(next.job).is_some_and(|job| job.demand() == demand)
+        };
+        let next = self.next_prefetched().next().filter(is_alike);
+        let substitute =
+            next.map(|attempt| Assignment { attempt, places: proposed.places.clone() });
+        if substitute.is_none_or(|it| self.assign_on_own_host(&it).is_err()) {
+            self.revoke_permits(|other| other == id);
         }
     }
 }

@@ -57,18 +57,22 @@ impl Tracker {
     pub(super) fn apply_holds(&mut self) {
         self.hold_jobs_of_revoked_users();
         let Some(below) = self.held_below else { return };
+        let restored = self.permits.keys().copied().filter(|id| *id < below);
+        for id in Vec::from_iter(restored) {
+            self.take_up_permit(id);
+        }
         self.hold(self.select(|job| job.id < below && job.is_ready()));
         self.cancel_jobs_without_variables();
         let (_, assigned) = self.select(|job| {
             job.id < below
                 && job.state() == State::Assigned
-                && job.placements().any(|it| it.state == PlacementState::Ordered)
+                && job.placements().any(|it| it.state.is_ordered_or_permitted())
         });
         for id in assigned {
             self.update(id, "running", |job| {
                 job.change_attempt(|attempt| {
                     for placement in attempt.placements.iter_mut() {
-                        if placement.state == PlacementState::Ordered {
+                        if placement.state.is_ordered_or_permitted() {
                             placement.state = PlacementState::Unconfirmed;
                         }
                     }

@@ -46,7 +46,12 @@ impl Tracker {
                 availability.outsiders.clone_from(&report.watch.outsiders);
             }
         });
+        self.on_returned_permits(name, report);
         for progress in &report.attempts {
+            // The end of the attempt that it follows may come later.
+            if self.is_permitted_on(name, progress.id) {
+                self.take_up_permit(progress.id.job);
+            }
             match self.is_open_on(name, progress.id) {
                 true => self.on_progress(name, progress),
                 false => self.on_closed_attempt(name, progress),
@@ -217,6 +222,8 @@ impl Tracker {
                 actions.push(Action::Stop(id));
             }
         }
+        // The agent has used their permits, and its next report says so.
+        holding.retain(|id| !self.is_permitted_on(name, *id));
         // The tracker has closed these, so they must not go on using cards.
         actions.extend(holding.into_iter().map(Action::Stop));
 

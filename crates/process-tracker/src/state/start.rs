@@ -71,6 +71,7 @@ impl Tracker {
             log_offsets: job.history.log_offsets(),
             folder: submitter.folder.clone().filter(|_| !is_away && !is_on_submitters_machine),
             laptop_folder,
+            follows: None,
         };
         Dispatch {
             host: placement.host.clone(),

@@ -77,6 +77,7 @@ impl Tracker {
             self.update_host(&name, |host| host.silent_for += listened);
             self.check_silence(&name);
         }
+        self.age_permits(listened);
         self.age_leases(listened);
         self.age_suspicions();
     }
@@ -104,12 +105,12 @@ impl Tracker {
 
     /// Silence proves nothing, so a silent host's jobs keep their cards, even once they are lost.
     fn check_silence(&mut self, name: &HostName) {
-        let host = &self.hosts[name];
-        let silent_for = host.silent_for;
+        let silent_for = self.hosts[name].silent_for;
         if silent_for < self.host_timeout {
             return;
         }
-        for id in host.allocations.keys().copied().collect::<Vec<_>>() {
+        self.take_up_permits(|host| host == name);
+        for id in self.hosts[name].allocations.keys().copied().collect::<Vec<_>>() {
             // A job that is being saved has no processes. It ends when its machine is given back.
             let job = &self.jobs[&id];
             // The other nodes are not kept waiting for one whose command cannot have started.

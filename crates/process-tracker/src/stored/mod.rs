@@ -13,7 +13,7 @@ use accelbus_protocol::{Caller, Timestamp, array::Membership, indices::Indices, 
 use serde::{Deserialize, Serialize, de::Error};
 use serde_json::Result;
 
-use crate::job::{History, JobRecord, JobSpec, Phase, SubmitReceipt, Template};
+use crate::job::{History, JobRecord, JobSpec, Permit, Phase, SubmitReceipt, Template};
 
 /// The fields of a stored job. The compiler checks that they match those of [`JobRecord`].
 #[derive(Serialize, Deserialize)]
@@ -29,6 +29,8 @@ struct JobFields {
     submitted_at: Timestamp,
     ready_at: Option<Timestamp>,
     notice: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    permit: Option<Box<Permit>>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -76,6 +76,7 @@ impl Record {
             history: Arc::new(self.history()),
             submitted_at: job.submitted_at,
             ready_at: job.ready_at,
+            permit: None,
             notice: job.message.clone().filter(|_| job.outcome.is_none()),
         })
     }

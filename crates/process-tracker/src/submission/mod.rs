@@ -314,6 +314,7 @@ impl Submission {
             submitted_at: Timestamp::UNIX_EPOCH,
             ready_at: None,
             notice: None,
+            permit: None,
         };
         Ok(Self {
             job,

@@ -39,6 +39,9 @@ use crate::{
 /// what a [`Start`] holds or means, since an agent would silently ignore a part that it does not know.
 pub const PROTOCOL: u32 = 1;
 
+/// How long an agent may hold a permit. See [`Start::follows`].
+pub const PERMIT_LIFETIME: Duration = Duration::from_secs(2);
+
 operations! {
     /// An agent asks to speak for its host.
     Claim = "tracker.claim" by FromAgent: Claimant => Grant;
@@ -102,6 +105,10 @@ pub struct Report {
     /// Rises with every report under one token, repeats included.
     pub number: u64,
     pub attempts: Vec<Progress>,
+    /// The permits that the agent gives back. It has not used them, and will take none for these attempts from an
+    /// order that the tracker gave before it read this report.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub returned: Vec<AttemptId>,
     /// Every attempt that the agent holds. Sent on connecting and every few seconds.
     pub holding: Option<Vec<AttemptId>>,
     /// What the host's check of itself found wrong.
@@ -351,6 +358,8 @@ pub enum Action {
     Stop(AttemptId),
     /// Say what became of it. If it is unknown, never start it.
     Account(AttemptId),
+    /// Give back its permit, unless that has been used.
+    Revoke(AttemptId),
     /// Add this line to its standard error. It is sent once, and may be lost.
     Tell(AttemptId, String),
     /// Its time limit is now this. It is sent again with every list.
@@ -399,6 +408,10 @@ pub struct Start {
     pub folder: Option<FolderIdentity>,
     /// The path of the folder on a laptop from which the job came. A host has another folder there.
     pub laptop_folder: Option<String>,
+    /// If this is set, the order is only a *permit*: the attempt may start on the cards of this other attempt, the
+    /// moment that it has succeeded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follows: Option<AttemptId>,
 }
 
 impl Start {

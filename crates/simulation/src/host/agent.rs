@@ -160,6 +160,10 @@ impl Outside for Pretend {
         Ok(())
     }
 
+    fn is_usable(&self, _: &str) -> bool {
+        true
+    }
+
     fn stage(&mut self, _: &Start) -> bool {
         true
     }
@@ -249,10 +253,12 @@ async fn watch_strays(agent: Rc<Agent>, id: AttemptId, grace: Duration, stop: Rc
 /// Describes an order for the trace.
 fn gist(action: &Action) -> String {
     let (verb, id) = match action {
+        Action::Start(start) if start.follows.is_some() => ("hold a permit for", start.id),
         Action::Start(start) => ("start", start.id),
         Action::Connect(id, _) => ("connect", *id),
         Action::Go(id) => ("go", *id),
         Action::Stop(id) => ("stop", *id),
+        Action::Revoke(id) => ("return the permit for", *id),
         Action::Account(id) => ("account for", *id),
         Action::Tell(id, _) => ("tell", *id),
         Action::Limit(id, _) => ("limit", *id),

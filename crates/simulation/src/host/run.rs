@@ -63,6 +63,7 @@ impl Run {
         keeper: Rc<Inbox<Heard>>,
     ) -> Rc<Self> {
         let workload = world.truth.workload_of(&start.process.command);
+        world.findings.borrow_mut().counts.permitted_starts += u64::from(start.follows.is_some());
         let only_waits = workload.request.head_only && start.rank() > 0;
         let run = Rc::new(Self {
             id: start.id,

@@ -155,7 +155,7 @@ fn a_place_passes_to_an_untouched_heir() {
     lab.submit(json!({"array": "1-3%1"}));
     lab.run(attempt(2, 1));
     lab.prefetch(&[3, 4], 4);
-    assert_eq!(lab.end(attempt(2, 1), exited(0, None)), ["2 succeeded", "3 assigned", "start 3.1"]);
+    assert_eq!(lab.end(attempt(2, 1), exited(1, None)), ["2 failed", "3 assigned", "start 3.1"]);
 }
 
 #[test]

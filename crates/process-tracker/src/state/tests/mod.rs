@@ -4,6 +4,7 @@ mod arrays;
 mod attempts;
 mod life;
 mod memory;
+mod permits;
 mod properties;
 mod rented;
 mod sharing;
@@ -132,7 +133,11 @@ impl Lab {
             });
         }
         seen.extend(changes.orders.into_iter().map(|dispatch| match dispatch.order.action {
-            Action::Start(start) => format!("start {}.{}", start.id.job, start.id.attempt),
+            Action::Start(start) => match start.follows {
+                Some(before) => format!("permit {} after {}", start.id.job, before.job),
+                None => format!("start {}.{}", start.id.job, start.id.attempt),
+            },
+            Action::Revoke(id) => format!("revoke {}", id.job),
             Action::Connect(..) => "connect".into(),
             Action::Go(_) => "go".into(),
             Action::Stop(id) => format!("stop {}.{}", id.job, id.attempt),
@@ -240,6 +245,7 @@ impl Lab {
             holding: None,
             sick: None,
             leaving: false,
+            returned: Vec::new(),
             watch: Default::default(),
         };
         fill(&mut report);

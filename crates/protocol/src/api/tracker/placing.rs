@@ -267,6 +267,8 @@ pub enum PlacementRefusal {
     NotQueued,
     #[error("the job is not ready")]
     NotReady,
+    #[error("a host has a permit to start the job")]
+    HasPermit,
     #[error("its array is at its cap")]
     ArrayAtCap,
     #[error("its project or its user is at a quota")]

@@ -1,0 +1,245 @@
+//! Lets a host start the next jobs of a fast array by itself, so that no card waits for a commit between two jobs.
+//!
+//! A *permit* names a queued job and the attempt that it follows on the same cards. Several form a chain. The job
+//! stays queued for clients, and takes nothing of its host, until the attempt before it has succeeded.
+//!
+//! The host may use a permit at any moment. So until the host has returned it, the job is neither placed elsewhere nor
+//! completed. Whoever cannot wait for that *takes the permit up*, which makes the job an attempt on that host.
+//! Whatever voids the prefetched jobs also revokes the permits, so fair share, priorities and quotas still hold.
+
+use std::time::Duration;
+
+use accelbus_placement::Demand;
+use accelbus_protocol::{
+    HostName,
+    api::{
+        agent::{Action, Exit, PERMIT_LIFETIME, Report},
+        tracker::Assignment,
+    },
+    job::{AttemptId, JobId},
+};
+use nonempty::NonEmpty;
+use uuid::Uuid;
+
+use super::{Target, Tracker};
+use crate::job::{Attempt, JobRecord, Permit, Phase, Placement, PlacementState};
+
+/// Permits are granted on the cards of a job that has succeeded within this time. Beside longer jobs, the gap is small.
+const SHORT_JOB: Duration = Duration::from_millis(500);
+/// A chain of this length lasts for the two commits that may pass before it is extended.
+const LONGEST_CHAIN: usize = 3;
+/// Permits are for prefetched jobs, and must leave some of those for other places.
+const MOST_PERMITS: usize = 32;
+
+/// What is known of a permit only while the tracker runs.
+#[derive(Default)]
+pub struct PermitStatus {
+    age: Duration,
+    is_revoked: bool,
+}
+
+impl PermitStatus {
+    /// Of a permit from before the tracker's start. The next tick revokes it.
+    pub fn of_unknown_age() -> Self {
+        Self { age: PERMIT_LIFETIME, is_revoked: true }
+    }
+}
+
+/// A job that has just been found to fit a place, and may get a permit for it.
+pub struct Candidate {
+    id: JobId,
+    placement: Placement,
+}
+
+/// Whether the attempt's array is one whose next jobs may get permits.
+pub fn is_of_a_fast_array(job: &JobRecord, exit: &Exit) -> bool {
+    let ran_for =
+        job.placement().and_then(Placement::started_at).map(|at| exit.at.duration_since(at));
+    job.array.is_some()
+        && exit.is_success()
+        && ran_for.is_some_and(|it| it.unsigned_abs() < SHORT_JOB)
+}
+
+/// A lease needs the tracker's word before the start, and a queue timeout would end the job while it has a permit.
+fn may_have_a_permit(job: &JobRecord) -> bool {
+    !job.spec.restart.rerun_when_lost
+        && job.spec.scheduling.queue_timeout.is_none()
+        && !job.spec.attachments.omitted_from_backup
+}
+
+impl Tracker {
+    fn permits(&self) -> impl Iterator<Item = (JobId, &Permit)> {
+        self.permits.keys().filter_map(|id| Some((*id, self.permit_of(*id)?)))
+    }
+
+    pub(super) fn permit_of(&self, id: JobId) -> Option<&Permit> {
+        self.jobs.get(&id)?.permit.as_deref()
+    }
+
+    /// The jobs whose permits follow `attempt` on these cards, one after another.
+    pub(super) fn chain_after(
+        &self,
+        attempt: AttemptId,
+        host: &HostName,
+        cards: &[Uuid],
+    ) -> Vec<JobId> {
+        let is_there =
+            |it: &Placement| it.host == *host && it.accelerators().map(|card| &card.uuid).eq(cards);
+        let (mut chain, mut last) = (Vec::new(), attempt);
+        while let Some((id, _)) = self.permits().find(|(id, permit)| {
+            permit.follows == last && is_there(&permit.placement) && !chain.contains(id)
+        }) {
+            chain.push(id);
+            last = self.jobs[&id].attempt_id();
+        }
+        chain
+    }
+
+    /// Finds the jobs of `array` with which to fill up a chain, of which the first job is about to take this free place.
+    pub(super) fn candidates(
+        &self,
+        array: JobId,
+        chain: &[JobId],
+        (host, cards): (&HostName, &[Uuid]),
+        demand: &Demand,
+    ) -> Vec<Candidate> {
+        let has_revoked = chain.iter().any(|id| self.permits[id].is_revoked);
+        if has_revoked || !self.stays_open_to(demand, host, cards) {
+            return Vec::new();
+        }
+        let room = (LONGEST_CHAIN + 1 - chain.len().min(LONGEST_CHAIN))
+            .min(MOST_PERMITS.saturating_sub(self.permits.len()));
+        let candidate = |attempt: AttemptId| {
+            let job = self.job_or_template(attempt.job)?;
+            let is_alike = job.array.is_some_and(|it| it.id == array) && job.demand() == *demand;
+            let assignment = Assignment::on_one_host(attempt, host.clone(), cards.into());
+            let placements = self.check_assignment(&assignment).ok()?;
+            (is_alike && may_have_a_permit(job) && !placements.head.is_rented)
+                .then_some(Candidate { id: attempt.job, placement: placements.head })
+        };
+        self.next_prefetched().map_while(candidate).take(room).collect()
+    }
+
+    /// Whether no booking or maintenance would keep such a job off the place by the time that a permit expires.
+    fn stays_open_to(&self, demand: &Demand, host: &HostName, cards: &[Uuid]) -> bool {
+        let later = self.now.checked_add(PERMIT_LIFETIME).unwrap_or(self.now);
+        self.fleet.host(host).is_some_and(|host| demand.runs_into(host, later).is_none())
+            && cards.iter().all(|card| self.fleet.lets(*card, demand, later))
+    }
+
+    /// Grants the candidates permits in a row, the first after the job `last`.
+    pub(super) fn grant_permits(&mut self, mut last: JobId, candidates: Vec<Candidate>) {
+        for Candidate { id, placement } in candidates {
+            // A job that waits for the last one may have the better claim to its cards.
+            if self.dependencies.is_awaited(Target::Job(last)) {
+                return;
+            }
+            let follows = self.jobs[&last].attempt_id();
+            let Some(mut job) = self.take(id) else { return };
+            let mut dispatch = self.start_order(&job, &placement);
+            if let Action::Start(start) = &mut dispatch.order.action {
+                start.follows = Some(follows);
+            }
+            let (token, after_report) = (dispatch.order.token, dispatch.order.after_report);
+            job.permit = Some(Permit { follows, placement, token, after_report }.into());
+            self.changes.orders.push(dispatch);
+            self.changes.jobs.insert(id, (*job).clone());
+            self.permits.insert(id, PermitStatus::default());
+            self.index(job);
+            last = id;
+        }
+    }
+
+    /// Places the first job of a chain, now that the attempt before it has succeeded and left its cards.
+    pub(super) fn use_permit(&mut self, id: JobId) {
+        // If the host has not used the permit after all, it is told to start the job in the usual way.
+        let is_revoked = self.permits[&id].is_revoked;
+        self.place_by_permit(
+            id,
+            if is_revoked { PlacementState::Permitted } else { PlacementState::Ordered },
+        );
+    }
+
+    /// Makes the job an attempt on the host that has a permit for it, if any has.
+    pub(super) fn take_up_permit(&mut self, id: JobId) {
+        self.place_by_permit(id, PlacementState::Permitted);
+    }
+
+    /// Takes up the permits that `is_chosen`, since their host can no longer be trusted to return them.
+    pub(super) fn take_up_permits(&mut self, is_chosen: impl Fn(&HostName) -> bool) {
+        let chosen = self.permits().filter(|(_, permit)| is_chosen(&permit.placement.host));
+        for id in Vec::from_iter(chosen.map(|(id, _)| id)) {
+            self.take_up_permit(id);
+        }
+    }
+
+    fn place_by_permit(&mut self, id: JobId, state: PlacementState) {
+        let Some(status) = self.permits.remove(&id) else { return };
+        self.update(id, "assigned", |job| {
+            if let Some(permit) = job.permit.take() {
+                let mut attempt =
+                    Attempt::new(NonEmpty::new(Placement { state, ..permit.placement }));
+                // A change of the job revokes its permit, whose order has the time limit from before.
+                attempt.has_new_time_limit = status.is_revoked;
+                job.phase = Phase::Placed(attempt.into());
+            }
+        });
+    }
+
+    /// Whether this host has a permit for the attempt, as far as the tracker knows.
+    pub(super) fn is_permitted_on(&self, host: &HostName, id: AttemptId) -> bool {
+        self.permit_of(id.job).is_some_and(|permit| permit.placement.host == *host)
+            && self.jobs[&id.job].attempt_id() == id
+    }
+
+    pub(super) fn on_returned_permits(&mut self, host: &HostName, report: &Report) {
+        // The tracker has placed these on the strength of their permits. A list shows what to do about each.
+        if report.returned.iter().any(|id| self.is_open_on(host, *id)) {
+            self.order(host, Action::List);
+        }
+        for id in &report.returned {
+            // A repeat of a report may be about an earlier permit for the same attempt.
+            let is_later =
+                |it: &Permit| it.token != report.token || it.after_report < report.number;
+            if self.is_permitted_on(host, *id) && self.permit_of(id.job).is_some_and(is_later) {
+                self.permits.remove(&id.job);
+                self.amend(id.job, |job| job.permit = None);
+            }
+        }
+    }
+
+    /// Asks for the permits back that `is_chosen`, unless that has been done.
+    pub(super) fn revoke_permits(&mut self, is_chosen: impl Fn(JobId) -> bool) {
+        let mut revoked = Vec::new();
+        for (id, status) in &mut self.permits {
+            if !status.is_revoked && is_chosen(*id) {
+                status.is_revoked = true;
+                revoked.push(*id);
+            }
+        }
+        for id in revoked {
+            self.order_revocation(id);
+        }
+    }
+
+    /// Asks for each expired permit back, at every tick, since an order may be lost.
+    pub(super) fn age_permits(&mut self, listened: Duration) {
+        let mut expired = Vec::new();
+        for (id, status) in &mut self.permits {
+            status.age += listened;
+            if status.age >= PERMIT_LIFETIME {
+                status.is_revoked = true;
+                expired.push(*id);
+            }
+        }
+        for id in expired {
+            self.order_revocation(id);
+        }
+    }
+
+    fn order_revocation(&mut self, id: JobId) {
+        if let Some(host) = self.permit_of(id).map(|permit| permit.placement.host.clone()) {
+            self.order(&host, Action::Revoke(self.jobs[&id].attempt_id()));
+        }
+    }
+}
