@@ -26,6 +26,8 @@ use accelbus_input::{spreadsheet, typed};
 use crate::commands::Cli;
 
 fn main() -> ExitCode {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    tune_allocator();
     #[cfg(agent)]
     if let Some(status) = accelbus_agent::keeper::main_if_keeper()
         .or_else(accelbus_agent::card_test::main_if_asked)
@@ -33,8 +35,6 @@ fn main() -> ExitCode {
     {
         return status;
     }
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    give_back_large_allocations();
     let cli = Cli::read(commands::slurm::arguments());
     logging::start(cli.log_flags());
 
@@ -53,13 +53,15 @@ fn main() -> ExitCode {
     ExitCode::from(status.unwrap_or_else(|error| exit::report(&error, runs_a_command)))
 }
 
-/// By default glibc keeps freed blocks of a transfer in each thread's own heap, which doubles its memory.
+/// By default glibc keeps freed blocks of a transfer in each thread's own heap, which doubles its memory. It also
+/// merges all of its fast bins whenever a message's buffer is allocated, which costs more than those bins save.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[allow(unsafe_code, reason = "these settings have no safe interface")]
-fn give_back_large_allocations() {
+fn tune_allocator() {
     // SAFETY: `mallopt` takes no pointers, and no other thread has been started.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
+        libc::mallopt(libc::M_MXFAST, 0);
     }
 }

@@ -1,6 +1,12 @@
 //! A connection, and typed calls on it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use accelbus_protocol::{
     Caller, Error, ErrorCode, Operation, Timestamp, decode,
@@ -8,8 +14,8 @@ use accelbus_protocol::{
     operation::{Party, Route, SERVICE_INBOX, member_inbox},
 };
 use async_nats::{
-    AuthError, ConnectErrorKind, ConnectOptions, Event, HeaderMap, Request, RequestErrorKind,
-    ServerError, connection::State, service::NATS_SERVICE_ERROR_CODE,
+    AuthError, ConnectErrorKind, ConnectOptions, Event, HeaderMap, ReconnectToServer, Request,
+    RequestErrorKind, ServerError, connection::State, service::NATS_SERVICE_ERROR_CODE,
 };
 use bytes::Bytes;
 use tokio::{sync::watch, time};
@@ -168,6 +174,17 @@ impl Bus {
         if let Some(first) = first {
             urls.rotate_left(first);
             options = options.retain_servers_order();
+        }
+        if urls.len() == 1 {
+            // The client otherwise sleeps until its timer's next millisecond, even before its first try.
+            let is_first_try = AtomicBool::new(true);
+            options = options.reconnect_to_server_callback(move |servers, _| {
+                let first = servers.first().filter(|_| is_first_try.swap(false, Ordering::Relaxed));
+                let delay = Some(Duration::ZERO);
+                std::future::ready(
+                    first.map(|it| ReconnectToServer { addr: it.addr.clone(), delay }),
+                )
+            });
         }
         match options.connect(urls).await {
             Ok(client) => Ok(Self {
@@ -346,8 +363,7 @@ impl Bus {
             return Err(Error::unavailable("the connection to the broker is down"));
         }
         let mut reconnected = self.reconnections();
-        let connections =
-            || self.client.statistics().connects.load(std::sync::atomic::Ordering::Relaxed);
+        let connections = || self.client.statistics().connects.load(Ordering::Relaxed);
         let connection = connections();
         let mut denied = self.notices.denied.subscribe();
         let request = Request::new().payload(body).timeout(None);

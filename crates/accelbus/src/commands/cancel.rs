@@ -16,7 +16,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("which").required(true))]
 pub struct Args {
-    /// Numbers, ranges such as 7-12, or `last`. A range passes over the jobs that you may not stop.
+    /// Numbers, ranges such as 7-12, or `last`. In a range, other users' jobs are skipped.
     #[arg(group = "which", value_delimiter = ',')]
     ids: Vec<Ids>,
     /// All of your own unfinished jobs

@@ -3,7 +3,7 @@
 
 use std::{fs, path::Path};
 
-use clap::{Arg, Command, CommandFactory, Parser, error::ErrorKind};
+use clap::{Arg, Command, error::ErrorKind};
 
 use super::Cli;
 
@@ -30,7 +30,9 @@ fn calls(shell: &str) -> Vec<Vec<String>> {
 }
 
 fn fault(words: &[String]) -> Option<clap::Error> {
-    Cli::try_parse_from(words).err().filter(|error| error.kind() != ErrorKind::DisplayHelp)
+    Cli::try_read(words.iter().map(Into::into).collect())
+        .err()
+        .filter(|error| error.kind() != ErrorKind::DisplayHelp)
 }
 
 /// `path` is how the command is called.
@@ -59,7 +61,8 @@ fn every_command_explains_its_arguments_and_has_an_example_that_parses() {
 #[test]
 fn every_call_in_the_manual_parses() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let pages = fs::read_dir(root.join("docs")).unwrap().map(|file| file.unwrap().path());
+    let folders = ["docs", "docs/reference"].map(|it| fs::read_dir(root.join(it)).unwrap());
+    let pages = folders.into_iter().flatten().map(|file| file.unwrap().path());
     let pages = pages.filter(|path| path.extension().is_some_and(|it| it == "md"));
     let (mut faults, mut count) = (Vec::new(), 0);
     for page in pages.chain([root.join("README.md")]) {

@@ -19,7 +19,7 @@ pub struct Args {
     /// Run it on a terminal, for a debugger or an editor; a shell has one anyway
     #[arg(short, long)]
     tty: bool,
-    /// Give it no standard input, and leave yours unread
+    /// Do not pass your standard input on to the job
     #[arg(short, long)]
     no_stdin: bool,
     /// Which of the job's hosts, counted from 0

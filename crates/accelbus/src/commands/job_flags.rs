@@ -17,9 +17,32 @@ use crate::{
     job::{self, Draft, Program},
 };
 
+/// The headings in `--help`, each with the names of its flags.
+const HEADINGS: [(&str, &[&str]); 10] = [
+    ("Hardware", &["gpu", "gpu_slice", "cpus", "memory", "accelerator", "profile"]),
+    ("Where it runs", &["host", "exclude", "label", "prefer"]),
+    ("Files and variables", &["cwd", "upload", "image", "mount", "env", "env_file", "clean_env"]),
+    (
+        "Names, output and ports",
+        &["name", "tag", "stdout_file", "stderr_file", "append_to_files", "port"],
+    ),
+    ("When it starts", &["priority", "preemptible", "begin", "held", "queue_timeout"]),
+    ("Time limit", &["time_limit", "signal", "continue", "grace"]),
+    (
+        "After a failure",
+        &["retries", "grow_on_oom", "rerun_when_lost", "lost_after", "stall_timeout"],
+    ),
+    (
+        "Arrays and dependencies",
+        &["array", "max_failures", "after", "after_any", "after_failure", "after_start"],
+    ),
+    ("Several hosts", &["nodes", "head_only", "mixed_gpus"]),
+    ("Renting", &["rent", "spot", "max_price", "provider", "region"]),
+];
+
 #[derive(clap::Args)]
 pub struct JobFlags {
-    /// A job file, in YAML or JSON, for what the other flags leave out
+    /// Read the job's options from this YAML or JSON file; flags take precedence
     #[arg(short, long, value_name = "FILE")]
     file: Option<PathBuf>,
     #[command(flatten)]
@@ -70,7 +93,14 @@ impl<const ALL: bool> OptionFlags<ALL> {
 
 impl<const ALL: bool> clap::Args for OptionFlags<ALL> {
     fn augment_args(command: Command) -> Command {
-        command.args(Self::flags().map(argument))
+        if !ALL {
+            return command.args(Self::flags().map(argument));
+        }
+        let in_order = HEADINGS.iter().flat_map(|(heading, names)| {
+            let named = |name| Self::flags().find(|option| option.names[0] == name);
+            names.iter().copied().filter_map(named).map(|it| argument(it).help_heading(*heading))
+        });
+        command.args(in_order)
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -162,4 +192,18 @@ pub fn command_without_dashes<Flags: clap::Args>(words: Vec<String>) -> Result<P
         )));
     }
     Ok(Program::Command(words))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_flag_of_a_job_is_under_one_heading() {
+        let mut flags = Vec::from_iter(OptionFlags::<true>::flags().map(|option| option.names[0]));
+        let mut listed = HEADINGS.map(|(_, names)| names).concat();
+        flags.sort();
+        listed.sort();
+        assert_eq!(listed, flags);
+    }
 }

@@ -38,10 +38,10 @@ pub struct Args {
     /// Completed jobs too
     #[arg(short, long)]
     all: bool,
-    /// Each job of the array that this job belongs to, in place of one line for it
+    /// List each job of this array on a line of its own
     #[arg(long, value_name = "ID", value_parser = first_id)]
     array: Option<Id>,
-    /// Only completed jobs that ended so, such as failed
+    /// Only completed jobs with this outcome, such as failed
     #[arg(long, value_parser = outcome)]
     outcome: Option<Outcome>,
     /// Only this user's jobs
@@ -50,7 +50,7 @@ pub struct Args {
     /// Only jobs that were queued or running at or after TIME, such as 2027-03-01, yesterday or 2h
     #[arg(long, value_name = "TIME", value_parser = typed::past_start)]
     since: Option<Timestamp>,
-    /// Only jobs, complete or not, whose name (or, without one, whose command) holds this text; * stands for any text
+    /// Only jobs whose name contains this text, including completed ones; a job without a name is matched by its command, and * matches any text
     #[arg(long, value_name = "TEXT")]
     name: Option<String>,
     /// Only jobs that have this tag; a name alone stands for any value; may be repeated

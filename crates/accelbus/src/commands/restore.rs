@@ -29,7 +29,7 @@ pub struct Args {
     /// Replace the records and the keys that are there
     #[arg(long)]
     force: bool,
-    /// Nobody has been added or revoked since the backup, so its users' credentials are to keep working
+    /// Keep the users' credentials working; use this only if nobody has been added or revoked since the backup
     #[arg(long)]
     keep_users: bool,
     #[command(flatten)]

@@ -35,10 +35,10 @@ const INTERRUPTED: u8 = SIGNALLED + Signal::INT.as_raw() as u8;
     override_usage = "accelbus run [OPTIONS] [--] <COMMAND>...\n       accelbus run [OPTIONS] <SCRIPT> [ARGUMENTS]...\n       accelbus run [OPTIONS] -f <FILE>"
 )]
 pub struct Args {
-    /// Run it on a terminal, for a shell or a debugger; Ctrl-C then goes to the job
+    /// Give the job a terminal, for a shell or a debugger; Ctrl-C then goes to the job
     #[arg(short, long)]
     tty: bool,
-    /// Give it no standard input, and leave yours unread
+    /// Do not pass your standard input on to the job
     #[arg(short, long, conflicts_with = "tty")]
     no_stdin: bool,
     #[command(flatten)]

@@ -41,7 +41,7 @@ pub struct Args {
     database: DatabaseFlag,
     #[command(flatten)]
     backups: BackupFlags,
-    /// Leave parts out, to be run with `serve` or `agent`
+    /// Do not start these parts, so that you can run them with `serve` or `agent`
     #[arg(long, env = "ACCELBUS_WITHOUT", value_name = "PARTS", value_delimiter = ',')]
     without: Vec<Part>,
     #[command(flatten)]

@@ -28,7 +28,7 @@ pub struct Args {
     /// From 0 to 255; among your own jobs, higher goes first. A job starts at 128.
     #[arg(long, group = "change", value_name = "N", allow_negative_numbers = true)]
     priority: Option<u8>,
-    /// Keep it in the queue, or with false let it go on
+    /// With true, keep the job in the queue; with false, let it start
     #[arg(long, group = "change", value_name = "true|false")]
     held: Option<bool>,
     #[command(flatten)]

@@ -40,7 +40,7 @@ pub enum Command {
     /// List the webhooks, and how each is doing
     #[command(after_help = "Example: accelbus webhook list")]
     List(Format),
-    /// Move a webhook, or give up the events that wait for it; it tries again at once
+    /// Change a webhook's URL, or skip its undelivered events; delivery is retried at once
     #[command(after_help = "Example: accelbus webhook update ci --url https://ci.example/new")]
     Update {
         /// The webhook's name

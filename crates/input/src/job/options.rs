@@ -97,13 +97,13 @@ fn hardware() -> Vec<JobOption> {
         flag(
             &["gpu", "gpus"],
             (Form::Cards, "SPEC"),
-            "The cards: 2, 0.25, A100, H100:4, 24GB, 24GB..48GB, sm80, A100,H100:80GB:2",
+            "The GPUs that the job needs: a count, a model, a size or a mix, such as 2, 0.25, A100, 24GB or H100:4",
             |spec, text, _| add_to_gpu(spec, text),
         ),
         flag(
             &["gpu_slice"],
             (Form::Size, "SIZE"),
-            "Part of one card, in memory, such as 10G; it is booked and watched, not fenced",
+            "Share one card with other jobs, and use this much of its memory, such as 10G; the limit is not enforced",
             |spec, text, _| set(&mut spec.gpu_slice, typed::size(text)),
         ),
         flag(
@@ -127,19 +127,19 @@ fn hardware() -> Vec<JobOption> {
         flag(
             &["host", "hosts"],
             (Form::Joined, "HOSTS"),
-            "The only hosts on which it may run",
+            "Run only on these hosts",
             |spec, text, _| push(&mut spec.hosts, parsed(text)),
         ),
         flag(
             &["exclude"],
             (Form::Joined, "HOSTS"),
-            "Hosts on which it must not run",
+            "Do not run on these hosts",
             |spec, text, _| push(&mut spec.exclude, parsed(text)),
         ),
         flag(
             &["label", "labels"],
             (Form::JoinedPairs, "NAME[=VALUE]"),
-            "Labels that its host, or each of its cards, must have",
+            "Run only where the host, or each card, has these labels",
             |spec, text, _| {
                 spec.labels.push(text.into());
                 let labels = Labels::from_pairs(spec.labels.iter().map(String::as_str));
@@ -160,7 +160,7 @@ fn other_resources() -> Vec<JobOption> {
         flag(
             &["spot", "allow_spot"],
             (Form::Switch, ""),
-            "It may be rented a spot machine, and is run again if that is taken away",
+            "Accept a spot machine; if the provider takes it back, the job runs again",
             |spec, text, folder| Switch::read(&mut spec.spot, text, folder),
         ),
         flag(
@@ -184,7 +184,7 @@ fn other_resources() -> Vec<JobOption> {
         flag(
             &["profile"],
             (Form::Text, "NAME"),
-            "A named spec, for what the other options leave out: see `accelbus profile list`",
+            "Take the hardware flags from a profile; see `accelbus profile list`",
             |spec, text, _| set(&mut spec.profile, parsed(text)),
         ),
         key(&["memory_gb"], Form::Amount, "As `memory`, in GB", |spec, text, _| {
@@ -232,7 +232,7 @@ fn worked_out() -> Vec<JobOption> {
         flag(
             &["cwd"],
             (Form::Text, "DIR"),
-            "The folder in which it starts [default: the one from which it is submitted]",
+            "The folder in which the job starts [default: the current one]",
             |spec, text, base| {
                 set(&mut spec.cwd, Ok(Folder { path: text.into(), base: base.into() }))
             },
@@ -240,7 +240,7 @@ fn worked_out() -> Vec<JobOption> {
         flag(
             &["upload"],
             (Form::Switch, ""),
-            "Send the job's folder along, and start in a copy of it",
+            "Upload the job's folder, and start the job in a copy of it",
             |spec, text, folder| Switch::read(&mut spec.upload, text, folder),
         ),
         flag(
@@ -255,13 +255,13 @@ fn worked_out() -> Vec<JobOption> {
         flag(
             &["env"],
             (Form::Pairs, "NAME[=VALUE]"),
-            "Add a variable, or pass on one that would be left out",
+            "Set an environment variable; without a value, pass yours on; may be repeated",
             |spec, text, _| variable::named(text).map(|variable| spec.env.extend([variable])),
         ),
         flag(
             &["clean_env"],
             (Form::Switch, ""),
-            "Pass on no variables but those of --env and --env-file",
+            "Do not pass on your environment, apart from --env and --env-file",
             |spec, text, folder| Switch::read(&mut spec.clean_env, text, folder),
         ),
         flag(

@@ -31,7 +31,7 @@ pub enum Command {
     /// Show one record
     #[command(after_help = "Example: accelbus accelerator get 3")]
     Get(Named),
-    /// Add a record of what discovery cannot find
+    /// Add a record for an accelerator that its agent cannot find by itself
     #[command(
         after_help = include_str!("../help/accelerator-create.txt")
     )]
@@ -62,7 +62,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Give it no new jobs
+    /// Keep new jobs off it; running jobs continue
     #[command(
         after_help = "Its running jobs go on.\n\nExample: accelbus accelerator cordon 3 --reason 'it runs hot'"
     )]
@@ -73,7 +73,7 @@ pub enum Command {
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
     },
-    /// Give it jobs again, after a cordon or a fault
+    /// Put it back in use, after a cordon or a fault
     #[command(
         after_help = "This ends its cordon or, if it has none, dismisses the fault that it has now. Another fault takes it out of use again.\n\nExample: accelbus accelerator uncordon 3"
     )]

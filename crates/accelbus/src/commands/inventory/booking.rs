@@ -68,7 +68,7 @@ pub struct New {
     /// A local time such as '2027-03-01 09:00', a day, or +2h [default: now]
     #[arg(long, value_name = "TIME", value_parser = typed::start)]
     from: Option<Timestamp>,
-    /// Likewise; a day alone lasts to its end
+    /// The end, in the same forms as --from; a day alone means the end of that day
     #[arg(long, group = "end", visible_alias = "to", value_name = "TIME", value_parser = typed::end)]
     until: Option<Timestamp>,
     /// Its length, such as 2d, in place of --until

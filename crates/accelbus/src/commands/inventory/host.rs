@@ -34,18 +34,18 @@ pub enum Command {
     /// Show one host
     #[command(alias = "get", after_help = "Example: accelbus host show gpu-1")]
     Show(Named),
-    /// Write the one file with which a machine joins
+    /// Add a host, and write the credential file with which it joins
     #[command(after_help = "Example: accelbus host add gpu-2 --out gpu-2.creds")]
     Add {
         #[command(flatten)]
         named: Named,
         #[command(flatten)]
         file: OutFile,
-        /// Void its earlier credentials at once; its records and its running jobs stay
+        /// Revoke the host's earlier credentials at once; its records and running jobs are kept
         #[arg(long)]
         replace: bool,
     },
-    /// Set labels, by which a job can limit its place
+    /// Set labels, which jobs can require with --label
     #[command(
         alias = "labels",
         after_help = "Example: accelbus host label gpu-1 room=b12 nvlink --remove old"
@@ -60,16 +60,16 @@ pub enum Command {
         #[arg(long, value_name = "NAMES", value_delimiter = ',')]
         remove: Vec<String>,
     },
-    /// Give it no new jobs
+    /// Keep new jobs off it; running jobs continue
     #[command(after_help = "Example: accelbus host cordon gpu-2 --reason 'a fan is loud'")]
     Cordon(Cordon),
-    /// Give it jobs again
+    /// Put the host back in use
     #[command(after_help = "Example: accelbus host uncordon gpu-2")]
     Uncordon(Named),
-    /// Plan a window in which it runs no jobs, or call one off
+    /// Plan a maintenance window in which the host runs no jobs, or cancel one
     #[command(after_help = include_str!("../help/host-maintain.txt"))]
     Maintain(maintain::Args),
-    /// Cordon it, and wait until its jobs are complete
+    /// Keep new jobs off the host, and wait until its running jobs are complete
     #[command(after_help = "Example: accelbus host drain gpu-2 --timeout 2h")]
     Drain {
         #[command(flatten)]
@@ -81,7 +81,7 @@ pub enum Command {
         #[arg(long, value_name = "DURATION", value_parser = typed::duration)]
         timeout: Option<Duration>,
     },
-    /// Save the results and logs that only it has, delete it and its accelerators, and revoke its credential
+    /// Remove a host with its cards and its credential, after saving the results and logs that only it has
     #[command(
         after_help = "With --force, its jobs are stopped only if its agent can hear, and what they held on other hosts is freed on your word.\n\nExample: accelbus host remove gpu-2"
     )]

@@ -51,7 +51,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Set a project's quotas, its rank, its time limits, what is done about idle jobs, and whether members share their jobs
+    /// Set a project's quotas, priority, time limits and other policies
     #[command(
         alias = "set",
         after_help = include_str!("../help/project-update.txt")
@@ -64,7 +64,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Delete a project that has no users, with its bookings, webhooks and subscriptions; its cards go to the shared pool
+    /// Delete a project that has no users, with its bookings, webhooks, subscriptions and budget; its cards go to the shared pool
     #[command(
         alias = "remove",
         after_help = "Its budget is set to 0. Its finished jobs and their results stay, for admins and for a later project of the same name.\n\nExample: accelbus project delete visoin"
@@ -92,10 +92,10 @@ pub struct Changes {
     /// The most cores that its jobs book at once, apart from preemptible ones; or none
     #[arg(long, value_name = "CORES", value_parser = or_none(|text| text.parse::<u32>().map_err(|_| "write a whole number of cores, or none".into())), allow_negative_numbers = true)]
     core_quota: Option<OrNone<u32>>,
-    /// A project with a higher one goes first, whatever it has used; it starts at 0
+    /// The jobs of a project with a higher priority always go first; initially 0
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<i32>,
-    /// Among projects of one priority, twice the weight earns twice the cards; it starts at 1
+    /// Among projects of one priority, twice the weight earns twice the cards; initially 1
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     weight: Option<u32>,
     /// For a job that names no time limit; or none
@@ -104,14 +104,14 @@ pub struct Changes {
     /// The longest that a job may ask for; or none
     #[arg(long, alias = "max-time-limit", value_name = "DURATION", value_parser = or_none(typed::duration))]
     longest_time_limit: Option<OrNone<Duration>>,
-    /// Flag a job that leaves its cards idle this long; it starts at 30m
+    /// Flag a job that leaves its cards idle this long; initially 30m
     #[arg(long, value_name = "DURATION", value_parser = typed::duration)]
     idle_after: Option<Duration>,
-    /// Whether a job that is flagged as idle is also stopped; it starts at no
+    /// Whether a job that is flagged as idle is also stopped; initially no
     #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     stop_idle: Option<bool>,
     /// Whether every member may stop and change the project's jobs, and read their logs, outputs and
-    /// properties; it starts at false, which leaves that to a job's owner and admins
+    /// properties; initially false, so that only a job's owner and admins may
     #[arg(long, value_name = "true|false", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     share_jobs: Option<bool>,
     /// A few words about it, for lists

@@ -47,7 +47,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Void all of a user's credentials at once, and hold their queued jobs
+    /// Revoke all of a user's credentials at once, and hold their queued jobs
     #[command(after_help = "Example: accelbus user revoke ann --project vision")]
     Revoke {
         /// The user's name

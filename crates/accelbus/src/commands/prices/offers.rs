@@ -38,7 +38,7 @@ pub struct Args {
     /// The least RAM, such as 64G
     #[arg(long, value_name = "SIZE", value_parser = typed::size, allow_hyphen_values = true)]
     memory: Option<Mebibytes>,
-    /// A named spec to start from, such as recommended
+    /// Take the hardware flags from a profile, such as recommended
     #[arg(long, value_name = "NAME")]
     profile: Option<ProfileName>,
     /// Only these providers

@@ -30,7 +30,7 @@ const TRIAL: Duration = Duration::from_secs(60);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Add tensordock, lambda, runpod or a command of your own; for a known one, change it and lift a stop
+    /// Add tensordock, lambda, runpod or a command of your own; or change a known provider, and put it back in use
     #[command(after_help = include_str!("../help/provider-add.txt"))]
     Add(Box<Add>),
     /// List the providers, and what keeps any from being used
