@@ -130,11 +130,13 @@ impl Tracker {
     /// Grants the candidates permits in a row, the first after the job `last`.
     pub(super) fn grant_permits(&mut self, mut last: JobId, candidates: Vec<Candidate>) {
         for Candidate { id, placement } in candidates {
+            let follows = self.jobs[&last].attempt_id();
+            // The last job may have had an earlier permit, and the one that followed that may still be out.
+            let is_followed = self.permits().any(|(_, permit)| permit.follows == follows);
             // A job that waits for the last one may have the better claim to its cards.
-            if self.dependencies.is_awaited(Target::Job(last)) {
+            if is_followed || self.dependencies.is_awaited(Target::Job(last)) {
                 return;
             }
-            let follows = self.jobs[&last].attempt_id();
             let Some(mut job) = self.take(id) else { return };
             let mut dispatch = self.start_order(&job, &placement);
             if let Action::Start(start) = &mut dispatch.order.action {

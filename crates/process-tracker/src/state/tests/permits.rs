@@ -116,6 +116,15 @@ fn a_free_card_that_is_proposed_for_a_job_with_a_permit_goes_to_the_next_job() {
 }
 
 #[test]
+fn no_attempt_is_followed_by_two_permits() {
+    let mut lab = Lab::with_permits();
+    lab.give_back(4);
+
+    // Job 5 still has its permit to follow job 4.
+    assert_eq!(lab.succeed_at_once(3), ["3 running", "3 succeeded", "4 assigned", "start 4.1"]);
+}
+
+#[test]
 fn a_report_from_before_a_permit_cannot_return_it() {
     let mut lab = Lab::with_permits();
     lab.reports -= 1;
