@@ -1,4 +1,4 @@
-# Prometheus rules for Accelbus: see docs/deployment.md. They expect its targets under the job `accelbus`.
+# Prometheus rules for Accelbus: see docs/operations.md. They expect its targets under the job `accelbus`.
 groups:
   - name: accelbus
     rules:

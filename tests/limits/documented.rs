@@ -20,9 +20,8 @@ fn count(number: usize) -> String {
 
 #[test]
 fn the_documented_limits_are_the_products() {
-    let page = std::fs::read_to_string(in_repository("docs/messages.md")).unwrap();
-    let section = page.split("\n## ").find(|section| section.starts_with("Limits\n")).unwrap();
-    let rows = section.lines().filter_map(|line| line.strip_prefix("| ")?.split_once(" | "));
+    let page = std::fs::read_to_string(in_repository("docs/reference/limits.md")).unwrap();
+    let rows = page.lines().filter_map(|line| line.strip_prefix("| ")?.split_once(" | "));
     let rows = rows.map(|(what, rest)| (what, rest.split(" |").next().unwrap().to_owned()));
     let rows: Vec<_> = rows.filter(|(_, limit)| limit != "At most").collect();
 
@@ -37,12 +36,12 @@ fn the_documented_limits_are_the_products() {
         ("The `name` of a job or a property", size(NAME_BYTES)),
         ("`tags`", format!("{TAGS}, with names and values of {}", size(NAME_BYTES))),
         (
-            "Submits in one user's [queue](pipelines.md#submit-durably)",
+            "Submits in one user's [queue](../pipelines.md#submit-durably)",
             format!("{}, or {}", count(QUEUED_SUBMITS), size(QUEUED_BYTES)),
         ),
         ("Subscriptions of one project", count(SUBSCRIPTIONS_PER_PROJECT)),
         ("Jobs in an `array`", count(JOBS_PER_ARRAY as usize)),
-        ("Its indices, as they are written", size(INDICES_BYTES)),
+        ("The text of an array's indices", size(INDICES_BYTES)),
         ("`code_files`", format!("{}, of {}", count(CODE_FILES), size(CODE_FILES_BYTES))),
         (
             "Ids in `after`, `after_any`, `after_failure` and `after_start` together",
@@ -56,19 +55,19 @@ fn the_documented_limits_are_the_products() {
         ("`continue`", count(CONTINUATIONS as usize)),
         ("Ids in one `wait_many`", count(IDS_PER_WAIT)),
         ("A property's value", size(PROPERTY_BYTES)),
-        ("Levels of nesting in it", count(PROPERTY_DEPTH)),
+        ("Levels of nesting in a property's value", count(PROPERTY_DEPTH)),
         ("Properties of one job", count(PROPERTIES_PER_JOB)),
-        ("Their names and values together", size(ALL_PROPERTIES_BYTES)),
+        ("The names and values of one job's properties", size(ALL_PROPERTIES_BYTES)),
         ("An uploaded folder", size(UPLOAD_BYTES as usize)),
         ("An upload that is sent as a gzipped tar", size(ARCHIVE_BYTES as usize)),
-        ("One part of it", size(LOG_CHUNK_BYTES)),
-        ("What it unpacks to", size(UNPACKED_BYTES as usize)),
+        ("One part of that tar", size(LOG_CHUNK_BYTES)),
+        ("The unpacked size of that tar", size(UNPACKED_BYTES as usize)),
         ("Files, folders and links in an upload, or in a job's results", count(FILES_PER_SET)),
         ("A job's results", size(SET_BYTES as usize)),
         ("Uploads and downloads that one user has under way", count(TRANSFERS_PER_USER)),
         ("`ports`", count(PORTS_PER_JOB)),
-        ("[Sessions](#sessions) of one user on one host", count(SESSIONS_PER_USER)),
-        ("Those of all users", count(SESSIONS_PER_HOST)),
+        ("[Sessions](messages.md#sessions) of one user on one host", count(SESSIONS_PER_USER)),
+        ("Sessions of all users on one host", count(SESSIONS_PER_HOST)),
         (
             "Commands and connections that one session carries at a time",
             count(CHANNELS_PER_SESSION),
@@ -78,18 +77,24 @@ fn the_documented_limits_are_the_products() {
         ("Discovered accelerators in one host", count(ACCELERATORS_PER_HOST)),
         ("Jobs on one host at a time", count(JOBS_PER_HOST as usize)),
         ("Unfinished jobs of one user", count(UNFINISHED_JOBS_PER_USER)),
-        ("The same, once all users together have that many", count(FEW_UNFINISHED_JOBS)),
+        (
+            "Unfinished jobs of one user, once all users together have 900,000",
+            count(FEW_UNFINISHED_JOBS),
+        ),
         ("Unfinished jobs of all users", count(UNFINISHED_JOBS)),
         ("The size of one user's unfinished jobs", size(UNFINISHED_BYTES_PER_USER)),
         (
             "Open requests of one user for one operation, such as waits",
             count(OPEN_REQUESTS_PER_USER),
         ),
-        ("The same, for an `events` operation", count(OPEN_FEED_READS_PER_USER)),
+        ("Open requests of one user for an `events` operation", count(OPEN_FEED_READS_PER_USER)),
         ("Open requests of all users for one operation", count(OPEN_REQUESTS)),
-        ("Those of one user, past that", count(FEW_OPEN_REQUESTS)),
+        (
+            "Open requests of one user for one operation, once all users are at their limit",
+            count(FEW_OPEN_REQUESTS),
+        ),
         ("The size of one user's open requests to one service", size(OPEN_BYTES_PER_USER)),
-        ("That of all users'", size(OPEN_BYTES)),
+        ("The size of all users' open requests to one service", size(OPEN_BYTES)),
         (
             "How long a wait queues behind its user's other waits before it is first read",
             format!("{} s past its `timeout_ms`", LATEST_FIRST_READ.as_secs()),
@@ -101,7 +106,7 @@ fn the_documented_limits_are_the_products() {
     ];
     assert_eq!(rows, expected);
 
-    let prose = section.split_whitespace().collect::<Vec<_>>().join(" ");
+    let prose = page.split_whitespace().collect::<Vec<_>>().join(" ");
     for phrase in [
         format!("of up to {} does not count", size(SMALL_REQUEST_BYTES)),
         format!("counts {WAIT_MANY_WEIGHT} times"),

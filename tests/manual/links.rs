@@ -16,7 +16,7 @@ fn anchors(page: &Page) -> impl Iterator<Item = String> {
 
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
-    let pages = Page::in_folder("docs").chain(Page::in_folder("docs/contract"));
+    let pages = ["docs", "docs/reference", "docs/contract"].into_iter().flat_map(Page::in_folder);
     let mut links = std::collections::BTreeSet::new();
     for page in pages.chain([Page::read("README.md")]) {
         let targets = page.prose().flat_map(|prose| prose.split("](").skip(1));
@@ -39,7 +39,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
 #[test]
 fn the_readme_leads_to_every_page() {
     let readme: String = Page::read("README.md").prose().collect();
-    for Page { name, .. } in Page::in_folder("docs") {
+    for Page { name, .. } in Page::in_folder("docs").chain(Page::in_folder("docs/reference")) {
         assert!(readme.contains(&format!("]({name})")), "{name}");
     }
 }

@@ -8,13 +8,16 @@ use page::Page;
 use reader::Reader;
 
 /// Each has a test below.
-const TYPED: [&str; 6] = [
+const TYPED: [&str; 9] = [
     "README.md",
     "docs/getting-started.md",
     "docs/jobs.md",
     "docs/slurm.md",
     "docs/renting.md",
-    "docs/deployment.md",
+    "docs/administration.md",
+    "docs/operations.md",
+    "docs/training.md",
+    "docs/sweeps.md",
 ];
 
 #[tokio::test]
@@ -43,13 +46,29 @@ async fn renting_does_what_it_shows() {
 }
 
 #[tokio::test]
-async fn a_teams_deployment_does_what_it_shows() {
+async fn administration_does_what_it_shows() {
     Reader::follows(&Page::read(TYPED[5])).await
 }
 
 #[tokio::test]
+async fn operations_does_what_it_shows() {
+    Reader::follows(&Page::read(TYPED[6])).await
+}
+
+#[tokio::test]
+async fn training_does_what_it_shows() {
+    Reader::follows(&Page::read(TYPED[7])).await
+}
+
+#[tokio::test]
+async fn sweeps_does_what_it_shows() {
+    Reader::follows(&Page::read(TYPED[8])).await
+}
+
+#[tokio::test]
 async fn every_other_page_does_what_it_shows() {
-    for page in Page::in_folder("docs").filter(|page| !TYPED.contains(&page.name.as_str())) {
+    let pages = Page::in_folder("docs").chain(Page::in_folder("docs/reference"));
+    for page in pages.filter(|page| !TYPED.contains(&page.name.as_str())) {
         Reader::follows(&page).await
     }
 }

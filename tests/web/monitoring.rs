@@ -140,7 +140,7 @@ async fn a_job_that_fits_yet_waits_is_counted_and_the_rules_and_panels_name_only
             .collect()
     };
     for file in
-        ["deploy/monitoring/alerts.yml", "deploy/monitoring/grafana.json", "docs/deployment.md"]
+        ["deploy/monitoring/alerts.yml", "deploy/monitoring/grafana.json", "docs/operations.md"]
     {
         let named = names(&fs::read_to_string(in_repository(file)).unwrap());
         assert!(named.contains("accelbus_fitting_jobs"), "{file}");
