@@ -27,7 +27,7 @@ struct Permit {
 #[derive(Default)]
 pub struct Permits {
     held: BTreeMap<AttemptId, Permit>,
-    /// Those that the next report is to return. If that is lost, the tracker asks for them again.
+    /// Those that the next report is to return.
     unreported: BTreeSet<AttemptId>,
     /// The number of the last report that has returned each. A permit from before that report is a late copy.
     returned_in: BTreeMap<AttemptId, u64>,
@@ -83,10 +83,15 @@ impl Attempts {
         self.permits.held.insert(id, Permit { start, follows, expires_at: now + PERMIT_LIFETIME });
     }
 
+    /// Returns the permit, unless it has been used.
     pub fn on_revoke(&mut self, id: AttemptId) {
         if !self.entries.contains_key(&id) {
             self.permits.give_back(id);
         }
+    }
+
+    pub fn return_all_permits(&mut self) {
+        self.permits.unreported.extend(mem::take(&mut self.permits.held).into_keys());
     }
 
     /// Uses or returns each permit that need wait no longer. It must run before each report, so that the tracker hears

@@ -72,7 +72,9 @@ impl Reports {
     /// The report that is to be sent now. No other is given until it has its [`Answer`].
     pub fn due(&mut self, attempts: &mut Attempts) -> Option<Report> {
         let is_due = self.wants_list || self.leaving || attempts.has_news();
-        if !is_due || self.in_flight || self.said_goodbye {
+        // A permit that crossed the goodbye must go back, or its job would wait for this host.
+        let has_said_all = self.said_goodbye && !attempts.permits.has_news();
+        if !is_due || self.in_flight || has_said_all {
             return None;
         }
         self.number += 1;

@@ -1,7 +1,7 @@
 use std::time::Instant;
 
 use accelbus_protocol::{
-    api::agent::PERMIT_LIFETIME,
+    api::agent::{PERMIT_LIFETIME, PROTOCOL, Receipt},
     hardware::{Accelerator, Device},
 };
 use uuid::Uuid;
@@ -284,4 +284,41 @@ fn a_new_permit_for_a_returned_attempt_is_taken_even_before_the_return_is_answer
     attempts.settle_permits(now, |_| true);
 
     assert_eq!(launch(&mut attempts), [3]);
+}
+
+#[test]
+fn the_returns_of_an_unanswered_report_are_repeated_and_void_a_newer_permit() {
+    let now = Instant::now();
+    let mut attempts = with_permits(now);
+    attempts.on_revoke(id(3));
+    let returned = attempts.permits.take_returns(1);
+    let report = Report { returned, ..report(&mut attempts, 1, false) };
+    attempts.on_permit(start(3, "a"), id(2), 1, now);
+
+    attempts.on_unanswered(&report);
+
+    attempts.end(id(2), exited(0));
+    attempts.settle_permits(now, |_| true);
+    assert!(launch(&mut attempts).is_empty());
+    assert_eq!(attempts.permits.take_returns(2), [id(3), id(4)]);
+}
+
+#[test]
+fn a_leaving_agent_returns_its_permits_and_one_that_crosses_its_goodbye() {
+    let now = Instant::now();
+    let (mut attempts, mut reports) = (with_permits(now), Reports::new(Uuid::nil()));
+    reports.leaving = true;
+    let mut next_returns = |attempts: &mut Attempts| {
+        attempts.return_all_permits();
+        let report = reports.due(attempts)?;
+        let receipt = Receipt { renewed: Vec::new(), protocol: PROTOCOL };
+        reports.on_answer(attempts, &report, Answer::Committed(receipt, Duration::ZERO)).unwrap();
+        Some(report.returned)
+    };
+    assert_eq!(next_returns(&mut attempts), Some(vec![id(3), id(4)]));
+
+    attempts.on_permit(start(5, "a"), id(4), 0, now);
+
+    assert_eq!(next_returns(&mut attempts), Some(vec![id(5)]));
+    assert_eq!(next_returns(&mut attempts), None);
 }

@@ -206,13 +206,13 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
         self.reports.list();
         self.pool.is_failing = false;
         self.dismiss_surplus();
-        // Most launches do not wait for this.
+        // Most launches do not sync the journal, so it is synced at each tick.
         if let Err(error) = self.outside.sync_journal().await {
             tracing::error!("cannot sync the journal: {error}");
         }
     }
 
-    /// The tracker's checks of a permit are up to two seconds old, so the host looks at its cards again.
+    /// The tracker's checks of a permit are up to two seconds old, so the host checks its latest discovery too.
     fn settle_permits(&mut self) {
         let outsiders = &self.reports.watch().outsiders;
         let is_free = |card: &str| outsiders.iter().all(|it| it.device_uuid != card);
@@ -243,6 +243,7 @@ impl<R: Runtime, O: Outside> Supervisor<R, O> {
         let mut events = Vec::new();
         while self.runtime.instant() < deadline {
             let idle = self.pool.take_idle();
+            self.attempts.return_all_permits();
             self.report_if_due();
             if idle.is_empty() && self.reports.has_left() {
                 break;

@@ -47,7 +47,7 @@ pub enum Waiting {
     Owner,
 }
 
-/// Leave for a host to start a queued job on the cards of another attempt, the moment that this has succeeded.
+/// Permission for a host to start a queued job as soon as the attempt `follows` has succeeded, on the same cards.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Permit {
     pub follows: AttemptId,

@@ -18,7 +18,7 @@ use crate::job::{Attempt, Phase, Placement, PlacementState};
 
 impl Tracker {
     pub(super) fn on_proposals(&mut self, proposals: &Assignments) -> Refusals {
-        self.set_prefetched(&proposals.prefetched, proposals.newest);
+        self.set_prefetched(proposals);
         let mut refused = Vec::new();
         for assignment in &proposals.assignments {
             if let Err(refusal) = self.assign_on_own_host(assignment) {

@@ -24,7 +24,7 @@ use uuid::Uuid;
 use super::{Target, Tracker};
 use crate::job::{Attempt, JobRecord, Permit, Phase, Placement, PlacementState};
 
-/// Permits are granted on the cards of a job that has succeeded within this time. Beside longer jobs, the gap is small.
+/// Only arrays of jobs this short get permits. For longer ones, the wait for a commit is negligible.
 const SHORT_JOB: Duration = Duration::from_millis(500);
 /// A chain of this length lasts for the two commits that may pass before it is extended.
 const LONGEST_CHAIN: usize = 3;
@@ -107,6 +107,7 @@ impl Tracker {
         if has_revoked || !self.stays_open_to(demand, host, cards) {
             return Vec::new();
         }
+        // The job that is about to be placed makes room for one more.
         let room = (LONGEST_CHAIN + 1 - chain.len().min(LONGEST_CHAIN))
             .min(MOST_PERMITS.saturating_sub(self.permits.len()));
         let candidate = |attempt: AttemptId| {
@@ -154,7 +155,7 @@ impl Tracker {
 
     /// Places the first job of a chain, now that the attempt before it has succeeded and left its cards.
     pub(super) fn use_permit(&mut self, id: JobId) {
-        // If the host has not used the permit after all, it is told to start the job in the usual way.
+        // If the permit is revoked, the host is only asked about the job. Otherwise it gets an ordinary start if it lacks the job.
         let is_revoked = self.permits[&id].is_revoked;
         self.place_by_permit(
             id,
@@ -167,7 +168,7 @@ impl Tracker {
         self.place_by_permit(id, PlacementState::Permitted);
     }
 
-    /// Takes up the permits that `is_chosen`, since their host can no longer be trusted to return them.
+    /// Takes up the permits on the hosts for which `is_chosen` is true, which can no longer be trusted to return them.
     pub(super) fn take_up_permits(&mut self, is_chosen: impl Fn(&HostName) -> bool) {
         let chosen = self.permits().filter(|(_, permit)| is_chosen(&permit.placement.host));
         for id in Vec::from_iter(chosen.map(|(id, _)| id)) {
@@ -201,16 +202,18 @@ impl Tracker {
         }
         for id in &report.returned {
             // A repeat of a report may be about an earlier permit for the same attempt.
-            let is_later =
+            let predates_report =
                 |it: &Permit| it.token != report.token || it.after_report < report.number;
-            if self.is_permitted_on(host, *id) && self.permit_of(id.job).is_some_and(is_later) {
+            if self.is_permitted_on(host, *id)
+                && self.permit_of(id.job).is_some_and(predates_report)
+            {
                 self.permits.remove(&id.job);
                 self.amend(id.job, |job| job.permit = None);
             }
         }
     }
 
-    /// Asks for the permits back that `is_chosen`, unless that has been done.
+    /// Asks for each permit back for whose job `is_chosen` is true, unless that has been done.
     pub(super) fn revoke_permits(&mut self, is_chosen: impl Fn(JobId) -> bool) {
         let mut revoked = Vec::new();
         for (id, status) in &mut self.permits {

@@ -7,7 +7,7 @@
 use accelbus_placement::Demand;
 use accelbus_protocol::{
     HostName,
-    api::tracker::Assignment,
+    api::tracker::{Assignment, Assignments},
     job::{AttemptId, JobId},
 };
 use uuid::Uuid;
@@ -26,15 +26,17 @@ pub struct Vacancy {
 }
 
 impl Tracker {
-    /// `newest` is the newest job that the mapper had heard of. If there is a newer one, the list is void.
-    pub(super) fn set_prefetched(&mut self, attempts: &[AttemptId], newest: Option<JobId>) {
+    /// If there is a newer job than the newest that the mapper had heard of, its list is void.
+    pub(super) fn set_prefetched(&mut self, proposals: &Assignments) {
+        let Assignments { assignments, prefetched, newest, .. } = proposals;
         let untouched = self.arrays.values().rev().find_map(|array| array.untouched.last());
         let own_newest = *self.jobs.keys().next_back().max(untouched).unwrap_or(&JobId::FIRST);
-        if newest < Some(own_newest) {
+        if *newest < Some(own_newest) {
             return self.void_prefetched();
         }
-        self.prefetched = attempts.iter().copied().collect();
-        self.revoke_permits(|id| attempts.iter().all(|attempt| attempt.job != id));
+        self.prefetched = prefetched.iter().copied().collect();
+        let wanted = || assignments.iter().map(|it| &it.attempt).chain(prefetched);
+        self.revoke_permits(|id| wanted().all(|attempt| attempt.job != id));
     }
 
     pub(super) fn void_prefetched(&mut self) {

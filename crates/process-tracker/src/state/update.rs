@@ -54,8 +54,15 @@ impl Tracker {
             }
         }
 
-        let owner = job.owner.clone();
-        if self.note_changes(changed_settings(job, changes)) {
+        let (owner, old_settings) = (job.owner.clone(), changed_settings(job, changes));
+        if changes.held == Some(true) {
+            // A job with a permit may have started, so it must not be shown as held in the queue until its host has said.
+            self.revoke_permits(|id| ids.contains(&id));
+            for id in &ids {
+                self.take_up_permit(*id);
+            }
+        }
+        if self.note_changes(old_settings) {
             self.audit_request(target, &owner, "updated");
         }
         if target == Target::Array(id) {

@@ -1,4 +1,4 @@
-use accelbus_protocol::api::agent::PERMIT_LIFETIME;
+use accelbus_protocol::{api::agent::PERMIT_LIFETIME, job::WaitsFor};
 
 use super::*;
 
@@ -105,7 +105,7 @@ fn a_free_card_that_is_proposed_for_a_job_with_a_permit_goes_to_the_next_job() {
     let assignment = Assignment::on_one_host(attempt(4, 1), host(), vec![card(1).uuid]);
     let proposals = Assignments {
         assignments: vec![assignment],
-        prefetched: (4..=9).map(|job| attempt(job, 1)).collect(),
+        prefetched: (5..=9).map(|job| attempt(job, 1)).collect(),
         newest: 9.try_into().ok(),
         preemptions: Vec::new(),
     };
@@ -137,6 +137,19 @@ fn a_cancelled_job_with_a_permit_is_complete_only_on_its_hosts_word() {
     let mut lab = Lab::with_permits();
     assert_eq!(lab.cancel(4), ["4 assigned", "4 stopping", "stop 4.1"]);
     assert_eq!(lab.end(attempt(4, 1), Ending::Absent), ["4 cancelled"]);
+}
+
+#[test]
+fn a_job_with_a_permit_is_held_in_the_queue_only_on_its_hosts_word() {
+    let mut lab = Lab::with_permits();
+    let changes = serde_json::from_value(json!({"held": true})).unwrap();
+    let target = Target::Job(attempt(4, 1).job);
+
+    let seen = lab.apply(Input::Update { caller: Caller::admin(), target, changes });
+
+    assert_eq!(seen, ["4 assigned", "4 updated", "revoke 4"]);
+    assert_eq!(lab.end(attempt(4, 1), Ending::Absent), ["4 requeued", "revoke 5", "revoke 6"]);
+    assert_eq!(lab.job(4).waits_for, Some(WaitsFor::Owner));
 }
 
 #[test]
