@@ -45,7 +45,7 @@ async fn a_deployment_moves_from_sqlite_to_postgresql_and_back_with_all_its_reco
     for (file, database) in [("first.tgz", postgres.url()), ("second.tgz", "sqlite --force".into())]
     {
         lab.ok(&format!("backup {file}")).await;
-        lab.cli(&format!("restore {file}")).await.failed(1, "another `accelbus up` is running");
+        lab.cli(&format!("restore {file}")).await.failed(1, "stop it before you restore");
         up.ctrl_c().await;
         let unmoved = format!("up --database {}", database.trim_end_matches(" --force"));
         lab.cli(&unmoved).await.failed(1, "`accelbus restore --database`");

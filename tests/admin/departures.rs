@@ -29,7 +29,7 @@ async fn removing_a_user_ends_their_jobs_and_bookings_and_then_their_project_can
     let booking = "booking add late --project vision --user ann --gpu 1 --from +3d --for 1d";
     lab.cli(booking).await.failed(1, "ann");
 
-    assert!(lab.ok("project delete vision").await.contains("deleted its webhook ci"));
+    assert!(lab.ok("project delete vision").await.contains("\ndeleted its webhook ci\n"));
     assert!(!lab.ok("project list").await.contains("vision"));
     lab.cli("project delete admin").await.failed(1, "the project admin cannot be deleted");
     // The names are used again only on demand, and the old credential stays void.

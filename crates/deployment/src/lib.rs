@@ -98,7 +98,7 @@ impl Deployment {
         services: &[Kind],
     ) -> anyhow::Result<Self> {
         let binary = nats::find_binary()?;
-        let lock = lock(&home)?;
+        let lock = lock(&home, "use that one, stop it, or set ACCELBUS_HOME to another folder")?;
         let keys = services::keys(&home)?;
         note_if_admin_is_revoked(&Authority::open_or_create(&keys)?);
         let last = Credentials::read(&home.admin_credentials()).ok();
@@ -244,14 +244,13 @@ impl Deployment {
     }
 }
 
-/// Locks the home. `up` holds this lock for as long as it runs.
-pub fn lock(home: &Home) -> anyhow::Result<File> {
+/// Locks the home. `up` holds this lock for as long as it runs, and `advice` says what to do if it does.
+pub fn lock(home: &Home, advice: &str) -> anyhow::Result<File> {
     let lock = File::open(home.folder("")?)?;
     match lock.try_lock() {
-        Err(TryLockError::WouldBlock) => bail!(
-            "another `accelbus up` is running in {}; use that one, stop it, or set ACCELBUS_HOME to another folder",
-            home.path().display()
-        ),
+        Err(TryLockError::WouldBlock) => {
+            bail!("another `accelbus up` is running in {}; {advice}", home.path().display())
+        }
         locked => locked.with_context(|| format!("cannot lock {}", home.path().display()))?,
     }
     Ok(lock)

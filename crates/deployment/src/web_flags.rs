@@ -33,7 +33,7 @@ pub struct WebFlags {
     /// The dashboard as browsers reach it, such as https://gpus.example behind a proxy
     #[arg(long, env = "ACCELBUS_WEB_URL", value_name = "URL")]
     web_url: Option<BaseUrl>,
-    /// Serve HTTPS, under the deployment's own CA [default: beyond loopback, unless --web-url is an http:// one]
+    /// Serve HTTPS, under the deployment's own CA [default: true if other machines can connect, unless --web-url begins with http://]
     #[arg(long, env = "ACCELBUS_WEB_TLS", value_name = "true|false", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     web_tls: Option<bool>,
     /// The names that `up` advertises.

@@ -43,7 +43,7 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
     let home = Home::find()?;
     database.for_all(&home)?;
     database.check_is_on_a_local_disk(&home)?;
-    let _lock = accelbus_deployment::lock(&home)?;
+    let _lock = accelbus_deployment::lock(&home, "stop it before you restore")?;
     ensure_stopped(target).await?;
     let bundle = Bundle::unpack(&file, home.path())?;
     let keys = bundle.keys().map(|keys| Authority::open(&keys)).transpose()?;

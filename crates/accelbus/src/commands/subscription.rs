@@ -23,10 +23,10 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Make the pull consumer NAME on the stream ACCELBUS_<project>, for the events from now on
+    /// Create a subscription, which keeps the project's new events until a worker acknowledges them
     #[command(
         alias = "add",
-        after_help = "Example: accelbus subscription create evaluate --type job.completed"
+        after_help = "Workers pull from the JetStream consumer NAME on the stream ACCELBUS_<project>.\n\nExample: accelbus subscription create evaluate --type job.completed"
     )]
     Create {
         #[command(flatten)]

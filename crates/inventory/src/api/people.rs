@@ -167,8 +167,20 @@ impl Api {
         let found_any = webhooks.as_ref().is_some_and(|names| !names.is_empty())
             || subscriptions.as_ref().is_some_and(|names| !names.is_empty())
             || had_budget == Some(true);
-        let Departure { bookings, accelerators } =
-            if found_any { departure.unwrap_or_default() } else { departure? };
+        let have_all_answered =
+            webhooks.is_some() && subscriptions.is_some() && had_budget.is_some();
+        let Departure { bookings, accelerators } = match departure {
+            Ok(departure) => departure,
+            // The project was gone already, but some of its records were left.
+            Err(_) if found_any => Departure::default(),
+            Err(not_found) if have_all_answered => return Err(not_found),
+            Err(not_found) => {
+                return Err(Error::not_found(format!(
+                    "{}. A service did not answer, so a deleted project may still have webhooks, subscriptions or a budget; repeat this once all services run",
+                    not_found.message
+                )));
+            }
+        };
         Ok(DeletedProject { bookings, accelerators, webhooks, subscriptions, had_budget })
     }
 

@@ -26,7 +26,7 @@ pub async fn run(name: ProjectName, format: Format, broker: &Broker) -> anyhow::
     if *had_budget == Some(true) {
         done.push("deleted its budget".into());
     }
-    format.one(&deleted, || done.join("\n"))?;
+    if format.json { print::json(&deleted) } else { print::lines(done) }?;
     for (service, records, is_silent) in [
         ("web", "webhooks", webhooks.is_none()),
         ("tracker", "subscriptions", subscriptions.is_none()),

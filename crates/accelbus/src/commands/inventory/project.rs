@@ -67,7 +67,7 @@ pub enum Command {
     /// Delete a project that has no users, with its bookings, webhooks, subscriptions and budget; its cards go to the shared pool
     #[command(
         alias = "remove",
-        after_help = "Its budget is set to 0. Its finished jobs and their results stay, for admins and for a later project of the same name.\n\nExample: accelbus project delete visoin"
+        after_help = "Its finished jobs and their results stay, for admins and for a later project of the same name.\n\nExample: accelbus project delete vision"
     )]
     Delete {
         /// The project's name
@@ -89,7 +89,7 @@ pub struct Changes {
     /// The same for the jobs of each of its users; or none
     #[arg(long, value_name = "CARDS", value_parser = or_none(whole_cards), allow_negative_numbers = true)]
     user_quota: Option<OrNone<u32>>,
-    /// The most cores that its jobs book at once, apart from preemptible ones; or none
+    /// The most cores that its jobs may reserve at once, apart from preemptible ones; or none
     #[arg(long, value_name = "CORES", value_parser = or_none(|text| text.parse::<u32>().map_err(|_| "write a whole number of cores, or none".into())), allow_negative_numbers = true)]
     core_quota: Option<OrNone<u32>>,
     /// The jobs of a project with a higher priority always go first; initially 0
