@@ -100,7 +100,7 @@ pub async fn idle() -> bool {
     let grown = format!("{growth:+.1} MiB over {} jobs", BATCH * BATCHES);
     verdict(&format!("{quiet:.1} MiB when new or settled"), "under 80 MiB", quiet < 80.0)
         & verdict(&format!("{fresh:.1} MiB just after work"), "under 80 MiB", fresh < 80.0)
-        & verdict(&format!("at most {share:.2}% of a core"), "under 0.5%", share < 0.5)
+        & verdict(&format!("at most {share:.2}% of a core"), "under 0.3%", share < 0.3)
         // The caches of SQLite and of nats-server come and go.
         & verdict(&grown, "none, to within 5 MiB", growth < 5.0)
 }

@@ -34,13 +34,13 @@ pub async fn array() -> bool {
         }
     }
     println!("  accelbus {ours}, xargs -P8 {plain}");
-    let is_met = at_least("over xargs", &ours.over(&plain), 0.55);
+    let is_met = at_least("over xargs", &ours.over(&plain), 0.66);
     if hq.is_none() {
         println!("  over HyperQueue: SKIPPED; set {HQ_VARIABLE} to the path of an `hq` binary");
         return is_met;
     }
     println!("  HyperQueue {peer}");
-    is_met & at_least("over HyperQueue", &ours.over(&peer), 1.0)
+    is_met & at_least("over HyperQueue", &ours.over(&peer), 1.1)
 }
 
 /// The two deployments differ only in whether their cards have device numbers, and take turns.
@@ -106,7 +106,7 @@ pub async fn slow_disk() -> bool {
         ours.0.push(as_an_array(&lab, ARRAY).await);
     }
     println!("  {:.2} syncs to a job", syncs.count() as f64 / (3 * ARRAY) as f64);
-    at_least("jobs a second", &ours, 200.0)
+    at_least("jobs a second", &ours, 600.0)
 }
 
 pub async fn burst() -> bool {
