@@ -57,7 +57,7 @@ impl Tracker {
         let withheld = host.record.availability.withheld.iter().map(|withheld| withheld.attempt);
         let unseen: Vec<_> = withheld.filter(|id| !is_successor && may_run_on(id)).collect();
         if !is_successor {
-            self.take_up_permits(|host| host == name);
+            self.take_up_permits(name);
         }
         self.update_host(name, |host| {
             host.record.spared.extend(unseen);

@@ -100,7 +100,7 @@ impl Tracker {
     }
 
     fn forget_host(&mut self, name: &HostName) {
-        self.take_up_permits(|host| host == name);
+        self.take_up_permits(name);
         let Some(host) = self.hosts.get(name) else { return };
         for id in host.allocations.keys().copied().collect::<Vec<_>>() {
             self.order(name, Action::Stop(self.jobs[&id].attempt_id()));

@@ -168,9 +168,9 @@ impl Tracker {
         self.place_by_permit(id, PlacementState::Permitted);
     }
 
-    /// Takes up the permits on the hosts for which `is_chosen` is true, which can no longer be trusted to return them.
-    pub(super) fn take_up_permits(&mut self, is_chosen: impl Fn(&HostName) -> bool) {
-        let chosen = self.permits().filter(|(_, permit)| is_chosen(&permit.placement.host));
+    /// Takes up the permits of a host that can no longer be trusted to return them.
+    pub(super) fn take_up_permits(&mut self, host: &HostName) {
+        let chosen = self.permits().filter(|(_, permit)| permit.placement.host == *host);
         for id in Vec::from_iter(chosen.map(|(id, _)| id)) {
             self.take_up_permit(id);
         }

@@ -51,6 +51,12 @@ impl Tracker {
         })
     }
 
+    /// The next prefetched job, if it has this demand.
+    fn next_if_alike(&self, demand: &Demand) -> Option<AttemptId> {
+        let next = self.next_prefetched().next()?;
+        (self.job_or_template(next.job)?.demand() == *demand).then_some(next)
+    }
+
     fn is_queued(&self, id: JobId) -> bool {
         self.job_or_template(id).is_some_and(|job| job.waiting().is_some())
     }
@@ -74,10 +80,7 @@ impl Tracker {
             self.use_permit(*first);
             return self.grant_permits(*last, candidates);
         }
-        let is_alike = |next: &AttemptId| {
-            self.job_or_template(next.job).is_some_and(|job| job.demand() == demand)
-        };
-        let next = self.next_prefetched().next().filter(|next| has_room && is_alike(next));
+        let next = self.next_if_alike(&demand).filter(|_| has_room);
         // After a refusal the job stays queued, and the mapper places it.
         if let Some(next) = next
             && self.assign_on_own_host(&Assignment::on_one_host(next, host, cards)).is_ok()
@@ -93,10 +96,7 @@ impl Tracker {
     /// gets the place. If there is none, the permit is revoked, and the mapper tries again.
     pub(super) fn assign_substitute(&mut self, proposed: &Assignment) {
         let (id, demand) = (proposed.attempt.job, self.jobs[&proposed.attempt.job].demand());
-        let is_alike = |next: &AttemptId| {
-            self.job_or_template(next.job).is_some_and(|job| job.demand() == demand)
-        };
-        let next = self.next_prefetched().next().filter(is_alike);
+        let next = self.next_if_alike(&demand);
         let substitute =
             next.map(|attempt| Assignment { attempt, places: proposed.places.clone() });
         if substitute.is_none_or(|it| self.assign_on_own_host(&it).is_err()) {

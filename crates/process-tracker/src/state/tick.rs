@@ -109,7 +109,7 @@ impl Tracker {
         if silent_for < self.host_timeout {
             return;
         }
-        self.take_up_permits(|host| host == name);
+        self.take_up_permits(name);
         for id in self.hosts[name].allocations.keys().copied().collect::<Vec<_>>() {
             // A job that is being saved has no processes. It ends when its machine is given back.
             let job = &self.jobs[&id];
