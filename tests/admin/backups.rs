@@ -7,7 +7,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use crate::lab::{Lab, Ran, until};
+use crate::{
+    lab::{Lab, Ran, until},
+    tracker::files::{copies, is_copied},
+};
 
 const SECRET: &str = "s3cret-of-a-queued-job";
 
@@ -90,6 +93,23 @@ async fn after_the_loss_of_the_file_store_uploads_work_at_once_and_a_late_copy_b
     Ran::of(copy).await.succeeded();
     lab.ok(&format!("download {old} --source --out late")).await;
     assert_eq!(lab.lines("late/file"), ["lost"]);
+}
+
+#[tokio::test]
+async fn after_the_loss_of_the_file_store_a_hosts_results_count_as_the_last_copy() {
+    let lab = Lab::new();
+    let up = lab.up("").await;
+    let id = lab.produce_model("", "1M").await;
+    is_copied(&lab.admin().await, id).await;
+    lab.ok("backup --records-only records.tgz").await;
+    up.ctrl_c().await.succeeded();
+    fs::remove_dir_all(lab.path("state/tracker/files")).unwrap();
+
+    lab.ok("restore records.tgz --force").await;
+    lab.up("").await;
+
+    assert_eq!(copies(&lab.admin().await, id).await, ["gpu-1"]);
+    lab.assert_has_model(id).await;
 }
 
 #[tokio::test]

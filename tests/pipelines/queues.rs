@@ -242,7 +242,7 @@ async fn a_backup_holds_the_waiting_submits_whether_or_not_the_server_runs() {
 }
 
 #[tokio::test]
-async fn a_queue_that_keeps_the_server_from_starting_is_deleted_and_the_others_are_kept() {
+async fn a_queue_that_keeps_the_server_from_starting_is_set_aside_and_the_others_make_their_jobs() {
     let mut lab = Lab::new();
     let up = lab.up("--without tracker,agent").await;
     let (ann, bob) = (lab.member("vision", "ann").await, lab.member("vision", "bob").await);
@@ -255,8 +255,9 @@ async fn a_queue_that_keeps_the_server_from_starting_is_deleted_and_the_others_a
     lab.nats_server = lab.write("fragile-nats-server", script);
     fs::set_permissions(&lab.nats_server, fs::Permissions::from_mode(0o755)).unwrap();
 
-    lab.up("--without agent").await.says("so it is deleted").await;
+    lab.up("--without agent").await.says("Their text is kept in").await;
 
     assert_eq!(each(&jobs(&lab.admin().await, 1).await, "/request_id"), json!(["kept"]));
-    assert_eq!(shell(&lab, "grep -rl hush-hush state || true").await, "");
+    let holders = shell(&lab, "grep -rl hush-hush state | cut -d/ -f3 | uniq").await;
+    assert_eq!(holders, "jetstream.damaged\n");
 }

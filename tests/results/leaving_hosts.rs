@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::{
     lab::{Lab, Relay, SHORT_HOST_TIMEOUT, until},
     renting::cloud::{Cloud, offer},
-    tracker::files::{copies, shell},
+    tracker::files::{copies, is_copied, shell},
 };
 
 #[tokio::test]
@@ -40,6 +40,23 @@ async fn a_host_that_is_removed_by_force_takes_its_results_with_it_and_that_is_a
     })
     .await;
     lab.cli(&format!("download {id}")).await.failed(1, "gpu-1 went before they were all saved");
+}
+
+#[tokio::test]
+async fn the_loss_of_a_host_is_announced_if_the_store_has_lost_its_copy_too() {
+    let lab = Lab::with("--without agent").await;
+    let agent = lab.start("agent --name gpu-1").await;
+    let (id, admin) = (lab.produce_model("", "1M").await, lab.admin().await);
+    is_copied(&admin, id).await;
+    agent.kill().await;
+    shell(&lab, "rm -r state/tracker/files/*/admin").await;
+
+    lab.ok("host remove gpu-1 --force").await;
+
+    until("the loss is announced", async || {
+        admin.feed("tracker", &["results.lost"]).await.len() == 1
+    })
+    .await;
 }
 
 #[tokio::test]

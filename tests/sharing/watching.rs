@@ -70,24 +70,35 @@ async fn an_outsider_keeps_jobs_off_its_card_until_it_ends_and_a_display_server_
 }
 
 #[tokio::test]
-async fn a_jobs_own_process_is_no_outsider_and_is_flagged_when_it_runs_over_its_share() {
+async fn a_jobs_own_process_is_no_outsider_and_the_memory_that_it_takes_goes_to_no_other_job() {
     let lab = Lab::new();
     let smi = Smi::install(&lab, 1);
     lab.up(Smi::FLAGS).await;
     let admin = lab.admin().await;
     // With no environment, it is known only by its descent.
     let greedy = admin.shell("0.25", "env -i sleep 1000 & echo $! > pid; wait").await;
+    let pid = lab.pid_in("pid").await;
 
-    smi.show(0, 50, &[(lab.pid_in("pid").await, "C", "python", 9000)]);
+    smi.show(0, 50, &[(pid, "C", "python", 9000)]);
 
-    until_its_row_has(&lab, 0, "0.75 free; over its share").await;
+    until_its_row_has(&lab, 0, "0.4 free; over its share").await;
     assert_eq!(lab.json(&format!("show {greedy}")).await["overrun_mib"], 9000);
-    lab.ok("run --gpu 0.5 -- true").await;
     let events = lab.ok("events --type job.overrun --no-follow").await;
     assert!(
-        events.ends_with("job 2 overrun: it uses 9000 MB of its card, and its share is 3840 MB\n"),
+        events.ends_with("its share is 3840 MB, so it now holds 0.6 of the card\n"),
         "{events}"
     );
+    let small = admin.shell("0.25", UNTIL_ENDED).await;
+    admin.wait(small, "running").await;
+    let large = admin.shell("0.5", "true").await;
+    admin.waits_because(large, "busy").await;
+
+    smi.show(0, 50, &[(pid, "C", "python", 14_000)]);
+
+    let stopped = admin.wait(greedy, "completed").await;
+    assert_eq!(stopped["diagnosis"]["code"], "gpu_out_of_memory", "{stopped}");
+    assert_eq!(admin.wait(large, "completed").await["outcome"], "succeeded");
+    assert_eq!(lab.json(&format!("show {small}")).await["state"], "running");
 }
 
 #[tokio::test]

@@ -23,7 +23,7 @@ use tokio::{
 
 use crate::{
     listen::tls_url,
-    queues::stream_folders,
+    queues::{is_queue, stream_folders},
     tls::{self, Tls},
     watchdog::Watchdog,
 };
@@ -40,6 +40,8 @@ const ACCOUNTS: &str = "accounts";
 pub(crate) const JETSTREAM: &str = "jetstream";
 /// Where the streams are while it is found out which of them keep the server from starting.
 const SUSPECTS: &str = "jetstream.suspect";
+/// Where a queue stays that the server cannot read. Its submits are nowhere else, so only an admin deletes it.
+const DAMAGED: &str = "jetstream.damaged";
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -267,10 +269,17 @@ async fn launch(
             move_stream(&stream, &streams, &suspects)?;
             // If this fails too, the stream was not the cause.
             starts().await?;
-            tracing::warn!(
-                "nats-server cannot read {}, so it is deleted",
-                streams.join(stream).display()
-            );
+            let name = stream.file_name().unwrap_or_default().to_string_lossy();
+            if is_queue(&stream) {
+                let kept = folder.join(DAMAGED).join(accelbus_bus::now().to_string());
+                move_stream(&stream, &suspects, &kept)?;
+                tracing::error!(
+                    "nats-server cannot read the queue {name}, so its durable submits make no jobs. Their text is kept in {}",
+                    kept.display()
+                );
+            } else {
+                tracing::warn!("nats-server cannot read the stream {name}, so it is filled anew");
+            }
         }
     }
     fs::remove_dir_all(&suspects)?;

@@ -23,6 +23,11 @@ pub(crate) fn stream_folders(store: &Path) -> Vec<PathBuf> {
     entries.filter_map(|entry| Some(entry.path().strip_prefix(store).ok()?.into())).collect()
 }
 
+/// Whether the stream in this folder is a user's queue of durable submits.
+pub(crate) fn is_queue(stream: &Path) -> bool {
+    stream.file_name().unwrap_or_default().to_string_lossy().starts_with(QUEUE_STREAM_PREFIX)
+}
+
 /// Whether `up` has run a server in this home.
 pub fn has_private_server(home: &Home) -> bool {
     store_of(home).exists()
@@ -36,8 +41,7 @@ fn store_of(home: &Home) -> PathBuf {
 pub async fn read_at_rest(home: &Home, place: &Path) -> anyhow::Result<Vec<QueuedSubmit>> {
     let (store, folder) = (store_of(home), private_folder_in(place)?);
     for stream in stream_folders(&store) {
-        let name = stream.file_name().unwrap_or_default().to_string_lossy();
-        if name.starts_with(QUEUE_STREAM_PREFIX) {
+        if is_queue(&stream) {
             copy_folder(&store.join(&stream), &folder.path().join(JETSTREAM).join(&stream))?;
         }
     }

@@ -192,6 +192,15 @@ pub async fn blocks_after(reader: &Reader, after: &str) -> Result<Vec<String>, D
     query.select_only().column(block).distinct().into_tuple().all(reader).await
 }
 
+/// Notes that the store lacks the files of all whole results, so that no host's copy counts as spare beside them.
+pub fn mark_results_missing(writes: &mut Writes) {
+    let whole = Entity::update_many()
+        .filter(Column::Kind.eq(SetKind::Results))
+        .filter(Column::Completeness.eq(Completeness::Whole));
+    let missing = Expr::value(Completeness::MissingFiles.to_value());
+    writes.add(whole.col_expr(Column::Completeness, missing));
+}
+
 /// Deletes the saved logs of jobs that are being forgotten.
 pub(super) fn forget(writes: &mut Writes, jobs: &[i64]) {
     let of_jobs = Entity::update_many().filter(Column::Job.is_in(jobs.iter().copied()));

@@ -100,14 +100,18 @@ pub async fn restore_files(
     let records = Database::open(records, &db::SCHEMA).await?;
     let store = open_store(records.reader(), location).await?;
     let needs_files = file_sets::has_any(records.reader()).await?;
-    records.close().await?;
     let Ok(projects) = fs::read_dir(&folder) else {
         let lacks_them = needs_files && store.has(vec![MARKER.into()]).result().await? != [true];
         if lacks_them {
+            let mut writes = records.writes();
+            file_sets::mark_results_missing(&mut writes);
+            records.commit(writes).await?;
             store.put_anyway(MARKER.into(), Vec::new()).result().await?;
         }
+        records.close().await?;
         return Ok(!lacks_them);
     };
+    records.close().await?;
     // One user at a time, since a listing has a limit on its length.
     for user in
         projects.flatten().flat_map(|project| fs::read_dir(project.path())).flatten().flatten()

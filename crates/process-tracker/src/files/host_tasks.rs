@@ -159,8 +159,11 @@ impl Files {
         let mut copies = self.copies(id).await?;
         copies.is_unfinished = false;
         let copy = KnownCopy::OnHost(host.clone(), row.clone());
-        let is_lost =
-            !copy.is_empty() && copies.backing(&copy).is_empty() && !copies.is_continued(&copy);
+        let mut is_lost = !copy.is_empty() && !copies.is_continued(&copy);
+        for other in copies.backing(&copy) {
+            // Another host may only be offline, but the store has either kept its copy or lost it.
+            is_lost = is_lost && other.host().is_none() && !self.exists(id, other).await?;
+        }
         let gone_reason = is_lost.then(|| format!("{host} went before they were all saved"));
         if let Some(gone_reason) = &gone_reason {
             let whose = if id.node > 0 { format!("node {}'s ", id.node) } else { String::new() };

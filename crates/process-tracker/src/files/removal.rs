@@ -58,7 +58,7 @@ impl Files {
     }
 
     /// Whether the copy is as its record says. A host that does not answer has none.
-    async fn exists(&self, id: NodeId, copy: &KnownCopy) -> Result<bool, Error> {
+    pub(super) async fn exists(&self, id: NodeId, copy: &KnownCopy) -> Result<bool, Error> {
         match copy {
             _ if copy.is_empty() => Ok(true),
             KnownCopy::OnHost(host, _) => {

@@ -168,6 +168,8 @@ pub enum StopReason {
     Preempted,
     Idle,
     Stalled,
+    /// It has taken memory of a shared card that belongs to other jobs.
+    Overrun,
     /// The job or a person has asked for it to be queued again.
     Requeued,
     /// Too many jobs of its array have failed.
@@ -193,7 +195,7 @@ pub struct Placement {
     pub state: PlacementState,
     /// The host has gone silent.
     pub is_unreachable: bool,
-    /// The most of its card's memory that it was seen to use, if that is more than its share.
+    /// The most of its card's memory that it was seen to use, if that is more than the share that it asked for.
     pub overrun: Option<Mebibytes>,
     /// It has neither printed nor reported progress within the job's stall timeout.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

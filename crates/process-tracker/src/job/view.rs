@@ -131,6 +131,7 @@ impl JobRecord {
                 StopReason::Preempted => Some(EndCause::Preempted),
                 StopReason::Idle => Some(EndCause::Idle),
                 StopReason::Stalled => Some(EndCause::Stalled),
+                StopReason::Overrun => Some(EndCause::OutOfMemory),
                 StopReason::Requeued => Some(EndCause::Requeued),
                 StopReason::NodeEnded(cause) => Some(cause),
             }),

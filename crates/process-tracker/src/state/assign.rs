@@ -175,7 +175,7 @@ impl Tracker {
 
     /// The share of `card` that unfinished and lost jobs hold. The card may have had another record, such
     /// as before it was partitioned. A job that holds any part of that record blocks the whole card.
-    fn allocated_share(&self, card: &Accelerator) -> Share {
+    pub(super) fn allocated_share(&self, card: &Accelerator) -> Share {
         let allocated = |uuid| {
             let withheld = self.hosts.values().map(|host| host.withheld_of(uuid));
             let sum = self.totals.jobs_on_card(uuid).map(|(_, share)| share).chain(withheld).sum();

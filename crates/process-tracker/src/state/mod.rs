@@ -26,6 +26,7 @@ mod matching;
 mod max_failures;
 mod nodes;
 mod origin;
+mod overrun;
 pub mod ownership;
 mod permits;
 mod preempt;

@@ -1,10 +1,9 @@
-//! What follows from an agent's look at its cards: jobs are flagged as idle, or as over their share.
+//! What follows from an agent's look at its cards: jobs are flagged as idle, and are held to their shares.
 
 use std::time::Duration;
 
 use accelbus_protocol::{
     HostName,
-    amount::Mebibytes,
     api::agent::Activity,
     job::{JobId, State},
     phrase::span,
@@ -18,6 +17,9 @@ impl Tracker {
         if self.is_open_on(host, id) && self.jobs[&id.job].state() == State::Running {
             self.check_share(id.job, host, memory);
             let job = &self.jobs[&id.job];
+            if job.stopping().is_some() {
+                return;
+            }
             // A job is idle only for as long as all of its nodes have been.
             let idle_ms = job.open_placements().map(|it| self.idle_ms(job, &it.host)).min();
             self.check_idleness(id.job, idle_ms.flatten().map(Duration::from_millis));
@@ -33,26 +35,6 @@ impl Tracker {
             Some(0) => None,
             Some(unattended_ms) => activity.idle_ms.map(|ms| ms.min(unattended_ms)),
             None => activity.idle_ms,
-        }
-    }
-
-    fn check_share(&mut self, id: JobId, host: &HostName, used: Mebibytes) {
-        let Some(placement) = self.jobs[&id].placement_on(host) else { return };
-        let share = placement.gpus.first().and_then(|card| card.memory_mib);
-        let Some(share) = share.filter(|&share| used > share) else { return };
-        let note = |job: &mut JobRecord| job.change_placement(host, |it| it.overrun = Some(used));
-        match placement.overrun {
-            Some(most) if most >= used => {}
-            Some(_) => self.amend(id, note),
-            None => {
-                let notice =
-                    format!("it uses {} MB of its card, and its share is {} MB", used.0, share.0);
-                self.tell(id, &notice);
-                self.update(id, "overrun", |job| {
-                    note(job);
-                    job.notice = Some(notice);
-                });
-            }
         }
     }
 

@@ -218,7 +218,7 @@ pub struct Job {
     #[serde(skip_serializing_if = "is_absent")]
     #[schemars(with = "Option<Time>")]
     pub idle_since: Option<Timestamp>,
-    /// The most of its card's memory that it was seen to use, if that is more than its share.
+    /// The most of its card's memory that it was seen to use, if that is more than the share that it asked for.
     #[serde(skip_serializing_if = "is_absent")]
     pub overrun_mib: Option<Mebibytes>,
 }

@@ -172,7 +172,7 @@ impl Feed for TrackerFeed {
                 ("running", "Its command has started."),
                 (
                     "stopping",
-                    "It was cancelled, preempted, idle or stalled, or one of its nodes has failed. Its processes are not gone yet.",
+                    "It was cancelled, preempted, idle, stalled or over its share, or one of its nodes has failed. Its processes are not gone yet.",
                 ),
                 (
                     "node_ended",
@@ -184,7 +184,10 @@ impl Feed for TrackerFeed {
                 ("degraded", "A card that it holds has gone missing."),
                 ("idle", "It has left its cards idle for its project's `idle_after_ms`."),
                 ("active", "It was idle, and uses its cards again."),
-                ("overrun", "It uses more of its card's memory than its share."),
+                (
+                    "overrun",
+                    "It uses more of its card's memory than its share. That share grows if the card has room.",
+                ),
                 ("completed", "It has its `outcome`. Each job has exactly one of these."),
             ],
         ),
