@@ -1,9 +1,6 @@
 //! Jobs that do nothing, so that all their time is the broker's, beside `xargs` and HyperQueue.
 
-use std::{
-    ffi::OsStr,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use futures_util::future::join_all;
 use serde_json::json;
@@ -23,7 +20,7 @@ pub const EIGHT_CARDS: &str = "--simulate-gpus H100:8";
 
 pub async fn array() -> bool {
     println!("array: {ARRAY} x /bin/true on 8 simulated GPUs, in jobs a second; {ROUNDS} rounds");
-    let hq = std::env::var_os(HQ_VARIABLE).map(|named| find_hq(&named));
+    let hq = named_program(HQ_VARIABLE);
     let lab = Lab::with(EIGHT_CARDS).await;
     let [mut ours, mut plain, mut peer] = <[Rounds; 3]>::default();
     for _ in 0..ROUNDS {
@@ -75,10 +72,15 @@ pub async fn fence() -> bool {
     at_least("with over without", &with.over(&without), 0.9)
 }
 
-/// A relative path starts from the repository, where `scripts/dev` runs.
-fn find_hq(named: &OsStr) -> PathBuf {
-    let found = which::which_in(named, std::env::var_os("PATH"), in_repository(""));
-    found.unwrap_or_else(|_| panic!("{HQ_VARIABLE} names {}, which is no program", named.display()))
+/// The program that a variable names, if it is set. A relative path starts from the repository, where `scripts/dev` runs.
+pub fn named_program(variable: &str) -> Option<PathBuf> {
+    let named = std::env::var_os(variable)?;
+    let found = which::which_in(&named, std::env::var_os("PATH"), in_repository(""));
+    Some(
+        found.unwrap_or_else(|_| {
+            panic!("{variable} names {}, which is no program", named.display())
+        }),
+    )
 }
 
 /// It has no target.

@@ -105,6 +105,8 @@ pub struct Lab {
     pub port: u16,
     dead_port: u16,
     pub nats_server: PathBuf,
+    /// What [`Self::command`] runs.
+    pub binary: PathBuf,
 }
 
 impl Lab {
@@ -123,7 +125,13 @@ impl Lab {
     pub fn on_sqlite() -> Self {
         let temporary = fs::canonicalize(std::env::temp_dir()).unwrap();
         let folder = tempfile::Builder::new().prefix("lab-").tempdir_in(temporary).unwrap();
-        Self { folder, port: free_port(), dead_port: free_port(), nats_server: nats_server() }
+        Self {
+            folder,
+            port: free_port(),
+            dead_port: free_port(),
+            nats_server: nats_server(),
+            binary: ACCELBUS.into(),
+        }
     }
 
     /// With `accelbus up FLAGS` running, as the host `gpu-1`.
@@ -173,7 +181,7 @@ impl Lab {
 
     /// `accelbus LINE`, split as a shell would, in the lab's folder and with nothing inherited.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = self.program(ACCELBUS);
+        let mut command = self.program(&self.binary);
         command.args(shlex::split(line).unwrap());
         command
     }

@@ -189,3 +189,32 @@ async fn a_slurm_script_runs_as_it_was_at_its_submit_with_its_variables_and_its_
     lab.ok("download last --out fetched").await;
     assert_eq!(lab.lines("fetched/logs/fit-3_07.out"), ["more"]);
 }
+
+#[tokio::test]
+async fn each_short_job_finds_its_folders_empty_and_private_and_only_results_stay() {
+    let lab = Lab::with("--simulate-gpus T4").await;
+    // Each job records what it finds. Most then leave their folders alone, so that those pass to the next job.
+    lab.write(
+        "job.sh",
+        r#"echo $(stat -c %a $ACCELBUS_OUTPUT $ACCELBUS_SCRATCH) $(find $ACCELBUS_OUTPUT $ACCELBUS_SCRATCH -mindepth 1) >> found
+        case $ACCELBUS_ARRAY_INDEX in
+            *1) touch $ACCELBUS_SCRATCH/temporary ;;
+            *3) chmod 777 $ACCELBUS_OUTPUT $ACCELBUS_SCRATCH ;;
+            *5) echo $ACCELBUS_JOB_ID > $ACCELBUS_OUTPUT/result ;;
+            *7) rmdir $ACCELBUS_OUTPUT $ACCELBUS_SCRATCH ;;
+        esac"#,
+    );
+
+    lab.ok("submit --gpu 1 --array 1-40 -- sh job.sh").await;
+    lab.ok("wait last").await;
+
+    assert_eq!(lab.lines("found"), ["700 700"; 40]);
+    until("only the results are left", async || {
+        let listed = super::files::shell(
+            &lab,
+            "cd state/agents/_outputs; ls -v | xargs; cat */result | sort -n | xargs",
+        );
+        listed.await == "6 16 26 36\n".repeat(2)
+    })
+    .await;
+}

@@ -33,7 +33,7 @@ use crate::{
         lease::Lease,
         mounts::AllowedMount,
         results,
-        wire::{Container, Launch, LogPlan, NodePlan},
+        wire::{Container, FolderReuse, Launch, LogPlan, NodePlan},
     },
     logs::Reader,
     system::{
@@ -228,6 +228,15 @@ impl Launcher {
             gpu_count: start.gpus.len() as u64,
             folder: of_attempt(AttemptFile::Launchers),
         });
+        // In the other cases, the output folder has results, mounts or companions from the start.
+        let has_plain_folders = start.log_offsets.is_none()
+            && !is_contained
+            && process.upload.is_none()
+            && node.is_none();
+        let folder_reuse = start.job.array.filter(|_| has_plain_folders).map(|array| FolderReuse {
+            array: array.membership.id,
+            spare: of_attempt(AttemptFile::Spare),
+        });
         let mut launch = Launch {
             id,
             node,
@@ -260,6 +269,7 @@ impl Launcher {
             notice: notice.map(|notice| format!("job {}: {notice}", id.job)),
             script: process.script.is_some().then(|| of_attempt(AttemptFile::Script)),
             scratch: Some(scratch),
+            folder_reuse,
             slurm_folder: process.slurm.then_some(slurm_folder),
             slurm_allocation,
             container,

@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{self, Instant};
 use uuid::Uuid;
 
+use crate::beat::next_beat;
+
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 const PROBE_EVERY: Duration = Duration::from_millis(500);
@@ -109,7 +111,7 @@ where
         let order = std::sync::atomic::Ordering::Relaxed;
         let checking = async {
             loop {
-                time::sleep(CHECK_EVERY).await;
+                next_beat(CHECK_EVERY).await;
                 match time::timeout(CHECK_TIMEOUT, is_leading()).await.ok().flatten() {
                     Some(false) => return,
                     answer => is_well.store(answer.is_some(), order),

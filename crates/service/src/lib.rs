@@ -3,6 +3,7 @@
 //! A service registers a [`Server`], adds a handler for each of its operations, and starts it. That
 //! gives a [`Service`], which owns the running tasks. The calling side is in [`accelbus_bus`].
 
+pub mod beat;
 pub mod clock;
 pub mod feed;
 pub mod headers;

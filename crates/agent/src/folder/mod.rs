@@ -5,7 +5,7 @@ mod deployment;
 pub(crate) mod disk;
 pub(crate) mod overflow;
 pub(crate) mod parking;
-mod places;
+pub(crate) mod places;
 pub(crate) mod running;
 
 use std::{
@@ -101,11 +101,20 @@ pub(crate) enum AttemptFile {
     Slurm,
     /// The folder with the files that launchers need on a job's node.
     Launchers,
+    /// Its output folder, if it has left that empty and the next job of its array is to get it.
+    Spare,
 }
 
 impl AttemptFile {
-    pub const ALL: [Self; 6] =
-        [Self::Socket, Self::Script, Self::Work, Self::Scratch, Self::Slurm, Self::Launchers];
+    pub const ALL: [Self; 7] = [
+        Self::Socket,
+        Self::Script,
+        Self::Work,
+        Self::Scratch,
+        Self::Slurm,
+        Self::Launchers,
+        Self::Spare,
+    ];
 
     pub fn extension(self) -> &'static str {
         match self {
@@ -115,6 +124,7 @@ impl AttemptFile {
             Self::Scratch => "scratch",
             Self::Slurm => "slurm",
             Self::Launchers => "launchers",
+            Self::Spare => "spare",
         }
     }
 

@@ -20,10 +20,13 @@ use accelbus_protocol::{
 };
 use rustix::fs::{Mode, OFlags};
 
-use super::{limits, results::ResultFolders, wire::Launch};
-use crate::system::{
-    account::Account,
-    shortage::{self, bad_host},
+use super::{limits, results::ResultFolders, spare_folders::SpareFolders, wire::Launch};
+use crate::{
+    folder::places::ignore_if_missing,
+    system::{
+        account::Account,
+        shortage::{self, bad_host},
+    },
 };
 
 /// The files of one attempt. When this is dropped, only the job's results are left.
@@ -38,13 +41,14 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn make(launch: &Launch) -> Result<Self, Ending> {
+    pub fn make(launch: &Launch, spares: &mut SpareFolders) -> Result<Self, Ending> {
         let account = launch.account.as_ref();
         let folders = ResultFolders::new(&launch.output, launch.upload.is_some());
         if !launch.is_first_start {
             // An earlier keeper may have been killed before it could do this.
             let _ = folders.mend();
         }
+        spares.move_to(&launch.output, launch);
         make_folder(&launch.output, account).map_err(bad_host("make the output folder"))?;
         let files = Self {
             folders,
@@ -102,7 +106,7 @@ impl Files {
         // Most jobs leave nothing, and this is the quickest way to see that.
         if self.is_first_start
             && self.folders.roots.work.is_none()
-            && fs::remove_dir(self.output()).is_ok()
+            && fs::remove_dir(self.output()).or_else(ignore_if_missing).is_ok()
         {
             return None;
         }

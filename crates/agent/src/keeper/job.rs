@@ -45,6 +45,7 @@ use super::{
     silence::Silence,
     slurm::SlurmFolder,
     socket::Socket,
+    spare_folders::SpareFolders,
     spawn::{Streams, find_program, spawn},
     transcript::Transcript,
     wire::{KeeperId, Launch, Request, SessionRequest},
@@ -86,7 +87,7 @@ pub struct Job {
     container: Option<container::Running>,
     confinement: Confinement,
     files: Files,
-    _scratch: Option<PrivateFolder>,
+    scratch: Option<PrivateFolder>,
     slurm: Option<SlurmFolder>,
     node: Option<Node>,
     silence: Silence,
@@ -116,8 +117,9 @@ impl Job {
         files: Files,
         node: Option<Node>,
         cgroups: &mut Cgroups,
+        spares: &mut SpareFolders,
     ) -> Result<Self, Ending> {
-        let scratch = launch.scratch.clone().map(|path| PrivateFolder::make(path, &launch));
+        let scratch = launch.scratch.clone().map(|path| PrivateFolder::make(path, &launch, spares));
         let scratch = scratch.transpose().map_err(bad_host("make the job's scratch folder"))?;
         let slurm = SlurmFolder::make(&mut launch)?;
         let deadline = Deadline::start(&mut launch);
@@ -220,7 +222,7 @@ impl Job {
             container,
             confinement,
             files,
-            _scratch: scratch,
+            scratch,
             slurm,
             node,
             silence,
@@ -569,7 +571,7 @@ impl Job {
         false
     }
 
-    pub async fn finish(mut self) -> Ending {
+    pub async fn finish(mut self, spares: &mut SpareFolders) -> Ending {
         // Other nodes must find its port closed from now on, and not wait for it to answer.
         self.node = None;
         let tails =
@@ -608,6 +610,7 @@ impl Job {
             Some(container) => container.finish(exit).await,
             None => Ending::Exited(exit.into()),
         };
+        spares.take_from(&self.launch, self.scratch.take(), self.meter.start.elapsed());
         let results = self.files.finish();
         if let Ending::Exited(exit) = &mut ending {
             exit.output = results.is_some().then(|| self.files.output().to_string_lossy().into());

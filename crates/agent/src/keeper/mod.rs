@@ -27,6 +27,7 @@ mod signals;
 mod silence;
 mod slurm;
 mod socket;
+mod spare_folders;
 mod spawn;
 mod transcript;
 pub(crate) mod wire;
@@ -45,6 +46,7 @@ use accelbus_service::clock::{Clock, moved};
 use files::Files;
 use job::Job;
 use session_listener::SessionListener;
+use spare_folders::{SPARE_LIFETIME, SpareFolders};
 use tokio::{
     net::{UnixListener, UnixStream},
     signal::unix::{Signal, SignalKind, signal},
@@ -92,6 +94,7 @@ struct Keeper {
     agent: Option<Channel>,
     children: Signal,
     cgroups: Cgroups,
+    spares: SpareFolders,
     /// A fence could not be set up, so it takes no other job. The agent starts a new keeper.
     is_spent: bool,
 }
@@ -135,6 +138,7 @@ impl Keeper {
                 is_attended: false,
             },
             cgroups,
+            spares: SpareFolders::default(),
             is_spent: false,
         })
     }
@@ -151,6 +155,7 @@ impl Keeper {
                         None => break,
                     },
                     Some((_, connection)) = self.session_listener.next() => connection.answer(&Ok(SessionStart::NotRunning)),
+                    () = time::sleep(SPARE_LIFETIME), if !self.spares.is_empty() => self.spares.clear(),
                 }
             }
         }
@@ -197,7 +202,7 @@ impl Keeper {
         if launch.node.is_some() {
             nodes::remove_old_links(&launch);
         }
-        let files = Files::make(&launch)?;
+        let files = Files::make(&launch, &mut self.spares)?;
         let mut early =
             Vec::from_iter(launch.notice.take().map(|text| Request::Tell(launch.id, text)));
         let node = match launch.node.clone() {
@@ -214,7 +219,8 @@ impl Keeper {
                 (other, _) => early.push(other),
             }
         }
-        let mut job = Job::start(self.id, launch, files, node, &mut self.cgroups)?;
+        let mut job =
+            Job::start(self.id, launch, files, node, &mut self.cgroups, &mut self.spares)?;
         for request in early {
             job.on_request(request);
         }
@@ -227,10 +233,10 @@ impl Keeper {
             let has_agent = self.agent.is_some();
             tokio::select! {
                 _ = self.children.recv() => if job.reap() {
-                    return job.finish().await;
+                    return job.finish(&mut self.spares).await;
                 },
                 may_be_over = job.tend() => if may_be_over && job.reap() {
-                    return job.finish().await;
+                    return job.finish(&mut self.spares).await;
                 },
                 () = time::sleep_until(announce_at.unwrap_or_else(Instant::now)), if announce_at.is_some() => {
                     announce_at = None;

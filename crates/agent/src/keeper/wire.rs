@@ -18,7 +18,7 @@ use accelbus_protocol::{
         gathering::{NodeFacts, Peers},
     },
     container::Image,
-    job::{AttemptId, ProcessSpec},
+    job::{AttemptId, JobId, ProcessSpec},
     origin::{DEFAULT_UMASK, FolderIdentity},
     slurm::Allocation,
 };
@@ -152,6 +152,9 @@ pub struct Launch {
     /// Where to make its scratch folder. An agent of release 0.1.0 names none.
     #[serde(default)]
     pub scratch: Option<PathBuf>,
+    /// Set if it may take over empty folders from the keeper's last job, and leave its own to the next.
+    #[serde(default)]
+    pub folder_reuse: Option<FolderReuse>,
     /// Where to put what a Slurm script needs, if the job is one.
     pub slurm_folder: Option<PathBuf>,
     /// What the job's `srun` is told about the job. It is set whenever `slurm_folder` is.
@@ -162,6 +165,14 @@ pub struct Launch {
     /// Set if the job has asked for a number of nodes.
     #[serde(default)]
     pub node: Option<NodePlan>,
+}
+
+/// How the jobs of an array pass their empty folders on.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FolderReuse {
+    pub array: JobId,
+    /// Where this job's output folder waits for the next job.
+    pub spare: PathBuf,
 }
 
 /// What a keeper needs to run one node of a job.

@@ -30,13 +30,8 @@ pub const IDS_PER_LIST: usize = 1000;
 /// An encoded request. The code that sends and repeats it is not generic, so all operations share it.
 struct Encoded {
     operation: &'static str,
+    subject: String,
     body: Vec<u8>,
-}
-
-impl Encoded {
-    fn new<O: Operation>(request: &O::Request) -> Result<Self, Error> {
-        Ok(Self { operation: O::NAME, body: serde_json::to_vec(request).map_err(Error::internal)? })
-    }
 }
 
 fn read_reply<O: Operation>(reply: &[u8]) -> Result<O::Reply, Error> {
@@ -44,13 +39,21 @@ fn read_reply<O: Operation>(reply: &[u8]) -> Result<O::Reply, Error> {
 }
 
 impl Client {
+    fn encode<O: Operation<Route: Route<Party = Caller>>>(
+        &self,
+        request: &O::Request,
+    ) -> Result<Encoded, Error> {
+        let body = serde_json::to_vec(request).map_err(Error::internal)?;
+        Ok(Encoded { operation: O::NAME, subject: O::subject(&self.caller), body })
+    }
+
     /// Tries once. A call that ends as `unavailable` may still have been carried out.
     pub async fn call_within<O: Operation<Route: Route<Party = Caller>>>(
         &self,
         request: &O::Request,
         timeout: Duration,
     ) -> Result<O::Reply, Error> {
-        read_reply::<O>(&self.send_once(&Encoded::new::<O>(request)?, timeout).await?)
+        read_reply::<O>(&self.send_once(&self.encode::<O>(request)?, timeout).await?)
     }
 
     /// Any public operation, tried again for the client's patience while the broker is away.
@@ -60,7 +63,7 @@ impl Client {
         &self,
         request: &O::Request,
     ) -> Result<O::Reply, Error> {
-        read_reply::<O>(&self.send_patiently(&Encoded::new::<O>(request)?).await?)
+        read_reply::<O>(&self.send_patiently(&self.encode::<O>(request)?).await?)
     }
 
     /// For waits, which ride out an outage of any length.
@@ -68,16 +71,15 @@ impl Client {
         &self,
         request: &O::Request,
     ) -> Result<O::Reply, Error> {
-        read_reply::<O>(&self.send_until_answered(&Encoded::new::<O>(request)?).await?)
+        read_reply::<O>(&self.send_until_answered(&self.encode::<O>(request)?).await?)
     }
 
     async fn send_once(&self, request: &Encoded, timeout: Duration) -> Result<Bytes, Error> {
-        let Encoded { operation, body } = request;
+        let Encoded { operation, subject, body } = request;
         match &self.line {
             Line::Bus(bus) => {
-                let subject = format!("{}.{operation}", Members::prefix(&self.caller));
                 let body = bus.check_length(body.clone())?;
-                bus.exchange(operation, subject, body, timeout, None).await
+                bus.exchange(operation, subject.clone(), body, timeout, None).await
             }
             Line::Job(socket) => {
                 let gone = |error| {

@@ -169,6 +169,9 @@ impl JobRecord {
                 caveats += " If you edit its script, submit that again instead.";
             }
         }
+        if command.is_some() && code == DiagnosisCode::TimeLimit && self.history.output.is_some() {
+            caveats += " A rerun starts with an empty output folder. With --continue, a job keeps its checkpoints past its limit.";
+        }
         Some(Diagnosis {
             code,
             message,

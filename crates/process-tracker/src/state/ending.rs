@@ -14,7 +14,7 @@ use super::{
     findings::Cause,
     growth::{Growth, RENTAL_TIMEOUT},
     nodes::host_to_avoid,
-    permits::is_of_a_fast_array,
+    permits::FastArray,
     prefetch::Vacancy,
     verdict::{Observed, final_verdict, judge, next_restart, pause_before, requeue_notice},
 };
@@ -50,7 +50,7 @@ impl Tracker {
                     cards: placement.accelerators().map(|card| card.uuid).collect(),
                     demand: job.demand(),
                     has_succeeded: exit.is_success(),
-                    fast_array: job.array.filter(|_| is_of_a_fast_array(job, exit)).map(|it| it.id),
+                    fast_array: FastArray::of(job, exit),
                 };
                 self.record_exit(id, 0, exit);
                 if self.begin_saving(id, exit) {

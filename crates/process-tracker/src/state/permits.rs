@@ -24,10 +24,11 @@ use uuid::Uuid;
 use super::{Target, Tracker};
 use crate::job::{Attempt, JobRecord, Permit, Phase, Placement, PlacementState};
 
-/// Only arrays of jobs this short get permits. For longer ones, the wait for a commit is negligible.
-const SHORT_JOB: Duration = Duration::from_millis(500);
-/// A chain of this length lasts for the two commits that may pass before it is extended.
-const LONGEST_CHAIN: usize = 3;
+/// How many permits a place gets after a job that has run for less than each time. If the host crashes, nobody knows
+/// which permits it has used, and their jobs are lost. So a chain only covers the two commits that may pass before it is
+/// extended, and longer jobs, for which that wait is negligible, get none.
+const CHAIN_LENGTHS: [(Duration, usize); 2] =
+    [(Duration::from_millis(50), 3), (Duration::from_millis(500), 1)];
 /// Permits are for prefetched jobs, and must leave some of those for other places.
 const MOST_PERMITS: usize = 32;
 
@@ -51,13 +52,21 @@ pub struct Candidate {
     placement: Placement,
 }
 
-/// Whether the attempt's array is one whose next jobs may get permits.
-pub fn is_of_a_fast_array(job: &JobRecord, exit: &Exit) -> bool {
-    let ran_for =
-        job.placement().and_then(Placement::started_at).map(|at| exit.at.duration_since(at));
-    job.array.is_some()
-        && exit.is_success()
-        && ran_for.is_some_and(|it| it.unsigned_abs() < SHORT_JOB)
+/// An array whose next jobs may get permits.
+#[derive(Clone, Copy)]
+pub struct FastArray {
+    id: JobId,
+    chain_length: usize,
+}
+
+impl FastArray {
+    /// The array of a job whose attempt has just ended, if that was a quick success.
+    pub fn of(job: &JobRecord, exit: &Exit) -> Option<Self> {
+        let id = job.array.filter(|_| exit.is_success())?.id;
+        let ran_for = exit.at.duration_since(job.placement()?.started_at()?).unsigned_abs();
+        let (_, chain_length) = CHAIN_LENGTHS.into_iter().find(|(most, _)| ran_for < *most)?;
+        Some(Self { id, chain_length })
+    }
 }
 
 /// A lease needs the tracker's word before the start, and a queue timeout would end the job while it has a permit.
@@ -98,7 +107,7 @@ impl Tracker {
     /// Finds the jobs of `array` with which to fill up a chain, of which the first job is about to take this free place.
     pub(super) fn candidates(
         &self,
-        array: JobId,
+        array: FastArray,
         chain: &[JobId],
         (host, cards): (&HostName, &[Uuid]),
         demand: &Demand,
@@ -108,15 +117,18 @@ impl Tracker {
             return Vec::new();
         }
         // The job that is about to be placed makes room for one more.
-        let room = (LONGEST_CHAIN + 1 - chain.len().min(LONGEST_CHAIN))
+        let room = (array.chain_length + 1)
+            .saturating_sub(chain.len())
             .min(MOST_PERMITS.saturating_sub(self.permits.len()));
         let candidate = |attempt: AttemptId| {
             let job = self.job_or_template(attempt.job)?;
-            let is_alike = job.array.is_some_and(|it| it.id == array) && job.demand() == *demand;
+            let is_alike = job.array.is_some_and(|it| it.id == array.id) && job.demand() == *demand;
+            if !is_alike || !may_have_a_permit(job) {
+                return None;
+            }
             let assignment = Assignment::on_one_host(attempt, host.clone(), cards.into());
-            let placements = self.check_assignment(&assignment).ok()?;
-            (is_alike && may_have_a_permit(job) && !placements.head.is_rented)
-                .then_some(Candidate { id: attempt.job, placement: placements.head })
+            let placement = self.check_assignment(&assignment).ok()?.head;
+            (!placement.is_rented).then_some(Candidate { id: attempt.job, placement })
         };
         self.next_prefetched().map_while(candidate).take(room).collect()
     }

@@ -12,7 +12,7 @@ use accelbus_protocol::{
 };
 use uuid::Uuid;
 
-use super::Tracker;
+use super::{Tracker, permits::FastArray};
 
 /// The place that an attempt on one host has just left.
 pub struct Vacancy {
@@ -22,7 +22,7 @@ pub struct Vacancy {
     pub demand: Demand,
     pub has_succeeded: bool,
     /// The attempt's array, if its next jobs may get permits.
-    pub fast_array: Option<JobId>,
+    pub fast_array: Option<FastArray>,
 }
 
 impl Tracker {

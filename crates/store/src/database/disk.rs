@@ -6,6 +6,7 @@ use std::{
 };
 
 use accelbus_protocol::api::tracker::DiskStatus;
+use accelbus_service::beat::next_beat;
 use sea_orm::DbErr;
 
 use super::{Database, Location, postgres, reserve::Reserve, sqlite};
@@ -69,7 +70,7 @@ impl Database {
         disk.refill();
         async move {
             loop {
-                tokio::time::sleep(REFILL_INTERVAL).await;
+                next_beat(REFILL_INTERVAL).await;
                 disk.refill();
             }
         }
