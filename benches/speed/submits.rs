@@ -42,7 +42,7 @@ pub async fn run() -> bool {
     is_met & at_least("over release 0.1.0", &rate.over(&rate_before), 1.3)
 }
 
-/// Gives the submits to a second, and to a sync.
+/// Returns submits per second, and submits per sync.
 async fn round(lab: Lab) -> (f64, f64) {
     let syncs = Syncs::of_up(&lab, EIGHT_CARDS, 0).await;
     let clients = clients(&lab).await;

@@ -1,5 +1,5 @@
-//! Tells the lab, which the benchmarks share with the tests, where the release binary is. The benchmarks are a package
-//! of their own so that cargo builds that binary as users get it, without the features and the unwinding that they need.
+//! Points the lab at `target/release/accelbus`, which `scripts/dev bench` builds first. As a package of their own, the
+//! benchmarks add no features and no unwinding to that binary.
 
 use std::{env, path::PathBuf};
 

@@ -169,17 +169,22 @@ async fn a_neighbour_that_has_taken_more_than_its_share_is_named() {
     super::usage::show_card(&lab, 0, &[]);
     lab.up("--discover-every 100ms").await;
     lab.write("train.py", NEEDS_GPU_MEMORY);
-    // It outlasts the order to stop, and so is still there when its neighbour fails.
-    lab.submit("--gpu 0.25 --grace 1h -- sh -c 'trap \"\" TERM; echo $$ > greedy; sleep 1000'")
+    lab.submit(&format!("--gpu 0.25 -- sh -c 'echo $$ > greedy; {UNTIL_GO}'")).await;
+    let victim = lab
+        .submit(&format!(
+            "--gpu 0.5 -- sh -c '{}; python3 train.py 8000'",
+            UNTIL_GO.replace("-e go", "-e fail")
+        ))
         .await;
-    let victim =
-        lab.submit(&format!("--gpu 0.5 -- sh -c '{UNTIL_GO}; python3 train.py 8000'")).await;
     let admin = lab.admin().await;
     admin.wait(victim, "running").await;
     super::usage::show_card(&lab, 90, &[(lab.pid_in("greedy").await, 14_000)]);
-    admin.wait(2, "stopping").await;
+    crate::lab::until("it is over its share", async || {
+        lab.json("show 2").await["overrun_mib"] == 14_000
+    })
+    .await;
 
-    lab.write("go", "");
+    lab.write("fail", "");
 
     let job = admin.wait(victim, "completed").await;
     let message = job["diagnosis"]["message"].as_str().unwrap();

@@ -121,7 +121,7 @@ async fn an_output_can_be_fetched_while_its_job_runs_and_after_its_host_is_gone(
     );
     lab.cli("download 2 --out early").await.failed(1, "early is not empty");
     lab.ok("download 2 --out early --force").await;
-    lab.cli("download 2-3 --out both").await.failed(1, "job 3 has left nothing");
+    lab.cli("download 2-3 --out both").await.failed(1, "1 job left no results (3)");
     assert_eq!(shell(&lab, "cat early/score both/job-2/score; ls both").await, "1\n1\njob-2\n");
 }
 

@@ -215,6 +215,6 @@ async fn the_command_lines_waits_ride_out_a_restart_and_tell_a_timeout_from_a_fa
     let ended = join_all(waits.map(|wait| wait.ended())).await;
     let ended: Vec<_> = ended.iter().map(|ran| (ran.status, ran.stdout.as_str())).collect();
     let summary = "2-3: 1 succeeded and 1 failed; the first that did not succeed is job 3 (2_2)\n  1 x exit: exited with status 1\n    index: 2\n    \
-        advice: No known error ends its log, so read that. To run it again: `accelbus rerun 2_2`.\n";
+        advice: The cause is not a known one, so read its log. To run it again: `accelbus rerun 2_2`.\n";
     assert_eq!(ended, [(1, summary), (0, "2 succeeded: exited with status 0\n"), (0, "b\n")]);
 }

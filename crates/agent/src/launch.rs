@@ -228,14 +228,14 @@ impl Launcher {
             gpu_count: start.gpus.len() as u64,
             folder: of_attempt(AttemptFile::Launchers),
         });
-        // In the other cases, the output folder has results, mounts or companions from the start.
+        // Later attempts, containers, uploads and nodes put files in or beside the output folder, so they cannot reuse one.
         let has_plain_folders = start.log_offsets.is_none()
             && !is_contained
             && process.upload.is_none()
             && node.is_none();
         let folder_reuse = start.job.array.filter(|_| has_plain_folders).map(|array| FolderReuse {
             array: array.membership.id,
-            spare: of_attempt(AttemptFile::Spare),
+            parked_at: of_attempt(AttemptFile::Reusable),
         });
         let mut launch = Launch {
             id,

@@ -51,7 +51,7 @@ pub struct AgentFlags {
     /// The cores to offer [default: all]
     #[arg(long, env = "ACCELBUS_CPUS", value_name = "N", value_parser = typed::amount, allow_negative_numbers = true)]
     pub cpus: Option<f64>,
-    /// The cores that jobs without cards leave for each free GPU, with the same part of the RAM [remembered; default: 4, or less so that half of the host stays open to them]
+    /// The cores that are kept for each free GPU, with a matching part of the RAM [remembered; default: 4, and at most half of the host in all]
     #[arg(long, env = "ACCELBUS_CORES_PER_GPU", value_name = "N", value_parser = cores, allow_negative_numbers = true)]
     pub cores_per_gpu: Option<f64>,
     /// The RAM to offer, such as 64G [default: all]

@@ -8,7 +8,7 @@ use nix::net::if_::InterfaceFlags;
 
 #[derive(Default, clap::Args)]
 pub struct ListenFlags {
-    /// Serve other machines, over TLS: 0.0.0.0 or one address of this machine, and perhaps :PORT
+    /// Serve other machines, over TLS: 0.0.0.0 or one address of this machine, optionally with :PORT
     #[arg(long, env = "ACCELBUS_LISTEN", value_name = "ADDR", value_parser = address)]
     listen: Option<(IpAddr, Option<u16>)>,
     /// More names or addresses for the certificate; new credentials carry the first [default: this machine's first address]

@@ -40,7 +40,7 @@ const ACCOUNTS: &str = "accounts";
 pub(crate) const JETSTREAM: &str = "jetstream";
 /// Where the streams are while it is found out which of them keep the server from starting.
 const SUSPECTS: &str = "jetstream.suspect";
-/// Where a queue stays that the server cannot read. Its submits are nowhere else, so only an admin deletes it.
+/// Where an unreadable queue is moved. It holds the only copy of its submits, so only an admin deletes it.
 const DAMAGED: &str = "jetstream.damaged";
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);

@@ -100,7 +100,8 @@ impl UsageTotals {
                 self.0.entry(account).or_default().add(times);
             };
             for card in &cards {
-                let held = f64::from(card.held());
+                let held = placement
+                    .mean_share_of(card, std::time::Duration::from_millis((end - start) as u64));
                 add(
                     model_of(card),
                     Times {

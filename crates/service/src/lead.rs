@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{self, Instant};
 use uuid::Uuid;
 
-use crate::beat::next_beat;
+use crate::ticks::sleep_until_tick;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -111,7 +111,7 @@ where
         let order = std::sync::atomic::Ordering::Relaxed;
         let checking = async {
             loop {
-                next_beat(CHECK_EVERY).await;
+                sleep_until_tick(CHECK_EVERY).await;
                 match time::timeout(CHECK_TIMEOUT, is_leading()).await.ok().flatten() {
                     Some(false) => return,
                     answer => is_well.store(answer.is_some(), order),

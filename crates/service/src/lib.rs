@@ -3,7 +3,6 @@
 //! A service registers a [`Server`], adds a handler for each of its operations, and starts it. That
 //! gives a [`Service`], which owns the running tasks. The calling side is in [`accelbus_bus`].
 
-pub mod beat;
 pub mod clock;
 pub mod feed;
 pub mod headers;
@@ -15,6 +14,7 @@ pub mod published;
 mod runtime;
 mod server;
 mod service;
+pub mod ticks;
 
 pub use lead::{Leader, Probe, Term, probe, vacancy};
 pub use runtime::Runtime;

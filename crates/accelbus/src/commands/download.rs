@@ -7,12 +7,15 @@ use std::{
 
 use accelbus_bus::user::{DownloadOptions, DownloadReport, Listed};
 use accelbus_deployment::note;
-use accelbus_files::listing::{Kind, Missing, Modified};
+use accelbus_files::{
+    listing::{Kind, Missing, Modified},
+    nodes::Search,
+};
 use accelbus_protocol::{
     Error, ErrorCode, Timestamp,
     api::tracker::ListRequest,
     job::JobId,
-    phrase::{bytes, counted},
+    phrase::{bytes, counted, listed},
 };
 use anyhow::ensure;
 use serde_json::{Value, json};
@@ -31,7 +34,7 @@ pub struct Args {
     /// Numbers, ranges such as 7-12, or `last`; and then any paths or patterns to fetch in place of everything, such as _node-1 for that node's files
     #[arg(required = true, value_name = "IDS [PATHS]")]
     words: Vec<String>,
-    /// A path or pattern to fetch, for one that looks like a job's id
+    /// A path or pattern to fetch. Use this flag if it looks like a job's id
     #[arg(long, value_name = "PATH")]
     path: Vec<String>,
     /// The folder for one job's files, or for several jobs' folders [default: job-ID or array-ID]
@@ -61,6 +64,7 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
     let (ids, mut refusals) = (selection.each_job()?, selection.refusals());
     let folders = Folders::of(&selection, out, source, broker).await?;
     let (is_alone, mut done, mut failed) = (ids.len() == 1, Vec::new(), 0);
+    let mut without_results = Vec::new();
     for id in ids {
         // Any other failure of the check is met again by the download, which reports it.
         if let Ok(None) = refusals.skip_if_forbidden(id..=id, broker.check_control(id).await) {
@@ -89,7 +93,9 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
             Err(error) if is_alone || error.code == ErrorCode::Forbidden => {
                 return Err(error.into());
             }
-            // One job of a sweep without results is no reason to leave the others'.
+            // These share one line, so that they do not bury the report of a loss.
+            Err(error) if error == Search::nothing_left(id) => without_results.push(id),
+            // One job's failure is no reason to leave the others' results.
             Err(error) => {
                 let is_of_a_path = error.field.as_deref() == Some("paths");
                 let job = if is_of_a_path { format!("job {id}: ") } else { String::new() };
@@ -102,7 +108,15 @@ pub async fn run(args: Args, broker: &Broker) -> anyhow::Result<()> {
         print::json(&done)?;
     }
     refusals.report()?;
-    ensure!(failed == 0, "{} not downloaded in full", counted(failed, "job"));
+    let mut faults = Vec::new();
+    if !without_results.is_empty() {
+        let (count, ids) = (counted(without_results.len(), "job"), listed(&without_results, "and"));
+        faults.push(format!("{count} left no results ({ids})"));
+    }
+    if failed > 0 {
+        faults.push(format!("{} not downloaded in full", counted(failed, "job")));
+    }
+    ensure!(faults.is_empty(), "{}", faults.join("; "));
     Ok(())
 }
 

@@ -133,7 +133,7 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
     let held: Vec<_> = held.map(|(count, what)| counted(*count, what)).collect();
     if !held.is_empty() {
         note!(
-            "it has {}, which may have run since. Start the services, cancel those that are not to run, and then run `accelbus release`",
+            "the backup has {}, which may have run since it was made. Start the services, cancel those that are not to run, and then run `accelbus release`",
             held.join(" and ")
         );
     }
@@ -149,12 +149,18 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
 fn tell_of_revoked(RestoredUsers { all_voided, revoked }: &RestoredUsers) {
     if *all_voided {
         note!(
-            "nothing here says who was added or revoked after the backup, so every user is now revoked, and the next start writes a new one for `admin`. If you know that nobody was, restore again with --force --keep-users"
+            "nothing here says who was added or revoked after the backup, so every user is now revoked, and the next start writes a new credential for `admin`. If you know that nobody was, restore again with --force --keep-users"
         );
     }
     if !revoked.is_empty() {
-        let who = if *all_voided { "its users" } else { "those added or revoked since" };
-        note!("{who} are revoked. Once the services run, let in each one who is to stay:");
+        let who = if *all_voided {
+            "the backup's users"
+        } else {
+            "users who were added or revoked after the backup"
+        };
+        note!(
+            "{who} are revoked. Once the services run, add them again, and send each their new credential:"
+        );
     }
     for Caller { project, user } in revoked {
         match (project, user) == (&Caller::admin().project, &Caller::admin().user) {

@@ -482,7 +482,7 @@ impl Attempts {
     pub fn on_unanswered(&mut self, report: &Report) {
         let ids = report.attempts.iter().map(|progress| progress.id);
         self.unreported.extend(ids.filter(|id| self.entries.contains_key(id)));
-        // Otherwise the tracker would hear of a success alone, and place a job whose permit was refused.
+        // Returns are repeated, or the tracker would see only the success, and assume that the next permit was used.
         for id in &report.returned {
             self.on_revoke(*id);
         }

@@ -77,7 +77,7 @@ impl Attempts {
         let was_returned = self.permits.unreported.contains(&id)
             || self.permits.returned_in.get(&id).is_some_and(|number| after_report < *number);
         if was_returned || after_report < self.floor || self.closed.contains(&id) {
-            // It may be a new permit for the same attempt, which the tracker then waits for.
+            // It is returned and not dropped: if it is a new permit, the tracker is waiting for an answer.
             return self.permits.give_back(id);
         }
         self.permits.held.insert(id, Permit { start, follows, expires_at: now + PERMIT_LIFETIME });

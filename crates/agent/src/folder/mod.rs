@@ -102,7 +102,7 @@ pub(crate) enum AttemptFile {
     /// The folder with the files that launchers need on a job's node.
     Launchers,
     /// Its output folder, if it has left that empty and the next job of its array is to get it.
-    Spare,
+    Reusable,
 }
 
 impl AttemptFile {
@@ -113,7 +113,7 @@ impl AttemptFile {
         Self::Scratch,
         Self::Slurm,
         Self::Launchers,
-        Self::Spare,
+        Self::Reusable,
     ];
 
     pub fn extension(self) -> &'static str {
@@ -124,7 +124,7 @@ impl AttemptFile {
             Self::Scratch => "scratch",
             Self::Slurm => "slurm",
             Self::Launchers => "launchers",
-            Self::Spare => "spare",
+            Self::Reusable => "reusable",
         }
     }
 

@@ -20,7 +20,7 @@ use accelbus_protocol::{
 };
 use rustix::fs::{Mode, OFlags};
 
-use super::{limits, results::ResultFolders, spare_folders::SpareFolders, wire::Launch};
+use super::{limits, results::ResultFolders, reusable_folders::ReusableFolders, wire::Launch};
 use crate::{
     folder::places::ignore_if_missing,
     system::{
@@ -41,14 +41,14 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn make(launch: &Launch, spares: &mut SpareFolders) -> Result<Self, Ending> {
+    pub fn make(launch: &Launch, reusable: &mut ReusableFolders) -> Result<Self, Ending> {
         let account = launch.account.as_ref();
         let folders = ResultFolders::new(&launch.output, launch.upload.is_some());
         if !launch.is_first_start {
             // An earlier keeper may have been killed before it could do this.
             let _ = folders.mend();
         }
-        spares.move_to(&launch.output, launch);
+        reusable.move_to(&launch.output, launch);
         make_folder(&launch.output, account).map_err(bad_host("make the output folder"))?;
         let files = Self {
             folders,

@@ -38,6 +38,7 @@ use super::{
     nodes::Node,
     output::Output,
     private_folder::PrivateFolder,
+    reusable_folders::ReusableFolders,
     session_listener::SessionConnection,
     sessions::{self, Sessions},
     shells::{self, TmuxFolder},
@@ -45,7 +46,6 @@ use super::{
     silence::Silence,
     slurm::SlurmFolder,
     socket::Socket,
-    spare_folders::SpareFolders,
     spawn::{Streams, find_program, spawn},
     transcript::Transcript,
     wire::{KeeperId, Launch, Request, SessionRequest},
@@ -117,9 +117,10 @@ impl Job {
         files: Files,
         node: Option<Node>,
         cgroups: &mut Cgroups,
-        spares: &mut SpareFolders,
+        reusable: &mut ReusableFolders,
     ) -> Result<Self, Ending> {
-        let scratch = launch.scratch.clone().map(|path| PrivateFolder::make(path, &launch, spares));
+        let scratch =
+            launch.scratch.clone().map(|path| PrivateFolder::make(path, &launch, reusable));
         let scratch = scratch.transpose().map_err(bad_host("make the job's scratch folder"))?;
         let slurm = SlurmFolder::make(&mut launch)?;
         let deadline = Deadline::start(&mut launch);
@@ -571,7 +572,7 @@ impl Job {
         false
     }
 
-    pub async fn finish(mut self, spares: &mut SpareFolders) -> Ending {
+    pub async fn finish(mut self, reusable: &mut ReusableFolders) -> Ending {
         // Other nodes must find its port closed from now on, and not wait for it to answer.
         self.node = None;
         let tails =
@@ -610,7 +611,7 @@ impl Job {
             Some(container) => container.finish(exit).await,
             None => Ending::Exited(exit.into()),
         };
-        spares.take_from(&self.launch, self.scratch.take(), self.meter.start.elapsed());
+        reusable.take_from(&self.launch, self.scratch.take(), self.meter.start.elapsed());
         let results = self.files.finish();
         if let Ending::Exited(exit) = &mut ending {
             exit.output = results.is_some().then(|| self.files.output().to_string_lossy().into());

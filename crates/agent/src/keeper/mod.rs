@@ -20,6 +20,7 @@ mod nodes;
 mod output;
 mod private_folder;
 pub(crate) mod results;
+mod reusable_folders;
 mod session_listener;
 mod sessions;
 mod shells;
@@ -27,7 +28,6 @@ mod signals;
 mod silence;
 mod slurm;
 mod socket;
-mod spare_folders;
 mod spawn;
 mod transcript;
 pub(crate) mod wire;
@@ -45,8 +45,8 @@ use accelbus_protocol::api::agent::{Ending, Progress, SessionStart};
 use accelbus_service::clock::{Clock, moved};
 use files::Files;
 use job::Job;
+use reusable_folders::{REUSE_TIMEOUT, ReusableFolders};
 use session_listener::SessionListener;
-use spare_folders::{SPARE_LIFETIME, SpareFolders};
 use tokio::{
     net::{UnixListener, UnixStream},
     signal::unix::{Signal, SignalKind, signal},
@@ -94,7 +94,7 @@ struct Keeper {
     agent: Option<Channel>,
     children: Signal,
     cgroups: Cgroups,
-    spares: SpareFolders,
+    reusable: ReusableFolders,
     /// A fence could not be set up, so it takes no other job. The agent starts a new keeper.
     is_spent: bool,
 }
@@ -138,7 +138,7 @@ impl Keeper {
                 is_attended: false,
             },
             cgroups,
-            spares: SpareFolders::default(),
+            reusable: ReusableFolders::default(),
             is_spent: false,
         })
     }
@@ -155,7 +155,7 @@ impl Keeper {
                         None => break,
                     },
                     Some((_, connection)) = self.session_listener.next() => connection.answer(&Ok(SessionStart::NotRunning)),
-                    () = time::sleep(SPARE_LIFETIME), if !self.spares.is_empty() => self.spares.clear(),
+                    () = time::sleep(REUSE_TIMEOUT), if !self.reusable.is_empty() => self.reusable.clear(),
                 }
             }
         }
@@ -202,7 +202,7 @@ impl Keeper {
         if launch.node.is_some() {
             nodes::remove_old_links(&launch);
         }
-        let files = Files::make(&launch, &mut self.spares)?;
+        let files = Files::make(&launch, &mut self.reusable)?;
         let mut early =
             Vec::from_iter(launch.notice.take().map(|text| Request::Tell(launch.id, text)));
         let node = match launch.node.clone() {
@@ -220,7 +220,7 @@ impl Keeper {
             }
         }
         let mut job =
-            Job::start(self.id, launch, files, node, &mut self.cgroups, &mut self.spares)?;
+            Job::start(self.id, launch, files, node, &mut self.cgroups, &mut self.reusable)?;
         for request in early {
             job.on_request(request);
         }
@@ -233,10 +233,10 @@ impl Keeper {
             let has_agent = self.agent.is_some();
             tokio::select! {
                 _ = self.children.recv() => if job.reap() {
-                    return job.finish(&mut self.spares).await;
+                    return job.finish(&mut self.reusable).await;
                 },
                 may_be_over = job.tend() => if may_be_over && job.reap() {
-                    return job.finish(&mut self.spares).await;
+                    return job.finish(&mut self.reusable).await;
                 },
                 () = time::sleep_until(announce_at.unwrap_or_else(Instant::now)), if announce_at.is_some() => {
                     announce_at = None;

@@ -20,7 +20,7 @@ use accelbus_protocol::{
 use super::{
     container,
     private_folder::PrivateFolder,
-    spare_folders::SpareFolders,
+    reusable_folders::ReusableFolders,
     wire::{self, Launch},
 };
 use crate::environment::slurm::{add_node_list, fallback_function};
@@ -47,7 +47,7 @@ impl SlurmFolder {
             return Ok(None);
         };
         add_node_list(&mut launch.process.env, &mut allocation.nodes, launch.container.is_some());
-        let folder = PrivateFolder::make(path.clone(), launch, &mut SpareFolders::default())
+        let folder = PrivateFolder::make(path.clone(), launch, &mut ReusableFolders::default())
             .map_err(bad_host("make the folder for Slurm's files"))?;
         let [refusals, stopping, warning] = launch.as_the_job(|| {
             fill(&path, launch, &allocation).map_err(bad_host("write Slurm's files"))

@@ -172,7 +172,7 @@ pub struct Launch {
 pub struct FolderReuse {
     pub array: JobId,
     /// Where this job's output folder waits for the next job.
-    pub spare: PathBuf,
+    pub parked_at: PathBuf,
 }
 
 /// What a keeper needs to run one node of a job.

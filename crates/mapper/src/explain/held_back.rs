@@ -59,7 +59,7 @@ pub fn explain_held_back(view: &View, job: &Job, now: Timestamp) -> Option<Expla
         }
         WaitsFor::Release => {
             let reason = format!(
-                "Job {id} is held, either since its user was revoked, or since a restore, as it may have run after the backup was made. An admin lets it go on with `accelbus release`, once `accelbus user list` shows its user as active."
+                "Job {id} is held because its user was revoked, or because a backup was restored and it may have run since. An admin lets it go on with `accelbus release`, once `accelbus user list` shows its user as active."
             );
             (Cause::Release, vec![reason])
         }

@@ -192,13 +192,10 @@ pub async fn blocks_after(reader: &Reader, after: &str) -> Result<Vec<String>, D
     query.select_only().column(block).distinct().into_tuple().all(reader).await
 }
 
-/// Notes that the store lacks the files of all whole results, so that no host's copy counts as spare beside them.
-pub fn mark_results_missing(writes: &mut Writes) {
-    let whole = Entity::update_many()
-        .filter(Column::Kind.eq(SetKind::Results))
-        .filter(Column::Completeness.eq(Completeness::Whole));
-    let missing = Expr::value(Completeness::MissingFiles.to_value());
-    writes.add(whole.col_expr(Column::Completeness, missing));
+/// A page of the whole sets of results, after the one with the id `after`.
+pub async fn whole_results_after(reader: &Reader, after: &str) -> Result<Vec<FileSet>, DbErr> {
+    let query = kept(SetKind::Results).filter(Column::Completeness.eq(Completeness::Whole));
+    query.filter(Column::Id.gt(after)).order_by_asc(Column::Id).limit(PAGE_LENGTH).all(reader).await
 }
 
 /// Deletes the saved logs of jobs that are being forgotten.

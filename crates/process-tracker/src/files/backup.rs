@@ -7,6 +7,7 @@ use std::{
 };
 
 use accelbus_files::{
+    Hash,
     archive::Packer,
     folder::Scan,
     listing::Kind,
@@ -19,7 +20,10 @@ use accelbus_protocol::{
 use accelbus_store::{Database, Location, ServiceError};
 
 use super::{MARKER, open_store};
-use crate::db::{self, file_sets};
+use crate::db::{
+    self,
+    file_sets::{self, Completeness},
+};
 
 /// The folder in a backup that holds the store's blocks.
 const FOLDER: &str = "files";
@@ -103,11 +107,9 @@ pub async fn restore_files(
     let Ok(projects) = fs::read_dir(&folder) else {
         let lacks_them = needs_files && store.has(vec![MARKER.into()]).result().await? != [true];
         if lacks_them {
-            let mut writes = records.writes();
-            file_sets::mark_results_missing(&mut writes);
-            records.commit(writes).await?;
             store.put_anyway(MARKER.into(), Vec::new()).result().await?;
         }
+        mark_missing_results(&records, &store).await?;
         records.close().await?;
         return Ok(!lacks_them);
     };
@@ -131,4 +133,27 @@ pub async fn restore_files(
     }
     store.put_anyway(MARKER.into(), Vec::new()).result().await?;
     Ok(true)
+}
+
+/// Marks the saved results that the store lacks, so that the hosts' copies of them count as the last.
+async fn mark_missing_results(records: &Database, store: &Store) -> Result<(), ServiceError> {
+    let mut after = String::new();
+    while let sets @ [.., last] =
+        &file_sets::whole_results_after(records.reader(), &after).await?[..]
+    {
+        let mut manifests = Vec::new();
+        for set in sets {
+            let hash = Hash::from_hex(&set.manifest).map_err(Error::internal)?;
+            manifests.push(store::key(&set.owner()?, hash));
+        }
+        let mut writes = records.writes();
+        for (set, is_there) in sets.iter().zip(store.has(manifests).result().await?) {
+            if !is_there {
+                set.set_completeness(&mut writes, Completeness::MissingFiles);
+            }
+        }
+        records.commit(writes).await?;
+        after.clone_from(&last.id);
+    }
+    Ok(())
 }

@@ -6,7 +6,7 @@ use accelbus_protocol::{
     Caller, Error, ErrorCode, HostName,
     api::host_files::{Discard, Nodes},
     job::AttemptId,
-    results::ResultsNews,
+    results::{NodeId, ResultsNews},
 };
 use accelbus_store::unavailable;
 use tokio::{sync::Semaphore, task::JoinSet, time};
@@ -156,14 +156,8 @@ impl Files {
         let _lock = self.host_locks.take(host).await;
         let _deciding = self.decisions.lock().await;
         let (id, Caller { project, user }) = identify(row)?;
-        let mut copies = self.copies(id).await?;
-        copies.is_unfinished = false;
         let copy = KnownCopy::OnHost(host.clone(), row.clone());
-        let mut is_lost = !copy.is_empty() && !copies.is_continued(&copy);
-        for other in copies.backing(&copy) {
-            // Another host may only be offline, but the store has either kept its copy or lost it.
-            is_lost = is_lost && other.host().is_none() && !self.exists(id, other).await?;
-        }
+        let is_lost = !copy.is_empty() && !self.is_survived(id, &copy).await?;
         let gone_reason = is_lost.then(|| format!("{host} went before they were all saved"));
         if let Some(gone_reason) = &gone_reason {
             let whose = if id.node > 0 { format!("node {}'s ", id.node) } else { String::new() };
@@ -177,6 +171,25 @@ impl Files {
             .await?;
         }
         self.commit(|writes| row.set_gone(writes, None, gone_reason)).await
+    }
+
+    /// Whether the files of a copy that is gone are still somewhere else.
+    async fn is_survived(&self, id: NodeId, gone: &KnownCopy) -> Result<bool, Error> {
+        for copy in self.copies(id).await?.with_files() {
+            // Opening a set brings its record up to date, as after a lost store has been copied back.
+            if let KnownCopy::InStore(set) = copy {
+                let _ = self.open_set(set).await;
+            }
+        }
+        let mut copies = self.copies(id).await?;
+        copies.is_unfinished = false;
+        for other in copies.backing(gone) {
+            // Another host is not asked, since it may only be offline.
+            if other.host().is_some() || self.exists(id, other).await? {
+                return Ok(true);
+            }
+        }
+        Ok(copies.is_continued(gone))
     }
 }
 

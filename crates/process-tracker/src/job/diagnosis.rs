@@ -83,7 +83,7 @@ fn remedy(code: DiagnosisCode, has_flags: bool) -> &'static str {
         (TimeLimit, true) => "Give it more time",
         (TimeLimit, false) => "If it saves checkpoints, --continue lets it run past its limit",
         (Exception, _) => "Its log has the details",
-        (Exit | Signal | Unknown, _) => "No known error ends its log, so read that",
+        (Exit | Signal | Unknown, _) => "The cause is not a known one, so read its log",
         (Stalled, _) => {
             "Its log shows where it hung. If it is only quiet, raise its --stall-timeout"
         }
@@ -170,7 +170,8 @@ impl JobRecord {
             }
         }
         if command.is_some() && code == DiagnosisCode::TimeLimit && self.history.output.is_some() {
-            caveats += " A rerun starts with an empty output folder. With --continue, a job keeps its checkpoints past its limit.";
+            caveats +=
+                " A rerun starts with an empty output folder, so download its checkpoints first.";
         }
         Some(Diagnosis {
             code,

@@ -1,5 +1,7 @@
 //! Where a job stands: in the queue, on its hosts, or complete.
 
+use std::time::Duration;
+
 use accelbus_protocol::{
     HostName, Timestamp,
     amount::Mebibytes,
@@ -168,8 +170,6 @@ pub enum StopReason {
     Preempted,
     Idle,
     Stalled,
-    /// It has taken memory of a shared card that belongs to other jobs.
-    Overrun,
     /// The job or a person has asked for it to be queued again.
     Requeued,
     /// Too many jobs of its array have failed.
@@ -197,6 +197,9 @@ pub struct Placement {
     pub is_unreachable: bool,
     /// The most of its card's memory that it was seen to use, if that is more than the share that it asked for.
     pub overrun: Option<Mebibytes>,
+    /// If its share has grown, the GPU time that the present share would have had beyond the earlier ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unheld_gpu_time: Option<Duration>,
     /// It has neither printed nor reported progress within the job's stall timeout.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_quiet: bool,
@@ -266,6 +269,24 @@ impl Placement {
     /// How many cards its `gpus` come to.
     pub fn gpus_held(&self) -> Share {
         self.gpus.iter().map(GivenAccelerator::held).sum()
+    }
+
+    /// Replaces its part of a card with a larger one.
+    pub fn grow_share(&mut self, grown: GivenAccelerator, now: Timestamp) {
+        let so_far = now.duration_since(self.started_at().unwrap_or(now));
+        let so_far = Duration::try_from(so_far).unwrap_or_default();
+        let added = f64::from(grown.held() - self.gpus_held());
+        *self.unheld_gpu_time.get_or_insert_default() += so_far.mul_f64(added);
+        self.gpus = vec![grown];
+    }
+
+    /// How much of this card it has held on average, over a run of this length.
+    pub fn mean_share_of(&self, card: &GivenAccelerator, ran_for: Duration) -> f64 {
+        let is_first = self.gpus.first().is_some_and(|first| first.uuid == card.uuid);
+        let unheld = self.unheld_gpu_time.filter(|_| is_first).unwrap_or_default();
+        // The host's clock times the run, and the tracker's the growth, so the two may disagree.
+        (f64::from(card.held()) - unheld.div_duration_f64(ran_for.max(Duration::from_millis(1))))
+            .max(0.0)
     }
 
     pub fn started_at(&self) -> Option<Timestamp> {

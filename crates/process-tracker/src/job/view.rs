@@ -131,7 +131,6 @@ impl JobRecord {
                 StopReason::Preempted => Some(EndCause::Preempted),
                 StopReason::Idle => Some(EndCause::Idle),
                 StopReason::Stalled => Some(EndCause::Stalled),
-                StopReason::Overrun => Some(EndCause::OutOfMemory),
                 StopReason::Requeued => Some(EndCause::Requeued),
                 StopReason::NodeEnded(cause) => Some(cause),
             }),

@@ -132,6 +132,7 @@ impl Tracker {
             state: PlacementState::Ordered,
             is_unreachable: false,
             overrun: None,
+            unheld_gpu_time: None,
             is_quiet: false,
         })
     }

@@ -5,15 +5,15 @@ use std::time::Duration;
 use accelbus_placement::UnschedulableReason;
 use accelbus_protocol::{
     amount::Mebibytes,
-    api::agent::{Exit, StopCause},
+    api::agent::Exit,
     diagnosis::{DiagnosisCode, LogClue},
     job::{EndCause, Needs},
     phrase::span,
     resources::Resources,
 };
 
-use super::{Tracker, overrun::overrun_message, verdict::meaning_of};
-use crate::job::{Findings, JobRecord, Placement, StopReason, Verdict, code_of};
+use super::{Tracker, verdict::meaning_of};
+use crate::job::{Findings, JobRecord, Placement, Verdict, code_of};
 
 const SIGNALLED: i32 = 128;
 const KILL: i32 = 9;
@@ -49,10 +49,6 @@ impl<'a> Cause<'a> {
     /// `exit` is that of the job's only node, or of the one that failed first.
     pub fn of(job: &'a JobRecord, verdict: &Verdict, exit: &'a Exit) -> Option<Self> {
         let placement = job.attempt()?.decisive();
-        if was_stopped_for_overrun(job, exit) {
-            let placement = job.placements().max_by_key(|it| it.overrun)?;
-            return Some(Self { code: DiagnosisCode::GpuOutOfMemory, clue: None, placement, exit });
-        }
         if !matches!(verdict.cause, EndCause::Exit | EndCause::Signal | EndCause::OutOfMemory) {
             return Some(Self { code: code_of(verdict.cause), clue: None, placement, exit });
         }
@@ -65,10 +61,6 @@ impl<'a> Cause<'a> {
         let better = others.filter(|_| first.is_secondary()).find(|other| !other.is_secondary());
         Some(better.unwrap_or(first))
     }
-}
-
-fn was_stopped_for_overrun(job: &JobRecord, exit: &Exit) -> bool {
-    job.stopping() == Some(StopReason::Overrun) && exit.stopped == Some(StopCause::Ordered)
 }
 
 /// A shell exits with 128 plus the number of the signal that has killed its last command.
@@ -89,10 +81,6 @@ impl Tracker {
             Err(limit) => circumstances.push(limit),
         };
         match cause.code {
-            DiagnosisCode::GpuOutOfMemory if was_stopped_for_overrun(job, cause.exit) => {
-                circumstances.push(overrun_message(job));
-                try_to_grow(&mut circumstances);
-            }
             DiagnosisCode::GpuOutOfMemory => {
                 circumstances.extend(self.gpu_memory_in_words(cause.placement));
                 match self.crowding(job, cause.placement) {

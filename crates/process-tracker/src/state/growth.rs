@@ -59,7 +59,14 @@ impl Tracker {
         };
         Ok(match (2.0 * f64::from(share), old.gpu_slice_gb) {
             (1.0.., _) => whole(size),
-            (_, Some(gb)) => Resources { gpu_slice_gb: Some(2.0 * gb), ..old.clone() },
+            (_, Some(gb)) => {
+                // Its share may have grown while it ran.
+                let grown = cause.placement.unheld_gpu_time.and(given.memory_mib);
+                Resources {
+                    gpu_slice_gb: Some(2.0 * grown.map_or(gb, Mebibytes::as_gb)),
+                    ..old.clone()
+                }
+            }
             // The same fraction of a smaller card would be no more memory.
             (fraction, None) => Resources { gpu_fraction: Some(fraction), ..whole(size) },
         })

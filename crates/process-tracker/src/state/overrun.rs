@@ -1,7 +1,9 @@
-//! Keeps a job that has part of a card out of its neighbours' memory.
+//! Keeps new jobs out of the GPU memory that a job has taken beyond its share.
 //!
-//! No driver enforces a share, so the tracker acts on what the agent sees. If the card has room, the job's share grows
-//! to what it uses, and no other job is placed in that memory. If the card has no room, the job is stopped.
+//! No driver enforces a share, so the tracker acts on what the agent sees. The job is warned, and its share grows to what
+//! it uses, as far as the card has room. It may so pass a quota, which then holds back its user's other jobs.
+//!
+//! The job is never stopped for this. The agent cannot always tell whose a process is, and a wrong guess must lose no work.
 
 use accelbus_protocol::{
     HostName,
@@ -11,69 +13,61 @@ use accelbus_protocol::{
 };
 
 use super::Tracker;
-use crate::job::{JobRecord, StopReason};
+use crate::job::Placement;
 
 /// A share grows in steps of this part of its card, so that a job causes few events however slowly it grows.
 const STEPS_PER_CARD: u64 = 20;
-/// No job is stopped for this much. The frameworks' own limits do not count the CUDA context, which takes up to that.
+/// A share does not grow for this much, or two halves would not fit a card: frameworks' limits leave out the CUDA context.
 const CONTEXT_ALLOWANCE: Mebibytes = Mebibytes(1024);
 
 impl Tracker {
     /// Acts on the news that a running job uses this much memory of its card on `host`.
     pub(super) fn check_share(&mut self, id: JobId, host: &HostName, used: Mebibytes) {
         let Some(placement) = self.jobs[&id].placement_on(host) else { return };
-        let (Some(given), most_used) = (placement.gpus.first().cloned(), placement.overrun) else {
+        let Some(given) = placement.gpus.first() else { return };
+        if placement.overrun.or(given.memory_mib).is_none_or(|most| used <= most) {
             return;
-        };
-        let note = |job: &mut JobRecord| {
-            job.change_placement(host, |it| it.overrun = most_used.max(Some(used)))
-        };
-        if most_used.is_some_and(|most| used > most) {
-            self.amend(id, note);
         }
-        let Some(held) = given.memory_mib.filter(|held| used > *held) else { return };
-        let grown = self.with_room_for(&given, host, used).unwrap_or_else(|| given.clone());
-        let has_grown = grown.held() > given.held();
-        let is_too_much =
-            grown.memory_mib.is_some_and(|size| used.0 > size.0 + CONTEXT_ALLOWANCE.0);
+        let (grown, now) = (self.with_grown_share(given, host, used), self.now);
+        let size = given.memory_mib.unwrap_or_default();
         let mut notice =
-            format!("it uses {} MB of its card, and its share is {} MB", used.0, held.0);
-
-        if has_grown || most_used.is_none() {
-            if has_grown {
-                notice += &format!(", so it now holds {} of the card", grown.held());
+            format!("it uses {} MB of its card, and its share is {} MB", used.0, size.0);
+        if let Some(grown) = &grown {
+            notice += &format!(", so it now holds {} of the card", grown.held());
+        }
+        let is_news = placement.overrun.is_none() || grown.is_some();
+        let record = |placement: &mut Placement| {
+            placement.overrun = Some(used);
+            if let Some(grown) = grown {
+                placement.grow_share(grown, now);
             }
-            self.tell(id, &notice);
-            self.update(id, "overrun", |job| {
-                note(job);
-                job.change_placement(host, |it| it.gpus[0] = grown);
-                job.notice = Some(notice);
-            });
+        };
+        if !is_news {
+            return self.amend(id, |job| job.change_placement(host, record));
         }
-        if is_too_much {
-            self.stop(id, StopReason::Overrun, Some(overrun_message(&self.jobs[&id])));
-        }
+        self.tell(id, &notice);
+        self.update(id, "overrun", |job| {
+            job.change_placement(host, record);
+            job.notice = Some(notice);
+        });
     }
 
-    /// The card with a share that covers `used`, or else with all that the other jobs leave of it.
-    fn with_room_for(
+    /// Returns `given` with its share enlarged to cover `used`, as far as the card has room. `None` if it does not grow.
+    fn with_grown_share(
         &self,
         given: &GivenAccelerator,
         host: &HostName,
         used: Mebibytes,
     ) -> Option<GivenAccelerator> {
+        given.memory_mib.filter(|size| used.0 > size.0 + CONTEXT_ALLOWANCE.0)?;
         let card = self.fleet.accelerator(given.uuid)?;
         let size = card.device.memory_mib.or(card.device.advertised_memory())?;
         let step = size.0.div_ceil(STEPS_PER_CARD).max(1);
-        let wanted = Share::of(Mebibytes(used.0.next_multiple_of(step)), size);
+        let wanted = Share::of(Mebibytes(used.0.checked_next_multiple_of(step)?), size);
         let room = given.held() + (Share::WHOLE - self.allocated_share(card));
         let GivenAccelerator { share, memory_mib, .. } =
             GivenAccelerator::part_of(card, host, wanted.min(room));
         Some(GivenAccelerator { share, memory_mib, ..given.clone() })
+            .filter(|grown| grown.held() > given.held())
     }
-}
-
-pub fn overrun_message(job: &JobRecord) -> String {
-    let used = job.placements().filter_map(|it| it.overrun).max().unwrap_or_default();
-    format!("stopped, since it took {used} of its card, and part of that belongs to other jobs")
 }

@@ -4,7 +4,7 @@
 //! stays queued for clients, and takes nothing of its host, until the attempt before it has succeeded.
 //!
 //! The host may use a permit at any moment. So until the host has returned it, the job is neither placed elsewhere nor
-//! completed. Whoever cannot wait for that *takes the permit up*, which makes the job an attempt on that host.
+//! completed. Code that cannot wait, such as a cancel, *takes the permit up*: it converts it into an attempt on that host.
 //! Whatever voids the prefetched jobs also revokes the permits, so fair share, priorities and quotas still hold.
 
 use std::time::Duration;
@@ -24,12 +24,11 @@ use uuid::Uuid;
 use super::{Target, Tracker};
 use crate::job::{Attempt, JobRecord, Permit, Phase, Placement, PlacementState};
 
-/// How many permits a place gets after a job that has run for less than each time. If the host crashes, nobody knows
-/// which permits it has used, and their jobs are lost. So a chain only covers the two commits that may pass before it is
-/// extended, and longer jobs, for which that wait is negligible, get none.
+/// Pairs of a run time, and the permits that a place gets after a job that was shorter. A host's crash loses every job
+/// that has a permit there, so a chain is only long enough to bridge two commits.
 const CHAIN_LENGTHS: [(Duration, usize); 2] =
     [(Duration::from_millis(50), 3), (Duration::from_millis(500), 1)];
-/// Permits are for prefetched jobs, and must leave some of those for other places.
+/// The most permits at once, so that some prefetched jobs remain for other free places.
 const MOST_PERMITS: usize = 32;
 
 /// What is known of a permit only while the tracker runs.
@@ -104,7 +103,7 @@ impl Tracker {
         chain
     }
 
-    /// Finds the jobs of `array` with which to fill up a chain, of which the first job is about to take this free place.
+    /// Finds the jobs of `array` that can extend `chain`. The chain's first job is about to take this free place.
     pub(super) fn candidates(
         &self,
         array: FastArray,
@@ -144,7 +143,7 @@ impl Tracker {
     pub(super) fn grant_permits(&mut self, mut last: JobId, candidates: Vec<Candidate>) {
         for Candidate { id, placement } in candidates {
             let follows = self.jobs[&last].attempt_id();
-            // The last job may have had an earlier permit, and the one that followed that may still be out.
+            // A permit from an earlier chain may still follow this attempt, and only one may.
             let is_followed = self.permits().any(|(_, permit)| permit.follows == follows);
             // A job that waits for the last one may have the better claim to its cards.
             if is_followed || self.dependencies.is_awaited(Target::Job(last)) {
@@ -194,7 +193,7 @@ impl Tracker {
             if let Some(permit) = job.permit.take() {
                 let mut attempt =
                     Attempt::new(NonEmpty::new(Placement { state, ..permit.placement }));
-                // A change of the job revokes its permit, whose order has the time limit from before.
+                // An update may have revoked the permit, so the current time limit is sent.
                 attempt.has_new_time_limit = status.is_revoked;
                 job.phase = Phase::Placed(attempt.into());
             }
@@ -208,7 +207,7 @@ impl Tracker {
     }
 
     pub(super) fn on_returned_permits(&mut self, host: &HostName, report: &Report) {
-        // The tracker has placed these on the strength of their permits. A list shows what to do about each.
+        // Some returned permits have already become attempts. A list from the host starts or requeues each.
         if report.returned.iter().any(|id| self.is_open_on(host, *id)) {
             self.order(host, Action::List);
         }
@@ -225,7 +224,7 @@ impl Tracker {
         }
     }
 
-    /// Asks for each permit back for whose job `is_chosen` is true, unless that has been done.
+    /// Revokes the permits of the chosen jobs, unless they are revoked already.
     pub(super) fn revoke_permits(&mut self, is_chosen: impl Fn(JobId) -> bool) {
         let mut revoked = Vec::new();
         for (id, status) in &mut self.permits {

@@ -71,7 +71,7 @@ impl Tracker {
         let chain =
             if has_succeeded { self.chain_after(left_by, &host, &cards) } else { Vec::new() };
         let has_room = demand.gpu_count > 0 || self.leaves_room_for_cards(&host, &demand);
-        // They are checked now, while the place is free.
+        // Candidates are checked now, because the check needs the place to be free.
         let mut candidates = match fast_array.filter(|_| has_room) {
             Some(array) => self.candidates(array, &chain, (&host, &cards), &demand),
             None => Vec::new(),

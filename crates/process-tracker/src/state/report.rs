@@ -48,7 +48,7 @@ impl Tracker {
         });
         self.on_returned_permits(name, report);
         for progress in &report.attempts {
-            // The end of the attempt that it follows may come later.
+            // The host has used this permit, and may report the previous job's end only later.
             if self.is_permitted_on(name, progress.id) {
                 self.take_up_permit(progress.id.job);
             }

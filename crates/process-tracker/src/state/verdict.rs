@@ -11,7 +11,6 @@ use accelbus_protocol::{
     phrase::{counted, span},
 };
 
-use super::overrun::overrun_message;
 use crate::job::{JobRecord, Placement, Restart, Stage, StopReason, Verdict};
 
 /// How often a job goes back to the queue because a host could not start it.
@@ -107,9 +106,6 @@ pub fn judge_on(host: &str, observed: &Observed, job: &JobRecord) -> Verdict {
         Observed::MaxFailures => (Cancelled, Cause::Cancel, max_failures_message(job)),
         _ if stop_reason == Some(StopReason::Stalled) => {
             (Failed, Cause::Stalled, stall_message(job))
-        }
-        _ if stop_reason == Some(StopReason::Overrun) => {
-            (Failed, Cause::OutOfMemory, overrun_message(job))
         }
         Observed::Exit(Exit { stopped: Some(StopCause::Lease), .. }) if stop_reason.is_none() => {
             let lease = span(job.spec.restart.lost_after);

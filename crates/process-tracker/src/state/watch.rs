@@ -1,4 +1,4 @@
-//! What follows from an agent's look at its cards: jobs are flagged as idle, and are held to their shares.
+//! What follows from an agent's look at its cards: jobs are flagged as idle, or as over their share.
 
 use std::time::Duration;
 
@@ -17,9 +17,6 @@ impl Tracker {
         if self.is_open_on(host, id) && self.jobs[&id.job].state() == State::Running {
             self.check_share(id.job, host, memory);
             let job = &self.jobs[&id.job];
-            if job.stopping().is_some() {
-                return;
-            }
             // A job is idle only for as long as all of its nodes have been.
             let idle_ms = job.open_placements().map(|it| self.idle_ms(job, &it.host)).min();
             self.check_idleness(id.job, idle_ms.flatten().map(Duration::from_millis));

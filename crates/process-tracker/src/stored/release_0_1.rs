@@ -206,6 +206,7 @@ impl Record {
             },
             is_unreachable: job.unreachable,
             overrun: job.overrun_mib,
+            unheld_gpu_time: None,
             rank: 0,
             is_quiet: false,
         };

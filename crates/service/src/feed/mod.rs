@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::{sync::watch, time};
 use tracing::field::display;
 
-use crate::{beat::next_beat, headers, jetstream::JetStream, metrics::Counters};
+use crate::{headers, jetstream::JetStream, metrics::Counters, ticks::sleep_until_tick};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
 const STREAM_CHECK_INTERVAL: Duration = Duration::from_secs(60);
@@ -60,7 +60,7 @@ pub async fn heartbeat<F: Feed>(bus: Bus, head: watch::Receiver<Cursor>) {
     loop {
         let cursor = head.borrow().to_string();
         bus.publish(F::heartbeat_subject(), cursor.into()).await;
-        next_beat(HEARTBEAT).await;
+        sleep_until_tick(HEARTBEAT).await;
     }
 }
 

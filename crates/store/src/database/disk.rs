@@ -6,7 +6,7 @@ use std::{
 };
 
 use accelbus_protocol::api::tracker::DiskStatus;
-use accelbus_service::beat::next_beat;
+use accelbus_service::ticks::sleep_until_tick;
 use sea_orm::DbErr;
 
 use super::{Database, Location, postgres, reserve::Reserve, sqlite};
@@ -70,7 +70,7 @@ impl Database {
         disk.refill();
         async move {
             loop {
-                next_beat(REFILL_INTERVAL).await;
+                sleep_until_tick(REFILL_INTERVAL).await;
                 disk.refill();
             }
         }

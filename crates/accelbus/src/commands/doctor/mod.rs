@@ -26,7 +26,8 @@ use crate::{
 };
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
-const GET_CGROUPS: &str = "Start the agent as root, or in a login session of systemd's";
+const GET_CGROUPS: &str =
+    "Start the agent as root, or in a login session of systemd's, and without --no-cgroups";
 
 #[derive(clap::Args)]
 pub struct Args {

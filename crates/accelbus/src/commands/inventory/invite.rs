@@ -23,7 +23,7 @@ pub enum Command {
     /// Invite a machine to run jobs
     #[command(after_help = "Example: accelbus invite host")]
     Host {
-        /// Its name as a host; for a known host, the join replaces its credential [default: the machine's own, if no host has that]
+        /// Its name as a host; for a known host, the join replaces its credential [default: the machine's host name, unless that is taken]
         name: Option<HostName>,
         #[command(flatten)]
         terms: Terms,

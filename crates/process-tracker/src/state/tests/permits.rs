@@ -60,7 +60,7 @@ fn a_job_with_a_permit_is_queued_until_the_one_before_it_succeeds() {
 }
 
 #[test]
-fn an_array_whose_jobs_outlast_two_commits_gets_one_permit_for_a_place() {
+fn an_array_whose_jobs_take_50_ms_gets_one_permit_for_each_place() {
     let seen = Lab::new().finish_first_of_a_sweep(json!({}), Duration::from_millis(50));
     assert_eq!(seen, ["2 succeeded", "3 assigned", "start 3.1", "permit 4 after 3"]);
 }

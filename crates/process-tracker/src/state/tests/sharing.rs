@@ -6,7 +6,6 @@ use accelbus_protocol::{
         tracker::{Outsider, Preemption},
     },
     booking::{Booked, CardBooking},
-    diagnosis::DiagnosisCode,
     job::EndCause,
     people::Project,
 };
@@ -179,37 +178,45 @@ fn an_idle_job_is_flagged_once_and_stopped_only_by_policy() {
 }
 
 #[test]
-fn a_job_over_its_share_gets_a_larger_one_and_no_job_is_placed_in_that_memory() {
+fn a_job_is_flagged_once_for_its_cuda_context_and_a_second_half_still_fits() {
+    let mut lab = Lab::new();
+    _ = ["0.5", "0.5"].map(|gpu| lab.queue(gpu));
+    lab.start_on(attempt(2, 1), 0);
+    assert_eq!(lab.watch(None, 7680), NOTHING);
+    let warning = "job 2: it uses 7681 MB of its card, and its share is 7680 MB";
+    assert_eq!(lab.watch(None, 7681), ["2 overrun", warning]);
+    assert_eq!(lab.watch(None, 8704), NOTHING);
+    assert_eq!(lab.assign(attempt(3, 1), &[0]), ["3 assigned", "start 3.1"]);
+
+    // The card has no room for a larger share, and the job goes on.
+    assert_eq!(lab.watch(None, 12_000), NOTHING);
+    assert_eq!(lab.job(2).overrun_mib, Some(Mebibytes(12_000)));
+}
+
+#[test]
+fn a_job_far_over_its_share_gets_a_larger_one_and_no_job_is_placed_in_that_memory() {
     let mut lab = Lab::new();
     _ = ["0.25", "0.5", "0.4"].map(|gpu| lab.queue(gpu));
     lab.start_on(attempt(2, 1), 0);
-    assert_eq!(lab.watch(None, 3840), NOTHING);
-    let notice = "job 2: it uses 3841 MB of its card, and its share is 3840 MB, so it now holds 0.3 of the card";
-    assert_eq!(lab.watch(None, 3841), ["2 overrun", notice]);
-    assert_eq!(lab.watch(None, 4608), NOTHING);
-    assert_eq!(lab.job(2).overrun_mib, Some(Mebibytes(4608)));
-    assert_eq!(lab.watch(None, 9000)[0], "2 overrun");
+    let notice = "job 2: it uses 9000 MB of its card, and its share is 3840 MB, so it now holds 0.6 of the card";
+    assert_eq!(lab.watch(None, 9000), ["2 overrun", notice]);
 
     assert_eq!(lab.assign(attempt(3, 1), &[0]), [HELD]);
     assert_eq!(lab.assign(attempt(4, 1), &[0]), ["4 assigned", "start 4.1"]);
 }
 
 #[test]
-fn a_job_that_takes_a_neighbours_memory_is_stopped_but_not_for_its_cuda_context() {
-    let mut lab = Lab::new();
-    _ = ["0.25", "0.75"].map(|gpu| lab.queue(gpu));
-    _ = [2, 3].map(|job| lab.start_on(attempt(job, 1), 0));
-    let warning = "job 2: it uses 4300 MB of its card, and its share is 3840 MB";
-    assert_eq!(lab.watch(None, 4300), ["2 overrun", warning]);
-    assert_eq!(lab.watch(None, 4864), NOTHING);
+fn a_grown_share_is_charged_only_from_its_growth() {
+    let (mut lab, mut time) = (Lab::new(), UsageTotals::default());
+    lab.now = "2027-03-01T00:00Z".parse().unwrap();
+    lab.queue("0.25");
+    lab.start_on(attempt(2, 1), 0);
+    lab.now = "2027-03-01T08:00Z".parse().unwrap();
+    lab.watch(None, 15_000);
 
-    let notice =
-        "job 2: stopped, since it took 8.8 GB of its card, and part of that belongs to other jobs";
-    assert_eq!(lab.watch(None, 9000), ["2 stopping", notice, "stop 2.1"]);
-    assert_eq!(lab.end(attempt(2, 1), exited(0, Some(StopCause::Ordered))), ["2 failed"]);
-    let diagnosis = lab.job(2).diagnosis.unwrap();
-    assert_eq!(diagnosis.code, DiagnosisCode::GpuOutOfMemory);
-    assert_eq!(diagnosis.command.unwrap(), "accelbus rerun 2 --gpu 16GB:0.5");
+    time.charge(&lab.stored[&JobId::FIRST], "2027-03-01T12:00Z".parse().unwrap(), None);
+
+    assert_eq!(time.rows(&[])[0].gpu_hours, 8.0 * 0.25 + 4.0);
 }
 
 #[test]

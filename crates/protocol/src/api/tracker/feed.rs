@@ -172,7 +172,7 @@ impl Feed for TrackerFeed {
                 ("running", "Its command has started."),
                 (
                     "stopping",
-                    "It was cancelled, preempted, idle, stalled or over its share, or one of its nodes has failed. Its processes are not gone yet.",
+                    "It was cancelled, preempted, idle or stalled, or one of its nodes has failed. Its processes are not gone yet.",
                 ),
                 (
                     "node_ended",

@@ -82,7 +82,7 @@ impl LogChunk {
     pub fn gap(&self, id: JobId, stream: Stream) -> Option<String> {
         let cause = match self.deleted {
             true if self.cleaned => {
-                "its host no longer has the log: it went under --disk-limit, or with the agent's folder, which no backup holds"
+                "its host no longer has the log: it was deleted to stay within --disk-limit, or was lost with the agent's folder, which no backup holds"
             }
             true => "they were over its host's --log-limit",
             false => "its host cannot give them now",

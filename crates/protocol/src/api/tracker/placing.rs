@@ -178,7 +178,7 @@ pub struct Holder {
     /// It is flagged for leaving its cards idle.
     #[serde(default, skip_serializing_if = "is_absent")]
     pub idle: bool,
-    /// It is flagged for using more than its share.
+    /// It is flagged for using more than the share that it asked for.
     #[serde(default, skip_serializing_if = "is_absent")]
     pub overrun: bool,
 }

@@ -10,19 +10,19 @@ use rustix::fs::{Dir, Mode, OFlags};
 
 use super::{private_folder::PrivateFolder, wire::Launch};
 
-/// How long a keeper without a job keeps its spare folders.
-pub const SPARE_LIFETIME: Duration = Duration::from_millis(100);
+/// How long a keeper without a job keeps the folders.
+pub const REUSE_TIMEOUT: Duration = Duration::from_millis(100);
 /// A longer job would gain nothing that could be measured.
 const SHORT_JOB: Duration = Duration::from_millis(100);
 
 /// Dropping it deletes the folders.
 #[derive(Default)]
-pub struct SpareFolders {
+pub struct ReusableFolders {
     array: Option<JobId>,
     folders: Vec<PrivateFolder>,
 }
 
-impl SpareFolders {
+impl ReusableFolders {
     pub fn is_empty(&self) -> bool {
         self.folders.is_empty()
     }
@@ -31,7 +31,7 @@ impl SpareFolders {
         self.folders.clear();
     }
 
-    /// Gives a spare folder this path, if the job may have one. Otherwise, or if that fails, the caller makes a new one.
+    /// Renames a kept folder to `path`, if it came from the same array. The caller creates `path` if it is still missing.
     pub fn move_to(&mut self, path: &Path, launch: &Launch) {
         if launch.folder_reuse.as_ref().map(|reuse| reuse.array) != self.array {
             self.clear();
@@ -41,7 +41,8 @@ impl SpareFolders {
         }
     }
 
-    /// Keeps those of an ended job's two folders that are as it got them. The output folder moves out of the way.
+    /// Keeps an ended job's scratch and output folders if they are still empty and private. The output folder is
+    /// renamed, so that it is not taken for results.
     pub fn take_from(
         &mut self,
         launch: &Launch,
@@ -54,8 +55,8 @@ impl SpareFolders {
         self.array = Some(reuse.array);
         let is_unused = |path: &Path| is_private_and_empty(path, launch.uid()).unwrap_or(false);
         self.folders.extend(scratch.filter(|folder| is_unused(folder.path())));
-        if is_unused(&launch.output) && fs::rename(&launch.output, &reuse.spare).is_ok() {
-            self.folders.push(PrivateFolder::adopt(reuse.spare.clone()));
+        if is_unused(&launch.output) && fs::rename(&launch.output, &reuse.parked_at).is_ok() {
+            self.folders.push(PrivateFolder::adopt(reuse.parked_at.clone()));
         }
     }
 }
@@ -66,5 +67,5 @@ fn is_private_and_empty(path: &Path, uid: u32) -> io::Result<bool> {
     let about = folder.stat()?;
     let is_empty =
         folder.all(|entry| entry.is_ok_and(|it| matches!(it.file_name().to_bytes(), b"." | b"..")));
-    Ok(is_empty && about.st_uid == uid && about.st_mode & 0o777 == 0o700)
+    Ok(is_empty && about.st_uid == uid && about.st_mode & 0o7777 == 0o700)
 }
