@@ -26,19 +26,16 @@ impl Api {
         let state = request.state.unwrap_or(State::Completed).known()?;
         let mut watch = self.waiters.watch(vec![request.id]);
         loop {
-            // A job can be large, so a waiter does not keep one.
-            {
-                let _turn = watch.turn(&caller, deadline).await?;
-                let job = self.record(&caller, request.id).await?.view();
-                if job.has_reached(state) || Instant::now() >= deadline {
-                    let job = Box::pin(self.shown_to(&caller, job)).await?;
-                    return Ok(Waited { timed_out: !job.has_reached(state), job });
-                }
+            let turn = watch.turn(&caller, deadline).await?;
+            // Boxed, here and below, since every open wait would otherwise carry room for a whole job.
+            let answer = Box::pin(self.answer_if_due(&caller, request.id, state, deadline));
+            if let Some(waited) = answer.await? {
+                return Ok(waited);
             }
+            drop(turn);
             loop {
                 match watch.next(deadline).await {
                     Some(News::Changed(job)) if job.has_reached(state) => {
-                        // Boxed, since every open wait would otherwise carry room for a job.
                         let job = Box::pin(self.shown_to(&caller, Arc::unwrap_or_clone(job)));
                         return Ok(Waited { timed_out: false, job: job.await? });
                     }
@@ -47,6 +44,22 @@ impl Api {
                 }
             }
         }
+    }
+
+    /// Reads the job, and answers if it has reached `state` or the deadline has passed.
+    async fn answer_if_due(
+        &self,
+        caller: &Caller,
+        id: JobId,
+        state: State,
+        deadline: Instant,
+    ) -> Result<Option<Waited>, Error> {
+        let job = self.record(caller, id).await?.view();
+        let timed_out = !job.has_reached(state);
+        if timed_out && Instant::now() < deadline {
+            return Ok(None);
+        }
+        Ok(Some(Waited { timed_out, job: self.shown_to(caller, job).await? }))
     }
 
     pub(super) async fn wait_many(
