@@ -39,6 +39,8 @@ use crate::lab::Lab;
 const CARDS: u32 = 8;
 /// A line that makes a pretend command fail.
 const FAIL: &str = "fail";
+/// How long `false` pretends to have run. Jobs that fail at once make the broker avoid their cards.
+const FAILURE_TAKES: Duration = Duration::from_secs(120);
 /// As a real agent does.
 const LIST_EVERY: Duration = Duration::from_secs(3);
 const LOOK_EVERY: Duration = Duration::from_secs(10);
@@ -213,6 +215,10 @@ impl Host {
         };
         let waiting =
             |id, readiness| Some(Progress { readiness: Some(readiness), ..Progress::new(id) });
+        let ran_for = match &action {
+            Action::Start(start) if start.process.command == ["false"] => FAILURE_TAKES,
+            _ => Duration::ZERO,
+        };
         let (id, ending) = match action {
             Action::Start(start) if start.node.is_some() => {
                 let id = self.running.entry(start.id).or_insert(*start).id;
@@ -240,7 +246,7 @@ impl Host {
         let times = if ending.is_some() { &mut of_job.ends } else { &mut of_job.starts };
         // The tracker may repeat an order.
         times.entry(self.number).or_insert_with(Instant::now);
-        Some(Progress { started_at: Some(now()), ending, ..Progress::new(id) })
+        Some(Progress { started_at: Some(now() - ran_for), ending, ..Progress::new(id) })
     }
 
     fn listening(&self) -> Listening {

@@ -67,10 +67,11 @@ pub async fn run() -> bool {
     for (number, visitor) in visitors[1..].iter().cycle().take(OPEN_PAGES).enumerate() {
         let path = match paths[number / members.len()] {
             path if path == running => {
-                let mine = members[number % members.len()]
-                    .call("tracker.list", json!({"state": "running", "limit": 10}))
-                    .await;
-                format!("/jobs/{}", mine["jobs"][number % members.len()]["id"])
+                let member = number % members.len();
+                let user = PROJECTS[member / 2].1[member % 2];
+                let request = json!({"state": "running", "user": user, "limit": 1});
+                let own = members[member].call("tracker.list", request).await;
+                format!("/jobs/{}", own["jobs"][0]["id"])
             }
             path => path.into(),
         };
