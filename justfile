@@ -56,7 +56,7 @@ bench *names:
 soak *seeds:
     scripts/dev soak {{ seeds }}
 
-# Take each of nine safety checks out in turn, and see that the simulation notices
+# Take each of ten safety checks out in turn, and see that the simulation notices
 sabotage:
     scripts/dev sabotage
 
