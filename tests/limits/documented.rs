@@ -96,7 +96,7 @@ fn the_documented_limits_are_the_products() {
         ("The size of one user's open requests to one service", size(OPEN_BYTES_PER_USER)),
         ("The size of all users' open requests to one service", size(OPEN_BYTES)),
         (
-            "How long a wait queues behind its user's other waits before it is first read",
+            "How late a wait may be answered when its user has many waits open",
             format!("{} s past its `timeout_ms`", LATEST_FIRST_READ.as_secs()),
         ),
         ("Connections to the dashboard", count(DASHBOARD_CONNECTIONS)),

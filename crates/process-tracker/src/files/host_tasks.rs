@@ -157,7 +157,7 @@ impl Files {
         let _deciding = self.decisions.lock().await;
         let (id, Caller { project, user }) = identify(row)?;
         let copy = KnownCopy::OnHost(host.clone(), row.clone());
-        let is_lost = !copy.is_empty() && !self.is_survived(id, &copy).await?;
+        let is_lost = !copy.is_empty() && !self.has_another_copy(id, &copy).await?;
         let gone_reason = is_lost.then(|| format!("{host} went before they were all saved"));
         if let Some(gone_reason) = &gone_reason {
             let whose = if id.node > 0 { format!("node {}'s ", id.node) } else { String::new() };
@@ -174,7 +174,7 @@ impl Files {
     }
 
     /// Whether the files of a copy that is gone are still somewhere else.
-    async fn is_survived(&self, id: NodeId, gone: &KnownCopy) -> Result<bool, Error> {
+    async fn has_another_copy(&self, id: NodeId, gone: &KnownCopy) -> Result<bool, Error> {
         for copy in self.copies(id).await?.with_files() {
             // Opening a set brings its record up to date, as after a lost store has been copied back.
             if let KnownCopy::InStore(set) = copy {
